@@ -1,0 +1,1 @@
+//! Streambook's partition logs: the LogStorage trait and its RocksDB implementation.

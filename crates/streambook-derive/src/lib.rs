@@ -1,0 +1,1 @@
+//! Runs Streambook's appliers over its log: generations, rebuild, replay and comparison.

@@ -1,0 +1,1 @@
+//! Streambook's hash-chained source log on RocksDB.

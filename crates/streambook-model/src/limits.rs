@@ -1,0 +1,55 @@
+//! The bounds on everything that a caller can send. Past one, the error is `limit_exceeded`.
+
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+/// Bytes in any name: a namespace, stream, tenant, actor, symbol, property key and so on.
+pub const NAME_BYTES_MAX: usize = 1024;
+/// Bytes in free text: a reason, a naming template, a diagnostic.
+pub const TEXT_BYTES_MAX: usize = 16 * 1024;
+/// Keys in one property map, and items in one list of a policy.
+pub const PROPERTIES_MAX: usize = 10_000;
+/// Bytes of keys and values in one property map.
+pub const PROPERTIES_BYTES_MAX: usize = 1024 * 1024;
+/// Partitions of one stream.
+pub const PARTITIONS_MAX: usize = 100_000;
+/// Commands in one atomic entry.
+pub const ATOMIC_COMMANDS_MAX: usize = 10_000;
+/// Declarations or observations in one command.
+pub const ROWS_PER_COMMAND_MAX: usize = 250_000;
+/// Stored bytes of one entry.
+pub const ENTRY_BYTES_MAX: usize = 64 * 1024 * 1024;
+/// Items in one page of a listing.
+pub const PAGE_ITEMS_MAX: usize = 10_000;
+/// How far a time in a declaration or an observation may lie ahead of commit time.
+pub const CLOCK_AHEAD_MAX: Duration = Duration::from_hours(24);
+/// How long an idempotency key is remembered, in commit time.
+pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_hours(24);
+/// The longest lease, and the longest wait for a read to catch up.
+pub const WAIT_MAX: Duration = Duration::from_hours(24);
+
+const _: () = assert!(8 * PROPERTIES_BYTES_MAX + 9 * PARTITIONS_MAX <= ENTRY_BYTES_MAX);
+
+/// Refuses `actual` if it is above `limit`. `what` names the quantity, as in "bytes in a payload".
+///
+/// # Errors
+/// [`Error::LimitExceeded`].
+pub fn check(what: &str, actual: usize, limit: usize) -> Result<()> {
+    if actual <= limit {
+        return Ok(());
+    }
+    Err(Error::LimitExceeded { what: what.to_owned(), actual: actual as u64, limit: limit as u64 })
+}
+
+/// Refuses a name that is empty or too long.
+///
+/// # Errors
+/// [`Error::InvalidArgument`] or [`Error::LimitExceeded`].
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    match name.len() {
+        0 => Err(Error::invalid(format!("the {what} is empty"))),
+        1..=NAME_BYTES_MAX => Ok(()),
+        length => check(&format!("bytes in the {what}"), length, NAME_BYTES_MAX),
+    }
+}

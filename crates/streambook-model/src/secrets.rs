@@ -1,0 +1,97 @@
+//! Recognising and hiding secrets in property maps.
+//!
+//! A value is a secret when its key looks like that of a credential, or when it is a URL or a
+//! connection string with a password in it. A reference such as `env:NAME` is not one: Streambook
+//! stores it as text and never follows it.
+
+use serde_json::Value;
+
+/// What stands in for a secret.
+pub const REDACTED: &str = "<redacted>";
+
+/// Sought anywhere in a key, once its case and separators are dropped.
+const SECRET_FRAGMENTS: &[&str] = &[
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "credential",
+    "apikey",
+    "accesskey",
+    "privatekey",
+    "accountkey",
+    "sharedkey",
+    "signingkey",
+    "encryptionkey",
+    "keystorekey",
+    "authorization",
+    "connectionstring",
+    "jaasconfig",
+    "userinfo",
+];
+/// Too short to seek inside other words.
+const SECRET_WORDS: &[&str] = &["pwd", "pass", "auth", "sas"];
+/// The JSON fields that hold property maps.
+const MAP_FIELDS: &[&str] = &["properties", "connection", "connection_overrides", "config"];
+
+/// Whether `value` under `key` must be kept out of output.
+pub fn is_secret(key: &str, value: &str) -> bool {
+    !value.is_empty() && !is_reference(value) && (names_secret(key) || embeds_secret(value))
+}
+
+/// `value`, or [`REDACTED`] if it is a secret.
+pub fn redact<'a>(key: &str, value: &'a str) -> &'a str {
+    if is_secret(key, value) { REDACTED } else { value }
+}
+
+/// Redacts every property map in the JSON form of any of Streambook's types.
+pub fn redact_json(value: &mut Value) {
+    redact_within(value, false);
+}
+
+fn redact_within(value: &mut Value, is_map: bool) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(redact_json),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                match field {
+                    Value::String(text) if is_map && is_secret(key, text) => {
+                        REDACTED.clone_into(text);
+                    }
+                    _ => redact_within(field, MAP_FIELDS.contains(&key.as_str())),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn is_reference(value: &str) -> bool {
+    let is_variable = |name: &str| {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    value.strip_prefix("env:").is_some_and(is_variable)
+}
+
+fn names_secret(key: &str) -> bool {
+    let squeezed: String =
+        key.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
+    let last_word = key.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or(key);
+    SECRET_FRAGMENTS.iter().any(|fragment| squeezed.contains(fragment))
+        || SECRET_WORDS.iter().any(|word| last_word.eq_ignore_ascii_case(word))
+}
+
+/// Finds `scheme://user:password@host`, and `password=...` among parameters.
+fn embeds_secret(value: &str) -> bool {
+    let in_user_info = value
+        .split_once("://")
+        .and_then(|(_, rest)| rest.rsplit_once('@'))
+        .and_then(|(user_info, _)| user_info.split_once(':'))
+        .is_some_and(|(user, _)| !user.contains('/'));
+    in_user_info
+        || value
+            .split(['?', '&', ';', ' ', ','])
+            .filter_map(|parameter| parameter.split_once('='))
+            .any(|(name, _)| names_secret(name) || name.eq_ignore_ascii_case("sig"))
+}

@@ -1,0 +1,25 @@
+//! The values that callers pass in and get back.
+
+mod namespace;
+mod policy;
+mod presence;
+mod properties;
+mod stream;
+mod table;
+
+pub use self::{namespace::*, policy::*, presence::*, properties::*, stream::*, table::*};
+
+/// An enum that prints, parses and serializes as its variants' names in lower snake case.
+macro_rules! words {
+    ($(#[$doc:meta])* pub enum $name:ident { $($variants:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[derive(strum::Display, strum::IntoStaticStr, strum::EnumString, strum::VariantNames)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+        #[non_exhaustive]
+        pub enum $name { $($variants)* }
+    };
+}
+pub(crate) use words;

@@ -1,0 +1,273 @@
+//! What a stream should produce, what it did produce, and the verdict between the two.
+
+use std::{fmt, time::Duration};
+
+use derive_setters::Setters;
+use serde::{Deserialize, Serialize};
+
+use super::words;
+use crate::{BindingId, Result, StreamIdentifier, UnixMs, limits::check_name};
+
+/// How long a stream may be silent unless its declaration says otherwise.
+pub const STALE_AFTER_MS_DEFAULT: u64 = 60_000;
+/// How long an observation stays trustworthy unless a query says otherwise.
+pub const OBSERVATION_STALE_AFTER_DEFAULT: Duration = Duration::from_mins(15);
+
+/// Identifies a feed: the subject of one declaration and one observation. Compared exactly.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FeedKey {
+    /// The venue, such as `binance`.
+    pub exchange: String,
+    /// Such as `spot` or `perp`.
+    pub market_type: String,
+    /// The instrument, such as `BTCUSDT`.
+    pub symbol: String,
+    /// Such as `trades` or `book`.
+    pub datatype: String,
+}
+
+impl FeedKey {
+    /// Identifies a feed.
+    pub fn new(
+        exchange: impl Into<String>,
+        market_type: impl Into<String>,
+        symbol: impl Into<String>,
+        datatype: impl Into<String>,
+    ) -> Self {
+        Self {
+            exchange: exchange.into(),
+            market_type: market_type.into(),
+            symbol: symbol.into(),
+            datatype: datatype.into(),
+        }
+    }
+
+    /// The four fields, in key order.
+    pub fn fields(&self) -> [&str; 4] {
+        [&self.exchange, &self.market_type, &self.symbol, &self.datatype]
+    }
+
+    /// Checks the four fields.
+    ///
+    /// # Errors
+    /// One is empty or too long.
+    pub fn validate(&self) -> Result<()> {
+        let names = ["exchange", "market_type", "symbol", "datatype"];
+        names.into_iter().zip(self.fields()).try_for_each(|(name, value)| check_name(name, value))
+    }
+}
+
+impl fmt::Display for FeedKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.fields().join("/"))
+    }
+}
+
+words! {
+    /// How a feed produces rows.
+    #[derive(Default)]
+    pub enum FeedKind {
+        /// One row at each step of a grid, such as candles.
+        State,
+        /// A row whenever something happens, such as trades.
+        #[default]
+        Event,
+    }
+}
+
+words! {
+    /// The verdict on a declared feed, from best to worst.
+    pub enum Presence {
+        /// Its last event was recent when it was observed.
+        Present,
+        /// It had gone quiet when it was observed.
+        Stale,
+        /// It was never observed, or has no rows.
+        Absent,
+    }
+}
+
+/// Says what a feed should produce. It replaces the whole of an earlier declaration.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Setters)]
+#[setters(prefix = "with_", strip_option)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// The feed.
+    #[serde(flatten)]
+    #[setters(skip)]
+    pub key: FeedKey,
+    /// How it produces rows.
+    pub kind: FeedKind,
+    /// The grid step of a state feed; 0 for events.
+    pub expected_cadence_ms: u32,
+    /// Only active feeds are reconciled.
+    #[setters(rename = "with_active")]
+    pub is_active: bool,
+    /// The deployment that owns it.
+    pub binding_id: Option<BindingId>,
+    /// Whether its producer released it.
+    pub deleted: bool,
+    /// The greatest wins, and on a tie the later. Left out, it is stamped with the commit time.
+    pub updated_at: Option<UnixMs>,
+    /// How long it may be silent before it is stale.
+    pub stale_after_ms: u64,
+    /// A catalog stream whose partitions are observed automatically.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<StreamIdentifier>,
+}
+
+impl Declaration {
+    /// An active event feed, stale after [`STALE_AFTER_MS_DEFAULT`].
+    pub fn new(key: FeedKey) -> Self {
+        Self {
+            key,
+            kind: FeedKind::Event,
+            expected_cadence_ms: 0,
+            is_active: true,
+            binding_id: None,
+            deleted: false,
+            updated_at: None,
+            stale_after_ms: STALE_AFTER_MS_DEFAULT,
+            stream: None,
+        }
+    }
+
+    /// The verdict given this observation, or `None` if the feed is inactive or released.
+    pub fn presence(&self, observation: Option<&Observation>) -> Option<Presence> {
+        (self.is_active && !self.deleted).then(|| match observation.and_then(Observation::age_ms) {
+            None => Presence::Absent,
+            Some(age_ms) if age_ms > self.stale_after_ms => Presence::Stale,
+            Some(_) => Presence::Present,
+        })
+    }
+}
+
+/// A snapshot of what has landed for a feed. It replaces an earlier one, and is never added to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Setters)]
+#[setters(prefix = "with_", strip_option)]
+#[non_exhaustive]
+pub struct Observation {
+    /// The feed.
+    #[serde(flatten)]
+    #[setters(skip)]
+    pub key: FeedKey,
+    /// The earliest event time.
+    pub first_seen_ms: UnixMs,
+    /// The latest event time.
+    pub last_seen_ms: UnixMs,
+    /// The rows present.
+    pub row_count: u64,
+    /// The median gap between rows in time order, zeros included, rounded down.
+    pub measured_cadence_ms: u32,
+    /// The greatest wins, and on a tie the later. Left out, it is stamped with the commit time.
+    pub observed_at: Option<UnixMs>,
+}
+
+impl Observation {
+    /// An observation of no rows.
+    pub fn new(key: FeedKey) -> Self {
+        Self {
+            key,
+            first_seen_ms: UnixMs::default(),
+            last_seen_ms: UnixMs::default(),
+            row_count: 0,
+            measured_cadence_ms: 0,
+            observed_at: None,
+        }
+    }
+
+    /// How old the last event was when this was observed. Without rows there is no age.
+    pub fn age_ms(&self) -> Option<u64> {
+        self.observed_at.filter(|_| self.row_count > 0).map(|at| at.since(self.last_seen_ms))
+    }
+}
+
+/// All that is known of one feed, whether or not it is in the presence view.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Feed {
+    /// Its latest declaration, which may be inactive or released.
+    pub declaration: Option<Declaration>,
+    /// Its latest observation.
+    pub observation: Option<Observation>,
+}
+
+impl Feed {
+    /// The verdict, or `None` without an active, unreleased declaration.
+    pub fn presence(&self) -> Option<Presence> {
+        self.declaration.as_ref()?.presence(self.observation.as_ref())
+    }
+}
+
+/// One row of the presence view: an active declaration, joined with its observation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PresenceRow {
+    /// What the feed should produce.
+    pub declaration: Declaration,
+    /// What it did produce, if anyone has looked.
+    pub observation: Option<Observation>,
+    /// The verdict.
+    pub presence: Presence,
+    /// How long before the query the observation was made.
+    pub observation_age_ms: Option<u64>,
+    /// Whether the observer itself has gone quiet, so that the verdict is frozen.
+    pub observation_stale: bool,
+}
+
+impl PresenceRow {
+    /// Whether a check should pass: the feed is present, and its observation is fresh.
+    pub fn is_healthy(&self) -> bool {
+        self.presence == Presence::Present && !self.observation_stale
+    }
+}
+
+/// One flat object, whose observed fields are null when there is no observation.
+impl Serialize for PresenceRow {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Flat<'a> {
+            #[serde(flatten)]
+            declaration: &'a Declaration,
+            first_seen_ms: Option<UnixMs>,
+            last_seen_ms: Option<UnixMs>,
+            row_count: Option<u64>,
+            measured_cadence_ms: Option<u32>,
+            observed_at: Option<UnixMs>,
+            age_ms: Option<u64>,
+            presence: Presence,
+            observation_age_ms: Option<u64>,
+            observation_stale: bool,
+        }
+
+        let observed = self.observation.as_ref();
+        let flat = Flat {
+            declaration: &self.declaration,
+            first_seen_ms: observed.map(|it| it.first_seen_ms),
+            last_seen_ms: observed.map(|it| it.last_seen_ms),
+            row_count: observed.map(|it| it.row_count),
+            measured_cadence_ms: observed.map(|it| it.measured_cadence_ms),
+            observed_at: observed.and_then(|it| it.observed_at),
+            age_ms: observed.and_then(Observation::age_ms),
+            presence: self.presence,
+            observation_age_ms: self.observation_age_ms,
+            observation_stale: self.observation_stale,
+        };
+        flat.serialize(serializer)
+    }
+}
+
+/// How many feeds of a tenant have each verdict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PresenceCounts {
+    /// Feeds that are present.
+    pub present: u64,
+    /// Feeds that are stale.
+    pub stale: u64,
+    /// Feeds that are absent.
+    pub absent: u64,
+    /// Feeds that were observed but never declared.
+    pub undeclared: u64,
+}

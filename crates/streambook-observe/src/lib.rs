@@ -1,0 +1,1 @@
+//! Turns event files into Streambook observations, and spreadsheets into declarations.

@@ -1,0 +1,1 @@
+//! An event-sourced stream catalog to embed in a storage node.

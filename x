@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Sets up what Streambook needs to build, then runs one task.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck source=scripts/setup.sh
+source "$root/scripts/setup.sh"
+
+usage() {
+  cat <<'EOF'
+usage: ./x TASK [ARGUMENTS]
+
+  demo          build the command line and run its tour
+  test          run every test, doctests included
+  lint          rustfmt, clippy and rustdoc, with warnings denied
+  run ARGS      run the streambook command line
+  bench ARGS    run the benchmarks
+  cargo ARGS    run cargo with RocksDB and libclang set up
+  env           print that set-up, for: eval "$(./x env)"
+EOF
+}
+
+task=${1:-help}
+shift || true
+case $task in
+  demo | test | lint | run | bench | cargo | env) set_up ;;
+  help | -h | --help) usage; exit ;;
+  *) usage >&2; exit 2 ;;
+esac
+
+manifest=(--manifest-path "$root/Cargo.toml")
+case $task in
+  demo) exec cargo run "${manifest[@]}" --package streambook-cli -- demo "$@" ;;
+  run) exec cargo run "${manifest[@]}" --quiet --release --package streambook-cli -- "$@" ;;
+  test) exec cargo test "${manifest[@]}" --workspace "$@" ;;
+  bench) exec cargo run "${manifest[@]}" --release --package streambook-bench -- "$@" ;;
+  cargo) exec cargo "$@" ;;
+  env) print_environment ;;
+  lint)
+    cargo fmt "${manifest[@]}" --all --check
+    cargo clippy "${manifest[@]}" --workspace --all-targets -- --deny warnings
+    RUSTDOCFLAGS="${RUSTDOCFLAGS:-} --deny warnings" cargo doc "${manifest[@]}" --workspace --no-deps --lib
+    ;;
+esac
