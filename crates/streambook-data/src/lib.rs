@@ -1,1 +1,42 @@
-//! Streambook's partition logs: the LogStorage trait and its RocksDB implementation.
+//! Streambook's partition logs: the handles that write and read them, and the storage beneath.
+//!
+//! A [`DataPlane`] opens a [`Log`], a [`StreamWriter`] or a [`StreamReader`] on a [`LogStorage`].
+//! Whatever may have to wait returns a [`Call`], which can be awaited or waited on.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use streambook_data::{DataPlane, MemoryLogStorage, Offset};
+//! use streambook_model::{LogId, StoreId, SystemClock};
+//!
+//! let storage = Arc::new(MemoryLogStorage::new());
+//! let plane = DataPlane::new(storage, StoreId::default(), Arc::new(SystemClock));
+//! let log = plane.open_log(LogId::new(1)).wait()?;
+//! log.append(3, "a,b,c").wait()?;
+//! assert_eq!(log.append(1, "d").wait()?.offset, Offset::new(3));
+//! # Ok::<(), streambook_model::Error>(())
+//! ```
+
+mod call;
+mod codec;
+pub mod conformance;
+mod entry;
+mod handles;
+pub mod limits;
+mod plane;
+mod storage;
+
+pub use bytes::Bytes;
+
+pub use self::{
+    call::Call,
+    entry::{Entry, EntryHeader, NewEntry, Offset},
+    handles::{
+        CursorProperties, Log, LogCursor, ReadResult, Retention, Router, RoutingKey,
+        StreamPosition, StreamReader, StreamWriter, Tail,
+    },
+    plane::{DataPlane, Summary},
+    storage::{
+        Capabilities, Fault, FaultyLogStorage, LogKey, LogState, LogStorage, MemoryLogStorage,
+        Pause, ReadRequest, RecordedCall, RocksLogStorage, StorageOp, Trim,
+    },
+};

@@ -1,0 +1,149 @@
+//! One partition's log: appending, reading and trimming. Searches and cursors have their own files.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use streambook_model::{LogId, Result};
+
+use super::handle::{Access, Handle};
+use crate::{Call, Entry, EntryHeader, NewEntry, Offset, ReadRequest, Tail, Trim, plane::Lease};
+
+/// An open log. Several handles may write to one log, and threads may share a handle.
+///
+/// Each call starts when it is made, and finishes even if it is dropped. Appends land in the order
+/// in which they were made, so many can be in flight, and then they share a sync.
+#[derive(Debug)]
+pub struct Log {
+    pub(super) handle: Handle,
+    id: LogId,
+}
+
+impl Log {
+    pub(crate) fn new(lease: Lease, id: LogId) -> Self {
+        Self { handle: Handle::new("the log", lease), id }
+    }
+
+    /// The log's id.
+    pub fn id(&self) -> LogId {
+        self.id
+    }
+
+    /// Appends one entry of `number_of_records` records, and completes when it is durable.
+    pub fn append(&self, number_of_records: u32, payload: impl Into<Bytes>) -> Call<EntryHeader> {
+        self.append_entry(NewEntry::new(number_of_records, payload))
+    }
+
+    /// Appends an entry that may carry event times.
+    pub fn append_entry(&self, entry: NewEntry) -> Call<EntryHeader> {
+        match self.handle.door.enter(self.id) {
+            Ok(access) => access.append(entry),
+            Err(error) => Call::ready(Err(error)),
+        }
+    }
+
+    /// Whole entries, from the one that covers `start` or the trim mark. The first is returned even
+    /// if it exceeds a limit. A `max_bytes` of 0 sets no limit.
+    pub fn read_entries(
+        &self,
+        start: Offset,
+        max_records: u64,
+        max_bytes: u64,
+    ) -> Call<Vec<Entry>> {
+        self.read(ReadRequest::new(start).with_max_records(max_records).with_max_bytes(max_bytes))
+    }
+
+    /// Reads with every option, such as an end offset or soft-trimmed entries.
+    pub fn read(&self, request: ReadRequest) -> Call<Vec<Entry>> {
+        self.call(move |log| log.read(request))
+    }
+
+    /// The visible entry that covers `offset`.
+    pub fn read_entry(&self, offset: Offset) -> Call<Option<Entry>> {
+        self.call(move |log| async move { log.entry(offset).await })
+    }
+
+    /// The header of the visible entry that covers `offset`.
+    pub fn get_entry_metadata(&self, offset: Offset) -> Call<Option<EntryHeader>> {
+        self.call(move |log| async move {
+            let mark = log.state().await?.trim_mark();
+            Ok(log.header(offset).await?.filter(|header| header.end() > mark))
+        })
+    }
+
+    /// The headers of the visible entries that overlap `range`, as many as one read returns.
+    pub fn get_entry_metadata_range(&self, range: Range<Offset>) -> Call<Vec<EntryHeader>> {
+        let read = self.read(ReadRequest::new(range.start).with_end(range.end));
+        Call::new(async move { Ok(read.await?.iter().map(|entry| entry.header).collect()) })
+    }
+
+    /// The header of the first visible entry, or with `include_trimmed` of the first stored one.
+    pub fn first_offset(&self, include_trimmed: bool) -> Call<Option<EntryHeader>> {
+        let read = self.read(ReadRequest::one(Offset::ZERO).with_include_trimmed(include_trimmed));
+        Call::new(async move { Ok(read.await?.pop().map(|entry| entry.header)) })
+    }
+
+    /// The header of the last entry, if any is visible.
+    pub fn last_offset(&self) -> Call<Option<EntryHeader>> {
+        self.call(|log| async move {
+            let state = log.state().await?;
+            Ok(state.last.filter(|_| state.row_count() > 0))
+        })
+    }
+
+    /// The offset that the next record will get.
+    pub fn end_offset(&self) -> Call<Offset> {
+        self.call(|log| async move { Ok(log.state().await?.end()) })
+    }
+
+    /// Hides the records through `offset_included`, but never the last entry, and gives the trim
+    /// mark: the first visible offset. The mark never moves back.
+    pub fn soft_trim(&self, offset_included: Offset) -> Call<Offset> {
+        self.call(move |log| async move {
+            let last_entry = log.state().await?.last.map_or(Offset::ZERO, |last| last.offset);
+            trim(&log, Trim::soft(offset_included.plus(1).min(last_entry))).await
+        })
+    }
+
+    /// Hides the records before `offset_excluded`, removes the entries that lie wholly there, even
+    /// the last, and gives the trim mark.
+    pub fn hard_trim(&self, offset_excluded: Offset) -> Call<Offset> {
+        self.call(move |log| async move {
+            let end = log.state().await?.end();
+            trim(&log, Trim::hard(offset_excluded.min(end))).await
+        })
+    }
+
+    /// Follows the log from the entry that covers `start`.
+    pub fn tail(&self, start: Offset) -> Tail {
+        Tail::new(&self.handle, self.id, start)
+    }
+
+    /// Makes later appends and opens of this log, through any handle, give `LogFenced`. Reads go
+    /// on. This fence is in memory only: it lasts until the store is closed.
+    ///
+    /// # Errors
+    /// The handle is closed.
+    pub fn fence(&self) -> Result<()> {
+        self.handle.door.enter(self.id).map(|log| log.hub().fence_in_memory(self.id))
+    }
+
+    /// Refuses new calls, ends the tails, and waits for accepted calls and open cursors, at most
+    /// for [`HANDLE_CLOSE_TIMEOUT`](crate::limits::HANDLE_CLOSE_TIMEOUT). Can be repeated.
+    /// Dropping the handle closes it without waiting.
+    pub fn close(&self) -> Call<()> {
+        self.handle.close()
+    }
+
+    pub(super) fn call<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Access) -> Work,
+    ) -> Call<T> {
+        self.handle.door.call(self.id, work)
+    }
+}
+
+async fn trim(log: &Access, trim: Trim) -> Result<Offset> {
+    let first = log.entry(trim.before).await?;
+    let first_event = first.and_then(|entry| entry.times_from(trim.before).iter().copied().min());
+    log.storage().trim(log.key(), Trim { first_event, ..trim }).await
+}

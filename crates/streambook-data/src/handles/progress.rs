@@ -1,0 +1,97 @@
+//! What a cursor has acknowledged, and how the handles on one durable cursor share that.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use streambook_model::{LogId, Result, limits::check};
+
+use crate::{Offset, limits::ACKNOWLEDGED_RUNS_MAX};
+
+/// Numbers that a consumer keeps with its mark.
+pub type CursorProperties = BTreeMap<String, i64>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Progress {
+    /// One past the mark, or 0 without one.
+    pub unacknowledged_from: Offset,
+    /// Individual acknowledgements past the mark, as start and end. No two runs touch.
+    pub runs: BTreeMap<Offset, Offset>,
+    pub properties: CursorProperties,
+}
+
+impl Progress {
+    pub fn mark(&self) -> Option<Offset> {
+        self.unacknowledged_from.get().checked_sub(1).map(Offset::new)
+    }
+
+    /// Ignores an offset below the mark.
+    pub fn set_mark(&mut self, offset: Offset, properties: CursorProperties) {
+        let from = offset.plus(1);
+        if from < self.unacknowledged_from {
+            return;
+        }
+        let straddling = self.run_at(from);
+        self.runs = self.runs.split_off(&from);
+        self.runs.extend(straddling.map(|run| (from, run.end)));
+        (self.unacknowledged_from, self.properties) = (from, properties);
+    }
+
+    pub fn acknowledge(&mut self, range: Range<Offset>) -> Result<()> {
+        let (mut start, mut end) = (range.start.max(self.unacknowledged_from), range.end);
+        if start >= end {
+            return Ok(());
+        }
+        while let Some((&first, &last)) = self.runs.range(..=end).next_back()
+            && last >= start
+        {
+            self.runs.remove(&first);
+            (start, end) = (start.min(first), end.max(last));
+        }
+        self.runs.insert(start, end);
+        check("separate runs of acknowledged offsets", self.runs.len(), ACKNOWLEDGED_RUNS_MAX)
+    }
+
+    /// The run of individual acknowledgements that holds `offset`.
+    pub fn run_at(&self, offset: Offset) -> Option<Range<Offset>> {
+        let (start, end) = self.runs.range(..=offset).next_back()?;
+        (offset < *end).then_some(*start..*end)
+    }
+
+    pub fn backlog(&self, end: Offset) -> u64 {
+        let acknowledged = self.runs.iter().map(|(first, last)| end.min(*last).since(*first));
+        acknowledged.fold(end.since(self.unacknowledged_from), u64::saturating_sub)
+    }
+}
+
+/// The progress of one cursor.
+#[derive(Default)]
+pub(super) struct SharedProgress {
+    /// Held across a call to the storage, so that saves cannot overtake one another.
+    pub turn: async_lock::Mutex<()>,
+    /// What was last saved. `None` before the first load, and after a delete.
+    pub saved: Mutex<Option<Arc<Progress>>>,
+}
+
+/// The durable cursors that are open. Two handles with a copy each could move the mark back.
+#[derive(Default)]
+pub(crate) struct OpenCursors(Mutex<HashMap<(LogId, String), Weak<SharedProgress>>>);
+
+impl OpenCursors {
+    pub(super) fn share(&self, log: LogId, name: &str) -> Arc<SharedProgress> {
+        let mut open = self.0.lock();
+        // Sweeping only when the table is full keeps it in proportion to the cursors now open.
+        if open.len() == open.capacity() {
+            open.retain(|_, shared| shared.strong_count() > 0);
+        }
+        let slot = open.entry((log, name.to_owned())).or_default();
+        slot.upgrade().unwrap_or_else(|| {
+            let shared = Arc::default();
+            *slot = Arc::downgrade(&shared);
+            shared
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! Handles on all the logs of a stream. Each keeps the layout that it was opened with.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use streambook_model::{LogId, Result, StreamLayout};
+
+use super::{handle::Handle, routing::foreign_log};
+use crate::{
+    Call, Entry, NewEntry, Offset, ReadRequest, Router, RoutingKey, StreamPosition, Tail,
+    plane::Lease,
+};
+
+/// Routes entries to the partitions of a stream. Reopen it to reach added partitions.
+///
+/// As with a [`Log`](crate::Log), writes start when they are made, and land in that order.
+#[derive(Debug)]
+pub struct StreamWriter {
+    handle: Handle,
+    router: Router,
+}
+
+impl StreamWriter {
+    pub(crate) fn new(lease: Lease, layout: StreamLayout) -> Self {
+        Self { handle: Handle::new("the writer", lease), router: Router::new(layout) }
+    }
+
+    /// The layout that it was opened with.
+    pub fn layout(&self) -> &StreamLayout {
+        self.router.layout()
+    }
+
+    /// Appends one entry to the partition that `key` chooses, and gives its first record's position.
+    pub fn write(
+        &self,
+        key: RoutingKey,
+        number_of_records: u32,
+        payload: impl Into<Bytes>,
+    ) -> Call<StreamPosition> {
+        self.write_entry(key, NewEntry::new(number_of_records, payload))
+    }
+
+    /// Writes an entry that may carry event times.
+    pub fn write_entry(&self, key: RoutingKey, entry: NewEntry) -> Call<StreamPosition> {
+        let log = self.router.resolve_for_write(key).and_then(|log| self.handle.door.enter(log));
+        let started = log.map(|log| (log.log, log.append(entry)));
+        Call::new(async move {
+            let (log_id, append) = started?;
+            Ok(StreamPosition { log_id, offset: append.await?.offset })
+        })
+    }
+
+    /// Refuses new writes, and waits for the accepted ones, as [`Log::close`](crate::Log::close)
+    /// does.
+    pub fn close(&self) -> Call<()> {
+        self.handle.close()
+    }
+}
+
+/// Reads the partitions of a stream. A fence does not stop it.
+#[derive(Debug)]
+pub struct StreamReader {
+    handle: Handle,
+    layout: StreamLayout,
+    members: HashSet<LogId>,
+}
+
+/// What a [`StreamReader`] read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReadResult {
+    /// Whole, consecutive entries.
+    pub entries: Vec<Entry>,
+    /// Where to read next: the end of the last entry, or the start if there was none.
+    pub next_offset: Offset,
+}
+
+impl StreamReader {
+    pub(crate) fn new(lease: Lease, layout: StreamLayout) -> Self {
+        let members = layout.log_ids.iter().copied().collect();
+        Self { handle: Handle::new("the reader", lease), layout, members }
+    }
+
+    /// The layout that it was opened with.
+    pub fn layout(&self) -> &StreamLayout {
+        &self.layout
+    }
+
+    /// Reads a log of the layout, as [`Log::read_entries`](crate::Log::read_entries) does.
+    pub fn read(
+        &self,
+        log: LogId,
+        start: Offset,
+        max_records: u64,
+        max_bytes: u64,
+    ) -> Call<ReadResult> {
+        let request =
+            ReadRequest::new(start).with_max_records(max_records).with_max_bytes(max_bytes);
+        let member = self.check_member(log);
+        self.handle.door.call(log, move |log| async move {
+            member?;
+            let entries = log.read(request).await?;
+            let next_offset = entries.last().map_or(start, |last| last.header.end());
+            Ok(ReadResult { entries, next_offset })
+        })
+    }
+
+    /// The offset that the next record of a log will get.
+    pub fn end_offset(&self, log: LogId) -> Call<Offset> {
+        let member = self.check_member(log);
+        self.handle.door.call(log, move |log| async move {
+            member?;
+            Ok(log.state().await?.end())
+        })
+    }
+
+    /// Follows a log from the entry that covers `start`.
+    ///
+    /// # Errors
+    /// The log is not in the layout.
+    pub fn tail(&self, log: LogId, start: Offset) -> Result<Tail> {
+        self.check_member(log).map(|()| Tail::new(&self.handle, log, start))
+    }
+
+    /// Refuses new reads, ends the tails, and waits for the accepted reads, as
+    /// [`Log::close`](crate::Log::close) does.
+    pub fn close(&self) -> Call<()> {
+        self.handle.close()
+    }
+
+    fn check_member(&self, log: LogId) -> Result<()> {
+        if self.members.contains(&log) { Ok(()) } else { Err(foreign_log(log)) }
+    }
+}

@@ -1,0 +1,139 @@
+//! What the handles of one data plane share. Nothing here is kept for a log that is merely used.
+
+use std::{collections::HashSet, fmt, sync::Arc};
+
+use event_listener::{Event, EventListener};
+use parking_lot::{Mutex, RwLock};
+use streambook_model::{Clock, Error, LogId, Result, StoreId};
+
+use super::driver::Driver;
+use crate::{Call, LogKey, LogStorage, call::Unmet, handles::OpenCursors};
+
+/// Logs share this many wake-up signals. A tail that is woken for another log looks and sleeps on.
+const SIGNALS: usize = 4096;
+
+pub(crate) struct Hub {
+    pub storage: Arc<dyn LogStorage>,
+    pub clock: Arc<dyn Clock>,
+    pub driver: Driver,
+    pub cursors: OpenCursors,
+    store: StoreId,
+    handles: Arc<Handles>,
+    /// Logs fenced in memory alone. A durable fence takes a log out again.
+    fenced: RwLock<HashSet<LogId>>,
+    signals: Box<[Event]>,
+}
+
+#[derive(Default)]
+struct Handles {
+    count: Mutex<Count>,
+    released: Event,
+}
+
+#[derive(Default)]
+struct Count {
+    open: usize,
+    closing: bool,
+}
+
+/// Counts as one open handle for as long as it lives.
+pub(crate) struct Lease {
+    pub hub: Arc<Hub>,
+    /// After `hub`, so that whoever sees the count fall can also let go of the storage.
+    _counted: Counted,
+}
+
+struct Counted(Arc<Handles>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.count.lock().open -= 1;
+        self.0.released.notify(usize::MAX);
+    }
+}
+
+impl Hub {
+    pub fn new(storage: Arc<dyn LogStorage>, store: StoreId, clock: Arc<dyn Clock>) -> Self {
+        Self {
+            storage,
+            clock,
+            driver: Driver::default(),
+            cursors: OpenCursors::default(),
+            store,
+            handles: Arc::default(),
+            fenced: RwLock::default(),
+            signals: (0..SIGNALS).map(|_| Event::new()).collect(),
+        }
+    }
+
+    pub fn key(&self, log: LogId) -> LogKey {
+        LogKey::new(self.store, log)
+    }
+
+    pub fn lease(self: &Arc<Self>) -> Result<Lease> {
+        let mut count = self.handles.count.lock();
+        if count.closing {
+            return Err(Error::Closed("the catalog"));
+        }
+        count.open += 1;
+        Ok(Lease { hub: Arc::clone(self), _counted: Counted(Arc::clone(&self.handles)) })
+    }
+
+    pub fn open_handles(&self) -> usize {
+        self.handles.count.lock().open
+    }
+
+    pub fn refuse_opens(&self) {
+        self.handles.count.lock().closing = true;
+    }
+
+    pub fn unreleased(&self) -> Option<Unmet> {
+        let changed = self.handles.released.listen();
+        let open = self.open_handles();
+        let what = format!("open logs, writers and readers to be closed ({open} left)");
+        (open > 0).then_some(Unmet { what, changed })
+    }
+
+    pub fn fence_in_memory(&self, log: LogId) {
+        self.fenced.write().insert(log);
+        self.wake(log);
+    }
+
+    /// Checks the fence in memory. The storage checks the durable one, in order with the appends.
+    pub fn check_unfenced(&self, log: LogId) -> Result<()> {
+        if self.fenced.read().contains(&log) { Err(Error::LogFenced(log)) } else { Ok(()) }
+    }
+
+    /// Follows a durable fence or a delete. Even one that fails may have taken effect.
+    pub fn retire(self: &Arc<Self>, log: LogId, step: Call<()>) -> Call<()> {
+        let hub = Arc::clone(self);
+        Call::new(async move {
+            let outcome = step.await;
+            if outcome.is_ok() {
+                hub.fenced.write().remove(&log);
+            }
+            hub.wake(log);
+            outcome
+        })
+    }
+
+    pub fn listen(&self, log: LogId) -> EventListener {
+        self.signal(log).listen()
+    }
+
+    pub fn wake(&self, log: LogId) {
+        self.signal(log).notify(usize::MAX);
+    }
+
+    fn signal(&self, log: LogId) -> &Event {
+        &self.signals[(log.get() % SIGNALS as u64) as usize]
+    }
+}
+
+impl fmt::Debug for Hub {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Hub").field("storage", &self.storage).field("store", &self.store))
+            .field("open_handles", &self.open_handles())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,143 @@
+//! The hub that opens handles on one store's logs, and does the storage's part of their lifecycle.
+
+mod driver;
+mod hub;
+mod summary;
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use streambook_model::{Clock, Error, LogId, Result, StoreId, StreamLayout};
+
+pub(crate) use self::hub::{Hub, Lease};
+pub use self::summary::Summary;
+use self::summary::Tally;
+use crate::{Call, Capabilities, Log, LogStorage, StreamReader, StreamWriter, call::until};
+
+/// Storage calls in flight for one list of logs: enough to share syncs and hide round trips.
+const FAN_OUT: usize = 256;
+
+/// The partition logs of one store. Clones share their handles and their fences.
+///
+/// It knows nothing of streams: the catalog decides which logs may be opened. Its calls, unlike
+/// those of a handle, run only while they are polled, except for [`close`](Self::close).
+#[derive(Clone, Debug)]
+pub struct DataPlane(Arc<Hub>);
+
+impl DataPlane {
+    /// The logs that `store` keeps in `storage`. `clock` gives their write times.
+    pub fn new(storage: Arc<dyn LogStorage>, store: StoreId, clock: Arc<dyn Clock>) -> Self {
+        Self(Arc::new(Hub::new(storage, store, clock)))
+    }
+
+    /// What the storage can do, and what it needs.
+    pub fn capabilities(&self) -> Capabilities {
+        self.0.storage.capabilities()
+    }
+
+    /// Refuses storage on which a drop could not stop writers.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`].
+    pub fn require_fencing(&self) -> Result<()> {
+        if self.capabilities().durable_fencing {
+            return Ok(());
+        }
+        let why = "the log storage cannot fence durably, so no log can be written to or dropped";
+        Err(Error::Unsupported(why.to_owned()))
+    }
+
+    /// Opens one log, and writes nothing. Fails with [`Error::Unsupported`], [`Error::Closed`] or
+    /// [`Error::LogFenced`], in that order.
+    pub fn open_log(&self, log: LogId) -> Call<Log> {
+        let plane = self.clone();
+        Call::new(async move { Ok(Log::new(plane.lease_for_writing(&[log]).await?, log)) })
+    }
+
+    /// Opens every log of a layout, or none. Fails as [`open_log`](Self::open_log) does.
+    pub fn open_writer(&self, layout: StreamLayout) -> Call<StreamWriter> {
+        let plane = self.clone();
+        Call::new(async move {
+            Ok(StreamWriter::new(plane.lease_for_writing(&layout.log_ids).await?, layout))
+        })
+    }
+
+    /// Opens a reader, which touches no log until it reads. Fails with [`Error::Closed`].
+    pub fn open_reader(&self, layout: StreamLayout) -> Call<StreamReader> {
+        let hub = Arc::clone(&self.0);
+        Call::new(async move { Ok(StreamReader::new(hub.lease()?, layout)) })
+    }
+
+    /// The logs, writers and readers that are open, or whose calls or cursors still are.
+    pub fn open_handles(&self) -> usize {
+        self.0.open_handles()
+    }
+
+    /// Refuses new opens from now on, and waits for the open handles.
+    ///
+    /// After [`Error::TimedOut`] the handles still work, and the call can be repeated. The storage
+    /// is left open, and so are provisioning, fencing, deleting and summaries.
+    pub fn close(&self, timeout: Duration) -> Call<()> {
+        let hub = Arc::clone(&self.0);
+        hub.refuse_opens();
+        until(timeout, move || hub.unreleased())
+    }
+
+    /// Provisions logs, each with its label, if the storage needs that. Can be repeated.
+    pub fn provision(&self, logs: impl IntoIterator<Item = (LogId, String)>) -> Call<()> {
+        if !self.capabilities().needs_provisioning {
+            return Call::ready(Ok(()));
+        }
+        self.for_each(logs.into_iter().collect(), |hub, (log, label)| {
+            hub.storage.provision(hub.key(log), &label)
+        })
+    }
+
+    /// Fences logs for good, also against open handles, and ends their tails. Can be repeated.
+    pub fn fence(&self, logs: &[LogId]) -> Call<()> {
+        self.retire(logs, |hub, log| hub.retire(log, hub.storage.fence(hub.key(log))))
+    }
+
+    /// Fences logs, and deletes their entries and cursors. Can be repeated.
+    pub fn delete(&self, logs: &[LogId]) -> Call<()> {
+        self.retire(logs, |hub, log| hub.retire(log, hub.storage.delete(hub.key(log))))
+    }
+
+    /// What the logs hold, taken together. It asks for the state of each, and reads no entry.
+    pub fn summary(&self, logs: &[LogId]) -> Call<Summary> {
+        let (hub, logs) = (Arc::clone(&self.0), logs.to_vec());
+        let states = stream::iter(logs).map(move |log| hub.storage.state(hub.key(log)));
+        let tally = (states.buffered(FAN_OUT))
+            .try_fold(Tally::default(), |tally, state| std::future::ready(Ok(tally.add(&state))));
+        Call::new(async move { Ok(tally.await?.finish()) })
+    }
+
+    async fn lease_for_writing(&self, logs: &[LogId]) -> Result<Lease> {
+        self.require_fencing()?;
+        let lease = self.0.lease()?;
+        let unfenced = self.for_each(logs.to_vec(), |hub, log| {
+            let (key, in_memory) = (hub.key(log), hub.check_unfenced(log));
+            let state = hub.storage.state(key);
+            Call::new(async move { in_memory.and(state.await)?.check_unfenced(key) })
+        });
+        unfenced.await.map(|()| lease)
+    }
+
+    fn retire(&self, logs: &[LogId], step: fn(&Arc<Hub>, LogId) -> Call<()>) -> Call<()> {
+        match self.require_fencing() {
+            Ok(()) => self.for_each(logs.to_vec(), step),
+            Err(error) => Call::ready(Err(error)),
+        }
+    }
+
+    /// Runs `step` on many items at once, and stops at the first that fails, in list order.
+    fn for_each<Item: Send + 'static>(
+        &self,
+        items: Vec<Item>,
+        step: fn(&Arc<Hub>, Item) -> Call<()>,
+    ) -> Call<()> {
+        let hub = Arc::clone(&self.0);
+        let steps = stream::iter(items).map(move |item| step(&hub, item));
+        Call::new(steps.buffered(FAN_OUT).try_collect())
+    }
+}

@@ -1,0 +1,349 @@
+//! A wrapper that fails or pauses chosen calls, for testing recovery.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use event_listener::Event;
+use parking_lot::Mutex;
+use streambook_model::{Error, LogId, UnixMs};
+
+use crate::{
+    Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, MemoryLogStorage,
+    NewEntry, Offset, ReadRequest, Trim,
+    call::{Unmet, until},
+};
+
+const RECORDED_CALLS_MAX: usize = 100_000;
+
+/// Wraps a storage, records its calls, and fails or pauses chosen ones.
+///
+/// Clones share their faults and their record. The default wraps a [`MemoryLogStorage`].
+///
+/// ```
+/// use streambook_data::{Fault, FaultyLogStorage, StorageOp};
+///
+/// let storage = FaultyLogStorage::default().with_provisioning();
+/// // The second log is provisioned, but the caller is told that it failed.
+/// storage.fail(Fault::on(StorageOp::Provision).skip(1).after_effect());
+/// ```
+#[derive(Clone, Debug)]
+pub struct FaultyLogStorage {
+    inner: Arc<dyn LogStorage>,
+    capabilities: Capabilities,
+    script: Arc<Mutex<Script>>,
+}
+
+/// A method of [`LogStorage`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant is the method of that name")]
+pub enum StorageOp {
+    Provision,
+    State,
+    Append,
+    Read,
+    Header,
+    Trim,
+    Fence,
+    Delete,
+    LoadCursor,
+    ListCursors,
+    SaveCursor,
+}
+
+/// A call that a [`FaultyLogStorage`] received, whatever came of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RecordedCall {
+    /// The method.
+    pub op: StorageOp,
+    /// The log.
+    pub log: LogKey,
+    /// The label, if the call was to provision.
+    pub label: Option<String>,
+}
+
+/// Chooses the calls to fail or pause.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Fault {
+    op: StorageOp,
+    log: Option<LogId>,
+    skip: u64,
+    times: u64,
+    after_effect: bool,
+}
+
+impl Fault {
+    /// The next call of `op` on any log, once, before it takes effect.
+    pub fn on(op: StorageOp) -> Self {
+        Self { op, log: None, skip: 0, times: 1, after_effect: false }
+    }
+
+    /// Only calls on this log.
+    pub fn for_log(self, log: LogId) -> Self {
+        Self { log: Some(log), ..self }
+    }
+
+    /// Lets this many matching calls through first.
+    pub fn skip(self, calls: u64) -> Self {
+        Self { skip: calls, ..self }
+    }
+
+    /// Strikes this many calls.
+    pub fn times(self, calls: u64) -> Self {
+        Self { times: calls, ..self }
+    }
+
+    /// Strikes until the faults are [cleared](FaultyLogStorage::clear_faults), so retries fail too.
+    pub fn always(self) -> Self {
+        self.times(u64::MAX)
+    }
+
+    /// Strikes after the call has taken effect, like a reply that is lost or late.
+    pub fn after_effect(self) -> Self {
+        Self { after_effect: true, ..self }
+    }
+
+    /// Counts a call, and says whether to strike it.
+    fn strikes(&mut self, call: &RecordedCall) -> bool {
+        if self.op != call.op || self.log.is_some_and(|log| log != call.log.log) {
+            return false;
+        }
+        let strikes = self.skip == 0 && self.times > 0;
+        self.skip = self.skip.saturating_sub(1);
+        self.times -= u64::from(strikes);
+        strikes
+    }
+}
+
+/// Holds calls back until it is resumed or dropped.
+#[derive(Debug)]
+#[must_use = "dropping a pause resumes its calls"]
+pub struct Pause(Arc<Gate>);
+
+impl Pause {
+    /// Completes once a call is being held, or with [`Error::TimedOut`].
+    pub fn reached(&self, timeout: Duration) -> Call<()> {
+        let gate = Arc::clone(&self.0);
+        until(timeout, move || {
+            let changed = gate.changed.listen();
+            let what = "a call to reach the pause".to_owned();
+            (!gate.reached.load(SeqCst)).then_some(Unmet { what, changed })
+        })
+    }
+
+    /// Lets the held calls go on, and holds no more.
+    pub fn resume(self) {}
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.0.open.store(true, SeqCst);
+        self.0.changed.notify(usize::MAX);
+    }
+}
+
+#[derive(Debug, Default)]
+struct Gate {
+    reached: AtomicBool,
+    open: AtomicBool,
+    changed: Event,
+}
+
+impl Gate {
+    async fn pass(&self) {
+        self.reached.store(true, SeqCst);
+        self.changed.notify(usize::MAX);
+        loop {
+            let changed = self.changed.listen();
+            if self.open.load(SeqCst) {
+                return;
+            }
+            changed.await;
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Action {
+    Fail,
+    Hold(Arc<Gate>),
+}
+
+#[derive(Debug, Default)]
+struct Script {
+    faults: Vec<(Fault, Action)>,
+    calls: VecDeque<RecordedCall>,
+}
+
+impl Script {
+    /// Records a call, and finds the first fault that strikes it.
+    fn receive(&mut self, call: RecordedCall) -> Option<(Fault, Action)> {
+        self.faults.retain(|(fault, action)| {
+            fault.times > 0 && !matches!(action, Action::Hold(gate) if gate.open.load(SeqCst))
+        });
+        let strike = (self.faults.iter_mut())
+            .find_map(|(fault, action)| fault.strikes(&call).then(|| (*fault, action.clone())));
+        if self.calls.len() == RECORDED_CALLS_MAX {
+            self.calls.pop_front();
+        }
+        self.calls.push_back(call);
+        strike
+    }
+}
+
+impl FaultyLogStorage {
+    /// Wraps `inner`, with no fault yet.
+    pub fn new(inner: Arc<dyn LogStorage>) -> Self {
+        Self { capabilities: inner.capabilities(), inner, script: Arc::default() }
+    }
+
+    /// Poses as storage whose logs need provisioning.
+    #[must_use]
+    pub fn with_provisioning(mut self) -> Self {
+        self.capabilities.needs_provisioning = true;
+        self
+    }
+
+    /// Poses as storage that cannot fence durably.
+    #[must_use]
+    pub fn without_fencing(mut self) -> Self {
+        self.capabilities.durable_fencing = false;
+        self
+    }
+
+    /// Makes the chosen calls fail with [`Error::Io`].
+    pub fn fail(&self, fault: Fault) {
+        self.script.lock().faults.push((fault, Action::Fail));
+    }
+
+    /// Holds the chosen calls. Other calls overtake them.
+    pub fn pause(&self, fault: Fault) -> Pause {
+        let gate = Arc::<Gate>::default();
+        self.script.lock().faults.push((fault, Action::Hold(Arc::clone(&gate))));
+        Pause(gate)
+    }
+
+    /// Strikes no more calls. Those that a [`Pause`] already holds stay held.
+    pub fn clear_faults(&self) {
+        self.script.lock().faults.clear();
+    }
+
+    /// The last 100,000 calls, oldest first.
+    pub fn calls(&self) -> Vec<RecordedCall> {
+        self.script.lock().calls.iter().cloned().collect()
+    }
+
+    /// The log of each recorded call of `op`, oldest first.
+    pub fn calls_of(&self, op: StorageOp) -> Vec<LogId> {
+        let script = self.script.lock();
+        script.calls.iter().filter(|call| call.op == op).map(|call| call.log.log).collect()
+    }
+
+    fn relay<T: Send + 'static>(
+        &self,
+        op: StorageOp,
+        log: LogKey,
+        effect: impl FnOnce(&dyn LogStorage) -> Call<T> + Send + 'static,
+    ) -> Call<T> {
+        self.intercept(RecordedCall { op, log, label: None }, effect)
+    }
+
+    fn intercept<T: Send + 'static>(
+        &self,
+        call: RecordedCall,
+        effect: impl FnOnce(&dyn LogStorage) -> Call<T> + Send + 'static,
+    ) -> Call<T> {
+        let log = call.log.log;
+        let strike = self.script.lock().receive(call);
+        let Some((fault, action)) = strike else { return effect(&*self.inner) };
+        let strike = async move {
+            let Action::Hold(gate) = action else {
+                let action = format!("complete {:?} on log {log}", fault.op);
+                return Err(Error::io(action, "injected fault"));
+            };
+            gate.pass().await;
+            Ok(())
+        };
+        if fault.after_effect {
+            let call = effect(&*self.inner);
+            return Call::new(async move {
+                let result = call.await;
+                strike.await.and(result)
+            });
+        }
+        let inner = Arc::clone(&self.inner);
+        Call::new(async move {
+            strike.await?;
+            effect(&*inner).await
+        })
+    }
+}
+
+impl Default for FaultyLogStorage {
+    fn default() -> Self {
+        Self::new(Arc::new(MemoryLogStorage::new()))
+    }
+}
+
+impl LogStorage for FaultyLogStorage {
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
+    fn provision(&self, log: LogKey, label: &str) -> Call<()> {
+        let label = label.to_owned();
+        let call = RecordedCall { op: StorageOp::Provision, log, label: Some(label.clone()) };
+        self.intercept(call, move |inner| inner.provision(log, &label))
+    }
+
+    fn state(&self, log: LogKey) -> Call<LogState> {
+        self.relay(StorageOp::State, log, move |inner| inner.state(log))
+    }
+
+    fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader> {
+        self.relay(StorageOp::Append, log, move |inner| inner.append(log, entry, now))
+    }
+
+    fn read(&self, log: LogKey, request: ReadRequest) -> Call<Vec<Entry>> {
+        self.relay(StorageOp::Read, log, move |inner| inner.read(log, request))
+    }
+
+    fn header(&self, log: LogKey, offset: Offset) -> Call<Option<EntryHeader>> {
+        self.relay(StorageOp::Header, log, move |inner| inner.header(log, offset))
+    }
+
+    fn trim(&self, log: LogKey, trim: Trim) -> Call<Offset> {
+        self.relay(StorageOp::Trim, log, move |inner| inner.trim(log, trim))
+    }
+
+    fn fence(&self, log: LogKey) -> Call<()> {
+        self.relay(StorageOp::Fence, log, move |inner| inner.fence(log))
+    }
+
+    fn delete(&self, log: LogKey) -> Call<()> {
+        self.relay(StorageOp::Delete, log, move |inner| inner.delete(log))
+    }
+
+    fn load_cursor(&self, log: LogKey, name: &str) -> Call<Option<Bytes>> {
+        let name = name.to_owned();
+        self.relay(StorageOp::LoadCursor, log, move |inner| inner.load_cursor(log, &name))
+    }
+
+    fn list_cursors(&self, log: LogKey) -> Call<Vec<String>> {
+        self.relay(StorageOp::ListCursors, log, move |inner| inner.list_cursors(log))
+    }
+
+    fn save_cursor(&self, log: LogKey, name: &str, bytes: Option<Bytes>) -> Call<()> {
+        let name = name.to_owned();
+        self.relay(StorageOp::SaveCursor, log, move |inner| inner.save_cursor(log, &name, bytes))
+    }
+}

@@ -1,0 +1,126 @@
+//! Logs that live as long as the process.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use streambook_model::{Result, UnixMs};
+
+use crate::{
+    Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry, Offset,
+    ReadRequest, Trim,
+};
+
+/// Storage in memory, for tests. Clones share their logs, so one can outlive a store's restart.
+#[derive(Clone, Default)]
+pub struct MemoryLogStorage(Arc<Mutex<HashMap<LogKey, StoredLog>>>);
+
+#[derive(Default)]
+struct StoredLog {
+    state: LogState,
+    /// By last record, so that the first key at or after an offset covers it.
+    entries: BTreeMap<Offset, Entry>,
+    cursors: BTreeMap<String, Bytes>,
+}
+
+impl MemoryLogStorage {
+    /// Storage that holds no log.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn look<T: Send + 'static>(
+        &self,
+        log: LogKey,
+        look: impl FnOnce(&StoredLog) -> Result<T>,
+    ) -> Call<T> {
+        Call::ready(look(self.0.lock().get(&log).unwrap_or(&StoredLog::default())))
+    }
+
+    fn change<T: Send + 'static>(
+        &self,
+        log: LogKey,
+        change: impl FnOnce(&mut StoredLog) -> Result<T>,
+    ) -> Call<T> {
+        Call::ready(change(self.0.lock().entry(log).or_default()))
+    }
+}
+
+impl LogStorage for MemoryLogStorage {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default().with_durable_fencing(true)
+    }
+
+    fn state(&self, log: LogKey) -> Call<LogState> {
+        self.look(log, |stored| Ok(stored.state.clone()))
+    }
+
+    fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader> {
+        self.change(log, |stored| {
+            let entry = stored.state.append(log, entry, now)?;
+            let header = entry.header;
+            stored.entries.insert(header.last_record(), entry);
+            Ok(header)
+        })
+    }
+
+    fn read(&self, log: LogKey, request: ReadRequest) -> Call<Vec<Entry>> {
+        self.look(log, |stored| {
+            let Some(start) = request.start_in(&stored.state) else { return Ok(Vec::new()) };
+            request.take(stored.entries.range(start..).map(|(_, entry)| Ok(entry.clone())))
+        })
+    }
+
+    fn trim(&self, log: LogKey, trim: Trim) -> Call<Offset> {
+        self.change(log, |stored| {
+            let mark = stored.state.trim(log, trim)?;
+            stored.entries = stored.entries.split_off(&stored.state.stored_from());
+            Ok(mark)
+        })
+    }
+
+    fn fence(&self, log: LogKey) -> Call<()> {
+        self.change(log, |stored| {
+            stored.state.fence();
+            Ok(())
+        })
+    }
+
+    fn delete(&self, log: LogKey) -> Call<()> {
+        self.change(log, |stored| {
+            stored.state.delete();
+            stored.entries.clear();
+            stored.cursors.clear();
+            Ok(())
+        })
+    }
+
+    fn load_cursor(&self, log: LogKey, name: &str) -> Call<Option<Bytes>> {
+        self.look(log, |stored| Ok(stored.cursors.get(name).cloned()))
+    }
+
+    fn list_cursors(&self, log: LogKey) -> Call<Vec<String>> {
+        self.look(log, |stored| Ok(stored.cursors.keys().cloned().collect()))
+    }
+
+    fn save_cursor(&self, log: LogKey, name: &str, bytes: Option<Bytes>) -> Call<()> {
+        self.change(log, |stored| {
+            stored.state.check_undeleted(log)?;
+            match bytes {
+                Some(bytes) => stored.cursors.insert(name.to_owned(), bytes),
+                None => stored.cursors.remove(name),
+            };
+            Ok(())
+        })
+    }
+}
+
+impl fmt::Debug for MemoryLogStorage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryLogStorage").field("logs", &self.0.lock().len()).finish()
+    }
+}

@@ -1,0 +1,129 @@
+//! The one thread that writes: it judges a group of jobs in order, syncs once, and then replies.
+
+use std::collections::{HashMap, hash_map};
+
+use crossbeam_channel::Sender;
+use rocksdb::{DB, WriteBatch, WriteOptions};
+use streambook_model::{Error, Result};
+
+use super::{
+    keys,
+    queue::{Change, Job, Queue, Tip},
+    read,
+    reclaim::Deleted,
+};
+use crate::{LogKey, LogState, Offset};
+
+pub(super) fn run(db: &DB, queue: &Queue, reclaims: &Sender<Deleted>) {
+    let _refuse_the_rest = RefuseOnExit(queue);
+    // RocksDB resumes by itself once a full disk has room, but the failed group may or may not be
+    // in its WAL, and offsets given out from here on could collide with it.
+    let mut stopped: Option<String> = None;
+    while let Some(jobs) = queue.next_group() {
+        if let Some(cause) = &stopped {
+            for job in jobs {
+                let _ = job.reply.send(Err(Error::WritesStopped(cause.clone())));
+            }
+        } else {
+            stopped = commit(db, jobs, reclaims).err();
+        }
+    }
+}
+
+/// Should the committer panic, nobody is left waiting for it.
+struct RefuseOnExit<'a>(&'a Queue);
+
+impl Drop for RefuseOnExit<'_> {
+    fn drop(&mut self) {
+        self.0.close();
+        while self.0.next_group().is_some() {}
+    }
+}
+
+/// Commits one group and replies to all of it. The error is why the write failed.
+fn commit(db: &DB, jobs: Vec<Job>, reclaims: &Sender<Deleted>) -> Result<(), String> {
+    let mut group = Group { db, batch: WriteBatch::default(), states: HashMap::new() };
+    let mut replies = Vec::with_capacity(jobs.len());
+    for Job { log, change, reply } in jobs {
+        let deletes = matches!(change, Change::Delete);
+        replies.push((log, deletes, group.stage(log, change), reply));
+    }
+    let written = group.write().map_err(|error| {
+        tracing::error!(%error, "writes to the partition logs are stopped");
+        format!("the partition logs could not be synced: {error}")
+    });
+    for (log, deletes, outcome, reply) in replies {
+        // A refusal may rest on a fence of this same group, so it is no surer than the sync.
+        match written.clone().map_err(Error::OutcomeUnknown).and(outcome) {
+            Ok(tip) if deletes && tip.last.is_some() => {
+                drop(reclaims.send(Deleted { log, tip, reply }))
+            }
+            outcome => drop(reply.send(outcome)),
+        }
+    }
+    written
+}
+
+struct Group<'a> {
+    db: &'a DB,
+    batch: WriteBatch,
+    /// Each touched log's state, and whether the log was written to. Only this group's, so memory is bounded.
+    states: HashMap<LogKey, (LogState, bool)>,
+}
+
+impl Group<'_> {
+    fn stage(&mut self, log: LogKey, change: Change) -> Result<Tip> {
+        let (state, changed) = match self.states.entry(log) {
+            hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(unknown) => unknown.insert((read::state(self.db, log)?, false)),
+        };
+        let batch = &mut self.batch;
+        match change {
+            Change::Append(entry, now) => {
+                let entry = state.append(log, entry, now)?;
+                batch.put(keys::entry(log, entry.header.last_record()), entry.encode(log));
+            }
+            Change::Trim(trim) => {
+                let from = state.stored_from();
+                state.trim(log, trim)?;
+                if from < state.stored_from() {
+                    batch.delete_range(
+                        keys::entry(log, from),
+                        keys::entry(log, state.stored_from()),
+                    );
+                }
+            }
+            Change::Fence => state.fence(),
+            Change::Delete => {
+                // Range tombstones slow every read until they are compacted, so write no idle one.
+                let has_entries = state.end() > Offset::ZERO;
+                if has_entries || *changed || !read::cursor_names(self.db, log)?.is_empty() {
+                    batch.delete_range(keys::start(log), keys::end(log));
+                }
+                state.delete();
+            }
+            Change::Cursor(name, bytes) => {
+                state.check_undeleted(log)?;
+                match bytes {
+                    Some(bytes) => batch.put(keys::cursor(log, &name), bytes),
+                    None => batch.delete(keys::cursor(log, &name)),
+                }
+            }
+        }
+        *changed = true;
+        Ok(Tip { last: state.last, trim_mark: state.trim_mark() })
+    }
+
+    fn write(mut self) -> Result<(), rocksdb::Error> {
+        for (log, (state, _)) in self.states.iter().filter(|(_, (_, changed))| *changed) {
+            self.batch.put(keys::state(*log), state.encode(*log));
+        }
+        if self.batch.is_empty() { Ok(()) } else { write_synced(self.db, self.batch) }
+    }
+}
+
+pub(super) fn write_synced(db: &DB, batch: WriteBatch) -> Result<(), rocksdb::Error> {
+    let mut options = WriteOptions::default();
+    options.set_sync(true);
+    db.write_opt(batch, &options)
+}
