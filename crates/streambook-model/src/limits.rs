@@ -53,3 +53,12 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
         length => check(&format!("bytes in the {what}"), length, NAME_BYTES_MAX),
     }
 }
+
+/// Refuses a duration above `limit`. `what` names it, as in "a lease".
+///
+/// # Errors
+/// [`Error::LimitExceeded`].
+pub fn check_duration(what: &str, actual: Duration, limit: Duration) -> Result<()> {
+    let ms = |duration: Duration| usize::try_from(duration.as_millis()).unwrap_or(usize::MAX);
+    check(&format!("milliseconds in {what}"), ms(actual), ms(limit))
+}

@@ -1,5 +1,7 @@
 //! The values that callers pass in and get back.
 
+mod consumer;
+mod cursor;
 mod namespace;
 mod policy;
 mod presence;
@@ -7,7 +9,10 @@ mod properties;
 mod stream;
 mod table;
 
-pub use self::{namespace::*, policy::*, presence::*, properties::*, stream::*, table::*};
+pub use self::{
+    consumer::*, cursor::*, namespace::*, policy::*, presence::*, properties::*, stream::*,
+    table::*,
+};
 
 /// An enum that prints, parses and serializes as its variants' names in lower snake case.
 macro_rules! words {

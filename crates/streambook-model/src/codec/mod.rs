@@ -1,0 +1,133 @@
+//! The one module that owns stored bytes.
+//!
+//! The layouts are spelled out here, apart from the public types, so that reordering a field or a
+//! variant there changes nothing on disk, and adding one does not compile until it has a layout. A
+//! released layout never changes: a new shape gets a new tag.
+
+mod entry;
+mod primitives;
+mod values;
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+
+use crate::{Error, LogIndex, Place, limits::ENTRY_BYTES_MAX};
+
+/// A type with a stored layout.
+pub(crate) trait Stored: Sized {
+    fn write(&self, out: &mut Vec<u8>);
+
+    /// Reads one value from the front of `input`, and moves past it.
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw>;
+}
+
+/// Why bytes did not decode. The caller knows where they came from.
+#[derive(Debug)]
+pub(crate) enum Flaw {
+    Malformed(&'static str),
+    UnknownTag { of: &'static str, tag: u8 },
+}
+
+impl Flaw {
+    pub(crate) fn at(self, place: Place) -> Error {
+        match self {
+            Self::Malformed(cause) => Error::damaged(place, cause),
+            // Rows of another version are never read, so there an unknown tag is damage.
+            Self::UnknownTag { of, tag } if matches!(place, Place::Row(_)) => {
+                Error::damaged(place, format!("no {of} has the tag {tag}"))
+            }
+            Self::UnknownTag { of, tag } => {
+                Error::NewerFormat { place, cause: format!("the {of} tag {tag} is unknown") }
+            }
+        }
+    }
+}
+
+pub(crate) fn encode(value: &impl Stored) -> Vec<u8> {
+    let mut out = Vec::with_capacity(128);
+    value.write(&mut out);
+    out
+}
+
+/// Reads a value that fills `bytes` exactly.
+pub(crate) fn decode<T: Stored>(mut bytes: &[u8]) -> Result<T, Flaw> {
+    if bytes.len() > ENTRY_BYTES_MAX {
+        return Err(Flaw::Malformed("it is longer than any entry can be"));
+    }
+    let value = T::read(&mut bytes)?;
+    if bytes.is_empty() { Ok(value) } else { Err(Flaw::Malformed("bytes follow its end")) }
+}
+
+pub(crate) fn decode_start<T: Stored>(mut bytes: &[u8]) -> Result<T, Flaw> {
+    T::read(&mut bytes)
+}
+
+pub(crate) fn expect_index(expected: LogIndex, found: LogIndex) -> Result<(), Flaw> {
+    if expected == found { Ok(()) } else { Err(Flaw::Malformed("it carries another index")) }
+}
+
+const TOKEN_FORMAT: u8 = 1;
+const TOKEN_CHECK_BYTES: usize = 6;
+
+/// Text for a caller to hand back. Its checksum catches a mangled one; it is no signature.
+pub(crate) fn to_token(value: &impl Stored) -> String {
+    let mut bytes = vec![TOKEN_FORMAT];
+    value.write(&mut bytes);
+    let check = blake3::hash(&bytes);
+    bytes.extend_from_slice(&check.as_bytes()[..TOKEN_CHECK_BYTES]);
+    URL_SAFE_NO_PAD.encode(bytes)
+}
+
+pub(crate) fn from_token<T: Stored>(token: &str) -> Option<T> {
+    let bytes = URL_SAFE_NO_PAD.decode(token).ok()?;
+    let (content, check) = bytes.split_last_chunk::<TOKEN_CHECK_BYTES>()?;
+    let is_intact = blake3::hash(content).as_bytes().starts_with(check);
+    decode(content.strip_prefix(&[TOKEN_FORMAT]).filter(|_| is_intact)?).ok()
+}
+
+/// Stores a struct as the listed fields, in that order.
+macro_rules! stored_struct {
+    ($name:ident { $($field:ident),* $(,)? }) => {
+        impl $crate::codec::Stored for $name {
+            fn write(&self, out: &mut Vec<u8>) {
+                let Self { $($field),* } = self;
+                $($crate::codec::Stored::write($field, out);)*
+            }
+
+            fn read(input: &mut &[u8]) -> Result<Self, $crate::codec::Flaw> {
+                Ok(Self { $($field: $crate::codec::Stored::read(input)?),* })
+            }
+        }
+    };
+}
+pub(crate) use stored_struct;
+
+/// Stores an enum as one tag byte, then the variant's listed fields.
+macro_rules! stored_enum {
+    ($name:ident {
+        $($tag:literal => $variant:ident $({ $($field:ident),* })? $(($value:ident))?),* $(,)?
+    }) => {
+        impl $crate::codec::Stored for $name {
+            fn write(&self, out: &mut Vec<u8>) {
+                match self {
+                    $(Self::$variant $({ $($field),* })? $(($value))? => {
+                        out.push($tag);
+                        $($($crate::codec::Stored::write($field, out);)*)?
+                        $($crate::codec::Stored::write($value, out);)?
+                    })*
+                }
+            }
+
+            fn read(input: &mut &[u8]) -> Result<Self, $crate::codec::Flaw> {
+                match <u8 as $crate::codec::Stored>::read(input)? {
+                    $($tag => {
+                        $($(let $field = $crate::codec::Stored::read(input)?;)*)?
+                        $(let $value = $crate::codec::Stored::read(input)?;)?
+                        Ok(Self::$variant $({ $($field),* })? $(($value))?)
+                    })*
+                    tag => Err($crate::codec::Flaw::UnknownTag { of: stringify!($name), tag }),
+                }
+            }
+        }
+    };
+}
+pub(crate) use stored_enum;

@@ -1,0 +1,158 @@
+//! Numbers, text and collections, as bincode's standard configuration lays them out.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bincode::config::{self, Configuration};
+
+use super::{Flaw, Stored};
+use crate::*;
+
+/// Little-endian, with variable-length integers.
+const CONFIG: Configuration = config::standard();
+const ENDS_EARLY: Flaw = Flaw::Malformed("it ends early");
+
+macro_rules! scalars {
+    ($($scalar:ty),*) => {$(
+        impl Stored for $scalar {
+            #[inline]
+            fn write(&self, out: &mut Vec<u8>) {
+                let written = bincode::encode_into_std_write(self, out, CONFIG);
+                debug_assert!(written.is_ok(), "writing to a Vec cannot fail");
+            }
+
+            #[inline]
+            fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+                let (value, length) = bincode::decode_from_slice(input, CONFIG)
+                    .map_err(|_| Flaw::Malformed("a number is cut off or out of range"))?;
+                *input = &input[length..];
+                Ok(value)
+            }
+        }
+    )*};
+}
+scalars!(bool, u8, u32, u64, i32, i64, [u8; 16], [u8; 32]);
+
+macro_rules! wrappers {
+    ($($wrapper:ty),* => |$this:ident| $inner:expr, $wrap:path) => {$(
+        impl Stored for $wrapper {
+            fn write(&self, out: &mut Vec<u8>) {
+                let $this = self;
+                $inner.write(out);
+            }
+
+            fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+                Stored::read(input).map($wrap)
+            }
+        }
+    )*};
+}
+wrappers!(LogIndex, LogId, MetadataVersion, FenceToken, Generation, UnixMs => |it| it.get(), Self::new);
+wrappers!(ChainHash, Digest, StoreId, MutationId => |it| it.as_bytes(), Self::from_bytes);
+wrappers!(Salt, Families => |it| it.0, Self);
+
+macro_rules! names {
+    ($($name:ty),*) => {$(
+        impl Stored for $name {
+            fn write(&self, out: &mut Vec<u8>) {
+                write_text(self.as_str(), out);
+            }
+
+            fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+                Self::new(read_text(input)?).map_err(|_| Flaw::Malformed("a name is empty or too long"))
+            }
+        }
+    )*};
+}
+names!(TenantName, Actor, BindingId, ConsumerId, Owner, ProjectionName, IdempotencyKey);
+
+pub(super) fn write_length(length: usize, out: &mut Vec<u8>) {
+    (length as u64).write(out);
+}
+
+/// Every item takes a byte at least, so a length past the input is refused before any allocation.
+pub(super) fn read_length(input: &mut &[u8]) -> Result<usize, Flaw> {
+    let length = usize::try_from(u64::read(input)?).ok();
+    length.filter(|&length| length <= input.len()).ok_or(ENDS_EARLY)
+}
+
+pub(super) fn write_text(text: &str, out: &mut Vec<u8>) {
+    write_length(text.len(), out);
+    out.extend_from_slice(text.as_bytes());
+}
+
+fn read_text<'a>(input: &mut &'a [u8]) -> Result<&'a str, Flaw> {
+    let length = read_length(input)?;
+    let bytes = input.split_off(..length).ok_or(ENDS_EARLY)?;
+    str::from_utf8(bytes).map_err(|_| Flaw::Malformed("some text is not UTF-8"))
+}
+
+impl Stored for String {
+    fn write(&self, out: &mut Vec<u8>) {
+        write_text(self, out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        read_text(input).map(str::to_owned)
+    }
+}
+
+/// The value of a row whose key says it all.
+impl Stored for () {
+    fn write(&self, _: &mut Vec<u8>) {}
+
+    fn read(_: &mut &[u8]) -> Result<Self, Flaw> {
+        Ok(())
+    }
+}
+
+impl<T: Stored> Stored for Option<T> {
+    fn write(&self, out: &mut Vec<u8>) {
+        self.is_some().write(out);
+        if let Some(value) = self {
+            value.write(out);
+        }
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        if bool::read(input)? { T::read(input).map(Some) } else { Ok(None) }
+    }
+}
+
+impl<T: Stored> Stored for Arc<T> {
+    fn write(&self, out: &mut Vec<u8>) {
+        T::write(self, out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        T::read(input).map(Self::new)
+    }
+}
+
+impl<T: Stored> Stored for Vec<T> {
+    fn write(&self, out: &mut Vec<u8>) {
+        write_length(self.len(), out);
+        self.iter().for_each(|item| item.write(out));
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        (0..read_length(input)?).map(|_| T::read(input)).collect()
+    }
+}
+
+impl Stored for Properties {
+    fn write(&self, out: &mut Vec<u8>) {
+        write_length(self.len(), out);
+        for (key, value) in self {
+            key.write(out);
+            value.write(out);
+        }
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        let mut map = BTreeMap::new();
+        for _ in 0..read_length(input)? {
+            map.insert(String::read(input)?, String::read(input)?);
+        }
+        Ok(map.into())
+    }
+}

@@ -1,0 +1,207 @@
+//! What callers ask for, and what they are told.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{
+    Actor, BindingId, Chore, ConsumerId, Cursor, Declaration, Digest, FeedKey, FenceToken,
+    Follower, ForkCause, Generation, IdempotencyKey, Lease, LogId, LogIndex, MetadataVersion,
+    Namespace, NewStream, Observation, Owner, Policy, ProjectionName, Properties, Severity,
+    StreamIdentifier, StreamMetadata, Subject, TableCatalog, TenantName,
+};
+
+/// One change that a caller asks for. It becomes events, or a refusal that writes nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's line explains its fields")]
+pub enum Command {
+    /// Creates the request's tenant.
+    CreateTenant,
+    /// Registers a table catalog.
+    RegisterTableCatalog(TableCatalog),
+    /// Removes a table catalog. Replies whether there was one.
+    UnregisterTableCatalog { name: String },
+    /// Sets the tenant's default policy, or clears it.
+    SetDefaultPolicy(Option<Box<Policy>>),
+
+    /// Gives a namespace a record.
+    CreateNamespace(Box<Namespace>),
+    /// Removes the record of an empty namespace. Replies whether there was one.
+    DropNamespace { name: String },
+    /// Adds or overwrites some properties.
+    SetNamespaceProperties { name: String, properties: Properties },
+    /// Removes some properties.
+    RemoveNamespaceProperties { name: String, keys: Vec<String> },
+    /// Sets a namespace's policy, or clears it.
+    SetNamespacePolicy { name: String, policy: Option<Box<Policy>> },
+
+    /// Creates a stream. Replies with its record.
+    CreateStream(Box<NewStream>),
+    /// Grows a stream to at least `target` partitions. Replies with its record.
+    IncreasePartitions { id: StreamIdentifier, target: u32 },
+    /// Replaces the properties, if the revision is above the last. Replies with the record.
+    ReplaceStreamProperties { id: StreamIdentifier, properties: Properties, source_revision: u64 },
+    /// Sets a stream's own policy, or clears it.
+    SetStreamPolicy { id: StreamIdentifier, policy: Option<Box<Policy>> },
+    /// Permanently deletes an identifier. Replies whether it had a record.
+    DropStream { id: StreamIdentifier, purge: bool },
+
+    /// Declares feeds. With `sync`, also releases that binding's other feeds. Replies with a tally.
+    Declare { declarations: Vec<Declaration>, sync: Option<BindingId> },
+    /// Releases these feeds; with a binding, only those that it still owns. Replies with a tally.
+    Release { keys: Vec<FeedKey>, binding: Option<BindingId> },
+    /// Releases every feed that a binding still owns. Replies with a tally.
+    ReleaseBinding(BindingId),
+    /// Records observations. Replies with a tally.
+    Observe(Vec<Observation>),
+
+    /// Takes a consumer's lease, unless another owner's is still running. Replies with the lease.
+    AcquireLease { consumer: ConsumerId, subject: Subject, owner: Owner, duration_ms: u64 },
+    /// Extends a lease. Replies with it.
+    RenewLease { consumer: ConsumerId, fence: FenceToken, duration_ms: u64 },
+    /// Gives a lease up.
+    ReleaseLease { consumer: ConsumerId, fence: FenceToken },
+    /// Says that all work through the cursor is durable.
+    Checkpoint { consumer: ConsumerId, fence: FenceToken, cursor: Cursor, software_version: String },
+    /// Starts a consumer again from the beginning. The request needs a reason.
+    RebuildConsumer(ConsumerId),
+    /// Lets a consumer that a fork held go on. The request needs a reason.
+    ResumeConsumer(ConsumerId),
+    /// Forgets a consumer that nobody runs. Replies whether there was one.
+    RemoveConsumer(ConsumerId),
+    /// Reports trouble with an entry.
+    RecordDiagnostic { follower: Follower, severity: Severity, index: LogIndex, message: String },
+    /// Makes a follower skip an entry. The request needs a reason.
+    Quarantine { follower: Follower, index: LogIndex },
+    /// Undoes that. Replies whether the entry was quarantined.
+    LiftQuarantine { follower: Follower, index: LogIndex },
+
+    /// A step that the store takes by itself. It refuses these from callers.
+    #[doc(hidden)]
+    Upkeep(Upkeep),
+}
+
+/// The commands that a store sends itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's line explains its fields")]
+pub enum Upkeep {
+    /// The storage has done `chore` to these logs. Replies whether that completed the work.
+    Finish { id: StreamIdentifier, chore: Chore, log_ids: Vec<LogId> },
+    /// A requested rebuild has switched to its new generation.
+    RecordRebuild {
+        projection: ProjectionName,
+        generation: Generation,
+        through: LogIndex,
+        digest: Digest,
+    },
+    /// Later entries may have been lost.
+    Fork(ForkCause),
+}
+
+impl Command {
+    /// The stream that this is about, if any.
+    pub fn stream(&self) -> Option<&StreamIdentifier> {
+        match self {
+            Self::CreateStream(stream) => Some(&stream.id),
+            Self::IncreasePartitions { id, .. }
+            | Self::ReplaceStreamProperties { id, .. }
+            | Self::SetStreamPolicy { id, .. }
+            | Self::DropStream { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+}
+
+/// A command, and the version that its stream must be at.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// What to do.
+    pub command: Command,
+    /// With this set, any other version is a `version_conflict`.
+    pub expected_version: Option<MetadataVersion>,
+}
+
+impl From<Command> for Step {
+    fn from(command: Command) -> Self {
+        Self { command, expected_version: None }
+    }
+}
+
+/// Commands that commit as one entry or not at all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Request {
+    /// The catalog to change.
+    pub tenant: TenantName,
+    /// Who asks.
+    pub actor: Actor,
+    /// Why.
+    pub reason: Option<String>,
+    /// Makes a retry safe.
+    pub idempotency_key: Option<IdempotencyKey>,
+    /// Judges the commands and replies, but writes nothing.
+    pub dry_run: bool,
+    /// The commands. Each sees those before it.
+    pub steps: Vec<Step>,
+}
+
+impl Request {
+    /// A request to `tenant`, by the default actor.
+    pub fn new(tenant: TenantName, steps: impl IntoIterator<Item = impl Into<Step>>) -> Self {
+        Self { tenant, steps: steps.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+/// The answer to one command. Its JSON form is that of its content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Reply {
+    /// It is done, and there is nothing to tell.
+    Done,
+    /// Whether there was anything to do it to.
+    Found(bool),
+    /// The stream's record afterwards.
+    Stream(Arc<StreamMetadata>),
+    /// What became of the rows.
+    Tally(Tally),
+    /// The lease afterwards.
+    Lease(Lease),
+}
+
+/// What became of the rows of a declaration, a release or an observation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Tally {
+    /// Rows given that now stand.
+    pub applied: u64,
+    /// Rows and releases that lost to a row with a later time.
+    pub superseded: u64,
+    /// Feeds that were released by key, by binding or by a sync.
+    pub released: u64,
+}
+
+/// Something that was accepted, but is probably not what was meant.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Warning {
+    /// A policy field has no effect at the layer where it was set.
+    #[error("{field} is stored, but resolution ignores it in the {layer} policy")]
+    IgnoredField { field: &'static str, layer: crate::Layer },
+    /// A template will fail whenever resolution reaches it.
+    #[error("the table name template has the unknown variable {0:?}, so resolving it will fail")]
+    UnknownVariable(String),
+    /// A secret went into the log.
+    #[error(
+        "the value of {0:?} looks like a secret; in the log it can be rotated but never erased, \
+         so prefer a reference such as env:NAME"
+    )]
+    InlineSecret(String),
+    /// New properties gave a stream another logical name.
+    #[error("the logical name changed from {from:?} to {to:?}, and so perhaps the stream's table")]
+    LogicalNameChanged { from: String, to: String },
+}

@@ -1,0 +1,209 @@
+//! Commands on leases, checkpoints, diagnostics and quarantines, and forks of history.
+
+use std::time::Duration;
+
+use super::Decision;
+use crate::{
+    BuiltIn, Checkpoint, Consumer, ConsumerId, Cursor, CursorFault, Error, Event, FenceToken,
+    Follower, ForkCause, Lease, LogId, LogIndex, Owner, Reply, Result, Severity, Subject, UnixMs,
+    limits::{self, NAME_BYTES_MAX, TEXT_BYTES_MAX, WAIT_MAX},
+};
+
+/// After a fork, counters restart at the commit time times this. No store issues ids so fast, so
+/// that passes whatever lost entries issued, even after two restores of one backup.
+const IDS_PER_MS: u64 = 2048;
+/// The least that a fork raises a counter by, should the clock be far behind.
+const FORK_JUMP_MIN: u64 = 1 << 20;
+/// Leaves 2^40 ids below 2^53, the largest integer that every JSON reader keeps exact.
+const FORK_FLOOR_MAX: u64 = (1 << 53) - (1 << 40);
+
+impl Decision<'_> {
+    pub(super) fn acquire_lease(
+        &mut self,
+        consumer: ConsumerId,
+        subject: Subject,
+        owner: Owner,
+        duration_ms: u64,
+    ) -> Result<Reply> {
+        subject.validate()?;
+        let expires_at = self.expiry(duration_ms)?;
+        let mut taken_from = None;
+        if let Some(record) = self.view.consumer(&consumer)? {
+            if record.held {
+                return Err(Error::ConsumerHeld(consumer));
+            }
+            if record.subject.as_ref().is_some_and(|followed| *followed != subject) {
+                return Err(Error::InvalidCursor(CursorFault::OtherScope));
+            }
+            // An owner that restarts need not wait out its own lease: the new token fences the old.
+            taken_from = record.lease.as_ref().map(|it| it.owner.clone()).filter(|it| *it != owner);
+            if taken_from.is_some() {
+                self.refuse_running(record)?;
+            }
+        }
+        let fence = self.view.next_fence()?;
+        let lease = Lease { owner, fence, acquired_at: self.now, expires_at, taken_from };
+        self.events.push(Event::LeaseAcquired { consumer, subject, lease: lease.clone() });
+        Ok(Reply::Lease(lease))
+    }
+
+    pub(super) fn renew_lease(
+        &mut self,
+        consumer: ConsumerId,
+        fence: FenceToken,
+        duration_ms: u64,
+    ) -> Result<Reply> {
+        let expires_at = self.expiry(duration_ms)?;
+        let (_, lease) = self.leased(&consumer, fence)?;
+        self.events.push(Event::LeaseRenewed { consumer, expires_at });
+        Ok(Reply::Lease(Lease { expires_at, ..lease }))
+    }
+
+    pub(super) fn release_lease(
+        &mut self,
+        consumer: ConsumerId,
+        fence: FenceToken,
+    ) -> Result<Reply> {
+        self.leased(&consumer, fence)?;
+        self.emit(Event::LeaseReleased { consumer })
+    }
+
+    pub(super) fn checkpoint(
+        &mut self,
+        consumer: ConsumerId,
+        fence: FenceToken,
+        cursor: Cursor,
+        software_version: String,
+    ) -> Result<Reply> {
+        limits::check("bytes in a software version", software_version.len(), NAME_BYTES_MAX)?;
+        let (record, Lease { owner, .. }) = self.leased(&consumer, fence)?;
+        if cursor.tenant != *self.view.tenant() || record.subject.as_ref() != Some(&cursor.subject)
+        {
+            return Err(Error::InvalidCursor(CursorFault::OtherScope));
+        }
+        if cursor.index() > self.view.index() {
+            return Err(Error::InvalidCursor(CursorFault::Future));
+        }
+        match record.checkpoint.map(|checkpoint| checkpoint.cursor) {
+            Some(last) if last == cursor => Ok(Reply::Done),
+            Some(last) if last.progress() > cursor.progress() => Err(Error::invalid(format!(
+                "a checkpoint only moves forward, and consumer {:?} is already at index {}",
+                consumer.as_str(),
+                last.index()
+            ))),
+            _ => {
+                let checkpoint =
+                    Checkpoint { cursor, owner, fence, software_version, at: self.now };
+                self.emit(Event::Checkpointed { consumer, checkpoint })
+            }
+        }
+    }
+
+    pub(super) fn rebuild_consumer(&mut self, consumer: ConsumerId) -> Result<Reply> {
+        self.required_reason("rebuilding a consumer")?;
+        self.view.load_consumer(&consumer)?;
+        self.emit(Event::ConsumerRebuilt { consumer })
+    }
+
+    pub(super) fn resume_consumer(&mut self, consumer: ConsumerId) -> Result<Reply> {
+        self.required_reason("resuming a consumer")?;
+        if !self.view.load_consumer(&consumer)?.held {
+            return Ok(Reply::Done);
+        }
+        self.emit(Event::ConsumerResumed { consumer })
+    }
+
+    pub(super) fn remove_consumer(&mut self, consumer: ConsumerId) -> Result<Reply> {
+        let removable =
+            self.view.consumer(&consumer)?.map(|it| self.refuse_running(it)).transpose()?;
+        self.emit_if_found(removable.map(|()| Event::ConsumerRemoved { consumer }))
+    }
+
+    pub(super) fn record_diagnostic(
+        &mut self,
+        follower: Follower,
+        severity: Severity,
+        index: LogIndex,
+        mut message: String,
+    ) -> Result<Reply> {
+        // A report of trouble is cut rather than refused, and one that keeps coming is logged once.
+        message.truncate(message.floor_char_boundary(TEXT_BYTES_MAX));
+        let last = self.view.last_diagnostic(&follower)?;
+        if last
+            .is_some_and(|it| (it.severity, it.index, &it.message) == (severity, index, &message))
+        {
+            return Ok(Reply::Done);
+        }
+        self.emit(Event::DiagnosticRecorded { follower, severity, index, message })
+    }
+
+    pub(super) fn quarantine(&mut self, follower: Follower, index: LogIndex) -> Result<Reply> {
+        let reason = self.required_reason("quarantining an entry")?;
+        match &follower {
+            Follower::Consumer(id) => drop(self.view.load_consumer(id)?),
+            Follower::Projection(name) if BuiltIn::named(name.as_str()).is_some() => {
+                return Err(Error::invalid(format!(
+                    "the built-in {follower} never skips an entry"
+                )));
+            }
+            Follower::Projection(_) if !self.view.tenant().is_default() => {
+                return Err(Error::invalid(
+                    "projections span all tenants: use the tenant \"default\"",
+                ));
+            }
+            Follower::Projection(_) => {}
+        }
+        if index == LogIndex::ZERO || index > self.view.index() {
+            return Err(Error::invalid(format!("the log has no entry {index}")));
+        }
+        if self.view.is_quarantined(&follower, index)? {
+            return Ok(Reply::Done);
+        }
+        self.emit(Event::EntryQuarantined { follower, index, reason })
+    }
+
+    pub(super) fn lift_quarantine(&mut self, follower: Follower, index: LogIndex) -> Result<Reply> {
+        let is_quarantined = self.view.is_quarantined(&follower, index)?;
+        self.emit_if_found(is_quarantined.then_some(Event::QuarantineLifted { follower, index }))
+    }
+
+    pub(super) fn fork(&mut self, cause: ForkCause) -> Result<Reply> {
+        let by_clock = self.now.get().saturating_mul(IDS_PER_MS).min(FORK_FLOOR_MAX);
+        let past = |counter: u64| by_clock.max(counter.saturating_add(FORK_JUMP_MIN));
+        let next_log_id = LogId::new(past(self.view.next_log_id()?.get()));
+        let next_fence = FenceToken::new(past(self.view.next_fence()?.get()));
+        self.emit(Event::HistoryForked { cause, next_log_id, next_fence })
+    }
+
+    /// An expired lease still counts until someone takes it over: only then can two owners clash.
+    fn leased(&self, id: &ConsumerId, fence: FenceToken) -> Result<(Consumer, Lease)> {
+        let mut record = self.view.load_consumer(id)?;
+        match record.lease.take() {
+            Some(lease) if lease.fence == fence => Ok((record, lease)),
+            _ => Err(Error::StaleFence { consumer: record.id, presented: fence }),
+        }
+    }
+
+    fn refuse_running(&self, record: Consumer) -> Result<()> {
+        match record.lease {
+            Some(Lease { owner, expires_at, .. }) if self.now < expires_at => {
+                Err(Error::LeaseHeld { consumer: record.id, owner, expires_at })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn expiry(&self, duration_ms: u64) -> Result<UnixMs> {
+        if duration_ms == 0 {
+            return Err(Error::invalid("a lease must last 1 ms at least"));
+        }
+        let duration = Duration::from_millis(duration_ms);
+        limits::check_duration("a lease", duration, WAIT_MAX)?;
+        Ok(self.now.plus(duration))
+    }
+
+    fn required_reason(&self, action: &str) -> Result<String> {
+        let reason = self.reason.filter(|reason| !reason.trim().is_empty());
+        reason.map(str::to_owned).ok_or_else(|| Error::invalid(format!("{action} needs a reason")))
+    }
+}

@@ -1,0 +1,145 @@
+//! Judges a command against the state at the log's head. Nothing here changes a row.
+
+mod consumers;
+mod namespaces;
+mod presence;
+mod streams;
+
+use crate::{
+    Command, Error, Event, Layer, ObjectKind, Policy, Properties, Reply, Result, Step, UnixMs,
+    Upkeep, View, Warning,
+};
+
+/// What the storage of partition logs must do before a stream's record can move on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Staging {
+    /// Whether new logs must be provisioned before a stream can use them.
+    pub provisions: bool,
+    /// What stops writes to a dropped stream.
+    pub fencing: Fencing,
+}
+
+/// What stops writes to a dropped stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fencing {
+    /// The logs are reached only through this store, so the tombstone itself is a durable fence.
+    #[default]
+    ByTombstone,
+    /// The storage must fence each log first. Meanwhile the stream is `deleting`.
+    ByStorage,
+    /// Nothing can, so drops are refused.
+    Unsupported,
+}
+
+/// The state that one command is judged against, and what it has led to so far.
+pub(crate) struct Decision<'a> {
+    pub(crate) view: View<'a>,
+    pub(crate) now: UnixMs,
+    pub(crate) reason: Option<&'a str>,
+    pub(crate) staging: Staging,
+    pub(crate) events: &'a mut Vec<Event>,
+    pub(crate) warnings: &'a mut Vec<Warning>,
+}
+
+impl Decision<'_> {
+    pub(crate) fn decide(mut self, step: Step) -> Result<Reply> {
+        if step.command != Command::CreateTenant {
+            self.view.require_tenant()?;
+        }
+        if let Some(expected) = step.expected_version {
+            self.expect_version(&step.command, expected)?;
+        }
+        match step.command {
+            Command::CreateTenant => self.create_tenant(),
+            Command::RegisterTableCatalog(catalog) => self.register_table_catalog(catalog),
+            Command::UnregisterTableCatalog { name } => self.unregister_table_catalog(name),
+            Command::SetDefaultPolicy(policy) => self.set_default_policy(policy.map(|it| *it)),
+
+            Command::CreateNamespace(namespace) => self.create_namespace(*namespace),
+            Command::DropNamespace { name } => self.drop_namespace(name),
+            Command::SetNamespaceProperties { name, properties } => {
+                self.set_namespace_properties(&name, properties)
+            }
+            Command::RemoveNamespaceProperties { name, keys } => {
+                self.remove_namespace_properties(&name, &keys)
+            }
+            Command::SetNamespacePolicy { name, policy } => {
+                self.set_namespace_policy(&name, policy.map(|it| *it))
+            }
+
+            Command::CreateStream(stream) => self.create_stream(*stream),
+            Command::IncreasePartitions { id, target } => self.increase_partitions(&id, target),
+            Command::ReplaceStreamProperties { id, properties, source_revision } => {
+                self.replace_stream_properties(&id, properties, source_revision)
+            }
+            Command::SetStreamPolicy { id, policy } => {
+                self.set_stream_policy(id, policy.map(|it| *it))
+            }
+            Command::DropStream { id, purge } => self.drop_stream(id, purge),
+
+            Command::Declare { declarations, sync } => self.declare(declarations, sync.as_ref()),
+            Command::Release { keys, binding } => self.release(keys, binding.as_ref()),
+            Command::ReleaseBinding(binding) => self.declare(Vec::new(), Some(&binding)),
+            Command::Observe(observations) => self.observe(observations),
+
+            Command::AcquireLease { consumer, subject, owner, duration_ms } => {
+                self.acquire_lease(consumer, subject, owner, duration_ms)
+            }
+            Command::RenewLease { consumer, fence, duration_ms } => {
+                self.renew_lease(consumer, fence, duration_ms)
+            }
+            Command::ReleaseLease { consumer, fence } => self.release_lease(consumer, fence),
+            Command::Checkpoint { consumer, fence, cursor, software_version } => {
+                self.checkpoint(consumer, fence, cursor, software_version)
+            }
+            Command::RebuildConsumer(consumer) => self.rebuild_consumer(consumer),
+            Command::ResumeConsumer(consumer) => self.resume_consumer(consumer),
+            Command::RemoveConsumer(consumer) => self.remove_consumer(consumer),
+            Command::RecordDiagnostic { follower, severity, index, message } => {
+                self.record_diagnostic(follower, severity, index, message)
+            }
+            Command::Quarantine { follower, index } => self.quarantine(follower, index),
+            Command::LiftQuarantine { follower, index } => self.lift_quarantine(follower, index),
+
+            Command::Upkeep(Upkeep::Finish { id, chore, log_ids }) => {
+                self.finish(id, chore, &log_ids)
+            }
+            Command::Upkeep(Upkeep::Fork(cause)) => self.fork(cause),
+            Command::Upkeep(Upkeep::RecordRebuild { projection, generation, through, digest }) => {
+                self.emit(Event::ProjectionRebuilt { projection, generation, through, digest })
+            }
+        }
+    }
+
+    /// Records an event, for a command that has nothing more to reply.
+    fn emit(&mut self, event: Event) -> Result<Reply> {
+        self.events.push(event);
+        Ok(Reply::Done)
+    }
+
+    /// Records an event if there was anything to do it to, and replies whether there was.
+    fn emit_if_found(&mut self, event: Option<Event>) -> Result<Reply> {
+        let found = event.is_some();
+        self.events.extend(event);
+        Ok(Reply::Found(found))
+    }
+
+    fn warn_of_secrets(&mut self, properties: &Properties) {
+        self.warnings
+            .extend(properties.secret_keys().map(|key| Warning::InlineSecret(key.to_owned())));
+    }
+
+    /// Checks a policy that is about to be set at `layer`.
+    fn admit_policy(&mut self, policy: Option<&Policy>, layer: Layer) -> Result<()> {
+        if let Some(policy) = policy {
+            policy.validate()?;
+            self.warnings.extend(policy.warnings(layer));
+            self.warn_of_secrets(&policy.connection_overrides);
+        }
+        Ok(())
+    }
+}
+
+fn already_exists(kind: ObjectKind, name: impl ToString) -> Error {
+    Error::AlreadyExists { kind, name: name.to_string() }
+}

@@ -1,0 +1,110 @@
+//! Commands on tenants, table catalogs, the default policy and namespaces.
+
+use std::sync::Arc;
+
+use super::{Decision, already_exists};
+use crate::{
+    Error, Event, Layer, Namespace, ObjectKind, PageRequest, Policy, Properties, Reply, Result,
+    TableCatalog,
+};
+
+impl Decision<'_> {
+    pub(super) fn create_tenant(&mut self) -> Result<Reply> {
+        if self.view.tenant_exists()? {
+            return Err(already_exists(ObjectKind::Tenant, self.view.tenant()));
+        }
+        self.emit(Event::TenantCreated)
+    }
+
+    pub(super) fn register_table_catalog(&mut self, catalog: TableCatalog) -> Result<Reply> {
+        catalog.validate()?;
+        if self.view.table_catalog(&catalog.name)?.is_some() {
+            return Err(already_exists(ObjectKind::TableCatalog, catalog.name));
+        }
+        self.warn_of_secrets(&catalog.connection);
+        self.warn_of_secrets(&catalog.properties);
+        self.emit(Event::TableCatalogRegistered { catalog })
+    }
+
+    pub(super) fn unregister_table_catalog(&mut self, name: String) -> Result<Reply> {
+        let registered = self.view.table_catalog(&name)?;
+        self.emit_if_found(registered.map(|_| Event::TableCatalogUnregistered { name }))
+    }
+
+    pub(super) fn set_default_policy(&mut self, policy: Option<Policy>) -> Result<Reply> {
+        self.admit_policy(policy.as_ref(), Layer::Default)?;
+        if self.view.default_policy()?.as_deref() == policy.as_ref() {
+            return Ok(Reply::Done);
+        }
+        self.emit(Event::DefaultPolicyChanged { policy: policy.map(Arc::new) })
+    }
+
+    pub(super) fn create_namespace(&mut self, namespace: Namespace) -> Result<Reply> {
+        namespace.validate()?;
+        self.admit_policy(namespace.materialization.as_ref(), Layer::Namespace)?;
+        if self.view.namespace(&namespace.name)?.is_some() {
+            return Err(already_exists(ObjectKind::Namespace, namespace.name));
+        }
+        self.warn_of_secrets(&namespace.properties);
+        self.emit(Event::NamespaceCreated { namespace: Arc::new(namespace) })
+    }
+
+    pub(super) fn drop_namespace(&mut self, name: String) -> Result<Reply> {
+        let record = self.view.namespace(&name)?;
+        let first = PageRequest::first(1);
+        if record.is_some() && !self.view.stream_entries(&name, &first)?.items.is_empty() {
+            return Err(Error::NamespaceNotEmpty(name));
+        }
+        self.emit_if_found(record.map(|namespace| Event::NamespaceDropped { namespace }))
+    }
+
+    pub(super) fn set_namespace_properties(
+        &mut self,
+        name: &str,
+        mut properties: Properties,
+    ) -> Result<Reply> {
+        properties.validate()?;
+        self.warn_of_secrets(&properties);
+        self.change_namespace(name, |namespace| namespace.properties.append(&mut properties))
+    }
+
+    pub(super) fn remove_namespace_properties(
+        &mut self,
+        name: &str,
+        keys: &[String],
+    ) -> Result<Reply> {
+        self.change_namespace(name, |namespace| {
+            for key in keys {
+                namespace.properties.remove(key);
+            }
+        })
+    }
+
+    pub(super) fn set_namespace_policy(
+        &mut self,
+        name: &str,
+        policy: Option<Policy>,
+    ) -> Result<Reply> {
+        self.admit_policy(policy.as_ref(), Layer::Namespace)?;
+        self.change_namespace(name, |namespace| namespace.materialization = policy)
+    }
+
+    /// A change that leaves the record as it was writes nothing.
+    fn change_namespace(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&mut Namespace),
+    ) -> Result<Reply> {
+        let before = self.view.load_namespace(name)?;
+        let mut namespace = Arc::clone(&before);
+        change(Arc::make_mut(&mut namespace));
+        namespace.properties.validate()?;
+        if namespace.properties != before.properties {
+            self.emit(Event::NamespacePropertiesChanged { namespace })
+        } else if namespace.materialization != before.materialization {
+            self.emit(Event::NamespacePolicyChanged { namespace })
+        } else {
+            Ok(Reply::Done)
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Commands on streams, and the steps of their lifecycle.
+
+use std::sync::Arc;
+
+use super::{Decision, Fencing, already_exists};
+use crate::{
+    Chore, Command, Error, Event, Layer, LifecycleState, LogId, MetadataVersion, NewStream,
+    ObjectKind, Policy, Properties, Reply, Result, StreamIdentifier, StreamMetadata, Warning,
+    types::check_partition_count,
+};
+
+impl Decision<'_> {
+    pub(super) fn expect_version(
+        &self,
+        command: &Command,
+        expected: MetadataVersion,
+    ) -> Result<()> {
+        let no_stream = || Error::invalid("only a command on a stream can expect a version");
+        let id = command.stream().ok_or_else(no_stream)?;
+        let actual = self.view.stream_record(id)?.map(|stream| stream.metadata_version);
+        match (actual, command) {
+            _ if actual == Some(expected) => Ok(()),
+            (Some(_), _) | (None, Command::CreateStream(_) | Command::DropStream { .. }) => {
+                Err(Error::VersionConflict { id: id.clone(), expected, actual })
+            }
+            // The command's own refusal says more: there is no such stream.
+            (None, _) => Ok(()),
+        }
+    }
+
+    pub(super) fn create_stream(&mut self, new: NewStream) -> Result<Reply> {
+        let count = new.validate()?;
+        self.admit_policy(new.materialization.as_ref(), Layer::Stream)?;
+        for map in [
+            &new.config.properties,
+            &new.partitioning.config,
+            &new.schema.properties,
+            &new.properties,
+        ] {
+            self.warn_of_secrets(map);
+        }
+        let unfinished = match self.view.stream_record(&new.id)? {
+            Some(record) if can_resume(&record, &new, count) => Some(record),
+            Some(_) => return Err(already_exists(ObjectKind::Stream, new.id)),
+            None if self.view.tombstone(&new.id)?.is_some() => {
+                return Err(Error::StreamPermanentlyDeleted(new.id));
+            }
+            None => None,
+        };
+        let kept = unfinished.as_ref().map_or(Vec::new(), |record| record.layout.log_ids.clone());
+        let mut stream = StreamMetadata::new(new, self.allocate(kept, count)?);
+        if unfinished.is_none() && !self.staging.provisions {
+            return self.publish(stream, |stream| Event::StreamCreated { stream });
+        }
+        stream.state = LifecycleState::Creating;
+        if let Some(record) = unfinished {
+            stream.metadata_version = record.metadata_version.next();
+        }
+        let promised = activated(&stream);
+        self.events.push(Event::StreamCreateStarted { stream: Arc::new(stream) });
+        Ok(Reply::Stream(Arc::new(promised)))
+    }
+
+    pub(super) fn increase_partitions(
+        &mut self,
+        id: &StreamIdentifier,
+        target: u32,
+    ) -> Result<Reply> {
+        let target = check_partition_count(target.into())?;
+        let current = self.view.load_stream(id)?;
+        let pending = self.view.chore(id)?.map_or(Vec::new(), |work| work.log_ids);
+        let wanted = target.saturating_sub(current.layout.log_count());
+        if wanted <= pending.len() {
+            let promised =
+                if pending.is_empty() { current } else { Arc::new(grown(&current, &pending)) };
+            return Ok(Reply::Stream(promised));
+        }
+        let is_staged = self.staging.provisions || !pending.is_empty();
+        let added_log_ids = self.allocate(pending, wanted)?;
+        if !is_staged {
+            return self
+                .publish(grown(&current, &added_log_ids), |stream| Event::StreamGrown { stream });
+        }
+        let stream = Arc::new(revised(&current));
+        let promised = grown(&stream, &added_log_ids);
+        self.events.push(Event::StreamGrowthStarted { stream, added_log_ids });
+        Ok(Reply::Stream(Arc::new(promised)))
+    }
+
+    pub(super) fn replace_stream_properties(
+        &mut self,
+        id: &StreamIdentifier,
+        properties: Properties,
+        source_revision: u64,
+    ) -> Result<Reply> {
+        properties.validate()?;
+        let current = self.view.load_stream(id)?;
+        let source_revision = Some(source_revision);
+        if source_revision <= current.source_revision {
+            return Ok(Reply::Stream(current));
+        }
+        self.warn_of_secrets(&properties);
+        let stream = StreamMetadata { properties, source_revision, ..revised(&current) };
+        let (from, to) = (current.logical_name(), stream.logical_name());
+        let previous_logical_name = (from != to).then(|| from.to_owned());
+        if from != to {
+            self.warnings
+                .push(Warning::LogicalNameChanged { from: from.to_owned(), to: to.to_owned() });
+        }
+        self.publish(stream, |stream| Event::StreamPropertiesReplaced {
+            stream,
+            previous_logical_name,
+        })
+    }
+
+    pub(super) fn set_stream_policy(
+        &mut self,
+        id: StreamIdentifier,
+        policy: Option<Policy>,
+    ) -> Result<Reply> {
+        self.admit_policy(policy.as_ref(), Layer::Stream)?;
+        let current = self.view.active_stream(&id)?.ok_or(Error::NoSuchStream(id))?;
+        let stream = StreamMetadata { materialization: policy, ..revised(&current) };
+        self.emit(Event::StreamPolicyChanged { stream: Arc::new(stream) })
+    }
+
+    pub(super) fn drop_stream(&mut self, id: StreamIdentifier, purge: bool) -> Result<Reply> {
+        id.validate()?;
+        if self.staging.fencing == Fencing::Unsupported {
+            let cause = "the log storage cannot fence writes durably, so no stream can be dropped";
+            return Err(Error::Unsupported(cause.to_owned()));
+        }
+        let Some(record) = self.view.stream_record(&id)? else {
+            match self.view.tombstone(&id)? {
+                None => self.bury(id, Vec::new(), purge),
+                Some(tombstone) if purge && !tombstone.purge_requested => {
+                    self.events.push(Event::PurgeRequested { identifier: id });
+                }
+                Some(_) => {}
+            }
+            return Ok(Reply::Found(false));
+        };
+        let (log_ids, purge, is_news) = match self.view.chore(&id)? {
+            Some(work) if work.chore == Chore::Drop => {
+                (work.log_ids, work.purge || purge, purge && !work.purge)
+            }
+            Some(work) if work.chore == Chore::Grow => {
+                ([&record.layout.log_ids[..], &work.log_ids].concat(), purge, true)
+            }
+            _ => (record.layout.log_ids.clone(), purge, true),
+        };
+        if self.staging.fencing == Fencing::ByTombstone {
+            self.events.push(Event::StreamDropped { stream: record });
+            self.bury(id, log_ids, purge);
+        } else if is_news {
+            let stream =
+                Arc::new(StreamMetadata { state: LifecycleState::Deleting, ..revised(&record) });
+            self.events.push(Event::StreamDropStarted { stream, log_ids, purge });
+        }
+        Ok(Reply::Found(true))
+    }
+
+    /// Completes a chore, unless it is gone or has come to need more logs than were `done`.
+    pub(super) fn finish(
+        &mut self,
+        id: StreamIdentifier,
+        chore: Chore,
+        done: &[LogId],
+    ) -> Result<Reply> {
+        let work = self.view.unfinished_work_of(&id)?;
+        let Some(work) = work.filter(|work| work.chore == chore && work.log_ids == done) else {
+            return Ok(Reply::Found(false));
+        };
+        let record =
+            || self.view.stream_record(&id)?.ok_or_else(|| Error::NoSuchStream(id.clone()));
+        self.events.push(match chore {
+            Chore::Create => Event::StreamCreated { stream: Arc::new(activated(&*record()?)) },
+            Chore::Grow => Event::StreamGrown { stream: Arc::new(grown(&*record()?, done)) },
+            Chore::Drop => Event::StreamDropped { stream: record()? },
+            Chore::Purge => Event::PurgeFinished { identifier: id.clone() },
+        });
+        if chore == Chore::Drop {
+            self.bury(id, work.log_ids, work.purge);
+        }
+        Ok(Reply::Found(true))
+    }
+
+    fn bury(&mut self, identifier: StreamIdentifier, retired_log_ids: Vec<LogId>, purge: bool) {
+        let purge = purge.then(|| Event::PurgeRequested { identifier: identifier.clone() });
+        self.events.push(Event::TombstoneWritten { identifier, retired_log_ids });
+        self.events.extend(purge);
+    }
+
+    /// Adds fresh ids to `log_ids` until there are `count`.
+    fn allocate(&self, mut log_ids: Vec<LogId>, count: usize) -> Result<Vec<LogId>> {
+        let fresh = (self.view.next_log_id()?.get()..).map(LogId::new);
+        log_ids.extend(fresh.take(count.saturating_sub(log_ids.len())));
+        Ok(log_ids)
+    }
+
+    fn publish(
+        &mut self,
+        stream: StreamMetadata,
+        event: impl FnOnce(Arc<StreamMetadata>) -> Event,
+    ) -> Result<Reply> {
+        let stream = Arc::new(stream);
+        self.events.push(event(Arc::clone(&stream)));
+        Ok(Reply::Stream(stream))
+    }
+}
+
+/// Whether `new` repeats the create that left `record` unfinished, with no fewer partitions.
+fn can_resume(record: &StreamMetadata, new: &NewStream, count: usize) -> bool {
+    let at_count = |partitioning: &crate::Partitioning| {
+        let mut partitioning = partitioning.clone();
+        partitioning.set_count(count);
+        partitioning
+    };
+    record.state == LifecycleState::Creating
+        && record.config == new.config
+        && record.schema == new.schema
+        && record.layout.log_count() <= count
+        && at_count(&record.partitioning) == at_count(&new.partitioning)
+}
+
+fn revised(record: &StreamMetadata) -> StreamMetadata {
+    StreamMetadata { metadata_version: record.metadata_version.next(), ..record.clone() }
+}
+
+fn activated(record: &StreamMetadata) -> StreamMetadata {
+    StreamMetadata { state: LifecycleState::Active, ..revised(record) }
+}
+
+fn grown(record: &StreamMetadata, added: &[LogId]) -> StreamMetadata {
+    let mut stream = revised(record);
+    stream.layout.log_ids.extend(added);
+    stream.partitioning.set_count(stream.layout.log_count());
+    stream
+}

@@ -1,0 +1,109 @@
+//! One entry of the source log.
+
+use serde::Serialize;
+
+use crate::{
+    Actor, Digest, Event, Families, LogIndex, MutationId, Place, Result, TenantName, UnixMs, codec,
+};
+
+/// The events of one mutation, with who made it, when and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its place in the log, gapless from 1.
+    pub index: LogIndex,
+    /// Never earlier than that of the entry before.
+    pub committed_at: UnixMs,
+    /// The catalog that it belongs to.
+    pub tenant: TenantName,
+    /// Who asked for it.
+    pub actor: Actor,
+    /// Why, in their words.
+    pub reason: Option<String>,
+    /// Unique to this entry, even across forks of history.
+    pub mutation_id: MutationId,
+    /// Set when an event holds a secret, so that the entry's hashes do not allow guessing it.
+    #[serde(skip)]
+    pub salt: Option<Salt>,
+    /// What happened, in order.
+    pub events: Vec<Event>,
+}
+
+/// Random bytes that are stored but never shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Salt(pub(crate) [u8; 16]);
+
+impl Salt {
+    /// Wraps bytes, which must be unpredictable.
+    pub const fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+}
+
+impl std::fmt::Debug for Salt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Salt(..)")
+    }
+}
+
+/// The first fields of an entry, which can be read without decoding its events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EntryHeader {
+    /// Its place in the log.
+    pub index: LogIndex,
+    /// When it was committed.
+    pub committed_at: UnixMs,
+    /// The families of its events.
+    pub families: Families,
+    /// The catalog that it belongs to.
+    pub tenant: TenantName,
+}
+
+impl Entry {
+    /// An entry of the tenant `default`, with no reason, for tests and tools that build their own.
+    pub fn new(index: LogIndex, committed_at: UnixMs, events: Vec<Event>) -> Self {
+        Self {
+            index,
+            committed_at,
+            tenant: TenantName::default(),
+            actor: Actor::default(),
+            reason: None,
+            mutation_id: MutationId::default(),
+            salt: None,
+            events,
+        }
+    }
+
+    /// The bytes that are stored and hashed.
+    pub fn encode(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    /// Reads the stored bytes of the entry at `index`.
+    ///
+    /// # Errors
+    /// They are damaged, belong to another index, or were written by a newer version.
+    pub fn decode(index: LogIndex, body: &[u8]) -> Result<Self> {
+        codec::decode(body)
+            .and_then(|entry: Self| codec::expect_index(index, entry.index).map(|()| entry))
+            .map_err(|flaw| flaw.at(Place::Entry(index)))
+    }
+
+    /// The hash of stored bytes on their own, outside the chain.
+    pub fn payload_hash(body: &[u8]) -> Digest {
+        Digest::from_bytes(blake3::derive_key("streambook payload 1", body))
+    }
+}
+
+impl EntryHeader {
+    /// Reads the start of the stored bytes of the entry at `index`.
+    ///
+    /// # Errors
+    /// As [`Entry::decode`].
+    pub fn decode(index: LogIndex, body: &[u8]) -> Result<Self> {
+        codec::decode_start(body)
+            .and_then(|header: Self| codec::expect_index(index, header.index).map(|()| header))
+            .map_err(|flaw| flaw.at(Place::Entry(index)))
+    }
+}

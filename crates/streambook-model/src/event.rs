@@ -1,0 +1,275 @@
+//! The facts that the log records.
+//!
+//! An event about a record carries that whole record as it then stands. So an applier rarely reads
+//! before it writes, and a mirror needs no state of its own.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{
+    Checkpoint, ConsumerId, Declaration, Digest, Families, Family, FeedKey, FenceToken, Follower,
+    ForkCause, Generation, IdempotencyKey, Lease, LogId, LogIndex, Namespace, Observation, Policy,
+    Presence, ProjectionName, Properties, Reply, Severity, StreamIdentifier, StreamMetadata,
+    Subject, TableCatalog, UnixMs,
+};
+
+/// One fact. Its JSON form names the variant under `kind`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, strum::EnumDiscriminants)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[strum_discriminants(
+    name(EventKind),
+    doc = "An [`Event`] without its fields.",
+    derive(Hash, Serialize, strum::Display, strum::EnumString, strum::VariantArray),
+    serde(rename_all = "snake_case"),
+    strum(serialize_all = "snake_case"),
+    non_exhaustive
+)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's line explains its fields")]
+pub enum Event {
+    /// The entry's tenant came to be.
+    TenantCreated,
+    /// A table catalog was registered.
+    TableCatalogRegistered { catalog: TableCatalog },
+    /// A table catalog was removed. Policies that name it stay.
+    TableCatalogUnregistered { name: String },
+    /// The tenant's default policy was set or cleared.
+    DefaultPolicyChanged { policy: Option<Arc<Policy>> },
+
+    /// A namespace got a record.
+    NamespaceCreated { namespace: Arc<Namespace> },
+    /// Some of a namespace's properties were set or removed.
+    NamespacePropertiesChanged { namespace: Arc<Namespace> },
+    /// A namespace's policy was set or cleared.
+    NamespacePolicyChanged { namespace: Arc<Namespace> },
+    /// This record was removed.
+    NamespaceDropped { namespace: Arc<Namespace> },
+
+    /// A stream is `creating` until its logs are provisioned. A resumed create repeats this.
+    StreamCreateStarted { stream: Arc<StreamMetadata> },
+    /// A stream became active.
+    StreamCreated { stream: Arc<StreamMetadata> },
+    /// These logs will join the stream's layout once they are provisioned.
+    StreamGrowthStarted { stream: Arc<StreamMetadata>, added_log_ids: Vec<LogId> },
+    /// A stream has a larger layout.
+    StreamGrown { stream: Arc<StreamMetadata> },
+    /// A stream's properties were replaced. The old logical name is given if that changed it.
+    StreamPropertiesReplaced { stream: Arc<StreamMetadata>, previous_logical_name: Option<String> },
+    /// A stream's own policy was set or cleared.
+    StreamPolicyChanged { stream: Arc<StreamMetadata> },
+    /// A stream is `deleting` until these logs, which include a pending growth's, are fenced.
+    StreamDropStarted { stream: Arc<StreamMetadata>, log_ids: Vec<LogId>, purge: bool },
+    /// This record was removed. Its tombstone is in the same entry.
+    StreamDropped { stream: Arc<StreamMetadata> },
+
+    /// An identifier was permanently deleted, whether or not it ever named a stream.
+    TombstoneWritten { identifier: StreamIdentifier, retired_log_ids: Vec<LogId> },
+    /// The data of a dropped stream is to be deleted.
+    PurgeRequested { identifier: StreamIdentifier },
+    /// It has been.
+    PurgeFinished { identifier: StreamIdentifier },
+
+    /// A feed was declared or, with `deleted` set, released.
+    Declared { declaration: Declaration },
+    /// A feed was observed.
+    Observed { observation: Observation },
+    /// A feed's verdict changed. `None` is outside the view: undeclared, inactive or released.
+    PresenceChanged { key: FeedKey, from: Option<Presence>, to: Option<Presence> },
+
+    /// A consumer has a new owner.
+    LeaseAcquired { consumer: ConsumerId, subject: Subject, lease: Lease },
+    /// Its lease lasts longer.
+    LeaseRenewed { consumer: ConsumerId, expires_at: UnixMs },
+    /// It has no owner.
+    LeaseReleased { consumer: ConsumerId },
+    /// It moved its checkpoint forward.
+    Checkpointed { consumer: ConsumerId, checkpoint: Checkpoint },
+    /// It starts a new generation, with no checkpoint and no lease.
+    ConsumerRebuilt { consumer: ConsumerId },
+    /// It may go on from its checkpoint, although history forked.
+    ConsumerResumed { consumer: ConsumerId },
+    /// It is forgotten, with its quarantines.
+    ConsumerRemoved { consumer: ConsumerId },
+    /// A follower had trouble with the entry at `index`.
+    DiagnosticRecorded { follower: Follower, severity: Severity, index: LogIndex, message: String },
+    /// A follower is to skip the entry at `index`.
+    EntryQuarantined { follower: Follower, index: LogIndex, reason: String },
+    /// It no longer is.
+    QuarantineLifted { follower: Follower, index: LogIndex },
+
+    /// Someone had a projection rebuilt, and it had this digest at the index `through`.
+    ProjectionRebuilt {
+        projection: ProjectionName,
+        generation: Generation,
+        through: LogIndex,
+        digest: Digest,
+    },
+    /// Entries after the one before this may have been lost, so both counters jump past them.
+    HistoryForked { cause: ForkCause, next_log_id: LogId, next_fence: FenceToken },
+    /// What a retry with this key is told. Neither the replies nor the fingerprint is ever shown.
+    ReplyRecorded {
+        key: IdempotencyKey,
+        #[serde(skip)]
+        receipt: Receipt,
+    },
+}
+
+/// The replies to a mutation, and a fingerprint that recognises it when it is sent again.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Receipt {
+    pub(crate) fingerprint: Digest,
+    pub(crate) replies: Vec<Reply>,
+}
+
+/// Opaque, because the fingerprint of a command with a password in it allows guessing.
+impl std::fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Receipt(..)")
+    }
+}
+
+/// The record that an event is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Object<'a> {
+    /// The tenant as a whole, or its store.
+    Tenant,
+    /// The tenant's default policy.
+    DefaultPolicy,
+    /// A table catalog, by name.
+    TableCatalog(&'a str),
+    /// A namespace, by name.
+    Namespace(&'a str),
+    /// A stream's record.
+    Stream(&'a StreamIdentifier),
+    /// A stream's tombstone.
+    Tombstone(&'a StreamIdentifier),
+    /// A feed.
+    Feed(&'a FeedKey),
+    /// A consumer.
+    Consumer(&'a ConsumerId),
+    /// A projection.
+    Projection(&'a ProjectionName),
+}
+
+impl Event {
+    /// Which variant this is.
+    pub fn kind(&self) -> EventKind {
+        self.into()
+    }
+
+    /// The stream's record, for every event that carries one.
+    pub fn stream(&self) -> Option<&Arc<StreamMetadata>> {
+        match self {
+            Self::StreamCreateStarted { stream }
+            | Self::StreamCreated { stream }
+            | Self::StreamGrowthStarted { stream, .. }
+            | Self::StreamGrown { stream }
+            | Self::StreamPropertiesReplaced { stream, .. }
+            | Self::StreamPolicyChanged { stream }
+            | Self::StreamDropStarted { stream, .. }
+            | Self::StreamDropped { stream } => Some(stream),
+            _ => None,
+        }
+    }
+
+    /// The namespace's record, for every event that carries one.
+    pub fn namespace(&self) -> Option<&Arc<Namespace>> {
+        match self {
+            Self::NamespaceCreated { namespace }
+            | Self::NamespacePropertiesChanged { namespace }
+            | Self::NamespacePolicyChanged { namespace }
+            | Self::NamespaceDropped { namespace } => Some(namespace),
+            _ => None,
+        }
+    }
+
+    /// The record that this is about.
+    pub fn object(&self) -> Object<'_> {
+        if let Some(stream) = self.stream() {
+            return Object::Stream(&stream.identifier);
+        }
+        if let Some(namespace) = self.namespace() {
+            return Object::Namespace(&namespace.name);
+        }
+        match self {
+            Self::TableCatalogRegistered { catalog: TableCatalog { name, .. } }
+            | Self::TableCatalogUnregistered { name } => Object::TableCatalog(name),
+            Self::DefaultPolicyChanged { .. } => Object::DefaultPolicy,
+            Self::TombstoneWritten { identifier, .. }
+            | Self::PurgeRequested { identifier }
+            | Self::PurgeFinished { identifier } => Object::Tombstone(identifier),
+            Self::Declared { declaration: Declaration { key, .. } }
+            | Self::Observed { observation: Observation { key, .. } }
+            | Self::PresenceChanged { key, .. } => Object::Feed(key),
+            Self::LeaseAcquired { consumer, .. }
+            | Self::LeaseRenewed { consumer, .. }
+            | Self::LeaseReleased { consumer }
+            | Self::Checkpointed { consumer, .. }
+            | Self::ConsumerRebuilt { consumer }
+            | Self::ConsumerResumed { consumer }
+            | Self::ConsumerRemoved { consumer } => Object::Consumer(consumer),
+            Self::DiagnosticRecorded { follower, .. }
+            | Self::EntryQuarantined { follower, .. }
+            | Self::QuarantineLifted { follower, .. } => match follower {
+                Follower::Consumer(id) => Object::Consumer(id),
+                Follower::Projection(name) => Object::Projection(name),
+            },
+            Self::ProjectionRebuilt { projection, .. } => Object::Projection(projection),
+            _ => Object::Tenant,
+        }
+    }
+
+    /// The families whose watches deliver this. Bookkeeping has none, so it wakes no consumer.
+    pub fn families(&self) -> Families {
+        let visible = Families::default().with(Family::All);
+        let own = match (self, self.object()) {
+            (Self::TenantCreated | Self::HistoryForked { .. }, _) => return visible,
+            (Self::Declared { .. }, _) => Family::Declarations,
+            (Self::Observed { .. }, _) => Family::Observations,
+            (Self::PresenceChanged { .. }, _) => Family::Presence,
+            (Self::ProjectionRebuilt { .. }, _) => Family::Generations,
+            (_, Object::DefaultPolicy | Object::TableCatalog(_)) => Family::Policies,
+            (_, Object::Namespace(_)) => Family::Namespaces,
+            (_, Object::Stream(_)) => Family::Streams,
+            (_, Object::Tombstone(_)) => Family::Tombstones,
+            _ => return Families::default(),
+        };
+        let families = visible.with(own);
+        if self.moves_a_policy() { families.with(Family::Policies) } else { families }
+    }
+
+    fn moves_a_policy(&self) -> bool {
+        match self {
+            Self::NamespacePolicyChanged { .. } | Self::StreamPolicyChanged { .. } => true,
+            Self::NamespaceCreated { namespace } | Self::NamespaceDropped { namespace } => {
+                namespace.materialization.is_some()
+            }
+            Self::StreamCreated { stream } | Self::StreamDropped { stream } => {
+                stream.materialization.is_some()
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether any property map in this event holds a secret.
+    pub fn holds_secret(&self) -> bool {
+        let secret = |map: &Properties| map.secret_keys().next().is_some();
+        let in_policy = |policy: &Policy| secret(&policy.connection_overrides);
+        match self {
+            Self::TableCatalogRegistered { catalog } => {
+                secret(&catalog.connection) || secret(&catalog.properties)
+            }
+            Self::DefaultPolicyChanged { policy } => policy.as_deref().is_some_and(in_policy),
+            // Its fingerprint covers the command, which may have held one that no event kept.
+            Self::ReplyRecorded { .. } => true,
+            _ => {
+                self.stream().is_some_and(|stream| stream.maps().any(secret))
+                    || self.namespace().is_some_and(|it| {
+                        secret(&it.properties) || it.materialization.as_ref().is_some_and(in_policy)
+                    })
+            }
+        }
+    }
+}

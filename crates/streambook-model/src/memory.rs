@@ -1,0 +1,93 @@
+//! The built-in projections in memory, for tests and fuzzing without a store.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Accepted, BuiltIn, Changes, Draft, Entry, Key, LogIndex, MutationId, Offer, PerBuiltIn,
+    Request, Result, RowSource, Salt, Staging, Stamp, TenantName, UnixMs, View, apply_entry,
+};
+
+/// Runs the same decisions and appliers as a store, with nothing durable and nothing random.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct MemoryState {
+    rows: PerBuiltIn<BTreeMap<Key, Vec<u8>>>,
+    head: LogIndex,
+    committed_at: UnixMs,
+    staging: Staging,
+}
+
+impl MemoryState {
+    /// An empty state, whose streams wait for their storage as `staging` says.
+    pub fn new(staging: Staging) -> Self {
+        Self { staging, ..Self::default() }
+    }
+
+    /// Judges and applies a request. Gives its entry, decoded from the bytes that a store would log.
+    ///
+    /// # Errors
+    /// A refusal, which changes nothing.
+    pub fn execute(&mut self, request: Request, now: UnixMs) -> Result<(Accepted, Option<Entry>)> {
+        let (now, unique) = (now.max(self.committed_at), u128::from(self.head.get()).to_be_bytes());
+        let stamp = Stamp {
+            now,
+            mutation_id: MutationId::from_bytes(unique),
+            salt: Salt::from_bytes(unique),
+        };
+        let mut draft = Draft::new(self.sources(), self.head, self.staging);
+        let (accepted, body) = draft.propose(request, stamp)?;
+        let entry = body.map(|body| Entry::decode(accepted.index, &body)).transpose()?;
+        let changes = draft.into_changes();
+        if let Some(entry) = &entry {
+            self.commit(entry, changes);
+        }
+        Ok((accepted, entry))
+    }
+
+    /// Replays an entry into all the projections, or into none.
+    ///
+    /// # Errors
+    /// As [`apply_entry`].
+    pub fn apply(&mut self, entry: &Entry) -> Result<Offer> {
+        let mut changes = PerBuiltIn::<Changes>::default();
+        let mut offer = Offer::AlreadyApplied;
+        for &it in BuiltIn::ALL {
+            offer = apply_entry(&it, self.head, entry, &self.rows[it], &mut changes[it])?;
+        }
+        if offer == Offer::Applied {
+            self.commit(entry, changes);
+        }
+        Ok(offer)
+    }
+
+    /// One tenant's catalog as it now stands.
+    pub fn view<'a>(&'a self, tenant: &'a TenantName) -> View<'a> {
+        View::new(tenant, self.sources(), self.head)
+    }
+
+    /// The rows of one projection.
+    pub fn rows(&self, projection: BuiltIn) -> &dyn RowSource {
+        &self.rows[projection]
+    }
+
+    /// The last entry that was applied.
+    pub fn head(&self) -> LogIndex {
+        self.head
+    }
+
+    fn sources(&self) -> PerBuiltIn<&dyn RowSource> {
+        PerBuiltIn::from_fn(|it| self.rows(it))
+    }
+
+    fn commit(&mut self, entry: &Entry, mut changes: PerBuiltIn<Changes>) {
+        for &it in BuiltIn::ALL {
+            std::mem::take(&mut changes[it]).commit_to(&mut self.rows[it]);
+        }
+        (self.head, self.committed_at) = (entry.index, entry.committed_at);
+    }
+}
+
+impl std::fmt::Debug for MemoryState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MemoryState").field("head", &self.head).finish_non_exhaustive()
+    }
+}

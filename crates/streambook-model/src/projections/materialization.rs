@@ -1,0 +1,135 @@
+//! The `materialization` projection: the inputs of resolution, which happens on read.
+//!
+//! No row holds a resolved table, so changing a namespace's policy costs the same however many
+//! streams it has.
+
+use crate::{
+    Entry, Event, Key, Policy, Properties, Referrer, Result, Rows, StreamIdentifier,
+    StreamMetadata, TableCatalog, TenantName,
+    codec::{stored_enum, stored_struct},
+    rows::Slot,
+};
+
+/// What an active stream brings to resolution.
+#[derive(Debug)]
+pub(crate) struct StreamInputs {
+    pub(crate) properties: Properties,
+    pub(crate) policy: Option<Policy>,
+}
+stored_struct!(StreamInputs { properties, policy });
+stored_enum!(Referrer { 0 => Default, 1 => Namespace(name), 2 => Stream(id) });
+
+pub(crate) fn default_policy(tenant: &TenantName) -> Slot<Policy> {
+    Key::new(b'D').text(tenant).holding()
+}
+
+pub(crate) fn namespace_policy(tenant: &TenantName, name: &str) -> Slot<Policy> {
+    Key::new(b'N').text(tenant).text(name).holding()
+}
+
+pub(crate) fn stream_inputs(tenant: &TenantName, id: &StreamIdentifier) -> Slot<StreamInputs> {
+    Key::new(b'S').text(tenant).stream(id).holding()
+}
+
+pub(crate) fn registered(tenant: &TenantName, name: &str) -> Slot<TableCatalog> {
+    Key::new(b'C').text(tenant).text(name).holding()
+}
+
+pub(crate) fn referrers(tenant: &TenantName, catalog: &str) -> Key {
+    Key::new(b'R').text(tenant).text(catalog)
+}
+
+fn reference(
+    tenant: &TenantName,
+    policy: Option<&Policy>,
+    from: &Referrer,
+) -> Option<Slot<Referrer>> {
+    let all = referrers(tenant, policy?.catalog_ref.as_ref()?);
+    let key = match from {
+        Referrer::Default => all.bytes(b"0"),
+        Referrer::Namespace(name) => all.bytes(b"1").text(name),
+        Referrer::Stream(id) => all.bytes(b"2").stream(id),
+    };
+    Some(key.holding())
+}
+
+pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
+    let mut layers = Layers { tenant: &entry.tenant, rows };
+    match event {
+        Event::TableCatalogRegistered { catalog } => {
+            rows.write(registered(&entry.tenant, &catalog.name), catalog);
+        }
+        Event::TableCatalogUnregistered { name } => rows.erase(registered(&entry.tenant, name)),
+        Event::DefaultPolicyChanged { policy } => {
+            let slot = default_policy(&entry.tenant);
+            layers.set_baseline(slot, &Referrer::Default, policy.as_deref())?;
+        }
+        Event::NamespaceCreated { namespace } | Event::NamespacePolicyChanged { namespace } => {
+            layers.set_namespace(&namespace.name, namespace.materialization.as_ref())?;
+        }
+        Event::NamespaceDropped { namespace } => layers.set_namespace(&namespace.name, None)?,
+        Event::StreamCreated { stream } => layers.set_stream(stream, None),
+        Event::StreamPropertiesReplaced { stream, .. } => layers.write_inputs(stream),
+        Event::StreamPolicyChanged { stream } => {
+            let before = layers.rows.require(&stream_inputs(&entry.tenant, &stream.identifier))?;
+            layers.set_stream(stream, before.policy.as_ref());
+        }
+        Event::StreamDropStarted { stream, .. } | Event::StreamDropped { stream } => {
+            let from = Referrer::Stream(stream.identifier.clone());
+            layers.move_reference(&from, stream.materialization.as_ref(), None);
+            rows.erase(stream_inputs(&entry.tenant, &stream.identifier));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+struct Layers<'a, 'rows> {
+    tenant: &'a TenantName,
+    rows: &'a mut Rows<'rows>,
+}
+
+impl Layers<'_, '_> {
+    fn set_namespace(&mut self, name: &str, policy: Option<&Policy>) -> Result<()> {
+        let slot = namespace_policy(self.tenant, name);
+        self.set_baseline(slot, &Referrer::Namespace(name.to_owned()), policy)
+    }
+
+    fn set_baseline(
+        &mut self,
+        slot: Slot<Policy>,
+        from: &Referrer,
+        policy: Option<&Policy>,
+    ) -> Result<()> {
+        let before = self.rows.read(&slot)?;
+        self.move_reference(from, before.as_ref(), policy);
+        match policy {
+            Some(policy) => self.rows.write(slot, policy),
+            None => self.rows.erase(slot),
+        }
+        Ok(())
+    }
+
+    fn set_stream(&mut self, stream: &StreamMetadata, before: Option<&Policy>) {
+        let policy = stream.materialization.as_ref();
+        if before.or(policy).is_some() {
+            self.move_reference(&Referrer::Stream(stream.identifier.clone()), before, policy);
+        }
+        self.write_inputs(stream);
+    }
+
+    fn write_inputs(&mut self, stream: &StreamMetadata) {
+        let (properties, policy) = (stream.properties.clone(), stream.materialization.clone());
+        let slot = stream_inputs(self.tenant, &stream.identifier);
+        self.rows.write(slot, &StreamInputs { properties, policy });
+    }
+
+    fn move_reference(&mut self, from: &Referrer, old: Option<&Policy>, new: Option<&Policy>) {
+        if let Some(slot) = reference(self.tenant, old, from) {
+            self.rows.erase(slot);
+        }
+        if let Some(slot) = reference(self.tenant, new, from) {
+            self.rows.write(slot, from);
+        }
+    }
+}

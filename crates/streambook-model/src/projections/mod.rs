@@ -1,0 +1,129 @@
+//! The built-in projections. Each file holds one projection's keys and its applier.
+
+pub(crate) mod bookkeeping;
+pub(crate) mod catalog;
+pub(crate) mod history;
+pub(crate) mod materialization;
+pub(crate) mod presence;
+pub(crate) mod tombstones;
+
+use std::ops::{Index, IndexMut};
+
+use crate::{Applier, BoxError, Entry, Key, ProjectionName, Rows, types::words};
+
+words! {
+    /// A projection that every store has. All of them are applied on the write path.
+    pub enum BuiltIn {
+        /// Tenants, namespaces, streams and table catalogs.
+        Catalog,
+        /// Permanently deleted identifiers.
+        Tombstones,
+        /// Everything that resolution reads.
+        Materialization,
+        /// Declarations, observations and the verdicts on them.
+        Presence,
+        /// Counters, idempotency keys, consumers, diagnostics and quarantines.
+        Bookkeeping,
+        /// Which entries touched which stream.
+        History,
+    }
+}
+
+const COUNT: usize = 6;
+
+impl BuiltIn {
+    /// All of them.
+    pub const ALL: &[Self] = &Self::IN_ORDER;
+    const IN_ORDER: [Self; COUNT] = [
+        Self::Catalog,
+        Self::Tombstones,
+        Self::Materialization,
+        Self::Presence,
+        Self::Bookkeeping,
+        Self::History,
+    ];
+
+    /// The built-in projection with exactly this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|built_in| built_in.name() == name)
+    }
+}
+
+impl From<BuiltIn> for ProjectionName {
+    fn from(built_in: BuiltIn) -> Self {
+        Self::of_built_in(built_in.into())
+    }
+}
+
+impl Applier for BuiltIn {
+    fn name(&self) -> &str {
+        self.into()
+    }
+
+    fn version(&self) -> u32 {
+        1
+    }
+
+    fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
+        let apply = match self {
+            Self::Catalog => catalog::apply,
+            Self::Tombstones => tombstones::apply,
+            Self::Materialization => materialization::apply,
+            Self::Presence => presence::apply,
+            Self::Bookkeeping => bookkeeping::apply,
+            Self::History => history::apply,
+        };
+        entry.events.iter().try_for_each(|event| apply(entry, event, rows))?;
+        // These rows hold the entry's secrets, so their digest must not allow guessing either.
+        if let (Some(salt), Self::Catalog | Self::Materialization | Self::Bookkeeping) =
+            (entry.salt, self)
+        {
+            rows.write(Key::new(b'$').holding(), &salt);
+        }
+        Ok(())
+    }
+}
+
+/// One value for each built-in projection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PerBuiltIn<T>([T; COUNT]);
+
+impl<T> PerBuiltIn<T> {
+    /// Makes each value.
+    pub fn from_fn(make: impl FnMut(BuiltIn) -> T) -> Self {
+        Self(BuiltIn::IN_ORDER.map(make))
+    }
+
+    /// Makes each value, or stops at the first that fails.
+    ///
+    /// # Errors
+    /// That failure.
+    pub fn try_from_fn<E>(make: impl FnMut(BuiltIn) -> Result<T, E>) -> Result<Self, E> {
+        let values: Vec<T> = BuiltIn::IN_ORDER.into_iter().map(make).collect::<Result<_, E>>()?;
+        Ok(Self(values.try_into().unwrap_or_else(|_| unreachable!("one value was made for each"))))
+    }
+
+    /// Each projection with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (BuiltIn, &T)> {
+        BuiltIn::IN_ORDER.into_iter().zip(&self.0)
+    }
+
+    /// The values, in the order of [`BuiltIn::ALL`].
+    pub fn values_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}
+
+impl<T> Index<BuiltIn> for PerBuiltIn<T> {
+    type Output = T;
+
+    fn index(&self, built_in: BuiltIn) -> &T {
+        &self.0[built_in as usize]
+    }
+}
+
+impl<T> IndexMut<BuiltIn> for PerBuiltIn<T> {
+    fn index_mut(&mut self, built_in: BuiltIn) -> &mut T {
+        &mut self.0[built_in as usize]
+    }
+}

@@ -1,0 +1,51 @@
+//! The `tombstones` projection: permanently deleted identifiers, and the purges still owed.
+
+use crate::{
+    Chore, Entry, Event, Key, Result, Rows, StreamIdentifier, TenantName, Tombstone,
+    UnfinishedWork, rows::Slot,
+};
+
+pub(crate) fn tombstones(tenant: &TenantName) -> Key {
+    Key::new(b'D').text(tenant)
+}
+
+pub(crate) fn tombstone(tenant: &TenantName, id: &StreamIdentifier) -> Slot<Tombstone> {
+    tombstones(tenant).stream(id).holding()
+}
+
+pub(crate) fn purges(tenant: &TenantName) -> Key {
+    Key::new(b'P').text(tenant)
+}
+
+pub(crate) fn purge(tenant: &TenantName, id: &StreamIdentifier) -> Slot<UnfinishedWork> {
+    purges(tenant).stream(id).holding()
+}
+
+pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
+    let tenant = &entry.tenant;
+    match event {
+        Event::TombstoneWritten { identifier, retired_log_ids } => {
+            let record = Tombstone {
+                identifier: identifier.clone(),
+                deleted_at: entry.committed_at,
+                index: entry.index,
+                purge_requested: false,
+                retired_log_ids: retired_log_ids.clone(),
+            };
+            rows.write(tombstone(tenant, identifier), &record);
+        }
+        Event::PurgeRequested { identifier: id } => {
+            let record =
+                Tombstone { purge_requested: true, ..rows.require(&tombstone(tenant, id))? };
+            rows.write(tombstone(tenant, id), &record);
+            let Tombstone { identifier, retired_log_ids: log_ids, .. } = record;
+            if !log_ids.is_empty() {
+                let work = UnfinishedWork { identifier, chore: Chore::Purge, log_ids, purge: true };
+                rows.write(purge(tenant, id), &work);
+            }
+        }
+        Event::PurgeFinished { identifier } => rows.erase(purge(tenant, identifier)),
+        _ => {}
+    }
+    Ok(())
+}

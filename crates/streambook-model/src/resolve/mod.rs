@@ -1,0 +1,126 @@
+//! Resolution: from a stream and the policies above it to its table.
+
+mod explain;
+mod merge;
+mod naming;
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+pub use self::explain::{Explanation, TableSource};
+use crate::{
+    BuiltIn, Policy, Result, StreamIdentifier, TableCatalog, TableIdentifier, View,
+    projections::materialization::{self as keys, StreamInputs},
+    types::words,
+};
+
+words! {
+    /// Where a policy is set.
+    pub enum Layer {
+        /// The tenant's default, which stands in for a missing namespace policy.
+        Default,
+        /// A namespace.
+        Namespace,
+        /// A stream.
+        Stream,
+    }
+}
+
+/// A policy that names a table catalog.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "layer", content = "object", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Referrer {
+    /// The tenant's default policy.
+    Default,
+    /// The policy of this namespace.
+    Namespace(String),
+    /// The policy of this stream.
+    Stream(StreamIdentifier),
+}
+
+/// Where and how a stream is materialized.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ResolvedMaterialization {
+    /// The table catalog, as it was registered.
+    pub catalog: Arc<TableCatalog>,
+    /// The table.
+    pub table_identifier: TableIdentifier,
+    /// The stream's policy laid over its baseline.
+    pub effective_policy: Policy,
+}
+
+/// Why a stream has no table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[serde(tag = "code", content = "detail", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Unresolved {
+    /// The stream opted out.
+    #[error("the stream's own policy has enabled: false")]
+    Disabled,
+    /// No policy says where it goes.
+    #[error("neither the stream's policy nor its baseline has a catalog_ref")]
+    NoCatalogRef,
+    /// The table catalog is unknown.
+    #[error("the table catalog {0:?} is not registered")]
+    CatalogNotRegistered(String),
+    /// The template cannot be expanded. Only an explanation says so: resolving is an error.
+    #[error("{0}")]
+    NamingFailed(String),
+}
+
+struct Inputs {
+    stream: Arc<StreamInputs>,
+    /// The namespace's policy, however sparse, or else the default. The two are never merged.
+    baseline: Option<(Layer, Arc<Policy>)>,
+}
+
+impl View<'_> {
+    /// Where an active stream is materialized, if anywhere.
+    pub fn resolve(&self, id: &StreamIdentifier) -> Result<Option<ResolvedMaterialization>> {
+        Ok(self.resolve_from(id, &self.inputs(id)?)?.ok().map(|(resolved, _)| resolved))
+    }
+
+    fn inputs(&self, id: &StreamIdentifier) -> Result<Inputs> {
+        let (rows, tenant) = (self.rows[BuiltIn::Materialization], self.tenant());
+        let stream =
+            rows.shared(&keys::stream_inputs(tenant, id))?.ok_or_else(|| self.why_inactive(id))?;
+        let baseline = match rows.shared(&keys::namespace_policy(tenant, &id.namespace))? {
+            Some(policy) => Some((Layer::Namespace, policy)),
+            None => self.default_policy()?.map(|policy| (Layer::Default, policy)),
+        };
+        Ok(Inputs { stream, baseline })
+    }
+
+    fn resolve_from(
+        &self,
+        id: &StreamIdentifier,
+        inputs: &Inputs,
+    ) -> Result<Result<(ResolvedMaterialization, TableSource), Unresolved>> {
+        let (empty, properties) = (Policy::default(), &inputs.stream.properties);
+        let own = inputs.stream.policy.as_ref().unwrap_or(&empty);
+        let baseline = inputs.baseline.as_ref().map_or(&empty, |(_, policy)| policy);
+        if own.enabled == Some(false) {
+            return Ok(Err(Unresolved::Disabled));
+        }
+        let Some(name) = own.catalog_ref.as_ref().or(baseline.catalog_ref.as_ref()) else {
+            return Ok(Err(Unresolved::NoCatalogRef));
+        };
+        let registered = keys::registered(self.tenant(), name);
+        let Some(catalog) = self.rows[BuiltIn::Materialization].shared(&registered)? else {
+            return Ok(Err(Unresolved::CatalogNotRegistered(name.clone())));
+        };
+        let (table_identifier, source) = match (&own.table_identifier, &baseline.table_naming) {
+            (Some(table), _) => (table.clone(), TableSource::Pinned),
+            (None, Some(naming)) => (naming.expand(id, properties)?, TableSource::Template),
+            (None, None) => (
+                TableIdentifier::new(&id.namespace, id.logical_name(properties)),
+                TableSource::LogicalName,
+            ),
+        };
+        let effective_policy = merge::effective(own, baseline, table_identifier.clone());
+        Ok(Ok((ResolvedMaterialization { catalog, table_identifier, effective_policy }, source)))
+    }
+}

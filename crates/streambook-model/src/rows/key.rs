@@ -1,0 +1,168 @@
+//! Row keys that sort like their parts, and in which no name can pass for the start of another.
+
+use std::{borrow::Borrow, fmt, marker::PhantomData, ops::Deref};
+
+use smallvec::SmallVec;
+
+use crate::{FeedKey, Place, StreamIdentifier};
+
+/// Ends a text part. It sorts before every byte that a part can hold.
+const END: u8 = 0;
+/// Stands before an `END` or an `ESCAPE` within a part, which is then stored one higher.
+const ESCAPE: u8 = 1;
+
+/// The key of a row: a table's tag, then any parts.
+///
+/// ```
+/// use streambook_model::Key;
+///
+/// let in_a = Key::new(1).text("a");
+/// assert!(Key::new(1).text("a").number(7).starts_with(&in_a));
+/// assert!(!Key::new(1).text("ab").starts_with(&in_a));
+/// ```
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(SmallVec<[u8; 64]>);
+
+impl Key {
+    /// Starts a key in the table with this tag.
+    pub fn new(table: u8) -> Self {
+        Self::from_bytes(&[table])
+    }
+
+    /// A key from its stored bytes.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(SmallVec::from_slice(bytes))
+    }
+
+    /// Adds a text part.
+    #[must_use]
+    pub fn text(self, text: impl AsRef<str>) -> Self {
+        self.text_start(text.as_ref()).bytes(&[END])
+    }
+
+    /// Adds a number, which sorts by value.
+    #[must_use]
+    pub fn number(self, number: u64) -> Self {
+        self.bytes(&number.to_be_bytes())
+    }
+
+    /// Adds a stream's namespace and name.
+    #[must_use]
+    pub fn stream(self, id: &StreamIdentifier) -> Self {
+        self.text(&id.namespace).text(&id.name)
+    }
+
+    /// Adds a feed's four fields.
+    #[must_use]
+    pub fn feed(self, key: &FeedKey) -> Self {
+        key.fields().into_iter().fold(self, Self::text)
+    }
+
+    /// Adds the start of a text part, to find every part that starts so.
+    pub(crate) fn text_start(mut self, text: &str) -> Self {
+        if text.bytes().all(|byte| byte > ESCAPE) {
+            return self.bytes(text.as_bytes());
+        }
+        for byte in text.bytes() {
+            match byte {
+                END | ESCAPE => self.0.extend([ESCAPE, byte + 1]),
+                _ => self.0.push(byte),
+            }
+        }
+        self
+    }
+
+    pub(crate) fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    pub(crate) fn holding<T>(self) -> Slot<T> {
+        Slot { key: self, value: PhantomData }
+    }
+
+    /// Names this row in an error.
+    pub fn place(&self) -> Place {
+        Place::Row(self.to_string())
+    }
+}
+
+/// Printable ASCII, with every other byte escaped.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.escape_ascii().fmt(f)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Key(\"{self}\")")
+    }
+}
+
+impl Deref for Key {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Borrow<[u8]> for Key {
+    fn borrow(&self) -> &[u8] {
+        self
+    }
+}
+
+/// A key that knows the type of its value.
+pub(crate) struct Slot<T> {
+    pub(crate) key: Key,
+    value: PhantomData<fn() -> T>,
+}
+
+/// The keys from `start` on, up to but not including `end`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyRange {
+    start: Key,
+    end: Option<Key>,
+}
+
+impl KeyRange {
+    /// Every row. The empty key is not one: a store keeps the projection's cursor there.
+    pub fn all() -> Self {
+        Self { start: Key::new(0), end: None }
+    }
+
+    /// The keys that start with `prefix`.
+    pub fn under(prefix: &Key) -> Self {
+        let end = prefix
+            .iter()
+            .rposition(|&byte| byte < u8::MAX)
+            .map(|last| Key::from_bytes(&prefix[..last]).bytes(&[prefix[last] + 1]));
+        Self { start: prefix.clone().max(Key::new(0)), end }
+    }
+
+    /// The part of this range that lies after `key`.
+    #[must_use]
+    pub fn after(self, key: &[u8]) -> Self {
+        self.from(Key::from_bytes(key).bytes(&[0]))
+    }
+
+    pub(crate) fn from(mut self, start: Key) -> Self {
+        self.start = self.start.max(start);
+        if let Some(end) = self.end.as_ref().filter(|&end| *end < self.start) {
+            self.start = end.clone();
+        }
+        self
+    }
+
+    /// The first key of the range.
+    pub fn start(&self) -> &Key {
+        &self.start
+    }
+
+    /// The first key past the range, if it has an end.
+    pub fn end(&self) -> Option<&Key> {
+        self.end.as_ref()
+    }
+}

@@ -1,0 +1,221 @@
+//! The rows of one projection: how they are read, and how an applier changes them.
+
+mod changes;
+mod key;
+
+use std::{any::Any, collections::BTreeMap, fmt, ops::Bound, ops::ControlFlow, sync::Arc};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+pub(crate) use self::key::Slot;
+pub use self::{
+    changes::{Changes, Layered},
+    key::{Key, KeyRange},
+};
+use crate::{
+    Error, Result,
+    codec::{self, Stored},
+    limits::{self, ENTRY_BYTES_MAX},
+};
+
+/// Bytes in a row's key.
+const KEY_BYTES_MAX: usize = 64 * 1024;
+
+/// Gets the key and value of each row of a scan, and says whether to go on.
+pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>> + 'a;
+/// A row's decoded value, which a cache can hand to many readers.
+pub type SharedRow = Arc<dyn Any + Send + Sync>;
+/// Turns a row's key and bytes into its decoded value.
+pub type RowDecoder = fn(&[u8], &[u8]) -> Result<SharedRow>;
+
+/// Rows in key order, wherever they are kept.
+pub trait RowSource {
+    /// The bytes under `key`.
+    ///
+    /// # Errors
+    /// The storage failed. Damage is an error, never `None`.
+    fn get(&self, key: &Key) -> Result<Option<Vec<u8>>>;
+
+    /// Visits the rows of `range` in key order.
+    ///
+    /// # Errors
+    /// The storage or the visitor failed.
+    fn scan(&self, range: &KeyRange, visit: &mut Visitor<'_>) -> Result<()>;
+
+    /// The decoded value under `key`. A source with a cache overrides this.
+    ///
+    /// # Errors
+    /// The storage or the decoder failed.
+    fn get_shared(&self, key: &Key, decode: RowDecoder) -> Result<Option<SharedRow>> {
+        self.get(key)?.map(|bytes| decode(key, &bytes)).transpose()
+    }
+}
+
+impl dyn RowSource + '_ {
+    /// The value that [`Rows::put`] stored under `key`.
+    ///
+    /// # Errors
+    /// The storage failed, or the row is not a `T`.
+    pub fn value<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+        self.get(key)?.map(|bytes| from_json(key, &bytes)).transpose()
+    }
+
+    /// The first `limit` rows of `range`, as [`Rows::put`] stored them.
+    ///
+    /// # Errors
+    /// The storage failed, or a row is not a `T`.
+    pub fn values<T: DeserializeOwned>(
+        &self,
+        range: &KeyRange,
+        limit: usize,
+    ) -> Result<Vec<(Key, T)>> {
+        self.collect(range, limit, |key, bytes| Ok((Key::from_bytes(key), from_json(key, bytes)?)))
+    }
+
+    pub(crate) fn collect<T>(
+        &self,
+        range: &KeyRange,
+        limit: usize,
+        mut convert: impl FnMut(&[u8], &[u8]) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        if limit > 0 {
+            self.scan(range, &mut |key, bytes| {
+                found.push(convert(key, bytes)?);
+                Ok(if found.len() < limit {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                })
+            })?;
+        }
+        Ok(found)
+    }
+
+    pub(crate) fn read<T: Stored>(&self, slot: &Slot<T>) -> Result<Option<T>> {
+        self.get(&slot.key)?.map(|bytes| decode_row(&slot.key, &bytes)).transpose()
+    }
+
+    /// Like `read`, but through the cache if there is one.
+    pub(crate) fn shared<T: Stored + Send + Sync + 'static>(
+        &self,
+        slot: &Slot<T>,
+    ) -> Result<Option<Arc<T>>> {
+        let row =
+            self.get_shared(&slot.key, |key, bytes| Ok(Arc::new(decode_row::<T>(key, bytes)?)))?;
+        let mistyped = |_| Error::damaged(slot.key.place(), "it was cached as another type");
+        row.map(|row| row.downcast().map_err(mistyped)).transpose()
+    }
+}
+
+pub(crate) fn decode_row<T: Stored>(key: &[u8], bytes: &[u8]) -> Result<T> {
+    codec::decode(bytes).map_err(|flaw| flaw.at(Key::from_bytes(key).place()))
+}
+
+fn from_json<T: DeserializeOwned>(key: &[u8], bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|cause| {
+        let (key, wanted) = (Key::from_bytes(key), std::any::type_name::<T>());
+        Error::invalid(format!("the row \"{key}\" is not a {wanted} (column {})", cause.column()))
+    })
+}
+
+fn bounds(range: &KeyRange) -> (Bound<&Key>, Bound<&Key>) {
+    (Bound::Included(range.start()), range.end().map_or(Bound::Unbounded, Bound::Excluded))
+}
+
+impl RowSource for BTreeMap<Key, Vec<u8>> {
+    fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
+        Ok(BTreeMap::get(self, key).cloned())
+    }
+
+    fn scan(&self, range: &KeyRange, visit: &mut Visitor<'_>) -> Result<()> {
+        for (key, bytes) in self.range::<Key, _>(bounds(range)) {
+            if visit(key, bytes)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An applier's own rows. What it writes here commits with its cursor, or not at all.
+pub struct Rows<'a> {
+    base: &'a dyn RowSource,
+    changes: &'a mut Changes,
+}
+
+impl<'a> Rows<'a> {
+    /// Reads `base` through `changes`, and writes to `changes`.
+    pub fn new(base: &'a dyn RowSource, changes: &'a mut Changes) -> Self {
+        Self { base, changes }
+    }
+
+    /// The value under `key`.
+    ///
+    /// # Errors
+    /// The storage failed, or the row is not a `T`.
+    pub fn get<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+        self.reading(|rows| rows.value(key))
+    }
+
+    /// Stores `value` as JSON. Avoid hash maps in it: their order would change the digest.
+    ///
+    /// # Errors
+    /// It does not serialize, or as [`put_bytes`](Self::put_bytes).
+    pub fn put(&mut self, key: Key, value: &impl Serialize) -> Result<()> {
+        let unfit =
+            |cause| Error::invalid(format!("the row \"{key}\" does not serialize: {cause}"));
+        let bytes = serde_json::to_vec(value).map_err(unfit)?;
+        self.put_bytes(key, bytes)
+    }
+
+    /// Stores bytes as they are.
+    ///
+    /// # Errors
+    /// The key is empty or above 64 KiB, or the value is above [`ENTRY_BYTES_MAX`].
+    pub fn put_bytes(&mut self, key: Key, bytes: Vec<u8>) -> Result<()> {
+        if key.is_empty() {
+            return Err(Error::invalid("a row's key is empty"));
+        }
+        limits::check("bytes in a row's key", key.len(), KEY_BYTES_MAX)?;
+        limits::check("bytes in a row", bytes.len(), ENTRY_BYTES_MAX)?;
+        self.changes.set(key, Some(bytes));
+        Ok(())
+    }
+
+    /// Removes the row under `key`, if there is one.
+    pub fn delete(&mut self, key: Key) {
+        if !key.is_empty() {
+            self.changes.set(key, None);
+        }
+    }
+
+    /// Lends the rows as they now stand, for scans and for reading bytes.
+    pub fn reading<T>(&self, read: impl FnOnce(&dyn RowSource) -> T) -> T {
+        read(&self.changes.over(self.base))
+    }
+
+    pub(crate) fn read<T: Stored>(&self, slot: &Slot<T>) -> Result<Option<T>> {
+        self.reading(|rows| rows.read(slot))
+    }
+
+    /// Reads a row that earlier events must have written.
+    pub(crate) fn require<T: Stored>(&self, slot: &Slot<T>) -> Result<T> {
+        let missing = || Error::invalid(format!("no earlier event wrote the row \"{}\"", slot.key));
+        self.read(slot)?.ok_or_else(missing)
+    }
+
+    pub(crate) fn write<T: Stored>(&mut self, slot: Slot<T>, value: &T) {
+        self.changes.set(slot.key, Some(codec::encode(value)));
+    }
+
+    pub(crate) fn erase<T>(&mut self, slot: Slot<T>) {
+        self.delete(slot.key);
+    }
+}
+
+impl fmt::Debug for Rows<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,135 @@
+//! Those who follow the log: their leases, checkpoints, diagnostics and quarantines.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::words;
+use crate::{
+    Actor, ConsumerId, Cursor, FenceToken, Generation, LogIndex, Owner, ProjectionName, Subject,
+    UnixMs,
+};
+
+/// A follower of the log with a durable checkpoint and at most one owner.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Consumer {
+    /// Its name.
+    pub id: ConsumerId,
+    /// Rises with each rebuild, which starts it again from the beginning.
+    pub generation: Generation,
+    /// What it follows. The first lease of a generation fixes this.
+    pub subject: Option<Subject>,
+    /// All its work through here is durable.
+    pub checkpoint: Option<Checkpoint>,
+    /// Who runs it. An expired lease stays until it is released or taken over.
+    pub lease: Option<Lease>,
+    /// Whether a fork of history stopped it until someone resumes or rebuilds it.
+    pub held: bool,
+}
+
+/// The right to run a consumer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Lease {
+    /// Who has it.
+    pub owner: Owner,
+    /// Goes with each checkpoint, and with each write to an output that can check it.
+    pub fence: FenceToken,
+    /// When it was acquired.
+    pub acquired_at: UnixMs,
+    /// From when on another owner may take it over.
+    pub expires_at: UnixMs,
+    /// The previous owner, if that one never released it.
+    pub taken_from: Option<Owner>,
+}
+
+/// Says that all of a consumer's work through a cursor is durable.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// Where it resumes.
+    pub cursor: Cursor,
+    /// Who wrote this.
+    pub owner: Owner,
+    /// Under which lease.
+    pub fence: FenceToken,
+    /// The version of the consumer's own software.
+    pub software_version: String,
+    /// When it was written.
+    pub at: UnixMs,
+}
+
+/// Something that follows the log, and can get stuck on an entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Follower {
+    /// A consumer of one tenant.
+    Consumer(ConsumerId),
+    /// A projection, which spans all tenants. Its records are kept in the tenant `default`.
+    Projection(ProjectionName),
+}
+
+impl fmt::Display for Follower {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Consumer(id) => write!(f, "consumer {:?}", id.as_str()),
+            Self::Projection(name) => write!(f, "projection {:?}", name.as_str()),
+        }
+    }
+}
+
+words! {
+    /// How bad a diagnostic is.
+    pub enum Severity {
+        /// It failed, and is trying again.
+        Warning,
+        /// It has stopped.
+        Error,
+    }
+}
+
+/// A follower's durable report of trouble with an entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// Who had the trouble.
+    pub follower: Follower,
+    /// Whether it stopped.
+    pub severity: Severity,
+    /// The entry that it could not handle.
+    pub index: LogIndex,
+    /// What went wrong.
+    pub message: String,
+    /// When this was recorded.
+    pub at: UnixMs,
+}
+
+/// The decision that one follower skips one entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Quarantine {
+    /// Who skips.
+    pub follower: Follower,
+    /// The entry that is skipped.
+    pub index: LogIndex,
+    /// Why.
+    pub reason: String,
+    /// Who decided.
+    pub actor: Actor,
+    /// When.
+    pub at: UnixMs,
+}
+
+words! {
+    /// Why a store may lack entries that were once acknowledged.
+    pub enum ForkCause {
+        /// It was restored from a backup.
+        Restore,
+        /// It was imported from an archive.
+        Import,
+        /// It was salvaged from a damaged log.
+        Salvage,
+    }
+}

@@ -1,0 +1,187 @@
+//! What a watch follows, and the token that resumes it.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
+
+use super::words;
+use crate::{
+    CursorFault, Error, Event, LogIndex, Object, Position, Result, StoreId, TenantName, codec,
+    ids::serde_as_text, limits::check_name,
+};
+
+words! {
+    /// A group of events that can be watched. One event may belong to several.
+    #[derive(Default)]
+    pub enum Family {
+        /// Everything but the bookkeeping of consumers and idempotency keys.
+        #[default]
+        All,
+        /// Changes to namespace records.
+        Namespaces,
+        /// Changes to stream records.
+        Streams,
+        /// Permanent deletions and purges.
+        Tombstones,
+        /// Table catalogs, and policies at every layer.
+        Policies,
+        /// Declarations and releases.
+        Declarations,
+        /// Observations.
+        Observations,
+        /// A feed's change from one verdict to another.
+        Presence,
+        /// Requested rebuilds of projections.
+        Generations,
+    }
+}
+
+/// A set of families. An entry stores its own, so that a reader can skip its events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Families(pub(crate) u32);
+
+impl Families {
+    /// Whether `family` is in the set.
+    pub fn contains(self, family: Family) -> bool {
+        self.0 & Self::bit(family) != 0
+    }
+
+    pub(crate) fn of(events: &[Event]) -> Self {
+        Self(events.iter().fold(0, |bits, event| bits | event.families().0))
+    }
+
+    pub(crate) fn with(self, family: Family) -> Self {
+        Self(self.0 | Self::bit(family))
+    }
+
+    /// Stored, so never renumbered.
+    fn bit(family: Family) -> u32 {
+        match family {
+            Family::All => 0x01,
+            Family::Namespaces => 0x02,
+            Family::Streams => 0x04,
+            Family::Tombstones => 0x08,
+            Family::Policies => 0x10,
+            Family::Declarations => 0x20,
+            Family::Observations => 0x40,
+            Family::Presence => 0x80,
+            Family::Generations => 0x100,
+        }
+    }
+}
+
+/// Narrows a family to some namespaces or streams.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Scope {
+    /// The whole tenant.
+    #[default]
+    Tenant,
+    /// Exactly this namespace, and its streams.
+    Namespace(String),
+    /// The streams whose `NAMESPACE/NAME`, and the namespaces whose name, starts with this.
+    Prefix(String),
+}
+
+/// What a watch or a consumer follows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Subject {
+    /// Which events.
+    pub family: Family,
+    /// Of which objects.
+    pub scope: Scope,
+}
+
+impl Subject {
+    /// The events of `family` within `scope`.
+    pub fn new(family: Family, scope: Scope) -> Self {
+        Self { family, scope }
+    }
+
+    /// Whether a watch of this subject delivers `event`.
+    pub fn matches(&self, event: &Event) -> bool {
+        event.families().contains(self.family)
+            && match (&self.scope, event.object()) {
+                (Scope::Tenant, _) => true,
+                (Scope::Namespace(wanted), Object::Namespace(name)) => name == wanted,
+                (Scope::Namespace(wanted), Object::Stream(id) | Object::Tombstone(id)) => {
+                    id.namespace == *wanted
+                }
+                (Scope::Prefix(prefix), Object::Namespace(name)) => name.starts_with(prefix),
+                (Scope::Prefix(prefix), Object::Stream(id) | Object::Tombstone(id)) => {
+                    id.to_string().starts_with(prefix)
+                }
+                _ => false,
+            }
+    }
+
+    /// Refuses a subject that could never match.
+    ///
+    /// # Errors
+    /// The scope's name is empty or too long, or the family has no namespaces.
+    pub fn validate(&self) -> Result<()> {
+        use Family::{Declarations, Generations, Observations, Presence};
+        let (Scope::Namespace(name) | Scope::Prefix(name)) = &self.scope else { return Ok(()) };
+        if let family @ (Declarations | Observations | Presence | Generations) = self.family {
+            return Err(Error::invalid(format!("the family {family} has no namespaces")));
+        }
+        check_name("scope of the watch", name)
+    }
+}
+
+impl From<Family> for Subject {
+    fn from(family: Family) -> Self {
+        Self::new(family, Scope::Tenant)
+    }
+}
+
+/// Where a watch has got to. Its text form is an opaque token, safe in URLs and headers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cursor {
+    /// The store whose log it points into.
+    pub store: StoreId,
+    /// The tenant that was watched.
+    pub tenant: TenantName,
+    /// What was watched.
+    pub subject: Subject,
+    /// The last entry that was delivered, wholly or in part.
+    pub position: Position,
+    /// How many of that entry's envelopes were delivered, when more of them follow.
+    pub partial: Option<u32>,
+}
+
+impl Cursor {
+    /// A cursor just after the whole entry at `position`.
+    pub fn new(store: StoreId, tenant: TenantName, subject: Subject, position: Position) -> Self {
+        Self { store, tenant, subject, position, partial: None }
+    }
+
+    /// The index of the entry that it points at.
+    pub fn index(&self) -> LogIndex {
+        self.position.index
+    }
+
+    /// Orders the cursors of one watch.
+    pub(crate) fn progress(&self) -> (LogIndex, u32) {
+        (self.index(), self.partial.unwrap_or(u32::MAX))
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&codec::to_token(self))
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Error;
+
+    fn from_str(token: &str) -> Result<Self> {
+        codec::from_token(token).ok_or(Error::InvalidCursor(CursorFault::Malformed))
+    }
+}
+
+serde_as_text!(Cursor);

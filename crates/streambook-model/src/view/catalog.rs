@@ -1,0 +1,176 @@
+//! Questions about namespaces, streams, tombstones and table catalogs.
+
+use std::sync::Arc;
+
+use super::{Page, PageRequest, View};
+use crate::{
+    BuiltIn::{Catalog, History, Materialization, Tombstones},
+    Error, KeyRange, LifecycleState, LogIndex, Namespace, Policy, Referrer, Result,
+    StreamCatalogEntry, StreamIdentifier, StreamMetadata, TableCatalog, Tombstone, UnfinishedWork,
+    projections::{catalog, history, materialization, tombstones},
+    rows::decode_row,
+};
+
+impl View<'_> {
+    /// The table catalog of this name.
+    pub fn table_catalog(&self, name: &str) -> Result<Option<Arc<TableCatalog>>> {
+        self.rows[Catalog].shared(&catalog::table_catalog(self.tenant, name))
+    }
+
+    /// The registered table catalogs.
+    pub fn table_catalogs(&self, page: &PageRequest) -> Result<Page<TableCatalog>> {
+        self.page(Catalog, catalog::table_catalogs(self.tenant), page)
+    }
+
+    /// The policies that name this table catalog, whether or not it is registered.
+    pub fn referrers(&self, table_catalog: &str, page: &PageRequest) -> Result<Page<Referrer>> {
+        self.page(Materialization, materialization::referrers(self.tenant, table_catalog), page)
+    }
+
+    /// The policy that stands in for that of a namespace without one.
+    pub fn default_policy(&self) -> Result<Option<Arc<Policy>>> {
+        self.rows[Materialization].shared(&materialization::default_policy(self.tenant))
+    }
+
+    /// The record of this namespace, if it has one.
+    pub fn namespace(&self, name: &str) -> Result<Option<Arc<Namespace>>> {
+        self.rows[Catalog].shared(&catalog::namespace(self.tenant, name))
+    }
+
+    /// The record of this namespace, or [`Error::NoSuchNamespace`].
+    pub fn load_namespace(&self, name: &str) -> Result<Arc<Namespace>> {
+        self.namespace(name)?.ok_or_else(|| Error::NoSuchNamespace(name.to_owned()))
+    }
+
+    /// The namespaces that have a record.
+    pub fn namespaces(&self, page: &PageRequest) -> Result<Page<Namespace>> {
+        self.page(Catalog, catalog::namespaces(self.tenant), page)
+    }
+
+    /// The namespaces that hold streams but have no record.
+    pub fn unrecorded_namespaces(&self, page: &PageRequest) -> Result<Page<String>> {
+        self.page_of_groups(
+            Catalog,
+            catalog::streams(self.tenant),
+            page,
+            |key, bytes| Ok(decode_row::<StreamMetadata>(key, bytes)?.identifier.namespace),
+            |name| Ok(self.namespace(name)?.is_none()),
+        )
+    }
+
+    /// The record of this stream, in whatever state.
+    pub fn stream_record(&self, id: &StreamIdentifier) -> Result<Option<Arc<StreamMetadata>>> {
+        self.rows[Catalog].shared(&catalog::stream(self.tenant, id))
+    }
+
+    /// The record of this stream, if it is active.
+    pub fn active_stream(&self, id: &StreamIdentifier) -> Result<Option<Arc<StreamMetadata>>> {
+        Ok(self.stream_record(id)?.filter(|stream| stream.state == LifecycleState::Active))
+    }
+
+    /// The record of this stream, or the reason that it is not active.
+    pub fn load_stream(&self, id: &StreamIdentifier) -> Result<Arc<StreamMetadata>> {
+        self.active_stream(id)?.ok_or_else(|| self.why_inactive(id))
+    }
+
+    pub(crate) fn why_inactive(&self, id: &StreamIdentifier) -> Error {
+        match self.tombstone(id) {
+            Ok(Some(_)) => Error::StreamPermanentlyDeleted(id.clone()),
+            Ok(None) => Error::NoSuchStream(id.clone()),
+            Err(fault) => fault,
+        }
+    }
+
+    /// The active streams of exactly this namespace.
+    pub fn streams(&self, namespace: &str, page: &PageRequest) -> Result<Page<StreamIdentifier>> {
+        self.page_of(Catalog, catalog::streams(self.tenant).text(namespace), page, |key, bytes| {
+            let stream: StreamMetadata = decode_row(key, bytes)?;
+            Ok((stream.state == LifecycleState::Active).then_some(stream.identifier))
+        })
+    }
+
+    /// The streams of exactly this namespace, also those that are `creating` or `deleting`.
+    pub fn stream_entries(
+        &self,
+        namespace: &str,
+        page: &PageRequest,
+    ) -> Result<Page<StreamCatalogEntry>> {
+        self.page_of(Catalog, catalog::streams(self.tenant).text(namespace), page, |key, bytes| {
+            Ok(Some(decode_row::<StreamMetadata>(key, bytes)?.into()))
+        })
+    }
+
+    /// The active streams of a namespace that have this logical name, in name order.
+    pub fn find_by_logical_name(
+        &self,
+        namespace: &str,
+        logical_name: &str,
+    ) -> Result<Vec<StreamIdentifier>> {
+        let aliases = KeyRange::under(&catalog::aliases(self.tenant, namespace, logical_name));
+        let namesake = self.active_stream(&StreamIdentifier::new(namespace, logical_name))?;
+        let is_namesake = namesake.is_some_and(|stream| stream.logical_name() == logical_name);
+        let names = self.rows[Catalog].collect(&aliases, usize::MAX, decode_row)?;
+        Ok(in_order(namespace, names, is_namesake.then_some(logical_name)))
+    }
+
+    /// The streams of a namespace, dropped ones too, that ever had this name or logical name.
+    pub fn ever_named(&self, namespace: &str, name: &str) -> Result<Vec<StreamIdentifier>> {
+        let bearers = KeyRange::under(&history::bearers(self.tenant, namespace, name));
+        let touches =
+            self.history(&StreamIdentifier::new(namespace, name), &PageRequest::first(1))?;
+        let names = self.rows[History].collect(&bearers, usize::MAX, decode_row)?;
+        Ok(in_order(namespace, names, touches.items.first().map(|_| name)))
+    }
+
+    /// The entries that touched this identifier, oldest first.
+    pub fn history(&self, id: &StreamIdentifier, page: &PageRequest) -> Result<Page<LogIndex>> {
+        self.page(History, history::touches(self.tenant, id), page)
+    }
+
+    /// The tombstone of this identifier.
+    pub fn tombstone(&self, id: &StreamIdentifier) -> Result<Option<Tombstone>> {
+        self.rows[Tombstones].read(&tombstones::tombstone(self.tenant, id))
+    }
+
+    /// The tombstones of one namespace, or of all. For all, a name prefix is that of the namespace.
+    pub fn tombstones(
+        &self,
+        namespace: Option<&str>,
+        page: &PageRequest,
+    ) -> Result<Page<Tombstone>> {
+        let all = tombstones::tombstones(self.tenant);
+        self.page(Tombstones, namespace.into_iter().fold(all, |key, name| key.text(name)), page)
+    }
+
+    /// What the storage still has to do for this identifier.
+    pub fn unfinished_work_of(&self, id: &StreamIdentifier) -> Result<Option<UnfinishedWork>> {
+        match self.chore(id)? {
+            None => self.rows[Tombstones].read(&tombstones::purge(self.tenant, id)),
+            chore => Ok(chore),
+        }
+    }
+
+    /// The creates, growths and drops that wait for the storage.
+    pub fn unfinished_changes(&self, page: &PageRequest) -> Result<Page<UnfinishedWork>> {
+        self.page(Catalog, catalog::chores(self.tenant), page)
+    }
+
+    /// The purges that wait for the storage.
+    pub fn unfinished_purges(&self, page: &PageRequest) -> Result<Page<UnfinishedWork>> {
+        self.page(Tombstones, tombstones::purges(self.tenant), page)
+    }
+
+    pub(crate) fn chore(&self, id: &StreamIdentifier) -> Result<Option<UnfinishedWork>> {
+        self.rows[Catalog].read(&catalog::chore(self.tenant, id))
+    }
+}
+
+fn in_order(
+    namespace: &str,
+    mut names: Vec<String>,
+    one_more: Option<&str>,
+) -> Vec<StreamIdentifier> {
+    names.extend(one_more.map(str::to_owned));
+    names.sort();
+    names.into_iter().map(|name| StreamIdentifier::new(namespace, name)).collect()
+}

@@ -1,0 +1,66 @@
+//! Every question that the built-in projections answer.
+
+mod catalog;
+mod consumers;
+mod page;
+mod presence;
+
+pub use self::{page::*, presence::PresenceFilter};
+use crate::{
+    BuiltIn, Error, LogIndex, PerBuiltIn, Result, RowSource, Tenant, TenantName,
+    projections::catalog as keys,
+};
+
+/// One tenant's catalog at one log index, across all built-in projections.
+///
+/// Every method fails if the rows cannot be read: damage is never "not found".
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    tenant: &'a TenantName,
+    pub(crate) rows: PerBuiltIn<&'a dyn RowSource>,
+    index: LogIndex,
+}
+
+impl<'a> View<'a> {
+    /// Looks at rows that have applied everything through `index`.
+    pub fn new(
+        tenant: &'a TenantName,
+        rows: PerBuiltIn<&'a dyn RowSource>,
+        index: LogIndex,
+    ) -> Self {
+        Self { tenant, rows, index }
+    }
+
+    /// Whose catalog this is.
+    pub fn tenant(&self) -> &'a TenantName {
+        self.tenant
+    }
+
+    /// The last entry that it reflects.
+    pub fn index(&self) -> LogIndex {
+        self.index
+    }
+
+    /// Whether the tenant was created, or is `default`.
+    pub fn tenant_exists(&self) -> Result<bool> {
+        let record = || self.rows[BuiltIn::Catalog].shared(&keys::tenant(self.tenant));
+        Ok(self.tenant.is_default() || record()?.is_some())
+    }
+
+    /// Fails with [`Error::NoSuchTenant`] unless the tenant exists.
+    pub fn require_tenant(&self) -> Result<()> {
+        if self.tenant_exists()? { Ok(()) } else { Err(Error::NoSuchTenant(self.tenant.clone())) }
+    }
+
+    /// The store's created tenants, which leaves out `default`.
+    pub fn tenants(&self, page: &PageRequest) -> Result<Page<Tenant>> {
+        self.page(BuiltIn::Catalog, keys::tenants(), page)
+    }
+}
+
+impl std::fmt::Debug for View<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { tenant, index, .. } = self;
+        f.debug_struct("View").field("tenant", tenant).field("index", index).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,155 @@
+//! Listings, one bounded page at a time.
+
+use std::{fmt, ops::ControlFlow, str::FromStr};
+
+use derive_setters::Setters;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
+
+use super::View;
+use crate::{
+    BuiltIn, Error, Key, KeyRange, LogIndex, Result,
+    codec::{self, Stored},
+    ids::serde_as_text,
+    limits::{self, PAGE_ITEMS_MAX},
+    rows::decode_row,
+};
+
+/// A page ends early once its rows are this large.
+const PAGE_BYTES_MAX: usize = 8 * 1024 * 1024;
+
+/// Which page of a listing to read.
+#[derive(Clone, Debug, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_")]
+#[non_exhaustive]
+pub struct PageRequest {
+    /// The most items to return: 1 to [`PAGE_ITEMS_MAX`].
+    pub limit: usize,
+    /// Where the page before ended.
+    pub token: Option<PageToken>,
+    /// Only names that start with this. For feeds, the name is the exchange.
+    #[setters(into)]
+    pub name_prefix: String,
+}
+
+impl PageRequest {
+    /// The first `limit` items.
+    pub fn first(limit: usize) -> Self {
+        Self { limit, token: None, name_prefix: String::new() }
+    }
+}
+
+/// Part of a listing, in name order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// The items.
+    pub items: Vec<T>,
+    /// Asks for the next page. The last page has none.
+    pub next_page_token: Option<PageToken>,
+    /// The log index that this page was read at. A watch can start there.
+    pub index: LogIndex,
+}
+
+/// Where a page ended. It holds for that listing only, and never expires.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PageToken(Key);
+
+impl fmt::Display for PageToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&codec::to_token(&self.0.to_vec()))
+    }
+}
+
+impl FromStr for PageToken {
+    type Err = Error;
+
+    fn from_str(token: &str) -> Result<Self> {
+        let key = codec::from_token::<Vec<u8>>(token).map(|key| Key::from_bytes(&key));
+        key.map(Self).ok_or_else(|| Error::invalid("the page token is malformed"))
+    }
+}
+
+serde_as_text!(PageToken);
+
+impl View<'_> {
+    /// A page of the rows under `table`, as they are stored.
+    pub(super) fn page<T: Stored>(
+        &self,
+        projection: BuiltIn,
+        table: Key,
+        request: &PageRequest,
+    ) -> Result<Page<T>> {
+        self.page_of(projection, table, request, |key, bytes| decode_row(key, bytes).map(Some))
+    }
+
+    /// A page of the rows under `table` that `select` turns into items.
+    pub(super) fn page_of<T>(
+        &self,
+        projection: BuiltIn,
+        table: Key,
+        request: &PageRequest,
+        mut select: impl FnMut(&[u8], &[u8]) -> Result<Option<T>>,
+    ) -> Result<Page<T>> {
+        let range = range_of(table, request)?;
+        let mut page = self.empty_page();
+        let (mut last, mut page_bytes) = (None, 0);
+        self.rows[projection].scan(&range, &mut |key, bytes| {
+            let Some(item) = select(key, bytes)? else { return Ok(ControlFlow::Continue(())) };
+            if page.items.len() == request.limit || page_bytes > PAGE_BYTES_MAX {
+                page.next_page_token = last.take().map(PageToken);
+                return Ok(ControlFlow::Break(()));
+            }
+            page.items.push(item);
+            page_bytes += bytes.len();
+            last = Some(Key::from_bytes(key));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(page)
+    }
+
+    /// A page of the distinct names that come next in the keys under `table`, one seek for each.
+    pub(super) fn page_of_groups(
+        &self,
+        projection: BuiltIn,
+        table: Key,
+        request: &PageRequest,
+        name_of: impl Fn(&[u8], &[u8]) -> Result<String>,
+        is_wanted: impl Fn(&str) -> Result<bool>,
+    ) -> Result<Page<String>> {
+        let mut range = range_of(table.clone(), request)?;
+        let mut page = self.empty_page::<String>();
+        // No text holds this byte, so it sorts after every key of the group.
+        let past = |name: &str| table.clone().text(name).bytes(&[u8::MAX]);
+        while let Some(name) = self.rows[projection].collect(&range, 1, &name_of)?.pop() {
+            range = range.after(&past(&name));
+            if !is_wanted(&name)? {
+                continue;
+            }
+            if page.items.len() == request.limit {
+                page.next_page_token = page.items.last().map(|last| PageToken(past(last)));
+                break;
+            }
+            page.items.push(name);
+        }
+        Ok(page)
+    }
+
+    fn empty_page<T>(&self) -> Page<T> {
+        Page { items: Vec::new(), next_page_token: None, index: self.index }
+    }
+}
+
+fn range_of(table: Key, request: &PageRequest) -> Result<KeyRange> {
+    if request.limit == 0 {
+        return Err(Error::invalid("a page must have room for 1 item at least"));
+    }
+    limits::check("items in a page", request.limit, PAGE_ITEMS_MAX)?;
+    let prefix = table.text_start(&request.name_prefix);
+    match &request.token {
+        None => Ok(KeyRange::under(&prefix)),
+        Some(PageToken(last)) if last.starts_with(&prefix) => {
+            Ok(KeyRange::under(&prefix).after(last))
+        }
+        Some(_) => Err(Error::invalid("the page token belongs to another listing")),
+    }
+}

@@ -1,0 +1,170 @@
+//! Questions about feeds.
+
+use std::time::Duration;
+
+use derive_setters::Setters;
+
+use super::{Page, PageRequest, View};
+use crate::{
+    BindingId, BuiltIn, Error, Feed, FeedKey, KeyRange, OBSERVATION_STALE_AFTER_DEFAULT,
+    Observation, Presence, PresenceCounts, PresenceRow, Result, UnixMs,
+    projections::presence::{self as keys, Set},
+    rows::decode_row,
+};
+
+/// Which rows of the presence view to return. The default is all of them.
+#[derive(Clone, Debug, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_", into, strip_option)]
+#[non_exhaustive]
+pub struct PresenceFilter {
+    /// Only this exchange.
+    pub exchange: Option<String>,
+    /// Only this market type.
+    pub market_type: Option<String>,
+    /// Only this symbol.
+    pub symbol: Option<String>,
+    /// Only this datatype.
+    pub datatype: Option<String>,
+    /// Only this verdict.
+    pub presence: Option<Presence>,
+    /// How old an observation may be before a row reports `observation_stale`.
+    pub observation_stale_after: Duration,
+}
+
+impl Default for PresenceFilter {
+    fn default() -> Self {
+        Self {
+            exchange: None,
+            market_type: None,
+            symbol: None,
+            datatype: None,
+            presence: None,
+            observation_stale_after: OBSERVATION_STALE_AFTER_DEFAULT,
+        }
+    }
+}
+
+impl PresenceFilter {
+    /// Whether the four identity filters let this feed through.
+    pub fn matches(&self, key: &FeedKey) -> bool {
+        let mut pairs = self.identity().into_iter().zip(key.fields());
+        pairs.all(|(wanted, actual)| wanted.is_none_or(|wanted| wanted == actual))
+    }
+
+    fn identity(&self) -> [Option<&str>; 4] {
+        [&self.exchange, &self.market_type, &self.symbol, &self.datatype].map(Option::as_deref)
+    }
+
+    /// The set that is likely smallest, or none when the feeds' own order serves as well.
+    fn narrowest_set(&self) -> Option<Set<'_>> {
+        let unhealthy = self.presence.filter(|&presence| presence != Presence::Present);
+        match (self.identity(), unhealthy) {
+            ([Some(_), Some(_), Some(_), _], _) => None,
+            ([_, _, Some(symbol), _], _) => Some(Set::Symbol(symbol)),
+            (_, Some(presence)) => Some(Set::Verdict(presence)),
+            ([.., Some(datatype)], _) => Some(Set::Datatype(datatype)),
+            ([None, Some(market_type), ..], _) => Some(Set::MarketType(market_type)),
+            _ => self.presence.map(Set::Verdict),
+        }
+    }
+
+    fn row(&self, feed: Feed, now: UnixMs) -> Option<PresenceRow> {
+        let presence =
+            feed.presence().filter(|&it| self.presence.is_none_or(|wanted| wanted == it))?;
+        let Feed { declaration, observation } = feed;
+        let observation_age_ms =
+            observation.as_ref().and_then(|it| it.observed_at).map(|at| now.since(at));
+        let observation_stale = observation_age_ms
+            .is_some_and(|age| Duration::from_millis(age) > self.observation_stale_after);
+        Some(PresenceRow {
+            declaration: declaration?,
+            observation,
+            presence,
+            observation_age_ms,
+            observation_stale,
+        })
+    }
+}
+
+impl View<'_> {
+    /// All that is known of one feed.
+    pub fn feed(&self, key: &FeedKey) -> Result<Option<Feed>> {
+        self.rows[BuiltIn::Presence].read(&keys::feed(self.tenant, key))
+    }
+
+    /// The presence view at the time `now`: one row for each active, unreleased declaration.
+    pub fn presence(
+        &self,
+        filter: &PresenceFilter,
+        now: UnixMs,
+        page: &PageRequest,
+    ) -> Result<Page<PresenceRow>> {
+        self.page_of_feeds(filter.narrowest_set(), filter, page, |feed| filter.row(feed, now))
+    }
+
+    /// The rows of the presence view that name a catalog stream.
+    pub fn swept_presence(&self, now: UnixMs, page: &PageRequest) -> Result<Page<PresenceRow>> {
+        let filter = PresenceFilter::default();
+        self.page_of_feeds(Some(Set::Swept), &filter, page, |feed| filter.row(feed, now))
+    }
+
+    /// The observations of feeds that were never declared, by the identity filters.
+    pub fn undeclared(
+        &self,
+        filter: &PresenceFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Observation>> {
+        self.page_of_feeds(Some(Set::Undeclared), filter, page, |feed| feed.observation)
+    }
+
+    /// How many feeds have each verdict.
+    pub fn presence_counts(&self) -> Result<PresenceCounts> {
+        Ok(self.rows[BuiltIn::Presence].read(&keys::counts(self.tenant))?.unwrap_or_default())
+    }
+
+    pub(crate) fn feeds_of_binding(&self, binding: &BindingId) -> Result<Vec<FeedKey>> {
+        let set = Set::Binding(binding.as_str()).key(self.tenant);
+        let owned = self.rows[BuiltIn::Presence].collect(
+            &KeyRange::under(&set),
+            usize::MAX,
+            |key, _| {
+                Ok(self.member(&key[set.len()..])?.declaration.map(|declaration| declaration.key))
+            },
+        )?;
+        Ok(owned.into_iter().flatten().collect())
+    }
+
+    fn page_of_feeds<T>(
+        &self,
+        set: Option<Set<'_>>,
+        filter: &PresenceFilter,
+        page: &PageRequest,
+        select: impl Fn(Feed) -> Option<T>,
+    ) -> Result<Page<T>> {
+        let table = set.map_or_else(|| keys::feeds(self.tenant), |set| set.key(self.tenant));
+        let feed_key_at = table.len();
+        let leading_fields = filter.identity().into_iter().map_while(|field| field);
+        let table = leading_fields.fold(table, |key, field| key.text(field));
+        // With the exchange fixed, the prefix would otherwise fall on a later field.
+        let unprefixed = filter.exchange.as_ref().map(|_| page.clone().with_name_prefix(""));
+        self.page_of(BuiltIn::Presence, table, unprefixed.as_ref().unwrap_or(page), |key, bytes| {
+            let feed: Feed = match set {
+                Some(_) => self.member(&key[feed_key_at..])?,
+                None => decode_row(key, bytes)?,
+            };
+            let declared = feed.declaration.as_ref().map(|it| &it.key);
+            let key = declared.or(feed.observation.as_ref().map(|it| &it.key));
+            let is_wanted = key.is_some_and(|key| {
+                filter.matches(key) && key.exchange.starts_with(&page.name_prefix)
+            });
+            Ok(if is_wanted { select(feed) } else { None })
+        })
+    }
+
+    /// The feed that a set lists by these bytes.
+    fn member(&self, feed_key: &[u8]) -> Result<Feed> {
+        let slot = keys::feeds(self.tenant).bytes(feed_key).holding();
+        let missing = || Error::damaged(slot.key.place(), "an index lists it, but it is missing");
+        self.rows[BuiltIn::Presence].read(&slot)?.ok_or_else(missing)
+    }
+}
