@@ -1,0 +1,170 @@
+//! Finds the records of JSON text without parsing them, so that it can be cut into chunks.
+
+use std::{fmt, ops::Range};
+
+use memchr::{memchr2, memrchr2};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::chunks::count_lines;
+pub(crate) use super::chunks::line_end;
+
+/// How records follow one another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Framing {
+    /// One on each line.
+    Lines,
+    /// Each over several lines, as `jq` prints them.
+    Sequence,
+    /// In an array.
+    Array,
+}
+
+impl Framing {
+    /// `None` if the text is not JSON.
+    pub fn of(head: &[u8]) -> Option<Self> {
+        let (first, rest) = head.trim_ascii_start().split_first()?;
+        let opens_a_line =
+            rest.iter().find(|byte| **byte != b' ').is_some_and(|it| b"\r\n".contains(it));
+        match (first, rest.trim_ascii_start().first()) {
+            (b'[', None | Some(b'{' | b'[' | b']')) => Some(Self::Array),
+            (b'{', _) | (b'[', Some(b'"' | b'-' | b'0'..=b'9')) => {
+                Some(if opens_a_line { Self::Sequence } else { Self::Lines })
+            }
+            _ => None,
+        }
+    }
+
+    /// How many bytes come before the first record.
+    pub fn opening(self, head: &[u8]) -> usize {
+        if self == Self::Array { head.len() - head.trim_ascii_start().len() + 1 } else { 0 }
+    }
+
+    /// The length of the records at the start of `text` that have certainly ended.
+    pub fn whole_records(self, text: &[u8]) -> usize {
+        if self == Self::Lines {
+            return memrchr2(b'\n', b'\r', text).map_or(0, |end| end + 1);
+        }
+        let ranges = std::iter::successors(self.next_record(text, 0), |(it, _)| {
+            self.next_record(text, it.end)
+        });
+        ranges.filter(|(_, has_ended)| *has_ended).last().map_or(0, |(range, _)| range.end)
+    }
+
+    /// Each record with its line, given the line that `text` starts on. The last may be unfinished.
+    pub fn records(
+        self,
+        text: &[u8],
+        mut line: u64,
+        line_end: u8,
+    ) -> impl Iterator<Item = (u64, &[u8])> {
+        let mut previous = 0..0;
+        std::iter::from_fn(move || {
+            let (range, _) = self.next_record(text, previous.end)?;
+            let uncounted = if self == Self::Lines { previous.end } else { previous.start };
+            line += count_lines(&text[uncounted..range.start], line_end);
+            previous = range.clone();
+            Some((line, &text[range]))
+        })
+    }
+
+    fn next_record(self, text: &[u8], from: usize) -> Option<(Range<usize>, bool)> {
+        let (mut start, mut is_closed) = (from, false);
+        loop {
+            match text.get(start)? {
+                b',' if self != Self::Lines => {}
+                // A file may hold one array after another.
+                b']' if self == Self::Array && !is_closed => is_closed = true,
+                b'[' if is_closed => is_closed = false,
+                // Spaces, and the byte-order marks of files that were joined.
+                b' ' | b'\t' | b'\r' | b'\n' | 0xef | 0xbb | 0xbf => {}
+                _ => break,
+            }
+            start += 1;
+        }
+        let length = match (self, text[start]) {
+            (Self::Sequence | Self::Array, b'{' | b'[') => container_length(&text[start..]),
+            _ => memchr2(b'\n', b'\r', &text[start..]),
+        };
+        Some((start..length.map_or(text.len(), |length| start + length), length.is_some()))
+    }
+}
+
+fn container_length(text: &[u8]) -> Option<usize> {
+    let (mut depth, mut at) = (0_usize, 0);
+    loop {
+        match text.get(at)? {
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' if depth == 1 => return Some(at + 1),
+            b'}' | b']' => depth -= 1,
+            b'"' => loop {
+                at += 1 + memchr2(b'"', b'\\', text.get(at + 1..)?)?;
+                if text[at] == b'"' {
+                    break;
+                }
+                at += 1;
+            },
+            _ => {}
+        }
+        at += 1;
+    }
+}
+
+/// Whether `text` is the start of a JSON value, and not all of it.
+pub(crate) fn is_unfinished(text: &[u8]) -> bool {
+    // A number that is cut after its point or sign is a syntax error at the very end.
+    let with_digit = [text, b"0"].concat();
+    let fails =
+        |text| serde_json::from_slice::<IgnoredAny>(text).is_err_and(|error| error.is_eof());
+    fails(text) || fails(&with_digit)
+}
+
+pub(crate) fn describe(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    format!("the record is not a valid JSON object or array: {}", crate::fault::printable(cause))
+}
+
+/// A string without its quotes, nothing for `null`, and any other value as written.
+pub(crate) fn cell(value: &RawValue) -> std::borrow::Cow<'_, str> {
+    let text = value.get();
+    match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inside) if inside.contains('\\') => {
+            serde_json::from_str::<String>(text).unwrap_or_default().into()
+        }
+        Some(inside) => inside.trim_ascii().into(),
+        None if text == "null" => "".into(),
+        None => text.into(),
+    }
+}
+
+/// The members of an object, or of an array, in the order written.
+pub(crate) struct Members<'a>(pub Vec<(Option<String>, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Members(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a record")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry()? {
+            self.0.push((Some(name), value));
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(value) = items.next_element()? {
+            self.0.push((None, value));
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,27 @@
+//! A reader for each kind of file. Each feeds rows to sinks, and returns their tally.
+
+mod chunks;
+mod delimited;
+mod json;
+pub(crate) mod json_values;
+pub(crate) mod parquet;
+pub(crate) mod records;
+mod table;
+
+use self::chunks::Chunks;
+use crate::{
+    fault::Fault,
+    file::Job,
+    source::{Reader, Text, check_is_text},
+    summary::Tally,
+};
+
+/// Reads CSV, TSV or JSON, whichever the text is.
+pub(crate) fn read_text(reader: Reader, job: &Job) -> Result<Tally, Fault> {
+    let chunks = Chunks::new(Box::new(Text::new(reader)))?;
+    check_is_text(chunks.head())?;
+    match json_values::Framing::of(chunks.head()) {
+        Some(framing) => json::read(chunks, framing, job),
+        None => delimited::read(chunks, job),
+    }
+}

@@ -1,0 +1,320 @@
+//! Event rows from Parquet. Only the needed columns are read, a row group to a thread.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read, Seek, SeekFrom, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use parquet::{
+    basic::{ConvertedType, LogicalType, TimeUnit},
+    column::reader::{ColumnReader, ColumnReaderImpl},
+    data_type::{ByteArray, DataType},
+    errors::ParquetError,
+    file::reader::{ChunkReader, FileReader, Length, RowGroupReader, SerializedFileReader},
+    schema::types::ColumnDescPtr,
+};
+
+use crate::{
+    fault::{Fault, contained, printable, quoted},
+    file::Job,
+    layout::{Layout, Offered},
+    parallel::on_threads,
+    summary::{Sink, Tally},
+    time::{Reading, TimeFault, TimeReader},
+};
+
+const BATCH_ROWS: usize = 8192;
+
+impl From<ParquetError> for Fault {
+    fn from(error: ParquetError) -> Self {
+        Self::new(format!("it is damaged or unfinished Parquet: {}", printable(&error.to_string())))
+    }
+}
+
+pub(crate) fn read(file: File, job: &Job) -> Result<Tally, Fault> {
+    let length = file.metadata()?.len();
+    let shared = SharedFile { file: Arc::new(Mutex::new(file)), at: 0, length };
+    let reader = contained(|| Ok(SerializedFileReader::new(shared)?))?;
+    let layout = contained(|| layout(&reader, job))?;
+    let groups = reader.metadata().row_groups();
+    let next = AtomicUsize::new(0);
+    let parts = on_threads(job.threads.min(groups.len()), || {
+        let mut sink = Sink::new(job.context, &layout);
+        while !sink.should_stop() {
+            let index = next.fetch_add(1, Relaxed);
+            let Some(before) = groups.get(..index).filter(|_| index < groups.len()) else { break };
+            let row = before.iter().fold(1_u64, |row, it| row.saturating_add_signed(it.num_rows()));
+            let read =
+                contained(|| read_group(&*reader.get_row_group(index)?, row, &layout, &mut sink));
+            read.unwrap_or_else(|fault| sink.tally.fail(fault));
+            job.meter.add_raw(length / groups.len() as u64);
+        }
+        sink.finish()
+    });
+    let mut tally = Tally::default();
+    parts.into_iter().for_each(|part| tally.merge(part));
+    tally.warnings.extend(layout.warnings);
+    Ok(tally)
+}
+
+/// Looks at values only if the names do not settle it.
+fn layout(reader: &impl FileReader, job: &Job) -> Result<Layout, Fault> {
+    let schema = reader.metadata().file_metadata().schema_descr();
+    let named = |it: &ColumnDescPtr| Offered { name: Some(it.path().string()), sample: Vec::new() };
+    let mut columns: Vec<_> = schema.columns().iter().map(named).collect();
+    let by_name = Layout::resolve(&columns, job.from_path, job.context.options);
+    let Some(filled) = reader.metadata().row_groups().iter().position(|it| it.num_rows() > 0)
+    else {
+        return by_name;
+    };
+    let group = reader.get_row_group(filled)?;
+    let needed: Vec<_> = match by_name {
+        Ok(layout) => layout.identity.into_iter().flatten().chain([layout.time]).collect(),
+        Err(_) => (0..columns.len()).collect(),
+    };
+    for index in needed {
+        if let Ok(mut column) = Column::open(&*group, index)
+            && column.advance(1)? == 1
+        {
+            columns[index].sample = column.cells[0].text(&mut Vec::new()).to_vec();
+        }
+    }
+    Layout::resolve(&columns, job.from_path, job.context.options)
+}
+
+fn read_group(
+    group: &dyn RowGroupReader,
+    mut row: u64,
+    layout: &Layout,
+    sink: &mut Sink,
+) -> Result<(), Fault> {
+    let mut time = Column::open(group, layout.time)?;
+    let open = |index: &Option<usize>| index.map(|index| Column::open(group, index)).transpose();
+    let mut others =
+        layout.identity.iter().chain([&layout.date]).map(open).collect::<Result<Vec<_>, _>>()?;
+    let mut scratch: [Vec<u8>; 6] = Default::default();
+    while !sink.should_stop() {
+        let rows = time.advance(BATCH_ROWS)?;
+        for column in others.iter_mut().flatten() {
+            if column.advance(BATCH_ROWS)? != rows {
+                return Err(Fault::new("it is damaged Parquet: its columns differ in length"));
+            }
+        }
+        if rows == 0 {
+            break;
+        }
+        for (index, cell) in time.cells.iter().enumerate() {
+            let [time_scratch, scratch @ ..] = &mut scratch;
+            let mut texts = [&[][..]; 5];
+            for ((text, column), scratch) in texts.iter_mut().zip(&others).zip(scratch) {
+                *text = column.as_ref().map_or(&[], |column| column.cells[index].text(scratch));
+            }
+            let [identity @ .., date] = texts;
+            let times = &sink.context.times;
+            if layout.date.is_some() {
+                let text = [date, cell.text(time_scratch)].join(&b' ');
+                sink.row(row, identity, times.read(&text), &text);
+            } else if let Some(Ok(reading)) = cell.typed_time(times) {
+                sink.row(row, identity, Ok(reading), &[]);
+            } else {
+                let text = cell.text(time_scratch);
+                sink.row(
+                    row,
+                    identity,
+                    cell.typed_time(times).unwrap_or_else(|| times.read(text)),
+                    text,
+                );
+            }
+            row = row.saturating_add(1);
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone)]
+enum Cell {
+    Null,
+    Text(ByteArray),
+    Integer(i64),
+    Float(f64),
+    Decimal { unscaled: i128, scale: i32 },
+    Time { ms: i64, is_utc: bool },
+}
+
+impl Cell {
+    fn text<'a>(&'a self, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+        scratch.clear();
+        // Writing to a vector cannot fail.
+        let _ = match *self {
+            Self::Null => Ok(()),
+            Self::Text(ref text) => return text.data().trim_ascii(),
+            Self::Integer(number) => write!(scratch, "{number}"),
+            Self::Float(number) => write!(scratch, "{number}"),
+            Self::Decimal { unscaled, scale } => {
+                let (width, scale) = (scale.clamp(0, 80) as usize + 1, scale.clamp(0, 80) as usize);
+                let digits = format!("{unscaled:0width$}");
+                let (whole, fraction) = digits.split_at(digits.len() - scale);
+                write!(scratch, "{whole}{}{fraction}", if scale > 0 { "." } else { "" })
+            }
+            Self::Time { ms, .. } => match jiff::Timestamp::from_millisecond(ms) {
+                Ok(time) => write!(scratch, "{time}"),
+                Err(_) => write!(scratch, "{ms} ms"),
+            },
+        };
+        scratch
+    }
+
+    /// The time, if it need not go through text.
+    fn typed_time(&self, times: &TimeReader) -> Option<Result<Reading, TimeFault>> {
+        match *self {
+            Self::Time { ms, is_utc } => Some(times.read_typed(ms, is_utc)),
+            Self::Integer(number) => {
+                times.read_number(u64::try_from(number).ok()?.into()).ok().map(Ok)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// One column of one row group, and its current batch.
+struct Column {
+    reader: ColumnReader,
+    description: ColumnDescPtr,
+    cells: Vec<Cell>,
+}
+
+impl Column {
+    fn open(group: &dyn RowGroupReader, index: usize) -> Result<Self, Fault> {
+        let description = group.metadata().column(index).column_descr_ptr();
+        if description.max_rep_level() > 0 {
+            let name = quoted(description.path().string());
+            return Err(Fault::new(format!(
+                "the column {name} is a list; choose another with --column"
+            )));
+        }
+        Ok(Self { reader: group.get_column_reader(index)?, description, cells: Vec::new() })
+    }
+
+    /// Reads up to `rows` cells, and returns how many there were.
+    fn advance(&mut self, rows: usize) -> Result<usize, Fault> {
+        let description = &self.description;
+        let (per_ms, is_utc) = match (description.logical_type_ref(), description.converted_type())
+        {
+            (Some(LogicalType::Timestamp(it)), _) => match it.unit {
+                TimeUnit::MILLIS => (1, it.is_adjusted_to_u_t_c),
+                TimeUnit::MICROS => (1_000, it.is_adjusted_to_u_t_c),
+                TimeUnit::NANOS => (1_000_000, it.is_adjusted_to_u_t_c),
+            },
+            (_, ConvertedType::TIMESTAMP_MILLIS) => (1, true),
+            (_, ConvertedType::TIMESTAMP_MICROS) => (1_000, true),
+            _ => (0, true),
+        };
+        let decimal = |unscaled| Cell::Decimal { unscaled, scale: description.type_scale() };
+        let integer = |number: i64| match description.converted_type() {
+            _ if per_ms > 0 => Cell::Time { ms: number.div_euclid(per_ms), is_utc },
+            ConvertedType::DATE => {
+                Cell::Time { ms: number.saturating_mul(86_400_000), is_utc: false }
+            }
+            ConvertedType::DECIMAL => decimal(number.into()),
+            _ => Cell::Integer(number),
+        };
+        let bytes = |bytes: ByteArray| match description.converted_type() {
+            ConvertedType::DECIMAL => {
+                let sign = -i128::from(bytes.data().first().is_some_and(|byte| *byte >= 0x80));
+                decimal(
+                    bytes.data().iter().fold(sign, |value, byte| value << 8 | i128::from(*byte)),
+                )
+            }
+            _ => Cell::Text(bytes),
+        };
+        let mut batch =
+            Batch { cells: &mut self.cells, rows, defined: description.max_def_level() };
+        match &mut self.reader {
+            ColumnReader::BoolColumnReader(it) => batch.fill(it, |flag| Cell::Integer(flag.into())),
+            ColumnReader::Int32ColumnReader(it) => batch.fill(it, |number| integer(number.into())),
+            ColumnReader::Int64ColumnReader(it) => batch.fill(it, integer),
+            ColumnReader::Int96ColumnReader(it) => {
+                batch.fill(it, |time| Cell::Time { ms: time.to_millis(), is_utc })
+            }
+            ColumnReader::FloatColumnReader(it) => {
+                batch.fill(it, |number| Cell::Float(number.into()))
+            }
+            ColumnReader::DoubleColumnReader(it) => batch.fill(it, Cell::Float),
+            ColumnReader::ByteArrayColumnReader(it) => batch.fill(it, bytes),
+            ColumnReader::FixedLenByteArrayColumnReader(it) => {
+                batch.fill(it, |fixed| bytes(fixed.into()))
+            }
+        }
+    }
+}
+
+struct Batch<'a> {
+    cells: &'a mut Vec<Cell>,
+    rows: usize,
+    /// The definition level of a value that is not null.
+    defined: i16,
+}
+
+impl Batch<'_> {
+    fn fill<T: DataType>(
+        &mut self,
+        reader: &mut ColumnReaderImpl<T>,
+        convert: impl Fn(T::T) -> Cell,
+    ) -> Result<usize, Fault> {
+        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        let (rows, ..) = reader.read_records(self.rows, Some(&mut levels), None, &mut values)?;
+        levels.resize(rows, self.defined);
+        let mut values = values.into_iter().map(convert);
+        let cell = |level| {
+            if level == self.defined { values.next().unwrap_or(Cell::Null) } else { Cell::Null }
+        };
+        self.cells.clear();
+        self.cells.extend(levels.into_iter().map(cell));
+        Ok(rows)
+    }
+}
+
+/// A position of its own in a file that threads share. Clones of a `File` share theirs.
+#[derive(Clone)]
+struct SharedFile {
+    file: Arc<Mutex<File>>,
+    at: u64,
+    length: u64,
+}
+
+impl Read for SharedFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut file = self.file.lock();
+        file.seek(SeekFrom::Start(self.at))?;
+        file.read(buffer).inspect(|length| self.at += *length as u64)
+    }
+}
+
+impl Length for SharedFile {
+    fn len(&self) -> u64 {
+        self.length
+    }
+}
+
+impl ChunkReader for SharedFile {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, at: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::new(Self { at, ..self.clone() }))
+    }
+
+    fn get_bytes(&self, at: u64, length: usize) -> Result<Bytes, ParquetError> {
+        if at.saturating_add(length as u64) > self.length {
+            return Err(ParquetError::EOF("a page lies past the end of the file".to_owned()));
+        }
+        let mut bytes = vec![0; length];
+        Self { at, ..self.clone() }.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}

@@ -1,0 +1,263 @@
+//! Splits delimited text into records and cells, in place.
+//!
+//! The `csv` crate copies every byte through a state machine, and cannot say where a chunk may be
+//! cut or that a quote was never closed. This looks at eight bytes at a time and copies nothing.
+//! A test holds the two to the same answers.
+
+use std::{borrow::Cow, cmp::Reverse};
+
+use memchr::{memchr, memchr2, memrchr2};
+
+use super::chunks::{count_lines, line_end};
+use crate::{Delimiter, limits::COLUMNS_MAX};
+
+/// How many records are looked at to tell a file's shape.
+pub(crate) const SAMPLE_RECORDS: usize = 40;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Dialect {
+    pub delimiter: u8,
+    pub line_end: u8,
+}
+
+impl Dialect {
+    /// Also returns the length of Excel's `sep=;` line, if the text starts with one.
+    pub fn of(head: &[u8], given: Option<Delimiter>) -> (Self, usize) {
+        let line_end = line_end(head);
+        let (stated, length) = match head {
+            [b's', b'e', b'p', b'=', delimiter @ ..0x80, b'\r' | b'\n', ..] => {
+                (Some(*delimiter), 5)
+            }
+            _ => (None, 0),
+        };
+        let likeliest = || {
+            let present = b"\t;,|".iter().copied().filter(|it| memchr(*it, head).is_some());
+            present.min_by_key(|&delimiter| Reverse(Self { delimiter, line_end }.agreement(head)))
+        };
+        let delimiter = given.map(|it| it.0).or(stated).or_else(likeliest).unwrap_or(b',');
+        (Self { delimiter, line_end }, length)
+    }
+
+    /// How many of the first records this splits into the same number of fields, above one.
+    fn agreement(self, head: &[u8]) -> usize {
+        let mut records = Records::new(head, 1, self);
+        let mut widths = Vec::new();
+        while widths.len() < SAMPLE_RECORDS && records.advance() {
+            if !records.is_blank() && !records.text().starts_with(b"# ") {
+                widths.push(records.width());
+            }
+        }
+        commonest(widths.into_iter().filter(|width| *width > 1)).1
+    }
+
+    /// The length of the records at the start of `text` that have a line end outside quotes.
+    pub fn whole_records(self, text: &[u8]) -> usize {
+        let (mut whole, mut at) = (0, 0);
+        loop {
+            let quote = memchr(b'"', &text[at..]).map_or(text.len(), |found| at + found);
+            if let Some(end) = memrchr2(b'\n', b'\r', &text[at..quote]) {
+                whole = at + end + 1;
+            }
+            if quote == text.len() {
+                return whole;
+            }
+            at = match self.opens_field(text, quote).then(|| closing_quote(text, quote)) {
+                Some(Some(closing)) => closing + 1,
+                Some(None) => return whole,
+                None => quote + 1,
+            };
+        }
+    }
+
+    /// A quote elsewhere in a field is an ordinary character.
+    fn opens_field(self, text: &[u8], quote: usize) -> bool {
+        let before = text[..quote].iter().rfind(|byte| **byte != b' ' || self.delimiter == b' ');
+        before.is_none_or(|byte| [self.delimiter, b'\n', b'\r'].contains(byte))
+    }
+}
+
+/// The commonest value, the greater on a tie, and how often it occurs.
+pub(crate) fn commonest(values: impl Iterator<Item = usize>) -> (usize, usize) {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable();
+    let runs = values.chunk_by(|a, b| a == b).map(|run| (run[0], run.len()));
+    runs.max_by_key(|(_, count)| *count).unwrap_or_default()
+}
+
+fn closing_quote(text: &[u8], opening: usize) -> Option<usize> {
+    let mut at = opening + 1;
+    loop {
+        at += memchr(b'"', &text[at..])?;
+        if text.get(at + 1) != Some(&b'"') {
+            return Some(at);
+        }
+        at += 2;
+    }
+}
+
+/// A cursor over records. A line without a single byte is no record.
+pub(crate) struct Records<'a> {
+    text: &'a [u8],
+    dialect: Dialect,
+    /// Where each field of this record starts, and where one more would.
+    starts: Vec<usize>,
+    next: usize,
+    next_line: u64,
+    /// Where this record starts.
+    pub line: u64,
+    /// Why this record cannot be trusted.
+    pub flaw: Option<&'static str>,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(text: &'a [u8], line: u64, dialect: Dialect) -> Self {
+        Self {
+            text,
+            dialect,
+            starts: Vec::with_capacity(32),
+            next: 0,
+            next_line: line,
+            line,
+            flaw: None,
+        }
+    }
+
+    /// Moves to the next record, if there is one.
+    #[inline]
+    pub fn advance(&mut self) -> bool {
+        while let Some(&byte @ (b'\n' | b'\r')) = self.text.get(self.next) {
+            self.next_line += u64::from(byte == self.dialect.line_end);
+            self.next += 1;
+        }
+        if self.next >= self.text.len() {
+            return false;
+        }
+        (self.line, self.flaw) = (self.next_line, None);
+        self.starts.clear();
+        self.starts.push(self.next);
+        self.next = self.split();
+        self.starts.push(self.next + 1);
+        true
+    }
+
+    /// Notes where fields start, and returns where the record ends.
+    #[inline]
+    fn split(&mut self) -> usize {
+        let (text, delimiter) = (self.text, self.dialect.delimiter);
+        let mut at = self.next;
+        'words: while at < text.len() {
+            let mut marks = marks(&text[at..], delimiter);
+            while marks != 0 {
+                let found = at + marks.trailing_zeros() as usize / 8;
+                marks &= marks - 1;
+                match text[found] {
+                    byte if byte == delimiter => self.starts.push(found + 1),
+                    b'\n' | b'\r' => return found,
+                    b'"' if self.dialect.opens_field(text, found) => {
+                        at = self.skip_quoted(found);
+                        continue 'words;
+                    }
+                    _ => {}
+                }
+            }
+            at += 8;
+            if self.starts.len() > COLUMNS_MAX {
+                self.flaw = Some("the row has more than 16,384 fields");
+                self.starts.pop();
+                return memchr2(b'\n', b'\r', &text[at.min(text.len())..])
+                    .map_or(text.len(), |end| at + end);
+            }
+        }
+        text.len()
+    }
+
+    /// Returns where the quoted text ends.
+    fn skip_quoted(&mut self, opening: usize) -> usize {
+        let Some(closing) = closing_quote(self.text, opening) else {
+            self.flaw = Some("a quote is never closed");
+            return self.text.len();
+        };
+        let inside = &self.text[opening..closing];
+        if inside.iter().any(|byte| matches!(byte, b'\n' | b'\r')) {
+            self.next_line += count_lines(inside, self.dialect.line_end);
+            // Two stray quotes would otherwise hide all rows between them.
+            let after = self.text[closing + 1..].iter().find(|byte| **byte != b' ');
+            if after.is_some_and(|byte| ![self.dialect.delimiter, b'\n', b'\r'].contains(byte)) {
+                self.flaw = Some("a stray quote swallows the lines after it");
+            }
+        }
+        closing + 1
+    }
+
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// Where this record starts in the text.
+    pub fn start(&self) -> usize {
+        self.starts[0]
+    }
+
+    /// The whole record, as written.
+    pub fn text(&self) -> &'a [u8] {
+        &self.text[self.start()..self.next]
+    }
+
+    /// A field without its quotes and the spaces around it. Empty past the last.
+    #[inline]
+    pub fn cell(&self, index: usize) -> Cow<'a, [u8]> {
+        let Some(&[start, next]) = self.starts.get(index..index + 2) else {
+            return Cow::Borrowed(&[]);
+        };
+        match self.text[start..next - 1].trim_ascii() {
+            [b'"', inside @ .., b'"'] if inside.contains(&b'"') => {
+                Cow::Owned(unescaped(inside.trim_ascii()))
+            }
+            [b'"', inside @ .., b'"'] => Cow::Borrowed(inside.trim_ascii()),
+            plain => Cow::Borrowed(plain),
+        }
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = Cow<'a, [u8]>> {
+        (0..self.width()).map(|index| self.cell(index))
+    }
+
+    pub fn is_blank(&self) -> bool {
+        // DOS ends a text file with control-Z.
+        self.cells().all(|cell| matches!(*cell, [] | [0x1a]))
+    }
+
+    /// A comment, or the fence of a Markdown code block. `#N/A,1` is a row.
+    pub fn is_remark(&self) -> bool {
+        let text = self.text();
+        text.starts_with(b"# ")
+            || text.starts_with(b"```")
+            || (text.starts_with(b"#") && self.width() == 1)
+    }
+}
+
+fn unescaped(inside: &[u8]) -> Vec<u8> {
+    let mut after_quote = false;
+    let keep = |byte: &u8| {
+        let is_second = after_quote && *byte == b'"';
+        after_quote = *byte == b'"' && !is_second;
+        !is_second
+    };
+    inside.iter().copied().filter(keep).collect()
+}
+
+/// Sets the top bit of each of the next eight bytes that is the delimiter, or at most a quote.
+#[inline]
+fn marks(text: &[u8], delimiter: u8) -> u64 {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    const LOW: u64 = 0x7f * ONES;
+    let word = u64::from_le_bytes(text.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0xff; 8];
+        padded[..text.len()].copy_from_slice(text);
+        padded
+    }));
+    let below =
+        |word: u64, bound: u8| !(((word & LOW) + (0x80 - u64::from(bound)) * ONES) | word | LOW);
+    below(word ^ (u64::from(delimiter) * ONES), 1) | below(word, b'"' + 1)
+}

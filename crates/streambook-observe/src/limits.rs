@@ -1,0 +1,14 @@
+//! The bounds on files. Past one, the error is `limit_exceeded`.
+
+/// Bytes in one line or record.
+pub const RECORD_BYTES_MAX: usize = 16 * 1024 * 1024;
+/// Fields in one row of a delimited file.
+pub const COLUMNS_MAX: usize = 16 * 1024;
+/// How many times its own size a compressed file may expand to, past [`EXPANSION_FREE_BYTES`].
+pub const EXPANSION_MAX: u64 = 250;
+/// Any compressed file may expand to this many bytes.
+pub const EXPANSION_FREE_BYTES: u64 = 64 * 1024 * 1024;
+/// Feeds in one run: as many as one command can record.
+pub const FEEDS_MAX: usize = streambook_model::limits::ROWS_PER_COMMAND_MAX;
+/// Bytes in a file of declarations, once decompressed.
+pub const DECLARATIONS_BYTES_MAX: usize = 256 * 1024 * 1024;

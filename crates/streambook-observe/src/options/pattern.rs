@@ -1,0 +1,161 @@
+//! Takes a feed's identity from the path of its file.
+
+use std::{
+    collections::HashSet,
+    fmt,
+    ops::Range,
+    path::{Component, Path},
+    str::FromStr,
+};
+
+use streambook_model::{Error, Result};
+
+use super::{Field, Identity};
+
+/// Matches the end of a path, such as `{exchange}/{datatype}/{symbol}-*.csv`.
+///
+/// `*` and a field match within one name, and `**` matches any number of directories. A trailing
+/// `.gz`, `.zst` or `.zip` on the path need not be in the pattern.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathPattern {
+    text: String,
+    tokens: Vec<Token>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Token {
+    Literal(String),
+    Field(Field),
+    Star,
+    /// `**/`
+    Directories,
+}
+
+impl FromStr for PathPattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let invalid = |cause: &str| Error::invalid(format!("the path pattern {text:?} {cause}"));
+        let mut tokens = Vec::new();
+        let mut rest = text.trim_start_matches("./").trim_start_matches('/');
+        while !rest.is_empty() {
+            let (token, length) = if rest.starts_with("**/") {
+                (Token::Directories, 3)
+            } else if rest.starts_with('*') {
+                (Token::Star, 1)
+            } else if rest.starts_with('{') {
+                let end = rest.find('}').ok_or_else(|| invalid("has a { without a }"))?;
+                let field = rest[1..end].parse().ok().filter(|it| *it != Field::Time);
+                let known = "may name only {exchange}, {market_type}, {symbol} and {datatype}; \
+                             * matches anything else";
+                (Token::Field(field.ok_or_else(|| invalid(known))?), end + 1)
+            } else {
+                let end = rest.find(['*', '{']).unwrap_or(rest.len());
+                (Token::Literal(rest[..end].to_owned()), end)
+            };
+            if matches!((tokens.last(), &token), (Some(Token::Field(_)), Token::Field(_))) {
+                return Err(invalid("has two fields with nothing between them"));
+            }
+            tokens.push(token);
+            rest = &rest[length..];
+        }
+        match tokens.len() {
+            1..=64 => Ok(Self { text: text.to_owned(), tokens }),
+            _ => Err(invalid("must have between 1 and 64 parts")),
+        }
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
+
+impl PathPattern {
+    /// The fields that `path` gives, or `None` if it does not match.
+    pub(crate) fn identity(&self, path: &Path) -> Option<Identity> {
+        let mut names = Vec::new();
+        for component in path.components() {
+            match component {
+                Component::Normal(name) => names.push(name.to_string_lossy()),
+                Component::ParentDir => drop(names.pop()),
+                _ => {}
+            }
+        }
+        let path = names.join("/");
+        let plain = [".gz", ".zst", ".zip"].iter().find_map(|suffix| path.strip_suffix(suffix));
+        self.match_end(&path).or_else(|| self.match_end(plain?))
+    }
+
+    fn match_end(&self, path: &str) -> Option<Identity> {
+        let mut search =
+            Search { tokens: &self.tokens, path, found: Vec::new(), dead_ends: HashSet::new() };
+        let mut starts = path.rmatch_indices('/').map(|(slash, _)| slash + 1).chain([0]);
+        starts.find(|start| search.matches(0, *start))?;
+        let mut identity = Identity::default();
+        for (field, range) in search.found {
+            let value = &path[range];
+            if identity[field as usize].get_or_insert_with(|| value.to_owned()) != value {
+                return None;
+            }
+        }
+        Some(identity)
+    }
+}
+
+struct Search<'a> {
+    tokens: &'a [Token],
+    path: &'a str,
+    found: Vec<(Field, Range<usize>)>,
+    /// Keeps backtracking from taking exponential time.
+    dead_ends: HashSet<(usize, usize)>,
+}
+
+impl Search<'_> {
+    fn matches(&mut self, index: usize, at: usize) -> bool {
+        let rest = &self.path[at..];
+        let Some(token) = self.tokens.get(index) else { return rest.is_empty() };
+        if self.dead_ends.contains(&(index, at)) {
+            return false;
+        }
+        let name = rest.split('/').next().unwrap_or_default();
+        let mut lengths = (0..=name.len()).filter(|length| name.is_char_boundary(*length));
+        let matched = match token {
+            Token::Literal(text) => {
+                rest.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text))
+                    && self.matches(index + 1, at + text.len())
+            }
+            Token::Star => lengths.any(|length| self.matches(index + 1, at + length)),
+            Token::Directories => (rest.match_indices('/').map(|(slash, _)| slash + 1))
+                .chain([0])
+                .any(|length| self.matches(index + 1, at + length)),
+            Token::Field(field) => {
+                let mut lengths = self.up_to_date(index, name).into_iter().chain(lengths.skip(1));
+                let length = lengths.find(|length| self.matches(index + 1, at + length));
+                self.found.extend(length.map(|length| (*field, at..at + length)));
+                length.is_some()
+            }
+        };
+        if !matched {
+            self.dead_ends.insert((index, at));
+        }
+        matched
+    }
+
+    /// A field is as short as it can be, except that `{symbol}-*` must not cut `BTC-USD-20240315`
+    /// to `BTC`: it runs up to the date, if all before that is in one letter case.
+    fn up_to_date(&self, index: usize, name: &str) -> Option<usize> {
+        let [Token::Literal(separator), Token::Star, ..] = &self.tokens[index + 1..] else {
+            return None;
+        };
+        let is_date = |text: &str| {
+            let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+            digits >= 4 && digits % 2 == 0 && text.starts_with("20")
+        };
+        let mut ends = name.match_indices(separator.as_str()).map(|(end, _)| end);
+        let end = ends.find(|end| *end > 0 && is_date(&name[end + separator.len()..]))?;
+        let value = &name[..end];
+        (!value.contains(char::is_lowercase) || !value.contains(char::is_uppercase)).then_some(end)
+    }
+}
