@@ -1,0 +1,148 @@
+use std::sync::{Arc, Mutex};
+
+use streambook_model::{Declaration, FeedKey};
+use streambook_observe::{PathPattern, near_matches};
+
+use super::*;
+
+fn key(symbol: &str) -> FeedKey {
+    FeedKey::new("acme", "spot", symbol, "trades")
+}
+
+fn by_path(pattern: &str) -> ObserveOptions {
+    options().with_path_pattern(pattern.parse::<PathPattern>().unwrap())
+}
+
+fn recorded(report: &Report, declared: &[Declaration]) -> Vec<(String, u64)> {
+    report.to_record(declared, true).into_iter().map(|it| (it.key.symbol, it.row_count)).collect()
+}
+
+#[test]
+fn a_pattern_takes_identity_from_the_end_of_a_path() {
+    for (pattern, path, feed) in [
+        (
+            "{exchange}/{datatype}/{symbol}-*.csv",
+            "x/zed/book/BTCUSDT-2024-03-15.csv",
+            "zed/spot/BTCUSDT/book",
+        ),
+        ("{symbol}-*.csv", "BTC-USD-2024-03-15.csv.gz", "acme/spot/BTC-USD/trades"),
+        ("{symbol}-*.csv", "BTC-USD-20240315.CSV", "acme/spot/BTC-USD/trades"),
+        ("{symbol}-*.csv", "BTCUSDT-trades-2024-03.csv", "acme/spot/BTCUSDT/trades"),
+        ("{symbol}-{datatype}.dat", "BTC-book.dat", "acme/spot/BTC/book"),
+        ("symbol={symbol}/**/*.csv", "symbol=É.1/y=2024/m=3/part.csv", "acme/spot/É.1/trades"),
+        ("{market_type}/{symbol}/**/*", "perp/X/part", "acme/perp/X/trades"),
+    ] {
+        let folder = Folder::new();
+        folder.write(path, "ts\n1710496800\n");
+        assert_eq!(
+            folder.observe(&by_path(pattern)).unwrap().observations[0].key.to_string(),
+            feed
+        );
+    }
+    assert_refused("{day}.csv".parse::<PathPattern>(), &["{symbol}"]);
+    assert_refused(read(TRADES, &by_path("{symbol}.csv")), &["events", "--path-pattern"]);
+}
+
+#[test]
+fn a_directory_gives_each_event_file_once_and_names_the_rest() {
+    let folder = Folder::new();
+    let file = folder.write("2024/a.csv", TRADES);
+    for other in [".a.csv.swp", ".git/b.csv", "_SUCCESS", "notes.md"] {
+        folder.write(other, "not events");
+    }
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(&file, folder.0.path().join("latest.csv")).unwrap();
+    let report = observe(&[folder.0.path().into(), file.into()], &options()).unwrap();
+    assert_eq!((rows(&report), warnings(&report)), (trades(), vec![WarningKind::SkippedFiles]));
+    assert!(report.warnings[0].message.contains("notes.md"));
+    assert_refused(
+        observe(&[folder.0.path().join("typo").into()], &options()),
+        &["typo", "cannot be read"],
+    );
+}
+
+#[test]
+fn a_complete_run_makes_declared_feeds_in_scope_absent() {
+    let declared = [
+        Declaration::new(key("BTC-USD")),
+        Declaration::new(key("DEAD")),
+        Declaration::new(key("PAUSED")).with_active(false),
+        Declaration::new(FeedKey::new("other", "spot", "ELSEWHERE", "trades")),
+    ];
+    let report = read(TRADES, &options()).unwrap();
+    assert_eq!(
+        recorded(&report, &declared),
+        [("BTC-USD".into(), 3), ("DEAD".into(), 0), ("ETH-USD".into(), 1)]
+    );
+    assert_eq!(report.to_record(&declared, false), report.observations);
+}
+
+#[test]
+fn a_bad_file_holds_back_only_its_own_feeds() {
+    let folder = Folder::new();
+    folder.write("good.csv", TRADES);
+    folder.write("bad.csv", "symbol,ts\nSOL-USD,soon\nETH-USD,1710496809000\n");
+    assert_refused(folder.observe(&options()), &["bad.csv, line 2"]);
+    let report = folder.observe(&options().with_keep_going(true)).unwrap();
+    assert_eq!(report.failures[0].feeds, [key("ETH-USD"), key("SOL-USD")]);
+    let declared = ["BTC-USD", "ETH-USD", "SOL-USD", "DEAD"].map(key).map(Declaration::new);
+    assert_eq!(recorded(&report, &declared), [("BTC-USD".into(), 3), ("DEAD".into(), 0)]);
+}
+
+#[test]
+fn an_unreadable_file_never_makes_a_feed_stale_or_absent() {
+    let folder = Folder::new();
+    folder.write("good.csv", TRADES);
+    folder.write("bad.csv", [0; 64]);
+    let report = folder.observe(&options().with_keep_going(true)).unwrap();
+    let mut declared = ["BTC-USD", "ETH-USD", "DEAD"].map(key).map(Declaration::new);
+    declared[1].stale_after_ms = 1;
+    assert_eq!(recorded(&report, &declared), [("BTC-USD".into(), 3)]);
+}
+
+#[test]
+fn the_path_of_an_unreadable_file_tells_its_feed() {
+    let folder = Folder::new();
+    folder.write("A-1.csv", "ts\n1710496800\n");
+    folder.write("A-2.csv", [0; 64]);
+    folder.write("B-1.csv", "ts\n1710496800\n");
+    let report = folder.observe(&by_path("{symbol}-*.csv").with_keep_going(true)).unwrap();
+    let declared = ["A", "B", "DEAD"].map(key).map(Declaration::new);
+    assert_eq!(recorded(&report, &declared), [("B".into(), 1), ("DEAD".into(), 0)]);
+}
+
+#[test]
+fn an_undeclared_feed_is_shown_with_what_it_resembles() {
+    let declared = ["BTCUSD", "ETH-USD", "XRP-EUR"].map(key).map(Declaration::new);
+    let warnings = read(TRADES, &options()).unwrap().undeclared(&declared);
+    let messages: Vec<_> = warnings.iter().map(ToString::to_string).collect();
+    assert_eq!(
+        messages,
+        [
+            "acme/spot/BTC-USD/trades is observed but not declared; did you mean acme/spot/BTCUSD/trades?"
+        ]
+    );
+
+    let known = [key("BTC-USDT"), key("ETH-USD"), FeedKey::new("acme", "perp", "SOL", "trades")];
+    assert_eq!(near_matches(&key("btcusd"), &known), [&known[0]]);
+    assert_eq!(near_matches(&key("SOL"), &known), [&known[2]]);
+    assert!(near_matches(&key("DOGE"), &known).is_empty());
+}
+
+#[test]
+fn progress_only_rises_and_ends_at_the_total() {
+    let folder = Folder::new();
+    let bytes =
+        fs::metadata(folder.write("a.csv.gz", gzip(TRADES))).unwrap().len() + TRADES.len() as u64;
+    folder.write("b.csv", TRADES);
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let noted = seen.clone();
+    folder.observe(&options().with_progress(move |it| noted.lock().unwrap().push(it))).unwrap();
+    let seen = seen.lock().unwrap();
+    assert!(seen.is_sorted_by_key(|it| it.bytes_done));
+    let last = seen.last().unwrap();
+    assert_eq!(
+        (last.files_done, last.files_total, last.bytes_done, last.bytes_total),
+        (2, 2, bytes, bytes)
+    );
+}

@@ -1,0 +1,100 @@
+use super::*;
+
+fn records(shape: impl Fn(&str, &str) -> String) -> Vec<String> {
+    let cells = TRADES.lines().skip(1).map(|line| line.split(',').collect::<Vec<_>>());
+    cells.map(|cells| shape(cells[0], cells[1])).collect()
+}
+
+fn objects() -> Vec<String> {
+    records(|symbol, time| {
+        format!(r#"{{"note": "}}\"]", "symbol": "{symbol}", "ts": {time}, "p": -1.5e3}}"#)
+    })
+}
+
+#[test]
+fn every_framing_gives_the_same_rows() {
+    let pretty = records(|symbol, time| {
+        format!("{{\n  \"Symbol\": \"{symbol}\",\n  \"TS\": \"{time}\"\n}}")
+    });
+    let arrays = records(|symbol, time| format!(r#"["{symbol}", {time}]"#));
+    for text in [
+        objects().join("\n"),
+        objects().join("\r\n\r\n") + "\r\n",
+        objects().join("\n").replace("-USD", "\\u002dUSD"),
+        format!("\u{feff}[{}]", objects().join(",")),
+        format!("[{}]\n[{}]\n", objects()[..2].join(","), objects()[2..].join(",")),
+        format!("[\n{}\n]\n", pretty.join(",\n")),
+        pretty.join("\n"),
+        format!(r#"[["symbol","time"],{}]"#, arrays.join(",")),
+    ] {
+        let report = read(&text, &options()).expect(&text);
+        assert_eq!((rows(&report), report.warnings), (trades(), vec![]), "{text}");
+    }
+    for text in [arrays.join("\n"), format!("[{}]", arrays.join(","))] {
+        assert_eq!(rows(&read(text, &mapped(&["symbol=1"])).unwrap()), trades());
+    }
+}
+
+#[test]
+fn dotted_paths_reach_into_objects_and_arrays() {
+    let text = records(|symbol, time| {
+        format!(r#"{{"data":{{"S":"Buy","s":"{symbol}"}},"fills":[{{"T":{time}}}]}}"#)
+    });
+    for time in ["time=fills.0.T", "time=fills[0].T"] {
+        assert_eq!(
+            rows(&read(text.join("\n"), &mapped(&["symbol=data.s", time])).unwrap()),
+            trades()
+        );
+    }
+    assert_refused(
+        read(text.join("\n"), &mapped(&["time=fills.0.T"])),
+        &["--symbol", "\"data.s\""],
+    );
+}
+
+#[test]
+fn a_bad_record_is_named_by_its_line() {
+    for (bad, cause) in [
+        (r#"{"op":"pong"}"#, "no \"ts\""),
+        ("{\"ts\": 1", "JSON"),
+        ("7", "JSON"),
+        (r#"{"ts":null,"symbol":"X"}"#, "empty"),
+    ] {
+        let mut lines = objects();
+        lines.insert(2, bad.to_owned());
+        assert_refused(read(lines.join("\n"), &options()), &["line 3", cause]);
+        assert_eq!(
+            rows(&read(lines.join("\n"), &options().with_skip_bad_rows(true)).unwrap()),
+            trades()
+        );
+    }
+}
+
+#[test]
+fn a_half_written_last_record_is_left_out_wherever_it_is_cut() {
+    let last = &objects()[0];
+    for before in [objects().join("\n") + "\n", format!("[{},\n", objects().join(",\n"))] {
+        for length in 1..last.len() {
+            let text = format!("{before}{}", &last[..length]);
+            let report = read(&text, &options()).expect(&text);
+            assert_eq!(
+                (rows(&report), warnings(&report)),
+                (trades(), vec![WarningKind::HalfWritten])
+            );
+            assert_eq!(report.warnings[0].line, Some(5));
+        }
+    }
+    let only = read(&last[..9], &options()).unwrap();
+    assert_eq!(warnings(&only), [WarningKind::HalfWritten, WarningKind::NoRows]);
+}
+
+#[test]
+fn a_large_array_on_one_line_is_read_in_parts() {
+    let items: Vec<_> =
+        (0..40_000).map(|step| format!(r#"{{"symbol":"X","ts":{}}}"#, T + 3 * step)).collect();
+    let report = read(format!("[{}]", items.join(",")), &options()).unwrap();
+    assert_eq!(
+        (rows(&report), report.warnings),
+        (vec![row("X", 40_000, T, T + 119_997, 3)], vec![])
+    );
+}
