@@ -38,13 +38,14 @@ impl Dialect {
         (Self { delimiter, line_end }, length)
     }
 
-    /// How many of the first records this splits into the same number of fields, above one.
+    /// How many of the first records this splits into the same number of fields, above one. The
+    /// wrong delimiter also leaves quotes in the middle of fields, so those do not count.
     fn agreement(self, head: &[u8]) -> usize {
         let mut records = Records::new(head, 1, self);
         let mut widths = Vec::new();
         while widths.len() < SAMPLE_RECORDS && records.advance() {
-            if !records.is_blank() && !records.text().starts_with(b"# ") {
-                widths.push(records.width());
+            if !records.is_blank() && !records.is_remark() {
+                widths.push(if records.has_loose_quote() { 0 } else { records.width() });
             }
         }
         commonest(widths.into_iter().filter(|width| *width > 1)).1
@@ -221,6 +222,12 @@ impl<'a> Records<'a> {
 
     pub fn cells(&self) -> impl Iterator<Item = Cow<'a, [u8]>> {
         (0..self.width()).map(|index| self.cell(index))
+    }
+
+    fn has_loose_quote(&self) -> bool {
+        let mut fields = self.starts.windows(2).map(|it| self.text[it[0]..it[1] - 1].trim_ascii());
+        self.flaw.is_some()
+            || fields.any(|field| field.contains(&b'"') && !matches!(field, [b'"', .., b'"']))
     }
 
     pub fn is_blank(&self) -> bool {
