@@ -106,6 +106,13 @@ fn walk(
             Ok(entry) => skipped.push(entry.into_path()),
             // What a link back to a parent leads to is read anyway.
             Err(error) if error.loop_ancestor().is_some() => {}
+            // Editors lock a file with a hidden link that leads nowhere.
+            Err(error)
+                if error.depth() > 0
+                    && error
+                        .path()
+                        .and_then(Path::file_name)
+                        .is_some_and(|it| is_hidden(it, false)) => {}
             Err(error) => {
                 let found =
                     Found::new(Input::Path(error.path().unwrap_or(root).to_owned()), options);

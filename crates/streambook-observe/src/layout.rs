@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Conventional names of the event time, folded. The first that a file has is taken.
-const TIME_NAMES: [&str; 16] = [
+const TIME_NAMES: [&str; 15] = [
     "timestamp",
     "ts",
     "time",
@@ -24,11 +24,11 @@ const TIME_NAMES: [&str; 16] = [
     "timems",
     "opentime",
     "transacttime",
-    "date",
 ];
 
 /// Two columns this close hold times of the same event. An id that merely looks like one is not.
-const SAME_EVENT_MS: u64 = 32 * 24 * 3600 * 1000;
+const SAME_EVENT_MS: u64 = 32 * DAY_MS;
+const DAY_MS: u64 = 86_400_000;
 
 /// A name without case, spaces or punctuation: `Market Type` and `market_type` are the same.
 pub(crate) fn folded(name: &str) -> String {
@@ -39,7 +39,7 @@ pub(crate) fn folded(name: &str) -> String {
 pub(crate) fn names_time(name: &str, options: &ObserveOptions) -> bool {
     match options.column(Field::Time) {
         Some(Column::Name(given)) => folded(given) == folded(name),
-        _ => TIME_NAMES.contains(&folded(name).as_str()),
+        _ => TIME_NAMES.iter().chain(&["date"]).any(|known| *known == folded(name)),
     }
 }
 
@@ -99,6 +99,11 @@ impl Layout {
         if missing.is_empty() { Ok(layout) } else { Err(columns.lacks(&missing)) }
     }
 
+    /// The columns that are read.
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.identity.into_iter().chain([Some(self.time), self.date]).flatten()
+    }
+
     fn use_column(&mut self, field: Field, column: usize, sample: &[u8]) {
         self.identity[field as usize] = Some(column);
         let constant = self.fixed[field as usize].take();
@@ -155,7 +160,20 @@ impl Columns<'_> {
         }
         let glance =
             |(index, column): (usize, &Offered)| Some((index, TimeReader::glance(&column.sample)?));
-        let candidates: Vec<_> = self.0.iter().enumerate().filter_map(glance).collect();
+        let mut candidates: Vec<_> = self.0.iter().enumerate().filter_map(glance).collect();
+        if let Some(date) = self.named("date")? {
+            // A bare date would put every event at midnight, so it is a last resort.
+            let is_bare = |ms: u64| ms.is_multiple_of(DAY_MS);
+            let clocks: Vec<_> =
+                (0..self.0.len()).filter(|it| is_time_of_day(&self.0[*it].sample)).collect();
+            match clocks[..] {
+                [clock] => return Ok(clock),
+                [] if candidates.iter().all(|(index, ms)| *index == date || is_bare(*ms)) => {
+                    return Ok(date);
+                }
+                _ => candidates.extend(clocks.iter().map(|clock| (*clock, 0))),
+            }
+        }
         match candidates[..] {
             [] => Err(Fault::new(format!(
                 "no column looks like a time; name it with --column time=SOURCE; {}",

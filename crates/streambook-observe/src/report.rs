@@ -117,8 +117,8 @@ impl Report {
             declared.iter().filter(|it| !it.deleted).map(|it| &it.key).collect();
         let undeclared =
             self.observations.iter().map(|it| &it.key).filter(|key| !declared.contains(key));
-        // A feed that has its own rows is not the one that was misspelt.
-        suggest::warn_of(undeclared, declared.iter().copied().filter(|key| !observed.contains(key)))
+
+        suggest::warn_of(undeclared, declared.iter().copied(), |key| observed.contains(key))
     }
 
     fn observed_keys(&self) -> HashSet<&FeedKey> {

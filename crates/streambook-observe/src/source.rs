@@ -110,13 +110,18 @@ impl<'a> Meter<'a> {
 
     fn add_expanded(&self, bytes: u64) -> io::Result<()> {
         let actual = self.expanded.fetch_add(bytes, Relaxed) + bytes;
-        let limit = self.raw_bytes().saturating_mul(EXPANSION_MAX).max(EXPANSION_FREE_BYTES);
-        if actual <= limit {
-            return Ok(());
-        }
-        let what = format!("decompressed bytes, over {EXPANSION_MAX} for each compressed one");
-        Err(io::Error::other(Error::LimitExceeded { what, actual, limit }))
+        check_expansion(self.raw_bytes(), actual).map_err(io::Error::other)
     }
+}
+
+/// Refuses a decompression bomb.
+pub(crate) fn check_expansion(compressed: u64, actual: u64) -> Result<(), Error> {
+    let limit = compressed.saturating_mul(EXPANSION_MAX).max(EXPANSION_FREE_BYTES);
+    if actual <= limit {
+        return Ok(());
+    }
+    let what = format!("decompressed bytes, over {EXPANSION_MAX} for each compressed one");
+    Err(Error::LimitExceeded { what, actual, limit })
 }
 
 pub(crate) struct Metered<'a, R> {

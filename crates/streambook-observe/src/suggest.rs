@@ -16,18 +16,20 @@ pub fn near_matches<'a>(
     key: &FeedKey,
     declared: impl IntoIterator<Item = &'a FeedKey>,
 ) -> Vec<&'a FeedKey> {
-    nearest(key, &fold_all(declared))
+    nearest(key, &fold_all(declared), |_| false)
 }
 
 pub(crate) fn warn_of<'a>(
     undeclared: impl Iterator<Item = &'a FeedKey>,
     candidates: impl Iterator<Item = &'a FeedKey>,
+    has_rows: impl Fn(&FeedKey) -> bool,
 ) -> Vec<Warning> {
     let candidates = fold_all(candidates);
     let warn = |(number, key): (usize, &FeedKey)| {
         let mut message = format!("{key} is observed but not declared");
         if number.saturating_mul(candidates.len()) <= COMPARISONS_MAX {
-            let names: Vec<_> = nearest(key, &candidates).iter().map(ToString::to_string).collect();
+            let names: Vec<_> =
+                nearest(key, &candidates, &has_rows).iter().map(ToString::to_string).collect();
             if !names.is_empty() {
                 message += &format!("; did you mean {}?", names.join(" or "));
             }
@@ -43,11 +45,17 @@ fn fold_all<'a>(keys: impl IntoIterator<Item = &'a FeedKey>) -> Vec<Folded<'a>> 
     keys.into_iter().map(|key| (key.fields().map(folded), key)).collect()
 }
 
-fn nearest<'a>(key: &FeedKey, candidates: &[Folded<'a>]) -> Vec<&'a FeedKey> {
+/// A feed that has rows of its own is a match only if it differs in case or punctuation alone.
+fn nearest<'a>(
+    key: &FeedKey,
+    candidates: &[Folded<'a>],
+    has_rows: impl Fn(&FeedKey) -> bool,
+) -> Vec<&'a FeedKey> {
     let fields = key.fields().map(folded);
     let others = candidates.iter().filter(|(_, other)| *other != key);
     let mut near: Vec<_> =
         others.filter_map(|(folded, other)| Some((distance(&fields, folded)?, *other))).collect();
+    near.retain(|(distance, other)| *distance == 0 || !has_rows(other));
     near.sort_unstable();
     let best = near.iter().take_while(|(distance, _)| *distance == near[0].0);
     best.take(MATCHES_MAX).map(|(_, other)| *other).collect()

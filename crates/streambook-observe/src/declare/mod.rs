@@ -102,7 +102,7 @@ impl Collector<'_> {
             (Kind::Text, reader) => {
                 let text = read_all(Text::new(reader))?;
                 source::check_is_text(&text)?;
-                match Framing::of(&text) {
+                match Framing::of(&text)? {
                     Some(framing) => self.json(&text, framing),
                     None => self.table(sheets::delimited(&text, self.options.delimiter)),
                 }

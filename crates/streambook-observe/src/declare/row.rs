@@ -169,11 +169,14 @@ fn whole_ms(duration: Duration) -> u64 {
 }
 
 fn time(value: &str) -> Result<UnixMs, &'static str> {
-    // A bare number is milliseconds however small, since it only has to order declarations.
+    // A small whole number is taken as milliseconds, since it only has to order declarations.
     let ms = match (Number::parse(value.as_bytes()), TimeReader::any_time().read(value.as_bytes()))
     {
-        (Some(number), _) if !number.looks_rounded => number.whole,
-        (_, Ok(Reading::Instant(ms))) => ms,
+        (_, Ok(Reading::Instant(ms) | Reading::Counted(ms, _))) => ms,
+        (
+            Some(Number { whole, thousandths: 0, .. }),
+            Err(TimeFault::NoUnitFits | TimeFault::Serial),
+        ) => whole,
         (
             _,
             Ok(Reading::Either(

@@ -10,7 +10,9 @@ use crate::{
     Delimiter,
     fault::{Fault, contained, printable, quoted},
     formats::{
-        json_values::{Framing, Members, cell, describe, line_end},
+        count_lines,
+        json_values::{Framing, Members, cell, describe},
+        line_end,
         records::{Dialect, Records},
     },
     limits::{COLUMNS_MAX, FEEDS_MAX},
@@ -64,7 +66,7 @@ pub(super) fn json(
     }
     let (opening, line_end) = (framing.opening(list), line_end(text));
     let before = &text[..list.as_ptr().addr() - text.as_ptr().addr() + opening];
-    let line = 1 + memchr::memchr_iter(line_end, before).count() as u64;
+    let line = 1 + count_lines(before, line_end);
     Ok(framing.records(&list[opening..], line, line_end).map(|(line, record)| {
         let Members(members) =
             serde_json::from_slice(record).map_err(|it| Fault::new(describe(&it)).at(line))?;

@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read};
 
 use parking_lot::Mutex;
 
+use super::{count_lines, line_end};
 use crate::{
     Warning, WarningKind,
     fault::Fault,
@@ -48,15 +49,6 @@ pub(super) struct Chunks<'a> {
     /// Of the first byte in the buffer.
     line: u64,
     line_end: u8,
-}
-
-/// The byte that lines are counted by: LF, unless the text has only CR.
-pub(crate) fn line_end(head: &[u8]) -> u8 {
-    if memchr::memchr(b'\n', head).is_none() && head.contains(&b'\r') { b'\r' } else { b'\n' }
-}
-
-pub(crate) fn count_lines(text: &[u8], line_end: u8) -> u64 {
-    memchr::memchr_iter(line_end, text).count() as u64
 }
 
 impl<'a> Chunks<'a> {

@@ -7,7 +7,8 @@ use serde_json::value::RawValue;
 
 use super::{
     chunks::{Chunks, Format},
-    json_values::{Framing, Members, cell, describe, is_unfinished},
+    count_lines,
+    json_values::{Framing, Members, cell, describe, is_unfinished, without_non_finite},
 };
 use crate::{
     Column, Field,
@@ -32,11 +33,12 @@ pub(super) fn read(mut chunks: Chunks, framing: Framing, job: &Job) -> Result<Ta
     let line_end = chunks.line_end();
     chunks.fill_records(|text| framing.whole_records(&text[framing.opening(text)..]))?;
     let opening = framing.opening(chunks.head());
-    let first_line = 1 + super::chunks::count_lines(&chunks.head()[..opening], line_end);
+    let first_line = 1 + count_lines(&chunks.head()[..opening], line_end);
     chunks.skip(opening);
 
+    let head = without_non_finite(chunks.head());
     let records: Vec<_> =
-        framing.records(chunks.head(), first_line, line_end).take(SAMPLE_RECORDS).collect();
+        framing.records(&head, first_line, line_end).take(SAMPLE_RECORDS).collect();
     let mut sample = Sample::default();
     let mut header_length = 0;
     for (number, (_, text)) in records.iter().enumerate() {
@@ -44,7 +46,7 @@ pub(super) fn read(mut chunks: Chunks, framing: Framing, job: &Job) -> Result<Ta
         let names = || members.iter().map(|(name, value)| name.is_none().then(|| cell(value)));
         if number == 0 && names().flatten().any(|name| names_time(&name, job.context.options)) {
             sample.header = names().flatten().map(Cow::into_owned).collect();
-            header_length = text.as_ptr_range().end.addr() - chunks.head().as_ptr().addr();
+            header_length = text.as_ptr_range().end.addr() - head.as_ptr().addr();
         } else {
             sample.add(&[], members);
         }
@@ -170,7 +172,7 @@ impl Format for Json {
     }
 
     fn parse(&self, text: &[u8], line: u64, sink: &mut Sink) {
-        for (line, record) in self.framing.records(text, line, self.line_end) {
+        for (line, record) in self.framing.records(&without_non_finite(text), line, self.line_end) {
             let cells = match self.wanted.pick(record) {
                 Ok(values) if values[TIME].is_some() => values.map(|value| value.map(cell)),
                 Ok(_) => {

@@ -1,13 +1,13 @@
 //! Finds the records of JSON text without parsing them, so that it can be cut into chunks.
 
-use std::{fmt, ops::Range};
+use std::{borrow::Cow, fmt, ops::Range};
 
-use memchr::{memchr2, memrchr2};
-use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use memchr::{memchr2, memmem, memrchr2};
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::chunks::count_lines;
-pub(crate) use super::chunks::line_end;
+use super::count_lines;
+use crate::fault::{Fault, printable};
 
 /// How records follow one another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,23 @@ pub(crate) enum Framing {
 
 impl Framing {
     /// `None` if the text is not JSON.
-    pub fn of(head: &[u8]) -> Option<Self> {
+    pub fn of(head: &[u8]) -> Result<Option<Self>, Fault> {
+        let is_remark =
+            |line: &&[u8]| [&b"//"[..], b"```", b"# "].iter().any(|it| line.starts_with(it));
+        let remarks: usize = head
+            .split_inclusive(|byte| *byte == b'\n')
+            .take_while(is_remark)
+            .map(<[u8]>::len)
+            .sum();
+        match Self::of_start(&head[remarks..]) {
+            Some(_) if remarks > 0 => {
+                Err(Fault::new("JSON allows no comment or code fence; remove it").at(1))
+            }
+            framing => Ok(framing),
+        }
+    }
+
+    fn of_start(head: &[u8]) -> Option<Self> {
         let (first, rest) = head.trim_ascii_start().split_first()?;
         let opens_a_line =
             rest.iter().find(|byte| **byte != b' ').is_some_and(|it| b"\r\n".contains(it));
@@ -110,23 +126,44 @@ fn container_length(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// Whether `text` is the start of a JSON value, and not all of it.
-pub(crate) fn is_unfinished(text: &[u8]) -> bool {
-    // A number that is cut after its point or sign is a syntax error at the very end.
-    let with_digit = [text, b"0"].concat();
-    let fails =
-        |text| serde_json::from_slice::<IgnoredAny>(text).is_err_and(|error| error.is_eof());
-    fails(text) || fails(&with_digit)
+/// Whether `record` opens an object or an array, and does not close it.
+pub(crate) fn is_unfinished(record: &[u8]) -> bool {
+    matches!(record, [b'{' | b'[', ..]) && container_length(record).is_none()
+}
+
+/// Blanks out the `NaN` and `Infinity` that Python writes and JSON lacks. No byte moves.
+pub(crate) fn without_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
+    const WORDS: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
+    if WORDS[..2].iter().all(|word| memmem::find(text, word).is_none()) {
+        return text.into();
+    }
+    let (mut text, mut at, mut in_string) = (text.to_vec(), 0, false);
+    while let Some(byte) = text.get(at) {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\n' => in_string = false,
+            b'\\' => at += 1,
+            b'N' | b'I' | b'-' if !in_string => {
+                if let Some(word) = WORDS.iter().find(|word| text[at..].starts_with(word)) {
+                    text[at..at + word.len()].copy_from_slice(&b"\"\"       "[..word.len()]);
+                    at += 1;
+                }
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    text.into()
 }
 
 pub(crate) fn describe(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-    format!("the record is not a valid JSON object or array: {}", crate::fault::printable(cause))
+    format!("the record is not a valid JSON object or array: {}", printable(cause))
 }
 
 /// A string without its quotes, nothing for `null`, and any other value as written.
-pub(crate) fn cell(value: &RawValue) -> std::borrow::Cow<'_, str> {
+pub(crate) fn cell(value: &RawValue) -> Cow<'_, str> {
     let text = value.get();
     match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(inside) if inside.contains('\\') => {

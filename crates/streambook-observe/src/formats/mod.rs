@@ -20,8 +20,17 @@ use crate::{
 pub(crate) fn read_text(reader: Reader, job: &Job) -> Result<Tally, Fault> {
     let chunks = Chunks::new(Box::new(Text::new(reader)))?;
     check_is_text(chunks.head())?;
-    match json_values::Framing::of(chunks.head()) {
+    match json_values::Framing::of(chunks.head())? {
         Some(framing) => json::read(chunks, framing, job),
         None => delimited::read(chunks, job),
     }
+}
+
+/// The byte that lines are counted by: LF, unless the text has only CR.
+pub(crate) fn line_end(head: &[u8]) -> u8 {
+    if memchr::memchr(b'\n', head).is_none() && head.contains(&b'\r') { b'\r' } else { b'\n' }
+}
+
+pub(crate) fn count_lines(text: &[u8], line_end: u8) -> u64 {
+    memchr::memchr_iter(line_end, text).count() as u64
 }

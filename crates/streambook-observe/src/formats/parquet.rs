@@ -23,8 +23,9 @@ use parquet::{
 use crate::{
     fault::{Fault, contained, printable, quoted},
     file::Job,
-    layout::{Layout, Offered},
+    layout::{Layout, Offered, folded},
     parallel::on_threads,
+    source::check_expansion,
     summary::{Sink, Tally},
     time::{Reading, TimeFault, TimeReader},
 };
@@ -43,6 +44,11 @@ pub(crate) fn read(file: File, job: &Job) -> Result<Tally, Fault> {
     let reader = contained(|| Ok(SerializedFileReader::new(shared)?))?;
     let layout = contained(|| layout(&reader, job))?;
     let groups = reader.metadata().row_groups();
+    // Runs of one value take no room, so rows count toward the limit as well as bytes.
+    let sizes = groups.iter().flat_map(|group| {
+        layout.columns().map(|it| group.column(it).uncompressed_size().max(group.num_rows()))
+    });
+    check_expansion(length, sizes.fold(0, u64::saturating_add_signed))?;
     let next = AtomicUsize::new(0);
     let parts = on_threads(job.threads.min(groups.len()), || {
         let mut sink = Sink::new(job.context, &layout);
@@ -74,9 +80,10 @@ fn layout(reader: &impl FileReader, job: &Job) -> Result<Layout, Fault> {
         return by_name;
     };
     let group = reader.get_row_group(filled)?;
+    let is_date = |it: &Offered| it.name.as_deref().is_some_and(|name| folded(name) == "date");
     let needed: Vec<_> = match by_name {
-        Ok(layout) => layout.identity.into_iter().flatten().chain([layout.time]).collect(),
-        Err(_) => (0..columns.len()).collect(),
+        Ok(layout) if !is_date(&columns[layout.time]) => layout.columns().collect(),
+        _ => (0..columns.len()).collect(),
     };
     for index in needed {
         if let Ok(mut column) = Column::open(&*group, index)

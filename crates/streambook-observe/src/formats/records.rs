@@ -8,7 +8,7 @@ use std::{borrow::Cow, cmp::Reverse};
 
 use memchr::{memchr, memchr2, memrchr2};
 
-use super::chunks::{count_lines, line_end};
+use super::{count_lines, line_end};
 use crate::{Delimiter, limits::COLUMNS_MAX};
 
 /// How many records are looked at to tell a file's shape.

@@ -96,45 +96,56 @@ fn sample(head: &[u8], dialect: Dialect) -> Result<Vec<Row>, Fault> {
     Ok(rows)
 }
 
+/// What most rows look like.
+struct Usual {
+    width: usize,
+    filled: usize,
+}
+
+impl Usual {
+    fn of(rows: &[Row]) -> Self {
+        let commonest =
+            |size: fn(&Row) -> usize| commonest(rows.iter().filter(|it| !it.is_remark).map(size)).0;
+        Self { width: commonest(|row| row.cells.len()), filled: commonest(Row::filled) }
+    }
+
+    /// A spreadsheet pads its titles with empty cells, so it is the others that count.
+    fn is_well_filled(&self, row: &Row) -> bool {
+        2 * row.filled() > self.filled
+    }
+
+    fn is_full(&self, row: &Row) -> bool {
+        !row.is_remark && row.cells.len() >= self.width && self.is_well_filled(row)
+    }
+
+    /// `Exported,2024-03-15` above a table of two columns is as wide as a row, but is none.
+    fn is_surely_data(&self, row: &Row) -> bool {
+        let starts_with_time = TimeReader::glance(&row.cells[0]).is_some();
+        self.is_full(row) && (starts_with_time || (self.width > 2 && row.has_time()))
+    }
+}
+
 /// The indexes of the header and of the first row of data.
 fn locate(rows: &[Row], options: &ObserveOptions) -> (Option<usize>, usize) {
-    let (width, _) = commonest(rows.iter().filter(|row| !row.is_remark).map(|row| row.cells.len()));
-    let (filled, _) = commonest(rows.iter().filter(|row| !row.is_remark).map(Row::filled));
-    let is_full =
-        |row: &Row| !row.is_remark && row.cells.len() >= width && 2 * row.filled() > filled;
     if options.header == Some(Header::Absent) {
         return (None, 0);
     }
+    let usual = Usual::of(rows);
+    let names_time = |cell: &Vec<u8>| names_time(&String::from_utf8_lossy(cell), options);
     let is_named = |row: &Row| {
-        2 * row.filled() > filled
-            && !row.has_time()
-            && row.cells.iter().any(|cell| names_time(&String::from_utf8_lossy(cell), options))
+        usual.is_well_filled(row) && !row.has_time() && row.cells.iter().any(names_time)
     };
-    // A row with a number in it may be damaged data, and must not pass for a title.
-    let first_data =
-        rows.iter().position(|row| is_full(row) && (row.has_time() || row.has_number()));
+    let named = rows.iter().take_while(|row| !usual.is_surely_data(row)).position(is_named);
+    // A row with a number in it may be damaged data, and must not pass for a header or a title.
+    let is_words = |row: &Row| !row.has_time() && !row.has_number();
+    let first_data = rows.iter().position(|row| usual.is_full(row) && !is_words(row));
     let above = &rows[..first_data.unwrap_or(rows.len())];
-    let header = match options.header {
-        Some(_) => above.iter().position(is_named).or_else(|| rows.iter().position(is_full)),
-        // An export's details, such as `Exported,2024-03-15`, can be as wide as a narrow table.
-        None => (rows.iter().position(is_named))
-            .filter(|index| {
-                rows[..*index].iter().all(|row| {
-                    !is_full(row)
-                        || TimeReader::glance(&row.cells[0]).is_none()
-                            && (width <= 2 || !row.has_time())
-                })
-            })
-            .or_else(|| {
-                let mut wordy = (0..above.len())
-                    .filter(|it| !above[*it].is_remark && 2 * above[*it].filled() > filled);
-                if first_data.is_some() { wordy.next_back() } else { wordy.next() }
-            }),
-    };
-    let is_title =
-        |row: &Row| row.is_remark || row.cells.len() == 1 || !(row.has_time() || row.has_number());
-    (
-        header,
-        header.map_or_else(|| above.iter().take_while(|row| is_title(row)).count(), |it| it + 1),
-    )
+    let is_heading = |row: &Row| !row.is_remark && usual.is_well_filled(row) && is_words(row);
+    let header = named.or_else(|| match (options.header, first_data) {
+        (Some(_), _) => rows.iter().position(|row| usual.is_full(row)),
+        (None, Some(_)) => above.iter().rposition(is_heading),
+        (None, None) => above.iter().position(is_heading),
+    });
+    let titles = above.iter().take_while(|row| row.is_remark || is_words(row)).count();
+    (header, header.map_or(titles, |header| header + 1))
 }

@@ -63,7 +63,7 @@ impl Field {
 }
 
 words! {
-    /// What a numeric time counts since 1970.
+    /// What a numeric time counts.
     TimeUnit {
         /// Seconds, whole or fractional.
         Seconds = "s" | "sec" | "seconds",
@@ -75,6 +75,8 @@ words! {
         Nanoseconds = "ns" | "nanoseconds",
         /// Recognised for each row, for a file whose unit changes part way.
         Mixed = "mixed",
+        /// Days since the end of 1899, as a spreadsheet keeps a date: 45366.5.
+        Excel = "excel",
     }
 }
 

@@ -21,6 +21,9 @@ use crate::{DateOrder, ObserveOptions, TimeUnit, fault::quoted};
 
 pub(crate) const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
 
+/// 1970 to 2100, as a spreadsheet numbers its days.
+const SERIAL_DAYS: std::ops::Range<u64> = 25_569..73_051;
+
 /// Parses the value of a flag: RFC 3339, epoch milliseconds or `now`. Without a zone it is UTC.
 ///
 /// # Errors
@@ -77,6 +80,7 @@ pub(crate) enum TimeFault {
     NoUnitFits,
     WrongUnit { given: TimeUnit, likely: TimeUnit },
     Rounded,
+    Serial,
     Before1970,
     Future(u64),
 }
@@ -102,6 +106,10 @@ impl TimeFault {
             Self::Rounded => format!(
                 "a spreadsheet has rounded the time {cell} to a few digits \
                  (export it in full, or accept it with --time-unit)"
+            ),
+            Self::Serial => format!(
+                "the time {cell} gives an implausible year, unless it is a spreadsheet's day number \
+                 (pass --time-unit excel, or --column time=SOURCE if the column is wrong)"
             ),
             Self::Before1970 => format!("the time {cell} has an implausible year, before 1970"),
             Self::Future(ms) => {
@@ -154,10 +162,15 @@ impl TimeReader {
     #[inline]
     pub fn read(&self, cell: &[u8]) -> Result<Reading, TimeFault> {
         let Some(number) = Number::parse(cell) else { return self.read_text(cell) };
-        if number.looks_rounded && self.unit.is_none() {
+        if number.looks_rounded && self.unit.is_none() && number.likely_unit().is_some() {
             return Err(TimeFault::Rounded);
+        } else if self.unit == Some(TimeUnit::Excel) && number.likely_unit().is_none() {
+            return self.read_serial(cell);
         }
         match self.read_number(number) {
+            Err(TimeFault::NoUnitFits) if SERIAL_DAYS.contains(&number.whole) => {
+                Err(TimeFault::Serial)
+            }
             // 20240315 is a date.
             Err(TimeFault::NoUnitFits) => self.read_text(cell).or(Err(TimeFault::NoUnitFits)),
             reading => reading,
@@ -172,7 +185,7 @@ impl TimeReader {
                 self.past(number.ms(likely)).map(Reading::Instant)
             }
             (Some(given), Some(likely)) => Err(TimeFault::WrongUnit { given, likely }),
-            (None | Some(TimeUnit::Mixed), None) => Err(TimeFault::NoUnitFits),
+            (None | Some(TimeUnit::Mixed | TimeUnit::Excel), None) => Err(TimeFault::NoUnitFits),
             (Some(given), None) => self.past(number.ms(given)).map(Reading::Instant),
         }
     }
@@ -184,6 +197,15 @@ impl TimeReader {
         }
         let instant = Timestamp::from_millisecond(ms).or(Err(TimeFault::NotATime))?;
         self.locate(Offset::UTC.to_datetime(instant), None).map(Reading::Instant)
+    }
+
+    #[cold]
+    fn read_serial(&self, cell: &[u8]) -> Result<Reading, TimeFault> {
+        let days = String::from_utf8_lossy(cell)
+            .replace(',', ".")
+            .parse::<f64>()
+            .or(Err(TimeFault::NotATime))?;
+        self.read_typed(((days - SERIAL_DAYS.start as f64) * 86_400_000.0).round() as i64, false)
     }
 
     fn read_text(&self, cell: &[u8]) -> Result<Reading, TimeFault> {

@@ -80,7 +80,7 @@ impl Number {
             TimeUnit::Seconds => {
                 self.whole.saturating_mul(1_000).saturating_add(self.thousandths.into())
             }
-            TimeUnit::Milliseconds | TimeUnit::Mixed => self.whole,
+            TimeUnit::Milliseconds | TimeUnit::Mixed | TimeUnit::Excel => self.whole,
             TimeUnit::Microseconds => self.whole / 1_000,
             TimeUnit::Nanoseconds => self.whole / 1_000_000,
         }
@@ -95,6 +95,7 @@ impl TimeUnit {
             Self::Microseconds => "microseconds",
             Self::Nanoseconds => "nanoseconds",
             Self::Mixed => "mixed units",
+            Self::Excel => "days",
         }
     }
 }

@@ -160,3 +160,15 @@ fn one_of_several_sheets_must_be_chosen() {
         feeds()
     );
 }
+
+#[test]
+fn updated_at_has_its_unit_recognised_and_is_never_a_day_number() {
+    let updated_at = |cell| {
+        let text = format!("exchange,market_type,symbol,datatype,updated_at\na,b,c,d,{cell}\n");
+        declare(text, &DeclareOptions::default())
+            .map(|it| it.declarations[0].updated_at.unwrap().get())
+    };
+    assert_eq!(["1710496800", "1710496800000", "7"].map(updated_at), [Ok(T), Ok(T), Ok(7)]);
+    assert_refused(updated_at("45366.41"), &["line 2", "45366.41"]);
+    assert_refused(updated_at("01/02/2024"), &["line 2", "day and month"]);
+}

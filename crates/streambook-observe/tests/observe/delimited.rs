@@ -28,7 +28,7 @@ fn the_way_a_table_is_saved_changes_nothing() {
         format!("Trades,,\n,,\n{TRADES}"),
         format!("Trades, March 2024\nExported,2024-03-16\n\n{TRADES}"),
         format!("# Exported: 2024-03-16\n{TRADES}# end\n"),
-        format!("Instrument,Time,Values\n{}", TRADES).replacen("Time", "When", 1),
+        format!("Instrument,When,Values\n{TRADES}"),
         format!(" SYMBOL ,Time Stamp,Price\n{body}"),
         format!("{header}\n{}\n", body.lines().rev().collect::<Vec<_>>().join("\n")),
         TRADES.replacen("\nETH", &format!("\n\u{feff}{header}\nETH"), 1),
@@ -47,7 +47,7 @@ fn a_file_without_a_header_has_its_time_first_or_in_its_only_time_column() {
     let options = options().with_symbol("X");
     let candles = "1710496800000,0.5,1710496859999\n1710496860000,0.6,1710496919999\n";
     assert_eq!(rows(&read(candles, &options).unwrap()), [row("X", 2, T, T + 60_000, 60_000)]);
-    let trades = "7,0.5,1710496800\n8,0.6,1710496802\n";
+    let trades = "7,5.25E+01,1710496800\n8,0.6,1710496802\n";
     assert_eq!(rows(&read(trades, &options).unwrap()), [row("X", 2, T, T + 2000, 2000)]);
 
     let ids = "1310496800,0.5,1710496800000\n";

@@ -51,7 +51,10 @@ fn a_directory_gives_each_event_file_once_and_names_the_rest() {
         folder.write(other, "not events");
     }
     #[cfg(unix)]
-    std::os::unix::fs::symlink(&file, folder.0.path().join("latest.csv")).unwrap();
+    for (target, link) in [("2024/a.csv", "latest.csv"), ("nowhere", ".#a.csv"), ("..", "2024/up")]
+    {
+        std::os::unix::fs::symlink(target, folder.0.path().join(link)).unwrap();
+    }
     let report = observe(&[folder.0.path().into(), file.into()], &options()).unwrap();
     assert_eq!((rows(&report), warnings(&report)), (trades(), vec![WarningKind::SkippedFiles]));
     assert!(report.warnings[0].message.contains("notes.md"));
@@ -121,6 +124,12 @@ fn an_undeclared_feed_is_shown_with_what_it_resembles() {
         [
             "acme/spot/BTC-USD/trades is observed but not declared; did you mean acme/spot/BTCUSD/trades?"
         ]
+    );
+
+    let twice = read(TRADES.replacen("BTC-USD", "btc-usd", 1), &options()).unwrap();
+    let declared = ["BTC-USD", "ETH-USD"].map(key).map(Declaration::new);
+    assert!(
+        twice.undeclared(&declared)[0].message.ends_with("did you mean acme/spot/BTC-USD/trades?")
     );
 
     let known = [key("BTC-USDT"), key("ETH-USD"), FeedKey::new("acme", "perp", "SOL", "trades")];

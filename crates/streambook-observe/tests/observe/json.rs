@@ -25,6 +25,7 @@ fn every_framing_gives_the_same_rows() {
         format!("[{}]\n[{}]\n", objects()[..2].join(","), objects()[2..].join(",")),
         format!("[\n{}\n]\n", pretty.join(",\n")),
         pretty.join("\n"),
+        objects().join("\n").replacen("-1.5e3", "NaN", 2).replace("1.5e3", "Infinity"),
         format!(r#"[["symbol","time"],{}]"#, arrays.join(",")),
     ] {
         let report = read(&text, &options()).expect(&text);
@@ -96,5 +97,13 @@ fn a_large_array_on_one_line_is_read_in_parts() {
     assert_eq!(
         (rows(&report), report.warnings),
         (vec![row("X", 40_000, T, T + 119_997, 3)], vec![])
+    );
+}
+
+#[test]
+fn a_comment_above_json_is_named() {
+    assert_refused(
+        read(format!("// trades\n{}", objects()[0]), &options()),
+        &["line 1", "comment"],
     );
 }

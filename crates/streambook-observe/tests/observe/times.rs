@@ -68,9 +68,15 @@ fn every_usual_spelling_gives_the_same_time() {
 }
 
 #[test]
-fn a_date_column_and_a_time_column_are_joined() {
-    let report = read("Date,Time,symbol\n2024-03-15,10:00:00,X\n", &options()).unwrap();
-    assert_eq!(rows(&report), [row("X", 1, T, T, 0)]);
+fn a_date_column_is_joined_with_the_time_of_day_and_never_hides_a_time() {
+    for name in ["Time", "Time (UTC)"] {
+        let report = read(format!("Date,{name},symbol\n2024-03-15,10:00:00,X\n"), &options());
+        assert_eq!(rows(&report.unwrap()), [row("X", 1, T, T, 0)]);
+    }
+    let daily = read("date,expiry,symbol\n2024-03-15,2024-06-28,X\n", &options()).unwrap();
+    assert_eq!(rows(&daily)[0].2, T - 36_000_000);
+    let both = "date,sent_at,symbol\n2024-03-15,1710496800,X\n";
+    assert_refused(read(both, &options()), &["\"date\", \"sent_at\"", "--column time="]);
 }
 
 #[test]
@@ -100,7 +106,7 @@ fn a_unit_that_changes_within_a_file_must_be_asked_for() {
 fn an_implausible_time_is_refused() {
     for (cell, cause) in [
         ("0", "--time-unit"),
-        ("45366.5", "--time-unit"),
+        ("45366.5", "--time-unit excel"),
         ("-1710496800", "not a time"),
         ("1.71050E+12", "rounded"),
         ("4000000000", "future"),
@@ -114,6 +120,7 @@ fn an_implausible_time_is_refused() {
         assert_refused(span(&["1710496800", cell], options()), &["line 3", cell, cause]);
     }
     assert_eq!(span(&["5"], options().with_time_unit(TimeUnit::Seconds)), Ok((5000, 5000)));
+    assert_eq!(span(&["45366.4166666667"], options().with_time_unit(TimeUnit::Excel)), Ok((T, T)));
 }
 
 #[test]
