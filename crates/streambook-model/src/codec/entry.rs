@@ -104,7 +104,7 @@ impl Stored for Entry {
 
 fn write_events(events: &[Event], out: &mut Vec<u8>) {
     write_length(events.len(), out);
-    let mut before = None;
+    let mut before: Option<&Event> = None;
     for event in events {
         match (before, event) {
             (Some(Event::Observed { observation: before }), Event::Observed { observation })
