@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Decision;
+use super::{Decision, issue};
 use crate::{
     BuiltIn, Checkpoint, Consumer, ConsumerId, Cursor, CursorFault, Error, Event, FenceToken,
     Follower, ForkCause, Lease, LogId, LogIndex, Owner, Reply, Result, Severity, Subject, UnixMs,
@@ -41,7 +41,7 @@ impl Decision<'_> {
                 self.refuse_running(record)?;
             }
         }
-        let fence = self.view.next_fence()?;
+        let fence = FenceToken::new(issue("fence tokens", self.view.next_fence()?.get(), 1)?.start);
         let lease = Lease { owner, fence, acquired_at: self.now, expires_at, taken_from };
         self.events.push(Event::LeaseAcquired { consumer, subject, lease: lease.clone() });
         Ok(Reply::Lease(lease))

@@ -5,6 +5,8 @@ mod namespaces;
 mod presence;
 mod streams;
 
+use std::ops::Range;
+
 use crate::{
     Command, Error, Event, Layer, ObjectKind, Policy, Properties, Reply, Result, Step, UnixMs,
     Upkeep, View, Warning,
@@ -138,6 +140,15 @@ impl Decision<'_> {
         }
         Ok(())
     }
+}
+
+/// The next `count` values of a counter. They stay below 2^53, so that JSON keeps them exact.
+fn issue(what: &str, next: u64, count: usize) -> Result<Range<u64>> {
+    let (end, limit) = (next.saturating_add(count as u64), 1 << 53);
+    if end > limit {
+        return Err(Error::LimitExceeded { what: what.to_owned(), actual: end, limit });
+    }
+    Ok(next..end)
 }
 
 fn already_exists(kind: ObjectKind, name: impl ToString) -> Error {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Decision, Fencing, already_exists};
+use super::{Decision, Fencing, already_exists, issue};
 use crate::{
     Chore, Command, Error, Event, Layer, LifecycleState, LogId, MetadataVersion, NewStream,
     ObjectKind, Policy, Properties, Reply, Result, StreamIdentifier, StreamMetadata, Warning,
@@ -193,8 +193,8 @@ impl Decision<'_> {
 
     /// Adds fresh ids to `log_ids` until there are `count`.
     fn allocate(&self, mut log_ids: Vec<LogId>, count: usize) -> Result<Vec<LogId>> {
-        let fresh = (self.view.next_log_id()?.get()..).map(LogId::new);
-        log_ids.extend(fresh.take(count.saturating_sub(log_ids.len())));
+        let wanted = count.saturating_sub(log_ids.len());
+        log_ids.extend(issue("log ids", self.view.next_log_id()?.get(), wanted)?.map(LogId::new));
         Ok(log_ids)
     }
 
