@@ -120,6 +120,9 @@ impl<'a> Draft<'a> {
     fn decide_all(&mut self, entry: &mut Entry, steps: Vec<Step>) -> Result<Accepted> {
         let (mut replies, mut warnings) = (Vec::with_capacity(steps.len()), Vec::new());
         let (mut all_events, mut bytes) = (Vec::new(), 0);
+        if steps.is_empty() {
+            self.viewing(&entry.tenant, |view| view.require_tenant())?;
+        }
         let mut steps = steps.into_iter().peekable();
         while let Some(step) = steps.next() {
             let Entry { tenant, committed_at, reason, events, .. } = entry;
