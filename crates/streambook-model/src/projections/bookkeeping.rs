@@ -115,9 +115,11 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         }
         Event::DiagnosticRecorded { follower, severity, index, message } => {
             let (severity, index, message) = (*severity, *index, message.clone());
+            // One atomic entry may hold several reports of one follower.
+            let position = entry.events.element_offset(event).unwrap_or_default();
             let record = Diagnostic { follower: follower.clone(), severity, index, message, at };
-            let key = with_follower(diagnostics(tenant).number(entry.index.get()), follower);
-            rows.write(key.holding(), &record);
+            let reports = with_follower(diagnostics(tenant).number(entry.index.get()), follower);
+            rows.write(reports.number(position as u64).holding(), &record);
             rows.write(last_diagnostic(tenant, follower), &record);
         }
         Event::EntryQuarantined { follower, index, reason } => {
