@@ -89,9 +89,10 @@ fn embeds_secret(value: &str) -> bool {
         .and_then(|(_, rest)| rest.rsplit_once('@'))
         .and_then(|(user_info, _)| user_info.split_once(':'))
         .is_some_and(|(user, _)| !user.contains('/'));
+    let is_separator = |c: char| c.is_whitespace() || "?&;,".contains(c);
+    let before_each_equals_sign = value.rsplit('=').skip(1);
     in_user_info
-        || value
-            .split(['?', '&', ';', ' ', ','])
-            .filter_map(|parameter| parameter.split_once('='))
-            .any(|(name, _)| names_secret(name) || name.eq_ignore_ascii_case("sig"))
+        || before_each_equals_sign
+            .filter_map(|text| text.trim_end().rsplit(is_separator).next())
+            .any(|name| names_secret(name) || name.eq_ignore_ascii_case("sig"))
 }
