@@ -52,11 +52,18 @@ pub struct Page<T> {
 
 /// Where a page ended. It holds for that listing only, and never expires.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PageToken(Key);
+pub struct PageToken {
+    /// Tells apart listings whose keys look alike.
+    listing: u8,
+    last: Key,
+}
+
+/// The listing of names that lead keys. Any other goes by the number of its projection.
+const GROUPS: u8 = u8::MAX;
 
 impl fmt::Display for PageToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&codec::to_token(&self.0.to_vec()))
+        f.write_str(&codec::to_token(&[&[self.listing], &self.last[..]].concat()))
     }
 }
 
@@ -64,8 +71,10 @@ impl FromStr for PageToken {
     type Err = Error;
 
     fn from_str(token: &str) -> Result<Self> {
-        let key = codec::from_token::<Vec<u8>>(token).map(|key| Key::from_bytes(&key));
-        key.map(Self).ok_or_else(|| Error::invalid("the page token is malformed"))
+        match codec::from_token::<Vec<u8>>(token).as_deref() {
+            Some(&[listing, ref last @ ..]) => Ok(Self { listing, last: Key::from_bytes(last) }),
+            _ => Err(Error::invalid("the page token is malformed")),
+        }
     }
 }
 
@@ -90,13 +99,14 @@ impl View<'_> {
         request: &PageRequest,
         mut select: impl FnMut(&[u8], &[u8]) -> Result<Option<T>>,
     ) -> Result<Page<T>> {
-        let range = range_of(table, request)?;
+        let listing = projection as u8;
+        let range = range_of(listing, table, request)?;
         let mut page = self.empty_page();
         let (mut last, mut page_bytes) = (None, 0);
         self.rows[projection].scan(&range, &mut |key, bytes| {
             let Some(item) = select(key, bytes)? else { return Ok(ControlFlow::Continue(())) };
             if page.items.len() == request.limit || page_bytes > PAGE_BYTES_MAX {
-                page.next_page_token = last.take().map(PageToken);
+                page.next_page_token = last.take().map(|last| PageToken { listing, last });
                 return Ok(ControlFlow::Break(()));
             }
             page.items.push(item);
@@ -116,7 +126,7 @@ impl View<'_> {
         name_of: impl Fn(&[u8], &[u8]) -> Result<String>,
         is_wanted: impl Fn(&str) -> Result<bool>,
     ) -> Result<Page<String>> {
-        let mut range = range_of(table.clone(), request)?;
+        let mut range = range_of(GROUPS, table.clone(), request)?;
         let mut page = self.empty_page::<String>();
         // No text holds this byte, so it sorts after every key of the group.
         let past = |name: &str| table.clone().text(name).bytes(&[u8::MAX]);
@@ -126,7 +136,8 @@ impl View<'_> {
                 continue;
             }
             if page.items.len() == request.limit {
-                page.next_page_token = page.items.last().map(|last| PageToken(past(last)));
+                page.next_page_token =
+                    page.items.last().map(|last| PageToken { listing: GROUPS, last: past(last) });
                 break;
             }
             page.items.push(name);
@@ -139,7 +150,7 @@ impl View<'_> {
     }
 }
 
-fn range_of(table: Key, request: &PageRequest) -> Result<KeyRange> {
+fn range_of(listing: u8, table: Key, request: &PageRequest) -> Result<KeyRange> {
     if request.limit == 0 {
         return Err(Error::invalid("a page must have room for 1 item at least"));
     }
@@ -147,8 +158,8 @@ fn range_of(table: Key, request: &PageRequest) -> Result<KeyRange> {
     let prefix = table.text_start(&request.name_prefix);
     match &request.token {
         None => Ok(KeyRange::under(&prefix)),
-        Some(PageToken(last)) if last.starts_with(&prefix) => {
-            Ok(KeyRange::under(&prefix).after(last))
+        Some(token) if token.listing == listing && token.last.starts_with(&prefix) => {
+            Ok(KeyRange::under(&prefix).after(&token.last))
         }
         Some(_) => Err(Error::invalid("the page token belongs to another listing")),
     }
