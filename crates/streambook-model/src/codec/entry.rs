@@ -5,11 +5,15 @@ use super::{
     primitives::{read_length, write_length, write_text},
     stored_enum,
 };
-use crate::{Entry, EntryHeader, Event, Families, FeedKey, Observation, UnixMs};
+use crate::{
+    Entry, EntryHeader, Event, Families, FeedKey, Observation, UnixMs, limits::ENTRY_BYTES_MAX,
+};
 
 const ENTRY_FORMAT: u8 = 1;
 /// An observation that leaves out what it shares with the observation just before it.
 const FOLLOWING_OBSERVATION: u8 = 0x53;
+/// The key bytes that those may stand for in one entry, so that a small one cannot decode to a huge.
+const FOLLOWING_KEY_BYTES_MAX: usize = ENTRY_BYTES_MAX;
 
 stored_enum!(Event {
     0x01 => TenantCreated,
@@ -105,11 +109,14 @@ impl Stored for Entry {
 fn write_events(events: &[Event], out: &mut Vec<u8>) {
     write_length(events.len(), out);
     let mut before: Option<&Event> = None;
+    let mut room = FOLLOWING_KEY_BYTES_MAX;
     for event in events {
         match (before, event) {
             (Some(Event::Observed { observation: before }), Event::Observed { observation })
-                if before.observed_at == observation.observed_at =>
+                if before.observed_at == observation.observed_at
+                    && key_bytes(&observation.key) <= room =>
             {
+                room -= key_bytes(&observation.key);
                 FOLLOWING_OBSERVATION.write(out);
                 write_key_after(&before.key, &observation.key, out);
                 write_measures(observation, out);
@@ -123,12 +130,15 @@ fn write_events(events: &[Event], out: &mut Vec<u8>) {
 fn read_events(input: &mut &[u8]) -> Result<Vec<Event>, Flaw> {
     let count = read_length(input)?;
     let mut events = Vec::with_capacity(count.min(1024));
+    let mut room = FOLLOWING_KEY_BYTES_MAX;
     for _ in 0..count {
         let event = match (events.last(), input.strip_prefix(&[FOLLOWING_OBSERVATION])) {
             (_, None) => Event::read(input)?,
             (Some(Event::Observed { observation: before }), Some(rest)) => {
                 *input = rest;
                 let key = read_key_after(&before.key, input)?;
+                let too_much = Flaw::Malformed("its observations repeat too much of their keys");
+                room = room.checked_sub(key_bytes(&key)).ok_or(too_much)?;
                 Event::Observed { observation: read_measures(key, before.observed_at, input)? }
             }
             (_, Some(_)) => return Err(Flaw::Malformed("an observation follows none")),
@@ -136,6 +146,10 @@ fn read_events(input: &mut &[u8]) -> Result<Vec<Event>, Flaw> {
         events.push(event);
     }
     Ok(events)
+}
+
+fn key_bytes(key: &FeedKey) -> usize {
+    key.fields().map(str::len).iter().sum()
 }
 
 /// A byte whose low four bits say which fields differ from `before`, then those fields.
