@@ -1,0 +1,64 @@
+//! Reading choices from a tape.
+//!
+//! A tape is a run of turns, each a length byte and that many choices. So taking out or changing one
+//! turn leaves the others as they were, which is what shrinking and fuzzing both need.
+
+/// The choices that proptest draws for one turn.
+pub(super) const TURN_BYTES: usize = 96;
+
+/// The choices of one turn. Once they run out, every choice is the first and simplest.
+#[derive(Default)]
+pub(super) struct Dice<'a>(&'a [u8]);
+
+impl<'a> Dice<'a> {
+    pub(super) fn turns(mut tape: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let length = usize::from(*tape.split_off_first()?);
+            tape.split_off(..length.min(tape.len())).map(Self)
+        })
+    }
+
+    pub(super) fn below(&mut self, bound: usize) -> usize {
+        usize::from(self.0.split_off_first().copied().unwrap_or(0)) * bound / 256
+    }
+
+    pub(super) fn one_in(&mut self, odds: usize) -> bool {
+        self.below(odds) == odds - 1
+    }
+
+    pub(super) fn flip(&mut self) -> bool {
+        self.one_in(2)
+    }
+
+    pub(super) fn pick<T: Clone>(&mut self, pool: &[T]) -> T {
+        pool[self.below(pool.len())].clone()
+    }
+
+    /// One of `items`, but now and then none, so that the caller also tries what is not there.
+    pub(super) fn usually<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
+        let mut items = Vec::from_iter(items);
+        (!items.is_empty() && !self.one_in(6)).then(|| items.swap_remove(self.below(items.len())))
+    }
+
+    pub(super) fn maybe<T>(&mut self, odds: usize, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.one_in(odds).then(|| make(self))
+    }
+
+    pub(super) fn maybe_of<T: Clone>(&mut self, pool: &[T]) -> Option<T> {
+        self.maybe(2, |dice| dice.pick(pool))
+    }
+
+    pub(super) fn up_to<T>(&mut self, most: usize, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
+        (0..self.below(most + 1)).map(|_| make(self)).collect()
+    }
+}
+
+pub(super) fn join(turns: &[Vec<u8>]) -> Vec<u8> {
+    let mut tape = Vec::new();
+    for turn in turns {
+        let length = turn.iter().rposition(|&choice| choice != 0).map_or(0, |last| last + 1);
+        tape.push(length as u8);
+        tape.extend(&turn[..length]);
+    }
+    tape
+}

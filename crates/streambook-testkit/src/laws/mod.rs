@@ -1,0 +1,160 @@
+//! What every applier must obey, and the search for a log on which one does not.
+
+mod failure;
+mod replay;
+
+use std::fmt;
+
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
+use streambook_model::{Applier, BoxError, Entry, RowSource, contain};
+
+pub use self::failure::{Failure, Law};
+use self::{
+    failure::Breach,
+    replay::{Schedule, Trace},
+};
+use crate::generate::{self, Script};
+
+type Invariant = Box<dyn Fn(&[Entry], &dyn RowSource) -> Result<(), BoxError>>;
+
+const SHRINK_STEPS_MAX: u32 = 20_000;
+
+/// Checks an applier against every [`Law`]. The crate's front page has an example.
+pub struct Laws {
+    make: Box<dyn Fn() -> Box<dyn Applier>>,
+    /// Each with whether it also holds for arbitrary events.
+    invariants: Vec<(Invariant, bool)>,
+    seed: u64,
+    cases: u32,
+    turns: usize,
+}
+
+impl Laws {
+    /// For the applier that `make` gives. It is called again wherever a process would restart.
+    pub fn new<A: Applier>(make: impl Fn() -> A + 'static) -> Self {
+        let make = Box::new(move || Box::new(make()) as _);
+        Self { make, invariants: Vec::new(), seed: 0, cases: 64, turns: 48 }
+    }
+
+    /// Adds a condition on the log so far and the rows, which must hold after each entry of a log
+    /// that commands produce. It fails by an error or a panic.
+    #[must_use]
+    pub fn with_invariant(
+        mut self,
+        holds: impl Fn(&[Entry], &dyn RowSource) -> Result<(), BoxError> + 'static,
+    ) -> Self {
+        self.invariants.push((Box::new(holds), false));
+        self
+    }
+
+    /// Adds a condition that must hold for arbitrary events too. In the log that it is shown, an
+    /// entry that the applier refused has no events.
+    #[must_use]
+    pub fn with_invariant_for_any_events(
+        mut self,
+        holds: impl Fn(&[Entry], &dyn RowSource) -> Result<(), BoxError> + 'static,
+    ) -> Self {
+        self.invariants.push((Box::new(holds), true));
+        self
+    }
+
+    /// Chooses other logs. The default is 0, and one seed always gives the same ones.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// How many logs of each sort [`check`](Self::check) tries. The default is 64.
+    #[must_use]
+    pub fn with_cases(self, cases: u32) -> Self {
+        Self { cases, ..self }
+    }
+
+    /// The most requests that make one log. The default is 48.
+    #[must_use]
+    pub fn with_turns(self, turns: usize) -> Self {
+        Self { turns, ..self }
+    }
+
+    /// Tries logs that commands produce, and logs of arbitrary events.
+    ///
+    /// # Errors
+    /// A law is broken. The failure holds the shortest log found that still breaks one.
+    pub fn check(&self) -> Result<(), Failure> {
+        let config = Config {
+            cases: self.cases,
+            rng_seed: RngSeed::Fixed(self.seed),
+            max_shrink_iters: SHRINK_STEPS_MAX,
+            failure_persistence: None,
+            ..Config::default()
+        };
+        // Kept from the run itself, since an applier that is not deterministic may not fail again.
+        let smallest = std::cell::RefCell::new(None);
+        let outcome = TestRunner::new(config).run(&generate::tapes(self.turns), |tape| {
+            self.check_tape(&tape).map_err(|failure| {
+                smallest.replace(Some(failure));
+                TestCaseError::fail("a law is broken")
+            })
+        });
+        match (smallest.into_inner(), outcome) {
+            (Some(failure), _) => Err(failure.with_seed(self.seed)),
+            (None, Ok(())) => Ok(()),
+            (None, Err(TestError::Abort(why) | TestError::Fail(why, _))) => {
+                Err(Breach::before_any_entry(why).on(&[]).with_seed(self.seed))
+            }
+        }
+    }
+
+    /// Tries the two logs that `tape` makes. This is the whole body of a fuzz target.
+    ///
+    /// # Errors
+    /// A law is broken.
+    pub fn check_tape(&self, tape: &[u8]) -> Result<(), Failure> {
+        (self.check_log(&Script::from_tape(tape).log()))
+            .and_then(|()| self.check_arbitrary_log(&generate::arbitrary_log(tape)))
+            .map_err(|failure| failure.with_tape(tape))
+    }
+
+    /// Tries a log that commands produced, so that the applier must accept every entry.
+    ///
+    /// # Errors
+    /// A law is broken.
+    pub fn check_log(&self, log: &[Entry]) -> Result<(), Failure> {
+        self.judge(log, false).map_err(|breach| breach.on(log))
+    }
+
+    /// Tries any gapless log. The applier may refuse an entry, which is then skipped as if it were
+    /// quarantined, but it must do so every time.
+    ///
+    /// # Errors
+    /// A law is broken.
+    pub fn check_arbitrary_log(&self, log: &[Entry]) -> Result<(), Failure> {
+        self.judge(log, true).map_err(|breach| breach.on(log))
+    }
+
+    fn judge(&self, log: &[Entry], is_arbitrary: bool) -> Result<(), Breach> {
+        let trace = Trace::record(&*self.make, log)?;
+        let mut applied = Vec::with_capacity(log.len());
+        for (entry, step) in log.iter().zip(trace.steps()) {
+            applied.push(entry.clone());
+            match (&step.refusal, applied.last_mut()) {
+                (Some(_), Some(skipped)) if is_arbitrary => skipped.events.clear(),
+                (Some(cause), _) => return Err(Breach::new(Law::Total, entry, cause)),
+                (None, _) => {}
+            }
+            for (holds, _) in self.invariants.iter().filter(|it| it.1 || !is_arbitrary) {
+                contain(|| holds(&applied, &step.rows))
+                    .map_err(|cause| Breach::new(Law::Invariant, entry, cause))?;
+            }
+        }
+        Schedule::all(log.len()).try_for_each(|it| trace.compare(&*self.make, log, it))
+    }
+}
+
+impl fmt::Debug for Laws {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, cases, turns, .. } = self;
+        (f.debug_struct("Laws").field("seed", seed).field("cases", cases).field("turns", turns))
+            .finish_non_exhaustive()
+    }
+}

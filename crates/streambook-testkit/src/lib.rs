@@ -1,0 +1,48 @@
+//! Tests and fuzzes Streambook appliers, with no store and no RocksDB.
+//!
+//! [`Laws`] runs an applier over generated logs, and shrinks any that breaks it:
+//!
+//! ```
+//! use streambook_model::{Applier, BoxError, Entry, Event, Key, Rows};
+//! use streambook_testkit::Laws;
+//!
+//! struct Drops;
+//!
+//! impl Applier for Drops {
+//!     fn name(&self) -> &str { "drops" }
+//!     fn version(&self) -> u32 { 1 }
+//!     fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
+//!         for event in &entry.events {
+//!             if let Event::StreamDropped { stream } = event {
+//!                 let key = Key::new(b'd').text(&entry.tenant).stream(&stream.identifier);
+//!                 let drops: u32 = rows.get(&key)?.unwrap_or(0);
+//!                 rows.put(key, &(drops + 1))?;
+//!             }
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! Laws::new(|| Drops)
+//!     .with_invariant(|_log, rows| {
+//!         let all = rows.values::<u32>(&streambook_model::KeyRange::all(), usize::MAX)?;
+//!         assert!(all.iter().all(|(_, drops)| *drops == 1), "a stream was dropped twice");
+//!         Ok(())
+//!     })
+//!     .check()?;
+//! # Ok::<(), streambook_testkit::Failure>(())
+//! ```
+//!
+//! [`LogBuilder`] writes a log by hand, [`generate`] makes random ones, and [`Model`] predicts what
+//! a catalog answers.
+
+mod builder;
+pub mod generate;
+mod laws;
+mod model;
+
+pub use self::{
+    builder::LogBuilder,
+    laws::{Failure, Law, Laws},
+    model::{Mismatch, Model},
+};

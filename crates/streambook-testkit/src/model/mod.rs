@@ -1,0 +1,243 @@
+//! A second, plain implementation of the catalog, for the real one to be compared with.
+//!
+//! It has no events, rows or indexes, and calls none of the real decisions, appliers or validation.
+//! A request runs on a copy of the state, which a refusal throws away. Answers are compared as JSON.
+
+mod consumers;
+mod feeds;
+mod namespaces;
+mod queries;
+mod resolve;
+mod rules;
+mod script;
+mod streams;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use streambook_model::*;
+
+use self::{
+    consumers::{FollowerKey, Reader, Skip},
+    rules::{DAY_MS, require},
+    streams::{Grave, Stream},
+};
+
+/// An answer, or the code of a refusal.
+type Verdict<T = Value> = Result<T, ErrorCode>;
+
+/// Predicts the reply to each request, and the answer to each question about a [`View`].
+///
+/// It knows the limits on names, partitions and leases, but not those on the size of a request.
+#[derive(Clone, Debug)]
+pub struct Model {
+    staging: Staging,
+    head: LogIndex,
+    committed_at: UnixMs,
+    issued: Issued,
+    tenants: BTreeMap<TenantName, Catalog>,
+    first_tries: BTreeMap<(TenantName, IdempotencyKey), FirstTry>,
+}
+
+/// The last of each kind of id that was given out.
+#[derive(Clone, Copy, Debug, Default)]
+struct Issued {
+    log_id: u64,
+    fence: u64,
+}
+
+#[derive(Clone, Debug)]
+struct FirstTry {
+    steps: Vec<Step>,
+    at: UnixMs,
+    index: LogIndex,
+    replies: Vec<Value>,
+}
+
+/// All that one tenant has.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Catalog {
+    created_at: Option<UnixMs>,
+    table_catalogs: BTreeMap<String, TableCatalog>,
+    default_policy: Option<Policy>,
+    pub(crate) namespaces: BTreeMap<String, Namespace>,
+    pub(crate) streams: BTreeMap<StreamIdentifier, Stream>,
+    pub(crate) graves: BTreeMap<StreamIdentifier, Grave>,
+    pasts: BTreeMap<StreamIdentifier, streams::Past>,
+    pub(crate) declared: BTreeMap<FeedKey, Declaration>,
+    observed: BTreeMap<FeedKey, Observation>,
+    pub(crate) consumers: BTreeMap<ConsumerId, Reader>,
+    diagnostics: BTreeMap<(LogIndex, FollowerKey), Vec<Value>>,
+    last_diagnostics: BTreeMap<FollowerKey, Value>,
+    pub(crate) quarantines: BTreeMap<(FollowerKey, LogIndex), Skip>,
+}
+
+/// One command being carried out.
+struct Action<'a> {
+    catalog: &'a mut Catalog,
+    issued: &'a mut Issued,
+    /// Whether the request needs an entry.
+    wrote: &'a mut bool,
+    request: &'a Request,
+    staging: Staging,
+    head: LogIndex,
+    now: UnixMs,
+}
+
+/// The real catalog answered otherwise than the [`Model`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{question}\n  the model says: {expected}\n  the catalog says: {actual}")]
+#[non_exhaustive]
+pub struct Mismatch {
+    /// The request or the query.
+    pub question: String,
+    /// The model's answer, as JSON.
+    pub expected: String,
+    /// The real answer, as JSON.
+    pub actual: String,
+}
+
+impl Model {
+    /// An empty catalog, whose streams wait for their storage as `staging` says.
+    pub fn new(staging: Staging) -> Self {
+        Self {
+            staging,
+            head: LogIndex::ZERO,
+            committed_at: UnixMs::default(),
+            issued: Issued::default(),
+            tenants: BTreeMap::from([(TenantName::default(), Catalog::default())]),
+            first_tries: BTreeMap::new(),
+        }
+    }
+
+    /// The index that the log should have reached.
+    pub fn head(&self) -> LogIndex {
+        self.head
+    }
+
+    /// The tenants that should exist, `default` included.
+    pub fn tenants(&self) -> impl Iterator<Item = &TenantName> {
+        self.tenants.keys()
+    }
+
+    /// Carries out `request` at the time `now`, and compares with what the real catalog replied.
+    ///
+    /// # Errors
+    /// The replies, the index or the error code differ.
+    pub fn check_reply(
+        &mut self,
+        request: &Request,
+        now: UnixMs,
+        actual: &Result<Accepted>,
+    ) -> Result<(), Mismatch> {
+        let actual = actual.as_ref().map(|it| receipt(it.index, &it.replies, it.repeated));
+        compare(
+            || format!("{request:?} at {now}"),
+            self.predict(request, now),
+            actual.map_err(Error::clone),
+        )
+    }
+
+    pub(crate) fn catalog(&self, tenant: &TenantName) -> Option<&Catalog> {
+        self.tenants.get(tenant)
+    }
+
+    pub(crate) fn predict(&mut self, request: &Request, now: UnixMs) -> Verdict {
+        let now = now.max(self.committed_at);
+        let key = request.idempotency_key.clone().map(|key| (request.tenant.clone(), key));
+        let first = key.as_ref().and_then(|key| self.first_tries.get(key));
+        if let Some(first) = first.filter(|first| now.get() - first.at.get() <= DAY_MS) {
+            require(first.steps == request.steps, ErrorCode::IdempotencyConflict)?;
+            return Ok(receipt(first.index, &first.replies, true));
+        }
+
+        let (mut after, mut wrote) = (self.clone(), key.is_some());
+        let replies = request.steps.iter().map(|step| after.step(request, step, now, &mut wrote));
+        let replies = replies.collect::<Verdict<Vec<_>>>()?;
+        require(after.tenants.contains_key(&request.tenant), ErrorCode::NoSuchTenant)?;
+        if wrote && !request.dry_run {
+            *self = Self { head: self.head.next(), committed_at: now, ..after };
+            let (steps, replies) = (request.steps.clone(), replies.clone());
+            let first = FirstTry { steps, at: now, index: self.head, replies };
+            self.first_tries.extend(key.map(|key| (key, first)));
+        }
+        Ok(receipt(self.head, &replies, false))
+    }
+
+    fn step(&mut self, request: &Request, step: &Step, now: UnixMs, wrote: &mut bool) -> Verdict {
+        let is_new = !self.tenants.contains_key(&request.tenant);
+        require(!is_new || step.command == Command::CreateTenant, ErrorCode::NoSuchTenant)?;
+        let Self { staging, head, .. } = *self;
+        let catalog = self.tenants.entry(request.tenant.clone()).or_default();
+        let mut action =
+            Action { catalog, issued: &mut self.issued, wrote, request, staging, head, now };
+        if let Some(expected) = step.expected_version {
+            action.expect_version(&step.command, expected)?;
+        }
+        match &step.command {
+            Command::CreateTenant => {
+                require(is_new, ErrorCode::AlreadyExists)?;
+                action.change().created_at = Some(now);
+            }
+            Command::Upkeep(Upkeep::RecordRebuild { .. }) => *wrote = true,
+            Command::Upkeep(Upkeep::Fork(_)) => {
+                *wrote = true;
+                self.fork(now);
+            }
+            command => return action.perform(command),
+        }
+        Ok(Value::Null)
+    }
+}
+
+impl Action<'_> {
+    /// The catalog, for a change that the log must record.
+    fn change(&mut self) -> &mut Catalog {
+        *self.wrote = true;
+        self.catalog
+    }
+
+    fn perform(&mut self, command: &Command) -> Verdict {
+        (self.on_namespaces(command))
+            .or_else(|| self.on_streams(command))
+            .or_else(|| self.on_feeds(command))
+            .or_else(|| self.on_consumers(command))
+            .unwrap_or(Err(ErrorCode::Unsupported))
+    }
+}
+
+fn receipt(index: LogIndex, replies: &[impl Serialize], repeated: bool) -> Value {
+    json!({ "index": index, "replies": replies, "repeated": repeated })
+}
+
+fn compare(
+    question: impl FnOnce() -> String,
+    expected: Verdict<impl Serialize>,
+    actual: Result<impl Serialize>,
+) -> Result<(), Mismatch> {
+    let cause = actual.as_ref().err().map(|error| format!(" ({error})")).unwrap_or_default();
+    let (expected, actual) = (plain(expected), plain(actual.map_err(|error| error.code())));
+    if expected == actual {
+        return Ok(());
+    }
+    let (expected, actual) = (expected.to_string(), format!("{actual}{cause}"));
+    Err(Mismatch { question: question(), expected, actual })
+}
+
+/// JSON in which a field that is null is left out.
+fn plain(value: impl Serialize) -> Value {
+    fn strip(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(strip),
+            Value::Object(fields) => fields.retain(|_, field| {
+                strip(field);
+                !field.is_null()
+            }),
+            _ => {}
+        }
+    }
+    let mut value = json!(value);
+    strip(&mut value);
+    value
+}

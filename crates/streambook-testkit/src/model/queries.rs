@@ -1,0 +1,240 @@
+//! Asks a view every question, and answers each again by scanning the model.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use streambook_model::{ErrorCode::*, *};
+
+use super::{Catalog, Mismatch, Model, compare, consumers::key_of, streams::Stream};
+
+type Checked = Result<(), Mismatch>;
+
+/// Small, so that most listings take several pages.
+const PAGE_ITEMS: usize = 2;
+const FEED_FIELDS: [&str; 4] = ["exchange", "market_type", "symbol", "datatype"];
+
+/// Compares one query of a view with the model's answer, and names it if they differ.
+macro_rules! ask {
+    ($view:ident.$query:ident($($argument:expr),*) => $expected:expr) => {
+        compare(
+            || format!("{}{:?} of {:?}", stringify!($query), ($(&$argument,)*), $view),
+            $expected,
+            $view.$query($($argument),*),
+        )?
+    };
+}
+
+/// The same for a listing. `by` gives the name of an item, for the listings that take a prefix.
+macro_rules! list {
+    ($view:ident.$query:ident($($argument:expr),*) => $expected:expr $(, by $name:literal)?) => {
+        let all: Vec<Value> = $expected.into_iter().map(|item| json!(item)).collect();
+        let name: Option<&str> = None$(.or(Some($name)))?;
+        for prefix in std::iter::once("").chain(name.map(|_| "ab")) {
+            let is_listed = |item: &&Value| {
+                let name = name.and_then(|pointer| item.pointer(pointer)?.as_str());
+                name.unwrap_or_default().starts_with(prefix)
+            };
+            compare(
+                || format!("{}{:?} from {prefix:?} of {:?}", stringify!($query), ($(&$argument,)*), $view),
+                Ok(pages_of(all.iter().filter(is_listed).collect(), $view.index())),
+                read_pages(prefix, all.len(), |page| $view.$query($($argument,)* page)),
+            )?;
+        }
+    };
+}
+
+impl Model {
+    /// Compares every query of `view` at the time `now`: each listing, page by page, and each
+    /// look-up, for every name that any tenant has used.
+    ///
+    /// # Errors
+    /// The first answer that differs.
+    pub fn check_view(&self, view: &View<'_>, now: UnixMs) -> Checked {
+        compare(|| format!("the index of {view:?}"), Ok(self.head), Ok(view.index()))?;
+        let (empty, catalog) = (Catalog::default(), self.catalog(view.tenant()));
+        ask!(view.tenant_exists() => Ok(catalog.is_some()));
+        ask!(view.next_log_id() => Ok(self.issued.log_id + 1));
+        ask!(view.next_fence() => Ok(self.issued.fence + 1));
+        let created = self.tenants.iter().filter(|(_, it)| it.created_at.is_some());
+        let created =
+            created.map(|(name, it)| json!({ "name": name, "created_at": it.created_at }));
+        list!(view.tenants() => created, by "/name");
+
+        let catalog = catalog.unwrap_or(&empty);
+        let ids = self.known(|it| it.pasts.keys().cloned());
+        let mut namespaces = self.known(|it| it.namespaces.keys().cloned());
+        namespaces.extend(ids.iter().map(|id| id.namespace.clone()));
+        let mut catalogs = self.known(|it| it.table_catalogs.keys().cloned());
+        catalogs.extend(["a", "ab"].map(str::to_owned));
+
+        catalog.check_tenant(view, &catalogs)?;
+        namespaces.iter().try_for_each(|name| catalog.check_namespace(view, name))?;
+        ids.iter().try_for_each(|id| catalog.check_stream(view, id))?;
+        let feeds = self.known(|it| it.declared.keys().chain(it.observed.keys()).cloned());
+        catalog.check_feeds(view, &feeds, now)?;
+        let mut consumers = self.known(|it| it.consumers.keys().cloned());
+        consumers.extend(ConsumerId::new("a"));
+        catalog.check_followers(view, &consumers)
+    }
+
+    fn known<'a, T: Ord, I: Iterator<Item = T>>(
+        &'a self,
+        names: impl Fn(&'a Catalog) -> I,
+    ) -> BTreeSet<T> {
+        self.tenants.values().flat_map(names).collect()
+    }
+}
+
+impl Catalog {
+    fn check_tenant(&self, view: &View<'_>, catalogs: &BTreeSet<String>) -> Checked {
+        ask!(view.default_policy() => Ok(&self.default_policy));
+        list!(view.table_catalogs() => self.table_catalogs.values(), by "/name");
+        for name in catalogs {
+            ask!(view.table_catalog(name) => Ok(self.table_catalogs.get(name)));
+            list!(view.referrers(name) => self.referrers(name));
+        }
+        list!(view.namespaces() => self.namespaces.values(), by "/name");
+        let mut unrecorded = BTreeSet::from_iter(self.streams.keys().map(|id| &id.namespace));
+        unrecorded.retain(|name| !self.namespaces.contains_key(*name));
+        list!(view.unrecorded_namespaces() => unrecorded, by "");
+        let (graves, anywhere) = (self.graves.iter().map(|(id, it)| it.to_json(id)), None::<&str>);
+        list!(view.tombstones(anywhere) => graves, by "/identifier/namespace");
+        list!(view.unfinished_changes() => self.streams.keys().filter_map(|id| self.work(id)));
+        list!(view.unfinished_purges() => self.graves.keys().filter_map(|id| self.work(id)));
+        Ok(())
+    }
+
+    fn check_namespace(&self, view: &View<'_>, name: &str) -> Checked {
+        ask!(view.namespace(name) => Ok(self.namespaces.get(name)));
+        ask!(view.load_namespace(name) => self.namespaces.get(name).ok_or(NoSuchNamespace));
+        let streams = || self.streams.values().filter(|it| it.spec.id.namespace == name);
+        let active = || streams().filter(|it| it.state == LifecycleState::Active);
+        list!(view.streams(name) => active().map(|it| &it.spec.id), by "/name");
+        let entries = streams().map(|Stream { spec, state, version, .. }| {
+            json!({
+                "identifier": spec.id, "state": state, "properties": spec.properties,
+                "metadata_version": version,
+            })
+        });
+        list!(view.stream_entries(name) => entries, by "/identifier/name");
+        let graves = self.graves.iter().filter(|(id, _)| id.namespace == name);
+        list!(view.tombstones(Some(name)) => graves.map(|(id, it)| it.to_json(id)), by "/identifier/name");
+
+        let pasts = || self.pasts.iter().filter(|(id, _)| id.namespace == name);
+        let borne = pasts().flat_map(|(id, past)| past.logical_names.iter().chain([&id.name]));
+        for logical in BTreeSet::from_iter(borne) {
+            let now = active().filter(|it| it.logical_name() == logical).map(|it| &it.spec.id);
+            ask!(view.find_by_logical_name(name, logical) => Ok(Vec::from_iter(now)));
+            let ever = pasts()
+                .filter(|(id, it)| id.name == *logical || it.logical_names.contains(logical));
+            ask!(view.ever_named(name, logical) => Ok(Vec::from_iter(ever.map(|(id, _)| id))));
+        }
+        Ok(())
+    }
+
+    fn check_stream(&self, view: &View<'_>, id: &StreamIdentifier) -> Checked {
+        ask!(view.stream_record(id) => Ok(self.streams.get(id).map(Stream::to_json)));
+        ask!(view.load_stream(id) => self.active(id).map(Stream::to_json));
+        ask!(view.tombstone(id) => Ok(self.graves.get(id).map(|grave| grave.to_json(id))));
+        ask!(view.unfinished_work_of(id) => Ok(self.work(id)));
+        list!(view.history(id) => self.pasts.get(id).into_iter().flat_map(|past| &past.entries));
+        let resolved = self.resolve(id);
+        ask!(view.resolve(id) => resolved.clone());
+        let (resolved, baseline) = (resolved.unwrap_or_default(), self.baseline(&id.namespace));
+        compare(
+            || format!("explain({id:?}) of {view:?}"),
+            self.active(id).map(|_| (resolved.is_null(), resolved, baseline.map(|it| it.0))),
+            view.explain(id).map(|it| (it.unresolved.is_some(), it.resolved, it.baseline)),
+        )
+    }
+
+    fn check_feeds(&self, view: &View<'_>, feeds: &BTreeSet<FeedKey>, now: UnixMs) -> Checked {
+        let (rows, undeclared) = (self.presence(now), self.undeclared());
+        let count = |verdict: &str| rows.iter().filter(|row| row["presence"] == verdict).count();
+        ask!(view.presence_counts() => Ok(json!({
+            "present": count("present"), "stale": count("stale"), "absent": count("absent"),
+            "undeclared": undeclared.len(),
+        })));
+        list!(view.swept_presence(now) => rows.iter().filter(|row| !row["stream"].is_null()));
+
+        let mut filters = vec![PresenceFilter::default()];
+        for (number, key) in feeds.iter().enumerate() {
+            let (declaration, observation) = (self.declared.get(key), self.observed.get(key));
+            let feed = json!({ "declaration": declaration, "observation": observation });
+            ask!(view.feed(key) => Ok((declaration.is_some() || observation.is_some()).then_some(feed)));
+            // There are 64 shapes of filter. Each feed tries two, and others at the next index.
+            let shape = view.index().get().wrapping_mul(7).wrapping_add(number as u64 * 13);
+            filters.extend([filter_like(key, shape), filter_like(key, !shape)]);
+        }
+        for filter in &filters {
+            let wanted = [&filter.exchange, &filter.market_type, &filter.symbol, &filter.datatype];
+            let has_key = |row: &&Value| {
+                wanted
+                    .iter()
+                    .zip(FEED_FIELDS)
+                    .all(|(it, field)| it.iter().all(|it| row[field] == *it))
+            };
+            let has_verdict =
+                |row: &&Value| filter.presence.is_none_or(|it| row["presence"] == json!(it));
+            list!(view.presence(filter, now) => rows.iter().filter(has_key).filter(has_verdict), by "/exchange");
+            list!(view.undeclared(filter) => undeclared.iter().filter(has_key), by "/exchange");
+        }
+        Ok(())
+    }
+
+    fn check_followers(&self, view: &View<'_>, consumers: &BTreeSet<ConsumerId>) -> Checked {
+        list!(view.consumers() => self.consumers.values(), by "/id");
+        list!(view.diagnostics() => self.diagnostics.values().flatten());
+        list!(view.quarantines() => self.quarantines.values());
+        for id in consumers {
+            ask!(view.consumer(id) => Ok(self.consumers.get(id)));
+            ask!(view.load_consumer(id) => self.consumers.get(id).ok_or(NoSuchConsumer));
+            let namesake = ProjectionName::new(id).map(Follower::Projection);
+            for follower in namesake.iter().chain([&Follower::Consumer(id.clone())]) {
+                let key = key_of(follower);
+                ask!(view.last_diagnostic(follower) => Ok(self.last_diagnostics.get(&key)));
+                let skipped = self.quarantines.keys().filter(|(it, _)| *it == key);
+                let skipped = Vec::from_iter(skipped.map(|&(_, index)| index));
+                ask!(view.quarantined_for(follower) => Ok(&skipped));
+                let first = LogIndex::new(1);
+                ask!(view.is_quarantined(follower, first) => Ok(skipped.contains(&first)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The low four bits of `shape` choose fields of `key`, and the next two a verdict.
+fn filter_like(key: &FeedKey, shape: u64) -> PresenceFilter {
+    let field = |bit: usize| (shape >> bit & 1 == 1).then(|| key.fields()[bit].to_owned());
+    let mut filter = PresenceFilter::default();
+    [filter.exchange, filter.market_type, filter.symbol, filter.datatype] = [0, 1, 2, 3].map(field);
+    let verdicts = [None, Some(Presence::Present), Some(Presence::Stale), Some(Presence::Absent)];
+    filter.presence = verdicts[(shape >> 4 & 3) as usize];
+    filter
+}
+
+/// Every page but the last is full, and the last is empty only if it is also the first.
+fn pages_of(items: Vec<&Value>, index: LogIndex) -> Vec<Value> {
+    let pages = items.chunks(PAGE_ITEMS).chain(items.is_empty().then_some(&[][..]));
+    pages.map(|items| json!([index, items])).collect()
+}
+
+fn read_pages<T: Serialize>(
+    prefix: &str,
+    items_expected: usize,
+    read: impl Fn(&PageRequest) -> Result<Page<T>>,
+) -> Result<Vec<Value>> {
+    let (mut request, mut pages) =
+        (PageRequest::first(PAGE_ITEMS).with_name_prefix(prefix), Vec::new());
+    loop {
+        let page = read(&request)?;
+        pages.push(json!([page.index, page.items]));
+        request.token = page.next_page_token.map(|token| token.to_string().parse()).transpose()?;
+        // A listing that never ends is a mismatch, not a hang.
+        if request.token.is_none() || pages.len() > items_expected + 1 {
+            return Ok(pages);
+        }
+    }
+}

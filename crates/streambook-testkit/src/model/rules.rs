@@ -1,0 +1,69 @@
+//! What makes a value unfit, whatever the state.
+
+use streambook_model::{ErrorCode::*, *};
+
+use super::Verdict;
+
+pub(super) const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+
+pub(super) fn require(holds: bool, otherwise: ErrorCode) -> Verdict<()> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+fn short(text: &str) -> Verdict<()> {
+    require(text.len() <= 1024, LimitExceeded)
+}
+
+pub(super) fn name(text: &str) -> Verdict<()> {
+    require(!text.is_empty(), InvalidArgument)?;
+    short(text)
+}
+
+pub(super) fn namespace(text: &str) -> Verdict<()> {
+    name(text)?;
+    let is_under = |segment| format!("{text}/").starts_with(&format!("{segment}/"));
+    let is_reserved = ["_tombstones", "_namespaces", "_tablecatalogs"].into_iter().any(is_under);
+    require(!is_reserved, InvalidArgument)
+}
+
+pub(super) fn identifier(id: &StreamIdentifier) -> Verdict<()> {
+    namespace(&id.namespace)?;
+    name(&id.name)?;
+    require(!id.name.contains('/'), InvalidArgument)
+}
+
+pub(super) fn partitions(count: i64) -> Verdict<usize> {
+    require(count >= 1, InvalidArgument)?;
+    require(count <= 100_000, LimitExceeded)?;
+    Ok(count as usize)
+}
+
+pub(super) fn feed(key: &FeedKey) -> Verdict<()> {
+    key.fields().into_iter().try_for_each(name)
+}
+
+pub(super) fn policy(policy: Option<&Policy>) -> Verdict<()> {
+    let Some(policy) = policy else { return Ok(()) };
+    policy.catalog_ref.as_deref().map_or(Ok(()), short)?;
+    let naming = policy.table_naming.as_ref();
+    require(naming.is_none_or(|it| !it.table_name_template.is_empty()), InvalidArgument)?;
+    let mut names = Vec::new();
+    names.extend(policy.table_identifier.iter().flat_map(|it| [&it.namespace, &it.name]));
+    if let Some(table) = &policy.table {
+        names.extend(table.partition_by.iter().flatten().map(|it| &it.column));
+        names.extend(table.sort_by.iter().flatten().map(|it| &it.column));
+    }
+    names.into_iter().try_for_each(|it| name(it))
+}
+
+pub(super) fn subject(subject: &Subject) -> Verdict<()> {
+    use Family::{All, Namespaces, Policies, Streams, Tombstones};
+    let (Scope::Namespace(text) | Scope::Prefix(text)) = &subject.scope else { return Ok(()) };
+    let has_namespaces = [All, Namespaces, Streams, Tombstones, Policies].contains(&subject.family);
+    require(has_namespaces, InvalidArgument)?;
+    name(text)
+}
+
+pub(super) fn is_blank(text: &str) -> bool {
+    text.chars().all(char::is_whitespace)
+}

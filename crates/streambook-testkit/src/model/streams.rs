@@ -1,0 +1,282 @@
+//! Streams, from `creating` to the tombstone.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use streambook_model::{ErrorCode::*, LifecycleState::*, *};
+
+use super::{Action, Catalog, Verdict, require, rules};
+
+const COUNT: &str = "numPartitions";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stream {
+    /// What its creation gave, kept up to date.
+    pub(super) spec: NewStream,
+    pub(super) state: LifecycleState,
+    pub(crate) version: u64,
+    logs: Vec<LogId>,
+    /// Those of a growth that is pending.
+    added: Vec<LogId>,
+    purge: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Grave {
+    at: UnixMs,
+    index: LogIndex,
+    logs: Vec<LogId>,
+    purge_requested: bool,
+    is_purged: bool,
+}
+
+/// What an identifier has been through.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Past {
+    pub(super) entries: BTreeSet<LogIndex>,
+    pub(super) logical_names: BTreeSet<String>,
+}
+
+#[derive(serde::Serialize)]
+pub(crate) struct Work {
+    identifier: StreamIdentifier,
+    pub(crate) chore: Chore,
+    pub(crate) log_ids: Vec<LogId>,
+    purge: bool,
+}
+
+impl Stream {
+    pub(super) fn logical_name(&self) -> &str {
+        ["lakestream.source.logical.name", "lakestream.kafka.topic.name"]
+            .into_iter()
+            .filter_map(|key| self.spec.properties.get(key))
+            .find(|name| !rules::is_blank(name))
+            .unwrap_or(&self.spec.id.name)
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let Self { spec, logs, .. } = self;
+        let counted = json!({ "strategy": "indexed", "config": { COUNT: logs.len().to_string() } });
+        json!({
+            "identifier": spec.id,
+            "config": spec.config,
+            "partitioning": spec.partitioning,
+            "schema": spec.schema,
+            "properties": spec.properties,
+            "materialization": spec.materialization,
+            "source_revision": spec.source_revision,
+            "state": self.state,
+            "layout": { "partitioning": counted, "log_ids": logs },
+            "metadata_version": self.version,
+        })
+    }
+
+    /// The record once the storage has provisioned what is pending, which is what a caller is told.
+    fn provisioned(mut self) -> Self {
+        if self.state == Creating {
+            (self.state, self.version) = (Active, self.version + 1);
+        } else if !self.added.is_empty() {
+            self.logs.append(&mut self.added);
+            self.spec.partitioning.config.insert(COUNT.to_owned(), self.logs.len().to_string());
+            self.version += 1;
+        }
+        self
+    }
+
+    fn all_logs(&self) -> Vec<LogId> {
+        [&self.logs[..], &self.added].concat()
+    }
+
+    fn resumes_as(&self, new: &NewStream, count: usize) -> bool {
+        let fixed = |spec: &NewStream| {
+            let mut settings = spec.partitioning.config.clone();
+            settings.remove(COUNT);
+            (spec.config.clone(), spec.schema.clone(), settings)
+        };
+        self.state == Creating && fixed(&self.spec) == fixed(new) && count >= self.logs.len()
+    }
+}
+
+impl Grave {
+    pub(super) fn to_json(&self, id: &StreamIdentifier) -> Value {
+        json!({
+            "identifier": id,
+            "deleted_at": self.at,
+            "index": self.index,
+            "purge_requested": self.purge_requested,
+            "retired_log_ids": self.logs,
+        })
+    }
+}
+
+impl Catalog {
+    pub(super) fn active(&self, id: &StreamIdentifier) -> Verdict<&Stream> {
+        let why =
+            if self.graves.contains_key(id) { StreamPermanentlyDeleted } else { NoSuchStream };
+        self.streams.get(id).filter(|stream| stream.state == Active).ok_or(why)
+    }
+
+    /// What the storage owes for this identifier.
+    pub(crate) fn work(&self, id: &StreamIdentifier) -> Option<Work> {
+        let (chore, log_ids, purge) = match (self.streams.get(id), self.graves.get(id)) {
+            (Some(it), _) if it.state == Creating => (Chore::Create, it.logs.clone(), false),
+            (Some(it), _) if it.state == Deleting => (Chore::Drop, it.all_logs(), it.purge),
+            (Some(it), _) => (Chore::Grow, it.added.clone(), false),
+            (_, Some(it)) if it.purge_requested && !it.is_purged => {
+                (Chore::Purge, it.logs.clone(), true)
+            }
+            _ => return None,
+        };
+        (!log_ids.is_empty()).then(|| Work { identifier: id.clone(), chore, log_ids, purge })
+    }
+}
+
+impl Action<'_> {
+    pub(super) fn on_streams(&mut self, command: &Command) -> Option<Verdict> {
+        Some(match command {
+            Command::CreateStream(new) => self.create(new),
+            Command::IncreasePartitions { id, target } => self.grow(id, *target),
+            Command::ReplaceStreamProperties { id, properties, source_revision } => {
+                self.replace(id, properties, *source_revision)
+            }
+            Command::SetStreamPolicy { id, policy } => self.set_policy(id, policy.as_deref()),
+            Command::DropStream { id, purge } => self.drop_stream(id, *purge),
+            Command::Upkeep(Upkeep::Finish { id, chore, log_ids }) => {
+                Ok(json!(self.finish(id, *chore, log_ids)))
+            }
+            _ => return None,
+        })
+    }
+
+    pub(super) fn expect_version(
+        &self,
+        command: &Command,
+        version: MetadataVersion,
+    ) -> Verdict<()> {
+        let record = self.catalog.streams.get(command.stream().ok_or(InvalidArgument)?);
+        // A command that needs a record says by itself that there is none.
+        let needs_one = !matches!(command, Command::CreateStream(_) | Command::DropStream { .. });
+        require(record.map_or(needs_one, |it| it.version == version.get()), VersionConflict)
+    }
+
+    fn create(&mut self, new: &NewStream) -> Verdict {
+        rules::identifier(&new.id)?;
+        require(new.partitioning.strategy == PartitioningStrategy::Indexed, InvalidArgument)?;
+        rules::policy(new.materialization.as_ref())?;
+        let count = new.partitioning.config.get(COUNT).map_or(Ok(1), |text| text.parse());
+        let count = rules::partitions(count.map_err(|_| InvalidArgument)?)?;
+        require(!self.catalog.graves.contains_key(&new.id), StreamPermanentlyDeleted)?;
+        let before = self.catalog.streams.get(&new.id);
+        require(before.is_none_or(|it| it.resumes_as(new, count)), AlreadyExists)?;
+
+        let (mut logs, version) =
+            before.map_or((Vec::new(), 1), |it| (it.logs.clone(), it.version + 1));
+        logs.extend(self.fresh_logs(count - logs.len()));
+        let state = if self.staging.provisions { Creating } else { Active };
+        let spec = new.clone();
+        let stream = Stream { spec, state, version, logs, added: Vec::new(), purge: false };
+        Ok(self.store(stream).provisioned().to_json())
+    }
+
+    fn grow(&mut self, id: &StreamIdentifier, target: u32) -> Verdict {
+        let target = rules::partitions(target.into())?;
+        let mut stream = self.catalog.active(id)?.clone();
+        if target > stream.all_logs().len() {
+            stream.added.extend(self.fresh_logs(target - stream.all_logs().len()));
+            stream = match self.staging.provisions {
+                true => self.store(Stream { version: stream.version + 1, ..stream }),
+                false => self.store(stream.provisioned()),
+            };
+        }
+        Ok(stream.provisioned().to_json())
+    }
+
+    fn replace(
+        &mut self,
+        id: &StreamIdentifier,
+        properties: &Properties,
+        revision: u64,
+    ) -> Verdict {
+        let mut stream = self.catalog.active(id)?.clone();
+        if stream.spec.source_revision.is_none_or(|last| revision > last) {
+            stream.spec.properties = properties.clone();
+            stream.spec.source_revision = Some(revision);
+            stream = self.store(Stream { version: stream.version + 1, ..stream });
+        }
+        Ok(stream.to_json())
+    }
+
+    fn set_policy(&mut self, id: &StreamIdentifier, policy: Option<&Policy>) -> Verdict {
+        rules::policy(policy)?;
+        let mut stream = self.catalog.active(id).map_err(|_| NoSuchStream)?.clone();
+        stream.spec.materialization = policy.cloned();
+        self.store(Stream { version: stream.version + 1, ..stream });
+        Ok(Value::Null)
+    }
+
+    fn drop_stream(&mut self, id: &StreamIdentifier, purge: bool) -> Verdict {
+        rules::identifier(id)?;
+        require(self.staging.fencing != Fencing::Unsupported, Unsupported)?;
+        let record = self.catalog.streams.get(id).cloned();
+        match (&record, self.catalog.graves.get_mut(id)) {
+            (_, Some(grave)) if purge && !grave.purge_requested => {
+                grave.purge_requested = true;
+                self.touch(id);
+            }
+            (_, Some(_)) => {}
+            (Some(it), _) if self.staging.fencing == Fencing::ByStorage => {
+                if it.state != Deleting || (purge && !it.purge) {
+                    let version = it.version + 1;
+                    self.store(Stream { state: Deleting, version, purge, ..it.clone() });
+                }
+            }
+            _ => self.bury(id, purge),
+        }
+        Ok(json!(record.is_some()))
+    }
+
+    fn finish(&mut self, id: &StreamIdentifier, chore: Chore, done: &[LogId]) -> bool {
+        if !self.catalog.work(id).is_some_and(|it| it.chore == chore && it.log_ids == done) {
+            return false;
+        }
+        match self.catalog.streams.get(id).cloned() {
+            Some(stream) if chore == Chore::Drop => self.bury(id, stream.purge),
+            Some(stream) => drop(self.store(stream.provisioned())),
+            None => {
+                self.catalog.graves.entry(id.clone()).and_modify(|grave| grave.is_purged = true);
+                self.touch(id);
+            }
+        }
+        true
+    }
+
+    fn bury(&mut self, id: &StreamIdentifier, purge_requested: bool) {
+        let logs = self.catalog.streams.remove(id).map(|it| it.all_logs()).unwrap_or_default();
+        let (at, index) = (self.now, self.head.next());
+        let grave = Grave { at, index, logs, purge_requested, is_purged: false };
+        self.catalog.graves.insert(id.clone(), grave);
+        self.touch(id);
+    }
+
+    fn store(&mut self, stream: Stream) -> Stream {
+        let past = self.touch(&stream.spec.id);
+        if stream.state == Active {
+            past.logical_names.insert(stream.logical_name().to_owned());
+        }
+        self.catalog.streams.insert(stream.spec.id.clone(), stream.clone());
+        stream
+    }
+
+    fn touch(&mut self, id: &StreamIdentifier) -> &mut Past {
+        let index = self.head.next();
+        let past = self.change().pasts.entry(id.clone()).or_default();
+        past.entries.insert(index);
+        past
+    }
+
+    fn fresh_logs(&mut self, count: usize) -> Vec<LogId> {
+        let first = self.issued.log_id + 1;
+        self.issued.log_id += count as u64;
+        (first..=self.issued.log_id).map(LogId::new).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! Each limit admits its own value, and refuses the next with nothing written.
+
+use std::sync::Arc;
+
+use streambook_model::{limits::*, *};
+use streambook_testkit::LogBuilder;
+
+use crate::{code, create, id, name, request, view};
+
+/// `make` gives a request with that many of what the limit counts, and `what` is in the refusal.
+#[track_caller]
+fn check(limit: usize, what: &str, make: impl Fn(usize) -> Request) {
+    let mut log = LogBuilder::new();
+    let refusal = log.request(make(limit + 1)).unwrap_err();
+    assert_eq!(refusal.code(), ErrorCode::LimitExceeded, "{refusal}");
+    let message = refusal.to_string();
+    assert!(message.contains(what) && message.ends_with(&limit.to_string()), "{message}");
+    assert_eq!(log.state(), &MemoryState::default());
+    log.request(make(limit)).unwrap();
+}
+
+fn text(bytes: usize) -> String {
+    "x".repeat(bytes)
+}
+
+fn with_properties(properties: Properties) -> Request {
+    request([create(NewStream::new(id("btc")).with_properties(properties))])
+}
+
+fn with_policy(policy: Policy) -> Request {
+    request([Command::SetDefaultPolicy(Some(Box::new(policy)))])
+}
+
+fn feed(symbol: &str) -> FeedKey {
+    FeedKey::new("x", "spot", symbol, "trades")
+}
+
+#[test]
+fn names() {
+    check(NAME_BYTES_MAX, "stream name", |n| request([create(id(&text(n)))]));
+    check(NAME_BYTES_MAX, "namespace", |n| request([create(StreamIdentifier::new(text(n), "a"))]));
+    check(NAME_BYTES_MAX, "symbol", |n| {
+        request([Command::Observe(vec![Observation::new(feed(&text(n)))])])
+    });
+    check(NAME_BYTES_MAX, "table catalog", |n| {
+        request([Command::RegisterTableCatalog(TableCatalog::new(text(n), TableCatalogType::None))])
+    });
+    assert!(TenantName::new(text(NAME_BYTES_MAX)).is_ok());
+    assert_eq!(code(TenantName::new(text(NAME_BYTES_MAX + 1))), ErrorCode::LimitExceeded);
+    assert_eq!(code(TenantName::new("")), ErrorCode::InvalidArgument);
+}
+
+#[test]
+fn property_maps() {
+    check(NAME_BYTES_MAX, "property key", |n| with_properties([(text(n), "")].into()));
+    check(PROPERTIES_MAX, "keys", |n| {
+        with_properties((0..n).map(|n| (n.to_string(), "")).collect())
+    });
+    check(PROPERTIES_BYTES_MAX, "bytes", |n| with_properties([("k", text(n - 1))].into()));
+}
+
+#[test]
+fn a_namespace_cannot_outgrow_the_limit_a_key_at_a_time() {
+    check(PROPERTIES_MAX, "keys", |n| {
+        let properties: Properties = (1..n).map(|n| (n.to_string(), "")).collect();
+        request([
+            Command::CreateNamespace(Box::new(Namespace::new("md").with_properties(properties))),
+            Command::SetNamespaceProperties { name: "md".into(), properties: [("k", "")].into() },
+        ])
+    });
+}
+
+#[test]
+fn policies() {
+    let naming = |n| Policy::default().with_table_naming(TableNaming::new(text(n)));
+    check(TEXT_BYTES_MAX, "template", |n| with_policy(naming(n)));
+    check(PROPERTIES_MAX, "list", |n| {
+        with_policy(Policy::default().with_primary_key(vec![text(1); n]))
+    });
+    check(NAME_BYTES_MAX, "name", |n| with_policy(Policy::for_catalog(text(n))));
+}
+
+#[test]
+fn a_template_cannot_multiply_a_property_without_bound() {
+    let naming = TableNaming::new("${stream.property.k}".repeat(800));
+    let properties = [("k", text(PROPERTIES_BYTES_MAX - 1))].into();
+    assert_eq!(code(naming.expand(&id("btc"), &properties)), ErrorCode::LimitExceeded);
+}
+
+#[test]
+fn partitions() {
+    check(PARTITIONS_MAX, "partitions", |n| {
+        request([create(NewStream::new(id("btc")).with_partitions(n as u32))])
+    });
+    check(PARTITIONS_MAX, "partitions", |n| {
+        request([
+            create(id("btc")),
+            Command::IncreasePartitions { id: id("btc"), target: n as u32 },
+        ])
+    });
+}
+
+#[test]
+fn requests() {
+    check(ATOMIC_COMMANDS_MAX, "commands", |n| request(vec![Command::SetDefaultPolicy(None); n]));
+    check(ROWS_PER_COMMAND_MAX, "observations", |n| {
+        request([Command::Observe(vec![Observation::new(feed("btc")); n])])
+    });
+    check(TEXT_BYTES_MAX, "reason", |n| {
+        let mut request = request([create(id("btc"))]);
+        request.reason = Some(text(n));
+        request
+    });
+    check(WAIT_MAX.as_millis() as usize, "lease", |n| {
+        let (consumer, subject, owner) = (name("mirror"), Subject::default(), name("one"));
+        request([Command::AcquireLease { consumer, subject, owner, duration_ms: n as u64 }])
+    });
+}
+
+#[test]
+fn an_entry() {
+    let properties = Properties::from([("k", text(PROPERTIES_BYTES_MAX - 1))]);
+    let stream = |n: usize| NewStream::new(id(&n.to_string())).with_properties(properties.clone());
+    let mut log = LogBuilder::new();
+    let too_many = (0..ENTRY_BYTES_MAX / PROPERTIES_BYTES_MAX).map(|n| create(stream(n)));
+    let refusal = log.request(request(too_many)).unwrap_err();
+    assert!(refusal.to_string().starts_with("too many bytes in one entry"), "{refusal}");
+    assert_eq!(log.state(), &MemoryState::default());
+}
+
+#[test]
+fn a_long_diagnostic_is_cut_between_characters() {
+    let (mut log, follower) = (LogBuilder::new(), Follower::Projection(name("mine")));
+    let (severity, index, message) = (Severity::Error, LogIndex::ZERO, "€".repeat(TEXT_BYTES_MAX));
+    let report = Command::RecordDiagnostic { follower: follower.clone(), severity, index, message };
+    log.command(report).unwrap();
+    let kept = view(&log, |view| view.last_diagnostic(&follower)).unwrap().message;
+    assert_eq!(kept, "€".repeat(TEXT_BYTES_MAX / 3));
+}
+
+#[test]
+fn pages() {
+    let (mut log, tenant) = (LogBuilder::new(), TenantName::default());
+    for number in 0..12 {
+        let properties = [("k", text(PROPERTIES_BYTES_MAX - 1))];
+        let namespace = Arc::new(Namespace::new(number.to_string()).with_properties(properties));
+        log.events([Event::NamespaceCreated { namespace }]);
+    }
+    let page = |limit| log.state().view(&tenant).namespaces(&PageRequest::first(limit));
+    assert_eq!(code(page(0)), ErrorCode::InvalidArgument);
+    assert_eq!(code(page(PAGE_ITEMS_MAX + 1)), ErrorCode::LimitExceeded);
+    let heavy = page(PAGE_ITEMS_MAX).unwrap();
+    assert_eq!((heavy.items.len(), heavy.next_page_token.is_some()), (8, true));
+}

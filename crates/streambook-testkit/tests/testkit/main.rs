@@ -1,0 +1,75 @@
+//! The model crate's decisions, appliers and formats, tested through the testkit, and the testkit.
+#![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
+
+mod consumers;
+mod forks;
+mod generators;
+mod laws;
+mod limits;
+mod model;
+mod requests;
+mod secrets;
+mod tokens;
+
+use std::{fmt::Debug, str::FromStr};
+
+use proptest::test_runner::{Config, RngSeed};
+use streambook_model::*;
+use streambook_testkit::LogBuilder;
+
+/// `STREAMBOOK_SEED` and `STREAMBOOK_CASES` make a longer or another search.
+fn config(cases: u32) -> Config {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u32>().unwrap());
+    Config {
+        cases: number("STREAMBOOK_CASES").unwrap_or(cases),
+        rng_seed: RngSeed::Fixed(number("STREAMBOOK_SEED").unwrap_or(0).into()),
+        max_shrink_iters: 5000,
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+fn name<T: FromStr<Err = Error>>(text: &str) -> T {
+    text.parse().unwrap()
+}
+
+fn id(name: &str) -> StreamIdentifier {
+    StreamIdentifier::new("md", name)
+}
+
+fn create(stream: impl Into<NewStream>) -> Command {
+    Command::CreateStream(Box::new(stream.into()))
+}
+
+fn request(commands: impl IntoIterator<Item = Command>) -> Request {
+    let mut request = Request::new(TenantName::default(), commands);
+    request.reason = Some("a test".to_owned());
+    request
+}
+
+fn view<T>(log: &LogBuilder, read: impl FnOnce(View<'_>) -> Result<T>) -> T {
+    read(log.state().view(&TenantName::default())).unwrap()
+}
+
+#[track_caller]
+fn code<T: Debug>(outcome: Result<T>) -> ErrorCode {
+    outcome.unwrap_err().code()
+}
+
+fn acquire(log: &mut LogBuilder, owner: &str) -> Result<Lease> {
+    let (consumer, subject, owner) = (name("mirror"), Subject::default(), name(owner));
+    let accepted =
+        log.command(Command::AcquireLease { consumer, subject, owner, duration_ms: 1000 })?;
+    let [Reply::Lease(lease)] = &accepted.replies[..] else { panic!("{accepted:?}") };
+    Ok(lease.clone())
+}
+
+fn cursor(index: u64) -> Cursor {
+    let position = Position { index: LogIndex::new(index), hash: ChainHash::from_bytes([3; 32]) };
+    Cursor::new(StoreId::from_bytes([2; 16]), TenantName::default(), Subject::default(), position)
+}
+
+fn checkpoint(log: &mut LogBuilder, fence: FenceToken, cursor: Cursor) -> Result<Accepted> {
+    let (consumer, software_version) = (name("mirror"), "1.2".to_owned());
+    log.command(Command::Checkpoint { consumer, fence, cursor, software_version })
+}
