@@ -3,3 +3,10 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod conformance;
+mod cursors;
+mod disk;
+mod lifecycle;
+mod logs;
+mod model;
+mod support;
+mod tails;

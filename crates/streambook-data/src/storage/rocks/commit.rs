@@ -10,7 +10,7 @@ use super::{
     keys,
     queue::{Change, Job, Queue, Tip},
     read,
-    reclaim::Deleted,
+    reclaim::{Deleted, flush},
 };
 use crate::{LogKey, LogState, Offset};
 
@@ -27,6 +27,10 @@ pub(super) fn run(db: &DB, queue: &Queue, reclaims: &Sender<Deleted>) {
         } else {
             stopped = commit(db, jobs, reclaims).err();
         }
+    }
+    // A cut WAL looks like a crash, but damage to a table is always noticed. So rest in tables.
+    if let Err(error) = flush(db) {
+        tracing::warn!(%error, "the partition logs were closed without a flush");
     }
 }
 
@@ -77,17 +81,22 @@ impl Group<'_> {
             hash_map::Entry::Occupied(known) => known.into_mut(),
             hash_map::Entry::Vacant(unknown) => unknown.insert((read::state(self.db, log)?, false)),
         };
-        let batch = &mut self.batch;
+        let (batch, contents) = (&mut self.batch, &keys::contents(self.db)?);
         match change {
             Change::Append(entry, now) => {
                 let entry = state.append(log, entry, now)?;
-                batch.put(keys::entry(log, entry.header.last_record()), entry.encode(log));
+                batch.put_cf(
+                    contents,
+                    keys::entry(log, entry.header.last_record()),
+                    entry.encode(log),
+                );
             }
             Change::Trim(trim) => {
                 let from = state.stored_from();
                 state.trim(log, trim)?;
                 if from < state.stored_from() {
-                    batch.delete_range(
+                    batch.delete_range_cf(
+                        contents,
                         keys::entry(log, from),
                         keys::entry(log, state.stored_from()),
                     );
@@ -98,15 +107,15 @@ impl Group<'_> {
                 // Range tombstones slow every read until they are compacted, so write no idle one.
                 let has_entries = state.end() > Offset::ZERO;
                 if has_entries || *changed || !read::cursor_names(self.db, log)?.is_empty() {
-                    batch.delete_range(keys::start(log), keys::end(log));
+                    batch.delete_range_cf(contents, keys::state(log), keys::end(log));
                 }
                 state.delete();
             }
             Change::Cursor(name, bytes) => {
                 state.check_undeleted(log)?;
                 match bytes {
-                    Some(bytes) => batch.put(keys::cursor(log, &name), bytes),
-                    None => batch.delete(keys::cursor(log, &name)),
+                    Some(bytes) => batch.put_cf(contents, keys::cursor(log, &name), bytes),
+                    None => batch.delete_cf(contents, keys::cursor(log, &name)),
                 }
             }
         }

@@ -1,48 +1,55 @@
 //! The keys of the database.
 //!
-//! | Key | Value |
-//! |---|---|
-//! | `00 "format"` | The format version |
-//! | `01 STORE LOG` | The log's state |
-//! | `02 STORE LOG 01 NAME` | A cursor |
-//! | `02 STORE LOG 02 LAST` | The entry whose last record is `LAST` |
+//! | Column family | Key | Value |
+//! |---|---|---|
+//! | `default` | `00 "format"` | The format version |
+//! | `default` | `01 STORE LOG` | The log's state |
+//! | `contents` | `01 STORE LOG 01 NAME` | A cursor |
+//! | `contents` | `01 STORE LOG 02 LAST` | The entry whose last record is `LAST` |
 //!
-//! States lie apart from payloads, so that summing up many logs reads few blocks. Keying an entry
-//! by its *last* record makes a forward seek find the entry that covers an offset.
+//! States lie apart from payloads, so that summing up many logs reads few blocks, and a damaged
+//! payload cannot stand in the way of an open or a fence. Keying an entry by its *last* record makes
+//! a forward seek find the entry that covers an offset.
+
+use rocksdb::{AsColumnFamilyRef, DB};
+use streambook_model::{Error, Place, Result};
 
 use crate::{LogKey, Offset};
 
 pub(super) const FORMAT: &[u8] = b"\0format";
 
-const STATES: u8 = 1;
-const CONTENTS: u8 = 2;
+pub(super) const CONTENTS: &str = "contents";
+
+const LOGS: u8 = 1;
 
 const CURSOR: &[u8] = &[1];
 const ENTRY: &[u8] = &[2];
 const END: &[u8] = &[0xff];
 
-fn key(region: u8, log: LogKey, kind: &[u8], rest: &[u8]) -> Vec<u8> {
-    [&[region][..], log.store.as_bytes(), &log.log.get().to_be_bytes(), kind, rest].concat()
+/// The column family of cursors and entries.
+pub(super) fn contents(db: &DB) -> Result<impl AsColumnFamilyRef> {
+    let place = || Place::File(db.path().to_owned());
+    db.cf_handle(CONTENTS).ok_or_else(|| Error::damaged(place(), "a column family is missing"))
 }
 
+fn key(log: LogKey, kind: &[u8], rest: &[u8]) -> Vec<u8> {
+    [&[LOGS][..], log.store.as_bytes(), &log.log.get().to_be_bytes(), kind, rest].concat()
+}
+
+/// Also a bound before every cursor and entry of the log.
 pub(super) fn state(log: LogKey) -> Vec<u8> {
-    key(STATES, log, &[], &[])
-}
-
-/// Before every cursor and entry of a log.
-pub(super) fn start(log: LogKey) -> Vec<u8> {
-    key(CONTENTS, log, &[], &[])
+    key(log, &[], &[])
 }
 
 pub(super) fn cursor(log: LogKey, name: &str) -> Vec<u8> {
-    key(CONTENTS, log, CURSOR, name.as_bytes())
+    key(log, CURSOR, name.as_bytes())
 }
 
 pub(super) fn entry(log: LogKey, last_record: Offset) -> Vec<u8> {
-    key(CONTENTS, log, ENTRY, &last_record.get().to_be_bytes())
+    key(log, ENTRY, &last_record.get().to_be_bytes())
 }
 
 /// Past every key of a log.
 pub(super) fn end(log: LogKey) -> Vec<u8> {
-    key(CONTENTS, log, END, &[])
+    key(log, END, &[])
 }

@@ -1,5 +1,6 @@
 //! The default storage: every log in one RocksDB database.
 
+mod checkpoint;
 mod commit;
 mod keys;
 mod open;
@@ -78,12 +79,13 @@ impl RocksLogStorage {
     /// Copies every log, as of one moment after all acknowledged writes, into a new directory.
     /// Blocks until the copy is durable, while writes go on.
     ///
-    /// On the same file system, the copy shares its unchanging files with the original.
+    /// On the same file system, a writer's copy shares its unchanging files with the original.
     ///
     /// # Errors
     /// `target` or `target.tmp` exists, or the copy could not be written.
     pub fn checkpoint(&self, target: impl AsRef<Path>) -> Result<()> {
-        self.with_db(|db| open::checkpoint(db, target.as_ref()))
+        let copy = if self.queue.is_some() { checkpoint::of_live } else { checkpoint::of_idle };
+        self.with_db(|db| copy(db, target.as_ref()))
     }
 
     /// Finishes the queued writes and releases the directory. Later calls give [`Error::Closed`].

@@ -1,16 +1,16 @@
-//! The directory: creating, recognising and copying it.
+//! The directory: creating and recognising it.
 
 use std::{
     fs::{self, DirBuilder, File},
     io,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use rocksdb::{
-    BlockBasedOptions, DB, DBCompressionType, DBRecoveryMode, ErrorKind, IteratorMode, Options,
-    WriteBatch, checkpoint::Checkpoint,
+    BlockBasedOptions, ColumnFamilyDescriptor, DB, DBCompressionType, DBRecoveryMode, ErrorKind,
+    IteratorMode, Options, WriteBatch,
 };
-use streambook_model::{Error, ObjectKind, Place, Result};
+use streambook_model::{Error, Place, Result};
 
 use super::{commit::write_synced, keys};
 
@@ -23,6 +23,7 @@ fn options() -> Options {
     options.set_compression_type(DBCompressionType::Lz4);
     // Small enough to replay quickly after a crash.
     options.set_write_buffer_size(16 * 1024 * 1024);
+    options.set_max_total_wal_size(64 * 1024 * 1024);
     options.set_max_write_buffer_number(4);
     options.set_max_open_files(256);
     options.set_keep_log_file_num(2);
@@ -37,44 +38,48 @@ fn options() -> Options {
 }
 
 pub(super) fn for_writing(path: &Path) -> Result<DB> {
-    let mut options = options();
-    if !holds_database(path)? {
+    let failed = |error| open_error(path, &error);
+    let (mut options, mut existing) = (options(), Vec::new());
+    if holds_database(path)? {
+        existing = families(&options, path)?;
+    } else {
         create_private(path)
             .map_err(|error| Error::io(format!("create {}", path.display()), error))?;
         options.create_if_missing(true);
     }
-    let db = DB::open(&options, path).map_err(|error| open_error(path, &error))?;
+    let mut db = DB::open_cf_descriptors(&options, path, existing).map_err(failed)?;
+    // The marker comes last, so that a creation that was cut short is simply finished.
     if !is_marked(&db, path)? {
+        if keys::contents(&db).is_err() {
+            db.create_cf(keys::CONTENTS, &options).map_err(failed)?;
+        }
         let mut batch = WriteBatch::default();
         batch.put(keys::FORMAT, FORMAT_VERSION.to_be_bytes());
-        write_synced(&db, batch).map_err(|error| open_error(path, &error))?;
+        write_synced(&db, batch).map_err(failed)?;
     }
+    keys::contents(&db)?;
     Ok(db)
 }
 
 pub(super) fn for_reading(path: &Path) -> Result<DB> {
+    let missing = || Error::NoSuchStore(path.to_owned());
     // The binding would create a missing directory, even to read it.
     if !holds_database(path)? {
-        return Err(Error::NoSuchStore(path.to_owned()));
+        return Err(missing());
     }
-    let db = DB::open_for_read_only(&options(), path, false)
+    let options = options();
+    let db = DB::open_cf_descriptors_read_only(&options, path, families(&options, path)?, false)
         .map_err(|error| open_error(path, &error))?;
-    is_marked(&db, path)?;
+    if !is_marked(&db, path)? {
+        return Err(missing());
+    }
+    keys::contents(&db)?;
     Ok(db)
 }
 
-pub(super) fn checkpoint(db: &DB, target: &Path) -> Result<()> {
-    let target: PathBuf = target.components().collect();
-    // RocksDB stages the copy here, and would delete whatever it finds.
-    let staging = target.with_added_extension("tmp");
-    if let Some(taken) = [&target, &staging].into_iter().find(|it| it.symlink_metadata().is_ok()) {
-        let name = taken.display().to_string();
-        return Err(Error::AlreadyExists { kind: ObjectKind::Path, name });
-    }
-    let action = format!("copy the partition logs to {}", target.display());
-    (Checkpoint::new(db).and_then(|checkpoint| checkpoint.create_checkpoint(&target)))
-        .map_err(|error| Error::io(&action, error))?;
-    create_private(&target).map_err(|error| Error::io(&action, error))
+fn families(options: &Options, path: &Path) -> Result<Vec<ColumnFamilyDescriptor>> {
+    let names = DB::list_cf(options, path).map_err(|error| open_error(path, &error))?;
+    Ok(names.into_iter().map(|name| ColumnFamilyDescriptor::new(name, options.clone())).collect())
 }
 
 /// Starting afresh beside orphaned files would forget every fence, so that is damage.
@@ -99,7 +104,7 @@ fn holds_database(path: &Path) -> Result<bool> {
 }
 
 /// Makes sure that a directory exists, durably, and that only its owner can enter it.
-fn create_private(path: &Path) -> io::Result<()> {
+pub(super) fn create_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).create(path)?;
     #[cfg(unix)]
     {

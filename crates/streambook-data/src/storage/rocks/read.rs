@@ -12,18 +12,21 @@ pub(super) fn state(db: &DB, log: LogKey) -> Result<LogState> {
     bytes.map_or(Ok(LogState::default()), |bytes| LogState::decode(log, &bytes))
 }
 
-/// One iterator gives the state and the entries of one moment. A snapshot would too, but would make
-/// a concurrent delete keep the data.
+/// Takes no snapshot, which would make a concurrent delete keep the data. Instead it starts over if
+/// entries were removed between its look at the state and its look at them.
 pub(super) fn entries(db: &DB, log: LogKey, request: ReadRequest) -> Result<Vec<Entry>> {
-    let state_key = keys::state(log);
-    let mut rows = rows_before(db, keys::end(log));
-    rows.seek(&state_key);
-    rows.status().map_err(failed(log, request.start))?;
-    let state = match rows.item() {
-        Some((key, bytes)) if key == state_key => LogState::decode(log, bytes)?,
-        _ => LogState::default(),
-    };
-    let Some(start) = request.start_in(&state) else { return Ok(Vec::new()) };
+    loop {
+        let before = state(db, log)?;
+        match entries_of(db, log, request, &before) {
+            Err(Error::Damaged { .. }) if state(db, log)?.stored_from() > before.stored_from() => {}
+            read => return read,
+        }
+    }
+}
+
+fn entries_of(db: &DB, log: LogKey, request: ReadRequest, state: &LogState) -> Result<Vec<Entry>> {
+    let Some(start) = request.start_in(state) else { return Ok(Vec::new()) };
+    let mut rows = rows_before(db, keys::end(log))?;
     let mut next = start;
     request.take(std::iter::from_fn(|| {
         (next < state.end()).then(|| {
@@ -42,12 +45,13 @@ pub(super) fn entries(db: &DB, log: LogKey, request: ReadRequest) -> Result<Vec<
 }
 
 pub(super) fn cursor(db: &DB, log: LogKey, name: &str) -> Result<Option<Bytes>> {
-    Ok(db.get(keys::cursor(log, name)).map_err(failed(log, Offset::ZERO))?.map(Bytes::from))
+    let bytes = db.get_cf(&keys::contents(db)?, keys::cursor(log, name));
+    Ok(bytes.map_err(failed(log, Offset::ZERO))?.map(Bytes::from))
 }
 
 pub(super) fn cursor_names(db: &DB, log: LogKey) -> Result<Vec<String>> {
     let prefix = keys::cursor(log, "");
-    let mut rows = rows_before(db, keys::entry(log, Offset::ZERO));
+    let mut rows = rows_before(db, keys::entry(log, Offset::ZERO))?;
     let mut names = Vec::new();
     rows.seek(&prefix);
     while let Some(key) = rows.key() {
@@ -60,10 +64,10 @@ pub(super) fn cursor_names(db: &DB, log: LogKey) -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn rows_before(db: &DB, end: Vec<u8>) -> DBRawIterator<'_> {
+fn rows_before(db: &DB, end: Vec<u8>) -> Result<DBRawIterator<'_>> {
     let mut options = ReadOptions::default();
     options.set_iterate_upper_bound(end);
-    db.raw_iterator_opt(options)
+    Ok(db.raw_iterator_cf_opt(&keys::contents(db)?, options))
 }
 
 fn failed(log: LogKey, offset: Offset) -> impl Fn(rocksdb::Error) -> Error {

@@ -1,8 +1,8 @@
 //! The thread that gives the space of deleted logs back, so that appends never wait for that.
 
 use crossbeam_channel::Receiver;
-use rocksdb::{BottommostLevelCompaction, CompactOptions, DB};
-use streambook_model::{Error, Result};
+use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, ErrorKind};
+use streambook_model::{Error, Place, Result};
 
 use super::{
     keys,
@@ -34,12 +34,18 @@ pub(super) fn run(db: &DB, deleted: &Receiver<Deleted>) {
 }
 
 /// Flushing retires the WAL, which holds payloads too.
-fn flush(db: &DB) -> Result<()> {
-    db.flush().map_err(failed)
+pub(super) fn flush(db: &DB) -> Result<()> {
+    let flushed = db.flush_cf(&keys::contents(db)?).and_then(|()| db.flush());
+    flushed.map_err(|error| match error.kind() {
+        ErrorKind::Corruption => Error::damaged(Place::File(db.path().to_owned()), error),
+        _ => Error::io("flush the partition logs", error),
+    })
 }
 
 fn compact(db: &DB, round: &[Deleted]) -> Result<()> {
-    let errors = || db.property_int_value("rocksdb.background-errors").map_err(failed);
+    let contents = keys::contents(db)?;
+    let errors =
+        || db.property_int_value_cf(&contents, "rocksdb.background-errors").map_err(failed);
     let errors_before = errors()?;
     flush(db)?;
     let mut options = CompactOptions::default();
@@ -48,14 +54,18 @@ fn compact(db: &DB, round: &[Deleted]) -> Result<()> {
     let neighbours =
         |a: &Deleted, b: &Deleted| a.log.store == b.log.store && b.log.log <= a.log.log.next();
     for run in round.chunk_by(neighbours) {
-        let from = run.first().map(|first| keys::start(first.log));
-        db.compact_range_opt(from, run.last().map(|last| keys::end(last.log)), &options);
+        let from = run.first().map(|first| keys::state(first.log));
+        db.compact_range_cf_opt(
+            &contents,
+            from,
+            run.last().map(|last| keys::end(last.log)),
+            &options,
+        );
     }
-    // The binding drops the status of a compaction, but a failed one is counted and stops flushes.
-    if errors()? > errors_before {
-        return Err(failed("the compaction failed"));
-    }
-    flush(db)
+    // The binding drops the status of a compaction. A failed one is counted, and mostly fails the
+    // next flush too, which tells the cause.
+    flush(db)?;
+    if errors()? > errors_before { Err(failed("the compaction failed")) } else { Ok(()) }
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
