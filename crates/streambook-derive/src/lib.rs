@@ -1,1 +1,18 @@
-//! Runs Streambook's appliers over its log: generations, rebuild, replay and comparison.
+//! Runs Streambook's appliers over its log: generations, cursors, catch-up and replay.
+//!
+//! Everything here is disposable. It has no write-ahead log of its own, because the source log is
+//! one: after a crash each projection stands at some earlier cursor, and catches up.
+
+mod database;
+mod mark;
+mod projector;
+mod recover;
+mod rows;
+
+pub use self::{
+    database::{Derived, Table},
+    mark::Mark,
+    projector::{Projector, replay},
+    recover::{Plan, Recovered, Repair, RepairCause, recover},
+    rows::{Snapshot, TableRows},
+};

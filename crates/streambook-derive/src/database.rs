@@ -1,0 +1,286 @@
+//! The derived database: a column family for each generation of each projection.
+
+use std::{
+    collections::BTreeSet,
+    fmt, fs, io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use rocksdb::{
+    BlockBasedOptions, BoundColumnFamily, Cache, ColumnFamilyDescriptor, DBCompressionType,
+    DBWithThreadMode, ErrorKind, MultiThreaded, Options, WriteBatch, WriteOptions,
+};
+use streambook_log::Access;
+use streambook_model::{Changes, Error, Generation, Place, ProjectionName, Result};
+use tempfile::TempDir;
+
+use crate::Mark;
+
+pub(crate) type Db = DBWithThreadMode<MultiThreaded>;
+type Handle<'db> = Arc<BoundColumnFamily<'db>>;
+
+/// Left by a read that met damage, so that the next open rebuilds everything.
+const DAMAGE_NOTE: &str = "DAMAGED";
+
+/// The rows of all projections. Clones share one database.
+#[derive(Clone)]
+pub struct Derived(pub(crate) Arc<Database>);
+
+pub(crate) struct Database {
+    pub(crate) db: Db,
+    options: Options,
+    access: Access,
+    memory_bytes: usize,
+    generations: Mutex<BTreeSet<(ProjectionName, Generation)>>,
+    /// After `db`, so that the files outlive it.
+    _scratch: Option<TempDir>,
+}
+
+self_cell::self_cell! {
+    struct OwnedHandle {
+        owner: Derived,
+        #[covariant]
+        dependent: Handle,
+    }
+}
+
+/// One generation of one projection. It stays readable, even once dropped, while a clone lives.
+#[derive(Clone)]
+pub struct Table(Arc<(ProjectionName, Generation, OwnedHandle)>);
+
+impl Derived {
+    /// Opens the database at `path`, or with write access makes it. It uses about `memory_bytes`.
+    ///
+    /// # Errors
+    /// It is missing or damaged.
+    pub fn open(path: &Path, access: Access, memory_bytes: usize) -> Result<Self> {
+        Self::open_in(path, access, memory_bytes, None)
+    }
+
+    /// An empty database in the temporary directory, which goes when it does.
+    ///
+    /// # Errors
+    /// The file system refused.
+    pub fn scratch(memory_bytes: usize) -> Result<Self> {
+        Self::scratch_with(memory_bytes, |_| Ok(()))
+    }
+
+    /// A writable scratch copy of a database that nobody is writing to. The original is unchanged.
+    pub(crate) fn scratch_copy(original: &Path, memory_bytes: usize) -> Result<Self> {
+        Self::scratch_with(memory_bytes, |copy| {
+            for entry in fs::read_dir(original.canonicalize()?)? {
+                let entry = entry?;
+                let (from, to) = (entry.path(), copy.join(entry.file_name()));
+                // Table files never change, and deleting a link leaves its target alone.
+                #[cfg(unix)]
+                if from.extension().is_some_and(|extension| extension == "sst") {
+                    std::os::unix::fs::symlink(from, to)?;
+                    continue;
+                }
+                // Not `fs::copy`, which would carry over the modes of a write-protected store.
+                io::copy(&mut fs::File::open(from)?, &mut fs::File::create(to)?)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn scratch_with(memory_bytes: usize, fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<Self> {
+        let failed = |cause| Error::io("set up scratch space", cause);
+        let scratch = tempfile::Builder::new().prefix("streambook-").tempdir().map_err(failed)?;
+        let path = scratch.path().to_owned();
+        streambook_log::create_private_dir(&path)?;
+        fill(&path).map_err(failed)?;
+        Self::open_in(&path, Access::ReadWrite, memory_bytes, Some(scratch))
+    }
+
+    fn open_in(path: &Path, access: Access, memory_bytes: usize, scratch: Option<TempDir>) -> Result<Self> {
+        let place = || Place::File(path.to_owned());
+        let failed = |cause| fault(place(), &cause);
+        if path.join(DAMAGE_NOTE).exists() {
+            return Err(Error::damaged(place(), "an earlier read met a bad checksum"));
+        }
+        let mut options = options(memory_bytes);
+        if scratch.is_some() {
+            options = options.get_options_from_string("avoid_flush_during_shutdown=true").map_err(failed)?;
+        }
+        let is_new = access == Access::ReadWrite && !holds_files(path);
+        let names = if is_new { Vec::new() } else { Db::list_cf(&options, path).map_err(failed)? };
+        let families = names.iter().map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
+        let db = match access {
+            Access::ReadOnly => Db::open_cf_descriptors_read_only(&options, path, families, false),
+            Access::ReadWrite => Db::open_cf_descriptors(&options, path, families),
+        };
+        let generations = Mutex::new(names.iter().filter_map(|name| parse_family_name(name)).collect());
+        let db = db.map_err(failed)?;
+        Ok(Self(Arc::new(Database { db, options, access, memory_bytes, generations, _scratch: scratch })))
+    }
+
+    /// Every generation there is, by name and then by age.
+    pub fn tables(&self) -> Vec<Table> {
+        let generations = self.0.generations.lock().unwrap_or_else(PoisonError::into_inner);
+        generations.iter().filter_map(|(name, generation)| self.table(name, *generation).ok()).collect()
+    }
+
+    /// Adds an empty generation, numbered above any other of that projection.
+    ///
+    /// # Errors
+    /// The storage failed.
+    pub fn create_table(&self, name: &ProjectionName) -> Result<Table> {
+        let mut generations = self.0.generations.lock().unwrap_or_else(PoisonError::into_inner);
+        let newest = generations.iter().filter(|(other, _)| other == name).map(|&(_, it)| it).max();
+        let generation = newest.unwrap_or_default().next();
+        let created = self.0.db.create_cf(family_name(name, generation), &self.0.options);
+        created.map_err(|cause| self.fault(None, &cause))?;
+        generations.insert((name.clone(), generation));
+        self.table(name, generation)
+    }
+
+    /// Removes a generation. Its space is freed when its last reader is done.
+    ///
+    /// # Errors
+    /// The storage failed.
+    pub fn drop_table(&self, table: &Table) -> Result<()> {
+        let mut generations = self.0.generations.lock().unwrap_or_else(PoisonError::into_inner);
+        generations.remove(&(table.name().clone(), table.generation()));
+        let dropped = self.0.db.drop_cf(&family_name(table.name(), table.generation()));
+        dropped.map_err(|cause| self.fault(None, &cause))
+    }
+
+    /// Commits rows and their marks in one batch: a crash keeps both or neither.
+    ///
+    /// # Errors
+    /// The storage failed.
+    pub fn commit<'a>(&self, parts: impl IntoIterator<Item = (&'a Table, &'a Changes, &'a Mark)>) -> Result<()> {
+        let mut batch = WriteBatch::default();
+        for (table, changes, mark) in parts {
+            for (key, change) in changes.iter() {
+                match change {
+                    Some(bytes) => batch.put_cf(table.handle(), &key[..], bytes),
+                    None => batch.delete_cf(table.handle(), &key[..]),
+                }
+            }
+            batch.put_cf(table.handle(), Mark::KEY, mark.encode());
+        }
+        let mut unlogged = WriteOptions::default();
+        unlogged.disable_wal(true);
+        self.0.db.write_opt(batch, &unlogged).map_err(|cause| self.fault(None, &cause))
+    }
+
+    /// Puts a generation on disk, so that a crash after its predecessor is dropped loses nothing.
+    ///
+    /// # Errors
+    /// The storage failed.
+    pub fn flush(&self, table: &Table) -> Result<()> {
+        self.0.db.flush_cf(table.handle()).map_err(|cause| self.fault(None, &cause))
+    }
+
+    /// How many bytes of changes a replay gathers before it commits.
+    pub(crate) fn batch_bytes(&self) -> usize {
+        self.0.memory_bytes / 8
+    }
+
+    pub(crate) fn bytes_on_disk(&self) -> Result<usize> {
+        let files = self.0.db.live_files().map_err(|cause| self.fault(None, &cause))?;
+        Ok(files.iter().map(|file| file.size).sum())
+    }
+
+    pub(crate) fn fault(&self, row: Option<Place>, cause: &rocksdb::Error) -> Error {
+        if cause.kind() == ErrorKind::Corruption && self.0.access == Access::ReadWrite {
+            // Should even this fail, the next read of that block tries again.
+            let _ = fs::write(self.path().join(DAMAGE_NOTE), cause.as_ref());
+        }
+        fault(row.unwrap_or_else(|| Place::File(self.path())), cause)
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.db.path().to_owned()
+    }
+
+    fn table(&self, name: &ProjectionName, generation: Generation) -> Result<Table> {
+        let handle = OwnedHandle::try_new(self.clone(), |derived| {
+            let handle = derived.0.db.cf_handle(&family_name(name, generation));
+            handle.ok_or_else(|| Error::NoSuchProjection(name.clone()))
+        })?;
+        Ok(Table(Arc::new((name.clone(), generation, handle))))
+    }
+}
+
+impl Table {
+    /// The projection.
+    pub fn name(&self) -> &ProjectionName {
+        &self.0.0
+    }
+
+    /// Which of its generations this is.
+    pub fn generation(&self) -> Generation {
+        self.0.1
+    }
+
+    /// The database that it lies in.
+    pub fn derived(&self) -> &Derived {
+        self.0.2.borrow_owner()
+    }
+
+    pub(crate) fn handle(&self) -> &Handle<'_> {
+        self.0.2.borrow_dependent()
+    }
+}
+
+impl fmt::Debug for Derived {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Derived").field(&self.path()).finish()
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Table").field(self.name()).field(&self.generation()).finish()
+    }
+}
+
+fn options(memory_bytes: usize) -> Options {
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_lru_cache(memory_bytes / 2));
+    // Otherwise filters and indexes would grow with the catalog, outside any budget.
+    table.set_cache_index_and_filter_blocks(true);
+    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    // Most lookups on the write path are for names that must not exist yet.
+    table.set_bloom_filter(10.0, false);
+
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(DBCompressionType::Lz4);
+    // All generations reach the disk together, so a quiet one does not lag by the whole log.
+    options.set_atomic_flush(true);
+    options.set_write_buffer_size(memory_bytes / 8);
+    options.set_memtable_whole_key_filtering(true);
+    options.set_memtable_prefix_bloom_ratio(0.02);
+    options.set_target_file_size_base(16 * 1024 * 1024);
+    options.set_max_open_files(256);
+    options.set_max_file_opening_threads(1);
+    options.set_keep_log_file_num(3);
+    options.set_max_log_file_size(1024 * 1024);
+    options
+}
+
+pub(crate) fn holds_files(path: &Path) -> bool {
+    fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+fn family_name(name: &ProjectionName, generation: Generation) -> String {
+    format!("{name}@{generation}")
+}
+
+fn parse_family_name(family: &str) -> Option<(ProjectionName, Generation)> {
+    let (name, generation) = family.rsplit_once('@')?;
+    Some((name.parse().ok()?, generation.parse().ok()?))
+}
+
+fn fault(place: Place, cause: &rocksdb::Error) -> Error {
+    match cause.kind() {
+        ErrorKind::Corruption => Error::damaged(place, format_args!("{cause}; a rebuild repairs it")),
+        _ => Error::io(format_args!("access {place}"), cause),
+    }
+}

@@ -1,0 +1,226 @@
+//! A store's directory: its manifest, its lock and the witness of its log's head.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use streambook_model::{Error, ForkCause, LogIndex, ObjectKind, Place, Position, Result, StoreId};
+
+use crate::{
+    files::{create_private_dir, failed_to, read_if_present, replace_file},
+    lock::{LOCK_FILE, Lock},
+};
+
+/// The format that this version writes, and the newest that it opens.
+pub const FORMAT: u32 = 1;
+const MANIFEST_FILE: &str = "store.json";
+const WITNESS_FILE: &str = "witness";
+/// Marks a directory whose content is a store in the making, and so may be cleared.
+const UNFINISHED_FILE: &str = "unfinished";
+
+/// Whether an open may change anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It writes no byte, and shares the store with other readers.
+    ReadOnly,
+    /// It has the store to itself.
+    ReadWrite,
+}
+
+/// Where a store's partition logs are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DataLocation {
+    /// Under `data/`.
+    Local,
+    /// In the embedder's own storage, which needs no provisioning.
+    External,
+    /// In the embedder's own storage, which provisions each log.
+    ExternalProvisioned,
+}
+
+/// Says that entries after `at` may have been lost. The entry after it must log that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fork {
+    /// How this copy came to be.
+    pub cause: ForkCause,
+    /// The head of the log at that moment.
+    pub at: LogIndex,
+}
+
+/// What makes a directory a store. It is written last, so an interrupted creation is not one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// The version of everything stored here.
+    pub format: u32,
+    /// The store's id.
+    pub store_id: StoreId,
+    /// The position before the first entry.
+    pub base: Position,
+    /// Where the partition logs are.
+    pub data: DataLocation,
+    /// Set in a copy of another store.
+    pub fork: Option<Fork>,
+}
+
+impl Manifest {
+    /// The manifest of a store whose log starts from its id.
+    pub fn new(store_id: StoreId, data: DataLocation) -> Self {
+        Self { format: FORMAT, store_id, base: Position::genesis(store_id), data, fork: None }
+    }
+
+    fn read(root: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+
+        let path = root.join(MANIFEST_FILE);
+        let json = read_if_present(&path)?.ok_or_else(|| Error::NoSuchStore(root.to_owned()))?;
+        let damaged = |cause: &dyn std::fmt::Display| Error::damaged(Place::File(path.clone()), cause);
+        let Versioned { format } = serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
+        if format > FORMAT {
+            let cause = format!("it has format {format}, and this version reads up to {FORMAT}");
+            return Err(Error::NewerFormat { place: Place::File(root.to_owned()), cause });
+        }
+        let manifest: Self = serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
+        if format != FORMAT || manifest.base != Position::genesis(manifest.store_id) {
+            return Err(damaged(&"its format, store id and base do not belong together"));
+        }
+        Ok(manifest)
+    }
+}
+
+/// A store's directory, locked for as long as this lives.
+#[derive(Debug)]
+pub struct Directory {
+    root: PathBuf,
+    manifest: Manifest,
+    access: Access,
+    _lock: Lock,
+}
+
+impl Directory {
+    /// Locks an existing store, waiting up to `patience` for another process to let go.
+    ///
+    /// # Errors
+    /// There is no store, it has a newer format, or it stays locked. None of these touches it.
+    pub fn open(root: &Path, access: Access, patience: Duration) -> Result<Self> {
+        let manifest = Manifest::read(root)?;
+        let lock = Lock::acquire(root, access, patience)?;
+        Ok(Self { root: root.to_owned(), manifest, access, _lock: lock })
+    }
+
+    /// Makes a store in a missing or empty directory. `fill` puts its log there, gives the log's
+    /// head, and may amend the manifest.
+    ///
+    /// # Errors
+    /// The directory holds something else, or `fill` failed. What a failed creation leaves is not
+    /// a store, and the next creation clears it.
+    pub fn create(
+        root: &Path,
+        manifest: Manifest,
+        fill: impl FnOnce(&mut Self) -> Result<Position>,
+    ) -> Result<Self> {
+        require_vacant(root)?;
+        create_private_dir(root)?;
+        let lock = Lock::acquire(root, Access::ReadWrite, Duration::from_secs(2))?;
+        // Again, because another creation may have held the lock.
+        require_vacant(root)?;
+        let mut directory = Self { root: root.to_owned(), manifest, access: Access::ReadWrite, _lock: lock };
+        directory.clear()?;
+        replace_file(root, UNFINISHED_FILE, b"")?;
+        let head = fill(&mut directory).inspect_err(|_| drop(directory.clear()))?;
+        directory.write_witness(head)?;
+        let json = serde_json::to_vec_pretty(&directory.manifest);
+        replace_file(root, MANIFEST_FILE, &json.map_err(|cause| Error::io("write the manifest", cause))?)?;
+        let marker = root.join(UNFINISHED_FILE);
+        std::fs::remove_file(&marker).map_err(failed_to("remove", &marker))?;
+        Ok(directory)
+    }
+
+    /// Removes the databases of an unfinished creation.
+    fn clear(&self) -> Result<()> {
+        let databases = [self.log_path(), self.derived_path(), self.data_path()];
+        (databases.iter().filter(|path| path.exists()))
+            .try_for_each(|path| std::fs::remove_dir_all(path).map_err(failed_to("remove", path)))
+    }
+
+    /// The directory itself.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// What the store says of itself.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// During [`create`](Self::create), marks the new store as a copy that may lack later entries.
+    pub fn mark_fork(&mut self, fork: Fork) {
+        self.manifest.fork = Some(fork);
+    }
+
+    /// How it was opened.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Where the source log is.
+    pub fn log_path(&self) -> PathBuf {
+        self.root.join("log")
+    }
+
+    /// Where the projections are.
+    pub fn derived_path(&self) -> PathBuf {
+        self.root.join("derived")
+    }
+
+    /// Where the built-in storage keeps partition logs.
+    pub fn data_path(&self) -> PathBuf {
+        self.root.join("data")
+    }
+
+    /// A position that the log once durably reached. It is kept outside RocksDB, whose recovery
+    /// cannot tell a cut tail from the end.
+    ///
+    /// # Errors
+    /// The file is missing or damaged.
+    pub fn witness(&self) -> Result<Position> {
+        let path = self.root.join(WITNESS_FILE);
+        let content = read_if_present(&path)?;
+        let position = content.and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok());
+        position.ok_or_else(|| Error::damaged(Place::File(path), "it is missing, or is not INDEX:HASH"))
+    }
+
+    /// Records that the log has durably reached `head`.
+    ///
+    /// # Errors
+    /// The store is read-only, or the file system refused.
+    pub fn write_witness(&self, head: Position) -> Result<()> {
+        if self.access == Access::ReadOnly {
+            return Err(Error::ReadOnly);
+        }
+        replace_file(&self.root, WITNESS_FILE, format!("{head}\n").as_bytes())
+    }
+}
+
+fn require_vacant(root: &Path) -> Result<()> {
+    let taken = || Error::AlreadyExists { kind: ObjectKind::Path, name: root.display().to_string() };
+    if !root.is_dir() {
+        return if root.exists() { Err(taken()) } else { Ok(()) };
+    }
+    let names = std::fs::read_dir(root)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>, _>>())
+        .map_err(failed_to("list", root))?;
+    let has = |name: &str| names.iter().any(|it| it == name);
+    // The last is what a fresh volume holds.
+    let harmless = [LOCK_FILE, "unfinished.new", "lost+found"].map(OsStr::new);
+    let is_empty = names.iter().all(|name| harmless.contains(&name.as_os_str()));
+    let is_abandoned = has(UNFINISHED_FILE) && has(LOCK_FILE) && !has(MANIFEST_FILE);
+    if is_empty || is_abandoned { Ok(()) } else { Err(taken()) }
+}

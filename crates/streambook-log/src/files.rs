@@ -1,0 +1,59 @@
+//! Small files that survive a power cut.
+
+use std::{
+    fs::{DirBuilder, File},
+    io::{self, Write},
+    path::Path,
+};
+
+use streambook_model::{Error, Result};
+
+pub(crate) fn failed_to<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
+    move |cause| Error::io(format_args!("{verb} {}", path.display()), cause)
+}
+
+/// Makes `path`, and any missing parents, and leaves it open to its owner alone.
+///
+/// # Errors
+/// The file system refused.
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).create(path).map_err(failed_to("create", path))?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        let private = std::fs::Permissions::from_mode(0o700);
+        std::fs::set_permissions(path, private).map_err(failed_to("restrict", path))?;
+    }
+    sync_dir(&path.join(".."))
+}
+
+/// Durably replaces the file `name` in `dir`. A crash leaves the old content or the new, whole.
+///
+/// # Errors
+/// The file system refused.
+pub fn replace_file(dir: &Path, name: &str, content: &[u8]) -> Result<()> {
+    // A fixed name, so that crashes leave one stray file at most.
+    let (staged, path) = (dir.join(format!("{name}.new")), dir.join(name));
+    File::create(&staged)
+        .and_then(|mut file| file.write_all(content).and_then(|()| file.sync_all()))
+        .and_then(|()| std::fs::rename(&staged, &path))
+        .map_err(failed_to("write", &path))?;
+    sync_dir(dir)
+}
+
+/// Makes the names in a directory durable.
+///
+/// # Errors
+/// The file system refused.
+pub fn sync_dir(dir: &Path) -> Result<()> {
+    File::open(dir).and_then(|dir| dir.sync_all()).map_err(failed_to("sync", dir))
+}
+
+/// The content of a file, or `None` if there is no such file.
+pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match std::fs::read(path) {
+        Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => Ok(None),
+        outcome => outcome.map(Some).map_err(failed_to("read", path)),
+    }
+}

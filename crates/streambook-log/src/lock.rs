@@ -1,0 +1,70 @@
+//! The store's lock: one writer, or any number of readers.
+//!
+//! RocksDB's own lock does not stop a read-only open, which is undefined beside a live writer.
+
+use std::{
+    fs::{File, TryLockError},
+    io::{ErrorKind, Write},
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use streambook_model::{Error, Result};
+
+use crate::{Access, files::failed_to};
+
+pub(crate) const LOCK_FILE: &str = "lock";
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// Held until dropped. The operating system also releases it when the process dies.
+#[derive(Debug)]
+pub(crate) struct Lock(Option<File>);
+
+impl Lock {
+    pub(crate) fn acquire(root: &Path, access: Access, patience: Duration) -> Result<Self> {
+        let path = root.join(LOCK_FILE);
+        let writes = access == Access::ReadWrite;
+        let opened = File::options().read(true).write(writes).create(writes).truncate(false).open(&path);
+        let mut file = match opened {
+            // A copy that lacks the file has no writer, and looking must not create it.
+            Err(cause) if !writes && cause.kind() == ErrorKind::NotFound => return Ok(Self(None)),
+            opened => opened.map_err(failed_to("open", &path))?,
+        };
+        let started = Instant::now();
+        loop {
+            match if writes { file.try_lock() } else { file.try_lock_shared() } {
+                Ok(()) => break,
+                Err(TryLockError::Error(cause)) => return Err(failed_to("lock", &path)(cause)),
+                Err(_) if started.elapsed() < patience => std::thread::sleep(RETRY_PAUSE),
+                Err(_) => return Err(Error::Locked { path: root.to_owned(), holder: holder(&file, &path) }),
+            }
+        }
+        if writes {
+            // Only a courtesy to whoever is refused next, so a full disk must not fail the open.
+            let _ = file.set_len(0).and_then(|()| file.write_all(this_process().as_bytes()));
+        }
+        Ok(Self(Some(file)))
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child process, between fork and exec, shares the file.
+        let _ = self.0.as_ref().map(File::unlock);
+    }
+}
+
+fn this_process() -> String {
+    let program = std::env::current_exe().unwrap_or_default();
+    let name = program.file_name().unwrap_or_default().display();
+    format!("process {} ({name})", std::process::id())
+}
+
+fn holder(file: &File, path: &Path) -> String {
+    // Readers write nothing, so the name in the file would be that of an earlier writer.
+    if file.try_lock_shared().is_ok() {
+        return "a process that is reading it".to_owned();
+    }
+    let name = std::fs::read_to_string(path).unwrap_or_default();
+    if name.is_empty() { "another process".to_owned() } else { name }
+}

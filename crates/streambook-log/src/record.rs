@@ -1,0 +1,65 @@
+//! An entry as it is stored: its bytes, and its place in the chain.
+
+use std::fmt;
+
+use streambook_model::{ChainHash, Entry, EntryHeader, Error, Place, Position, Result};
+
+/// The stored bytes of one entry, checked against the chain.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Record {
+    position: Position,
+    body: Vec<u8>,
+}
+
+impl Record {
+    /// Links new bytes into the chain after `previous`.
+    pub fn chained(previous: Position, body: Vec<u8>) -> Self {
+        Self { position: previous.followed_by(&body), body }
+    }
+
+    /// Accepts stored bytes only if they and `previous` give the hash stored with them.
+    ///
+    /// # Errors
+    /// They do not.
+    pub fn verified(previous: Position, stored_hash: ChainHash, body: Vec<u8>) -> Result<Self> {
+        let record = Self::chained(previous, body);
+        if record.position.hash != stored_hash {
+            let cause = "its chain hash does not match its bytes and the entry before it";
+            return Err(Error::damaged(Place::Entry(record.position.index), cause));
+        }
+        Ok(record)
+    }
+
+    /// Its index and chain hash.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// The bytes that the hash covers.
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    /// Decodes only the entry's first fields.
+    ///
+    /// # Errors
+    /// As [`Entry::decode`].
+    pub fn header(&self) -> Result<EntryHeader> {
+        EntryHeader::decode(self.position.index, &self.body)
+    }
+
+    /// Decodes the entry.
+    ///
+    /// # Errors
+    /// As [`Entry::decode`].
+    pub fn entry(&self) -> Result<Entry> {
+        Entry::decode(self.position.index, &self.body)
+    }
+}
+
+/// Shows no bytes, which may hold secrets.
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record").field("position", &self.position).finish_non_exhaustive()
+    }
+}

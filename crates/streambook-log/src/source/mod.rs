@@ -1,0 +1,306 @@
+//! The source log: one row for each entry, keyed by index, holding its chain hash and its bytes.
+
+mod tuning;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use rocksdb::{DB, DBRawIterator, ErrorKind, WriteBatch, WriteOptions, checkpoint::Checkpoint};
+use streambook_model::{ChainHash, Error, LogIndex, ObjectKind, Place, Position, Result};
+
+use crate::{Access, Directory, Record};
+
+/// The only truth of a store.
+pub struct SourceLog {
+    db: DB,
+    path: PathBuf,
+    base: Position,
+    /// Moves only after a sync, and has a lock of its own so that nobody waits for one to read it.
+    head: Mutex<Position>,
+    /// Held across an append. Once a sync has failed, it holds why.
+    failure: Mutex<Option<String>>,
+    damage: Option<Error>,
+}
+
+impl SourceLog {
+    /// Makes an empty log in a store that is being created.
+    ///
+    /// # Errors
+    /// The storage failed.
+    pub fn create(directory: &Directory) -> Result<Self> {
+        let mut options = tuning::strict();
+        options.create_if_missing(true);
+        options.set_error_if_exists(true);
+        let path = directory.log_path();
+        let db = DB::open(&options, &path).map_err(|cause| fault(Place::File(path), &cause))?;
+        Ok(Self::over(db, directory))
+    }
+
+    /// Opens the log, and checks it against the witness.
+    ///
+    /// # Errors
+    /// It is damaged or behind its witness. A read-only open instead shows what is left, and keeps
+    /// the error as [`damage`](Self::damage).
+    pub fn open(directory: &Directory) -> Result<Self> {
+        let path = directory.log_path();
+        let failed = |cause| fault(Place::File(path.clone()), &cause);
+        // RocksDB's bindings would create the directory, even to read it.
+        if !path.join("CURRENT").is_file() {
+            return Err(Error::damaged(Place::File(path), "the database is missing"));
+        }
+        // Opening to write replays the WAL and deletes it, which would destroy the evidence of a
+        // cut tail. So look first.
+        let (db, damage) = match DB::open_for_read_only(&tuning::strict(), &path, false) {
+            Ok(db) => (db, None),
+            Err(cause) => {
+                let db = DB::open_for_read_only(&tuning::lenient(), &path, false);
+                (db.map_err(|_| failed(cause.clone()))?, Some(failed(cause)))
+            }
+        };
+        let mut log = Self::over(db, directory);
+        let examined = log.find_head().and_then(|()| log.check_witness(directory.witness()?));
+        log.damage = examined.err().or(damage);
+        if directory.access() == Access::ReadOnly {
+            return Ok(log);
+        }
+        log.damage.take().map_or(Ok(()), Err)?;
+        drop(log);
+
+        let log = Self::over(DB::open(&tuning::strict(), &path).map_err(failed)?, directory);
+        log.find_head()?;
+        tuning::merge_small_files(&log.db).map_err(failed)?;
+        Ok(log)
+    }
+
+    fn over(db: DB, directory: &Directory) -> Self {
+        let (path, base) = (directory.log_path(), directory.manifest().base);
+        Self { db, path, base, head: Mutex::new(base), failure: Mutex::new(None), damage: None }
+    }
+
+    /// Sets the head to the last entry or, if that is unreadable, to the end of the sound prefix.
+    fn find_head(&self) -> Result<()> {
+        let mut rows = self.db.raw_iterator();
+        rows.seek_to_last();
+        let last = rows.status().map_err(|cause| fault(Place::File(self.path.clone()), &cause)).and_then(|()| {
+            let Some(key) = rows.key() else { return Ok(self.base) };
+            let stray = |_| Error::damaged(Place::File(self.path.clone()), "its last key is no index");
+            let index = LogIndex::new(u64::from_be_bytes(key.try_into().map_err(stray)?));
+            self.read(index).map(|record| record.position())
+        });
+        *locked(&self.head) = last.clone().unwrap_or_else(|_| {
+            let sound = self.scan(self.base, LogIndex::new(u64::MAX)).map_while(Result::ok);
+            sound.last().map_or(self.base, |record| record.position())
+        });
+        last.map(drop)
+    }
+
+    fn check_witness(&self, witness: Position) -> Result<()> {
+        let head = self.head().index;
+        if witness.index > head {
+            let cause = format!("the log ends at {head}, but its witness saw it reach {}", witness.index);
+            return Err(Error::damaged(Place::Entry(head.next()), cause));
+        }
+        if !self.contains(witness)? {
+            return Err(Error::damaged(Place::Entry(witness.index), "its witness saw another chain hash"));
+        }
+        Ok(())
+    }
+
+    /// What a read-only open found wrong. It checks the ends of the log, not every entry.
+    pub fn damage(&self) -> Option<&Error> {
+        self.damage.as_ref()
+    }
+
+    /// The position before the first entry.
+    pub fn base(&self) -> Position {
+        self.base
+    }
+
+    /// The last durable entry.
+    pub fn head(&self) -> Position {
+        *locked(&self.head)
+    }
+
+    /// Appends a group with one sync, provided that it is chained on from the head.
+    ///
+    /// This is the one seam through which entries become durable.
+    ///
+    /// # Errors
+    /// [`Error::OutcomeUnknown`] if the write failed: the entries may yet appear after a reopen.
+    /// From then on, [`Error::WritesStopped`].
+    pub fn append(&self, after: Position, records: &[Record]) -> Result<()> {
+        let mut failure = locked(&self.failure);
+        if let Some(cause) = &*failure {
+            return Err(Error::WritesStopped(cause.clone()));
+        }
+        let is_gapless = records.iter().zip(1..).all(|(it, n)| it.position().index.since(after.index) == n);
+        if after != self.head() || !is_gapless {
+            return Err(Error::invalid(format!("entries chained on from {after} do not follow the head")));
+        }
+        let Some(last) = records.last() else { return Ok(()) };
+
+        let (mut batch, mut row) = (WriteBatch::default(), Vec::new());
+        for record in records {
+            row.clear();
+            row.extend_from_slice(record.position().hash.as_bytes());
+            row.extend_from_slice(record.body());
+            batch.put(key(record.position().index), &row);
+        }
+        let mut synced = WriteOptions::default();
+        synced.set_sync(true);
+        synced.set_memtable_insert_hint_per_batch(true);
+        if let Err(cause) = self.db.write_opt(batch, &synced) {
+            let cause = failure.insert(format!("the log could not be synced ({cause})"));
+            return Err(Error::OutcomeUnknown(cause.clone()));
+        }
+        *locked(&self.head) = last.position();
+        Ok(())
+    }
+
+    /// The position stored at `index`, or `None` past the head.
+    ///
+    /// # Errors
+    /// The entry is missing or unreadable.
+    pub fn position_at(&self, index: LogIndex) -> Result<Option<Position>> {
+        (index <= self.head().index).then(|| self.stored_position(index)).transpose()
+    }
+
+    /// Whether this log holds that very history.
+    ///
+    /// # Errors
+    /// As [`position_at`](Self::position_at).
+    pub fn contains(&self, position: Position) -> Result<bool> {
+        Ok(self.position_at(position.index)? == Some(position))
+    }
+
+    /// One entry, checked against the hash stored before it.
+    ///
+    /// # Errors
+    /// There is no such entry, or it is damaged.
+    pub fn record(&self, index: LogIndex) -> Result<Record> {
+        if index <= self.base.index || index > self.head().index {
+            return Err(Error::invalid(format!("the log has no entry {index}")));
+        }
+        self.read(index)
+    }
+
+    /// The entries after `after`, through `through` or the head, each checked against the chain.
+    pub fn records(&self, after: Position, through: LogIndex) -> Records<'_> {
+        self.scan(after, through.min(self.head().index))
+    }
+
+    /// Copies the log, as it stands at some moment during the call, to a path that does not exist.
+    /// On one file system the copy shares the original's immutable files.
+    ///
+    /// # Errors
+    /// The path or RocksDB's staging path beside it exists, or the storage failed.
+    pub fn checkpoint(&self, target: &Path) -> Result<()> {
+        // RocksDB would delete whatever lies at its staging path.
+        let staging = target.with_added_extension("tmp");
+        if staging.exists() {
+            return Err(Error::AlreadyExists { kind: ObjectKind::Path, name: staging.display().to_string() });
+        }
+        Checkpoint::new(&self.db)
+            .and_then(|checkpoint| checkpoint.create_checkpoint(target))
+            .map_err(|cause| Error::io(format_args!("copy the log to {}", target.display()), cause))
+    }
+
+    fn scan(&self, after: Position, through: LogIndex) -> Records<'_> {
+        let mut rows = self.db.raw_iterator();
+        rows.seek(key(after.index.next()));
+        Records { rows, previous: after, through }
+    }
+
+    fn read(&self, index: LogIndex) -> Result<Record> {
+        let previous = self.stored_position(index.previous())?;
+        self.with_row(index, |hash, body| Record::verified(previous, hash, body.to_vec()))?
+    }
+
+    fn stored_position(&self, index: LogIndex) -> Result<Position> {
+        if index == self.base.index {
+            return Ok(self.base);
+        }
+        self.with_row(index, |hash, _| Position { index, hash })
+    }
+
+    fn with_row<T>(&self, index: LogIndex, read: impl FnOnce(ChainHash, &[u8]) -> T) -> Result<T> {
+        let row = self.db.get_pinned(key(index)).map_err(|cause| fault(Place::Entry(index), &cause))?;
+        let (hash, body) = split(index, row.as_deref())?;
+        Ok(read(hash, body))
+    }
+}
+
+impl fmt::Debug for SourceLog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SourceLog").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+/// A run of entries. It ends after its first error, which names the first bad index.
+pub struct Records<'a> {
+    rows: DBRawIterator<'a>,
+    previous: Position,
+    through: LogIndex,
+}
+
+impl Records<'_> {
+    fn read(&mut self, index: LogIndex) -> Result<Record> {
+        let Some((found, row)) = self.rows.item() else {
+            // An iterator that has failed looks like one that has ended.
+            self.rows.status().map_err(|cause| fault(Place::Entry(index), &cause))?;
+            return Err(missing(index));
+        };
+        let (hash, body) = split(index, (found == key(index)).then_some(row))?;
+        let record = Record::verified(self.previous, hash, body.to_vec())?;
+        self.rows.next();
+        Ok(record)
+    }
+}
+
+impl Iterator for Records<'_> {
+    type Item = Result<Record>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let record = (self.previous.index < self.through).then(|| self.read(self.previous.index.next()))?;
+        match &record {
+            Ok(record) => self.previous = record.position(),
+            Err(_) => self.through = LogIndex::ZERO,
+        }
+        Some(record)
+    }
+}
+
+impl fmt::Debug for Records<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records").field("previous", &self.previous).finish_non_exhaustive()
+    }
+}
+
+fn key(index: LogIndex) -> [u8; 8] {
+    index.get().to_be_bytes()
+}
+
+fn split(index: LogIndex, row: Option<&[u8]>) -> Result<(ChainHash, &[u8])> {
+    let parts = row.ok_or_else(|| missing(index))?.split_first_chunk();
+    let (hash, body) = parts.ok_or_else(|| Error::damaged(Place::Entry(index), "it is cut short"))?;
+    Ok((ChainHash::from_bytes(*hash), body))
+}
+
+fn missing(index: LogIndex) -> Error {
+    Error::damaged(Place::Entry(index), "the entry is missing")
+}
+
+fn fault(place: Place, cause: &rocksdb::Error) -> Error {
+    match cause.kind() {
+        ErrorKind::Corruption => Error::damaged(place, cause),
+        _ => Error::io(format_args!("access {place}"), cause),
+    }
+}
+
+/// Neither lock guards anything that a panic could leave half changed.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
