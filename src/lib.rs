@@ -1,1 +1,60 @@
-//! An event-sourced stream catalog to embed in a storage node.
+#![doc = include_str!("../README.md")]
+
+mod catalog;
+mod consumer;
+mod engine;
+mod listing;
+mod mutation;
+mod options;
+mod projection;
+mod store;
+mod upkeep;
+mod watch;
+
+pub use streambook_derive::{Repair, RepairCause};
+pub use streambook_model::{
+    Actor, Applier, BindingId, BoxError, BuiltIn, CatalogPaths, ChainHash, Checkpoint, Clock,
+    Command, CommitConfig, Compression, Consumer, ConsumerId, Cursor, CursorFault, Declaration,
+    DefaultPaths, Diagnostic, Digest, Entry, Error, ErrorCode, ErrorHandling, ErrorMode, Event,
+    EventKind, EvolutionPolicy, Explanation, Family, Feed, FeedKey, FeedKind, FenceToken, Follower,
+    ForkCause, FrameworkConf, Generation, IdempotencyKey, KAFKA_TOPIC_PROPERTY, Key, KeyRange,
+    LOGICAL_NAME_PROPERTY, Layer, Lease, LifecycleState, LogId, LogIndex, ManualClock,
+    MaterializationState, MetadataVersion, MutationId, Namespace, NewStream,
+    OBSERVATION_STALE_AFTER_DEFAULT, Object, ObjectKind, Observation, Owner, PARTITION_COUNT_KEY,
+    Page, PageToken, PartitionSpec, Partitioning, PartitioningStrategy, Place, Policy, Position,
+    Presence, PresenceCounts, PresenceFilter, PresenceRow, ProjectionName, Properties, Quarantine,
+    Referrer, Reply, ResolvedMaterialization, Result, RetentionConfig, RowSource, Rows,
+    STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, Severity, SortColumn, SortDirection,
+    StartPosition, Step, StoreId, StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout,
+    StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT, TableCatalog, TableCatalogType,
+    TableConf, TableIdentifier, TableNaming, TableSource, Tally, Tenant, TenantName, Tombstone,
+    Transform, UnixMs, Unresolved, Warning, WriteMode, limits, secrets,
+};
+
+pub use self::{
+    catalog::Catalog,
+    consumer::{Batch, ConsumerRunner, StopSignal},
+    listing::Listing,
+    mutation::{Committed, Mutation, Pending},
+    options::{OpenMode, Options},
+    projection::Projection,
+    store::{
+        ConsumerState, ConsumerStatus, Lag, ProjectionState, ProjectionStatus, Rebuild, Rebuilt,
+        Status, Store,
+    },
+    upkeep::Refreshed,
+    watch::{Delivery, Envelope, Start, Watch, WatchStream},
+};
+
+/// Verification, replay, history, archives and backups.
+pub mod audit;
+
+/// Partition logs: the handles that a [`Catalog`] opens, and the storage beneath them.
+pub mod data {
+    pub use streambook_data::{
+        Bytes, Call, Capabilities, CursorProperties, Entry, EntryHeader, Fault, FaultyLogStorage,
+        Log, LogCursor, LogKey, LogState, LogStorage, MemoryLogStorage, NewEntry, Offset, Pause,
+        ReadRequest, ReadResult, RecordedCall, Retention, RocksLogStorage, Router, RoutingKey,
+        StorageOp, StreamPosition, StreamReader, StreamWriter, Tail, Trim, conformance, limits,
+    };
+}

@@ -85,7 +85,10 @@ impl Derived {
         })
     }
 
-    fn scratch_with(memory_bytes: usize, fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<Self> {
+    fn scratch_with(
+        memory_bytes: usize,
+        fill: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> Result<Self> {
         let failed = |cause| Error::io("set up scratch space", cause);
         let scratch = tempfile::Builder::new().prefix("streambook-").tempdir().map_err(failed)?;
         let path = scratch.path().to_owned();
@@ -94,7 +97,12 @@ impl Derived {
         Self::open_in(&path, Access::ReadWrite, memory_bytes, Some(scratch))
     }
 
-    fn open_in(path: &Path, access: Access, memory_bytes: usize, scratch: Option<TempDir>) -> Result<Self> {
+    fn open_in(
+        path: &Path,
+        access: Access,
+        memory_bytes: usize,
+        scratch: Option<TempDir>,
+    ) -> Result<Self> {
         let place = || Place::File(path.to_owned());
         let failed = |cause| fault(place(), &cause);
         if path.join(DAMAGE_NOTE).exists() {
@@ -102,24 +110,38 @@ impl Derived {
         }
         let mut options = options(memory_bytes);
         if scratch.is_some() {
-            options = options.get_options_from_string("avoid_flush_during_shutdown=true").map_err(failed)?;
+            options = options
+                .get_options_from_string("avoid_flush_during_shutdown=true")
+                .map_err(failed)?;
         }
         let is_new = access == Access::ReadWrite && !holds_files(path);
-        let names = if is_new { Vec::new() } else { Db::list_cf(&options, path).map_err(failed)? };
+        let names =
+            if is_new { Vec::new() } else { Db::list_cf(&options, path).map_err(failed)? };
         let families = names.iter().map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
         let db = match access {
             Access::ReadOnly => Db::open_cf_descriptors_read_only(&options, path, families, false),
             Access::ReadWrite => Db::open_cf_descriptors(&options, path, families),
         };
-        let generations = Mutex::new(names.iter().filter_map(|name| parse_family_name(name)).collect());
+        let generations =
+            Mutex::new(names.iter().filter_map(|name| parse_family_name(name)).collect());
         let db = db.map_err(failed)?;
-        Ok(Self(Arc::new(Database { db, options, access, memory_bytes, generations, _scratch: scratch })))
+        Ok(Self(Arc::new(Database {
+            db,
+            options,
+            access,
+            memory_bytes,
+            generations,
+            _scratch: scratch,
+        })))
     }
 
     /// Every generation there is, by name and then by age.
     pub fn tables(&self) -> Vec<Table> {
         let generations = self.0.generations.lock().unwrap_or_else(PoisonError::into_inner);
-        generations.iter().filter_map(|(name, generation)| self.table(name, *generation).ok()).collect()
+        generations
+            .iter()
+            .filter_map(|(name, generation)| self.table(name, *generation).ok())
+            .collect()
     }
 
     /// Adds an empty generation, numbered above any other of that projection.
@@ -151,7 +173,10 @@ impl Derived {
     ///
     /// # Errors
     /// The storage failed.
-    pub fn commit<'a>(&self, parts: impl IntoIterator<Item = (&'a Table, &'a Changes, &'a Mark)>) -> Result<()> {
+    pub fn commit<'a>(
+        &self,
+        parts: impl IntoIterator<Item = (&'a Table, &'a Changes, &'a Mark)>,
+    ) -> Result<()> {
         let mut batch = WriteBatch::default();
         for (table, changes, mark) in parts {
             for (key, change) in changes.iter() {
@@ -280,7 +305,9 @@ fn parse_family_name(family: &str) -> Option<(ProjectionName, Generation)> {
 
 fn fault(place: Place, cause: &rocksdb::Error) -> Error {
     match cause.kind() {
-        ErrorKind::Corruption => Error::damaged(place, format_args!("{cause}; a rebuild repairs it")),
+        ErrorKind::Corruption => {
+            Error::damaged(place, format_args!("{cause}; a rebuild repairs it"))
+        }
         _ => Error::io(format_args!("access {place}"), cause),
     }
 }

@@ -23,7 +23,13 @@ impl Mark {
 
     /// The mark of a generation that has applied nothing.
     pub fn at_base(version: u32, base: Position) -> Self {
-        Self { version, serving: false, cursor: base, committed_at: UnixMs::default(), skipped: Vec::new() }
+        Self {
+            version,
+            serving: false,
+            cursor: base,
+            committed_at: UnixMs::default(),
+            skipped: Vec::new(),
+        }
     }
 
     /// Whether the rows are what a replay that skips exactly `quarantined` would give.
@@ -45,7 +51,10 @@ impl Mark {
         Some(Self {
             version: numbers.next()?.try_into().ok()?,
             serving: numbers.next()? == 1,
-            cursor: Position { index: LogIndex::new(numbers.next()?), hash: ChainHash::from_bytes(*hash) },
+            cursor: Position {
+                index: LogIndex::new(numbers.next()?),
+                hash: ChainHash::from_bytes(*hash),
+            },
             committed_at: UnixMs::new(numbers.next()?),
             skipped: numbers.map(LogIndex::new).collect(),
         })

@@ -28,7 +28,14 @@ pub struct Projector {
 impl Projector {
     /// Goes on with a generation from its mark.
     pub fn resume(applier: Arc<dyn Applier>, table: Table, mark: Mark) -> Self {
-        Self { applier, table, mark, changes: Changes::default(), quarantined: Vec::new(), stop_at: None }
+        Self {
+            applier,
+            table,
+            mark,
+            changes: Changes::default(),
+            quarantined: Vec::new(),
+            stop_at: None,
+        }
     }
 
     /// Starts a new generation before the first entry. Nobody reads it until it [serves](Self::serve).
@@ -77,7 +84,13 @@ impl Projector {
         if !self.wants(entry.index) || self.skips(entry.index) {
             return Ok(Offer::AlreadyApplied);
         }
-        apply_entry(&*self.applier, self.mark.cursor.index, entry, &self.table.rows(), &mut self.changes)
+        apply_entry(
+            &*self.applier,
+            self.mark.cursor.index,
+            entry,
+            &self.table.rows(),
+            &mut self.changes,
+        )
     }
 
     fn advance(&mut self, position: Position, entry: &Entry) {
@@ -93,7 +106,10 @@ impl Projector {
 
 impl fmt::Debug for Projector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Projector").field("table", &self.table).field("mark", &self.mark).finish_non_exhaustive()
+        f.debug_struct("Projector")
+            .field("table", &self.table)
+            .field("mark", &self.mark)
+            .finish_non_exhaustive()
     }
 }
 
@@ -103,7 +119,10 @@ impl fmt::Debug for Projector {
 /// # Errors
 /// An entry is unreadable, or an applier failed on it. Everything before that entry is committed,
 /// and none of the projectors has applied it.
-pub fn replay(projectors: &mut [Projector], mut records: impl Iterator<Item = Result<Record>> + Send) -> Result<()> {
+pub fn replay(
+    projectors: &mut [Projector],
+    mut records: impl Iterator<Item = Result<Record>> + Send,
+) -> Result<()> {
     let first = read_chunk(&mut records);
     let outcome = if first.is_last {
         apply_chunk(projectors, first)
@@ -119,7 +138,9 @@ pub fn replay(projectors: &mut [Projector], mut records: impl Iterator<Item = Re
                     }
                 }
             });
-            std::iter::once(first).chain(chunks).try_for_each(|chunk| apply_chunk(projectors, chunk))
+            std::iter::once(first)
+                .chain(chunks)
+                .try_for_each(|chunk| apply_chunk(projectors, chunk))
         })
     };
     let committed = commit(projectors);

@@ -71,7 +71,9 @@ impl fmt::Display for Repair {
             RepairCause::Missing => f.write_str("was missing"),
             RepairCause::Damaged(cause) => write!(f, "was unreadable: {cause}"),
             RepairCause::Outdated => f.write_str("was made by another version"),
-            RepairCause::OtherHistory => f.write_str("followed a history that the log does not hold"),
+            RepairCause::OtherHistory => {
+                f.write_str("followed a history that the log does not hold")
+            }
         }
     }
 }
@@ -88,13 +90,16 @@ pub fn recover(directory: &Directory, log: &SourceLog, plan: Plan<'_>) -> Result
     let is_writable = directory.access() == Access::ReadWrite;
     let cause = if holds_files(&path) {
         let attempt = if is_writable {
-            Derived::open(&path, Access::ReadWrite, memory_bytes).and_then(|it| plan.bring_up(&it, log))
+            Derived::open(&path, Access::ReadWrite, memory_bytes)
+                .and_then(|it| plan.bring_up(&it, log))
         } else {
             plan.look(&path, log)
         };
         match attempt {
             // The log's fault, which no rebuild would mend.
-            Err(fault @ (Error::Damaged { place: Place::Entry(_), .. } | Error::NewerFormat { .. })) => {
+            Err(
+                fault @ (Error::Damaged { place: Place::Entry(_), .. } | Error::NewerFormat { .. }),
+            ) => {
                 return Err(fault);
             }
             Err(fault) => RepairCause::Damaged(fault.to_string()),
@@ -123,7 +128,8 @@ impl Plan<'_> {
         Ok(Recovered { repairs: Vec::new(), ..recovered })
     }
 
-    fn appliers(&self) -> impl Iterator<Item = Arc<dyn Applier>> {
+    /// The built-in appliers, then the custom ones.
+    pub fn appliers(&self) -> impl Iterator<Item = Arc<dyn Applier>> {
         let built_in = BuiltIn::ALL.iter().map(|&it| Arc::new(it) as Arc<dyn Applier>);
         built_in.chain(self.custom.iter().cloned())
     }
@@ -157,7 +163,8 @@ impl Plan<'_> {
             built_in.push(match examine(derived, &*applier, log)? {
                 Ok((table, mark)) => Projector::resume(applier, table, mark),
                 Err(cause) => {
-                    let is_new = cause == RepairCause::Missing && BuiltIn::named(applier.name()).is_none();
+                    let is_new =
+                        cause == RepairCause::Missing && BuiltIn::named(applier.name()).is_none();
                     let mut projector = Projector::start(derived, applier, log.base())?;
                     projector.serve()?;
                     derived.flush(projector.table())?;
@@ -171,7 +178,9 @@ impl Plan<'_> {
         let custom = built_in.split_off(BuiltIn::ALL.len());
         let cursors = built_in.iter().map(|it| it.mark().cursor);
         let oldest = cursors.min_by_key(|cursor| cursor.index).unwrap_or(log.base());
-        let stopped = match (oldest.index < through).then(|| replay(&mut built_in, log.records(oldest, through))) {
+        let stopped = match (oldest.index < through)
+            .then(|| replay(&mut built_in, log.records(oldest, through)))
+        {
             Some(Err(failure)) if failure.code() == ErrorCode::Poisoned => Some(failure),
             outcome => outcome.transpose().map(|_| None)?,
         };
@@ -203,8 +212,13 @@ impl Derived {
 }
 
 /// The generation that `applier` can go on with, or why there is none.
-fn examine(derived: &Derived, applier: &dyn Applier, log: &SourceLog) -> Result<Result<(Table, Mark), RepairCause>> {
-    let found = derived.serving()?.into_iter().find(|(table, _)| table.name().as_str() == applier.name());
+fn examine(
+    derived: &Derived,
+    applier: &dyn Applier,
+    log: &SourceLog,
+) -> Result<Result<(Table, Mark), RepairCause>> {
+    let found =
+        derived.serving()?.into_iter().find(|(table, _)| table.name().as_str() == applier.name());
     Ok(match found {
         None => Err(RepairCause::Missing),
         Some((_, mark)) if mark.version != applier.version() => Err(RepairCause::Outdated),
@@ -217,7 +231,9 @@ fn examine(derived: &Derived, applier: &dyn Applier, log: &SourceLog) -> Result<
 fn drop_leftovers(derived: &Derived) -> Result<()> {
     let serving = derived.serving()?;
     let serves = |table: &Table| {
-        serving.iter().any(|(it, _)| (it.name(), it.generation()) == (table.name(), table.generation()))
+        serving
+            .iter()
+            .any(|(it, _)| (it.name(), it.generation()) == (table.name(), table.generation()))
     };
     derived.tables().iter().filter(|table| !serves(table)).try_for_each(|it| derived.drop_table(it))
 }
@@ -226,7 +242,9 @@ fn read_through_if_small(derived: &Derived) -> Result<()> {
     if derived.bytes_on_disk()? > CHECKED_BYTES_MAX {
         return Ok(());
     }
-    let read_through = |table: &Table| table.rows().scan(&KeyRange::all(), &mut |_, _| Ok(ControlFlow::Continue(())));
+    let read_through = |table: &Table| {
+        table.rows().scan(&KeyRange::all(), &mut |_, _| Ok(ControlFlow::Continue(())))
+    };
     derived.tables().iter().try_for_each(read_through)
 }
 

@@ -60,7 +60,9 @@ impl TableRows<'_> {
     /// The mark is unreadable.
     pub fn mark(&self) -> Result<Option<Mark>> {
         let key = Key::from_bytes(Mark::KEY);
-        let malformed = || Error::damaged(key.place(), format!("it is not the cursor of {}", self.table.name()));
+        let malformed = || {
+            Error::damaged(key.place(), format!("it is not the cursor of {}", self.table.name()))
+        };
         self.get(&key)?.map(|bytes| Mark::decode(&bytes).ok_or_else(malformed)).transpose()
     }
 }

@@ -73,6 +73,12 @@ impl Manifest {
         Self { format: FORMAT, store_id, base: Position::genesis(store_id), data, fork: None }
     }
 
+    fn write(&self, root: &Path) -> Result<()> {
+        let json = serde_json::to_vec_pretty(self)
+            .map_err(|cause| Error::io("write the manifest", cause))?;
+        replace_file(root, MANIFEST_FILE, &json)
+    }
+
     fn read(root: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -81,8 +87,10 @@ impl Manifest {
 
         let path = root.join(MANIFEST_FILE);
         let json = read_if_present(&path)?.ok_or_else(|| Error::NoSuchStore(root.to_owned()))?;
-        let damaged = |cause: &dyn std::fmt::Display| Error::damaged(Place::File(path.clone()), cause);
-        let Versioned { format } = serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
+        let damaged =
+            |cause: &dyn std::fmt::Display| Error::damaged(Place::File(path.clone()), cause);
+        let Versioned { format } =
+            serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
         if format > FORMAT {
             let cause = format!("it has format {format}, and this version reads up to {FORMAT}");
             return Err(Error::NewerFormat { place: Place::File(root.to_owned()), cause });
@@ -110,8 +118,10 @@ impl Directory {
     /// # Errors
     /// There is no store, it has a newer format, or it stays locked. None of these touches it.
     pub fn open(root: &Path, access: Access, patience: Duration) -> Result<Self> {
-        let manifest = Manifest::read(root)?;
+        Manifest::read(root)?;
         let lock = Lock::acquire(root, access, patience)?;
+        // Again, because whoever held the lock may have changed it.
+        let manifest = Manifest::read(root)?;
         Ok(Self { root: root.to_owned(), manifest, access, _lock: lock })
     }
 
@@ -131,13 +141,13 @@ impl Directory {
         let lock = Lock::acquire(root, Access::ReadWrite, Duration::from_secs(2))?;
         // Again, because another creation may have held the lock.
         require_vacant(root)?;
-        let mut directory = Self { root: root.to_owned(), manifest, access: Access::ReadWrite, _lock: lock };
+        let mut directory =
+            Self { root: root.to_owned(), manifest, access: Access::ReadWrite, _lock: lock };
         directory.clear()?;
         replace_file(root, UNFINISHED_FILE, b"")?;
         let head = fill(&mut directory).inspect_err(|_| drop(directory.clear()))?;
         directory.write_witness(head)?;
-        let json = serde_json::to_vec_pretty(&directory.manifest);
-        replace_file(root, MANIFEST_FILE, &json.map_err(|cause| Error::io("write the manifest", cause))?)?;
+        directory.manifest.write(root)?;
         let marker = root.join(UNFINISHED_FILE);
         std::fs::remove_file(&marker).map_err(failed_to("remove", &marker))?;
         Ok(directory)
@@ -163,6 +173,20 @@ impl Directory {
     /// During [`create`](Self::create), marks the new store as a copy that may lack later entries.
     pub fn mark_fork(&mut self, fork: Fork) {
         self.manifest.fork = Some(fork);
+    }
+
+    /// Records where the partition logs are kept from now on.
+    ///
+    /// # Errors
+    /// The store is read-only, or the file system refused.
+    pub fn relocate_data(&mut self, data: DataLocation) -> Result<()> {
+        self.require_writable()?;
+        self.manifest.data = data;
+        self.manifest.write(&self.root)
+    }
+
+    fn require_writable(&self) -> Result<()> {
+        if self.access == Access::ReadWrite { Ok(()) } else { Err(Error::ReadOnly) }
     }
 
     /// How it was opened.
@@ -194,7 +218,8 @@ impl Directory {
         let path = self.root.join(WITNESS_FILE);
         let content = read_if_present(&path)?;
         let position = content.and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok());
-        position.ok_or_else(|| Error::damaged(Place::File(path), "it is missing, or is not INDEX:HASH"))
+        position
+            .ok_or_else(|| Error::damaged(Place::File(path), "it is missing, or is not INDEX:HASH"))
     }
 
     /// Records that the log has durably reached `head`.
@@ -202,20 +227,21 @@ impl Directory {
     /// # Errors
     /// The store is read-only, or the file system refused.
     pub fn write_witness(&self, head: Position) -> Result<()> {
-        if self.access == Access::ReadOnly {
-            return Err(Error::ReadOnly);
-        }
+        self.require_writable()?;
         replace_file(&self.root, WITNESS_FILE, format!("{head}\n").as_bytes())
     }
 }
 
 fn require_vacant(root: &Path) -> Result<()> {
-    let taken = || Error::AlreadyExists { kind: ObjectKind::Path, name: root.display().to_string() };
+    let taken =
+        || Error::AlreadyExists { kind: ObjectKind::Path, name: root.display().to_string() };
     if !root.is_dir() {
         return if root.exists() { Err(taken()) } else { Ok(()) };
     }
     let names = std::fs::read_dir(root)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>, _>>())
+        .and_then(|entries| {
+            entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>, _>>()
+        })
         .map_err(failed_to("list", root))?;
     let has = |name: &str| names.iter().any(|it| it == name);
     // The last is what a fresh volume holds.

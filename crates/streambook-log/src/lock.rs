@@ -24,7 +24,8 @@ impl Lock {
     pub(crate) fn acquire(root: &Path, access: Access, patience: Duration) -> Result<Self> {
         let path = root.join(LOCK_FILE);
         let writes = access == Access::ReadWrite;
-        let opened = File::options().read(true).write(writes).create(writes).truncate(false).open(&path);
+        let opened =
+            File::options().read(true).write(writes).create(writes).truncate(false).open(&path);
         let mut file = match opened {
             // A copy that lacks the file has no writer, and looking must not create it.
             Err(cause) if !writes && cause.kind() == ErrorKind::NotFound => return Ok(Self(None)),
@@ -36,7 +37,12 @@ impl Lock {
                 Ok(()) => break,
                 Err(TryLockError::Error(cause)) => return Err(failed_to("lock", &path)(cause)),
                 Err(_) if started.elapsed() < patience => std::thread::sleep(RETRY_PAUSE),
-                Err(_) => return Err(Error::Locked { path: root.to_owned(), holder: holder(&file, &path) }),
+                Err(_) => {
+                    return Err(Error::Locked {
+                        path: root.to_owned(),
+                        holder: holder(&file, &path),
+                    });
+                }
             }
         }
         if writes {

@@ -108,7 +108,8 @@ impl Command {
             Self::IncreasePartitions { id, .. }
             | Self::ReplaceStreamProperties { id, .. }
             | Self::SetStreamPolicy { id, .. }
-            | Self::DropStream { id, .. } => Some(id),
+            | Self::DropStream { id, .. }
+            | Self::Upkeep(Upkeep::Finish { id, .. }) => Some(id),
             _ => None,
         }
     }
@@ -201,6 +202,11 @@ pub enum Warning {
          so prefer a reference such as env:NAME"
     )]
     InlineSecret(String),
+    /// The store's partition logs live in an embedder's storage, which this program does not have.
+    #[error(
+        "the change to {0} is recorded, and will be finished by the program that has its log storage"
+    )]
+    AwaitsStorage(StreamIdentifier),
     /// New properties gave a stream another logical name.
     #[error("the logical name changed from {from:?} to {to:?}, and so perhaps the stream's table")]
     LogicalNameChanged { from: String, to: String },

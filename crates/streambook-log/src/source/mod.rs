@@ -84,12 +84,16 @@ impl SourceLog {
     fn find_head(&self) -> Result<()> {
         let mut rows = self.db.raw_iterator();
         rows.seek_to_last();
-        let last = rows.status().map_err(|cause| fault(Place::File(self.path.clone()), &cause)).and_then(|()| {
-            let Some(key) = rows.key() else { return Ok(self.base) };
-            let stray = |_| Error::damaged(Place::File(self.path.clone()), "its last key is no index");
-            let index = LogIndex::new(u64::from_be_bytes(key.try_into().map_err(stray)?));
-            self.read(index).map(|record| record.position())
-        });
+        let last = rows
+            .status()
+            .map_err(|cause| fault(Place::File(self.path.clone()), &cause))
+            .and_then(|()| {
+                let Some(key) = rows.key() else { return Ok(self.base) };
+                let stray =
+                    |_| Error::damaged(Place::File(self.path.clone()), "its last key is no index");
+                let index = LogIndex::new(u64::from_be_bytes(key.try_into().map_err(stray)?));
+                self.read(index).map(|record| record.position())
+            });
         *locked(&self.head) = last.clone().unwrap_or_else(|_| {
             let sound = self.scan(self.base, LogIndex::new(u64::MAX)).map_while(Result::ok);
             sound.last().map_or(self.base, |record| record.position())
@@ -100,11 +104,15 @@ impl SourceLog {
     fn check_witness(&self, witness: Position) -> Result<()> {
         let head = self.head().index;
         if witness.index > head {
-            let cause = format!("the log ends at {head}, but its witness saw it reach {}", witness.index);
+            let cause =
+                format!("the log ends at {head}, but its witness saw it reach {}", witness.index);
             return Err(Error::damaged(Place::Entry(head.next()), cause));
         }
         if !self.contains(witness)? {
-            return Err(Error::damaged(Place::Entry(witness.index), "its witness saw another chain hash"));
+            return Err(Error::damaged(
+                Place::Entry(witness.index),
+                "its witness saw another chain hash",
+            ));
         }
         Ok(())
     }
@@ -136,9 +144,12 @@ impl SourceLog {
         if let Some(cause) = &*failure {
             return Err(Error::WritesStopped(cause.clone()));
         }
-        let is_gapless = records.iter().zip(1..).all(|(it, n)| it.position().index.since(after.index) == n);
+        let is_gapless =
+            records.iter().zip(1..).all(|(it, n)| it.position().index.since(after.index) == n);
         if after != self.head() || !is_gapless {
-            return Err(Error::invalid(format!("entries chained on from {after} do not follow the head")));
+            return Err(Error::invalid(format!(
+                "entries chained on from {after} do not follow the head"
+            )));
         }
         let Some(last) = records.last() else { return Ok(()) };
 
@@ -201,7 +212,10 @@ impl SourceLog {
         // RocksDB would delete whatever lies at its staging path.
         let staging = target.with_added_extension("tmp");
         if staging.exists() {
-            return Err(Error::AlreadyExists { kind: ObjectKind::Path, name: staging.display().to_string() });
+            return Err(Error::AlreadyExists {
+                kind: ObjectKind::Path,
+                name: staging.display().to_string(),
+            });
         }
         Checkpoint::new(&self.db)
             .and_then(|checkpoint| checkpoint.create_checkpoint(target))
@@ -227,7 +241,8 @@ impl SourceLog {
     }
 
     fn with_row<T>(&self, index: LogIndex, read: impl FnOnce(ChainHash, &[u8]) -> T) -> Result<T> {
-        let row = self.db.get_pinned(key(index)).map_err(|cause| fault(Place::Entry(index), &cause))?;
+        let row =
+            self.db.get_pinned(key(index)).map_err(|cause| fault(Place::Entry(index), &cause))?;
         let (hash, body) = split(index, row.as_deref())?;
         Ok(read(hash, body))
     }
@@ -264,7 +279,8 @@ impl Iterator for Records<'_> {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let record = (self.previous.index < self.through).then(|| self.read(self.previous.index.next()))?;
+        let record =
+            (self.previous.index < self.through).then(|| self.read(self.previous.index.next()))?;
         match &record {
             Ok(record) => self.previous = record.position(),
             Err(_) => self.through = LogIndex::ZERO,
@@ -285,7 +301,8 @@ fn key(index: LogIndex) -> [u8; 8] {
 
 fn split(index: LogIndex, row: Option<&[u8]>) -> Result<(ChainHash, &[u8])> {
     let parts = row.ok_or_else(|| missing(index))?.split_first_chunk();
-    let (hash, body) = parts.ok_or_else(|| Error::damaged(Place::Entry(index), "it is cut short"))?;
+    let (hash, body) =
+        parts.ok_or_else(|| Error::damaged(Place::Entry(index), "it is cut short"))?;
     Ok((ChainHash::from_bytes(*hash), body))
 }
 

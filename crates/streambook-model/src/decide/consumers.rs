@@ -86,7 +86,7 @@ impl Decision<'_> {
         }
         match record.checkpoint.map(|checkpoint| checkpoint.cursor) {
             Some(last) if last == cursor => Ok(Reply::Done),
-            Some(last) if last.progress() > cursor.progress() => Err(Error::invalid(format!(
+            Some(last) if last.covers(&cursor) => Err(Error::invalid(format!(
                 "a checkpoint only moves forward, and consumer {:?} is already at index {}",
                 consumer.as_str(),
                 last.index()

@@ -164,9 +164,10 @@ impl Cursor {
         self.position.index
     }
 
-    /// Orders the cursors of one watch.
-    pub(crate) fn progress(&self) -> (LogIndex, u32) {
-        (self.index(), self.partial.unwrap_or(u32::MAX))
+    /// Whether this has got at least as far as `other`, a cursor of the same watch.
+    pub fn covers(&self, other: &Self) -> bool {
+        let progress = |cursor: &Self| (cursor.index(), cursor.partial.unwrap_or(u32::MAX));
+        progress(self) >= progress(other)
     }
 }
 

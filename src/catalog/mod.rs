@@ -1,0 +1,134 @@
+//! One tenant's catalog. Each file adds the operations on one kind of record.
+
+mod consumers;
+mod logs;
+mod namespaces;
+mod policies;
+mod presence;
+mod streams;
+
+use std::sync::Arc;
+
+use streambook_model::{
+    Actor, Command, Error, Page, PageRequest, Reply, Request, Result, Step, TenantName, View,
+};
+
+use crate::{
+    Listing, Mutation, Store,
+    engine::Engine,
+    mutation::{Extract, reply},
+};
+
+/// The namespaces, streams, policies, feeds and consumers of one tenant.
+///
+/// Clones are cheap, and every method is safe to call from many threads at once. A read sees one
+/// log index, and every write that was acknowledged before it began.
+///
+/// A write returns a [`Mutation`], and names the refusals that are particular to it. Any write may
+/// also fail with `invalid_argument` or `limit_exceeded`. Any call may fail with `closed`, or with
+/// a fault of the storage: damage is never reported as "not found".
+#[derive(Clone, Debug)]
+pub struct Catalog {
+    store: Store,
+    tenant: TenantName,
+    actor: Actor,
+}
+
+impl Catalog {
+    pub(crate) fn new(store: Store, tenant: TenantName) -> Self {
+        Self { actor: store.engine().options.actor.clone(), store, tenant }
+    }
+
+    /// The tenant's name.
+    pub fn name(&self) -> &TenantName {
+        &self.tenant
+    }
+
+    /// The store that it lies in.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The same catalog, recording `actor` with each of its writes.
+    #[must_use]
+    pub fn acting_as(&self, actor: Actor) -> Self {
+        Self { actor, ..self.clone() }
+    }
+
+    /// Runs any one command. The named methods do the same, with typed results.
+    pub fn execute(&self, step: impl Into<Step>) -> Mutation<Reply> {
+        self.request(vec![step.into()], reply::any)
+    }
+
+    /// Commits several commands as one entry. Each sees those before it, and one refusal refuses
+    /// them all.
+    ///
+    /// ```
+    /// # use streambook::*;
+    /// # let store = Store::temporary()?;
+    /// # let catalog = store.catalog();
+    /// let clicks: StreamIdentifier = "web/clicks".parse()?;
+    /// let steps = [
+    ///     catalog.create_namespace("web").into_step()?,
+    ///     catalog.create_stream(&clicks).into_step()?,
+    /// ];
+    /// catalog.atomically(steps).run()?;
+    /// assert_eq!(store.head()?.index, LogIndex::new(1));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn atomically(
+        &self,
+        steps: impl IntoIterator<Item = impl Into<Step>>,
+    ) -> Mutation<Vec<Reply>> {
+        self.request(steps.into_iter().map(Into::into).collect(), Some)
+    }
+
+    pub(crate) fn actor(&self) -> &Actor {
+        &self.actor
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        self.store.engine()
+    }
+
+    pub(crate) fn mutate<T>(&self, command: Command, extract: Extract<T>) -> Mutation<T> {
+        self.request(vec![command.into()], extract)
+    }
+
+    fn request<T>(&self, steps: Vec<Step>, extract: Extract<T>) -> Mutation<T> {
+        let request = steps.iter().try_for_each(|step| self.admit(&step.command)).map(|()| {
+            let mut request = Request::new(self.tenant.clone(), steps);
+            request.actor = self.actor.clone();
+            request
+        });
+        Mutation::new(Arc::clone(self.engine()), request, extract)
+    }
+
+    /// The checks that the sequencer, which sees only rows, cannot make.
+    fn admit(&self, command: &Command) -> Result<()> {
+        match command {
+            Command::Upkeep(_) => {
+                Err(Error::invalid("only the store itself sends upkeep commands"))
+            }
+            Command::Checkpoint { cursor, .. } => self.check_cursor(cursor),
+            _ => Ok(()),
+        }
+    }
+
+    /// For a few rows. See [`Engine::read`].
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+        self.engine().read(&self.tenant, read)
+    }
+
+    /// For a read that scans.
+    pub(crate) fn search<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+        self.engine().published()?.view(&self.tenant, read)
+    }
+
+    pub(crate) fn list<T>(
+        &self,
+        query: impl Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + Sync + 'static,
+    ) -> Result<Listing<T>> {
+        Ok(Listing::new(self.engine().published()?, self.tenant.clone(), query))
+    }
+}

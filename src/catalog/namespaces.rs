@@ -1,0 +1,64 @@
+//! Operations on namespaces.
+
+use std::sync::Arc;
+
+use streambook_model::{Command, Namespace, Properties, Result};
+
+use crate::{Catalog, Listing, Mutation, mutation::reply};
+
+/// # Namespaces
+impl Catalog {
+    /// Gives a namespace a record. Refused with `already_exists`.
+    pub fn create_namespace(&self, namespace: impl Into<Namespace>) -> Mutation<()> {
+        self.mutate(Command::CreateNamespace(Box::new(namespace.into())), reply::done)
+    }
+
+    /// Removes a namespace's record and policy, and tells whether it had one. Refused with
+    /// `namespace_not_empty`. Tombstones neither stand in the way nor go.
+    pub fn drop_namespace(&self, name: &str) -> Mutation<bool> {
+        self.mutate(Command::DropNamespace { name: name.to_owned() }, reply::found)
+    }
+
+    /// Adds or overwrites these properties, and keeps the rest. Refused with `no_such_namespace`.
+    pub fn set_namespace_properties(
+        &self,
+        name: &str,
+        properties: impl Into<Properties>,
+    ) -> Mutation<()> {
+        let (name, properties) = (name.to_owned(), properties.into());
+        self.mutate(Command::SetNamespaceProperties { name, properties }, reply::done)
+    }
+
+    /// Removes these properties, if they are there. Refused with `no_such_namespace`.
+    pub fn remove_namespace_properties(
+        &self,
+        name: &str,
+        keys: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Mutation<()> {
+        let (name, keys) = (name.to_owned(), keys.into_iter().map(Into::into).collect());
+        self.mutate(Command::RemoveNamespaceProperties { name, keys }, reply::done)
+    }
+
+    /// A namespace's record.
+    ///
+    /// # Errors
+    /// `no_such_namespace`.
+    pub fn load_namespace_metadata(&self, name: &str) -> Result<Arc<Namespace>> {
+        self.read(|view| view.load_namespace(name))
+    }
+
+    /// Whether a namespace has a record. Its streams need none.
+    pub fn namespace_exists(&self, name: &str) -> Result<bool> {
+        self.read(|view| Ok(view.namespace(name)?.is_some()))
+    }
+
+    /// The namespaces that have a record.
+    pub fn list_namespaces(&self) -> Result<Listing<Namespace>> {
+        self.list(|view, page| view.namespaces(page))
+    }
+
+    /// The namespaces that hold streams but have no record.
+    pub fn list_unrecorded_namespaces(&self) -> Result<Listing<String>> {
+        self.list(|view, page| view.unrecorded_namespaces(page))
+    }
+}

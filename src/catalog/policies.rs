@@ -1,0 +1,105 @@
+//! Operations on table catalogs and materialization policies.
+
+use std::sync::Arc;
+
+use streambook_model::{
+    Command, Explanation, Policy, Referrer, ResolvedMaterialization, Result, StreamIdentifier,
+    TableCatalog,
+};
+
+use crate::{Catalog, Listing, Mutation, mutation::reply};
+
+/// # Table catalogs and materialization
+impl Catalog {
+    /// Registers a table catalog. Refused with `already_exists`.
+    pub fn register_table_catalog(&self, catalog: TableCatalog) -> Mutation<()> {
+        self.mutate(Command::RegisterTableCatalog(catalog), reply::done)
+    }
+
+    /// Removes a table catalog, and tells whether there was one. Policies that name it stay, and
+    /// resolve to nothing until the name is registered again.
+    pub fn unregister_table_catalog(&self, name: &str) -> Mutation<bool> {
+        self.mutate(Command::UnregisterTableCatalog { name: name.to_owned() }, reply::found)
+    }
+
+    /// The table catalog of this name, secrets included.
+    pub fn get_table_catalog(&self, name: &str) -> Result<Option<Arc<TableCatalog>>> {
+        self.read(|view| view.table_catalog(name))
+    }
+
+    /// The registered table catalogs.
+    pub fn list_table_catalogs(&self) -> Result<Listing<TableCatalog>> {
+        self.list(|view, page| view.table_catalogs(page))
+    }
+
+    /// The policies that name this table catalog, whether or not it is registered.
+    pub fn list_referrers(&self, table_catalog: &str) -> Result<Listing<Referrer>> {
+        let name = table_catalog.to_owned();
+        self.list(move |view, page| view.referrers(&name, page))
+    }
+
+    /// Sets the policy that stands in for that of a namespace without one.
+    pub fn set_cluster_default_materialization(&self, policy: Policy) -> Mutation<()> {
+        self.mutate(Command::SetDefaultPolicy(Some(Box::new(policy))), reply::done)
+    }
+
+    /// Removes the default policy, if there is one.
+    pub fn clear_cluster_default_materialization(&self) -> Mutation<()> {
+        self.mutate(Command::SetDefaultPolicy(None), reply::done)
+    }
+
+    /// The default policy.
+    pub fn cluster_default_materialization(&self) -> Result<Option<Arc<Policy>>> {
+        self.read(|view| view.default_policy())
+    }
+
+    /// Replaces a namespace's policy. Refused with `no_such_namespace`.
+    pub fn set_namespace_materialization(&self, namespace: &str, policy: Policy) -> Mutation<()> {
+        let (name, policy) = (namespace.to_owned(), Some(Box::new(policy)));
+        self.mutate(Command::SetNamespacePolicy { name, policy }, reply::done)
+    }
+
+    /// Removes a namespace's policy, if it has one. Refused with `no_such_namespace`.
+    pub fn clear_namespace_materialization(&self, namespace: &str) -> Mutation<()> {
+        self.mutate(
+            Command::SetNamespacePolicy { name: namespace.to_owned(), policy: None },
+            reply::done,
+        )
+    }
+
+    /// Replaces a stream's own policy. Refused with `no_such_stream`, even if it has a tombstone.
+    pub fn set_stream_materialization(
+        &self,
+        id: &StreamIdentifier,
+        policy: Policy,
+    ) -> Mutation<()> {
+        self.mutate(
+            Command::SetStreamPolicy { id: id.clone(), policy: Some(Box::new(policy)) },
+            reply::done,
+        )
+    }
+
+    /// Removes a stream's own policy, if it has one. Refused as setting one is.
+    pub fn clear_stream_materialization(&self, id: &StreamIdentifier) -> Mutation<()> {
+        self.mutate(Command::SetStreamPolicy { id: id.clone(), policy: None }, reply::done)
+    }
+
+    /// Where a stream is materialized, if anywhere.
+    ///
+    /// # Errors
+    /// It is not active, or its naming template cannot be expanded (`invalid_argument`).
+    pub fn resolve_materialization(
+        &self,
+        id: &StreamIdentifier,
+    ) -> Result<Option<ResolvedMaterialization>> {
+        self.read(|view| view.resolve(id))
+    }
+
+    /// Resolves a stream, and says which layer gave each field, or why there is no result.
+    ///
+    /// # Errors
+    /// It is not active.
+    pub fn explain_materialization(&self, id: &StreamIdentifier) -> Result<Explanation> {
+        self.read(|view| view.explain(id))
+    }
+}

@@ -1,0 +1,70 @@
+//! Declaring feeds, observing them, and asking which are alive.
+
+use streambook_model::{
+    BindingId, Command, Declaration, Feed, FeedKey, Observation, PresenceCounts, PresenceFilter,
+    PresenceRow, Result, Tally,
+};
+
+use crate::{Catalog, Listing, Mutation, mutation::reply};
+
+/// # Presence
+///
+/// A time more than a day ahead of the store's clock is refused, with all of its command.
+impl Catalog {
+    /// Says what feeds should produce, in one entry.
+    pub fn declare(&self, declarations: impl IntoIterator<Item = Declaration>) -> Mutation<Tally> {
+        let declarations = declarations.into_iter().collect();
+        self.mutate(Command::Declare { declarations, sync: None }, reply::tally)
+    }
+
+    /// Declares these feeds and, atomically, releases the others that `binding` owns. A declaration
+    /// that names no binding gets this one.
+    pub fn sync_declarations(
+        &self,
+        binding: BindingId,
+        declarations: impl IntoIterator<Item = Declaration>,
+    ) -> Mutation<Tally> {
+        let declarations = declarations.into_iter().collect();
+        self.mutate(Command::Declare { declarations, sync: Some(binding) }, reply::tally)
+    }
+
+    /// Releases these feeds. Given a binding, it touches only those that the binding still owns.
+    pub fn release(
+        &self,
+        keys: impl IntoIterator<Item = FeedKey>,
+        binding: Option<BindingId>,
+    ) -> Mutation<Tally> {
+        self.mutate(Command::Release { keys: keys.into_iter().collect(), binding }, reply::tally)
+    }
+
+    /// Releases the feeds that `binding` still owns, and none that its successor has declared.
+    pub fn release_binding(&self, binding: BindingId) -> Mutation<Tally> {
+        self.mutate(Command::ReleaseBinding(binding), reply::tally)
+    }
+
+    /// Records what has landed, in one entry. Observing the same twice changes no count.
+    pub fn observe(&self, observations: impl IntoIterator<Item = Observation>) -> Mutation<Tally> {
+        self.mutate(Command::Observe(observations.into_iter().collect()), reply::tally)
+    }
+
+    /// One row for each active, unreleased declaration that passes the filter, in key order.
+    pub fn presence(&self, filter: PresenceFilter) -> Result<Listing<PresenceRow>> {
+        let now = self.store().now();
+        self.list(move |view, page| view.presence(&filter, now, page))
+    }
+
+    /// How many feeds have each verdict, without a scan.
+    pub fn presence_counts(&self) -> Result<PresenceCounts> {
+        self.read(|view| view.presence_counts())
+    }
+
+    /// The observations of feeds that were never declared, by the filter's four identity fields.
+    pub fn list_undeclared(&self, filter: PresenceFilter) -> Result<Listing<Observation>> {
+        self.list(move |view, page| view.undeclared(&filter, page))
+    }
+
+    /// A feed's declaration and observation, even if it is inactive, released or undeclared.
+    pub fn get_feed(&self, key: &FeedKey) -> Result<Option<Feed>> {
+        self.read(|view| view.feed(key))
+    }
+}

@@ -1,0 +1,112 @@
+//! Operations on streams and their tombstones.
+
+use std::sync::Arc;
+
+use streambook_model::{
+    Command, NewStream, Properties, Result, StreamCatalogEntry, StreamIdentifier, StreamLayout,
+    StreamMetadata, Tombstone,
+};
+
+use crate::{Catalog, Listing, Mutation, mutation::reply};
+
+/// # Streams
+///
+/// Where a stream must be active, the error is `stream_permanently_deleted` if it has a tombstone,
+/// and otherwise `no_such_stream`. [`Error::is_no_such_stream`](crate::Error::is_no_such_stream)
+/// covers both.
+impl Catalog {
+    /// Creates a stream. Its namespace needs no record, and gets none.
+    ///
+    /// Refused with `already_exists` or `stream_permanently_deleted`. If the storage fails to
+    /// provision its logs, it stays `creating` until a repeat or the store's own upkeep finishes it.
+    pub fn create_stream(&self, stream: impl Into<NewStream>) -> Mutation<Arc<StreamMetadata>> {
+        self.mutate(Command::CreateStream(Box::new(stream.into())), reply::stream)
+    }
+
+    /// Grows an active stream to `target` partitions, which appear all at once. A lower target
+    /// changes nothing, except that it completes a growth that was left unfinished.
+    pub fn increase_partitions(
+        &self,
+        id: &StreamIdentifier,
+        target: u32,
+    ) -> Mutation<Arc<StreamMetadata>> {
+        self.mutate(Command::IncreasePartitions { id: id.clone(), target }, reply::stream)
+    }
+
+    /// Replaces all properties of an active stream, unless a revision at least as high was applied
+    /// before. Either way it returns the current record.
+    pub fn replace_stream_properties(
+        &self,
+        id: &StreamIdentifier,
+        properties: impl Into<Properties>,
+        source_revision: u64,
+    ) -> Mutation<Arc<StreamMetadata>> {
+        let (id, properties) = (id.clone(), properties.into());
+        self.mutate(
+            Command::ReplaceStreamProperties { id, properties, source_revision },
+            reply::stream,
+        )
+    }
+
+    /// Deletes an identifier for ever, even one that never named a stream, and tells whether it had
+    /// a record. Once this returns, its logs take no more writes, even through open handles.
+    ///
+    /// With `purge` their data is deleted too, also if they were dropped earlier without. Refused
+    /// with `unsupported` if the storage cannot fence.
+    pub fn drop_stream(&self, id: &StreamIdentifier, purge: bool) -> Mutation<bool> {
+        self.mutate(Command::DropStream { id: id.clone(), purge }, reply::found)
+    }
+
+    /// The record of an active stream.
+    ///
+    /// # Errors
+    /// It is not active.
+    pub fn load_stream(&self, id: &StreamIdentifier) -> Result<Arc<StreamMetadata>> {
+        self.read(|view| view.load_stream(id))
+    }
+
+    /// The committed logs of an active stream.
+    ///
+    /// # Errors
+    /// It is not active.
+    pub fn get_layout(&self, id: &StreamIdentifier) -> Result<StreamLayout> {
+        Ok(self.load_stream(id)?.layout.clone())
+    }
+
+    /// Whether a stream is active.
+    pub fn stream_exists(&self, id: &StreamIdentifier) -> Result<bool> {
+        self.read(|view| Ok(view.active_stream(id)?.is_some()))
+    }
+
+    /// The active streams of exactly this namespace. An unknown one has none.
+    pub fn list_streams(&self, namespace: &str) -> Result<Listing<StreamIdentifier>> {
+        let namespace = namespace.to_owned();
+        self.list(move |view, page| view.streams(&namespace, page))
+    }
+
+    /// The streams of exactly this namespace, also those that are `creating` or `deleting`.
+    pub fn list_stream_entries(&self, namespace: &str) -> Result<Listing<StreamCatalogEntry>> {
+        let namespace = namespace.to_owned();
+        self.list(move |view, page| view.stream_entries(&namespace, page))
+    }
+
+    /// The active streams of a namespace that have this logical name, from an index.
+    pub fn find_streams_by_logical_name(
+        &self,
+        namespace: &str,
+        logical_name: &str,
+    ) -> Result<Vec<StreamIdentifier>> {
+        self.search(|view| view.find_by_logical_name(namespace, logical_name))
+    }
+
+    /// The tombstone of an identifier, if it was dropped.
+    pub fn get_tombstone(&self, id: &StreamIdentifier) -> Result<Option<Tombstone>> {
+        self.read(|view| view.tombstone(id))
+    }
+
+    /// The tombstones of one namespace, or of all.
+    pub fn list_tombstones(&self, namespace: Option<&str>) -> Result<Listing<Tombstone>> {
+        let namespace = namespace.map(str::to_owned);
+        self.list(move |view, page| view.tombstones(namespace.as_deref(), page))
+    }
+}

@@ -1,0 +1,214 @@
+//! The loop that a consumer should run, so that its checkpoint never gets ahead of its work.
+
+mod session;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use derive_setters::Setters;
+use event_listener::Event;
+use streambook_model::{
+    BoxError, ConsumerId, Cursor, Error, FenceToken, Generation, Lease, Owner, Result, Subject,
+};
+
+use self::session::Session;
+use crate::{Catalog, Envelope, engine::wait_until};
+
+/// Runs one consumer: takes its lease, resumes at its checkpoint, hands batches to a handler, and
+/// checkpoints only what the handler has made durable.
+///
+/// Delivery is at least once: after a crash, the events since the last checkpoint come again. An
+/// output that stores each envelope's index with its effect, and refuses a lower
+/// [fence](Batch::fence) than it has seen, gets exactly once.
+///
+/// ```
+/// # use streambook::*;
+/// # let store = Store::temporary()?;
+/// # let catalog = store.catalog();
+/// catalog.create_stream(StreamIdentifier::new("web", "clicks")).run()?;
+///
+/// let mut seen = Vec::new();
+/// let runner = catalog.consumer("mirror".parse()?, Family::Streams).with_follow(false);
+/// for _ in 0..2 {
+///     runner.run(|batch| {
+///         seen.extend(batch.envelopes().iter().map(|envelope| envelope.object.clone()));
+///         Ok(())
+///     })?;
+/// }
+/// assert_eq!(seen, ["/streams/web/clicks"]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug, Setters)]
+#[setters(prefix = "with_", strip_option)]
+#[must_use = "a consumer does nothing until you `run` it"]
+pub struct ConsumerRunner {
+    #[setters(skip)]
+    catalog: Catalog,
+    #[setters(skip)]
+    id: ConsumerId,
+    #[setters(skip)]
+    subject: Subject,
+    /// Names this owner; by default each run gets a name of its own. A run with the name of the
+    /// current owner takes over at once, so a fixed name lets a restart skip the wait for the lease.
+    owner: Option<Owner>,
+    /// How long the lease lasts: 60 s by default. It is renewed when half of that has passed.
+    lease: Duration,
+    /// Whether to wait for another owner's lease to end, rather than fail with `lease_held`.
+    standby: bool,
+    /// Whether to wait for new entries, which is the default, or to return at the head.
+    follow: bool,
+    /// The most entries in one batch: 256 by default. An entry is never split.
+    batch_entries_max: usize,
+    /// How often an entry is tried on its own before the consumer stops: 5 by default.
+    attempts_max: u32,
+    /// The pause after the first failure: 100 ms by default. It doubles with each, up to 30 s.
+    backoff: Duration,
+    /// The version of the handler's software, which each checkpoint records.
+    #[setters(into)]
+    software_version: String,
+    /// Ends the run from another thread.
+    stop: StopSignal,
+}
+
+/// Tells runners to return after the batch in hand. Clones share one signal.
+#[derive(Clone, Debug, Default)]
+pub struct StopSignal(Arc<(AtomicBool, Event)>);
+
+/// Whole entries for a handler to make durable.
+#[derive(Debug)]
+pub struct Batch<'a> {
+    envelopes: &'a [Envelope],
+    session: &'a Session<'a>,
+}
+
+impl Catalog {
+    /// A runner for the consumer `id`, which follows `subject` from the beginning.
+    pub fn consumer(&self, id: ConsumerId, subject: impl Into<Subject>) -> ConsumerRunner {
+        ConsumerRunner {
+            catalog: self.clone(),
+            id,
+            subject: subject.into(),
+            owner: None,
+            lease: Duration::from_mins(1),
+            standby: false,
+            follow: true,
+            batch_entries_max: 256,
+            attempts_max: 5,
+            backoff: Duration::from_millis(100),
+            software_version: String::new(),
+            stop: StopSignal::default(),
+        }
+    }
+}
+
+impl ConsumerRunner {
+    /// Runs on this thread until it is stopped, and then releases the lease. The handler returns
+    /// `Ok` to say that its output for the whole batch is durable.
+    ///
+    /// If the handler fails or panics, the batch is retried entry by entry, with backoff.
+    ///
+    /// # Errors
+    /// `poisoned` when an entry has used up its attempts: the checkpoint stands just before it, and
+    /// a diagnostic says why. `stale_fence` if another owner took over. Also `lease_held`,
+    /// `consumer_held`, `invalid_cursor` and `closed`.
+    pub fn run(&self, mut handler: impl FnMut(&Batch<'_>) -> Result<(), BoxError>) -> Result<()> {
+        if self.batch_entries_max == 0 || self.attempts_max == 0 {
+            return Err(Error::invalid("a consumer needs room for 1 entry and 1 attempt at least"));
+        }
+        let Some(lease) = self.acquire()? else { return Ok(()) };
+        let outcome = Session::new(self, lease.fence).and_then(|session| session.run(&mut handler));
+        // If this fails too, the lease is lost already or will expire.
+        let released = self.catalog.release_lease(&self.id, lease.fence).run();
+        outcome.and(released)
+    }
+
+    /// `None` means that it was stopped while it stood by.
+    fn acquire(&self) -> Result<Option<Lease>> {
+        let owner = self.owner.clone().map_or_else(unique_owner, Ok)?;
+        loop {
+            match self
+                .catalog
+                .acquire_lease(&self.id, self.subject.clone(), owner.clone(), self.lease)
+                .run()
+            {
+                Err(Error::LeaseHeld { .. }) if self.standby => {
+                    // A refusal writes nothing, so asking often is cheap.
+                    if self.stop.wait((self.lease / 10).min(Duration::from_secs(1))) {
+                        return Ok(None);
+                    }
+                }
+                outcome => return outcome.map(Some),
+            }
+        }
+    }
+}
+
+fn unique_owner() -> Result<Owner> {
+    let nonce = getrandom::u32().map_err(|cause| Error::io("get random bytes", cause))?;
+    Owner::new(format!("process-{}-{nonce:08x}", std::process::id()))
+}
+
+impl StopSignal {
+    /// A signal that has not been raised.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Raises it, for good.
+    pub fn stop(&self) {
+        self.0.0.store(true, SeqCst);
+        self.0.1.notify(usize::MAX);
+    }
+
+    /// Whether it has been raised.
+    pub fn is_stopped(&self) -> bool {
+        self.0.0.load(SeqCst)
+    }
+
+    /// Sleeps until it is raised, and tells whether it was.
+    fn wait(&self, timeout: Duration) -> bool {
+        wait_until(&self.0.1, timeout, || Ok(self.is_stopped())) == Ok(true)
+    }
+
+    async fn raised(&self) {
+        let listener = self.0.1.listen();
+        if !self.is_stopped() {
+            listener.await;
+        }
+    }
+}
+
+impl Batch<'_> {
+    /// The events, in log order. There is one at least.
+    pub fn envelopes(&self) -> &[Envelope] {
+        self.envelopes
+    }
+
+    /// The token of this owner's lease. An output that refuses a lower token than it has seen is
+    /// safe from an owner that was replaced but has not noticed.
+    pub fn fence(&self) -> FenceToken {
+        self.session.fence
+    }
+
+    /// The consumer's generation. A higher one than the output has seen means: start afresh.
+    pub fn generation(&self) -> Generation {
+        self.session.generation
+    }
+
+    /// Says, ahead of the end of the batch, that the output is durable through this cursor, which is
+    /// that of one of its envelopes. Those up to there are then not delivered again.
+    ///
+    /// # Errors
+    /// The cursor is not of this batch, or the checkpoint was refused or failed.
+    pub fn checkpoint(&self, cursor: &Cursor) -> Result<()> {
+        if !self.envelopes.iter().any(|envelope| envelope.cursor == *cursor) {
+            return Err(Error::invalid("the cursor is not that of an envelope in this batch"));
+        }
+        self.session.checkpoint(cursor)
+    }
+}

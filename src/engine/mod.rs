@@ -1,0 +1,163 @@
+//! What all handles and background threads of one open store share.
+
+mod cache;
+mod published;
+mod queue;
+mod sequencer;
+mod workers;
+
+use std::{
+    sync::{Arc, OnceLock, PoisonError},
+    time::{Duration, Instant},
+};
+
+use crossbeam_utils::sync::ShardedLock;
+use event_listener::{Event, Listener};
+use parking_lot::Mutex;
+use streambook_derive::Repair;
+use streambook_model::{
+    BuiltIn, Changes, Error, LogIndex, PerBuiltIn, Result, RowSource, StoreId, TenantName, View,
+    limits::WAIT_MAX,
+};
+
+use self::cache::RowCache;
+pub(crate) use self::{
+    published::{Files, Published},
+    queue::{Queue, Responder, Ticket},
+    sequencer::{Writer, run_sequencer},
+    workers::Workers,
+};
+use crate::{
+    Options,
+    projection::Custom,
+    upkeep::{Chores, Plane},
+};
+
+pub(crate) struct Engine {
+    pub(crate) id: StoreId,
+    pub(crate) options: Options,
+    pub(crate) repairs: Vec<Repair>,
+    /// `None` once the store is closed, which releases its files while handles still exist.
+    published: ShardedLock<Option<Arc<Published>>>,
+    /// Filled under the read lock of `published` and emptied under its write lock, so that the
+    /// two always describe the same index.
+    cache: RowCache,
+    /// Fires after each publication, and when the store closes.
+    pub(crate) changed: Event,
+    pub(crate) queue: Queue,
+    /// Whoever holds this is the only one who appends or publishes. A read-only store has none.
+    pub(crate) writer: Mutex<Option<Writer>>,
+    /// The fault that stopped writes.
+    pub(crate) stopped: OnceLock<Error>,
+    pub(crate) plane: Plane,
+    pub(crate) chores: Chores,
+    pub(crate) customs: Vec<Custom>,
+    pub(crate) workers: Workers,
+    /// The projections that are being rebuilt on request.
+    pub(crate) rebuilding: Mutex<Vec<streambook_model::ProjectionName>>,
+}
+
+/// Traces a step between two durable effects. Crash tests subscribe, and die at a chosen one.
+pub(crate) fn reached(step: &'static str) {
+    tracing::trace!(target: "streambook::step", step);
+}
+
+pub(crate) fn closed() -> Error {
+    Error::Closed("the store")
+}
+
+impl Engine {
+    pub(crate) fn new(
+        options: Options,
+        published: Published,
+        customs: Vec<Custom>,
+        repairs: Vec<Repair>,
+    ) -> Self {
+        Self {
+            id: published.files.directory.manifest().store_id,
+            plane: Plane::new(&published.files.directory, &options),
+            published: ShardedLock::new(Some(Arc::new(published))),
+            cache: RowCache::new(options.cache_bytes()),
+            changed: Event::new(),
+            queue: Queue::new(options.queue_capacity),
+            writer: Mutex::new(None),
+            stopped: OnceLock::new(),
+            chores: Chores::default(),
+            workers: Workers::default(),
+            rebuilding: Mutex::default(),
+            customs,
+            repairs,
+            options,
+        }
+    }
+
+    /// The current state, for reads that may take long. Holding it delays no writer.
+    pub(crate) fn published(&self) -> Result<Arc<Published>> {
+        self.published.read().unwrap_or_else(PoisonError::into_inner).clone().ok_or_else(closed)
+    }
+
+    /// Looks up a few rows through the cache. The next publication waits for this, so never scan.
+    pub(crate) fn read<T>(
+        &self,
+        tenant: &TenantName,
+        read: impl FnOnce(&View<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let guard = self.published.read().unwrap_or_else(PoisonError::into_inner);
+        let published = guard.as_ref().ok_or_else(closed)?;
+        let rows = PerBuiltIn::from_fn(|it| self.cache.over(it, published.rows(it)));
+        let rows = PerBuiltIn::from_fn(|it| &rows[it] as &dyn RowSource);
+        read(&View::new(tenant, rows, published.head().index))
+    }
+
+    /// Makes `next` what every read sees. `changes` are the rows in which it differs.
+    fn publish(&self, next: Published, changes: Option<&PerBuiltIn<Changes>>) {
+        self.swap(Some(Arc::new(next)), changes);
+    }
+
+    /// Lets go of the files. Reads fail from here on.
+    pub(crate) fn withdraw(&self) {
+        self.swap(None, None);
+    }
+
+    fn swap(&self, next: Option<Arc<Published>>, changes: Option<&PerBuiltIn<Changes>>) {
+        let mut guard = self.published.write().unwrap_or_else(PoisonError::into_inner);
+        self.cache.forget(changes);
+        let previous = std::mem::replace(&mut *guard, next);
+        drop(guard);
+        drop(previous);
+        self.changed.notify(usize::MAX);
+    }
+
+    /// Waits until reads reflect `required`.
+    pub(crate) fn wait_for(&self, required: LogIndex, timeout: Duration) -> Result<()> {
+        let mut applied = LogIndex::ZERO;
+        let is_reached = wait_until(&self.changed, timeout, || {
+            applied = self.published()?.head().index;
+            Ok(applied >= required)
+        })?;
+        if is_reached {
+            return Ok(());
+        }
+        Err(Error::Lagging { projection: BuiltIn::Catalog.into(), applied, required })
+    }
+}
+
+/// Asks `is_met` now and whenever `event` fires. False means that the time ran out.
+pub(crate) fn wait_until(
+    event: &Event,
+    timeout: Duration,
+    mut is_met: impl FnMut() -> Result<bool>,
+) -> Result<bool> {
+    let deadline = Instant::now() + timeout.min(WAIT_MAX);
+    loop {
+        // Listen first, or a change between the look and the wait would be missed.
+        let listener = event.listen();
+        if is_met()? {
+            return Ok(true);
+        }
+        if Instant::now() >= deadline {
+            return Ok(false);
+        }
+        listener.wait_deadline(deadline);
+    }
+}

@@ -1,0 +1,101 @@
+//! Listings that are read a page at a time, at one log index.
+
+use std::{fmt, sync::Arc, vec};
+
+use streambook_model::{LogIndex, Page, PageRequest, PageToken, Result, TenantName, View};
+
+use crate::engine::Published;
+
+const ITEMS_PER_READ: usize = 1024;
+
+type Query<T> = Box<dyn Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + Sync>;
+
+/// Items in name order, all as of one [`index`](Self::index), however long the reading takes.
+///
+/// Iterate over it, which holds little in memory, or take one [`page`](Self::page) and come back
+/// with its token. It keeps the store's files open while it lives.
+#[must_use = "a listing reads nothing until it is iterated or paged"]
+pub struct Listing<T> {
+    published: Arc<Published>,
+    tenant: TenantName,
+    query: Query<T>,
+    /// The page to read once `buffered` runs out, if there is one.
+    next: Option<PageRequest>,
+    buffered: vec::IntoIter<T>,
+}
+
+impl<T> Listing<T> {
+    pub(crate) fn new(
+        published: Arc<Published>,
+        tenant: TenantName,
+        query: impl Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + Sync + 'static,
+    ) -> Self {
+        let (next, buffered) = (Some(PageRequest::first(ITEMS_PER_READ)), vec::IntoIter::default());
+        Self { published, tenant, query: Box::new(query), next, buffered }
+    }
+
+    /// The log index that the items reflect. A watch can start there, and miss nothing.
+    pub fn index(&self) -> LogIndex {
+        self.published.head().index
+    }
+
+    /// Keeps only the names that start with `prefix`.
+    pub fn starting_with(mut self, prefix: impl Into<String>) -> Self {
+        self.next = self.next.map(|next| next.with_name_prefix(prefix));
+        self
+    }
+
+    /// Starts where an earlier page of the same listing ended.
+    pub fn after(mut self, token: impl Into<Option<PageToken>>) -> Self {
+        self.next = self.next.map(|next| next.with_token(token.into()));
+        self
+    }
+
+    /// Reads up to `limit` items. Call it instead of iterating, not after.
+    ///
+    /// # Errors
+    /// The limit is 0 or above [`PAGE_ITEMS_MAX`](crate::limits::PAGE_ITEMS_MAX), the token is of
+    /// another listing, or the rows are unreadable.
+    pub fn page(mut self, limit: usize) -> Result<Page<T>> {
+        let misused =
+            || streambook_model::Error::invalid("a listing that was iterated cannot be paged");
+        let request = self.next.take().filter(|_| self.buffered.len() == 0).ok_or_else(misused)?;
+        self.read(&request.with_limit(limit))
+    }
+
+    /// Reads all the items.
+    ///
+    /// # Errors
+    /// The rows are unreadable.
+    pub fn all(self) -> Result<Vec<T>> {
+        self.collect()
+    }
+
+    fn read(&self, request: &PageRequest) -> Result<Page<T>> {
+        self.published.view(&self.tenant, |view| (self.query)(view, request))
+    }
+}
+
+impl<T> Iterator for Listing<T> {
+    type Item = Result<T>;
+
+    fn next(&mut self) -> Option<Result<T>> {
+        while self.buffered.len() == 0 {
+            let request = self.next.take()?;
+            match self.read(&request) {
+                Ok(page) => {
+                    self.next = page.next_page_token.map(|token| request.with_token(Some(token)));
+                    self.buffered = page.items.into_iter();
+                }
+                Err(fault) => return Some(Err(fault)),
+            }
+        }
+        self.buffered.next().map(Ok)
+    }
+}
+
+impl<T> fmt::Debug for Listing<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listing").field("index", &self.index()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,157 @@
+//! How a store is opened.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use derive_setters::Setters;
+use streambook_data::LogStorage;
+use streambook_model::{
+    Actor, Applier, BuiltIn, CatalogPaths, Clock, DefaultPaths, Error, Result, SystemClock,
+    limits::{self, WAIT_MAX},
+};
+
+const MIB: usize = 1024 * 1024;
+const MEMORY_BUDGET_MIN: usize = 8 * MIB;
+const PROJECTION_NAME_BYTES_MAX: usize = 64;
+
+/// What an open may do to its directory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OpenMode {
+    /// Opens the store there, or makes one if the directory is missing or empty.
+    #[default]
+    OpenOrCreate,
+    /// Makes a store, and refuses a directory that holds anything.
+    Create,
+    /// Opens an existing store.
+    Open,
+    /// Opens an existing store, and writes no byte to it. Any number of processes can at once.
+    ReadOnly,
+}
+
+/// Settings for [`Store::open_with`](crate::Store::open_with).
+#[derive(Clone, Setters)]
+#[setters(prefix = "with_")]
+#[non_exhaustive]
+pub struct Options {
+    /// What the open may do to the directory.
+    pub mode: OpenMode,
+    /// Who is recorded with a write that names nobody else.
+    pub actor: Actor,
+    /// Roughly the memory for caches and buffers: 256 MiB by default, and 8 MiB at least.
+    pub memory_budget_bytes: usize,
+    /// How many submitted writes are kept even if their [`Pending`](crate::Pending) is dropped.
+    pub queue_capacity: usize,
+    /// How long to wait for another process to release the store: 2 s by default.
+    pub lock_wait: Duration,
+    /// How long closing waits for open handles and running work: 10 s by default.
+    pub close_wait: Duration,
+    /// How often unfinished lifecycle work is retried and declared streams are observed: 10 s by
+    /// default. With `None`, only [`Store::run_until_idle`](crate::Store::run_until_idle) does so.
+    pub upkeep_interval: Option<Duration>,
+    #[setters(skip)]
+    pub(crate) clock: Arc<dyn Clock>,
+    #[setters(skip)]
+    pub(crate) paths: Arc<dyn CatalogPaths>,
+    #[setters(skip)]
+    pub(crate) log_storage: Option<Arc<dyn LogStorage>>,
+    #[setters(skip)]
+    pub(crate) projections: Vec<Arc<dyn Applier>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            mode: OpenMode::default(),
+            actor: Actor::default(),
+            memory_budget_bytes: 256 * MIB,
+            queue_capacity: 16 * 1024,
+            lock_wait: Duration::from_secs(2),
+            close_wait: Duration::from_secs(10),
+            upkeep_interval: Some(Duration::from_secs(10)),
+            clock: Arc::new(SystemClock),
+            paths: Arc::new(DefaultPaths::default()),
+            log_storage: None,
+            projections: Vec::new(),
+        }
+    }
+}
+
+impl Options {
+    /// Takes commit times, lease times and ages from this clock.
+    #[must_use]
+    pub fn with_clock(self, clock: impl Clock) -> Self {
+        Self { clock: Arc::new(clock), ..self }
+    }
+
+    /// Names records by this layout.
+    #[must_use]
+    pub fn with_paths(self, paths: impl CatalogPaths) -> Self {
+        Self { paths: Arc::new(paths), ..self }
+    }
+
+    /// Keeps partition logs in this storage rather than under `data/`.
+    ///
+    /// The store remembers that, so a program without the storage leaves its work alone. A store
+    /// that has had a stream under `data/` cannot change over.
+    #[must_use]
+    pub fn with_log_storage(self, storage: Arc<dyn LogStorage>) -> Self {
+        Self { log_storage: Some(storage), ..self }
+    }
+
+    /// Adds a custom projection. Its name is up to 64 ASCII letters, digits, `_`, `-` and `.`.
+    #[must_use]
+    pub fn with_projection(mut self, applier: impl Applier) -> Self {
+        self.projections.push(Arc::new(applier));
+        self
+    }
+
+    /// The share of the budget that goes to RocksDB's caches and buffers for derived rows.
+    pub(crate) fn derived_bytes(&self) -> usize {
+        self.memory_budget_bytes / 2
+    }
+
+    /// The share that goes to decoded rows.
+    pub(crate) fn cache_bytes(&self) -> usize {
+        self.memory_budget_bytes / 8 * 3
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.memory_budget_bytes < MEMORY_BUDGET_MIN {
+            return Err(Error::invalid("the memory budget must be 8 MiB at least"));
+        }
+        if self.queue_capacity == 0 || self.upkeep_interval == Some(Duration::ZERO) {
+            return Err(Error::invalid(
+                "the queue capacity and the upkeep interval must be above 0",
+            ));
+        }
+        for wait in [self.lock_wait, self.close_wait, self.upkeep_interval.unwrap_or_default()] {
+            limits::check_duration("a wait", wait, WAIT_MAX)?;
+        }
+        for (at, name) in self.projections.iter().map(|it| it.name()).enumerate() {
+            limits::check("bytes in a projection name", name.len(), PROJECTION_NAME_BYTES_MAX)?;
+            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+            if name.is_empty() || !name.bytes().all(is_plain) {
+                let rule = "ASCII letters, digits, '_', '-' and '.'";
+                return Err(Error::invalid(format!(
+                    "the projection name {name:?} must be made of {rule}"
+                )));
+            }
+            if BuiltIn::named(name).is_some()
+                || self.projections[..at].iter().any(|it| it.name() == name)
+            {
+                return Err(Error::invalid(format!("the projection name {name:?} is taken")));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("mode", &self.mode)
+            .field("memory_budget_bytes", &self.memory_budget_bytes)
+            .field("upkeep_interval", &self.upkeep_interval)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,120 @@
+//! The loop that keeps one custom projection up with the log.
+
+use std::{
+    slice,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use event_listener::Listener;
+use streambook_derive::{Projector, replay};
+use streambook_model::{Command, Error, Follower, LogIndex, Result, Severity, TenantName};
+
+use super::{Custom, quarantined};
+use crate::{
+    engine::{Engine, Published, closed, reached},
+    mutation::reply,
+};
+
+/// A step grows while it takes less than this, so that a slow applier still shows its progress,
+/// and notices that the store is closing.
+const STEP_TIME: Duration = Duration::from_millis(50);
+const STEP_ENTRIES_MAX: u64 = 16 * 1024;
+
+impl Custom {
+    pub(super) fn run(&self, engine: &Arc<Engine>) {
+        let mut stride = 1;
+        loop {
+            let changed = engine.changed.listen();
+            if engine.workers.is_stopping() {
+                return;
+            }
+            let started = Instant::now();
+            if !self.step(engine, stride) {
+                changed.wait();
+            } else if started.elapsed() < STEP_TIME {
+                stride = (stride * 2).min(STEP_ENTRIES_MAX);
+            } else {
+                stride = (stride / 2).max(1);
+            }
+        }
+    }
+
+    /// Applies up to `stride` entries. False means that there is nothing to do until the log moves.
+    fn step(&self, engine: &Arc<Engine>, stride: u64) -> bool {
+        let mut guard = self.projector.lock();
+        let (Some(projector), Ok(published)) = (guard.as_mut(), engine.published()) else {
+            return false;
+        };
+        let (head, earlier_failure) = (published.head().index, self.health().failure);
+        let failure =
+            self.advance(engine, &published, projector, stride, earlier_failure.as_ref()).err();
+        if let Some(failure) = failure.as_ref().filter(|&it| Some(it) != earlier_failure.as_ref()) {
+            self.diagnose(engine, projector.mark().cursor.index.next(), failure);
+        }
+        reached("projection.applied");
+        let has_more = failure.is_none() && projector.mark().cursor.index < head;
+        self.report(engine, projector, Some(head), failure);
+        has_more
+    }
+
+    fn advance(
+        &self,
+        engine: &Engine,
+        published: &Published,
+        projector: &mut Projector,
+        stride: u64,
+        earlier_failure: Option<&Error>,
+    ) -> Result<()> {
+        let skips = quarantined(published, &self.name)?;
+        let is_unchanged = skips == projector.quarantined;
+        projector.quarantined = skips;
+        // An applier is pure, so it would only fail again.
+        if let Some(failure @ Error::Poisoned { .. }) = earlier_failure.filter(|_| is_unchanged) {
+            return Err(failure.clone());
+        }
+        if !projector.mark().honours(&projector.quarantined) {
+            return start_over(engine, published, projector);
+        }
+        let cursor = projector.mark().cursor;
+        let through =
+            published.head().index.min(LogIndex::new(cursor.index.get().saturating_add(stride)));
+        if through <= cursor.index {
+            return Ok(());
+        }
+        replay(slice::from_mut(projector), published.log().records(cursor, through))
+    }
+
+    fn diagnose(&self, engine: &Arc<Engine>, index: LogIndex, failure: &Error) {
+        let message = match failure {
+            Error::Closed(_) => return,
+            Error::Poisoned { cause, .. } => cause.clone(),
+            other => other.to_string(),
+        };
+        tracing::error!(projection = %self.name, %index, "a custom projection has stopped");
+        let follower = Follower::Projection(self.name.clone());
+        let command =
+            Command::RecordDiagnostic { follower, severity: Severity::Error, index, message };
+        // Where it cannot be logged, as in a read-only store, the status still has it.
+        let _ = engine.mutate(&TenantName::default(), command, reply::done).run();
+    }
+}
+
+/// The quarantined set is an input of the replay, so when it changes for the past, the rows are
+/// wrong. The old generation serves until the new one has got as far, or as far as it can.
+fn start_over(engine: &Engine, published: &Published, current: &mut Projector) -> Result<()> {
+    let (derived, log) = (published.derived(), published.log());
+    let mut fresh = Projector::start(derived, Arc::clone(current.applier()), log.base())?;
+    fresh.quarantined.clone_from(&current.quarantined);
+    let records = log.records(log.base(), current.mark().cursor.index);
+    let records =
+        records.map(|record| if engine.workers.is_stopping() { Err(closed()) } else { record });
+    let outcome = replay(slice::from_mut(&mut fresh), records);
+    if matches!(outcome, Ok(()) | Err(Error::Poisoned { .. })) {
+        fresh.serve()?;
+        derived.flush(fresh.table())?;
+        std::mem::swap(current, &mut fresh);
+    }
+    derived.drop_table(fresh.table())?;
+    outcome
+}

@@ -1,0 +1,169 @@
+//! The handle of an open store.
+
+mod close;
+mod open;
+mod rebuild;
+mod status;
+
+use std::{fmt, path::Path, sync::Arc, time::Duration};
+
+use streambook_derive::Repair;
+use streambook_model::{
+    CatalogPaths, Command, Error, ErrorCode, LogIndex, Position, Result, StoreId, Tenant,
+    TenantName, UnixMs,
+};
+use tempfile::TempDir;
+
+pub(crate) use self::open::{assemble, open_files};
+pub use self::{
+    rebuild::{Rebuild, Rebuilt},
+    status::{ConsumerState, ConsumerStatus, Lag, ProjectionState, ProjectionStatus, Status},
+};
+use crate::{Catalog, Listing, Mutation, OpenMode, Options, engine::Engine, mutation::reply};
+
+/// One directory with its source log, its projections and its partition logs.
+///
+/// Clones are cheap and share everything. The store closes when the last of them, and of the
+/// [`Catalog`]s made from it, is dropped; [`close`](Self::close) does so at once and reports errors.
+#[derive(Clone)]
+pub struct Store(Arc<Handle>);
+
+/// Background threads hold only the engine, so that this is dropped when the last caller lets go.
+struct Handle {
+    engine: Arc<Engine>,
+    _throwaway: Option<TempDir>,
+}
+
+impl Store {
+    /// Opens the store in `dir`, or makes one if the directory is missing or empty.
+    ///
+    /// # Errors
+    /// As [`open_with`](Self::open_with).
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(dir, Options::default())
+    }
+
+    /// Opens an existing store without writing a byte to it.
+    ///
+    /// # Errors
+    /// As [`open_with`](Self::open_with).
+    pub fn open_read_only(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(dir, Options::default().with_mode(OpenMode::ReadOnly))
+    }
+
+    /// Opens a store, and catches its built-in projections up with its log. Derived state that is
+    /// missing, damaged or outdated is rebuilt, and listed in [`repairs`](Self::repairs).
+    ///
+    /// # Errors
+    /// `no_such_store`, `locked`, `newer_format`, `already_exists` for a directory that holds
+    /// something else, or `damaged` if the log is.
+    pub fn open_with(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        open::open(dir.as_ref(), options, None)
+    }
+
+    /// A new store in a temporary directory, which goes when the store does.
+    ///
+    /// # Errors
+    /// The file system refused.
+    pub fn temporary() -> Result<Self> {
+        Self::temporary_with(Options::default())
+    }
+
+    /// [`temporary`](Self::temporary), with options.
+    ///
+    /// # Errors
+    /// The options are invalid, or the file system refused.
+    pub fn temporary_with(options: Options) -> Result<Self> {
+        let dir = tempfile::Builder::new().prefix("streambook-").tempdir();
+        let dir = dir.map_err(|cause| Error::io("make a temporary directory", cause))?;
+        let path = dir.path().to_owned();
+        open::open(&path, options.with_mode(OpenMode::Create), Some(dir))
+    }
+
+    /// The catalog of the tenant `default`, which needs no set-up.
+    pub fn catalog(&self) -> Catalog {
+        Catalog::new(self.clone(), TenantName::default())
+    }
+
+    /// The catalog of an existing tenant.
+    ///
+    /// # Errors
+    /// `no_such_tenant`.
+    pub fn tenant(&self, name: &TenantName) -> Result<Catalog> {
+        self.engine().read(name, |view| view.require_tenant())?;
+        Ok(Catalog::new(self.clone(), name.clone()))
+    }
+
+    /// The catalog of a tenant, which is created if need be.
+    ///
+    /// # Errors
+    /// The tenant could not be created.
+    pub fn initialize(&self, name: &TenantName) -> Result<Catalog> {
+        if let Ok(catalog) = self.tenant(name) {
+            return Ok(catalog);
+        }
+        match self.create_tenant(name).run() {
+            Err(error) if error.code() != ErrorCode::AlreadyExists => Err(error),
+            _ => self.tenant(name),
+        }
+    }
+
+    /// Creates a tenant. Refused with `already_exists`.
+    pub fn create_tenant(&self, name: &TenantName) -> Mutation<()> {
+        self.engine().mutate(name, Command::CreateTenant, reply::done)
+    }
+
+    /// The tenants that were created. `default` exists besides them.
+    ///
+    /// # Errors
+    /// The store is closed.
+    pub fn list_tenants(&self) -> Result<Listing<Tenant>> {
+        self.catalog().list(|view, page| view.tenants(page))
+    }
+
+    /// The store's id, which its copies share.
+    pub fn id(&self) -> StoreId {
+        self.engine().id
+    }
+
+    /// The last entry that reads reflect. Its text form is an anchor.
+    ///
+    /// # Errors
+    /// The store is closed.
+    pub fn head(&self) -> Result<Position> {
+        Ok(self.engine().published()?.head())
+    }
+
+    /// Waits until every built-in read reflects the entry at `index`.
+    ///
+    /// # Errors
+    /// `lagging`, with the applied and the required index, once `timeout` has passed.
+    pub fn wait_for(&self, index: LogIndex, timeout: Duration) -> Result<()> {
+        self.engine().wait_for(index, timeout)
+    }
+
+    /// The derived state that this open had to throw away and rebuild.
+    pub fn repairs(&self) -> &[Repair] {
+        &self.engine().repairs
+    }
+
+    /// The layout that names this store's records.
+    pub fn paths(&self) -> &dyn CatalogPaths {
+        &*self.engine().options.paths
+    }
+
+    /// The time by the store's clock.
+    pub fn now(&self) -> UnixMs {
+        self.engine().options.clock.now()
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("id", &self.id()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,134 @@
+//! Opening a store: its files, then its derived state, then its threads.
+
+use std::{path::Path, sync::Arc};
+
+use streambook_data::RocksLogStorage;
+use streambook_derive::{Plan, Recovered, recover};
+use streambook_log::{Access, DataLocation, Directory, Manifest, SourceLog};
+use streambook_model::{
+    BuiltIn, Command, Error, ErrorCode, LogId, PerBuiltIn, Result, StoreId, TenantName, Upkeep,
+};
+use tempfile::TempDir;
+
+use super::{Handle, Store};
+use crate::{
+    OpenMode, Options,
+    engine::{Engine, Files, Published, Writer, run_sequencer},
+    mutation::reply,
+    projection::{self, Custom},
+    upkeep,
+};
+
+pub(super) fn open(root: &Path, options: Options, throwaway: Option<TempDir>) -> Result<Store> {
+    let mut files = open_files(root, &options)?;
+    let recovered = recover(&files.directory, &files.log, options.plan())?;
+    settle_data_location(&mut files, &recovered, &options)?;
+    if let Some(damage) = files.log.damage() {
+        tracing::warn!(%damage, "the store shows only what is left of its log");
+    }
+    for repair in &recovered.repairs {
+        tracing::warn!("{repair}");
+    }
+    start(Arc::new(files), recovered, options, throwaway)
+}
+
+/// Locks the directory and opens the log, and leaves the derived state alone.
+pub(crate) fn open_files(root: &Path, options: &Options) -> Result<Files> {
+    options.validate()?;
+    let open = |access| Directory::open(root, access, options.lock_wait);
+    let directory = match options.mode {
+        OpenMode::ReadOnly => open(Access::ReadOnly),
+        OpenMode::Open => open(Access::ReadWrite),
+        OpenMode::Create => create(root, options),
+        OpenMode::OpenOrCreate => open(Access::ReadWrite).or_else(|error| match error.code() {
+            ErrorCode::NoSuchStore => create(root, options),
+            _ => Err(error),
+        }),
+    }?;
+    Ok(Files { log: SourceLog::open(&directory)?, directory })
+}
+
+/// Makes a store of files that are open and of derived state that is ready.
+pub(crate) fn assemble(files: Arc<Files>, recovered: Recovered, options: Options) -> Result<Store> {
+    start(files, recovered, options, None)
+}
+
+impl Options {
+    pub(crate) fn plan(&self) -> Plan<'_> {
+        Plan { custom: &self.projections, memory_bytes: self.derived_bytes() }
+    }
+
+    fn data_location(&self) -> DataLocation {
+        match self.log_storage.as_ref().map(|storage| storage.capabilities().needs_provisioning) {
+            None => DataLocation::Local,
+            Some(false) => DataLocation::External,
+            Some(true) => DataLocation::ExternalProvisioned,
+        }
+    }
+}
+
+fn create(root: &Path, options: &Options) -> Result<Directory> {
+    let mut id = [0; 16];
+    getrandom::fill(&mut id).map_err(|cause| Error::io("get random bytes", cause))?;
+    let manifest = Manifest::new(StoreId::from_bytes(id), options.data_location());
+    Directory::create(root, manifest, |directory| {
+        if manifest.data == DataLocation::Local {
+            RocksLogStorage::open(directory.data_path())?;
+        }
+        Ok(SourceLog::create(directory)?.head())
+    })
+}
+
+fn settle_data_location(files: &mut Files, recovered: &Recovered, options: &Options) -> Result<()> {
+    let (stored, wanted) = (files.directory.manifest().data, options.data_location());
+    if wanted == DataLocation::Local || wanted == stored {
+        return Ok(());
+    }
+    let rows = PerBuiltIn::from_fn(|it| recovered.built_in[it as usize].table().rows());
+    let (tenant, head) = (TenantName::default(), files.log.head().index);
+    let view = streambook_model::View::new(&tenant, PerBuiltIn::from_fn(|it| &rows[it] as _), head);
+    if stored == DataLocation::Local && view.next_log_id()? > LogId::new(1) {
+        return Err(Error::invalid(
+            "this store's partition logs are under data/, so it cannot use another log storage",
+        ));
+    }
+    if options.mode == OpenMode::ReadOnly { Ok(()) } else { files.directory.relocate_data(wanted) }
+}
+
+fn start(
+    files: Arc<Files>,
+    recovered: Recovered,
+    options: Options,
+    throwaway: Option<TempDir>,
+) -> Result<Store> {
+    let Recovered { built_in, custom, repairs, stopped } = recovered;
+    let tables = PerBuiltIn::from_fn(|it| built_in[it as usize].table().clone());
+    // They differ only if one has stopped, and reads may then promise no more than the least.
+    let slowest = built_in.iter().min_by_key(|it| it.mark().cursor.index);
+    let mark = slowest.unwrap_or(&built_in[BuiltIn::Catalog as usize]).mark().clone();
+    let published = Published::freeze(Arc::clone(&files), tables, mark);
+    let customs = custom.into_iter().map(|it| Custom::new(it, published.head().index)).collect();
+    let engine = Arc::new(Engine::new(options, published, customs, repairs));
+    if let Some(failure) = stopped {
+        tracing::error!(%failure, "a built-in projection failed on a stored entry, so writes are stopped");
+        engine.stopped.get_or_init(|| failure);
+    }
+
+    // From here on, dropping the store stops whatever has been started.
+    let store = Store(Arc::new(Handle { engine: Arc::clone(&engine), _throwaway: throwaway }));
+    if engine.is_read_only() {
+        engine.queue.shut(Error::ReadOnly);
+    } else {
+        *engine.writer.lock() = Some(Writer::new(files.directory.witness()?)?);
+        engine.spawn("sequencer", run_sequencer)?;
+        // Before any other write can issue an id that a lost entry may have issued.
+        let fork = files.directory.manifest().fork.filter(|fork| fork.at == files.log.head().index);
+        if let Some(fork) = fork.filter(|_| engine.stopped.get().is_none()) {
+            let command = Command::Upkeep(Upkeep::Fork(fork.cause));
+            engine.mutate(&TenantName::default(), command, reply::done).run()?;
+        }
+        upkeep::start(&engine)?;
+    }
+    projection::start(&engine)?;
+    Ok(store)
+}

@@ -1,0 +1,214 @@
+//! Rebuilding a projection on request, while its old generation goes on serving.
+
+use std::{slice, sync::Arc};
+
+use serde::Serialize;
+use streambook_derive::{Projector, Table, replay};
+use streambook_model::{
+    Actor, Applier, BuiltIn, Command, Digest, Error, Generation, LogIndex, ProjectionName, Result,
+    TenantName, Upkeep, digest,
+};
+
+use crate::{
+    Store,
+    engine::{Engine, closed, reached},
+    mutation::reply,
+    projection::quarantined,
+};
+
+/// A rebuild that has not started yet.
+#[derive(Debug)]
+#[must_use = "a rebuild does nothing until you `run` it"]
+pub struct Rebuild {
+    store: Store,
+    projection: Option<ProjectionName>,
+    actor: Actor,
+    reason: Option<String>,
+}
+
+/// What a rebuild arrived at, as the log records it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Rebuilt {
+    /// The projection.
+    pub projection: ProjectionName,
+    /// The generation that now serves.
+    pub generation: Generation,
+    /// The index at which the digest was taken.
+    pub through: LogIndex,
+    /// The hash of all its rows there.
+    pub digest: Digest,
+}
+
+impl Store {
+    /// Rebuilds projections from the log: all that this program knows, unless one is named.
+    pub fn rebuild(&self) -> Rebuild {
+        Rebuild {
+            store: self.clone(),
+            projection: None,
+            actor: self.engine().options.actor.clone(),
+            reason: None,
+        }
+    }
+}
+
+impl Rebuild {
+    /// Rebuilds only this projection.
+    pub fn only(self, projection: impl Into<ProjectionName>) -> Self {
+        Self { projection: Some(projection.into()), ..self }
+    }
+
+    /// Records who asks.
+    pub fn actor(self, actor: Actor) -> Self {
+        Self { actor, ..self }
+    }
+
+    /// Records why.
+    pub fn reason(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+
+    /// Fills new generations on this thread while reads and writes go on, switches to each
+    /// atomically, and logs the result.
+    ///
+    /// # Errors
+    /// `no_such_projection`, `read_only`, a damaged log, or `poisoned` if an applier fails. A
+    /// generation that was not switched to is dropped, and the old one serves on.
+    pub fn run(self) -> Result<Vec<Rebuilt>> {
+        let engine = self.store.engine();
+        let record = |command| {
+            let record = engine
+                .mutate(&TenantName::default(), command, reply::done)
+                .actor(self.actor.clone());
+            self.reason.iter().fold(record, |record, reason| record.reason(reason))
+        };
+        if engine.is_read_only() {
+            return Err(Error::ReadOnly);
+        }
+        // Finds a reason that is too long, or writes that have stopped, before the work is done.
+        record(Command::Observe(Vec::new())).dry_run().run()?;
+
+        let mut site = Site::claim(engine, self.appliers()?)?;
+        reached("rebuild.started");
+        site.fill()?;
+        reached("rebuild.filled");
+        let rebuilt = site.switch()?;
+        for Rebuilt { projection, generation, through, digest } in rebuilt.clone() {
+            record(Command::Upkeep(Upkeep::RecordRebuild {
+                projection,
+                generation,
+                through,
+                digest,
+            }))
+            .run()?;
+        }
+        Ok(rebuilt)
+    }
+
+    fn appliers(&self) -> Result<Vec<Arc<dyn Applier>>> {
+        let mut appliers: Vec<_> = self.store.engine().options.plan().appliers().collect();
+        if let Some(name) = &self.projection {
+            appliers.retain(|applier| applier.name() == name.as_str());
+            if appliers.is_empty() {
+                return Err(Error::NoSuchProjection(name.clone()));
+            }
+        }
+        Ok(appliers)
+    }
+}
+
+/// New generations under construction. Dropping this drops those that never came to serve.
+struct Site<'a> {
+    engine: &'a Engine,
+    names: Vec<ProjectionName>,
+    projectors: Vec<Projector>,
+}
+
+impl<'a> Site<'a> {
+    fn claim(engine: &'a Engine, appliers: Vec<Arc<dyn Applier>>) -> Result<Self> {
+        let names =
+            appliers.iter().map(|it| ProjectionName::new(it.name())).collect::<Result<Vec<_>>>()?;
+        let mut rebuilding = engine.rebuilding.lock();
+        if let Some(name) = names.iter().find(|name| rebuilding.contains(name)) {
+            return Err(Error::invalid(format!("the projection {name} is already being rebuilt")));
+        }
+        rebuilding.extend(names.iter().cloned());
+        drop(rebuilding);
+
+        let mut site = Self { engine, names, projectors: Vec::new() };
+        let published = engine.published()?;
+        for applier in appliers {
+            let mut projector =
+                Projector::start(published.derived(), applier, published.log().base())?;
+            let skips = quarantined(&published, projector.table().name());
+            projector.quarantined = skips.clone().unwrap_or_default();
+            site.projectors.push(projector);
+            skips?;
+        }
+        Ok(site)
+    }
+
+    /// Replays to the head that the log has now.
+    fn fill(&mut self) -> Result<()> {
+        let Some(cursor) = self.projectors.first().map(|it| it.mark().cursor) else {
+            return Ok(());
+        };
+        let (files, head) = self.engine.published().map(|it| (Arc::clone(&it.files), it.head()))?;
+        let records = files.log.records(cursor, head.index);
+        let workers = &self.engine.workers;
+        replay(
+            &mut self.projectors,
+            records.map(|it| if workers.is_stopping() { Err(closed()) } else { it }),
+        )
+    }
+
+    fn switch(mut self) -> Result<Vec<Rebuilt>> {
+        let rebuilt = self.projectors.iter().map(describe).collect::<Result<Vec<_>>>()?;
+        self.fill()?;
+        while let Some(projector) = self.projectors.last_mut() {
+            let (new, old) = (projector.table().clone(), serve(self.engine, projector)?);
+            self.projectors.pop();
+            reached("rebuild.switched");
+            new.derived().flush(&new)?;
+            reached("rebuild.flushed");
+            new.derived().drop_table(&old)?;
+        }
+        Ok(rebuilt)
+    }
+}
+
+impl Drop for Site<'_> {
+    fn drop(&mut self) {
+        for table in self.projectors.iter().map(Projector::table) {
+            // One that stays is never read, and goes on the next open.
+            let _ = table.derived().drop_table(table);
+        }
+        self.engine.rebuilding.lock().retain(|name| !self.names.contains(name));
+    }
+}
+
+fn describe(projector: &Projector) -> Result<Rebuilt> {
+    let (table, through) = (projector.table(), projector.mark().cursor.index);
+    let digest = digest(&table.rows())?;
+    Ok(Rebuilt {
+        projection: table.name().clone(),
+        generation: table.generation(),
+        through,
+        digest,
+    })
+}
+
+/// Switches readers to a new generation, and gives the one that they leave.
+fn serve(engine: &Engine, projector: &mut Projector) -> Result<Table> {
+    let name = projector.table().name().clone();
+    let Some(built_in) = BuiltIn::named(name.as_str()) else {
+        return engine.custom(&name)?.adopt(engine, projector);
+    };
+    // Writers wait for the last stretch, so come as close to the head as possible without them.
+    let published = engine.published()?;
+    let rest = published.log().records(projector.mark().cursor, published.head().index);
+    replay(slice::from_mut(projector), rest)?;
+    let replaced =
+        engine.writer.lock().as_mut().ok_or_else(closed)?.switch(engine, built_in, projector)?;
+    Ok(replaced.tables[built_in].clone())
+}

@@ -1,0 +1,106 @@
+//! The thread on which lifecycle work waits for the storage, many streams at once, so that slow
+//! storage stalls neither the sequencer nor another stream.
+
+use std::{collections::HashMap, panic::AssertUnwindSafe, pin::Pin, sync::Arc, time::Duration};
+
+use event_listener::Event;
+use futures_channel::mpsc;
+use futures_lite::{FutureExt, future};
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use streambook_model::{Result, StreamIdentifier, TenantName};
+
+use crate::engine::{Engine, wait_until};
+
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+type Stream = (TenantName, StreamIdentifier);
+
+#[derive(Default)]
+pub(crate) struct Chores {
+    tasks: Mutex<Option<mpsc::UnboundedSender<Task>>>,
+    /// How many tasks are at work on each stream. Recovery leaves these streams alone.
+    claims: Mutex<HashMap<Stream, usize>>,
+    /// Fires when the last claim is given up, and when the thread is to stop.
+    stirred: Event,
+}
+
+/// Says that someone is at work on a stream, until it is dropped.
+pub(super) struct Claim {
+    pub(super) engine: Arc<Engine>,
+    stream: Stream,
+}
+
+pub(super) fn start(engine: &Arc<Engine>) -> Result<()> {
+    let (sender, tasks) = mpsc::unbounded::<Task>();
+    *engine.chores.tasks.lock() = Some(sender);
+    engine.spawn("chores", |engine| {
+        // A storage that panics fails one task, whose caller is told, and not the thread.
+        let work = tasks.for_each_concurrent(None, |task| async {
+            drop(AssertUnwindSafe(task).catch_unwind().await)
+        });
+        let stop = async {
+            loop {
+                let stirred = engine.chores.stirred.listen();
+                if engine.chores.tasks.lock().is_none() {
+                    break;
+                }
+                stirred.await;
+            }
+        };
+        future::block_on(work.or(stop));
+    })
+}
+
+impl Chores {
+    /// Runs `task`, or drops it if the store is closing.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let sender = self.tasks.lock().clone();
+        drop(sender.map(|sender| sender.unbounded_send(Box::pin(task))));
+    }
+
+    /// How many streams are being worked on.
+    pub(super) fn load(&self) -> usize {
+        self.claims.lock().len()
+    }
+
+    /// Gives the running tasks time to finish, and then stops the thread.
+    pub(crate) fn drain(&self, timeout: Duration) {
+        let _ = wait_until(&self.stirred, timeout, || Ok(self.load() == 0));
+        self.tasks.lock().take();
+        self.stirred.notify(usize::MAX);
+    }
+}
+
+impl Claim {
+    pub(super) fn new(engine: &Arc<Engine>, tenant: &TenantName, id: &StreamIdentifier) -> Self {
+        let stream = (tenant.clone(), id.clone());
+        *engine.chores.claims.lock().entry(stream.clone()).or_default() += 1;
+        Self { engine: Arc::clone(engine), stream }
+    }
+
+    pub(super) fn is_sole(&self) -> bool {
+        self.engine.chores.claims.lock().get(&self.stream) == Some(&1)
+    }
+
+    pub(super) fn tenant(&self) -> &TenantName {
+        &self.stream.0
+    }
+
+    pub(super) fn id(&self) -> &StreamIdentifier {
+        &self.stream.1
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let chores = &self.engine.chores;
+        let mut claims = chores.claims.lock();
+        match claims.get_mut(&self.stream) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(claims.remove(&self.stream)),
+        }
+        if claims.is_empty() {
+            chores.stirred.notify(usize::MAX);
+        }
+    }
+}

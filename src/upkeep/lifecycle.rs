@@ -1,0 +1,267 @@
+//! The storage's part of creating, growing, dropping and purging a stream.
+//!
+//! The log promises the work, the storage does it, and a second entry confirms it. Every storage
+//! call can be repeated, so after a crash at any step, doing the promised work again is right.
+
+use std::sync::Arc;
+
+use futures_channel::oneshot;
+use futures_lite::future::block_on;
+use streambook_model::{
+    Accepted, Chore, Command, Error, ErrorCode, Fencing, LifecycleState, LogIndex, MetadataVersion,
+    ObjectKind, Reply, Request, Result, Step, StreamMetadata, UnfinishedWork, Upkeep, View,
+    Warning,
+};
+
+use super::{all_tenants, chores::Claim};
+use crate::{
+    Listing,
+    engine::{Engine, Responder, closed, reached},
+    mutation::reply,
+};
+
+/// Beyond this many streams at once, work that nobody waits for is left to a later recovery.
+const BUSY_STREAMS_MAX: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Asked {
+    Create,
+    Grow,
+    Drop,
+}
+
+/// What a request still needs from the storage once its entry is durable, step by step.
+pub(crate) struct FollowUp(Vec<(usize, Asked, Claim)>);
+
+impl FollowUp {
+    /// Claims the streams before the entry is published, so that recovery never races the caller.
+    pub(crate) fn of(engine: &Arc<Engine>, request: &Request) -> Option<Self> {
+        let is_local = engine.plane.staging().fencing == Fencing::ByTombstone;
+        let steps = request.steps.iter().enumerate().filter_map(|(at, step)| {
+            let asked = match step.command {
+                Command::CreateStream(_) if !is_local => Asked::Create,
+                Command::IncreasePartitions { .. } if !is_local => Asked::Grow,
+                Command::DropStream { .. } => Asked::Drop,
+                _ => return None,
+            };
+            Some((at, asked, Claim::new(engine, &request.tenant, step.command.stream()?)))
+        });
+        Some(Self(steps.collect())).filter(|it| !it.0.is_empty() && !request.dry_run)
+    }
+
+    /// Answers the caller once the storage has done its part.
+    pub(crate) fn start(self, mut accepted: Accepted, responder: Responder) {
+        let Some(engine) = self.0.first().map(|(.., claim)| Arc::clone(&claim.engine)) else {
+            return;
+        };
+        if engine.plane.is_elsewhere() {
+            let noted =
+                self.0.iter().try_for_each(|(at, _, claim)| claim.leave(*at, &mut accepted));
+            return drop(responder.send(noted.map(|()| accepted)));
+        }
+        let is_recoverable = engine.plane.staging().fencing != Fencing::ByTombstone;
+        if is_recoverable && responder.is_canceled() && engine.chores.load() > BUSY_STREAMS_MAX {
+            return;
+        }
+        engine.chores.spawn(async move {
+            let mut outcome = Ok(());
+            for (at, asked, claim) in self.0 {
+                // One failure must not leave the request's other drops unfenced.
+                outcome = outcome.and(claim.follow_up(asked, at, &mut accepted).await);
+            }
+            drop(responder.send(outcome.map(|()| accepted)));
+        });
+    }
+}
+
+impl Claim {
+    async fn follow_up(self, asked: Asked, at: usize, accepted: &mut Accepted) -> Result<()> {
+        if asked == Asked::Drop {
+            self.fence_open_handles().await?;
+        }
+        let work = self.read(|view| view.unfinished_work_of(self.id()))?;
+        let confirmed_at = match (&mut accepted.replies[at], asked) {
+            // A retry gets the first reply, which described the finished work.
+            _ if accepted.repeated => return self.finish_all().await.map(drop),
+            // At version 1 it became active in one step.
+            (Reply::Stream(promised), Asked::Create) if promised.metadata_version.get() > 1 => {
+                self.finish_create(work.filter(|it| it.chore == Chore::Create), promised).await?
+            }
+            (Reply::Stream(stream), Asked::Grow) if work.is_some() => {
+                let confirmed_at = self.finish_all().await?;
+                *stream = self.read(|view| view.load_stream(self.id()))?;
+                confirmed_at
+            }
+            (_, Asked::Drop) => self.finish_all().await?,
+            _ => return Ok(()),
+        };
+        accepted.index = accepted.index.max(confirmed_at);
+        Ok(())
+    }
+
+    /// Where the tombstone is the durable fence, only handles that are already open need stopping.
+    async fn fence_open_handles(&self) -> Result<()> {
+        let plane = &self.engine.plane;
+        if plane.staging().fencing == Fencing::ByTombstone
+            && plane.has_open_handles()
+            && let Some(tombstone) = self.read(|view| view.tombstone(self.id()))?
+        {
+            plane.get()?.fence(&tombstone.retired_log_ids).await?;
+        }
+        Ok(())
+    }
+
+    /// Activates the very record that the caller asked for. If another create has replaced it, or a
+    /// drop removed it, the caller gets the error that fits the winner's result.
+    async fn finish_create(
+        &self,
+        work: Option<UnfinishedWork>,
+        promised: &Arc<StreamMetadata>,
+    ) -> Result<LogIndex> {
+        let own_version = MetadataVersion::new(promised.metadata_version.get() - 1);
+        let attempt = match work {
+            Some(work) => self.attempt(work, Some(own_version)).await,
+            None => Ok(None),
+        };
+        if let Ok(Some(confirmed_at)) = attempt {
+            return Ok(confirmed_at);
+        }
+        match (self.read(|view| view.stream_record(self.id()))?, attempt) {
+            (Some(record), _) if record == *promised => Ok(LogIndex::ZERO),
+            (Some(record), Err(fault)) if record.metadata_version == own_version => Err(fault),
+            (Some(record), _) if record.state != LifecycleState::Deleting => {
+                Err(Error::AlreadyExists { kind: ObjectKind::Stream, name: self.id().to_string() })
+            }
+            (Some(_), _) => Err(Error::NoSuchStream(self.id().clone())),
+            (None, _) => Err(Error::StreamPermanentlyDeleted(self.id().clone())),
+        }
+    }
+
+    /// Works until the log promises nothing more for this stream. Gives the last entry that it made.
+    async fn finish_all(&self) -> Result<LogIndex> {
+        let mut confirmed_at = LogIndex::ZERO;
+        while let Some(work) = self.read(|view| view.unfinished_work_of(self.id()))? {
+            match self.attempt(work.clone(), None).await {
+                Ok(index) => confirmed_at = index.unwrap_or(confirmed_at),
+                // A failure counts only if the work is still wanted.
+                Err(fault)
+                    if self.read(|view| view.unfinished_work_of(self.id()))? == Some(work) =>
+                {
+                    return Err(fault);
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(confirmed_at)
+    }
+
+    /// Has the storage do `work`, and logs that. `None` means that the log had moved on.
+    async fn attempt(
+        &self,
+        work: UnfinishedWork,
+        expected_version: Option<MetadataVersion>,
+    ) -> Result<Option<LogIndex>> {
+        let plane = self.engine.plane.get()?;
+        reached("lifecycle.promised");
+        match work.chore {
+            Chore::Create | Chore::Grow => self.provision(&work).await?,
+            Chore::Drop => plane.fence(&work.log_ids).await?,
+            _ => plane.delete(&work.log_ids).await?,
+        }
+        reached("lifecycle.stored");
+        let UnfinishedWork { identifier: id, chore, log_ids, .. } = work;
+        let mut step = Step::from(Command::Upkeep(Upkeep::Finish { id, chore, log_ids }));
+        step.expected_version = expected_version;
+        match self.engine.mutate(self.tenant(), step, reply::found).submit().await {
+            Ok(committed) => Ok(committed.value.then_some(committed.index)),
+            Err(refusal) if refusal.code() == ErrorCode::VersionConflict => Ok(None),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    async fn provision(&self, work: &UnfinishedWork) -> Result<()> {
+        let (plane, id) = (self.engine.plane.get()?, self.id());
+        let record = self.read(|view| view.stream_record(id))?;
+        let committed =
+            record.filter(|_| work.chore == Chore::Grow).map_or(0, |it| it.layout.log_count());
+        let partitions = u32::try_from(committed).unwrap_or(0)..;
+        let label = |partition| self.engine.options.paths.compacted_reader_name(id, partition);
+        let provisioned =
+            plane.provision(work.log_ids.iter().copied().zip(partitions.map(label))).await;
+
+        // A drop that overtook this may have fenced the logs before they were there.
+        let is_dropped = |view: &View<'_>| {
+            Ok(view.unfinished_work_of(id)?.is_some_and(|it| it.chore == Chore::Drop)
+                || view.tombstone(id)?.is_some())
+        };
+        if self.read(is_dropped)? && self.is_unpublished(work).await? {
+            plane.delete(&work.log_ids).await?;
+        }
+        provisioned
+    }
+
+    /// Whether these logs never held a record, so that deleting them loses nothing. A rival may have
+    /// finished the same work before the drop, and a drop without purge keeps what was written.
+    async fn is_unpublished(&self, work: &UnfinishedWork) -> Result<bool> {
+        let plane = self.engine.plane.get()?;
+        plane.fence(&work.log_ids).await?;
+        Ok(plane.summary(&work.log_ids).await?.row_count == 0)
+    }
+
+    /// Tells a caller who lacks the storage how things stand, rather than how they will.
+    fn leave(&self, at: usize, accepted: &mut Accepted) -> Result<()> {
+        if self.read(|view| view.unfinished_work_of(self.id()))?.is_some() {
+            accepted.warnings.push(Warning::AwaitsStorage(self.id().clone()));
+            let record = self.read(|view| view.stream_record(self.id()))?;
+            if let (Reply::Stream(promised), Some(record)) = (&mut accepted.replies[at], record) {
+                *promised = record;
+            }
+        }
+        Ok(())
+    }
+
+    fn read<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+        self.engine.read(self.tenant(), read)
+    }
+}
+
+/// Starts on the promised work that nobody is doing, and gives a way to hear how each piece ends.
+pub(super) fn recover(engine: &Arc<Engine>) -> Result<Vec<oneshot::Receiver<Result<()>>>> {
+    let mut started = Vec::new();
+    for tenant in all_tenants(engine)? {
+        let (published, tenant) = (engine.published()?, tenant?);
+        let changes = Listing::new(Arc::clone(&published), tenant.clone(), |view, page| {
+            view.unfinished_changes(page)
+        });
+        let purges =
+            Listing::new(published, tenant.clone(), |view, page| view.unfinished_purges(page));
+        for work in changes.chain(purges).take_while(|_| engine.chores.load() < BUSY_STREAMS_MAX) {
+            let claim = Claim::new(engine, &tenant, &work?.identifier);
+            if !claim.is_sole() {
+                continue;
+            }
+            let (responder, outcome) = oneshot::channel();
+            started.push(outcome);
+            engine.chores.spawn(async move {
+                let outcome = claim.finish_all().await.map(drop);
+                if let Err(error) = &outcome {
+                    tracing::warn!(stream = %claim.id(), %error, "unfinished work failed again");
+                }
+                drop(claim);
+                drop(responder.send(outcome));
+            });
+        }
+    }
+    Ok(started)
+}
+
+/// Recovers until nothing is left, or something fails.
+pub(super) fn recover_all(engine: &Arc<Engine>) -> Result<()> {
+    loop {
+        let outcomes: Vec<_> = recover(engine)?.into_iter().map(block_on).collect();
+        if outcomes.is_empty() {
+            return Ok(());
+        }
+        outcomes.into_iter().try_for_each(|outcome| outcome.map_err(|_| closed())?)?;
+    }
+}

@@ -1,0 +1,120 @@
+//! The store's way to its partition logs, wherever they are.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use streambook_data::{DataPlane, LogStorage, RocksLogStorage};
+use streambook_log::{DataLocation, Directory};
+use streambook_model::{Clock, Error, Fencing, Result, Staging, StoreId};
+
+use crate::{OpenMode, Options, engine::closed};
+
+enum Location {
+    /// Under `data/`. It is opened on first use, so damage there never blocks the catalog.
+    Local { path: PathBuf, read_only: bool },
+    /// In storage that the embedder brought.
+    Given(Arc<dyn LogStorage>),
+    /// In storage that this program was not given, and so never touches.
+    Elsewhere,
+}
+
+#[derive(Default)]
+struct State {
+    plane: Option<DataPlane>,
+    local: Option<Arc<RocksLogStorage>>,
+    is_closed: bool,
+}
+
+pub(crate) struct Plane {
+    location: Location,
+    staging: Staging,
+    store: StoreId,
+    clock: Arc<dyn Clock>,
+    state: Mutex<State>,
+}
+
+impl Plane {
+    pub(crate) fn new(directory: &Directory, options: &Options) -> Self {
+        let manifest = directory.manifest();
+        let (location, provisions, fencing) = match (&options.log_storage, manifest.data) {
+            (Some(storage), _) => {
+                let can = storage.capabilities();
+                let fencing =
+                    if can.durable_fencing { Fencing::ByStorage } else { Fencing::Unsupported };
+                (Location::Given(Arc::clone(storage)), can.needs_provisioning, fencing)
+            }
+            (None, DataLocation::Local) => {
+                let (path, read_only) = (directory.data_path(), options.mode == OpenMode::ReadOnly);
+                (Location::Local { path, read_only }, false, Fencing::ByTombstone)
+            }
+            (None, data) => {
+                (Location::Elsewhere, data == DataLocation::ExternalProvisioned, Fencing::ByStorage)
+            }
+        };
+        let (staging, clock) = (Staging { provisions, fencing }, Arc::clone(&options.clock));
+        Self { location, staging, store: manifest.store_id, clock, state: Mutex::default() }
+    }
+
+    pub(crate) fn staging(&self) -> Staging {
+        self.staging
+    }
+
+    pub(crate) fn is_elsewhere(&self) -> bool {
+        matches!(self.location, Location::Elsewhere)
+    }
+
+    pub(crate) fn get(&self) -> Result<DataPlane> {
+        let mut state = self.state.lock();
+        if let Some(plane) = &state.plane {
+            return Ok(plane.clone());
+        }
+        let storage = match &self.location {
+            _ if state.is_closed => return Err(closed()),
+            Location::Local { .. } => self.open_local(&mut state)?.ok_or_else(closed)?,
+            Location::Given(storage) => Arc::clone(storage),
+            Location::Elsewhere => {
+                let cause = "this store's partition logs live in a log storage that this program does not have";
+                return Err(Error::Unsupported(cause.to_owned()));
+            }
+        };
+        Ok(state.plane.insert(DataPlane::new(storage, self.store, Arc::clone(&self.clock))).clone())
+    }
+
+    /// The storage under `data/`, if that is where the logs are.
+    pub(crate) fn local(&self) -> Result<Option<Arc<RocksLogStorage>>> {
+        self.open_local(&mut self.state.lock())
+    }
+
+    fn open_local(&self, state: &mut State) -> Result<Option<Arc<RocksLogStorage>>> {
+        if let (Location::Local { path, read_only }, None) = (&self.location, &state.local) {
+            let storage = match read_only {
+                _ if state.is_closed => Err(closed()),
+                true => RocksLogStorage::open_read_only(path),
+                false => RocksLogStorage::open(path),
+            };
+            state.local = Some(Arc::new(storage?));
+        }
+        Ok(state.local.clone())
+    }
+
+    pub(crate) fn has_open_handles(&self) -> bool {
+        self.state.lock().plane.as_ref().is_some_and(|plane| plane.open_handles() > 0)
+    }
+
+    /// Refuses new opens, and waits for the handles that are open.
+    pub(crate) fn wait_for_handles(&self, timeout: Duration) -> Result<()> {
+        let plane = self.state.lock().plane.clone();
+        plane.map_or(Ok(()), |plane| plane.close(timeout).wait())
+    }
+
+    /// Releases `data/`. A handle that is still open on it fails from here on.
+    pub(crate) fn close(&self) {
+        let closed = std::mem::replace(
+            &mut *self.state.lock(),
+            State { is_closed: true, ..State::default() },
+        );
+        if let Some(storage) = closed.local {
+            storage.close();
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What a watch delivers.
+
+use serde::Serialize;
+use streambook_model::{
+    Actor, Cursor, Digest, Event, EventKind, Family, LogIndex, MutationId, Scope, TenantName,
+    UnixMs,
+};
+
+/// One event, with where it stands in the log and who caused it.
+///
+/// Its JSON form holds secrets as they are: pass it through
+/// [`redact_json`](crate::secrets::redact_json) before showing it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Envelope {
+    /// The entry that holds the event.
+    pub index: LogIndex,
+    /// Resumes just after this envelope, even in the middle of an entry.
+    pub cursor: Cursor,
+    /// The kind of event.
+    pub kind: EventKind,
+    /// The [path](crate::CatalogPaths) of the record that it is about.
+    pub object: String,
+    /// The tenant that is watched.
+    pub tenant: TenantName,
+    /// The family that is watched.
+    pub family: Family,
+    /// The scope that is watched.
+    pub scope: Scope,
+    /// Shared by the events of one entry, and by no other entry.
+    pub mutation_id: MutationId,
+    /// Who asked for the change.
+    pub actor: Actor,
+    /// Why.
+    pub reason: Option<String>,
+    /// The hash of the entry's stored bytes.
+    pub payload_hash: Digest,
+    /// When the entry was committed.
+    pub emitted_at: UnixMs,
+    /// What happened.
+    pub event: Event,
+}
+
+/// One step of a watch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delivery {
+    /// All the matching events of one entry, and at least one.
+    Entry(Vec<Envelope>),
+    /// Nothing else matches up to this cursor.
+    Progress(Cursor),
+}
+
+impl Delivery {
+    /// Its events, of which a progress mark has none.
+    pub fn envelopes(&self) -> &[Envelope] {
+        match self {
+            Self::Entry(envelopes) => envelopes,
+            Self::Progress(_) => &[],
+        }
+    }
+}

@@ -1,0 +1,332 @@
+//! Watches: replay the log after a cursor, then follow it.
+//!
+//! A watch has no queue that writers feed. It reads the log itself when it is asked for more, so
+//! one that stalls costs nothing, and there is no seam between replay and tail to lose an entry in.
+
+mod envelope;
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use event_listener::EventListener;
+use futures_lite::{FutureExt, Stream};
+use streambook_log::Record;
+use streambook_model::{
+    Cursor, CursorFault, Entry, Error, LogIndex, Position, Result, Subject, limits::WAIT_MAX,
+};
+
+pub use self::envelope::{Delivery, Envelope};
+use crate::{
+    Catalog,
+    engine::{Published, wait_until},
+};
+
+/// One read of the log ends at any of these, which bounds a watch's memory and its silence.
+const SCANNED_ENTRIES_MAX: u64 = 4096;
+const BUFFERED_ENTRIES_MAX: usize = 128;
+const BUFFERED_BYTES_MAX: usize = 256 * 1024;
+
+/// Where a watch begins.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// With the first entry.
+    #[default]
+    Beginning,
+    /// With the next entry to be written.
+    Now,
+    /// After this index, such as that of a [`Listing`](crate::Listing).
+    AfterIndex(LogIndex),
+    /// Where an earlier watch of the same subject had got to. Unlike an index, a cursor notices
+    /// when history has been replaced.
+    After(Cursor),
+}
+
+impl From<LogIndex> for Start {
+    fn from(index: LogIndex) -> Self {
+        Self::AfterIndex(index)
+    }
+}
+
+impl From<Cursor> for Start {
+    fn from(cursor: Cursor) -> Self {
+        Self::After(cursor)
+    }
+}
+
+/// Delivers durable entries in order, once each, whole, and without a gap.
+///
+/// As an [`Iterator`] it blocks until there is more; [`into_stream`](Self::into_stream) gives the
+/// asynchronous form. Both end after an error, which is `closed` when the store closes.
+///
+/// ```
+/// # use streambook::*;
+/// # let store = Store::temporary()?;
+/// # let catalog = store.catalog();
+/// let listing = catalog.list_streams("web")?;
+/// let mut watch = catalog.watch(Family::Streams, listing.index())?;
+///
+/// catalog.create_stream(StreamIdentifier::new("web", "clicks")).run()?;
+/// let delivery = watch.next().unwrap()?;
+/// assert_eq!(delivery.envelopes()[0].object, "/streams/web/clicks");
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Watch {
+    catalog: Catalog,
+    /// How far the log has been read.
+    read: Cursor,
+    /// How far the caller has been told.
+    delivered: Cursor,
+    buffered: VecDeque<Delivery>,
+    /// The last entry to deliver, if it is not to follow the log.
+    last: Option<LogIndex>,
+    has_failed: bool,
+}
+
+/// A [`Watch`] as a [`Stream`], for any runtime. It is woken by the commit.
+///
+/// Catching up reads the local log on the polling thread, a bounded piece at a time.
+#[derive(Debug)]
+pub struct WatchStream {
+    watch: Watch,
+    changed: Option<EventListener>,
+}
+
+/// # Watches
+impl Catalog {
+    /// Follows the events of a family, or of a [`Subject`] that also has a scope.
+    ///
+    /// # Errors
+    /// `invalid_cursor`, with the reason, if the start is from another store, tenant, subject or
+    /// history, or from the future.
+    pub fn watch(&self, subject: impl Into<Subject>, start: impl Into<Start>) -> Result<Watch> {
+        let (subject, published) = (subject.into(), self.engine().published()?);
+        subject.validate()?;
+        let at = |position| {
+            Cursor::new(self.store().id(), self.name().clone(), subject.clone(), position)
+        };
+        let cursor = match start.into() {
+            Start::Beginning => at(published.log().base()),
+            Start::Now => at(published.head()),
+            Start::AfterIndex(index) => at(published.position_of(index)?),
+            Start::After(cursor) => {
+                self.check_cursor(&cursor)?;
+                Some(cursor)
+                    .filter(|it| it.subject == subject)
+                    .ok_or(Error::InvalidCursor(CursorFault::OtherScope))?
+            }
+        };
+        let (read, buffered) = (cursor.clone(), VecDeque::new());
+        Ok(Watch {
+            catalog: self.clone(),
+            read,
+            delivered: cursor,
+            buffered,
+            last: None,
+            has_failed: false,
+        })
+    }
+
+    pub(crate) fn check_cursor(&self, cursor: &Cursor) -> Result<()> {
+        let fault = if cursor.store != self.store().id() {
+            CursorFault::OtherStore
+        } else if cursor.tenant != *self.name() {
+            CursorFault::OtherScope
+        } else if self.engine().published()?.position_of(cursor.index())? != cursor.position {
+            CursorFault::Diverged
+        } else {
+            return Ok(());
+        };
+        Err(Error::InvalidCursor(fault))
+    }
+}
+
+impl Published {
+    fn position_of(&self, index: LogIndex) -> Result<Position> {
+        let position = self.log().position_at(index)?.filter(|_| index <= self.head().index);
+        position.ok_or(Error::InvalidCursor(CursorFault::Future))
+    }
+}
+
+impl Watch {
+    /// Ends at the head that the log has now, instead of following it.
+    ///
+    /// # Errors
+    /// The store is closed.
+    pub fn until_head(self) -> Result<Self> {
+        Ok(Self { last: Some(self.catalog.store().head()?.index), ..self })
+    }
+
+    /// Resumes just after the last delivery.
+    pub fn cursor(&self) -> &Cursor {
+        &self.delivered
+    }
+
+    /// The next delivery, or `None` if there is none within `timeout`, which may be zero.
+    ///
+    /// # Errors
+    /// The store is closed, or the log is damaged.
+    pub fn next_within(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
+        let mut delivery = self.try_next()?;
+        if delivery.is_none() && !timeout.is_zero() {
+            let store = self.catalog.store().clone();
+            wait_until(&store.engine().changed, timeout, || {
+                delivery = self.try_next()?;
+                Ok(delivery.is_some() || self.has_ended())
+            })?;
+        }
+        Ok(delivery)
+    }
+
+    /// The asynchronous form.
+    pub fn into_stream(self) -> WatchStream {
+        WatchStream { watch: self, changed: None }
+    }
+
+    /// The first entry that this may have to deliver, as far as one bounded read can tell.
+    pub(crate) fn first_unseen(mut self) -> Result<LogIndex> {
+        let first =
+            self.try_next()?.and_then(|it| it.envelopes().first().map(|envelope| envelope.index));
+        Ok(first.unwrap_or(self.delivered.index().next()))
+    }
+
+    fn has_ended(&self) -> bool {
+        let is_through = |last| self.delivered.index() >= last && self.delivered.partial.is_none();
+        self.has_failed || self.last.is_some_and(is_through)
+    }
+
+    fn try_next(&mut self) -> Result<Option<Delivery>> {
+        if self.buffered.is_empty() {
+            // What was read before a damaged entry goes out first. The next read meets it again.
+            if let (Err(fault), true) = (self.read_more(), self.buffered.is_empty()) {
+                self.has_failed = true;
+                return Err(fault);
+            }
+        }
+        let delivery = match self.buffered.pop_front() {
+            None if self.read != self.delivered => Delivery::Progress(self.read.clone()),
+            None => return Ok(None),
+            Some(delivery) => delivery,
+        };
+        self.delivered = delivery.envelopes().last().map_or(&self.read, |it| &it.cursor).clone();
+        Ok(Some(delivery))
+    }
+
+    fn read_more(&mut self) -> Result<()> {
+        let published = self.catalog.engine().published()?;
+        if self.read.partial.is_some() {
+            self.take_in(&published.log().record(self.read.index())?)?;
+        }
+        let farthest = LogIndex::new(self.read.index().get().saturating_add(SCANNED_ENTRIES_MAX));
+        let through = published.head().index.min(self.last.unwrap_or(farthest)).min(farthest);
+        if through <= self.read.index() {
+            return Ok(());
+        }
+        let mut bytes = 0;
+        for record in published.log().records(self.read.position, through) {
+            bytes += self.take_in(&record?)?;
+            if self.buffered.len() >= BUFFERED_ENTRIES_MAX || bytes >= BUFFERED_BYTES_MAX {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Buffers what matches in `record`, and gives the stored bytes that this holds on to.
+    fn take_in(&mut self, record: &Record) -> Result<usize> {
+        let header = record.header()?;
+        let may_match =
+            header.tenant == self.read.tenant && header.families.contains(self.read.subject.family);
+        let entry = may_match.then(|| record.entry()).transpose()?;
+        let already_seen = self.read.partial.take().unwrap_or(0);
+        self.read.position = record.position();
+        let envelopes =
+            entry.map(|entry| self.wrap(entry, record, already_seen)).unwrap_or_default();
+        if envelopes.is_empty() {
+            return Ok(0);
+        }
+        self.buffered.push_back(Delivery::Entry(envelopes));
+        Ok(record.body().len())
+    }
+
+    fn wrap(&self, mut entry: Entry, record: &Record, already_seen: u32) -> Vec<Envelope> {
+        let (subject, paths) = (&self.read.subject, self.catalog.store().paths());
+        entry.events.retain(|event| subject.matches(event));
+        let (count, payload_hash) = (entry.events.len(), Entry::payload_hash(record.body()));
+        let unseen = entry.events.into_iter().zip(1..).skip(already_seen as usize);
+        let envelopes = unseen.map(|(event, ordinal): (_, u32)| {
+            let mut cursor = self.read.clone();
+            cursor.partial = ((ordinal as usize) < count).then_some(ordinal);
+            Envelope {
+                index: entry.index,
+                cursor,
+                kind: event.kind(),
+                object: paths.object_path(event.object()),
+                tenant: entry.tenant.clone(),
+                family: subject.family,
+                scope: subject.scope.clone(),
+                mutation_id: entry.mutation_id,
+                actor: entry.actor.clone(),
+                reason: entry.reason.clone(),
+                payload_hash,
+                emitted_at: entry.committed_at,
+                event,
+            }
+        });
+        envelopes.collect()
+    }
+}
+
+impl Iterator for Watch {
+    type Item = Result<Delivery>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.has_ended() {
+            if let Some(outcome) = self.next_within(WAIT_MAX).transpose() {
+                return Some(outcome);
+            }
+        }
+        None
+    }
+}
+
+impl WatchStream {
+    /// Resumes just after the last delivery.
+    pub fn cursor(&self) -> &Cursor {
+        self.watch.cursor()
+    }
+
+    /// A delivery that takes no waiting. A fault is left for the next poll to meet again.
+    pub(crate) fn next_if_ready(&mut self) -> Option<Delivery> {
+        let delivery = self.watch.try_next();
+        self.watch.has_failed = false;
+        delivery.ok().flatten()
+    }
+}
+
+impl Stream for WatchStream {
+    type Item = Result<Delivery>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        while !self.watch.has_ended() {
+            if let Some(outcome) = self.watch.try_next().transpose() {
+                self.changed = None;
+                return Poll::Ready(Some(outcome));
+            }
+            match self.changed.as_mut() {
+                // Look once more after starting to listen, or a commit in between would be missed.
+                None => self.changed = Some(self.watch.catalog.engine().changed.listen()),
+                Some(changed) => {
+                    ready!(changed.poll(context));
+                    self.changed = None;
+                }
+            }
+        }
+        Poll::Ready(None)
+    }
+}
