@@ -4,6 +4,7 @@
 mod consumers;
 mod forks;
 mod generators;
+mod golden;
 mod laws;
 mod limits;
 mod model;

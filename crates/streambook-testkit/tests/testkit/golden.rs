@@ -1,0 +1,225 @@
+//! The stored format is a promise. `format-1.jsonl` is a log in it, whose lines never change: each
+//! holds an entry's bytes, what they mean, and the chain hash there. A new event gets a new line.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::Value;
+use streambook_model::{limits::ENTRY_BYTES_MAX, *};
+use streambook_testkit::LogBuilder;
+use strum::VariantArray;
+
+use crate::{code, create, cursor, id, name, view};
+
+const STORE: StoreId = StoreId::from_bytes([2; 16]);
+
+#[derive(serde::Deserialize)]
+struct Line {
+    entry: Value,
+    hash: ChainHash,
+    bytes: String,
+}
+
+fn lines() -> impl Iterator<Item = (Line, Vec<u8>, Entry)> {
+    (1..).zip(include_str!("format-1.jsonl").lines()).map(|(index, text)| {
+        let line: Line = serde_json::from_str(text).unwrap();
+        let bytes = hex::decode(&line.bytes).unwrap();
+        let entry = Entry::decode(LogIndex::new(index), &bytes).unwrap();
+        (line, bytes, entry)
+    })
+}
+
+/// The first 34 lines hold every event of the first release.
+fn replayed() -> MemoryState {
+    let mut state = MemoryState::default();
+    for (_, _, entry) in lines().take(34) {
+        state.apply(&entry).unwrap();
+    }
+    state
+}
+
+#[test]
+fn every_kind_of_event_has_golden_bytes() {
+    let kinds: HashSet<_> = lines().flat_map(|(_, _, it)| it.events).map(|it| it.kind()).collect();
+    let missing = Vec::from_iter(EventKind::VARIANTS.iter().filter(|it| !kinds.contains(it)));
+    assert!(missing.is_empty(), "add a line to format-1.jsonl for {missing:?}");
+}
+
+#[test]
+fn golden_bytes_keep_their_meaning_and_are_written_as_they_were() {
+    for (line, _, entry) in lines() {
+        assert_eq!(serde_json::to_value(&entry).unwrap(), line.entry);
+        assert_eq!(hex::encode(entry.encode()), line.bytes, "entry {}", entry.index);
+    }
+}
+
+#[test]
+fn the_chain_is_blake3_as_documented() {
+    let mut position = Position::genesis(STORE);
+    let mut by_hand = blake3::derive_key("streambook chain 1", STORE.as_bytes());
+    for (line, bytes, entry) in lines() {
+        position = position.followed_by(&bytes);
+        by_hand = blake3::keyed_hash(&by_hand, &bytes).into();
+        assert_eq!(position, Position { index: entry.index, hash: line.hash });
+        assert_eq!(&by_hand, line.hash.as_bytes());
+        let payload = blake3::derive_key("streambook payload 1", &bytes);
+        assert_eq!(Entry::payload_hash(&bytes).as_bytes(), &payload);
+    }
+}
+
+#[test]
+fn a_digest_is_blake3_as_documented() {
+    let rows = BTreeMap::from([(Key::new(b'b'), vec![]), (Key::new(b'a').text("\0"), vec![7])]);
+    let content: [&[u8]; 7] = [
+        &4u64.to_le_bytes(),
+        b"a\x01\x01\0",
+        &1u64.to_le_bytes(),
+        &[7],
+        &1u64.to_le_bytes(),
+        b"b",
+        &0u64.to_le_bytes(),
+    ];
+    let by_hand = blake3::derive_key("streambook digest 1", &content.concat());
+    assert_eq!(digest(&rows).unwrap().as_bytes(), &by_hand);
+}
+
+#[test]
+fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
+    let golden = [
+        (BuiltIn::Catalog, 1, "e448dad992bb60b96f13012de33c8dd6914eeb1a6573686d42c59ee6d1511239"),
+        (
+            BuiltIn::Tombstones,
+            1,
+            "a471fff3f4d37fdb84d90828ab0065c1faa92399aef7c40adfdf044f0a11e1f8",
+        ),
+        (
+            BuiltIn::Materialization,
+            1,
+            "d3e1dfe0a73649af1b7afdf0bf7ead7e7a083b26af541af01d6810fccf6762cc",
+        ),
+        (BuiltIn::Presence, 1, "0828c5b1b12e12995236fe64315d260ebcf2fe9aa17eb2d80196aee43e21364b"),
+        (
+            BuiltIn::Bookkeeping,
+            1,
+            "fa7049ace37f7e081af28c12e91df9b71e3ea064b76f30738e9de14b24134caf",
+        ),
+        (BuiltIn::History, 1, "b597512b42ec55c53c6a26d26100a131e121f9368e2cc9b9436e69b0c0f2b34a"),
+    ];
+    let state = replayed();
+    let actual = BuiltIn::ALL.iter().map(|&it| (it, it.version(), digest(state.rows(it)).unwrap()));
+    let golden = golden.map(|(it, version, digest)| (it, version, name(digest)));
+    assert_eq!(Vec::from_iter(actual), golden, "other rows need another version");
+}
+
+#[test]
+fn a_logged_receipt_still_answers_a_retry() {
+    let declare = |symbol| Declaration::new(FeedKey::new("acme", "spot", symbol, "trades"));
+    let late = declare("ETH").with_updated_at(UnixMs::new(1));
+    let (consumer, subject, owner) = (name("late"), Subject::default(), name("o"));
+    let commands = [
+        Command::CreateNamespace(Box::new("keyed".into())),
+        Command::DropNamespace { name: "old".to_owned() },
+        create(StreamIdentifier::new("md/spot", "eth")),
+        Command::Declare { declarations: vec![declare("XRP"), declare("ADA"), late], sync: None },
+        Command::AcquireLease { consumer, subject, owner, duration_ms: 1 },
+    ];
+    let mut retry = Request::new(name("acme"), commands);
+    retry.idempotency_key = Some(name("request-17"));
+    let (accepted, _) = replayed().execute(retry, LogBuilder::START).unwrap();
+    let [
+        Reply::Done,
+        Reply::Found(false),
+        Reply::Stream(stream),
+        Reply::Tally(tally),
+        Reply::Lease(lease),
+    ] = &accepted.replies[..]
+    else {
+        panic!("{accepted:?}")
+    };
+    assert_eq!((accepted.repeated, accepted.index.get()), (true, 34));
+    assert_eq!((stream.identifier.name.as_str(), lease.owner.as_str()), ("eth", "o"));
+    assert_eq!((tally.applied, tally.superseded, tally.released), (2, 1, 0));
+}
+
+#[test]
+fn tokens_keep_their_text() {
+    assert_eq!(
+        cursor(7).to_string(),
+        "AQICAgICAgICAgICAgICAgIHZGVmYXVsdAAABwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDACrZJz59ZA"
+    );
+    let mut log = LogBuilder::new();
+    for name in ["a", "b"] {
+        log.command(create(id(name))).unwrap();
+    }
+    let page = view(&log, |view| view.streams("md", &PageRequest::first(1)));
+    assert_eq!(page.next_page_token.unwrap().to_string(), "AQ8AU2RlZmF1bHQAbWQAYQBa9FI81fw");
+}
+
+/// The example in `docs/format.md`.
+fn example() -> Vec<u8> {
+    let parts: [&[u8]; 7] = [
+        b"\x01\x07\xfb\xe8\x03\x09",
+        b"\x07default",
+        b"\x0astreambook",
+        b"\x00",
+        &[0; 16],
+        b"\x00\x01",
+        b"\x40\x02md\x03btc\x02\x05\xfb\x2c\x01",
+    ];
+    parts.concat()
+}
+
+#[test]
+fn the_documented_example_is_an_entry() {
+    let retired_log_ids = vec![LogId::new(5), LogId::new(300)];
+    let event = Event::TombstoneWritten { identifier: id("btc"), retired_log_ids };
+    assert_eq!(Entry::new(LogIndex::new(7), UnixMs::new(1000), vec![event]).encode(), example());
+}
+
+#[test]
+fn an_unknown_tag_is_a_newer_format_and_anything_else_is_damage() {
+    let decode = |index, at: usize, byte| {
+        let mut bytes = example();
+        bytes.resize(bytes.len().max(at + 1), 0);
+        bytes[at] = byte;
+        code(Entry::decode(LogIndex::new(index), &bytes))
+    };
+    assert_eq!(decode(7, 0, 2), ErrorCode::NewerFormat, "the entry's format");
+    assert_eq!(decode(7, 44, 0x7f), ErrorCode::NewerFormat, "the event's tag");
+    assert_eq!(decode(8, 0, 1), ErrorCode::Damaged, "another index");
+    assert_eq!(decode(7, 5, 1), ErrorCode::Damaged, "other families");
+    assert_eq!(decode(7, 46, 0xff), ErrorCode::Damaged, "not UTF-8");
+    assert_eq!(decode(7, example().len(), 0), ErrorCode::Damaged, "a byte after the end");
+}
+
+#[test]
+fn every_entry_that_is_cut_short_is_damage_at_its_index() {
+    for (_, bytes, entry) in lines() {
+        for length in 0..bytes.len() {
+            let error = Entry::decode(entry.index, &bytes[..length]).unwrap_err();
+            let place = Place::Entry(entry.index);
+            assert!(matches!(&error, Error::Damaged { place: at, .. } if *at == place), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_small_entry_cannot_decode_to_a_huge_one() {
+    const KEY_BYTES: usize = 1024 * 1024;
+    const SHORT_FORM: [u8; 6] = [0x53, 0, 0, 0, 0, 0];
+    let observation = Observation::new(FeedKey::new("x".repeat(KEY_BYTES), "", "", ""));
+    let (index, most) = (LogIndex::new(1), 1 + ENTRY_BYTES_MAX / KEY_BYTES);
+    let entry = |count| {
+        let event = Event::Observed { observation: observation.clone() };
+        Entry::new(index, UnixMs::default(), vec![event; count])
+    };
+    let mut bytes = entry(most).encode();
+    assert!(bytes.len() < 2 * KEY_BYTES && bytes.ends_with(&SHORT_FORM));
+
+    let count_at = entry(0).encode().len() - 1;
+    bytes[count_at] += 1;
+    bytes.extend(SHORT_FORM);
+    let error = Entry::decode(index, &bytes).map(drop).unwrap_err();
+    assert!(error.to_string().ends_with("repeat too much of their keys"), "{error}");
+    // The writer spells the key out instead.
+    assert!(Entry::decode(index, &entry(most + 1).encode()) == Ok(entry(most + 1)));
+}
