@@ -1,0 +1,136 @@
+//! Sending each request to a store and to the model.
+//!
+//! The model checks a catalog in memory, whose typed answers the store's must then equal.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use streambook::{Catalog, Listing, Store};
+use streambook_model::*;
+use streambook_testkit::{LogBuilder, Model, generate::Turn};
+
+pub struct Twins {
+    pub log: LogBuilder,
+    /// The model at each index, from zero.
+    pub models: Vec<Model>,
+    pub clock: ManualClock,
+    model: Model,
+    streams: BTreeMap<TenantName, BTreeSet<StreamIdentifier>>,
+}
+
+impl Twins {
+    pub fn new(clock: ManualClock) -> Self {
+        let (log, model) = (LogBuilder::new(), Model::new(Staging::default()));
+        Self { log, models: vec![model.clone()], clock, model, streams: BTreeMap::new() }
+    }
+
+    pub fn play(&mut self, store: &Store, turns: &[Turn]) {
+        for Turn { now, request, .. } in turns.iter().cloned() {
+            self.clock.set(now);
+            let named = request.steps.iter().filter_map(|step| step.command.stream()).cloned();
+            self.streams.entry(request.tenant.clone()).or_default().extend(named);
+            self.send(store, request);
+            assert_eq!(store.head().unwrap().index, self.model.head());
+            // After each write, so that a cache has every chance to keep a stale row.
+            self.compare_reads(store);
+        }
+    }
+
+    fn send(&mut self, store: &Store, mut request: Request) {
+        // A caller gets a tenant's catalog only once the tenant exists.
+        if store.tenant(&request.tenant).is_err()
+            && request.steps.first().is_some_and(|step| step.command == Command::CreateTenant)
+        {
+            self.predict(Request::new(request.tenant.clone(), [request.steps.remove(0).command]))
+                .unwrap();
+            store.create_tenant(&request.tenant).run().unwrap();
+        }
+        let are_cursors_sound = anchor_cursors(store, &mut request);
+        let actual = store.tenant(&request.tenant).and_then(|catalog| submit(&catalog, &request));
+        if !are_cursors_sound && store.tenant(&request.tenant).is_ok() {
+            // The store refuses these before it judges anything.
+            return assert_eq!(actual.unwrap_err().code(), ErrorCode::InvalidCursor);
+        }
+        let expected = self.predict(request.clone()).map(|accepted| {
+            let index = self.finish_purges(&request).unwrap_or(accepted.index);
+            (index, accepted.replies, accepted.warnings)
+        });
+        assert_eq!(actual, expected, "{request:?}");
+    }
+
+    fn predict(&mut self, request: Request) -> Result<Accepted> {
+        let outcome = self.log.at(self.clock.now()).request(request.clone());
+        if let Err(mismatch) = self.model.check_reply(&request, self.clock.now(), &outcome) {
+            panic!("{mismatch}");
+        }
+        self.models.resize(self.log.entries().len() + 1, self.model.clone());
+        outcome
+    }
+
+    /// A store confirms each purge in an entry of its own, before it replies.
+    fn finish_purges(&mut self, request: &Request) -> Option<LogIndex> {
+        let drops = request.steps.iter().filter_map(|step| match &step.command {
+            Command::DropStream { id, .. } => Some(id.clone()),
+            _ => None,
+        });
+        let mut confirmed_at = None;
+        for id in drops {
+            let owed = self.log.state().view(&request.tenant).unfinished_work_of(&id).unwrap();
+            let Some(UnfinishedWork { chore, log_ids, .. }) = owed else { continue };
+            let finish = Command::Upkeep(Upkeep::Finish { id, chore, log_ids });
+            confirmed_at =
+                Some(self.predict(Request::new(request.tenant.clone(), [finish])).unwrap().index);
+        }
+        confirmed_at
+    }
+
+    pub fn compare_reads(&self, store: &Store) {
+        for tenant in self.model.tenants() {
+            let (catalog, view) = (store.tenant(tenant).unwrap(), self.log.state().view(tenant));
+            let (page, filter) = (PageRequest::first(1000), PresenceFilter::default());
+            same_items(catalog.list_namespaces(), view.namespaces(&page));
+            same_items(catalog.list_table_catalogs(), view.table_catalogs(&page));
+            same_items(catalog.list_tombstones(None), view.tombstones(None, &page));
+            same_items(catalog.list_consumers(), view.consumers(&page));
+            same_items(catalog.list_quarantines(), view.quarantines(&page));
+            same_items(
+                catalog.presence(filter.clone()),
+                view.presence(&filter, store.now(), &page),
+            );
+            assert_eq!(catalog.presence_counts(), view.presence_counts());
+            assert_eq!(catalog.cluster_default_materialization(), view.default_policy());
+            for name in ["a", "ab"] {
+                assert_eq!(catalog.get_table_catalog(name), view.table_catalog(name));
+                assert_eq!(catalog.load_namespace_metadata(name), view.load_namespace(name));
+                same_items(catalog.list_stream_entries(name), view.stream_entries(name, &page));
+            }
+            for id in self.streams.get(tenant).into_iter().flatten() {
+                assert_eq!(catalog.load_stream(id), view.load_stream(id));
+                assert_eq!(catalog.resolve_materialization(id), view.resolve(id));
+            }
+        }
+    }
+}
+
+#[track_caller]
+fn same_items<T: PartialEq + std::fmt::Debug>(real: Result<Listing<T>>, twin: Result<Page<T>>) {
+    assert_eq!(real.unwrap().all().unwrap(), twin.unwrap().items);
+}
+
+/// Points generated cursors into this store's log. Says whether it has a place for each.
+fn anchor_cursors(store: &Store, request: &mut Request) -> bool {
+    request.steps.iter_mut().all(|step| {
+        let Command::Checkpoint { cursor, .. } = &mut step.command else { return true };
+        let Ok(watch) = store.catalog().watch(Family::All, cursor.index()) else { return false };
+        (cursor.store, cursor.position) = (store.id(), watch.cursor().position);
+        cursor.tenant == request.tenant
+    })
+}
+
+fn submit(catalog: &Catalog, request: &Request) -> Result<(LogIndex, Vec<Reply>, Vec<Warning>)> {
+    let Request { actor, reason, idempotency_key, dry_run, steps, .. } = request.clone();
+    let mut write = catalog.atomically(steps).actor(actor);
+    write = reason.into_iter().fold(write, |write, reason| write.reason(reason));
+    write = idempotency_key.into_iter().fold(write, |write, key| write.idempotency_key(key));
+    let committed = if dry_run { write.dry_run() } else { write }.submit().wait()?;
+    Ok((committed.index, committed.value, committed.warnings))
+}
