@@ -127,7 +127,7 @@ impl Claim {
             return Ok(confirmed_at);
         }
         match (self.read(|view| view.stream_record(self.id()))?, attempt) {
-            (Some(record), _) if record == *promised => Ok(LogIndex::ZERO),
+            (Some(record), _) if record == *promised => self.read(|view| Ok(view.index())),
             (Some(record), Err(fault)) if record.metadata_version == own_version => Err(fault),
             (Some(record), _) if record.state != LifecycleState::Deleting => {
                 Err(Error::AlreadyExists { kind: ObjectKind::Stream, name: self.id().to_string() })
@@ -137,19 +137,19 @@ impl Claim {
         }
     }
 
-    /// Works until the log promises nothing more for this stream. Gives the last entry that it made.
+    /// Works until the log promises nothing more for this stream. If it did promise something,
+    /// gives an index at which that shows as done, whoever did it.
     async fn finish_all(&self) -> Result<LogIndex> {
-        let mut confirmed_at = LogIndex::ZERO;
-        while let Some(work) = self.read(|view| view.unfinished_work_of(self.id()))? {
-            match self.attempt(work.clone(), None).await {
-                Ok(index) => confirmed_at = index.unwrap_or(confirmed_at),
+        let look = || self.read(|view| Ok((view.unfinished_work_of(self.id())?, view.index())));
+        let (mut owed, mut confirmed_at) = (look()?.0, LogIndex::ZERO);
+        while let Some(work) = owed {
+            let attempt = self.attempt(work.clone(), None).await;
+            (owed, confirmed_at) = look()?;
+            match attempt {
+                Ok(Some(own_entry)) => confirmed_at = own_entry,
                 // A failure counts only if the work is still wanted.
-                Err(fault)
-                    if self.read(|view| view.unfinished_work_of(self.id()))? == Some(work) =>
-                {
-                    return Err(fault);
-                }
-                Err(_) => {}
+                Err(fault) if owed == Some(work) => return Err(fault),
+                _ => {}
             }
         }
         Ok(confirmed_at)
