@@ -1,0 +1,6 @@
+//! The `streambook` library, through its public interface and on real RocksDB.
+#![cfg(test)]
+
+mod lifecycle;
+mod resolution;
+mod support;
