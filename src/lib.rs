@@ -43,7 +43,7 @@ pub use self::{
         Status, Store,
     },
     upkeep::Refreshed,
-    watch::{Delivery, Envelope, Start, Watch, WatchStream},
+    watch::{Delivery, Envelope, Required, Start, Watch, WatchStream},
 };
 
 /// Verification, replay, history, archives and backups.

@@ -23,7 +23,7 @@ use crate::{Catalog, Envelope, engine::wait_until};
 /// checkpoints only what the handler has made durable.
 ///
 /// Delivery is at least once: after a crash, the events since the last checkpoint come again. An
-/// output that stores each envelope's index with its effect, and refuses a lower
+/// output that stores each envelope's cursor with its effect, and refuses a lower
 /// [fence](Batch::fence) than it has seen, gets exactly once.
 ///
 /// ```

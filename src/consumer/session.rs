@@ -1,6 +1,13 @@
 //! One owner's time with a consumer's lease.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    thread,
+    time::Duration,
+};
 
 use futures_lite::{FutureExt, StreamExt, future::block_on};
 use parking_lot::Mutex;
@@ -15,7 +22,6 @@ use crate::{Delivery, Envelope, Start, WatchStream};
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 const BATCH_ENVELOPES_MAX: usize = 16 * 1024;
 /// Entries that it does not follow are checkpointed only after this many, to keep a restart short.
-/// Doing so at once would never end: a checkpoint is itself such an entry.
 const UNMATCHED_ENTRIES_MAX: u64 = 1024;
 
 type Handler<'a> = dyn FnMut(&Batch<'_>) -> Result<(), BoxError> + 'a;
@@ -26,9 +32,18 @@ pub(super) struct Session<'a> {
     pub(super) fence: FenceToken,
     pub(super) generation: Generation,
     checkpointed: Mutex<Option<Cursor>>,
+    /// Whether the lease was taken or renewed since the last checkpoint.
+    has_renewed: AtomicBool,
     /// Raised when the run is over, or when the lease is found to be lost.
     over: StopSignal,
     lost: OnceLock<Error>,
+}
+
+#[derive(Default)]
+struct Gathered {
+    envelopes: Vec<Envelope>,
+    /// The matching entries that were taken, quarantined ones included.
+    entries: usize,
 }
 
 impl<'a> Session<'a> {
@@ -41,6 +56,7 @@ impl<'a> Session<'a> {
             fence,
             generation,
             checkpointed,
+            has_renewed: AtomicBool::new(true),
             over: StopSignal::new(),
             lost: OnceLock::new(),
         })
@@ -48,8 +64,11 @@ impl<'a> Session<'a> {
 
     pub(super) fn run(&self, handler: &mut Handler<'_>) -> Result<()> {
         // On a thread of its own, so that a handler may take longer than the lease.
-        let outcome = std::thread::scope(|scope| {
-            scope.spawn(|| self.renew_until_over());
+        let outcome = thread::scope(|scope| {
+            thread::Builder::new()
+                .name("streambook-lease".to_owned())
+                .spawn_scoped(scope, || self.renew_until_over())
+                .map_err(|cause| Error::io("start a thread", cause))?;
             let outcome = self.follow(handler);
             self.over.stop();
             outcome
@@ -59,14 +78,19 @@ impl<'a> Session<'a> {
 
     pub(super) fn checkpoint(&self, cursor: &Cursor) -> Result<()> {
         let ConsumerRunner { catalog, id, software_version, .. } = self.runner;
-        catalog.checkpoint(id, self.fence, cursor.clone(), software_version).run()?;
-        *self.checkpointed.lock() = Some(cursor.clone());
+        let mut checkpointed = self.checkpointed.lock();
+        if checkpointed.as_ref().is_none_or(|done| !done.covers(cursor)) {
+            catalog.checkpoint(id, self.fence, cursor.clone(), software_version).run()?;
+            *checkpointed = Some(cursor.clone());
+            self.has_renewed.store(false, SeqCst);
+        }
         Ok(())
     }
 
     fn renew_until_over(&self) {
         let ConsumerRunner { catalog, id, lease, .. } = self.runner;
         while !self.over.wait(*lease / 2) {
+            self.has_renewed.store(true, SeqCst);
             if let Err(error) = catalog.renew_lease(id, self.fence, *lease).run() {
                 self.lost.get_or_init(|| error);
                 self.over.stop();
@@ -79,40 +103,80 @@ impl<'a> Session<'a> {
         let start = self.checkpointed.lock().clone().map_or(Start::Beginning, Start::After);
         let watch = catalog.watch(subject.clone(), start)?;
         let mut stream = if *follow { watch } else { watch.until_head()? }.into_stream();
-        while let Some(envelopes) = self.gather(&mut stream)? {
-            if envelopes.is_empty() {
-                let checkpointed =
-                    self.checkpointed.lock().as_ref().map_or(LogIndex::ZERO, Cursor::index);
-                if stream.cursor().index().since(checkpointed) >= UNMATCHED_ENTRIES_MAX {
-                    self.checkpoint(stream.cursor())?;
-                }
-            } else if self.offer(&envelopes, handler)?.is_ok()
-                || self.retry_singly(&envelopes, handler)?
-            {
+        while let Some(Gathered { envelopes, entries }) = self.gather(&mut stream)? {
+            if !self.deliver(&envelopes, handler)? {
+                break;
+            }
+            if entries > 0 || self.has_drifted(&stream) {
                 self.checkpoint(stream.cursor())?;
             }
         }
         Ok(())
     }
 
+    /// Whether to checkpoint past entries that it does not follow. Checkpoints alone are never the
+    /// cause, or enough idle consumers would keep each other writing for ever.
+    fn has_drifted(&self, stream: &WatchStream) -> bool {
+        let done = self.checkpointed.lock().as_ref().map_or(LogIndex::ZERO, Cursor::index);
+        stream.cursor().index().since(done) >= UNMATCHED_ENTRIES_MAX
+            && (stream.last_change() > done || self.has_renewed.load(SeqCst))
+    }
+
     /// Waits for one delivery, and adds those that are ready behind it. `None` ends the run.
-    fn gather(&self, stream: &mut WatchStream) -> Result<Option<Vec<Envelope>>> {
+    fn gather(&self, stream: &mut WatchStream) -> Result<Option<Gathered>> {
         let interrupted = async {
             self.runner.stop.raised().or(self.over.raised()).await;
             None
         };
         let Some(first) = block_on(interrupted.or(stream.next())) else { return Ok(None) };
-        let (mut envelopes, mut next) = (Vec::new(), Some(first?));
-        for taken in 1.. {
-            let Some(Delivery::Entry(entry)) = next else { break };
+        let (mut gathered, mut next) = (Gathered::default(), Some(first?));
+        while let Some(Delivery::Entry(entry)) = next {
+            gathered.entries += 1;
             if !self.is_quarantined(&entry)? {
-                envelopes.extend(entry);
+                gathered.envelopes.extend(entry);
             }
-            let has_room =
-                taken < self.runner.batch_entries_max && envelopes.len() < BATCH_ENVELOPES_MAX;
+            let has_room = gathered.entries < self.runner.batch_entries_max
+                && gathered.envelopes.len() < BATCH_ENVELOPES_MAX;
             next = if has_room { stream.next_if_ready() } else { None };
         }
-        Ok(Some(envelopes))
+        Ok(Some(gathered))
+    }
+
+    /// Has the handler make these entries durable: together or, failing that, one by one, which finds
+    /// the one at fault. False means that the run was stopped first.
+    fn deliver(&self, envelopes: &[Envelope], handler: &mut Handler<'_>) -> Result<bool> {
+        let entries = envelopes.chunk_by(|a, b| a.index == b.index);
+        if entries.clone().nth(1).is_some() && self.offer(envelopes, handler)?.is_ok() {
+            return Ok(true);
+        }
+        let mut entries = entries.peekable();
+        while let Some(entry) = entries.next() {
+            if !self.insist(entry, handler)? {
+                return Ok(false);
+            }
+            if let Some(end) = entry.last().filter(|_| entries.peek().is_some()) {
+                self.checkpoint(&end.cursor)?;
+                if self.runner.stop.is_stopped() {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Tries one entry until it is done or quarantined. False means that the run was stopped first.
+    fn insist(&self, entry: &[Envelope], handler: &mut Handler<'_>) -> Result<bool> {
+        let (mut attempt, mut pause) = (1, self.runner.backoff);
+        while !self.is_quarantined(entry)?
+            && let Err(failure) = self.offer(entry, handler)?
+        {
+            self.diagnose(entry[0].index, attempt, &failure)?;
+            if self.runner.stop.wait(pause.min(BACKOFF_MAX)) {
+                return Ok(false);
+            }
+            (attempt, pause) = (attempt + 1, pause.saturating_mul(2));
+        }
+        Ok(true)
     }
 
     /// Hands over what is not yet checkpointed. The inner result is the handler's own.
@@ -121,57 +185,28 @@ impl<'a> Session<'a> {
         envelopes: &[Envelope],
         handler: &mut Handler<'_>,
     ) -> Result<Result<(), BoxError>> {
-        // An owner that has been replaced must not start on more work.
-        let ConsumerRunner { catalog, id, .. } = self.runner;
-        if catalog.get_consumer(id)?.and_then(|it| it.lease).is_none_or(|it| it.fence != self.fence)
-        {
-            return Err(Error::StaleFence { consumer: id.clone(), presented: self.fence });
-        }
+        self.require_lease()?;
         let done = self.checkpointed.lock().clone();
-        let envelopes = &envelopes[envelopes
-            .partition_point(|it| done.as_ref().is_some_and(|done| done.covers(&it.cursor)))..];
+        let is_done = |it: &Envelope| done.as_ref().is_some_and(|done| done.covers(&it.cursor));
+        let envelopes = &envelopes[envelopes.partition_point(is_done)..];
         if envelopes.is_empty() {
             return Ok(Ok(()));
         }
         Ok(contain(|| handler(&Batch { envelopes, session: self })))
     }
 
-    /// Finds the entry that a batch failed on, and checkpoints the ones before it. False means that
-    /// the run was stopped first.
-    fn retry_singly(&self, envelopes: &[Envelope], handler: &mut Handler<'_>) -> Result<bool> {
-        let is_alone = envelopes.first().map(|it| it.index) == envelopes.last().map(|it| it.index);
-        for entry in envelopes.chunk_by(|a, b| a.index == b.index) {
-            let mut pause = self.runner.backoff;
-            if is_alone && self.rest(&mut pause) {
-                return Ok(false);
-            }
-            for attempt in 1.. {
-                if self.is_quarantined(entry)? {
-                    break;
-                }
-                let Err(failure) = self.offer(entry, handler)? else { break };
-                self.diagnose(entry[0].index, attempt, &failure)?;
-                if self.rest(&mut pause) {
-                    return Ok(false);
-                }
-            }
-            let end = &entry[entry.len() - 1].cursor;
-            if self.checkpointed.lock().as_ref().is_none_or(|done| !done.covers(end)) {
-                self.checkpoint(end)?;
-            }
+    /// An owner that has been replaced must neither start on more work nor report on it.
+    fn require_lease(&self) -> Result<()> {
+        let ConsumerRunner { catalog, id, .. } = self.runner;
+        match catalog.get_consumer(id)?.and_then(|consumer| consumer.lease) {
+            Some(lease) if lease.fence == self.fence => Ok(()),
+            _ => Err(Error::StaleFence { consumer: id.clone(), presented: self.fence }),
         }
-        Ok(true)
-    }
-
-    /// Backs off, and tells whether the run was stopped meanwhile.
-    fn rest(&self, pause: &mut Duration) -> bool {
-        let is_stopped = self.runner.stop.wait((*pause).min(BACKOFF_MAX));
-        *pause = pause.saturating_mul(2);
-        is_stopped
     }
 
     /// Records the first failure and the last. The last also ends the run.
     fn diagnose(&self, index: LogIndex, attempt: u32, failure: &BoxError) -> Result<()> {
+        self.require_lease()?;
         let (follower, cause) = (self.follower(), failure.to_string());
         let is_last = attempt >= self.runner.attempts_max;
         if is_last || attempt == 1 {

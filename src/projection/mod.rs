@@ -32,6 +32,8 @@ pub(crate) struct Health {
     heeded: LogIndex,
     pub(crate) moved_at: Option<UnixMs>,
     pub(crate) failure: Option<Error>,
+    /// Whether a change of its quarantines is making it fill a new generation.
+    pub(crate) is_starting_over: bool,
 }
 
 pub(crate) fn start(engine: &Arc<Engine>) -> Result<()> {
@@ -63,6 +65,7 @@ impl Custom {
             heeded: LogIndex::ZERO,
             moved_at: None,
             failure: None,
+            is_starting_over: false,
         };
         Self {
             name,
@@ -77,31 +80,39 @@ impl Custom {
         self.health.lock().clone()
     }
 
-    /// Waits until the entry at `required` is applied, or it is clear that it will not be.
-    pub(crate) fn wait_for(&self, required: LogIndex, timeout: Duration) -> Result<()> {
-        let mut applied = LogIndex::ZERO;
-        wait_until(&self.moved, timeout, || {
-            let health = self.health.lock();
-            applied = health.table.as_ref().map(|_| health.applied).ok_or_else(closed)?;
-            Ok(applied >= required || (health.failure.is_some() && health.heeded >= required))
-        })?;
-        if applied >= required {
-            return Ok(());
-        }
-        Err(Error::Lagging { projection: self.name.clone(), applied, required })
+    /// Waits until the entry at `head` is applied, or it is clear that it will not be.
+    pub(crate) fn wait_for(&self, head: LogIndex, timeout: Duration) -> Result<()> {
+        wait_until(&self.moved, timeout, || self.is_settled(head, head)).map(drop)
+    }
+
+    /// Whether waiting for `required` is over. A failure ends it only once the quarantines logged
+    /// through `head` are taken into account, since one of them may get it going again.
+    fn is_settled(&self, required: LogIndex, head: LogIndex) -> Result<bool> {
+        let health = self.health.lock();
+        health.table.as_ref().ok_or_else(closed)?;
+        Ok(health.applied >= required || (health.failure.is_some() && health.heeded >= head))
     }
 
     /// Serves a generation that was rebuilt on request, and gives the one that it replaces.
     pub(crate) fn adopt(&self, engine: &Engine, rebuilt: &mut Projector) -> Result<Table> {
         let mut guard = self.projector.lock();
         let current = guard.as_mut().ok_or_else(closed)?;
-        // Readers must not see it go back.
         let published = engine.published()?;
+        rebuilt.quarantined = quarantined(&published, &self.name)?;
+        if !rebuilt.mark().honours(&rebuilt.quarantined)
+            || rebuilt.table().generation() < current.table().generation()
+        {
+            return Err(Error::invalid(format!(
+                "the quarantines of the projection {} changed during its rebuild; run it again",
+                self.name
+            )));
+        }
+        // Readers must not see it go back.
         let rest = published.log().records(rebuilt.mark().cursor, current.mark().cursor.index);
         streambook_derive::replay(std::slice::from_mut(rebuilt), rest)?;
         rebuilt.serve()?;
         std::mem::swap(current, rebuilt);
-        self.report(engine, current, None, None);
+        self.report(engine, current, published.head().index, None);
         engine.changed.notify(usize::MAX);
         Ok(rebuilt.table().clone())
     }
@@ -117,7 +128,7 @@ impl Custom {
         &self,
         engine: &Engine,
         projector: &Projector,
-        heeded: Option<LogIndex>,
+        heeded: LogIndex,
         failure: Option<Error>,
     ) {
         let (applied, mut health) = (projector.mark().cursor.index, self.health.lock());
@@ -126,8 +137,8 @@ impl Custom {
         } else {
             Some(engine.options.clock.now())
         };
-        let (table, heeded) = (Some(projector.table().clone()), heeded.unwrap_or(health.heeded));
-        *health = Health { table, applied, heeded, moved_at, failure };
+        let table = Some(projector.table().clone());
+        *health = Health { table, applied, heeded, moved_at, failure, is_starting_over: false };
         drop(health);
         self.moved.notify(usize::MAX);
     }

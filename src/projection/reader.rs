@@ -3,22 +3,28 @@
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use streambook_model::{Key, KeyRange, LogIndex, ProjectionName, Result, RowSource};
+use streambook_data::Call;
+use streambook_model::{Error, Key, KeyRange, LogIndex, ProjectionName, Result, RowSource};
 
-use crate::{Store, engine::closed};
+use crate::{
+    Required, Store,
+    engine::{closed, wait_until},
+    watch::until,
+};
 
 const CATCH_UP_WAIT_DEFAULT: Duration = Duration::from_secs(5);
 
 /// Reads the rows of a custom projection, which follows the log a little behind its writers.
 ///
-/// Each read first waits, for a bounded time, until the projection has applied a required index.
-/// Unless [`at_least`](Self::at_least) raises it, that is the head that the store had when it was
-/// opened. Past the wait the error is `lagging`: never an empty answer.
+/// Each read first waits, for a bounded time, until the projection has applied a required entry.
+/// Unless [`at_least`](Self::at_least) names another, that is the head that the store had when it
+/// was opened. Past the wait, or at once if the projection has stopped short of that entry, the error
+/// is `lagging`: never an empty answer.
 #[derive(Clone, Debug)]
 pub struct Projection {
     store: Store,
     name: ProjectionName,
-    required: LogIndex,
+    required: Required,
     timeout: Duration,
 }
 
@@ -29,17 +35,32 @@ impl Store {
     /// `no_such_projection`.
     pub fn projection(&self, name: &str) -> Result<Projection> {
         let name = ProjectionName::new(name)?;
-        let required = self.engine().custom(&name)?.opened_at;
+        let required = self.engine().custom(&name)?.opened_at.into();
         Ok(Projection { store: self.clone(), name, required, timeout: CATCH_UP_WAIT_DEFAULT })
     }
 }
 
 impl Projection {
-    /// The same projection, whose reads wait up to `timeout` for the entry at `index`: that of a
-    /// [`Committed`](crate::Committed) write, a listing or a cursor.
+    /// The same projection, whose reads wait up to `timeout` for the entry at an index or a cursor.
+    /// A cursor of another store or history makes them fail with `invalid_cursor`.
     #[must_use]
-    pub fn at_least(&self, index: LogIndex, timeout: Duration) -> Self {
-        Self { required: index, timeout, ..self.clone() }
+    pub fn at_least(&self, required: impl Into<Required>, timeout: Duration) -> Self {
+        Self { required: required.into(), timeout, ..self.clone() }
+    }
+
+    /// The wait that a read would do, to await under any runtime. It gives the same projection, whose
+    /// reads never wait.
+    pub fn caught_up(&self) -> Call<Self> {
+        let mut projection = self.clone();
+        Call::new(async move {
+            let Self { store, name, required, timeout } = &projection;
+            let (custom, head) = (store.engine().custom(name)?, store.head()?.index);
+            let index = required.index_in(store)?;
+            until(&custom.moved, *timeout, || custom.is_settled(index, head)).await?;
+            projection.timeout = Duration::ZERO;
+            projection.read(|_, _| Ok(()))?;
+            Ok(projection)
+        })
     }
 
     /// The value that the applier [put](crate::Rows::put) under `key`.
@@ -67,16 +88,19 @@ impl Projection {
     /// # Errors
     /// `lagging`, or that of `read`.
     pub fn read<T>(&self, read: impl FnOnce(&dyn RowSource, LogIndex) -> Result<T>) -> Result<T> {
-        let custom = self.store.engine().custom(&self.name)?;
-        custom.wait_for(self.required, self.timeout)?;
+        let (custom, head) = (self.store.engine().custom(&self.name)?, self.store.head()?.index);
+        let required = self.required.index_in(&self.store)?;
+        wait_until(&custom.moved, self.timeout, || custom.is_settled(required, head))?;
         let table = custom.health().table.ok_or_else(closed)?;
         let snapshot = table.derived().snapshot();
         let rows = snapshot.rows(&table);
+        // The rows' own mark decides: lifting a quarantine can set them back, even since the wait.
         let applied = rows.mark()?.map_or(LogIndex::ZERO, |mark| mark.cursor.index);
-        // Lifting a quarantine can set it back, even since the wait.
-        if applied < self.required {
-            let (projection, required) = (self.name.clone(), self.required);
-            return Err(streambook_model::Error::Lagging { projection, applied, required });
+        if applied < required {
+            return Err(Error::Lagging { projection: self.name.clone(), applied, required });
+        }
+        if required > head {
+            self.required.index_in(&self.store)?;
         }
         read(&rows, applied)
     }

@@ -19,7 +19,7 @@ use crate::{
 /// A step grows while it takes less than this, so that a slow applier still shows its progress,
 /// and notices that the store is closing.
 const STEP_TIME: Duration = Duration::from_millis(50);
-const STEP_ENTRIES_MAX: u64 = 16 * 1024;
+const STEP_ENTRIES_MAX: u64 = 4096;
 
 impl Custom {
     pub(super) fn run(&self, engine: &Arc<Engine>) {
@@ -32,6 +32,7 @@ impl Custom {
             let started = Instant::now();
             if !self.step(engine, stride) {
                 changed.wait();
+                stride = 1;
             } else if started.elapsed() < STEP_TIME {
                 stride = (stride * 2).min(STEP_ENTRIES_MAX);
             } else {
@@ -46,15 +47,18 @@ impl Custom {
         let (Some(projector), Ok(published)) = (guard.as_mut(), engine.published()) else {
             return false;
         };
-        let (head, earlier_failure) = (published.head().index, self.health().failure);
+        let (head, before) = (published.head().index, self.health());
         let failure =
-            self.advance(engine, &published, projector, stride, earlier_failure.as_ref()).err();
-        if let Some(failure) = failure.as_ref().filter(|&it| Some(it) != earlier_failure.as_ref()) {
-            self.diagnose(engine, projector.mark().cursor.index.next(), failure);
+            self.advance(engine, &published, projector, stride, before.failure.as_ref()).err();
+        // A diagnostic moves the log, and so brings another try. Only news may be logged.
+        let applied = projector.mark().cursor.index;
+        let known = before.failure.filter(|_| applied == before.applied).map(|it| it.code());
+        if let Some(failure) = failure.as_ref().filter(|it| Some(it.code()) != known) {
+            self.diagnose(engine, applied.next(), failure);
         }
         reached("projection.applied");
-        let has_more = failure.is_none() && projector.mark().cursor.index < head;
-        self.report(engine, projector, Some(head), failure);
+        let has_more = failure.is_none() && applied < head;
+        self.report(engine, projector, head, failure);
         has_more
     }
 
@@ -74,6 +78,7 @@ impl Custom {
             return Err(failure.clone());
         }
         if !projector.mark().honours(&projector.quarantined) {
+            self.health.lock().is_starting_over = true;
             return start_over(engine, published, projector);
         }
         let cursor = projector.mark().cursor;
@@ -112,8 +117,8 @@ fn start_over(engine: &Engine, published: &Published, current: &mut Projector) -
     let outcome = replay(slice::from_mut(&mut fresh), records);
     if matches!(outcome, Ok(()) | Err(Error::Poisoned { .. })) {
         fresh.serve()?;
-        derived.flush(fresh.table())?;
         std::mem::swap(current, &mut fresh);
+        derived.flush(current.table())?;
     }
     derived.drop_table(fresh.table())?;
     outcome

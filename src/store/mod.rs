@@ -5,12 +5,11 @@ mod open;
 mod rebuild;
 mod status;
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+use std::{fmt, path::Path, sync::Arc};
 
 use streambook_derive::Repair;
 use streambook_model::{
-    CatalogPaths, Command, Error, ErrorCode, LogIndex, Position, Result, StoreId, Tenant,
-    TenantName, UnixMs,
+    CatalogPaths, Command, Error, ErrorCode, Position, Result, StoreId, Tenant, TenantName, UnixMs,
 };
 use tempfile::TempDir;
 
@@ -132,14 +131,6 @@ impl Store {
     /// The store is closed.
     pub fn head(&self) -> Result<Position> {
         Ok(self.engine().published()?.head())
-    }
-
-    /// Waits until every built-in read reflects the entry at `index`.
-    ///
-    /// # Errors
-    /// `lagging`, with the applied and the required index, once `timeout` has passed.
-    pub fn wait_for(&self, index: LogIndex, timeout: Duration) -> Result<()> {
-        self.engine().wait_for(index, timeout)
     }
 
     /// The derived state that this open had to throw away and rebuild.

@@ -10,8 +10,8 @@ use streambook_model::{
 };
 
 use crate::{
-    Store,
-    engine::{Engine, closed, reached},
+    Mutation, Store,
+    engine::{Engine, Files, closed, reached},
     mutation::reply,
     projection::quarantined,
 };
@@ -73,36 +73,42 @@ impl Rebuild {
     ///
     /// # Errors
     /// `no_such_projection`, `read_only`, a damaged log, or `poisoned` if an applier fails. A
-    /// generation that was not switched to is dropped, and the old one serves on.
+    /// generation that was not switched to is dropped, and the old one serves on. A custom
+    /// projection that fails does not keep the others from being rebuilt.
     pub fn run(self) -> Result<Vec<Rebuilt>> {
-        let engine = self.store.engine();
-        let record = |command| {
-            let record = engine
-                .mutate(&TenantName::default(), command, reply::done)
-                .actor(self.actor.clone());
-            self.reason.iter().fold(record, |record, reason| record.reason(reason))
-        };
-        if engine.is_read_only() {
+        if self.store.engine().is_read_only() {
             return Err(Error::ReadOnly);
         }
         // Finds a reason that is too long, or writes that have stopped, before the work is done.
-        record(Command::Observe(Vec::new())).dry_run().run()?;
+        self.record(Command::Observe(Vec::new())).dry_run().run()?;
 
-        let mut site = Site::claim(engine, self.appliers()?)?;
+        let (built_in, custom): (Vec<_>, Vec<_>) =
+            self.appliers()?.into_iter().partition(|it| BuiltIn::named(it.name()).is_some());
+        let mut rebuilt = if built_in.is_empty() { Vec::new() } else { self.together(built_in)? };
+        let outcomes: Vec<_> = custom.into_iter().map(|it| self.together(vec![it])).collect();
+        for outcome in outcomes {
+            rebuilt.extend(outcome?);
+        }
+        Ok(rebuilt)
+    }
+
+    /// Rebuilds these with one pass over the log.
+    fn together(&self, appliers: Vec<Arc<dyn Applier>>) -> Result<Vec<Rebuilt>> {
+        let mut site = Site::claim(self.store.engine(), appliers)?;
         reached("rebuild.started");
         site.fill()?;
         reached("rebuild.filled");
         let rebuilt = site.switch()?;
         for Rebuilt { projection, generation, through, digest } in rebuilt.clone() {
-            record(Command::Upkeep(Upkeep::RecordRebuild {
-                projection,
-                generation,
-                through,
-                digest,
-            }))
-            .run()?;
+            let command = Upkeep::RecordRebuild { projection, generation, through, digest };
+            self.record(Command::Upkeep(command)).run()?;
         }
         Ok(rebuilt)
+    }
+
+    fn record(&self, command: Command) -> Mutation<()> {
+        let record = self.store.engine().mutate(&TenantName::default(), command, reply::done);
+        self.reason.iter().fold(record.actor(self.actor.clone()), Mutation::reason)
     }
 
     fn appliers(&self) -> Result<Vec<Arc<dyn Applier>>> {
@@ -122,12 +128,15 @@ struct Site<'a> {
     engine: &'a Engine,
     names: Vec<ProjectionName>,
     projectors: Vec<Projector>,
+    /// Last, so that a store that closes meanwhile stays locked while the generations are open.
+    files: Arc<Files>,
 }
 
 impl<'a> Site<'a> {
     fn claim(engine: &'a Engine, appliers: Vec<Arc<dyn Applier>>) -> Result<Self> {
         let names =
             appliers.iter().map(|it| ProjectionName::new(it.name())).collect::<Result<Vec<_>>>()?;
+        let published = engine.published()?;
         let mut rebuilding = engine.rebuilding.lock();
         if let Some(name) = names.iter().find(|name| rebuilding.contains(name)) {
             return Err(Error::invalid(format!("the projection {name} is already being rebuilt")));
@@ -135,15 +144,14 @@ impl<'a> Site<'a> {
         rebuilding.extend(names.iter().cloned());
         drop(rebuilding);
 
-        let mut site = Self { engine, names, projectors: Vec::new() };
-        let published = engine.published()?;
-        for applier in appliers {
+        let files = Arc::clone(&published.files);
+        let mut site = Self { engine, names, projectors: Vec::new(), files };
+        for (applier, name) in appliers.into_iter().zip(&site.names) {
+            let skips = quarantined(&published, name)?;
             let mut projector =
                 Projector::start(published.derived(), applier, published.log().base())?;
-            let skips = quarantined(&published, projector.table().name());
-            projector.quarantined = skips.clone().unwrap_or_default();
+            projector.quarantined = skips;
             site.projectors.push(projector);
-            skips?;
         }
         Ok(site)
     }
@@ -153,8 +161,8 @@ impl<'a> Site<'a> {
         let Some(cursor) = self.projectors.first().map(|it| it.mark().cursor) else {
             return Ok(());
         };
-        let (files, head) = self.engine.published().map(|it| (Arc::clone(&it.files), it.head()))?;
-        let records = files.log.records(cursor, head.index);
+        let head = self.engine.published()?.head();
+        let records = self.files.log.records(cursor, head.index);
         let workers = &self.engine.workers;
         replay(
             &mut self.projectors,

@@ -3,6 +3,7 @@
 //! A watch has no queue that writers feed. It reads the log itself when it is asked for more, so
 //! one that stalls costs nothing, and there is no seam between replay and tail to lose an entry in.
 
+mod catch_up;
 mod envelope;
 
 use std::{
@@ -16,10 +17,15 @@ use event_listener::EventListener;
 use futures_lite::{FutureExt, Stream};
 use streambook_log::Record;
 use streambook_model::{
-    Cursor, CursorFault, Entry, Error, LogIndex, Position, Result, Subject, limits::WAIT_MAX,
+    Cursor, CursorFault, Entry, Error, Family, LogIndex, Position, Result, Subject,
+    limits::WAIT_MAX,
 };
 
-pub use self::envelope::{Delivery, Envelope};
+pub(crate) use self::catch_up::until;
+pub use self::{
+    catch_up::Required,
+    envelope::{Delivery, Envelope},
+};
 use crate::{
     Catalog,
     engine::{Published, wait_until},
@@ -85,6 +91,8 @@ pub struct Watch {
     buffered: VecDeque<Delivery>,
     /// The last entry to deliver, if it is not to follow the log.
     last: Option<LogIndex>,
+    /// The last entry read, matching or not, that was more than bookkeeping.
+    last_change: LogIndex,
     has_failed: bool,
 }
 
@@ -128,6 +136,7 @@ impl Catalog {
             delivered: cursor,
             buffered,
             last: None,
+            last_change: LogIndex::ZERO,
             has_failed: false,
         })
     }
@@ -137,6 +146,8 @@ impl Catalog {
             CursorFault::OtherStore
         } else if cursor.tenant != *self.name() {
             CursorFault::OtherScope
+        } else if cursor.partial.is_some() && cursor.index() == LogIndex::ZERO {
+            CursorFault::Malformed
         } else if self.engine().published()?.position_of(cursor.index())? != cursor.position {
             CursorFault::Diverged
         } else {
@@ -245,6 +256,9 @@ impl Watch {
         let entry = may_match.then(|| record.entry()).transpose()?;
         let already_seen = self.read.partial.take().unwrap_or(0);
         self.read.position = record.position();
+        if header.families.contains(Family::All) {
+            self.last_change = header.index;
+        }
         let envelopes =
             entry.map(|entry| self.wrap(entry, record, already_seen)).unwrap_or_default();
         if envelopes.is_empty() {
@@ -299,6 +313,10 @@ impl WatchStream {
     /// Resumes just after the last delivery.
     pub fn cursor(&self) -> &Cursor {
         self.watch.cursor()
+    }
+
+    pub(crate) fn last_change(&self) -> LogIndex {
+        self.watch.last_change
     }
 
     /// A delivery that takes no waiting. A fault is left for the next poll to meet again.

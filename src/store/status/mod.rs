@@ -1,0 +1,127 @@
+//! How far each follower of the log has got, and why one has stopped.
+
+mod consumers;
+mod projections;
+
+use serde::Serialize;
+use streambook_model::{
+    BuiltIn, Diagnostic, Follower, LogIndex, Position, Result, StoreId, TenantName, UnixMs,
+};
+
+use self::projections::Survey;
+pub use self::{
+    consumers::{ConsumerState, ConsumerStatus},
+    projections::{ProjectionState, ProjectionStatus},
+};
+use crate::{Catalog, Store, engine::Published};
+
+/// A store's health at one moment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The store, whose log is the source of everything below.
+    pub store_id: StoreId,
+    /// The last durable entry.
+    pub head: Position,
+    /// Why writes have stopped, if they have.
+    pub writes_stopped: Option<String>,
+    /// What a read-only open found wrong with the log.
+    pub log_damage: Option<String>,
+    /// Every projection. Each spans all tenants, and so is for the operator's eyes.
+    pub projections: Vec<ProjectionStatus>,
+    /// The consumers of every tenant. [`Catalog::consumer_status`] gives a tenant's own.
+    pub consumers: Vec<ConsumerStatus>,
+}
+
+/// How far a follower is behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Lag {
+    /// The last entry that it has done.
+    pub applied: LogIndex,
+    /// The entries from the first that it has yet to do, through the head.
+    #[serde(rename = "lag")]
+    pub entries: u64,
+    /// How long ago the first of them was committed.
+    #[serde(rename = "lag_ms")]
+    pub age_ms: u64,
+}
+
+impl Store {
+    /// The health of the log, of each projection and of each consumer.
+    ///
+    /// # Errors
+    /// The store is closed, or its rows are unreadable.
+    pub fn status(&self) -> Result<Status> {
+        self.gather_status(false)
+    }
+
+    /// [`status`](Self::status) with each projection's digest, which takes a read of every row.
+    ///
+    /// # Errors
+    /// As `status`.
+    pub fn status_with_digests(&self) -> Result<Status> {
+        self.gather_status(true)
+    }
+
+    fn gather_status(&self, with_digests: bool) -> Result<Status> {
+        let engine = self.engine();
+        // In this order, so that each table has its mark in the snapshot, and none is past the head.
+        let derived = engine.published()?.derived().clone();
+        let mut customs = derived.serving()?;
+        customs.retain(|(table, _)| BuiltIn::named(table.name().as_str()).is_none());
+        let snapshot = derived.snapshot();
+        let mut consumers = self.catalog().consumer_status()?;
+        for tenant in self.list_tenants()? {
+            consumers.extend(Catalog::new(self.clone(), tenant?.name).consumer_status()?);
+        }
+        let published = engine.published()?;
+        let writes_stopped = engine.stopped.get().map(ToString::to_string);
+        let head = if writes_stopped.is_some() { published.log().head() } else { published.head() };
+
+        let survey = Survey { store: self, published: &published, head: head.index, with_digests };
+        let built_in = published.tables.iter().map(|(_, table)| (table, &published.snapshot));
+        let projections = built_in
+            .chain(customs.iter().map(|(table, _)| (table, &snapshot)))
+            .map(|(table, snapshot)| survey.projection(table, snapshot));
+        Ok(Status {
+            store_id: self.id(),
+            head,
+            writes_stopped,
+            log_damage: published.log().damage().map(ToString::to_string),
+            projections: projections.collect::<Result<_>>()?,
+            consumers,
+        })
+    }
+}
+
+impl Published {
+    fn lag(
+        &self,
+        applied: LogIndex,
+        first_owed: LogIndex,
+        head: LogIndex,
+        now: UnixMs,
+    ) -> Result<Lag> {
+        if first_owed > head {
+            return Ok(Lag { applied, entries: 0, age_ms: 0 });
+        }
+        let age_ms = now.since(self.log().record(first_owed)?.header()?.committed_at);
+        Ok(Lag { applied, entries: head.since(first_owed) + 1, age_ms })
+    }
+
+    /// A follower's last diagnostic, unless it has got past that entry or may skip it.
+    fn trouble(
+        &self,
+        tenant: &TenantName,
+        follower: &Follower,
+        applied: LogIndex,
+    ) -> Result<Option<Diagnostic>> {
+        self.view(tenant, |view| match view.last_diagnostic(follower)? {
+            Some(last) if last.index > applied && !view.is_quarantined(follower, last.index)? => {
+                Ok(Some(last))
+            }
+            _ => Ok(None),
+        })
+    }
+}

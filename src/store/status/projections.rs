@@ -1,0 +1,117 @@
+//! The health of projections.
+
+use serde::Serialize;
+use streambook_derive::{Mark, Snapshot, Table};
+use streambook_model::{
+    Applier, BuiltIn, Digest, Follower, Generation, LogIndex, ProjectionName, Result, TenantName,
+    UnixMs, digest,
+};
+
+use super::Lag;
+use crate::{Store, engine::Published};
+
+/// One projection's health.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ProjectionStatus {
+    /// Its name.
+    pub name: ProjectionName,
+    /// What it is doing.
+    pub state: ProjectionState,
+    /// Whether every store has it.
+    pub built_in: bool,
+    /// The version of the applier that made its rows.
+    pub version: u32,
+    /// The generation that serves.
+    pub generation: Generation,
+    /// How far behind it is.
+    #[serde(flatten)]
+    pub lag: Lag,
+    /// When it last moved, as far as this process knows; otherwise when its last entry was committed.
+    pub last_applied_at: Option<UnixMs>,
+    /// The hash of its rows, if that was asked for.
+    pub digest: Option<Digest>,
+    /// The quarantined entries that those rows leave out.
+    pub skipped: Vec<LogIndex>,
+    /// Why it has stopped.
+    pub stopped: Option<String>,
+}
+
+/// What a projection is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum ProjectionState {
+    /// It has applied the head.
+    Current,
+    /// It is behind, and working.
+    CatchingUp,
+    /// It serves while a new generation is being filled.
+    Rebuilding,
+    /// It cannot get past an entry.
+    Stopped,
+    /// This program does not have its applier. Its rows are kept as they are.
+    Unregistered,
+}
+
+pub(super) struct Survey<'a> {
+    pub(super) store: &'a Store,
+    pub(super) published: &'a Published,
+    pub(super) head: LogIndex,
+    pub(super) with_digests: bool,
+}
+
+impl Survey<'_> {
+    pub(super) fn projection(
+        &self,
+        table: &Table,
+        snapshot: &Snapshot,
+    ) -> Result<ProjectionStatus> {
+        let (engine, name, rows) = (self.store.engine(), table.name(), snapshot.rows(table));
+        let built_in = BuiltIn::named(name.as_str());
+        let custom = engine.custom(name).ok().map(|custom| custom.health());
+        let empty =
+            || Mark::at_base(built_in.map_or(0, |it| it.version()), self.published.log().base());
+        let Mark { version, cursor, committed_at, skipped, .. } =
+            rows.mark()?.unwrap_or_else(empty);
+        let lag =
+            self.published.lag(cursor.index, cursor.index.next(), self.head, self.store.now())?;
+
+        // Nothing gets past an entry that a built-in projection has failed on.
+        let is_blocked = lag.entries > 0 && cursor.index >= self.published.head().index;
+        let blocked_by = engine.stopped.get().filter(|_| is_blocked);
+        let stopped = match (built_in, &custom) {
+            (Some(_), _) => blocked_by.map(ToString::to_string),
+            (None, Some(health)) => health.failure.as_ref().or(blocked_by).map(ToString::to_string),
+            (None, None) => {
+                let follower = Follower::Projection(name.clone());
+                self.published
+                    .trouble(&TenantName::default(), &follower, cursor.index)?
+                    .map(|it| it.message)
+            }
+        };
+        let is_rebuilding = engine.rebuilding.lock().contains(name)
+            || custom.as_ref().is_some_and(|health| health.is_starting_over);
+        let state = match () {
+            () if built_in.is_none() && custom.is_none() => ProjectionState::Unregistered,
+            () if is_rebuilding => ProjectionState::Rebuilding,
+            () if stopped.is_some() => ProjectionState::Stopped,
+            () if lag.entries > 0 => ProjectionState::CatchingUp,
+            () => ProjectionState::Current,
+        };
+        let committed_at = (cursor.index > LogIndex::ZERO).then_some(committed_at);
+        Ok(ProjectionStatus {
+            name: name.clone(),
+            state,
+            built_in: built_in.is_some(),
+            version,
+            generation: table.generation(),
+            lag,
+            last_applied_at: custom.and_then(|health| health.moved_at).or(committed_at),
+            digest: self.with_digests.then(|| digest(&rows)).transpose()?,
+            skipped,
+            stopped,
+        })
+    }
+}
