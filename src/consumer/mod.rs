@@ -14,6 +14,7 @@ use derive_setters::Setters;
 use event_listener::Event;
 use streambook_model::{
     BoxError, ConsumerId, Cursor, Error, FenceToken, Generation, Lease, Owner, Result, Subject,
+    limits::{self, NAME_BYTES_MAX},
 };
 
 use self::session::Session;
@@ -120,6 +121,8 @@ impl ConsumerRunner {
         if self.batch_entries_max == 0 || self.attempts_max == 0 {
             return Err(Error::invalid("a consumer needs room for 1 entry and 1 attempt at least"));
         }
+        // Otherwise only the first checkpoint would fail, with its work already done.
+        limits::check("bytes in a software version", self.software_version.len(), NAME_BYTES_MAX)?;
         let Some(lease) = self.acquire()? else { return Ok(()) };
         let outcome = Session::new(self, lease.fence).and_then(|session| session.run(&mut handler));
         // If this fails too, the lease is lost already or will expire.
