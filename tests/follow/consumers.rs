@@ -1,0 +1,230 @@
+//! Leases, fences, checkpoints and the runner.
+
+use std::{thread, time::Duration};
+
+use parking_lot::Mutex;
+use streambook::*;
+
+use crate::support::*;
+
+pub fn acquire(catalog: &Catalog, owner: &str) -> Result<Lease> {
+    catalog.acquire_lease(&mirror(), Family::Streams, owner.parse()?, MINUTE).run()
+}
+
+fn checkpointed(catalog: &Catalog, id: &ConsumerId) -> Option<LogIndex> {
+    Some(catalog.get_consumer(id).unwrap()?.checkpoint?.cursor.index())
+}
+
+#[test]
+fn a_takeover_fences_the_old_owner_and_leaves_the_checkpoint() {
+    let clock = ManualClock::new(START);
+    let (store, catalog) = temporary(options().with_clock(clock.clone()));
+    fill(&catalog, "a", 0..2);
+    let [first, second] = drain(catalog.watch(Family::Streams, at(0))).try_into().unwrap();
+    let old = acquire(&catalog, "old").unwrap();
+    catalog.checkpoint(&mirror(), old.fence, first.cursor.clone(), "1.0").run().unwrap();
+
+    clock.advance(MINUTE / 2);
+    catalog.renew_lease(&mirror(), old.fence, MINUTE).run().unwrap();
+    clock.advance(MINUTE - Duration::from_millis(1));
+    assert_eq!(code(acquire(&catalog, "new")), ErrorCode::LeaseHeld);
+    clock.advance(Duration::from_millis(1));
+    let new = acquire(&catalog, "new").unwrap();
+    assert!(new.fence > old.fence);
+
+    let before = (head(&store), catalog.get_consumer(&mirror()).unwrap().unwrap());
+    let stale = [
+        catalog.checkpoint(&mirror(), old.fence, second.cursor, "1.0").run(),
+        catalog.renew_lease(&mirror(), old.fence, MINUTE).run().map(drop),
+        catalog.release_lease(&mirror(), old.fence).run(),
+    ];
+    assert_eq!(stale.map(code), [ErrorCode::StaleFence; 3]);
+    assert_eq!((head(&store), catalog.get_consumer(&mirror()).unwrap().unwrap()), before);
+    let Checkpoint { cursor, owner, fence, software_version, at, .. } =
+        before.1.checkpoint.unwrap();
+    assert_eq!((cursor, owner, fence, at), (first.cursor, old.owner, old.fence, START));
+    assert_eq!(software_version, "1.0");
+}
+
+#[test]
+fn a_checkpoint_moves_only_forward_until_a_rebuild() {
+    let (_store, catalog) = temporary(options());
+    fill(&catalog, "a", 0..2);
+    assert_eq!(consume(&runner(&catalog)), [1, 2]);
+    let earlier = drain(catalog.watch(Family::Streams, at(0))).remove(0).cursor;
+    let fence = acquire(&catalog, "one").unwrap().fence;
+    let backwards = || catalog.checkpoint(&mirror(), fence, earlier.clone(), "").run();
+    assert_eq!(code(backwards()), ErrorCode::InvalidArgument);
+
+    catalog.rebuild_consumer(&mirror(), "new schema").run().unwrap();
+    assert_eq!(code(backwards()), ErrorCode::StaleFence);
+    let mut batches = Vec::new();
+    let outcome = runner(&catalog).run(|batch| {
+        batches.push((batch.generation().get(), batch.fence() > fence, indexes(batch.envelopes())));
+        Ok(())
+    });
+    assert_eq!((outcome, batches), (Ok(()), vec![(2, true, vec![1, 2])]));
+}
+
+#[test]
+fn batches_are_bounded_and_hold_whole_entries() {
+    let (_store, catalog) = temporary(options());
+    create(&catalog, "a/x");
+    create_together(&catalog, &["a/p", "a/q", "a/r"]);
+    fill(&catalog, "a", 0..3);
+    let mut batches = Vec::new();
+    let outcome = runner(&catalog).with_batch_entries_max(2).run(|batch| {
+        batches.push((checkpointed(&catalog, &mirror()), indexes(batch.envelopes())));
+        Ok(())
+    });
+    let expected = [(None, vec![1, 2, 2, 2]), (Some(at(2)), vec![3, 4]), (Some(at(4)), vec![5])];
+    assert_eq!((outcome, batches), (Ok(()), expected.into()));
+    assert_eq!(consume(&runner(&catalog)), [0; 0]);
+}
+
+#[test]
+fn bad_settings_are_refused_and_write_nothing() {
+    let (store, catalog) = temporary(options());
+    consume(&runner(&catalog));
+    let before = head(&store);
+    let refused = [
+        (runner(&catalog).with_batch_entries_max(0), ErrorCode::InvalidArgument),
+        (runner(&catalog).with_attempts_max(0), ErrorCode::InvalidArgument),
+        (runner(&catalog).with_lease(Duration::ZERO), ErrorCode::InvalidArgument),
+        (runner(&catalog).with_lease(Duration::MAX), ErrorCode::LimitExceeded),
+        (runner(&catalog).with_software_version("v".repeat(2000)), ErrorCode::LimitExceeded),
+        (catalog.consumer(mirror(), Family::All), ErrorCode::InvalidCursor),
+    ];
+    for (runner, expected) in refused {
+        assert_eq!(code(runner.run(|_| Ok(()))), expected, "{runner:?}");
+    }
+    assert_eq!(head(&store), before);
+}
+
+#[test]
+fn a_lost_checkpoint_write_is_reported_and_status_shows_the_durable_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, catalog) = open(&dir, options());
+    fill(&catalog, "a", 0..3);
+    let named = |catalog: &Catalog| runner(catalog).with_owner("one".parse().unwrap());
+    let outcome = named(&catalog).with_batch_entries_max(1).run(|batch| {
+        if batch.envelopes()[0].index == at(2) {
+            store.close()?;
+        }
+        Ok(())
+    });
+    assert_eq!(code(outcome), ErrorCode::Closed);
+
+    let (_store, catalog) = open(&dir, options());
+    assert_eq!(consumer_status(&catalog).lag.applied, at(1));
+    assert_eq!(consume(&named(&catalog)), [2, 3]);
+}
+
+#[test]
+fn a_replaced_owner_neither_checkpoints_nor_goes_on_nor_reports() {
+    for handled in [Ok(()), Err("the output refused the fence")] {
+        let clock = ManualClock::new(START);
+        let (store, catalog) = temporary(options().with_clock(clock.clone()));
+        fill(&catalog, "a", 0..3);
+        let mut takeovers = Vec::new();
+        let outcome = runner(&catalog).with_batch_entries_max(1).with_attempts_max(1).run(|_| {
+            clock.advance(MINUTE);
+            acquire(&catalog, "rival")?;
+            takeovers.push(head(&store));
+            Ok(handled?)
+        });
+        assert_eq!(code(outcome), ErrorCode::StaleFence);
+        assert_eq!(takeovers, [head(&store)], "it wrote after the takeover");
+    }
+}
+
+#[test]
+fn an_idle_owner_learns_of_its_replacement_when_it_renews() {
+    let (_store, catalog) = temporary(options());
+    let runner = runner(&catalog).with_follow(true).with_lease(Duration::from_millis(20));
+    let running = thread::spawn(move || runner.run(|_| Ok(())));
+    eventually(|| catalog.rebuild_consumer(&mirror(), "start again").run().is_ok());
+    assert_eq!(code(running.join().unwrap()), ErrorCode::StaleFence);
+}
+
+#[test]
+fn the_lease_is_renewed_while_the_handler_works() {
+    let (_store, catalog) = temporary(options());
+    create(&catalog, "a/x");
+    let lease = || consumer_status(&catalog).consumer.lease;
+    let outcome = runner(&catalog).with_lease(Duration::from_millis(20)).run(|_| {
+        let first = lease().unwrap().expires_at;
+        eventually(|| lease().unwrap().expires_at.since(first) > 40);
+        Ok(())
+    });
+    assert_eq!((outcome, lease()), (Ok(()), None));
+}
+
+#[test]
+fn a_standby_waits_for_the_lease_to_end() {
+    let clock = ManualClock::new(START);
+    let (_store, catalog) = temporary(options().with_clock(clock.clone()));
+    create(&catalog, "a/x");
+    acquire(&catalog, "dead").unwrap();
+    assert_eq!(code(runner(&catalog).run(|_| Ok(()))), ErrorCode::LeaseHeld);
+
+    let standby = runner(&catalog).with_standby(true).with_lease(Duration::from_millis(50));
+    let stop = StopSignal::new();
+    stop.stop();
+    assert_eq!(consume(&standby.clone().with_stop(stop)), [0; 0]);
+    let standby = thread::spawn(move || consume(&standby));
+    clock.advance(MINUTE);
+    assert_eq!(standby.join().unwrap(), [1]);
+}
+
+#[test]
+fn two_consumers_of_everything_do_not_feed_each_other() {
+    let (store, catalog) = temporary(options());
+    let (stop, seen) = (StopSignal::new(), Mutex::new(Vec::new()));
+    let ids = ["one", "two"].map(|id| id.parse::<ConsumerId>().unwrap());
+    let written = thread::scope(|scope| {
+        let _stop = Finally(|| stop.stop());
+        for id in &ids {
+            let runner = catalog.consumer(id.clone(), Family::All).with_lease(60 * MINUTE);
+            let runner = runner.with_stop(stop.clone());
+            let record = |batch: &Batch<'_>| {
+                seen.lock().extend(indexes(batch.envelopes()));
+                Ok(())
+            };
+            scope.spawn(move || runner.run(record).unwrap());
+        }
+        let written = create(&catalog, "a/x");
+        eventually(|| ids.iter().all(|id| checkpointed(&catalog, id) >= Some(written)));
+        thread::sleep(Duration::from_millis(100));
+        written
+    });
+    assert_eq!(*seen.lock(), [written.get(); 2]);
+    // The stream, and for each consumer a lease, a checkpoint and a release.
+    assert_eq!(head(&store), at(7));
+}
+
+#[test]
+fn entries_that_it_does_not_follow_cost_few_checkpoints_and_bookkeeping_alone_none() {
+    let (store, catalog) = temporary(options());
+    create(&catalog, "a/x");
+    let (stop, other) = (StopSignal::new(), "other".parse().unwrap());
+    let of_a = Subject::new(Family::Streams, Scope::Namespace("a".into()));
+    let runner = catalog.consumer(mirror(), of_a).with_lease(60 * MINUTE).with_stop(stop.clone());
+    thread::scope(|scope| {
+        let _stop = Finally(|| stop.stop());
+        scope.spawn(|| consume(&runner));
+        eventually(|| checkpointed(&catalog, &mirror()).is_some());
+        let (first, owner) = (checkpointed(&catalog, &mirror()), "one".parse().unwrap());
+
+        let fence = catalog.acquire_lease(&other, Family::All, owner, MINUTE).run().unwrap().fence;
+        let renew = |_| catalog.renew_lease(&other, fence, MINUTE).submit();
+        Vec::from_iter((0..1500).map(renew)).into_iter().for_each(|it| drop(it.wait().unwrap()));
+        thread::sleep(Duration::from_millis(100));
+        assert_eq!(checkpointed(&catalog, &mirror()), first);
+
+        let before = head(&store);
+        fill(&catalog, "b", 0..2100);
+        eventually(|| head(&store).since(checkpointed(&catalog, &mirror()).unwrap()) <= 1024);
+        assert!(head(&store).since(before) <= 2100 + 3);
+    });
+}

@@ -1,0 +1,302 @@
+//! Stores, workloads, an applier and child processes for the tests to share.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    fmt::Debug,
+    fs,
+    io::{BufRead, BufReader, Read},
+    ops::Range,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::{self, Stdio},
+    sync::{Arc, Once},
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use streambook::*;
+use streambook_log::{Access, Directory, SourceLog};
+
+/// How long to wait for what must happen. Only a test that fails waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const MINUTE: Duration = Duration::from_mins(1);
+pub const START: UnixMs = UnixMs::new(1_800_000_000_000);
+
+pub fn options() -> Options {
+    Options::default().with_upkeep_interval(None).with_memory_budget_bytes(32 << 20)
+}
+
+pub fn temporary(options: Options) -> (Store, Catalog) {
+    let store = Store::temporary_with(options).unwrap();
+    (store.clone(), store.catalog())
+}
+
+pub fn open(dir: impl AsRef<Path>, options: Options) -> (Store, Catalog) {
+    let store = Store::open_with(dir, options.with_lock_wait(PATIENCE)).unwrap();
+    (store.clone(), store.catalog())
+}
+
+pub fn id(text: &str) -> StreamIdentifier {
+    text.parse().unwrap()
+}
+
+pub fn at(index: u64) -> LogIndex {
+    LogIndex::new(index)
+}
+
+pub fn head(store: &Store) -> LogIndex {
+    store.head().unwrap().index
+}
+
+pub fn create(catalog: &Catalog, stream: &str) -> LogIndex {
+    catalog.create_stream(id(stream)).submit().wait().unwrap().index
+}
+
+/// Creates the streams `NAMESPACE/sN`, each in an entry of its own.
+pub fn fill(catalog: &Catalog, namespace: &str, numbers: Range<u64>) {
+    let submit = |n| catalog.create_stream(id(&format!("{namespace}/s{n}"))).submit();
+    let pending: Vec<_> = numbers.map(submit).collect();
+    pending.into_iter().for_each(|it| drop(it.wait().unwrap()));
+}
+
+/// Creates these streams in one entry.
+pub fn create_together(catalog: &Catalog, streams: &[&str]) {
+    let steps = streams.iter().map(|it| catalog.create_stream(id(it)).into_step().unwrap());
+    catalog.atomically(steps).run().unwrap();
+}
+
+/// Everything that a watch gives up to the head.
+pub fn drain(watch: Result<Watch>) -> Vec<Envelope> {
+    let deliveries = watch.unwrap().until_head().unwrap();
+    deliveries.flat_map(|it| it.unwrap().envelopes().to_vec()).collect()
+}
+
+pub fn indexes(envelopes: &[Envelope]) -> Vec<u64> {
+    envelopes.iter().map(|it| it.index.get()).collect()
+}
+
+#[track_caller]
+pub fn code<T: Debug>(outcome: Result<T>) -> ErrorCode {
+    outcome.unwrap_err().code()
+}
+
+#[track_caller]
+pub fn eventually(mut is_met: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !is_met() {
+        assert!(Instant::now() < deadline, "it never happened");
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Runs its closure even if the test fails, so that scoped threads end and the failure shows.
+pub struct Finally<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+pub fn copy_dir(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() {
+            copy_dir(&from, &to);
+        } else {
+            fs::copy(from, to).unwrap();
+        }
+    }
+}
+
+/// Lends the log of a closed store.
+pub fn with_log<T>(dir: &Path, work: impl FnOnce(&SourceLog) -> T) -> T {
+    let directory = Directory::open(dir, Access::ReadWrite, PATIENCE).unwrap();
+    work(&SourceLog::open(&directory).unwrap())
+}
+
+pub fn projection_status(store: &Store, name: &str) -> ProjectionStatus {
+    let all = store.status_with_digests().unwrap().projections;
+    all.into_iter().find(|it| it.name.as_str() == name).unwrap()
+}
+
+/// The status of the tenant's only consumer.
+pub fn consumer_status(catalog: &Catalog) -> ConsumerStatus {
+    let [only] = catalog.consumer_status().unwrap().try_into().unwrap();
+    only
+}
+
+pub fn mirror() -> ConsumerId {
+    "mirror".parse().unwrap()
+}
+
+/// Runs the consumer `mirror` of streams up to the head, without pauses between attempts.
+pub fn runner(catalog: &Catalog) -> ConsumerRunner {
+    catalog.consumer(mirror(), Family::Streams).with_follow(false).with_backoff(Duration::ZERO)
+}
+
+/// The indexes that a run hands over.
+pub fn consume(runner: &ConsumerRunner) -> Vec<u64> {
+    let mut seen = Vec::new();
+    let outcome = runner.run(|batch| {
+        seen.extend(indexes(batch.envelopes()));
+        Ok(())
+    });
+    outcome.map(|()| seen).unwrap()
+}
+
+pub fn digests(store: &Store) -> BTreeMap<ProjectionName, Digest> {
+    store.run_until_idle().unwrap();
+    let projections = store.status_with_digests().unwrap().projections;
+    projections.into_iter().map(|it| (it.name, it.digest.unwrap())).collect()
+}
+
+/// The digests that a closed store's log alone gives.
+pub fn replayed_digests(dir: &Path, options: Options) -> BTreeMap<ProjectionName, Digest> {
+    fs::remove_dir_all(dir.join("derived")).unwrap();
+    digests(&open(dir, options).0)
+}
+
+/// Counts the streams created in each namespace, so an entry applied twice or never shows.
+///
+/// Having counted it, it fails on a stream called `bad`, panics on one called `boom`, and waits
+/// for its gate on one called `slow`.
+#[derive(Clone)]
+pub struct Counts {
+    pub name: &'static str,
+    /// Also what each stream counts for.
+    pub version: u32,
+    pub gate: Arc<Mutex<()>>,
+}
+
+impl Counts {
+    pub fn new() -> Self {
+        Self { name: "counts", version: 1, gate: Arc::default() }
+    }
+
+    pub fn options(&self) -> Options {
+        options().with_projection(self.clone())
+    }
+
+    pub fn key(namespace: &str) -> Key {
+        Key::new(b'n').text(namespace)
+    }
+
+    pub fn follower() -> Follower {
+        Follower::Projection("counts".parse().unwrap())
+    }
+
+    /// The count of namespace `a` as of the head.
+    pub fn of_a(store: &Store) -> Result<Option<u64>> {
+        store.projection("counts")?.at_least(head(store), PATIENCE).get(&Self::key("a"))
+    }
+}
+
+impl Applier for Counts {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn version(&self) -> u32 {
+        self.version
+    }
+
+    fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
+        for event in &entry.events {
+            let Event::StreamCreated { stream } = event else { continue };
+            let key = Self::key(&stream.identifier.namespace);
+            let count: u64 = rows.get(&key)?.unwrap_or(0);
+            rows.put(key, &(count + u64::from(self.version)))?;
+            match stream.identifier.name.as_str() {
+                "bad" => return Err("cannot count this".into()),
+                "boom" => panic!("cannot count this"),
+                "slow" => drop(self.gate.lock()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+type Hook = (String, Box<dyn FnOnce()>);
+thread_local!(static HOOK: RefCell<Option<Hook>> = const { RefCell::new(None) });
+
+/// Runs `hook` when this thread next traces `step`.
+pub fn at_step(step: &str, hook: impl FnOnce() + 'static) {
+    static SUBSCRIBED: Once = Once::new();
+    SUBSCRIBED.call_once(|| tracing::subscriber::set_global_default(Steps).unwrap());
+    HOOK.set(Some((format!("{step:?}"), Box::new(hook))));
+}
+
+struct Steps;
+
+impl tracing::Subscriber for Steps {
+    fn enabled(&self, metadata: &tracing::Metadata<'_>) -> bool {
+        metadata.target() == "streambook::step"
+    }
+
+    fn event(&self, event: &tracing::Event<'_>) {
+        event.record(&mut |_: &tracing::field::Field, step: &dyn Debug| {
+            let due = HOOK.with_borrow_mut(|it| it.take_if(|it| it.0 == format!("{step:?}")));
+            due.into_iter().for_each(|(_, hook)| hook());
+        });
+    }
+
+    fn new_span(&self, _: &tracing::span::Attributes<'_>) -> tracing::Id {
+        tracing::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &tracing::Id, _: &tracing::span::Record<'_>) {}
+    fn record_follows_from(&self, _: &tracing::Id, _: &tracing::Id) {}
+    fn enter(&self, _: &tracing::Id) {}
+    fn exit(&self, _: &tracing::Id) {}
+}
+
+/// The calling test, run again in a process of its own that is there to be killed.
+pub struct Victim(process::Child);
+
+impl Victim {
+    pub fn spawn(dir: &Path, task: &str) -> Self {
+        let child = process::Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
+            .env("VICTIM_DIR", dir)
+            .env("VICTIM_TASK", task)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn();
+        Self(child.unwrap())
+    }
+
+    /// The directory and the task, if this process is a victim. It ends if its parent does.
+    pub fn role() -> Option<(PathBuf, String)> {
+        let role = (std::env::var_os("VICTIM_DIR")?.into(), std::env::var("VICTIM_TASK").ok()?);
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            process::exit(1);
+        }));
+        thread::spawn(|| {
+            let _ = std::io::stdin().read(&mut [0]);
+            process::exit(1);
+        });
+        Some(role)
+    }
+
+    #[expect(clippy::print_stdout, reason = "the parent reads it")]
+    pub fn say_ready() {
+        println!("ready");
+    }
+
+    pub fn wait_until_ready(&mut self) {
+        let mut lines = BufReader::new(self.0.stdout.as_mut().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().ends_with("ready")), "the victim ended early");
+    }
+
+    pub fn kill(mut self) {
+        self.0.kill().unwrap();
+        assert_eq!(self.0.wait().unwrap().signal(), Some(9), "the victim ended by itself");
+    }
+}
