@@ -5,7 +5,7 @@ pub const RECORD_BYTES_MAX: usize = 16 * 1024 * 1024;
 /// Fields in one row of a delimited file.
 pub const COLUMNS_MAX: usize = 16 * 1024;
 /// How many times its own size a compressed file may expand to, past [`EXPANSION_FREE_BYTES`].
-pub const EXPANSION_MAX: u64 = 250;
+pub const EXPANSION_MAX: u64 = 200;
 /// Any compressed file may expand to this many bytes.
 pub const EXPANSION_FREE_BYTES: u64 = 64 * 1024 * 1024;
 /// Feeds in one run: as many as one command can record.

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use streambook_model::{Clock, Error, FeedKey, Result, SystemClock, UnixMs};
 
@@ -101,7 +101,7 @@ struct Gathered {
     entries: Vec<Entry>,
     failures: Vec<(usize, Failure, FeedScope)>,
     /// Feeds whose cached summary no longer holds.
-    changed: Vec<FeedId>,
+    changed: HashSet<FeedId>,
     files_read: usize,
     is_cache_current: bool,
 }

@@ -1,6 +1,6 @@
 //! Event rows from CSV, TSV and their kin.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use super::{
     chunks::{Chunks, Format},
@@ -59,6 +59,8 @@ pub(super) fn read(mut chunks: Chunks, job: &Job) -> Result<Tally, Fault> {
 struct Delimited {
     dialect: Dialect,
     layout: Layout,
+    /// The identity columns, if no other lies between them.
+    identity_span: Option<Range<usize>>,
     /// Fields in an ordinary row.
     width: usize,
     /// Whether the first rows all have a value in their last field.
@@ -72,8 +74,14 @@ impl Delimited {
         let widths = table.header.iter().chain(&table.rows).map(|row| row.cells.len());
         let time = |cells: &[Vec<u8>]| cells.get(layout.time).cloned();
         let earlier = table.rows.split_last().map_or(&[][..], |(_, earlier)| earlier);
+        let identity = || layout.identity.into_iter().flatten();
+        let span = identity().min().unwrap_or(0)..identity().max().map_or(0, |last| last + 1);
         Self {
             dialect,
+            identity_span: span
+                .clone()
+                .all(|it| identity().any(|column| column == it))
+                .then_some(span),
             width: commonest(widths).0,
             ends_filled: !earlier.is_empty()
                 && earlier.iter().all(|row| row.cells.last().is_some_and(|it| !it.is_empty())),
@@ -143,10 +151,16 @@ impl Format for Delimited {
             {
                 sink.tally.ragged.add(record.line, || self.describe_width(&record));
             }
-            let cell = |field: usize| {
-                self.layout.identity[field].map(|it| record.cell(it)).unwrap_or_default()
-            };
-            sink.row(record.line, [&cell(0), &cell(1), &cell(2), &cell(3)], time, &time_cell);
+            let cells =
+                || self.layout.identity.map(|it| it.map(|it| record.cell(it)).unwrap_or_default());
+            match &self.identity_span {
+                Some(span) => {
+                    sink.spelled_row(record.line, record.span(span), cells, time, &time_cell)
+                }
+                None => {
+                    sink.row(record.line, cells().each_ref().map(AsRef::as_ref), time, &time_cell)
+                }
+            }
         }
     }
 

@@ -82,7 +82,7 @@ fn layout(reader: &impl FileReader, job: &Job) -> Result<Layout, Fault> {
     let group = reader.get_row_group(filled)?;
     let is_date = |it: &Offered| it.name.as_deref().is_some_and(|name| folded(name) == "date");
     let needed: Vec<_> = match by_name {
-        Ok(layout) if !is_date(&columns[layout.time]) => layout.columns().collect(),
+        Ok(layout) if !columns.iter().any(is_date) => layout.columns().collect(),
         _ => (0..columns.len()).collect(),
     };
     for index in needed {
@@ -152,6 +152,8 @@ enum Cell {
     Float(f64),
     Decimal { unscaled: i128, scale: i32 },
     Time { ms: i64, is_utc: bool },
+    Date { days: i64 },
+    TimeOfDay { ms: i64 },
 }
 
 impl Cell {
@@ -169,10 +171,9 @@ impl Cell {
                 let (whole, fraction) = digits.split_at(digits.len() - scale);
                 write!(scratch, "{whole}{}{fraction}", if scale > 0 { "." } else { "" })
             }
-            Self::Time { ms, .. } => match jiff::Timestamp::from_millisecond(ms) {
-                Ok(time) => write!(scratch, "{time}"),
-                Err(_) => write!(scratch, "{ms} ms"),
-            },
+            Self::Time { ms, .. } => write_time(scratch, ms, "%FT%T%.fZ"),
+            Self::Date { days } => write_time(scratch, days.saturating_mul(86_400_000), "%F"),
+            Self::TimeOfDay { ms } => write_time(scratch, ms, "%T%.f"),
         };
         scratch
     }
@@ -186,6 +187,13 @@ impl Cell {
             }
             _ => None,
         }
+    }
+}
+
+fn write_time(to: &mut Vec<u8>, ms: i64, format: &str) -> io::Result<()> {
+    match jiff::Timestamp::from_millisecond(ms) {
+        Ok(time) => write!(to, "{}", time.strftime(format)),
+        Err(_) => write!(to, "{ms} ms"),
     }
 }
 
@@ -213,7 +221,7 @@ impl Column {
         let description = &self.description;
         let (per_ms, is_utc) = match (description.logical_type_ref(), description.converted_type())
         {
-            (Some(LogicalType::Timestamp(it)), _) => match it.unit {
+            (Some(LogicalType::Timestamp(it) | LogicalType::Time(it)), _) => match it.unit {
                 TimeUnit::MILLIS => (1, it.is_adjusted_to_u_t_c),
                 TimeUnit::MICROS => (1_000, it.is_adjusted_to_u_t_c),
                 TimeUnit::NANOS => (1_000_000, it.is_adjusted_to_u_t_c),
@@ -222,12 +230,12 @@ impl Column {
             (_, ConvertedType::TIMESTAMP_MICROS) => (1_000, true),
             _ => (0, true),
         };
+        let is_clock = matches!(description.logical_type_ref(), Some(LogicalType::Time(_)));
         let decimal = |unscaled| Cell::Decimal { unscaled, scale: description.type_scale() };
         let integer = |number: i64| match description.converted_type() {
+            _ if is_clock => Cell::TimeOfDay { ms: number / per_ms },
             _ if per_ms > 0 => Cell::Time { ms: number.div_euclid(per_ms), is_utc },
-            ConvertedType::DATE => {
-                Cell::Time { ms: number.saturating_mul(86_400_000), is_utc: false }
-            }
+            ConvertedType::DATE => Cell::Date { days: number },
             ConvertedType::DECIMAL => decimal(number.into()),
             _ => Cell::Integer(number),
         };

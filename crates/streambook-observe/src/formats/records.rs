@@ -4,7 +4,7 @@
 //! cut or that a quote was never closed. This looks at eight bytes at a time and copies nothing.
 //! A test holds the two to the same answers.
 
-use std::{borrow::Cow, cmp::Reverse};
+use std::{borrow::Cow, cmp::Reverse, ops::Range};
 
 use memchr::{memchr, memchr2, memrchr2};
 
@@ -205,8 +205,15 @@ impl<'a> Records<'a> {
         &self.text[self.start()..self.next]
     }
 
-    /// A field without its quotes and the spaces around it. Empty past the last.
+    /// Neighbouring fields as written, as far as the record has them.
     #[inline]
+    pub fn span(&self, fields: &Range<usize>) -> &'a [u8] {
+        let [start, next] = [fields.start, fields.end].map(|it| self.starts[it.min(self.width())]);
+        self.text.get(start..next.saturating_sub(1)).unwrap_or_default()
+    }
+
+    /// A field without its quotes and the spaces around it. Empty past the last.
+    #[inline(always)]
     pub fn cell(&self, index: usize) -> Cow<'a, [u8]> {
         let Some(&[start, next]) = self.starts.get(index..index + 2) else {
             return Cow::Borrowed(&[]);
@@ -244,6 +251,7 @@ impl<'a> Records<'a> {
     }
 }
 
+#[cold]
 fn unescaped(inside: &[u8]) -> Vec<u8> {
     let mut after_quote = false;
     let keep = |byte: &u8| {

@@ -14,12 +14,14 @@ use crate::{
 
 /// Rows that a thread holds unpacked.
 const PENDING_ROWS_MAX: usize = 512 * 1024;
+/// Or this many for each feed, if that is more: a block of a row or two would save nothing.
+const PENDING_ROWS_PER_FEED: usize = 24;
 
 pub(crate) struct Sink<'a> {
     pub context: &'a Context<'a>,
     pub tally: Tally,
     layout: &'a Layout,
-    /// By the identity cells of a row, joined.
+    /// By how a row spells its identity.
     slot_numbers: HashMap<Box<[u8]>, usize>,
     slots: Vec<Slot>,
     joined: Vec<u8>,
@@ -55,7 +57,29 @@ impl<'a> Sink<'a> {
         time: Result<Reading, TimeFault>,
         time_cell: &[u8],
     ) {
-        let Some(number) = self.slot_number(line, cells) else { return };
+        let mut joined = std::mem::take(&mut self.joined);
+        joined.clear();
+        for cell in cells {
+            joined.extend_from_slice(cell);
+            joined.push(0xff); // Never part of UTF-8, and only UTF-8 gets a slot.
+        }
+        self.spelled_row(line, &joined, || cells, time, time_cell);
+        self.joined = joined;
+    }
+
+    /// The same, given bytes that decide the cells, which are then needed only once for each feed.
+    #[inline]
+    pub fn spelled_row<C: AsRef<[u8]>>(
+        &mut self,
+        line: u64,
+        spelling: &[u8],
+        cells: impl FnOnce() -> [C; 4],
+        time: Result<Reading, TimeFault>,
+        time_cell: &[u8],
+    ) {
+        let known = self.slot_numbers.get(spelling).copied();
+        let new = || self.new_slot(line, spelling, cells().each_ref().map(AsRef::as_ref));
+        let Some(number) = known.or_else(new) else { return };
         match time {
             Ok(Reading::Instant(ms)) => self.slots[number].times.push(ms),
             Ok(Reading::Counted(ms, unit)) => {
@@ -71,7 +95,7 @@ impl<'a> Sink<'a> {
             Err(fault) => return self.tally.bad.add(line, || fault.describe(time_cell)),
         }
         self.pending_rows += 1;
-        if self.pending_rows >= PENDING_ROWS_MAX {
+        if self.pending_rows >= PENDING_ROWS_MAX.max(PENDING_ROWS_PER_FEED * self.slots.len()) {
             self.pack();
         }
     }
@@ -89,21 +113,8 @@ impl<'a> Sink<'a> {
         self.tally
     }
 
-    #[inline]
-    fn slot_number(&mut self, line: u64, cells: [&[u8]; 4]) -> Option<usize> {
-        self.joined.clear();
-        for cell in cells {
-            self.joined.extend_from_slice(cell);
-            self.joined.push(0xff); // Never part of UTF-8, and only UTF-8 gets a slot.
-        }
-        match self.slot_numbers.get(&self.joined[..]) {
-            Some(number) => Some(*number),
-            None => self.new_slot(line, cells),
-        }
-    }
-
     #[cold]
-    fn new_slot(&mut self, line: u64, cells: [&[u8]; 4]) -> Option<usize> {
+    fn new_slot(&mut self, line: u64, spelling: &[u8], cells: [&[u8]; 4]) -> Option<usize> {
         let mut values = [""; 4];
         for (index, field) in Field::IDENTITY.into_iter().enumerate() {
             let fixed = self.layout.fixed[index].as_deref();
@@ -121,7 +132,7 @@ impl<'a> Sink<'a> {
         let [exchange, market_type, symbol, datatype] = values;
         let feed = self.context.feeds.id(FeedKey::new(exchange, market_type, symbol, datatype));
         let feed = feed.map_err(|fault| self.tally.fail(fault.at(line))).ok()?;
-        self.slot_numbers.insert(self.joined[..].into(), self.slots.len());
+        self.slot_numbers.insert(spelling.into(), self.slots.len());
         self.slots.push(Slot { feed, times: Vec::new(), if_order: Default::default() });
         Some(self.slots.len() - 1)
     }

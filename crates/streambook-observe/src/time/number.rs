@@ -27,7 +27,7 @@ impl From<u64> for Number {
 }
 
 impl Number {
-    #[inline]
+    #[inline(always)]
     pub fn parse(cell: &[u8]) -> Option<Self> {
         let (whole, length) = leading_digits(cell);
         match &cell[length..] {
@@ -107,15 +107,27 @@ fn is_digits(bytes: &[u8]) -> bool {
 /// The value of up to 19 leading digits, which cannot overflow, and how many they are.
 #[inline]
 fn leading_digits(cell: &[u8]) -> (u64, usize) {
-    let mut value = 0;
-    for (index, byte) in cell.iter().take(19).enumerate() {
-        let digit = byte.wrapping_sub(b'0');
-        if digit > 9 {
-            return (value, index);
-        }
-        value = value * 10 + u64::from(digit);
+    let cell = &cell[..cell.len().min(19)];
+    let (mut value, mut length) = (0, 0);
+    while let Some(eight) = cell[length..].first_chunk().and_then(eight_digits) {
+        (value, length) = (value * 100_000_000 + eight, length + 8);
     }
-    (value, cell.len().min(19))
+    while let Some(digit @ b'0'..=b'9') = cell.get(length) {
+        (value, length) = (value * 10 + u64::from(digit - b'0'), length + 1);
+    }
+    (value, length)
+}
+
+/// Reads eight digits in one word, by joining neighbours into pairs, then fours, then eight.
+#[inline]
+fn eight_digits(bytes: &[u8; 8]) -> Option<u64> {
+    let digits = u64::from_le_bytes(*bytes) ^ 0x3030_3030_3030_3030;
+    if (digits | digits.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 != 0 {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours & 0xffff) * 10_000 + (fours >> 32))
 }
 
 /// Drops separators between thousands. A single point or comma stays, as the decimal mark.

@@ -159,3 +159,16 @@ fn the_first_bad_line_of_a_large_file_is_named_by_its_number() {
     let options = options().with_threads(std::num::NonZeroUsize::new(4).unwrap());
     assert_refused(read(text, &options), &["line 60002", "\"soon\""]);
 }
+
+#[test]
+fn identity_columns_may_lie_anywhere_and_be_spelled_differently() {
+    let mut options = options();
+    options.exchange = None;
+    for text in [
+        "ts,exchange,symbol\n1710496800,a,bc\n1710496801,\"a\", bc\n1710496802,ab,c\n",
+        "exchange,ts,symbol\na,1710496800,bc\n\"a\",1710496801, bc\nab,1710496802,c\n",
+    ] {
+        let expected = [row("bc", 2, T, T + 1000, 1000), row("c", 1, T + 2000, T + 2000, 0)];
+        assert_eq!(rows(&read(text, &options).unwrap()), expected);
+    }
+}

@@ -87,3 +87,10 @@ fn no_damaged_byte_panics() {
     });
     assert!(refused.count() > 0);
 }
+
+#[test]
+fn a_time_of_day_is_not_taken_for_a_time_in_1970() {
+    let bytes =
+        file("time (TIME(MICROS,false))", Compression::SNAPPY, |ms| Some(ms % 86_400_000 * 1000));
+    assert_refused(read(bytes, &options()), &["row 1", "\"10:00:00\" is not a time"]);
+}
