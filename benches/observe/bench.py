@@ -171,12 +171,12 @@ def cache(command, data, runs):
 
 def memory(command, data, runs):
     """50 million rows in random order over a year, which is the worst case for packing."""
-    for name, feeds in ("one feed", 1), ("3,000 feeds", 3000):
+    for name, feeds in ("one feed", 1), ("3,000 feeds", 3000), ("200,000 feeds", 200_000):
         query = rows_sql(50_000_000, f"hash(i) % {feeds}", f"hash(i, 1) % {365 * DAY_MS}")
         path = generate(data / f"memory-{feeds}.csv", query)
         reference = path.with_suffix(".json")
         if not reference.exists():
-            reference.write_text(json.dumps(peer("duckdb", path)[0]))
+            reference.write_text(json.dumps(peer("clickhouse", path)[0]))
         expected = [tuple(row) for row in json.loads(reference.read_text())]
         if show(name, [ours(command, path) for _ in range(runs)], expected)[1] >= 512:
             sys.exit("that is not under 512 MB")
@@ -188,7 +188,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("command", nargs="+")
-    parser.add_argument("--data", type=Path, help="where generated files are kept (up to 9 GB)",
+    parser.add_argument("--data", type=Path, help="where generated files are kept (about 12 GB)",
                         default=Path(tempfile.gettempdir()) / "streambook-observe-bench")
     parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
