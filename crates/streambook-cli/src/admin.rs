@@ -1,0 +1,141 @@
+//! `init`, `status` and `rebuild`: the store as a whole.
+
+use clap::Args;
+use serde_json::json;
+use streambook::{ConsumerStatus, Lag, OpenMode, ProjectionName, ProjectionStatus, Scope, Subject};
+
+use crate::{
+    context::Context,
+    failure::{Exit, Outcome, Result},
+    output::{Output, human},
+};
+
+pub fn init(context: &Context<'_>) -> Outcome {
+    let (store, dir) = (context.open(OpenMode::Create)?, context.dir()?.display().to_string());
+    store.initialize(&context.globals.tenant)?;
+    let made = json!({"dir": dir, "store_id": store.id(), "head": store.head()?});
+    context.out.report(&made, format!("Made an empty store in {dir}."))
+}
+
+#[derive(Debug, Args)]
+pub struct Status {
+    /// Also hash every row of each projection
+    #[arg(long)]
+    digests: bool,
+}
+
+impl Status {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let (catalog, out) = (context.read()?, context.out);
+        let store = catalog.store();
+        let status = if self.digests { store.status_with_digests() } else { store.status() }?;
+        if out.is_json() {
+            return out.json(&status).map(|()| Exit::Done);
+        }
+        out.say(format!("Store {}", status.store_id))?;
+        out.say(format!("Head  {}", status.head))?;
+        if let Some(cause) = &status.writes_stopped {
+            out.say(format!("Writes are stopped: {cause}"))?;
+        }
+        out.say("")?;
+        print_projections(out, &status.projections)?;
+        if !status.consumers.is_empty() {
+            out.say("")?;
+            print_consumers(out, &status.consumers)?;
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn print_projections(out: &Output, projections: &[ProjectionStatus]) -> Result<u64> {
+    let headings =
+        ["PROJECTION", "STATE", "VERSION", "GENERATION", "APPLIED", "LAG", "LAST MOVED", "NOTES"];
+    out.list(projections.iter().map(Ok), headings, |it| {
+        let notes = [
+            it.stopped.clone(),
+            (!it.skipped.is_empty()).then(|| format!("skips {}", human::joined(&it.skipped))),
+            it.digest.map(|digest| format!("digest {digest}")),
+        ];
+        [
+            it.name.to_string(),
+            it.state.to_string(),
+            it.version.to_string(),
+            it.generation.to_string(),
+            it.lag.applied.to_string(),
+            lag(it.lag),
+            human::optional(it.last_applied_at.map(human::time)),
+            human::joined(notes.into_iter().flatten()),
+        ]
+    })
+}
+
+pub fn print_consumers(out: &Output, consumers: &[ConsumerStatus]) -> Result<u64> {
+    let headings = [
+        "CONSUMER",
+        "TENANT",
+        "STATE",
+        "FOLLOWS",
+        "GENERATION",
+        "APPLIED",
+        "LAG",
+        "SAVED",
+        "NOTES",
+    ];
+    out.list(consumers.iter().map(Ok), headings, |it| {
+        let (consumer, lease) = (&it.consumer, it.consumer.lease.as_ref());
+        let notes = [
+            lease.map(|it| {
+                format!("{} has fence {} until {}", it.owner, it.fence, human::time(it.expires_at))
+            }),
+            lease.and_then(|it| it.taken_from.as_ref()).map(|it| format!("taken over from {it}")),
+            it.diagnostic.as_ref().map(|it| format!("at index {}: {}", it.index, it.message)),
+        ];
+        [
+            consumer.id.to_string(),
+            it.tenant.to_string(),
+            it.state.to_string(),
+            human::optional(consumer.subject.as_ref().map(subject)),
+            consumer.generation.to_string(),
+            it.lag.applied.to_string(),
+            lag(it.lag),
+            human::optional(consumer.checkpoint.as_ref().map(|it| human::time(it.at))),
+            human::joined(notes.into_iter().flatten()),
+        ]
+    })
+}
+
+fn subject(Subject { family, scope, .. }: &Subject) -> String {
+    match scope {
+        Scope::Namespace(name) => format!("{family} in {name}"),
+        Scope::Prefix(prefix) => format!("{family} under {prefix}"),
+        _ => family.to_string(),
+    }
+}
+
+fn lag(lag: Lag) -> String {
+    match lag.entries {
+        0 => "0".to_owned(),
+        entries => format!("{entries} ({})", human::duration(lag.age_ms)),
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Rebuild {
+    /// Only this projection
+    projection: Option<ProjectionName>,
+}
+
+impl Rebuild {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let rebuild = context.write()?.store().rebuild();
+        let rebuild = self.projection.into_iter().fold(rebuild, |it, name| it.only(name));
+        let rebuilt =
+            context.globals.reason.iter().fold(rebuild, |it, why| it.reason(why)).run()?;
+        let headings = ["PROJECTION", "GENERATION", "THROUGH", "DIGEST"];
+        context.out.list(rebuilt.into_iter().map(Ok), headings, |it| {
+            let (name, digest) = (it.projection.to_string(), it.digest.to_string());
+            [name, it.generation.to_string(), it.through.to_string(), digest]
+        })?;
+        Ok(Exit::Done)
+    }
+}

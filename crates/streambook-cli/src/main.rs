@@ -1,0 +1,26 @@
+//! The `streambook` command.
+
+mod admin;
+mod cli;
+mod context;
+mod failure;
+mod output;
+mod usage;
+
+use std::{env, ffi::OsString, process::ExitCode};
+
+use clap::Parser;
+
+use crate::{cli::Cli, output::Output};
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().collect();
+    let exit = match Cli::try_parse_from(&arguments) {
+        Ok(cli) => {
+            let out = Output::new(cli.globals.json, cli.globals.show_secrets);
+            out.conclude(cli.run(&out))
+        }
+        Err(error) => usage::explain(&error, &arguments),
+    };
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,35 @@
+//! Values as people read them.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use streambook::UnixMs;
+
+const UNITS: [(u64, &str); 5] =
+    [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
+
+/// A length of time in its largest unit and the next, rounded down: `250ms`, `1m`, `3h 20m`.
+pub fn duration(ms: u64) -> String {
+    let mut units = UNITS.into_iter().skip_while(|(size, _)| ms < *size);
+    let Some((size, unit)) = units.next() else { return "0ms".to_owned() };
+    match units.next().map(|(smaller, unit)| (ms % size / smaller, unit)) {
+        Some((rest @ 1.., smaller)) => format!("{}{unit} {rest}{smaller}", ms / size),
+        _ => format!("{}{unit}", ms / size),
+    }
+}
+
+/// A time in RFC 3339, in UTC.
+pub fn time(at: UnixMs) -> String {
+    let instant = i64::try_from(at.get()).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok());
+    instant.map_or_else(|| at.to_string(), |instant| format!("{instant:.3}"))
+}
+
+/// The value, or a dash.
+pub fn optional(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// The values, with commas between them.
+pub fn joined(values: impl IntoIterator<Item = impl Display>) -> String {
+    values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(", ")
+}

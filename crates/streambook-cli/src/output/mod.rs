@@ -1,0 +1,155 @@
+//! Everything that is printed goes through here: JSON lines for scripts, tables for people.
+//!
+//! Secrets are redacted, and no text from a user can steer a terminal. When the reader of standard
+//! output goes away, printing quietly stops and the command keeps its own exit status.
+
+pub mod human;
+mod table;
+mod text;
+
+use std::{
+    fmt::Display,
+    io::{self, BufWriter, ErrorKind, Stdout, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::Value;
+use streambook::{Error, secrets};
+
+use self::table::Table;
+pub use self::text::printable;
+use crate::failure::{Exit, Failure, Outcome, Result};
+
+const BUFFER_BYTES: usize = 64 * 1024;
+
+/// Standard output, buffered, and standard error.
+#[derive(Debug)]
+pub struct Output {
+    json: bool,
+    show_secrets: bool,
+    stdout: Mutex<BufWriter<Stdout>>,
+    is_closed: AtomicBool,
+}
+
+impl Output {
+    pub fn new(json: bool, show_secrets: bool) -> Self {
+        let stdout = Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, io::stdout()));
+        Self { json, show_secrets, stdout, is_closed: AtomicBool::new(false) }
+    }
+
+    /// Whether `--json` was given.
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
+    /// Whether the reader has gone, so that a long command may as well stop.
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+
+    /// Prints one line of JSON, with or without `--json`.
+    pub fn json(&self, value: &impl Serialize) -> Result<()> {
+        self.line(&self.to_json(value)?)
+    }
+
+    /// Prints a line for people. With `--json` it prints nothing.
+    pub fn say(&self, text: impl Display) -> Result<()> {
+        if self.json { Ok(()) } else { self.line(&printable(&text.to_string())) }
+    }
+
+    /// Prints `value` for scripts, or `text` for people.
+    pub fn report(&self, value: &impl Serialize, text: impl Display) -> Outcome {
+        if self.json { self.json(value) } else { self.say(text) }?;
+        Ok(Exit::Done)
+    }
+
+    /// Prints items as they come: a JSON line for each, or a table of their `cells`.
+    /// Tells how many there were.
+    pub fn list<T: Serialize, const N: usize>(
+        &self,
+        items: impl IntoIterator<Item = streambook::Result<T>>,
+        headings: [&str; N],
+        mut cells: impl FnMut(&T) -> [String; N],
+    ) -> Result<u64> {
+        let (mut table, mut count) = (Table::new(self, &headings), 0);
+        let printed = items.into_iter().take_while(|_| !self.is_closed()).try_for_each(|item| {
+            count += 1;
+            if self.json { self.json(&item?) } else { table.push(&cells(&item?)) }
+        });
+        // What was read before a fault is still shown.
+        table.finish().and(printed).map(|()| count)
+    }
+
+    /// Tells of something that looks wrong, on standard error.
+    pub fn warn(&self, text: impl Display) {
+        self.note(format_args!("warning: {text}"));
+    }
+
+    /// Prints a line on standard error, after all that is waiting for standard output.
+    pub fn note(&self, text: impl Display) {
+        // A fault of standard output shows at the last flush. One of standard error cannot be told.
+        let _ = self.flush();
+        let _ = io::stderr().write_all((printable(&text.to_string()) + "\n").as_bytes());
+    }
+
+    /// Hands what is buffered to the reader.
+    pub fn flush(&self) -> Result<()> {
+        self.write(BufWriter::flush)
+    }
+
+    /// Prints the failure, if there is one, and gives the exit status.
+    pub fn conclude(&self, outcome: Outcome) -> Exit {
+        outcome.and_then(|exit| self.flush().map(|()| exit)).unwrap_or_else(|failure| {
+            if !self.json || self.json(&failure).and_then(|()| self.flush()).is_err() {
+                self.note(format_args!("error: {failure}"));
+            }
+            failure.exit
+        })
+    }
+
+    /// One line of JSON, redacted and safe for a terminal.
+    pub fn to_json(&self, value: &impl Serialize) -> Result<String> {
+        let (plain, shown) = (to_value(value)?, self.shown(value)?);
+        // A `Value` sorts its fields, and the type's own order reads better.
+        if plain == shown { text::json(value) } else { text::json(&shown) }.map_err(unprintable)
+    }
+
+    /// The JSON form of `value`, redacted.
+    pub fn shown(&self, value: &impl Serialize) -> Result<Value> {
+        let mut value = to_value(value)?;
+        if !self.show_secrets {
+            secrets::redact_json(&mut value);
+        }
+        Ok(value)
+    }
+
+    /// Prints text that is already redacted and escaped.
+    pub fn line(&self, text: &str) -> Result<()> {
+        self.write(|stdout| {
+            stdout.write_all(text.as_bytes()).and_then(|()| stdout.write_all(b"\n"))
+        })
+    }
+
+    fn write(&self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) -> Result<()> {
+        if self.is_closed() {
+            return Ok(());
+        }
+        match write(&mut self.stdout.lock()) {
+            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => {
+                self.is_closed.store(true, Relaxed);
+                Ok(())
+            }
+            written => written.map_err(unprintable),
+        }
+    }
+}
+
+fn to_value(value: &impl Serialize) -> Result<Value> {
+    serde_json::to_value(value).map_err(unprintable)
+}
+
+fn unprintable(cause: impl Display) -> Failure {
+    Error::io("write to standard output", cause).into()
+}

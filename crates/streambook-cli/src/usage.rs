@@ -1,0 +1,61 @@
+//! What to say when the command line does not parse.
+
+use std::{
+    borrow::Cow,
+    ffi::OsString,
+    io::{self, Write},
+};
+
+use clap::error::ErrorKind;
+use streambook::secrets::{REDACTED, is_secret};
+
+use crate::{
+    failure::{Exit, Failure},
+    output::{Output, printable},
+};
+
+/// Prints help, the version, or what is wrong with `arguments`.
+pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Exit {
+    if !error.use_stderr() {
+        // Nobody is left to tell if this fails.
+        let _ = error.print();
+        return Exit::Done;
+    }
+    let words: Vec<_> = arguments.iter().skip(1).map(|it| it.to_string_lossy()).collect();
+    let has = |flag| words.iter().take_while(|it| *it != "--").any(|it| it == flag);
+    let mut text = error.render().to_string();
+    if !has("--show-secrets") {
+        for secret in secrets_among(&words) {
+            text = text.replace(&format!("'{secret}'"), &format!("'{REDACTED}'"));
+            text = text.replace(&format!("{secret:?}"), REDACTED);
+        }
+    }
+    if has("--json") {
+        let message = match error.kind() {
+            ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => "a subcommand is needed".into(),
+            _ => first_paragraph(&text),
+        };
+        return Output::new(true, false).conclude(Err(Failure::usage(message)));
+    }
+    for line in text.lines() {
+        let _ = writeln!(io::stderr(), "{}", printable(line));
+    }
+    Exit::Usage
+}
+
+fn first_paragraph(text: &str) -> String {
+    let lines = text.trim_start_matches("error: ").lines().take_while(|it| !it.is_empty());
+    lines.map(str::trim).collect::<Vec<_>>().join(" ")
+}
+
+/// The words that hold a secret, and those that follow a word which names one.
+fn secrets_among<'a>(words: &'a [Cow<'a, str>]) -> impl Iterator<Item = &'a str> {
+    words.iter().enumerate().filter_map(|(at, word)| {
+        let (flag, value) = match word.split_once('=') {
+            Some(pair) if word.starts_with("--") => pair,
+            _ if word.starts_with("--") => return None,
+            _ => (at.checked_sub(1).map_or("", |before| &words[before]), &**word),
+        };
+        (is_secret(flag, value) || is_secret(value, value)).then_some(value)
+    })
+}

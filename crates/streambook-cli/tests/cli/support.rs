@@ -1,0 +1,117 @@
+//! A scratch directory, and the binary run inside it.
+
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, Output},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// The working directory of each run. `STREAMBOOK_DIR` names `store` within it.
+pub struct Sandbox(TempDir);
+
+/// A finished run.
+#[derive(Debug)]
+pub struct Run {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn with_store() -> Self {
+        let sandbox = Self::empty();
+        sandbox.ok("init");
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// The binary, with `line` split as a shell would.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_streambook"));
+        command.args(shlex::split(line).unwrap()).current_dir(&self.0);
+        command.env("STREAMBOOK_DIR", "store").env_remove("STREAMBOOK_LOCK_WAIT");
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        self.command(line).output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Run {
+        self.run(line).exits(0)
+    }
+
+    /// The lines of a successful run with `--json`.
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Vec<Value> {
+        self.ok(&format!("--json {line}")).lines()
+    }
+
+    /// The only line of a successful run with `--json`.
+    #[track_caller]
+    pub fn one(&self, line: &str) -> Value {
+        let [only] = self.json(line).try_into().unwrap();
+        only
+    }
+
+    /// Checks that `line` fails with this status and code, and gives the message.
+    #[track_caller]
+    pub fn fails(&self, line: &str, status: i32, code: &str) -> String {
+        let [only] = self.run(&format!("--json {line}")).exits(status).lines().try_into().unwrap();
+        assert_eq!((&only["ok"], &only["error"]["code"]), (&false.into(), &code.into()), "{only}");
+        only["error"]["message"].as_str().unwrap().to_owned()
+    }
+
+    pub fn head(&self) -> u64 {
+        self.one("status")["head"]["index"].as_u64().unwrap()
+    }
+}
+
+impl Run {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "{self:#?}");
+        self
+    }
+
+    pub fn lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+impl From<Output> for Run {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+/// What each line has at a JSON pointer.
+pub fn column(lines: &[Value], pointer: &str) -> Value {
+    lines.iter().map(|line| line.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
