@@ -1,0 +1,76 @@
+//! Catching up with a backlog, and what stalled watchers cost a writer.
+
+use streambook::{Catalog, Family, LogIndex, Start, Store, Watch};
+
+use crate::{
+    Result,
+    measure::{Sample, compare, memory_mb, timed},
+    workload::{Fresh, create_pipelined},
+};
+
+const STALLED: usize = 200;
+const ALONE: u64 = 3000;
+const PIPELINED: u64 = 50_000;
+
+pub fn run(backlog: u64) -> Result {
+    let (catalog, fresh) = (Store::temporary()?.catalog(), Fresh::default());
+    create_pipelined(&catalog, &fresh, backlog)?;
+
+    let catch_up = |entries: u64| {
+        let watch =
+            catalog.watch(Family::Streams, LogIndex::new(backlog - entries))?.until_head()?;
+        Sample::of(entries, || {
+            let delivered =
+                watch.map(|it| Ok(it?.envelopes().len() as u64)).sum::<Result<u64>>()?;
+            if delivered == entries { Ok(Vec::new()) } else { Err("the watch lost entries".into()) }
+        })
+    };
+    compare(
+        &format!("Entries delivered, from a backlog of up to {backlog}"),
+        &mut [
+            ("a sixteenth of it", &mut || catch_up(backlog / 16)),
+            ("a quarter of it", &mut || catch_up(backlog / 4)),
+            ("all of it", &mut || catch_up(backlog)),
+        ],
+    )?;
+
+    let before = memory_mb("VmRSS");
+    let stalled = stall(&catalog)?;
+    if let Some((before, after)) = before.zip(memory_mb("VmRSS")) {
+        println!(
+            "\n{STALLED} stalled watchers with full buffers: {before} MB before, {after} MB after"
+        );
+    }
+    drop(stalled);
+
+    let alone = || {
+        Sample::of(ALONE, || {
+            timed(ALONE, || Ok(catalog.create_stream(fresh.stream()).run().map(drop)?))
+        })
+    };
+    let pipelined = || {
+        Sample::of(PIPELINED, || create_pipelined(&catalog, &fresh, PIPELINED).map(|()| Vec::new()))
+    };
+    for (title, write) in
+        [("1 writer", &alone as &dyn Fn() -> Result<Sample>), ("1,000 in flight", &pipelined)]
+    {
+        compare(
+            &format!("Durable creates, {title}"),
+            &mut [
+                ("200 stalled watchers", &mut || stall(&catalog).and_then(|_stalled| write())),
+                ("no watcher", &mut || write()),
+            ],
+        )?;
+    }
+    Ok(())
+}
+
+/// Watchers that have filled their buffers, and never read again.
+fn stall(catalog: &Catalog) -> Result<Vec<Watch>> {
+    let stalled = |_| {
+        let mut watch = catalog.watch(Family::All, Start::Beginning)?;
+        watch.next().transpose()?;
+        Ok(watch)
+    };
+    (0..STALLED).map(stalled).collect()
+}

@@ -1,0 +1,55 @@
+//! The streams that every contestant is given.
+
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use streambook::{Catalog, Mutation, NewStream, StreamIdentifier};
+
+use crate::Result;
+
+pub const IN_FLIGHT: usize = 1000;
+pub const NAMESPACES: u64 = 100;
+
+pub fn namespace(number: u64) -> String {
+    format!("team-{:02}/prod", number % NAMESPACES)
+}
+
+/// The same for each number, and random in key order.
+pub fn stream_id(number: u64) -> StreamIdentifier {
+    let random = fastrand::Rng::with_seed(number).u64(..);
+    StreamIdentifier::new(namespace(random), format!("topic-{random:016x}"))
+}
+
+pub fn new_stream(number: u64) -> NewStream {
+    NewStream::new(stream_id(number))
+        .with_partitions(4)
+        .with_properties([("owner", "ingest"), ("tier", "gold")])
+}
+
+/// Hands out streams that a contestant has not had yet.
+#[derive(Default)]
+pub struct Fresh(AtomicU64);
+
+impl Fresh {
+    pub fn stream(&self) -> NewStream {
+        new_stream(self.0.fetch_add(1, Relaxed))
+    }
+}
+
+/// Sends writes from one caller, with a thousand in flight.
+pub fn pipeline<T>(writes: impl Iterator<Item = Mutation<T>>) -> Result {
+    let mut in_flight = VecDeque::new();
+    for write in writes {
+        in_flight.push_back(write.submit());
+        if in_flight.len() == IN_FLIGHT {
+            in_flight.pop_front().map(|oldest| oldest.wait()).transpose()?;
+        }
+    }
+    in_flight.into_iter().try_for_each(|pending| Ok(pending.wait().map(drop)?))
+}
+
+pub fn create_pipelined(catalog: &Catalog, fresh: &Fresh, count: u64) -> Result {
+    pipeline((0..count).map(|_| catalog.create_stream(fresh.stream())))
+}

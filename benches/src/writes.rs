@@ -1,0 +1,94 @@
+//! Durable creates: Streambook, bare RocksDB and SQLite.
+
+use std::time::Duration;
+
+use crossbeam_channel::{Sender, bounded};
+use streambook::{NewStream, Store};
+
+use crate::{
+    Result,
+    measure::{Sample, compare, memory_mb, timed},
+    peers::{Bare, Sqlite},
+    workload::{Fresh, IN_FLIGHT, create_pipelined, new_stream},
+};
+
+const WRITERS: u64 = 64;
+const ALONE: u64 = 2000;
+const EACH: u64 = 300;
+const PIPELINED: u64 = 50_000;
+
+pub fn run(held: u64) -> Result {
+    let dir = tempfile::tempdir()?;
+    let (catalog, ours) = (Store::open(dir.path().join("store"))?.catalog(), Fresh::default());
+    create_pipelined(&catalog, &ours, held)?;
+    if let Some(peak) = memory_mb("VmHWM") {
+        println!("Streambook created {held} streams with a peak of {peak} MB");
+    }
+    let bare = Bare::create(&dir.path().join("bare"), new_stream(0))?;
+    let (mut sqlite, theirs) = (Sqlite::open(&dir.path().join("sqlite.db"))?, Fresh::default());
+    sqlite.create((0..held).map(|_| theirs.stream()))?;
+
+    let create = || Ok(catalog.create_stream(ours.stream()).run().map(drop)?);
+    compare(
+        "Durable creates, 1 writer",
+        &mut [
+            ("Streambook", &mut || Sample::of(ALONE, || timed(ALONE, create))),
+            ("bare RocksDB", &mut || Sample::of(ALONE, || timed(ALONE, || bare.write(1)))),
+            ("SQLite", &mut || {
+                Sample::of(ALONE, || timed(ALONE, || sqlite.create([theirs.stream()].into_iter())))
+            }),
+        ],
+    )?;
+    compare(
+        "Durable creates, 64 writers",
+        &mut [
+            ("Streambook", &mut || Sample::of_threads(WRITERS, EACH, |_| timed(EACH, create))),
+            ("bare RocksDB", &mut || {
+                Sample::of_threads(WRITERS, EACH, |_| timed(EACH, || bare.write(1)))
+            }),
+            ("SQLite, group commit", &mut || group_commit(&mut sqlite, &theirs)),
+        ],
+    )?;
+    let batches = |write: &mut dyn FnMut() -> Result| {
+        Sample::of(PIPELINED, || timed(PIPELINED / IN_FLIGHT as u64, write).map(|_| Vec::new()))
+    };
+    compare(
+        "Durable creates, one caller with 1,000 in flight",
+        &mut [
+            ("Streambook", &mut || {
+                Sample::of(PIPELINED, || {
+                    create_pipelined(&catalog, &ours, PIPELINED).map(|()| Vec::new())
+                })
+            }),
+            ("bare RocksDB, batches", &mut || batches(&mut || bare.write(IN_FLIGHT as u64))),
+            ("SQLite, batches", &mut || {
+                batches(&mut || sqlite.create((0..IN_FLIGHT).map(|_| theirs.stream())))
+            }),
+        ],
+    )
+}
+
+/// SQLite has one writer, so one thread commits whatever the others have queued.
+fn group_commit(sqlite: &mut Sqlite, fresh: &Fresh) -> Result<Sample> {
+    let (queue, queued) = bounded::<(NewStream, Sender<()>)>(IN_FLIGHT);
+    std::thread::scope(|scope| {
+        let committer = scope.spawn(move || -> Result {
+            while let Ok(first) = queued.recv() {
+                let (streams, callers): (Vec<_>, Vec<_>) =
+                    [first].into_iter().chain(queued.try_iter()).unzip();
+                sqlite.create(streams.into_iter())?;
+                callers.iter().try_for_each(|caller| caller.send(()))?;
+            }
+            Ok(())
+        });
+        let sample = Sample::of_threads(WRITERS, EACH, |_| {
+            let (caller, committed) = bounded(1);
+            timed(EACH, || {
+                queue.send((fresh.stream(), caller.clone()))?;
+                Ok(committed.recv_timeout(Duration::from_mins(1))?)
+            })
+        });
+        drop(queue);
+        committer.join().map_err(|_| "the committer panicked")?.and(sample)
+    })
+}
