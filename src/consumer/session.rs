@@ -12,8 +12,8 @@ use std::{
 use futures_lite::{FutureExt, StreamExt, future::block_on};
 use parking_lot::Mutex;
 use streambook_model::{
-    BoxError, Command, Cursor, Error, FenceToken, Follower, Generation, LogIndex, Result, Severity,
-    contain,
+    BoxError, Command, Cursor, Error, FenceToken, Follower, Generation, LogIndex, Place, Result,
+    Severity, contain,
 };
 
 use super::{Batch, ConsumerRunner, StopSignal};
@@ -129,7 +129,8 @@ impl<'a> Session<'a> {
             None
         };
         let Some(first) = block_on(interrupted.or(stream.next())) else { return Ok(None) };
-        let (mut gathered, mut next) = (Gathered::default(), Some(first?));
+        let (mut gathered, mut next) =
+            (Gathered::default(), Some(first.inspect_err(|it| self.report_damage(it))?));
         while let Some(Delivery::Entry(entry)) = next {
             gathered.entries += 1;
             if !self.is_quarantined(&entry)? {
@@ -206,22 +207,30 @@ impl<'a> Session<'a> {
 
     /// Records the first failure and the last. The last also ends the run.
     fn diagnose(&self, index: LogIndex, attempt: u32, failure: &BoxError) -> Result<()> {
-        self.require_lease()?;
-        let (follower, cause) = (self.follower(), failure.to_string());
-        let is_last = attempt >= self.runner.attempts_max;
+        let (cause, is_last) = (failure.to_string(), attempt >= self.runner.attempts_max);
         if is_last || attempt == 1 {
             let severity = if is_last { Severity::Error } else { Severity::Warning };
-            let (follower, message) = (follower.clone(), cause.clone());
-            self.runner
-                .catalog
-                .execute(Command::RecordDiagnostic { follower, severity, index, message })
-                .run()?;
+            self.record(severity, index, cause.clone())?;
         }
         if is_last {
-            Err(Error::Poisoned { follower: follower.to_string(), index, cause })
+            Err(Error::Poisoned { follower: self.follower().to_string(), index, cause })
         } else {
             Ok(())
         }
+    }
+
+    fn report_damage(&self, fault: &Error) {
+        if let Error::Damaged { place: Place::Entry(index), .. } = fault {
+            // The caller hears of the damage even if this cannot be logged.
+            let _ = self.record(Severity::Error, *index, fault.to_string());
+        }
+    }
+
+    fn record(&self, severity: Severity, index: LogIndex, message: String) -> Result<()> {
+        self.require_lease()?;
+        let command =
+            Command::RecordDiagnostic { follower: self.follower(), severity, index, message };
+        self.runner.catalog.execute(command).run().map(drop)
     }
 
     fn is_quarantined(&self, entry: &[Envelope]) -> Result<bool> {

@@ -201,8 +201,10 @@ impl Watch {
 
     /// The first entry that this may have to deliver, as far as one bounded read can tell.
     pub(crate) fn first_unseen(mut self) -> Result<LogIndex> {
-        let first =
-            self.try_next()?.and_then(|it| it.envelopes().first().map(|envelope| envelope.index));
+        let first = match self.try_next() {
+            Err(Error::Damaged { .. }) => None,
+            delivery => delivery?.and_then(|it| it.envelopes().first().map(|it| it.index)),
+        };
         Ok(first.unwrap_or(self.delivered.index().next()))
     }
 

@@ -5,7 +5,7 @@ mod projections;
 
 use serde::Serialize;
 use streambook_model::{
-    BuiltIn, Diagnostic, Follower, LogIndex, Position, Result, StoreId, TenantName, UnixMs,
+    BuiltIn, Diagnostic, Error, Follower, LogIndex, Position, Result, StoreId, TenantName, UnixMs,
 };
 
 use self::projections::Survey;
@@ -42,7 +42,7 @@ pub struct Lag {
     /// The entries from the first that it has yet to do, through the head.
     #[serde(rename = "lag")]
     pub entries: u64,
-    /// How long ago the first of them was committed.
+    /// How long ago the first of them was committed, or 0 if that entry is damaged.
     #[serde(rename = "lag_ms")]
     pub age_ms: u64,
 }
@@ -106,7 +106,11 @@ impl Published {
         if first_owed > head {
             return Ok(Lag { applied, entries: 0, age_ms: 0 });
         }
-        let age_ms = now.since(self.log().record(first_owed)?.header()?.committed_at);
+        let age_ms = match self.log().record(first_owed) {
+            // Status must still answer, since it is what shows who has stopped there.
+            Err(Error::Damaged { .. }) => 0,
+            record => now.since(record?.header()?.committed_at),
+        };
         Ok(Lag { applied, entries: head.since(first_owed) + 1, age_ms })
     }
 
