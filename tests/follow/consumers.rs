@@ -228,3 +228,22 @@ fn entries_that_it_does_not_follow_cost_few_checkpoints_and_bookkeeping_alone_no
         assert!(head(&store).since(before) <= 2100 + 3);
     });
 }
+
+#[test]
+fn a_fork_of_history_holds_a_consumer_until_it_is_resumed() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, catalog) = open(&dir, options());
+    create(&catalog, "a/x");
+    consume(&runner(&catalog));
+    let (owed, now) = (create(&catalog, "a/y"), store.now());
+    store.close().unwrap();
+    let (next_log_id, next_fence) = (LogId::new(1000), FenceToken::new(1000));
+    let fork = Event::HistoryForked { cause: ForkCause::Restore, next_log_id, next_fence };
+    append_behind_the_store(dir.path(), now, fork);
+
+    let (_store, catalog) = open(&dir, options());
+    assert_eq!(consumer_status(&catalog).state, ConsumerState::Held);
+    assert_eq!(code(runner(&catalog).run(|_| Ok(()))), ErrorCode::ConsumerHeld);
+    catalog.resume_consumer(&mirror(), "its output is older than the backup").run().unwrap();
+    assert_eq!(consume(&runner(&catalog)), [owed.get()]);
+}

@@ -1,6 +1,11 @@
 //! Consumer processes that are killed.
 
-use std::{path::Path, sync::Once, thread, time::Duration};
+use std::{
+    path::Path,
+    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -97,17 +102,25 @@ fn clock_of(life: u32) -> ManualClock {
     ManualClock::new(START.plus(life * 24 * 60 * MINUTE))
 }
 
+/// With a custom projection, whose count shows if a kill made it skip or repeat an entry.
+fn options_at(clock: &ManualClock) -> Options {
+    Counts::new().options().with_clock(clock.clone())
+}
+
 /// Writes and consumes until it is killed, while rivals keep taking the lease from live owners.
 fn live(dir: &Path, life: u32) {
     let (clock, mut rng) = (clock_of(life), Rng::with_seed(life.into()));
-    let (_store, catalog) = open(dir.join("store"), options().with_clock(clock.clone()));
-    let (output, ready) = (Output::open(&dir.join("output")), Once::new());
+    let (_store, catalog) = open(dir.join("store"), options_at(&clock));
+    let output = Output::open(&dir.join("output"));
+    let (batches, ready_at) = (AtomicU32::new(0), rng.u32(..4));
     let checkpoint = catalog.get_consumer(&mirror()).unwrap().and_then(|it| it.checkpoint);
     let own = || {
         let outcome = runner(&catalog).with_follow(true).with_batch_entries_max(3).run(|batch| {
             let first = &batch.envelopes()[0].cursor;
             assert!(checkpoint.as_ref().is_none_or(|it| !it.cursor.covers(first)), "went back");
-            ready.call_once(Victim::say_ready);
+            if batches.fetch_add(1, SeqCst) == ready_at {
+                Victim::say_ready();
+            }
             output.write(batch)
         });
         assert!(matches!(code(outcome), ErrorCode::StaleFence | ErrorCode::LeaseHeld));
@@ -117,7 +130,7 @@ fn live(dir: &Path, life: u32) {
         for n in 0.. {
             create_together(&catalog, &[&format!("a/{life}-{n}"), &format!("b/{life}-{n}")]);
             thread::sleep(Duration::from_micros(rng.u64(..3000)));
-            if ready.is_completed() && rng.u8(..3) == 0 {
+            if batches.load(SeqCst) > 0 && rng.bool() {
                 clock.advance(MINUTE);
                 scope.spawn(own);
             }
@@ -131,7 +144,7 @@ fn a_consumer_killed_200_times_and_taken_over_ends_like_one_clean_run() {
         return live(&dir, life.parse().unwrap());
     }
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(200));
-    let reopen = |life| open(dir.path().join("store"), options().with_clock(clock_of(life)));
+    let reopen = |life| open(dir.path().join("store"), options_at(&clock_of(life)));
     for life in 0..KILLS {
         // A clean close now and then keeps the recoveries short.
         if life % 20 == 0 {
@@ -157,6 +170,7 @@ fn a_consumer_killed_200_times_and_taken_over_ends_like_one_clean_run() {
     let streams = ["a", "b"].map(|it| catalog.list_streams(it).unwrap().count());
     assert_eq!(clean.lines().len(), streams[0] + streams[1]);
     assert_eq!(output.lines(), clean.lines());
+    assert_eq!(Counts::of_a(&store), Ok(Some(streams[0] as u64)));
     assert_eq!(catalog.list_diagnostics().unwrap().all().unwrap(), []);
     store.close().unwrap();
 
@@ -175,5 +189,5 @@ fn a_consumer_killed_200_times_and_taken_over_ends_like_one_clean_run() {
         output.repeats()
     );
     assert!(output.repeats() > 0, "no kill fell between the output and its checkpoint");
-    assert!(takeovers > KILLS as usize / 2, "only {takeovers} takeovers");
+    assert!(takeovers > KILLS as usize, "only {takeovers} takeovers");
 }

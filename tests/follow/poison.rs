@@ -3,7 +3,6 @@
 use std::{thread, time::Duration};
 
 use streambook::*;
-use streambook_log::Record;
 
 use crate::support::*;
 
@@ -226,10 +225,7 @@ fn a_built_in_projection_never_skips_but_stops_writes_and_says_why() {
     assert_eq!(code(skip.run()), ErrorCode::InvalidArgument);
     let now = store.now();
     store.close().unwrap();
-    let impossible = Entry::new(at(2), now, vec![Event::LeaseReleased { consumer: mirror() }]);
-    with_log(dir.path(), |log| {
-        log.append(log.head(), &[Record::chained(log.head(), impossible.encode())]).unwrap();
-    });
+    append_behind_the_store(dir.path(), now, Event::LeaseReleased { consumer: mirror() });
 
     let why = "projection \"bookkeeping\" stopped at index 2: no earlier event wrote the row";
     for mode in [OpenMode::ReadOnly, OpenMode::Open, OpenMode::Open] {
@@ -256,5 +252,35 @@ fn a_built_in_projection_never_skips_but_stops_writes_and_says_why() {
             assert!(matches!(&refusal, Error::WritesStopped(it) if it.contains(why)), "{refusal}");
             assert_eq!(code(store.rebuild().run()), ErrorCode::WritesStopped);
         }
+    }
+}
+
+#[test]
+fn a_damaged_entry_stops_its_followers_just_before_it_and_status_still_answers() {
+    let dir = tempfile::tempdir().unwrap();
+    fill(&open(&dir, options()).1, "a", 0..5);
+    let log = rocksdb::DB::open_default(dir.path().join("log")).unwrap();
+    let mut row = log.get(3u64.to_be_bytes()).unwrap().unwrap();
+    *row.last_mut().unwrap() ^= 1;
+    log.put(3u64.to_be_bytes(), row).unwrap();
+    drop(log);
+
+    let (store, catalog) = open(&dir, Counts::new().options());
+    let is_the_damage =
+        |it| matches!(it, Error::Damaged { place: Place::Entry(it), .. } if it == at(3));
+    let [first, second, third] =
+        Vec::from_iter(catalog.watch(Family::Streams, at(0)).unwrap()).try_into().unwrap();
+    assert_eq!([first, second].map(|it| indexes(it.unwrap().envelopes())), [[1], [2]]);
+    assert!(is_the_damage(third.unwrap_err()));
+    assert!(is_the_damage(runner(&catalog).run(|_| Ok(())).unwrap_err()));
+    assert!(is_the_damage(store.rebuild().run().unwrap_err()));
+    assert_eq!(catalog.list_streams("a").unwrap().count(), 5);
+    assert_eq!(code(Counts::of_a(&store)), ErrorCode::Lagging);
+
+    let (consumer, counts) = (consumer_status(&catalog), projection_status(&store, "counts"));
+    assert_eq!((consumer.state, consumer.lag.applied), (ConsumerState::Stopped, at(2)));
+    assert_eq!((counts.state, counts.lag.applied), (ProjectionState::Stopped, at(2)));
+    for why in [consumer.diagnostic.unwrap().message, counts.stopped.unwrap()] {
+        assert!(why.starts_with("the log at index 3 is damaged"), "{why}");
     }
 }

@@ -184,3 +184,23 @@ fn a_rebuild_never_serves_rows_that_ignore_a_newer_quarantine() {
     let digest = projection_status(&store, "counts").digest;
     assert_eq!(Some(rebuild().unwrap()[0].digest), digest);
 }
+
+#[test]
+fn a_rebuild_revives_neither_a_dropped_stream_nor_a_released_feed() {
+    let (store, catalog) = temporary(options().with_clock(ManualClock::new(START)));
+    let (stream, feed) = (id("a/x"), FeedKey::new("binance", "spot", "BTC", "trades"));
+    let racing = [catalog.create_stream(&stream).submit(), catalog.create_stream(&stream).submit()];
+    catalog.drop_stream(&stream, false).run().unwrap();
+    assert_eq!(racing.map(|it| it.wait().is_ok()), [true, false]);
+    let old = Declaration::new(feed.clone()).with_updated_at(UnixMs::new(1));
+    catalog.declare([old.clone()]).run().unwrap();
+    catalog.release([feed], None).run().unwrap();
+
+    for _ in 0..2 {
+        let late = catalog.replace_stream_properties(&stream, [("late", "yes")], 9).run();
+        assert_eq!(code(late), ErrorCode::StreamPermanentlyDeleted);
+        assert_eq!(catalog.declare([old.clone()]).run().unwrap().applied, 0);
+        assert_eq!(catalog.presence(PresenceFilter::default()).unwrap().count(), 0);
+        store.rebuild().run().unwrap();
+    }
+}

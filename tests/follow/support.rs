@@ -17,7 +17,7 @@ use std::{
 
 use parking_lot::Mutex;
 use streambook::*;
-use streambook_log::{Access, Directory, SourceLog};
+use streambook_log::{Access, Directory, Record, SourceLog};
 
 /// How long to wait for what must happen. Only a test that fails waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -116,6 +116,14 @@ pub fn copy_dir(from: &Path, to: &Path) {
 pub fn with_log<T>(dir: &Path, work: impl FnOnce(&SourceLog) -> T) -> T {
     let directory = Directory::open(dir, Access::ReadWrite, PATIENCE).unwrap();
     work(&SourceLog::open(&directory).unwrap())
+}
+
+/// Appends an event that no command decided on to the log of a closed store.
+pub fn append_behind_the_store(dir: &Path, now: UnixMs, event: Event) {
+    with_log(dir, |log| {
+        let entry = Entry::new(log.head().index.next(), now, vec![event]);
+        log.append(log.head(), &[Record::chained(log.head(), entry.encode())]).unwrap();
+    });
 }
 
 pub fn projection_status(store: &Store, name: &str) -> ProjectionStatus {
