@@ -14,6 +14,7 @@ usage: ./x TASK [ARGUMENTS]
   lint          rustfmt, clippy and rustdoc, with warnings denied
   run ARGS      run the streambook command line
   bench ARGS    run the benchmarks
+  fuzz ARGS     run the fuzzers
   cargo ARGS    run cargo with RocksDB and libclang set up
   env           print that set-up, for: eval "$(./x env)"
 EOF
@@ -22,7 +23,7 @@ EOF
 task=${1:-help}
 shift || true
 case $task in
-  demo | test | lint | run | bench | cargo | env) set_up ;;
+  demo | test | lint | run | bench | fuzz | cargo | env) set_up ;;
   help | -h | --help) usage; exit ;;
   *) usage >&2; exit 2 ;;
 esac
@@ -33,6 +34,7 @@ case $task in
   run) exec cargo run "${manifest[@]}" --quiet --release --package streambook-cli -- "$@" ;;
   test) exec cargo test "${manifest[@]}" --workspace "$@" ;;
   bench) exec cargo run "${manifest[@]}" --release --package streambook-bench -- "$@" ;;
+  fuzz) exec "$root/scripts/fuzz.sh" "$@" ;;
   cargo) exec cargo "$@" ;;
   env) print_environment ;;
   lint)
