@@ -53,6 +53,7 @@ impl RocksLogStorage {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let db = Arc::new(open::for_writing(path)?);
+        reclaim::merge_small_files(&db)?;
         let queue = Arc::<Queue>::default();
         let (reclaims, deleted) = crossbeam_channel::bounded(reclaim::BACKLOG_MAX);
         let reclaimer = spawn("streambook-reclaim", &db, move |db| reclaim::run(db, &deleted))?;

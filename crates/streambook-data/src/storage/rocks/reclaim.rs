@@ -1,7 +1,7 @@
 //! The thread that gives the space of deleted logs back, so that appends never wait for that.
 
 use crossbeam_channel::Receiver;
-use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, ErrorKind};
+use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, ErrorKind, LiveFile};
 use streambook_model::{Error, Place, Result};
 
 use super::{
@@ -11,6 +11,10 @@ use super::{
 use crate::LogKey;
 
 pub(super) const BACKLOG_MAX: usize = 16 * 1024;
+const SMALL_FILE_BYTES: usize = 256 * 1024;
+const SMALL_FILES_IN_A_ROW_MAX: usize = 32;
+/// Merging small files rewrites all that overlaps them, which must not hold up an open for long.
+const MERGED_BYTES_MAX: usize = 256 * 1024 * 1024;
 
 /// A log whose deletion is durable, and the caller who waits for its space.
 pub(super) struct Deleted {
@@ -66,6 +70,26 @@ fn compact(db: &DB, round: &[Deleted]) -> Result<()> {
     // next flush too, which tells the cause.
     flush(db)?;
     if errors()? > errors_before { Err(failed("the compaction failed")) } else { Ok(()) }
+}
+
+/// Each short-lived writer of a log leaves one tiny file. Their keys do not overlap, so RocksDB
+/// would move them between levels and never merge them.
+pub(super) fn merge_small_files(db: &DB) -> Result<()> {
+    let mut files = db.live_files().map_err(|cause| Error::io("list the log files", cause))?;
+    files.retain(|file| file.column_family_name == keys::CONTENTS);
+    files.sort_by(|a, b| a.start_key.cmp(&b.start_key));
+    let mut options = CompactOptions::default();
+    options.set_bottommost_level_compaction(BottommostLevelCompaction::Force);
+    let runs = files.split(|file| file.size >= SMALL_FILE_BYTES);
+    for run in runs.filter(|run| run.len() > SMALL_FILES_IN_A_ROW_MAX) {
+        let from = run[0].start_key.as_ref();
+        let to = run.iter().filter_map(|file| file.end_key.as_ref()).max();
+        let overlaps = |it: &&LiveFile| it.start_key.as_ref() <= to && it.end_key.as_ref() >= from;
+        if files.iter().filter(overlaps).map(|file| file.size).sum::<usize>() <= MERGED_BYTES_MAX {
+            db.compact_range_cf_opt(&keys::contents(db)?, from, to, &options);
+        }
+    }
+    Ok(())
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
