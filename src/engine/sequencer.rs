@@ -174,7 +174,11 @@ impl Writer {
             };
             match (outcome, follow_up) {
                 (Ok(accepted), Some(follow_up)) => follow_up.start(accepted, responder),
-                (outcome, _) => drop(responder.send(outcome)),
+                (outcome, follow_up) => {
+                    // First, or recovery that the caller starts next would find the stream claimed.
+                    drop(follow_up);
+                    drop(responder.send(outcome));
+                }
             }
         }
     }
