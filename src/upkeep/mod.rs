@@ -3,6 +3,7 @@
 mod chores;
 mod lifecycle;
 mod plane;
+mod read_only;
 mod sweep;
 
 use std::{sync::Arc, time::Duration};

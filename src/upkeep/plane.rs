@@ -7,6 +7,7 @@ use streambook_data::{DataPlane, LogStorage, RocksLogStorage};
 use streambook_log::{DataLocation, Directory};
 use streambook_model::{Clock, Error, Fencing, Result, Staging, StoreId};
 
+use super::read_only::ReadOnly;
 use crate::{OpenMode, Options, engine::closed};
 
 enum Location {
@@ -35,16 +36,18 @@ pub(crate) struct Plane {
 
 impl Plane {
     pub(crate) fn new(directory: &Directory, options: &Options) -> Self {
-        let manifest = directory.manifest();
+        let (manifest, read_only) = (directory.manifest(), options.mode == OpenMode::ReadOnly);
         let (location, provisions, fencing) = match (&options.log_storage, manifest.data) {
             (Some(storage), _) => {
                 let can = storage.capabilities();
                 let fencing =
                     if can.durable_fencing { Fencing::ByStorage } else { Fencing::Unsupported };
-                (Location::Given(Arc::clone(storage)), can.needs_provisioning, fencing)
+                let storage = Arc::clone(storage);
+                let storage = if read_only { Arc::new(ReadOnly(storage)) } else { storage };
+                (Location::Given(storage), can.needs_provisioning, fencing)
             }
             (None, DataLocation::Local) => {
-                let (path, read_only) = (directory.data_path(), options.mode == OpenMode::ReadOnly);
+                let path = directory.data_path();
                 (Location::Local { path, read_only }, false, Fencing::ByTombstone)
             }
             (None, data) => {
