@@ -1,7 +1,14 @@
 //! The thread on which lifecycle work waits for the storage, many streams at once, so that slow
 //! storage stalls neither the sequencer nor another stream.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    panic::AssertUnwindSafe,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker},
+    time::Duration,
+};
 
 use event_listener::Event;
 use futures_channel::mpsc;
@@ -10,7 +17,7 @@ use futures_util::StreamExt;
 use parking_lot::Mutex;
 use streambook_model::{Result, StreamIdentifier, TenantName};
 
-use crate::engine::{Engine, wait_until};
+use crate::engine::{Engine, closed, wait_until};
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 type Stream = (TenantName, StreamIdentifier);
@@ -20,8 +27,17 @@ pub(crate) struct Chores {
     tasks: Mutex<Option<mpsc::UnboundedSender<Task>>>,
     /// How many tasks are at work on each stream. Recovery leaves these streams alone.
     claims: Mutex<HashMap<Stream, usize>>,
-    /// Fires when the last claim is given up, and when the thread is to stop.
-    stirred: Event,
+    stirred: Arc<Stirred>,
+}
+
+/// Fires when the last claim is given up, when the thread is to stop, and as a waker.
+#[derive(Default)]
+struct Stirred(Event);
+
+impl Wake for Stirred {
+    fn wake(self: Arc<Self>) {
+        self.0.notify(usize::MAX);
+    }
 }
 
 /// Says that someone is at work on a stream, until it is dropped.
@@ -40,7 +56,7 @@ pub(super) fn start(engine: &Arc<Engine>) -> Result<()> {
         });
         let stop = async {
             loop {
-                let stirred = engine.chores.stirred.listen();
+                let stirred = engine.chores.stirred.0.listen();
                 if engine.chores.tasks.lock().is_none() {
                     break;
                 }
@@ -58,6 +74,24 @@ impl Chores {
         drop(sender.map(|sender| sender.unbounded_send(Box::pin(task))));
     }
 
+    /// Waits for the storage on the caller's own thread, but only for `patience`, and not once the
+    /// store is closing.
+    pub(super) fn wait<T>(
+        &self,
+        patience: Duration,
+        mut call: impl Future<Output = T> + Unpin,
+    ) -> Result<Option<T>> {
+        let (waker, mut answer) = (Waker::from(Arc::clone(&self.stirred)), None);
+        wait_until(&self.stirred.0, patience, || {
+            self.tasks.lock().as_ref().ok_or_else(closed)?;
+            if let Poll::Ready(ready) = call.poll(&mut Context::from_waker(&waker)) {
+                answer = Some(ready);
+            }
+            Ok(answer.is_some())
+        })?;
+        Ok(answer)
+    }
+
     /// How many streams are being worked on.
     pub(super) fn load(&self) -> usize {
         self.claims.lock().len()
@@ -65,9 +99,9 @@ impl Chores {
 
     /// Gives the running tasks time to finish, and then stops the thread.
     pub(crate) fn drain(&self, timeout: Duration) {
-        let _ = wait_until(&self.stirred, timeout, || Ok(self.load() == 0));
+        let _ = wait_until(&self.stirred.0, timeout, || Ok(self.load() == 0));
         self.tasks.lock().take();
-        self.stirred.notify(usize::MAX);
+        self.stirred.0.notify(usize::MAX);
     }
 }
 
@@ -100,7 +134,7 @@ impl Drop for Claim {
             _ => drop(claims.remove(&self.stream)),
         }
         if claims.is_empty() {
-            chores.stirred.notify(usize::MAX);
+            chores.stirred.0.notify(usize::MAX);
         }
     }
 }

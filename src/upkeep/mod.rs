@@ -12,7 +12,10 @@ use streambook_model::{Error, Result, TenantName};
 
 pub use self::sweep::Refreshed;
 pub(crate) use self::{chores::Chores, lifecycle::FollowUp, plane::Plane};
-use crate::{Listing, Store, engine::Engine};
+use crate::{
+    Listing, Store,
+    engine::{Engine, closed},
+};
 
 pub(crate) fn start(engine: &Arc<Engine>) -> Result<()> {
     if engine.plane.is_elsewhere() {
@@ -34,7 +37,7 @@ pub(crate) fn start(engine: &Arc<Engine>) -> Result<()> {
 
 fn repeat(engine: &Arc<Engine>, interval: Duration, task: impl Fn(&Arc<Engine>) -> Result<()>) {
     loop {
-        if let Some(error) = task(engine).err().filter(|_| !engine.workers.is_stopping()) {
+        if let Some(error) = task(engine).err().filter(|it| *it != closed()) {
             tracing::warn!(%error, "background work failed, and will be tried again");
         }
         if !engine.workers.rest(interval) {

@@ -2,8 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_lite::future::block_on;
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use streambook_data::Summary;
 use streambook_model::{
     Actor, Command, Error, FeedKey, Observation, PresenceRow, Result, TenantName, UnixMs,
@@ -17,6 +16,9 @@ use crate::{Catalog, Listing, engine::Engine, mutation::reply};
 const REFRESH_AFTER: Duration = Duration::from_mins(5);
 /// Feeds that are looked at together, and share one entry.
 const FEEDS_PER_ENTRY: usize = 1024;
+/// A sweep stops waiting once the storage has been silent for an upkeep interval, within these bounds.
+const PATIENCE_MIN: Duration = Duration::from_secs(1);
+const PATIENCE_MAX: Duration = Duration::from_secs(30);
 const FAILURES_KEPT_MAX: usize = 100;
 
 /// What a look at the declared catalog streams came to.
@@ -48,6 +50,9 @@ impl Catalog {
     /// # Errors
     /// The store cannot be written to, or its logs live in storage that this program lacks.
     pub fn refresh_observations(&self) -> Result<Refreshed> {
+        if self.engine().is_read_only() {
+            return Err(Error::ReadOnly);
+        }
         sweep(self.engine(), self.name(), self.actor(), Logging::Everything)
     }
 }
@@ -55,9 +60,10 @@ impl Catalog {
 pub(super) fn sweep_all(engine: &Arc<Engine>) -> Result<()> {
     let mut outcome = Ok(());
     for tenant in all_tenants(engine)? {
-        let refreshed = sweep(engine, &tenant?, &engine.options.actor, Logging::WhatIsDue)?;
-        outcome = outcome
-            .and(refreshed.failures.into_iter().next().map_or(Ok(()), |(_, error)| Err(error)));
+        let refreshed = sweep(engine, &tenant?, &engine.options.actor, Logging::WhatIsDue);
+        let failure =
+            refreshed.map_or_else(Some, |it| it.failures.into_iter().next().map(|it| it.1));
+        outcome = outcome.and(failure.map_or(Ok(()), Err));
     }
     outcome
 }
@@ -73,16 +79,15 @@ fn sweep(
         view.swept_presence(started, page)
     });
     let mut refreshed = Refreshed::default();
-    while !engine.workers.is_stopping() {
+    loop {
         let rows = rows.by_ref().take(FEEDS_PER_ENTRY).collect::<Result<Vec<_>>>()?;
         if rows.is_empty() {
-            break;
+            return Ok(refreshed);
         }
         engine.plane.get()?;
         // Before the logs are read, so that a slow read cannot make a busy stream look quiet.
         let now = engine.options.clock.now();
-        let observations =
-            block_on(join_all(rows.iter().map(|row| observe(engine, tenant, row, now))));
+        let observations = observe_all(engine, tenant, &rows, now)?;
         let mut due = Vec::new();
         for (row, observation) in rows.into_iter().zip(observations) {
             refreshed.examined += 1;
@@ -97,7 +102,25 @@ fn sweep(
             refreshed.logged += observe.actor(actor.clone()).run()?.applied;
         }
     }
-    Ok(refreshed)
+}
+
+/// One outcome for each row. Storage that hangs on some streams must not blind the sweep to the rest.
+fn observe_all(
+    engine: &Engine,
+    tenant: &TenantName,
+    rows: &[PresenceRow],
+    now: UnixMs,
+) -> Result<Vec<Result<Observation>>> {
+    let interval = engine.options.upkeep_interval;
+    let patience = interval.map_or(PATIENCE_MAX, |it| it.clamp(PATIENCE_MIN, PATIENCE_MAX));
+    let look = |(at, row)| async move { (at, observe(engine, tenant, row, now).await) };
+    let mut looks: FuturesUnordered<_> = rows.iter().enumerate().map(look).collect();
+    let mut outcomes = vec![None; rows.len()];
+    while let Some((at, outcome)) = engine.chores.wait(patience, looks.next())?.flatten() {
+        outcomes[at] = Some(outcome);
+    }
+    let unanswered = || Err(Error::TimedOut("the log storage to give a log's state".to_owned()));
+    Ok(outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(unanswered)).collect())
 }
 
 async fn observe(
