@@ -3,10 +3,11 @@
 //! The log promises the work, the storage does it, and a second entry confirms it. Every storage
 //! call can be repeated, so after a crash at any step, doing the promised work again is right.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use futures_channel::oneshot;
 use futures_lite::future::block_on;
+use futures_util::{StreamExt, stream};
 use streambook_model::{
     Accepted, Chore, Command, Error, ErrorCode, Fencing, LifecycleState, LogIndex, MetadataVersion,
     ObjectKind, Reply, Request, Result, Step, StreamMetadata, UnfinishedWork, Upkeep, View,
@@ -22,6 +23,8 @@ use crate::{
 
 /// Beyond this many streams at once, work that nobody waits for is left to a later recovery.
 const BUSY_STREAMS_MAX: usize = 4096;
+/// How many streams of one atomic entry are worked on at once.
+const STEPS_AT_ONCE_MAX: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Asked {
@@ -37,16 +40,21 @@ impl FollowUp {
     /// Claims the streams before the entry is published, so that recovery never races the caller.
     pub(crate) fn of(engine: &Arc<Engine>, request: &Request) -> Option<Self> {
         let is_local = engine.plane.staging().fencing == Fencing::ByTombstone;
-        let steps = request.steps.iter().enumerate().filter_map(|(at, step)| {
+        // Only a stream's last step is followed up: it covers the work of earlier ones, or undoes it.
+        let mut seen = HashSet::new();
+        let steps = request.steps.iter().enumerate().rev().filter_map(|(at, step)| {
             let asked = match step.command {
                 Command::CreateStream(_) if !is_local => Asked::Create,
                 Command::IncreasePartitions { .. } if !is_local => Asked::Grow,
                 Command::DropStream { .. } => Asked::Drop,
                 _ => return None,
             };
-            Some((at, asked, Claim::new(engine, &request.tenant, step.command.stream()?)))
+            let id = step.command.stream().filter(|&id| seen.insert(id))?;
+            Some((at, asked, Claim::new(engine, &request.tenant, id)))
         });
-        Some(Self(steps.collect())).filter(|it| !it.0.is_empty() && !request.dry_run)
+        let mut steps: Vec<_> = steps.collect();
+        steps.reverse();
+        Some(Self(steps)).filter(|it| !it.0.is_empty() && !request.dry_run)
     }
 
     /// Answers the caller once the storage has done its part.
@@ -64,39 +72,47 @@ impl FollowUp {
             return;
         }
         engine.chores.spawn(async move {
-            let mut outcome = Ok(());
-            for (at, asked, claim) in self.0 {
-                // One failure must not leave the request's other drops unfenced.
-                outcome = outcome.and(claim.follow_up(asked, at, &mut accepted).await);
-            }
+            // Side by side and to the end, so that neither a slow step nor a failed one leaves the
+            // request's other drops unfenced.
+            let steps = self.0.into_iter().map(|(at, asked, claim)| {
+                let (mut reply, repeated) = (accepted.replies[at].clone(), accepted.repeated);
+                async move { Ok((at, claim.follow_up(asked, &mut reply, repeated).await?, reply)) }
+            });
+            let steps: Vec<_> = steps.collect();
+            let done: Vec<Result<_>> =
+                stream::iter(steps).buffer_unordered(STEPS_AT_ONCE_MAX).collect().await;
+            let outcome = done.into_iter().try_for_each(|step| {
+                step.map(|(at, confirmed_at, reply)| {
+                    (accepted.index, accepted.replies[at]) =
+                        (accepted.index.max(confirmed_at), reply);
+                })
+            });
             drop(responder.send(outcome.map(|()| accepted)));
         });
     }
 }
 
 impl Claim {
-    async fn follow_up(self, asked: Asked, at: usize, accepted: &mut Accepted) -> Result<()> {
+    /// Brings `reply` true, and gives the index that confirmed it, if that took another entry.
+    async fn follow_up(self, asked: Asked, reply: &mut Reply, repeated: bool) -> Result<LogIndex> {
         if asked == Asked::Drop {
             self.fence_open_handles().await?;
         }
         let work = self.read(|view| view.unfinished_work_of(self.id()))?;
-        let confirmed_at = match (&mut accepted.replies[at], asked) {
+        match (reply, asked) {
             // A retry gets the first reply, which described the finished work.
-            _ if accepted.repeated => return self.finish_all().await.map(drop),
+            _ if repeated || asked == Asked::Drop => self.finish_all().await,
             // At version 1 it became active in one step.
             (Reply::Stream(promised), Asked::Create) if promised.metadata_version.get() > 1 => {
-                self.finish_create(work.filter(|it| it.chore == Chore::Create), promised).await?
+                self.finish_create(work.filter(|it| it.chore == Chore::Create), promised).await
             }
             (Reply::Stream(stream), Asked::Grow) if work.is_some() => {
                 let confirmed_at = self.finish_all().await?;
                 *stream = self.read(|view| view.load_stream(self.id()))?;
-                confirmed_at
+                Ok(confirmed_at)
             }
-            (_, Asked::Drop) => self.finish_all().await?,
-            _ => return Ok(()),
-        };
-        accepted.index = accepted.index.max(confirmed_at);
-        Ok(())
+            _ => Ok(LogIndex::ZERO),
+        }
     }
 
     /// Where the tombstone is the durable fence, only handles that are already open need stopping.
@@ -120,7 +136,7 @@ impl Claim {
     ) -> Result<LogIndex> {
         let own_version = MetadataVersion::new(promised.metadata_version.get() - 1);
         let attempt = match work {
-            Some(work) => self.attempt(work, Some(own_version)).await,
+            Some(work) => self.attempt(&work, Some(own_version)).await,
             None => Ok(None),
         };
         if let Ok(Some(confirmed_at)) = attempt {
@@ -143,7 +159,7 @@ impl Claim {
         let look = || self.read(|view| Ok((view.unfinished_work_of(self.id())?, view.index())));
         let (mut owed, mut confirmed_at) = (look()?.0, LogIndex::ZERO);
         while let Some(work) = owed {
-            let attempt = self.attempt(work.clone(), None).await;
+            let attempt = self.attempt(&work, None).await;
             (owed, confirmed_at) = look()?;
             match attempt {
                 Ok(Some(own_entry)) => confirmed_at = own_entry,
@@ -158,18 +174,36 @@ impl Claim {
     /// Has the storage do `work`, and logs that. `None` means that the log had moved on.
     async fn attempt(
         &self,
-        work: UnfinishedWork,
+        work: &UnfinishedWork,
         expected_version: Option<MetadataVersion>,
     ) -> Result<Option<LogIndex>> {
         let plane = self.engine.plane.get()?;
+        let provisions = matches!(work.chore, Chore::Create | Chore::Grow);
         reached("lifecycle.promised");
-        match work.chore {
-            Chore::Create | Chore::Grow => self.provision(&work).await?,
-            Chore::Drop => plane.fence(&work.log_ids).await?,
-            _ => plane.delete(&work.log_ids).await?,
+        let stored = match work.chore {
+            _ if provisions => self.provision(work).await,
+            Chore::Drop => plane.fence(&work.log_ids).await,
+            _ => plane.delete(&work.log_ids).await,
+        };
+        let confirmed = match stored {
+            Ok(()) => self.confirm(work, expected_version).await,
+            Err(fault) => Err(fault),
+        };
+        // Only now is it known whether a drop overtook this, and so will never use these logs.
+        let is_overtaken = provisions && !matches!(confirmed, Ok(Some(_))) && self.is_dropped()?;
+        if is_overtaken && self.is_unpublished(work).await? {
+            plane.delete(&work.log_ids).await?;
         }
+        confirmed
+    }
+
+    async fn confirm(
+        &self,
+        work: &UnfinishedWork,
+        expected_version: Option<MetadataVersion>,
+    ) -> Result<Option<LogIndex>> {
         reached("lifecycle.stored");
-        let UnfinishedWork { identifier: id, chore, log_ids, .. } = work;
+        let UnfinishedWork { identifier: id, chore, log_ids, .. } = work.clone();
         let mut step = Step::from(Command::Upkeep(Upkeep::Finish { id, chore, log_ids }));
         step.expected_version = expected_version;
         match self.engine.mutate(self.tenant(), step, reply::found).submit().await {
@@ -186,18 +220,14 @@ impl Claim {
             record.filter(|_| work.chore == Chore::Grow).map_or(0, |it| it.layout.log_count());
         let partitions = u32::try_from(committed).unwrap_or(0)..;
         let label = |partition| self.engine.options.paths.compacted_reader_name(id, partition);
-        let provisioned =
-            plane.provision(work.log_ids.iter().copied().zip(partitions.map(label))).await;
+        plane.provision(work.log_ids.iter().copied().zip(partitions.map(label))).await
+    }
 
-        // A drop that overtook this may have fenced the logs before they were there.
-        let is_dropped = |view: &View<'_>| {
-            Ok(view.unfinished_work_of(id)?.is_some_and(|it| it.chore == Chore::Drop)
-                || view.tombstone(id)?.is_some())
-        };
-        if self.read(is_dropped)? && self.is_unpublished(work).await? {
-            plane.delete(&work.log_ids).await?;
-        }
-        provisioned
+    fn is_dropped(&self) -> Result<bool> {
+        self.read(|view| {
+            Ok(view.unfinished_work_of(self.id())?.is_some_and(|it| it.chore == Chore::Drop)
+                || view.tombstone(self.id())?.is_some())
+        })
     }
 
     /// Whether these logs never held a record, so that deleting them loses nothing. A rival may have
