@@ -3,4 +3,6 @@
 
 mod lifecycle;
 mod resolution;
+mod store;
 mod support;
+mod upkeep;

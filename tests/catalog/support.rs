@@ -3,8 +3,8 @@
 use std::{
     fmt::Debug,
     ops::Deref,
-    path::Path,
-    sync::Arc,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -124,6 +124,17 @@ impl Deref for Rig {
     }
 }
 
+/// A clock that stalls the sequencer for as long as a test holds its lock.
+#[derive(Clone, Debug, Default)]
+pub struct Brake(pub Arc<Mutex<()>>);
+
+impl Clock for Brake {
+    fn now(&self) -> UnixMs {
+        drop(self.0.lock());
+        START
+    }
+}
+
 /// Runs a test on the built-in storage, and on external storage with and without provisioning.
 pub fn on_each_storage(test: impl Fn(&mut Rig) -> Outcome) -> Outcome {
     on_each_storage_with(|options| options, test)
@@ -213,4 +224,24 @@ pub fn edit_derived(store: &Path, family: &str, edit: impl Fn(&[u8], &[u8]) -> O
             db.put_cf(&family, key, edited).unwrap();
         }
     }
+}
+
+/// Every file under a directory, in order.
+pub fn files(dir: &Path) -> Vec<PathBuf> {
+    let paths = dir.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        paths.flat_map(|it| if it.is_dir() { files(&it) } else { vec![it] }).collect();
+    files.sort();
+    files
+}
+
+/// All the events of a family so far.
+pub fn envelopes(catalog: &Catalog, family: Family) -> Result<Vec<Envelope>> {
+    let watch = catalog.watch(family, Start::Beginning)?.until_head()?;
+    Ok(watch.collect::<Result<Vec<_>>>()?.iter().flat_map(Delivery::envelopes).cloned().collect())
+}
+
+/// Turns the background work on, at a pace that suits a test.
+pub fn in_the_background(options: Options) -> Options {
+    options.with_upkeep_interval(Some(Duration::from_millis(10)))
 }

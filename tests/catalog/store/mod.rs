@@ -1,0 +1,8 @@
+//! What a store promises of every write, read, open and close.
+
+mod concurrency;
+mod disk;
+mod handles;
+mod listings;
+mod refusals;
+mod writes;
