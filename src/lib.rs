@@ -58,3 +58,14 @@ pub mod data {
         StorageOp, StreamPosition, StreamReader, StreamWriter, Tail, Trim, conformance, limits,
     };
 }
+
+/// Runs the manual's code.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/embedding.md")]
+    struct Embedding;
+    #[doc = include_str!("../docs/materialization.md")]
+    struct Materialization;
+    #[doc = include_str!("../docs/watches.md")]
+    struct Watches;
+}
