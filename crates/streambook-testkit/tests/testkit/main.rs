@@ -10,6 +10,7 @@ mod limits;
 mod model;
 mod requests;
 mod secrets;
+mod seeds;
 mod tokens;
 
 use std::{fmt::Debug, str::FromStr};

@@ -1,0 +1,20 @@
+//! Arbitrary events, and those that commands produce, into each built-in applier.
+
+use streambook_model::{BuiltIn, Entry};
+use streambook_testkit::{
+    Laws,
+    generate::{Script, arbitrary_log},
+};
+
+pub fn check(tape: &[u8]) -> bool {
+    let (decided, arbitrary) = (Script::from_tape(tape).log(), arbitrary_log(tape));
+    for entry in &arbitrary {
+        assert_eq!(Entry::decode(entry.index, &entry.encode()).as_ref(), Ok(entry));
+    }
+    for &projection in BuiltIn::ALL {
+        let laws = Laws::new(move || projection);
+        laws.check_log(&decided).unwrap();
+        laws.check_arbitrary_log(&arbitrary).unwrap();
+    }
+    !decided.is_empty()
+}

@@ -1,0 +1,9 @@
+//! Requests, against the reference model.
+
+use streambook_testkit::{Model, generate::Script};
+
+pub fn check(tape: &[u8]) -> bool {
+    let script = Script::from_tape(tape);
+    Model::check_script(&script).unwrap_or_else(|mismatch| panic!("{mismatch}"));
+    !script.turns.is_empty()
+}
