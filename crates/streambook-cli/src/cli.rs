@@ -3,9 +3,11 @@
 use clap::{Parser, Subcommand};
 
 use crate::{
-    admin,
+    admin, batch, catalog,
     context::{Context, Globals},
+    demo,
     failure::Outcome,
+    feeds, follow,
     output::Output,
 };
 
@@ -27,6 +29,53 @@ pub struct Cli {
 enum Command {
     /// Make an empty store
     Init,
+    /// Take a short tour over synthetic files, and keep its store
+    Demo,
+    /// Say which feeds should be arriving
+    ///
+    /// The identity flags fill in what a file lacks.
+    Declare(feeds::declare::Declare),
+    /// Stop expecting some feeds, or all that a binding still owns
+    Release(feeds::declare::Release),
+    /// Summarise event files into one observation for each feed
+    ///
+    /// The identity flags fill in what they lack.
+    Observe(feeds::observe::Observe),
+    /// Show which declared feeds are present, stale or absent
+    ///
+    /// The identity flags filter them.
+    Presence(feeds::presence::Query),
+    /// Create and list tenants
+    #[command(subcommand)]
+    Tenant(catalog::tenant::Command),
+    /// Manage namespaces
+    #[command(subcommand)]
+    Namespace(catalog::namespace::Command),
+    /// Manage streams, and append to and read their partitions
+    #[command(subcommand)]
+    Stream(catalog::stream::Command),
+    /// Manage the destinations of materialized streams
+    #[command(subcommand)]
+    TableCatalog(catalog::table_catalog::Command),
+    /// Set and resolve materialization policies
+    #[command(subcommand)]
+    Policy(catalog::policy::Command),
+    /// Show what remains of dropped streams
+    #[command(subcommand)]
+    Tombstone(catalog::tombstone::Command),
+    /// List records by path
+    Ls(catalog::browse::Ls),
+    /// Show the record at a path
+    Get(catalog::browse::Get),
+    /// Run operations from JSON Lines, in order and pipelined
+    Batch(batch::Batch),
+    /// Print the log's events, or hand them to a script
+    Watch(follow::watch::Watch),
+    /// Manage checkpoints, leases and quarantines
+    #[command(subcommand)]
+    Consumer(follow::consumer::Command),
+    /// Show why consumers and projections failed
+    Diagnostics(follow::consumer::Diagnostics),
     /// Show how far each projection and consumer has got
     Status(admin::Status),
     /// Rebuild projections from the log
@@ -39,6 +88,23 @@ impl Cli {
         let context = &Context::new(self.globals, out);
         match self.command {
             Command::Init => admin::init(context),
+            Command::Demo => demo::run(context),
+            Command::Declare(command) => command.run(context),
+            Command::Release(command) => command.run(context),
+            Command::Observe(command) => command.run(context),
+            Command::Presence(command) => command.run(context),
+            Command::Tenant(command) => command.run(context),
+            Command::Namespace(command) => command.run(context),
+            Command::Stream(command) => command.run(context),
+            Command::TableCatalog(command) => command.run(context),
+            Command::Policy(command) => command.run(context),
+            Command::Tombstone(command) => command.run(context),
+            Command::Ls(command) => command.run(context),
+            Command::Get(command) => command.run(context),
+            Command::Batch(command) => command.run(context),
+            Command::Watch(command) => command.run(context),
+            Command::Consumer(command) => command.run(context),
+            Command::Diagnostics(command) => command.run(context),
             Command::Status(command) => command.run(context),
             Command::Rebuild(command) => command.run(context),
         }

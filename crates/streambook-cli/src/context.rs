@@ -84,10 +84,14 @@ impl<'a> Context<'a> {
         Ok(store)
     }
 
+    /// Who is recorded with a write.
+    pub fn actor(&self) -> Result<Actor> {
+        Ok(self.globals.actor.clone().map_or_else(user_at_host, Ok)?)
+    }
+
     /// The options that the flags ask for.
     pub fn options(&self, mode: OpenMode) -> Result<Options> {
-        let actor = self.globals.actor.clone().map_or_else(user_at_host, Ok)?;
-        let mut options = Options::default().with_mode(mode).with_actor(actor);
+        let mut options = Options::default().with_mode(mode).with_actor(self.actor()?);
         options.lock_wait = self.globals.lock_wait.unwrap_or(options.lock_wait);
         Ok(options)
     }

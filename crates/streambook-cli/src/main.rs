@@ -1,11 +1,19 @@
 //! The `streambook` command.
 
 mod admin;
+mod batch;
+mod catalog;
 mod cli;
 mod context;
+mod demo;
 mod failure;
+mod feeds;
+mod follow;
 mod output;
+mod parse;
+mod records;
 mod usage;
+mod write;
 
 use std::{env, ffi::OsString, process::ExitCode};
 

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use jiff::Timestamp;
+use serde_json::Value;
 use streambook::UnixMs;
 
 const UNITS: [(u64, &str); 5] =
@@ -11,7 +12,7 @@ const UNITS: [(u64, &str); 5] =
 /// A length of time in its largest unit and the next, rounded down: `250ms`, `1m`, `3h 20m`.
 pub fn duration(ms: u64) -> String {
     let mut units = UNITS.into_iter().skip_while(|(size, _)| ms < *size);
-    let Some((size, unit)) = units.next() else { return "0ms".to_owned() };
+    let Some((size, unit)) = units.next() else { return "0s".to_owned() };
     match units.next().map(|(smaller, unit)| (ms % size / smaller, unit)) {
         Some((rest @ 1.., smaller)) => format!("{}{unit} {rest}{smaller}", ms / size),
         _ => format!("{}{unit}", ms / size),
@@ -32,4 +33,14 @@ pub fn optional(value: Option<impl Display>) -> String {
 /// The values, with commas between them.
 pub fn joined(values: impl IntoIterator<Item = impl Display>) -> String {
     values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Such as `1 feed` or `2 feeds`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A string without its quotes, and anything else as JSON.
+pub fn scalar(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

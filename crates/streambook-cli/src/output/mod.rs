@@ -3,14 +3,19 @@
 //! Secrets are redacted, and no text from a user can steer a terminal. When the reader of standard
 //! output goes away, printing quietly stops and the command keeps its own exit status.
 
+mod csv;
 pub mod human;
+mod record;
 mod table;
 mod text;
 
 use std::{
     fmt::Display,
     io::{self, BufWriter, ErrorKind, Stdout, Write},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use parking_lot::Mutex;
@@ -29,14 +34,29 @@ const BUFFER_BYTES: usize = 64 * 1024;
 pub struct Output {
     json: bool,
     show_secrets: bool,
+    is_silent: bool,
     stdout: Mutex<BufWriter<Stdout>>,
     is_closed: AtomicBool,
+    /// Why it is closed, unless the reader just went away.
+    fault: OnceLock<Failure>,
 }
 
 impl Output {
     pub fn new(json: bool, show_secrets: bool) -> Self {
         let stdout = Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, io::stdout()));
-        Self { json, show_secrets, stdout, is_closed: AtomicBool::new(false) }
+        Self {
+            json,
+            show_secrets,
+            is_silent: false,
+            stdout,
+            is_closed: AtomicBool::new(false),
+            fault: OnceLock::new(),
+        }
+    }
+
+    /// Prints nothing anywhere.
+    pub fn silent() -> Self {
+        Self { is_silent: true, is_closed: AtomicBool::new(true), ..Self::new(false, false) }
     }
 
     /// Whether `--json` was given.
@@ -44,7 +64,7 @@ impl Output {
         self.json
     }
 
-    /// Whether the reader has gone, so that a long command may as well stop.
+    /// Whether nothing more can be printed, so that a long command may as well stop.
     pub fn is_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
     }
@@ -89,6 +109,9 @@ impl Output {
 
     /// Prints a line on standard error, after all that is waiting for standard output.
     pub fn note(&self, text: impl Display) {
+        if self.is_silent {
+            return;
+        }
         // A fault of standard output shows at the last flush. One of standard error cannot be told.
         let _ = self.flush();
         let _ = io::stderr().write_all((printable(&text.to_string()) + "\n").as_bytes());
@@ -116,6 +139,11 @@ impl Output {
         if plain == shown { text::json(value) } else { text::json(&shown) }.map_err(unprintable)
     }
 
+    /// The same, for a value that is known to hold no secret.
+    pub fn to_plain_json(&self, value: &impl Serialize) -> Result<String> {
+        text::json(value).map_err(unprintable)
+    }
+
     /// The JSON form of `value`, redacted.
     pub fn shown(&self, value: &impl Serialize) -> Result<Value> {
         let mut value = to_value(value)?;
@@ -133,16 +161,16 @@ impl Output {
     }
 
     fn write(&self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) -> Result<()> {
-        if self.is_closed() {
-            return Ok(());
-        }
-        match write(&mut self.stdout.lock()) {
-            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => {
-                self.is_closed.store(true, Relaxed);
-                Ok(())
+        let mut stdout = self.stdout.lock();
+        if !self.is_closed()
+            && let Err(cause) = write(&mut stdout)
+        {
+            if cause.kind() != ErrorKind::BrokenPipe {
+                self.fault.get_or_init(|| unprintable(cause));
             }
-            written => written.map_err(unprintable),
+            self.is_closed.store(true, Relaxed);
         }
+        self.fault.get().cloned().map_or(Ok(()), Err)
     }
 }
 

@@ -1,0 +1,229 @@
+//! From one line to the operation that it asks for.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Serialize;
+use serde_json::{Value, json};
+use streambook::{
+    Catalog, Command, Declaration, Error, FeedKey, IdempotencyKey, MetadataVersion, Namespace,
+    NewStream, Observation, PARTITION_COUNT_KEY, Result, StreamIdentifier, UnixMs,
+    data::{NewEntry, Offset, RoutingKey},
+};
+
+use super::fields::Fields;
+use crate::{parse, records::ShownEntry};
+
+/// A read, whose result may hold secrets.
+pub type Query = Box<dyn FnOnce(&Catalog) -> Result<Value>>;
+
+pub enum Operation {
+    Write(Write),
+    Append(StreamIdentifier, RoutingKey, NewEntry),
+    Read(Query),
+}
+
+pub struct Write {
+    pub command: Command,
+    pub idempotency_key: Option<IdempotencyKey>,
+    pub expected_version: Option<MetadataVersion>,
+}
+
+impl Operation {
+    pub fn parse(line: &str) -> Result<Self> {
+        let mut fields = Fields::parse(line)?;
+        let op: String = fields.required("op")?;
+        let operation = if let Some(command) = command(&op, &mut fields)? {
+            let idempotency_key = fields.optional("idempotency_key")?;
+            let expected_version = match command.stream() {
+                Some(_) => fields.optional("expected_version")?,
+                None => None,
+            };
+            Self::Write(Write { command, idempotency_key, expected_version })
+        } else if op == "append" {
+            let (id, partition) = (fields.required("id")?, fields.optional::<u32>("partition")?);
+            Self::Append(id, partition.into(), new_entry(&mut fields)?)
+        } else {
+            Self::Read(query(&op, &mut fields)?)
+        };
+        fields.finish(&op).map(|()| operation)
+    }
+}
+
+fn command(op: &str, fields: &mut Fields<'_>) -> Result<Option<Command>> {
+    let policy = |fields: &mut Fields<'_>| {
+        op.starts_with("set_").then(|| fields.required("policy")).transpose()
+    };
+    Ok(Some(match op {
+        "register_table_catalog" => Command::RegisterTableCatalog(fields.required("catalog")?),
+        "unregister_table_catalog" => {
+            Command::UnregisterTableCatalog { name: fields.required("name")? }
+        }
+        "create_namespace" => {
+            let mut namespace = Namespace::new(fields.required::<String>("name")?);
+            namespace.properties = fields.or_default("properties")?;
+            namespace.materialization = fields.optional("materialization")?;
+            Command::CreateNamespace(Box::new(namespace))
+        }
+        "drop_namespace" => Command::DropNamespace { name: fields.required("name")? },
+        "set_namespace_properties" => Command::SetNamespaceProperties {
+            name: fields.required("name")?,
+            properties: fields.required("properties")?,
+        },
+        "remove_namespace_properties" => Command::RemoveNamespaceProperties {
+            name: fields.required("name")?,
+            keys: fields.required("keys")?,
+        },
+        "create_stream" => Command::CreateStream(Box::new(new_stream(fields)?)),
+        "increase_partitions" => Command::IncreasePartitions {
+            id: fields.required("id")?,
+            target: fields.required("target")?,
+        },
+        "replace_stream_properties" => Command::ReplaceStreamProperties {
+            id: fields.required("id")?,
+            properties: fields.required("properties")?,
+            source_revision: fields.required("source_revision")?,
+        },
+        "drop_stream" => {
+            Command::DropStream { id: fields.required("id")?, purge: fields.or_default("purge")? }
+        }
+        "set_namespace_materialization" | "clear_namespace_materialization" => {
+            let name = fields.required("namespace")?;
+            Command::SetNamespacePolicy { name, policy: policy(fields)? }
+        }
+        "set_stream_materialization" | "clear_stream_materialization" => {
+            Command::SetStreamPolicy { id: fields.required("id")?, policy: policy(fields)? }
+        }
+        "set_cluster_default_materialization" | "clear_cluster_default_materialization" => {
+            Command::SetDefaultPolicy(policy(fields)?)
+        }
+        "declare" => Command::Declare { declarations: vec![declaration(fields)?], sync: None },
+        "observe" => Command::Observe(vec![observation(fields)?]),
+        _ => return Ok(None),
+    }))
+}
+
+fn query(op: &str, fields: &mut Fields<'_>) -> Result<Query> {
+    /// A read of one argument.
+    fn of<A: 'static, T: Serialize>(
+        argument: Result<A>,
+        read: impl FnOnce(&Catalog, &A) -> Result<T> + 'static,
+    ) -> Result<Query> {
+        let argument = argument?;
+        Ok(Box::new(move |catalog| Ok(json!(read(catalog, &argument)?))))
+    }
+    let text = |fields: &mut Fields<'_>, name| fields.required::<String>(name);
+    match op {
+        "get_table_catalog" => of(text(fields, "name"), |it, name| it.get_table_catalog(name)),
+        "list_table_catalogs" => of(Ok(()), |it, ()| it.list_table_catalogs()?.all()),
+        "list_namespaces" => of(Ok(()), |it, ()| it.list_namespaces()?.all()),
+        "load_namespace_metadata" => {
+            of(text(fields, "name"), |it, name| it.load_namespace_metadata(name))
+        }
+        "namespace_exists" => of(text(fields, "name"), |it, name| it.namespace_exists(name)),
+        "list_streams" => of(text(fields, "namespace"), |it, name| it.list_streams(name)?.all()),
+        "list_stream_entries" => {
+            of(text(fields, "namespace"), |it, name| it.list_stream_entries(name)?.all())
+        }
+        "load_stream" => of(fields.required("id"), Catalog::load_stream),
+        "stream_exists" => of(fields.required("id"), Catalog::stream_exists),
+        "get_layout" => of(fields.required("id"), Catalog::get_layout),
+        "cluster_default_materialization" => {
+            of(Ok(()), |it, ()| it.cluster_default_materialization())
+        }
+        "resolve_materialization" => of(fields.required("id"), Catalog::resolve_materialization),
+        "read" => {
+            let id = fields.required("id");
+            let (partition, offset) = (fields.required("partition")?, fields.required("offset")?);
+            let records_max = fields.optional("max_records")?.unwrap_or(u64::MAX);
+            of(id, move |catalog, id| read(catalog, id, partition, offset, records_max))
+        }
+        _ => Err(Error::invalid(parse::shown(&format!("unknown op `{op}`")))),
+    }
+}
+
+fn read(
+    catalog: &Catalog,
+    id: &StreamIdentifier,
+    partition: u32,
+    offset: Offset,
+    records_max: u64,
+) -> Result<Value> {
+    let reader = catalog.open_reader(id).wait()?;
+    let read = reader.read(reader.layout().log_of(partition)?, offset, records_max, 0).wait()?;
+    let entries: Vec<_> = read.entries.iter().map(ShownEntry::from).collect();
+    Ok(json!({"entries": entries, "next_offset": read.next_offset}))
+}
+
+fn new_stream(fields: &mut Fields<'_>) -> Result<NewStream> {
+    let mut stream = NewStream::new(fields.required::<StreamIdentifier>("id")?);
+    stream.config = fields.or_default("config")?;
+    stream.partitioning = fields.or_default("partitioning")?;
+    stream.schema = fields.or_default("schema")?;
+    stream.properties = fields.or_default("properties")?;
+    stream.materialization = fields.optional("materialization")?;
+    stream.source_revision = fields.optional("source_revision")?;
+    // The catalog judges the count, so that both spellings are refused in the same words.
+    if let Some(count) = fields.optional::<i64>("partitions")?.map(|it| it.to_string()) {
+        let config = &mut stream.partitioning.config;
+        if *config.entry(PARTITION_COUNT_KEY.to_owned()).or_insert_with(|| count.clone()) != count {
+            return Err(Error::invalid("partitions and partitioning give different counts"));
+        }
+    }
+    Ok(stream)
+}
+
+fn feed_key(fields: &mut Fields<'_>) -> Result<FeedKey> {
+    Ok(FeedKey {
+        exchange: fields.required("exchange")?,
+        market_type: fields.required("market_type")?,
+        symbol: fields.required("symbol")?,
+        datatype: fields.required("datatype")?,
+    })
+}
+
+fn declaration(fields: &mut Fields<'_>) -> Result<Declaration> {
+    let mut row = Declaration::new(feed_key(fields)?);
+    row.kind = fields.or_default("kind")?;
+    row.expected_cadence_ms = fields.or_default("expected_cadence_ms")?;
+    row.is_active = fields.flag("is_active")?.unwrap_or(row.is_active);
+    row.deleted = fields.flag("deleted")?.unwrap_or(row.deleted);
+    // As in a file of declarations, an empty cell is no binding.
+    let binding = fields.optional::<String>("binding_id")?.filter(|it| !it.is_empty());
+    row.binding_id = binding.map(|it| it.parse()).transpose()?;
+    row.updated_at = fields.time("updated_at")?;
+    row.stale_after_ms = fields.optional("stale_after_ms")?.unwrap_or(row.stale_after_ms);
+    row.stream = match fields.optional("stream")? {
+        Some(Value::String(name)) => Some(name.parse()?),
+        other => other.map(|id| parse::json("stream", &id.to_string())).transpose()?,
+    };
+    Ok(row)
+}
+
+fn observation(fields: &mut Fields<'_>) -> Result<Observation> {
+    let mut row = Observation::new(feed_key(fields)?);
+    let (first, last) = (fields.time("first_seen_ms")?, fields.time("last_seen_ms")?);
+    row.measured_cadence_ms = fields.or_default("measured_cadence_ms")?;
+    row.observed_at = fields.time("observed_at")?;
+    row.row_count = fields.required("row_count")?;
+    row.last_seen_ms = match last.or(row.observed_at) {
+        _ if last.is_none() && row.row_count == 0 => first.unwrap_or_default(),
+        Some(time) => time,
+        None => parse::time("now")?,
+    };
+    row.first_seen_ms = first.unwrap_or(row.last_seen_ms);
+    Ok(row)
+}
+
+fn new_entry(fields: &mut Fields<'_>) -> Result<NewEntry> {
+    let text: Option<String> = fields.optional("payload")?;
+    let payload = match (text, fields.optional::<String>("payload_base64")?) {
+        (Some(text), None) => text.into_bytes(),
+        (None, Some(encoded)) => (BASE64_STANDARD.decode(encoded))
+            .map_err(|cause| Error::invalid(format!("payload_base64: {cause}")))?,
+        (Some(_), Some(_)) => {
+            return Err(Error::invalid("give payload or payload_base64, not both"));
+        }
+        (None, None) => fields.required::<String>("payload")?.into_bytes(),
+    };
+    let entry = NewEntry::new(fields.optional("records")?.unwrap_or(1), payload);
+    Ok(entry.with_event_times(fields.or_default::<Vec<UnixMs>>("event_times")?))
+}

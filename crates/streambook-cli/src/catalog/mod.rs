@@ -1,0 +1,10 @@
+//! The commands on the catalog's records. Each file has those for one kind.
+
+pub mod browse;
+pub mod namespace;
+pub mod partition;
+pub mod policy;
+pub mod stream;
+pub mod table_catalog;
+pub mod tenant;
+pub mod tombstone;

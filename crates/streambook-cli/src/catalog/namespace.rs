@@ -1,0 +1,120 @@
+//! `namespace`
+
+use clap::Subcommand;
+use serde_json::json;
+use streambook::Namespace;
+
+use super::policy::PolicyJson;
+use crate::{
+    context::Context,
+    failure::{Exit, Outcome},
+    output::human,
+    parse,
+    write::{WriteFlags, removal},
+};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Give a namespace a record, to hold properties and a policy
+    Create {
+        name: String,
+        /// A property; repeat it for more
+        #[arg(long = "property", value_name = "KEY=VALUE")]
+        properties: Vec<String>,
+        #[command(flatten)]
+        policy: PolicyJson,
+        #[command(flatten)]
+        flags: WriteFlags,
+    },
+    /// Show a namespace's record
+    Show { name: String },
+    /// Tell whether a namespace has a record
+    Exists { name: String },
+    /// List the namespaces
+    List {
+        /// Only names that start with this
+        #[arg(long, default_value = "", hide_default_value = true)]
+        prefix: String,
+        /// List those that hold streams but have no record instead
+        #[arg(long)]
+        unrecorded: bool,
+    },
+    /// Add or overwrite properties, and keep the rest
+    SetProperties {
+        name: String,
+        #[arg(required = true, value_name = "KEY=VALUE")]
+        properties: Vec<String>,
+        #[command(flatten)]
+        flags: WriteFlags,
+    },
+    /// Remove properties
+    RemoveProperties {
+        name: String,
+        #[arg(required = true, value_name = "KEY")]
+        keys: Vec<String>,
+        #[command(flatten)]
+        flags: WriteFlags,
+    },
+    /// Remove the record of a namespace that holds no stream
+    Drop {
+        name: String,
+        #[command(flatten)]
+        flags: WriteFlags,
+    },
+}
+
+impl Command {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        match self {
+            Self::Create { name, properties, policy, flags } => {
+                let mut namespace = Namespace::new(&name);
+                namespace.properties = parse::properties("--property", &properties)?;
+                namespace.materialization = policy.read()?;
+                let done = format!("Created the namespace {name}");
+                flags.run(context, |it| it.create_namespace(namespace), |()| done)
+            }
+            Self::Show { name } => {
+                context.out.record(&context.read()?.load_namespace_metadata(&name)?)
+            }
+            Self::Exists { name } => {
+                let exists = context.read()?.namespace_exists(&name)?;
+                context.out.report(&json!({"exists": exists}), exists)
+            }
+            Self::List { prefix, unrecorded } => list(context, &prefix, unrecorded),
+            Self::SetProperties { name, properties, flags } => {
+                let properties = parse::properties("set-properties", &properties)?;
+                let done = format!("Set properties of the namespace {name}");
+                flags.run(context, |it| it.set_namespace_properties(&name, properties), |()| done)
+            }
+            Self::RemoveProperties { name, keys, flags } => {
+                let done = format!("Removed properties of the namespace {name}");
+                flags.run(context, |it| it.remove_namespace_properties(&name, keys), |()| done)
+            }
+            Self::Drop { name, flags } => {
+                let done = removal("Dropped", format!("namespace {name}"));
+                flags.run(context, |it| it.drop_namespace(&name), done)
+            }
+        }
+    }
+}
+
+fn list(context: &Context<'_>, prefix: &str, only_unrecorded: bool) -> Outcome {
+    let (catalog, out) = (context.read()?, context.out);
+    if !only_unrecorded {
+        let recorded = catalog.list_namespaces()?.starting_with(prefix);
+        out.list(recorded, ["NAMESPACE", "POLICY", "PROPERTIES"], |it| {
+            let policy = it.materialization.as_ref();
+            let policy = policy.map(|it| it.catalog_ref.as_deref().unwrap_or("set"));
+            [it.name.clone(), human::optional(policy), out.properties(&it.properties)]
+        })?;
+    }
+    // Scripts get one kind of object at a time.
+    if only_unrecorded || !out.is_json() {
+        let names = catalog.list_unrecorded_namespaces()?.starting_with(prefix);
+        let names = names.map(|name| Ok(json!({"name": name?})));
+        out.list(names, ["NAMESPACE WITH STREAMS BUT NO RECORD"], |it| {
+            [human::scalar(&it["name"])]
+        })?;
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,96 @@
+//! `table-catalog`
+
+use clap::Subcommand;
+use streambook::{Referrer, TableCatalog, TableCatalogType};
+
+use crate::{
+    context::Context,
+    failure::{Exit, Outcome},
+    parse,
+    write::{WriteFlags, removal},
+};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Register a destination for materialized streams
+    #[command(visible_alias = "create")]
+    Register {
+        name: String,
+        /// iceberg, delta, delta_uc, clickhouse or none
+        #[arg(long = "type", value_name = "TYPE", value_parser = parse::word::<TableCatalogType>)]
+        kind: TableCatalogType,
+        /// How to reach it; repeat it for more. Prefer env:NAME to a secret
+        #[arg(long, value_name = "KEY=VALUE")]
+        connection: Vec<String>,
+        /// A tuning default; repeat it for more
+        #[arg(long = "property", value_name = "KEY=VALUE")]
+        properties: Vec<String>,
+        #[command(flatten)]
+        flags: WriteFlags,
+    },
+    /// Show a table catalog
+    Show { name: String },
+    /// List the table catalogs
+    List,
+    /// List the policies that name a table catalog
+    Referrers { name: String },
+    /// Remove a table catalog; policies that name it stay, and resolve to nothing
+    #[command(visible_alias = "drop")]
+    Unregister {
+        name: String,
+        #[command(flatten)]
+        flags: WriteFlags,
+    },
+}
+
+impl Command {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let out = context.out;
+        match self {
+            Self::Register { name, kind, connection, properties, flags } => {
+                let new = TableCatalog::new(&name, kind)
+                    .with_connection(parse::properties("--connection", &connection)?)
+                    .with_properties(parse::properties("--property", &properties)?);
+                let done = format!("Registered the table catalog {name}");
+                flags.run(context, |it| it.register_table_catalog(new), |()| done)
+            }
+            Self::Show { name } => out.record_or(
+                context.read()?.get_table_catalog(&name)?,
+                format!("There is no table catalog {name}."),
+            ),
+            Self::List => {
+                let headings = ["TABLE CATALOG", "TYPE", "CONNECTION"];
+                out.list(context.read()?.list_table_catalogs()?, headings, |it| {
+                    [it.name.clone(), it.kind.to_string(), out.properties(&it.connection)]
+                })?;
+                Ok(Exit::Done)
+            }
+            Self::Referrers { name } => {
+                out.list(context.read()?.list_referrers(&name)?, ["POLICY OF"], |it| [owner(it)])?;
+                Ok(Exit::Done)
+            }
+            Self::Unregister { name, flags } => {
+                let mut referrer = None;
+                let unregister = |catalog: &streambook::Catalog| {
+                    referrer =
+                        catalog.list_referrers(&name).ok().and_then(|mut it| it.next()?.ok());
+                    catalog.unregister_table_catalog(&name)
+                };
+                let done = removal("Unregistered", format!("table catalog {name}"));
+                let exit = flags.run(context, unregister, done)?;
+                if let Some(first) = referrer.as_ref().map(owner) {
+                    out.warn(format!("policies still name {name:?}, such as that of {first}"));
+                }
+                Ok(exit)
+            }
+        }
+    }
+}
+
+fn owner(referrer: &Referrer) -> String {
+    match referrer {
+        Referrer::Namespace(name) => format!("the namespace {name}"),
+        Referrer::Stream(id) => format!("the stream {id}"),
+        _ => "the tenant".to_owned(),
+    }
+}

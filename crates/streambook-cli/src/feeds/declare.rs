@@ -1,0 +1,172 @@
+//! `declare` and `release`
+
+use std::time::Duration;
+
+use clap::Args;
+use serde::Serialize;
+use streambook::{
+    BindingId, Catalog, Committed, Declaration, FeedKind, LogIndex, Mutation, Store,
+    StreamIdentifier, Tally, UnixMs,
+};
+use streambook_observe::{DeclareOptions, Delimiter, Input, parse_duration, read_declarations};
+
+use super::Identity;
+use crate::{
+    context::Context,
+    failure::{Failure, Outcome, Result},
+    parse,
+    write::WriteFlags,
+};
+
+/// Where the rows come from, and values for what a file leaves out.
+#[derive(Debug, Args)]
+struct Source {
+    /// CSV, TSV, JSON, JSON Lines or xlsx; `-` for standard input. Without it, the flags name a feed
+    file: Option<Input>,
+    #[command(flatten)]
+    identity: Identity,
+    /// The deployment that owns the rows
+    #[arg(long, value_name = "ID")]
+    binding_id: Option<BindingId>,
+    /// What separates fields [default: recognised]
+    #[arg(long, requires = "file")]
+    delimiter: Option<Delimiter>,
+    /// The sheet of a workbook to read
+    #[arg(long, requires = "file")]
+    sheet: Option<String>,
+}
+
+impl Source {
+    fn read(
+        &self,
+        context: &Context<'_>,
+        file: &Input,
+        mut options: DeclareOptions,
+    ) -> Result<Vec<Declaration>> {
+        [options.exchange, options.market_type, options.symbol, options.datatype] =
+            self.identity.clone().into_fields();
+        (options.delimiter, options.sheet) = (self.delimiter, self.sheet.clone());
+        options.binding_id = self.binding_id.clone();
+        let declared = read_declarations(file, &options).map_err(Failure::input)?;
+        declared.warnings.iter().for_each(|warning| context.out.warn(warning));
+        Ok(declared.declarations)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Declare {
+    #[command(flatten)]
+    source: Source,
+    /// How long a feed may be silent before it is stale [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    stale_after: Option<Duration>,
+    /// Of two declarations of a feed, the later stands [default: now]
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    updated_at: Option<UnixMs>,
+    /// Also release, atomically, the binding's feeds that are not given
+    #[arg(long, requires = "binding_id")]
+    sync: bool,
+    /// state or event [default: event]
+    #[arg(long, conflicts_with = "file", value_parser = parse::word::<FeedKind>)]
+    kind: Option<FeedKind>,
+    /// The grid step of a state feed, such as 1m
+    #[arg(long, conflicts_with = "file", value_name = "DURATION", value_parser = cadence_ms)]
+    cadence: Option<u32>,
+    /// The same in milliseconds
+    #[arg(long, conflicts_with_all = ["file", "cadence"], value_name = "MS")]
+    expected_cadence_ms: Option<u32>,
+    /// Keep the feed out of the presence view
+    #[arg(long, conflicts_with = "file")]
+    inactive: bool,
+    /// A catalog stream whose partitions are observed for it
+    #[arg(long, conflicts_with = "file", value_name = "NAMESPACE/NAME")]
+    stream: Option<StreamIdentifier>,
+    #[command(flatten)]
+    flags: WriteFlags,
+}
+
+fn cadence_ms(text: &str) -> Result<u32, String> {
+    let ms = parse_duration(text).map_err(|error| error.to_string())?.as_millis();
+    ms.try_into().map_err(|_| "a cadence is 49 days at most".to_owned())
+}
+
+impl Declare {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let rows = match &self.source.file {
+            Some(file) => {
+                let mut options = DeclareOptions::default();
+                (options.stale_after, options.updated_at) = (self.stale_after, self.updated_at);
+                self.source.read(context, file, options)?
+            }
+            None => vec![self.row()?],
+        };
+        let catalog = match context.globals.dir {
+            // So that a file can be checked where there is no store.
+            None if self.flags.dry_run => Store::temporary()?.catalog(),
+            _ => self.flags.open(context)?,
+        };
+        let write = match self.source.binding_id.filter(|_| self.sync) {
+            Some(binding) => catalog.sync_declarations(binding, rows),
+            None => catalog.declare(rows),
+        };
+        commit(context, &self.flags, write)
+    }
+
+    fn row(&self) -> Result<Declaration> {
+        let mut row = Declaration::new(self.source.identity.clone().into_key("a FILE")?);
+        row.kind = self.kind.unwrap_or_default();
+        row.expected_cadence_ms = self.cadence.or(self.expected_cadence_ms).unwrap_or_default();
+        row.is_active = !self.inactive;
+        row.binding_id = self.source.binding_id.clone();
+        row.updated_at = self.updated_at;
+        row.stream = self.stream.clone();
+        if let Some(stale_after) = self.stale_after {
+            row.stale_after_ms = stale_after.as_millis().try_into().unwrap_or(u64::MAX);
+        }
+        Ok(row)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Release {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    flags: WriteFlags,
+}
+
+impl Release {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let Source { file, identity, binding_id, .. } = &self.source;
+        let release = |write: &dyn Fn(&Catalog) -> Mutation<Tally>| {
+            let catalog = self.flags.open(context)?;
+            commit(context, &self.flags, write(&catalog))
+        };
+        let keys = match (file, binding_id) {
+            (Some(file), _) => {
+                let rows = self.source.read(context, file, DeclareOptions::default())?;
+                rows.into_iter().map(|row| row.key).collect()
+            }
+            (None, Some(binding)) if *identity == Identity::default() => {
+                return release(&|catalog| catalog.release_binding(binding.clone()));
+            }
+            (None, _) => vec![identity.clone().into_key("a FILE, or --binding-id alone")?],
+        };
+        release(&|catalog| catalog.release(keys.iter().cloned(), binding_id.clone()))
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    tally: Tally,
+    index: LogIndex,
+    dry_run: bool,
+}
+
+fn commit(context: &Context<'_>, flags: &WriteFlags, write: Mutation<Tally>) -> Outcome {
+    let Committed { value: tally, index, .. } = flags.commit(context, write)?;
+    let Tally { applied, superseded, released, .. } = tally;
+    let text = format!("{applied} applied, {superseded} superseded, {released} released");
+    context.out.report(&Report { tally, index, dry_run: flags.dry_run }, flags.sentence(text))
+}

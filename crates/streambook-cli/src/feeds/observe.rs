@@ -1,0 +1,194 @@
+//! `observe`
+
+use std::{num::NonZeroUsize, path::PathBuf};
+
+use clap::Args;
+use serde_json::json;
+use streambook::{Catalog, Declaration, ErrorCode, Observation, PresenceFilter, Refreshed, UnixMs};
+use streambook_observe::{
+    ColumnMapping, DateOrder, Delimiter, Header, Input, ObserveOptions, PathPattern, Report,
+    TimeUnit, TimeZone, observe,
+};
+
+use super::{Identity, progress};
+use crate::{
+    context::Context,
+    failure::{Exit, Failure, Outcome, Result},
+    output::{Output, human},
+    parse,
+    write::WriteFlags,
+};
+
+#[derive(Debug, Args)]
+pub struct Observe {
+    /// Files or directories; `-` for standard input
+    #[arg(value_name = "FILE", required_unless_present = "refresh")]
+    files: Vec<Input>,
+    #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
+    reading: Reading,
+    /// These files are everything: a declared feed in scope that has none becomes absent
+    #[arg(long)]
+    complete: bool,
+    /// Instead of files, observe the feeds whose declaration names a catalog stream
+    #[arg(long, conflicts_with_all = ["files", "Identity", "Reading", "complete", "WriteFlags"])]
+    refresh: bool,
+    #[command(flatten)]
+    flags: WriteFlags,
+}
+
+#[derive(Debug, Args)]
+struct Reading {
+    /// Where an identity field or `time` is: a column name, a position from 1, or a JSON path
+    #[arg(long = "column", value_name = "FIELD=SOURCE")]
+    columns: Vec<ColumnMapping>,
+    /// Take identity from the end of each path, such as '{exchange}/{datatype}/{symbol}-*.csv'
+    #[arg(long, value_name = "PATTERN")]
+    path_pattern: Option<PathPattern>,
+    /// s, ms, us or ns [default: recognised]
+    #[arg(long, value_name = "UNIT")]
+    time_unit: Option<TimeUnit>,
+    /// The zone of times that give none [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    time_zone: Option<TimeZone>,
+    /// How to read 01/02/2024: dmy or mdy [default: recognised]
+    #[arg(long, value_name = "ORDER")]
+    date_order: Option<DateOrder>,
+    /// Whether delimited files have a header: yes or no [default: recognised]
+    #[arg(long)]
+    header: Option<Header>,
+    /// What separates fields [default: recognised]
+    #[arg(long)]
+    delimiter: Option<Delimiter>,
+    /// Leave out rows without a readable time or identity, with a warning
+    #[arg(long)]
+    skip_bad_rows: bool,
+    /// The time of the observations [default: now]
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    at: Option<UnixMs>,
+    /// Remember here what was read, and read only files that changed
+    #[arg(long, value_name = "FILE")]
+    cache: Option<PathBuf>,
+    /// Record the feeds that a bad file does not touch, and exit with 2
+    #[arg(long)]
+    keep_going: bool,
+    /// How many threads read [default: one for each core, up to 16]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+impl Reading {
+    fn into_options(self, identity: Identity) -> ObserveOptions {
+        let mut options = ObserveOptions::default().with_progress(progress::bar());
+        [options.exchange, options.market_type, options.symbol, options.datatype] =
+            identity.into_fields();
+        options.columns = self.columns;
+        options.path_pattern = self.path_pattern;
+        options.time_unit = self.time_unit;
+        options.time_zone = self.time_zone;
+        options.date_order = self.date_order;
+        options.header = self.header;
+        options.delimiter = self.delimiter;
+        options.skip_bad_rows = self.skip_bad_rows;
+        options.observed_at = self.at;
+        options.cache = self.cache;
+        options.keep_going = self.keep_going;
+        options.threads = self.threads;
+        options
+    }
+}
+
+impl Observe {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        if self.refresh {
+            return refresh(context);
+        }
+        let Self { files, identity, reading, complete, flags, .. } = self;
+        let (out, needs_store) = (context.out, !flags.dry_run || complete);
+        // The store stays unlocked while files are read, but a mistyped path need not wait for that.
+        if needs_store && !context.dir()?.is_dir() {
+            flags.open(context)?;
+        }
+        let report = observe(&files, &reading.into_options(identity)).map_err(Failure::input)?;
+        report.warnings.iter().for_each(|warning| out.warn(warning));
+        report.failures.iter().for_each(|file| out.note(format!("error: {}", file.error)));
+
+        let catalog = if needs_store { Some(flags.open(context)?) } else { store_if_any(context)? };
+        let rows = match catalog {
+            Some(catalog) => record(context, &catalog, &flags, &report, complete)?,
+            None => report.observations.clone(),
+        };
+        print(out, &rows)?;
+        let cached = match report.files_cached {
+            0 => String::new(),
+            cached => format!(" ({cached} unchanged)"),
+        };
+        let feeds = human::counted(rows.len() as u64, "feed");
+        let files = human::counted(report.files_read + report.files_cached, "file");
+        out.say(flags.sentence(format!("Observed {feeds} in {files}{cached}")))?;
+        Ok(if report.failures.is_empty() { Exit::Done } else { Exit::Usage })
+    }
+}
+
+/// A dry run uses the store only to say what is undeclared.
+fn store_if_any(context: &Context<'_>) -> Result<Option<Catalog>> {
+    match context.globals.dir.as_ref().map(|_| context.read()).transpose() {
+        Err(failure) if failure.error.code() == ErrorCode::NoSuchStore => {
+            context.out.warn(format!("{failure}, so declarations are not checked"));
+            Ok(None)
+        }
+        opened => opened,
+    }
+}
+
+fn record(
+    context: &Context<'_>,
+    catalog: &Catalog,
+    flags: &WriteFlags,
+    report: &Report,
+    complete: bool,
+) -> Result<Vec<Observation>> {
+    let declared = declarations(catalog, report)?;
+    report.undeclared(&declared).iter().for_each(|warning| context.out.warn(warning));
+    let rows = report.to_record(&declared, complete);
+    let tally = flags.commit(context, catalog.observe(rows.iter().cloned()))?.value;
+    if tally.superseded > 0 {
+        let feeds = human::counted(tally.superseded, "feed");
+        context.out.warn(format!("not recorded for {feeds}: the store has a later observation"));
+    }
+    Ok(rows)
+}
+
+/// The active declarations, and the inactive ones of the feeds that were observed.
+fn declarations(catalog: &Catalog, report: &Report) -> Result<Vec<Declaration>> {
+    let active = catalog.presence(PresenceFilter::default())?.map(|row| Ok(row?.declaration));
+    let mut declared = active.collect::<Result<Vec<_>>>()?;
+    for observation in &report.observations {
+        let declaration = catalog.get_feed(&observation.key)?.and_then(|feed| feed.declaration);
+        declared.extend(declaration.filter(|it| !it.is_active));
+    }
+    Ok(declared)
+}
+
+pub(super) fn print(out: &Output, rows: &[Observation]) -> Result<u64> {
+    out.list(rows.iter().map(Ok), ["FEED", "ROWS", "FIRST EVENT", "LAST EVENT", "CADENCE"], |it| {
+        let if_any = |text: String| human::optional((it.row_count > 0).then_some(text));
+        [
+            it.key.to_string(),
+            it.row_count.to_string(),
+            if_any(human::time(it.first_seen_ms)),
+            if_any(human::time(it.last_seen_ms)),
+            if_any(human::duration(it.measured_cadence_ms.into())),
+        ]
+    })
+}
+
+fn refresh(context: &Context<'_>) -> Outcome {
+    let Refreshed { examined, logged, failed, failures, .. } =
+        context.write()?.refresh_observations()?;
+    failures.iter().for_each(|(key, error)| context.out.note(format!("error: {key}: {error}")));
+    let text = format!("Refreshed {logged} of {}.", human::counted(examined, "feed"));
+    context.out.report(&json!({"examined": examined, "logged": logged, "failed": failed}), text)?;
+    Ok(if failed == 0 { Exit::Done } else { Exit::Fault })
+}

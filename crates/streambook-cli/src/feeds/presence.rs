@@ -1,0 +1,152 @@
+//! `presence`
+
+use std::{cmp::Reverse, time::Duration};
+
+use clap::{Args, ValueEnum};
+use streambook::{Catalog, Observation, Presence, PresenceFilter, PresenceRow};
+use streambook_observe::parse_duration;
+
+use super::{Identity, observe};
+use crate::{
+    context::Context,
+    failure::{Exit, Failure, Outcome, Result},
+    output::{Output, human},
+    parse,
+};
+
+const IDENTITY: [&str; 4] = ["exchange", "market_type", "symbol", "datatype"];
+const DECLARED: [&str; 8] = [
+    "kind",
+    "expected_cadence_ms",
+    "is_active",
+    "binding_id",
+    "deleted",
+    "updated_at",
+    "stale_after_ms",
+    "stream",
+];
+const OBSERVED: [&str; 5] =
+    ["first_seen_ms", "last_seen_ms", "row_count", "measured_cadence_ms", "observed_at"];
+const VERDICT: [&str; 4] = ["age_ms", "presence", "observation_age_ms", "observation_stale"];
+
+#[derive(Debug, Args)]
+pub struct Query {
+    #[command(flatten)]
+    identity: Identity,
+    /// Only this verdict: present, stale or absent
+    #[arg(long, value_name = "VERDICT", value_parser = parse::word::<Presence>)]
+    presence: Option<Presence>,
+    /// List the feeds that were observed but never declared instead
+    #[arg(long, conflicts_with_all = ["presence", "check"])]
+    undeclared: bool,
+    /// How old an observation may be before its verdict counts as frozen [default: 15m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    observation_stale_after: Option<Duration>,
+    /// Exit with 1 if a row is stale, absent or no longer observed, or if no feed is declared
+    #[arg(long)]
+    check: bool,
+    /// Print CSV instead of a table
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Table,
+    Csv,
+}
+
+impl Query {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let (out, is_csv) = (context.out, self.format == Format::Csv);
+        if is_csv && out.is_json() {
+            return Err(Failure::usage("give --json or --format csv, not both"));
+        }
+        let mut filter = PresenceFilter::default();
+        [filter.exchange, filter.market_type, filter.symbol, filter.datatype] =
+            self.identity.into_fields();
+        filter.observation_stale_after =
+            self.observation_stale_after.unwrap_or(filter.observation_stale_after);
+        let catalog = context.read()?;
+        if self.undeclared {
+            return undeclared(out, &catalog, filter, is_csv);
+        }
+        let any_verdict = filter.clone();
+        filter.presence = self.presence;
+        let mut rows = catalog.presence(filter)?.all()?;
+        let is_unmatched =
+            rows.is_empty() && catalog.presence(any_verdict)?.page(1)?.items.is_empty();
+        let undeclared = catalog.presence_counts()?.undeclared;
+        // A pager that sits on the output must not keep the observer out of the store.
+        drop(catalog);
+
+        if is_csv {
+            out.csv(&[&IDENTITY[..], &DECLARED, &OBSERVED, &VERDICT].concat(), &rows)?;
+        } else {
+            if !out.is_json() {
+                rows.sort_by_key(|row| {
+                    Reverse((row.presence, row.observation_stale, silence(row)))
+                });
+            }
+            print(out, &rows)?;
+            out.say(summary(&rows, undeclared))?;
+        }
+        if self.check && is_unmatched {
+            out.note("check failed: no declared feed matches");
+        }
+        let has_fault = is_unmatched || !rows.iter().all(PresenceRow::is_healthy);
+        Ok(if self.check && has_fault { Exit::Refused } else { Exit::Done })
+    }
+}
+
+fn undeclared(out: &Output, catalog: &Catalog, filter: PresenceFilter, is_csv: bool) -> Outcome {
+    let rows = catalog.list_undeclared(filter)?.all()?;
+    if is_csv {
+        out.csv(&[&IDENTITY[..], &OBSERVED].concat(), &rows)?;
+    } else {
+        let feeds = human::counted(observe::print(out, &rows)?, "feed");
+        out.say(format!("{feeds} observed but not declared."))?;
+    }
+    Ok(Exit::Done)
+}
+
+/// How long the feed had been silent when it was observed.
+fn silence(row: &PresenceRow) -> Option<u64> {
+    row.observation.as_ref().and_then(Observation::age_ms)
+}
+
+fn print(out: &Output, rows: &[PresenceRow]) -> Result<u64> {
+    let headings =
+        ["PRESENCE", "FEED", "SILENT", "ALLOWED", "EXPECTED", "MEASURED", "ROWS", "OBSERVED"];
+    out.list(rows.iter().map(Ok), headings, |row| {
+        let (declared, observed) = (&row.declaration, row.observation.as_ref());
+        let expected = Some(declared.expected_cadence_ms).filter(|ms| *ms > 0);
+        let measured = observed.filter(|it| it.row_count > 1).map(|it| it.measured_cadence_ms);
+        let frozen = if row.observation_stale { " (too long)" } else { "" };
+        let observed_ago = |ms: u64| format!("{} ago{frozen}", human::duration(ms / 1000 * 1000));
+        [
+            row.presence.to_string(),
+            declared.key.to_string(),
+            human::optional(silence(row).map(human::duration)),
+            human::duration(declared.stale_after_ms),
+            human::optional(expected.map(|ms| human::duration(ms.into()))),
+            human::optional(measured.map(|ms| human::duration(ms.into()))),
+            human::optional(observed.map(|it| it.row_count)),
+            row.observation_age_ms.map_or_else(|| "never".to_owned(), observed_ago),
+        ]
+    })
+}
+
+fn summary(rows: &[PresenceRow], undeclared: u64) -> String {
+    let count = |verdict| rows.iter().filter(|row| row.presence == verdict).count();
+    let verdicts = [Presence::Absent, Presence::Stale, Presence::Present];
+    let counts = human::joined(verdicts.map(|verdict| format!("{} {verdict}", count(verdict))));
+    let mut text = format!("{}: {counts}", human::counted(rows.len() as u64, "feed"));
+    if let frozen @ 1.. = rows.iter().filter(|row| row.observation_stale).count() {
+        text += &format!("; {frozen} not observed lately");
+    }
+    if undeclared > 0 {
+        text += &format!("; {undeclared} more observed but not declared (see --undeclared)");
+    }
+    text + "."
+}

@@ -1,0 +1,154 @@
+//! `consumer` and `diagnostics`
+
+use clap::{Args, Subcommand};
+use streambook::{ConsumerId, Diagnostic, Error, Follower, LogIndex, PageToken, Severity};
+
+use crate::{
+    admin::print_consumers,
+    context::Context,
+    failure::{Exit, Failure, Outcome, Result},
+    output::human,
+    parse,
+    write::{WriteFlags, removal},
+};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// List the consumers, with their checkpoints and leases
+    List,
+    /// Show one
+    Show { id: ConsumerId },
+    /// Start it again from the beginning, in a new generation; needs --reason
+    Rebuild(Change),
+    /// Let it go on from its checkpoint after a restore, import or salvage; needs --reason
+    Resume(Change),
+    /// Forget it
+    Remove(Change),
+    /// Make it skip one entry; needs --reason
+    Quarantine(Skip),
+    /// Undo a quarantine
+    Lift(Skip),
+    /// List the entries that are skipped
+    Quarantines,
+}
+
+#[derive(Debug, Args)]
+pub struct Change {
+    id: ConsumerId,
+    #[command(flatten)]
+    flags: WriteFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct Skip {
+    id: String,
+    /// The entry's log index
+    index: LogIndex,
+    /// ID names a custom projection instead of a consumer
+    #[arg(long)]
+    projection: bool,
+    #[command(flatten)]
+    flags: WriteFlags,
+}
+
+impl Skip {
+    fn follower(&self) -> Result<Follower> {
+        Ok(match self.projection {
+            true => Follower::Projection(self.id.parse()?),
+            false => Follower::Consumer(self.id.parse()?),
+        })
+    }
+}
+
+impl Command {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let out = context.out;
+        let reason = || {
+            let missing = || Failure::usage("say why, with --reason TEXT");
+            context.globals.reason.as_deref().ok_or_else(missing)
+        };
+        match self {
+            Self::List => {
+                print_consumers(out, &context.read()?.consumer_status()?).map(|_| Exit::Done)
+            }
+            Self::Show { id } => {
+                let all = context.read()?.consumer_status()?;
+                out.record(
+                    all.iter().find(|it| it.consumer.id == id).ok_or(Error::NoSuchConsumer(id))?,
+                )
+            }
+            Self::Rebuild(Change { id, flags }) => {
+                let (reason, done) = (reason()?, format!("{id} will start from the beginning"));
+                flags.run(context, |it| it.rebuild_consumer(&id, reason), |()| done)
+            }
+            Self::Resume(Change { id, flags }) => {
+                let (reason, done) = (reason()?, format!("{id} may go on from its checkpoint"));
+                flags.run(context, |it| it.resume_consumer(&id, reason), |()| done)
+            }
+            Self::Remove(Change { id, flags }) => {
+                let done = removal("Removed", format!("consumer {id}"));
+                flags.run(context, |it| it.remove_consumer(&id), done)
+            }
+            Self::Quarantine(skip) => {
+                let (reason, follower, index) = (reason()?, skip.follower()?, skip.index);
+                let done = format!("The {follower} will skip index {index}");
+                skip.flags.run(context, |it| it.quarantine(follower, index, reason), |()| done)
+            }
+            Self::Lift(skip) => {
+                let (follower, index) = (skip.follower()?, skip.index);
+                let done =
+                    removal("Lifted", format!("quarantine of index {index} for the {follower}"));
+                skip.flags.run(context, |it| it.lift_quarantine(follower, index), done)
+            }
+            Self::Quarantines => {
+                let headings = ["FOLLOWER", "INDEX", "SINCE", "BY", "REASON"];
+                out.list(context.read()?.list_quarantines()?, headings, |it| {
+                    let (follower, index) = (it.follower.to_string(), it.index.to_string());
+                    [follower, index, human::time(it.at), it.actor.to_string(), it.reason.clone()]
+                })?;
+                Ok(Exit::Done)
+            }
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Diagnostics {
+    /// Only those of this consumer
+    #[arg(long, value_name = "ID")]
+    consumer: Option<ConsumerId>,
+    /// Only this severity: warning or error
+    #[arg(long, value_parser = parse::word::<Severity>)]
+    severity: Option<Severity>,
+    /// Look at this many, and print the next page's token on standard error
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Go on where an earlier page ended
+    #[arg(long, value_name = "TOKEN", allow_hyphen_values = true)]
+    page_token: Option<PageToken>,
+}
+
+impl Diagnostics {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let catalog = context.read()?;
+        let listing = catalog.list_diagnostics()?.after(self.page_token);
+        let (items, next) = match self.limit {
+            Some(limit) => listing.page(limit).map(|page| (page.items, page.next_page_token))?,
+            None => (listing.all()?, None),
+        };
+        let follower = self.consumer.map(Follower::Consumer);
+        let is_wanted = |it: &Diagnostic| {
+            follower.as_ref().is_none_or(|wanted| *wanted == it.follower)
+                && self.severity.is_none_or(|wanted| wanted == it.severity)
+        };
+        let headings = ["AT", "SEVERITY", "FOLLOWER", "INDEX", "MESSAGE"];
+        context.out.list(items.into_iter().filter(is_wanted).map(Ok), headings, |it| {
+            let (severity, follower) = (it.severity.to_string(), it.follower.to_string());
+            [human::time(it.at), severity, follower, it.index.to_string(), it.message.clone()]
+        })?;
+        if let Some(token) = next {
+            context.out.note(format!("next page: --page-token {token}"));
+        }
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,46 @@
+//! Hands a batch of envelopes to the user's command.
+
+use std::{
+    io::{self, ErrorKind, Write},
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
+
+use streambook::{Batch, BoxError, ConsumerId};
+
+use crate::output::Output;
+
+/// Runs `script` with one envelope on each line of its standard input. Nothing from the store ever
+/// becomes part of the command. Exiting with 0 says that the whole batch is durable.
+pub fn run(
+    out: &Output,
+    script: &str,
+    consumer: &ConsumerId,
+    batch: &Batch<'_>,
+) -> Result<(), BoxError> {
+    let mut lines = String::new();
+    for envelope in batch.envelopes() {
+        lines += &out.to_json(envelope).map_err(|failure| failure.error)?;
+        lines.push('\n');
+    }
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", script])
+        .env("STREAMBOOK_CONSUMER", consumer.as_str())
+        .env("STREAMBOOK_FENCE", batch.fence().to_string())
+        .env("STREAMBOOK_GENERATION", batch.generation().to_string())
+        .stdin(Stdio::piped())
+        // So that Ctrl-C lets it finish the batch in hand.
+        .process_group(0);
+    if out.is_json() {
+        command.stdout(io::stderr());
+    }
+    let mut child = command.spawn().map_err(|cause| format!("could not start sh: {cause}"))?;
+    let written = child.stdin.take().map_or(Ok(()), |mut stdin| stdin.write_all(lines.as_bytes()));
+    let status = child.wait()?;
+    if !status.success() {
+        return Err(format!("the command ended with {status}").into());
+    }
+    // A command need not read its input.
+    Ok(written.or_else(|it| if it.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(it) })?)
+}

@@ -1,0 +1,6 @@
+//! The commands that follow the log, and look after those who do.
+
+pub mod consumer;
+mod exec;
+pub mod rounds;
+pub mod watch;

@@ -1,0 +1,34 @@
+//! CSV that a spreadsheet opens as data, never as formulas.
+
+use serde::Serialize;
+use serde_json::Value;
+use streambook::StreamIdentifier;
+
+use super::{Output, human, printable, unprintable};
+use crate::failure::Result;
+
+impl Output {
+    /// Prints a header, and these fields of each row's JSON form.
+    pub fn csv(&self, fields: &[&str], rows: &[impl Serialize]) -> Result<()> {
+        let mut writer = ::csv::Writer::from_writer(Vec::new());
+        writer.write_record(fields).map_err(unprintable)?;
+        for row in rows {
+            let row = self.shown(row)?;
+            writer.write_record(fields.iter().map(|name| cell(&row[name]))).map_err(unprintable)?;
+        }
+        let bytes = writer.into_inner().map_err(unprintable)?;
+        self.line(String::from_utf8_lossy(&bytes).trim_end_matches('\n'))
+    }
+}
+
+fn cell(value: &Value) -> String {
+    let text = match value {
+        Value::Null => String::new(),
+        Value::Object(_) => serde_json::from_value::<StreamIdentifier>(value.clone())
+            .map_or_else(|_| value.to_string(), |id| id.to_string()),
+        _ => human::scalar(value),
+    };
+    let text = printable(&text);
+    let is_formula = !value.is_number() && text.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula { format!("'{text}") } else { text }
+}
