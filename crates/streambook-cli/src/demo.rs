@@ -21,7 +21,7 @@ use crate::{
 
 const DEFAULT_DIR: &str = "streambook-demo";
 const FILES: &str = "synthetic";
-const PATH_PATTERN: &str = "{exchange}/{market_type}/{symbol}-{datatype}.csv";
+const PATH_PATTERN: &str = "{exchange}/{market_type}/{datatype}/{symbol}.csv";
 const NOTICE: &str = "`streambook demo` made these files up. They are not market data.\n";
 const FEEDS: &str = "\
 exchange,market_type,symbol,datatype,kind,cadence,stale_after
@@ -32,9 +32,9 @@ acme,spot,SOL-USD,trades,event,,1m
 ";
 /// Each capture's name, its rows, the milliseconds between them, and those since the last.
 const CAPTURES: [(&str, u64, u64, u64); 3] = [
-    ("BTC-USD-trades", 2400, 250, 2000),
-    ("BTC-USD-candles", 60, 60_000, 20_000),
-    ("ETH-USD-trades", 900, 1000, 42 * 60_000),
+    ("trades/BTC-USD", 2400, 250, 2000),
+    ("candles/BTC-USD", 60, 60_000, 20_000),
+    ("trades/ETH-USD", 900, 1000, 42 * 60_000),
 ];
 
 pub fn run(context: &Context<'_>) -> Outcome {
@@ -95,7 +95,8 @@ fn unused_dir(wanted: &Path) -> PathBuf {
 fn write_files(folder: &Path, now: UnixMs) -> Result<()> {
     let captures = folder.join("captures/acme/spot");
     let write = || {
-        fs::create_dir_all(&captures)?;
+        fs::create_dir_all(captures.join("trades"))?;
+        fs::create_dir_all(captures.join("candles"))?;
         fs::write(folder.join("README.txt"), NOTICE)?;
         fs::write(folder.join("feeds.csv"), FEEDS)?;
         CAPTURES.into_iter().try_for_each(|(name, rows, gap_ms, silent_ms)| {

@@ -27,7 +27,7 @@ impl<'a> Fields<'a> {
 
     /// A field that may be missing or null.
     pub fn optional<T: Deserialize<'a>>(&mut self, name: &'static str) -> Result<Option<T>> {
-        self.0.remove(&Name(name.into())).map_or(Ok(None), |raw| parse::json(name, raw.get()))
+        self.0.remove(&Name(name.into())).map_or(Ok(None), |raw| parse::json(name, whole(raw)))
     }
 
     pub fn required<T: Deserialize<'a>>(&mut self, name: &'static str) -> Result<T> {
@@ -58,7 +58,7 @@ impl<'a> Fields<'a> {
         let read = |raw: &RawValue| match serde_json::from_str::<String>(raw.get()) {
             Ok(text) => parse::time(&text)
                 .map_err(|cause| Error::invalid(parse::shown(&format!("{name}: {cause}")))),
-            Err(_) => parse::json(name, raw.get()),
+            Err(_) => parse::json(name, whole(raw)),
         };
         self.optional(name)?.map(read).transpose()
     }
@@ -75,4 +75,9 @@ impl<'a> Fields<'a> {
         let names: Vec<_> = self.0.keys().map(|Name(name)| format!("`{name}`")).collect();
         parse::shown(&names.join(", "))
     }
+}
+
+/// Spreadsheets and data frames write a whole number as `2.0`.
+fn whole(raw: &RawValue) -> &str {
+    raw.get().strip_suffix(".0").unwrap_or(raw.get())
 }

@@ -12,7 +12,7 @@ use std::{collections::HashMap, mem, thread};
 use clap::Args;
 use crossbeam_channel::{Sender, bounded};
 use streambook::{
-    Catalog, Command, Result, Step, StreamIdentifier,
+    Catalog, Command, Error, Result, Step, StreamIdentifier,
     data::{StreamWriter, limits::PAYLOAD_BYTES_MAX},
 };
 use streambook_observe::{Input, LineReader};
@@ -96,7 +96,14 @@ impl Submitter<'_> {
                 return Ok(Exit::Fault);
             }
             self.chunk_bytes += line.text.as_ref().map_or(0, |text| text.len());
-            let answer = line.text.and_then(Operation::parse).and_then(|it| self.start(it));
+            let located = |cause| Error::invalid(format!("line {}: {cause}", line.number));
+            let parse = |text| {
+                Operation::parse(text).map_err(|error| match error {
+                    Error::InvalidArgument(cause) => located(cause),
+                    other => other,
+                })
+            };
+            let answer = line.text.and_then(parse).and_then(|operation| self.start(operation));
             self.chunk.answers.push((line.number, answer));
             if !lines.has_line_ready()
                 || self.chunk.answers.len() >= CHUNK_LINES_MAX
