@@ -2,5 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod batch;
+mod catalog;
+mod follow;
+mod output;
+mod presence;
 mod store;
 mod support;

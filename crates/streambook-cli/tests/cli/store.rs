@@ -9,7 +9,8 @@ use crate::support::{Run, Sandbox, assert_has, column};
 #[test]
 fn a_mistyped_path_is_an_error_and_leaves_nothing_behind() {
     let sandbox = Sandbox::with_store();
-    for command in ["status", "rebuild"] {
+    let others = ["presence", "stream create a/b", "batch -", "observe x.csv", "watch --follow"];
+    for command in ["status", "rebuild"].into_iter().chain(others) {
         assert_has(&sandbox.fails(&format!("--dir stroe {command}"), 3, "no_such_store"), "stroe");
         assert!(!sandbox.path("stroe").exists(), "{command}");
     }
@@ -61,4 +62,20 @@ fn a_rebuild_starts_a_generation_with_the_same_rows() {
     assert!(after["generation"].as_u64() > before["generation"].as_u64());
     assert_eq!((&after["applied"], &after["lag"]), (&sandbox.head().into(), &0.into()));
     sandbox.fails("rebuild nonsense", 1, "no_such_projection");
+}
+
+#[test]
+fn the_demo_runs_twice_and_touches_nothing_that_was_there() {
+    let sandbox = Sandbox::empty();
+    let demo =
+        |line| Run::from(sandbox.command(line).env_remove("STREAMBOOK_DIR").output().unwrap());
+    let tour = demo("demo").exits(0);
+    for part in ["synthetic", "1 absent, 1 stale, 2 present", "The answers are the same"] {
+        assert_has(&tour.stdout, part);
+    }
+    sandbox.ok("--dir streambook-demo stream create mine/own");
+    let again = demo("demo --json").exits(0).lines();
+    assert_eq!(again, [serde_json::json!({"dir": "streambook-demo-2", "same_answers": true})]);
+    assert_eq!(sandbox.one("--dir streambook-demo stream exists mine/own")["exists"], true);
+    assert_eq!(sandbox.ok("--dir streambook-demo-2 presence").stderr, "");
 }

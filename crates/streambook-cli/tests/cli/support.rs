@@ -2,8 +2,12 @@
 
 use std::{
     fs,
+    io::{BufRead, BufReader, Write},
     path::PathBuf,
-    process::{Command, Output},
+    process::{Child, Command, Output, Stdio},
+    sync::mpsc,
+    thread,
+    time::Duration,
 };
 
 use serde_json::Value;
@@ -78,8 +82,56 @@ impl Sandbox {
         only["error"]["message"].as_str().unwrap().to_owned()
     }
 
+    /// Runs these lines as a batch.
+    pub fn batch(&self, lines: &[Value]) -> Run {
+        self.write("batch.jsonl", lines.iter().map(|line| format!("{line}\n")).collect::<String>());
+        self.run("batch batch.jsonl")
+    }
+
+    pub fn spawn(&self, line: &str) -> Running {
+        let mut child =
+            self.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (stdout, (sender, lines)) = (child.stdout.take().unwrap(), mpsc::channel());
+        let mut printed = BufReader::new(stdout).lines().map_while(Result::ok);
+        thread::spawn(move || printed.try_for_each(|line| sender.send(line)));
+        Running { child, lines }
+    }
+
     pub fn head(&self) -> u64 {
         self.one("status")["head"]["index"].as_u64().unwrap()
+    }
+}
+
+/// A run that is under way. Dropping it kills it.
+pub struct Running {
+    child: Child,
+    lines: mpsc::Receiver<String>,
+}
+
+impl Running {
+    pub fn send(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// The next line that is not a progress mark.
+    #[track_caller]
+    pub fn next_line(&self) -> Value {
+        let line = self.lines.recv_timeout(Duration::from_mins(2)).unwrap();
+        let line: Value = serde_json::from_str(&line).unwrap();
+        if line["kind"] == "progress" { self.next_line() } else { line }
+    }
+
+    /// Sends a signal, and gives the exit status.
+    pub fn signal(mut self, name: &str) -> Option<i32> {
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 

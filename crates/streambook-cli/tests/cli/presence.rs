@@ -1,0 +1,136 @@
+//! `declare`, `release`, `observe` and `presence`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Run, Sandbox, assert_has, column};
+
+const FEED: &str = "--exchange x --market-type spot --datatype trades";
+/// 2024-03-15T10:00:00Z
+const T0: u64 = 1_710_496_800_000;
+
+fn declaring(symbols: &str) -> Sandbox {
+    let sandbox = Sandbox::with_store();
+    sandbox.write("feeds.csv", format!("symbol\n{}\n", symbols.replace(' ', "\n")));
+    sandbox.ok(&format!("declare feeds.csv {FEED} --binding-id v1"));
+    sandbox
+}
+
+fn view(sandbox: &Sandbox, field: &str) -> Value {
+    column(&sandbox.json("presence"), field)
+}
+
+#[test]
+fn the_worst_come_first_and_the_log_alone_gives_the_same_answers() {
+    let sandbox = declaring("A B C");
+    sandbox.write("t.csv", format!("symbol,ts\nA,{}\nA,{T0}\nB,{}\n", T0 - 250, T0 - 1));
+    sandbox.ok(&format!("observe t.csv {FEED} --at {}", T0 + 60_000));
+    assert_eq!(view(&sandbox, "/presence"), json!(["present", "stale", "absent"]));
+    assert_eq!(view(&sandbox, "/measured_cadence_ms"), json!([250, 0, null]));
+
+    fs::remove_dir_all(sandbox.path("store/derived")).unwrap();
+    let table = sandbox.ok("presence");
+    assert_has(&table.stderr, "rebuilt from the log");
+    assert!(!sandbox.path("store/derived").exists());
+    let starts: Vec<_> = table.stdout.lines().filter_map(|it| it.split(' ').next()).collect();
+    assert_eq!(starts, ["PRESENCE", "absent", "stale", "present", "3"]);
+    assert_eq!(view(&sandbox, "/last_seen_ms"), json!([T0, T0 - 1, null]));
+}
+
+#[test]
+fn the_check_fails_when_the_observer_stops_or_nothing_matches() {
+    let sandbox = declaring("A");
+    sandbox.write("t.csv", format!("symbol,ts\nA,{T0}\n"));
+    sandbox.ok(&format!("observe t.csv {FEED} --at {T0}"));
+    let rows = sandbox.run("presence --check --json").exits(1).lines();
+    assert_eq!(
+        (&rows[0]["presence"], &rows[0]["observation_stale"]),
+        (&json!("present"), &json!(true))
+    );
+    let patient = "presence --check --observation-stale-after 100000d";
+    sandbox.ok(patient);
+    sandbox.ok(&format!("{patient} --presence stale"));
+    assert_has(&sandbox.run(&format!("{patient} --symbol a")).exits(1).stderr, "no declared feed");
+}
+
+#[test]
+fn each_file_has_its_own_unit_and_a_wrong_one_is_refused() {
+    let sandbox = declaring("A");
+    sandbox.write("in/1.csv", format!("symbol,ts\nA,{T0}\n"));
+    sandbox.write("in/2.csv", format!("symbol,ts\nA,{}\n", (T0 + 500) * 1000));
+    let message =
+        sandbox.fails(&format!("observe in {FEED} --time-unit ms"), 2, "invalid_argument");
+    assert_has(&message, "--time-unit us");
+    assert_eq!(view(&sandbox, "/row_count"), json!([null]));
+    let row = sandbox.one(&format!("observe in {FEED}"));
+    assert_eq!((&row["first_seen_ms"], &row["last_seen_ms"]), (&json!(T0), &json!(T0 + 500)));
+}
+
+#[test]
+fn an_old_deployment_cannot_unmonitor_its_successor() {
+    let sandbox = declaring("A B");
+    sandbox.ok(&format!("declare {FEED} --symbol A --binding-id v2"));
+    assert_eq!(sandbox.one("release --binding-id v1")["released"], 1);
+    sandbox.ok("rebuild");
+    assert_eq!(
+        sandbox.one(&format!("declare {FEED} --symbol B --updated-at {T0}"))["superseded"],
+        1
+    );
+    let sync = format!("declare {FEED} --symbol C --binding-id v2 --sync");
+    assert_eq!(sandbox.one(&format!("{sync} --dry-run"))["released"], 1);
+    assert_eq!(view(&sandbox, "/symbol"), json!(["A"]));
+    sandbox.ok(&sync);
+    assert_eq!(view(&sandbox, "/symbol"), json!(["C"]));
+}
+
+#[test]
+fn no_rows_is_absent_and_has_no_age() {
+    let sandbox = declaring("A");
+    sandbox.write("t.csv", "ts,price\n");
+    sandbox.ok(&format!("observe t.csv {FEED} --symbol A"));
+    let row = sandbox.one("presence");
+    assert_eq!(
+        json!([row["presence"], row["row_count"], row["age_ms"]]),
+        json!(["absent", 0, null])
+    );
+}
+
+#[test]
+fn a_dry_run_needs_no_store_and_ignores_the_local_zone() {
+    let sandbox = Sandbox::empty();
+    sandbox.write("t.csv", "symbol,ts\nA,2024-03-15 10:00:00\n");
+    let mut command = sandbox.command(&format!("observe t.csv {FEED} --dry-run --json"));
+    let run = Run::from(command.env("TZ", "Asia/Tokyo").output().unwrap());
+    assert_eq!(run.exits(0).lines()[0]["last_seen_ms"], T0);
+    assert!(!sandbox.path("store").exists());
+}
+
+#[test]
+fn a_cron_run_keeps_going_and_notices_what_is_gone_or_misspelled() {
+    let sandbox = declaring("A B BTC-USD");
+    for symbol in ["A", "B", "BTCUSD"] {
+        sandbox.write(&format!("in/{symbol}.csv"), format!("ts\n{T0}\n"));
+    }
+    let observe = format!("observe in {FEED} --path-pattern {{symbol}}.csv --cache c --complete");
+    assert_has(&sandbox.ok(&observe).stderr, "did you mean x/spot/BTC-USD/trades");
+    assert_eq!(sandbox.one("presence --undeclared")["symbol"], "BTCUSD");
+
+    fs::remove_file(sandbox.path("in/A.csv")).unwrap();
+    sandbox.write("in/B.csv", format!("ts\n{T0}\nnonsense\n{T0}\n"));
+    sandbox.run(&observe).exits(2);
+    assert_eq!(view(&sandbox, "/row_count"), json!([1, 1, 0]));
+    assert_has(&sandbox.run(&format!("{observe} --keep-going")).exits(2).stderr, "B.csv, line 3");
+    assert_eq!(view(&sandbox, "/row_count"), json!([0, 1, 0]));
+}
+
+#[test]
+fn refresh_observes_a_catalog_stream() {
+    let sandbox = Sandbox::with_store();
+    sandbox.ok("stream create md/a");
+    sandbox.ok(&format!("declare {FEED} --symbol A --stream md/a"));
+    sandbox.ok(&format!("stream append md/a x --records 3 --event-time {T0}"));
+    assert_eq!(sandbox.one("observe --refresh")["logged"], 1);
+    let row = sandbox.one("presence");
+    assert_eq!(json!([row["presence"], row["row_count"]]), json!(["stale", 3]));
+}
