@@ -1,7 +1,6 @@
 //! The flags that every command takes, and the one place that opens the store.
 
 use std::{
-    env,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -98,7 +97,7 @@ impl<'a> Context<'a> {
 }
 
 fn user_at_host() -> streambook::Result<Actor> {
-    let names = ["USER", "LOGNAME", "USERNAME"].into_iter().filter_map(|it| env::var(it).ok());
-    let user = names.into_iter().find(|it| !it.is_empty()).unwrap_or_else(|| "unknown".to_owned());
-    Actor::new(format!("{user}@{}", gethostname::gethostname().display()))
+    let [user, host] = [whoami::username(), whoami::hostname()]
+        .map(|name| name.unwrap_or_else(|_| "unknown".to_owned()));
+    Actor::new(format!("{user}@{host}"))
 }

@@ -80,7 +80,9 @@ impl Watch {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let scope = self.namespace.map(Scope::Namespace).or(self.prefix.map(Scope::Prefix));
         let subject = Subject::new(self.family, scope.unwrap_or_default());
-        let stop = rounds::stop_on_signals()?;
+        // A listing that is cut short must not exit as if it were whole.
+        let is_resumable = self.follow || self.consumer.is_some();
+        let stop = if is_resumable { rounds::stop_on_signals()? } else { StopSignal::new() };
         if let Some(id) = self.consumer {
             let consumer = Consumer { context, id, subject, running: self.running, stop };
             return consumer.run(self.follow);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, assert_has, column};
+use crate::support::{Run, Sandbox, assert_has, column};
 
 fn on(op: &str, name: &str, mut fields: Value) -> Value {
     fields["op"] = op.into();
@@ -57,6 +57,15 @@ fn a_result_is_printed_without_more_input_and_survives_a_kill() {
     assert_eq!(batch.next_line()["result"], json!([]));
     assert_eq!(batch.signal("KILL"), None);
     assert_eq!(sandbox.one("stream show md/a")["metadata_version"], 1);
+}
+
+#[test]
+fn a_batch_that_nobody_hears_stops_and_says_that_it_is_unfinished() {
+    let sandbox = Sandbox::with_store();
+    sandbox.write("long.jsonl", "{\"op\":\"list_namespaces\"}\n".repeat(100_000));
+    let (_, writer) = std::io::pipe().unwrap();
+    let run = Run::from(sandbox.command("batch long.jsonl").stdout(writer).output().unwrap());
+    assert_eq!(run.exits(3).stderr, "");
 }
 
 #[test]

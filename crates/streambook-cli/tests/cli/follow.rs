@@ -27,6 +27,17 @@ fn a_watch_resumes_and_marks_progress() {
 }
 
 #[test]
+fn a_write_records_who_and_why() {
+    let sandbox = Sandbox::with_store();
+    sandbox.ok("namespace create a --actor deploy --reason launch");
+    sandbox.ok("namespace create b");
+    let lines = sandbox.json("watch namespaces");
+    assert_eq!(column(&lines, "/reason"), json!(["launch", null]));
+    assert_eq!(lines[0]["actor"], "deploy");
+    assert_has(lines[1]["actor"].as_str().unwrap(), "@");
+}
+
+#[test]
 fn followers_let_writers_in_and_stop_cleanly() {
     let sandbox = with_streams(&["x"]);
     let patient = "--json --lock-wait 2m";
