@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+pub mod audit;
 mod catalog;
 mod consumer;
 mod engine;
@@ -45,9 +46,6 @@ pub use self::{
     upkeep::Refreshed,
     watch::{Delivery, Envelope, Required, Start, Watch, WatchStream},
 };
-
-/// Verification, replay, history, archives and backups.
-pub mod audit;
 
 /// Partition logs: the handles that a [`Catalog`] opens, and the storage beneath them.
 pub mod data {

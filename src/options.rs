@@ -56,6 +56,9 @@ pub struct Options {
     pub(crate) log_storage: Option<Arc<dyn LogStorage>>,
     #[setters(skip)]
     pub(crate) projections: Vec<Arc<dyn Applier>>,
+    /// Set for a store as of an earlier index, which has no partition logs.
+    #[setters(skip)]
+    pub(crate) is_past: bool,
 }
 
 impl Default for Options {
@@ -72,6 +75,7 @@ impl Default for Options {
             paths: Arc::new(DefaultPaths::default()),
             log_storage: None,
             projections: Vec::new(),
+            is_past: false,
         }
     }
 }

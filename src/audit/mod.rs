@@ -1,1 +1,135 @@
+//! Verification, replay, time travel, archives and backups.
+//!
+//! An [`Audit`] looks at one log: that of a running [`Store`], of a directory, or of an archive.
+//! Nothing here changes it.
+//!
+//! ```
+//! use streambook::{Store, StreamIdentifier, audit::Verdict};
+//!
+//! let store = Store::temporary()?;
+//! let clicks: StreamIdentifier = "web/clicks".parse()?;
+//! store.catalog().create_stream(&clicks).run()?;
+//! let anchor = store.head()?;
+//! store.catalog().drop_stream(&clicks, false).run()?;
+//!
+//! assert_eq!(store.audit().verify(&[anchor]).verdict, Verdict::Ok);
+//! let then = store.audit().store_at(anchor.index)?;
+//! assert!(then.catalog().stream_exists(&clicks)?);
+//! # Ok::<(), streambook::Error>(())
+//! ```
 
+mod copy;
+mod diff;
+mod dump;
+mod export;
+mod history;
+mod replay;
+mod rows;
+mod source;
+mod verify;
+
+use std::path::{Path, PathBuf};
+
+use streambook_model::{LogIndex, Position, Result, UnixMs};
+
+use self::source::Source;
+pub use self::{
+    copy::{Copied, Loss, Payloads},
+    diff::{Change, ChangeKind, Diff, RecordState},
+    dump::{Entries, EntryFilter, LoggedEntry},
+    export::Exported,
+    replay::Replayed,
+    verify::{Finding, FindingCode, Unchecked, Verdict, Verification},
+};
+use crate::{Options, Store};
+
+/// A log to look at. Each call opens it anew, and lets go of it when its result is dropped.
+///
+/// On a damaged log, a call that stays within the sound prefix works. One that reaches the damage
+/// fails with `damaged`, which names the index.
+#[derive(Clone, Debug)]
+pub struct Audit {
+    origin: Origin,
+    options: Options,
+}
+
+#[derive(Clone, Debug)]
+enum Origin {
+    Running(Store),
+    Directory(PathBuf),
+    Archives(Vec<PathBuf>),
+}
+
+/// A point in a log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Moment {
+    /// Just after its last entry.
+    #[default]
+    Head,
+    /// Just after this entry. Zero is before the first.
+    Index(LogIndex),
+    /// Just after the last entry that was committed at or before this time.
+    Time(UnixMs),
+}
+
+impl From<LogIndex> for Moment {
+    fn from(index: LogIndex) -> Self {
+        Self::Index(index)
+    }
+}
+
+impl From<UnixMs> for Moment {
+    fn from(time: UnixMs) -> Self {
+        Self::Time(time)
+    }
+}
+
+impl Store {
+    /// Looks at this store while reads and writes go on, knowing its custom projections.
+    pub fn audit(&self) -> Audit {
+        Audit { origin: Origin::Running(self.clone()), options: self.engine().options.clone() }
+    }
+}
+
+impl Audit {
+    /// Looks at a store or a backup that no writer has open. It may be write-protected.
+    pub fn of_directory(dir: impl AsRef<Path>) -> Self {
+        Self { origin: Origin::Directory(dir.as_ref().to_owned()), options: Options::default() }
+    }
+
+    /// Looks at a file that [`export`](Self::export) wrote.
+    pub fn of_archive(file: impl AsRef<Path>) -> Self {
+        Self::of_archives([file])
+    }
+
+    /// Looks at several archives as one log. Each must start just after the one before it ends.
+    pub fn of_archives(files: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        let files = files.into_iter().map(|file| file.as_ref().to_owned()).collect();
+        Self { origin: Origin::Archives(files), options: Options::default() }
+    }
+
+    /// Takes the custom projections, the memory budget, the paths and the lock wait from `options`.
+    #[must_use]
+    pub fn with_options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// The last entry. Its text form is an anchor for [`verify`](Self::verify).
+    ///
+    /// # Errors
+    /// The log cannot be opened, or an archive is damaged.
+    pub fn head(&self) -> Result<Position> {
+        let source = self.open()?;
+        source.position_at(source.head.index)
+    }
+
+    /// Opens the log, and warns as a read-only store does if its end is damaged.
+    fn open(&self) -> Result<Source> {
+        let source = Source::open(self)?;
+        if let Some(damage) = source.damage() {
+            tracing::warn!(%damage, "only what is left of the log is shown");
+        }
+        Ok(source)
+    }
+}

@@ -29,7 +29,7 @@ pub(super) fn open(root: &Path, options: Options, throwaway: Option<TempDir>) ->
     for repair in &recovered.repairs {
         tracing::warn!("{repair}");
     }
-    start(Arc::new(files), recovered, options, throwaway)
+    assemble(Arc::new(files), recovered, options, throwaway)
 }
 
 /// Locks the directory and opens the log, and leaves the derived state alone.
@@ -46,11 +46,6 @@ pub(crate) fn open_files(root: &Path, options: &Options) -> Result<Files> {
         }),
     }?;
     Ok(Files { log: SourceLog::open(&directory)?, directory })
-}
-
-/// Makes a store of files that are open and of derived state that is ready.
-pub(crate) fn assemble(files: Arc<Files>, recovered: Recovered, options: Options) -> Result<Store> {
-    start(files, recovered, options, None)
 }
 
 impl Options {
@@ -95,7 +90,8 @@ fn settle_data_location(files: &mut Files, recovered: &Recovered, options: &Opti
     if options.mode == OpenMode::ReadOnly { Ok(()) } else { files.directory.relocate_data(wanted) }
 }
 
-fn start(
+/// Makes a store of files that are open and of derived state that is ready.
+pub(crate) fn assemble(
     files: Arc<Files>,
     recovered: Recovered,
     options: Options,

@@ -17,6 +17,8 @@ enum Location {
     Given(Arc<dyn LogStorage>),
     /// In storage that this program was not given, and so never touches.
     Elsewhere,
+    /// Nowhere: the catalog's log cannot say what they held at an earlier index.
+    Past,
 }
 
 #[derive(Default)]
@@ -54,6 +56,7 @@ impl Plane {
                 (Location::Elsewhere, data == DataLocation::ExternalProvisioned, Fencing::ByStorage)
             }
         };
+        let location = if options.is_past { Location::Past } else { location };
         let (staging, clock) = (Staging { provisions, fencing }, Arc::clone(&options.clock));
         Self { location, staging, store: manifest.store_id, clock, state: Mutex::default() }
     }
@@ -75,6 +78,10 @@ impl Plane {
             _ if state.is_closed => return Err(closed()),
             Location::Local { .. } => self.open_local(&mut state)?.ok_or_else(closed)?,
             Location::Given(storage) => Arc::clone(storage),
+            Location::Past => {
+                let cause = "payloads are not in the catalog's log, so they cannot be read as of an earlier moment";
+                return Err(Error::Unsupported(cause.to_owned()));
+            }
             Location::Elsewhere => {
                 let cause = "this store's partition logs live in a log storage that this program does not have";
                 return Err(Error::Unsupported(cause.to_owned()));

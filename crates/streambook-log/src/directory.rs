@@ -8,6 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{Error, ForkCause, LogIndex, ObjectKind, Place, Position, Result, StoreId};
+use tempfile::TempDir;
 
 use crate::{
     files::{create_private_dir, failed_to, read_if_present, replace_file},
@@ -20,6 +21,8 @@ const MANIFEST_FILE: &str = "store.json";
 const WITNESS_FILE: &str = "witness";
 /// Marks a directory whose content is a store in the making, and so may be cleared.
 const UNFINISHED_FILE: &str = "unfinished";
+/// Starts the names of directories that matter only to the writer that made them.
+const STAGING_PREFIX: &str = ".streambook-staging-";
 
 /// Whether an open may change anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +125,9 @@ impl Directory {
         let lock = Lock::acquire(root, access, patience)?;
         // Again, because whoever held the lock may have changed it.
         let manifest = Manifest::read(root)?;
+        if access == Access::ReadWrite {
+            remove_stale_staging(root);
+        }
         Ok(Self { root: root.to_owned(), manifest, access, _lock: lock })
     }
 
@@ -209,6 +215,17 @@ impl Directory {
         self.root.join("data")
     }
 
+    /// A temporary directory on the store's own file system, where a checkpoint copies nothing.
+    /// If a crash leaves it behind, the next writer removes it.
+    ///
+    /// # Errors
+    /// The store is read-only, or the file system refused.
+    pub fn staging(&self) -> Result<TempDir> {
+        self.require_writable()?;
+        let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(&self.root);
+        staging.map_err(failed_to("make a temporary directory in", &self.root))
+    }
+
     /// A position that the log once durably reached. It is kept outside RocksDB, whose recovery
     /// cannot tell a cut tail from the end.
     ///
@@ -229,6 +246,15 @@ impl Directory {
     pub fn write_witness(&self, head: Position) -> Result<()> {
         self.require_writable()?;
         replace_file(&self.root, WITNESS_FILE, format!("{head}\n").as_bytes())
+    }
+}
+
+fn remove_stale_staging(root: &Path) {
+    for entry in std::fs::read_dir(root).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes()) {
+            // It only takes up space, so the open does not depend on this.
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
     }
 }
 

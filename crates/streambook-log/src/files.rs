@@ -2,7 +2,7 @@
 
 use std::{
     fs::{DirBuilder, File},
-    io::{self, Write},
+    io::{self, BufRead, BufReader, Write},
     path::Path,
 };
 
@@ -39,6 +39,40 @@ pub fn replace_file(dir: &Path, name: &str, content: &[u8]) -> Result<()> {
         .and_then(|()| std::fs::rename(&staged, &path))
         .map_err(failed_to("write", &path))?;
     sync_dir(dir)
+}
+
+/// Durably copies the files of a database that nobody is writing to into a new, private directory.
+/// Every byte is read and written, because a link or a clone would share blocks with the original.
+///
+/// # Errors
+/// The file system refused.
+pub fn copy_files(from: &Path, to: &Path) -> Result<()> {
+    let entries = std::fs::read_dir(from).map_err(failed_to("list", from))?;
+    create_private_dir(to)?;
+    for entry in entries {
+        let entry = entry.map_err(failed_to("list", from))?;
+        let original = entry.path();
+        if !original.is_dir() {
+            copy_file(&original, &to.join(entry.file_name()))
+                .map_err(failed_to("copy", &original))?;
+        }
+    }
+    sync_dir(to)
+}
+
+/// Not `io::copy`, which lets the kernel clone the file.
+fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
+    let mut original = BufReader::with_capacity(1024 * 1024, File::open(from)?);
+    let mut copy = File::create_new(to)?;
+    loop {
+        let chunk = original.fill_buf()?;
+        if chunk.is_empty() {
+            return copy.sync_all();
+        }
+        copy.write_all(chunk)?;
+        let length = chunk.len();
+        original.consume(length);
+    }
 }
 
 /// Makes the names in a directory durable.

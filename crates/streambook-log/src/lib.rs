@@ -1,5 +1,6 @@
-//! Streambook's hash-chained source log on RocksDB, and the small files beside it.
+//! Streambook's hash-chained source log on RocksDB, the small files beside it, and its archives.
 
+mod archive;
 mod directory;
 mod files;
 mod lock;
@@ -7,8 +8,9 @@ mod record;
 mod source;
 
 pub use self::{
+    archive::{ArchiveHeader, ArchiveReader, write_archive},
     directory::{Access, DataLocation, Directory, FORMAT, Fork, Manifest},
-    files::{create_private_dir, replace_file, sync_dir},
+    files::{copy_files, create_private_dir, replace_file, sync_dir},
     record::Record,
     source::{Records, SourceLog},
 };

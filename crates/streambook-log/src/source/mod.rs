@@ -11,7 +11,7 @@ use std::{
 use rocksdb::{DB, DBRawIterator, ErrorKind, WriteBatch, WriteOptions, checkpoint::Checkpoint};
 use streambook_model::{ChainHash, Error, LogIndex, ObjectKind, Place, Position, Result};
 
-use crate::{Access, Directory, Record};
+use crate::{Access, Directory, Record, files::read_if_present};
 
 /// The only truth of a store.
 pub struct SourceLog {
@@ -23,6 +23,7 @@ pub struct SourceLog {
     /// Held across an append. Once a sync has failed, it holds why.
     failure: Mutex<Option<String>>,
     damage: Option<Error>,
+    unwitnessed: Option<Error>,
 }
 
 impl SourceLog {
@@ -48,7 +49,7 @@ impl SourceLog {
         let path = directory.log_path();
         let failed = |cause| fault(Place::File(path.clone()), &cause);
         // RocksDB's bindings would create the directory, even to read it.
-        if !path.join("CURRENT").is_file() {
+        if read_if_present(&path.join("CURRENT"))?.is_none() {
             return Err(Error::damaged(Place::File(path), "the database is missing"));
         }
         // Opening to write replays the WAL and deletes it, which would destroy the evidence of a
@@ -61,12 +62,12 @@ impl SourceLog {
             }
         };
         let mut log = Self::over(db, directory);
-        let examined = log.find_head().and_then(|()| log.check_witness(directory.witness()?));
-        log.damage = examined.err().or(damage);
+        log.damage = log.find_head().err().or(damage);
+        log.unwitnessed = directory.witness().and_then(|it| log.check_witness(it)).err();
         if directory.access() == Access::ReadOnly {
             return Ok(log);
         }
-        log.damage.take().map_or(Ok(()), Err)?;
+        log.damage().cloned().map_or(Ok(()), Err)?;
         drop(log);
 
         let log = Self::over(DB::open(&tuning::strict(), &path).map_err(failed)?, directory);
@@ -77,7 +78,8 @@ impl SourceLog {
 
     fn over(db: DB, directory: &Directory) -> Self {
         let (path, base) = (directory.log_path(), directory.manifest().base);
-        Self { db, path, base, head: Mutex::new(base), failure: Mutex::new(None), damage: None }
+        let (head, failure) = (Mutex::new(base), Mutex::new(None));
+        Self { db, path, base, head, failure, damage: None, unwitnessed: None }
     }
 
     /// Sets the head to the last entry or, if that is unreadable, to the end of the sound prefix.
@@ -119,6 +121,15 @@ impl SourceLog {
 
     /// What a read-only open found wrong. It checks the ends of the log, not every entry.
     pub fn damage(&self) -> Option<&Error> {
+        // What names an entry says the most.
+        let of_entry =
+            |fault: &&Error| matches!(fault, Error::Damaged { place: Place::Entry(_), .. });
+        let found = || self.damage.iter().chain(&self.unwitnessed);
+        found().find(of_entry).or_else(|| found().next())
+    }
+
+    /// The part of [`damage`](Self::damage) that shows without the witness.
+    pub fn storage_damage(&self) -> Option<&Error> {
         self.damage.as_ref()
     }
 

@@ -1,0 +1,94 @@
+//! The start of an archive, which says whose entries follow, and which.
+
+use std::path::Path;
+
+use streambook_model::{ChainHash, Error, LogIndex, Place, Position, Result, StoreId};
+
+use super::Seal;
+use crate::{DataLocation, FORMAT};
+
+const MAGIC: &[u8; 16] = b"streambook log\n\0";
+const LOCATIONS: [DataLocation; 3] =
+    [DataLocation::Local, DataLocation::External, DataLocation::ExternalProvisioned];
+/// The magic and the format, which every later format will start with too.
+const PREAMBLE_BYTES: usize = MAGIC.len() + 4;
+const FIELD_BYTES: usize = 16 + 1 + 2 * (8 + 32);
+
+/// What an archive says of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ArchiveHeader {
+    /// The store whose log it holds.
+    pub store_id: StoreId,
+    /// Where that store kept its partition logs, which are never in an archive.
+    pub data: DataLocation,
+    /// The position before the first entry.
+    pub base: Position,
+    /// The position of the last entry.
+    pub head: Position,
+}
+
+impl ArchiveHeader {
+    pub(super) const BYTES: usize = PREAMBLE_BYTES + FIELD_BYTES + size_of::<Seal>();
+
+    /// The header's bytes, and the seal that they end in.
+    pub(super) fn encode(&self) -> (Vec<u8>, Seal) {
+        let mut fields = self.store_id.as_bytes().to_vec();
+        fields.extend((0..).zip(LOCATIONS).find_map(|(tag, it)| (it == self.data).then_some(tag)));
+        for position in [self.base, self.head] {
+            fields.extend(position.index.get().to_be_bytes());
+            fields.extend(position.hash.as_bytes());
+        }
+        let seal = seal_fields(&fields);
+        ([&preamble(), &fields, &seal[..]].concat(), seal)
+    }
+
+    /// Reads the first [`BYTES`](Self::BYTES) of a file, or as many as it has.
+    pub(super) fn decode(path: &Path, bytes: &[u8]) -> Result<(Self, Seal)> {
+        let place = || Place::File(path.to_owned());
+        let (start, rest) = bytes.split_at(PREAMBLE_BYTES.min(bytes.len()));
+        let sealed = rest.split_last_chunk().filter(|(fields, seal)| seal_fields(fields) == **seal);
+        // A seal that fits format 1 shows that a strange preamble is only a damaged one.
+        if sealed.is_none() {
+            let Some(format) = start.strip_prefix(MAGIC) else {
+                let path = path.display();
+                return Err(Error::invalid(format!("{path} is not a Streambook archive")));
+            };
+            let format = format.try_into().map_or(FORMAT, u32::from_be_bytes);
+            if format > FORMAT {
+                let cause =
+                    format!("it has format {format}, and this version reads up to {FORMAT}");
+                return Err(Error::NewerFormat { place: place(), cause });
+            }
+        }
+        (sealed.filter(|_| start == preamble()))
+            .and_then(|(fields, seal)| Some((Self::from_fields(fields)?, *seal)))
+            .ok_or_else(|| Error::damaged(place(), "its header is cut short or has been changed"))
+    }
+
+    fn from_fields(mut fields: &[u8]) -> Option<Self> {
+        let store_id = StoreId::from_bytes(take(&mut fields)?);
+        let data = *LOCATIONS.get(usize::from(u8::from_be_bytes(take(&mut fields)?)))?;
+        let mut position = || {
+            let index = LogIndex::new(u64::from_be_bytes(take(&mut fields)?));
+            Some(Position { index, hash: ChainHash::from_bytes(take(&mut fields)?) })
+        };
+        let (base, head) = (position()?, position()?);
+        let is_rooted = base.index > LogIndex::ZERO || base == Position::genesis(store_id);
+        let is_ordered = base.index < head.index || base == head;
+        (is_rooted && is_ordered).then_some(Self { store_id, data, base, head })
+    }
+}
+
+fn preamble() -> Vec<u8> {
+    [&MAGIC[..], &FORMAT.to_be_bytes()].concat()
+}
+
+fn seal_fields(fields: &[u8]) -> Seal {
+    blake3::derive_key("streambook archive 1", fields)
+}
+
+fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+    let (bytes, rest) = input.split_first_chunk()?;
+    *input = rest;
+    Some(*bytes)
+}

@@ -1,0 +1,70 @@
+//! Everything that happened to one stream, found through the `history` projection.
+
+use std::{iter, sync::Arc};
+
+use streambook_derive::recover;
+use streambook_model::{Error, LogIndex, Result, StreamIdentifier, TenantName};
+
+use super::{Audit, Entries, LoggedEntry, Moment, Origin, dump::stream_of};
+use crate::{Listing, OpenMode, Store, store::assemble};
+
+impl Audit {
+    /// The events of every stream in a namespace that ever had this name or logical name, dropped
+    /// ones too. It reads only their entries.
+    ///
+    /// # Errors
+    /// The log cannot be opened, `no_such_tenant`, or `no_such_stream` if none ever had the name.
+    pub fn history(&self, tenant: &TenantName, name: &StreamIdentifier) -> Result<Entries> {
+        let (store, damage) = self.indexed()?;
+        let published = store.engine().published()?;
+        let streams = published.view(tenant, |view| {
+            view.require_tenant()?;
+            let streams = view.ever_named(&name.namespace, &name.name)?;
+            if streams.is_empty() { Err(Error::NoSuchStream(name.clone())) } else { Ok(streams) }
+        });
+        // The name may lie in the part of the log that is lost.
+        let streams = streams.map_err(|refusal| damage.clone().unwrap_or(refusal))?;
+
+        let touches = streams.iter().cloned().map(|id| {
+            Listing::new(Arc::clone(&published), tenant.clone(), move |view, page| {
+                view.history(&id, page)
+            })
+        });
+        let entries = merged(touches.collect()).map(move |index| {
+            let record = store.engine().published()?.log().record(index?)?;
+            LoggedEntry::of(&record, |event| {
+                stream_of(event).is_some_and(|id| streams.contains(id))
+            })
+        });
+        Ok(Entries::new(entries.chain(damage.map(Err))))
+    }
+
+    /// A store whose projections cover as much of the log as can be, and the damage that ends that.
+    fn indexed(&self) -> Result<(Store, Option<Error>)> {
+        if let Origin::Running(store) = &self.origin {
+            return Ok((store.clone(), None));
+        }
+        let source = self.open()?;
+        if let Some(files) = source.files()
+            && let Ok(recovered) = recover(&files.directory, &files.log, self.options.plan())
+        {
+            let (options, stopped) =
+                (self.options.clone().with_mode(OpenMode::ReadOnly), recovered.stopped.clone());
+            return Ok((assemble(Arc::clone(files), recovered, options, None)?, stopped));
+        }
+        let (last, damage) = source.sound_prefix(source.head.index)?;
+        Ok((self.store_of(&source, Moment::Index(last.index))?, damage))
+    }
+}
+
+/// The indexes of several ascending listings, in order and once each.
+fn merged(listings: Vec<Listing<LogIndex>>) -> impl Iterator<Item = Result<LogIndex>> {
+    let mut listings: Vec<_> = listings.into_iter().map(Iterator::peekable).collect();
+    iter::from_fn(move || {
+        // An error has no index, and so comes first.
+        let fronts = listings.iter_mut().filter_map(|it| it.peek().cloned());
+        let least = fronts.min_by_key(|front| front.as_ref().ok().copied())?;
+        listings.iter_mut().for_each(|listing| drop(listing.next_if_eq(&least)));
+        Some(least)
+    })
+}

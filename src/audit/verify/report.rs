@@ -1,0 +1,210 @@
+//! What a verification says.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Serialize, Serializer};
+use streambook_model::{Digest, Error, LogIndex, Place, Position, ProjectionName};
+
+/// Findings with one code and projection that are listed. The rest are only counted.
+const ALIKE_MAX: usize = 20;
+
+const REBUILD: &str =
+    "rebuild the projections from the log, or delete derived/ while the store is closed";
+const RECOVER: &str =
+    "keep this copy as evidence, and restore a backup or salvage the log into a new store";
+const COMPARE: &str = "check that the anchor is of this store; if it is, entries were lost or rewritten, so find a backup or an archive that the anchor fits";
+const REPORT: &str =
+    "the log itself holds this, so a rebuild does not help: export it, and report a bug";
+const RETRY: &str = "remove the cause, and verify again";
+
+/// The outcome of a verification. A later one is graver.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Every check ran, and passed.
+    #[default]
+    Ok,
+    /// Nothing was found wrong, but a check could not run.
+    CouldNotCheck,
+    /// Something is wrong.
+    Mismatch,
+}
+
+/// What was checked, and what was found.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Verification {
+    /// The gravest that any finding calls for.
+    pub verdict: Verdict,
+    /// The end of the log's sound prefix, unless the log could not be opened.
+    pub head: Option<Position>,
+    /// The hash of each projection's rows, as a replay to that head gives them.
+    pub digests: BTreeMap<ProjectionName, Digest>,
+    /// What is wrong: the log first, then the rows.
+    pub findings: Vec<Finding>,
+    /// How many more there were of kinds that are already listed.
+    pub findings_omitted: u64,
+    /// What the verdict does not cover.
+    pub not_checked: Vec<Unchecked>,
+    /// How far the store's witness, or an archive's header, says that the log reached. Had entries
+    /// after this been cut off, only an anchor would show it.
+    pub witnessed_through: LogIndex,
+    /// The highest anchor that the log was found to hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub anchored_through: Option<LogIndex>,
+}
+
+/// One thing that is wrong, or that kept a check from running. It never shows a row's value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// Its kind.
+    pub code: FindingCode,
+    /// What was found.
+    pub message: String,
+    /// The first entry in doubt or, for a row, the cursor that it was compared at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<LogIndex>,
+    /// The projection that it is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub projection: Option<ProjectionName>,
+    /// The row's key, with unprintable bytes escaped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// What to do about it.
+    pub repair: &'static str,
+}
+
+/// The kind of a [`Finding`]. Its snake-case name is the code that scripts see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum FindingCode {
+    /// An entry is missing, changed or unreadable, or the file around it is damaged.
+    BrokenChain,
+    /// The log ends before its witness, or has another hash there.
+    WitnessMismatch,
+    /// The log ends before an anchor, or has another hash there.
+    AnchorMismatch,
+    /// A stored row has another value than the replay gives.
+    RowChanged,
+    /// A row of the replay is not stored.
+    RowMissing,
+    /// A stored row is not in the replay.
+    RowUnexpected,
+    /// A projection's cursor is not in the log, or is not the one that a replay gives.
+    CursorMismatch,
+    /// Files under `derived/` are damaged.
+    DerivedDamaged,
+    /// An applier fails on an entry that it must be able to apply.
+    ApplierFailed,
+    /// A stream has both a record and a tombstone.
+    TombstonedStreamLives,
+    /// Two partitions were given one log id.
+    LogIdReused,
+    /// A fence token is not above all before it.
+    FenceReused,
+    /// A checkpoint points at an entry that had not been written.
+    CheckpointPastHead,
+    /// An entry was committed earlier than the one before it.
+    TimeReversed,
+    /// A check could not run.
+    Unreadable,
+}
+
+/// Something that a verdict does not cover. Its JSON form is just `what`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unchecked {
+    /// A projection's name, or `replay`.
+    pub what: String,
+    /// The reason.
+    pub why: String,
+}
+
+impl Serialize for Unchecked {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.what)
+    }
+}
+
+impl Verification {
+    pub(super) fn add(&mut self, finding: Finding) {
+        let is_fault = finding.code != FindingCode::Unreadable;
+        let verdict = if is_fault { Verdict::Mismatch } else { Verdict::CouldNotCheck };
+        self.verdict = self.verdict.max(verdict);
+        let is_alike =
+            |it: &&Finding| it.code == finding.code && it.projection == finding.projection;
+        if self.findings.iter().filter(is_alike).count() < ALIKE_MAX {
+            self.findings.push(finding);
+        } else {
+            self.findings_omitted += 1;
+        }
+    }
+
+    /// Takes over the findings of a part that was checked separately.
+    pub(super) fn absorb(&mut self, part: Self) {
+        part.findings.into_iter().for_each(|finding| self.add(finding));
+        self.findings_omitted += part.findings_omitted;
+    }
+
+    pub(super) fn skip(&mut self, what: impl fmt::Display, why: impl fmt::Display) {
+        self.not_checked.push(Unchecked { what: what.to_string(), why: why.to_string() });
+    }
+}
+
+impl Finding {
+    pub(super) fn new(code: FindingCode, message: impl fmt::Display) -> Self {
+        use FindingCode::*;
+        let repair = match code {
+            BrokenChain | WitnessMismatch => RECOVER,
+            AnchorMismatch => COMPARE,
+            RowChanged | RowMissing | RowUnexpected | CursorMismatch | DerivedDamaged => REBUILD,
+            ApplierFailed
+            | TombstonedStreamLives
+            | LogIdReused
+            | FenceReused
+            | CheckpointPastHead
+            | TimeReversed => REPORT,
+            Unreadable => RETRY,
+        };
+        let message = message.to_string();
+        Self { code, message, index: None, projection: None, key: None, repair }
+    }
+
+    /// Damage gets the code `if_damaged`. Any other error only shows that a check could not run.
+    pub(super) fn of_error(error: &Error, if_damaged: FindingCode) -> Self {
+        match error {
+            Error::Damaged { place: Place::Entry(index), .. } => {
+                Self::new(if_damaged, error).at(*index)
+            }
+            Error::Damaged { .. } => Self::new(if_damaged, error),
+            Error::NewerFormat { place: Place::Entry(index), .. } => {
+                Self::new(FindingCode::Unreadable, error).at(*index)
+            }
+            _ => Self::new(FindingCode::Unreadable, error),
+        }
+    }
+
+    pub(super) fn at(self, index: LogIndex) -> Self {
+        Self { index: Some(index), ..self }
+    }
+
+    pub(super) fn within(self, projection: &ProjectionName) -> Self {
+        Self { projection: Some(projection.clone()), ..self }
+    }
+
+    pub(super) fn keyed(self, key: impl fmt::Display) -> Self {
+        Self { key: Some(key.to_string()), ..self }
+    }
+
+    /// For what only a new store mends, whatever its code.
+    pub(super) fn needing_recovery(self) -> Self {
+        Self { repair: RECOVER, ..self }
+    }
+}
