@@ -30,7 +30,7 @@ mod verify;
 
 use std::path::{Path, PathBuf};
 
-use streambook_model::{LogIndex, Position, Result, UnixMs};
+use streambook_model::{Error, LogIndex, Position, Result, UnixMs};
 
 use self::source::Source;
 pub use self::{
@@ -122,6 +122,15 @@ impl Audit {
     pub fn head(&self) -> Result<Position> {
         let source = self.open()?;
         source.position_at(source.head.index)
+    }
+
+    /// What is wrong with the end of a store's log, if it is damaged or behind its witness. The
+    /// other calls then take what is left of the log for the whole.
+    ///
+    /// # Errors
+    /// The log cannot be opened.
+    pub fn damage(&self) -> Result<Option<Error>> {
+        Ok(Source::open(self)?.damage().cloned())
     }
 
     /// Opens the log, and warns as a read-only store does if its end is damaged.

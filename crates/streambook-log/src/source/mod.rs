@@ -96,11 +96,23 @@ impl SourceLog {
                 let index = LogIndex::new(u64::from_be_bytes(key.try_into().map_err(stray)?));
                 self.read(index).map(|record| record.position())
             });
-        *locked(&self.head) = last.clone().unwrap_or_else(|_| {
-            let sound = self.scan(self.base, LogIndex::new(u64::MAX)).map_while(Result::ok);
-            sound.last().map_or(self.base, |record| record.position())
-        });
-        last.map(drop)
+        let (mut head, mut fault) = (self.base, None);
+        match last {
+            Ok(last) => head = last,
+            Err(of_last) => {
+                // The cause may lie in an earlier entry, which is then the one to name.
+                for record in self.scan(self.base, LogIndex::new(u64::MAX)) {
+                    match record {
+                        Ok(record) => head = record.position(),
+                        Err(first) => fault = Some(first),
+                    }
+                }
+                fault =
+                    fault.filter(|_| rows.key().is_none_or(|key| key.len() == 8)).or(Some(of_last));
+            }
+        }
+        *locked(&self.head) = head;
+        fault.map_or(Ok(()), Err)
     }
 
     fn check_witness(&self, witness: Position) -> Result<()> {

@@ -1,0 +1,66 @@
+//! Logs with a sound chain that no correct sequencer would have written.
+
+use std::{fs, sync::Arc};
+
+use streambook::{audit::*, *};
+
+use crate::support::*;
+
+/// Chains bytes on to the log, as a store would.
+fn append(site: &Site, body: &[u8]) {
+    let position = site.audit().head().unwrap().followed_by(body);
+    let row = [position.hash.as_bytes(), body].concat();
+    site.database("log").put(position.index.get().to_be_bytes(), row).unwrap();
+    fs::write(site.dir.join("witness"), position.to_string()).unwrap();
+}
+
+fn created(name: &str, log_ids: &[u64]) -> Event {
+    let log_ids = log_ids.iter().copied().map(LogId::new).collect();
+    Event::StreamCreated {
+        stream: Arc::new(StreamMetadata::new(NewStream::new(id(name)), log_ids)),
+    }
+}
+
+#[test]
+fn each_broken_invariant_is_named() {
+    let original = Site::new();
+    let event_of = |index| {
+        let mut entries = original.audit().entries(EntryFilter::default().with_from(at(index)));
+        entries.as_mut().unwrap().next().unwrap().unwrap().entry.events.remove(0)
+    };
+    let mut ahead = event_of(10);
+    let Event::Checkpointed { checkpoint, .. } = &mut ahead else { panic!("{ahead:?}") };
+    checkpoint.cursor.position.index = at(ENTRIES + 1);
+
+    let (next, now) = (ENTRIES + 1, time_of(ENTRIES));
+    for (event, time, code, index) in [
+        (created("md/btc-1", &[100]), now, FindingCode::TombstonedStreamLives, 7),
+        (created("md/new", &[1]), now, FindingCode::LogIdReused, next),
+        (created("md/new", &[100, 100]), now, FindingCode::LogIdReused, next),
+        (event_of(9), now, FindingCode::FenceReused, next),
+        (ahead, now, FindingCode::CheckpointPastHead, next),
+        (created("md/new", &[100]), START, FindingCode::TimeReversed, next),
+        (
+            Event::PurgeRequested { identifier: id("md/none") },
+            now,
+            FindingCode::ApplierFailed,
+            next,
+        ),
+    ] {
+        let site = Site::copy_of(&original.dir);
+        append(&site, &Entry::new(at(next), time, vec![event]).encode());
+        assert_mismatch(&site.verify(), code, index);
+    }
+    append(&original, &Entry::new(at(next), now, vec![created("md/new", &[100])]).encode());
+    assert_ok(&original.verify());
+}
+
+#[test]
+fn an_entry_of_a_newer_version_cannot_be_checked_and_is_not_salvaged_away() {
+    let site = Site::new();
+    append(&site, &[2, 0, 0]);
+    let report = site.verify();
+    assert_eq!((report.verdict, report.findings[0].index), (Verdict::CouldNotCheck, Some(at(13))));
+    assert_eq!(code_of(site.audit().salvage(site.beside("new"))), ErrorCode::NewerFormat);
+    assert_eq!(site.audit().export(site.beside("archive"), ..).unwrap().entries, ENTRIES + 1);
+}

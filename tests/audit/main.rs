@@ -1,0 +1,12 @@
+//! Verification, time travel, archives and backups, on real stores that are really damaged.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test would")]
+
+mod archives;
+mod copies;
+mod fixtures;
+mod invariants;
+mod past;
+mod support;
+mod tampering;
+mod verify;

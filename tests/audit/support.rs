@@ -1,0 +1,239 @@
+//! A small store with some of everything, and ways to damage it behind its back.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rocksdb::{DB, IteratorMode};
+use streambook::{
+    audit::{Audit, FindingCode, Verdict, Verification},
+    *,
+};
+use tempfile::TempDir;
+
+pub const PASSWORD: &str = "hunter2-s3cret";
+/// Entry N of [`populate`] is committed N seconds after this.
+pub const START: UnixMs = UnixMs::new(1_800_000_000_000);
+/// The entries that [`populate`] writes.
+pub const ENTRIES: u64 = 12;
+pub const HOUR: Duration = Duration::from_hours(1);
+
+pub fn id(text: &str) -> StreamIdentifier {
+    text.parse().unwrap()
+}
+
+pub fn at(index: u64) -> LogIndex {
+    LogIndex::new(index)
+}
+
+pub fn time_of(index: u64) -> UnixMs {
+    START.plus(Duration::from_secs(index))
+}
+
+pub fn feed() -> FeedKey {
+    FeedKey::new("binance", "spot", "BTC", "trades")
+}
+
+pub fn mirror() -> ConsumerId {
+    "mirror".parse().unwrap()
+}
+
+pub fn options() -> Options {
+    Options::default().with_upkeep_interval(None).with_clock(ManualClock::new(time_of(ENTRIES)))
+}
+
+pub fn open(dir: &Path) -> Store {
+    Store::open_with(dir, options()).unwrap()
+}
+
+pub fn cursor_at(catalog: &Catalog, index: LogIndex) -> Cursor {
+    catalog.watch(Family::All, index).unwrap().cursor().clone()
+}
+
+pub fn lease(catalog: &Catalog) -> Result<Lease> {
+    catalog.acquire_lease(&mirror(), Family::All, "node-1".parse().unwrap(), HOUR).run()
+}
+
+pub fn populate(dir: &Path) {
+    let clock = ManualClock::new(START);
+    let store = Store::open_with(dir, options().with_clock(clock.clone())).unwrap();
+    let catalog = store.catalog();
+    let next = || {
+        clock.advance(Duration::from_secs(1));
+        &catalog
+    };
+    let lake = TableCatalog::new("lake", TableCatalogType::Iceberg);
+    let named_btc = [(LOGICAL_NAME_PROPERTY, "btc")];
+    next().create_namespace("md").run().unwrap();
+    next().register_table_catalog(lake.with_connection([("password", PASSWORD)])).run().unwrap();
+    next().create_stream(NewStream::new(id("md/btc-1")).with_properties(named_btc)).run().unwrap();
+    next().create_stream(id("md/eth")).run().unwrap();
+    next().increase_partitions(&id("md/btc-1"), 2).run().unwrap();
+    next().declare([Declaration::new(feed())]).run().unwrap();
+    let drop = next().drop_stream(&id("md/btc-1"), false);
+    drop.actor("ops".parse().unwrap()).reason("recreate").run().unwrap();
+    next().create_stream(NewStream::new(id("md/btc-2")).with_properties(named_btc)).run().unwrap();
+    let fence = lease(next()).unwrap().fence;
+    next().checkpoint(&mirror(), fence, cursor_at(&catalog, at(4)), "1").run().unwrap();
+    let other = next().store().initialize(&"other".parse().unwrap()).unwrap();
+    next();
+    other.create_stream(id("md/eth")).run().unwrap();
+
+    catalog.open_partition(&id("md/eth"), 0).wait().unwrap().append(1, "tick").wait().unwrap();
+    assert_eq!(store.head().unwrap().index, at(ENTRIES));
+    store.close().unwrap();
+}
+
+pub fn payloads(store: &Store, stream: &str) -> u64 {
+    let log = store.catalog().open_partition(&id(stream), 0).wait().unwrap();
+    log.end_offset().wait().unwrap().get()
+}
+
+/// A closed, populated store, with room beside it.
+pub struct Site {
+    root: TempDir,
+    pub dir: PathBuf,
+}
+
+impl Site {
+    pub fn new() -> Self {
+        let site = Self::empty();
+        populate(&site.dir);
+        site
+    }
+
+    pub fn empty() -> Self {
+        let root = TempDir::new().unwrap();
+        Self { dir: root.path().join("store"), root }
+    }
+
+    pub fn copy_of(dir: &Path) -> Self {
+        let site = Self::empty();
+        for (path, bytes) in contents(dir) {
+            let path = site.dir.join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, bytes).unwrap();
+        }
+        site
+    }
+
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    pub fn audit(&self) -> Audit {
+        Audit::of_directory(&self.dir)
+    }
+
+    pub fn verify(&self) -> Verification {
+        self.audit().verify(&[])
+    }
+
+    /// Opens `log` or `derived` as a plain RocksDB.
+    pub fn database(&self, name: &str) -> DB {
+        let (path, options) = (self.dir.join(name), rocksdb::Options::default());
+        DB::open_cf(&options, &path, DB::list_cf(&options, &path).unwrap()).unwrap()
+    }
+
+    /// Changes the stored row of an entry, or with `None` deletes it.
+    pub fn edit_entry(&self, index: u64, edit: impl FnOnce(Vec<u8>) -> Option<Vec<u8>>) {
+        let (db, key) = (self.database("log"), index.to_be_bytes());
+        match edit(db.get(key).unwrap().unwrap()) {
+            Some(row) => db.put(key, row).unwrap(),
+            None => db.delete(key).unwrap(),
+        }
+    }
+
+    pub fn damage_entry(&self, index: u64) {
+        self.edit_entry(index, |row| Some(flipped(&row, row.len() - 1)));
+    }
+
+    /// Changes a row in a projection's first generation, or with `None` deletes it.
+    pub fn set_row(&self, projection: &str, key: &[u8], value: Option<&[u8]>) {
+        let db = self.database("derived");
+        let family = db.cf_handle(&format!("{projection}@1")).unwrap();
+        match value {
+            Some(value) => db.put_cf(&family, key, value).unwrap(),
+            None => db.delete_cf(&family, key).unwrap(),
+        }
+    }
+
+    /// The rows of a projection's first generation. The first, with the empty key, is its cursor.
+    pub fn rows(&self, projection: &str) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let db = self.database("derived");
+        let family = db.cf_handle(&format!("{projection}@1")).unwrap();
+        let rows = db.iterator_cf(&family, IteratorMode::Start).map(Result::unwrap);
+        rows.map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
+    pub fn remove_derived(&self) {
+        fs::remove_dir_all(self.dir.join("derived")).unwrap();
+    }
+}
+
+pub fn flipped(bytes: &[u8], at: usize) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    bytes[at] ^= 1 << (at % 8);
+    bytes
+}
+
+/// Every file under a directory, by relative path.
+pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
+        let name = PathBuf::from(entry.file_name());
+        if entry.path().is_dir() {
+            files.extend(
+                contents(&entry.path()).into_iter().map(|(it, bytes)| (name.join(it), bytes)),
+            );
+        } else {
+            files.insert(name, fs::read(entry.path()).unwrap());
+        }
+    }
+    files
+}
+
+#[track_caller]
+pub fn assert_ok(report: &Verification) {
+    assert_eq!((report.verdict, &report.findings[..]), (Verdict::Ok, &[][..]));
+}
+
+/// The verdict is `mismatch`, and the first finding is this one.
+#[track_caller]
+pub fn assert_mismatch(report: &Verification, code: FindingCode, index: u64) {
+    let first = report.findings.first().map(|it| (it.code, it.index));
+    let wanted = (Verdict::Mismatch, Some((code, Some(at(index)))));
+    assert_eq!((report.verdict, first), wanted, "{report:#?}");
+}
+
+#[track_caller]
+pub fn code_of<T: std::fmt::Debug>(outcome: Result<T>) -> ErrorCode {
+    outcome.unwrap_err().code()
+}
+
+pub fn unchecked(report: &Verification) -> Vec<&str> {
+    report.not_checked.iter().map(|it| it.what.as_str()).collect()
+}
+
+/// Notes the index of each entry, and fails on the one given.
+pub struct Indexes(pub Option<u64>);
+
+impl Applier for Indexes {
+    fn name(&self) -> &str {
+        "indexes"
+    }
+
+    fn version(&self) -> u32 {
+        1
+    }
+
+    fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
+        if Some(entry.index.get()) == self.0 {
+            return Err(format!("cannot use {PASSWORD}").into());
+        }
+        Ok(rows.put(Key::new(b'i').number(entry.index.get()), &entry.index)?)
+    }
+}
