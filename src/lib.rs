@@ -64,6 +64,8 @@ mod manual {
     struct Embedding;
     #[doc = include_str!("../docs/materialization.md")]
     struct Materialization;
+    #[doc = include_str!("../docs/operations.md")]
+    struct Operations;
     #[doc = include_str!("../docs/watches.md")]
     struct Watches;
 }

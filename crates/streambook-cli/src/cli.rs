@@ -80,6 +80,8 @@ enum Command {
     Status(admin::Status),
     /// Rebuild projections from the log
     Rebuild(admin::Rebuild),
+    #[command(flatten)]
+    Audit(crate::audit::Command),
 }
 
 impl Cli {
@@ -107,6 +109,7 @@ impl Cli {
             Command::Diagnostics(command) => command.run(context),
             Command::Status(command) => command.run(context),
             Command::Rebuild(command) => command.run(context),
+            Command::Audit(command) => command.run(context),
         }
     }
 }

@@ -40,6 +40,8 @@ pub struct Globals {
     #[arg(long, global = true, env = "STREAMBOOK_LOCK_WAIT", value_name = "DURATION")]
     #[arg(value_parser = parse_duration)]
     pub lock_wait: Option<Duration>,
+    #[command(flatten)]
+    pub viewpoint: crate::audit::Viewpoint,
 }
 
 /// What a command runs with.
@@ -72,6 +74,9 @@ impl<'a> Context<'a> {
 
     /// Opens the store, and warns of what was found wrong with it. It closes when it is dropped.
     pub fn open(&self, mode: OpenMode) -> Result<Store> {
+        if self.globals.viewpoint.is_given() {
+            return crate::audit::open_past(self, mode);
+        }
         let store = Store::open_with(self.dir()?, self.options(mode)?)?;
         store.repairs().iter().for_each(|repair| self.out.warn(repair));
         // Any other mode refuses a damaged log.

@@ -1,6 +1,7 @@
 //! The `streambook` command.
 
 mod admin;
+mod audit;
 mod batch;
 mod catalog;
 mod cli;

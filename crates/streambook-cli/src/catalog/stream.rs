@@ -64,6 +64,8 @@ pub enum Command {
         #[arg(long)]
         purge: bool,
     },
+    /// Show everything that happened to a stream, also by its logical name
+    History(crate::audit::History),
     /// Append one entry
     Append(partition::Append),
     /// Print the entries of a partition
@@ -122,6 +124,7 @@ impl Command {
             }
             Self::Append(command) => command.run(context),
             Self::Read(command) => command.run(context),
+            Self::History(command) => command.run(context),
             Self::Tail(command) => command.run(context),
             Self::Trim(command) => command.run(context),
         }

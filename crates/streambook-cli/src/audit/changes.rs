@@ -1,0 +1,119 @@
+//! `diff` and `stream history`.
+
+use std::collections::BTreeSet;
+
+use clap::Args;
+use serde::Serialize;
+use serde_json::Value;
+use streambook::{
+    Actor, Event, EventKind, LogIndex, Object, StreamIdentifier, UnixMs,
+    audit::{Change, Moment},
+};
+
+use super::{checked_log, visible_log, with_way_out};
+use crate::{
+    context::Context,
+    failure::{Exit, Outcome},
+    output::{Output, human},
+};
+
+#[derive(Debug, Args)]
+pub struct Diff {
+    /// The earlier index; 0 is before the first entry
+    from: LogIndex,
+    /// The later index [default: the head]
+    to: Option<LogIndex>,
+}
+
+impl Diff {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let (to, out): (Moment, _) = (super::verify::last_wanted(context, self.to)?, context.out);
+        let diff = checked_log(context)?.diff(&context.globals.tenant, self.from, to);
+        let count =
+            out.list(diff.map_err(with_way_out)?, ["CHANGE", "RECORD", "FIELDS"], |it| {
+                [it.change.to_string(), it.object.clone(), changed_fields(out, it)]
+            })?;
+        if count == 0 {
+            out.say("No record differs.")?;
+        }
+        Ok(Exit::Done)
+    }
+}
+
+/// Each field that differs, with both values.
+fn changed_fields(out: &Output, change: &Change) -> String {
+    let (Some(before), Some(after)) = (&change.before, &change.after) else { return String::new() };
+    let (Ok(before), Ok(after)) = (out.shown(before), out.shown(after)) else {
+        return String::new();
+    };
+    let mut fields = Vec::new();
+    compare("", &before, &after, &mut fields);
+    if before == after { "only redacted values".to_owned() } else { human::joined(fields) }
+}
+
+fn compare(path: &str, before: &Value, after: &Value, fields: &mut Vec<String>) {
+    if let (Value::Object(old), Value::Object(new)) = (before, after) {
+        for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+            compare(&path, &before[key], &after[key], fields);
+        }
+    } else if before != after {
+        fields.push(format!("{path}: {before} -> {after}"));
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct History {
+    /// NAMESPACE/NAME, where NAME may also be a logical name
+    id: StreamIdentifier,
+}
+
+/// One event of a stream.
+#[derive(Serialize)]
+struct Happening {
+    index: LogIndex,
+    time: UnixMs,
+    actor: Actor,
+    reason: Option<String>,
+    kind: EventKind,
+    id: Option<StreamIdentifier>,
+    event: Event,
+}
+
+impl History {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let entries = visible_log(context)?.history(&context.globals.tenant, &self.id)?;
+        let happenings = entries.flat_map(|logged| match logged {
+            Ok(logged) => happenings_of(logged.entry),
+            Err(fault) => vec![Err(fault)],
+        });
+        let headings = ["INDEX", "TIME", "STREAM", "EVENT", "ACTOR", "REASON"];
+        context.out.list(happenings, headings, |it| {
+            [
+                it.index.to_string(),
+                human::time(it.time),
+                human::optional(it.id.as_ref()),
+                it.kind.to_string(),
+                it.actor.to_string(),
+                human::optional(it.reason.as_ref()),
+            ]
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+fn happenings_of(entry: streambook::Entry) -> Vec<streambook::Result<Happening>> {
+    let happening = |event: Event| Happening {
+        index: entry.index,
+        time: entry.committed_at,
+        actor: entry.actor.clone(),
+        reason: entry.reason.clone(),
+        kind: event.kind(),
+        id: match event.object() {
+            Object::Stream(id) | Object::Tombstone(id) => Some(id.clone()),
+            _ => None,
+        },
+        event,
+    };
+    entry.events.into_iter().map(happening).map(Ok).collect()
+}

@@ -1,0 +1,123 @@
+//! `backup`, `restore`, `log import` and `log salvage`: the commands that make a store from another.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use streambook::{
+    LogIndex, OpenMode,
+    audit::{Audit, Copied, Moment, Payloads},
+};
+
+use super::{bad_archive, whole_log};
+use crate::{
+    context::Context,
+    failure::{Failure, Outcome},
+    output::Output,
+};
+
+#[derive(Debug, Args)]
+pub struct Backup {
+    /// A missing or empty directory
+    dest: PathBuf,
+}
+
+impl Backup {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        context.globals.viewpoint.require_absent()?;
+        let copied = whole_log(context)?.backup(&self.dest)?;
+        warn_of_payloads(context.out, &copied);
+        let text = format!("Backed up to {}, through {}", self.dest.display(), copied.head);
+        context.out.report(&copied, text)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Restore {
+    /// The directory that `backup` wrote
+    src: PathBuf,
+}
+
+impl Restore {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        context.globals.viewpoint.require_absent()?;
+        if self.src.is_file() {
+            let src = self.src.display();
+            return Err(Failure::usage(format!("{src} is a file; `log import` reads archives")));
+        }
+        let backup =
+            Audit::of_directory(&self.src).with_options(context.options(OpenMode::ReadOnly)?);
+        announce(context.out, context.dir()?, &backup.restore(context.dir()?)?)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Import {
+    /// An archive from the first entry, then any that follow it
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Stop after this entry
+    #[arg(long, value_name = "INDEX")]
+    to: Option<LogIndex>,
+}
+
+impl Import {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        context.globals.viewpoint.require_absent()?;
+        let (dir, archives) = (context.dir()?, Audit::of_archives(&self.files));
+        archives.damage().map_err(bad_archive)?;
+        announce(
+            context.out,
+            dir,
+            &archives.import(dir, self.to.map_or(Moment::Head, Moment::Index))?,
+        )
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Salvage {
+    /// A missing or empty directory
+    dest: PathBuf,
+}
+
+impl Salvage {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        context.globals.viewpoint.require_present("salvage")?;
+        let copied = whole_log(context)?.salvage(&self.dest)?;
+        match &copied.lost {
+            None => context.out.say("The log is sound, and nothing was lost.")?,
+            Some(lost) => context.out.warn(format!(
+                "everything from index {} on is lost, {} entries or more: {}",
+                lost.from, lost.entries, lost.cause
+            )),
+        }
+        announce(context.out, &self.dest, &copied)
+    }
+}
+
+fn announce(out: &Output, dir: &Path, copied: &Copied) -> Outcome {
+    let exit =
+        out.report(copied, format!("Made a store in {}, through {}", dir.display(), copied.head));
+    explain(out, copied);
+    exit
+}
+
+/// Says what a new store lacks, and what its first write will do.
+pub fn explain(out: &Output, copied: &Copied) {
+    warn_of_payloads(out, copied);
+    out.note(
+        "note: its first write logs a fork of history, which ends all leases and holds each \
+         consumer until it is resumed or rebuilt",
+    );
+}
+
+fn warn_of_payloads(out: &Output, copied: &Copied) {
+    match copied.payloads {
+        Payloads::Absent => {
+            out.warn("payloads under data/ are not in the log, so every partition starts empty");
+        }
+        Payloads::External => {
+            out.warn("payloads are in the node's own log storage, and were not copied")
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,151 @@
+//! `log`: its head, its entries, and its archives.
+
+use std::{ops::Bound, path::PathBuf};
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+use streambook::{
+    Actor, CatalogPaths, DefaultPaths, Event, EventKind, Family, LogIndex, StreamIdentifier,
+    UnixMs,
+    audit::{EntryFilter, LoggedEntry},
+};
+
+use super::{copies, visible_log, with_way_out};
+use crate::{
+    context::Context,
+    failure::{Exit, Outcome},
+    output::human,
+    parse,
+};
+
+/// A table names this many of an entry's events. `--json` has them all.
+const EVENTS_SHOWN_MAX: usize = 3;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Print the last entry's index and hash, as an anchor to keep elsewhere
+    Head,
+    /// Print the entries of every tenant, or of the one that --tenant names
+    Dump(Dump),
+    /// Write the log to a compressed, self-verifying archive
+    Export(Export),
+    /// Make the store in --dir from archives
+    Import(copies::Import),
+    /// Copy the sound part of a damaged store to a new one
+    Salvage(copies::Salvage),
+}
+
+impl Command {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        match self {
+            Self::Head => {
+                let head = visible_log(context)?.head()?;
+                let shown =
+                    json!({"index": head.index, "hash": head.hash, "anchor": head.to_string()});
+                context.out.report(&shown, head)
+            }
+            Self::Dump(command) => command.run(context),
+            Self::Export(command) => command.run(context),
+            Self::Import(command) => command.run(context),
+            Self::Salvage(command) => command.run(context),
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Dump {
+    /// The first index
+    #[arg(long, value_name = "INDEX")]
+    from: Option<LogIndex>,
+    /// The last index
+    #[arg(long, value_name = "INDEX")]
+    to: Option<LogIndex>,
+    /// The earliest commit time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    since: Option<UnixMs>,
+    /// The latest commit time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    until: Option<UnixMs>,
+    /// Only what this actor wrote
+    #[arg(long, value_name = "NAME")]
+    by: Option<Actor>,
+    /// Only events of this watch family
+    #[arg(long, value_parser = parse::word::<Family>)]
+    family: Option<Family>,
+    /// Only events of this kind, such as stream_dropped (repeatable)
+    #[arg(long = "kind", value_name = "KIND")]
+    kinds: Vec<EventKind>,
+    /// Only events about this namespace and its streams
+    #[arg(long)]
+    namespace: Option<String>,
+    /// Only events about this stream
+    #[arg(long, value_name = "ID")]
+    stream: Option<StreamIdentifier>,
+    /// Stop after this many entries
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+impl Dump {
+    fn run(self, context: &Context<'_>) -> Outcome {
+        let (audit, globals) = (visible_log(context)?, &context.globals);
+        let mut filter = EntryFilter::default().with_kinds(self.kinds);
+        (filter.from, filter.to, filter.since, filter.until) =
+            (self.from, self.to, self.since, self.until);
+        (filter.family, filter.namespace, filter.stream) =
+            (self.family, self.namespace, self.stream);
+        // A dump writes nothing, so `--actor` can only be meant as a filter.
+        filter.actor = self.by.or_else(|| globals.actor.clone());
+        if !globals.tenant.is_default() {
+            // Every tenant has an entry, so this only tells a mistyped name from an empty result.
+            let any = EntryFilter::default().with_tenant(globals.tenant.clone());
+            let unknown = || streambook::Error::NoSuchTenant(globals.tenant.clone());
+            audit.entries(any)?.next().ok_or_else(unknown)??;
+            filter.tenant = Some(globals.tenant.clone());
+        }
+        let entries = audit.entries(filter)?.take(self.limit.unwrap_or(usize::MAX));
+        let headings = ["INDEX", "TIME", "TENANT", "ACTOR", "EVENTS", "REASON"];
+        context.out.list(entries, headings, |LoggedEntry { entry, .. }| {
+            [
+                entry.index.to_string(),
+                human::time(entry.committed_at),
+                entry.tenant.to_string(),
+                entry.actor.to_string(),
+                summarise(&entry.events),
+                human::optional(entry.reason.as_ref()),
+            ]
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+fn summarise(events: &[Event]) -> String {
+    let paths = DefaultPaths::default();
+    let named = events.iter().take(EVENTS_SHOWN_MAX);
+    let named = named.map(|it| format!("{} {}", it.kind(), paths.object_path(it.object())));
+    let rest = events.len().checked_sub(EVENTS_SHOWN_MAX).filter(|&rest| rest > 0);
+    human::joined(named.chain(rest.map(|rest| format!("and {rest} more"))))
+}
+
+#[derive(Debug, Args)]
+pub struct Export {
+    /// The archive to write, which must not exist
+    file: PathBuf,
+    /// The first index, for an archive that follows an earlier one
+    #[arg(long, value_name = "INDEX")]
+    from: Option<LogIndex>,
+    /// The last index
+    #[arg(long, value_name = "INDEX")]
+    to: Option<LogIndex>,
+}
+
+impl Export {
+    fn run(self, context: &Context<'_>) -> Outcome {
+        let bound = |index: Option<_>| index.map_or(Bound::Unbounded, Bound::Included);
+        let exported = visible_log(context)?.export(&self.file, (bound(self.from), bound(self.to)));
+        let (exported, file) = (exported.map_err(with_way_out)?, self.file.display());
+        let (entries, head, bytes) = (exported.entries, exported.head, exported.bytes);
+        let text = format!("Wrote {entries} entries to {file} ({bytes} bytes), through {head}");
+        context.out.report(&exported, text)
+    }
+}

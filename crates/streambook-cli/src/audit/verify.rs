@@ -1,0 +1,110 @@
+//! `verify` and `replay`.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use clap::Args;
+use streambook::{
+    Digest, LogIndex, Position, ProjectionName,
+    audit::{Moment, Verdict, Verification},
+};
+
+use super::{checked_log, copies::explain, whole_log, with_way_out};
+use crate::{
+    context::Context,
+    failure::{Exit, Failure, Outcome, Result},
+    output::Output,
+};
+
+#[derive(Debug, Args)]
+pub struct Verify {
+    /// Also check that the log holds this INDEX:HASH, as `log head` once printed it (repeatable)
+    #[arg(long = "anchor", value_name = "ANCHOR")]
+    anchors: Vec<Position>,
+}
+
+impl Verify {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        context.globals.viewpoint.require_present("verify")?;
+        let (report, out) = (whole_log(context)?.verify(&self.anchors), context.out);
+        if out.is_json() { out.json(&report) } else { print_verification(out, &report) }?;
+        Ok(match report.verdict {
+            Verdict::Ok => Exit::Done,
+            Verdict::Mismatch => Exit::Refused,
+            _ => Exit::Fault,
+        })
+    }
+}
+
+fn print_verification(out: &Output, report: &Verification) -> Result<()> {
+    out.say(format!("Verdict    {}", report.verdict))?;
+    if let Some(head) = report.head {
+        out.say(format!("Head       {head}"))?;
+        out.say(format!("Witnessed  through {}", report.witnessed_through))?;
+        out.say(match report.anchored_through {
+            Some(index) => format!("Anchored   through {index}"),
+            None => {
+                "Anchored   no: only --anchor can show that the log was not rewritten".to_owned()
+            }
+        })?;
+    }
+    for unchecked in &report.not_checked {
+        out.say(format!("Unchecked  {}: {}", unchecked.what, unchecked.why))?;
+    }
+    for alike in report.findings.chunk_by(|a, b| a.repair == b.repair) {
+        out.say("")?;
+        for finding in alike {
+            let place = finding.index.map_or(String::new(), |index| format!(" at index {index}"));
+            out.say(format!("{}{place}: {}", finding.code, finding.message))?;
+        }
+        out.say(format!("Repair: {}.", alike[0].repair))?;
+    }
+    if report.findings_omitted > 0 {
+        out.say(format!("{} more findings of these kinds are left out.", report.findings_omitted))?;
+    }
+    print_digests(out, &report.digests)
+}
+
+fn print_digests(out: &Output, digests: &BTreeMap<ProjectionName, Digest>) -> Result<()> {
+    if !digests.is_empty() {
+        out.say("")?;
+    }
+    let cells =
+        |(name, digest): &(&ProjectionName, &Digest)| [name.to_string(), digest.to_string()];
+    out.list(digests.iter().map(Ok), ["PROJECTION", "DIGEST"], cells).map(drop)
+}
+
+#[derive(Debug, Args)]
+pub struct Replay {
+    /// Stop after this entry
+    #[arg(long, value_name = "INDEX")]
+    to: Option<LogIndex>,
+    /// Keep the result as a new store in this missing or empty directory, without payloads
+    #[arg(long, value_name = "DIR")]
+    into: Option<PathBuf>,
+}
+
+impl Replay {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let (moment, out) = (last_wanted(context, self.to)?, context.out);
+        let audit = checked_log(context)?;
+        let replayed = audit.replay(moment).map_err(with_way_out)?;
+        if let Some(dir) = &self.into {
+            let copied = audit.import(dir, replayed.index)?;
+            out.say(format!("Made a store in {}.", dir.display()))?;
+            explain(out, &copied);
+        }
+        out.report(&replayed, format!("Replayed through {}:{}", replayed.index, replayed.hash))?;
+        if !out.is_json() {
+            print_digests(out, &replayed.digests)?;
+        }
+        Ok(Exit::Done)
+    }
+}
+
+/// Where a command with a `--to` stops.
+pub fn last_wanted(context: &Context<'_>, to: Option<LogIndex>) -> Result<Moment> {
+    match (to, context.globals.viewpoint.moment()?) {
+        (Some(_), Some(_)) => Err(Failure::usage("give one of --to, --at-index and --at-time")),
+        (to, moment) => Ok(to.map(Moment::Index).or(moment).unwrap_or_default()),
+    }
+}
