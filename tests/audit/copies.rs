@@ -145,6 +145,29 @@ fn a_salvage_keeps_the_sound_prefix_and_says_what_is_lost() {
 }
 
 #[test]
+fn a_lost_or_cut_table_file_costs_no_earlier_entry() {
+    let original = Site::empty();
+    // Each open moves the entry before it into a table file of its own. With three files or
+    // fewer, RocksDB opens them all for any lookup.
+    for name in ["a", "b", "c", "d", "e", "f", "g"] {
+        open(&original.dir).catalog().create_namespace(name).run().unwrap();
+    }
+    let is_table =
+        |path: &Path| path.starts_with("log") && path.extension() == Some("sst".as_ref());
+    let sixth = contents(&original.dir).into_keys().filter(|it| is_table(it)).nth(5).unwrap();
+    for is_lost in [true, false] {
+        let site = Site::copy_of(&original.dir);
+        let file = site.dir.join(&sixth);
+        if is_lost { fs::remove_file(file) } else { fs::write(file, "cut") }.unwrap();
+        let report = site.verify();
+        assert_ne!(report.verdict, Verdict::Ok);
+        assert_eq!(report.findings[0].index, Some(at(6)));
+        let salvaged = site.audit().salvage(site.beside("new")).unwrap();
+        assert_eq!((salvaged.head.index, salvaged.lost.unwrap().entries), (at(5), 2));
+    }
+}
+
+#[test]
 fn nothing_is_overwritten() {
     let site = Site::new();
     fs::create_dir(site.beside("notes")).unwrap();

@@ -222,7 +222,7 @@ impl Run<'_> {
                 self.report.skip(name, why);
             }
             None if self.source.files().is_none() => {}
-            None => self.report.skip(name, "it has no stored rows that can be read"),
+            None => self.report.skip(name, "it has no stored rows to compare"),
         }
         None
     }

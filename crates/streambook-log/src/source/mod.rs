@@ -248,7 +248,7 @@ impl SourceLog {
     fn scan(&self, after: Position, through: LogIndex) -> Records<'_> {
         let mut rows = self.db.raw_iterator();
         rows.seek(key(after.index.next()));
-        Records { rows, previous: after, through }
+        Records { log: self, rows, previous: after, through }
     }
 
     fn read(&self, index: LogIndex) -> Result<Record> {
@@ -279,6 +279,7 @@ impl fmt::Debug for SourceLog {
 
 /// A run of entries. It ends after its first error, which names the first bad index.
 pub struct Records<'a> {
+    log: &'a SourceLog,
     rows: DBRawIterator<'a>,
     previous: Position,
     through: LogIndex,
@@ -287,9 +288,10 @@ pub struct Records<'a> {
 impl Records<'_> {
     fn read(&mut self, index: LogIndex) -> Result<Record> {
         let Some((found, row)) = self.rows.item() else {
-            // An iterator that has failed looks like one that has ended.
-            self.rows.status().map_err(|cause| fault(Place::Entry(index), &cause))?;
-            return Err(missing(index));
+            // An iterator that has failed looks like one that has ended, and it fails on a bad file
+            // even if that holds only later entries. A lookup opens just the file with this one.
+            let verify = |hash, body: &[u8]| Record::verified(self.previous, hash, body.to_vec());
+            return self.log.with_row(index, verify)?;
         };
         let (hash, body) = split(index, (found == key(index)).then_some(row))?;
         let record = Record::verified(self.previous, hash, body.to_vec())?;
