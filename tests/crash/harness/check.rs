@@ -1,0 +1,265 @@
+//! What must hold after any crash.
+
+use std::path::Path;
+
+use streambook::{
+    Family, LifecycleState, LogId, OpenMode, RepairCause, Start, Store,
+    data::{Entry, LogKey, LogStorage, Offset, ReadRequest, RocksLogStorage},
+};
+
+use super::{Bug, Plan};
+use crate::{
+    Outcome,
+    workload::{Action, Fate, Holdings, Kind, Ledger, Node, Op, Script, Stream},
+};
+
+/// What the children of a round have told the world.
+pub struct Promises {
+    pub store_exists: bool,
+    /// Each writer's acknowledged operations, with the index if the reply named one.
+    pub acknowledged: Vec<Vec<Option<u64>>>,
+    /// The last cursor that a watch delivered.
+    pub last_seen: Option<String>,
+}
+
+impl Promises {
+    pub fn new(writers: usize) -> Self {
+        Self { store_exists: false, acknowledged: vec![Vec::new(); writers], last_seen: None }
+    }
+}
+
+/// What a crash was found to have interrupted.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Operations that took effect without being acknowledged.
+    pub landed: usize,
+    /// Whether lifecycle work was promised and not confirmed.
+    pub had_unfinished_work: bool,
+}
+
+/// One writer's part of the store.
+struct Share {
+    writer: usize,
+    holdings: Holdings,
+    last_acknowledged: Option<Op>,
+    in_flight: Op,
+    has_landed: bool,
+}
+
+/// Recovers the store on `disk`, compares it with the promises, and retries what was in flight.
+pub fn check(disk: &Path, plan: &Plan, promises: &Promises) -> Outcome<Findings> {
+    let mode = if promises.store_exists { OpenMode::Open } else { OpenMode::OpenOrCreate };
+    let node = Node::open(disk, plan.storage, Node::options().with_mode(mode))
+        .map_err(|cause| format!("the store does not reopen: {cause}"))?;
+    let node = Node { sends_keys: plan.bug != Some(Bug::NoKeys), ..node };
+    let store = &node.store;
+    let outran = store.repairs().iter().find(|it| it.cause == RepairCause::OtherHistory);
+    ensure!(outran.is_none(), "lost an entry that was already applied: {outran:?}");
+    if let Some(cursor) = &promises.last_seen {
+        (store.catalog().watch(Family::All, Start::After(cursor.parse()?)))
+            .map_err(|cause| format!("lost an entry that a watch had delivered: {cause}"))?;
+    }
+
+    let had_unfinished_work = finish_work(store)?;
+    let mut shares = Vec::new();
+    for (writer, acknowledged) in promises.acknowledged.iter().enumerate() {
+        let share = Share::establish(&node, Script::new(plan.seed, writer), acknowledged)?;
+        share.compare(&node)?;
+        shares.push(share);
+    }
+    let landed = shares.iter().filter(|share| share.has_landed).count();
+    for share in &mut shares {
+        share.retry(&node)?;
+        share.compare(&node)?;
+    }
+    let retired = shares.iter().map(|share| share.retired(store)).collect::<Outcome<Vec<_>>>()?;
+    store.run_until_idle()?;
+    let (total, head) = (Ledger::total(store)?, store.head()?.index.get());
+    ensure!(total == head, "the custom projection applied {total} entries of {head}");
+    let projections = store.status()?.projections.len();
+    store.close()?;
+
+    let dir = disk.join(Node::STORE_DIR);
+    check_retired(&node, &dir, &retired.concat())?;
+    let families = rocksdb::DB::list_cf(&rocksdb::Options::default(), dir.join("derived"))?;
+    ensure!(families.len() == projections + 1, "a generation is orphaned among {families:?}");
+    Ok(Findings { landed, had_unfinished_work })
+}
+
+/// Has the store finish its lifecycle work, and tells whether there was any.
+fn finish_work(store: &Store) -> Outcome<bool> {
+    let mut watch = store.catalog().watch(Family::All, Start::Now)?;
+    store.run_until_idle()?;
+    let mut had_work = false;
+    while let Some(delivery) = watch.next_within(std::time::Duration::ZERO)? {
+        let mut objects = delivery.envelopes().iter().map(|it| it.event.object());
+        had_work |= objects.any(|object| !matches!(object, streambook::Object::Feed(_)));
+    }
+    Ok(had_work)
+}
+
+impl Share {
+    /// Finds each acknowledged operation in the log, and whether the one after them is there too.
+    fn establish(node: &Node, mut script: Script, acknowledged: &[Option<u64>]) -> Outcome<Self> {
+        let (mut holdings, mut last_acknowledged) = (Holdings::default(), None);
+        for (index, op) in acknowledged.iter().zip(&mut script) {
+            if op.kind != Kind::Append {
+                let (label, entry) = (op.label(), entry_of(&node.store, &op)?);
+                let entry = entry.ok_or_else(|| format!("lost the acknowledged {label}"))?;
+                // Staged work is acknowledged with the later entry that confirms it.
+                let is_plain = matches!(op.kind, Kind::Update | Kind::Declare);
+                ensure!(
+                    index.is_none_or(|index| entry == index || (entry < index && !is_plain)),
+                    "{label} is entry {entry}, but was acknowledged as {index:?}"
+                );
+            }
+            holdings.apply(&op.action);
+            last_acknowledged = Some(op);
+        }
+        let in_flight = script.next().ok_or("the script ended")?;
+        let (writer, has_landed) = (in_flight.writer, has_landed(node, &in_flight)?);
+        if has_landed {
+            holdings.apply(&in_flight.action);
+        }
+        Ok(Self { writer, holdings, last_acknowledged, in_flight, has_landed })
+    }
+
+    /// Sends the last acknowledged operation and the one in flight again. Each must apply once.
+    fn retry(&mut self, node: &Node) -> Outcome {
+        // A rebuild has no key, and an old append may be to a stream that is gone.
+        let repeat = (self.last_acknowledged.iter())
+            .filter(|op| !matches!(op.kind, Kind::Append | Kind::Rebuild));
+        for op in repeat.chain([&self.in_flight]).filter(|op| op.kind != Kind::Rebuild) {
+            let label = op.label();
+            node.perform(op).map_err(|cause| format!("the retry of {label} failed: {cause}"))?;
+            node.store.run_until_idle()?;
+            ensure!(has_landed(node, op)?, "the retry of {label} did nothing");
+        }
+        if !self.has_landed {
+            self.holdings.apply(&self.in_flight.action);
+        }
+        Ok(())
+    }
+
+    fn compare(&self, node: &Node) -> Outcome {
+        let (catalog, namespace) = (node.store.catalog(), Holdings::namespace(self.writer));
+        let records = catalog.list_stream_entries(&namespace)?.all()?;
+        let unfinished = records.iter().find(|it| it.state != LifecycleState::Active);
+        ensure!(unfinished.is_none(), "lifecycle work stays unfinished: {unfinished:?}");
+
+        let streams = &self.holdings.streams;
+        let active = streams.iter().filter(|it| it.fate == Fate::Active).count();
+        let found = (records.len(), catalog.list_tombstones(Some(&namespace))?.all()?.len());
+        let expected = (active, streams.len() - active);
+        ensure!(
+            found == expected,
+            "{namespace} has {found:?} streams and tombstones, not {expected:?}"
+        );
+        for (number, stream) in streams.iter().enumerate().filter(|(_, it)| it.fate == Fate::Active)
+        {
+            self.compare_stream(node, number, stream)?;
+        }
+        for feed in 0..Holdings::FEEDS {
+            let key = Holdings::feed_key(self.writer, feed);
+            let declared = catalog.get_feed(&key)?.and_then(|it| it.declaration);
+            let found = declared.map(|it| it.expected_cadence_ms);
+            let expected = self.holdings.feeds.get(&feed).copied();
+            ensure!(found == expected, "{key} has the cadence {found:?}, not {expected:?}");
+        }
+        Ok(())
+    }
+
+    fn compare_stream(&self, node: &Node, number: usize, expected: &Stream) -> Outcome {
+        let id = Holdings::stream_id(self.writer, number);
+        let found = node.store.catalog().load_stream(&id)?;
+        ensure!(
+            (&found.properties, found.source_revision, found.layout.log_count())
+                == (&expected.properties, expected.revision, expected.partitions.len()),
+            "{id} is not as it was written: {found:?}"
+        );
+        for (partition, written) in (0..).zip(&expected.partitions) {
+            let log = node.open_log(self.writer, number, partition)?;
+            if let Some(external) = &node.external {
+                let key = LogKey::new(node.store.id(), log.id());
+                ensure!(external.is_provisioned(key)?, "{id} has a log that is not provisioned");
+            }
+            compare_entries(log.id(), &log.read(ReadRequest::new(Offset::ZERO)).wait()?, written)?;
+        }
+        Ok(())
+    }
+
+    /// The logs of the streams that were dropped.
+    fn retired(&self, store: &Store) -> Outcome<Vec<Retired<'_>>> {
+        let mut retired = Vec::new();
+        let streams = self.holdings.streams.iter().enumerate();
+        for (number, stream) in streams.filter(|(_, it)| it.fate != Fate::Active) {
+            let id = Holdings::stream_id(self.writer, number);
+            let tombstone = store.catalog().get_tombstone(&id)?;
+            let tombstone = tombstone.ok_or_else(|| format!("lost the tombstone of {id}"))?;
+            let is_purged = stream.fate == Fate::Purged;
+            ensure!(
+                (tombstone.purge_requested, tombstone.retired_log_ids.len())
+                    == (is_purged, stream.partitions.len()),
+                "{id} is {:?}, but has {tombstone:?}",
+                stream.fate
+            );
+            let logs = tombstone.retired_log_ids.into_iter().zip(&stream.partitions);
+            retired.extend(logs.map(|(log, written)| Retired { log, is_purged, written }));
+        }
+        Ok(retired)
+    }
+}
+
+#[derive(Clone)]
+struct Retired<'a> {
+    log: LogId,
+    is_purged: bool,
+    written: &'a [(u32, Vec<u8>)],
+}
+
+/// The catalog no longer opens these logs, so this asks their storage.
+fn check_retired(node: &Node, store_dir: &Path, retired: &[Retired<'_>]) -> Outcome {
+    if retired.is_empty() {
+        return Ok(());
+    }
+    let storage: &dyn LogStorage = match &node.external {
+        Some(external) => &**external,
+        None => &RocksLogStorage::open_read_only(store_dir.join("data"))?,
+    };
+    for &Retired { log, is_purged, written } in retired {
+        let key = LogKey::new(node.store.id(), log);
+        let state = storage.state(key).wait()?;
+        // Under `data/`, the tombstone is the fence.
+        ensure!(state.is_fenced() || node.external.is_none(), "the dropped log {log} is unfenced");
+        ensure!(state.is_deleted() == is_purged, "log {log} is {state:?}, with purge {is_purged}");
+        let entries = storage.read(key, ReadRequest::new(Offset::ZERO)).wait()?;
+        compare_entries(log, &entries, if is_purged { &[] } else { written })?;
+    }
+    Ok(())
+}
+
+fn compare_entries(log: LogId, found: &[Entry], written: &[(u32, Vec<u8>)]) -> Outcome {
+    let (has, had) = (found.len(), written.len());
+    ensure!(has >= had, "lost an acknowledged append: log {log} has {has} entries of {had}");
+    let found = found.iter().map(|it| (it.header.number_of_records, &it.payload[..]));
+    let written = written.iter().map(|(records, payload)| (*records, &payload[..]));
+    ensure!(
+        found.eq(written),
+        "the {has} entries of log {log} are not the {had} that were written"
+    );
+    Ok(())
+}
+
+fn has_landed(node: &Node, op: &Op) -> Outcome<bool> {
+    if let Action::Append { stream, partition, offset, .. } = op.action {
+        return Ok(node.open_log(op.writer, stream, partition)?.end_offset().wait()?.get() > offset);
+    }
+    Ok(entry_of(&node.store, op)?.is_some())
+}
+
+/// The index of the one entry that an operation made. Only a rebuild makes several.
+fn entry_of(store: &Store, op: &Op) -> Outcome<Option<u64>> {
+    let (label, entries) = (op.label(), Ledger::entries(store, &op.label())?);
+    ensure!(entries.len() < 2 || op.kind == Kind::Rebuild, "{label} applied twice: {entries:?}");
+    Ok(entries.first().copied())
+}

@@ -1,0 +1,182 @@
+//! The process that is crashed: this test binary, running only [`main`].
+
+use std::{
+    env, fmt, fs, process,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
+
+use streambook::{Error, Family, Start};
+use tracing::{Event, Metadata, Subscriber, field::Field, span};
+
+use super::{
+    Bug, Failure, Fault, Moment,
+    report::{Orders, Phase, Report},
+};
+use crate::{
+    Outcome,
+    workload::{Node, Op, Script},
+};
+
+/// The test runner's name for [`main`].
+pub const ENTRY: &str = "harness::child::main";
+
+/// If the fault has not struck by this many operations of the first writer, it never will.
+const ARMED_OPS_MAX: usize = 48;
+/// Ends a child that hangs, or whose parent is gone.
+const LIFETIME_MAX: Duration = Duration::from_mins(5);
+const UPKEEP_INTERVAL: Duration = Duration::from_millis(25);
+
+static IS_ARMED: AtomicBool = AtomicBool::new(false);
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
+
+#[test]
+#[ignore = "not a test: the other tests run it as their child process"]
+fn main() -> Outcome {
+    let Ok(orders) = env::var(Orders::VARIABLE) else { return Ok(()) };
+    let orders: Orders = serde_json::from_str(&orders)?;
+    thread::spawn(|| {
+        thread::sleep(LIFETIME_MAX);
+        eprintln!("the child hangs");
+        process::exit(1);
+    });
+    if let Fault::Failpoint { step, nth } = orders.life.fault.clone() {
+        tracing::subscriber::set_global_default(Failpoint { step, left: nth.into() })?;
+    }
+    orders.live()
+}
+
+impl Orders {
+    fn live(&self) -> Outcome {
+        if self.life.armed == Moment::Opening {
+            self.arm()?;
+        }
+        let options =
+            Node::options().with_upkeep_interval(self.plan.has_upkeep.then_some(UPKEEP_INTERVAL));
+        let node = match Node::open(&self.site.disk(), self.plan.storage, options) {
+            Ok(node) => Node { sends_keys: self.plan.bug != Some(Bug::NoKeys), ..node },
+            Err(error) => return report_failure(None, &error, None),
+        };
+        Report::Entered(Phase::Working).send()?;
+        self.work(&node)?;
+        Report::Entered(Phase::Closing).send()?;
+        self.arm()?;
+        node.store.close().or_else(|error| report_failure(None, &error, None))
+    }
+
+    fn work(&self, node: &Node) -> Outcome {
+        thread::scope(|scope| {
+            let watcher = scope.spawn(|| watch(node));
+            let others: Vec<_> = (1..self.plan.writers)
+                .map(|it| scope.spawn(move || self.write(node, it)))
+                .collect();
+            let outcome = self.write(node, 0);
+            IS_ENDING.store(true, SeqCst);
+            let threads = others.into_iter().chain([watcher]);
+            threads.fold(outcome, |all, it| all.and(it.join().unwrap_or(Err("panicked".into()))))
+        })
+    }
+
+    fn write(&self, node: &Node, writer: usize) -> Outcome {
+        let script = Script::new(self.plan.seed, writer).skip(self.resume_at[writer]);
+        let mut armed_ops = 0;
+        for (done, op) in script.enumerate() {
+            match self.life.armed {
+                _ if IS_ENDING.load(SeqCst) || armed_ops == ARMED_OPS_MAX => break,
+                Moment::Closing { after } if done == after => break,
+                Moment::Working { after, kind }
+                    if writer == 0 && done >= after && kind.is_none_or(|it| it == op.kind) =>
+                {
+                    self.arm()?;
+                }
+                _ => {}
+            }
+            armed_ops += usize::from(writer == 0 && IS_ARMED.load(SeqCst));
+            self.send(node, &op)?;
+        }
+        Ok(())
+    }
+
+    fn send(&self, node: &Node, op: &Op) -> Outcome {
+        let acknowledge = |index| Report::Acknowledged { writer: op.writer, index }.send();
+        if self.plan.bug == Some(Bug::EarlyAcknowledgement) {
+            return acknowledge(None).and_then(|()| Ok(node.perform(op).map(drop)?));
+        }
+        match node.perform(op) {
+            Ok(index) => acknowledge(index),
+            Err(error) => {
+                IS_ENDING.store(true, SeqCst);
+                let retry = node.perform(op);
+                report_failure(Some(op.writer), &error, retry.as_ref().err())?;
+                retry.map_or(Ok(()), acknowledge)
+            }
+        }
+    }
+
+    fn arm(&self) -> Outcome {
+        if IS_ARMED.swap(true, SeqCst) {
+            return Ok(());
+        }
+        fs::write(self.site.armed(), "")?;
+        Report::Armed.send()
+    }
+}
+
+fn report_failure(writer: Option<usize>, error: &Error, retry: Option<&Error>) -> Outcome {
+    let (code, message, retry) = (error.code(), error.to_string(), retry.map(Error::code));
+    Report::Failed(Failure { writer, code, message, retry }).send()
+}
+
+/// Whatever a watch reveals must be durable, acknowledged or not.
+fn watch(node: &Node) -> Outcome {
+    let mut watch = node.store.catalog().watch(Family::All, Start::Now)?;
+    while !IS_ENDING.load(SeqCst) {
+        if watch.next_within(Duration::from_millis(10))?.is_some() {
+            Report::Seen(watch.cursor().to_string()).send()?;
+        }
+    }
+    Ok(())
+}
+
+/// Kills the process when `step` has been traced `left` more times.
+struct Failpoint {
+    step: String,
+    left: AtomicUsize,
+}
+
+// SAFETY: this is the signature of C's `raise`, which takes any number and touches no memory.
+#[expect(unsafe_code, reason = "`abort` would leave a core dump for every crash")]
+unsafe extern "C" {
+    safe fn raise(signal: std::ffi::c_int) -> std::ffi::c_int;
+}
+
+impl Subscriber for Failpoint {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target() == "streambook::step"
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            if field.name() == "step"
+                && format!("{value:?}").trim_matches('"') == self.step
+                && IS_ARMED.load(SeqCst)
+                && self.left.fetch_sub(1, SeqCst) == 1
+            {
+                raise(super::round::SIGKILL);
+            }
+        });
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+
+    fn enter(&self, _: &span::Id) {}
+
+    fn exit(&self, _: &span::Id) {}
+}

@@ -1,0 +1,71 @@
+//! What the parent and a child tell each other.
+
+use std::io::Write;
+
+use serde::{Deserialize, Serialize};
+use streambook::ErrorCode;
+
+use super::{Life, Plan, Site};
+use crate::Outcome;
+
+/// Sets reports apart from what the test runner prints.
+const PREFIX: &str = "report: ";
+
+/// Passed to a child as JSON, in the variable [`Orders::VARIABLE`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Orders {
+    pub site: Site,
+    pub plan: Plan,
+    pub life: Life,
+    /// The first operation of each writer that was never acknowledged.
+    pub resume_at: Vec<usize>,
+}
+
+impl Orders {
+    pub const VARIABLE: &str = "STREAMBOOK_CRASH_CHILD";
+}
+
+/// One line from a child. A pipe keeps what was written to it, however its writer dies.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Entered(Phase),
+    Armed,
+    /// The writer's next operation succeeded.
+    Acknowledged {
+        writer: usize,
+        index: Option<u64>,
+    },
+    /// A watch delivered this cursor.
+    Seen(String),
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Opening,
+    Working,
+    Closing,
+}
+
+/// An error that a child was given.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    /// Whose operation failed, unless it was the open or the close.
+    pub writer: Option<usize>,
+    pub code: ErrorCode,
+    pub message: String,
+    /// How an immediate retry failed, if there was one and it did.
+    pub retry: Option<ErrorCode>,
+}
+
+impl Report {
+    pub fn send(&self) -> Outcome {
+        let line = format!("{PREFIX}{}\n", serde_json::to_string(self)?);
+        Ok(std::io::stdout().write_all(line.as_bytes())?)
+    }
+
+    pub fn parse(line: &str) -> Outcome<Option<Self>> {
+        Ok(line.split_once(PREFIX).map(|(_, json)| serde_json::from_str(json)).transpose()?)
+    }
+}

@@ -1,0 +1,109 @@
+//! Many rounds of one kind, each from its own seed.
+
+use std::{env, fmt, thread};
+
+use super::{Bug, Plan, report::Phase, round::Ending, run};
+use crate::Outcome;
+
+/// Runs only the round with this seed.
+const SEED: &str = "STREAMBOOK_CRASH_SEED";
+/// Starts the rounds from this seed rather than from 0.
+const FIRST_SEED: &str = "STREAMBOOK_CRASH_FIRST_SEED";
+
+/// Runs rounds until `strikes` faults have struck, and prints what they hit. `expect` adds the
+/// series' own demands to the checks that every round makes.
+pub fn series(
+    strikes: usize,
+    plan: impl Fn(u64) -> Plan,
+    expect: impl Fn(&Plan, &[Ending]) -> Outcome,
+) {
+    let seed_in = |name| {
+        env::var(name)
+            .ok()
+            .map(|it| it.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+    };
+    let seeds = match (seed_in(SEED), seed_in(FIRST_SEED).unwrap_or(0)) {
+        (Some(seed), _) => seed..=seed,
+        (None, first) => first..=u64::MAX,
+    };
+    let (name, mut tally) =
+        (thread::current().name().unwrap_or_default().to_owned(), Tally::default());
+    for seed in seeds {
+        let plan = plan(seed);
+        match run(&plan).and_then(|endings| expect(&plan, &endings).map(|()| endings)) {
+            Ok(endings) => tally.add(&endings),
+            Err(cause) => panic!(
+                "{cause}\nwith {} writers and {:?} storage. To replay it:\n\
+                 {SEED}={seed} ./x cargo test -p streambook --test crash -- --include-ignored --exact {name}",
+                plan.writers, plan.storage
+            ),
+        }
+        assert!(tally.missed <= tally.struck + 10, "most faults never strike: {tally}");
+        if tally.struck >= strikes {
+            break;
+        } else if tally.rounds.is_multiple_of(25) {
+            println!("{name}, so far: {tally}");
+        }
+    }
+    println!("{name}: {tally}");
+}
+
+/// Plants a bug, and requires one of the first rounds to fail with this symptom.
+pub fn assert_caught(bug: &Bug, symptom: &str, plan: impl Fn(u64) -> Plan) {
+    let mut others = Vec::new();
+    for seed in 0..20 {
+        match run(&Plan { bug: Some(bug.clone()), ..plan(seed) }).map_err(|it| it.to_string()) {
+            Err(cause) if cause.contains(symptom) => return println!("seed {seed}: {cause}"),
+            outcome => others.extend(outcome.err()),
+        }
+    }
+    panic!("{bug:?} never showed as {symptom:?}. The rounds failed with {others:#?}");
+}
+
+#[derive(Default)]
+struct Tally {
+    rounds: usize,
+    struck: usize,
+    missed: usize,
+    /// By the [`Phase`] in which the child ended.
+    phases: [usize; 3],
+    acknowledged: usize,
+    landed: usize,
+    unfinished: usize,
+    errors: usize,
+    power_cuts: usize,
+    bytes_lost: u64,
+}
+
+impl Tally {
+    fn add(&mut self, endings: &[Ending]) {
+        self.rounds += 1;
+        for ending in endings {
+            self.struck += usize::from(ending.was_struck);
+            self.missed += usize::from(!ending.was_struck);
+            self.phases[ending.phase as usize] += usize::from(ending.was_struck);
+            self.acknowledged += ending.acknowledged;
+            self.landed += ending.findings.landed;
+            self.unfinished += usize::from(ending.findings.had_unfinished_work);
+            self.errors += ending.failures.len();
+            self.power_cuts += usize::from(ending.was_struck && ending.bytes_lost.is_some());
+            self.bytes_lost += ending.bytes_lost.unwrap_or(0);
+        }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rounds, struck, missed, acknowledged, landed, unfinished, errors, .. } = self;
+        let [opening, working, closing] =
+            [Phase::Opening, Phase::Working, Phase::Closing].map(|it| self.phases[it as usize]);
+        write!(
+            f,
+            "{struck} faults struck in {rounds} rounds, and {missed} came too late; children ended \
+             {opening} opening, {working} working, {closing} closing; {acknowledged} operations \
+             acknowledged, {landed} landed unacknowledged, {errors} errors; {unfinished} recoveries \
+             had lifecycle work; {} power cuts took {} unsynced bytes",
+            self.power_cuts, self.bytes_lost
+        )
+    }
+}

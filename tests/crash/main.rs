@@ -1,0 +1,28 @@
+//! Crashes real processes in the middle of a seeded workload, and checks what they leave behind.
+//!
+//! `docs/crash-testing.md` says how to run these, and how to replay a failure.
+#![cfg(unix)]
+// The simulated disk needs Linux, and parts of the harness serve only its tests.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+/// Fails with a message unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($message:tt)+) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($message)+).into());
+        }
+    };
+}
+
+mod disk;
+#[cfg(target_os = "linux")]
+mod failing_disks;
+mod failpoints;
+mod harness;
+mod kills;
+#[cfg(target_os = "linux")]
+mod power_cuts;
+mod workload;
+
+type Outcome<T = ()> = Result<T, streambook::BoxError>;

@@ -1,0 +1,51 @@
+//! A custom projection that shows an entry which was skipped or applied twice.
+
+use streambook::{Applier, BoxError, Entry, Key, Rows, Store};
+
+use crate::Outcome;
+
+/// Counts all entries, and lists those that give each reason. Neither can be repeated unnoticed.
+pub struct Ledger;
+
+impl Ledger {
+    pub const NAME: &str = "ledger";
+
+    /// How many entries it has applied.
+    pub fn total(store: &Store) -> Outcome<u64> {
+        Ok(store.projection(Self::NAME)?.get(&total_key())?.unwrap_or(0))
+    }
+
+    /// The indexes of the entries that give this reason.
+    pub fn entries(store: &Store, reason: &str) -> Outcome<Vec<u64>> {
+        Ok(store.projection(Self::NAME)?.get(&reason_key(reason))?.unwrap_or_default())
+    }
+}
+
+impl Applier for Ledger {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn version(&self) -> u32 {
+        1
+    }
+
+    fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
+        let total: u64 = rows.get(&total_key())?.unwrap_or(0);
+        rows.put(total_key(), &(total + 1))?;
+        if let Some(key) = entry.reason.as_deref().map(reason_key) {
+            let mut indexes: Vec<u64> = rows.get(&key)?.unwrap_or_default();
+            indexes.push(entry.index.get());
+            rows.put(key, &indexes)?;
+        }
+        Ok(())
+    }
+}
+
+fn total_key() -> Key {
+    Key::new(1)
+}
+
+fn reason_key(reason: &str) -> Key {
+    Key::new(2).text(reason)
+}
