@@ -1,9 +1,10 @@
 //! What must hold after any crash.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use streambook::{
-    Family, LifecycleState, LogId, OpenMode, RepairCause, Start, Store,
+    Family, LifecycleState, LogId, Object, OpenMode, RepairCause, Start, Store,
+    audit::{Audit, Verdict},
     data::{Entry, LogKey, LogStorage, Offset, ReadRequest, RocksLogStorage},
 };
 
@@ -48,6 +49,10 @@ struct Share {
 
 /// Recovers the store on `disk`, compares it with the promises, and retries what was in flight.
 pub fn check(disk: &Path, plan: &Plan, promises: &Promises) -> Outcome<Findings> {
+    let dir = disk.join(Node::STORE_DIR);
+    if plan.verifies_before_recovery && promises.store_exists {
+        verify(&Audit::of_directory(&dir).with_options(Node::options()), "before recovery")?;
+    }
     let mode = if promises.store_exists { OpenMode::Open } else { OpenMode::OpenOrCreate };
     let node = Node::open(disk, plan.storage, Node::options().with_mode(mode))
         .map_err(|cause| format!("the store does not reopen: {cause}"))?;
@@ -76,14 +81,20 @@ pub fn check(disk: &Path, plan: &Plan, promises: &Promises) -> Outcome<Findings>
     store.run_until_idle()?;
     let (total, head) = (Ledger::total(store)?, store.head()?.index.get());
     ensure!(total == head, "the custom projection applied {total} entries of {head}");
+    verify(&store.audit(), "after recovery")?;
     let projections = store.status()?.projections.len();
     store.close()?;
 
-    let dir = disk.join(Node::STORE_DIR);
     check_retired(&node, &dir, &retired.concat())?;
     let families = rocksdb::DB::list_cf(&rocksdb::Options::default(), dir.join("derived"))?;
     ensure!(families.len() == projections + 1, "a generation is orphaned among {families:?}");
     Ok(Findings { landed, had_unfinished_work })
+}
+
+fn verify(audit: &Audit, when: &str) -> Outcome {
+    let report = audit.verify(&[]);
+    ensure!(report.verdict == Verdict::Ok, "verify fails {when}: {:?}", report.findings);
+    Ok(())
 }
 
 /// Has the store finish its lifecycle work, and tells whether there was any.
@@ -91,9 +102,9 @@ fn finish_work(store: &Store) -> Outcome<bool> {
     let mut watch = store.catalog().watch(Family::All, Start::Now)?;
     store.run_until_idle()?;
     let mut had_work = false;
-    while let Some(delivery) = watch.next_within(std::time::Duration::ZERO)? {
+    while let Some(delivery) = watch.next_within(Duration::ZERO)? {
         let mut objects = delivery.envelopes().iter().map(|it| it.event.object());
-        had_work |= objects.any(|object| !matches!(object, streambook::Object::Feed(_)));
+        had_work |= objects.any(|object| !matches!(object, Object::Feed(_)));
     }
     Ok(had_work)
 }

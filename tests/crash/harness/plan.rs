@@ -16,6 +16,8 @@ pub struct Plan {
     /// Whether the store recovers and sweeps in the background, and so writes by itself.
     pub has_upkeep: bool,
     pub lives: Vec<Life>,
+    /// Every check verifies the recovered store. This adds the files as the crash left them.
+    pub verifies_before_recovery: bool,
     pub bug: Option<Bug>,
 }
 
@@ -84,6 +86,7 @@ impl Plan {
             writers: rng.usize(1..=4),
             has_upkeep: true,
             lives: (0..lives).map(|_| life(&mut rng)).collect(),
+            verifies_before_recovery: rng.u8(..3) == 0,
             bug: None,
         }
     }
