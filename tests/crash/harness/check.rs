@@ -1,9 +1,10 @@
 //! What must hold after any crash.
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use streambook::{
-    Family, LifecycleState, LogId, Object, OpenMode, RepairCause, Start, Store,
+    Envelope, Event, Family, LifecycleState, LogId, Object, OpenMode, Position, RepairCause, Start,
+    Store,
     audit::{Audit, Verdict},
     data::{Entry, LogKey, LogStorage, Offset, ReadRequest, RocksLogStorage},
 };
@@ -21,11 +22,18 @@ pub struct Promises {
     pub acknowledged: Vec<Vec<Option<u64>>>,
     /// The last cursor that a watch delivered.
     pub last_seen: Option<String>,
+    /// The furthest position that reads reflected.
+    pub last_read: Option<Position>,
 }
 
 impl Promises {
     pub fn new(writers: usize) -> Self {
-        Self { store_exists: false, acknowledged: vec![Vec::new(); writers], last_seen: None }
+        let acknowledged = vec![Vec::new(); writers];
+        Self { store_exists: false, acknowledged, last_seen: None, last_read: None }
+    }
+
+    pub fn note_read(&mut self, head: Position) {
+        self.last_read = self.last_read.into_iter().chain([head]).max_by_key(|it| it.index);
     }
 }
 
@@ -51,7 +59,11 @@ struct Share {
 pub fn check(disk: &Path, plan: &Plan, promises: &Promises) -> Outcome<Findings> {
     let dir = disk.join(Node::STORE_DIR);
     if plan.verifies_before_recovery && promises.store_exists {
-        verify(&Audit::of_directory(&dir).with_options(Node::options()), "before recovery")?;
+        verify(
+            &Audit::of_directory(&dir).with_options(Node::options()),
+            promises,
+            "before recovery",
+        )?;
     }
     let mode = if promises.store_exists { OpenMode::Open } else { OpenMode::OpenOrCreate };
     let node = Node::open(disk, plan.storage, Node::options().with_mode(mode))
@@ -81,7 +93,7 @@ pub fn check(disk: &Path, plan: &Plan, promises: &Promises) -> Outcome<Findings>
     store.run_until_idle()?;
     let (total, head) = (Ledger::total(store)?, store.head()?.index.get());
     ensure!(total == head, "the custom projection applied {total} entries of {head}");
-    verify(&store.audit(), "after recovery")?;
+    verify(&store.audit(), promises, "after recovery")?;
     let projections = store.status()?.projections.len();
     store.close()?;
 
@@ -91,21 +103,29 @@ pub fn check(disk: &Path, plan: &Plan, promises: &Promises) -> Outcome<Findings>
     Ok(Findings { landed, had_unfinished_work })
 }
 
-fn verify(audit: &Audit, when: &str) -> Outcome {
-    let report = audit.verify(&[]);
+fn verify(audit: &Audit, promises: &Promises, when: &str) -> Outcome {
+    let report = audit.verify(promises.last_read.as_slice());
     ensure!(report.verdict == Verdict::Ok, "verify fails {when}: {:?}", report.findings);
     Ok(())
 }
 
 /// Has the store finish its lifecycle work, and tells whether there was any.
 fn finish_work(store: &Store) -> Outcome<bool> {
-    let mut watch = store.catalog().watch(Family::All, Start::Now)?;
+    let recovered = store.head()?.index;
     store.run_until_idle()?;
-    let mut had_work = false;
+    let mut watch = store.catalog().watch(Family::All, Start::Beginning)?;
+    let (mut had_work, mut purges) = (false, BTreeSet::new());
     while let Some(delivery) = watch.next_within(Duration::ZERO)? {
-        let mut objects = delivery.envelopes().iter().map(|it| it.event.object());
-        had_work |= objects.any(|object| !matches!(object, Object::Feed(_)));
+        for Envelope { index, event, .. } in delivery.envelopes() {
+            had_work |= *index > recovered && !matches!(event.object(), Object::Feed(_));
+            match event {
+                Event::PurgeRequested { identifier } => drop(purges.insert(identifier.clone())),
+                Event::PurgeFinished { identifier } => drop(purges.remove(identifier)),
+                _ => {}
+            }
+        }
     }
+    ensure!(purges.is_empty(), "purges stay unfinished: {purges:?}");
     Ok(had_work)
 }
 

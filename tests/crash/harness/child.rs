@@ -2,12 +2,15 @@
 
 use std::{
     env, fmt, fs, process,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
     thread,
     time::Duration,
 };
 
-use streambook::{Error, Family, Start};
+use streambook::{Error, Family, Start, Store};
 use tracing::{Event, Metadata, Subscriber, field::Field, span};
 
 use super::{
@@ -28,6 +31,7 @@ const ARMED_OPS_MAX: usize = 48;
 const LIFETIME_MAX: Duration = Duration::from_mins(5);
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(25);
 
+static STORE: OnceLock<Store> = OnceLock::new();
 static IS_ARMED: AtomicBool = AtomicBool::new(false);
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
@@ -58,6 +62,7 @@ impl Orders {
             Ok(node) => Node { sends_keys: self.plan.bug != Some(Bug::NoKeys), ..node },
             Err(error) => return report_failure(None, &error, None),
         };
+        STORE.get_or_init(|| node.store.clone());
         Report::Entered(Phase::Working).send()?;
         self.work(&node)?;
         Report::Entered(Phase::Closing).send()?;
@@ -128,15 +133,21 @@ fn report_failure(writer: Option<usize>, error: &Error, retry: Option<&Error>) -
     Report::Failed(Failure { writer, code, message, retry }).send()
 }
 
-/// Whatever a watch reveals must be durable, acknowledged or not.
+/// Whatever a watch or a read reveals must be durable, acknowledged or not.
 fn watch(node: &Node) -> Outcome {
     let mut watch = node.store.catalog().watch(Family::All, Start::Now)?;
     while !IS_ENDING.load(SeqCst) {
         if watch.next_within(Duration::from_millis(10))?.is_some() {
             Report::Seen(watch.cursor().to_string()).send()?;
+            report_head()?;
         }
     }
     Ok(())
+}
+
+fn report_head() -> Outcome {
+    let head = STORE.get().and_then(|store| store.head().ok());
+    head.map_or(Ok(()), |head| Report::Read(head.to_string()).send())
 }
 
 /// Kills the process when `step` has been traced `left` more times.
@@ -163,6 +174,8 @@ impl Subscriber for Failpoint {
                 && IS_ARMED.load(SeqCst)
                 && self.left.fetch_sub(1, SeqCst) == 1
             {
+                // The worst moment for a reader to look. Only a parent that is gone fails this.
+                let _ = report_head();
                 raise(super::round::SIGKILL);
             }
         });

@@ -37,6 +37,8 @@ pub enum Report {
     },
     /// A watch delivered this cursor.
     Seen(String),
+    /// Reads reflected this position.
+    Read(String),
     Failed(Failure),
 }
 

@@ -106,6 +106,7 @@ impl Round<'_> {
                     self.promises.acknowledged[writer].push(index);
                 }
                 Some(Report::Seen(cursor)) => self.promises.last_seen = Some(cursor),
+                Some(Report::Read(head)) => self.promises.note_read(head.parse()?),
                 Some(Report::Failed(failure)) => ending.failures.push(failure),
                 None => other_lines += &format!("{line}\n"),
             }
