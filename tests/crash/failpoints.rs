@@ -35,10 +35,10 @@ const CASES: &[(Storage, Kind, &str, usize)] = &[
     (External, Drop, "lifecycle.promised", 1),
     (External, Drop, "storage.fenced", 1),
     (External, Drop, "lifecycle.stored", 1),
-    // A replace fences, purges and then provisions, all on the promise of one entry.
-    (External, Replace, "lifecycle.promised", 2),
+    // A replace fences one stream and provisions another. Its third piece of work is the purge.
+    (External, Replace, "lifecycle.promised", 3),
     (External, Replace, "storage.deleted", 1),
-    (External, Replace, "lifecycle.stored", 2),
+    (External, Replace, "lifecycle.stored", 3),
 ];
 
 fn at(armed: Moment, step: &str, nth: usize) -> Life {
