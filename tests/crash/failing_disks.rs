@@ -57,7 +57,7 @@ fn any_failed_sync(seed: u64) -> Plan {
         let syncs = match armed {
             Moment::Opening => 60,
             Moment::Working { .. } => 30,
-            Moment::Closing { .. } => 6,
+            Moment::Closing { .. } | Moment::Copying { .. } => 6,
         };
         let fault = Fault::FailedSync { only: "*".to_owned(), nth: rng.usize(1..=syncs) };
         Life { armed, fault, loss: perhaps_loss(rng) }

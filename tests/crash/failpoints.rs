@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use crate::{
-    Outcome,
+    Outcome, copies,
     harness::{Bug, Fault, Life, Moment, Plan, assert_caught, series},
     workload::{
         Kind::{self, *},
@@ -98,7 +98,7 @@ fn long() {
 fn the_cases_name_every_step_of_the_library() -> Outcome {
     let traced = steps_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))?;
     let covered = CASES.iter().map(|case| case.2).filter(|step| !step.starts_with("storage."));
-    assert_eq!(traced, covered.map(str::to_owned).collect());
+    assert_eq!(traced, covered.chain(copies::STEPS).map(str::to_owned).collect());
     Ok(())
 }
 

@@ -11,7 +11,7 @@ pub fn kill(rng: &mut Rng) -> Life {
     let micros_max = match armed {
         Moment::Opening => 40_000,
         Moment::Working { .. } => 10_000,
-        Moment::Closing { .. } => 4_000,
+        Moment::Closing { .. } | Moment::Copying { .. } => 4_000,
     };
     Life {
         armed,

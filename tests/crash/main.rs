@@ -2,6 +2,7 @@
 //!
 //! `docs/crash-testing.md` says how to run these, and how to replay a failure.
 #![cfg(unix)]
+#![allow(clippy::print_stdout, clippy::print_stderr, reason = "the harness reports what it did")]
 // The simulated disk needs Linux, and parts of the harness serve only its tests.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
@@ -15,6 +16,7 @@ macro_rules! ensure {
     };
 }
 
+mod copies;
 mod disk;
 #[cfg(target_os = "linux")]
 mod failing_disks;

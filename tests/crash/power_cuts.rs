@@ -12,7 +12,7 @@ fn cut(rng: &mut Rng) -> Life {
     let armed = Moment::seeded(rng);
     let (only, calls) = match armed {
         Moment::Opening => ("*", 250),
-        Moment::Closing { .. } => ("*", 16),
+        Moment::Closing { .. } | Moment::Copying { .. } => ("*", 16),
         // Most calls go to flushes and rebuilds, so the write-ahead logs get a share of their own.
         Moment::Working { .. } if rng.bool() => ("*.log", 24),
         Moment::Working { .. } => ("*", 80),

@@ -1,10 +1,10 @@
 //! What must hold after any crash.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{collections::BTreeSet, fs, path::Path, time::Duration};
 
 use streambook::{
-    Envelope, Event, Family, LifecycleState, LogId, Object, OpenMode, Position, RepairCause, Start,
-    Store,
+    Envelope, Error, Event, Family, LifecycleState, LogId, Object, OpenMode, Position, RepairCause,
+    Start, Store,
     audit::{Audit, Verdict},
     data::{Entry, LogKey, LogStorage, Offset, ReadRequest, RocksLogStorage},
 };
@@ -18,6 +18,7 @@ use crate::{
 /// What the children of a round have told the world.
 pub struct Promises {
     pub store_exists: bool,
+    pub copy_exists: bool,
     /// Each writer's acknowledged operations, with the index if the reply named one.
     pub acknowledged: Vec<Vec<Option<u64>>>,
     /// The last cursor that a watch delivered.
@@ -29,7 +30,13 @@ pub struct Promises {
 impl Promises {
     pub fn new(writers: usize) -> Self {
         let acknowledged = vec![Vec::new(); writers];
-        Self { store_exists: false, acknowledged, last_seen: None, last_read: None }
+        Self {
+            store_exists: false,
+            copy_exists: false,
+            acknowledged,
+            last_seen: None,
+            last_read: None,
+        }
     }
 
     pub fn note_read(&mut self, head: Position) {
@@ -44,6 +51,8 @@ pub struct Findings {
     pub landed: usize,
     /// Whether lifecycle work was promised and not confirmed.
     pub had_unfinished_work: bool,
+    /// Whether a copy had been made that passes for a store.
+    pub has_copy: bool,
 }
 
 /// One writer's part of the store.
@@ -55,8 +64,22 @@ struct Share {
     has_landed: bool,
 }
 
-/// Recovers the store on `disk`, compares it with the promises, and retries what was in flight.
+/// Checks the store on `disk`. A copy beside it must be either no store at all, or as good.
 pub fn check(disk: &Path, plan: &Plan, promises: &Promises) -> Outcome<Findings> {
+    let findings = check_store(disk, plan, promises)?;
+    let (store, copy) = (disk.join(Node::STORE_DIR), disk.join(Node::COPY_DIR));
+    if let Err(Error::NoSuchStore(_)) = Audit::of_directory(&copy).head() {
+        ensure!(!promises.copy_exists, "lost a copy that was complete");
+        return Ok(findings);
+    }
+    fs::remove_dir_all(&store)?;
+    fs::rename(copy, store)?;
+    check_store(disk, plan, promises).map_err(|cause| format!("in the copy, {cause}"))?;
+    Ok(Findings { has_copy: true, ..findings })
+}
+
+/// Recovers the store, compares it with the promises, and retries what was in flight.
+fn check_store(disk: &Path, plan: &Plan, promises: &Promises) -> Outcome<Findings> {
     let dir = disk.join(Node::STORE_DIR);
     if plan.verifies_before_recovery && promises.store_exists {
         verify(
@@ -100,7 +123,7 @@ pub fn check(disk: &Path, plan: &Plan, promises: &Promises) -> Outcome<Findings>
     check_retired(&node, &dir, &retired.concat())?;
     let families = rocksdb::DB::list_cf(&rocksdb::Options::default(), dir.join("derived"))?;
     ensure!(families.len() == projections + 1, "a generation is orphaned among {families:?}");
-    Ok(Findings { landed, had_unfinished_work })
+    Ok(Findings { landed, had_unfinished_work, has_copy: false })
 }
 
 fn verify(audit: &Audit, promises: &Promises, when: &str) -> Outcome {

@@ -65,6 +65,11 @@ impl Orders {
         STORE.get_or_init(|| node.store.clone());
         Report::Entered(Phase::Working).send()?;
         self.work(&node)?;
+        if let Moment::Copying { .. } = self.life.armed {
+            self.arm()?;
+            node.store.audit().restore(self.site.disk().join(Node::COPY_DIR))?;
+            Report::Copied.send()?;
+        }
         Report::Entered(Phase::Closing).send()?;
         self.arm()?;
         node.store.close().or_else(|error| report_failure(None, &error, None))
@@ -89,7 +94,7 @@ impl Orders {
         for (done, op) in script.enumerate() {
             match self.life.armed {
                 _ if IS_ENDING.load(SeqCst) || armed_ops == ARMED_OPS_MAX => break,
-                Moment::Closing { after } if done == after => break,
+                Moment::Closing { after } | Moment::Copying { after } if done == after => break,
                 Moment::Working { after, kind }
                     if writer == 0 && done >= after && kind.is_none_or(|it| it == op.kind) =>
                 {

@@ -39,6 +39,8 @@ pub enum Moment {
     Working { after: usize, kind: Option<Kind> },
     /// When every writer has done this many, and the store is about to close.
     Closing { after: usize },
+    /// When every writer has done this many, and the store is about to be restored to a copy.
+    Copying { after: usize },
 }
 
 /// `only` is a shell pattern for paths, such as `/store/log/*`. `nth` counts from 1.

@@ -39,6 +39,8 @@ pub enum Report {
     Seen(String),
     /// Reads reflected this position.
     Read(String),
+    /// The copy is complete.
+    Copied,
     Failed(Failure),
 }
 

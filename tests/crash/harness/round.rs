@@ -107,6 +107,7 @@ impl Round<'_> {
                 }
                 Some(Report::Seen(cursor)) => self.promises.last_seen = Some(cursor),
                 Some(Report::Read(head)) => self.promises.note_read(head.parse()?),
+                Some(Report::Copied) => self.promises.copy_exists = true,
                 Some(Report::Failed(failure)) => ending.failures.push(failure),
                 None => other_lines += &format!("{line}\n"),
             }

@@ -29,6 +29,7 @@ pub struct Node {
 
 impl Node {
     pub const STORE_DIR: &str = "store";
+    pub const COPY_DIR: &str = "restored";
 
     /// The smallest budget, the ledger, and no work in the background.
     pub fn options() -> Options {
