@@ -68,7 +68,8 @@ impl Catalog {
         self.mutate(Command::ResumeConsumer(consumer.clone()), reply::done).reason(reason)
     }
 
-    /// Forgets a consumer, and tells whether there was one. Refused with `lease_held`.
+    /// Forgets a consumer, and tells whether there was one. Refused with `lease_held`. One that a
+    /// fork of history holds takes a [reason](Mutation::reason).
     pub fn remove_consumer(&self, consumer: &ConsumerId) -> Mutation<bool> {
         self.mutate(Command::RemoveConsumer(consumer.clone()), reply::found)
     }

@@ -117,11 +117,13 @@ impl Catalog {
 
     /// For a few rows. See [`Engine::read`].
     pub(crate) fn read<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+        self.engine().require_current()?;
         self.engine().read(&self.tenant, read)
     }
 
     /// For a read that scans.
     pub(crate) fn search<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+        self.engine().require_current()?;
         self.engine().published()?.view(&self.tenant, read)
     }
 

@@ -109,6 +109,15 @@ impl Engine {
         read(&View::new(tenant, rows, published.head().index))
     }
 
+    /// Refuses if a built-in projection stopped short of the log. A lookup could then miss an
+    /// acknowledged stream, or open one that was dropped. Listings state their index, and go on.
+    pub(crate) fn require_current(&self) -> Result<()> {
+        let Some(Error::Poisoned { .. }) = self.stopped.get() else { return Ok(()) };
+        let published = self.published()?;
+        let (applied, required) = (published.head().index, published.log().head().index);
+        Err(Error::Lagging { projection: BuiltIn::Catalog.into(), applied, required })
+    }
+
     /// Makes `next` what every read sees. `changes` are the rows in which it differs.
     fn publish(&self, next: Published, changes: Option<&PerBuiltIn<Changes>>) {
         self.swap(Some(Arc::new(next)), changes);

@@ -123,7 +123,9 @@ pub(crate) fn assemble(
             let command = Command::Upkeep(Upkeep::Fork(fork.cause));
             engine.mutate(&TenantName::default(), command, reply::done).run()?;
         }
-        upkeep::start(&engine)?;
+        if engine.stopped.get().is_none() {
+            upkeep::start(&engine)?;
+        }
     }
     projection::start(&engine)?;
     Ok(store)

@@ -147,7 +147,9 @@ impl<'a> Site<'a> {
         let files = Arc::clone(&published.files);
         let mut site = Self { engine, names, projectors: Vec::new(), files };
         for (applier, name) in appliers.into_iter().zip(&site.names) {
-            let skips = quarantined(&published, name)?;
+            // A built-in never skips, and its rebuild must not depend on the rows that it mends.
+            let is_custom = BuiltIn::named(name.as_str()).is_none();
+            let skips = if is_custom { quarantined(&published, name)? } else { Vec::new() };
             let mut projector =
                 Projector::start(published.derived(), applier, published.log().base())?;
             projector.quarantined = skips;

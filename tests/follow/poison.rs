@@ -230,10 +230,11 @@ fn a_built_in_projection_never_skips_but_stops_writes_and_says_why() {
     let why = "projection \"bookkeeping\" stopped at index 2: no earlier event wrote the row";
     for mode in [OpenMode::ReadOnly, OpenMode::Open, OpenMode::Open] {
         let (store, catalog) = open(&dir, Counts::new().options().with_mode(mode));
-        assert_eq!(
-            (catalog.stream_exists(&id("a/x")), Counts::of_a(&store)),
-            (Ok(true), Ok(Some(1)))
-        );
+        assert_eq!(Counts::of_a(&store), Ok(Some(1)));
+        // The entry that it could not apply might have dropped the stream.
+        assert_eq!(code(catalog.stream_exists(&id("a/x"))), ErrorCode::Lagging);
+        assert_eq!(code(catalog.open_writer(&id("a/x")).wait()), ErrorCode::Lagging);
+        assert_eq!(catalog.list_streams("a").unwrap().index(), at(1));
         assert_eq!(code(store.wait_for(at(2), Duration::ZERO)), ErrorCode::Lagging);
         assert_eq!(indexes(&drain(catalog.watch(Family::All, at(0)))), [1]);
         let status = store.status().unwrap();

@@ -20,7 +20,8 @@ use crate::Mark;
 pub(crate) type Db = DBWithThreadMode<MultiThreaded>;
 type Handle<'db> = Arc<BoundColumnFamily<'db>>;
 
-/// Left by a read that met damage, so that the next open rebuilds everything.
+/// Names the column family in which a read met damage. If that is still there on the next open,
+/// everything is rebuilt.
 const DAMAGE_NOTE: &str = "DAMAGED";
 
 /// The rows of all projections. Clones share one database.
@@ -105,9 +106,7 @@ impl Derived {
     ) -> Result<Self> {
         let place = || Place::File(path.to_owned());
         let failed = |cause| fault(place(), &cause);
-        if path.join(DAMAGE_NOTE).exists() {
-            return Err(Error::damaged(place(), "an earlier read met a bad checksum"));
-        }
+
         let mut options = options(memory_bytes);
         if scratch.is_some() {
             options = options
@@ -117,6 +116,9 @@ impl Derived {
         let is_new = access == Access::ReadWrite && !holds_files(path);
         let names =
             if is_new { Vec::new() } else { Db::list_cf(&options, path).map_err(failed)? };
+        if fs::read_to_string(path.join(DAMAGE_NOTE)).is_ok_and(|family| names.contains(&family)) {
+            return Err(Error::damaged(place(), "an earlier read met a bad checksum"));
+        }
         let families = names.iter().map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
         let db = match access {
             Access::ReadOnly => Db::open_cf_descriptors_read_only(&options, path, families, false),
@@ -210,12 +212,15 @@ impl Derived {
         Ok(files.iter().map(|file| file.size).sum())
     }
 
-    pub(crate) fn fault(&self, row: Option<Place>, cause: &rocksdb::Error) -> Error {
+    pub(crate) fn fault(&self, row: Option<(&Table, Place)>, cause: &rocksdb::Error) -> Error {
         if cause.kind() == ErrorKind::Corruption && self.0.access == Access::ReadWrite {
             // Should even this fail, the next read of that block tries again.
-            let _ = fs::write(self.path().join(DAMAGE_NOTE), cause.as_ref());
+            let family =
+                row.as_ref().map(|(table, _)| family_name(table.name(), table.generation()));
+            let family = family.as_deref().unwrap_or(rocksdb::DEFAULT_COLUMN_FAMILY_NAME);
+            let _ = fs::write(self.path().join(DAMAGE_NOTE), family);
         }
-        fault(row.unwrap_or_else(|| Place::File(self.path())), cause)
+        fault(row.map_or_else(|| Place::File(self.path()), |(_, place)| place), cause)
     }
 
     fn path(&self) -> PathBuf {

@@ -96,13 +96,9 @@ pub fn recover(directory: &Directory, log: &SourceLog, plan: Plan<'_>) -> Result
             plan.look(&path, log)
         };
         match attempt {
-            // The log's fault, which no rebuild would mend.
-            Err(
-                fault @ (Error::Damaged { place: Place::Entry(_), .. } | Error::NewerFormat { .. }),
-            ) => {
-                return Err(fault);
+            Err(fault) if is_mended_by_rebuilding(&fault) => {
+                RepairCause::Damaged(fault.to_string())
             }
-            Err(fault) => RepairCause::Damaged(fault.to_string()),
             recovered => return recovered,
         }
     } else {
@@ -116,6 +112,18 @@ pub fn recover(directory: &Directory, log: &SourceLog, plan: Plan<'_>) -> Result
     let is_worth_saying = cause != RepairCause::Missing || log.head() != log.base();
     let repairs = Vec::from_iter(is_worth_saying.then_some(Repair { projection: None, cause }));
     Ok(Recovered { repairs, ..plan.bring_up(&derived, log)? })
+}
+
+/// Rows are not thrown away for a fault of the log, nor for a lack of space or file handles.
+fn is_mended_by_rebuilding(fault: &Error) -> bool {
+    match fault {
+        Error::Damaged { place, .. } => !matches!(place, Place::Entry(_)),
+        // RocksDB reports a missing or cut file as an I/O error too, and gives only its text.
+        Error::Io { cause, .. } => !["No space", "quota", "Too many open", "Permission denied"]
+            .iter()
+            .any(|it| cause.contains(it)),
+        _ => false,
+    }
 }
 
 impl Plan<'_> {

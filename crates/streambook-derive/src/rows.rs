@@ -74,7 +74,7 @@ impl RowSource for TableRows<'_> {
             Some((options, _)) => derived.0.db.get_cf_opt(handle, &key[..], options),
             None => derived.0.db.get_cf(handle, &key[..]),
         };
-        row.map_err(|cause| derived.fault(Some(key.place()), &cause))
+        row.map_err(|cause| derived.fault(Some((self.table, key.place())), &cause))
     }
 
     fn scan(&self, range: &KeyRange, visit: &mut Visitor<'_>) -> Result<()> {
@@ -95,7 +95,8 @@ impl RowSource for TableRows<'_> {
             rows.next();
         }
         // An iterator that has failed looks like one that has ended.
-        rows.status().map_err(|cause| derived.fault(Some(range.start().place()), &cause))
+        rows.status()
+            .map_err(|cause| derived.fault(Some((self.table, range.start().place())), &cause))
     }
 }
 

@@ -11,7 +11,7 @@ use streambook_model::{Error, ForkCause, LogIndex, ObjectKind, Place, Position, 
 use tempfile::TempDir;
 
 use crate::{
-    files::{create_private_dir, failed_to, read_if_present, replace_file},
+    files::{create_private_dir, failed_to, read_if_present, replace_file, sync_dir},
     lock::{LOCK_FILE, Lock},
 };
 
@@ -89,7 +89,16 @@ impl Manifest {
         }
 
         let path = root.join(MANIFEST_FILE);
-        let json = read_if_present(&path)?.ok_or_else(|| Error::NoSuchStore(root.to_owned()))?;
+        let json = read_if_present(&path)?.ok_or_else(|| {
+            if root.join("log/CURRENT").exists() && !root.join(UNFINISHED_FILE).exists() {
+                Error::damaged(
+                    Place::File(path.clone()),
+                    "it is missing, although the log is there",
+                )
+            } else {
+                Error::NoSuchStore(root.to_owned())
+            }
+        })?;
         let damaged =
             |cause: &dyn std::fmt::Display| Error::damaged(Place::File(path.clone()), cause);
         let Versioned { format } =
@@ -127,6 +136,7 @@ impl Directory {
         let manifest = Manifest::read(root)?;
         if access == Access::ReadWrite {
             remove_stale_staging(root);
+            remove_unfinished_marker(root)?;
         }
         Ok(Self { root: root.to_owned(), manifest, access, _lock: lock })
     }
@@ -154,8 +164,7 @@ impl Directory {
         let head = fill(&mut directory).inspect_err(|_| drop(directory.clear()))?;
         directory.write_witness(head)?;
         directory.manifest.write(root)?;
-        let marker = root.join(UNFINISHED_FILE);
-        std::fs::remove_file(&marker).map_err(failed_to("remove", &marker))?;
+        remove_unfinished_marker(root)?;
         Ok(directory)
     }
 
@@ -256,6 +265,16 @@ fn remove_stale_staging(root: &Path) {
             let _ = std::fs::remove_dir_all(entry.path());
         }
     }
+}
+
+/// If it outlived the creation, losing the manifest would let the next creation clear a real store.
+fn remove_unfinished_marker(root: &Path) -> Result<()> {
+    let marker = root.join(UNFINISHED_FILE);
+    if !marker.exists() {
+        return Ok(());
+    }
+    std::fs::remove_file(&marker).map_err(failed_to("remove", &marker))?;
+    sync_dir(root)
 }
 
 fn require_vacant(root: &Path) -> Result<()> {

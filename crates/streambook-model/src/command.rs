@@ -179,7 +179,7 @@ pub enum Reply {
 pub struct Tally {
     /// Rows given that now stand.
     pub applied: u64,
-    /// Rows and releases that lost to a row with a later time.
+    /// Rows given that lost to a row with a later time.
     pub superseded: u64,
     /// Feeds that were released by key, by binding or by a sync.
     pub released: u64,

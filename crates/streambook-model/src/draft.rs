@@ -3,7 +3,7 @@
 use crate::{
     BuiltIn, Changes, Digest, Entry, Error, Event, LogIndex, MutationId, PerBuiltIn, Receipt,
     Reply, Request, Result, RowSource, Salt, Staging, Step, TenantName, UnixMs, View, Warning,
-    apply_entry,
+    apply_entry, codec,
     decide::Decision,
     limits::{self, ATOMIC_COMMANDS_MAX, ENTRY_BYTES_MAX, TEXT_BYTES_MAX},
 };
@@ -37,6 +37,7 @@ pub struct Accepted {
 pub struct Draft<'a> {
     base: PerBuiltIn<&'a dyn RowSource>,
     changes: PerBuiltIn<Changes>,
+    entry_bytes: usize,
     head: LogIndex,
     staging: Staging,
 }
@@ -44,7 +45,7 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// Starts from rows that have applied everything through `head`.
     pub fn new(base: PerBuiltIn<&'a dyn RowSource>, head: LogIndex, staging: Staging) -> Self {
-        Self { base, changes: PerBuiltIn::default(), head, staging }
+        Self { base, changes: PerBuiltIn::default(), entry_bytes: 0, head, staging }
     }
 
     /// Judges a request, seeing those before it. Gives the stored bytes of its entry, if it has one.
@@ -57,7 +58,8 @@ impl<'a> Draft<'a> {
         stamp: Stamp,
     ) -> Result<(Accepted, Option<Vec<u8>>)> {
         let outcome = self.try_propose(request, stamp);
-        if let Ok((accepted, Some(_))) = &outcome {
+        if let Ok((accepted, Some(body))) = &outcome {
+            self.entry_bytes += body.len();
             self.head = accepted.index;
             self.changes.values_mut().iter_mut().for_each(Changes::keep);
         } else {
@@ -66,9 +68,9 @@ impl<'a> Draft<'a> {
         outcome
     }
 
-    /// Roughly the memory that the changes hold.
+    /// Roughly the memory that the entries and their changes hold.
     pub fn bytes(&self) -> usize {
-        self.changes.iter().map(|(_, changes)| changes.bytes()).sum()
+        self.entry_bytes + self.changes.iter().map(|(_, changes)| changes.bytes()).sum::<usize>()
     }
 
     /// The changes, to be committed once the entries are durable.
@@ -119,7 +121,7 @@ impl<'a> Draft<'a> {
     /// Fills in the entry's events, and leaves the rows as they were.
     fn decide_all(&mut self, entry: &mut Entry, steps: Vec<Step>) -> Result<Accepted> {
         let (mut replies, mut warnings) = (Vec::with_capacity(steps.len()), Vec::new());
-        let (mut all_events, mut bytes) = (Vec::new(), 0);
+        let (mut all_events, mut event_bytes, mut reply_bytes) = (Vec::new(), 0, 0);
         if steps.is_empty() {
             self.viewing(&entry.tenant, |view| view.require_tenant())?;
         }
@@ -132,9 +134,12 @@ impl<'a> Draft<'a> {
                     .decide(step)
             })?);
             if steps.peek().is_some() {
-                // Only so that the next command sees this one; and an oversized entry fails early.
-                bytes += entry.encode().len();
-                limits::check("bytes in one entry", bytes, ENTRY_BYTES_MAX)?;
+                // Refuses an oversized request before it fills memory. Even a no-op replies.
+                event_bytes += entry.events.iter().map(|it| codec::encode(it).len()).sum::<usize>();
+                reply_bytes += replies.last().map_or(0, |it| codec::encode(it).len());
+                limits::check("bytes in one entry", event_bytes, ENTRY_BYTES_MAX)?;
+                limits::check("bytes in the replies to one entry", reply_bytes, ENTRY_BYTES_MAX)?;
+                // Only so that the next command sees this one.
                 self.apply(entry)?;
             }
             all_events.append(&mut entry.events);

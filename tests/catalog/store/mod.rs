@@ -2,6 +2,7 @@
 
 mod concurrency;
 mod disk;
+mod edges;
 mod handles;
 mod listings;
 mod refusals;

@@ -114,8 +114,11 @@ impl Decision<'_> {
     }
 
     pub(super) fn remove_consumer(&mut self, consumer: ConsumerId) -> Result<Reply> {
-        let removable =
-            self.view.consumer(&consumer)?.map(|it| self.refuse_running(it)).transpose()?;
+        let record = self.view.consumer(&consumer)?;
+        if record.as_ref().is_some_and(|it| it.held) {
+            self.required_reason("removing a consumer that a fork holds")?;
+        }
+        let removable = record.map(|it| self.refuse_running(it)).transpose()?;
         self.emit_if_found(removable.map(|()| Event::ConsumerRemoved { consumer }))
     }
 

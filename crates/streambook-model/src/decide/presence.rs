@@ -111,13 +111,15 @@ impl Decision<'_> {
         key: &FeedKey,
         binding: Option<&BindingId>,
     ) -> Result<()> {
-        let is_owned = |it: &Declaration| binding.is_none() || it.binding_id.as_ref() == binding;
         let current = self.feed(touched, key)?.declaration.clone();
-        if let Some(current) = current.filter(|it| !it.deleted && is_owned(it)) {
-            let release = Declaration { deleted: true, updated_at: Some(self.now), ..current };
-            if self.put_declaration(touched, release)? {
-                touched.tally.released += 1;
-            }
+        let was_declared = current.as_ref().is_some_and(|it| !it.deleted);
+        // Even with nothing to release, the row keeps out an older declaration that is on its way.
+        let row = current.unwrap_or_else(|| Declaration::new(key.clone()));
+        if binding.is_none() || row.binding_id.as_ref() == binding {
+            // A release means the row that stands, even if its producer's clock runs ahead.
+            let updated_at = row.updated_at.max(Some(self.now));
+            self.put_declaration(touched, Declaration { deleted: true, updated_at, ..row })?;
+            touched.tally.released += u64::from(was_declared);
         }
         Ok(())
     }

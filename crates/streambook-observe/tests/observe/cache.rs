@@ -65,7 +65,7 @@ fn damage_anywhere_in_the_cache_changes_no_result() {
     // A change to one file makes the other's stored times necessary.
     cached.folder.write("b.csv", "symbol,ts\nBTC-USD,1710496802\n");
     // Every byte of the header and the stored times, and some of the index after them.
-for index in (24..64).chain((64..sound.len()).step_by(16)) {
+    for index in (24..64).chain((64..sound.len()).step_by(16)) {
         let mut damaged = sound.clone();
         damaged[index] ^= 4;
         for bytes in [&damaged[..], &sound[..index]] {

@@ -164,6 +164,9 @@ impl Action<'_> {
     fn remove(&mut self, id: &ConsumerId) -> Verdict {
         let removed = self.catalog.consumers.remove(id);
         if let Some(reader) = &removed {
+            if reader.held {
+                self.reason()?;
+            }
             require(!reader.is_running(self.now), LeaseHeld)?;
             let key = (false, id.to_string());
             self.catalog.quarantines.retain(|(follower, _), _| *follower != key);

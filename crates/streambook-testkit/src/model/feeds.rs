@@ -46,10 +46,12 @@ impl Action<'_> {
         mut count: Count,
     ) -> Count {
         for key in keys {
-            let Some(row) = self.catalog.declared.get(key).cloned() else { continue };
-            if !row.deleted && binding.is_none_or(|it| row.binding_id.as_ref() == Some(it)) {
-                let stands = self.put(row.with_deleted(true).with_updated_at(self.now));
-                *if stands { &mut count.released } else { &mut count.superseded } += 1;
+            let row = self.catalog.declared.get(key).cloned();
+            let row = row.unwrap_or_else(|| Declaration::new(key.clone()).with_deleted(true));
+            if binding.is_none_or(|it| row.binding_id.as_ref() == Some(it)) {
+                count.released += u64::from(!row.deleted);
+                let at = row.updated_at.map_or(self.now, |at| at.max(self.now));
+                self.put(row.with_deleted(true).with_updated_at(at));
             }
         }
         count
