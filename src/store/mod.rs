@@ -138,6 +138,11 @@ impl Store {
         &self.engine().repairs
     }
 
+    /// What a read-only open found wrong with the ends of the log. Reads then show only what is left.
+    pub fn log_damage(&self) -> Option<Error> {
+        self.engine().published().ok()?.log().damage().cloned()
+    }
+
     /// The layout that names this store's records.
     pub fn paths(&self) -> &dyn CatalogPaths {
         &*self.engine().options.paths

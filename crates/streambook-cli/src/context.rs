@@ -79,10 +79,7 @@ impl<'a> Context<'a> {
         }
         let store = Store::open_with(self.dir()?, self.options(mode)?)?;
         store.repairs().iter().for_each(|repair| self.out.warn(repair));
-        // Any other mode refuses a damaged log.
-        if mode == OpenMode::ReadOnly
-            && let Some(damage) = store.status().ok().and_then(|status| status.log_damage)
-        {
+        if let Some(damage) = store.log_damage() {
             self.out.warn(format!("{damage}; this shows only what is left of the log"));
         }
         Ok(store)

@@ -96,10 +96,13 @@ impl RocksLogStorage {
             queue.close();
         }
         let mut database = self.database.write();
-        for thread in database.take().into_iter().flat_map(|database| database.threads) {
+        let Some(Database { db, threads }) = database.take() else { return };
+        for thread in threads {
             // Callers of a thread that panicked were already told that their outcome is unknown.
             let _ = thread.join();
         }
+        // After a full disk RocksDB's close waits for its own recovery, which only this interrupts.
+        db.cancel_all_background_work(false);
     }
 
     fn with_db<T>(&self, work: impl FnOnce(&DB) -> Result<T>) -> Result<T> {
