@@ -35,7 +35,8 @@ impl Action<'_> {
             *if self.put(row) { &mut count.applied } else { &mut count.superseded } += 1;
         }
         let is_left_out = |key: &&FeedKey| sync.is_some() && rows.iter().all(|it| it.key != **key);
-        let left_out = Vec::from_iter(self.catalog.declared.keys().filter(is_left_out).cloned());
+        let unreleased = self.catalog.declared.values().filter(|row| !row.deleted);
+        let left_out = Vec::from_iter(unreleased.map(|row| &row.key).filter(is_left_out).cloned());
         Ok(self.release(&left_out, sync, count))
     }
 
