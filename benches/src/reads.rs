@@ -36,12 +36,11 @@ pub fn run(streams: u64) -> Result {
     let mut sqlite = Sqlite::open(&dir.path().join("sqlite.db"))?;
     sqlite.create((0..streams).map(new_stream))?;
     for among in [HOT.min(streams), streams] {
-        let load = |id: &StreamIdentifier, _| Ok(drop(black_box(catalog.load_stream(id)?)));
+        let load = |id: &StreamIdentifier, _| used(catalog.load_stream(id)?);
         let resolve = |id: &StreamIdentifier, _| {
-            black_box(catalog.resolve_materialization(id)?.ok_or("it has no table")?);
-            Ok(())
+            used(catalog.resolve_materialization(id)?.ok_or("it has no table")?)
         };
-        let select = |id: &StreamIdentifier, index| Ok(drop(black_box(sqlite.load(id, index)?)));
+        let select = |id: &StreamIdentifier, index| used(sqlite.load(id, index)?);
         compare(
             &format!("Reads, uniform over {among} streams"),
             &mut [
@@ -55,6 +54,12 @@ pub fn run(streams: u64) -> Result {
             ],
         )?;
     }
+    Ok(())
+}
+
+/// Keeps the optimiser from leaving a read out.
+fn used<T>(value: T) -> Result {
+    black_box(value);
     Ok(())
 }
 
