@@ -122,7 +122,8 @@ fn anchor_cursors(store: &Store, request: &mut Request) -> bool {
         let Command::Checkpoint { cursor, .. } = &mut step.command else { return true };
         let Ok(watch) = store.catalog().watch(Family::All, cursor.index()) else { return false };
         (cursor.store, cursor.position) = (store.id(), watch.cursor().position);
-        cursor.tenant == request.tenant
+        let is_inside_no_entry = cursor.partial.is_some() && cursor.index() == LogIndex::ZERO;
+        cursor.tenant == request.tenant && !is_inside_no_entry
     })
 }
 
