@@ -1,0 +1,1 @@
+//! Replicates Streambook's source log with openraft.

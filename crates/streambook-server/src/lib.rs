@@ -1,0 +1,1 @@
+//! Streambook's HTTP API, status page and metrics.
