@@ -112,9 +112,12 @@ pub enum Error {
     NewerFormat { place: Place, cause: String },
     /// The write may or may not be durable.
     #[error(
-        "the outcome is unknown: {0}; reopen the store, then retry with the same idempotency key"
+        "the outcome is unknown: {0}; once the store takes writes, retry with the same idempotency key"
     )]
     OutcomeUnknown(String),
+    /// A member could not reach a majority of its cluster in time. Nothing was written.
+    #[error("the cluster is unavailable, and nothing was written: {0}")]
+    Unavailable(String),
     /// An earlier fault stopped all writes. This one was not attempted.
     #[error("writes are stopped until the store is reopened: {0}")]
     WritesStopped(String),
@@ -166,6 +169,7 @@ impl ErrorCode {
                 | Self::Damaged
                 | Self::NewerFormat
                 | Self::OutcomeUnknown
+                | Self::Unavailable
                 | Self::WritesStopped
                 | Self::Io
         )

@@ -27,6 +27,7 @@ mod view;
 pub use self::{
     applier::*,
     clock::*,
+    codec::wire,
     command::*,
     decide::{Fencing, Staging},
     draft::*,

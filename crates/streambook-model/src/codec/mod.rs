@@ -7,6 +7,7 @@
 mod entry;
 mod primitives;
 mod values;
+pub mod wire;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 

@@ -12,6 +12,7 @@ mod requests;
 mod secrets;
 mod seeds;
 mod tokens;
+mod wire;
 
 use std::{fmt::Debug, str::FromStr};
 

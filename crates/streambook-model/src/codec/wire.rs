@@ -1,0 +1,224 @@
+//! Requests and their outcomes as bytes, for a member of a cluster that forwards writes.
+//!
+//! Unlike the JSON forms, these lose nothing: an error keeps its type, and a secret its value.
+
+use std::path::PathBuf;
+
+use super::{Flaw, Stored, primitives::write_text, stored_enum, stored_struct};
+use crate::*;
+
+/// Adds a request to the end of `out`.
+pub fn write_request(request: &Request, out: &mut Vec<u8>) {
+    request.write(out);
+}
+
+/// Adds the outcome of a request to the end of `out`.
+pub fn write_outcome(outcome: &Result<Accepted>, out: &mut Vec<u8>) {
+    outcome.write(out);
+}
+
+/// Reads what [`write_request`] wrote, any number of times over.
+///
+/// # Errors
+/// `invalid_argument`: the bytes are something else.
+pub fn read_requests(bytes: &[u8]) -> Result<Vec<Request>> {
+    read_all(bytes)
+}
+
+/// Reads what [`write_outcome`] wrote, any number of times over.
+///
+/// # Errors
+/// As [`read_requests`].
+pub fn read_outcomes(bytes: &[u8]) -> Result<Vec<Result<Accepted>>> {
+    read_all(bytes)
+}
+
+fn read_all<T: Stored>(mut bytes: &[u8]) -> Result<Vec<T>> {
+    let values = std::iter::from_fn(|| (!bytes.is_empty()).then(|| T::read(&mut bytes)));
+    values.collect::<Result<_, _>>().map_err(|flaw| {
+        Error::invalid(match flaw {
+            Flaw::Malformed(cause) => format!("another member's message is malformed: {cause}"),
+            Flaw::UnknownTag { of, tag } => {
+                format!("another member runs a newer version: the {of} tag {tag} is unknown")
+            }
+        })
+    })
+}
+
+stored_struct!(Request { tenant, actor, reason, idempotency_key, dry_run, steps });
+stored_struct!(Step { command, expected_version });
+stored_struct!(Accepted { index, replies, warnings, repeated });
+stored_struct!(NewStream {
+    id,
+    config,
+    partitioning,
+    schema,
+    properties,
+    materialization,
+    source_revision,
+});
+
+stored_enum!(Command {
+    0x01 => CreateTenant,
+    0x10 => RegisterTableCatalog(catalog),
+    0x11 => UnregisterTableCatalog { name },
+    0x12 => SetDefaultPolicy(policy),
+    0x20 => CreateNamespace(namespace),
+    0x21 => DropNamespace { name },
+    0x22 => SetNamespaceProperties { name, properties },
+    0x23 => RemoveNamespaceProperties { name, keys },
+    0x24 => SetNamespacePolicy { name, policy },
+    0x30 => CreateStream(stream),
+    0x31 => IncreasePartitions { id, target },
+    0x32 => ReplaceStreamProperties { id, properties, source_revision },
+    0x33 => SetStreamPolicy { id, policy },
+    0x34 => DropStream { id, purge },
+    0x50 => Declare { declarations, sync },
+    0x51 => Release { keys, binding },
+    0x52 => ReleaseBinding(binding),
+    0x53 => Observe(observations),
+    0x60 => AcquireLease { consumer, subject, owner, duration_ms },
+    0x61 => RenewLease { consumer, fence, duration_ms },
+    0x62 => ReleaseLease { consumer, fence },
+    0x63 => Checkpoint { consumer, fence, cursor, software_version },
+    0x64 => RebuildConsumer(consumer),
+    0x65 => ResumeConsumer(consumer),
+    0x66 => RemoveConsumer(consumer),
+    0x67 => RecordDiagnostic { follower, severity, index, message },
+    0x68 => Quarantine { follower, index },
+    0x69 => LiftQuarantine { follower, index },
+    0x70 => Upkeep(upkeep),
+});
+stored_enum!(Upkeep {
+    0 => Finish { id, chore, log_ids },
+    1 => RecordRebuild { projection, generation, through, digest },
+    2 => Fork(cause),
+});
+
+stored_enum!(Warning {
+    0 => IgnoredField { field, layer },
+    1 => UnknownVariable(variable),
+    2 => InlineSecret(key),
+    3 => AwaitsStorage(id),
+    4 => LogicalNameChanged { from, to },
+});
+stored_enum!(Layer { 0 => Default, 1 => Namespace, 2 => Stream });
+
+stored_enum!(Error {
+    0 => AlreadyExists { kind, name },
+    1 => NoSuchTenant(name),
+    2 => NoSuchNamespace(name),
+    3 => NamespaceNotEmpty(name),
+    4 => NoSuchStream(id),
+    5 => StreamPermanentlyDeleted(id),
+    6 => NoSuchConsumer(id),
+    7 => NoSuchProjection(name),
+    8 => InvalidArgument(message),
+    9 => LimitExceeded { what, actual, limit },
+    10 => Unsupported(message),
+    11 => LogFenced(log),
+    12 => VersionConflict { id, expected, actual },
+    13 => IdempotencyConflict { key, first_at },
+    14 => Lagging { projection, applied, required },
+    15 => InvalidCursor(fault),
+    16 => StaleFence { consumer, presented },
+    17 => LeaseHeld { consumer, owner, expires_at },
+    18 => ConsumerHeld(id),
+    19 => Poisoned { follower, index, cause },
+    20 => Closed(what),
+    21 => TimedOut(what),
+    22 => ReadOnly,
+    23 => NoSuchStore(path),
+    24 => Locked { path, holder },
+    25 => Damaged { place, cause },
+    26 => NewerFormat { place, cause },
+    27 => OutcomeUnknown(cause),
+    28 => WritesStopped(cause),
+    29 => Io { action, cause },
+    30 => Unavailable(cause),
+});
+stored_enum!(ObjectKind { 0 => Tenant, 1 => Namespace, 2 => Stream, 3 => TableCatalog, 4 => Path });
+stored_enum!(CursorFault { 0 => Malformed, 1 => OtherStore, 2 => OtherScope, 3 => Future, 4 => Diverged });
+
+impl Stored for Place {
+    fn write(&self, out: &mut Vec<u8>) {
+        fn tagged(tag: u8, value: &impl Stored, out: &mut Vec<u8>) {
+            out.push(tag);
+            value.write(out);
+        }
+        match self {
+            Self::Entry(index) => tagged(0, index, out),
+            Self::Row(key) => tagged(1, key, out),
+            Self::File(path) => tagged(2, path, out),
+            Self::Payload(log, offset) => {
+                tagged(3, log, out);
+                offset.write(out);
+            }
+        }
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        match u8::read(input)? {
+            0 => Stored::read(input).map(Self::Entry),
+            1 => Stored::read(input).map(Self::Row),
+            2 => Stored::read(input).map(Self::File),
+            3 => Ok(Self::Payload(Stored::read(input)?, Stored::read(input)?)),
+            tag => Err(Flaw::UnknownTag { of: "Place", tag }),
+        }
+    }
+}
+
+impl Stored for Result<Accepted> {
+    fn write(&self, out: &mut Vec<u8>) {
+        self.is_ok().write(out);
+        match self {
+            Ok(accepted) => accepted.write(out),
+            Err(error) => error.write(out),
+        }
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        if bool::read(input)? { Accepted::read(input).map(Ok) } else { Error::read(input).map(Err) }
+    }
+}
+
+impl<T: Stored> Stored for Box<T> {
+    fn write(&self, out: &mut Vec<u8>) {
+        T::write(self, out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        T::read(input).map(Self::new)
+    }
+}
+
+/// It names a file on the other member, so it is only ever shown.
+impl Stored for PathBuf {
+    fn write(&self, out: &mut Vec<u8>) {
+        write_text(&self.to_string_lossy(), out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        String::read(input).map(Self::from)
+    }
+}
+
+/// The fixed words in the outcome of a write: what is closed, and which field is ignored.
+impl Stored for &'static str {
+    fn write(&self, out: &mut Vec<u8>) {
+        write_text(self, out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        const WORDS: [&str; 5] = [
+            "the store",
+            "table_naming",
+            "enabled: false",
+            "table_identifier",
+            "connection_overrides",
+        ];
+        let text = String::read(input)?;
+        // A newer version's word must not cost the caller the outcome around it.
+        Ok(WORDS.into_iter().find(|&word| word == text).unwrap_or("something"))
+    }
+}

@@ -1,0 +1,51 @@
+//! What a member forwards to its leader, and what it hears back, arrives unchanged.
+
+use proptest::prelude::*;
+use streambook_model::*;
+use streambook_testkit::generate;
+
+use crate::{config, create, id, request};
+
+fn assert_outcomes_survive(outcomes: &[Result<Accepted>]) {
+    let mut bytes = Vec::new();
+    outcomes.iter().for_each(|outcome| wire::write_outcome(outcome, &mut bytes));
+    assert_eq!(wire::read_outcomes(&bytes).unwrap(), outcomes);
+}
+
+proptest! {
+    #![proptest_config(config(64))]
+
+    #[test]
+    fn requests_and_outcomes_survive(script in generate::scripts(64)) {
+        let requests: Vec<_> = script.turns.iter().map(|turn| turn.request.clone()).collect();
+        let mut bytes = Vec::new();
+        requests.iter().for_each(|request| wire::write_request(request, &mut bytes));
+        prop_assert_eq!(wire::read_requests(&bytes).unwrap(), requests);
+
+        let mut state = MemoryState::new(script.staging);
+        let outcomes = script.turns.into_iter().map(|turn| Ok(state.execute(turn.request, turn.now)?.0));
+        assert_outcomes_survive(&outcomes.collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn faults_keep_their_type_and_place() {
+    let places = [
+        Place::Entry(LogIndex::new(7)),
+        Place::Row("row".to_owned()),
+        Place::Payload(LogId::new(3), 9),
+        Place::File("log/CURRENT".into()),
+    ];
+    assert_outcomes_survive(&places.map(|place| Err(Error::damaged(place, "a flipped bit"))));
+    assert_outcomes_survive(&[Err(Error::Closed("the store")), Err(Error::io("sync", "no space"))]);
+}
+
+#[test]
+fn a_request_that_is_cut_short_is_refused() {
+    let mut bytes = Vec::new();
+    wire::write_request(&request([create(NewStream::new(id("btc")))]), &mut bytes);
+    for length in 1..bytes.len() {
+        let refusal = wire::read_requests(&bytes[..length]).unwrap_err();
+        assert_eq!(refusal.code(), ErrorCode::InvalidArgument);
+    }
+}
