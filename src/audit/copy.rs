@@ -4,7 +4,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use streambook_data::RocksLogStorage;
 use streambook_derive::recover;
 use streambook_log::{Access, DataLocation, Directory, Fork, Manifest, SourceLog, copy_files};
@@ -21,7 +21,8 @@ const GROUP_BYTES: usize = 4 * 1024 * 1024;
 ///
 /// Its first writer logs a fork of history: log ids and fence tokens jump past any that the
 /// original may have issued, leases end, and consumers are held.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Copied {
     /// Its last entry.
@@ -34,7 +35,8 @@ pub struct Copied {
 }
 
 /// Whether a copy has the records of the streams' partitions, which are not in the catalog's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Payloads {
@@ -47,7 +49,8 @@ pub enum Payloads {
 }
 
 /// The entries that a damaged log no longer vouches for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Loss {
     /// The first of them.

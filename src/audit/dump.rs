@@ -3,7 +3,7 @@
 use std::fmt;
 
 use derive_setters::Setters;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use streambook_log::Record;
 use streambook_model::{
     Actor, ChainHash, Entry, Event, EventKind, Family, LogIndex, Object, Result, StreamIdentifier,
@@ -46,7 +46,8 @@ pub struct EntryFilter {
 ///
 /// Its JSON form holds secrets as they are: pass it through
 /// [`redact_json`](crate::secrets::redact_json) before showing it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct LoggedEntry {
     /// The entry, with the events that were asked for.

@@ -5,14 +5,15 @@ use std::{
     path::Path,
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use streambook_log::{ArchiveHeader, write_archive};
 use streambook_model::{Error, LogIndex, Position, Result};
 
 use super::Audit;
 
 /// An archive that was written.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Exported {
     /// The position before its first entry.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, slice, sync::Arc};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use streambook_derive::{Derived, Projector, TableRows, replay};
 use streambook_model::{
     Applier, BuiltIn, ChainHash, Digest, Follower, LogIndex, ManualClock, PerBuiltIn, Position,
@@ -13,7 +13,8 @@ use super::{Audit, Moment, Source};
 use crate::{OpenMode, Options, Store, store::assemble};
 
 /// What a replay arrived at. It is the same on any machine.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Replayed {
     /// The last entry that was applied.
@@ -23,7 +24,7 @@ pub struct Replayed {
     /// The hash of all rows of each projection.
     pub digests: BTreeMap<ProjectionName, Digest>,
     /// The quarantined entries of each projection that skipped any. Its digest depends on them.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub skipped: BTreeMap<ProjectionName, Vec<LogIndex>>,
 }
 

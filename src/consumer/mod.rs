@@ -178,7 +178,8 @@ impl StopSignal {
         wait_until(&self.0.1, timeout, || Ok(self.is_stopped())) == Ok(true)
     }
 
-    async fn raised(&self) {
+    /// Completes once it has been raised.
+    pub async fn raised(&self) {
         let listener = self.0.1.listen();
         if !self.is_stopped() {
             listener.await;

@@ -2,7 +2,7 @@
 
 use std::{slice, sync::Arc};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use streambook_derive::{Projector, Table, replay};
 use streambook_model::{
     Actor, Applier, BuiltIn, Command, Digest, Error, Generation, LogIndex, ProjectionName, Result,
@@ -27,7 +27,8 @@ pub struct Rebuild {
 }
 
 /// What a rebuild arrived at, as the log records it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Rebuilt {
     /// The projection.

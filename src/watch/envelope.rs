@@ -1,6 +1,6 @@
 //! What a watch delivers.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use streambook_model::{
     Actor, Cursor, Digest, Event, EventKind, Family, LogIndex, MutationId, Scope, TenantName,
     UnixMs,
@@ -10,7 +10,8 @@ use streambook_model::{
 ///
 /// Its JSON form holds secrets as they are: pass it through
 /// [`redact_json`](crate::secrets::redact_json) before showing it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Envelope {
     /// The entry that holds the event.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Actor, BindingId, Chore, ConsumerId, Cursor, Declaration, Digest, FeedKey, FenceToken,
@@ -174,7 +174,8 @@ pub enum Reply {
 }
 
 /// What became of the rows of a declaration, a release or an observation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Tally {
     /// Rows given that now stand.

@@ -1,13 +1,14 @@
 //! One entry of the source log.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Actor, Digest, Event, Families, LogIndex, MutationId, Place, Result, TenantName, UnixMs, codec,
 };
 
 /// The events of one mutation, with who made it, when and why.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Entry {
     /// Its place in the log, gapless from 1.

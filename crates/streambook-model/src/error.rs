@@ -18,6 +18,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
     name(ErrorCode),
     doc = "The kind of an [`Error`]. Its snake-case name is the code that scripts see.",
     derive(Hash, Serialize, Deserialize, strum::Display, strum::IntoStaticStr),
+    cfg_attr(feature = "utoipa", derive(utoipa::ToSchema)),
     serde(rename_all = "snake_case"),
     strum(serialize_all = "snake_case"),
     non_exhaustive

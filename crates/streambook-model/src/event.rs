@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Checkpoint, ConsumerId, Declaration, Digest, Families, Family, FeedKey, FenceToken, Follower,
@@ -15,12 +15,14 @@ use crate::{
 };
 
 /// One fact. Its JSON form names the variant under `kind`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, strum::EnumDiscriminants)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumDiscriminants)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[strum_discriminants(
     name(EventKind),
     doc = "An [`Event`] without its fields.",
-    derive(Hash, Serialize, strum::Display, strum::EnumString, strum::VariantArray),
+    derive(Hash, Serialize, Deserialize, strum::Display, strum::EnumString, strum::VariantArray),
+    cfg_attr(feature = "utoipa", derive(utoipa::ToSchema)),
     serde(rename_all = "snake_case"),
     strum(serialize_all = "snake_case"),
     non_exhaustive

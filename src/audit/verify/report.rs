@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use streambook_model::{Digest, Error, LogIndex, Place, Position, ProjectionName};
 
 /// Findings with one code and projection that are listed. The rest are only counted.
@@ -19,8 +19,19 @@ const RETRY: &str = "remove the cause, and verify again";
 
 /// The outcome of a verification. A later one is graver.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
 )]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
@@ -35,7 +46,8 @@ pub enum Verdict {
 }
 
 /// What was checked, and what was found.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Verification {
     /// The gravest that any finding calls for.
@@ -49,6 +61,7 @@ pub struct Verification {
     /// How many more there were of kinds that are already listed.
     pub findings_omitted: u64,
     /// What the verdict does not cover.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Vec<String>))]
     pub not_checked: Vec<Unchecked>,
     /// How far the store's witness, or an archive's header, says that the log reached. Had entries
     /// after this been cut off, only an anchor would show it.
@@ -59,7 +72,8 @@ pub struct Verification {
 }
 
 /// One thing that is wrong, or that kept a check from running. It never shows a row's value.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Finding {
     /// Its kind.
@@ -76,11 +90,23 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
     /// What to do about it.
-    pub repair: &'static str,
+    #[serde(deserialize_with = "known_repair")]
+    #[cfg_attr(feature = "utoipa", schema(value_type = String))]
+    pub repair: Advice,
+}
+
+/// An alias, or serde would borrow the text from its input.
+type Advice = &'static str;
+
+fn known_repair<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Advice, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let known = [REBUILD, RECOVER, COMPARE, REPORT, RETRY].into_iter().find(|it| *it == text);
+    Ok(known.unwrap_or("verify with the version that made this report"))
 }
 
 /// The kind of a [`Finding`]. Its snake-case name is the code that scripts see.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
@@ -130,6 +156,12 @@ pub struct Unchecked {
 impl Serialize for Unchecked {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.what)
+    }
+}
+
+impl<'de> Deserialize<'de> for Unchecked {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self { what: String::deserialize(deserializer)?, why: String::new() })
     }
 }
 

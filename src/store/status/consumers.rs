@@ -1,6 +1,6 @@
 //! The health of consumers.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use streambook_model::{
     Consumer, Cursor, Diagnostic, Follower, LogIndex, Result, Severity, TenantName,
 };
@@ -9,7 +9,8 @@ use super::Lag;
 use crate::{Catalog, Start};
 
 /// One consumer's health.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ConsumerStatus {
     /// The only tenant that may see it.
@@ -27,7 +28,8 @@ pub struct ConsumerStatus {
 }
 
 /// What a consumer is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
@@ -55,7 +57,11 @@ impl Catalog {
         self.list_consumers()?.map(|consumer| self.status_of(consumer?)).collect()
     }
 
-    fn status_of(&self, consumer: Consumer) -> Result<ConsumerStatus> {
+    /// The health of one of this tenant's consumers.
+    ///
+    /// # Errors
+    /// As [`consumer_status`](Self::consumer_status).
+    pub fn status_of(&self, consumer: Consumer) -> Result<ConsumerStatus> {
         let (published, now) = (self.engine().published()?, self.store().now());
         let cursor = consumer.checkpoint.as_ref().map(|checkpoint| checkpoint.cursor.clone());
         let done = |it: &Cursor| it.partial.map_or(it.index(), |_| it.index().previous());

@@ -3,7 +3,7 @@
 mod consumers;
 mod projections;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use streambook_model::{
     BuiltIn, Diagnostic, Error, Follower, LogIndex, Position, Result, StoreId, TenantName, UnixMs,
 };
@@ -16,7 +16,8 @@ pub use self::{
 use crate::{Catalog, Store, engine::Published};
 
 /// A store's health at one moment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Status {
     /// The store, whose log is the source of everything below.
@@ -34,7 +35,8 @@ pub struct Status {
 }
 
 /// How far a follower is behind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Lag {
     /// The last entry that it has done.

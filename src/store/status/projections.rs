@@ -1,6 +1,6 @@
 //! The health of projections.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use streambook_derive::{Mark, Snapshot, Table};
 use streambook_model::{
     Applier, BuiltIn, Digest, Follower, Generation, LogIndex, ProjectionName, Result, TenantName,
@@ -11,7 +11,8 @@ use super::Lag;
 use crate::{Store, engine::Published};
 
 /// One projection's health.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ProjectionStatus {
     /// Its name.
@@ -38,7 +39,8 @@ pub struct ProjectionStatus {
 }
 
 /// What a projection is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]

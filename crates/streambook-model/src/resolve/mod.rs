@@ -6,7 +6,7 @@ mod naming;
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::explain::{Explanation, TableSource};
 use crate::{
@@ -28,7 +28,8 @@ words! {
 }
 
 /// A policy that names a table catalog.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(tag = "layer", content = "object", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Referrer {
@@ -41,7 +42,8 @@ pub enum Referrer {
 }
 
 /// Where and how a stream is materialized.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ResolvedMaterialization {
     /// The table catalog, as it was registered.
@@ -53,7 +55,8 @@ pub struct ResolvedMaterialization {
 }
 
 /// Why a stream has no table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(tag = "code", content = "detail", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Unresolved {

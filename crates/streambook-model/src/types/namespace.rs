@@ -9,7 +9,8 @@ use crate::{Error, Policy, Properties, Result, TenantName, UnixMs, limits::check
 pub const RESERVED_SEGMENTS: [&str; 3] = ["_tombstones", "_namespaces", "_tablecatalogs"];
 
 /// One named catalog in a store.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Tenant {
     /// Its name.
@@ -21,6 +22,7 @@ pub struct Tenant {
 
 /// A flat group of streams. Its name may contain `/`, but it has no parent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]

@@ -13,6 +13,7 @@ use crate::{
 /// Whether, where and how a stream becomes a table. The empty policy differs from having none.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
@@ -42,6 +43,7 @@ pub struct Policy {
 /// How the writer of a table runs.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
@@ -61,6 +63,7 @@ pub struct FrameworkConf {
 /// How writes to a table are committed.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
@@ -76,6 +79,7 @@ pub struct CommitConfig {
 /// Which schema changes a table follows.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
@@ -103,6 +107,7 @@ pub struct EvolutionPolicy {
 /// A table's physical layout.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
@@ -122,6 +127,7 @@ pub struct TableConf {
 /// How long a table keeps its snapshots and rows.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
@@ -137,6 +143,7 @@ pub struct RetentionConfig {
 /// What the writer does with a record that it cannot write.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
@@ -150,6 +157,7 @@ pub struct ErrorHandling {
 /// One level of a table's partitioning.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
@@ -165,6 +173,7 @@ pub struct PartitionSpec {
 /// One level of a table's sort order.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]

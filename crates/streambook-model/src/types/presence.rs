@@ -15,6 +15,7 @@ pub const OBSERVATION_STALE_AFTER_DEFAULT: Duration = Duration::from_mins(15);
 
 /// Identifies a feed: the subject of one declaration and one observation. Compared exactly.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct FeedKey {
     /// The venue, such as `binance`.
@@ -89,8 +90,10 @@ words! {
 }
 
 /// Says what a feed should produce. It replaces the whole of an earlier declaration.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Setters)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[setters(prefix = "with_", strip_option)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Declaration {
     /// The feed.
@@ -98,23 +101,36 @@ pub struct Declaration {
     #[setters(skip)]
     pub key: FeedKey,
     /// How it produces rows.
+    #[serde(default)]
     pub kind: FeedKind,
     /// The grid step of a state feed; 0 for events.
+    #[serde(default)]
     pub expected_cadence_ms: u32,
     /// Only active feeds are reconciled.
     #[setters(rename = "with_active")]
+    #[serde(default = "active")]
     pub is_active: bool,
     /// The deployment that owns it.
     pub binding_id: Option<BindingId>,
     /// Whether its producer released it.
+    #[serde(default)]
     pub deleted: bool,
     /// The greatest wins, and on a tie the later. Left out, it is stamped with the commit time.
     pub updated_at: Option<UnixMs>,
     /// How long it may be silent before it is stale.
+    #[serde(default = "stale_after_ms_default")]
     pub stale_after_ms: u64,
     /// A catalog stream whose partitions are observed automatically.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<StreamIdentifier>,
+}
+
+fn active() -> bool {
+    true
+}
+
+fn stale_after_ms_default() -> u64 {
+    STALE_AFTER_MS_DEFAULT
 }
 
 impl Declaration {
@@ -144,8 +160,10 @@ impl Declaration {
 }
 
 /// A snapshot of what has landed for a feed. It replaces an earlier one, and is never added to it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Setters)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[setters(prefix = "with_", strip_option)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Observation {
     /// The feed.
@@ -159,6 +177,7 @@ pub struct Observation {
     /// The rows present.
     pub row_count: u64,
     /// The median gap between rows in time order, zeros included, rounded down.
+    #[serde(default)]
     pub measured_cadence_ms: u32,
     /// The greatest wins, and on a tie the later. Left out, it is stamped with the commit time.
     pub observed_at: Option<UnixMs>,
@@ -184,7 +203,9 @@ impl Observation {
 }
 
 /// All that is known of one feed, whether or not it is in the presence view.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Feed {
     /// Its latest declaration, which may be inactive or released.
@@ -201,7 +222,8 @@ impl Feed {
 }
 
 /// One row of the presence view: an active declaration, joined with its observation.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "FlatRow", into = "FlatRow")]
 #[non_exhaustive]
 pub struct PresenceRow {
     /// What the feed should produce.
@@ -223,43 +245,76 @@ impl PresenceRow {
     }
 }
 
-/// One flat object, whose observed fields are null when there is no observation.
-impl Serialize for PresenceRow {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Flat<'a> {
-            #[serde(flatten)]
-            declaration: &'a Declaration,
-            first_seen_ms: Option<UnixMs>,
-            last_seen_ms: Option<UnixMs>,
-            row_count: Option<u64>,
-            measured_cadence_ms: Option<u32>,
-            observed_at: Option<UnixMs>,
-            age_ms: Option<u64>,
-            presence: Presence,
-            observation_age_ms: Option<u64>,
-            observation_stale: bool,
-        }
+/// One row of the presence view, whose observed fields are null when there is no observation.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+struct FlatRow {
+    #[serde(flatten)]
+    declaration: Declaration,
+    first_seen_ms: Option<UnixMs>,
+    last_seen_ms: Option<UnixMs>,
+    row_count: Option<u64>,
+    measured_cadence_ms: Option<u32>,
+    observed_at: Option<UnixMs>,
+    /// How old the last event was when the feed was observed.
+    age_ms: Option<u64>,
+    presence: Presence,
+    /// How long before the query the observation was made.
+    observation_age_ms: Option<u64>,
+    /// Whether the observer itself has gone quiet, so that the verdict is frozen.
+    observation_stale: bool,
+}
 
-        let observed = self.observation.as_ref();
-        let flat = Flat {
-            declaration: &self.declaration,
+impl From<PresenceRow> for FlatRow {
+    fn from(row: PresenceRow) -> Self {
+        let observed = row.observation.as_ref();
+        Self {
+            declaration: row.declaration,
             first_seen_ms: observed.map(|it| it.first_seen_ms),
             last_seen_ms: observed.map(|it| it.last_seen_ms),
             row_count: observed.map(|it| it.row_count),
             measured_cadence_ms: observed.map(|it| it.measured_cadence_ms),
             observed_at: observed.and_then(|it| it.observed_at),
             age_ms: observed.and_then(Observation::age_ms),
-            presence: self.presence,
-            observation_age_ms: self.observation_age_ms,
-            observation_stale: self.observation_stale,
-        };
-        flat.serialize(serializer)
+            presence: row.presence,
+            observation_age_ms: row.observation_age_ms,
+            observation_stale: row.observation_stale,
+        }
+    }
+}
+
+impl From<FlatRow> for PresenceRow {
+    fn from(row: FlatRow) -> Self {
+        let observation = row.row_count.map(|row_count| Observation {
+            key: row.declaration.key.clone(),
+            first_seen_ms: row.first_seen_ms.unwrap_or_default(),
+            last_seen_ms: row.last_seen_ms.unwrap_or_default(),
+            row_count,
+            measured_cadence_ms: row.measured_cadence_ms.unwrap_or_default(),
+            observed_at: row.observed_at,
+        });
+        let FlatRow { declaration, presence, observation_age_ms, observation_stale, .. } = row;
+        Self { declaration, observation, presence, observation_age_ms, observation_stale }
+    }
+}
+
+#[cfg(feature = "utoipa")]
+impl utoipa::PartialSchema for PresenceRow {
+    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+        FlatRow::schema()
+    }
+}
+
+#[cfg(feature = "utoipa")]
+impl utoipa::ToSchema for PresenceRow {
+    fn schemas(schemas: &mut Vec<(String, utoipa::openapi::RefOr<utoipa::openapi::Schema>)>) {
+        FlatRow::schemas(schemas);
     }
 }
 
 /// How many feeds of a tenant have each verdict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct PresenceCounts {
     /// Feeds that are present.

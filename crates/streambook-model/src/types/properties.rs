@@ -18,6 +18,7 @@ use crate::{
 ///
 /// `Debug` redacts [secrets]; everything else, serialization included, gives the real values.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(transparent)]
 pub struct Properties(BTreeMap<String, String>);
 

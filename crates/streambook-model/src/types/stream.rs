@@ -21,6 +21,7 @@ pub const PARTITION_COUNT_KEY: &str = "numPartitions";
 
 /// Names a stream. As text it is `NAMESPACE/NAME`, split at the last `/`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct StreamIdentifier {
     /// Its namespace, which may contain `/`.
@@ -78,6 +79,7 @@ impl From<&StreamIdentifier> for StreamIdentifier {
 
 /// Settings that the catalog keeps but does not read. Fixed at creation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[setters(prefix = "with_", into)]
 #[non_exhaustive]
@@ -88,6 +90,7 @@ pub struct StreamConfig {
 
 /// Describes a stream's records. Fixed at creation, and never enforced.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[setters(prefix = "with_", into)]
 #[non_exhaustive]
@@ -118,6 +121,7 @@ words! {
 
 /// A strategy and its settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[setters(prefix = "with_", into)]
 #[non_exhaustive]
@@ -177,7 +181,8 @@ words! {
 }
 
 /// The logs behind a stream. A log's place in the list is its partition index.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct StreamLayout {
     /// One log for each partition.
@@ -293,7 +298,8 @@ impl<Id: Into<StreamIdentifier>> From<Id> for NewStream {
 
 /// A stream's record at one moment.
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct StreamMetadata {
     /// Its name.
@@ -349,7 +355,8 @@ impl StreamMetadata {
 }
 
 /// A stream in a listing that also shows unfinished creates and drops.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct StreamCatalogEntry {
     /// Its name.
@@ -370,7 +377,8 @@ impl From<StreamMetadata> for StreamCatalogEntry {
 }
 
 /// What remains of a dropped identifier, for ever.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Tombstone {
     /// The name that can never be used again.

@@ -26,6 +26,7 @@ words! {
 
 /// A registered destination for materialized streams.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 #[setters(prefix = "with_", into)]
 #[non_exhaustive]
@@ -65,6 +66,7 @@ impl TableCatalog {
 
 /// Names a table within a table catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct TableIdentifier {
     /// The table's namespace.
@@ -88,6 +90,7 @@ impl fmt::Display for TableIdentifier {
 
 /// Derives a table's name from its stream.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
