@@ -1,0 +1,101 @@
+//! An operation with its types erased, for the router and for the OpenAPI document.
+
+use axum::{
+    http::header,
+    response::{IntoResponse, Response},
+};
+use futures_util::{StreamExt, TryStreamExt};
+use utoipa::{
+    ToSchema,
+    openapi::{RefOr, Schema},
+};
+
+use super::{JSON, request::Arguments};
+use crate::api::{
+    Result, json,
+    route::{Dialogue, Flow, Input, Items, Lines, Operation, Route, Routed},
+    session::Session,
+};
+
+/// Adds the schemas that a type refers to, and gives its own with its name.
+pub(crate) type Describe = fn(&mut Vec<(String, RefOr<Schema>)>) -> (String, RefOr<Schema>);
+pub(super) type Open = fn(&Arguments, &Session) -> Result<Opened>;
+pub(super) type Begun = Box<dyn FnOnce(&Session, Input, &mut dyn Lines) -> Result<()> + Send>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Endpoint {
+    pub(crate) route: Route,
+    pub(crate) work: Work,
+    pub(crate) request: Describe,
+    pub(crate) reply: Reply,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    Answer(fn(&Arguments, &Session) -> Result<Response>),
+    Flow(Open),
+    Dialogue(fn(&Arguments) -> Result<Begun>),
+}
+
+/// What a success looks like.
+#[derive(Clone, Copy)]
+pub(crate) enum Reply {
+    Json(Describe),
+    JsonLines(Describe),
+    Events(Describe),
+    Dialogue,
+}
+
+/// The answers of a [`Flow`], each as it goes on the wire.
+pub(crate) struct Opened {
+    pub(super) is_live: bool,
+    pub(super) texts: Items<String>,
+}
+
+impl Endpoint {
+    fn new<R: Routed>(work: Work, reply: Reply) -> Self {
+        Self { route: R::ROUTE, work, request: describe::<R>, reply }
+    }
+
+    pub(crate) fn operation<O: Operation>() -> Self {
+        Self::new::<O>(Work::Answer(answer::<O>), Reply::Json(describe::<O::Output>))
+    }
+
+    pub(crate) fn flow<F: Flow>() -> Self {
+        let reply = if F::IS_LIVE { Reply::Events } else { Reply::JsonLines };
+        Self::new::<F>(Work::Flow(open::<F>), reply(describe::<F::Item>))
+    }
+
+    pub(crate) fn dialogue<D: Dialogue>() -> Self {
+        Self::new::<D>(Work::Dialogue(begin::<D>), Reply::Dialogue)
+    }
+}
+
+fn describe<T: ToSchema>(others: &mut Vec<(String, RefOr<Schema>)>) -> (String, RefOr<Schema>) {
+    T::schemas(others);
+    (T::name().into_owned(), T::schema())
+}
+
+fn answer<O: Operation>(arguments: &Arguments, session: &Session) -> Result<Response> {
+    let output = arguments.parse::<O>()?.run(session)?;
+    let tag = O::version(&output).map(|version| [(header::ETAG, format!("\"{version}\""))]);
+    let text = json::print(&output, session.common.show_secrets);
+    Ok(([(header::CONTENT_TYPE, JSON)], tag, text).into_response())
+}
+
+fn open<F: Flow>(arguments: &Arguments, session: &Session) -> Result<Opened> {
+    let show_secrets = session.common.show_secrets;
+    let texts = arguments.parse::<F>()?.open(session)?.map_ok(move |item| {
+        let text = json::print(&item, show_secrets);
+        match F::event_id(&item) {
+            Some(id) => format!("id: {id}\ndata: {text}\n\n"),
+            None => text + "\n",
+        }
+    });
+    Ok(Opened { is_live: F::IS_LIVE, texts: texts.boxed() })
+}
+
+fn begin<D: Dialogue>(arguments: &Arguments) -> Result<Begun> {
+    let dialogue = arguments.parse::<D>()?;
+    Ok(Box::new(|session, input, output| dialogue.hold(session, input, output)))
+}

@@ -1,0 +1,185 @@
+//! Operations as HTTP: one handler, which every route shares.
+
+mod body;
+mod dialogue;
+mod endpoint;
+mod flow;
+mod request;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    http::header,
+    response::{IntoResponse, Response},
+    routing::{self, MethodFilter, MethodRouter},
+};
+use streambook::{Error, Store, limits};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use self::request::Arguments;
+pub(crate) use self::{
+    endpoint::{Describe, Endpoint, Reply, Work},
+    request::{ACTOR, IDEMPOTENCY_KEY, LAST_EVENT_ID},
+};
+use super::{
+    Limits, Result, operations,
+    route::Verb,
+    session::{Origin, Session, Source, places, take_place},
+};
+use crate::{Caller, Code, Problem};
+
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const JSON_LINES: &str = "application/x-ndjson";
+pub(crate) const EVENTS: &str = "text/event-stream";
+const WAIT_MS_DEFAULT: u64 = 1000;
+const PAST_KEPT_FOR: Duration = Duration::from_secs(30);
+
+/// What the requests to one router share.
+struct Server {
+    store: Store,
+    source: Arc<Source>,
+    shutdown: CancellationToken,
+    watchers: Arc<Semaphore>,
+    dialogues: Arc<Semaphore>,
+    body_bytes: Arc<Semaphore>,
+}
+
+pub(super) fn router(store: Store, limits: Limits, shutdown: CancellationToken) -> Router {
+    let server = Arc::new(Server {
+        watchers: places(limits.watchers_max),
+        dialogues: places(limits.dialogues_max),
+        body_bytes: places(limits.bodies_bytes_max),
+        source: Source::new(Origin::Store(store.clone()), limits),
+        store,
+        shutdown,
+    });
+    let document = || async { ([(header::CONTENT_TYPE, JSON)], super::document()) };
+    let unknown = || async {
+        Problem::new(Code::NoSuchRoute, "there is no such route; /openapi.json lists them all")
+    };
+    let router = Router::new().route("/openapi.json", routing::get(document));
+    let add = |router: Router, endpoint: Endpoint| {
+        router.route(&endpoint.route.path(), method_router(Arc::clone(&server), endpoint))
+    };
+    let router = operations::all().into_iter().fold(router, add);
+    let wrong_method =
+        || async { Problem::new(Code::MethodNotAllowed, "this path does not take that method") };
+    router.method_not_allowed_fallback(wrong_method).route("/v1/{*rest}", routing::any(unknown))
+}
+
+fn method_router(server: Arc<Server>, endpoint: Endpoint) -> MethodRouter {
+    let method = match endpoint.route.verb {
+        Verb::Get => MethodFilter::GET,
+        Verb::Post => MethodFilter::POST,
+        Verb::Put => MethodFilter::PUT,
+        Verb::Patch => MethodFilter::PATCH,
+        Verb::Delete => MethodFilter::DELETE,
+    };
+    routing::on(method, move |request: Request| async move {
+        let Some(caller) = request.extensions().get::<Caller>().cloned() else {
+            return Problem::new(Code::Unauthorized, "nothing vouches for this request")
+                .into_response();
+        };
+        let answer = server.answer(endpoint, caller.clone(), request).await;
+        let mut response = answer.unwrap_or_else(|it| it.shown_to(&caller).into_response());
+        let never = header::HeaderValue::from_static("no-store");
+        response.headers_mut().insert(header::CACHE_CONTROL, never);
+        response
+    })
+}
+
+impl Server {
+    fn limits(&self) -> &Limits {
+        &self.source.limits
+    }
+
+    async fn answer(
+        &self,
+        endpoint: Endpoint,
+        caller: Caller,
+        request: Request,
+    ) -> Result<Response> {
+        let (mut head, body) = request.into_parts();
+        let (session, arguments) =
+            request::read(&self.source, &endpoint, caller, &mut head).await?;
+        self.catch_up(&session).await?;
+        let _looking_back = session.moment()?.map(|_| PastReaper(Arc::clone(&self.source)));
+        match endpoint.work {
+            Work::Answer(run) => self.answer_once(run, session, arguments, body).await,
+            Work::Flow(open) => flow::respond(self, open, session, arguments).await,
+            Work::Dialogue(begin) => {
+                dialogue::respond(self, begin(&arguments)?, session, body).await
+            }
+        }
+    }
+
+    async fn answer_once(
+        &self,
+        run: fn(&Arguments, &Session) -> Result<Response>,
+        session: Session,
+        mut arguments: Arguments,
+        body: Body,
+    ) -> Result<Response> {
+        let mut room = None;
+        if let Some(bytes) = &mut arguments.body {
+            (*bytes, room) = body::gather(self, body).await?;
+        }
+        blocking(move || {
+            // The work goes on even if the client leaves, and so it is what holds the room.
+            let _room = room;
+            run(&arguments, &session)
+        })
+        .await
+    }
+
+    /// Waits for the required index, without a thread of the runtime.
+    async fn catch_up(&self, session: &Session) -> Result<()> {
+        let most = self.limits().wait_max;
+        let default = Duration::from_millis(WAIT_MS_DEFAULT).min(most);
+        let wait = session.common.wait_ms.map_or(default, Duration::from_millis);
+        limits::check_duration("a wait", wait, most)?;
+        let Some(index) = session.common.min_index else { return Ok(()) };
+        if self.store.head()?.index >= index {
+            return Ok(());
+        }
+        let _place = take_place(&self.watchers, "watches and waiting reads")?;
+        let waited = self.shutdown.run_until_cancelled(self.store.caught_up(index, wait)).await;
+        Ok(waited.ok_or_else(stopping)??)
+    }
+}
+
+/// Lets go of the past a while after the last request that looked at it.
+struct PastReaper(Arc<Source>);
+
+impl Drop for PastReaper {
+    fn drop(&mut self) {
+        let source = Arc::downgrade(&self.0);
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        runtime.spawn(async move {
+            tokio::time::sleep(PAST_KEPT_FOR).await;
+            let forget = move || source.upgrade().map(|it| it.forget_past(PAST_KEPT_FOR));
+            tokio::task::spawn_blocking(forget);
+        });
+    }
+}
+
+fn stopping() -> Problem {
+    Error::Closed("the server").into()
+}
+
+/// Runs work that may read the disk or wait.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| {
+        if cause.is_cancelled() {
+            return stopping();
+        }
+        tracing::error!(%cause, "a request panicked");
+        Problem::new(Code::Internal, "the server failed; its log has the cause")
+    })?
+}

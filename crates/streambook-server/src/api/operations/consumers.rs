@@ -1,0 +1,368 @@
+//! Consumers: their leases, checkpoints, diagnostics and quarantines.
+
+use std::time::Duration;
+
+use streambook::{
+    Command, ConsumerId, ConsumerStatus, Diagnostic, Error, FenceToken, Follower, Lease, LogIndex,
+    Owner, ProjectionName, Quarantine, Severity,
+};
+
+use super::{Topic, prelude::*};
+use crate::{Grant, Problem, api::route::Verb};
+
+const LEASE: &str = "consumers/{consumer}/lease";
+
+pub(super) fn endpoints() -> Vec<Endpoint> {
+    vec![
+        Endpoint::operation::<ListConsumers>(),
+        Endpoint::operation::<GetConsumer>(),
+        Endpoint::operation::<RemoveConsumer>(),
+        Endpoint::operation::<RebuildConsumer>(),
+        Endpoint::operation::<ResumeConsumer>(),
+        Endpoint::operation::<AcquireLease>(),
+        Endpoint::operation::<RenewLease>(),
+        Endpoint::operation::<ReleaseLease>(),
+        Endpoint::operation::<SaveCheckpoint>(),
+        Endpoint::operation::<RecordDiagnostic>(),
+        Endpoint::operation::<ListDiagnostics>(),
+        Endpoint::operation::<ListQuarantines>(),
+        Endpoint::operation::<QuarantineEntry>(),
+        Endpoint::operation::<LiftQuarantine>(),
+    ]
+}
+
+/// A projection's records lie in the tenant `default`, but are about every tenant's entries.
+pub(super) fn is_visible(follower: &Follower, is_operator: bool) -> bool {
+    is_operator || matches!(follower, Follower::Consumer(_))
+}
+
+/// List the consumers, with their state, checkpoint, lease and lag.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListConsumers {}
+
+impl Routed for ListConsumers {
+    const ROUTE: Route = Route::list("consumers");
+}
+
+impl Operation for ListConsumers {
+    type Output = Page<ConsumerStatus>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let catalog = session.catalog()?;
+        let Page { items, next_page_token, index } = session.page(catalog.list_consumers()?)?;
+        let items =
+            items.into_iter().map(|it| Ok(catalog.status_of(it)?)).collect::<Result<_>>()?;
+        Ok(Page { items, next_page_token, index })
+    }
+}
+
+/// Get one consumer.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetConsumer {
+    pub consumer: ConsumerId,
+}
+
+impl Routed for GetConsumer {
+    const ROUTE: Route = Route::read("consumers/{consumer}");
+}
+
+impl Operation for GetConsumer {
+    type Output = ConsumerStatus;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let catalog = session.catalog()?;
+        let consumer = catalog.get_consumer(&self.consumer)?;
+        Ok(catalog.status_of(consumer.ok_or(Error::NoSuchConsumer(self.consumer))?)?)
+    }
+}
+
+/// Forget a consumer that nobody runs, and tell whether there was one.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveConsumer {
+    pub consumer: ConsumerId,
+}
+
+impl Routed for RemoveConsumer {
+    const ROUTE: Route = Route::write(Verb::Delete, "consumers/{consumer}").needing(Grant::Admin);
+}
+
+impl Operation for RemoveConsumer {
+    type Output = Written<bool>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        session.write(|it| it.remove_consumer(&self.consumer))
+    }
+}
+
+/// Start a consumer again from the beginning, in a new generation. It needs a `reason`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RebuildConsumer {
+    pub consumer: ConsumerId,
+}
+
+impl Routed for RebuildConsumer {
+    const ROUTE: Route =
+        Route::write(Verb::Post, "consumers/{consumer}/rebuild").needing(Grant::Admin);
+}
+
+impl Operation for RebuildConsumer {
+    type Output = Written<()>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        session.commit(session.catalog()?.rebuild_consumer(&self.consumer, session.reason()?))
+    }
+}
+
+/// Let a consumer go on after a restore, import or salvage. It needs a `reason`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ResumeConsumer {
+    pub consumer: ConsumerId,
+}
+
+impl Routed for ResumeConsumer {
+    const ROUTE: Route =
+        Route::write(Verb::Post, "consumers/{consumer}/resume").needing(Grant::Admin);
+}
+
+impl Operation for ResumeConsumer {
+    type Output = Written<()>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        session.commit(session.catalog()?.resume_consumer(&self.consumer, session.reason()?))
+    }
+}
+
+/// Take a consumer's lease, and make the consumer if it is new.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AcquireLease {
+    pub consumer: ConsumerId,
+    #[serde(flatten)]
+    pub topic: Topic,
+    /// The same name takes over at once. Another must wait for the lease to end.
+    pub owner: Owner,
+    pub duration_ms: u64,
+}
+
+impl Routed for AcquireLease {
+    const ROUTE: Route = Route::write(Verb::Post, LEASE);
+}
+
+impl Operation for AcquireLease {
+    type Output = Written<Lease>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let (subject, duration) =
+            (self.topic.into_subject()?, Duration::from_millis(self.duration_ms));
+        session.write(|it| it.acquire_lease(&self.consumer, subject, self.owner, duration))
+    }
+}
+
+/// Make a lease last for this long from now.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RenewLease {
+    pub consumer: ConsumerId,
+    pub fence: FenceToken,
+    pub duration_ms: u64,
+}
+
+impl Routed for RenewLease {
+    const ROUTE: Route = Route::write(Verb::Put, LEASE);
+}
+
+impl Operation for RenewLease {
+    type Output = Written<Lease>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let duration = Duration::from_millis(self.duration_ms);
+        session.write(|it| it.renew_lease(&self.consumer, self.fence, duration))
+    }
+}
+
+/// Give a lease up.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReleaseLease {
+    pub consumer: ConsumerId,
+    pub fence: FenceToken,
+}
+
+impl Routed for ReleaseLease {
+    const ROUTE: Route = Route::write(Verb::Delete, LEASE);
+}
+
+impl Operation for ReleaseLease {
+    type Output = Written<()>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        session.write(|it| it.release_lease(&self.consumer, self.fence))
+    }
+}
+
+/// Record that all of a consumer's work through a cursor is durable.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SaveCheckpoint {
+    pub consumer: ConsumerId,
+    pub fence: FenceToken,
+    pub cursor: String,
+    #[serde(default)]
+    pub software_version: String,
+}
+
+impl Routed for SaveCheckpoint {
+    const ROUTE: Route = Route::write(Verb::Put, "consumers/{consumer}/checkpoint");
+}
+
+impl Operation for SaveCheckpoint {
+    type Output = Written<()>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let cursor = self.cursor.parse()?;
+        session
+            .write(|it| it.checkpoint(&self.consumer, self.fence, cursor, &self.software_version))
+    }
+}
+
+/// Report a consumer's trouble with an entry.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RecordDiagnostic {
+    pub consumer: ConsumerId,
+    pub severity: Severity,
+    pub index: LogIndex,
+    pub message: String,
+}
+
+impl Routed for RecordDiagnostic {
+    const ROUTE: Route = Route::write(Verb::Post, "consumers/{consumer}/diagnostics");
+}
+
+impl Operation for RecordDiagnostic {
+    type Output = Written<()>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let Self { consumer, severity, index, message } = self;
+        let follower = Follower::Consumer(consumer);
+        let command = Command::RecordDiagnostic { follower, severity, index, message };
+        let Written { index, warnings, .. } = session.write(|it| it.execute(command))?;
+        Ok(Written { result: (), index, warnings })
+    }
+}
+
+/// List what has gone wrong for consumers and, for the operator, projections; oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListDiagnostics {
+    /// Only those of this consumer.
+    pub consumer: Option<ConsumerId>,
+    pub severity: Option<Severity>,
+}
+
+impl Routed for ListDiagnostics {
+    const ROUTE: Route = Route::list("diagnostics");
+}
+
+impl Operation for ListDiagnostics {
+    type Output = Page<Diagnostic>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let mut page = session.page(session.catalog()?.list_diagnostics()?)?;
+        let follower = self.consumer.map(Follower::Consumer);
+        page.items.retain(|it| {
+            is_visible(&it.follower, session.caller.is_operator())
+                && follower.as_ref().is_none_or(|wanted| *wanted == it.follower)
+                && self.severity.is_none_or(|wanted| wanted == it.severity)
+        });
+        Ok(page)
+    }
+}
+
+/// List the entries that are skipped.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListQuarantines {}
+
+impl Routed for ListQuarantines {
+    const ROUTE: Route = Route::list("quarantines");
+}
+
+impl Operation for ListQuarantines {
+    type Output = Page<Quarantine>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let mut page = session.page(session.catalog()?.list_quarantines()?)?;
+        page.items.retain(|it| is_visible(&it.follower, session.caller.is_operator()));
+        Ok(page)
+    }
+}
+
+/// Exactly one of two.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Skipper {
+    pub consumer: Option<ConsumerId>,
+    /// A custom projection, instead of a consumer. It needs an operator's token.
+    pub projection: Option<ProjectionName>,
+}
+
+impl Skipper {
+    fn into_follower(self, session: &Session) -> Result<Follower> {
+        match (self.consumer, self.projection) {
+            (Some(consumer), None) => Ok(Follower::Consumer(consumer)),
+            (None, Some(name)) => {
+                session.caller.require_operator("a projection").map(|()| Follower::Projection(name))
+            }
+            _ => Err(Problem::invalid("give either `consumer` or `projection`")),
+        }
+    }
+}
+
+/// Make a consumer or a projection skip one entry. It needs a `reason`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct QuarantineEntry {
+    #[serde(flatten)]
+    pub skipper: Skipper,
+    pub index: LogIndex,
+}
+
+impl Routed for QuarantineEntry {
+    const ROUTE: Route = Route::write(Verb::Post, "quarantines").needing(Grant::Admin);
+}
+
+impl Operation for QuarantineEntry {
+    type Output = Written<()>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let follower = self.skipper.into_follower(session)?;
+        session.commit(session.catalog()?.quarantine(follower, self.index, session.reason()?))
+    }
+}
+
+/// Undo a quarantine, and tell whether there was one.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LiftQuarantine {
+    #[serde(flatten)]
+    pub skipper: Skipper,
+    pub index: LogIndex,
+}
+
+impl Routed for LiftQuarantine {
+    const ROUTE: Route = Route::write(Verb::Delete, "quarantines").needing(Grant::Admin);
+}
+
+impl Operation for LiftQuarantine {
+    type Output = Written<bool>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let follower = self.skipper.into_follower(session)?;
+        session.write(|it| it.lift_quarantine(follower, self.index))
+    }
+}

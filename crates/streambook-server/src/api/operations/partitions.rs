@@ -1,0 +1,261 @@
+//! The data in a stream's partitions.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::{StreamExt, stream};
+use streambook::{
+    Error, LogId, StreamIdentifier, UnixMs,
+    data::{Entry, Log, NewEntry, Offset},
+};
+
+use super::prelude::*;
+use crate::api::route::{Flow, Items};
+
+const ENTRIES: &str = "namespaces/{namespace}/streams/{name}/entries";
+/// One read ends at this many bytes of payloads, after one entry at least.
+const READ_BYTES: u64 = 4 * 1024 * 1024;
+
+pub(super) fn endpoints() -> Vec<Endpoint> {
+    vec![
+        Endpoint::operation::<Append>(),
+        Endpoint::operation::<ReadEntries>(),
+        Endpoint::flow::<Tail>(),
+        Endpoint::operation::<Trim>(),
+    ]
+}
+
+fn open(session: &Session, id: &StreamIdentifier, partition: u32) -> Result<Log> {
+    Ok(session.catalog()?.open_partition(id, partition).wait()?)
+}
+
+/// Exactly one of two forms.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Payload {
+    /// The payload, if it is UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload: Option<String>,
+    /// Otherwise, the payload in Base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload_base64: Option<String>,
+}
+
+impl Payload {
+    pub fn of(bytes: &[u8]) -> Self {
+        match str::from_utf8(bytes) {
+            Ok(text) => Self { payload: Some(text.to_owned()), payload_base64: None },
+            Err(_) => Self::encoded(bytes),
+        }
+    }
+
+    /// In Base64, whose size has a bound that escaped text lacks.
+    pub fn encoded(bytes: &[u8]) -> Self {
+        Self { payload: None, payload_base64: Some(BASE64_STANDARD.encode(bytes)) }
+    }
+
+    pub(crate) fn into_bytes(self) -> streambook::Result<Vec<u8>> {
+        match (self.payload, self.payload_base64) {
+            (Some(text), None) => Ok(text.into_bytes()),
+            (None, Some(encoded)) => (BASE64_STANDARD.decode(encoded))
+                .map_err(|cause| Error::invalid(format!("payload_base64: {cause}"))),
+            (Some(_), Some(_)) => Err(Error::invalid("give payload or payload_base64, not both")),
+            (None, None) => Err(Error::invalid("missing field `payload`")),
+        }
+    }
+}
+
+/// What one append wrote.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct PartitionEntry {
+    /// The offset of its first record.
+    pub offset: u64,
+    pub number_of_records: u32,
+    #[serde(flatten)]
+    pub payload: Payload,
+    /// When it was written.
+    pub timestamp: UnixMs,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub event_times: Vec<UnixMs>,
+}
+
+impl PartitionEntry {
+    /// Where the next entry starts.
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.number_of_records.into())
+    }
+}
+
+impl From<Entry> for PartitionEntry {
+    fn from(Entry { header, payload, event_times, .. }: Entry) -> Self {
+        Self {
+            offset: header.offset.get(),
+            number_of_records: header.number_of_records,
+            payload: Payload::of(&payload),
+            timestamp: header.timestamp,
+            event_times,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Appended {
+    pub log_id: LogId,
+    pub offset: u64,
+}
+
+/// Append one entry to a partition. A retry appends it again.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Append {
+    #[serde(flatten)]
+    pub id: StreamIdentifier,
+    #[serde(default)]
+    pub partition: u32,
+    /// How many records the payload holds: 1 by default.
+    pub records: Option<u32>,
+    #[serde(flatten)]
+    pub payload: Payload,
+    /// When they happened: one time for all, or one for each. With none, the write time counts.
+    #[serde(default)]
+    pub event_times: Vec<UnixMs>,
+}
+
+impl Routed for Append {
+    const ROUTE: Route = Route::action(ENTRIES);
+}
+
+impl Operation for Append {
+    type Output = Appended;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let entry = NewEntry::new(self.records.unwrap_or(1), self.payload.into_bytes()?);
+        let log = open(session, &self.id, self.partition)?;
+        let header = log.append_entry(entry.with_event_times(self.event_times)).wait()?;
+        Ok(Appended { log_id: log.id(), offset: header.offset.get() })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct PartitionRead {
+    pub entries: Vec<PartitionEntry>,
+    /// Where to read next.
+    pub next_offset: u64,
+    /// The offset that the partition's next record will get.
+    pub end_offset: u64,
+}
+
+/// Read whole entries from a partition, up to about 4 MiB.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadEntries {
+    #[serde(flatten)]
+    pub id: StreamIdentifier,
+    #[serde(default)]
+    pub partition: u32,
+    /// Start with the entry that holds this record.
+    #[serde(default)]
+    pub offset: u64,
+    /// Stop after about this many records; an entry is never split.
+    pub max_records: Option<u64>,
+}
+
+impl Routed for ReadEntries {
+    const ROUTE: Route = Route::read(ENTRIES);
+}
+
+impl Operation for ReadEntries {
+    type Output = PartitionRead;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let log = open(session, &self.id, self.partition)?;
+        let entries = match self.max_records.unwrap_or(u64::MAX) {
+            0 => Vec::new(),
+            most => log.read_entries(Offset::new(self.offset), most, READ_BYTES).wait()?,
+        };
+        let entries: Vec<_> = entries.into_iter().map(PartitionEntry::from).collect();
+        let next_offset = entries.last().map_or(self.offset, PartitionEntry::end);
+        Ok(PartitionRead { entries, next_offset, end_offset: log.end_offset().wait()?.get() })
+    }
+}
+
+/// Follow a partition, as server-sent events. It ends with a problem when the stream is dropped.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tail {
+    #[serde(flatten)]
+    pub id: StreamIdentifier,
+    #[serde(default)]
+    pub partition: u32,
+    /// Start with the entry that holds this record, rather than with the next to be appended.
+    pub offset: Option<u64>,
+}
+
+impl Routed for Tail {
+    const ROUTE: Route = Route::read("namespaces/{namespace}/streams/{name}/tail");
+}
+
+impl Flow for Tail {
+    type Item = PartitionEntry;
+    const IS_LIVE: bool = true;
+
+    fn open(self, session: &Session) -> Result<Items<Self::Item>> {
+        let (catalog, log) = (session.catalog()?, open(session, &self.id, self.partition)?);
+        let start = match (&session.common.last_event_id, self.offset) {
+            (Some(id), _) => id.parse()?,
+            (None, Some(offset)) => Offset::new(offset),
+            (None, None) => log.end_offset().wait()?,
+        };
+        let state = (log.tail(start), log, catalog, self.id);
+        let entries = stream::try_unfold(state, |state| async move {
+            let (tail, _, catalog, id) = &state;
+            match tail.next_entry().await? {
+                Some(entry) => Ok(Some((entry.into(), state))),
+                None => {
+                    Err(catalog.load_stream(id).err().unwrap_or(Error::Closed("the log")).into())
+                }
+            }
+        });
+        Ok(entries.boxed())
+    }
+
+    fn event_id(entry: &Self::Item) -> Option<String> {
+        Some(entry.end().to_string())
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Trimmed {
+    pub log_id: LogId,
+    /// The first visible offset.
+    pub trim_mark: u64,
+}
+
+/// Hide or remove the oldest records of a partition.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Trim {
+    #[serde(flatten)]
+    pub id: StreamIdentifier,
+    #[serde(default)]
+    pub partition: u32,
+    /// The first record to keep.
+    pub before: u64,
+    /// Remove the entries, even the last one, instead of hiding them.
+    #[serde(default)]
+    pub hard: bool,
+}
+
+impl Routed for Trim {
+    const ROUTE: Route = Route::action("namespaces/{namespace}/streams/{name}/trim");
+}
+
+impl Operation for Trim {
+    type Output = Trimmed;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let log = open(session, &self.id, self.partition)?;
+        let trim = match self.before.checked_sub(1) {
+            Some(last) if !self.hard => log.soft_trim(Offset::new(last)),
+            _ => log.hard_trim(Offset::new(self.before)),
+        };
+        Ok(Trimmed { log_id: log.id(), trim_mark: trim.wait()?.get() })
+    }
+}

@@ -1,0 +1,79 @@
+//! Tenants.
+
+use streambook::{TenantName, UnixMs};
+
+use super::prelude::*;
+use crate::{
+    Grant, Scope,
+    api::route::{Audience, Verb},
+};
+
+/// The token of a page that held only `default`, which has no record to continue from.
+const AFTER_DEFAULT: &str = "default";
+
+pub(super) fn endpoints() -> Vec<Endpoint> {
+    vec![Endpoint::operation::<ListTenants>(), Endpoint::operation::<CreateTenant>()]
+}
+
+/// One named catalog.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ListedTenant {
+    pub name: TenantName,
+    /// When it was created. The tenant `default` never was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<UnixMs>,
+}
+
+/// List the tenants that the caller may see.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListTenants {}
+
+impl Routed for ListTenants {
+    const ROUTE: Route = Route::list("/v1/tenants").open_to(Audience::Anyone);
+}
+
+impl Operation for ListTenants {
+    type Output = Page<ListedTenant>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let (listing, limit) = (session.store()?.list_tenants()?, session.limit()?);
+        let default = ListedTenant { name: TenantName::default(), created_at: None };
+        let listed =
+            |it: streambook::Tenant| ListedTenant { name: it.name, created_at: it.created_at };
+        let mut page = Page { items: Vec::new(), next_page_token: None, index: listing.index() };
+        if let Scope::Tenant(own) = &session.caller.scope {
+            let first = listing.starting_with(own.as_str()).page(1)?.items.into_iter().map(listed);
+            page.items.extend(first.chain([default]).filter(|it| it.name == *own));
+            return Ok(page);
+        }
+        let token = session.common.page_token.as_deref();
+        page.items.extend(token.is_none().then_some(default));
+        if page.items.len() == limit {
+            return Ok(Page { next_page_token: Some(AFTER_DEFAULT.to_owned()), ..page });
+        }
+        let token = token.filter(|it| *it != AFTER_DEFAULT).map(str::parse).transpose()?;
+        let created = listing.after(token).page(limit - page.items.len())?;
+        page.items.extend(created.items.into_iter().map(listed));
+        Ok(Page { next_page_token: created.next_page_token.map(|it| it.to_string()), ..page })
+    }
+}
+
+/// Create a tenant.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateTenant {
+    pub name: TenantName,
+}
+
+impl Routed for CreateTenant {
+    const ROUTE: Route = Route::write(Verb::Post, "/v1/tenants").needing(Grant::Admin);
+}
+
+impl Operation for CreateTenant {
+    type Output = Written<()>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        session.commit(session.store()?.create_tenant(&self.name))
+    }
+}

@@ -1,0 +1,137 @@
+//! Watches.
+
+use futures_util::{StreamExt, stream};
+use serde::{Deserializer, de::Error as _};
+use serde_json::value::RawValue;
+use streambook::{Cursor, Delivery, Envelope, Family, LogIndex, Scope, Start, Subject};
+
+use super::prelude::*;
+use crate::{
+    Problem,
+    api::route::{Flow, Items},
+};
+
+pub(super) fn endpoints() -> Vec<Endpoint> {
+    vec![Endpoint::flow::<Watch>()]
+}
+
+/// Which events are meant.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Topic {
+    /// Which events: `all` by default.
+    pub family: Option<Family>,
+    /// Only this namespace and its streams.
+    pub namespace: Option<String>,
+    /// Only the streams and namespaces whose name starts with this.
+    pub prefix: Option<String>,
+}
+
+impl Topic {
+    pub(super) fn into_subject(self) -> Result<Subject> {
+        if self.namespace.is_some() && self.prefix.is_some() {
+            return Err(Problem::invalid("give `namespace` or `prefix`, not both"));
+        }
+        let scope = self.namespace.map(Scope::Namespace).or(self.prefix.map(Scope::Prefix));
+        Ok(Subject::new(self.family.unwrap_or_default(), scope.unwrap_or_default()))
+    }
+}
+
+/// One step of a watch.
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Watched {
+    Envelope(Box<Envelope>),
+    Progress(ProgressMark),
+}
+
+/// Says that nothing else matches up to here.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ProgressMark {
+    index: LogIndex,
+    cursor: Cursor,
+    /// Always `progress`.
+    kind: String,
+    /// Always null.
+    object: Option<String>,
+}
+
+impl Watched {
+    /// Resumes just after this.
+    pub fn cursor(&self) -> &Cursor {
+        match self {
+            Self::Envelope(envelope) => &envelope.cursor,
+            Self::Progress(mark) => &mark.cursor,
+        }
+    }
+
+    fn all_of(delivery: Delivery) -> Vec<Result<Self>> {
+        match delivery {
+            Delivery::Progress(cursor) => {
+                let (index, kind) = (cursor.index(), "progress".to_owned());
+                vec![Ok(Self::Progress(ProgressMark { index, cursor, kind, object: None }))]
+            }
+            Delivery::Entry(all) => {
+                all.into_iter().map(|it| Ok(Self::Envelope(it.into()))).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// An envelope that does not parse must be an error, and never pass for a progress mark.
+impl<'de> Deserialize<'de> for Watched {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Box::<RawValue>::deserialize(deserializer)?;
+        serde_json::from_str(text.get()).map(Self::Envelope).or_else(|fault| {
+            let mark = serde_json::from_str::<ProgressMark>(text.get()).ok();
+            mark.filter(|it| it.kind == "progress")
+                .map(Self::Progress)
+                .ok_or(D::Error::custom(fault))
+        })
+    }
+}
+
+/// Replay the log's events and follow them, as server-sent events.
+///
+/// Each event's id is its cursor. A failure ends the watch with an event named `problem`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Watch {
+    #[serde(flatten)]
+    pub topic: Topic,
+    /// Resume after this cursor. `Last-Event-ID` overrides it, and `after_index`.
+    pub after: Option<String>,
+    /// Start after this index, such as that of a page, rather than at the beginning.
+    pub after_index: Option<LogIndex>,
+    /// With false, it ends at the head.
+    pub follow: Option<bool>,
+}
+
+impl Routed for Watch {
+    const ROUTE: Route = Route::read("watch");
+}
+
+impl Flow for Watch {
+    type Item = Watched;
+    const IS_LIVE: bool = true;
+
+    fn open(self, session: &Session) -> Result<Items<Self::Item>> {
+        let start = match (&session.common.last_event_id, &self.after, self.after_index) {
+            (_, Some(_), Some(_)) => {
+                return Err(Problem::invalid("give `after` or `after_index`, not both"));
+            }
+            (Some(cursor), ..) | (_, Some(cursor), _) => Start::After(cursor.parse()?),
+            (.., index) => index.map_or(Start::Beginning, Start::AfterIndex),
+        };
+        let watch = session.catalog()?.watch(self.topic.into_subject()?, start)?;
+        // Nothing more ever happens in the past.
+        let follows = self.follow.unwrap_or(true) && session.moment()?.is_none();
+        let deliveries = if follows { watch } else { watch.until_head()? }.into_stream();
+        let steps = deliveries.map(|it| it.map_or_else(|it| vec![Err(it.into())], Watched::all_of));
+        Ok(steps.flat_map(stream::iter).boxed())
+    }
+
+    fn event_id(step: &Self::Item) -> Option<String> {
+        Some(step.cursor().to_string())
+    }
+}

@@ -1,0 +1,234 @@
+//! What an operation runs with: a store, a caller, and the parameters that routes have in common.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use streambook::{
+    Actor, Catalog, Committed, IdempotencyKey, Listing, LogIndex, MetadataVersion, Mutation, Store,
+    TenantName, UnixMs,
+    audit::{Audit, Moment},
+    limits,
+};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use utoipa::ToSchema;
+
+use super::{Limits, Result};
+use crate::{Caller, Code, Problem};
+
+const PAGE_ITEMS_DEFAULT: usize = 1000;
+
+/// The parameters that routes have in common. Those that are skipped here travel in headers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Common {
+    /// The most items in the page: 1,000 by default.
+    #[schema(minimum = 1, maximum = 10_000)]
+    pub limit: Option<usize>,
+    /// The `next_page_token` of the page before.
+    pub page_token: Option<String>,
+    /// Answer only once this entry is applied, and otherwise with `lagging`.
+    pub min_index: Option<LogIndex>,
+    /// How long to wait for `min_index`: 1,000 by default.
+    pub wait_ms: Option<u64>,
+    /// Answer as just after this entry. It costs a replay.
+    pub at_index: Option<LogIndex>,
+    /// Answer as at this time. It costs a replay.
+    pub at_time: Option<UnixMs>,
+    /// Show secrets instead of `<redacted>`. It needs the grant `admin`.
+    pub show_secrets: bool,
+    /// Why, as recorded with the write.
+    pub reason: Option<String>,
+    /// Give the answer that the write would get, and write nothing.
+    pub dry_run: bool,
+    #[serde(skip)]
+    pub idempotency_key: Option<IdempotencyKey>,
+    #[serde(skip)]
+    pub expected_version: Option<MetadataVersion>,
+    #[serde(skip)]
+    pub last_event_id: Option<String>,
+}
+
+/// Part of a listing.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Asks for the next page. The last has none; another may be short, or even empty.
+    pub next_page_token: Option<String>,
+    /// The log index that this page was read at. A watch can start there.
+    pub index: LogIndex,
+}
+
+/// A write that is durable.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Written<T> {
+    pub result: T,
+    /// The entry that made it so or, if nothing had to change, the head at that time.
+    pub index: LogIndex,
+    /// What was accepted but looks wrong.
+    pub warnings: Vec<String>,
+}
+
+/// What there is to look at.
+#[derive(Debug)]
+pub enum Origin {
+    Store(Store),
+    /// A log that nobody has open, which may be damaged or an archive.
+    Log(Audit),
+}
+
+/// What all requests to one store share.
+#[derive(Debug)]
+pub(crate) struct Source {
+    origin: Origin,
+    pub(crate) limits: Limits,
+    replays: Arc<Semaphore>,
+    /// The last look at the past, since the next page will want it again.
+    past: Mutex<Option<Past>>,
+}
+
+#[derive(Debug)]
+struct Past {
+    /// A time may come to mean a later entry, so it holds only for one head.
+    moment: (Moment, Option<LogIndex>),
+    store: Store,
+    used_at: Instant,
+}
+
+/// One place among `limit`, which is given back when it is dropped.
+pub(crate) fn take_place(places: &Arc<Semaphore>, what: &str) -> Result<OwnedSemaphorePermit> {
+    let full = |_| Problem::new(Code::TooManyRequests, format!("too many {what} at once"));
+    Arc::clone(places).try_acquire_owned().map_err(full)
+}
+
+pub(crate) fn places(limit: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS)))
+}
+
+impl Source {
+    pub(crate) fn new(origin: Origin, limits: Limits) -> Arc<Self> {
+        Arc::new(Self {
+            origin,
+            replays: places(limits.replays_max),
+            limits,
+            past: Mutex::new(None),
+        })
+    }
+
+    /// Frees the scratch space of a look at the past that nobody has used for this long.
+    pub(crate) fn forget_past(&self, unused_for: Duration) {
+        let forgotten = self.past.lock().take_if(|past| past.used_at.elapsed() >= unused_for);
+        drop(forgotten);
+    }
+}
+
+#[derive(Debug)]
+pub struct Session {
+    pub(crate) source: Arc<Source>,
+    pub(crate) caller: Caller,
+    pub(crate) tenant: TenantName,
+    pub(crate) common: Common,
+}
+
+impl Session {
+    pub(crate) fn actor(&self) -> Actor {
+        self.caller.actor.clone()
+    }
+
+    pub(crate) fn moment(&self) -> Result<Option<Moment>> {
+        match (self.common.at_index, self.common.at_time) {
+            (Some(_), Some(_)) => Err(Problem::invalid("give at_index or at_time, not both")),
+            (index, time) => Ok(index.map(Moment::Index).or(time.map(Moment::Time))),
+        }
+    }
+
+    /// The store, as of the moment that was asked for.
+    pub(crate) fn store(&self) -> Result<Store> {
+        let moment = match (&self.source.origin, self.moment()?) {
+            (Origin::Store(store), None) => return Ok(store.clone()),
+            (Origin::Store(store), Some(time @ Moment::Time(_))) => {
+                (time, Some(store.head()?.index))
+            }
+            (_, moment) => (moment.unwrap_or_default(), None),
+        };
+        if let Some(past) = self.source.past.lock().as_mut().filter(|it| it.moment == moment) {
+            past.used_at = Instant::now();
+            return Ok(past.store.clone());
+        }
+        let store =
+            self.replaying().and_then(|_turn| Ok(self.whole_log().store_at(moment.0)?))?;
+        let past = Past { moment, store: store.clone(), used_at: Instant::now() };
+        let _closed_outside_the_lock = self.source.past.lock().replace(past);
+        Ok(store)
+    }
+
+    pub(crate) fn catalog(&self) -> Result<Catalog> {
+        Ok(self.store()?.tenant(&self.tenant)?.acting_as(self.actor()))
+    }
+
+    pub(crate) fn whole_log(&self) -> Audit {
+        match &self.source.origin {
+            Origin::Store(store) => store.audit(),
+            Origin::Log(audit) => audit.clone(),
+        }
+    }
+
+    /// The log up to the moment that was asked for.
+    pub(crate) fn log(&self) -> Result<Audit> {
+        Ok(if self.moment()?.is_some() { self.store()?.audit() } else { self.whole_log() })
+    }
+
+    /// A turn to go through the whole log.
+    pub(crate) fn replaying(&self) -> Result<OwnedSemaphorePermit> {
+        take_place(&self.source.replays, "replays")
+    }
+
+    pub(crate) fn limit(&self) -> Result<usize> {
+        let most = self.source.limits.page_items_max;
+        match self.common.limit.unwrap_or(PAGE_ITEMS_DEFAULT.min(most)) {
+            0 => Err(Problem::invalid("a page must have room for 1 item at least")),
+            limit => Ok(limits::check("items in a page", limit, most).map(|()| limit)?),
+        }
+    }
+
+    /// The page that was asked for.
+    pub(crate) fn page<T>(&self, listing: Listing<T>) -> Result<Page<T>> {
+        let token = self.common.page_token.as_deref().map(str::parse).transpose()?;
+        let page = listing.after(token).page(self.limit()?)?;
+        let next_page_token = page.next_page_token.map(|token| token.to_string());
+        Ok(Page { items: page.items, next_page_token, index: page.index })
+    }
+
+    /// Commits a write to the tenant's catalog.
+    pub(crate) fn write<T>(
+        &self,
+        write: impl FnOnce(&Catalog) -> Mutation<T>,
+    ) -> Result<Written<T>> {
+        self.commit(write(&self.catalog()?))
+    }
+
+    pub(crate) fn commit<T>(&self, write: Mutation<T>) -> Result<Written<T>> {
+        let Common { reason, idempotency_key, expected_version, dry_run, .. } = &self.common;
+        let write = reason.iter().fold(write.actor(self.actor()), Mutation::reason);
+        let write = idempotency_key.iter().cloned().fold(write, Mutation::idempotency_key);
+        let write = expected_version.iter().copied().fold(write, Mutation::expected_version);
+        let write = if *dry_run { write.dry_run() } else { write };
+        let Committed { value, index, warnings, .. } = write.submit().wait()?;
+        let warnings = warnings.iter().map(ToString::to_string).collect();
+        Ok(Written { result: value, index, warnings })
+    }
+
+    /// The reason for a write that must have one.
+    pub(crate) fn reason(&self) -> Result<&str> {
+        let missing = || Problem::invalid("say why, with the parameter `reason`");
+        self.common.reason.as_deref().ok_or_else(missing)
+    }
+}
+
+/// A record that the library would give as `None`.
+pub(crate) fn found<T>(record: Option<T>, what: &str) -> Result<T> {
+    record.ok_or_else(|| Problem::new(Code::NotFound, format!("there is no such {what}")))
+}

@@ -1,0 +1,93 @@
+//! Declarations, observations and the presence view.
+
+use serde_json::{Value, json};
+
+use crate::support::{Server, listed};
+
+pub fn feed(symbol: &str, mut fields: Value) -> Value {
+    let key = [("exchange", "x"), ("market_type", "spot"), ("symbol", symbol), ("datatype", "d")];
+    key.into_iter().for_each(|(name, value)| fields[name] = value.into());
+    fields
+}
+
+pub fn seen(symbol: &str, age_ms: u64) -> Value {
+    let times =
+        json!({"first_seen_ms": 0, "last_seen_ms": 5, "observed_at": 5 + age_ms, "row_count": 2});
+    feed(symbol, times)
+}
+
+/// `a` and `d` are present, `b` is stale, `c` and `e` are absent, and `z` is undeclared.
+fn populated() -> Server {
+    let server = Server::new();
+    let declarations = ["a", "b", "c", "d", "e"].map(|it| feed(it, json!({})));
+    server.call("POST declarations", json!({"declarations": declarations}));
+    let observations = [seen("a", 0), seen("b", 60_001), seen("d", 60_000), seen("z", 0)];
+    server.call("POST observations", json!({"observations": observations}));
+    server
+}
+
+#[test]
+fn filters_narrow_rows_and_counts() {
+    let server = populated();
+    for (query, symbols) in [
+        ("exchange=x&market_type=spot&datatype=d", json!(["a", "b", "c", "d", "e"])),
+        ("presence=absent", json!(["c", "e"])),
+        ("symbol=b&presence=stale", json!(["b"])),
+        ("exchange=y", json!([])),
+    ] {
+        assert_eq!(listed(&server.get(&format!("presence?{query}")), "/symbol"), symbols);
+    }
+    let counts = json!({"present": 2, "stale": 1, "absent": 2, "undeclared": 1, "index": 2});
+    assert_eq!(server.get("presence/summary"), counts);
+    assert_eq!(server.get("presence/summary?exchange=x"), counts);
+    assert_eq!(server.get("presence/summary?symbol=b")["absent"], 0);
+    assert_eq!(listed(&server.get("presence/undeclared"), "/symbol"), json!(["z"]));
+}
+
+#[test]
+fn pages_of_any_size_give_each_row_once_in_either_order() {
+    let server = populated();
+    for (order, wanted) in [("key", "abcde"), ("worst_first", "cebad")] {
+        for limit in 1..=6 {
+            let (mut symbols, mut token) = (String::new(), Some(String::new()));
+            while let Some(more) = token {
+                let page = server.get(&format!("presence?order={order}&limit={limit}{more}"));
+                let rows = page["items"].as_array().unwrap();
+                assert_eq!(rows.len(), limit.min(5 - symbols.len()));
+                assert!(!rows.is_empty());
+                symbols.extend(rows.iter().map(|row| row["symbol"].as_str().unwrap()));
+                token = page["next_page_token"].as_str().map(|it| format!("&page_token={it}"));
+            }
+            assert_eq!(symbols, wanted);
+        }
+    }
+}
+
+#[test]
+fn a_mistake_is_named_and_never_ignored() {
+    let server = populated();
+    for (query, named) in [
+        ("exchnage=x", "exchnage"),
+        ("presence=gone", "presence"),
+        ("limit=0", "1 item"),
+        ("limit=many", "limit"),
+        ("page_token=junk", "token"),
+        ("order=worst_first&page_token=junk", "token"),
+        ("symbol=a&symbol=b", "symbol"),
+        ("symbol=%FF", "UTF-8"),
+    ] {
+        let detail =
+            server.send(&format!("GET presence?{query}"), &[], "").fails(422, "invalid_argument");
+        assert!(detail.contains(named), "{query}: {detail}");
+    }
+    for (row, named) in [
+        (feed("q", json!({"stale_after": 5})), "stale_after"),
+        (feed("q", json!({"expected_cadence_ms": -1})), "declarations[0].expected_cadence_ms"),
+        (json!({"exchange": "x"}), "market_type"),
+    ] {
+        let body = json!({"declarations": [row]}).to_string();
+        let detail = server.send("POST declarations", &[], body).fails(422, "invalid_argument");
+        assert!(detail.contains(named), "{detail}");
+    }
+    assert_eq!(server.get("/v1/log/head")["index"], 2);
+}
