@@ -162,7 +162,10 @@ impl Node {
     }
 
     fn table_of(&self, topic: &str) -> Result<Option<TableIdentifier>> {
-        Ok(self.0.resolve_materialization(&self.stream_of(topic)?)?.map(|it| it.table_identifier))
+        Ok(self
+            .0
+            .resolve_materialization(&self.stream_of(topic)?)?
+            .map(|it| it.table_identifier.clone()))
     }
 }
 

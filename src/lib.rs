@@ -35,6 +35,7 @@ pub use streambook_model::{
 pub use self::{
     catalog::Catalog,
     consumer::{Batch, ConsumerRunner, StopSignal},
+    engine::{CommitStatistics, Histogram},
     listing::Listing,
     mutation::{Committed, Mutation, Pending},
     options::{OpenMode, Options},

@@ -155,7 +155,7 @@ impl Audit {
         };
         let staging = files.directory.staging()?;
         // Otherwise the copy could show a stream as active whose data a later drop has purged.
-        let _no_commits = engine.writer.lock();
+        let _no_commits = engine.pause_writes();
         storage.checkpoint(staging.path().join("data"))?;
         Ok((Source::of_files(files), Some(staging)))
     }

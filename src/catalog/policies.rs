@@ -91,8 +91,9 @@ impl Catalog {
     pub fn resolve_materialization(
         &self,
         id: &StreamIdentifier,
-    ) -> Result<Option<ResolvedMaterialization>> {
-        self.read(|view| view.resolve(id))
+    ) -> Result<Option<Arc<ResolvedMaterialization>>> {
+        self.engine().require_current()?;
+        self.engine().resolve(self.name(), id)
     }
 
     /// Resolves a stream, and says which layer gave each field, or why there is no result.

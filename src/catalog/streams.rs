@@ -62,7 +62,8 @@ impl Catalog {
     /// # Errors
     /// It is not active.
     pub fn load_stream(&self, id: &StreamIdentifier) -> Result<Arc<StreamMetadata>> {
-        self.read(|view| view.load_stream(id))
+        self.engine().require_current()?;
+        self.engine().load_stream(self.name(), id)
     }
 
     /// The committed logs of an active stream.

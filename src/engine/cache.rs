@@ -1,10 +1,21 @@
-//! Decoded rows, so that a hot read costs one hash lookup.
+//! Decoded rows and finished resolutions, so that a hot read costs one hash lookup.
+//!
+//! It is filled only while no publication is under way, and a publication forgets what it changes
+//! before anyone can see it. So a hit is current, and needs no lock.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::SeqCst},
+};
 
 use quick_cache::{Weighter, sync::Cache};
-use streambook_derive::TableRows;
 use streambook_model::{
-    BuiltIn, Changes, Key, KeyRange, PerBuiltIn, Result, RowDecoder, RowSource, SharedRow, Visitor,
+    BuiltIn, Key, KeyRange, LifecycleState, PerBuiltIn, ResolvedMaterialization, Result,
+    RowDecoder, RowSource, Run, SharedRow, StreamIdentifier, StreamMetadata, TenantName, Visitor,
+    caching,
 };
+
+use super::{Engine, published::PublishedRows};
 
 /// What an entry takes before its content, and what a decoded row's maps and strings add.
 const ENTRY_BYTES: u64 = 160;
@@ -13,56 +24,120 @@ const DECODED_BYTES_PER_STORED_BYTE: u64 = 8;
 
 /// A missing row is cached too: most namespaces have no policy, and every resolution asks.
 #[derive(Clone)]
-struct Cached {
-    row: Option<SharedRow>,
+struct Cached<T> {
+    value: T,
     bytes: u64,
+}
+
+impl<T> Cached<T> {
+    fn new(value: T, stored_bytes: Option<usize>) -> Self {
+        let decoded = |stored| DECODED_ROW_BYTES + DECODED_BYTES_PER_STORED_BYTE * stored as u64;
+        Self { value, bytes: stored_bytes.map_or(0, decoded) }
+    }
 }
 
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<Key, Cached> for ByBytes {
-    fn weight(&self, key: &Key, cached: &Cached) -> u64 {
+impl<T> Weighter<Key, Cached<T>> for ByBytes {
+    fn weight(&self, key: &Key, cached: &Cached<T>) -> u64 {
         ENTRY_BYTES + key.len() as u64 + cached.bytes
     }
 }
 
-type Shelf = Cache<Key, Cached, ByBytes>;
+type Shelf<T = Option<SharedRow>> = Cache<Key, Cached<T>, ByBytes>;
+type Resolution = Option<Arc<ResolvedMaterialization>>;
 
-/// Only the two projections behind loads and resolution have one.
-pub(super) struct RowCache(PerBuiltIn<Option<Shelf>>);
+pub(super) struct RowCache {
+    /// Only the two projections behind loads and resolution have one.
+    rows: PerBuiltIn<Option<Shelf>>,
+    /// Each with the era in which it was made.
+    resolutions: Shelf<(u64, Resolution)>,
+    /// Rises when a policy that streams share changes, which so costs the same however many do.
+    era: AtomicU64,
+}
+
+fn shelf<T: Clone>(bytes: usize) -> Shelf<T> {
+    Shelf::with_weighter(bytes / DECODED_ROW_BYTES as usize, bytes as u64, ByBytes)
+}
 
 impl RowCache {
     pub(super) fn new(bytes: usize) -> Self {
-        let capacity = bytes as u64 / 2;
-        let shelf =
-            || Shelf::with_weighter((capacity / DECODED_ROW_BYTES) as usize, capacity, ByBytes);
-        Self(PerBuiltIn::from_fn(|it| {
-            matches!(it, BuiltIn::Catalog | BuiltIn::Materialization).then(shelf)
-        }))
+        let rows = PerBuiltIn::from_fn(|it| match it {
+            BuiltIn::Catalog => Some(shelf(bytes / 2)),
+            BuiltIn::Materialization => Some(shelf(bytes / 8)),
+            _ => None,
+        });
+        Self { rows, resolutions: shelf(bytes / 8 * 3), era: AtomicU64::new(0) }
     }
 
-    pub(super) fn over<'a>(&'a self, projection: BuiltIn, rows: TableRows<'a>) -> CachedRows<'a> {
-        CachedRows { shelf: self.0[projection].as_ref(), rows }
+    pub(super) fn over<'a>(
+        &'a self,
+        projection: BuiltIn,
+        rows: PublishedRows<'a>,
+    ) -> CachedRows<'a> {
+        CachedRows { shelf: self.rows[projection].as_ref(), rows }
     }
 
-    /// Forgets the rows that changed or, if those are not known, everything.
-    pub(super) fn forget(&self, changes: Option<&PerBuiltIn<Changes>>) {
-        for (projection, shelf) in self.0.iter() {
-            match (shelf, changes) {
-                (Some(shelf), Some(changes)) => {
-                    changes[projection].iter().for_each(|(key, _)| drop(shelf.remove(key)));
-                }
-                (Some(shelf), None) => shelf.clear(),
-                (None, _) => {}
-            }
+    pub(super) fn forget(&self, changed: &PerBuiltIn<Run>) {
+        let keys = |projection: BuiltIn| changed[projection].iter().map(|(key, _)| key);
+        let (shared, own): (Vec<_>, Vec<_>) =
+            keys(BuiltIn::Materialization).partition(|key| caching::is_shared_by_resolutions(key));
+        if !shared.is_empty() {
+            self.era.fetch_add(1, SeqCst);
         }
+        forget(Some(&self.resolutions), own);
+        forget(self.rows[BuiltIn::Materialization].as_ref(), shared);
+        forget(self.rows[BuiltIn::Catalog].as_ref(), keys(BuiltIn::Catalog));
+    }
+
+    pub(super) fn clear(&self) {
+        self.rows.iter().filter_map(|(_, shelf)| shelf.as_ref()).for_each(Shelf::clear);
+        self.resolutions.clear();
+    }
+}
+
+fn forget<'a, T: Clone>(shelf: Option<&Shelf<T>>, keys: impl IntoIterator<Item = &'a [u8]>) {
+    if let Some(shelf) = shelf {
+        keys.into_iter().for_each(|key| drop(shelf.remove(key)));
+    }
+}
+
+impl Engine {
+    pub(crate) fn load_stream(
+        &self,
+        tenant: &TenantName,
+        id: &StreamIdentifier,
+    ) -> Result<Arc<StreamMetadata>> {
+        let shelf = self.cache.rows[BuiltIn::Catalog].as_ref();
+        let row = shelf.and_then(|shelf| shelf.get(&caching::record_key(tenant, id))?.value);
+        match row.and_then(|row| row.downcast::<StreamMetadata>().ok()) {
+            Some(stream) if stream.state == LifecycleState::Active => Ok(stream),
+            _ => self.read(tenant, |view| view.load_stream(id)),
+        }
+    }
+
+    pub(crate) fn resolve(&self, tenant: &TenantName, id: &StreamIdentifier) -> Result<Resolution> {
+        let (RowCache { resolutions, era, .. }, key) =
+            (&self.cache, caching::resolution_key(tenant, id));
+        if let Some(Cached { value: (made_in, resolution), .. }) = resolutions.get(&key)
+            && made_in == era.load(SeqCst)
+        {
+            return Ok(resolution);
+        }
+        self.read(tenant, |view| {
+            let resolution = view.resolve(id)?.map(Arc::new);
+            let stored_bytes = resolution.as_deref().map(caching::stored_bytes);
+            resolutions
+                .insert(key, Cached::new((era.load(SeqCst), resolution.clone()), stored_bytes));
+            Ok(resolution)
+        })
     }
 }
 
 pub(super) struct CachedRows<'a> {
     shelf: Option<&'a Shelf>,
-    rows: TableRows<'a>,
+    rows: PublishedRows<'a>,
 }
 
 impl RowSource for CachedRows<'_> {
@@ -77,13 +152,11 @@ impl RowSource for CachedRows<'_> {
     fn get_shared(&self, key: &Key, decode: RowDecoder) -> Result<Option<SharedRow>> {
         let Some(shelf) = self.shelf else { return self.rows.get_shared(key, decode) };
         if let Some(cached) = shelf.get(key) {
-            return Ok(cached.row);
+            return Ok(cached.value);
         }
         let stored = self.rows.get(key)?;
         let row = stored.as_ref().map(|bytes| decode(key, bytes)).transpose()?;
-        let bytes = stored
-            .map_or(0, |it| DECODED_ROW_BYTES + DECODED_BYTES_PER_STORED_BYTE * it.len() as u64);
-        shelf.insert(key.clone(), Cached { row: row.clone(), bytes });
+        shelf.insert(key.clone(), Cached::new(row.clone(), stored.map(|bytes| bytes.len())));
         Ok(row)
     }
 }

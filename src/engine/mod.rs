@@ -1,9 +1,12 @@
 //! What all handles and background threads of one open store share.
 
 mod cache;
+mod group;
 mod published;
 mod queue;
 mod sequencer;
+mod settle;
+mod statistics;
 mod workers;
 
 use std::{
@@ -16,15 +19,16 @@ use event_listener::{Event, Listener};
 use parking_lot::Mutex;
 use streambook_derive::Repair;
 use streambook_model::{
-    BuiltIn, Changes, Error, LogIndex, PerBuiltIn, Result, RowSource, StoreId, TenantName, View,
+    BuiltIn, Error, LogIndex, PerBuiltIn, Result, RowSource, StoreId, TenantName, View,
     limits::WAIT_MAX,
 };
 
-use self::cache::RowCache;
+pub use self::statistics::{CommitStatistics, Histogram};
+use self::{cache::RowCache, settle::Settler};
 pub(crate) use self::{
-    published::{Files, Published},
+    published::{Applied, Files, Published},
     queue::{Queue, Responder, Ticket},
-    sequencer::{Writer, run_sequencer},
+    sequencer::{SEQUENCER_THREADS, Writer, run_sequencer},
     workers::Workers,
 };
 use crate::{
@@ -45,8 +49,14 @@ pub(crate) struct Engine {
     /// Fires after each publication, and when the store closes.
     pub(crate) changed: Event,
     pub(crate) queue: Queue,
-    /// Whoever holds this is the only one who appends or publishes. A read-only store has none.
+    /// The right to decide, which a read-only store lacks. This and the next three locks are taken
+    /// in this order.
     pub(crate) writer: Mutex<Option<Writer>>,
+    /// The right to append and to publish.
+    appending: Mutex<()>,
+    /// The right to answer callers.
+    answering: Mutex<CommitStatistics>,
+    settler: Mutex<Settler>,
     /// The fault that stopped writes.
     pub(crate) stopped: OnceLock<Error>,
     pub(crate) plane: Plane,
@@ -81,6 +91,9 @@ impl Engine {
             changed: Event::new(),
             queue: Queue::new(options.queue_capacity),
             writer: Mutex::new(None),
+            appending: Mutex::default(),
+            answering: Mutex::default(),
+            settler: Mutex::default(),
             stopped: OnceLock::new(),
             chores: Chores::default(),
             workers: Workers::default(),
@@ -118,20 +131,34 @@ impl Engine {
         Err(Error::Lagging { projection: BuiltIn::Catalog.into(), applied, required })
     }
 
-    /// Makes `next` what every read sees. `changes` are the rows in which it differs.
-    fn publish(&self, next: Published, changes: Option<&PerBuiltIn<Changes>>) {
-        self.swap(Some(Arc::new(next)), changes);
+    /// Shows a durable group to every read and watch.
+    pub(crate) fn publish(&self, group: &Arc<Applied>) {
+        self.amend(|current| {
+            self.cache.forget(&group.rows);
+            current.with(group)
+        });
+        self.changed.notify(usize::MAX);
     }
 
     /// Lets go of the files. Reads fail from here on.
     pub(crate) fn withdraw(&self) {
-        self.swap(None, None);
+        self.replace(None);
     }
 
-    fn swap(&self, next: Option<Arc<Published>>, changes: Option<&PerBuiltIn<Changes>>) {
+    /// Swaps the state for the next, which `change` makes while no read is under way.
+    fn amend(&self, change: impl FnOnce(&Published) -> Published) {
         let mut guard = self.published.write().unwrap_or_else(PoisonError::into_inner);
-        self.cache.forget(changes);
+        let next = guard.as_deref().map(change).map(Arc::new);
         let previous = std::mem::replace(&mut *guard, next);
+        drop(guard);
+        drop(previous);
+    }
+
+    /// Swaps the state for one in which any row may differ.
+    fn replace(&self, next: Option<Published>) {
+        let mut guard = self.published.write().unwrap_or_else(PoisonError::into_inner);
+        self.cache.clear();
+        let previous = std::mem::replace(&mut *guard, next.map(Arc::new));
         drop(guard);
         drop(previous);
         self.changed.notify(usize::MAX);

@@ -4,7 +4,10 @@
 //! whatever their caller does. Those behind them are kept only while their caller holds on, so
 //! requests that nobody waits for cannot pile up.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 use futures_channel::oneshot;
 use parking_lot::{Condvar, Mutex};
@@ -20,11 +23,12 @@ pub(super) struct Submission {
     ticket: Ticket,
     pub(super) request: Request,
     pub(super) responder: Responder,
+    pub(super) submitted_at: Instant,
 }
 
 impl Submission {
     pub(super) fn unqueued(request: Request, responder: Responder) -> Self {
-        Self { ticket: Ticket::default(), request, responder }
+        Self { ticket: Ticket::default(), request, responder, submitted_at: Instant::now() }
     }
 }
 
@@ -49,6 +53,7 @@ impl Queue {
 
     /// Gives a ticket if the request had to stand behind the queued ones.
     pub(crate) fn push(&self, request: Request, responder: Responder) -> Option<Ticket> {
+        let submitted_at = Instant::now();
         let mut line = self.line.lock();
         if let Some(refusal) = line.refusal.clone() {
             drop(line);
@@ -57,7 +62,7 @@ impl Queue {
         }
         line.last_ticket.0 += 1;
         let ticket = line.last_ticket;
-        line.waiting.push_back(Submission { ticket, request, responder });
+        line.waiting.push_back(Submission { ticket, request, responder, submitted_at });
         let is_overflow = line.waiting.len() > self.capacity;
         drop(line);
         self.stirred.notify_one();
@@ -76,7 +81,16 @@ impl Queue {
     /// Admits nothing more. What is already in line still runs.
     pub(crate) fn shut(&self, refusal: Error) {
         self.line.lock().refusal.get_or_insert(refusal);
+        self.stirred.notify_all();
+    }
+
+    /// Ends one sequencer's wait early.
+    pub(super) fn stir(&self) {
         self.stirred.notify_one();
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.line.lock().waiting.is_empty()
     }
 
     /// Whether a request could go ahead at once without overtaking another.
@@ -98,5 +112,14 @@ impl Queue {
         let mut line = self.line.lock();
         let count = line.waiting.len().min(most);
         line.waiting.drain(..count).collect()
+    }
+
+    /// Returns what a full group had no room for.
+    pub(super) fn put_back(&self, mut taken: VecDeque<Submission>) {
+        if !taken.is_empty() {
+            let mut line = self.line.lock();
+            taken.append(&mut line.waiting);
+            line.waiting = taken;
+        }
     }
 }

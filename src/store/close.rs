@@ -40,7 +40,7 @@ fn shut_down(engine: &std::sync::Arc<Engine>) -> Result<()> {
     engine.queue.shut(closed());
     let stopped = engine.stop_workers(wait);
 
-    let witnessed = engine.writer.lock().take().map_or(Ok(()), |mut writer| writer.witness(engine));
+    let witnessed = engine.pause_writes().take().map_or(Ok(()), |_| engine.settle_for_good());
     engine.plane.close();
     stopped?;
     engine.customs.iter().for_each(crate::projection::Custom::release);

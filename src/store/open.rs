@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::{Handle, Store};
 use crate::{
     OpenMode, Options,
-    engine::{Engine, Files, Published, Writer, run_sequencer},
+    engine::{Engine, Files, Published, SEQUENCER_THREADS, Writer, run_sequencer},
     mutation::reply,
     projection::{self, Custom},
     upkeep,
@@ -115,8 +115,8 @@ pub(crate) fn assemble(
     if engine.is_read_only() {
         engine.queue.shut(Error::ReadOnly);
     } else {
-        *engine.writer.lock() = Some(Writer::new(files.directory.witness()?)?);
-        engine.spawn("sequencer", run_sequencer)?;
+        *engine.writer.lock() = Some(Writer::new()?);
+        (0..SEQUENCER_THREADS).try_for_each(|_| engine.spawn("sequencer", run_sequencer))?;
         // Before any other write can issue an id that a lost entry may have issued.
         let fork = files.directory.manifest().fork.filter(|fork| fork.at == files.log.head().index);
         if let Some(fork) = fork.filter(|_| engine.stopped.get().is_none()) {

@@ -219,7 +219,5 @@ fn serve(engine: &Engine, projector: &mut Projector) -> Result<Table> {
     let published = engine.published()?;
     let rest = published.log().records(projector.mark().cursor, published.head().index);
     replay(slice::from_mut(projector), rest)?;
-    let replaced =
-        engine.writer.lock().as_mut().ok_or_else(closed)?.switch(engine, built_in, projector)?;
-    Ok(replaced.tables[built_in].clone())
+    Ok(engine.switch(built_in, projector)?.tables[built_in].clone())
 }

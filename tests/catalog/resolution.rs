@@ -61,7 +61,11 @@ fn check(store: &Store, case: &Case) -> Outcome {
     let (name, catalog) = (&case.name, store.tenant(&case.name)?);
     let resolved = catalog.resolve_materialization(&case.id());
     let explained = catalog.explain_materialization(&case.id())?;
-    assert_eq!(explained.resolved, resolved.clone().unwrap_or_default(), "{name}");
+    assert_eq!(
+        explained.resolved.clone().map(std::sync::Arc::new),
+        resolved.clone().unwrap_or_default(),
+        "{name}"
+    );
     assert_eq!(explained.unresolved.is_some(), explained.resolved.is_none(), "{name}");
     match &case.expect {
         None => assert_eq!(resolved, Ok(None), "{name}"),
@@ -159,7 +163,8 @@ fn referrers_follow_the_policies() -> Outcome {
 fn a_recreated_topic_is_found_by_its_logical_name_and_keeps_its_table() -> Outcome {
     let rig = Rig::built_in()?;
     let find = |name| rig.find_streams_by_logical_name(NAMESPACE, name);
-    let table = |id| rig.resolve_materialization(&id).map(|it| it.unwrap().table_identifier);
+    let table =
+        |id| rig.resolve_materialization(&id).map(|it| it.unwrap().table_identifier.clone());
     rig.register_table_catalog(lake()).run()?;
     rig.set_cluster_default_materialization(to_lake()).run()?;
     rig.create(1)?;

@@ -105,7 +105,10 @@ impl Twins {
             }
             for id in self.streams.get(tenant).into_iter().flatten() {
                 assert_eq!(catalog.load_stream(id), view.load_stream(id));
-                assert_eq!(catalog.resolve_materialization(id), view.resolve(id));
+                assert_eq!(
+                    catalog.resolve_materialization(id),
+                    view.resolve(id).map(|it| it.map(std::sync::Arc::new))
+                );
             }
         }
     }

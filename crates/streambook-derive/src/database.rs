@@ -8,14 +8,13 @@ use std::{
 };
 
 use rocksdb::{
-    BlockBasedOptions, BoundColumnFamily, Cache, ColumnFamilyDescriptor, DBCompressionType,
-    DBWithThreadMode, ErrorKind, MultiThreaded, Options, WriteBatch, WriteOptions,
+    BoundColumnFamily, ColumnFamilyDescriptor, DBWithThreadMode, ErrorKind, MultiThreaded, Options,
 };
 use streambook_log::Access;
-use streambook_model::{Changes, Error, Generation, Place, ProjectionName, Result};
+use streambook_model::{Error, Generation, Place, ProjectionName, Result};
 use tempfile::TempDir;
 
-use crate::Mark;
+use crate::{tuning::Tuning, write::remove_incoming};
 
 pub(crate) type Db = DBWithThreadMode<MultiThreaded>;
 type Handle<'db> = Arc<BoundColumnFamily<'db>>;
@@ -30,7 +29,7 @@ pub struct Derived(pub(crate) Arc<Database>);
 
 pub(crate) struct Database {
     pub(crate) db: Db,
-    options: Options,
+    tuning: Tuning,
     access: Access,
     memory_bytes: usize,
     generations: Mutex<BTreeSet<(ProjectionName, Generation)>>,
@@ -107,29 +106,30 @@ impl Derived {
         let place = || Place::File(path.to_owned());
         let failed = |cause| fault(place(), &cause);
 
-        let mut options = options(memory_bytes);
-        if scratch.is_some() {
-            options = options
-                .get_options_from_string("avoid_flush_during_shutdown=true")
-                .map_err(failed)?;
-        }
+        let tuning = Tuning::new(memory_bytes, scratch.is_some()).map_err(failed)?;
+        let options = tuning.of_database();
         let is_new = access == Access::ReadWrite && !holds_files(path);
-        let names =
-            if is_new { Vec::new() } else { Db::list_cf(&options, path).map_err(failed)? };
+        let names = if is_new { Vec::new() } else { Db::list_cf(options, path).map_err(failed)? };
         if fs::read_to_string(path.join(DAMAGE_NOTE)).is_ok_and(|family| names.contains(&family)) {
             return Err(Error::damaged(place(), "an earlier read met a bad checksum"));
         }
-        let families = names.iter().map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
+        let families = names.iter().map(|name| {
+            let own = parse_family_name(name).map_or(options, |(name, _)| tuning.of(&name));
+            ColumnFamilyDescriptor::new(name, own.clone())
+        });
         let db = match access {
-            Access::ReadOnly => Db::open_cf_descriptors_read_only(&options, path, families, false),
-            Access::ReadWrite => Db::open_cf_descriptors(&options, path, families),
+            Access::ReadOnly => Db::open_cf_descriptors_read_only(options, path, families, false),
+            Access::ReadWrite => {
+                remove_incoming(path);
+                Db::open_cf_descriptors(options, path, families)
+            }
         };
         let generations =
             Mutex::new(names.iter().filter_map(|name| parse_family_name(name)).collect());
         let db = db.map_err(failed)?;
         Ok(Self(Arc::new(Database {
             db,
-            options,
+            tuning,
             access,
             memory_bytes,
             generations,
@@ -154,7 +154,7 @@ impl Derived {
         let mut generations = self.0.generations.lock().unwrap_or_else(PoisonError::into_inner);
         let newest = generations.iter().filter(|(other, _)| other == name).map(|&(_, it)| it).max();
         let generation = newest.unwrap_or_default().next();
-        let created = self.0.db.create_cf(family_name(name, generation), &self.0.options);
+        let created = self.0.db.create_cf(family_name(name, generation), self.options_for(name));
         created.map_err(|cause| self.fault(None, &cause))?;
         generations.insert((name.clone(), generation));
         self.table(name, generation)
@@ -171,29 +171,6 @@ impl Derived {
         dropped.map_err(|cause| self.fault(None, &cause))
     }
 
-    /// Commits rows and their marks in one batch: a crash keeps both or neither.
-    ///
-    /// # Errors
-    /// The storage failed.
-    pub fn commit<'a>(
-        &self,
-        parts: impl IntoIterator<Item = (&'a Table, &'a Changes, &'a Mark)>,
-    ) -> Result<()> {
-        let mut batch = WriteBatch::default();
-        for (table, changes, mark) in parts {
-            for (key, change) in changes.iter() {
-                match change {
-                    Some(bytes) => batch.put_cf(table.handle(), &key[..], bytes),
-                    None => batch.delete_cf(table.handle(), &key[..]),
-                }
-            }
-            batch.put_cf(table.handle(), Mark::KEY, mark.encode());
-        }
-        let mut unlogged = WriteOptions::default();
-        unlogged.disable_wal(true);
-        self.0.db.write_opt(batch, &unlogged).map_err(|cause| self.fault(None, &cause))
-    }
-
     /// Puts a generation on disk, so that a crash after its predecessor is dropped loses nothing.
     ///
     /// # Errors
@@ -204,7 +181,7 @@ impl Derived {
 
     /// How many bytes of changes a replay gathers before it commits.
     pub(crate) fn batch_bytes(&self) -> usize {
-        self.0.memory_bytes / 8
+        self.0.memory_bytes / 4
     }
 
     pub(crate) fn bytes_on_disk(&self) -> Result<usize> {
@@ -223,7 +200,11 @@ impl Derived {
         fault(row.map_or_else(|| Place::File(self.path()), |(_, place)| place), cause)
     }
 
-    fn path(&self) -> PathBuf {
+    pub(crate) fn options_for(&self, name: &ProjectionName) -> &Options {
+        self.0.tuning.of(name)
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
         self.0.db.path().to_owned()
     }
 
@@ -267,32 +248,6 @@ impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Table").field(self.name()).field(&self.generation()).finish()
     }
-}
-
-fn options(memory_bytes: usize) -> Options {
-    let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache(memory_bytes / 2));
-    // Otherwise filters and indexes would grow with the catalog, outside any budget.
-    table.set_cache_index_and_filter_blocks(true);
-    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
-    // Most lookups on the write path are for names that must not exist yet.
-    table.set_bloom_filter(10.0, false);
-
-    let mut options = Options::default();
-    options.create_if_missing(true);
-    options.set_block_based_table_factory(&table);
-    options.set_compression_type(DBCompressionType::Lz4);
-    // All generations reach the disk together, so a quiet one does not lag by the whole log.
-    options.set_atomic_flush(true);
-    options.set_write_buffer_size(memory_bytes / 8);
-    options.set_memtable_whole_key_filtering(true);
-    options.set_memtable_prefix_bloom_ratio(0.02);
-    options.set_target_file_size_base(16 * 1024 * 1024);
-    options.set_max_open_files(256);
-    options.set_max_file_opening_threads(1);
-    options.set_keep_log_file_num(3);
-    options.set_max_log_file_size(1024 * 1024);
-    options
 }
 
 pub(crate) fn holds_files(path: &Path) -> bool {

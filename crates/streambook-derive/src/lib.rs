@@ -8,6 +8,8 @@ mod mark;
 mod projector;
 mod recover;
 mod rows;
+mod tuning;
+mod write;
 
 pub use self::{
     database::{Derived, Table},
@@ -15,4 +17,5 @@ pub use self::{
     projector::{Projector, replay},
     recover::{Plan, Recovered, Repair, RepairCause, recover},
     rows::{Snapshot, TableRows},
+    write::Batch,
 };

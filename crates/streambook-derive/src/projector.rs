@@ -1,17 +1,19 @@
 //! Feeding entries to appliers, for catch-up, rebuild, time travel and verification alike.
 
-use std::{fmt, mem, sync::Arc};
+use std::{fmt, mem, panic::resume_unwind, sync::Arc};
 
 use streambook_log::Record;
 use streambook_model::{
-    Applier, Changes, Entry, LogIndex, Offer, Position, ProjectionName, Result, apply_entry,
+    Applier, Changes, Entry, LogIndex, Offer, Position, ProjectionName, Result, Run, apply_entry,
 };
 
 use crate::{Derived, Mark, Table};
 
 /// Entries, and their stored bytes, that the reading thread hands over at once.
-const CHUNK_ENTRIES: usize = 256;
+const CHUNK_ENTRIES: usize = 1024;
 const CHUNK_BYTES: usize = 1024 * 1024;
+/// From this size on, a table file of their own is the cheaper way to commit changes.
+const INGESTED_BYTES_MIN: usize = 1024 * 1024;
 
 /// An applier at work on one generation.
 pub struct Projector {
@@ -19,6 +21,8 @@ pub struct Projector {
     table: Table,
     mark: Mark,
     changes: Changes,
+    /// What a failed commit held. It is written again before any further entry is applied.
+    uncommitted: Option<Run>,
     /// The entries to skip, in order.
     pub quarantined: Vec<LogIndex>,
     /// The last entry to apply, when a replay offers more.
@@ -33,6 +37,7 @@ impl Projector {
             table,
             mark,
             changes: Changes::default(),
+            uncommitted: None,
             quarantined: Vec::new(),
             stop_at: None,
         }
@@ -114,7 +119,7 @@ impl fmt::Debug for Projector {
 }
 
 /// Applies `records` to projectors that share one database, in bounded memory. Each ignores what
-/// lies at or below its cursor. A long run is read and decoded on a second thread.
+/// lies at or below its cursor. A long run is read, and its chain checked, on a second thread.
 ///
 /// # Errors
 /// An entry is unreadable, or an applier failed on it. Everything before that entry is committed,
@@ -123,6 +128,9 @@ pub fn replay(
     projectors: &mut [Projector],
     mut records: impl Iterator<Item = Result<Record>> + Send,
 ) -> Result<()> {
+    if projectors.iter().any(|it| it.uncommitted.is_some()) {
+        commit(projectors)?;
+    }
     let first = read_chunk(&mut records);
     let outcome = if first.is_last {
         apply_chunk(projectors, first)
@@ -148,28 +156,29 @@ pub fn replay(
 }
 
 struct Chunk {
-    entries: Vec<Result<(Position, Entry)>>,
+    records: Vec<Result<Record>>,
     is_last: bool,
 }
 
 fn read_chunk(records: &mut impl Iterator<Item = Result<Record>>) -> Chunk {
-    let (mut entries, mut bytes) = (Vec::new(), 0);
+    let (mut chunk, mut bytes) = (Vec::new(), 0);
     for record in records {
         bytes += record.as_ref().map_or(0, |record| record.body().len());
-        let entry = record.and_then(|record| Ok((record.position(), record.entry()?)));
-        let is_last = entry.is_err();
-        entries.push(entry);
-        if is_last || entries.len() == CHUNK_ENTRIES || bytes >= CHUNK_BYTES {
-            return Chunk { entries, is_last };
+        let is_last = record.is_err();
+        chunk.push(record);
+        if is_last || chunk.len() == CHUNK_ENTRIES || bytes >= CHUNK_BYTES {
+            return Chunk { records: chunk, is_last };
         }
     }
-    Chunk { entries, is_last: true }
+    Chunk { records: chunk, is_last: true }
 }
 
 fn apply_chunk(projectors: &mut [Projector], chunk: Chunk) -> Result<()> {
     let batch_bytes = projectors.first().map_or(0, |it| it.table.derived().batch_bytes());
-    for item in chunk.entries {
-        let (position, entry) = item?;
+    for record in &chunk.records {
+        // Decoded here, since memory is far cheaper to free on the thread that allocated it.
+        let record = record.as_ref().map_err(Clone::clone)?;
+        let (position, entry) = (record.position(), record.entry()?);
         if let Err(failure) = projectors.iter_mut().try_for_each(|it| it.offer(&entry).map(drop)) {
             projectors.iter_mut().for_each(|it| it.changes.roll_back());
             return Err(failure);
@@ -182,9 +191,26 @@ fn apply_chunk(projectors: &mut [Projector], chunk: Chunk) -> Result<()> {
     Ok(())
 }
 
+/// Small runs share one batch. Each large one is sorted and written on a thread of its own.
 fn commit(projectors: &mut [Projector]) -> Result<()> {
-    let Some(first) = projectors.first() else { return Ok(()) };
-    first.table.derived().commit(projectors.iter().map(|it| (&it.table, &it.changes, &it.mark)))?;
-    projectors.iter_mut().for_each(|it| drop(mem::take(&mut it.changes)));
+    let Some(derived) = projectors.first().map(|it| it.table.derived().clone()) else {
+        return Ok(());
+    };
+    std::thread::scope(|scope| {
+        let (mut batch, mut ingesting) = (derived.batch(), Vec::new());
+        for Projector { table, mark, changes, uncommitted, .. } in &mut *projectors {
+            let is_large = changes.bytes() >= INGESTED_BYTES_MIN;
+            let changes = mem::take(changes);
+            let sort = || changes.into_run();
+            if is_large {
+                ingesting.push(scope.spawn(move || table.ingest(uncommitted.insert(sort()), mark)));
+            } else {
+                batch.add(table, [&*uncommitted.get_or_insert_with(sort)], mark);
+            }
+        }
+        batch.commit()?;
+        ingesting.into_iter().try_for_each(|it| it.join().unwrap_or_else(|it| resume_unwind(it)))
+    })?;
+    projectors.iter_mut().for_each(|it| it.uncommitted = None);
     Ok(())
 }

@@ -5,6 +5,7 @@
 //! the `streambook` crate joins them to a durable log, and re-exports what embedders need.
 
 mod applier;
+pub mod caching;
 mod clock;
 mod codec;
 mod command;

@@ -82,10 +82,13 @@ impl Store {
         let head = if writes_stopped.is_some() { published.log().head() } else { published.head() };
 
         let survey = Survey { store: self, published: &published, head: head.index, with_digests };
-        let built_in = published.tables.iter().map(|(_, table)| (table, &published.snapshot));
-        let projections = built_in
-            .chain(customs.iter().map(|(table, _)| (table, &snapshot)))
-            .map(|(table, snapshot)| survey.projection(table, snapshot));
+        let built_in = (published.tables.iter()).map(|(it, table)| {
+            survey.projection(table, &published.rows(it), published.mark_of(it)?)
+        });
+        let projections = built_in.chain(customs.iter().map(|(table, _)| {
+            let rows = snapshot.rows(table);
+            survey.projection(table, &rows, rows.mark()?)
+        }));
         Ok(Status {
             store_id: self.id(),
             head,

@@ -1,10 +1,10 @@
 //! The health of projections.
 
 use serde::{Deserialize, Serialize};
-use streambook_derive::{Mark, Snapshot, Table};
+use streambook_derive::{Mark, Table};
 use streambook_model::{
-    Applier, BuiltIn, Digest, Follower, Generation, LogIndex, ProjectionName, Result, TenantName,
-    UnixMs, digest,
+    Applier, BuiltIn, Digest, Follower, Generation, LogIndex, ProjectionName, Result, RowSource,
+    TenantName, UnixMs, digest,
 };
 
 use super::Lag;
@@ -68,15 +68,15 @@ impl Survey<'_> {
     pub(super) fn projection(
         &self,
         table: &Table,
-        snapshot: &Snapshot,
+        rows: &dyn RowSource,
+        mark: Option<Mark>,
     ) -> Result<ProjectionStatus> {
-        let (engine, name, rows) = (self.store.engine(), table.name(), snapshot.rows(table));
+        let (engine, name) = (self.store.engine(), table.name());
         let built_in = BuiltIn::named(name.as_str());
         let custom = engine.custom(name).ok().map(|custom| custom.health());
         let empty =
             || Mark::at_base(built_in.map_or(0, |it| it.version()), self.published.log().base());
-        let Mark { version, cursor, committed_at, skipped, .. } =
-            rows.mark()?.unwrap_or_else(empty);
+        let Mark { version, cursor, committed_at, skipped, .. } = mark.unwrap_or_else(empty);
         let lag =
             self.published.lag(cursor.index, cursor.index.next(), self.head, self.store.now())?;
 
@@ -111,7 +111,7 @@ impl Survey<'_> {
             generation: table.generation(),
             lag,
             last_applied_at: custom.and_then(|health| health.moved_at).or(committed_at),
-            digest: self.with_digests.then(|| digest(&rows)).transpose()?,
+            digest: self.with_digests.then(|| digest(rows)).transpose()?,
             skipped,
             stopped,
         })

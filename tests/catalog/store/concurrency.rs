@@ -140,7 +140,7 @@ fn no_thread_reads_anything_older_than_an_acknowledged_write() -> Outcome {
     };
     let read = || {
         let floor = acknowledged.load(SeqCst);
-        let table = rig.resolve_materialization(&clicks())?.unwrap().table_identifier;
+        let table = rig.resolve_materialization(&clicks())?.unwrap().table_identifier.clone();
         assert_eq!(table.namespace, table.name, "one read sees one index");
         let resolved: u64 = table.name.parse().unwrap();
         let loaded = rig.load_stream(&clicks())?.source_revision.unwrap_or(0);

@@ -10,6 +10,9 @@ use crate::{
     rows::Slot,
 };
 
+pub(crate) const STREAMS: u8 = b'S';
+pub(crate) const REFERRERS: u8 = b'R';
+
 /// What an active stream brings to resolution.
 #[derive(Debug)]
 pub(crate) struct StreamInputs {
@@ -28,7 +31,7 @@ pub(crate) fn namespace_policy(tenant: &TenantName, name: &str) -> Slot<Policy> 
 }
 
 pub(crate) fn stream_inputs(tenant: &TenantName, id: &StreamIdentifier) -> Slot<StreamInputs> {
-    Key::new(b'S').text(tenant).stream(id).holding()
+    Key::new(STREAMS).text(tenant).stream(id).holding()
 }
 
 pub(crate) fn registered(tenant: &TenantName, name: &str) -> Slot<TableCatalog> {
@@ -36,7 +39,7 @@ pub(crate) fn registered(tenant: &TenantName, name: &str) -> Slot<TableCatalog> 
 }
 
 pub(crate) fn referrers(tenant: &TenantName, catalog: &str) -> Key {
-    Key::new(b'R').text(tenant).text(catalog)
+    Key::new(REFERRERS).text(tenant).text(catalog)
 }
 
 fn reference(

@@ -103,6 +103,11 @@ impl<T> PerBuiltIn<T> {
         Ok(Self(values.try_into().unwrap_or_else(|_| unreachable!("one value was made for each"))))
     }
 
+    /// Converts each value.
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> PerBuiltIn<U> {
+        PerBuiltIn(self.0.map(convert))
+    }
+
     /// Each projection with its value.
     pub fn iter(&self) -> impl Iterator<Item = (BuiltIn, &T)> {
         BuiltIn::IN_ORDER.into_iter().zip(&self.0)

@@ -75,7 +75,7 @@ pub enum Unresolved {
 }
 
 struct Inputs {
-    stream: Arc<StreamInputs>,
+    stream: StreamInputs,
     /// The namespace's policy, however sparse, or else the default. The two are never merged.
     baseline: Option<(Layer, Arc<Policy>)>,
 }
@@ -88,8 +88,9 @@ impl View<'_> {
 
     fn inputs(&self, id: &StreamIdentifier) -> Result<Inputs> {
         let (rows, tenant) = (self.rows[BuiltIn::Materialization], self.tenant());
+        // Not shared, since a cache would rather keep the whole resolution.
         let stream =
-            rows.shared(&keys::stream_inputs(tenant, id))?.ok_or_else(|| self.why_inactive(id))?;
+            rows.read(&keys::stream_inputs(tenant, id))?.ok_or_else(|| self.why_inactive(id))?;
         let baseline = match rows.shared(&keys::namespace_policy(tenant, &id.namespace))? {
             Some(policy) => Some((Layer::Namespace, policy)),
             None => self.default_policy()?.map(|policy| (Layer::Default, policy)),

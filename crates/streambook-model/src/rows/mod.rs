@@ -2,6 +2,7 @@
 
 mod changes;
 mod key;
+mod run;
 
 use std::{any::Any, collections::BTreeMap, fmt, ops::Bound, ops::ControlFlow, sync::Arc};
 
@@ -11,6 +12,7 @@ pub(crate) use self::key::Slot;
 pub use self::{
     changes::{Changes, Layered},
     key::{Key, KeyRange},
+    run::Run,
 };
 use crate::{
     Error, Result,
@@ -179,14 +181,14 @@ impl<'a> Rows<'a> {
         }
         limits::check("bytes in a row's key", key.len(), KEY_BYTES_MAX)?;
         limits::check("bytes in a row", bytes.len(), ENTRY_BYTES_MAX)?;
-        self.changes.set(key, Some(bytes));
+        self.changes.put(&key, |out| out.extend(bytes));
         Ok(())
     }
 
     /// Removes the row under `key`, if there is one.
     pub fn delete(&mut self, key: Key) {
-        if !key.is_empty() {
-            self.changes.set(key, None);
+        if (1..=KEY_BYTES_MAX).contains(&key.len()) {
+            self.changes.delete(&key);
         }
     }
 
@@ -206,7 +208,7 @@ impl<'a> Rows<'a> {
     }
 
     pub(crate) fn write<T: Stored>(&mut self, slot: Slot<T>, value: &T) {
-        self.changes.set(slot.key, Some(codec::encode(value)));
+        self.changes.put(&slot.key, |out| value.write(out));
     }
 
     pub(crate) fn erase<T>(&mut self, slot: Slot<T>) {

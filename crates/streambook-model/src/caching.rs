@@ -1,0 +1,26 @@
+//! What a cache in front of the rows must know of their layout.
+
+use crate::{
+    Key, ResolvedMaterialization, StreamIdentifier, TenantName, codec,
+    projections::{catalog, materialization},
+};
+
+/// The `catalog` row that holds a stream's [`StreamMetadata`](crate::StreamMetadata).
+pub fn record_key(tenant: &TenantName, id: &StreamIdentifier) -> Key {
+    catalog::stream(tenant, id).key
+}
+
+/// The only `materialization` row of its own that a stream's resolution depends on.
+pub fn resolution_key(tenant: &TenantName, id: &StreamIdentifier) -> Key {
+    materialization::stream_inputs(tenant, id).key
+}
+
+/// Whether a change to this `materialization` row can change how other streams resolve.
+pub fn is_shared_by_resolutions(key: &[u8]) -> bool {
+    !matches!(key.first(), Some(&(materialization::STREAMS | materialization::REFERRERS)))
+}
+
+/// The size of what a resolution does not share with others, as it would be stored.
+pub fn stored_bytes(resolved: &ResolvedMaterialization) -> usize {
+    codec::encode(&resolved.effective_policy).len()
+}

@@ -1,0 +1,143 @@
+//! Finished changes to a projection, in key order.
+
+use std::{fmt, ops::ControlFlow};
+
+use super::{KeyRange, RowSource, Visitor};
+use crate::Result;
+
+/// A key with its new bytes, or with `None` for a deletion.
+type Row<'a> = (&'a [u8], Option<&'a [u8]>);
+
+/// Where a key, and after it any value, lie in a buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Write {
+    pub(super) start: usize,
+    key_length: u32,
+    value_length: u32,
+}
+
+impl Write {
+    /// No value is nearly that long, and no key.
+    const DELETED: u32 = u32::MAX;
+
+    pub(super) fn deletion(start: usize, key_length: usize) -> Self {
+        Self { start, key_length: key_length as u32, value_length: Self::DELETED }
+    }
+
+    pub(super) fn ending_at(self, end: usize) -> Self {
+        Self { value_length: (end - self.start) as u32 - self.key_length, ..self }
+    }
+
+    pub(super) fn key(self, bytes: &[u8]) -> &[u8] {
+        &bytes[self.start..][..self.key_length as usize]
+    }
+
+    pub(super) fn value(self, bytes: &[u8]) -> Option<&[u8]> {
+        let after_key = &bytes[self.start + self.key_length as usize..];
+        (self.value_length != Self::DELETED).then(|| &after_key[..self.value_length as usize])
+    }
+
+    pub(super) fn row(self, bytes: &[u8]) -> Row<'_> {
+        (self.key(bytes), self.value(bytes))
+    }
+}
+
+/// What [`Changes`](super::Changes) came to: one write for each key, in key order.
+#[derive(Default)]
+pub struct Run {
+    bytes: Vec<u8>,
+    writes: Vec<Write>,
+}
+
+impl Run {
+    /// Of several writes to one key, the one that lies last in `bytes` counts.
+    pub(super) fn new(bytes: Vec<u8>, mut writes: Vec<Write>) -> Self {
+        writes.sort_by(|a, b| a.key(&bytes).cmp(b.key(&bytes)).then(b.start.cmp(&a.start)));
+        writes.dedup_by(|a, b| a.key(&bytes) == b.key(&bytes));
+        Self { bytes, writes }
+    }
+
+    /// How many keys changed.
+    pub fn len(&self) -> usize {
+        self.writes.len()
+    }
+
+    /// Whether none did.
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty()
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Each changed key, in order, with its new bytes or `None` for a deletion.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        self.writes.iter().map(|write| write.row(&self.bytes))
+    }
+
+    /// What became of `key`, if it changed.
+    pub fn get(&self, key: &[u8]) -> Option<Option<&[u8]>> {
+        let at = self.writes.binary_search_by(|write| write.key(&self.bytes).cmp(key)).ok()?;
+        Some(self.writes[at].value(&self.bytes))
+    }
+
+    /// Scans `base` as it is with these changes.
+    ///
+    /// # Errors
+    /// The storage or the visitor failed.
+    pub fn scan_over(
+        &self,
+        base: &dyn RowSource,
+        range: &KeyRange,
+        visit: &mut Visitor<'_>,
+    ) -> Result<()> {
+        let before = |key: &[u8]| self.writes.partition_point(|it| it.key(&self.bytes) < key);
+        let end = range.end().map_or(self.len(), |end| before(end));
+        let changed = self.writes[before(range.start())..end].iter().map(|it| it.row(&self.bytes));
+        scan_through(changed, base, range, visit)
+    }
+}
+
+/// Shows no values, which may hold secrets.
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("rows", &self.len()).finish_non_exhaustive()
+    }
+}
+
+/// Merges `changed`, which lie within `range` and in key order, into a scan of `base`.
+pub(super) fn scan_through<'a>(
+    changed: impl Iterator<Item = Row<'a>>,
+    base: &dyn RowSource,
+    range: &KeyRange,
+    visit: &mut Visitor<'_>,
+) -> Result<()> {
+    let mut changed = changed.peekable();
+    if changed.peek().is_none() {
+        return base.scan(range, visit);
+    }
+    let mut flow = ControlFlow::Continue(());
+    let mut offer = |key: &[u8], bytes: Option<&[u8]>| -> Result<_> {
+        if let (ControlFlow::Continue(()), Some(bytes)) = (flow, bytes) {
+            flow = visit(key, bytes)?;
+        }
+        Ok(flow)
+    };
+    base.scan(range, &mut |key, bytes| {
+        while let Some((earlier, change)) = changed.next_if(|&(other, _)| other < key) {
+            if offer(earlier, change)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        let replacement = changed.next_if(|&(other, _)| other == key);
+        offer(key, replacement.map_or(Some(bytes), |(_, change)| change))
+    })?;
+    for (key, change) in changed {
+        if offer(key, change)?.is_break() {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! A group of requests that share one sync: judging them, and answering them.
+
+use std::{collections::VecDeque, sync::Arc, time::Instant};
+
+use streambook_log::Record;
+use streambook_model::{
+    Accepted, Draft, Error, MutationId, Position, Request, Result, Salt, Stamp, UnixMs,
+};
+
+use super::{Applied, CommitStatistics, Engine, Published, Responder, queue::Submission};
+use crate::upkeep::FollowUp;
+
+/// A group ends at either bound, which caps both its memory and how long its first caller waits.
+pub(super) const GROUP_REQUESTS_MAX: usize = 4096;
+const GROUP_BYTES_MAX: usize = 8 * 1024 * 1024;
+
+/// Random for each open. The first half makes mutation ids unique; the second, never shown, makes
+/// salts unpredictable.
+pub(super) struct Seed([[u8; 32]; 2]);
+
+/// Requests that have been judged, and whose callers hear nothing until the group is durable.
+pub(super) struct Group {
+    judged: Vec<Judged>,
+    /// The entry that the group was judged after.
+    pub(super) after: Position,
+    pub(super) records: Vec<Record>,
+    /// What its entries change, if it has any.
+    pub(super) applied: Option<Arc<Applied>>,
+}
+
+struct Judged {
+    outcome: Result<Accepted>,
+    wrote: bool,
+    follow_up: Option<FollowUp>,
+    responder: Responder,
+    submitted_at: Instant,
+}
+
+impl Group {
+    /// Judges the front of `submissions` against `state`.
+    pub(super) fn decide(
+        engine: &Arc<Engine>,
+        seed: &Seed,
+        state: &Published,
+        submissions: &mut VecDeque<Submission>,
+    ) -> Self {
+        let (after, committed_at) = (state.head(), engine.now_after(state));
+        let mut judged = Vec::with_capacity(submissions.len());
+        let (mut records, mut head) = (Vec::with_capacity(submissions.len()), after);
+        let rows = state.with_sources(|rows| {
+            let mut draft = Draft::new(rows, head.index, engine.plane.staging());
+            while draft.bytes() < GROUP_BYTES_MAX
+                && let Some(Submission { request, responder, submitted_at, .. }) =
+                    submissions.pop_front()
+            {
+                let (follow_up, mut wrote) = (FollowUp::of(engine, &request), false);
+                let proposed = draft.propose(request, seed.stamp(head, committed_at));
+                let outcome = proposed.map(|(accepted, body)| {
+                    if let Some(record) = body.map(|body| Record::chained(head, body)) {
+                        (head, wrote) = (record.position(), true);
+                        records.push(record);
+                    }
+                    accepted
+                });
+                judged.push(Judged { outcome, wrote, follow_up, responder, submitted_at });
+            }
+            draft.into_changes()
+        });
+        let applied = (head != after).then(|| Arc::new(Applied::new(rows, head, committed_at)));
+        Self { judged, after, records, applied }
+    }
+
+    pub(super) fn is_of_one(&self) -> bool {
+        self.judged.len() == 1
+    }
+
+    /// Tells each caller its outcome or, if the group did not become durable, why not.
+    pub(super) fn answer(self, failure: Option<&Error>, statistics: &mut CommitStatistics) {
+        if failure.is_none() {
+            let written = self.judged.iter().filter(|it| it.wrote);
+            statistics.note_group(written.map(|it| it.submitted_at));
+        }
+        for Judged { outcome, wrote, follow_up, responder, .. } in self.judged {
+            let outcome = match failure {
+                None => outcome,
+                Some(fault) if wrote => Err(fault.clone()),
+                // Even a refusal may rest on an entry of this group, which may not be durable.
+                Some(fault) => Err(stopped_by(fault)),
+            };
+            match (outcome, follow_up) {
+                (Ok(accepted), Some(follow_up)) => follow_up.start(accepted, responder),
+                (outcome, follow_up) => {
+                    // First, or recovery that the caller starts next would find the stream claimed.
+                    drop(follow_up);
+                    drop(responder.send(outcome));
+                }
+            }
+        }
+    }
+}
+
+impl Seed {
+    pub(super) fn random() -> Result<Self> {
+        let mut seed = [[0; 32]; 2];
+        getrandom::fill(seed.as_flattened_mut())
+            .map_err(|cause| Error::io("get random bytes", cause))?;
+        Ok(Self(seed))
+    }
+
+    fn stamp(&self, after: Position, now: UnixMs) -> Stamp {
+        let index = after.index.next().get().to_be_bytes();
+        let (mut mutation_id, mut salt) = ([0; 16], [0; 16]);
+        mutation_id[..8].copy_from_slice(&self.0[0][..8]);
+        mutation_id[8..].copy_from_slice(&index);
+        salt.copy_from_slice(&blake3::keyed_hash(&self.0[1], &index).as_bytes()[..16]);
+        Stamp {
+            now,
+            mutation_id: MutationId::from_bytes(mutation_id),
+            salt: Salt::from_bytes(salt),
+        }
+    }
+}
+
+impl Engine {
+    /// Judges a dry run where there is no sequencer to do it.
+    pub(crate) fn rehearse(&self, request: Request) -> Result<Accepted> {
+        let current = self.published()?;
+        let now = self.now_after(&current);
+        let stamp =
+            Stamp { now, mutation_id: MutationId::default(), salt: Salt::from_bytes([0; 16]) };
+        current.with_sources(|rows| {
+            let mut draft = Draft::new(rows, current.head().index, self.plane.staging());
+            draft.propose(request, stamp).map(|(accepted, _)| accepted)
+        })
+    }
+
+    /// Commit time never goes backwards, whatever the clock does.
+    fn now_after(&self, state: &Published) -> UnixMs {
+        self.options.clock.now().max(state.committed_at())
+    }
+}
+
+/// What a request hears once `fault` has stopped writes.
+pub(super) fn stopped_by(fault: &Error) -> Error {
+    Error::WritesStopped(match fault {
+        Error::OutcomeUnknown(cause) | Error::WritesStopped(cause) => cause.clone(),
+        other => other.to_string(),
+    })
+}
