@@ -1,10 +1,12 @@
 //! What must hold of any log, and across its projections, however faithfully it was applied.
 
+use std::ops::ControlFlow;
+
 use parking_lot::Mutex;
 use streambook_model::{
-    Applier, BoxError, BuiltIn, Entry, Event, FenceToken, Follower, Key, LogId, LogIndex, Page,
-    PageRequest, ProjectionName, Result, RowSource, Rows, StreamIdentifier, TenantName, UnixMs,
-    View,
+    Applier, BoxError, BuiltIn, Entry, Event, FenceToken, Follower, Key, KeyRange, LogId, LogIndex,
+    Page, PageRequest, ProjectionName, Result, RowSource, Rows, StreamIdentifier, TenantName,
+    UnixMs, View,
 };
 
 use super::{Finding, FindingCode, Verification};
@@ -18,6 +20,7 @@ pub(super) struct Invariants(Mutex<State>);
 struct State {
     committed_at: UnixMs,
     next_fence: FenceToken,
+    highest_log_id: Option<LogId>,
     report: Verification,
 }
 
@@ -65,11 +68,11 @@ impl State {
             Event::StreamCreateStarted { stream }
             | Event::StreamCreated { stream }
             | Event::StreamGrown { stream } => {
-                self.claim(entry, &stream.identifier, stream.layout.log_ids.iter(), rows)?;
+                self.claim(entry, &stream.identifier, &stream.layout.log_ids, rows)?;
             }
             Event::StreamGrowthStarted { stream, added_log_ids } => {
-                let log_ids = stream.layout.log_ids.iter().chain(added_log_ids);
-                self.claim(entry, &stream.identifier, log_ids, rows)?;
+                let log_ids = [&stream.layout.log_ids[..], added_log_ids].concat();
+                self.claim(entry, &stream.identifier, &log_ids, rows)?;
             }
             Event::LeaseAcquired { lease, .. } => {
                 if lease.fence < self.next_fence {
@@ -96,33 +99,70 @@ impl State {
     }
 
     /// Notes which partition has each log id. Later events of a stream repeat its ids.
-    fn claim<'a>(
+    fn claim(
         &mut self,
         entry: &Entry,
         stream: &StreamIdentifier,
-        log_ids: impl Iterator<Item = &'a LogId>,
+        log_ids: &[LogId],
         rows: &mut Rows<'_>,
     ) -> Result<()> {
         // A hash, since two long names in each of 100,000 rows would not fit the memory budget.
-        let name = blake3::hash(&Key::new(0).text(&entry.tenant).stream(stream));
-        for (log_id, partition) in log_ids.zip(0_u32..) {
-            let key = Key::new(b'L').number(log_id.get());
-            let owner = [&name.as_bytes()[..16], &partition.to_be_bytes()].concat();
-            match rows.reading(|rows| rows.get(&key))? {
-                None => rows.put_bytes(key, owner)?,
-                Some(first) if first == owner => {}
-                Some(_) => {
-                    let message = format!(
-                        "partition {partition} of {:?} has log id {log_id}, which another had before",
-                        stream.to_string()
-                    );
-                    self.report
-                        .add(Finding::new(FindingCode::LogIdReused, message).at(entry.index));
+        let owner = *blake3::hash(&Key::new(0).text(&entry.tenant).stream(stream)).as_bytes();
+        let mut partitions = 0;
+        for run in log_ids.chunk_by(|a, b| a.get().checked_add(1) == Some(b.get())) {
+            let (first, last) = (run[0], run[run.len() - 1]);
+            let partition = partitions;
+            partitions += run.len() as u64;
+            let holder =
+                [&owner[..16], &first.get().wrapping_sub(partition).to_be_bytes()].concat();
+            // Ids are issued in order, so most need no look at those before them.
+            if self.highest_log_id < Some(first) {
+                note_holder(first, last, &holder, rows)?;
+            } else {
+                for (&log_id, partition) in run.iter().zip(partition..) {
+                    match holder_of(log_id, rows)? {
+                        None => note_holder(log_id, log_id, &holder, rows)?,
+                        Some(earlier) if earlier == holder => {}
+                        Some(_) => {
+                            self.report.add(reuse(stream, partition, log_id).at(entry.index))
+                        }
+                    }
                 }
             }
+            self.highest_log_id = self.highest_log_id.max(Some(last));
         }
         Ok(())
     }
+}
+
+/// One row stands for a run of ids. A holder is a stream, and the id that its partition 0 would have.
+fn note_holder(first: LogId, last: LogId, holder: &[u8], rows: &mut Rows<'_>) -> Result<()> {
+    rows.put_bytes(Key::new(b'L').number(last.get()), [&first.get().to_be_bytes(), holder].concat())
+}
+
+fn holder_of(log_id: LogId, rows: &Rows<'_>) -> Result<Option<Vec<u8>>> {
+    let (runs, mut holder) = (KeyRange::under(&Key::new(b'L')), None);
+    let ending_here_or_later = match log_id.get().checked_sub(1) {
+        Some(before) => runs.after(&Key::new(b'L').number(before)),
+        None => runs,
+    };
+    rows.reading(|rows| {
+        rows.scan(&ending_here_or_later, &mut |_, bytes| {
+            let run = bytes.split_first_chunk();
+            let covering = run.filter(|(first, _)| u64::from_be_bytes(**first) <= log_id.get());
+            holder = covering.map(|(_, holder)| holder.to_vec());
+            Ok(ControlFlow::Break(()))
+        })
+    })?;
+    Ok(holder)
+}
+
+fn reuse(stream: &StreamIdentifier, partition: u64, log_id: LogId) -> Finding {
+    let stream = stream.to_string();
+    let message = format!(
+        "partition {partition} of {stream:?} has log id {log_id}, which another had before"
+    );
+    Finding::new(FindingCode::LogIdReused, message)
 }
 
 /// Looks for a stream that is in both the `catalog` and the `tombstones` projection.
