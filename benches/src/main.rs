@@ -2,9 +2,13 @@
 
 #![expect(clippy::print_stdout, clippy::print_stderr, reason = "a benchmark reports")]
 
+mod appends;
 mod measure;
 mod peers;
+mod presence;
 mod reads;
+mod replay;
+mod scale;
 mod sweep;
 mod watches;
 mod workload;
@@ -14,39 +18,30 @@ use std::process::ExitCode;
 
 type Result<T = ()> = std::result::Result<T, streambook::BoxError>;
 
-struct Benchmark {
-    name: &'static str,
-    size_means: &'static str,
-    default_size: u64,
-    run: fn(u64) -> Result,
-}
+/// A name, what its size means, the default size, and the benchmark.
+type Benchmark = (&'static str, &'static str, u64, fn(u64) -> Result);
 
-const BENCHMARKS: [Benchmark; 4] = [
-    Benchmark {
-        name: "writes",
-        size_means: "streams held beforehand",
-        default_size: 1_000_000,
-        run: writes::run,
-    },
-    Benchmark { name: "reads", size_means: "streams", default_size: 1_000_000, run: reads::run },
-    Benchmark {
-        name: "watches",
-        size_means: "entries of backlog",
-        default_size: 800_000,
-        run: watches::run,
-    },
-    Benchmark { name: "sweep", size_means: "simulated hours", default_size: 24, run: sweep::run },
+const BENCHMARKS: &[Benchmark] = &[
+    ("writes", "streams held beforehand", 1_000_000, writes::run),
+    ("reads", "streams", 1_000_000, reads::run),
+    ("replay", "streams, each created and updated", 1_000_000, replay::run),
+    ("watches", "entries of backlog", 1_000_000, watches::run),
+    ("appends", "bytes in a payload", 1024, appends::run),
+    ("presence", "declarations", 100_000, presence::run),
+    ("scale", "entries at the end", 10_000_000, scale::run),
+    ("sweep", "simulated hours", 24, sweep::run),
 ];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let named = |name: &str| BENCHMARKS.iter().find(|it| it.name == name);
+    let named = |name: &str| BENCHMARKS.iter().find(|it| it.0 == name);
     let outcome = match arguments.as_slice() {
-        [] => Some(BENCHMARKS.iter().try_for_each(|it| (it.run)(it.default_size))),
-        [name] => named(name).map(|it| (it.run)(it.default_size)),
+        [] => Some(BENCHMARKS.iter().try_for_each(|&(.., size, run)| run(size))),
+        [name] => named(name).map(|&(.., size, run)| run(size)),
+        [name, store] if name == scale::VICTIM => Some(scale::write_until_killed(store.as_ref())),
         [name, size] => named(name)
             .zip(size.parse().ok().filter(|&size| size > 0))
-            .map(|(it, size)| (it.run)(size)),
+            .map(|((.., run), size)| run(size)),
         _ => None,
     };
     match outcome {
@@ -54,7 +49,7 @@ fn main() -> ExitCode {
         Some(Err(error)) => eprintln!("error: {error}"),
         None => {
             eprintln!("usage: ./x bench [NAME [SIZE]]");
-            for Benchmark { name, size_means, default_size, .. } in BENCHMARKS {
+            for (name, size_means, default_size, _) in BENCHMARKS {
                 eprintln!("  {name:8} SIZE is the {size_means}: {default_size} by default");
             }
         }

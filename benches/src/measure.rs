@@ -23,6 +23,11 @@ impl Sample {
         Ok(Self { per_second: operations as f64 / started.elapsed().as_secs_f64(), latencies })
     }
 
+    /// Times `work` as a whole.
+    pub fn of_all<T>(operations: u64, work: impl FnOnce() -> Result<T>) -> Result<Self> {
+        Self::of(operations, || work().map(|_| Vec::new()))
+    }
+
     /// Times `work` on several threads at once. Each is told which one it is.
     pub fn of_threads(
         threads: u64,
@@ -47,17 +52,23 @@ pub type Contestant<'a> = (&'a str, &'a mut dyn FnMut() -> Result<Sample>);
 /// Runs the contestants in turn, round after round, so that a noisy moment hits them alike. Each
 /// row ends with the first contestant's rate as a multiple of that row's.
 pub fn compare(title: &str, contestants: &mut [Contestant<'_>]) -> Result {
-    let mut samples: Vec<Vec<Sample>> = contestants.iter().map(|_| Vec::new()).collect();
-    for _ in 0..ROUNDS {
-        for ((_, run), samples) in contestants.iter_mut().zip(&mut samples) {
-            samples.push(run()?);
+    compare_in(ROUNDS, title, contestants)
+}
+
+pub fn compare_in(rounds: usize, title: &str, contestants: &mut [Contestant<'_>]) -> Result {
+    let mut results: Vec<(Vec<Sample>, _)> = contestants.iter().map(|_| (vec![], None)).collect();
+    for _ in 0..rounds {
+        for ((_, run), (samples, highest)) in contestants.iter_mut().zip(&mut results) {
+            let (sample, peak) = with_peak_mb(run)?;
+            samples.push(sample);
+            *highest = peak.max(*highest);
         }
     }
     println!("\n{title}");
     let mut first_rate = None;
-    for ((name, _), mut samples) in contestants.iter().zip(samples) {
+    for ((name, _), (mut samples, peak)) in contestants.iter().zip(results) {
         samples.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
-        let [low, median, high] = [0, ROUNDS / 2, ROUNDS - 1].map(|at| samples[at].per_second);
+        let [low, median, high] = [0, rounds / 2, rounds - 1].map(|at| samples[at].per_second);
         let ratio = *first_rate.get_or_insert(median) / median;
         print!("  {name:26} {median:>10.0}/s  ({low:.0} to {high:.0})  {ratio:.2} x");
         let mut latencies: Vec<_> = samples.into_iter().flat_map(|it| it.latencies).collect();
@@ -67,7 +78,7 @@ pub fn compare(title: &str, contestants: &mut [Contestant<'_>]) -> Result {
                 [50, 99].map(|percent| latencies[latencies.len() * percent / 100].as_micros());
             print!("  p50 {p50} us  p99 {p99} us");
         }
-        println!();
+        println!("{}", peak.map_or_else(String::new, |mb| format!("  process {mb} MB")));
     }
     Ok(())
 }
@@ -79,6 +90,18 @@ pub fn timed(count: u64, mut operation: impl FnMut() -> Result) -> Result<Vec<Du
         operation().map(|()| started.elapsed())
     };
     (0..count).map(once).collect()
+}
+
+pub fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times.get(times.len() / 2).copied().unwrap_or_default()
+}
+
+/// Also gives the most memory that the whole process held meanwhile, if Linux tells.
+pub fn with_peak_mb<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Option<u64>)> {
+    const RESET_PEAK: &str = "5";
+    let is_reset = std::fs::write("/proc/self/clear_refs", RESET_PEAK).is_ok();
+    Ok((work()?, memory_mb("VmHWM").filter(|_| is_reset)))
 }
 
 /// A figure of this process from Linux, such as `VmRSS`, in MB.

@@ -1,10 +1,8 @@
-//! Loads and resolutions, and reading the whole log back.
+//! Loads and resolutions.
 
-use std::{hint::black_box, time::Instant};
+use std::hint::black_box;
 
-use streambook::{
-    LogIndex, Policy, Store, StreamIdentifier, TableCatalog, TableCatalogType, TableNaming,
-};
+use streambook::{Policy, Store, StreamIdentifier, TableCatalog, TableCatalogType, TableNaming};
 
 use crate::{
     Result,
@@ -15,44 +13,45 @@ use crate::{
 
 const HOT: u64 = 10_000;
 const READS: u64 = 100_000;
+const TEMPLATE: &str = "${stream.logicalName}_v1";
+
+type Read<'a> = &'a dyn Fn(&StreamIdentifier) -> Result;
 
 pub fn run(streams: u64) -> Result {
     let dir = tempfile::tempdir()?;
-    let store = Store::open(dir.path().join("store"))?;
-    let catalog = store.catalog();
+    let catalog = Store::open(dir.path().join("store"))?.catalog();
     create_pipelined(&catalog, &Fresh::default(), streams)?;
     catalog.register_table_catalog(TableCatalog::new("lake", TableCatalogType::Iceberg)).run()?;
-    let policy =
-        Policy::for_catalog("lake").with_table_naming(TableNaming::new("${stream.logicalName}_v1"));
+    let policy = Policy::for_catalog("lake").with_table_naming(TableNaming::new(TEMPLATE));
     catalog.set_cluster_default_materialization(policy).run()?;
-
-    let started = Instant::now();
-    let rebuilt = store.rebuild().run()?.len();
-    println!(
-        "Rebuilt and hashed {rebuilt} projections of {streams} streams in {:.1?}",
-        started.elapsed()
-    );
 
     let mut sqlite = Sqlite::open(&dir.path().join("sqlite.db"))?;
     sqlite.create((0..streams).map(new_stream))?;
-    for among in [HOT.min(streams), streams] {
-        let load = |id: &StreamIdentifier, _| used(catalog.load_stream(id)?);
-        let resolve = |id: &StreamIdentifier, _| {
-            used(catalog.resolve_materialization(id)?.ok_or("it has no table")?)
+    sqlite.set_default_policy("lake", TEMPLATE)?;
+
+    let load = |id: &StreamIdentifier| used(catalog.load_stream(id)?);
+    let resolve =
+        |id: &StreamIdentifier| used(catalog.resolve_materialization(id)?.ok_or("no table")?);
+    // Ten passes over the hot streams, or Streambook's turn would be too short to time.
+    for (among, passes) in [(HOT.min(streams), 10), (streams, 1)] {
+        let table = |title: &str, ours: &(dyn Fn(&StreamIdentifier) -> Result + Sync), theirs| {
+            compare(
+                &format!("{title}, uniform over {among} streams"),
+                &mut [
+                    ("Streambook", &mut || alone(among, passes, ours)),
+                    ("SQLite", &mut || alone(among, 1, theirs)),
+                    ("Streambook, 2 threads", &mut || {
+                        let picks = [pick(among), pick(among)];
+                        Sample::of_threads(2, passes * READS, |thread| {
+                            read_all(&picks[thread as usize], passes, ours)
+                        })
+                    }),
+                ],
+            )
         };
-        let select = |id: &StreamIdentifier, index| used(sqlite.load(id, index)?);
-        compare(
-            &format!("Reads, uniform over {among} streams"),
-            &mut [
-                ("Streambook, load", &mut || alone(among, load)),
-                ("SQLite, load", &mut || alone(among, select)),
-                ("Streambook, resolve", &mut || alone(among, resolve)),
-                ("Streambook, load, 2 threads", &mut || {
-                    let picks = [pick(among), pick(among)];
-                    Sample::of_threads(2, READS, |thread| read_all(&picks[thread as usize], load))
-                }),
-            ],
-        )?;
+        let (select, join) = (|id: &_| used(sqlite.load(id)?), |id: &_| used(sqlite.resolve(id)?));
+        table("Loads", &load, &select as Read<'_>)?;
+        table("Resolutions", &resolve, &join as Read<'_>)?;
     }
     Ok(())
 }
@@ -63,24 +62,20 @@ fn used<T>(value: T) -> Result {
     Ok(())
 }
 
-type Picks = Vec<(StreamIdentifier, LogIndex)>;
-
-fn pick(among: u64) -> Picks {
-    (0..READS)
-        .map(|_| fastrand::u64(..among))
-        .map(|it| (stream_id(it), LogIndex::new(it + 1)))
-        .collect()
+fn pick(among: u64) -> Vec<StreamIdentifier> {
+    (0..READS).map(|_| stream_id(fastrand::u64(..among))).collect()
 }
 
-fn alone(among: u64, read: impl Fn(&StreamIdentifier, LogIndex) -> Result) -> Result<Sample> {
+fn alone(among: u64, passes: u64, read: Read<'_>) -> Result<Sample> {
     let picks = pick(among);
-    Sample::of(READS, || read_all(&picks, read))
+    Sample::of(passes * READS, || read_all(&picks, passes, read))
 }
 
 /// A hot read takes little longer than looking at the clock, so there are no latencies.
 fn read_all(
-    picks: &Picks,
-    read: impl Fn(&StreamIdentifier, LogIndex) -> Result,
+    picks: &[StreamIdentifier],
+    passes: u64,
+    read: Read<'_>,
 ) -> Result<Vec<std::time::Duration>> {
-    picks.iter().try_for_each(|(id, index)| read(id, *index)).map(|()| Vec::new())
+    (0..passes).try_for_each(|_| picks.iter().try_for_each(read)).map(|()| Vec::new())
 }

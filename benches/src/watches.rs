@@ -1,10 +1,13 @@
-//! Catching up with a backlog, and what stalled watchers cost a writer.
+//! How soon a watcher hears of a commit, catching up with a backlog, and what stalled watchers cost a writer.
+
+use std::time::Instant;
 
 use streambook::{Catalog, Family, LogIndex, Start, Store, Watch};
 
 use crate::{
     Result,
     measure::{Sample, compare, memory_mb, timed},
+    peers::etcd::Etcd,
     workload::{Fresh, create_pipelined},
 };
 
@@ -15,10 +18,11 @@ const PIPELINED: u64 = 50_000;
 pub fn run(backlog: u64) -> Result {
     let (catalog, fresh) = (Store::temporary()?.catalog(), Fresh::default());
     create_pipelined(&catalog, &fresh, backlog)?;
+    compare_latency(&catalog, &fresh, backlog)?;
+    let head = catalog.store().head()?.index.get();
 
     let catch_up = |entries: u64| {
-        let watch =
-            catalog.watch(Family::Streams, LogIndex::new(backlog - entries))?.until_head()?;
+        let watch = catalog.watch(Family::Streams, LogIndex::new(head - entries))?.until_head()?;
         Sample::of(entries, || {
             let delivered =
                 watch.map(|it| Ok(it?.envelopes().len() as u64)).sum::<Result<u64>>()?;
@@ -48,9 +52,7 @@ pub fn run(backlog: u64) -> Result {
             timed(ALONE, || Ok(catalog.create_stream(fresh.stream()).run().map(drop)?))
         })
     };
-    let pipelined = || {
-        Sample::of(PIPELINED, || create_pipelined(&catalog, &fresh, PIPELINED).map(|()| Vec::new()))
-    };
+    let pipelined = || Sample::of_all(PIPELINED, || create_pipelined(&catalog, &fresh, PIPELINED));
     for (title, write) in
         [("1 writer", &alone as &dyn Fn() -> Result<Sample>), ("1,000 in flight", &pipelined)]
     {
@@ -63,6 +65,36 @@ pub fn run(backlog: u64) -> Result {
         )?;
     }
     Ok(())
+}
+
+fn compare_latency(catalog: &Catalog, fresh: &Fresh, held: u64) -> Result {
+    let dir = tempfile::tempdir()?;
+    let (etcd, in_etcd) = (Etcd::start(dir.path(), 1)?, Fresh::default());
+    etcd.fill(&in_etcd, held)?;
+    compare(
+        "Creates, from their submission until a watcher has them",
+        &mut [
+            ("Streambook", &mut || sample_watched(catalog, fresh)),
+            ("etcd", &mut || etcd.sample_watched(&in_etcd, ALONE)),
+        ],
+    )
+}
+
+fn sample_watched(catalog: &Catalog, fresh: &Fresh) -> Result<Sample> {
+    let watch = catalog.watch(Family::Streams, catalog.store().head()?.index)?;
+    let (tell, seen) = crossbeam_channel::bounded(1);
+    let watcher = std::thread::spawn(move || {
+        let creates = watch.filter(|it| !it.as_ref().is_ok_and(|it| it.envelopes().is_empty()));
+        creates.take(ALONE as usize).try_for_each(|it| tell.send(it.map(|_| Instant::now())))
+    });
+    let once = |_| {
+        let started = Instant::now();
+        catalog.create_stream(fresh.stream()).run()?;
+        Ok(seen.recv()?? - started)
+    };
+    let sample = Sample::of(ALONE, || (0..ALONE).map(once).collect())?;
+    watcher.join().map_err(|_| "the watcher panicked")??;
+    Ok(sample)
 }
 
 /// Watchers that have filled their buffers, and never read again.

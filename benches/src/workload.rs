@@ -10,6 +10,7 @@ use streambook::{Catalog, Mutation, NewStream, StreamIdentifier};
 use crate::Result;
 
 pub const IN_FLIGHT: usize = 1000;
+pub const WRITERS: u64 = 64;
 pub const NAMESPACES: u64 = 100;
 
 pub fn namespace(number: u64) -> String {
@@ -31,6 +32,12 @@ pub fn new_stream(number: u64) -> NewStream {
 /// Hands out streams that a contestant has not had yet.
 #[derive(Default)]
 pub struct Fresh(AtomicU64);
+
+impl From<u64> for Fresh {
+    fn from(first: u64) -> Self {
+        Self(first.into())
+    }
+}
 
 impl Fresh {
     pub fn stream(&self) -> NewStream {

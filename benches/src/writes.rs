@@ -1,4 +1,4 @@
-//! Durable creates: Streambook, bare RocksDB and SQLite.
+//! Durable creates: Streambook, bare RocksDB, SQLite and etcd.
 
 use std::time::Duration;
 
@@ -7,24 +7,22 @@ use streambook::{NewStream, Store};
 
 use crate::{
     Result,
-    measure::{Sample, compare, memory_mb, timed},
-    peers::{Bare, Sqlite},
-    workload::{Fresh, IN_FLIGHT, create_pipelined, new_stream},
+    measure::{Sample, compare, timed},
+    peers::{Bare, Sqlite, etcd::Etcd, log_row_of},
+    workload::{Fresh, IN_FLIGHT, WRITERS, create_pipelined, new_stream},
 };
 
-const WRITERS: u64 = 64;
 const ALONE: u64 = 2000;
-const EACH: u64 = 300;
-const PIPELINED: u64 = 50_000;
+const EACH: u64 = 500;
+const PIPELINED: u64 = 100_000;
 
 pub fn run(held: u64) -> Result {
     let dir = tempfile::tempdir()?;
     let (catalog, ours) = (Store::open(dir.path().join("store"))?.catalog(), Fresh::default());
     create_pipelined(&catalog, &ours, held)?;
-    if let Some(peak) = memory_mb("VmHWM") {
-        println!("Streambook created {held} streams with a peak of {peak} MB");
-    }
-    let bare = Bare::create(&dir.path().join("bare"), new_stream(0))?;
+    let (bare, row) = (Bare::create(&dir.path().join("bare"))?, log_row_of(new_stream(0)));
+    let (etcd, in_etcd) = (Etcd::start(dir.path(), 1)?, Fresh::default());
+    etcd.fill(&in_etcd, held)?;
     let (mut sqlite, theirs) = (Sqlite::open(&dir.path().join("sqlite.db"))?, Fresh::default());
     sqlite.create((0..held).map(|_| theirs.stream()))?;
 
@@ -33,7 +31,7 @@ pub fn run(held: u64) -> Result {
         "Durable creates, 1 writer",
         &mut [
             ("Streambook", &mut || Sample::of(ALONE, || timed(ALONE, create))),
-            ("bare RocksDB", &mut || Sample::of(ALONE, || timed(ALONE, || bare.write(1)))),
+            ("bare RocksDB", &mut || Sample::of(ALONE, || timed(ALONE, || bare.write(&row, 1)))),
             ("SQLite", &mut || {
                 Sample::of(ALONE, || timed(ALONE, || sqlite.create([theirs.stream()].into_iter())))
             }),
@@ -44,23 +42,22 @@ pub fn run(held: u64) -> Result {
         &mut [
             ("Streambook", &mut || Sample::of_threads(WRITERS, EACH, |_| timed(EACH, create))),
             ("bare RocksDB", &mut || {
-                Sample::of_threads(WRITERS, EACH, |_| timed(EACH, || bare.write(1)))
+                Sample::of_threads(WRITERS, EACH, |_| timed(EACH, || bare.write(&row, 1)))
             }),
             ("SQLite, group commit", &mut || group_commit(&mut sqlite, &theirs)),
+            ("etcd", &mut || etcd.sample(&in_etcd, WRITERS, EACH / 2)),
         ],
     )?;
     let batches = |write: &mut dyn FnMut() -> Result| {
-        Sample::of(PIPELINED, || timed(PIPELINED / IN_FLIGHT as u64, write).map(|_| Vec::new()))
+        Sample::of_all(PIPELINED, || timed(PIPELINED / IN_FLIGHT as u64, write))
     };
     compare(
         "Durable creates, one caller with 1,000 in flight",
         &mut [
             ("Streambook", &mut || {
-                Sample::of(PIPELINED, || {
-                    create_pipelined(&catalog, &ours, PIPELINED).map(|()| Vec::new())
-                })
+                Sample::of_all(PIPELINED, || create_pipelined(&catalog, &ours, PIPELINED))
             }),
-            ("bare RocksDB, batches", &mut || batches(&mut || bare.write(IN_FLIGHT as u64))),
+            ("bare RocksDB, batches", &mut || batches(&mut || bare.write(&row, IN_FLIGHT as u64))),
             ("SQLite, batches", &mut || {
                 batches(&mut || sqlite.create((0..IN_FLIGHT).map(|_| theirs.stream())))
             }),

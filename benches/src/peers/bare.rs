@@ -1,0 +1,49 @@
+//! The limit: RocksDB writing or scanning the same bytes, and doing nothing else.
+
+use std::{
+    hint::black_box,
+    path::Path,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use rocksdb::{DB, DBCompressionType, Options, WriteBatch, WriteOptions};
+
+use crate::Result;
+
+pub struct Bare {
+    db: DB,
+    next: AtomicU64,
+}
+
+impl Bare {
+    pub fn create(dir: &Path) -> Result<Self> {
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        options.set_compression_type(DBCompressionType::Lz4);
+        Ok(Self { db: DB::open(&options, dir)?, next: 0.into() })
+    }
+
+    pub fn open_read_only(dir: &Path) -> Result<Self> {
+        Ok(Self { db: DB::open_for_read_only(&Options::default(), dir, false)?, next: 0.into() })
+    }
+
+    /// Writes `row` `count` times with one sync, which RocksDB shares among concurrent callers.
+    pub fn write(&self, row: &[u8], count: u64) -> Result {
+        let first = self.next.fetch_add(count, Relaxed);
+        let (mut batch, mut synced) = (WriteBatch::default(), WriteOptions::default());
+        (first..first + count).for_each(|index| batch.put(index.to_be_bytes(), row));
+        synced.set_sync(true);
+        Ok(self.db.write_opt(batch, &synced)?)
+    }
+
+    /// Looks at every row, and gives how many there are.
+    pub fn scan(&self) -> Result<u64> {
+        let (mut rows, mut count) = (self.db.raw_iterator(), 0);
+        rows.seek_to_first();
+        while black_box(rows.item()).is_some() {
+            count += 1;
+            rows.next();
+        }
+        Ok(rows.status().map(|()| count)?)
+    }
+}

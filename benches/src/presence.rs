@@ -1,0 +1,115 @@
+//! The presence view, filtered to a hundred rows.
+
+use std::hint::black_box;
+
+use rusqlite::{Connection, Row, params};
+use streambook::{Declaration, FeedKey, Observation, Presence, PresenceFilter, Store, UnixMs};
+
+use crate::{
+    Result,
+    measure::{Sample, compare, timed},
+    peers::Sqlite,
+};
+
+/// Each symbol is on this many feeds.
+const FOUND: u64 = 100;
+const QUERIES: u64 = 500;
+const SEEN_AT: u64 = 1_700_000_000_000;
+
+const TABLES: &str = "
+    CREATE TABLE declared (tenant, exchange, market_type, symbol, datatype, kind, cadence, is_active,
+        binding, deleted, updated_at, stale_after,
+        PRIMARY KEY (tenant, exchange, market_type, symbol, datatype)) WITHOUT ROWID;
+    CREATE INDEX by_symbol ON declared (tenant, symbol);
+    CREATE TABLE observed (tenant, exchange, market_type, symbol, datatype, first_seen, last_seen,
+        row_count, cadence, observed_at,
+        PRIMARY KEY (tenant, exchange, market_type, symbol, datatype)) WITHOUT ROWID;";
+
+const JOIN: &str = "
+    SELECT exchange, market_type, symbol, datatype, d.cadence, updated_at, stale_after,
+        first_seen, last_seen, row_count, o.cadence, observed_at
+    FROM declared d LEFT JOIN observed o USING (tenant, exchange, market_type, symbol, datatype)
+    WHERE tenant = 'default' AND symbol = ? AND is_active AND NOT deleted
+    ORDER BY exchange, market_type, symbol, datatype";
+
+pub fn run(declarations: u64) -> Result {
+    let dir = tempfile::tempdir()?;
+    let catalog = Store::open(dir.path().join("store"))?.catalog();
+    let symbols = declarations.div_ceil(FOUND);
+    let mut sqlite = Sqlite::open(&dir.path().join("sqlite.db"))?.connection;
+    sqlite.execute_batch(TABLES)?;
+    for symbol in 0..symbols {
+        let keys = || (0..FOUND).map(move |place| feed(symbol, place));
+        catalog.declare(keys().map(Declaration::new)).run()?;
+        catalog.observe(keys().map(observation)).run()?;
+        insert(&mut sqlite, keys())?;
+    }
+    sqlite.execute_batch("ANALYZE")?;
+
+    let sample = |find: &dyn Fn(String) -> Result<usize>| {
+        let query = || match find(symbol(fastrand::u64(..symbols)))? as u64 {
+            FOUND => Ok(()),
+            other => Err(format!("{other} rows were found").into()),
+        };
+        Sample::of(QUERIES, || timed(QUERIES, query))
+    };
+    let ours = |symbol| {
+        let filter = PresenceFilter::default().with_symbol(symbol);
+        Ok(black_box(catalog.presence(filter)?.all()?).len())
+    };
+    let theirs = |symbol| {
+        let mut join = sqlite.prepare_cached(JOIN)?;
+        let rows = join.query_map([symbol], reconcile)?.collect::<rusqlite::Result<Vec<_>>>()?;
+        Ok(black_box(rows).len())
+    };
+    compare(
+        &format!("Presence queries by symbol, {FOUND} rows of {}", symbols * FOUND),
+        &mut [("Streambook", &mut || sample(&ours)), ("SQLite", &mut || sample(&theirs))],
+    )
+}
+
+fn symbol(number: u64) -> String {
+    format!("{:08X}-USD", fastrand::Rng::with_seed(number).u32(..))
+}
+
+fn feed(number: u64, place: u64) -> FeedKey {
+    let datatype = ["trades", "quotes", "book", "funding", "candles"][place as usize % 5];
+    FeedKey::new(format!("exchange-{}", place / 5), "spot", symbol(number), datatype)
+}
+
+fn observation(key: FeedKey) -> Observation {
+    let mut row = Observation::new(key);
+    (row.first_seen_ms, row.last_seen_ms) = (UnixMs::new(SEEN_AT), UnixMs::new(SEEN_AT));
+    (row.row_count, row.observed_at) = (1000, Some(UnixMs::new(SEEN_AT)));
+    row
+}
+
+fn insert(sqlite: &mut Connection, keys: impl Iterator<Item = FeedKey>) -> Result {
+    let transaction = sqlite.transaction()?;
+    for key in keys {
+        let [exchange, market_type, symbol, datatype] = key.fields();
+        let row = params![exchange, market_type, symbol, datatype, SEEN_AT.cast_signed()];
+        for sql in [
+            "INSERT INTO declared VALUES ('default', ?1, ?2, ?3, ?4, 0, 0, 1, NULL, 0, ?5, 60000)",
+            "INSERT INTO observed VALUES ('default', ?1, ?2, ?3, ?4, ?5, ?5, 1000, 0, ?5)",
+        ] {
+            transaction.prepare_cached(sql)?.execute(row)?;
+        }
+    }
+    Ok(transaction.commit()?)
+}
+
+fn reconcile(row: &Row<'_>) -> rusqlite::Result<(Declaration, Observation, Option<Presence>)> {
+    let text = |at| row.get::<_, String>(at);
+    let number = |at| row.get::<_, i64>(at).map(i64::cast_unsigned);
+    let time = |at| number(at).map(UnixMs::new);
+    let key = FeedKey::new(text(0)?, text(1)?, text(2)?, text(3)?);
+    let (mut declared, mut observed) = (Declaration::new(key.clone()), Observation::new(key));
+    declared.expected_cadence_ms = row.get(4)?;
+    (declared.updated_at, declared.stale_after_ms) = (Some(time(5)?), number(6)?);
+    (observed.first_seen_ms, observed.last_seen_ms) = (time(7)?, time(8)?);
+    (observed.row_count, observed.measured_cadence_ms) = (number(9)?, row.get(10)?);
+    observed.observed_at = Some(time(11)?);
+    let presence = declared.presence(Some(&observed));
+    Ok((declared, observed, presence))
+}
