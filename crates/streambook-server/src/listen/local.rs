@@ -1,0 +1,158 @@
+//! Serving the owner of a store's directory, through a socket inside it.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, ErrorKind},
+    net::SocketAddr,
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::{FileTypeExt, MetadataExt, PermissionsExt},
+            net::{UnixListener, UnixStream},
+        },
+    },
+    path::{Path, PathBuf},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use streambook::{Error, Result, Store};
+use tokio_util::sync::CancellationToken;
+
+use super::connections::{self, Listener};
+use crate::{Options, access::Gate, api::Limits};
+
+const FILE_NAME: &str = "socket";
+const CONNECTIONS_MAX: usize = 256;
+/// The owner may well be reading the output in a pager.
+const PATIENCE: Duration = Duration::from_hours(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Serves a store on the Unix socket `socket` in its directory until this is dropped, so that
+/// `streambook --dir` works while this process holds the lock.
+///
+/// Only the user that this process runs as, and root, can connect, and they may do anything. It
+/// brings its own thread and runtime.
+///
+/// ```
+/// # let dir = tempfile::tempdir().unwrap();
+/// let store = streambook::Store::open(&dir)?;
+/// let _socket = streambook_server::LocalSocket::open(&store, &dir)?;
+/// # Ok::<(), streambook::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "the socket closes when this is dropped"]
+pub struct LocalSocket {
+    path: PathBuf,
+    shutdown: CancellationToken,
+    thread: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl LocalSocket {
+    /// Starts to serve `store`, which was opened from `dir`. It replaces a socket that a killed
+    /// process left behind.
+    ///
+    /// # Errors
+    /// Another process is serving there, something else has the name, or the system refused.
+    pub fn open(store: &Store, dir: impl AsRef<Path>) -> Result<Self> {
+        let dir = dir.as_ref();
+        let action = format!("open the socket {}", dir.join(FILE_NAME).display());
+        Self::start(store, dir).map_err(|cause| Error::io(action, cause))
+    }
+
+    /// Connects to the socket in `dir`, however long that path is. It speaks the HTTP API.
+    ///
+    /// # Errors
+    /// Nobody is serving there, or it is another user's.
+    pub fn connect(dir: impl AsRef<Path>) -> io::Result<UnixStream> {
+        by_short_path(dir.as_ref(), |path| UnixStream::connect(path))
+    }
+
+    fn start(store: &Store, dir: &Path) -> io::Result<Self> {
+        let path = std::path::absolute(dir.join(FILE_NAME))?;
+        let listener = claim(dir, &path)?;
+        let options = Options::default()
+            .with_connections_max(CONNECTIONS_MAX)
+            .with_write_timeout(PATIENCE)
+            .with_limits(Limits::default().with_stall_max(PATIENCE))
+            .with_drain_timeout(DRAIN_TIMEOUT);
+        // From here on, a failure removes the file.
+        let mut socket = Self { path, shutdown: options.shutdown.clone(), thread: None };
+        fs::set_permissions(&socket.path, Permissions::from_mode(0o600))?;
+        let owner = fs::metadata(&socket.path)?.uid();
+        listener.set_nonblocking(true)?;
+
+        let (store, (report, started)) = (store.clone(), std::sync::mpsc::channel());
+        let serve = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(async {
+                let door = Door { listener: tokio::net::UnixListener::from_std(listener)?, owner };
+                let router = crate::assemble(store, &options, Gate::Owner);
+                let _ = report.send(());
+                connections::serve(door, router, options).await;
+                io::Result::Ok(())
+            })?;
+            runtime.shutdown_timeout(DRAIN_TIMEOUT);
+            io::Result::Ok(())
+        };
+        let thread = thread::Builder::new().name("streambook-socket".into()).spawn(serve)?;
+        if started.recv().is_err() {
+            thread.join().map_err(|_| io::Error::other("its thread panicked"))??;
+        } else {
+            socket.thread = Some(thread);
+        }
+        Ok(socket)
+    }
+}
+
+impl Drop for LocalSocket {
+    fn drop(&mut self) {
+        // First, while it still answers: after that the name may be a successor's.
+        let _ = fs::remove_file(&self.path);
+        self.shutdown.cancel();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn claim(dir: &Path, path: &Path) -> io::Result<UnixListener> {
+    // Readers share a store, so two of them could both find the socket stale.
+    let turn = File::open(dir)?;
+    turn.lock()?;
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|it| it.file_type().is_socket());
+    if is_socket
+        && LocalSocket::connect(dir).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused)
+    {
+        fs::remove_file(path)?;
+    }
+    let listener = by_short_path(dir, |path| UnixListener::bind(path));
+    turn.unlock().and(listener)
+}
+
+/// A socket's address holds about 100 bytes, so a deep directory is named by a descriptor.
+fn by_short_path<T>(dir: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+    match open(&dir.join(FILE_NAME)) {
+        Err(cause) if cause.kind() == ErrorKind::InvalidInput && cfg!(target_os = "linux") => {
+            let dir = File::open(dir)?;
+            open(Path::new(&format!("/proc/self/fd/{}/{FILE_NAME}", dir.as_raw_fd())))
+        }
+        opened => opened,
+    }
+}
+
+struct Door {
+    listener: tokio::net::UnixListener,
+    owner: u32,
+}
+
+impl Listener for Door {
+    type Stream = tokio::net::UnixStream;
+
+    async fn accept(&self) -> io::Result<(Self::Stream, Option<SocketAddr>)> {
+        let (stream, _) = self.listener.accept().await?;
+        // The file's mode is set only after it is bound, and not every system enforces it.
+        match stream.peer_cred() {
+            Ok(peer) if [self.owner, 0].contains(&peer.uid()) => Ok((stream, None)),
+            _ => Err(ErrorKind::ConnectionAborted.into()),
+        }
+    }
+}

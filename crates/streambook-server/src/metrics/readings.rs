@@ -1,0 +1,97 @@
+//! What a scrape reads from the store. Nothing is kept between scrapes, so no series outlives its
+//! subject, and a tenant's scrape never holds another's figures at all.
+
+use std::{collections::BTreeMap, sync::atomic::AtomicU64};
+
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use streambook::{Catalog, ConsumerStatus, ProjectionState, Result, Severity, Store, TenantName};
+
+use super::{Labels, labels};
+
+/// Gauges by name, each with its help.
+#[derive(Default)]
+pub(super) struct Readings(BTreeMap<Metric, Family<Labels, Gauge<f64, AtomicU64>>>);
+
+type Metric = (&'static str, &'static str);
+
+const HEAD: Metric = ("head_index", "The index of the last durable entry");
+const WRITES_STOPPED: Metric = ("writes_stopped", "1 once a fault has stopped writes");
+const PROJECTION_LAG: Metric = ("projection_lag_entries", "Entries that it has yet to apply");
+const PROJECTION_AGE: Metric = ("projection_lag_seconds", "The age of the first of them");
+const PROJECTION_STOPPED: Metric = ("projection_stopped", "1 if it cannot get past an entry");
+const CONSUMER_LAG: Metric = ("consumer_lag_entries", "Entries past its checkpoint");
+const CONSUMER_AGE: Metric = ("consumer_lag_seconds", "The age of the first of them");
+const CONSUMER_STATE: Metric = ("consumer_state", "1 for the state that it is in");
+const DIAGNOSTICS: Metric = ("diagnostics", "Failures that followers have recorded");
+const FEEDS: Metric = ("feeds", "Declared feeds by verdict");
+const UNDECLARED: Metric = ("undeclared_feeds", "Feeds that were observed but never declared");
+
+impl Readings {
+    pub(super) fn of_tenant(store: &Store, tenant: &TenantName) -> Result<Self> {
+        let (mut readings, catalog) = (Self::default(), store.tenant(tenant)?);
+        readings.set(HEAD, [], store.head()?.index.get() as f64);
+        readings.tenant(&catalog)?;
+        catalog.consumer_status()?.iter().for_each(|consumer| readings.consumer(consumer));
+        Ok(readings)
+    }
+
+    pub(super) fn of_store(store: &Store) -> Result<Self> {
+        let (mut readings, status) = (Self::default(), store.status()?);
+        readings.set(HEAD, [], status.head.index.get() as f64);
+        readings.set(WRITES_STOPPED, [], status.writes_stopped.is_some().into());
+        for projection in &status.projections {
+            let name = [("projection", projection.name.as_str())];
+            let is_stopped = projection.state == ProjectionState::Stopped;
+            readings.set(PROJECTION_LAG, name, projection.lag.entries as f64);
+            readings.set(PROJECTION_AGE, name, projection.lag.age_ms as f64 / 1e3);
+            readings.set(PROJECTION_STOPPED, name, is_stopped.into());
+        }
+        status.consumers.iter().for_each(|consumer| readings.consumer(consumer));
+        let tenants = store.list_tenants()?.map(|tenant| tenant.map(|it| it.name));
+        for tenant in [Ok(TenantName::default())].into_iter().chain(tenants) {
+            match store.tenant(&tenant?).and_then(|catalog| readings.tenant(&catalog)) {
+                // The scrape must still work, as it is what tells of the stop.
+                Err(_) if status.writes_stopped.is_some() => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(readings)
+    }
+
+    fn tenant(&mut self, catalog: &Catalog) -> Result<()> {
+        let (tenant, counts) = (("tenant", catalog.name().as_str()), catalog.presence_counts()?);
+        let verdicts =
+            [("present", counts.present), ("stale", counts.stale), ("absent", counts.absent)];
+        for (presence, count) in verdicts {
+            self.set(FEEDS, [tenant, ("presence", presence)], count as f64);
+        }
+        self.set(UNDECLARED, [tenant], counts.undeclared as f64);
+        let (mut warnings, mut errors) = (0.0, 0.0);
+        for diagnostic in catalog.list_diagnostics()? {
+            *if diagnostic?.severity == Severity::Error { &mut errors } else { &mut warnings } +=
+                1.0;
+        }
+        self.set(DIAGNOSTICS, [tenant, ("severity", "warning")], warnings);
+        self.set(DIAGNOSTICS, [tenant, ("severity", "error")], errors);
+        Ok(())
+    }
+
+    fn consumer(&mut self, status: &ConsumerStatus) {
+        let (tenant, id) =
+            (("tenant", status.tenant.as_str()), ("consumer", status.consumer.id.as_str()));
+        self.set(CONSUMER_LAG, [tenant, id], status.lag.entries as f64);
+        self.set(CONSUMER_AGE, [tenant, id], status.lag.age_ms as f64 / 1e3);
+        self.set(CONSUMER_STATE, [tenant, id, ("state", &status.state.to_string())], 1.0);
+    }
+
+    fn set<const N: usize>(&mut self, metric: Metric, of: [(&'static str, &str); N], value: f64) {
+        self.0.entry(metric).or_default().get_or_create(&labels(of)).set(value);
+    }
+
+    pub(super) fn register(self, registry: &mut Registry) {
+        self.0.into_iter().for_each(|((name, help), gauges)| registry.register(name, help, gauges));
+    }
+}

@@ -1,0 +1,64 @@
+//! How a store is served.
+
+use std::time::Duration;
+
+use derive_setters::Setters;
+use streambook::{Error, Result, limits};
+use tokio_util::sync::CancellationToken;
+
+use crate::{TokenFile, api::Limits};
+
+/// Settings for [`router`](crate::router) and [`Server`](crate::Server).
+#[derive(Clone, Debug, Setters)]
+#[setters(prefix = "with_", strip_option)]
+#[non_exhaustive]
+pub struct Options {
+    /// Who may call. Without tokens, whoever is on this machine may do anything, and nobody else.
+    pub tokens: Option<TokenFile>,
+    /// The bounds on requests.
+    pub limits: Limits,
+    /// Cancel it to stop: watches end, `/readyz` fails, and a [`Server`](crate::Server) drains.
+    pub shutdown: CancellationToken,
+    /// Connections that a `Server` keeps open at once: 1,024 by default. Further ones get 429.
+    pub connections_max: usize,
+    /// How long a `Server` waits for a handshake, or for the whole head of a connection's first or
+    /// next request: 30 s by default.
+    pub idle_timeout: Duration,
+    /// How long a `Server` waits for a client to take any more of a response: 30 s by default.
+    pub write_timeout: Duration,
+    /// How long a stopping `Server` lets requests finish: 10 s by default.
+    pub drain_timeout: Duration,
+    /// Makes a `Server` speak HTTPS.
+    #[cfg(feature = "tls")]
+    pub tls: Option<crate::Tls>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            tokens: None,
+            limits: Limits::default(),
+            shutdown: CancellationToken::new(),
+            connections_max: 1024,
+            idle_timeout: Duration::from_secs(30),
+            write_timeout: Duration::from_secs(30),
+            drain_timeout: Duration::from_secs(10),
+            #[cfg(feature = "tls")]
+            tls: None,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn validate(&self) -> Result<()> {
+        const CONNECTIONS_MAX: usize = 1_000_000;
+        if self.connections_max == 0 || self.idle_timeout.is_zero() || self.write_timeout.is_zero()
+        {
+            return Err(Error::invalid("the connection limit and the timeouts must be above 0"));
+        }
+        limits::check("connections", self.connections_max, CONNECTIONS_MAX)?;
+        [self.idle_timeout, self.write_timeout, self.drain_timeout]
+            .into_iter()
+            .try_for_each(|wait| limits::check_duration("a timeout", wait, limits::WAIT_MAX))
+    }
+}

@@ -1,0 +1,74 @@
+// The counts and the table of feeds. The server filters, orders and pages, so the page holds one
+// screenful however many feeds there are.
+
+import { get } from "./api.js";
+import { ago, badge, byId, duration, el, number, soft, table, text, update } from "./show.js";
+
+export const IDENTITY = ["exchange", "market_type", "symbol", "datatype"];
+const ROWS_PER_PAGE = 25;
+
+export const keyOf = (row) => JSON.stringify(IDENTITY.map((field) => row[field]));
+
+export function observed(row) {
+  if (row.observation_age_ms == null) return soft("never");
+  const age = ago(row.observation_age_ms);
+  // The verdict froze when its observer stopped.
+  return row.observation_stale ? el("span", { class: "stale toned" }, `${age}, overdue`) : age;
+}
+
+export function silence(row) {
+  if (row.age_ms == null) return soft("–");
+  return el("span", { class: row.presence === "stale" ? "stale toned" : "" }, duration(row.age_ms));
+}
+
+const COLUMNS = [
+  ["Verdict", (row) => badge(row.presence)],
+  ["Exchange", (row) => text(row.exchange)],
+  ["Market", (row) => text(row.market_type)],
+  ["Symbol", (row) => el("button", { class: "link", "data-key": keyOf(row) }, text(row.symbol))],
+  ["Data type", (row) => text(row.datatype)],
+  ["Silent for", silence, "number"],
+  ["Stale after", (row) => soft(duration(row.stale_after_ms)), "number"],
+  ["Observed", observed, "number"],
+  ["Rows", (row) => number(row.row_count), "number"],
+];
+
+/** `view.pages` holds the token of each page up to the one that is shown. */
+export async function loadFeeds(view) {
+  const query = { order: "worst_first", limit: ROWS_PER_PAGE, page_token: view.pages.at(-1) };
+  const [counts, page] = await Promise.all([
+    get([view.tenant, "presence", "summary"]),
+    get([view.tenant, "presence"], { ...view.filters, ...query }),
+  ]);
+  return { counts, page };
+}
+
+export function showFeeds(view, { counts, page }) {
+  const { presence } = view.filters;
+  for (const card of byId("counts").children) {
+    card.setAttribute("aria-pressed", card.value === presence);
+    card.querySelector("b").classList.toggle("zero", counts[card.value] === 0);
+    update(card.querySelector("b"), number(counts[card.value]));
+  }
+  const unwell = counts.absent + counts.stale;
+  document.title = unwell ? `(${number(unwell)}) Streambook` : "Streambook";
+
+  const isNarrowed = IDENTITY.some((field) => view.filters[field]);
+  const declared = unwell + counts.present;
+  let whenEmpty = "No feed is declared yet. Run streambook declare to say what should be arriving.";
+  if (declared) whenEmpty = presence ? `No feed is ${presence}.` : "There are no more feeds.";
+  if (declared && isNarrowed) whenEmpty = "No feed matches. Filters compare whole values exactly.";
+  update(byId("feeds"), table(COLUMNS, page.items, whenEmpty));
+
+  const before = view.pages.length * ROWS_PER_PAGE;
+  const range = `${number(before + 1)}–${number(before + page.items.length)}`;
+  const total = isNarrowed ? "" : ` of ${number(presence ? counts[presence] : declared)}`;
+  const parts = [
+    page.items.length > 0 && range + total,
+    counts.undeclared > 0 && `${number(counts.undeclared)} observed but not declared`,
+  ];
+  update(byId("range"), parts.filter(Boolean).join(" · "));
+  // Not `disabled`, which would drop the keyboard's focus on the last page.
+  byId("previous").setAttribute("aria-disabled", view.pages.length === 0);
+  byId("next").setAttribute("aria-disabled", !page.next_page_token);
+}
