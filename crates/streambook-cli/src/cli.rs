@@ -80,6 +80,10 @@ enum Command {
     Status(admin::Status),
     /// Rebuild projections from the log
     Rebuild(admin::Rebuild),
+    /// Serve the HTTP API, the status page and metrics, and make the store if it is missing
+    Serve(crate::serve::Serve),
+    /// Manage the bearer tokens of a server
+    Token(crate::serve::token::Command),
     #[command(flatten)]
     Audit(crate::audit::Command),
 }
@@ -109,6 +113,8 @@ impl Cli {
             Command::Diagnostics(command) => command.run(context),
             Command::Status(command) => command.run(context),
             Command::Rebuild(command) => command.run(context),
+            Command::Serve(command) => command.run(context),
+            Command::Token(command) => command.run(context),
             Command::Audit(command) => command.run(context),
         }
     }

@@ -13,6 +13,7 @@ mod follow;
 mod output;
 mod parse;
 mod records;
+mod serve;
 mod usage;
 mod write;
 

@@ -1,0 +1,132 @@
+//! `serve` and `token`: the store over HTTP, and who may call it.
+
+mod logs;
+mod node;
+pub mod token;
+
+use std::{
+    io,
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::Args;
+use serde_json::json;
+use streambook::Error;
+use streambook_observe::parse_duration;
+use streambook_server::{CancellationToken, Options, Server, Tls};
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::{logs::LogFlags, node::NodeFlags, token::TokenFlags};
+use crate::{
+    context::Context,
+    failure::{Exit, Failure, Outcome, Result},
+};
+
+/// How long work whose client has gone, such as a verification, may hold up the exit.
+const ABANDON_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Args)]
+pub struct Serve {
+    /// Where to listen. Port 0 takes a free one, and only a loopback address does without tokens
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420", env = "STREAMBOOK_LISTEN")]
+    #[arg(value_parser = address)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    tokens: TokenFlags,
+    /// Speak HTTPS with this certificate chain, in PEM form
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM form
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Answer further connections with 429 [default: 1024]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<usize>,
+    /// Close a connection that brings no whole request head for this long [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    idle_timeout: Option<Duration>,
+    /// Close a connection whose client reads nothing for this long [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    write_timeout: Option<Duration>,
+    /// How long requests may take to finish after SIGTERM [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    drain_timeout: Option<Duration>,
+    #[command(flatten)]
+    logs: LogFlags,
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+impl Serve {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        if context.globals.viewpoint.is_given() {
+            return Err(Failure::usage("serve takes neither --at-index nor --at-time"));
+        }
+        // Before the store is opened, so that a refusal leaves nothing behind.
+        let server = Server::bind(self.listen, self.options(context)?)?;
+        self.logs.install();
+        // Otherwise clients could use up the descriptors that the store needs for its files.
+        if let Err(cause) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!(%cause, "could not raise the limit on open files");
+        }
+        let runtime =
+            tokio::runtime::Runtime::new().map_err(|it| Error::io("start threads", it))?;
+        let entered = runtime.enter();
+        let stop = stop_on_signals(server.options().shutdown.clone());
+        runtime.spawn(stop.map_err(|cause| Error::io("handle signals", cause))?);
+
+        let node = self.node.open(context)?;
+        let (url, store_id) = (server.url(), node.store().id());
+        let router = node.router(server.options());
+        tracing::info!(url, %store_id, "listening");
+        let listening = json!({"url": url, "address": server.address(), "store_id": store_id});
+        context.out.report(&listening, format!("Listening on {url}"))?;
+        context.out.flush()?;
+        runtime.block_on(server.run(router))?;
+
+        node.close()?;
+        drop(entered);
+        runtime.shutdown_timeout(ABANDON_AFTER);
+        tracing::info!("stopped");
+        Ok(Exit::Done)
+    }
+
+    fn options(&self, context: &Context<'_>) -> Result<Options> {
+        let mut options = Options::default().with_tokens(self.tokens.for_server(context)?);
+        if let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
+            options.tls = Some(Tls::from_pem_files(chain, key).map_err(Failure::input)?);
+        }
+        options.connections_max = self.max_connections.unwrap_or(options.connections_max);
+        options.idle_timeout = self.idle_timeout.unwrap_or(options.idle_timeout);
+        options.write_timeout = self.write_timeout.unwrap_or(options.write_timeout);
+        options.drain_timeout = self.drain_timeout.unwrap_or(options.drain_timeout);
+        Ok(options)
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().map_err(|cause| format!("{cause}; write HOST:PORT"))?;
+    // Of `localhost`'s two addresses, more clients try this one.
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".to_owned())
+}
+
+/// The first SIGTERM or SIGINT drains. A second gives up on that, which loses nothing acknowledged.
+fn stop_on_signals(shutdown: CancellationToken) -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        loop {
+            let number = tokio::select! {
+                _ = terminate.recv() => signal_hook::consts::SIGTERM,
+                _ = interrupt.recv() => signal_hook::consts::SIGINT,
+            };
+            if shutdown.is_cancelled() {
+                let _ = signal_hook::low_level::emulate_default_handler(number);
+            }
+            tracing::info!(signal = number, "stopping");
+            shutdown.cancel();
+        }
+    })
+}

@@ -1,0 +1,144 @@
+//! `token`: making, listing and revoking bearer tokens. None of it needs the store's lock.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, ValueEnum};
+use serde_json::json;
+use streambook::{Actor, Error};
+use streambook_server::{Grant, Token, TokenFile};
+
+use crate::{
+    context::Context,
+    failure::{Exit, Failure, Outcome, Result},
+    output::human,
+};
+
+#[derive(Debug, Args)]
+pub struct TokenFlags {
+    /// The file of hashed tokens [default: tokens.json in the store]
+    #[arg(long, global = true, value_name = "FILE", env = "STREAMBOOK_TOKEN_FILE")]
+    token_file: Option<PathBuf>,
+}
+
+impl TokenFlags {
+    /// A file that was named must be there: a mistyped path should not go unnoticed.
+    pub fn for_server(&self, context: &Context<'_>) -> Result<TokenFile> {
+        match &self.token_file {
+            None => Ok(TokenFile::in_store(context.dir()?)),
+            Some(path) if path.exists() => Ok(TokenFile::new(path)),
+            Some(path) => Err(Failure::usage(format!("there is no token file {}", path.display()))),
+        }
+    }
+
+    fn for_editing(&self, context: &Context<'_>) -> Result<TokenFile> {
+        if let Some(path) = &self.token_file {
+            return Ok(TokenFile::new(path));
+        }
+        let dir = context.dir()?;
+        if !dir.join("store.json").exists() {
+            return Err(Error::NoSuchStore(dir.to_owned()).into());
+        }
+        Ok(TokenFile::in_store(dir))
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Command {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    file: TokenFlags,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Make a token for the tenant, and print its secret, once
+    Create {
+        /// The actor that is recorded with its writes
+        name: Actor,
+        /// How much it may do
+        #[arg(long, default_value = "read")]
+        grant: GrantFlag,
+        /// Make it for every tenant, and for the store as a whole
+        #[arg(long)]
+        operator: bool,
+    },
+    /// List all tokens, without their secrets
+    List,
+    /// Void a token, also on a running server
+    Revoke {
+        /// The token's name
+        name: Actor,
+    },
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum GrantFlag {
+    Read,
+    Write,
+    Admin,
+}
+
+impl From<GrantFlag> for Grant {
+    fn from(flag: GrantFlag) -> Self {
+        match flag {
+            GrantFlag::Read => Self::Read,
+            GrantFlag::Write => Self::Write,
+            GrantFlag::Admin => Self::Admin,
+        }
+    }
+}
+
+impl Command {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let (file, out) = (self.file.for_editing(context)?, context.out);
+        match self.action {
+            Action::Create { name, grant, operator } => {
+                let tenant = context.globals.tenant.clone();
+                let token = match operator {
+                    false => Token::of_tenant(name, tenant, grant.into()),
+                    true if tenant == Default::default() => Token::of_operator(name, grant.into()),
+                    true => return Err(Failure::usage("give --operator or --tenant, not both")),
+                };
+                create(context, &file, &token)
+            }
+            Action::List => {
+                let headings = ["NAME", "FOR", "GRANT", "CREATED"];
+                out.list(file.list()?.into_iter().map(Ok), headings, |it| {
+                    [
+                        it.name.to_string(),
+                        holder(it),
+                        it.grant.to_string(),
+                        human::time(it.created_at),
+                    ]
+                })?;
+                Ok(Exit::Done)
+            }
+            // Not a quiet false: after a mistyped name, the token that was meant still works.
+            Action::Revoke { name } if !file.revoke(&name)? => {
+                Err(Error::invalid(format!("no token is named {:?}", name.as_str())).into())
+            }
+            Action::Revoke { name } => {
+                out.report(&json!({"revoked": name}), format!("Revoked the token {name}."))
+            }
+        }
+    }
+}
+
+fn create(context: &Context<'_>, file: &TokenFile, token: &Token) -> Outcome {
+    let (secret, out) = (file.create(token.clone())?, context.out);
+    if out.is_json() {
+        let mut made = json!(token);
+        made["token"] = secret.reveal().into();
+        out.line(&out.to_plain_json(&made)?)?;
+    } else {
+        out.line(secret.reveal())?;
+        let (grant, holder) = (token.grant, holder(token));
+        out.note(format!("This is the {grant} token of {holder}. It will not be shown again."));
+    }
+    Ok(Exit::Done)
+}
+
+fn holder(token: &Token) -> String {
+    token.tenant.as_ref().map_or("the operator".to_owned(), |name| format!("tenant {name}"))
+}
