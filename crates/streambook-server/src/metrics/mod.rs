@@ -1,5 +1,6 @@
 //! `/metrics`, in the OpenMetrics text form.
 
+mod commits;
 mod readings;
 mod traffic;
 
@@ -56,6 +57,7 @@ impl Sources {
             Scope::Tenant(tenant) => Readings::of_tenant(&self.store, tenant)?,
             Scope::Operator => {
                 self.traffic.register(&mut registry);
+                commits::register(&self.store, &mut registry);
                 Readings::of_store(&self.store)?
             }
         }
