@@ -282,7 +282,7 @@ impl Routed for ResolveMaterialization {
 }
 
 impl Operation for ResolveMaterialization {
-    type Output = Option<ResolvedMaterialization>;
+    type Output = Option<Arc<ResolvedMaterialization>>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
         Ok(session.catalog()?.resolve_materialization(&self.id)?)
