@@ -59,15 +59,22 @@ export function showFeeds(view, { counts, page }) {
   if (declared) whenEmpty = presence ? `No feed is ${presence}.` : "There are no more feeds.";
   if (declared && isNarrowed) whenEmpty = "No feed matches. Filters compare whole values exactly.";
   update(byId("feeds"), table(COLUMNS, page.items, whenEmpty));
+  const overdue = page.items.filter((row) => row.observation_stale).length;
+  byId("overdue").hidden = overdue === 0;
+  update(byId("overdue"), `Nobody has observed ${overdue} of these for 15 minutes. A verdict is only as fresh as its observer.`);
+  showPaging(view, counts, page, isNarrowed ? null : presence ? counts[presence] : declared);
+}
 
+/** A filter on identity has no `total`, which would take a scan. */
+function showPaging(view, counts, page, total) {
   const before = view.pages.length * ROWS_PER_PAGE;
-  const range = `${number(before + 1)}–${number(before + page.items.length)}`;
-  const total = isNarrowed ? "" : ` of ${number(presence ? counts[presence] : declared)}`;
+  const range = `Showing ${number(before + 1)}–${number(before + page.items.length)}`;
   const parts = [
-    page.items.length > 0 && range + total,
+    page.items.length > 0 && (total == null ? range : `${range} of ${number(total)}`),
     counts.undeclared > 0 && `${number(counts.undeclared)} observed but not declared`,
   ];
   update(byId("range"), parts.filter(Boolean).join(" · "));
+  byId("previous").hidden = byId("next").hidden = view.pages.length === 0 && !page.next_page_token;
   // Not `disabled`, which would drop the keyboard's focus on the last page.
   byId("previous").setAttribute("aria-disabled", view.pages.length === 0);
   byId("next").setAttribute("aria-disabled", !page.next_page_token);

@@ -5,7 +5,8 @@ import { badge, byId, duration, el, number, soft, table, text, update } from "./
 const CONSUMERS_SHOWN = 100;
 
 function lag({ lag, lag_ms }) {
-  return lag === 0 ? soft("none") : [number(lag), soft(` · ${duration(lag_ms)}`)];
+  if (lag === 0) return soft("none");
+  return [`${number(lag)} ${lag === 1 ? "entry" : "entries"}`, soft(`, ${duration(lag_ms)}`)];
 }
 
 const named = (name, why) => [text(name), why && el("small", { class: "why" }, text(why))];

@@ -16,6 +16,7 @@ const TENANTS_LISTED = 1000;
 
 const view = { tenant: null, filters: {}, pages: [], subject: null };
 let tenants = null;
+let tenantShown = null;
 /** What is on the screen: its log index, when it was read, and the token of the next page. */
 let shown = null;
 /** Rises with each look, so that an answer to an earlier choice is dropped. */
@@ -59,7 +60,7 @@ async function load() {
     if (feeds) showFeeds(view, feeds);
     if (feeds) shown = { index: status.head.index, at: performance.now(), next: feeds.page.next_page_token };
     if (detail && view.subject) showDetail(view.subject, detail);
-    document.querySelector("main").hidden = false;
+    document.querySelector("main").hidden = byId("lookup").hidden = false;
   };
 }
 
@@ -80,6 +81,9 @@ function showTrouble(error) {
 }
 
 function showTenants() {
+  // One tenant's rows must not stand under another's name.
+  if (tenantShown !== view.tenant) document.querySelector("main").hidden = true;
+  tenantShown = view.tenant;
   const names = tenants.includes(view.tenant) ? tenants : [...tenants, view.tenant];
   update(byId("tenant"), names.map((name) => el("option", { value: name }, printable(name))));
   Object.assign(byId("tenant"), { value: view.tenant, hidden: false });
@@ -95,7 +99,7 @@ function askForToken(refusal) {
   // Nothing that the last token could see stays behind.
   const filled = "#tenant, #feeds, #range, #consumers, #projections, #detail-title, #detail-body, #counts b";
   document.querySelectorAll(filled).forEach((element) => element.replaceChildren());
-  document.querySelector("main").hidden = byId("tenant").hidden = true;
+  document.querySelector("main").hidden = byId("tenant").hidden = byId("lookup").hidden = true;
   document.title = "Streambook";
   showState("", "Locked", why);
   byId("sign-in").hidden = false;
