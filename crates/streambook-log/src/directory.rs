@@ -54,6 +54,15 @@ pub struct Fork {
     pub at: LogIndex,
 }
 
+/// Says that a store is one member of a cluster, and so is written only through replication.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    /// Drawn when the cluster is founded. A cluster made from a backup keeps only the store id.
+    pub cluster_id: StoreId,
+    /// The member's number.
+    pub node_id: u64,
+}
+
 /// What makes a directory a store. It is written last, so an interrupted creation is not one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -68,12 +77,16 @@ pub struct Manifest {
     pub data: DataLocation,
     /// Set in a copy of another store.
     pub fork: Option<Fork>,
+    /// Set in a member of a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<Membership>,
 }
 
 impl Manifest {
     /// The manifest of a store whose log starts from its id.
     pub fn new(store_id: StoreId, data: DataLocation) -> Self {
-        Self { format: FORMAT, store_id, base: Position::genesis(store_id), data, fork: None }
+        let base = Position::genesis(store_id);
+        Self { format: FORMAT, store_id, base, data, fork: None, member: None }
     }
 
     fn write(&self, root: &Path) -> Result<()> {
@@ -170,7 +183,7 @@ impl Directory {
 
     /// Removes the databases of an unfinished creation.
     fn clear(&self) -> Result<()> {
-        let databases = [self.log_path(), self.derived_path(), self.data_path()];
+        let databases = [self.log_path(), self.derived_path(), self.data_path(), self.raft_path()];
         (databases.iter().filter(|path| path.exists()))
             .try_for_each(|path| std::fs::remove_dir_all(path).map_err(failed_to("remove", path)))
     }
@@ -200,6 +213,28 @@ impl Directory {
         self.manifest.write(&self.root)
     }
 
+    /// Makes the store a member of a cluster, for good.
+    ///
+    /// # Errors
+    /// The store is read-only, or the file system refused.
+    pub fn enrol(&mut self, member: Membership) -> Result<()> {
+        self.require_writable()?;
+        self.manifest.member = Some(member);
+        self.manifest.write(&self.root)
+    }
+
+    /// Gives the store up, so that the next [`create`](Self::create) here clears it.
+    ///
+    /// # Errors
+    /// The store is read-only, or the file system refused.
+    pub fn abandon(self) -> Result<()> {
+        self.require_writable()?;
+        replace_file(&self.root, UNFINISHED_FILE, b"")?;
+        let manifest = self.root.join(MANIFEST_FILE);
+        std::fs::remove_file(&manifest).map_err(failed_to("remove", &manifest))?;
+        sync_dir(&self.root)
+    }
+
     fn require_writable(&self) -> Result<()> {
         if self.access == Access::ReadWrite { Ok(()) } else { Err(Error::ReadOnly) }
     }
@@ -222,6 +257,11 @@ impl Directory {
     /// Where the built-in storage keeps partition logs.
     pub fn data_path(&self) -> PathBuf {
         self.root.join("data")
+    }
+
+    /// Where a member of a cluster keeps its votes and the entries that are being agreed on.
+    pub fn raft_path(&self) -> PathBuf {
+        self.root.join("raft")
     }
 
     /// A temporary directory on the store's own file system, where a checkpoint copies nothing.

@@ -9,7 +9,7 @@ mod source;
 
 pub use self::{
     archive::{ArchiveHeader, ArchiveReader, write_archive},
-    directory::{Access, DataLocation, Directory, FORMAT, Fork, Manifest},
+    directory::{Access, DataLocation, Directory, FORMAT, Fork, Manifest, Membership},
     files::{copy_files, create_private_dir, replace_file, sync_dir},
     record::Record,
     source::{Records, SourceLog},

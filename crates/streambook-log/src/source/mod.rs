@@ -1,5 +1,6 @@
 //! The source log: one row for each entry, keyed by index, holding its chain hash and its bytes.
 
+mod replica;
 mod tuning;
 
 use std::{
@@ -18,12 +19,15 @@ pub struct SourceLog {
     db: DB,
     path: PathBuf,
     base: Position,
-    /// Moves only after a sync, and has a lock of its own so that nobody waits for one to read it.
+    /// Moves only once an entry is durable, and has a lock of its own so that nobody waits for a
+    /// sync to read it.
     head: Mutex<Position>,
     /// Held across an append. Once a sync has failed, it holds why.
     failure: Mutex<Option<String>>,
     damage: Option<Error>,
     unwitnessed: Option<Error>,
+    /// Whether entries are durable in a cluster before they get here.
+    is_replica: bool,
 }
 
 impl SourceLog {
@@ -54,7 +58,11 @@ impl SourceLog {
         }
         // Opening to write replays the WAL and deletes it, which would destroy the evidence of a
         // cut tail. So look first.
-        let (db, damage) = match DB::open_for_read_only(&tuning::strict(), &path, false) {
+        let options = match directory.manifest().member {
+            Some(_) => tuning::replica().map_err(failed)?,
+            None => tuning::strict(),
+        };
+        let (db, damage) = match DB::open_for_read_only(&options, &path, false) {
             Ok(db) => (db, None),
             Err(cause) => {
                 let db = DB::open_for_read_only(&tuning::lenient(), &path, false);
@@ -70,7 +78,7 @@ impl SourceLog {
         log.damage().cloned().map_or(Ok(()), Err)?;
         drop(log);
 
-        let log = Self::over(DB::open(&tuning::strict(), &path).map_err(failed)?, directory);
+        let log = Self::over(DB::open(&options, &path).map_err(failed)?, directory);
         log.find_head()?;
         tuning::merge_small_files(&log.db).map_err(failed)?;
         Ok(log)
@@ -79,7 +87,8 @@ impl SourceLog {
     fn over(db: DB, directory: &Directory) -> Self {
         let (path, base) = (directory.log_path(), directory.manifest().base);
         let (head, failure) = (Mutex::new(base), Mutex::new(None));
-        Self { db, path, base, head, failure, damage: None, unwitnessed: None }
+        let is_replica = directory.manifest().member.is_some();
+        Self { db, path, base, head, failure, damage: None, unwitnessed: None, is_replica }
     }
 
     /// Sets the head to the last entry or, if that is unreadable, to the end of the sound prefix.
@@ -90,7 +99,9 @@ impl SourceLog {
             .status()
             .map_err(|cause| fault(Place::File(self.path.clone()), &cause))
             .and_then(|()| {
-                let Some(key) = rows.key() else { return Ok(self.base) };
+                let Some(key) = rows.key().filter(|&key| key != replica::NOTE_KEY) else {
+                    return Ok(self.base);
+                };
                 let stray =
                     |_| Error::damaged(Place::File(self.path.clone()), "its last key is no index");
                 let index = LogIndex::new(u64::from_be_bytes(key.try_into().map_err(stray)?));
@@ -163,6 +174,17 @@ impl SourceLog {
     /// [`Error::OutcomeUnknown`] if the write failed: the entries may yet appear after a reopen.
     /// From then on, [`Error::WritesStopped`].
     pub fn append(&self, after: Position, records: &[Record]) -> Result<()> {
+        self.write(after, records, WriteBatch::default(), true)
+    }
+
+    /// Writes `records` in one batch with what `batch` already holds.
+    fn write(
+        &self,
+        after: Position,
+        records: &[Record],
+        mut batch: WriteBatch,
+        sync: bool,
+    ) -> Result<()> {
         let mut failure = locked(&self.failure);
         if let Some(cause) = &*failure {
             return Err(Error::WritesStopped(cause.clone()));
@@ -174,23 +196,25 @@ impl SourceLog {
                 "entries chained on from {after} do not follow the head"
             )));
         }
-        let Some(last) = records.last() else { return Ok(()) };
+        if records.is_empty() && batch.is_empty() {
+            return Ok(());
+        }
 
-        let (mut batch, mut row) = (WriteBatch::default(), Vec::new());
+        let mut row = Vec::new();
         for record in records {
             row.clear();
             row.extend_from_slice(record.position().hash.as_bytes());
             row.extend_from_slice(record.body());
             batch.put(key(record.position().index), &row);
         }
-        let mut synced = WriteOptions::default();
-        synced.set_sync(true);
-        synced.set_memtable_insert_hint_per_batch(true);
-        if let Err(cause) = self.db.write_opt(batch, &synced) {
+        let mut options = WriteOptions::default();
+        options.set_sync(sync);
+        options.set_memtable_insert_hint_per_batch(true);
+        if let Err(cause) = self.db.write_opt(batch, &options) {
             let cause = failure.insert(format!("the log could not be synced ({cause})"));
             return Err(Error::OutcomeUnknown(cause.clone()));
         }
-        *locked(&self.head) = last.position();
+        *locked(&self.head) = records.last().map_or(after, Record::position);
         Ok(())
     }
 

@@ -31,6 +31,15 @@ pub(super) fn strict() -> Options {
     options
 }
 
+/// Recovers the longest whole prefix, for a log whose tail is not synced and may be torn anywhere.
+/// The witness shows if that prefix is too short, and the cluster has whatever follows it.
+pub(super) fn replica() -> Result<Options, rocksdb::Error> {
+    let mut options = strict();
+    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+    // Or a newer WAL that reached the disk before the end of an older one would leave a hole.
+    options.get_options_from_string("track_and_verify_wals=true")
+}
+
 /// Opens whatever lies before the damage. Only ever for reading.
 pub(super) fn lenient() -> Options {
     let mut options = strict();
