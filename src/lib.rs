@@ -8,6 +8,7 @@ mod listing;
 mod mutation;
 mod options;
 mod projection;
+pub mod replication;
 mod store;
 mod upkeep;
 mod watch;
@@ -40,6 +41,7 @@ pub use self::{
     mutation::{Committed, Mutation, Pending},
     options::{OpenMode, Options},
     projection::Projection,
+    replication::Reads,
     store::{
         ConsumerState, ConsumerStatus, Lag, ProjectionState, ProjectionStatus, Rebuild, Rebuilt,
         Status, Store,

@@ -9,6 +9,8 @@ use streambook_model::{
     limits::{self, WAIT_MAX},
 };
 
+use crate::{Reads, replication::Replication};
+
 const MIB: usize = 1024 * 1024;
 const MEMORY_BUDGET_MIN: usize = 8 * MIB;
 const PROJECTION_NAME_BYTES_MAX: usize = 64;
@@ -48,6 +50,8 @@ pub struct Options {
     /// How often unfinished lifecycle work is retried and declared streams are observed: 10 s by
     /// default. With `None`, only [`Store::run_until_idle`](crate::Store::run_until_idle) does so.
     pub upkeep_interval: Option<Duration>,
+    /// How fresh reads are on a member of a cluster: linearizable by default.
+    pub reads: Reads,
     #[setters(skip)]
     pub(crate) clock: Arc<dyn Clock>,
     #[setters(skip)]
@@ -59,6 +63,9 @@ pub struct Options {
     /// Set for a store as of an earlier index, which has no partition logs.
     #[setters(skip)]
     pub(crate) is_past: bool,
+    /// Set for a member of a cluster, until its engine takes it.
+    #[setters(skip)]
+    pub(crate) replication: Option<Arc<Replication>>,
 }
 
 impl Default for Options {
@@ -76,6 +83,8 @@ impl Default for Options {
             log_storage: None,
             projections: Vec::new(),
             is_past: false,
+            reads: Reads::default(),
+            replication: None,
         }
     }
 }

@@ -146,6 +146,10 @@ impl Audit {
             let cause = "a store as of an earlier moment has no partition logs; import it instead";
             return Err(Error::Unsupported(cause.to_owned()));
         }
+        // A member that has lost its cluster is when a copy is needed most.
+        if let Err(error) = store.freshen() {
+            tracing::warn!(%error, "the copy has only what this member has");
+        }
         let files = Arc::clone(&engine.published()?.files);
         if files.directory.access() == Access::ReadOnly {
             return Ok((Source::of_files(files), None));

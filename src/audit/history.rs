@@ -42,7 +42,7 @@ impl Audit {
     /// A store whose projections cover as much of the log as can be, and the damage that ends that.
     fn indexed(&self) -> Result<(Store, Option<Error>)> {
         if let Origin::Running(store) = &self.origin {
-            return Ok((store.clone(), None));
+            return store.freshen().map(|()| (store.clone(), None));
         }
         let source = self.open()?;
         if let Some(files) = source.files()

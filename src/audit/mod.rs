@@ -135,6 +135,9 @@ impl Audit {
 
     /// Opens the log, and warns as a read-only store does if its end is damaged.
     fn open(&self) -> Result<Source> {
+        if let Origin::Running(store) = &self.origin {
+            store.freshen()?;
+        }
         let source = Source::open(self)?;
         if let Some(damage) = source.damage() {
             tracing::warn!(%damage, "only what is left of the log is shown");

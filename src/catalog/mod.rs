@@ -14,7 +14,7 @@ use streambook_model::{
 };
 
 use crate::{
-    Listing, Mutation, Store,
+    Listing, Mutation, Reads, Store,
     engine::Engine,
     mutation::{Extract, reply},
 };
@@ -53,6 +53,12 @@ impl Catalog {
     #[must_use]
     pub fn acting_as(&self, actor: Actor) -> Self {
         Self { actor, ..self.clone() }
+    }
+
+    /// The same catalog, whose reads on a member of a cluster are as fresh as `reads` says.
+    #[must_use]
+    pub fn reading(&self, reads: Reads) -> Self {
+        Self { store: self.store.reading(reads), ..self.clone() }
     }
 
     /// Runs any one command. The named methods do the same, with typed results.
@@ -117,13 +123,13 @@ impl Catalog {
 
     /// For a few rows. See [`Engine::read`].
     pub(crate) fn read<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
-        self.engine().require_current()?;
+        self.engine().require_current(self.store.reads)?;
         self.engine().read(&self.tenant, read)
     }
 
     /// For a read that scans.
     pub(crate) fn search<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
-        self.engine().require_current()?;
+        self.engine().require_current(self.store.reads)?;
         self.engine().published()?.view(&self.tenant, read)
     }
 
@@ -131,6 +137,7 @@ impl Catalog {
         &self,
         query: impl Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + Sync + 'static,
     ) -> Result<Listing<T>> {
+        self.store.freshen()?;
         Ok(Listing::new(self.engine().published()?, self.tenant.clone(), query))
     }
 }

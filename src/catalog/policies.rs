@@ -92,7 +92,7 @@ impl Catalog {
         &self,
         id: &StreamIdentifier,
     ) -> Result<Option<Arc<ResolvedMaterialization>>> {
-        self.engine().require_current()?;
+        self.engine().require_current(self.store.reads)?;
         self.engine().resolve(self.name(), id)
     }
 

@@ -62,7 +62,7 @@ impl Catalog {
     /// # Errors
     /// It is not active.
     pub fn load_stream(&self, id: &StreamIdentifier) -> Result<Arc<StreamMetadata>> {
-        self.engine().require_current()?;
+        self.engine().require_current(self.store.reads)?;
         self.engine().load_stream(self.name(), id)
     }
 

@@ -7,7 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use derive_setters::Setters;
@@ -134,10 +134,9 @@ impl ConsumerRunner {
     fn acquire(&self) -> Result<Option<Lease>> {
         let owner = self.owner.clone().map_or_else(unique_owner, Ok)?;
         loop {
+            let Self { catalog, id, subject, lease, .. } = self;
             match self
-                .catalog
-                .acquire_lease(&self.id, self.subject.clone(), owner.clone(), self.lease)
-                .run()
+                .persist(|| catalog.acquire_lease(id, subject.clone(), owner.clone(), *lease).run())
             {
                 Err(Error::LeaseHeld { .. }) if self.standby => {
                     // A refusal writes nothing, so asking often is cheap.
@@ -146,6 +145,20 @@ impl ConsumerRunner {
                     }
                 }
                 outcome => return outcome.map(Some),
+            }
+        }
+    }
+
+    /// Repeats a call through a cluster's change of leader, for as long as a lease would last.
+    fn persist<T>(&self, call: impl Fn() -> Result<T>) -> Result<T> {
+        let (started, is_member) = (Instant::now(), self.catalog.engine().replication.is_some());
+        loop {
+            match call() {
+                Err(Error::Unavailable(_) | Error::OutcomeUnknown(_) | Error::Lagging { .. })
+                    if is_member
+                        && started.elapsed() < self.lease
+                        && !self.stop.wait(self.backoff) => {}
+                outcome => return outcome,
             }
         }
     }

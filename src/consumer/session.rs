@@ -17,7 +17,7 @@ use streambook_model::{
 };
 
 use super::{Batch, ConsumerRunner, StopSignal};
-use crate::{Delivery, Envelope, Start, WatchStream};
+use crate::{Delivery, Envelope, Reads, Start, WatchStream};
 
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 const BATCH_ENVELOPES_MAX: usize = 16 * 1024;
@@ -48,7 +48,8 @@ struct Gathered {
 
 impl<'a> Session<'a> {
     pub(super) fn new(runner: &'a ConsumerRunner, fence: FenceToken) -> Result<Self> {
-        let consumer = runner.catalog.read(|view| view.load_consumer(&runner.id))?;
+        let load = || runner.catalog.read(|view| view.load_consumer(&runner.id));
+        let consumer = runner.persist(load)?;
         let (generation, checkpointed) =
             (consumer.generation, Mutex::new(consumer.checkpoint.map(|it| it.cursor)));
         Ok(Self {
@@ -80,7 +81,9 @@ impl<'a> Session<'a> {
         let ConsumerRunner { catalog, id, software_version, .. } = self.runner;
         let mut checkpointed = self.checkpointed.lock();
         if checkpointed.as_ref().is_none_or(|done| !done.covers(cursor)) {
-            catalog.checkpoint(id, self.fence, cursor.clone(), software_version).run()?;
+            let write =
+                || catalog.checkpoint(id, self.fence, cursor.clone(), software_version).run();
+            self.runner.persist(write)?;
             *checkpointed = Some(cursor.clone());
             self.has_renewed.store(false, SeqCst);
         }
@@ -91,7 +94,8 @@ impl<'a> Session<'a> {
         let ConsumerRunner { catalog, id, lease, .. } = self.runner;
         while !self.over.wait(*lease / 2) {
             self.has_renewed.store(true, SeqCst);
-            if let Err(error) = catalog.renew_lease(id, self.fence, *lease).run() {
+            let renew = || catalog.renew_lease(id, self.fence, *lease).run();
+            if let Err(error) = self.runner.persist(renew) {
                 self.lost.get_or_init(|| error);
                 self.over.stop();
             }
@@ -101,7 +105,7 @@ impl<'a> Session<'a> {
     fn follow(&self, handler: &mut Handler<'_>) -> Result<()> {
         let ConsumerRunner { catalog, subject, follow, .. } = self.runner;
         let start = self.checkpointed.lock().clone().map_or(Start::Beginning, Start::After);
-        let watch = catalog.watch(subject.clone(), start)?;
+        let watch = self.runner.persist(|| catalog.watch(subject.clone(), start.clone()))?;
         let mut stream = if *follow { watch } else { watch.until_head()? }.into_stream();
         while let Some(Gathered { envelopes, entries }) = self.gather(&mut stream)? {
             if !self.deliver(&envelopes, handler)? {
@@ -131,6 +135,7 @@ impl<'a> Session<'a> {
         let Some(first) = block_on(interrupted.or(stream.next())) else { return Ok(None) };
         let (mut gathered, mut next) =
             (Gathered::default(), Some(first.inspect_err(|it| self.report_damage(it))?));
+        self.freshen()?;
         while let Some(Delivery::Entry(entry)) = next {
             gathered.entries += 1;
             if !self.is_quarantined(&entry)? {
@@ -168,7 +173,7 @@ impl<'a> Session<'a> {
     /// Tries one entry until it is done or quarantined. False means that the run was stopped first.
     fn insist(&self, entry: &[Envelope], handler: &mut Handler<'_>) -> Result<bool> {
         let (mut attempt, mut pause) = (1, self.runner.backoff);
-        while !self.is_quarantined(entry)?
+        while !self.freshen().and_then(|()| self.is_quarantined(entry))?
             && let Err(failure) = self.offer(entry, handler)?
         {
             self.diagnose(entry[0].index, attempt, &failure)?;
@@ -199,7 +204,8 @@ impl<'a> Session<'a> {
     /// An owner that has been replaced must neither start on more work nor report on it.
     fn require_lease(&self) -> Result<()> {
         let ConsumerRunner { catalog, id, .. } = self.runner;
-        match catalog.get_consumer(id)?.and_then(|consumer| consumer.lease) {
+        match self.runner.persist(|| catalog.get_consumer(id))?.and_then(|consumer| consumer.lease)
+        {
             Some(lease) if lease.fence == self.fence => Ok(()),
             _ => Err(Error::StaleFence { consumer: id.clone(), presented: self.fence }),
         }
@@ -233,9 +239,15 @@ impl<'a> Session<'a> {
         self.runner.catalog.execute(command).run().map(drop)
     }
 
+    fn freshen(&self) -> Result<()> {
+        self.runner.persist(|| self.runner.catalog.store().freshen())
+    }
+
+    /// As of the last [`freshen`](Self::freshen), which in a cluster is too slow to do for each entry.
     fn is_quarantined(&self, entry: &[Envelope]) -> Result<bool> {
         let Some(first) = entry.first() else { return Ok(false) };
-        self.runner.catalog.read(|view| view.is_quarantined(&self.follower(), first.index))
+        let catalog = self.runner.catalog.reading(Reads::Local);
+        catalog.read(|view| view.is_quarantined(&self.follower(), first.index))
     }
 
     fn follower(&self) -> Follower {

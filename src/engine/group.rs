@@ -11,21 +11,21 @@ use super::{Applied, CommitStatistics, Engine, Published, Responder, queue::Subm
 use crate::upkeep::FollowUp;
 
 /// A group ends at either bound, which caps both its memory and how long its first caller waits.
-pub(super) const GROUP_REQUESTS_MAX: usize = 4096;
-const GROUP_BYTES_MAX: usize = 8 * 1024 * 1024;
+pub(crate) const GROUP_REQUESTS_MAX: usize = 4096;
+pub(crate) const GROUP_BYTES_MAX: usize = 8 * 1024 * 1024;
 
 /// Random for each open. The first half makes mutation ids unique; the second, never shown, makes
 /// salts unpredictable.
-pub(super) struct Seed([[u8; 32]; 2]);
+pub(crate) struct Seed([[u8; 32]; 2]);
 
 /// Requests that have been judged, and whose callers hear nothing until the group is durable.
-pub(super) struct Group {
+pub(crate) struct Group {
     judged: Vec<Judged>,
     /// The entry that the group was judged after.
-    pub(super) after: Position,
-    pub(super) records: Vec<Record>,
+    pub(crate) after: Position,
+    pub(crate) records: Vec<Record>,
     /// What its entries change, if it has any.
-    pub(super) applied: Option<Arc<Applied>>,
+    pub(crate) applied: Option<Arc<Applied>>,
 }
 
 struct Judged {
@@ -38,7 +38,7 @@ struct Judged {
 
 impl Group {
     /// Judges the front of `submissions` against `state`.
-    pub(super) fn decide(
+    pub(crate) fn decide(
         engine: &Arc<Engine>,
         seed: &Seed,
         state: &Published,
@@ -50,10 +50,11 @@ impl Group {
         let rows = state.with_sources(|rows| {
             let mut draft = Draft::new(rows, head.index, engine.plane.staging());
             while draft.bytes() < GROUP_BYTES_MAX
-                && let Some(Submission { request, responder, submitted_at, .. }) =
+                && let Some(Submission { request, responder, submitted_at, is_forwarded, .. }) =
                     submissions.pop_front()
             {
-                let (follow_up, mut wrote) = (FollowUp::of(engine, &request), false);
+                let follow_up = if is_forwarded { None } else { FollowUp::of(engine, &request) };
+                let mut wrote = false;
                 let proposed = draft.propose(request, seed.stamp(head, committed_at));
                 let outcome = proposed.map(|(accepted, body)| {
                     if let Some(record) = body.map(|body| Record::chained(head, body)) {
@@ -76,17 +77,12 @@ impl Group {
 
     /// Tells each caller its outcome or, if the group did not become durable, why not.
     pub(super) fn answer(self, failure: Option<&Error>, statistics: &mut CommitStatistics) {
-        if failure.is_none() {
-            let written = self.judged.iter().filter(|it| it.wrote);
-            statistics.note_group(written.map(|it| it.submitted_at));
+        if let Some(fault) = failure {
+            return self.fail(fault, &stopped_by(fault));
         }
-        for Judged { outcome, wrote, follow_up, responder, .. } in self.judged {
-            let outcome = match failure {
-                None => outcome,
-                Some(fault) if wrote => Err(fault.clone()),
-                // Even a refusal may rest on an entry of this group, which may not be durable.
-                Some(fault) => Err(stopped_by(fault)),
-            };
+        let written = self.judged.iter().filter(|it| it.wrote);
+        statistics.note_group(written.map(|it| it.submitted_at));
+        for Judged { outcome, follow_up, responder, .. } in self.judged {
             match (outcome, follow_up) {
                 (Ok(accepted), Some(follow_up)) => follow_up.start(accepted, responder),
                 (outcome, follow_up) => {
@@ -97,10 +93,18 @@ impl Group {
             }
         }
     }
+
+    /// Even a refusal may rest on an entry of this group, so it too is replaced, by `unwritten`.
+    pub(crate) fn fail(self, fault: &Error, unwritten: &Error) {
+        for Judged { wrote, follow_up, responder, .. } in self.judged {
+            drop(follow_up);
+            drop(responder.send(Err(if wrote { fault } else { unwritten }.clone())));
+        }
+    }
 }
 
 impl Seed {
-    pub(super) fn random() -> Result<Self> {
+    pub(crate) fn random() -> Result<Self> {
         let mut seed = [[0; 32]; 2];
         getrandom::fill(seed.as_flattened_mut())
             .map_err(|cause| Error::io("get random bytes", cause))?;
@@ -122,6 +126,11 @@ impl Seed {
 }
 
 impl Engine {
+    /// Answers a group that a cluster has committed.
+    pub(crate) fn answer(&self, group: Group) {
+        group.answer(None, &mut self.answering.lock());
+    }
+
     /// Judges a dry run where there is no sequencer to do it.
     pub(crate) fn rehearse(&self, request: Request) -> Result<Accepted> {
         let current = self.published()?;
@@ -141,7 +150,7 @@ impl Engine {
 }
 
 /// What a request hears once `fault` has stopped writes.
-pub(super) fn stopped_by(fault: &Error) -> Error {
+pub(crate) fn stopped_by(fault: &Error) -> Error {
     Error::WritesStopped(match fault {
         Error::OutcomeUnknown(cause) | Error::WritesStopped(cause) => cause.clone(),
         other => other.to_string(),

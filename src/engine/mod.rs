@@ -26,14 +26,17 @@ use streambook_model::{
 pub use self::statistics::{CommitStatistics, Histogram};
 use self::{cache::RowCache, settle::Settler};
 pub(crate) use self::{
+    group::{GROUP_BYTES_MAX, GROUP_REQUESTS_MAX, Group, Seed, stopped_by},
     published::{Applied, Files, Published},
-    queue::{Queue, Responder, Ticket},
+    queue::{Queue, Responder, Submission, Ticket},
     sequencer::{SEQUENCER_THREADS, Writer, run_sequencer},
+    settle::IDLE_INTERVAL,
     workers::Workers,
 };
 use crate::{
-    Options,
+    Options, Reads,
     projection::Custom,
+    replication::Replication,
     upkeep::{Chores, Plane},
 };
 
@@ -59,6 +62,8 @@ pub(crate) struct Engine {
     settler: Mutex<Settler>,
     /// The fault that stopped writes.
     pub(crate) stopped: OnceLock<Error>,
+    /// Set in a member of a cluster.
+    pub(crate) replication: Option<Arc<Replication>>,
     pub(crate) plane: Plane,
     pub(crate) chores: Chores,
     pub(crate) customs: Vec<Custom>,
@@ -78,7 +83,7 @@ pub(crate) fn closed() -> Error {
 
 impl Engine {
     pub(crate) fn new(
-        options: Options,
+        mut options: Options,
         published: Published,
         customs: Vec<Custom>,
         repairs: Vec<Repair>,
@@ -86,6 +91,7 @@ impl Engine {
         Self {
             id: published.files.directory.manifest().store_id,
             plane: Plane::new(&published.files.directory, &options),
+            replication: options.replication.take(),
             published: ShardedLock::new(Some(Arc::new(published))),
             cache: RowCache::new(options.cache_bytes()),
             changed: Event::new(),
@@ -124,8 +130,9 @@ impl Engine {
 
     /// Refuses if a built-in projection stopped short of the log. A lookup could then miss an
     /// acknowledged stream, or open one that was dropped. Listings state their index, and go on.
-    pub(crate) fn require_current(&self) -> Result<()> {
-        let Some(Error::Poisoned { .. }) = self.stopped.get() else { return Ok(()) };
+    /// A member of a cluster also catches up here, as `reads` asks.
+    pub(crate) fn require_current(&self, reads: Reads) -> Result<()> {
+        let Some(Error::Poisoned { .. }) = self.stopped.get() else { return self.freshen(reads) };
         let published = self.published()?;
         let (applied, required) = (published.head().index, published.log().head().index);
         Err(Error::Lagging { projection: BuiltIn::Catalog.into(), applied, required })

@@ -19,16 +19,19 @@ pub(crate) type Responder = oneshot::Sender<Result<Accepted>>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);
 
-pub(super) struct Submission {
+pub(crate) struct Submission {
     ticket: Ticket,
-    pub(super) request: Request,
-    pub(super) responder: Responder,
+    pub(crate) request: Request,
+    pub(crate) responder: Responder,
     pub(super) submitted_at: Instant,
+    /// Whether another member of a cluster sent it, and will follow it up.
+    pub(crate) is_forwarded: bool,
 }
 
 impl Submission {
     pub(super) fn unqueued(request: Request, responder: Responder) -> Self {
-        Self { ticket: Ticket::default(), request, responder, submitted_at: Instant::now() }
+        let (ticket, submitted_at) = (Ticket::default(), Instant::now());
+        Self { ticket, request, responder, submitted_at, is_forwarded: false }
     }
 }
 
@@ -53,20 +56,33 @@ impl Queue {
 
     /// Gives a ticket if the request had to stand behind the queued ones.
     pub(crate) fn push(&self, request: Request, responder: Responder) -> Option<Ticket> {
-        let submitted_at = Instant::now();
+        let ticket = self.line_up(Submission::unqueued(request, responder));
+        self.stirred.notify_one();
+        ticket
+    }
+
+    /// Wakes the sequencer only at the end, so that it finds them together.
+    pub(crate) fn push_forwarded(&self, requests: impl Iterator<Item = (Request, Responder)>) {
+        for (request, responder) in requests {
+            self.line_up(Submission {
+                is_forwarded: true,
+                ..Submission::unqueued(request, responder)
+            });
+        }
+        self.stirred.notify_one();
+    }
+
+    fn line_up(&self, submission: Submission) -> Option<Ticket> {
         let mut line = self.line.lock();
         if let Some(refusal) = line.refusal.clone() {
             drop(line);
-            let _ = responder.send(Err(refusal));
+            let _ = submission.responder.send(Err(refusal));
             return None;
         }
         line.last_ticket.0 += 1;
         let ticket = line.last_ticket;
-        line.waiting.push_back(Submission { ticket, request, responder, submitted_at });
-        let is_overflow = line.waiting.len() > self.capacity;
-        drop(line);
-        self.stirred.notify_one();
-        is_overflow.then_some(ticket)
+        line.waiting.push_back(Submission { ticket, ..submission });
+        (line.waiting.len() > self.capacity).then_some(ticket)
     }
 
     /// Takes a request out of the line, unless it has moved up among the queued ones.
@@ -100,7 +116,7 @@ impl Queue {
     }
 
     /// Waits for a request, or for `timeout`. False means that none will ever come.
-    pub(super) fn wait(&self, timeout: Duration) -> bool {
+    pub(crate) fn wait(&self, timeout: Duration) -> bool {
         let mut line = self.line.lock();
         if line.waiting.is_empty() && line.refusal.is_none() {
             self.stirred.wait_for(&mut line, timeout);
@@ -108,7 +124,7 @@ impl Queue {
         !line.waiting.is_empty() || line.refusal.is_none()
     }
 
-    pub(super) fn take(&self, most: usize) -> VecDeque<Submission> {
+    pub(crate) fn take(&self, most: usize) -> VecDeque<Submission> {
         let mut line = self.line.lock();
         let count = line.waiting.len().min(most);
         line.waiting.drain(..count).collect()

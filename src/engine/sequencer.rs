@@ -127,8 +127,9 @@ impl Engine {
 }
 
 impl Writer {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self { seed: Seed::random()?, latest: None, is_alone: true })
+    /// A member of a cluster commits only on its sequencer, so it never counts as alone.
+    pub(crate) fn new(is_member: bool) -> Result<Self> {
+        Ok(Self { seed: Seed::random()?, latest: None, is_alone: !is_member })
     }
 
     /// The rows with every decided entry applied, durable or not. They are only for deciding.

@@ -12,7 +12,7 @@ use streambook_model::{BuiltIn, Error, Position, Result};
 use super::{Engine, Published, closed, reached};
 
 /// How long rows and the witness may wait when nothing else happens.
-pub(super) const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// Rows are settled at either bound. A read that misses the cache looks through each group.
 const UNSETTLED_GROUPS: usize = 16;
 const UNSETTLED_BYTES: usize = 256 * 1024;
@@ -38,7 +38,7 @@ impl Engine {
     }
 
     /// A sequencer's chores between groups.
-    pub(super) fn tidy_up(&self, is_idle: bool) {
+    pub(crate) fn tidy_up(&self, is_idle: bool) {
         let backlog = self.backlog();
         // Writers wait only for a settler that has fallen well behind.
         let settler = if backlog > 4 { Some(self.settler.lock()) } else { self.settler.try_lock() };
@@ -111,7 +111,7 @@ impl Settler {
 
     fn witness(&mut self, engine: &Engine) -> Result<()> {
         let files = Arc::clone(&engine.published()?.files);
-        let head = files.log.head();
+        let head = files.log.sync()?;
         let stored = self.witnessed.map_or_else(|| files.directory.witness(), |it| Ok(it.0))?;
         if head != stored {
             // Noted first, so that a failing disk is tried again only after the interval.

@@ -18,14 +18,19 @@ pub use self::{
     rebuild::{Rebuild, Rebuilt},
     status::{ConsumerState, ConsumerStatus, Lag, ProjectionState, ProjectionStatus, Status},
 };
-use crate::{Catalog, Listing, Mutation, OpenMode, Options, engine::Engine, mutation::reply};
+use crate::{
+    Catalog, Listing, Mutation, OpenMode, Options, Reads, engine::Engine, mutation::reply,
+};
 
 /// One directory with its source log, its projections and its partition logs.
 ///
 /// Clones are cheap and share everything. The store closes when the last of them, and of the
 /// [`Catalog`]s made from it, is dropped; [`close`](Self::close) does so at once and reports errors.
 #[derive(Clone)]
-pub struct Store(Arc<Handle>);
+pub struct Store {
+    handle: Arc<Handle>,
+    pub(crate) reads: Reads,
+}
 
 /// Background threads hold only the engine, so that this is dropped when the last caller lets go.
 struct Handle {
@@ -79,6 +84,13 @@ impl Store {
         open::open(&path, options.with_mode(OpenMode::Create), Some(dir))
     }
 
+    /// The same store, whose reads on a member of a cluster are as fresh as `reads` says. That holds
+    /// for the catalogs and the audits that are made from it too.
+    #[must_use]
+    pub fn reading(&self, reads: Reads) -> Self {
+        Self { reads, ..self.clone() }
+    }
+
     /// The catalog of the tenant `default`, which needs no set-up.
     pub fn catalog(&self) -> Catalog {
         Catalog::new(self.clone(), TenantName::default())
@@ -89,7 +101,9 @@ impl Store {
     /// # Errors
     /// `no_such_tenant`.
     pub fn tenant(&self, name: &TenantName) -> Result<Catalog> {
-        self.engine().read(name, |view| view.require_tenant())?;
+        let look = || self.engine().read(name, |view| view.require_tenant());
+        // A tenant is never removed, so only a miss can be out of date.
+        look().or_else(|_| self.freshen().and_then(|()| look()))?;
         Ok(Catalog::new(self.clone(), name.clone()))
     }
 
@@ -125,7 +139,8 @@ impl Store {
         self.engine().id
     }
 
-    /// The last entry that reads reflect. Its text form is an anchor.
+    /// The last entry that reads reflect. Its text form is an anchor. A member of a cluster gives
+    /// its own, and asks no other.
     ///
     /// # Errors
     /// The store is closed.
@@ -153,8 +168,13 @@ impl Store {
         self.engine().options.clock.now()
     }
 
+    /// On a member of a cluster, waits until a read would be as fresh as this handle promises.
+    pub(crate) fn freshen(&self) -> Result<()> {
+        self.engine().freshen(self.reads)
+    }
+
     pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.0.engine
+        &self.handle.engine
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
     engine::{Engine, Files, Published, SEQUENCER_THREADS, Writer, run_sequencer},
     mutation::reply,
     projection::{self, Custom},
-    upkeep,
+    replication, upkeep,
 };
 
 pub(super) fn open(root: &Path, options: Options, throwaway: Option<TempDir>) -> Result<Store> {
@@ -45,12 +45,38 @@ pub(crate) fn open_files(root: &Path, options: &Options) -> Result<Files> {
             _ => Err(error),
         }),
     }?;
+    require_fitting_membership(&directory, options)?;
     Ok(Files { log: SourceLog::open(&directory)?, directory })
+}
+
+/// A member that wrote by itself would no longer have its cluster's history.
+fn require_fitting_membership(directory: &Directory, options: &Options) -> Result<()> {
+    let (root, manifest) = (directory.root().display(), directory.manifest());
+    match (manifest.member, &options.replication) {
+        (Some(_), Some(_)) => options.require_data_location(manifest.data),
+        (Some(member), None) if options.mode != OpenMode::ReadOnly => {
+            Err(Error::Unsupported(format!(
+                "{root} is member {} of a cluster, so by itself it can only be read; to write, \
+                 start it as that member, or restore a backup of it as a single store",
+                member.node_id
+            )))
+        }
+        (None, Some(_)) => Err(Error::invalid(format!("{root} is no member of a cluster"))),
+        _ => Ok(()),
+    }
 }
 
 impl Options {
     pub(crate) fn plan(&self) -> Plan<'_> {
         Plan { custom: &self.projections, memory_bytes: self.derived_bytes() }
+    }
+
+    /// Whichever member leads must stage a stream's lifecycle in the same way.
+    pub(crate) fn require_data_location(&self, of_cluster: DataLocation) -> Result<()> {
+        if self.log_storage.is_none() || self.data_location() == of_cluster {
+            return Ok(());
+        }
+        Err(Error::invalid("this member's log storage is not of the kind that its cluster uses"))
     }
 
     fn data_location(&self) -> DataLocation {
@@ -111,11 +137,16 @@ pub(crate) fn assemble(
     }
 
     // From here on, dropping the store stops whatever has been started.
-    let store = Store(Arc::new(Handle { engine: Arc::clone(&engine), _throwaway: throwaway }));
+    let handle = Arc::new(Handle { engine: Arc::clone(&engine), _throwaway: throwaway });
+    let store = Store { handle, reads: engine.options.reads };
     if engine.is_read_only() {
         engine.queue.shut(Error::ReadOnly);
+    } else if let Some(replication) = &engine.replication {
+        *engine.writer.lock() = Some(Writer::new(true)?);
+        replication::start(&engine, replication)?;
+        upkeep::start(&engine)?;
     } else {
-        *engine.writer.lock() = Some(Writer::new()?);
+        *engine.writer.lock() = Some(Writer::new(false)?);
         (0..SEQUENCER_THREADS).try_for_each(|_| engine.spawn("sequencer", run_sequencer))?;
         // Before any other write can issue an id that a lost entry may have issued.
         let fork = files.directory.manifest().fork.filter(|fork| fork.at == files.log.head().index);

@@ -16,7 +16,7 @@ use streambook_model::{
 
 use super::{all_tenants, chores::Claim};
 use crate::{
-    Listing,
+    Listing, Reads,
     engine::{Engine, Responder, closed, reached},
     mutation::reply,
 };
@@ -122,7 +122,7 @@ impl Claim {
             && plane.has_open_handles()
             && let Some(tombstone) = self.read(|view| view.tombstone(self.id()))?
         {
-            plane.get()?.fence(&tombstone.retired_log_ids).await?;
+            plane.for_lifecycle()?.fence(&tombstone.retired_log_ids).await?;
         }
         Ok(())
     }
@@ -177,7 +177,7 @@ impl Claim {
         work: &UnfinishedWork,
         expected_version: Option<MetadataVersion>,
     ) -> Result<Option<LogIndex>> {
-        let plane = self.engine.plane.get()?;
+        let plane = self.engine.plane.for_lifecycle()?;
         let provisions = matches!(work.chore, Chore::Create | Chore::Grow);
         reached("lifecycle.promised");
         let stored = match work.chore {
@@ -214,7 +214,7 @@ impl Claim {
     }
 
     async fn provision(&self, work: &UnfinishedWork) -> Result<()> {
-        let (plane, id) = (self.engine.plane.get()?, self.id());
+        let (plane, id) = (self.engine.plane.for_lifecycle()?, self.id());
         let record = self.read(|view| view.stream_record(id))?;
         let committed =
             record.filter(|_| work.chore == Chore::Grow).map_or(0, |it| it.layout.log_count());
@@ -233,7 +233,7 @@ impl Claim {
     /// Whether these logs never held a record, so that deleting them loses nothing. A rival may have
     /// finished the same work before the drop, and a drop without purge keeps what was written.
     async fn is_unpublished(&self, work: &UnfinishedWork) -> Result<bool> {
-        let plane = self.engine.plane.get()?;
+        let plane = self.engine.plane.for_lifecycle()?;
         plane.fence(&work.log_ids).await?;
         Ok(plane.summary(&work.log_ids).await?.row_count == 0)
     }
@@ -257,6 +257,8 @@ impl Claim {
 
 /// Starts on the promised work that nobody is doing, and gives a way to hear how each piece ends.
 pub(super) fn recover(engine: &Arc<Engine>) -> Result<Vec<oneshot::Receiver<Result<()>>>> {
+    // A member that only believes that it leads must not have the storage act on old rows.
+    engine.freshen(Reads::Linearizable)?;
     let mut started = Vec::new();
     for tenant in all_tenants(engine)? {
         let (published, tenant) = (engine.published()?, tenant?);

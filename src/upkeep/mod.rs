@@ -37,7 +37,9 @@ pub(crate) fn start(engine: &Arc<Engine>) -> Result<()> {
 
 fn repeat(engine: &Arc<Engine>, interval: Duration, task: impl Fn(&Arc<Engine>) -> Result<()>) {
     loop {
-        if let Some(error) = task(engine).err().filter(|it| *it != closed()) {
+        if engine.leads()
+            && let Some(error) = task(engine).err().filter(|it| *it != closed())
+        {
             tracing::warn!(%error, "background work failed, and will be tried again");
         }
         if !engine.workers.rest(interval) {
@@ -57,14 +59,15 @@ impl Store {
     /// purges that nobody is working on, sweeps declared streams, and lets custom projections catch up.
     ///
     /// With [`upkeep_interval`](crate::Options::upkeep_interval) off and a
-    /// [`ManualClock`](crate::ManualClock), this makes a test deterministic.
+    /// [`ManualClock`](crate::ManualClock), this makes a test deterministic. In a cluster, only the
+    /// leader has lifecycle work and sweeps to do.
     ///
     /// # Errors
     /// The first failure of the storage. Whatever else could be done has been.
     pub fn run_until_idle(&self) -> Result<()> {
         let engine = self.engine();
         let mut outcome = Ok(());
-        if !engine.is_read_only() && !engine.plane.is_elsewhere() {
+        if !engine.is_read_only() && !engine.plane.is_elsewhere() && engine.leads() {
             outcome = lifecycle::recover_all(engine).and(sweep::sweep_all(engine));
         }
         let head = self.head()?.index;

@@ -30,6 +30,8 @@ struct State {
 
 pub(crate) struct Plane {
     location: Location,
+    /// Whether the logs would be under the `data/` of one member of a cluster, unseen by the rest.
+    is_unshared: bool,
     staging: Staging,
     store: StoreId,
     clock: Arc<dyn Clock>,
@@ -58,7 +60,10 @@ impl Plane {
         };
         let location = if options.is_past { Location::Past } else { location };
         let (staging, clock) = (Staging { provisions, fencing }, Arc::clone(&options.clock));
-        Self { location, staging, store: manifest.store_id, clock, state: Mutex::default() }
+        let is_unshared =
+            options.replication.is_some() && matches!(location, Location::Local { .. });
+        let (store, state) = (manifest.store_id, Mutex::default());
+        Self { location, is_unshared, staging, store, clock, state }
     }
 
     pub(crate) fn staging(&self) -> Staging {
@@ -69,7 +74,20 @@ impl Plane {
         matches!(self.location, Location::Elsewhere)
     }
 
+    pub(crate) fn is_unshared(&self) -> bool {
+        self.is_unshared
+    }
+
     pub(crate) fn get(&self) -> Result<DataPlane> {
+        if self.is_unshared {
+            let cause = "a cluster replicates the catalog, not payloads, so its partition logs need a log storage that all members share";
+            return Err(Error::Unsupported(cause.to_owned()));
+        }
+        self.for_lifecycle()
+    }
+
+    /// A stream's lifecycle goes on even where its logs cannot be opened.
+    pub(super) fn for_lifecycle(&self) -> Result<DataPlane> {
         let mut state = self.state.lock();
         if let Some(plane) = &state.plane {
             return Ok(plane.clone());

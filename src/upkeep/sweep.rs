@@ -58,6 +58,9 @@ impl Catalog {
 }
 
 pub(super) fn sweep_all(engine: &Arc<Engine>) -> Result<()> {
+    if engine.plane.is_unshared() {
+        return Ok(());
+    }
     let mut outcome = Ok(());
     for tenant in all_tenants(engine)? {
         let refreshed = sweep(engine, &tenant?, &engine.options.actor, Logging::WhatIsDue);

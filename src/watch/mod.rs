@@ -113,6 +113,7 @@ impl Catalog {
     /// `invalid_cursor`, with the reason, if the start is from another store, tenant, subject or
     /// history, or from the future.
     pub fn watch(&self, subject: impl Into<Subject>, start: impl Into<Start>) -> Result<Watch> {
+        self.store().freshen()?;
         let (subject, published) = (subject.into(), self.engine().published()?);
         subject.validate()?;
         let at = |position| {
@@ -148,7 +149,9 @@ impl Catalog {
             CursorFault::OtherScope
         } else if cursor.partial.is_some() && cursor.index() == LogIndex::ZERO {
             CursorFault::Malformed
-        } else if self.engine().published()?.position_of(cursor.index())? != cursor.position {
+        } else if self.engine().published_through(cursor.index())?.position_of(cursor.index())?
+            != cursor.position
+        {
             CursorFault::Diverged
         } else {
             return Ok(());

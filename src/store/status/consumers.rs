@@ -67,8 +67,8 @@ impl Catalog {
         let done = |it: &Cursor| it.partial.map_or(it.index(), |_| it.index().previous());
         let applied = cursor.as_ref().map_or(LogIndex::ZERO, done);
         let subject = consumer.subject.clone().unwrap_or_default();
-        let first_owed =
-            self.watch(subject, cursor.map_or(Start::Beginning, Start::After))?.first_unseen()?;
+        let start = cursor.map_or(Start::Beginning, Start::After);
+        let first_owed = self.reading(crate::Reads::Local).watch(subject, start)?.first_unseen()?;
 
         let diagnostic =
             published.trouble(self.name(), &Follower::Consumer(consumer.id.clone()), applied)?;

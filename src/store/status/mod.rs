@@ -73,9 +73,11 @@ impl Store {
         let mut customs = derived.serving()?;
         customs.retain(|(table, _)| BuiltIn::named(table.name().as_str()).is_none());
         let snapshot = derived.snapshot();
-        let mut consumers = self.catalog().consumer_status()?;
-        for tenant in self.list_tenants()? {
-            consumers.extend(Catalog::new(self.clone(), tenant?.name).consumer_status()?);
+        // A member that has lost its cluster must still tell how it is.
+        let own = self.reading(crate::Reads::Local);
+        let mut consumers = own.catalog().consumer_status()?;
+        for tenant in own.list_tenants()? {
+            consumers.extend(Catalog::new(own.clone(), tenant?.name).consumer_status()?);
         }
         let published = engine.published()?;
         let writes_stopped = engine.stopped.get().map(ToString::to_string);

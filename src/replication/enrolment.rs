@@ -1,0 +1,128 @@
+//! How a directory comes to be a member of a cluster.
+
+use std::{io::ErrorKind, path::Path};
+
+use serde::{Deserialize, Serialize};
+use streambook_data::RocksLogStorage;
+use streambook_log::{Access, DataLocation, Directory, Manifest, Membership, SourceLog};
+use streambook_model::{Error, ErrorCode, Position, Result, StoreId};
+
+use crate::{OpenMode, Options, Store, engine::Files, store::open_files};
+
+/// What all members of one cluster have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charter {
+    store_id: StoreId,
+    cluster_id: StoreId,
+    data: DataLocation,
+}
+
+/// What a directory is to a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Standing {
+    /// It holds no store, or one without entries.
+    Empty,
+    /// It holds a single store, whose log ends here.
+    Single(Position),
+    /// It holds the member with this number.
+    Member(Charter, u64),
+}
+
+impl Charter {
+    /// The id of the store that the cluster holds.
+    pub fn store_id(&self) -> StoreId {
+        self.store_id
+    }
+}
+
+impl Standing {
+    /// Looks at a directory, and changes nothing.
+    ///
+    /// # Errors
+    /// It holds a store that is locked or cannot be read.
+    pub fn of(dir: &Path, options: &Options) -> Result<Self> {
+        options.validate()?;
+        match Directory::open(dir, Access::ReadOnly, options.lock_wait) {
+            Err(error) if error.code() == ErrorCode::NoSuchStore => Ok(Self::Empty),
+            directory => Self::within(&directory?),
+        }
+    }
+
+    fn within(directory: &Directory) -> Result<Self> {
+        let &Manifest { store_id, data, member, .. } = directory.manifest();
+        if let Some(Membership { cluster_id, node_id }) = member {
+            return Ok(Self::Member(Charter { store_id, cluster_id, data }, node_id));
+        }
+        let log = SourceLog::open(directory)?;
+        log.damage().cloned().map_or(Ok(()), Err)?;
+        Ok(if log.head() == log.base() { Self::Empty } else { Self::Single(log.head()) })
+    }
+}
+
+/// Makes the store in `dir`, or a new one, the first member of a new cluster. `first_note` is given
+/// the [replicator's directory](super::Replica::replicator_dir), which does not exist yet.
+///
+/// # Errors
+/// As [`Store::open_with`], or `first_note` failed. Then the store is still a single one.
+pub fn found(
+    dir: &Path,
+    options: &Options,
+    node_id: u64,
+    first_note: impl FnOnce(&Path) -> Result<Vec<u8>>,
+) -> Result<Charter> {
+    let options = options.clone().with_mode(OpenMode::OpenOrCreate).with_upkeep_interval(None);
+    // A restored store logs its fork now, while it can still write by itself.
+    Store::open_with(dir, options.clone())?.close()?;
+
+    let Files { log, mut directory } = open_files(dir, &options)?;
+    if directory.manifest().member.is_some() {
+        return Err(not_empty(dir));
+    }
+    let leftover = directory.raft_path();
+    if let Some(cause) =
+        std::fs::remove_dir_all(&leftover).err().filter(|it| it.kind() != ErrorKind::NotFound)
+    {
+        return Err(Error::io(format_args!("remove {}", leftover.display()), cause));
+    }
+    let enrolled = (|| {
+        log.append_committed(log.head(), &[], Some(&first_note(&leftover)?))?;
+        let mut id = [0; 16];
+        getrandom::fill(&mut id).map_err(|cause| Error::io("get random bytes", cause))?;
+        let cluster_id = StoreId::from_bytes(id);
+        directory.enrol(Membership { cluster_id, node_id })?;
+        let &Manifest { store_id, data, .. } = directory.manifest();
+        Ok(Charter { store_id, cluster_id, data })
+    })();
+    // While the directory is still locked.
+    drop(log);
+    enrolled
+}
+
+/// Makes an [empty](Standing::Empty) directory a member of an existing cluster, with no entries yet.
+///
+/// # Errors
+/// The directory holds something, or the file system refused.
+pub fn join(dir: &Path, options: &Options, node_id: u64, charter: Charter) -> Result<()> {
+    let Charter { store_id, cluster_id, data } = charter;
+    options.require_data_location(data)?;
+    match Directory::open(dir, Access::ReadWrite, options.lock_wait) {
+        Ok(directory) if Standing::within(&directory)? == Standing::Empty => directory.abandon()?,
+        Ok(_) => return Err(not_empty(dir)),
+        Err(error) if error.code() == ErrorCode::NoSuchStore => {}
+        Err(error) => return Err(error),
+    }
+    let mut manifest = Manifest::new(store_id, data);
+    manifest.member = Some(Membership { cluster_id, node_id });
+    let created = Directory::create(dir, manifest, |directory| {
+        if data == DataLocation::Local {
+            RocksLogStorage::open(directory.data_path())?;
+        }
+        Ok(SourceLog::create(directory)?.head())
+    });
+    created.map(drop)
+}
+
+fn not_empty(dir: &Path) -> Error {
+    Error::invalid(format!("the store at {} changed while its cluster was forming", dir.display()))
+}
