@@ -1,0 +1,135 @@
+//! One connection between two members, under the Noise protocol with a pre-shared key.
+//!
+//! The handshake proves that both know the secret without sending it, and yields fresh keys. So a
+//! recorded message is of no use on any other connection, in this cluster or another.
+
+use std::io::{self, ErrorKind};
+
+use serde::{Serialize, de::DeserializeOwned};
+use snow::{
+    Builder, HandshakeState, TransportState,
+    resolvers::{DefaultResolver, FallbackResolver, RingResolver},
+};
+use streambook::limits::ENTRY_BYTES_MAX;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
+
+use crate::Secret;
+
+/// Opens a connection. No HTTP request and no TLS handshake has this first byte, and the last is
+/// the version of the protocol.
+pub(super) const GREETING: [u8; 8] = *b"\xf5sbraft\x01";
+const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_SHA256";
+const TAG_BYTES: usize = 16;
+/// What one Noise message holds. A longer message is sent as several.
+const FRAME_BYTES_MAX: usize = u16::MAX as usize - TAG_BYTES;
+const MESSAGE_BYTES_MAX: usize = 4 * ENTRY_BYTES_MAX;
+
+pub(super) struct Channel {
+    stream: BufReader<TcpStream>,
+    keys: TransportState,
+}
+
+impl Channel {
+    pub(super) async fn connect(address: &str, secret: &Secret) -> io::Result<Self> {
+        let mut stream = buffered(TcpStream::connect(address).await?)?;
+        let mut handshake = builder(secret)?.build_initiator().map_err(broken)?;
+        let opening = [&GREETING[..], &handshake_frame(&mut handshake)?].concat();
+        stream.write_all(&opening).await?;
+        let refused = || io::Error::other("it is no member of a cluster, or has another secret");
+        let reply = read_frame(&mut stream).await.map_err(|_| refused())?;
+        handshake.read_message(&reply, &mut [0; TAG_BYTES]).map_err(|_| refused())?;
+        Ok(Self { stream, keys: handshake.into_transport_mode().map_err(broken)? })
+    }
+
+    /// The opening could be a replay, so the caller is proven only by the first message received.
+    pub(super) async fn accept(stream: TcpStream, secret: &Secret) -> io::Result<Self> {
+        let (mut stream, mut greeting) = (buffered(stream)?, [0; GREETING.len()]);
+        stream.read_exact(&mut greeting).await?;
+        if greeting != GREETING {
+            return Err(io::Error::other("it speaks another protocol"));
+        }
+        let mut handshake = builder(secret)?.build_responder().map_err(broken)?;
+        let opening = read_frame(&mut stream).await?;
+        let refused = |_| io::Error::other("it has another secret");
+        handshake.read_message(&opening, &mut [0; TAG_BYTES]).map_err(refused)?;
+        stream.write_all(&handshake_frame(&mut handshake)?).await?;
+        Ok(Self { stream, keys: handshake.into_transport_mode().map_err(broken)? })
+    }
+
+    /// A message is its length, as 4 big-endian bytes, and then its content.
+    pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let mut plain = postcard::to_extend(message, vec![0; 4]).map_err(broken)?;
+        let length = u32::try_from(within_limit(plain.len() - 4)?).map_err(broken)?;
+        plain[..4].copy_from_slice(&length.to_be_bytes());
+        for piece in plain.chunks(FRAME_BYTES_MAX) {
+            let frame = frame(piece.len() + TAG_BYTES, |out| self.keys.write_message(piece, out))?;
+            self.stream.write_all(&frame).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let mut plain = Vec::new();
+        loop {
+            let (frame, had) = (read_frame(&mut self.stream).await?, plain.len());
+            plain.resize(had + frame.len(), 0);
+            let length = self.keys.read_message(&frame, &mut plain[had..]).map_err(broken)?;
+            plain.truncate(had + length);
+            if let Some((length, content)) = plain.split_first_chunk()
+                && content.len() >= within_limit(u32::from_be_bytes(*length) as usize)?
+            {
+                return postcard::from_bytes(content).map_err(broken);
+            }
+        }
+    }
+
+    /// Whether an idle connection has not been closed from the other end.
+    pub(super) fn is_open(&self) -> bool {
+        self.stream.get_ref().try_read(&mut [0]).is_err_and(|it| it.kind() == ErrorKind::WouldBlock)
+    }
+}
+
+fn builder(secret: &Secret) -> io::Result<Builder<'_>> {
+    let resolver = FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver));
+    let builder = Builder::with_resolver(PATTERN.parse().map_err(broken)?, Box::new(resolver));
+    builder.prologue(&GREETING).and_then(|it| it.psk(0, &secret.0)).map_err(broken)
+}
+
+fn buffered(stream: TcpStream) -> io::Result<BufReader<TcpStream>> {
+    stream.set_nodelay(true)?;
+    Ok(BufReader::with_capacity(32 * 1024, stream))
+}
+
+fn handshake_frame(handshake: &mut HandshakeState) -> io::Result<Vec<u8>> {
+    frame(128, |out| handshake.write_message(&[], out))
+}
+
+/// A Noise message of up to `room` bytes, after its length as 2 big-endian bytes.
+fn frame(
+    room: usize,
+    write: impl FnOnce(&mut [u8]) -> Result<usize, snow::Error>,
+) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; 2 + room];
+    let length = write(&mut frame[2..]).map_err(broken)?;
+    frame[..2].copy_from_slice(&u16::try_from(length).map_err(broken)?.to_be_bytes());
+    frame.truncate(2 + length);
+    Ok(frame)
+}
+
+async fn read_frame(stream: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut frame).await?;
+    Ok(frame)
+}
+
+fn within_limit(length: usize) -> io::Result<usize> {
+    let checked = streambook::limits::check("bytes in a message", length, MESSAGE_BYTES_MAX);
+    checked.map(|()| length).map_err(broken)
+}
+
+fn broken(cause: impl std::fmt::Display) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, cause.to_string())
+}

@@ -1,0 +1,126 @@
+//! The answering end of connections.
+
+use std::{
+    fmt, io,
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
+
+use streambook::{Error, Result};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    runtime::Handle,
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+use super::{
+    Identity,
+    channel::{Channel, GREETING},
+};
+use crate::{Secret, node::Node};
+
+/// A connection that brings no call for this long is closed.
+pub(super) const IDLE_MAX: Duration = Duration::from_mins(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Connections whose other end is not yet known to have the secret.
+const HANDSHAKES_MAX: usize = 256;
+const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Where connections from other members come in. With it, a member can share a port with a server.
+#[derive(Clone)]
+pub struct Door(Arc<Shared>);
+
+struct Shared {
+    runtime: Handle,
+    secret: Secret,
+    /// Who this is until it has a cluster.
+    forming: Option<Identity>,
+    node: OnceLock<Weak<Node>>,
+    handshakes: Semaphore,
+}
+
+impl Door {
+    /// What a member sends first. Neither an HTTP request nor a TLS handshake starts with it.
+    pub const FIRST_BYTE: u8 = GREETING[0];
+
+    pub(crate) fn new(runtime: Handle, secret: Secret, forming: Option<Identity>) -> Self {
+        let (node, handshakes) = (OnceLock::new(), Semaphore::new(HANDSHAKES_MAX));
+        Self(Arc::new(Shared { runtime, secret, forming, node, handshakes }))
+    }
+
+    pub(crate) fn lead_to(&self, node: &Arc<Node>) {
+        self.0.node.get_or_init(|| Arc::downgrade(node));
+    }
+
+    /// Takes over a connection from which nothing has been read. It does not block.
+    pub fn admit(&self, stream: std::net::TcpStream) {
+        let shared = Arc::clone(&self.0);
+        self.0.runtime.spawn(async move {
+            if let Err(cause) = shared.serve(stream).await {
+                tracing::debug!(%cause, "a connection from a peer has ended");
+            }
+        });
+    }
+
+    /// Admits every connection to `address`, until the member closes.
+    ///
+    /// # Errors
+    /// The address cannot be bound.
+    pub fn listen(&self, address: &str) -> Result<()> {
+        let _entered = self.0.runtime.enter();
+        let bound = std::net::TcpListener::bind(address).and_then(|listener| {
+            listener.set_nonblocking(true)?;
+            TcpListener::from_std(listener)
+        });
+        let failed = |cause| Error::io(format_args!("listen on {address}"), cause);
+        let (listener, door) = (bound.map_err(failed)?, self.clone());
+        self.0.runtime.spawn(async move {
+            loop {
+                match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
+                    Ok(stream) => door.admit(stream),
+                    // Such as a lack of descriptors, which passes.
+                    Err(_) => sleep(ACCEPT_RETRY_INTERVAL).await,
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+impl Shared {
+    async fn serve(&self, stream: std::net::TcpStream) -> io::Result<()> {
+        stream.set_nonblocking(true)?;
+        let place = self.handshakes.try_acquire().map_err(io::Error::other)?;
+        let greeted =
+            timeout(HANDSHAKE_TIMEOUT, self.greet(TcpStream::from_std(stream)?)).await??;
+        drop(place);
+        let Some((mut channel, caller, node)) = greeted else { return Ok(()) };
+        let seat = caller.seat_in(node.dialer.charter()).map_err(io::Error::other)?;
+        loop {
+            let call = timeout(IDLE_MAX, channel.receive()).await??;
+            let answer = node.answer(seat, call).await;
+            timeout(IDLE_MAX, channel.send(&answer)).await??;
+        }
+    }
+
+    async fn greet(&self, stream: TcpStream) -> io::Result<Option<(Channel, Identity, Arc<Node>)>> {
+        let mut channel = Channel::accept(stream, &self.secret).await?;
+        match (self.node.get().and_then(Weak::upgrade), &self.forming) {
+            (Some(node), _) => {
+                channel.send(node.dialer.identity()).await?;
+                channel.receive().await.map(|caller| Some((channel, caller, node)))
+            }
+            (None, Some(forming)) if self.node.get().is_none() => {
+                channel.send(forming).await.map(|()| None)
+            }
+            (None, _) => Ok(None),
+        }
+    }
+}
+
+impl fmt::Debug for Door {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Door").finish_non_exhaustive()
+    }
+}

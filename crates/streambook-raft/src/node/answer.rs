@@ -1,0 +1,93 @@
+//! Answering the other members.
+
+use std::{fmt::Display, sync::Arc};
+
+use openraft::{ReadPolicy, async_runtime::WatchReceiver};
+use streambook::Position;
+use tokio::time::timeout;
+
+use super::{FORMING, NO_MAJORITY, Node};
+use crate::{
+    network::{Answer, Call, Fault},
+    storage::Snapshot,
+    types::{Applied, Blob, Seat, Vote, blocking},
+};
+
+impl Node {
+    pub(crate) async fn answer(&self, caller: Seat, call: Call) -> Answer {
+        self.try_answer(caller, call).await.unwrap_or_else(|Fault { cause, may_have_run }| {
+            if may_have_run { Answer::Failed(cause) } else { Answer::Declined(cause) }
+        })
+    }
+
+    async fn try_answer(&self, caller: Seat, call: Call) -> Result<Answer, Fault> {
+        let raft = &self.raft;
+        match call {
+            Call::Append(request) => answer(raft.append_entries(request).await, Answer::Append),
+            Call::Vote(request) => answer(raft.vote(request).await, Answer::Vote),
+            Call::PreVote(request) => answer(raft.pre_vote(request).await, Answer::Vote),
+            Call::TransferLeader(request) => {
+                answer(raft.handle_transfer_leader(request).await, Answer::TransferLeader)
+            }
+            Call::Head => self.head(),
+            Call::Entries(run) => self.take_entries(run).await,
+            Call::Install(vote, applied, head) => self.install(vote, applied, head).await,
+            Call::Forward(requests) => {
+                self.require_leading(caller)?;
+                answer(self.replica.decide(&requests.0).await, |it| Answer::Outcomes(it.into()))
+            }
+            Call::ConfirmHead => {
+                self.require_leading(caller)?;
+                if self.is_forming() {
+                    return Err(Fault::unsent(FORMING));
+                }
+                let confirming = raft.ensure_linearizable(ReadPolicy::ReadIndex);
+                match timeout(self.config.timeout, confirming).await {
+                    Ok(Ok(_)) => Ok(Answer::ConfirmedHead(self.replica.head().index)),
+                    _ => Err(Fault::unsent(NO_MAJORITY)),
+                }
+            }
+            Call::Reshape(change) => {
+                self.require_leading(caller)?;
+                self.reshape(change).await.map(Answer::Reshaped)
+            }
+            Call::Verify(at, anchors) => answer(self.check(at, anchors).await, Answer::Verified),
+        }
+    }
+
+    fn require_leading(&self, caller: Seat) -> Result<(), Fault> {
+        if !self.leads() {
+            return Err(Fault::unsent("it no longer leads"));
+        }
+        // It is sent no more entries, so it would never see what it wrote.
+        let is_member = self.server.borrow_watched().membership_config.get_node(&caller).is_some();
+        is_member.then_some(()).ok_or_else(|| Fault::unsent("the caller has been removed"))
+    }
+
+    fn head(&self) -> Result<Answer, Fault> {
+        self.fault()
+            .map_or_else(|| Ok(Answer::Head(self.replica.head())), |it| Err(Fault::unsent(it)))
+    }
+
+    /// They come from the sender's source log, so they are committed, whether or not it still leads.
+    async fn take_entries(&self, run: Blob) -> Result<Answer, Fault> {
+        let replica = Arc::clone(&self.replica);
+        let fitted = blocking(move || replica.apply(&[&run.0], None)).await;
+        if fitted.map_err(Fault::unsent)? != [true] {
+            return Err(Fault::unsent("its log has other entries there"));
+        }
+        self.head()
+    }
+
+    async fn install(&self, vote: Vote, meta: Applied, head: Position) -> Result<Answer, Fault> {
+        if !self.replica.contains(head).map_err(Fault::unsent)? {
+            return Err(Fault::unsent(format!("its log does not have {head}")));
+        }
+        let snapshot = Snapshot { meta, snapshot: head };
+        answer(self.raft.install_full_snapshot(vote, snapshot).await, Answer::Installed)
+    }
+}
+
+fn answer<T>(outcome: Result<T, impl Display>, wrap: fn(T) -> Answer) -> Result<Answer, Fault> {
+    outcome.map(wrap).map_err(Fault::unknown)
+}

@@ -1,0 +1,89 @@
+use std::{sync::Arc, time::Duration};
+
+use openraft::{
+    RaftLogReader, StorageError,
+    entry::RaftEntry,
+    storage::{RaftLogStorage, RaftLogStorageExt},
+    testing::log::{StoreBuilder, Suite},
+};
+use streambook::{
+    Options, Store,
+    replication::{self, Charter, Replica},
+};
+use tempfile::TempDir;
+
+use super::{RaftLog, StateMachine};
+use crate::{
+    NodeId,
+    types::{Entry, LogId, Reign, Seat, Types, Vote, run_of},
+};
+
+impl From<u64> for Seat {
+    fn from(number: u64) -> Self {
+        Self::reserved_for(NodeId::new(number))
+    }
+}
+
+/// Makes empty members of one cluster.
+struct Members(Charter);
+
+impl StoreBuilder<Types, RaftLog, StateMachine, (Store, TempDir)> for Members {
+    async fn build(
+        &self,
+    ) -> Result<((Store, TempDir), RaftLog, StateMachine), StorageError<Types>> {
+        let (dir, options) = (tempfile::tempdir().unwrap(), Options::default());
+        replication::join(dir.path(), &options, 0, self.0).unwrap();
+        let (store, replica) = Replica::open(dir.path(), options, Duration::ZERO).unwrap();
+        let log = RaftLog::open(&replica.replicator_dir()).unwrap();
+        Ok(((store, dir), log, StateMachine::open(Arc::new(replica)).unwrap()))
+    }
+}
+
+#[tokio::test]
+async fn the_storage_passes_the_suite_of_openraft() {
+    let dir = tempfile::tempdir().unwrap();
+    let charter = replication::found(dir.path(), &Options::default(), 0, |_| Ok(Vec::new()));
+    Suite::test_all(Members(charter.unwrap())).await.unwrap();
+}
+
+fn id(term: u64, index: u64) -> LogId {
+    LogId::new(Reign { term, node_id: 1.into() }, index)
+}
+
+fn entry(term: u64, index: u64) -> Entry {
+    Entry::new_normal(id(term, index), vec![index.to_le_bytes()[0]; 600 * 1024].into())
+}
+
+/// The suite's entries are so small that they never leave memory, and it never reopens.
+#[tokio::test]
+async fn what_left_memory_is_read_back_also_after_a_reopen() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut log = RaftLog::open(dir.path()).unwrap();
+    let (incarnation, vote) = (log.incarnation().unwrap(), Vote::new(2, 1.into()));
+    log.blocking_append((0..30).map(|index| entry(1, index))).await.unwrap();
+    log.save_vote(&vote).await.unwrap();
+    log.truncate_after(Some(id(1, 24))).await.unwrap();
+    log.blocking_append([entry(2, 25)]).await.unwrap();
+    log.purge(id(1, 3)).await.unwrap();
+
+    for _ in ["running", "reopened"] {
+        let state = log.get_log_state().await.unwrap();
+        assert_eq!(
+            (state.last_purged_log_id, state.last_log_id),
+            (Some(id(1, 3)), Some(id(2, 25)))
+        );
+        assert_eq!(log.read_vote().await.unwrap(), Some(vote));
+        assert_eq!(log.incarnation().unwrap(), incarnation);
+
+        let entries = log.try_get_log_entries(..).await.unwrap();
+        let ids = (4..25).map(|index| id(1, index)).chain([id(2, 25)]);
+        assert!(entries.iter().map(|it| it.log_id).eq(ids));
+        assert!(entries.iter().all(|it| run_of(it) == run_of(&entry(0, it.log_id.index))));
+        assert_eq!(log.limited_get_log_entries(4, 26).await.unwrap().len(), 2);
+        assert!(log.require_covered_by(Some(id(1, 3))).is_ok());
+        assert!(log.require_covered_by(Some(id(1, 2))).is_err());
+
+        drop(log);
+        log = RaftLog::open(dir.path()).unwrap();
+    }
+}

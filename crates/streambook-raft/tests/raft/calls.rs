@@ -1,0 +1,193 @@
+//! Writes, reads, watches and consumers, on whichever member.
+
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use streambook::{
+    data::{FaultyLogStorage, Offset, StorageOp},
+    *,
+};
+
+use crate::support::*;
+
+#[test]
+fn a_follower_gives_what_the_leader_decided_and_every_member_sees_it() {
+    let rig = Rig::of_three();
+    let [leader, follower, other] = rig.roles().map(|node| rig.catalog(node));
+    for (number, writer) in [&leader, &follower, &other].into_iter().cycle().take(30).enumerate() {
+        let created = create(writer, number);
+        assert!(writer.reading(Reads::Local).stream_exists(&id(number)).unwrap());
+        for reader in [&other, &follower, &leader] {
+            assert_eq!(reader.load_stream(&id(number)).unwrap(), created.value);
+        }
+    }
+
+    let stale = MetadataVersion::new(9);
+    let refusal = surely(|| follower.increase_partitions(&id(0), 2).expected_version(stale));
+    let actual = Some(MetadataVersion::new(1));
+    assert_eq!(refusal.unwrap_err(), Error::VersionConflict { id: id(0), expected: stale, actual });
+
+    let mut lake = TableCatalog::new("lake", TableCatalogType::Iceberg);
+    lake.connection = [("password", "hunter2")].into();
+    let registered = surely(|| follower.register_table_catalog(lake.clone())).unwrap();
+    assert_eq!(registered.warnings, [Warning::InlineSecret("password".to_owned())]);
+    assert_eq!(*other.get_table_catalog("lake").unwrap().unwrap(), lake);
+
+    let tenant: TenantName = "acme".parse().unwrap();
+    surely(|| follower.store().create_tenant(&tenant)).unwrap();
+    create(&other.store().tenant(&tenant).unwrap(), "theirs");
+    settled(|| follower.create_stream(id("rehearsed")).dry_run().run()).unwrap();
+    assert!(!leader.stream_exists(&id("rehearsed")).unwrap());
+
+    // Payloads would lie on one member only, but a stream's whole lifecycle works without them.
+    assert_eq!(code(follower.open_writer(&id(1)).wait()), ErrorCode::Unsupported);
+    assert!(surely(|| follower.drop_stream(&id(1), true)).unwrap().value);
+    assert_eq!(code(other.load_stream(&id(1))), ErrorCode::StreamPermanentlyDeleted);
+    settled(|| other.store().rebuild().run()).unwrap();
+    rig.assert_agreement(&[1, 2, 3]);
+}
+
+#[test]
+fn writes_in_flight_on_a_follower_commit_in_the_order_of_submission() {
+    let rig = Rig::of_three();
+    let follower = rig.catalog(rig.roles()[1]);
+    let pending: Vec<_> = (0..5000).map(|it| follower.create_stream(id(it)).submit()).collect();
+    let outcomes: Vec<_> = pending.into_iter().map(Pending::wait).collect();
+    let indexes: Vec<_> = outcomes.iter().flatten().map(|it| it.index).collect();
+    assert!(!indexes.is_empty() && indexes.is_sorted_by(|a, b| a < b));
+    assert!(outcomes.iter().all(|it| it.as_ref().err().is_none_or(|it| !it.code().is_refusal())));
+    rig.assert_agreement(&[1, 2, 3]);
+}
+
+#[test]
+fn keys_leases_checkpoints_and_cursors_outlive_the_leader() {
+    let mut rig = Rig::of_three();
+    let [leader, follower, other] = rig.roles();
+    let (old, new) = (rig.catalog(leader), rig.catalog(follower));
+    let key = IdempotencyKey::new("once").unwrap();
+    let keyed =
+        |it: &Catalog| it.create_stream(id("a")).idempotency_key(key.clone()).submit().wait();
+    let first = settled(|| keyed(&old)).unwrap();
+    let (mirror, hour): (ConsumerId, _) = ("mirror".parse().unwrap(), Duration::from_hours(1));
+    let acquire = |it: &Catalog, owner: &str| {
+        surely(|| it.acquire_lease(&mirror, Family::Streams, owner.parse().unwrap(), hour))
+    };
+    let lease = acquire(&old, "one").unwrap().value;
+    let mut watch = old.watch(Family::Streams, Start::Beginning).unwrap();
+    let cursor = watch.next().unwrap().unwrap().envelopes()[0].cursor.clone();
+    surely(|| new.checkpoint(&mirror, lease.fence, cursor.clone(), "1")).unwrap();
+    create(&old, "b");
+    drop(watch);
+    rig.stop(leader);
+
+    assert_eq!(code(old.load_stream(&id("a"))), ErrorCode::Closed);
+    assert_eq!(settled(|| keyed(&new)).unwrap(), first);
+    assert_eq!(code(acquire(&new, "two")), ErrorCode::LeaseHeld);
+    let checkpoint = rig.catalog(other).get_consumer(&mirror).unwrap().unwrap().checkpoint.unwrap();
+    let resumed =
+        rig.catalog(other).watch(Family::Streams, Start::After(checkpoint.cursor)).unwrap();
+    let deliveries = resumed.until_head().unwrap().map(Result::unwrap);
+    let objects: Vec<_> =
+        deliveries.flat_map(|it| it.envelopes().to_vec()).map(|it| it.object).collect();
+    assert_eq!(objects, ["/streams/md/b"]);
+}
+
+#[test]
+fn a_consumer_on_a_follower_carries_on_through_a_time_without_a_majority() {
+    let mut rig = Rig::new();
+    rig.timeout = Duration::from_millis(500);
+    let mut rig = rig.formed();
+    let [leader, follower, other] = rig.roles();
+    let (catalog, stop) = (rig.catalog(follower), StopSignal::new());
+    let runner = catalog.consumer("mirror".parse().unwrap(), Family::Streams);
+    let runner = runner.with_lease(PATIENCE).with_stop(stop.clone());
+    let ((seen, deliveries), (go_on, told)) = (mpsc::channel(), mpsc::channel::<()>());
+    let consumer = thread::spawn(move || {
+        runner.run(|batch| {
+            batch.envelopes().iter().try_for_each(|it| seen.send(it.object.clone()))?;
+            let _ = told.recv();
+            Ok(())
+        })
+    });
+    create(&catalog, "before");
+    assert_eq!(deliveries.recv_timeout(PATIENCE).unwrap(), "/streams/md/before");
+
+    // Its checkpoint meets the outage, which lasts for longer than one call waits.
+    rig.stop(leader);
+    rig.stop(other);
+    drop(go_on);
+    (0..3).for_each(|_| assert_eq!(code(catalog.list_namespaces()), ErrorCode::Unavailable));
+    rig.start(other);
+    create(&catalog, "after");
+    assert_eq!(deliveries.recv_timeout(PATIENCE).unwrap(), "/streams/md/after");
+    assert!(!consumer.is_finished());
+    stop.stop();
+    drop(consumer.join().unwrap());
+}
+
+#[test]
+fn without_a_majority_calls_fail_and_say_whether_they_may_have_written() {
+    let mut rig = Rig::new();
+    rig.timeout = Duration::from_millis(500);
+    let mut rig = rig.formed();
+    let [leader, follower, other] = rig.roles();
+    let catalog = rig.catalog(leader);
+    create(&catalog, "kept");
+    rig.stop(follower);
+    rig.stop(other);
+
+    // Not even a refusal or a no-op is given on the word of one member.
+    assert_eq!(code(catalog.create_stream(id("kept")).run()), ErrorCode::Unavailable);
+    assert_eq!(code(catalog.drop_namespace("none").run()), ErrorCode::Unavailable);
+    assert_eq!(code(catalog.load_stream(&id("kept"))), ErrorCode::Unavailable);
+    assert!(catalog.reading(Reads::Local).stream_exists(&id("kept")).unwrap());
+    let pending: Vec<_> = (0..10_000).map(|it| catalog.create_stream(id(it)).submit()).collect();
+    let codes: Vec<_> = pending.into_iter().map(|it| code(it.wait())).collect();
+    assert!(
+        codes.iter().all(|it| matches!(it, ErrorCode::Unavailable | ErrorCode::OutcomeUnknown))
+    );
+    assert!(!rig.cluster(leader).status().unwrap().has_quorum);
+    let report = rig.cluster(leader).verify(&[]).unwrap();
+    assert_eq!(report.verdict, audit::Verdict::CouldNotCheck);
+    assert_eq!(report.findings.iter().filter(|it| it.code == "unreachable").count(), 2);
+
+    rig.start(follower);
+    create(&catalog, "later");
+    let streams = settled(|| catalog.list_streams("md")).unwrap().map(Result::unwrap);
+    for number in streams.filter_map(|it| it.name.parse::<usize>().ok()) {
+        assert_eq!(codes[number], ErrorCode::OutcomeUnknown, "{number} was said not to be written");
+    }
+}
+
+#[test]
+fn members_that_share_a_log_storage_have_partitions_and_only_the_leader_sweeps() {
+    let storage = FaultyLogStorage::default().with_provisioning();
+    let mut rig = Rig::new();
+    rig.options = rig.options.with_log_storage(Arc::new(storage.clone()));
+    let rig = rig.formed();
+    let [leader, follower, other] = rig.roles().map(|node| rig.catalog(node));
+
+    let stream = create(&follower, "ticks").value;
+    assert_eq!(stream.state, LifecycleState::Active);
+    assert!(storage.calls_of(StorageOp::Provision).contains(&stream.layout.log_ids[0]));
+    follower.open_partition(&id("ticks"), 0).wait().unwrap().append(1, "tick").wait().unwrap();
+    let log = other.open_partition(&id("ticks"), 0).wait().unwrap();
+    assert_eq!(log.read_entry(Offset::new(0)).wait().unwrap().unwrap().payload, "tick");
+
+    let key = FeedKey::new("x", "spot", "BTC", "trades");
+    surely(|| other.declare([Declaration::new(key.clone()).with_stream(id("ticks"))])).unwrap();
+    let is_observed = || other.get_feed(&key).unwrap().unwrap().observation.is_some();
+    let term = rig.cluster(1).status().unwrap().term;
+    follower.store().run_until_idle().unwrap();
+    assert!(!is_observed() || rig.cluster(1).status().unwrap().term != term);
+    eventually(|| {
+        [&leader, &follower, &other].iter().for_each(|it| drop(it.store().run_until_idle()));
+        is_observed().then_some(()).ok_or("no sweep")
+    });
+
+    surely(|| follower.drop_stream(&id("ticks"), false)).unwrap();
+    assert_eq!(code(log.append(1, "late").wait()), ErrorCode::LogFenced);
+}

@@ -1,0 +1,133 @@
+//! Who may found or join a cluster, and who may not.
+
+use std::time::Duration;
+
+use streambook::{
+    audit::{Audit, Verdict},
+    *,
+};
+use streambook_raft::*;
+
+use crate::support::*;
+
+/// Waits until the member says that it waits for `this`.
+fn awaits(rig: &Rig, node: u64, this: &str) {
+    eventually(|| {
+        let error = rig.member(node).joined(Duration::ZERO).unwrap_err();
+        error.to_string().contains(this).then_some(()).ok_or(error)
+    });
+}
+
+/// Waits until member 1 says `this` of another.
+fn finds_wrong(rig: &Rig, node: usize, this: &str) {
+    eventually(|| {
+        let found = rig.cluster(1).status().unwrap().members.into_iter().nth(node - 1);
+        let problem = found.and_then(|it| it.problem).unwrap_or_default();
+        problem.contains(this).then_some(()).ok_or(problem)
+    });
+}
+
+#[test]
+fn a_single_store_becomes_the_first_member_and_can_then_only_be_read_by_itself() {
+    let mut rig = Rig::new();
+    let store = Store::open(rig.dir(2)).unwrap();
+    // Several pieces of a snapshot.
+    for number in 0..5 {
+        let stream = NewStream::new(id(number)).with_properties([("pad", &*"x".repeat(700_000))]);
+        store.catalog().create_stream(stream).run().unwrap();
+    }
+    let (store_id, anchor) = (store.id(), store.head().unwrap());
+    drop(store);
+    // One that was only initialised counts as empty.
+    Store::open(rig.dir(1)).unwrap();
+    rig = rig.formed();
+
+    assert_eq!(rig.cluster(1).store().id(), store_id);
+    assert_eq!(create(&rig.catalog(3), "new").index, anchor.index.next());
+    assert_eq!(rig.verified(1, &[anchor]).verdict, Verdict::Ok);
+    let forged = Position { hash: ChainHash::default(), ..anchor };
+    assert_eq!(rig.verified(1, &[forged]).verdict, Verdict::Mismatch);
+    rig.stop(3);
+
+    let refusal = Store::open(rig.dir(3)).unwrap_err();
+    assert!(refusal.to_string().contains("is member 3 of a cluster"), "{refusal}");
+    assert!(
+        Store::open_read_only(rig.dir(3)).unwrap().catalog().stream_exists(&id("new")).unwrap()
+    );
+    assert_eq!(Audit::of_directory(rig.dir(3)).verify(&[anchor]).verdict, Verdict::Ok);
+    let as_another = rig.config(4, [rig.peer(4)]);
+    let refusal = Member::start(rig.dir(3), Options::default(), as_another).unwrap_err();
+    assert!(refusal.to_string().contains("belongs to member 3"), "{refusal}");
+
+    // A copy is a single store again. The cluster that it founds shares only the store's id.
+    Audit::of_directory(rig.dir(3)).restore(rig.dir(4)).unwrap();
+    rig.start_with(4, rig.config(4, [rig.peer(4)]));
+    assert!(create(&rig.catalog(4), "forked").value.layout.log_ids[0] > LogId::new(1 << 20));
+    settled(|| rig.cluster(1).add(rig.peer(4))).unwrap();
+    finds_wrong(&rig, 4, "another cluster");
+    assert!(!rig.catalog(1).stream_exists(&id("forked")).unwrap());
+}
+
+#[test]
+fn no_cluster_forms_until_every_peer_has_answered_with_the_same_secret() {
+    let mut rig = Rig::new();
+    rig.start(1);
+    rig.start(2);
+    let right = std::mem::replace(&mut rig.secret, "another secret");
+    rig.start(3);
+    awaits(&rig, 1, "another secret");
+    awaits(&rig, 3, "another secret");
+    assert!((1..=3).all(|node| !rig.dir(node).exists()));
+
+    rig.stop(3);
+    rig.secret = right;
+    rig.start(3);
+    rig.await_voters(&[1, 2, 3]);
+}
+
+#[test]
+fn another_store_is_refused_and_left_as_it_was() {
+    let mut rig = Rig::of_three();
+    create(&rig.catalog(1), "ours");
+    rig.wipe(3);
+    let store = Store::open(rig.dir(3)).unwrap();
+    store.catalog().create_stream(id("theirs")).run().unwrap();
+    drop(store);
+
+    rig.start(3);
+    let refusal = rig.member(3).joined(PATIENCE).unwrap_err();
+    assert!(refusal.to_string().contains("holds entries of its own"), "{refusal}");
+    rig.stop(3);
+
+    // As a member of a cluster of its own, with the same secret, number and address.
+    rig.start_with(3, rig.config(3, [rig.peer(3)]));
+    create(&rig.catalog(3), "theirs too");
+    create(&rig.catalog(1), "ours too");
+    finds_wrong(&rig, 3, "another store");
+    let names = |node| rig.catalog(node).list_streams("md").unwrap().map(|it| it.unwrap().name);
+    assert!(names(1).eq(["ours", "ours too"]) && names(3).eq(["theirs", "theirs too"]));
+}
+
+#[test]
+fn settings_that_make_no_sense_are_refused_and_the_secret_is_never_shown() {
+    let config = |node, peers: &str| {
+        let peers = peers.split(',').map(str::parse).collect::<Result<Vec<Peer>>>()?;
+        Config::new(NodeId::new(node), peers, Secret::new("hunter2")?)
+    };
+    for (peers, cause) in [
+        ("1=a:1,1=b:1", "two peers have the node id 1"),
+        ("1=a:1,2=a:1", "two peers have the address a:1"),
+        ("2=a:1", "do not include this node"),
+        ("1=a", "not HOST:PORT"),
+        ("1=a:0", "not HOST:PORT"),
+        ("a:1", "not ID=HOST:PORT"),
+        ("one=a:1", "not a whole number"),
+    ] {
+        let refusal = config(1, peers).unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{peers}: {refusal}");
+    }
+    let config = config(1, "1=http://[::1]:7420/, 2=b:1").unwrap();
+    assert_eq!(config.address(), "[::1]:7420");
+    assert!(format!("{config:?}").contains("secret: <redacted>"));
+    assert_eq!(code(Secret::new("")), ErrorCode::InvalidArgument);
+}
