@@ -5,7 +5,6 @@
 
 use std::{
     panic::AssertUnwindSafe,
-    pin::Pin,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -14,9 +13,10 @@ use std::{
     thread,
 };
 
-use futures_channel::{mpsc, oneshot};
+use async_task::Runnable;
+use crossbeam_channel::Sender;
+use futures_channel::oneshot;
 use futures_lite::{FutureExt, future};
-use futures_util::StreamExt;
 use streambook_model::{Error, Result};
 
 use crate::{Call, storage::CALL_OVERHEAD_BYTES};
@@ -24,12 +24,10 @@ use crate::{Call, storage::CALL_OVERHEAD_BYTES};
 /// Past this, a call runs only as long as its caller keeps it, so abandoned calls cannot pile up.
 const BACKLOG_BYTES_MAX: usize = 128 * 1024 * 1024;
 
-type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
-
 #[derive(Default)]
 pub(crate) struct Driver {
     /// The thread starts when a call first has to wait, and ends after its last task.
-    tasks: OnceLock<Result<mpsc::UnboundedSender<Task>>>,
+    tasks: OnceLock<Result<Sender<Runnable>>>,
     backlog_bytes: Arc<AtomicUsize>,
 }
 
@@ -40,7 +38,7 @@ impl Driver {
             return Call::ready(result);
         }
         let tasks = match self.tasks.get_or_init(spawn) {
-            Ok(tasks) => tasks,
+            Ok(tasks) => tasks.clone(),
             Err(error) => return Call::ready(Err(Error::OutcomeUnknown(error.to_string()))),
         };
         let (mut reply, outcome) = oneshot::channel();
@@ -49,12 +47,8 @@ impl Driver {
         let task = async move {
             let work = async { AssertUnwindSafe(work).catch_unwind().await.ok() };
             let abandoned = async {
-                if overflows {
-                    reply.cancellation().await
-                } else {
-                    future::pending().await
-                }
-                None
+                reply.cancellation().await;
+                if overflows { None } else { future::pending().await }
             };
             // The work is dropped, and its lease with it, before the caller hears of it.
             let result = work.or(abandoned).await;
@@ -64,15 +58,18 @@ impl Driver {
             }
         };
         // A task that cannot be sent is dropped, which the caller hears as a lost reply.
-        let _ = tasks.unbounded_send(Box::pin(task));
+        let (runnable, task) = async_task::spawn(task, move |woken| drop(tasks.send(woken)));
+        task.detach();
+        // Here, so that the driver's thread is woken only once there is something to do.
+        runnable.run();
         let lost = |_| Error::OutcomeUnknown("a call to the log storage panicked".to_owned());
         Call::new(async move { outcome.await.map_err(lost)? })
     }
 }
 
-fn spawn() -> Result<mpsc::UnboundedSender<Task>> {
-    let (sender, tasks) = mpsc::unbounded::<Task>();
-    let run = move || future::block_on(tasks.for_each_concurrent(None, |task| task));
+fn spawn() -> Result<Sender<Runnable>> {
+    let (sender, woken) = crossbeam_channel::unbounded::<Runnable>();
+    let run = move || woken.into_iter().for_each(|task| _ = task.run());
     let thread = thread::Builder::new().name("streambook-calls".to_owned()).spawn(run);
     thread.map(|_| sender).map_err(|error| Error::io("start a thread", error))
 }

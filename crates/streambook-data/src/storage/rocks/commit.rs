@@ -14,18 +14,28 @@ use super::{
 };
 use crate::{LogKey, LogState, Offset};
 
+/// The states of this many logs are kept from one group to the next.
+const STATES_KEPT_MAX: usize = 4096;
+
+/// Each log's state, and whether the current group has written to the log.
+type States = HashMap<LogKey, (LogState, bool)>;
+
 pub(super) fn run(db: &DB, queue: &Queue, reclaims: &Sender<Deleted>) {
     let _refuse_the_rest = RefuseOnExit(queue);
     // RocksDB resumes by itself once a full disk has room, but the failed group may or may not be
     // in its WAL, and offsets given out from here on could collide with it.
     let mut stopped: Option<String> = None;
+    let mut states = States::new();
     while let Some(jobs) = queue.next_group() {
         if let Some(cause) = &stopped {
             for job in jobs {
                 let _ = job.reply.send(Err(Error::WritesStopped(cause.clone())));
             }
         } else {
-            stopped = commit(db, jobs, reclaims).err();
+            stopped = commit(db, &mut states, jobs, reclaims).err();
+            if states.len() > STATES_KEPT_MAX {
+                states = States::new();
+            }
         }
     }
     // A cut WAL looks like a crash, but damage to a table is always noticed. So rest in tables.
@@ -45,8 +55,13 @@ impl Drop for RefuseOnExit<'_> {
 }
 
 /// Commits one group and replies to all of it. The error is why the write failed.
-fn commit(db: &DB, jobs: Vec<Job>, reclaims: &Sender<Deleted>) -> Result<(), String> {
-    let mut group = Group { db, batch: WriteBatch::default(), states: HashMap::new() };
+fn commit(
+    db: &DB,
+    states: &mut States,
+    jobs: Vec<Job>,
+    reclaims: &Sender<Deleted>,
+) -> Result<(), String> {
+    let mut group = Group { db, batch: WriteBatch::default(), states, changed: Vec::new() };
     let mut replies = Vec::with_capacity(jobs.len());
     for Job { log, change, reply } in jobs {
         let deletes = matches!(change, Change::Delete);
@@ -71,8 +86,8 @@ fn commit(db: &DB, jobs: Vec<Job>, reclaims: &Sender<Deleted>) -> Result<(), Str
 struct Group<'a> {
     db: &'a DB,
     batch: WriteBatch,
-    /// Each touched log's state, and whether the log was written to. Only this group's, so memory is bounded.
-    states: HashMap<LogKey, (LogState, bool)>,
+    states: &'a mut States,
+    changed: Vec<LogKey>,
 }
 
 impl Group<'_> {
@@ -119,13 +134,18 @@ impl Group<'_> {
                 }
             }
         }
-        *changed = true;
+        if !std::mem::replace(changed, true) {
+            self.changed.push(log);
+        }
         Ok(Tip { last: state.last, trim_mark: state.trim_mark() })
     }
 
     fn write(mut self) -> Result<(), rocksdb::Error> {
-        for (log, (state, _)) in self.states.iter().filter(|(_, (_, changed))| *changed) {
-            self.batch.put(keys::state(*log), state.encode(*log));
+        for log in self.changed {
+            if let Some((state, changed)) = self.states.get_mut(&log) {
+                self.batch.put(keys::state(log), state.encode(log));
+                *changed = false;
+            }
         }
         if self.batch.is_empty() { Ok(()) } else { write_synced(self.db, self.batch) }
     }
