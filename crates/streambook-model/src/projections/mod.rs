@@ -61,7 +61,10 @@ impl Applier for BuiltIn {
     }
 
     fn version(&self) -> u32 {
-        1
+        match self {
+            Self::Presence => 2,
+            _ => 1,
+        }
     }
 
     fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {

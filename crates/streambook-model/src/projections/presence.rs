@@ -17,7 +17,7 @@ pub(crate) fn counts(tenant: &TenantName) -> Slot<PresenceCounts> {
     Key::new(b'#').text(tenant).holding()
 }
 
-/// A set of feeds. Each member is an empty row under the set's key and its own, so in feed order.
+/// A set of feeds. Each member is a row under the set's key and its own, so in feed order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Set<'a> {
     Verdict(Presence),
@@ -34,6 +34,12 @@ pub(crate) enum Set<'a> {
 }
 
 impl Set<'_> {
+    /// Whether a member's row is a copy of the feed's, and not empty. These sets are asked for most,
+    /// and their members lie far apart, so that each would cost a lookup.
+    pub(crate) fn holds_copies(self) -> bool {
+        matches!(self, Self::Symbol(_) | Self::Verdict(Presence::Stale | Presence::Absent))
+    }
+
     pub(crate) fn key(self, tenant: &TenantName) -> Key {
         let (tag, value) = match self {
             Self::Verdict(presence) => (b'v', presence.into()),
@@ -98,6 +104,9 @@ fn update(
     rows.write(slot, &after);
 
     let (old_sets, new_sets) = (sets_of(&before), sets_of(&after));
+    for set in new_sets.iter().filter(|set| set.holds_copies()) {
+        rows.write(set.key(tenant).feed(key).holding(), &after);
+    }
     if old_sets == new_sets {
         return Ok(());
     }
@@ -107,7 +116,9 @@ fn update(
         count(&mut totals, left, -1);
     }
     for &joined in new_sets.iter().filter(|set| !old_sets.contains(set)) {
-        rows.write(joined.key(tenant).feed(key).holding(), &());
+        if !joined.holds_copies() {
+            rows.write(joined.key(tenant).feed(key).holding(), &());
+        }
         count(&mut totals, joined, 1);
     }
     rows.write(counts(tenant), &totals);

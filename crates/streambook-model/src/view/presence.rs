@@ -149,8 +149,8 @@ impl View<'_> {
         let unprefixed = filter.exchange.as_ref().map(|_| page.clone().with_name_prefix(""));
         self.page_of(BuiltIn::Presence, table, unprefixed.as_ref().unwrap_or(page), |key, bytes| {
             let feed: Feed = match set {
-                Some(_) => self.member(&key[feed_key_at..])?,
-                None => decode_row(key, bytes)?,
+                Some(set) if !set.holds_copies() => self.member(&key[feed_key_at..])?,
+                _ => decode_row(key, bytes)?,
             };
             let declared = feed.declaration.as_ref().map(|it| &it.key);
             let key = declared.or(feed.observation.as_ref().map(|it| &it.key));

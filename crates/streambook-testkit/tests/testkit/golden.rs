@@ -96,7 +96,7 @@ fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
             1,
             "d3e1dfe0a73649af1b7afdf0bf7ead7e7a083b26af541af01d6810fccf6762cc",
         ),
-        (BuiltIn::Presence, 1, "0828c5b1b12e12995236fe64315d260ebcf2fe9aa17eb2d80196aee43e21364b"),
+        (BuiltIn::Presence, 2, "b2265d095b245927cd914c4756014dbf81c5670d11ca5aed2fa84bc4a03e85a8"),
         (
             BuiltIn::Bookkeeping,
             1,
