@@ -3,10 +3,10 @@
 use std::{slice, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use streambook_derive::{Projector, Table, replay};
+use streambook_derive::{Projector, Table, digests, replay};
 use streambook_model::{
     Actor, Applier, BuiltIn, Command, Digest, Error, Generation, LogIndex, ProjectionName, Result,
-    TenantName, Upkeep, digest,
+    TenantName, Upkeep,
 };
 
 use crate::{
@@ -174,7 +174,10 @@ impl<'a> Site<'a> {
     }
 
     fn switch(mut self) -> Result<Vec<Rebuilt>> {
-        let rebuilt = self.projectors.iter().map(describe).collect::<Result<Vec<_>>>()?;
+        let digests = digests(self.projectors.iter().map(|it| it.table().rows()));
+        let rebuilt =
+            self.projectors.iter().zip(digests).map(|(it, digest)| Ok(describe(it, digest?)));
+        let rebuilt = rebuilt.collect::<Result<Vec<_>>>()?;
         self.fill()?;
         while let Some(projector) = self.projectors.last_mut() {
             let (new, old) = (projector.table().clone(), serve(self.engine, projector)?);
@@ -198,15 +201,9 @@ impl Drop for Site<'_> {
     }
 }
 
-fn describe(projector: &Projector) -> Result<Rebuilt> {
+fn describe(projector: &Projector, digest: Digest) -> Rebuilt {
     let (table, through) = (projector.table(), projector.mark().cursor.index);
-    let digest = digest(&table.rows())?;
-    Ok(Rebuilt {
-        projection: table.name().clone(),
-        generation: table.generation(),
-        through,
-        digest,
-    })
+    Rebuilt { projection: table.name().clone(), generation: table.generation(), through, digest }
 }
 
 /// Switches readers to a new generation, and gives the one that they leave.

@@ -16,6 +16,6 @@ pub use self::{
     mark::Mark,
     projector::{Projector, replay},
     recover::{Plan, Recovered, Repair, RepairCause, recover},
-    rows::{Snapshot, TableRows},
+    rows::{Snapshot, TableRows, digests},
     write::Batch,
 };

@@ -1,9 +1,9 @@
 //! Reading a generation's rows, as they are now or as they were at a snapshot.
 
-use std::fmt;
+use std::{fmt, panic::resume_unwind, thread};
 
 use rocksdb::{ReadOptions, SnapshotWithThreadMode};
-use streambook_model::{Error, Key, KeyRange, Result, RowSource, Visitor};
+use streambook_model::{Digest, Error, Key, KeyRange, Result, RowSource, Visitor, digest};
 
 use crate::{Derived, Mark, Table, database::Db};
 
@@ -67,6 +67,15 @@ impl TableRows<'_> {
     }
 }
 
+/// The digest of each, on a thread of its own.
+pub fn digests<'a>(all: impl IntoIterator<Item = TableRows<'a>>) -> Vec<Result<Digest>> {
+    thread::scope(|scope| {
+        let running: Vec<_> =
+            all.into_iter().map(|rows| scope.spawn(move || digest(&rows))).collect();
+        running.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it))).collect()
+    })
+}
+
 impl RowSource for TableRows<'_> {
     fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         let (derived, handle) = (self.table.derived(), self.table.handle());
@@ -82,6 +91,8 @@ impl RowSource for TableRows<'_> {
         if let Some((_, snapshot)) = self.frozen {
             options.set_snapshot(snapshot);
         }
+        // A pass over everything would only push the useful blocks out.
+        options.fill_cache(*range != KeyRange::all());
         if let Some(end) = range.end() {
             options.set_iterate_upper_bound(&end[..]);
         }

@@ -16,7 +16,7 @@ pub(crate) struct Tuning {
 impl Tuning {
     pub(crate) fn new(memory_bytes: usize, is_scratch: bool) -> Result<Self, rocksdb::Error> {
         let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(memory_bytes / 2));
+        table.set_block_cache(&Cache::new_hyper_clock_cache(memory_bytes / 2, 0));
         // Otherwise filters and indexes would grow with the catalog, outside any budget.
         table.set_cache_index_and_filter_blocks(true);
         table.set_pin_l0_filter_and_index_blocks_in_cache(true);

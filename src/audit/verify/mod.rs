@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, slice, sync::Arc};
 
 use streambook_derive::{Mark, Projector, Table, replay};
 use streambook_model::{
-    Applier, BuiltIn, Error, LogIndex, Place, Position, ProjectionName, Result, digest,
+    Applier, BuiltIn, Digest, Error, LogIndex, Place, Position, ProjectionName, Result, digest,
 };
 
 pub use self::report::{Finding, FindingCode, Unchecked, Verdict, Verification};
@@ -58,7 +58,8 @@ impl Audit {
 
         let replayed = if source.base.index == LogIndex::ZERO {
             let stored = stored.as_ref();
-            Run { audit: self, source: &source, stored, report: &mut of_rows }.replay(&mut walk)
+            let (report, hashed) = (&mut of_rows, Vec::new());
+            Run { audit: self, source: &source, stored, report, hashed }.replay(&mut walk)
         } else {
             report.skip("replay", "the archive lacks the first entries of its log");
             walk.try_for_each(|record| record?.entry().map(drop))
@@ -113,6 +114,8 @@ struct Run<'a> {
     source: &'a Source,
     stored: Option<&'a Stored>,
     report: &'a mut Verification,
+    /// What comparing has hashed already, with the mark that it was taken at.
+    hashed: Vec<(ProjectionName, Mark, Digest)>,
 }
 
 impl Run<'_> {
@@ -228,14 +231,17 @@ impl Run<'_> {
     }
 
     fn compare(&mut self, replayed: &Projector) {
-        if let Some(stored) = self.stored {
-            stored.compare(replayed, self.report);
+        if let Some(digest) = self.stored.and_then(|it| it.compare(replayed, self.report)) {
+            self.hashed.push((replayed.table().name().clone(), replayed.mark().clone(), digest));
         }
     }
 
     fn note_digest(&mut self, projector: &Projector) -> Result<()> {
         let table = projector.table();
-        self.report.digests.insert(table.name().clone(), digest(&table.rows())?);
+        let known =
+            self.hashed.iter().find(|it| (&it.0, &it.1) == (table.name(), projector.mark()));
+        let digest = known.map_or_else(|| digest(&table.rows()), |it| Ok(it.2))?;
+        self.report.digests.insert(table.name().clone(), digest);
         Ok(())
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{cmp::Ordering, io::ErrorKind};
 
-use streambook_derive::{Derived, Mark, Projector, Snapshot, Table};
+use streambook_derive::{Derived, Mark, Projector, Snapshot, Table, digests};
 use streambook_log::Access;
-use streambook_model::{Error, ProjectionName, Result, RowSource};
+use streambook_model::{Digest, Error, ProjectionName, Result, RowSource};
 
 use super::{Finding, FindingCode, Verification};
 use crate::audit::{Audit, Origin, Source, rows::all_rows};
@@ -57,27 +57,33 @@ impl Stored {
     }
 
     /// Compares the mark and every row with those of a replay that stands at the stored cursor.
-    /// A cursor that is not in the log is for the caller to report.
-    pub(super) fn compare(&self, replayed: &Projector, report: &mut Verification) {
+    /// A cursor that is not in the log is for the caller to report. Gives the digest, if they agree.
+    pub(super) fn compare(
+        &self,
+        replayed: &Projector,
+        report: &mut Verification,
+    ) -> Option<Digest> {
         let name = replayed.table().name();
-        let Some((table, mark)) = self.find(name) else { return };
-        if mark.cursor != replayed.mark().cursor {
-            return;
-        }
+        let (table, mark) = self.find(name).filter(|it| it.1.cursor == replayed.mark().cursor)?;
         if *mark != (Mark { serving: true, ..replayed.mark().clone() }) {
             let message = format!("the cursor of {name} is not the one that a replay gives");
             let finding = Finding::new(FindingCode::CursorMismatch, message);
             report.add(finding.within(name).at(mark.cursor.index));
         }
+        let (found, wanted) = (self.snapshot.rows(table), replayed.table().rows());
+        if let [Ok(found), Ok(wanted)] = digests([found, wanted])[..]
+            && found == wanted
+        {
+            return Some(wanted);
+        }
         let mut differ = |code, key: &dyn std::fmt::Display, flaw: &str| {
             let message = format!("the row \"{key}\" of {name} {flaw}");
             report.add(Finding::new(code, message).within(name).keyed(key).at(mark.cursor.index));
         };
-        let compared =
-            compare_rows(&self.snapshot.rows(table), &replayed.table().rows(), &mut differ);
-        if let Err(fault) = compared {
+        if let Err(fault) = compare_rows(&found, &wanted, &mut differ) {
             report.add(Finding::of_error(&fault, FindingCode::DerivedDamaged).within(name));
         }
+        None
     }
 }
 
