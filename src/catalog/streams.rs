@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use streambook_model::{
-    Command, NewStream, Properties, Result, StreamCatalogEntry, StreamIdentifier, StreamLayout,
-    StreamMetadata, Tombstone,
+    Command, Error, NewStream, Properties, Result, StreamCatalogEntry, StreamIdentifier,
+    StreamLayout, StreamMetadata, Tombstone,
 };
 
 use crate::{Catalog, Listing, Mutation, mutation::reply};
@@ -76,7 +76,10 @@ impl Catalog {
 
     /// Whether a stream is active.
     pub fn stream_exists(&self, id: &StreamIdentifier) -> Result<bool> {
-        self.read(|view| Ok(view.active_stream(id)?.is_some()))
+        match self.load_stream(id) {
+            Err(Error::NoSuchStream(_) | Error::StreamPermanentlyDeleted(_)) => Ok(false),
+            loaded => loaded.map(|_| true),
+        }
     }
 
     /// The active streams of exactly this namespace. An unknown one has none.

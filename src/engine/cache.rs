@@ -3,16 +3,21 @@
 //! It is filled only while no publication is under way, and a publication forgets what it changes
 //! before anyone can see it. So a hit is current, and needs no lock.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::SeqCst},
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::{
+        Arc,
+        atomic::{
+            AtomicU32, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
+    },
 };
 
 use quick_cache::{Weighter, sync::Cache};
 use streambook_model::{
-    BuiltIn, Key, KeyRange, LifecycleState, PerBuiltIn, ResolvedMaterialization, Result,
-    RowDecoder, RowSource, Run, SharedRow, StreamIdentifier, StreamMetadata, TenantName, Visitor,
-    caching,
+    BuiltIn, Key, KeyRange, PerBuiltIn, ResolvedMaterialization, Result, RowDecoder, RowSource,
+    Run, SharedRow, StreamIdentifier, StreamMetadata, TenantName, Visitor, caching,
 };
 
 use super::{Engine, published::PublishedRows};
@@ -49,12 +54,33 @@ type Shelf<T = Option<SharedRow>> = Cache<Key, Cached<T>, ByBytes>;
 type Resolution = Option<Arc<ResolvedMaterialization>>;
 
 pub(super) struct RowCache {
-    /// Only the two projections behind loads and resolution have one.
+    /// Tenants, namespaces, policies and table catalogs. Only two projections have such rows.
     rows: PerBuiltIn<Option<Shelf>>,
+    active_streams: Shelf<Arc<StreamMetadata>>,
     /// Each with the era in which it was made.
     resolutions: Shelf<(u64, Resolution)>,
     /// Rises when a policy that streams share changes, which so costs the same however many do.
     era: AtomicU64,
+    doorkeeper: Doorkeeper,
+}
+
+/// Admits a stream only when it is missed a second time within a while. Otherwise a caller that
+/// reads each stream once would pay for an insertion and an eviction every time, and gain nothing.
+struct Doorkeeper {
+    hasher: RandomState,
+    last_missed: Box<[AtomicU32]>,
+}
+
+impl Doorkeeper {
+    fn new(slots: usize) -> Self {
+        Self { hasher: RandomState::new(), last_missed: (0..slots).map(|_| 0.into()).collect() }
+    }
+
+    fn admits(&self, key: &Key) -> bool {
+        let hash = self.hasher.hash_one(key);
+        let (slot, tag) = (hash as usize % self.last_missed.len(), (hash >> 32) as u32);
+        self.last_missed[slot].swap(tag, Relaxed) == tag
+    }
 }
 
 fn shelf<T: Clone>(bytes: usize) -> Shelf<T> {
@@ -63,12 +89,14 @@ fn shelf<T: Clone>(bytes: usize) -> Shelf<T> {
 
 impl RowCache {
     pub(super) fn new(bytes: usize) -> Self {
-        let rows = PerBuiltIn::from_fn(|it| match it {
-            BuiltIn::Catalog => Some(shelf(bytes / 2)),
-            BuiltIn::Materialization => Some(shelf(bytes / 8)),
-            _ => None,
-        });
-        Self { rows, resolutions: shelf(bytes / 8 * 3), era: AtomicU64::new(0) }
+        let is_cached = |it| matches!(it, BuiltIn::Catalog | BuiltIn::Materialization);
+        Self {
+            rows: PerBuiltIn::from_fn(|it| is_cached(it).then(|| shelf(bytes / 16))),
+            active_streams: shelf(bytes / 2),
+            resolutions: shelf(bytes / 8 * 3),
+            era: AtomicU64::new(0),
+            doorkeeper: Doorkeeper::new(bytes / 2 / DECODED_ROW_BYTES as usize),
+        }
     }
 
     pub(super) fn over<'a>(
@@ -81,25 +109,28 @@ impl RowCache {
 
     pub(super) fn forget(&self, changed: &PerBuiltIn<Run>) {
         let keys = |projection: BuiltIn| changed[projection].iter().map(|(key, _)| key);
-        let (shared, own): (Vec<_>, Vec<_>) =
-            keys(BuiltIn::Materialization).partition(|key| caching::is_shared_by_resolutions(key));
-        if !shared.is_empty() {
+        if keys(BuiltIn::Materialization).any(caching::is_shared_by_resolutions) {
             self.era.fetch_add(1, SeqCst);
         }
-        forget(Some(&self.resolutions), own);
-        forget(self.rows[BuiltIn::Materialization].as_ref(), shared);
-        forget(self.rows[BuiltIn::Catalog].as_ref(), keys(BuiltIn::Catalog));
+        forget(&self.resolutions, keys(BuiltIn::Materialization));
+        forget(&self.active_streams, keys(BuiltIn::Catalog));
+        self.row_shelves().for_each(|(projection, shelf)| forget(shelf, keys(projection)));
     }
 
     pub(super) fn clear(&self) {
-        self.rows.iter().filter_map(|(_, shelf)| shelf.as_ref()).for_each(Shelf::clear);
+        self.row_shelves().for_each(|(_, shelf)| shelf.clear());
+        self.active_streams.clear();
         self.resolutions.clear();
+    }
+
+    fn row_shelves(&self) -> impl Iterator<Item = (BuiltIn, &Shelf)> {
+        self.rows.iter().filter_map(|(projection, shelf)| Some((projection, shelf.as_ref()?)))
     }
 }
 
-fn forget<'a, T: Clone>(shelf: Option<&Shelf<T>>, keys: impl IntoIterator<Item = &'a [u8]>) {
-    if let Some(shelf) = shelf {
-        keys.into_iter().for_each(|key| drop(shelf.remove(key)));
+fn forget<'a, T: Clone>(shelf: &Shelf<T>, keys: impl Iterator<Item = &'a [u8]>) {
+    if !shelf.is_empty() {
+        keys.for_each(|key| drop(shelf.remove(key)));
     }
 }
 
@@ -109,27 +140,34 @@ impl Engine {
         tenant: &TenantName,
         id: &StreamIdentifier,
     ) -> Result<Arc<StreamMetadata>> {
-        let shelf = self.cache.rows[BuiltIn::Catalog].as_ref();
-        let row = shelf.and_then(|shelf| shelf.get(&caching::record_key(tenant, id))?.value);
-        match row.and_then(|row| row.downcast::<StreamMetadata>().ok()) {
-            Some(stream) if stream.state == LifecycleState::Active => Ok(stream),
-            _ => self.read(tenant, |view| view.load_stream(id)),
+        let (cache, key) = (&self.cache, caching::record_key(tenant, id));
+        if let Some(cached) = cache.active_streams.get(&key) {
+            return Ok(cached.value);
         }
+        self.read(tenant, |view| {
+            let stream = view.load_stream(id)?;
+            if cache.doorkeeper.admits(&key) {
+                let bytes = caching::record_bytes(&stream);
+                cache.active_streams.insert(key, Cached::new(Arc::clone(&stream), Some(bytes)));
+            }
+            Ok(stream)
+        })
     }
 
     pub(crate) fn resolve(&self, tenant: &TenantName, id: &StreamIdentifier) -> Result<Resolution> {
-        let (RowCache { resolutions, era, .. }, key) =
-            (&self.cache, caching::resolution_key(tenant, id));
-        if let Some(Cached { value: (made_in, resolution), .. }) = resolutions.get(&key)
-            && made_in == era.load(SeqCst)
+        let (cache, key) = (&self.cache, caching::resolution_key(tenant, id));
+        if let Some(Cached { value: (era, resolution), .. }) = cache.resolutions.get(&key)
+            && era == cache.era.load(SeqCst)
         {
             return Ok(resolution);
         }
         self.read(tenant, |view| {
             let resolution = view.resolve(id)?.map(Arc::new);
-            let stored_bytes = resolution.as_deref().map(caching::stored_bytes);
-            resolutions
-                .insert(key, Cached::new((era.load(SeqCst), resolution.clone()), stored_bytes));
+            if cache.doorkeeper.admits(&key) {
+                let bytes = resolution.as_deref().map(caching::resolution_bytes);
+                let made = (cache.era.load(SeqCst), resolution.clone());
+                cache.resolutions.insert(key, Cached::new(made, bytes));
+            }
             Ok(resolution)
         })
     }

@@ -1,11 +1,11 @@
 //! What a cache in front of the rows must know of their layout.
 
 use crate::{
-    Key, ResolvedMaterialization, StreamIdentifier, TenantName, codec,
+    Key, ResolvedMaterialization, StreamIdentifier, StreamMetadata, TenantName, codec,
     projections::{catalog, materialization},
 };
 
-/// The `catalog` row that holds a stream's [`StreamMetadata`](crate::StreamMetadata).
+/// The `catalog` row that holds a stream's [`StreamMetadata`].
 pub fn record_key(tenant: &TenantName, id: &StreamIdentifier) -> Key {
     catalog::stream(tenant, id).key
 }
@@ -20,7 +20,12 @@ pub fn is_shared_by_resolutions(key: &[u8]) -> bool {
     !matches!(key.first(), Some(&(materialization::STREAMS | materialization::REFERRERS)))
 }
 
+/// The size of a record as it is stored.
+pub fn record_bytes(stream: &StreamMetadata) -> usize {
+    codec::encode(stream).len()
+}
+
 /// The size of what a resolution does not share with others, as it would be stored.
-pub fn stored_bytes(resolved: &ResolvedMaterialization) -> usize {
+pub fn resolution_bytes(resolved: &ResolvedMaterialization) -> usize {
     codec::encode(&resolved.effective_policy).len()
 }

@@ -5,6 +5,7 @@
 //! stores it as text and never follows it.
 
 use serde_json::Value;
+use smallvec::SmallVec;
 
 /// What stands in for a secret.
 pub const REDACTED: &str = "<redacted>";
@@ -75,15 +76,21 @@ fn is_reference(value: &str) -> bool {
 }
 
 fn names_secret(key: &str) -> bool {
-    let squeezed: String =
-        key.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
+    let squeezed: SmallVec<[u8; 64]> =
+        key.bytes().filter(u8::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase()).collect();
+    let holds = |fragment: &[u8]| {
+        squeezed.windows(fragment.len()).any(|part| part[0] == fragment[0] && part == fragment)
+    };
     let last_word = key.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or(key);
-    SECRET_FRAGMENTS.iter().any(|fragment| squeezed.contains(fragment))
+    SECRET_FRAGMENTS.iter().any(|fragment| holds(fragment.as_bytes()))
         || SECRET_WORDS.iter().any(|word| last_word.eq_ignore_ascii_case(word))
 }
 
 /// Finds `scheme://user:password@host`, and `password=...` among parameters.
 fn embeds_secret(value: &str) -> bool {
+    if !value.bytes().any(|byte| matches!(byte, b'@' | b'=')) {
+        return false;
+    }
     let in_user_info = value
         .split_once("://")
         .and_then(|(_, rest)| rest.rsplit_once('@'))

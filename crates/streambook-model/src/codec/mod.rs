@@ -44,7 +44,7 @@ impl Flaw {
 }
 
 pub(crate) fn encode(value: &impl Stored) -> Vec<u8> {
-    let mut out = Vec::with_capacity(128);
+    let mut out = Vec::with_capacity(256);
     value.write(&mut out);
     out
 }

@@ -32,6 +32,9 @@ macro_rules! scalars {
 }
 scalars!(bool, u8, u32, u64, i32, i64, [u8; 16], [u8; 32]);
 
+/// A smaller number is one byte, itself. Most lengths are, so they skip bincode.
+const ONE_BYTE_BELOW: u8 = 251;
+
 macro_rules! wrappers {
     ($($wrapper:ty),* => |$this:ident| $inner:expr, $wrap:path) => {$(
         impl Stored for $wrapper {
@@ -65,13 +68,21 @@ macro_rules! names {
 }
 names!(TenantName, Actor, BindingId, ConsumerId, Owner, ProjectionName, IdempotencyKey);
 
+#[inline]
 pub(super) fn write_length(length: usize, out: &mut Vec<u8>) {
-    (length as u64).write(out);
+    match u8::try_from(length) {
+        Ok(small @ ..ONE_BYTE_BELOW) => out.push(small),
+        _ => (length as u64).write(out),
+    }
 }
 
 /// Every item takes a byte at least, so a length past the input is refused before any allocation.
+#[inline]
 pub(super) fn read_length(input: &mut &[u8]) -> Result<usize, Flaw> {
-    let length = usize::try_from(u64::read(input)?).ok();
+    let length = match input.first() {
+        Some(..ONE_BYTE_BELOW) => input.split_off_first().map(|&small| small.into()),
+        _ => usize::try_from(u64::read(input)?).ok(),
+    };
     length.filter(|&length| length <= input.len()).ok_or(ENDS_EARLY)
 }
 

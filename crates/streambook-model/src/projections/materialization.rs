@@ -6,7 +6,7 @@
 use crate::{
     Entry, Event, Key, Policy, Properties, Referrer, Result, Rows, StreamIdentifier,
     StreamMetadata, TableCatalog, TenantName,
-    codec::{stored_enum, stored_struct},
+    codec::{Stored, stored_enum, stored_struct},
     rows::Slot,
 };
 
@@ -122,9 +122,11 @@ impl Layers<'_, '_> {
     }
 
     fn write_inputs(&mut self, stream: &StreamMetadata) {
-        let (properties, policy) = (stream.properties.clone(), stream.materialization.clone());
-        let slot = stream_inputs(self.tenant, &stream.identifier);
-        self.rows.write(slot, &StreamInputs { properties, policy });
+        // The layout of `StreamInputs`, without copying the fields into one.
+        self.rows.write_with(stream_inputs(self.tenant, &stream.identifier), |out| {
+            stream.properties.write(out);
+            stream.materialization.write(out);
+        });
     }
 
     fn move_reference(&mut self, from: &Referrer, old: Option<&Policy>, new: Option<&Policy>) {

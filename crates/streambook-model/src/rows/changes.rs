@@ -67,7 +67,7 @@ impl Changes {
     pub fn into_run(self) -> Run {
         let Index { latest, hidden } = self.index.into_inner();
         let indexed = latest.into_values().map(|at| self.writes[at]);
-        Run::new(self.bytes, indexed.chain(self.writes[hidden.len()..].iter().copied()).collect())
+        Run::new(self.bytes, indexed.chain(self.writes[hidden.len()..].iter().copied()))
     }
 
     /// Commits these to rows that are kept in memory.

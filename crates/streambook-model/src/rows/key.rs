@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, fmt, marker::PhantomData, ops::Deref};
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::{FeedKey, Place, StreamIdentifier};
 
@@ -25,19 +25,24 @@ pub struct Key(SmallVec<[u8; 64]>);
 
 impl Key {
     /// Starts a key in the table with this tag.
+    #[inline]
     pub fn new(table: u8) -> Self {
-        Self::from_bytes(&[table])
+        Self(smallvec![table])
     }
 
     /// A key from its stored bytes.
+    #[inline]
     pub fn from_bytes(bytes: &[u8]) -> Self {
         Self(SmallVec::from_slice(bytes))
     }
 
     /// Adds a text part.
     #[must_use]
-    pub fn text(self, text: impl AsRef<str>) -> Self {
-        self.text_start(text.as_ref()).bytes(&[END])
+    #[inline]
+    pub fn text(mut self, text: impl AsRef<str>) -> Self {
+        self.push_text(text.as_ref());
+        self.0.push(END);
+        self
     }
 
     /// Adds a number, which sorts by value.
@@ -48,6 +53,7 @@ impl Key {
 
     /// Adds a stream's namespace and name.
     #[must_use]
+    #[inline]
     pub fn stream(self, id: &StreamIdentifier) -> Self {
         self.text(&id.namespace).text(&id.name)
     }
@@ -60,8 +66,14 @@ impl Key {
 
     /// Adds the start of a text part, to find every part that starts so.
     pub(crate) fn text_start(mut self, text: &str) -> Self {
-        if text.bytes().all(|byte| byte > ESCAPE) {
-            return self.bytes(text.as_bytes());
+        self.push_text(text);
+        self
+    }
+
+    fn push_text(&mut self, text: &str) {
+        // Unlike `all`, this looks at many bytes at once.
+        if text.bytes().fold(u8::MAX, u8::min) > ESCAPE {
+            return self.0.extend_from_slice(text.as_bytes());
         }
         for byte in text.bytes() {
             match byte {
@@ -69,9 +81,9 @@ impl Key {
                 _ => self.0.push(byte),
             }
         }
-        self
     }
 
+    #[inline]
     pub(crate) fn bytes(mut self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self

@@ -208,7 +208,11 @@ impl<'a> Rows<'a> {
     }
 
     pub(crate) fn write<T: Stored>(&mut self, slot: Slot<T>, value: &T) {
-        self.changes.put(&slot.key, |out| value.write(out));
+        self.write_with(slot, |out| value.write(out));
+    }
+
+    pub(crate) fn write_with<T>(&mut self, slot: Slot<T>, fill: impl FnOnce(&mut Vec<u8>)) {
+        self.changes.put(&slot.key, fill);
     }
 
     pub(crate) fn erase<T>(&mut self, slot: Slot<T>) {

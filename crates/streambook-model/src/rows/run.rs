@@ -51,9 +51,10 @@ pub struct Run {
 
 impl Run {
     /// Of several writes to one key, the one that lies last in `bytes` counts.
-    pub(super) fn new(bytes: Vec<u8>, mut writes: Vec<Write>) -> Self {
-        writes.sort_by(|a, b| a.key(&bytes).cmp(b.key(&bytes)).then(b.start.cmp(&a.start)));
-        writes.dedup_by(|a, b| a.key(&bytes) == b.key(&bytes));
+    pub(super) fn new(bytes: Vec<u8>, writes: impl Iterator<Item = Write>) -> Self {
+        let mut unsorted: Vec<_> = writes.map(|write| (0, write)).collect();
+        let mut writes = Vec::with_capacity(unsorted.len());
+        sort(&mut unsorted, &bytes, 0, &mut writes);
         Self { bytes, writes }
     }
 
@@ -104,6 +105,29 @@ impl Run {
 impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Run").field("rows", &self.len()).finish_non_exhaustive()
+    }
+}
+
+/// Adds the last write to each key to `sorted`. The keys are equal in their first `depth` bytes.
+///
+/// Keys share long prefixes and lie far apart in memory, so comparing them is slow. This orders
+/// them by a copy of their next few bytes, and goes deeper only among those that tie.
+fn sort(writes: &mut [(u128, Write)], bytes: &[u8], depth: usize, sorted: &mut Vec<Write>) {
+    const STEP: usize = size_of::<u128>();
+    if writes.len() <= 8 || depth >= 8 * STEP {
+        let key = |(_, write): &(u128, Write)| write.key(bytes);
+        writes.sort_unstable_by(|a, b| key(a).cmp(key(b)).then(b.1.start.cmp(&a.1.start)));
+        return sorted.extend(writes.chunk_by(|a, b| key(a) == key(b)).map(|same| same[0].1));
+    }
+    for (next_bytes, write) in writes.iter_mut() {
+        let (rest, mut padded) = (write.key(bytes).get(depth..).unwrap_or_default(), [0; STEP]);
+        let length = rest.len().min(STEP);
+        padded[..length].copy_from_slice(&rest[..length]);
+        *next_bytes = u128::from_be_bytes(padded);
+    }
+    writes.sort_unstable_by_key(|&(next_bytes, _)| next_bytes);
+    for tied in writes.chunk_by_mut(|a, b| a.0 == b.0) {
+        sort(tied, bytes, depth + STEP, sorted);
     }
 }
 

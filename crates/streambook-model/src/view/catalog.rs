@@ -60,7 +60,8 @@ impl View<'_> {
 
     /// The record of this stream, in whatever state.
     pub fn stream_record(&self, id: &StreamIdentifier) -> Result<Option<Arc<StreamMetadata>>> {
-        self.rows[Catalog].shared(&catalog::stream(self.tenant, id))
+        // Not shared, since a cache would rather keep only active streams, and only hot ones.
+        Ok(self.rows[Catalog].read(&catalog::stream(self.tenant, id))?.map(Arc::new))
     }
 
     /// The record of this stream, if it is active.

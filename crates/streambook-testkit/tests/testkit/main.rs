@@ -9,6 +9,7 @@ mod laws;
 mod limits;
 mod model;
 mod requests;
+mod rows;
 mod secrets;
 mod seeds;
 mod tokens;

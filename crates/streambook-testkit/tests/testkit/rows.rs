@@ -1,0 +1,90 @@
+//! Uncommitted changes read, roll back and sort as a plain map would.
+
+use std::{collections::BTreeMap, ops::ControlFlow};
+
+use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+use streambook_model::{Changes, Key, KeyRange, RowSource, Rows};
+
+type Map = BTreeMap<Key, Vec<u8>>;
+
+#[derive(Clone, Debug)]
+enum Step {
+    Put(Key, u8),
+    Delete(Key),
+    Read(Key),
+    Keep,
+    RollBack,
+}
+
+/// Long shared prefixes, and zeros that could pass for the padding of a shorter key.
+fn key() -> impl Strategy<Value = Key> {
+    (select(&[1, 15, 16, 40, 130][..]), vec(0..2_u8, 0..4))
+        .prop_map(|(shared, rest)| Key::from_bytes(&[vec![7; shared], rest].concat()))
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        20 => (key(), any::<u8>()).prop_map(|(key, value)| Step::Put(key, value)),
+        5 => key().prop_map(Step::Delete),
+        1 => key().prop_map(Step::Read),
+        4 => Just(Step::Keep),
+        1 => Just(Step::RollBack),
+    ]
+}
+
+fn collected(scan: impl FnOnce(&mut streambook_model::Visitor<'_>)) -> Vec<(Key, Vec<u8>)> {
+    let mut rows = Vec::new();
+    scan(&mut |key, value| {
+        rows.push((Key::from_bytes(key), value.to_vec()));
+        Ok(ControlFlow::Continue(()))
+    });
+    rows
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn changes_agree_with_a_map(base in vec(key(), 0..20), steps in vec(step(), 0..300), under in key()) {
+        let base: Map = base.into_iter().map(|key| (key, Vec::new())).collect();
+        let (mut changes, mut kept, mut expected) = (Changes::default(), base.clone(), base.clone());
+        for step in steps {
+            match step {
+                Step::Put(key, value) => {
+                    Rows::new(&base, &mut changes).put_bytes(key.clone(), vec![value]).unwrap();
+                    expected.insert(key, vec![value]);
+                }
+                Step::Delete(key) => {
+                    Rows::new(&base, &mut changes).delete(key.clone());
+                    expected.remove(&key);
+                }
+                Step::Read(key) => {
+                    prop_assert_eq!(changes.over(&base).get(&key).unwrap(), expected.get(&key).cloned());
+                }
+                Step::Keep => {
+                    changes.keep();
+                    kept = expected.clone();
+                }
+                Step::RollBack => {
+                    changes.roll_back();
+                    expected = kept.clone();
+                }
+            }
+        }
+        let run = changes.into_run();
+        for range in [KeyRange::all(), KeyRange::under(&under)] {
+            prop_assert_eq!(
+                collected(|visit| run.scan_over(&base, &range, visit).unwrap()),
+                collected(|visit| expected.scan(&range, visit).unwrap())
+            );
+        }
+        for (key, change) in run.iter() {
+            prop_assert_eq!(run.get(key), Some(change));
+        }
+    }
+}
