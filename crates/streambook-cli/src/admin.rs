@@ -3,6 +3,7 @@
 use clap::Args;
 use serde_json::json;
 use streambook::{ConsumerStatus, Lag, OpenMode, ProjectionName, ProjectionStatus, Scope, Subject};
+use streambook_server::api::operations::{self, GetStatus};
 
 use crate::{
     context::Context,
@@ -26,9 +27,8 @@ pub struct Status {
 
 impl Status {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (catalog, out) = (context.read()?, context.out);
-        let store = catalog.store();
-        let status = if self.digests { store.status_with_digests() } else { store.status() }?;
+        let out = context.out;
+        let status = context.read()?.run(GetStatus { all_tenants: true, digests: self.digests })?;
         if out.is_json() {
             return out.json(&status).map(|()| Exit::Done);
         }
@@ -127,10 +127,7 @@ pub struct Rebuild {
 
 impl Rebuild {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let rebuild = context.write()?.store().rebuild();
-        let rebuild = self.projection.into_iter().fold(rebuild, |it, name| it.only(name));
-        let rebuilt =
-            context.globals.reason.iter().fold(rebuild, |it, why| it.reason(why)).run()?;
+        let rebuilt = context.write()?.run(operations::Rebuild { projection: self.projection })?;
         let headings = ["PROJECTION", "GENERATION", "THROUGH", "DIGEST"];
         context.out.list(rebuilt.into_iter().map(Ok), headings, |it| {
             let (name, digest) = (it.projection.to_string(), it.digest.to_string());

@@ -1,6 +1,10 @@
 //! The list of commands, and which module runs each.
 
-use clap::{Parser, Subcommand};
+use std::ffi::OsString;
+
+use clap::{
+    CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind, parser::ValueSource,
+};
 
 use crate::{
     admin, batch, catalog,
@@ -89,10 +93,36 @@ enum Command {
 }
 
 impl Cli {
+    /// Parses a command line. Of `--dir` and `--url`, a flag overrides the other's variable.
+    pub fn read(arguments: &[OsString]) -> Result<Self, clap::Error> {
+        let matches = Self::command().try_get_matches_from(arguments)?;
+        let mut cli = Self::from_arg_matches(&matches)?;
+        let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+        let globals = &mut cli.globals;
+        match (is_flag("dir"), is_flag("url")) {
+            (true, true) => {
+                let message = "give --dir or --url, not both";
+                return Err(Self::command().error(ErrorKind::ArgumentConflict, message));
+            }
+            (_, true) => (globals.dir, globals.is_url_a_flag) = (None, true),
+            (is_dir_a_flag, _) => drop(globals.url.take_if(|url| is_dir_a_flag || url.is_empty())),
+        }
+        Ok(cli)
+    }
+
     /// Runs the command, and closes the store that it opened.
     pub fn run(self, out: &Output) -> Outcome {
         let context = &Context::new(self.globals, out);
-        match self.command {
+        let is_past = context.globals.viewpoint.is_given();
+        self.command
+            .run(context)
+            .map_err(|it| if is_past { crate::audit::with_way_out(it) } else { it })
+    }
+}
+
+impl Command {
+    fn run(self, context: &Context<'_>) -> Outcome {
+        match self {
             Command::Init => admin::init(context),
             Command::Demo => demo::run(context),
             Command::Declare(command) => command.run(context),

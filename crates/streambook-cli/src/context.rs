@@ -1,18 +1,24 @@
-//! The flags that every command takes, and the one place that opens the store.
+//! The flags that every command takes, and the one place that finds the store.
 
 use std::{
+    env,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use clap::Args;
-use streambook::{Actor, Catalog, OpenMode, Options, Store, TenantName};
+use streambook::{Actor, Error, ErrorCode, OpenMode, Options, Store, TenantName};
 use streambook_observe::parse_duration;
+use streambook_server::{LocalSocket, api::operations::Origin, client::Client};
 
 use crate::{
     failure::{Failure, Result},
     output::Output,
 };
+
+const TOKEN_VARIABLE: &str = "STREAMBOOK_TOKEN";
+/// While the store is locked, how often to look whether its holder has opened its socket.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 /// Flags that may stand before or after any command.
 #[derive(Clone, Debug, Args)]
@@ -21,6 +27,11 @@ pub struct Globals {
     /// The store's directory
     #[arg(long, global = true, env = "STREAMBOOK_DIR")]
     pub dir: Option<PathBuf>,
+    /// A server, instead of a directory; STREAMBOOK_TOKEN holds its token
+    #[arg(long, global = true, env = "STREAMBOOK_URL", hide_env_values = true)]
+    pub url: Option<String>,
+    #[arg(skip)]
+    pub is_url_a_flag: bool,
     /// The tenant whose catalog to use
     #[arg(long, global = true, value_name = "NAME", default_value = "default")]
     pub tenant: TenantName,
@@ -51,6 +62,14 @@ pub struct Context<'a> {
     pub out: &'a Output,
 }
 
+/// A store that is in use for a long time.
+#[derive(Debug)]
+pub struct Held {
+    /// Lets other commands in. It closes first.
+    _socket: Option<LocalSocket>,
+    pub client: Client,
+}
+
 impl<'a> Context<'a> {
     pub fn new(globals: Globals, out: &'a Output) -> Self {
         Self { globals, out }
@@ -58,31 +77,106 @@ impl<'a> Context<'a> {
 
     /// The store's directory, which has no default.
     pub fn dir(&self) -> Result<&Path> {
-        let missing = || Failure::usage("say which store: pass --dir DIR, or set STREAMBOOK_DIR");
-        self.globals.dir.as_deref().ok_or_else(missing)
+        self.globals.dir.as_deref().ok_or_else(|| match self.globals.url {
+            Some(_) => only_local(),
+            None => Failure::usage(
+                "say which store: pass --dir DIR or --url URL, or set STREAMBOOK_DIR",
+            ),
+        })
     }
 
-    /// The tenant's catalog, for a command that only reads, or for a dry run.
-    pub fn read(&self) -> Result<Catalog> {
-        Ok(self.open(OpenMode::ReadOnly)?.tenant(&self.globals.tenant)?)
+    /// Whether any flag or variable names a store.
+    pub fn has_store(&self) -> bool {
+        self.globals.dir.is_some() || self.globals.url.is_some()
     }
 
-    /// The tenant's catalog, for a command that writes. It never makes a store.
-    pub fn write(&self) -> Result<Catalog> {
-        Ok(self.open(OpenMode::Open)?.tenant(&self.globals.tenant)?)
-    }
-
-    /// Opens the store, and warns of what was found wrong with it. It closes when it is dropped.
-    pub fn open(&self, mode: OpenMode) -> Result<Store> {
-        if self.globals.viewpoint.is_given() {
-            return crate::audit::open_past(self, mode);
+    /// The same, for a command that names paths and so never goes to a server.
+    pub fn on_this_machine(&self) -> Result<Self> {
+        if self.globals.is_url_a_flag {
+            return Err(only_local());
         }
+        Ok(Self::new(Globals { url: None, ..self.globals.clone() }, self.out))
+    }
+
+    /// The store, for a command that only reads, or for a dry run.
+    pub fn read(&self) -> Result<Client> {
+        if self.globals.viewpoint.is_given() {
+            return crate::audit::checked_log(self);
+        }
+        self.reach(|context| Ok(Origin::Store(context.open(OpenMode::ReadOnly)?)))
+    }
+
+    /// The store, for a command that writes. It never makes one.
+    pub fn write(&self) -> Result<Client> {
+        self.globals.viewpoint.require_absent()?;
+        self.reach(|context| Ok(Origin::Store(context.open(OpenMode::Open)?)))
+    }
+
+    /// The store, for a command that lasts. If this process has to open it, it serves it too.
+    pub fn hold(&self) -> Result<Held> {
+        if self.globals.viewpoint.is_given() {
+            return Ok(Held { _socket: None, client: self.read()? });
+        }
+        let mut socket = None;
+        let client = self.reach(|context| match context.open(OpenMode::Open) {
+            Ok(store) => {
+                let opened = LocalSocket::open(&store, self.dir()?);
+                let warn = |cause| self.out.warn(format!("{cause}, so other commands must wait"));
+                socket = opened.map_err(warn).ok();
+                Ok(Origin::Store(store))
+            }
+            // Nobody else can write to it either.
+            Err(failure) if failure.code == ErrorCode::Io || failure.code == ErrorCode::Damaged => {
+                Ok(Origin::Store(context.open(OpenMode::ReadOnly)?))
+            }
+            Err(failure) => Err(failure),
+        })?;
+        Ok(Held { _socket: socket, client })
+    }
+
+    /// The server, or else the process that holds the store, or else what `open` makes of it.
+    pub fn reach(&self, mut open: impl FnMut(&Context<'_>) -> Result<Origin>) -> Result<Client> {
+        if let Some(url) = &self.globals.url {
+            let token = env::var(TOKEN_VARIABLE).ok().filter(|it| !it.is_empty());
+            return match Client::url(url, token.as_deref()) {
+                Err(it) if it.code == ErrorCode::InvalidArgument => Err(Failure::usage(it.detail)),
+                client => self.prepare(client?),
+            };
+        }
+        let (started, patience) = (Instant::now(), self.options(OpenMode::Open)?.lock_wait);
+        let lock_wait = Some(patience.min(LOOK_EVERY));
+        let briefly = Context::new(Globals { lock_wait, ..self.globals.clone() }, self.out);
+        loop {
+            if let Some(client) = Client::socket(self.dir()?) {
+                return self.prepare(client);
+            }
+            match open(&briefly) {
+                Err(it) if it.code == ErrorCode::Locked && started.elapsed() < patience => {}
+                origin => return self.prepare(Client::direct(origin?)),
+            }
+        }
+    }
+
+    /// Gives a client what the flags say.
+    pub fn prepare(&self, mut client: Client) -> Result<Client> {
+        (client.tenant, client.actor) = (self.globals.tenant.clone(), self.actor()?);
+        client.common.reason = self.globals.reason.clone();
+        client.common.show_secrets = self.globals.show_secrets;
+        (client.common.at_index, client.common.at_time) = self.globals.viewpoint.moment()?;
+        Ok(client)
+    }
+
+    /// Opens the store here, and warns of what was found wrong with it. It closes when it is dropped.
+    pub fn open(&self, mode: OpenMode) -> Result<Store> {
+        self.globals.viewpoint.require_absent()?;
         let store = Store::open_with(self.dir()?, self.options(mode)?)?;
         store.repairs().iter().for_each(|repair| self.out.warn(repair));
-        if let Some(damage) = store.log_damage() {
-            self.out.warn(format!("{damage}; this shows only what is left of the log"));
-        }
+        store.log_damage().iter().for_each(|damage| self.warn_of(damage));
         Ok(store)
+    }
+
+    pub fn warn_of(&self, damage: &Error) {
+        self.out.warn(format!("{damage}; this shows only what is left of the log"));
     }
 
     /// Who is recorded with a write.
@@ -96,6 +190,12 @@ impl<'a> Context<'a> {
         options.lock_wait = self.globals.lock_wait.unwrap_or(options.lock_wait);
         Ok(options)
     }
+}
+
+fn only_local() -> Failure {
+    Failure::usage(
+        "this command works on files, and not through a server: pass --dir DIR, not --url",
+    )
 }
 
 fn user_at_host() -> streambook::Result<Actor> {

@@ -8,9 +8,8 @@ use std::{
 
 use clap::Parser;
 use serde_json::json;
-use streambook::{
-    Declaration, Error, Observation, OpenMode, Presence, PresenceFilter, PresenceRow, UnixMs,
-};
+use streambook::{Declaration, Error, Observation, OpenMode, Presence, PresenceRow, UnixMs};
+use streambook_server::api::operations::ListPresence;
 
 use crate::{
     cli::Cli,
@@ -38,6 +37,7 @@ const CAPTURES: [(&str, u64, u64, u64); 3] = [
 ];
 
 pub fn run(context: &Context<'_>) -> Outcome {
+    let context = &context.on_this_machine()?;
     let dir = unused_dir(context.globals.dir.as_deref().unwrap_or(Path::new(DEFAULT_DIR)));
     let globals = Globals { dir: Some(dir.clone()), ..context.globals.clone() };
     let silent = Output::silent();
@@ -130,7 +130,7 @@ impl Tour<'_> {
 
     /// The presence view, without the ages that move with the clock.
     fn answers(&self) -> Result<Vec<(Declaration, Option<Observation>, Presence)>> {
-        let rows = self.0.read()?.presence(PresenceFilter::default())?.all()?;
+        let rows = self.0.read()?.list(ListPresence::default()).collect::<Result<Vec<_>, _>>()?;
         let timeless = |row: PresenceRow| (row.declaration, row.observation, row.presence);
         Ok(rows.into_iter().map(timeless).collect())
     }

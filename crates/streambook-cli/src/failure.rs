@@ -3,7 +3,8 @@
 use std::fmt;
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
-use streambook::Error;
+use streambook::{Error, LogIndex};
+use streambook_server::{Code, Problem};
 
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,10 +19,19 @@ pub enum Exit {
     Fault = 3,
 }
 
+impl Exit {
+    pub fn of(code: Code) -> Self {
+        if code.is_refusal() { Self::Refused } else { Self::Fault }
+    }
+}
+
 /// An error that ends a command. Its JSON form is `{"ok":false,"error":{"code","message"}}`.
 #[derive(Clone, Debug)]
 pub struct Failure {
-    pub error: Error,
+    pub code: Code,
+    pub message: String,
+    /// The entry that it is about.
+    pub index: Option<LogIndex>,
     pub exit: Exit,
 }
 
@@ -39,25 +49,32 @@ impl Failure {
 
     /// An input could not be read or understood.
     pub fn input(error: Error) -> Self {
-        Self { error, exit: Exit::Usage }
+        Self { exit: Exit::Usage, ..error.into() }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { exit: if error.code().is_refusal() { Exit::Refused } else { Exit::Fault }, error }
+        Problem::from(error).into()
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        let Problem { code, index, .. } = problem;
+        Self { code, message: problem.to_string(), index, exit: Exit::of(code) }
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
+        self.message.fmt(f)
     }
 }
 
 impl Serialize for Failure {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let error = serde_json::json!({"code": self.error.code(), "message": self.to_string()});
+        let error = serde_json::json!({"code": self.code, "message": self.to_string()});
         let mut object = serializer.serialize_struct("Failure", 2)?;
         object.serialize_field("ok", &false)?;
         object.serialize_field("error", &error)?;

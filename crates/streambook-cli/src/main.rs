@@ -12,20 +12,17 @@ mod feeds;
 mod follow;
 mod output;
 mod parse;
-mod records;
 mod serve;
 mod usage;
 mod write;
 
 use std::{env, ffi::OsString, process::ExitCode};
 
-use clap::Parser;
-
 use crate::{cli::Cli, output::Output};
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().collect();
-    let exit = match Cli::try_parse_from(&arguments) {
+    let exit = match Cli::read(&arguments) {
         Ok(cli) => {
             let out = Output::new(cli.globals.json, cli.globals.show_secrets);
             out.conclude(cli.run(&out))

@@ -4,7 +4,11 @@ use std::fmt::Display;
 
 use clap::Args;
 use serde::Serialize;
-use streambook::{Catalog, Committed, IdempotencyKey, LogIndex, Mutation};
+use streambook::{IdempotencyKey, LogIndex, MetadataVersion};
+use streambook_server::{
+    api::operations::{Operation, Written},
+    client::Client,
+};
 
 use crate::{
     context::Context,
@@ -19,43 +23,64 @@ pub struct WriteFlags {
     /// Make a retry safe: for a day, the same command with this key gets the first reply
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<IdempotencyKey>,
+    #[arg(skip)]
+    expected_version: Option<MetadataVersion>,
 }
 
 /// The JSON form of a write that returns no record, as in a batch.
 #[derive(Serialize)]
-struct Written<'a, T> {
+struct Report<'a, T> {
     ok: bool,
     result: &'a T,
     index: LogIndex,
 }
 
 impl WriteFlags {
-    /// The catalog, which for a dry run is open only for reading.
-    pub fn open(&self, context: &Context<'_>) -> Result<Catalog> {
+    /// The same, refused unless the stream is at this version.
+    pub fn expecting(self, expected_version: Option<MetadataVersion>) -> Self {
+        Self { expected_version, ..self }
+    }
+
+    /// The store, which for a dry run is open only for reading.
+    pub fn open(&self, context: &Context<'_>) -> Result<Client> {
         if self.dry_run { context.read() } else { context.write() }
     }
 
     /// Sends a write, waits until it is durable, and prints its warnings.
-    pub fn commit<T>(&self, context: &Context<'_>, write: Mutation<T>) -> Result<Committed<T>> {
-        let write = context.globals.reason.iter().fold(write, |it, reason| it.reason(reason));
-        let write =
-            self.idempotency_key.iter().fold(write, |it, key| it.idempotency_key(key.clone()));
-        let committed = if self.dry_run { write.dry_run() } else { write }.submit().wait()?;
-        committed.warnings.iter().for_each(|warning| context.out.warn(warning));
-        Ok(committed)
+    pub fn commit<T>(
+        &self,
+        context: &Context<'_>,
+        client: &Client,
+        write: impl Operation<Output = Written<T>>,
+    ) -> Result<Written<T>> {
+        let client = client.with(|it| {
+            (it.dry_run, it.expected_version) = (self.dry_run, self.expected_version);
+            it.idempotency_key = self.idempotency_key.clone();
+        });
+        let written = client.run(write)?;
+        written.warnings.iter().for_each(|warning| context.out.warn(warning));
+        Ok(written)
     }
 
-    /// Opens the catalog, commits one write, and reports its result.
+    /// Opens the store, commits one write, and reports its result.
     pub fn run<T: Serialize>(
         &self,
         context: &Context<'_>,
-        write: impl FnOnce(&Catalog) -> Mutation<T>,
+        write: impl Operation<Output = Written<T>>,
         describe: impl FnOnce(&T) -> String,
     ) -> Outcome {
-        let catalog = self.open(context)?;
-        let Committed { value, index, .. } = self.commit(context, write(&catalog))?;
-        let written = Written { ok: true, result: &value, index };
-        context.out.report(&written, self.sentence(describe(&value)))
+        self.report(context, self.commit(context, &self.open(context)?, write)?, describe)
+    }
+
+    pub fn report<T: Serialize>(
+        &self,
+        context: &Context<'_>,
+        Written { result, index, .. }: Written<T>,
+        describe: impl FnOnce(&T) -> String,
+    ) -> Outcome {
+        context
+            .out
+            .report(&Report { ok: true, result: &result, index }, self.sentence(describe(&result)))
     }
 
     /// What was done, marked if it was only rehearsed.

@@ -34,7 +34,8 @@ const SECRET_FRAGMENTS: &[&str] = &[
 /// Too short to seek inside other words.
 const SECRET_WORDS: &[&str] = &["pwd", "pass", "auth", "sas"];
 /// The JSON fields that hold property maps.
-const MAP_FIELDS: &[&str] = &["properties", "connection", "connection_overrides", "config"];
+#[doc(hidden)]
+pub const MAP_FIELDS: &[&str] = &["properties", "connection", "connection_overrides", "config"];
 
 /// Whether `value` under `key` must be kept out of output.
 pub fn is_secret(key: &str, value: &str) -> bool {

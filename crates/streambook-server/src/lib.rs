@@ -15,6 +15,8 @@
 mod access;
 pub mod api;
 mod caller;
+#[doc(hidden)]
+pub mod client;
 mod health;
 mod listen;
 mod metrics;

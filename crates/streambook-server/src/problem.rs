@@ -18,7 +18,7 @@ pub(crate) const PROBLEM_JSON: &str = "application/problem+json";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Problem {
-    #[serde(rename = "type", skip_deserializing)]
+    #[serde(rename = "type")]
     #[schema(inline)]
     kind: AboutBlank,
     /// The phrase of the status.
@@ -37,9 +37,8 @@ pub struct Problem {
     private: Option<Box<str>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 enum AboutBlank {
-    #[default]
     #[serde(rename = "about:blank")]
     It,
 }

@@ -3,14 +3,11 @@
 use std::collections::BTreeSet;
 
 use clap::Args;
-use serde::Serialize;
 use serde_json::Value;
-use streambook::{
-    Actor, Event, EventKind, LogIndex, Object, StreamIdentifier, UnixMs,
-    audit::{Change, Moment},
-};
+use streambook::{LogIndex, StreamIdentifier, audit::Change};
+use streambook_server::api::operations::{self, ListHistory};
 
-use super::{checked_log, visible_log, with_way_out};
+use super::{checked_log, log_through, with_way_out};
 use crate::{
     context::Context,
     failure::{Exit, Outcome},
@@ -27,8 +24,8 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (to, out): (Moment, _) = (super::verify::last_wanted(context, self.to)?, context.out);
-        let diff = checked_log(context)?.diff(&context.globals.tenant, self.from, to);
+        let out = context.out;
+        let diff = log_through(context, self.to)?.each(operations::Diff { from: self.from });
         let count =
             out.list(diff.map_err(with_way_out)?, ["CHANGE", "RECORD", "FIELDS"], |it| {
                 [it.change.to_string(), it.object.clone(), changed_fields(out, it)]
@@ -68,25 +65,9 @@ pub struct History {
     id: StreamIdentifier,
 }
 
-/// One event of a stream.
-#[derive(Serialize)]
-struct Happening {
-    index: LogIndex,
-    time: UnixMs,
-    actor: Actor,
-    reason: Option<String>,
-    kind: EventKind,
-    id: Option<StreamIdentifier>,
-    event: Event,
-}
-
 impl History {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let entries = visible_log(context)?.history(&context.globals.tenant, &self.id)?;
-        let happenings = entries.flat_map(|logged| match logged {
-            Ok(logged) => happenings_of(logged.entry),
-            Err(fault) => vec![Err(fault)],
-        });
+        let happenings = checked_log(context)?.list(ListHistory { id: self.id });
         let headings = ["INDEX", "TIME", "STREAM", "EVENT", "ACTOR", "REASON"];
         context.out.list(happenings, headings, |it| {
             [
@@ -100,20 +81,4 @@ impl History {
         })?;
         Ok(Exit::Done)
     }
-}
-
-fn happenings_of(entry: streambook::Entry) -> Vec<streambook::Result<Happening>> {
-    let happening = |event: Event| Happening {
-        index: entry.index,
-        time: entry.committed_at,
-        actor: entry.actor.clone(),
-        reason: entry.reason.clone(),
-        kind: event.kind(),
-        id: match event.object() {
-            Object::Stream(id) | Object::Tombstone(id) => Some(id.clone()),
-            _ => None,
-        },
-        event,
-    };
-    entry.events.into_iter().map(happening).map(Ok).collect()
 }

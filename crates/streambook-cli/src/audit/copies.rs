@@ -1,14 +1,15 @@
 //! `backup`, `restore`, `log import` and `log salvage`: the commands that make a store from another.
 
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use clap::Args;
 use streambook::{
-    LogIndex, OpenMode,
+    Error, LogIndex, OpenMode,
     audit::{Audit, Copied, Moment, Payloads},
 };
+use streambook_server::api::operations;
 
-use super::{bad_archive, whole_log};
+use super::{bad_archive, log_on_disk, whole_log};
 use crate::{
     context::Context,
     failure::{Failure, Outcome},
@@ -24,7 +25,12 @@ pub struct Backup {
 impl Backup {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.require_absent()?;
-        let copied = whole_log(context)?.backup(&self.dest)?;
+        context.dir()?;
+        let log = whole_log(&context.on_this_machine()?)?;
+        // The process that holds the store has another working directory.
+        let dest = if log.is_direct() { Ok(self.dest.clone()) } else { path::absolute(&self.dest) };
+        let dest = dest.map_err(|cause| Error::io("find the working directory", cause))?;
+        let copied = log.run(operations::Backup { dest })?;
         warn_of_payloads(context.out, &copied);
         let text = format!("Backed up to {}, through {}", self.dest.display(), copied.head);
         context.out.report(&copied, text)
@@ -82,7 +88,7 @@ pub struct Salvage {
 impl Salvage {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.require_present("salvage")?;
-        let copied = whole_log(context)?.salvage(&self.dest)?;
+        let copied = log_on_disk(context)?.salvage(&self.dest)?;
         match &copied.lost {
             None => context.out.say("The log is sound, and nothing was lost.")?,
             Some(lost) => context.out.warn(format!(

@@ -1,16 +1,15 @@
 //! `log`: its head, its entries, and its archives.
 
-use std::{ops::Bound, path::PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use serde_json::json;
 use streambook::{
     Actor, CatalogPaths, DefaultPaths, Event, EventKind, Family, LogIndex, StreamIdentifier,
-    UnixMs,
-    audit::{EntryFilter, LoggedEntry},
+    UnixMs, audit::LoggedEntry,
 };
+use streambook_server::api::operations::{DumpLog, ExportLog, GetHead};
 
-use super::{copies, visible_log, with_way_out};
+use super::{checked_log, copies, with_way_out};
 use crate::{
     context::Context,
     failure::{Exit, Outcome},
@@ -39,10 +38,8 @@ impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         match self {
             Self::Head => {
-                let head = visible_log(context)?.head()?;
-                let shown =
-                    json!({"index": head.index, "hash": head.hash, "anchor": head.to_string()});
-                context.out.report(&shown, head)
+                let head = checked_log(context)?.run(GetHead {})?;
+                context.out.report(&head, &head.anchor)
             }
             Self::Dump(command) => command.run(context),
             Self::Export(command) => command.run(context),
@@ -88,22 +85,22 @@ pub struct Dump {
 
 impl Dump {
     fn run(self, context: &Context<'_>) -> Outcome {
-        let (audit, globals) = (visible_log(context)?, &context.globals);
-        let mut filter = EntryFilter::default().with_kinds(self.kinds);
-        (filter.from, filter.to, filter.since, filter.until) =
-            (self.from, self.to, self.since, self.until);
-        (filter.family, filter.namespace, filter.stream) =
-            (self.family, self.namespace, self.stream);
-        // A dump writes nothing, so `--actor` can only be meant as a filter.
-        filter.actor = self.by.or_else(|| globals.actor.clone());
-        if !globals.tenant.is_default() {
-            // Every tenant has an entry, so this only tells a mistyped name from an empty result.
-            let any = EntryFilter::default().with_tenant(globals.tenant.clone());
-            let unknown = || streambook::Error::NoSuchTenant(globals.tenant.clone());
-            audit.entries(any)?.next().ok_or_else(unknown)??;
-            filter.tenant = Some(globals.tenant.clone());
-        }
-        let entries = audit.entries(filter)?.take(self.limit.unwrap_or(usize::MAX));
+        let Self { from, to, since, until, by, family, kinds, namespace, stream, limit } = self;
+        let kinds: Vec<_> = kinds.iter().map(ToString::to_string).collect();
+        let dump = DumpLog {
+            all_tenants: context.globals.tenant.is_default(),
+            from,
+            to,
+            since,
+            until,
+            family,
+            namespace,
+            // A dump writes nothing, so `--actor` can only be meant as a filter.
+            by: by.or_else(|| context.globals.actor.clone()),
+            kinds: kinds.join(","),
+            stream: stream.map(|id| id.to_string()),
+        };
+        let entries = checked_log(context)?.each(dump)?.take(limit.unwrap_or(usize::MAX));
         let headings = ["INDEX", "TIME", "TENANT", "ACTOR", "EVENTS", "REASON"];
         context.out.list(entries, headings, |LoggedEntry { entry, .. }| {
             [
@@ -141,8 +138,8 @@ pub struct Export {
 
 impl Export {
     fn run(self, context: &Context<'_>) -> Outcome {
-        let bound = |index: Option<_>| index.map_or(Bound::Unbounded, Bound::Included);
-        let exported = visible_log(context)?.export(&self.file, (bound(self.from), bound(self.to)));
+        let exported =
+            checked_log(context)?.export(ExportLog { from: self.from, to: self.to }, &self.file);
         let (exported, file) = (exported.map_err(with_way_out)?, self.file.display());
         let (entries, head, bytes) = (exported.entries, exported.head, exported.bytes);
         let text = format!("Wrote {entries} entries to {file} ({bytes} bytes), through {head}");

@@ -8,10 +8,8 @@ mod verify;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use streambook::{
-    Error, LogIndex, OpenMode, Store, UnixMs,
-    audit::{Audit, Moment},
-};
+use streambook::{Error, ErrorCode, LogIndex, OpenMode, UnixMs, audit::Audit};
+use streambook_server::{api::operations::Origin, client::Client};
 
 pub use self::changes::History;
 use crate::{
@@ -65,17 +63,18 @@ pub struct Viewpoint {
 }
 
 impl Viewpoint {
-    fn moment(&self) -> Result<Option<Moment>> {
+    /// The index or the time.
+    pub fn moment(&self) -> Result<(Option<LogIndex>, Option<UnixMs>)> {
         match (self.at_index, self.at_time) {
             // Clap misses this when a subcommand stands between them.
             (Some(_), Some(_)) => Err(Failure::usage("give --at-index or --at-time, not both")),
-            (index, time) => Ok(index.map(Moment::Index).or(time.map(Moment::Time))),
+            moment => Ok(moment),
         }
     }
 
     fn require_present(&self, command: &str) -> Result<()> {
         let refusal = || Failure::usage(format!("{command} does not take --at-index or --at-time"));
-        self.moment()?.map_or(Ok(()), |_| Err(refusal()))
+        if self.moment()? == (None, None) { Ok(()) } else { Err(refusal()) }
     }
 
     /// Whether any of these flags was given.
@@ -83,24 +82,14 @@ impl Viewpoint {
         self.at_index.is_some() || self.at_time.is_some() || !self.archives.is_empty()
     }
 
-    fn require_absent(&self) -> Result<()> {
+    pub fn require_absent(&self) -> Result<()> {
         let message = "--at-index, --at-time and --archive are only for commands that read";
         if self.is_given() { Err(Failure::usage(message)) } else { Ok(()) }
     }
 }
 
-/// The catalog that the flags of the [`Viewpoint`] describe.
-pub fn open_past(context: &Context<'_>, mode: OpenMode) -> Result<Store> {
-    let viewpoint = &context.globals.viewpoint;
-    if mode != OpenMode::ReadOnly {
-        viewpoint.require_absent()?;
-    }
-    let moment = viewpoint.moment()?.unwrap_or_default();
-    checked_log(context)?.store_at(moment).map_err(with_way_out)
-}
-
-/// The store's log or the archives, unopened.
-fn whole_log(context: &Context<'_>) -> Result<Audit> {
+/// The directory's log or the archives, unopened.
+fn log_on_disk(context: &Context<'_>) -> Result<Audit> {
     let audit = match &context.globals.viewpoint.archives[..] {
         [] => Audit::of_directory(context.dir()?),
         archives => Audit::of_archives(archives),
@@ -108,24 +97,40 @@ fn whole_log(context: &Context<'_>) -> Result<Audit> {
     Ok(audit.with_options(context.options(OpenMode::ReadOnly)?))
 }
 
-/// The same, after a warning if its end is damaged.
-fn checked_log(context: &Context<'_>) -> Result<Audit> {
-    let audit = whole_log(context)?;
-    let is_archive = !context.globals.viewpoint.archives.is_empty();
-    let damage =
-        audit.damage().map_err(|it| if is_archive { bad_archive(it) } else { it.into() })?;
-    if let Some(damage) = damage {
-        context.out.warn(format!("{damage}; this shows only what is left of the log"));
+/// The archives, or the store however it is reached, after `look` has seen any log on disk.
+fn log_with(context: &Context<'_>, look: impl Fn(&Audit) -> Result<()>) -> Result<Client> {
+    let open = |context: &Context<'_>| {
+        let audit = log_on_disk(context)?;
+        look(&audit).map(|()| Origin::Log(audit))
+    };
+    if context.globals.viewpoint.archives.is_empty() {
+        return context.reach(open);
     }
-    Ok(audit)
+    context.prepare(Client::direct(open(&context.on_this_machine()?)?))
 }
 
-/// The log up to the moment that the flags name.
-fn visible_log(context: &Context<'_>) -> Result<Audit> {
-    match context.globals.viewpoint.moment()? {
-        None => checked_log(context),
-        Some(_) => Ok(open_past(context, OpenMode::ReadOnly)?.audit()),
+/// A log that may not even open.
+fn whole_log(context: &Context<'_>) -> Result<Client> {
+    log_with(context, |_| Ok(()))
+}
+
+/// A log, after a warning if its end is damaged.
+pub fn checked_log(context: &Context<'_>) -> Result<Client> {
+    let is_archive = !context.globals.viewpoint.archives.is_empty();
+    log_with(context, |audit| {
+        let damage =
+            audit.damage().map_err(|it| if is_archive { bad_archive(it) } else { it.into() });
+        damage?.iter().for_each(|damage| context.warn_of(damage));
+        Ok(())
+    })
+}
+
+/// The log through the `--to` of a command.
+fn log_through(context: &Context<'_>, to: Option<LogIndex>) -> Result<Client> {
+    if to.is_some() && context.globals.viewpoint.moment()? != (None, None) {
+        return Err(Failure::usage("give one of --to, --at-index and --at-time"));
     }
+    Ok(checked_log(context)?.with(|it| it.at_index = it.at_index.or(to)))
 }
 
 /// A file that is missing or is no archive is unreadable input.
@@ -137,14 +142,12 @@ fn bad_archive(error: Error) -> Failure {
 }
 
 /// Adds to damage in the log how much of it can still be used.
-fn with_way_out(error: Error) -> Failure {
-    match error {
-        Error::Damaged { place: place @ streambook::Place::Entry(index), cause } => {
-            let sound = index.previous();
-            let way_out =
-                format!("--at-index {sound} reads what comes before, and `log salvage` keeps it");
-            Error::damaged(place, format!("{cause}; {way_out}")).into()
-        }
-        _ => error.into(),
+pub fn with_way_out(failure: impl Into<Failure>) -> Failure {
+    let mut failure = failure.into();
+    if let Some(index) = failure.index.take().filter(|_| failure.code == ErrorCode::Damaged) {
+        let sound = index.previous();
+        failure.message +=
+            &format!("; --at-index {sound} reads what comes before, and `log salvage` keeps it");
     }
+    failure
 }

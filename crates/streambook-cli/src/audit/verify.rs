@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, path::PathBuf};
 use clap::Args;
 use streambook::{
     Digest, LogIndex, Position, ProjectionName,
-    audit::{Moment, Verdict, Verification},
+    audit::{Verdict, Verification},
 };
+use streambook_server::api::operations::{self, Verified};
 
-use super::{checked_log, copies::explain, whole_log, with_way_out};
+use super::{copies::explain, log_on_disk, log_through, whole_log, with_way_out};
 use crate::{
     context::Context,
-    failure::{Exit, Failure, Outcome, Result},
+    failure::{Exit, Outcome, Result},
     output::Output,
 };
 
@@ -25,7 +26,10 @@ pub struct Verify {
 impl Verify {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.require_present("verify")?;
-        let (report, out) = (whole_log(context)?.verify(&self.anchors), context.out);
+        let (anchors, out) = (self.anchors.iter().map(ToString::to_string).collect(), context.out);
+        let Verified { mut report, not_checked_because } =
+            whole_log(context)?.run(operations::Verify { anchors })?;
+        report.not_checked.iter_mut().zip(not_checked_because).for_each(|(it, why)| it.why = why);
         if out.is_json() { out.json(&report) } else { print_verification(out, &report) }?;
         Ok(match report.verdict {
             Verdict::Ok => Exit::Done,
@@ -85,11 +89,15 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (moment, out) = (last_wanted(context, self.to)?, context.out);
-        let audit = checked_log(context)?;
-        let replayed = audit.replay(moment).map_err(with_way_out)?;
-        if let Some(dir) = &self.into {
-            let copied = audit.import(dir, replayed.index)?;
+        let out = context.out;
+        let original = self.into.as_ref().map(|_| log_on_disk(context)).transpose()?;
+        let log = match original {
+            Some(_) => log_through(&context.on_this_machine()?, self.to),
+            None => log_through(context, self.to),
+        };
+        let replayed = log?.run(operations::Replay {}).map_err(with_way_out)?;
+        if let Some((original, dir)) = original.zip(self.into.as_ref()) {
+            let copied = original.import(dir, replayed.index)?;
             out.say(format!("Made a store in {}.", dir.display()))?;
             explain(out, &copied);
         }
@@ -98,13 +106,5 @@ impl Replay {
             print_digests(out, &replayed.digests)?;
         }
         Ok(Exit::Done)
-    }
-}
-
-/// Where a command with a `--to` stops.
-pub fn last_wanted(context: &Context<'_>, to: Option<LogIndex>) -> Result<Moment> {
-    match (to, context.globals.viewpoint.moment()?) {
-        (Some(_), Some(_)) => Err(Failure::usage("give one of --to, --at-index and --at-time")),
-        (to, moment) => Ok(to.map(Moment::Index).or(moment).unwrap_or_default()),
     }
 }

@@ -2,12 +2,19 @@
 
 use clap::Subcommand;
 use serde_json::json;
-use streambook::Namespace;
+use streambook::ErrorCode;
+use streambook_server::{
+    api::operations::{
+        CreateNamespace, DropNamespace, GetNamespace, ListNamespaces, ListUnrecordedNamespaces,
+        RemoveNamespaceProperties, SetNamespaceProperties,
+    },
+    client::Client,
+};
 
 use super::policy::PolicyJson;
 use crate::{
     context::Context,
-    failure::{Exit, Outcome},
+    failure::{Exit, Outcome, Result},
     output::human,
     parse,
     write::{WriteFlags, removal},
@@ -67,41 +74,52 @@ impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         match self {
             Self::Create { name, properties, policy, flags } => {
-                let mut namespace = Namespace::new(&name);
-                namespace.properties = parse::properties("--property", &properties)?;
-                namespace.materialization = policy.read()?;
+                let properties = parse::properties("--property", &properties)?;
                 let done = format!("Created the namespace {name}");
-                flags.run(context, |it| it.create_namespace(namespace), |()| done)
+                flags.run(
+                    context,
+                    CreateNamespace { name, properties, materialization: policy.read()? },
+                    |()| done,
+                )
             }
             Self::Show { name } => {
-                context.out.record(&context.read()?.load_namespace_metadata(&name)?)
+                context.out.record(&context.read()?.run(GetNamespace { namespace: name })?)
             }
             Self::Exists { name } => {
-                let exists = context.read()?.namespace_exists(&name)?;
+                let exists = exists(&context.read()?, name)?;
                 context.out.report(&json!({"exists": exists}), exists)
             }
             Self::List { prefix, unrecorded } => list(context, &prefix, unrecorded),
             Self::SetProperties { name, properties, flags } => {
                 let properties = parse::properties("set-properties", &properties)?;
                 let done = format!("Set properties of the namespace {name}");
-                flags.run(context, |it| it.set_namespace_properties(&name, properties), |()| done)
+                flags
+                    .run(context, SetNamespaceProperties { namespace: name, properties }, |()| done)
             }
             Self::RemoveProperties { name, keys, flags } => {
                 let done = format!("Removed properties of the namespace {name}");
-                flags.run(context, |it| it.remove_namespace_properties(&name, keys), |()| done)
+                flags.run(context, RemoveNamespaceProperties { namespace: name, keys }, |()| done)
             }
             Self::Drop { name, flags } => {
                 let done = removal("Dropped", format!("namespace {name}"));
-                flags.run(context, |it| it.drop_namespace(&name), done)
+                flags.run(context, DropNamespace { namespace: name }, done)
             }
         }
     }
 }
 
+/// Whether a namespace has a record.
+pub fn exists(client: &Client, namespace: String) -> Result<bool> {
+    match client.run(GetNamespace { namespace }) {
+        Err(problem) if problem.code == ErrorCode::NoSuchNamespace => Ok(false),
+        record => Ok(record.map(|_| true)?),
+    }
+}
+
 fn list(context: &Context<'_>, prefix: &str, only_unrecorded: bool) -> Outcome {
-    let (catalog, out) = (context.read()?, context.out);
+    let (client, out) = (context.read()?, context.out);
     if !only_unrecorded {
-        let recorded = catalog.list_namespaces()?.starting_with(prefix);
+        let recorded = client.list(ListNamespaces { prefix: prefix.to_owned() });
         out.list(recorded, ["NAMESPACE", "POLICY", "PROPERTIES"], |it| {
             let policy = it.materialization.as_ref();
             let policy = policy.map(|it| it.catalog_ref.as_deref().unwrap_or("set"));
@@ -110,7 +128,7 @@ fn list(context: &Context<'_>, prefix: &str, only_unrecorded: bool) -> Outcome {
     }
     // Scripts get one kind of object at a time.
     if only_unrecorded || !out.is_json() {
-        let names = catalog.list_unrecorded_namespaces()?.starting_with(prefix);
+        let names = client.list(ListUnrecordedNamespaces { prefix: prefix.to_owned() });
         let names = names.map(|name| Ok(json!({"name": name?})));
         out.list(names, ["NAMESPACE WITH STREAMS BUT NO RECORD"], |it| {
             [human::scalar(&it["name"])]

@@ -3,10 +3,14 @@
 use std::{iter, path::PathBuf};
 
 use clap::{ArgGroup, Args};
-use serde_json::json;
 use streambook::{
-    Catalog, StopSignal, StreamIdentifier, UnixMs,
-    data::{Entry, Log, NewEntry, Offset, limits::PAYLOAD_BYTES_MAX},
+    StreamIdentifier, UnixMs,
+    data::{Offset, limits::PAYLOAD_BYTES_MAX},
+};
+use streambook_server::{
+    Problem,
+    api::operations::{self, PartitionEntry, Payload, ReadEntries},
+    client::Client,
 };
 
 use crate::{
@@ -15,10 +19,7 @@ use crate::{
     follow::rounds,
     output::{Output, human},
     parse,
-    records::{Payload, TimedEntry},
 };
-
-const READ_BYTES: u64 = 4 * 1024 * 1024;
 
 #[derive(Debug, Args)]
 struct Partition {
@@ -30,8 +31,31 @@ struct Partition {
 }
 
 impl Partition {
-    fn open(&self, catalog: &Catalog) -> Result<Log> {
-        Ok(catalog.open_partition(&self.id, self.partition).wait()?)
+    fn read(&self, offset: u64, max_records: u64) -> ReadEntries {
+        let (id, partition) = (self.id.clone(), self.partition);
+        ReadEntries { id, partition, offset, max_records: Some(max_records) }
+    }
+
+    /// The entries from `next`, read as they are needed.
+    fn entries(
+        &self,
+        client: &Client,
+        mut next: u64,
+        records_max: u64,
+    ) -> impl Iterator<Item = Result<PartitionEntry, Problem>> {
+        let mut records_left = Some(records_max);
+        let reads = iter::from_fn(move || {
+            let most = records_left.take()?;
+            let entries = match client.run(self.read(next, most)) {
+                Ok(read) => read.entries,
+                Err(problem) => return Some(vec![Err(problem)]),
+            };
+            let (start, end) = (entries.first()?.offset.max(next), entries.last()?.end());
+            records_left = most.checked_sub(end.saturating_sub(start)).filter(|left| *left > 0);
+            next = end;
+            Some(entries.into_iter().map(Ok).collect())
+        });
+        reads.flatten()
     }
 }
 
@@ -60,13 +84,12 @@ impl Append {
             Some(path) => parse::file(path, PAYLOAD_BYTES_MAX)?,
             None => self.payload.unwrap_or_default().into_bytes(),
         };
-        let entry = NewEntry::new(self.records, payload).with_event_times(self.event_times);
-        let catalog = context.write()?;
-        let log = self.place.open(&catalog)?;
-        let offset = log.append_entry(entry).wait()?.offset;
+        let (Partition { id, partition }, event_times) = (self.place, self.event_times);
+        let (records, payload) = (Some(self.records), Payload::encoded(&payload));
+        let append = operations::Append { id, partition, records, payload, event_times };
+        let appended = context.write()?.run(append)?;
         let records = human::counted(self.records.into(), "record");
-        let text = format!("Appended {records} at offset {offset}.");
-        context.out.report(&json!({"log_id": log.id(), "offset": offset}), text)
+        context.out.report(&appended, format!("Appended {records} at offset {}.", appended.offset))
     }
 }
 
@@ -83,10 +106,9 @@ pub struct Read {
 }
 
 impl Read {
-    pub fn run(mut self, context: &Context<'_>) -> Outcome {
-        let catalog = context.read()?;
-        let log = self.place.open(&catalog)?;
-        print(context.out, &log, &mut self.offset, self.max_records.unwrap_or(u64::MAX))?;
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let (client, most) = (context.read()?, self.max_records.unwrap_or(u64::MAX));
+        print(context.out, self.place.entries(&client, self.offset.get(), most))?;
         Ok(Exit::Done)
     }
 }
@@ -107,35 +129,41 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn run(mut self, context: &Context<'_>) -> Outcome {
-        let stop = if self.follow { rounds::stop_on_signals()? } else { StopSignal::new() };
-        rounds::run(context, self.follow, &stop, |catalog| {
-            let log = self.place.open(&catalog)?;
-            let start = Offset::new(log.end_offset().wait()?.get().saturating_sub(self.records));
-            print(context.out, &log, self.offset.get_or_insert(start), u64::MAX)
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let out = context.out;
+        if !self.follow {
+            let client = context.read()?;
+            print(out, self.place.entries(&client, self.start(&client)?, u64::MAX))?;
+            return Ok(Exit::Done);
+        }
+        let (stop, mut next) = (rounds::stop_on_signals()?, None);
+        rounds::follow(context, &stop, |client| {
+            next = Some(next.map_or_else(|| self.start(client), Ok)?);
+            let (id, partition) = (self.place.id.clone(), self.place.partition);
+            let entries = client.open(operations::Tail { id, partition, offset: next })?;
+            rounds::relay(out, &stop, entries, |ready| {
+                next = ready.last().map(PartitionEntry::end).or(next);
+                print(out, ready.into_iter().map(Ok))
+            })
+        })
+    }
+
+    fn start(&self, client: &Client) -> Result<u64> {
+        Ok(match self.offset {
+            Some(offset) => offset.get(),
+            None => client.run(self.place.read(0, 0))?.end_offset.saturating_sub(self.records),
         })
     }
 }
 
-/// Prints entries from `next`, and moves it past them.
-fn print(out: &Output, log: &Log, next: &mut Offset, mut records_left: u64) -> Result<()> {
-    let reads = iter::from_fn(|| {
-        let read = (records_left > 0).then(|| log.read_entries(*next, records_left, READ_BYTES));
-        let entries: Vec<Entry> = match read?.wait() {
-            Ok(entries) => entries,
-            Err(fault) => return Some(vec![Err(fault)]),
-        };
-        let (start, end) = (entries.first()?.header.offset, entries.last()?.header.end());
-        records_left = records_left.saturating_sub(end.since(start.max(*next)));
-        *next = end;
-        Some(entries.into_iter().map(|entry| Ok(TimedEntry::from(entry))).collect())
-    });
-    out.list(reads.flatten(), ["OFFSET", "RECORDS", "WRITTEN", "PAYLOAD"], |it| {
-        let payload = match &it.entry.payload {
-            Payload::Text(text) => text.clone(),
-            Payload::Base64(encoded) => format!("base64:{encoded}"),
-        };
-        let (offset, records) = (it.entry.offset, it.entry.number_of_records);
+fn print(
+    out: &Output,
+    entries: impl Iterator<Item = Result<PartitionEntry, Problem>>,
+) -> Result<()> {
+    out.list(entries, ["OFFSET", "RECORDS", "WRITTEN", "PAYLOAD"], |it| {
+        let encoded = it.payload.payload_base64.as_ref().map(|it| format!("base64:{it}"));
+        let payload = encoded.or_else(|| it.payload.payload.clone()).unwrap_or_default();
+        let (offset, records) = (it.offset, it.number_of_records);
         [offset.to_string(), records.to_string(), human::time(it.timestamp), payload]
     })?;
     Ok(())
@@ -155,14 +183,9 @@ pub struct Trim {
 
 impl Trim {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let catalog = context.write()?;
-        let log = self.place.open(&catalog)?;
-        let trim = match self.before.get().checked_sub(1) {
-            Some(last) if !self.hard => log.soft_trim(Offset::new(last)),
-            _ => log.hard_trim(self.before),
-        };
-        let mark = trim.wait()?;
-        let text = format!("The first visible offset is {mark}.");
-        context.out.report(&json!({"log_id": log.id(), "trim_mark": mark}), text)
+        let (Partition { id, partition }, before) = (self.place, self.before.get());
+        let trimmed =
+            context.write()?.run(operations::Trim { id, partition, before, hard: self.hard })?;
+        context.out.report(&trimmed, format!("The first visible offset is {}.", trimmed.trim_mark))
     }
 }

@@ -4,8 +4,17 @@ use std::{fmt, path::PathBuf};
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use streambook::{
-    Catalog, Explanation, MetadataVersion, Mutation, Policy, StreamIdentifier, WriteMode, limits,
+use streambook::{Explanation, MetadataVersion, Policy, StreamIdentifier, WriteMode, limits};
+use streambook_server::{
+    api::{
+        json,
+        operations::{
+            ClearDefaultPolicy, ClearNamespacePolicy, ClearStreamPolicy, ExplainMaterialization,
+            GetDefaultPolicy, GetNamespace, GetStream, ResolveMaterialization, SetDefaultPolicy,
+            SetNamespacePolicy, SetStreamPolicy,
+        },
+    },
+    client::Client,
 };
 
 use super::stream::Named;
@@ -50,11 +59,11 @@ impl Command {
                 out.record_or(holder.policy(&context.read()?)?, format!("There is no {holder}."))
             }
             Self::Resolve { stream: Named { id }, explain: false } => out.record_or(
-                context.read()?.resolve_materialization(&id)?,
+                context.read()?.run(ResolveMaterialization { id: id.clone() })?,
                 format!("{id} is not materialized; --explain says why."),
             ),
             Self::Resolve { stream: Named { id }, explain: true } => {
-                explain(out, &id, &context.read()?.explain_materialization(&id)?)
+                explain(out, &id, &context.read()?.run(ExplainMaterialization { id: id.clone() })?)
             }
         }
     }
@@ -93,23 +102,12 @@ pub struct Holder {
 }
 
 impl Holder {
-    fn policy(&self, catalog: &Catalog) -> Result<Option<Policy>> {
-        Ok(match (&self.stream, &self.namespace) {
-            (Some(id), _) => catalog.load_stream(id)?.materialization.clone(),
-            (_, Some(name)) => catalog.load_namespace_metadata(name)?.materialization.clone(),
-            _ => catalog.cluster_default_materialization()?.as_deref().cloned(),
+    fn policy(&self, client: &Client) -> Result<Option<Policy>> {
+        Ok(match (self.stream.clone(), self.namespace.clone()) {
+            (Some(id), _) => client.run(GetStream { id })?.materialization.clone(),
+            (_, Some(namespace)) => client.run(GetNamespace { namespace })?.materialization.clone(),
+            _ => client.find(GetDefaultPolicy {})?.as_deref().cloned(),
         })
-    }
-
-    fn put(&self, catalog: &Catalog, policy: Option<Policy>) -> Mutation<()> {
-        match (&self.stream, &self.namespace, policy) {
-            (Some(id), _, Some(policy)) => catalog.set_stream_materialization(id, policy),
-            (Some(id), _, None) => catalog.clear_stream_materialization(id),
-            (_, Some(name), Some(policy)) => catalog.set_namespace_materialization(name, policy),
-            (_, Some(name), None) => catalog.clear_namespace_materialization(name),
-            (.., Some(policy)) => catalog.set_cluster_default_materialization(policy),
-            (.., None) => catalog.clear_cluster_default_materialization(),
-        }
     }
 }
 
@@ -138,11 +136,19 @@ impl Change {
     fn run(self, context: &Context<'_>, policy: Option<Policy>) -> Outcome {
         let done =
             format!("{} the {}", if policy.is_some() { "Set" } else { "Cleared" }, self.holder);
-        let put = |catalog: &Catalog| {
-            let write = self.holder.put(catalog, policy);
-            self.expected_version.into_iter().fold(write, Mutation::expected_version)
-        };
-        self.flags.run(context, put, |()| done)
+        let (flags, done) = (self.flags.expecting(self.expected_version), |(): &()| done);
+        match (self.holder.stream, self.holder.namespace, policy) {
+            (Some(id), _, Some(policy)) => flags.run(context, SetStreamPolicy { id, policy }, done),
+            (Some(id), _, None) => flags.run(context, ClearStreamPolicy { id }, done),
+            (_, Some(namespace), Some(policy)) => {
+                flags.run(context, SetNamespacePolicy { namespace, policy }, done)
+            }
+            (_, Some(namespace), None) => {
+                flags.run(context, ClearNamespacePolicy { namespace }, done)
+            }
+            (.., Some(policy)) => flags.run(context, SetDefaultPolicy { policy }, done),
+            (.., None) => flags.run(context, ClearDefaultPolicy {}, done),
+        }
     }
 }
 
@@ -172,7 +178,7 @@ impl PolicyJson {
 }
 
 fn from_json(text: &str) -> Result<Policy> {
-    parse::json("policy", text).map_err(Failure::input)
+    json::parse("policy", text).map_err(Failure::input)
 }
 
 /// A policy, field by field. The flags are laid over the JSON, if there is any.

@@ -5,14 +5,21 @@ use std::{collections::BTreeSet, sync::Arc};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use streambook::{
-    Catalog, LOGICAL_NAME_PROPERTY, LifecycleState, MetadataVersion, Mutation, NewStream,
+    ErrorCode, LOGICAL_NAME_PROPERTY, MetadataVersion, SchemaConfig, StreamConfig,
     StreamIdentifier, StreamMetadata,
 };
+use streambook_server::{
+    api::operations::{
+        CreateStream, DropStream, FindStreams, GetLayout, GetStream, GrowStream, ListNamespaces,
+        ListStreams, ListUnrecordedNamespaces, Operation, ReplaceStreamProperties, Written,
+    },
+    client::Client,
+};
 
-use super::{partition, policy::PolicyJson};
+use super::{namespace, partition, policy::PolicyJson};
 use crate::{
     context::Context,
-    failure::{Exit, Outcome},
+    failure::{Exit, Outcome, Result},
     output::human,
     parse,
     write::WriteFlags,
@@ -87,40 +94,43 @@ impl Command {
         let out = context.out;
         match self {
             Self::Create(command) => command.run(context),
-            Self::Show(Named { id }) => out.record(&context.read()?.load_stream(&id)?),
+            Self::Show(Named { id }) => out.record(&context.read()?.run(GetStream { id })?),
             Self::Exists(Named { id }) => {
-                let exists = context.read()?.stream_exists(&id)?;
+                let exists = exists(&context.read()?, id)?;
                 out.report(&json!({"exists": exists}), exists)
             }
-            Self::Layout(Named { id }) => out.record(&context.read()?.get_layout(&id)?),
+            Self::Layout(Named { id }) => out.record(&context.read()?.run(GetLayout { id })?),
             Self::List(command) => command.run(context),
-            Self::Find { name } => {
-                let found =
-                    context.read()?.find_streams_by_logical_name(&name.namespace, &name.name)?;
+            Self::Find { name: StreamIdentifier { namespace, name } } => {
+                let found = context.read()?.run(FindStreams { namespace, name })?;
                 out.list(found.into_iter().map(Ok), ["STREAM"], |id| [id.to_string()])?;
                 Ok(Exit::Done)
             }
             Self::Grow { change, partitions } => {
-                change.update(context, |it, id| Ok(it.increase_partitions(id, partitions)))
+                change.update(context, |_, id| Ok(GrowStream { id, target: partitions }))
             }
             Self::Properties { change, properties, source_revision, clear: _ } => {
                 let properties = parse::properties("properties", &properties)?;
-                change.update(context, |catalog, id| {
-                    let last = catalog.load_stream(id)?.source_revision;
+                change.update(context, |client, id| {
+                    let last = client.run(GetStream { id: id.clone() })?.source_revision;
                     let revision = source_revision.unwrap_or(last.unwrap_or(0).saturating_add(1));
                     if let Some(last) = last.filter(|last| *last >= revision) {
                         out.warn(format!("nothing changes: source revision {last} was applied"));
                     }
-                    Ok(catalog.replace_stream_properties(id, properties, revision))
+                    Ok(ReplaceStreamProperties { id, properties, source_revision: revision })
                 })
             }
             Self::Drop { change, purge } => {
-                let id = &change.id;
+                let Change { id, expected_version, flags } = change;
                 let done = |found: &bool| match found {
                     true => format!("Dropped the stream {id}"),
                     false => format!("There is no stream {id}, and now there never can be"),
                 };
-                change.flags.run(context, |it| change.guard(it.drop_stream(id, purge)), done)
+                flags.expecting(expected_version).run(
+                    context,
+                    DropStream { id: id.clone(), purge },
+                    done,
+                )
             }
             Self::Append(command) => command.run(context),
             Self::Read(command) => command.run(context),
@@ -143,23 +153,26 @@ pub struct Change {
     flags: WriteFlags,
 }
 
-type Update = Mutation<Arc<StreamMetadata>>;
-
 impl Change {
-    fn guard<T>(&self, write: Mutation<T>) -> Mutation<T> {
-        self.expected_version.into_iter().fold(write, Mutation::expected_version)
-    }
-
-    fn update(
-        &self,
+    fn update<O: Operation<Output = Written<Arc<StreamMetadata>>>>(
+        self,
         context: &Context<'_>,
-        write: impl FnOnce(&Catalog, &StreamIdentifier) -> streambook::Result<Update>,
+        write: impl FnOnce(&Client, StreamIdentifier) -> Result<O>,
     ) -> Outcome {
-        let catalog = self.flags.open(context)?;
-        let stream = self.flags.commit(context, self.guard(write(&catalog, &self.id)?))?.value;
+        let flags = self.flags.expecting(self.expected_version);
+        let client = flags.open(context)?;
+        let stream = flags.commit(context, &client, write(&client, self.id.clone())?)?.result;
         let (partitions, version) = (partitions(&stream), stream.metadata_version);
         let text = format!("The stream {} is at version {version}, with {partitions}", self.id);
-        context.out.report(&stream, self.flags.sentence(text))
+        context.out.report(&stream, flags.sentence(text))
+    }
+}
+
+fn exists(client: &Client, id: StreamIdentifier) -> Result<bool> {
+    let inactive = [ErrorCode::NoSuchStream, ErrorCode::StreamPermanentlyDeleted];
+    match client.run(GetStream { id }) {
+        Err(problem) if inactive.iter().any(|code| problem.code == *code) => Ok(false),
+        record => Ok(record.map(|_| true)?),
     }
 }
 
@@ -201,19 +214,29 @@ pub struct Create {
 impl Create {
     fn run(self, context: &Context<'_>) -> Outcome {
         let id = &self.id;
-        let mut new =
-            self.partitions.into_iter().fold(NewStream::new(id), NewStream::with_partitions);
-        new.properties = parse::properties("--property", &self.properties)?;
-        new.properties.extend(self.logical_name.map(|name| (LOGICAL_NAME_PROPERTY.into(), name)));
-        new.config.properties = parse::properties("--config", &self.config)?;
-        new.schema.properties = parse::properties("--schema-property", &self.schema_properties)?;
-        new.schema.schema_type = self.schema_type.unwrap_or(new.schema.schema_type);
-        new.source_revision = self.source_revision;
-        new.materialization = self.policy.read()?;
+        let mut properties = parse::properties("--property", &self.properties)?;
+        properties.extend(self.logical_name.map(|name| (LOGICAL_NAME_PROPERTY.into(), name)));
+        let config = parse::properties("--config", &self.config)?;
+        let schema = self
+            .schema_type
+            .into_iter()
+            .fold(SchemaConfig::default(), SchemaConfig::with_schema_type);
+        let create = CreateStream {
+            id: id.clone(),
+            partitions: self.partitions.map(Into::into),
+            config: StreamConfig::default().with_properties(config),
+            partitioning: Default::default(),
+            schema: schema
+                .with_properties(parse::properties("--schema-property", &self.schema_properties)?),
+            properties,
+            materialization: self.policy.read()?,
+            source_revision: self.source_revision,
+        };
 
-        let catalog = self.flags.open(context)?;
-        let stream = self.flags.commit(context, catalog.create_stream(new))?.value;
-        if !catalog.namespace_exists(&id.namespace)? {
+        let client = self.flags.open(context)?;
+        let stream = self.flags.commit(context, &client, create)?.result;
+        // The write is durable, whatever becomes of this question.
+        if let Ok(false) = namespace::exists(&client, id.namespace.clone()) {
             context.out.warn(format!(
                 "the namespace {:?} has no record; check its spelling, or run `namespace create`",
                 id.namespace
@@ -237,14 +260,11 @@ pub struct List {
 
 impl List {
     fn run(self, context: &Context<'_>) -> Outcome {
-        let (catalog, out) = (context.read()?, context.out);
+        let (client, out) = (context.read()?, context.out);
         let namespaces =
-            self.namespace.map_or_else(|| namespaces(&catalog), |it| Ok([it].into()))?;
-        let listings = namespaces.iter().map(|name| catalog.list_stream_entries(name));
-        let listings = listings.collect::<streambook::Result<Vec<_>>>()?;
-        let entries = listings.into_iter().flat_map(|it| it.starting_with(&self.prefix));
-        let entries = entries.filter(|entry| {
-            self.all || entry.as_ref().map_or(true, |it| it.state == LifecycleState::Active)
+            self.namespace.map_or_else(|| namespaces(&client), |it| Ok([it].into()))?;
+        let entries = namespaces.into_iter().flat_map(|namespace| {
+            client.list(ListStreams { namespace, prefix: self.prefix.clone(), all: self.all })
         });
         out.list(entries, ["STREAM", "STATE", "VERSION", "PROPERTIES"], |it| {
             let (name, version) = (it.identifier.to_string(), it.metadata_version.to_string());
@@ -255,7 +275,9 @@ impl List {
 }
 
 /// The namespaces that have a record or a stream.
-pub fn namespaces(catalog: &Catalog) -> streambook::Result<BTreeSet<String>> {
-    let recorded = catalog.list_namespaces()?.map(|namespace| Ok(namespace?.name));
-    recorded.chain(catalog.list_unrecorded_namespaces()?).collect()
+fn namespaces(client: &Client) -> Result<BTreeSet<String>> {
+    let recorded = client.list(ListNamespaces::default()).map(|namespace| Ok(namespace?.name));
+    Ok(recorded
+        .chain(client.list(ListUnrecordedNamespaces::default()))
+        .collect::<Result<_, _>>()?)
 }

@@ -1,7 +1,10 @@
 //! `table-catalog`
 
 use clap::Subcommand;
-use streambook::{Referrer, TableCatalog, TableCatalogType};
+use streambook::{Referrer, TableCatalogType};
+use streambook_server::api::operations::{
+    GetTableCatalog, ListReferrers, ListTableCatalogs, RegisterTableCatalog, UnregisterTableCatalog,
+};
 
 use crate::{
     context::Context,
@@ -48,36 +51,43 @@ impl Command {
         let out = context.out;
         match self {
             Self::Register { name, kind, connection, properties, flags } => {
-                let new = TableCatalog::new(&name, kind)
-                    .with_connection(parse::properties("--connection", &connection)?)
-                    .with_properties(parse::properties("--property", &properties)?);
+                let connection = parse::properties("--connection", &connection)?;
+                let properties = parse::properties("--property", &properties)?;
                 let done = format!("Registered the table catalog {name}");
-                flags.run(context, |it| it.register_table_catalog(new), |()| done)
+                flags.run(
+                    context,
+                    RegisterTableCatalog { name, kind, connection, properties },
+                    |()| done,
+                )
             }
             Self::Show { name } => out.record_or(
-                context.read()?.get_table_catalog(&name)?,
+                context.read()?.find(GetTableCatalog { name: name.clone() })?,
                 format!("There is no table catalog {name}."),
             ),
             Self::List => {
                 let headings = ["TABLE CATALOG", "TYPE", "CONNECTION"];
-                out.list(context.read()?.list_table_catalogs()?, headings, |it| {
+                out.list(context.read()?.list(ListTableCatalogs {}), headings, |it| {
                     [it.name.clone(), it.kind.to_string(), out.properties(&it.connection)]
                 })?;
                 Ok(Exit::Done)
             }
             Self::Referrers { name } => {
-                out.list(context.read()?.list_referrers(&name)?, ["POLICY OF"], |it| [owner(it)])?;
+                out.list(context.read()?.list(ListReferrers { name }), ["POLICY OF"], |it| {
+                    [owner(it)]
+                })?;
                 Ok(Exit::Done)
             }
             Self::Unregister { name, flags } => {
-                let mut referrer = None;
-                let unregister = |catalog: &streambook::Catalog| {
-                    referrer =
-                        catalog.list_referrers(&name).ok().and_then(|mut it| it.next()?.ok());
-                    catalog.unregister_table_catalog(&name)
-                };
+                let client = flags.open(context)?;
+                let referrer =
+                    client.list(ListReferrers { name: name.clone() }).next().and_then(Result::ok);
+                let written = flags.commit(
+                    context,
+                    &client,
+                    UnregisterTableCatalog { name: name.clone() },
+                )?;
                 let done = removal("Unregistered", format!("table catalog {name}"));
-                let exit = flags.run(context, unregister, done)?;
+                let exit = flags.report(context, written, done)?;
                 if let Some(first) = referrer.as_ref().map(owner) {
                     out.warn(format!("policies still name {name:?}, such as that of {first}"));
                 }

@@ -1,10 +1,8 @@
 //! `tenant`
 
-use std::iter;
-
 use clap::Subcommand;
-use serde_json::json;
-use streambook::{OpenMode, TenantName};
+use streambook::TenantName;
+use streambook_server::api::operations::{CreateTenant, ListTenants};
 
 use crate::{
     context::Context,
@@ -28,19 +26,16 @@ pub enum Command {
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         match self {
-            Self::Create { name, flags } => flags.run(
-                context,
-                |catalog| catalog.store().create_tenant(&name),
-                |()| format!("Created the tenant {name}"),
-            ),
+            Self::Create { name, flags } => {
+                let done = format!("Created the tenant {name}");
+                flags.run(context, CreateTenant { name }, |()| done)
+            }
             Self::List => {
-                let store = context.open(OpenMode::ReadOnly)?;
-                let created = store.list_tenants()?.map(|tenant| Ok(json!(tenant?)));
-                let all = iter::once(Ok(json!({"name": TenantName::default()}))).chain(created);
-                context.out.list(all, ["TENANT", "CREATED"], |it| {
-                    let created = it["created_at"].as_u64().map(streambook::UnixMs::new);
-                    [human::scalar(&it["name"]), human::optional(created.map(human::time))]
-                })?;
+                context.out.list(
+                    context.read()?.list(ListTenants {}),
+                    ["TENANT", "CREATED"],
+                    |it| [it.name.to_string(), human::optional(it.created_at.map(human::time))],
+                )?;
                 Ok(Exit::Done)
             }
         }

@@ -1,6 +1,7 @@
 //! `tombstone`
 
 use clap::Subcommand;
+use streambook_server::api::operations::{GetTombstone, ListTombstones};
 
 use super::stream::Named;
 use crate::{
@@ -19,13 +20,14 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (catalog, out) = (context.read()?, context.out);
+        let (client, out) = (context.read()?, context.out);
         match self {
             Self::Show(Named { id }) => {
-                out.record_or(catalog.get_tombstone(&id)?, format!("{id} has no tombstone."))
+                let missing = format!("{id} has no tombstone.");
+                out.record_or(client.find(GetTombstone { id })?, missing)
             }
             Self::List { namespace } => {
-                let tombstones = catalog.list_tombstones(namespace.as_deref())?;
+                let tombstones = client.list(ListTombstones { namespace });
                 out.list(tombstones, ["STREAM", "DROPPED", "INDEX", "DATA"], |it| {
                     let data = if it.purge_requested { "purged" } else { "kept" }.to_owned();
                     let (name, index) = (it.identifier.to_string(), it.index.to_string());

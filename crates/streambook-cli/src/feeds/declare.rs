@@ -5,10 +5,13 @@ use std::time::Duration;
 use clap::Args;
 use serde::Serialize;
 use streambook::{
-    BindingId, Catalog, Committed, Declaration, FeedKind, LogIndex, Mutation, Store,
-    StreamIdentifier, Tally, UnixMs,
+    BindingId, Declaration, FeedKind, LogIndex, Store, StreamIdentifier, Tally, UnixMs,
 };
 use streambook_observe::{DeclareOptions, Delimiter, Input, parse_duration, read_declarations};
+use streambook_server::{
+    api::operations::{self, Operation, Origin, Written},
+    client::Client,
+};
 
 use super::Identity;
 use crate::{
@@ -100,16 +103,13 @@ impl Declare {
             }
             None => vec![self.row()?],
         };
-        let catalog = match context.globals.dir {
+        let client = match self.flags.dry_run && !context.has_store() {
             // So that a file can be checked where there is no store.
-            None if self.flags.dry_run => Store::temporary()?.catalog(),
-            _ => self.flags.open(context)?,
+            true => Client::direct(Origin::Store(Store::temporary()?)),
+            false => self.flags.open(context)?,
         };
-        let write = match self.source.binding_id.filter(|_| self.sync) {
-            Some(binding) => catalog.sync_declarations(binding, rows),
-            None => catalog.declare(rows),
-        };
-        commit(context, &self.flags, write)
+        let sync = self.source.binding_id.filter(|_| self.sync);
+        commit(context, &client, &self.flags, operations::Declare { declarations: rows, sync })
     }
 
     fn row(&self) -> Result<Declaration> {
@@ -121,7 +121,7 @@ impl Declare {
         row.updated_at = self.updated_at;
         row.stream = self.stream.clone();
         if let Some(stale_after) = self.stale_after {
-            row.stale_after_ms = stale_after.as_millis().try_into().unwrap_or(u64::MAX);
+            row.stale_after_ms = parse::whole_ms(stale_after);
         }
         Ok(row)
     }
@@ -138,21 +138,16 @@ pub struct Release {
 impl Release {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let Source { file, identity, binding_id, .. } = &self.source;
-        let release = |write: &dyn Fn(&Catalog) -> Mutation<Tally>| {
-            let catalog = self.flags.open(context)?;
-            commit(context, &self.flags, write(&catalog))
-        };
         let keys = match (file, binding_id) {
             (Some(file), _) => {
                 let rows = self.source.read(context, file, DeclareOptions::default())?;
-                rows.into_iter().map(|row| row.key).collect()
+                Some(rows.into_iter().map(|row| row.key).collect())
             }
-            (None, Some(binding)) if *identity == Identity::default() => {
-                return release(&|catalog| catalog.release_binding(binding.clone()));
-            }
-            (None, _) => vec![identity.clone().into_key("a FILE, or --binding-id alone")?],
+            (None, Some(_)) if *identity == Identity::default() => None,
+            (None, _) => Some(vec![identity.clone().into_key("a FILE, or --binding-id alone")?]),
         };
-        release(&|catalog| catalog.release(keys.iter().cloned(), binding_id.clone()))
+        let release = operations::Release { keys, binding_id: binding_id.clone() };
+        commit(context, &self.flags.open(context)?, &self.flags, release)
     }
 }
 
@@ -164,8 +159,13 @@ struct Report {
     dry_run: bool,
 }
 
-fn commit(context: &Context<'_>, flags: &WriteFlags, write: Mutation<Tally>) -> Outcome {
-    let Committed { value: tally, index, .. } = flags.commit(context, write)?;
+fn commit(
+    context: &Context<'_>,
+    client: &Client,
+    flags: &WriteFlags,
+    write: impl Operation<Output = Written<Tally>>,
+) -> Outcome {
+    let Written { result: tally, index, .. } = flags.commit(context, client, write)?;
     let Tally { applied, superseded, released, .. } = tally;
     let text = format!("{applied} applied, {superseded} superseded, {released} released");
     context.out.report(&Report { tally, index, dry_run: flags.dry_run }, flags.sentence(text))

@@ -1,13 +1,17 @@
 //! `observe`
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use streambook::{Catalog, Declaration, ErrorCode, Observation, PresenceFilter, Refreshed, UnixMs};
+use streambook::{Declaration, ErrorCode, Observation, UnixMs, limits::PAGE_ITEMS_MAX};
 use streambook_observe::{
     ColumnMapping, DateOrder, Delimiter, Header, Input, ObserveOptions, PathPattern, Report,
     TimeUnit, TimeZone, observe,
+};
+use streambook_server::{
+    api::operations::{self, ListPresence, LookUpFeeds, RefreshObservations, Refreshed},
+    client::Client,
 };
 
 use super::{Identity, progress};
@@ -107,16 +111,16 @@ impl Observe {
         let Self { files, identity, reading, complete, flags, .. } = self;
         let (out, needs_store) = (context.out, !flags.dry_run || complete);
         // The store stays unlocked while files are read, but a mistyped path need not wait for that.
-        if needs_store && !context.dir()?.is_dir() {
+        if needs_store && (context.globals.url.is_some() || !context.dir()?.is_dir()) {
             flags.open(context)?;
         }
         let report = observe(&files, &reading.into_options(identity)).map_err(Failure::input)?;
         report.warnings.iter().for_each(|warning| out.warn(warning));
         report.failures.iter().for_each(|file| out.note(format!("error: {}", file.error)));
 
-        let catalog = if needs_store { Some(flags.open(context)?) } else { store_if_any(context)? };
-        let rows = match catalog {
-            Some(catalog) => record(context, &catalog, &flags, &report, complete)?,
+        let client = if needs_store { Some(flags.open(context)?) } else { store_if_any(context)? };
+        let rows = match client {
+            Some(client) => record(context, &client, &flags, &report, complete)?,
             None => report.observations.clone(),
         };
         print(out, &rows)?;
@@ -132,9 +136,9 @@ impl Observe {
 }
 
 /// A dry run uses the store only to say what is undeclared.
-fn store_if_any(context: &Context<'_>) -> Result<Option<Catalog>> {
-    match context.globals.dir.as_ref().map(|_| context.read()).transpose() {
-        Err(failure) if failure.error.code() == ErrorCode::NoSuchStore => {
+fn store_if_any(context: &Context<'_>) -> Result<Option<Client>> {
+    match context.has_store().then(|| context.read()).transpose() {
+        Err(failure) if failure.code == ErrorCode::NoSuchStore => {
             context.out.warn(format!("{failure}, so declarations are not checked"));
             Ok(None)
         }
@@ -144,15 +148,16 @@ fn store_if_any(context: &Context<'_>) -> Result<Option<Catalog>> {
 
 fn record(
     context: &Context<'_>,
-    catalog: &Catalog,
+    client: &Client,
     flags: &WriteFlags,
     report: &Report,
     complete: bool,
 ) -> Result<Vec<Observation>> {
-    let declared = declarations(catalog, report)?;
+    let declared = declarations(client, report)?;
     report.undeclared(&declared).iter().for_each(|warning| context.out.warn(warning));
     let rows = report.to_record(&declared, complete);
-    let tally = flags.commit(context, catalog.observe(rows.iter().cloned()))?.value;
+    let observe = operations::Observe { observations: rows.clone() };
+    let tally = flags.commit(context, client, observe)?.result;
     if tally.superseded > 0 {
         let feeds = human::counted(tally.superseded, "feed");
         context.out.warn(format!("not recorded for {feeds}: the store has a later observation"));
@@ -161,12 +166,15 @@ fn record(
 }
 
 /// The active declarations, and the inactive ones of the feeds that were observed.
-fn declarations(catalog: &Catalog, report: &Report) -> Result<Vec<Declaration>> {
-    let active = catalog.presence(PresenceFilter::default())?.map(|row| Ok(row?.declaration));
+fn declarations(client: &Client, report: &Report) -> Result<Vec<Declaration>> {
+    let active = client.list(ListPresence::default()).map(|row| Ok(row?.declaration));
     let mut declared = active.collect::<Result<Vec<_>>>()?;
-    for observation in &report.observations {
-        let declaration = catalog.get_feed(&observation.key)?.and_then(|feed| feed.declaration);
-        declared.extend(declaration.filter(|it| !it.is_active));
+    let active: HashSet<_> = declared.iter().map(|it| &it.key).collect();
+    let others = report.observations.iter().map(|it| &it.key).filter(|it| !active.contains(it));
+    let others: Vec<_> = others.cloned().collect();
+    for keys in others.chunks(PAGE_ITEMS_MAX) {
+        let feeds = client.run(LookUpFeeds { keys: keys.to_vec() })?.into_iter().flatten();
+        declared.extend(feeds.filter_map(|feed| feed.declaration).filter(|it| !it.is_active));
     }
     Ok(declared)
 }
@@ -185,9 +193,9 @@ pub(super) fn print(out: &Output, rows: &[Observation]) -> Result<u64> {
 }
 
 fn refresh(context: &Context<'_>) -> Outcome {
-    let Refreshed { examined, logged, failed, failures, .. } =
-        context.write()?.refresh_observations()?;
-    failures.iter().for_each(|(key, error)| context.out.note(format!("error: {key}: {error}")));
+    let Refreshed { examined, logged, failed, failures } =
+        context.write()?.run(RefreshObservations {})?;
+    failures.iter().for_each(|failure| context.out.note(format!("error: {failure}")));
     let text = format!("Refreshed {logged} of {}.", human::counted(examined, "feed"));
     context.out.report(&json!({"examined": examined, "logged": logged, "failed": failed}), text)?;
     Ok(if failed == 0 { Exit::Done } else { Exit::Fault })

@@ -3,8 +3,12 @@
 use std::{cmp::Reverse, time::Duration};
 
 use clap::{Args, ValueEnum};
-use streambook::{Catalog, Observation, Presence, PresenceFilter, PresenceRow};
+use streambook::{Observation, Presence, PresenceRow};
 use streambook_observe::parse_duration;
+use streambook_server::{
+    api::operations::{Feeds, ListPresence, ListUndeclared, SummarisePresence},
+    client::Client,
+};
 
 use super::{Identity, observe};
 use crate::{
@@ -62,23 +66,20 @@ impl Query {
         if is_csv && out.is_json() {
             return Err(Failure::usage("give --json or --format csv, not both"));
         }
-        let mut filter = PresenceFilter::default();
-        [filter.exchange, filter.market_type, filter.symbol, filter.datatype] =
-            self.identity.into_fields();
-        filter.observation_stale_after =
-            self.observation_stale_after.unwrap_or(filter.observation_stale_after);
-        let catalog = context.read()?;
+        let Identity { exchange, market_type, symbol, datatype } = self.identity;
+        let (client, feeds) = (context.read()?, Feeds { exchange, market_type, symbol, datatype });
         if self.undeclared {
-            return undeclared(out, &catalog, filter, is_csv);
+            return undeclared(out, &client, feeds, is_csv);
         }
-        let any_verdict = filter.clone();
-        filter.presence = self.presence;
-        let mut rows = catalog.presence(filter)?.all()?;
+        let observation_stale_after_ms = self.observation_stale_after.map(parse::whole_ms);
+        let any_verdict = ListPresence { feeds, observation_stale_after_ms, ..Default::default() };
+        let wanted = ListPresence { presence: self.presence, ..any_verdict.clone() };
+        let mut rows = client.list(wanted).collect::<Result<Vec<_>, _>>()?;
         let is_unmatched =
-            rows.is_empty() && catalog.presence(any_verdict)?.page(1)?.items.is_empty();
-        let undeclared = catalog.presence_counts()?.undeclared;
+            rows.is_empty() && client.list(any_verdict).next().transpose()?.is_none();
+        let undeclared = client.run(SummarisePresence::default())?.counts.undeclared;
         // A pager that sits on the output must not keep the observer out of the store.
-        drop(catalog);
+        drop(client);
 
         if is_csv {
             out.csv(&[&IDENTITY[..], &DECLARED, &OBSERVED, &VERDICT].concat(), &rows)?;
@@ -99,8 +100,8 @@ impl Query {
     }
 }
 
-fn undeclared(out: &Output, catalog: &Catalog, filter: PresenceFilter, is_csv: bool) -> Outcome {
-    let rows = catalog.list_undeclared(filter)?.all()?;
+fn undeclared(out: &Output, client: &Client, feeds: Feeds, is_csv: bool) -> Outcome {
+    let rows = client.list(ListUndeclared { feeds }).collect::<Result<Vec<_>, _>>()?;
     if is_csv {
         out.csv(&[&IDENTITY[..], &OBSERVED].concat(), &rows)?;
     } else {

@@ -1,7 +1,11 @@
 //! `consumer` and `diagnostics`
 
 use clap::{Args, Subcommand};
-use streambook::{ConsumerId, Diagnostic, Error, Follower, LogIndex, PageToken, Severity};
+use streambook::{ConsumerId, Follower, LogIndex, PageToken, Severity};
+use streambook_server::api::operations::{
+    GetConsumer, LiftQuarantine, ListConsumers, ListDiagnostics, ListQuarantines, QuarantineEntry,
+    RebuildConsumer, RemoveConsumer, ResumeConsumer,
+};
 
 use crate::{
     admin::print_consumers,
@@ -63,46 +67,46 @@ impl Skip {
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
-        let reason = || {
+        let require_reason = || {
             let missing = || Failure::usage("say why, with --reason TEXT");
-            context.globals.reason.as_deref().ok_or_else(missing)
+            context.globals.reason.as_ref().map(drop).ok_or_else(missing)
         };
         match self {
             Self::List => {
-                print_consumers(out, &context.read()?.consumer_status()?).map(|_| Exit::Done)
+                let all = context.read()?.list(ListConsumers {}).collect::<Result<Vec<_>, _>>()?;
+                print_consumers(out, &all).map(|_| Exit::Done)
             }
-            Self::Show { id } => {
-                let all = context.read()?.consumer_status()?;
-                out.record(
-                    all.iter().find(|it| it.consumer.id == id).ok_or(Error::NoSuchConsumer(id))?,
-                )
-            }
+            Self::Show { id } => out.record(&context.read()?.run(GetConsumer { consumer: id })?),
             Self::Rebuild(Change { id, flags }) => {
-                let (reason, done) = (reason()?, format!("{id} will start from the beginning"));
-                flags.run(context, |it| it.rebuild_consumer(&id, reason), |()| done)
+                require_reason()?;
+                let done = format!("{id} will start from the beginning");
+                flags.run(context, RebuildConsumer { consumer: id }, |()| done)
             }
             Self::Resume(Change { id, flags }) => {
-                let (reason, done) = (reason()?, format!("{id} may go on from its checkpoint"));
-                flags.run(context, |it| it.resume_consumer(&id, reason), |()| done)
+                require_reason()?;
+                let done = format!("{id} may go on from its checkpoint");
+                flags.run(context, ResumeConsumer { consumer: id }, |()| done)
             }
             Self::Remove(Change { id, flags }) => {
                 let done = removal("Removed", format!("consumer {id}"));
-                flags.run(context, |it| it.remove_consumer(&id), done)
+                flags.run(context, RemoveConsumer { consumer: id }, done)
             }
             Self::Quarantine(skip) => {
-                let (reason, follower, index) = (reason()?, skip.follower()?, skip.index);
+                require_reason()?;
+                let (follower, index) = (skip.follower()?, skip.index);
                 let done = format!("The {follower} will skip index {index}");
-                skip.flags.run(context, |it| it.quarantine(follower, index, reason), |()| done)
+                skip.flags
+                    .run(context, QuarantineEntry { skipper: follower.into(), index }, |()| done)
             }
             Self::Lift(skip) => {
                 let (follower, index) = (skip.follower()?, skip.index);
                 let done =
                     removal("Lifted", format!("quarantine of index {index} for the {follower}"));
-                skip.flags.run(context, |it| it.lift_quarantine(follower, index), done)
+                skip.flags.run(context, LiftQuarantine { skipper: follower.into(), index }, done)
             }
             Self::Quarantines => {
                 let headings = ["FOLLOWER", "INDEX", "SINCE", "BY", "REASON"];
-                out.list(context.read()?.list_quarantines()?, headings, |it| {
+                out.list(context.read()?.list(ListQuarantines {}), headings, |it| {
                     let (follower, index) = (it.follower.to_string(), it.index.to_string());
                     [follower, index, human::time(it.at), it.actor.to_string(), it.reason.clone()]
                 })?;
@@ -130,19 +134,15 @@ pub struct Diagnostics {
 
 impl Diagnostics {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let catalog = context.read()?;
-        let listing = catalog.list_diagnostics()?.after(self.page_token);
+        let token = self.page_token.map(|token| token.to_string());
+        let client = context.read()?.with(|it| (it.limit, it.page_token) = (self.limit, token));
+        let wanted = ListDiagnostics { consumer: self.consumer, severity: self.severity };
         let (items, next) = match self.limit {
-            Some(limit) => listing.page(limit).map(|page| (page.items, page.next_page_token))?,
-            None => (listing.all()?, None),
-        };
-        let follower = self.consumer.map(Follower::Consumer);
-        let is_wanted = |it: &Diagnostic| {
-            follower.as_ref().is_none_or(|wanted| *wanted == it.follower)
-                && self.severity.is_none_or(|wanted| wanted == it.severity)
+            Some(_) => client.run(wanted).map(|page| (page.items, page.next_page_token))?,
+            None => (client.list(wanted).collect::<Result<_, _>>()?, None),
         };
         let headings = ["AT", "SEVERITY", "FOLLOWER", "INDEX", "MESSAGE"];
-        context.out.list(items.into_iter().filter(is_wanted).map(Ok), headings, |it| {
+        context.out.list(items.into_iter().map(Ok), headings, |it| {
             let (severity, follower) = (it.severity.to_string(), it.follower.to_string());
             [human::time(it.at), severity, follower, it.index.to_string(), it.message.clone()]
         })?;

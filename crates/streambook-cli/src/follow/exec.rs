@@ -6,7 +6,8 @@ use std::{
     process::{Command, Stdio},
 };
 
-use streambook::{Batch, BoxError, ConsumerId};
+use streambook::{BoxError, ConsumerId};
+use streambook_server::api::operations::Handed;
 
 use crate::output::Output;
 
@@ -16,19 +17,19 @@ pub fn run(
     out: &Output,
     script: &str,
     consumer: &ConsumerId,
-    batch: &Batch<'_>,
+    batch: &Handed,
 ) -> Result<(), BoxError> {
     let mut lines = String::new();
-    for envelope in batch.envelopes() {
-        lines += &out.to_json(envelope).map_err(|failure| failure.error)?;
+    for envelope in &batch.envelopes {
+        lines += &out.to_json(envelope).map_err(|failure| failure.message)?;
         lines.push('\n');
     }
     let mut command = Command::new("sh");
     command
         .args(["-c", script])
         .env("STREAMBOOK_CONSUMER", consumer.as_str())
-        .env("STREAMBOOK_FENCE", batch.fence().to_string())
-        .env("STREAMBOOK_GENERATION", batch.generation().to_string())
+        .env("STREAMBOOK_FENCE", batch.fence.to_string())
+        .env("STREAMBOOK_GENERATION", batch.generation.to_string())
         .stdin(Stdio::piped())
         // So that Ctrl-C lets it finish the batch in hand.
         .process_group(0);

@@ -1,28 +1,31 @@
-//! Following a store that other processes write to.
+//! Following a store for as long as it takes.
 //!
-//! A writer needs the store to itself, so a follower cannot keep it open. It works in rounds: open,
-//! catch up, close, and sleep until the store's files change.
+//! A follower holds the store and serves other commands through its socket, unless another process
+//! already does. When that one leaves, or a server restarts, it starts a new round where it was.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    thread,
-    time::{Duration, SystemTime},
+use std::{thread, time::Duration};
+
+use futures_lite::{
+    StreamExt,
+    future::{block_on, or, poll_once},
 };
-
 use signal_hook::{
     consts::{SIGINT, SIGTERM},
     iterator::Signals,
     low_level::emulate_default_handler,
 };
-use streambook::{Catalog, Error, ErrorCode, StopSignal};
+use streambook::{Error, ErrorCode, StopSignal};
+use streambook_server::{Code, api::operations::Items, client::Client};
 
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
+    output::Output,
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const PAUSE_MIN: Duration = Duration::from_millis(50);
+const PAUSE_MAX: Duration = Duration::from_secs(1);
+const GATHERED_MAX: usize = 256;
 
 /// Raised by the first SIGINT or SIGTERM. The second ends the process at once.
 pub fn stop_on_signals() -> Result<StopSignal> {
@@ -41,43 +44,58 @@ pub fn stop_on_signals() -> Result<StopSignal> {
     Ok(stop)
 }
 
-/// Runs `round` on the store, opened for reading, and with `follow` again whenever it has changed.
-pub fn run(
+/// Runs `round`, and again whenever it has only lost its way to the store.
+pub fn follow(
     context: &Context<'_>,
-    follow: bool,
     stop: &StopSignal,
-    mut round: impl FnMut(Catalog) -> Result<()>,
+    mut round: impl FnMut(&Client) -> Result<()>,
 ) -> Outcome {
-    let (dir, mut seen) = (context.dir()?, None);
+    let (mut has_connected, mut pause) = (false, PAUSE_MIN);
     while !stop.is_stopped() && !context.out.is_closed() {
-        if seen.is_none() || seen != Some(files_in(dir)) {
-            let outcome = context.read().and_then(|catalog| {
-                // No writer can be at work now, so none of its changes is missed.
-                seen = Some(files_in(dir));
-                round(catalog)
-            });
-            match outcome {
-                Err(failure) if follow && failure.error.code() == ErrorCode::Locked => seen = None,
-                outcome => outcome?,
+        let outcome = context.hold().and_then(|held| {
+            (has_connected, pause) = (true, PAUSE_MIN);
+            round(&held.client)
+        });
+        let Err(failure) = outcome else { break };
+        match failure.code {
+            Code::Store(ErrorCode::Locked) => {}
+            Code::Unreachable | Code::Store(ErrorCode::Closed) if has_connected => {
+                if pause == PAUSE_MIN && context.globals.url.is_some() {
+                    context.out.warn(format!("{failure}; trying again until it is back"));
+                }
             }
-            context.out.flush()?;
+            _ => return Err(failure),
         }
-        if !follow {
-            break;
-        }
-        thread::sleep(LOOK_EVERY);
+        context.out.flush()?;
+        thread::sleep(pause);
+        pause = PAUSE_MAX.min(pause * 2);
     }
     Ok(Exit::Done)
 }
 
-/// The size and time of each file in the store, and in its databases.
-fn files_in(dir: &Path) -> Vec<(PathBuf, u64, Option<SystemTime>)> {
-    let entries = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
-    let within = entries(dir).flat_map(|entry| entries(&entry.path()));
-    let describe = |entry: fs::DirEntry| {
-        entry.metadata().ok().map(|it| (entry.path(), it.len(), it.modified().ok()))
-    };
-    let mut files: Vec<_> = entries(dir).chain(within).filter_map(describe).collect();
-    files.sort_unstable();
-    files
+/// Hands over the items that are ready together, until they end, fail, or nobody wants more.
+pub fn relay<T>(
+    out: &Output,
+    stop: &StopSignal,
+    mut items: Items<T>,
+    mut print: impl FnMut(Vec<T>) -> Result<()>,
+) -> Result<()> {
+    let mut ready = Vec::new();
+    while !stop.is_stopped() && !out.is_closed() {
+        let polled = block_on(poll_once(items.next()));
+        if !matches!(polled, Some(Some(Ok(_)))) || ready.len() >= GATHERED_MAX {
+            print(std::mem::take(&mut ready))?;
+        }
+        let stopped = async {
+            stop.raised().await;
+            None
+        };
+        let next = match polled {
+            Some(next) => next,
+            None => out.flush().map(|()| block_on(or(stopped, items.next())))?,
+        };
+        let Some(item) = next else { break };
+        ready.push(item?);
+    }
+    Ok(())
 }

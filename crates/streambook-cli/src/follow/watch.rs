@@ -3,17 +3,17 @@
 use std::{num::NonZeroU32, num::NonZeroUsize, time::Duration};
 
 use clap::Args;
-use serde::Serialize;
-use streambook::{
-    Batch, BoxError, Catalog, ConsumerId, ConsumerRunner, ConsumerState, Cursor, Delivery,
-    Envelope, Event, Family, LogIndex, Owner, Scope, Start, StopSignal, Subject,
-};
+use streambook::{ConsumerId, Envelope, Event, Family, LogIndex, Owner, StopSignal};
 use streambook_observe::parse_duration;
+use streambook_server::{
+    api::operations::{self, Consume, Handed, Topic, Watched},
+    client::Client,
+};
 
 use super::{exec, rounds};
 use crate::{
     context::Context,
-    failure::{Outcome, Result},
+    failure::{Exit, Outcome, Result},
     output::{Output, human},
     parse,
 };
@@ -53,7 +53,7 @@ struct Running {
     /// Give each batch to this shell command on standard input; status 0 means that it is durable
     #[arg(long, value_name = "COMMAND")]
     exec: Option<String>,
-    /// The name under which the lease is held; the same name takes over at once [default: user@host]
+    /// The name under which the lease is held; the same name takes over at once [default: user@host, with the process id if another process holds the store]
     #[arg(long, value_name = "NAME")]
     owner: Option<Owner>,
     /// How long the lease lasts [default: 60s]
@@ -67,46 +67,35 @@ struct Running {
     attempts: Option<NonZeroU32>,
 }
 
-/// Says that nothing else matches up to here.
-#[derive(Serialize)]
-struct ProgressMark<'a> {
-    index: LogIndex,
-    cursor: &'a Cursor,
-    kind: &'static str,
-    object: Option<()>,
-}
-
 impl Watch {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let scope = self.namespace.map(Scope::Namespace).or(self.prefix.map(Scope::Prefix));
-        let subject = Subject::new(self.family, scope.unwrap_or_default());
+        let Self { family, namespace, prefix, after, after_index, follow, consumer, running } =
+            self;
+        let (topic, out) = (Topic { family: Some(family), namespace, prefix }, context.out);
         // A listing that is cut short must not exit as if it were whole.
-        let is_resumable = self.follow || self.consumer.is_some();
+        let is_resumable = follow || consumer.is_some();
         let stop = if is_resumable { rounds::stop_on_signals()? } else { StopSignal::new() };
-        if let Some(id) = self.consumer {
-            let consumer = Consumer { context, id, subject, running: self.running, stop };
-            return consumer.run(self.follow);
+        if let Some(id) = consumer {
+            return Consumer { context, id, topic, running, follow, stop }.run();
         }
-        let mut start = match (self.after, self.after_index) {
-            (Some(cursor), _) => Start::After(cursor.parse()?),
-            (_, Some(index)) => Start::AfterIndex(index),
-            _ => Start::Beginning,
-        };
-        let out = context.out;
-        rounds::run(context, self.follow, &stop, |catalog| {
-            let mut watch = catalog.watch(subject.clone(), start.clone())?.until_head()?;
-            for delivery in watch.by_ref().take_while(|_| !stop.is_stopped() && !out.is_closed()) {
-                match delivery? {
-                    Delivery::Progress(cursor) if out.is_json() => {
-                        let (index, cursor) = (cursor.index(), &cursor);
-                        out.json(&ProgressMark { index, cursor, kind: "progress", object: None })?;
-                    }
-                    delivery => print(out, delivery.envelopes())?,
+        let mut watch = operations::Watch { topic, after, after_index, follow: Some(follow) };
+        let mut round = |client: &Client| {
+            rounds::relay(out, &stop, client.open(watch.clone())?, |ready| {
+                if let Some(last) = ready.last() {
+                    (watch.after, watch.after_index) = (Some(last.cursor().to_string()), None);
                 }
-            }
-            start = Start::After(watch.cursor().clone());
-            Ok(())
-        })
+                ready.iter().try_for_each(|step| match step {
+                    Watched::Envelope(envelope) => print(out, std::slice::from_ref(envelope)),
+                    Watched::Progress(mark) if out.is_json() => out.json(mark),
+                    Watched::Progress(_) => Ok(()),
+                })
+            })
+        };
+        if follow {
+            rounds::follow(context, &stop, round)
+        } else {
+            round(&context.read()?).map(|()| Exit::Done)
+        }
     }
 }
 
@@ -131,44 +120,53 @@ fn print(out: &Output, envelopes: &[Envelope]) -> Result<()> {
 struct Consumer<'a> {
     context: &'a Context<'a>,
     id: ConsumerId,
-    subject: Subject,
+    topic: Topic,
     running: Running,
+    follow: bool,
     stop: StopSignal,
 }
 
 impl Consumer<'_> {
-    fn run(&self, follow: bool) -> Outcome {
-        let mut has_run = false;
-        rounds::run(self.context, follow, &self.stop, |catalog| {
-            // Taking the lease is a write, which would wake this and every other follower again.
-            if has_run && self.is_idle(&catalog)? {
-                return Ok(());
-            }
-            drop(catalog);
-            self.catch_up()?;
-            has_run = true;
-            Ok(())
-        })
+    fn run(&self) -> Outcome {
+        let (context, mut owner) = (self.context, self.running.owner.clone());
+        context.globals.viewpoint.require_absent()?;
+        let mut round = |client: &Client| {
+            owner = Some(owner.take().map_or_else(|| default_owner(client), Ok)?);
+            self.consume(client, owner.clone())
+        };
+        match (self.follow, &self.running.exec) {
+            (true, _) => return rounds::follow(context, &self.stop, round),
+            // The command may well use the store itself.
+            (false, Some(_)) => round(&context.hold()?.client)?,
+            (false, None) => round(&context.write()?)?,
+        }
+        Ok(Exit::Done)
     }
 
-    fn is_idle(&self, catalog: &Catalog) -> Result<bool> {
-        let status = catalog.consumer_status()?.into_iter().find(|it| it.consumer.id == self.id);
-        Ok(status.is_some_and(|it| it.lag.entries == 0 && it.state != ConsumerState::Held))
-    }
-
-    fn catch_up(&self) -> Result<()> {
+    fn consume(&self, client: &Client, owner: Option<Owner>) -> Result<()> {
+        let Running { exec, lease, batch_size, attempts, .. } = &self.running;
+        let consume = Consume {
+            consumer: self.id.clone(),
+            topic: self.topic.clone(),
+            owner,
+            lease_ms: lease.map(parse::whole_ms),
+            batch_size: *batch_size,
+            attempts: *attempts,
+            follow: self.follow,
+            software_version: concat!("streambook ", env!("CARGO_PKG_VERSION")).to_owned(),
+        };
         let (out, mut unprinted) = (self.context.out, None);
-        let outcome = self.runner(&self.context.write()?)?.run(|batch| match &self.running.exec {
-            Some(script) => exec::run(out, script, &self.id, batch),
-            None => self.print(batch, &mut unprinted),
+        let outcome = client.consume(consume, &self.stop, &mut |batch| match exec {
+            Some(script) => exec::run(out, script, &self.id, &batch).map_err(|it| it.to_string()),
+            None => self.print(&batch, &mut unprinted),
         });
         unprinted.unwrap_or(Ok(())).and(outcome.map_err(Into::into))
     }
 
     /// What did not reach the reader is not checkpointed, and it is no fault of the entry.
-    fn print(&self, batch: &Batch<'_>, ended: &mut Option<Result<()>>) -> Result<(), BoxError> {
+    fn print(&self, batch: &Handed, ended: &mut Option<Result<()>>) -> Result<(), String> {
         let out = self.context.out;
-        let printed = print(out, batch.envelopes()).and_then(|()| out.flush());
+        let printed = print(out, &batch.envelopes).and_then(|()| out.flush());
         if !out.is_closed() {
             return Ok(());
         }
@@ -176,19 +174,13 @@ impl Consumer<'_> {
         self.stop.stop();
         Err("standard output is closed".into())
     }
+}
 
-    fn runner(&self, catalog: &Catalog) -> Result<ConsumerRunner> {
-        let Running { owner, lease, batch_size, attempts, .. } = &self.running;
-        // The store's lock shows that no earlier run is alive, so a restart need not wait for it.
-        let owner = owner.clone().map_or(Owner::new(self.context.actor()?), Ok)?;
-        let runner = catalog
-            .consumer(self.id.clone(), self.subject.clone())
-            .with_owner(owner)
-            .with_follow(false)
-            .with_stop(self.stop.clone())
-            .with_software_version(concat!("streambook ", env!("CARGO_PKG_VERSION")));
-        let runner = lease.iter().fold(runner, |it, lease| it.with_lease(*lease));
-        let runner = batch_size.iter().fold(runner, |it, n| it.with_batch_entries_max(n.get()));
-        Ok(attempts.iter().fold(runner, |it, n| it.with_attempts_max(n.get())))
+/// Having the store's lock shows that no earlier run is alive, so a restart need not wait for its
+/// lease. Without it, a second run must not take the lease from the first.
+fn default_owner(client: &Client) -> streambook::Result<Owner> {
+    match client.is_direct() {
+        true => Owner::new(&client.actor),
+        false => Owner::new(format!("{}:{}", client.actor, std::process::id())),
     }
 }

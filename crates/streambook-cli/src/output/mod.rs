@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 use streambook::{Error, secrets};
+use streambook_server::{Problem, api::json};
 
 use self::table::Table;
 pub use self::text::printable;
@@ -89,7 +90,7 @@ impl Output {
     /// Tells how many there were.
     pub fn list<T: Serialize, const N: usize>(
         &self,
-        items: impl IntoIterator<Item = streambook::Result<T>>,
+        items: impl IntoIterator<Item = Result<T, Problem>>,
         headings: [&str; N],
         mut cells: impl FnMut(&T) -> [String; N],
     ) -> Result<u64> {
@@ -134,14 +135,17 @@ impl Output {
 
     /// One line of JSON, redacted and safe for a terminal.
     pub fn to_json(&self, value: &impl Serialize) -> Result<String> {
-        let (plain, shown) = (to_value(value)?, self.shown(value)?);
-        // A `Value` sorts its fields, and the type's own order reads better.
-        if plain == shown { text::json(value) } else { text::json(&shown) }.map_err(unprintable)
+        Ok(text::safe_json(&json::print(value, self.show_secrets)).into_owned())
     }
 
     /// The same, for a value that is known to hold no secret.
     pub fn to_plain_json(&self, value: &impl Serialize) -> Result<String> {
         text::json(value).map_err(unprintable)
+    }
+
+    /// Prints a line of JSON that is already redacted.
+    pub fn json_line(&self, text: &str) -> Result<()> {
+        self.line(&text::safe_json(text))
     }
 
     /// The JSON form of `value`, redacted.

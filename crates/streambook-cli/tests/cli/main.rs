@@ -7,5 +7,7 @@ mod catalog;
 mod follow;
 mod output;
 mod presence;
+mod remote;
+mod socket;
 mod store;
 mod support;

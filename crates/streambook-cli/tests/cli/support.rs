@@ -49,6 +49,7 @@ impl Sandbox {
         let mut command = Command::new(env!("CARGO_BIN_EXE_streambook"));
         command.args(shlex::split(line).unwrap()).current_dir(&self.0);
         command.env("STREAMBOOK_DIR", "store").env_remove("STREAMBOOK_LOCK_WAIT");
+        command.env_remove("STREAMBOOK_URL").env_remove("STREAMBOOK_TOKEN");
         command
     }
 

@@ -1,21 +1,19 @@
 //! JSON in and out, in which neither an error nor an answer repeats a secret.
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use streambook::{
     Error, Result,
-    secrets::{REDACTED, is_secret, redact_json},
+    secrets::{MAP_FIELDS, REDACTED, is_secret, redact_json},
 };
 
 /// Stands for a whole request, whose fields need no prefix.
 pub(crate) const BODY: &str = "the body";
 const MESSAGE_CHARS_MAX: usize = 1000;
-/// How each kind of property map starts, unless it is empty.
-const MAP_STARTS: [&str; 4] =
-    [r#""properties":{""#, r#""connection":{""#, r#""connection_overrides":{""#, r#""config":{""#];
 
 /// One line of JSON.
-pub(crate) fn print(value: &impl Serialize, show_secrets: bool) -> String {
+pub fn print(value: &impl Serialize, show_secrets: bool) -> String {
     let text = plain(value);
     if show_secrets { text } else { redacted(text) }
 }
@@ -27,14 +25,32 @@ pub(crate) fn plain(value: &impl Serialize) -> String {
 }
 
 fn redacted(text: String) -> String {
-    if !MAP_STARTS.iter().any(|start| text.contains(start)) {
+    let mut before_objects = text.match_indices(r#"":{""#).map(|(at, _)| &text[..at]);
+    if !before_objects.any(|before| MAP_FIELDS.iter().any(|field| before.ends_with(field))) {
         return text;
     }
     let whole: Value = serde_json::from_str(&text).unwrap_or_default();
     let mut shown = whole.clone();
     redact_json(&mut shown);
-    // A `Value` sorts its fields, and the type's own order reads better.
-    if shown == whole && !whole.is_null() { text } else { shown.to_string() }
+    // Text that cannot be searched is not shown.
+    if whole.is_null() { shown.to_string() } else { in_order(&text, &whole, &shown) }
+}
+
+/// `shown` with its fields in the order of `text`, which holds `whole`. A `Value` sorts them.
+fn in_order(text: &str, whole: &Value, shown: &Value) -> String {
+    if whole == shown {
+        text.to_owned()
+    } else if let Ok(fields) = serde_json::from_str::<IndexMap<String, &RawValue>>(text) {
+        let field = |(name, raw): (&String, &&RawValue)| {
+            format!("{}:{}", plain(name), in_order(raw.get(), &whole[name], &shown[name]))
+        };
+        format!("{{{}}}", fields.iter().map(field).collect::<Vec<_>>().join(","))
+    } else if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(text) {
+        let item = |(at, raw): (usize, &&RawValue)| in_order(raw.get(), &whole[at], &shown[at]);
+        format!("[{}]", items.iter().enumerate().map(item).collect::<Vec<_>>().join(","))
+    } else {
+        shown.to_string()
+    }
 }
 
 /// Parses JSON. The error names the field, which is `field` or lies within it.

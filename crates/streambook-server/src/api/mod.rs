@@ -3,12 +3,10 @@
 //! Each route is one type in `operations`, which holds its arguments and runs it. The router, the
 //! OpenAPI document and the command line's client are all made from those types.
 
-#[expect(dead_code, reason = "no route is a dialogue yet")]
-mod http;
+pub(crate) mod http;
 #[doc(hidden)]
 pub mod json;
 mod limits;
-#[expect(dead_code, reason = "there is no client yet")]
 pub(crate) mod names;
 mod openapi;
 #[doc(hidden)]

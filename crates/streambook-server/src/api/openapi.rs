@@ -10,7 +10,8 @@ use utoipa::{
 
 use super::{
     http::{
-        ACTOR, EVENTS, Endpoint, IDEMPOTENCY_KEY, JSON, JSON_LINES, LAST_EVENT_ID, Reply, Work,
+        ACTOR, BYTES, Describe, EVENTS, Endpoint, IDEMPOTENCY_KEY, JSON, JSON_LINES, LAST_EVENT_ID,
+        Reply, Work,
     },
     operations,
     route::{Audience, Kind, Route},
@@ -145,6 +146,7 @@ fn success(reply: Reply, schemas: &mut Schemas) -> Value {
         Reply::JsonLines(item) => ("One item on each line.", JSON_LINES, each(item)),
         Reply::Events(item) => ("One item in the data of each event.", EVENTS, each(item)),
         Reply::Dialogue => ("One object on each line.", JSON_LINES, json!({})),
+        Reply::Archive => ("The archive.", BYTES, json!({})),
         Reply::Json(output) => ("Done.", JSON, json!({"schema": schemas.describe(output).1})),
     };
     json!({"description": text, "content": {kind: content}})
@@ -159,7 +161,7 @@ impl Schemas {
         self.0.extend(named.into_iter().map(|(name, schema)| (name, json!(schema))));
     }
 
-    fn describe(&mut self, describe: super::http::Describe) -> (String, Value) {
+    fn describe(&mut self, describe: Describe) -> (String, Value) {
         let mut named = Vec::new();
         let (name, schema) = describe(&mut named);
         self.add(named);
@@ -178,6 +180,12 @@ impl Schemas {
             |name: &String| if name == "oneOf" { "anyOf".to_owned() } else { name.clone() };
         let mut fields: Map<_, _> =
             fields.iter().map(|(name, value)| (renamed(name), self.tidy(value))).collect();
+        // utoipa calls an unsigned number signed, with a minimum.
+        if fields.get("minimum").is_some_and(Value::is_number) && !fields.contains_key("maximum") {
+            let is_narrow = fields.remove("format").is_some_and(|it| it == "int32");
+            let most = if is_narrow { u32::MAX.into() } else { u64::MAX };
+            fields.insert("maximum".to_owned(), most.into());
+        }
         if let Some(Value::Array(parts)) = fields.remove("allOf") {
             let (mut properties, mut required) = (Map::new(), Vec::new());
             for part in parts {

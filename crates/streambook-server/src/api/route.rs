@@ -162,7 +162,9 @@ impl Route {
     pub(crate) fn admit(&self, caller: &Caller, tenant: &TenantName) -> Result<()> {
         let refuse = |detail| Err(Problem::new(Code::Forbidden, detail));
         match self.audience {
-            Audience::Tenant if !caller.may_see(tenant) => refuse("the token is another tenant's"),
+            Audience::Tenant if !caller.may_see(tenant) => {
+                refuse("the token is for another tenant")
+            }
             Audience::Local if !caller.is_local() => refuse("this needs the store's local socket"),
             Audience::Operator => caller.require_operator("this"),
             _ => Ok(()),
@@ -179,7 +181,7 @@ impl Kind {
         match self {
             Self::List => OF_LISTS,
             Self::Read => &OF_LISTS[2..],
-            Self::Write => &["reason", "dry_run", "show_secrets"],
+            Self::Write => &["reason", "dry_run", "at_index", "at_time", "show_secrets"],
             Self::Action => &["reason", "show_secrets"],
         }
     }

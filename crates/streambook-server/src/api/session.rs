@@ -33,10 +33,11 @@ pub struct Common {
     /// Answer only once this entry is applied, and otherwise with `lagging`.
     pub min_index: Option<LogIndex>,
     /// How long to wait for `min_index`: 1,000 by default.
+    #[schema(maximum = 10_000)]
     pub wait_ms: Option<u64>,
-    /// Answer as just after this entry. It costs a replay.
+    /// Answer as just after this entry. It costs a replay, and a write must be a dry run.
     pub at_index: Option<LogIndex>,
-    /// Answer as at this time. It costs a replay.
+    /// The same, as at this time.
     pub at_time: Option<UnixMs>,
     /// Show secrets instead of `<redacted>`. It needs the grant `admin`.
     pub show_secrets: bool,
@@ -55,6 +56,7 @@ pub struct Common {
 /// Part of a listing.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
+    #[schema(inline)]
     pub items: Vec<T>,
     /// Asks for the next page. The last has none; another may be short, or even empty.
     pub next_page_token: Option<String>,
@@ -65,6 +67,7 @@ pub struct Page<T> {
 /// A write that is durable.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Written<T> {
+    #[schema(inline)]
     pub result: T,
     /// The entry that made it so or, if nothing had to change, the head at that time.
     pub index: LogIndex,

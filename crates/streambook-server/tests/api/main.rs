@@ -2,6 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod batches;
+mod callers;
+mod catalog;
+mod limits;
 mod presence;
-#[allow(dead_code)]
 mod support;
+mod tour;
+mod watches;

@@ -120,6 +120,10 @@ impl Server {
         self.send(line, &[], if body.is_null() { String::new() } else { body.to_string() }).ok()
     }
 
+    pub fn download(&self, path: &str) -> Vec<u8> {
+        self.start(&format!("GET {path}"), &[], b"").into_body().read_to_vec().unwrap()
+    }
+
     /// The data of each server-sent event, as it comes.
     #[track_caller]
     pub fn events(
@@ -141,6 +145,34 @@ impl Server {
         write!(stream, "{method} {} HTTP/1.1\r\nhost: test\r\n{header}\r\n\r\n", absolute(path))
             .unwrap();
         stream
+    }
+}
+
+/// A request that is sent in chunks while its answer is read.
+pub struct Dialogue(BufReader<TcpStream>);
+
+impl Dialogue {
+    #[track_caller]
+    pub fn begin(server: &Server, path: &str) -> Self {
+        let stream = server.begin(&format!("POST {path}"), "transfer-encoding: chunked");
+        let mut reader = BufReader::new(stream);
+        assert_eq!((&mut reader).lines().next().unwrap().unwrap(), "HTTP/1.1 200 OK");
+        Self(reader)
+    }
+
+    pub fn say(&mut self, text: &str) {
+        write!(self.0.get_mut(), "{:x}\r\n{text}\r\n", text.len()).unwrap();
+    }
+
+    pub fn end(&mut self) {
+        self.say("");
+    }
+
+    /// The next line. Chunks hold whole lines, and the last chunk has the size 0.
+    pub fn hear(&mut self) -> Option<Value> {
+        let lines = (&mut self.0).lines().map(Result::unwrap);
+        let line = lines.take_while(|it| it != "0").find(|it| it.starts_with('{'))?;
+        Some(serde_json::from_str(&line).unwrap())
     }
 }
 

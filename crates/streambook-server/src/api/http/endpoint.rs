@@ -1,18 +1,22 @@
 //! An operation with its types erased, for the router and for the OpenAPI document.
 
 use axum::{
+    body::Body,
     http::header,
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, TryStreamExt};
+use streambook::Error;
+use tokio_util::io::ReaderStream;
 use utoipa::{
     ToSchema,
     openapi::{RefOr, Schema},
 };
 
-use super::{JSON, request::Arguments};
+use super::{BYTES, EXPORTED, JSON, flow::PIECE_BYTES, request::Arguments};
 use crate::api::{
     Result, json,
+    operations::ExportLog,
     route::{Dialogue, Flow, Input, Items, Lines, Operation, Route, Routed},
     session::Session,
 };
@@ -44,6 +48,7 @@ pub(crate) enum Reply {
     JsonLines(Describe),
     Events(Describe),
     Dialogue,
+    Archive,
 }
 
 /// The answers of a [`Flow`], each as it goes on the wire.
@@ -66,6 +71,10 @@ impl Endpoint {
         Self::new::<F>(Work::Flow(open::<F>), reply(describe::<F::Item>))
     }
 
+    pub(crate) fn export() -> Self {
+        Self::new::<ExportLog>(Work::Answer(export), Reply::Archive)
+    }
+
     pub(crate) fn dialogue<D: Dialogue>() -> Self {
         Self::new::<D>(Work::Dialogue(begin::<D>), Reply::Dialogue)
     }
@@ -81,6 +90,21 @@ fn answer<O: Operation>(arguments: &Arguments, session: &Session) -> Result<Resp
     let tag = O::version(&output).map(|version| [(header::ETAG, format!("\"{version}\""))]);
     let text = json::print(&output, session.common.show_secrets);
     Ok(([(header::CONTENT_TYPE, JSON)], tag, text).into_response())
+}
+
+/// The archive is written whole first, so that a fault is a problem and not a short download.
+fn export(arguments: &Arguments, session: &Session) -> Result<Response> {
+    let failed = |cause| Error::io("keep the archive in a temporary file", cause);
+    let scratch = tempfile::tempdir().map_err(failed)?;
+    let path = scratch.path().join("archive");
+    let exported = arguments.parse::<ExportLog>()?.write(session, &path)?;
+    let file = tokio::fs::File::from(std::fs::File::open(path).map_err(failed)?);
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), BYTES.to_owned()),
+        (header::CONTENT_LENGTH.as_str(), exported.bytes.to_string()),
+        (EXPORTED, json::plain(&exported)),
+    ];
+    Ok((headers, Body::from_stream(ReaderStream::with_capacity(file, PIECE_BYTES))).into_response())
 }
 
 fn open<F: Flow>(arguments: &Arguments, session: &Session) -> Result<Opened> {

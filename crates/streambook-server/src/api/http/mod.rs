@@ -35,6 +35,9 @@ use crate::{Caller, Code, Problem};
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const JSON_LINES: &str = "application/x-ndjson";
 pub(crate) const EVENTS: &str = "text/event-stream";
+pub(crate) const BYTES: &str = "application/octet-stream";
+/// The header that describes an archive.
+pub(crate) const EXPORTED: &str = "streambook-exported";
 const WAIT_MS_DEFAULT: u64 = 1000;
 const PAST_KEPT_FOR: Duration = Duration::from_secs(30);
 

@@ -311,6 +311,16 @@ pub struct Skipper {
     pub projection: Option<ProjectionName>,
 }
 
+impl From<Follower> for Skipper {
+    fn from(follower: Follower) -> Self {
+        match follower {
+            Follower::Consumer(id) => Self { consumer: Some(id), projection: None },
+            Follower::Projection(name) => Self { consumer: None, projection: Some(name) },
+            _ => Self { consumer: None, projection: None },
+        }
+    }
+}
+
 impl Skipper {
     fn into_follower(self, session: &Session) -> Result<Follower> {
         match (self.consumer, self.projection) {

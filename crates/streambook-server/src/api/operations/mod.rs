@@ -4,8 +4,11 @@
 //! a type or a field is its text in the OpenAPI document.
 
 mod audit;
+mod batch;
 mod browse;
+mod consume;
 mod consumers;
+mod export;
 mod namespaces;
 mod partitions;
 mod policies;
@@ -16,8 +19,8 @@ mod tenants;
 mod watch;
 
 pub use self::{
-    audit::*, browse::*, consumers::*, namespaces::*, partitions::*, policies::*, presence::*,
-    status::*, streams::*, tenants::*, watch::*,
+    audit::*, batch::*, browse::*, consume::*, consumers::*, export::*, namespaces::*,
+    partitions::*, policies::*, presence::*, status::*, streams::*, tenants::*, watch::*,
 };
 pub use super::{
     route::{Dialogue, Flow, Input, Items, Lines, Operation},
@@ -27,7 +30,10 @@ pub use super::{
 pub(super) fn all() -> Vec<super::http::Endpoint> {
     let groups = [
         audit::endpoints,
+        batch::endpoints,
         browse::endpoints,
+        consume::endpoints,
+        export::endpoints,
         consumers::endpoints,
         namespaces::endpoints,
         partitions::endpoints,

@@ -4,9 +4,10 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use streambook::{Error, Result, UnixMs};
+use streambook::{Clock, Error, Result, SystemClock, UnixMs};
+use streambook_observe::parse_time;
 
-use crate::parse;
+use crate::api::json;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -27,7 +28,7 @@ impl<'a> Fields<'a> {
 
     /// A field that may be missing or null.
     pub fn optional<T: Deserialize<'a>>(&mut self, name: &'static str) -> Result<Option<T>> {
-        self.0.remove(&Name(name.into())).map_or(Ok(None), |raw| parse::json(name, whole(raw)))
+        self.0.remove(&Name(name.into())).map_or(Ok(None), |raw| json::parse(name, whole(raw)))
     }
 
     pub fn required<T: Deserialize<'a>>(&mut self, name: &'static str) -> Result<T> {
@@ -56,9 +57,9 @@ impl<'a> Fields<'a> {
     /// Epoch milliseconds, RFC 3339 or `now`.
     pub fn time(&mut self, name: &'static str) -> Result<Option<UnixMs>> {
         let read = |raw: &RawValue| match serde_json::from_str::<String>(raw.get()) {
-            Ok(text) => parse::time(&text)
-                .map_err(|cause| Error::invalid(parse::shown(&format!("{name}: {cause}")))),
-            Err(_) => parse::json(name, whole(raw)),
+            Ok(text) => parse_time(&text, SystemClock.now())
+                .map_err(|cause| Error::invalid(json::shown(&format!("{name}: {cause}")))),
+            Err(_) => json::parse(name, whole(raw)),
         };
         self.optional(name)?.map(read).transpose()
     }
@@ -73,7 +74,7 @@ impl<'a> Fields<'a> {
 
     fn names(&self) -> String {
         let names: Vec<_> = self.0.keys().map(|Name(name)| format!("`{name}`")).collect();
-        parse::shown(&names.join(", "))
+        json::shown(&names.join(", "))
     }
 }
 

@@ -1,43 +1,44 @@
 //! From one line to the operation that it asks for.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 use serde_json::{Value, json};
 use streambook::{
-    Catalog, Command, Declaration, Error, FeedKey, IdempotencyKey, MetadataVersion, Namespace,
-    NewStream, Observation, PARTITION_COUNT_KEY, Result, StreamIdentifier, UnixMs,
-    data::{NewEntry, Offset, RoutingKey},
+    Catalog, Clock, Command, Declaration, Error, FeedKey, IdempotencyKey, Namespace, NewStream,
+    Observation, Result, Step, StreamIdentifier, SystemClock, UnixMs,
+    data::{Entry, NewEntry, Offset, RoutingKey},
 };
 
 use super::fields::Fields;
-use crate::{parse, records::ShownEntry};
+use crate::api::{
+    json,
+    operations::{CreateStream, Payload},
+};
 
 /// A read, whose result may hold secrets.
 pub type Query = Box<dyn FnOnce(&Catalog) -> Result<Value>>;
 
-pub enum Operation {
+pub enum Line {
     Write(Write),
     Append(StreamIdentifier, RoutingKey, NewEntry),
     Read(Query),
 }
 
 pub struct Write {
-    pub command: Command,
+    pub step: Step,
     pub idempotency_key: Option<IdempotencyKey>,
-    pub expected_version: Option<MetadataVersion>,
 }
 
-impl Operation {
+impl Line {
     pub fn parse(line: &str) -> Result<Self> {
         let mut fields = Fields::parse(line)?;
         let op: String = fields.required("op")?;
         let operation = if let Some(command) = command(&op, &mut fields)? {
             let idempotency_key = fields.optional("idempotency_key")?;
-            let expected_version = match command.stream() {
-                Some(_) => fields.optional("expected_version")?,
-                None => None,
-            };
-            Self::Write(Write { command, idempotency_key, expected_version })
+            let mut step = Step::from(command);
+            if step.command.stream().is_some() {
+                step.expected_version = fields.optional("expected_version")?;
+            }
+            Self::Write(Write { step, idempotency_key })
         } else if op == "append" {
             let (id, partition) = (fields.required("id")?, fields.optional::<u32>("partition")?);
             Self::Append(id, partition.into(), new_entry(&mut fields)?)
@@ -136,7 +137,7 @@ fn query(op: &str, fields: &mut Fields<'_>) -> Result<Query> {
             let records_max = fields.optional("max_records")?.unwrap_or(u64::MAX);
             of(id, move |catalog, id| read(catalog, id, partition, offset, records_max))
         }
-        _ => Err(Error::invalid(parse::shown(&format!("unknown op `{op}`")))),
+        _ => Err(Error::invalid(json::shown(&format!("unknown op `{op}`")))),
     }
 }
 
@@ -149,26 +150,28 @@ fn read(
 ) -> Result<Value> {
     let reader = catalog.open_reader(id).wait()?;
     let read = reader.read(reader.layout().log_of(partition)?, offset, records_max, 0).wait()?;
-    let entries: Vec<_> = read.entries.iter().map(ShownEntry::from).collect();
+    let shown = |Entry { header, payload, .. }: &Entry| {
+        let mut entry = json!(Payload::of(payload));
+        entry["offset"] = json!(header.offset);
+        entry["number_of_records"] = header.number_of_records.into();
+        entry
+    };
+    let entries: Vec<_> = read.entries.iter().map(shown).collect();
     Ok(json!({"entries": entries, "next_offset": read.next_offset}))
 }
 
 fn new_stream(fields: &mut Fields<'_>) -> Result<NewStream> {
-    let mut stream = NewStream::new(fields.required::<StreamIdentifier>("id")?);
-    stream.config = fields.or_default("config")?;
-    stream.partitioning = fields.or_default("partitioning")?;
-    stream.schema = fields.or_default("schema")?;
-    stream.properties = fields.or_default("properties")?;
-    stream.materialization = fields.optional("materialization")?;
-    stream.source_revision = fields.optional("source_revision")?;
-    // The catalog judges the count, so that both spellings are refused in the same words.
-    if let Some(count) = fields.optional::<i64>("partitions")?.map(|it| it.to_string()) {
-        let config = &mut stream.partitioning.config;
-        if *config.entry(PARTITION_COUNT_KEY.to_owned()).or_insert_with(|| count.clone()) != count {
-            return Err(Error::invalid("partitions and partitioning give different counts"));
-        }
-    }
-    Ok(stream)
+    let request = CreateStream {
+        id: fields.required("id")?,
+        config: fields.or_default("config")?,
+        partitioning: fields.or_default("partitioning")?,
+        schema: fields.or_default("schema")?,
+        properties: fields.or_default("properties")?,
+        materialization: fields.optional("materialization")?,
+        source_revision: fields.optional("source_revision")?,
+        partitions: fields.optional("partitions")?,
+    };
+    request.into_new()
 }
 
 fn feed_key(fields: &mut Fields<'_>) -> Result<FeedKey> {
@@ -193,7 +196,7 @@ fn declaration(fields: &mut Fields<'_>) -> Result<Declaration> {
     row.stale_after_ms = fields.optional("stale_after_ms")?.unwrap_or(row.stale_after_ms);
     row.stream = match fields.optional("stream")? {
         Some(Value::String(name)) => Some(name.parse()?),
-        other => other.map(|id| parse::json("stream", &id.to_string())).transpose()?,
+        other => other.map(|id| json::parse("stream", &id.to_string())).transpose()?,
     };
     Ok(row)
 }
@@ -207,23 +210,19 @@ fn observation(fields: &mut Fields<'_>) -> Result<Observation> {
     row.last_seen_ms = match last.or(row.observed_at) {
         _ if last.is_none() && row.row_count == 0 => first.unwrap_or_default(),
         Some(time) => time,
-        None => parse::time("now")?,
+        None => SystemClock.now(),
     };
     row.first_seen_ms = first.unwrap_or(row.last_seen_ms);
     Ok(row)
 }
 
 fn new_entry(fields: &mut Fields<'_>) -> Result<NewEntry> {
-    let text: Option<String> = fields.optional("payload")?;
-    let payload = match (text, fields.optional::<String>("payload_base64")?) {
-        (Some(text), None) => text.into_bytes(),
-        (None, Some(encoded)) => (BASE64_STANDARD.decode(encoded))
-            .map_err(|cause| Error::invalid(format!("payload_base64: {cause}")))?,
-        (Some(_), Some(_)) => {
-            return Err(Error::invalid("give payload or payload_base64, not both"));
-        }
-        (None, None) => fields.required::<String>("payload")?.into_bytes(),
+    let payload_base64 = fields.optional("payload_base64")?;
+    let payload = match payload_base64 {
+        Some(_) => fields.optional("payload")?,
+        None => Some(fields.required("payload")?),
     };
+    let payload = Payload { payload, payload_base64 }.into_bytes()?;
     let entry = NewEntry::new(fields.optional("records")?.unwrap_or(1), payload);
     Ok(entry.with_event_times(fields.or_default::<Vec<UnixMs>>("event_times")?))
 }

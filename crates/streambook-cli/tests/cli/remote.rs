@@ -1,0 +1,233 @@
+//! The same commands through `--url`, and through the socket of a server.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::{Run, Running, Sandbox, assert_has, column};
+
+/// A command of every kind, in an order that gives each something to show.
+const SCRIPT: &str = r#"
+tenant create 'a/..'
+tenant list
+namespace create .. --property 'k=v w' --actor 'zoë 50%' --reason 'a&b=c'
+namespace create '日本 %2F' --tenant 'a/..' --idempotency-key '100% é'
+namespace create '日本 %2F' --tenant 'a/..' --idempotency-key '100% é'
+namespace set-properties .. password=hunter2
+namespace remove-properties .. k
+namespace show .. --show-secrets
+namespace show ''
+namespace exists .
+stream create web/eu/. --partitions 2 --logical-name clicks --config pwd=x
+stream create web/eu/. --dry-run --at-index 1
+stream create web/eu/.
+stream grow web/eu/. --partitions 3 --expected-version 9
+stream properties web/eu/. a=1 lakestream.source.logical.name=clicks
+stream layout web/eu/.
+stream find web/eu/clicks
+stream list
+namespace list
+stream append web/eu/. 'one' --records 2 --event-time 5
+stream append web/eu/. --file binary
+stream trim web/eu/. --before 1
+stream read web/eu/. --max-records 1
+stream tail web/eu/. -n 1
+stream read web/eu/. --partition 7
+table-catalog register lake --type iceberg --connection token=x
+policy set --default --catalog lake --set framework.commit.batch_size=5
+policy show --default
+policy resolve web/eu/.
+policy resolve web/eu/. --explain
+table-catalog referrers lake
+table-catalog list
+table-catalog unregister lake
+table-catalog show lake
+declare feeds.csv --binding-id v1 --sync --updated-at 7
+observe ticks.csv --exchange x --market-type m --datatype d --at 1700000002000
+presence --check --observation-stale-after 0s
+presence --undeclared
+release --binding-id v1
+batch batch.jsonl
+ls -R
+get /admin/streams/web/eu/.
+get /streams/web/eu/.-partition-1
+get /feeds/x/m/A/d
+get /nonsense
+watch --consumer c --owner o --batch-size 3
+consumer show c
+consumer quarantine c 3 --reason known
+consumer quarantines
+consumer lift c 3
+consumer rebuild c --reason again
+consumer list
+diagnostics
+stream drop web/eu/. --purge
+stream exists web/eu/.
+tombstone list
+tombstone show web/eu/.
+stream history web/eu/clicks
+stream list --at-index 7
+stream list --at-index 999
+diff 0
+diff 7 9
+watch
+watch --after junk
+log dump --kind stream_dropped --kind tenant_created
+log head
+log export all.archive --from 2
+log export all.archive
+replay --to 3
+status --tenant nobody
+rebuild tombstones
+verify
+"#;
+
+const MEASURES: [&str; 4] = ["observation_age_ms", "bytes", "lag_ms", "witnessed_through"];
+
+/// A running `serve`, and the flag that reaches it.
+pub fn serve(sandbox: &Sandbox, address: &str) -> (Running, String) {
+    let server = sandbox.spawn(&format!("serve --json --listen {address}"));
+    let flag = format!("--url {}", server.next_line()["url"]);
+    (server, flag)
+}
+
+/// Replaces what differs from store to store: hashes, cursors, times, ages and sizes.
+fn masked(text: &str) -> String {
+    let words = text.split_inclusive(|it: char| !it.is_ascii_alphanumeric() && !"-_".contains(it));
+    let mut before = ["", ""];
+    let mut kept = String::new();
+    for word in words {
+        let is_measure = MEASURES.contains(&before[0].trim_end_matches('"'));
+        let is_time = word.bytes().filter(u8::is_ascii_digit).count() == 13;
+        kept += if word.len() > 30 || is_time || is_measure { "#" } else { word };
+        before = [before[1], word];
+    }
+    kept
+}
+
+fn transcript(sandbox: &Sandbox, flag: &str) -> Vec<String> {
+    sandbox.write("binary", [0xff, 0]);
+    sandbox.write("feeds.csv", "exchange,market_type,symbol,datatype\nx,m,A,d\nx,m,B/C,d\n");
+    sandbox.write("ticks.csv", "time,symbol\n1700000000000,A\n1700000001000,A\n1700000001000,Z\n");
+    let secret = json!({"op": "create_namespace", "name": "\u{202e}", "properties": {"pwd": "x"}});
+    sandbox.write("batch.jsonl", format!("{secret}\n\nnot json\n{{\"op\":\"list_namespaces\"}}"));
+    let tell = |line| {
+        let Run { status, stdout, stderr } = sandbox.run(&format!("--json {flag} {line}"));
+        assert!(matches!(status, Some(0 | 1)), "{flag} {line}: {status:?} {stdout} {stderr}");
+        masked(&format!("{line}\n{status:?}\n{stdout}{stderr}"))
+    };
+    SCRIPT.trim().lines().map(tell).collect()
+}
+
+#[test]
+fn every_command_prints_the_same_three_ways() {
+    let [direct, by_socket, by_url] = [(); 3].map(|()| Sandbox::with_store());
+    let _holder = serve(&by_socket, "127.0.0.1:0");
+    let (_server, url) = serve(&by_url, "127.0.0.1:0");
+    let expected = transcript(&direct, "");
+    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 11);
+    for (sandbox, flag) in [(&by_socket, ""), (&by_url, &url)] {
+        transcript(sandbox, flag)
+            .iter()
+            .zip(&expected)
+            .for_each(|(a, b)| assert_eq!(a, b, "{flag}"));
+        assert_eq!(sandbox.one("log dump --archive all.archive --limit 1")["index"], 2);
+    }
+}
+
+#[test]
+fn a_flag_overrides_a_variable_and_files_stay_on_this_machine() {
+    let sandbox = Sandbox::with_store();
+    sandbox.ok("--dir other init");
+    let (server, url) = serve(&sandbox, "127.0.0.1:0");
+    let with_variable = |line: &str| {
+        let mut command = sandbox.command(line);
+        command.env("STREAMBOOK_DIR", "other").env("STREAMBOOK_URL", url[6..].trim_matches('"'));
+        Run::from(command.output().unwrap()).exits(0)
+    };
+    with_variable("namespace create served");
+    with_variable("namespace create local --dir other");
+    assert_eq!(sandbox.one("namespace list")["name"], "served");
+    assert_eq!(sandbox.one("namespace list --dir other")["name"], "local");
+
+    let local = ["init", "demo", "backup b", "restore b", "log import a", "log salvage s"];
+    for line in
+        local.into_iter().chain(["replay --into r", "status --archive a", "status --dir store"])
+    {
+        assert_has(&sandbox.fails(&format!("{url} {line}"), 2, "invalid_argument"), "--url");
+    }
+    for bad in
+        ["localhost", "ftp://localhost", "http://me:hunter2@localhost", "http://localhost:99999"]
+    {
+        assert!(
+            !sandbox
+                .fails(&format!("--url {bad} status"), 2, "invalid_argument")
+                .contains("hunter2")
+        );
+    }
+    assert_eq!(server.signal("TERM"), Some(0));
+    for line in ["status", "watch --follow"] {
+        assert_has(&sandbox.fails(&format!("{url} {line}"), 3, "unreachable"), "127.0.0.1");
+    }
+}
+
+#[test]
+fn a_token_decides_what_a_command_may_do_and_who_is_recorded() {
+    let sandbox = Sandbox::with_store();
+    let made = sandbox.one("token create deploy --grant write");
+    let (_server, url) = serve(&sandbox, "127.0.0.1:0");
+    let bearing = |line: &str| {
+        let mut command = sandbox.command(&format!("--json {url} {line}"));
+        Run::from(
+            command.env("STREAMBOOK_TOKEN", made["token"].as_str().unwrap()).output().unwrap(),
+        )
+    };
+    sandbox.fails(&format!("{url} status"), 1, "unauthorized");
+    bearing("stream create a/b --actor someone").exits(0);
+    assert_eq!(bearing("log dump").exits(0).lines()[0]["actor"], "deploy");
+    for line in ["verify", "stream show a/b --show-secrets", "status --tenant other"] {
+        assert_eq!(bearing(line).exits(1).lines()[0]["error"]["code"], "forbidden");
+    }
+}
+
+#[test]
+fn a_batch_streams_both_ways() {
+    let sandbox = Sandbox::with_store();
+    let (_server, url) = serve(&sandbox, "127.0.0.1:0");
+    let line = |n| json!({"op": "create_namespace", "name": format!("n{n}")}).to_string() + "\n";
+    let mut batch = sandbox.spawn(&format!("{url} batch -"));
+    for index in 1..=2 {
+        batch.send(&line(index));
+        assert_eq!(batch.next_line()["index"], index);
+    }
+    sandbox.write("many.jsonl", (3..=12_000).map(line).collect::<String>());
+    let lines = sandbox.json(&format!("{url} batch many.jsonl"));
+    assert_eq!(column(&lines, "/index"), json!((3..=12_000).collect::<Vec<_>>()));
+    assert_eq!(sandbox.json(&format!("{url} namespace list")).len(), 12_000);
+    fs::create_dir(sandbox.path("folder")).unwrap();
+    sandbox.ok("init --dir other");
+    for flag in [&url, "--dir other"] {
+        sandbox.fails(&format!("{flag} batch folder"), 2, "invalid_argument");
+    }
+}
+
+#[test]
+fn followers_go_on_where_they_were_when_the_server_is_back() {
+    let sandbox = Sandbox::with_store();
+    sandbox.ok("stream create a/x");
+    let (server, url) = serve(&sandbox, "127.0.0.1:0");
+    let watches =
+        ["", "--consumer c"].map(|it| sandbox.spawn(&format!("{url} --json watch -f {it}")));
+    watches.iter().for_each(|it| assert_eq!(it.next_line()["object"], "/streams/a/x"));
+    assert_has(&sandbox.fails(&format!("{url} watch --consumer c"), 1, "lease_held"), "@");
+    assert!((0..1000).any(|_| sandbox.one("consumer show c")["applied"] != 0));
+
+    assert_eq!(server.signal("TERM"), Some(0));
+    let (_server, _) = serve(&sandbox, url.trim_end_matches('"').rsplit('/').next().unwrap());
+    sandbox.ok("stream create a/y");
+    for watch in watches {
+        assert_eq!(watch.next_line()["object"], "/streams/a/y");
+        assert_eq!(watch.signal("INT"), Some(0));
+    }
+    assert_eq!(sandbox.one("consumer show c")["state"], "unowned");
+}

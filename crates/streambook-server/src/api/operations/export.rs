@@ -1,0 +1,34 @@
+//! The log as an archive.
+
+use std::{ops::Bound, path::Path};
+
+use streambook::{LogIndex, audit::Exported};
+
+use super::prelude::*;
+use crate::Grant;
+
+pub(super) fn endpoints() -> Vec<Endpoint> {
+    vec![Endpoint::export()]
+}
+
+/// Download the log as a compressed, self-verifying archive. It holds every secret.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExportLog {
+    /// The first index, for an archive that follows an earlier one.
+    pub from: Option<LogIndex>,
+    /// The last index.
+    pub to: Option<LogIndex>,
+}
+
+impl Routed for ExportLog {
+    const ROUTE: Route = Route::read("/v1/log/archive").needing(Grant::Admin);
+}
+
+impl ExportLog {
+    pub(crate) fn write(self, session: &Session, file: &Path) -> Result<Exported> {
+        let bound = |index: Option<_>| index.map_or(Bound::Unbounded, Bound::Included);
+        let (log, _turn) = (session.log()?, session.replaying()?);
+        Ok(log.export(file, (bound(self.from), bound(self.to)))?)
+    }
+}

@@ -1,0 +1,193 @@
+//! Every route of the OpenAPI document, each with a right answer.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use streambook::audit::{Audit, Verdict};
+
+use crate::{
+    presence::{feed, seen},
+    support::{Server, column, listed},
+};
+
+const CLICKS: &str = "namespaces/web/streams/clicks";
+const NOTHING: Value = Value::Null;
+
+#[test]
+fn every_route_answers() {
+    let server = Server::new();
+    for part in [namespaces, streams, policies, partitions, feeds, consumers, endings, store] {
+        part(&server);
+    }
+    let document = server.get("/openapi.json");
+    let paths = document["paths"].as_object().unwrap().iter();
+    let documented: BTreeSet<_> = paths
+        .flat_map(|(path, it)| {
+            it.as_object().unwrap().keys().map(move |verb| format!("{verb} {path}"))
+        })
+        .chain(["get /openapi.json".to_owned()])
+        .collect();
+    let answered = server.answered.lock();
+    assert_eq!(Vec::from_iter(documented.symmetric_difference(&answered)), [""; 0]);
+
+    let text = document.to_string();
+    for reference in text.split(r##""$ref":"#"##).skip(1) {
+        let pointer = reference.split('"').next().unwrap();
+        assert!(document.pointer(pointer).is_some(), "{pointer} is not in the document");
+    }
+}
+
+fn namespaces(server: &Server) {
+    server.call("POST namespaces", json!({"name": "web", "properties": {"a": "1"}}));
+    server.call("PATCH namespaces/web/properties", json!({"properties": {"b": "2"}}));
+    server.call("POST namespaces/web/properties/remove", json!({"keys": ["a"]}));
+    assert_eq!(server.get("namespaces/web"), json!({"name": "web", "properties": {"b": "2"}}));
+    assert_eq!(listed(&server.get("namespaces?prefix=w"), "/name"), json!(["web"]));
+    server.call("POST namespaces/loose/streams", json!({"name": "x"}));
+    assert_eq!(server.get("unrecorded-namespaces")["items"], json!(["loose"]));
+}
+
+fn streams(server: &Server) {
+    server.call("POST namespaces/web/streams", json!({"name": "clicks", "partitions": 2}));
+    server.call(&format!("PUT {CLICKS}/partitions"), json!({"target": 3}));
+    let renamed =
+        json!({"properties": {"lakestream.source.logical.name": "c"}, "source_revision": 1});
+    server.call(&format!("PUT {CLICKS}/properties"), renamed);
+    assert_eq!(server.get(CLICKS)["metadata_version"], 3);
+    assert_eq!(server.get(&format!("{CLICKS}/layout"))["log_ids"], json!([2, 3, 4]));
+    assert_eq!(
+        listed(&server.get("namespaces/web/streams"), "/identifier/name"),
+        json!(["clicks"])
+    );
+    assert_eq!(server.get("namespaces/web/logical-names/c")[0]["name"], "clicks");
+    assert_eq!(server.get("record?path=/streams/web/clicks"), server.get(CLICKS));
+    let children = server.send("GET paths?path=/streams", &[], "").lines();
+    assert_eq!(column(&children, "/path"), json!(["/streams/loose/", "/streams/web/"]));
+}
+
+fn policies(server: &Server) {
+    server.call("POST table-catalogs", json!({"name": "lake", "type": "iceberg"}));
+    assert_eq!(server.get("table-catalogs")["items"][0], server.get("table-catalogs/lake"));
+    let policy = json!({"policy": {"catalog_ref": "lake"}});
+    let holders = ["default-policy", "namespaces/web/policy", &format!("{CLICKS}/policy")];
+    holders.iter().for_each(|path| drop(server.call(&format!("PUT {path}"), policy.clone())));
+    assert_eq!(server.get("default-policy")["catalog_ref"], "lake");
+    assert_eq!(server.get("table-catalogs/lake/referrers")["items"].as_array().unwrap().len(), 3);
+    assert_eq!(server.get(&format!("{CLICKS}/materialization"))["table_identifier"]["name"], "c");
+    holders.iter().for_each(|path| drop(server.call(&format!("DELETE {path}"), NOTHING)));
+    let explanation = server.get(&format!("{CLICKS}/materialization/explanation"));
+    assert_eq!(explanation["unresolved"]["code"], "no_catalog_ref");
+    assert_eq!(server.call("DELETE table-catalogs/lake", NOTHING)["result"], true);
+    server.send("GET table-catalogs/lake", &[], "").fails(404, "not_found");
+}
+
+fn partitions(server: &Server) {
+    let append = |entry| server.call(&format!("POST {CLICKS}/entries"), entry);
+    append(json!({"partition": 1, "payload": "a,b", "records": 2}));
+    assert_eq!(
+        append(json!({"partition": 1, "payload_base64": "/w=="})),
+        json!({"log_id": 3, "offset": 2})
+    );
+    let first = server.events(&format!("{CLICKS}/tail?partition=1&offset=0"), &[]).next().unwrap();
+    assert_eq!(first["payload"], "a,b");
+    let trimmed = server.call(&format!("POST {CLICKS}/trim"), json!({"partition": 1, "before": 2}));
+    let read = server.get(&format!("{CLICKS}/entries?partition=1"));
+    let facts =
+        [&trimmed["trim_mark"], &read["entries"][0]["payload_base64"], &read["next_offset"]];
+    assert_eq!(json!(facts), json!([2, "/w==", 3]));
+}
+
+fn feeds(server: &Server) {
+    let swept = feed("a", json!({"stream": {"namespace": "web", "name": "clicks"}}));
+    server.call(
+        "POST declarations",
+        json!({"declarations": [swept, feed("b", json!({}))], "sync": "v1"}),
+    );
+    server.call("POST observations", json!({"observations": [seen("z", 0)]}));
+    assert_eq!(server.call("POST observations/refresh", NOTHING)["logged"], 1);
+    assert_eq!(listed(&server.get("presence"), "/presence"), json!(["present", "absent"]));
+    assert_eq!(listed(&server.get("presence/undeclared"), "/symbol"), json!(["z"]));
+    let released = server.call("POST declarations/release", json!({"binding_id": "v1"}));
+    assert_eq!(
+        json!([released["result"]["released"], server.get("presence/summary")["absent"]]),
+        json!([2, 0])
+    );
+    let found = server
+        .call("POST feeds/lookup", json!({"keys": [feed("b", json!({})), feed("q", json!({}))]}));
+    assert_eq!(json!([found[0]["declaration"]["deleted"], found[1]]), json!([true, null]));
+}
+
+fn consumers(server: &Server) {
+    let lease = json!({"family": "streams", "owner": "me", "duration_ms": 600_000});
+    let fence = server.call("POST consumers/c/lease", lease)["result"]["fence"].clone();
+    server.call("PUT consumers/c/lease", json!({"fence": fence, "duration_ms": 600_000}));
+    let first = server.events("watch?family=streams", &[]).next().unwrap();
+    server.call("PUT consumers/c/checkpoint", json!({"fence": fence, "cursor": first["cursor"]}));
+    server.call(
+        "POST consumers/c/diagnostics",
+        json!({"severity": "error", "index": 5, "message": "no"}),
+    );
+    server.call(&format!("DELETE consumers/c/lease?fence={fence}"), NOTHING);
+    let consumer = server.get("consumers/c");
+    assert_eq!(json!([consumer["state"], consumer["applied"]]), json!(["stopped", first["index"]]));
+    assert_eq!(listed(&server.get("diagnostics?severity=error"), "/message"), json!(["no"]));
+
+    server.call("POST quarantines?reason=known", json!({"consumer": "c", "index": 5}));
+    assert_eq!(listed(&server.get("quarantines"), "/reason"), json!(["known"]));
+    assert_eq!(server.call("DELETE quarantines?consumer=c&index=5", NOTHING)["result"], true);
+    server.call("POST consumers/c/resume?reason=checked", NOTHING);
+    server.call("POST consumers/c/rebuild?reason=again", NOTHING);
+    assert_eq!(listed(&server.get("consumers"), "/applied"), json!([0]));
+    server.send("POST consumers/c/run?family=tombstones", &[], "").lines();
+    assert_eq!(server.get("consumers/c")["subject"]["family"], "tombstones");
+    assert_eq!(server.call("DELETE consumers/c", NOTHING)["result"], true);
+}
+
+fn endings(server: &Server) {
+    let dropped = server.call(&format!("DELETE {CLICKS}?purge=true&reason=done"), NOTHING);
+    server.send(&format!("GET {CLICKS}"), &[], "").fails(410, "stream_permanently_deleted");
+    assert_eq!(
+        server.get("tombstones")["items"][0],
+        server.get("namespaces/web/tombstones/clicks")
+    );
+    let history = server.get(&format!("{CLICKS}/history?limit=1"));
+    assert_eq!(listed(&history, "/kind"), json!(["stream_created"]));
+    let rest = server.get(&format!(
+        "{CLICKS}/history?page_token={}",
+        history["next_page_token"].as_str().unwrap()
+    ));
+    assert_eq!(rest["items"][0]["kind"], "stream_grown");
+    let entries = server.send("GET log?kinds=stream_dropped", &[], "").lines();
+    assert_eq!(json!([dropped["result"], column(&entries, "/reason")]), json!([true, ["done"]]));
+    assert_eq!(server.call("DELETE namespaces/web", NOTHING)["result"], true);
+    let changes = server.send("GET diff?from=0&at_index=1", &[], "").lines();
+    assert_eq!(column(&changes, "/change"), json!(["added"]));
+}
+
+fn store(server: &Server) {
+    server.call("POST /v1/tenants", json!({"name": "acme"}));
+    assert_eq!(listed(&server.get("/v1/tenants"), "/name"), json!(["default", "acme"]));
+    let create = json!({"op": "create_namespace", "name": "n"});
+    assert_eq!(
+        server.call("POST atomic", json!({"operations": [create]}))["result"],
+        json!([null])
+    );
+    assert_eq!(
+        server.send("POST batch", &[], create.to_string()).ok()["error"]["code"],
+        "already_exists"
+    );
+    let rebuilt = server.call("POST /v1/rebuild", json!({"projection": "catalog"}));
+    assert_eq!(rebuilt[0]["digest"], server.get("/v1/replay")["digests"]["catalog"]);
+    let head = server.get("/v1/log/head");
+    assert_eq!(server.get("status")["head"]["hash"], head["hash"]);
+    let report = server.call("POST /v1/verify", json!({"anchors": [head["anchor"]]}));
+    assert_eq!(
+        json!([report["verdict"], report["anchored_through"]]),
+        json!(["ok", head["index"]])
+    );
+
+    let archive = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&archive, server.download("/v1/log/archive")).unwrap();
+    let anchor = head["anchor"].as_str().unwrap().parse().unwrap();
+    assert_eq!(Audit::of_archive(&archive).verify(&[anchor]).verdict, Verdict::Ok);
+}

@@ -1,0 +1,87 @@
+//! Server-sent events, and a consumer whose handler is the client.
+
+use serde_json::{Value, json};
+
+use crate::support::{Dialogue, Server, column};
+
+fn create(server: &Server, namespace: &str, name: &str) {
+    server.call(&format!("POST namespaces/{namespace}/streams"), json!({"name": name}));
+}
+
+#[test]
+fn a_watch_replays_follows_and_resumes_at_the_last_event_id() {
+    let server = Server::new();
+    create(&server, "a", "x");
+    let mut live = server.events("watch?family=streams&namespace=a", &[]);
+    let first = live.next().unwrap();
+    create(&server, "ab", "other");
+    let mark = live.next().unwrap();
+    assert_eq!(json!([mark["kind"], mark["index"]]), json!(["progress", 2]));
+    create(&server, "a", "y");
+    assert_eq!(live.next().unwrap()["object"], "/streams/a/y");
+
+    let path = "watch?family=streams&namespace=a&after_index=0&follow=false";
+    let text = server.send(&format!("GET {path}"), &[], "").text;
+    let id = text.lines().find_map(|line| line.strip_prefix("id: ")).unwrap();
+    assert_eq!(id, first["cursor"]);
+    let resumed: Vec<_> = server.events(path, &[("last-event-id", id)]).collect();
+    assert_eq!(column(&resumed, "/object"), json!(["/streams/a/y"]));
+    for id in [id, "junk"] {
+        server.send("GET watch", &[("last-event-id", id)], "").fails(422, "invalid_cursor");
+    }
+}
+
+#[test]
+fn a_watch_from_the_start_misses_nothing_under_writes() {
+    let server = Server::new();
+    std::thread::scope(|scope| {
+        for writer in ["a", "b", "c", "d"] {
+            let server = &server;
+            scope.spawn(move || (0..25).for_each(|n| create(server, writer, &n.to_string())));
+        }
+        let events: Vec<_> = server.events("watch", &[]).take(100).collect();
+        assert_eq!(column(&events, "/index"), (1..=100).collect::<Value>());
+    });
+}
+
+#[test]
+fn what_is_followed_ends_with_a_problem_that_says_why() {
+    let server = Server::new();
+    create(&server, "a", "x");
+    let mut tail = server.events("namespaces/a/streams/x/tail", &[]);
+    server.call("POST namespaces/a/streams/x/entries", json!({"payload": "one\ntwo"}));
+    assert_eq!(tail.next().unwrap()["payload"], "one\ntwo");
+    server.call("DELETE namespaces/a/streams/x", Value::Null);
+    assert_eq!(
+        column(&tail.collect::<Vec<_>>(), "/problem/code"),
+        json!(["stream_permanently_deleted"])
+    );
+
+    let watch = server.events("watch?after_index=2", &[]);
+    server.shutdown.cancel();
+    assert_eq!(column(&watch.collect::<Vec<_>>(), "/problem/code"), json!(["closed"]));
+}
+
+#[test]
+fn a_consumer_is_checkpointed_only_past_what_its_client_has_done() {
+    let server = Server::new();
+    ["x", "y"].into_iter().for_each(|name| create(&server, "a", name));
+    let run =
+        || Dialogue::begin(&server, "consumers/c/run?batch_size=1&attempts=2&follow=true&owner=o");
+    let mut first = run();
+    assert_eq!(first.hear().unwrap()["envelopes"][0]["index"], 1);
+    first.say("\"done\"\n");
+    assert_eq!(first.hear().unwrap()["envelopes"][0]["index"], 2);
+    first.end();
+    assert_eq!(first.hear(), None);
+    let consumer = server.get("consumers/c");
+    assert_eq!(json!([consumer["applied"], consumer["lease"]]), json!([1, null]));
+
+    let mut second = run();
+    for _ in 0..2 {
+        assert_eq!(second.hear().unwrap()["envelopes"][0]["index"], 2);
+        second.say("{\"failed\":\"no room\"}\n");
+    }
+    let problem = &second.hear().unwrap()["problem"];
+    assert_eq!(json!([problem["code"], problem["index"]]), json!(["poisoned", 2]));
+}

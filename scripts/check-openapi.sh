@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Has schemathesis look for a 5xx, or an answer that departs from the OpenAPI document, in a server
+# that it starts on loopback.
+#
+# usage: scripts/check-openapi.sh [SCHEMATHESIS OPTIONS]
+# STREAMBOOK and SCHEMATHESIS name binaries to use instead of building and installing them.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+version=4.32.5
+venv=${STREAMBOOK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/streambook}/schemathesis-$version
+schemathesis=${SCHEMATHESIS:-$venv/bin/schemathesis}
+if [[ -z ${SCHEMATHESIS:-} && ! -x $schemathesis ]]; then
+  python3 -m venv --clear "$venv"
+  "$venv/bin/pip" install --quiet "schemathesis==$version"
+fi
+
+streambook=${STREAMBOOK:-}
+if [[ -z $streambook ]]; then
+  streambook=$("$root/x" cargo build --quiet --manifest-path "$root/Cargo.toml" \
+    --package streambook-cli --message-format json | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+fi
+
+scratch=$(mktemp -d)
+server=
+trap '[[ -z $server ]] || { kill "$server" && wait "$server"; } || true; rm -rf "$scratch"' EXIT
+unset STREAMBOOK_URL STREAMBOOK_TOKEN
+export STREAMBOOK_DIR=$scratch/store
+
+# So that there is a record of each kind to answer with.
+{
+  "$streambook" demo
+  "$streambook" namespace create web --property password=example
+  "$streambook" stream create web/clicks --partitions 2
+  "$streambook" stream append web/clicks first
+  "$streambook" stream drop web/gone
+  "$streambook" table-catalog register lake --type iceberg
+  "$streambook" policy set --default --catalog lake
+  "$streambook" watch --consumer mirror
+} >/dev/null 2>&1
+
+mkfifo "$scratch/ready"
+"$streambook" serve --listen 127.0.0.1:0 >"$scratch/ready" 2>"$scratch/log" &
+server=$!
+read -r _ _ url <"$scratch/ready"
+
+export NO_PROXY=127.0.0.1
+run() {
+  (cd "$scratch" && "$schemathesis" --config-file "$root/scripts/schemathesis.toml" \
+    run "$url/openapi.json" "$@") || { tail -n 20 "$scratch/log" >&2; return 1; }
+}
+# The reads come first, since a stream that is dropped never comes back. A tail has no end to wait for.
+run --include-method GET --exclude-operation-id Tail "$@"
+run --exclude-method GET "$@"
+"$streambook" verify
