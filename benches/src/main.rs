@@ -3,6 +3,7 @@
 #![expect(clippy::print_stdout, clippy::print_stderr, reason = "a benchmark reports")]
 
 mod appends;
+mod cluster;
 mod measure;
 mod peers;
 mod presence;
@@ -23,6 +24,7 @@ type Benchmark = (&'static str, &'static str, u64, fn(u64) -> Result);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("writes", "streams held beforehand", 1_000_000, writes::run),
+    ("cluster", "creates by each writer in a round", 500, cluster::run),
     ("reads", "streams", 1_000_000, reads::run),
     ("replay", "streams, each created and updated", 1_000_000, replay::run),
     ("watches", "entries of backlog", 1_000_000, watches::run),
@@ -39,6 +41,9 @@ fn main() -> ExitCode {
         [] => Some(BENCHMARKS.iter().try_for_each(|&(.., size, run)| run(size))),
         [name] => named(name).map(|&(.., size, run)| run(size)),
         [name, store] if name == scale::VICTIM => Some(scale::write_until_killed(store.as_ref())),
+        [name, dir, node, peers] if name == cluster::MEMBER => {
+            Some(cluster::run_member(dir, node, peers))
+        }
         [name, size] => named(name)
             .zip(size.parse().ok().filter(|&size| size > 0))
             .map(|((.., run), size)| run(size)),

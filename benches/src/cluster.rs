@@ -1,0 +1,111 @@
+//! Durable creates on three members: Streambook and etcd, each as three processes on loopback.
+//!
+//! Streambook's writers embed one of its members. In one cluster that is the leader, and in another
+//! a follower, so that each write crosses the network on its way to the leader, as etcd's do.
+
+use std::{
+    io::Read,
+    net::TcpListener,
+    path::Path,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use streambook::{Options, audit::Verdict};
+use streambook_raft::{Cluster, Config, Member, NodeId, Secret};
+
+use crate::{
+    Result,
+    measure::{Sample, compare, timed},
+    peers::etcd::Etcd,
+    workload::{Fresh, WRITERS},
+};
+
+/// The name under which this program runs as another member.
+pub const MEMBER: &str = "cluster-member";
+/// With empty directories, the member with the lowest number founds the cluster, and leads it.
+const LEADER: u64 = 1;
+const FOLLOWER: u64 = 2;
+const START_WAIT: Duration = Duration::from_mins(1);
+
+pub fn run(each: u64) -> Result {
+    let dir = tempfile::tempdir()?;
+    let leading = Trio::start(&dir.path().join("leading"), LEADER)?;
+    let following = Trio::start(&dir.path().join("following"), FOLLOWER)?;
+    let (etcd, in_etcd) = (Etcd::start(dir.path(), 3)?, Fresh::default());
+    for writers in [WRITERS, 1] {
+        compare(
+            &format!("Durable creates on three members, with writers: {writers}"),
+            &mut [
+                ("Streambook, on the leader", &mut || leading.sample(writers, each)),
+                ("Streambook, on a follower", &mut || following.sample(writers, each)),
+                ("etcd, to the leader", &mut || etcd.sample(&in_etcd, writers, each)),
+            ],
+        )?;
+    }
+    [leading, following].iter().try_for_each(Trio::check)
+}
+
+/// Runs until its standard input closes.
+pub fn run_member(dir: &str, node: &str, peers: &str) -> Result {
+    let _member = start_member(dir.as_ref(), node.parse()?, peers)?;
+    Ok(std::io::stdin().read_to_end(&mut Vec::new()).map(drop)?)
+}
+
+fn start_member(dir: &Path, node: u64, peers: &str) -> Result<Member> {
+    let peers = peers.split(',').map(str::parse).collect::<streambook::Result<Vec<_>>>()?;
+    let config = Config::new(NodeId::new(node), peers, Secret::new("only for a benchmark")?)?;
+    Ok(Member::start(dir.join(node.to_string()), Options::default(), config)?)
+}
+
+/// One member in this process, and two in others.
+struct Trio {
+    cluster: Cluster,
+    fresh: Fresh,
+    _own: Member,
+    _others: Vec<Other>,
+}
+
+struct Other(Child);
+
+impl Drop for Other {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+impl Trio {
+    fn start(dir: &Path, own: u64) -> Result<Self> {
+        let ports = [1, 2, 3].map(|node| (node, TcpListener::bind("127.0.0.1:0")));
+        let peers = ports.into_iter().map(|(node, it)| Ok(format!("{node}={}", it?.local_addr()?)));
+        let peers = peers.collect::<Result<Vec<_>>>()?.join(",");
+        let start_other = |node: u64| {
+            let mut command = Command::new(std::env::current_exe()?);
+            command.arg(MEMBER).arg(dir).args([&node.to_string(), &peers]);
+            Ok(Other(command.stdin(Stdio::piped()).spawn()?))
+        };
+        let _others = (1..=3).filter(|&it| it != own).map(start_other).collect::<Result<_>>()?;
+        let _own = start_member(dir, own, &peers)?;
+        let (cluster, started) = (_own.joined(START_WAIT)?, Instant::now());
+        while !cluster.is_available(START_WAIT) && started.elapsed() < START_WAIT {
+            thread::sleep(Duration::from_millis(50));
+        }
+        Ok(Self { cluster, fresh: Fresh::default(), _own, _others })
+    }
+
+    fn sample(&self, writers: u64, each: u64) -> Result<Sample> {
+        let catalog = self.cluster.store().catalog();
+        let create = || Ok(catalog.create_stream(self.fresh.stream()).run().map(drop)?);
+        let sample = Sample::of_threads(writers, each, |_| timed(each, create))?;
+        match self.cluster.leader() {
+            Some(leader) if leader.get() == LEADER => Ok(sample),
+            _ => Err("the leader changed, so this did not measure what it says".into()),
+        }
+    }
+
+    fn check(&self) -> Result {
+        let report = self.cluster.verify(&[])?;
+        if report.verdict == Verdict::Ok { Ok(()) } else { Err(format!("{report:#?}").into()) }
+    }
+}
