@@ -8,9 +8,8 @@ use std::{
 use axum::{Router, extract::State, http::StatusCode, routing::get};
 use streambook::Store;
 use tokio::sync::Mutex;
-use tokio_util::sync::CancellationToken;
 
-use crate::access::Gate;
+use crate::{Options, access::Gate};
 
 /// The store's status reads every consumer, which a stranger must not be able to ask for at will.
 const LOOK_AT_MOST_EVERY: Duration = Duration::from_millis(250);
@@ -18,12 +17,13 @@ const LOOK_AT_MOST_EVERY: Duration = Duration::from_millis(250);
 struct Readiness {
     store: Store,
     gate: Gate,
-    shutdown: CancellationToken,
+    options: Options,
     last_look: Mutex<Option<(Instant, Option<&'static str>)>>,
 }
 
-pub(crate) fn routes(store: Store, gate: Gate, shutdown: CancellationToken) -> Router {
-    let readiness = Readiness { store, gate, shutdown, last_look: Mutex::default() };
+pub(crate) fn routes(store: Store, gate: Gate, options: &Options) -> Router {
+    let readiness =
+        Readiness { store, gate, options: options.clone(), last_look: Mutex::default() };
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
@@ -31,7 +31,7 @@ pub(crate) fn routes(store: Store, gate: Gate, shutdown: CancellationToken) -> R
 }
 
 async fn ready(State(readiness): State<Arc<Readiness>>) -> (StatusCode, String) {
-    let trouble = if readiness.shutdown.is_cancelled() {
+    let trouble = if readiness.options.shutdown.is_cancelled() {
         Some("the server is stopping")
     } else if !readiness.gate.is_working() {
         Some("the token file cannot be read")
@@ -62,7 +62,19 @@ impl Readiness {
             Ok(Ok(status)) => status.log_damage.map(|_| "the log is damaged"),
             _ => Some(UNREADABLE),
         };
+        #[cfg(feature = "cluster")]
+        let trouble = trouble.or(self.trouble_of_cluster().await);
         *last_look = Some((Instant::now(), trouble));
         trouble
+    }
+
+    #[cfg(feature = "cluster")]
+    async fn trouble_of_cluster(&self) -> Option<&'static str> {
+        // Short enough to answer a probe that waits for a second.
+        const PATIENCE: Duration = Duration::from_millis(800);
+        let cluster = self.options.cluster.clone()?;
+        let is_available =
+            tokio::task::spawn_blocking(move || cluster.is_available(PATIENCE)).await;
+        (!is_available.unwrap_or(false)).then_some("this member is not in step with a majority")
     }
 }

@@ -33,6 +33,8 @@ use axum::{
 use streambook::Store;
 pub use tokio_util::sync::CancellationToken;
 
+#[cfg(feature = "cluster")]
+pub use self::listen::Lobby;
 #[cfg(feature = "tls")]
 pub use self::listen::Tls;
 use self::{access::Gate, metrics::Traffic};
@@ -54,12 +56,12 @@ pub fn router(store: Store, options: &Options) -> Router {
 }
 
 fn assemble(store: Store, options: &Options, gate: Gate) -> Router {
-    let (traffic, shutdown) = (Traffic::new(), &options.shutdown);
-    let private = api::routes_until(store.clone(), options.limits.clone(), shutdown.clone())
-        .merge(metrics::routes(store.clone(), traffic.clone()))
+    let traffic = Traffic::new();
+    let private = api::http::router(store.clone(), options)
+        .merge(metrics::routes(&store, traffic.clone(), options))
         .route_layer(from_fn_with_state(gate.clone(), access::identify));
     page::routes()
-        .merge(health::routes(store, gate.clone(), shutdown.clone()))
+        .merge(health::routes(store, gate.clone(), options))
         .route_layer(from_fn_with_state(gate, access::admit_anyone))
         .merge(private)
         .route_layer(map_response(shield))

@@ -28,6 +28,9 @@ pub struct Options {
     pub write_timeout: Duration,
     /// How long a stopping `Server` lets requests finish: 10 s by default.
     pub drain_timeout: Duration,
+    /// The cluster that the store is a member of, for `/v1/cluster`, `/readyz` and `/metrics`.
+    #[cfg(feature = "cluster")]
+    pub cluster: Option<streambook_raft::Cluster>,
     /// Makes a `Server` speak HTTPS.
     #[cfg(feature = "tls")]
     pub tls: Option<crate::Tls>,
@@ -43,6 +46,8 @@ impl Default for Options {
             idle_timeout: Duration::from_secs(30),
             write_timeout: Duration::from_secs(30),
             drain_timeout: Duration::from_secs(10),
+            #[cfg(feature = "cluster")]
+            cluster: None,
             #[cfg(feature = "tls")]
             tls: None,
         }

@@ -31,7 +31,7 @@ pub fn routes(store: Store, limits: Limits) -> Router {
 
 /// [`routes`], whose watches, tails, batches and consumers end once `shutdown` is cancelled.
 pub fn routes_until(store: Store, limits: Limits, shutdown: CancellationToken) -> Router {
-    http::router(store, limits, shutdown)
+    http::router(store, &crate::Options::default().with_limits(limits).with_shutdown(shutdown))
 }
 
 pub(crate) type Result<T, E = crate::Problem> = std::result::Result<T, E>;

@@ -88,6 +88,8 @@ pub enum Origin {
 pub(crate) struct Source {
     origin: Origin,
     pub(crate) limits: Limits,
+    #[cfg(feature = "cluster")]
+    pub(crate) cluster: std::sync::OnceLock<Option<streambook_raft::Cluster>>,
     replays: Arc<Semaphore>,
     /// The last look at the past, since the next page will want it again.
     past: Mutex<Option<Past>>,
@@ -115,6 +117,8 @@ impl Source {
     pub(crate) fn new(origin: Origin, limits: Limits) -> Arc<Self> {
         Arc::new(Self {
             origin,
+            #[cfg(feature = "cluster")]
+            cluster: Default::default(),
             replays: places(limits.replays_max),
             limits,
             past: Mutex::new(None),

@@ -55,9 +55,22 @@ impl LocalSocket {
     /// # Errors
     /// Another process is serving there, something else has the name, or the system refused.
     pub fn open(store: &Store, dir: impl AsRef<Path>) -> Result<Self> {
-        let dir = dir.as_ref();
+        Self::open_with(store, dir.as_ref(), Options::default())
+    }
+
+    /// [`open`](Self::open) for the store of a cluster's member, with the cluster's own routes.
+    ///
+    /// # Errors
+    /// As `open`.
+    #[cfg(feature = "cluster")]
+    pub fn open_member(cluster: &streambook_raft::Cluster, dir: impl AsRef<Path>) -> Result<Self> {
+        let options = Options::default().with_cluster(cluster.clone());
+        Self::open_with(cluster.store(), dir.as_ref(), options)
+    }
+
+    fn open_with(store: &Store, dir: &Path, options: Options) -> Result<Self> {
         let action = format!("open the socket {}", dir.join(FILE_NAME).display());
-        Self::start(store, dir).map_err(|cause| Error::io(action, cause))
+        Self::start(store, dir, options).map_err(|cause| Error::io(action, cause))
     }
 
     /// Connects to the socket in `dir`, however long that path is. It speaks the HTTP API.
@@ -68,10 +81,10 @@ impl LocalSocket {
         by_short_path(dir.as_ref(), |path| UnixStream::connect(path))
     }
 
-    fn start(store: &Store, dir: &Path) -> io::Result<Self> {
+    fn start(store: &Store, dir: &Path, options: Options) -> io::Result<Self> {
         let path = std::path::absolute(dir.join(FILE_NAME))?;
         let listener = claim(dir, &path)?;
-        let options = Options::default()
+        let options = options
             .with_connections_max(CONNECTIONS_MAX)
             .with_write_timeout(PATIENCE)
             .with_limits(Limits::default().with_stall_max(PATIENCE))

@@ -76,9 +76,18 @@ impl Server {
     /// # Errors
     /// The runtime would not take the port.
     pub async fn run(self, router: Router) -> Result<()> {
-        let listener = TcpListener::from_std(self.listener);
-        let listener = listener.map_err(|cause| Error::io("accept connections", cause))?;
-        let port = Port { listener, patience: self.options.write_timeout };
+        connections::serve(Port::new(self.listener, &self.options)?, router, self.options).await;
+        Ok(())
+    }
+
+    /// [`run`](Self::run), passing the connections of a cluster's other members to `door`. They do
+    /// not count toward the limit on connections.
+    ///
+    /// # Errors
+    /// As `run`.
+    #[cfg(feature = "cluster")]
+    pub async fn run_sharing(self, router: Router, door: streambook_raft::Door) -> Result<()> {
+        let port = super::shared::SharedPort::new(Port::new(self.listener, &self.options)?, door);
         connections::serve(port, router, self.options).await;
         Ok(())
     }
@@ -93,12 +102,18 @@ fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     Ok(socket.into())
 }
 
-struct Port {
+pub(super) struct Port {
     listener: TcpListener,
     patience: Duration,
 }
 
 impl Port {
+    fn new(listener: std::net::TcpListener, options: &Options) -> Result<Self> {
+        let listener = TcpListener::from_std(listener);
+        let listener = listener.map_err(|cause| Error::io("accept connections", cause))?;
+        Ok(Self { listener, patience: options.write_timeout })
+    }
+
     /// A client that vanishes sends no reset, and small writes to it succeed for many minutes.
     fn tune(&self, socket: &SockRef<'_>) -> io::Result<()> {
         const PROBE_AFTER: Duration = Duration::from_secs(15);

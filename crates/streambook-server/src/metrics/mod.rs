@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use axum::{Extension, Router, extract::State, http::header, response::IntoResponse, routing::get};
 use prometheus_client::{encoding::text, registry::Registry};
-use streambook::{Error, Store};
+use streambook::{Error, Reads, Store};
 use tokio::sync::Semaphore;
 
 use self::readings::Readings;
@@ -29,11 +29,21 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 struct Sources {
     store: Store,
     traffic: Traffic,
+    #[cfg(feature = "cluster")]
+    cluster: Option<streambook_raft::Cluster>,
     turns: Arc<Semaphore>,
 }
 
-pub(crate) fn routes(store: Store, traffic: Traffic) -> Router {
-    let sources = Sources { store, traffic, turns: Arc::new(Semaphore::new(SCRAPES_MAX)) };
+#[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+pub(crate) fn routes(store: &Store, traffic: Traffic, options: &crate::Options) -> Router {
+    let sources = Sources {
+        // A member that has lost its cluster must still be able to tell of that.
+        store: store.reading(Reads::Local),
+        traffic,
+        #[cfg(feature = "cluster")]
+        cluster: options.cluster.clone(),
+        turns: Arc::new(Semaphore::new(SCRAPES_MAX)),
+    };
     Router::new().route("/metrics", get(scrape)).with_state(sources)
 }
 
@@ -58,6 +68,8 @@ impl Sources {
             Scope::Operator => {
                 self.traffic.register(&mut registry);
                 commits::register(&self.store, &mut registry);
+                #[cfg(feature = "cluster")]
+                self.cluster.iter().for_each(|it| Readings::of_cluster(it).register(&mut registry));
                 Readings::of_store(&self.store)?
             }
         }

@@ -61,6 +61,18 @@ impl Readings {
         Ok(readings)
     }
 
+    #[cfg(feature = "cluster")]
+    pub(super) fn of_cluster(cluster: &streambook_raft::Cluster) -> Self {
+        const TERM: Metric = ("cluster_term", "The latest term, which each election raises");
+        const HAS_LEADER: Metric = ("cluster_has_leader", "1 if this member knows of a leader");
+        const IS_LEADER: Metric = ("cluster_is_leader", "1 if this member believes that it leads");
+        let (mut readings, leader) = (Self::default(), cluster.leader());
+        readings.set(TERM, [], cluster.term() as f64);
+        readings.set(HAS_LEADER, [], leader.is_some().into());
+        readings.set(IS_LEADER, [], (leader == Some(cluster.node_id())).into());
+        readings
+    }
+
     fn tenant(&mut self, catalog: &Catalog) -> Result<()> {
         let (tenant, counts) = (("tenant", catalog.name().as_str()), catalog.presence_counts()?);
         let verdicts =

@@ -20,7 +20,9 @@ fn every_route_answers() {
         part(&server);
     }
     let document = server.get("/openapi.json");
+    // A cluster's routes need members, which the command line's tests start.
     let paths = document["paths"].as_object().unwrap().iter();
+    let paths = paths.filter(|(path, _)| !path.starts_with("/v1/cluster"));
     let documented: BTreeSet<_> = paths
         .flat_map(|(path, it)| {
             it.as_object().unwrap().keys().map(move |verb| format!("{verb} {path}"))

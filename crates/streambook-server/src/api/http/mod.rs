@@ -51,7 +51,8 @@ struct Server {
     body_bytes: Arc<Semaphore>,
 }
 
-pub(super) fn router(store: Store, limits: Limits, shutdown: CancellationToken) -> Router {
+pub(crate) fn router(store: Store, options: &crate::Options) -> Router {
+    let (limits, shutdown) = (options.limits.clone(), options.shutdown.clone());
     let server = Arc::new(Server {
         watchers: places(limits.watchers_max),
         dialogues: places(limits.dialogues_max),
@@ -60,6 +61,8 @@ pub(super) fn router(store: Store, limits: Limits, shutdown: CancellationToken) 
         store,
         shutdown,
     });
+    #[cfg(feature = "cluster")]
+    server.source.cluster.get_or_init(|| options.cluster.clone());
     let document = || async { ([(header::CONTENT_TYPE, JSON)], super::document()) };
     let unknown = || async {
         Problem::new(Code::NoSuchRoute, "there is no such route; /openapi.json lists them all")

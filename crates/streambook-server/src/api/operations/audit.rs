@@ -249,14 +249,17 @@ impl Operation for Verify {
     type Output = Verified;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        limits::check("anchors", self.anchors.len(), ANCHORS_MAX)?;
-        let anchors = self.anchors.iter().map(|it| Ok(it.parse()?));
-        let anchors: Vec<Position> = anchors.collect::<Result<_>>()?;
+        let anchors = parse_anchors(&self.anchors)?;
         let _turn = session.replaying()?;
         let report = session.whole_log().verify(&anchors);
         let not_checked_because = report.not_checked.iter().map(|it| it.why.clone()).collect();
         Ok(Verified { report, not_checked_because })
     }
+}
+
+pub(super) fn parse_anchors(anchors: &[String]) -> Result<Vec<Position>> {
+    limits::check("anchors", anchors.len(), ANCHORS_MAX)?;
+    anchors.iter().map(|it| Ok(it.parse()?)).collect()
 }
 
 /// Replay the log in scratch space, and get each projection's digest.

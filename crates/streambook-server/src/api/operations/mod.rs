@@ -6,6 +6,8 @@
 mod audit;
 mod batch;
 mod browse;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod consume;
 mod consumers;
 mod export;
@@ -18,6 +20,8 @@ mod streams;
 mod tenants;
 mod watch;
 
+#[cfg(feature = "cluster")]
+pub use self::cluster::*;
 pub use self::{
     audit::*, batch::*, browse::*, consume::*, consumers::*, export::*, namespaces::*,
     partitions::*, policies::*, presence::*, status::*, streams::*, tenants::*, watch::*,
@@ -32,6 +36,8 @@ pub(super) fn all() -> Vec<super::http::Endpoint> {
         audit::endpoints,
         batch::endpoints,
         browse::endpoints,
+        #[cfg(feature = "cluster")]
+        cluster::endpoints,
         consume::endpoints,
         export::endpoints,
         consumers::endpoints,

@@ -1,0 +1,57 @@
+//! One port for both HTTP and a cluster's members, told apart by the first byte that they send.
+
+use std::{io, net::SocketAddr, time::Duration};
+
+use streambook_raft::Door;
+use tokio::{net::TcpStream, sync::Mutex, task::JoinSet, time::timeout};
+
+use super::{connections::Listener, server::Port};
+
+/// A member speaks at once. Whoever stays silent for this long is left to HTTP and its limits.
+const FIRST_BYTE_WITHIN: Duration = Duration::from_secs(2);
+const UNSORTED_MAX: usize = 512;
+
+type Accepted = (TcpStream, Option<SocketAddr>);
+
+pub(super) struct SharedPort {
+    port: Port,
+    door: Door,
+    unsorted: Mutex<JoinSet<Option<Accepted>>>,
+}
+
+impl SharedPort {
+    pub(super) fn new(port: Port, door: Door) -> Self {
+        Self { port, door, unsorted: Mutex::default() }
+    }
+}
+
+impl Listener for SharedPort {
+    type Stream = TcpStream;
+
+    async fn accept(&self) -> io::Result<Accepted> {
+        let mut unsorted = self.unsorted.lock().await;
+        loop {
+            tokio::select! {
+                Some(sorted) = unsorted.join_next() => {
+                    if let Ok(Some(client)) = sorted {
+                        return Ok(client);
+                    }
+                }
+                accepted = self.port.accept(), if unsorted.len() < UNSORTED_MAX => {
+                    unsorted.spawn(sort(accepted?, self.door.clone()));
+                }
+            }
+        }
+    }
+}
+
+/// Gives the connection back unless it is a member's.
+async fn sort((stream, peer): Accepted, door: Door) -> Option<Accepted> {
+    let mut first = [0];
+    let peeked = timeout(FIRST_BYTE_WITHIN, stream.peek(&mut first)).await;
+    if !matches!(peeked, Ok(Ok(1))) || first != [Door::FIRST_BYTE] {
+        return Some((stream, peer));
+    }
+    door.admit(stream.into_std().ok()?);
+    None
+}
