@@ -86,6 +86,9 @@ enum Command {
     Rebuild(admin::Rebuild),
     /// Serve the HTTP API, the status page and metrics, and make the store if it is missing
     Serve(crate::serve::Serve),
+    /// See, change and verify the members of a cluster
+    #[command(subcommand)]
+    Cluster(crate::cluster::Command),
     /// Manage the bearer tokens of a server
     Token(crate::serve::token::Command),
     #[command(flatten)]
@@ -144,6 +147,7 @@ impl Command {
             Command::Status(command) => command.run(context),
             Command::Rebuild(command) => command.run(context),
             Command::Serve(command) => command.run(context),
+            Command::Cluster(command) => command.run(context),
             Command::Token(command) => command.run(context),
             Command::Audit(command) => command.run(context),
         }

@@ -126,7 +126,11 @@ impl<'a> Context<'a> {
                 Ok(Origin::Store(store))
             }
             // Nobody else can write to it either.
-            Err(failure) if failure.code == ErrorCode::Io || failure.code == ErrorCode::Damaged => {
+            Err(failure)
+                if [ErrorCode::Io, ErrorCode::Damaged, ErrorCode::Unsupported]
+                    .iter()
+                    .any(|it| failure.code == *it) =>
+            {
                 Ok(Origin::Store(context.open(OpenMode::ReadOnly)?))
             }
             Err(failure) => Err(failure),

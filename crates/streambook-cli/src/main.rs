@@ -5,6 +5,7 @@ mod audit;
 mod batch;
 mod catalog;
 mod cli;
+mod cluster;
 mod context;
 mod demo;
 mod failure;

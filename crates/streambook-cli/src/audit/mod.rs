@@ -11,7 +11,10 @@ use clap::{Args, Subcommand};
 use streambook::{Error, ErrorCode, LogIndex, OpenMode, UnixMs, audit::Audit};
 use streambook_server::{api::operations::Origin, client::Client};
 
-pub use self::changes::History;
+pub use self::{
+    changes::History,
+    verify::{exit_of, print_digests},
+};
 use crate::{
     context::Context,
     failure::{Failure, Outcome, Result},
@@ -72,7 +75,7 @@ impl Viewpoint {
         }
     }
 
-    fn require_present(&self, command: &str) -> Result<()> {
+    pub fn require_present(&self, command: &str) -> Result<()> {
         let refusal = || Failure::usage(format!("{command} does not take --at-index or --at-time"));
         if self.moment()? == (None, None) { Ok(()) } else { Err(refusal()) }
     }

@@ -21,21 +21,31 @@ pub struct Verify {
     /// Also check that the log holds this INDEX:HASH, as `log head` once printed it (repeatable)
     #[arg(long = "anchor", value_name = "ANCHOR")]
     anchors: Vec<Position>,
+    /// Verify every member of this store's cluster, and compare them at one index
+    #[arg(long)]
+    cluster: bool,
 }
 
 impl Verify {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.require_present("verify")?;
+        if self.cluster {
+            return crate::cluster::Command::Verify { anchors: self.anchors }.run(context);
+        }
         let (anchors, out) = (self.anchors.iter().map(ToString::to_string).collect(), context.out);
         let Verified { mut report, not_checked_because } =
             whole_log(context)?.run(operations::Verify { anchors })?;
         report.not_checked.iter_mut().zip(not_checked_because).for_each(|(it, why)| it.why = why);
         if out.is_json() { out.json(&report) } else { print_verification(out, &report) }?;
-        Ok(match report.verdict {
-            Verdict::Ok => Exit::Done,
-            Verdict::Mismatch => Exit::Refused,
-            _ => Exit::Fault,
-        })
+        Ok(exit_of(report.verdict))
+    }
+}
+
+pub fn exit_of(verdict: Verdict) -> Exit {
+    match verdict {
+        Verdict::Ok => Exit::Done,
+        Verdict::Mismatch => Exit::Refused,
+        _ => Exit::Fault,
     }
 }
 
@@ -68,7 +78,7 @@ fn print_verification(out: &Output, report: &Verification) -> Result<()> {
     print_digests(out, &report.digests)
 }
 
-fn print_digests(out: &Output, digests: &BTreeMap<ProjectionName, Digest>) -> Result<()> {
+pub fn print_digests(out: &Output, digests: &BTreeMap<ProjectionName, Digest>) -> Result<()> {
     if !digests.is_empty() {
         out.say("")?;
     }

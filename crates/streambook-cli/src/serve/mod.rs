@@ -18,6 +18,7 @@ use streambook_observe::parse_duration;
 use streambook_server::{CancellationToken, Options, Server, Tls};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::node::or_warn;
 use self::{logs::LogFlags, node::NodeFlags, token::TokenFlags};
 use crate::{
     context::Context,
@@ -77,16 +78,14 @@ impl Serve {
         let stop = stop_on_signals(server.options().shutdown.clone());
         runtime.spawn(stop.map_err(|cause| Error::io("handle signals", cause))?);
 
-        let node = self.node.open(context)?;
-        let (url, store_id) = (server.url(), node.store().id());
-        let router = node.router(server.options());
-        tracing::info!(url, %store_id, "listening");
+        let node = self.node.open(context, &server)?;
+        let (url, store_id) = (server.url(), node.store_id());
+        tracing::info!(url, store_id = store_id.map(tracing::field::display), "listening");
         let listening = json!({"url": url, "address": server.address(), "store_id": store_id});
         context.out.report(&listening, format!("Listening on {url}"))?;
         context.out.flush()?;
-        runtime.block_on(server.run(router))?;
+        node.run(server, &runtime)?;
 
-        node.close()?;
         drop(entered);
         runtime.shutdown_timeout(ABANDON_AFTER);
         tracing::info!("stopped");

@@ -1,0 +1,134 @@
+//! `serve` as one member of a cluster.
+
+use std::{
+    env,
+    net::{SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::Args;
+use streambook::{Error, Reads, StoreId, limits::WAIT_MAX};
+use streambook_observe::parse_duration;
+use streambook_raft::{Cluster, Config, Member, NodeId, Peer, Secret};
+use streambook_server::{Lobby, LocalSocket, Server, router};
+use tokio::runtime::Runtime;
+
+use crate::{
+    failure::{Failure, Result},
+    serve::or_warn,
+};
+
+const SECRET_VARIABLE: &str = "STREAMBOOK_CLUSTER_SECRET";
+/// While it waits for its peers, how often a member looks whether it has been told to stop.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "As a member of a cluster")]
+pub struct MemberFlags {
+    /// This member's number; STREAMBOOK_CLUSTER_SECRET holds what all members share
+    #[arg(long, value_name = "N", requires = "peers")]
+    node_id: Option<NodeId>,
+    /// All members, this one too. An address may be that of --listen, or a port of its own
+    #[arg(long, value_name = "N=ADDR,...", value_delimiter = ',', requires = "node_id")]
+    peers: Vec<Peer>,
+    /// Answer reads from what this member has, which may be behind, without asking a majority
+    #[arg(long, requires = "node_id")]
+    local_reads: bool,
+    /// How long a call waits for a leader, and then for a majority [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "node_id")]
+    cluster_timeout: Option<Duration>,
+    /// How long a silent leader is trusted; give all members the same [default: 900ms]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "node_id")]
+    election_timeout: Option<Duration>,
+}
+
+/// A member behind a server's port.
+pub struct ServedMember {
+    member: Member,
+    dir: PathBuf,
+    /// A new member has none yet.
+    pub store_id: Option<StoreId>,
+}
+
+impl MemberFlags {
+    /// Starts the member, if the flags ask for one. A new one does not wait for its peers here,
+    /// since they may need the server's port to reach it.
+    pub fn start(
+        self,
+        dir: &Path,
+        options: &streambook::Options,
+        server: &Server,
+    ) -> Result<Option<ServedMember>> {
+        let reads = if self.local_reads { Reads::Local } else { Reads::Linearizable };
+        let Some(config) = self.config()? else { return Ok(None) };
+        let address = config.address().to_owned();
+        let member = Member::start(dir, options.clone().with_reads(reads), config)?;
+        // Behind a proxy or a translated address it cannot be bound, and leads to the server's port.
+        if !is_served_by(&address, server.address())
+            && let Err(error) = member.door().listen(&address)
+        {
+            tracing::warn!(%error, "the other members must reach this one at {}", server.address());
+        }
+        let cluster = (!member.is_newcomer()).then(|| member.joined(WAIT_MAX)).transpose()?;
+        let store_id = cluster.map(|it| it.store().id());
+        Ok(Some(ServedMember { member, dir: dir.to_owned(), store_id }))
+    }
+
+    fn config(self) -> Result<Option<Config>> {
+        let Some(node_id) = self.node_id else { return Ok(None) };
+        let missing = || Failure::usage(format!("set {SECRET_VARIABLE} to the cluster's secret"));
+        let secret =
+            env::var_os(SECRET_VARIABLE).filter(|it| !it.is_empty()).ok_or_else(missing)?;
+        if secret.len() < Secret::ADVISED_BYTES_MIN {
+            tracing::warn!("{SECRET_VARIABLE} is short enough to be guessed from recorded traffic");
+        }
+        let secret = Secret::new(secret.as_encoded_bytes())?;
+        let mut config = Config::new(node_id, self.peers, secret).map_err(Failure::input)?;
+        config.timeout = self.cluster_timeout.unwrap_or(config.timeout);
+        config.election_timeout = self.election_timeout.unwrap_or(config.election_timeout);
+        Ok(Some(config.with_listens(false)))
+    }
+}
+
+impl ServedMember {
+    /// Serves until the server has drained, and then leaves the cluster.
+    pub fn run(self, server: Server, runtime: &Runtime) -> Result<()> {
+        let (options, lobby) = (server.options().clone(), Lobby::default());
+        let served = runtime.spawn(server.run_sharing(lobby.router(), self.member.door()));
+        let cluster = self.await_cluster(|| served.is_finished());
+        let socket = match &cluster {
+            Ok(Some(cluster)) => {
+                let (node, store) = (cluster.node_id(), cluster.store());
+                tracing::info!(%node, store_id = %store.id(), "this is a member of a cluster");
+                let socket = or_warn(LocalSocket::open_member(cluster, &self.dir));
+                lobby.lead_to(router(store.clone(), &options.with_cluster(cluster.clone())));
+                socket
+            }
+            _ => {
+                options.shutdown.cancel();
+                None
+            }
+        };
+        let served = runtime.block_on(served).map_err(|cause| Error::io("serve", cause));
+        drop(socket);
+        let closed = self.member.close();
+        Ok(cluster.and(served?).and(closed)?)
+    }
+
+    fn await_cluster(&self, has_stopped: impl Fn() -> bool) -> streambook::Result<Option<Cluster>> {
+        while !has_stopped() {
+            match self.member.joined(LOOK_EVERY) {
+                Err(Error::TimedOut(_)) => {}
+                joined => return joined.map(Some),
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn is_served_by(address: &str, server: SocketAddr) -> bool {
+    let is_it =
+        |it: SocketAddr| it == server || it.port() == server.port() && server.ip().is_unspecified();
+    address.to_socket_addrs().is_ok_and(|mut found| found.any(is_it))
+}

@@ -1,0 +1,96 @@
+//! `cluster`: who the members are, and whether they agree.
+
+mod member;
+
+use clap::Subcommand;
+use streambook::Position;
+use streambook_raft::{ClusterStatus, ClusterVerification, MemberStatus, NodeId, Peer};
+use streambook_server::api::operations::{AddMember, GetCluster, RemoveMember, VerifyCluster};
+
+pub use self::member::{MemberFlags, ServedMember};
+use crate::{
+    audit::{exit_of, print_digests},
+    context::Context,
+    failure::{Exit, Outcome, Result},
+    output::Output,
+};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show the leader, and how far each member has got
+    Status,
+    /// Add a member, which gets its vote once it runs on an empty directory and has caught up
+    Add {
+        /// Its number, and where the others reach it
+        #[arg(value_name = "N=ADDR")]
+        peer: Peer,
+    },
+    /// Remove a member
+    Remove {
+        /// Its number
+        #[arg(value_name = "N")]
+        node_id: NodeId,
+    },
+    /// Verify every member, and compare their chain hashes and digests at one index
+    Verify {
+        /// Also check that every member's log holds this INDEX:HASH (repeatable)
+        #[arg(long = "anchor", value_name = "ANCHOR")]
+        anchors: Vec<Position>,
+    },
+}
+
+impl Command {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        context.globals.viewpoint.require_present("cluster")?;
+        let (client, out) = (context.read()?, context.out);
+        let status = match self {
+            Self::Status => client.run(GetCluster {}),
+            Self::Add { peer } => client
+                .run(AddMember { node_id: peer.node_id(), address: peer.address().to_owned() }),
+            Self::Remove { node_id } => client.run(RemoveMember { node_id: node_id.to_string() }),
+            Self::Verify { anchors } => {
+                let anchors = anchors.iter().map(ToString::to_string).collect();
+                let report = client.run(VerifyCluster { anchors })?;
+                if out.is_json() { out.json(&report) } else { print_verification(out, &report) }?;
+                return Ok(exit_of(report.verdict));
+            }
+        }?;
+        if out.is_json() { out.json(&status) } else { print_status(out, &status) }?;
+        Ok(Exit::Done)
+    }
+}
+
+fn print_status(out: &Output, status: &ClusterStatus) -> Result<()> {
+    let leader = status.leader.map_or("none".to_owned(), |it| format!("member {it}"));
+    out.say(format!("Store   {}", status.store_id))?;
+    out.say(format!("Asked   member {}", status.node_id))?;
+    out.say(format!("Leader  {leader}, in term {}", status.term))?;
+    out.say(format!("Quorum  {}", if status.has_quorum { "yes" } else { "no" }))?;
+    out.say("")?;
+    let cells = |it: &&MemberStatus| {
+        let head = it.head.map_or_else(String::new, |head| head.index.to_string());
+        let problem = it.problem.clone().unwrap_or_default();
+        [it.node_id.to_string(), it.address.clone(), it.role.to_string(), head, problem]
+    };
+    let headings = ["MEMBER", "ADDRESS", "ROLE", "HEAD", "PROBLEM"];
+    out.list(status.members.iter().map(Ok), headings, cells).map(drop)
+}
+
+fn print_verification(out: &Output, report: &ClusterVerification) -> Result<()> {
+    out.say(format!("Verdict    {}", report.verdict))?;
+    out.say(format!("Head       {}", report.head))?;
+    for member in &report.members {
+        out.say(format!("Member {:<3} {}", member.node_id, member.verdict))?;
+    }
+    for what in &report.not_checked {
+        out.say(format!("Unchecked  {what}"))?;
+    }
+    for finding in &report.findings {
+        let place = finding.index.map_or(String::new(), |index| format!(" at index {index}"));
+        out.say(format!(
+            "{} on member {}{place}: {}",
+            finding.code, finding.node_id, finding.message
+        ))?;
+    }
+    print_digests(out, &report.digests)
+}
