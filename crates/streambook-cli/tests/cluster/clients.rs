@@ -1,0 +1,134 @@
+//! Callers over HTTP, who note all that they see.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use streambook::{Event, Family, Start, Store};
+use ureq::http::Response;
+
+use crate::{
+    history::{Call, Content, Outcome, Seen},
+    members::{Members, agent, eventually},
+};
+
+pub struct Clients<'a> {
+    members: &'a Members,
+    agent: ureq::Agent,
+    started: Instant,
+    last_value: AtomicU64,
+    pub calls: Mutex<Vec<Call>>,
+}
+
+impl<'a> Clients<'a> {
+    /// They give up on a call after `timeout`.
+    pub fn new(members: &'a Members, timeout: Duration) -> Self {
+        let (last_value, calls) = (AtomicU64::new(0), Mutex::default());
+        Self { members, agent: agent(timeout), started: Instant::now(), last_value, calls }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn create(&self, node: u64, stream: &str) {
+        let body = json!({"name": stream, "properties": {"value": "0"}}).to_string();
+        eventually(|| {
+            let post =
+                self.agent.post(self.streams(node).unwrap()).header("Idempotency-Key", stream);
+            let answer = answer(post.content_type("application/json").send(&body));
+            if answer["index"].is_u64() { Ok(()) } else { Err(answer) }
+        });
+    }
+
+    pub fn read(&self, node: u64, stream: &str) -> Option<Content> {
+        let (url, began) = (format!("{}/{stream}", self.streams(node)?), self.now());
+        let answer = answer(self.agent.get(url).call());
+        let Some(version) = answer["metadata_version"].as_u64() else {
+            let is_passing = matches!(code(&answer), "" | "unavailable" | "lagging" | "closed");
+            assert!(is_passing, "{answer}");
+            return None;
+        };
+        let content = (version, answer["properties"]["value"].as_str().unwrap().parse().unwrap());
+        self.note(stream, began, Seen::Read(content));
+        Some(content)
+    }
+
+    pub fn write(&self, node: u64, stream: &str, expected: u64) -> Option<Outcome> {
+        let (url, began) = (format!("{}/{stream}/properties", self.streams(node)?), self.now());
+        let value = self.last_value.fetch_add(1, Relaxed) + 1;
+        let body = json!({"properties": {"value": value.to_string()}, "source_revision": expected});
+        let put = self.agent.put(url).header("If-Match", format!("\"{expected}\""));
+        let answer = answer(put.content_type("application/json").send(body.to_string()));
+        let outcome = match code(&answer) {
+            "" => answer["index"].as_u64().map_or(Outcome::Unknown, Outcome::Written),
+            "version_conflict" => Outcome::Conflict,
+            "unavailable" | "closed" => Outcome::Unavailable,
+            "outcome_unknown" => Outcome::Unknown,
+            _ => panic!("{answer}"),
+        };
+        self.note(stream, began, Seen::Write { expected, value, outcome });
+        Some(outcome)
+    }
+
+    /// Reads and writes until a write is acknowledged.
+    pub fn advance(&self, node: u64, stream: &str) {
+        eventually(|| {
+            match self.read(node, stream).and_then(|it| self.write(node, stream, it.0)) {
+                Some(Outcome::Written(_)) => Ok(()),
+                other => Err(other),
+            }
+        });
+    }
+
+    /// When each write that began after `moment` was acknowledged.
+    pub fn acknowledged_since(&self, moment: Duration) -> Vec<Duration> {
+        let calls = self.calls.lock();
+        let recent = calls.iter().rev().take_while(|it| it.ended > moment);
+        let is_written =
+            |it: &&Call| matches!(it.seen, Seen::Write { outcome: Outcome::Written(_), .. });
+        recent.filter(|it| it.began > moment).filter(is_written).map(|it| it.ended).collect()
+    }
+
+    /// The index of each value in the log of a member that has stopped.
+    pub fn logged_by(&self, node: u64) -> BTreeMap<u64, u64> {
+        let store = Store::open_read_only(self.members.sandbox.path(&node.to_string())).unwrap();
+        let watch = store.catalog().watch(Family::Streams, Start::Beginning).unwrap();
+        let mut logged = BTreeMap::new();
+        for envelope in watch.until_head().unwrap().flat_map(|it| it.unwrap().envelopes().to_vec())
+        {
+            if let Event::StreamPropertiesReplaced { stream, .. } = &envelope.event {
+                let value = stream.properties.get("value").unwrap().parse().unwrap();
+                assert_eq!(
+                    logged.insert(value, envelope.index.get()),
+                    None,
+                    "{value} is there twice"
+                );
+            }
+        }
+        logged
+    }
+
+    fn streams(&self, node: u64) -> Option<String> {
+        Some(self.members.url(node)? + "/v1/tenants/default/namespaces/md/streams")
+    }
+
+    fn note(&self, stream: &str, began: Duration, seen: Seen) {
+        let mut calls = self.calls.lock();
+        calls.push(Call { stream: stream.to_owned(), began, ended: self.now(), seen });
+    }
+}
+
+/// Null if none came.
+fn answer(response: Result<Response<ureq::Body>, ureq::Error>) -> Value {
+    let text = response.and_then(|it| it.into_body().read_to_string());
+    text.map_or(Value::Null, |text| serde_json::from_str(&text).expect(&text))
+}
+
+fn code(answer: &Value) -> &str {
+    answer["code"].as_str().unwrap_or_default()
+}
