@@ -131,7 +131,9 @@ impl<'a> Context<'a> {
                     .iter()
                     .any(|it| failure.code == *it) =>
             {
-                Ok(Origin::Store(context.open(OpenMode::ReadOnly)?))
+                let store = context.open(OpenMode::ReadOnly)?;
+                self.out.warn(format!("{failure}; the store is held only for reading"));
+                Ok(Origin::Store(store))
             }
             Err(failure) => Err(failure),
         })?;

@@ -3,7 +3,10 @@
 //! A follower holds the store and serves other commands through its socket, unless another process
 //! already does. When that one leaves, or a server restarts, it starts a new round where it was.
 
-use std::{thread, time::Duration};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use futures_lite::{
     StreamExt,
@@ -53,13 +56,22 @@ pub fn follow(
     let (mut has_connected, mut pause) = (false, PAUSE_MIN);
     while !stop.is_stopped() && !context.out.is_closed() {
         let outcome = context.hold().and_then(|held| {
-            (has_connected, pause) = (true, PAUSE_MIN);
-            round(&held.client)
+            let started = Instant::now();
+            let outcome = round(&held.client);
+            has_connected = true;
+            if started.elapsed() > PAUSE_MAX {
+                pause = PAUSE_MIN;
+            }
+            outcome
         });
         let Err(failure) = outcome else { break };
         match failure.code {
             Code::Store(ErrorCode::Locked) => {}
-            Code::Unreachable | Code::Store(ErrorCode::Closed) if has_connected => {
+            Code::Unreachable
+            | Code::TooManyRequests
+            | Code::Store(ErrorCode::Closed | ErrorCode::Unavailable)
+                if has_connected =>
+            {
                 if pause == PAUSE_MIN && context.globals.url.is_some() {
                     context.out.warn(format!("{failure}; trying again until it is back"));
                 }

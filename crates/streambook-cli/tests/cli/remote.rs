@@ -191,6 +191,27 @@ fn a_token_decides_what_a_command_may_do_and_who_is_recorded() {
 }
 
 #[test]
+fn https_needs_a_certificate_that_is_trusted_and_names_the_host() {
+    let sandbox = Sandbox::with_store();
+    let [own, other] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    sandbox.write("own.pem", own.cert.pem());
+    sandbox.write("other.pem", other.cert.pem());
+    sandbox.write("key.pem", own.signing_key.serialize_pem());
+    let (_server, url) = serve(&sandbox, "127.0.0.1:0 --tls-cert own.pem --tls-key key.pem");
+    let trusting = |file, url: &str| {
+        let mut command = sandbox.command(&format!("{url} log head"));
+        Run::from(command.env("SSL_CERT_FILE", file).output().unwrap())
+    };
+    assert_has(&trusting("own.pem", &url).exits(0).stdout, "0:");
+    for refused in
+        [trusting("other.pem", &url), trusting("own.pem", &url.replace("127.0.0.1", "localhost"))]
+    {
+        assert_has(&refused.exits(3).stderr, "certificate");
+    }
+}
+
+#[test]
 fn a_batch_streams_both_ways() {
     let sandbox = Sandbox::with_store();
     let (_server, url) = serve(&sandbox, "127.0.0.1:0");
