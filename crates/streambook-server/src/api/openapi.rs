@@ -80,7 +80,8 @@ fn operation(endpoint: &Endpoint, schemas: &mut Schemas) -> Value {
         parameters.extend(query_parameters(&request, |_| true));
     }
     if matches!(endpoint.work, Work::Dialogue(_)) {
-        operation["requestBody"] = json!({"content": {JSON_LINES: {"schema": {"type": "string"}}}});
+        let lines = json!({"schema": {"type": "string"}});
+        operation["requestBody"] = json!({"content": {JSON_LINES: lines, "text/plain": lines}});
     }
     let common = schemas.tidy(&json!(Common::schema()));
     parameters.extend(query_parameters(&common, |name| route.kind.parameters().contains(&name)));
