@@ -4,7 +4,7 @@ use std::{
     fmt,
     fs::{self, File},
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -207,6 +207,10 @@ fn replace(path: &Path, tokens: &[Stored]) -> io::Result<()> {
     // What a crash left there may have other permissions.
     let _ = fs::remove_file(&staged);
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&staged)?;
+    // After `sudo`, the server must still be able to read it. Only root can do this, or needs to.
+    if let Ok(like) = fs::metadata(path).or_else(|_| fs::metadata(path.parent().unwrap_or(path))) {
+        let _ = fchown(&file, Some(like.uid()), None);
+    }
     file.write_all((serde_json::to_string_pretty(tokens)? + "\n").as_bytes())?;
     file.sync_all()?;
     fs::rename(&staged, path)
