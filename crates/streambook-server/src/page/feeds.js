@@ -5,8 +5,10 @@ import { get } from "./api.js";
 import { ago, badge, byId, duration, el, number, soft, table, text, update } from "./show.js";
 
 export const IDENTITY = ["exchange", "market_type", "symbol", "datatype"];
+const WORST_FIRST = ["absent", "stale", "present"];
 const ROWS_PER_PAGE = 25;
 
+const isNarrowed = (filters) => IDENTITY.some((field) => filters[field]);
 export const keyOf = (row) => JSON.stringify(IDENTITY.map((field) => row[field]));
 
 export function observed(row) {
@@ -33,14 +35,20 @@ const COLUMNS = [
   ["Rows", (row) => number(row.row_count), "number"],
 ];
 
-/** `view.pages` holds the token of each page up to the one that is shown. */
 export async function loadFeeds(view) {
-  const query = { order: "worst_first", limit: ROWS_PER_PAGE, page_token: view.pages.at(-1) };
-  const [counts, page] = await Promise.all([
-    get([view.tenant, "presence", "summary"]),
-    get([view.tenant, "presence"], { ...view.filters, ...query }),
-  ]);
+  const [counts, page] = await Promise.all([get([view.tenant, "presence", "summary"]), loadPage(view)]);
   return { counts, page };
+}
+
+/** `pages` holds the token of each page up to the one that is shown. */
+async function loadPage({ tenant, filters, pages }) {
+  const list = (query) => get([tenant, "presence"], { ...filters, limit: ROWS_PER_PAGE, ...query });
+  // Worst first reads through each verdict's feeds, even for a half-typed filter that matches none.
+  // In key order the filter has its own index, and a few matches can be sorted here.
+  const matches = isNarrowed(filters) && pages.length === 0 && (await list({ presence: null }));
+  if (!matches || matches.next_page_token) return list({ order: "worst_first", page_token: pages.at(-1) });
+  const verdicts = filters.presence ? [filters.presence] : WORST_FIRST;
+  return { items: verdicts.flatMap((verdict) => matches.items.filter((row) => row.presence === verdict)) };
 }
 
 export function showFeeds(view, { counts, page }) {
@@ -53,16 +61,15 @@ export function showFeeds(view, { counts, page }) {
   const unwell = counts.absent + counts.stale;
   document.title = unwell ? `(${number(unwell)}) Streambook` : "Streambook";
 
-  const isNarrowed = IDENTITY.some((field) => view.filters[field]);
   const declared = unwell + counts.present;
   let whenEmpty = "No feed is declared yet. Run streambook declare to say what should be arriving.";
   if (declared) whenEmpty = presence ? `No feed is ${presence}.` : "There are no more feeds.";
-  if (declared && isNarrowed) whenEmpty = "No feed matches. Filters compare whole values exactly.";
+  if (declared && isNarrowed(view.filters)) whenEmpty = "No feed matches. Filters compare whole values exactly.";
   update(byId("feeds"), table(COLUMNS, page.items, whenEmpty));
   const overdue = page.items.filter((row) => row.observation_stale).length;
   byId("overdue").hidden = overdue === 0;
-  update(byId("overdue"), `Nobody has observed ${overdue} of these for 15 minutes. A verdict is only as fresh as its observer.`);
-  showPaging(view, counts, page, isNarrowed ? null : presence ? counts[presence] : declared);
+  update(byId("overdue"), `${overdue} of these verdicts may be out of date: not observed for over 15 minutes.`);
+  showPaging(view, counts, page, isNarrowed(view.filters) ? null : (counts[presence] ?? declared));
 }
 
 /** A filter on identity has no `total`, which would take a scan. */
