@@ -1,0 +1,13 @@
+//! Access, connections and operation, against real servers.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod connections;
+mod every_route;
+mod local_socket;
+mod operation;
+mod origins;
+mod support;
+#[cfg(feature = "tls")]
+mod tls;
+mod tokens;

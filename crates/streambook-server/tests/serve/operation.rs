@@ -1,0 +1,107 @@
+//! Metrics, health and the page's files.
+
+use std::time::Duration;
+
+use streambook::{Declaration, Entry, Event, Family, FeedKey, Observation, Store};
+use streambook_log::{Access, Directory, Record, SourceLog};
+use streambook_server::{Grant, Options};
+
+use crate::support::*;
+
+#[track_caller]
+fn sample(metrics: &str, series: &str) -> f64 {
+    let series = format!("streambook_{series} ");
+    let value = metrics.lines().find_map(|line| line.strip_prefix(&series));
+    value.unwrap_or_else(|| panic!("{series} is not in:\n{metrics}")).parse().unwrap()
+}
+
+#[test]
+fn metrics_follow_what_happens() {
+    let rig = Rig::new();
+    let catalog = rig.store.initialize(&"a\"b\\\nc".parse().unwrap()).unwrap();
+    let keys = ["up", "quiet", "gone", "gone too"].map(|it| FeedKey::new("x", "m", it, "d"));
+    catalog.declare(keys.clone().map(Declaration::new)).run().unwrap();
+    let seen = |at: usize| Observation::new(keys[at].clone()).with_row_count(1);
+    let now = rig.store.now();
+    catalog.observe([seen(0).with_last_seen_ms(now).with_observed_at(now), seen(1)]).run().unwrap();
+    let (consumer, owner) = ("mirror".parse().unwrap(), "me".parse().unwrap());
+    catalog.acquire_lease(&consumer, Family::All, owner, Duration::from_hours(1)).run().unwrap();
+    assert_eq!(rig.status("/v1/tenants/nobody/presence"), 404);
+
+    let metrics = rig.ask("GET /metrics", &[], "").text;
+    let of_tenant = |name: &str, more: &str| {
+        sample(&metrics, &format!(r#"{name}{{tenant="a\"b\\\nc",{more}}}"#))
+    };
+    let feeds =
+        ["present", "stale", "absent"].map(|it| of_tenant("feeds", &format!("presence={it:?}")));
+    assert_eq!(feeds, [1.0, 1.0, 2.0]);
+    assert_eq!(of_tenant("consumer_lag_entries", r#"consumer="mirror""#), 4.0);
+    assert_eq!(of_tenant("consumer_state", r#"consumer="mirror",state="running""#), 1.0);
+    assert_eq!(of_tenant("diagnostics", r#"severity="error""#), 0.0);
+    for series in [
+        "head_index",
+        "commit_seconds_count",
+        r#"commit_seconds_bucket{le="+Inf"}"#,
+        "commit_group_entries_sum",
+        r#"commit_group_entries_bucket{le="1.0"}"#,
+    ] {
+        assert_eq!(sample(&metrics, series), 4.0, "{series}");
+    }
+    assert!(sample(&metrics, "commit_seconds_sum") > 0.0);
+    let labels = r#"method="GET",route="/v1/tenants/{tenant}/presence",status="404""#;
+    assert_eq!(sample(&metrics, &format!("http_requests_total{{{labels}}}")), 1.0);
+    assert!(metrics.ends_with("# EOF\n") && !metrics.contains("nobody"));
+
+    let secret = rig.token("reader", Some("default"), Grant::Admin);
+    let own = rig.get("/metrics", &secret).text;
+    assert_eq!(sample(&own, r#"feeds{tenant="default",presence="absent"}"#), 0.0);
+    let series = own.lines().filter(|it| !it.starts_with('#') && !it.contains("head_index"));
+    series.for_each(|line| assert_has(line, r#"{tenant="default""#));
+}
+
+#[test]
+fn it_is_alive_but_not_ready_once_writes_have_stopped() {
+    let dir = tempfile::tempdir().unwrap();
+    let now = Store::open(&dir).unwrap().now();
+    {
+        // No command would log this, and the bookkeeping projection cannot apply it.
+        let events = vec![Event::LeaseReleased { consumer: "nobody".parse().unwrap() }];
+        let directory = Directory::open(dir.path(), Access::ReadWrite, PATIENCE).unwrap();
+        let log = SourceLog::open(&directory).unwrap();
+        let entry = Entry::new(log.head().index.next(), now, events);
+        log.append(log.head(), &[Record::chained(log.head(), entry.encode())]).unwrap();
+    }
+    let rig = Rig::of(Store::open(&dir).unwrap(), Options::default());
+    let metrics = rig.ask("GET /metrics", &[], "").text;
+    assert_eq!(sample(&metrics, "writes_stopped"), 1.0);
+    assert_eq!(sample(&metrics, r#"projection_lag_entries{projection="bookkeeping"}"#), 1.0);
+
+    rig.token("ops", None, Grant::Read);
+    assert_eq!(rig.status("/healthz"), 200);
+    let not_ready = Answer { status: 503, text: "not ready: writes are stopped\n".to_owned() };
+    assert_eq!(rig.ask("GET /readyz", &[], ""), not_ready);
+}
+
+#[test]
+fn it_is_ready_until_its_store_closes() {
+    let rig = Rig::new();
+    assert_eq!(rig.status("/readyz"), 200);
+    rig.store.close().unwrap();
+    eventually("it is not ready", || rig.status("/readyz") == 503);
+}
+
+#[test]
+fn the_page_needs_no_token_and_may_load_only_its_own_files() {
+    let rig = Rig::new();
+    rig.token("ops", None, Grant::Read);
+    let mut page = rig.open("GET /", &[], "");
+    assert_has(page.headers()["content-security-policy"].to_str().unwrap(), "default-src 'none'");
+    assert_eq!(page.headers()["x-content-type-options"], "nosniff");
+    let html = page.body_mut().read_to_string().unwrap();
+    let links = html.split('"').filter_map(|it| it.strip_prefix("./page/"));
+    assert_eq!(
+        links.map(|name| rig.status(&format!("/page/{name}"))).collect::<Vec<_>>(),
+        [200; 4]
+    );
+    assert_eq!(rig.status("/openapi.json"), 200);
+}
