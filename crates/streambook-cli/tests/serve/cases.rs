@@ -1,0 +1,175 @@
+//! The lifecycle and resolution cases give the same results through the library, `--dir`, `--dir`
+//! beside a server, and `--url`.
+
+use serde_json::{Value, json};
+use streambook::{Store, TenantName};
+
+use crate::{library, served::Served, support::Sandbox};
+
+/// Each is a tenant of its own.
+struct Case {
+    name: TenantName,
+    steps: Vec<(Value, Expected)>,
+}
+
+enum Expected {
+    Success,
+    Refusal(String),
+    Result(Value),
+}
+
+/// A result, or the code of a refusal.
+type Answer = Result<Value, String>;
+
+impl Expected {
+    fn is_met_by(&self, answer: &Answer) -> bool {
+        match (self, answer) {
+            (Self::Success, Ok(_)) => true,
+            (Self::Refusal(code), Err(actual)) => code == actual,
+            (Self::Result(Value::Object(parts)), Ok(result)) => {
+                parts.iter().all(|(pointer, part)| at(result, pointer) == *part)
+            }
+            (Self::Result(whole), Ok(result)) => whole == result,
+            _ => false,
+        }
+    }
+}
+
+fn at(result: &Value, pointer: &str) -> Value {
+    match pointer.strip_suffix('#') {
+        Some(list) => json!(result.pointer(list).and_then(Value::as_array).map(Vec::len)),
+        None => json!(result.pointer(pointer)),
+    }
+}
+
+fn lifecycle() -> Vec<Case> {
+    let parse = |text: &str| -> Value {
+        let text = ["baskets", "orders", "refunds"].iter().fold(text.to_owned(), |text, name| {
+            let id = json!({"namespace": "shop/eu", "name": name});
+            text.replace(&format!("@{name}"), &id.to_string())
+        });
+        serde_json::from_str(&text).unwrap()
+    };
+    let step = |line: &str| {
+        let (call, expected) = line.split_once(" -> ").unwrap();
+        let (op, arguments) = call.split_once(' ').unwrap();
+        let mut step = parse(arguments);
+        step["op"] = op.into();
+        match expected.strip_prefix('!') {
+            Some(code) => (step, Expected::Refusal(code.to_owned())),
+            None if expected == "ok" => (step, Expected::Success),
+            None => (step, Expected::Result(parse(expected))),
+        }
+    };
+    let cases = include_str!("lifecycle.txt").split("\n\n[").skip(1).map(|case| {
+        let (name, steps) = case.split_once("]\n").unwrap();
+        Case { name: name.parse().unwrap(), steps: steps.lines().map(step).collect() }
+    });
+    cases.collect()
+}
+
+fn resolution(line: &str) -> Case {
+    let case: Value = serde_json::from_str(line).unwrap();
+    let id = json!({"namespace": case["namespace"], "name": case["stream"]});
+    let catalogs = case["catalogs"].as_array().unwrap().iter();
+    let default = Some(&case["cluster_default"]).filter(|policy| !policy.is_null());
+    let set_up = (catalogs.map(|it| json!({"op": "register_table_catalog", "catalog": it})))
+        .chain(default.map(|it| json!({"op": "set_cluster_default_materialization", "policy": it})))
+        .chain([
+            json!({"op": "create_namespace", "name": case["namespace"],
+                "materialization": case["namespace_policy"]}),
+            json!({"op": "create_stream", "id": id, "properties": case["properties"],
+                "materialization": case["stream_policy"]}),
+        ]);
+    let expected = match &case["expect"] {
+        Value::Null => Expected::Result(Value::Null),
+        expect if expect["error"] == true => Expected::Refusal("invalid_argument".to_owned()),
+        expect => {
+            let mut parts =
+                json!({"/catalog/name": expect["catalog"], "/table_identifier": expect["table"]});
+            for (field, value) in expect["policy"].as_object().unwrap() {
+                // An empty map of overrides is left out.
+                let is_none = field == "connection_overrides" && *value == json!({});
+                parts[format!("/effective_policy/{field}")] = json!((!is_none).then_some(value));
+            }
+            Expected::Result(parts)
+        }
+    };
+    let resolve = (json!({"op": "resolve_materialization", "id": id}), expected);
+    let steps = set_up.map(|step| (step, Expected::Success)).chain([resolve]).collect();
+    Case { name: case["name"].as_str().unwrap().parse().unwrap(), steps }
+}
+
+fn with_tenants(cases: &[Case]) -> (Sandbox, Store) {
+    let sandbox = Sandbox::empty();
+    let store = Store::open(sandbox.path("store")).unwrap();
+    cases.iter().for_each(|case| store.create_tenant(&case.name).run().unwrap());
+    (sandbox, store)
+}
+
+fn through_the_library(cases: &[Case]) -> Vec<Answer> {
+    let (_sandbox, store) = with_tenants(cases);
+    let answers = cases.iter().flat_map(|case| {
+        let catalog = store.tenant(&case.name).unwrap();
+        case.steps.iter().map(move |(step, _)| library::run(&catalog, step))
+    });
+    answers.map(|answer| answer.map_err(|error| error.code().to_string())).collect()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    Dir,
+    DirBesideServer,
+    Url,
+}
+
+fn through_the_binary(cases: &[Case], way: Way) -> Vec<Value> {
+    let (sandbox, store) = with_tenants(cases);
+    store.close().unwrap();
+    let served = (way != Way::Dir).then(|| Served::start(&sandbox, ""));
+    let url = served.as_ref().filter(|_| way == Way::Url).map(|it| it.url.as_str());
+    let lines = cases.iter().flat_map(|case| {
+        let steps = case.steps.iter().map(|(step, _)| format!("{step}\n"));
+        sandbox.write("case.jsonl", steps.collect::<String>());
+        let mut command = sandbox.command("batch case.jsonl --show-secrets --tenant");
+        command.arg(case.name.as_str());
+        if let Some(url) = url {
+            command.env_remove("STREAMBOOK_DIR").args(["--url", url]);
+        }
+        let is_refused = case.steps.iter().any(|(_, it)| matches!(it, Expected::Refusal(_)));
+        crate::support::Run::from(command.output().unwrap()).exits(is_refused.into()).lines()
+    });
+    lines.collect()
+}
+
+fn check(cases: &[Case]) {
+    let steps = cases.iter().flat_map(|case| case.steps.iter().map(|step| (&case.name, step)));
+    let (answers, lines) = (through_the_library(cases), through_the_binary(cases, Way::Dir));
+    assert_eq!(lines.len(), answers.len());
+    for (((name, (step, expected)), answer), line) in steps.zip(answers).zip(&lines) {
+        assert!(expected.is_met_by(&answer), "{name}: {step} gave {answer:?}");
+        let refusal = line["error"]["code"].as_str().map(str::to_owned);
+        assert_eq!(refusal.map_or(Ok(line["result"].clone()), Err), answer, "{name}: {step}");
+    }
+    // These must also agree on each index and each message.
+    for way in [Way::DirBesideServer, Way::Url] {
+        let others = through_the_binary(cases, way);
+        assert_eq!(others.len(), lines.len(), "{way:?}");
+        others.iter().zip(&lines).for_each(|(other, line)| assert_eq!(other, line, "{way:?}"));
+    }
+}
+
+#[test]
+fn the_lifecycle_is_the_same_every_way() {
+    let cases = lifecycle();
+    assert_eq!(cases.len(), 34);
+    check(&cases);
+}
+
+#[test]
+fn resolution_is_the_same_every_way() {
+    let lines = include_str!("../../../../tests/catalog/resolution.jsonl").lines();
+    let cases: Vec<_> = lines.map(resolution).collect();
+    assert_eq!(cases.len(), 62);
+    check(&cases);
+}

@@ -1,0 +1,13 @@
+//! `streambook serve` and `streambook token`, as real processes.
+
+#![allow(clippy::unwrap_used)]
+
+mod cases;
+mod library;
+mod load;
+mod process;
+mod served;
+#[expect(dead_code, reason = "the other test binary uses the rest")]
+#[path = "../cli/support.rs"]
+mod support;
+mod tokens;

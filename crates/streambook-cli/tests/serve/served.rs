@@ -1,0 +1,89 @@
+//! A running `streambook serve`, and a client for it.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use ureq::{Agent, Body, http::Response};
+
+use crate::support::Sandbox;
+
+const PATIENCE: Duration = Duration::from_mins(2);
+
+/// Dropping it kills it.
+pub struct Served {
+    child: Child,
+    log: PathBuf,
+    pub url: String,
+}
+
+impl Served {
+    pub fn start(sandbox: &Sandbox, flags: &str) -> Self {
+        let log = sandbox.path("serve.log");
+        let mut command = sandbox.command(&format!("serve --json --listen 127.0.0.1:0 {flags}"));
+        command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
+        let mut served = Self { child: command.spawn().unwrap(), log, url: String::new() };
+        let first = BufReader::new(served.child.stdout.take().unwrap()).lines().next();
+        let first: Value = serde_json::from_str(&first.unwrap().unwrap()).unwrap();
+        served.url = first["url"].as_str().unwrap_or_else(|| panic!("{first}")).to_owned();
+        served
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub fn open(&self, path: &str, token: Option<&str>) -> Response<Body> {
+        let request = agent().get(format!("{}{path}", self.url));
+        let bearer = token.map(|token| format!("Bearer {token}"));
+        bearer.iter().fold(request, |it, value| it.header("authorization", value)).call().unwrap()
+    }
+
+    pub fn status(&self, path: &str, token: Option<&str>) -> u16 {
+        self.open(path, token).status().as_u16()
+    }
+
+    pub fn json(&self, path: &str) -> Value {
+        serde_json::from_reader(self.open(path, None).into_body().into_reader()).unwrap()
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.pid());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub fn exit_status(&mut self) -> Option<i32> {
+        eventually("the server exits", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+pub fn agent() -> Agent {
+    let config = Agent::config_builder().http_status_as_error(false).proxy(None);
+    config.timeout_global(Some(PATIENCE)).build().into()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < PATIENCE, "never: {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}

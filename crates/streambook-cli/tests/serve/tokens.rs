@@ -1,0 +1,62 @@
+//! `token`, beside a running server.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use serde_json::json;
+
+use crate::{
+    served::Served,
+    support::{Sandbox, assert_has, column},
+};
+
+const PRESENCE: &str = "/v1/tenants/default/presence";
+
+#[test]
+fn a_token_works_from_its_creation_until_its_revocation_and_is_stored_nowhere() {
+    let sandbox = Sandbox::empty();
+    let served = Served::start(&sandbox, "");
+    assert_eq!(served.status(PRESENCE, None), 200);
+
+    let made = sandbox.one("token create ingest --grant write");
+    let secret = made["token"].as_str().unwrap();
+    assert_eq!([None, Some(secret)].map(|token| served.status(PRESENCE, token)), [401, 200]);
+    let file = sandbox.path("store/tokens.json");
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(!fs::read_to_string(&file).unwrap().contains(&secret[4..]));
+
+    let mut create = sandbox.command(&format!("--url {} --json stream create a/b", served.url));
+    assert!(create.env("STREAMBOOK_TOKEN", secret).output().unwrap().status.success());
+    assert_eq!(sandbox.json("watch streams")[0]["actor"], "ingest");
+
+    sandbox.ok("token revoke ingest");
+    assert_eq!([None, Some(secret)].map(|token| served.status(PRESENCE, token)), [401, 401]);
+    drop(served);
+    assert_eq!(Served::start(&sandbox, "").status(PRESENCE, None), 401);
+}
+
+#[test]
+fn tokens_are_listed_without_secrets_and_mistakes_are_refused() {
+    let sandbox = Sandbox::empty();
+    sandbox.fails("token create a", 3, "no_such_store");
+    sandbox.ok("init");
+    sandbox.ok("token create ops --operator --grant admin");
+    sandbox.ok("token create '\u{1b}[2J' --tenant acme");
+    let listed = sandbox.json("token list");
+    assert_eq!(column(&listed, "/tenant"), json!([null, "acme"]));
+    assert_eq!(column(&listed, "/grant"), json!(["admin", "read"]));
+    assert_eq!(listed[0].as_object().unwrap().len(), 4);
+    assert!(!sandbox.ok("token list").stdout.contains('\u{1b}'));
+
+    assert_has(&sandbox.fails("token create ops", 1, "invalid_argument"), "already named");
+    assert_has(&sandbox.fails("token revoke opz", 1, "invalid_argument"), "no token is named");
+    sandbox.fails("token create b --operator --tenant acme", 2, "invalid_argument");
+    assert_eq!(sandbox.json("token list"), listed);
+}
+
+#[test]
+fn a_named_token_file_can_be_made_before_its_store() {
+    let sandbox = Sandbox::empty();
+    let secret = sandbox.ok("token create reader --token-file keys.json").stdout;
+    let served = Served::start(&sandbox, "--token-file keys.json");
+    assert_eq!([None, Some(secret.trim())].map(|it| served.status(PRESENCE, it)), [401, 200]);
+}
