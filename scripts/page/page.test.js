@@ -156,7 +156,7 @@ scenario("with tokens it asks for one, shows only its tenant, and locks when it 
   assert.ok(!page.url().includes(secret));
 
   await page.goto(`${rig.url}/#tenant=default`);
-  await rig.shows("#alert", ["the token is another tenant's"]);
+  await rig.shows("#alert", ["the token is for another tenant"]);
   assert.doesNotMatch(await page.innerText("body"), /OURS|THEIRS/);
   rig.token("revoke", "viewer");
   await page.locator("#token").waitFor();

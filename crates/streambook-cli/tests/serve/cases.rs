@@ -88,9 +88,7 @@ fn resolution(line: &str) -> Case {
             let mut parts =
                 json!({"/catalog/name": expect["catalog"], "/table_identifier": expect["table"]});
             for (field, value) in expect["policy"].as_object().unwrap() {
-                // An empty map of overrides is left out.
-                let is_none = field == "connection_overrides" && *value == json!({});
-                parts[format!("/effective_policy/{field}")] = json!((!is_none).then_some(value));
+                parts[format!("/effective_policy/{field}")] = value.clone();
             }
             Expected::Result(parts)
         }

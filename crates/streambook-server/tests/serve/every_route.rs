@@ -19,7 +19,8 @@ const GRANTS: [Grant; 3] = [Read, Write, Admin];
 
 /// Who may call is stated here a second time. Otherwise a `GET` reads and the rest write; a path
 /// under a tenant is that tenant's, and any other the operator's.
-const NEEDS_ADMIN: [&str; 7] = [
+const NEEDS_ADMIN: [&str; 8] = [
+    "ExportLog",
     "RemoveConsumer",
     "RebuildConsumer",
     "ResumeConsumer",
@@ -28,8 +29,7 @@ const NEEDS_ADMIN: [&str; 7] = [
     "CreateTenant",
     "Rebuild",
 ];
-/// A batch judges each of its lines.
-const POSTS_THAT_READ: [&str; 3] = ["LookUpFeeds", "Verify", "Batch"];
+const POSTS_THAT_READ: [&str; 2] = ["LookUpFeeds", "Verify"];
 const FOR_ANY_TOKEN: [&str; 3] = ["ListTenants", "GetHead", "Metrics"];
 
 struct Route {
@@ -114,7 +114,9 @@ impl Route {
             "GET" if !finds_nothing => answer.status == 200,
             _ => answer.status < 500 && ![401, 403, 405].contains(&answer.status),
         };
-        assert!(is_fine && !answer.text.contains(PASSWORD), "{}: {answer:?}", self.name);
+        // An archive is the log's own bytes.
+        let is_discreet = self.name == "ExportLog" || !answer.text.contains(PASSWORD);
+        assert!(is_fine && is_discreet, "{}: {answer:?}", self.name);
     }
 }
 

@@ -72,7 +72,7 @@ impl Rig {
 
     pub fn ask(&self, line: &str, headers: &[(&str, &str)], body: &str) -> Answer {
         let mut response = self.open(line, headers, body);
-        let text = response.body_mut().read_to_string().unwrap();
+        let text = String::from_utf8_lossy(&response.body_mut().read_to_vec().unwrap()).into();
         Answer { status: response.status().as_u16(), text }
     }
 
