@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use ureq::{Agent, http::Request};
 
 use crate::{
-    served::{Served, agent, eventually},
+    served::{PATIENCE, Served, agent, eventually},
     support::Sandbox,
 };
 
@@ -81,8 +81,10 @@ impl Worker<'_> {
 }
 
 /// Counts the streams that a watch sees created, until it sees the one named `last`.
-fn watch(served: &Served) -> u64 {
-    let events = served.open("/v1/tenants/default/watch?family=streams", None).into_body();
+fn watch(served: &Served, length: Duration) -> u64 {
+    let request = agent().get(format!("{}/v1/tenants/default/watch?family=streams", served.url));
+    let request = request.config().timeout_global(Some(length + 2 * PATIENCE)).build();
+    let events = request.call().unwrap().into_body();
     let lines = BufReader::new(events.into_reader()).lines().map(Result::unwrap);
     let created = lines.filter(|line| line.contains(r#""kind":"stream_created""#));
     created.take_while(|line| !line.contains(r#""name":"last""#)).count() as u64
@@ -102,7 +104,7 @@ fn run(length: Duration) -> [u64; 6] {
     let (is_over, requests) = (&AtomicBool::new(false), &AtomicU64::new(0));
     let worker = |name: String| Worker { agent: agent(), url: &served.url, name, requests };
     let memory = thread::scope(|scope| {
-        let watchers = [(); WATCHERS].map(|()| scope.spawn(|| watch(&served)));
+        let watchers = [(); WATCHERS].map(|()| scope.spawn(|| watch(&served, length)));
         let work = |worker: Worker<'_>| {
             let rounds = (0..).take_while(|&round| round == 0 || !is_over.load(Relaxed));
             rounds.map(|round| worker.round(round)).count() as u64

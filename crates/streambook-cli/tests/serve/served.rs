@@ -14,7 +14,7 @@ use ureq::{Agent, Body, http::Response};
 
 use crate::support::Sandbox;
 
-const PATIENCE: Duration = Duration::from_mins(2);
+pub const PATIENCE: Duration = Duration::from_mins(2);
 
 /// Dropping it kills it.
 pub struct Served {

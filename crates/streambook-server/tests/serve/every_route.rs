@@ -19,7 +19,11 @@ const GRANTS: [Grant; 3] = [Read, Write, Admin];
 
 /// Who may call is stated here a second time. Otherwise a `GET` reads and the rest write; a path
 /// under a tenant is that tenant's, and any other the operator's.
-const NEEDS_ADMIN: [&str; 8] = [
+const NEEDS_ADMIN: [&str; 12] = [
+    "GetCluster",
+    "AddMember",
+    "RemoveMember",
+    "VerifyCluster",
     "ExportLog",
     "RemoveConsumer",
     "RebuildConsumer",
@@ -109,7 +113,7 @@ impl Route {
     /// The caller must get past the door, and a read must really read.
     #[track_caller]
     fn expect_let_in(&self, answer: &Answer) {
-        let finds_nothing = ["GetTombstone"].contains(&self.name.as_str());
+        let finds_nothing = ["GetTombstone", "GetCluster"].contains(&self.name.as_str());
         let is_fine = match self.method.as_str() {
             "GET" if !finds_nothing => answer.status == 200,
             _ => answer.status < 500 && ![401, 403, 405].contains(&answer.status),
