@@ -8,13 +8,13 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 version=4.32.5
 venv=${STREAMBOOK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/streambook}/schemathesis-$version
-schemathesis=${SCHEMATHESIS:-$venv/bin/schemathesis}
+schemathesis=$(realpath -m "${SCHEMATHESIS:-$venv/bin/schemathesis}")
 if [[ -z ${SCHEMATHESIS:-} && ! -x $schemathesis ]]; then
   python3 -m venv --clear "$venv"
   "$venv/bin/pip" install --quiet "schemathesis==$version"
 fi
 
-streambook=${STREAMBOOK:-}
+streambook=${STREAMBOOK:+$(realpath "$STREAMBOOK")}
 if [[ -z $streambook ]]; then
   streambook=$("$root/x" cargo build --quiet --manifest-path "$root/Cargo.toml" \
     --package streambook-cli --message-format json | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
@@ -44,11 +44,27 @@ server=$!
 read -r _ _ url <"$scratch/ready"
 
 export NO_PROXY=127.0.0.1
+cd "$scratch"
+# A made-up index, token or cursor is refused before the route's own work starts. So one pass goes
+# without those parameters, and its answers are mostly successes, whose schemas are then checked.
+python3 - "$url/openapi.json" >plain.json <<'PYTHON'
+import json, sys, urllib.request
+made_up = {"at_index", "at_time", "min_index", "page_token", "after", "If-Match", "Last-Event-ID"}
+document = json.load(urllib.request.urlopen(sys.argv[1]))
+for path in document["paths"].values():
+    for operation in path.values():
+        operation["parameters"] = [it for it in operation["parameters"] if it["name"] not in made_up]
+print(json.dumps(document))
+PYTHON
+
+# A tail has no end to wait for.
 run() {
-  (cd "$scratch" && "$schemathesis" --config-file "$root/scripts/schemathesis.toml" \
-    run "$url/openapi.json" "$@") || { tail -n 20 "$scratch/log" >&2; return 1; }
+  "$schemathesis" --config-file "$root/scripts/schemathesis.toml" run --url "$url" \
+    --exclude-operation-id Tail "$@" || { tail -n 20 log >&2; return 1; }
 }
-# The reads come first, since a stream that is dropped never comes back. A tail has no end to wait for.
-run --include-method GET --exclude-operation-id Tail "$@"
-run --exclude-method GET "$@"
+# Drops come last, since a stream never comes back.
+run plain.json --mode positive --include-method GET "$@"
+run plain.json --mode positive --exclude-method GET --exclude-method DELETE "$@"
+run plain.json --mode positive --include-method DELETE "$@"
+run "$url/openapi.json" "$@"
 "$streambook" verify
