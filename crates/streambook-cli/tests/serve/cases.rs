@@ -137,7 +137,12 @@ fn through_the_binary(cases: &[Case], way: Way) -> Vec<Value> {
         let is_refused = case.steps.iter().any(|(_, it)| matches!(it, Expected::Refusal(_)));
         crate::support::Run::from(command.output().unwrap()).exits(is_refused.into()).lines()
     });
-    lines.collect()
+    // A purge ends with an entry from the background, so which index a drop reports is a race.
+    let without_position = |mut line: Value| {
+        line["index"] = line["index"].is_u64().into();
+        line
+    };
+    lines.map(without_position).collect()
 }
 
 fn check(cases: &[Case]) {
@@ -149,7 +154,7 @@ fn check(cases: &[Case]) {
         let refusal = line["error"]["code"].as_str().map(str::to_owned);
         assert_eq!(refusal.map_or(Ok(line["result"].clone()), Err), answer, "{name}: {step}");
     }
-    // These must also agree on each index and each message.
+    // These must also agree on each message, and on which lines are writes.
     for way in [Way::DirBesideServer, Way::Url] {
         let others = through_the_binary(cases, way);
         assert_eq!(others.len(), lines.len(), "{way:?}");
