@@ -18,6 +18,7 @@ use crate::{
 };
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(200);
+const ROUNDS_PER_FOLLOWER_CALL: u64 = 10;
 /// A newcomer gets its vote once it lacks no more of Raft's entries than this.
 const CAUGHT_UP_WITHIN: u64 = 16;
 
@@ -61,9 +62,13 @@ impl Node {
 
     async fn look_after_the_others(self: Arc<Self>) {
         let mut troubles = BTreeMap::new();
-        loop {
+        for round in 0_u64.. {
             sleep(ROUND_INTERVAL).await;
             if !self.leads() {
+                // So that an election finds its connections open.
+                if round % ROUNDS_PER_FOLLOWER_CALL == 0 {
+                    self.call_the_roll().await;
+                }
                 continue;
             }
             let mut present = BTreeSet::new();
