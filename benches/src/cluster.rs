@@ -8,7 +8,6 @@ use std::{
     net::TcpListener,
     path::Path,
     process::{Child, Command, Stdio},
-    thread,
     time::{Duration, Instant},
 };
 
@@ -27,6 +26,7 @@ pub const MEMBER: &str = "cluster-member";
 /// With empty directories, the member with the lowest number founds the cluster, and leads it.
 const LEADER: u64 = 1;
 const FOLLOWER: u64 = 2;
+const FAILOVERS: usize = 7;
 const START_WAIT: Duration = Duration::from_mins(1);
 
 pub fn run(each: u64) -> Result {
@@ -44,7 +44,17 @@ pub fn run(each: u64) -> Result {
             ],
         )?;
     }
-    [leading, following].iter().try_for_each(Trio::check)
+    [leading, following].iter().try_for_each(Trio::check)?;
+
+    let fail_over =
+        |run: usize| Trio::start(&dir.path().join(run.to_string()), FOLLOWER)?.fail_over();
+    let mut outages = (0..FAILOVERS).map(fail_over).collect::<Result<Vec<_>>>()?;
+    outages.sort();
+    let [least, median, most] = [0, FAILOVERS / 2, FAILOVERS - 1].map(|at| outages[at]);
+    println!(
+        "\nFrom killing the leader to the next write: {median:.2?} ({least:.2?} to {most:.2?})"
+    );
+    Ok(())
 }
 
 /// Runs until its standard input closes.
@@ -64,7 +74,8 @@ struct Trio {
     cluster: Cluster,
     fresh: Fresh,
     _own: Member,
-    _others: Vec<Other>,
+    /// By number.
+    others: Vec<Other>,
 }
 
 struct Other(Child);
@@ -85,13 +96,13 @@ impl Trio {
             command.arg(MEMBER).arg(dir).args([&node.to_string(), &peers]);
             Ok(Other(command.stdin(Stdio::piped()).spawn()?))
         };
-        let _others = (1..=3).filter(|&it| it != own).map(start_other).collect::<Result<_>>()?;
+        let others = (1..=3).filter(|&it| it != own).map(start_other).collect::<Result<_>>()?;
         let _own = start_member(dir, own, &peers)?;
-        let (cluster, started) = (_own.joined(START_WAIT)?, Instant::now());
-        while !cluster.is_available(START_WAIT) && started.elapsed() < START_WAIT {
-            thread::sleep(Duration::from_millis(50));
+        let cluster = _own.joined(START_WAIT)?;
+        if !cluster.is_available(START_WAIT) {
+            return Err("the cluster did not form".into());
         }
-        Ok(Self { cluster, fresh: Fresh::default(), _own, _others })
+        Ok(Self { cluster, fresh: Fresh::default(), _own, others })
     }
 
     fn sample(&self, writers: u64, each: u64) -> Result<Sample> {
@@ -102,6 +113,18 @@ impl Trio {
             Some(leader) if leader.get() == LEADER => Ok(sample),
             _ => Err("the leader changed, so this did not measure what it says".into()),
         }
+    }
+
+    fn fail_over(mut self) -> Result<Duration> {
+        self.sample(WRITERS, 20)?;
+        let (catalog, killed) = (self.cluster.store().catalog(), Instant::now());
+        drop(self.others.remove(0));
+        while let Err(error) = catalog.create_stream(self.fresh.stream()).run() {
+            if killed.elapsed() > START_WAIT {
+                return Err(error.into());
+            }
+        }
+        Ok(killed.elapsed())
     }
 
     fn check(&self) -> Result {
