@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    members::{Members, NODES, Process, SECRET, agent, eventually, is_whole},
+    members::{Members, NODES, Process, SECRET, agent, eventually, is_whole, settled},
     support::{Run, Sandbox, assert_has, column},
 };
 
@@ -27,17 +27,10 @@ fn status_of(url: &str, path: &str) -> u16 {
     agent(Duration::from_mins(1)).get(format!("{url}{path}")).call().unwrap().status().as_u16()
 }
 
-/// Repeats a command that could not be done, since a loaded machine may cause an election.
-fn settled(sandbox: &Sandbox, line: &str) -> Run {
-    eventually(|| {
-        let run = sandbox.run(&format!("--json {line}"));
-        if run.status == Some(3) { Err(run) } else { Ok(run) }
-    })
-}
-
 fn await_members(sandbox: &Sandbox, dir: u64, nodes: &[u64]) -> Value {
     eventually(|| {
-        let status = sandbox.one(&format!("--dir {dir} cluster status"));
+        let status =
+            settled(sandbox, &format!("--dir {dir} cluster status")).exits(0).lines().remove(0);
         let is_them = column(status["members"].as_array().unwrap(), "/node_id") == json!(nodes);
         if is_them && is_whole(&status, nodes.len()) { Ok(status) } else { Err(status) }
     })
@@ -165,7 +158,7 @@ fn the_network_shows_no_secret_and_a_recording_of_it_does_nothing() {
         let run = members.sandbox.run(&format!("--dir {follower} batch ops.jsonl"));
         if run.status == Some(0) { Ok(()) } else { Err(run) }
     });
-    let head = || members.sandbox.one(&format!("--dir {follower} log head"));
+    let head = || settled(&members.sandbox, &format!("--dir {follower} log head")).exits(0).lines();
     let before = head();
 
     for ((_, to), proxy) in &members.proxies {

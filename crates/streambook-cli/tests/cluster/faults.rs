@@ -12,8 +12,9 @@ use std::{
 use crate::{
     clients::Clients,
     history::{self, Outcome, Seen},
-    members::{Members, NODES, eventually},
+    members::{Members, NODES, SECRET, eventually, settled},
     proxy::Link,
+    support::Run,
 };
 
 const CLIENTS_PER_MEMBER: u64 = 2;
@@ -254,18 +255,13 @@ fn a_torn_log_is_made_good_from_raft_unless_the_witness_had_seen_it() {
     let mut bytes = fs::read(wal()).unwrap();
     bytes[synced + 20..synced + 40].fill(0xa5);
     fs::write(wal(), bytes).unwrap();
-    fs::write(
-        path("witness"),
-        members.sandbox.one(&format!("--dir {} log head", victim % 3 + 1))["anchor"]
-            .as_str()
-            .unwrap(),
-    )
-    .unwrap();
+    let head = settled(&members.sandbox, &format!("--dir {} log head", victim % 3 + 1)).lines();
+    fs::write(path("witness"), head[0]["anchor"].as_str().unwrap()).unwrap();
     let flags = format!("--listen 127.0.0.1:0 --peers {}", members.peers_of(victim));
     let mut serve =
         members.sandbox.command(&format!("--json --dir {victim} serve --node-id {victim} {flags}"));
-    let refused = serve.env("STREAMBOOK_CLUSTER_SECRET", crate::members::SECRET).output().unwrap();
-    assert_eq!(crate::support::Run::from(refused).exits(3).lines()[0]["error"]["code"], "damaged");
+    let refused = serve.env("STREAMBOOK_CLUSTER_SECRET", SECRET).output().unwrap();
+    assert_eq!(Run::from(refused).exits(3).lines()[0]["error"]["code"], "damaged");
 
     fs::write(path("witness"), witness).unwrap();
     members.start(victim);

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::{
     proxy::{Link, Proxy},
-    support::Sandbox,
+    support::{Run, Sandbox},
 };
 
 pub const NODES: [u64; 3] = [1, 2, 3];
@@ -151,6 +151,14 @@ pub fn is_whole(status: &Value, count: usize) -> bool {
     let members = status["members"].as_array();
     status["has_quorum"] == true
         && members.is_some_and(|it| it.len() == count && it.iter().all(votes))
+}
+
+/// Repeats a command that could not be done, since a loaded machine may cause an election.
+pub fn settled(sandbox: &Sandbox, line: &str) -> Run {
+    eventually(|| {
+        let run = sandbox.run(&format!("--json {line}"));
+        if run.status == Some(3) { Err(run) } else { Ok(run) }
+    })
 }
 
 pub fn agent(timeout: Duration) -> ureq::Agent {
