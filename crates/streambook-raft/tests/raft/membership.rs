@@ -78,10 +78,9 @@ fn two_wiped_members_do_not_found_a_new_cluster_while_the_third_is_away() {
     let mut rig = Rig::of_three();
     create(&rig.catalog(3), "precious");
     rig.stop(3);
-    for node in [1, 2] {
-        rig.wipe(node);
-        rig.start(node);
-    }
+    // Both first, or the one would rightly join what the other still has.
+    (1..=2).for_each(|node| rig.wipe(node));
+    (1..=2).for_each(|node| rig.start(node));
     assert_eq!(code(rig.member(1).joined(Duration::from_secs(2))), ErrorCode::TimedOut);
     let survivor = Store::open_read_only(rig.dir(3)).unwrap();
     assert!(survivor.catalog().stream_exists(&id("precious")).unwrap());
