@@ -7,6 +7,8 @@
 use serde_json::Value;
 use smallvec::SmallVec;
 
+use crate::resolve::properties_in;
+
 /// What stands in for a secret.
 pub const REDACTED: &str = "<redacted>";
 
@@ -47,12 +49,18 @@ pub fn redact<'a>(key: &str, value: &'a str) -> &'a str {
     if is_secret(key, value) { REDACTED } else { value }
 }
 
-/// Redacts every property map in the JSON form of any of Streambook's types.
+/// Redacts every property map in the JSON form of any of Streambook's types, and the name of a table
+/// that a template made of a secret.
 pub fn redact_json(value: &mut Value) {
     redact_within(value, false);
 }
 
 fn redact_within(value: &mut Value, is_map: bool) {
+    if is_table_named_after_secret(value) {
+        for name in ["/table_identifier/name", "/effective_policy/table_identifier/name"] {
+            value.pointer_mut(name).into_iter().for_each(|name| *name = REDACTED.into());
+        }
+    }
     match value {
         Value::Array(items) => items.iter_mut().for_each(redact_json),
         Value::Object(fields) => {
@@ -67,6 +75,16 @@ fn redact_within(value: &mut Value, is_map: bool) {
         }
         _ => {}
     }
+}
+
+/// Otherwise whoever may set a policy could have a template spell out a stream's password.
+fn is_table_named_after_secret(resolution: &Value) -> bool {
+    let template =
+        || resolution.get("effective_policy")?.pointer("/table_naming/table_name_template");
+    let name = || resolution.pointer("/table_identifier/name")?.as_str();
+    template().and_then(Value::as_str).is_some_and(|template| {
+        properties_in(template).any(|key| names_secret(key) || name().is_some_and(embeds_secret))
+    })
 }
 
 fn is_reference(value: &str) -> bool {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::explain::{Explanation, TableSource};
+pub(crate) use self::naming::properties_in;
 use crate::{
     BuiltIn, Policy, Result, StreamIdentifier, TableCatalog, TableIdentifier, View,
     projections::materialization::{self as keys, StreamInputs},

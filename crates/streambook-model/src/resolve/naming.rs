@@ -35,6 +35,11 @@ fn pieces(mut template: &str) -> impl Iterator<Item = Piece<'_>> {
     })
 }
 
+/// The keys of the properties that a template reads.
+pub(crate) fn properties_in(template: &str) -> impl Iterator<Item = &str> {
+    pieces(template).filter_map(|it| if let Piece::Property(key) = it { Some(key) } else { None })
+}
+
 impl TableNaming {
     /// The table of a stream with these properties.
     ///

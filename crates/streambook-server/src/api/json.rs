@@ -26,7 +26,8 @@ pub(crate) fn plain(value: &impl Serialize) -> String {
 
 fn redacted(text: String) -> String {
     let mut before_objects = text.match_indices(r#"":{""#).map(|(at, _)| &text[..at]);
-    if !before_objects.any(|before| MAP_FIELDS.iter().any(|field| before.ends_with(field))) {
+    let has_map = before_objects.any(|before| MAP_FIELDS.iter().any(|it| before.ends_with(it)));
+    if !has_map && !text.contains("${stream.property.") {
         return text;
     }
     let whole: Value = serde_json::from_str(&text).unwrap_or_default();
