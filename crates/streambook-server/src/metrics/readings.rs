@@ -3,11 +3,14 @@
 
 use std::{collections::BTreeMap, sync::atomic::AtomicU64};
 
+use crate::api::operations::is_visible;
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use streambook::{Catalog, ConsumerStatus, ProjectionState, Result, Severity, Store, TenantName};
+use streambook::{
+    Catalog, ConsumerStatus, Diagnostic, ProjectionState, Result, Severity, Store, TenantName,
+};
 
 use super::{Labels, labels};
 
@@ -33,7 +36,7 @@ impl Readings {
     pub(super) fn of_tenant(store: &Store, tenant: &TenantName) -> Result<Self> {
         let (mut readings, catalog) = (Self::default(), store.tenant(tenant)?);
         readings.set(HEAD, [], store.head()?.index.get() as f64);
-        readings.tenant(&catalog)?;
+        readings.tenant(&catalog, false)?;
         catalog.consumer_status()?.iter().for_each(|consumer| readings.consumer(consumer));
         Ok(readings)
     }
@@ -52,7 +55,7 @@ impl Readings {
         status.consumers.iter().for_each(|consumer| readings.consumer(consumer));
         let tenants = store.list_tenants()?.map(|tenant| tenant.map(|it| it.name));
         for tenant in [Ok(TenantName::default())].into_iter().chain(tenants) {
-            match store.tenant(&tenant?).and_then(|catalog| readings.tenant(&catalog)) {
+            match store.tenant(&tenant?).and_then(|catalog| readings.tenant(&catalog, true)) {
                 // The scrape must still work, as it is what tells of the stop.
                 Err(_) if status.writes_stopped.is_some() => {}
                 outcome => outcome?,
@@ -73,7 +76,7 @@ impl Readings {
         readings
     }
 
-    fn tenant(&mut self, catalog: &Catalog) -> Result<()> {
+    fn tenant(&mut self, catalog: &Catalog, is_operator: bool) -> Result<()> {
         let (tenant, counts) = (("tenant", catalog.name().as_str()), catalog.presence_counts()?);
         let verdicts =
             [("present", counts.present), ("stale", counts.stale), ("absent", counts.absent)];
@@ -83,8 +86,10 @@ impl Readings {
         self.set(UNDECLARED, [tenant], counts.undeclared as f64);
         let (mut warnings, mut errors) = (0.0, 0.0);
         for diagnostic in catalog.list_diagnostics()? {
-            *if diagnostic?.severity == Severity::Error { &mut errors } else { &mut warnings } +=
-                1.0;
+            let Diagnostic { follower, severity, .. } = diagnostic?;
+            if is_visible(&follower, is_operator) {
+                *if severity == Severity::Error { &mut errors } else { &mut warnings } += 1.0;
+            }
         }
         self.set(DIAGNOSTICS, [tenant, ("severity", "warning")], warnings);
         self.set(DIAGNOSTICS, [tenant, ("severity", "error")], errors);

@@ -136,3 +136,36 @@ fn a_fault_names_no_path_and_no_row() {
         assert_eq!(problem.to_string(), error.to_string());
     }
 }
+
+#[test]
+fn only_the_operator_hears_of_rebuilds() {
+    let server = Server::new();
+    server.store.rebuild().run().unwrap();
+    for line in ["GET log", "GET watch?follow=false"] {
+        let hears = |who| server.send(line, &[(AS, who)], "").text.contains("projection_rebuilt");
+        assert_eq!((hears("operator:read"), hears("default:admin")), (true, false), "{line}");
+    }
+}
+
+#[test]
+fn a_template_does_not_reveal_a_secret_property() {
+    use streambook::{NewStream, Policy, TableCatalog, TableCatalogType, TableNaming};
+    let server = Server::new();
+    let (catalog, id) = (server.store.catalog(), streambook::StreamIdentifier::new("web", "a"));
+    let naming = TableNaming::new("${stream.property.password}");
+    let policy = Policy::for_catalog("lake").with_table_naming(naming);
+    catalog
+        .register_table_catalog(TableCatalog::new("lake", TableCatalogType::Iceberg))
+        .run()
+        .unwrap();
+    catalog.set_cluster_default_materialization(policy).run().unwrap();
+    catalog
+        .create_stream(NewStream::new(id).with_properties([("password", "hunter2")]))
+        .run()
+        .unwrap();
+    let shows = |query: &str| {
+        let resolved = server.get(&format!("namespaces/web/streams/a/materialization{query}"));
+        resolved.to_string().contains("hunter2")
+    };
+    assert_eq!((shows(""), shows("?show_secrets=true")), (false, true));
+}

@@ -11,7 +11,7 @@ use serde_json::json;
 use streambook::Store;
 use streambook_server::api::Limits;
 
-use crate::support::{Answer, Dialogue, Server};
+use crate::support::{AS, Answer, Dialogue, Server};
 
 fn server(limits: Limits) -> Server {
     Server::with(Store::temporary().unwrap(), limits)
@@ -78,6 +78,31 @@ fn a_watcher_or_a_batch_that_leaves_frees_its_place() {
     for line in [others[0], others[2]] {
         assert_eq!(once_there_is_room(|| server.send(line, &[], "")).status, 200);
     }
+}
+
+#[test]
+fn one_tenant_cannot_take_every_place() {
+    let server = server(Limits::default().with_watchers_max(2));
+    let tenant = [(AS, "default:read")];
+    let _held = server.events("watch", &tenant);
+    server.send("GET watch?follow=false", &tenant, "").fails(429, "too_many_requests");
+    assert_eq!(server.send("GET watch?follow=false", &[(AS, "operator:read")], "").status, 200);
+}
+
+#[test]
+fn a_consumer_that_answers_unasked_is_let_go() {
+    let server = server(Limits::default());
+    let mut consumer = Dialogue::begin(&server, "consumers/c/run?follow=true&namespace=unused");
+    consumer.say("\"done\"\n\"done\"\n");
+    let last = consumer.hear().unwrap();
+    assert_eq!(last["problem"]["detail"], "there are more answers than batches", "{last}");
+}
+
+#[test]
+fn too_many_atomic_operations_are_refused_whatever_they_hold() {
+    let operations = vec![json!({"a": 0}); 2 * streambook::limits::ATOMIC_COMMANDS_MAX];
+    let body = json!({"operations": operations}).to_string();
+    Server::new().send("POST atomic", &[], body).fails(422, "limit_exceeded");
 }
 
 #[test]

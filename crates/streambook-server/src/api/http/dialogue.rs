@@ -26,7 +26,7 @@ use crate::{
     api::{
         Result,
         route::{Input, Lines},
-        session::{Session, take_place},
+        session::Session,
     },
 };
 
@@ -36,7 +36,7 @@ pub(super) async fn respond(
     session: Session,
     body: Body,
 ) -> Result<Response> {
-    let place = take_place(&server.dialogues, "batches and running consumers")?;
+    let place = server.dialogues.take(&session.caller)?;
     let session = blocking(move || session.catalog().map(|_| session)).await?;
     let (over, shutdown) = (server.shutdown.child_token(), server.shutdown.clone());
     let input = match body.size_hint().exact() {

@@ -26,11 +26,7 @@ use super::{
 };
 use crate::{
     Caller, Problem,
-    api::{
-        Result, json,
-        route::Items,
-        session::{Session, take_place},
-    },
+    api::{Result, json, route::Items, session::Session},
 };
 
 pub(super) const PIECE_BYTES: usize = 64 * 1024;
@@ -88,12 +84,18 @@ pub(super) async fn respond(
     session: Session,
     arguments: Arguments,
 ) -> Result<Response> {
-    let place = take_place(&server.watchers, "watches and waiting reads")?;
+    let place = server.watchers.take(&session.caller)?;
     let (caller, shutdown) = (session.caller.clone(), server.shutdown.clone());
-    let Opened { is_live, texts } = blocking(move || open(&arguments, &session)).await?;
+    let (Opened { is_live, texts }, turn) = blocking(move || {
+        let opened = open(&arguments, &session)?;
+        // It keeps a past store's scratch space for as long as its client likes.
+        let looks_back = opened.is_live && session.moment()?.is_some();
+        Ok((opened, looks_back.then(|| session.replaying()).transpose()?))
+    })
+    .await?;
     let (outlet, response) = Outlet::new(server, if is_live { EVENTS } else { JSON_LINES });
     tokio::spawn(async move {
-        let _place = place;
+        let _held = (place, turn);
         let relayed = shutdown.run_until_cancelled(relay(texts, &outlet, is_live)).await;
         let sent = match relayed.unwrap_or_else(|| Ok(Err(stopping()))) {
             Ok(Ok(())) => Ok(()),

@@ -4,6 +4,7 @@ mod body;
 mod dialogue;
 mod endpoint;
 mod flow;
+mod pool;
 mod request;
 
 use std::{sync::Arc, time::Duration};
@@ -25,10 +26,11 @@ pub(crate) use self::{
     endpoint::{Describe, Endpoint, Reply, Work},
     request::{ACTOR, IDEMPOTENCY_KEY, LAST_EVENT_ID},
 };
+use self::pool::Pool;
 use super::{
     Limits, Result, operations,
     route::Verb,
-    session::{Origin, Session, Source, places, take_place},
+    session::{Origin, Session, Source, places},
 };
 use crate::{Caller, Code, Problem};
 
@@ -46,16 +48,16 @@ struct Server {
     store: Store,
     source: Arc<Source>,
     shutdown: CancellationToken,
-    watchers: Arc<Semaphore>,
-    dialogues: Arc<Semaphore>,
+    watchers: Pool,
+    dialogues: Pool,
     body_bytes: Arc<Semaphore>,
 }
 
 pub(crate) fn router(store: Store, options: &crate::Options) -> Router {
     let (limits, shutdown) = (options.limits.clone(), options.shutdown.clone());
     let server = Arc::new(Server {
-        watchers: places(limits.watchers_max),
-        dialogues: places(limits.dialogues_max),
+        watchers: Pool::new("watches and waiting reads", limits.watchers_max),
+        dialogues: Pool::new("batches and running consumers", limits.dialogues_max),
         body_bytes: places(limits.bodies_bytes_max),
         source: Source::new(Origin::Store(store.clone()), limits),
         store,
@@ -152,7 +154,7 @@ impl Server {
         if self.store.head()?.index >= index {
             return Ok(());
         }
-        let _place = take_place(&self.watchers, "watches and waiting reads")?;
+        let _place = self.watchers.take(&session.caller)?;
         let waited = self.shutdown.run_until_cancelled(self.store.caught_up(index, wait)).await;
         Ok(waited.ok_or_else(stopping)??)
     }

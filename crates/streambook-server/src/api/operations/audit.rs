@@ -116,11 +116,13 @@ impl Flow for DumpLog {
     }
 }
 
-fn is_shown(event: &Event, is_operator: bool) -> bool {
+/// Projections span all tenants, so what concerns them is for the operator.
+pub(super) fn is_shown(event: &Event, is_operator: bool) -> bool {
     match event {
         Event::DiagnosticRecorded { follower, .. }
         | Event::EntryQuarantined { follower, .. }
         | Event::QuarantineLifted { follower, .. } => is_visible(follower, is_operator),
+        Event::ProjectionRebuilt { .. } => is_operator,
         _ => true,
     }
 }

@@ -58,7 +58,7 @@ impl Flow for ListPaths {
             found: BTreeSet::new(),
         };
         // It holds all that it finds, so only a few may run at once.
-        let turn = self.recursive.then(|| session.replaying()).transpose()?;
+        let turn = session.replaying()?;
         walk.all(&session.catalog()?)?;
         let children = walk.found.into_iter().map(move |child| {
             let _turn = &turn;

@@ -13,6 +13,7 @@ use std::{
 use crossbeam_channel::{Sender, bounded};
 use streambook::{ConsumerId, Envelope, Error, FenceToken, Generation, Owner, StopSignal};
 
+use super::audit::is_shown;
 use super::{Topic, prelude::*};
 use crate::{
     Problem,
@@ -99,7 +100,8 @@ impl Consume {
             self.batch_size.iter().fold(runner, |it, n| it.with_batch_entries_max(n.get()));
         let runner = self.attempts.iter().fold(runner, |it, n| it.with_attempts_max(n.get()));
         Ok(runner.run(|batch| {
-            let envelopes = batch.envelopes().to_vec();
+            let mut envelopes = batch.envelopes().to_vec();
+            envelopes.retain(|it| is_shown(&it.event, session.caller.is_operator()));
             Ok(handler(Handed { fence: batch.fence(), generation: batch.generation(), envelopes })?)
         })?)
     }
@@ -150,8 +152,13 @@ fn listen(input: Input, verdicts: &Sender<Result<(), String>>, stop: &StopSignal
                 continue;
             }
         };
-        if verdicts.send(verdict).is_err() {
-            return Ok(());
+        // Waiting for room would hide that the client has left.
+        match verdicts.try_send(verdict) {
+            Ok(()) => {}
+            Err(fault) if fault.is_full() => {
+                return Err(Problem::invalid("there are more answers than batches"));
+            }
+            Err(_) => return Ok(()),
         }
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
 }
 
 /// A projection's records lie in the tenant `default`, but are about every tenant's entries.
-pub(super) fn is_visible(follower: &Follower, is_operator: bool) -> bool {
+pub(crate) fn is_visible(follower: &Follower, is_operator: bool) -> bool {
     is_operator || matches!(follower, Follower::Consumer(_))
 }
 

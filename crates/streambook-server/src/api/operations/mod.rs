@@ -22,6 +22,7 @@ mod watch;
 
 #[cfg(feature = "cluster")]
 pub use self::cluster::*;
+pub(crate) use self::consumers::is_visible;
 pub use self::{
     audit::*, batch::*, browse::*, consume::*, consumers::*, export::*, namespaces::*,
     partitions::*, policies::*, presence::*, status::*, streams::*, tenants::*, watch::*,

@@ -5,7 +5,7 @@ use serde::{Deserializer, de::Error as _};
 use serde_json::value::RawValue;
 use streambook::{Cursor, Delivery, Envelope, Family, LogIndex, Scope, Start, Subject};
 
-use super::prelude::*;
+use super::{audit::is_shown, prelude::*};
 use crate::{
     Problem,
     api::route::{Flow, Items},
@@ -64,15 +64,17 @@ impl Watched {
         }
     }
 
-    fn all_of(delivery: Delivery) -> Vec<Result<Self>> {
+    fn all_of(delivery: Delivery, is_operator: bool) -> Vec<Result<Self>> {
         match delivery {
             Delivery::Progress(cursor) => {
                 let (index, kind) = (cursor.index(), "progress".to_owned());
                 vec![Ok(Self::Progress(ProgressMark { index, cursor, kind, object: None }))]
             }
-            Delivery::Entry(all) => {
-                all.into_iter().map(|it| Ok(Self::Envelope(it.into()))).collect()
-            }
+            Delivery::Entry(all) => all
+                .into_iter()
+                .filter(|it| is_shown(&it.event, is_operator))
+                .map(|it| Ok(Self::Envelope(it.into())))
+                .collect(),
             _ => Vec::new(),
         }
     }
@@ -127,7 +129,11 @@ impl Flow for Watch {
         // Nothing more ever happens in the past.
         let follows = self.follow.unwrap_or(true) && session.moment()?.is_none();
         let deliveries = if follows { watch } else { watch.until_head()? }.into_stream();
-        let steps = deliveries.map(|it| it.map_or_else(|it| vec![Err(it.into())], Watched::all_of));
+        let is_operator = session.caller.is_operator();
+        let steps = deliveries.map(move |delivery| match delivery {
+            Ok(delivery) => Watched::all_of(delivery, is_operator),
+            Err(fault) => vec![Err(fault.into())],
+        });
         Ok(steps.flat_map(stream::iter).boxed())
     }
 

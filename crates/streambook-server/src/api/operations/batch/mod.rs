@@ -15,7 +15,8 @@ use std::{
 };
 
 use crossbeam_channel::{Sender, bounded};
-use serde_json::Value;
+use serde::Deserializer;
+use serde_json::{Value, value::RawValue};
 use streambook::{
     Catalog, Command, Error, StreamIdentifier,
     data::{StreamWriter, limits::PAYLOAD_BYTES_MAX},
@@ -92,7 +93,14 @@ impl Dialogue for Batch {
 pub struct CommitAtomically {
     /// Each as a line of a batch.
     #[schema(value_type = Vec<Object>)]
-    pub operations: Vec<Value>,
+    #[serde(deserialize_with = "few_enough")]
+    pub operations: Vec<Box<RawValue>>,
+}
+
+/// Keeps one more than an entry can hold, which is enough to refuse the rest unbuilt.
+fn few_enough<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Box<RawValue>>, D::Error> {
+    let all = Vec::<&RawValue>::deserialize(from)?;
+    Ok(all.into_iter().take(limits::ATOMIC_COMMANDS_MAX + 1).map(ToOwned::to_owned).collect())
 }
 
 /// For each operation: null, a boolean, a stream's record or a tally.
@@ -108,8 +116,8 @@ impl Operation for CommitAtomically {
 
     fn run(self, session: &Session) -> Result<Self::Output> {
         limits::check("commands in an entry", self.operations.len(), limits::ATOMIC_COMMANDS_MAX)?;
-        let step = |(at, operation): (usize, &Value)| {
-            let cause = match Line::parse(&operation.to_string()) {
+        let step = |(at, operation): (usize, &Box<RawValue>)| {
+            let cause = match Line::parse(operation.get()) {
                 Ok(Line::Write(Write { step, idempotency_key: None })) => return Ok(step),
                 Ok(Line::Write(_)) => {
                     "the Idempotency-Key header covers the whole entry".to_owned()
