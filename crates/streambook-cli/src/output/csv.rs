@@ -28,7 +28,10 @@ fn cell(value: &Value) -> String {
             .map_or_else(|_| value.to_string(), |id| id.to_string()),
         _ => human::scalar(value),
     };
-    let text = printable(&text);
-    let is_formula = !value.is_number() && text.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_formula { format!("'{text}") } else { text }
+    let defused = |part: &str| {
+        let is_formula = !value.is_number() && part.trim_start().starts_with(['=', '+', '-', '@']);
+        format!("{}{part}", if is_formula { "'" } else { "" })
+    };
+    // In many countries a spreadsheet starts a new cell at each semicolon.
+    printable(&text).split(';').map(defused).collect::<Vec<_>>().join(";")
 }
