@@ -89,8 +89,8 @@ impl Stored {
 
 fn derived_of(audit: &Audit, source: &Source) -> Result<Option<Derived>> {
     if let Origin::Running(store) = &audit.origin {
-        // If that fails, the rows are compared at the earlier cursor that they have.
-        let _ = store.engine().settle();
+        // Rows that stayed in memory would be served, and yet never compared.
+        store.engine().settle()?;
         return Ok(Some(store.engine().published()?.derived().clone()));
     }
     let Some(path) = source.files().map(|files| files.directory.derived_path()) else {
