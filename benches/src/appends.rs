@@ -9,7 +9,8 @@ use crate::{
     Result,
     measure::{Sample, compare, timed},
     peers::Bare,
-    workload::{WRITERS, new_stream},
+    streams::new_stream,
+    workload::WRITERS,
 };
 
 const EACH: u64 = 300;

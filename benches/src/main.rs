@@ -10,6 +10,7 @@ mod presence;
 mod reads;
 mod replay;
 mod scale;
+mod streams;
 mod sweep;
 mod watches;
 mod workload;

@@ -8,7 +8,8 @@ use crate::{
     Result,
     measure::{Sample, compare},
     peers::Sqlite,
-    workload::{Fresh, create_pipelined, new_stream, stream_id},
+    streams::{new_stream, stream_id},
+    workload::{Fresh, create_pipelined},
 };
 
 const HOT: u64 = 10_000;
@@ -32,17 +33,17 @@ pub fn run(streams: u64) -> Result {
     let load = |id: &StreamIdentifier| used(catalog.load_stream(id)?);
     let resolve =
         |id: &StreamIdentifier| used(catalog.resolve_materialization(id)?.ok_or("no table")?);
-    // Ten passes over the hot streams, or Streambook's turn would be too short to time.
-    for (among, passes) in [(HOT.min(streams), 10), (streams, 1)] {
+    // Many passes over the hot streams, or a turn would be too short to time.
+    for (among, passes) in [(HOT.min(streams), 200_u64), (streams, 1)] {
         let table = |title: &str, ours: &(dyn Fn(&StreamIdentifier) -> Result + Sync), theirs| {
             compare(
                 &format!("{title}, uniform over {among} streams"),
                 &mut [
                     ("Streambook", &mut || alone(among, passes, ours)),
-                    ("SQLite", &mut || alone(among, 1, theirs)),
+                    ("SQLite", &mut || alone(among, passes.div_ceil(10), theirs)),
                     ("Streambook, 2 threads", &mut || {
                         let picks = [pick(among), pick(among)];
-                        Sample::of_threads(2, passes * READS, |thread| {
+                        Sample::of_threads(2, passes * among.min(READS), |thread| {
                             read_all(&picks[thread as usize], passes, ours)
                         })
                     }),
@@ -62,13 +63,16 @@ fn used<T>(value: T) -> Result {
     Ok(())
 }
 
+/// Distinct streams, in random order.
 fn pick(among: u64) -> Vec<StreamIdentifier> {
-    (0..READS).map(|_| stream_id(fastrand::u64(..among))).collect()
+    let mut numbers = Vec::from_iter(0..among);
+    fastrand::shuffle(&mut numbers);
+    numbers.into_iter().take(READS as usize).map(stream_id).collect()
 }
 
 fn alone(among: u64, passes: u64, read: Read<'_>) -> Result<Sample> {
     let picks = pick(among);
-    Sample::of(passes * READS, || read_all(&picks, passes, read))
+    Sample::of(passes * picks.len() as u64, || read_all(&picks, passes, read))
 }
 
 /// A hot read takes little longer than looking at the clock, so there are no latencies.

@@ -9,7 +9,8 @@ use crate::{
     Result,
     measure::{Sample, compare, compare_in},
     peers::{Bare, Sqlite},
-    workload::{Fresh, create_pipelined, pipeline, stream_id},
+    streams::stream_id,
+    workload::{Fresh, create_pipelined, pipeline},
 };
 
 pub fn run(streams: u64) -> Result {

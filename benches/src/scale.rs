@@ -14,7 +14,8 @@ use crate::{
     Result,
     measure::{median, timed, with_peak_mb},
     replay::verify,
-    workload::{Fresh, create_pipelined, namespace},
+    streams::namespace,
+    workload::{Fresh, create_pipelined},
 };
 
 /// The first argument of the child that is killed.

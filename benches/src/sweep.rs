@@ -7,11 +7,7 @@ use streambook::{
     data::{Log, MemoryLogStorage},
 };
 
-use crate::{
-    Result,
-    measure::bytes_in,
-    workload::{pipeline, stream_id},
-};
+use crate::{Result, measure::bytes_in, streams::stream_id, workload::pipeline};
 
 const STREAMS: u64 = 10_000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);

@@ -1,33 +1,16 @@
-//! The streams that every contestant is given.
+//! Giving streams to a contestant.
 
 use std::{
     collections::VecDeque,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use streambook::{Catalog, Mutation, NewStream, StreamIdentifier};
+use streambook::{Catalog, Mutation, NewStream};
 
-use crate::Result;
+use crate::{Result, streams::new_stream};
 
 pub const IN_FLIGHT: usize = 1000;
 pub const WRITERS: u64 = 64;
-pub const NAMESPACES: u64 = 100;
-
-pub fn namespace(number: u64) -> String {
-    format!("team-{:02}/prod", number % NAMESPACES)
-}
-
-/// The same for each number, and random in key order.
-pub fn stream_id(number: u64) -> StreamIdentifier {
-    let random = fastrand::Rng::with_seed(number).u64(..);
-    StreamIdentifier::new(namespace(random), format!("topic-{random:016x}"))
-}
-
-pub fn new_stream(number: u64) -> NewStream {
-    NewStream::new(stream_id(number))
-        .with_partitions(4)
-        .with_properties([("owner", "ingest"), ("tier", "gold")])
-}
 
 /// Hands out streams that a contestant has not had yet.
 #[derive(Default)]

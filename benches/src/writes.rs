@@ -9,7 +9,8 @@ use crate::{
     Result,
     measure::{Sample, compare, timed},
     peers::{Bare, Sqlite, etcd::Etcd, log_row_of},
-    workload::{Fresh, IN_FLIGHT, WRITERS, create_pipelined, new_stream},
+    streams::new_stream,
+    workload::{Fresh, IN_FLIGHT, WRITERS, create_pipelined},
 };
 
 const ALONE: u64 = 2000;
