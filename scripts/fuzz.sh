@@ -46,12 +46,13 @@ if ! have cargo-fuzz; then
   cargo install cargo-fuzz --version "$cargo_fuzz_version" --locked --debug --root "$cache/cargo-fuzz"
 fi
 
-# Only the targets that need them compile the file readers.
-features=()
-[[ " ${targets[*]} " != *" event_file "* ]] || features+=(--features files)
+# Only the targets that need them compile the file readers, or link RocksDB.
+features=''
+[[ " ${targets[*]} " != *" event_file "* ]] || features+=files,
+[[ " ${targets[*]} " != *" archive "* ]] || features+=archives,
 
 # Sanitizers need a nightly compiler. Overflow checks and debug assertions are on.
-build=(--fuzz-dir "$root/fuzz" --sanitizer none --codegen-units 16 ${features[@]+"${features[@]}"})
+build=(--fuzz-dir "$root/fuzz" --sanitizer none --codegen-units 16 --features "$features")
 for target in "${targets[@]}"; do
   if [[ $only_build ]]; then
     cargo fuzz build "${build[@]}" "$target"

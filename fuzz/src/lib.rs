@@ -2,6 +2,8 @@
 //! got past the first refusal. The workspace's tests run the same files over `seeds/`.
 
 pub mod appliers;
+#[cfg(feature = "archives")]
+pub mod archive;
 pub mod commands;
 pub mod entry;
 #[cfg(feature = "files")]
