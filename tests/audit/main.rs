@@ -7,6 +7,7 @@ mod copies;
 mod fixtures;
 mod invariants;
 mod past;
+mod seeds;
 mod support;
 mod tampering;
 mod verify;

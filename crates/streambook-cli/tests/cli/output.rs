@@ -49,7 +49,9 @@ fn a_password_never_comes_back_unless_it_is_asked_for() {
 #[test]
 fn a_users_text_stays_text() {
     let (sandbox, symbol) = (Sandbox::with_store(), "=1+1\u{1b}[2J\u{9b}\u{202e}");
-    sandbox.ok(&format!("declare --exchange @x --market-type 'm;=2' --datatype d --symbol '{symbol}'"));
+    sandbox.ok(&format!(
+        "declare --exchange @x --market-type 'm;=2' --datatype d --symbol '{symbol}'"
+    ));
     for line in ["presence", "presence --json", "presence --format csv", "watch", "ls -R"] {
         let shown = sandbox.ok(line).stdout;
         assert!(

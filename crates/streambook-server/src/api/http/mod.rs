@@ -21,12 +21,12 @@ use streambook::{Error, Store, limits};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::pool::Pool;
 use self::request::Arguments;
 pub(crate) use self::{
     endpoint::{Describe, Endpoint, Reply, Work},
     request::{ACTOR, IDEMPOTENCY_KEY, LAST_EVENT_ID},
 };
-use self::pool::Pool;
 use super::{
     Limits, Result, operations,
     route::Verb,
