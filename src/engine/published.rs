@@ -74,6 +74,8 @@ impl Published {
 
     /// Commits the unsettled groups to `derived/`, and gives a snapshot that has them.
     pub(super) fn write_unsettled(&self) -> Result<Snapshot> {
+        // A member's log is not synced with each entry, and rows must never outlast their entries.
+        self.log().sync()?;
         let mut batch = self.derived().batch();
         for (projection, table) in self.tables.iter() {
             let runs = self.unsettled.iter().map(|group| &group.rows[projection]);

@@ -63,7 +63,14 @@ impl Queue {
 
     /// Wakes the sequencer only at the end, so that it finds them together.
     pub(crate) fn push_forwarded(&self, requests: impl Iterator<Item = (Request, Responder)>) {
+        // Their sender may have given up, which nothing here would notice, so none stands waiting.
+        let is_full = self.line.lock().waiting.len() >= self.capacity;
         for (request, responder) in requests {
+            if is_full {
+                let cause = "the leader's queue is full".to_owned();
+                let _ = responder.send(Err(Error::Unavailable(cause)));
+                continue;
+            }
             self.line_up(Submission {
                 is_forwarded: true,
                 ..Submission::unqueued(request, responder)

@@ -10,7 +10,7 @@ use std::{
 
 use streambook_model::{Accepted, Error, ErrorCode, Request, Result, limits, wire};
 
-use super::{Replication, Replicator, follow, run};
+use super::{Reads, Replication, Replicator, follow, run};
 use crate::{
     engine::{
         Engine, GROUP_BYTES_MAX, GROUP_REQUESTS_MAX, Group, IDLE_INTERVAL, Responder, Seed,
@@ -214,6 +214,15 @@ impl Decided {
         let accepted = self.outcomes.iter().filter_map(|(outcome, ..)| outcome.as_ref().ok());
         let patience = self.deadline.saturating_duration_since(Instant::now());
         let arrival = accepted.map(|it| it.index).max().map(|it| engine.wait_for(it, patience));
+        // A refusal names no index, and whoever hears it may look here for its cause.
+        if self
+            .outcomes
+            .iter()
+            .filter_map(|it| it.0.as_ref().err())
+            .any(|it| !is_the_leaders_trouble(it))
+        {
+            let _ = engine.freshen(Reads::Linearizable);
+        }
         for (outcome, follow_up, responder) in self.outcomes {
             match (outcome, follow_up, &arrival) {
                 (Ok(accepted), Some(follow_up), Some(Ok(()))) => {

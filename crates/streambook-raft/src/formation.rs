@@ -123,6 +123,9 @@ impl Formation {
 
     fn found(&self) -> Result<Charter> {
         tracing::info!("founding a cluster");
+        if self.config.peers.len() == 1 && !self.has_entries {
+            tracing::warn!("no other peer is listed, so this is a new cluster with an empty store");
+        }
         let node = self.config.node_id.get();
         replication::found(&self.dir, &self.options, node, |raft_dir| self.first_note(raft_dir))
     }

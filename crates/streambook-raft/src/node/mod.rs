@@ -177,6 +177,10 @@ impl Node {
         if node != self.seat.node {
             return self.dialer.call(self.network.target(node, post), call, deadline).await;
         }
+        // It has just come to lead, and its one sequencer would be waiting for itself.
+        if matches!(call, Call::Forward(_)) {
+            return Err(Fault::unsent("the leader has changed"));
+        }
         let answer =
             tokio::time::timeout_at(deadline, Box::pin(self.answer(self.seat, call))).await;
         let answer = answer.map_err(|_| Fault::unknown(NO_MAJORITY))?;

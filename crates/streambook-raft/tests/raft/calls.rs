@@ -19,6 +19,8 @@ fn a_follower_gives_what_the_leader_decided_and_every_member_sees_it() {
     let [leader, follower, other] = rig.roles().map(|node| rig.catalog(node));
     for (number, writer) in [&leader, &follower, &other].into_iter().cycle().take(30).enumerate() {
         let created = create(writer, number);
+        assert_eq!(code(surely(|| follower.create_stream(id(number)))), ErrorCode::AlreadyExists);
+        assert!(follower.reading(Reads::Local).stream_exists(&id(number)).unwrap());
         assert!(writer.reading(Reads::Local).stream_exists(&id(number)).unwrap());
         for reader in [&other, &follower, &leader] {
             assert_eq!(reader.load_stream(&id(number)).unwrap(), created.value);
