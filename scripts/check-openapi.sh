@@ -17,7 +17,7 @@ fi
 streambook=${STREAMBOOK:+$(realpath "$STREAMBOOK")}
 if [[ -z $streambook ]]; then
   streambook=$("$root/x" cargo build --quiet --manifest-path "$root/Cargo.toml" \
-    --package streambook-cli --message-format json | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+    --workspace --bin streambook --message-format json | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
 fi
 
 scratch=$(mktemp -d)

@@ -116,7 +116,7 @@ impl Operation for CommitAtomically {
 
     fn run(self, session: &Session) -> Result<Self::Output> {
         limits::check("commands in an entry", self.operations.len(), limits::ATOMIC_COMMANDS_MAX)?;
-        let step = |(at, operation): (usize, &Box<RawValue>)| {
+        let step = |(at, operation): (usize, &RawValue)| {
             let cause = match Line::parse(operation.get()) {
                 Ok(Line::Write(Write { step, idempotency_key: None })) => return Ok(step),
                 Ok(Line::Write(_)) => {
@@ -127,7 +127,8 @@ impl Operation for CommitAtomically {
             };
             Err(Problem::invalid(format!("operations[{at}]: {cause}")))
         };
-        let steps: Vec<_> = self.operations.iter().enumerate().map(step).collect::<Result<_>>()?;
+        let steps: Vec<_> =
+            self.operations.iter().map(Box::as_ref).enumerate().map(step).collect::<Result<_>>()?;
         let Written { result, index, warnings } = session.write(|it| it.atomically(steps))?;
         let result = Replies(result.iter().map(|it| serde_json::json!(it)).collect());
         Ok(Written { result, index, warnings })
