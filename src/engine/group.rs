@@ -150,7 +150,7 @@ impl Engine {
 }
 
 /// What a request hears once `fault` has stopped writes.
-pub(crate) fn stopped_by(fault: &Error) -> Error {
+pub(super) fn stopped_by(fault: &Error) -> Error {
     Error::WritesStopped(match fault {
         Error::OutcomeUnknown(cause) | Error::WritesStopped(cause) => cause.clone(),
         other => other.to_string(),

@@ -26,7 +26,7 @@ use streambook_model::{
 pub use self::statistics::{CommitStatistics, Histogram};
 use self::{cache::RowCache, settle::Settler};
 pub(crate) use self::{
-    group::{GROUP_BYTES_MAX, GROUP_REQUESTS_MAX, Group, Seed, stopped_by},
+    group::{GROUP_BYTES_MAX, GROUP_REQUESTS_MAX, Group, Seed},
     published::{Applied, Files, Published},
     queue::{Queue, Responder, Submission, Ticket},
     sequencer::{SEQUENCER_THREADS, Writer, run_sequencer},
@@ -154,21 +154,24 @@ impl Engine {
 
     /// Swaps the state for the next, which `change` makes while no read is under way.
     fn amend(&self, change: impl FnOnce(&Published) -> Published) {
-        let mut guard = self.published.write().unwrap_or_else(PoisonError::into_inner);
-        let next = guard.as_deref().map(change).map(Arc::new);
-        let previous = std::mem::replace(&mut *guard, next);
-        drop(guard);
-        drop(previous);
+        self.swap(|current| current.map(change));
     }
 
     /// Swaps the state for one in which any row may differ.
     fn replace(&self, next: Option<Published>) {
+        self.swap(|_| {
+            self.cache.clear();
+            next
+        });
+        self.changed.notify(usize::MAX);
+    }
+
+    fn swap(&self, change: impl FnOnce(Option<&Published>) -> Option<Published>) {
         let mut guard = self.published.write().unwrap_or_else(PoisonError::into_inner);
-        self.cache.clear();
-        let previous = std::mem::replace(&mut *guard, next.map(Arc::new));
+        let next = change(guard.as_deref()).map(Arc::new);
+        let previous = std::mem::replace(&mut *guard, next);
         drop(guard);
         drop(previous);
-        self.changed.notify(usize::MAX);
     }
 
     /// Waits until reads reflect `required`.

@@ -109,7 +109,7 @@ impl Engine {
         group.answer(failure.as_ref(), &mut statistics);
     }
 
-    fn require_running(&self) -> Result<()> {
+    pub(crate) fn require_running(&self) -> Result<()> {
         self.stopped.get().map_or(Ok(()), |fault| Err(stopped_by(fault)))
     }
 

@@ -3,11 +3,14 @@
 use std::{io::ErrorKind, path::Path};
 
 use serde::{Deserialize, Serialize};
-use streambook_data::RocksLogStorage;
 use streambook_log::{Access, DataLocation, Directory, Manifest, Membership, SourceLog};
 use streambook_model::{Error, ErrorCode, Position, Result, StoreId};
 
-use crate::{OpenMode, Options, Store, engine::Files, store::open_files};
+use crate::{
+    OpenMode, Options, Store,
+    engine::Files,
+    store::{create_empty, open_files, random_id},
+};
 
 /// What all members of one cluster have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,9 +90,7 @@ pub fn found(
     }
     let enrolled = (|| {
         log.append_committed(log.head(), &[], Some(&first_note(&leftover)?))?;
-        let mut id = [0; 16];
-        getrandom::fill(&mut id).map_err(|cause| Error::io("get random bytes", cause))?;
-        let cluster_id = StoreId::from_bytes(id);
+        let cluster_id = random_id()?;
         directory.enrol(Membership { cluster_id, node_id })?;
         let &Manifest { store_id, data, .. } = directory.manifest();
         Ok(Charter { store_id, cluster_id, data })
@@ -114,13 +115,7 @@ pub fn join(dir: &Path, options: &Options, node_id: u64, charter: Charter) -> Re
     }
     let mut manifest = Manifest::new(store_id, data);
     manifest.member = Some(Membership { cluster_id, node_id });
-    let created = Directory::create(dir, manifest, |directory| {
-        if data == DataLocation::Local {
-            RocksLogStorage::open(directory.data_path())?;
-        }
-        Ok(SourceLog::create(directory)?.head())
-    });
-    created.map(drop)
+    create_empty(dir, manifest).map(drop)
 }
 
 fn not_empty(dir: &Path) -> Error {

@@ -14,7 +14,7 @@ use super::{Reads, Replication, Replicator, follow, run};
 use crate::{
     engine::{
         Engine, GROUP_BYTES_MAX, GROUP_REQUESTS_MAX, Group, IDLE_INTERVAL, Responder, Seed,
-        Submission, closed, stopped_by,
+        Submission, closed,
     },
     upkeep::FollowUp,
 };
@@ -87,7 +87,7 @@ impl Sequencer {
 
     /// Answers requests from the front of `line`. After an error, none of the rest was written.
     fn serve_front(&self, line: &mut Line, deadline: Instant) -> Result<()> {
-        self.engine.stopped.get().map_or(Ok(()), |fault| Err(stopped_by(fault)))?;
+        self.engine.require_running()?;
         if line.iter().all(|it| it.request == Request::default()) {
             return self.pass(line);
         }

@@ -13,7 +13,7 @@ use streambook_model::{
 };
 use tempfile::TempDir;
 
-pub(crate) use self::open::{assemble, open_files};
+pub(crate) use self::open::{assemble, create_empty, open_files, random_id};
 pub use self::{
     rebuild::{Rebuild, Rebuilt},
     status::{ConsumerState, ConsumerStatus, Lag, ProjectionState, ProjectionStatus, Status},

@@ -88,10 +88,18 @@ impl Options {
     }
 }
 
-fn create(root: &Path, options: &Options) -> Result<Directory> {
+pub(crate) fn random_id() -> Result<StoreId> {
     let mut id = [0; 16];
     getrandom::fill(&mut id).map_err(|cause| Error::io("get random bytes", cause))?;
-    let manifest = Manifest::new(StoreId::from_bytes(id), options.data_location());
+    Ok(StoreId::from_bytes(id))
+}
+
+fn create(root: &Path, options: &Options) -> Result<Directory> {
+    create_empty(root, Manifest::new(random_id()?, options.data_location()))
+}
+
+/// Makes the files of a store that has no entries.
+pub(crate) fn create_empty(root: &Path, manifest: Manifest) -> Result<Directory> {
     Directory::create(root, manifest, |directory| {
         if manifest.data == DataLocation::Local {
             RocksLogStorage::open(directory.data_path())?;
