@@ -33,7 +33,7 @@ pub(crate) fn routes(store: Store, gate: Gate, options: &Options) -> Router {
 async fn ready(State(readiness): State<Arc<Readiness>>) -> (StatusCode, String) {
     let trouble = if readiness.options.shutdown.is_cancelled() {
         Some("the server is stopping")
-    } else if !readiness.gate.is_working() {
+    } else if !readiness.gate.is_working().await {
         Some("the token file cannot be read")
     } else {
         // In a task of its own, so that hanging up and asking again starts no second look.

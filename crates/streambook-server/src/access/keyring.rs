@@ -3,17 +3,21 @@
 use std::{
     fs::{self, File, Metadata},
     os::unix::fs::MetadataExt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
 };
 
-use parking_lot::Mutex;
+use tokio::sync::Mutex;
 
 use super::file::{Fingerprint, Stored, Token, TokenFile};
 
 /// Follows a token file, which it reads again only when it has changed.
 pub(crate) struct Keyring {
     file: Option<TokenFile>,
-    seen: Mutex<Seen>,
+    seen: Arc<Mutex<Seen>>,
+    looks_begun: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -44,25 +48,43 @@ impl Keyring {
     pub(crate) fn new(file: Option<TokenFile>) -> Self {
         let is_required = file.as_ref().is_some_and(|file| !file.is_optional);
         let keys = if is_required { Keys::Listed(Arc::default()) } else { Keys::None };
-        let keyring = Self { file, seen: Mutex::new(Seen { keys, version: None }) };
+        let mut seen = Seen { keys, version: None };
         // Now, so that a file which goes before the first request is missed.
-        keyring.current();
-        keyring
+        file.iter().for_each(|file| seen.look(file));
+        Self { file, seen: Arc::new(Mutex::new(seen)), looks_begun: AtomicU64::new(0) }
     }
 
+    /// What the file held at some moment after this call. Those who wait together share one look,
+    /// so a file system that hangs takes one thread, and none of the runtime's.
+    ///
     /// Never goes back to [`Keys::None`]: losing the file must not open the server.
-    pub(super) fn current(&self) -> Keys {
-        let Some(file) = &self.file else { return Keys::None };
-        let now = fs::metadata(file.path()).ok().map(|it| Version::of(&it));
-        let mut seen = self.seen.lock();
-        if now.is_none() || now.as_ref() != seen.version.as_ref().map(|(_, version)| version) {
-            seen.reload(file);
+    pub(super) async fn current(self: &Arc<Self>) -> Keys {
+        if self.file.is_none() {
+            return Keys::None;
         }
-        seen.keys.clone()
+        let on_arrival = self.looks_begun.load(SeqCst);
+        let mut seen = Arc::clone(&self.seen).lock_owned().await;
+        if self.looks_begun.load(SeqCst) > on_arrival {
+            return seen.keys.clone();
+        }
+        let keyring = Arc::clone(self);
+        let look = tokio::task::spawn_blocking(move || {
+            keyring.looks_begun.fetch_add(1, SeqCst);
+            keyring.file.iter().for_each(|file| seen.look(file));
+            seen.keys.clone()
+        });
+        look.await.unwrap_or(Keys::Unreadable)
     }
 }
 
 impl Seen {
+    fn look(&mut self, file: &TokenFile) {
+        let now = fs::metadata(file.path()).ok().map(|it| Version::of(&it));
+        if now.is_none() || now.as_ref() != self.version.as_ref().map(|(_, version)| version) {
+            self.reload(file);
+        }
+    }
+
     fn reload(&mut self, file: &TokenFile) {
         let cause = match file.read() {
             Ok(Some((file, metadata, tokens))) => {

@@ -47,14 +47,14 @@ impl Gate {
     }
 
     /// Whether anyone at all could get in.
-    pub(crate) fn is_working(&self) -> bool {
-        !matches!(self, Self::Network(keyring) if matches!(keyring.current(), Keys::Unreadable))
+    pub(crate) async fn is_working(&self) -> bool {
+        !matches!(self, Self::Network(keyring) if matches!(keyring.current().await, Keys::Unreadable))
     }
 }
 
 impl Pass {
-    fn is_valid(&self) -> bool {
-        match (self.keyring.current(), self.presented) {
+    async fn still_holds(self) -> bool {
+        match (self.keyring.current().await, self.presented) {
             (Keys::None, None) => true,
             (Keys::Listed(tokens), Some(presented)) => find(&tokens, presented).is_some(),
             _ => false,
@@ -75,7 +75,7 @@ pub(crate) async fn identify(
         request.extensions_mut().insert(Caller::local(Actor::default()));
         return Ok(next.run(request).await);
     };
-    let (caller, presented) = match keyring.current() {
+    let (caller, presented) = match keyring.current().await {
         Keys::None => origin::check(&request, false).map(|()| (anonymous(), None))?,
         Keys::Listed(tokens) => {
             let presented = bearer(request.headers())?;
@@ -101,8 +101,11 @@ pub(crate) async fn admit_anyone(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    if matches!(gate, Gate::Network(keyring) if matches!(keyring.current(), Keys::None)) {
-        origin::check(&request, true)?;
+    if let Gate::Network(keyring) = gate
+        && let Err(refusal) = origin::check(&request, true)
+        && matches!(keyring.current().await, Keys::None)
+    {
+        return Err(refusal);
     }
     Ok(next.run(request).await)
 }

@@ -5,6 +5,7 @@ use std::{
     io::Write,
     os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
     path::Path,
+    process::Command,
     thread,
 };
 
@@ -85,6 +86,24 @@ fn a_lost_or_damaged_file_closes_the_server_until_it_is_back() {
         write(&good);
         fs::set_permissions(path, Permissions::from_mode(0o600)).unwrap();
     }
+}
+
+#[test]
+fn a_file_that_hangs_holds_up_only_the_requests_that_need_it() {
+    let rig = Rig::new();
+    let (secret, path) = (rig.token("a", Some("default"), Grant::Read), rig.tokens.path());
+    let (good, aside) = (fs::read(path).unwrap(), path.with_extension("aside"));
+    fs::rename(path, &aside).unwrap();
+    assert!(Command::new("mkfifo").args(["-m", "600"]).arg(path).status().unwrap().success());
+    let mut waiting = rig.send(&head(&format!("GET {PRESENCE}"), &bearer(&secret)));
+    // This returns once the server has opened the pipe, which it then reads until it is closed.
+    let mut pipe = fs::File::options().write(true).open(path).unwrap();
+    assert_eq!([rig.status("/healthz"), rig.status("/")], [200; 2]);
+
+    fs::rename(aside, path).unwrap();
+    pipe.write_all(&good).unwrap();
+    drop(pipe);
+    read_until(&mut waiting, "200 OK");
 }
 
 #[test]
