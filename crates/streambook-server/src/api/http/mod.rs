@@ -17,8 +17,9 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{self, MethodFilter, MethodRouter},
 };
+use parking_lot::Mutex;
 use streambook::{Error, Store, limits};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use self::pool::Pool;
@@ -51,6 +52,8 @@ struct Server {
     watchers: Pool,
     dialogues: Pool,
     body_bytes: Arc<Semaphore>,
+    /// The timer of the last [`PastReaper`].
+    reaping: Mutex<Option<JoinHandle<()>>>,
 }
 
 pub(crate) fn router(store: Store, options: &crate::Options) -> Router {
@@ -60,6 +63,7 @@ pub(crate) fn router(store: Store, options: &crate::Options) -> Router {
         dialogues: Pool::new("batches and running consumers", limits.dialogues_max),
         body_bytes: places(limits.bodies_bytes_max),
         source: Source::new(Origin::Store(store.clone()), limits),
+        reaping: Mutex::default(),
         store,
         shutdown,
     });
@@ -115,7 +119,7 @@ impl Server {
         let (session, arguments) =
             request::read(&self.source, &endpoint, caller, &mut head).await?;
         self.catch_up(&session).await?;
-        let _looking_back = session.moment()?.map(|_| PastReaper(Arc::clone(&self.source)));
+        let _looking_back = session.moment()?.map(|_| PastReaper(self));
         match endpoint.work {
             Work::Answer(run) => self.answer_once(run, session, arguments, body).await,
             Work::Flow(open) => flow::respond(self, open, session, arguments).await,
@@ -161,17 +165,20 @@ impl Server {
 }
 
 /// Lets go of the past a while after the last request that looked at it.
-struct PastReaper(Arc<Source>);
+struct PastReaper<'a>(&'a Server);
 
-impl Drop for PastReaper {
+impl Drop for PastReaper<'_> {
     fn drop(&mut self) {
-        let source = Arc::downgrade(&self.0);
+        let source = Arc::downgrade(&self.0.source);
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        runtime.spawn(async move {
+        let timer = runtime.spawn(async move {
             tokio::time::sleep(PAST_KEPT_FOR).await;
             let forget = move || source.upgrade().map(|it| it.forget_past(PAST_KEPT_FOR));
             tokio::task::spawn_blocking(forget);
         });
+        if let Some(earlier) = self.0.reaping.lock().replace(timer) {
+            earlier.abort();
+        }
     }
 }
 

@@ -37,6 +37,8 @@ impl Pool {
         let _of_share = match &caller.scope {
             Scope::Tenant(tenant) => {
                 let mut shares = self.shares.lock();
+                // A place holds its share, so these are the shares in use.
+                shares.retain(|_, share| Arc::strong_count(share) > 1);
                 let share = shares.entry(tenant.clone()).or_insert_with(|| places(self.share));
                 Some(take_place(share, self.what)?)
             }
