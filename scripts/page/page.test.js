@@ -39,9 +39,9 @@ scenario("it shows the worst first, filters, and opens a stream from the keyboar
   await deploy(rig);
   await page.goto(rig.url);
   await rig.shows(COUNTS, ["1", "2", "4"]);
-  await rig.shows(SYMBOLS, ["ETH-USD", "SOL-USD", "XRP-PERP", "BTC-USD", "BTC-USD", "BTC-PERP", "BTC-PERP"]);
-  await rig.shows("#feeds td:nth-child(6)", ["–", "3h 17m", "12m", "35ms", "240ms", "1h 35m", "1s"]);
-  assert.match(await page.textContent("#feeds tbody tr:nth-child(6)"), /42m.* ago, overdue/);
+  await rig.shows(SYMBOLS, ["ETH-USD", "SOL-USD", "XRP-PERP", "BTC-PERP", "BTC-USD", "BTC-USD", "BTC-PERP"]);
+  await rig.shows("#feeds td:nth-child(6)", ["–", "3h 17m", "12m", "1h 35m", "35ms", "240ms", "1s"]);
+  assert.match(await page.textContent("#feeds tbody tr:nth-child(4)"), /42m.* ago, overdue/);
   assert.match(await page.innerText("#overdue"), /^1 of these/);
   await rig.shows("#consumers td:nth-child(-n+2)", ["lake-writer", "running"]);
   assert.match(await page.textContent("#consumers td:last-child"), /^[1-9]/);

@@ -48,7 +48,9 @@ async function loadPage({ tenant, filters, pages }) {
   const matches = isNarrowed(filters) && pages.length === 0 && (await list({ presence: null }));
   if (!matches || matches.next_page_token) return list({ order: "worst_first", page_token: pages.at(-1) });
   const verdicts = filters.presence ? [filters.presence] : WORST_FIRST;
-  return { items: verdicts.flatMap((verdict) => matches.items.filter((row) => row.presence === verdict)) };
+  const isOverdue = (row) => row.presence === "present" && row.observation_stale;
+  const rows = matches.items.toSorted((a, b) => isOverdue(b) - isOverdue(a));
+  return { items: verdicts.flatMap((verdict) => rows.filter((row) => row.presence === verdict)) };
 }
 
 export function showFeeds(view, { counts, page }) {

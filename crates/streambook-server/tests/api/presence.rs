@@ -44,23 +44,50 @@ fn filters_narrow_rows_and_counts() {
     assert_eq!(listed(&server.get("presence/undeclared"), "/symbol"), json!(["z"]));
 }
 
+#[track_caller]
+fn assert_pages(server: &Server, query: &str, wanted: &str) {
+    for limit in 1..=wanted.len() + 1 {
+        let (mut symbols, mut token) = (String::new(), Some(String::new()));
+        while let Some(more) = token {
+            let page = server.get(&format!("presence?{query}&limit={limit}{more}"));
+            let rows = page["items"].as_array().unwrap();
+            assert_eq!(rows.len(), limit.min(wanted.len() - symbols.len()));
+            assert!(!rows.is_empty());
+            symbols.extend(rows.iter().map(|row| row["symbol"].as_str().unwrap()));
+            token = page["next_page_token"].as_str().map(|it| format!("&page_token={it}"));
+        }
+        assert_eq!(symbols, wanted, "in pages of {limit}");
+    }
+}
+
 #[test]
 fn pages_of_any_size_give_each_row_once_in_either_order() {
     let server = populated();
-    for (order, wanted) in [("key", "abcde"), ("worst_first", "cebad")] {
-        for limit in 1..=6 {
-            let (mut symbols, mut token) = (String::new(), Some(String::new()));
-            while let Some(more) = token {
-                let page = server.get(&format!("presence?order={order}&limit={limit}{more}"));
-                let rows = page["items"].as_array().unwrap();
-                assert_eq!(rows.len(), limit.min(5 - symbols.len()));
-                assert!(!rows.is_empty());
-                symbols.extend(rows.iter().map(|row| row["symbol"].as_str().unwrap()));
-                token = page["next_page_token"].as_str().map(|it| format!("&page_token={it}"));
-            }
-            assert_eq!(symbols, wanted);
-        }
-    }
+    assert_pages(&server, "order=key", "abcde");
+    assert_pages(&server, "order=worst_first", "cebad");
+}
+
+#[test]
+fn a_present_feed_that_nobody_observes_comes_before_the_healthy() {
+    let (server, more) = (populated(), "fghijklmnopq");
+    let symbols = || more.chars().map(String::from);
+    let declarations: Vec<_> = symbols().map(|it| feed(&it, json!({}))).collect();
+    server.call("POST declarations", json!({"declarations": declarations}));
+    let now = server.store.now();
+    let fresh =
+        json!({"first_seen_ms": 0, "last_seen_ms": now, "observed_at": now, "row_count": 2});
+    let observe =
+        |it: String| if "mnq".contains(&it) { seen(&it, 0) } else { feed(&it, fresh.clone()) };
+    server.call(
+        "POST observations",
+        json!({"observations": symbols().map(observe).collect::<Value>()}),
+    );
+
+    assert_pages(&server, "order=worst_first", "cebadmnqfghijklop");
+    assert_pages(&server, "order=worst_first&presence=present", "admnqfghijklop");
+    assert_pages(&server, "order=worst_first&presence=absent", "ce");
+    let never = format!("order=worst_first&observation_stale_after_ms={now}", now = now.get() * 2);
+    assert_pages(&server, &never, "cebadfghijklmnopq");
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! a type or a field is its text in the OpenAPI document.
 
 mod audit;
+#[cfg(feature = "batch")]
 mod batch;
 mod browse;
 #[cfg(feature = "cluster")]
@@ -19,13 +20,16 @@ mod status;
 mod streams;
 mod tenants;
 mod watch;
+mod worst_first;
 
+#[cfg(feature = "batch")]
+pub use self::batch::*;
 #[cfg(feature = "cluster")]
 pub use self::cluster::*;
 pub(crate) use self::consumers::is_visible;
 pub use self::{
-    audit::*, batch::*, browse::*, consume::*, consumers::*, export::*, namespaces::*,
-    partitions::*, policies::*, presence::*, status::*, streams::*, tenants::*, watch::*,
+    audit::*, browse::*, consume::*, consumers::*, export::*, namespaces::*, partitions::*,
+    policies::*, presence::*, status::*, streams::*, tenants::*, watch::*,
 };
 pub use super::{
     route::{Dialogue, Flow, Input, Items, Lines, Operation},
@@ -35,6 +39,7 @@ pub use super::{
 pub(super) fn all() -> Vec<super::http::Endpoint> {
     let groups = [
         audit::endpoints,
+        #[cfg(feature = "batch")]
         batch::endpoints,
         browse::endpoints,
         #[cfg(feature = "cluster")]

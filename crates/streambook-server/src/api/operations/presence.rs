@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use streambook::{
-    BindingId, Catalog, Declaration, Feed, FeedKey, LogIndex, Observation, Presence,
-    PresenceCounts, PresenceFilter, PresenceRow, Tally, limits,
+    BindingId, Declaration, Feed, FeedKey, LogIndex, Observation, Presence, PresenceCounts,
+    PresenceFilter, PresenceRow, Tally, limits,
 };
 
-use super::prelude::*;
+use super::{prelude::*, worst_first};
 use crate::{Problem, api::route::Verb};
-
-const WORST_FIRST: [Presence; 3] = [Presence::Absent, Presence::Stale, Presence::Present];
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![
@@ -54,7 +52,7 @@ pub enum Order {
     /// By exchange, market type, symbol and datatype.
     #[default]
     Key,
-    /// Absent, then stale, then present; each by key.
+    /// Absent, stale, present with `observation_stale`, then the healthy; each by key.
     WorstFirst,
 }
 
@@ -66,7 +64,7 @@ pub struct ListPresence {
     pub feeds: Feeds,
     /// Only this verdict.
     pub presence: Option<Presence>,
-    /// With `worst_first`, a feed whose verdict changes between pages may show twice or not at all.
+    /// With `worst_first`, a feed whose verdict changes meanwhile may show twice or not at all.
     pub order: Option<Order>,
     /// How old an observation may be before its row says `observation_stale`: 900,000 by default.
     pub observation_stale_after_ms: Option<u64>,
@@ -85,48 +83,11 @@ impl Operation for ListPresence {
         if let Some(ms) = self.observation_stale_after_ms {
             filter.observation_stale_after = Duration::from_millis(ms);
         }
-        match (self.order, self.presence) {
-            (Some(Order::WorstFirst), None) => worst_first(session, &catalog, &filter),
-            _ => session.page(catalog.presence(filter)?),
+        match self.order.unwrap_or_default() {
+            Order::WorstFirst => worst_first::page(session, &catalog, &filter),
+            Order::Key => session.page(catalog.presence(filter)?),
         }
     }
-}
-
-/// Reads the index of each verdict in turn, so it sorts nothing. The token is `VERDICT.TOKEN`.
-fn worst_first(
-    session: &Session,
-    catalog: &Catalog,
-    filter: &PresenceFilter,
-) -> Result<Page<PresenceRow>> {
-    let malformed = || Problem::invalid("the page token belongs to another listing");
-    let token = session.common.page_token.as_deref().unwrap_or("absent.");
-    let (verdict, token) = token.split_once('.').ok_or_else(malformed)?;
-    let verdict: Presence = verdict.parse().map_err(|_| malformed())?;
-    let mut token = Some(token).filter(|it| !it.is_empty()).map(str::parse).transpose()?;
-    let listings = loop {
-        let listing = |&it| Ok((it, catalog.presence(filter.clone().with_presence(it))?));
-        let verdicts = WORST_FIRST.iter().skip_while(|it| **it != verdict);
-        let listings = verdicts.map(listing).collect::<Result<Vec<_>>>()?;
-        // A commit between them is rare: taking one costs far less than a sync.
-        if listings.windows(2).all(|pair| pair[0].1.index() == pair[1].1.index()) {
-            break listings;
-        }
-    };
-    let (limit, index) = (session.limit()?, listings.first().ok_or_else(malformed)?.1.index());
-    let mut items = Vec::new();
-    for (verdict, listing) in listings {
-        let room = limit - items.len();
-        let page = listing.after(token.take()).page(room.max(1))?;
-        let next = match (room, page.next_page_token) {
-            (0, _) => page.items.first().map(|_| format!("{verdict}.")),
-            (_, next) => next.map(|next| format!("{verdict}.{next}")),
-        };
-        items.extend(page.items.into_iter().take(room));
-        if next.is_some() {
-            return Ok(Page { items, next_page_token: next, index });
-        }
-    }
-    Ok(Page { items, next_page_token: None, index })
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -1,0 +1,78 @@
+//! Presence rows with the worst first. It reads each verdict's index in turn, and sorts nothing.
+
+use streambook::{Catalog, PageToken, Presence, PresenceFilter, PresenceRow, limits};
+use strum::IntoEnumIterator;
+
+use super::prelude::*;
+use crate::Problem;
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumIter, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+enum Band {
+    Absent,
+    Stale,
+    /// Present when it was last observed, which was too long ago. That depends on the time of the
+    /// query, so no index has these: finding them takes a pass over the present feeds.
+    Overdue,
+    Present,
+}
+
+impl Band {
+    fn verdict(self) -> Presence {
+        match self {
+            Self::Absent => Presence::Absent,
+            Self::Stale => Presence::Stale,
+            Self::Overdue | Self::Present => Presence::Present,
+        }
+    }
+
+    /// Whether it takes this row of its verdict.
+    fn takes(self, row: &PresenceRow) -> bool {
+        self.verdict() != Presence::Present || row.observation_stale == (self == Self::Overdue)
+    }
+}
+
+/// The page's token is `BAND.TOKEN`, and its index is that of the first read.
+pub(super) fn page(
+    session: &Session,
+    catalog: &Catalog,
+    filter: &PresenceFilter,
+) -> Result<Page<PresenceRow>> {
+    let (first, mut token) = parse(session.common.page_token.as_deref().unwrap_or("absent."))?;
+    let (limit, index) = (session.limit()?, catalog.presence(filter.clone())?.index());
+    let bands = Band::iter().skip_while(|band| *band != first);
+    let mut items = Vec::new();
+    for band in bands.filter(|band| filter.presence.is_none_or(|it| it == band.verdict())) {
+        let mut size = (limit - items.len()).max(1);
+        loop {
+            let listing = catalog.presence(filter.clone().with_presence(band.verdict()))?;
+            let (read, room) = (listing.after(token.clone()).page(size)?, limit - items.len());
+            match read.items.iter().enumerate().filter(|(_, row)| band.takes(row)).nth(room) {
+                Some(_) if room == 0 => {
+                    let within = token.map(|it| it.to_string()).unwrap_or_default();
+                    let next_page_token = Some(format!("{band}.{within}"));
+                    return Ok(Page { items, next_page_token, index });
+                }
+                // Only the end of a read has a token, so read again up to the first row too many.
+                Some((surplus, _)) => size = surplus,
+                None => {
+                    items.extend(read.items.into_iter().filter(|row| band.takes(row)));
+                    let has_filled = room > 0 && items.len() == limit;
+                    size = if has_filled { 1 } else { (2 * size).min(limits::PAGE_ITEMS_MAX) };
+                    token = read.next_page_token;
+                    if token.is_none() {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+    Ok(Page { items, next_page_token: None, index })
+}
+
+fn parse(token: &str) -> Result<(Band, Option<PageToken>)> {
+    let malformed = || Problem::invalid("the page token belongs to another listing");
+    let (band, within) = token.split_once('.').ok_or_else(malformed)?;
+    let within = Some(within).filter(|it| !it.is_empty()).map(str::parse).transpose()?;
+    Ok((band.parse().map_err(|_| malformed())?, within))
+}
