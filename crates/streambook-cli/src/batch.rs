@@ -1,6 +1,6 @@
 //! `batch`
 
-use std::{fs::File, io, path::PathBuf};
+use std::{fs::File, io, mem, path::PathBuf};
 
 use clap::Args;
 use serde::Deserialize;
@@ -25,7 +25,7 @@ pub struct Batch {
 impl Batch {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let (input, out) = (self.open()?, context.out);
-        let mut printer = Printer { out, exit: Exit::Done };
+        let mut printer = Printer { out, exit: Exit::Done, is_within_line: false };
         let batch = operations::Batch { warnings: true };
         match context.write()?.talk(batch, input, &mut printer) {
             Ok(()) => Ok(printer.exit),
@@ -50,6 +50,7 @@ impl Batch {
 struct Printer<'a> {
     out: &'a Output,
     exit: Exit,
+    is_within_line: bool,
 }
 
 /// A line that is no success.
@@ -74,7 +75,7 @@ impl Printer<'_> {
 
 impl Lines for Printer<'_> {
     fn line(&mut self, text: &str) -> io::Result<()> {
-        if !text.starts_with(r#"{"ok":true"#) {
+        if !mem::take(&mut self.is_within_line) && !text.starts_with(r#"{"ok":true"#) {
             self.exit = self.exit.max(match serde_json::from_str(text) {
                 Ok(Remark::Warning { warning }) => {
                     self.out.warn(warning);
@@ -85,6 +86,11 @@ impl Lines for Printer<'_> {
             });
         }
         self.is_heard(self.out.json_line(text))
+    }
+
+    fn part(&mut self, text: &str) -> io::Result<()> {
+        self.is_within_line = true;
+        self.is_heard(self.out.json_part(text))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -148,6 +148,16 @@ impl Output {
         self.line(&text::safe_json(text))
     }
 
+    /// The same for a part of a line.
+    pub fn json_part(&self, text: &str) -> Result<()> {
+        self.bytes(text::safe_json(text).as_bytes())
+    }
+
+    /// Prints what holds nothing from a user.
+    pub fn bytes(&self, bytes: &[u8]) -> Result<()> {
+        self.write(|stdout| stdout.write_all(bytes))
+    }
+
     /// The JSON form of `value`, redacted.
     pub fn shown(&self, value: &impl Serialize) -> Result<Value> {
         let mut value = to_value(value)?;

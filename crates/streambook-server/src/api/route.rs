@@ -55,7 +55,11 @@ pub type Input = Box<dyn Read + Send>;
 
 /// Where a [`Dialogue`] writes. An error means that nobody is listening any more.
 pub trait Lines: Send {
+    /// A line, or the end of one that [`part`](Self::part) began.
     fn line(&mut self, text: &str) -> io::Result<()>;
+
+    /// Some of a successful answer that is too long to hold.
+    fn part(&mut self, text: &str) -> io::Result<()>;
 
     fn flush(&mut self) -> io::Result<()>;
 }

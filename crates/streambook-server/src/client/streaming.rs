@@ -4,6 +4,7 @@ use std::{
     convert::Infallible,
     fs::File,
     io::{self, ErrorKind, Write},
+    mem,
     path::Path,
     sync::{Arc, OnceLock},
     thread,
@@ -43,27 +44,77 @@ struct LastWords {
     problem: Problem,
 }
 
+/// What a response is cut into.
+enum Text {
+    /// The JSON of a line or an event, or the end of a line.
+    Line(String),
+    Part(String),
+}
+
 /// The JSON of each line or event of the response.
 pub(super) fn lines(
     transport: &Arc<Transport>,
     request: Request<Body>,
     is_live: bool,
 ) -> Result<Items<String>> {
-    let (response, connection) = transport.send(request)?;
     let patience = if is_live { SILENCE_MAX } else { Duration::MAX };
-    let state = (Arc::clone(transport), response.into_body(), Vec::new(), connection);
+    let whole = texts(transport, request, patience, Cutter::holding(usize::MAX))?;
+    Ok(whole.map_ok(|(Text::Line(text) | Text::Part(text))| text).boxed())
+}
+
+fn texts(
+    transport: &Arc<Transport>,
+    request: Request<Body>,
+    patience: Duration,
+    cutter: Cutter,
+) -> Result<Items<Text>> {
+    let (response, connection) = transport.send(request)?;
+    let state = (Arc::clone(transport), response.into_body(), cutter, connection);
     let pieces = stream::try_unfold(state, move |mut state| async move {
-        let (transport, body, pending, _) = &mut state;
+        let (transport, body, cutter, _) = &mut state;
         let Some(piece) = next_piece(transport, body, patience).await? else { return Ok(None) };
-        let whole = piece.iter().rposition(|byte| *byte == b'\n').map(|at| pending.len() + at + 1);
-        pending.extend_from_slice(&piece);
-        let text = String::from_utf8_lossy(&pending[..whole.unwrap_or(0)]);
-        let objects = text.lines().map(|line| line.strip_prefix("data: ").unwrap_or(line));
-        let objects: Vec<_> = objects.filter(|it| it.starts_with('{')).map(judge).collect();
-        pending.drain(..whole.unwrap_or(0));
-        Ok::<_, Problem>(Some((stream::iter(objects), state)))
+        Ok::<_, Problem>(Some((stream::iter(cutter.cut(&piece)), state)))
     });
     Ok(pieces.try_flatten().boxed())
+}
+
+struct Cutter {
+    pending: Vec<u8>,
+    /// A batch's successful answer that grows past this is passed on in parts.
+    bytes_max: usize,
+    is_within_line: bool,
+}
+
+impl Cutter {
+    fn holding(bytes_max: usize) -> Self {
+        Self { pending: Vec::new(), bytes_max, is_within_line: false }
+    }
+
+    fn cut(&mut self, piece: &[u8]) -> Vec<Result<Text>> {
+        let Self { pending, bytes_max, is_within_line } = self;
+        let last_end = piece.iter().rposition(|byte| *byte == b'\n');
+        let whole = last_end.map_or(0, |at| pending.len() + at + 1);
+        pending.extend_from_slice(piece);
+        let mut texts = Vec::new();
+        for line in String::from_utf8_lossy(&pending[..whole]).lines() {
+            let object = line.strip_prefix("data: ").unwrap_or(line);
+            if mem::take(is_within_line) {
+                texts.push(Ok(Text::Line(line.to_owned())));
+            } else if object.starts_with('{') {
+                texts.push(judge(object).map(Text::Line));
+            }
+        }
+        pending.drain(..whole);
+        if pending.len() > *bytes_max && (*is_within_line || pending.starts_with(br#"{"ok":true"#))
+        {
+            // A piece may end within a character.
+            let part = pending.utf8_chunks().next().map_or("", |it| it.valid()).to_owned();
+            pending.drain(..part.len());
+            texts.push(Ok(Text::Part(part)));
+            *is_within_line = true;
+        }
+        texts
+    }
 }
 
 fn judge(line: &str) -> Result<String> {
@@ -139,19 +190,32 @@ pub(super) fn talk(
         }
     });
     reader.map_err(|cause| Error::io("start a thread", cause))?;
-    let relayed = lines(transport, request, false).and_then(|lines| relay(lines, output));
+    let texts = texts(transport, request, Duration::MAX, Cutter::holding(PIECE_BYTES));
+    let relayed = texts.and_then(|texts| relay(texts, output));
     fault.get().cloned().map_or(relayed, Err)
 }
 
-fn relay(mut lines: Items<String>, output: &mut dyn Lines) -> Result<()> {
-    let unheard = |_| Error::Closed("the output");
+fn relay(mut texts: Items<Text>, output: &mut dyn Lines) -> Result<()> {
+    let (unheard, mut is_within_line) = (|_| Error::Closed("the output"), false);
     loop {
-        let line = match block_on(poll_once(lines.next())) {
-            Some(line) => line,
-            None => output.flush().map(|()| block_on(lines.next())).map_err(unheard)?,
+        let text = match block_on(poll_once(texts.next())) {
+            Some(text) => text,
+            None => output.flush().map(|()| block_on(texts.next())).map_err(unheard)?,
         };
-        let Some(line) = line else { return Ok(()) };
-        output.line(&line?).map_err(unheard)?;
+        let was_within_line =
+            mem::replace(&mut is_within_line, matches!(text, Some(Ok(Text::Part(_)))));
+        match text.transpose() {
+            Ok(Some(Text::Line(line))) => output.line(&line).map_err(unheard)?,
+            Ok(Some(Text::Part(part))) => output.part(&part).map_err(unheard)?,
+            Ok(None) => return Ok(()),
+            Err(problem) => {
+                if was_within_line {
+                    // So that the problem is told on a line of its own.
+                    output.line("").map_err(unheard)?;
+                }
+                return Err(problem);
+            }
+        }
     }
 }
 
@@ -180,7 +244,7 @@ pub(super) fn consume(
             None => None,
         };
         // Ahead of the verdict, so that no further batch is started.
-        if stop.is_stopped() && !std::mem::replace(&mut has_stopped, true) {
+        if stop.is_stopped() && !mem::replace(&mut has_stopped, true) {
             say(json::plain(&Verdict::Stop));
         }
         if let Some(verdict) = verdict {

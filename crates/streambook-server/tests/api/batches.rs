@@ -1,6 +1,14 @@
 //! `batch`, whole and streamed.
 
+use std::io;
+
 use serde_json::{Value, json};
+use streambook::{Namespace, Store};
+use streambook_server::{
+    LocalSocket,
+    api::operations::{Batch, Lines, Origin},
+    client::Client,
+};
 
 use crate::support::{Dialogue, Server, column};
 
@@ -41,4 +49,51 @@ fn warnings_are_extra_lines_and_only_on_request() {
     assert!(
         lines[0]["warning"].as_str().unwrap().starts_with("line 1: ") && lines[1]["ok"] == true
     );
+}
+
+#[derive(Default)]
+struct Pieces(Vec<String>);
+
+impl Lines for Pieces {
+    fn line(&mut self, text: &str) -> io::Result<()> {
+        self.part(&format!("{text}\n"))
+    }
+
+    fn part(&mut self, text: &str) -> io::Result<()> {
+        self.0.push(text.to_owned());
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_long_listing_is_one_line_that_is_never_held_whole() {
+    let (store, filler) = (Store::temporary().unwrap(), "é\n".repeat(1000));
+    let names: Vec<_> = (100..500).map(|number| number.to_string()).collect();
+    let catalog = store.catalog();
+    let create = |name: &String| {
+        let namespace = Namespace::new(name).with_properties([("k", &*filler), ("pwd", "x")]);
+        catalog.create_namespace(namespace).into_step().unwrap()
+    };
+    catalog.atomically(names.iter().map(create)).run().unwrap();
+    let (input, mut pieces) = ("{\"op\":\"list_namespaces\"}\n".repeat(2), Pieces::default());
+    let client = Client::direct(Origin::Store(store.clone()));
+    client.talk(Batch::default(), Box::new(io::Cursor::new(input.clone())), &mut pieces).unwrap();
+    assert!(pieces.0.iter().all(|piece| piece.len() < 3 * filler.len()));
+
+    let dir = tempfile::tempdir().unwrap();
+    let (_socket, mut relayed) = (LocalSocket::open(&store, &dir).unwrap(), Pieces::default());
+    let client = Client::socket(dir.path()).unwrap();
+    client.talk(Batch::default(), Box::new(io::Cursor::new(input.clone())), &mut relayed).unwrap();
+    assert!(relayed.0.iter().all(|piece| piece.len() < 1024 * 1024));
+    assert_eq!(relayed.0.concat(), pieces.0.concat());
+
+    let served = Server::with(store, Default::default()).send("POST batch", &[], input);
+    assert_eq!(served.text, pieces.0.concat());
+    let [first, second] = served.lines().try_into().unwrap();
+    assert_eq!(column(first["result"].as_array().unwrap(), "/name"), json!(names));
+    assert_eq!(second["result"][399]["properties"], json!({"k": filler, "pwd": "<redacted>"}));
 }

@@ -137,7 +137,11 @@ struct Output {
 impl Lines for Output {
     fn line(&mut self, text: &str) -> io::Result<()> {
         self.piece.extend_from_slice(text.as_bytes());
-        self.piece.push(b'\n');
+        self.part("\n")
+    }
+
+    fn part(&mut self, text: &str) -> io::Result<()> {
+        self.piece.extend_from_slice(text.as_bytes());
         if self.piece.len() >= PIECE_BYTES { self.flush() } else { Ok(()) }
     }
 

@@ -228,6 +228,16 @@ pub struct Trimmed {
     pub trim_mark: u64,
 }
 
+impl Trimmed {
+    pub(crate) fn by_trimming(log: &Log, before: u64, hard: bool) -> streambook::Result<Self> {
+        let trim = match before.checked_sub(1) {
+            Some(last) if !hard => log.soft_trim(Offset::new(last)),
+            _ => log.hard_trim(Offset::new(before)),
+        };
+        Ok(Self { log_id: log.id(), trim_mark: trim.wait()?.get() })
+    }
+}
+
 /// Hide or remove the oldest records of a partition.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -252,10 +262,6 @@ impl Operation for Trim {
 
     fn run(self, session: &Session) -> Result<Self::Output> {
         let log = open(session, &self.id, self.partition)?;
-        let trim = match self.before.checked_sub(1) {
-            Some(last) if !self.hard => log.soft_trim(Offset::new(last)),
-            _ => log.hard_trim(Offset::new(self.before)),
-        };
-        Ok(Trimmed { log_id: log.id(), trim_mark: trim.wait()?.get() })
+        Ok(Trimmed::by_trimming(&log, self.before, self.hard)?)
     }
 }

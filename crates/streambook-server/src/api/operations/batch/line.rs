@@ -1,26 +1,25 @@
 //! From one line to the operation that it asks for.
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use streambook::{
-    Catalog, Clock, Command, Declaration, Error, FeedKey, IdempotencyKey, Namespace, NewStream,
-    Observation, Result, Step, StreamIdentifier, SystemClock, UnixMs,
-    data::{Entry, NewEntry, Offset, RoutingKey},
+    Clock, Command, Declaration, FeedKey, IdempotencyKey, Namespace, NewStream, Observation,
+    Result, Step, StreamIdentifier, SystemClock, UnixMs,
+    data::{NewEntry, RoutingKey},
 };
 
-use super::fields::Fields;
+use super::{
+    fields::Fields,
+    query::{Query, query},
+};
 use crate::api::{
     json,
     operations::{CreateStream, Payload},
 };
 
-/// A read, whose result may hold secrets.
-pub type Query = Box<dyn FnOnce(&Catalog) -> Result<Value>>;
-
 pub enum Line {
     Write(Write),
     Append(StreamIdentifier, RoutingKey, NewEntry),
-    Read(Query),
+    Query(Query),
 }
 
 pub struct Write {
@@ -43,7 +42,7 @@ impl Line {
             let (id, partition) = (fields.required("id")?, fields.optional::<u32>("partition")?);
             Self::Append(id, partition.into(), new_entry(&mut fields)?)
         } else {
-            Self::Read(query(&op, &mut fields)?)
+            Self::Query(query(&op, &mut fields)?)
         };
         fields.finish(&op).map(|()| operation)
     }
@@ -100,64 +99,6 @@ fn command(op: &str, fields: &mut Fields<'_>) -> Result<Option<Command>> {
         "observe" => Command::Observe(vec![observation(fields)?]),
         _ => return Ok(None),
     }))
-}
-
-fn query(op: &str, fields: &mut Fields<'_>) -> Result<Query> {
-    /// A read of one argument.
-    fn of<A: 'static, T: Serialize>(
-        argument: Result<A>,
-        read: impl FnOnce(&Catalog, &A) -> Result<T> + 'static,
-    ) -> Result<Query> {
-        let argument = argument?;
-        Ok(Box::new(move |catalog| Ok(json!(read(catalog, &argument)?))))
-    }
-    let text = |fields: &mut Fields<'_>, name| fields.required::<String>(name);
-    match op {
-        "get_table_catalog" => of(text(fields, "name"), |it, name| it.get_table_catalog(name)),
-        "list_table_catalogs" => of(Ok(()), |it, ()| it.list_table_catalogs()?.all()),
-        "list_namespaces" => of(Ok(()), |it, ()| it.list_namespaces()?.all()),
-        "load_namespace_metadata" => {
-            of(text(fields, "name"), |it, name| it.load_namespace_metadata(name))
-        }
-        "namespace_exists" => of(text(fields, "name"), |it, name| it.namespace_exists(name)),
-        "list_streams" => of(text(fields, "namespace"), |it, name| it.list_streams(name)?.all()),
-        "list_stream_entries" => {
-            of(text(fields, "namespace"), |it, name| it.list_stream_entries(name)?.all())
-        }
-        "load_stream" => of(fields.required("id"), Catalog::load_stream),
-        "stream_exists" => of(fields.required("id"), Catalog::stream_exists),
-        "get_layout" => of(fields.required("id"), Catalog::get_layout),
-        "cluster_default_materialization" => {
-            of(Ok(()), |it, ()| it.cluster_default_materialization())
-        }
-        "resolve_materialization" => of(fields.required("id"), Catalog::resolve_materialization),
-        "read" => {
-            let id = fields.required("id");
-            let (partition, offset) = (fields.required("partition")?, fields.required("offset")?);
-            let records_max = fields.optional("max_records")?.unwrap_or(u64::MAX);
-            of(id, move |catalog, id| read(catalog, id, partition, offset, records_max))
-        }
-        _ => Err(Error::invalid(json::shown(&format!("unknown op `{op}`")))),
-    }
-}
-
-fn read(
-    catalog: &Catalog,
-    id: &StreamIdentifier,
-    partition: u32,
-    offset: Offset,
-    records_max: u64,
-) -> Result<Value> {
-    let reader = catalog.open_reader(id).wait()?;
-    let read = reader.read(reader.layout().log_of(partition)?, offset, records_max, 0).wait()?;
-    let shown = |Entry { header, payload, .. }: &Entry| {
-        let mut entry = json!(Payload::of(payload));
-        entry["offset"] = json!(header.offset);
-        entry["number_of_records"] = header.number_of_records.into();
-        entry
-    };
-    let entries: Vec<_> = read.entries.iter().map(shown).collect();
-    Ok(json!({"entries": entries, "next_offset": read.next_offset}))
 }
 
 fn new_stream(fields: &mut Fields<'_>) -> Result<NewStream> {

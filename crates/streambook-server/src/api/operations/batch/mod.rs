@@ -1,40 +1,31 @@
 //! Many operations, pipelined.
 //!
 //! One thread parses lines and submits them. Another waits for each result in turn and prints it.
-//! Writes of one [`Lane`] overlap; anything else first waits for all the lines before it.
 
 mod fields;
 mod line;
 mod printer;
+mod query;
+mod spool;
+mod submitter;
 
-use std::{
-    collections::HashMap,
-    mem,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    thread,
-};
+use std::{sync::atomic::AtomicBool, thread};
 
-use crossbeam_channel::{Sender, bounded};
+use crossbeam_channel::bounded;
 use serde::Deserializer;
 use serde_json::{Value, value::RawValue};
-use streambook::{
-    Catalog, Command, Error, StreamIdentifier,
-    data::{StreamWriter, limits::PAYLOAD_BYTES_MAX},
-    limits,
-};
+use streambook::{Error, data::limits::PAYLOAD_BYTES_MAX, limits};
 use streambook_observe::LineReader;
 
 use self::{
     line::{Line, Write},
-    printer::{Answer, Chunk, Printer},
+    printer::Printer,
+    submitter::Submitter,
 };
 use super::prelude::*;
 use crate::{
     Problem,
-    api::{
-        json,
-        route::{Dialogue, Input, Lines, Verb},
-    },
+    api::route::{Dialogue, Input, Lines, Verb},
 };
 
 /// Room for the largest payload in Base64.
@@ -43,7 +34,6 @@ const LINE_BYTES_MAX: usize = 2 * PAYLOAD_BYTES_MAX;
 const CHUNK_LINES_MAX: usize = 256;
 const CHUNK_BYTES_MAX: usize = 256 * 1024;
 const CHUNKS_MAX: usize = 32;
-const OPEN_WRITERS_MAX: usize = 10_000;
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![Endpoint::dialogue::<Batch>(), Endpoint::operation::<CommitAtomically>()]
@@ -72,16 +62,7 @@ impl Dialogue for Batch {
             let printing = thread::Builder::new().name("streambook-batch".to_owned());
             let printing = printing.spawn_scoped(scope, move || printer.print_all(&to_print));
             printing.map_err(|cause| Error::io("start a thread", cause))?;
-            let submitter = Submitter {
-                catalog: &catalog,
-                session,
-                is_unheard,
-                chunks,
-                chunk: Chunk::default(),
-                chunk_bytes: 0,
-                lane: None,
-                writers: HashMap::new(),
-            };
+            let submitter = Submitter::new(&catalog, session, is_unheard, chunks);
             Ok(submitter.submit_all(LineReader::new(input).with_line_bytes_max(LINE_BYTES_MAX))?)
         })
     }
@@ -132,118 +113,5 @@ impl Operation for CommitAtomically {
         let Written { result, index, warnings } = session.write(|it| it.atomically(steps))?;
         let result = Replies(result.iter().map(|it| serde_json::json!(it)).collect());
         Ok(Written { result, index, warnings })
-    }
-}
-
-/// Operations that the store keeps in order among themselves.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Lane {
-    Catalog,
-    /// A drop or a purge is answered only after further work, which later lines must not overtake.
-    Drops,
-    Appends,
-}
-
-struct Submitter<'a> {
-    catalog: &'a Catalog,
-    session: &'a Session,
-    is_unheard: &'a AtomicBool,
-    chunks: Sender<Chunk>,
-    chunk: Chunk,
-    chunk_bytes: usize,
-    /// The lane of the lines that may still be in flight.
-    lane: Option<Lane>,
-    writers: HashMap<StreamIdentifier, StreamWriter>,
-}
-
-impl Submitter<'_> {
-    fn submit_all(mut self, mut lines: LineReader) -> streambook::Result<()> {
-        // Before any read that may fail or wait, the chunk has been sent.
-        while let Some(line) = lines.next_line()? {
-            if self.is_unheard.load(Relaxed) {
-                // Nobody would learn what became of the remaining lines, so they are not run.
-                return Err(Error::Closed("the output"));
-            }
-            self.chunk_bytes += line.text.as_ref().map_or(0, |text| text.len());
-            let located = |cause| Error::invalid(format!("line {}: {cause}", line.number));
-            let parse = |text| {
-                Line::parse(text).map_err(|error| match error {
-                    Error::InvalidArgument(cause) => located(cause),
-                    other => other,
-                })
-            };
-            let answer = line.text.and_then(parse).and_then(|operation| self.start(operation));
-            self.chunk.answers.push((line.number, answer));
-            if !lines.has_line_ready()
-                || self.chunk.answers.len() >= CHUNK_LINES_MAX
-                || self.chunk_bytes >= CHUNK_BYTES_MAX
-            {
-                self.send();
-            }
-        }
-        self.send();
-        Ok(())
-    }
-
-    fn start(&mut self, operation: Line) -> streambook::Result<Answer> {
-        match operation {
-            Line::Write(write) => Ok(self.write(write)),
-            Line::Append(id, key, entry) => {
-                self.enter(Some(Lane::Appends));
-                Ok(Answer::Appending(self.writer(&id)?.write_entry(key, entry)))
-            }
-            Line::Read(query) => {
-                self.enter(None);
-                let result = query(self.catalog)?;
-                let text = json::print(&result, self.session.common.show_secrets);
-                self.chunk_bytes += text.len();
-                Ok(Answer::Ready(text))
-            }
-        }
-    }
-
-    fn write(&mut self, Write { step, idempotency_key }: Write) -> Answer {
-        let command = &step.command;
-        let is_drop = matches!(command, Command::DropStream { .. });
-        self.enter(Some(if is_drop { Lane::Drops } else { Lane::Catalog }));
-        if let Command::DropStream { id, .. } | Command::IncreasePartitions { id, .. } = command {
-            // A writer keeps the layout that it was opened with.
-            self.writers.remove(id);
-        }
-        let mutation = self.catalog.execute(step);
-        let mutation =
-            self.session.common.reason.iter().fold(mutation, |it, reason| it.reason(reason));
-        let mutation =
-            idempotency_key.into_iter().fold(mutation, |it, key| it.idempotency_key(key));
-        Answer::Writing(mutation.submit())
-    }
-
-    fn writer(&mut self, id: &StreamIdentifier) -> streambook::Result<&StreamWriter> {
-        if !self.writers.contains_key(id) {
-            if self.writers.len() >= OPEN_WRITERS_MAX {
-                self.enter(None);
-                self.writers.clear();
-                self.enter(Some(Lane::Appends));
-            }
-            self.writers.insert(id.clone(), self.catalog.open_writer(id).wait()?);
-        }
-        Ok(&self.writers[id])
-    }
-
-    /// Waits for the lines in flight, unless they are of this lane.
-    fn enter(&mut self, lane: Option<Lane>) {
-        if mem::replace(&mut self.lane, lane).is_some_and(|before| Some(before) != lane) {
-            let (settled, wait) = bounded(0);
-            self.chunk.settled = Some(settled);
-            self.send();
-            // The printer answers by dropping its end.
-            let _ = wait.recv();
-        }
-    }
-
-    fn send(&mut self) {
-        self.chunk_bytes = 0;
-        // Only a printer that panicked is gone, and the scope says so.
-        let _ = self.chunks.send(mem::take(&mut self.chunk));
     }
 }

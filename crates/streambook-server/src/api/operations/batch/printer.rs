@@ -14,6 +14,7 @@ use streambook::{
     data::{Call, StreamPosition},
 };
 
+use super::spool::Spool;
 use crate::{
     Problem,
     api::{json, route::Lines, session::Session},
@@ -35,6 +36,18 @@ pub enum Answer {
     Appending(Call<StreamPosition>),
     /// A result in JSON, ready to print.
     Ready(String),
+    Listed(Spool),
+}
+
+impl Answer {
+    /// How much it holds that is ready to print.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Ready(text) => text.len(),
+            Self::Listed(spool) => spool.bytes,
+            Self::Writing(_) | Self::Appending(_) => 0,
+        }
+    }
 }
 
 pub struct Printer<'a> {
@@ -70,10 +83,11 @@ impl Printer<'_> {
         }
     }
 
-    /// The line to print, once the answer is durable.
+    /// The line to print or the rest of it, once the answer is durable.
     fn settle(&mut self, number: u64, answer: Answer) -> Result<String> {
         let result = match answer {
             Answer::Ready(result) => result,
+            Answer::Listed(spool) => return self.list(spool),
             Answer::Appending(call) => json::plain(&self.wait(call)?),
             Answer::Writing(pending) => {
                 let Committed { value, index, warnings, .. } = self.wait(pending)?;
@@ -88,6 +102,16 @@ impl Printer<'_> {
             }
         };
         Ok(format!(r#"{{"ok":true,"result":{result}}}"#))
+    }
+
+    fn list(&mut self, spool: Spool) -> Result<String> {
+        self.put(|output| output.part(r#"{"ok":true,"result":["#));
+        for (at, item) in spool.items().enumerate() {
+            // The error gets a line of its own, after one that no reader can take for whole.
+            let item = item.inspect_err(|_| self.put(|output| output.line("")))?;
+            self.put(|output| output.part(if at > 0 { "," } else { "" }).and(output.part(&item)));
+        }
+        Ok("]}".to_owned())
     }
 
     fn reply(&self, reply: &Reply) -> String {

@@ -1,0 +1,196 @@
+//! Starts each line's operation. Writes of one [`Lane`] overlap; anything else first waits for all
+//! the lines before it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    mem,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use crossbeam_channel::{Sender, bounded};
+use streambook::{
+    Catalog, Command, Error, LifecycleState, Result, StreamIdentifier,
+    data::{RoutingKey, StreamWriter},
+};
+use streambook_observe::LineReader;
+
+use super::{
+    CHUNK_BYTES_MAX, CHUNK_LINES_MAX,
+    line::{Line, Write},
+    printer::{Answer, Chunk},
+};
+use crate::api::session::Session;
+
+const OPEN_WRITERS_MAX: usize = 10_000;
+const UNFINISHED_MAX: usize = 10_000;
+
+/// Operations that the store keeps in order among themselves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lane {
+    Catalog,
+    /// A drop or a purge is answered only after further work, which later lines must not overtake.
+    Drops,
+    Appends,
+}
+
+pub struct Submitter<'a> {
+    catalog: &'a Catalog,
+    session: &'a Session,
+    is_unheard: &'a AtomicBool,
+    chunks: Sender<Chunk>,
+    chunk: Chunk,
+    chunk_bytes: usize,
+    /// The lane of the lines that may still be in flight.
+    lane: Option<Lane>,
+    writers: HashMap<StreamIdentifier, StreamWriter>,
+    /// The streams with a change in flight that takes several entries. The store would run a later
+    /// line between those.
+    unfinished: HashSet<StreamIdentifier>,
+    /// Whether creates and growths are such changes, once that has mattered.
+    provisions: Option<bool>,
+}
+
+impl<'a> Submitter<'a> {
+    pub fn new(
+        catalog: &'a Catalog,
+        session: &'a Session,
+        is_unheard: &'a AtomicBool,
+        chunks: Sender<Chunk>,
+    ) -> Self {
+        Self {
+            catalog,
+            session,
+            is_unheard,
+            chunks,
+            chunk: Chunk::default(),
+            chunk_bytes: 0,
+            lane: None,
+            writers: HashMap::new(),
+            unfinished: HashSet::new(),
+            provisions: None,
+        }
+    }
+
+    pub fn submit_all(mut self, mut lines: LineReader) -> Result<()> {
+        // Before any read that may fail or wait, the chunk has been sent.
+        while let Some(line) = lines.next_line()? {
+            if self.is_unheard.load(Relaxed) {
+                // Nobody would learn what became of the remaining lines, so they are not run.
+                return Err(Error::Closed("the output"));
+            }
+            self.chunk_bytes += line.text.as_ref().map_or(0, |text| text.len());
+            let located = |cause| Error::invalid(format!("line {}: {cause}", line.number));
+            let parse = |text| {
+                Line::parse(text).map_err(|error| match error {
+                    Error::InvalidArgument(cause) => located(cause),
+                    other => other,
+                })
+            };
+            let answer = line.text.and_then(parse).and_then(|operation| self.start(operation));
+            let answer_bytes = answer.as_ref().map_or(0, Answer::bytes);
+            self.chunk_bytes += answer_bytes;
+            self.chunk.answers.push((line.number, answer));
+            if answer_bytes > CHUNK_BYTES_MAX {
+                // A slow reader must not make long answers pile up.
+                self.settle();
+            } else if !lines.has_line_ready()
+                || self.chunk.answers.len() >= CHUNK_LINES_MAX
+                || self.chunk_bytes >= CHUNK_BYTES_MAX
+            {
+                self.send();
+            }
+        }
+        self.send();
+        Ok(())
+    }
+
+    fn start(&mut self, operation: Line) -> Result<Answer> {
+        match operation {
+            Line::Write(write) => Ok(self.write(write)),
+            Line::Append(id, key, entry) => {
+                self.enter(Some(Lane::Appends));
+                Ok(Answer::Appending(self.writer(&id, key)?.write_entry(key, entry)))
+            }
+            Line::Query(query) => {
+                self.enter(None);
+                query(self.catalog, self.session.common.show_secrets)
+            }
+        }
+    }
+
+    fn write(&mut self, Write { step, idempotency_key }: Write) -> Answer {
+        let command = &step.command;
+        let is_drop = matches!(command, Command::DropStream { .. });
+        self.enter(Some(if is_drop { Lane::Drops } else { Lane::Catalog }));
+        if let Some(id) = command.stream() {
+            if self.unfinished.contains(id) || self.unfinished.len() >= UNFINISHED_MAX {
+                self.settle();
+            }
+            let adds_logs =
+                matches!(command, Command::CreateStream(_) | Command::IncreasePartitions { .. });
+            if is_drop || (adds_logs && self.provisions()) {
+                self.unfinished.insert(id.clone());
+            }
+        }
+        if let Command::DropStream { id, .. } | Command::IncreasePartitions { id, .. } = command {
+            // A writer keeps the layout that it was opened with.
+            self.writers.remove(id);
+        }
+        let mutation = self.catalog.execute(step);
+        let mutation =
+            self.session.common.reason.iter().fold(mutation, |it, reason| it.reason(reason));
+        let mutation =
+            idempotency_key.into_iter().fold(mutation, |it, key| it.idempotency_key(key));
+        Answer::Writing(mutation.submit())
+    }
+
+    /// Rehearses a create: only where logs need no provisioning is a stream active at its first
+    /// version. If that cannot be told, waiting is the safe choice.
+    fn provisions(&mut self) -> bool {
+        *self.provisions.get_or_insert_with(|| {
+            let unused = StreamIdentifier::new("rehearsal", self.catalog.store().id().to_string());
+            !self.catalog.create_stream(unused).dry_run().run().is_ok_and(|stream| {
+                stream.state == LifecycleState::Active && stream.metadata_version.get() == 1
+            })
+        })
+    }
+
+    fn writer(&mut self, id: &StreamIdentifier, key: RoutingKey) -> Result<&StreamWriter> {
+        let lacks_partition = |writer: &StreamWriter| matches!(key, RoutingKey::Partition(index) if writer.layout().log_of(index).is_err());
+        match self.writers.get(id) {
+            // Someone else may have grown the stream since.
+            Some(writer) if lacks_partition(writer) => self.settle(),
+            Some(_) => return Ok(&self.writers[id]),
+            None if self.writers.len() >= OPEN_WRITERS_MAX => {
+                self.settle();
+                self.writers.clear();
+            }
+            None => {}
+        }
+        self.writers.insert(id.clone(), self.catalog.open_writer(id).wait()?);
+        Ok(&self.writers[id])
+    }
+
+    /// Waits for the lines in flight, unless they are of this lane.
+    fn enter(&mut self, lane: Option<Lane>) {
+        if mem::replace(&mut self.lane, lane).is_some_and(|before| Some(before) != lane) {
+            self.settle();
+        }
+    }
+
+    /// Waits until every line so far is answered.
+    fn settle(&mut self) {
+        let (settled, wait) = bounded(0);
+        self.chunk.settled = Some(settled);
+        self.send();
+        // The printer answers by dropping its end.
+        let _ = wait.recv();
+        self.unfinished.clear();
+    }
+
+    fn send(&mut self) {
+        self.chunk_bytes = 0;
+        // Only a printer that panicked is gone, and the scope says so.
+        let _ = self.chunks.send(mem::take(&mut self.chunk));
+    }
+}
