@@ -11,7 +11,7 @@ use crate::{
     context::{Context, Globals},
     demo,
     failure::Outcome,
-    feeds, follow,
+    feeds, follow, manual,
     output::Output,
 };
 
@@ -93,6 +93,10 @@ enum Command {
     Token(crate::serve::token::Command),
     #[command(flatten)]
     Audit(crate::audit::Command),
+    /// Print a script that completes commands and flags in a shell
+    Completions(manual::Completions),
+    /// Print a manual page, or write them all
+    Man(manual::Man),
 }
 
 impl Cli {
@@ -150,6 +154,8 @@ impl Command {
             Command::Cluster(command) => command.run(context),
             Command::Token(command) => command.run(context),
             Command::Audit(command) => command.run(context),
+            Command::Completions(command) => command.run(context.out),
+            Command::Man(command) => command.run(context.out),
         }
     }
 }

@@ -11,6 +11,7 @@ mod demo;
 mod failure;
 mod feeds;
 mod follow;
+mod manual;
 mod output;
 mod parse;
 mod serve;
@@ -28,7 +29,7 @@ fn main() -> ExitCode {
             let out = Output::new(cli.globals.json, cli.globals.show_secrets);
             out.conclude(cli.run(&out))
         }
-        Err(error) => usage::explain(&error, &arguments),
+        Err(error) => usage::explain(error, &arguments),
     };
     ExitCode::from(exit as u8)
 }

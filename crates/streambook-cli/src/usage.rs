@@ -2,11 +2,12 @@
 
 use std::{
     borrow::Cow,
+    error::Error,
     ffi::OsString,
     io::{self, Write},
 };
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use streambook::secrets::{REDACTED, is_secret};
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// Prints help, the version, or what is wrong with `arguments`.
-pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Exit {
+pub fn explain(error: clap::Error, arguments: &[OsString]) -> Exit {
     if !error.use_stderr() {
         // Nobody is left to tell if this fails.
         let _ = error.print();
@@ -23,15 +24,15 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Exit {
     }
     let words: Vec<_> = arguments.iter().skip(1).map(|it| it.to_string_lossy()).collect();
     let has = |flag| words.iter().take_while(|it| *it != "--").any(|it| it == flag);
-    let mut text = error.render().to_string();
+    let (kind, mut text) = (error.kind(), render(error));
     if !has("--show-secrets") {
         for secret in secrets_among(&words) {
-            text = text.replace(&format!("'{secret}'"), &format!("'{REDACTED}'"));
+            text = text.replace(&format!("'{}'", printable(secret)), &format!("'{REDACTED}'"));
             text = text.replace(&format!("{secret:?}"), REDACTED);
         }
     }
     if has("--json") {
-        let message = match error.kind() {
+        let message = match kind {
             ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => "a subcommand is needed".into(),
             _ => first_paragraph(&text),
         };
@@ -41,6 +42,29 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Exit {
         let _ = writeln!(io::stderr(), "{}", printable(line));
     }
     Exit::Usage
+}
+
+/// clap's message, in which only clap's own line breaks are left.
+fn render(mut error: clap::Error) -> String {
+    if let (Some(cause), Some(value), Some(flag)) =
+        (error.source(), error.get(ContextKind::InvalidValue), error.get(ContextKind::InvalidArg))
+    {
+        // A parser's words may quote the value too, and cannot be replaced within the error.
+        let message = printable(&format!("invalid value '{value}' for '{flag}': {cause}"));
+        return format!("error: {message}\n\nFor more information, try '--help'.\n");
+    }
+    let escaped = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(text) => Some((kind, ContextValue::String(printable(text)))),
+        ContextValue::StyledStrs(tips) => {
+            let tips = tips.iter().map(|tip| printable(&tip.to_string()).into());
+            Some((kind, ContextValue::StyledStrs(tips.collect())))
+        }
+        _ => None,
+    });
+    for (kind, value) in escaped.collect::<Vec<_>>() {
+        error.insert(kind, value);
+    }
+    error.render().to_string()
 }
 
 fn first_paragraph(text: &str) -> String {

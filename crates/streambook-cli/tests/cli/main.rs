@@ -5,6 +5,7 @@
 mod batch;
 mod catalog;
 mod follow;
+mod manual;
 mod output;
 mod presence;
 mod remote;

@@ -64,6 +64,31 @@ fn a_users_text_stays_text() {
 }
 
 #[test]
+fn a_usage_error_quotes_a_word_on_one_line() {
+    let (sandbox, word) = (Sandbox::empty(), "a\n\nforged\r\u{1b}[2J\u{202e}z");
+    for line in [
+        "'WORD'",
+        "status 'WORD'",
+        "namespace create '--WORD'",
+        "presence --presence 'WORD'",
+        "presence --format 'WORD'",
+        "stream create a/b --partitions 'WORD'",
+        "status --lock-wait 'WORD'",
+        "status '--digests=WORD'",
+    ] {
+        let line = line.replace("WORD", word);
+        for text in
+            [sandbox.run(&line).exits(2).stderr, sandbox.fails(&line, 2, "invalid_argument")]
+        {
+            assert_has(&text, r"a\n\nforged\r\u{1b}[2J\u{202e}z'");
+            assert!(!text.contains("\nforged") && !text.contains(['\r', '\u{1b}']), "{text}");
+        }
+    }
+    let secret = sandbox.run("status 'password=76543\n21'").exits(2).stderr;
+    assert!(!secret.contains("76543"), "{secret}");
+}
+
+#[test]
 fn a_closed_pipe_is_quiet_and_hides_no_verdict_and_no_event() {
     let sandbox = Sandbox::with_store();
     sandbox.ok("declare --exchange x --market-type m --symbol s --datatype d");
