@@ -111,3 +111,17 @@ fn keys_versions_and_feeds_work_in_a_file_saved_on_windows() {
     assert_eq!(column(&lines[3..], "/result"), json!([true, false]));
     assert_eq!(sandbox.one("presence")["is_active"], true);
 }
+
+#[test]
+fn a_listing_too_long_for_memory_is_still_one_line_and_no_failure() {
+    let (sandbox, properties) = (Sandbox::with_store(), json!({"k": "\u{202e}".repeat(30_000)}));
+    let mut batch = sandbox.spawn("batch -");
+    for name in ["a", "b", "c", "d"] {
+        batch.send(&format!("{}\n", on("create_stream", name, json!({"properties": properties}))));
+        assert_eq!(batch.next_line()["ok"], true);
+    }
+    batch.send("{\"op\":\"list_stream_entries\",\"namespace\":\"md\"}\n");
+    let listed = batch.next_line()["result"].take();
+    assert_eq!(column(listed.as_array().unwrap(), "/properties"), json!(vec![properties; 4]));
+    assert_eq!(batch.finish(), Some(0));
+}

@@ -1,6 +1,6 @@
 //! The same commands through `--url`, and through the socket of a server.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use serde_json::json;
 
@@ -132,6 +132,30 @@ fn every_command_prints_the_same_three_ways() {
             .zip(&expected)
             .for_each(|(a, b)| assert_eq!(a, b, "{flag}"));
         assert_eq!(sandbox.one("log dump --archive all.archive --limit 1")["index"], 2);
+    }
+}
+
+#[test]
+fn every_command_prints_the_same_while_a_follower_holds_the_store() {
+    let with_an_entry = || {
+        let sandbox = Sandbox::with_store();
+        sandbox.ok("tenant create other");
+        sandbox.ok("--tenant other stream create held/open");
+        sandbox.ok("--tenant other stream append held/open tick");
+        sandbox
+    };
+    let expected = transcript(&with_an_entry(), "");
+    for follower in ["watch --follow", "stream tail held/open --follow"] {
+        let sandbox = with_an_entry();
+        let holder = sandbox.spawn(&format!("--json --tenant other {follower}"));
+        holder.next_line();
+        let locked = streambook::Options::default().with_lock_wait(Duration::ZERO);
+        let refusal = streambook::Store::open_with(sandbox.path("store"), locked).unwrap_err();
+        assert_eq!(refusal.code(), streambook::ErrorCode::Locked);
+        for (line, expected) in transcript(&sandbox, "--lock-wait 0").iter().zip(&expected) {
+            assert_eq!(line, expected, "beside {follower}");
+        }
+        assert_eq!(holder.signal("INT"), Some(0));
     }
 }
 

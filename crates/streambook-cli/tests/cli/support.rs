@@ -1,7 +1,7 @@
 //! A scratch directory, and the binary run inside it.
 
 use std::{
-    fs,
+    env, fs,
     io::{BufRead, BufReader, Write},
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
@@ -44,9 +44,9 @@ impl Sandbox {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// The binary, with `line` split as a shell would.
+    /// The binary, or the one that `STREAMBOOK` names, with `line` split as a shell would.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_streambook"));
+        let mut command = Command::new(binary());
         command.args(shlex::split(line).unwrap()).current_dir(&self.0);
         command.env("STREAMBOOK_DIR", "store").env_remove("STREAMBOOK_LOCK_WAIT");
         command.env_remove("STREAMBOOK_URL").env_remove("STREAMBOOK_TOKEN");
@@ -122,6 +122,11 @@ impl Running {
         if line["kind"] == "progress" { self.next_line() } else { line }
     }
 
+    /// Closes its input, and gives the exit status.
+    pub fn finish(mut self) -> Option<i32> {
+        self.child.wait().unwrap().code()
+    }
+
     /// Sends a signal, and gives the exit status.
     pub fn signal(mut self, name: &str) -> Option<i32> {
         let kill = format!("kill -{name} {}", self.child.id());
@@ -157,6 +162,11 @@ impl From<Output> for Run {
             stderr: text(output.stderr),
         }
     }
+}
+
+fn binary() -> PathBuf {
+    let named = env::var_os("STREAMBOOK").map(|path| fs::canonicalize(path).expect("STREAMBOOK"));
+    named.unwrap_or_else(|| env!("CARGO_BIN_EXE_streambook").into())
 }
 
 /// What each line has at a JSON pointer.

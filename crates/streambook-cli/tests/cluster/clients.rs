@@ -13,7 +13,8 @@ use ureq::http::Response;
 
 use crate::{
     history::{Call, Content, Outcome, Seen},
-    members::{Members, agent, eventually},
+    members::{Members, agent},
+    patience::eventually,
 };
 
 pub struct Clients<'a> {

@@ -9,7 +9,8 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    members::{Members, NODES, Process, SECRET, agent, eventually, is_whole, settled},
+    members::{Members, NODES, Process, SECRET, agent, is_whole, settled},
+    patience::{eventually, wait_until},
     support::{Run, Sandbox, assert_has, column},
 };
 
@@ -49,7 +50,7 @@ fn a_store_becomes_a_cluster_whose_members_come_and_go() {
     let second = Process::start(&sandbox, 2, &format!("--listen {two} {peers}"));
     // On a port of its own.
     let third = Process::start(&sandbox, 3, &format!("--listen 127.0.0.1:0 {peers}"));
-    eventually(|| (status_of(&third.url, "/readyz") == 200).then_some(()).ok_or("not ready"));
+    wait_until("it is ready", || status_of(&third.url, "/readyz") == 200);
     await_members(&sandbox, 2, &[1, 2, 3]);
 
     settled(&sandbox, &format!("--url {} stream create md/new", first.url));
@@ -128,7 +129,7 @@ fn only_an_operators_admin_token_reaches_the_cluster_routes() {
         token("own --grant admin"),
     ];
     let member = Process::start(&sandbox, 1, &format!("--listen {address} --peers 1={address}"));
-    eventually(|| (status_of(&member.url, "/readyz") == 200).then_some(()).ok_or("not ready"));
+    wait_until("it is ready", || status_of(&member.url, "/readyz") == 200);
 
     assert_eq!(status_of(&member.url, "/v1/cluster"), 401);
     for line in ["status", "verify", "add 1=127.0.0.1:1", "remove 1"] {

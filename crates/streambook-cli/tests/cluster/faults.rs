@@ -12,7 +12,8 @@ use std::{
 use crate::{
     clients::Clients,
     history::{self, Outcome, Seen},
-    members::{Members, NODES, SECRET, eventually, settled},
+    members::{Members, NODES, SECRET, settled},
+    patience::eventually,
     proxy::Link,
     support::Run,
 };

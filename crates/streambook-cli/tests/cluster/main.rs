@@ -7,6 +7,8 @@ mod commands;
 mod faults;
 mod history;
 mod members;
+#[path = "../cli/patience.rs"]
+mod patience;
 mod proxy;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the other suites use the rest")]

@@ -2,27 +2,24 @@
 
 use std::{
     collections::BTreeMap,
-    fmt::Debug,
     fs::{self, File},
     io::{BufRead, BufReader},
     process::{Child, Command, Stdio},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
+    patience::{PATIENCE, eventually},
     proxy::{Link, Proxy},
     support::{Run, Sandbox},
 };
 
 pub const NODES: [u64; 3] = [1, 2, 3];
 pub const SECRET: &str = "what only the members know";
-/// Only ever reached by a test that fails.
-const PATIENCE: Duration = Duration::from_mins(3);
-
 /// A running `serve`, which logs to `NODE.log`. Dropping it kills it.
 pub struct Process {
     child: Child,
@@ -164,16 +161,4 @@ pub fn settled(sandbox: &Sandbox, line: &str) -> Run {
 pub fn agent(timeout: Duration) -> ureq::Agent {
     let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
     config.timeout_global(Some(timeout)).build().into()
-}
-
-#[track_caller]
-pub fn eventually<T, E: Debug>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let started = Instant::now();
-    loop {
-        match attempt() {
-            Ok(value) => return value,
-            Err(last) => assert!(started.elapsed() < PATIENCE, "it never happened: {last:#?}"),
-        }
-        thread::sleep(Duration::from_millis(50));
-    }
 }

@@ -5,21 +5,28 @@ use std::{
     io::{BufRead, BufReader},
     sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
 use ureq::{Agent, http::Request};
 
 use crate::{
-    served::{PATIENCE, Served, agent, eventually},
+    patience::wait_until,
+    served::{Served, agent},
     support::Sandbox,
 };
 
 const WORKERS: usize = 60;
 const WATCHERS: usize = 4;
-/// Small, so that the store's caches fill early, and what grows after that is a leak.
 const MEMORY_MIB: u64 = 8;
+/// The memtables of the log and of the payloads lie outside that budget. Each round writes enough
+/// that the warm-up fills and flushes them several times, so what grows after it is a leak.
+const PROPERTY_BYTES: usize = 4 * 1024;
+const PAYLOAD_BYTES: usize = 16 * 1024;
+const WARM_UP_ROUNDS: u64 = 8192;
+/// A worker takes a new connection after this many rounds, and opens and leaves a watch.
+const ROUNDS_PER_CONNECTION: u64 = 16;
 const FEEDS_PER_WORKER: u64 = 20;
 
 /// One connection, which checks each answer against what it has done itself.
@@ -56,9 +63,12 @@ impl Worker<'_> {
     fn round(&self, round: u64) {
         let (name, streams) = (&self.name, format!("namespaces/{}/streams", self.name));
         let stream = format!("{streams}/s{round}");
-        self.call("POST", &streams, json!({"name": format!("s{round}"), "partitions": 2}));
-        self.call("POST", &format!("{stream}/entries"), json!({"payload": stream}));
-        assert_eq!(self.get(&format!("{stream}/entries"))["entries"][0]["payload"], stream);
+        let filled = |bytes| stream.repeat(bytes / stream.len());
+        let (properties, payload) = (json!({"k": filled(PROPERTY_BYTES)}), filled(PAYLOAD_BYTES));
+        let new = json!({"name": format!("s{round}"), "partitions": 2, "properties": properties});
+        self.call("POST", &streams, new);
+        self.call("POST", &format!("{stream}/entries"), json!({"payload": payload}));
+        assert_eq!(self.get(&format!("{stream}/entries"))["entries"][0]["payload"], payload);
         assert_eq!(self.get(&stream)["state"], "active");
 
         let symbol = format!("{name}-{}", round % FEEDS_PER_WORKER);
@@ -78,71 +88,102 @@ impl Worker<'_> {
         assert_eq!(self.get(&streams)["items"], json!([]));
         self.text("GET", ["status", "/metrics", "/readyz", "/"][round as usize % 4], &Value::Null);
     }
+
+    fn reconnect(&mut self) {
+        let url = format!("{}/v1/tenants/default/watch?family=namespaces", self.url);
+        assert_eq!(self.agent.get(url).call().unwrap().status(), 200);
+        self.agent = agent();
+    }
 }
 
 /// Counts the streams that a watch sees created, until it sees the one named `last`.
-fn watch(served: &Served, length: Duration) -> u64 {
+fn watch(served: &Served) -> u64 {
     let request = agent().get(format!("{}/v1/tenants/default/watch?family=streams", served.url));
-    let request = request.config().timeout_global(Some(length + 2 * PATIENCE)).build();
+    let request = request.config().timeout_global(None).build();
     let events = request.call().unwrap().into_body();
     let lines = BufReader::new(events.into_reader()).lines().map(Result::unwrap);
     let created = lines.filter(|line| line.contains(r#""kind":"stream_created""#));
     created.take_while(|line| !line.contains(r#""name":"last""#)).count() as u64
 }
 
-fn resident_mib(served: &Served) -> u64 {
+fn resident_kib(served: &Served) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", served.pid())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
 }
 
-/// Gives the server's resident memory after each sixth of the run.
+/// The most that the server held in each sixth of `length`. Memtables make it rise and fall.
+fn peaks_kib(served: &Served, length: Duration) -> [u64; 6] {
+    [(); 6].map(|()| {
+        let (started, mut peak) = (Instant::now(), 0);
+        while started.elapsed() < length / 6 {
+            peak = peak.max(resident_kib(served));
+            thread::sleep(Duration::from_millis(50));
+        }
+        peak
+    })
+}
+
+/// Gives the peaks of the time after the warm-up.
 #[expect(clippy::print_stdout, reason = "the figures are for whoever runs the long load")]
-fn run(length: Duration) -> [u64; 6] {
+fn run(warm_up_rounds: u64, length: Duration) -> [u64; 6] {
     let sandbox = Sandbox::empty();
     let mut served = Served::start(&sandbox, &format!("--memory-mib {MEMORY_MIB}"));
-    let (is_over, requests) = (&AtomicBool::new(false), &AtomicU64::new(0));
+    let (is_over, requests, rounds) =
+        (&AtomicBool::new(false), &AtomicU64::new(0), &AtomicU64::new(0));
     let worker = |name: String| Worker { agent: agent(), url: &served.url, name, requests };
-    let memory = thread::scope(|scope| {
-        let watchers = [(); WATCHERS].map(|()| scope.spawn(|| watch(&served, length)));
-        let work = |worker: Worker<'_>| {
-            let rounds = (0..).take_while(|&round| round == 0 || !is_over.load(Relaxed));
-            rounds.map(|round| worker.round(round)).count() as u64
-        };
+    let work = |mut worker: Worker<'_>| {
+        for round in (0..).take_while(|&round| round == 0 || !is_over.load(Relaxed)) {
+            if round % ROUNDS_PER_CONNECTION == 0 {
+                worker.reconnect();
+            }
+            worker.round(round);
+            rounds.fetch_add(1, Relaxed);
+        }
+    };
+    let (peaks, measured) = thread::scope(|scope| {
+        let watchers = [(); WATCHERS].map(|()| scope.spawn(|| watch(&served)));
         let workers: [_; WORKERS] = std::array::from_fn(|at| {
             let worker = worker(format!("w{at}"));
             scope.spawn(move || work(worker))
         });
-        let memory = [(); 6].map(|()| {
-            thread::sleep(length / 6);
-            resident_mib(&served)
-        });
+        // A worker that has failed will say why when it is joined.
+        while rounds.load(Relaxed) < warm_up_rounds && !workers.iter().any(|it| it.is_finished()) {
+            thread::sleep(Duration::from_millis(50));
+        }
+        let (before, peaks) = (requests.load(Relaxed), peaks_kib(&served, length));
+        let measured = requests.load(Relaxed) - before;
         is_over.store(true, Relaxed);
-        eventually("the workers finish", || workers.iter().all(|it| it.is_finished()));
+        wait_until("the workers finish", || workers.iter().all(|it| it.is_finished()));
         worker(String::new()).call("POST", "namespaces/end/streams", json!({"name": "last"}));
-        let rounds: u64 = workers.into_iter().map(|it| it.join().unwrap()).sum();
-        assert_eq!(watchers.map(|it| it.join().unwrap()), [rounds; WATCHERS]);
-        memory
+        workers.into_iter().for_each(|it| it.join().unwrap());
+        assert_eq!(watchers.map(|it| it.join().unwrap()), [rounds.load(Relaxed); WATCHERS]);
+        (peaks, measured)
     });
     served.signal("TERM");
     assert_eq!(served.exit_status(), Some(0));
     assert!(served.log().lines().all(|it| it.contains(r#""level":"INFO""#)), "{}", served.log());
     assert_eq!(sandbox.one("verify")["verdict"], "ok");
-    println!("{requests:?} requests, {} entries, resident MiB {memory:?}", sandbox.head());
-    memory
+    println!(
+        "{requests:?} requests and {} entries; after the warm-up {measured} requests, peak MiB {:?}",
+        sandbox.head(),
+        peaks.map(|kib| kib / 1024),
+    );
+    peaks
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn a_short_load_has_no_error() {
-    run(Duration::from_secs(3));
+    run(1, Duration::from_secs(3));
 }
 
 #[test]
 #[cfg(target_os = "linux")]
-#[ignore = "takes over a minute"]
+#[ignore = "takes minutes, and wants a release build"]
 fn a_long_load_has_no_error_and_level_memory() {
     let seconds = std::env::var("STREAMBOOK_LOAD_SECONDS").map_or(60, |it| it.parse().unwrap());
-    let [_, _, half_way, .., end] = run(Duration::from_secs(seconds));
-    assert!(end <= half_way + half_way / 5, "it grew from {half_way} MiB to {end} MiB");
+    let [a, b, _, _, y, z] = run(WARM_UP_ROUNDS, Duration::from_secs(seconds));
+    let (first_third, last_third) = (a.max(b), y.max(z));
+    assert!(last_third <= first_third + first_third / 10, "{first_third} KiB became {last_third}");
 }

@@ -3,8 +3,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod cases;
-mod library;
 mod load;
+#[path = "../cli/patience.rs"]
+mod patience;
 mod process;
 mod served;
 #[expect(dead_code, reason = "the other test binary uses the rest")]

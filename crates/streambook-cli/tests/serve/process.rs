@@ -8,7 +8,8 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    served::{Served, agent, eventually},
+    patience::wait_until,
+    served::{Served, agent},
     support::{Sandbox, assert_has},
 };
 
@@ -104,7 +105,7 @@ fn the_sweep_observes_a_declared_stream() {
     let url = format!("{}/v1/tenants/default/batch", served.url);
     let appended = agent().post(url).content_type("application/x-ndjson").send(append.to_string());
     assert_has(&appended.unwrap().into_body().read_to_string().unwrap(), r#""ok":true"#);
-    eventually("the feed is present", || {
+    wait_until("the feed is present", || {
         served.json("/v1/tenants/default/presence")["items"][0]["presence"] == "present"
     });
 }

@@ -5,16 +5,15 @@ use std::{
     io::{BufRead, BufReader},
     path::PathBuf,
     process::{Child, Command, Stdio},
-    thread,
-    time::{Duration, Instant},
 };
 
 use serde_json::Value;
 use ureq::{Agent, Body, http::Response};
 
-use crate::support::Sandbox;
-
-pub const PATIENCE: Duration = Duration::from_mins(2);
+use crate::{
+    patience::{PATIENCE, wait_until},
+    support::Sandbox,
+};
 
 /// Dropping it kills it.
 pub struct Served {
@@ -63,7 +62,7 @@ impl Served {
     }
 
     pub fn exit_status(&mut self) -> Option<i32> {
-        eventually("the server exits", || self.child.try_wait().unwrap().is_some());
+        wait_until("the server exits", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap().code()
     }
 }
@@ -77,13 +76,4 @@ impl Drop for Served {
 pub fn agent() -> Agent {
     let config = Agent::config_builder().http_status_as_error(false).proxy(None);
     config.timeout_global(Some(PATIENCE)).build().into()
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !is_so() {
-        assert!(started.elapsed() < PATIENCE, "never: {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
 }

@@ -4,8 +4,44 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use streambook::{
-    Catalog, Error, Namespace, NewStream, Properties, Result, StreamIdentifier, data::NewEntry,
+    Catalog, Error, Namespace, NewStream, Properties, Result, StreamIdentifier,
+    data::{NewEntry, Offset, RoutingKey, StreamWriter},
 };
+
+use super::script::Answer;
+
+/// It keeps the writer that it last used, until it changes a stream's logs or needs other ones.
+pub struct Embedder {
+    catalog: Catalog,
+    writer: Option<(StreamIdentifier, StreamWriter)>,
+}
+
+impl Embedder {
+    pub fn new(catalog: Catalog) -> Self {
+        Self { catalog, writer: None }
+    }
+
+    pub fn answer(&mut self, step: &Value) -> Answer {
+        if step["op"] == "drop_stream" || step["op"] == "increase_partitions" {
+            self.writer = None;
+        }
+        let result =
+            if step["op"] == "append" { self.append(step) } else { run(&self.catalog, step) };
+        result.map_err(|error| error.code().to_string())
+    }
+
+    fn append(&mut self, step: &Value) -> Result<Value> {
+        let (id, partition) = (take(step, "id")?, take::<Option<u32>>(step, "partition")?);
+        let records = take::<Option<u32>>(step, "records")?.unwrap_or(1);
+        let entry = NewEntry::new(records, take::<String>(step, "payload")?);
+        let kept = self.writer.take().filter(|(of, writer)| {
+            *of == id && partition.is_none_or(|index| writer.layout().log_of(index).is_ok())
+        });
+        let writer = kept.map_or_else(|| self.catalog.open_writer(&id).wait(), |it| Ok(it.1))?;
+        let (_, writer) = self.writer.insert((id, writer));
+        Ok(json!(writer.write_entry(RoutingKey::from(partition), entry).wait()?))
+    }
+}
 
 /// An argument that its type cannot hold is one that an embedder could not pass.
 fn take<T: DeserializeOwned>(step: &Value, name: &str) -> Result<T> {
@@ -16,7 +52,7 @@ fn or_default<T: DeserializeOwned + Default>(step: &Value, name: &str) -> Result
     take::<Option<T>>(step, name).map(Option::unwrap_or_default)
 }
 
-pub fn run(it: &Catalog, step: &Value) -> Result<Value> {
+fn run(it: &Catalog, step: &Value) -> Result<Value> {
     let [name, namespace] = ["name", "namespace"].map(|key| step[key].as_str().unwrap_or_default());
     let properties: Properties = or_default(step, "properties")?;
     Ok(match step["op"].as_str().unwrap() {
@@ -63,6 +99,8 @@ fn on_stream(
         "create_stream" => {
             let mut stream = NewStream::new(id).with_properties(properties);
             stream.partitioning = or_default(step, "partitioning")?;
+            (stream.config, stream.schema) =
+                (or_default(step, "config")?, or_default(step, "schema")?);
             stream.materialization = take(step, "materialization")?;
             let count: Option<u32> = take(step, "partitions")?;
             json!(
@@ -86,15 +124,28 @@ fn on_stream(
         }
         "clear_stream_materialization" => json!(it.clear_stream_materialization(id).run()?),
         "resolve_materialization" => json!(it.resolve_materialization(id)?),
-        "append" => {
-            let records = take::<Option<u32>>(step, "records")?.unwrap_or(1);
-            let entry = NewEntry::new(records, take::<String>(step, "payload")?);
-            let key = take::<Option<u32>>(step, "partition")?.into();
-            json!(it.open_writer(id).wait()?.write_entry(key, entry).wait()?)
-        }
+        "get_tombstone" => json!(it.get_tombstone(id)?),
+        "last_offset" | "trim" => on_log(it, op, id, step)?,
         "read" => read(it, id, step)?,
         _ => panic!("no case should use {op}"),
     })
+}
+
+fn on_log(it: &Catalog, op: &str, id: &StreamIdentifier, step: &Value) -> Result<Value> {
+    let log = match take(step, "log_id")? {
+        Some(log) => it.open_log(id, log).wait()?,
+        None => it.open_partition(id, take(step, "partition")?).wait()?,
+    };
+    if op == "last_offset" {
+        let offset = log.last_offset().wait()?.map(|header| header.offset);
+        return Ok(json!({"log_id": log.id(), "offset": offset}));
+    }
+    let before: u64 = take(step, "before")?;
+    let trim = match or_default(step, "hard")? {
+        true => log.hard_trim(Offset::new(before)),
+        false => log.soft_trim(Offset::new(before - 1)),
+    };
+    Ok(json!({"log_id": log.id(), "trim_mark": trim.wait()?}))
 }
 
 fn read(it: &Catalog, id: &StreamIdentifier, step: &Value) -> Result<Value> {

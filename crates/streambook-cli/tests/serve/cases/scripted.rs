@@ -1,69 +1,25 @@
-//! The lifecycle and resolution cases give the same results through the library, `--dir`, `--dir`
-//! beside a server, and `--url`.
+//! The cases that are only a list of steps, each of which is sent as one batch.
 
 use serde_json::{Value, json};
-use streambook::{Store, TenantName};
+use streambook::{Store, TenantName, data::FaultyLogStorage};
 
-use crate::{library, served::Served, support::Sandbox};
+use super::{
+    library::Embedder,
+    script::{Answer, Expected, Step, answer_of, steps, timeless},
+    stage::{each_way_on, provisioning},
+};
+use crate::{served::Served, support::Sandbox};
 
 /// Each is a tenant of its own.
 struct Case {
     name: TenantName,
-    steps: Vec<(Value, Expected)>,
-}
-
-enum Expected {
-    Success,
-    Refusal(String),
-    Result(Value),
-}
-
-/// A result, or the code of a refusal.
-type Answer = Result<Value, String>;
-
-impl Expected {
-    fn is_met_by(&self, answer: &Answer) -> bool {
-        match (self, answer) {
-            (Self::Success, Ok(_)) => true,
-            (Self::Refusal(code), Err(actual)) => code == actual,
-            (Self::Result(Value::Object(parts)), Ok(result)) => {
-                parts.iter().all(|(pointer, part)| at(result, pointer) == *part)
-            }
-            (Self::Result(whole), Ok(result)) => whole == result,
-            _ => false,
-        }
-    }
-}
-
-fn at(result: &Value, pointer: &str) -> Value {
-    match pointer.strip_suffix('#') {
-        Some(list) => json!(result.pointer(list).and_then(Value::as_array).map(Vec::len)),
-        None => json!(result.pointer(pointer)),
-    }
+    steps: Vec<Step>,
 }
 
 fn lifecycle() -> Vec<Case> {
-    let parse = |text: &str| -> Value {
-        let text = ["baskets", "orders", "refunds"].iter().fold(text.to_owned(), |text, name| {
-            let id = json!({"namespace": "shop/eu", "name": name});
-            text.replace(&format!("@{name}"), &id.to_string())
-        });
-        serde_json::from_str(&text).unwrap()
-    };
-    let step = |line: &str| {
-        let (call, expected) = line.split_once(" -> ").unwrap();
-        let (op, arguments) = call.split_once(' ').unwrap();
-        let mut step = parse(arguments);
-        step["op"] = op.into();
-        match expected.strip_prefix('!') {
-            Some(code) => (step, Expected::Refusal(code.to_owned())),
-            None if expected == "ok" => (step, Expected::Success),
-            None => (step, Expected::Result(parse(expected))),
-        }
-    };
     let cases = include_str!("lifecycle.txt").split("\n\n[").skip(1).map(|case| {
-        let (name, steps) = case.split_once("]\n").unwrap();
-        Case { name: name.parse().unwrap(), steps: steps.lines().map(step).collect() }
+        let (name, script) = case.split_once("]\n").unwrap();
+        Case { name: name.parse().unwrap(), steps: steps(script) }
     });
     cases.collect()
 }
@@ -108,10 +64,10 @@ fn with_tenants(cases: &[Case]) -> (Sandbox, Store) {
 fn through_the_library(cases: &[Case]) -> Vec<Answer> {
     let (_sandbox, store) = with_tenants(cases);
     let answers = cases.iter().flat_map(|case| {
-        let catalog = store.tenant(&case.name).unwrap();
-        case.steps.iter().map(move |(step, _)| library::run(&catalog, step))
+        let mut embedder = Embedder::new(store.tenant(&case.name).unwrap());
+        case.steps.iter().map(move |(step, _)| embedder.answer(step).map(timeless))
     });
-    answers.map(|answer| answer.map_err(|error| error.code().to_string())).collect()
+    answers.collect()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -140,6 +96,7 @@ fn through_the_binary(cases: &[Case], way: Way) -> Vec<Value> {
     // A purge ends with an entry from the background, so which index a drop reports is a race.
     let without_position = |mut line: Value| {
         line["index"] = line["index"].is_u64().into();
+        line["result"] = timeless(line["result"].take());
         line
     };
     lines.map(without_position).collect()
@@ -151,8 +108,7 @@ fn check(cases: &[Case]) {
     assert_eq!(lines.len(), answers.len());
     for (((name, (step, expected)), answer), line) in steps.zip(answers).zip(&lines) {
         assert!(expected.is_met_by(&answer), "{name}: {step} gave {answer:?}");
-        let refusal = line["error"]["code"].as_str().map(str::to_owned);
-        assert_eq!(refusal.map_or(Ok(line["result"].clone()), Err), answer, "{name}: {step}");
+        assert_eq!(answer_of(line), answer, "{name}: {step}");
     }
     // These must also agree on each message, and on which lines are writes.
     for way in [Way::DirBesideServer, Way::Url] {
@@ -165,13 +121,34 @@ fn check(cases: &[Case]) {
 #[test]
 fn the_lifecycle_is_the_same_every_way() {
     let cases = lifecycle();
-    assert_eq!(cases.len(), 34);
+    assert_eq!(cases.len(), 37);
     check(&cases);
+}
+
+/// There a create, a growth or a drop takes several entries, and the next line must not come between.
+#[test]
+fn the_lifecycle_is_the_same_every_way_on_external_storage() {
+    for storage in [FaultyLogStorage::default, provisioning] {
+        each_way_on(storage, |stage, _| {
+            for Case { name, steps } in lifecycle() {
+                stage.store().create_tenant(&name).run().unwrap();
+                stage.tenant = name;
+                // The finish of a staged change is a version of its own.
+                let unversioned = |(step, mut expected): Step| {
+                    if let Expected::Result(Value::Object(parts)) = &mut expected {
+                        parts.remove("/metadata_version");
+                    }
+                    (step, expected)
+                };
+                stage.run_steps(steps.into_iter().map(unversioned).collect());
+            }
+        });
+    }
 }
 
 #[test]
 fn resolution_is_the_same_every_way() {
-    let lines = include_str!("../../../../tests/catalog/resolution.jsonl").lines();
+    let lines = include_str!("../../../../../tests/catalog/resolution.jsonl").lines();
     let cases: Vec<_> = lines.map(resolution).collect();
     assert_eq!(cases.len(), 62);
     check(&cases);
