@@ -63,6 +63,8 @@ pub mod data {
 /// Runs the manual's code.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../docs/data-plane.md")]
+    struct DataPlane;
     #[doc = include_str!("../docs/embedding.md")]
     struct Embedding;
     #[doc = include_str!("../docs/materialization.md")]
