@@ -184,7 +184,7 @@ async fn serve(catalog: Catalog) -> Result<()> {
     node.set_retention("orders", "7d", 2).await?;
     node.set_retention("orders", "1d", 1).await?;
     let grown = catalog.increase_partitions(&first, 4).await?;
-    assert_eq!((grown.layout.log_count(), grown.properties["retention"].as_str()), (4, "7d"));
+    assert_eq!((grown.layout.log_count(), &grown.properties["retention"]), (4, "7d"));
     println!("grew it to 4 partitions, and ignored a late update");
 
     let (writer, reader) = (catalog.open_writer(&first).await?, catalog.open_reader(&first).await?);

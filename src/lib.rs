@@ -24,13 +24,14 @@ pub use streambook_model::{
     MaterializationState, MetadataVersion, MutationId, Namespace, NewStream,
     OBSERVATION_STALE_AFTER_DEFAULT, Object, ObjectKind, Observation, Owner, PARTITION_COUNT_KEY,
     Page, PageToken, PartitionSpec, Partitioning, PartitioningStrategy, Place, Policy, Position,
-    Presence, PresenceCounts, PresenceFilter, PresenceRow, ProjectionName, Properties, Quarantine,
-    Referrer, Reply, ResolvedMaterialization, Result, RetentionConfig, RowSource, Rows,
-    STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, Severity, SortColumn, SortDirection,
-    StartPosition, Step, StoreId, StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout,
-    StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT, TableCatalog, TableCatalogType,
-    TableConf, TableIdentifier, TableNaming, TableSource, Tally, Tenant, TenantName, Tombstone,
-    Transform, UnixMs, Unresolved, Warning, WriteMode, limits, secrets,
+    Presence, PresenceCounts, PresenceFilter, PresenceRow, ProjectionName, Properties,
+    PropertiesIter, Quarantine, Referrer, Reply, ResolvedMaterialization, Result, RetentionConfig,
+    RowSource, Rows, STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, Severity, SortColumn,
+    SortDirection, StartPosition, Step, StoreId, StreamCatalogEntry, StreamConfig,
+    StreamIdentifier, StreamLayout, StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT,
+    TableCatalog, TableCatalogType, TableConf, TableIdentifier, TableNaming, TableSource, Tally,
+    Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Warning, WriteMode, limits,
+    secrets,
 };
 
 pub use self::{

@@ -23,7 +23,7 @@ fn assert_holds_the_catalog(store: &Store) {
     assert_eq!(streams, [id("md/btc-2"), id("md/eth")]);
     assert_eq!(catalog.get_tombstone(&id("md/btc-1")).unwrap().unwrap().index, at(7));
     let lake = catalog.get_table_catalog("lake").unwrap().unwrap();
-    assert_eq!(lake.connection["password"], PASSWORD);
+    assert_eq!(&lake.connection["password"], PASSWORD);
     assert_eq!(catalog.get_feed(&feed()).unwrap().unwrap().presence(), Some(Presence::Absent));
     catalog.create_stream(id("md/new")).run().unwrap();
     assert_ok(&store.audit().verify(&[anchor()]));

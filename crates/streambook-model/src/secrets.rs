@@ -4,6 +4,9 @@
 //! connection string with a password in it. A reference such as `env:NAME` is not one: Streambook
 //! stores it as text and never follows it.
 
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
 use serde_json::Value;
 use smallvec::SmallVec;
 
@@ -95,13 +98,12 @@ fn is_reference(value: &str) -> bool {
 }
 
 fn names_secret(key: &str) -> bool {
+    static FRAGMENTS: LazyLock<AhoCorasick> =
+        LazyLock::new(|| AhoCorasick::new(SECRET_FRAGMENTS).expect("a few short words fit"));
     let squeezed: SmallVec<[u8; 64]> =
         key.bytes().filter(u8::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase()).collect();
-    let holds = |fragment: &[u8]| {
-        squeezed.windows(fragment.len()).any(|part| part[0] == fragment[0] && part == fragment)
-    };
     let last_word = key.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or(key);
-    SECRET_FRAGMENTS.iter().any(|fragment| holds(fragment.as_bytes()))
+    FRAGMENTS.is_match(&squeezed[..])
         || SECRET_WORDS.iter().any(|word| last_word.eq_ignore_ascii_case(word))
 }
 

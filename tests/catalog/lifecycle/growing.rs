@@ -121,7 +121,7 @@ fn case_37_a_load_during_a_replacement_describes_one_moment() -> Outcome {
         is_last_look = writer.is_finished();
         let stream = rig.load_stream(&clicks())?;
         let n = stream.metadata_version.get() - created.metadata_version.get();
-        assert_eq!(stream.properties["n"], n.to_string());
+        assert_eq!(&stream.properties["n"], n.to_string());
         assert!(n == LAST || !is_last_look);
     }
     Ok(writer.join().unwrap()?)

@@ -114,7 +114,7 @@ fn expected_versions_lose_no_update() -> Outcome {
         }
         Ok(())
     })?;
-    assert_eq!(rig.load_stream(&clicks())?.properties["count"], "80");
+    assert_eq!(&rig.load_stream(&clicks())?.properties["count"], "80");
     Ok(())
 }
 

@@ -143,7 +143,7 @@ fn secrets_reach_typed_reads_but_no_debug_output_or_error() -> Outcome {
     }
     assert!(shown[0].contains(secrets::REDACTED));
     let resolved = rig.resolve_materialization(&clicks())?.unwrap();
-    assert_eq!(resolved.catalog.connection["password"], PASSWORD);
-    assert_eq!(resolved.effective_policy.connection_overrides["uri"], url);
+    assert_eq!(&resolved.catalog.connection["password"], PASSWORD);
+    assert_eq!(&resolved.effective_policy.connection_overrides["uri"], url);
     Ok(())
 }

@@ -242,8 +242,8 @@ impl PolicyFields {
         let mut tree = json!(base.unwrap_or_default());
         fields.into_iter().try_for_each(|(path, value)| put(&mut tree, path, value))?;
         let mut policy = from_json(&tree.to_string())?;
-        let mut overrides = parse::properties("--connection-override", &self.connection_overrides)?;
-        policy.connection_overrides.append(&mut overrides);
+        let overrides = parse::properties("--connection-override", &self.connection_overrides)?;
+        policy.connection_overrides.extend(&overrides);
         Ok(policy)
     }
 }

@@ -215,7 +215,7 @@ impl Create {
     fn run(self, context: &Context<'_>) -> Outcome {
         let id = &self.id;
         let mut properties = parse::properties("--property", &self.properties)?;
-        properties.extend(self.logical_name.map(|name| (LOGICAL_NAME_PROPERTY.into(), name)));
+        properties.extend(self.logical_name.map(|name| (LOGICAL_NAME_PROPERTY, name)));
         let config = parse::properties("--config", &self.config)?;
         let schema = self
             .schema_type

@@ -1,6 +1,6 @@
 //! Numbers, text and collections, as bincode's standard configuration lays them out.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use bincode::config::{self, Configuration};
 
@@ -146,7 +146,12 @@ impl<T: Stored> Stored for Vec<T> {
     }
 
     fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
-        (0..read_length(input)?).map(|_| T::read(input)).collect()
+        let count = read_length(input)?;
+        let mut items = Vec::with_capacity(count.min(64));
+        for _ in 0..count {
+            items.push(T::read(input)?);
+        }
+        Ok(items)
     }
 }
 
@@ -154,16 +159,15 @@ impl Stored for Properties {
     fn write(&self, out: &mut Vec<u8>) {
         write_length(self.len(), out);
         for (key, value) in self {
-            key.write(out);
-            value.write(out);
+            write_text(key, out);
+            write_text(value, out);
         }
     }
 
     fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
-        let mut map = BTreeMap::new();
-        for _ in 0..read_length(input)? {
-            map.insert(String::read(input)?, String::read(input)?);
+        match read_length(input)? {
+            0 => Ok(Self::new()),
+            count => (0..count).map(|_| Ok((read_text(input)?, read_text(input)?))).collect(),
         }
-        Ok(map.into())
     }
 }

@@ -1,6 +1,6 @@
 //! Commands on tenants, table catalogs, the default policy and namespaces.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Decision, already_exists};
 use crate::{
@@ -61,11 +61,11 @@ impl Decision<'_> {
     pub(super) fn set_namespace_properties(
         &mut self,
         name: &str,
-        mut properties: Properties,
+        properties: Properties,
     ) -> Result<Reply> {
         properties.validate()?;
         self.warn_of_secrets(&properties);
-        self.change_namespace(name, |namespace| namespace.properties.append(&mut properties))
+        self.change_namespace(name, |namespace| namespace.properties.extend(&properties))
     }
 
     pub(super) fn remove_namespace_properties(
@@ -73,11 +73,8 @@ impl Decision<'_> {
         name: &str,
         keys: &[String],
     ) -> Result<Reply> {
-        self.change_namespace(name, |namespace| {
-            for key in keys {
-                namespace.properties.remove(key);
-            }
-        })
+        let keys: BTreeSet<&str> = keys.iter().map(String::as_str).collect();
+        self.change_namespace(name, |it| it.properties.retain(|key, _| !keys.contains(key)))
     }
 
     pub(super) fn set_namespace_policy(

@@ -151,7 +151,7 @@ impl Partitioning {
     }
 
     pub(crate) fn set_count(&mut self, count: usize) {
-        self.config.insert(PARTITION_COUNT_KEY.to_owned(), count.to_string());
+        self.config.insert(PARTITION_COUNT_KEY, count.to_string());
     }
 }
 

@@ -87,13 +87,13 @@ pub(super) fn new_stream(dice: &mut Dice<'_>, id: StreamIdentifier) -> NewStream
         15 => Some(dice.pick(&["0", "-2", "many", "100001"])),
         _ => Some(dice.pick(&["1", "2", "3", "02"])),
     };
-    stream.partitioning.config.extend(count.map(|it| (PARTITION_COUNT_KEY.into(), it.into())));
+    stream.partitioning.config.extend(count.map(|it| (PARTITION_COUNT_KEY, it)));
     match dice.below(24) {
         20 => stream.config.properties = properties(dice),
         21 => {
             stream.schema = stream.schema.with_schema_type("AVRO").with_properties(properties(dice))
         }
-        22 => stream.partitioning.config.append(&mut properties(dice)),
+        22 => stream.partitioning.config.extend(&properties(dice)),
         23 => stream.partitioning.strategy = PartitioningStrategy::Range,
         _ => {}
     }

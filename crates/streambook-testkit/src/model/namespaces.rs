@@ -26,10 +26,10 @@ impl Action<'_> {
                 require(removed.is_none() || is_empty, NamespaceNotEmpty).and(self.found(removed))
             }
             Command::SetNamespaceProperties { name, properties } => {
-                self.edit(name, |it| it.properties.extend(properties.iter().map(owned)))
+                self.edit(name, |it| it.properties.extend(properties))
             }
             Command::RemoveNamespaceProperties { name, keys } => {
-                self.edit(name, |it| it.properties.retain(|key, _| !keys.contains(key)))
+                self.edit(name, |it| it.properties.retain(|key, _| keys.iter().all(|it| it != key)))
             }
             Command::SetNamespacePolicy { name, policy } => rules::policy(policy.as_deref())
                 .and(self.edit(name, |it| it.materialization = policy.as_deref().cloned())),
@@ -63,8 +63,4 @@ impl Action<'_> {
         *self.wrote |= *namespace != before;
         Ok(Value::Null)
     }
-}
-
-fn owned((key, value): (&String, &String)) -> (String, String) {
-    (key.clone(), value.clone())
 }

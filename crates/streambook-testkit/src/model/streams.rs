@@ -77,7 +77,7 @@ impl Stream {
             (self.state, self.version) = (Active, self.version + 1);
         } else if !self.added.is_empty() {
             self.logs.append(&mut self.added);
-            self.spec.partitioning.config.insert(COUNT.to_owned(), self.logs.len().to_string());
+            self.spec.partitioning.config.insert(COUNT, self.logs.len().to_string());
             self.version += 1;
         }
         self

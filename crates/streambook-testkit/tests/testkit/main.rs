@@ -8,6 +8,7 @@ mod golden;
 mod laws;
 mod limits;
 mod model;
+mod properties;
 mod requests;
 mod rows;
 mod secrets;

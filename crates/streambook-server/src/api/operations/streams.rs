@@ -108,12 +108,12 @@ impl CreateStream {
             (self.materialization, self.source_revision);
         // The catalog judges the count, so that both spellings are refused in the same words.
         if let Some(count) = self.partitions.map(|it| it.to_string()) {
-            let given = stream.partitioning.config.entry(PARTITION_COUNT_KEY.to_owned());
-            if *given.or_insert_with(|| count.clone()) != count {
+            if stream.partitioning.config.get(PARTITION_COUNT_KEY).is_some_and(|it| it != count) {
                 return Err(streambook::Error::invalid(
                     "partitions and partitioning give different counts",
                 ));
             }
+            stream.partitioning.config.insert(PARTITION_COUNT_KEY, count);
         }
         Ok(stream)
     }
