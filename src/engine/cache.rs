@@ -8,7 +8,7 @@ use std::{
     sync::{
         Arc,
         atomic::{
-            AtomicU32, AtomicU64,
+            AtomicU64,
             Ordering::{Relaxed, SeqCst},
         },
     },
@@ -24,8 +24,8 @@ use super::{Engine, published::PublishedRows};
 
 /// What an entry takes before its content, and what a decoded row's maps and strings add.
 const ENTRY_BYTES: u64 = 160;
-const DECODED_ROW_BYTES: u64 = 1600;
-const DECODED_BYTES_PER_STORED_BYTE: u64 = 8;
+const DECODED_ROW_BYTES: u64 = 800;
+const DECODED_BYTES_PER_STORED_BYTE: u64 = 4;
 
 /// A missing row is cached too: most namespaces have no policy, and every resolution asks.
 #[derive(Clone)]
@@ -64,11 +64,12 @@ pub(super) struct RowCache {
     doorkeeper: Doorkeeper,
 }
 
-/// Admits a stream only when it is missed a second time within a while. Otherwise a caller that
-/// reads each stream once would pay for an insertion and an eviction every time, and gain nothing.
+/// Admits a stream to a crowded shelf only when it is missed a second time within a while. Otherwise
+/// a caller that reads each stream once would pay for an eviction every time, and gain nothing.
 struct Doorkeeper {
     hasher: RandomState,
-    last_missed: Box<[AtomicU32]>,
+    /// Each slot has the last two that were missed, so that two hot ones cannot shut each other out.
+    last_missed: Box<[AtomicU64]>,
 }
 
 impl Doorkeeper {
@@ -76,10 +77,15 @@ impl Doorkeeper {
         Self { hasher: RandomState::new(), last_missed: (0..slots).map(|_| 0.into()).collect() }
     }
 
-    fn admits(&self, key: &Key) -> bool {
+    fn admits<T: Clone>(&self, shelf: &Shelf<T>, key: &Key) -> bool {
+        if shelf.weight() < shelf.capacity() / 2 {
+            return true;
+        }
         let hash = self.hasher.hash_one(key);
-        let (slot, tag) = (hash as usize % self.last_missed.len(), (hash >> 32) as u32);
-        self.last_missed[slot].swap(tag, Relaxed) == tag
+        let (slot, tag) = (&self.last_missed[hash as usize % self.last_missed.len()], hash >> 32);
+        let missed = slot.load(Relaxed);
+        slot.store(missed << 32 | tag, Relaxed);
+        [missed >> 32, missed & u64::from(u32::MAX)].contains(&tag)
     }
 }
 
@@ -146,7 +152,7 @@ impl Engine {
         }
         self.read(tenant, |view| {
             let stream = view.load_stream(id)?;
-            if cache.doorkeeper.admits(&key) {
+            if cache.doorkeeper.admits(&cache.active_streams, &key) {
                 let bytes = caching::record_bytes(&stream);
                 cache.active_streams.insert(key, Cached::new(Arc::clone(&stream), Some(bytes)));
             }
@@ -163,7 +169,7 @@ impl Engine {
         }
         self.read(tenant, |view| {
             let resolution = view.resolve(id)?.map(Arc::new);
-            if cache.doorkeeper.admits(&key) {
+            if cache.doorkeeper.admits(&cache.resolutions, &key) {
                 let bytes = resolution.as_deref().map(caching::resolution_bytes);
                 let made = (cache.era.load(SeqCst), resolution.clone());
                 cache.resolutions.insert(key, Cached::new(made, bytes));
