@@ -125,7 +125,17 @@ impl Options {
 
     /// The share that goes to decoded rows.
     pub(crate) fn cache_bytes(&self) -> usize {
-        self.memory_budget_bytes / 8 * 3
+        self.memory_budget_bytes / 4
+    }
+
+    /// How many bytes of committed rows are worth moving from memory to `derived/` at once.
+    pub(crate) fn unsettled_bytes(&self) -> usize {
+        self.memory_budget_bytes / 16
+    }
+
+    /// The size of the filter of known keys, which by default suits ten million streams.
+    pub(crate) fn filter_bytes(&self) -> usize {
+        self.memory_budget_bytes / 16
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! A group of requests that share one sync: judging them, and answering them.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use streambook_log::Record;
 use streambook_model::{
@@ -37,28 +37,30 @@ struct Judged {
 }
 
 impl Group {
-    /// Judges the front of `submissions` against `state`.
+    /// Judges `submissions` against `state`, and takes no more of them than a group has room for.
     pub(crate) fn decide(
         engine: &Arc<Engine>,
         seed: &Seed,
         state: &Published,
-        submissions: &mut VecDeque<Submission>,
+        submissions: impl Iterator<Item = Submission>,
     ) -> Self {
-        let (after, committed_at) = (state.head(), engine.now_after(state));
-        let mut judged = Vec::with_capacity(submissions.len());
-        let (mut records, mut head) = (Vec::with_capacity(submissions.len()), after);
+        let (after, mut committed_at) = (state.head(), state.committed_at());
+        let mut now = committed_at;
+        let mut submissions = submissions.take(GROUP_REQUESTS_MAX);
+        let (mut judged, mut records, mut head) = (Vec::new(), Vec::new(), after);
         let rows = state.with_sources(|rows| {
             let mut draft = Draft::new(rows, head.index, engine.plane.staging());
             while draft.bytes() < GROUP_BYTES_MAX
                 && let Some(Submission { request, responder, submitted_at, is_forwarded, .. }) =
-                    submissions.pop_front()
+                    submissions.next()
             {
                 let follow_up = if is_forwarded { None } else { FollowUp::of(engine, &request) };
                 let mut wrote = false;
-                let proposed = draft.propose(request, seed.stamp(head, committed_at));
+                now = engine.now_after(now);
+                let proposed = draft.propose(request, seed.stamp(head, now));
                 let outcome = proposed.map(|(accepted, body)| {
                     if let Some(record) = body.map(|body| Record::chained(head, body)) {
-                        (head, wrote) = (record.position(), true);
+                        (head, committed_at, wrote) = (record.position(), now, true);
                         records.push(record);
                     }
                     accepted
@@ -134,7 +136,7 @@ impl Engine {
     /// Judges a dry run where there is no sequencer to do it.
     pub(crate) fn rehearse(&self, request: Request) -> Result<Accepted> {
         let current = self.published()?;
-        let now = self.now_after(&current);
+        let now = self.now_after(current.committed_at());
         let stamp =
             Stamp { now, mutation_id: MutationId::default(), salt: Salt::from_bytes([0; 16]) };
         current.with_sources(|rows| {
@@ -144,8 +146,8 @@ impl Engine {
     }
 
     /// Commit time never goes backwards, whatever the clock does.
-    fn now_after(&self, state: &Published) -> UnixMs {
-        self.options.clock.now().max(state.committed_at())
+    fn now_after(&self, earlier: UnixMs) -> UnixMs {
+        self.options.clock.now().max(earlier)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cache;
 mod group;
+mod known;
 mod published;
 mod queue;
 mod sequencer;
@@ -24,13 +25,13 @@ use streambook_model::{
 };
 
 pub use self::statistics::{CommitStatistics, Histogram};
-use self::{cache::RowCache, settle::Settler};
+use self::{cache::RowCache, settle::Settling};
 pub(crate) use self::{
     group::{GROUP_BYTES_MAX, GROUP_REQUESTS_MAX, Group, Seed},
     published::{Applied, Files, Published},
     queue::{Queue, Responder, Submission, Ticket},
     sequencer::{SEQUENCER_THREADS, Writer, run_sequencer},
-    settle::IDLE_INTERVAL,
+    settle::{IDLE_INTERVAL, run_settler},
     workers::Workers,
 };
 use crate::{
@@ -52,14 +53,14 @@ pub(crate) struct Engine {
     /// Fires after each publication, and when the store closes.
     pub(crate) changed: Event,
     pub(crate) queue: Queue,
-    /// The right to decide, which a read-only store lacks. This and the next three locks are taken
-    /// in this order.
+    /// The right to decide, which a read-only store lacks. This lock, the next two and the
+    /// settler's are taken in this order.
     pub(crate) writer: Mutex<Option<Writer>>,
     /// The right to append and to publish.
     appending: Mutex<()>,
     /// The right to answer callers.
     answering: Mutex<CommitStatistics>,
-    settler: Mutex<Settler>,
+    settling: Settling,
     /// The fault that stopped writes.
     pub(crate) stopped: OnceLock<Error>,
     /// Set in a member of a cluster.
@@ -99,7 +100,7 @@ impl Engine {
             writer: Mutex::new(None),
             appending: Mutex::default(),
             answering: Mutex::default(),
-            settler: Mutex::default(),
+            settling: Settling::default(),
             stopped: OnceLock::new(),
             chores: Chores::default(),
             workers: Workers::default(),

@@ -107,15 +107,6 @@ impl Queue {
         self.stirred.notify_all();
     }
 
-    /// Ends one sequencer's wait early.
-    pub(super) fn stir(&self) {
-        self.stirred.notify_one();
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.line.lock().waiting.is_empty()
-    }
-
     /// Whether a request could go ahead at once without overtaking another.
     pub(super) fn is_clear(&self) -> bool {
         let line = self.line.lock();
@@ -137,12 +128,7 @@ impl Queue {
         line.waiting.drain(..count).collect()
     }
 
-    /// Returns what a full group had no room for.
-    pub(super) fn put_back(&self, mut taken: VecDeque<Submission>) {
-        if !taken.is_empty() {
-            let mut line = self.line.lock();
-            taken.append(&mut line.waiting);
-            line.waiting = taken;
-        }
+    pub(super) fn pop(&self) -> Option<Submission> {
+        self.line.lock().waiting.pop_front()
     }
 }

@@ -3,14 +3,14 @@
 //! Each of those steps has a lock, and a group takes the next before it gives up the last. So
 //! groups never overtake each other, yet one is decided while the one before it is being synced.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{iter, sync::Arc};
 
 use parking_lot::MutexGuard;
 use streambook_model::{Request, Result, Step, TenantName};
 
 use super::{
     Applied, Engine, Published, Responder,
-    group::{GROUP_REQUESTS_MAX, Group, Seed, stopped_by},
+    group::{Group, Seed, stopped_by},
     queue::Submission,
     reached,
     settle::IDLE_INTERVAL,
@@ -19,6 +19,9 @@ use crate::{Mutation, OpenMode, mutation::Extract};
 
 /// One can decide while the other waits for the disk.
 pub(crate) const SEQUENCER_THREADS: usize = 2;
+/// A group this large goes to the log as soon as that is free, so that the next is decided while it
+/// is synced.
+const GROUP_WORTH_A_SYNC: usize = 256;
 
 /// What only the holder of the right to decide needs.
 pub(crate) struct Writer {
@@ -33,13 +36,10 @@ type Turn<'a> = MutexGuard<'a, Option<Writer>>;
 
 pub(crate) fn run_sequencer(engine: &Arc<Engine>) {
     while engine.queue.wait(IDLE_INTERVAL) {
-        let is_idle = engine.queue.is_empty();
-        if !is_idle {
-            // Lock before taking, so that a request on its way is in the queue or under the lock.
-            let turn = engine.writer.lock();
-            engine.commit_group(turn, engine.queue.take(GROUP_REQUESTS_MAX));
-        }
-        engine.tidy_up(is_idle);
+        // Lock before taking, so that a request on its way is in the queue or under the lock.
+        let turn = engine.writer.lock();
+        engine.commit_group(turn, engine.next_group());
+        engine.tidy_up();
     }
 }
 
@@ -51,8 +51,8 @@ impl Engine {
             |turn: &Turn<'_>| turn.as_ref().is_some_and(|it| it.is_alone) && self.queue.is_clear();
         match self.writer.try_lock().filter(is_clear) {
             Some(turn) => {
-                self.commit_group(turn, [Submission::unqueued(request, responder)].into());
-                self.have_settled();
+                self.commit_group(turn, iter::once(Submission::unqueued(request, responder)));
+                self.tidy_up();
             }
             None => drop(self.queue.push(request, responder)),
         }
@@ -81,20 +81,36 @@ impl Engine {
         turn
     }
 
-    /// Commits the front of `submissions` as one group, and answers each of them. The rest go back
-    /// to the front of the queue.
-    fn commit_group(self: &Arc<Self>, mut turn: Turn<'_>, mut submissions: VecDeque<Submission>) {
-        let Some(writer) = turn.as_mut().filter(|_| !submissions.is_empty()) else { return };
+    /// Takes requests from the queue for as long as the log is busy with the group before.
+    fn next_group(&self) -> impl Iterator<Item = Submission> {
+        let has_room = |&taken: &usize| taken < GROUP_WORTH_A_SYNC || self.appending.is_locked();
+        (0..).take_while(has_room).map_while(|taken| {
+            self.queue.pop().or_else(|| {
+                // This group would wait for the log anyway, and whoever comes meanwhile can join it.
+                (taken > 0).then(|| drop(self.appending.lock()))?;
+                self.queue.pop()
+            })
+        })
+    }
+
+    /// Commits as many of `submissions` as fit in one group, and answers each of those.
+    fn commit_group(
+        self: &Arc<Self>,
+        mut turn: Turn<'_>,
+        submissions: impl Iterator<Item = Submission>,
+    ) {
+        let mut submissions = submissions.peekable();
+        let (Some(_), Some(writer)) = (submissions.peek(), turn.as_mut()) else { return };
+        let was_free = !self.appending.is_locked();
         let group = match self.require_running().and_then(|()| writer.state(self)) {
-            Ok(state) => Group::decide(self, &writer.seed, &state, &mut submissions),
+            Ok(state) => Group::decide(self, &writer.seed, &state, submissions),
             Err(refusal) => {
                 let refuse = |it: Submission| drop(it.responder.send(Err(refusal.clone())));
-                return submissions.into_iter().for_each(refuse);
+                return submissions.for_each(refuse);
             }
         };
-        self.queue.put_back(submissions);
         writer.latest = group.applied.clone().or(writer.latest.take());
-        writer.is_alone = group.is_of_one() && !self.appending.is_locked();
+        writer.is_alone = group.is_of_one() && was_free;
 
         let appending = self.appending.lock();
         drop(turn);

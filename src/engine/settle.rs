@@ -1,72 +1,112 @@
-//! What follows a commit, once its callers have their replies: its rows go from memory to
-//! `derived/`, and the witness catches up. After a crash, replaying the log makes up for the rows.
+//! What follows a commit, once its callers have their replies: its rows are merged with others in
+//! memory and then go to `derived/`, and the witness catches up. After a crash, replaying the log
+//! makes up for the rows.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
+use event_listener::Event;
+use parking_lot::Mutex;
 use streambook_derive::{Projector, replay};
-use streambook_model::{BuiltIn, Error, Position, Result};
+use streambook_model::{BuiltIn, Error, LogIndex, Position, Result};
 
-use super::{Engine, Published, closed, reached};
+use super::{Applied, Engine, Published, closed, known::KnownKeys, reached, wait_until};
 
-/// How long rows and the witness may wait when nothing else happens.
+/// How long rows and the witness may wait.
 pub(crate) const IDLE_INTERVAL: Duration = Duration::from_secs(1);
-/// Rows are settled at either bound. A read that misses the cache looks through each group.
-const UNSETTLED_GROUPS: usize = 16;
-const UNSETTLED_BYTES: usize = 256 * 1024;
+/// Writers wait for a settler that is behind by this many times what is worth settling.
+const BACKLOG_MAX: usize = 3;
+/// Filling the filter of known keys reads every stream, which a short-lived writer would not repay.
+const ENTRIES_BEFORE_FILTER: u64 = 2000;
 
-/// What only the holder of the right to write `derived/` and the witness needs.
+/// What the threads that merge and settle rows share.
 #[derive(Default)]
-pub(crate) struct Settler {
+pub(super) struct Settling {
+    /// The right to write `derived/` and the witness.
+    settler: Mutex<Settler>,
+    /// The right to merge groups.
+    merger: Mutex<()>,
+    /// The groups through this index are on their way to `derived/`, and not worth merging.
+    taken_through: AtomicU64,
+    /// Fires when there is enough to settle, and when it is time to stop.
+    pub(super) stirred: Event,
+}
+
+#[derive(Default)]
+struct Settler {
     witnessed: Option<(Position, Instant)>,
+}
+
+pub(crate) fn run_settler(engine: &Arc<Engine>) {
+    let head = || engine.published().map(|it| it.head().index).unwrap_or_default();
+    let opened_at = head();
+    let is_worth_it = || engine.stopped.get().is_none() && engine.backlog() > 0;
+    let is_due = || Ok(engine.workers.is_stopping() || is_worth_it());
+    while wait_until(&engine.settling.stirred, IDLE_INTERVAL, is_due).is_ok()
+        && !engine.workers.is_stopping()
+    {
+        let mut settler = engine.settling.settler.lock();
+        let _ = settle(engine, &settler);
+        if let Ok(current) = engine.published() {
+            current.derived().calm_down();
+        }
+        if head().since(opened_at) >= ENTRIES_BEFORE_FILTER
+            && let Err(error) = learn_keys(engine, &settler)
+        {
+            tracing::warn!(%error, "creates go on without a filter of known keys");
+        }
+        if settler.witnessed.is_none_or(|(_, at)| at.elapsed() >= IDLE_INTERVAL)
+            && let Err(error) = settler.witness(engine)
+        {
+            tracing::warn!(%error, "the witness of the log's head is out of date");
+        }
+    }
 }
 
 impl Engine {
     /// Puts every published row into `derived/`.
     pub(crate) fn settle(&self) -> Result<()> {
-        self.settler.lock().settle(self)
+        settle(self, &self.settling.settler.lock())
     }
 
     /// The last thing that a store writes.
     pub(crate) fn settle_for_good(&self) -> Result<()> {
-        let mut settler = self.settler.lock();
+        let mut settler = self.settling.settler.lock();
         // The log has those rows, so nothing is lost.
-        let _ = settler.settle(self);
+        let _ = settle(self, &settler);
         settler.witness(self)
     }
 
-    /// A sequencer's chores between groups.
-    pub(crate) fn tidy_up(&self, is_idle: bool) {
-        let backlog = self.backlog();
-        // Writers wait only for a settler that has fallen well behind.
-        let settler = if backlog > 4 { Some(self.settler.lock()) } else { self.settler.try_lock() };
-        let Some(mut settler) = settler else { return };
-        if is_idle || backlog > 0 {
-            let _ = settler.settle(self);
-        }
-        if settler.witnessed.is_none_or(|(_, at)| at.elapsed() >= IDLE_INTERVAL)
-            && let Err(error) = settler.witness(self)
-        {
-            tracing::warn!(%error, "the witness of the log's head is out of date");
+    /// The chores of whoever has published a group.
+    pub(crate) fn tidy_up(&self) {
+        self.merge_groups();
+        match self.backlog() {
+            0 => {}
+            1..BACKLOG_MAX => drop(self.settling.stirred.notify(1)),
+            _ => drop(self.settle()),
         }
     }
 
-    /// For a caller that committed on its own thread, and has better things to do than to settle.
-    pub(super) fn have_settled(&self) {
-        match self.backlog() {
-            0 => {}
-            1 => self.queue.stir(),
-            _ => drop(self.settle()),
+    /// Keeps the groups few, since a read that misses the cache looks through each.
+    fn merge_groups(&self) {
+        let Some(_merger) = self.settling.merger.try_lock() else { return };
+        while let Ok(current) = self.published()
+            && let taken = LogIndex::new(self.settling.taken_through.load(Relaxed))
+            && let Some(groups) = current.worth_merging_after(taken)
+        {
+            let merged = Arc::new(Applied::merged(groups));
+            self.amend(|latest| latest.with_merged(groups, &merged));
         }
     }
 
     /// The unsettled rows, as a multiple of what is worth settling.
     fn backlog(&self) -> usize {
-        let Ok(published) = self.published() else { return 0 };
-        let bytes: usize = published.unsettled().iter().map(|group| group.bytes()).sum();
-        (bytes / UNSETTLED_BYTES).max(published.unsettled().len() / UNSETTLED_GROUPS)
+        self.published().map_or(0, |it| it.unsettled_bytes() / self.options.unsettled_bytes())
     }
 
     /// Catches a rebuilt projection up to the head, and serves it from then on. Gives the state
@@ -78,8 +118,8 @@ impl Engine {
     ) -> Result<Arc<Published>> {
         let turn = self.pause_writes();
         turn.as_ref().ok_or_else(closed)?;
-        let mut settler = self.settler.lock();
-        settler.settle(self)?;
+        let settler = self.settling.settler.lock();
+        settle(self, &settler)?;
 
         let current = self.published()?;
         let rest = current.log().records(rebuilt.mark().cursor, current.head().index);
@@ -93,22 +133,39 @@ impl Engine {
     }
 }
 
-impl Settler {
-    /// A failure stops writes. Reads go on, as the rows then stay in memory.
-    fn settle(&mut self, engine: &Engine) -> Result<()> {
-        let current = engine.published()?;
-        if current.unsettled().is_empty() {
-            return Ok(());
-        }
-        let snapshot = current.write_unsettled().inspect_err(|fault| {
-            let cause = format!("derived rows could not be written ({fault})");
-            engine.stopped.get_or_init(|| Error::WritesStopped(cause));
-        })?;
-        reached("commit.applied");
-        engine.amend(|latest| latest.settled_in(snapshot, current.unsettled().len()));
-        Ok(())
+/// A failure stops writes. Reads go on, as the rows then stay in memory.
+fn settle(engine: &Engine, _right: &Settler) -> Result<()> {
+    let current = engine.published()?;
+    if current.is_settled() {
+        return Ok(());
     }
+    engine.settling.taken_through.store(current.head().index.get(), Relaxed);
+    let snapshot = current.write_unsettled().inspect_err(|fault| {
+        let cause = format!("derived rows could not be written ({fault})");
+        engine.stopped.get_or_init(|| Error::WritesStopped(cause));
+    })?;
+    reached("commit.applied");
+    engine.amend(|latest| latest.settled_in(snapshot, current.head().index));
+    Ok(())
+}
 
+/// Starts the filter of known keys, if there is none. Nothing settles meanwhile, so each key is
+/// either in the snapshot that is scanned, or is noted when it settles.
+fn learn_keys(engine: &Arc<Engine>, _right: &Settler) -> Result<()> {
+    let current = engine.published()?;
+    if current.knows_keys() {
+        return Ok(());
+    }
+    let known = Arc::new(KnownKeys::new(engine.options.filter_bytes()));
+    engine.amend(|latest| latest.with_known(&known));
+    engine.spawn("filter", move |engine| {
+        let go_on = || if engine.workers.is_stopping() { Err(closed()) } else { Ok(()) };
+        // An incomplete filter is never asked, and whoever needs a damaged row is told of it.
+        let _ = known.complete(|it| current.settled_rows(it), go_on);
+    })
+}
+
+impl Settler {
     fn witness(&mut self, engine: &Engine) -> Result<()> {
         let files = Arc::clone(&engine.published()?.files);
         let head = files.log.sync()?;

@@ -65,6 +65,7 @@ impl Engine {
         workers.stopping.store(true, SeqCst);
         workers.stirred.notify(usize::MAX);
         self.changed.notify(usize::MAX);
+        self.settling.stirred.notify(usize::MAX);
         if wait_until(&workers.stirred, timeout, || Ok(workers.running.load(SeqCst) == 0))? {
             return Ok(());
         }

@@ -14,13 +14,13 @@ pub(super) fn start(engine: &Arc<Engine>, replication: Arc<Replication>) -> Resu
         let has_ended = || replication.has_ended.load(SeqCst) || engine.workers.is_stopping();
         while !has_ended() {
             let has_work = || Ok(has_ended() || is_behind(engine));
-            let is_idle = wait_until(&replication.stirred, IDLE_INTERVAL, has_work) != Ok(true);
-            if !is_idle {
-                let _turn = engine.pause_writes();
+            if wait_until(&replication.stirred, IDLE_INTERVAL, has_work) == Ok(true) {
+                let turn = engine.pause_writes();
                 // The fault is now in `stopped`, where the replicator finds it.
                 let _ = advance(engine);
+                drop(turn);
+                engine.tidy_up();
             }
-            engine.tidy_up(is_idle);
         }
     })
 }

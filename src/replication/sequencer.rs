@@ -3,6 +3,7 @@
 
 use std::{
     collections::VecDeque,
+    iter,
     sync::{Arc, atomic::Ordering::SeqCst, mpsc},
     thread,
     time::{Duration, Instant},
@@ -53,7 +54,7 @@ pub(super) fn start(engine: &Arc<Engine>, replication: Arc<Replication>) -> Resu
             let line = engine.queue.take(GROUP_REQUESTS_MAX);
             if !line.is_empty() {
                 sequencer.serve(line);
-                engine.tidy_up(false);
+                engine.tidy_up();
             }
         }
         sequencer.replication.has_ended.store(true, SeqCst);
@@ -121,13 +122,13 @@ impl Sequencer {
         turn.as_ref().ok_or_else(closed)?;
         if follow::is_behind(engine) {
             follow::advance(engine)?;
-            engine.tidy_up(false);
+            engine.tidy_up();
         }
         let state = engine.published()?;
         if state.head() != state.log().head() {
             return Err(unavailable("the leader is still applying earlier entries"));
         }
-        let group = Group::decide(engine, &self.seed, &state, line);
+        let group = Group::decide(engine, &self.seed, &state, iter::from_fn(|| line.pop_front()));
         drop(state);
 
         // However long it took to find a leader, a write that is sent gets its full time.

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::{Handle, Store};
 use crate::{
     OpenMode, Options,
-    engine::{Engine, Files, Published, SEQUENCER_THREADS, Writer, run_sequencer},
+    engine::{Engine, Files, Published, SEQUENCER_THREADS, Writer, run_sequencer, run_settler},
     mutation::reply,
     projection::{self, Custom},
     replication, upkeep,
@@ -151,10 +151,12 @@ pub(crate) fn assemble(
         engine.queue.shut(Error::ReadOnly);
     } else if let Some(replication) = &engine.replication {
         *engine.writer.lock() = Some(Writer::new(true)?);
+        engine.spawn("settler", run_settler)?;
         replication::start(&engine, replication)?;
         upkeep::start(&engine)?;
     } else {
         *engine.writer.lock() = Some(Writer::new(false)?);
+        engine.spawn("settler", run_settler)?;
         (0..SEQUENCER_THREADS).try_for_each(|_| engine.spawn("sequencer", run_sequencer))?;
         // Before any other write can issue an id that a lost entry may have issued.
         let fork = files.directory.manifest().fork.filter(|fork| fork.at == files.log.head().index);

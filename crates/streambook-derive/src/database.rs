@@ -14,7 +14,7 @@ use streambook_log::Access;
 use streambook_model::{Error, Generation, Place, ProjectionName, Result};
 use tempfile::TempDir;
 
-use crate::{tuning::Tuning, write::remove_incoming};
+use crate::{pace::Pace, tuning::Tuning, write::remove_incoming};
 
 pub(crate) type Db = DBWithThreadMode<MultiThreaded>;
 type Handle<'db> = Arc<BoundColumnFamily<'db>>;
@@ -29,6 +29,7 @@ pub struct Derived(pub(crate) Arc<Database>);
 
 pub(crate) struct Database {
     pub(crate) db: Db,
+    pub(crate) pace: Pace,
     tuning: Tuning,
     access: Access,
     memory_bytes: usize,
@@ -129,6 +130,7 @@ impl Derived {
         let db = db.map_err(failed)?;
         Ok(Self(Arc::new(Database {
             db,
+            pace: Pace::default(),
             tuning,
             access,
             memory_bytes,
@@ -167,7 +169,7 @@ impl Derived {
     pub fn drop_table(&self, table: &Table) -> Result<()> {
         let mut generations = self.0.generations.lock().unwrap_or_else(PoisonError::into_inner);
         generations.remove(&(table.name().clone(), table.generation()));
-        let dropped = self.0.db.drop_cf(&family_name(table.name(), table.generation()));
+        let dropped = self.0.db.drop_cf(&table.family_name());
         dropped.map_err(|cause| self.fault(None, &cause))
     }
 
@@ -192,8 +194,7 @@ impl Derived {
     pub(crate) fn fault(&self, row: Option<(&Table, Place)>, cause: &rocksdb::Error) -> Error {
         if cause.kind() == ErrorKind::Corruption && self.0.access == Access::ReadWrite {
             // Should even this fail, the next read of that block tries again.
-            let family =
-                row.as_ref().map(|(table, _)| family_name(table.name(), table.generation()));
+            let family = row.as_ref().map(|(table, _)| table.family_name());
             let family = family.as_deref().unwrap_or(rocksdb::DEFAULT_COLUMN_FAMILY_NAME);
             let _ = fs::write(self.path().join(DAMAGE_NOTE), family);
         }
@@ -231,6 +232,10 @@ impl Table {
     /// The database that it lies in.
     pub fn derived(&self) -> &Derived {
         self.0.2.borrow_owner()
+    }
+
+    pub(crate) fn family_name(&self) -> String {
+        family_name(self.name(), self.generation())
     }
 
     pub(crate) fn handle(&self) -> &Handle<'_> {

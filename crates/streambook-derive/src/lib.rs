@@ -5,6 +5,7 @@
 
 mod database;
 mod mark;
+mod pace;
 mod projector;
 mod recover;
 mod rows;
@@ -17,5 +18,4 @@ pub use self::{
     projector::{Projector, replay},
     recover::{Plan, Recovered, Repair, RepairCause, recover},
     rows::{Snapshot, TableRows, digests},
-    write::Batch,
 };

@@ -203,9 +203,10 @@ fn commit(projectors: &mut [Projector]) -> Result<()> {
             let changes = mem::take(changes);
             let sort = || changes.into_run();
             if is_large {
-                ingesting.push(scope.spawn(move || table.ingest(uncommitted.insert(sort()), mark)));
+                ingesting
+                    .push(scope.spawn(move || table.ingest(&[uncommitted.insert(sort())], mark)));
             } else {
-                batch.add(table, [&*uncommitted.get_or_insert_with(sort)], mark);
+                batch.add(table, &[uncommitted.get_or_insert_with(sort)], mark);
             }
         }
         batch.commit()?;

@@ -6,7 +6,11 @@ use rocksdb::{
 };
 use streambook_model::{BuiltIn, ProjectionName};
 
+use crate::pace::{RUNS_WHEN_CALM, RUNS_WHEN_UNREAD};
+
 const MIB: usize = 1024 * 1024;
+/// How much may lie on top of the oldest run before all are merged. Even so, the log is larger.
+const SPARE_SPACE_PERCENT: i32 = 800;
 
 pub(crate) struct Tuning {
     looked_up: Options,
@@ -58,8 +62,12 @@ fn shared(memory_bytes: usize) -> Options {
     options.set_write_buffer_size(memory_bytes / 8);
     // Random keys overlap every level, which levelled compaction would rewrite again and again.
     options.set_compaction_style(DBCompactionStyle::Universal);
-    options.set_universal_compaction_options(&UniversalCompactOptions::default());
-    options.set_level_zero_file_num_compaction_trigger(8);
+    let mut universal = UniversalCompactOptions::default();
+    universal.set_max_size_amplification_percent(SPARE_SPACE_PERCENT);
+    options.set_universal_compaction_options(&universal);
+    options.set_level_zero_file_num_compaction_trigger(RUNS_WHEN_CALM);
+    options.set_level_zero_slowdown_writes_trigger(2 * RUNS_WHEN_UNREAD);
+    options.set_level_zero_stop_writes_trigger(3 * RUNS_WHEN_UNREAD);
     options.set_target_file_size_base(16 * MIB as u64);
     options.set_max_open_files(256);
     options.set_max_file_opening_threads(1);

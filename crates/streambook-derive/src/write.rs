@@ -1,6 +1,6 @@
 //! The two ways in which rows get into a generation. Either commits them with their mark.
 
-use std::{fmt, fs, path::Path};
+use std::{fs, path::Path};
 
 use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions};
 use streambook_model::{Result, Run};
@@ -11,22 +11,37 @@ use crate::{Derived, Mark, Table};
 const INCOMING: &str = "incoming-";
 
 /// Rows and marks that a crash keeps together, or loses together.
-pub struct Batch<'a> {
+pub(crate) struct Batch<'a> {
     derived: &'a Derived,
     writes: WriteBatch,
 }
 
 impl Derived {
-    /// An empty batch.
-    pub fn batch(&self) -> Batch<'_> {
+    /// Brings each table to its mark with its runs, which are oldest first. A crash may leave some
+    /// tables behind, but none with rows that its mark does not cover.
+    ///
+    /// # Errors
+    /// The storage failed.
+    pub fn write(&self, updates: &[(&Table, Vec<&Run>, Mark)]) -> Result<()> {
+        let bytes: usize = updates.iter().flat_map(|it| &it.1).map(|run| run.bytes()).sum();
+        if bytes >= self.batch_bytes() / 8 {
+            // Even the quiet ones, or after a crash they would lag by the whole log.
+            return updates.iter().try_for_each(|(table, runs, mark)| table.ingest(runs, mark));
+        }
+        let mut batch = self.batch();
+        updates.iter().for_each(|(table, runs, mark)| batch.add(table, runs, mark));
+        batch.commit()
+    }
+
+    pub(crate) fn batch(&self) -> Batch<'_> {
         Batch { derived: self, writes: WriteBatch::default() }
     }
 }
 
 impl Batch<'_> {
     /// Adds the runs, oldest first, that bring `table` to `mark`.
-    pub fn add<'r>(&mut self, table: &Table, runs: impl IntoIterator<Item = &'r Run>, mark: &Mark) {
-        for (key, change) in runs.into_iter().flat_map(Run::iter) {
+    pub(crate) fn add(&mut self, table: &Table, runs: &[&Run], mark: &Mark) {
+        for (key, change) in Run::rows_of(runs) {
             match change {
                 Some(bytes) => self.writes.put_cf(table.handle(), key, bytes),
                 None => self.writes.delete_cf(table.handle(), key),
@@ -35,35 +50,27 @@ impl Batch<'_> {
         self.writes.put_cf(table.handle(), Mark::KEY, mark.encode());
     }
 
-    /// Makes it readable.
-    ///
-    /// # Errors
-    /// The storage failed.
-    pub fn commit(self) -> Result<()> {
+    pub(crate) fn commit(self) -> Result<()> {
         let mut unlogged = WriteOptions::default();
         unlogged.disable_wal(true);
+        unlogged.set_memtable_insert_hint_per_batch(true);
         let written = self.derived.0.db.write_opt(self.writes, &unlogged);
         written.map_err(|cause| self.derived.fault(None, &cause))
     }
 }
 
-impl fmt::Debug for Batch<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batch").field("rows", &self.writes.len()).finish_non_exhaustive()
-    }
-}
-
 impl Table {
-    /// Writes a large run straight into a table file. It is sorted already, so a memtable would
-    /// only sort it again.
-    pub(crate) fn ingest(&self, run: &Run, mark: &Mark) -> Result<()> {
+    /// Writes runs straight into a table file. They are sorted already, so a memtable would only
+    /// sort them again.
+    pub(crate) fn ingest(&self, runs: &[&Run], mark: &Mark) -> Result<()> {
         let (derived, options) = (self.derived(), self.derived().options_for(self.name()));
-        let path = derived.path().join(format!("{INCOMING}{}@{}", self.name(), self.generation()));
+        let path = derived.path().join(format!("{INCOMING}{}", self.family_name()));
+        derived.note_busy(self, mark.serving);
         let write = || {
             let mut file = SstFileWriter::create(options);
             file.open(&path)?;
             file.put(Mark::KEY, mark.encode())?;
-            for (key, change) in run.iter() {
+            for (key, change) in Run::rows_of(runs) {
                 match change {
                     Some(bytes) => file.put(key, bytes)?,
                     None => file.delete(key)?,

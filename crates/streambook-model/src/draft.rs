@@ -121,7 +121,7 @@ impl<'a> Draft<'a> {
     /// Fills in the entry's events, and leaves the rows as they were.
     fn decide_all(&mut self, entry: &mut Entry, steps: Vec<Step>) -> Result<Accepted> {
         let (mut replies, mut warnings) = (Vec::with_capacity(steps.len()), Vec::new());
-        let (mut all_events, mut event_bytes, mut reply_bytes) = (Vec::new(), 0, 0);
+        let (mut earlier_events, mut event_bytes, mut reply_bytes) = (Vec::new(), 0, 0);
         if steps.is_empty() {
             self.viewing(&entry.tenant, |view| view.require_tenant())?;
         }
@@ -141,11 +141,11 @@ impl<'a> Draft<'a> {
                 limits::check("bytes in the replies to one entry", reply_bytes, ENTRY_BYTES_MAX)?;
                 // Only so that the next command sees this one.
                 self.apply(entry)?;
+                earlier_events.append(&mut entry.events);
             }
-            all_events.append(&mut entry.events);
         }
         self.roll_back();
-        entry.events = all_events;
+        entry.events.splice(..0, earlier_events);
         Ok(Accepted { index: self.head, replies, warnings, repeated: false })
     }
 

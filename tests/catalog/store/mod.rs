@@ -6,4 +6,5 @@ mod edges;
 mod handles;
 mod listings;
 mod refusals;
+mod volume;
 mod writes;

@@ -1,12 +1,20 @@
 //! Finished changes to a projection, in key order.
 
-use std::{fmt, ops::ControlFlow};
+use std::{cmp::Reverse, fmt, ops::ControlFlow, sync::OnceLock};
+
+use fastbloom::BloomFilter;
+use foldhash::fast::FixedState;
+use itertools::{Either, Itertools};
 
 use super::{KeyRange, RowSource, Visitor};
 use crate::Result;
 
 /// A key with its new bytes, or with `None` for a deletion.
 type Row<'a> = (&'a [u8], Option<&'a [u8]>);
+
+/// In a shorter run, searching is as quick as asking a filter.
+const FILTERED_ROWS_MIN: usize = 16;
+const FILTER_BITS_PER_KEY: usize = 16;
 
 /// Where a key, and after it any value, lie in a buffer.
 #[derive(Clone, Copy)]
@@ -47,6 +55,8 @@ impl Write {
 pub struct Run {
     bytes: Vec<u8>,
     writes: Vec<Write>,
+    /// Made on the first lookup. Most are for names that must not exist yet.
+    filter: OnceLock<BloomFilter<FixedState>>,
 }
 
 impl Run {
@@ -55,7 +65,31 @@ impl Run {
         let mut unsorted: Vec<_> = writes.map(|write| (0, write)).collect();
         let mut writes = Vec::with_capacity(unsorted.len());
         sort(&mut unsorted, &bytes, 0, &mut writes);
-        Self { bytes, writes }
+        Self { bytes, writes, filter: OnceLock::new() }
+    }
+
+    /// One run that does what `runs` do, oldest first.
+    pub fn merged(runs: &[&Self]) -> Self {
+        let mut bytes = Vec::with_capacity(runs.iter().map(|run| run.bytes.len()).sum());
+        let mut writes = Vec::with_capacity(runs.iter().map(|run| run.len()).sum());
+        for (key, change) in Self::rows_of(runs) {
+            let deletion = Write::deletion(bytes.len(), key.len());
+            bytes.extend_from_slice(key);
+            bytes.extend_from_slice(change.unwrap_or_default());
+            writes.push(change.map_or(deletion, |_| deletion.ending_at(bytes.len())));
+        }
+        Self { bytes, writes, filter: OnceLock::new() }
+    }
+
+    /// The last change to each key among `runs`, which are oldest first, in key order.
+    pub fn rows_of<'a>(runs: &[&'a Self]) -> impl Iterator<Item = Row<'a>> {
+        if let [only] = runs {
+            return Either::Left(only.iter());
+        }
+        let aged = runs.iter().enumerate().map(|(at, run)| run.iter().map(move |row| (row, at)));
+        let newest_first = aged
+            .kmerge_by(|((a, _), a_at), ((b, _), b_at)| (a, Reverse(a_at)) < (b, Reverse(b_at)));
+        Either::Right(newest_first.map(|(row, _)| row).dedup_by(|(a, _), (b, _)| a == b))
     }
 
     /// How many keys changed.
@@ -70,7 +104,7 @@ impl Run {
 
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() + self.writes.len() * size_of::<Write>()
     }
 
     /// Each changed key, in order, with its new bytes or `None` for a deletion.
@@ -80,6 +114,9 @@ impl Run {
 
     /// What became of `key`, if it changed.
     pub fn get(&self, key: &[u8]) -> Option<Option<&[u8]>> {
+        if self.len() >= FILTERED_ROWS_MIN && !self.filter().contains(key) {
+            return None;
+        }
         let at = self.writes.binary_search_by(|write| write.key(&self.bytes).cmp(key)).ok()?;
         Some(self.writes[at].value(&self.bytes))
     }
@@ -98,6 +135,17 @@ impl Run {
         let end = range.end().map_or(self.len(), |end| before(end));
         let changed = self.writes[before(range.start())..end].iter().map(|it| it.row(&self.bytes));
         scan_through(changed, base, range, visit)
+    }
+
+    fn filter(&self) -> &BloomFilter<FixedState> {
+        self.filter.get_or_init(|| {
+            let builder = BloomFilter::with_num_bits(self.len() * FILTER_BITS_PER_KEY);
+            let mut filter = builder.hasher(FixedState::default()).hashes(3);
+            for (key, _) in self.iter() {
+                filter.insert(key);
+            }
+            filter
+        })
     }
 }
 

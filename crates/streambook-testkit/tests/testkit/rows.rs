@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
-use streambook_model::{Changes, Key, KeyRange, RowSource, Rows};
+use streambook_model::{Changes, Key, KeyRange, RowSource, Rows, Run};
 
 type Map = BTreeMap<Key, Vec<u8>>;
 
@@ -85,6 +85,33 @@ proptest! {
         }
         for (key, change) in run.iter() {
             prop_assert_eq!(run.get(key), Some(change));
+        }
+    }
+
+    #[test]
+    fn merged_runs_keep_the_last_change_to_each_key(
+        groups in vec(vec((key(), any::<Option<u8>>()), 0..30), 0..10),
+        sought in vec(key(), 20),
+    ) {
+        let (base, mut expected) = (Map::new(), BTreeMap::new());
+        let runs = Vec::from_iter(groups.into_iter().map(|group| {
+            let mut changes = Changes::default();
+            for (key, change) in group {
+                // An empty value must not pass for a deletion.
+                let change = change.map(|length| vec![length; usize::from(length % 3)]);
+                let mut rows = Rows::new(&base, &mut changes);
+                match change.clone() {
+                    Some(bytes) => rows.put_bytes(key.clone(), bytes).unwrap(),
+                    None => rows.delete(key.clone()),
+                }
+                expected.insert(key, change);
+            }
+            changes.into_run()
+        }));
+        let merged = Run::merged(&Vec::from_iter(&runs));
+        prop_assert!(merged.iter().eq(expected.iter().map(|(key, it)| (&**key, it.as_deref()))));
+        for key in sought {
+            prop_assert_eq!(merged.get(&key), expected.get(&key).map(Option::as_deref));
         }
     }
 }
