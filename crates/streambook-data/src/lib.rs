@@ -1,5 +1,8 @@
 //! Streambook's partition logs: the handles that write and read them, and the storage beneath.
 //!
+//! Internal to Streambook: any release may change anything here. Depend on `streambook`, which
+//! re-exports what is stable.
+//!
 //! A [`DataPlane`] opens a [`Log`], a [`StreamWriter`] or a [`StreamReader`] on a [`LogStorage`].
 //! Whatever may have to wait returns a [`Call`], which can be awaited or waited on.
 //!

@@ -1,4 +1,7 @@
 //! Streambook's hash-chained source log on RocksDB, the small files beside it, and its archives.
+//!
+//! Internal to Streambook: any release may change anything here. Depend on `streambook`, which
+//! re-exports what is stable.
 
 mod archive;
 mod directory;
