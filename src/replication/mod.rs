@@ -18,6 +18,7 @@ use std::{
 };
 
 use event_listener::Event;
+pub use streambook_log::FORMAT;
 use streambook_model::{LogIndex, Result};
 
 pub use self::{

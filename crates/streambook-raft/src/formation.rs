@@ -43,7 +43,7 @@ enum Next {
 impl Formation {
     pub(crate) fn identity(&self) -> Identity {
         let (peers, has_entries) = (self.config.peers.keys().copied().collect(), self.has_entries);
-        Identity { node: self.config.node_id, phase: Phase::Forming { peers, has_entries } }
+        Identity::new(self.config.node_id, Phase::Forming { peers, has_entries })
     }
 
     /// Returns once the directory is a member. Meanwhile `awaited` says what is missing.

@@ -1,11 +1,11 @@
 //! What openraft is instantiated with, and the bytes that those types take.
 
-use std::fmt;
+use std::{fmt, path::Path};
 
 use bytes::Bytes;
 use openraft::type_config::alias;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use streambook::{Error, Result};
+use streambook::{Error, Place, Result};
 
 use crate::{NodeId, storage::StateMachine};
 
@@ -107,12 +107,27 @@ pub(crate) fn run_of(entry: &Entry) -> Option<&[u8]> {
     }
 }
 
+/// Starts each stored record. The rest is openraft's serde form, which golden bytes pin.
+const RECORD_VERSION: u8 = 1;
+
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_stdvec(value).map_err(|cause| Error::io("encode a Raft record", cause))
+    postcard::to_extend(value, vec![RECORD_VERSION])
+        .map_err(|cause| Error::io("encode a Raft record", cause))
 }
 
-pub(crate) fn decode<T: de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    postcard::from_bytes(bytes).map_err(|cause| Error::io("decode a Raft record", cause))
+/// Reads a record of the database at `path`.
+pub(crate) fn decode<T: de::DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T> {
+    let place = || Place::File(path.to_owned());
+    match bytes.split_first() {
+        Some((&RECORD_VERSION, record)) => postcard::from_bytes(record).map_err(|cause| {
+            Error::damaged(place(), format_args!("a Raft record does not decode: {cause}"))
+        }),
+        Some((&version, _)) if version > RECORD_VERSION => {
+            let cause = format!("a Raft record has the version {version}");
+            Err(Error::NewerFormat { place: place(), cause })
+        }
+        _ => Err(Error::damaged(place(), "a Raft record has no version")),
+    }
 }
 
 /// Runs work that waits for the disk, or takes long, away from the tasks that keep time.

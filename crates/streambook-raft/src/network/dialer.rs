@@ -47,7 +47,7 @@ pub(crate) struct Dialer {
 impl Dialer {
     pub(crate) fn new(seat: Seat, charter: Charter, secret: Secret) -> Arc<Self> {
         let phase = Phase::Member { charter, incarnation: seat.incarnation };
-        let own = Identity { node: seat.node, phase };
+        let own = Identity::new(seat.node, phase);
         Arc::new(Self { own, charter, secret, idle: Mutex::default() })
     }
 

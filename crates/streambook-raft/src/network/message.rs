@@ -7,7 +7,10 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize};
-use streambook::{LogIndex, Position, replication::Charter};
+use streambook::{
+    LogIndex, Position,
+    replication::{Charter, FORMAT},
+};
 
 use crate::{
     NodeId,
@@ -20,6 +23,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) node: NodeId,
+    /// The newest format that it reads, so that a leader can tell when all may move to a later one.
+    pub(crate) format: u32,
     pub(crate) phase: Phase,
 }
 
@@ -32,6 +37,10 @@ pub(crate) enum Phase {
 }
 
 impl Identity {
+    pub(crate) fn new(node: NodeId, phase: Phase) -> Self {
+        Self { node, format: FORMAT, phase }
+    }
+
     /// Its seat, if it is a member of the cluster with this charter.
     pub(crate) fn seat_in(&self, own: Charter) -> Result<Seat, String> {
         match self.phase {

@@ -138,7 +138,7 @@ impl Disk {
     }
 
     fn decode<T: DeserializeOwned>(&self, row: &[u8]) -> Result<T> {
-        decode(row).map_err(|cause| self.damaged(cause))
+        decode(row, &self.path)
     }
 }
 

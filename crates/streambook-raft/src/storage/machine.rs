@@ -41,7 +41,8 @@ struct Shared {
 
 impl StateMachine {
     pub(crate) fn open(replica: Arc<Replica>) -> Result<Self> {
-        let applied = replica.note()?.map(|note| decode(&note)).transpose()?;
+        let log = replica.replicator_dir().with_file_name("log");
+        let applied = replica.note()?.map(|note| decode(&note, &log)).transpose()?;
         let (applied, snapshot) = (Mutex::new(applied.unwrap_or_default()), Mutex::default());
         Ok(Self(Arc::new(Shared { replica, applied, snapshot, bytes: AtomicUsize::new(0) })))
     }

@@ -1,13 +1,14 @@
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use openraft::{
-    RaftLogReader, StorageError,
+    RaftLogReader, StorageError, StoredMembership,
     entry::RaftEntry,
     storage::{RaftLogStorage, RaftLogStorageExt},
     testing::log::{StoreBuilder, Suite},
 };
+use serde::{Serialize, de::DeserializeOwned};
 use streambook::{
-    Options, Store,
+    ErrorCode, Options, Store,
     replication::{self, Charter, Replica},
 };
 use tempfile::TempDir;
@@ -15,7 +16,9 @@ use tempfile::TempDir;
 use super::{RaftLog, StateMachine};
 use crate::{
     NodeId,
-    types::{Entry, LogId, Reign, Seat, Types, Vote, run_of},
+    types::{
+        Applied, Entry, LogId, Membership, Post, Reign, Seat, Types, Vote, decode, encode, run_of,
+    },
 };
 
 impl From<u64> for Seat {
@@ -86,4 +89,44 @@ async fn what_left_memory_is_read_back_also_after_a_reopen() {
         drop(log);
         log = RaftLog::open(dir.path()).unwrap();
     }
+}
+
+#[track_caller]
+fn assert_stored_as<T: Serialize + DeserializeOwned>(value: T, golden: &[u8]) {
+    assert_eq!(encode(&value).unwrap(), golden);
+    assert_eq!(encode(&decode::<T>(golden, Path::new("raft")).unwrap()).unwrap(), golden);
+}
+
+/// If another openraft fails this, read version 1 through structs of our own, and write version 2.
+#[test]
+fn records_keep_their_bytes() {
+    let seat = Seat { node: NodeId::new(3), incarnation: 9 };
+    let id = LogId::new(Reign { term: 2, node_id: seat }, 7);
+    let post = Post { address: "h:1".to_owned(), is_founding: true };
+    let members = Membership::new(vec![[seat].into()], BTreeMap::from([(seat, post)])).unwrap();
+    let (id_bytes, member_bytes) =
+        (&[2, 3, 9, 7][..], &b"\x01\x01\x03\x09\x01\x03\x09\x03h:1\x01"[..]);
+
+    assert_stored_as(Vote::new_committed(2, seat), &[1, 2, 3, 9, 1]);
+    assert_stored_as(id, &[1, 2, 3, 9, 7]);
+    assert_stored_as(Entry::new_blank(id), &[1, 2, 3, 9, 7, 0]);
+    assert_stored_as(Entry::new_normal(id, vec![5, 6].into()), &[1, 2, 3, 9, 7, 1, 2, 5, 6]);
+    assert_stored_as(
+        Entry::new_membership(id, members.clone()),
+        &[&[1], id_bytes, &[2], member_bytes].concat(),
+    );
+    assert_stored_as(
+        Applied {
+            last_log_id: Some(id),
+            last_membership: StoredMembership::new(Some(id), members),
+        },
+        &[&[1, 1], id_bytes, &[1], id_bytes, member_bytes, &[0]].concat(),
+    );
+}
+
+#[test]
+fn a_later_version_of_a_record_is_not_damage() {
+    let code = |bytes: &[u8]| decode::<LogId>(bytes, Path::new("raft")).unwrap_err().code();
+    assert_eq!(code(&[2, 2, 3, 9, 7]), ErrorCode::NewerFormat);
+    assert_eq!([code(&[]), code(&[0, 2, 3, 9, 7]), code(&[1, 2])], [ErrorCode::Damaged; 3]);
 }
