@@ -33,6 +33,8 @@ pub struct Rebuild {
 pub struct Rebuilt {
     /// The projection.
     pub projection: ProjectionName,
+    /// The version of its applier. Only digests of one version can be compared.
+    pub version: u32,
     /// The generation that now serves.
     pub generation: Generation,
     /// The index at which the digest was taken.
@@ -100,8 +102,9 @@ impl Rebuild {
         site.fill()?;
         reached("rebuild.filled");
         let rebuilt = site.switch()?;
-        for Rebuilt { projection, generation, through, digest } in rebuilt.clone() {
-            let command = Upkeep::RecordRebuild { projection, generation, through, digest };
+        for Rebuilt { projection, version, generation, through, digest } in rebuilt.clone() {
+            let command =
+                Upkeep::RecordRebuild { projection, version, generation, through, digest };
             self.record(Command::Upkeep(command)).run()?;
         }
         Ok(rebuilt)
@@ -202,8 +205,9 @@ impl Drop for Site<'_> {
 }
 
 fn describe(projector: &Projector, digest: Digest) -> Rebuilt {
-    let (table, through) = (projector.table(), projector.mark().cursor.index);
-    Rebuilt { projection: table.name().clone(), generation: table.generation(), through, digest }
+    let (table, mark) = (projector.table(), projector.mark());
+    let (projection, generation) = (table.name().clone(), table.generation());
+    Rebuilt { projection, version: mark.version, generation, through: mark.cursor.index, digest }
 }
 
 /// Switches readers to a new generation, and gives the one that they leave.

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// One change that a caller asks for. It becomes events, or a refusal that writes nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's line explains its fields")]
 pub enum Command {
@@ -83,7 +83,7 @@ pub enum Command {
 }
 
 /// The commands that a store sends itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's line explains its fields")]
 pub enum Upkeep {
@@ -92,6 +92,7 @@ pub enum Upkeep {
     /// A requested rebuild has switched to its new generation.
     RecordRebuild {
         projection: ProjectionName,
+        version: u32,
         generation: Generation,
         through: LogIndex,
         digest: Digest,
@@ -116,7 +117,7 @@ impl Command {
 }
 
 /// A command, and the version that its stream must be at.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Step {
     /// What to do.

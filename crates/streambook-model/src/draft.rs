@@ -1,8 +1,8 @@
 //! Turns requests into entries: decide, then apply to rows that nobody else can see yet.
 
 use crate::{
-    BuiltIn, Changes, Digest, Entry, Error, Event, LogIndex, MutationId, PerBuiltIn, Receipt,
-    Reply, Request, Result, RowSource, Salt, Staging, Step, TenantName, UnixMs, View, Warning,
+    BuiltIn, Changes, Digest, Entry, Event, LogIndex, MutationId, PerBuiltIn, Receipt, Reply,
+    Request, Result, RowSource, Salt, Staging, Step, TenantName, UnixMs, View, Warning,
     apply_entry, codec,
     decide::Decision,
     limits::{self, ATOMIC_COMMANDS_MAX, ENTRY_BYTES_MAX, TEXT_BYTES_MAX},
@@ -86,8 +86,7 @@ impl<'a> Draft<'a> {
         let Request { tenant, actor, reason, idempotency_key, dry_run, steps } = request;
         limits::check("commands in one entry", steps.len(), ATOMIC_COMMANDS_MAX)?;
         limits::check("bytes in a reason", reason.as_ref().map_or(0, String::len), TEXT_BYTES_MAX)?;
-        let keyed =
-            idempotency_key.map(|key| fingerprint(&steps).map(|it| (key, it))).transpose()?;
+        let keyed = idempotency_key.map(|key| (key, fingerprint(&steps)));
         if let Some((key, fingerprint)) = &keyed
             && let Some(first) =
                 self.viewing(&tenant, |view| view.first_try(key, *fingerprint, stamp.now))?
@@ -172,9 +171,10 @@ impl std::fmt::Debug for Draft<'_> {
 }
 
 /// Taken before any time is stamped, so that a retry a moment later is the same command.
-fn fingerprint(steps: &[Step]) -> Result<Digest> {
+fn fingerprint(steps: &[Step]) -> Digest {
     let mut hasher = blake3::Hasher::new_derive_key("streambook fingerprint 1");
-    serde_json::to_writer(&mut hasher, steps)
-        .map_err(|cause| Error::io("fingerprint a command", cause))?;
-    Ok(Digest::from_bytes(hasher.finalize().into()))
+    for step in steps {
+        hasher.update(&codec::encode(step));
+    }
+    Digest::from_bytes(hasher.finalize().into())
 }

@@ -100,9 +100,11 @@ pub enum Event {
     /// It no longer is.
     QuarantineLifted { follower: Follower, index: LogIndex },
 
-    /// Someone had a projection rebuilt, and it had this digest at the index `through`.
+    /// Someone had a projection rebuilt, and this version of its applier gave this digest at the
+    /// index `through`.
     ProjectionRebuilt {
         projection: ProjectionName,
+        version: u32,
         generation: Generation,
         through: LogIndex,
         digest: Digest,

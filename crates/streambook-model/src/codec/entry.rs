@@ -48,7 +48,7 @@ stored_enum!(Event {
     0x67 => DiagnosticRecorded { follower, severity, index, message },
     0x68 => EntryQuarantined { follower, index, reason },
     0x69 => QuarantineLifted { follower, index },
-    0x70 => ProjectionRebuilt { projection, generation, through, digest },
+    0x70 => ProjectionRebuilt { projection, version, generation, through, digest },
     0x71 => HistoryForked { cause, next_log_id, next_fence },
     0x72 => ReplyRecorded { key, receipt },
 });

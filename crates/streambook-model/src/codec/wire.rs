@@ -1,6 +1,9 @@
 //! Requests and their outcomes as bytes, for a member of a cluster that forwards writes.
 //!
 //! Unlike the JSON forms, these lose nothing: an error keeps its type, and a secret its value.
+//!
+//! The layouts of `Step`, `Command` and `NewStream` are part of the stored format, because logged
+//! fingerprints hash them. A new field takes a new command tag, written only when that field is set.
 
 use std::path::PathBuf;
 
@@ -91,7 +94,7 @@ stored_enum!(Command {
 });
 stored_enum!(Upkeep {
     0 => Finish { id, chore, log_ids },
-    1 => RecordRebuild { projection, generation, through, digest },
+    1 => RecordRebuild { projection, version, generation, through, digest },
     2 => Fork(cause),
 });
 

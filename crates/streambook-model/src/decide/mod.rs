@@ -107,9 +107,19 @@ impl Decision<'_> {
                 self.finish(id, chore, &log_ids)
             }
             Command::Upkeep(Upkeep::Fork(cause)) => self.fork(cause),
-            Command::Upkeep(Upkeep::RecordRebuild { projection, generation, through, digest }) => {
-                self.emit(Event::ProjectionRebuilt { projection, generation, through, digest })
-            }
+            Command::Upkeep(Upkeep::RecordRebuild {
+                projection,
+                version,
+                generation,
+                through,
+                digest,
+            }) => self.emit(Event::ProjectionRebuilt {
+                projection,
+                version,
+                generation,
+                through,
+                digest,
+            }),
         }
     }
 

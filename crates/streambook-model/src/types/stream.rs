@@ -230,8 +230,7 @@ impl Serialize for StreamLayout {
 }
 
 /// Everything that `create_stream` takes.
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Setters)]
+#[derive(Clone, Debug, PartialEq, Eq, Setters)]
 #[setters(prefix = "with_", into, strip_option)]
 #[non_exhaustive]
 pub struct NewStream {

@@ -219,6 +219,7 @@ impl Author<'_> {
             false => Upkeep::Fork(values::fork_cause(&mut self.dice)),
             true => Upkeep::RecordRebuild {
                 projection: values::name(&mut self.dice),
+                version: 1,
                 generation: Generation::new(2),
                 through: self.head,
                 digest: Digest::default(),

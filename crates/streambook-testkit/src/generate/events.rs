@@ -81,6 +81,7 @@ fn of_the_catalog(dice: &mut Dice<'_>, kind: EventKind) -> Option<Event> {
         EventKind::NamespaceDropped => Event::NamespaceDropped { namespace: namespace(dice) },
         EventKind::ProjectionRebuilt => Event::ProjectionRebuilt {
             projection: values::name(dice),
+            version: 1,
             generation: Generation::new(number(dice)),
             through: LogIndex::new(number(dice)),
             digest: Digest::default(),

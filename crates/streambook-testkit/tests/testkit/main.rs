@@ -5,6 +5,7 @@ mod consumers;
 mod forks;
 mod generators;
 mod golden;
+mod golden_commands;
 mod laws;
 mod limits;
 mod model;

@@ -1,0 +1,101 @@
+//! Logged fingerprints hash commands, so the lines of `commands-1.txt` never change. A new command
+//! gets a new line.
+
+use std::collections::BTreeSet;
+
+use streambook_model::*;
+
+use crate::{create, cursor, id, name};
+
+const GOLDEN: &str = include_str!("commands-1.txt");
+
+fn of_records() -> Vec<Command> {
+    let (text, properties) = (str::to_owned, || Properties::from([("k", "v")]));
+    let policy = || Some(Box::new(Policy::for_catalog("lake")));
+    let mut stream = NewStream::new(id("btc")).with_properties(properties());
+    stream.config.properties = [("c", "1")].into();
+    stream.partitioning.config = [(PARTITION_COUNT_KEY, "2")].into();
+    stream.schema.properties = [("s", "3")].into();
+    (stream.materialization, stream.source_revision) = (policy().map(|it| *it), Some(4));
+    vec![
+        Command::CreateTenant,
+        Command::RegisterTableCatalog(TableCatalog::new("lake", TableCatalogType::Delta)),
+        Command::UnregisterTableCatalog { name: text("lake") },
+        Command::SetDefaultPolicy(policy()),
+        Command::CreateNamespace(Box::new("md".into())),
+        Command::DropNamespace { name: text("md") },
+        Command::SetNamespaceProperties { name: text("md"), properties: properties() },
+        Command::RemoveNamespaceProperties { name: text("md"), keys: vec![text("k")] },
+        Command::SetNamespacePolicy { name: text("md"), policy: policy() },
+        create(stream),
+        Command::IncreasePartitions { id: id("btc"), target: 3 },
+        Command::ReplaceStreamProperties {
+            id: id("btc"),
+            properties: properties(),
+            source_revision: 4,
+        },
+        Command::SetStreamPolicy { id: id("btc"), policy: policy() },
+        Command::DropStream { id: id("btc"), purge: true },
+    ]
+}
+
+fn of_feeds() -> Vec<Command> {
+    let key = || FeedKey::new("x", "spot", "A", "trades");
+    let observation = || Observation::new(key()).with_row_count(2);
+    vec![
+        Command::Declare { declarations: vec![Declaration::new(key())], sync: Some(name("b")) },
+        Command::Release { keys: vec![key()], binding: Some(name("b")) },
+        Command::ReleaseBinding(name("b")),
+        Command::Observe(vec![observation()]),
+    ]
+}
+
+fn of_followers_and_upkeep() -> Vec<Command> {
+    let (consumer, fence, index) = (|| name("c"), FenceToken::new(5), LogIndex::new(6));
+    let (follower, subject) = (|| Follower::Consumer(consumer()), Family::Streams.into());
+    let (severity, software_version) = (Severity::Error, "1.2".to_owned());
+    vec![
+        Command::AcquireLease { consumer: consumer(), subject, owner: name("o"), duration_ms: 9 },
+        Command::RenewLease { consumer: consumer(), fence, duration_ms: 9 },
+        Command::ReleaseLease { consumer: consumer(), fence },
+        Command::Checkpoint { consumer: consumer(), fence, cursor: cursor(7), software_version },
+        Command::RebuildConsumer(consumer()),
+        Command::ResumeConsumer(consumer()),
+        Command::RemoveConsumer(consumer()),
+        Command::RecordDiagnostic { follower: follower(), severity, index, message: "m".into() },
+        Command::Quarantine { follower: follower(), index },
+        Command::LiftQuarantine { follower: follower(), index },
+        Command::Upkeep(Upkeep::Fork(ForkCause::Import)),
+    ]
+}
+
+fn encoded(steps: Vec<Step>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    wire::write_request(&Request::new(TenantName::default(), steps), &mut bytes);
+    bytes
+}
+
+#[test]
+fn steps_keep_their_bytes() {
+    let commands = [of_records(), of_feeds(), of_followers_and_upkeep()].concat();
+    let (start, mut actual) = (encoded(Vec::new()).len(), String::new());
+    for mut step in commands.into_iter().map(Step::from) {
+        step.expected_version = step.command.stream().map(|_| MetadataVersion::new(8));
+        let kind: String =
+            format!("{:?}", step.command).chars().take_while(char::is_ascii_alphabetic).collect();
+        actual += &format!("{} {kind}\n", hex::encode(&encoded(vec![step])[start..]));
+    }
+    assert!(actual == GOLDEN, "the steps are now:\n{actual}");
+}
+
+#[test]
+fn every_command_has_golden_bytes() {
+    let mut bytes = encoded(vec![Command::CreateTenant.into()]);
+    let tag_at = bytes.len() - 2;
+    let is_known = |&tag: &u8| {
+        bytes[tag_at] = tag;
+        !wire::read_requests(&bytes).is_err_and(|it| it.to_string().contains("Command tag"))
+    };
+    let known: BTreeSet<_> = (0..=u8::MAX).filter(is_known).collect();
+    assert_eq!(known, GOLDEN.lines().map(|line| hex::decode(&line[..2]).unwrap()[0]).collect());
+}
