@@ -87,7 +87,7 @@ impl EntryFilter {
         let header = record.header()?;
         if self.since.is_some_and(|since| header.committed_at < since)
             || self.tenant.as_ref().is_some_and(|tenant| *tenant != header.tenant)
-            || self.family.is_some_and(|family| !header.families.contains(family))
+            || self.family.is_some_and(|family| !header.families.may_hold(family))
         {
             return Ok(None);
         }

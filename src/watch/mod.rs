@@ -257,7 +257,7 @@ impl Watch {
     fn take_in(&mut self, record: &Record) -> Result<usize> {
         let header = record.header()?;
         let may_match =
-            header.tenant == self.read.tenant && header.families.contains(self.read.subject.family);
+            header.tenant == self.read.tenant && header.families.may_hold(self.read.subject.family);
         let entry = may_match.then(|| record.entry()).transpose()?;
         let already_seen = self.read.partial.take().unwrap_or(0);
         self.read.position = record.position();

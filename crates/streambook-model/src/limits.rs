@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{Error, Result};
 
 /// Bytes in any name: a namespace, stream, tenant, actor, symbol, property key and so on.
+// Decoding enforces it, so changing it takes a new format.
 pub const NAME_BYTES_MAX: usize = 1024;
 /// Bytes in free text: a reason, a naming template, a diagnostic.
 pub const TEXT_BYTES_MAX: usize = 16 * 1024;
@@ -19,12 +20,14 @@ pub const ATOMIC_COMMANDS_MAX: usize = 10_000;
 /// Declarations or observations in one command.
 pub const ROWS_PER_COMMAND_MAX: usize = 250_000;
 /// Stored bytes of one entry.
+// Decoding enforces it, so changing it takes a new format.
 pub const ENTRY_BYTES_MAX: usize = 64 * 1024 * 1024;
 /// Items in one page of a listing.
 pub const PAGE_ITEMS_MAX: usize = 10_000;
 /// How far a time in a declaration or an observation may lie ahead of commit time.
 pub const CLOCK_AHEAD_MAX: Duration = Duration::from_hours(24);
 /// How long an idempotency key is remembered, in commit time.
+// An applier uses it, so changing it takes a new version of `bookkeeping`.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_hours(24);
 /// The longest lease, and the longest wait for a read to catch up.
 pub const WAIT_MAX: Duration = Duration::from_hours(24);

@@ -125,7 +125,12 @@ impl<T: Stored> Stored for Option<T> {
     }
 
     fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
-        if bool::read(input)? { T::read(input).map(Some) } else { Ok(None) }
+        match u8::read(input)? {
+            0 => Ok(None),
+            1 => T::read(input).map(Some),
+            // Reserved, so that a record that holds an option can gain a layout without new events.
+            tag => Err(Flaw::UnknownTag { of: "Option", tag }),
+        }
     }
 }
 

@@ -41,13 +41,22 @@ words! {
 pub struct Families(pub(crate) u32);
 
 impl Families {
+    /// The families that an entry's header records. Which events they hold never changes, and any
+    /// later family is computed from the events.
+    const STORED: u32 = 0x1ff;
+
+    /// For a header: false only if the entry surely has no event of `family`.
+    pub fn may_hold(self, family: Family) -> bool {
+        Self::bit(family) & Self::STORED == 0 || self.contains(family)
+    }
+
     /// Whether `family` is in the set.
     pub fn contains(self, family: Family) -> bool {
         self.0 & Self::bit(family) != 0
     }
 
     pub(crate) fn of(events: &[Event]) -> Self {
-        Self(events.iter().fold(0, |bits, event| bits | event.families().0))
+        Self(events.iter().fold(0, |bits, event| bits | event.families().0) & Self::STORED)
     }
 
     pub(crate) fn with(self, family: Family) -> Self {

@@ -50,7 +50,9 @@ pub struct Page<T> {
     pub index: LogIndex,
 }
 
-/// Where a page ended. It holds for that listing only, and never expires.
+/// Where a page ended. It holds for that listing only.
+///
+/// It does not expire, but a later release may refuse it with `invalid_argument`: then list again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PageToken {
     /// Tells apart listings whose keys look alike.
@@ -58,8 +60,20 @@ pub struct PageToken {
     last: Key,
 }
 
-/// The listing of names that lead keys. Any other goes by the number of its projection.
+/// The listing of names that lead keys.
 const GROUPS: u8 = u8::MAX;
+
+/// A projection whose keys change takes a new number, so that its old tokens are refused.
+fn listing_of(projection: BuiltIn) -> u8 {
+    match projection {
+        BuiltIn::Catalog => 0,
+        BuiltIn::Tombstones => 1,
+        BuiltIn::Materialization => 2,
+        BuiltIn::Presence => 3,
+        BuiltIn::Bookkeeping => 4,
+        BuiltIn::History => 5,
+    }
+}
 
 impl fmt::Display for PageToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -99,7 +113,7 @@ impl View<'_> {
         request: &PageRequest,
         mut select: impl FnMut(&[u8], &[u8]) -> Result<Option<T>>,
     ) -> Result<Page<T>> {
-        let listing = projection as u8;
+        let listing = listing_of(projection);
         let range = range_of(listing, table, request)?;
         let mut page = self.empty_page();
         let (mut last, mut page_bytes) = (None, 0);

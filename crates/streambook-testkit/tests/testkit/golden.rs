@@ -185,6 +185,7 @@ fn an_unknown_tag_is_a_newer_format_and_anything_else_is_damage() {
     };
     assert_eq!(decode(7, 0, 2), ErrorCode::NewerFormat, "the entry's format");
     assert_eq!(decode(7, 44, 0x7f), ErrorCode::NewerFormat, "the event's tag");
+    assert_eq!(decode(7, 25, 2), ErrorCode::NewerFormat, "the tag of an option");
     assert_eq!(decode(8, 0, 1), ErrorCode::Damaged, "another index");
     assert_eq!(decode(7, 5, 1), ErrorCode::Damaged, "other families");
     assert_eq!(decode(7, 46, 0xff), ErrorCode::Damaged, "not UTF-8");
@@ -222,4 +223,10 @@ fn a_small_entry_cannot_decode_to_a_huge_one() {
     assert!(error.to_string().ends_with("repeat too much of their keys"), "{error}");
     // The writer spells the key out instead.
     assert!(Entry::decode(index, &entry(most + 1).encode()) == Ok(entry(most + 1)));
+}
+
+#[test]
+fn the_limits_that_decoding_and_applying_use_are_part_of_the_format() {
+    assert_eq!((limits::NAME_BYTES_MAX, ENTRY_BYTES_MAX), (1 << 10, 1 << 26));
+    assert_eq!((BuiltIn::Bookkeeping.version(), limits::IDEMPOTENCY_WINDOW.as_secs()), (1, 86_400));
 }
