@@ -79,11 +79,14 @@ impl Options {
         Err(Error::invalid("this member's log storage is not of the kind that its cluster uses"))
     }
 
-    fn data_location(&self) -> DataLocation {
-        match self.log_storage.as_ref().map(|storage| storage.capabilities().needs_provisioning) {
-            None => DataLocation::Local,
-            Some(false) => DataLocation::External,
-            Some(true) => DataLocation::ExternalProvisioned,
+    pub(crate) fn data_location(&self) -> DataLocation {
+        let Some(storage) = &self.log_storage else { return DataLocation::Local };
+        let can = storage.capabilities();
+        match (can.needs_provisioning, can.durable_fencing) {
+            (false, true) => DataLocation::External,
+            (true, true) => DataLocation::ExternalProvisioned,
+            (false, false) => DataLocation::ExternalUnfenced,
+            (true, false) => DataLocation::ExternalProvisionedUnfenced,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use streambook_data::{DataPlane, LogStorage, RocksLogStorage};
 use streambook_log::{DataLocation, Directory};
-use streambook_model::{Clock, Error, Fencing, Result, Staging, StoreId};
+use streambook_model::{Clock, Error, Result, Staging, StoreId};
 
 use super::read_only::ReadOnly;
 use crate::{OpenMode, Options, engine::closed};
@@ -41,25 +41,19 @@ pub(crate) struct Plane {
 impl Plane {
     pub(crate) fn new(directory: &Directory, options: &Options) -> Self {
         let (manifest, read_only) = (directory.manifest(), options.mode == OpenMode::ReadOnly);
-        let (location, provisions, fencing) = match (&options.log_storage, manifest.data) {
+        let (location, data) = match (&options.log_storage, manifest.data) {
             (Some(storage), _) => {
-                let can = storage.capabilities();
-                let fencing =
-                    if can.durable_fencing { Fencing::ByStorage } else { Fencing::Unsupported };
                 let storage = Arc::clone(storage);
                 let storage = if read_only { Arc::new(ReadOnly(storage)) } else { storage };
-                (Location::Given(storage), can.needs_provisioning, fencing)
+                (Location::Given(storage), options.data_location())
             }
-            (None, DataLocation::Local) => {
-                let path = directory.data_path();
-                (Location::Local { path, read_only }, false, Fencing::ByTombstone)
+            (None, data @ DataLocation::Local) => {
+                (Location::Local { path: directory.data_path(), read_only }, data)
             }
-            (None, data) => {
-                (Location::Elsewhere, data == DataLocation::ExternalProvisioned, Fencing::ByStorage)
-            }
+            (None, data) => (Location::Elsewhere, data),
         };
         let location = if options.is_past { Location::Past } else { location };
-        let (staging, clock) = (Staging { provisions, fencing }, Arc::clone(&options.clock));
+        let (staging, clock) = (data.staging(), Arc::clone(&options.clock));
         let is_unshared =
             options.replication.is_some() && matches!(location, Location::Local { .. });
         let (store, state) = (manifest.store_id, Mutex::default());

@@ -1,4 +1,4 @@
-//! A store's directory: its manifest, its lock and the witness of its log's head.
+//! A store's directory: its creation, its lock and the witness of its log's head.
 
 use std::{
     ffi::OsStr,
@@ -6,21 +6,18 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
-use streambook_model::{Error, ForkCause, LogIndex, ObjectKind, Place, Position, Result, StoreId};
+use streambook_model::{Error, ObjectKind, Place, Position, Result};
 use tempfile::TempDir;
 
 use crate::{
     files::{create_private_dir, failed_to, read_if_present, replace_file, sync_dir},
     lock::{LOCK_FILE, Lock},
+    manifest::{DataLocation, Fork, MANIFEST_FILE, Manifest, Membership},
 };
 
-/// The format that this version writes, and the newest that it opens.
-pub const FORMAT: u32 = 1;
-const MANIFEST_FILE: &str = "store.json";
 const WITNESS_FILE: &str = "witness";
 /// Marks a directory whose content is a store in the making, and so may be cleared.
-const UNFINISHED_FILE: &str = "unfinished";
+pub(crate) const UNFINISHED_FILE: &str = "unfinished";
 /// Starts the names of directories that matter only to the writer that made them.
 const STAGING_PREFIX: &str = ".streambook-staging-";
 
@@ -31,101 +28,6 @@ pub enum Access {
     ReadOnly,
     /// It has the store to itself.
     ReadWrite,
-}
-
-/// Where a store's partition logs are kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DataLocation {
-    /// Under `data/`.
-    Local,
-    /// In the embedder's own storage, which needs no provisioning.
-    External,
-    /// In the embedder's own storage, which provisions each log.
-    ExternalProvisioned,
-}
-
-/// Says that entries after `at` may have been lost. The entry after it must log that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fork {
-    /// How this copy came to be.
-    pub cause: ForkCause,
-    /// The head of the log at that moment.
-    pub at: LogIndex,
-}
-
-/// Says that a store is one member of a cluster, and so is written only through replication.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Membership {
-    /// Drawn when the cluster is founded. A cluster made from a backup keeps only the store id.
-    pub cluster_id: StoreId,
-    /// The member's number.
-    pub node_id: u64,
-}
-
-/// What makes a directory a store. It is written last, so an interrupted creation is not one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Manifest {
-    /// The version of everything stored here.
-    pub format: u32,
-    /// The store's id.
-    pub store_id: StoreId,
-    /// The position before the first entry.
-    pub base: Position,
-    /// Where the partition logs are.
-    pub data: DataLocation,
-    /// Set in a copy of another store.
-    pub fork: Option<Fork>,
-    /// Set in a member of a cluster.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub member: Option<Membership>,
-}
-
-impl Manifest {
-    /// The manifest of a store whose log starts from its id.
-    pub fn new(store_id: StoreId, data: DataLocation) -> Self {
-        let base = Position::genesis(store_id);
-        Self { format: FORMAT, store_id, base, data, fork: None, member: None }
-    }
-
-    fn write(&self, root: &Path) -> Result<()> {
-        let json = serde_json::to_vec_pretty(self)
-            .map_err(|cause| Error::io("write the manifest", cause))?;
-        replace_file(root, MANIFEST_FILE, &json)
-    }
-
-    fn read(root: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-
-        let path = root.join(MANIFEST_FILE);
-        let json = read_if_present(&path)?.ok_or_else(|| {
-            if root.join("log/CURRENT").exists() && !root.join(UNFINISHED_FILE).exists() {
-                Error::damaged(
-                    Place::File(path.clone()),
-                    "it is missing, although the log is there",
-                )
-            } else {
-                Error::NoSuchStore(root.to_owned())
-            }
-        })?;
-        let damaged =
-            |cause: &dyn std::fmt::Display| Error::damaged(Place::File(path.clone()), cause);
-        let Versioned { format } =
-            serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
-        if format > FORMAT {
-            let cause = format!("it has format {format}, and this version reads up to {FORMAT}");
-            return Err(Error::NewerFormat { place: Place::File(root.to_owned()), cause });
-        }
-        let manifest: Self = serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
-        if format != FORMAT || manifest.base != Position::genesis(manifest.store_id) {
-            return Err(damaged(&"its format, store id and base do not belong together"));
-        }
-        Ok(manifest)
-    }
 }
 
 /// A store's directory, locked for as long as this lives.

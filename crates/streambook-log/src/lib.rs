@@ -7,13 +7,15 @@ mod archive;
 mod directory;
 mod files;
 mod lock;
+mod manifest;
 mod record;
 mod source;
 
 pub use self::{
     archive::{ArchiveHeader, ArchiveReader, write_archive},
-    directory::{Access, DataLocation, Directory, FORMAT, Fork, Manifest, Membership},
+    directory::{Access, Directory},
     files::{copy_files, create_private_dir, replace_file, sync_dir},
+    manifest::{DataLocation, FORMAT, Fork, Manifest, Membership},
     record::Record,
     source::{Records, SourceLog},
 };

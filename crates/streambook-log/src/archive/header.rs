@@ -8,8 +8,13 @@ use super::Seal;
 use crate::{DataLocation, FORMAT};
 
 const MAGIC: &[u8; 16] = b"streambook log\n\0";
-const LOCATIONS: [DataLocation; 3] =
-    [DataLocation::Local, DataLocation::External, DataLocation::ExternalProvisioned];
+const LOCATIONS: [DataLocation; 5] = [
+    DataLocation::Local,
+    DataLocation::External,
+    DataLocation::ExternalProvisioned,
+    DataLocation::ExternalUnfenced,
+    DataLocation::ExternalProvisionedUnfenced,
+];
 /// The magic and the format, which every later format will start with too.
 const PREAMBLE_BYTES: usize = MAGIC.len() + 4;
 const FIELD_BYTES: usize = 16 + 1 + 2 * (8 + 32);
