@@ -71,7 +71,7 @@ fn main() -> Result<(), BoxError> {
     // The rows follow from the log alone, so a rebuild arrives at the same digest.
     let status = store.status_with_digests()?;
     let live = status.projections.iter().find(|it| it.name.as_str() == NAME);
-    let rebuilt = store.rebuild().only(ProjectionName::new(NAME)?).reason("example").run()?;
+    let rebuilt = store.rebuild().only(NAME).reason("example").run()?;
     println!("generation {} has the digest {}", rebuilt[0].generation, rebuilt[0].digest);
     assert_eq!(live.and_then(|it| it.digest), Some(rebuilt[0].digest));
     Ok(())

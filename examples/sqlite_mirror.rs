@@ -66,7 +66,7 @@ fn mirror(dir: &Path, mut after_commit: impl FnMut()) -> Result<Connection, BoxE
     db.execute_batch(SCHEMA)?;
     Store::open(dir.join("store"))?
         .catalog()
-        .consumer("sqlite-mirror".parse()?, Family::Streams)
+        .consumer(&"sqlite-mirror".parse()?, Family::Streams)
         // Under a fixed name, a restart need not wait for the dead process's lease to end.
         .with_owner("node-1".parse()?)
         .with_batch_entries_max(8)

@@ -67,7 +67,7 @@ impl<T> Listing<T> {
     ///
     /// # Errors
     /// The rows are unreadable.
-    pub fn all(self) -> Result<Vec<T>> {
+    pub fn into_vec(self) -> Result<Vec<T>> {
         self.collect()
     }
 

@@ -14,6 +14,7 @@ use crate::{Reads, replication::Replication};
 const MIB: usize = 1024 * 1024;
 const MEMORY_BUDGET_MIN: usize = 8 * MIB;
 const PROJECTION_NAME_BYTES_MAX: usize = 64;
+const RESERVED_PREFIX: &str = "streambook.";
 
 /// What an open may do to its directory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -112,6 +113,7 @@ impl Options {
     }
 
     /// Adds a custom projection. Its name is up to 64 ASCII letters, digits, `_`, `-` and `.`.
+    /// Names that start with `streambook.` are kept for later built-in projections.
     #[must_use]
     pub fn with_projection(mut self, applier: impl Applier) -> Self {
         self.projections.push(Arc::new(applier));
@@ -157,6 +159,11 @@ impl Options {
                 let rule = "ASCII letters, digits, '_', '-' and '.'";
                 return Err(Error::invalid(format!(
                     "the projection name {name:?} must be made of {rule}"
+                )));
+            }
+            if name.starts_with(RESERVED_PREFIX) {
+                return Err(Error::invalid(format!(
+                    "the projection name {name:?} starts with {RESERVED_PREFIX:?}, which is reserved"
                 )));
             }
             if BuiltIn::named(name).is_some()

@@ -55,7 +55,7 @@ pub fn run(declarations: u64) -> Result {
     };
     let ours = |symbol| {
         let filter = PresenceFilter::default().with_symbol(symbol);
-        Ok(black_box(catalog.presence(filter)?.all()?).len())
+        Ok(black_box(catalog.presence(filter)?.into_vec()?).len())
     };
     let theirs = |symbol| {
         let mut join = sqlite.prepare_cached(JOIN)?;

@@ -34,7 +34,7 @@ use crate::{Catalog, Envelope, engine::wait_until};
 /// catalog.create_stream(StreamIdentifier::new("web", "clicks")).run()?;
 ///
 /// let mut seen = Vec::new();
-/// let runner = catalog.consumer("mirror".parse()?, Family::Streams).with_follow(false);
+/// let runner = catalog.consumer(&"mirror".parse()?, Family::Streams).with_follow(false);
 /// for _ in 0..2 {
 ///     runner.run(|batch| {
 ///         seen.extend(batch.envelopes().iter().map(|envelope| envelope.object.clone()));
@@ -89,10 +89,10 @@ pub struct Batch<'a> {
 
 impl Catalog {
     /// A runner for the consumer `id`, which follows `subject` from the beginning.
-    pub fn consumer(&self, id: ConsumerId, subject: impl Into<Subject>) -> ConsumerRunner {
+    pub fn consumer(&self, id: &ConsumerId, subject: impl Into<Subject>) -> ConsumerRunner {
         ConsumerRunner {
             catalog: self.clone(),
-            id,
+            id: id.clone(),
             subject: subject.into(),
             owner: None,
             lease: Duration::from_mins(1),

@@ -21,7 +21,7 @@ use crate::{
 #[must_use = "a rebuild does nothing until you `run` it"]
 pub struct Rebuild {
     store: Store,
-    projection: Option<ProjectionName>,
+    projection: Option<String>,
     actor: Actor,
     reason: Option<String>,
 }
@@ -56,9 +56,9 @@ impl Store {
 }
 
 impl Rebuild {
-    /// Rebuilds only this projection.
-    pub fn only(self, projection: impl Into<ProjectionName>) -> Self {
-        Self { projection: Some(projection.into()), ..self }
+    /// Rebuilds only this projection: a name, or a [`BuiltIn`].
+    pub fn only(self, projection: impl AsRef<str>) -> Self {
+        Self { projection: Some(projection.as_ref().to_owned()), ..self }
     }
 
     /// Records who asks.
@@ -120,7 +120,7 @@ impl Rebuild {
         if let Some(name) = &self.projection {
             appliers.retain(|applier| applier.name() == name.as_str());
             if appliers.is_empty() {
-                return Err(Error::NoSuchProjection(name.clone()));
+                return Err(Error::NoSuchProjection(ProjectionName::new(name.as_str())?));
             }
         }
         Ok(appliers)

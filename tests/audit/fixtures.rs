@@ -19,7 +19,7 @@ fn anchor() -> Position {
 
 fn assert_holds_the_catalog(store: &Store) {
     let catalog = store.catalog();
-    let streams = catalog.list_streams("md").unwrap().all().unwrap();
+    let streams = catalog.list_streams("md").unwrap().into_vec().unwrap();
     assert_eq!(streams, [id("md/btc-2"), id("md/eth")]);
     assert_eq!(catalog.get_tombstone(&id("md/btc-1")).unwrap().unwrap().index, at(7));
     let lake = catalog.get_table_catalog("lake").unwrap().unwrap();

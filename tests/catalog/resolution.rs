@@ -149,12 +149,12 @@ fn referrers_follow_the_policies() -> Outcome {
     rig.create_namespace(Namespace::new("ops").with_materialization(to_lake())).run()?;
     rig.create_stream(new_clicks(1).with_materialization(to_lake())).run()?;
     let all = [Referrer::Default, Referrer::Namespace("ops".into()), Referrer::Stream(clicks())];
-    assert_eq!(rig.list_referrers("lake")?.all()?, all);
+    assert_eq!(rig.list_referrers("lake")?.into_vec()?, all);
 
     rig.clear_cluster_default_materialization().run()?;
     rig.drop_namespace("ops").run()?;
     rig.drop_stream(&clicks(), false).run()?;
-    assert_eq!(rig.list_referrers("lake")?.all()?, []);
+    assert_eq!(rig.list_referrers("lake")?.into_vec()?, []);
     assert_eq!(rig.cluster_default_materialization()?, None);
     Ok(())
 }

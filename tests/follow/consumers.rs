@@ -93,7 +93,7 @@ fn bad_settings_are_refused_and_write_nothing() {
         (runner(&catalog).with_lease(Duration::ZERO), ErrorCode::InvalidArgument),
         (runner(&catalog).with_lease(Duration::MAX), ErrorCode::LimitExceeded),
         (runner(&catalog).with_software_version("v".repeat(2000)), ErrorCode::LimitExceeded),
-        (catalog.consumer(mirror(), Family::All), ErrorCode::InvalidCursor),
+        (catalog.consumer(&mirror(), Family::All), ErrorCode::InvalidCursor),
     ];
     for (runner, expected) in refused {
         assert_eq!(code(runner.run(|_| Ok(()))), expected, "{runner:?}");
@@ -185,7 +185,7 @@ fn two_consumers_of_everything_do_not_feed_each_other() {
     let written = thread::scope(|scope| {
         let _stop = Finally(|| stop.stop());
         for id in &ids {
-            let runner = catalog.consumer(id.clone(), Family::All).with_lease(60 * MINUTE);
+            let runner = catalog.consumer(&id, Family::All).with_lease(60 * MINUTE);
             let runner = runner.with_stop(stop.clone());
             let record = |batch: &Batch<'_>| {
                 seen.lock().extend(indexes(batch.envelopes()));
@@ -209,7 +209,7 @@ fn entries_that_it_does_not_follow_cost_few_checkpoints_and_bookkeeping_alone_no
     create(&catalog, "a/x");
     let (stop, other) = (StopSignal::new(), "other".parse().unwrap());
     let of_a = Subject::new(Family::Streams, Scope::Namespace("a".into()));
-    let runner = catalog.consumer(mirror(), of_a).with_lease(60 * MINUTE).with_stop(stop.clone());
+    let runner = catalog.consumer(&mirror(), of_a).with_lease(60 * MINUTE).with_stop(stop.clone());
     thread::scope(|scope| {
         let _stop = Finally(|| stop.stop());
         scope.spawn(|| consume(&runner));

@@ -165,13 +165,13 @@ fn a_consumer_killed_200_times_and_taken_over_ends_like_one_clean_run() {
     let (store, catalog) = reopen(KILLS);
     let (output, clean) = ["output", "clean"].map(|it| Output::open(&dir.path().join(it))).into();
     runner(&catalog).run(|batch| output.write(batch)).unwrap();
-    let once = catalog.consumer("clean".parse().unwrap(), Family::Streams).with_follow(false);
+    let once = catalog.consumer(&"clean".parse().unwrap(), Family::Streams).with_follow(false);
     once.run(|batch| clean.write(batch)).unwrap();
     let streams = ["a", "b"].map(|it| catalog.list_streams(it).unwrap().count());
     assert_eq!(clean.lines().len(), streams[0] + streams[1]);
     assert_eq!(output.lines(), clean.lines());
     assert_eq!(Counts::of_a(&store), Ok(Some(streams[0] as u64)));
-    assert_eq!(catalog.list_diagnostics().unwrap().all().unwrap(), []);
+    assert_eq!(catalog.list_diagnostics().unwrap().into_vec().unwrap(), []);
     store.close().unwrap();
 
     let takeovers = with_log(&dir.path().join("store"), |log| {

@@ -44,7 +44,7 @@ fn a_consumer_stops_just_before_a_poisoned_entry_after_its_attempts() {
         assert_eq!((status.state, status.lag.applied), (ConsumerState::Stopped, at(2)));
         assert_eq!(status.diagnostic.unwrap().message, cause);
 
-        let other = catalog.consumer("other".parse().unwrap(), Family::Streams);
+        let other = catalog.consumer(&"other".parse().unwrap(), Family::Streams);
         assert_eq!(consume(&other.with_follow(false)), [1, 2, 3, 4, 5]);
     }
 }
@@ -92,7 +92,7 @@ fn a_quarantine_lets_one_consumer_skip_until_it_is_lifted() {
     store.close().unwrap();
 
     let (_store, catalog) = open(&dir, options());
-    let [listed] = catalog.list_quarantines().unwrap().all().unwrap().try_into().unwrap();
+    let [listed] = catalog.list_quarantines().unwrap().into_vec().unwrap().try_into().unwrap();
     assert_eq!((listed.follower, listed.index, &*listed.reason), (follower(), at(3), "too large"));
     assert_eq!(consume(&runner(&catalog)), [0; 0]);
     let status = consumer_status(&catalog);
@@ -117,7 +117,7 @@ fn diagnostics_come_in_pages() {
     let first = list().page(3).unwrap();
     let second = list().after(first.next_page_token).page(3).unwrap();
     assert_eq!((second.items.len(), second.next_page_token), (1, None));
-    assert_eq!([first.items, second.items].concat(), list().all().unwrap());
+    assert_eq!([first.items, second.items].concat(), list().into_vec().unwrap());
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn a_program_that_does_not_know_a_projection_keeps_it() {
 
 #[test]
 fn a_name_must_be_plain_and_free() {
-    for name in ["catalog", "counts", "", "a@1"] {
+    for name in ["catalog", "counts", "", "a@1", "streambook.stats"] {
         let options = Counts::new().options().with_projection(Counts { name, ..Counts::new() });
         assert_eq!(code(Store::temporary_with(options)), ErrorCode::InvalidArgument, "{name}");
     }

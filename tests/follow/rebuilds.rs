@@ -68,7 +68,11 @@ fn the_old_generation_serves_and_takes_writes_until_the_switch() {
             assert_eq!(Counts::of_a(&meanwhile), Ok(Some(streams as u64)));
         });
         store.rebuild().only(name(projection)).run().unwrap();
-        assert_eq!(listing.all().unwrap().len(), streams - 1, "a listing outlives its generation");
+        assert_eq!(
+            listing.into_vec().unwrap().len(),
+            streams - 1,
+            "a listing outlives its generation"
+        );
         assert_eq!(catalog.list_streams("a").unwrap().count(), streams);
         assert_eq!(Counts::of_a(&store), Ok(Some(streams as u64)));
     }
@@ -92,7 +96,7 @@ fn readers_never_see_less_while_everything_is_rebuilt_under_writes() {
     };
     let read = |acknowledged| {
         let listing = catalog.list_streams("a").unwrap();
-        let (index, listed) = (listing.index(), listing.all().unwrap().len() as u64);
+        let (index, listed) = (listing.index(), listing.into_vec().unwrap().len() as u64);
         assert!(listed >= acknowledged, "{listed} streams at index {index}");
         assert!(Counts::of_a(&store).unwrap() >= Some(listed));
         let Status { head, projections, .. } = store.status().unwrap();

@@ -143,7 +143,7 @@ pub fn mirror() -> ConsumerId {
 
 /// Runs the consumer `mirror` of streams up to the head, without pauses between attempts.
 pub fn runner(catalog: &Catalog) -> ConsumerRunner {
-    catalog.consumer(mirror(), Family::Streams).with_follow(false).with_backoff(Duration::ZERO)
+    catalog.consumer(&mirror(), Family::Streams).with_follow(false).with_backoff(Duration::ZERO)
 }
 
 /// The indexes that a run hands over.

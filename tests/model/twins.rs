@@ -116,7 +116,7 @@ impl Twins {
 
 #[track_caller]
 fn same_items<T: PartialEq + std::fmt::Debug>(real: Result<Listing<T>>, twin: Result<Page<T>>) {
-    assert_eq!(real.unwrap().all().unwrap(), twin.unwrap().items);
+    assert_eq!(real.unwrap().into_vec().unwrap(), twin.unwrap().items);
 }
 
 /// Points generated cursors into this store's log. Says whether it has a place for each.

@@ -80,7 +80,7 @@ fn case_21_a_dropped_stream_is_not_listed() -> Outcome {
             rig.create_stream(id(name)).run()?;
         }
         rig.drop_stream(&clicks(), false).run()?;
-        assert_eq!(rig.list_streams(NAMESPACE)?.all()?, [id("carts"), id("views")]);
+        assert_eq!(rig.list_streams(NAMESPACE)?.into_vec()?, [id("carts"), id("views")]);
         Ok(())
     })
 }
@@ -88,8 +88,8 @@ fn case_21_a_dropped_stream_is_not_listed() -> Outcome {
 #[test]
 fn case_22_an_unknown_namespace_lists_nothing() -> Outcome {
     on_each_storage(|rig| {
-        assert_eq!(rig.list_streams("ghost")?.all()?, []);
-        assert_eq!(rig.list_stream_entries("ghost")?.all()?, []);
+        assert_eq!(rig.list_streams("ghost")?.into_vec()?, []);
+        assert_eq!(rig.list_stream_entries("ghost")?.into_vec()?, []);
         Ok(())
     })
 }
@@ -106,12 +106,12 @@ fn case_23_entries_show_unfinished_streams() -> Outcome {
 
     let expected = [("a1".into(), Active), ("b1".into(), Creating), ("c1".into(), Deleting)];
     assert_eq!(rig.entries()?, expected);
-    let entries = rig.list_stream_entries(NAMESPACE)?.all()?;
+    let entries = rig.list_stream_entries(NAMESPACE)?.into_vec()?;
     assert!(entries.iter().all(|it| it.properties["n"] == it.identifier.name));
     let versions: Vec<_> = entries.iter().map(|it| it.metadata_version).collect();
     let expected = [a1.metadata_version, MetadataVersion::new(1), c1.metadata_version.next()];
     assert_eq!(versions, expected);
-    assert_eq!(rig.list_streams(NAMESPACE)?.all()?, [id("a1")]);
+    assert_eq!(rig.list_streams(NAMESPACE)?.into_vec()?, [id("a1")]);
     Ok(())
 }
 

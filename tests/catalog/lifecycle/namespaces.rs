@@ -15,13 +15,13 @@ fn case_01_a_catalog_has_the_name_it_was_initialized_with() -> Outcome {
 #[test]
 fn case_02_table_catalogs_are_registered_and_listed() -> Outcome {
     on_each_storage(|rig| {
-        assert_eq!(rig.list_table_catalogs()?.all()?, []);
+        assert_eq!(rig.list_table_catalogs()?.into_vec()?, []);
         let lake = lake().with_connection([("uri", "s3://lake")]).with_properties([("a", "1")]);
         let vault = TableCatalog::new("vault", TableCatalogType::Delta);
         rig.register_table_catalog(vault.clone()).run()?;
         rig.register_table_catalog(lake.clone()).run()?;
         assert_eq!(rig.get_table_catalog("lake")?.as_deref(), Some(&lake));
-        assert_eq!(rig.list_table_catalogs()?.all()?, [lake, vault]);
+        assert_eq!(rig.list_table_catalogs()?.into_vec()?, [lake, vault]);
         Ok(())
     })
 }
@@ -73,7 +73,7 @@ fn case_07_namespaces_are_listed_in_order() -> Outcome {
     on_each_storage(|rig| {
         rig.create_namespace("west").run()?;
         rig.create_namespace("east").run()?;
-        assert_eq!(rig.list_namespaces()?.all()?, ["east", "west"].map(Namespace::new));
+        assert_eq!(rig.list_namespaces()?.into_vec()?, ["east", "west"].map(Namespace::new));
         Ok(())
     })
 }
@@ -175,10 +175,10 @@ fn case_15_a_stream_makes_no_namespace_record() -> Outcome {
     on_each_storage(|rig| {
         rig.create(1)?;
         assert!(!rig.namespace_exists(NAMESPACE)?);
-        assert_eq!(rig.list_namespaces()?.all()?, []);
+        assert_eq!(rig.list_namespaces()?.into_vec()?, []);
         assert!(!rig.drop_namespace(NAMESPACE).run()?);
-        assert_eq!(rig.list_streams(NAMESPACE)?.all()?, [clicks()]);
-        assert_eq!(rig.list_unrecorded_namespaces()?.all()?, [NAMESPACE]);
+        assert_eq!(rig.list_streams(NAMESPACE)?.into_vec()?, [clicks()]);
+        assert_eq!(rig.list_unrecorded_namespaces()?.into_vec()?, [NAMESPACE]);
         Ok(())
     })
 }

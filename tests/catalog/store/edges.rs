@@ -21,7 +21,7 @@ fn a_release_keeps_out_an_older_declaration_that_it_overtook() -> Outcome {
 
     let late = catalog.declare([Declaration::new(feed()).with_updated_at(START)]).run()?;
     assert_eq!((late.applied, late.superseded), (0, 1));
-    assert_eq!(catalog.presence(PresenceFilter::default())?.all()?, []);
+    assert_eq!(catalog.presence(PresenceFilter::default())?.into_vec()?, []);
     Ok(())
 }
 
@@ -33,7 +33,7 @@ fn a_producer_whose_clock_runs_ahead_can_release_its_feeds() -> Outcome {
     catalog.declare([ahead.with_binding_id(binding.clone())]).run()?;
 
     assert_eq!(catalog.release_binding(binding).run()?.released, 1);
-    assert_eq!(catalog.presence(PresenceFilter::default())?.all()?, []);
+    assert_eq!(catalog.presence(PresenceFilter::default())?.into_vec()?, []);
     Ok(())
 }
 

@@ -75,7 +75,7 @@ fn a_listing_can_be_read_after_a_close_and_holds_the_directory_until_then() -> O
     rig.create(1)?;
     let listing = rig.list_streams(NAMESPACE)?;
     assert_eq!(code(rig.reopen_with(at_once(OpenMode::Open))), Locked);
-    assert_eq!(listing.all()?, [clicks()]);
+    assert_eq!(listing.into_vec()?, [clicks()]);
     Ok(rig.reopen()?)
 }
 

@@ -19,14 +19,14 @@ fn a_namespace_does_not_bleed_into_those_that_it_prefixes() -> Outcome {
         rig.create_stream(of(namespace)).run()?;
     }
     for namespace in namespaces {
-        assert_eq!(rig.list_streams(namespace)?.all()?, [of(namespace)]);
+        assert_eq!(rig.list_streams(namespace)?.into_vec()?, [of(namespace)]);
         assert_eq!(rig.find_streams_by_logical_name(namespace, "s")?, [of(namespace)]);
-        assert_eq!(rig.list_tombstones(Some(namespace))?.all()?, []);
+        assert_eq!(rig.list_tombstones(Some(namespace))?.into_vec()?, []);
         rig.drop_stream(&of(namespace), true).run()?;
         assert!(rig.drop_namespace(namespace).run()?, "{namespace:?} is empty");
     }
-    assert_eq!(rig.list_tombstones(Some("a"))?.all()?.len(), 1);
-    assert_eq!(rig.list_tombstones(None)?.all()?.len(), 4);
+    assert_eq!(rig.list_tombstones(Some("a"))?.into_vec()?.len(), 1);
+    assert_eq!(rig.list_tombstones(None)?.into_vec()?.len(), 4);
     Ok(())
 }
 
@@ -34,7 +34,7 @@ fn a_namespace_does_not_bleed_into_those_that_it_prefixes() -> Outcome {
 fn a_prefix_filters_by_name() -> Outcome {
     let rig = Rig::built_in()?;
     create_all(&rig, &["car", "cart", "carts", "cat"].map(id))?;
-    let starting_with = |prefix| rig.list_streams(NAMESPACE)?.starting_with(prefix).all();
+    let starting_with = |prefix| rig.list_streams(NAMESPACE)?.starting_with(prefix).into_vec();
     assert_eq!(starting_with("cart")?, [id("cart"), id("carts")]);
     assert_eq!(starting_with("d")?, []);
     Ok(())
@@ -64,7 +64,7 @@ fn pages_give_each_untouched_stream_once_while_others_change() -> Outcome {
     seen.retain(|it| !it.name.ends_with("-z"));
     assert_eq!(seen, steady);
     assert_eq!(frozen.index().get(), 2501);
-    assert_eq!(frozen.all()?, steady, "one listing stays at one index");
+    assert_eq!(frozen.into_vec()?, steady, "one listing stays at one index");
     Ok(())
 }
 

@@ -133,7 +133,10 @@ fn secrets_reach_typed_reads_but_no_debug_output_or_error() -> Outcome {
         format!("{:?}", rig.create_stream(stream).submit().wait()?),
         format!(
             "{:?}",
-            (rig.list_table_catalogs()?.all()?, rig.list_stream_entries(NAMESPACE)?.all()?)
+            (
+                rig.list_table_catalogs()?.into_vec()?,
+                rig.list_stream_entries(NAMESPACE)?.into_vec()?
+            )
         ),
         format!("{:?}", (rig.explain_materialization(&clicks())?, rig.store().status()?)),
         format!("{:?} {watch:?}", watch.next().unwrap()?),

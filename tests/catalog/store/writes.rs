@@ -169,7 +169,7 @@ fn tenants_share_names_but_nothing_else() -> Outcome {
         (rig.cluster_default_materialization()?, rig.get_table_catalog("lake")?),
         (None, None)
     );
-    assert_eq!(rig.list_tombstones(None)?.all()?, []);
+    assert_eq!(rig.list_tombstones(None)?.into_vec()?, []);
     assert_eq!(
         code(rig.store().initialize(&name)?.load_stream(&clicks())),
         StreamPermanentlyDeleted

@@ -150,7 +150,7 @@ fn an_unreadable_stream_is_not_refreshed_and_so_fails_the_check() -> Outcome {
 
     assert_eq!(code(rig.store().run_until_idle()), ErrorCode::Io);
     assert_eq!(observation(&rig, "broken")?, before);
-    let rows = rig.presence(PresenceFilter::default())?.all()?;
+    let rows = rig.presence(PresenceFilter::default())?.into_vec()?;
     let health: Vec<_> = rows.iter().map(|row| (row.observation_stale, row.is_healthy())).collect();
     assert_eq!(health, [(true, false), (false, true)]);
     let Refreshed { examined, logged, failed, failures, .. } = rig.refresh_observations()?;

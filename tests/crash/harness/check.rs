@@ -197,13 +197,13 @@ impl Share {
 
     fn compare(&self, node: &Node) -> Outcome {
         let (catalog, namespace) = (node.store.catalog(), Holdings::namespace(self.writer));
-        let records = catalog.list_stream_entries(&namespace)?.all()?;
+        let records = catalog.list_stream_entries(&namespace)?.into_vec()?;
         let unfinished = records.iter().find(|it| it.state != LifecycleState::Active);
         ensure!(unfinished.is_none(), "lifecycle work stays unfinished: {unfinished:?}");
 
         let streams = &self.holdings.streams;
         let active = streams.iter().filter(|it| it.fate == Fate::Active).count();
-        let found = (records.len(), catalog.list_tombstones(Some(&namespace))?.all()?.len());
+        let found = (records.len(), catalog.list_tombstones(Some(&namespace))?.into_vec()?.len());
         let expected = (active, streams.len() - active);
         ensure!(
             found == expected,

@@ -91,7 +91,7 @@ impl Node {
             Action::Rebuild { only } => {
                 let mut rebuild = self.store.rebuild().reason(op.label());
                 if let Some(name) = only {
-                    rebuild = rebuild.only(ProjectionName::new(name)?);
+                    rebuild = rebuild.only(name);
                 }
                 rebuild.run().map(|_| None)
             }

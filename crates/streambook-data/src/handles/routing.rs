@@ -26,6 +26,7 @@ impl From<Option<u32>> for RoutingKey {
 
 /// A record of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[non_exhaustive]
 pub struct StreamPosition {
     /// The log of its partition.
     pub log_id: LogId,

@@ -55,6 +55,12 @@ impl From<BuiltIn> for ProjectionName {
     }
 }
 
+impl AsRef<str> for BuiltIn {
+    fn as_ref(&self) -> &str {
+        self.name()
+    }
+}
+
 impl Applier for BuiltIn {
     fn name(&self) -> &str {
         self.into()
@@ -95,15 +101,6 @@ impl<T> PerBuiltIn<T> {
     /// Makes each value.
     pub fn from_fn(make: impl FnMut(BuiltIn) -> T) -> Self {
         Self(BuiltIn::IN_ORDER.map(make))
-    }
-
-    /// Makes each value, or stops at the first that fails.
-    ///
-    /// # Errors
-    /// That failure.
-    pub fn try_from_fn<E>(make: impl FnMut(BuiltIn) -> Result<T, E>) -> Result<Self, E> {
-        let values: Vec<T> = BuiltIn::IN_ORDER.into_iter().map(make).collect::<Result<_, E>>()?;
-        Ok(Self(values.try_into().unwrap_or_else(|_| unreachable!("one value was made for each"))))
     }
 
     /// Converts each value.

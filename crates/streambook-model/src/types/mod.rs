@@ -1,5 +1,6 @@
 //! The values that callers pass in and get back.
 
+mod chore;
 mod consumer;
 mod cursor;
 mod namespace;
@@ -10,8 +11,8 @@ mod stream;
 mod table;
 
 pub use self::{
-    consumer::*, cursor::*, namespace::*, policy::*, presence::*, properties::*, stream::*,
-    table::*,
+    chore::*, consumer::*, cursor::*, namespace::*, policy::*, presence::*, properties::*,
+    stream::*, table::*,
 };
 
 /// An enum that prints, parses and serializes as its variants' names in lower snake case.

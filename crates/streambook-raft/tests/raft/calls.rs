@@ -104,7 +104,7 @@ fn a_consumer_on_a_follower_carries_on_through_a_time_without_a_majority() {
     let mut rig = rig.formed();
     let [leader, follower, other] = rig.roles();
     let (catalog, stop) = (rig.catalog(follower), StopSignal::new());
-    let runner = catalog.consumer("mirror".parse().unwrap(), Family::Streams);
+    let runner = catalog.consumer(&"mirror".parse().unwrap(), Family::Streams);
     let runner = runner.with_lease(PATIENCE).with_stop(stop.clone());
     let ((seen, deliveries), (go_on, told)) = (mpsc::channel(), mpsc::channel::<()>());
     let consumer = thread::spawn(move || {

@@ -18,7 +18,7 @@ fn any_name_survives_the_path() {
         let id = json!({"namespace": name, "name": ".."});
         assert_eq!(server.get(&format!("{streams}/~.."))["identifier"], id);
         let catalog = server.store.tenant(&name.parse().unwrap()).unwrap();
-        assert_eq!(json!(catalog.list_streams(name).unwrap().all().unwrap()), json!([id]));
+        assert_eq!(json!(catalog.list_streams(name).unwrap().into_vec().unwrap()), json!([id]));
     }
     server.send("GET namespaces/%FF", &[], "").fails(422, "invalid_argument");
 }

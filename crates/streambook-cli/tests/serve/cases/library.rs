@@ -59,7 +59,7 @@ fn run(it: &Catalog, step: &Value) -> Result<Value> {
         "register_table_catalog" => json!(it.register_table_catalog(take(step, "catalog")?).run()?),
         "unregister_table_catalog" => json!(it.unregister_table_catalog(name).run()?),
         "get_table_catalog" => json!(it.get_table_catalog(name)?),
-        "list_table_catalogs" => json!(it.list_table_catalogs()?.all()?),
+        "list_table_catalogs" => json!(it.list_table_catalogs()?.into_vec()?),
         "create_namespace" => {
             let mut namespace = Namespace::new(name).with_properties(properties);
             namespace.materialization = take(step, "materialization")?;
@@ -68,7 +68,7 @@ fn run(it: &Catalog, step: &Value) -> Result<Value> {
         "drop_namespace" => json!(it.drop_namespace(name).run()?),
         "namespace_exists" => json!(it.namespace_exists(name)?),
         "load_namespace_metadata" => json!(it.load_namespace_metadata(name)?),
-        "list_namespaces" => json!(it.list_namespaces()?.all()?),
+        "list_namespaces" => json!(it.list_namespaces()?.into_vec()?),
         "set_namespace_properties" => json!(it.set_namespace_properties(name, properties).run()?),
         "remove_namespace_properties" => {
             json!(it.remove_namespace_properties(name, take::<Vec<String>>(step, "keys")?).run()?)
@@ -82,8 +82,8 @@ fn run(it: &Catalog, step: &Value) -> Result<Value> {
         "set_cluster_default_materialization" => {
             json!(it.set_cluster_default_materialization(take(step, "policy")?).run()?)
         }
-        "list_streams" => json!(it.list_streams(namespace)?.all()?),
-        "list_stream_entries" => json!(it.list_stream_entries(namespace)?.all()?),
+        "list_streams" => json!(it.list_streams(namespace)?.into_vec()?),
+        "list_stream_entries" => json!(it.list_stream_entries(namespace)?.into_vec()?),
         op => on_stream(it, op, &take(step, "id")?, properties, step)?,
     })
 }

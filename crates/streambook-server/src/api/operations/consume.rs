@@ -89,7 +89,7 @@ impl Consume {
         stop: &StopSignal,
         handler: &mut Handler<'_>,
     ) -> Result<()> {
-        let runner = (session.catalog()?.consumer(self.consumer, self.topic.into_subject()?))
+        let runner = (session.catalog()?.consumer(&self.consumer, self.topic.into_subject()?))
             .with_follow(self.follow)
             .with_stop(stop.clone())
             .with_software_version(self.software_version);

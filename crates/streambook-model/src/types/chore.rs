@@ -1,0 +1,34 @@
+//! What the storage of partition logs owes a stream.
+
+use serde::Serialize;
+
+use super::words;
+use crate::{LogId, StreamIdentifier};
+
+words! {
+    /// A step that the storage of partition logs must take for a stream.
+    pub enum Chore {
+        /// Provision the logs of a `creating` stream, which then becomes active.
+        Create,
+        /// Provision added logs, which then join the layout.
+        Grow,
+        /// Fence the logs of a `deleting` stream, which then gets its tombstone.
+        Drop,
+        /// Delete the data of a stream that has its tombstone.
+        Purge,
+    }
+}
+
+/// Work that the log has promised and the storage has not yet confirmed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct UnfinishedWork {
+    /// The stream.
+    pub identifier: StreamIdentifier,
+    /// What is to be done.
+    pub chore: Chore,
+    /// The logs to do it to.
+    pub log_ids: Vec<LogId>,
+    /// For a drop, whether the data goes too.
+    pub purge: bool,
+}
