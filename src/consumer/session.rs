@@ -219,7 +219,7 @@ impl<'a> Session<'a> {
             self.record(severity, index, cause.clone())?;
         }
         if is_last {
-            Err(Error::Poisoned { follower: self.follower().to_string(), index, cause })
+            Err(Error::Poisoned { follower: self.follower(), index, cause })
         } else {
             Ok(())
         }

@@ -79,7 +79,7 @@ pub(crate) fn reached(step: &'static str) {
 }
 
 pub(crate) fn closed() -> Error {
-    Error::Closed("the store")
+    Error::Closed("the store".into())
 }
 
 impl Engine {

@@ -35,7 +35,7 @@ fn a_consumer_stops_just_before_a_poisoned_entry_after_its_attempts() {
         fill(&catalog, "a", 0..5);
         let runner =
             runner(&catalog).with_attempts_max(3).with_batch_entries_max(batch_entries_max);
-        let follower = "consumer \"mirror\"".to_owned();
+        let follower = Follower::Consumer(mirror());
         let poisoned = Error::Poisoned { follower, index: at(3), cause: cause.to_owned() };
         assert_eq!(choke(&runner, fail), (Err(poisoned), vec![1, 2], 3));
 

@@ -70,7 +70,7 @@ pub fn apply_entry(
         // The rows could not be read, which is not the entry's fault.
         Some(fault) if matches!(fault.code(), ErrorCode::Damaged | ErrorCode::Io) => fault.clone(),
         _ => Error::Poisoned {
-            follower: Follower::Projection(ProjectionName::new(applier.name())?).to_string(),
+            follower: Follower::Projection(ProjectionName::new(applier.name())?),
             index: entry.index,
             cause: failure.to_string(),
         },

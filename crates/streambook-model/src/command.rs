@@ -12,6 +12,8 @@ use crate::{
 };
 
 /// One change that a caller asks for. It becomes events, or a refusal that writes nothing.
+///
+/// A later release may add variants, but never a field to one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's line explains its fields")]
@@ -194,7 +196,7 @@ pub struct Tally {
 pub enum Warning {
     /// A policy field has no effect at the layer where it was set.
     #[error("{field} is stored, but resolution ignores it in the {layer} policy")]
-    IgnoredField { field: &'static str, layer: crate::Layer },
+    IgnoredField { field: String, layer: crate::Layer },
     /// A template will fail whenever resolution reaches it.
     #[error("the table name template has the unknown variable {0:?}, so resolving it will fail")]
     UnknownVariable(String),

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ConsumerId, FenceToken, IdempotencyKey, LogId, LogIndex, MetadataVersion, Owner,
+    ConsumerId, FenceToken, Follower, IdempotencyKey, LogId, LogIndex, MetadataVersion, Owner,
     ProjectionName, StreamIdentifier, TenantName, UnixMs,
 };
 
@@ -18,9 +18,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
     name(ErrorCode),
     doc = "The kind of an [`Error`]. Its snake-case name is the code that scripts see.",
     derive(Hash, Serialize, Deserialize, strum::Display, strum::IntoStaticStr),
+    derive(strum::EnumString, strum::VariantNames),
     cfg_attr(feature = "utoipa", derive(utoipa::ToSchema)),
     serde(rename_all = "snake_case"),
     strum(serialize_all = "snake_case"),
+    strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_word::<Self>),
     non_exhaustive
 )]
 #[non_exhaustive]
@@ -64,6 +66,7 @@ pub enum Error {
     LogFenced(LogId),
     /// The stream changed since the caller read it.
     #[error("stream {:?} {}, but version {expected} was expected", .id.to_string(), describe(*.actual))]
+    #[non_exhaustive]
     VersionConflict {
         id: StreamIdentifier,
         expected: MetadataVersion,
@@ -71,6 +74,7 @@ pub enum Error {
     },
     /// The idempotency key was used for another command.
     #[error("idempotency key {:?} was used for another command, at index {first_at}", .key.as_str())]
+    #[non_exhaustive]
     IdempotencyConflict { key: IdempotencyKey, first_at: LogIndex },
     /// A read required an index that was not applied in time.
     #[error("{projection} has applied index {applied}, but the read requires {required}")]
@@ -83,16 +87,17 @@ pub enum Error {
     StaleFence { consumer: ConsumerId, presented: FenceToken },
     /// Another owner's lease has not expired.
     #[error("{:?} holds the lease of consumer {:?} until {expires_at} (epoch ms)", .owner.as_str(), .consumer.as_str())]
+    #[non_exhaustive]
     LeaseHeld { consumer: ConsumerId, owner: Owner, expires_at: UnixMs },
     /// History forked, and nobody has yet decided what that means for this consumer.
     #[error("consumer {:?} is held because history forked: resume or rebuild it", .0.as_str())]
     ConsumerHeld(ConsumerId),
     /// A consumer or a projection cannot get past an entry.
     #[error("{follower} stopped at index {index}: {cause}")]
-    Poisoned { follower: String, index: LogIndex, cause: String },
+    Poisoned { follower: Follower, index: LogIndex, cause: String },
     /// The handle or the store is closing or closed.
     #[error("{0} is closed")]
-    Closed(&'static str),
+    Closed(String),
     /// A bounded wait ran out.
     #[error("timed out waiting for {0}")]
     TimedOut(String),
@@ -107,6 +112,7 @@ pub enum Error {
     Locked { path: PathBuf, holder: String },
     /// Stored bytes are not what was written. Never reported as "not found".
     #[error("{place} is damaged: {cause}")]
+    #[non_exhaustive]
     Damaged { place: Place, cause: String },
     /// Stored bytes use a format that this version does not know.
     #[error("{place} was written by a newer version of Streambook: {cause}")]
@@ -124,6 +130,7 @@ pub enum Error {
     WritesStopped(String),
     /// The operating system or the storage failed.
     #[error("could not {action}: {cause}")]
+    #[non_exhaustive]
     Io { action: String, cause: String },
 }
 

@@ -15,6 +15,9 @@ use crate::{
 };
 
 /// One fact. Its JSON form names the variant under `kind`.
+///
+/// A later release may add variants, but never a field to one, and never replaces one with another.
+/// New data goes into a `non_exhaustive` record, or into a further event of the same entry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumDiscriminants)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -22,9 +25,11 @@ use crate::{
     name(EventKind),
     doc = "An [`Event`] without its fields.",
     derive(Hash, Serialize, Deserialize, strum::Display, strum::EnumString, strum::VariantArray),
+    derive(strum::VariantNames),
     cfg_attr(feature = "utoipa", derive(utoipa::ToSchema)),
     serde(rename_all = "snake_case"),
     strum(serialize_all = "snake_case"),
+    strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_word::<Self>),
     non_exhaustive
 )]
 #[non_exhaustive]

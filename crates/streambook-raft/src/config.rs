@@ -89,6 +89,12 @@ impl Peer {
     }
 }
 
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.node_id, self.address)
+    }
+}
+
 impl FromStr for Peer {
     type Err = Error;
 

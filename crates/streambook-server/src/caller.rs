@@ -1,7 +1,7 @@
 //! Who is asking, and what they may do.
 
 use serde::{Deserialize, Serialize};
-use streambook::{Actor, TenantName};
+use streambook::{Actor, Error, TenantName};
 
 use crate::{Code, Problem};
 
@@ -46,7 +46,7 @@ pub enum Scope {
     strum::EnumString,
 )]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
+#[strum(serialize_all = "snake_case", parse_err_ty = Error, parse_err_fn = unknown_grant)]
 #[non_exhaustive]
 pub enum Grant {
     /// Read and watch.
@@ -55,6 +55,10 @@ pub enum Grant {
     Write,
     /// See secrets, and steer consumers and projections.
     Admin,
+}
+
+fn unknown_grant(text: &str) -> Error {
+    Error::invalid(format!("{text:?} is not one of read, write, admin"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

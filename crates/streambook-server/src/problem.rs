@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
-use streambook::{Error, ErrorCode, LogIndex, Place};
+use streambook::{Error, ErrorCode, Follower, LogIndex, Place};
 use utoipa::ToSchema;
 
 use crate::Caller;
@@ -113,6 +113,13 @@ impl Code {
     }
 }
 
+/// As in JSON.
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl From<ErrorCode> for Code {
     fn from(code: ErrorCode) -> Self {
         Self::Store(code)
@@ -167,7 +174,7 @@ fn public_detail(error: &Error) -> Option<String> {
         Error::AlreadyExists { kind: streambook::ObjectKind::Path, .. } => {
             "a file already exists".to_owned()
         }
-        Error::Poisoned { follower, index, .. } if !follower.starts_with("consumer") => {
+        Error::Poisoned { follower, index, .. } if !matches!(follower, Follower::Consumer(_)) => {
             format!("{follower} stopped at index {index}")
         }
         Error::OutcomeUnknown(_) => {

@@ -90,18 +90,7 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
     /// What to do about it.
-    #[serde(deserialize_with = "known_repair")]
-    #[cfg_attr(feature = "utoipa", schema(value_type = String))]
-    pub repair: Advice,
-}
-
-/// An alias, or serde would borrow the text from its input.
-type Advice = &'static str;
-
-fn known_repair<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Advice, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let known = [REBUILD, RECOVER, COMPARE, REPORT, RETRY].into_iter().find(|it| *it == text);
-    Ok(known.unwrap_or("verify with the version that made this report"))
+    pub repair: String,
 }
 
 /// The kind of a [`Finding`]. Its snake-case name is the code that scripts see.
@@ -206,7 +195,7 @@ impl Finding {
             Unreadable => RETRY,
         };
         let message = message.to_string();
-        Self { code, message, index: None, projection: None, key: None, repair }
+        Self { code, message, index: None, projection: None, key: None, repair: repair.to_owned() }
     }
 
     /// Damage gets the code `if_damaged`. Any other error only shows that a check could not run.
@@ -237,6 +226,6 @@ impl Finding {
 
     /// For what only a new store mends, whatever its code.
     pub(super) fn needing_recovery(self) -> Self {
-        Self { repair: RECOVER, ..self }
+        Self { repair: RECOVER.to_owned(), ..self }
     }
 }

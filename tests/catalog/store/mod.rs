@@ -6,5 +6,6 @@ mod edges;
 mod handles;
 mod listings;
 mod refusals;
+mod traits;
 mod volume;
 mod writes;

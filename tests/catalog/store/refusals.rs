@@ -91,11 +91,11 @@ fn what_resolution_will_ignore_or_fail_on_is_stored_with_a_warning() -> Outcome 
     assert_eq!(on_namespace(named("${nope}"))?, [Warning::UnknownVariable("nope".into())]);
     assert_eq!(
         on_namespace(to_lake().with_enabled(false))?,
-        [Warning::IgnoredField { field: "enabled: false", layer: Layer::Namespace }]
+        [Warning::IgnoredField { field: "enabled: false".into(), layer: Layer::Namespace }]
     );
     assert_eq!(
         warnings(rig.set_stream_materialization(&clicks(), named("t")))?,
-        [Warning::IgnoredField { field: "table_naming", layer: Layer::Stream }]
+        [Warning::IgnoredField { field: "table_naming".into(), layer: Layer::Stream }]
     );
     assert_eq!(rig.load_stream(&clicks())?.materialization, Some(named("t")));
     Ok(())

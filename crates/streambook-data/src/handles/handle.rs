@@ -103,7 +103,7 @@ impl fmt::Debug for Handle {
 
 impl Door {
     pub fn enter(&self, log: LogId) -> Result<Access> {
-        let hold = self.hold.lock().clone().ok_or(Error::Closed(self.what))?;
+        let hold = self.hold.lock().clone().ok_or_else(|| Error::Closed(self.what.into()))?;
         Ok(Access { hold, log })
     }
 

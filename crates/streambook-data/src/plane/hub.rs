@@ -73,7 +73,7 @@ impl Hub {
     pub fn lease(self: &Arc<Self>) -> Result<Lease> {
         let mut count = self.handles.count.lock();
         if count.closing {
-            return Err(Error::Closed("the catalog"));
+            return Err(Error::Closed("the catalog".into()));
         }
         count.open += 1;
         Ok(Lease { hub: Arc::clone(self), _counted: Counted(Arc::clone(&self.handles)) })

@@ -205,23 +205,3 @@ impl Stored for PathBuf {
         String::read(input).map(Self::from)
     }
 }
-
-/// The fixed words in the outcome of a write: what is closed, and which field is ignored.
-impl Stored for &'static str {
-    fn write(&self, out: &mut Vec<u8>) {
-        write_text(self, out);
-    }
-
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
-        const WORDS: [&str; 5] = [
-            "the store",
-            "table_naming",
-            "enabled: false",
-            "table_identifier",
-            "connection_overrides",
-        ];
-        let text = String::read(input)?;
-        // A newer version's word must not cost the caller the outcome around it.
-        Ok(WORDS.into_iter().find(|&word| word == text).unwrap_or("something"))
-    }
-}

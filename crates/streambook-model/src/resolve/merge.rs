@@ -78,7 +78,7 @@ impl Policy {
         ];
         let ignored = ignored.into_iter().filter(|&(_, is_ignored)| is_ignored);
         let unknown = self.table_naming.iter().flat_map(|naming| naming.unknown_variables());
-        (ignored.map(|(field, _)| Warning::IgnoredField { field, layer }))
+        (ignored.map(|(field, _)| Warning::IgnoredField { field: field.to_owned(), layer }))
             .chain(unknown.map(|variable| Warning::UnknownVariable(variable.to_owned())))
             .collect()
     }

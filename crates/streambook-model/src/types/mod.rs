@@ -25,8 +25,14 @@ macro_rules! words {
         #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
         #[serde(rename_all = "snake_case")]
         #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+        #[strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_word::<Self>)]
         #[non_exhaustive]
         pub enum $name { $($variants)* }
     };
 }
 pub(crate) use words;
+
+/// Stands in for strum's own error, which would put that crate in the API.
+pub(crate) fn unknown_word<T: strum::VariantNames>(text: &str) -> crate::Error {
+    crate::Error::invalid(format!("{text:?} is not one of {}", T::VARIANTS.join(", ")))
+}

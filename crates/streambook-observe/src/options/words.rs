@@ -158,6 +158,12 @@ impl FromStr for ColumnMapping {
     }
 }
 
+impl fmt::Display for ColumnMapping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.field, self.source)
+    }
+}
+
 /// What separates fields. Parses from one punctuation character, `tab` or `space`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delimiter(pub(crate) u8);
@@ -171,6 +177,16 @@ impl FromStr for Delimiter {
             b"space" | b" " => Ok(Self(b' ')),
             &[byte] if byte.is_ascii_punctuation() && byte != b'"' => Ok(Self(byte)),
             _ => Err(Error::invalid(format!("{text:?} is not a punctuation mark, tab or space"))),
+        }
+    }
+}
+
+impl fmt::Display for Delimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            b'\t' => f.pad("tab"),
+            b' ' => f.pad("space"),
+            mark => char::from(mark).fmt(f),
         }
     }
 }

@@ -172,3 +172,13 @@ fn identity_columns_may_lie_anywhere_and_be_spelled_differently() {
         assert_eq!(rows(&read(text, &options).unwrap()), expected);
     }
 }
+
+#[test]
+fn flags_print_as_they_parse() {
+    for text in ["tab", "space", ";"] {
+        assert_eq!(text.parse::<streambook_observe::Delimiter>().unwrap().to_string(), text);
+    }
+    for text in ["time=1", "symbol=data.s"] {
+        assert_eq!(text.parse::<streambook_observe::ColumnMapping>().unwrap().to_string(), text);
+    }
+}

@@ -208,5 +208,5 @@ const NO_LEADER: &str = "no leader is known";
 const NO_MAJORITY: &str = "no majority of the members answered in time";
 
 pub(crate) fn closed() -> Error {
-    Error::Closed("the store")
+    Error::Closed("the store".into())
 }

@@ -29,8 +29,10 @@ fn a_follower_gives_what_the_leader_decided_and_every_member_sees_it() {
 
     let stale = MetadataVersion::new(9);
     let refusal = surely(|| follower.increase_partitions(&id(0), 2).expected_version(stale));
-    let actual = Some(MetadataVersion::new(1));
-    assert_eq!(refusal.unwrap_err(), Error::VersionConflict { id: id(0), expected: stale, actual });
+    let Err(Error::VersionConflict { id: stream, expected, actual, .. }) = refusal else {
+        panic!("{refusal:?}")
+    };
+    assert_eq!((stream, expected, actual), (id(0), stale, Some(MetadataVersion::new(1))));
 
     let mut lake = TableCatalog::new("lake", TableCatalogType::Iceberg);
     lake.connection = [("password", "hunter2")].into();

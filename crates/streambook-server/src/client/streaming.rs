@@ -196,7 +196,7 @@ pub(super) fn talk(
 }
 
 fn relay(mut texts: Items<Text>, output: &mut dyn Lines) -> Result<()> {
-    let (unheard, mut is_within_line) = (|_| Error::Closed("the output"), false);
+    let (unheard, mut is_within_line) = (|_| Error::Closed("the output".into()), false);
     loop {
         let text = match block_on(poll_once(texts.next())) {
             Some(text) => text,

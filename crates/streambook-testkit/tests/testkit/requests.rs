@@ -74,7 +74,7 @@ fn a_field_that_resolution_will_not_use_is_stored_with_a_warning() {
     let naming = TableNaming::new("${stream.Name}");
     let policy = Policy::default().with_enabled(false).with_table_naming(naming);
     let unknown = Warning::UnknownVariable("stream.Name".to_owned());
-    let ignored = |field, layer| Warning::IgnoredField { field, layer };
+    let ignored = |field: &str, layer| Warning::IgnoredField { field: field.into(), layer };
 
     let mut log = LogBuilder::new();
     let namespace = Namespace::new("md").with_materialization(policy.clone());

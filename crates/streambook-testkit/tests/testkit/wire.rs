@@ -37,7 +37,10 @@ fn faults_keep_their_type_and_place() {
         Place::File("log/CURRENT".into()),
     ];
     assert_outcomes_survive(&places.map(|place| Err(Error::damaged(place, "a flipped bit"))));
-    assert_outcomes_survive(&[Err(Error::Closed("the store")), Err(Error::io("sync", "no space"))]);
+    assert_outcomes_survive(&[
+        Err(Error::Closed("the store".into())),
+        Err(Error::io("sync", "no space")),
+    ]);
 }
 
 #[test]

@@ -26,7 +26,9 @@ use crate::{
     ReadRequest, Trim,
 };
 
-const CLOSED: Error = Error::Closed("the log storage");
+fn closed() -> Error {
+    Error::Closed("the log storage".into())
+}
 
 /// Durable storage in a local directory. It needs no provisioning.
 ///
@@ -106,7 +108,7 @@ impl RocksLogStorage {
     }
 
     fn with_db<T>(&self, work: impl FnOnce(&DB) -> Result<T>) -> Result<T> {
-        work(&self.database.read().as_ref().ok_or(CLOSED)?.db)
+        work(&self.database.read().as_ref().ok_or_else(closed)?.db)
     }
 
     fn write<T: Send + 'static>(

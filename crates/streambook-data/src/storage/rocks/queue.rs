@@ -11,7 +11,7 @@ use futures_channel::oneshot;
 use parking_lot::{Condvar, Mutex};
 use streambook_model::{Error, Result, UnixMs};
 
-use super::CLOSED;
+use super::closed;
 use crate::{EntryHeader, LogKey, NewEntry, Offset, Trim, storage::CALL_OVERHEAD_BYTES};
 
 const QUEUE_BYTES_MAX: usize = 64 * 1024 * 1024;
@@ -82,7 +82,7 @@ impl Queue {
     fn enqueue(self: &Arc<Self>, job: Job) -> Result<Option<Overflow>> {
         let mut line = self.line.lock();
         if line.closed {
-            return Err(CLOSED);
+            return Err(closed());
         }
         line.tickets += 1;
         line.bytes += job.bytes();

@@ -183,7 +183,7 @@ impl Drop for PastReaper<'_> {
 }
 
 fn stopping() -> Problem {
-    Error::Closed("the server").into()
+    Error::Closed("the server".into()).into()
 }
 
 /// Runs work that may read the disk or wait.

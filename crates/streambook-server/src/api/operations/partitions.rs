@@ -208,9 +208,11 @@ impl Flow for Tail {
             let (tail, _, catalog, id) = &state;
             match tail.next_entry().await? {
                 Some(entry) => Ok(Some((entry.into(), state))),
-                None => {
-                    Err(catalog.load_stream(id).err().unwrap_or(Error::Closed("the log")).into())
-                }
+                None => Err(catalog
+                    .load_stream(id)
+                    .err()
+                    .unwrap_or(Error::Closed("the log".into()))
+                    .into()),
             }
         });
         Ok(entries.boxed())

@@ -76,7 +76,7 @@ impl<'a> Submitter<'a> {
         while let Some(line) = lines.next_line()? {
             if self.is_unheard.load(Relaxed) {
                 // Nobody would learn what became of the remaining lines, so they are not run.
-                return Err(Error::Closed("the output"));
+                return Err(Error::Closed("the output".into()));
             }
             self.chunk_bytes += line.text.as_ref().map_or(0, |text| text.len());
             let located = |cause| Error::invalid(format!("line {}: {cause}", line.number));
