@@ -8,6 +8,7 @@ mod listing;
 mod mutation;
 mod options;
 mod projection;
+#[doc(hidden)]
 pub mod replication;
 mod store;
 mod upkeep;
@@ -30,10 +31,12 @@ pub use streambook_model::{
     SortDirection, StartPosition, Step, StoreId, StreamCatalogEntry, StreamConfig,
     StreamIdentifier, StreamLayout, StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT,
     TableCatalog, TableCatalogType, TableConf, TableIdentifier, TableNaming, TableSource, Tally,
-    Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Warning, WriteMode, limits,
-    secrets,
+    Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Visitor, Warning, WriteMode,
+    limits, secrets,
 };
 
+#[doc(inline)]
+pub use self::replication::Reads;
 pub use self::{
     catalog::Catalog,
     consumer::{Batch, ConsumerRunner, StopSignal},
@@ -42,7 +45,6 @@ pub use self::{
     mutation::{Committed, Mutation, Pending},
     options::{OpenMode, Options},
     projection::Projection,
-    replication::Reads,
     store::{
         ConsumerState, ConsumerStatus, Lag, ProjectionState, ProjectionStatus, Rebuild, Rebuilt,
         Status, Store,

@@ -25,6 +25,7 @@ pub struct Entry {
     pub mutation_id: MutationId,
     /// Set when an event holds a secret, so that the entry's hashes do not allow guessing it.
     #[serde(skip)]
+    #[doc(hidden)]
     pub salt: Option<Salt>,
     /// What happened, in order.
     pub events: Vec<Event>,
@@ -77,6 +78,7 @@ impl Entry {
     }
 
     /// The bytes that are stored and hashed.
+    #[doc(hidden)]
     pub fn encode(&self) -> Vec<u8> {
         codec::encode(self)
     }
@@ -85,6 +87,7 @@ impl Entry {
     ///
     /// # Errors
     /// They are damaged, belong to another index, or were written by a newer version.
+    #[doc(hidden)]
     pub fn decode(index: LogIndex, body: &[u8]) -> Result<Self> {
         codec::decode(body)
             .and_then(|entry: Self| codec::expect_index(index, entry.index).map(|()| entry))
@@ -92,6 +95,7 @@ impl Entry {
     }
 
     /// The hash of stored bytes on their own, outside the chain.
+    #[doc(hidden)]
     pub fn payload_hash(body: &[u8]) -> Digest {
         Digest::from_bytes(blake3::derive_key("streambook payload 1", body))
     }

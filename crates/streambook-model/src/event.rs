@@ -231,6 +231,7 @@ impl Event {
     }
 
     /// The families whose watches deliver this. Bookkeeping has none, so it wakes no consumer.
+    #[doc(hidden)]
     pub fn families(&self) -> Families {
         let visible = Families::default().with(Family::All);
         let own = match (self, self.object()) {
@@ -263,6 +264,7 @@ impl Event {
     }
 
     /// Whether any property map in this event holds a secret.
+    #[doc(hidden)]
     pub fn holds_secret(&self) -> bool {
         let secret = |map: &Properties| map.secret_keys().next().is_some();
         let in_policy = |policy: &Policy| secret(&policy.connection_overrides);

@@ -297,12 +297,14 @@ pub struct Position {
 
 impl Position {
     /// Where the chain of a store starts, before its first entry.
+    #[doc(hidden)]
     pub fn genesis(store: StoreId) -> Self {
         let hash = blake3::derive_key("streambook chain 1", store.as_bytes());
         Self { index: LogIndex::ZERO, hash: ChainHash(hash) }
     }
 
     /// The position of the entry after this one, whose stored bytes are `body`.
+    #[doc(hidden)]
     pub fn followed_by(&self, body: &[u8]) -> Self {
         let hash = blake3::keyed_hash(self.hash.as_bytes(), body);
         Self { index: self.index.next(), hash: ChainHash(hash.into()) }

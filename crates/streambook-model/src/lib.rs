@@ -1,10 +1,13 @@
 //! Streambook's types, commands, events and appliers, with no storage and no I/O.
 //!
-//! A [`Draft`] judges a [`Request`] against a [`View`], and turns it into an [`Entry`] of
-//! [`Event`]s. An [`Applier`] turns entries into [`Rows`]. [`MemoryState`] joins the two in memory;
-//! the `streambook` crate joins them to a durable log, and re-exports what embedders need.
+//! A [`Command`] becomes an [`Entry`] of [`Event`]s, and an [`Applier`] turns entries into [`Rows`].
+//! The `streambook` crate joins them to a durable log, and re-exports what embedders need. Depend on
+//! this one to write or test an applier without RocksDB.
+//!
+//! What this page shows is stable. Hidden items are internal.
 
 mod applier;
+#[doc(hidden)]
 pub mod caching;
 mod clock;
 mod codec;
@@ -26,21 +29,50 @@ mod types;
 mod view;
 
 pub use self::{
-    applier::*,
-    clock::*,
+    applier::{Applier, BoxError},
+    clock::{Clock, ManualClock, SystemClock},
+    command::{Command, Reply, Request, Step, Tally, Warning},
+    draft::Accepted,
+    entry::Entry,
+    error::{CursorFault, Error, ErrorCode, ObjectKind, Place, Result},
+    event::{Event, EventKind, Object},
+    ids::{
+        Actor, BindingId, ChainHash, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey,
+        LogId, LogIndex, MetadataVersion, MutationId, Owner, Position, ProjectionName, StoreId,
+        TenantName, UnixMs,
+    },
+    paths::{CatalogPaths, DefaultPaths, TOMBSTONE_SEGMENT},
+    projections::BuiltIn,
+    resolve::{Explanation, Layer, Referrer, ResolvedMaterialization, TableSource, Unresolved},
+    rows::{Key, KeyRange, RowSource, Rows, Visitor},
+    types::{
+        Checkpoint, CommitConfig, Compression, Consumer, Cursor, Declaration, Diagnostic,
+        ErrorHandling, ErrorMode, EvolutionPolicy, Family, Feed, FeedKey, FeedKind, Follower,
+        ForkCause, FrameworkConf, KAFKA_TOPIC_PROPERTY, LOGICAL_NAME_PROPERTY, Lease,
+        LifecycleState, MaterializationState, Namespace, NewStream,
+        OBSERVATION_STALE_AFTER_DEFAULT, Observation, PARTITION_COUNT_KEY, PartitionSpec,
+        Partitioning, PartitioningStrategy, Policy, Presence, PresenceCounts, PresenceRow,
+        Properties, PropertiesIter, Quarantine, RetentionConfig, STALE_AFTER_MS_DEFAULT,
+        SchemaConfig, Scope, Severity, SortColumn, SortDirection, StartPosition,
+        StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Subject,
+        TableCatalog, TableCatalogType, TableConf, TableIdentifier, TableNaming, Tenant, Tombstone,
+        Transform, WriteMode,
+    },
+    view::{Page, PageToken, PresenceFilter},
+};
+// For Streambook's other crates.
+#[doc(hidden)]
+pub use self::{
+    applier::{Offer, apply_entry, contain, digest},
     codec::wire,
-    command::*,
+    command::Upkeep,
     decide::{Fencing, Staging},
-    draft::*,
-    entry::*,
-    error::*,
-    event::*,
-    ids::*,
-    memory::*,
-    paths::*,
-    projections::{BuiltIn, PerBuiltIn},
-    resolve::*,
-    rows::*,
-    types::*,
-    view::*,
+    draft::{Draft, Stamp},
+    entry::{EntryHeader, Salt},
+    event::Receipt,
+    memory::MemoryState,
+    projections::PerBuiltIn,
+    rows::{Changes, Layered, RowDecoder, Run, SharedRow},
+    types::{Chore, Families, RESERVED_SEGMENTS, UnfinishedWork},
+    view::{PageRequest, View},
 };

@@ -38,6 +38,7 @@ const _: () = assert!(8 * PROPERTIES_BYTES_MAX + 9 * PARTITIONS_MAX <= ENTRY_BYT
 ///
 /// # Errors
 /// [`Error::LimitExceeded`].
+#[doc(hidden)]
 pub fn check(what: &str, actual: usize, limit: usize) -> Result<()> {
     if actual <= limit {
         return Ok(());
@@ -49,6 +50,7 @@ pub fn check(what: &str, actual: usize, limit: usize) -> Result<()> {
 ///
 /// # Errors
 /// [`Error::InvalidArgument`] or [`Error::LimitExceeded`].
+#[doc(hidden)]
 pub fn check_name(what: &str, name: &str) -> Result<()> {
     match name.len() {
         0 => Err(Error::invalid(format!("the {what} is empty"))),
@@ -61,6 +63,7 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
 ///
 /// # Errors
 /// [`Error::LimitExceeded`].
+#[doc(hidden)]
 pub fn check_duration(what: &str, actual: Duration, limit: Duration) -> Result<()> {
     let ms = |duration: Duration| usize::try_from(duration.as_millis()).unwrap_or(usize::MAX);
     check(&format!("milliseconds in {what}"), ms(actual), ms(limit))

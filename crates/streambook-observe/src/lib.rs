@@ -36,14 +36,18 @@ mod warning;
 
 pub use self::{
     declare::{DeclareOptions, Declared, read_declarations},
-    lines::{Line, LineReader},
     options::{
         Column, ColumnMapping, DateOrder, Delimiter, Field, Header, Input, ObserveOptions,
         PathPattern, Progress, TimeUnit, TimeZone,
     },
     report::{FailedFile, FeedScope, Report},
     run::observe,
+    warning::{Warning, WarningKind},
+};
+// For Streambook's command line and server.
+#[doc(hidden)]
+pub use self::{
+    lines::{Line, LineReader},
     suggest::near_matches,
     time::{parse_duration, parse_time},
-    warning::{Warning, WarningKind},
 };

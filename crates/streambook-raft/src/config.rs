@@ -146,6 +146,7 @@ pub struct Config {
     pub raft_log_bytes: usize,
     /// Whether the member listens at its own address among the peers. Otherwise it has only the
     /// connections that are passed to its [`Door`](crate::Door).
+    #[doc(hidden)]
     pub listens: bool,
     #[setters(skip)]
     pub(crate) node_id: NodeId,

@@ -32,10 +32,11 @@ mod storage;
 mod types;
 mod verify;
 
+#[doc(hidden)]
+pub use self::network::Door;
 pub use self::{
     config::{Config, MEMBERS_MAX, NodeId, Peer, Secret},
     member::{Cluster, Member},
-    network::Door,
     status::{ClusterStatus, MemberStatus, Role},
     verify::{ClusterFinding, ClusterVerification, MemberVerification},
 };

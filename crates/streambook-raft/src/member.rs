@@ -121,6 +121,7 @@ impl Member {
     }
 
     /// Where to pass connections from other members that arrive on a port of the host's.
+    #[doc(hidden)]
     pub fn door(&self) -> Door {
         self.door.clone()
     }

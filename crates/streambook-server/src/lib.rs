@@ -34,6 +34,7 @@ use streambook::Store;
 pub use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "cluster")]
+#[doc(hidden)]
 pub use self::listen::Lobby;
 #[cfg(feature = "tls")]
 pub use self::listen::Tls;

@@ -37,6 +37,7 @@ impl LogBuilder {
     }
 
     /// An empty log, whose streams wait for their storage as `staging` says.
+    #[doc(hidden)]
     pub fn staged(staging: Staging) -> Self {
         let (state, tenant) = (MemoryState::new(staging), TenantName::default());
         Self { state, entries: Vec::new(), tenant, now: Self::START }
@@ -92,6 +93,7 @@ impl LogBuilder {
     }
 
     /// The built-in projections at the head of the log.
+    #[doc(hidden)]
     pub fn state(&self) -> &MemoryState {
         &self.state
     }

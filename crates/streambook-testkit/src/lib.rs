@@ -33,16 +33,16 @@
 //! # Ok::<(), streambook_testkit::Failure>(())
 //! ```
 //!
-//! [`LogBuilder`] writes a log by hand, [`generate`] makes random ones, and [`Model`] predicts what
-//! a catalog answers.
+//! [`LogBuilder`] writes a log by hand, and [`generate`] makes random ones.
 
 mod builder;
 pub mod generate;
 mod laws;
 mod model;
 
+#[doc(hidden)]
+pub use self::model::{Mismatch, Model};
 pub use self::{
     builder::LogBuilder,
     laws::{Failure, Law, Laws},
-    model::{Mismatch, Model},
 };

@@ -94,6 +94,7 @@ impl Key {
     }
 
     /// Names this row in an error.
+    #[doc(hidden)]
     pub fn place(&self) -> Place {
         Place::Row(self.to_string())
     }

@@ -31,6 +31,8 @@ pub type SharedRow = Arc<dyn Any + Send + Sync>;
 pub type RowDecoder = fn(&[u8], &[u8]) -> Result<SharedRow>;
 
 /// Rows in key order, wherever they are kept.
+///
+/// Only Streambook implements this, and a later release may add methods to it.
 pub trait RowSource {
     /// The bytes under `key`.
     ///
@@ -48,6 +50,7 @@ pub trait RowSource {
     ///
     /// # Errors
     /// The storage or the decoder failed.
+    #[doc(hidden)]
     fn get_shared(&self, key: &Key, decode: RowDecoder) -> Result<Option<SharedRow>> {
         self.get(key)?.map(|bytes| decode(key, &bytes)).transpose()
     }
@@ -148,6 +151,7 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     /// Reads `base` through `changes`, and writes to `changes`.
+    #[doc(hidden)]
     pub fn new(base: &'a dyn RowSource, changes: &'a mut Changes) -> Self {
         Self { base, changes }
     }

@@ -153,19 +153,25 @@ impl From<Family> for Subject {
 #[non_exhaustive]
 pub struct Cursor {
     /// The store whose log it points into.
+    #[doc(hidden)]
     pub store: StoreId,
     /// The tenant that was watched.
+    #[doc(hidden)]
     pub tenant: TenantName,
     /// What was watched.
+    #[doc(hidden)]
     pub subject: Subject,
     /// The last entry that was delivered, wholly or in part.
+    #[doc(hidden)]
     pub position: Position,
     /// How many of that entry's envelopes were delivered, when more of them follow.
+    #[doc(hidden)]
     pub partial: Option<u32>,
 }
 
 impl Cursor {
     /// A cursor just after the whole entry at `position`.
+    #[doc(hidden)]
     pub fn new(store: StoreId, tenant: TenantName, subject: Subject, position: Position) -> Self {
         Self { store, tenant, subject, position, partial: None }
     }

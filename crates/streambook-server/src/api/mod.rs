@@ -30,6 +30,7 @@ pub fn routes(store: Store, limits: Limits) -> Router {
 }
 
 /// [`routes`], whose watches, tails, batches and consumers end once `shutdown` is cancelled.
+#[doc(hidden)]
 pub fn routes_until(store: Store, limits: Limits, shutdown: CancellationToken) -> Router {
     http::router(store, &crate::Options::default().with_limits(limits).with_shutdown(shutdown))
 }

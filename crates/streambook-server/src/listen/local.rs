@@ -77,6 +77,7 @@ impl LocalSocket {
     ///
     /// # Errors
     /// Nobody is serving there, or it is another user's.
+    #[doc(hidden)]
     pub fn connect(dir: impl AsRef<Path>) -> io::Result<UnixStream> {
         by_short_path(dir.as_ref(), |path| UnixStream::connect(path))
     }

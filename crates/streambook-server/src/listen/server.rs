@@ -86,6 +86,7 @@ impl Server {
     /// # Errors
     /// As `run`.
     #[cfg(feature = "cluster")]
+    #[doc(hidden)]
     pub async fn run_sharing(self, router: Router, door: streambook_raft::Door) -> Result<()> {
         let port = super::shared::SharedPort::new(Port::new(self.listener, &self.options)?, door);
         connections::serve(port, router, self.options).await;

@@ -24,6 +24,7 @@ use crate::{LogBuilder, Model};
 
 /// Requests to send in order to an empty catalog. Some are meant to be refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 #[non_exhaustive]
 pub struct Script {
     /// What the catalog's streams wait for.
@@ -34,6 +35,7 @@ pub struct Script {
 
 /// A request, and what the clock says when it is sent. The clock jumps, also backwards.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 #[non_exhaustive]
 pub struct Turn {
     /// The clock.
@@ -95,6 +97,7 @@ pub fn tapes(turns: usize) -> impl Strategy<Value = Vec<u8>> {
 }
 
 /// Scripts of up to `turns` requests, as [`Script::from_tape`] makes them.
+#[doc(hidden)]
 pub fn scripts(turns: usize) -> impl Strategy<Value = Script> {
     tapes(turns).prop_map(|tape| Script::from_tape(&tape))
 }
