@@ -57,6 +57,10 @@ pub enum Command {
     ReleaseBinding(BindingId),
     /// Records observations. Replies with a tally.
     Observe(Vec<Observation>),
+    /// Records one observation, with the commit time for the marked event times. Had the sender
+    /// read a clock instead, a retry would be another command.
+    #[doc(hidden)]
+    ObserveNow { observation: Box<Observation>, first_is_now: bool, last_is_now: bool },
 
     /// Takes a consumer's lease, unless another owner's is still running. Replies with the lease.
     AcquireLease { consumer: ConsumerId, subject: Subject, owner: Owner, duration_ms: u64 },

@@ -49,5 +49,5 @@ pub use self::{
 pub use self::{
     lines::{Line, LineReader},
     suggest::near_matches,
-    time::{parse_duration, parse_time},
+    time::{When, parse_duration, parse_time, parse_when},
 };

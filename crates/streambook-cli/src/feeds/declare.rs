@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use clap::Args;
 use serde::Serialize;
-use streambook::{
-    BindingId, Declaration, FeedKind, LogIndex, Store, StreamIdentifier, Tally, UnixMs,
+use streambook::{BindingId, Declaration, FeedKind, LogIndex, Store, StreamIdentifier, Tally};
+use streambook_observe::{
+    DeclareOptions, Delimiter, Input, When, parse_duration, parse_when, read_declarations,
 };
-use streambook_observe::{DeclareOptions, Delimiter, Input, parse_duration, read_declarations};
 use streambook_server::{
     api::operations::{self, Operation, Origin, Written},
     client::Client,
@@ -64,8 +64,8 @@ pub struct Declare {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     stale_after: Option<Duration>,
     /// Of two declarations of a feed, the later stands [default: now]
-    #[arg(long, value_name = "TIME", value_parser = parse::time)]
-    updated_at: Option<UnixMs>,
+    #[arg(long, value_name = "TIME", value_parser = parse_when)]
+    updated_at: Option<When>,
     /// Also release, atomically, the binding's feeds that are not given
     #[arg(long, requires = "binding_id")]
     sync: bool,
@@ -98,7 +98,8 @@ impl Declare {
         let rows = match &self.source.file {
             Some(file) => {
                 let mut options = DeclareOptions::default();
-                (options.stale_after, options.updated_at) = (self.stale_after, self.updated_at);
+                (options.stale_after, options.updated_at) =
+                    (self.stale_after, self.updated_at.and_then(When::fixed));
                 self.source.read(context, file, options)?
             }
             None => vec![self.row()?],
@@ -118,7 +119,7 @@ impl Declare {
         row.expected_cadence_ms = self.cadence.or(self.expected_cadence_ms).unwrap_or_default();
         row.is_active = !self.inactive;
         row.binding_id = self.source.binding_id.clone();
-        row.updated_at = self.updated_at;
+        row.updated_at = self.updated_at.and_then(When::fixed);
         row.stream = self.stream.clone();
         if let Some(stale_after) = self.stale_after {
             row.stale_after_ms = parse::whole_ms(stale_after);

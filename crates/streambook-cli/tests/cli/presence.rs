@@ -134,3 +134,28 @@ fn refresh_observes_a_catalog_stream() {
     let row = sandbox.one("presence");
     assert_eq!(json!([row["presence"], row["row_count"]]), json!(["stale", 3]));
 }
+
+#[test]
+fn a_keyed_write_that_means_now_can_be_retried() {
+    let sandbox = Sandbox::with_store();
+    let mut lines = [
+        json!({"op": "declare", "updated_at": "now"}),
+        json!({"op": "observe", "row_count": 1}),
+        json!({"op": "observe", "row_count": 2, "observed_at": "now", "last_seen_ms": T0}),
+        json!({"op": "observe", "row_count": 3, "first_seen_ms": "now", "last_seen_ms": "now"}),
+        json!({"op": "observe", "row_count": 4, "first_seen_ms": T0}),
+    ];
+    for (key, line) in lines.iter_mut().enumerate() {
+        line["idempotency_key"] = key.to_string().into();
+        for field in ["exchange", "market_type", "symbol", "datatype"] {
+            line[field] = "x".into();
+        }
+    }
+    let declare = format!("declare {FEED} --symbol A --updated-at now --idempotency-key k");
+    let send = || (sandbox.batch(&lines).exits(0).lines(), sandbox.one(&declare));
+    assert_eq!(send(), send());
+    assert_eq!(sandbox.head(), 6);
+
+    let row = sandbox.one("presence --symbol x");
+    assert_eq!((&row["first_seen_ms"], &row["last_seen_ms"]), (&json!(T0), &row["observed_at"]));
+}

@@ -80,6 +80,7 @@ stored_enum!(Command {
     0x51 => Release { keys, binding },
     0x52 => ReleaseBinding(binding),
     0x53 => Observe(observations),
+    0x54 => ObserveNow { observation, first_is_now, last_is_now },
     0x60 => AcquireLease { consumer, subject, owner, duration_ms },
     0x61 => RenewLease { consumer, fence, duration_ms },
     0x62 => ReleaseLease { consumer, fence },

@@ -83,6 +83,9 @@ impl Decision<'_> {
             Command::Release { keys, binding } => self.release(keys, binding.as_ref()),
             Command::ReleaseBinding(binding) => self.declare(Vec::new(), Some(&binding)),
             Command::Observe(observations) => self.observe(observations),
+            Command::ObserveNow { observation, first_is_now, last_is_now } => {
+                self.observe_now(*observation, first_is_now, last_is_now)
+            }
 
             Command::AcquireLease { consumer, subject, owner, duration_ms } => {
                 self.acquire_lease(consumer, subject, owner, duration_ms)

@@ -80,6 +80,21 @@ impl Decision<'_> {
         Ok(self.conclude(touched))
     }
 
+    pub(super) fn observe_now(
+        &mut self,
+        mut observation: Observation,
+        first_is_now: bool,
+        last_is_now: bool,
+    ) -> Result<Reply> {
+        if first_is_now {
+            observation.first_seen_ms = self.now;
+        }
+        if last_is_now {
+            observation.last_seen_ms = self.now;
+        }
+        self.observe(vec![observation])
+    }
+
     fn check_observation(&self, observation: &Observation, observed_at: UnixMs) -> Result<()> {
         let Observation { key, first_seen_ms: first, last_seen_ms: last, .. } = observation;
         key.validate()?;

@@ -29,15 +29,39 @@ const SERIAL_DAYS: std::ops::Range<u64> = 25_569..73_051;
 /// # Errors
 /// The text is none of these, or lies before 1970.
 pub fn parse_time(text: &str, now: UnixMs) -> Result<UnixMs> {
+    Ok(parse_when(text)?.fixed().unwrap_or(now))
+}
+
+/// A time as it was written. A write leaves `now` to the store, so that its retry is the same command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    /// Whenever it is used.
+    Now,
+    /// This time.
+    At(UnixMs),
+}
+
+impl When {
+    /// The time, unless it is `now`.
+    pub fn fixed(self) -> Option<UnixMs> {
+        if let Self::At(time) = self { Some(time) } else { None }
+    }
+}
+
+/// As [`parse_time`], with no clock.
+///
+/// # Errors
+/// As [`parse_time`].
+pub fn parse_when(text: &str) -> Result<When> {
     let text = text.trim();
     if text.eq_ignore_ascii_case("now") {
-        return Ok(now);
+        return Ok(When::Now);
     }
     let written = || match TimeReader::any_time().read_text(text.as_bytes()) {
         Ok(Reading::Instant(ms)) => Some(ms),
         _ => None,
     };
-    text.parse().ok().or_else(written).map(UnixMs::new).ok_or_else(|| {
+    text.parse().ok().or_else(written).map(|ms| When::At(UnixMs::new(ms))).ok_or_else(|| {
         Error::invalid(format!(
             "{} is not a time: give RFC 3339 (2024-03-15T10:00:00Z), epoch milliseconds or now",
             quoted(text)

@@ -47,6 +47,11 @@ fn of_feeds() -> Vec<Command> {
         Command::Release { keys: vec![key()], binding: Some(name("b")) },
         Command::ReleaseBinding(name("b")),
         Command::Observe(vec![observation()]),
+        Command::ObserveNow {
+            observation: Box::new(observation()),
+            first_is_now: false,
+            last_is_now: true,
+        },
     ]
 }
 

@@ -4,8 +4,8 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use streambook::{Clock, Error, Result, SystemClock, UnixMs};
-use streambook_observe::parse_time;
+use streambook::{Error, Result};
+use streambook_observe::{When, parse_when};
 
 use crate::api::json;
 
@@ -55,11 +55,11 @@ impl<'a> Fields<'a> {
     }
 
     /// Epoch milliseconds, RFC 3339 or `now`.
-    pub fn time(&mut self, name: &'static str) -> Result<Option<UnixMs>> {
+    pub fn time(&mut self, name: &'static str) -> Result<Option<When>> {
         let read = |raw: &RawValue| match serde_json::from_str::<String>(raw.get()) {
-            Ok(text) => parse_time(&text, SystemClock.now())
+            Ok(text) => parse_when(&text)
                 .map_err(|cause| Error::invalid(json::shown(&format!("{name}: {cause}")))),
-            Err(_) => json::parse(name, whole(raw)),
+            Err(_) => json::parse(name, whole(raw)).map(When::At),
         };
         self.optional(name)?.map(read).transpose()
     }

@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 use streambook::{
-    Clock, Command, Declaration, FeedKey, IdempotencyKey, Namespace, NewStream, Observation,
-    Result, Step, StreamIdentifier, SystemClock, UnixMs,
+    Command, Declaration, FeedKey, IdempotencyKey, Namespace, NewStream, Observation, Result, Step,
+    StreamIdentifier, UnixMs,
     data::{NewEntry, RoutingKey},
 };
+use streambook_observe::When;
 
 use super::{
     fields::Fields,
@@ -96,7 +97,7 @@ fn command(op: &str, fields: &mut Fields<'_>) -> Result<Option<Command>> {
             Command::SetDefaultPolicy(policy(fields)?)
         }
         "declare" => Command::Declare { declarations: vec![declaration(fields)?], sync: None },
-        "observe" => Command::Observe(vec![observation(fields)?]),
+        "observe" => observe(fields)?,
         _ => return Ok(None),
     }))
 }
@@ -133,7 +134,7 @@ fn declaration(fields: &mut Fields<'_>) -> Result<Declaration> {
     // As in a file of declarations, an empty cell is no binding.
     let binding = fields.optional::<String>("binding_id")?.filter(|it| !it.is_empty());
     row.binding_id = binding.map(|it| it.parse()).transpose()?;
-    row.updated_at = fields.time("updated_at")?;
+    row.updated_at = fields.time("updated_at")?.and_then(When::fixed);
     row.stale_after_ms = fields.optional("stale_after_ms")?.unwrap_or(row.stale_after_ms);
     row.stream = match fields.optional("stream")? {
         Some(Value::String(name)) => Some(name.parse()?),
@@ -142,19 +143,24 @@ fn declaration(fields: &mut Fields<'_>) -> Result<Declaration> {
     Ok(row)
 }
 
-fn observation(fields: &mut Fields<'_>) -> Result<Observation> {
+fn observe(fields: &mut Fields<'_>) -> Result<Command> {
     let mut row = Observation::new(feed_key(fields)?);
     let (first, last) = (fields.time("first_seen_ms")?, fields.time("last_seen_ms")?);
     row.measured_cadence_ms = fields.or_default("measured_cadence_ms")?;
-    row.observed_at = fields.time("observed_at")?;
+    row.observed_at = fields.time("observed_at")?.and_then(When::fixed);
     row.row_count = fields.required("row_count")?;
-    row.last_seen_ms = match last.or(row.observed_at) {
-        _ if last.is_none() && row.row_count == 0 => first.unwrap_or_default(),
-        Some(time) => time,
-        None => SystemClock.now(),
-    };
-    row.first_seen_ms = first.unwrap_or(row.last_seen_ms);
-    Ok(row)
+    let last = last.unwrap_or_else(|| match row.row_count {
+        0 => first.unwrap_or(When::At(UnixMs::default())),
+        _ => row.observed_at.map_or(When::Now, When::At),
+    });
+    let first = first.unwrap_or(last);
+    [row.first_seen_ms, row.last_seen_ms] = [first, last].map(|it| it.fixed().unwrap_or_default());
+    Ok(match (first == When::Now, last == When::Now) {
+        (false, false) => Command::Observe(vec![row]),
+        (first_is_now, last_is_now) => {
+            Command::ObserveNow { observation: Box::new(row), first_is_now, last_is_now }
+        }
+    })
 }
 
 fn new_entry(fields: &mut Fields<'_>) -> Result<NewEntry> {
