@@ -38,8 +38,11 @@ fn build() -> Value {
         let verb: &str = endpoint.route.verb.into();
         paths[endpoint.route.path()][verb] = operation(endpoint, &mut schemas);
     }
-    let components: Map<_, _> =
-        schemas.0.iter().map(|(name, schema)| (name.clone(), schemas.tidy(schema))).collect();
+    let components: Map<_, _> = schemas
+        .0
+        .iter()
+        .map(|(name, schema)| (name.clone(), extensible(schemas.tidy(schema))))
+        .collect();
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Streambook", "version": env!("CARGO_PKG_VERSION")},
@@ -150,7 +153,20 @@ fn success(reply: Reply, schemas: &mut Schemas) -> Value {
         Reply::Archive => ("The archive.", BYTES, json!({})),
         Reply::Json(output) => ("Done.", JSON, json!({"schema": schemas.describe(output).1})),
     };
-    json!({"description": text, "content": {kind: content}})
+    json!({"description": text, "content": {kind: extensible(content)}})
+}
+
+/// A later release may add fields to a response, so no schema that a response uses forbids any. The
+/// server still refuses unknown fields in a request.
+fn extensible(schema: Value) -> Value {
+    match schema {
+        Value::Array(items) => items.into_iter().map(extensible).collect(),
+        Value::Object(fields) => (fields.into_iter())
+            .filter(|(name, value)| !(name == "additionalProperties" && *value == false))
+            .map(|(name, value)| (name, extensible(value)))
+            .collect(),
+        other => other,
+    }
 }
 
 /// The named schemas that have been met.

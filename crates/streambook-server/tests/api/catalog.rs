@@ -146,3 +146,22 @@ fn a_malformed_request_is_a_problem_that_names_its_fault() {
     refused.fails(405, "method_not_allowed");
     assert_eq!(refused.headers["allow"], "GET,HEAD");
 }
+
+#[test]
+fn the_document_lets_every_response_gain_fields() {
+    let document: serde_json::Value =
+        serde_json::from_str(streambook_server::api::document()).unwrap();
+    let paths = document["paths"].as_object().unwrap().values();
+    let responses =
+        paths.flat_map(|it| it.as_object().unwrap().values()).map(|it| &it["responses"]);
+    for part in responses.chain([&document["components"]]) {
+        assert!(!part.to_string().contains(r#""additionalProperties":false"#), "{part}");
+    }
+}
+
+#[test]
+fn a_code_prints_as_in_json() {
+    use streambook_server::Code;
+    let codes = [Code::NoSuchRoute, Code::Store(streambook::ErrorCode::NoSuchStream)];
+    assert_eq!(codes.map(|it| it.to_string()), ["no_such_route", "no_such_stream"]);
+}
