@@ -81,12 +81,15 @@ fn redact_within(value: &mut Value, is_map: bool) {
 }
 
 /// Otherwise whoever may set a policy could have a template spell out a stream's password.
+///
+/// The text that a template puts around a value can disguise it, so the name is only asked whether
+/// a secret could be in it.
 fn is_table_named_after_secret(resolution: &Value) -> bool {
     let template =
         || resolution.get("effective_policy")?.pointer("/table_naming/table_name_template");
     let name = || resolution.pointer("/table_identifier/name")?.as_str();
     template().and_then(Value::as_str).is_some_and(|template| {
-        properties_in(template).any(|key| names_secret(key) || name().is_some_and(embeds_secret))
+        properties_in(template).any(|key| names_secret(key) || name().is_some_and(may_embed_secret))
     })
 }
 
@@ -107,16 +110,19 @@ fn names_secret(key: &str) -> bool {
         || SECRET_WORDS.iter().any(|word| last_word.eq_ignore_ascii_case(word))
 }
 
+fn may_embed_secret(text: &str) -> bool {
+    text.bytes().any(|byte| matches!(byte, b'@' | b'='))
+}
+
 /// Finds `scheme://user:password@host`, and `password=...` among parameters.
 fn embeds_secret(value: &str) -> bool {
-    if !value.bytes().any(|byte| matches!(byte, b'@' | b'=')) {
+    if !may_embed_secret(value) {
         return false;
     }
-    let in_user_info = value
-        .split_once("://")
-        .and_then(|(_, rest)| rest.rsplit_once('@'))
-        .and_then(|(user_info, _)| user_info.split_once(':'))
-        .is_some_and(|(user, _)| !user.contains('/'));
+    let before_host = value.rsplit_once('@').map_or("", |(before, _)| before);
+    let in_user_info = before_host.match_indices("://").any(|(at, mark)| {
+        before_host[at + mark.len()..].chars().find(|c| matches!(c, ':' | '/')) == Some(':')
+    });
     let is_separator = |c: char| c.is_whitespace() || "?&;,".contains(c);
     let before_each_equals_sign = value.rsplit('=').skip(1);
     in_user_info

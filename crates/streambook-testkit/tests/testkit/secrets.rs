@@ -169,3 +169,34 @@ fn no_hash_over_a_secret_can_be_computed_without_the_salt() {
     assert!(hashes(1).into_iter().zip(hashes(2)).all(|(one, other)| one != other));
     assert_eq!(serde_json::to_value(&log.entries()[0]).unwrap().get("salt"), None);
 }
+
+#[test]
+fn the_text_around_a_property_does_not_uncover_its_password() {
+    let values = [
+        format!("postgres://me:{SECRET}@db"),
+        format!("pwd={SECRET}"),
+        format!("https://proxy/?to=postgres://me:{SECRET}@db"),
+    ];
+    for (value, prefix) in
+        values.iter().flat_map(|it| ["", "x", "x://a/"].map(|prefix| (it, prefix)))
+    {
+        let naming = TableNaming::new(format!("{prefix}${{stream.property.url}}"));
+        let policy = Policy::for_catalog("lake").with_table_naming(naming);
+        let mut log = LogBuilder::new();
+        log.request(request([
+            Command::RegisterTableCatalog(TableCatalog::new("lake", TableCatalogType::Iceberg)),
+            Command::SetDefaultPolicy(Some(Box::new(policy))),
+            create(NewStream::new(id("btc")).with_properties([("url", value.as_str())])),
+        ]))
+        .unwrap();
+        let resolved = view(&log, |view| view.resolve(&id("btc")));
+        let mut shown = serde_json::json!([
+            resolved,
+            view(&log, |view| view.explain(&id("btc"))),
+            log.entries()
+        ]);
+        assert!(shown[0].to_string().contains(SECRET));
+        secrets::redact_json(&mut shown);
+        assert!(!shown.to_string().contains(SECRET), "{shown}");
+    }
+}
