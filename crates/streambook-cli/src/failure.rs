@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
-use streambook::{Error, LogIndex};
+use streambook::{Error, ErrorCode, LogIndex};
 use streambook_server::{Code, Problem};
 
 /// The exit status.
@@ -62,7 +62,9 @@ impl From<Error> for Failure {
 impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
         let Problem { code, index, .. } = problem;
-        Self { code, message: problem.to_string(), index, exit: Exit::of(code) }
+        let advice =
+            if code == ErrorCode::NoSuchStore { " (`streambook init` makes one)" } else { "" };
+        Self { code, message: format!("{problem}{advice}"), index, exit: Exit::of(code) }
     }
 }
 

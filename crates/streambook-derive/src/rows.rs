@@ -3,7 +3,7 @@
 use std::{fmt, panic::resume_unwind, thread};
 
 use rocksdb::{ReadOptions, SnapshotWithThreadMode};
-use streambook_model::{Digest, Error, Key, KeyRange, Result, RowSource, Visitor, digest};
+use streambook_model::{Digest, Error, Key, KeyRange, Place, Result, RowSource, Visitor, digest};
 
 use crate::{Derived, Mark, Table, database::Db};
 
@@ -106,8 +106,8 @@ impl RowSource for TableRows<'_> {
             rows.next();
         }
         // An iterator that has failed looks like one that has ended.
-        rows.status()
-            .map_err(|cause| derived.fault(Some((self.table, range.start().place())), &cause))
+        let place = || Place::Projection(self.table.name().clone());
+        rows.status().map_err(|cause| derived.fault(Some((self.table, place())), &cause))
     }
 }
 

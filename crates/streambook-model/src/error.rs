@@ -231,6 +231,8 @@ pub enum Place {
     Entry(LogIndex),
     /// A row of derived state, by its printable key.
     Row(String),
+    /// The derived state of a projection, where no one row can be named.
+    Projection(ProjectionName),
     /// An entry of a partition's log, by log and record offset.
     Payload(LogId, u64),
     /// A file or a directory.
@@ -242,6 +244,7 @@ impl fmt::Display for Place {
         match self {
             Self::Entry(index) => write!(f, "the log at index {index}"),
             Self::Row(key) => write!(f, "the derived row \"{key}\""),
+            Self::Projection(name) => write!(f, "the projection {:?}", name.as_str()),
             Self::Payload(log, offset) => write!(f, "log {log} at offset {offset}"),
             Self::File(path) => path.display().fmt(f),
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use clap::Args;
 use streambook::{
     Digest, LogIndex, Position, ProjectionName,
-    audit::{Verdict, Verification},
+    audit::{Finding, FindingCode, Verdict, Verification},
 };
 use streambook_server::api::operations::{self, Verified};
 
@@ -52,7 +52,13 @@ pub fn exit_of(verdict: Verdict) -> Exit {
 fn print_verification(out: &Output, report: &Verification) -> Result<()> {
     out.say(format!("Verdict    {}", report.verdict))?;
     if let Some(head) = report.head {
-        out.say(format!("Head       {head}"))?;
+        let stops_the_walk = |it: &Finding| match it.code {
+            FindingCode::BrokenChain => true,
+            FindingCode::Unreadable => it.index == Some(head.index.next()),
+            _ => false,
+        };
+        let label = if report.findings.iter().any(stops_the_walk) { "Last good" } else { "Head" };
+        out.say(format!("{label:<10} {head}"))?;
         out.say(format!("Witnessed  through {}", report.witnessed_through))?;
         out.say(match report.anchored_through {
             Some(index) => format!("Anchored   through {index}"),

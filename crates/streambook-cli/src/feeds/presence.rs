@@ -46,7 +46,8 @@ pub struct Query {
     /// How old an observation may be before its verdict counts as frozen [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     observation_stale_after: Option<Duration>,
-    /// Exit with 1 if a row is stale, absent or no longer observed, or if no feed is declared
+    /// Exit with 1 if a row is stale, absent or no longer observed, or if no feed is declared.
+    /// The table shows only those rows
     #[arg(long)]
     check: bool,
     /// Print CSV instead of a table
@@ -89,8 +90,12 @@ impl Query {
                     Reverse((row.presence, row.observation_stale, silence(row)))
                 });
             }
+            let summary = summary(&rows, undeclared);
+            if self.check && !out.is_json() {
+                rows.retain(|row| !row.is_healthy());
+            }
             print(out, &rows)?;
-            out.say(summary(&rows, undeclared))?;
+            out.say(summary)?;
         }
         if self.check && is_unmatched {
             out.note("check failed: no declared feed matches");

@@ -159,3 +159,19 @@ fn a_keyed_write_that_means_now_can_be_retried() {
     let row = sandbox.one("presence --symbol x");
     assert_eq!((&row["first_seen_ms"], &row["last_seen_ms"]), (&json!(T0), &row["observed_at"]));
 }
+
+#[test]
+fn the_check_shows_people_only_what_fails() {
+    let sandbox = declaring("A B");
+    sandbox.write("t.csv", format!("symbol,ts\nA,{T0}\n"));
+    sandbox.ok(&format!("observe t.csv {FEED} --at {T0}"));
+    let check = "presence --check --observation-stale-after 100000d";
+    let table = sandbox.run(check).exits(1).stdout;
+    let starts: Vec<_> = table.lines().filter_map(|it| it.split(' ').next()).collect();
+    assert_eq!(starts, ["PRESENCE", "absent", "2"]);
+    assert_eq!(
+        sandbox.ok(&format!("{check} --symbol A")).stdout,
+        "1 feed: 0 absent, 0 stale, 1 present.\n"
+    );
+    assert_eq!(sandbox.run(&format!("{check} --json")).exits(1).lines().len(), 2);
+}

@@ -11,7 +11,8 @@ fn a_mistyped_path_is_an_error_and_leaves_nothing_behind() {
     let sandbox = Sandbox::with_store();
     let others = ["presence", "stream create a/b", "batch -", "observe x.csv", "watch --follow"];
     for command in ["status", "rebuild"].into_iter().chain(others) {
-        assert_has(&sandbox.fails(&format!("--dir stroe {command}"), 3, "no_such_store"), "stroe");
+        let message = sandbox.fails(&format!("--dir stroe {command}"), 3, "no_such_store");
+        assert_has(&message, "stroe (`streambook init` makes one)");
         assert!(!sandbox.path("stroe").exists(), "{command}");
     }
 }

@@ -154,6 +154,7 @@ impl Stored for Place {
             Self::Entry(index) => tagged(0, index, out),
             Self::Row(key) => tagged(1, key, out),
             Self::File(path) => tagged(2, path, out),
+            Self::Projection(name) => tagged(4, name, out),
             Self::Payload(log, offset) => {
                 tagged(3, log, out);
                 offset.write(out);
@@ -167,6 +168,7 @@ impl Stored for Place {
             1 => Stored::read(input).map(Self::Row),
             2 => Stored::read(input).map(Self::File),
             3 => Ok(Self::Payload(Stored::read(input)?, Stored::read(input)?)),
+            4 => Stored::read(input).map(Self::Projection),
             tag => Err(Flaw::UnknownTag { of: "Place", tag }),
         }
     }

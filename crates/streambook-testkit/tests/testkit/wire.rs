@@ -33,6 +33,7 @@ fn faults_keep_their_type_and_place() {
     let places = [
         Place::Entry(LogIndex::new(7)),
         Place::Row("row".to_owned()),
+        Place::Projection(BuiltIn::Catalog.into()),
         Place::Payload(LogId::new(3), 9),
         Place::File("log/CURRENT".into()),
     ];
