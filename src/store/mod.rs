@@ -168,6 +168,12 @@ impl Store {
         self.engine().options.clock.now()
     }
 
+    /// Whether a create or a growth takes several entries, because its logs must be provisioned.
+    #[doc(hidden)]
+    pub fn provisions_logs(&self) -> bool {
+        self.engine().plane.staging().provisions
+    }
+
     /// On a member of a cluster, waits until a read would be as fresh as this handle promises.
     pub(crate) fn freshen(&self) -> Result<()> {
         self.engine().freshen(self.reads)

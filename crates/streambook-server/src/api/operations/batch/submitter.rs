@@ -9,7 +9,7 @@ use std::{
 
 use crossbeam_channel::{Sender, bounded};
 use streambook::{
-    Catalog, Command, Error, LifecycleState, Result, StreamIdentifier,
+    Catalog, Command, Error, Result, StreamIdentifier,
     data::{RoutingKey, StreamWriter},
 };
 use streambook_observe::LineReader;
@@ -46,8 +46,6 @@ pub struct Submitter<'a> {
     /// The streams with a change in flight that takes several entries. The store would run a later
     /// line between those.
     unfinished: HashSet<StreamIdentifier>,
-    /// Whether creates and growths are such changes, once that has mattered.
-    provisions: Option<bool>,
 }
 
 impl<'a> Submitter<'a> {
@@ -67,7 +65,6 @@ impl<'a> Submitter<'a> {
             lane: None,
             writers: HashMap::new(),
             unfinished: HashSet::new(),
-            provisions: None,
         }
     }
 
@@ -128,7 +125,7 @@ impl<'a> Submitter<'a> {
             }
             let adds_logs =
                 matches!(command, Command::CreateStream(_) | Command::IncreasePartitions { .. });
-            if is_drop || (adds_logs && self.provisions()) {
+            if is_drop || (adds_logs && self.catalog.store().provisions_logs()) {
                 self.unfinished.insert(id.clone());
             }
         }
@@ -142,17 +139,6 @@ impl<'a> Submitter<'a> {
         let mutation =
             idempotency_key.into_iter().fold(mutation, |it, key| it.idempotency_key(key));
         Answer::Writing(mutation.submit())
-    }
-
-    /// Rehearses a create: only where logs need no provisioning is a stream active at its first
-    /// version. If that cannot be told, waiting is the safe choice.
-    fn provisions(&mut self) -> bool {
-        *self.provisions.get_or_insert_with(|| {
-            let unused = StreamIdentifier::new("rehearsal", self.catalog.store().id().to_string());
-            !self.catalog.create_stream(unused).dry_run().run().is_ok_and(|stream| {
-                stream.state == LifecycleState::Active && stream.metadata_version.get() == 1
-            })
-        })
     }
 
     fn writer(&mut self, id: &StreamIdentifier, key: RoutingKey) -> Result<&StreamWriter> {
