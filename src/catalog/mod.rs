@@ -27,6 +27,19 @@ use crate::{
 /// A write returns a [`Mutation`], and names the refusals that are particular to it. Any write may
 /// also fail with `invalid_argument` or `limit_exceeded`. Any call may fail with `closed`, or with
 /// a fault of the storage: damage is never reported as "not found".
+///
+/// ```
+/// use streambook::{Store, StreamIdentifier};
+///
+/// let catalog = Store::temporary()?.catalog();
+/// let id = StreamIdentifier::new("web", "clicks");
+/// catalog.create_stream(&id).run()?;
+/// catalog.increase_partitions(&id, 4).run()?;
+///
+/// assert_eq!(catalog.load_stream(&id)?.layout.log_ids.len(), 4);
+/// assert_eq!(catalog.list_streams("web")?.into_vec()?, [id]);
+/// # Ok::<(), streambook::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Catalog {
     store: Store,

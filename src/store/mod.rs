@@ -26,6 +26,18 @@ use crate::{
 ///
 /// Clones are cheap and share everything. The store closes when the last of them, and of the
 /// [`Catalog`]s made from it, is dropped; [`close`](Self::close) does so at once and reports errors.
+///
+/// ```
+/// use streambook::{Options, Store};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let store = Store::open_with(&dir, Options::default().with_actor("node-1".parse()?))?;
+/// store.catalog().create_namespace("web").run()?;
+/// store.close()?;
+///
+/// assert_eq!(Store::open_read_only(&dir)?.head()?.index.get(), 1);
+/// # Ok::<(), streambook::BoxError>(())
+/// ```
 #[derive(Clone)]
 pub struct Store {
     handle: Arc<Handle>,

@@ -18,6 +18,23 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// [`apply`](Self::apply) must be a pure function of the entry and the rows: no clock, randomness,
 /// hash-map order, I/O or other projection. In return each entry is applied exactly once, and the
 /// rows can be thrown away and rebuilt at any time.
+///
+/// ```
+/// use streambook_model::{Applier, BoxError, Entry, Key, Rows};
+///
+/// /// How many entries each actor has written.
+/// struct Writers;
+///
+/// impl Applier for Writers {
+///     fn name(&self) -> &str { "writers" }
+///     fn version(&self) -> u32 { 1 }
+///     fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
+///         let key = Key::new(b'w').text(&entry.actor);
+///         let entries: u64 = rows.get(&key)?.unwrap_or(0);
+///         Ok(rows.put(key, &(entries + 1))?)
+///     }
+/// }
+/// ```
 pub trait Applier: Send + Sync + 'static {
     /// The projection's name, unique in a store.
     fn name(&self) -> &str;

@@ -21,6 +21,10 @@ use crate::{
 ///
 /// A durable cursor saves each acknowledgement before its call completes. Handles on the same one
 /// share their acknowledgements, and each has its own read offset. An open cursor keeps its log open.
+///
+/// # Errors
+/// Any call can fail as those of a [`Log`] can. Acknowledging an offset that is not written is
+/// `invalid_argument`.
 pub struct LogCursor {
     handle: Handle,
     log: LogId,

@@ -12,6 +12,10 @@ use crate::{Call, Entry, EntryHeader, NewEntry, Offset, ReadRequest, Tail, Trim,
 ///
 /// Each call starts when it is made, and finishes even if it is dropped. Appends land in the order
 /// in which they were made, so many can be in flight, and then they share a sync.
+///
+/// # Errors
+/// Any call fails with `closed` once the handle is, or with a fault of the storage: `damaged`,
+/// `newer_format` or `io`. A method names the refusals that are particular to it.
 #[derive(Debug)]
 pub struct Log {
     pub(super) handle: Handle,
@@ -29,11 +33,17 @@ impl Log {
     }
 
     /// Appends one entry of `number_of_records` records, and completes when it is durable.
+    ///
+    /// # Errors
+    /// `log_fenced`, `invalid_argument` for no records, or `limit_exceeded`.
     pub fn append(&self, number_of_records: u32, payload: impl Into<Bytes>) -> Call<EntryHeader> {
         self.append_entry(NewEntry::new(number_of_records, payload))
     }
 
     /// Appends an entry that may carry event times.
+    ///
+    /// # Errors
+    /// As [`append`](Self::append).
     pub fn append_entry(&self, entry: NewEntry) -> Call<EntryHeader> {
         match self.handle.door.enter(self.id) {
             Ok(access) => access.append(entry),
@@ -130,6 +140,9 @@ impl Log {
     /// Refuses new calls, ends the tails, and waits for accepted calls and open cursors, at most
     /// for [`HANDLE_CLOSE_TIMEOUT`](crate::limits::HANDLE_CLOSE_TIMEOUT). Can be repeated.
     /// Dropping the handle closes it without waiting.
+    ///
+    /// # Errors
+    /// `timed_out`.
     pub fn close(&self) -> Call<()> {
         self.handle.close()
     }

@@ -14,6 +14,10 @@ use crate::{
 /// Routes entries to the partitions of a stream. Reopen it to reach added partitions.
 ///
 /// As with a [`Log`](crate::Log), writes start when they are made, and land in that order.
+///
+/// # Errors
+/// A write can fail as [`Log::append`](crate::Log::append) can. A partition outside the layout is
+/// `invalid_argument`.
 #[derive(Debug)]
 pub struct StreamWriter {
     handle: Handle,
@@ -58,6 +62,10 @@ impl StreamWriter {
 }
 
 /// Reads the partitions of a stream. A fence does not stop it.
+///
+/// # Errors
+/// Any call can fail as those of a [`Log`](crate::Log) can. A log outside the layout is
+/// `invalid_argument`.
 #[derive(Debug)]
 pub struct StreamReader {
     handle: Handle,
