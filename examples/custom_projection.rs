@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use streambook::{
-    Applier, BoxError, Entry, Event, Key, NewStream, Options, ProjectionName, Rows, Store,
-    StreamIdentifier, TenantName,
+    Applier, BoxError, Entry, Event, Key, NewStream, Options, Rows, Store, StreamIdentifier,
+    TenantName,
 };
 
 const NAME: &str = "partitions";

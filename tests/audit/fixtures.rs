@@ -31,11 +31,44 @@ fn assert_holds_the_catalog(store: &Store) {
 
 #[test]
 fn the_store_opens_and_takes_writes() {
-    let site = Site::copy_of(&fixture("store"));
-    assert_ok(&site.audit().verify(&[anchor()]));
-    let store = open(&site.dir);
-    assert_holds_the_catalog(&store);
-    assert_eq!(payloads(&store, "md/eth"), 1);
+    // The first has its entries in RocksDB's write-ahead log, and the second in a table file.
+    for name in ["store", "flushed-store"] {
+        let site = Site::copy_of(&fixture(name));
+        assert_ok(&site.audit().verify(&[anchor()]));
+        let store = open(&site.dir);
+        assert_holds_the_catalog(&store);
+        assert_eq!(payloads(&store, "md/eth"), 1);
+    }
+}
+
+#[test]
+fn every_field_of_the_manifest_keeps_its_text() {
+    use streambook_log::{Access, DataLocation::*, Directory, Fork, Membership};
+    let Position { hash, .. } = Position::genesis(StoreId::from_bytes([2; 16]));
+    let locations = [
+        ("external", External),
+        ("external_provisioned", ExternalProvisioned),
+        ("external_unfenced", ExternalUnfenced),
+        ("external_provisioned_unfenced", ExternalProvisionedUnfenced),
+    ];
+    for (word, data) in locations {
+        let site = Site::copy_of(&fixture("store"));
+        let text = format!(
+            r#"{{"format": 1, "store_id": "02020202020202020202020202020202",
+                "base": {{"index": 0, "hash": "{hash}"}}, "data": "{word}",
+                "fork": {{"cause": "restore", "at": 12}},
+                "member": {{"cluster_id": "03030303030303030303030303030303", "node_id": 4}}}}"#
+        );
+        fs::write(site.dir.join("store.json"), text).unwrap();
+        let directory = Directory::open(&site.dir, Access::ReadWrite, HOUR).unwrap();
+        let fork = Fork { cause: ForkCause::Restore, at: at(12) };
+        let member = Membership { cluster_id: StoreId::from_bytes([3; 16]), node_id: 4 };
+        let manifest = directory.manifest();
+        assert_eq!(
+            (manifest.data, manifest.fork, manifest.member),
+            (data, Some(fork), Some(member))
+        );
+    }
 }
 
 #[test]
@@ -73,13 +106,29 @@ fn write_fixtures() {
     let site = Site::new();
     let head = site.audit().export(fixture("log.archive"), ..).unwrap().head;
     fs::write(fixture("anchor"), format!("{head}\n")).unwrap();
+    keep(&site, "store");
+}
+
+#[test]
+#[ignore = "writes into the source tree"]
+fn write_flushed_fixture() {
+    fs::create_dir(fixture("flushed-store")).unwrap();
+    let site = Site::copy_of(&fixture("store"));
+    // Recovery moves the write-ahead log into a table file.
+    open(&site.dir).close().unwrap();
+    let is_table = |path: &Path| path.extension().is_some_and(|it| it == "sst");
+    assert!(contents(&site.dir.join("log")).keys().any(|path| is_table(path)));
+    keep(&site, "flushed-store");
+}
+
+fn keep(site: &Site, name: &str) {
     // RocksDB's own diaries and settings are large, and no open needs them.
     let is_needed = |name: &str| {
         !["LOG", "OPTIONS", "LOCK", "lock", "IDENTITY"].iter().any(|it| name.starts_with(it))
     };
     for (path, bytes) in contents(&site.dir) {
         if !path.starts_with("derived") && is_needed(&path.file_name().unwrap().to_string_lossy()) {
-            let path = fixture("store").join(path);
+            let path = fixture(name).join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, bytes).unwrap();
         }

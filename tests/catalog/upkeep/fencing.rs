@@ -149,3 +149,23 @@ fn a_purge_frees_the_disk_space() -> Outcome {
     eventually(|| Ok(bytes_on_disk() < MIB as u64));
     Ok(())
 }
+
+#[test]
+fn a_program_without_the_storage_starts_no_drop_that_the_storage_cannot_finish() -> Outcome {
+    for storage in [FaultyLogStorage::default(), FaultyLogStorage::default().with_provisioning()] {
+        let mut rig = Rig::with(Some(storage.without_fencing()), |options| options)?;
+        rig.create(1)?;
+        rig.reopen_with(Options::default())?;
+        assert_eq!(rig.refusal(rig.drop_stream(&clicks(), false)), Unsupported);
+
+        let copy = tempfile::tempdir()?;
+        let (archive, dir) = (copy.path().join("archive"), copy.path().join("store"));
+        rig.store().audit().export(&archive, ..)?;
+        audit::Audit::of_archive(archive).import(&dir, audit::Moment::Head)?;
+        assert_eq!(
+            code(Store::open(dir)?.catalog().drop_stream(&clicks(), false).run()),
+            Unsupported
+        );
+    }
+    Ok(())
+}

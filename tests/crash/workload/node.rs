@@ -4,8 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use streambook::{
-    Declaration, Error, IdempotencyKey, Mutation, NewStream, Options, ProjectionName, Result,
-    Store,
+    Declaration, Error, IdempotencyKey, Mutation, NewStream, Options, Result, Store,
     data::{Log, RocksLogStorage},
 };
 

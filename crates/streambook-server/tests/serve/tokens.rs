@@ -161,3 +161,15 @@ fn the_file_belongs_to_the_stores_owner_even_if_root_made_it() {
     file.create(Token::of_operator("ops".parse().unwrap(), Grant::Read)).unwrap();
     assert_eq!(fs::metadata(file.path()).unwrap().uid(), fs::metadata(&dir).unwrap().uid());
 }
+
+#[test]
+fn a_token_file_of_format_1_still_lets_its_bearer_in() {
+    let rig = Rig::new();
+    let text = r#"[{
+        "token": {"name": "pager", "tenant": "default", "grant": "read", "created_at": 1800000000000},
+        "hash": "28727339399c4d0961e3e6221ceeb58a6bff6c1c60294554cce0f8ea9909780c"
+    }]"#;
+    fs::write(rig.tokens.path(), text).unwrap();
+    fs::set_permissions(rig.tokens.path(), Permissions::from_mode(0o600)).unwrap();
+    assert_eq!(["sbk_example", "sbk_other"].map(|it| rig.get(PRESENCE, it).status), [200, 401]);
+}

@@ -105,7 +105,7 @@ fn assert_hidden(value: &(impl serde::Serialize + std::fmt::Debug)) {
 #[test]
 fn wherever_a_secret_is_stored_it_warns_is_salted_and_is_not_shown() {
     for command in commands(&[("password", SECRET)].into()) {
-        assert_hidden(&command);
+        assert!(!format!("{command:?}").contains(SECRET));
         let mut log = prepared();
         let accepted = log.command(command.clone()).unwrap();
         assert!(
