@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Measures `observe` on synthetic files. Needs `pip install duckdb chdb`.
 
-    bench.py peers|cache|memory [--data DIR] [--runs N] -- COMMAND...
+    bench.py peers|cache|memory [--data DIR] [--runs N] [--rows N] -- COMMAND...
 
 COMMAND gets its files and flags appended, and must print one observation on each line, as in
 `streambook observe --dry-run --json`. A result that differs from the reference fails the run.
+Without `--dry-run`, `cache` records in a new store that declares every feed.
 """
 
 import argparse
@@ -123,7 +124,7 @@ def show(name, runs, expected):
     return seconds, megabytes
 
 
-def peers(command, data, runs):
+def peers(command, data, runs, **_):
     """5 million rows of 200 feeds, interleaved, and slightly out of order."""
     query = rows_sql(5_000_000, "hash(i) % 200", "i * 5 + hash(i, 1) % 200")
     path = generate(data / "peers.csv", query)
@@ -138,15 +139,28 @@ def peers(command, data, runs):
           f"in 1/{fastest[1] / megabytes:.1f} of its memory")
 
 
-def cache(command, data, runs):
-    """3,000 files of 10,000 rows, one for each feed. Ten of them grow before each rerun."""
-    query = rows_sql(30_000_000, "i // 10000", "i % 10000 * 8000 + hash(i, 1) % 8000")
+def declare_all(command, folder, store):
+    """Makes the store that later commands use, with a declaration for each feed in the folder."""
+    feeds = store.with_suffix(".csv")
+    keys = (",".join(row[:4]) for row in ours([*command, "--dry-run"], folder)[0])
+    feeds.write_text("\n".join([",".join(KEY), *keys]))
+    os.environ["STREAMBOOK_DIR"] = str(store)
+    run([command[0], "init"])
+    run([command[0], "declare", feeds])
+
+
+def cache(command, data, runs, rows):
+    """3,000 files, each with a day of one feed. Ten of them grow before each rerun."""
+    gap = DAY_MS // rows
+    query = rows_sql(3000 * rows, f"i // {rows}", f"i % {rows} * {gap} + hash(i, 1) % {gap}")
     options = "FORMAT csv, PARTITION_BY (exchange, symbol), WRITE_PARTITION_COLUMNS true"
-    folder = generate(data / "captures", query, options)
+    folder = generate(data / f"captures-{rows}", query, options)
     sizes = {path: path.stat().st_size for path in sorted(folder.rglob("*.csv"))}
     print(f"{len(sizes)} files, {sum(sizes.values()) / 1e6:.0f} MB of CSV")
     growing, full, cached = list(sizes)[:: len(sizes) // 10][:10], [], []
     with tempfile.TemporaryDirectory(dir=data) as scratch:
+        if "--dry-run" not in command:
+            declare_all(command, folder, Path(scratch) / "store")
         flags = ["--cache", Path(scratch) / "cache"]
         first = ours(command, folder, *flags)
         show("first run, writing the cache", [first], ours(command, folder)[0])
@@ -169,7 +183,7 @@ def cache(command, data, runs):
     print(f"the cached run takes 1/{ratio:.0f} of the time")
 
 
-def memory(command, data, runs):
+def memory(command, data, runs, **_):
     """50 million rows in random order over a year, which is the worst case for packing."""
     for name, feeds in ("one feed", 1), ("3,000 feeds", 3000), ("200,000 feeds", 200_000):
         query = rows_sql(50_000_000, f"hash(i) % {feeds}", f"hash(i, 1) % {365 * DAY_MS}")
@@ -188,12 +202,14 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("command", nargs="+")
-    parser.add_argument("--data", type=Path, help="where generated files are kept (about 12 GB)",
+    parser.add_argument("--data", type=Path, help="where generated files are kept (about 16 GB)",
                         default=Path(tempfile.gettempdir()) / "streambook-observe-bench")
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--rows", type=int, default=30_000, help="in each file of `cache`")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
-    benchmarks[arguments.benchmark](arguments.command, arguments.data, arguments.runs)
+    benchmarks[arguments.benchmark](arguments.command, arguments.data, arguments.runs,
+                                    rows=arguments.rows)
 
 
 if __name__ == "__main__":
