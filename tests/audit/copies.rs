@@ -144,6 +144,10 @@ fn a_salvage_keeps_the_sound_prefix_and_says_what_is_lost() {
     }
 }
 
+fn is_table(path: &Path) -> bool {
+    path.starts_with("log") && path.extension() == Some("sst".as_ref())
+}
+
 #[test]
 fn a_lost_or_cut_table_file_costs_no_earlier_entry() {
     let original = Site::empty();
@@ -152,19 +156,29 @@ fn a_lost_or_cut_table_file_costs_no_earlier_entry() {
     for name in ["a", "b", "c", "d", "e", "f", "g"] {
         open(&original.dir).catalog().create_namespace(name).run().unwrap();
     }
-    let is_table =
-        |path: &Path| path.starts_with("log") && path.extension() == Some("sst".as_ref());
     let sixth = contents(&original.dir).into_keys().filter(|it| is_table(it)).nth(5).unwrap();
     for is_lost in [true, false] {
         let site = Site::copy_of(&original.dir);
         let file = site.dir.join(&sixth);
         if is_lost { fs::remove_file(file) } else { fs::write(file, "cut") }.unwrap();
         let report = site.verify();
-        assert_ne!(report.verdict, Verdict::Ok);
-        assert_eq!(report.findings[0].index, Some(at(6)));
+        assert_mismatch(&report, FindingCode::BrokenChain, 6);
         let salvaged = site.audit().salvage(site.beside("new")).unwrap();
         assert_eq!((salvaged.head.index, salvaged.lost.unwrap().entries), (at(5), 2));
     }
+}
+
+#[test]
+fn a_lost_table_file_refuses_a_writer_however_old_its_entries() {
+    let site = Site::empty();
+    // RocksDB itself opens only the newest sixteen.
+    for number in 0..20 {
+        open(&site.dir).catalog().create_namespace(format!("n{number}").as_str()).run().unwrap();
+    }
+    let second = contents(&site.dir).into_keys().filter(|it| is_table(it)).nth(1).unwrap();
+    fs::remove_file(site.dir.join(second)).unwrap();
+    assert_eq!(code_of(Store::open_with(&site.dir, options())), ErrorCode::Damaged);
+    assert_mismatch(&site.verify(), FindingCode::BrokenChain, 2);
 }
 
 #[test]

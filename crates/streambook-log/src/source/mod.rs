@@ -70,7 +70,7 @@ impl SourceLog {
             }
         };
         let mut log = Self::over(db, directory);
-        log.damage = log.find_head().err().or(damage);
+        log.damage = log.find_head().err().or(damage).or_else(|| log.require_table_files().err());
         log.unwitnessed = directory.witness().and_then(|it| log.check_witness(it)).err();
         if directory.access() == Access::ReadOnly {
             return Ok(log);
@@ -124,6 +124,18 @@ impl SourceLog {
         }
         *locked(&self.head) = head;
         fault.map_or(Ok(()), Err)
+    }
+
+    /// RocksDB opens most of them only when an entry in one is read.
+    fn require_table_files(&self) -> Result<()> {
+        let files = self.db.live_files();
+        for file in files.map_err(|cause| fault(Place::File(self.path.clone()), &cause))? {
+            let path = self.path.join(file.name.trim_start_matches('/'));
+            if path.try_exists().is_ok_and(|exists| !exists) {
+                return Err(Error::damaged(Place::File(path), "it is missing"));
+            }
+        }
+        Ok(())
     }
 
     fn check_witness(&self, witness: Position) -> Result<()> {
@@ -360,8 +372,10 @@ fn missing(index: LogIndex) -> Error {
 }
 
 fn fault(place: Place, cause: &rocksdb::Error) -> Error {
+    // RocksDB calls a lost table file an I/O error, though no retry brings it back.
+    let is_lost = cause.as_ref().ends_with(".sst: No such file or directory");
     match cause.kind() {
-        ErrorKind::Corruption => Error::damaged(place, cause),
+        kind if is_lost || kind == ErrorKind::Corruption => Error::damaged(place, cause),
         _ => Error::io(format_args!("access {place}"), cause),
     }
 }
