@@ -13,6 +13,8 @@ const SMALL_FILES_MAX: usize = 32;
 
 pub(super) fn strict() -> Options {
     let mut table = BlockBasedOptions::default();
+    // Named, so that a newer RocksDB writes nothing that an older release cannot read.
+    table.set_format_version(7);
     table.set_block_size(16 * 1024);
     table.set_block_cache(&Cache::new_lru_cache(8 * MIB));
     table.set_cache_index_and_filter_blocks(true);

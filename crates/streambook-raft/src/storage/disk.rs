@@ -38,6 +38,8 @@ pub(super) struct Disk {
 impl Disk {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let mut table = BlockBasedOptions::default();
+        // Named, so that a newer RocksDB writes nothing that an older release cannot read.
+        table.set_format_version(7);
         table.set_block_cache(&Cache::new_lru_cache(MIB));
         let mut options = Options::default();
         options.create_if_missing(true);

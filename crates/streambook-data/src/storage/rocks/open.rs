@@ -29,6 +29,8 @@ fn options() -> Options {
     options.set_keep_log_file_num(2);
     options.set_max_log_file_size(1024 * 1024);
     let mut table = BlockBasedOptions::default();
+    // Named, so that a newer RocksDB writes nothing that an older release cannot read.
+    table.set_format_version(7);
     table.set_block_size(16 * 1024);
     table.set_bloom_filter(10.0, false);
     table.set_cache_index_and_filter_blocks(true);
