@@ -1,5 +1,7 @@
 //! Expanding a table name template.
 
+use std::{cell::LazyCell, collections::BTreeMap};
+
 use crate::{Error, Properties, Result, StreamIdentifier, TableIdentifier, TableNaming};
 
 enum Piece<'a> {
@@ -57,14 +59,18 @@ impl TableNaming {
                 self.table_name_template
             ))
         };
+        // Each once, since a long template could otherwise pass over a large map again and again.
+        let logical_name = LazyCell::new(|| id.logical_name(properties));
+        let by_key = LazyCell::new(|| BTreeMap::from_iter(properties));
+        let property = |key| by_key.get(key).copied().filter(|value| !value.trim().is_empty());
         let mut name = String::new();
         for piece in pieces(&self.table_name_template) {
             name.push_str(match piece {
                 Piece::Literal(text) => text,
                 Piece::Namespace => &id.namespace,
                 Piece::Name => &id.name,
-                Piece::LogicalName => id.logical_name(properties),
-                Piece::Property(key) => properties.non_blank(key).ok_or_else(|| {
+                Piece::LogicalName => &logical_name,
+                Piece::Property(key) => property(key).ok_or_else(|| {
                     unusable(format!("needs the property {key:?}, which is missing or blank"))
                 })?,
                 Piece::Unknown(variable) => {
