@@ -14,6 +14,8 @@ use fastbloom::AtomicBloomFilter;
 use foldhash::fast::RandomState;
 use streambook_model::{BuiltIn, KeyRange, Result, RowSource};
 
+use super::closed;
+
 const FILTERED: [BuiltIn; 2] = [BuiltIn::Catalog, BuiltIn::Tombstones];
 
 /// It never forgets a key, and has a fixed size. So as it fills, it only saves fewer lookups.
@@ -43,16 +45,16 @@ impl KnownKeys {
         }
     }
 
-    /// Takes in the keys that were there before it, unless `go_on` fails first.
+    /// Takes in the keys that were there before it, for as long as it `is_wanted`.
     pub(super) fn complete<R: RowSource>(
         &self,
         rows_of: impl Fn(BuiltIn) -> R,
-        go_on: impl Fn() -> Result<()>,
+        is_wanted: impl Fn() -> bool,
     ) -> Result<()> {
         for projection in FILTERED {
             rows_of(projection).scan(&KeyRange::all(), &mut |key, _| {
                 self.filter.insert(key);
-                go_on().map(ControlFlow::Continue)
+                is_wanted().then_some(ControlFlow::Continue(())).ok_or_else(closed)
             })?;
         }
         self.is_complete.store(true, Release);

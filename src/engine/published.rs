@@ -91,8 +91,9 @@ impl Published {
         next
     }
 
-    pub(super) fn is_settled(&self) -> bool {
-        self.unsettled.is_empty()
+    /// How many are unsettled.
+    pub(super) fn groups(&self) -> usize {
+        self.unsettled.len()
     }
 
     pub(super) fn unsettled_bytes(&self) -> usize {

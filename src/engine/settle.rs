@@ -21,6 +21,8 @@ use super::{Applied, Engine, Published, closed, known::KnownKeys, reached, wait_
 pub(crate) const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// Writers wait for a settler that is behind by this many times what is worth settling.
 const BACKLOG_MAX: usize = 3;
+/// They wait for whoever merges, too, past this many groups.
+const GROUPS_MAX: usize = 128;
 /// Filling the filter of known keys reads every stream, which a short-lived writer would not repay.
 const ENTRIES_BEFORE_FILTER: u64 = 2000;
 
@@ -40,6 +42,7 @@ pub(super) struct Settling {
 #[derive(Default)]
 struct Settler {
     witnessed: Option<(Position, Instant)>,
+    has_failed: bool,
 }
 
 pub(crate) fn run_settler(engine: &Arc<Engine>) {
@@ -51,12 +54,12 @@ pub(crate) fn run_settler(engine: &Arc<Engine>) {
         && !engine.workers.is_stopping()
     {
         let mut settler = engine.settling.settler.lock();
-        let _ = settle(engine, &settler);
+        settler.settle_unasked(engine);
         if let Ok(current) = engine.published() {
             current.derived().calm_down();
         }
         if head().since(opened_at) >= ENTRIES_BEFORE_FILTER
-            && let Err(error) = learn_keys(engine, &settler)
+            && let Err(error) = settler.learn_keys(engine)
         {
             tracing::warn!(%error, "creates go on without a filter of known keys");
         }
@@ -71,14 +74,14 @@ pub(crate) fn run_settler(engine: &Arc<Engine>) {
 impl Engine {
     /// Puts every published row into `derived/`.
     pub(crate) fn settle(&self) -> Result<()> {
-        settle(self, &self.settling.settler.lock())
+        self.settling.settler.lock().settle(self)
     }
 
     /// The last thing that a store writes.
     pub(crate) fn settle_for_good(&self) -> Result<()> {
         let mut settler = self.settling.settler.lock();
         // The log has those rows, so nothing is lost.
-        let _ = settle(self, &settler);
+        let _ = settler.settle(self);
         settler.witness(self)
     }
 
@@ -88,13 +91,17 @@ impl Engine {
         match self.backlog() {
             0 => {}
             1..BACKLOG_MAX => drop(self.settling.stirred.notify(1)),
-            _ => drop(self.settle()),
+            _ => self.settling.settler.lock().settle_unasked(self),
         }
     }
 
     /// Keeps the groups few, since a read that misses the cache looks through each.
     fn merge_groups(&self) {
-        let Some(_merger) = self.settling.merger.try_lock() else { return };
+        let (merger, groups) = (&self.settling.merger, self.published().map(|it| it.groups()));
+        let is_behind = groups.is_ok_and(|groups| groups > GROUPS_MAX);
+        let Some(_right) = (if is_behind { Some(merger.lock()) } else { merger.try_lock() }) else {
+            return;
+        };
         while let Ok(current) = self.published()
             && let taken = LogIndex::new(self.settling.taken_through.load(Relaxed))
             && let Some(groups) = current.worth_merging_after(taken)
@@ -118,8 +125,8 @@ impl Engine {
     ) -> Result<Arc<Published>> {
         let turn = self.pause_writes();
         turn.as_ref().ok_or_else(closed)?;
-        let settler = self.settling.settler.lock();
-        settle(self, &settler)?;
+        let mut settler = self.settling.settler.lock();
+        settler.settle(self)?;
 
         let current = self.published()?;
         let rest = current.log().records(rebuilt.mark().cursor, current.head().index);
@@ -133,39 +140,48 @@ impl Engine {
     }
 }
 
-/// A failure stops writes. Reads go on, as the rows then stay in memory.
-fn settle(engine: &Engine, _right: &Settler) -> Result<()> {
-    let current = engine.published()?;
-    if current.is_settled() {
-        return Ok(());
-    }
-    engine.settling.taken_through.store(current.head().index.get(), Relaxed);
-    let snapshot = current.write_unsettled().inspect_err(|fault| {
-        let cause = format!("derived rows could not be written ({fault})");
-        engine.stopped.get_or_init(|| Error::WritesStopped(cause));
-    })?;
-    reached("commit.applied");
-    engine.amend(|latest| latest.settled_in(snapshot, current.head().index));
-    Ok(())
-}
-
-/// Starts the filter of known keys, if there is none. Nothing settles meanwhile, so each key is
-/// either in the snapshot that is scanned, or is noted when it settles.
-fn learn_keys(engine: &Arc<Engine>, _right: &Settler) -> Result<()> {
-    let current = engine.published()?;
-    if current.knows_keys() {
-        return Ok(());
-    }
-    let known = Arc::new(KnownKeys::new(engine.options.filter_bytes()));
-    engine.amend(|latest| latest.with_known(&known));
-    engine.spawn("filter", move |engine| {
-        let go_on = || if engine.workers.is_stopping() { Err(closed()) } else { Ok(()) };
-        // An incomplete filter is never asked, and whoever needs a damaged row is told of it.
-        let _ = known.complete(|it| current.settled_rows(it), go_on);
-    })
-}
-
 impl Settler {
+    /// A failure stops writes. Reads go on, as the rows then stay in memory.
+    fn settle(&mut self, engine: &Engine) -> Result<()> {
+        let current = engine.published()?;
+        if current.groups() == 0 {
+            return Ok(());
+        }
+        engine.settling.taken_through.store(current.head().index.get(), Relaxed);
+        let snapshot = current.write_unsettled().inspect_err(|fault| {
+            let cause = format!("derived rows could not be written ({fault})");
+            engine.stopped.get_or_init(|| Error::WritesStopped(cause));
+            self.has_failed = true;
+        })?;
+        reached("commit.applied");
+        engine.amend(|latest| latest.settled_in(snapshot, current.head().index));
+        Ok(())
+    }
+
+    /// Never after a failure: on a full disk, each try would use up the space that was just freed.
+    fn settle_unasked(&mut self, engine: &Engine) {
+        if !self.has_failed {
+            let _ = self.settle(engine);
+        }
+    }
+
+    /// Starts the filter of known keys, if there is none. Nothing settles meanwhile, so each key is
+    /// either in the snapshot that is scanned, or is noted when it settles.
+    fn learn_keys(&mut self, engine: &Arc<Engine>) -> Result<()> {
+        let current = engine.published()?;
+        if current.knows_keys() {
+            return Ok(());
+        }
+        let known = Arc::new(KnownKeys::new(engine.options.filter_bytes()));
+        engine.amend(|latest| latest.with_known(&known));
+        engine.spawn("filter", move |engine| {
+            // A rebuild's switch lets go of the filter.
+            let is_wanted = || !engine.workers.is_stopping() && Arc::strong_count(&known) > 1;
+            // An incomplete filter is never asked, and whoever needs a damaged row is told of it.
+            let _ = known.complete(|it| current.settled_rows(it), is_wanted);
+        })
+    }
+
     fn witness(&mut self, engine: &Engine) -> Result<()> {
         let files = Arc::clone(&engine.published()?.files);
         let head = files.log.sync()?;

@@ -4,7 +4,8 @@
 //! rows there are. So while table files pour in, more runs are put up with.
 
 use std::{
-    sync::{Mutex, PoisonError},
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -16,28 +17,44 @@ const RUNS_WHEN_BUSY: i32 = 24;
 pub(crate) const RUNS_WHEN_UNREAD: i32 = 64;
 const CALM_AFTER: Duration = Duration::from_secs(3);
 
-/// The column families that are busy: the runs that each may have, and when it last took in one.
+/// The column families that are busy.
 #[derive(Default)]
-pub(crate) struct Pace(Mutex<Vec<(String, i32, Instant)>>);
+pub(crate) struct Pace(Mutex<BTreeMap<String, Busy>>);
+
+struct Busy {
+    is_read: bool,
+    last_file_at: Instant,
+}
 
 impl Derived {
     /// Has the generations that are no longer busy compacted. Call it every now and then.
     pub fn calm_down(&self) {
-        let mut busy = self.0.pace.0.lock().unwrap_or_else(PoisonError::into_inner);
-        for (family, ..) in busy.extract_if(.., |(.., at)| at.elapsed() >= CALM_AFTER) {
+        let is_calm = |busy: &Busy| busy.is_read && busy.last_file_at.elapsed() >= CALM_AFTER;
+        let is_gone = |family: &str| self.0.db.cf_handle(family).is_none();
+        for (family, _) in self.busy().extract_if(.., |family, it| is_calm(it) || is_gone(family)) {
             self.allow_runs(&family, RUNS_WHEN_CALM);
         }
     }
 
+    /// For a generation that is about to take in a table file.
     pub(crate) fn note_busy(&self, table: &Table, is_read: bool) {
-        let mut busy = self.0.pace.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let family = table.family_name();
-        let runs = if is_read { RUNS_WHEN_BUSY } else { RUNS_WHEN_UNREAD };
-        let before = busy.extract_if(.., |(other, ..)| *other == family).last();
-        if before.is_none_or(|(_, allowed, _)| allowed != runs) {
-            self.allow_runs(&family, runs);
+        let (mut all, family) = (self.busy(), table.family_name());
+        if all.insert(family.clone(), Busy { is_read, last_file_at: Instant::now() }).is_none() {
+            self.allow_runs(&family, if is_read { RUNS_WHEN_BUSY } else { RUNS_WHEN_UNREAD });
         }
-        busy.push((family, runs, Instant::now()));
+    }
+
+    /// For a generation that has been filled.
+    pub(crate) fn note_read(&self, table: &Table) {
+        let (mut all, family) = (self.busy(), table.family_name());
+        if let Some(busy) = all.get_mut(&family) {
+            busy.is_read = true;
+            self.allow_runs(&family, RUNS_WHEN_BUSY);
+        }
+    }
+
+    fn busy(&self) -> MutexGuard<'_, BTreeMap<String, Busy>> {
+        self.0.pace.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A failure costs only speed, and the generation may have been dropped meanwhile.

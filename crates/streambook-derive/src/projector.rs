@@ -74,6 +74,7 @@ impl Projector {
     /// The storage failed.
     pub fn serve(&mut self) -> Result<()> {
         self.mark.serving = true;
+        self.table.derived().note_read(&self.table);
         commit(std::slice::from_mut(self))
     }
 

@@ -26,7 +26,10 @@ impl Derived {
         let bytes: usize = updates.iter().flat_map(|it| &it.1).map(|run| run.bytes()).sum();
         if bytes >= self.batch_bytes() / 8 {
             // Even the quiet ones, or after a crash they would lag by the whole log.
-            return updates.iter().try_for_each(|(table, runs, mark)| table.ingest(runs, mark));
+            updates.iter().try_for_each(|(table, runs, mark)| table.ingest(runs, mark))?;
+            // So would custom projections. One that was dropped meanwhile fails, and needs nothing.
+            self.tables().iter().for_each(|table| drop(self.flush(table)));
+            return Ok(());
         }
         let mut batch = self.batch();
         updates.iter().for_each(|(table, runs, mark)| batch.add(table, runs, mark));
