@@ -16,7 +16,9 @@ impl Catalog {
     /// Takes a consumer's lease, and makes the consumer if it is new. It never moves the checkpoint.
     ///
     /// Refused with `lease_held` while another owner's lease runs, with `consumer_held` after a
-    /// fork of history, and with `invalid_cursor` if the consumer follows another subject.
+    /// fork of history, and with `invalid_cursor` if the consumer follows another subject. A
+    /// `duration` under 1 ms is an `invalid_argument`, and one over [a day](crate::limits::WAIT_MAX)
+    /// is `limit_exceeded`.
     pub fn acquire_lease(
         &self,
         consumer: &ConsumerId,
@@ -29,7 +31,10 @@ impl Catalog {
         self.mutate(Command::AcquireLease { consumer, subject, owner, duration_ms }, reply::lease)
     }
 
-    /// Makes a lease last for `duration` from now. Refused with `stale_fence`.
+    /// Makes a lease last for `duration` from now, even one that has run out, unless it was taken over.
+    ///
+    /// Refused with `no_such_consumer`, with `stale_fence` unless `fence` is that of the current
+    /// lease, and for a `duration` as [`acquire_lease`](Self::acquire_lease) is.
     pub fn renew_lease(
         &self,
         consumer: &ConsumerId,
@@ -40,13 +45,17 @@ impl Catalog {
         self.mutate(Command::RenewLease { consumer, fence, duration_ms }, reply::lease)
     }
 
-    /// Gives a lease up, so that another owner need not wait. Refused with `stale_fence`.
+    /// Gives a lease up, so that another owner need not wait. Refused with `no_such_consumer` or
+    /// `stale_fence`.
     pub fn release_lease(&self, consumer: &ConsumerId, fence: FenceToken) -> Mutation<()> {
         self.mutate(Command::ReleaseLease { consumer: consumer.clone(), fence }, reply::done)
     }
 
-    /// Records that all of a consumer's work through `cursor` is durable. It only moves forward.
-    /// Refused with `stale_fence` or `invalid_cursor`.
+    /// Records that all of a consumer's work through `cursor` is durable.
+    ///
+    /// Refused with `no_such_consumer`, with `stale_fence`, and with `invalid_cursor` if the cursor
+    /// is of another store, tenant, subject or history, or from the future. A checkpoint only moves
+    /// forward: an earlier cursor is an `invalid_argument`, and the same one changes nothing.
     pub fn checkpoint(
         &self,
         consumer: &ConsumerId,
@@ -59,11 +68,16 @@ impl Catalog {
     }
 
     /// Starts a consumer again from the beginning, in a new generation, and voids its lease.
+    ///
+    /// Refused with `no_such_consumer`, and with `invalid_argument` if the reason is blank.
     pub fn rebuild_consumer(&self, consumer: &ConsumerId, reason: &str) -> Mutation<()> {
         self.mutate(Command::RebuildConsumer(consumer.clone()), reply::done).reason(reason)
     }
 
-    /// Lets a consumer that a fork of history held go on from its checkpoint.
+    /// Lets a consumer that a fork of history held go on from its checkpoint. Any other stays as
+    /// it is.
+    ///
+    /// Refused with `no_such_consumer`, and with `invalid_argument` if the reason is blank.
     pub fn resume_consumer(&self, consumer: &ConsumerId, reason: &str) -> Mutation<()> {
         self.mutate(Command::ResumeConsumer(consumer.clone()), reply::done).reason(reason)
     }
@@ -77,6 +91,9 @@ impl Catalog {
     /// Makes a consumer, or a custom projection, skip the entry at `index`.
     ///
     /// Projections span all tenants, so theirs are kept in the tenant `default`.
+    ///
+    /// Refused with `no_such_consumer`, and with `invalid_argument` for a blank reason, an index that
+    /// the log lacks, a built-in projection, or a projection in another tenant.
     pub fn quarantine(&self, follower: Follower, index: LogIndex, reason: &str) -> Mutation<()> {
         self.mutate(Command::Quarantine { follower, index }, reply::done).reason(reason)
     }

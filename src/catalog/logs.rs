@@ -30,7 +30,8 @@ impl Catalog {
         self.open(id, |plane, layout| Ok(plane.open_log(layout.log_of(partition)?)))
     }
 
-    /// Opens a writer on every log of a stream. Fails with `unsupported` if the storage cannot fence.
+    /// Opens a writer on every log of a stream. Fails with `read_only`, and with `unsupported` if
+    /// the storage cannot fence.
     pub fn open_writer(&self, id: &StreamIdentifier) -> Call<StreamWriter> {
         self.open(id, |plane, layout| {
             if self.engine().is_read_only() {

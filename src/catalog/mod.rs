@@ -24,9 +24,15 @@ use crate::{
 /// Clones are cheap, and every method is safe to call from many threads at once. A read sees one
 /// log index, and every write that was acknowledged before it began.
 ///
-/// A write returns a [`Mutation`], and names the refusals that are particular to it. Any write may
-/// also fail with `invalid_argument` or `limit_exceeded`. Any call may fail with `closed`, or with
-/// a fault of the storage: damage is never reported as "not found".
+/// A write returns a [`Mutation`], and names the refusals that are particular to it. These are
+/// common to all:
+///
+/// | Call | May fail with |
+/// |---|---|
+/// | Any | `closed`, or a fault of the storage: damage is never reported as "not found" |
+/// | A write | `invalid_argument`, `limit_exceeded`, `read_only`, `outcome_unknown` or `writes_stopped` |
+/// | A lookup | `lagging`, if a built-in projection has stopped short of the log |
+/// | Any, on a member of a cluster | `unavailable` without a majority, or `lagging` if the member cannot catch up in time. A [local](Reads::Local) read waits for neither |
 ///
 /// ```
 /// use streambook::{Store, StreamIdentifier};

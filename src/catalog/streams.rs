@@ -14,11 +14,15 @@ use crate::{Catalog, Listing, Mutation, mutation::reply};
 /// Where a stream must be active, the error is `stream_permanently_deleted` if it has a tombstone,
 /// and otherwise `no_such_stream`. [`Error::is_no_such_stream`](crate::Error::is_no_such_stream)
 /// covers both.
+///
+/// A create, growth or drop that needs work from the log storage is logged first. It may then fail
+/// with that storage's fault, or with `unsupported` if this program was not given the storage.
 impl Catalog {
     /// Creates a stream. Its namespace needs no record, and gets none.
     ///
-    /// Refused with `already_exists` or `stream_permanently_deleted`. If the storage fails to
-    /// provision its logs, it stays `creating` until a repeat or the store's own upkeep finishes it.
+    /// Refused with `already_exists` or `stream_permanently_deleted`, or with `no_such_stream` while
+    /// a drop overtakes it. If the storage fails to provision its logs, it stays `creating` until a
+    /// repeat or the store's own upkeep finishes it.
     pub fn create_stream(&self, stream: impl Into<NewStream>) -> Mutation<Arc<StreamMetadata>> {
         self.mutate(Command::CreateStream(Box::new(stream.into())), reply::stream)
     }
