@@ -41,6 +41,7 @@ class Block:
     section: str
     language: str
     runs: bool
+    is_ignored: bool
     lines: list[str] = field(default_factory=list)
 
 
@@ -63,8 +64,8 @@ def read_page(path: Path) -> Page:
             if block:
                 block = None
             else:
-                runs = not NOT_RUN.fullmatch(previous) and "ignore" not in fence[2]
-                block = Block(number, section, fence[1], runs)
+                runs = not NOT_RUN.fullmatch(previous)
+                block = Block(number, section, fence[1], runs, is_ignored="ignore" in fence[2])
                 page.blocks.append(block)
         elif block:
             block.lines.append(line)
@@ -96,6 +97,8 @@ def unchecked_blocks(page: Page) -> Iterator[str]:
     for block in page.blocks:
         if block.language not in SHELLS | NOT_SHELLS:
             yield f"{page.name}:{block.line}: the block names no known language"
+        elif block.is_ignored and block.runs:
+            yield f"{page.name}:{block.line}: an ignored block needs <!-- not run: REASON -->"
         elif block.language == "rust" and block.runs and not has_doctests:
             yield f"{page.name}:{block.line}: src/lib.rs does not run this page's Rust"
 
