@@ -3,12 +3,19 @@
 # `presence` shows the same again once the derived state is deleted.
 #
 # usage: scripts/check-market-data.sh [FOLDER]
-# The files are not part of the project. STREAMBOOK names a binary to use instead of building one.
+# The files are not part of the project, so the check is skipped if the default folder is missing.
+# One that FOLDER or STREAMBOOK_MARKET_DATA names must exist.
+# STREAMBOOK names a binary to use instead of building one.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-data=${1:-$root/../shared/market-data}
+default=$root/../shared/market-data
+data=${1-${STREAMBOOK_MARKET_DATA-$default}}
 if [[ ! -d $data ]]; then
-  echo "skipped: there is no market data at $data"
+  if [[ -n ${1+named}${STREAMBOOK_MARKET_DATA+named} ]]; then
+    echo "FAILED: there is no folder '$data'" >&2
+    exit 2
+  fi
+  echo "SKIPPED: no market data was checked, as there is no folder $data"
   exit 0
 fi
 
