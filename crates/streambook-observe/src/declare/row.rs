@@ -185,7 +185,7 @@ fn time(value: &str) -> Result<UnixMs, &'static str> {
         ) => ms,
         (_, Ok(Reading::Either([Ok(ms), Ok(other)]))) if ms == other => ms,
         (_, Ok(Reading::Either(_))) => {
-            return Err("clear about day and month; write it as YYYY-MM-DD");
+            return Err("clear about day and month; write it year first, as YYYY-MM-DD");
         }
         _ => return Err("epoch milliseconds in full, or a date such as 2024-03-15T10:00:00Z"),
     };

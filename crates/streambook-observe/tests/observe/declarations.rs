@@ -170,5 +170,5 @@ fn updated_at_has_its_unit_recognised_and_is_never_a_day_number() {
     };
     assert_eq!(["1710496800", "1710496800000", "7"].map(updated_at), [Ok(T), Ok(T), Ok(7)]);
     assert_refused(updated_at("45366.41"), &["line 2", "45366.41"]);
-    assert_refused(updated_at("01/02/2024"), &["line 2", "day and month"]);
+    assert_refused(updated_at("01/02/2024"), &["line 2", "day and month", "year first"]);
 }
