@@ -68,6 +68,16 @@ fn each_file_has_its_own_unit_and_a_wrong_one_is_refused() {
 }
 
 #[test]
+fn events_can_be_piped_in() {
+    let sandbox = declaring("A B");
+    let mut observer = sandbox.spawn(&format!("observe - {FEED}"));
+    observer.send(&format!("symbol,ts\nA,{}\nA,{T0}\n", T0 - 250));
+    assert_eq!(observer.finish(), Some(0));
+    assert_eq!(view(&sandbox, "/row_count"), json!([2, null]));
+    assert_eq!(view(&sandbox, "/last_seen_ms"), json!([T0, null]));
+}
+
+#[test]
 fn an_old_deployment_cannot_unmonitor_its_successor() {
     let sandbox = declaring("A B");
     sandbox.ok(&format!("declare {FEED} --symbol A --binding-id v2"));

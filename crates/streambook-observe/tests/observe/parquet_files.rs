@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use parquet::{
     basic::Compression,
-    data_type::{ByteArrayType, Int64Type},
+    data_type::{ByteArray, ByteArrayType, Int64Type},
     file::{properties::WriterProperties, writer::SerializedFileWriter},
     schema::parser::parse_message_type,
 };
@@ -68,6 +68,35 @@ fn every_type_of_time_is_read() {
         let bytes = file(time, Compression::SNAPPY, |ms| Some(ms * per_ms));
         assert_eq!(rows(&read(bytes, &options()).unwrap()), trades(), "{time}");
     }
+}
+
+#[test]
+fn a_column_that_is_not_needed_is_not_read() {
+    let schema = "message m {
+        required int64 ts; required binary symbol (UTF8); required binary copy (UTF8);
+    }";
+    let schema = Arc::new(parse_message_type(schema).unwrap());
+    let properties = Arc::new(WriterProperties::builder().build());
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema, properties).unwrap();
+    let cells: Vec<Vec<_>> = TRADES.lines().skip(1).map(|line| line.split(',').collect()).collect();
+    let times: Vec<i64> = cells.iter().map(|row| row[1].parse().unwrap()).collect();
+    let symbols: Vec<ByteArray> = cells.iter().map(|row| row[0].into()).collect();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<Int64Type>().write_batch(&times, None, None).unwrap();
+    column.close().unwrap();
+    while let Some(mut column) = group.next_column().unwrap() {
+        column.typed::<ByteArrayType>().write_batch(&symbols, None, None).unwrap();
+        column.close().unwrap();
+    }
+    let (start, length) = group.close().unwrap().column(2).byte_range();
+    let mut bytes: Vec<u8> = writer.into_inner().unwrap();
+    let from_copy = mapped(&["symbol=copy"]);
+    assert_eq!(rows(&read(&bytes, &from_copy).unwrap()), trades());
+
+    bytes[start as usize..][..length as usize].fill(0xff);
+    assert_eq!(rows(&read(&bytes, &options()).unwrap()), trades());
+    assert_refused(read(&bytes, &from_copy), &["damaged"]);
 }
 
 #[test]
