@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use streambook_model::{
     Command, Consumer, ConsumerId, Cursor, Diagnostic, FenceToken, Follower, Lease, LogIndex,
-    Owner, Quarantine, Result, Subject,
+    Owner, Quarantine, Result, Subject, limits::whole_ms,
 };
 
 use crate::{Catalog, Listing, Mutation, mutation::reply};
@@ -123,8 +123,4 @@ impl Catalog {
     pub fn list_quarantines(&self) -> Result<Listing<Quarantine>> {
         self.list(|view, page| view.quarantines(page))
     }
-}
-
-fn whole_ms(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

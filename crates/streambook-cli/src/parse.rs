@@ -1,6 +1,6 @@
 //! Reading values from flags, with errors that never repeat a secret.
 
-use std::{fs::File, io::Read, path::Path, time::Duration};
+use std::{fs::File, io::Read, path::Path};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -12,10 +12,6 @@ use crate::failure::Failure;
 /// RFC 3339, epoch milliseconds or `now`.
 pub fn time(text: &str) -> Result<UnixMs> {
     parse_time(text, SystemClock.now())
-}
-
-pub fn whole_ms(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// One of an enum's values, in any case. The error lists them all.

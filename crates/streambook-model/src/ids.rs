@@ -4,7 +4,10 @@ use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
-use crate::{Error, Result, limits::check_name};
+use crate::{
+    Error, Result,
+    limits::{check_name, whole_ms},
+};
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident) => {
@@ -253,7 +256,7 @@ impl UnixMs {
 
     /// This time, `duration` later.
     pub fn plus(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)))
+        Self(self.0.saturating_add(whole_ms(duration)))
     }
 }
 

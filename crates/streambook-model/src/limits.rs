@@ -68,3 +68,9 @@ pub fn check_duration(what: &str, actual: Duration, limit: Duration) -> Result<(
     let ms = |duration: Duration| usize::try_from(duration.as_millis()).unwrap_or(usize::MAX);
     check(&format!("milliseconds in {what}"), ms(actual), ms(limit))
 }
+
+/// The whole milliseconds in `duration`, or `u64::MAX` if there are more.
+#[doc(hidden)]
+pub fn whole_ms(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

@@ -200,7 +200,7 @@ impl Config {
         if self.timeout.min(self.election_timeout) < ELECTION_TIMEOUT_MIN {
             return Err(Error::invalid("a cluster's timeouts must be 100 ms at least"));
         }
-        let lease_ms = u64::try_from(self.election_timeout.as_millis()).unwrap_or(u64::MAX);
+        let lease_ms = limits::whole_ms(self.election_timeout);
         let config = openraft::Config {
             cluster_name: "streambook".to_owned(),
             // It is also how long a heartbeat's answer may take, so it leaves room for a busy peer.

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use clap::Args;
 use serde::Serialize;
-use streambook::{BindingId, Declaration, FeedKind, LogIndex, Store, StreamIdentifier, Tally};
+use streambook::{
+    BindingId, Declaration, FeedKind, LogIndex, Store, StreamIdentifier, Tally, limits::whole_ms,
+};
 use streambook_observe::{
     DeclareOptions, Delimiter, Input, When, parse_duration, parse_when, read_declarations,
 };
@@ -122,7 +124,7 @@ impl Declare {
         row.updated_at = self.updated_at.and_then(When::fixed);
         row.stream = self.stream.clone();
         if let Some(stale_after) = self.stale_after {
-            row.stale_after_ms = parse::whole_ms(stale_after);
+            row.stale_after_ms = whole_ms(stale_after);
         }
         Ok(row)
     }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, time::Duration};
 
 use clap::{Args, ValueEnum};
-use streambook::{Observation, Presence, PresenceRow};
+use streambook::{Observation, Presence, PresenceRow, limits::whole_ms};
 use streambook_observe::parse_duration;
 use streambook_server::{
     api::operations::{Feeds, ListPresence, ListUndeclared, SummarisePresence},
@@ -72,7 +72,7 @@ impl Query {
         if self.undeclared {
             return undeclared(out, &client, feeds, is_csv);
         }
-        let observation_stale_after_ms = self.observation_stale_after.map(parse::whole_ms);
+        let observation_stale_after_ms = self.observation_stale_after.map(whole_ms);
         let any_verdict = ListPresence { feeds, observation_stale_after_ms, ..Default::default() };
         let wanted = ListPresence { presence: self.presence, ..any_verdict.clone() };
         let mut rows = client.list(wanted).collect::<Result<Vec<_>, _>>()?;

@@ -3,7 +3,9 @@
 use std::{num::NonZeroU32, num::NonZeroUsize, time::Duration};
 
 use clap::Args;
-use streambook::{ConsumerId, Envelope, Event, Family, LogIndex, Owner, StopSignal};
+use streambook::{
+    ConsumerId, Envelope, Event, Family, LogIndex, Owner, StopSignal, limits::whole_ms,
+};
 use streambook_observe::parse_duration;
 use streambook_server::{
     api::operations::{self, Consume, Handed, Topic, Watched},
@@ -149,7 +151,7 @@ impl Consumer<'_> {
             consumer: self.id.clone(),
             topic: self.topic.clone(),
             owner,
-            lease_ms: lease.map(parse::whole_ms),
+            lease_ms: lease.map(whole_ms),
             batch_size: *batch_size,
             attempts: *attempts,
             follow: self.follow,

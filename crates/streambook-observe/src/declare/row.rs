@@ -1,8 +1,6 @@
 //! From the cells of one row, as people type them, to a declaration.
 
-use std::time::Duration;
-
-use streambook_model::{BindingId, Declaration, FeedKey, UnixMs};
+use streambook_model::{BindingId, Declaration, FeedKey, UnixMs, limits::whole_ms};
 
 use super::DeclareOptions;
 use crate::{
@@ -162,10 +160,6 @@ fn ms(value: &str, spelled: Spelled) -> Result<u64, &'static str> {
             parse_duration(value).map(whole_ms).or(Err("a duration with a unit, such as 90s or 5m"))
         }
     }
-}
-
-fn whole_ms(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 fn time(value: &str) -> Result<UnixMs, &'static str> {
