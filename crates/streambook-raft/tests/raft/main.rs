@@ -6,4 +6,7 @@ mod calls;
 mod disks;
 mod forming;
 mod membership;
+#[path = "../../../streambook-cli/tests/cli/patience.rs"]
+#[allow(dead_code, reason = "the other suites use the rest")]
+mod patience;
 mod support;

@@ -9,15 +9,14 @@ use std::{
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use streambook::{audit::Verdict, *};
 use streambook_raft::*;
 use tempfile::TempDir;
 
-/// Only ever reached by a test that fails.
-pub const PATIENCE: Duration = Duration::from_mins(3);
+pub use crate::patience::{PATIENCE, eventually};
 
 pub struct Rig {
     sites: Vec<Site>,
@@ -168,18 +167,6 @@ impl Rig {
 
     fn site(&self, node: u64) -> &Site {
         &self.sites[node as usize - 1]
-    }
-}
-
-#[track_caller]
-pub fn eventually<T, E: Debug>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let started = Instant::now();
-    loop {
-        match attempt() {
-            Ok(value) => return value,
-            Err(last) => assert!(started.elapsed() < PATIENCE, "it never happened: {last:#?}"),
-        }
-        thread::sleep(Duration::from_millis(50));
     }
 }
 
