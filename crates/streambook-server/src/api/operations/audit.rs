@@ -10,7 +10,7 @@ use streambook::{
     limits,
 };
 
-use super::{consumers::is_visible, prelude::*};
+use super::{diagnostics::is_visible, prelude::*};
 use crate::{
     Grant, Problem,
     api::route::{Audience, Flow, Items},

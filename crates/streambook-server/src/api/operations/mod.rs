@@ -11,6 +11,7 @@ mod browse;
 mod cluster;
 mod consume;
 mod consumers;
+mod diagnostics;
 mod export;
 mod namespaces;
 mod partitions;
@@ -26,10 +27,10 @@ mod worst_first;
 pub use self::batch::*;
 #[cfg(feature = "cluster")]
 pub use self::cluster::*;
-pub(crate) use self::consumers::is_visible;
+pub(crate) use self::diagnostics::is_visible;
 pub use self::{
-    audit::*, browse::*, consume::*, consumers::*, export::*, namespaces::*, partitions::*,
-    policies::*, presence::*, status::*, streams::*, tenants::*, watch::*,
+    audit::*, browse::*, consume::*, consumers::*, diagnostics::*, export::*, namespaces::*,
+    partitions::*, policies::*, presence::*, status::*, streams::*, tenants::*, watch::*,
 };
 pub use super::{
     route::{Dialogue, Flow, Input, Items, Lines, Operation},
@@ -47,6 +48,7 @@ pub(super) fn all() -> Vec<super::http::Endpoint> {
         consume::endpoints,
         export::endpoints,
         consumers::endpoints,
+        diagnostics::endpoints,
         namespaces::endpoints,
         partitions::endpoints,
         policies::endpoints,
