@@ -10,7 +10,7 @@ use aho_corasick::AhoCorasick;
 use serde_json::Value;
 use smallvec::SmallVec;
 
-use crate::resolve::properties_in;
+use crate::resolve::{literals_in, properties_in};
 
 /// What stands in for a secret.
 pub const REDACTED: &str = "<redacted>";
@@ -80,17 +80,22 @@ fn redact_within(value: &mut Value, is_map: bool) {
     }
 }
 
-/// Otherwise whoever may set a policy could have a template spell out a stream's password.
+fn is_table_named_after_secret(resolution: &Value) -> bool {
+    let text = |pointer| resolution.pointer(pointer).and_then(Value::as_str);
+    // Every value is asked, and few have this field.
+    resolution.get("effective_policy").is_some()
+        && text("/effective_policy/table_naming/table_name_template").is_some_and(|template| {
+            may_spell_secret(template, text("/table_identifier/name").unwrap_or_default())
+        })
+}
+
+/// Whoever may set a policy could have a template spell out a stream's password.
 ///
 /// The text that a template puts around a value can disguise it, so the name is only asked whether
-/// a secret could be in it.
-fn is_table_named_after_secret(resolution: &Value) -> bool {
-    let template =
-        || resolution.get("effective_policy")?.pointer("/table_naming/table_name_template");
-    let name = || resolution.pointer("/table_identifier/name")?.as_str();
-    template().and_then(Value::as_str).is_some_and(|template| {
-        properties_in(template).any(|key| names_secret(key) || name().is_some_and(may_embed_secret))
-    })
+/// it has more of the marks of a secret than that text accounts for.
+pub(crate) fn may_spell_secret(template: &str, name: &str) -> bool {
+    let has_marks = marks_in(name) > literals_in(template).map(marks_in).sum();
+    properties_in(template).any(|key| has_marks || names_secret(key))
 }
 
 fn is_reference(value: &str) -> bool {
@@ -110,13 +115,14 @@ fn names_secret(key: &str) -> bool {
         || SECRET_WORDS.iter().any(|word| last_word.eq_ignore_ascii_case(word))
 }
 
-fn may_embed_secret(text: &str) -> bool {
-    text.bytes().any(|byte| matches!(byte, b'@' | b'='))
+/// A value that embeds a secret has one at least.
+fn marks_in(text: &str) -> usize {
+    text.bytes().filter(|byte| matches!(byte, b'@' | b'=')).count()
 }
 
 /// Finds `scheme://user:password@host`, and `password=...` among parameters.
 fn embeds_secret(value: &str) -> bool {
-    if !may_embed_secret(value) {
+    if marks_in(value) == 0 {
         return false;
     }
     let before_host = value.rsplit_once('@').map_or("", |(before, _)| before);

@@ -4,15 +4,16 @@ mod explain;
 mod merge;
 mod naming;
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::explain::{Explanation, TableSource};
-pub(crate) use self::naming::properties_in;
+pub(crate) use self::naming::{literals_in, properties_in};
 use crate::{
     BuiltIn, Policy, Result, StreamIdentifier, TableCatalog, TableIdentifier, View,
     projections::materialization::{self as keys, StreamInputs},
+    secrets,
     types::words,
 };
 
@@ -43,7 +44,7 @@ pub enum Referrer {
 }
 
 /// Where and how a stream is materialized.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ResolvedMaterialization {
@@ -53,6 +54,24 @@ pub struct ResolvedMaterialization {
     pub table_identifier: TableIdentifier,
     /// The stream's policy laid over its baseline.
     pub effective_policy: Policy,
+}
+
+impl fmt::Debug for ResolvedMaterialization {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { catalog, mut table_identifier, mut effective_policy } = self.clone();
+        let template = effective_policy.table_naming.as_ref().map(|it| &it.table_name_template);
+        if template.is_some_and(|it| secrets::may_spell_secret(it, &table_identifier.name)) {
+            for table in effective_policy.table_identifier.iter_mut().chain([&mut table_identifier])
+            {
+                secrets::REDACTED.clone_into(&mut table.name);
+            }
+        }
+        f.debug_struct("ResolvedMaterialization")
+            .field("catalog", &catalog)
+            .field("table_identifier", &table_identifier)
+            .field("effective_policy", &effective_policy)
+            .finish()
+    }
 }
 
 /// Why a stream has no table.

@@ -42,6 +42,11 @@ pub(crate) fn properties_in(template: &str) -> impl Iterator<Item = &str> {
     pieces(template).filter_map(|it| if let Piece::Property(key) = it { Some(key) } else { None })
 }
 
+/// The text that a template puts around its variables.
+pub(crate) fn literals_in(template: &str) -> impl Iterator<Item = &str> {
+    pieces(template).filter_map(|it| if let Piece::Literal(text) = it { Some(text) } else { None })
+}
+
 impl TableNaming {
     /// The table of a stream with these properties.
     ///

@@ -170,6 +170,28 @@ fn no_hash_over_a_secret_can_be_computed_without_the_salt() {
     assert_eq!(serde_json::to_value(&log.entries()[0]).unwrap().get("salt"), None);
 }
 
+fn named_after_url(prefix: &str, url: &str) -> LogBuilder {
+    let naming = TableNaming::new(format!("{prefix}${{stream.property.url}}"));
+    let policy = Policy::for_catalog("lake").with_table_naming(naming);
+    let mut log = LogBuilder::new();
+    log.request(request([
+        Command::RegisterTableCatalog(TableCatalog::new("lake", TableCatalogType::Iceberg)),
+        Command::SetDefaultPolicy(Some(Box::new(policy))),
+        create(NewStream::new(id("btc")).with_properties([("url", url)])),
+    ]))
+    .unwrap();
+    log
+}
+
+#[test]
+fn a_templates_own_text_does_not_hide_a_table_name() {
+    let resolved = view(&named_after_url("v2@dt=", "today"), |view| view.resolve(&id("btc")));
+    let mut shown = serde_json::json!(resolved);
+    secrets::redact_json(&mut shown);
+    assert_eq!(shown["table_identifier"]["name"], "v2@dt=today");
+    assert!(format!("{resolved:?}").contains("v2@dt=today"));
+}
+
 #[test]
 fn the_text_around_a_property_does_not_uncover_its_password() {
     let values = [
@@ -178,17 +200,9 @@ fn the_text_around_a_property_does_not_uncover_its_password() {
         format!("https://proxy/?to=postgres://me:{SECRET}@db"),
     ];
     for (value, prefix) in
-        values.iter().flat_map(|it| ["", "x", "x://a/"].map(|prefix| (it, prefix)))
+        values.iter().flat_map(|it| ["", "x", "x://a/", "a=b@"].map(|prefix| (it, prefix)))
     {
-        let naming = TableNaming::new(format!("{prefix}${{stream.property.url}}"));
-        let policy = Policy::for_catalog("lake").with_table_naming(naming);
-        let mut log = LogBuilder::new();
-        log.request(request([
-            Command::RegisterTableCatalog(TableCatalog::new("lake", TableCatalogType::Iceberg)),
-            Command::SetDefaultPolicy(Some(Box::new(policy))),
-            create(NewStream::new(id("btc")).with_properties([("url", value.as_str())])),
-        ]))
-        .unwrap();
+        let log = named_after_url(prefix, value);
         let resolved = view(&log, |view| view.resolve(&id("btc")));
         let mut shown = serde_json::json!([
             resolved,
@@ -196,6 +210,7 @@ fn the_text_around_a_property_does_not_uncover_its_password() {
             log.entries()
         ]);
         assert!(shown[0].to_string().contains(SECRET));
+        assert!(!format!("{resolved:?}").contains(SECRET));
         secrets::redact_json(&mut shown);
         assert!(!shown.to_string().contains(SECRET), "{shown}");
     }
