@@ -52,10 +52,9 @@ pub fn exit_of(verdict: Verdict) -> Exit {
 fn print_verification(out: &Output, report: &Verification) -> Result<()> {
     out.say(format!("Verdict    {}", report.verdict))?;
     if let Some(head) = report.head {
-        let stops_the_walk = |it: &Finding| match it.code {
-            FindingCode::BrokenChain => true,
-            FindingCode::Unreadable => it.index == Some(head.index.next()),
-            _ => false,
+        let stops_the_walk = |it: &Finding| {
+            matches!(it.code, FindingCode::BrokenChain | FindingCode::Unreadable)
+                && it.index == Some(head.index.next())
         };
         let label = if report.findings.iter().any(stops_the_walk) { "Last good" } else { "Head" };
         out.say(format!("{label:<10} {head}"))?;
