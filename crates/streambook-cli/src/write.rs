@@ -22,7 +22,7 @@ pub struct WriteFlags {
     pub dry_run: bool,
     /// Make a retry safe: for a day, the same command with this key gets the first reply
     #[arg(long, value_name = "KEY")]
-    idempotency_key: Option<IdempotencyKey>,
+    pub idempotency_key: Option<IdempotencyKey>,
     #[arg(skip)]
     expected_version: Option<MetadataVersion>,
 }

@@ -4,10 +4,10 @@ use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use streambook::{Declaration, ErrorCode, Observation, UnixMs, limits::PAGE_ITEMS_MAX};
+use streambook::{Declaration, Error, ErrorCode, Observation, limits::PAGE_ITEMS_MAX};
 use streambook_observe::{
     ColumnMapping, DateOrder, Delimiter, Header, Input, ObserveOptions, PathPattern, Report,
-    TimeUnit, TimeZone, observe,
+    TimeUnit, TimeZone, When, observe, parse_when,
 };
 use streambook_server::{
     api::operations::{self, ListPresence, LookUpFeeds, RefreshObservations, Refreshed},
@@ -19,7 +19,6 @@ use crate::{
     context::Context,
     failure::{Exit, Failure, Outcome, Result},
     output::{Output, human},
-    parse,
     write::WriteFlags,
 };
 
@@ -50,7 +49,7 @@ struct Reading {
     /// Take identity from the end of each path, such as '{exchange}/{datatype}/{symbol}-*.csv'
     #[arg(long, value_name = "PATTERN")]
     path_pattern: Option<PathPattern>,
-    /// s, ms, us or ns [default: recognised]
+    /// s, ms, us, ns, mixed or excel [default: recognised]
     #[arg(long, value_name = "UNIT")]
     time_unit: Option<TimeUnit>,
     /// The zone of times that give none [default: UTC]
@@ -69,8 +68,8 @@ struct Reading {
     #[arg(long)]
     skip_bad_rows: bool,
     /// The time of the observations [default: now]
-    #[arg(long, value_name = "TIME", value_parser = parse::time)]
-    at: Option<UnixMs>,
+    #[arg(long, value_name = "TIME", value_parser = parse_when)]
+    at: Option<When>,
     /// Remember here what was read, and read only files that changed
     #[arg(long, value_name = "FILE")]
     cache: Option<PathBuf>,
@@ -95,7 +94,7 @@ impl Reading {
         options.header = self.header;
         options.delimiter = self.delimiter;
         options.skip_bad_rows = self.skip_bad_rows;
-        options.observed_at = self.at;
+        options.observed_at = self.at.and_then(When::fixed);
         options.cache = self.cache;
         options.keep_going = self.keep_going;
         options.threads = self.threads;
@@ -109,6 +108,11 @@ impl Observe {
             return refresh(context);
         }
         let Self { files, identity, reading, complete, flags, .. } = self;
+        if flags.idempotency_key.is_some() && reading.at.and_then(When::fixed).is_none() {
+            return Err(Failure::input(Error::invalid(
+                "--idempotency-key needs a fixed time in --at, or a retry would be another command",
+            )));
+        }
         let (out, needs_store) = (context.out, !flags.dry_run || complete);
         // The store stays unlocked while files are read, but a mistyped path need not wait for that.
         if needs_store && (context.globals.url.is_some() || !context.dir()?.is_dir()) {
@@ -139,7 +143,7 @@ impl Observe {
 fn store_if_any(context: &Context<'_>) -> Result<Option<Client>> {
     match context.has_store().then(|| context.read()).transpose() {
         Err(failure) if failure.code == ErrorCode::NoSuchStore => {
-            context.out.warn(format!("{failure}, so declarations are not checked"));
+            context.out.warn(format!("declarations are not checked: {failure}"));
             Ok(None)
         }
         opened => opened,

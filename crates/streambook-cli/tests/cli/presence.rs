@@ -185,3 +185,15 @@ fn the_check_shows_people_only_what_fails() {
     );
     assert_eq!(sandbox.run(&format!("{check} --json")).exits(1).lines().len(), 2);
 }
+
+#[test]
+fn a_keyed_observe_needs_a_fixed_time_and_can_then_be_retried() {
+    let sandbox = declaring("A");
+    sandbox.write("t.csv", format!("symbol,ts\nA,{T0}\n"));
+    let observe = format!("observe t.csv {FEED} --idempotency-key k");
+    for at in ["", " --at now"] {
+        assert_has(&sandbox.run(&format!("{observe}{at}")).exits(2).stderr, "a fixed time in --at");
+    }
+    let send = || (sandbox.one(&format!("{observe} --at {T0}")), sandbox.head());
+    assert_eq!(send(), send());
+}
