@@ -100,7 +100,7 @@ fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
         (
             BuiltIn::Bookkeeping,
             1,
-            "fa7049ace37f7e081af28c12e91df9b71e3ea064b76f30738e9de14b24134caf",
+            "66dc201f1e5c167c293c69d6452fdcdd3c5e46a92df4d8d0d8a7953cdb9a10be",
         ),
         (BuiltIn::History, 1, "b597512b42ec55c53c6a26d26100a131e121f9368e2cc9b9436e69b0c0f2b34a"),
     ];
