@@ -185,7 +185,7 @@ fn two_consumers_of_everything_do_not_feed_each_other() {
     let written = thread::scope(|scope| {
         let _stop = Finally(|| stop.stop());
         for id in &ids {
-            let runner = catalog.consumer(&id, Family::All).with_lease(60 * MINUTE);
+            let runner = catalog.consumer(id, Family::All).with_lease(60 * MINUTE);
             let runner = runner.with_stop(stop.clone());
             let record = |batch: &Batch<'_>| {
                 seen.lock().extend(indexes(batch.envelopes()));
