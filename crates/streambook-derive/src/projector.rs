@@ -201,7 +201,10 @@ fn commit(projectors: &mut [Projector]) -> Result<()> {
         let (mut batch, mut ingesting) = (derived.batch(), Vec::new());
         for Projector { table, mark, changes, uncommitted, .. } in &mut *projectors {
             let is_large = changes.bytes() >= INGESTED_BYTES_MIN;
-            let changes = mem::take(changes);
+            // A buffer that grew step by step would leave its smaller selves with the allocator.
+            // One of a whole batch comes straight from the system, and goes back to it.
+            let room = if is_large { derived.batch_bytes() } else { 0 };
+            let changes = mem::replace(changes, Changes::with_capacity(room));
             let sort = || changes.into_run();
             if is_large {
                 ingesting

@@ -32,6 +32,11 @@ struct Index {
 }
 
 impl Changes {
+    /// None yet, with room for `bytes` of keys and values.
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
     /// `base` as it will be once these are committed.
     pub fn over<'a>(&'a self, base: &'a dyn RowSource) -> Layered<'a> {
         Layered { base, changes: self }
