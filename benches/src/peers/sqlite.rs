@@ -14,7 +14,7 @@ const TUNING: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA cache_size = -262144;
-    PRAGMA wal_autocheckpoint = 10000;";
+    PRAGMA wal_autocheckpoint = 100000;";
 
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS log (position INTEGER PRIMARY KEY, hash BLOB, body BLOB);
