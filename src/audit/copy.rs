@@ -62,14 +62,14 @@ pub struct Loss {
 }
 
 /// What goes into a new store.
-struct Recipe<'a> {
-    source: &'a Source,
-    head: Position,
-    cause: ForkCause,
+pub(super) struct Recipe<'a> {
+    pub(super) source: &'a Source,
+    pub(super) head: Position,
+    pub(super) cause: ForkCause,
     /// A directory with partition logs that nobody is writing to.
-    payloads: Option<&'a Path>,
+    pub(super) payloads: Option<&'a Path>,
     /// Whether to build the projections now, rather than at the first open.
-    derives: bool,
+    pub(super) derives: bool,
 }
 
 impl Audit {
@@ -107,26 +107,6 @@ impl Audit {
         )
     }
 
-    /// Makes a working store from the longest prefix of the log that verifies, and from `data/` as
-    /// it is. The original stays as evidence.
-    ///
-    /// # Errors
-    /// The directory holds something, the log cannot be opened at all, or the file system refused.
-    pub fn salvage(&self, dir: impl AsRef<Path>) -> Result<Copied> {
-        let (source, staging) = self.freeze()?;
-        let (head, damage) = source.sound_prefix(source.head.index)?;
-        let known = source.witness().map_or(LogIndex::ZERO, |it| it.index).max(source.head.index);
-        let lost = damage.as_ref().or(source.damage()).map(|damage| Loss {
-            from: head.index.next(),
-            entries: known.since(head.index),
-            cause: damage.to_string(),
-        });
-        let payloads = source.payloads(staging.as_ref()).filter(|path| path.exists());
-        let (payloads, cause) = (payloads.as_deref(), ForkCause::Salvage);
-        let recipe = Recipe { source: &source, head, cause, payloads, derives: true };
-        Ok(Copied { lost, ..self.make(dir.as_ref(), &recipe)? })
-    }
-
     fn copy_whole(&self, dir: &Path, derives: bool) -> Result<Copied> {
         let (source, staging) = self.freeze()?;
         let head = source.require_sound(source.head.index)?;
@@ -139,7 +119,7 @@ impl Audit {
     }
 
     /// Opens the log and, if `data/` has a writer, takes a checkpoint of that at the same moment.
-    fn freeze(&self) -> Result<(Source, Option<TempDir>)> {
+    pub(super) fn freeze(&self) -> Result<(Source, Option<TempDir>)> {
         let Origin::Running(store) = &self.origin else { return Ok((Source::open(self)?, None)) };
         let engine = store.engine();
         if engine.options.is_past {
@@ -164,7 +144,7 @@ impl Audit {
         Ok((Source::of_files(files), Some(staging)))
     }
 
-    fn make(&self, root: &Path, recipe: &Recipe<'_>) -> Result<Copied> {
+    pub(super) fn make(&self, root: &Path, recipe: &Recipe<'_>) -> Result<Copied> {
         let &Recipe { source, head, cause, .. } = recipe;
         source.require_whole()?;
         source.require_outside(root)?;
@@ -215,7 +195,7 @@ impl Source {
         }
     }
 
-    fn payloads(&self, staging: Option<&TempDir>) -> Option<std::path::PathBuf> {
+    pub(super) fn payloads(&self, staging: Option<&TempDir>) -> Option<std::path::PathBuf> {
         let stored = self.files().filter(|_| self.data == DataLocation::Local)?;
         Some(staging.map_or_else(|| stored.directory.data_path(), |it| it.path().join("data")))
     }

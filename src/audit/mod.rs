@@ -25,6 +25,7 @@ mod export;
 mod history;
 mod replay;
 mod rows;
+mod salvage;
 mod source;
 mod verify;
 

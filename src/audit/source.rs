@@ -26,6 +26,12 @@ pub(super) struct Source {
 enum Medium {
     Store(Arc<Files>),
     Archives(Vec<PathBuf>),
+    /// The entries through `seam` come from `backup`, and all else from `damaged`.
+    Mended {
+        backup: Box<Source>,
+        seam: Position,
+        damaged: Box<Source>,
+    },
 }
 
 impl Source {
@@ -72,11 +78,20 @@ impl Source {
         Ok(Self { store_id: whole.store_id, data: whole.data, base, head, medium })
     }
 
+    /// This log, with the entries through `seam` taken from `backup`.
+    pub(super) fn mended(self, backup: Self, seam: Position) -> Self {
+        let (store_id, data, base) = (self.store_id, self.data, backup.base);
+        let head = if seam.index >= self.head.index { seam } else { self.head };
+        let medium = Medium::Mended { backup: Box::new(backup), seam, damaged: Box::new(self) };
+        Self { store_id, data, base, head, medium }
+    }
+
     /// The store's files, unless this is an archive.
     pub(super) fn files(&self) -> Option<&Arc<Files>> {
         match &self.medium {
             Medium::Store(files) => Some(files),
             Medium::Archives(_) => None,
+            Medium::Mended { damaged, .. } => damaged.files(),
         }
     }
 
@@ -115,6 +130,20 @@ impl Source {
                 let count = through.since(after.max(self.base.index));
                 Box::new(read_archives(paths.clone(), after).take(as_count(count)))
             }
+            Medium::Mended { backup, seam, damaged } => {
+                let last_early = through.min(seam.index);
+                let early = backup.records(after, last_early);
+                let early = early.take(as_count(last_early.since(after)));
+                let late = match damaged.files() {
+                    _ if through <= seam.index => Box::new(iter::empty()),
+                    // The backup vouches for the seam, whose own entry here may be the damaged one.
+                    Some(files) if after <= seam.index => {
+                        read_store_from(Arc::clone(files), Some(*seam), through)
+                    }
+                    _ => damaged.records(after.max(seam.index), through),
+                };
+                Box::new(until_error(early.chain(late)))
+            }
         }
     }
 
@@ -125,9 +154,11 @@ impl Source {
 
     pub(super) fn position_at(&self, index: LogIndex) -> Result<Position> {
         self.require_index(index)?;
-        match self.files() {
-            Some(files) => files.log.position_at(index)?.ok_or_else(|| self.past_head(index)),
-            None => self.prefix(index).try_fold(self.base, |_, record| Ok(record?.position())),
+        match &self.medium {
+            Medium::Store(files) => {
+                files.log.position_at(index)?.ok_or_else(|| self.past_head(index))
+            }
+            _ => self.prefix(index).try_fold(self.base, |_, record| Ok(record?.position())),
         }
     }
 
@@ -193,10 +224,17 @@ fn read_store(files: Arc<Files>, after: LogIndex, through: LogIndex) -> Records 
     if after >= through {
         return Box::new(iter::empty());
     }
-    let mut previous = match files.log.position_at(after) {
-        Ok(position) => position,
-        Err(fault) => return Box::new(iter::once(Err(fault))),
-    };
+    match files.log.position_at(after) {
+        Ok(previous) => read_store_from(files, previous, through),
+        Err(fault) => Box::new(iter::once(Err(fault))),
+    }
+}
+
+fn read_store_from(
+    files: Arc<Files>,
+    mut previous: Option<Position>,
+    through: LogIndex,
+) -> Records {
     let chunks = iter::from_fn(move || {
         let (mut chunk, mut bytes) = (Vec::new(), 0);
         for record in files.log.records(previous?, through) {

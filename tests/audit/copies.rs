@@ -51,6 +51,7 @@ fn every_kind_of_copy_forks_history() {
         (|audit, dir| audit.backup(dir), ForkCause::Restore, 1),
         (|audit, dir| audit.import(dir, Moment::Head), ForkCause::Import, 0),
         (|audit, dir| audit.salvage(dir), ForkCause::Salvage, 1),
+        (|audit, dir| audit.salvage_with(dir, audit), ForkCause::Salvage, 1),
     ] {
         let site = Site::new();
         let (store, copy) = (open(&site.dir), site.beside("copy"));

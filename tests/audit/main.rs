@@ -6,6 +6,7 @@ mod archives;
 mod copies;
 mod fixtures;
 mod invariants;
+mod mending;
 mod past;
 mod seeds;
 mod support;

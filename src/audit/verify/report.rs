@@ -10,8 +10,7 @@ const ALIKE_MAX: usize = 20;
 
 const REBUILD: &str =
     "rebuild the projections from the log, or delete derived/ while the store is closed";
-const RECOVER: &str =
-    "keep this copy as evidence, and restore a backup or salvage the log into a new store";
+const RECOVER: &str = "keep this copy as evidence, and salvage it into a new store, with the newest backup if there is one";
 const COMPARE: &str = "check that the anchor is of this store; if it is, entries were lost or rewritten, so find a backup or an archive that the anchor fits";
 const REPORT: &str =
     "the log itself holds this, so a rebuild does not help: export it, and report a bug";

@@ -69,8 +69,7 @@ pub struct Import {
 impl Import {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.require_absent()?;
-        let (dir, archives) = (context.dir()?, Audit::of_archives(&self.files));
-        archives.damage().map_err(bad_archive)?;
+        let (dir, archives) = (context.dir()?, archives(&self.files)?);
         announce(
             context.out,
             dir,
@@ -83,14 +82,22 @@ impl Import {
 pub struct Salvage {
     /// A missing or empty directory
     dest: PathBuf,
+    /// Take the first entries from this backup or archive. Repeat it for archives that follow
+    #[arg(long, value_name = "BACKUP")]
+    with: Vec<PathBuf>,
 }
 
 impl Salvage {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.require_present("salvage")?;
-        let copied = log_on_disk(context)?.salvage(&self.dest)?;
+        let damaged = log_on_disk(context)?;
+        let copied = match &self.with[..] {
+            [] => damaged.salvage(&self.dest)?,
+            [dir] if dir.is_dir() => damaged.salvage_with(&self.dest, &Audit::of_directory(dir))?,
+            files => damaged.salvage_with(&self.dest, &archives(files)?)?,
+        };
         match &copied.lost {
-            None => context.out.say("The log is sound, and nothing was lost.")?,
+            None => context.out.say("No entry was lost.")?,
             Some(lost) => context.out.warn(format!(
                 "everything from index {} on is lost, {} entries or more: {}",
                 lost.from, lost.entries, lost.cause
@@ -98,6 +105,12 @@ impl Salvage {
         }
         announce(context.out, &self.dest, &copied)
     }
+}
+
+fn archives(files: &[PathBuf]) -> Result<Audit, Failure> {
+    let archives = Audit::of_archives(files);
+    archives.damage().map_err(bad_archive)?;
+    Ok(archives)
 }
 
 fn announce(out: &Output, dir: &Path, copied: &Copied) -> Outcome {

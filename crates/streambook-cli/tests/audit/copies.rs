@@ -56,6 +56,25 @@ fn a_salvage_reports_what_it_lost() {
 }
 
 #[test]
+fn a_salvage_with_a_backup_or_archives_keeps_every_entry_and_payload() {
+    let sandbox = populated();
+    sandbox.ok("backup saved");
+    sandbox.ok("log export early --to 2");
+    sandbox.ok("log export late --from 3");
+    let expected = sandbox.one("verify");
+    damage_log(&sandbox);
+    for (dir, with) in [("a", "--with saved"), ("b", "--with early --with late")] {
+        sandbox.ok(&format!("log salvage {dir} {with}"));
+        assert_eq!(sandbox.one(&format!("verify --dir {dir}")), expected);
+        assert_has(&sandbox.ok(&format!("stream read md/btc-2 --dir {dir}")).stdout, "tick");
+    }
+    sandbox.fails("log salvage new --with late", 1, "invalid_argument");
+    sandbox.fails("log salvage new --with store/witness", 2, "invalid_argument");
+    sandbox.fails("log salvage saved/new --with saved", 1, "invalid_argument");
+    assert!(!sandbox.path("new").exists());
+}
+
+#[test]
 fn a_killed_restore_is_whole_or_no_store_and_can_be_repeated() {
     let sandbox = populated();
     sandbox.ok("backup saved");
