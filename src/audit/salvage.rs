@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use streambook_model::{Error, ForkCause, LogIndex, Position, Result};
+use streambook_model::{Error, ForkCause, LogIndex, Result};
 use tempfile::TempDir;
 
 use super::{Audit, Copied, Loss, Source, copy::Recipe};
@@ -22,19 +22,25 @@ impl Audit {
     /// archives of this store. If that reaches past the damage, nothing is lost.
     ///
     /// # Errors
-    /// As [`salvage`](Self::salvage), or either lacks the first entries, or their histories differ.
+    /// As [`salvage`](Self::salvage). Or this is no store, `backup` is not whole, or the store cannot
+    /// confirm that it was once at the backup's head.
     pub fn salvage_with(&self, dir: impl AsRef<Path>, backup: &Self) -> Result<Copied> {
         let (dir, backup) = (dir.as_ref(), backup.open()?);
         let (source, staging) = self.freeze()?;
-        source.require_whole()?;
+        let files = source.files().cloned();
+        let files = files.ok_or(Error::invalid("only a store can be mended, not an archive"))?;
         backup.require_whole()?;
         backup.require_outside(dir)?;
-        let (seam, damage) = backup.sound_prefix(backup.head.index)?;
-        if let Some(damage) = damage {
-            tracing::warn!(%damage, "the backup is used only through index {}", seam.index);
+        let (_, damage) = backup.sound_prefix(backup.head.index)?;
+        if let Some(damage) = damage.as_ref().or(backup.damage()) {
+            return Err(Error::invalid(format!("salvage the backup first, since {damage}")));
         }
-        require_one_history(&source, &backup, seam.index)?;
-        self.keep_sound_prefix(dir, &source.mended(backup, seam), staging.as_ref())
+        let is_confirmed =
+            files.log.vouches_for(backup.head) || source.witness() == Ok(backup.head);
+        if !is_confirmed || source.store_id != backup.store_id {
+            return Err(unconfirmed(&source, &backup));
+        }
+        self.keep_sound_prefix(dir, &Source::mended(files, backup), staging.as_ref())
     }
 
     fn keep_sound_prefix(
@@ -44,10 +50,9 @@ impl Audit {
         staging: Option<&TempDir>,
     ) -> Result<Copied> {
         let (head, damage) = source.sound_prefix(source.head.index)?;
-        let known = source.witness().map_or(LogIndex::ZERO, |it| it.index).max(source.head.index);
         let lost = damage.as_ref().or(source.damage()).map(|damage| Loss {
             from: head.index.next(),
-            entries: known.since(head.index),
+            entries: last_known(source).since(head.index),
             cause: damage.to_string(),
         });
         let payloads = source.payloads(staging).filter(|path| path.exists());
@@ -57,20 +62,22 @@ impl Audit {
     }
 }
 
-/// Compares the backup with each position that the damaged log still vouches for: the end of its
-/// sound prefix, its entry at the seam, and its witness.
-fn require_one_history(damaged: &Source, backup: &Source, seam: LogIndex) -> Result<()> {
-    if damaged.store_id != backup.store_id {
-        return Err(Error::invalid("the backup is of another store"));
-    }
-    let (before_damage, _) = damaged.sound_prefix(seam)?;
-    let at_seam = damaged.records(seam.previous(), seam).find_map(Result::ok);
-    let vouched = [Some(before_damage), at_seam.map(|it| it.position()), damaged.witness().ok()];
-    for position @ Position { index, .. } in vouched.into_iter().flatten() {
-        if index <= seam && backup.position_at(index)? != position {
-            let cause = format!("the backup has another history: it differs at index {index}");
-            return Err(Error::invalid(cause));
-        }
-    }
-    Ok(())
+/// The last entry that a log is known to have had.
+fn last_known(source: &Source) -> LogIndex {
+    let stored = source.files().map_or(LogIndex::ZERO, |files| files.log.head().index);
+    source.witness().map_or(LogIndex::ZERO, |it| it.index).max(source.head.index).max(stored)
+}
+
+fn unconfirmed(store: &Source, backup: &Source) -> Error {
+    let (known, last) = (last_known(store), backup.head.index);
+    Error::invalid(if store.store_id != backup.store_id {
+        "the backup is of another store".to_owned()
+    } else if last > known {
+        format!("the backup reaches index {last}, and the store only {known}: restore it instead")
+    } else {
+        format!(
+            "the store does not confirm the backup's last entry, {last}: \
+             the backup has another history, or ends inside the damage"
+        )
+    })
 }

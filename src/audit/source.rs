@@ -26,11 +26,11 @@ pub(super) struct Source {
 enum Medium {
     Store(Arc<Files>),
     Archives(Vec<PathBuf>),
-    /// The entries through `seam` come from `backup`, and all else from `damaged`.
+    /// The first entries come from `backup`, and the rest from the store.
     Mended {
         backup: Box<Source>,
-        seam: Position,
-        damaged: Box<Source>,
+        files: Arc<Files>,
+        damage: Option<Error>,
     },
 }
 
@@ -78,26 +78,35 @@ impl Source {
         Ok(Self { store_id: whole.store_id, data: whole.data, base, head, medium })
     }
 
-    /// This log, with the entries through `seam` taken from `backup`.
-    pub(super) fn mended(self, backup: Self, seam: Position) -> Self {
-        let (store_id, data, base) = (self.store_id, self.data, backup.base);
-        let head = if seam.index >= self.head.index { seam } else { self.head };
-        let medium = Medium::Mended { backup: Box::new(backup), seam, damaged: Box::new(self) };
-        Self { store_id, data, base, head, medium }
+    /// A store's log, with the entries that `backup` has taken from there.
+    pub(super) fn mended(files: Arc<Files>, backup: Self) -> Self {
+        let (head, damage) = files.log.head_beyond(backup.head);
+        let is_missed = |witness: &Position| {
+            witness.index > backup.head.index
+                && (witness.index > head.index || !files.log.vouches_for(*witness))
+        };
+        let missed = files.directory.witness().ok().filter(is_missed).map(|witness| {
+            Error::damaged(Place::Entry(witness.index), "the log does not lead to its witness")
+        });
+        let damage = damage.or(missed);
+        let stored = Self::of_files(Arc::clone(&files));
+        Self { head, medium: Medium::Mended { backup: Box::new(backup), files, damage }, ..stored }
     }
 
     /// The store's files, unless this is an archive.
     pub(super) fn files(&self) -> Option<&Arc<Files>> {
         match &self.medium {
-            Medium::Store(files) => Some(files),
+            Medium::Store(files) | Medium::Mended { files, .. } => Some(files),
             Medium::Archives(_) => None,
-            Medium::Mended { damaged, .. } => damaged.files(),
         }
     }
 
     /// What opening found wrong with the end of a store's log.
     pub(super) fn damage(&self) -> Option<&Error> {
-        self.files()?.log.damage()
+        match &self.medium {
+            Medium::Mended { damage, .. } => damage.as_ref(),
+            _ => self.files()?.log.damage(),
+        }
     }
 
     /// A position that the log is known to have reached, from outside its entries.
@@ -130,19 +139,11 @@ impl Source {
                 let count = through.since(after.max(self.base.index));
                 Box::new(read_archives(paths.clone(), after).take(as_count(count)))
             }
-            Medium::Mended { backup, seam, damaged } => {
-                let last_early = through.min(seam.index);
-                let early = backup.records(after, last_early);
-                let early = early.take(as_count(last_early.since(after)));
-                let late = match damaged.files() {
-                    _ if through <= seam.index => Box::new(iter::empty()),
-                    // The backup vouches for the seam, whose own entry here may be the damaged one.
-                    Some(files) if after <= seam.index => {
-                        read_store_from(Arc::clone(files), Some(*seam), through)
-                    }
-                    _ => damaged.records(after.max(seam.index), through),
-                };
-                Box::new(until_error(early.chain(late)))
+            Medium::Mended { backup, files, .. } => {
+                // The backup vouches for its head, whose entry in the store may be the damaged one.
+                let late = read_store_from(Arc::clone(files), Some(backup.head), through);
+                let all = until_error(backup.records(after, through).chain(late));
+                Box::new(all.skip_while(is_through(after)))
             }
         }
     }
@@ -237,7 +238,7 @@ fn read_store_from(
 ) -> Records {
     let chunks = iter::from_fn(move || {
         let (mut chunk, mut bytes) = (Vec::new(), 0);
-        for record in files.log.records(previous?, through) {
+        for record in files.log.scan(previous?, through) {
             previous = record.as_ref().ok().map(Record::position);
             bytes += record.as_ref().map_or(0, |record| record.body().len());
             chunk.push(record);
@@ -255,10 +256,11 @@ fn read_archives(paths: Vec<PathBuf>, after: LogIndex) -> Records {
         Ok(reader) => Box::new(reader) as Records,
         Err(fault) => Box::new(iter::once(Err(fault))),
     });
-    let is_earlier = move |record: &Result<Record>| {
-        record.as_ref().is_ok_and(|record| record.position().index <= after)
-    };
-    Box::new(until_error(records.skip_while(is_earlier)))
+    Box::new(until_error(records.skip_while(is_through(after))))
+}
+
+fn is_through(last: LogIndex) -> impl Fn(&Result<Record>) -> bool {
+    move |record| record.as_ref().is_ok_and(|record| record.position().index <= last)
 }
 
 /// Ends `items` after their first error.

@@ -145,19 +145,10 @@ fn a_salvage_keeps_the_sound_prefix_and_says_what_is_lost() {
     }
 }
 
-fn is_table(path: &Path) -> bool {
-    path.starts_with("log") && path.extension() == Some("sst".as_ref())
-}
-
 #[test]
 fn a_lost_or_cut_table_file_costs_no_earlier_entry() {
-    let original = Site::empty();
-    // Each open moves the entry before it into a table file of its own. With three files or
-    // fewer, RocksDB opens them all for any lookup.
-    for name in ["a", "b", "c", "d", "e", "f", "g"] {
-        open(&original.dir).catalog().create_namespace(name).run().unwrap();
-    }
-    let sixth = contents(&original.dir).into_keys().filter(|it| is_table(it)).nth(5).unwrap();
+    // With three files or fewer, RocksDB opens them all for any lookup.
+    let (original, sixth) = Site::with_tables(7, 6);
     for is_lost in [true, false] {
         let site = Site::copy_of(&original.dir);
         let file = site.dir.join(&sixth);
@@ -171,12 +162,8 @@ fn a_lost_or_cut_table_file_costs_no_earlier_entry() {
 
 #[test]
 fn a_lost_table_file_refuses_a_writer_however_old_its_entries() {
-    let site = Site::empty();
     // RocksDB itself opens only the newest sixteen.
-    for number in 0..20 {
-        open(&site.dir).catalog().create_namespace(format!("n{number}").as_str()).run().unwrap();
-    }
-    let second = contents(&site.dir).into_keys().filter(|it| is_table(it)).nth(1).unwrap();
+    let (site, second) = Site::with_tables(20, 2);
     fs::remove_file(site.dir.join(second)).unwrap();
     assert_eq!(code_of(Store::open_with(&site.dir, options())), ErrorCode::Damaged);
     assert_mismatch(&site.verify(), FindingCode::BrokenChain, 2);

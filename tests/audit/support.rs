@@ -110,6 +110,23 @@ impl Site {
         Self { dir: root.path().join("store"), root }
     }
 
+    /// A store of `entries`, and the path within it of the table file that holds just entry `index`.
+    pub fn with_tables(entries: usize, index: usize) -> (Self, PathBuf) {
+        let site = Self::empty();
+        // Each open moves the entry before it into a table file of its own.
+        for number in 0..entries {
+            open(&site.dir)
+                .catalog()
+                .create_namespace(format!("n{number}").as_str())
+                .run()
+                .unwrap();
+        }
+        let is_table =
+            |it: &PathBuf| it.starts_with("log") && it.extension() == Some("sst".as_ref());
+        let table = contents(&site.dir).into_keys().filter(is_table).nth(index - 1).unwrap();
+        (site, table)
+    }
+
     pub fn copy_of(dir: &Path) -> Self {
         let site = Self::empty();
         for (path, bytes) in contents(dir) {

@@ -11,6 +11,7 @@ const ALIKE_MAX: usize = 20;
 const REBUILD: &str =
     "rebuild the projections from the log, or delete derived/ while the store is closed";
 const RECOVER: &str = "keep this copy as evidence, and salvage it into a new store, with the newest backup if there is one";
+const REPLACE: &str = "keep this copy as evidence, and restore a backup or import archives";
 const COMPARE: &str = "check that the anchor is of this store; if it is, entries were lost or rewritten, so find a backup or an archive that the anchor fits";
 const REPORT: &str =
     "the log itself holds this, so a rebuild does not help: export it, and report a bug";
@@ -225,6 +226,6 @@ impl Finding {
 
     /// For what only a new store mends, whatever its code.
     pub(super) fn needing_recovery(self) -> Self {
-        Self { repair: RECOVER.to_owned(), ..self }
+        Self { repair: REPLACE.to_owned(), ..self }
     }
 }

@@ -50,8 +50,7 @@ impl Restore {
             let src = self.src.display();
             return Err(Failure::usage(format!("{src} is a file; `log import` reads archives")));
         }
-        let backup =
-            Audit::of_directory(&self.src).with_options(context.options(OpenMode::ReadOnly)?);
+        let backup = backup_in(&self.src, context)?;
         announce(context.out, context.dir()?, &backup.restore(context.dir()?)?)
     }
 }
@@ -82,7 +81,7 @@ impl Import {
 pub struct Salvage {
     /// A missing or empty directory
     dest: PathBuf,
-    /// Take the first entries from this backup or archive. Repeat it for archives that follow
+    /// Take the first entries from this backup, or from archives, each with its own --with
     #[arg(long, value_name = "BACKUP")]
     with: Vec<PathBuf>,
 }
@@ -93,7 +92,10 @@ impl Salvage {
         let damaged = log_on_disk(context)?;
         let copied = match &self.with[..] {
             [] => damaged.salvage(&self.dest)?,
-            [dir] if dir.is_dir() => damaged.salvage_with(&self.dest, &Audit::of_directory(dir))?,
+            [dir] if dir.is_dir() => damaged.salvage_with(&self.dest, &backup_in(dir, context)?)?,
+            paths if paths.iter().any(|path| path.is_dir()) => {
+                return Err(Failure::usage("--with takes one backup, or archives, but not both"));
+            }
             files => damaged.salvage_with(&self.dest, &archives(files)?)?,
         };
         match &copied.lost {
@@ -105,6 +107,10 @@ impl Salvage {
         }
         announce(context.out, &self.dest, &copied)
     }
+}
+
+fn backup_in(dir: &Path, context: &Context<'_>) -> Result<Audit, Failure> {
+    Ok(Audit::of_directory(dir).with_options(context.options(OpenMode::ReadOnly)?))
 }
 
 fn archives(files: &[PathBuf]) -> Result<Audit, Failure> {

@@ -70,6 +70,8 @@ fn a_salvage_with_a_backup_or_archives_keeps_every_entry_and_payload() {
     }
     sandbox.fails("log salvage new --with late", 1, "invalid_argument");
     sandbox.fails("log salvage new --with store/witness", 2, "invalid_argument");
+    sandbox.fails("log salvage new --with saved --with late", 2, "invalid_argument");
+    sandbox.fails("log salvage new --archive early --with saved", 1, "invalid_argument");
     sandbox.fails("log salvage saved/new --with saved", 1, "invalid_argument");
     assert!(!sandbox.path("new").exists());
 }

@@ -4,6 +4,7 @@ mod replica;
 mod tuning;
 
 use std::{
+    cmp::max_by_key,
     fmt,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
@@ -26,6 +27,8 @@ pub struct SourceLog {
     failure: Mutex<Option<String>>,
     damage: Option<Error>,
     unwitnessed: Option<Error>,
+    /// Damage in the write-ahead log, which hides however many entries came after it.
+    torn: Option<Error>,
     /// Whether entries are durable in a cluster before they get here.
     is_replica: bool,
 }
@@ -62,14 +65,15 @@ impl SourceLog {
             Some(_) => tuning::replica().map_err(failed)?,
             None => tuning::strict(),
         };
-        let (db, damage) = match DB::open_for_read_only(&options, &path, false) {
+        let (db, refusal) = match DB::open_for_read_only(&options, &path, false) {
             Ok(db) => (db, None),
             Err(cause) => {
                 let db = DB::open_for_read_only(&tuning::lenient(), &path, false);
-                (db.map_err(|_| failed(cause.clone()))?, Some(failed(cause)))
+                (db.map_err(|_| failed(cause.clone()))?, Some(cause))
             }
         };
-        let mut log = Self::over(db, directory);
+        let (mut log, damage) = (Self::over(db, directory), refusal.clone().map(failed));
+        log.torn = refusal.filter(|cause| !cause.as_ref().contains(".sst")).map(failed);
         log.damage = log.find_head().err().or(damage).or_else(|| log.require_table_files().err());
         log.unwitnessed = directory.witness().and_then(|it| log.check_witness(it)).err();
         if directory.access() == Access::ReadOnly {
@@ -88,7 +92,17 @@ impl SourceLog {
         let (path, base) = (directory.log_path(), directory.manifest().base);
         let (head, failure) = (Mutex::new(base), Mutex::new(None));
         let is_replica = directory.manifest().member.is_some();
-        Self { db, path, base, head, failure, damage: None, unwitnessed: None, is_replica }
+        Self {
+            db,
+            path,
+            base,
+            head,
+            failure,
+            damage: None,
+            unwitnessed: None,
+            torn: None,
+            is_replica,
+        }
     }
 
     /// Sets the head to the last entry or, if that is unreadable, to the end of the sound prefix.
@@ -107,23 +121,29 @@ impl SourceLog {
                 let index = LogIndex::new(u64::from_be_bytes(key.try_into().map_err(stray)?));
                 self.read(index).map(|record| record.position())
             });
-        let (mut head, mut fault) = (self.base, None);
-        match last {
-            Ok(last) => head = last,
+        let (head, fault) = match last {
+            Ok(last) => (last, None),
             Err(of_last) => {
                 // The cause may lie in an earlier entry, which is then the one to name.
-                for record in self.scan(self.base, LogIndex::new(u64::MAX)) {
-                    match record {
-                        Ok(record) => head = record.position(),
-                        Err(first) => fault = Some(first),
-                    }
-                }
-                fault =
-                    fault.filter(|_| rows.key().is_none_or(|key| key.len() == 8)).or(Some(of_last));
+                let (head, first) = self.end_of_chain(self.base);
+                let first = first.filter(|_| rows.key().is_none_or(|key| key.len() == 8));
+                (head, first.or(Some(of_last)))
             }
-        }
+        };
         *locked(&self.head) = head;
         fault.map_or(Ok(()), Err)
+    }
+
+    /// The last entry that is chained on from `start`, and why the one after it cannot be read.
+    fn end_of_chain(&self, start: Position) -> (Position, Option<Error>) {
+        let (mut last, mut fault) = (start, None);
+        for record in self.scan(start, LogIndex::new(u64::MAX)) {
+            match record {
+                Ok(record) => last = record.position(),
+                Err(first) => fault = Some(first),
+            }
+        }
+        (last, fault)
     }
 
     /// RocksDB opens most of them only when an entry in one is read.
@@ -262,6 +282,24 @@ impl SourceLog {
         self.scan(after, through.min(self.head().index))
     }
 
+    /// Whether the log was once at `position`, by the hash of that entry or of the next one. This
+    /// holds after any damage before them.
+    pub fn vouches_for(&self, position: Position) -> bool {
+        self.stored_position(position.index).is_ok_and(|stored| stored == position)
+            || self.scan(position, position.index.next()).any(|record| record.is_ok())
+    }
+
+    /// The head as it would be if all entries through `sound` were whole, and the damage that may
+    /// hide entries after that head.
+    pub fn head_beyond(&self, sound: Position) -> (Position, Option<Error>) {
+        if self.damage.is_none() {
+            return (max_by_key(self.head(), sound, |it| it.index), None);
+        }
+        let (head, fault) = self.end_of_chain(sound);
+        let is_end = head.index >= self.head().index && fault == Some(missing(head.index.next()));
+        (head, if is_end { self.torn.clone() } else { fault })
+    }
+
     /// Copies the log, as it stands at some moment during the call, to a path that does not exist.
     /// On one file system the copy shares the original's immutable files.
     ///
@@ -281,7 +319,8 @@ impl SourceLog {
             .map_err(|cause| Error::io(format_args!("copy the log to {}", target.display()), cause))
     }
 
-    fn scan(&self, after: Position, through: LogIndex) -> Records<'_> {
+    /// As [`records`](Self::records), but also past a head that damage has held back.
+    pub fn scan(&self, after: Position, through: LogIndex) -> Records<'_> {
         let mut rows = self.db.raw_iterator();
         rows.seek(key(after.index.next()));
         Records { log: self, rows, previous: after, through }
