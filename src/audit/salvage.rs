@@ -35,9 +35,10 @@ impl Audit {
         if let Some(damage) = damage.as_ref().or(backup.damage()) {
             return Err(Error::invalid(format!("salvage the backup first, since {damage}")));
         }
-        let is_confirmed =
-            files.log.vouches_for(backup.head) || source.witness() == Ok(backup.head);
-        if !is_confirmed || source.store_id != backup.store_id {
+        if source.store_id != backup.store_id {
+            return Err(Error::invalid("the backup is of another store"));
+        }
+        if !files.log.vouches_for(backup.head) && source.witness() != Ok(backup.head) {
             return Err(unconfirmed(&source, &backup));
         }
         self.keep_sound_prefix(dir, &Source::mended(files, backup), staging.as_ref())
@@ -70,9 +71,7 @@ fn last_known(source: &Source) -> LogIndex {
 
 fn unconfirmed(store: &Source, backup: &Source) -> Error {
     let (known, last) = (last_known(store), backup.head.index);
-    Error::invalid(if store.store_id != backup.store_id {
-        "the backup is of another store".to_owned()
-    } else if last > known {
+    Error::invalid(if last > known {
         format!("the backup reaches index {last}, and the store only {known}: restore it instead")
     } else {
         format!(
