@@ -1,0 +1,97 @@
+//! The directories of three members. The third had stopped early, and lacks the last writes.
+
+use std::{
+    net::TcpListener,
+    process::{Child, Stdio},
+};
+
+use serde_json::Value;
+
+use crate::{
+    patience::eventually,
+    release::{anchor_flag, assert_same_answers, unpack_each},
+    support::Sandbox,
+};
+
+const NODES: [u64; 3] = [1, 2, 3];
+const SECRET: &str = "what only the members know";
+
+/// Dropping it kills the members.
+struct Members(Vec<Child>);
+
+impl Members {
+    /// Each test has a loopback address of its own, so no other takes a port that it found free.
+    fn start(sandbox: &Sandbox, name: &str, host: &str) -> Self {
+        let free = NODES.map(|node| (node, TcpListener::bind((host, 0)).unwrap()));
+        let addresses = free.map(|(node, listener)| (node, listener.local_addr().unwrap()));
+        let peers = addresses.map(|(node, address)| format!("{node}={address}")).join(",");
+        let mut members = Self(Vec::new());
+        for (node, address) in addresses {
+            let mut serve = sandbox.command(&format!(
+                "--dir {name}/{node} serve --node-id {node} --listen {address} --peers {peers} \
+                 --memory-mib 16 --log-level warn"
+            ));
+            serve.env("STREAMBOOK_CLUSTER_SECRET", SECRET).stdout(Stdio::null());
+            members.0.push(serve.spawn().unwrap());
+        }
+        for (_, address) in addresses {
+            let is_ready = || ureq::get(format!("http://{address}/readyz")).config().proxy(None);
+            eventually(|| is_ready().build().call());
+        }
+        members
+    }
+}
+
+impl Drop for Members {
+    fn drop(&mut self) {
+        for member in &mut self.0 {
+            let _ = member.kill().and_then(|()| member.wait());
+        }
+    }
+}
+
+/// Repeats a command that could not be done, since a loaded machine may cause an election.
+fn run_on(sandbox: &Sandbox, dir: &str, line: &str) -> Vec<Value> {
+    let run = eventually(|| {
+        let run = sandbox.run(&format!("--json --dir {dir} {line}"));
+        if run.status == Some(3) { Err(run) } else { Ok(run) }
+    });
+    run.exits(0).lines()
+}
+
+fn assert_the_cluster_goes_on(sandbox: &Sandbox, name: &str, host: &str) {
+    let dirs = NODES.map(|node| format!("{name}/{node}"));
+    for dir in &dirs {
+        assert_eq!(sandbox.one(&format!("--dir {dir} verify"))["verdict"], "ok");
+    }
+
+    let members = Members::start(sandbox, name, host);
+    assert_same_answers(sandbox, name, |line| run_on(sandbox, &dirs[2], line));
+    for (node, dir) in NODES.iter().zip(&dirs) {
+        run_on(sandbox, dir, &format!("stream create today/{node} --idempotency-key {node}"));
+    }
+    assert_eq!(run_on(sandbox, &dirs[0], "cluster verify")[0]["verdict"], "ok");
+
+    // What today's binary has added to the directories must start again too.
+    drop(members);
+    let _members = Members::start(sandbox, name, host);
+    for dir in &dirs {
+        assert_eq!(run_on(sandbox, dir, "stream list today").len(), NODES.len());
+        let verified = run_on(sandbox, dir, &format!("verify {}", anchor_flag(sandbox, name)));
+        assert_eq!(verified[0]["verdict"], "ok");
+    }
+}
+
+#[test]
+fn members_that_were_closed_start_catch_up_and_take_writes() {
+    for sandbox in unpack_each() {
+        assert_the_cluster_goes_on(&sandbox, "closed-members", "127.0.0.2");
+    }
+}
+
+#[test]
+fn members_that_were_killed_start_catch_up_and_take_writes() {
+    for sandbox in unpack_each() {
+        assert_the_cluster_goes_on(&sandbox, "killed-members", "127.0.0.3");
+    }
+}

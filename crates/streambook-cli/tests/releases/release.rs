@@ -1,0 +1,62 @@
+//! What `scripts/compatibility/write-stores.sh` recorded of each release, unpacked.
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::Value;
+
+use crate::support::{Run, Sandbox};
+
+/// A fresh copy of each release's files.
+pub fn unpack_each() -> Vec<Sandbox> {
+    let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/releases");
+    let unpack = |release: &Path| {
+        let (sandbox, mut tar) = (Sandbox::empty(), Command::new("tar"));
+        tar.arg("-xf").arg(release.join("stores.tar.xz")).current_dir(sandbox.path(""));
+        Run::from(tar.output().unwrap()).exits(0);
+        sandbox
+    };
+    let unpacked: Vec<_> =
+        fs::read_dir(releases).unwrap().map(|it| unpack(&it.unwrap().path())).collect();
+    assert!(!unpacked.is_empty());
+    unpacked
+}
+
+pub fn read_json(sandbox: &Sandbox, name: &str) -> Value {
+    serde_json::from_slice(&fs::read(sandbox.path(name)).unwrap()).unwrap()
+}
+
+/// The flag that has `verify` check that the log still holds the head which the release left.
+pub fn anchor_flag(sandbox: &Sandbox, name: &str) -> String {
+    format!("--anchor {}", read_json(sandbox, &format!("{name}.head"))["anchor"])
+}
+
+/// Repeats the commands of `NAME.answers` with `run`, and requires the release's answers.
+pub fn assert_same_answers(sandbox: &Sandbox, name: &str, run: impl Fn(&str) -> Vec<Value>) {
+    let recorded = fs::read_to_string(sandbox.path(&format!("{name}.answers"))).unwrap();
+    for exchange in recorded.strip_prefix("$ ").unwrap().split("\n$ ") {
+        let mut lines = exchange.lines();
+        let command = lines.next().unwrap();
+        let expected: Vec<Value> = lines.map(|it| serde_json::from_str(it).unwrap()).collect();
+        let actual = run(&format!("--show-secrets {command}"));
+        let [expected, actual] = [expected, actual].map(|mut lines| {
+            // A progress mark names the head, which a member's own entries may have moved.
+            lines.retain(|line| line["kind"] != "progress");
+            Value::Array(lines)
+        });
+        assert!(extends(&actual, &expected), "{name}: {command}\nwas {expected}\nis  {actual}");
+    }
+}
+
+/// Whether the two are equal but for fields that were added since.
+fn extends(actual: &Value, expected: &Value) -> bool {
+    match (actual, expected) {
+        (Value::Object(actual), Value::Object(expected)) => expected
+            .iter()
+            .all(|(key, expected)| actual.get(key).is_some_and(|it| extends(it, expected))),
+        (Value::Array(actual), Value::Array(expected)) => {
+            actual.len() == expected.len()
+                && actual.iter().zip(expected).all(|(actual, expected)| extends(actual, expected))
+        }
+        _ => actual == expected,
+    }
+}
