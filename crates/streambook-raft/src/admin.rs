@@ -128,7 +128,8 @@ impl Node {
         let members = self.membership();
         let (voting, staying): (BTreeSet<_>, BTreeSet<_>) =
             members.voter_ids().partition(|it| it.node == node);
-        let learning: BTreeSet<_> = members.learner_ids().filter(|it| it.node == node).collect();
+        let learning: BTreeSet<_> =
+            members.non_write_voter_ids().filter(|it| it.node == node).collect();
         if voting.is_empty() && learning.is_empty() {
             return Err(format!("the cluster has no member {node}"));
         }

@@ -216,7 +216,7 @@ impl Config {
             allow_log_reversion: Some(true),
             snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_PURGES),
             max_in_snapshot_log_to_keep: ENTRIES_BETWEEN_PURGES,
-            backoff: "50ms 100ms ...400ms".to_owned(),
+            backoff: Some("50ms 100ms ...400ms".to_owned()),
             ..openraft::Config::default()
         };
         config.validate().map_err(|cause| Error::invalid(cause.to_string()))

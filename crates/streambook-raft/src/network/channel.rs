@@ -18,9 +18,11 @@ use tokio::{
 
 use crate::Secret;
 
-/// Opens a connection. No HTTP request and no TLS handshake has this first byte, and the last is
-/// the version of the protocol.
-pub(super) const GREETING: [u8; 8] = *b"\xf5sbraft\x01";
+/// Opens a connection, before the version of the protocol. No HTTP request and no TLS handshake has
+/// this first byte.
+pub(super) const MAGIC: [u8; 7] = *b"\xf5sbraft";
+/// The version of the protocol. Members talk only if they have the same.
+const VERSION: u8 = 2;
 const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_SHA256";
 const TAG_BYTES: usize = 16;
 /// What one Noise message holds. A longer message is sent as several.
@@ -34,27 +36,46 @@ pub(super) struct Channel {
 
 impl Channel {
     pub(super) async fn connect(address: &str, secret: &Secret) -> io::Result<Self> {
+        if let Some(channel) = Self::initiate(address, secret, VERSION).await? {
+            return Ok(channel);
+        }
+        // An older member hangs up without a reason, so only its own handshake can identify it.
+        for older in 1..VERSION {
+            if Self::initiate(address, secret, older).await?.is_some() {
+                return Err(other_version(older));
+            }
+        }
+        Err(io::Error::other("it is no member of a cluster, or has another secret"))
+    }
+
+    /// Gives `None` if the other end refuses the handshake.
+    async fn initiate(address: &str, secret: &Secret, version: u8) -> io::Result<Option<Self>> {
         let mut stream = buffered(TcpStream::connect(address).await?)?;
-        let mut handshake = builder(secret)?.build_initiator().map_err(broken)?;
-        let opening = [&GREETING[..], &handshake_frame(&mut handshake)?].concat();
-        stream.write_all(&opening).await?;
-        let refused = || io::Error::other("it is no member of a cluster, or has another secret");
-        let reply = read_frame(&mut stream).await.map_err(|_| refused())?;
-        handshake.read_message(&reply, &mut [0; TAG_BYTES]).map_err(|_| refused())?;
-        Ok(Self { stream, keys: handshake.into_transport_mode().map_err(broken)? })
+        let greeting = [&MAGIC[..], &[version]].concat();
+        let mut handshake = builder(secret, &greeting)?.build_initiator().map_err(broken)?;
+        stream.write_all(&[&greeting[..], &handshake_frame(&mut handshake)?].concat()).await?;
+        let reply = read_frame(&mut stream).await;
+        if !reply.is_ok_and(|it| handshake.read_message(&it, &mut [0; TAG_BYTES]).is_ok()) {
+            return Ok(None);
+        }
+        Ok(Some(Self { stream, keys: handshake.into_transport_mode().map_err(broken)? }))
     }
 
     /// The opening could be a replay, so the caller is proven only by the first message received.
     pub(super) async fn accept(stream: TcpStream, secret: &Secret) -> io::Result<Self> {
-        let (mut stream, mut greeting) = (buffered(stream)?, [0; GREETING.len()]);
+        let (mut stream, mut greeting) = (buffered(stream)?, [0; MAGIC.len() + 1]);
         stream.read_exact(&mut greeting).await?;
-        if greeting != GREETING {
+        let [magic @ .., version] = greeting;
+        if magic != MAGIC {
             return Err(io::Error::other("it speaks another protocol"));
         }
-        let mut handshake = builder(secret)?.build_responder().map_err(broken)?;
+        let mut handshake = builder(secret, &greeting)?.build_responder().map_err(broken)?;
         let opening = read_frame(&mut stream).await?;
         let refused = |_| io::Error::other("it has another secret");
         handshake.read_message(&opening, &mut [0; TAG_BYTES]).map_err(refused)?;
+        if version != VERSION {
+            return Err(other_version(version));
+        }
         stream.write_all(&handshake_frame(&mut handshake)?).await?;
         Ok(Self { stream, keys: handshake.into_transport_mode().map_err(broken)? })
     }
@@ -92,10 +113,18 @@ impl Channel {
     }
 }
 
-fn builder(secret: &Secret) -> io::Result<Builder<'_>> {
+fn other_version(version: u8) -> io::Error {
+    let cause = format!(
+        "it speaks version {version} of the cluster protocol, and this member speaks version \
+         {VERSION}; stop every member, then start them all with the same release"
+    );
+    io::Error::new(ErrorKind::Unsupported, cause)
+}
+
+fn builder<'a>(secret: &'a Secret, greeting: &'a [u8]) -> io::Result<Builder<'a>> {
     let resolver = FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver));
     let builder = Builder::with_resolver(PATTERN.parse().map_err(broken)?, Box::new(resolver));
-    builder.prologue(&GREETING).and_then(|it| it.psk(0, &secret.0)).map_err(broken)
+    builder.prologue(greeting).and_then(|it| it.psk(0, &secret.0)).map_err(broken)
 }
 
 fn buffered(stream: TcpStream) -> io::Result<BufReader<TcpStream>> {

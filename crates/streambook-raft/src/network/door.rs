@@ -3,9 +3,10 @@
 use std::{
     fmt, io,
     sync::{Arc, OnceLock, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use streambook::{Error, Result};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -16,7 +17,7 @@ use tokio::{
 
 use super::{
     Identity,
-    channel::{Channel, GREETING},
+    channel::{Channel, MAGIC},
 };
 use crate::{Secret, node::Node};
 
@@ -26,6 +27,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Connections whose other end is not yet known to have the secret.
 const HANDSHAKES_MAX: usize = 256;
 const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// A refused peer tries again many times a second.
+const WARNING_INTERVAL: Duration = Duration::from_mins(1);
 
 /// Where connections from other members come in. With it, a member can share a port with a server.
 #[derive(Clone)]
@@ -38,15 +41,24 @@ struct Shared {
     forming: Option<Identity>,
     node: OnceLock<Weak<Node>>,
     handshakes: Semaphore,
+    /// When a peer with another version of the protocol was last reported.
+    warned_at: Mutex<Option<Instant>>,
 }
 
 impl Door {
     /// What a member sends first. Neither an HTTP request nor a TLS handshake starts with it.
-    pub const FIRST_BYTE: u8 = GREETING[0];
+    pub const FIRST_BYTE: u8 = MAGIC[0];
 
     pub(crate) fn new(runtime: Handle, secret: Secret, forming: Option<Identity>) -> Self {
         let (node, handshakes) = (OnceLock::new(), Semaphore::new(HANDSHAKES_MAX));
-        Self(Arc::new(Shared { runtime, secret, forming, node, handshakes }))
+        Self(Arc::new(Shared {
+            runtime,
+            secret,
+            forming,
+            node,
+            handshakes,
+            warned_at: Mutex::default(),
+        }))
     }
 
     pub(crate) fn lead_to(&self, node: &Arc<Node>) {
@@ -58,7 +70,7 @@ impl Door {
         let shared = Arc::clone(&self.0);
         self.0.runtime.spawn(async move {
             if let Err(cause) = shared.serve(stream).await {
-                tracing::debug!(%cause, "a connection from a peer has ended");
+                shared.report(&cause);
             }
         });
     }
@@ -89,6 +101,17 @@ impl Door {
 }
 
 impl Shared {
+    fn report(&self, cause: &io::Error) {
+        let mut warned_at = self.warned_at.lock();
+        let is_due = warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
+        if cause.kind() == io::ErrorKind::Unsupported && is_due {
+            *warned_at = Some(Instant::now());
+            tracing::error!(%cause, "a peer was refused");
+        } else {
+            tracing::debug!(%cause, "a connection from a peer has ended");
+        }
+    }
+
     async fn serve(&self, stream: std::net::TcpStream) -> io::Result<()> {
         stream.set_nonblocking(true)?;
         let place = self.handshakes.try_acquire().map_err(io::Error::other)?;

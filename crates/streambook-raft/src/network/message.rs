@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize};
@@ -79,7 +79,7 @@ pub(crate) enum Call {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Answer {
-    Append(AppendEntriesResponse<Types>),
+    Append(StreamAppendResult<Types>),
     Vote(VoteResponse<Types>),
     TransferLeader(TransferLeaderResponse<Types>),
     Head(Position),

@@ -7,7 +7,7 @@ use openraft::{
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
     network::{RPCOption, v2::RaftNetworkV2},
     raft::{
-        AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+        AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
         TransferLeaderResponse, VoteRequest, VoteResponse,
     },
 };
@@ -107,10 +107,10 @@ impl RaftNetworkV2<Types> for Link {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let bytes = request.entries.iter().map(weight).sum();
         match self.call(Call::Append(request), bytes).await? {
-            Answer::Append(response) => Ok(response),
+            Answer::Append(response) => Ok(response.map_err(Into::into)),
             _ => Err(Fault::misfit().into()),
         }
     }

@@ -23,7 +23,9 @@ impl Node {
     async fn try_answer(&self, caller: Seat, call: Call) -> Result<Answer, Fault> {
         let raft = &self.raft;
         match call {
-            Call::Append(request) => answer(raft.append_entries(request).await, Answer::Append),
+            Call::Append(request) => answer(raft.append_entries(request).await, |it| {
+                Answer::Append(it.map_err(Into::into))
+            }),
             Call::Vote(request) => answer(raft.vote(request).await, Answer::Vote),
             Call::PreVote(request) => answer(raft.pre_vote(request).await, Answer::Vote),
             Call::TransferLeader(request) => {

@@ -125,14 +125,15 @@ fn next_change(
     let newcomers: BTreeMap<_, _> =
         unseated.filter_map(|it| Some((*it, post_of(it.node)?))).collect();
     let is_outlived = |old: &Seat| present.iter().any(|it| it.node == old.node && it != old);
-    let outlived: BTreeSet<_> = members.learner_ids().filter(is_outlived).collect();
+    let outlived: BTreeSet<_> = members.non_write_voter_ids().filter(is_outlived).collect();
     if !newcomers.is_empty() || !outlived.is_empty() {
         let steps = vec![ChangeMembers::AddNodes(newcomers), ChangeMembers::RemoveNodes(outlived)];
         return Some(ChangeMembers::Batch(steps));
     }
 
-    let (ready, waiting): (Vec<_>, Vec<_>) =
-        members.learner_ids().partition(|it| present.contains(it) && caught_up.contains(it));
+    let (ready, waiting): (Vec<_>, Vec<_>) = members
+        .non_write_voter_ids()
+        .partition(|it| present.contains(it) && caught_up.contains(it));
     // A new cluster gets all its voters at once: with two of three, it would survive no loss.
     let is_founding = |seat: &Seat| members.get_node(seat).is_some_and(|it| it.is_founding);
     if ready.is_empty() || (voters.len() == 1 && waiting.iter().any(is_founding)) {

@@ -89,7 +89,7 @@ impl Node {
     pub(crate) fn is_forming(&self) -> bool {
         let server = self.server.borrow_watched();
         let members = server.committed_membership_config.membership();
-        let mut learners = members.learner_ids().filter_map(|seat| members.get_node(&seat));
+        let mut learners = members.non_write_voter_ids().filter_map(|seat| members.get_node(&seat));
         members.voter_ids().count() == 1 && learners.any(|post| post.is_founding)
     }
 
