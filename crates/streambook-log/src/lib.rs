@@ -9,6 +9,7 @@ mod files;
 mod lock;
 mod manifest;
 mod record;
+pub mod scratch;
 mod source;
 
 pub use self::{

@@ -8,7 +8,7 @@ use std::{
 use streambook_model::{Error, ObjectKind, Position, Result};
 
 use super::{ArchiveHeader, BLOCK_BYTES, Seal, seal_block};
-use crate::{Record, files::failed_to, sync_dir};
+use crate::{Record, files::failed_to, scratch, sync_dir};
 
 /// Writes `records`, which run from the header's base to its head, to a new file that only its
 /// owner can read. Gives the file's size.
@@ -27,8 +27,7 @@ pub fn write_archive(
     }
     let failed = failed_to("write", path);
     let parent = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let staged = tempfile::Builder::new().prefix(".streambook-partial-").tempfile_in(parent);
-    let mut staged = staged.map_err(&failed)?;
+    let mut staged = scratch::file_in(parent).map_err(&failed)?;
 
     let (start, mut seal) = header.encode();
     staged.write_all(&start).map_err(&failed)?;

@@ -1,0 +1,62 @@
+//! Temporary files and directories, which a program can remove when a signal ends it.
+//!
+//! Each is removed when it is dropped, but a process that dies of a signal runs no destructor.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use streambook_model::{Error, Result};
+use tempfile::{Builder, NamedTempFile, TempDir};
+
+/// Other threads may add files to a directory while it is being removed.
+const REMOVAL_ATTEMPTS: usize = 100;
+
+/// Every path that was handed out and may still exist.
+static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Makes a directory under `TMPDIR`.
+///
+/// # Errors
+/// The file system refused.
+pub fn directory() -> Result<TempDir> {
+    register(|| Builder::new().prefix("streambook-").tempdir())
+        .map_err(|cause| Error::io("set up scratch space", cause))
+}
+
+/// Makes a file in `dir`, to be renamed there once it is complete.
+///
+/// # Errors
+/// The file system refused.
+pub fn file_in(dir: &Path) -> io::Result<NamedTempFile> {
+    register(|| Builder::new().prefix(".streambook-partial-").tempfile_in(dir))
+}
+
+/// Removes them all, even those in use, and lets no other be made until `exit` returns.
+pub fn remove_all_then(exit: impl FnOnce()) {
+    let mut paths = paths();
+    for path in paths.drain(..) {
+        for _ in 0..REMOVAL_ATTEMPTS {
+            let removed =
+                if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+            if removed.is_ok() || !path.exists() {
+                break;
+            }
+        }
+    }
+    exit();
+}
+
+fn register<T: AsRef<Path>>(make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let mut paths = paths();
+    paths.retain(|path| path.exists());
+    let made = make()?;
+    paths.push(made.as_ref().to_owned());
+    Ok(made)
+}
+
+fn paths() -> MutexGuard<'static, Vec<PathBuf>> {
+    PATHS.lock().unwrap_or_else(PoisonError::into_inner)
+}
