@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ConsumerId, FenceToken, Follower, IdempotencyKey, LogId, LogIndex, MetadataVersion, Owner,
-    ProjectionName, StreamIdentifier, TenantName, UnixMs,
+    ProjectionName, StreamIdentifier, TenantName, UnixMs, secrets::redact_text,
 };
 
 /// A result whose error is Streambook's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A refusal, which wrote nothing, or a fault. [`ErrorCode::is_refusal`] tells them apart.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::EnumDiscriminants)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, thiserror::Error, strum::EnumDiscriminants)]
 #[strum_discriminants(
     name(ErrorCode),
     doc = "The kind of an [`Error`]. Its snake-case name is the code that scripts see.",
@@ -93,8 +93,13 @@ pub enum Error {
     #[error("consumer {:?} is held because history forked: resume or rebuild it", .0.as_str())]
     ConsumerHeld(ConsumerId),
     /// A consumer or a projection cannot get past an entry.
-    #[error("{follower} stopped at index {index}: {cause}")]
-    Poisoned { follower: Follower, index: LogIndex, cause: String },
+    #[error("{follower} stopped at index {index}: {}", redact_text(.cause))]
+    Poisoned {
+        follower: Follower,
+        index: LogIndex,
+        #[debug("{:?}", redact_text(cause))]
+        cause: String,
+    },
     /// The handle or the store is closing or closed.
     #[error("{0} is closed")]
     Closed(String),
@@ -129,9 +134,13 @@ pub enum Error {
     #[error("writes are stopped until the store is reopened: {0}")]
     WritesStopped(String),
     /// The operating system or the storage failed.
-    #[error("could not {action}: {cause}")]
+    #[error("could not {action}: {}", redact_text(.cause))]
     #[non_exhaustive]
-    Io { action: String, cause: String },
+    Io {
+        action: String,
+        #[debug("{:?}", redact_text(cause))]
+        cause: String,
+    },
 }
 
 fn describe(version: Option<MetadataVersion>) -> String {

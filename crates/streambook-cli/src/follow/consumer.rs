@@ -108,7 +108,13 @@ impl Command {
                 let headings = ["FOLLOWER", "INDEX", "SINCE", "BY", "REASON"];
                 out.list(context.read()?.list(ListQuarantines {}), headings, |it| {
                     let (follower, index) = (it.follower.to_string(), it.index.to_string());
-                    [follower, index, human::time(it.at), it.actor.to_string(), it.reason.clone()]
+                    [
+                        follower,
+                        index,
+                        human::time(it.at),
+                        it.actor.to_string(),
+                        out.free_text(&it.reason),
+                    ]
                 })?;
                 Ok(Exit::Done)
             }
@@ -144,7 +150,13 @@ impl Diagnostics {
         let headings = ["AT", "SEVERITY", "FOLLOWER", "INDEX", "MESSAGE"];
         context.out.list(items.into_iter().map(Ok), headings, |it| {
             let (severity, follower) = (it.severity.to_string(), it.follower.to_string());
-            [human::time(it.at), severity, follower, it.index.to_string(), it.message.clone()]
+            [
+                human::time(it.at),
+                severity,
+                follower,
+                it.index.to_string(),
+                context.out.free_text(&it.message),
+            ]
         })?;
         if let Some(token) = next {
             context.out.note(format!("next page: --page-token {token}"));

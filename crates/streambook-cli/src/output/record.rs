@@ -28,6 +28,11 @@ impl Output {
         }
     }
 
+    /// A diagnostic's message or a reason for a table's cell, redacted.
+    pub fn free_text(&self, text: &str) -> String {
+        if self.show_secrets { text.to_owned() } else { secrets::redact_text(text).into_owned() }
+    }
+
     /// A property map for a table's cell, redacted.
     pub fn properties(&self, properties: &Properties) -> String {
         human::joined(properties.iter().map(|(key, value)| {

@@ -6,6 +6,47 @@ use streambook_testkit::LogBuilder;
 use crate::{create, id, name, request, view};
 
 const SECRET: &str = "hunter2";
+/// Values that are secrets under any key. Each has `hunter2` in it, or that as Base64.
+const EMBEDDING: &[&str] = &[
+    "postgres://app:hunter2@db/prod",
+    "postgres://app:a/b @hunter2@db/prod",
+    "redis://:hunter2@cache",
+    "jdbc:clickhouse://db/prod?user=app&password=hunter2",
+    "Server=db;Pwd=hunter2",
+    "Server=db; Password = a hunter2",
+    "host=db\npassword=hunter2",
+    "app/hunter2@//db:1521/prod",
+    "app/hunter2@db:1521:prod",
+    "app/\"hunter2\"@(DESCRIPTION=(ADDRESS=(HOST=db)))",
+    "jdbc:oracle:thin:app/hunter2@prod",
+    "app:hunter2@tcp(db:3306)/prod",
+    "app:hunter2@/prod",
+    "app:hunter2@account/prod?warehouse=main",
+    "https://hunter2@git.example/lake.git",
+    "git+https://hunter2@git.example/lake.git",
+    "amqp://hunter2hunter2hunter2@broker",
+    r#"{"user":"app","password":"hunter2"}"#,
+    "{\n  \"client_secret\" :\n    \"a hunter2\"\n}",
+    r#"{"config":"{\"dbPass\":\"hunter2\"}"}"#,
+    r#"{"docs":"https://lake.example/help","dsn":"app:hunter2@tcp(db)/prod"}"#,
+    "{'api_key': 'hunter2'}",
+    "user: app\npassword: hunter2\nhost: db",
+    "-----BEGIN RSA PRIVATE KEY-----\nhunter2\n-----END RSA PRIVATE KEY-----",
+    "Bearer hunter2",
+    "bearer hunter2",
+    "Basic YTpodW50ZXIy",
+    "Authorization: Token hunter2",
+    "Accept: */*\r\nX-Api-Key: hunter2\r\nHost: db",
+    "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhIn0.hunter2",
+    "https://lake.example/box?sv=1&sig=hunter2",
+    "https://lake.example/box?Expires=1&Signature=hunter2",
+    "https://lake.example/box?X-Goog-Signature=hunter2",
+    "https://lake.example/box?key=hunter2",
+];
+
+fn shows_secret(text: &str) -> bool {
+    text.contains(SECRET) || text.contains("odW50ZXIy")
+}
 
 #[test]
 fn secrets_are_recognised_by_key_or_by_value() {
@@ -22,21 +63,21 @@ fn secrets_are_recognised_by_key_or_by_value() {
         "header.Authorization",
         "ssl.keystore.key",
         "fs.azure.account.key.lake",
+        "dbPass",
+        "DBPASS",
+        "smtp_pass2",
+        "adminPw",
+        "s3.sse.key",
+        "fs.s3a.sse-c.key",
+        "ssl.key",
+        "delegation.token.master.key",
+        "http.header.Cookie",
+        "secret.url",
     ];
     for key in keys {
         assert_eq!(redact(key, SECRET), REDACTED, "{key}");
     }
-    let values = [
-        "postgres://app:hunter2@db/prod",
-        "postgres://app:hun/ter@2@db/prod",
-        "redis://:hunter2@cache",
-        "jdbc:clickhouse://db/prod?user=app&password=hunter2",
-        "Server=db;Pwd=hunter2",
-        "Server=db; Password = hunter2",
-        "host=db\npassword=hunter2",
-        "https://lake.example/box?sv=1&sig=hunter2",
-    ];
-    for value in values {
+    for value in EMBEDDING {
         assert_eq!(redact("uri", value), REDACTED, "{value}");
     }
 }
@@ -51,10 +92,89 @@ fn references_and_plain_settings_are_shown() {
         ("primary_key", "id"),
         ("uri", "https://lake.example:8181/v1?warehouse=prod"),
         ("uri", "abfss://box@lake.example/path"),
+        ("uri", "postgres://app@db/prod"),
+        ("uri", "ssh://git@git.example/lake.git"),
+        ("uri", "https://cdn.example/npm/reader@1.0/index.js"),
+        ("uri", "jdbc:oracle:thin:@//db:1521/prod"),
+        ("uri", "app@tcp(db:3306)/prod"),
+        ("delegation.token.max.lifetime.ms", "604800000"),
+        ("token-refresh-enabled", "true"),
+        ("sasl.oauthbearer.token.endpoint.url", "https://login.example/token"),
+        ("basic.auth.credentials.source", "USER_INFO"),
+        ("password.file", "/run/secrets/lake"),
+        ("ssl.keystore.location", "/etc/lake.jks"),
+        ("s3.sse.type", "kms"),
+        ("partition.key", "id"),
+        ("owner", "ops@lake.example"),
+        ("owner", "mailto:ops@lake.example"),
+        ("owner", r#"{"at":"09:30","mail":"ops@lake.example"}"#),
+        ("principal", "kafka/broker.example@EXAMPLE.COM"),
+        ("image", "library/reader:1.2@sha256:0a1b"),
+        ("servers", "auth:8080,token-service:8080"),
+        ("reference", "arn:aws:secretsmanager:eu-west-1:1:secret:lake"),
+        ("schema", r#"{"type":"record","fields":[{"name":"password","type":"string"}]}"#),
+        ("ca", "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----"),
+        ("about", "Basic plan, for bearer bonds"),
+        ("about", "could not read the password: no such file"),
     ] {
         assert_eq!(redact(key, value), value, "{key}");
     }
     assert_eq!(redact("password", "env:not a variable"), REDACTED);
+}
+
+#[test]
+fn a_settings_key_does_not_uncover_a_secret_in_its_value() {
+    for value in EMBEDDING {
+        assert_eq!(redact("credentials.file", value), REDACTED, "{value}");
+    }
+}
+
+#[test]
+fn a_message_loses_its_secrets_and_keeps_what_led_up_to_them() {
+    for value in EMBEDDING {
+        let message = format!("could not connect with {value}\nand again: {value}");
+        let shown = redact_text(&message);
+        assert!(shown.starts_with("could not connect with ") && !shows_secret(&shown), "{shown}");
+        assert_eq!(redact_text(&shown), shown);
+    }
+    assert_eq!(
+        redact_text("GET https://lake.example/box?sig=hunter2 and app:hunter2@tcp(db) gave 403"),
+        "GET https://lake.example/box?sig=<redacted> and <redacted>@tcp(db) gave 403"
+    );
+}
+
+#[test]
+fn an_error_does_not_repeat_a_secret_of_its_cause() {
+    let cause = format!("postgres://app:{SECRET}@db is down");
+    let follower = Follower::Consumer(name("mirror"));
+    let poisoned = Error::Poisoned { follower, index: LogIndex::new(1), cause: cause.clone() };
+    for error in [poisoned, Error::io("append", cause)] {
+        let shown = format!("{error} {error:?}");
+        assert!(shown.contains("@db is down") && !shown.contains(SECRET), "{shown}");
+    }
+}
+
+/// A search that is quadratic would take hours on these.
+#[test]
+fn long_repetitive_text_is_searched_to_its_end() {
+    for unit in ["@", "a=", "a:", "a: ", "\":", "://", "://a@/", "?a=", "a/", " ", "eyJ", "basic "]
+    {
+        let text = unit.repeat(500_000 / unit.len()) + "@ pwd=" + SECRET;
+        assert!(!redact_text(&text).contains(SECRET), "{unit}");
+    }
+}
+
+proptest::proptest! {
+    #![proptest_config(crate::config(256))]
+
+    #[test]
+    fn any_text_around_a_secret_is_safe_to_search(
+        before in "[a@:=/?&\"' \n\\\\é-]{0,12}",
+        value in proptest::sample::select(EMBEDDING),
+    ) {
+        let message = format!("{before} {value}");
+        assert!(!shows_secret(&redact_text(&message)), "{message}");
+    }
 }
 
 /// One command for each place that holds a property map.
@@ -194,13 +314,10 @@ fn a_templates_own_text_does_not_hide_a_table_name() {
 
 #[test]
 fn the_text_around_a_property_does_not_uncover_its_password() {
-    let values = [
-        format!("postgres://me:{SECRET}@db"),
-        format!("pwd={SECRET}"),
-        format!("https://proxy/?to=postgres://me:{SECRET}@db"),
-    ];
+    let proxied = "https://proxy/?to=postgres://me:hunter2@db";
+    let values = EMBEDDING.iter().chain([&proxied]);
     for (value, prefix) in
-        values.iter().flat_map(|it| ["", "x", "x://a/", "a=b@"].map(|prefix| (it, prefix)))
+        values.flat_map(|it| ["", "x", "x://a/", "a=b@"].map(|prefix| (it, prefix)))
     {
         let log = named_after_url(prefix, value);
         let resolved = view(&log, |view| view.resolve(&id("btc")));
@@ -209,9 +326,9 @@ fn the_text_around_a_property_does_not_uncover_its_password() {
             view(&log, |view| view.explain(&id("btc"))),
             log.entries()
         ]);
-        assert!(shown[0].to_string().contains(SECRET));
-        assert!(!format!("{resolved:?}").contains(SECRET));
+        assert!(shows_secret(&shown[0].to_string()));
+        assert!(!shows_secret(&format!("{resolved:?}")), "{value}");
         secrets::redact_json(&mut shown);
-        assert!(!shown.to_string().contains(SECRET), "{shown}");
+        assert!(!shows_secret(&shown.to_string()), "{shown}");
     }
 }

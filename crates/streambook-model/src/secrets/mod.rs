@@ -1,0 +1,129 @@
+//! Recognising and hiding secrets in property maps and in free text.
+//!
+//! A value is a secret when its key looks like that of a credential, or when it embeds one, as a URL
+//! with a password does. A reference such as `env:NAME` is not one: Streambook stores it as text and
+//! never follows it. Everything here takes time linear in its input.
+
+mod embedded;
+mod keys;
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use self::{
+    embedded::{count_marks, find_secrets},
+    keys::names_secret,
+};
+use crate::resolve::{literals_in, properties_in};
+
+/// What stands in for a secret.
+pub const REDACTED: &str = "<redacted>";
+
+/// The JSON fields that hold property maps.
+#[doc(hidden)]
+pub const MAP_FIELDS: &[&str] = &["properties", "connection", "connection_overrides", "config"];
+/// The JSON fields that hold free text: a diagnostic's message, and why something was done.
+const TEXT_FIELDS: &[&str] = &["message", "reason"];
+
+/// Whether `value` under `key` must be kept out of output.
+pub fn is_secret(key: &str, value: &str) -> bool {
+    !value.is_empty()
+        && !is_reference(value)
+        && (names_secret(key) || !find_secrets(value).is_empty())
+}
+
+/// `value`, or [`REDACTED`] if it is a secret.
+pub fn redact<'a>(key: &str, value: &'a str) -> &'a str {
+    if is_secret(key, value) { REDACTED } else { value }
+}
+
+/// Free text, such as an error's message, with [`REDACTED`] for each secret in it. Where the end of a
+/// secret is uncertain, the rest of the text goes with it.
+///
+/// ```
+/// # use streambook_model::secrets::redact_text;
+/// let shown = redact_text("postgres://app:hunter2@db refused the connection");
+/// assert_eq!(shown, "postgres://<redacted>@db refused the connection");
+/// ```
+pub fn redact_text(text: &str) -> Cow<'_, str> {
+    let secrets = find_secrets(text);
+    if secrets.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    let (mut shown, mut end) = (String::new(), 0);
+    for secret in secrets {
+        if secret.start > end || shown.is_empty() {
+            shown.extend([&text[end..secret.start], REDACTED]);
+        }
+        end = end.max(secret.end);
+    }
+    Cow::Owned(shown + &text[end..])
+}
+
+/// Whether [`redact_json`] could change this compact JSON text. It is far cheaper than parsing.
+#[doc(hidden)]
+pub fn may_need_redaction(json: &str) -> bool {
+    let has_field = |names: &[&str], opening: &str| {
+        json.match_indices(opening).any(|(at, _)| names.iter().any(|it| json[..at].ends_with(it)))
+    };
+    has_field(MAP_FIELDS, r#"":{""#)
+        || has_field(TEXT_FIELDS, r#"":""#)
+        || json.contains("${stream.property.")
+}
+
+/// Redacts every property map, message and reason in the JSON form of any of Streambook's types, and
+/// the name of a table that a template made of a secret.
+pub fn redact_json(value: &mut Value) {
+    redact_within(value, false);
+}
+
+fn redact_within(value: &mut Value, is_map: bool) {
+    if is_table_named_after_secret(value) {
+        for name in ["/table_identifier/name", "/effective_policy/table_identifier/name"] {
+            value.pointer_mut(name).into_iter().for_each(|name| *name = REDACTED.into());
+        }
+    }
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(redact_json),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                match field {
+                    Value::String(text) if is_map && is_secret(key, text) => {
+                        REDACTED.clone_into(text);
+                    }
+                    Value::String(text) if TEXT_FIELDS.contains(&key.as_str()) && !is_map => {
+                        *text = redact_text(text).into_owned();
+                    }
+                    _ => redact_within(field, MAP_FIELDS.contains(&key.as_str())),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn is_table_named_after_secret(resolution: &Value) -> bool {
+    let text = |pointer| resolution.pointer(pointer).and_then(Value::as_str);
+    // Every value is asked, and few have this field.
+    resolution.get("effective_policy").is_some()
+        && text("/effective_policy/table_naming/table_name_template").is_some_and(|template| {
+            may_spell_secret(template, text("/table_identifier/name").unwrap_or_default())
+        })
+}
+
+/// Whoever may set a policy could have a template spell out a stream's password.
+///
+/// The text that a template puts around a value can disguise it, so the name is only asked whether
+/// it has more of the marks of a secret than that text accounts for.
+pub(crate) fn may_spell_secret(template: &str, name: &str) -> bool {
+    let has_marks = count_marks(name) > literals_in(template).map(count_marks).sum();
+    properties_in(template).any(|key| has_marks || names_secret(key))
+}
+
+fn is_reference(value: &str) -> bool {
+    let is_variable = |name: &str| {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    value.strip_prefix("env:").is_some_and(is_variable)
+}
