@@ -5,6 +5,7 @@ mod catalog;
 mod consumer;
 mod engine;
 mod listing;
+mod meter;
 mod mutation;
 mod options;
 mod projection;
@@ -35,6 +36,8 @@ pub use streambook_model::{
     limits, secrets,
 };
 
+#[doc(hidden)]
+pub use self::meter::Meter;
 #[doc(inline)]
 pub use self::replication::Reads;
 pub use self::{

@@ -2,11 +2,13 @@
 
 use std::{fmt, sync::Arc, vec};
 
-use streambook_model::{LogIndex, Page, PageRequest, PageToken, Result, TenantName, View};
+use streambook_model::{Error, LogIndex, Page, PageRequest, PageToken, Result, TenantName, View};
 
 use crate::engine::Published;
 
+/// What an iteration reads ahead.
 const ITEMS_PER_READ: usize = 1024;
+const BYTES_PER_READ: usize = 256 * 1024;
 
 type Query<T> = Box<dyn Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + Sync>;
 
@@ -57,10 +59,24 @@ impl<T> Listing<T> {
     /// The limit is 0 or above [`PAGE_ITEMS_MAX`](crate::limits::PAGE_ITEMS_MAX), the token is of
     /// another listing, or the rows are unreadable.
     pub fn page(mut self, limit: usize) -> Result<Page<T>> {
-        let misused =
-            || streambook_model::Error::invalid("a listing that was iterated cannot be paged");
         let request = self.next.take().filter(|_| self.buffered.len() == 0).ok_or_else(misused)?;
         self.read(&request.with_limit(limit))
+    }
+
+    /// Reads the page after `token`, which ends early once its stored rows pass `bytes_max`. A
+    /// server builds one answer from several of these, and checks its memory in between.
+    ///
+    /// # Errors
+    /// As [`page`](Self::page).
+    #[doc(hidden)]
+    pub fn page_after(
+        &self,
+        token: Option<PageToken>,
+        limit: usize,
+        bytes_max: usize,
+    ) -> Result<Page<T>> {
+        let request = self.next.clone().ok_or_else(misused)?;
+        self.read(&request.with_token(token).with_limit(limit).with_bytes_max(bytes_max))
     }
 
     /// Reads all the items.
@@ -76,12 +92,16 @@ impl<T> Listing<T> {
     }
 }
 
+fn misused() -> Error {
+    Error::invalid("a listing that was iterated cannot be paged")
+}
+
 impl<T> Iterator for Listing<T> {
     type Item = Result<T>;
 
     fn next(&mut self) -> Option<Result<T>> {
         while self.buffered.len() == 0 {
-            let request = self.next.take()?;
+            let request = self.next.take()?.with_bytes_max(BYTES_PER_READ);
             match self.read(&request) {
                 Ok(page) => {
                     self.next = page.next_page_token.map(|token| request.with_token(Some(token)));

@@ -1,16 +1,23 @@
 //! Reading the log's entries, all of them or some.
 
-use std::fmt;
+use std::{collections::VecDeque, fmt, future::poll_fn, sync::Arc};
 
 use derive_setters::Setters;
+use futures_lite::future::yield_now;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::{Deserialize, Serialize};
 use streambook_log::Record;
 use streambook_model::{
-    Actor, ChainHash, Entry, Event, EventKind, Family, LogIndex, Object, Result, StreamIdentifier,
-    TenantName, UnixMs,
+    Actor, ChainHash, Entry, EntryHeader, Event, EventKind, Family, LogIndex, Object, Position,
+    Result, StreamIdentifier, TenantName, UnixMs,
 };
 
 use super::{Audit, source::until_error};
+use crate::{
+    engine::Files,
+    meter::{Decoder, Meter},
+    watch::SCANNED_ENTRIES_MAX,
+};
 
 /// Which entries to show. All conditions must hold, and every bound is inclusive.
 ///
@@ -70,30 +77,125 @@ impl Audit {
         let source = self.open()?;
         let after = filter.from.map_or(LogIndex::ZERO, LogIndex::previous);
         let records = source.records(after, filter.to.unwrap_or(source.head.index));
-        // Commit times never go back, so damage after the last one that is wanted is not reached.
-        let until = filter.until;
-        let is_late = move |record: &Record| {
-            until.is_some_and(|until| record.header().is_ok_and(|it| it.committed_at > until))
+        let bounds = filter.clone();
+        let records = records.take_while(move |record| {
+            !record.as_ref().is_ok_and(|it| it.header().is_ok_and(|it| bounds.ends_before(&it)))
+        });
+        let select = move |record: Record| match filter.may_select(&record.header()?) {
+            true => Ok(filter.select(record.entry()?, &record)),
+            false => Ok(None),
         };
-        let records = records.take_while(move |record| !record.as_ref().is_ok_and(is_late));
-        Ok(Entries::new(records.filter_map(move |record| {
-            record.and_then(|record| filter.select(&record)).transpose()
-        })))
+        Ok(Entries::new(records.filter_map(move |record| record.and_then(&select).transpose())))
+    }
+
+    /// [`entries`](Self::entries) for a server. It reads little at a time, and waits for `meter`
+    /// before it decodes an entry.
+    ///
+    /// # Errors
+    /// The log cannot be opened.
+    #[doc(hidden)]
+    pub fn metered_entries(
+        &self,
+        filter: EntryFilter,
+        meter: Option<Arc<dyn Meter>>,
+    ) -> Result<BoxStream<'static, Result<LoggedEntry>>> {
+        let source = meter.as_ref().map(|_| self.open()).transpose()?;
+        let Some((source, files)) = source.as_ref().and_then(|it| Some((it, it.files()?))) else {
+            return Ok(stream::iter(self.entries(filter)?).boxed());
+        };
+        let through = filter.to.map_or(source.head.index, |to| to.min(source.head.index));
+        let after = filter.from.map_or(LogIndex::ZERO, LogIndex::previous);
+        let reader = MeteredReader {
+            files: Arc::clone(files),
+            read: if after < through { files.log.position_at(after)? } else { None },
+            through,
+            filter,
+            decoder: Decoder::new(meter),
+            buffered: VecDeque::new(),
+        };
+        Ok(stream::unfold(reader, MeteredReader::next).boxed())
+    }
+
+    /// Gives replays less memory than the store has, since a server may run several at once.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_memory_bytes_max(mut self, bytes: usize) -> Self {
+        self.options.memory_budget_bytes = self.options.memory_budget_bytes.min(bytes);
+        self
+    }
+}
+
+struct MeteredReader {
+    files: Arc<Files>,
+    /// How far the log has been read, or `None` at the end.
+    read: Option<Position>,
+    through: LogIndex,
+    filter: EntryFilter,
+    decoder: Decoder,
+    buffered: VecDeque<Result<LoggedEntry>>,
+}
+
+impl MeteredReader {
+    async fn next(mut self) -> Option<(Result<LoggedEntry>, Self)> {
+        loop {
+            if let Some(entry) = self.buffered.pop_front() {
+                return Some((entry, self));
+            }
+            let after = self.read?;
+            self.decoder.release();
+            poll_fn(|context| self.decoder.poll_room(context)).await;
+            if let Err(fault) = self.read_more(after) {
+                self.read = None;
+                self.buffered.push_back(Err(fault));
+            }
+            if self.buffered.is_empty() {
+                // A filter that matches little must not keep a thread for the whole log.
+                yield_now().await;
+            }
+        }
+    }
+
+    fn read_more(&mut self, after: Position) -> Result<()> {
+        for record in self.files.log.scan(after, self.through) {
+            let record = record?;
+            let header = record.header()?;
+            if self.filter.ends_before(&header) {
+                break;
+            }
+            if self.filter.may_select(&header) {
+                let Some(entry) = self.decoder.decode(&record, 0)? else { return Ok(()) };
+                match self.filter.select(entry, &record) {
+                    Some(entry) => self.buffered.push_back(Ok(entry)),
+                    None => self.decoder.release_last(),
+                }
+            }
+            self.read = Some(record.position());
+            if self.decoder.is_full() || header.index.since(after.index) >= SCANNED_ENTRIES_MAX {
+                return Ok(());
+            }
+        }
+        self.read = None;
+        Ok(())
     }
 }
 
 impl EntryFilter {
-    fn select(&self, record: &Record) -> Result<Option<LoggedEntry>> {
-        let header = record.header()?;
-        if self.since.is_some_and(|since| header.committed_at < since)
-            || self.tenant.as_ref().is_some_and(|tenant| *tenant != header.tenant)
-            || self.family.is_some_and(|family| !header.families.may_hold(family))
-        {
-            return Ok(None);
-        }
-        let logged = LoggedEntry::of(record, |event| self.wants(event))?;
-        let is_by_actor = self.actor.as_ref().is_none_or(|actor| *actor == logged.entry.actor);
-        Ok((is_by_actor && !logged.entry.events.is_empty()).then_some(logged))
+    /// Commit times never go back, so reading stops here, and damage further on is not reached.
+    fn ends_before(&self, header: &EntryHeader) -> bool {
+        self.until.is_some_and(|until| header.committed_at > until)
+    }
+
+    fn may_select(&self, header: &EntryHeader) -> bool {
+        self.since.is_none_or(|since| header.committed_at >= since)
+            && self.tenant.as_ref().is_none_or(|tenant| *tenant == header.tenant)
+            && self.family.is_none_or(|family| header.families.may_hold(family))
+    }
+
+    fn select(&self, mut entry: Entry, record: &Record) -> Option<LoggedEntry> {
+        entry.events.retain(|event| self.wants(event));
+        let is_by_actor = self.actor.as_ref().is_none_or(|actor| *actor == entry.actor);
+        (is_by_actor && !entry.events.is_empty())
+            .then(|| LoggedEntry { entry, hash: record.position().hash })
     }
 
     fn wants(&self, event: &Event) -> bool {
@@ -106,9 +208,17 @@ impl EntryFilter {
     }
 }
 
+#[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of object may concern a stream")]
 pub(super) fn stream_of(event: &Event) -> Option<&StreamIdentifier> {
     match event.object() {
         Object::Stream(id) | Object::Tombstone(id) => Some(id),
+        Object::Tenant
+        | Object::DefaultPolicy
+        | Object::TableCatalog(_)
+        | Object::Namespace(_)
+        | Object::Feed(_)
+        | Object::Consumer(_)
+        | Object::Projection(_) => None,
         _ => None,
     }
 }

@@ -1,6 +1,11 @@
 //! Everything that happened to one stream, found through the `history` projection.
 
-use std::{iter, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, HashSet},
+    iter,
+    sync::Arc,
+};
 
 use streambook_derive::recover;
 use streambook_model::{Error, LogIndex, Result, StreamIdentifier, TenantName};
@@ -15,6 +20,19 @@ impl Audit {
     /// # Errors
     /// The log cannot be opened, `no_such_tenant`, or `no_such_stream` if none ever had the name.
     pub fn history(&self, tenant: &TenantName, name: &StreamIdentifier) -> Result<Entries> {
+        self.history_after(tenant, name, LogIndex::ZERO)
+    }
+
+    /// The part of a [`history`](Self::history) that follows an index. It reads nothing earlier.
+    ///
+    /// # Errors
+    /// As `history`.
+    pub fn history_after(
+        &self,
+        tenant: &TenantName,
+        name: &StreamIdentifier,
+        after: LogIndex,
+    ) -> Result<Entries> {
         let (store, damage) = self.indexed()?;
         let published = store.engine().published()?;
         let streams = published.view(tenant, |view| {
@@ -26,11 +44,16 @@ impl Audit {
         let streams = streams.map_err(|refusal| damage.clone().unwrap_or(refusal))?;
 
         let touches = streams.iter().cloned().map(|id| {
-            Listing::new(Arc::clone(&published), tenant.clone(), move |view, page| {
-                view.history(&id, page)
-            })
+            let start = published.view(tenant, |view| Ok(view.history_after(&id, after)))?;
+            let listing =
+                Listing::new(Arc::clone(&published), tenant.clone(), move |view, page| {
+                    view.history(&id, page)
+                });
+            Ok(listing.after(start))
         });
-        let entries = merged(touches.collect()).map(move |index| {
+        let indexes = merged(touches.collect::<Result<_>>()?);
+        let streams: HashSet<_> = streams.into_iter().collect();
+        let entries = indexes.map(move |index| {
             let record = store.engine().published()?.log().record(index?)?;
             LoggedEntry::of(&record, |event| {
                 stream_of(event).is_some_and(|id| streams.contains(id))
@@ -58,13 +81,25 @@ impl Audit {
 }
 
 /// The indexes of several ascending listings, in order and once each.
-fn merged(listings: Vec<Listing<LogIndex>>) -> impl Iterator<Item = Result<LogIndex>> {
-    let mut listings: Vec<_> = listings.into_iter().map(Iterator::peekable).collect();
+fn merged(mut listings: Vec<Listing<LogIndex>>) -> impl Iterator<Item = Result<LogIndex>> {
+    let mut fronts = BinaryHeap::new();
+    // The listings whose next index is not among the fronts.
+    let mut taken: Vec<_> = (0..listings.len()).collect();
     iter::from_fn(move || {
-        // An error has no index, and so comes first.
-        let fronts = listings.iter_mut().filter_map(|it| it.peek().cloned());
-        let least = fronts.min_by_key(|front| front.as_ref().ok().copied())?;
-        listings.iter_mut().for_each(|listing| drop(listing.next_if_eq(&least)));
-        Some(least)
+        for listing in taken.drain(..) {
+            match listings[listing].next() {
+                Some(Ok(index)) => fronts.push(Reverse((index, listing))),
+                Some(Err(fault)) => return Some(Err(fault)),
+                None => {}
+            }
+        }
+        let Reverse((least, _)) = *fronts.peek()?;
+        while let Some(&Reverse((index, listing))) = fronts.peek()
+            && index == least
+        {
+            fronts.pop();
+            taken.push(listing);
+        }
+        Some(Ok(least))
     })
 }

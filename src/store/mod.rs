@@ -19,7 +19,7 @@ pub use self::{
     status::{ConsumerState, ConsumerStatus, Lag, ProjectionState, ProjectionStatus, Status},
 };
 use crate::{
-    Catalog, Listing, Mutation, OpenMode, Options, Reads, engine::Engine, mutation::reply,
+    Catalog, Listing, Meter, Mutation, OpenMode, Options, Reads, engine::Engine, mutation::reply,
 };
 
 /// One directory with its source log, its projections and its partition logs.
@@ -42,6 +42,7 @@ use crate::{
 pub struct Store {
     handle: Arc<Handle>,
     pub(crate) reads: Reads,
+    pub(crate) meter: Option<Arc<dyn Meter>>,
 }
 
 /// Background threads hold only the engine, so that this is dropped when the last caller lets go.
@@ -101,6 +102,14 @@ impl Store {
     #[must_use]
     pub fn reading(&self, reads: Reads) -> Self {
         Self { reads, ..self.clone() }
+    }
+
+    /// The same store, whose watch or consumer asks `meter` before it decodes an entry. A meter
+    /// serves one reader.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn metered(&self, meter: Option<Arc<dyn Meter>>) -> Self {
+        Self { meter, ..self.clone() }
     }
 
     /// The catalog of the tenant `default`, which needs no set-up.

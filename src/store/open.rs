@@ -149,7 +149,7 @@ pub(crate) fn assemble(
 
     // From here on, dropping the store stops whatever has been started.
     let handle = Arc::new(Handle { engine: Arc::clone(&engine), _throwaway: throwaway });
-    let store = Store { handle, reads: engine.options.reads };
+    let store = Store { handle, reads: engine.options.reads, meter: None };
     if engine.is_read_only() {
         engine.queue.shut(Error::ReadOnly);
     } else if let Some(replication) = &engine.replication {

@@ -5,6 +5,7 @@
 
 mod catch_up;
 mod envelope;
+mod undelivered;
 
 use std::{
     collections::VecDeque,
@@ -17,11 +18,11 @@ use event_listener::EventListener;
 use futures_lite::{FutureExt, Stream};
 use streambook_log::Record;
 use streambook_model::{
-    Cursor, CursorFault, Entry, Error, Family, LogIndex, Position, Result, Subject,
-    limits::WAIT_MAX,
+    Cursor, CursorFault, Error, Family, LogIndex, Position, Result, Subject, limits::WAIT_MAX,
 };
 
 pub(crate) use self::catch_up::until;
+use self::undelivered::Undelivered;
 pub use self::{
     catch_up::Required,
     envelope::{Delivery, Envelope},
@@ -29,12 +30,15 @@ pub use self::{
 use crate::{
     Catalog,
     engine::{Published, wait_until},
+    meter::Decoder,
 };
 
 /// One read of the log ends at any of these, which bounds a watch's memory and its silence.
-const SCANNED_ENTRIES_MAX: u64 = 4096;
+pub(crate) const SCANNED_ENTRIES_MAX: u64 = 4096;
 const BUFFERED_ENTRIES_MAX: usize = 128;
 const BUFFERED_BYTES_MAX: usize = 256 * 1024;
+/// The deliveries that a consumer gathers into one batch end once they take this much memory.
+const GATHERED_BYTES_MAX: usize = 16 * 1024 * 1024;
 
 /// Where a watch begins.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -88,7 +92,10 @@ pub struct Watch {
     read: Cursor,
     /// How far the caller has been told.
     delivered: Cursor,
-    buffered: VecDeque<Delivery>,
+    buffered: VecDeque<Undelivered>,
+    decoder: Decoder,
+    /// The most envelopes in one delivery.
+    envelopes_max: usize,
     /// The last entry to deliver, if it is not to follow the log.
     last: Option<LogIndex>,
     /// The last entry read, matching or not, that was more than bookkeeping.
@@ -136,6 +143,8 @@ impl Catalog {
             read,
             delivered: cursor,
             buffered,
+            decoder: Decoder::new(self.store().meter.clone()),
+            envelopes_max: usize::MAX,
             last: None,
             last_change: LogIndex::ZERO,
             has_failed: false,
@@ -176,6 +185,14 @@ impl Watch {
         Ok(Self { last: Some(self.catalog.store().head()?.index), ..self })
     }
 
+    /// Splits an entry into deliveries of at most this many envelopes. An envelope is several times
+    /// the size of its event, so a reader that needs no whole entries saves much memory.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn in_parts_of(self, envelopes_max: usize) -> Self {
+        Self { envelopes_max: envelopes_max.max(1), ..self }
+    }
+
     /// Resumes just after the last delivery.
     pub fn cursor(&self) -> &Cursor {
         &self.delivered
@@ -202,41 +219,48 @@ impl Watch {
         WatchStream { watch: self, changed: None }
     }
 
-    /// The first entry that this may have to deliver, as far as one bounded read can tell.
-    pub(crate) fn first_unseen(mut self) -> Result<LogIndex> {
-        let first = match self.try_next() {
-            Err(Error::Damaged { .. }) => None,
-            delivery => delivery?.and_then(|it| it.envelopes().first().map(|it| it.index)),
-        };
-        Ok(first.unwrap_or(self.delivered.index().next()))
-    }
-
     fn has_ended(&self) -> bool {
         let is_through = |last| self.delivered.index() >= last && self.delivered.partial.is_none();
         self.has_failed || self.last.is_some_and(is_through)
     }
 
+    /// The next delivery, for a caller that has finished with the earlier ones.
     fn try_next(&mut self) -> Result<Option<Delivery>> {
         if self.buffered.is_empty() {
+            self.decoder.release();
+        }
+        self.deliver()
+    }
+
+    fn deliver(&mut self) -> Result<Option<Delivery>> {
+        if self.buffered.is_empty() {
+            let mut outcome = Ok(());
+            match self.catalog.store().meter.clone() {
+                Some(meter) => meter.run_read(&mut || outcome = self.read_more()),
+                None => outcome = self.read_more(),
+            }
             // What was read before a damaged entry goes out first. The next read meets it again.
-            if let (Err(fault), true) = (self.read_more(), self.buffered.is_empty()) {
+            if let (Err(fault), true) = (outcome, self.buffered.is_empty()) {
                 self.has_failed = true;
                 return Err(fault);
             }
         }
-        let delivery = match self.buffered.pop_front() {
+        let delivery = match self.buffered.front_mut() {
             None if self.read != self.delivered => Delivery::Progress(self.read.clone()),
             None => return Ok(None),
-            Some(delivery) => delivery,
+            Some(entry) => Delivery::Entry(entry.take(self.envelopes_max, self.catalog.store())),
         };
+        self.buffered.pop_front_if(|entry| entry.is_empty());
         self.delivered = delivery.envelopes().last().map_or(&self.read, |it| &it.cursor).clone();
         Ok(Some(delivery))
     }
 
     fn read_more(&mut self) -> Result<()> {
         let published = self.catalog.engine().published()?;
-        if self.read.partial.is_some() {
-            self.take_in(&published.log().record(self.read.index())?)?;
+        if self.read.partial.is_some()
+            && self.take_in(&published.log().record(self.read.index())?)?.is_none()
+        {
+            return Ok(());
         }
         let farthest = LogIndex::new(self.read.index().get().saturating_add(SCANNED_ENTRIES_MAX));
         let through = published.head().index.min(self.last.unwrap_or(farthest)).min(farthest);
@@ -245,59 +269,42 @@ impl Watch {
         }
         let mut bytes = 0;
         for record in published.log().records(self.read.position, through) {
-            bytes += self.take_in(&record?)?;
-            if self.buffered.len() >= BUFFERED_ENTRIES_MAX || bytes >= BUFFERED_BYTES_MAX {
+            let Some(more) = self.take_in(&record?)? else { break };
+            bytes += more;
+            if self.buffered.len() >= BUFFERED_ENTRIES_MAX
+                || bytes >= BUFFERED_BYTES_MAX
+                || self.decoder.is_full()
+            {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Buffers what matches in `record`, and gives the stored bytes that this holds on to.
-    fn take_in(&mut self, record: &Record) -> Result<usize> {
+    /// Buffers what matches in `record`, and gives the stored bytes that this holds on to. `None`
+    /// means that there was no memory for it, and that it must be read again.
+    fn take_in(&mut self, record: &Record) -> Result<Option<usize>> {
         let header = record.header()?;
-        let may_match =
-            header.tenant == self.read.tenant && header.families.may_hold(self.read.subject.family);
-        let entry = may_match.then(|| record.entry()).transpose()?;
+        let mut entry = None;
+        if header.tenant == self.read.tenant && header.families.may_hold(self.read.subject.family) {
+            entry = self.decoder.decode(record, self.envelopes_max)?;
+            if entry.is_none() {
+                return Ok(None);
+            }
+        }
         let already_seen = self.read.partial.take().unwrap_or(0);
         self.read.position = record.position();
         if header.families.contains(Family::All) {
             self.last_change = header.index;
         }
-        let envelopes =
-            entry.map(|entry| self.wrap(entry, record, already_seen)).unwrap_or_default();
-        if envelopes.is_empty() {
-            return Ok(0);
+        let Some(entry) = entry else { return Ok(Some(0)) };
+        let entry = Undelivered::new(entry, record, &self.read, already_seen);
+        if entry.is_empty() {
+            self.decoder.release_last();
+            return Ok(Some(0));
         }
-        self.buffered.push_back(Delivery::Entry(envelopes));
-        Ok(record.body().len())
-    }
-
-    fn wrap(&self, mut entry: Entry, record: &Record, already_seen: u32) -> Vec<Envelope> {
-        let (subject, paths) = (&self.read.subject, self.catalog.store().paths());
-        entry.events.retain(|event| subject.matches(event));
-        let (count, payload_hash) = (entry.events.len(), Entry::payload_hash(record.body()));
-        let unseen = entry.events.into_iter().zip(1..).skip(already_seen as usize);
-        let envelopes = unseen.map(|(event, ordinal): (_, u32)| {
-            let mut cursor = self.read.clone();
-            cursor.partial = ((ordinal as usize) < count).then_some(ordinal);
-            Envelope {
-                index: entry.index,
-                cursor,
-                kind: event.kind(),
-                object: paths.object_path(event.object()),
-                tenant: entry.tenant.clone(),
-                family: subject.family,
-                scope: subject.scope.clone(),
-                mutation_id: entry.mutation_id,
-                actor: entry.actor.clone(),
-                reason: entry.reason.clone(),
-                payload_hash,
-                emitted_at: entry.committed_at,
-                event,
-            }
-        });
-        envelopes.collect()
+        self.buffered.push_back(entry);
+        Ok(Some(record.body().len()))
     }
 }
 
@@ -326,7 +333,10 @@ impl WatchStream {
 
     /// A delivery that takes no waiting. A fault is left for the next poll to meet again.
     pub(crate) fn next_if_ready(&mut self) -> Option<Delivery> {
-        let delivery = self.watch.try_next();
+        if self.watch.decoder.held_bytes() >= GATHERED_BYTES_MAX {
+            return None;
+        }
+        let delivery = self.watch.deliver();
         self.watch.has_failed = false;
         delivery.ok().flatten()
     }
@@ -337,9 +347,13 @@ impl Stream for WatchStream {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         while !self.watch.has_ended() {
+            ready!(self.watch.decoder.poll_room(context));
             if let Some(outcome) = self.watch.try_next().transpose() {
                 self.changed = None;
                 return Poll::Ready(Some(outcome));
+            }
+            if self.watch.decoder.needs_room() {
+                continue;
             }
             match self.changed.as_mut() {
                 // Look once more after starting to listen, or a commit in between would be missed.

@@ -1,12 +1,19 @@
 //! The health of consumers.
 
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque, btree_map::Entry},
+    mem,
+};
+
 use serde::{Deserialize, Serialize};
+use streambook_log::Record;
 use streambook_model::{
-    Consumer, Cursor, Diagnostic, Follower, LogIndex, Result, Severity, TenantName,
+    Consumer, Cursor, Diagnostic, Error, Family, Follower, LogIndex, Position, Result, Scope,
+    Severity, Subject, TenantName, UnixMs,
 };
 
 use super::Lag;
-use crate::{Catalog, Start};
+use crate::{Catalog, engine::Published, watch::SCANNED_ENTRIES_MAX};
 
 /// One consumer's health.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +61,7 @@ impl Catalog {
     /// # Errors
     /// The store is closed, or its rows are unreadable.
     pub fn consumer_status(&self) -> Result<Vec<ConsumerStatus>> {
-        self.list_consumers()?.map(|consumer| self.status_of(consumer?)).collect()
+        self.status_of_each(self.list_consumers()?.into_vec()?)
     }
 
     /// The health of one of this tenant's consumers.
@@ -62,16 +69,44 @@ impl Catalog {
     /// # Errors
     /// As [`consumer_status`](Self::consumer_status).
     pub fn status_of(&self, consumer: Consumer) -> Result<ConsumerStatus> {
-        let (published, now) = (self.engine().published()?, self.store().now());
-        let cursor = consumer.checkpoint.as_ref().map(|checkpoint| checkpoint.cursor.clone());
-        let done = |it: &Cursor| it.partial.map_or(it.index(), |_| it.index().previous());
-        let applied = cursor.as_ref().map_or(LogIndex::ZERO, done);
-        let subject = consumer.subject.clone().unwrap_or_default();
-        let start = cursor.map_or(Start::Beginning, Start::After);
-        let first_owed = self.reading(crate::Reads::Local).watch(subject, start)?.first_unseen()?;
+        Ok(self.status_of_each(vec![consumer])?.remove(0))
+    }
 
-        let diagnostic =
-            published.trouble(self.name(), &Follower::Consumer(consumer.id.clone()), applied)?;
+    /// The health of some of this tenant's consumers. It reads each entry of the log once at most.
+    ///
+    /// # Errors
+    /// As [`consumer_status`](Self::consumer_status).
+    #[doc(hidden)]
+    pub fn status_of_each(&self, consumers: Vec<Consumer>) -> Result<Vec<ConsumerStatus>> {
+        let (published, now) = (self.engine().published()?, self.store().now());
+        let first_owed = first_owed(&published, self.name(), &consumers)?;
+        // Dating an entry takes a read of it, and many consumers may be waiting at the same one.
+        let mut lags = BTreeMap::new();
+        let status = |(consumer, first_owed): (Consumer, LogIndex)| {
+            let cursor = consumer.checkpoint.as_ref().map(|checkpoint| &checkpoint.cursor);
+            let done = |it: &Cursor| it.partial.map_or(it.index(), |_| it.index().previous());
+            let (applied, head) = (cursor.map_or(LogIndex::ZERO, done), published.head().index);
+            let lag = match lags.entry(first_owed) {
+                Entry::Occupied(lag) => *lag.get(),
+                Entry::Vacant(lag) => *lag.insert(published.lag(applied, first_owed, head, now)?),
+            };
+            self.status_with(&published, consumer, Lag { applied, ..lag }, now)
+        };
+        consumers.into_iter().zip(first_owed).map(status).collect()
+    }
+
+    fn status_with(
+        &self,
+        published: &Published,
+        consumer: Consumer,
+        lag: Lag,
+        now: UnixMs,
+    ) -> Result<ConsumerStatus> {
+        let diagnostic = published.trouble(
+            self.name(),
+            &Follower::Consumer(consumer.id.clone()),
+            lag.applied,
+        )?;
         let is_running = consumer.lease.as_ref().map(|lease| now < lease.expires_at);
         let state = match (is_running, diagnostic.as_ref().map(|it| it.severity)) {
             _ if consumer.held => ConsumerState::Held,
@@ -81,7 +116,102 @@ impl Catalog {
             (Some(false), _) => ConsumerState::OwnerStale,
             (None, _) => ConsumerState::Unowned,
         };
-        let lag = published.lag(applied, first_owed, published.head().index, now)?;
         Ok(ConsumerStatus { tenant: self.name().clone(), state, consumer, lag, diagnostic })
+    }
+}
+
+/// For each consumer, the first entry that it may have to handle. The search covers a bounded
+/// stretch after its checkpoint, and gives the entry after that stretch if nothing there matches.
+fn first_owed(
+    published: &Published,
+    tenant: &TenantName,
+    consumers: &[Consumer],
+) -> Result<Vec<LogIndex>> {
+    let head = published.head().index;
+    let (mut owed, mut starts) = (Vec::new(), Vec::new());
+    for (number, consumer) in consumers.iter().enumerate() {
+        let cursor = consumer.checkpoint.as_ref().map(|checkpoint| &checkpoint.cursor);
+        let start = cursor.map_or(published.log().base(), |it| it.position);
+        if cursor.is_some_and(|it| it.partial.is_some()) {
+            owed.push(start.index);
+        } else {
+            owed.push(search_end(start).min(head).next());
+            starts.push((start, number));
+        }
+    }
+    starts.sort_by_key(|(start, _)| start.index);
+    let mut starts = VecDeque::from(starts);
+
+    // One pass serves all the consumers whose stretches overlap.
+    while let Some(&(first, _)) = starts.front().filter(|(start, _)| start.index < head) {
+        let mut waiting = Waiting::default();
+        let (mut index, mut end) = (first.index, first.index);
+        let mut records = published.log().records(first, head);
+        loop {
+            while let Some((start, number)) = starts.pop_front_if(|it| it.0.index <= index) {
+                waiting.add(consumers[number].subject.clone().unwrap_or_default(), number);
+                end = search_end(start);
+            }
+            if index.get() % SCANNED_ENTRIES_MAX == 0 {
+                waiting.retain(|number| owed[number] > index);
+            }
+            if waiting.0.is_empty() || index >= end {
+                break;
+            }
+            let Some(record) = records.next() else { break };
+            index = index.next();
+            let found = match record.and_then(|it| waiting.take_matching(tenant, &it)) {
+                // No consumer gets past a damaged entry.
+                Err(Error::Damaged { .. }) => waiting.take_all(),
+                found => found?,
+            };
+            found.into_iter().for_each(|number| owed[number] = owed[number].min(index));
+        }
+    }
+    Ok(owed)
+}
+
+fn search_end(start: Position) -> LogIndex {
+    LogIndex::new(start.index.get().saturating_add(SCANNED_ENTRIES_MAX))
+}
+
+/// The consumers for which no entry has been found yet, by what they follow.
+#[derive(Default)]
+struct Waiting(BTreeMap<Family, HashMap<Subject, Vec<usize>>>);
+
+impl Waiting {
+    fn add(&mut self, subject: Subject, consumer: usize) {
+        self.0.entry(subject.family).or_default().entry(subject).or_default().push(consumer);
+    }
+
+    fn retain(&mut self, keep: impl Fn(usize) -> bool) {
+        for subjects in self.0.values_mut() {
+            subjects.retain(|_, consumers| consumers.iter().any(|&it| keep(it)));
+        }
+        self.0.retain(|_, subjects| !subjects.is_empty());
+    }
+
+    fn take_all(&mut self) -> Vec<usize> {
+        mem::take(&mut self.0).into_values().flat_map(HashMap::into_values).flatten().collect()
+    }
+
+    /// Removes the consumers that follow an event of `record`.
+    fn take_matching(&mut self, tenant: &TenantName, record: &Record) -> Result<Vec<usize>> {
+        let (header, mut found) = (record.header()?, Vec::new());
+        let may_match = |family| header.tenant == *tenant && header.families.may_hold(family);
+        // The header is enough for an unscoped subject, which saves decoding a large entry.
+        let surely_matches =
+            |it: &Subject| it.scope == Scope::Tenant && header.families.contains(it.family);
+        let needs_events = (self.0.iter().filter(|(family, _)| may_match(**family)))
+            .any(|(_, subjects)| !subjects.keys().all(surely_matches));
+        let events = if needs_events { record.entry()?.events } else { Vec::new() };
+        for (_, subjects) in self.0.iter_mut().filter(|(family, _)| may_match(**family)) {
+            let matching = subjects.extract_if(|subject, _| {
+                surely_matches(subject) || events.iter().any(|event| subject.matches(event))
+            });
+            found.extend(matching.flat_map(|(_, consumers)| consumers));
+        }
+        self.0.retain(|_, subjects| !subjects.is_empty());
+        Ok(found)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Page, PageRequest, View};
+use super::{Page, PageRequest, PageToken, View};
 use crate::{
     BuiltIn::{Catalog, History, Materialization, Tombstones},
     Error, KeyRange, LifecycleState, LogIndex, Namespace, Policy, Referrer, Result,
@@ -126,6 +126,11 @@ impl View<'_> {
     /// The entries that touched this identifier, oldest first.
     pub fn history(&self, id: &StreamIdentifier, page: &PageRequest) -> Result<Page<LogIndex>> {
         self.page(History, history::touches(self.tenant, id), page)
+    }
+
+    /// The token that starts the [`history`](Self::history) of this identifier after an index.
+    pub fn history_after(&self, id: &StreamIdentifier, index: LogIndex) -> PageToken {
+        PageToken::after(History, history::touches(self.tenant, id).number(index.get()))
     }
 
     /// The tombstone of this identifier.

@@ -14,7 +14,7 @@ use crate::{
     rows::decode_row,
 };
 
-/// A page ends early once its rows are this large.
+/// By default, a page ends early once its rows are this large.
 const PAGE_BYTES_MAX: usize = 8 * 1024 * 1024;
 
 /// Which page of a listing to read.
@@ -29,12 +29,14 @@ pub struct PageRequest {
     /// Only names that start with this. For feeds, the name is the exchange.
     #[setters(into)]
     pub name_prefix: String,
+    /// The page ends early once its stored rows are larger than this: 8 MiB by default.
+    pub bytes_max: usize,
 }
 
 impl PageRequest {
     /// The first `limit` items.
     pub fn first(limit: usize) -> Self {
-        Self { limit, token: None, name_prefix: String::new() }
+        Self { limit, token: None, name_prefix: String::new(), bytes_max: PAGE_BYTES_MAX }
     }
 }
 
@@ -72,6 +74,13 @@ fn listing_of(projection: BuiltIn) -> u8 {
         BuiltIn::Presence => 3,
         BuiltIn::Bookkeeping => 4,
         BuiltIn::History => 5,
+    }
+}
+
+impl PageToken {
+    /// The token of a page of `projection` whose last row has this key.
+    pub(super) fn after(projection: BuiltIn, last: Key) -> Self {
+        Self { listing: listing_of(projection), last }
     }
 }
 
@@ -119,7 +128,7 @@ impl View<'_> {
         let (mut last, mut page_bytes) = (None, 0);
         self.rows[projection].scan(&range, &mut |key, bytes| {
             let Some(item) = select(key, bytes)? else { return Ok(ControlFlow::Continue(())) };
-            if page.items.len() == request.limit || page_bytes > PAGE_BYTES_MAX {
+            if page.items.len() == request.limit || page_bytes > request.bytes_max {
                 page.next_page_token = last.take().map(|last| PageToken { listing, last });
                 return Ok(ControlFlow::Break(()));
             }

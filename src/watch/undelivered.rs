@@ -1,0 +1,65 @@
+//! The events of an entry that a watch has read, but not yet delivered.
+
+use std::{mem, vec};
+
+use streambook_log::Record;
+use streambook_model::{Cursor, Digest, Entry, Event};
+
+use super::Envelope;
+use crate::Store;
+
+#[derive(Debug)]
+pub(super) struct Undelivered {
+    /// The entry without its events.
+    entry: Entry,
+    events: vec::IntoIter<Event>,
+    /// The cursor after the whole entry.
+    end: Cursor,
+    payload_hash: Digest,
+    /// How many matching events come before `events`.
+    seen: u32,
+}
+
+impl Undelivered {
+    /// The events that match the subject of `end`, without the first `seen` of them.
+    pub(super) fn new(mut entry: Entry, record: &Record, end: &Cursor, seen: u32) -> Self {
+        let mut events = mem::take(&mut entry.events);
+        events.retain(|event| end.subject.matches(event));
+        events.drain(..events.len().min(seen as usize));
+        let payload_hash = Entry::payload_hash(record.body());
+        Self { entry, events: events.into_iter(), end: end.clone(), payload_hash, seen }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.events.len() == 0
+    }
+
+    /// The envelopes of the next `count` events, or of all that are left.
+    pub(super) fn take(&mut self, count: usize, store: &Store) -> Vec<Envelope> {
+        let Self { entry, events, end, payload_hash, seen } = self;
+        let mut envelopes = Vec::with_capacity(count.min(events.len()));
+        while envelopes.len() < count
+            && let Some(event) = events.next()
+        {
+            *seen += 1;
+            let mut cursor = end.clone();
+            cursor.partial = (events.len() > 0).then_some(*seen);
+            envelopes.push(Envelope {
+                index: entry.index,
+                cursor,
+                kind: event.kind(),
+                object: store.paths().object_path(event.object()),
+                tenant: entry.tenant.clone(),
+                family: end.subject.family,
+                scope: end.subject.scope.clone(),
+                mutation_id: entry.mutation_id,
+                actor: entry.actor.clone(),
+                reason: entry.reason.clone(),
+                payload_hash: *payload_hash,
+                emitted_at: entry.committed_at,
+                event,
+            });
+        }
+        envelopes
+    }
+}
