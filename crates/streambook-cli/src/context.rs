@@ -9,7 +9,7 @@ use std::{
 use clap::Args;
 use streambook::{Actor, Error, ErrorCode, OpenMode, Options, Store, TenantName};
 use streambook_observe::parse_duration;
-use streambook_server::{LocalSocket, api::operations::Origin, client::Client};
+use streambook_server::{api::operations::Origin, client::Client};
 
 use crate::{
     failure::{Failure, Result},
@@ -62,14 +62,6 @@ pub struct Context<'a> {
     pub out: &'a Output,
 }
 
-/// A store that is in use for a long time.
-#[derive(Debug)]
-pub struct Held {
-    /// Lets other commands in. It closes first.
-    _socket: Option<LocalSocket>,
-    pub client: Client,
-}
-
 impl<'a> Context<'a> {
     pub fn new(globals: Globals, out: &'a Output) -> Self {
         Self { globals, out }
@@ -83,6 +75,16 @@ impl<'a> Context<'a> {
                 "say which store: pass --dir DIR or --url URL, or set STREAMBOOK_DIR",
             ),
         })
+    }
+
+    /// The same, if it holds a store.
+    pub fn existing_dir(&self) -> Result<&Path> {
+        let dir = self.dir()?;
+        if !is_store(dir) {
+            // This tells a missing store from a damaged one.
+            self.open(OpenMode::ReadOnly)?;
+        }
+        Ok(dir)
     }
 
     /// Whether any flag or variable names a store.
@@ -112,34 +114,6 @@ impl<'a> Context<'a> {
         self.reach(|context| Ok(Origin::Store(context.open(OpenMode::Open)?)))
     }
 
-    /// The store, for a command that lasts. If this process has to open it, it serves it too.
-    pub fn hold(&self) -> Result<Held> {
-        if self.globals.viewpoint.is_given() {
-            return Ok(Held { _socket: None, client: self.read()? });
-        }
-        let mut socket = None;
-        let client = self.reach(|context| match context.open(OpenMode::Open) {
-            Ok(store) => {
-                let opened = LocalSocket::open(&store, self.dir()?);
-                let warn = |cause| self.out.warn(format!("{cause}, so other commands must wait"));
-                socket = opened.map_err(warn).ok();
-                Ok(Origin::Store(store))
-            }
-            // Nobody else can write to it either.
-            Err(failure)
-                if [ErrorCode::Io, ErrorCode::Damaged, ErrorCode::Unsupported]
-                    .iter()
-                    .any(|it| failure.code == *it) =>
-            {
-                let store = context.open(OpenMode::ReadOnly)?;
-                self.out.warn(format!("{failure}; the store is held only for reading"));
-                Ok(Origin::Store(store))
-            }
-            Err(failure) => Err(failure),
-        })?;
-        Ok(Held { _socket: socket, client })
-    }
-
     /// The server, or else the process that holds the store, or else what `open` makes of it.
     pub fn reach(&self, mut open: impl FnMut(&Context<'_>) -> Result<Origin>) -> Result<Client> {
         if let Some(url) = &self.globals.url {
@@ -161,6 +135,12 @@ impl<'a> Context<'a> {
                 origin => return self.prepare(Client::direct(origin?)),
             }
         }
+    }
+
+    /// A client of the same store that asks through its socket, if it has one.
+    pub fn through_socket(&self, client: &Client) -> Result<Client> {
+        let dir = self.globals.dir.as_deref().filter(|_| client.is_direct());
+        dir.and_then(Client::socket).map_or_else(|| Ok(client.clone()), |it| self.prepare(it))
     }
 
     /// Gives a client what the flags say.
@@ -196,6 +176,10 @@ impl<'a> Context<'a> {
         options.lock_wait = self.globals.lock_wait.unwrap_or(options.lock_wait);
         Ok(options)
     }
+}
+
+pub fn is_store(dir: &Path) -> bool {
+    dir.join("store.json").exists()
 }
 
 fn only_local() -> Failure {

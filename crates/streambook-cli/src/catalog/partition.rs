@@ -138,6 +138,9 @@ impl Tail {
         }
         let (stop, mut next) = (rounds::stop_on_signals()?, None);
         rounds::follow(context, &stop, |client| {
+            // A tail keeps its log open. If it did so directly while its reader was blocked, this
+            // process could not close the store for a server.
+            let client = &context.through_socket(client)?;
             next = Some(next.map_or_else(|| self.start(client), Ok)?);
             let (id, partition) = (self.place.id.clone(), self.place.partition);
             let entries = client.open(operations::Tail { id, partition, offset: next })?;

@@ -93,12 +93,13 @@ impl MemberFlags {
 
 impl ServedMember {
     /// Serves until the server has drained, and then leaves the cluster.
-    pub fn run(self, server: Server, runtime: &Runtime) -> Result<()> {
+    pub fn run(self, server: Server, runtime: &Runtime, on_joined: impl FnOnce()) -> Result<()> {
         let (options, lobby) = (server.options().clone(), Lobby::default());
         let served = runtime.spawn(server.run_sharing(lobby.router(), self.member.door()));
         let cluster = self.await_cluster(|| served.is_finished());
         let socket = match &cluster {
             Ok(Some(cluster)) => {
+                on_joined();
                 let (node, store) = (cluster.node_id(), cluster.store());
                 tracing::info!(%node, store_id = %store.id(), "this is a member of a cluster");
                 let socket = or_warn(LocalSocket::open_member(cluster, &self.dir));

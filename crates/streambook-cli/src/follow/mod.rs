@@ -2,5 +2,6 @@
 
 pub mod consumer;
 mod exec;
+mod held;
 pub mod rounds;
 pub mod watch;

@@ -1,7 +1,8 @@
 //! Following a store for as long as it takes.
 //!
 //! A follower holds the store and serves other commands through its socket, unless another process
-//! already does. When that one leaves, or a server restarts, it starts a new round where it was.
+//! already does. When that one leaves, or a server starts or restarts, it begins a new round where
+//! it was.
 
 use std::{
     thread,
@@ -20,6 +21,7 @@ use signal_hook::{
 use streambook::{Error, ErrorCode, StopSignal};
 use streambook_server::{Code, api::operations::Items, client::Client};
 
+use super::held::Held;
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
@@ -55,12 +57,16 @@ pub fn follow(
 ) -> Outcome {
     let (mut has_connected, mut pause) = (false, PAUSE_MIN);
     while !stop.is_stopped() && !context.out.is_closed() {
-        let outcome = context.hold().and_then(|held| {
+        let held = if has_connected { Held::reconnect(context) } else { Held::connect(context) };
+        let outcome = held.and_then(|held| {
             let started = Instant::now();
             let outcome = round(&held.client);
             has_connected = true;
             if started.elapsed() > PAUSE_MAX {
                 pause = PAUSE_MIN;
+            }
+            if held.is_handed_over() {
+                return Err(Error::Closed("the store".to_owned()).into());
             }
             outcome
         });
@@ -83,6 +89,21 @@ pub fn follow(
         pause = PAUSE_MAX.min(pause * 2);
     }
     Ok(Exit::Done)
+}
+
+/// Runs `round` to its end, and again only if this process had the store and gave it to a server.
+pub fn run_to_end(
+    context: &Context<'_>,
+    stop: &StopSignal,
+    mut round: impl FnMut(&Client) -> Result<()>,
+) -> Outcome {
+    let held = Held::connect(context)?;
+    let outcome = round(&held.client);
+    if outcome.is_err() && held.is_handed_over() {
+        drop(held);
+        return follow(context, stop, round);
+    }
+    outcome.map(|()| Exit::Done)
 }
 
 /// Hands over the items that are ready together, until they end, fail, or nobody wants more.

@@ -137,12 +137,11 @@ impl Consumer<'_> {
             self.consume(client, owner.clone())
         };
         match (self.follow, &self.running.exec) {
-            (true, _) => return rounds::follow(context, &self.stop, round),
+            (true, _) => rounds::follow(context, &self.stop, round),
             // The command may well use the store itself.
-            (false, Some(_)) => round(&context.hold()?.client)?,
-            (false, None) => round(&context.write()?)?,
+            (false, Some(_)) => rounds::run_to_end(context, &self.stop, round),
+            (false, None) => round(&context.write()?).map(|()| Exit::Done),
         }
-        Ok(Exit::Done)
     }
 
     fn consume(&self, client: &Client, owner: Option<Owner>) -> Result<()> {

@@ -1,7 +1,9 @@
 //! `serve` and `token`: the store over HTTP, and who may call it.
 
+pub mod handover;
 mod logs;
 mod node;
+mod reload;
 pub mod token;
 
 use std::{
@@ -36,7 +38,7 @@ pub struct Serve {
     listen: SocketAddr,
     #[command(flatten)]
     tokens: TokenFlags,
-    /// Speak HTTPS with this certificate chain, in PEM form
+    /// Speak HTTPS with this certificate chain, in PEM form. SIGHUP reads it and its key again
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key, in PEM form
@@ -78,10 +80,13 @@ impl Serve {
         let stop = stop_on_signals(server.options().shutdown.clone());
         runtime.spawn(stop.map_err(|cause| Error::io("handle signals", cause))?);
 
-        let node = self.node.open(context, &server)?;
+        let reload = reload::reload_on_hangup(server.options().tls.clone());
+        reload.map_err(|cause| Error::io("handle signals", cause))?;
+
+        let node = self.node.open(context, &server, self.tokens.named())?;
         let (url, store_id) = (server.url(), node.store_id());
         tracing::info!(url, store_id = store_id.map(tracing::field::display), "listening");
-        let listening = json!({"url": url, "address": server.address(), "store_id": store_id});
+        let listening = json!({"url": url, "address": server.address(), "store_id": store_id, "created": node.is_new});
         context.out.report(&listening, format!("Listening on {url}"))?;
         context.out.flush()?;
         node.run(server, &runtime)?;

@@ -1,13 +1,19 @@
 //! The store behind `serve`: how it is opened, routed and closed.
 
+use std::{
+    path::{self, Path},
+    time::{Duration, Instant},
+};
+
 use clap::Args;
 use streambook::{OpenMode, Store, StoreId};
 use streambook_server::{LocalSocket, Server};
 use tokio::runtime::Runtime;
 
+use super::handover::ServerLock;
 use crate::{
     cluster::{MemberFlags, ServedMember},
-    context::Context,
+    context::{Context, is_store},
     failure::Result,
 };
 
@@ -17,50 +23,117 @@ pub struct NodeFlags {
     /// Roughly the memory for caches and buffers
     #[arg(long, value_name = "MIB", default_value_t = 256)]
     memory_mib: u32,
+    /// Fail if the directory holds no store, instead of making an empty one
+    #[arg(long)]
+    no_create: bool,
     #[command(flatten)]
     member: MemberFlags,
 }
 
 /// An open store, which other terminals reach through its socket.
-pub enum Node {
+pub struct Node<'a> {
+    role: Role,
+    claim: Claim<'a>,
+    /// Whether the directory held no store before.
+    pub is_new: bool,
+}
+
+enum Role {
     Single(Store, Option<LocalSocket>),
     Member(ServedMember),
 }
 
+/// The server's lock, which cannot be taken until the directory holds a store.
+struct Claim<'a> {
+    dir: &'a Path,
+    token_file: Option<&'a Path>,
+    lock: Option<ServerLock>,
+}
+
 impl NodeFlags {
     /// Opens the store, or makes it. The runtime is entered, but this thread may block.
-    pub fn open(self, context: &Context<'_>, server: &Server) -> Result<Node> {
+    pub fn open<'a>(
+        self,
+        context: &'a Context<'_>,
+        server: &Server,
+        token_file: Option<&'a Path>,
+    ) -> Result<Node<'a>> {
+        let (dir, mode) = match self.no_create {
+            true => (context.existing_dir()?, OpenMode::Open),
+            false => (context.dir()?, OpenMode::OpenOrCreate),
+        };
         let memory_bytes = (self.memory_mib as usize).saturating_mul(1024 * 1024);
-        let options = context.options(OpenMode::OpenOrCreate)?;
-        let (dir, options) = (context.dir()?, options.with_memory_budget_bytes(memory_bytes));
-        if let Some(member) = self.member.start(dir, &options, server)? {
-            return Ok(Node::Member(member));
+        let mut options = context.options(mode)?.with_memory_budget_bytes(memory_bytes);
+        let is_new = !is_store(dir);
+        let mut claim = Claim { dir, token_file, lock: None };
+        if !is_new {
+            let started = Instant::now();
+            claim.acquire(options.lock_wait);
+            if claim.lock.is_none() {
+                options.lock_wait = options.lock_wait.saturating_sub(started.elapsed());
+            }
         }
-        let store = Store::open_with(dir, options)?;
-        let socket = or_warn(LocalSocket::open(&store, dir));
-        Ok(Node::Single(store, socket))
+
+        let role = match self.member.start(dir, &options, server)? {
+            Some(member) => Role::Member(member),
+            None => {
+                let store = Store::open_with(dir, options)?;
+                claim.acquire(Duration::ZERO);
+                let socket = or_warn(LocalSocket::open(&store, dir));
+                Role::Single(store, socket)
+            }
+        };
+        if is_new {
+            let outcome = match role {
+                Role::Single(..) => "A NEW, EMPTY STORE WAS MADE",
+                Role::Member(_) => "THIS STARTS AS A NEW, EMPTY MEMBER",
+            };
+            let dir = path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
+            tracing::warn!(
+                "there was no store at {}, so {outcome}. If that is a mistake, check the path and \
+                 its volume; --no-create refuses to start instead",
+                dir.display()
+            );
+        }
+        Ok(Node { role, claim, is_new })
     }
 }
 
-impl Node {
+impl Claim<'_> {
+    /// A full disk must not keep the store from being served, and another server's presence is
+    /// reported by the store's own lock.
+    fn acquire(&mut self, wait: Duration) {
+        if self.lock.is_none() {
+            self.lock =
+                ServerLock::acquire(self.dir, self.token_file, wait).unwrap_or_else(|cause| {
+                    tracing::warn!(%cause, "followers and `token` will not know of this server");
+                    None
+                });
+        }
+    }
+}
+
+impl Node<'_> {
     /// A new member has none until it has met its peers.
     pub fn store_id(&self) -> Option<StoreId> {
-        match self {
-            Self::Single(store, _) => Some(store.id()),
-            Self::Member(member) => member.store_id,
+        match &self.role {
+            Role::Single(store, _) => Some(store.id()),
+            Role::Member(member) => member.store_id,
         }
     }
 
     /// Serves until the port has drained, and then closes.
-    pub fn run(self, server: Server, runtime: &Runtime) -> Result<()> {
-        match self {
-            Self::Single(store, socket) => {
+    pub fn run(mut self, server: Server, runtime: &Runtime) -> Result<()> {
+        match self.role {
+            Role::Single(store, socket) => {
                 let router = streambook_server::router(store.clone(), server.options());
                 runtime.block_on(server.run(router))?;
                 drop(socket);
                 Ok(store.close()?)
             }
-            Self::Member(member) => member.run(server, runtime),
+            Role::Member(member) => {
+                member.run(server, runtime, || self.claim.acquire(Duration::ZERO))
+            }
         }
     }
 }

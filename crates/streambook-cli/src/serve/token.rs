@@ -1,12 +1,13 @@
 //! `token`: making, listing and revoking bearer tokens. None of it needs the store's lock.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 use streambook::{Actor, Error};
 use streambook_server::{Grant, Token, TokenFile};
 
+use super::handover::{is_server_running, server_token_file};
 use crate::{
     context::Context,
     failure::{Exit, Failure, Outcome, Result},
@@ -21,6 +22,10 @@ pub struct TokenFlags {
 }
 
 impl TokenFlags {
+    pub fn named(&self) -> Option<&Path> {
+        self.token_file.as_deref()
+    }
+
     /// A file that was named must be there: a mistyped path should not go unnoticed.
     pub fn for_server(&self, context: &Context<'_>) -> Result<TokenFile> {
         match &self.token_file {
@@ -30,15 +35,33 @@ impl TokenFlags {
         }
     }
 
+    /// The file that was named, or else that of the running server, or else the store's own.
     fn for_editing(&self, context: &Context<'_>) -> Result<TokenFile> {
         if let Some(path) = &self.token_file {
             return Ok(TokenFile::new(path));
         }
-        let dir = context.dir()?;
-        if !dir.join("store.json").exists() {
-            return Err(Error::NoSuchStore(dir.to_owned()).into());
+        let dir = context.existing_dir()?;
+        let unknown = |cause| Error::io("find out which token file the server uses", cause);
+        let Some(path) = server_token_file(dir).map_err(unknown)? else {
+            return Ok(TokenFile::in_store(dir));
+        };
+        let shown = path.display();
+        if !is_server_running(dir) {
+            context.out.warn(format!(
+                "this uses the store's own token file, but the last server here used {shown}; \
+                 pass --token-file to use that"
+            ));
+            return Ok(TokenFile::in_store(dir));
         }
-        Ok(TokenFile::in_store(dir))
+        // A server in a container may see files that this process does not.
+        if !path.exists() {
+            return Err(Failure::usage(format!(
+                "the running server uses the token file {shown}, which is not there; \
+                 pass --token-file"
+            )));
+        }
+        context.out.note(format!("Using the running server's token file, {shown}."));
+        Ok(TokenFile::new(path))
     }
 }
 

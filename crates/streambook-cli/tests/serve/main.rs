@@ -3,12 +3,13 @@
 #![allow(clippy::unwrap_used)]
 
 mod cases;
+mod handover;
 mod load;
 #[path = "../cli/patience.rs"]
 mod patience;
 mod process;
 mod served;
-#[expect(dead_code, reason = "the other test binary uses the rest")]
+#[allow(dead_code, reason = "the other test binary uses the rest")]
 #[path = "../cli/support.rs"]
 mod support;
 mod tokens;

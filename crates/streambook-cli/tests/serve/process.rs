@@ -132,3 +132,57 @@ fn the_log_is_json_and_holds_no_secret_even_at_its_fullest() {
     assert_eq!(refused["route"], "/v1/tenants/{tenant}/presence");
     assert_eq!(lines.last().unwrap()["message"], "stopped");
 }
+
+#[test]
+fn making_a_store_is_announced_and_a_flag_forbids_it() {
+    let sandbox = Sandbox::empty();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    for member in ["", &format!("--node-id 1 --peers 1={}", taken.local_addr().unwrap())] {
+        let line = format!("serve --listen 127.0.0.1:0 --no-create {member}");
+        assert_has(&sandbox.fails(&line, 3, "no_such_store"), "store");
+        assert!(!sandbox.path("store").exists());
+    }
+
+    let log = Served::start(&sandbox, "--log-level warn").log();
+    assert_has(&log, "A NEW, EMPTY STORE WAS MADE");
+    assert_has(&log, sandbox.path("store").to_str().unwrap());
+    assert_eq!(Served::start(&sandbox, "--log-level warn --no-create").log(), "");
+}
+
+#[test]
+fn sighup_does_not_end_a_server_without_a_certificate() {
+    let sandbox = Sandbox::empty();
+    let mut served = Served::start(&sandbox, "");
+    served.signal("HUP");
+    wait_until("it is logged", || served.log().contains("SIGHUP"));
+    assert_eq!(served.status("/readyz", None), 200);
+    served.signal("TERM");
+    assert_eq!(served.exit_status(), Some(0));
+}
+
+#[test]
+fn sighup_reloads_the_certificate_and_keeps_the_old_one_if_the_new_is_bad() {
+    let sandbox = Sandbox::empty();
+    let [old, new] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    sandbox.write("old.pem", old.cert.pem());
+    sandbox.write("new.pem", new.cert.pem());
+    sandbox.write("chain.pem", old.cert.pem());
+    sandbox.write("key.pem", old.signing_key.serialize_pem());
+    let served = Served::start(&sandbox, "--tls-cert chain.pem --tls-key key.pem");
+    let is_signed_by = |file| {
+        let mut command = sandbox.command(&format!("--url {} log head", served.url));
+        command.env("SSL_CERT_FILE", file).output().unwrap().status.success()
+    };
+
+    // The key has not been replaced yet.
+    sandbox.write("chain.pem", new.cert.pem());
+    served.signal("HUP");
+    wait_until("it is refused", || served.log().contains("the old one stays"));
+    assert_eq!(["old.pem", "new.pem"].map(is_signed_by), [true, false]);
+
+    sandbox.write("key.pem", new.signing_key.serialize_pem());
+    served.signal("HUP");
+    wait_until("it is reloaded", || served.log().contains("reloaded the certificate"));
+    assert_eq!(["old.pem", "new.pem"].map(is_signed_by), [false, true]);
+}

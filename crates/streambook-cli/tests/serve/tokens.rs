@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     served::Served,
-    support::{Sandbox, assert_has, column},
+    support::{Run, Sandbox, assert_has, column},
 };
 
 const PRESENCE: &str = "/v1/tenants/default/presence";
@@ -59,4 +59,28 @@ fn a_named_token_file_can_be_made_before_its_store() {
     let secret = sandbox.ok("token create reader --token-file keys.json").stdout;
     let served = Served::start(&sandbox, "--token-file keys.json");
     assert_eq!([None, Some(secret.trim())].map(|it| served.status(PRESENCE, it)), [401, 200]);
+}
+
+#[test]
+fn token_commands_use_the_file_of_the_running_server() {
+    let sandbox = Sandbox::empty();
+    sandbox.ok("token create first --token-file keys.json");
+    let served = Served::start(&sandbox, "--token-file keys.json");
+
+    let mut create = sandbox.command("--dir . token create second");
+    let secret = Run::from(create.current_dir(sandbox.path("store")).output().unwrap()).stdout;
+    assert_eq!(served.status(PRESENCE, Some(secret.trim())), 200);
+    assert_eq!(column(&sandbox.json("token list"), "/name"), json!(["first", "second"]));
+    sandbox.ok("token revoke second");
+    assert_eq!(served.status(PRESENCE, Some(secret.trim())), 401);
+    assert!(!sandbox.path("store/tokens.json").exists());
+
+    fs::rename(sandbox.path("keys.json"), sandbox.path("moved.json")).unwrap();
+    assert_has(&sandbox.fails("token create third", 2, "invalid_argument"), "keys.json");
+
+    drop(served);
+    assert_has(&sandbox.ok("token create third").stderr, "the last server here used");
+    let served = Served::start(&sandbox, "");
+    let secret = sandbox.ok("token create fourth").stdout;
+    assert_eq!(served.status(PRESENCE, Some(secret.trim())), 200);
 }
