@@ -1,0 +1,1 @@
+"""Compares today's interfaces with those of earlier releases."""
