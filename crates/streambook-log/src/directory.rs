@@ -10,7 +10,7 @@ use streambook_model::{Error, ObjectKind, Place, Position, Result};
 use tempfile::TempDir;
 
 use crate::{
-    files::{create_private_dir, failed_to, read_if_present, replace_file, sync_dir},
+    files::{create_private_dir, failed_to, read_if_present, remove_if_present, replace_file},
     lock::{LOCK_FILE, Lock},
     manifest::{DataLocation, Fork, MANIFEST_FILE, Manifest, Membership},
 };
@@ -85,6 +85,8 @@ impl Directory {
 
     /// Removes the databases of an unfinished creation.
     fn clear(&self) -> Result<()> {
+        remove_if_present(&self.data_witness_path())?;
+        remove_if_present(&self.raft_witness_path())?;
         let databases = [self.log_path(), self.derived_path(), self.data_path(), self.raft_path()];
         (databases.iter().filter(|path| path.exists()))
             .try_for_each(|path| std::fs::remove_dir_all(path).map_err(failed_to("remove", path)))
@@ -103,6 +105,16 @@ impl Directory {
     /// During [`create`](Self::create), marks the new store as a copy that may lack later entries.
     pub fn mark_fork(&mut self, fork: Fork) {
         self.manifest.fork = Some(fork);
+    }
+
+    /// Has the next writer log a fork in this very store.
+    ///
+    /// # Errors
+    /// The store is read-only, or the file system refused.
+    pub fn record_fork(&mut self, fork: Fork) -> Result<()> {
+        self.require_writable()?;
+        self.mark_fork(fork);
+        self.manifest.write(&self.root)
     }
 
     /// Records where the partition logs are kept from now on.
@@ -132,9 +144,7 @@ impl Directory {
     pub fn abandon(self) -> Result<()> {
         self.require_writable()?;
         replace_file(&self.root, UNFINISHED_FILE, b"")?;
-        let manifest = self.root.join(MANIFEST_FILE);
-        std::fs::remove_file(&manifest).map_err(failed_to("remove", &manifest))?;
-        sync_dir(&self.root)
+        remove_if_present(&self.root.join(MANIFEST_FILE))
     }
 
     fn require_writable(&self) -> Result<()> {
@@ -164,6 +174,17 @@ impl Directory {
     /// Where a member of a cluster keeps its votes and the entries that are being agreed on.
     pub fn raft_path(&self) -> PathBuf {
         self.root.join("raft")
+    }
+
+    /// The [witness](crate::database::Witness) of `data/`. It lies outside, so that it also tells
+    /// when all of `data/` is an older copy.
+    pub fn data_witness_path(&self) -> PathBuf {
+        self.root.join("data.witness")
+    }
+
+    /// The witness of `raft/`.
+    pub fn raft_witness_path(&self) -> PathBuf {
+        self.root.join("raft.witness")
     }
 
     /// A temporary directory on the store's own file system, where a checkpoint copies nothing.
@@ -211,12 +232,7 @@ fn remove_stale_staging(root: &Path) {
 
 /// If it outlived the creation, losing the manifest would let the next creation clear a real store.
 fn remove_unfinished_marker(root: &Path) -> Result<()> {
-    let marker = root.join(UNFINISHED_FILE);
-    if !marker.exists() {
-        return Ok(());
-    }
-    std::fs::remove_file(&marker).map_err(failed_to("remove", &marker))?;
-    sync_dir(root)
+    remove_if_present(&root.join(UNFINISHED_FILE))
 }
 
 fn require_vacant(root: &Path) -> Result<()> {

@@ -1,8 +1,9 @@
 //! Small files that survive a power cut.
 
 use std::{
-    fs::{DirBuilder, File},
+    fs::{DirBuilder, File, Permissions},
     io::{self, BufRead, BufReader, Write},
+    os::unix::fs::PermissionsExt,
     path::Path,
 };
 
@@ -12,19 +13,31 @@ pub(crate) fn failed_to<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error)
     move |cause| Error::io(format_args!("{verb} {}", path.display()), cause)
 }
 
-/// Makes `path`, and any missing parents, and leaves it open to its owner alone.
+/// Durably makes `path` and any missing parents, and leaves it open to its owner alone. A directory
+/// of another owner, such as a mounted volume, keeps its mode.
 ///
 /// # Errors
 /// The file system refused.
 pub fn create_private_dir(path: &Path) -> Result<()> {
+    let is_missing = |dir: &&Path| !dir.as_os_str().is_empty() && !dir.exists();
+    let new_parents: Vec<_> = path.ancestors().skip(1).take_while(is_missing).collect();
     DirBuilder::new().recursive(true).create(path).map_err(failed_to("create", path))?;
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::PermissionsExt;
-        let private = std::fs::Permissions::from_mode(0o700);
-        std::fs::set_permissions(path, private).map_err(failed_to("restrict", path))?;
+    match std::fs::set_permissions(path, Permissions::from_mode(0o700)) {
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {}
+        outcome => outcome.map_err(failed_to("restrict", path))?,
     }
-    sync_dir(&path.join(".."))
+    new_parents.into_iter().chain([path]).try_for_each(sync_name)
+}
+
+/// Makes a directory's own name durable.
+fn sync_name(dir: &Path) -> Result<()> {
+    let parent = dir.join("..");
+    match File::open(&parent) {
+        // A parent that may not be read cannot be synced. Journaling file systems commit a new
+        // directory's name with the directory.
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => sync_dir(dir),
+        opened => opened.and_then(|it| it.sync_all()).map_err(failed_to("sync", &parent)),
+    }
 }
 
 /// Durably replaces the file `name` in `dir`. A crash leaves the old content or the new, whole.
@@ -81,6 +94,18 @@ fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
 /// The file system refused.
 pub fn sync_dir(dir: &Path) -> Result<()> {
     File::open(dir).and_then(|dir| dir.sync_all()).map_err(failed_to("sync", dir))
+}
+
+/// Durably removes a file, if there is one.
+///
+/// # Errors
+/// The file system refused.
+pub fn remove_if_present(path: &Path) -> Result<()> {
+    match std::fs::remove_file(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(cause) => Err(failed_to("remove", path)(cause)),
+        Ok(()) => sync_dir(&path.with_file_name(".")),
+    }
 }
 
 /// The content of a file, or `None` if there is no such file.

@@ -4,6 +4,7 @@
 //! re-exports what is stable.
 
 mod archive;
+pub mod database;
 mod directory;
 mod files;
 mod lock;
@@ -15,7 +16,7 @@ mod source;
 pub use self::{
     archive::{ArchiveHeader, ArchiveReader, write_archive},
     directory::{Access, Directory},
-    files::{copy_files, create_private_dir, replace_file, sync_dir},
+    files::{copy_files, create_private_dir, remove_if_present, replace_file, sync_dir},
     manifest::{DataLocation, FORMAT, Fork, Manifest, Membership},
     record::Record,
     source::{Records, SourceLog},

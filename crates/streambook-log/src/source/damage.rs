@@ -48,18 +48,6 @@ impl SourceLog {
         (last, fault)
     }
 
-    /// RocksDB opens most of them only when an entry in one is read.
-    pub(super) fn require_table_files(&self) -> Result<()> {
-        let files = self.db.live_files();
-        for file in files.map_err(|cause| fault(Place::File(self.path.clone()), &cause))? {
-            let path = self.path.join(file.name.trim_start_matches('/'));
-            if path.try_exists().is_ok_and(|exists| !exists) {
-                return Err(Error::damaged(Place::File(path), "it is missing"));
-            }
-        }
-        Ok(())
-    }
-
     pub(super) fn check_witness(&self, witness: Position) -> Result<()> {
         let head = self.head().index;
         if witness.index > head {

@@ -6,14 +6,17 @@ mod tuning;
 
 use std::{
     fmt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use rocksdb::{DB, DBRawIterator, ErrorKind, WriteBatch, WriteOptions, checkpoint::Checkpoint};
-use streambook_model::{ChainHash, Error, LogIndex, ObjectKind, Place, Position, Result};
+use rocksdb::{DB, DBRawIterator, WriteBatch, WriteOptions};
+use streambook_model::{ChainHash, Error, LogIndex, Place, Position, Result};
 
-use crate::{Access, Directory, Record, files::read_if_present};
+use crate::{
+    Access, Directory, Record, create_private_dir,
+    database::{self, OpenDirectory, Writes, fault},
+};
 
 /// The only truth of a store.
 pub struct SourceLog {
@@ -27,10 +30,12 @@ pub struct SourceLog {
     failure: Mutex<Option<String>>,
     damage: Option<Error>,
     unwitnessed: Option<Error>,
-    /// Damage in the write-ahead log, which hides however many entries came after it.
+    /// Damage in the write-ahead log or the MANIFEST, which hides however many entries came after it.
     torn: Option<Error>,
     /// Whether entries are durable in a cluster before they get here.
     is_replica: bool,
+    /// Held by a writer.
+    open_directory: Option<OpenDirectory>,
 }
 
 impl SourceLog {
@@ -43,8 +48,8 @@ impl SourceLog {
         options.create_if_missing(true);
         options.set_error_if_exists(true);
         let path = directory.log_path();
-        let db = DB::open(&options, &path).map_err(|cause| fault(Place::File(path), &cause))?;
-        Ok(Self::over(db, directory))
+        create_private_dir(&path)?;
+        Self::for_writing(&options, directory)
     }
 
     /// Opens the log, and checks it against the witness.
@@ -55,26 +60,30 @@ impl SourceLog {
     pub fn open(directory: &Directory) -> Result<Self> {
         let path = directory.log_path();
         let failed = |cause| fault(Place::File(path.clone()), &cause);
-        // RocksDB's bindings would create the directory, even to read it.
-        if read_if_present(&path.join("CURRENT"))?.is_none() {
-            return Err(Error::damaged(Place::File(path), "the database is missing"));
-        }
         // Opening to write replays the WAL and deletes it, which would destroy the evidence of a
         // cut tail. So look first.
-        let options = match directory.manifest().member {
-            Some(_) => tuning::replica().map_err(failed)?,
-            None => tuning::strict(),
+        let (options, writes) = match directory.manifest().member {
+            Some(_) => (tuning::replica().map_err(failed)?, Writes::Unsynced),
+            None => (tuning::strict(), Writes::Synced),
+        };
+        let lost = match database::check(&path, writes, None) {
+            Ok(()) => None,
+            // RocksDB's bindings would create a missing directory, even to read it.
+            Err(lost @ Error::Damaged { .. }) if path.join("CURRENT").exists() => Some(lost),
+            Err(error) => return Err(error),
         };
         let (db, refusal) = match DB::open_for_read_only(&options, &path, false) {
             Ok(db) => (db, None),
             Err(cause) => {
                 let db = DB::open_for_read_only(&tuning::lenient(), &path, false);
-                (db.map_err(|_| failed(cause.clone()))?, Some(cause))
+                let unopened = |_| lost.clone().unwrap_or_else(|| failed(cause.clone()));
+                (db.map_err(unopened)?, Some(cause))
             }
         };
         let (mut log, damage) = (Self::over(db, directory), refusal.clone().map(failed));
-        log.torn = refusal.filter(|cause| !cause.as_ref().contains(".sst")).map(failed);
-        log.damage = log.find_head().err().or(damage).or_else(|| log.require_table_files().err());
+        log.torn = refusal.filter(|cause| !cause.as_ref().contains(".sst")).map(failed).or(lost);
+        log.damage = (log.find_head().err().or(damage).or(log.torn.clone()))
+            .or_else(|| database::require_table_files(&log.db).err());
         log.unwitnessed = directory.witness().and_then(|it| log.check_witness(it)).err();
         if directory.access() == Access::ReadOnly {
             return Ok(log);
@@ -82,10 +91,25 @@ impl SourceLog {
         log.damage().cloned().map_or(Ok(()), Err)?;
         drop(log);
 
-        let log = Self::over(DB::open(&options, &path).map_err(failed)?, directory);
+        let log = Self::for_writing(&options, directory)?;
         log.find_head()?;
         tuning::merge_small_files(&log.db).map_err(failed)?;
         Ok(log)
+    }
+
+    fn for_writing(options: &rocksdb::Options, directory: &Directory) -> Result<Self> {
+        let path = directory.log_path();
+        let open_directory = Some(OpenDirectory::hold(&path)?);
+        let db = DB::open(options, &path).map_err(|cause| fault(Place::File(path), &cause))?;
+        Ok(Self { open_directory, ..Self::over(db, directory) })
+    }
+
+    /// Checks that a writer's log is still where the next open will look for it.
+    ///
+    /// # Errors
+    /// As [`OpenDirectory::require_in_place`].
+    pub fn require_in_place(&self) -> Result<()> {
+        self.open_directory.as_ref().map_or(Ok(()), OpenDirectory::require_in_place)
     }
 
     fn over(db: DB, directory: &Directory) -> Self {
@@ -102,6 +126,7 @@ impl SourceLog {
             unwitnessed: None,
             torn: None,
             is_replica,
+            open_directory: None,
         }
     }
 
@@ -199,25 +224,6 @@ impl SourceLog {
         self.scan(after, through.min(self.head().index))
     }
 
-    /// Copies the log, as it stands at some moment during the call, to a path that does not exist.
-    /// On one file system the copy shares the original's immutable files.
-    ///
-    /// # Errors
-    /// The path or RocksDB's staging path beside it exists, or the storage failed.
-    pub fn checkpoint(&self, target: &Path) -> Result<()> {
-        // RocksDB would delete whatever lies at its staging path.
-        let staging = target.with_added_extension("tmp");
-        if staging.exists() {
-            return Err(Error::AlreadyExists {
-                kind: ObjectKind::Path,
-                name: staging.display().to_string(),
-            });
-        }
-        Checkpoint::new(&self.db)
-            .and_then(|checkpoint| checkpoint.create_checkpoint(target))
-            .map_err(|cause| Error::io(format_args!("copy the log to {}", target.display()), cause))
-    }
-
     /// As [`records`](Self::records), but also past a head that damage has held back.
     pub fn scan(&self, after: Position, through: LogIndex) -> Records<'_> {
         let mut rows = self.db.raw_iterator();
@@ -307,15 +313,6 @@ fn split(index: LogIndex, row: Option<&[u8]>) -> Result<(ChainHash, &[u8])> {
 
 fn missing(index: LogIndex) -> Error {
     Error::damaged(Place::Entry(index), "the entry is missing")
-}
-
-fn fault(place: Place, cause: &rocksdb::Error) -> Error {
-    // RocksDB calls a lost table file an I/O error, though no retry brings it back.
-    let is_lost = cause.as_ref().ends_with(".sst: No such file or directory");
-    match cause.kind() {
-        kind if is_lost || kind == ErrorKind::Corruption => Error::damaged(place, cause),
-        _ => Error::io(format_args!("access {place}"), cause),
-    }
 }
 
 /// Neither lock guards anything that a panic could leave half changed.

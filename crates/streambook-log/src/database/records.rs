@@ -1,0 +1,155 @@
+//! The framing that RocksDB's write-ahead logs and its MANIFEST share.
+//!
+//! A file is a row of 32 KiB blocks. A record is stored as one or more fragments, each within a
+//! block and with its own checksum. RocksDB's reader gives up at some kinds of damage as if the file
+//! had ended there. This one goes on, so that a caller can see whether whole records follow.
+
+use std::{
+    fs::File,
+    io::Read,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use streambook_model::Result;
+
+use crate::files::failed_to;
+
+const BLOCK_BYTES: usize = 32 * 1024;
+/// A checksum of four bytes, a length of two, and the kind.
+const HEADER_BYTES: usize = 7;
+
+/// What a file holds next.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Piece {
+    /// A whole record.
+    Record(Vec<u8>),
+    /// Bytes that make no whole record, from this offset to the next record or the end of the file.
+    Unreadable(u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Whole,
+    First,
+    Middle,
+    Last,
+    /// It names the write-ahead log before this one, and is no record.
+    Predecessor,
+}
+
+/// The pieces of a write-ahead log or a MANIFEST, in order.
+#[derive(Debug)]
+pub struct Pieces {
+    path: PathBuf,
+    file: File,
+    block: Vec<u8>,
+    block_offset: u64,
+    /// How much of the block has been read.
+    position: usize,
+    /// The record that follows the unreadable bytes that were just reported.
+    held: Option<Vec<u8>>,
+}
+
+impl Pieces {
+    /// Opens a file only for reading.
+    ///
+    /// # Errors
+    /// The file system refused.
+    pub fn of(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(failed_to("open", path))?;
+        let (path, block) = (path.to_owned(), Vec::with_capacity(BLOCK_BYTES));
+        Ok(Self { path, file, block, block_offset: 0, position: 0, held: None })
+    }
+
+    fn read(&mut self) -> Result<Option<Piece>> {
+        if let Some(record) = self.held.take() {
+            return Ok(Some(Piece::Record(record)));
+        }
+        let mut unreadable: Option<u64> = None;
+        // The offset and the bytes of a record whose last fragment is still to come.
+        let mut partial: Option<(u64, Vec<u8>)> = None;
+        while self.has_more()? {
+            let offset = self.block_offset + self.position as u64;
+            let record = match (self.take_fragment(), partial.take()) {
+                (Some((Kind::Predecessor, _)), None) => continue,
+                (Some((kind @ (Kind::Whole | Kind::First), bytes)), abandoned) => {
+                    unreadable = unreadable.or(abandoned.map(|(start, _)| start));
+                    let bytes = self.block[bytes].to_vec();
+                    if kind == Kind::First {
+                        partial = Some((offset, bytes));
+                        continue;
+                    }
+                    bytes
+                }
+                (Some((kind @ (Kind::Middle | Kind::Last), bytes)), Some((start, mut record))) => {
+                    record.extend_from_slice(&self.block[bytes]);
+                    if kind == Kind::Middle {
+                        partial = Some((start, record));
+                        continue;
+                    }
+                    record
+                }
+                (_, abandoned) => {
+                    unreadable.get_or_insert(abandoned.map_or(offset, |(start, _)| start));
+                    continue;
+                }
+            };
+            let Some(offset) = unreadable else { return Ok(Some(Piece::Record(record))) };
+            self.held = Some(record);
+            return Ok(Some(Piece::Unreadable(offset)));
+        }
+        Ok(unreadable.or(partial.map(|(start, _)| start)).map(Piece::Unreadable))
+    }
+
+    /// Loads the next block if no header fits in the rest of this one, which is then padding.
+    fn has_more(&mut self) -> Result<bool> {
+        if self.block.is_empty() || self.position + HEADER_BYTES > BLOCK_BYTES {
+            self.block_offset += self.block.len() as u64;
+            self.position = 0;
+            self.block.clear();
+            let read = (&self.file).take(BLOCK_BYTES as u64).read_to_end(&mut self.block);
+            read.map_err(failed_to("read", &self.path))?;
+        }
+        Ok(self.position < self.block.len())
+    }
+
+    /// Steps over the fragment that starts here or, if none does, over one byte.
+    fn take_fragment(&mut self) -> Option<(Kind, Range<usize>)> {
+        let start = self.position;
+        self.position += 1;
+        let &[a, b, c, d, low, high, kind] = self.block[start..].first_chunk::<HEADER_BYTES>()?;
+        let kind = match kind {
+            1 => Kind::Whole,
+            2 => Kind::First,
+            3 => Kind::Middle,
+            4 => Kind::Last,
+            130 => Kind::Predecessor,
+            _ => return None,
+        };
+        let content = start + HEADER_BYTES;
+        let end = content + usize::from(u16::from_le_bytes([low, high]));
+        // The checksum covers the kind too, and is stored masked.
+        let checksum = crc32c::crc32c(self.block.get(content - 1..end)?);
+        if checksum.rotate_right(15).wrapping_add(0xa282_ead8) != u32::from_le_bytes([a, b, c, d]) {
+            return None;
+        }
+        self.position = end;
+        Some((kind, content..end))
+    }
+}
+
+impl Iterator for Pieces {
+    type Item = Result<Piece>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
+    }
+}
+
+/// The sequence numbers that a record of a write-ahead log uses, one for each of its changes.
+pub fn sequences(batch: &[u8]) -> Option<Range<u64>> {
+    let (first, rest) = batch.split_first_chunk()?;
+    let (first, count) = (u64::from_le_bytes(*first), u32::from_le_bytes(*rest.first_chunk()?));
+    Some(first..first.checked_add(count.into())?)
+}
