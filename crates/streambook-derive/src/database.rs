@@ -91,7 +91,7 @@ impl Derived {
         fill: impl FnOnce(&Path) -> io::Result<()>,
     ) -> Result<Self> {
         let failed = |cause| Error::io("set up scratch space", cause);
-        let scratch = tempfile::Builder::new().prefix("streambook-").tempdir().map_err(failed)?;
+        let scratch = streambook_log::scratch::directory()?;
         let path = scratch.path().to_owned();
         streambook_log::create_private_dir(&path)?;
         fill(&path).map_err(failed)?;
@@ -110,6 +110,9 @@ impl Derived {
         let tuning = Tuning::new(memory_bytes, scratch.is_some()).map_err(failed)?;
         let options = tuning.of_database();
         let is_new = access == Access::ReadWrite && !holds_files(path);
+        if is_new && scratch.is_none() {
+            streambook_log::create_private_dir(path)?;
+        }
         let names = if is_new { Vec::new() } else { Db::list_cf(options, path).map_err(failed)? };
         if fs::read_to_string(path.join(DAMAGE_NOTE)).is_ok_and(|family| names.contains(&family)) {
             return Err(Error::damaged(place(), "an earlier read met a bad checksum"));

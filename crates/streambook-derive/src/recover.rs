@@ -86,43 +86,42 @@ impl fmt::Display for Repair {
 /// # Errors
 /// The log is damaged where it had to be read, or even fresh derived state cannot be written.
 pub fn recover(directory: &Directory, log: &SourceLog, plan: Plan<'_>) -> Result<Recovered> {
-    let (path, memory_bytes) = (directory.derived_path(), plan.memory_bytes);
+    let path = directory.derived_path();
     let is_writable = directory.access() == Access::ReadWrite;
     let cause = if holds_files(&path) {
-        let attempt = if is_writable {
-            Derived::open(&path, Access::ReadWrite, memory_bytes)
-                .and_then(|it| plan.bring_up(&it, log))
-        } else {
-            plan.look(&path, log)
-        };
-        match attempt {
-            Err(fault) if is_mended_by_rebuilding(&fault) => {
+        match if is_writable { plan.open(&path, log) } else { plan.look(&path, log) } {
+            Err(Failure::Derived(fault @ (Error::Damaged { .. } | Error::Io { .. }))) => {
                 RepairCause::Damaged(fault.to_string())
             }
-            recovered => return recovered,
+            recovered => return recovered.map_err(Failure::into_error),
         }
     } else {
         RepairCause::Missing
     };
-    let derived = if is_writable {
-        remove(&path).and_then(|()| Derived::open(&path, Access::ReadWrite, memory_bytes))?
-    } else {
-        Derived::scratch(memory_bytes)?
-    };
+    let recovered = plan.rebuild(directory, log).map_err(Failure::into_error)?;
     let is_worth_saying = cause != RepairCause::Missing || log.head() != log.base();
     let repairs = Vec::from_iter(is_worth_saying.then_some(Repair { projection: None, cause }));
-    Ok(Recovered { repairs, ..plan.bring_up(&derived, log)? })
+    Ok(Recovered { repairs, ..recovered })
 }
 
-/// Rows are not thrown away for a fault of the log, nor for a lack of space or file handles.
-fn is_mended_by_rebuilding(fault: &Error) -> bool {
-    match fault {
-        Error::Damaged { place, .. } => !matches!(place, Place::Entry(_)),
-        // RocksDB reports a missing or cut file as an I/O error too, and gives only its text.
-        Error::Io { cause, .. } => !["No space", "quota", "Too many open", "Permission denied"]
-            .iter()
-            .any(|it| cause.contains(it)),
-        _ => false,
+/// Whose fault ended a recovery. Rows are never thrown away for a fault of the log.
+enum Failure {
+    Log(Error),
+    Derived(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        // An entry that does not decode is found while it is applied.
+        let is_of_entry = matches!(error, Error::Damaged { place: Place::Entry(_), .. });
+        if is_of_entry { Self::Log(error) } else { Self::Derived(error) }
+    }
+}
+
+impl Failure {
+    fn into_error(self) -> Error {
+        let (Self::Log(error) | Self::Derived(error)) = self;
+        error
     }
 }
 
@@ -132,8 +131,8 @@ impl Plan<'_> {
     /// # Errors
     /// The log is damaged before that index, or scratch space cannot be written.
     pub fn replay_to(&self, log: &SourceLog, index: LogIndex) -> Result<Recovered> {
-        let recovered = self.catch_up(&Derived::scratch(self.memory_bytes)?, log, index)?;
-        Ok(Recovered { repairs: Vec::new(), ..recovered })
+        let recovered = self.catch_up(&Derived::scratch(self.memory_bytes)?, log, index);
+        Ok(Recovered { repairs: Vec::new(), ..recovered.map_err(Failure::into_error)? })
     }
 
     /// The built-in appliers, then the custom ones.
@@ -143,7 +142,7 @@ impl Plan<'_> {
     }
 
     /// Uses the stored rows as they lie if they are current, and otherwise a scratch copy.
-    fn look(&self, path: &Path, log: &SourceLog) -> Result<Recovered> {
+    fn look(&self, path: &Path, log: &SourceLog) -> Result<Recovered, Failure> {
         let derived = Derived::open(path, Access::ReadOnly, self.memory_bytes)?;
         let mut current = Vec::new();
         for applier in self.appliers() {
@@ -159,40 +158,92 @@ impl Plan<'_> {
         Ok(Recovered { built_in: current, custom, repairs: Vec::new(), stopped: None })
     }
 
-    fn bring_up(&self, derived: &Derived, log: &SourceLog) -> Result<Recovered> {
+    /// Makes all derived state anew. The old rows stay until the new ones are whole, since what made
+    /// them unreadable may be a full disk or a lack of file handles, and then this fails too.
+    fn rebuild(&self, directory: &Directory, log: &SourceLog) -> Result<Recovered, Failure> {
+        let path = directory.derived_path();
+        if directory.access() == Access::ReadOnly {
+            return self.bring_up(&Derived::scratch(self.memory_bytes)?, log);
+        }
+        if holds_files(&path) {
+            let staging = directory.staging()?;
+            let rebuilt = staging.path().join("derived");
+            drop(self.open(&rebuilt, log)?);
+            remove(&path)?;
+            std::fs::rename(&rebuilt, &path)
+                .map_err(|cause| Error::io(format_args!("replace {}", path.display()), cause))?;
+        } else if !path.is_dir() {
+            remove(&path)?;
+        }
+        self.open(&path, log)
+    }
+
+    fn open(&self, path: &Path, log: &SourceLog) -> Result<Recovered, Failure> {
+        self.bring_up(&Derived::open(path, Access::ReadWrite, self.memory_bytes)?, log)
+    }
+
+    fn bring_up(&self, derived: &Derived, log: &SourceLog) -> Result<Recovered, Failure> {
         read_through_if_small(derived)?;
         drop_leftovers(derived)?;
         self.catch_up(derived, log, log.head().index)
     }
 
-    fn catch_up(&self, derived: &Derived, log: &SourceLog, through: LogIndex) -> Result<Recovered> {
+    fn catch_up(
+        &self,
+        derived: &Derived,
+        log: &SourceLog,
+        through: LogIndex,
+    ) -> Result<Recovered, Failure> {
         let (mut built_in, mut repairs) = (Vec::new(), Vec::new());
         for applier in self.appliers() {
             built_in.push(match examine(derived, &*applier, log)? {
                 Ok((table, mark)) => Projector::resume(applier, table, mark),
                 Err(cause) => {
-                    let is_new =
-                        cause == RepairCause::Missing && BuiltIn::named(applier.name()).is_none();
+                    let is_custom = BuiltIn::named(applier.name()).is_none();
+                    let is_missing = cause == RepairCause::Missing;
                     let mut projector = Projector::start(derived, applier, log.base())?;
-                    projector.serve()?;
-                    derived.flush(projector.table())?;
+                    // A built-in projection keeps its old rows until the replay has succeeded.
+                    if is_custom || is_missing {
+                        serve(&mut projector)?;
+                    }
                     let projection = Some(projector.table().name().clone());
+                    let is_new = is_custom && is_missing;
                     repairs.extend((!is_new).then_some(Repair { projection, cause }));
                     projector
                 }
             });
         }
-        drop_leftovers(derived)?;
         let custom = built_in.split_off(BuiltIn::ALL.len());
-        let cursors = built_in.iter().map(|it| it.mark().cursor);
-        let oldest = cursors.min_by_key(|cursor| cursor.index).unwrap_or(log.base());
-        let stopped = match (oldest.index < through)
-            .then(|| replay(&mut built_in, log.records(oldest, through)))
-        {
-            Some(Err(failure)) if failure.code() == ErrorCode::Poisoned => Some(failure),
-            outcome => outcome.transpose().map(|_| None)?,
-        };
+        let stopped = replay_built_in(&mut built_in, log, through)?;
+        built_in.iter_mut().filter(|it| !it.mark().serving).try_for_each(serve)?;
+        drop_leftovers(derived)?;
         Ok(Recovered { built_in, custom, repairs, stopped })
+    }
+}
+
+fn serve(projector: &mut Projector) -> Result<()> {
+    projector.serve()?;
+    projector.table().derived().flush(projector.table())
+}
+
+/// Gives the failure of an applier, if one stopped short of `through`.
+fn replay_built_in(
+    projectors: &mut [Projector],
+    log: &SourceLog,
+    through: LogIndex,
+) -> Result<Option<Error>, Failure> {
+    let cursors = projectors.iter().map(|it| it.mark().cursor);
+    let oldest = cursors.min_by_key(|cursor| cursor.index).unwrap_or(log.base());
+    if oldest.index >= through {
+        return Ok(None);
+    }
+    let mut has_log_failed = false;
+    let records = log.records(oldest, through).inspect(|it| has_log_failed |= it.is_err());
+    match replay(projectors, records) {
+        Ok(()) => Ok(None),
+        Err(failure) if failure.code() == ErrorCode::Poisoned => Ok(Some(failure)),
+        Err(fault) if has_log_failed => Err(Failure::Log(fault)),
+        Err(fault) => Err(fault.into()),
     }
 }
 
@@ -224,13 +275,15 @@ fn examine(
     derived: &Derived,
     applier: &dyn Applier,
     log: &SourceLog,
-) -> Result<Result<(Table, Mark), RepairCause>> {
+) -> Result<Result<(Table, Mark), RepairCause>, Failure> {
     let found =
         derived.serving()?.into_iter().find(|(table, _)| table.name().as_str() == applier.name());
     Ok(match found {
         None => Err(RepairCause::Missing),
         Some((_, mark)) if mark.version != applier.version() => Err(RepairCause::Outdated),
-        Some((_, mark)) if !log.contains(mark.cursor)? => Err(RepairCause::OtherHistory),
+        Some((_, mark)) if !log.contains(mark.cursor).map_err(Failure::Log)? => {
+            Err(RepairCause::OtherHistory)
+        }
         Some(usable) => Ok(usable),
     })
 }
