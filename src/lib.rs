@@ -49,8 +49,8 @@ pub use self::{
     options::{OpenMode, Options},
     projection::Projection,
     store::{
-        ConsumerState, ConsumerStatus, Lag, ProjectionState, ProjectionStatus, Rebuild, Rebuilt,
-        Status, Store,
+        ConsumerState, ConsumerStatus, DiskUsage, Lag, ProjectionState, ProjectionStatus, Rebuild,
+        Rebuilt, Status, Store,
     },
     upkeep::Refreshed,
     watch::{Delivery, Envelope, Required, Start, Watch, WatchStream},

@@ -91,7 +91,7 @@ impl Engine {
     ) -> Self {
         Self {
             id: published.files.directory.manifest().store_id,
-            plane: Plane::new(&published.files.directory, &options),
+            plane: Plane::new(&published.files, &options),
             replication: options.replication.take(),
             published: ShardedLock::new(Some(Arc::new(published))),
             cache: RowCache::new(options.cache_bytes()),

@@ -13,7 +13,7 @@ use std::{
 use event_listener::Event;
 use parking_lot::Mutex;
 use streambook_derive::{Projector, replay};
-use streambook_model::{BuiltIn, Error, LogIndex, Position, Result};
+use streambook_model::{BuiltIn, Error, ErrorCode, LogIndex, Position, Result};
 
 use super::{Applied, Engine, Published, closed, known::KnownKeys, reached, wait_until};
 
@@ -41,7 +41,7 @@ pub(super) struct Settling {
 
 #[derive(Default)]
 struct Settler {
-    witnessed: Option<(Position, Instant)>,
+    witnessed: Option<Position>,
     has_failed: bool,
 }
 
@@ -50,9 +50,13 @@ pub(crate) fn run_settler(engine: &Arc<Engine>) {
     let opened_at = head();
     let is_worth_it = || engine.stopped.get().is_none() && engine.backlog() > 0;
     let is_due = || Ok(engine.workers.is_stopping() || is_worth_it());
-    while wait_until(&engine.settling.stirred, IDLE_INTERVAL, is_due).is_ok()
-        && !engine.workers.is_stopping()
-    {
+    let mut witness_due = Instant::now() + IDLE_INTERVAL;
+    loop {
+        let timeout = witness_due.saturating_duration_since(Instant::now());
+        let waited = wait_until(&engine.settling.stirred, timeout, is_due);
+        if waited.is_err() || engine.workers.is_stopping() {
+            return;
+        }
         let mut settler = engine.settling.settler.lock();
         settler.settle_unasked(engine);
         if let Ok(current) = engine.published() {
@@ -63,10 +67,11 @@ pub(crate) fn run_settler(engine: &Arc<Engine>) {
         {
             tracing::warn!(%error, "creates go on without a filter of known keys");
         }
-        if settler.witnessed.is_none_or(|(_, at)| at.elapsed() >= IDLE_INTERVAL)
-            && let Err(error) = settler.witness(engine)
-        {
-            tracing::warn!(%error, "the witness of the log's head is out of date");
+        if Instant::now() >= witness_due {
+            witness_due = Instant::now() + IDLE_INTERVAL;
+            if let Err(error) = settler.witness(engine) {
+                tracing::warn!(%error, "the witness of the log's head is out of date");
+            }
         }
     }
 }
@@ -184,14 +189,18 @@ impl Settler {
 
     fn witness(&mut self, engine: &Engine) -> Result<()> {
         let files = Arc::clone(&engine.published()?.files);
-        let head = files.log.sync()?;
-        let stored = self.witnessed.map_or_else(|| files.directory.witness(), |it| Ok(it.0))?;
-        if head != stored {
-            // Noted first, so that a failing disk is tried again only after the interval.
-            self.witnessed = Some((stored, Instant::now()));
-            files.directory.write_witness(head)?;
-            self.witnessed = Some((head, Instant::now()));
+        if let Err(error) = files.log.require_in_place() {
+            // Writes to deleted files would still be acknowledged.
+            if error.code() == ErrorCode::Damaged {
+                engine.stopped.get_or_init(|| Error::WritesStopped(error.to_string()));
+            }
+            return Err(error);
         }
+        let head = files.log.sync()?;
+        if head != self.witnessed.map_or_else(|| files.directory.witness(), Ok)? {
+            files.directory.write_witness(head)?;
+        }
+        self.witnessed = Some(head);
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod close;
 mod open;
 mod rebuild;
+mod reset;
 mod status;
 
 use std::{fmt, path::Path, sync::Arc};
@@ -16,7 +17,9 @@ use tempfile::TempDir;
 pub(crate) use self::open::{assemble, create_empty, open_files, random_id};
 pub use self::{
     rebuild::{Rebuild, Rebuilt},
-    status::{ConsumerState, ConsumerStatus, Lag, ProjectionState, ProjectionStatus, Status},
+    status::{
+        ConsumerState, ConsumerStatus, DiskUsage, Lag, ProjectionState, ProjectionStatus, Status,
+    },
 };
 use crate::{
     Catalog, Listing, Meter, Mutation, OpenMode, Options, Reads, engine::Engine, mutation::reply,

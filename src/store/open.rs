@@ -105,7 +105,7 @@ fn create(root: &Path, options: &Options) -> Result<Directory> {
 pub(crate) fn create_empty(root: &Path, manifest: Manifest) -> Result<Directory> {
     Directory::create(root, manifest, |directory| {
         if manifest.data == DataLocation::Local {
-            RocksLogStorage::open(directory.data_path())?;
+            RocksLogStorage::create_in(directory)?;
         }
         Ok(SourceLog::create(directory)?.head())
     })

@@ -1,18 +1,24 @@
 //! The store's way to its partition logs, wherever they are.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use streambook_data::{DataPlane, LogStorage, RocksLogStorage};
-use streambook_log::{DataLocation, Directory};
+use streambook_log::DataLocation;
 use streambook_model::{Clock, Error, Result, Staging, StoreId};
 
 use super::read_only::ReadOnly;
-use crate::{OpenMode, Options, engine::closed};
+use crate::{
+    OpenMode, Options,
+    engine::{Files, closed},
+};
 
 enum Location {
     /// Under `data/`. It is opened on first use, so damage there never blocks the catalog.
-    Local { path: PathBuf, read_only: bool },
+    Local(Weak<Files>),
     /// In storage that the embedder brought.
     Given(Arc<dyn LogStorage>),
     /// In storage that this program was not given, and so never touches.
@@ -39,23 +45,21 @@ pub(crate) struct Plane {
 }
 
 impl Plane {
-    pub(crate) fn new(directory: &Directory, options: &Options) -> Self {
-        let (manifest, read_only) = (directory.manifest(), options.mode == OpenMode::ReadOnly);
+    pub(crate) fn new(files: &Arc<Files>, options: &Options) -> Self {
+        let (manifest, read_only) =
+            (files.directory.manifest(), options.mode == OpenMode::ReadOnly);
         let (location, data) = match (&options.log_storage, manifest.data) {
             (Some(storage), _) => {
                 let storage = Arc::clone(storage);
                 let storage = if read_only { Arc::new(ReadOnly(storage)) } else { storage };
                 (Location::Given(storage), options.data_location())
             }
-            (None, data @ DataLocation::Local) => {
-                (Location::Local { path: directory.data_path(), read_only }, data)
-            }
+            (None, data @ DataLocation::Local) => (Location::Local(Arc::downgrade(files)), data),
             (None, data) => (Location::Elsewhere, data),
         };
         let location = if options.is_past { Location::Past } else { location };
         let (staging, clock) = (data.staging(), Arc::clone(&options.clock));
-        let is_unshared =
-            options.replication.is_some() && matches!(location, Location::Local { .. });
+        let is_unshared = options.replication.is_some() && matches!(location, Location::Local(_));
         let (store, state) = (manifest.store_id, Mutex::default());
         Self { location, is_unshared, staging, store, clock, state }
     }
@@ -88,7 +92,7 @@ impl Plane {
         }
         let storage = match &self.location {
             _ if state.is_closed => return Err(closed()),
-            Location::Local { .. } => self.open_local(&mut state)?.ok_or_else(closed)?,
+            Location::Local(_) => self.open_local(&mut state)?.ok_or_else(closed)?,
             Location::Given(storage) => Arc::clone(storage),
             Location::Past => {
                 let cause = "payloads are not in the catalog's log, so they cannot be read as of an earlier moment";
@@ -108,15 +112,20 @@ impl Plane {
     }
 
     fn open_local(&self, state: &mut State) -> Result<Option<Arc<RocksLogStorage>>> {
-        if let (Location::Local { path, read_only }, None) = (&self.location, &state.local) {
-            let storage = match read_only {
-                _ if state.is_closed => Err(closed()),
-                true => RocksLogStorage::open_read_only(path),
-                false => RocksLogStorage::open(path),
-            };
-            state.local = Some(Arc::new(storage?));
+        if let (Location::Local(files), None) = (&self.location, &state.local) {
+            let files = files.upgrade().filter(|_| !state.is_closed).ok_or_else(closed)?;
+            state.local = Some(Arc::new(RocksLogStorage::open_in(&files.directory)?));
         }
         Ok(state.local.clone())
+    }
+
+    /// The storage to ask about its health. It opens `data/`, so that damage shows before any use.
+    pub(crate) fn storage(&self) -> Result<Option<Arc<dyn LogStorage>>> {
+        match &self.location {
+            Location::Given(storage) => Ok(Some(Arc::clone(storage))),
+            Location::Local(_) if !self.is_unshared => Ok(self.local()?.map(|it| it as _)),
+            Location::Local(_) | Location::Elsewhere | Location::Past => Ok(None),
+        }
     }
 
     pub(crate) fn has_open_handles(&self) -> bool {

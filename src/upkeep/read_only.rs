@@ -21,6 +21,10 @@ impl LogStorage for ReadOnly {
         self.0.capabilities()
     }
 
+    fn known_damage(&self) -> Option<Error> {
+        self.0.known_damage()
+    }
+
     fn state(&self, log: LogKey) -> Call<LogState> {
         self.0.state(log)
     }

@@ -1,8 +1,11 @@
-//! `init`, `status` and `rebuild`: the store as a whole.
+//! `init`, `status`, `data reset` and `rebuild`: the store as a whole.
 
-use clap::Args;
+use clap::{Args, Subcommand};
 use serde_json::json;
-use streambook::{ConsumerStatus, Lag, OpenMode, ProjectionName, ProjectionStatus, Scope, Subject};
+use streambook::{
+    ConsumerStatus, DiskUsage, Lag, OpenMode, ProjectionName, ProjectionStatus, Scope, Store,
+    Subject,
+};
 use streambook_server::api::operations::{self, GetStatus};
 
 use crate::{
@@ -32,10 +35,24 @@ impl Status {
         if out.is_json() {
             return out.json(&status).map(|()| Exit::Done);
         }
-        out.say(format!("Store {}", status.store_id))?;
-        out.say(format!("Head  {}", status.head))?;
-        if let Some(cause) = &status.writes_stopped {
+        out.say(format!("Store  {}", status.store_id))?;
+        out.say(format!("Head   {}", status.head))?;
+        out.say(format!("Format {}", status.format))?;
+        let DiskUsage { log, derived, data, raft, .. } = status.disk;
+        out.say(format!("Bytes  log {log}, derived {derived}, data {data}, raft {raft}"))?;
+        let stopped = status.writes_stopped.as_ref();
+        if let Some(cause) = stopped.filter(|&it| Some(it) != status.data_stopped.as_ref()) {
             out.say(format!("Writes are stopped: {cause}"))?;
+        }
+        if let Some(cause) = &status.data_stopped {
+            out.say(format!("Appends to the partition logs are stopped: {cause}"))?;
+        }
+        if let Some(damage) = &status.data_damage {
+            out.say(format!("The partition logs have met damage: {damage}"))?;
+        }
+        if status.clock_skew_ms > 0 {
+            let skew = human::duration(status.clock_skew_ms);
+            out.say(format!("Clock skew: the last commit time is {skew} ahead of the clock"))?;
         }
         out.say("")?;
         print_projections(out, &status.projections)?;
@@ -88,7 +105,9 @@ pub fn print_consumers(out: &Output, consumers: &[ConsumerStatus]) -> Result<u64
                 format!("{} has fence {} until {}", it.owner, it.fence, human::time(it.expires_at))
             }),
             lease.and_then(|it| it.taken_from.as_ref()).map(|it| format!("taken over from {it}")),
-            it.diagnostic.as_ref().map(|it| format!("at index {}: {}", it.index, it.message)),
+            it.diagnostic
+                .as_ref()
+                .map(|it| format!("at index {}: {}", it.index, out.free_text(&it.message))),
         ];
         [
             consumer.id.to_string(),
@@ -116,6 +135,27 @@ fn lag(lag: Lag) -> String {
     match lag.entries {
         0 => "0".to_owned(),
         entries => format!("{entries} ({})", human::duration(lag.age_ms)),
+    }
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Data {
+    /// Give up partition logs that are lost, and start every partition again at offset 0
+    ///
+    /// It works only if data/ is missing or empty, and logs a fork of history.
+    Reset,
+}
+
+impl Data {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let Self::Reset = self;
+        context.globals.viewpoint.require_absent()?;
+        let store = Store::reset_data(context.dir()?, context.options(OpenMode::Open)?)?;
+        let head = store.head()?;
+        store.close()?;
+        let said =
+            "Every partition starts again at offset 0. History forked, so consumers are held.";
+        context.out.report(&json!({"head": head}), said)
     }
 }
 

@@ -84,6 +84,9 @@ enum Command {
     Status(admin::Status),
     /// Rebuild projections from the log
     Rebuild(admin::Rebuild),
+    /// Start the partition logs afresh after they were lost
+    #[command(subcommand)]
+    Data(admin::Data),
     /// Serve the HTTP API, the status page and metrics, and make the store if it is missing
     Serve(crate::serve::Serve),
     /// See, change and verify the members of a cluster
@@ -150,6 +153,7 @@ impl Command {
             Command::Diagnostics(command) => command.run(context),
             Command::Status(command) => command.run(context),
             Command::Rebuild(command) => command.run(context),
+            Command::Data(command) => command.run(context),
             Command::Serve(command) => command.run(context),
             Command::Cluster(command) => command.run(context),
             Command::Token(command) => command.run(context),

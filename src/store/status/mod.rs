@@ -1,6 +1,8 @@
 //! How far each follower of the log has got, and why one has stopped.
 
 mod consumers;
+mod disk;
+mod faults;
 mod projections;
 
 use serde::{Deserialize, Serialize};
@@ -8,11 +10,12 @@ use streambook_model::{
     BuiltIn, Diagnostic, Error, Follower, LogIndex, Position, Result, StoreId, TenantName, UnixMs,
 };
 
-use self::projections::Survey;
 pub use self::{
     consumers::{ConsumerState, ConsumerStatus},
+    disk::DiskUsage,
     projections::{ProjectionState, ProjectionStatus},
 };
+use self::{faults::Faults, projections::Survey};
 use crate::{Catalog, Store, engine::Published};
 
 /// A store's health at one moment.
@@ -22,12 +25,26 @@ use crate::{Catalog, Store, engine::Published};
 pub struct Status {
     /// The store, whose log is the source of everything below.
     pub store_id: StoreId,
+    /// The version of the stored format.
+    #[serde(default)]
+    pub format: u32,
     /// The last durable entry.
     pub head: Position,
-    /// Why writes have stopped, if they have.
+    /// How far that entry's commit time is ahead of the clock. It is 0 unless the clock was or is
+    /// wrong.
+    #[serde(default)]
+    pub clock_skew_ms: u64,
+    /// Why writes have stopped, if they have: all of them, or only those to the partition logs.
     pub writes_stopped: Option<String>,
+    /// Why the partition logs take no appends, if they have stopped or cannot be opened.
+    pub data_stopped: Option<String>,
+    /// Damage that the partition logs have met, and that has not stopped them.
+    pub data_damage: Option<String>,
     /// What a read-only open found wrong with the log.
     pub log_damage: Option<String>,
+    /// The bytes of each part of the store.
+    #[serde(default)]
+    pub disk: DiskUsage,
     /// Every projection. Each spans all tenants, and so is for the operator's eyes.
     pub projections: Vec<ProjectionStatus>,
     /// The consumers of every tenant. [`Catalog::consumer_status`] gives a tenant's own.
@@ -80,8 +97,9 @@ impl Store {
             consumers.extend(Catalog::new(own.clone(), tenant?.name).consumer_status()?);
         }
         let published = engine.published()?;
-        let writes_stopped = engine.stopped.get().map(ToString::to_string);
-        let head = if writes_stopped.is_some() { published.log().head() } else { published.head() };
+        let Faults { writes_stopped, data_stopped, log_damage, data_damage } = self.faults()?;
+        let is_stopped = engine.stopped.get().is_some();
+        let head = if is_stopped { published.log().head() } else { published.head() };
 
         let survey = Survey { store: self, published: &published, head: head.index, with_digests };
         let built_in = (published.tables.iter()).map(|(it, table)| {
@@ -93,9 +111,14 @@ impl Store {
         }));
         Ok(Status {
             store_id: self.id(),
+            format: published.files.directory.manifest().format,
             head,
+            clock_skew_ms: published.committed_at().since(self.now()),
             writes_stopped,
-            log_damage: published.log().damage().map(ToString::to_string),
+            data_stopped,
+            data_damage,
+            log_damage,
+            disk: DiskUsage::of(&published.files.directory),
             projections: projections.collect::<Result<_>>()?,
             consumers,
         })

@@ -299,6 +299,14 @@ impl LogStorage for FaultyLogStorage {
         self.capabilities
     }
 
+    fn write_failure(&self) -> Option<Error> {
+        self.inner.write_failure()
+    }
+
+    fn known_damage(&self) -> Option<Error> {
+        self.inner.known_damage()
+    }
+
     fn provision(&self, log: LogKey, label: &str) -> Call<()> {
         let label = label.to_owned();
         let call = RecordedCall { op: StorageOp::Provision, log, label: Some(label.clone()) };

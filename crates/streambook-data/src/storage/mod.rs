@@ -43,6 +43,18 @@ pub trait LogStorage: fmt::Debug + Send + Sync + 'static {
     /// What this storage can do, and what it needs. It must not change while a store is open.
     fn capabilities(&self) -> Capabilities;
 
+    /// Why this storage refuses every write, if it does. A store's status shows it, and a server
+    /// is then not ready. It must answer at once.
+    fn write_failure(&self) -> Option<Error> {
+        None
+    }
+
+    /// Damage that this storage has met, and that has not stopped it. A store's status shows it. It
+    /// must answer at once.
+    fn known_damage(&self) -> Option<Error> {
+        None
+    }
+
     /// Prepares a log for its first append. Repeating it keeps the entries and any fence.
     ///
     /// `label` is for people, and identifies nothing. Only storage that

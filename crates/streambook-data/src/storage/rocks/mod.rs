@@ -2,25 +2,38 @@
 
 mod checkpoint;
 mod commit;
+mod database;
+mod inspect;
 mod keys;
 mod open;
 mod queue;
 mod read;
 mod reclaim;
+mod salvage;
 
 use std::{
     fmt,
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
     thread::{self, JoinHandle},
 };
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 use rocksdb::DB;
+use streambook_log::{
+    Access, Directory, create_private_dir,
+    database::{OpenDirectory, Witness},
+    remove_if_present,
+};
 use streambook_model::{Error, Result, UnixMs};
 
-use self::queue::{Change, Queue, Tip};
+use self::{
+    commit::Committer,
+    database::Database,
+    open::{Compactions, Location},
+    queue::{Change, Queue, Tip},
+};
 use crate::{
     Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry, Offset,
     ReadRequest, Trim,
@@ -35,35 +48,97 @@ fn closed() -> Error {
 /// One thread commits the writes in groups, with one sync for each group. Reads run on the thread
 /// that asks. After a failed sync, writes stop until the directory is opened again.
 pub struct RocksLogStorage {
-    path: PathBuf,
-    /// `None` once closed.
-    database: RwLock<Option<Database>>,
+    database: Arc<Database>,
     /// `None` if read-only.
     queue: Option<Arc<Queue>>,
+    /// `None` if read-only or closed.
+    writer: Mutex<Option<Writer>>,
 }
 
-struct Database {
-    db: Arc<DB>,
+struct Writer {
     threads: Vec<JoinHandle<()>>,
+    _directory: Arc<OpenDirectory>,
 }
 
 impl RocksLogStorage {
     /// Opens the logs in a directory, which is created, private to its owner, if it is missing.
     ///
     /// # Errors
-    /// The directory is in use, damaged, of a newer format, or holds something else.
+    /// The directory is in use, damaged, of a newer format, or holds something else. Damage is
+    /// found before any file is changed.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let db = Arc::new(open::for_writing(path)?);
+        Self::open_or_create(Location::standalone(path.as_ref()))
+    }
+
+    /// Opens a store's `data/` with the access that `store` has.
+    ///
+    /// # Errors
+    /// As [`open`](Self::open). A `data/` that is missing or empty is damaged.
+    #[doc(hidden)]
+    pub fn open_in(store: &Directory) -> Result<Self> {
+        let location = Location::in_store(store);
+        if !location.holds_database()? {
+            return Err(location.lost());
+        }
+        if store.access() == Access::ReadOnly {
+            return Self::for_reading(location);
+        }
+        let directory = OpenDirectory::hold(&location.path)?;
+        let db = open::existing_for_writing(&location, Compactions::Automatic)?;
+        Self::start(location, directory, db)
+    }
+
+    /// Checks that nothing is left of a store's partition logs.
+    ///
+    /// # Errors
+    /// Something is, or the directory cannot be listed.
+    #[doc(hidden)]
+    pub fn require_lost_in(store: &Directory) -> Result<()> {
+        let location = Location::in_store(store);
+        match location.holds_database() {
+            Ok(false) => Ok(()),
+            Ok(true) | Err(Error::Damaged { .. }) => Err(Error::invalid(format!(
+                "{} still holds partition logs: salvage them, or move their files elsewhere first",
+                location.path.display()
+            ))),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Gives a store that has no `data/` an empty one.
+    ///
+    /// # Errors
+    /// As [`require_lost_in`](Self::require_lost_in) and [`open`](Self::open).
+    #[doc(hidden)]
+    pub fn create_in(store: &Directory) -> Result<Self> {
+        Self::require_lost_in(store)?;
+        remove_if_present(&store.data_witness_path())?;
+        Self::open_or_create(Location::in_store(store))
+    }
+
+    fn open_or_create(location: Location) -> Result<Self> {
+        if !location.holds_database()? {
+            create_private_dir(&location.path)?;
+        }
+        let directory = OpenDirectory::hold(&location.path)?;
+        let db = open::or_create(&location)?;
+        Self::start(location, directory, db)
+    }
+
+    fn start(location: Location, directory: OpenDirectory, db: DB) -> Result<Self> {
         reclaim::merge_small_files(&db)?;
-        let queue = Arc::<Queue>::default();
+        let witness = Witness::create(&location.witness, &db)?;
+        let database = Arc::new(Database::new(location, db));
+        let (queue, directory) = (Arc::<Queue>::default(), Arc::new(directory));
         let (reclaims, deleted) = crossbeam_channel::bounded(reclaim::BACKLOG_MAX);
-        let reclaimer = spawn("streambook-reclaim", &db, move |db| reclaim::run(db, &deleted))?;
-        let jobs = Arc::clone(&queue);
+        let shared = Arc::clone(&database);
+        let reclaimer = spawn("streambook-reclaim", move || reclaim::run(&shared, &deleted))?;
         let committer =
-            spawn("streambook-append", &db, move |db| commit::run(db, &jobs, &reclaims))?;
-        let database = Database { db, threads: vec![committer, reclaimer] };
-        Ok(Self { path: path.to_owned(), database: Some(database).into(), queue: Some(queue) })
+            Committer::new(Arc::clone(&database), Arc::clone(&directory), witness, reclaims);
+        let jobs = Arc::clone(&queue);
+        let committer = spawn("streambook-append", move || committer.run(&jobs))?;
+        let writer = Writer { threads: vec![committer, reclaimer], _directory: directory };
+        Ok(Self { database, queue: Some(queue), writer: Mutex::new(Some(writer)) })
     }
 
     /// Opens the logs without writing a byte or creating a directory. Writes give
@@ -74,9 +149,13 @@ impl RocksLogStorage {
     /// # Errors
     /// [`Error::NoSuchStore`] if there are no logs here, and otherwise as [`open`](Self::open).
     pub fn open_read_only(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let database = Database { db: Arc::new(open::for_reading(path)?), threads: Vec::new() };
-        Ok(Self { path: path.to_owned(), database: Some(database).into(), queue: None })
+        Self::for_reading(Location::standalone(path.as_ref()))
+    }
+
+    fn for_reading(location: Location) -> Result<Self> {
+        let db = open::for_reading(&location)?;
+        let database = Arc::new(Database::new(location, db));
+        Ok(Self { database, queue: None, writer: Mutex::new(None) })
     }
 
     /// Copies every log, as of one moment after all acknowledged writes, into a new directory.
@@ -97,18 +176,18 @@ impl RocksLogStorage {
         if let Some(queue) = &self.queue {
             queue.close();
         }
-        let mut database = self.database.write();
-        let Some(Database { db, threads }) = database.take() else { return };
-        for thread in threads {
+        // Held to the end, so that a second caller returns only once the directory is free.
+        let mut guard = self.writer.lock();
+        let mut writer = guard.take();
+        for thread in writer.iter_mut().flat_map(|it| it.threads.drain(..)) {
             // Callers of a thread that panicked were already told that their outcome is unknown.
             let _ = thread.join();
         }
-        // After a full disk RocksDB's close waits for its own recovery, which only this interrupts.
-        db.cancel_all_background_work(false);
+        self.database.close();
     }
 
     fn with_db<T>(&self, work: impl FnOnce(&DB) -> Result<T>) -> Result<T> {
-        work(&self.database.read().as_ref().ok_or_else(closed)?.db)
+        self.database.with(work)
     }
 
     fn write<T: Send + 'static>(
@@ -123,19 +202,22 @@ impl RocksLogStorage {
     }
 }
 
-fn spawn(
-    name: &str,
-    db: &Arc<DB>,
-    run: impl FnOnce(&DB) + Send + 'static,
-) -> Result<JoinHandle<()>> {
-    let db = Arc::clone(db);
-    (thread::Builder::new().name(name.to_owned()).spawn(move || run(&db)))
+fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    (thread::Builder::new().name(name.to_owned()).spawn(run))
         .map_err(|error| Error::io("start a thread", error))
 }
 
 impl LogStorage for RocksLogStorage {
     fn capabilities(&self) -> Capabilities {
         Capabilities::default().with_durable_fencing(true)
+    }
+
+    fn write_failure(&self) -> Option<Error> {
+        self.database.stopped()
+    }
+
+    fn known_damage(&self) -> Option<Error> {
+        self.database.damage()
     }
 
     fn state(&self, log: LogKey) -> Call<LogState> {
@@ -183,7 +265,7 @@ impl Drop for RocksLogStorage {
 
 impl fmt::Debug for RocksLogStorage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("RocksLogStorage").field("path", &self.path))
+        (f.debug_struct("RocksLogStorage").field("path", &self.database.location.path))
             .field("read_only", &self.queue.is_none())
             .finish_non_exhaustive()
     }

@@ -1,14 +1,18 @@
-//! The directory: creating and recognising it.
+//! The directory: creating it, recognising it, and checking it before it is written to.
 
 use std::{
     fs::{self, DirBuilder, File},
     io,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use rocksdb::{
     BlockBasedOptions, ColumnFamilyDescriptor, DB, DBCompressionType, DBRecoveryMode, ErrorKind,
     IteratorMode, Options, WriteBatch,
+};
+use streambook_log::{
+    Directory,
+    database::{self, Writes},
 };
 use streambook_model::{Error, Place, Result};
 
@@ -16,7 +20,7 @@ use super::{commit::write_synced, keys};
 
 const FORMAT_VERSION: u32 = 1;
 
-fn options() -> Options {
+pub(super) fn options() -> Options {
     let mut options = Options::default();
     // The default mode drops synced writes that follow a damaged record, and says nothing.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
@@ -39,42 +43,120 @@ fn options() -> Options {
     options
 }
 
-pub(super) fn for_writing(path: &Path) -> Result<DB> {
+/// Where a database and its witness are.
+pub(super) struct Location {
+    pub path: PathBuf,
+    pub witness: PathBuf,
+}
+
+impl Location {
+    pub fn standalone(path: &Path) -> Self {
+        Self { path: path.to_owned(), witness: path.join("witness") }
+    }
+
+    pub fn in_store(store: &Directory) -> Self {
+        Self { path: store.data_path(), witness: store.data_witness_path() }
+    }
+
+    /// Starting afresh beside what is left of a database would forget its offsets and its fences, so
+    /// that is damage.
+    pub fn holds_database(&self) -> Result<bool> {
+        let failed = |error| Error::io(format!("list {}", self.path.display()), error);
+        let files = match fs::read_dir(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            files => files.map_err(failed)?,
+        };
+        let mut has_data = false;
+        for file in files {
+            let file = file.map_err(failed)?.path();
+            if file.ends_with("CURRENT") {
+                return Ok(true);
+            }
+            has_data |= file.extension().is_some_and(|it| it == "sst" || it == "log");
+            has_data |= file == self.witness;
+        }
+        if has_data { Err(self.damaged("its CURRENT file is missing")) } else { Ok(false) }
+    }
+
+    /// A store is made with its `data/`, so one without it has lost it.
+    pub fn lost(&self) -> Error {
+        self.damaged(
+            "the partition logs are missing; mount or restore them, or give them up with \
+             `streambook data reset`",
+        )
+    }
+
+    fn damaged(&self, cause: &str) -> Error {
+        Error::damaged(Place::File(self.path.clone()), cause)
+    }
+}
+
+/// When RocksDB compacts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Compactions {
+    Automatic,
+    OnRequest,
+}
+
+pub(super) fn or_create(location: &Location) -> Result<DB> {
+    let path = &location.path;
     let failed = |error| open_error(path, &error);
     let (mut options, mut existing) = (options(), Vec::new());
-    if holds_database(path)? {
-        existing = families(&options, path)?;
-    } else {
-        create_private(path)
-            .map_err(|error| Error::io(format!("create {}", path.display()), error))?;
-        options.create_if_missing(true);
-    }
-    let mut db = DB::open_cf_descriptors(&options, path, existing).map_err(failed)?;
-    // The marker comes last, so that a creation that was cut short is simply finished.
-    if !is_marked(&db, path)? {
-        if keys::contents(&db).is_err() {
-            db.create_cf(keys::CONTENTS, &options).map_err(failed)?;
+    if location.holds_database()? {
+        if is_marked(&checked(location)?, path)? {
+            return writable(path, Compactions::Automatic);
         }
-        let mut batch = WriteBatch::default();
-        batch.put(keys::FORMAT, FORMAT_VERSION.to_be_bytes());
-        write_synced(&db, batch).map_err(failed)?;
+        existing = families(&options, path)?;
+    }
+    options.create_if_missing(true);
+    let mut db = DB::open_cf_descriptors(&options, path, existing).map_err(failed)?;
+    if keys::contents(&db).is_err() {
+        db.create_cf(keys::CONTENTS, &options).map_err(failed)?;
+    }
+    // The marker comes last, so that a creation that was cut short is simply finished.
+    let mut batch = WriteBatch::default();
+    batch.put(keys::FORMAT, FORMAT_VERSION.to_be_bytes());
+    write_synced(&db, batch).map_err(failed)?;
+    Ok(db)
+}
+
+pub(super) fn existing_for_writing(location: &Location, compactions: Compactions) -> Result<DB> {
+    drop(for_reading(location)?);
+    writable(&location.path, compactions)
+}
+
+pub(super) fn for_reading(location: &Location) -> Result<DB> {
+    let is_standalone = location.witness.starts_with(&location.path);
+    let missing = || {
+        if is_standalone { Error::NoSuchStore(location.path.clone()) } else { location.lost() }
+    };
+    // The binding would create a missing directory, even to read it.
+    if !location.holds_database()? {
+        return Err(missing());
+    }
+    let db = checked(location)?;
+    if !is_marked(&db, &location.path)? {
+        return Err(missing());
     }
     keys::contents(&db)?;
     Ok(db)
 }
 
-pub(super) fn for_reading(path: &Path) -> Result<DB> {
-    let missing = || Error::NoSuchStore(path.to_owned());
-    // The binding would create a missing directory, even to read it.
-    if !holds_database(path)? {
-        return Err(missing());
-    }
+/// Opens the database only for reading, if it has lost nothing.
+fn checked(Location { path, witness }: &Location) -> Result<DB> {
+    database::check(path, Writes::SyncedOrCheckpoint, Some(witness))?;
     let options = options();
     let db = DB::open_cf_descriptors_read_only(&options, path, families(&options, path)?, false)
         .map_err(|error| open_error(path, &error))?;
-    if !is_marked(&db, path)? {
-        return Err(missing());
-    }
+    database::require_table_files(&db)?;
+    Ok(db)
+}
+
+fn writable(path: &Path, compactions: Compactions) -> Result<DB> {
+    let mut options = options();
+    options.set_disable_auto_compactions(compactions == Compactions::OnRequest);
+    let db = DB::open_cf_descriptors(&options, path, families(&options, path)?)
+        .map_err(|error| open_error(path, &error))?;
     keys::contents(&db)?;
     Ok(db)
 }
@@ -82,27 +164,6 @@ pub(super) fn for_reading(path: &Path) -> Result<DB> {
 fn families(options: &Options, path: &Path) -> Result<Vec<ColumnFamilyDescriptor>> {
     let names = DB::list_cf(options, path).map_err(|error| open_error(path, &error))?;
     Ok(names.into_iter().map(|name| ColumnFamilyDescriptor::new(name, options.clone())).collect())
-}
-
-/// Starting afresh beside orphaned files would forget every fence, so that is damage.
-fn holds_database(path: &Path) -> Result<bool> {
-    let failed = |error| Error::io(format!("list {}", path.display()), error);
-    let files = match fs::read_dir(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-        files => files.map_err(failed)?,
-    };
-    let mut has_data = false;
-    for file in files {
-        let file = file.map_err(failed)?.path();
-        if file.ends_with("CURRENT") {
-            return Ok(true);
-        }
-        has_data |= file.extension().is_some_and(|it| it == "sst" || it == "log");
-    }
-    if has_data {
-        return Err(Error::damaged(Place::File(path.to_owned()), "its CURRENT file is missing"));
-    }
-    Ok(false)
 }
 
 /// Makes sure that a directory exists, durably, and that only its owner can enter it.
@@ -142,10 +203,9 @@ fn open_error(path: &Path, error: &rocksdb::Error) -> Error {
         .iter()
         .any(|phrase| error.as_ref().contains(phrase));
     match error.kind() {
-        ErrorKind::Corruption => Error::damaged(Place::File(path.to_owned()), error),
         ErrorKind::IOError if is_lock => {
             Error::Locked { path: path.to_owned(), holder: "another writer".to_owned() }
         }
-        _ => Error::io(format!("open {}", path.display()), error),
+        _ => database::fault(Place::File(path.to_owned()), error),
     }
 }

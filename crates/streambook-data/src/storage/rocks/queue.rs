@@ -4,7 +4,7 @@
 //! its caller's account: dropping the call withdraws it. So the memory that outlives callers is
 //! bounded, and no write ever waits for an earlier one to be polled.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use futures_channel::oneshot;
@@ -94,10 +94,12 @@ impl Queue {
         Ok(is_full.then(|| Overflow { queue: Arc::clone(self), ticket }))
     }
 
-    /// Waits for jobs, and takes the oldest. `None` once the queue is closed and empty.
-    pub fn next_group(&self) -> Option<Vec<Job>> {
+    /// Waits for jobs until `deadline`, and takes the oldest, if there are any. `None` once the queue
+    /// is closed and empty.
+    pub fn next_group(&self, deadline: Instant) -> Option<Vec<Job>> {
         let mut line = self.line.lock();
-        self.submitted.wait_while(&mut line, |line| line.jobs.is_empty() && !line.closed);
+        let is_idle = |line: &mut Line| line.jobs.is_empty() && !line.closed;
+        self.submitted.wait_while_until(&mut line, is_idle, deadline);
         let (mut group, mut bytes) = (Vec::new(), 0);
         while bytes < GROUP_BYTES_MAX
             && let Some((_, job)) = line.jobs.pop_first()
@@ -106,7 +108,7 @@ impl Queue {
             group.push(job);
         }
         line.bytes -= bytes;
-        (!group.is_empty()).then_some(group)
+        (!group.is_empty() || !line.closed).then_some(group)
     }
 
     pub fn close(&self) {

@@ -1,10 +1,13 @@
 //! The thread that gives the space of deleted logs back, so that appends never wait for that.
 
+use std::collections::HashMap;
+
 use crossbeam_channel::Receiver;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, ErrorKind, LiveFile};
 use streambook_model::{Error, Place, Result};
 
 use super::{
+    database::Database,
     keys,
     queue::{Reply, Tip},
 };
@@ -23,18 +26,50 @@ pub(super) struct Deleted {
     pub reply: Reply,
 }
 
-pub(super) fn run(db: &DB, deleted: &Receiver<Deleted>) {
+pub(super) fn run(database: &Database, deleted: &Receiver<Deleted>) {
+    // A purge that failed is tried again and again, and each failure costs a reopen.
+    let mut failed_on_damage = HashMap::<LogKey, Error>::new();
     while let Ok(first) = deleted.recv() {
         let mut round = vec![first];
-        // The first flush takes long enough for the other partitions of a stream to arrive.
-        let flushed = flush(db);
+        // The first flush takes long enough for the other partitions of a stream to arrive. If it
+        // fails, so does the next.
+        let _ = database.with(flush);
         round.extend(deleted.try_iter().take(BACKLOG_MAX));
-        round.sort_unstable_by_key(|deleted| deleted.log);
-        let outcome = flushed.and_then(|()| compact(db, &round));
-        for Deleted { tip, reply, .. } in round {
-            let _ = reply.send(outcome.clone().map(|()| tip));
+        let mut logs: Vec<LogKey> = round.iter().map(|it| it.log).collect();
+        logs.retain(|log| !failed_on_damage.contains_key(log));
+        logs.sort_unstable();
+        let outcome = free_space(database, &logs, &mut failed_on_damage);
+        for Deleted { log, tip, reply } in round {
+            let damage = failed_on_damage.get(&log).cloned();
+            let _ = reply.send(damage.map_or(outcome.clone().map(|()| tip), Err));
         }
     }
+}
+
+/// Compacts `logs`, which are in order. Those that share a table with damage fail by themselves.
+fn free_space(
+    database: &Database,
+    logs: &[LogKey],
+    failed_on_damage: &mut HashMap<LogKey, Error>,
+) -> Result<()> {
+    if let Some(stopped) = database.stopped() {
+        return Err(stopped);
+    }
+    // Whatever damage this meets, an earlier compaction met first.
+    match database.with(flush) {
+        Err(damage @ Error::Damaged { .. }) => database.reopen_past(&damage)?,
+        flushed => flushed?,
+    }
+    for neighbours in logs.chunk_by(|a, b| a.store == b.store && b.log <= a.log.next()) {
+        match database.with(|db| compact(db, neighbours)) {
+            Err(damage @ Error::Damaged { .. }) => {
+                database.reopen_past(&damage)?;
+                failed_on_damage.extend(neighbours.iter().map(|&log| (log, damage.clone())));
+            }
+            compacted => compacted?,
+        }
+    }
+    Ok(())
 }
 
 /// Flushing retires the WAL, which holds payloads too.
@@ -46,26 +81,15 @@ pub(super) fn flush(db: &DB) -> Result<()> {
     })
 }
 
-fn compact(db: &DB, round: &[Deleted]) -> Result<()> {
+fn compact(db: &DB, neighbours: &[LogKey]) -> Result<()> {
     let contents = keys::contents(db)?;
-    let errors =
-        || db.property_int_value_cf(&contents, "rocksdb.background-errors").map_err(failed);
+    let errors = || db.property_int_value("rocksdb.background-errors").map_err(failed);
     let errors_before = errors()?;
-    flush(db)?;
     let mut options = CompactOptions::default();
     options.set_exclusive_manual_compaction(false);
     options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
-    let neighbours =
-        |a: &Deleted, b: &Deleted| a.log.store == b.log.store && b.log.log <= a.log.log.next();
-    for run in round.chunk_by(neighbours) {
-        let from = run.first().map(|first| keys::state(first.log));
-        db.compact_range_cf_opt(
-            &contents,
-            from,
-            run.last().map(|last| keys::end(last.log)),
-            &options,
-        );
-    }
+    let (from, to) = (neighbours.first().copied(), neighbours.last().copied());
+    db.compact_range_cf_opt(&contents, from.map(keys::state), to.map(keys::end), &options);
     // The binding drops the status of a compaction. A failed one is counted, and mostly fails the
     // next flush too, which tells the cause.
     flush(db)?;

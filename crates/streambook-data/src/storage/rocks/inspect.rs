@@ -1,0 +1,1 @@
+//! Reading every log to find what is damaged.

@@ -1,0 +1,1 @@
+//! Copying what is sound of damaged logs into a new database.

@@ -1,0 +1,38 @@
+//! Giving up partition logs that are lost, which no open does by itself.
+
+use std::path::Path;
+
+use streambook_data::RocksLogStorage;
+use streambook_log::{DataLocation, Fork};
+use streambook_model::{Error, ForkCause, Result};
+
+use super::{Store, open_files};
+use crate::{OpenMode, Options, engine::Files};
+
+impl Store {
+    /// Gives the store in `dir`, whose `data/` is missing or empty, a new one. Every partition then
+    /// starts again at offset 0, so this logs a fork of history as a salvage does.
+    ///
+    /// It deletes no payload. To give up a `data/` that is damaged, first move its files elsewhere.
+    ///
+    /// # Errors
+    /// As [`open_with`](Self::open_with). `invalid_argument` if `data/` holds a database or a part of
+    /// one, and `unsupported` if the store keeps its partition logs elsewhere or is a member of a
+    /// cluster.
+    pub fn reset_data(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let options = options.with_mode(OpenMode::Open);
+        let Files { log, mut directory } = open_files(dir.as_ref(), &options)?;
+        let head = log.head().index;
+        drop(log);
+        if directory.manifest().data != DataLocation::Local {
+            let cause = "this store keeps its partition logs in an embedder's storage";
+            return Err(Error::Unsupported(cause.to_owned()));
+        }
+        RocksLogStorage::require_lost_in(&directory)?;
+        // First, so that no crash leaves new partitions without the fork.
+        directory.record_fork(Fork { cause: ForkCause::Salvage, at: head })?;
+        RocksLogStorage::create_in(&directory)?;
+        drop(directory);
+        Self::open_with(dir, options)
+    }
+}
