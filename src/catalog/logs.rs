@@ -3,7 +3,7 @@
 use streambook_data::{Call, DataPlane, Log, StreamReader, StreamWriter};
 use streambook_model::{Error, LogId, Result, StreamIdentifier, StreamLayout};
 
-use crate::Catalog;
+use crate::{Catalog, Reads};
 
 /// # Partition logs
 ///
@@ -14,12 +14,10 @@ impl Catalog {
     /// Opens one log of a stream. Fails with `invalid_argument` if it is not in the layout, and
     /// with `unsupported` if the storage cannot fence.
     pub fn open_log(&self, id: &StreamIdentifier, log: LogId) -> Call<Log> {
-        self.open(id, |plane, layout| {
+        let name = id.to_string();
+        self.open(id, move |plane, layout| {
             if !layout.log_ids.contains(&log) {
-                return Err(Error::invalid(format!(
-                    "log {log} is not in the layout of {:?}",
-                    id.to_string()
-                )));
+                return Err(Error::invalid(format!("log {log} is not in the layout of {name:?}")));
             }
             Ok(plane.open_log(log))
         })
@@ -27,18 +25,15 @@ impl Catalog {
 
     /// Opens the log of one partition. Fails as [`open_log`](Self::open_log) does.
     pub fn open_partition(&self, id: &StreamIdentifier, partition: u32) -> Call<Log> {
-        self.open(id, |plane, layout| Ok(plane.open_log(layout.log_of(partition)?)))
+        self.open(id, move |plane, layout| Ok(plane.open_log(layout.log_of(partition)?)))
     }
 
     /// Opens a writer on every log of a stream. Fails with `read_only`, and with `unsupported` if
     /// the storage cannot fence.
     pub fn open_writer(&self, id: &StreamIdentifier) -> Call<StreamWriter> {
-        self.open(id, |plane, layout| {
-            if self.engine().is_read_only() {
-                Err(Error::ReadOnly)
-            } else {
-                Ok(plane.open_writer(layout))
-            }
+        let is_read_only = self.engine().is_read_only();
+        self.open(id, move |plane, layout| {
+            if is_read_only { Err(Error::ReadOnly) } else { Ok(plane.open_writer(layout)) }
         })
     }
 
@@ -50,16 +45,29 @@ impl Catalog {
     fn open<T: Send + 'static>(
         &self,
         id: &StreamIdentifier,
-        open: impl FnOnce(DataPlane, StreamLayout) -> Result<Call<T>>,
+        open: impl FnOnce(DataPlane, StreamLayout) -> Result<Call<T>> + Send + 'static,
     ) -> Call<T> {
-        let opening =
-            self.get_layout(id).and_then(|layout| open(self.engine().plane.get()?, layout));
-        let (catalog, id) = (self.clone(), id.clone());
-        Call::new(async move {
-            let handle = opening?.await?;
-            // A drop that found no handle open fences nothing, so look again now that this one is.
-            catalog.load_stream(&id)?;
-            Ok(handle)
-        })
+        // A linearizable read on a member would block, so its wait is awaited before a local read.
+        let (local, reads, id) = (self.reading(Reads::Local), self.store().reads, id.clone());
+        let start = move || {
+            let layout = local.get_layout(&id);
+            let opening = layout.and_then(|layout| open(local.engine().plane.get()?, layout));
+            Call::new(async move {
+                let handle = opening?.await?;
+                // A drop that found no handle open fences nothing, so look again now that this one is.
+                if let Some(fresh) = local.engine().freshen_async(reads) {
+                    fresh.await?;
+                }
+                local.load_stream(&id)?;
+                Ok(handle)
+            })
+        };
+        match self.engine().freshen_async(reads) {
+            None => start(),
+            Some(fresh) => Call::new(async move {
+                fresh.await?;
+                start().await
+            }),
+        }
     }
 }

@@ -135,7 +135,10 @@ impl Catalog {
             Command::Upkeep(_) => {
                 Err(Error::invalid("only the store itself sends upkeep commands"))
             }
-            Command::Checkpoint { cursor, .. } => self.check_cursor(cursor),
+            // On a member this may wait for a majority, so there the sequencer does it.
+            Command::Checkpoint { cursor, .. } if self.engine().replication.is_none() => {
+                self.check_cursor(cursor)
+            }
             _ => Ok(()),
         }
     }

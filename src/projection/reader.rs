@@ -88,6 +88,7 @@ impl Projection {
     /// # Errors
     /// `lagging`, or that of `read`.
     pub fn read<T>(&self, read: impl FnOnce(&dyn RowSource, LogIndex) -> Result<T>) -> Result<T> {
+        self.store.engine().require_serving(self.store.reads)?;
         let (custom, head) = (self.store.engine().custom(&self.name)?, self.store.head()?.index);
         let required = self.required.index_in(&self.store)?;
         wait_until(&custom.moved, self.timeout, || custom.is_settled(required, head))?;

@@ -63,6 +63,23 @@ impl Standing {
     }
 }
 
+/// Lets a replicator check its own files before anything in a member's directory is opened for
+/// writing. `check` is given the [replicator's directory](super::Replica::replicator_dir) and the
+/// last [note](super::Replica::note).
+///
+/// # Errors
+/// The directory is locked, its log is damaged, or `check` failed.
+pub fn inspect(
+    dir: &Path,
+    options: &Options,
+    check: impl FnOnce(&Path, Option<Vec<u8>>) -> Result<()>,
+) -> Result<()> {
+    let directory = Directory::open(dir, Access::ReadOnly, options.lock_wait)?;
+    let log = SourceLog::open(&directory)?;
+    log.damage().cloned().map_or(Ok(()), Err)?;
+    check(&directory.raft_path(), log.note()?)
+}
+
 /// Makes the store in `dir`, or a new one, the first member of a new cluster. `first_note` is given
 /// the [replicator's directory](super::Replica::replicator_dir), which does not exist yet.
 ///

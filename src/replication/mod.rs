@@ -18,14 +18,18 @@ use std::{
 };
 
 use event_listener::Event;
+use streambook_data::Call;
 pub use streambook_log::FORMAT;
-use streambook_model::{LogIndex, Result};
+use streambook_model::{Error, LogIndex, Result};
 
 pub use self::{
-    enrolment::{Charter, Standing, found, join},
+    enrolment::{Charter, Standing, found, inspect, join},
     replica::Replica,
 };
-use crate::engine::{Engine, Published, closed};
+use crate::{
+    engine::{Engine, Published, closed},
+    watch::until,
+};
 
 /// What a member's store needs of its cluster. Each call blocks, until `deadline` at the latest.
 pub trait Replicator: Send + Sync + 'static {
@@ -54,6 +58,9 @@ pub trait Replicator: Send + Sync + 'static {
     /// `unavailable`.
     fn confirmed_head(&self, deadline: Instant) -> Result<LogIndex>;
 
+    /// [`confirmed_head`](Self::confirmed_head), to await under any runtime. It does not block.
+    fn confirmed_head_async(&self, deadline: Instant) -> Call<LogIndex>;
+
     /// Whether this member believes that it leads. It does not block.
     fn is_leader(&self) -> bool;
 }
@@ -68,6 +75,9 @@ pub enum Reads {
     Linearizable,
     /// It sees what this member has applied, which may be behind. It never waits.
     Local,
+    /// As `Local`, but also answered by a member that has stopped serving. Status and metrics use it.
+    #[doc(hidden)]
+    Diagnostic,
 }
 
 /// What the engine of a member has, and that of a single store lacks.
@@ -82,6 +92,8 @@ pub(crate) struct Replication {
     /// Set while the sequencer waits for its own entries, which it will publish itself.
     is_committing: AtomicBool,
     has_ended: AtomicBool,
+    /// Why this member serves nothing more: its history cannot be trusted.
+    halted: OnceLock<Error>,
 }
 
 impl Replication {
@@ -106,13 +118,40 @@ impl Engine {
     pub(crate) fn freshen(&self, reads: Reads) -> Result<()> {
         match &self.replication {
             Some(replication) if reads == Reads::Linearizable => self.confirm(replication),
+            _ => self.require_serving(reads),
+        }
+    }
+
+    /// [`freshen`](Self::freshen) without blocking. It gives `None` if there is nothing to wait for.
+    pub(crate) fn freshen_async(self: &Arc<Self>, reads: Reads) -> Option<Call<()>> {
+        let replication = self.replication.as_ref().filter(|_| reads == Reads::Linearizable)?;
+        let (engine, deadline) = (Arc::clone(self), replication.deadline());
+        let confirming = replication.replicator().map(|it| it.confirmed_head_async(deadline));
+        Some(Call::new(async move {
+            engine.require_serving(reads)?;
+            let confirmed = confirming?.await;
+            let head = engine.require_serving(reads).and(confirmed)?;
+            let left = deadline.saturating_duration_since(Instant::now());
+            until(&engine.changed, left, || Ok(engine.published()?.head().index >= head)).await?;
+            engine.wait_for(head, Duration::ZERO)
+        }))
+    }
+
+    /// Refuses a read on a member that has been [halted](Replica::halt).
+    #[inline]
+    pub(crate) fn require_serving(&self, reads: Reads) -> Result<()> {
+        match self.replication.as_ref().and_then(|it| it.halted.get()) {
+            Some(cause) if reads != Reads::Diagnostic => Err(cause.clone()),
             _ => Ok(()),
         }
     }
 
     fn confirm(&self, replication: &Replication) -> Result<()> {
+        self.require_serving(Reads::Linearizable)?;
         let deadline = replication.deadline();
-        let head = replication.replicator()?.confirmed_head(deadline)?;
+        let confirmed = replication.replicator()?.confirmed_head(deadline);
+        // The confirmation may have shown that this member has diverged.
+        let head = self.require_serving(Reads::Linearizable).and(confirmed)?;
         self.wait_for(head, deadline.saturating_duration_since(Instant::now()))
     }
 

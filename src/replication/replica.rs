@@ -144,6 +144,23 @@ impl Replica {
         self.engine.stopped.get().cloned().or_else(|| self.engine.published().err())
     }
 
+    /// Refuses further writes, and shows `fault` in the store's status.
+    pub fn stop_writes(&self, fault: Error) {
+        self.engine.stopped.get_or_init(|| fault);
+    }
+
+    /// Refuses further reads too, because this member's history cannot be trusted.
+    pub fn halt(&self, cause: Error) {
+        self.stop_writes(self.replication.halted.get_or_init(|| cause).clone());
+        // Watches that are waiting must end.
+        self.engine.changed.notify(usize::MAX);
+    }
+
+    /// Why this member was [halted](Self::halt), if it was.
+    pub fn halted(&self) -> Option<&Error> {
+        self.replication.halted.get()
+    }
+
     fn log(&self) -> &SourceLog {
         &self.files.log
     }

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use streambook_model::{Accepted, Error, ErrorCode, Request, Result, limits, wire};
+use streambook_model::{Accepted, Command, Error, ErrorCode, Request, Result, limits, wire};
 
 use super::{Reads, Replication, Replicator, follow, run};
 use crate::{
@@ -24,6 +24,8 @@ use crate::{
 const FORWARDED_REQUEST_BYTES_MAX: usize = 3 * limits::ENTRY_BYTES_MAX;
 /// Forwarded groups that may wait for their entries to arrive here.
 const UNANSWERED_GROUPS_MAX: usize = 16;
+/// No more is forwarded while a group with larger outcomes waits, which bounds them all in bytes.
+const UNANSWERED_GROUP_BYTES_MAX: usize = GROUP_BYTES_MAX / UNANSWERED_GROUPS_MAX;
 /// Lets an election get on before the leader is sought again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -40,6 +42,8 @@ struct Sequencer {
 struct Decided {
     outcomes: Vec<(Result<Accepted>, Option<FollowUp>, Responder)>,
     deadline: Instant,
+    /// Dropped once the callers have heard.
+    _answered: mpsc::Sender<()>,
 }
 
 pub(super) fn start(engine: &Arc<Engine>, replication: Arc<Replication>) -> Result<()> {
@@ -64,6 +68,9 @@ pub(super) fn start(engine: &Arc<Engine>, replication: Arc<Replication>) -> Resu
 
 impl Sequencer {
     fn serve(&self, mut line: Line) {
+        if let Err(fault) = self.refuse_invalid_cursors(&mut line) {
+            return self.fail_all(line, &fault);
+        }
         let mut deadline = self.replication.deadline();
         while !line.is_empty() {
             let unserved = line.len();
@@ -80,10 +87,38 @@ impl Sequencer {
                 thread::sleep(RETRY_INTERVAL);
                 continue;
             }
-            // Or each group behind this one would wait as long again.
-            line.append(&mut self.engine.queue.take(usize::MAX));
-            line.drain(..).for_each(|it| drop(it.responder.send(Err(fault.clone()))));
+            return self.fail_all(line, &fault);
         }
+    }
+
+    /// Fails the queued requests too, or each group of them would wait as long again.
+    fn fail_all(&self, mut line: Line, fault: &Error) {
+        line.append(&mut self.engine.queue.take(usize::MAX));
+        line.drain(..).for_each(|it| drop(it.responder.send(Err(fault.clone()))));
+    }
+
+    /// Checks the cursors of checkpoints. One that is ahead of this member needs a majority to be
+    /// checked, so on a member this cannot be done when the request is submitted.
+    fn refuse_invalid_cursors(&self, line: &mut Line) -> Result<()> {
+        let check = |request: &Request| {
+            request.steps.iter().try_for_each(|step| match &step.command {
+                Command::Checkpoint { cursor, .. } => {
+                    self.engine.check_cursor(&request.tenant, cursor)
+                }
+                _ => Ok(()),
+            })
+        };
+        let mut at = 0;
+        while let Some(submission) = line.get(at) {
+            let checked = if submission.is_forwarded { Ok(()) } else { check(&submission.request) };
+            match checked {
+                Ok(()) => at += 1,
+                Err(Error::Unavailable(cause)) => return Err(unavailable(cause)),
+                Err(lag @ Error::Lagging { .. }) => return Err(unavailable(lag)),
+                Err(refusal) => drop(line.remove(at).map(|it| it.responder.send(Err(refusal)))),
+            }
+        }
+        Ok(())
     }
 
     /// Answers requests from the front of `line`. After an error, none of the rest was written.
@@ -108,7 +143,7 @@ impl Sequencer {
     /// An empty request only waits for those before it. Closing sends one, and needs no majority.
     fn pass(&self, line: &mut Line) -> Result<()> {
         let nothing = self.engine.rehearse(Request::default());
-        self.hand_over(line.drain(..).map(|it| (nothing.clone(), None, it.responder)).collect())
+        self.hand_over(line.drain(..).map(|it| (nothing.clone(), None, it.responder)).collect(), 0)
     }
 
     fn decide(
@@ -178,7 +213,9 @@ impl Sequencer {
             }
         };
         let deadline = deadline.max(self.replication.deadline());
+        let mut bytes = 0;
         let answer = replicator.forward(requests, deadline).and_then(|outcomes| {
+            bytes = outcomes.len();
             let outcomes = wire::read_outcomes(&outcomes).ok().filter(|it| it.len() == count);
             outcomes
                 .ok_or_else(|| Error::OutcomeUnknown("the leader's answer is unreadable".into()))
@@ -198,15 +235,20 @@ impl Sequencer {
                 .map_err(|it| if is_the_leaders_trouble(&it) { unavailable(it) } else { it });
             (outcome, FollowUp::of(&self.engine, &it.request), it.responder)
         });
-        self.hand_over(decided.collect())
+        self.hand_over(decided.collect(), bytes)
     }
 
     fn hand_over(
         &self,
         outcomes: Vec<(Result<Accepted>, Option<FollowUp>, Responder)>,
+        bytes: usize,
     ) -> Result<()> {
-        let deadline = self.replication.deadline();
-        self.decided.send(Decided { outcomes, deadline }).map_err(|_| closed())
+        let (deadline, (_answered, answered)) = (self.replication.deadline(), mpsc::channel());
+        self.decided.send(Decided { outcomes, deadline, _answered }).map_err(|_| closed())?;
+        if bytes > UNANSWERED_GROUP_BYTES_MAX {
+            let _ = answered.recv();
+        }
+        Ok(())
     }
 }
 
@@ -214,7 +256,10 @@ impl Decided {
     fn answer(self, engine: &Engine) {
         let accepted = self.outcomes.iter().filter_map(|(outcome, ..)| outcome.as_ref().ok());
         let patience = self.deadline.saturating_duration_since(Instant::now());
-        let arrival = accepted.map(|it| it.index).max().map(|it| engine.wait_for(it, patience));
+        if let Some(last) = accepted.map(|it| it.index).max() {
+            // Each outcome is checked below, since the earlier ones may have arrived.
+            let _ = engine.wait_for(last, patience);
+        }
         // A refusal names no index, and whoever hears it may look here for its cause.
         if self
             .outcomes
@@ -225,21 +270,26 @@ impl Decided {
             let _ = engine.freshen(Reads::Linearizable);
         }
         for (outcome, follow_up, responder) in self.outcomes {
-            match (outcome, follow_up, &arrival) {
-                (Ok(accepted), Some(follow_up), Some(Ok(()))) => {
-                    follow_up.start(accepted, responder)
-                }
-                // The leader's recovery does the storage's part, which the reply would promise.
-                (Ok(_), Some(_), Some(Err(lag))) => {
-                    let cause = format!("it is committed, but may not be finished, as here {lag}");
-                    drop(responder.send(Err(Error::OutcomeUnknown(cause))));
-                }
-                (outcome, follow_up, _) => {
+            match (outcome.and_then(|it| require_visible(engine, it)), follow_up) {
+                (Ok(accepted), Some(follow_up)) => follow_up.start(accepted, responder),
+                // After an error, the leader's recovery does the storage's part.
+                (outcome, follow_up) => {
                     drop(follow_up);
                     drop(responder.send(outcome));
                 }
             }
         }
+    }
+}
+
+/// A write is acknowledged only by a member whose own reads show it.
+fn require_visible(engine: &Engine, accepted: Accepted) -> Result<Accepted> {
+    let serving = engine.require_serving(Reads::Local);
+    match serving.and_then(|()| engine.wait_for(accepted.index, Duration::ZERO)) {
+        Ok(()) => Ok(accepted),
+        Err(cause) => Err(Error::OutcomeUnknown(format!(
+            "the leader accepted it, but this member's reads do not show that ({cause})"
+        ))),
     }
 }
 

@@ -18,7 +18,8 @@ use event_listener::EventListener;
 use futures_lite::{FutureExt, Stream};
 use streambook_log::Record;
 use streambook_model::{
-    Cursor, CursorFault, Error, Family, LogIndex, Position, Result, Subject, limits::WAIT_MAX,
+    Cursor, CursorFault, Error, Family, LogIndex, Position, Result, Subject, TenantName,
+    limits::WAIT_MAX,
 };
 
 pub(crate) use self::catch_up::until;
@@ -29,7 +30,7 @@ pub use self::{
 };
 use crate::{
     Catalog,
-    engine::{Published, wait_until},
+    engine::{Engine, Published, wait_until},
     meter::Decoder,
 };
 
@@ -152,13 +153,19 @@ impl Catalog {
     }
 
     pub(crate) fn check_cursor(&self, cursor: &Cursor) -> Result<()> {
-        let fault = if cursor.store != self.store().id() {
+        self.engine().check_cursor(self.name(), cursor)
+    }
+}
+
+impl Engine {
+    pub(crate) fn check_cursor(&self, tenant: &TenantName, cursor: &Cursor) -> Result<()> {
+        let fault = if cursor.store != self.id {
             CursorFault::OtherStore
-        } else if cursor.tenant != *self.name() {
+        } else if cursor.tenant != *tenant {
             CursorFault::OtherScope
         } else if cursor.partial.is_some() && cursor.index() == LogIndex::ZERO {
             CursorFault::Malformed
-        } else if self.engine().published_through(cursor.index())?.position_of(cursor.index())?
+        } else if self.published_through(cursor.index())?.position_of(cursor.index())?
             != cursor.position
         {
             CursorFault::Diverged
@@ -233,6 +240,8 @@ impl Watch {
     }
 
     fn deliver(&mut self) -> Result<Option<Delivery>> {
+        let serving = self.catalog.engine().require_serving(self.catalog.store().reads);
+        serving.inspect_err(|_| self.has_failed = true)?;
         if self.buffered.is_empty() {
             let mut outcome = Ok(());
             match self.catalog.store().meter.clone() {

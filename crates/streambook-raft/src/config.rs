@@ -212,7 +212,7 @@ impl Config {
             enable_leader_restore: Some(false),
             // A leader that can send but not hear would otherwise hold off elections for ever.
             quorum_loss_probe_interval: Some(lease_ms * 3),
-            // Or a member that was put back from a copy of its files would make the leader panic.
+            // A member that has lost entries stops itself, and must not make the leader panic first.
             allow_log_reversion: Some(true),
             snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_PURGES),
             max_in_snapshot_log_to_keep: ENTRIES_BETWEEN_PURGES,

@@ -133,10 +133,8 @@ impl Formation {
     /// Raft starts as from a snapshot, whose only voter is the founder. No entry of Raft's holds what
     /// the store had before, so this also makes every other member start from a snapshot.
     fn first_note(&self, raft_dir: &Path) -> Result<Vec<u8>> {
-        let own = Seat {
-            node: self.config.node_id,
-            incarnation: RaftLog::open(raft_dir)?.incarnation()?,
-        };
+        let own =
+            Seat { node: self.config.node_id, incarnation: RaftLog::open(raft_dir)?.incarnation() };
         let posts = self.config.peers.iter().map(|(&node, address)| {
             let seat = if node == own.node { own } else { Seat::reserved_for(node) };
             (seat, Post { address: address.clone(), is_founding: true })

@@ -22,6 +22,8 @@
 //! ```
 
 mod admin;
+mod budget;
+mod clocks;
 mod config;
 mod formation;
 mod member;

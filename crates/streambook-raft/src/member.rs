@@ -227,9 +227,10 @@ impl Cluster {
         self.node_id
     }
 
-    /// Who this member believes leads. It asks nobody, and does not block.
+    /// Who this member believes leads, or `None` once it has stopped taking part. It asks nobody, and
+    /// does not block.
     pub fn leader(&self) -> Option<NodeId> {
-        self.node().ok()?.leader().0.map(|seat| seat.node)
+        self.node().ok()?.reported_leader().map(|seat| seat.node)
     }
 
     /// The latest term that this member knows of. Each election raises it.
@@ -240,9 +241,17 @@ impl Cluster {
     /// Whether a linearizable read gets through within `timeout`, as a check of readiness asks.
     pub fn is_available(&self, timeout: Duration) -> bool {
         let deadline = Instant::now() + timeout.min(WAIT_MAX);
-        let head = self.node().and_then(|node| node.confirmed_head(deadline));
+        let head = self
+            .node()
+            .and_then(|node| node.fault().map_or_else(|| node.confirmed_head(deadline), Err));
         let left = deadline.saturating_duration_since(Instant::now());
         head.and_then(|head| self.store.wait_for(head, left)).is_ok()
+    }
+
+    /// Whether this member has stopped serving because it has diverged from its cluster, or has lost
+    /// entries that it acknowledged. Its reads and its store's status then give the details.
+    pub fn must_be_replaced(&self) -> bool {
+        self.node().is_ok_and(|node| node.replica.halted().is_some())
     }
 
     pub(crate) fn node(&self) -> Result<Arc<Node>> {

@@ -99,7 +99,8 @@ impl Node {
 
     pub(crate) async fn status(&self) -> ClusterStatus {
         let roll = self.call_the_roll().await;
-        let (membership, (leader, term)) = (self.membership(), self.leader());
+        let (membership, leader, term) =
+            (self.membership(), self.reported_leader(), self.leader().1);
         let is_present =
             |seat: &Seat| roll.iter().any(|it| it.2.as_ref().is_ok_and(|it| it.0 == *seat));
         let has_quorum = leader.is_some_and(|it| is_present(&it))

@@ -1,6 +1,6 @@
 //! What openraft is instantiated with, and the bytes that those types take.
 
-use std::{fmt, path::Path};
+use std::{collections::BTreeMap, fmt, path::Path};
 
 use bytes::Bytes;
 use openraft::type_config::alias;
@@ -23,6 +23,9 @@ pub(crate) type Reign = alias::CommittedLeaderIdOf<Types>;
 pub(crate) type Membership = openraft::Membership<Seat, Post>;
 /// How far the state machine has got, and the membership there.
 pub(crate) type Applied = alias::SnapshotMetaOf<Types>;
+/// For each member, the last committed entry that it is known to have synced. A committed entry is
+/// never removed, so a member whose log ends before this has lost what it acknowledged.
+pub(crate) type Acknowledged = BTreeMap<Seat, LogId>;
 
 /// One life of a member, which is what Raft takes for a node.
 ///
@@ -128,6 +131,23 @@ pub(crate) fn decode<T: de::DeserializeOwned>(bytes: &[u8], path: &Path) -> Resu
         }
         _ => Err(Error::damaged(place(), "a Raft record has no version")),
     }
+}
+
+const ADVICE: &str = "to replace this member, move its directory aside and start it on an empty \
+                      one, which needs a majority of the other members";
+
+/// Adds to a report of damage how a member recovers from it.
+pub(crate) fn with_advice(error: Error) -> Error {
+    match error {
+        Error::Damaged { place, cause, .. } => Error::damaged(place, format!("{cause}; {ADVICE}")),
+        other => other,
+    }
+}
+
+/// What a halted member answers to reads. It is not `damaged`, since another member can answer, and
+/// since a server hides the cause of damage from its clients.
+pub(crate) fn halted_by(cause: &str) -> Error {
+    Error::Unavailable(format!("{cause}; {ADVICE}"))
 }
 
 /// Runs work that waits for the disk, or takes long, away from the tasks that keep time.

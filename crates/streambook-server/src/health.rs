@@ -63,7 +63,13 @@ impl Readiness {
             _ => Some(UNREADABLE),
         };
         #[cfg(feature = "cluster")]
-        let trouble = trouble.or(self.trouble_of_cluster().await);
+        let trouble = match &self.options.cluster {
+            Some(cluster) if cluster.must_be_replaced() => Some(
+                "this member has diverged from its cluster or forgotten what it acknowledged, \
+                 and must be replaced",
+            ),
+            _ => trouble.or(self.trouble_of_cluster().await),
+        };
         *last_look = Some((Instant::now(), trouble));
         trouble
     }

@@ -91,7 +91,7 @@ impl Store {
         customs.retain(|(table, _)| BuiltIn::named(table.name().as_str()).is_none());
         let snapshot = derived.snapshot();
         // A member that has lost its cluster must still tell how it is.
-        let own = self.reading(crate::Reads::Local);
+        let own = self.reading(crate::Reads::Diagnostic);
         let mut consumers = own.catalog().consumer_status()?;
         for tenant in own.list_tenants()? {
             consumers.extend(Catalog::new(own.clone(), tenant?.name).consumer_status()?);

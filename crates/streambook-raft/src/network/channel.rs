@@ -3,7 +3,10 @@
 //! The handshake proves that both know the secret without sending it, and yields fresh keys. So a
 //! recorded message is of no use on any other connection, in this cluster or another.
 
-use std::io::{self, ErrorKind};
+use std::{
+    io::{self, ErrorKind},
+    time::Duration,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 use snow::{
@@ -14,9 +17,13 @@ use streambook::limits::ENTRY_BYTES_MAX;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
+    time::timeout,
 };
 
-use crate::Secret;
+use crate::{
+    Secret,
+    budget::{Budget, Reservation},
+};
 
 /// Opens a connection, before the version of the protocol. No HTTP request and no TLS handshake has
 /// this first byte.
@@ -28,6 +35,8 @@ const TAG_BYTES: usize = 16;
 /// What one Noise message holds. A longer message is sent as several.
 const FRAME_BYTES_MAX: usize = u16::MAX as usize - TAG_BYTES;
 const MESSAGE_BYTES_MAX: usize = 4 * ENTRY_BYTES_MAX;
+/// A sender that falls silent in the middle of a message must not keep its reservation.
+const FRAME_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Channel {
     stream: BufReader<TcpStream>,
@@ -93,18 +102,46 @@ impl Channel {
     }
 
     pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let mut plain = Vec::new();
-        loop {
-            let (frame, had) = (read_frame(&mut self.stream).await?, plain.len());
-            plain.resize(had + frame.len(), 0);
-            let length = self.keys.read_message(&frame, &mut plain[had..]).map_err(broken)?;
-            plain.truncate(had + length);
-            if let Some((length, content)) = plain.split_first_chunk()
-                && content.len() >= within_limit(u32::from_be_bytes(*length) as usize)?
-            {
-                return postcard::from_bytes(content).map_err(broken);
-            }
+        let (start, length) = self.receive_start().await?;
+        self.receive_rest(start, length).await
+    }
+
+    /// Reads a long message only once `budget` has room for it. A short one, such as a heartbeat or
+    /// a vote, never waits.
+    pub(super) async fn receive_within<T: DeserializeOwned>(
+        &mut self,
+        budget: &Budget,
+    ) -> io::Result<(T, Option<Reservation>)> {
+        let (start, length) = self.receive_start().await?;
+        let room = if start.len() < length { Some(budget.reserve(length).await?) } else { None };
+        Ok((self.receive_rest(start, length).await?, room))
+    }
+
+    /// The content in a message's first frame, and the length of all its content.
+    async fn receive_start(&mut self) -> io::Result<(Vec<u8>, usize)> {
+        let plain = self.receive_frame().await?;
+        let (length, start) = plain.split_first_chunk().ok_or_else(|| broken("no length"))?;
+        Ok((start.to_vec(), within_limit(u32::from_be_bytes(*length) as usize)?))
+    }
+
+    async fn receive_rest<T: DeserializeOwned>(
+        &mut self,
+        mut content: Vec<u8>,
+        length: usize,
+    ) -> io::Result<T> {
+        content.reserve_exact(length.saturating_sub(content.len()));
+        while content.len() < length {
+            content.extend(timeout(FRAME_TIMEOUT, self.receive_frame()).await??);
         }
+        postcard::from_bytes(&content).map_err(broken)
+    }
+
+    async fn receive_frame(&mut self) -> io::Result<Vec<u8>> {
+        let frame = read_frame(&mut self.stream).await?;
+        let mut plain = vec![0; frame.len()];
+        let length = self.keys.read_message(&frame, &mut plain).map_err(broken)?;
+        plain.truncate(length);
+        Ok(plain)
     }
 
     /// Whether an idle connection has not been closed from the other end.

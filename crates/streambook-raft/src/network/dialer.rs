@@ -3,11 +3,11 @@
 use std::{collections::HashMap, fmt, io, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use streambook::replication::Charter;
+use streambook::{Store, replication::Charter};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Call, Identity, Phase, channel::Channel, door::IDLE_MAX};
-use crate::{NodeId, Secret, types::Seat};
+use crate::{NodeId, Secret, clocks::Clocks, types::Seat};
 
 const IDLE_CONNECTIONS_PER_PEER_MAX: usize = 8;
 /// A connection that cannot be made in this time is better tried afresh.
@@ -38,6 +38,7 @@ struct Connection {
 
 /// Calls the other members of one cluster.
 pub(crate) struct Dialer {
+    pub(crate) clocks: Clocks,
     own: Identity,
     charter: Charter,
     secret: Secret,
@@ -45,10 +46,11 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub(crate) fn new(seat: Seat, charter: Charter, secret: Secret) -> Arc<Self> {
+    pub(crate) fn new(seat: Seat, charter: Charter, secret: Secret, store: Store) -> Arc<Self> {
         let phase = Phase::Member { charter, incarnation: seat.incarnation };
         let own = Identity::new(seat.node, phase);
-        Arc::new(Self { own, charter, secret, idle: Mutex::default() })
+        let clocks = Clocks::new(seat.node, store);
+        Arc::new(Self { clocks, own, charter, secret, idle: Mutex::default() })
     }
 
     pub(crate) fn identity(&self) -> &Identity {
@@ -100,7 +102,10 @@ impl Dialer {
                 drop(call);
                 connection.channel.receive().await.map_err(|_| Fault::unknown("it hung up"))
             };
-            timeout_at(deadline, exchange).await.map_err(|_| Fault::unknown(SILENT))??
+            let answered = timeout_at(deadline, exchange).await;
+            let (answer, clock) = answered.map_err(|_| Fault::unknown(SILENT))??;
+            self.clocks.note(seat.node, clock);
+            answer
         };
         self.keep(target.address, connection);
         Ok((answer.into_result()?, seat))

@@ -19,13 +19,15 @@ use super::{
     Identity,
     channel::{Channel, MAGIC},
 };
-use crate::{Secret, node::Node};
+use crate::{Secret, budget::Budget, node::Node};
 
 /// A connection that brings no call for this long is closed.
 pub(super) const IDLE_MAX: Duration = Duration::from_mins(2);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Connections whose other end is not yet known to have the secret.
 const HANDSHAKES_MAX: usize = 256;
+/// The calls being received or answered, on all connections. A larger call is taken by itself.
+const CALL_BYTES_MAX: u32 = 32 * 1024 * 1024;
 const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// A refused peer tries again many times a second.
 const WARNING_INTERVAL: Duration = Duration::from_mins(1);
@@ -41,6 +43,7 @@ struct Shared {
     forming: Option<Identity>,
     node: OnceLock<Weak<Node>>,
     handshakes: Semaphore,
+    calls: Budget,
     /// When a peer with another version of the protocol was last reported.
     warned_at: Mutex<Option<Instant>>,
 }
@@ -51,14 +54,8 @@ impl Door {
 
     pub(crate) fn new(runtime: Handle, secret: Secret, forming: Option<Identity>) -> Self {
         let (node, handshakes) = (OnceLock::new(), Semaphore::new(HANDSHAKES_MAX));
-        Self(Arc::new(Shared {
-            runtime,
-            secret,
-            forming,
-            node,
-            handshakes,
-            warned_at: Mutex::default(),
-        }))
+        let (calls, warned_at) = (Budget::new(CALL_BYTES_MAX), Mutex::default());
+        Self(Arc::new(Shared { runtime, secret, forming, node, handshakes, calls, warned_at }))
     }
 
     pub(crate) fn lead_to(&self, node: &Arc<Node>) {
@@ -121,9 +118,10 @@ impl Shared {
         let Some((mut channel, caller, node)) = greeted else { return Ok(()) };
         let seat = caller.seat_in(node.dialer.charter()).map_err(io::Error::other)?;
         loop {
-            let call = timeout(IDLE_MAX, channel.receive()).await??;
+            let (call, room) = timeout(IDLE_MAX, channel.receive_within(&self.calls)).await??;
             let answer = node.answer(seat, call).await;
-            timeout(IDLE_MAX, channel.send(&answer)).await??;
+            drop(room);
+            timeout(IDLE_MAX, channel.send(&(answer, node.store.now()))).await??;
         }
     }
 

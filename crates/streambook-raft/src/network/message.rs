@@ -15,7 +15,7 @@ use streambook::{
 use crate::{
     NodeId,
     admin::Reshaping,
-    types::{Applied, Blob, Seat, Types, Vote},
+    types::{Acknowledged, Applied, Blob, Seat, Types, Vote},
     verify::Checked,
 };
 
@@ -60,7 +60,7 @@ impl Identity {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
-    Append(AppendEntriesRequest<Types>),
+    Append(AppendEntriesRequest<Types>, Acknowledged),
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     TransferLeader(TransferLeaderRequest<Types>),
@@ -71,12 +71,14 @@ pub(crate) enum Call {
     /// Ends a transfer, once the log holds the position.
     Install(Vote, Applied, Position),
     Forward(Blob),
-    ConfirmHead,
+    /// Asks the leader how far the log has got, and whether it holds the caller's head.
+    ConfirmHead(Position),
     Reshape(Reshaping),
     /// Asks for a verification at this position, with these anchors.
     Verify(Position, Vec<Position>),
 }
 
+/// It is sent together with a reading of the sender's clock.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Answer {
     Append(StreamAppendResult<Types>),
@@ -86,6 +88,8 @@ pub(crate) enum Answer {
     Installed(SnapshotResponse<Types>),
     Outcomes(Blob),
     ConfirmedHead(LogIndex),
+    /// The leader, confirmed by a majority, lacks the caller's head.
+    Diverged,
     /// The change is committed, or this is why it makes no sense.
     Reshaped(Result<(), String>),
     Verified(Checked),

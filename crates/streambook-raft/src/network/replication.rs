@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::{Answer, Call, Dialer, Fault, Target};
 use crate::{
     NodeId,
-    storage::Snapshot,
+    storage::{RaftLog, Snapshot},
     types::{Post, Seat, Types, Vote, blocking, weight},
 };
 
@@ -30,6 +30,7 @@ const BYTES_PER_MS_MIN: usize = 1024;
 #[derive(Clone)]
 pub(crate) struct Network {
     pub(crate) dialer: Arc<Dialer>,
+    pub(crate) log: RaftLog,
     pub(crate) replica: Arc<Replica>,
     pub(crate) peers: BTreeMap<NodeId, String>,
     pub(crate) timeout: Duration,
@@ -109,7 +110,7 @@ impl RaftNetworkV2<Types> for Link {
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let bytes = request.entries.iter().map(weight).sum();
-        match self.call(Call::Append(request), bytes).await? {
+        match self.call(Call::Append(request, self.network.log.acknowledged()), bytes).await? {
             Answer::Append(response) => Ok(response.map_err(Into::into)),
             _ => Err(Fault::misfit().into()),
         }

@@ -22,10 +22,16 @@ impl Node {
 
     async fn try_answer(&self, caller: Seat, call: Call) -> Result<Answer, Fault> {
         let raft = &self.raft;
+        if let Some(cause) = self.replica.halted() {
+            return Err(Fault::unsent(cause));
+        }
         match call {
-            Call::Append(request) => answer(raft.append_entries(request).await, |it| {
-                Answer::Append(it.map_err(Into::into))
-            }),
+            Call::Append(request, acknowledged) => {
+                self.check_append(&request, acknowledged).await?;
+                answer(raft.append_entries(request).await, |it| {
+                    Answer::Append(it.map_err(Into::into))
+                })
+            }
             Call::Vote(request) => answer(raft.vote(request).await, Answer::Vote),
             Call::PreVote(request) => answer(raft.pre_vote(request).await, Answer::Vote),
             Call::TransferLeader(request) => {
@@ -38,16 +44,9 @@ impl Node {
                 self.require_leading(caller)?;
                 answer(self.replica.decide(&requests.0).await, |it| Answer::Outcomes(it.into()))
             }
-            Call::ConfirmHead => {
+            Call::ConfirmHead(theirs) => {
                 self.require_leading(caller)?;
-                if self.is_forming() {
-                    return Err(Fault::unsent(FORMING));
-                }
-                let confirming = raft.ensure_linearizable(ReadPolicy::ReadIndex);
-                match timeout(self.config.timeout, confirming).await {
-                    Ok(Ok(_)) => Ok(Answer::ConfirmedHead(self.replica.head().index)),
-                    _ => Err(Fault::unsent(NO_MAJORITY)),
-                }
+                self.confirm_head(theirs).await
             }
             Call::Reshape(change) => {
                 self.require_leading(caller)?;
@@ -66,6 +65,22 @@ impl Node {
         is_member.then_some(()).ok_or_else(|| Fault::unsent("the caller has been removed"))
     }
 
+    async fn confirm_head(&self, theirs: Position) -> Result<Answer, Fault> {
+        if self.is_forming() {
+            return Err(Fault::unsent(FORMING));
+        }
+        let confirming = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
+        if !matches!(timeout(self.config.timeout, confirming).await, Ok(Ok(_))) {
+            return Err(Fault::unsent(NO_MAJORITY));
+        }
+        // This log now has all that was committed before the call, and so should have their head.
+        let head = self.replica.head();
+        if theirs == head || self.replica.contains(theirs).map_err(Fault::unsent)? {
+            return Ok(Answer::ConfirmedHead(head.index));
+        }
+        Ok(Answer::Diverged)
+    }
+
     fn head(&self) -> Result<Answer, Fault> {
         self.fault()
             .map_or_else(|| Ok(Answer::Head(self.replica.head())), |it| Err(Fault::unsent(it)))
@@ -82,6 +97,7 @@ impl Node {
     }
 
     async fn install(&self, vote: Vote, meta: Applied, head: Position) -> Result<Answer, Fault> {
+        self.check_leaders_entries(&vote, meta.last_log_id).await?;
         if !self.replica.contains(head).map_err(Fault::unsent)? {
             return Err(Fault::unsent(format!("its log does not have {head}")));
         }

@@ -1,6 +1,7 @@
 //! A running member: its Raft, its store, and the tasks around them.
 
 mod answer;
+mod history;
 mod reads;
 mod steward;
 mod writes;
@@ -19,7 +20,7 @@ use openraft::{
 use parking_lot::Mutex;
 use streambook::{
     Error, Options, Result, Store,
-    replication::{Charter, Replica},
+    replication::{self, Charter, Replica},
 };
 use tokio::{
     runtime::Handle,
@@ -29,8 +30,8 @@ use tokio::{
 use crate::{
     Config, NodeId,
     network::{Answer, Call, Dialer, Fault, Network},
-    storage::{RaftLog, StateMachine},
-    types::{Membership, Post, Raft, Reign, Seat, Types, blocking},
+    storage::{RaftLog, StateMachine, applied_by, check_raft_dir},
+    types::{Membership, Post, Raft, Reign, Seat, Types, blocking, with_advice},
 };
 
 /// How soon something that the cluster was not ready for is tried again.
@@ -41,6 +42,8 @@ const LAST_WORD: Duration = Duration::from_millis(200);
 pub(crate) struct Node {
     pub(crate) seat: Seat,
     pub(crate) config: Config,
+    /// Before `replica`, so that it is closed while the directory is still locked.
+    log: RaftLog,
     pub(crate) store: Store,
     pub(crate) replica: Arc<Replica>,
     pub(crate) raft: Raft,
@@ -67,21 +70,35 @@ impl Node {
         charter: Charter,
     ) -> Result<Arc<Self>> {
         let (dir, timeout) = (dir.to_owned(), config.timeout);
-        let (store, replica, log, machine, incarnation) = blocking(move || {
+        let (store, replica, log, machine) = blocking(move || {
+            replication::inspect(&dir, &options, |raft_dir, note| {
+                check_raft_dir(raft_dir, applied_by(note, raft_dir)?.last_log_id)
+            })?;
             let (store, replica) = Replica::open(&dir, options, timeout)?;
             let (log, replica) = (RaftLog::open(&replica.replicator_dir())?, Arc::new(replica));
             let machine = StateMachine::open(Arc::clone(&replica))?;
-            log.require_covered_by(machine.last_applied())?;
-            log.incarnation().map(|incarnation| (store, replica, log, machine, incarnation))
+            Ok((store, replica, log, machine))
         })
-        .await?;
+        .await
+        .map_err(with_advice)?;
 
-        let seat = Seat { node: config.node_id, incarnation };
-        let dialer = Dialer::new(seat, charter, config.secret.clone());
+        let seat = Seat { node: config.node_id, incarnation: log.incarnation() };
+        let dialer = Dialer::new(seat, charter, config.secret.clone(), store.clone());
         let peers = config.peers.clone();
-        let network = Network { dialer: dialer.clone(), replica: replica.clone(), peers, timeout };
-        let raft =
-            Raft::new(seat, config.for_raft()?.into(), network.clone(), log, machine.clone());
+        let network = Network {
+            dialer: dialer.clone(),
+            log: log.clone(),
+            replica: replica.clone(),
+            peers,
+            timeout,
+        };
+        let raft = Raft::new(
+            seat,
+            config.for_raft()?.into(),
+            network.clone(),
+            log.clone(),
+            machine.clone(),
+        );
         let raft = raft.await.map_err(|cause| Error::io("start Raft", cause))?;
         let (readers, waiting) = tokio::sync::mpsc::unbounded_channel();
         let node = Arc::new_cyclic(|this| Self {
@@ -92,6 +109,7 @@ impl Node {
             settled: Mutex::default(),
             seat,
             config,
+            log,
             store,
             replica,
             raft,
@@ -102,6 +120,7 @@ impl Node {
         });
         node.replica.attach(node.this.clone());
         tokio::spawn(Arc::clone(&node).confirm_reads(waiting));
+        tokio::spawn(Arc::clone(&node).record_acknowledgements());
         steward::start(&node);
         Ok(node)
     }
@@ -136,6 +155,17 @@ impl Node {
 
     pub(crate) fn leads(&self) -> bool {
         self.server.borrow_watched().state == ServerState::Leader
+    }
+
+    /// The leader to report. Raft's metrics keep their last values once it has stopped.
+    pub(crate) fn reported_leader(&self) -> Option<Seat> {
+        self.leader().0.filter(|_| self.fault().is_none())
+    }
+
+    /// Whether the clock of a member, which may be this one, is far from that of most voters.
+    pub(crate) fn has_wrong_clock(&self, node: NodeId) -> bool {
+        let members = Arc::clone(&self.server.borrow_watched().membership_config);
+        self.dialer.clocks.is_outlier(node, &members.voter_ids().map(|it| it.node).collect())
     }
 
     /// Why this member has stopped taking part, if it has.
@@ -192,7 +222,12 @@ impl Node {
         let (voters, mut server) = (self.membership(), self.server.clone());
         let progress = self.raft.metrics().borrow_watched().replication.clone().unwrap_or_default();
         let others = voters.voter_ids().filter(|&it| it != self.seat);
-        let Some(heir) = others.max_by_key(|it| progress.get(it)).filter(|_| self.leads()) else {
+        let fitness = |seat: &Seat| {
+            let is_heard =
+                self.dialer.clocks.was_read_within(seat.node, self.config.election_timeout);
+            (is_heard, !self.has_wrong_clock(seat.node), progress.get(seat))
+        };
+        let Some(heir) = others.max_by_key(fitness).filter(|_| self.leads()) else {
             return;
         };
         if self.raft.trigger().transfer_leader(heir).await.is_ok() {
@@ -204,6 +239,7 @@ impl Node {
 }
 
 const FORMING: &str = "it is new, and not all of its members have caught up yet";
+const WRONG_CLOCK: &str = "the leader's clock is far from that of most members";
 const NO_LEADER: &str = "no leader is known";
 const NO_MAJORITY: &str = "no majority of the members answered in time";
 

@@ -1,5 +1,5 @@
 //! What a member does without being asked: seating newcomers, bounding Raft's log, and stepping
-//! aside when its store has failed.
+//! aside when its store has failed or its clock is wrong.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,7 +8,7 @@ use std::{
 };
 
 use openraft::{ChangeMembers, LogIdOptionExt, async_runtime::WatchReceiver};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Node, closed};
 use crate::{
@@ -19,6 +19,9 @@ use crate::{
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(200);
 const ROUNDS_PER_FOLLOWER_CALL: u64 = 10;
+/// When all clocks are set at once, each looks wrong until the others have been read again.
+const ROUNDS_BEFORE_CLOCK_IS_WRONG: u32 = 3;
+const HISTORY_CHECK_TIMEOUT: Duration = Duration::from_mins(1);
 /// A newcomer gets its vote once it lacks no more of Raft's entries than this.
 const CAUGHT_UP_WITHIN: u64 = 16;
 
@@ -29,7 +32,7 @@ pub(super) fn start(node: &Arc<Node>) {
 
 impl Node {
     async fn look_after_itself(self: Arc<Self>) {
-        let (mut leader, mut purge_through) = (None, None);
+        let (mut leader, mut purge_through, mut wrong_clock_rounds) = (None, None, 0);
         let fault = loop {
             if let Some(fault) = self.fault() {
                 break fault;
@@ -38,7 +41,10 @@ impl Node {
                 && leader.replace((seat, term)) != Some((seat, term))
             {
                 tracing::info!(leader = %seat.node, term, "the cluster has a leader");
+                // A confirmation compares the two histories, so divergence shows without a read.
+                self.request_confirmation(Instant::now() + HISTORY_CHECK_TIMEOUT, drop);
             }
+            wrong_clock_rounds = self.check_clock(wrong_clock_rounds).await;
             // Raft purges by the count of its entries, but one can be as large as a million others.
             if self.machine.has_taken(self.config.raft_log_bytes.max(1)) {
                 purge_through = self.machine.last_applied().index();
@@ -53,6 +59,7 @@ impl Node {
             sleep(ROUND_INTERVAL).await;
         };
         if fault != closed() {
+            self.replica.stop_writes(fault.clone());
             tracing::error!(%fault, "this member has stopped taking part in its cluster");
         }
         // A leader that cannot decide must not go on holding off an election.
@@ -60,10 +67,36 @@ impl Node {
         let _ = self.raft.shutdown().await;
     }
 
+    /// Hands over the lead if this member's clock stays wrong. Gives for how many rounds it has been.
+    ///
+    /// Such a member still stands for election, as it may be the only one with the latest entries.
+    async fn check_clock(&self, rounds_before: u32) -> u32 {
+        if !self.has_wrong_clock(self.seat.node) {
+            return 0;
+        }
+        let rounds = rounds_before.saturating_add(1);
+        if rounds >= ROUNDS_BEFORE_CLOCK_IS_WRONG && self.leads() {
+            tracing::warn!(
+                "this member's clock is far from the majority's, so it gives up the lead"
+            );
+            self.hand_over().await;
+        } else if rounds == ROUNDS_BEFORE_CLOCK_IS_WRONG {
+            // A follower reads the other clocks seldom, so its readings may be from before a jump.
+            self.call_the_roll().await;
+            if self.has_wrong_clock(self.seat.node) {
+                tracing::warn!(
+                    "this member's clock is far from the majority's, so it will not lead"
+                );
+            }
+        }
+        rounds
+    }
+
     async fn look_after_the_others(self: Arc<Self>) {
         let mut troubles = BTreeMap::new();
         for round in 0_u64.. {
             sleep(ROUND_INTERVAL).await;
+            self.log.retain_acknowledged(&self.membership());
             if !self.leads() {
                 // So that an election finds its connections open.
                 if round % ROUNDS_PER_FOLLOWER_CALL == 0 {

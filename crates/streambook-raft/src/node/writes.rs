@@ -4,10 +4,10 @@ use openraft::{
     Instant as _, ReadPolicy, async_runtime::WatchReceiver, errors::ClientWriteError,
     impls::ProgressResponder,
 };
-use streambook::{Error, LogIndex, Result, replication::Replicator};
+use streambook::{Error, LogIndex, Result, data, replication::Replicator};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{FORMING, NO_LEADER, NO_MAJORITY, Node, RETRY_INTERVAL, closed};
+use super::{FORMING, NO_LEADER, NO_MAJORITY, Node, RETRY_INTERVAL, WRONG_CLOCK, closed};
 use crate::{
     network::{Answer, Call, Fault},
     types::{Blob, Reign},
@@ -22,6 +22,10 @@ impl Replicator for Node {
     }
 
     fn commit(&self, run: Vec<u8>, deadline: std::time::Instant) -> Result<()> {
+        // The clock may have jumped since the group was begun.
+        if self.has_wrong_clock(self.seat.node) {
+            return Err(Error::Unavailable(WRONG_CLOCK.to_owned()));
+        }
         // Taken, so that nothing more is decided until the fate of this run is known.
         let reign = self.settled.lock().take().ok_or_else(deposed)?;
         self.block_on(|node| async move { node.propose(run.into(), reign, deadline.into()).await })
@@ -44,8 +48,12 @@ impl Replicator for Node {
         self.await_confirmation(deadline)
     }
 
+    fn confirmed_head_async(&self, deadline: std::time::Instant) -> data::Call<LogIndex> {
+        data::Call::new(self.confirmation(deadline.into()))
+    }
+
     fn is_leader(&self) -> bool {
-        self.leads()
+        self.leads() && self.fault().is_none() && !self.has_wrong_clock(self.seat.node)
     }
 }
 
@@ -59,7 +67,7 @@ impl Node {
         // One that was paused or cut off may have been replaced, and should rather forward.
         let is_heard = leader.last_quorum_acked()?.elapsed() < self.config.election_timeout;
         let is_settled = *self.settled.lock() == Some(leader.to_committed_leader_id());
-        (is_heard && is_settled).then_some(true)
+        (is_heard && is_settled && !self.has_wrong_clock(self.seat.node)).then_some(true)
     }
 
     async fn find_role(&self, deadline: Instant) -> Result<bool> {
@@ -71,6 +79,7 @@ impl Node {
                     None => cause = NO_LEADER,
                     Some(leader) if leader != self.seat => return Ok(false),
                     Some(_) if self.is_forming() => cause = FORMING,
+                    Some(own) if self.has_wrong_clock(own.node) => cause = WRONG_CLOCK,
                     Some(_) => {
                         cause = NO_MAJORITY;
                         if self.settle().await {

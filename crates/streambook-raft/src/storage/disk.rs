@@ -6,14 +6,17 @@ use std::{
 };
 
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, ErrorKind, Options,
-    WriteBatch, WriteOptions,
+    BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, Options, WriteBatch,
+    WriteOptions,
 };
 use serde::de::DeserializeOwned;
 use streambook::{Error, Place, Result};
+use streambook_log::database;
 
-use crate::types::{Entry, LogId, Vote, decode, encode, weight};
+use crate::types::{Acknowledged, Entry, LogId, Vote, decode, encode, weight};
 
+const ACKNOWLEDGED: &[u8] = b"members";
+const HALTED: &[u8] = b"halted";
 const INCARNATION: &[u8] = b"incarnation";
 const PURGED: &[u8] = b"purged";
 const VOTE: &[u8] = b"vote";
@@ -28,6 +31,9 @@ pub(super) enum Change {
     Truncate(u64),
     /// Removes the entries through this one.
     Purge(LogId),
+    Acknowledged(Acknowledged),
+    /// Records why this member must not take part again.
+    Halt(String),
 }
 
 pub(super) struct Disk {
@@ -36,38 +42,45 @@ pub(super) struct Disk {
 }
 
 impl Disk {
+    /// Opens the database for writing, or creates it. That may delete files, so check it first.
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let mut table = BlockBasedOptions::default();
-        // Named, so that a newer RocksDB writes nothing that an older release cannot read.
-        table.set_format_version(7);
-        table.set_block_cache(&Cache::new_lru_cache(MIB));
-        let mut options = Options::default();
+        let mut options = options();
         options.create_if_missing(true);
-        // The default would drop a vote or an entry after a bad record, silently.
-        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-        options.set_block_based_table_factory(&table);
-        options.set_compression_type(DBCompressionType::Lz4);
-        options.set_write_buffer_size(8 * MIB);
-        options.set_max_write_buffer_number(4);
-        options.set_max_open_files(64);
-        options.set_keep_log_file_num(3);
-        options.set_max_log_file_size(MIB);
         let db = DB::open(&options, path).map_err(|cause| fault(path, &cause))?;
-        // RocksDB syncs the names within its directory, but not the directory's own.
-        let parent = std::fs::File::open(path.join("..")).and_then(|it| it.sync_all());
-        parent.map_err(|cause| Error::io(format_args!("sync {}", path.display()), cause))?;
-        Ok(Self { db, path: path.to_owned() })
+        let disk = Self { db, path: path.to_owned() };
+        if disk.incarnation()?.is_none() {
+            disk.draw_incarnation()?;
+        }
+        Ok(disk)
+    }
+
+    pub(super) fn open_read_only(path: &Path) -> Result<Self> {
+        let db = DB::open_for_read_only(&options(), path, false);
+        Ok(Self { db: db.map_err(|cause| fault(path, &cause))?, path: path.to_owned() })
+    }
+
+    pub(super) fn db(&self) -> &DB {
+        &self.db
     }
 
     /// Drawn once, so that it is lost exactly when the votes and entries are.
-    pub(super) fn incarnation(&self) -> Result<u64> {
-        if let Some(incarnation) = self.get(INCARNATION)? {
-            return Ok(incarnation);
-        }
+    fn draw_incarnation(&self) -> Result<()> {
         let drawn = getrandom::u64().map_err(|cause| Error::io("get random bytes", cause))?.max(1);
         let mut batch = WriteBatch::default();
         batch.put(INCARNATION, encode(&drawn)?);
-        self.commit(batch).map(|()| drawn)
+        self.commit(batch)
+    }
+
+    pub(super) fn incarnation(&self) -> Result<Option<u64>> {
+        self.get(INCARNATION)
+    }
+
+    pub(super) fn acknowledged(&self) -> Result<Acknowledged> {
+        self.get(ACKNOWLEDGED).map(Option::unwrap_or_default)
+    }
+
+    pub(super) fn halted(&self) -> Result<Option<String>> {
+        self.get(HALTED)
     }
 
     pub(super) fn vote(&self) -> Result<Option<Vote>> {
@@ -78,12 +91,17 @@ impl Disk {
         self.get(PURGED)
     }
 
-    pub(super) fn last(&self) -> Result<Option<Entry>> {
+    /// The last entry, which may have been purged.
+    pub(super) fn last(&self) -> Result<Option<LogId>> {
         let mut rows = self.db.raw_iterator();
         rows.seek_for_prev(key(u64::MAX));
         rows.status().map_err(|cause| fault(&self.path, &cause))?;
         let row = rows.item().filter(|(key, _)| key.first() == Some(&ENTRY_PREFIX));
-        row.map(|(_, value)| self.decode(value)).transpose()
+        match row {
+            // An entry starts with its id, and the rest need not be decoded.
+            Some((_, value)) => self.decode(value).map(Some),
+            None => self.purged(),
+        }
     }
 
     /// The entries in `range`, until they weigh `bytes`.
@@ -114,6 +132,8 @@ impl Disk {
                     }
                 }
                 Change::Vote(vote) => batch.put(VOTE, encode(vote)?),
+                Change::Acknowledged(members) => batch.put(ACKNOWLEDGED, encode(members)?),
+                Change::Halt(cause) => batch.put(HALTED, encode(cause)?),
                 Change::Truncate(first) => batch.delete_range(key(*first), key(u64::MAX)),
                 Change::Purge(last) => {
                     batch.put(PURGED, encode(last)?);
@@ -144,6 +164,24 @@ impl Disk {
     }
 }
 
+fn options() -> Options {
+    let mut table = BlockBasedOptions::default();
+    // Named, so that a newer RocksDB writes nothing that an older release cannot read.
+    table.set_format_version(7);
+    table.set_block_cache(&Cache::new_lru_cache(MIB));
+    let mut options = Options::default();
+    // The default would drop a vote or an entry after a bad record, silently.
+    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_write_buffer_size(8 * MIB);
+    options.set_max_write_buffer_number(4);
+    options.set_max_open_files(64);
+    options.set_keep_log_file_num(3);
+    options.set_max_log_file_size(MIB);
+    options
+}
+
 fn key(index: u64) -> [u8; 9] {
     let mut key = [ENTRY_PREFIX; 9];
     key[1..].copy_from_slice(&index.to_be_bytes());
@@ -151,8 +189,5 @@ fn key(index: u64) -> [u8; 9] {
 }
 
 fn fault(path: &Path, cause: &rocksdb::Error) -> Error {
-    match cause.kind() {
-        ErrorKind::Corruption => Error::damaged(Place::File(path.to_owned()), cause),
-        _ => Error::io(format_args!("access {}", path.display()), cause),
-    }
+    database::fault(Place::File(path.to_owned()), cause)
 }

@@ -6,8 +6,12 @@ use std::{
     io,
     ops::{Bound, Range, RangeBounds},
     path::Path,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
+    time::{Duration, Instant},
 };
 
 use futures_util::{Stream, TryStreamExt, stream};
@@ -19,13 +23,22 @@ use parking_lot::Mutex;
 use streambook::{Error, Result};
 use tokio::sync::oneshot;
 
-use super::disk::{Change, Disk};
-use crate::types::{Entry, LogId, Types, Vote, weight};
+use super::{
+    disk::{Change, Disk},
+    writer::DiskWriter,
+};
+use crate::{
+    budget::Budget,
+    types::{Acknowledged, Entry, LogId, Membership, Seat, Types, Vote, weight},
+};
 
 /// How much of the log's end stays in memory once it is synced.
 const TAIL_BYTES: usize = 8 * 1024 * 1024;
 /// Entries are read, sent and applied in pieces of about this size.
-const READ_BYTES: usize = 1024 * 1024;
+pub(super) const READ_BYTES: usize = 1024 * 1024;
+/// A leader commits on its followers' syncs alone, so its own slow disk would not hold it back.
+const UNSYNCED_BYTES_MAX: u32 = 32 * 1024 * 1024;
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
 
@@ -37,8 +50,10 @@ pub(crate) struct RaftLog {
 }
 
 struct Shared {
-    disk: Disk,
+    disk: Arc<Disk>,
+    incarnation: u64,
     state: Mutex<State>,
+    unsynced: Budget,
 }
 
 #[derive(Default)]
@@ -46,6 +61,9 @@ struct State {
     vote: Option<Vote>,
     purged: Option<LogId>,
     last: Option<LogId>,
+    /// The highest that `last` was before a truncation.
+    highest: Option<LogId>,
+    acknowledged: Acknowledged,
     /// The last entries. All before them are on disk.
     tail: VecDeque<Entry>,
     tail_bytes: usize,
@@ -57,30 +75,59 @@ struct Writer {
 }
 
 impl RaftLog {
+    /// Opens a log that has been [checked](super::check_raft_dir), or creates one.
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let disk = Disk::open(path)?;
-        let (vote, purged) = (disk.vote()?, disk.purged()?);
-        let last = disk.last()?.map(|entry| entry.log_id).or(purged);
-        let state = Mutex::new(State { vote, purged, last, ..State::default() });
-        let (shared, (changes, queued)) = (Arc::new(Shared { disk, state }), mpsc::channel());
-        let writing = Arc::clone(&shared);
+        let writer = DiskWriter::open(path)?;
+        let disk = writer.disk();
+        let incarnation =
+            disk.incarnation()?.ok_or_else(|| disk.damaged("it has no incarnation"))?;
+        let (vote, last) = (disk.vote()?, disk.last()?);
+        let (purged, acknowledged) = (disk.purged()?, disk.acknowledged()?);
+        let state = State { vote, purged, last, acknowledged, ..State::default() };
+        let (state, unsynced) = (Mutex::new(state), Budget::new(UNSYNCED_BYTES_MAX));
+        let shared = Arc::new(Shared { disk, incarnation, state, unsynced });
+        let (writing, (changes, queued)) = (Arc::clone(&shared), mpsc::channel());
         let thread = thread::Builder::new().name("streambook-raft-log".to_owned());
-        let thread = thread.spawn(move || writing.write_all(&queued));
+        let thread = thread.spawn(move || writing.write_all(writer, &queued));
         let thread = Some(thread.map_err(|cause| Error::io("start a thread", cause))?);
         Ok(Self { shared, writer: Arc::new(Writer { changes: Some(changes), thread }) })
     }
 
-    pub(crate) fn incarnation(&self) -> Result<u64> {
-        self.shared.disk.incarnation()
+    pub(crate) fn incarnation(&self) -> u64 {
+        self.shared.incarnation
     }
 
-    /// Refuses a store that lacks what was purged here, on the strength of its having it.
-    pub(crate) fn require_covered_by(&self, applied: Option<LogId>) -> Result<()> {
-        if self.shared.state.lock().purged.index() > applied.index() {
-            let cause = "log/ has lost entries that are no longer here; wipe this member";
-            return Err(self.shared.disk.damaged(cause));
+    pub(crate) fn vote(&self) -> Option<Vote> {
+        self.shared.state.lock().vote
+    }
+
+    /// The highest entry that the log has had since it was opened.
+    pub(crate) fn highest(&self) -> Option<LogId> {
+        let state = self.shared.state.lock();
+        state.highest.max(state.last)
+    }
+
+    pub(crate) fn acknowledged(&self) -> Acknowledged {
+        self.shared.state.lock().acknowledged.clone()
+    }
+
+    /// Raises what is known of these members. It reaches the disk within a second.
+    pub(crate) fn note_acknowledged(&self, members: impl IntoIterator<Item = (Seat, LogId)>) {
+        let mut state = self.shared.state.lock();
+        for (seat, id) in members {
+            let known = state.acknowledged.entry(seat).or_insert(id);
+            *known = id.max(*known);
         }
-        Ok(())
+    }
+
+    /// Forgets what was acknowledged by those that are no longer members.
+    pub(crate) fn retain_acknowledged(&self, members: &Membership) {
+        self.shared.state.lock().acknowledged.retain(|seat, _| members.get_node(seat).is_some());
+    }
+
+    /// Makes every later start of this member fail with `cause`.
+    pub(crate) async fn mark_halted(&self, cause: String) -> io::Result<()> {
+        self.write(Change::Halt(cause)).await
     }
 
     fn submit(&self, change: Change, done: Done) -> io::Result<()> {
@@ -97,17 +144,30 @@ impl RaftLog {
 }
 
 impl Shared {
-    fn write_all(&self, queued: &mpsc::Receiver<(Change, Done)>) {
+    fn write_all(&self, mut writer: DiskWriter, queued: &mpsc::Receiver<(Change, Done)>) {
         // After a failure nothing more is written, or the log could have a hole.
         let mut outcome = Ok(());
-        while let Ok(first) = queued.recv() {
-            let batch: Vec<_> = std::iter::once(first).chain(queued.try_iter()).collect();
-            outcome = outcome.and_then(|()| self.disk.write(batch.iter().map(|it| &it.0)));
+        let mut upkeep_due = Instant::now() + UPKEEP_INTERVAL;
+        loop {
+            let first = queued.recv_timeout(upkeep_due.saturating_duration_since(Instant::now()));
+            let is_closing = matches!(first, Err(RecvTimeoutError::Disconnected));
+            let batch: Vec<_> = first.into_iter().chain(queued.try_iter()).collect();
+            if !batch.is_empty() {
+                outcome = outcome.and_then(|()| writer.write(batch.iter().map(|it| &it.0)));
+            }
             for (change, done) in batch {
                 if let (Ok(()), Change::Append(entries)) = (&outcome, change) {
                     self.state.lock().trim(entries.last().map(|it| it.log_id.index));
                 }
                 done(outcome.clone().map_err(io::Error::other));
+            }
+            if is_closing || Instant::now() >= upkeep_due {
+                let acknowledged = self.state.lock().acknowledged.clone();
+                outcome = outcome.and_then(|()| writer.upkeep(acknowledged));
+                upkeep_due = Instant::now() + UPKEEP_INTERVAL;
+            }
+            if is_closing {
+                return;
             }
         }
     }
@@ -189,7 +249,7 @@ impl RaftLogReader<Types> for RaftLog {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.shared.state.lock().vote)
+        Ok(self.vote())
     }
 }
 
@@ -216,18 +276,25 @@ impl RaftLogStorage<Types> for RaftLog {
         I: IntoIterator<Item = Entry> + Send,
     {
         let entries: Vec<_> = entries.into_iter().collect();
+        let bytes = entries.iter().map(weight).sum();
+        let room = self.shared.unsynced.reserve(bytes).await?;
         let mut state = self.shared.state.lock();
         state.last = entries.last().map(|it| it.log_id).or(state.last);
-        state.tail_bytes += entries.iter().map(weight).sum::<usize>();
+        state.tail_bytes += bytes;
         state.tail.extend(entries.iter().cloned());
         drop(state);
-        self.submit(Change::Append(entries), Box::new(|outcome| callback.io_completed(outcome)))
+        let done = |outcome| {
+            drop(room);
+            callback.io_completed(outcome);
+        };
+        self.submit(Change::Append(entries), Box::new(done))
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         {
             let mut state = self.shared.state.lock();
             if last.index() < state.last.index() {
+                state.highest = state.highest.max(state.last);
                 state.last = last.or(state.purged);
             }
             state.retain(|index| index < last.next_index());

@@ -5,6 +5,7 @@
 
 use std::{
     io, mem,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -20,7 +21,9 @@ use openraft::{
 use parking_lot::Mutex;
 use streambook::{Error, Place, Position, Result, replication::Replica};
 
-use crate::types::{Applied, LogId, Types, blocking, decode, encode, run_of, weight};
+use crate::types::{
+    Applied, LogId, Types, blocking, decode, encode, halted_by, run_of, weight, with_advice,
+};
 
 /// Entries are appended to the source log in batches of about this size.
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
@@ -39,11 +42,15 @@ struct Shared {
     bytes: AtomicUsize,
 }
 
+/// Reads the note that the source log keeps for the member whose Raft log is in `raft_dir`.
+pub(crate) fn applied_by(note: Option<Vec<u8>>, raft_dir: &Path) -> Result<Applied> {
+    note.map_or_else(|| Ok(Applied::default()), |it| decode(&it, &raft_dir.with_file_name("log")))
+}
+
 impl StateMachine {
     pub(crate) fn open(replica: Arc<Replica>) -> Result<Self> {
-        let log = replica.replicator_dir().with_file_name("log");
-        let applied = replica.note()?.map(|note| decode(&note, &log)).transpose()?;
-        let (applied, snapshot) = (Mutex::new(applied.unwrap_or_default()), Mutex::default());
+        let applied = applied_by(replica.note()?, &replica.replicator_dir())?;
+        let (applied, snapshot) = (Mutex::new(applied), Mutex::default());
         Ok(Self(Arc::new(Shared { replica, applied, snapshot, bytes: AtomicUsize::new(0) })))
     }
 
@@ -77,7 +84,13 @@ impl Shared {
             self.bytes.fetch_add(weight(entry), Relaxed);
         }
         let runs: Vec<_> = batch.iter().filter_map(|(entry, _)| run_of(entry)).collect();
-        let mut fitted = self.replica.apply(&runs, Some(&encode(&applied)?))?.into_iter();
+        let fitted = self.replica.apply(&runs, Some(&encode(&applied)?));
+        // The cluster has committed entries that do not continue this member's history.
+        if let Err(damage @ Error::Damaged { .. }) = &fitted {
+            self.replica.stop_writes(with_advice(damage.clone()));
+            self.replica.halt(halted_by("this member has diverged, or its log is damaged"));
+        }
+        let mut fitted = fitted?.into_iter();
         *self.applied.lock() = applied;
         for (entry, responder) in batch {
             let fitted = run_of(&entry).is_none() || fitted.next() == Some(true);

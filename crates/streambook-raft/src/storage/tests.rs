@@ -13,7 +13,7 @@ use streambook::{
 };
 use tempfile::TempDir;
 
-use super::{RaftLog, StateMachine};
+use super::{RaftLog, StateMachine, check_raft_dir};
 use crate::{
     NodeId,
     types::{
@@ -61,8 +61,9 @@ fn entry(term: u64, index: u64) -> Entry {
 #[tokio::test]
 async fn what_left_memory_is_read_back_also_after_a_reopen() {
     let dir = tempfile::tempdir().unwrap();
-    let mut log = RaftLog::open(dir.path()).unwrap();
-    let (incarnation, vote) = (log.incarnation().unwrap(), Vote::new(2, 1.into()));
+    let path = dir.path().join("raft");
+    let mut log = RaftLog::open(&path).unwrap();
+    let (incarnation, vote) = (log.incarnation(), Vote::new(2, 1.into()));
     log.blocking_append((0..30).map(|index| entry(1, index))).await.unwrap();
     log.save_vote(&vote).await.unwrap();
     log.truncate_after(Some(id(1, 24))).await.unwrap();
@@ -76,18 +77,47 @@ async fn what_left_memory_is_read_back_also_after_a_reopen() {
             (Some(id(1, 3)), Some(id(2, 25)))
         );
         assert_eq!(log.read_vote().await.unwrap(), Some(vote));
-        assert_eq!(log.incarnation().unwrap(), incarnation);
+        assert_eq!(log.incarnation(), incarnation);
 
         let entries = log.try_get_log_entries(..).await.unwrap();
         let ids = (4..25).map(|index| id(1, index)).chain([id(2, 25)]);
         assert!(entries.iter().map(|it| it.log_id).eq(ids));
         assert!(entries.iter().all(|it| run_of(it) == run_of(&entry(0, it.log_id.index))));
         assert_eq!(log.limited_get_log_entries(4, 26).await.unwrap().len(), 2);
-        assert!(log.require_covered_by(Some(id(1, 3))).is_ok());
-        assert!(log.require_covered_by(Some(id(1, 2))).is_err());
 
         drop(log);
-        log = RaftLog::open(dir.path()).unwrap();
+        assert_eq!(check_raft_dir(&path, Some(id(1, 3))), Ok(()));
+        assert!(check_raft_dir(&path, Some(id(1, 2))).is_err());
+        log = RaftLog::open(&path).unwrap();
+    }
+}
+
+/// RocksDB cannot tell a write-ahead log that was cut at the end of a record from a whole one.
+#[tokio::test]
+async fn a_lost_vote_or_entry_is_noticed_but_a_truncation_is_no_loss() {
+    for lost in ["vote", "entry", "nothing"] {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("raft");
+        let mut log = RaftLog::open(&path).unwrap();
+        log.blocking_append([entry(1, 0), entry(1, 1)]).await.unwrap();
+        log.save_vote(&Vote::new(1, 1.into())).await.unwrap();
+        let files = std::fs::read_dir(&path).unwrap().map(|it| it.unwrap().path());
+        let wal = files.filter(|it| it.extension().is_some_and(|it| it == "log")).max().unwrap();
+        let before = std::fs::read(&wal).unwrap();
+        match lost {
+            "vote" => log.save_vote(&Vote::new(2, 1.into())).await.unwrap(),
+            "entry" => log.blocking_append([entry(1, 2)]).await.unwrap(),
+            _ => log.truncate_after(Some(id(1, 0))).await.unwrap(),
+        }
+        drop(log);
+
+        assert_eq!(check_raft_dir(&path, None), Ok(()));
+        if lost != "nothing" {
+            std::fs::write(&wal, before).unwrap();
+            let error = check_raft_dir(&path, None).unwrap_err();
+            assert_eq!(error.code(), ErrorCode::Damaged);
+            assert!(error.to_string().contains("its witness saw"), "{error}");
+        }
     }
 }
 

@@ -67,6 +67,20 @@ fn writes_in_flight_on_a_follower_commit_in_the_order_of_submission() {
 }
 
 #[test]
+fn a_write_larger_than_the_members_buffers_goes_through_a_follower() {
+    let rig = Rig::of_three();
+    let [_, follower, other] = rig.roles().map(|node| rig.catalog(node));
+    let pad = "x".repeat(1_000_000);
+    let step = |number| {
+        let stream = NewStream::new(id(number)).with_properties([("pad", &*pad)]);
+        follower.create_stream(stream).into_step().unwrap()
+    };
+    // The entry holds each stream twice: in its event, and in the reply that the key keeps.
+    surely(|| follower.atomically((0..17).map(step))).unwrap();
+    assert!(settled(|| other.stream_exists(&id(16))).unwrap());
+}
+
+#[test]
 fn keys_leases_checkpoints_and_cursors_outlive_the_leader() {
     let mut rig = Rig::of_three();
     let [leader, follower, other] = rig.roles();
@@ -194,4 +208,58 @@ fn members_that_share_a_log_storage_have_partitions_and_only_the_leader_sweeps()
 
     surely(|| follower.drop_stream(&id("ticks"), false)).unwrap();
     assert_eq!(code(log.append(1, "late").wait()), ErrorCode::LogFenced);
+}
+
+#[test]
+fn opening_a_log_yields_while_it_waits_for_a_majority() {
+    let mut rig = Rig::new();
+    rig.options = rig.options.with_log_storage(Arc::new(FaultyLogStorage::default()));
+    rig.timeout = Duration::from_secs(2);
+    let mut rig = rig.formed();
+    let [leader, follower, other] = rig.roles();
+    let catalog = rig.catalog(follower);
+    create(&catalog, "ticks");
+    rig.stop(leader);
+    rig.stop(other);
+
+    let mut partition = catalog.open_partition(&id("ticks"), 0);
+    let mut writer = catalog.open_writer(&id("ticks"));
+    let mut reader = catalog.open_reader(&id("ticks"));
+    assert!(yields(&mut partition) && yields(&mut writer) && yields(&mut reader));
+    let codes = [code(partition.wait()), code(writer.wait()), code(reader.wait())];
+    assert_eq!(codes, [ErrorCode::Unavailable; 3]);
+}
+
+#[test]
+fn a_checkpoint_yields_while_its_member_catches_up_with_the_cursor() {
+    let mut rig = Rig::new();
+    rig.timeout = Duration::from_secs(2);
+    let mut rig = rig.formed();
+    let [leader, behind, other] = rig.roles();
+    rig.stop(behind);
+    let (catalog, mirror): (_, ConsumerId) = (rig.catalog(leader), "mirror".parse().unwrap());
+    let (owner, hour) = (|| "one".parse().unwrap(), Duration::from_hours(1));
+    let lease = surely(|| catalog.acquire_lease(&mirror, Family::Streams, owner(), hour));
+    let fence = lease.unwrap().value.fence;
+    let cursor = settled(|| catalog.watch(Family::Streams, Start::Now)).unwrap().cursor().clone();
+    rig.stop(leader);
+    rig.stop(other);
+    rig.start(behind);
+
+    let catalog = rig.catalog(behind);
+    let checkpoint = |cursor: &Cursor| catalog.checkpoint(&mirror, fence, cursor.clone(), "1");
+    let mut pending = checkpoint(&cursor).submit();
+    assert!(yields(&mut pending));
+    assert_eq!(code(pending.wait()), ErrorCode::Unavailable);
+
+    rig.start(other);
+    let mut forged = cursor.clone();
+    forged.position.hash = ChainHash::default();
+    assert_eq!(code(surely(|| checkpoint(&forged))), ErrorCode::InvalidCursor);
+    surely(|| checkpoint(&cursor)).unwrap();
+}
+
+/// Whether the first poll leaves the future pending. One that blocks is complete by then.
+fn yields(future: &mut (impl Future + Unpin)) -> bool {
+    futures_util::FutureExt::now_or_never(future).is_none()
 }

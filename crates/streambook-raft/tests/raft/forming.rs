@@ -1,6 +1,11 @@
 //! Who may found or join a cluster, and who may not.
 
-use std::time::Duration;
+use std::{
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    thread,
+    time::Duration,
+};
 
 use streambook::{
     audit::{Audit, Verdict},
@@ -83,6 +88,46 @@ fn no_cluster_forms_until_every_peer_has_answered_with_the_same_secret() {
     rig.secret = right;
     rig.start(3);
     rig.await_voters(&[1, 2, 3]);
+}
+
+/// Answers a handshake as a member of release 135b6b4 does, which speaks version 1 of the protocol.
+fn greet_as_version_1(mut stream: TcpStream, secret: &str) -> Result<(), BoxError> {
+    use snow::resolvers::{DefaultResolver, FallbackResolver, RingResolver};
+
+    let (mut greeting, mut length, mut reply) = ([0; 8], [0; 2], [0; 128]);
+    stream.read_exact(&mut greeting)?;
+    if greeting != *b"\xf5sbraft\x01" {
+        return Ok(());
+    }
+    let key = blake3::derive_key("streambook cluster secret 1", secret.as_bytes());
+    let resolver = FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver));
+    let pattern = "Noise_NNpsk0_25519_ChaChaPoly_SHA256".parse()?;
+    let builder = snow::Builder::with_resolver(pattern, Box::new(resolver));
+    let mut handshake = builder.prologue(&greeting)?.psk(0, &key)?.build_responder()?;
+    stream.read_exact(&mut length)?;
+    let mut opening = vec![0; u16::from_be_bytes(length).into()];
+    stream.read_exact(&mut opening)?;
+    handshake.read_message(&opening, &mut [0; 16])?;
+    let length = handshake.write_message(&[], &mut reply)?;
+    stream.write_all(&[&u16::try_from(length)?.to_be_bytes(), &reply[..length]].concat())?;
+    Ok(())
+}
+
+#[test]
+fn a_peer_with_an_older_protocol_is_refused_by_name() {
+    let (mut rig, listener) = (Rig::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let old = Peer::new(NodeId::new(2), &listener.local_addr().unwrap().to_string()).unwrap();
+    let secret = rig.secret;
+    thread::spawn(move || {
+        listener.incoming().flatten().for_each(|it| drop(greet_as_version_1(it, secret)));
+    });
+    rig.start_with(1, rig.config(1, [rig.peer(1), old]));
+    awaits(
+        &rig,
+        1,
+        "it speaks version 1 of the cluster protocol, and this member speaks version 2",
+    );
+    assert!(!rig.dir(1).exists());
 }
 
 #[test]

@@ -38,7 +38,7 @@ struct Sources {
 pub(crate) fn routes(store: &Store, traffic: Traffic, options: &crate::Options) -> Router {
     let sources = Sources {
         // A member that has lost its cluster must still be able to tell of that.
-        store: store.reading(Reads::Local),
+        store: store.reading(Reads::Diagnostic),
         traffic,
         #[cfg(feature = "cluster")]
         cluster: options.cluster.clone(),

@@ -1,6 +1,6 @@
 //! The cluster that the store is a member of.
 
-use streambook::Error;
+use streambook::{Error, secrets::redact_text};
 use streambook_raft::{Cluster, ClusterStatus, ClusterVerification, NodeId, Peer};
 
 use super::{audit::parse_anchors, prelude::*};
@@ -59,8 +59,8 @@ impl Operation for AddMember {
 
     fn run(self, session: &Session) -> Result<Self::Output> {
         let (cluster, peer) = (cluster(session)?, Peer::new(self.node_id, &self.address)?);
-        let (actor, reason) = (session.actor(), &session.common.reason);
-        tracing::info!(node = %self.node_id, address = peer.address(), %actor, reason, "adding a member");
+        let (actor, reason) = (session.actor(), session.common.reason.as_deref().map(redact_text));
+        tracing::info!(node = %self.node_id, address = peer.address(), %actor, reason = reason.as_deref(), "adding a member");
         Ok(cluster.add(peer)?)
     }
 }
@@ -83,8 +83,8 @@ impl Operation for RemoveMember {
 
     fn run(self, session: &Session) -> Result<Self::Output> {
         let (cluster, node): (_, NodeId) = (cluster(session)?, self.node_id.parse()?);
-        let (actor, reason) = (session.actor(), &session.common.reason);
-        tracing::info!(%node, %actor, reason, "removing a member");
+        let (actor, reason) = (session.actor(), session.common.reason.as_deref().map(redact_text));
+        tracing::info!(%node, %actor, reason = reason.as_deref(), "removing a member");
         Ok(cluster.remove(node)?)
     }
 }

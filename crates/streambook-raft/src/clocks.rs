@@ -1,0 +1,54 @@
+//! The members' clocks, as their answers report them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use streambook::{Store, UnixMs};
+
+use crate::NodeId;
+
+/// Far more than a slow answer adds, and than clocks that are kept in step differ by.
+const DIFFERENCE_MAX: Duration = Duration::from_secs(30);
+
+pub(crate) struct Clocks {
+    own_node: NodeId,
+    /// Its clock is this member's.
+    store: Store,
+    /// Each peer's last reading, and when it arrived.
+    readings: Mutex<BTreeMap<NodeId, (UnixMs, Instant)>>,
+}
+
+impl Clocks {
+    pub(crate) fn new(own_node: NodeId, store: Store) -> Self {
+        Self { own_node, store, readings: Mutex::default() }
+    }
+
+    pub(crate) fn note(&self, node: NodeId, reading: UnixMs) {
+        self.readings.lock().insert(node, (reading, Instant::now()));
+    }
+
+    pub(crate) fn was_read_within(&self, node: NodeId, period: Duration) -> bool {
+        self.readings.lock().get(&node).is_some_and(|(_, at)| at.elapsed() <= period)
+    }
+
+    /// Whether a majority of `voters` is far ahead of `node`, or a majority is far behind it.
+    pub(crate) fn is_outlier(&self, node: NodeId, voters: &BTreeSet<NodeId>) -> bool {
+        let Some(time) = self.time_of(node) else { return false };
+        let times = voters.iter().filter_map(|&voter| self.time_of(voter));
+        let ahead = times.clone().filter(|&other| other > time.plus(DIFFERENCE_MAX)).count();
+        let behind = times.filter(|other| other.plus(DIFFERENCE_MAX) < time).count();
+        2 * ahead.max(behind) > voters.len()
+    }
+
+    /// A peer's reading is advanced by monotonic time. So a jump of this member's own clock shows at
+    /// once, and a peer that has gone away still counts.
+    fn time_of(&self, node: NodeId) -> Option<UnixMs> {
+        if node == self.own_node {
+            return Some(self.store.now());
+        }
+        self.readings.lock().get(&node).map(|(reading, at)| reading.plus(at.elapsed()))
+    }
+}

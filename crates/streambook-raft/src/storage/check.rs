@@ -1,0 +1,80 @@
+//! Checking that `raft/` has lost nothing, before it is opened for writing.
+
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use openraft::LogIdOptionExt;
+use streambook::{Error, Place, Result};
+use streambook_log::database::{self, Writes};
+
+use super::{disk::Disk, log::READ_BYTES};
+use crate::types::LogId;
+
+/// Refuses a Raft log that is damaged, or that does not fit a source log which has `applied` this
+/// entry. It writes nothing. A missing or empty one passes, since it gets a new incarnation.
+pub(crate) fn check_raft_dir(path: &Path, applied: Option<LogId>) -> Result<()> {
+    let witness = witness_path(path);
+    if is_vacant(path)? {
+        if witness.exists() || applied.is_some() {
+            tracing::warn!(
+                "{} is missing or empty, so this member has forgotten its votes; it rejoins \
+                 without a vote, and replaces its former self once a majority of the others agrees",
+                path.display()
+            );
+        }
+        return Ok(());
+    }
+    database::check(path, Writes::Synced, Some(&witness))?;
+    let disk = Disk::open_read_only(path)?;
+    database::require_table_files(disk.db())?;
+    if let Some(cause) = disk.halted()? {
+        return Err(disk.damaged(cause));
+    }
+    // A process that died while it created the database left none of these.
+    if disk.incarnation()?.is_none() && (disk.vote()?.is_some() || disk.last()?.is_some()) {
+        return Err(disk.damaged("it has lost its incarnation"));
+    }
+    require_every_entry(&disk)?;
+    if disk.purged()?.index() > applied.index() {
+        let place = Place::File(path.with_file_name("log"));
+        return Err(Error::damaged(place, "it has lost entries that Raft's log no longer has"));
+    }
+    Ok(())
+}
+
+/// The same path as `Directory::raft_witness_path`.
+pub(super) fn witness_path(raft_dir: &Path) -> PathBuf {
+    raft_dir.with_extension("witness")
+}
+
+/// Whether `path` has no file that could hold a row.
+pub(super) fn is_vacant(path: &Path) -> Result<bool> {
+    let failed = |cause| Error::io(format_args!("list {}", path.display()), cause);
+    let files = match std::fs::read_dir(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(true),
+        files => files.map_err(failed)?,
+    };
+    for file in files {
+        let file = file.map_err(failed)?.path();
+        if file.extension().is_some_and(|it| it == "log" || it == "sst") {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Reading them also has RocksDB verify their checksums.
+fn require_every_entry(disk: &Disk) -> Result<()> {
+    let (mut next, end) = (disk.purged()?.next_index(), disk.last()?.next_index());
+    while next < end {
+        let entries = disk.read(next..end, READ_BYTES)?;
+        let indexes = next..next + entries.len() as u64;
+        if entries.is_empty() || !entries.iter().map(|it| it.log_id.index).eq(indexes.clone()) {
+            return Err(disk.damaged(format_args!("it has lost entries between {next} and {end}")));
+        }
+        next = indexes.end;
+    }
+    Ok(())
+}
