@@ -6,11 +6,13 @@
 //   CRASH_KEPT     a directory of hard links, by inode, so that synced files outlive their names
 //   CRASH_ARMED    the fault starts counting once this file exists
 //   CRASH_FAULT    "cut N", "fail-sync N", "fill BYTES REFUSALS", or empty
-//   CRASH_ONLY     a pattern: "cut" and "fail-sync" count only the paths that match it
+//   CRASH_ONLY     a pattern: the fault counts and strikes only the paths that match it
 //   CRASH_LIES     a pattern: syncs of the paths that match it do nothing, and report success
+//   CRASH_CLOCK    a file with the seconds to add to the wall clock, as a native 64-bit integer
 
 #define _GNU_SOURCE
 #include <dirent.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -19,15 +21,18 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 static const char *disk, *kept, *armed, *only, *lies;
-static int journal;
+static int journal, clock_offset = -1;
+static int (*real_clock)(clockid_t, struct timespec *);
 static enum { NONE, CUT, FAIL_SYNC, FILL } fault;
 // The calls or bytes that are left before the fault, and the calls that a full disk will refuse.
 static long left, refusals;
@@ -49,6 +54,11 @@ __attribute__((constructor)) static void start(void) {
     int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
     journal = syscall(SYS_openat, AT_FDCWD, getenv("CRASH_JOURNAL"), flags, 0600);
     require(journal >= 0, "open the journal");
+    if (getenv("CRASH_CLOCK")) {
+        clock_offset = syscall(SYS_openat, AT_FDCWD, getenv("CRASH_CLOCK"), O_RDONLY | O_CLOEXEC);
+        require(clock_offset >= 0, "open the clock");
+    }
+    real_clock = dlsym(RTLD_NEXT, "clock_gettime");
     kept = getenv("CRASH_KEPT");
     armed = getenv("CRASH_ARMED");
     only = getenv("CRASH_ONLY");
@@ -93,10 +103,12 @@ static long refuse(int cause) {
     return end(-1);
 }
 
-static bool is_filling(void) { return fault == FILL && refusals > 0 && is_armed(); }
+static bool is_filling(const char *path) {
+    return fault == FILL && refusals > 0 && matches(only, path) && is_armed();
+}
 
-static bool is_full(void) {
-    if (!is_filling() || left > 0) return false;
+static bool is_full(const char *path) {
+    if (!is_filling(path) || left > 0) return false;
     refusals--;
     dprintf(journal, "refused\n");
     return true;
@@ -120,7 +132,7 @@ static void sync_names(const char *path) {
         require(stat(child, &status) == 0, child);
         if (S_ISDIR(status.st_mode)) {
             dprintf(journal, "\t%s/dir", entry->d_name);
-        } else {
+        } else if (S_ISREG(status.st_mode)) {
             keep(child, status.st_ino);
             dprintf(journal, "\t%s/%lu", entry->d_name, (unsigned long)status.st_ino);
         }
@@ -160,8 +172,8 @@ ssize_t write(int fd, const void *bytes, size_t count) {
     char path[PATH_MAX];
     if (!is_open_on_disk(fd, path)) return syscall(SYS_write, fd, bytes, count);
     begin(path);
-    if (is_full()) return refuse(ENOSPC);
-    if (is_filling()) {
+    if (is_full(path)) return refuse(ENOSPC);
+    if (is_filling(path)) {
         if (count > (size_t)left) count = left;
         left -= count;
     }
@@ -200,7 +212,7 @@ int open(const char *path, int flags, ...) {
         return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
     }
     begin(path);
-    if (access(path, F_OK) != 0 && is_full()) return refuse(ENOSPC);
+    if (access(path, F_OK) != 0 && is_full(path)) return refuse(ENOSPC);
     if (flags & O_TRUNC) note_truncation(path, 0);
     return end(syscall(SYS_openat, AT_FDCWD, path, flags, mode));
 }
@@ -213,7 +225,7 @@ int mkdir(const char *path, mode_t mode) {
         return syscall(SYS_mkdirat, AT_FDCWD, path, mode);
     }
     begin(path);
-    if (is_full()) return refuse(ENOSPC);
+    if (is_full(path)) return refuse(ENOSPC);
     // It inherits no names from an earlier directory at this path.
     dprintf(journal, "listed\t.%s\n", path + strlen(disk));
     return end(syscall(SYS_mkdirat, AT_FDCWD, path, mode));
@@ -235,3 +247,13 @@ int unlinkat(int dir, const char *name, int flags) {
 }
 
 int unlink(const char *path) { return unlinkat(AT_FDCWD, path, 0); }
+
+// Only the wall clock jumps, as when it is set. Timeouts go by the monotonic one.
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    // Another library's constructor may ask before this one's has run.
+    int result = real_clock ? real_clock(clock, now) : syscall(SYS_clock_gettime, clock, now);
+    int64_t seconds;
+    if (result != 0 || clock != CLOCK_REALTIME || clock_offset < 0) return result;
+    if (pread(clock_offset, &seconds, sizeof seconds, 0) == sizeof seconds) now->tv_sec += seconds;
+    return result;
+}

@@ -68,7 +68,7 @@ impl<'a> Clients<'a> {
         let outcome = match code(&answer) {
             "" => answer["index"].as_u64().map_or(Outcome::Unknown, Outcome::Written),
             "version_conflict" => Outcome::Conflict,
-            "unavailable" | "closed" => Outcome::Unavailable,
+            "unavailable" | "closed" | "writes_stopped" => Outcome::Unavailable,
             "outcome_unknown" => Outcome::Unknown,
             _ => panic!("{answer}"),
         };
@@ -95,13 +95,36 @@ impl<'a> Clients<'a> {
         recent.filter(|it| it.began > moment).filter(is_written).map(|it| it.ended).collect()
     }
 
+    /// Verifies the cluster and stops it. Gives where the values are in the logs, which are all equal.
+    pub fn conclude(&self) -> BTreeMap<u64, u64> {
+        let members = self.members;
+        members.await_whole();
+        let verified = eventually(|| {
+            let [report] =
+                members.sandbox.run("--json --dir 1 verify --cluster").lines().try_into().unwrap();
+            if report["verdict"] == "could_not_check" { Err(report) } else { Ok(report) }
+        });
+        assert_eq!(verified["verdict"], "ok", "{verified:#}");
+        members.kill(&members.nodes);
+        let index = &verified["head"]["index"];
+        for node in &members.nodes {
+            let replayed = members.sandbox.one(&format!("--dir {node} replay --to {index}"));
+            assert_eq!(
+                (&replayed["digests"], &replayed["hash"]),
+                (&verified["digests"], &verified["head"]["hash"])
+            );
+        }
+        self.logged_by(1)
+    }
+
     /// The index of each value in the log of a member that has stopped.
     pub fn logged_by(&self, node: u64) -> BTreeMap<u64, u64> {
-        let store = Store::open_read_only(self.members.sandbox.path(&node.to_string())).unwrap();
+        let store = Store::open_read_only(self.members.dir(node)).unwrap();
         let watch = store.catalog().watch(Family::Streams, Start::Beginning).unwrap();
         let mut logged = BTreeMap::new();
         for envelope in watch.until_head().unwrap().flat_map(|it| it.unwrap().envelopes().to_vec())
         {
+            assert!(envelope.emitted_at <= store.now(), "a wrong clock stamped {envelope:?}");
             if let Event::StreamPropertiesReplaced { stream, .. } = &envelope.event {
                 let value = stream.properties.get("value").unwrap().parse().unwrap();
                 assert_eq!(

@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    members::{Members, NODES, Process, SECRET, agent, is_whole, settled},
+    members::{Members, Process, SECRET, agent, is_whole, settled},
     patience::{eventually, wait_until},
     support::{Run, Sandbox, assert_has, column},
 };
@@ -179,7 +179,7 @@ fn the_network_shows_no_secret_and_a_recording_of_it_does_nothing() {
     members.await_whole();
     assert_eq!(head(), before);
     assert!(settled(&members.sandbox, "--dir 1 table-catalog list").exits(0).lines().is_empty());
-    for log in NODES.map(|node| members.log(node)) {
+    for log in members.nodes.iter().map(|&node| members.log(node)) {
         assert!(
             log.contains("the cluster has a leader")
                 && !log.contains(SECRET)

@@ -3,19 +3,20 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     thread,
     time::Duration,
 };
 
+use fastrand::Rng;
+
 use crate::{
     clients::Clients,
     history::{self, Outcome, Seen},
-    members::{Members, NODES, SECRET, settled},
+    machine::YEAR_SECONDS,
+    members::{Members, setting},
     patience::eventually,
     proxy::Link,
-    support::Run,
 };
 
 const CLIENTS_PER_MEMBER: u64 = 2;
@@ -36,11 +37,19 @@ enum Fault {
     WipeLeader,
     CutOffFollower,
     KillAll,
+    /// The leader, and as many followers as the cluster can spare.
+    PowerCutMinority,
+    PowerCutAll,
+    FillLeadersDisk,
+    LeadersClockAhead,
+    LeadersClockBehind,
+    /// A follower's clock jumps ahead, and then it may win an election.
+    FollowersClockAhead,
 }
 
 use Fault::*;
 
-const FAULTS: [Fault; 9] = [
+const FAULTS: [Fault; 15] = [
     KillLeader,
     PauseLeader,
     CutOffLeader,
@@ -50,46 +59,80 @@ const FAULTS: [Fault; 9] = [
     WipeLeader,
     CutOffFollower,
     KillAll,
+    PowerCutMinority,
+    PowerCutAll,
+    FillLeadersDisk,
+    LeadersClockAhead,
+    LeadersClockBehind,
+    FollowersClockAhead,
 ];
 
 impl Fault {
-    fn inflict(self, members: &Members, [leader, follower, other]: [u64; 3]) {
+    /// Gives the bytes that power cuts took.
+    fn inflict(self, members: &Members, leader: u64, dice: &mut Rng) -> u64 {
         let link = |from, to, link| members.proxies[&(from, to)].set(link);
+        let mut followers: Vec<_> =
+            members.nodes.iter().copied().filter(|&it| it != leader).collect();
+        dice.shuffle(&mut followers);
+        let mut cut_power = |nodes: &[u64]| -> u64 {
+            members.kill(nodes);
+            nodes.iter().map(|&node| members.machine(node).cut_power(dice)).sum()
+        };
+        let mut lost = 0;
         match self {
-            KillLeader | WipeLeader => drop(members.take(leader)),
+            KillLeader | WipeLeader => members.kill(&[leader]),
             PauseLeader => members.signal(leader, "STOP"),
             CutOffLeader => members.set_links(leader, Link::Stalled),
             DeafenLeader => {
-                for node in [follower, other] {
+                for &node in &followers {
                     link(leader, node, Link::Deaf);
                     link(node, leader, Link::Stalled);
                 }
             }
             SplitLeaderFromOne => {
-                link(leader, follower, Link::Severed);
-                link(follower, leader, Link::Severed);
+                link(leader, followers[0], Link::Severed);
+                link(followers[0], leader, Link::Severed);
             }
             TerminateLeader => members.signal(leader, "TERM"),
-            CutOffFollower => members.set_links(follower, Link::Stalled),
-            KillAll => {
-                NODES.into_iter().for_each(|node| members.signal(node, "KILL"));
-                drop(NODES.map(|node| members.take(node)));
-                // Without the one that knew the most.
-                [follower, other].into_iter().for_each(|node| members.start(node));
+            CutOffFollower => members.set_links(followers[0], Link::Stalled),
+            KillAll => members.kill(&members.nodes),
+            PowerCutMinority => {
+                lost = cut_power(&[&[leader], &followers[1..followers.len() / 2]].concat());
+            }
+            PowerCutAll => lost = cut_power(&members.nodes),
+            FillLeadersDisk => members.machine(leader).set_full(true),
+            LeadersClockAhead => members.machine(leader).set_clock(YEAR_SECONDS),
+            LeadersClockBehind => members.machine(leader).set_clock(-8 * 3600),
+            FollowersClockAhead => {
+                members.machine(followers[0]).set_clock(YEAR_SECONDS);
+                members.kill(&[leader]);
             }
         }
+        if matches!(self, KillAll | PowerCutAll) {
+            // A bare majority, without the one that knew the most.
+            followers[..=followers.len() / 2].iter().for_each(|&node| members.start(node));
+        }
+        lost
     }
 
     fn mend(self, members: &Members, leader: u64) {
         members.proxies.values().for_each(|proxy| proxy.set(Link::Whole));
         match self {
-            PauseLeader => return members.signal(leader, "CONT"),
+            PauseLeader => members.signal(leader, "CONT"),
             TerminateLeader => members.take(leader).await_clean_exit(),
-            WipeLeader => fs::remove_dir_all(members.sandbox.path(&leader.to_string())).unwrap(),
-            KillLeader | KillAll => {}
-            _ => return,
+            WipeLeader => members.machine(leader).wipe(),
+            FillLeadersDisk => {
+                members.kill(&[leader]);
+                members.machine(leader).set_full(false);
+            }
+            _ => {}
         }
-        members.start(leader);
+        for &node in &members.nodes {
+            members.machine(node).set_clock(0);
+            if members.url(node).is_none() {
+                members.start(node);
+            }
+        }
     }
 }
 
@@ -106,8 +149,13 @@ fn stream(round: usize, number: usize) -> String {
     format!("round-{round}-{number}")
 }
 
-fn keep_calling(clients: &Clients<'_>, client: u64, round: &AtomicUsize, is_over: &AtomicBool) {
-    let (node, mut dice) = (client % 3 + 1, fastrand::Rng::with_seed(client));
+fn keep_calling(
+    clients: &Clients<'_>,
+    node: u64,
+    mut dice: Rng,
+    round: &AtomicUsize,
+    is_over: &AtomicBool,
+) {
     let mut versions = BTreeMap::new();
     while !is_over.load(SeqCst) {
         let stream = stream(round.load(SeqCst), dice.usize(..STREAMS_PER_ROUND));
@@ -131,24 +179,26 @@ fn await_writes(clients: &Clients<'_>, moment: Duration) -> Duration {
     })
 }
 
-fn suffer(faults: impl IntoIterator<Item = Fault>) {
-    let members = Members::formed("");
+fn suffer(count: u64, mut dice: Rng, faults: impl IntoIterator<Item = Fault>) {
+    let members = Members::simulated(count, "");
     let clients = Clients::new(&members, Duration::from_secs(8));
     let (round, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     let prepare =
         |round| (0..STREAMS_PER_ROUND).for_each(|it| clients.create(1, &stream(round, it)));
-    let mut outages = BTreeMap::<_, Vec<_>>::new();
+    let (mut outages, mut unsynced_bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
     prepare(0);
     thread::scope(|scope| {
         let (_ends, clients, round, is_over) = (Raise(&is_over), &clients, &round, &is_over);
-        for client in 0..3 * CLIENTS_PER_MEMBER {
-            scope.spawn(move || keep_calling(clients, client, round, is_over));
+        for client in 0..count * CLIENTS_PER_MEMBER {
+            let dice = dice.fork();
+            scope.spawn(move || keep_calling(clients, client % count + 1, dice, round, is_over));
         }
         for (number, fault) in faults.into_iter().enumerate() {
-            let roles = members.await_whole();
-            fault.inflict(&members, roles);
+            let [leader, ..] = members.await_whole();
+            println!("{number}: {fault:?}, while member {leader} leads");
+            unsynced_bytes += fault.inflict(&members, leader, &mut dice);
             outages.entry(fault).or_default().push(await_writes(clients, clients.now()));
-            fault.mend(&members, roles[0]);
+            fault.mend(&members, leader);
             members.await_whole();
             await_writes(clients, clients.now());
             // New streams keep each history short enough to check.
@@ -157,7 +207,7 @@ fn suffer(faults: impl IntoIterator<Item = Fault>) {
         }
     });
 
-    let logged = conclude(&members, &clients);
+    let logged = clients.conclude();
     let calls = clients.calls.lock();
     history::check(&calls, &logged).unwrap();
     let count = |it| {
@@ -171,6 +221,7 @@ fn suffer(faults: impl IntoIterator<Item = Fault>) {
     assert!(conflicts > 0 && unavailable + unknown > 0, "the faults met no call");
     println!("{} calls, {} writes in the log", calls.len(), logged.len());
     println!("{conflicts} conflicts, {unavailable} unavailable, {unknown} with an unknown outcome");
+    println!("power cuts took {unsynced_bytes} bytes that were not synced");
     for (fault, mut outages) in outages {
         outages.sort();
         let (count, median, most) =
@@ -181,38 +232,23 @@ fn suffer(faults: impl IntoIterator<Item = Fault>) {
     }
 }
 
-/// Verifies the cluster and stops it. Gives where the values are in the logs, which are all equal.
-fn conclude(members: &Members, clients: &Clients<'_>) -> BTreeMap<u64, u64> {
-    members.await_whole();
-    let verified = eventually(|| {
-        let [report] =
-            members.sandbox.run("--json --dir 1 verify --cluster").lines().try_into().unwrap();
-        if report["verdict"] == "could_not_check" { Err(report) } else { Ok(report) }
-    });
-    assert_eq!(verified["verdict"], "ok", "{verified:#}");
-    drop(NODES.map(|node| members.take(node)));
-    let index = &verified["head"]["index"];
-    for node in NODES {
-        let replayed = members.sandbox.one(&format!("--dir {node} replay --to {index}"));
-        assert_eq!(
-            (&replayed["digests"], &replayed["hash"]),
-            (&verified["digests"], &verified["head"]["hash"])
-        );
-    }
-    clients.logged_by(1)
+#[test]
+fn three_members_survive_each_fault() {
+    suffer(3, Rng::with_seed(0), FAULTS);
 }
 
 #[test]
-fn each_fault_once() {
-    suffer(FAULTS);
+fn five_members_survive_power_cuts_and_a_wrong_clock() {
+    suffer(5, Rng::with_seed(0), [PowerCutMinority, FollowersClockAhead, PowerCutAll]);
 }
 
 #[test]
-#[ignore = "takes long: STREAMBOOK_ROUNDS faults, 200 by default, drawn by STREAMBOOK_SEED"]
+#[ignore = "takes long: STREAMBOOK_ROUNDS faults on STREAMBOOK_MEMBERS, drawn by STREAMBOOK_SEED"]
 fn many_faults() {
-    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    let mut dice = fastrand::Rng::with_seed(number("STREAMBOOK_SEED", 0));
-    suffer((0..number("STREAMBOOK_ROUNDS", 200)).map(|_| FAULTS[dice.usize(..FAULTS.len())]));
+    let mut dice = Rng::with_seed(setting("STREAMBOOK_SEED", 0));
+    let rounds = 0..setting("STREAMBOOK_ROUNDS", 200);
+    let faults: Vec<_> = rounds.map(|_| FAULTS[dice.usize(..FAULTS.len())]).collect();
+    suffer(setting("STREAMBOOK_MEMBERS", 5), dice, faults);
 }
 
 /// A local read on a member that is cut off is a real stale read, and the checker must say so.
@@ -228,45 +264,9 @@ fn the_checker_rejects_a_stale_read_and_a_lost_write() {
     assert_eq!(clients.read(follower, "btc"), Some((1, 0)));
     members.set_links(follower, Link::Whole);
 
-    let logged = conclude(&members, &clients);
+    let logged = clients.conclude();
     assert_eq!(history::check(&sound, &logged), Ok(()));
     let stale = history::check(&clients.calls.lock(), &logged);
     assert_eq!(stale.unwrap_err(), "the calls on btc are not linearizable");
     assert!(history::check(&sound, &BTreeMap::new()).unwrap_err().contains("is lost"));
-}
-
-/// A member's `log/` is not synced with each write, so a power cut may leave its end torn anywhere.
-#[test]
-fn a_torn_log_is_made_good_from_raft_unless_the_witness_had_seen_it() {
-    let members = Members::formed("");
-    let [_, victim, _] = members.await_whole();
-    let clients = Clients::new(&members, Duration::from_mins(1));
-    let path = |name: &str| members.sandbox.path(&format!("{victim}/{name}"));
-    let wal = || {
-        let files = fs::read_dir(path("log")).unwrap().map(|it| it.unwrap().path());
-        files.filter(|it| it.extension().is_some_and(|it| it == "log")).max().unwrap()
-    };
-    clients.create(victim, "btc");
-    let witness = fs::read(path("witness")).unwrap();
-    let synced = fs::read(wal()).unwrap().len();
-    (0..10).for_each(|_| clients.advance(victim, "btc"));
-    drop(members.take(victim));
-
-    // A hole, with sound records after it.
-    let mut bytes = fs::read(wal()).unwrap();
-    bytes[synced + 20..synced + 40].fill(0xa5);
-    fs::write(wal(), bytes).unwrap();
-    let head = settled(&members.sandbox, &format!("--dir {} log head", victim % 3 + 1)).lines();
-    fs::write(path("witness"), head[0]["anchor"].as_str().unwrap()).unwrap();
-    let flags = format!("--listen 127.0.0.1:0 --peers {}", members.peers_of(victim));
-    let mut serve =
-        members.sandbox.command(&format!("--json --dir {victim} serve --node-id {victim} {flags}"));
-    let refused = serve.env("STREAMBOOK_CLUSTER_SECRET", SECRET).output().unwrap();
-    assert_eq!(Run::from(refused).exits(3).lines()[0]["error"]["code"], "damaged");
-
-    fs::write(path("witness"), witness).unwrap();
-    members.start(victim);
-    let logged = conclude(&members, &clients);
-    assert_eq!(clients.logged_by(victim), logged);
-    history::check(&clients.calls.lock(), &logged).unwrap();
 }

@@ -1,11 +1,20 @@
-//! Clusters of real processes on loopback, which are killed, paused, cut off and wiped.
+//! Clusters of real processes on loopback, which are killed, paused, cut off, wiped and damaged.
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
 #![allow(clippy::print_stdout, reason = "a long run reports what it did")]
+// The simulated disk and clock need Linux, and some helpers serve only the tests that use them.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod clients;
 mod commands;
+#[path = "../../../../tests/crash/disk/simulated.rs"]
+mod disk;
+#[cfg(target_os = "linux")]
+mod failures;
+#[cfg(target_os = "linux")]
 mod faults;
 mod history;
+mod losses;
+mod machine;
 mod members;
 #[path = "../cli/patience.rs"]
 mod patience;

@@ -1,25 +1,27 @@
-//! Three `streambook serve` processes, which reach each other only through proxies.
+//! `streambook serve` processes that reach each other only through proxies.
 
 use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{BufRead, BufReader},
+    path::PathBuf,
     process::{Child, Command, Stdio},
     thread,
     time::Duration,
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 
 use crate::{
+    machine::Machine,
     patience::{PATIENCE, eventually},
     proxy::{Link, Proxy},
     support::{Run, Sandbox},
 };
 
-pub const NODES: [u64; 3] = [1, 2, 3];
 pub const SECRET: &str = "what only the members know";
+
 /// A running `serve`, which logs to `NODE.log`. Dropping it kills it.
 pub struct Process {
     child: Child,
@@ -29,18 +31,22 @@ pub struct Process {
 impl Process {
     /// Returns once it listens.
     pub fn start(sandbox: &Sandbox, node: u64, flags: &str) -> Self {
-        let log =
-            File::options().create(true).append(true).open(sandbox.path(&format!("{node}.log")));
-        let mut serve =
-            sandbox.command(&format!("--json --dir {node} serve --node-id {node} {flags}"));
-        serve.args(["--memory-mib", "16"]).env("STREAMBOOK_CLUSTER_SECRET", SECRET);
-        let mut child = serve.stdout(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap();
+        Self::spawn(serve(sandbox, node, &node.to_string(), flags)).unwrap()
+    }
+
+    /// Returns once it listens, or gives the error with which it exits.
+    fn spawn(mut serve: Command) -> Result<Self, Value> {
+        let mut child = serve.stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let mut process = Self { child, url: String::new() };
         let listening: Value = serde_json::from_str(&line).unwrap();
-        listening["url"].as_str().expect(&line).clone_into(&mut process.url);
-        process
+        let Some(url) = listening["url"].as_str() else {
+            assert_eq!(process.child.wait().unwrap().code(), Some(3), "{line}");
+            return Err(listening["error"].clone());
+        };
+        url.clone_into(&mut process.url);
+        Ok(process)
     }
 
     pub fn signal(&self, name: &str) {
@@ -59,33 +65,103 @@ impl Drop for Process {
     }
 }
 
+fn serve(sandbox: &Sandbox, node: u64, dir: &str, flags: &str) -> Command {
+    let log = File::options().create(true).append(true).open(sandbox.path(&format!("{node}.log")));
+    let mut serve =
+        sandbox.command(&format!("--json --dir '{dir}' serve --node-id {node} {flags}"));
+    serve.args(["--memory-mib", "16"]).env("STREAMBOOK_CLUSTER_SECRET", SECRET);
+    serve.stderr(log.unwrap());
+    serve
+}
+
 pub struct Members {
     running: Mutex<BTreeMap<u64, Process>>,
+    /// They are numbered from 1.
+    pub nodes: Vec<u64>,
     /// From the first to the second. A member's own is the address that it cannot bind.
     pub proxies: BTreeMap<(u64, u64), Proxy>,
+    /// Empty unless they are simulated.
+    machines: BTreeMap<u64, Mutex<Machine>>,
     flags: String,
     pub sandbox: Sandbox,
 }
 
 impl Members {
+    /// Three members on this machine's own disk and clock.
     pub fn formed(flags: &str) -> Self {
-        let pairs = NODES.into_iter().flat_map(|from| NODES.map(|to| ((from, to), Proxy::new())));
-        let (running, flags) = (Mutex::default(), flags.to_owned());
-        let members = Self { running, proxies: pairs.collect(), flags, sandbox: Sandbox::empty() };
-        NODES.into_iter().for_each(|node| members.start(node));
-        members.await_whole();
-        members
+        Self::stopped(3, flags).form()
     }
 
-    pub fn peers_of(&self, node: u64) -> String {
-        NODES.map(|to| format!("{to}={}", self.proxies[&(node, to)].address)).join(",")
+    /// Members with a simulated disk and clock each, which needs Linux.
+    pub fn simulated(count: u64, flags: &str) -> Self {
+        let mut members = Self::stopped(count, flags);
+        for node in 1..=count {
+            let machine = Machine::new(&members.sandbox.path(&format!("machine-{node}")));
+            // So that commands find the directory under the usual name.
+            std::os::unix::fs::symlink(machine.store(), members.dir(node)).unwrap();
+            members.machines.insert(node, Mutex::new(machine));
+        }
+        members.form()
     }
 
+    fn stopped(count: u64, flags: &str) -> Self {
+        let pairs = (1..=count).flat_map(|from| (1..=count).map(move |to| (from, to)));
+        Self {
+            running: Mutex::default(),
+            nodes: (1..=count).collect(),
+            proxies: pairs.map(|pair| (pair, Proxy::new())).collect(),
+            machines: BTreeMap::new(),
+            flags: flags.to_owned(),
+            sandbox: Sandbox::empty(),
+        }
+    }
+
+    fn form(self) -> Self {
+        self.nodes.iter().for_each(|&node| self.start(node));
+        self.await_whole();
+        self
+    }
+
+    pub fn dir(&self, node: u64) -> PathBuf {
+        self.sandbox.path(&node.to_string())
+    }
+
+    pub fn machine(&self, node: u64) -> MutexGuard<'_, Machine> {
+        self.machines[&node].lock()
+    }
+
+    #[track_caller]
     pub fn start(&self, node: u64) {
-        let flags = format!("--listen 127.0.0.1:0 --peers {} {}", self.peers_of(node), self.flags);
-        let process = Process::start(&self.sandbox, node, &flags);
+        self.try_start(node).unwrap();
+    }
+
+    /// Gives the error with which the member refuses to start.
+    pub fn try_start(&self, node: u64) -> Result<(), Value> {
+        let peer = |&to| format!("{to}={}", self.proxies[&(node, to)].address);
+        let peers = self.nodes.iter().map(peer).collect::<Vec<_>>().join(",");
+        let flags = format!("--listen 127.0.0.1:0 --peers {peers} {}", self.flags);
+        let machine = self.machines.get(&node);
+        let dir = machine.map_or_else(|| self.dir(node), |it| it.lock().store());
+        let mut command = serve(&self.sandbox, node, dir.to_str().unwrap(), &flags);
+        if let Some(machine) = machine {
+            machine.lock().host(&mut command);
+        }
+        let process = Process::spawn(command)?;
         self.lead_to(node, process.url.strip_prefix("http://"));
         self.running.lock().insert(node, process);
+        Ok(())
+    }
+
+    /// Closes it cleanly.
+    pub fn stop(&self, node: u64) {
+        self.signal(node, "TERM");
+        self.take(node).await_clean_exit();
+    }
+
+    /// Kills these at the same moment.
+    pub fn kill(&self, nodes: &[u64]) {
+        nodes.iter().for_each(|&node| self.signal(node, "KILL"));
+        nodes.iter().for_each(|&node| drop(self.take(node)));
     }
 
     /// Dropping the result kills it.
@@ -108,24 +184,32 @@ impl Members {
         touching.for_each(|(_, proxy)| proxy.set(link));
     }
 
-    /// Waits until every member finds all three voting, and gives the leader, then the other two.
+    /// Waits until every member finds all of them voting, and gives the leader, then two others.
     pub fn await_whole(&self) -> [u64; 3] {
         let leader = eventually(|| {
-            let statuses = NODES.map(|node| self.status(node));
-            let is_agreed =
-                statuses.iter().all(|it| is_whole(it, 3) && it["leader"] == statuses[0]["leader"]);
-            statuses[0]["leader"].as_u64().filter(|_| is_agreed).ok_or(statuses)
+            let statuses: Vec<_> =
+                self.nodes.iter().map(|&it| self.json(it, "/v1/cluster")).collect();
+            let agrees = |it: &Value| {
+                is_whole(it, self.nodes.len()) && it["leader"] == statuses[0]["leader"]
+            };
+            statuses[0]["leader"].as_u64().filter(|_| statuses.iter().all(agrees)).ok_or(statuses)
         });
-        [leader, leader % 3 + 1, (leader + 1) % 3 + 1]
+        let count = self.nodes.len() as u64;
+        [leader, leader % count + 1, (leader + 1) % count + 1]
     }
 
-    fn status(&self, node: u64) -> Value {
-        let answer = agent(PATIENCE).get(format!("{}/v1/cluster", self.url(node).unwrap())).call();
-        serde_json::from_reader(answer.unwrap().into_body().into_reader()).unwrap()
+    /// The status and the body of a running member's answer.
+    pub fn get(&self, node: u64, path: &str) -> (u16, String) {
+        let answer = agent(PATIENCE).get(self.url(node).unwrap() + path).call().unwrap();
+        (answer.status().as_u16(), answer.into_body().read_to_string().unwrap())
+    }
+
+    pub fn json(&self, node: u64, path: &str) -> Value {
+        serde_json::from_str(&self.get(node, path).1).unwrap()
     }
 
     fn lead_to(&self, node: u64, address: Option<&str>) {
-        NODES.into_iter().for_each(|from| self.proxies[&(from, node)].lead_to(address));
+        self.nodes.iter().for_each(|&from| self.proxies[&(from, node)].lead_to(address));
     }
 
     pub fn log(&self, node: u64) -> String {
@@ -135,7 +219,7 @@ impl Members {
 
 impl Drop for Members {
     fn drop(&mut self) {
-        for node in NODES.into_iter().filter(|_| thread::panicking()) {
+        for &node in self.nodes.iter().filter(|_| thread::panicking()) {
             let log = self.log(node);
             let last: Vec<_> = log.lines().rev().take(40).collect();
             last.iter().rev().for_each(|line| println!("{node}: {line}"));
@@ -156,6 +240,11 @@ pub fn settled(sandbox: &Sandbox, line: &str) -> Run {
         let run = sandbox.run(&format!("--json {line}"));
         if run.status == Some(3) { Err(run) } else { Ok(run) }
     })
+}
+
+/// A number from the environment, for a long run.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
 }
 
 pub fn agent(timeout: Duration) -> ureq::Agent {

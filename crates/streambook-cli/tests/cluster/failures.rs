@@ -1,0 +1,67 @@
+//! What one member says while its disk, its clock or its network fails.
+
+use std::time::Duration;
+
+use crate::{
+    clients::Clients,
+    history::Outcome,
+    machine::YEAR_SECONDS,
+    members::Members,
+    patience::{eventually, wait_until},
+    proxy::Link,
+    support::assert_has,
+};
+
+#[test]
+fn a_leader_whose_raft_log_fills_the_disk_no_longer_says_that_it_leads() {
+    let members = Members::simulated(3, "");
+    let [leader, follower, _] = members.await_whole();
+    let clients = Clients::new(&members, Duration::from_mins(1));
+    clients.create(follower, "btc");
+    members.machine(leader).set_full(true);
+    clients.advance(follower, "btc");
+
+    wait_until("it stops", || members.log(leader).contains("has stopped taking part"));
+    assert_has(&members.get(leader, "/metrics").1, "streambook_cluster_is_leader 0");
+    assert_ne!(members.json(leader, "/v1/cluster")["leader"], leader);
+    assert_eq!(members.get(leader, "/readyz").0, 503);
+    let status = members.sandbox.run(&format!("--json --dir {leader} status")).lines();
+    assert_has(status[0]["writes_stopped"].as_str().unwrap(), "No space left");
+}
+
+#[test]
+fn a_leader_whose_clock_jumps_hands_over_before_it_writes() {
+    let members = Members::simulated(3, "");
+    let [leader, follower, _] = members.await_whole();
+    let clients = Clients::new(&members, Duration::from_mins(1));
+    clients.create(follower, "btc");
+    members.machine(leader).set_clock(YEAR_SECONDS);
+    clients.advance(leader, "btc");
+
+    wait_until("another member leads", || members.await_whole()[0] != leader);
+    wait_until("it says why", || members.log(leader).contains("clock is far from the majority's"));
+    // This checks each entry's commit time too.
+    assert!(!clients.conclude().is_empty());
+}
+
+#[test]
+fn a_member_that_is_sent_no_entries_does_not_acknowledge_a_write_that_it_forwarded() {
+    let members = Members::formed("--local-reads --cluster-timeout 2s");
+    let [leader, lagging, other] = members.await_whole();
+    let clients = Clients::new(&members, Duration::from_mins(1));
+    clients.create(lagging, "btc");
+    let inward = |link| [leader, other].map(|from| members.proxies[&(from, lagging)].set(link));
+
+    eventually(|| {
+        inward(Link::Stalled);
+        let outcome = clients.write(lagging, "btc", 1);
+        assert!(!matches!(outcome, Some(Outcome::Written(_))), "{outcome:?}");
+        let is_committed = clients.read(leader, "btc").is_some_and(|it| it.0 == 2);
+        if !is_committed {
+            // The leader may have changed, and the member must hear of that.
+            inward(Link::Whole);
+            members.await_whole();
+        }
+        is_committed.then_some(()).ok_or(outcome)
+    });
+}
