@@ -72,7 +72,7 @@ fn catch_a_source_log_that_is_not_synced() {
 #[test]
 fn catch_partition_logs_that_are_not_synced() {
     let bug = Bug::NoSync("/store/data/*.log".to_owned());
-    assert_caught(&bug, "lost an acknowledged append", plain_cut);
+    assert_caught(&bug, "but its witness saw it reach", plain_cut);
 }
 
 #[test]

@@ -1,0 +1,99 @@
+//! Seeded damage to the files of a store, and copies of them to compare with.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use fastrand::Rng;
+
+/// The content of every file under a directory, by its relative path.
+pub type Contents = BTreeMap<PathBuf, Vec<u8>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    Cut,
+    Flip,
+    ZeroFill,
+    Remove,
+}
+
+impl Harm {
+    pub const ALL: [Self; 4] = [Self::Cut, Self::Flip, Self::ZeroFill, Self::Remove];
+
+    /// Damages a file, and says how. `None` means that the file is empty, and so is unchanged.
+    pub fn apply(self, path: &Path, rng: &mut Rng) -> Option<String> {
+        let mut bytes = fs::read(path).unwrap();
+        let length = bytes.len();
+        // Half of the damage is near the end, where it looks most like a torn write.
+        let mut place = || {
+            if rng.bool() {
+                rng.usize(..length)
+            } else {
+                rng.usize(length.saturating_sub(300)..length)
+            }
+        };
+        let done = match self {
+            Self::Remove => {
+                fs::remove_file(path).unwrap();
+                return Some("removed".to_owned());
+            }
+            _ if length == 0 => return None,
+            Self::Cut => {
+                bytes.truncate(place());
+                format!("cut from {length} to {} bytes", bytes.len())
+            }
+            Self::Flip => {
+                let (at, bit) = (place(), rng.u8(..8));
+                bytes[at] ^= 1 << bit;
+                format!("bit {bit} of byte {at} of {length} flipped")
+            }
+            Self::ZeroFill => {
+                let start = place();
+                let range = match rng.u8(..4) {
+                    0 => 0..length,
+                    1 => start..length,
+                    _ => start..length.min(start + rng.usize(1..=4096)),
+                };
+                bytes[range.clone()].fill(0);
+                format!("bytes {range:?} of {length} zeroed")
+            }
+        };
+        fs::write(path, bytes).unwrap();
+        Some(done)
+    }
+}
+
+pub fn contents(root: &Path) -> Contents {
+    let (mut files, mut directories) = (Contents::new(), vec![root.to_owned()]);
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(directory).into_iter().flatten() {
+            let path = entry.unwrap().path();
+            if path.is_dir() {
+                directories.push(path);
+            } else if path.is_file() {
+                files.insert(path.strip_prefix(root).unwrap().into(), fs::read(&path).unwrap());
+            }
+        }
+    }
+    files
+}
+
+pub fn lay_out(contents: &Contents, root: &Path) {
+    for (path, bytes) in contents {
+        let path = root.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+}
+
+/// The files by kind: their path without its digits, such as `log/MANIFEST-` or `data/.sst`.
+pub fn kinds(contents: &Contents) -> BTreeMap<String, Vec<PathBuf>> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for path in contents.keys() {
+        let kind = path.to_str().unwrap().replace(|it: char| it.is_ascii_digit(), "");
+        kinds.entry(kind).or_default().push(path.clone());
+    }
+    kinds
+}
