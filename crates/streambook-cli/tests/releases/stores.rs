@@ -17,11 +17,9 @@ fn assert_opens_whole(sandbox: &Sandbox, name: &str, next_offset: u64) {
     assert_verifies(sandbox, &verify);
     assert_same_answers(sandbox, name, run);
 
-    // The first writable open, which neither repairs nor warns of anything.
-    assert_eq!(
-        sandbox.ok(&format!("--dir {name} namespace create today --tenant acme")).stderr,
-        ""
-    );
+    // The first writable open may rebuild a projection whose applier has changed, and no more.
+    let warnings = sandbox.ok(&format!("--dir {name} namespace create today --tenant acme")).stderr;
+    assert!(warnings.lines().all(|it| it.ends_with("made by another version")), "{warnings}");
     assert_takes_writes(&run);
     let appended = run("stream append web/clicks today --partition 0");
     assert_eq!(appended[0]["offset"], next_offset, "{appended:?}");
