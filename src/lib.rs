@@ -29,7 +29,7 @@ pub use streambook_model::{
     Presence, PresenceCounts, PresenceFilter, PresenceRow, ProjectionName, Properties,
     PropertiesIter, Quarantine, Referrer, Reply, ResolvedMaterialization, Result, RetentionConfig,
     RowSource, Rows, STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, Severity, SortColumn,
-    SortDirection, StartPosition, Step, StoreId, StreamCatalogEntry, StreamConfig,
+    SortDirection, StartPosition, Step, StepError, StoreId, StreamCatalogEntry, StreamConfig,
     StreamIdentifier, StreamLayout, StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT,
     TableCatalog, TableCatalogType, TableConf, TableIdentifier, TableNaming, TableSource, Tally,
     Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Visitor, Warning, WriteMode,

@@ -8,14 +8,17 @@ use std::{
 };
 
 use futures_channel::oneshot;
-use futures_lite::{FutureExt, future::block_on};
+use futures_lite::{
+    FutureExt,
+    future::{block_on, poll_fn},
+};
 use streambook_data::Call;
 use streambook_model::{
     Accepted, Actor, Error, IdempotencyKey, LogIndex, MetadataVersion, Reply, Request, Result,
-    Step, Warning,
+    Step, StepError, StepOrigin, Warning,
 };
 
-use crate::engine::{Engine, Ticket};
+use crate::engine::{Engine, Outcome, Ticket};
 
 /// Picks a command's result out of the replies to its request.
 pub(crate) type Extract<T> = fn(Vec<Reply>) -> Option<T>;
@@ -42,8 +45,11 @@ pub(crate) type Extract<T> = fn(Vec<Reply>) -> Option<T>;
 #[must_use = "a mutation does nothing until you `run`, `submit` or await it"]
 pub struct Mutation<T> {
     engine: Arc<Engine>,
-    request: Result<Request>,
+    request: Result<Request, StepError>,
     extract: Extract<T>,
+    /// Whether the caller has set the actor or the reason, rather than the catalog or the method.
+    has_own_actor: bool,
+    has_own_reason: bool,
 }
 
 /// A write that is on its way. Await it under any runtime, or [`wait`](Self::wait) for it.
@@ -53,7 +59,7 @@ pub struct Mutation<T> {
 /// place in line, and gives that up if this is dropped before there is room.
 #[must_use = "only the result says whether the write happened"]
 pub struct Pending<T> {
-    outcome: oneshot::Receiver<Result<Accepted>>,
+    outcome: oneshot::Receiver<Outcome>,
     extract: Extract<T>,
     place_in_line: Option<(Arc<Engine>, Ticket)>,
 }
@@ -71,17 +77,26 @@ pub struct Committed<T> {
 }
 
 impl<T> Mutation<T> {
-    pub(crate) fn new(engine: Arc<Engine>, request: Result<Request>, extract: Extract<T>) -> Self {
-        Self { engine, request, extract }
+    pub(crate) fn new(
+        engine: Arc<Engine>,
+        request: Result<Request, StepError>,
+        extract: Extract<T>,
+    ) -> Self {
+        Self { engine, request, extract, has_own_actor: false, has_own_reason: false }
     }
 
     /// Records who asks.
     pub fn actor(self, actor: Actor) -> Self {
-        self.amend(|request| request.actor = actor)
+        Self { has_own_actor: true, ..self }.amend(|request| request.actor = actor)
     }
 
     /// Records why.
     pub fn reason(self, reason: impl Into<String>) -> Self {
+        Self { has_own_reason: true, ..self }.required_reason(reason)
+    }
+
+    /// For a method that takes the reason as an argument, and must still be able to become a step.
+    pub(crate) fn required_reason(self, reason: impl Into<String>) -> Self {
         self.amend(|request| request.reason = Some(reason.into()))
     }
 
@@ -97,7 +112,8 @@ impl<T> Mutation<T> {
             Ok([step]) => step.expected_version = Some(version),
             Ok(_) => {
                 self.request =
-                    Err(Error::invalid("in an atomic entry, each step expects its own version"))
+                    Err(Error::invalid("in an atomic entry, each step expects its own version")
+                        .into())
             }
             Err(_) => {}
         }
@@ -110,16 +126,33 @@ impl<T> Mutation<T> {
     }
 
     /// The command and its expected version, as one part of [`atomically`](crate::Catalog::atomically).
-    /// The actor, reason and idempotency key of an entry are set on the whole.
+    /// A dry run, and the actor, reason and idempotency key of an entry, are set on the whole.
+    ///
+    /// The step is refused by another tenant or store. If its method took a reason, or its catalog
+    /// [acts as](crate::Catalog::acting_as) someone, the whole must have that reason or actor too,
+    /// unless it sets an [actor](Self::actor) of its own.
     ///
     /// # Errors
-    /// This is not a single valid command.
+    /// This is not a single valid command, or it has a setting that belongs on the whole.
     pub fn into_step(self) -> Result<Step> {
-        let [step] = self
-            .request?
-            .steps
-            .try_into()
+        let request = self.request.map_err(StepError::into_error)?;
+        check_origins(&self.engine, &request, self.has_own_actor).map_err(StepError::into_error)?;
+        let Request { tenant, actor, reason, idempotency_key, dry_run, steps, .. } = request;
+        let settings = [
+            ("dry_run", dry_run),
+            ("idempotency_key", idempotency_key.is_some()),
+            ("actor", self.has_own_actor),
+            ("reason", self.has_own_reason),
+        ];
+        if let Some((setting, _)) = settings.into_iter().find(|&(_, is_set)| is_set) {
+            return Err(Error::invalid(format!(
+                "a step cannot have its own `{setting}`: set it on the result of `atomically`"
+            )));
+        }
+        let [mut step] = <[Step; 1]>::try_from(steps)
             .map_err(|_| Error::invalid("atomic entries do not nest"))?;
+        let actor = Some(actor).filter(|actor| *actor != self.engine.options.actor);
+        step.origin = Some(Box::new(StepOrigin { store: self.engine.id, tenant, actor, reason }));
         Ok(step)
     }
 
@@ -139,7 +172,10 @@ impl<T> Mutation<T> {
     fn send(self, may_block: bool) -> Pending<T> {
         let (responder, outcome) = oneshot::channel();
         let mut place_in_line = None;
-        match self.request {
+        let checked = self.request.and_then(|request| {
+            check_origins(&self.engine, &request, self.has_own_actor).map(|()| request)
+        });
+        match checked {
             Err(refusal) => drop(responder.send(Err(refusal))),
             Ok(request) if request.dry_run && self.engine.is_read_only() => {
                 drop(responder.send(self.engine.rehearse(request)));
@@ -161,6 +197,31 @@ impl<T> Mutation<T> {
     }
 }
 
+/// Refuses a step that was made for something other than what `request` would do with it.
+fn check_origins(engine: &Engine, request: &Request, has_own_actor: bool) -> Result<(), StepError> {
+    for (position, step) in request.steps.iter().enumerate() {
+        let Some(origin) = &step.origin else { continue };
+        let cause = if origin.store != engine.id {
+            "the step was made for another store".to_owned()
+        } else if origin.tenant != request.tenant {
+            let (made_for, sent_to) = (origin.tenant.as_str(), request.tenant.as_str());
+            format!("the step was made for the tenant {made_for:?}, but was sent to {sent_to:?}")
+        } else if let Some(actor) = &origin.actor
+            && *actor != request.actor
+            && !has_own_actor
+        {
+            let (made_by, sent_by) = (actor.as_str(), request.actor.as_str());
+            format!("the step was made by the actor {made_by:?}, but was sent by {sent_by:?}")
+        } else if origin.reason.is_some() && origin.reason != request.reason {
+            "an entry has one reason: give the step's reason to the whole as well".to_owned()
+        } else {
+            continue;
+        };
+        return Err(StepError::at(position, request.steps.len(), Error::invalid(cause)));
+    }
+    Ok(())
+}
+
 impl<T: Send + 'static> IntoFuture for Mutation<T> {
     type Output = Result<T>;
     type IntoFuture = Call<T>;
@@ -179,12 +240,28 @@ impl<T> Pending<T> {
     pub fn wait(self) -> Result<Committed<T>> {
         block_on(self)
     }
-}
 
-impl<T> Future for Pending<T> {
-    type Output = Result<Committed<T>>;
+    /// As [`wait`](Self::wait), with an error that also says which step of an
+    /// [atomic](crate::Catalog::atomically) write it belongs to.
+    ///
+    /// # Errors
+    /// As [`Mutation::run`].
+    pub fn wait_detailed(self) -> Result<Committed<T>, StepError> {
+        block_on(self.detailed())
+    }
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+    /// [`wait_detailed`](Self::wait_detailed), to await.
+    ///
+    /// # Errors
+    /// As [`Mutation::run`].
+    pub async fn detailed(mut self) -> Result<Committed<T>, StepError> {
+        poll_fn(|context| self.poll_detailed(context)).await
+    }
+
+    fn poll_detailed(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Committed<T>, StepError>> {
         let outcome = ready!(self.outcome.poll(context));
         self.place_in_line = None;
         let cut_off =
@@ -201,6 +278,14 @@ impl<T> Future for Pending<T> {
             index,
             warnings,
         }))
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<Committed<T>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_detailed(context).map_err(StepError::into_error)
     }
 }
 

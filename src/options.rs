@@ -42,7 +42,8 @@ pub struct Options {
     pub actor: Actor,
     /// Roughly the memory for caches and buffers: 256 MiB by default, and 8 MiB at least.
     pub memory_budget_bytes: usize,
-    /// How many submitted writes are kept even if their [`Pending`](crate::Pending) is dropped.
+    /// How many submitted writes are kept even if their [`Pending`](crate::Pending) is dropped. They
+    /// must also fit in a quarter of the memory budget.
     pub queue_capacity: usize,
     /// How long to wait for another process to release the store: 2 s by default.
     pub lock_wait: Duration,
@@ -123,6 +124,11 @@ impl Options {
     /// The share of the budget that goes to RocksDB's caches and buffers for derived rows.
     pub(crate) fn derived_bytes(&self) -> usize {
         self.memory_budget_bytes / 2
+    }
+
+    /// The bytes of submitted writes that are kept whatever their callers do.
+    pub(crate) fn queue_bytes(&self) -> usize {
+        self.memory_budget_bytes / 4
     }
 
     /// The share that goes to decoded rows.

@@ -43,7 +43,7 @@ fn applied(entries: &[Entry]) -> PerBuiltIn<Changes> {
 fn writing(criterion: &mut Criterion) {
     let (empty, entries) = (MemoryState::default(), entries());
     let (now, salt) = (UnixMs::new(1), Salt::from_bytes([0; 16]));
-    let stamp = Stamp { now, mutation_id: MutationId::default(), salt };
+    let stamp = Stamp { now, committed_at: now, mutation_id: MutationId::default(), salt };
     let decide = |requests: Vec<Request>| {
         let rows = PerBuiltIn::from_fn(|it| empty.rows(it));
         let mut draft = Draft::new(rows, LogIndex::ZERO, Staging::default());

@@ -71,7 +71,7 @@ impl Catalog {
     ///
     /// Refused with `no_such_consumer`, and with `invalid_argument` if the reason is blank.
     pub fn rebuild_consumer(&self, consumer: &ConsumerId, reason: &str) -> Mutation<()> {
-        self.mutate(Command::RebuildConsumer(consumer.clone()), reply::done).reason(reason)
+        self.mutate(Command::RebuildConsumer(consumer.clone()), reply::done).required_reason(reason)
     }
 
     /// Lets a consumer that a fork of history held go on from its checkpoint. Any other stays as
@@ -79,7 +79,7 @@ impl Catalog {
     ///
     /// Refused with `no_such_consumer`, and with `invalid_argument` if the reason is blank.
     pub fn resume_consumer(&self, consumer: &ConsumerId, reason: &str) -> Mutation<()> {
-        self.mutate(Command::ResumeConsumer(consumer.clone()), reply::done).reason(reason)
+        self.mutate(Command::ResumeConsumer(consumer.clone()), reply::done).required_reason(reason)
     }
 
     /// Forgets a consumer, and tells whether there was one. Refused with `lease_held`. One that a
@@ -95,7 +95,7 @@ impl Catalog {
     /// Refused with `no_such_consumer`, and with `invalid_argument` for a blank reason, an index that
     /// the log lacks, a built-in projection, or a projection in another tenant.
     pub fn quarantine(&self, follower: Follower, index: LogIndex, reason: &str) -> Mutation<()> {
-        self.mutate(Command::Quarantine { follower, index }, reply::done).reason(reason)
+        self.mutate(Command::Quarantine { follower, index }, reply::done).required_reason(reason)
     }
 
     /// Undoes a quarantine, and tells whether there was one. A projection that skipped the entry is

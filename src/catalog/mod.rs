@@ -10,7 +10,8 @@ mod streams;
 use std::sync::Arc;
 
 use streambook_model::{
-    Actor, Command, Error, Page, PageRequest, Reply, Request, Result, Step, TenantName, View,
+    Actor, Command, Error, Page, PageRequest, Reply, Request, Result, Step, StepError, TenantName,
+    View,
 };
 
 use crate::{
@@ -88,6 +89,9 @@ impl Catalog {
     /// Commits several commands as one entry. Each sees those before it, and one refusal refuses
     /// them all.
     ///
+    /// Among several steps, one that changes nothing gets a [warning](crate::Warning::StepChangedNothing),
+    /// and [`Pending::wait_detailed`](crate::Pending::wait_detailed) says which one was refused.
+    ///
     /// ```
     /// # use streambook::*;
     /// # let store = Store::temporary()?;
@@ -121,7 +125,10 @@ impl Catalog {
     }
 
     fn request<T>(&self, steps: Vec<Step>, extract: Extract<T>) -> Mutation<T> {
-        let request = steps.iter().try_for_each(|step| self.admit(&step.command)).map(|()| {
+        let admitted = steps.iter().enumerate().try_for_each(|(position, step)| {
+            self.admit(&step.command).map_err(|error| StepError::at(position, steps.len(), error))
+        });
+        let request = admitted.map(|()| {
             let mut request = Request::new(self.tenant.clone(), steps);
             request.actor = self.actor.clone();
             request

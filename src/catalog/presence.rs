@@ -9,7 +9,8 @@ use crate::{Catalog, Listing, Mutation, mutation::reply};
 
 /// # Presence
 ///
-/// A time more than a day ahead of the store's clock is refused, with all of its command.
+/// A time more than a day ahead of the store's clock is refused, with all of its command. A stored
+/// time that is [ahead](crate::UnixMs::is_ahead_of) by less never outranks a plausible one.
 impl Catalog {
     /// Says what feeds should produce, in one entry.
     pub fn declare(&self, declarations: impl IntoIterator<Item = Declaration>) -> Mutation<Tally> {
@@ -53,9 +54,10 @@ impl Catalog {
         self.list(move |view, page| view.presence(&filter, now, page))
     }
 
-    /// How many feeds have each verdict, without a scan.
+    /// How many feeds have each verdict and how many are ahead, without a scan of the feeds.
     pub fn presence_counts(&self) -> Result<PresenceCounts> {
-        self.read(|view| view.presence_counts())
+        let now = self.store().now();
+        self.search(|view| view.presence_counts(now))
     }
 
     /// The observations of feeds that were never declared, by the filter's four identity fields.

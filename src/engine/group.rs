@@ -3,11 +3,9 @@
 use std::{sync::Arc, time::Instant};
 
 use streambook_log::Record;
-use streambook_model::{
-    Accepted, Draft, Error, MutationId, Position, Request, Result, Salt, Stamp, UnixMs,
-};
+use streambook_model::{Draft, Error, MutationId, Position, Request, Result, Salt, Stamp, UnixMs};
 
-use super::{Applied, CommitStatistics, Engine, Published, Responder, queue::Submission};
+use super::{Applied, CommitStatistics, Engine, Outcome, Published, Responder, queue::Submission};
 use crate::upkeep::FollowUp;
 
 /// A group ends at either bound, which caps both its memory and how long its first caller waits.
@@ -29,7 +27,7 @@ pub(crate) struct Group {
 }
 
 struct Judged {
-    outcome: Result<Accepted>,
+    outcome: Outcome,
     wrote: bool,
     follow_up: Option<FollowUp>,
     responder: Responder,
@@ -45,7 +43,6 @@ impl Group {
         submissions: impl Iterator<Item = Submission>,
     ) -> Self {
         let (after, mut committed_at) = (state.head(), state.committed_at());
-        let mut now = committed_at;
         let mut submissions = submissions.take(GROUP_REQUESTS_MAX);
         let (mut judged, mut records, mut head) = (Vec::new(), Vec::new(), after);
         let rows = state.with_sources(|rows| {
@@ -56,11 +53,11 @@ impl Group {
             {
                 let follow_up = if is_forwarded { None } else { FollowUp::of(engine, &request) };
                 let mut wrote = false;
-                now = engine.now_after(now);
-                let proposed = draft.propose(request, seed.stamp(head, now));
+                let stamp = seed.stamp(head, committed_at, engine.options.clock.now());
+                let proposed = draft.propose(request, stamp);
                 let outcome = proposed.map(|(accepted, body)| {
                     if let Some(record) = body.map(|body| Record::chained(head, body)) {
-                        (head, committed_at, wrote) = (record.position(), now, true);
+                        (head, committed_at, wrote) = (record.position(), stamp.committed_at, true);
                         records.push(record);
                     }
                     accepted
@@ -100,7 +97,7 @@ impl Group {
     pub(crate) fn fail(self, fault: &Error, unwritten: &Error) {
         for Judged { wrote, follow_up, responder, .. } in self.judged {
             drop(follow_up);
-            drop(responder.send(Err(if wrote { fault } else { unwritten }.clone())));
+            drop(responder.send(Err(if wrote { fault } else { unwritten }.clone().into())));
         }
     }
 }
@@ -113,7 +110,8 @@ impl Seed {
         Ok(Self(seed))
     }
 
-    fn stamp(&self, after: Position, now: UnixMs) -> Stamp {
+    /// For the entry that follows `after`. Commit time never goes backwards, whatever the clock does.
+    fn stamp(&self, after: Position, after_committed_at: UnixMs, now: UnixMs) -> Stamp {
         let index = after.index.next().get().to_be_bytes();
         let (mut mutation_id, mut salt) = ([0; 16], [0; 16]);
         mutation_id[..8].copy_from_slice(&self.0[0][..8]);
@@ -121,6 +119,7 @@ impl Seed {
         salt.copy_from_slice(&blake3::keyed_hash(&self.0[1], &index).as_bytes()[..16]);
         Stamp {
             now,
+            committed_at: now.max(after_committed_at),
             mutation_id: MutationId::from_bytes(mutation_id),
             salt: Salt::from_bytes(salt),
         }
@@ -134,20 +133,14 @@ impl Engine {
     }
 
     /// Judges a dry run where there is no sequencer to do it.
-    pub(crate) fn rehearse(&self, request: Request) -> Result<Accepted> {
+    pub(crate) fn rehearse(&self, request: Request) -> Outcome {
         let current = self.published()?;
-        let now = self.now_after(current.committed_at());
-        let stamp =
-            Stamp { now, mutation_id: MutationId::default(), salt: Salt::from_bytes([0; 16]) };
+        let now = self.options.clock.now();
+        let stamp = Seed([[0; 32]; 2]).stamp(current.head(), current.committed_at(), now);
         current.with_sources(|rows| {
             let mut draft = Draft::new(rows, current.head().index, self.plane.staging());
             draft.propose(request, stamp).map(|(accepted, _)| accepted)
         })
-    }
-
-    /// Commit time never goes backwards, whatever the clock does.
-    fn now_after(&self, earlier: UnixMs) -> UnixMs {
-        self.options.clock.now().max(earlier)
     }
 }
 

@@ -1,5 +1,6 @@
 //! What all handles and background threads of one open store share.
 
+mod age;
 mod cache;
 mod group;
 mod known;
@@ -29,7 +30,7 @@ use self::{cache::RowCache, settle::Settling};
 pub(crate) use self::{
     group::{GROUP_BYTES_MAX, GROUP_REQUESTS_MAX, Group, Seed},
     published::{Applied, Files, Published},
-    queue::{Queue, Responder, Submission, Ticket},
+    queue::{Outcome, Queue, Responder, Submission, Ticket},
     sequencer::{SEQUENCER_THREADS, Writer, run_sequencer},
     settle::{IDLE_INTERVAL, run_settler},
     workers::Workers,
@@ -96,7 +97,7 @@ impl Engine {
             published: ShardedLock::new(Some(Arc::new(published))),
             cache: RowCache::new(options.cache_bytes()),
             changed: Event::new(),
-            queue: Queue::new(options.queue_capacity),
+            queue: Queue::new(options.queue_capacity, options.queue_bytes()),
             writer: Mutex::new(None),
             appending: Mutex::default(),
             answering: Mutex::default(),

@@ -105,7 +105,7 @@ impl Engine {
         let group = match self.require_running().and_then(|()| writer.state(self)) {
             Ok(state) => Group::decide(self, &writer.seed, &state, submissions),
             Err(refusal) => {
-                let refuse = |it: Submission| drop(it.responder.send(Err(refusal.clone())));
+                let refuse = |it: Submission| drop(it.responder.send(Err(refusal.clone().into())));
                 return submissions.for_each(refuse);
             }
         };

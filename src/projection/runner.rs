@@ -20,10 +20,13 @@ use crate::{
 /// and notices that the store is closing.
 const STEP_TIME: Duration = Duration::from_millis(50);
 const STEP_ENTRIES_MAX: u64 = 4096;
+/// The pause before a fault of the storage is tried again. It doubles while the fault lasts.
+const RETRY_AFTER_MIN: Duration = Duration::from_millis(50);
+const RETRY_AFTER_MAX: Duration = Duration::from_secs(30);
 
 impl Custom {
     pub(super) fn run(&self, engine: &Arc<Engine>) {
-        let mut stride = 1;
+        let (mut stride, mut retry_after) = (1, RETRY_AFTER_MIN);
         loop {
             let changed = engine.changed.listen();
             if engine.workers.is_stopping() {
@@ -31,7 +34,17 @@ impl Custom {
             }
             let started = Instant::now();
             if !self.step(engine, stride) {
-                changed.wait();
+                match self.health().failure {
+                    // An applier is pure, so only a quarantine, which is an entry, can get it past this.
+                    None | Some(Error::Poisoned { .. }) => {
+                        changed.wait();
+                        retry_after = RETRY_AFTER_MIN;
+                    }
+                    Some(_) => {
+                        changed.wait_timeout(retry_after);
+                        retry_after = (retry_after * 2).min(RETRY_AFTER_MAX);
+                    }
+                }
                 stride = 1;
             } else if started.elapsed() < STEP_TIME {
                 stride = (stride * 2).min(STEP_ENTRIES_MAX);
@@ -41,7 +54,7 @@ impl Custom {
         }
     }
 
-    /// Applies up to `stride` entries. False means that there is nothing to do until the log moves.
+    /// Applies up to `stride` entries. False means that it has caught up, or has failed.
     fn step(&self, engine: &Arc<Engine>, stride: u64) -> bool {
         let mut guard = self.projector.lock();
         let (Some(projector), Ok(published)) = (guard.as_mut(), engine.published()) else {

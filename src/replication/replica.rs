@@ -132,7 +132,8 @@ impl Replica {
         Call::new(async {
             let mut bytes = Vec::new();
             for outcome in queued? {
-                let cut_off = |_| Err(Error::OutcomeUnknown("the leader stopped".to_owned()));
+                let cut_off =
+                    |_| Err(Error::OutcomeUnknown("the leader stopped".to_owned()).into());
                 wire::write_outcome(&outcome.await.unwrap_or_else(cut_off), &mut bytes);
             }
             Ok(bytes)

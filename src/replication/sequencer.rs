@@ -14,8 +14,7 @@ use streambook_model::{Accepted, Command, Error, ErrorCode, Request, Result, lim
 use super::{Reads, Replication, Replicator, follow, run};
 use crate::{
     engine::{
-        Engine, GROUP_BYTES_MAX, GROUP_REQUESTS_MAX, Group, IDLE_INTERVAL, Responder, Seed,
-        Submission, closed,
+        Engine, GROUP_BYTES_MAX, Group, IDLE_INTERVAL, Outcome, Responder, Seed, Submission, closed,
     },
     upkeep::FollowUp,
 };
@@ -40,7 +39,7 @@ struct Sequencer {
 
 /// Requests that the leader has decided. Their callers hear once this member's reads reflect that.
 struct Decided {
-    outcomes: Vec<(Result<Accepted>, Option<FollowUp>, Responder)>,
+    outcomes: Vec<(Outcome, Option<FollowUp>, Responder)>,
     deadline: Instant,
     /// Dropped once the callers have heard.
     _answered: mpsc::Sender<()>,
@@ -55,7 +54,7 @@ pub(super) fn start(engine: &Arc<Engine>, replication: Arc<Replication>) -> Resu
     engine.spawn("sequencer", move |engine| {
         let sequencer = Sequencer { engine: Arc::clone(engine), replication, seed, decided };
         while engine.queue.wait(IDLE_INTERVAL) {
-            let line = engine.queue.take(GROUP_REQUESTS_MAX);
+            let line = engine.queue.take_group();
             if !line.is_empty() {
                 sequencer.serve(line);
                 engine.tidy_up();
@@ -94,7 +93,7 @@ impl Sequencer {
     /// Fails the queued requests too, or each group of them would wait as long again.
     fn fail_all(&self, mut line: Line, fault: &Error) {
         line.append(&mut self.engine.queue.take(usize::MAX));
-        line.drain(..).for_each(|it| drop(it.responder.send(Err(fault.clone()))));
+        line.drain(..).for_each(|it| drop(it.responder.send(Err(fault.clone().into()))));
     }
 
     /// Checks the cursors of checkpoints. One that is ahead of this member needs a majority to be
@@ -115,7 +114,9 @@ impl Sequencer {
                 Ok(()) => at += 1,
                 Err(Error::Unavailable(cause)) => return Err(unavailable(cause)),
                 Err(lag @ Error::Lagging { .. }) => return Err(unavailable(lag)),
-                Err(refusal) => drop(line.remove(at).map(|it| it.responder.send(Err(refusal)))),
+                Err(refusal) => {
+                    drop(line.remove(at).map(|it| it.responder.send(Err(refusal.into()))))
+                }
             }
         }
         Ok(())
@@ -135,7 +136,7 @@ impl Sequencer {
         let (forwarded, own): (Line, Line) = line.drain(..).partition(|it| it.is_forwarded);
         *line = own;
         for submission in forwarded {
-            drop(submission.responder.send(Err(unavailable("the leader has changed"))));
+            drop(submission.responder.send(Err(unavailable("the leader has changed").into())));
         }
         if line.is_empty() { Ok(()) } else { self.forward(&*replicator, line, deadline) }
     }
@@ -208,7 +209,7 @@ impl Sequencer {
         let (requests, count) = match encode_front(line) {
             Ok(encoded) => encoded,
             Err(too_large) => {
-                drop(line.pop_front().map(|it| it.responder.send(Err(too_large))));
+                drop(line.pop_front().map(|it| it.responder.send(Err(too_large.into()))));
                 return Ok(());
             }
         };
@@ -223,16 +224,21 @@ impl Sequencer {
         let mut outcomes = match answer {
             Err(Error::OutcomeUnknown(cause)) => {
                 let unknown = Error::OutcomeUnknown(cause.clone());
-                line.drain(..count).for_each(|it| drop(it.responder.send(Err(unknown.clone()))));
+                line.drain(..count)
+                    .for_each(|it| drop(it.responder.send(Err(unknown.clone().into()))));
                 return if Instant::now() < deadline { Ok(()) } else { Err(unavailable(cause)) };
             }
             answer => answer?,
         };
         // Only those at the end are tried again, so that none overtakes another.
-        while outcomes.pop_if(|it| it.as_ref().is_err_and(is_the_leaders_trouble)).is_some() {}
+        while outcomes
+            .pop_if(|it| it.as_ref().is_err_and(|it| is_the_leaders_trouble(&it.error)))
+            .is_some()
+        {}
         let decided = line.drain(..outcomes.len()).zip(outcomes).map(|(it, outcome)| {
-            let outcome = outcome
-                .map_err(|it| if is_the_leaders_trouble(&it) { unavailable(it) } else { it });
+            let outcome = outcome.map_err(|it| {
+                if is_the_leaders_trouble(&it.error) { unavailable(it).into() } else { it }
+            });
             (outcome, FollowUp::of(&self.engine, &it.request), it.responder)
         });
         self.hand_over(decided.collect(), bytes)
@@ -240,7 +246,7 @@ impl Sequencer {
 
     fn hand_over(
         &self,
-        outcomes: Vec<(Result<Accepted>, Option<FollowUp>, Responder)>,
+        outcomes: Vec<(Outcome, Option<FollowUp>, Responder)>,
         bytes: usize,
     ) -> Result<()> {
         let (deadline, (_answered, answered)) = (self.replication.deadline(), mpsc::channel());
@@ -265,12 +271,12 @@ impl Decided {
             .outcomes
             .iter()
             .filter_map(|it| it.0.as_ref().err())
-            .any(|it| !is_the_leaders_trouble(it))
+            .any(|it| !is_the_leaders_trouble(&it.error))
         {
             let _ = engine.freshen(Reads::Linearizable);
         }
         for (outcome, follow_up, responder) in self.outcomes {
-            match (outcome.and_then(|it| require_visible(engine, it)), follow_up) {
+            match (outcome.and_then(|it| Ok(require_visible(engine, it)?)), follow_up) {
                 (Ok(accepted), Some(follow_up)) => follow_up.start(accepted, responder),
                 // After an error, the leader's recovery does the storage's part.
                 (outcome, follow_up) => {

@@ -15,7 +15,7 @@ use futures_channel::mpsc;
 use futures_lite::{FutureExt, future};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use streambook_model::{Result, StreamIdentifier, TenantName};
+use streambook_model::{Actor, Entry, LogIndex, Result, StreamIdentifier, TenantName};
 
 use crate::engine::{Engine, closed, wait_until};
 
@@ -28,6 +28,27 @@ pub(crate) struct Chores {
     /// How many tasks are at work on each stream. Recovery leaves these streams alone.
     claims: Mutex<HashMap<Stream, usize>>,
     stirred: Arc<Stirred>,
+    /// Kept because one large entry may have asked for work on thousands of streams.
+    last_requester: Mutex<Option<Requester>>,
+}
+
+/// Who asked for the entry at `index`, and why.
+#[derive(Clone)]
+pub(super) struct Requester {
+    index: LogIndex,
+    pub(super) actor: Actor,
+    pub(super) reason: Option<String>,
+}
+
+impl Engine {
+    pub(super) fn requester_of(&self, index: LogIndex) -> Result<Requester> {
+        let mut last = self.chores.last_requester.lock();
+        if let Some(known) = last.as_ref().filter(|it| it.index == index) {
+            return Ok(known.clone());
+        }
+        let Entry { actor, reason, .. } = self.published()?.log().record(index)?.entry()?;
+        Ok(last.insert(Requester { index, actor, reason }).clone())
+    }
 }
 
 /// Fires when the last claim is given up, when the thread is to stop, and as a waker.

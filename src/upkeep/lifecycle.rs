@@ -1,7 +1,8 @@
 //! The storage's part of creating, growing, dropping and purging a stream.
 //!
 //! The log promises the work, the storage does it, and a second entry confirms it. Every storage
-//! call can be repeated, so after a crash at any step, doing the promised work again is right.
+//! call can be repeated, so after a crash at any step, doing the promised work again is right. The
+//! second entry has the actor and the reason of the first, whoever finishes the work.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -10,13 +11,16 @@ use futures_lite::future::block_on;
 use futures_util::{StreamExt, stream};
 use streambook_model::{
     Accepted, Chore, Command, Error, ErrorCode, Fencing, LifecycleState, LogIndex, MetadataVersion,
-    ObjectKind, Reply, Request, Result, Step, StreamMetadata, UnfinishedWork, Upkeep, View,
-    Warning,
+    ObjectKind, Reply, Request, Result, Step, StepError, StreamMetadata, UnfinishedWork, Upkeep,
+    View, Warning,
 };
 
-use super::{all_tenants, chores::Claim};
+use super::{
+    all_tenants,
+    chores::{Claim, Requester},
+};
 use crate::{
-    Listing, Reads,
+    Listing, Mutation, Reads,
     engine::{Engine, Responder, closed, reached},
     mutation::reply,
 };
@@ -65,7 +69,7 @@ impl FollowUp {
         if engine.plane.is_elsewhere() {
             let noted =
                 self.0.iter().try_for_each(|(at, _, claim)| claim.leave(*at, &mut accepted));
-            return drop(responder.send(noted.map(|()| accepted)));
+            return drop(responder.send(noted.map(|()| accepted).map_err(StepError::from)));
         }
         let is_recoverable = engine.plane.staging().fencing != Fencing::ByTombstone;
         if is_recoverable && responder.is_canceled() && engine.chores.load() > BUSY_STREAMS_MAX {
@@ -74,12 +78,16 @@ impl FollowUp {
         engine.chores.spawn(async move {
             // Side by side and to the end, so that neither a slow step nor a failed one leaves the
             // request's other drops unfenced.
+            let count = accepted.replies.len();
             let steps = self.0.into_iter().map(|(at, asked, claim)| {
                 let (mut reply, repeated) = (accepted.replies[at].clone(), accepted.repeated);
-                async move { Ok((at, claim.follow_up(asked, &mut reply, repeated).await?, reply)) }
+                async move {
+                    let confirmed_at = claim.follow_up(asked, &mut reply, repeated).await;
+                    Ok((at, confirmed_at.map_err(|error| StepError::at(at, count, error))?, reply))
+                }
             });
             let steps: Vec<_> = steps.collect();
-            let done: Vec<Result<_>> =
+            let done: Vec<Result<_, StepError>> =
                 stream::iter(steps).buffer_unordered(STEPS_AT_ONCE_MAX).collect().await;
             let outcome = done.into_iter().try_for_each(|step| {
                 step.map(|(at, confirmed_at, reply)| {
@@ -206,7 +214,12 @@ impl Claim {
         let UnfinishedWork { identifier: id, chore, log_ids, .. } = work.clone();
         let mut step = Step::from(Command::Upkeep(Upkeep::Finish { id, chore, log_ids }));
         step.expected_version = expected_version;
-        match self.engine.mutate(self.tenant(), step, reply::found).submit().await {
+        let mut confirmation = self.engine.mutate(self.tenant(), step, reply::found);
+        if let Some(index) = self.read(|view| view.work_requested_at(self.id()))? {
+            let Requester { actor, reason, .. } = self.engine.requester_of(index)?;
+            confirmation = reason.into_iter().fold(confirmation.actor(actor), Mutation::reason);
+        }
+        match confirmation.submit().await {
             Ok(committed) => Ok(committed.value.then_some(committed.index)),
             Err(refusal) if refusal.code() == ErrorCode::VersionConflict => Ok(None),
             Err(fault) => Err(fault),

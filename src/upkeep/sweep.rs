@@ -153,7 +153,8 @@ async fn observe(
 fn is_due(row: &PresenceRow, observation: &Observation, now: UnixMs) -> bool {
     let logged_at = row.observation.as_ref().and_then(|it| it.observed_at);
     row.declaration.presence(Some(observation)) != Some(row.presence)
-        || logged_at.is_none_or(|at| at.plus(REFRESH_AFTER) <= now)
+        || observation.is_ahead_of(now, row.declaration.stale_after_ms) != row.ahead
+        || logged_at.is_none_or(|at| at.plus(REFRESH_AFTER) <= now || at.is_ahead_of(now))
 }
 
 impl Refreshed {

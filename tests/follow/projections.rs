@@ -1,6 +1,10 @@
 //! Custom projections at work.
 
-use std::{thread, time::Duration};
+use std::{
+    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    thread,
+    time::{Duration, Instant},
+};
 
 use streambook::*;
 
@@ -30,6 +34,39 @@ fn each_entry_is_applied_once_across_writers_and_restarts() {
 
     store.close().unwrap();
     assert_eq!(code(projection.get::<u64>(&Counts::key("a"))), ErrorCode::Closed);
+}
+
+/// Meets a fault of the storage on its first tries.
+struct Unlucky(AtomicU32);
+
+impl Applier for Unlucky {
+    fn name(&self) -> &str {
+        "unlucky"
+    }
+
+    fn version(&self) -> u32 {
+        1
+    }
+
+    fn apply(&self, _: &Entry, _: &mut Rows<'_>) -> Result<(), BoxError> {
+        // Logging the diagnostic moves the log, which alone would bring a second try.
+        if self.0.fetch_add(1, SeqCst) < 4 {
+            return Err(Error::io("read a row", "too many open files").into());
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_passing_fault_is_retried_although_nobody_writes() {
+    let (store, catalog) = temporary(options().with_projection(Unlucky(AtomicU32::new(0))));
+    create(&catalog, "a/one");
+    let started = Instant::now();
+    while projection_status(&store, "unlucky").lag.applied < at(2) {
+        assert!(started.elapsed() < PATIENCE, "it never tried again");
+        thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(catalog.list_diagnostics().unwrap().count(), 1);
 }
 
 #[test]

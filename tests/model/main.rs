@@ -70,6 +70,8 @@ fn check(script: &Script, cut: usize) {
     assert_eq!(digests(&store), live, "after losing derived/");
     twins.compare_reads(&store);
 
+    // Under a clock that is behind, the entry that records the rebuild would itself change a row.
+    clock.set(script.turns.iter().map(|turn| turn.now).max().unwrap_or(LogBuilder::START));
     let rebuilt = store.rebuild().run().unwrap();
     assert_eq!(Vec::from_iter(rebuilt.iter().map(|it| it.digest)), live, "as a rebuild logs them");
     assert_eq!(digests(&store), live, "after a rebuild");

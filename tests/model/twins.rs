@@ -77,8 +77,9 @@ impl Twins {
             let owed = self.log.state().view(&request.tenant).unfinished_work_of(&id).unwrap();
             let Some(UnfinishedWork { chore, log_ids, .. }) = owed else { continue };
             let finish = Command::Upkeep(Upkeep::Finish { id, chore, log_ids });
-            confirmed_at =
-                Some(self.predict(Request::new(request.tenant.clone(), [finish])).unwrap().index);
+            let mut finish = Request::new(request.tenant.clone(), [finish]);
+            (finish.actor, finish.reason) = (request.actor.clone(), request.reason.clone());
+            confirmed_at = Some(self.predict(finish).unwrap().index);
         }
         confirmed_at
     }
@@ -96,7 +97,7 @@ impl Twins {
                 catalog.presence(filter.clone()),
                 view.presence(&filter, store.now(), &page),
             );
-            assert_eq!(catalog.presence_counts(), view.presence_counts());
+            assert_eq!(catalog.presence_counts(), view.presence_counts(store.now()));
             assert_eq!(catalog.cluster_default_materialization(), view.default_policy());
             for name in ["a", "ab"] {
                 assert_eq!(catalog.get_table_catalog(name), view.table_catalog(name));

@@ -9,12 +9,20 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::UnixMs;
+use crate::{UnixMs, limits::CLOCK_SKEW_MAX};
 
 /// Tells the time.
 pub trait Clock: fmt::Debug + Send + Sync + 'static {
     /// The current time.
     fn now(&self) -> UnixMs;
+}
+
+impl UnixMs {
+    /// Whether this is further ahead of `now` than [two right clocks differ](CLOCK_SKEW_MAX). Such a
+    /// time is suspect: it never outranks a plausible one, and never proves that anything is alive.
+    pub fn is_ahead_of(self, now: Self) -> bool {
+        self > now.plus(CLOCK_SKEW_MAX)
+    }
 }
 
 /// The operating system's clock.

@@ -6,15 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Actor, BindingId, Chore, ConsumerId, Cursor, Declaration, Digest, FeedKey, FenceToken,
-    Follower, ForkCause, Generation, IdempotencyKey, Lease, LogId, LogIndex, MetadataVersion,
-    Namespace, NewStream, Observation, Owner, Policy, ProjectionName, Properties, Severity,
-    StreamIdentifier, StreamMetadata, Subject, TableCatalog, TenantName,
+    Follower, ForkCause, Generation, IdempotencyKey, Lease, LogId, LogIndex, Namespace, NewStream,
+    Observation, Owner, Policy, ProjectionName, Properties, Severity, Step, StreamIdentifier,
+    StreamMetadata, Subject, TableCatalog, TenantName, codec, secrets::redact_text,
 };
 
 /// One change that a caller asks for. It becomes events, or a refusal that writes nothing.
 ///
 /// A later release may add variants, but never a field to one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's line explains its fields")]
 pub enum Command {
@@ -57,7 +57,7 @@ pub enum Command {
     ReleaseBinding(BindingId),
     /// Records observations. Replies with a tally.
     Observe(Vec<Observation>),
-    /// Records one observation, with the commit time for the marked event times. Had the sender
+    /// Records one observation, with the store's time for the marked event times. Had the sender
     /// read a clock instead, a retry would be another command.
     #[doc(hidden)]
     ObserveNow { observation: Box<Observation>, first_is_now: bool, last_is_now: bool },
@@ -77,7 +77,13 @@ pub enum Command {
     /// Forgets a consumer that nobody runs. Replies whether there was one.
     RemoveConsumer(ConsumerId),
     /// Reports trouble with an entry.
-    RecordDiagnostic { follower: Follower, severity: Severity, index: LogIndex, message: String },
+    RecordDiagnostic {
+        follower: Follower,
+        severity: Severity,
+        index: LogIndex,
+        #[debug("{:?}", redact_text(message))]
+        message: String,
+    },
     /// Makes a follower skip an entry. The request needs a reason.
     Quarantine { follower: Follower, index: LogIndex },
     /// Undoes that. Replies whether the entry was quarantined.
@@ -120,26 +126,27 @@ impl Command {
             _ => None,
         }
     }
-}
 
-/// A command, and the version that its stream must be at.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Step {
-    /// What to do.
-    pub command: Command,
-    /// With this set, any other version is a `version_conflict`.
-    pub expected_version: Option<MetadataVersion>,
-}
-
-impl From<Command> for Step {
-    fn from(command: Command) -> Self {
-        Self { command, expected_version: None }
+    /// How many rows, keys and columns it lists.
+    fn list_items(&self) -> usize {
+        let in_policy = |policy: Option<&Policy>| policy.map_or(0, Policy::list_items);
+        match self {
+            Self::Declare { declarations, .. } => declarations.len(),
+            Self::Release { keys, .. } => keys.len(),
+            Self::Observe(observations) => observations.len(),
+            Self::RemoveNamespaceProperties { keys, .. } => keys.len(),
+            Self::CreateNamespace(namespace) => in_policy(namespace.materialization.as_ref()),
+            Self::CreateStream(stream) => in_policy(stream.materialization.as_ref()),
+            Self::SetDefaultPolicy(policy)
+            | Self::SetNamespacePolicy { policy, .. }
+            | Self::SetStreamPolicy { policy, .. } => in_policy(policy.as_deref()),
+            _ => 0,
+        }
     }
 }
 
 /// Commands that commit as one entry or not at all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, derive_more::Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
     /// The catalog to change.
@@ -147,6 +154,7 @@ pub struct Request {
     /// Who asks.
     pub actor: Actor,
     /// Why.
+    #[debug("{:?}", reason.as_deref().map(redact_text))]
     pub reason: Option<String>,
     /// Makes a retry safe.
     pub idempotency_key: Option<IdempotencyKey>,
@@ -160,6 +168,15 @@ impl Request {
     /// A request to `tenant`, by the default actor.
     pub fn new(tenant: TenantName, steps: impl IntoIterator<Item = impl Into<Step>>) -> Self {
         Self { tenant, steps: steps.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        // What a step or an item of a list takes beyond its text: a struct and a few allocations.
+        const ITEM_BYTES: usize = 320;
+        let of_step =
+            |it: &Step| codec::encode(it).len() + (1 + it.command.list_items()) * ITEM_BYTES;
+        self.reason.as_ref().map_or(0, String::len) + self.steps.iter().map(of_step).sum::<usize>()
     }
 }
 
@@ -218,4 +235,14 @@ pub enum Warning {
     /// New properties gave a stream another logical name.
     #[error("the logical name changed from {from:?} to {to:?}, and so perhaps the stream's table")]
     LogicalNameChanged { from: String, to: String },
+    /// One of several steps had nothing to do, and the others were committed without it.
+    #[error("{} changed nothing", crate::step::name(*step))]
+    StepChangedNothing { step: usize },
+    /// Some feeds have an observation that [is ahead of the clock](Observation::is_ahead_of).
+    #[error(
+        "{count} of the feeds, such as {:?}, had a last event or an observation time in the future; \
+         if event times have no zone give --time-zone, and check --at and the clocks",
+        first.to_string()
+    )]
+    FeedsAhead { first: Box<FeedKey>, count: u64 },
 }

@@ -2,17 +2,20 @@
 
 use crate::{
     BuiltIn, Changes, Digest, Entry, Event, LogIndex, MutationId, PerBuiltIn, Receipt, Reply,
-    Request, Result, RowSource, Salt, Staging, Step, TenantName, UnixMs, View, Warning,
+    Request, Result, RowSource, Salt, Staging, Step, StepError, TenantName, UnixMs, View, Warning,
     apply_entry, codec,
     decide::Decision,
     limits::{self, ATOMIC_COMMANDS_MAX, ENTRY_BYTES_MAX, TEXT_BYTES_MAX},
+    secrets::is_secret,
 };
 
 /// What the outside world adds to a request before it is judged.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
-    /// The commit time, which the caller keeps from going backwards.
+    /// The clock, which leases, idempotency windows and default times go by.
     pub now: UnixMs,
+    /// The later of the clock and the commit time of the entry before.
+    pub committed_at: UnixMs,
     /// The id of the entry, if there is to be one.
     pub mutation_id: MutationId,
     /// Stored only if the entry holds a secret.
@@ -37,7 +40,8 @@ pub struct Accepted {
 pub struct Draft<'a> {
     base: PerBuiltIn<&'a dyn RowSource>,
     changes: PerBuiltIn<Changes>,
-    entry_bytes: usize,
+    /// The bytes of the entries, and of replies that no entry accounts for.
+    held_bytes: usize,
     head: LogIndex,
     staging: Staging,
 }
@@ -45,7 +49,7 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// Starts from rows that have applied everything through `head`.
     pub fn new(base: PerBuiltIn<&'a dyn RowSource>, head: LogIndex, staging: Staging) -> Self {
-        Self { base, changes: PerBuiltIn::default(), entry_bytes: 0, head, staging }
+        Self { base, changes: PerBuiltIn::default(), held_bytes: 0, head, staging }
     }
 
     /// Judges a request, seeing those before it. Gives the stored bytes of its entry, if it has one.
@@ -56,10 +60,16 @@ impl<'a> Draft<'a> {
         &mut self,
         request: Request,
         stamp: Stamp,
-    ) -> Result<(Accepted, Option<Vec<u8>>)> {
+    ) -> Result<(Accepted, Option<Vec<u8>>), StepError> {
         let outcome = self.try_propose(request, stamp);
+        // A dry run, a retry or a step that changes nothing logs nothing, yet may reply with much.
+        if let Ok((Accepted { replies, warnings, .. }, body)) = &outcome
+            && (body.is_none() || replies.len() > 1)
+        {
+            self.held_bytes += encoded_bytes(replies) + encoded_bytes(warnings);
+        }
         if let Ok((accepted, Some(body))) = &outcome {
-            self.entry_bytes += body.len();
+            self.held_bytes += body.len();
             self.head = accepted.index;
             self.changes.values_mut().iter_mut().for_each(Changes::keep);
         } else {
@@ -68,9 +78,9 @@ impl<'a> Draft<'a> {
         outcome
     }
 
-    /// Roughly the memory that the entries and their changes hold.
+    /// Roughly the memory that the entries, their changes and their replies hold.
     pub fn bytes(&self) -> usize {
-        self.entry_bytes + self.changes.iter().map(|(_, changes)| changes.bytes()).sum::<usize>()
+        self.held_bytes + self.changes.iter().map(|(_, changes)| changes.bytes()).sum::<usize>()
     }
 
     /// The changes, to be committed once the entries are durable.
@@ -82,7 +92,7 @@ impl<'a> Draft<'a> {
         &mut self,
         request: Request,
         stamp: Stamp,
-    ) -> Result<(Accepted, Option<Vec<u8>>)> {
+    ) -> Result<(Accepted, Option<Vec<u8>>), StepError> {
         let Request { tenant, actor, reason, idempotency_key, dry_run, steps } = request;
         limits::check("commands in one entry", steps.len(), ATOMIC_COMMANDS_MAX)?;
         limits::check("bytes in a reason", reason.as_ref().map_or(0, String::len), TEXT_BYTES_MAX)?;
@@ -94,11 +104,11 @@ impl<'a> Draft<'a> {
             return Ok((first, None));
         }
 
-        let Stamp { now: committed_at, mutation_id, salt } = stamp;
+        let Stamp { now, committed_at, mutation_id, salt } = stamp;
         let (index, events) = (self.head.next(), Vec::new());
         let mut entry =
             Entry { index, committed_at, tenant, actor, reason, mutation_id, salt: None, events };
-        let mut accepted = self.decide_all(&mut entry, steps)?;
+        let mut accepted = self.decide_all(&mut entry, steps, now)?;
         if let Some((key, fingerprint)) = keyed {
             let receipt = Receipt { fingerprint, replies: accepted.replies.clone() };
             entry.events.push(Event::ReplyRecorded { key, receipt });
@@ -106,7 +116,12 @@ impl<'a> Draft<'a> {
         if entry.events.is_empty() {
             return Ok((accepted, None));
         }
-        entry.salt = entry.events.iter().any(Event::holds_secret).then_some(salt);
+        if committed_at.is_ahead_of(now) {
+            entry.events.push(Event::recording_clock(now)?);
+        }
+        let holds_secret = entry.events.iter().any(Event::holds_secret)
+            || entry.reason.as_deref().is_some_and(|reason| is_secret("", reason));
+        entry.salt = holds_secret.then_some(salt);
         let body = entry.encode();
         limits::check("bytes in one entry", body.len(), ENTRY_BYTES_MAX)?;
         if dry_run {
@@ -118,26 +133,45 @@ impl<'a> Draft<'a> {
     }
 
     /// Fills in the entry's events, and leaves the rows as they were.
-    fn decide_all(&mut self, entry: &mut Entry, steps: Vec<Step>) -> Result<Accepted> {
-        let (mut replies, mut warnings) = (Vec::with_capacity(steps.len()), Vec::new());
-        let (mut earlier_events, mut event_bytes, mut reply_bytes) = (Vec::new(), 0, 0);
+    fn decide_all(
+        &mut self,
+        entry: &mut Entry,
+        steps: Vec<Step>,
+        now: UnixMs,
+    ) -> Result<Accepted, StepError> {
+        let count = steps.len();
+        let (mut replies, mut warnings) = (Vec::with_capacity(count), Vec::new());
+        let (mut earlier_events, mut entry_bytes, mut reply_bytes) = (Vec::new(), 0, 0);
         if steps.is_empty() {
             self.viewing(&entry.tenant, |view| view.require_tenant())?;
         }
-        let mut steps = steps.into_iter().peekable();
-        while let Some(step) = steps.next() {
-            let Entry { tenant, committed_at, reason, events, .. } = entry;
-            let (now, reason, staging) = (*committed_at, reason.as_deref(), self.staging);
-            replies.push(self.viewing(tenant, |view| {
-                Decision { view, now, reason, staging, events, warnings: &mut warnings }
-                    .decide(step)
-            })?);
-            if steps.peek().is_some() {
+        for (position, step) in steps.into_iter().enumerate() {
+            let at_step = |error| StepError::at(position, count, error);
+            let reply = self.viewing(&entry.tenant, |view| {
+                let decision = Decision {
+                    view,
+                    now,
+                    committed_at: entry.committed_at,
+                    entry_bytes,
+                    reason: entry.reason.as_deref(),
+                    staging: self.staging,
+                    events: &mut entry.events,
+                    warnings: &mut warnings,
+                };
+                decision.decide(step)
+            });
+            replies.push(reply.map_err(at_step)?);
+            if count > 1 && entry.events.is_empty() {
+                warnings.push(Warning::StepChangedNothing { step: position });
+            }
+            if position + 1 < count {
                 // Refuses an oversized request before it fills memory. Even a no-op replies.
-                event_bytes += entry.events.iter().map(|it| codec::encode(it).len()).sum::<usize>();
-                reply_bytes += replies.last().map_or(0, |it| codec::encode(it).len());
-                limits::check("bytes in one entry", event_bytes, ENTRY_BYTES_MAX)?;
-                limits::check("bytes in the replies to one entry", reply_bytes, ENTRY_BYTES_MAX)?;
+                entry_bytes += encoded_bytes(&entry.events);
+                reply_bytes += encoded_bytes(&replies[position..]);
+                limits::check("bytes in one entry", entry_bytes, ENTRY_BYTES_MAX)
+                    .map_err(at_step)?;
+                limits::check("bytes in the replies to one entry", reply_bytes, ENTRY_BYTES_MAX)
+                    .map_err(at_step)?;
                 // Only so that the next command sees this one.
                 self.apply(entry)?;
                 earlier_events.append(&mut entry.events);
@@ -168,6 +202,10 @@ impl std::fmt::Debug for Draft<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Draft").field("head", &self.head).finish_non_exhaustive()
     }
+}
+
+fn encoded_bytes(values: &[impl codec::Stored]) -> usize {
+    values.iter().map(|it| codec::encode(it).len()).sum()
 }
 
 /// Taken before any time is stamped, so that a retry a moment later is the same command.

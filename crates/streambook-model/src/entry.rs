@@ -4,22 +4,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Actor, Digest, Event, Families, LogIndex, MutationId, Place, Result, TenantName, UnixMs, codec,
+    secrets::redact_text,
 };
 
 /// The events of one mutation, with who made it, when and why.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Entry {
     /// Its place in the log, gapless from 1.
     pub index: LogIndex,
-    /// Never earlier than that of the entry before.
+    /// Never earlier than that of the entry before. To measure an age, use [`Entry::decided_at`].
     pub committed_at: UnixMs,
     /// The catalog that it belongs to.
     pub tenant: TenantName,
     /// Who asked for it.
     pub actor: Actor,
     /// Why, in their words.
+    #[debug("{:?}", reason.as_deref().map(redact_text))]
     pub reason: Option<String>,
     /// Unique to this entry, even across forks of history.
     pub mutation_id: MutationId,
@@ -75,6 +77,18 @@ impl Entry {
             salt: None,
             events,
         }
+    }
+
+    /// When this was decided, by the store's clock. That is the commit time, unless an earlier write
+    /// under a wrong clock had put the commit time [ahead](UnixMs::is_ahead_of).
+    pub fn decided_at(&self) -> UnixMs {
+        self.clock_reading().unwrap_or(self.committed_at)
+    }
+
+    /// The clock, if the commit time was ahead of it.
+    #[doc(hidden)]
+    pub fn clock_reading(&self) -> Option<UnixMs> {
+        self.events.last()?.clock_reading()
     }
 
     /// The bytes that are stored and hashed.

@@ -3,6 +3,9 @@
 //! An event about a record carries that whole record as it then stands. So an applier rarely reads
 //! before it writes, and a mirror needs no state of its own.
 
+// A new kind of event must not compile until it has an object, a family and a rule for its secrets.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -10,15 +13,18 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Checkpoint, ConsumerId, Declaration, Digest, Families, Family, FeedKey, FenceToken, Follower,
     ForkCause, Generation, IdempotencyKey, Lease, LogId, LogIndex, Namespace, Observation, Policy,
-    Presence, ProjectionName, Properties, Reply, Severity, StreamIdentifier, StreamMetadata,
-    Subject, TableCatalog, UnixMs,
+    Presence, ProjectionName, Properties, Reply, Result, Severity, StreamIdentifier,
+    StreamMetadata, Subject, TableCatalog, Tally, UnixMs,
+    secrets::{is_secret, redact_text},
 };
 
 /// One fact. Its JSON form names the variant under `kind`.
 ///
 /// A later release may add variants, but never a field to one, and never replaces one with another.
 /// New data goes into a `non_exhaustive` record, or into a further event of the same entry.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumDiscriminants)]
+#[derive(
+    Clone, derive_more::Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumDiscriminants,
+)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[strum_discriminants(
@@ -99,9 +105,20 @@ pub enum Event {
     /// It is forgotten, with its quarantines.
     ConsumerRemoved { consumer: ConsumerId },
     /// A follower had trouble with the entry at `index`.
-    DiagnosticRecorded { follower: Follower, severity: Severity, index: LogIndex, message: String },
+    DiagnosticRecorded {
+        follower: Follower,
+        severity: Severity,
+        index: LogIndex,
+        #[debug("{:?}", redact_text(message))]
+        message: String,
+    },
     /// A follower is to skip the entry at `index`.
-    EntryQuarantined { follower: Follower, index: LogIndex, reason: String },
+    EntryQuarantined {
+        follower: Follower,
+        index: LogIndex,
+        #[debug("{:?}", redact_text(reason))]
+        reason: String,
+    },
     /// It no longer is.
     QuarantineLifted { follower: Follower, index: LogIndex },
 
@@ -117,6 +134,7 @@ pub enum Event {
     /// Entries after the one before this may have been lost, so both counters jump past them.
     HistoryForked { cause: ForkCause, next_log_id: LogId, next_fence: FenceToken },
     /// What a retry with this key is told. Neither the replies nor the fingerprint is ever shown.
+    /// With the key `streambook.clock`, it holds the time for [`Entry::decided_at`](crate::Entry::decided_at).
     ReplyRecorded {
         key: IdempotencyKey,
         #[serde(skip)]
@@ -162,6 +180,62 @@ pub enum Object<'a> {
     Projection(&'a ProjectionName),
 }
 
+/// A pattern for all events of some groups, so that a `match` can pass over them without a wildcard.
+macro_rules! events_of {
+    (store) => {
+        Event::TenantCreated
+            | Event::ProjectionRebuilt { .. }
+            | Event::HistoryForked { .. }
+            | Event::ReplyRecorded { .. }
+    };
+    (policies) => {
+        Event::TableCatalogRegistered { .. }
+            | Event::TableCatalogUnregistered { .. }
+            | Event::DefaultPolicyChanged { .. }
+    };
+    (namespaces $(: $namespace:pat_param)?) => {
+        Event::NamespaceCreated { $(namespace: $namespace,)? .. }
+            | Event::NamespacePropertiesChanged { $(namespace: $namespace,)? .. }
+            | Event::NamespacePolicyChanged { $(namespace: $namespace,)? .. }
+            | Event::NamespaceDropped { $(namespace: $namespace,)? .. }
+    };
+    (streams $(: $stream:pat_param)?) => {
+        Event::StreamCreateStarted { $(stream: $stream,)? .. }
+            | Event::StreamCreated { $(stream: $stream,)? .. }
+            | Event::StreamGrowthStarted { $(stream: $stream,)? .. }
+            | Event::StreamGrown { $(stream: $stream,)? .. }
+            | Event::StreamPropertiesReplaced { $(stream: $stream,)? .. }
+            | Event::StreamPolicyChanged { $(stream: $stream,)? .. }
+            | Event::StreamDropStarted { $(stream: $stream,)? .. }
+            | Event::StreamDropped { $(stream: $stream,)? .. }
+    };
+    (tombstones) => {
+        Event::TombstoneWritten { .. } | Event::PurgeRequested { .. } | Event::PurgeFinished { .. }
+    };
+    (feeds) => {
+        Event::Declared { .. } | Event::Observed { .. } | Event::PresenceChanged { .. }
+    };
+    (consumers) => {
+        Event::LeaseAcquired { .. }
+            | Event::LeaseRenewed { .. }
+            | Event::LeaseReleased { .. }
+            | Event::Checkpointed { .. }
+            | Event::ConsumerRebuilt { .. }
+            | Event::ConsumerResumed { .. }
+            | Event::ConsumerRemoved { .. }
+    };
+    (followers) => {
+        events_of!(consumers)
+            | Event::DiagnosticRecorded { .. }
+            | Event::EntryQuarantined { .. }
+            | Event::QuarantineLifted { .. }
+    };
+    ($first:ident, $($rest:ident),+) => {
+        events_of!($first) | events_of!($($rest),+)
+    };
+}
+pub(crate) use events_of;
+
 impl Event {
     /// Which variant this is.
     pub fn kind(&self) -> EventKind {
@@ -171,38 +245,24 @@ impl Event {
     /// The stream's record, for every event that carries one.
     pub fn stream(&self) -> Option<&Arc<StreamMetadata>> {
         match self {
-            Self::StreamCreateStarted { stream }
-            | Self::StreamCreated { stream }
-            | Self::StreamGrowthStarted { stream, .. }
-            | Self::StreamGrown { stream }
-            | Self::StreamPropertiesReplaced { stream, .. }
-            | Self::StreamPolicyChanged { stream }
-            | Self::StreamDropStarted { stream, .. }
-            | Self::StreamDropped { stream } => Some(stream),
-            _ => None,
+            events_of!(streams: stream) => Some(stream),
+            events_of!(store, policies, namespaces, tombstones, feeds, followers) => None,
         }
     }
 
     /// The namespace's record, for every event that carries one.
     pub fn namespace(&self) -> Option<&Arc<Namespace>> {
         match self {
-            Self::NamespaceCreated { namespace }
-            | Self::NamespacePropertiesChanged { namespace }
-            | Self::NamespacePolicyChanged { namespace }
-            | Self::NamespaceDropped { namespace } => Some(namespace),
-            _ => None,
+            events_of!(namespaces: namespace) => Some(namespace),
+            events_of!(store, policies, streams, tombstones, feeds, followers) => None,
         }
     }
 
     /// The record that this is about.
     pub fn object(&self) -> Object<'_> {
-        if let Some(stream) = self.stream() {
-            return Object::Stream(&stream.identifier);
-        }
-        if let Some(namespace) = self.namespace() {
-            return Object::Namespace(&namespace.name);
-        }
         match self {
+            events_of!(streams: stream) => Object::Stream(&stream.identifier),
+            events_of!(namespaces: namespace) => Object::Namespace(&namespace.name),
             Self::TableCatalogRegistered { catalog: TableCatalog { name, .. } }
             | Self::TableCatalogUnregistered { name } => Object::TableCatalog(name),
             Self::DefaultPolicyChanged { .. } => Object::DefaultPolicy,
@@ -226,7 +286,9 @@ impl Event {
                 Follower::Projection(name) => Object::Projection(name),
             },
             Self::ProjectionRebuilt { projection, .. } => Object::Projection(projection),
-            _ => Object::Tenant,
+            Self::TenantCreated | Self::HistoryForked { .. } | Self::ReplyRecorded { .. } => {
+                Object::Tenant
+            }
         }
     }
 
@@ -234,36 +296,37 @@ impl Event {
     #[doc(hidden)]
     pub fn families(&self) -> Families {
         let visible = Families::default().with(Family::All);
-        let own = match (self, self.object()) {
-            (Self::TenantCreated | Self::HistoryForked { .. }, _) => return visible,
-            (Self::Declared { .. }, _) => Family::Declarations,
-            (Self::Observed { .. }, _) => Family::Observations,
-            (Self::PresenceChanged { .. }, _) => Family::Presence,
-            (Self::ProjectionRebuilt { .. }, _) => Family::Generations,
-            (_, Object::DefaultPolicy | Object::TableCatalog(_)) => Family::Policies,
-            (_, Object::Namespace(_)) => Family::Namespaces,
-            (_, Object::Stream(_)) => Family::Streams,
-            (_, Object::Tombstone(_)) => Family::Tombstones,
-            _ => return Families::default(),
+        let (own, moves_a_policy) = match self {
+            Self::TenantCreated | Self::HistoryForked { .. } => return visible,
+            Self::ReplyRecorded { .. } | events_of!(followers) => return Families::default(),
+            Self::Declared { .. } => (Family::Declarations, false),
+            Self::Observed { .. } => (Family::Observations, false),
+            Self::PresenceChanged { .. } => (Family::Presence, false),
+            Self::ProjectionRebuilt { .. } => (Family::Generations, false),
+            events_of!(policies) => (Family::Policies, true),
+            events_of!(tombstones) => (Family::Tombstones, false),
+
+            Self::NamespacePolicyChanged { .. } => (Family::Namespaces, true),
+            Self::NamespaceCreated { namespace } | Self::NamespaceDropped { namespace } => {
+                (Family::Namespaces, namespace.materialization.is_some())
+            }
+            Self::NamespacePropertiesChanged { .. } => (Family::Namespaces, false),
+
+            Self::StreamPolicyChanged { .. } => (Family::Streams, true),
+            Self::StreamCreated { stream } | Self::StreamDropped { stream } => {
+                (Family::Streams, stream.materialization.is_some())
+            }
+            Self::StreamCreateStarted { .. }
+            | Self::StreamGrowthStarted { .. }
+            | Self::StreamGrown { .. }
+            | Self::StreamPropertiesReplaced { .. }
+            | Self::StreamDropStarted { .. } => (Family::Streams, false),
         };
         let families = visible.with(own);
-        if self.moves_a_policy() { families.with(Family::Policies) } else { families }
+        if moves_a_policy { families.with(Family::Policies) } else { families }
     }
 
-    fn moves_a_policy(&self) -> bool {
-        match self {
-            Self::NamespacePolicyChanged { .. } | Self::StreamPolicyChanged { .. } => true,
-            Self::NamespaceCreated { namespace } | Self::NamespaceDropped { namespace } => {
-                namespace.materialization.is_some()
-            }
-            Self::StreamCreated { stream } | Self::StreamDropped { stream } => {
-                stream.materialization.is_some()
-            }
-            _ => false,
-        }
-    }
-
-    /// Whether any property map in this event holds a secret.
+    /// Whether any property map or free text in this event holds a secret.
     #[doc(hidden)]
     pub fn holds_secret(&self) -> bool {
         let secret = |map: &Properties| map.secret_keys().next().is_some();
@@ -273,14 +336,38 @@ impl Event {
                 secret(&catalog.connection) || secret(&catalog.properties)
             }
             Self::DefaultPolicyChanged { policy } => policy.as_deref().is_some_and(in_policy),
-            // Its fingerprint covers the command, which may have held one that no event kept.
-            Self::ReplyRecorded { .. } => true,
-            _ => {
-                self.stream().is_some_and(|stream| stream.maps().any(secret))
-                    || self.namespace().is_some_and(|it| {
-                        secret(&it.properties) || it.materialization.as_ref().is_some_and(in_policy)
-                    })
+            events_of!(streams: stream) => stream.maps().any(secret),
+            events_of!(namespaces: namespace) => {
+                secret(&namespace.properties)
+                    || namespace.materialization.as_ref().is_some_and(in_policy)
             }
+            // A fingerprint covers the command, which may have held one that no event kept.
+            Self::ReplyRecorded { .. } => self.clock_reading().is_none(),
+            Self::DiagnosticRecorded { message: text, .. }
+            | Self::EntryQuarantined { reason: text, .. } => is_secret("", text),
+            Self::TenantCreated
+            | Self::QuarantineLifted { .. }
+            | Self::TableCatalogUnregistered { .. }
+            | Self::ProjectionRebuilt { .. }
+            | Self::HistoryForked { .. }
+            | events_of!(tombstones, feeds, consumers) => false,
         }
+    }
+
+    /// Records the clock, for an entry whose commit time is ahead of it.
+    ///
+    /// Format 1 has no event for that. So it is a receipt that no request has the fingerprint of,
+    /// which no watch delivers and which a release that does not know this use stores harmlessly.
+    pub(crate) fn recording_clock(now: UnixMs) -> Result<Self> {
+        let replies = vec![Reply::Tally(Tally { applied: now.get(), ..Tally::default() })];
+        let receipt = Receipt { fingerprint: Digest::default(), replies };
+        Ok(Self::ReplyRecorded { key: IdempotencyKey::new("streambook.clock")?, receipt })
+    }
+
+    /// The time that [`recording_clock`](Self::recording_clock) put in this event.
+    pub(crate) fn clock_reading(&self) -> Option<UnixMs> {
+        let Self::ReplyRecorded { receipt, .. } = self else { return None };
+        let [Reply::Tally(tally)] = &receipt.replies[..] else { return None };
+        (receipt.fingerprint == Digest::default()).then_some(UnixMs::new(tally.applied))
     }
 }

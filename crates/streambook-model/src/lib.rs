@@ -25,13 +25,14 @@ mod projections;
 mod resolve;
 mod rows;
 pub mod secrets;
+mod step;
 mod types;
 mod view;
 
 pub use self::{
     applier::{Applier, BoxError},
     clock::{Clock, ManualClock, SystemClock},
-    command::{Command, Reply, Request, Step, Tally, Warning},
+    command::{Command, Reply, Request, Tally, Warning},
     draft::Accepted,
     entry::Entry,
     error::{CursorFault, Error, ErrorCode, ObjectKind, Place, Result},
@@ -45,6 +46,7 @@ pub use self::{
     projections::BuiltIn,
     resolve::{Explanation, Layer, Referrer, ResolvedMaterialization, TableSource, Unresolved},
     rows::{Key, KeyRange, RowSource, Rows, Visitor},
+    step::{Step, StepError},
     types::{
         Checkpoint, CommitConfig, Compression, Consumer, Cursor, Declaration, Diagnostic,
         ErrorHandling, ErrorMode, EvolutionPolicy, Family, Feed, FeedKey, FeedKind, Follower,
@@ -73,6 +75,7 @@ pub use self::{
     memory::MemoryState,
     projections::PerBuiltIn,
     rows::{Changes, Layered, RowDecoder, Run, SharedRow},
+    step::StepOrigin,
     types::{Chore, Families, RESERVED_SEGMENTS, UnfinishedWork},
     view::{PageRequest, View},
 };

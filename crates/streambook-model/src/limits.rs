@@ -24,9 +24,12 @@ pub const ROWS_PER_COMMAND_MAX: usize = 250_000;
 pub const ENTRY_BYTES_MAX: usize = 64 * 1024 * 1024;
 /// Items in one page of a listing.
 pub const PAGE_ITEMS_MAX: usize = 10_000;
-/// How far a time in a declaration or an observation may lie ahead of commit time.
+/// How far a time in a declaration or an observation may lie ahead of the store's clock.
 pub const CLOCK_AHEAD_MAX: Duration = Duration::from_hours(24);
-/// How long an idempotency key is remembered, in commit time.
+/// How far two right clocks may differ. A time that is further ahead of the store's is suspect.
+// Appliers use it, so changing it takes new versions of `bookkeeping` and `presence`.
+pub const CLOCK_SKEW_MAX: Duration = Duration::from_mins(5);
+/// How long an idempotency key is remembered, by the store's clock.
 // An applier uses it, so changing it takes a new version of `bookkeeping`.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_hours(24);
 /// The longest lease, and the longest wait for a read to catch up.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::{
     Accepted, BuiltIn, Changes, Draft, Entry, Key, LogIndex, MutationId, Offer, PerBuiltIn,
-    Request, Result, RowSource, Salt, Staging, Stamp, TenantName, UnixMs, View, apply_entry,
+    Request, Result, RowSource, Salt, Staging, Stamp, StepError, TenantName, UnixMs, View,
+    apply_entry,
 };
 
 /// Runs the same decisions and appliers as a store, with nothing durable and nothing random.
@@ -27,14 +28,15 @@ impl MemoryState {
     /// # Errors
     /// A refusal, which changes nothing.
     pub fn execute(&mut self, request: Request, now: UnixMs) -> Result<(Accepted, Option<Entry>)> {
-        let (now, unique) = (now.max(self.committed_at), u128::from(self.head.get()).to_be_bytes());
+        let unique = u128::from(self.head.get()).to_be_bytes();
         let stamp = Stamp {
             now,
+            committed_at: now.max(self.committed_at),
             mutation_id: MutationId::from_bytes(unique),
             salt: Salt::from_bytes(unique),
         };
         let mut draft = Draft::new(self.sources(), self.head, self.staging);
-        let (accepted, body) = draft.propose(request, stamp)?;
+        let (accepted, body) = draft.propose(request, stamp).map_err(StepError::into_error)?;
         let entry = body.map(|body| Entry::decode(accepted.index, &body)).transpose()?;
         let changes = draft.into_changes();
         if let Some(entry) = &entry {

@@ -108,6 +108,8 @@ impl LineReader {
     /// Reads to the end of the line, or until it is too long. False at the end of the input.
     fn read_line(&mut self) -> io::Result<bool> {
         self.line.clear();
+        // A long-lived reader must not keep the memory of its longest line.
+        self.line.shrink_to(BUFFER_BYTES);
         loop {
             let buffered = match self.reader.fill_buf() {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,

@@ -139,7 +139,7 @@ impl Published {
         let age_ms = match self.log().record(first_owed) {
             // Status must still answer, since it is what shows who has stopped there.
             Err(Error::Damaged { .. }) => 0,
-            record => now.since(record?.header()?.committed_at),
+            record => self.age_ms(&record?, now)?,
         };
         Ok(Lag { applied, entries: head.since(first_owed) + 1, age_ms })
     }

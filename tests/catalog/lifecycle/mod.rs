@@ -2,6 +2,7 @@
 //!
 //! A case runs on each kind of storage, unless it has to fail or hold a call to the storage.
 
+mod attribution;
 mod creating;
 mod dropping;
 mod growing;

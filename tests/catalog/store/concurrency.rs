@@ -53,6 +53,25 @@ fn abandoned_writes_run_only_as_far_as_the_queue_holds_them() -> Outcome {
 }
 
 #[test]
+fn abandoned_writes_are_kept_only_within_a_quarter_of_the_memory_budget() -> Outcome {
+    let brake = Brake::default();
+    let rig = Rig::with(None, |it| it.with_memory_budget_bytes(8 << 20).with_clock(brake.clone()))?;
+    let create = |n: usize| {
+        let properties = [("schema", "x".repeat(500_000))];
+        rig.create_stream(NewStream::new(id(&n.to_string())).with_properties(properties)).submit()
+    };
+    let stalled = brake.0.lock().unwrap();
+    (0..40).for_each(|n| drop(create(n)));
+    let held = Vec::from_iter((40..50).map(create));
+    drop(stalled);
+    held.into_iter().try_for_each(|it| it.wait().map(drop))?;
+    // Four fit in 2 MiB, and the sequencer may have taken one more before it stalled.
+    let abandoned = rig.entries()?.len() - 10;
+    assert!((4..=5).contains(&abandoned), "{abandoned}");
+    Ok(())
+}
+
+#[test]
 fn a_blocking_write_does_not_overtake_submitted_ones() -> Outcome {
     let rig = Rig::built_in()?;
     for stream in (0..50).map(|n| id(&n.to_string())) {

@@ -1,11 +1,13 @@
 //! What a store promises of every write, read, open and close.
 
+mod clock;
 mod concurrency;
 mod disk;
 mod edges;
 mod handles;
 mod listings;
 mod refusals;
+mod steps;
 mod traits;
 mod volume;
 mod writes;

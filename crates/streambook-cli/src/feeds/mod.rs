@@ -6,9 +6,12 @@ pub mod presence;
 mod progress;
 
 use clap::Args;
-use streambook::FeedKey;
+use streambook::{FeedKey, Warning};
 
-use crate::failure::{Failure, Result};
+use crate::{
+    failure::{Failure, Result},
+    output::Output,
+};
 
 /// The four fields that identify a feed. Each command says what it does with them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Args)]
@@ -41,5 +44,13 @@ impl Identity {
             )));
         };
         Ok(FeedKey { exchange, market_type, symbol, datatype })
+    }
+}
+
+/// Says what the store says when such feeds are observed.
+fn warn_of_feeds_ahead<'a>(out: &Output, mut feeds: impl Iterator<Item = &'a FeedKey>) {
+    if let Some(first) = feeds.next() {
+        let (first, count) = (Box::new(first.clone()), 1 + feeds.count() as u64);
+        out.warn(Warning::FeedsAhead { first, count });
     }
 }

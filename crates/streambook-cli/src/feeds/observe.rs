@@ -4,7 +4,10 @@ use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use streambook::{Declaration, Error, ErrorCode, Observation, limits::PAGE_ITEMS_MAX};
+use streambook::{
+    Clock, Declaration, Error, ErrorCode, Observation, STALE_AFTER_MS_DEFAULT, SystemClock,
+    limits::PAGE_ITEMS_MAX,
+};
 use streambook_observe::{
     ColumnMapping, DateOrder, Delimiter, Header, Input, ObserveOptions, PathPattern, Report,
     TimeUnit, TimeZone, When, observe, parse_when,
@@ -14,7 +17,7 @@ use streambook_server::{
     client::Client,
 };
 
-use super::{Identity, progress};
+use super::{Identity, progress, warn_of_feeds_ahead};
 use crate::{
     context::Context,
     failure::{Exit, Failure, Outcome, Result},
@@ -125,7 +128,13 @@ impl Observe {
         let client = if needs_store { Some(flags.open(context)?) } else { store_if_any(context)? };
         let rows = match client {
             Some(client) => record(context, &client, &flags, &report, complete)?,
-            None => report.observations.clone(),
+            None => {
+                let now = SystemClock.now();
+                let ahead = report.observations.iter();
+                let ahead = ahead.filter(|it| it.is_ahead_of(now, STALE_AFTER_MS_DEFAULT));
+                warn_of_feeds_ahead(out, ahead.map(|it| &it.key));
+                report.observations.clone()
+            }
         };
         print(out, &rows)?;
         let cached = match report.files_cached {

@@ -10,7 +10,7 @@ use streambook_server::{
     client::Client,
 };
 
-use super::{Identity, observe};
+use super::{Identity, observe, warn_of_feeds_ahead};
 use crate::{
     context::Context,
     failure::{Exit, Failure, Outcome, Result},
@@ -31,7 +31,8 @@ const DECLARED: [&str; 8] = [
 ];
 const OBSERVED: [&str; 5] =
     ["first_seen_ms", "last_seen_ms", "row_count", "measured_cadence_ms", "observed_at"];
-const VERDICT: [&str; 4] = ["age_ms", "presence", "observation_age_ms", "observation_stale"];
+const VERDICT: [&str; 5] =
+    ["age_ms", "presence", "observation_age_ms", "observation_stale", "ahead"];
 
 #[derive(Debug, Args)]
 pub struct Query {
@@ -46,8 +47,8 @@ pub struct Query {
     /// How old an observation may be before its verdict counts as frozen [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     observation_stale_after: Option<Duration>,
-    /// Exit with 1 if a row is stale, absent or no longer observed, or if no feed is declared.
-    /// The table shows only those rows
+    /// Exit with 1 if a row is stale, absent, ahead of the clock or no longer observed, or if no feed is
+    /// declared. The table shows only those rows
     #[arg(long)]
     check: bool,
     /// Print CSV instead of a table
@@ -82,12 +83,16 @@ impl Query {
         // A pager that sits on the output must not keep the observer out of the store.
         drop(client);
 
+        warn_of_feeds_ahead(
+            out,
+            rows.iter().filter(|row| row.ahead).map(|row| &row.declaration.key),
+        );
         if is_csv {
             out.csv(&[&IDENTITY[..], &DECLARED, &OBSERVED, &VERDICT].concat(), &rows)?;
         } else {
             if !out.is_json() {
                 rows.sort_by_key(|row| {
-                    Reverse((row.presence, row.observation_stale, silence(row)))
+                    Reverse((row.presence, row.ahead, row.observation_stale, silence(row)))
                 });
             }
             let summary = summary(&rows, undeclared);
@@ -131,7 +136,8 @@ fn print(out: &Output, rows: &[PresenceRow]) -> Result<u64> {
         let frozen = if row.observation_stale { " (too long)" } else { "" };
         let observed_ago = |ms: u64| format!("{} ago{frozen}", human::duration(ms / 1000 * 1000));
         [
-            row.presence.to_string(),
+            // Such a time makes a dead feed look present.
+            if row.ahead { "ahead".to_owned() } else { row.presence.to_string() },
             declared.key.to_string(),
             human::optional(silence(row).map(human::duration)),
             human::duration(declared.stale_after_ms),
@@ -150,6 +156,9 @@ fn summary(rows: &[PresenceRow], undeclared: u64) -> String {
     let mut text = format!("{}: {counts}", human::counted(rows.len() as u64, "feed"));
     if let frozen @ 1.. = rows.iter().filter(|row| row.observation_stale).count() {
         text += &format!("; {frozen} not observed lately");
+    }
+    if let ahead @ 1.. = rows.iter().filter(|row| row.ahead).count() {
+        text += &format!("; {ahead} ahead of the clock");
     }
     if undeclared > 0 {
         text += &format!("; {undeclared} more observed but not declared (see --undeclared)");

@@ -1,8 +1,9 @@
 //! `declare`, `release`, `observe` and `presence`.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use serde_json::{Value, json};
+use streambook::{Clock, ManualClock, Options, Store, SystemClock};
 
 use crate::support::{Run, Sandbox, assert_has, column};
 
@@ -52,6 +53,70 @@ fn the_check_fails_when_the_observer_stops_or_nothing_matches() {
     sandbox.ok(patient);
     sandbox.ok(&format!("{patient} --presence stale"));
     assert_has(&sandbox.run(&format!("{patient} --symbol a")).exits(1).stderr, "no declared feed");
+}
+
+/// A file with one event of the feed `A`, this many hours from now.
+fn write_event(sandbox: &Sandbox, hours: i64) -> u64 {
+    let time = SystemClock.now().get().saturating_add_signed(hours * 3_600_000);
+    sandbox.write("t.csv", format!("symbol,ts\nA,{time}\n"));
+    time
+}
+
+/// Declares the feed `A`, with a limit that no slow run of a test reaches.
+fn declare_patiently(sandbox: &Sandbox) {
+    sandbox.ok(&format!("declare {FEED} --symbol A --stale-after 30m"));
+}
+
+#[test]
+fn a_dead_feed_with_a_row_in_the_future_fails_the_check() {
+    let sandbox = declaring("A");
+    write_event(&sandbox, 8);
+    assert_has(&Sandbox::empty().ok(&dry_run(&sandbox)).stderr, "--time-zone");
+    assert_has(&sandbox.ok(&format!("observe t.csv {FEED}")).stderr, "--time-zone");
+
+    let check = sandbox.run("presence --check").exits(1);
+    assert_has(&check.stdout, "\nahead ");
+    assert_has(&check.stdout, "1 ahead of the clock");
+    assert_has(&check.stderr, "--time-zone");
+    assert_eq!(view(&sandbox, "/ahead"), json!([true]));
+    assert!(sandbox.ok("presence --format csv").stdout.trim_end().ends_with(",true"));
+
+    sandbox.ok(&format!("declare {FEED} --symbol A --stale-after 9h"));
+    sandbox.ok("presence --check");
+}
+
+fn dry_run(sandbox: &Sandbox) -> String {
+    format!("observe '{}' {FEED} --dry-run", sandbox.path("t.csv").display())
+}
+
+#[test]
+fn a_right_observation_replaces_one_that_was_dated_in_the_future() {
+    let sandbox = Sandbox::with_store();
+    declare_patiently(&sandbox);
+    let ahead = write_event(&sandbox, 8);
+    sandbox.ok(&format!("observe t.csv {FEED} --at {ahead}"));
+    let now = write_event(&sandbox, 0);
+    assert_eq!(sandbox.ok(&format!("observe t.csv {FEED}")).stderr, "");
+    assert_eq!(view(&sandbox, "/last_seen_ms"), json!([now]));
+    sandbox.ok("presence --check");
+}
+
+#[test]
+fn presence_goes_by_the_clock_after_one_write_a_year_ahead() {
+    let sandbox = Sandbox::with_store();
+    let wrong = ManualClock::new(SystemClock.now().plus(Duration::from_hours(365 * 24)));
+    let store = Store::open_with(sandbox.path("store"), Options::default().with_clock(wrong));
+    store.and_then(|it| it.catalog().create_namespace("jump").run().and(it.close())).unwrap();
+
+    declare_patiently(&sandbox);
+    let observe = json!({
+        "op": "observe", "exchange": "x", "market_type": "spot", "symbol": "A", "datatype": "trades",
+        "row_count": 1, "last_seen_ms": SystemClock.now(),
+    });
+    sandbox.batch(&[observe]).exits(0);
+    sandbox.ok("presence --check");
+    sandbox.run("presence --check --observation-stale-after 0s").exits(1);
+    sandbox.ok("verify");
 }
 
 #[test]

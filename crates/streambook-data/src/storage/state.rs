@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use streambook_model::{Error, Result, UnixMs};
+use streambook_model::{Error, Result, UnixMs, limits::CLOCK_AHEAD_MAX};
 
 use crate::{Entry, EntryHeader, LogKey, NewEntry, Offset, limits::CADENCE_WINDOW_ROWS};
 
@@ -72,7 +72,11 @@ impl LogState {
             cumulative_size: size_before.saturating_add(entry_size),
         };
         let entry = Entry { header, payload, event_times };
-        self.note_times(entry.times_from(header.offset), number_of_records as usize);
+        self.forget_impossible_times(now);
+        // The write time stays ahead after a wrong clock, and then says nothing of these records.
+        let is_undated = entry.event_times.is_empty() && header.timestamp.is_ahead_of(now);
+        let times = if is_undated { &[now] } else { entry.times_from(header.offset) };
+        self.note_times(times, number_of_records as usize);
         self.last = Some(header);
         Ok(entry)
     }
@@ -124,6 +128,16 @@ impl LogState {
 
     pub(crate) fn check_undeleted(&self, log: LogKey) -> Result<()> {
         if self.deleted { Err(Error::LogFenced(log.log)) } else { Ok(()) }
+    }
+
+    /// A time that would be refused now was accepted under a wrong clock. Kept as the latest, it would
+    /// hide whether the log is still being written to.
+    fn forget_impossible_times(&mut self, now: UnixMs) {
+        let horizon = now.plus(CLOCK_AHEAD_MAX);
+        if self.latest_event > horizon {
+            self.recent.retain(|time| *time <= horizon);
+            self.latest_event = self.recent.iter().copied().max().unwrap_or_default();
+        }
     }
 
     /// `times` holds one time for all `records`, or one for each.

@@ -87,7 +87,6 @@ stored_struct!(Declaration {
     stream,
 });
 stored_struct!(Feed { declaration, observation });
-stored_struct!(PresenceCounts { present, stale, absent, undeclared });
 stored_enum!(FeedKind { 0 => State, 1 => Event });
 stored_enum!(Presence { 0 => Present, 1 => Stale, 2 => Absent });
 

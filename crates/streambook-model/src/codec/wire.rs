@@ -16,7 +16,7 @@ pub fn write_request(request: &Request, out: &mut Vec<u8>) {
 }
 
 /// Adds the outcome of a request to the end of `out`.
-pub fn write_outcome(outcome: &Result<Accepted>, out: &mut Vec<u8>) {
+pub fn write_outcome(outcome: &Result<Accepted, StepError>, out: &mut Vec<u8>) {
     outcome.write(out);
 }
 
@@ -32,7 +32,7 @@ pub fn read_requests(bytes: &[u8]) -> Result<Vec<Request>> {
 ///
 /// # Errors
 /// As [`read_requests`].
-pub fn read_outcomes(bytes: &[u8]) -> Result<Vec<Result<Accepted>>> {
+pub fn read_outcomes(bytes: &[u8]) -> Result<Vec<Result<Accepted, StepError>>> {
     read_all(bytes)
 }
 
@@ -49,7 +49,7 @@ fn read_all<T: Stored>(mut bytes: &[u8]) -> Result<Vec<T>> {
 }
 
 stored_struct!(Request { tenant, actor, reason, idempotency_key, dry_run, steps });
-stored_struct!(Step { command, expected_version });
+stored_struct!(StepError { step, error });
 stored_struct!(Accepted { index, replies, warnings, repeated });
 stored_struct!(NewStream {
     id,
@@ -105,6 +105,8 @@ stored_enum!(Warning {
     2 => InlineSecret(key),
     3 => AwaitsStorage(id),
     4 => LogicalNameChanged { from, to },
+    5 => StepChangedNothing { step },
+    6 => FeedsAhead { first, count },
 });
 stored_enum!(Layer { 0 => Default, 1 => Namespace, 2 => Stream });
 
@@ -174,7 +176,30 @@ impl Stored for Place {
     }
 }
 
-impl Stored for Result<Accepted> {
+impl Stored for Step {
+    fn write(&self, out: &mut Vec<u8>) {
+        let Self { command, expected_version, origin: _ } = self;
+        command.write(out);
+        expected_version.write(out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        let (command, expected_version) = (Stored::read(input)?, Stored::read(input)?);
+        Ok(Self { command, expected_version, origin: None })
+    }
+}
+
+impl Stored for usize {
+    fn write(&self, out: &mut Vec<u8>) {
+        (*self as u64).write(out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+        u64::read(input)?.try_into().map_err(|_| Flaw::Malformed("a number is out of range"))
+    }
+}
+
+impl Stored for Result<Accepted, StepError> {
     fn write(&self, out: &mut Vec<u8>) {
         self.is_ok().write(out);
         match self {
@@ -184,7 +209,11 @@ impl Stored for Result<Accepted> {
     }
 
     fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
-        if bool::read(input)? { Accepted::read(input).map(Ok) } else { Error::read(input).map(Err) }
+        if bool::read(input)? {
+            Accepted::read(input).map(Ok)
+        } else {
+            StepError::read(input).map(Err)
+        }
     }
 }
 

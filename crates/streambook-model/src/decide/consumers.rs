@@ -171,7 +171,7 @@ impl Decision<'_> {
     }
 
     pub(super) fn fork(&mut self, cause: ForkCause) -> Result<Reply> {
-        let by_clock = self.now.get().saturating_mul(IDS_PER_MS).min(FORK_FLOOR_MAX);
+        let by_clock = self.committed_at.get().saturating_mul(IDS_PER_MS).min(FORK_FLOOR_MAX);
         let past = |counter: u64| by_clock.max(counter.saturating_add(FORK_JUMP_MIN));
         let next_log_id = LogId::new(past(self.view.next_log_id()?.get()));
         let next_fence = FenceToken::new(past(self.view.next_fence()?.get()));
@@ -188,8 +188,9 @@ impl Decision<'_> {
     }
 
     fn refuse_running(&self, record: Consumer) -> Result<()> {
+        let is_running = self.view.is_lease_running(&record, self.now)?;
         match record.lease {
-            Some(Lease { owner, expires_at, .. }) if self.now < expires_at => {
+            Some(Lease { owner, expires_at, .. }) if is_running => {
                 Err(Error::LeaseHeld { consumer: record.id, owner, expires_at })
             }
             _ => Ok(()),

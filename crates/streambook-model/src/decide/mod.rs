@@ -36,7 +36,12 @@ pub enum Fencing {
 /// The state that one command is judged against, and what it has led to so far.
 pub(crate) struct Decision<'a> {
     pub(crate) view: View<'a>,
+    /// The clock, which every measurement goes by.
     pub(crate) now: UnixMs,
+    /// The entry's commit time, which may be far ahead of the clock.
+    pub(crate) committed_at: UnixMs,
+    /// The bytes that the entry is known to take so far.
+    pub(crate) entry_bytes: usize,
     pub(crate) reason: Option<&'a str>,
     pub(crate) staging: Staging,
     pub(crate) events: &'a mut Vec<Event>,

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, btree_map::Entry};
 use super::Decision;
 use crate::{
     BindingId, Declaration, Error, Event, Feed, FeedKey, Observation, Presence, Reply, Result,
-    Tally, UnixMs,
-    limits::{self, CLOCK_AHEAD_MAX, ROWS_PER_COMMAND_MAX},
+    STALE_AFTER_MS_DEFAULT, Tally, UnixMs, Warning, codec,
+    limits::{self, CLOCK_AHEAD_MAX, ENTRY_BYTES_MAX, ROWS_PER_COMMAND_MAX},
 };
 
 /// The feeds that one command has looked at: the verdict that each had, and how it stands now.
@@ -27,8 +27,7 @@ impl Decision<'_> {
         for mut declaration in declarations {
             declaration.key.validate()?;
             declaration.stream.as_ref().map_or(Ok(()), |id| id.validate())?;
-            let updated_at = *declaration.updated_at.get_or_insert(self.now);
-            self.refuse_future(&declaration.key, "updated_at", updated_at)?;
+            self.refuse_future(&declaration.key, "updated_at", declaration.updated_at)?;
             if declaration.binding_id.is_none() {
                 declaration.binding_id = sync.cloned();
             }
@@ -37,13 +36,9 @@ impl Decision<'_> {
             }
         }
         if let Some(binding) = sync {
-            for key in self.view.feeds_of_binding(binding)? {
-                if !touched.feeds.contains_key(&key) {
-                    self.release_one(&mut touched, &key, sync)?;
-                }
-            }
+            self.release_untouched(&mut touched, binding)?;
         }
-        Ok(self.conclude(touched))
+        self.conclude(touched)
     }
 
     pub(super) fn release(
@@ -57,17 +52,18 @@ impl Decision<'_> {
             key.validate()?;
             self.release_one(&mut touched, &key, binding)?;
         }
-        Ok(self.conclude(touched))
+        self.conclude(touched)
     }
 
     pub(super) fn observe(&mut self, observations: Vec<Observation>) -> Result<Reply> {
         limits::check("observations in one command", observations.len(), ROWS_PER_COMMAND_MAX)?;
         let mut touched = Touched::default();
         for mut observation in observations {
-            let observed_at = *observation.observed_at.get_or_insert(self.now);
-            self.check_observation(&observation, observed_at)?;
+            self.check_observation(&observation)?;
             let current = &mut self.feed(&mut touched, &observation.key)?.observation;
-            if current.as_ref().is_some_and(|it| it.observed_at > observation.observed_at) {
+            let stored_at = current.as_ref().and_then(|it| it.observed_at);
+            let observed_at = observation.observed_at.get_or_insert(self.default_time(stored_at));
+            if self.outranks(stored_at, *observed_at) {
                 touched.tally.superseded += 1;
                 continue;
             }
@@ -77,7 +73,8 @@ impl Decision<'_> {
             }
             touched.tally.applied += 1;
         }
-        Ok(self.conclude(touched))
+        self.warn_of_feeds_ahead(&touched);
+        self.conclude(touched)
     }
 
     pub(super) fn observe_now(
@@ -95,11 +92,11 @@ impl Decision<'_> {
         self.observe(vec![observation])
     }
 
-    fn check_observation(&self, observation: &Observation, observed_at: UnixMs) -> Result<()> {
+    fn check_observation(&self, observation: &Observation) -> Result<()> {
         let Observation { key, first_seen_ms: first, last_seen_ms: last, .. } = observation;
         key.validate()?;
-        self.refuse_future(key, "observed_at", observed_at)?;
-        self.refuse_future(key, "last_seen_ms", *last)?;
+        self.refuse_future(key, "observed_at", observation.observed_at)?;
+        self.refuse_future(key, "last_seen_ms", Some(*last))?;
         if first > last {
             let cause = format!("first_seen_ms {first} is after last_seen_ms {last}");
             return Err(Error::invalid(format!("feed {:?}: {cause}", key.to_string())));
@@ -107,17 +104,48 @@ impl Decision<'_> {
         Ok(())
     }
 
-    /// The greatest time wins, so one bad clock must not get to win for ever.
-    fn refuse_future(&self, key: &FeedKey, field: &str, time: UnixMs) -> Result<()> {
-        if time <= self.now.plus(CLOCK_AHEAD_MAX) {
-            return Ok(());
-        }
+    /// No time zone explains a time that is this far ahead.
+    fn is_impossible(&self, time: UnixMs) -> bool {
+        time > self.now.plus(CLOCK_AHEAD_MAX)
+    }
+
+    fn refuse_future(&self, key: &FeedKey, field: &str, time: Option<UnixMs>) -> Result<()> {
+        let Some(time) = time.filter(|&time| self.is_impossible(time)) else { return Ok(()) };
         Err(Error::invalid(format!(
-            "feed {:?}: {field} {time} is more than a day ahead of the commit time {}; \
+            "feed {:?}: {field} {time} is more than a day ahead of the store's time {}; \
              check the clock, and that the unit is milliseconds",
             key.to_string(),
             self.now
         )))
+    }
+
+    fn warn_of_feeds_ahead(&mut self, touched: &Touched) {
+        let mut ahead = touched.feeds.iter().filter(|(_, (_, feed))| {
+            let limit_ms = feed.declaration.as_ref().map(|it| it.stale_after_ms);
+            let limit_ms = limit_ms.unwrap_or(STALE_AFTER_MS_DEFAULT);
+            feed.observation.as_ref().is_some_and(|it| it.is_ahead_of(self.now, limit_ms))
+        });
+        if let Some((first, _)) = ahead.next() {
+            let (first, count) = (Box::new(first.clone()), 1 + ahead.count() as u64);
+            self.warnings.push(Warning::FeedsAhead { first, count });
+        }
+    }
+
+    /// The time of a row that gives none. It is the clock, except that a small step back of the clock
+    /// must not make the row lose to the one before, which the store may have stamped itself.
+    fn default_time(&self, stored: Option<UnixMs>) -> UnixMs {
+        let own = stored.filter(|&it| it <= self.committed_at && !it.is_ahead_of(self.now));
+        own.map_or(self.now, |it| it.max(self.now))
+    }
+
+    /// Whether the stored row stands against a new one. A time that is ahead of the clock outranks
+    /// only another such time, so that a producer whose clock is steadily wrong keeps its own order.
+    fn outranks(&self, stored: Option<UnixMs>, new: UnixMs) -> bool {
+        stored.is_some_and(|stored| {
+            stored > new
+                && stored.is_ahead_of(self.now) == new.is_ahead_of(self.now)
+                && !self.is_impossible(stored)
+        })
     }
 
     fn release_one(
@@ -131,24 +159,46 @@ impl Decision<'_> {
         // Even with nothing to release, the row keeps out an older declaration that is on its way.
         let row = current.unwrap_or_else(|| Declaration::new(key.clone()));
         if binding.is_none() || row.binding_id.as_ref() == binding {
-            // A release means the row that stands, even if its producer's clock runs ahead.
-            let updated_at = row.updated_at.max(Some(self.now));
-            self.put_declaration(touched, Declaration { deleted: true, updated_at, ..row })?;
+            self.put_declaration(touched, self.released(row))?;
             touched.tally.released += u64::from(was_declared);
         }
         Ok(())
     }
 
+    /// Releases the other feeds of a binding. No limit bounds their number, so none is kept in `touched`.
+    fn release_untouched(&mut self, touched: &mut Touched, binding: &BindingId) -> Result<()> {
+        let view = self.view;
+        view.for_each_feed_of(binding, |feed| {
+            let from = feed.presence();
+            let Some(row) = feed.declaration.filter(|it| !touched.feeds.contains_key(&it.key))
+            else {
+                return Ok(());
+            };
+            touched.tally.released += 1;
+            let key = row.key.clone();
+            self.push_within_limit(Event::Declared { declaration: self.released(row) })?;
+            self.note_verdict(key, from, None)
+        })
+    }
+
+    /// A release means the row that stands, even if its producer's clock runs a little ahead.
+    fn released(&self, row: Declaration) -> Declaration {
+        let plausible = row.updated_at.filter(|at| !at.is_ahead_of(self.now));
+        Declaration { deleted: true, updated_at: plausible.max(Some(self.now)), ..row }
+    }
+
     /// Whether the declaration now stands.
-    fn put_declaration(&mut self, touched: &mut Touched, declaration: Declaration) -> Result<bool> {
-        let current = &mut self.feed(touched, &declaration.key)?.declaration;
-        if current.as_ref().is_some_and(|it| it.updated_at > declaration.updated_at) {
+    fn put_declaration(&mut self, touched: &mut Touched, mut row: Declaration) -> Result<bool> {
+        let current = &mut self.feed(touched, &row.key)?.declaration;
+        let stored_at = current.as_ref().and_then(|it| it.updated_at);
+        let updated_at = row.updated_at.get_or_insert(self.default_time(stored_at));
+        if self.outranks(stored_at, *updated_at) {
             touched.tally.superseded += 1;
             return Ok(false);
         }
-        if current.as_ref() != Some(&declaration) {
-            *current = Some(declaration.clone());
-            self.events.push(Event::Declared { declaration });
+        if current.as_ref() != Some(&row) {
+            *current = Some(row.clone());
+            self.push_within_limit(Event::Declared { declaration: row })?;
         }
         Ok(true)
     }
@@ -164,14 +214,31 @@ impl Decision<'_> {
         Ok(feed)
     }
 
-    /// Logs each change of verdict beside its cause, so that no watcher has to recompute it.
-    fn conclude(&mut self, touched: Touched) -> Reply {
+    fn conclude(&mut self, touched: Touched) -> Result<Reply> {
         for (key, (from, feed)) in touched.feeds {
-            let to = feed.presence();
-            if from != to {
-                self.events.push(Event::PresenceChanged { key, from, to });
-            }
+            self.note_verdict(key, from, feed.presence())?;
         }
-        Reply::Tally(touched.tally)
+        Ok(Reply::Tally(touched.tally))
+    }
+
+    /// Logs a change of verdict beside its cause, so that no watcher has to recompute it.
+    fn note_verdict(
+        &mut self,
+        key: FeedKey,
+        from: Option<Presence>,
+        to: Option<Presence>,
+    ) -> Result<()> {
+        if from == to {
+            return Ok(());
+        }
+        self.push_within_limit(Event::PresenceChanged { key, from, to })
+    }
+
+    /// A short command can release very many feeds, and must be refused before it fills memory.
+    fn push_within_limit(&mut self, event: Event) -> Result<()> {
+        self.entry_bytes += codec::encode(&event).len();
+        limits::check("bytes in one entry", self.entry_bytes, ENTRY_BYTES_MAX)?;
+        self.events.push(event);
+        Ok(())
     }
 }

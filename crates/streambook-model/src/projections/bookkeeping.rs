@@ -1,45 +1,24 @@
 //! The `bookkeeping` projection: counters, idempotency keys, consumers and their troubles.
 
+use super::receipts;
 use crate::{
-    Consumer, ConsumerId, Diagnostic, Entry, Event, FenceToken, Follower, Generation,
-    IdempotencyKey, Key, KeyRange, LogId, LogIndex, Quarantine, Receipt, Result, Rows, TenantName,
-    UnixMs,
+    Consumer, ConsumerId, Diagnostic, Entry, Event, FenceToken, Follower, ForkCause, Generation,
+    Key, KeyRange, LogId, LogIndex, Quarantine, Result, Rows, StreamIdentifier, TenantName, UnixMs,
     codec::stored_struct,
-    limits::IDEMPOTENCY_WINDOW,
+    event::events_of,
     rows::{Slot, decode_row},
 };
 
-/// A receipt, and when it was logged.
-pub(crate) struct Remembered {
+/// An entry that recorded a fork of history.
+pub(crate) struct Fork {
     pub(crate) index: LogIndex,
-    pub(crate) at: UnixMs,
-    pub(crate) receipt: Receipt,
+    pub(crate) cause: ForkCause,
 }
-stored_struct!(Remembered { index, at, receipt });
+stored_struct!(Fork { index, cause });
 
-impl Remembered {
-    pub(crate) fn is_expired(&self, now: UnixMs) -> bool {
-        self.at.plus(IDEMPOTENCY_WINDOW) < now
-    }
+pub(crate) fn forks() -> Key {
+    Key::new(b'H')
 }
-
-/// Receipts wait in a numbered queue, so that forgetting the oldest takes no scan.
-#[derive(Default)]
-struct Queue {
-    oldest: u64,
-    next: u64,
-}
-stored_struct!(Queue { oldest, next });
-
-struct Queued {
-    tenant: TenantName,
-    key: IdempotencyKey,
-    at: UnixMs,
-}
-stored_struct!(Queued { tenant, key, at });
-
-/// More than one, so that a backlog of expired receipts shrinks.
-const FORGOTTEN_PER_RECEIPT: usize = 4;
 
 pub(crate) fn next_log_id() -> Slot<LogId> {
     Key::new(b'l').holding()
@@ -49,16 +28,9 @@ pub(crate) fn next_fence() -> Slot<FenceToken> {
     Key::new(b'f').holding()
 }
 
-pub(crate) fn remembered(tenant: &TenantName, key: &IdempotencyKey) -> Slot<Remembered> {
-    Key::new(b'R').text(tenant).text(key).holding()
-}
-
-fn queue() -> Slot<Queue> {
-    Key::new(b'r').holding()
-}
-
-fn queued(number: u64) -> Slot<Queued> {
-    Key::new(b'E').number(number).holding()
+/// The last entry that asked the storage to work on a stream.
+pub(crate) fn work_requested_at(tenant: &TenantName, id: &StreamIdentifier) -> Slot<LogIndex> {
+    Key::new(b'W').text(tenant).stream(id).holding()
 }
 
 const CONSUMERS: u8 = b'C';
@@ -69,6 +41,11 @@ pub(crate) fn consumers(tenant: &TenantName) -> Key {
 
 pub(crate) fn consumer(tenant: &TenantName, id: &ConsumerId) -> Slot<Consumer> {
     consumers(tenant).text(id).holding()
+}
+
+/// When a consumer's lease was last acquired or renewed.
+pub(crate) fn lease_granted_at(tenant: &TenantName, id: &ConsumerId) -> Slot<UnixMs> {
+    Key::new(b'G').text(tenant).text(id).holding()
 }
 
 pub(crate) fn diagnostics(tenant: &TenantName) -> Key {
@@ -101,14 +78,30 @@ fn with_follower(key: Key, follower: &Follower) -> Key {
 pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
     let (tenant, at) = (&entry.tenant, entry.committed_at);
     match event {
-        Event::StreamCreateStarted { stream }
-        | Event::StreamCreated { stream }
-        | Event::StreamGrown { stream } => {
+        Event::StreamCreated { stream } | Event::StreamGrown { stream } => {
             spend_log_ids(&stream.layout.log_ids, rows)?;
         }
-        Event::StreamGrowthStarted { added_log_ids, .. } => spend_log_ids(added_log_ids, rows)?,
-        Event::ReplyRecorded { key, receipt } => remember(entry, key, receipt, rows)?,
-        Event::HistoryForked { next_log_id: log_id, next_fence: fence, .. } => {
+        Event::StreamCreateStarted { stream } => {
+            spend_log_ids(&stream.layout.log_ids, rows)?;
+            rows.write(work_requested_at(tenant, &stream.identifier), &entry.index);
+        }
+        Event::StreamGrowthStarted { stream, added_log_ids } => {
+            spend_log_ids(added_log_ids, rows)?;
+            rows.write(work_requested_at(tenant, &stream.identifier), &entry.index);
+        }
+        Event::StreamDropStarted { stream, .. } => {
+            rows.write(work_requested_at(tenant, &stream.identifier), &entry.index);
+        }
+        Event::PurgeRequested { identifier } => {
+            rows.write(work_requested_at(tenant, identifier), &entry.index);
+        }
+        Event::ReplyRecorded { key, receipt } => match event.clock_reading() {
+            Some(reading) => receipts::note_clock(entry, reading, rows)?,
+            None => receipts::remember(entry, key, receipt, rows)?,
+        },
+        Event::HistoryForked { cause, next_log_id: log_id, next_fence: fence } => {
+            let fork = Fork { index: entry.index, cause: *cause };
+            rows.write(forks().number(entry.index.get()).holding(), &fork);
             raise(next_log_id(), *log_id, rows)?;
             raise(next_fence(), *fence, rows)?;
             hold_every_consumer(rows)?;
@@ -131,39 +124,58 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         Event::QuarantineLifted { follower, index } => {
             rows.erase(quarantine(tenant, follower, *index))
         }
+
+        Event::LeaseAcquired { consumer: id, subject, lease } => {
+            let before = rows.read(&consumer(tenant, id))?;
+            let before = before.unwrap_or_else(|| fresh(id, Generation::new(1)));
+            let (subject, held) = (Some(subject.clone()), Some(lease.clone()));
+            rows.write(consumer(tenant, id), &Consumer { subject, lease: held, ..before });
+            rows.write(lease_granted_at(tenant, id), &lease.acquired_at);
+            raise(next_fence(), lease.fence.next(), rows)?;
+        }
+        Event::LeaseRenewed { consumer: id, expires_at } => {
+            change_consumer(tenant, id, rows, |record| {
+                record.lease.iter_mut().for_each(|lease| lease.expires_at = *expires_at);
+            })?;
+            rows.write(lease_granted_at(tenant, id), &entry.decided_at());
+        }
+        Event::LeaseReleased { consumer: id } => {
+            change_consumer(tenant, id, rows, |record| record.lease = None)?;
+        }
+        Event::Checkpointed { consumer: id, checkpoint } => {
+            change_consumer(tenant, id, rows, |it| it.checkpoint = Some(checkpoint.clone()))?;
+        }
+        Event::ConsumerResumed { consumer: id } => {
+            change_consumer(tenant, id, rows, |record| record.held = false)?;
+        }
+        Event::ConsumerRebuilt { consumer: id } => {
+            change_consumer(tenant, id, rows, |it| *it = fresh(id, it.generation.next()))?;
+            rows.erase(last_diagnostic(tenant, &Follower::Consumer(id.clone())));
+        }
         Event::ConsumerRemoved { consumer: id } => remove_consumer(tenant, id, rows)?,
-        _ => apply_to_consumer(tenant, event, rows)?,
+
+        Event::TenantCreated
+        | Event::ProjectionRebuilt { .. }
+        | Event::StreamPropertiesReplaced { .. }
+        | Event::StreamPolicyChanged { .. }
+        | Event::StreamDropped { .. }
+        | Event::TombstoneWritten { .. }
+        | Event::PurgeFinished { .. }
+        | events_of!(policies, namespaces, feeds) => {}
     }
     Ok(())
 }
 
-fn apply_to_consumer(tenant: &TenantName, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
-    let existing = |id| rows.require(&consumer(tenant, id));
-    let record = match event {
-        Event::LeaseAcquired { consumer: id, subject, lease } => {
-            let before = rows.read(&consumer(tenant, id))?;
-            let before = before.unwrap_or_else(|| fresh(id, Generation::new(1)));
-            raise(next_fence(), lease.fence.next(), rows)?;
-            Consumer { subject: Some(subject.clone()), lease: Some(lease.clone()), ..before }
-        }
-        Event::LeaseRenewed { consumer: id, expires_at } => {
-            let mut record = existing(id)?;
-            record.lease.iter_mut().for_each(|lease| lease.expires_at = *expires_at);
-            record
-        }
-        Event::LeaseReleased { consumer: id } => Consumer { lease: None, ..existing(id)? },
-        Event::Checkpointed { consumer: id, checkpoint } => {
-            Consumer { checkpoint: Some(checkpoint.clone()), ..existing(id)? }
-        }
-        Event::ConsumerResumed { consumer: id } => Consumer { held: false, ..existing(id)? },
-        Event::ConsumerRebuilt { consumer: id } => {
-            let generation = existing(id)?.generation.next();
-            rows.erase(last_diagnostic(tenant, &Follower::Consumer(id.clone())));
-            fresh(id, generation)
-        }
-        _ => return Ok(()),
-    };
-    rows.write(consumer(tenant, &record.id), &record);
+fn change_consumer(
+    tenant: &TenantName,
+    id: &ConsumerId,
+    rows: &mut Rows<'_>,
+    change: impl FnOnce(&mut Consumer),
+) -> Result<()> {
+    let slot = consumer(tenant, id);
+    let mut record = rows.require(&slot)?;
+    change(&mut record);
+    rows.write(slot, &record);
     Ok(())
 }
 
@@ -185,6 +197,7 @@ fn remove_consumer(tenant: &TenantName, id: &ConsumerId, rows: &mut Rows<'_>) ->
         rows.reading(|rows| rows.collect(&range, usize::MAX, |key, _| Ok(Key::from_bytes(key))))?;
     keys.into_iter().for_each(|key| rows.delete(key));
     rows.erase(last_diagnostic(tenant, &follower));
+    rows.erase(lease_granted_at(tenant, id));
     rows.erase(consumer(tenant, id));
     Ok(())
 }
@@ -210,35 +223,5 @@ fn raise<T: crate::codec::Stored + Ord>(
     if rows.read(&counter)?.is_none_or(|current| current < floor) {
         rows.write(counter, &floor);
     }
-    Ok(())
-}
-
-fn remember(
-    entry: &Entry,
-    key: &IdempotencyKey,
-    receipt: &Receipt,
-    rows: &mut Rows<'_>,
-) -> Result<()> {
-    let (tenant, at) = (&entry.tenant, entry.committed_at);
-    let mut ends = rows.read(&queue())?.unwrap_or_default();
-    for number in (ends.oldest..ends.next).take(FORGOTTEN_PER_RECEIPT) {
-        let oldest = rows.require(&queued(number))?;
-        if oldest.at.plus(IDEMPOTENCY_WINDOW) >= at {
-            break;
-        }
-        // The key may have been used again since, and then has a later place in the queue too.
-        let slot = remembered(&oldest.tenant, &oldest.key);
-        if rows.read(&slot)?.is_some_and(|current| current.is_expired(at)) {
-            rows.erase(slot);
-        }
-        rows.erase(queued(number));
-        ends.oldest = number + 1;
-    }
-    rows.write(
-        remembered(tenant, key),
-        &Remembered { index: entry.index, at, receipt: receipt.clone() },
-    );
-    rows.write(queued(ends.next), &Queued { tenant: tenant.clone(), key: key.clone(), at });
-    rows.write(queue(), &Queue { next: ends.next.saturating_add(1), ..ends });
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     Chore, Entry, Event, Key, LogId, Namespace, Result, Rows, StreamIdentifier, StreamMetadata,
-    TableCatalog, Tenant, TenantName, UnfinishedWork, rows::Slot,
+    TableCatalog, Tenant, TenantName, UnfinishedWork, event::events_of, rows::Slot,
 };
 
 pub(crate) fn tenants() -> Key {
@@ -72,72 +72,95 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             rows.write(table_catalog(owner, &catalog.name), catalog);
         }
         Event::TableCatalogUnregistered { name } => rows.erase(table_catalog(owner, name)),
+
+        Event::NamespaceCreated { namespace: record }
+        | Event::NamespacePropertiesChanged { namespace: record }
+        | Event::NamespacePolicyChanged { namespace: record } => {
+            rows.write(namespace(owner, &record.name), record);
+        }
         Event::NamespaceDropped { namespace: record } => rows.erase(namespace(owner, &record.name)),
-        _ => {
-            if let Some(record) = event.namespace() {
-                rows.write(namespace(owner, &record.name), record);
-            } else if let Some(record) = event.stream() {
-                apply_to_stream(owner, event, record, rows);
-                apply_to_alias(owner, event, record, rows);
+
+        Event::StreamCreateStarted { stream } => {
+            let mut rows = StreamRows::put(owner, stream, rows);
+            rows.await_storage(Chore::Create, &stream.layout.log_ids, false);
+        }
+        Event::StreamCreated { stream } => {
+            let mut rows = StreamRows::put(owner, stream, rows);
+            // A create in one step never had a chore, and even a needless deletion costs a write.
+            if stream.metadata_version.get() != 1 {
+                rows.erase_chore();
+            }
+            rows.put_alias();
+        }
+        Event::StreamGrowthStarted { stream, added_log_ids } => {
+            StreamRows::put(owner, stream, rows).await_storage(Chore::Grow, added_log_ids, false);
+        }
+        Event::StreamGrown { stream } => StreamRows::put(owner, stream, rows).erase_chore(),
+        Event::StreamPropertiesReplaced { stream, previous_logical_name } => {
+            let mut rows = StreamRows::put(owner, stream, rows);
+            if let Some(previous) = previous_logical_name {
+                rows.erase_alias(previous);
+                rows.put_alias();
             }
         }
+        Event::StreamPolicyChanged { stream: record } => {
+            rows.write(stream(owner, &record.identifier), record);
+        }
+        Event::StreamDropStarted { stream, log_ids, purge } => {
+            let mut rows = StreamRows::put(owner, stream, rows);
+            rows.await_storage(Chore::Drop, log_ids, *purge);
+            rows.erase_alias(stream.logical_name());
+        }
+        Event::StreamDropped { stream: record } => {
+            rows.erase(stream(owner, &record.identifier));
+            let mut rows = StreamRows { tenant: owner, record, rows };
+            rows.erase_chore();
+            rows.erase_alias(record.logical_name());
+        }
+
+        Event::DefaultPolicyChanged { .. }
+        | Event::ProjectionRebuilt { .. }
+        | Event::HistoryForked { .. }
+        | Event::ReplyRecorded { .. }
+        | events_of!(tombstones, feeds, followers) => {}
     }
     Ok(())
 }
 
-fn apply_to_stream(
-    tenant: &TenantName,
-    event: &Event,
-    record: &StreamMetadata,
-    rows: &mut Rows<'_>,
-) {
-    let id = &record.identifier;
-    let mut await_storage = |kind, log_ids: &[LogId], purge| {
-        let (identifier, log_ids) = (id.clone(), log_ids.to_vec());
-        rows.write(chore(tenant, id), &UnfinishedWork { identifier, chore: kind, log_ids, purge });
-    };
-    match event {
-        Event::StreamCreateStarted { .. } => {
-            await_storage(Chore::Create, &record.layout.log_ids, false)
-        }
-        Event::StreamGrowthStarted { added_log_ids, .. } => {
-            await_storage(Chore::Grow, added_log_ids, false)
-        }
-        Event::StreamDropStarted { log_ids, purge, .. } => {
-            await_storage(Chore::Drop, log_ids, *purge)
-        }
-        // A create in one step never had a chore, and even a needless deletion costs a write.
-        Event::StreamCreated { .. } if record.metadata_version.get() == 1 => {}
-        Event::StreamCreated { .. } | Event::StreamGrown { .. } | Event::StreamDropped { .. } => {
-            rows.erase(chore(tenant, id));
-        }
-        _ => {}
-    }
-    match event {
-        Event::StreamDropped { .. } => rows.erase(stream(tenant, id)),
-        _ => rows.write(stream(tenant, id), record),
-    }
+/// The rows that go with one stream's record.
+struct StreamRows<'a, 'rows> {
+    tenant: &'a TenantName,
+    record: &'a StreamMetadata,
+    rows: &'a mut Rows<'rows>,
 }
 
-fn apply_to_alias(
-    tenant: &TenantName,
-    event: &Event,
-    record: &StreamMetadata,
-    rows: &mut Rows<'_>,
-) {
-    let (id, current) = (&record.identifier, record.logical_name());
-    let (old, new) = match event {
-        Event::StreamCreated { .. } => (None, Some(current)),
-        Event::StreamPropertiesReplaced { previous_logical_name: Some(previous), .. } => {
-            (Some(previous.as_str()), Some(current))
-        }
-        Event::StreamDropStarted { .. } | Event::StreamDropped { .. } => (Some(current), None),
-        _ => return,
-    };
-    if let Some(slot) = old.and_then(|name| alias(tenant, id, name)) {
-        rows.erase(slot);
+impl<'a, 'rows> StreamRows<'a, 'rows> {
+    /// Writes the record itself.
+    fn put(tenant: &'a TenantName, record: &'a StreamMetadata, rows: &'a mut Rows<'rows>) -> Self {
+        rows.write(stream(tenant, &record.identifier), record);
+        Self { tenant, record, rows }
     }
-    if let Some(slot) = new.and_then(|name| alias(tenant, id, name)) {
-        rows.write(slot, &id.name);
+
+    fn await_storage(&mut self, kind: Chore, log_ids: &[LogId], purge: bool) {
+        let (identifier, log_ids) = (self.record.identifier.clone(), log_ids.to_vec());
+        let slot = chore(self.tenant, &identifier);
+        self.rows.write(slot, &UnfinishedWork { identifier, chore: kind, log_ids, purge });
+    }
+
+    fn erase_chore(&mut self) {
+        self.rows.erase(chore(self.tenant, &self.record.identifier));
+    }
+
+    fn put_alias(&mut self) {
+        let id = &self.record.identifier;
+        if let Some(slot) = alias(self.tenant, id, self.record.logical_name()) {
+            self.rows.write(slot, &id.name);
+        }
+    }
+
+    fn erase_alias(&mut self, logical_name: &str) {
+        if let Some(slot) = alias(self.tenant, &self.record.identifier, logical_name) {
+            self.rows.erase(slot);
+        }
     }
 }

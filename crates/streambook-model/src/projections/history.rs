@@ -12,7 +12,16 @@ pub(crate) fn bearers(tenant: &TenantName, namespace: &str, logical_name: &str) 
 }
 
 pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
-    let (Object::Stream(id) | Object::Tombstone(id)) = event.object() else { return Ok(()) };
+    let id = match event.object() {
+        Object::Stream(id) | Object::Tombstone(id) => id,
+        Object::Tenant
+        | Object::DefaultPolicy
+        | Object::TableCatalog(_)
+        | Object::Namespace(_)
+        | Object::Feed(_)
+        | Object::Consumer(_)
+        | Object::Projection(_) => return Ok(()),
+    };
     let touch = touches(&entry.tenant, id).number(entry.index.get());
     rows.write::<LogIndex>(touch.holding(), &entry.index);
 

@@ -7,6 +7,7 @@ use crate::{
     Entry, Event, Key, Policy, Properties, Referrer, Result, Rows, StreamIdentifier,
     StreamMetadata, TableCatalog, TenantName,
     codec::{Stored, stored_enum, stored_struct},
+    event::events_of,
     rows::Slot,
 };
 
@@ -82,7 +83,11 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             layers.move_reference(&from, stream.materialization.as_ref(), None);
             rows.erase(stream_inputs(&entry.tenant, &stream.identifier));
         }
-        _ => {}
+        Event::NamespacePropertiesChanged { .. }
+        | Event::StreamCreateStarted { .. }
+        | Event::StreamGrowthStarted { .. }
+        | Event::StreamGrown { .. }
+        | events_of!(store, tombstones, feeds, followers) => {}
     }
     Ok(())
 }

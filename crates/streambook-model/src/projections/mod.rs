@@ -1,15 +1,19 @@
 //! The built-in projections. Each file holds one projection's keys and its applier.
 
+// A new kind of event must not compile until each applier says what it does with it.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 pub(crate) mod bookkeeping;
 pub(crate) mod catalog;
 pub(crate) mod history;
 pub(crate) mod materialization;
 pub(crate) mod presence;
+pub(crate) mod receipts;
 pub(crate) mod tombstones;
 
 use std::ops::{Index, IndexMut};
 
-use crate::{Applier, BoxError, Entry, Key, ProjectionName, Rows, types::words};
+use crate::{Applier, BoxError, Entry, Event, Key, ProjectionName, Result, Rows, types::words};
 
 words! {
     /// A projection that every store has. All of them are applied on the write path.
@@ -68,21 +72,21 @@ impl Applier for BuiltIn {
 
     fn version(&self) -> u32 {
         match self {
-            Self::Presence => 2,
-            _ => 1,
+            Self::Catalog | Self::Tombstones | Self::Materialization | Self::History => 1,
+            Self::Bookkeeping => 2,
+            Self::Presence => 3,
         }
     }
 
     fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
-        let apply = match self {
-            Self::Catalog => catalog::apply,
-            Self::Tombstones => tombstones::apply,
-            Self::Materialization => materialization::apply,
-            Self::Presence => presence::apply,
-            Self::Bookkeeping => bookkeeping::apply,
-            Self::History => history::apply,
-        };
-        entry.events.iter().try_for_each(|event| apply(entry, event, rows))?;
+        match self {
+            Self::Catalog => apply_each(entry, rows, catalog::apply),
+            Self::Tombstones => apply_each(entry, rows, tombstones::apply),
+            Self::Materialization => apply_each(entry, rows, materialization::apply),
+            Self::Presence => presence::apply(entry, rows),
+            Self::Bookkeeping => apply_each(entry, rows, bookkeeping::apply),
+            Self::History => apply_each(entry, rows, history::apply),
+        }?;
         // These rows hold the entry's secrets, so their digest must not allow guessing either.
         if let (Some(salt), Self::Catalog | Self::Materialization | Self::Bookkeeping) =
             (entry.salt, self)
@@ -91,6 +95,14 @@ impl Applier for BuiltIn {
         }
         Ok(())
     }
+}
+
+fn apply_each(
+    entry: &Entry,
+    rows: &mut Rows<'_>,
+    apply: impl Fn(&Entry, &Event, &mut Rows<'_>) -> Result<()>,
+) -> Result<()> {
+    entry.events.iter().try_for_each(|event| apply(entry, event, rows))
 }
 
 /// One value for each built-in projection.

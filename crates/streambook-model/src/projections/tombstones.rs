@@ -2,7 +2,7 @@
 
 use crate::{
     Chore, Entry, Event, Key, Result, Rows, StreamIdentifier, TenantName, Tombstone,
-    UnfinishedWork, rows::Slot,
+    UnfinishedWork, event::events_of, rows::Slot,
 };
 
 pub(crate) fn tombstones(tenant: &TenantName) -> Key {
@@ -45,7 +45,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             }
         }
         Event::PurgeFinished { identifier } => rows.erase(purge(tenant, identifier)),
-        _ => {}
+        events_of!(store, policies, namespaces, streams, feeds, followers) => {}
     }
     Ok(())
 }

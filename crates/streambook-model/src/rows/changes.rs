@@ -14,7 +14,8 @@ use crate::Result;
 
 /// Uncommitted writes to one projection. The latest of them can be taken back.
 ///
-/// A write only adds to a list. Most appliers never read, and so never pay for an index of it.
+/// A write only adds to a list. Only the tables that are read get an index of it, which takes
+/// several times the memory of a small write.
 #[derive(Default)]
 pub struct Changes {
     bytes: Vec<u8>,
@@ -26,9 +27,33 @@ pub struct Changes {
 /// Where each key was last written, among the writes that a read has needed so far.
 #[derive(Default)]
 struct Index {
+    tables: Tables,
+    /// How many writes it has been through.
+    seen: usize,
     latest: BTreeMap<Key, usize>,
-    /// For each of those writes, the one that it hides.
-    hidden: Vec<Option<usize>>,
+    /// Each indexed write in order, with the one that it hides.
+    hidden: Vec<(usize, Option<usize>)>,
+}
+
+/// Some tables, by the first byte of their keys.
+enum Tables {
+    Only(Vec<u8>),
+    All,
+}
+
+impl Default for Tables {
+    fn default() -> Self {
+        Self::Only(Vec::new())
+    }
+}
+
+impl Tables {
+    fn have(&self, key: &[u8]) -> bool {
+        match self {
+            Self::Only(tags) => key.first().is_none_or(|tag| tags.contains(tag)),
+            Self::All => true,
+        }
+    }
 }
 
 impl Changes {
@@ -56,10 +81,11 @@ impl Changes {
     /// Takes back every write since the last [`keep`](Self::keep).
     pub fn roll_back(&mut self) {
         let Some(first) = self.writes.get(self.kept) else { return };
-        let Index { latest, hidden } = self.index.get_mut();
-        while hidden.len() > self.kept {
-            let key = self.writes[hidden.len() - 1].key(&self.bytes);
-            match hidden.pop().flatten() {
+        let Index { seen, latest, hidden, .. } = self.index.get_mut();
+        *seen = self.kept.min(*seen);
+        while let Some((at, earlier)) = hidden.pop_if(|(at, _)| *at >= self.kept) {
+            let key = self.writes[at].key(&self.bytes);
+            match earlier {
                 Some(earlier) => latest.insert(Key::from_bytes(key), earlier),
                 None => latest.remove(key),
             };
@@ -70,9 +96,8 @@ impl Changes {
 
     /// The last write to each key, in key order.
     pub fn into_run(self) -> Run {
-        let Index { latest, hidden } = self.index.into_inner();
-        let indexed = latest.into_values().map(|at| self.writes[at]);
-        Run::new(self.bytes, indexed.chain(self.writes[hidden.len()..].iter().copied()))
+        drop(self.index);
+        Run::new(self.bytes, self.writes.into_iter())
     }
 
     /// Commits these to rows that are kept in memory.
@@ -103,13 +128,37 @@ impl Changes {
         Write::deletion(start, key.len())
     }
 
+    /// An index that covers the table of `key`.
+    fn latest_for(&self, key: &Key) -> Ref<'_, BTreeMap<Key, usize>> {
+        if !self.index.borrow().tables.have(key) {
+            let mut index = self.index.borrow_mut();
+            if let Tables::Only(tags) = &index.tables {
+                let tables = Tables::Only([&tags[..], &key[..1]].concat());
+                *index = Index { tables, ..Index::default() };
+            }
+        }
+        self.latest()
+    }
+
+    /// A scan's visitor may read any table while the index is borrowed, so a scan indexes them all.
+    fn latest_of_all(&self) -> Ref<'_, BTreeMap<Key, usize>> {
+        if !matches!(self.index.borrow().tables, Tables::All) {
+            self.index.replace(Index { tables: Tables::All, ..Index::default() });
+        }
+        self.latest()
+    }
+
     fn latest(&self) -> Ref<'_, BTreeMap<Key, usize>> {
         // A scan's visitor may read again, but by then there is nothing left to index.
-        if self.index.borrow().hidden.len() < self.writes.len() {
-            let Index { latest, hidden } = &mut *self.index.borrow_mut();
-            for (at, write) in self.writes.iter().enumerate().skip(hidden.len()) {
-                hidden.push(latest.insert(Key::from_bytes(write.key(&self.bytes)), at));
+        if self.index.borrow().seen < self.writes.len() {
+            let Index { tables, seen, latest, hidden } = &mut *self.index.borrow_mut();
+            for (at, write) in self.writes.iter().enumerate().skip(*seen) {
+                let key = write.key(&self.bytes);
+                if tables.have(key) {
+                    hidden.push((at, latest.insert(Key::from_bytes(key), at)));
+                }
             }
+            *seen = self.writes.len();
         }
         Ref::map(self.index.borrow(), |index| &index.latest)
     }
@@ -132,14 +181,14 @@ pub struct Layered<'a> {
 impl RowSource for Layered<'_> {
     fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         let Changes { bytes, writes, .. } = self.changes;
-        match self.changes.latest().get(key) {
+        match self.changes.latest_for(key).get(key) {
             Some(&at) => Ok(writes[at].value(bytes).map(<[u8]>::to_vec)),
             None => self.base.get(key),
         }
     }
 
     fn scan(&self, range: &KeyRange, visit: &mut Visitor<'_>) -> Result<()> {
-        let (Changes { bytes, writes, .. }, latest) = (self.changes, self.changes.latest());
+        let (Changes { bytes, writes, .. }, latest) = (self.changes, self.changes.latest_of_all());
         let changed = latest.range::<Key, _>(bounds(range)).map(|(_, &at)| writes[at].row(bytes));
         scan_through(changed, self.base, range, visit)
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::words;
 use crate::{
     Actor, ConsumerId, Cursor, FenceToken, Generation, LogIndex, Owner, ProjectionName, Subject,
-    UnixMs,
+    UnixMs, secrets::redact_text,
 };
 
 /// A follower of the log with a durable checkpoint and at most one owner.
@@ -40,7 +40,8 @@ pub struct Lease {
     pub fence: FenceToken,
     /// When it was acquired.
     pub acquired_at: UnixMs,
-    /// From when on another owner may take it over.
+    /// From when on another owner may take it over. That is allowed at once if it was last acquired
+    /// or renewed at a time that is [ahead of the clock](UnixMs::is_ahead_of).
     pub expires_at: UnixMs,
     /// The previous owner, if that one never released it.
     pub taken_from: Option<Owner>,
@@ -95,7 +96,7 @@ words! {
 }
 
 /// A follower's durable report of trouble with an entry.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Diagnostic {
@@ -106,13 +107,14 @@ pub struct Diagnostic {
     /// The entry that it could not handle.
     pub index: LogIndex,
     /// What went wrong.
+    #[debug("{:?}", redact_text(message))]
     pub message: String,
     /// When this was recorded.
     pub at: UnixMs,
 }
 
 /// The decision that one follower skips one entry.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Quarantine {
@@ -121,6 +123,7 @@ pub struct Quarantine {
     /// The entry that is skipped.
     pub index: LogIndex,
     /// Why.
+    #[debug("{:?}", redact_text(reason))]
     pub reason: String,
     /// Who decided.
     pub actor: Actor,

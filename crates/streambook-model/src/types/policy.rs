@@ -329,6 +329,17 @@ impl TableConf {
     }
 }
 
+impl Policy {
+    /// How many items its lists have in all.
+    pub(crate) fn list_items(&self) -> usize {
+        let in_table = |table: &TableConf| {
+            table.partition_by.as_ref().map_or(0, Vec::len)
+                + table.sort_by.as_ref().map_or(0, Vec::len)
+        };
+        self.primary_key.as_ref().map_or(0, Vec::len) + self.table.as_ref().map_or(0, in_table)
+    }
+}
+
 fn bounded<T>(list: &Option<Vec<T>>) -> Result<&[T]> {
     let items = list.as_deref().unwrap_or_default();
     limits::check("items in a list of a policy", items.len(), PROPERTIES_MAX)?;

@@ -6,7 +6,10 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
 use super::words;
-use crate::{BindingId, Result, StreamIdentifier, UnixMs, limits::check_name};
+use crate::{
+    BindingId, Result, StreamIdentifier, UnixMs,
+    limits::{CLOCK_SKEW_MAX, check_name, whole_ms},
+};
 
 /// How long a stream may be silent unless its declaration says otherwise.
 pub const STALE_AFTER_MS_DEFAULT: u64 = 60_000;
@@ -115,7 +118,7 @@ pub struct Declaration {
     /// Whether its producer released it.
     #[serde(default)]
     pub deleted: bool,
-    /// The greatest wins, and on a tie the later. Left out, it is stamped with the commit time.
+    /// The greatest plausible one wins, and on a tie the later. Left out, it is the store's time.
     pub updated_at: Option<UnixMs>,
     /// How long it may be silent before it is stale.
     #[serde(default = "stale_after_ms_default")]
@@ -179,7 +182,7 @@ pub struct Observation {
     /// The median gap between rows in time order, zeros included, rounded down.
     #[serde(default)]
     pub measured_cadence_ms: u32,
-    /// The greatest wins, and on a tie the later. Left out, it is stamped with the commit time.
+    /// The greatest plausible one wins, and on a tie the later. Left out, it is the store's time.
     pub observed_at: Option<UnixMs>,
 }
 
@@ -200,6 +203,19 @@ impl Observation {
     pub fn age_ms(&self) -> Option<u64> {
         self.observed_at.filter(|_| self.row_count > 0).map(|at| at.since(self.last_seen_ms))
     }
+
+    /// Whether this, or its last event, is implausibly far in the future. Each may lead `now` by
+    /// [`CLOCK_SKEW_MAX`], and the last event by the feed's `stale_after_ms` if that is more.
+    pub fn is_ahead_of(&self, now: UnixMs, stale_after_ms: u64) -> bool {
+        now < self.ahead_until(stale_after_ms)
+    }
+
+    fn ahead_until(&self, stale_after_ms: u64) -> UnixMs {
+        let skew_ms = whole_ms(CLOCK_SKEW_MAX);
+        let observed = self.observed_at.unwrap_or_default().get().saturating_sub(skew_ms);
+        let last_seen = if self.row_count > 0 { self.last_seen_ms.get() } else { 0 };
+        UnixMs::new(observed.max(last_seen.saturating_sub(stale_after_ms.max(skew_ms))))
+    }
 }
 
 /// All that is known of one feed, whether or not it is in the presence view.
@@ -219,6 +235,12 @@ impl Feed {
     pub fn presence(&self) -> Option<Presence> {
         self.declaration.as_ref()?.presence(self.observation.as_ref())
     }
+
+    /// The time until which its row says `ahead`, if it has a row and an observation.
+    pub(crate) fn ahead_until(&self) -> Option<UnixMs> {
+        let declaration = self.declaration.as_ref().filter(|_| self.presence().is_some())?;
+        Some(self.observation.as_ref()?.ahead_until(declaration.stale_after_ms))
+    }
 }
 
 /// One row of the presence view: an active declaration, joined with its observation.
@@ -236,12 +258,15 @@ pub struct PresenceRow {
     pub observation_age_ms: Option<u64>,
     /// Whether the observer itself has gone quiet, so that the verdict is frozen.
     pub observation_stale: bool,
+    /// Whether the observation [is ahead of the clock](Observation::is_ahead_of), so that the verdict
+    /// proves nothing.
+    pub ahead: bool,
 }
 
 impl PresenceRow {
-    /// Whether a check should pass: the feed is present, and its observation is fresh.
+    /// Whether a check should pass: the feed is present, and its observation is fresh and plausible.
     pub fn is_healthy(&self) -> bool {
-        self.presence == Presence::Present && !self.observation_stale
+        self.presence == Presence::Present && !self.observation_stale && !self.ahead
     }
 }
 
@@ -263,6 +288,10 @@ struct FlatRow {
     observation_age_ms: Option<u64>,
     /// Whether the observer itself has gone quiet, so that the verdict is frozen.
     observation_stale: bool,
+    /// Whether the last event or the observation is implausibly far in the future, so that the
+    /// verdict proves nothing.
+    #[serde(default)]
+    ahead: bool,
 }
 
 impl From<PresenceRow> for FlatRow {
@@ -279,6 +308,7 @@ impl From<PresenceRow> for FlatRow {
             presence: row.presence,
             observation_age_ms: row.observation_age_ms,
             observation_stale: row.observation_stale,
+            ahead: row.ahead,
         }
     }
 }
@@ -293,8 +323,9 @@ impl From<FlatRow> for PresenceRow {
             measured_cadence_ms: row.measured_cadence_ms.unwrap_or_default(),
             observed_at: row.observed_at,
         });
-        let FlatRow { declaration, presence, observation_age_ms, observation_stale, .. } = row;
-        Self { declaration, observation, presence, observation_age_ms, observation_stale }
+        let FlatRow { declaration, presence, observation_age_ms, observation_stale, ahead, .. } =
+            row;
+        Self { declaration, observation, presence, observation_age_ms, observation_stale, ahead }
     }
 }
 
@@ -325,4 +356,7 @@ pub struct PresenceCounts {
     pub absent: u64,
     /// Feeds that were observed but never declared.
     pub undeclared: u64,
+    /// Feeds whose row says `ahead`. Each is also counted under its verdict.
+    #[serde(default)]
+    pub ahead: u64,
 }

@@ -2,9 +2,15 @@
 
 use super::{Page, PageRequest, View};
 use crate::{
-    Accepted, BuiltIn::Bookkeeping, Consumer, ConsumerId, Diagnostic, Digest, Error, FenceToken,
-    Follower, IdempotencyKey, KeyRange, LogId, LogIndex, Quarantine, Result, UnixMs,
-    projections::bookkeeping as keys, rows::decode_row,
+    Accepted,
+    BuiltIn::Bookkeeping,
+    Consumer, ConsumerId, Diagnostic, Digest, Entry, Error, FenceToken, Follower, ForkCause,
+    IdempotencyKey, KeyRange, LogId, LogIndex, Quarantine, Result, StreamIdentifier, UnixMs,
+    projections::{
+        bookkeeping as keys,
+        receipts::{self, Logged, Remembered},
+    },
+    rows::decode_row,
 };
 
 impl View<'_> {
@@ -16,6 +22,15 @@ impl View<'_> {
     /// The consumer with this id, or [`Error::NoSuchConsumer`].
     pub fn load_consumer(&self, id: &ConsumerId) -> Result<Consumer> {
         self.consumer(id)?.ok_or_else(|| Error::NoSuchConsumer(id.clone()))
+    }
+
+    /// Whether the consumer has a lease that keeps other owners out at the time `now`.
+    pub fn is_lease_running(&self, consumer: &Consumer, now: UnixMs) -> Result<bool> {
+        if consumer.lease.as_ref().is_none_or(|lease| lease.expires_at <= now) {
+            return Ok(false);
+        }
+        let slot = keys::lease_granted_at(self.tenant, &consumer.id);
+        Ok(self.rows[Bookkeeping].read(&slot)?.is_none_or(|at| !at.is_ahead_of(now)))
     }
 
     /// The tenant's consumers.
@@ -60,6 +75,25 @@ impl View<'_> {
         Ok(self.rows[Bookkeeping].read(&keys::next_fence())?.unwrap_or(FenceToken::new(1)))
     }
 
+    /// The entries of the whole store that recorded a fork of history, oldest first.
+    pub fn forks(&self) -> Result<Vec<(LogIndex, ForkCause)>> {
+        self.rows[Bookkeeping].collect(
+            &KeyRange::under(&keys::forks()),
+            usize::MAX,
+            |key, bytes| decode_row(key, bytes).map(|keys::Fork { index, cause }| (index, cause)),
+        )
+    }
+
+    /// The last entry that asked the storage to create, grow, drop or purge this stream's logs.
+    pub fn work_requested_at(&self, id: &StreamIdentifier) -> Result<Option<LogIndex>> {
+        self.rows[Bookkeeping].read(&keys::work_requested_at(self.tenant, id))
+    }
+
+    /// How long before `now` an entry was logged, at least, even if its commit time is ahead.
+    pub fn age_ms(&self, entry: &Entry, now: UnixMs) -> Result<u64> {
+        Logged::of(entry).age_ms(self.rows[Bookkeeping], now)
+    }
+
     /// What the first request with this key was told, if it is remembered and was the same.
     pub(crate) fn first_try(
         &self,
@@ -67,14 +101,16 @@ impl View<'_> {
         fingerprint: Digest,
         now: UnixMs,
     ) -> Result<Option<Accepted>> {
-        let remembered = self.rows[Bookkeeping].read(&keys::remembered(self.tenant, key))?;
-        let Some(first) = remembered.filter(|first| !first.is_expired(now)) else {
+        let rows = self.rows[Bookkeeping];
+        let remembered = rows.read(&receipts::remembered(self.tenant, key))?;
+        let Some(Remembered { logged, receipt }) = remembered else { return Ok(None) };
+        if logged.is_expired(rows, now)? {
             return Ok(None);
-        };
-        if first.receipt.fingerprint != fingerprint {
-            return Err(Error::IdempotencyConflict { key: key.clone(), first_at: first.index });
         }
-        let (index, replies) = (first.index, first.receipt.replies);
+        if receipt.fingerprint != fingerprint {
+            return Err(Error::IdempotencyConflict { key: key.clone(), first_at: logged.index });
+        }
+        let (index, replies) = (logged.index, receipt.replies);
         Ok(Some(Accepted { index, replies, warnings: Vec::new(), repeated: true }))
     }
 }

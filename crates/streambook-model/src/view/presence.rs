@@ -1,6 +1,6 @@
 //! Questions about feeds.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use derive_setters::Setters;
 
@@ -8,7 +8,7 @@ use super::{Page, PageRequest, View};
 use crate::{
     BindingId, BuiltIn, Error, Feed, FeedKey, KeyRange, OBSERVATION_STALE_AFTER_DEFAULT,
     Observation, Presence, PresenceCounts, PresenceRow, Result, UnixMs,
-    projections::presence::{self as keys, Set},
+    projections::presence::{self as keys, Counts, Set},
     rows::decode_row,
 };
 
@@ -71,6 +71,7 @@ impl PresenceFilter {
     fn row(&self, feed: Feed, now: UnixMs) -> Option<PresenceRow> {
         let presence =
             feed.presence().filter(|&it| self.presence.is_none_or(|wanted| wanted == it))?;
+        let ahead = feed.ahead_until().is_some_and(|until| now < until);
         let Feed { declaration, observation } = feed;
         let observation_age_ms =
             observation.as_ref().and_then(|it| it.observed_at).map(|at| now.since(at));
@@ -82,6 +83,7 @@ impl PresenceFilter {
             presence,
             observation_age_ms,
             observation_stale,
+            ahead,
         })
     }
 }
@@ -117,21 +119,30 @@ impl View<'_> {
         self.page_of_feeds(Some(Set::Undeclared), filter, page, |feed| feed.observation)
     }
 
-    /// How many feeds have each verdict.
-    pub fn presence_counts(&self) -> Result<PresenceCounts> {
-        Ok(self.rows[BuiltIn::Presence].read(&keys::counts(self.tenant))?.unwrap_or_default())
+    /// How many feeds have each verdict, and how many are ahead of the time `now`.
+    pub fn presence_counts(&self, now: UnixMs) -> Result<PresenceCounts> {
+        let rows = self.rows[BuiltIn::Presence];
+        let Counts { present, stale, absent, undeclared } =
+            rows.read(&keys::counts(self.tenant))?.unwrap_or_default();
+        let (times, mut ahead) = (keys::ahead_until(self.tenant), 0);
+        let later = KeyRange::under(&times).after(&times.number(now.get()));
+        rows.scan(&later, &mut |key, bytes| {
+            ahead += decode_row::<u64>(key, bytes)?;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(PresenceCounts { present, stale, absent, undeclared, ahead })
     }
 
-    pub(crate) fn feeds_of_binding(&self, binding: &BindingId) -> Result<Vec<FeedKey>> {
+    /// Visits the unreleased feeds that `binding` owns, one at a time, as there may be millions.
+    pub(crate) fn for_each_feed_of(
+        &self,
+        binding: &BindingId,
+        mut visit: impl FnMut(Feed) -> Result<()>,
+    ) -> Result<()> {
         let set = Set::Binding(binding.as_str()).key(self.tenant);
-        let owned = self.rows[BuiltIn::Presence].collect(
-            &KeyRange::under(&set),
-            usize::MAX,
-            |key, _| {
-                Ok(self.member(&key[set.len()..])?.declaration.map(|declaration| declaration.key))
-            },
-        )?;
-        Ok(owned.into_iter().flatten().collect())
+        self.rows[BuiltIn::Presence].scan(&KeyRange::under(&set), &mut |key, _| {
+            visit(self.member(&key[set.len()..])?).map(ControlFlow::Continue)
+        })
     }
 
     fn page_of_feeds<T>(

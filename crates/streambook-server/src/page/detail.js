@@ -1,7 +1,7 @@
 // The side panel: one feed, or one stream with its resolved table and its history.
 
 import { Problem, get } from "./api.js";
-import { IDENTITY, observed, silence } from "./feeds.js";
+import { IDENTITY, observed, silence, verdict } from "./feeds.js";
 import { badge, byId, duration, el, number, printable, soft, text, time, update, words } from "./show.js";
 
 const HISTORY_SHOWN = 50;
@@ -69,7 +69,7 @@ function ofFeed(row) {
   if (!row) return el("p", {}, "It has been released or made inactive.");
   const hasRows = row.row_count > 0;
   return facts(
-    ["Verdict", badge(row.presence)],
+    ["Verdict", verdict(row)],
     hasRows && ["Silent for", [silence(row), soft(" when observed")]],
     ["Stale after", duration(row.stale_after_ms)],
     ["Observed", observed(row)],

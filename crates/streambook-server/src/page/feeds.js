@@ -11,6 +11,9 @@ const ROWS_PER_PAGE = 25;
 const isNarrowed = (filters) => IDENTITY.some((field) => filters[field]);
 export const keyOf = (row) => JSON.stringify(IDENTITY.map((field) => row[field]));
 
+// A time in the future makes a dead feed look present.
+export const verdict = (row) => badge(row.ahead ? "ahead" : row.presence);
+
 export function observed(row) {
   if (row.observation_age_ms == null) return soft("never");
   const age = ago(row.observation_age_ms);
@@ -24,7 +27,7 @@ export function silence(row) {
 }
 
 const COLUMNS = [
-  ["Verdict", (row) => badge(row.presence)],
+  ["Verdict", verdict],
   ["Exchange", (row) => text(row.exchange)],
   ["Market", (row) => text(row.market_type)],
   ["Symbol", (row) => el("button", { class: "link", "data-key": keyOf(row) }, text(row.symbol))],
@@ -48,7 +51,7 @@ async function loadPage({ tenant, filters, pages }) {
   const matches = isNarrowed(filters) && pages.length === 0 && (await list({ presence: null }));
   if (!matches || matches.next_page_token) return list({ order: "worst_first", page_token: pages.at(-1) });
   const verdicts = filters.presence ? [filters.presence] : WORST_FIRST;
-  const isOverdue = (row) => row.presence === "present" && row.observation_stale;
+  const isOverdue = (row) => row.presence === "present" && (row.observation_stale || row.ahead);
   const rows = matches.items.toSorted((a, b) => isOverdue(b) - isOverdue(a));
   return { items: verdicts.flatMap((verdict) => rows.filter((row) => row.presence === verdict)) };
 }
@@ -71,6 +74,9 @@ export function showFeeds(view, { counts, page }) {
   const overdue = page.items.filter((row) => row.observation_stale).length;
   byId("overdue").hidden = overdue === 0;
   update(byId("overdue"), `${overdue} of these verdicts may be out of date: not observed for over 15 minutes.`);
+  byId("ahead").hidden = counts.ahead === 0;
+  const advice = "Check the observer's --time-zone and the clocks.";
+  update(byId("ahead"), `${number(counts.ahead)} of the feeds had a time in the future, and may be dead. ${advice}`);
   showPaging(view, counts, page, isNarrowed(view.filters) ? null : (counts[presence] ?? declared));
 }
 

@@ -97,7 +97,7 @@ function askForToken(refusal) {
   [tenants, shown] = [null, null];
   byId("detail").close();
   // Nothing that the last token could see stays behind.
-  const filled = "#tenant, #feeds, #range, #consumers, #projections, #detail-title, #detail-body, #counts b";
+  const filled = "#tenant, #feeds, #ahead, #range, #consumers, #projections, #detail-title, #detail-body, #counts b";
   document.querySelectorAll(filled).forEach((element) => element.replaceChildren());
   document.querySelector("main").hidden = byId("tenant").hidden = byId("lookup").hidden = true;
   document.title = "Streambook";

@@ -37,7 +37,8 @@ fn filters_narrow_rows_and_counts() {
     ] {
         assert_eq!(listed(&server.get(&format!("presence?{query}")), "/symbol"), symbols);
     }
-    let counts = json!({"present": 2, "stale": 1, "absent": 2, "undeclared": 1, "index": 2});
+    let counts =
+        json!({"present": 2, "stale": 1, "absent": 2, "undeclared": 1, "ahead": 0, "index": 2});
     assert_eq!(server.get("presence/summary"), counts);
     assert_eq!(server.get("presence/summary?exchange=x"), counts);
     assert_eq!(server.get("presence/summary?symbol=b")["absent"], 0);
@@ -88,6 +89,27 @@ fn a_present_feed_that_nobody_observes_comes_before_the_healthy() {
     assert_pages(&server, "order=worst_first&presence=absent", "ce");
     let never = format!("order=worst_first&observation_stale_after_ms={now}", now = now.get() * 2);
     assert_pages(&server, &never, "cebadfghijklmnopq");
+}
+
+#[test]
+fn a_feed_that_is_ahead_is_flagged_counted_and_listed_before_the_healthy() {
+    let server = populated();
+    let now = server.store.now().get();
+    let seen_at = |symbol, at: u64| {
+        feed(symbol, json!({"first_seen_ms": 0, "last_seen_ms": at, "row_count": 2}))
+    };
+    let observations = [seen_at("a", now + 60_000), seen_at("d", now + 8 * 3_600_000)];
+    let written = server.call("POST observations", json!({"observations": observations}));
+    assert!(written["warnings"][0].as_str().unwrap().contains("--time-zone"), "{written}");
+
+    assert_eq!(
+        listed(&server.get("presence"), "/ahead"),
+        json!([false, false, false, true, false])
+    );
+    for (query, ahead) in [("", 1), ("symbol=d", 1), ("symbol=a", 0)] {
+        assert_eq!(server.get(&format!("presence/summary?{query}"))["ahead"], ahead);
+    }
+    assert_pages(&server, "order=worst_first", "cebda");
 }
 
 #[test]

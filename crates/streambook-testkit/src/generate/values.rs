@@ -7,9 +7,11 @@ use streambook_model::{limits::NAME_BYTES_MAX, *};
 use super::{dice::Dice, policies::policy};
 
 const DAY_MS: i64 = 86_400_000;
-/// Each lies on one side of an edge: a lease, staleness, the idempotency window.
-const CLOCK_JUMPS_MS: [i64; 8] = [1, 999, 1000, -5000, 60_000, 900_001, DAY_MS, DAY_MS + 1];
-const OFFSETS_MS: [i64; 8] = [0, -1, -1000, -60_000, -60_001, -DAY_MS, 1000, DAY_MS];
+/// Each lies on one side of an edge: a lease, staleness, a suspect time, the idempotency window.
+const CLOCK_JUMPS_MS: [i64; 11] =
+    [1, 999, 1000, -5000, 60_000, 900_001, DAY_MS, DAY_MS + 1, -300_000, -300_001, -2 * DAY_MS];
+const OFFSETS_MS: [i64; 10] =
+    [0, -1, -1000, -60_000, -60_001, -DAY_MS, 1000, DAY_MS, 300_000, 300_001];
 
 pub(super) fn later(dice: &mut Dice<'_>, now: UnixMs) -> UnixMs {
     shifted(now, dice.maybe(3, |dice| dice.pick(&CLOCK_JUMPS_MS)).unwrap_or(0))

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use streambook_model::{ErrorCode::*, *};
 
-use super::{Action, DAY_MS, Model, Verdict, require, rules};
+use super::{Action, DAY_MS, Model, Verdict, is_ahead, require, rules};
 
 const BUILT_IN: [&str; 6] =
     ["catalog", "tombstones", "materialization", "presence", "bookkeeping", "history"];
@@ -37,6 +37,8 @@ pub(crate) struct Hold {
     acquired_at: UnixMs,
     expires_at: u64,
     taken_from: Option<Owner>,
+    #[serde(skip)]
+    granted_at: UnixMs,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -64,7 +66,9 @@ impl Reader {
     }
 
     fn is_running(&self, now: UnixMs) -> bool {
-        self.lease.as_ref().is_some_and(|lease| lease.expires_at > now.get())
+        self.lease
+            .as_ref()
+            .is_some_and(|it| it.expires_at > now.get() && !is_ahead(it.granted_at, now))
     }
 }
 
@@ -105,7 +109,7 @@ impl Action<'_> {
             Command::RecordDiagnostic { follower, severity, index, message } => {
                 let report = json!({
                     "follower": follower, "severity": severity, "index": index, "message": message,
-                    "at": self.now,
+                    "at": self.committed_at,
                 });
                 Ok(self.diagnose(key_of(follower), report))
             }
@@ -128,7 +132,14 @@ impl Action<'_> {
         require(taken_from.is_none() || !reader.is_running(self.now), LeaseHeld)?;
         self.issued.fence += 1;
         let (owner, fence) = (owner.clone(), self.issued.fence);
-        let lease = Some(Hold { owner, fence, acquired_at: self.now, expires_at, taken_from });
+        let lease = Some(Hold {
+            owner,
+            fence,
+            acquired_at: self.now,
+            expires_at,
+            taken_from,
+            granted_at: self.now,
+        });
         let reply = json!(lease);
         self.keep(Reader { subject: Some(subject.clone()), lease, ..reader });
         Ok(reply)
@@ -137,7 +148,10 @@ impl Action<'_> {
     fn renew(&mut self, id: &ConsumerId, fence: FenceToken, ms: u64) -> Verdict {
         let expires_at = self.expires_at(ms)?;
         let (reader, lease) = self.leased(id, fence)?;
-        let lease = Some(Hold { expires_at, ..lease });
+        // The log has the clock only if the commit time is ahead of it.
+        let granted_at =
+            if is_ahead(self.committed_at, self.now) { self.now } else { self.committed_at };
+        let lease = Some(Hold { expires_at, granted_at, ..lease });
         let reply = json!(lease);
         self.keep(Reader { lease, ..reader });
         Ok(reply)
@@ -197,7 +211,7 @@ impl Action<'_> {
         }
         require((1..=self.head.get()).contains(&index.get()), InvalidArgument)?;
         let (follower, actor) = (follower.clone(), self.request.actor.clone());
-        let skip = Skip { follower, index, reason, actor, at: self.now };
+        let skip = Skip { follower, index, reason, actor, at: self.committed_at };
         if !self.catalog.quarantines.contains_key(&(key.clone(), index)) {
             self.change().quarantines.insert((key, index), skip);
         }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use streambook_model::{ErrorCode::InvalidArgument, *};
 
-use super::{Action, Catalog, DAY_MS, Verdict, plain, require, rules};
+use super::{Action, Catalog, DAY_MS, Verdict, is_ahead, plain, require, rules};
 
 #[derive(Default, serde::Serialize)]
 struct Count {
@@ -30,7 +30,8 @@ impl Action<'_> {
         for mut row in rows.iter().cloned() {
             rules::feed(&row.key)?;
             row.stream.as_ref().map_or(Ok(()), rules::identifier)?;
-            row.updated_at = Some(self.believable(row.updated_at)?);
+            let before = self.catalog.declared.get(&row.key).and_then(|it| it.updated_at);
+            row.updated_at = Some(self.believable(row.updated_at.unwrap_or(self.stamp(before)))?);
             row.binding_id = row.binding_id.or(sync.cloned());
             *if self.put(row) { &mut count.applied } else { &mut count.superseded } += 1;
         }
@@ -51,7 +52,8 @@ impl Action<'_> {
             let row = row.unwrap_or_else(|| Declaration::new(key.clone()).with_deleted(true));
             if binding.is_none_or(|it| row.binding_id.as_ref() == Some(it)) {
                 count.released += u64::from(!row.deleted);
-                let at = row.updated_at.map_or(self.now, |at| at.max(self.now));
+                let at = row.updated_at.filter(|&at| !is_ahead(at, self.now));
+                let at = at.map_or(self.now, |at| at.max(self.now));
                 self.put(row.with_deleted(true).with_updated_at(at));
             }
         }
@@ -61,7 +63,7 @@ impl Action<'_> {
     /// Whether the row now stands.
     fn put(&mut self, row: Declaration) -> bool {
         let before = self.catalog.declared.get(&row.key);
-        let stands = before.is_none_or(|it| it.updated_at <= row.updated_at);
+        let stands = self.replaces(row.updated_at, before.and_then(|it| it.updated_at));
         if stands && before != Some(&row) {
             self.change().declared.insert(row.key.clone(), row);
         }
@@ -72,13 +74,12 @@ impl Action<'_> {
         let mut count = Count::default();
         for mut row in rows.iter().cloned() {
             rules::feed(&row.key)?;
-            row.observed_at = Some(self.believable(row.observed_at)?);
-            require(
-                row.first_seen_ms <= self.believable(Some(row.last_seen_ms))?,
-                InvalidArgument,
-            )?;
             let before = self.catalog.observed.get(&row.key);
-            let stands = before.is_none_or(|it| it.observed_at <= row.observed_at);
+            let before_at = before.and_then(|it| it.observed_at);
+            row.observed_at =
+                Some(self.believable(row.observed_at.unwrap_or(self.stamp(before_at)))?);
+            require(row.first_seen_ms <= self.believable(row.last_seen_ms)?, InvalidArgument)?;
+            let stands = self.replaces(row.observed_at, before_at);
             if stands && before != Some(&row) {
                 self.change().observed.insert(row.key.clone(), row);
             }
@@ -87,8 +88,20 @@ impl Action<'_> {
         Ok(count)
     }
 
-    fn believable(&self, time: Option<UnixMs>) -> Verdict<UnixMs> {
-        let time = time.unwrap_or(self.now);
+    fn replaces(&self, new: Option<UnixMs>, old: Option<UnixMs>) -> bool {
+        let Some((new, old)) = new.zip(old) else { return true };
+        old <= new
+            || self.believable(old).is_err()
+            || (is_ahead(old, self.now) && !is_ahead(new, self.now))
+    }
+
+    /// The time of a row that gives none, and follows one with the time `old`.
+    fn stamp(&self, old: Option<UnixMs>) -> UnixMs {
+        let is_own = |old: &UnixMs| (self.now..=self.committed_at).contains(old);
+        old.filter(is_own).filter(|&old| !is_ahead(old, self.now)).unwrap_or(self.now)
+    }
+
+    fn believable(&self, time: UnixMs) -> Verdict<UnixMs> {
         require(time.get().saturating_sub(self.now.get()) <= DAY_MS, InvalidArgument).map(|()| time)
     }
 }
@@ -119,6 +132,9 @@ fn joined(declared: &Declaration, observed: Option<&Observation>, now: UnixMs) -
     row["age_ms"] = json!(age);
     row["observation_age_ms"] = json!(observation_age);
     row["observation_stale"] = json!(observation_age.is_some_and(|age| age > 15 * 60 * 1000));
+    let lead = |time: Option<u64>| time.unwrap_or(0).saturating_sub(now.get());
+    let allowed = declared.stale_after_ms.max(rules::SKEW_MS);
+    row["ahead"] = json!(lead(observed_at) > rules::SKEW_MS || lead(last_seen) > allowed);
     row["presence"] = json!(match age {
         None => "absent",
         Some(age) if age <= declared.stale_after_ms => "present",

@@ -7,6 +7,7 @@ mod consumers;
 mod feeds;
 mod namespaces;
 mod queries;
+mod receipts;
 mod resolve;
 mod rules;
 mod script;
@@ -20,7 +21,8 @@ use streambook_model::*;
 
 use self::{
     consumers::{FollowerKey, Reader, Skip},
-    rules::{DAY_MS, require},
+    receipts::{FirstTry, Receipts},
+    rules::{DAY_MS, is_ahead, require},
     streams::{Grave, Stream},
 };
 
@@ -37,7 +39,8 @@ pub struct Model {
     committed_at: UnixMs,
     issued: Issued,
     tenants: BTreeMap<TenantName, Catalog>,
-    first_tries: BTreeMap<(TenantName, IdempotencyKey), FirstTry>,
+    receipts: Receipts,
+    forks: Vec<(LogIndex, ForkCause)>,
 }
 
 /// The last of each kind of id that was given out.
@@ -45,14 +48,6 @@ pub struct Model {
 struct Issued {
     log_id: u64,
     fence: u64,
-}
-
-#[derive(Clone, Debug)]
-struct FirstTry {
-    steps: Vec<Step>,
-    at: UnixMs,
-    index: LogIndex,
-    replies: Vec<Value>,
 }
 
 /// All that one tenant has.
@@ -83,6 +78,7 @@ struct Action<'a> {
     staging: Staging,
     head: LogIndex,
     now: UnixMs,
+    committed_at: UnixMs,
 }
 
 /// The real catalog answered otherwise than the [`Model`].
@@ -107,7 +103,8 @@ impl Model {
             committed_at: UnixMs::default(),
             issued: Issued::default(),
             tenants: BTreeMap::from([(TenantName::default(), Catalog::default())]),
-            first_tries: BTreeMap::new(),
+            receipts: Receipts::default(),
+            forks: Vec::new(),
         }
     }
 
@@ -144,10 +141,9 @@ impl Model {
     }
 
     pub(crate) fn predict(&mut self, request: &Request, now: UnixMs) -> Verdict {
-        let now = now.max(self.committed_at);
+        let committed_at = now.max(self.committed_at);
         let key = request.idempotency_key.clone().map(|key| (request.tenant.clone(), key));
-        let first = key.as_ref().and_then(|key| self.first_tries.get(key));
-        if let Some(first) = first.filter(|first| now.get() - first.at.get() <= DAY_MS) {
+        if let Some(first) = key.as_ref().and_then(|key| self.receipts.get(key, now)) {
             require(first.steps == request.steps, ErrorCode::IdempotencyConflict)?;
             return Ok(receipt(first.index, &first.replies, true));
         }
@@ -157,10 +153,13 @@ impl Model {
         let replies = replies.collect::<Verdict<Vec<_>>>()?;
         require(after.tenants.contains_key(&request.tenant), ErrorCode::NoSuchTenant)?;
         if wrote && !request.dry_run {
-            *self = Self { head: self.head.next(), committed_at: now, ..after };
-            let (steps, replies) = (request.steps.clone(), replies.clone());
-            let first = FirstTry { steps, at: now, index: self.head, replies };
-            self.first_tries.extend(key.map(|key| (key, first)));
+            *self = Self { head: self.head.next(), committed_at, ..after };
+            let (steps, replies, index) = (request.steps.clone(), replies.clone(), self.head);
+            let clock = is_ahead(committed_at, now).then_some(now);
+            self.receipts.note_entry(index, committed_at, clock);
+            if let Some(key) = key {
+                self.receipts.push(FirstTry { key, steps, index, committed_at, clock, replies });
+            }
         }
         Ok(receipt(self.head, &replies, false))
     }
@@ -170,20 +169,23 @@ impl Model {
         require(!is_new || step.command == Command::CreateTenant, ErrorCode::NoSuchTenant)?;
         let Self { staging, head, .. } = *self;
         let catalog = self.tenants.entry(request.tenant.clone()).or_default();
+        let (issued, committed_at) = (&mut self.issued, now.max(self.committed_at));
         let mut action =
-            Action { catalog, issued: &mut self.issued, wrote, request, staging, head, now };
+            Action { catalog, issued, wrote, request, staging, head, now, committed_at };
         if let Some(expected) = step.expected_version {
             action.expect_version(&step.command, expected)?;
         }
         match &step.command {
             Command::CreateTenant => {
                 require(is_new, ErrorCode::AlreadyExists)?;
-                action.change().created_at = Some(now);
+                action.change().created_at = Some(committed_at);
             }
             Command::Upkeep(Upkeep::RecordRebuild { .. }) => *wrote = true,
-            Command::Upkeep(Upkeep::Fork(_)) => {
+            Command::Upkeep(Upkeep::Fork(cause)) => {
                 *wrote = true;
-                self.fork(now);
+                self.forks.retain(|(index, _)| *index != head.next());
+                self.forks.push((head.next(), *cause));
+                self.fork(committed_at);
             }
             command => return action.perform(command),
         }

@@ -56,6 +56,7 @@ impl Model {
         ask!(view.tenant_exists() => Ok(catalog.is_some()));
         ask!(view.next_log_id() => Ok(self.issued.log_id + 1));
         ask!(view.next_fence() => Ok(self.issued.fence + 1));
+        ask!(view.forks() => Ok(&self.forks));
         let created = self.tenants.iter().filter(|(_, it)| it.created_at.is_some());
         let created =
             created.map(|(name, it)| json!({ "name": name, "created_at": it.created_at }));
@@ -152,9 +153,10 @@ impl Catalog {
     fn check_feeds(&self, view: &View<'_>, feeds: &BTreeSet<FeedKey>, now: UnixMs) -> Checked {
         let (rows, undeclared) = (self.presence(now), self.undeclared());
         let count = |verdict: &str| rows.iter().filter(|row| row["presence"] == verdict).count();
-        ask!(view.presence_counts() => Ok(json!({
+        ask!(view.presence_counts(now) => Ok(json!({
             "present": count("present"), "stale": count("stale"), "absent": count("absent"),
             "undeclared": undeclared.len(),
+            "ahead": rows.iter().filter(|row| row["ahead"] == true).count(),
         })));
         list!(view.swept_presence(now) => rows.iter().filter(|row| !row["stream"].is_null()));
 

@@ -5,6 +5,11 @@ use streambook_model::{ErrorCode::*, *};
 use super::Verdict;
 
 pub(super) const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+pub(super) const SKEW_MS: u64 = 5 * 60 * 1000;
+
+pub(super) fn is_ahead(time: UnixMs, now: UnixMs) -> bool {
+    time.get().saturating_sub(now.get()) > SKEW_MS
+}
 
 pub(super) fn require(holds: bool, otherwise: ErrorCode) -> Verdict<()> {
     if holds { Ok(()) } else { Err(otherwise) }

@@ -252,7 +252,7 @@ impl Action<'_> {
 
     fn bury(&mut self, id: &StreamIdentifier, purge_requested: bool) {
         let logs = self.catalog.streams.remove(id).map(|it| it.all_logs()).unwrap_or_default();
-        let (at, index) = (self.now, self.head.next());
+        let (at, index) = (self.committed_at, self.head.next());
         let grave = Grave { at, index, logs, purge_requested, is_purged: false };
         self.catalog.graves.insert(id.clone(), grave);
         self.touch(id);

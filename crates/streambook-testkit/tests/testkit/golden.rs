@@ -96,11 +96,11 @@ fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
             1,
             "d3e1dfe0a73649af1b7afdf0bf7ead7e7a083b26af541af01d6810fccf6762cc",
         ),
-        (BuiltIn::Presence, 2, "b2265d095b245927cd914c4756014dbf81c5670d11ca5aed2fa84bc4a03e85a8"),
+        (BuiltIn::Presence, 3, "6d90fbf0044a882a50c0f130c159c16af19c643a3c6e0a87cce6ea18fda831de"),
         (
             BuiltIn::Bookkeeping,
-            1,
-            "66dc201f1e5c167c293c69d6452fdcdd3c5e46a92df4d8d0d8a7953cdb9a10be",
+            2,
+            "aa9e890a93548798b6da29f4454b6bb1341a83447e4012095b6807c984e288d7",
         ),
         (BuiltIn::History, 1, "b597512b42ec55c53c6a26d26100a131e121f9368e2cc9b9436e69b0c0f2b34a"),
     ];
@@ -228,5 +228,6 @@ fn a_small_entry_cannot_decode_to_a_huge_one() {
 #[test]
 fn the_limits_that_decoding_and_applying_use_are_part_of_the_format() {
     assert_eq!((limits::NAME_BYTES_MAX, ENTRY_BYTES_MAX), (1 << 10, 1 << 26));
-    assert_eq!((BuiltIn::Bookkeeping.version(), limits::IDEMPOTENCY_WINDOW.as_secs()), (1, 86_400));
+    assert_eq!((BuiltIn::Bookkeeping.version(), limits::IDEMPOTENCY_WINDOW.as_secs()), (2, 86_400));
+    assert_eq!((BuiltIn::Presence.version(), limits::CLOCK_SKEW_MAX.as_secs()), (3, 300));
 }

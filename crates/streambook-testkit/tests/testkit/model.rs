@@ -62,10 +62,10 @@ proptest! {
         for turn in &script.turns {
             now = now.max(turn.now);
             let unique = u128::from(single.head().get()).to_be_bytes();
-            let stamp = Stamp { now, mutation_id: MutationId::from_bytes(unique), salt: Salt::from_bytes(unique) };
+            let stamp = Stamp { now, committed_at: now, mutation_id: MutationId::from_bytes(unique), salt: Salt::from_bytes(unique) };
             let alone = single.execute(turn.request.clone(), now);
             let alone = alone.map(|(accepted, entry)| (accepted, entry.map(|it| it.encode())));
-            prop_assert_eq!(group.propose(turn.request.clone(), stamp), alone);
+            prop_assert_eq!(group.propose(turn.request.clone(), stamp).map_err(StepError::into_error), alone);
         }
         for (projection, changes) in group.into_changes().iter() {
             prop_assert_eq!(digest(&changes.over(&empty))?, digest(single.rows(projection))?);

@@ -6,7 +6,7 @@ use streambook_testkit::generate;
 
 use crate::{config, create, id, request};
 
-fn assert_outcomes_survive(outcomes: &[Result<Accepted>]) {
+fn assert_outcomes_survive(outcomes: &[Result<Accepted, StepError>]) {
     let mut bytes = Vec::new();
     outcomes.iter().for_each(|outcome| wire::write_outcome(outcome, &mut bytes));
     assert_eq!(wire::read_outcomes(&bytes).unwrap(), outcomes);
@@ -23,7 +23,9 @@ proptest! {
         prop_assert_eq!(wire::read_requests(&bytes).unwrap(), requests);
 
         let mut state = MemoryState::new(script.staging);
-        let outcomes = script.turns.into_iter().map(|turn| Ok(state.execute(turn.request, turn.now)?.0));
+        let outcomes = script.turns.into_iter().enumerate().map(|(at, turn)| {
+            Ok(state.execute(turn.request, turn.now).map_err(|error| StepError::at(at, at + 1, error))?.0)
+        });
         assert_outcomes_survive(&outcomes.collect::<Vec<_>>());
     }
 }
@@ -37,10 +39,12 @@ fn faults_keep_their_type_and_place() {
         Place::Payload(LogId::new(3), 9),
         Place::File("log/CURRENT".into()),
     ];
-    assert_outcomes_survive(&places.map(|place| Err(Error::damaged(place, "a flipped bit"))));
+    assert_outcomes_survive(
+        &places.map(|place| Err(Error::damaged(place, "a flipped bit").into())),
+    );
     assert_outcomes_survive(&[
-        Err(Error::Closed("the store".into())),
-        Err(Error::io("sync", "no space")),
+        Err(Error::Closed("the store".into()).into()),
+        Err(Error::io("sync", "no space").into()),
     ]);
 }
 

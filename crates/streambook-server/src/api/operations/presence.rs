@@ -52,7 +52,7 @@ pub enum Order {
     /// By exchange, market type, symbol and datatype.
     #[default]
     Key,
-    /// Absent, stale, present with `observation_stale`, then the healthy; each by key.
+    /// Absent, stale, present with `ahead` or `observation_stale`, then the healthy; each by key.
     WorstFirst,
 }
 
@@ -98,7 +98,7 @@ pub struct PresenceSummary {
     pub index: LogIndex,
 }
 
-/// Count the feeds by verdict. Without a filter it reads one row.
+/// Count the feeds by verdict. Without a filter it scans no feeds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SummarisePresence {
@@ -121,7 +121,9 @@ impl Operation for SummarisePresence {
         }
         let (filter, mut counts) = (PresenceFilter::from(self.feeds), PresenceCounts::default());
         for row in catalog.presence(filter.clone())? {
-            *match row?.presence {
+            let row = row?;
+            counts.ahead += u64::from(row.ahead);
+            *match row.presence {
                 Presence::Present => &mut counts.present,
                 Presence::Stale => &mut counts.stale,
                 _ => &mut counts.absent,

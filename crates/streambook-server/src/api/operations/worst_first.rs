@@ -11,7 +11,7 @@ use crate::Problem;
 enum Band {
     Absent,
     Stale,
-    /// Present when it was last observed, which was too long ago. That depends on the time of the
+    /// Present, but observed too long ago or ahead of the clock. That depends on the time of the
     /// query, so no index has these: finding them takes a pass over the present feeds.
     Overdue,
     Present,
@@ -28,7 +28,7 @@ impl Band {
 
     /// Whether it takes this row of its verdict.
     fn takes(self, row: &PresenceRow) -> bool {
-        self.verdict() != Presence::Present || row.observation_stale == (self == Self::Overdue)
+        self.verdict() != Presence::Present || row.is_healthy() == (self == Self::Present)
     }
 }
 

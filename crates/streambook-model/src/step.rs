@@ -1,0 +1,100 @@
+//! One command of a request, and errors that say which of several was at fault.
+
+use std::fmt;
+
+use crate::{Actor, Command, Error, MetadataVersion, StoreId, TenantName, secrets::redact_text};
+
+/// A command, and the version that its stream must be at.
+///
+/// One that `Mutation::into_step` made is refused by any other tenant or store.
+#[derive(Clone, Debug, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    /// What to do.
+    pub command: Command,
+    /// With this set, any other version is a `version_conflict`.
+    pub expected_version: Option<MetadataVersion>,
+    /// Checked before the step is sent, and no part of its bytes or its equality.
+    #[doc(hidden)]
+    pub origin: Option<Box<StepOrigin>>,
+}
+
+/// What the mutation that became a step had, and its entry must have too.
+#[derive(Clone, derive_more::Debug, PartialEq, Eq)]
+pub struct StepOrigin {
+    /// The store that it was made for.
+    pub store: StoreId,
+    /// The tenant that it was made for.
+    pub tenant: TenantName,
+    /// The actor of its catalog, unless that was the store's own.
+    pub actor: Option<Actor>,
+    /// The reason that its method took as an argument.
+    #[debug("{:?}", reason.as_deref().map(redact_text))]
+    pub reason: Option<String>,
+}
+
+impl From<Command> for Step {
+    fn from(command: Command) -> Self {
+        Self { command, expected_version: None, origin: None }
+    }
+}
+
+impl PartialEq for Step {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { command, expected_version, origin: _ } = self;
+        *command == other.command && *expected_version == other.expected_version
+    }
+}
+
+/// Why a write failed, and at which of its steps.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StepError {
+    /// The step's position, from 0. There is none if the write had only one, or failed as a whole.
+    pub step: Option<usize>,
+    /// What went wrong.
+    pub error: Error,
+}
+
+impl StepError {
+    /// An error of the step at `position` among `count`.
+    #[doc(hidden)]
+    pub fn at(position: usize, count: usize, error: Error) -> Self {
+        Self { step: (count > 1).then_some(position), error }
+    }
+
+    /// The error, with its variant. Free text may name no record, so that gains the step.
+    // Not `From`: a second conversion into `Error` would break type inference at callers' `?`.
+    pub fn into_error(self) -> Error {
+        let Some(step) = self.step.map(name) else { return self.error };
+        match self.error {
+            Error::InvalidArgument(text) => Error::InvalidArgument(format!("{step}: {text}")),
+            Error::Unsupported(text) => Error::Unsupported(format!("{step}: {text}")),
+            Error::LimitExceeded { what, actual, limit } => {
+                Error::LimitExceeded { what: format!("{what} at {step}"), actual, limit }
+            }
+            error => error,
+        }
+    }
+}
+
+impl From<Error> for StepError {
+    fn from(error: Error) -> Self {
+        Self { step: None, error }
+    }
+}
+
+impl fmt::Display for StepError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.step {
+            Some(step) => write!(f, "{}: {}", name(step), self.error),
+            None => self.error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for StepError {}
+
+pub(crate) fn name(position: usize) -> String {
+    format!("step {position} (counting from 0)")
+}
