@@ -243,6 +243,29 @@ fn the_sweep_goes_on_after_an_append_and_a_sweep_under_a_wrong_clock() -> Outcom
     })
 }
 
+#[test]
+fn two_restores_of_one_backup_issue_different_log_ids_after_a_jump() -> Outcome {
+    let (rig, dir) = (jumped()?, tempfile::tempdir()?);
+    let mut backup = dir.path().join("backup");
+    rig.store().audit().backup(&backup)?;
+    // The second round starts from a store whose counters the first put ahead of the clock.
+    for round in ["a", "b"] {
+        let mut issued = Vec::new();
+        for copy in ["1", "2"] {
+            rig.clock.advance(HOUR);
+            let restored = dir.path().join(format!("{round}{copy}"));
+            audit::Audit::of_directory(&backup).restore(&restored)?;
+            let store = Store::open_with(&restored, rig.options.clone())?;
+            let stream = NewStream::new(id(round)).with_partitions(1000);
+            issued.extend(store.catalog().create_stream(stream).run()?.layout.log_ids.clone());
+            store.close()?;
+        }
+        assert!(issued.is_sorted_by(|a, b| a < b), "the later restore starts above the earlier");
+        backup = dir.path().join(format!("{round}1"));
+    }
+    Ok(())
+}
+
 fn copy_dir(from: &Path, to: &Path) -> std::io::Result<()> {
     for file in files(from) {
         let copy = to.join(file.strip_prefix(from).unwrap());

@@ -12,6 +12,9 @@ use crate::{
 /// After a fork, counters restart at the commit time times this. No store issues ids so fast, so
 /// that passes whatever lost entries issued, even after two restores of one backup.
 const IDS_PER_MS: u64 = 2048;
+/// While the commit time or a counter is ahead of the clock, it is the same for every restore of a
+/// backup. The clock times this is then added, which sets them apart, and leaves room for 300 forks.
+const IDS_PER_MS_WHILE_AHEAD: u64 = 8;
 /// The least that a fork raises a counter by, should the clock be far behind.
 const FORK_JUMP_MIN: u64 = 1 << 20;
 /// Leaves 2^40 ids below 2^53, the largest integer that every JSON reader keeps exact.
@@ -171,11 +174,18 @@ impl Decision<'_> {
     }
 
     pub(super) fn fork(&mut self, cause: ForkCause) -> Result<Reply> {
-        let by_clock = self.committed_at.get().saturating_mul(IDS_PER_MS).min(FORK_FLOOR_MAX);
-        let past = |counter: u64| by_clock.max(counter.saturating_add(FORK_JUMP_MIN));
-        let next_log_id = LogId::new(past(self.view.next_log_id()?.get()));
-        let next_fence = FenceToken::new(past(self.view.next_fence()?.get()));
+        let next_log_id = LogId::new(self.after_fork(self.view.next_log_id()?.get()));
+        let next_fence = FenceToken::new(self.after_fork(self.view.next_fence()?.get()));
         self.emit(Event::HistoryForked { cause, next_log_id, next_fence })
+    }
+
+    fn after_fork(&self, counter: u64) -> u64 {
+        let least = counter.saturating_add(FORK_JUMP_MIN);
+        let mut floor = self.committed_at.get().saturating_mul(IDS_PER_MS).max(least);
+        if UnixMs::new(floor / IDS_PER_MS).is_ahead_of(self.now) {
+            floor = floor.saturating_add(self.now.get().saturating_mul(IDS_PER_MS_WHILE_AHEAD));
+        }
+        floor.min(FORK_FLOOR_MAX).max(least)
     }
 
     /// An expired lease still counts until someone takes it over: only then can two owners clash.

@@ -74,9 +74,12 @@ impl Reader {
 
 impl Model {
     pub(super) fn fork(&mut self, now: UnixMs) {
-        let by_clock = now.get().saturating_mul(2048).min((1 << 53) - (1 << 40));
+        let by_time = u128::from(now.max(self.committed_at).get()) * 2048;
         for last in [&mut self.issued.log_id, &mut self.issued.fence] {
-            *last = (*last + (1 << 20)).max(by_clock.saturating_sub(1));
+            let least = *last + 1 + (1 << 20);
+            let (next, now) = (by_time.max(least.into()), u128::from(now.get()));
+            let apart = if next / 2048 > now + u128::from(rules::SKEW_MS) { now * 8 } else { 0 };
+            *last = least.max((next + apart).min((1 << 53) - (1 << 40)) as u64) - 1;
         }
         for reader in self.tenants.values_mut().flat_map(|it| it.consumers.values_mut()) {
             (reader.lease, reader.held) = (None, true);

@@ -185,7 +185,7 @@ impl Model {
                 *wrote = true;
                 self.forks.retain(|(index, _)| *index != head.next());
                 self.forks.push((head.next(), *cause));
-                self.fork(committed_at);
+                self.fork(now);
             }
             command => return action.perform(command),
         }
