@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 use streambook_model::{
     Actor, Cursor, Digest, Event, EventKind, Family, LogIndex, MutationId, Scope, TenantName,
-    UnixMs,
+    UnixMs, secrets,
 };
 
 /// One event, with where it stands in the log and who caused it.
 ///
 /// Its JSON form holds secrets as they are: pass it through
 /// [`redact_json`](crate::secrets::redact_json) before showing it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Envelope {
@@ -33,6 +33,7 @@ pub struct Envelope {
     /// Who asked for the change.
     pub actor: Actor,
     /// Why.
+    #[debug("{:?}", reason.as_deref().map(secrets::redact_text))]
     pub reason: Option<String>,
     /// The hash of the entry's stored bytes.
     pub payload_hash: Digest,

@@ -6,6 +6,7 @@ mod checkers;
 mod consumers;
 mod guarantees;
 mod kills;
+mod lag;
 mod poison;
 mod projections;
 mod rebuilds;

@@ -9,21 +9,27 @@ use axum::{Router, extract::State, http::StatusCode, routing::get};
 use streambook::Store;
 use tokio::sync::Mutex;
 
-use crate::{Options, access::Gate};
+use crate::{Options, access::Gate, dedicated::DedicatedThread};
 
-/// The store's status reads every consumer, which a stranger must not be able to ask for at will.
-const LOOK_AT_MOST_EVERY: Duration = Duration::from_millis(250);
+/// On a member, a check asks the other members, which a stranger must not be able to do at will.
+const CHECK_AT_MOST_EVERY: Duration = Duration::from_millis(250);
+const UNREADABLE: &str = "the store is closed or unreadable";
+
+/// Why the server is not ready, if it is not.
+type Trouble = Option<&'static str>;
 
 struct Readiness {
     store: Store,
     gate: Gate,
     options: Options,
-    last_look: Mutex<Option<(Instant, Option<&'static str>)>>,
+    thread: DedicatedThread,
+    last_check: Arc<Mutex<Option<(Instant, Trouble)>>>,
 }
 
 pub(crate) fn routes(store: Store, gate: Gate, options: &Options) -> Router {
+    let thread = DedicatedThread::start("streambook-readiness");
     let readiness =
-        Readiness { store, gate, options: options.clone(), last_look: Mutex::default() };
+        Readiness { store, gate, options: options.clone(), thread, last_check: Arc::default() };
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
@@ -36,9 +42,7 @@ async fn ready(State(readiness): State<Arc<Readiness>>) -> (StatusCode, String) 
     } else if !readiness.gate.is_working().await {
         Some("the token file cannot be read")
     } else {
-        // In a task of its own, so that hanging up and asking again starts no second look.
-        let look = tokio::spawn(async move { readiness.trouble_of_store().await });
-        look.await.unwrap_or(Some(UNREADABLE))
+        readiness.recent_trouble().await
     };
     match trouble {
         None => (StatusCode::OK, "ready\n".to_owned()),
@@ -46,41 +50,49 @@ async fn ready(State(readiness): State<Arc<Readiness>>) -> (StatusCode, String) 
     }
 }
 
-const UNREADABLE: &str = "the store is closed or unreadable";
-
 impl Readiness {
-    async fn trouble_of_store(&self) -> Option<&'static str> {
-        let mut last_look = self.last_look.lock().await;
-        if let Some((at, trouble)) = *last_look
-            && at.elapsed() < LOOK_AT_MOST_EVERY
+    async fn recent_trouble(self: &Arc<Self>) -> Trouble {
+        let mut last_check = Arc::clone(&self.last_check).lock_owned().await;
+        if let Some((at, trouble)) = *last_check
+            && at.elapsed() < CHECK_AT_MOST_EVERY
         {
             return trouble;
         }
-        let store = self.store.clone();
-        let trouble = match tokio::task::spawn_blocking(move || store.status()).await {
-            Ok(Ok(status)) if status.writes_stopped.is_some() => Some("writes are stopped"),
-            Ok(Ok(status)) => status.log_damage.map(|_| "the log is damaged"),
-            _ => Some(UNREADABLE),
-        };
-        #[cfg(feature = "cluster")]
-        let trouble = match &self.options.cluster {
-            Some(cluster) if cluster.must_be_replaced() => Some(
-                "this member has diverged from its cluster or forgotten what it acknowledged, \
-                 and must be replaced",
-            ),
-            _ => trouble.or(self.trouble_of_cluster().await),
-        };
-        *last_look = Some((Instant::now(), trouble));
-        trouble
+        // The check holds the lock, so that hanging up and asking again starts no second one.
+        let readiness = Arc::clone(self);
+        let check = self.thread.run(move || {
+            let trouble = readiness.trouble();
+            *last_check = Some((Instant::now(), trouble));
+            trouble
+        });
+        check.await.unwrap_or(Some(UNREADABLE))
     }
 
-    #[cfg(feature = "cluster")]
-    async fn trouble_of_cluster(&self) -> Option<&'static str> {
-        // Short enough to answer a probe that waits for a second.
-        const PATIENCE: Duration = Duration::from_millis(800);
-        let cluster = self.options.cluster.clone()?;
-        let is_available =
-            tokio::task::spawn_blocking(move || cluster.is_available(PATIENCE)).await;
-        (!is_available.unwrap_or(false)).then_some("this member is not in step with a majority")
+    fn trouble(&self) -> Trouble {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = &self.options.cluster {
+            // Short enough to answer a probe that waits for a second.
+            const TIMEOUT: Duration = Duration::from_millis(800);
+            if cluster.must_be_replaced() {
+                return Some(
+                    "this member has diverged from its cluster or forgotten what it acknowledged, \
+                     and must be replaced",
+                );
+            }
+            return self.trouble_of_store().or_else(|| {
+                let is_available = cluster.is_available(TIMEOUT);
+                (!is_available).then_some("this member is not in step with a majority")
+            });
+        }
+        self.trouble_of_store()
+    }
+
+    fn trouble_of_store(&self) -> Trouble {
+        match self.store.faults() {
+            Ok(faults) if faults.data_stopped.is_some() => Some("the partition logs are stopped"),
+            Ok(faults) if faults.writes_stopped.is_some() => Some("writes are stopped"),
+            Ok(faults) => faults.log_damage.map(|_| "the log is damaged"),
+            Err(_) => Some(UNREADABLE),
+        }
     }
 }

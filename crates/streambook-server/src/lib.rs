@@ -17,6 +17,7 @@ pub mod api;
 mod caller;
 #[doc(hidden)]
 pub mod client;
+mod dedicated;
 mod health;
 mod listen;
 mod metrics;

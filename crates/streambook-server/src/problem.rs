@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
-use streambook::{Error, ErrorCode, Follower, LogIndex, Place};
+use streambook::{Error, ErrorCode, Follower, LogIndex, Place, StepError};
 use utoipa::ToSchema;
 
 use crate::Caller;
@@ -32,6 +32,9 @@ pub struct Problem {
     /// The entry that is damaged or poisoned or, for `lagging`, the last that was applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<LogIndex>,
+    /// The operation of an atomic write that was refused, counted from 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<u32>,
     /// The whole story, when `detail` must leave some of it out.
     #[serde(skip)]
     private: Option<Box<str>>,
@@ -136,8 +139,16 @@ impl Problem {
     /// A problem with the usual status of its code.
     pub fn new(code: impl Into<Code>, detail: impl Into<String>) -> Self {
         let (code, detail, kind) = (code.into(), detail.into(), AboutBlank::It);
-        let blank =
-            Self { kind, title: "".into(), status: 0, code, detail, index: None, private: None };
+        let blank = Self {
+            kind,
+            title: "".into(),
+            status: 0,
+            code,
+            detail,
+            index: None,
+            step: None,
+            private: None,
+        };
         blank.with_status(code.status())
     }
 
@@ -202,6 +213,18 @@ impl From<Error> for Problem {
             _ => None,
         };
         problem
+    }
+}
+
+impl Problem {
+    /// Names the operation of an atomic write that this is about.
+    pub(crate) fn at_step(self, step: usize) -> Self {
+        let detail = format!("operations[{step}]: {}", self.detail);
+        Self { detail, step: step.try_into().ok(), ..self }
+    }
+
+    pub(crate) fn of_step(StepError { step, error, .. }: StepError) -> Self {
+        step.into_iter().fold(error.into(), Self::at_step)
     }
 }
 

@@ -107,7 +107,9 @@ impl Catalog {
             &Follower::Consumer(consumer.id.clone()),
             lag.applied,
         )?;
-        let is_running = consumer.lease.as_ref().map(|lease| now < lease.expires_at);
+        let is_running =
+            published.view(self.name(), |view| view.is_lease_running(&consumer, now))?;
+        let is_running = consumer.lease.as_ref().map(|_| is_running);
         let state = match (is_running, diagnostic.as_ref().map(|it| it.severity)) {
             _ if consumer.held => ConsumerState::Held,
             (Some(true), Some(_)) => ConsumerState::Retrying,

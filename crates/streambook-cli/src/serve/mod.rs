@@ -1,5 +1,6 @@
 //! `serve` and `token`: the store over HTTP, and who may call it.
 
+mod allocator;
 pub mod handover;
 mod logs;
 mod node;
@@ -17,7 +18,7 @@ use clap::Args;
 use serde_json::json;
 use streambook::Error;
 use streambook_observe::parse_duration;
-use streambook_server::{CancellationToken, Options, Server, Tls};
+use streambook_server::{CancellationToken, Options, Server, Tls, api::MemoryBudget};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::node::or_warn;
@@ -56,6 +57,9 @@ pub struct Serve {
     /// How long requests may take to finish after SIGTERM [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     drain_timeout: Option<Duration>,
+    /// The memory that requests in hand share. Past it, large ones get 429 [default: 128]
+    #[arg(long, value_name = "MIB")]
+    request_memory_mib: Option<u32>,
     #[command(flatten)]
     logs: LogFlags,
     #[command(flatten)]
@@ -67,6 +71,7 @@ impl Serve {
         if context.globals.viewpoint.is_given() {
             return Err(Failure::usage("serve takes neither --at-index nor --at-time"));
         }
+        allocator::configure();
         // Before the store is opened, so that a refusal leaves nothing behind.
         let server = Server::bind(self.listen, self.options(context)?)?;
         self.logs.install();
@@ -106,6 +111,9 @@ impl Serve {
         options.idle_timeout = self.idle_timeout.unwrap_or(options.idle_timeout);
         options.write_timeout = self.write_timeout.unwrap_or(options.write_timeout);
         options.drain_timeout = self.drain_timeout.unwrap_or(options.drain_timeout);
+        if let Some(mib) = self.request_memory_mib {
+            options.limits.memory = MemoryBudget::new((mib as usize).saturating_mul(1024 * 1024));
+        }
         Ok(options)
     }
 }

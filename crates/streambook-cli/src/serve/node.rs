@@ -79,7 +79,7 @@ impl NodeFlags {
             None => {
                 let store = Store::open_with(dir, options)?;
                 claim.acquire(Duration::ZERO);
-                let socket = or_warn(LocalSocket::open(&store, dir));
+                let socket = or_warn(LocalSocket::open_beside(&store, dir, server.options()));
                 Role::Single(store, socket)
             }
         };

@@ -8,6 +8,7 @@ mod load;
 #[path = "../cli/patience.rs"]
 mod patience;
 mod process;
+mod resources;
 mod served;
 #[allow(dead_code, reason = "the other test binary uses the rest")]
 #[path = "../cli/support.rs"]

@@ -15,6 +15,8 @@ use crate::{
     support::Sandbox,
 };
 
+const SERVE: &str = "serve --json --listen 127.0.0.1:0";
+
 /// Dropping it kills it.
 pub struct Served {
     child: Child,
@@ -24,8 +26,21 @@ pub struct Served {
 
 impl Served {
     pub fn start(sandbox: &Sandbox, flags: &str) -> Self {
+        Self::spawn(sandbox, sandbox.command(&format!("{SERVE} {flags}")))
+    }
+
+    /// With default options, under the limit that these arguments of `ulimit` set.
+    #[cfg(target_os = "linux")]
+    pub fn start_limited(sandbox: &Sandbox, limit: &str) -> Self {
+        let (serve, mut shell) = (sandbox.command(SERVE), Command::new("sh"));
+        shell.args(["-c", &format!(r#"ulimit {limit} && exec "$0" "$@""#)]);
+        shell.arg(serve.get_program()).args(serve.get_args());
+        shell.env("STREAMBOOK_DIR", sandbox.path("store"));
+        Self::spawn(sandbox, shell)
+    }
+
+    fn spawn(sandbox: &Sandbox, mut command: Command) -> Self {
         let log = sandbox.path("serve.log");
-        let mut command = sandbox.command(&format!("serve --json --listen 127.0.0.1:0 {flags}"));
         command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
         let mut served = Self { child: command.spawn().unwrap(), log, url: String::new() };
         let first = BufReader::new(served.child.stdout.take().unwrap()).lines().next();

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File, Metadata},
+    io::ErrorKind,
     os::unix::fs::MetadataExt,
     sync::{
         Arc,
@@ -12,10 +13,12 @@ use std::{
 use tokio::sync::Mutex;
 
 use super::file::{Fingerprint, Stored, Token, TokenFile};
+use crate::dedicated::DedicatedThread;
 
 /// Follows a token file, which it reads again only when it has changed.
 pub(crate) struct Keyring {
-    file: Option<TokenFile>,
+    /// Each request looks at the file, so that has a thread of its own.
+    file: Option<(TokenFile, DedicatedThread)>,
     seen: Arc<Mutex<Seen>>,
     looks_begun: AtomicU64,
 }
@@ -51,6 +54,7 @@ impl Keyring {
         let mut seen = Seen { keys, version: None };
         // Now, so that a file which goes before the first request is missed.
         file.iter().for_each(|file| seen.look(file));
+        let file = file.map(|file| (file, DedicatedThread::start("streambook-tokens")));
         Self { file, seen: Arc::new(Mutex::new(seen)), looks_begun: AtomicU64::new(0) }
     }
 
@@ -59,18 +63,16 @@ impl Keyring {
     ///
     /// Never goes back to [`Keys::None`]: losing the file must not open the server.
     pub(super) async fn current(self: &Arc<Self>) -> Keys {
-        if self.file.is_none() {
-            return Keys::None;
-        }
+        let Some((_, thread)) = &self.file else { return Keys::None };
         let on_arrival = self.looks_begun.load(SeqCst);
         let mut seen = Arc::clone(&self.seen).lock_owned().await;
         if self.looks_begun.load(SeqCst) > on_arrival {
             return seen.keys.clone();
         }
         let keyring = Arc::clone(self);
-        let look = tokio::task::spawn_blocking(move || {
+        let look = thread.run(move || {
             keyring.looks_begun.fetch_add(1, SeqCst);
-            keyring.file.iter().for_each(|file| seen.look(file));
+            keyring.file.iter().for_each(|(file, _)| seen.look(file));
             seen.keys.clone()
         });
         look.await.unwrap_or(Keys::Unreadable)
@@ -79,6 +81,13 @@ impl Keyring {
 
 impl Seen {
     fn look(&mut self, file: &TokenFile) {
+        // Opening the file also fails for lack of descriptors, which must not be taken for a file
+        // that has appeared. This needs none.
+        if matches!(self.keys, Keys::None)
+            && fs::symlink_metadata(file.path()).is_err_and(|it| it.kind() == ErrorKind::NotFound)
+        {
+            return;
+        }
         let now = fs::metadata(file.path()).ok().map(|it| Version::of(&it));
         if now.is_none() || now.as_ref() != self.version.as_ref().map(|(_, version)| version) {
             self.reload(file);

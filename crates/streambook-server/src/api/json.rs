@@ -1,16 +1,20 @@
 //! JSON in and out, in which neither an error nor an answer repeats a secret.
 
-use indexmap::IndexMap;
+use std::{collections::BTreeMap, io};
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use streambook::{
     Error, Result,
-    secrets::{MAP_FIELDS, REDACTED, is_secret, redact_json},
+    secrets::{REDACTED, is_secret, may_need_redaction, redact_json},
 };
 
 /// Stands for a whole request, whose fields need no prefix.
 pub(crate) const BODY: &str = "the body";
 const MESSAGE_CHARS_MAX: usize = 1000;
+/// A list longer than this is searched for secrets one item at a time. As a whole `Value`, it would
+/// take up to 16 times the memory of its text.
+const LIST_BYTES_MAX: usize = 32 * 1024;
 
 /// One line of JSON.
 pub fn print(value: &impl Serialize, show_secrets: bool) -> String {
@@ -24,34 +28,105 @@ pub(crate) fn plain(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_else(|_| "null".to_owned())
 }
 
-fn redacted(text: String) -> String {
-    let mut before_objects = text.match_indices(r#"":{""#).map(|(at, _)| &text[..at]);
-    let has_map = before_objects.any(|before| MAP_FIELDS.iter().any(|it| before.ends_with(it)));
-    if !has_map && !text.contains("${stream.property.") {
-        return text;
+/// The length of what [`plain`] gives.
+pub(crate) fn size(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+    impl io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
     }
-    let whole: Value = serde_json::from_str(&text).unwrap_or_default();
-    let mut shown = whole.clone();
-    redact_json(&mut shown);
-    // Text that cannot be searched is not shown.
-    if whole.is_null() { shown.to_string() } else { in_order(&text, &whole, &shown) }
+    let mut counter = Counter(0);
+    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
 }
 
-/// `shown` with its fields in the order of `text`, which holds `whole`. A `Value` sorts them.
-fn in_order(text: &str, whole: &Value, shown: &Value) -> String {
-    if whole == shown {
-        text.to_owned()
-    } else if let Ok(fields) = serde_json::from_str::<IndexMap<String, &RawValue>>(text) {
-        let field = |(name, raw): (&String, &&RawValue)| {
-            format!("{}:{}", plain(name), in_order(raw.get(), &whole[name], &shown[name]))
-        };
-        format!("{{{}}}", fields.iter().map(field).collect::<Vec<_>>().join(","))
-    } else if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(text) {
-        let item = |(at, raw): (usize, &&RawValue)| in_order(raw.get(), &whole[at], &shown[at]);
-        format!("[{}]", items.iter().enumerate().map(item).collect::<Vec<_>>().join(","))
-    } else {
-        shown.to_string()
+/// Replaces the secrets within the text, which keeps its fields in order. A `Value` sorts them.
+fn redacted(text: String) -> String {
+    let mut edits = Vec::new();
+    if find_edits(&text, &mut edits).is_err() {
+        // Text that cannot be searched is not shown.
+        return "null".to_owned();
     }
+    if edits.is_empty() {
+        return text;
+    }
+    edits.sort_by_key(|(secret, _)| secret.as_ptr());
+    let (mut shown, mut end) = (String::with_capacity(text.len()), 0);
+    for (secret, replacement) in edits {
+        let start = secret.as_ptr().addr() - text.as_ptr().addr();
+        shown.extend([&text[end..start], &replacement]);
+        end = start + secret.len();
+    }
+    shown + &text[end..]
+}
+
+/// A slice of the text, and the JSON to show instead.
+type Edit<'a> = (&'a str, String);
+
+fn find_edits<'a>(text: &'a str, edits: &mut Vec<Edit<'a>>) -> serde_json::Result<()> {
+    if !may_need_redaction(text) {
+        return Ok(());
+    }
+    let mut long_lists = Vec::new();
+    let whole = outline(text, &mut long_lists)?;
+    let mut shown = whole.clone();
+    redact_json(&mut shown);
+    compare(text, &whole, &shown, edits)?;
+    // `redact_json` treats each item of a list alike, wherever that list is.
+    for list in long_lists.into_iter().filter(|list| may_need_redaction(list)) {
+        items_of(list)?.into_iter().try_for_each(|item| find_edits(item.get(), edits))?;
+    }
+    Ok(())
+}
+
+/// The value of `text` with null for each long list, whose text is set aside.
+fn outline<'a>(text: &'a str, long_lists: &mut Vec<&'a str>) -> serde_json::Result<Value> {
+    if text.len() <= LIST_BYTES_MAX || !text.starts_with(['[', '{']) {
+        return serde_json::from_str(text);
+    }
+    if text.starts_with('[') {
+        long_lists.push(text);
+        return Ok(Value::Null);
+    }
+    let field = |(name, raw): (String, &'a RawValue)| Ok((name, outline(raw.get(), long_lists)?));
+    fields_of(text)?.into_iter().map(field).collect::<Result<_, _>>().map(Value::Object)
+}
+
+/// Finds where `shown` differs from `whole`, which is the value of `text`.
+fn compare<'a>(
+    text: &'a str,
+    whole: &Value,
+    shown: &Value,
+    edits: &mut Vec<Edit<'a>>,
+) -> serde_json::Result<()> {
+    match (whole, shown) {
+        _ if whole == shown => {}
+        (Value::Object(_), Value::Object(_)) => {
+            for (name, raw) in fields_of(text)? {
+                compare(raw.get(), &whole[&name], &shown[&name], edits)?;
+            }
+        }
+        (Value::Array(_), Value::Array(_)) => {
+            for (at, raw) in items_of(text)?.into_iter().enumerate() {
+                compare(raw.get(), &whole[at], &shown[at], edits)?;
+            }
+        }
+        _ => edits.push((text, shown.to_string())),
+    }
+    Ok(())
+}
+
+fn fields_of(object: &str) -> serde_json::Result<BTreeMap<String, &RawValue>> {
+    serde_json::from_str(object)
+}
+
+fn items_of(list: &str) -> serde_json::Result<Vec<&RawValue>> {
+    serde_json::from_str(list)
 }
 
 /// Parses JSON. The error names the field, which is `field` or lies within it.

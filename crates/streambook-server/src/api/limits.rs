@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use derive_setters::Setters;
 
+use super::MemoryBudget;
+
 const MIB: usize = 1024 * 1024;
 
 /// The bounds on requests. Past one, the answer is a quick 413, 422 or 429.
@@ -11,9 +13,12 @@ const MIB: usize = 1024 * 1024;
 #[setters(prefix = "with_")]
 #[non_exhaustive]
 pub struct Limits {
+    /// The memory that all requests in hand share. Clones of these limits share it too.
+    pub memory: MemoryBudget,
     /// Bytes in one JSON body: 64 MiB by default.
     pub body_bytes_max: usize,
-    /// Bytes in all the large JSON bodies that are in hand together: 256 MiB by default.
+    /// Bytes in all the large JSON bodies that are in hand together: 256 MiB by default. They count
+    /// toward [`memory`](Self::memory) too.
     pub bodies_bytes_max: usize,
     /// Bytes in a batch that states its length, and so waits in a temporary file: 1 GiB by default.
     pub batch_bytes_max: usize,
@@ -34,6 +39,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            memory: MemoryBudget::default(),
             body_bytes_max: 64 * MIB,
             bodies_bytes_max: 256 * MIB,
             batch_bytes_max: 1024 * MIB,

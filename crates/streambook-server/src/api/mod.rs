@@ -3,24 +3,28 @@
 //! Each route is one type in `operations`, which holds its arguments and runs it. The router, the
 //! OpenAPI document and the command line's client are all made from those types.
 
+pub(crate) mod cost;
 pub(crate) mod http;
 #[doc(hidden)]
 pub mod json;
 mod limits;
+pub(crate) mod memory;
 pub(crate) mod names;
 mod openapi;
 #[doc(hidden)]
 pub mod operations;
+pub(crate) mod pool;
 #[allow(missing_docs, reason = "only the hidden `operations` shows it")]
 pub(crate) mod route;
 #[allow(missing_docs, reason = "only the hidden `operations` shows it")]
 pub(crate) mod session;
+pub(crate) mod threads;
 
 use axum::Router;
 use streambook::Store;
 use tokio_util::sync::CancellationToken;
 
-pub use self::{limits::Limits, openapi::document};
+pub use self::{limits::Limits, memory::MemoryBudget, openapi::document};
 
 /// Everything under `/v1`, and `/openapi.json`.
 ///

@@ -14,13 +14,16 @@ use super::{
         Reply, Work,
     },
     operations,
-    route::{Audience, Kind, Route},
+    route::{Audience, Kind, Route, Target},
     session::Common,
 };
 use crate::{Problem, problem::PROBLEM_JSON};
 
 const SCHEMAS: &str = "#/components/schemas/";
 const IN_PATH: &str = "Percent-encoded. Write the names `.` and `..` as `~.` and `~..`.";
+const IF_MATCH: &str = "`*`, or a list of quoted versions of which the stream must be at one.";
+const IF_NONE_MATCH: &str =
+    "`*`, or a list of quoted versions of which the stream must be at none.";
 
 /// The OpenAPI 3.1 document, as JSON.
 pub fn document() -> &'static str {
@@ -74,6 +77,10 @@ fn operation(endpoint: &Endpoint, schemas: &mut Schemas) -> Value {
         "x-audience": <&str>::from(route.audience),
         "responses": {"200": success(endpoint.reply, schemas), "4XX": problem, "5XX": problem},
     });
+    if route.is_read() && route.target == Target::Stream {
+        operation["responses"]["304"] =
+            json!({"description": "`If-None-Match` names its version."});
+    }
     if route.has_body() && matches!(endpoint.work, Work::Answer(_)) {
         request.as_object_mut().map(|fields| fields.remove("description"));
         let is_required = request["required"].as_array().is_some_and(|it| !it.is_empty());
@@ -135,7 +142,13 @@ fn header_parameters(Endpoint { route, reply, .. }: &Endpoint) -> impl Iterator<
     let changes = matches!(route.kind, Kind::Write | Kind::Action);
     let headers = [
         (route.kind == Kind::Write, IDEMPOTENCY_KEY, "For a day, a retry gets the first answer."),
-        (route.is_conditional(), "If-Match", "The `metadata_version` that the stream must be at."),
+        (route.target == Target::Stream, "If-Match", IF_MATCH),
+        (route.target == Target::Stream, "If-None-Match", IF_NONE_MATCH),
+        (
+            route.target == Target::Creation,
+            "If-None-Match",
+            "With `*`, a name that is taken is 412.",
+        ),
         (changes, ACTOR, "Who is recorded, percent-encoded. A token's own name overrides it."),
         (matches!(reply, Reply::Events(_)), LAST_EVENT_ID, "Resumes after this event."),
     ];

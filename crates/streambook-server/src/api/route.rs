@@ -7,13 +7,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use streambook::{MetadataVersion, TenantName};
 use utoipa::ToSchema;
 
-use super::{Result, session::Session};
+use super::{Result, session::Session, threads::Workload};
 use crate::{Caller, Code, Grant, Problem};
 
 const TENANT_ROOT: &str = "/v1/tenants/{tenant}/";
 
 /// A request. Its fields go in the path if that names them, and otherwise in the query or the body.
-pub trait Routed: Serialize + DeserializeOwned + ToSchema + Send + 'static {
+pub trait Routed: Clone + Serialize + DeserializeOwned + ToSchema + Send + 'static {
     const ROUTE: Route;
 }
 
@@ -23,7 +23,7 @@ pub trait Operation: Routed {
 
     fn run(self, session: &Session) -> Result<Self::Output>;
 
-    /// What `If-Match` can later name.
+    /// What `If-Match` and `If-None-Match` can name.
     fn version(_: &Self::Output) -> Option<MetadataVersion> {
         None
     }
@@ -98,6 +98,18 @@ pub enum Audience {
     Local,
 }
 
+/// What a route's `If-Match` and `If-None-Match` are about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A stream's record, which has a version.
+    Stream,
+    /// The record that the route creates, and refuses to overwrite.
+    Creation,
+    /// The default policy, or that of a namespace.
+    Policy,
+    Other,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Route {
     pub(crate) verb: Verb,
@@ -106,13 +118,20 @@ pub struct Route {
     pub(crate) kind: Kind,
     pub(crate) grant: Grant,
     pub(crate) audience: Audience,
+    pub(crate) workload: Workload,
+    pub(crate) target: Target,
 }
 
 impl Route {
     const fn new(verb: Verb, place: &'static str, kind: Kind, grant: Grant) -> Self {
         let is_absolute = place.as_bytes()[0] == b'/';
         let audience = if is_absolute { Audience::Operator } else { Audience::Tenant };
-        Self { verb, place, kind, grant, audience }
+        let workload = match kind {
+            Kind::Read | Kind::List => Workload::Lookup,
+            Kind::Write => Workload::Write,
+            Kind::Action => Workload::Maintenance,
+        };
+        Self { verb, place, kind, grant, audience, workload, target: Target::Other }
     }
 
     pub(crate) const fn read(place: &'static str) -> Self {
@@ -143,6 +162,14 @@ impl Route {
         Self { audience, ..self }
     }
 
+    pub(crate) const fn running_as(self, workload: Workload) -> Self {
+        Self { workload, ..self }
+    }
+
+    pub(crate) const fn targeting(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
     pub(crate) fn path(&self) -> String {
         let root = if self.audience == Audience::Tenant { TENANT_ROOT } else { "" };
         format!("{root}{}", self.place)
@@ -157,9 +184,8 @@ impl Route {
         !matches!(self.verb, Verb::Get | Verb::Delete)
     }
 
-    /// Whether it changes a stream that exists, and so takes `If-Match`.
-    pub(crate) fn is_conditional(&self) -> bool {
-        self.kind == Kind::Write && self.place.contains("streams/{name}")
+    pub(crate) fn is_read(&self) -> bool {
+        matches!(self.kind, Kind::Read | Kind::List)
     }
 
     /// Judges by the token alone, so a refusal says nothing of what exists.

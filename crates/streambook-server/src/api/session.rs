@@ -1,6 +1,7 @@
 //! What an operation runs with: a store, a caller, and the parameters that routes have in common.
 
 use std::{
+    ops::RangeInclusive,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,13 +14,26 @@ use streambook::{
     audit::{Audit, Moment},
     limits,
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use utoipa::ToSchema;
 
-use super::{Limits, Result};
+use super::{
+    Limits, Result,
+    cost::ANSWER_COPIES,
+    json,
+    memory::Account,
+    pool::{Permit, Pool},
+    threads::Threads,
+};
 use crate::{Caller, Code, Problem};
 
 const PAGE_ITEMS_DEFAULT: usize = 1000;
+/// The JSON of a page's items. It leaves room for the rest of the answer within 8 MiB.
+pub(crate) const PAGE_BYTES_MAX: usize = (8 * 1024 - 16) * 1024;
+/// A page is read in steps that grow between these bounds, and each is added to the account.
+const STEP_ITEMS: RangeInclusive<usize> = 32..=256;
+const STEP_BYTES: RangeInclusive<usize> = 4 * 1024..=256 * 1024;
+/// The caches and buffers of one replay or look at the past, since a server runs several at once.
+const REPLAY_BYTES_MAX: usize = 32 * 1024 * 1024;
 
 /// The parameters that routes have in common. Those that are skipped here travel in headers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -90,7 +104,8 @@ pub(crate) struct Source {
     pub(crate) limits: Limits,
     #[cfg(feature = "cluster")]
     pub(crate) cluster: std::sync::OnceLock<Option<streambook_raft::Cluster>>,
-    replays: Arc<Semaphore>,
+    pub(crate) threads: Threads,
+    replays: Pool,
     /// The last look at the past, since the next page will want it again.
     past: Mutex<Option<Past>>,
 }
@@ -103,23 +118,14 @@ struct Past {
     used_at: Instant,
 }
 
-/// One place among `limit`, which is given back when it is dropped.
-pub(crate) fn take_place(places: &Arc<Semaphore>, what: &str) -> Result<OwnedSemaphorePermit> {
-    let full = |_| Problem::new(Code::TooManyRequests, format!("too many {what} at once"));
-    Arc::clone(places).try_acquire_owned().map_err(full)
-}
-
-pub(crate) fn places(limit: usize) -> Arc<Semaphore> {
-    Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS)))
-}
-
 impl Source {
     pub(crate) fn new(origin: Origin, limits: Limits) -> Arc<Self> {
         Arc::new(Self {
             origin,
             #[cfg(feature = "cluster")]
             cluster: Default::default(),
-            replays: places(limits.replays_max),
+            threads: Threads::new(),
+            replays: Pool::new("replays", limits.replays_max),
             limits,
             past: Mutex::new(None),
         })
@@ -132,17 +138,25 @@ impl Source {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Session {
     pub(crate) source: Arc<Source>,
     pub(crate) caller: Caller,
     pub(crate) tenant: TenantName,
     pub(crate) common: Common,
+    pub(crate) memory: Account,
 }
 
 impl Session {
     pub(crate) fn actor(&self) -> Actor {
         self.caller.actor.clone()
+    }
+
+    /// The same session, whose write is refused unless the stream is at this version.
+    pub(crate) fn expecting(&self, version: MetadataVersion) -> Self {
+        let mut session = self.clone();
+        session.common.expected_version = Some(version);
+        session
     }
 
     pub(crate) fn moment(&self) -> Result<Option<Moment>> {
@@ -176,8 +190,27 @@ impl Session {
         Ok(self.store()?.tenant(&self.tenant)?.acting_as(self.actor()))
     }
 
+    /// The catalog for a watch or a consumer, which keeps this session's account. See
+    /// [`Account::meter`].
+    pub(crate) fn metered_catalog(
+        &self,
+        copies: usize,
+        turns: Option<Arc<Pool>>,
+    ) -> Result<Catalog> {
+        let store = self.store()?.metered(self.memory.meter(copies, turns));
+        Ok(store.tenant(&self.tenant)?.acting_as(self.actor()))
+    }
+
+    /// Whether the tenant is known to exist without a read of the log.
+    pub(crate) fn has_tenant(&self) -> bool {
+        matches!(self.source.origin, Origin::Store(_)) && self.catalog().is_ok()
+    }
+
     pub(crate) fn whole_log(&self) -> Audit {
         match &self.source.origin {
+            Origin::Store(store) if self.memory.is_limited() => {
+                store.audit().with_memory_bytes_max(REPLAY_BYTES_MAX)
+            }
             Origin::Store(store) => store.audit(),
             Origin::Log(audit) => audit.clone(),
         }
@@ -189,8 +222,8 @@ impl Session {
     }
 
     /// A turn to go through the whole log.
-    pub(crate) fn replaying(&self) -> Result<OwnedSemaphorePermit> {
-        take_place(&self.source.replays, "replays")
+    pub(crate) fn replaying(&self) -> Result<Permit> {
+        self.source.replays.try_take_one(&self.caller.scope)
     }
 
     pub(crate) fn limit(&self) -> Result<usize> {
@@ -201,12 +234,32 @@ impl Session {
         }
     }
 
-    /// The page that was asked for.
-    pub(crate) fn page<T>(&self, listing: Listing<T>) -> Result<Page<T>> {
-        let token = self.common.page_token.as_deref().map(str::parse).transpose()?;
-        let page = listing.after(token).page(self.limit()?)?;
-        let next_page_token = page.next_page_token.map(|token| token.to_string());
-        Ok(Page { items: page.items, next_page_token, index: page.index })
+    /// The page that was asked for. It ends early if there is no memory for more.
+    pub(crate) fn page<T: Serialize>(&self, listing: Listing<T>) -> Result<Page<T>> {
+        let mut token = self.common.page_token.as_deref().map(str::parse).transpose()?;
+        let (limit, mut items, mut bytes) = (self.limit()?, Vec::new(), 0);
+        let within =
+            |size: usize, bounds: RangeInclusive<_>| size.clamp(*bounds.start(), *bounds.end());
+        loop {
+            let step_items = within(items.len(), STEP_ITEMS).min(limit - items.len());
+            let step = listing.page_after(token.clone(), step_items, within(bytes, STEP_BYTES))?;
+            let step_bytes = json::size(&step.items);
+            if !items.is_empty() && bytes + step_bytes > PAGE_BYTES_MAX {
+                break;
+            }
+            match self.memory.try_add(ANSWER_COPIES * step_bytes) {
+                Ok(()) => bytes += step_bytes,
+                Err(refusal) if items.is_empty() => return Err(refusal),
+                Err(_) => break,
+            }
+            items.extend(step.items);
+            token = step.next_page_token;
+            if token.is_none() || items.len() == limit {
+                break;
+            }
+        }
+        let next_page_token = token.map(|token| token.to_string());
+        Ok(Page { items, next_page_token, index: listing.index() })
     }
 
     /// Commits a write to the tenant's catalog.
@@ -223,7 +276,8 @@ impl Session {
         let write = idempotency_key.iter().cloned().fold(write, Mutation::idempotency_key);
         let write = expected_version.iter().copied().fold(write, Mutation::expected_version);
         let write = if *dry_run { write.dry_run() } else { write };
-        let Committed { value, index, warnings, .. } = write.submit().wait()?;
+        let Committed { value, index, warnings, .. } =
+            write.submit().wait_detailed().map_err(Problem::of_step)?;
         let warnings = warnings.iter().map(ToString::to_string).collect();
         Ok(Written { result: value, index, warnings })
     }

@@ -7,7 +7,7 @@ mod request;
 mod streaming;
 mod transport;
 
-use std::{iter, path::Path, sync::Arc};
+use std::{iter, path::Path, sync::Arc, thread, time::Duration};
 
 use futures_util::StreamExt;
 use streambook::{Actor, StopSignal, TenantName, audit::Exported, limits::PAGE_ITEMS_MAX};
@@ -17,16 +17,21 @@ use crate::{
     Caller, Code,
     api::{
         Limits, Result,
+        memory::Account,
         operations::{
             Common, Consume, Dialogue, ExportLog, Flow, Handler, Input, Items, Lines, Operation,
             Origin, Page,
         },
+        route::Kind,
         session::{Session, Source},
     },
 };
 
 /// Later pages are larger, so that a glance is cheap and so is a long listing.
 const FIRST_PAGE_ITEMS: usize = 1000;
+/// A busy server has written nothing, so a write is sent this many more times, after a pause.
+const WRITE_RETRIES_MAX: usize = 10;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Clones share the store or the connection.
 #[derive(Clone, Debug)]
@@ -85,7 +90,14 @@ impl Client {
         match &self.link {
             Link::Direct(source) => operation.run(&self.session(source)),
             Link::Remote(transport) => {
-                request::parse(&transport.fetch(request::of(self, &operation, true)?)?)
+                let mut retries = if O::ROUTE.kind == Kind::Write { WRITE_RETRIES_MAX } else { 0 };
+                loop {
+                    match transport.fetch(request::of(self, &operation, true)?) {
+                        Err(it) if it.code == Code::TooManyRequests && retries > 0 => retries -= 1,
+                        answer => return request::parse(&answer?),
+                    }
+                    thread::sleep(RETRY_AFTER);
+                }
             }
         }
     }
@@ -178,6 +190,7 @@ impl Client {
 
     fn session(&self, source: &Arc<Source>) -> Session {
         let (caller, tenant) = (Caller::local(self.actor.clone()), self.tenant.clone());
-        Session { source: Arc::clone(source), caller, tenant, common: self.common.clone() }
+        let (common, memory) = (self.common.clone(), Account::default());
+        Session { source: Arc::clone(source), caller, tenant, common, memory }
     }
 }

@@ -24,8 +24,12 @@ use crate::{Code, Options, Problem};
 const HEAD_BYTES_MAX: usize = 64 * 1024;
 /// Connections past the limit that are being told so. Further ones are just closed.
 const TURNED_AWAY_MAX: usize = 256;
+/// The descriptors that connections leave to the store, unless that is more than half of all.
+const STORE_FILES: usize = 1024;
 const TURN_AWAY_WITHIN: Duration = Duration::from_secs(2);
-const LINGER: Duration = Duration::from_secs(1);
+/// How long input is discarded after the last answer: until such a silence, and at most so long.
+const LINGER_SILENCE: Duration = Duration::from_secs(1);
+const LINGER_MAX: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -38,9 +42,14 @@ pub(super) async fn serve<S: Stream>(
     options: Options,
 ) {
     let options = Arc::new(options);
+    let files = files_for_connections();
+    let connections_max = options.connections_max.min(files - files / 4);
+    if connections_max < options.connections_max {
+        tracing::warn!(connections_max, "the limit on open files allows fewer connections");
+    }
     let [seats, doorway] =
-        [options.connections_max, TURNED_AWAY_MAX].map(Semaphore::new).map(Arc::new);
-    let detail = format!("the server has its limit of {} connections", options.connections_max);
+        [connections_max, TURNED_AWAY_MAX.min(files / 8)].map(Semaphore::new).map(Arc::new);
+    let detail = format!("the server has its limit of {connections_max} connections");
     let refusal = ([(header::CONNECTION, "close")], Problem::new(Code::TooManyRequests, detail));
     let full = Router::new().fallback(refusal);
     let mut tasks = JoinSet::new();
@@ -74,6 +83,12 @@ pub(super) async fn serve<S: Stream>(
         tracing::warn!(connections = tasks.len(), "cut off requests that did not finish in time");
         tasks.shutdown().await;
     }
+}
+
+/// How many descriptors clients may take. A store that cannot open a file stops writing.
+pub(super) fn files_for_connections() -> usize {
+    let limit = rlimit::Resource::NOFILE.get_soft().ok().and_then(|it| usize::try_from(it).ok());
+    limit.map_or(usize::MAX, |limit| limit - STORE_FILES.min(limit / 2))
 }
 
 pub(super) trait Listener {
@@ -118,6 +133,7 @@ impl Connection {
                     .timer(TokioTimer::new())
                     .header_read_timeout(self.options.idle_timeout)
                     .max_header_size(HEAD_BYTES_MAX)
+                    .max_buf_size(HEAD_BYTES_MAX)
                     .serve_connection(TokioIo::new(&mut stream), service)
             );
             match shutdown.run_until_cancelled(connection.as_mut()).await {
@@ -130,7 +146,7 @@ impl Connection {
         };
         match outcome {
             Err(cause) if !cause.is_parse() => tracing::debug!(%cause, "a connection failed"),
-            _ => drop(shutdown.run_until_cancelled(timeout(LINGER, linger(stream))).await),
+            _ => drop(shutdown.run_until_cancelled(timeout(LINGER_MAX, linger(stream))).await),
         }
     }
 }
@@ -140,6 +156,6 @@ impl Connection {
 async fn linger(mut stream: impl Stream) -> io::Result<()> {
     stream.shutdown().await?;
     let mut discarded = vec![0; 16 * 1024];
-    while stream.read(&mut discarded).await? > 0 {}
+    while timeout(LINGER_SILENCE, stream.read(&mut discarded)).await?? > 0 {}
     Ok(())
 }

@@ -68,6 +68,19 @@ impl LocalSocket {
         Self::open_with(cluster.store(), dir.as_ref(), options)
     }
 
+    /// [`open`](Self::open) beside a port that is served with `options`. The socket shares their
+    /// memory budget, and has their cluster's routes.
+    ///
+    /// # Errors
+    /// As `open`.
+    pub fn open_beside(store: &Store, dir: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        let limits = Limits::default().with_memory(options.limits.memory.clone());
+        let own = Options::default().with_limits(limits);
+        #[cfg(feature = "cluster")]
+        let own = Options { cluster: options.cluster.clone(), ..own };
+        Self::open_with(store, dir.as_ref(), own)
+    }
+
     fn open_with(store: &Store, dir: &Path, options: Options) -> Result<Self> {
         let action = format!("open the socket {}", dir.join(FILE_NAME).display());
         Self::start(store, dir, options).map_err(|cause| Error::io(action, cause))
@@ -85,10 +98,11 @@ impl LocalSocket {
     fn start(store: &Store, dir: &Path, options: Options) -> io::Result<Self> {
         let path = std::path::absolute(dir.join(FILE_NAME))?;
         let listener = claim(dir, &path)?;
+        let limits = options.limits.clone().with_stall_max(PATIENCE);
         let options = options
             .with_connections_max(CONNECTIONS_MAX)
             .with_write_timeout(PATIENCE)
-            .with_limits(Limits::default().with_stall_max(PATIENCE))
+            .with_limits(limits)
             .with_drain_timeout(DRAIN_TIMEOUT);
         // From here on, a failure removes the file.
         let mut socket = Self { path, shutdown: options.shutdown.clone(), thread: None };

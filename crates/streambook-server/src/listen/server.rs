@@ -121,6 +121,10 @@ impl Port {
         socket.set_tcp_nodelay(true)?;
         #[cfg(target_os = "linux")]
         socket.set_tcp_user_timeout(Some(self.patience))?;
+        // Otherwise the kernel takes megabytes at once, and wakes the writer only when a third of
+        // them have gone. A slow reader would then seem to have stopped.
+        #[cfg(target_os = "linux")]
+        socket.set_tcp_notsent_lowat(64 * 1024)?;
         socket.set_tcp_keepalive(
             &TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(PROBE_AFTER),
         )

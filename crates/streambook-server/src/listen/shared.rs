@@ -5,7 +5,10 @@ use std::{io, net::SocketAddr, time::Duration};
 use streambook_raft::Door;
 use tokio::{net::TcpStream, sync::Mutex, task::JoinSet, time::timeout};
 
-use super::{connections::Listener, server::Port};
+use super::{
+    connections::{Listener, files_for_connections},
+    server::Port,
+};
 
 /// A member speaks at once. Whoever stays silent for this long is left to HTTP and its limits.
 const FIRST_BYTE_WITHIN: Duration = Duration::from_secs(2);
@@ -16,12 +19,14 @@ type Accepted = (TcpStream, Option<SocketAddr>);
 pub(super) struct SharedPort {
     port: Port,
     door: Door,
+    unsorted_max: usize,
     unsorted: Mutex<JoinSet<Option<Accepted>>>,
 }
 
 impl SharedPort {
     pub(super) fn new(port: Port, door: Door) -> Self {
-        Self { port, door, unsorted: Mutex::default() }
+        let unsorted_max = UNSORTED_MAX.min(files_for_connections() / 8);
+        Self { port, door, unsorted_max, unsorted: Mutex::default() }
     }
 }
 
@@ -37,7 +42,7 @@ impl Listener for SharedPort {
                         return Ok(client);
                     }
                 }
-                accepted = self.port.accept(), if unsorted.len() < UNSORTED_MAX => {
+                accepted = self.port.accept(), if unsorted.len() < self.unsorted_max => {
                     unsorted.spawn(sort(accepted?, self.door.clone()));
                 }
             }

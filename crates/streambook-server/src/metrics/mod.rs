@@ -9,11 +9,14 @@ use std::sync::Arc;
 use axum::{Extension, Router, extract::State, http::header, response::IntoResponse, routing::get};
 use prometheus_client::{encoding::text, registry::Registry};
 use streambook::{Error, Reads, Store};
-use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use self::readings::Readings;
 pub(crate) use self::traffic::{Traffic, measure};
-use crate::{Caller, Code, Problem, Scope};
+use crate::{
+    Caller, Code, Problem, Scope,
+    api::{MemoryBudget, memory, pool::Pool},
+};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Each reads every consumer and diagnostic in its scope. Further ones wait their turn.
@@ -31,10 +34,10 @@ struct Sources {
     traffic: Traffic,
     #[cfg(feature = "cluster")]
     cluster: Option<streambook_raft::Cluster>,
-    turns: Arc<Semaphore>,
+    turns: Arc<Pool>,
+    memory: MemoryBudget,
 }
 
-#[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
 pub(crate) fn routes(store: &Store, traffic: Traffic, options: &crate::Options) -> Router {
     let sources = Sources {
         // A member that has lost its cluster must still be able to tell of that.
@@ -42,7 +45,8 @@ pub(crate) fn routes(store: &Store, traffic: Traffic, options: &crate::Options) 
         traffic,
         #[cfg(feature = "cluster")]
         cluster: options.cluster.clone(),
-        turns: Arc::new(Semaphore::new(SCRAPES_MAX)),
+        turns: Arc::new(Pool::new("scrapes", SCRAPES_MAX)),
+        memory: options.limits.memory.clone(),
     };
     Router::new().route("/metrics", get(scrape)).with_state(sources)
 }
@@ -51,13 +55,16 @@ async fn scrape(
     State(sources): State<Sources>,
     Extension(caller): Extension<Caller>,
 ) -> Result<impl IntoResponse, Problem> {
-    let turn = Arc::clone(&sources.turns).acquire_owned().await;
+    let turn = sources.turns.take(&caller.scope, 1).await;
+    let account = sources.memory.for_read(&caller.scope);
     let read = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        sources.read(&caller.scope).map_err(|error| Problem::from(error).shown_to(&caller))
+        let text = sources.read(&caller.scope).map_err(|it| Problem::from(it).shown_to(&caller))?;
+        Ok::<_, Problem>((text, turn))
     });
-    let text = read.await.map_err(|_| Problem::new(Code::Internal, "the scrape failed"))??;
-    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
+    let (text, _turn) =
+        read.await.map_err(|_| Problem::new(Code::Internal, "the scrape failed"))??;
+    account.add_by(text.len(), Instant::now() + memory::WAIT_MAX).await?;
+    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], account.hold_until_sent(text)))
 }
 
 impl Sources {

@@ -9,7 +9,8 @@ use prometheus_client::{
     registry::Registry,
 };
 use streambook::{
-    Catalog, ConsumerStatus, Diagnostic, ProjectionState, Result, Severity, Store, TenantName,
+    Catalog, ConsumerStatus, Diagnostic, DiskUsage, ProjectionState, Result, Severity, Store,
+    TenantName,
 };
 
 use super::{Labels, labels};
@@ -22,6 +23,10 @@ type Metric = (&'static str, &'static str);
 
 const HEAD: Metric = ("head_index", "The index of the last durable entry");
 const WRITES_STOPPED: Metric = ("writes_stopped", "1 once a fault has stopped writes");
+const DATA_STOPPED: Metric = ("data_stopped", "1 while the partition logs take no appends");
+const DATA_DAMAGED: Metric = ("data_damaged", "1 once the partition logs have met damage");
+const CLOCK_SKEW: Metric = ("clock_skew_seconds", "How far the last entry is ahead of the clock");
+const DISK: Metric = ("disk_bytes", "The size of each part of the store");
 const PROJECTION_LAG: Metric = ("projection_lag_entries", "Entries that it has yet to apply");
 const PROJECTION_AGE: Metric = ("projection_lag_seconds", "The age of the first of them");
 const PROJECTION_STOPPED: Metric = ("projection_stopped", "1 if it cannot get past an entry");
@@ -30,6 +35,7 @@ const CONSUMER_AGE: Metric = ("consumer_lag_seconds", "The age of the first of t
 const CONSUMER_STATE: Metric = ("consumer_state", "1 for the state that it is in");
 const DIAGNOSTICS: Metric = ("diagnostics", "Failures that followers have recorded");
 const FEEDS: Metric = ("feeds", "Declared feeds by verdict");
+const FEEDS_AHEAD: Metric = ("feeds_ahead", "Declared feeds with a time far ahead of the clock");
 const UNDECLARED: Metric = ("undeclared_feeds", "Feeds that were observed but never declared");
 
 impl Readings {
@@ -45,6 +51,13 @@ impl Readings {
         let (mut readings, status) = (Self::default(), store.status()?);
         readings.set(HEAD, [], status.head.index.get() as f64);
         readings.set(WRITES_STOPPED, [], status.writes_stopped.is_some().into());
+        readings.set(DATA_STOPPED, [], status.data_stopped.is_some().into());
+        readings.set(DATA_DAMAGED, [], status.data_damage.is_some().into());
+        readings.set(CLOCK_SKEW, [], status.clock_skew_ms as f64 / 1e3);
+        let DiskUsage { log, derived, data, raft, .. } = status.disk;
+        for (part, bytes) in [("log", log), ("derived", derived), ("data", data), ("raft", raft)] {
+            readings.set(DISK, [("part", part)], bytes as f64);
+        }
         for projection in &status.projections {
             let name = [("projection", projection.name.as_str())];
             let is_stopped = projection.state == ProjectionState::Stopped;
@@ -83,6 +96,7 @@ impl Readings {
         for (presence, count) in verdicts {
             self.set(FEEDS, [tenant, ("presence", presence)], count as f64);
         }
+        self.set(FEEDS_AHEAD, [tenant], counts.ahead as f64);
         self.set(UNDECLARED, [tenant], counts.undeclared as f64);
         let (mut warnings, mut errors) = (0.0, 0.0);
         for diagnostic in catalog.list_diagnostics()? {

@@ -23,7 +23,7 @@ fn status_of(stream: TcpStream) -> String {
 }
 
 /// The first answer that is not a 429.
-fn once_there_is_room(ask: impl Fn() -> Answer) -> Answer {
+pub fn once_there_is_room(ask: impl Fn() -> Answer) -> Answer {
     let answers = (0..6000).map(|_| ask()).inspect(|_| thread::sleep(Duration::from_millis(10)));
     answers.into_iter().find(|it| it.status != 429).unwrap()
 }

@@ -5,7 +5,10 @@
 mod batches;
 mod callers;
 mod catalog;
+mod conditions;
 mod limits;
+mod memory;
+mod pages;
 mod presence;
 mod support;
 mod tour;

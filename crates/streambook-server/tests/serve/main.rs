@@ -4,6 +4,7 @@
 
 mod connections;
 mod every_route;
+mod fairness;
 mod local_socket;
 mod operation;
 mod origins;

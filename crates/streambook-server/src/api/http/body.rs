@@ -6,12 +6,16 @@ use axum::{
 };
 use http_body_util::BodyExt;
 use streambook::{Error, limits};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
-use super::Server;
+use super::{Server, blocking};
 use crate::{
     Code, Problem,
-    api::{Limits, Result},
+    api::{
+        Limits, Result,
+        cost::{self, BODY_COPIES},
+        memory::{self, Account},
+    },
 };
 
 /// A body up to this size needs no share of the common room, so large ones cannot crowd it out.
@@ -45,13 +49,13 @@ pub(super) struct Intake<'a> {
     limits: &'a Limits,
     bytes_max: usize,
     bytes: usize,
-    started: tokio::time::Instant,
+    started: Instant,
 }
 
 impl<'a> Intake<'a> {
     pub(super) fn new(body: Body, limits: &'a Limits, bytes_max: usize) -> Result<Self> {
-        check_size(usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX), bytes_max)?;
-        Ok(Self { body, limits, bytes_max, bytes: 0, started: tokio::time::Instant::now() })
+        check_size(stated_size(&body), bytes_max)?;
+        Ok(Self { body, limits, bytes_max, bytes: 0, started: Instant::now() })
     }
 
     pub(super) async fn next_piece(&mut self) -> Result<Option<Bytes>> {
@@ -65,19 +69,33 @@ impl<'a> Intake<'a> {
     }
 }
 
+fn stated_size(body: &Body) -> usize {
+    usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX)
+}
+
 fn check_size(bytes: usize, most: usize) -> Result<()> {
     let too_large = |error| Problem::from(error).with_status(StatusCode::PAYLOAD_TOO_LARGE);
     limits::check("bytes in the body", bytes, most).map_err(too_large)
 }
 
-/// A whole body in memory, and the room that it takes.
+/// A whole JSON body, and its share of `bodies_bytes_max`. What it costs to parse and to act on is
+/// added to `memory`.
 pub(super) async fn gather(
     server: &Server,
+    memory: &Account,
     body: Body,
 ) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>)> {
+    let raise_to = async |bytes: usize| {
+        let more = bytes.saturating_sub(memory.bytes());
+        memory.add_by(more, Instant::now() + memory::WAIT_MAX).await
+    };
+    let stated_bytes = stated_size(&body);
     let mut intake = Intake::new(body, server.limits(), server.limits().body_bytes_max)?;
-    let (mut bytes, mut room) = (Vec::new(), None::<OwnedSemaphorePermit>);
+    // All at once, or a crowd of bodies could each take a part, and none finish.
+    raise_to(stated_bytes.saturating_mul(BODY_COPIES)).await?;
+    let (mut bytes, mut room) = (Vec::with_capacity(stated_bytes), None::<OwnedSemaphorePermit>);
     while let Some(piece) = intake.next_piece().await? {
+        raise_to(BODY_COPIES * (bytes.len() + piece.len())).await?;
         if bytes.len() + piece.len() > SMALL_BYTES {
             let wanted = u32::try_from(piece.len()).unwrap_or(u32::MAX);
             let full = |_| Problem::new(Code::TooManyRequests, "too many large bodies at once");
@@ -89,5 +107,10 @@ pub(super) async fn gather(
         }
         bytes.extend_from_slice(&piece);
     }
+    let (cost, bytes) = match bytes.len() {
+        ..=SMALL_BYTES => (cost::of_json(&bytes), bytes),
+        _ => blocking(move || Ok((cost::of_json(&bytes), bytes))).await?,
+    };
+    raise_to(cost?).await?;
     Ok((bytes, room))
 }

@@ -27,6 +27,7 @@ use crate::{
         Result,
         route::{Input, Lines},
         session::Session,
+        threads::Workload,
     },
 };
 
@@ -36,8 +37,13 @@ pub(super) async fn respond(
     session: Session,
     body: Body,
 ) -> Result<Response> {
-    let place = server.dialogues.take(&session.caller)?;
-    let session = blocking(move || session.catalog().map(|_| session)).await?;
+    let place = server.dialogues.try_take_one(&session.caller.scope)?;
+    let turn = server.turn(Workload::Lookup, &session).await?;
+    let session = blocking(move || {
+        let _turn = turn;
+        session.catalog().map(|_| session)
+    })
+    .await?;
     let (over, shutdown) = (server.shutdown.child_token(), server.shutdown.clone());
     let input = match body.size_hint().exact() {
         Some(_) => spool(server, body).await?,
@@ -134,14 +140,27 @@ struct Output {
     is_gone: bool,
 }
 
+impl Output {
+    /// Long text goes out in pieces, so that it is not copied whole and a slow client shows progress.
+    fn push(&mut self, text: &str) -> io::Result<()> {
+        for piece in text.as_bytes().chunks(PIECE_BYTES) {
+            self.piece.extend_from_slice(piece);
+            if piece.len() == PIECE_BYTES {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Lines for Output {
     fn line(&mut self, text: &str) -> io::Result<()> {
-        self.piece.extend_from_slice(text.as_bytes());
+        self.push(text)?;
         self.part("\n")
     }
 
     fn part(&mut self, text: &str) -> io::Result<()> {
-        self.piece.extend_from_slice(text.as_bytes());
+        self.push(text)?;
         if self.piece.len() >= PIECE_BYTES { self.flush() } else { Ok(()) }
     }
 

@@ -2,7 +2,7 @@
 
 use axum::{
     body::Body,
-    http::header,
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, TryStreamExt};
@@ -13,17 +13,18 @@ use utoipa::{
     openapi::{RefOr, Schema},
 };
 
-use super::{BYTES, EXPORTED, JSON, flow::PIECE_BYTES, request::Arguments};
+use super::{BYTES, EXPORTED, JSON, UNBUFFERED, flow::PIECE_BYTES, request::Arguments};
 use crate::api::{
     Result, json,
     operations::ExportLog,
     route::{Dialogue, Flow, Input, Items, Lines, Operation, Route, Routed},
     session::Session,
+    threads::Workload,
 };
 
 /// Adds the schemas that a type refers to, and gives its own with its name.
 pub(crate) type Describe = fn(&mut Vec<(String, RefOr<Schema>)>) -> (String, RefOr<Schema>);
-pub(super) type Open = fn(&Arguments, &Session) -> Result<Opened>;
+pub(super) type Open = fn(&mut Arguments, &Session) -> Result<Opened>;
 pub(super) type Begun = Box<dyn FnOnce(&Session, Input, &mut dyn Lines) -> Result<()> + Send>;
 
 #[derive(Clone, Copy)]
@@ -36,9 +37,9 @@ pub(crate) struct Endpoint {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Work {
-    Answer(fn(&Arguments, &Session) -> Result<Response>),
+    Answer(fn(&mut Arguments, &Session) -> Result<Response>),
     Flow(Open),
-    Dialogue(fn(&Arguments) -> Result<Begun>),
+    Dialogue(fn(&mut Arguments) -> Result<Begun>),
 }
 
 /// What a success looks like.
@@ -72,7 +73,8 @@ impl Endpoint {
     }
 
     pub(crate) fn export() -> Self {
-        Self::new::<ExportLog>(Work::Answer(export), Reply::Archive)
+        let route = ExportLog::ROUTE.running_as(Workload::Maintenance);
+        Self { route, ..Self::new::<ExportLog>(Work::Answer(export), Reply::Archive) }
     }
 
     pub(crate) fn dialogue<D: Dialogue>() -> Self {
@@ -85,15 +87,29 @@ fn describe<T: ToSchema>(others: &mut Vec<(String, RefOr<Schema>)>) -> (String, 
     (T::name().into_owned(), T::schema())
 }
 
-fn answer<O: Operation>(arguments: &Arguments, session: &Session) -> Result<Response> {
-    let output = arguments.parse::<O>()?.run(session)?;
-    let tag = O::version(&output).map(|version| [(header::ETAG, format!("\"{version}\""))]);
+fn answer<O: Operation>(arguments: &mut Arguments, session: &Session) -> Result<Response> {
+    let operation = arguments.parse::<O>()?;
+    let conditions = &arguments.conditions;
+    let output = match O::ROUTE.is_read() || conditions.is_empty() {
+        true => operation.run(session)?,
+        false => conditions.write(arguments, session, |session| operation.clone().run(session))?,
+    };
+    let version = O::version(&output);
+    let tag = version.map(|version| [(header::ETAG, format!("\"{version}\""))]);
+    // A write has happened by now, and cannot be refused. It added its answer beforehand.
+    if O::ROUTE.is_read() {
+        if version.map(|it| conditions.is_not_modified(it)).transpose()? == Some(true) {
+            return Ok((StatusCode::NOT_MODIFIED, tag, ()).into_response());
+        }
+        session.memory.try_raise_to(2 * json::size(&output))?;
+    }
     let text = json::print(&output, session.common.show_secrets);
-    Ok(([(header::CONTENT_TYPE, JSON)], tag, text).into_response())
+    drop(output);
+    Ok(([(header::CONTENT_TYPE, JSON)], tag, session.memory.hold_until_sent(text)).into_response())
 }
 
 /// The archive is written whole first, so that a fault is a problem and not a short download.
-fn export(arguments: &Arguments, session: &Session) -> Result<Response> {
+fn export(arguments: &mut Arguments, session: &Session) -> Result<Response> {
     let failed = |cause| Error::io("keep the archive in a temporary file", cause);
     let scratch = tempfile::tempdir().map_err(failed)?;
     let path = scratch.path().join("archive");
@@ -104,10 +120,11 @@ fn export(arguments: &Arguments, session: &Session) -> Result<Response> {
         (header::CONTENT_LENGTH.as_str(), exported.bytes.to_string()),
         (EXPORTED, json::plain(&exported)),
     ];
-    Ok((headers, Body::from_stream(ReaderStream::with_capacity(file, PIECE_BYTES))).into_response())
+    let body = Body::from_stream(ReaderStream::with_capacity(file, PIECE_BYTES));
+    Ok((headers, [UNBUFFERED], body).into_response())
 }
 
-fn open<F: Flow>(arguments: &Arguments, session: &Session) -> Result<Opened> {
+fn open<F: Flow>(arguments: &mut Arguments, session: &Session) -> Result<Opened> {
     let show_secrets = session.common.show_secrets;
     let texts = arguments.parse::<F>()?.open(session)?.map_ok(move |item| {
         let text = json::print(&item, show_secrets);
@@ -119,7 +136,7 @@ fn open<F: Flow>(arguments: &Arguments, session: &Session) -> Result<Opened> {
     Ok(Opened { is_live: F::IS_LIVE, texts: texts.boxed() })
 }
 
-fn begin<D: Dialogue>(arguments: &Arguments) -> Result<Begun> {
+fn begin<D: Dialogue>(arguments: &mut Arguments) -> Result<Begun> {
     let dialogue = arguments.parse::<D>()?;
     Ok(Box::new(|session, input, output| dialogue.hold(session, input, output)))
 }

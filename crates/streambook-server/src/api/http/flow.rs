@@ -19,17 +19,18 @@ use tokio::{
 };
 
 use super::{
-    EVENTS, JSON_LINES, Server, blocking,
+    EVENTS, JSON_LINES, Server, UNBUFFERED, blocking,
     endpoint::{Open, Opened},
     request::Arguments,
     stopping,
 };
 use crate::{
-    Caller, Problem,
-    api::{Result, json, route::Items, session::Session},
+    Caller, Problem, Scope,
+    api::{Result, json, pool::Pool, route::Items, session::Session, threads::Workload},
 };
 
-pub(super) const PIECE_BYTES: usize = 64 * 1024;
+/// A few pieces of each answer are in flight, outside the memory budget.
+pub(super) const PIECE_BYTES: usize = 32 * 1024;
 /// A comment this often keeps proxies from closing a quiet watch, and finds a vanished client.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const COMMENT: &str = ":\n\n";
@@ -43,23 +44,28 @@ pub(super) struct Outlet {
 
 impl Outlet {
     pub(super) fn new(server: &Server, content_type: &'static str) -> (Self, Response) {
-        let ((pieces, mut sent), (finished, ending)) = (mpsc::channel(2), oneshot::channel());
+        let ((pieces, mut sent), (finished, ending)) = (mpsc::channel(1), oneshot::channel());
         let broken = stream::once(ending).filter_map(|ending| async move {
             ending.err().map(|_| Err(io::Error::other("the client stalled")))
         });
         let sent = stream::poll_fn(move |context| sent.poll_recv(context)).map(Ok);
-        let response =
-            ([(header::CONTENT_TYPE, content_type)], Body::from_stream(sent.chain(broken)));
+        let headers = [(header::CONTENT_TYPE.as_str(), content_type), UNBUFFERED];
+        let response = (headers, Body::from_stream(sent.chain(broken)));
         (Self { pieces, finished, stall_max: server.limits().stall_max }, response.into_response())
     }
 
-    /// Fails once the client has left, or has taken nothing for too long.
-    pub(super) async fn send(&self, piece: impl Into<Bytes>) -> io::Result<()> {
-        let sent = self.pieces.send_timeout(piece.into(), self.stall_max).await;
-        sent.map_err(|_| io::ErrorKind::BrokenPipe.into())
+    /// Fails once the client has left, or has taken nothing for too long. Long text goes out in
+    /// pieces, so that a slow client shows progress, and the text is free when this returns.
+    pub(super) async fn send(&self, text: impl AsRef<str>) -> io::Result<()> {
+        for piece in text.as_ref().as_bytes().chunks(PIECE_BYTES) {
+            let sent =
+                self.pieces.send_timeout(Bytes::copy_from_slice(piece), self.stall_max).await;
+            sent.map_err(|_| io::ErrorKind::BrokenPipe)?;
+        }
+        Ok(())
     }
 
-    /// [`send`](Self::send) from outside the runtime, whose timers panic once it has shut down.
+    /// Sends one piece from outside the runtime, whose timers panic once it has shut down.
     pub(super) fn send_from_thread(&self, runtime: &Handle, piece: Vec<u8>) -> io::Result<()> {
         let (pieces, stall_max) = (self.pieces.clone(), self.stall_max);
         let sending =
@@ -82,12 +88,18 @@ pub(super) async fn respond(
     server: &Server,
     open: Open,
     session: Session,
-    arguments: Arguments,
+    mut arguments: Arguments,
 ) -> Result<Response> {
-    let place = server.watchers.take(&session.caller)?;
+    let place = server.watchers.try_take_one(&session.caller.scope)?;
+    let (workload, scope) = (arguments.workload(), session.caller.scope.clone());
+    let turns = Turns(Arc::clone(server.source.threads.of(workload)), scope);
+    // Opening reads no entry, but may wait for a cluster's leader.
+    let opening = if workload.is_read() { Workload::Lookup } else { workload };
+    let opening = server.turn(opening, &session).await?;
     let (caller, shutdown) = (session.caller.clone(), server.shutdown.clone());
     let (Opened { is_live, texts }, turn) = blocking(move || {
-        let opened = open(&arguments, &session)?;
+        let _opening = opening;
+        let opened = open(&mut arguments, &session)?;
         // It keeps a past store's scratch space for as long as its client likes.
         let looks_back = opened.is_live && session.moment()?.is_some();
         Ok((opened, looks_back.then(|| session.replaying()).transpose()?))
@@ -96,7 +108,7 @@ pub(super) async fn respond(
     let (outlet, response) = Outlet::new(server, if is_live { EVENTS } else { JSON_LINES });
     tokio::spawn(async move {
         let _held = (place, turn);
-        let relayed = shutdown.run_until_cancelled(relay(texts, &outlet, is_live)).await;
+        let relayed = shutdown.run_until_cancelled(relay(texts, &turns, &outlet, is_live)).await;
         let sent = match relayed.unwrap_or_else(|| Ok(Err(stopping()))) {
             Ok(Ok(())) => Ok(()),
             Ok(Err(problem)) if is_live => {
@@ -113,6 +125,9 @@ pub(super) async fn respond(
     });
     Ok(response)
 }
+
+/// Where a flow waits for the thread that reads its next piece.
+struct Turns(Arc<Pool>, Scope);
 
 #[derive(Default)]
 struct Bell(Notify);
@@ -142,7 +157,12 @@ impl Drop for Held {
 }
 
 /// The outer result is the client's, and the inner one the flow's.
-async fn relay(texts: Items<String>, outlet: &Outlet, is_live: bool) -> io::Result<Result<()>> {
+async fn relay(
+    texts: Items<String>,
+    turns: &Turns,
+    outlet: &Outlet,
+    is_live: bool,
+) -> io::Result<Result<()>> {
     let (bell, mut held) = (Arc::new(Bell::default()), Held(Some(texts)));
     if is_live {
         outlet.send(COMMENT).await?;
@@ -150,13 +170,16 @@ async fn relay(texts: Items<String>, outlet: &Outlet, is_live: bool) -> io::Resu
     loop {
         let waker = Waker::from(Arc::clone(&bell));
         let (piece, pause);
-        match blocking(move || Ok((read_piece(&mut held, &waker), held))).await {
+        let turn = turns.0.take(&turns.1, 1).await;
+        let read = move || {
+            let _turn = turn;
+            Ok((read_piece(&mut held, &waker), held))
+        };
+        match blocking(read).await {
             Ok(read) => ((piece, pause), held) = read,
             Err(problem) => return Ok(Err(problem)),
         }
-        if !piece.is_empty() {
-            outlet.send(piece).await?;
-        }
+        outlet.send(piece).await?;
         match pause {
             Pause::Full => {}
             Pause::Ended(outcome) => return Ok(outcome),
@@ -175,6 +198,11 @@ fn read_piece(Held(texts): &mut Held, waker: &Waker) -> (String, Pause) {
     let (mut piece, context) = (String::new(), &mut Context::from_waker(waker));
     while piece.len() < PIECE_BYTES {
         match texts.as_mut().map_or(Poll::Ready(None), |texts| texts.poll_next_unpin(context)) {
+            Poll::Ready(Some(Ok(mut text))) if text.len() > PIECE_BYTES => {
+                // This way round, a long text is not copied.
+                text.insert_str(0, &piece);
+                piece = text;
+            }
             Poll::Ready(Some(Ok(text))) => piece += &text,
             Poll::Ready(end) => return (piece, Pause::Ended(end.transpose().map(drop))),
             Poll::Pending => return (piece, Pause::Waiting),

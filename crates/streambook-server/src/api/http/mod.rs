@@ -1,10 +1,10 @@
 //! Operations as HTTP: one handler, which every route shares.
 
 mod body;
+mod conditions;
 mod dialogue;
 mod endpoint;
 mod flow;
-mod pool;
 mod request;
 
 use std::{sync::Arc, time::Duration};
@@ -19,19 +19,20 @@ use axum::{
 };
 use parking_lot::Mutex;
 use streambook::{Error, Store, limits};
-use tokio::{sync::Semaphore, task::JoinHandle};
+use tokio::{sync::Semaphore, task::JoinHandle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use self::pool::Pool;
 use self::request::Arguments;
 pub(crate) use self::{
     endpoint::{Describe, Endpoint, Reply, Work},
     request::{ACTOR, IDEMPOTENCY_KEY, LAST_EVENT_ID},
 };
 use super::{
-    Limits, Result, operations,
+    Limits, Result, memory, operations,
+    pool::{Permit, Pool, semaphore},
     route::Verb,
-    session::{Origin, Session, Source, places},
+    session::{Origin, Session, Source},
+    threads::Workload,
 };
 use crate::{Caller, Code, Problem};
 
@@ -41,6 +42,8 @@ pub(crate) const EVENTS: &str = "text/event-stream";
 pub(crate) const BYTES: &str = "application/octet-stream";
 /// The header that describes an archive.
 pub(crate) const EXPORTED: &str = "streambook-exported";
+/// Makes nginx pass on a streamed answer as it comes. By default it waits for its buffer to fill.
+const UNBUFFERED: (&str, &str) = ("x-accel-buffering", "no");
 const WAIT_MS_DEFAULT: u64 = 1000;
 const PAST_KEPT_FOR: Duration = Duration::from_secs(30);
 
@@ -61,7 +64,7 @@ pub(crate) fn router(store: Store, options: &crate::Options) -> Router {
     let server = Arc::new(Server {
         watchers: Pool::new("watches and waiting reads", limits.watchers_max),
         dialogues: Pool::new("batches and running consumers", limits.dialogues_max),
-        body_bytes: places(limits.bodies_bytes_max),
+        body_bytes: semaphore(limits.bodies_bytes_max),
         source: Source::new(Origin::Store(store.clone()), limits),
         reaping: Mutex::default(),
         store,
@@ -116,7 +119,7 @@ impl Server {
         request: Request,
     ) -> Result<Response> {
         let (mut head, body) = request.into_parts();
-        let (session, arguments) =
+        let (session, mut arguments) =
             request::read(&self.source, &endpoint, caller, &mut head).await?;
         self.catch_up(&session).await?;
         let _looking_back = session.moment()?.map(|_| PastReaper(self));
@@ -124,28 +127,48 @@ impl Server {
             Work::Answer(run) => self.answer_once(run, session, arguments, body).await,
             Work::Flow(open) => flow::respond(self, open, session, arguments).await,
             Work::Dialogue(begin) => {
-                dialogue::respond(self, begin(&arguments)?, session, body).await
+                dialogue::respond(self, begin(&mut arguments)?, session, body).await
             }
         }
     }
 
     async fn answer_once(
         &self,
-        run: fn(&Arguments, &Session) -> Result<Response>,
-        session: Session,
+        run: fn(&mut Arguments, &Session) -> Result<Response>,
+        mut session: Session,
         mut arguments: Arguments,
         body: Body,
     ) -> Result<Response> {
         let mut room = None;
         if let Some(bytes) = &mut arguments.body {
-            (*bytes, room) = body::gather(self, body).await?;
+            (*bytes, room) = body::gather(self, &session.memory, body).await?;
         }
-        blocking(move || {
-            // The work goes on even if the client leaves, and so it is what holds the room.
-            let _room = room;
-            run(&arguments, &session)
-        })
-        .await
+        let (body_cost, mut deadline) = (session.memory.bytes(), None);
+        loop {
+            let turn = self.turn(arguments.workload(), &session).await?;
+            let outcome;
+            // The work goes on even if the client leaves, and so it is what holds the memory.
+            (outcome, arguments, session, room) = blocking(move || {
+                let _turn = turn;
+                Ok((run(&mut arguments, &session), arguments, session, room))
+            })
+            .await?;
+            // Work that is refused memory has changed nothing. It waits here, without a thread.
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + memory::WAIT_MAX);
+            let may_retry = outcome.as_ref().is_err_and(|it| it.code == Code::TooManyRequests);
+            if !may_retry
+                || arguments.is_spent
+                || !session.memory.prepare_retry(body_cost, deadline).await
+            {
+                return outcome;
+            }
+        }
+    }
+
+    /// Waits for the right to use a blocking thread.
+    async fn turn(&self, workload: Workload, session: &Session) -> Result<Permit> {
+        let workload = if session.moment()?.is_some() { Workload::Maintenance } else { workload };
+        self.source.threads.turn(workload, &session.caller.scope).await
     }
 
     /// Waits for the required index, without a thread of the runtime.
@@ -158,7 +181,7 @@ impl Server {
         if self.store.head()?.index >= index {
             return Ok(());
         }
-        let _place = self.watchers.take(&session.caller)?;
+        let _place = self.watchers.try_take_one(&session.caller.scope)?;
         let waited = self.shutdown.run_until_cancelled(self.store.caught_up(index, wait)).await;
         Ok(waited.ok_or_else(stopping)??)
     }

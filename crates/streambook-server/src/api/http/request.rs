@@ -4,20 +4,21 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     extract::{FromRequestParts, RawPathParams},
-    http::{HeaderMap, header, request::Parts},
+    http::{HeaderMap, request::Parts},
 };
 use percent_encoding::percent_decode;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use streambook::{MetadataVersion, TenantName};
+use streambook::TenantName;
 
-use super::{Endpoint, Work};
+use super::{Endpoint, Work, conditions::Conditions};
 use crate::{
     Caller, Grant, Problem,
     api::{
         Result, json, names,
         route::{Kind, Route},
         session::{Common, Session, Source},
+        threads::Workload,
     },
 };
 
@@ -25,14 +26,21 @@ pub(crate) const ACTOR: &str = "Streambook-Actor";
 pub(crate) const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 pub(crate) const LAST_EVENT_ID: &str = "Last-Event-ID";
 
+/// A body up to this size is kept while its work runs, so that the work can be tried again.
+const KEPT_BODY_BYTES_MAX: usize = 1024 * 1024;
+
 type Pairs = Vec<(String, String)>;
 
 /// An operation's fields, not yet parsed.
 pub(crate) struct Arguments {
+    pub(super) route: Route,
+    pub(super) conditions: Conditions,
     path: Pairs,
     query: Pairs,
     /// Present if the fields that the path lacks come as JSON.
     pub(super) body: Option<Vec<u8>>,
+    /// Whether the body was dropped once it was parsed.
+    pub(super) is_spent: bool,
 }
 
 pub(super) async fn read(
@@ -69,39 +77,60 @@ pub(super) async fn read(
         return Err(Problem::invalid(json::shown(&format!("unknown query parameter `{name}`"))));
     }
     let path = route.path_fields().filter_map(|it| Some((it.to_owned(), named(it)?.to_owned())));
-    let arguments = Arguments { path: path.collect(), query, body: takes_json.then(Vec::new) };
-    Ok((Session { source: Arc::clone(source), caller, tenant, common }, arguments))
+    let arguments = Arguments {
+        route: *route,
+        conditions: Conditions::read(route, &head.headers)?,
+        path: path.collect(),
+        query,
+        body: takes_json.then(Vec::new),
+        is_spent: false,
+    };
+    let memory = match route.workload.is_read() {
+        true => source.limits.memory.for_read(&caller.scope),
+        false => source.limits.memory.for_write(&caller.scope),
+    };
+    Ok((Session { source: Arc::clone(source), caller, tenant, common, memory }, arguments))
 }
 
 fn read_headers(route: &Route, headers: &HeaderMap, common: &mut Common) -> Result<()> {
-    if matches!(route.kind, Kind::Read | Kind::List) {
+    if route.is_read() {
         common.last_event_id = text_of(headers, LAST_EVENT_ID)?.filter(|it| !it.is_empty());
         return Ok(());
     }
-    // To ignore either would break the promise that the client relies on.
-    if let Some(key) = text_of(headers, IDEMPOTENCY_KEY)? {
+    // To ignore it would break the promise that the client relies on.
+    if let Some(key) = headers.get(IDEMPOTENCY_KEY) {
         if route.kind != Kind::Write {
             return Err(Problem::invalid(
                 "this is not one log entry, so it takes no Idempotency-Key",
             ));
         }
-        common.idempotency_key = Some(key.parse()?);
-    }
-    if let Some(tag) = text_of(headers, header::IF_MATCH.as_str())? {
-        if !route.is_conditional() {
-            return Err(Problem::invalid("only a change to a stream's record takes If-Match"));
-        }
-        let version: Result<MetadataVersion, _> = tag.trim_matches('"').parse();
-        let malformed = |_| Problem::invalid("If-Match takes one metadata version, such as \"3\"");
-        common.expected_version = Some(version.map_err(malformed)?);
+        common.idempotency_key =
+            Some(decoded(&unquoted(key.as_bytes()), IDEMPOTENCY_KEY)?.parse()?);
     }
     Ok(())
 }
 
+/// The content of a string as RFC 9651 writes it in a header. Any other value is taken as it is.
+fn unquoted(value: &[u8]) -> Vec<u8> {
+    let [b'"', content @ .., b'"'] = value else { return value.to_vec() };
+    let (mut unescaped, mut bytes) = (Vec::new(), content.iter().copied());
+    while let Some(byte) = bytes.next() {
+        match (byte, (byte == b'\\').then(|| bytes.next()).flatten()) {
+            (_, Some(escaped @ (b'"' | b'\\'))) => unescaped.push(escaped),
+            (b'"' | b'\\', _) => return value.to_vec(),
+            _ => unescaped.push(byte),
+        }
+    }
+    unescaped
+}
+
 fn text_of(headers: &HeaderMap, name: &str) -> Result<Option<String>> {
-    let text = headers.get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8());
-    let text = text.transpose().map_err(|_| Problem::invalid(format!("{name} is not UTF-8")))?;
-    Ok(text.map(Into::into))
+    headers.get(name).map(|value| decoded(value.as_bytes(), name)).transpose()
+}
+
+fn decoded(value: &[u8], name: &str) -> Result<String> {
+    let text = percent_decode(value).decode_utf8();
+    text.map(Into::into).map_err(|_| Problem::invalid(format!("{name} is not UTF-8")))
 }
 
 fn pairs_of(query: &str) -> Result<Pairs> {
@@ -121,11 +150,26 @@ fn from_pairs<T: DeserializeOwned>(pairs: &[(String, String)]) -> Result<T> {
 }
 
 impl Arguments {
-    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        match &self.body {
-            None => from_pairs(&[&self.path[..], &self.query].concat()),
-            Some(body) => Ok(json::parse(json::BODY, &self.with_path_fields(body)?)?),
+    pub(super) fn parse<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let Some(body) = &self.body else {
+            return from_pairs(&[&self.path[..], &self.query].concat());
+        };
+        let text = self.with_path_fields(body)?;
+        if body.len() > KEPT_BODY_BYTES_MAX {
+            (self.body, self.is_spent) = (Some(Vec::new()), true);
         }
+        Ok(json::parse(json::BODY, &text)?)
+    }
+
+    pub(super) fn workload(&self) -> Workload {
+        // Of all parameters, only this one turns a quick read into a pass over every row.
+        let has_digests =
+            self.query.iter().any(|(name, value)| name == "digests" && value == "true");
+        if has_digests { Workload::Maintenance } else { self.route.workload }
+    }
+
+    pub(super) fn path_field(&self, name: &str) -> Option<&str> {
+        self.path.iter().find(|(field, _)| field == name).map(|(_, value)| value.as_str())
     }
 
     /// The body's object, with the path's fields put in front.

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future, stream};
 use streambook::{
-    Actor, ChainHash, Entry, Error, Event, EventKind, Family, LogIndex, Object, Position,
-    StreamIdentifier, UnixMs,
+    Actor, ChainHash, Error, Event, Family, LogIndex, Position, UnixMs,
     audit::{Change, Copied, EntryFilter, LoggedEntry, Replayed, Verification},
     limits,
 };
@@ -23,7 +22,6 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
         Endpoint::operation::<GetHead>(),
         Endpoint::flow::<DumpLog>(),
         Endpoint::flow::<Diff>(),
-        Endpoint::operation::<ListHistory>(),
         Endpoint::operation::<Verify>(),
         Endpoint::operation::<Replay>(),
         Endpoint::operation::<Backup>(),
@@ -83,7 +81,7 @@ pub struct DumpLog {
 }
 
 impl Routed for DumpLog {
-    const ROUTE: Route = Route::read("log");
+    const ROUTE: Route = Route::read("log").running_as(Workload::LogRead);
 }
 
 impl Flow for DumpLog {
@@ -100,30 +98,65 @@ impl Flow for DumpLog {
         (filter.actor, filter.family, filter.namespace) = (self.by, self.family, self.namespace);
         filter.stream = self.stream.map(|it| it.parse()).transpose()?;
         filter.tenant = (!self.all_tenants || !is_operator).then(|| tenant.clone());
-        if !tenant.is_default() {
+        if !tenant.is_default() && !session.has_tenant() {
             // Every tenant has an entry, so this only tells a mistyped name from an empty result.
             let mut any = log.entries(EntryFilter::default().with_tenant(tenant.clone()))?;
             any.next().ok_or_else(|| Error::NoSuchTenant(tenant.clone()))??;
         }
-        let shown = log.entries(filter)?.filter_map(move |logged| match logged {
-            Ok(mut logged) => {
-                logged.entry.events.retain(|event| is_shown(event, is_operator));
-                (!logged.entry.events.is_empty()).then_some(Ok(logged))
-            }
-            Err(fault) => Some(Err(fault.into())),
+        let entries = log.metered_entries(filter, session.memory.meter(1, None))?;
+        let shown = entries.filter_map(move |logged| {
+            future::ready(match logged {
+                Ok(mut logged) => {
+                    logged.entry.events.retain(|event| is_shown(event, is_operator));
+                    (!logged.entry.events.is_empty()).then_some(Ok(logged))
+                }
+                Err(fault) => Some(Err(fault.into())),
+            })
         });
-        Ok(stream::iter(shown).boxed())
+        Ok(shown.boxed())
     }
 }
 
 /// Projections span all tenants, so what concerns them is for the operator.
+#[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of event must be judged here")]
 pub(super) fn is_shown(event: &Event, is_operator: bool) -> bool {
     match event {
         Event::DiagnosticRecorded { follower, .. }
         | Event::EntryQuarantined { follower, .. }
         | Event::QuarantineLifted { follower, .. } => is_visible(follower, is_operator),
         Event::ProjectionRebuilt { .. } => is_operator,
-        _ => true,
+        Event::TenantCreated
+        | Event::TableCatalogRegistered { .. }
+        | Event::TableCatalogUnregistered { .. }
+        | Event::DefaultPolicyChanged { .. }
+        | Event::NamespaceCreated { .. }
+        | Event::NamespacePropertiesChanged { .. }
+        | Event::NamespacePolicyChanged { .. }
+        | Event::NamespaceDropped { .. }
+        | Event::StreamCreateStarted { .. }
+        | Event::StreamCreated { .. }
+        | Event::StreamGrowthStarted { .. }
+        | Event::StreamGrown { .. }
+        | Event::StreamPropertiesReplaced { .. }
+        | Event::StreamPolicyChanged { .. }
+        | Event::StreamDropStarted { .. }
+        | Event::StreamDropped { .. }
+        | Event::TombstoneWritten { .. }
+        | Event::PurgeRequested { .. }
+        | Event::PurgeFinished { .. }
+        | Event::Declared { .. }
+        | Event::Observed { .. }
+        | Event::PresenceChanged { .. }
+        | Event::LeaseAcquired { .. }
+        | Event::LeaseRenewed { .. }
+        | Event::LeaseReleased { .. }
+        | Event::Checkpointed { .. }
+        | Event::ConsumerRebuilt { .. }
+        | Event::ConsumerResumed { .. }
+        | Event::ConsumerRemoved { .. }
+        | Event::HistoryForked { .. }
+        | Event::ReplyRecorded { .. } => true,
+        _ => is_operator,
     }
 }
 
@@ -138,7 +171,7 @@ pub struct Diff {
 }
 
 impl Routed for Diff {
-    const ROUTE: Route = Route::read("diff");
+    const ROUTE: Route = Route::read("diff").running_as(Workload::Maintenance);
 }
 
 impl Flow for Diff {
@@ -153,77 +186,6 @@ impl Flow for Diff {
             Ok(change?)
         });
         Ok(stream::iter(changes).boxed())
-    }
-}
-
-/// One event of a stream.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Happening {
-    pub index: LogIndex,
-    pub time: UnixMs,
-    pub actor: Actor,
-    pub reason: Option<String>,
-    pub kind: EventKind,
-    pub id: Option<StreamIdentifier>,
-    pub event: Event,
-}
-
-impl Happening {
-    fn all_of(entry: Entry) -> impl Iterator<Item = Self> {
-        entry.events.into_iter().map(move |event| Self {
-            index: entry.index,
-            time: entry.committed_at,
-            actor: entry.actor.clone(),
-            reason: entry.reason.clone(),
-            kind: event.kind(),
-            id: match event.object() {
-                Object::Stream(id) | Object::Tombstone(id) => Some(id.clone()),
-                _ => None,
-            },
-            event,
-        })
-    }
-}
-
-/// List all that happened to every stream that ever had this name or logical name, oldest first.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ListHistory {
-    #[serde(flatten)]
-    pub id: StreamIdentifier,
-}
-
-impl Routed for ListHistory {
-    const ROUTE: Route = Route::list("namespaces/{namespace}/streams/{name}/history");
-}
-
-impl Operation for ListHistory {
-    type Output = Page<Happening>;
-
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        let (log, limit) = (session.log()?, session.limit()?);
-        // A history only grows at its end, so a count of events marks a place in it for ever.
-        let seen = session.common.page_token.as_deref().map_or(Ok(0), str::parse::<usize>);
-        let seen =
-            seen.map_err(|_| Problem::invalid("the page token belongs to another listing"))?;
-        let mut page = Page { items: Vec::new(), next_page_token: None, index: log.head()?.index };
-        let happenings = log.history(&session.tenant, &self.id)?.flat_map(|logged| match logged {
-            Ok(logged) => Happening::all_of(logged.entry).map(Ok).collect(),
-            Err(fault) => vec![Err(fault)],
-        });
-        for happening in happenings.skip(seen) {
-            match happening {
-                Ok(happening) if page.items.len() < limit => page.items.push(happening),
-                Err(fault) if page.items.is_empty() => return Err(fault.into()),
-                // What comes before damage is still given. The next page meets it again.
-                _ => page.next_page_token = Some((seen + page.items.len()).to_string()),
-            }
-            if page.next_page_token.is_some() {
-                break;
-            }
-        }
-        page.index = page.items.last().map_or(page.index, |last| last.index.max(page.index));
-        Ok(page)
     }
 }
 
@@ -270,7 +232,7 @@ pub(super) fn parse_anchors(anchors: &[String]) -> Result<Vec<Position>> {
 pub struct Replay {}
 
 impl Routed for Replay {
-    const ROUTE: Route = Route::read("/v1/replay");
+    const ROUTE: Route = Route::read("/v1/replay").running_as(Workload::Maintenance);
 }
 
 impl Operation for Replay {

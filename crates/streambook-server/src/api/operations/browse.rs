@@ -1,6 +1,6 @@
 //! The records, by their paths.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, iter};
 
 use futures_util::{StreamExt, stream};
 use streambook::{
@@ -12,6 +12,7 @@ use super::prelude::*;
 use crate::{
     Problem,
     api::{
+        memory::Account,
         route::{Flow, Items},
         session::found,
     },
@@ -20,13 +21,17 @@ use crate::{
 const DEFAULT_POLICY: &str = "/default-policy";
 const CONSUMERS: &str = "/consumers/";
 const FEEDS: &str = "/feeds/";
+/// A server sorts this much of a folder at a time, and takes another pass over it for more.
+const PASS_BYTES_MAX: usize = 16 * 1024 * 1024;
+/// What a path takes in a sorted set, beside its text.
+const CHILD_BYTES: usize = 128;
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![Endpoint::flow::<ListPaths>(), Endpoint::operation::<GetRecord>()]
 }
 
 /// A record, or a folder of them.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct Child {
     pub path: String,
     pub kind: String,
@@ -51,37 +56,52 @@ impl Flow for ListPaths {
     fn open(self, session: &Session) -> Result<Items<Self::Item>> {
         let exact = format!("/{}", self.path.trim_matches('/'));
         let folder = format!("{}/", exact.trim_end_matches('/'));
+        let catalog = session.catalog()?;
         let mut walk = Walk {
-            exact: &exact,
-            folder: &folder,
+            exact,
+            folder,
             is_deep: self.recursive,
+            memory: session.memory.clone(),
+            after: None,
             found: BTreeSet::new(),
+            found_bytes: 0,
+            cut_at: None,
         };
-        // It holds all that it finds, so only a few may run at once.
-        let turn = session.replaying()?;
-        walk.all(&session.catalog()?)?;
-        let children = walk.found.into_iter().map(move |child| {
-            let _turn = &turn;
-            Ok(child)
-        });
-        Ok(stream::iter(children).boxed())
+        walk.all(&catalog)?;
+        Ok(stream::iter(iter::from_fn(move || walk.next(&catalog).transpose())).boxed())
     }
 }
 
 /// Gathers what lies in one folder, and reads only the kinds of record that can.
-struct Walk<'a> {
-    exact: &'a str,
-    folder: &'a str,
+struct Walk {
+    exact: String,
+    folder: String,
     is_deep: bool,
+    memory: Account,
+    /// The last child that was given.
+    after: Option<Child>,
+    /// The children that follow it.
     found: BTreeSet<Child>,
+    found_bytes: usize,
+    /// The first child that this pass had no room for.
+    cut_at: Option<Child>,
 }
 
-impl Walk<'_> {
+impl Walk {
+    fn next(&mut self, catalog: &Catalog) -> Result<Option<Child>> {
+        if self.found.is_empty() && self.cut_at.take().is_some() {
+            self.found_bytes = 0;
+            self.all(catalog)?;
+        }
+        self.after = self.found.pop_first();
+        Ok(self.after.clone())
+    }
+
     fn all(&mut self, catalog: &Catalog) -> Result<()> {
         let paths = catalog.store().paths();
         let recorded = catalog.list_namespaces()?.map(|namespace| Ok(namespace?.name));
-        let namespaces = recorded.chain(catalog.list_unrecorded_namespaces()?);
-        for namespace in namespaces.collect::<streambook::Result<BTreeSet<_>>>()? {
+        for namespace in recorded.chain(catalog.list_unrecorded_namespaces()?) {
+            let namespace = namespace?;
             let streams = || catalog.list_stream_entries(&namespace);
             let metadata = paths.namespace_prefix(&namespace);
             self.add("stream", &metadata, streams()?, |it| it.identifier.name)?;
@@ -103,7 +123,7 @@ impl Walk<'_> {
         self.add("feed", FEEDS, catalog.presence(all())?, |it| name(&it.declaration.key))?;
         self.add("feed", FEEDS, catalog.list_undeclared(all())?, |it| name(&it.key))?;
         if catalog.cluster_default_materialization()?.is_some() {
-            self.note("policy", DEFAULT_POLICY.to_owned());
+            self.note("policy", DEFAULT_POLICY.to_owned())?;
         }
         Ok(())
     }
@@ -116,26 +136,37 @@ impl Walk<'_> {
         name: impl Fn(T) -> String,
     ) -> Result<()> {
         let is_above = self.folder.starts_with(prefix);
-        if !is_above && !prefix.starts_with(self.folder) {
+        if !is_above && !prefix.starts_with(&self.folder) {
             return Ok(());
         }
         // One record is enough to show the folder that they all lie in.
         let wanted = if is_above || self.is_deep { usize::MAX } else { 1 };
         for record in records.take(wanted) {
-            self.note(kind, format!("{prefix}{}", name(record?)));
+            self.note(kind, format!("{prefix}{}", name(record?)))?;
         }
         Ok(())
     }
 
-    fn note(&mut self, kind: &'static str, path: String) {
-        let child = match path.strip_prefix(self.folder).map(|rest| rest.split_once('/')) {
-            None if path != self.exact => return,
+    fn note(&mut self, kind: &'static str, path: String) -> Result<()> {
+        let child = match path.strip_prefix(&self.folder).map(|rest| rest.split_once('/')) {
+            None if path != self.exact => return Ok(()),
             Some(Some((first, _))) if !self.is_deep => {
                 Child { path: format!("{}{first}/", self.folder), kind: "folder".to_owned() }
             }
             _ => Child { path, kind: kind.to_owned() },
         };
-        self.found.insert(child);
+        let is_in_pass = self.after.as_ref().is_none_or(|after| child > *after)
+            && self.cut_at.as_ref().is_none_or(|cut_at| child < *cut_at);
+        let bytes_of = |child: &Child| CHILD_BYTES + child.path.len();
+        let bytes = bytes_of(&child);
+        if is_in_pass && self.found.insert(child) {
+            self.found_bytes += bytes;
+        }
+        while self.memory.is_limited() && self.found_bytes > PASS_BYTES_MAX {
+            self.cut_at = self.found.pop_last();
+            self.found_bytes -= self.cut_at.as_ref().map_or(0, bytes_of);
+        }
+        self.memory.try_raise_to(self.found_bytes)
     }
 }
 

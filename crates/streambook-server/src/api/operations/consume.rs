@@ -24,6 +24,8 @@ use crate::{
 };
 
 const VERDICT_BYTES_MAX: u64 = 1024 * 1024;
+/// A batch exists as the runner's envelopes, as those that are handed over, and as JSON.
+const BATCH_COPIES: usize = 3;
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![Endpoint::dialogue::<Consume>()]
@@ -59,7 +61,7 @@ pub struct Consume {
 }
 
 impl Routed for Consume {
-    const ROUTE: Route = Route::action("consumers/{consumer}/run");
+    const ROUTE: Route = Route::action("consumers/{consumer}/run").running_as(Workload::LogRead);
 }
 
 /// Whole entries for a handler to make durable.
@@ -89,7 +91,9 @@ impl Consume {
         stop: &StopSignal,
         handler: &mut Handler<'_>,
     ) -> Result<()> {
-        let runner = (session.catalog()?.consumer(&self.consumer, self.topic.into_subject()?))
+        let turns = Arc::clone(session.source.threads.of(Workload::LogRead));
+        let catalog = session.metered_catalog(BATCH_COPIES, Some(turns))?;
+        let runner = (catalog.consumer(&self.consumer, self.topic.into_subject()?))
             .with_follow(self.follow)
             .with_stop(stop.clone())
             .with_software_version(self.software_version);

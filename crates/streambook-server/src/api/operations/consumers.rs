@@ -29,7 +29,7 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
 pub struct ListConsumers {}
 
 impl Routed for ListConsumers {
-    const ROUTE: Route = Route::list("consumers");
+    const ROUTE: Route = Route::list("consumers").running_as(Workload::LogRead);
 }
 
 impl Operation for ListConsumers {
@@ -38,9 +38,7 @@ impl Operation for ListConsumers {
     fn run(self, session: &Session) -> Result<Self::Output> {
         let catalog = session.catalog()?;
         let Page { items, next_page_token, index } = session.page(catalog.list_consumers()?)?;
-        let items =
-            items.into_iter().map(|it| Ok(catalog.status_of(it)?)).collect::<Result<_>>()?;
-        Ok(Page { items, next_page_token, index })
+        Ok(Page { items: catalog.status_of_each(items)?, next_page_token, index })
     }
 }
 
@@ -52,7 +50,7 @@ pub struct GetConsumer {
 }
 
 impl Routed for GetConsumer {
-    const ROUTE: Route = Route::read("consumers/{consumer}");
+    const ROUTE: Route = Route::read("consumers/{consumer}").running_as(Workload::LogRead);
 }
 
 impl Operation for GetConsumer {

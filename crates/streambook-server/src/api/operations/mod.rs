@@ -13,6 +13,7 @@ mod consume;
 mod consumers;
 mod diagnostics;
 mod export;
+mod history;
 mod namespaces;
 mod partitions;
 mod policies;
@@ -29,8 +30,9 @@ pub use self::batch::*;
 pub use self::cluster::*;
 pub(crate) use self::diagnostics::is_visible;
 pub use self::{
-    audit::*, browse::*, consume::*, consumers::*, diagnostics::*, export::*, namespaces::*,
-    partitions::*, policies::*, presence::*, status::*, streams::*, tenants::*, watch::*,
+    audit::*, browse::*, consume::*, consumers::*, diagnostics::*, export::*, history::*,
+    namespaces::*, partitions::*, policies::*, presence::*, status::*, streams::*, tenants::*,
+    watch::*,
 };
 pub use super::{
     route::{Dialogue, Flow, Input, Items, Lines, Operation},
@@ -49,6 +51,7 @@ pub(super) fn all() -> Vec<super::http::Endpoint> {
         export::endpoints,
         consumers::endpoints,
         diagnostics::endpoints,
+        history::endpoints,
         namespaces::endpoints,
         partitions::endpoints,
         policies::endpoints,
@@ -69,7 +72,8 @@ mod prelude {
     pub(super) use crate::api::{
         Result,
         http::Endpoint,
-        route::{Operation, Route, Routed},
+        route::{Operation, Route, Routed, Target},
         session::{Page, Session, Written},
+        threads::Workload,
     };
 }

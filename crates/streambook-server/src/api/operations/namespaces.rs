@@ -71,7 +71,7 @@ pub struct CreateNamespace {
 }
 
 impl Routed for CreateNamespace {
-    const ROUTE: Route = Route::write(Verb::Post, "namespaces");
+    const ROUTE: Route = Route::write(Verb::Post, "namespaces").targeting(Target::Creation);
 }
 
 impl Operation for CreateNamespace {

@@ -1,18 +1,27 @@
 //! The data in a stream's partitions.
 
+use std::{future::poll_fn, sync::Arc};
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{StreamExt, stream};
 use streambook::{
-    Error, LogId, StreamIdentifier, UnixMs,
+    Catalog, Error, LogId, Meter, StreamIdentifier, UnixMs,
     data::{Entry, Log, NewEntry, Offset},
 };
 
 use super::prelude::*;
-use crate::api::route::{Flow, Items};
+use crate::api::{
+    cost::ANSWER_COPIES,
+    route::{Flow, Items},
+};
 
 const ENTRIES: &str = "namespaces/{namespace}/streams/{name}/entries";
 /// One read ends at this many bytes of payloads, after one entry at least.
 const READ_BYTES: u64 = 4 * 1024 * 1024;
+/// What a tail that is behind reads ahead.
+const READ_AHEAD_BYTES: usize = 1024 * 1024;
+/// An entry's own fields, beside its payload and event times.
+const ENTRY_BYTES: usize = 128;
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![
@@ -25,6 +34,14 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
 
 fn open(session: &Session, id: &StreamIdentifier, partition: u32) -> Result<Log> {
     Ok(session.catalog()?.open_partition(id, partition).wait()?)
+}
+
+/// The memory that it takes to answer with this entry.
+pub(super) fn cost_of(entry: &Entry) -> usize {
+    // As text in JSON, a control character takes six bytes.
+    let escaped = entry.payload.iter().filter(|byte| byte.is_ascii_control()).count();
+    let event_time_bytes = size_of_val(entry.event_times.as_slice());
+    ANSWER_COPIES * (ENTRY_BYTES + entry.payload.len() + event_time_bytes) + 5 * escaped
 }
 
 /// Exactly one of two forms.
@@ -119,7 +136,7 @@ pub struct Append {
 }
 
 impl Routed for Append {
-    const ROUTE: Route = Route::action(ENTRIES);
+    const ROUTE: Route = Route::action(ENTRIES).running_as(Workload::Append);
 }
 
 impl Operation for Append {
@@ -158,7 +175,7 @@ pub struct ReadEntries {
 }
 
 impl Routed for ReadEntries {
-    const ROUTE: Route = Route::read(ENTRIES);
+    const ROUTE: Route = Route::read(ENTRIES).running_as(Workload::PayloadRead);
 }
 
 impl Operation for ReadEntries {
@@ -170,6 +187,7 @@ impl Operation for ReadEntries {
             0 => Vec::new(),
             most => log.read_entries(Offset::new(self.offset), most, READ_BYTES).wait()?,
         };
+        session.memory.try_add(entries.iter().map(cost_of).sum())?;
         let entries: Vec<_> = entries.into_iter().map(PartitionEntry::from).collect();
         let next_offset = entries.last().map_or(self.offset, PartitionEntry::end);
         Ok(PartitionRead { entries, next_offset, end_offset: log.end_offset().wait()?.get() })
@@ -189,7 +207,8 @@ pub struct Tail {
 }
 
 impl Routed for Tail {
-    const ROUTE: Route = Route::read("namespaces/{namespace}/streams/{name}/tail");
+    const ROUTE: Route =
+        Route::read("namespaces/{namespace}/streams/{name}/tail").running_as(Workload::PayloadRead);
 }
 
 impl Flow for Tail {
@@ -203,23 +222,68 @@ impl Flow for Tail {
             (None, Some(offset)) => Offset::new(offset),
             (None, None) => log.end_offset().wait()?,
         };
-        let state = (log.tail(start), log, catalog, self.id);
-        let entries = stream::try_unfold(state, |state| async move {
-            let (tail, _, catalog, id) = &state;
-            match tail.next_entry().await? {
-                Some(entry) => Ok(Some((entry.into(), state))),
-                None => Err(catalog
-                    .load_stream(id)
-                    .err()
-                    .unwrap_or(Error::Closed("the log".into()))
-                    .into()),
-            }
-        });
-        Ok(entries.boxed())
+        let meter = session.memory.meter(1, None);
+        let tail = log.tail(start);
+        let reader = TailReader {
+            catalog,
+            id: self.id,
+            log,
+            tail,
+            meter,
+            known_end: start,
+            is_behind: false,
+        };
+        Ok(stream::try_unfold(reader, TailReader::next).boxed())
     }
 
     fn event_id(entry: &Self::Item) -> Option<String> {
         Some(entry.end().to_string())
+    }
+}
+
+struct TailReader {
+    catalog: Catalog,
+    id: StreamIdentifier,
+    log: Log,
+    tail: streambook::data::Tail,
+    meter: Option<Arc<dyn Meter>>,
+    /// The end of the log when it was last looked at.
+    known_end: Offset,
+    /// Whether the tail may have read ahead.
+    is_behind: bool,
+}
+
+impl TailReader {
+    async fn next(mut self) -> Result<Option<(PartitionEntry, Self)>> {
+        let Some(meter) = self.meter.clone() else {
+            return Ok(Some((self.next_entry().await?.into(), self)));
+        };
+        if !self.is_behind {
+            meter.try_hold(0);
+        }
+        loop {
+            let entry = self.next_entry().await?;
+            if entry.header.end() >= self.known_end {
+                // A log that has ended meanwhile says so at the next entry.
+                self.known_end = self.log.end_offset().await.unwrap_or(self.known_end);
+            }
+            self.is_behind = entry.header.end() < self.known_end;
+            let bytes = cost_of(&entry) + if self.is_behind { READ_AHEAD_BYTES } else { 0 };
+            if meter.try_hold(bytes) {
+                return Ok(Some((entry.into(), self)));
+            }
+            // Hundreds may be waiting for the same entry, so each drops it and reads it again.
+            self.tail = self.log.tail(entry.header.offset);
+            drop(entry);
+            meter.try_hold(0);
+            poll_fn(|context| meter.poll_hold(bytes, context)).await;
+        }
+    }
+
+    async fn next_entry(&self) -> Result<Entry> {
+        let ended = || self.catalog.load_stream(&self.id).err();
+        let entry = self.tail.next_entry().await?;
+        Ok(entry.ok_or_else(|| ended().unwrap_or(Error::Closed("the log".into())))?)
     }
 }
 
@@ -256,7 +320,8 @@ pub struct Trim {
 }
 
 impl Routed for Trim {
-    const ROUTE: Route = Route::action("namespaces/{namespace}/streams/{name}/trim");
+    const ROUTE: Route =
+        Route::action("namespaces/{namespace}/streams/{name}/trim").running_as(Workload::Append);
 }
 
 impl Operation for Trim {

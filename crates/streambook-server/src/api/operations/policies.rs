@@ -65,7 +65,7 @@ pub struct RegisterTableCatalog {
 }
 
 impl Routed for RegisterTableCatalog {
-    const ROUTE: Route = Route::write(Verb::Post, "table-catalogs");
+    const ROUTE: Route = Route::write(Verb::Post, "table-catalogs").targeting(Target::Creation);
 }
 
 impl Operation for RegisterTableCatalog {
@@ -161,7 +161,7 @@ pub struct SetDefaultPolicy {
 }
 
 impl Routed for SetDefaultPolicy {
-    const ROUTE: Route = Route::write(Verb::Put, OF_TENANT);
+    const ROUTE: Route = Route::write(Verb::Put, OF_TENANT).targeting(Target::Policy);
 }
 
 impl Operation for SetDefaultPolicy {
@@ -178,7 +178,7 @@ impl Operation for SetDefaultPolicy {
 pub struct ClearDefaultPolicy {}
 
 impl Routed for ClearDefaultPolicy {
-    const ROUTE: Route = Route::write(Verb::Delete, OF_TENANT);
+    const ROUTE: Route = Route::write(Verb::Delete, OF_TENANT).targeting(Target::Policy);
 }
 
 impl Operation for ClearDefaultPolicy {
@@ -198,7 +198,7 @@ pub struct SetNamespacePolicy {
 }
 
 impl Routed for SetNamespacePolicy {
-    const ROUTE: Route = Route::write(Verb::Put, OF_NAMESPACE);
+    const ROUTE: Route = Route::write(Verb::Put, OF_NAMESPACE).targeting(Target::Policy);
 }
 
 impl Operation for SetNamespacePolicy {
@@ -217,7 +217,7 @@ pub struct ClearNamespacePolicy {
 }
 
 impl Routed for ClearNamespacePolicy {
-    const ROUTE: Route = Route::write(Verb::Delete, OF_NAMESPACE);
+    const ROUTE: Route = Route::write(Verb::Delete, OF_NAMESPACE).targeting(Target::Policy);
 }
 
 impl Operation for ClearNamespacePolicy {
@@ -238,7 +238,7 @@ pub struct SetStreamPolicy {
 }
 
 impl Routed for SetStreamPolicy {
-    const ROUTE: Route = Route::write(Verb::Put, OF_STREAM);
+    const ROUTE: Route = Route::write(Verb::Put, OF_STREAM).targeting(Target::Stream);
 }
 
 impl Operation for SetStreamPolicy {
@@ -258,7 +258,7 @@ pub struct ClearStreamPolicy {
 }
 
 impl Routed for ClearStreamPolicy {
-    const ROUTE: Route = Route::write(Verb::Delete, OF_STREAM);
+    const ROUTE: Route = Route::write(Verb::Delete, OF_STREAM).targeting(Target::Stream);
 }
 
 impl Operation for ClearStreamPolicy {

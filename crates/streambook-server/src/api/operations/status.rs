@@ -24,7 +24,7 @@ pub struct GetStatus {
 }
 
 impl Routed for GetStatus {
-    const ROUTE: Route = Route::read("status");
+    const ROUTE: Route = Route::read("status").running_as(Workload::LogRead);
 }
 
 impl Operation for GetStatus {
@@ -46,7 +46,9 @@ impl Operation for GetStatus {
         if !is_operator {
             status.projections.retain(|it| it.built_in);
             let causes = status.projections.iter_mut().map(|it| &mut it.stopped);
-            let causes = causes.chain([&mut status.writes_stopped, &mut status.log_damage]);
+            let of_log = [&mut status.writes_stopped, &mut status.log_damage];
+            let causes =
+                causes.chain(of_log).chain([&mut status.data_stopped, &mut status.data_damage]);
             causes.flatten().for_each(|cause| WITHHELD.clone_into(cause));
         }
         Ok(status)

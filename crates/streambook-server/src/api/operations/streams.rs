@@ -9,7 +9,7 @@ use streambook::{
 };
 
 use super::prelude::*;
-use crate::api::{route::Verb, session::found};
+use crate::api::{cost::RecordSize, route::Verb, session::found};
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![
@@ -120,7 +120,9 @@ impl CreateStream {
 }
 
 impl Routed for CreateStream {
-    const ROUTE: Route = Route::write(Verb::Post, "namespaces/{namespace}/streams");
+    const ROUTE: Route = Route::write(Verb::Post, "namespaces/{namespace}/streams")
+        .targeting(Target::Creation)
+        .running_as(Workload::Lifecycle);
 }
 
 impl Operation for CreateStream {
@@ -128,6 +130,8 @@ impl Operation for CreateStream {
 
     fn run(self, session: &Session) -> Result<Self::Output> {
         let stream = self.into_new()?;
+        let size = RecordSize::of_partitions(stream.partitioning.count().unwrap_or(0));
+        session.memory.try_add(size.cost())?;
         session.write(|it| it.create_stream(stream))
     }
 
@@ -145,7 +149,8 @@ pub struct GetStream {
 }
 
 impl Routed for GetStream {
-    const ROUTE: Route = Route::read("namespaces/{namespace}/streams/{name}");
+    const ROUTE: Route =
+        Route::read("namespaces/{namespace}/streams/{name}").targeting(Target::Stream);
 }
 
 impl Operation for GetStream {
@@ -192,14 +197,19 @@ pub struct GrowStream {
 
 impl Routed for GrowStream {
     const ROUTE: Route =
-        Route::write(Verb::Put, "namespaces/{namespace}/streams/{name}/partitions");
+        Route::write(Verb::Put, "namespaces/{namespace}/streams/{name}/partitions")
+            .targeting(Target::Stream)
+            .running_as(Workload::Lifecycle);
 }
 
 impl Operation for GrowStream {
     type Output = Written<Arc<StreamMetadata>>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        session.write(|it| it.increase_partitions(&self.id, self.target))
+        let catalog = session.catalog()?;
+        let grown = RecordSize::of_partitions(self.target as usize);
+        session.memory.try_add(RecordSize::of_stream(&catalog, &self.id).at_least(grown).cost())?;
+        session.commit(catalog.increase_partitions(&self.id, self.target))
     }
 
     fn version(written: &Self::Output) -> Option<MetadataVersion> {
@@ -220,16 +230,18 @@ pub struct ReplaceStreamProperties {
 
 impl Routed for ReplaceStreamProperties {
     const ROUTE: Route =
-        Route::write(Verb::Put, "namespaces/{namespace}/streams/{name}/properties");
+        Route::write(Verb::Put, "namespaces/{namespace}/streams/{name}/properties")
+            .targeting(Target::Stream);
 }
 
 impl Operation for ReplaceStreamProperties {
     type Output = Written<Arc<StreamMetadata>>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        session.write(|it| {
-            it.replace_stream_properties(&self.id, self.properties, self.source_revision)
-        })
+        let catalog = session.catalog()?;
+        session.memory.try_add(RecordSize::of_stream(&catalog, &self.id).cost())?;
+        let Self { id, properties, source_revision } = self;
+        session.commit(catalog.replace_stream_properties(&id, properties, source_revision))
     }
 
     fn version(written: &Self::Output) -> Option<MetadataVersion> {
@@ -249,7 +261,9 @@ pub struct DropStream {
 }
 
 impl Routed for DropStream {
-    const ROUTE: Route = Route::write(Verb::Delete, "namespaces/{namespace}/streams/{name}");
+    const ROUTE: Route = Route::write(Verb::Delete, "namespaces/{namespace}/streams/{name}")
+        .targeting(Target::Stream)
+        .running_as(Workload::Lifecycle);
 }
 
 impl Operation for DropStream {

@@ -67,7 +67,8 @@ pub struct CreateTenant {
 }
 
 impl Routed for CreateTenant {
-    const ROUTE: Route = Route::write(Verb::Post, "/v1/tenants").needing(Grant::Admin);
+    const ROUTE: Route =
+        Route::write(Verb::Post, "/v1/tenants").needing(Grant::Admin).targeting(Target::Creation);
 }
 
 impl Operation for CreateTenant {

@@ -11,6 +11,8 @@ use crate::{
     api::route::{Flow, Items},
 };
 
+const ENVELOPES_AT_ONCE: usize = 32;
+
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![Endpoint::flow::<Watch>()]
 }
@@ -110,7 +112,7 @@ pub struct Watch {
 }
 
 impl Routed for Watch {
-    const ROUTE: Route = Route::read("watch");
+    const ROUTE: Route = Route::read("watch").running_as(Workload::LogRead);
 }
 
 impl Flow for Watch {
@@ -125,7 +127,8 @@ impl Flow for Watch {
             (Some(cursor), ..) | (_, Some(cursor), _) => Start::After(cursor.parse()?),
             (.., index) => index.map_or(Start::Beginning, Start::AfterIndex),
         };
-        let watch = session.catalog()?.watch(self.topic.into_subject()?, start)?;
+        let watch = session.metered_catalog(1, None)?.watch(self.topic.into_subject()?, start)?;
+        let watch = watch.in_parts_of(ENVELOPES_AT_ONCE);
         // Nothing more ever happens in the past.
         let follows = self.follow.unwrap_or(true) && session.moment()?.is_none();
         let deliveries = if follows { watch } else { watch.until_head()? }.into_stream();

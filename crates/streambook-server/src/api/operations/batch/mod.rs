@@ -3,34 +3,46 @@
 //! One thread parses lines and submits them. Another waits for each result in turn and prints it.
 
 mod fields;
+mod input;
 mod line;
 mod printer;
 mod query;
+mod record_sizes;
 mod spool;
 mod submitter;
 
-use std::{sync::atomic::AtomicBool, thread};
+use std::{sync::atomic::AtomicBool, thread, time::Duration};
 
 use crossbeam_channel::bounded;
 use serde::Deserializer;
 use serde_json::{Value, value::RawValue};
-use streambook::{Error, data::limits::PAYLOAD_BYTES_MAX, limits};
+use streambook::{Error, Reply, data::limits::PAYLOAD_BYTES_MAX, limits};
 use streambook_observe::LineReader;
 
 use self::{
+    input::MeteredInput,
     line::{Line, Write},
     printer::Printer,
+    record_sizes::RecordSizes,
     submitter::Submitter,
 };
 use super::prelude::*;
 use crate::{
     Problem,
-    api::route::{Dialogue, Input, Lines, Verb},
+    api::{
+        cost::BODY_COPIES,
+        route::{Dialogue, Input, Lines, Verb},
+    },
 };
 
 /// Room for the largest payload in Base64.
 const LINE_BYTES_MAX: usize = 2 * PAYLOAD_BYTES_MAX;
-/// Together these bound the memory of the lines that are in flight.
+/// The stream records in the answer to an atomic write. They repeat for each command on a stream.
+const REPLIES_BYTES_MAX: usize = 2 * limits::ENTRY_BYTES_MAX;
+/// How long a batch waits for memory before it ends. It waits longer than a single request, since
+/// its client cannot simply send it again.
+const MEMORY_WAIT_MAX: Duration = Duration::from_secs(30);
+/// Lines are handed to the printer in chunks.
 const CHUNK_LINES_MAX: usize = 256;
 const CHUNK_BYTES_MAX: usize = 256 * 1024;
 const CHUNKS_MAX: usize = 32;
@@ -63,7 +75,9 @@ impl Dialogue for Batch {
             let printing = printing.spawn_scoped(scope, move || printer.print_all(&to_print));
             printing.map_err(|cause| Error::io("start a thread", cause))?;
             let submitter = Submitter::new(&catalog, session, is_unheard, chunks);
-            Ok(submitter.submit_all(LineReader::new(input).with_line_bytes_max(LINE_BYTES_MAX))?)
+            let (input, refusal) = MeteredInput::new(input, session.memory.clone());
+            let lines = LineReader::new(input).with_line_bytes_max(LINE_BYTES_MAX);
+            submitter.submit_all(lines).map_err(|problem| refusal.get().cloned().unwrap_or(problem))
         })
     }
 }
@@ -86,10 +100,21 @@ fn few_enough<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Box<RawValue>>, 
 
 /// For each operation: null, a boolean, a stream's record or a tally.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Replies(pub Vec<Value>);
+#[schema(value_type = Vec<Value>)]
+pub struct Replies(pub ReplyList);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum ReplyList {
+    /// As the server has them. As `Value`s, the log ids of large streams would take far more memory.
+    #[serde(skip_deserializing)]
+    Made(Vec<Reply>),
+    /// As a client gets them.
+    Received(Vec<Value>),
+}
 
 impl Routed for CommitAtomically {
-    const ROUTE: Route = Route::write(Verb::Post, "atomic");
+    const ROUTE: Route = Route::write(Verb::Post, "atomic").running_as(Workload::Lifecycle);
 }
 
 impl Operation for CommitAtomically {
@@ -106,12 +131,17 @@ impl Operation for CommitAtomically {
                 Ok(_) => "only a write to the catalog can be part of an entry".to_owned(),
                 Err(error) => error.to_string(),
             };
-            Err(Problem::invalid(format!("operations[{at}]: {cause}")))
+            Err(Problem::invalid(cause).at_step(at))
         };
         let steps: Vec<_> =
             self.operations.iter().map(Box::as_ref).enumerate().map(step).collect::<Result<_>>()?;
-        let Written { result, index, warnings } = session.write(|it| it.atomically(steps))?;
-        let result = Replies(result.iter().map(|it| serde_json::json!(it)).collect());
-        Ok(Written { result, index, warnings })
+        drop(self);
+        let (catalog, mut sizes) = (session.catalog()?, RecordSizes::default());
+        let records = steps.iter().filter_map(|step| sizes.of_reply(&catalog, &step.command));
+        let reply_bytes = records.map(|size| size.bytes()).sum();
+        limits::check("bytes of stream records in an answer", reply_bytes, REPLIES_BYTES_MAX)?;
+        session.memory.try_add(BODY_COPIES * reply_bytes)?;
+        let Written { result, index, warnings } = session.commit(catalog.atomically(steps))?;
+        Ok(Written { result: Replies(ReplyList::Made(result)), index, warnings })
     }
 }

@@ -10,14 +10,14 @@ use crossbeam_channel::{Receiver, Sender};
 use futures_lite::future::{block_on, poll_once};
 use serde_json::json;
 use streambook::{
-    Committed, Pending, Reply, Result, StreamMetadata,
+    Committed, Pending, Reply, StreamMetadata,
     data::{Call, StreamPosition},
 };
 
 use super::spool::Spool;
 use crate::{
     Problem,
-    api::{json, route::Lines, session::Session},
+    api::{Result, json, route::Lines, session::Session},
 };
 
 /// Past this many, a batch's warnings are only counted.
@@ -27,6 +27,8 @@ const WARNINGS_MAX: u64 = 100;
 #[derive(Default)]
 pub struct Chunk {
     pub answers: Vec<(u64, Result<Answer>)>,
+    /// What they have added to the session's account.
+    pub cost: usize,
     /// Dropped once all of them are settled.
     pub settled: Option<Sender<Infallible>>,
 }
@@ -61,11 +63,10 @@ pub struct Printer<'a> {
 impl Printer<'_> {
     /// Even once printing has failed it takes every chunk, since the submitter may wait on one.
     pub fn print_all(mut self, chunks: &Receiver<Chunk>) {
-        for Chunk { answers, settled } in chunks {
+        for Chunk { answers, cost, settled } in chunks {
             for (number, answer) in answers {
                 let line = answer.and_then(|it| self.settle(number, it)).unwrap_or_else(|error| {
-                    let Problem { code, detail, .. } =
-                        Problem::from(error).shown_to(&self.session.caller);
+                    let Problem { code, detail, .. } = error.shown_to(&self.session.caller);
                     format!(
                         r#"{{"ok":false,"error":{}}}"#,
                         json!({"code": code, "message": detail})
@@ -73,6 +74,7 @@ impl Printer<'_> {
                 });
                 self.put(|output| output.line(&line));
             }
+            self.session.memory.remove(cost);
             drop(settled);
             if chunks.is_empty() {
                 self.put(|output| output.flush());

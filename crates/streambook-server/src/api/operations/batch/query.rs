@@ -1,20 +1,32 @@
 //! The operations that run alone, once all the lines before them are settled: reads and trims.
 
+use futures_lite::future::block_on;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use streambook::{
     Catalog, Error, Listing, LogId, Result, StreamIdentifier,
-    data::{Entry, Log, Offset},
+    data::{
+        Entry, Log, Offset,
+        limits::{READ_BYTES_MAX, READ_ENTRIES_MAX},
+    },
 };
 
-use super::{fields::Fields, printer::Answer, spool::Spool};
+use super::{CHUNK_BYTES_MAX, fields::Fields, printer::Answer, spool::Spool};
 use crate::api::{
-    json,
-    operations::{Payload, Trimmed},
+    self, json,
+    operations::{Payload, Trimmed, partitions::cost_of},
+    session::Session,
+    threads::Workload,
 };
 
-/// It is told whether to show secrets.
-pub type Query = Box<dyn FnOnce(&Catalog, bool) -> Result<Answer>>;
+/// One read of a partition ends at this many bytes of payloads, after one entry at least.
+const READ_STEP_BYTES: u64 = 1024 * 1024;
+/// A result passes through a `Value`, which sorts its fields, and takes several times its text.
+const VALUE_COPIES: usize = 8;
+
+pub type Query = Box<dyn FnOnce(&Catalog, &Session, &mut Reserve<'_>) -> api::Result<Answer>>;
+/// Waits for memory, which is held until the answer is printed.
+type Reserve<'a> = dyn FnMut(usize) -> api::Result<()> + 'a;
 
 pub fn query(op: &str, fields: &mut Fields<'_>) -> Result<Query> {
     let text = |fields: &mut Fields<'_>, name| fields.required::<String>(name);
@@ -42,7 +54,8 @@ pub fn query(op: &str, fields: &mut Fields<'_>) -> Result<Query> {
             let id = fields.required("id");
             let (partition, offset) = (fields.required("partition")?, fields.required("offset")?);
             let records_max = fields.optional("max_records")?.unwrap_or(u64::MAX);
-            one(id, move |catalog, id| read(catalog, id, partition, offset, records_max))
+            let read = Read { id: id?, partition, offset, records_max };
+            Ok(Box::new(move |catalog, session, reserve| read.run(catalog, session, reserve)))
         }
         "last_offset" => one(LogName::take(fields), |catalog, name| {
             let log = name.open(catalog)?;
@@ -63,8 +76,10 @@ fn one<A: 'static, T: Serialize>(
     run: impl FnOnce(&Catalog, &A) -> Result<T> + 'static,
 ) -> Result<Query> {
     let argument = argument?;
-    Ok(Box::new(move |catalog, show_secrets| {
-        Ok(Answer::Ready(json::print(&json!(run(catalog, &argument)?), show_secrets)))
+    Ok(Box::new(move |catalog, session, reserve| {
+        let value = run(catalog, &argument)?;
+        reserve(VALUE_COPIES * json::size(&value))?;
+        Ok(Answer::Ready(json::print(&json!(value), session.common.show_secrets)))
     }))
 }
 
@@ -74,8 +89,10 @@ fn all<A: 'static, T: Serialize>(
     list: impl FnOnce(&Catalog, &A) -> Result<Listing<T>> + 'static,
 ) -> Result<Query> {
     let argument = argument?;
-    Ok(Box::new(move |catalog, show_secrets| {
-        Spool::of(list(catalog, &argument)?, show_secrets).map(Answer::Listed)
+    Ok(Box::new(move |catalog, session, reserve| {
+        let spool = Spool::of(list(catalog, &argument)?, session.common.show_secrets)?;
+        reserve(spool.bytes.min(CHUNK_BYTES_MAX))?;
+        Ok(Answer::Listed(spool))
     }))
 }
 
@@ -102,21 +119,56 @@ impl LogName {
     }
 }
 
-fn read(
-    catalog: &Catalog,
-    id: &StreamIdentifier,
+struct Read {
+    id: StreamIdentifier,
     partition: u32,
     offset: Offset,
     records_max: u64,
-) -> Result<Value> {
-    let reader = catalog.open_reader(id).wait()?;
-    let read = reader.read(reader.layout().log_of(partition)?, offset, records_max, 0).wait()?;
-    let shown = |Entry { header, payload, .. }: &Entry| {
-        let mut entry = json!(Payload::of(payload));
-        entry["offset"] = json!(header.offset);
-        entry["number_of_records"] = header.number_of_records.into();
-        entry
-    };
-    let entries: Vec<_> = read.entries.iter().map(shown).collect();
-    Ok(json!({"entries": entries, "next_offset": read.next_offset}))
+}
+
+impl Read {
+    /// Gives what one read of up to 64 MiB would. It goes in steps, so that it never holds much
+    /// that it has not reserved.
+    fn run(
+        self,
+        catalog: &Catalog,
+        session: &Session,
+        reserve: &mut Reserve<'_>,
+    ) -> api::Result<Answer> {
+        let reader = catalog.open_reader(&self.id).wait()?;
+        let log = reader.layout().log_of(self.partition)?;
+        let turns = session.source.threads.of(Workload::PayloadRead);
+        let (mut next_offset, mut records_left) = (self.offset, self.records_max);
+        let (mut text, mut entries, mut bytes) = (r#"{"entries":["#.to_owned(), 0, 0);
+        'steps: loop {
+            let step = || {
+                let _turn = block_on(turns.take(&session.caller.scope, 1));
+                reader.read(log, next_offset, records_left, READ_STEP_BYTES).wait()
+            };
+            let step = step()?.entries;
+            reserve(step.iter().map(cost_of).sum())?;
+            for entry in &step {
+                bytes += (entry.payload.len() + size_of_val(entry.event_times.as_slice())) as u64;
+                let records = u64::from(entry.header.number_of_records);
+                let is_full = bytes > READ_BYTES_MAX || entries == READ_ENTRIES_MAX;
+                if entries > 0 && (is_full || records > records_left) {
+                    break 'steps;
+                }
+                text.extend([if entries > 0 { "," } else { "" }, &shown(entry)]);
+                (entries, next_offset) = (entries + 1, entry.header.end());
+                records_left = records_left.saturating_sub(records);
+            }
+            if step.is_empty() || records_left == 0 {
+                break;
+            }
+        }
+        Ok(Answer::Ready(text + &format!(r#"],"next_offset":{}}}"#, next_offset.get())))
+    }
+}
+
+fn shown(Entry { header, payload, .. }: &Entry) -> String {
+    let mut entry = json!(Payload::of(payload));
+    entry["offset"] = json!(header.offset);
+    entry["number_of_records"] = header.number_of_records.into();
+    entry.to_string()
 }

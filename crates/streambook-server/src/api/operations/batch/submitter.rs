@@ -9,19 +9,30 @@ use std::{
 
 use crossbeam_channel::{Sender, bounded};
 use streambook::{
-    Catalog, Command, Error, Result, StreamIdentifier,
+    Catalog, Command, Error, StreamIdentifier,
     data::{RoutingKey, StreamWriter},
 };
 use streambook_observe::LineReader;
 
 use super::{
-    CHUNK_BYTES_MAX, CHUNK_LINES_MAX,
+    CHUNK_BYTES_MAX, CHUNK_LINES_MAX, MEMORY_WAIT_MAX,
     line::{Line, Write},
     printer::{Answer, Chunk},
+    record_sizes::RecordSizes,
 };
-use crate::api::session::Session;
+use crate::{
+    Code,
+    api::{
+        Result,
+        cost::{self, RecordSize},
+        session::Session,
+    },
+};
 
-const OPEN_WRITERS_MAX: usize = 10_000;
+/// Past this much memory, a batch waits for its lines in flight before it starts another.
+const IN_FLIGHT_BYTES_MAX: usize = 16 * 1024 * 1024;
+/// Past this much memory, a batch closes its writers.
+const WRITERS_BYTES_MAX: usize = 8 * 1024 * 1024;
 const UNFINISHED_MAX: usize = 10_000;
 
 /// Operations that the store keeps in order among themselves.
@@ -40,9 +51,13 @@ pub struct Submitter<'a> {
     chunks: Sender<Chunk>,
     chunk: Chunk,
     chunk_bytes: usize,
+    /// What the current line has added to the account.
+    line_cost: usize,
     /// The lane of the lines that may still be in flight.
     lane: Option<Lane>,
     writers: HashMap<StreamIdentifier, StreamWriter>,
+    writers_bytes: usize,
+    record_sizes: RecordSizes,
     /// The streams with a change in flight that takes several entries. The store would run a later
     /// line between those.
     unfinished: HashSet<StreamIdentifier>,
@@ -62,8 +77,11 @@ impl<'a> Submitter<'a> {
             chunks,
             chunk: Chunk::default(),
             chunk_bytes: 0,
+            line_cost: 0,
             lane: None,
             writers: HashMap::new(),
+            writers_bytes: 0,
+            record_sizes: RecordSizes::default(),
             unfinished: HashSet::new(),
         }
     }
@@ -73,7 +91,7 @@ impl<'a> Submitter<'a> {
         while let Some(line) = lines.next_line()? {
             if self.is_unheard.load(Relaxed) {
                 // Nobody would learn what became of the remaining lines, so they are not run.
-                return Err(Error::Closed("the output".into()));
+                return Err(Error::Closed("the output".into()).into());
             }
             self.chunk_bytes += line.text.as_ref().map_or(0, |text| text.len());
             let located = |cause| Error::invalid(format!("line {}: {cause}", line.number));
@@ -83,11 +101,22 @@ impl<'a> Submitter<'a> {
                     other => other,
                 })
             };
-            let answer = line.text.and_then(parse).and_then(|operation| self.start(operation));
+            let answer = line.text.map_err(Into::into).and_then(|text| {
+                self.reserve(cost::of_json(text.as_bytes())?)?;
+                self.start(parse(text)?)
+            });
+            if let Some(refusal) =
+                answer.as_ref().err().filter(|it| it.code == Code::TooManyRequests)
+            {
+                // Later lines may depend on this one, which was not judged, so the batch ends here.
+                self.send();
+                return Err(refusal.clone());
+            }
             let answer_bytes = answer.as_ref().map_or(0, Answer::bytes);
             self.chunk_bytes += answer_bytes;
+            self.chunk.cost += mem::take(&mut self.line_cost);
             self.chunk.answers.push((line.number, answer));
-            if answer_bytes > CHUNK_BYTES_MAX {
+            if answer_bytes > CHUNK_BYTES_MAX || self.session.memory.bytes() > IN_FLIGHT_BYTES_MAX {
                 // A slow reader must not make long answers pile up.
                 self.settle();
             } else if !lines.has_line_ready()
@@ -101,16 +130,35 @@ impl<'a> Submitter<'a> {
         Ok(())
     }
 
+    /// Adds to the account what the current line takes until it is printed.
+    fn reserve(&mut self, bytes: usize) -> Result<()> {
+        if self.session.memory.try_add(bytes).is_err() {
+            // This frees all that the earlier lines hold, which other requests may be waiting for.
+            self.settle();
+            self.session.memory.add_within(bytes, MEMORY_WAIT_MAX)?;
+        }
+        self.line_cost += bytes;
+        Ok(())
+    }
+
     fn start(&mut self, operation: Line) -> Result<Answer> {
         match operation {
-            Line::Write(write) => Ok(self.write(write)),
+            Line::Write(write) => {
+                if self.record_sizes.len() >= UNFINISHED_MAX {
+                    self.settle();
+                    self.record_sizes = RecordSizes::default();
+                }
+                let record = self.record_sizes.of_reply(self.catalog, &write.step.command);
+                self.reserve(record.map_or(0, RecordSize::cost))?;
+                Ok(self.write(write))
+            }
             Line::Append(id, key, entry) => {
                 self.enter(Some(Lane::Appends));
                 Ok(Answer::Appending(self.writer(&id, key)?.write_entry(key, entry)))
             }
             Line::Query(query) => {
                 self.enter(None);
-                query(self.catalog, self.session.common.show_secrets)
+                query(self.catalog, self.session, &mut |bytes| self.reserve(bytes))
             }
         }
     }
@@ -147,13 +195,19 @@ impl<'a> Submitter<'a> {
             // Someone else may have grown the stream since.
             Some(writer) if lacks_partition(writer) => self.settle(),
             Some(_) => return Ok(&self.writers[id]),
-            None if self.writers.len() >= OPEN_WRITERS_MAX => {
+            None if self.writers_bytes >= WRITERS_BYTES_MAX => {
                 self.settle();
                 self.writers.clear();
+                self.session.memory.remove(mem::take(&mut self.writers_bytes));
             }
             None => {}
         }
-        self.writers.insert(id.clone(), self.catalog.open_writer(id).wait()?);
+        let writer = self.catalog.open_writer(id).wait()?;
+        // It holds its layout, and stays open after this line.
+        let bytes = RecordSize::of_partitions(writer.layout().log_count()).bytes();
+        self.reserve(bytes)?;
+        (self.line_cost, self.writers_bytes) = (self.line_cost - bytes, self.writers_bytes + bytes);
+        self.writers.insert(id.clone(), writer);
         Ok(&self.writers[id])
     }
 

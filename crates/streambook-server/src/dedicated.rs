@@ -1,0 +1,31 @@
+//! A thread for short checks that must not queue behind requests for a blocking thread.
+
+use std::{sync::mpsc, thread};
+
+use tokio::sync::oneshot;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs jobs in order. The thread ends when this is dropped.
+pub(crate) struct DedicatedThread(mpsc::Sender<Job>);
+
+impl DedicatedThread {
+    pub(crate) fn start(name: &str) -> Self {
+        let (sender, jobs) = mpsc::channel::<Job>();
+        let work = move || jobs.into_iter().for_each(|job| job());
+        if let Err(cause) = thread::Builder::new().name(name.to_owned()).spawn(work) {
+            tracing::error!(%cause, name, "could not start a thread");
+        }
+        Self(sender)
+    }
+
+    /// The job runs even if this future is dropped. `None` means that the thread is gone.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, outcome) = oneshot::channel();
+        self.0.send(Box::new(move || drop(sender.send(job())))).ok()?;
+        outcome.await.ok()
+    }
+}
