@@ -102,8 +102,9 @@ impl ServedMember {
                 on_joined();
                 let (node, store) = (cluster.node_id(), cluster.store());
                 tracing::info!(%node, store_id = %store.id(), "this is a member of a cluster");
-                let socket = or_warn(LocalSocket::open_member(cluster, &self.dir));
-                lobby.lead_to(router(store.clone(), &options.with_cluster(cluster.clone())));
+                let options = options.with_cluster(cluster.clone());
+                let socket = or_warn(LocalSocket::open_beside(store, &self.dir, &options));
+                lobby.lead_to(router(store.clone(), &options));
                 socket
             }
             _ => {

@@ -124,7 +124,7 @@ impl Capped {
     }
 
     fn send_tiny_values(&self) {
-        let body = format!(r#"{{"name":"y","config":[{}0]}}"#, "0,".repeat(63 * MIB / 2));
+        let body = format!(r#"{{"name":"y","unknown":[{}0]}}"#, "0,".repeat(63 * MIB / 2));
         let (status, text) = self.insist("POST namespaces/a/streams", &body);
         assert!(status == 422 && text.contains("limit_exceeded"), "{status}: {text}");
     }

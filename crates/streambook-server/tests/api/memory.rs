@@ -1,7 +1,7 @@
 //! Requests in hand share one budget, and no tenant takes all of anything.
 
 use std::{
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Write},
     net::TcpStream,
 };
 
@@ -130,6 +130,31 @@ fn streamed_answers_wait_for_memory_and_miss_nothing() {
         }
     };
     std::thread::scope(|scope| (0..18).for_each(|kind| drop(scope.spawn(move || read(kind)))));
+}
+
+#[test]
+fn a_consumer_gets_every_entry_within_a_small_budget() {
+    let server = server();
+    for name in 0..8 {
+        let namespace =
+            Namespace::new(name.to_string()).with_properties([("k", "v".repeat(100_000))]);
+        server.store.catalog().create_namespace(namespace).run().unwrap();
+    }
+    let mut answer =
+        server.begin("POST consumers/c/run?family=namespaces", "transfer-encoding: chunked");
+    let (mut batches, mut text) = (Vec::new(), String::new());
+    let mut lines = BufReader::new(answer.try_clone().unwrap()).lines().map(Result::unwrap);
+    lines.find(String::is_empty).unwrap();
+    // A long line spans several chunks, each of which follows a line with its size.
+    while let Some(_size) = lines.find(|it| !it.is_empty()).filter(|it| it != "0") {
+        text += &lines.next().unwrap();
+        if let Ok(batch) = serde_json::from_str::<Value>(&text) {
+            batches.push(batch["envelopes"].as_array().unwrap().len());
+            text.clear();
+            write!(answer, "7\r\n\"done\"\n\r\n").unwrap();
+        }
+    }
+    assert_eq!(batches.iter().sum::<usize>(), 8, "{batches:?}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::iter;
 
 use serde_json::{Value, json};
-use streambook::{Namespace, NewStream, StreamIdentifier, data::RoutingKey};
+use streambook::{Declaration, FeedKey, Namespace, NewStream, StreamIdentifier, data::RoutingKey};
 
 use crate::support::{Server, column};
 
@@ -68,6 +68,15 @@ fn a_listing_is_bounded_by_the_size_of_its_json() {
     }
     let all = pages(&server, "namespaces?show_secrets=true").concat();
     assert_eq!(column(&all, "/name"), json!(["0", "1", "2", "3", "4", "5"]));
+}
+
+#[test]
+fn the_worst_feeds_first_come_in_pages_of_8_mib_too() {
+    let (server, long) = (Server::new(), "x".repeat(1000));
+    let feed = |n| Declaration::new(FeedKey::new(&long, &long, format!("{n:04}{long}"), &long));
+    server.store.catalog().declare((0..2200).map(feed)).run().unwrap();
+    let pages = pages(&server, "presence?order=worst_first&limit=10000");
+    assert_eq!((pages.len(), pages.iter().map(Vec::len).sum()), (2, 2200));
 }
 
 #[test]

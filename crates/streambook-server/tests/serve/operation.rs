@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use streambook::{Declaration, Entry, Event, Family, FeedKey, Observation, Store};
+use streambook::{
+    Declaration, Entry, Event, Family, FeedKey, ManualClock, Observation, Store, UnixMs,
+};
 use streambook_log::{Access, Directory, Record, SourceLog};
 use streambook_server::{Grant, Options};
 
@@ -80,6 +82,41 @@ fn it_is_alive_but_not_ready_once_writes_have_stopped() {
     assert_eq!(rig.status("/healthz"), 200);
     let not_ready = Answer { status: 503, text: "not ready: writes are stopped\n".to_owned() };
     assert_eq!(rig.ask("GET /readyz", &[], ""), not_ready);
+}
+
+#[test]
+fn stopped_partition_logs_show_to_all_and_their_cause_to_the_operator() {
+    let (dir, id) = (tempfile::tempdir().unwrap(), "a/x".parse().unwrap());
+    let store = Store::open(&dir).unwrap();
+    store.catalog().create_stream(&id).run().unwrap();
+    store.catalog().open_partition(&id, 0).wait().unwrap().append(1, "x").wait().unwrap();
+    store.close().unwrap();
+    std::fs::remove_dir_all(dir.path().join("data")).unwrap();
+
+    let rig = Rig::of(Store::open(&dir).unwrap(), Options::default());
+    assert_eq!(rig.status("/readyz"), 503);
+    let metrics = rig.ask("GET /metrics", &[], "").text;
+    assert_eq!([sample(&metrics, "writes_stopped"), sample(&metrics, "data_stopped")], [1.0; 2]);
+    let cause = |name, tenant| {
+        let status = rig.get("/v1/tenants/default/status", &rig.token(name, tenant, Grant::Read));
+        let status: serde_json::Value = serde_json::from_str(&status.text).unwrap();
+        status["data_stopped"].as_str().unwrap().to_owned()
+    };
+    assert_has(&cause("ops", None), "damaged");
+    assert_eq!(cause("team", Some("default")), "the operator can see why");
+}
+
+#[test]
+fn metrics_show_the_clock_skew_and_the_disk() {
+    let clock = ManualClock::new(UnixMs::new(1_800_000_090_000));
+    let store = Store::temporary_with(streambook::Options::default().with_clock(clock.clone()));
+    let rig = Rig::of(store.unwrap(), Options::default());
+    rig.store.catalog().create_namespace("a").run().unwrap();
+    clock.set(UnixMs::new(1_800_000_000_000));
+    let metrics = rig.ask("GET /metrics", &[], "").text;
+    assert_eq!(sample(&metrics, "clock_skew_seconds"), 90.0);
+    assert!(sample(&metrics, r#"disk_bytes{part="log"}"#) > 0.0);
+    assert_eq!(sample(&metrics, r#"disk_bytes{part="raft"}"#), 0.0);
 }
 
 #[test]

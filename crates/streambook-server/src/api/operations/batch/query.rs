@@ -145,9 +145,17 @@ impl Read {
                 let _turn = block_on(turns.take(&session.caller.scope, 1));
                 reader.read(log, next_offset, records_left, READ_STEP_BYTES).wait()
             };
-            let step = step()?.entries;
-            reserve(step.iter().map(cost_of).sum())?;
-            for entry in &step {
+            let mut entries_read = step()?.entries;
+            let cost = entries_read.iter().map(cost_of).sum();
+            if entries_read.iter().any(|it| it.payload.len() as u64 > READ_STEP_BYTES) {
+                // Many batches may be waiting for memory, so none keeps a large entry meanwhile.
+                entries_read.clear();
+                reserve(cost)?;
+                entries_read = step()?.entries;
+            } else {
+                reserve(cost)?;
+            }
+            for entry in &entries_read {
                 bytes += (entry.payload.len() + size_of_val(entry.event_times.as_slice())) as u64;
                 let records = u64::from(entry.header.number_of_records);
                 let is_full = bytes > READ_BYTES_MAX || entries == READ_ENTRIES_MAX;
@@ -158,7 +166,7 @@ impl Read {
                 (entries, next_offset) = (entries + 1, entry.header.end());
                 records_left = records_left.saturating_sub(records);
             }
-            if step.is_empty() || records_left == 0 {
+            if entries_read.is_empty() || records_left == 0 {
                 break;
             }
         }
