@@ -22,10 +22,11 @@ use crate::{
 
 const MIB: usize = 1024 * 1024;
 const RESIDENT_BYTES_MAX: usize = 512_000_000;
-/// What one entry near the limit of 64 MiB may add, as docs/limits.md states it.
-const LARGE_ENTRY_BYTES_MAX: usize = 8 * 64 * MIB;
+/// Releasing 500,000 feeds logs 48 MiB, and may add 25 times that, as docs/limits.md states.
+const RELEASE_BYTES_MAX: usize = 25 * 48 * MIB;
 /// Thread stacks and the allocator's arenas take address space that never becomes resident.
 const ADDRESS_SPACE: &str = "-v 2097152";
+const LARGE_ADDRESS_SPACE: &str = "-v 3145728";
 const API: &str = "/v1/tenants/default";
 const HISTORY: &str = "GET namespaces/a/streams/x/history";
 
@@ -202,22 +203,22 @@ fn readers_that_stall_stay_within_the_bound() {
 fn long_memory_of_120_wide_streams() {
     let server = Capped::start(ADDRESS_SPACE);
     server.beside_a_small_client(|| at_once(2, || server.create_wide_streams(120)));
-    server.assert_peak(RESIDENT_BYTES_MAX + LARGE_ENTRY_BYTES_MAX);
+    server.assert_peak(RESIDENT_BYTES_MAX);
 }
 
 #[test]
 #[ignore = "takes minutes in a debug build"]
 fn long_memory_of_releasing_500_000_feeds() {
-    let server = Capped::start(ADDRESS_SPACE);
+    let server = Capped::start(LARGE_ADDRESS_SPACE);
     server.declare_500_000_feeds();
     server.beside_a_small_client(|| server.release_feeds());
-    server.assert_peak(RESIDENT_BYTES_MAX + LARGE_ENTRY_BYTES_MAX);
+    server.assert_peak(RESIDENT_BYTES_MAX + RELEASE_BYTES_MAX);
 }
 
 #[test]
 #[ignore = "takes minutes in a debug build"]
 fn long_memory_of_everything_together() {
-    let server = Capped::start(ADDRESS_SPACE);
+    let server = Capped::start(LARGE_ADDRESS_SPACE);
     server.update_often(&"v".repeat(1_000_000), 400);
     server.declare_500_000_feeds();
     server.beside_a_small_client(|| {
@@ -228,7 +229,7 @@ fn long_memory_of_everything_together() {
             server.release_feeds();
         });
     });
-    server.assert_peak(RESIDENT_BYTES_MAX + LARGE_ENTRY_BYTES_MAX);
+    server.assert_peak(RESIDENT_BYTES_MAX + RELEASE_BYTES_MAX);
 }
 
 /// Counts the bytes that the server reads from its files.
