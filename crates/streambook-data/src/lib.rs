@@ -39,7 +39,8 @@ pub use self::{
     },
     plane::{DataPlane, Summary},
     storage::{
-        Capabilities, Fault, FaultyLogStorage, LogKey, LogState, LogStorage, MemoryLogStorage,
-        Pause, ReadRequest, RecordedCall, RocksLogStorage, StorageOp, Trim,
+        Capabilities, End, Fault, FaultyLogStorage, Gap, IdleLogs, LogKey, LogState, LogStorage,
+        MemoryLogStorage, Pause, ReadRequest, RecordedCall, RocksLogStorage, Salvaged, StorageOp,
+        Trim,
     },
 };

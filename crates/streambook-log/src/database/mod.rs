@@ -7,6 +7,8 @@
 mod edits;
 mod in_place;
 mod records;
+mod repair;
+mod scan;
 mod witness;
 
 use std::{
@@ -24,6 +26,8 @@ use self::{
 pub use self::{
     in_place::OpenDirectory,
     records::{Piece, Pieces, sequences},
+    repair::{repair_tables, replay_logs, table_names, witnessed_sequence},
+    scan::read_all,
     witness::Witness,
 };
 use crate::files::{failed_to, read_if_present};

@@ -1,6 +1,7 @@
 //! The source log: one row for each entry, keyed by index, holding its chain hash and its bytes.
 
 mod damage;
+mod repair;
 mod replica;
 mod tuning;
 

@@ -8,6 +8,7 @@ mod keys;
 mod open;
 mod queue;
 mod read;
+mod readable;
 mod reclaim;
 mod salvage;
 
@@ -33,6 +34,11 @@ use self::{
     database::Database,
     open::{Compactions, Location},
     queue::{Change, Queue, Tip},
+};
+pub use self::{
+    inspect::IdleLogs,
+    readable::Gap,
+    salvage::{End, Salvaged},
 };
 use crate::{
     Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry, Offset,

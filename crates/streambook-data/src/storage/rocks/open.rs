@@ -1,8 +1,7 @@
 //! The directory: creating it, recognising it, and checking it before it is written to.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -164,18 +163,6 @@ fn writable(path: &Path, compactions: Compactions) -> Result<DB> {
 fn families(options: &Options, path: &Path) -> Result<Vec<ColumnFamilyDescriptor>> {
     let names = DB::list_cf(options, path).map_err(|error| open_error(path, &error))?;
     Ok(names.into_iter().map(|name| ColumnFamilyDescriptor::new(name, options.clone())).collect())
-}
-
-/// Makes sure that a directory exists, durably, and that only its owner can enter it.
-pub(super) fn create_private(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).create(path)?;
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::PermissionsExt;
-        fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-        File::open(path.join(".."))?.sync_all()?;
-    }
-    Ok(())
 }
 
 /// True if the database has our format marker, and false if it is still empty.

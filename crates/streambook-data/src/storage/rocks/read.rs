@@ -4,7 +4,7 @@ use bytes::Bytes;
 use rocksdb::{DB, DBRawIterator, ErrorKind, ReadOptions};
 use streambook_model::{Error, Result};
 
-use super::keys;
+use super::{inspect::recorded_loss, keys};
 use crate::{Entry, LogKey, LogState, Offset, ReadRequest};
 
 pub(super) fn state(db: &DB, log: LogKey) -> Result<LogState> {
@@ -37,6 +37,9 @@ fn entries_of(db: &DB, log: LogKey, request: ReadRequest, state: &LogState) -> R
             }
             rows.status().map_err(failed(log, next))?;
             let bytes = rows.value().ok_or_else(|| log.damaged(next, "the entry is missing"))?;
+            if bytes.is_empty() {
+                return Err(recorded_loss(log, next, &rows));
+            }
             let entry = Entry::decode(log, next, bytes)?;
             next = entry.header.end();
             Ok(entry)

@@ -1,0 +1,97 @@
+//! Putting a damaged database together again in scratch space, from its tables and its write-ahead
+//! logs, whatever its MANIFEST says. The original is only read.
+
+use std::{os::unix::fs::symlink, path::Path};
+
+use rocksdb::{DB, DEFAULT_COLUMN_FAMILY_NAME, Options, WriteBatch};
+use streambook_model::{Error, Result};
+
+use super::{Edits, FileNumbers, Piece, Pieces, Reached, current_manifest, sequences};
+use crate::files::failed_to;
+
+/// Makes a database in the empty directory `scratch` from the tables of `original`. RocksDB leaves
+/// out a whole table if one of its blocks is damaged.
+///
+/// `families` are the column families besides the default one, in the order of their creation.
+///
+/// # Errors
+/// The file system refused.
+pub fn repair_tables(
+    original: &Path,
+    scratch: &Path,
+    mut options: Options,
+    families: &[&str],
+) -> Result<DB> {
+    let absolute = std::path::absolute(original).map_err(failed_to("find", original))?;
+    for name in table_names(original)? {
+        // Tables never change, and moving or deleting a link leaves its target alone.
+        symlink(absolute.join(&name), scratch.join(name)).map_err(failed_to("fill", scratch))?;
+    }
+    options.set_disable_auto_compactions(true);
+    options.create_missing_column_families(true);
+    DB::repair(&options, scratch).map_err(failed)?;
+    // The binding would give the default family other options, unless it is named.
+    let names = [DEFAULT_COLUMN_FAMILY_NAME].iter().chain(families);
+    let families = names.map(|name| (name, options.clone()));
+    DB::open_cf_with_opts(&options, scratch, families).map_err(failed)
+}
+
+/// Applies every whole record of the write-ahead logs of `original` to its repaired tables, and gives
+/// the last sequence number that was reached. It calls `at_gap` wherever records may be missing.
+///
+/// RocksDB's own repair would give up the rest of a 32 KiB block after a bad record.
+///
+/// # Errors
+/// The file system refused.
+pub fn replay_logs(original: &Path, repaired: &DB, mut at_gap: impl FnMut()) -> Result<u64> {
+    // A compaction may have erased the sequence numbers in the tables.
+    let edits = current_manifest(original).and_then(|(_, manifest)| Edits::read(&manifest));
+    let flushed = edits.map_or(0, |it| it.last_sequence).max(repaired.latest_sequence_number());
+    let logs = files_of(original)?.logs;
+    if logs.is_empty() {
+        at_gap();
+    }
+    let mut next: Option<u64> = None;
+    for number in logs {
+        for piece in Pieces::of(&original.join(format!("{number:06}.log")))? {
+            let Piece::Record(batch) = piece? else {
+                at_gap();
+                continue;
+            };
+            // A payload within a damaged record may itself look like a record.
+            let Some(changes) = sequences(&batch).filter(|it| Some(it.start) >= next) else {
+                continue;
+            };
+            if changes.start > next.unwrap_or(flushed + 1) {
+                at_gap();
+            }
+            repaired.write_without_wal(WriteBatch::from_data(&batch)).map_err(failed)?;
+            next = Some(changes.end);
+        }
+    }
+    Ok(next.map_or(0, |next| next.saturating_sub(1)).max(flushed))
+}
+
+/// The sequence number that a database reached, if its witness can still say.
+pub fn witnessed_sequence(witness: &Path) -> Option<u64> {
+    Reached::read(witness).ok()?.map(|reached| reached.sequence)
+}
+
+/// The names of the table files in a directory, which may be missing.
+///
+/// # Errors
+/// It cannot be listed.
+pub fn table_names(database: &Path) -> Result<Vec<String>> {
+    Ok(files_of(database)?.tables.iter().map(|number| format!("{number:06}.sst")).collect())
+}
+
+fn files_of(database: &Path) -> Result<FileNumbers> {
+    match database.try_exists().map_err(failed_to("find", database))? {
+        true => FileNumbers::in_directory(database),
+        false => Ok(FileNumbers::default()),
+    }
+}
+
+fn failed(cause: rocksdb::Error) -> Error {
+    Error::io("repair a database in scratch space", cause)
+}
