@@ -5,13 +5,15 @@
 use std::{path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use streambook_data::RocksLogStorage;
+use streambook_data::{IdleLogs, RocksLogStorage};
 use streambook_derive::recover;
-use streambook_log::{Access, DataLocation, Directory, Fork, Manifest, SourceLog, copy_files};
+use streambook_log::{
+    Access, DataLocation, Directory, Fork, Manifest, SourceLog, copy_files, scratch,
+};
 use streambook_model::{Error, ForkCause, LogIndex, Position, Result};
 use tempfile::TempDir;
 
-use super::{Audit, Moment, Origin, Source};
+use super::{Audit, Moment, Origin, PayloadRange, Source};
 use crate::engine::{Files, reached};
 
 /// Entries are synced in groups of this size.
@@ -32,6 +34,17 @@ pub struct Copied {
     /// What a salvage had to leave behind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<Loss>,
+    /// Whether the salvaged store had lost its witness, which alone would show a missing end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unwitnessed: bool,
+    /// The payloads that a salvage could not keep. Reading them gives `damaged`, and their offsets
+    /// are not issued again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost_payloads: Vec<PayloadRange>,
+    /// The partitions whose last appends a salvage may have lost without a trace. Each goes on from
+    /// the offset given, which the original may have issued already.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_ends: Vec<PayloadRange>,
 }
 
 /// Whether a copy has the records of the streams' partitions, which are not in the catalog's log.
@@ -46,6 +59,8 @@ pub enum Payloads {
     Absent,
     /// They lie in the embedder's own storage, which was not touched.
     External,
+    /// It has what was sound of a damaged `data/`. A durable cursor may be gone, or at an earlier mark.
+    Salvaged,
 }
 
 /// The entries that a damaged log no longer vouches for.
@@ -66,21 +81,49 @@ pub(super) struct Recipe<'a> {
     pub(super) source: &'a Source,
     pub(super) head: Position,
     pub(super) cause: ForkCause,
-    /// A directory with partition logs that nobody is writing to.
-    pub(super) payloads: Option<&'a Path>,
+    pub(super) data: Data,
     /// Whether to build the projections now, rather than at the first open.
     pub(super) derives: bool,
+}
+
+/// What a new store's `data/` is made from.
+pub(super) enum Data {
+    None,
+    /// It is copied file by file, and must be sound.
+    Whole(IdleLogs),
+    Damaged {
+        logs: IdleLogs,
+        backup: Option<IdleLogs>,
+    },
+}
+
+/// The partition logs of a running store as of one moment, which last until this is dropped.
+pub(super) struct Checkpoint {
+    pub(super) logs: IdleLogs,
+    _staging: TempDir,
+}
+
+impl Checkpoint {
+    pub(super) fn of(storage: &RocksLogStorage, store: &Directory) -> Result<Self> {
+        let staging = store.staging()?;
+        let path = staging.path().join("data");
+        storage.checkpoint(&path)?;
+        Ok(Self {
+            logs: IdleLogs::of_checkpoint(&path, store.manifest().store_id),
+            _staging: staging,
+        })
+    }
 }
 
 impl Audit {
     /// Copies the log and `data/`, as of one moment, to a missing or empty directory.
     ///
-    /// The copy shares no bytes with the original, and every entry in it has been checked. It is a
-    /// store without `derived/`. Catalog writes pause only while `data/` is flushed.
+    /// The copy shares no bytes with the original, and every entry and payload in it has been
+    /// checked. It is a store without `derived/`. Catalog writes pause only while `data/` is flushed.
     ///
     /// # Errors
-    /// The directory holds something, the log is damaged, or the file system refused. Then there is
-    /// no store there.
+    /// The directory holds something, the log or `data/` is damaged, or the file system refused.
+    /// Then there is no store there.
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Copied> {
         self.copy_whole(dir.as_ref(), false)
     }
@@ -99,27 +142,27 @@ impl Audit {
     /// As [`backup`](Self::backup), or the moment lies outside the log.
     pub fn import(&self, dir: impl AsRef<Path>, to: impl Into<Moment>) -> Result<Copied> {
         let source = self.open()?;
-        let head = source.require_sound(source.index_at(to.into())?)?;
+        let head = source.require_sound(source.index_at(to.into(), self.options.clock.now())?)?;
         let cause = ForkCause::Import;
         self.make(
             dir.as_ref(),
-            &Recipe { source: &source, head, cause, payloads: None, derives: true },
+            &Recipe { source: &source, head, cause, data: Data::None, derives: true },
         )
     }
 
     fn copy_whole(&self, dir: &Path, derives: bool) -> Result<Copied> {
-        let (source, staging) = self.freeze()?;
+        let (source, checkpoint) = self.freeze()?;
         let head = source.require_sound(source.head.index)?;
         source.damage().cloned().map_or(Ok(()), Err)?;
-        let payloads = source.payloads(staging.as_ref());
-        // Finds files that are missing or will not open. Payloads are checked when they are read.
-        payloads.as_ref().map(RocksLogStorage::open_read_only).transpose()?;
-        let (payloads, cause) = (payloads.as_deref(), ForkCause::Restore);
-        self.make(dir, &Recipe { source: &source, head, cause, payloads, derives })
+        let logs = source.partition_logs(checkpoint.as_ref());
+        // Only the original has a witness. The payloads are read in the copy.
+        logs.iter().try_for_each(IdleLogs::check_structure)?;
+        let (data, cause) = (logs.map_or(Data::None, Data::Whole), ForkCause::Restore);
+        self.make(dir, &Recipe { source: &source, head, cause, data, derives })
     }
 
     /// Opens the log and, if `data/` has a writer, takes a checkpoint of that at the same moment.
-    pub(super) fn freeze(&self) -> Result<(Source, Option<TempDir>)> {
+    pub(super) fn freeze(&self) -> Result<(Source, Option<Checkpoint>)> {
         let Origin::Running(store) = &self.origin else { return Ok((Source::open(self)?, None)) };
         let engine = store.engine();
         if engine.options.is_past {
@@ -137,30 +180,31 @@ impl Audit {
         let Some(storage) = engine.plane.local()? else {
             return Ok((Source::of_files(files), None));
         };
-        let staging = files.directory.staging()?;
+        storage.check_structure(files.directory.manifest().store_id)?;
         // Otherwise the copy could show a stream as active whose data a later drop has purged.
         let _no_commits = engine.pause_writes();
-        storage.checkpoint(staging.path().join("data"))?;
-        Ok((Source::of_files(files), Some(staging)))
+        let checkpoint = Checkpoint::of(&storage, &files.directory)?;
+        Ok((Source::of_files(files), Some(checkpoint)))
     }
 
     pub(super) fn make(&self, root: &Path, recipe: &Recipe<'_>) -> Result<Copied> {
         let &Recipe { source, head, cause, .. } = recipe;
         source.require_whole()?;
         source.require_outside(root)?;
-        let payloads = match (source.data, recipe.payloads) {
-            (DataLocation::Local, Some(_)) => Payloads::Copied,
-            (DataLocation::Local, None) => Payloads::Absent,
-            _ => Payloads::External,
+        let mut copied = Copied {
+            head,
+            payloads: Payloads::External,
+            lost: None,
+            unwitnessed: false,
+            lost_payloads: Vec::new(),
+            unknown_ends: Vec::new(),
         };
         Directory::create(root, Manifest::new(source.store_id, source.data), |directory| {
             directory.mark_fork(Fork { cause, at: head.index });
             let log = source.copy_log(directory, head.index)?;
             reached("copy.logged");
-            match recipe.payloads {
-                Some(from) => copy_files(from, &directory.data_path())?,
-                None if payloads == Payloads::External => {}
-                None => drop(RocksLogStorage::open(directory.data_path())?),
+            if source.data == DataLocation::Local {
+                source.copy_data(&recipe.data, directory, &mut copied)?;
             }
             if recipe.derives {
                 recover(directory, &log, self.options.plan())?;
@@ -168,7 +212,7 @@ impl Audit {
             reached("copy.filled");
             Ok(log.head())
         })?;
-        Ok(Copied { head, payloads, lost: None })
+        Ok(copied)
     }
 }
 
@@ -195,9 +239,32 @@ impl Source {
         }
     }
 
-    pub(super) fn payloads(&self, staging: Option<&TempDir>) -> Option<std::path::PathBuf> {
+    /// What lies under `data/`, or in the checkpoint that a writer has made of that.
+    pub(super) fn partition_logs(&self, checkpoint: Option<&Checkpoint>) -> Option<IdleLogs> {
         let stored = self.files().filter(|_| self.data == DataLocation::Local)?;
-        Some(staging.map_or_else(|| stored.directory.data_path(), |it| it.path().join("data")))
+        Some(checkpoint.map_or_else(|| IdleLogs::of(&stored.directory), |it| it.logs.clone()))
+    }
+
+    fn copy_data(&self, data: &Data, into: &Directory, copied: &mut Copied) -> Result<()> {
+        copied.payloads = match data {
+            Data::None => {
+                RocksLogStorage::create_in(into)?;
+                Payloads::Absent
+            }
+            Data::Whole(logs) => {
+                copy_files(logs.path(), &into.data_path())?;
+                self.require_sound_payloads(&IdleLogs::of(into))?;
+                Payloads::Copied
+            }
+            Data::Damaged { logs, backup } => {
+                let salvaged = logs.salvage(backup.as_ref(), into)?;
+                copied.lost_payloads = self.ranges_of(&salvaged.gaps);
+                copied.unknown_ends = salvaged.ends.map_or(Vec::new(), |it| self.unknown_ends(&it));
+                Payloads::Salvaged
+            }
+        };
+        // A writer gives the copy its own witness.
+        RocksLogStorage::open_in(into).map(drop)
     }
 
     fn copy_log(&self, directory: &Directory, through: LogIndex) -> Result<SourceLog> {
@@ -219,8 +286,7 @@ impl Source {
 
     /// The entries through `index` as a log in the temporary directory, which allows seeks.
     pub(super) fn unpack(&self, index: LogIndex) -> Result<(Files, TempDir)> {
-        let dir = tempfile::Builder::new().prefix("streambook-").tempdir();
-        let dir = dir.map_err(|cause| Error::io("set up scratch space", cause))?;
+        let dir = scratch::directory()?;
         let manifest = Manifest::new(self.store_id, self.data);
         let directory =
             Directory::create(dir.path(), manifest, |it| Ok(self.copy_log(it, index)?.head()))?;

@@ -89,7 +89,8 @@ impl Audit {
         to: impl Into<Moment>,
     ) -> Result<Diff> {
         let source = self.open()?;
-        let (from, to) = (source.index_at(from.into())?, source.index_at(to.into())?);
+        let now = self.options.clock.now();
+        let (from, to) = (source.index_at(from.into(), now)?, source.index_at(to.into(), now)?);
         if from > to {
             return Err(Error::invalid(format!("index {from} comes after index {to}")));
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use streambook_log::{ArchiveHeader, write_archive};
 use streambook_model::{Error, LogIndex, Position, Result};
 
-use super::Audit;
+use super::{Audit, Source};
 
 /// An archive that was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,10 @@ pub struct Exported {
     pub entries: u64,
     /// The size of the file.
     pub bytes: u64,
+    /// Set if it was asked for by index, and this store is a copy that forked at or before its base.
+    /// An earlier archive that was exported from the original then does not lead to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forked_at: Option<LogIndex>,
 }
 
 impl Audit {
@@ -39,7 +43,6 @@ impl Audit {
         indexes: impl RangeBounds<LogIndex>,
     ) -> Result<Exported> {
         let source = self.open()?;
-        source.require_outside(file.as_ref())?;
         let after = match indexes.start_bound() {
             Bound::Included(first) => first.previous(),
             Bound::Excluded(&before) => before,
@@ -50,13 +53,44 @@ impl Audit {
             Bound::Excluded(next) => next.previous(),
             Bound::Unbounded => source.head.index,
         };
-        let (base, head) = (source.position_at(after)?, source.position_at(through)?);
+        let fork = source.files().and_then(|files| files.directory.manifest().fork);
+        let forked_at = fork.map(|fork| fork.at.next()).filter(|&index| index <= after);
+        Ok(Exported { forked_at, ..source.export(file.as_ref(), after, through)? })
+    }
+
+    /// As [`export`](Self::export), for the entries that follow `anchor`, which is the head of the
+    /// previous archive. With `last`, they end at that index.
+    ///
+    /// # Errors
+    /// As [`export`](Self::export), or the log does not hold the anchor, as after a restore.
+    pub fn export_after(
+        &self,
+        file: impl AsRef<Path>,
+        anchor: Position,
+        last: Option<LogIndex>,
+    ) -> Result<Exported> {
+        let source = self.open()?;
+        let is_past_head = anchor.index > source.head.index && source.damage().is_none();
+        if is_past_head || source.position_at(anchor.index)? != anchor {
+            return Err(Error::invalid(format!(
+                "the log does not hold {anchor}: its history has forked, or the anchor is of \
+                 another store. Export the whole log to start a new series of archives"
+            )));
+        }
+        source.export(file.as_ref(), anchor.index, last.unwrap_or(source.head.index))
+    }
+}
+
+impl Source {
+    fn export(&self, file: &Path, after: LogIndex, through: LogIndex) -> Result<Exported> {
+        self.require_outside(file)?;
+        let (base, head) = (self.position_at(after)?, self.position_at(through)?);
         if through < after {
             let first = after.next();
             return Err(Error::invalid(format!("index {first} comes after index {through}")));
         }
-        let header = ArchiveHeader { store_id: source.store_id, data: source.data, base, head };
-        let bytes = write_archive(file.as_ref(), &header, source.records(after, through))?;
-        Ok(Exported { base, head, entries: through.since(after), bytes })
+        let header = ArchiveHeader { store_id: self.store_id, data: self.data, base, head };
+        let bytes = write_archive(file, &header, self.records(after, through))?;
+        Ok(Exported { base, head, entries: through.since(after), bytes, forked_at: None })
     }
 }

@@ -23,14 +23,21 @@ mod diff;
 mod dump;
 mod export;
 mod history;
+mod payloads;
 mod replay;
 mod rows;
 mod salvage;
 mod source;
 mod verify;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
+#[doc(hidden)]
+pub use streambook_log::scratch;
+use streambook_log::{Access, Directory, Manifest};
 use streambook_model::{Error, LogIndex, Position, Result, UnixMs};
 
 use self::source::Source;
@@ -39,8 +46,9 @@ pub use self::{
     diff::{Change, ChangeKind, Diff, RecordState},
     dump::{Entries, EntryFilter, LoggedEntry},
     export::Exported,
+    payloads::{LogOwner, PayloadRange},
     replay::Replayed,
-    verify::{Finding, FindingCode, Unchecked, Verdict, Verification},
+    verify::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification},
 };
 use crate::{Options, Store};
 
@@ -70,7 +78,8 @@ pub enum Moment {
     Head,
     /// Just after this entry. Zero is before the first.
     Index(LogIndex),
-    /// Just after the last entry that was committed at or before this time.
+    /// Just after the last entry that was committed at or before this time. Where commit times
+    /// are ahead of the clock and the log cannot tell, it is refused with `invalid_argument`.
     Time(UnixMs),
 }
 
@@ -132,6 +141,32 @@ impl Audit {
     /// The log cannot be opened.
     pub fn damage(&self) -> Result<Option<Error>> {
         Ok(Source::open(self)?.damage().cloned())
+    }
+
+    /// The fork that the first writer of this store will log, if it is a copy that has had none yet.
+    /// [`verify`](Self::verify) lists those that are in the log.
+    ///
+    /// # Errors
+    /// The log cannot be opened.
+    pub fn pending_fork(&self) -> Result<Option<LoggedFork>> {
+        let Some(fork) = self.manifest().and_then(|manifest| manifest.fork) else {
+            return Ok(None);
+        };
+        let is_pending = Source::open(self)?.head.index == fork.at;
+        Ok(is_pending.then_some(LoggedFork { index: fork.at.next(), cause: fork.cause }))
+    }
+
+    /// What a store says of itself, if that can be read.
+    fn manifest(&self) -> Option<Manifest> {
+        match &self.origin {
+            Origin::Running(store) => {
+                Some(*store.engine().published().ok()?.files.directory.manifest())
+            }
+            Origin::Directory(root) => {
+                Some(*Directory::open(root, Access::ReadOnly, Duration::ZERO).ok()?.manifest())
+            }
+            Origin::Archives(_) => None,
+        }
     }
 
     /// Opens the log, and warns as a read-only store does if its end is damaged.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use streambook_derive::{Derived, Projector, TableRows, replay};
 use streambook_model::{
     Applier, BuiltIn, ChainHash, Digest, Follower, LogIndex, ManualClock, PerBuiltIn, Position,
-    ProjectionName, Result, TenantName, View, digest,
+    ProjectionName, Result, TenantName, UnixMs, View, digest,
 };
 
 use super::{Audit, Moment, Source};
@@ -35,7 +35,7 @@ impl Audit {
     /// The moment lies outside the log, the log is damaged before it, or an applier fails.
     pub fn replay(&self, to: impl Into<Moment>) -> Result<Replayed> {
         let source = self.open()?;
-        let index = source.index_at(to.into())?;
+        let index = source.index_at(to.into(), self.options.clock.now())?;
         let mut scratch = Scratch::new(&source, &self.options)?;
         replay(&mut scratch.projectors, source.prefix(index))?;
 
@@ -69,7 +69,7 @@ impl Audit {
 
     pub(super) fn store_of(&self, source: &Source, moment: Moment) -> Result<Store> {
         source.require_whole()?;
-        let index = source.index_at(moment)?;
+        let index = source.index_at(moment, self.options.clock.now())?;
         let (files, throwaway) = match source.files() {
             Some(files) => (Arc::clone(files), None),
             None => source.unpack(index).map(|(files, dir)| (Arc::new(files), Some(dir)))?,
@@ -78,7 +78,8 @@ impl Audit {
         recovered.stopped.take().map_or(Ok(()), Err)?;
         let now = match moment {
             Moment::Time(time) => time,
-            _ => recovered.built_in[BuiltIn::Catalog as usize].mark().committed_at,
+            _ if index == LogIndex::ZERO => UnixMs::default(),
+            _ => files.log.record(index)?.entry()?.decided_at(),
         };
         let options = self.options.clone().with_mode(OpenMode::ReadOnly);
         let options = Options { is_past: true, ..options.with_clock(ManualClock::new(now)) };

@@ -3,7 +3,7 @@
 use std::{iter, path::PathBuf, sync::Arc};
 
 use streambook_log::{ArchiveReader, DataLocation, Record};
-use streambook_model::{Error, LogIndex, Place, Position, Result, StoreId};
+use streambook_model::{EntryHeader, Error, LogIndex, Place, Position, Result, StoreId, UnixMs};
 
 use super::{Audit, Moment, Origin};
 use crate::{OpenMode, engine::Files, store::open_files};
@@ -28,7 +28,7 @@ enum Medium {
     Archives(Vec<PathBuf>),
     /// The first entries come from `backup`, and the rest from the store.
     Mended {
-        backup: Box<Source>,
+        backup: Arc<Source>,
         files: Arc<Files>,
         damage: Option<Error>,
     },
@@ -79,7 +79,7 @@ impl Source {
     }
 
     /// A store's log, with the entries that `backup` has taken from there.
-    pub(super) fn mended(files: Arc<Files>, backup: Self) -> Self {
+    pub(super) fn mended(files: Arc<Files>, backup: Arc<Self>) -> Self {
         let (head, damage) = files.log.head_beyond(backup.head);
         let is_missed = |witness: &Position| {
             witness.index > backup.head.index
@@ -90,7 +90,7 @@ impl Source {
         });
         let damage = damage.or(missed);
         let stored = Self::of_files(Arc::clone(&files));
-        Self { head, medium: Medium::Mended { backup: Box::new(backup), files, damage }, ..stored }
+        Self { head, medium: Medium::Mended { backup, files, damage }, ..stored }
     }
 
     /// The store's files, unless this is an archive.
@@ -163,22 +163,46 @@ impl Source {
         }
     }
 
-    /// The last entry that counts at `moment`.
-    pub(super) fn index_at(&self, moment: Moment) -> Result<LogIndex> {
-        let time = match moment {
-            Moment::Head => return Ok(self.head.index),
-            Moment::Index(index) => return self.require_index(index).map(|()| index),
-            Moment::Time(time) => time,
-        };
+    /// The last entry that counts at `moment`. `now` tells which commit times are implausible.
+    pub(super) fn index_at(&self, moment: Moment, now: UnixMs) -> Result<LogIndex> {
+        match moment {
+            Moment::Head => Ok(self.head.index),
+            Moment::Index(index) => self.require_index(index).map(|()| index),
+            Moment::Time(time) => self.last_written_by(time, now),
+        }
+    }
+
+    /// One write under a wrong clock puts all later commit times ahead. Such entries go by the
+    /// clock reading that they record, and one without a plausible reading by those around it.
+    fn last_written_by(&self, time: UnixMs, now: UnixMs) -> Result<LogIndex> {
+        let (mut last, mut first_later) = (self.base.index, None);
         // A scan, since a bisection could stumble on damage that lies after the answer.
         for record in self.prefix(self.head.index) {
-            let header = record?.header()?;
-            if header.committed_at > time {
-                return Ok(header.index.previous());
+            let record = record?;
+            let EntryHeader { index, committed_at, .. } = record.header()?;
+            let is_suspect = |it: UnixMs| it.is_ahead_of(now) && !time.is_ahead_of(now);
+            let written =
+                if is_suspect(committed_at) { record.entry()?.decided_at() } else { committed_at };
+            if written <= time {
+                last = index;
+            } else if !is_suspect(written) {
+                first_later = Some(index);
+                break;
             }
         }
-        // Lost entries may have been committed before that time.
-        self.damage().cloned().map_or(Ok(self.head.index), Err)
+        let after = match first_later {
+            Some(index) => index,
+            // Lost entries may have been committed before that time.
+            None => self.damage().cloned().map_or(Ok(self.head.index.next()), Err)?,
+        };
+        if last.next() != after {
+            let (first, last) = (last.next(), after.previous());
+            return Err(Error::invalid(format!(
+                "the commit times from index {first} through {last} are ahead of the clock, so the \
+                 log cannot tell which of those entries were written by then: give an index instead"
+            )));
+        }
+        Ok(last)
     }
 
     fn require_index(&self, index: LogIndex) -> Result<()> {

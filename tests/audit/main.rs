@@ -8,6 +8,7 @@ mod fixtures;
 mod invariants;
 mod mending;
 mod past;
+mod payloads;
 mod seeds;
 mod support;
 mod tampering;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use streambook_log::Record;
-use streambook_model::{ChainHash, Error, LogIndex, Position, Result};
+use streambook_model::{ChainHash, Error, LogIndex, Position, Result, UnixMs};
 
-use super::{Finding, FindingCode, Verification};
+use super::{Finding, FindingCode, Verification, repairs};
 use crate::audit::source::{Records, Source};
 
 /// The sound prefix of a log. It keeps the error that ends it, so that a replay sees none.
@@ -13,6 +13,8 @@ pub(super) struct Walk {
     records: Records,
     base: LogIndex,
     pub(super) last: Position,
+    /// The commit time of `last`.
+    pub(super) committed_at: UnixMs,
     fault: Option<Error>,
     /// The indexes that someone has a claim about, and the hashes that were met there.
     seen: BTreeMap<LogIndex, Option<ChainHash>>,
@@ -33,6 +35,7 @@ impl Walk {
             records: source.prefix(source.head.index),
             base: source.base.index,
             last: source.base,
+            committed_at: UnixMs::default(),
             fault: None,
             seen: claims.map(|claim| (claim.index, None)).collect(),
         };
@@ -79,7 +82,12 @@ impl Walk {
                 self.check(witness, "the witness", FindingCode::WitnessMismatch, report);
             }
             Err(fault) => {
-                report.add(Finding::new(FindingCode::Unreadable, fault).needing_recovery())
+                let is_lost = matches!(fault, Error::Damaged { .. });
+                let finding = Finding::new(FindingCode::Unreadable, fault);
+                report.add(match is_lost {
+                    true => finding.repaired_by(repairs::SALVAGE_WITHOUT_WITNESS),
+                    false => finding,
+                });
             }
         }
         for &anchor in anchors {
@@ -128,6 +136,8 @@ impl Iterator for Walk {
         match self.records.next()? {
             Ok(record) => {
                 self.pass(record.position());
+                // A header that does not decode is the replay's to report.
+                self.committed_at = record.header().map_or(self.committed_at, |it| it.committed_at);
                 Some(Ok(record))
             }
             Err(fault) => {

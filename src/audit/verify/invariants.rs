@@ -9,7 +9,7 @@ use streambook_model::{
     UnixMs, View,
 };
 
-use super::{Finding, FindingCode, Verification};
+use super::{Finding, FindingCode, LoggedFork, Verification};
 use crate::audit::replay::Scratch;
 
 /// Runs along with a replay. Whatever grows with the log is kept in its rows, and so on disk.
@@ -63,6 +63,7 @@ impl Applier for Invariants {
 }
 
 impl State {
+    #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of event may have a rule")]
     fn check(&mut self, entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
         match event {
             Event::StreamCreateStarted { stream }
@@ -90,9 +91,41 @@ impl State {
                 let finding = Finding::new(FindingCode::CheckpointPastHead, message);
                 self.report.add(finding.at(entry.index));
             }
+            &Event::HistoryForked { cause, .. } => {
+                self.report.forks.push(LoggedFork { index: entry.index, cause });
+            }
             Event::EntryQuarantined { follower: Follower::Projection(name), index, .. } => {
                 rows.put_bytes(quarantine_key(name, *index), Vec::new())?;
             }
+            Event::TenantCreated
+            | Event::TableCatalogRegistered { .. }
+            | Event::TableCatalogUnregistered { .. }
+            | Event::DefaultPolicyChanged { .. }
+            | Event::NamespaceCreated { .. }
+            | Event::NamespacePropertiesChanged { .. }
+            | Event::NamespacePolicyChanged { .. }
+            | Event::NamespaceDropped { .. }
+            | Event::StreamPropertiesReplaced { .. }
+            | Event::StreamPolicyChanged { .. }
+            | Event::StreamDropStarted { .. }
+            | Event::StreamDropped { .. }
+            | Event::TombstoneWritten { .. }
+            | Event::PurgeRequested { .. }
+            | Event::PurgeFinished { .. }
+            | Event::Declared { .. }
+            | Event::Observed { .. }
+            | Event::PresenceChanged { .. }
+            | Event::LeaseRenewed { .. }
+            | Event::LeaseReleased { .. }
+            | Event::Checkpointed { .. }
+            | Event::ConsumerRebuilt { .. }
+            | Event::ConsumerResumed { .. }
+            | Event::ConsumerRemoved { .. }
+            | Event::DiagnosticRecorded { .. }
+            | Event::EntryQuarantined { .. }
+            | Event::QuarantineLifted { .. }
+            | Event::ProjectionRebuilt { .. }
+            | Event::ReplyRecorded { .. } => {}
             _ => {}
         }
         Ok(())

@@ -1,7 +1,9 @@
 //! Checking one node against its own log.
 
 mod chain;
+mod databases;
 mod invariants;
+mod repairs;
 mod report;
 mod stored;
 
@@ -12,9 +14,10 @@ use streambook_model::{
     Applier, BuiltIn, Digest, Error, LogIndex, Place, Position, ProjectionName, Result, digest,
 };
 
-pub use self::report::{Finding, FindingCode, Unchecked, Verdict, Verification};
+pub use self::report::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification};
 use self::{
     chain::{Fit, Walk},
+    databases::Depth,
     invariants::{Invariants, check_tombstones},
     stored::Stored,
 };
@@ -23,30 +26,60 @@ use super::{Audit, Origin, Source, replay::Scratch, source::as_count};
 impl Audit {
     /// Checks the chain, the witness and the `anchors`; replays the log in scratch space; compares
     /// every stored row with the replay, each projection at its own cursor; and checks what must
-    /// hold across projections. Payloads under `data/` are not read.
+    /// hold across projections. It also checks the files of `data/` and of a member's `raft/`, but
+    /// reads no payload.
     ///
     /// Whoever can write to a store can also recompute its chain and its witness. Only an anchor
     /// that was kept elsewhere shows that nothing up to it was rewritten or cut off.
     ///
     /// A failure is a finding too, so this returns no error.
     pub fn verify(&self, anchors: &[Position]) -> Verification {
+        self.verify_to(Depth::Structure, anchors)
+    }
+
+    /// As [`verify`](Self::verify), and reads every payload under `data/`. A finding names each
+    /// stretch that is damaged. Payloads that lie elsewhere give [`Verdict::CouldNotCheck`].
+    pub fn verify_with_payloads(&self, anchors: &[Position]) -> Verification {
+        self.verify_to(Depth::Payloads, anchors)
+    }
+
+    fn verify_to(&self, depth: Depth, anchors: &[Position]) -> Verification {
         let mut report = Verification::default();
         match Source::open(self) {
-            Ok(source) => self.verify_open(source, anchors, &mut report),
+            Ok(mut source) => {
+                self.verify_open(&mut source, anchors, &mut report);
+                self.verify_databases(&source, depth, &mut report);
+            }
             Err(fault) if matches!(self.origin, Origin::Archives(_)) => {
                 report.add(Finding::of_error(&fault, FindingCode::BrokenChain));
             }
-            Err(fault @ Error::Damaged { .. }) => {
-                report.add(Finding::new(FindingCode::Unreadable, fault).needing_recovery());
-            }
-            Err(fault) => report.add(Finding::new(FindingCode::Unreadable, fault)),
+            Err(fault) => report.add(finding_of_open(&fault)),
         }
+        self.fit_repairs(&mut report);
         report
     }
 
-    fn verify_open(&self, mut source: Source, anchors: &[Position], report: &mut Verification) {
+    /// The repair that loses least depends on what else was found, and on what kind of log it is.
+    fn fit_repairs(&self, report: &mut Verification) {
+        if report.findings.iter().any(|finding| finding.repair == repairs::SALVAGE) {
+            // The rows may be all that is left of lost entries, and a salvage makes new ones anyway.
+            report.replace_repair(repairs::REBUILD, repairs::SALVAGE);
+            report.replace_repair(repairs::SALVAGE_WITHOUT_WITNESS, repairs::SALVAGE);
+        }
+        if matches!(self.origin, Origin::Archives(_)) {
+            report.replace_repair(repairs::SALVAGE, repairs::EXPORT_AGAIN);
+        } else if self.manifest().is_some_and(|manifest| manifest.member.is_some()) {
+            for salvage in
+                [repairs::SALVAGE, repairs::SALVAGE_WITHOUT_WITNESS, repairs::SALVAGE_DATA]
+            {
+                report.replace_repair(salvage, repairs::REFILL_MEMBER);
+            }
+        }
+    }
+
+    fn verify_open(&self, source: &mut Source, anchors: &[Position], report: &mut Verification) {
         let mut of_rows = Verification::default();
-        let (witness, stored) = (source.witness(), Stored::open(self, &source, &mut of_rows));
+        let (witness, stored) = (source.witness(), Stored::open(self, source, &mut of_rows));
         // Last, so that in a running store neither the witness nor a cursor is ahead of it.
         if let Some(head) = source.files().map(|files| files.log.head()) {
             source.head = head;
@@ -54,28 +87,53 @@ impl Audit {
         let serving = stored.as_ref().map_or(&[][..], |stored| &stored.serving);
         let cursors = serving.iter().map(|(_, mark)| mark.cursor);
         let claims = anchors.iter().copied().chain(witness.clone()).chain(cursors);
-        let mut walk = Walk::new(&source, claims);
+        let mut walk = Walk::new(source, claims);
 
         let replayed = if source.base.index == LogIndex::ZERO {
             let stored = stored.as_ref();
             let (report, hashed) = (&mut of_rows, Vec::new());
-            Run { audit: self, source: &source, stored, report, hashed }.replay(&mut walk)
+            Run { audit: self, source, stored, report, hashed }.replay(&mut walk)
         } else {
             report.skip("replay", "the archive lacks the first entries of its log");
             walk.try_for_each(|record| record?.entry().map(drop))
         };
         walk.by_ref().for_each(drop);
-        walk.conclude(&source, witness, anchors, report);
+        walk.conclude(source, witness, anchors, report);
         if let Err(fault) = replayed {
             report.add(finding_of_replay(&fault));
         }
         for (table, mark) in serving {
             check_cursor(&walk, table.name(), mark, report);
         }
+        let now = self.options.clock.now();
+        if walk.committed_at.is_ahead_of(now) {
+            report.warnings.push(clock_skew(walk.committed_at.since(now)).at(walk.last.index));
+        }
         report.digests = std::mem::take(&mut of_rows.digests);
         report.not_checked.append(&mut of_rows.not_checked);
         report.absorb(of_rows);
     }
+}
+
+fn finding_of_open(fault: &Error) -> Finding {
+    let finding = Finding::new(FindingCode::Unreadable, fault);
+    match fault {
+        Error::Damaged { place: Place::File(path), .. } if path.ends_with("store.json") => {
+            finding.repaired_by(repairs::COPY_MANIFEST)
+        }
+        Error::Damaged { .. } => finding.repaired_by(repairs::SALVAGE),
+        _ => finding,
+    }
+}
+
+fn clock_skew(ahead_ms: u64) -> Finding {
+    let amount = match ahead_ms / 60_000 {
+        minutes @ ..120 => format!("{minutes} minutes"),
+        minutes @ ..2880 => format!("{} hours", minutes / 60),
+        minutes => format!("{} days", minutes / 1440),
+    };
+    let message = format!("the last entry's commit time is {amount} ahead of this machine's clock");
+    Finding::new(FindingCode::ClockSkew, message)
 }
 
 fn finding_of_replay(fault: &Error) -> Finding {
@@ -102,7 +160,8 @@ fn check_cursor(walk: &Walk, name: &ProjectionName, mark: &Mark, report: &mut Ve
             let message = format!(
                 "{name} has applied index {index}, but the log ends at {last}: it may have lost entries"
             );
-            Finding::new(FindingCode::CursorMismatch, message).at(last.next()).needing_recovery()
+            let finding = Finding::new(FindingCode::CursorMismatch, message);
+            finding.at(last.next()).repaired_by(repairs::SALVAGE)
         }
     };
     report.add(finding.within(name));

@@ -3,19 +3,15 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use streambook_model::{Digest, Error, LogIndex, Place, Position, ProjectionName};
+use streambook_model::{Digest, Error, ForkCause, LogIndex, Place, Position, ProjectionName};
+
+use super::repairs;
+use crate::audit::PayloadRange;
 
 /// Findings with one code and projection that are listed. The rest are only counted.
 const ALIKE_MAX: usize = 20;
-
-const REBUILD: &str =
-    "rebuild the projections from the log, or delete derived/ while the store is closed";
-const RECOVER: &str = "keep this copy as evidence, and salvage it into a new store, with the newest backup if there is one";
-const REPLACE: &str = "keep this copy as evidence, and restore a backup or import archives";
-const COMPARE: &str = "check that the anchor is of this store; if it is, entries were lost or rewritten, so find a backup or an archive that the anchor fits";
-const REPORT: &str =
-    "the log itself holds this, so a rebuild does not help: export it, and report a bug";
-const RETRY: &str = "remove the cause, and verify again";
+/// The same for stretches of payloads, each of which an operator may have to make up for.
+pub(super) const STRETCHES_MAX: usize = 10_000;
 
 /// The outcome of a verification. A later one is graver.
 #[derive(
@@ -56,7 +52,7 @@ pub struct Verification {
     pub head: Option<Position>,
     /// The hash of each projection's rows, as a replay to that head gives them.
     pub digests: BTreeMap<ProjectionName, Digest>,
-    /// What is wrong: the log first, then the rows.
+    /// What is wrong: the log first, then the rows, then the other databases.
     pub findings: Vec<Finding>,
     /// How many more there were of kinds that are already listed.
     pub findings_omitted: u64,
@@ -69,6 +65,26 @@ pub struct Verification {
     /// The highest anchor that the log was found to hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub anchored_through: Option<LogIndex>,
+    /// How many entries under `data/` were read and found sound, if payloads were read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payloads_read: Option<u64>,
+    /// Each place where the log went on from a copy of the store, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forks: Vec<LoggedFork>,
+    /// What an operator should know, although it is no fault and does not change the verdict.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Finding>,
+}
+
+/// A fork of history. The store that was copied may have other entries from this index on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct LoggedFork {
+    /// The `history_forked` entry.
+    pub index: LogIndex,
+    /// How the copy came to be.
+    pub cause: ForkCause,
 }
 
 /// One thing that is wrong, or that kept a check from running. It never shows a row's value.
@@ -89,6 +105,9 @@ pub struct Finding {
     /// The row's key, with unprintable bytes escaped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// The payloads that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payloads: Option<PayloadRange>,
     /// What to do about it.
     pub repair: String,
 }
@@ -130,6 +149,16 @@ pub enum FindingCode {
     TimeReversed,
     /// A check could not run.
     Unreadable,
+    /// A warning: the last entry's commit time is ahead of the clock.
+    ClockSkew,
+    /// `data/` is missing, or files in it are missing or damaged.
+    DataDamaged,
+    /// Consecutive payloads of one partition cannot be read.
+    PayloadsDamaged,
+    /// A warning: a salvage has recorded that these payloads are lost.
+    PayloadsLost,
+    /// Files under a member's `raft/` are missing or damaged.
+    RaftDamaged,
 }
 
 /// Something that a verdict does not cover. Its JSON form is just `what`.
@@ -161,7 +190,7 @@ impl Verification {
         self.verdict = self.verdict.max(verdict);
         let is_alike =
             |it: &&Finding| it.code == finding.code && it.projection == finding.projection;
-        if self.findings.iter().filter(is_alike).count() < ALIKE_MAX {
+        if finding.payloads.is_some() || self.findings.iter().filter(is_alike).count() < ALIKE_MAX {
             self.findings.push(finding);
         } else {
             self.findings_omitted += 1;
@@ -172,6 +201,14 @@ impl Verification {
     pub(super) fn absorb(&mut self, part: Self) {
         part.findings.into_iter().for_each(|finding| self.add(finding));
         self.findings_omitted += part.findings_omitted;
+        self.forks.extend(part.forks);
+        self.warnings.extend(part.warnings);
+    }
+
+    pub(super) fn replace_repair(&mut self, old: &str, new: &str) {
+        for finding in self.findings.iter_mut().filter(|finding| finding.repair == old) {
+            new.clone_into(&mut finding.repair);
+        }
     }
 
     pub(super) fn skip(&mut self, what: impl fmt::Display, why: impl fmt::Display) {
@@ -181,21 +218,8 @@ impl Verification {
 
 impl Finding {
     pub(super) fn new(code: FindingCode, message: impl fmt::Display) -> Self {
-        use FindingCode::*;
-        let repair = match code {
-            BrokenChain | WitnessMismatch => RECOVER,
-            AnchorMismatch => COMPARE,
-            RowChanged | RowMissing | RowUnexpected | CursorMismatch | DerivedDamaged => REBUILD,
-            ApplierFailed
-            | TombstonedStreamLives
-            | LogIdReused
-            | FenceReused
-            | CheckpointPastHead
-            | TimeReversed => REPORT,
-            Unreadable => RETRY,
-        };
-        let message = message.to_string();
-        Self { code, message, index: None, projection: None, key: None, repair: repair.to_owned() }
+        let (message, repair) = (message.to_string(), repairs::of(code).to_owned());
+        Self { code, message, index: None, projection: None, key: None, payloads: None, repair }
     }
 
     /// Damage gets the code `if_damaged`. Any other error only shows that a check could not run.
@@ -224,8 +248,7 @@ impl Finding {
         Self { key: Some(key.to_string()), ..self }
     }
 
-    /// For what only a new store mends, whatever its code.
-    pub(super) fn needing_recovery(self) -> Self {
-        Self { repair: REPLACE.to_owned(), ..self }
+    pub(super) fn repaired_by(self, repair: &str) -> Self {
+        Self { repair: repair.to_owned(), ..self }
     }
 }

@@ -76,7 +76,7 @@ impl History {
                 human::optional(it.id.as_ref()),
                 it.kind.to_string(),
                 it.actor.to_string(),
-                human::optional(it.reason.as_ref()),
+                human::optional(it.reason.as_deref().map(|reason| context.out.free_text(reason))),
             ]
         })?;
         Ok(Exit::Done)

@@ -5,7 +5,7 @@ use std::path::{self, Path, PathBuf};
 use clap::Args;
 use streambook::{
     Error, LogIndex, OpenMode,
-    audit::{Audit, Copied, Moment, Payloads},
+    audit::{Audit, Copied, Moment, PayloadRange, Payloads},
 };
 use streambook_server::api::operations;
 
@@ -15,6 +15,9 @@ use crate::{
     failure::{Failure, Outcome},
     output::Output,
 };
+
+/// A warning names this many ranges of one kind.
+const RANGES_SHOWN_MAX: usize = 100;
 
 #[derive(Debug, Args)]
 pub struct Backup {
@@ -81,7 +84,7 @@ impl Import {
 pub struct Salvage {
     /// A missing or empty directory
     dest: PathBuf,
-    /// Take the first entries from this backup, or from archives, each with its own --with
+    /// Take what is damaged from this backup, or from archives, each with its own --with
     #[arg(long, value_name = "BACKUP")]
     with: Vec<PathBuf>,
 }
@@ -89,6 +92,8 @@ pub struct Salvage {
 impl Salvage {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.require_present("salvage")?;
+        // A repaired database keeps all its tables open. If the limit stays too low, the repair fails.
+        let _ = rlimit::increase_nofile_limit(u64::MAX);
         let damaged = log_on_disk(context)?;
         let copied = match &self.with[..] {
             [] => damaged.salvage(&self.dest)?,
@@ -99,13 +104,35 @@ impl Salvage {
             files => damaged.salvage_with(&self.dest, &archives(files)?)?,
         };
         match &copied.lost {
-            None => context.out.say("No entry was lost.")?,
+            None if copied.unwitnessed => context.out.warn(
+                "every entry was kept, but without a witness only an anchor can show that the log \
+                 had not lost its end",
+            ),
+            None => context.out.say("No entry of the log was lost.")?,
             Some(lost) => context.out.warn(format!(
                 "everything from index {} on is lost, {} entries or more: {}",
                 lost.from, lost.entries, lost.cause
             )),
         }
+        warn_of_ranges(context.out, &copied.lost_payloads, "are lost, and read as damaged");
+        warn_of_ranges(
+            context.out,
+            &copied.unknown_ends,
+            "may be issued again: its last appends may be lost without a trace",
+        );
         announce(context.out, &self.dest, &copied)
+    }
+}
+
+fn warn_of_ranges(out: &Output, ranges: &[PayloadRange], what: &str) {
+    for range in ranges.iter().take(RANGES_SHOWN_MAX) {
+        out.warn(format!("{range} {what}"));
+    }
+    if ranges.len() > RANGES_SHOWN_MAX {
+        out.warn(format!(
+            "and {} more like these, which --json lists",
+            ranges.len() - RANGES_SHOWN_MAX
+        ));
     }
 }
 
@@ -133,6 +160,10 @@ pub fn explain(out: &Output, copied: &Copied) {
         "note: its first write logs a fork of history, which ends all leases and holds each \
          consumer until it is resumed or rebuilt",
     );
+    out.note(
+        "note: it has no tokens; to serve it, make some with `streambook token create`, or copy \
+         the original's tokens.json into it",
+    );
 }
 
 fn warn_of_payloads(out: &Output, copied: &Copied) {
@@ -143,6 +174,9 @@ fn warn_of_payloads(out: &Output, copied: &Copied) {
         Payloads::External => {
             out.warn("payloads are in the node's own log storage, and were not copied")
         }
+        Payloads::Salvaged => out.warn(
+            "data/ was damaged, so a partition's durable cursors may be gone or at an earlier mark",
+        ),
         _ => {}
     }
 }

@@ -1,11 +1,11 @@
 //! `log`: its head, its entries, and its archives.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, str::FromStr};
 
 use clap::{Args, Subcommand};
 use streambook::{
-    Actor, CatalogPaths, DefaultPaths, Event, EventKind, Family, LogIndex, StreamIdentifier,
-    UnixMs, audit::LoggedEntry,
+    Actor, CatalogPaths, DefaultPaths, Error, Event, EventKind, Family, LogIndex, Position,
+    StreamIdentifier, UnixMs, audit::LoggedEntry,
 };
 use streambook_server::api::operations::{DumpLog, ExportLog, GetHead};
 
@@ -109,7 +109,9 @@ impl Dump {
                 entry.tenant.to_string(),
                 entry.actor.to_string(),
                 summarise(&entry.events),
-                human::optional(entry.reason.as_ref()),
+                human::optional(
+                    entry.reason.as_deref().map(|reason| context.out.free_text(reason)),
+                ),
             ]
         })?;
         Ok(Exit::Done)
@@ -128,19 +130,45 @@ fn summarise(events: &[Event]) -> String {
 pub struct Export {
     /// The archive to write, which must not exist
     file: PathBuf,
-    /// The first index, for an archive that follows an earlier one
-    #[arg(long, value_name = "INDEX")]
-    from: Option<LogIndex>,
+    /// The head of the archive that this one follows, as INDEX:HASH; or the first index
+    #[arg(long, value_name = "ANCHOR|INDEX")]
+    from: Option<Start>,
     /// The last index
     #[arg(long, value_name = "INDEX")]
     to: Option<LogIndex>,
 }
 
+/// Where an archive starts.
+#[derive(Clone, Copy, Debug)]
+enum Start {
+    At(LogIndex),
+    After(Position),
+}
+
+impl FromStr for Start {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        if text.contains(':') { text.parse().map(Self::After) } else { text.parse().map(Self::At) }
+    }
+}
+
 impl Export {
     fn run(self, context: &Context<'_>) -> Outcome {
-        let exported =
-            checked_log(context)?.export(ExportLog { from: self.from, to: self.to }, &self.file);
+        let mut export = ExportLog { to: self.to, ..ExportLog::default() };
+        match self.from {
+            Some(Start::At(index)) => export.from = Some(index),
+            Some(Start::After(anchor)) => export.after = Some(anchor.to_string()),
+            None => {}
+        }
+        let exported = checked_log(context)?.export(export, &self.file);
         let (exported, file) = (exported.map_err(with_way_out)?, self.file.display());
+        if let Some(index) = exported.forked_at {
+            context.out.warn(format!(
+                "history forked at index {index}, so this archive may not follow the previous one; \
+                 give that one's head to --from, as INDEX:HASH, to have it checked"
+            ));
+        }
         let (entries, head, bytes) = (exported.entries, exported.head, exported.bytes);
         let text = format!("Wrote {entries} entries to {file} ({bytes} bytes), through {head}");
         context.out.report(&exported, text)

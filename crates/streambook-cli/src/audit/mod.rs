@@ -23,7 +23,7 @@ use crate::{
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Check the log's chain, replay it, and compare every stored row
+    /// Check the log's chain, every stored row against a replay, and the files of data/
     Verify(verify::Verify),
     /// Replay the log in scratch space, and print each projection's digest
     Replay(verify::Replay),

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, path::PathBuf};
 use clap::Args;
 use streambook::{
     Digest, LogIndex, Position, ProjectionName,
-    audit::{Finding, FindingCode, Verdict, Verification},
+    audit::{Audit, Finding, FindingCode, Verdict, Verification},
 };
 use streambook_server::api::operations::{self, Verified};
 
-use super::{copies::explain, log_on_disk, log_through, whole_log, with_way_out};
+use super::{copies::explain, log_on_disk, log_through, log_with, with_way_out};
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
@@ -21,6 +21,9 @@ pub struct Verify {
     /// Also check that the log holds this INDEX:HASH, as `log head` once printed it (repeatable)
     #[arg(long = "anchor", value_name = "ANCHOR")]
     anchors: Vec<Position>,
+    /// Also read every payload under data/, and name each stretch that is damaged
+    #[arg(long, conflicts_with = "cluster")]
+    payloads: bool,
     /// Verify every member of this store's cluster, and compare them at one index
     #[arg(long)]
     cluster: bool,
@@ -34,11 +37,23 @@ impl Verify {
         }
         let (anchors, out) = (self.anchors.iter().map(ToString::to_string).collect(), context.out);
         let Verified { mut report, not_checked_because } =
-            whole_log(context)?.run(operations::Verify { anchors })?;
+            log_with(context, |audit| note_pending_fork(out, audit))?
+                .run(operations::Verify { anchors, payloads: self.payloads })?;
         report.not_checked.iter_mut().zip(not_checked_because).for_each(|(it, why)| it.why = why);
         if out.is_json() { out.json(&report) } else { print_verification(out, &report) }?;
         Ok(exit_of(report.verdict))
     }
+}
+
+fn note_pending_fork(out: &Output, audit: &Audit) -> Result<()> {
+    // A log that does not open is for the verification to report.
+    if let Ok(Some(fork)) = audit.pending_fork() {
+        let (cause, index) = (fork.cause, fork.index);
+        out.note(format!(
+            "note: this is a copy, whose first write logs a fork ({cause}) at index {index}"
+        ));
+    }
+    Ok(())
 }
 
 pub fn exit_of(verdict: Verdict) -> Exit {
@@ -66,21 +81,33 @@ fn print_verification(out: &Output, report: &Verification) -> Result<()> {
             }
         })?;
     }
+    if let Some(entries) = report.payloads_read {
+        out.say(format!("Payloads   {entries} read and sound"))?;
+    }
+    for fork in &report.forks {
+        out.say(format!("Forked     at index {} ({})", fork.index, fork.cause))?;
+    }
     for unchecked in &report.not_checked {
         out.say(format!("Unchecked  {}: {}", unchecked.what, unchecked.why))?;
     }
-    for alike in report.findings.chunk_by(|a, b| a.repair == b.repair) {
-        out.say("")?;
-        for finding in alike {
-            let place = finding.index.map_or(String::new(), |index| format!(" at index {index}"));
-            out.say(format!("{}{place}: {}", finding.code, finding.message))?;
-        }
-        out.say(format!("Repair: {}.", alike[0].repair))?;
-    }
+    print_findings(out, "", &report.findings)?;
     if report.findings_omitted > 0 {
         out.say(format!("{} more findings of these kinds are left out.", report.findings_omitted))?;
     }
+    print_findings(out, "warning: ", &report.warnings)?;
     print_digests(out, &report.digests)
+}
+
+fn print_findings(out: &Output, label: &str, findings: &[Finding]) -> Result<()> {
+    for alike in findings.chunk_by(|a, b| a.repair == b.repair) {
+        out.say("")?;
+        for finding in alike {
+            let place = finding.index.map_or(String::new(), |index| format!(" at index {index}"));
+            out.say(format!("{label}{}{place}: {}", finding.code, finding.message))?;
+        }
+        out.say(format!("Repair: {}.", alike[0].repair))?;
+    }
+    Ok(())
 }
 
 pub fn print_digests(out: &Output, digests: &BTreeMap<ProjectionName, Digest>) -> Result<()> {

@@ -2,8 +2,13 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod clock;
 mod copies;
+mod files;
+mod forks;
 mod past;
+mod payloads;
+mod repairs;
 #[allow(dead_code, reason = "the other tests use more of it")]
 #[path = "../cli/support.rs"]
 mod support;

@@ -203,6 +203,8 @@ pub struct Verified {
 pub struct Verify {
     /// Also check that the log holds each `INDEX:HASH`.
     pub anchors: Vec<String>,
+    /// Also read every payload under `data/`.
+    pub payloads: bool,
 }
 
 impl Routed for Verify {
@@ -215,7 +217,9 @@ impl Operation for Verify {
     fn run(self, session: &Session) -> Result<Self::Output> {
         let anchors = parse_anchors(&self.anchors)?;
         let _turn = session.replaying()?;
-        let report = session.whole_log().verify(&anchors);
+        let log = session.whole_log();
+        let report =
+            if self.payloads { log.verify_with_payloads(&anchors) } else { log.verify(&anchors) };
         let not_checked_because = report.not_checked.iter().map(|it| it.why.clone()).collect();
         Ok(Verified { report, not_checked_because })
     }

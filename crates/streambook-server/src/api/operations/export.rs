@@ -5,7 +5,7 @@ use std::{ops::Bound, path::Path};
 use streambook::{LogIndex, audit::Exported};
 
 use super::prelude::*;
-use crate::Grant;
+use crate::{Grant, Problem};
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![Endpoint::export()]
@@ -17,6 +17,8 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
 pub struct ExportLog {
     /// The first index, for an archive that follows an earlier one.
     pub from: Option<LogIndex>,
+    /// Instead of `from`, the head of the earlier archive as `INDEX:HASH`. The log must hold it.
+    pub after: Option<String>,
     /// The last index.
     pub to: Option<LogIndex>,
 }
@@ -29,6 +31,10 @@ impl ExportLog {
     pub(crate) fn write(self, session: &Session, file: &Path) -> Result<Exported> {
         let bound = |index: Option<_>| index.map_or(Bound::Unbounded, Bound::Included);
         let (log, _turn) = (session.log()?, session.replaying()?);
-        Ok(log.export(file, (bound(self.from), bound(self.to)))?)
+        match (self.from, self.after) {
+            (Some(_), Some(_)) => Err(Problem::invalid("give `from` or `after`, not both")),
+            (None, Some(anchor)) => Ok(log.export_after(file, anchor.parse()?, self.to)?),
+            (from, None) => Ok(log.export(file, (bound(from), bound(self.to)))?),
+        }
     }
 }

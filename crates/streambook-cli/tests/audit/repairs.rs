@@ -1,0 +1,127 @@
+//! Following the advice of `verify` loses nothing that could be kept.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    net::TcpListener,
+    process::Stdio,
+    thread,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use crate::{files::*, support::*, *};
+
+fn advice(sandbox: &Sandbox, status: i32) -> Vec<Value> {
+    let report = sandbox.run("--json verify").exits(status).lines().remove(0);
+    let mut repairs: Vec<_> =
+        report["findings"].as_array().unwrap().iter().map(|it| it["repair"].clone()).collect();
+    repairs.dedup();
+    repairs
+}
+
+#[track_caller]
+fn assert_only_advice(sandbox: &Sandbox, status: i32, part: &str) {
+    let [repair] = advice(sandbox, status).try_into().unwrap();
+    assert_has(repair.as_str().unwrap(), part);
+}
+
+#[test]
+fn a_lost_witness_costs_no_entry_and_no_payload() {
+    let sandbox = populated();
+    let expected = sandbox.one("verify");
+    fs::remove_file(sandbox.path("store/witness")).unwrap();
+    assert_only_advice(&sandbox, 3, "salvage this store");
+
+    let salvaged = sandbox.one("log salvage new");
+    assert_eq!(json!([salvaged["lost"], salvaged["unwitnessed"]]), json!([null, true]));
+    assert_eq!(sandbox.one("verify --dir new"), expected);
+    assert_eq!(sandbox.one("stream append md/btc-2 tock --dir new")["offset"], 1);
+    assert_has(&sandbox.ok("stream read md/btc-2 --dir new").stdout, "tick");
+}
+
+#[test]
+fn a_lost_store_json_costs_nothing_that_came_after_the_backup() {
+    let sandbox = populated();
+    sandbox.ok("backup saved");
+    sandbox.ok("namespace create later");
+    let expected = sandbox.one("verify");
+    fs::remove_file(sandbox.path("store/store.json")).unwrap();
+    assert_only_advice(&sandbox, 3, "copy store.json");
+
+    fs::copy(sandbox.path("saved/store.json"), sandbox.path("store/store.json")).unwrap();
+    assert_eq!(sandbox.one("verify"), expected);
+    assert_eq!(sandbox.one("stream append md/btc-2 tock")["offset"], 1);
+}
+
+#[test]
+fn rows_are_not_to_be_rebuilt_from_a_damaged_log() {
+    let sandbox = populated();
+    damage_log(&sandbox);
+    fs::write(sandbox.path("store/derived/CURRENT"), "MANIFEST").unwrap();
+    assert_only_advice(&sandbox, 1, "salvage");
+}
+
+#[test]
+fn a_salvage_finds_the_entries_that_the_manifest_lost() {
+    type Harm = fn(&Sandbox);
+    let harms: [Harm; 3] = [
+        |sandbox| cut(&newest(sandbox, "log", "MANIFEST"), 30),
+        |sandbox| fs::remove_file(newest(sandbox, "log", "MANIFEST")).unwrap(),
+        |sandbox| fs::remove_file(sandbox.path("store/log/CURRENT")).unwrap(),
+    ];
+    for harm in harms {
+        let sandbox = Sandbox::with_store();
+        for run in 0..3 {
+            let create = |n| json!({"op": "create_namespace", "name": format!("{run}-{n}")});
+            sandbox.batch(&(0..100).map(create).collect::<Vec<_>>()).exits(0);
+        }
+        let expected = sandbox.one("verify");
+        harm(&sandbox);
+        let before = contents(&sandbox);
+        let report = sandbox.run("--json verify").lines().remove(0);
+        assert_has(report["findings"][0]["repair"].as_str().unwrap(), "salvage");
+
+        assert_eq!(sandbox.one("log salvage new")["lost"], json!(null));
+        assert_eq!(sandbox.one("verify --dir new"), expected);
+        assert!(before == contents(&sandbox));
+    }
+}
+
+#[test]
+fn a_backup_that_reaches_a_damaged_record_saves_the_records_after_it() {
+    let sandbox = populated();
+    sandbox.ok("log export early --to 5");
+    let expected = sandbox.one("verify");
+    damage_log(&sandbox);
+    assert_eq!(sandbox.one("log salvage new --with early")["lost"], json!(null));
+    assert_eq!(sandbox.one("verify --dir new"), expected);
+}
+
+#[test]
+fn a_member_whose_raft_log_is_damaged_is_to_be_filled_from_the_others() {
+    let sandbox = Sandbox::empty();
+    let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut serve =
+        sandbox.command(&format!("--json serve --listen 127.0.0.1:0 --node-id 1 --peers 1={free}"));
+    serve.env("STREAMBOOK_CLUSTER_SECRET", "what only the members know");
+    let mut member = serve.stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(member.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    // It takes writes once it has elected itself.
+    let is_written = (0..600).any(|_| {
+        thread::sleep(Duration::from_millis(100));
+        sandbox.run("namespace create md").status == Some(0)
+    });
+    let running = sandbox.run("verify");
+    member.kill().and_then(|()| member.wait()).unwrap();
+    assert!(is_written);
+    running.exits(0);
+    sandbox.ok("verify");
+
+    edit(&newest(&sandbox, "raft", ".log"), |bytes| bytes[5] ^= 0x40);
+    let report = sandbox.run("--json verify").exits(1).lines().remove(0);
+    assert_eq!(report["findings"][0]["code"], "raft_damaged");
+    fs::remove_file(sandbox.path("store/witness")).unwrap();
+    assert_only_advice(&sandbox, 1, "start the member again");
+}
