@@ -94,8 +94,7 @@ impl Store {
     /// # Errors
     /// The options are invalid, or the file system refused.
     pub fn temporary_with(options: Options) -> Result<Self> {
-        let dir = tempfile::Builder::new().prefix("streambook-").tempdir();
-        let dir = dir.map_err(|cause| Error::io("make a temporary directory", cause))?;
+        let dir = streambook_log::scratch::directory()?;
         let path = dir.path().to_owned();
         open::open(&path, options.with_mode(OpenMode::Create), Some(dir))
     }

@@ -15,10 +15,13 @@ mod manual;
 mod output;
 mod parse;
 mod serve;
+mod signals;
 mod usage;
 mod write;
 
 use std::{env, ffi::OsString, process::ExitCode};
+
+use streambook::audit::scratch;
 
 use crate::{cli::Cli, output::Output};
 
@@ -27,7 +30,11 @@ fn main() -> ExitCode {
     let exit = match Cli::read(&arguments) {
         Ok(cli) => {
             let out = Output::new(cli.globals.json, cli.globals.show_secrets);
-            out.conclude(cli.run(&out))
+            let outcome = signals::install().and_then(|()| cli.run(&out));
+            // A server may have abandoned a replay. And if a signal took the scratch space away
+            // from the command, this waits for the process to end, so that no error is printed.
+            scratch::remove_all_then(|_| ());
+            out.conclude(outcome)
         }
         Err(error) => usage::explain(error, &arguments),
     };

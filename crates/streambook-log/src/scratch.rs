@@ -11,9 +11,6 @@ use std::{
 use streambook_model::{Error, Result};
 use tempfile::{Builder, NamedTempFile, TempDir};
 
-/// Other threads may add files to a directory while it is being removed.
-const REMOVAL_ATTEMPTS: usize = 100;
-
 /// Every path that was handed out and may still exist.
 static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
@@ -34,29 +31,25 @@ pub fn file_in(dir: &Path) -> io::Result<NamedTempFile> {
     register(|| Builder::new().prefix(".streambook-partial-").tempfile_in(dir))
 }
 
-/// Removes them all, even those in use, and lets no other be made until `exit` returns.
-pub fn remove_all_then(exit: impl FnOnce()) {
-    let mut paths = paths();
-    for path in paths.drain(..) {
-        for _ in 0..REMOVAL_ATTEMPTS {
-            let removed =
-                if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
-            if removed.is_ok() || !path.exists() {
-                break;
-            }
-        }
+/// Removes them all, even those in use, and lets no other be made until `exit` returns. That gets
+/// their paths, since a thread that is still using one may make it again.
+pub fn remove_all_then(exit: impl FnOnce(&[PathBuf])) {
+    let paths = paths();
+    for path in paths.iter() {
+        let _ = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
     }
-    exit();
+    exit(&paths);
 }
 
 fn register<T: AsRef<Path>>(make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let mut paths = paths();
-    paths.retain(|path| path.exists());
     let made = make()?;
     paths.push(made.as_ref().to_owned());
     Ok(made)
 }
 
 fn paths() -> MutexGuard<'static, Vec<PathBuf>> {
-    PATHS.lock().unwrap_or_else(PoisonError::into_inner)
+    let mut paths = PATHS.lock().unwrap_or_else(PoisonError::into_inner);
+    paths.retain(|path| path.exists());
+    paths
 }

@@ -136,7 +136,7 @@ impl Tail {
             print(out, self.place.entries(&client, self.start(&client)?, u64::MAX))?;
             return Ok(Exit::Done);
         }
-        let (stop, mut next) = (rounds::stop_on_signals()?, None);
+        let (stop, mut next) = (rounds::stop_on_signals(), None);
         rounds::follow(context, &stop, |client| {
             // A tail keeps its log open. If it did so directly while its reader was blocked, this
             // process could not close the store for a server.

@@ -13,11 +13,6 @@ use futures_lite::{
     StreamExt,
     future::{block_on, or, poll_once},
 };
-use signal_hook::{
-    consts::{SIGINT, SIGTERM},
-    iterator::Signals,
-    low_level::emulate_default_handler,
-};
 use streambook::{Error, ErrorCode, StopSignal};
 use streambook_server::{Code, api::operations::Items, client::Client};
 
@@ -33,20 +28,11 @@ const PAUSE_MAX: Duration = Duration::from_secs(1);
 const GATHERED_MAX: usize = 256;
 
 /// Raised by the first SIGINT or SIGTERM. The second ends the process at once.
-pub fn stop_on_signals() -> Result<StopSignal> {
-    let signals = Signals::new([SIGINT, SIGTERM]);
-    let mut signals = signals.map_err(|cause| Error::io("handle signals", cause))?;
+pub fn stop_on_signals() -> StopSignal {
     let stop = StopSignal::new();
     let raised = stop.clone();
-    thread::spawn(move || {
-        for signal in &mut signals {
-            if raised.is_stopped() {
-                let _ = emulate_default_handler(signal);
-            }
-            raised.stop();
-        }
-    });
-    Ok(stop)
+    crate::signals::stop_gracefully(move |_| raised.stop());
+    stop
 }
 
 /// Runs `round`, and again whenever it has only lost its way to the store.

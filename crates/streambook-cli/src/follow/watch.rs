@@ -76,7 +76,7 @@ impl Watch {
         let (topic, out) = (Topic { family: Some(family), namespace, prefix }, context.out);
         // A listing that is cut short must not exit as if it were whole.
         let is_resumable = follow || consumer.is_some();
-        let stop = if is_resumable { rounds::stop_on_signals()? } else { StopSignal::new() };
+        let stop = if is_resumable { rounds::stop_on_signals() } else { StopSignal::new() };
         if let Some(id) = consumer {
             return Consumer { context, id, topic, running, follow, stop }.run();
         }

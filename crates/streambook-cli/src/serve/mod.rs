@@ -8,7 +8,6 @@ mod reload;
 pub mod token;
 
 use std::{
-    io,
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
     time::Duration,
@@ -19,7 +18,6 @@ use serde_json::json;
 use streambook::Error;
 use streambook_observe::parse_duration;
 use streambook_server::{CancellationToken, Options, Server, Tls, api::MemoryBudget};
-use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::node::or_warn;
 use self::{logs::LogFlags, node::NodeFlags, token::TokenFlags};
@@ -82,8 +80,7 @@ impl Serve {
         let runtime =
             tokio::runtime::Runtime::new().map_err(|it| Error::io("start threads", it))?;
         let entered = runtime.enter();
-        let stop = stop_on_signals(server.options().shutdown.clone());
-        runtime.spawn(stop.map_err(|cause| Error::io("handle signals", cause))?);
+        stop_on_signals(server.options().shutdown.clone());
 
         let reload = reload::reload_on_hangup(server.options().tls.clone());
         reload.map_err(|cause| Error::io("handle signals", cause))?;
@@ -125,20 +122,9 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 /// The first SIGTERM or SIGINT drains. A second gives up on that, which loses nothing acknowledged.
-fn stop_on_signals(shutdown: CancellationToken) -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        loop {
-            let number = tokio::select! {
-                _ = terminate.recv() => signal_hook::consts::SIGTERM,
-                _ = interrupt.recv() => signal_hook::consts::SIGINT,
-            };
-            if shutdown.is_cancelled() {
-                let _ = signal_hook::low_level::emulate_default_handler(number);
-            }
-            tracing::info!(signal = number, "stopping");
-            shutdown.cancel();
-        }
-    })
+fn stop_on_signals(shutdown: CancellationToken) {
+    crate::signals::stop_gracefully(move |signal| {
+        tracing::info!(signal, "stopping");
+        shutdown.cancel();
+    });
 }

@@ -9,6 +9,7 @@ mod forks;
 mod past;
 mod payloads;
 mod repairs;
+mod signals;
 #[allow(dead_code, reason = "the other tests use more of it")]
 #[path = "../cli/support.rs"]
 mod support;
