@@ -137,6 +137,7 @@ enum Name {
 
 impl Name {
     /// The name, and the key that it sorts by.
+    #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of record belongs in a diff")]
     fn of(object: Object<'_>) -> Option<(Key, Self)> {
         Some(match object {
             Object::DefaultPolicy => (Key::new(1), Self::DefaultPolicy),
@@ -146,6 +147,7 @@ impl Name {
             Object::Tombstone(it) => (Key::new(5).stream(it), Self::Tombstone(it.clone())),
             Object::Feed(it) => (Key::new(6).feed(it), Self::Feed(it.clone())),
             Object::Consumer(it) => (Key::new(7).text(it), Self::Consumer(it.clone())),
+            Object::Tenant | Object::Projection(_) => return None,
             _ => return None,
         })
     }

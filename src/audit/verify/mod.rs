@@ -276,11 +276,11 @@ impl Run<'_> {
                     "version {} of its applier made it, and this is version {version}; opening the store to write rebuilds it",
                     mark.version
                 );
-                let finding = Finding::new(
-                    FindingCode::Unreadable,
-                    format!("{name} cannot be compared: {why}"),
-                );
-                self.report.add(finding.within(name));
+                // No read uses the rows of an older built-in applier, so they count as missing ones do.
+                if mark.version > version || BuiltIn::named(name.as_str()).is_none() {
+                    let message = format!("{name} cannot be compared: {why}");
+                    self.report.add(Finding::new(FindingCode::Unreadable, message).within(name));
+                }
                 self.report.skip(name, why);
             }
             None if self.source.files().is_none() => {}
