@@ -35,6 +35,20 @@ async function deploy(rig) {
   await rig.call("POST", "consumers/lake-writer/lease", { family: "streams", owner: "node-1", duration_ms: 60 * MINUTE });
 }
 
+scenario("a feed with a time in the future is not shown as present", async (rig, page) => {
+  const [live, ahead] = [feed("A"), feed("B")];
+  await rig.declare([live, ahead]);
+  await rig.observe([[live, 0, 1, 0], [ahead, -480 * MINUTE, 1, 0]]);
+  await page.goto(rig.url);
+  await rig.shows(SYMBOLS, ["B", "A"]);
+  await rig.shows("#feeds .badge", ["ahead", "present"]);
+  assert.match(await page.innerText("#ahead"), /^1 of the feeds .*--time-zone/);
+
+  await rig.observe([[ahead, 0, 1, 0]]);
+  await rig.shows("#feeds .badge", ["present", "present"]);
+  assert.ok(await page.isHidden("#ahead"));
+});
+
 scenario("it shows the worst first, filters, and opens a stream from the keyboard", async (rig, page) => {
   await deploy(rig);
   await page.goto(rig.url);
