@@ -112,19 +112,24 @@ impl Subject {
     }
 
     /// Whether a watch of this subject delivers `event`.
+    #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of record may lie in a namespace")]
     pub fn matches(&self, event: &Event) -> bool {
+        let (namespace, stream) = match event.object() {
+            Object::Namespace(name) => (Some(name), None),
+            Object::Stream(id) | Object::Tombstone(id) => (Some(id.namespace.as_str()), Some(id)),
+            Object::Tenant
+            | Object::DefaultPolicy
+            | Object::TableCatalog(_)
+            | Object::Feed(_)
+            | Object::Consumer(_)
+            | Object::Projection(_) => (None, None),
+        };
         event.families().contains(self.family)
-            && match (&self.scope, event.object()) {
+            && match (&self.scope, stream) {
                 (Scope::Tenant, _) => true,
-                (Scope::Namespace(wanted), Object::Namespace(name)) => name == wanted,
-                (Scope::Namespace(wanted), Object::Stream(id) | Object::Tombstone(id)) => {
-                    id.namespace == *wanted
-                }
-                (Scope::Prefix(prefix), Object::Namespace(name)) => name.starts_with(prefix),
-                (Scope::Prefix(prefix), Object::Stream(id) | Object::Tombstone(id)) => {
-                    id.to_string().starts_with(prefix)
-                }
-                _ => false,
+                (Scope::Namespace(wanted), _) => namespace == Some(wanted),
+                (Scope::Prefix(prefix), Some(id)) => id.to_string().starts_with(prefix),
+                (Scope::Prefix(prefix), None) => namespace.is_some_and(|it| it.starts_with(prefix)),
             }
     }
 
