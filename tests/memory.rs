@@ -54,28 +54,17 @@ fn last_entry_bytes(catalog: &Catalog) -> Result<usize> {
     Ok(catalog.store().audit().entries(filter)?.next().unwrap()?.entry.encode().len())
 }
 
-fn release_within_its_multiple(feeds: usize) -> Result<()> {
-    with_catalog(|catalog| {
-        let binding = BindingId::new("capture-v1")?;
-        declare(catalog, 0..feeds, "binance", &binding)?;
-        let (tally, peak) = measured(|| catalog.release_binding(binding).run());
-        assert_eq!(tally?.released, feeds as u64);
-        let entry_bytes = last_entry_bytes(catalog)?;
-        println!("the entry has {} KiB", entry_bytes / 1024);
-        assert!(peak < 25 * entry_bytes, "{peak} bytes for an entry of {entry_bytes}");
-        Ok(())
-    })
-}
-
 #[test]
 fn releasing_a_binding_takes_a_fixed_multiple_of_its_entry() -> Result<()> {
-    release_within_its_multiple(30_000)
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn releasing_half_a_million_feeds_takes_that_multiple_too() -> Result<()> {
-    release_within_its_multiple(500_000)
+    with_catalog(|catalog| {
+        let binding = BindingId::new("capture-v1")?;
+        declare(catalog, 0..30_000, "binance", &binding)?;
+        let (tally, peak) = measured(|| catalog.release_binding(binding).run());
+        assert_eq!(tally?.released, 30_000);
+        let entry_bytes = last_entry_bytes(catalog)?;
+        assert!(peak < 18 * entry_bytes, "{peak} bytes for an entry of {entry_bytes}");
+        Ok(())
+    })
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::{
     cell::{Ref, RefCell},
     collections::BTreeMap,
     fmt,
+    ops::{Bound, RangeInclusive},
 };
 
 use super::{
@@ -27,33 +28,13 @@ pub struct Changes {
 /// Where each key was last written, among the writes that a read has needed so far.
 #[derive(Default)]
 struct Index {
-    tables: Tables,
+    /// The tables that it covers, by the first byte of their keys.
+    tables: Vec<u8>,
     /// How many writes it has been through.
     seen: usize,
     latest: BTreeMap<Key, usize>,
     /// Each indexed write in order, with the one that it hides.
     hidden: Vec<(usize, Option<usize>)>,
-}
-
-/// Some tables, by the first byte of their keys.
-enum Tables {
-    Only(Vec<u8>),
-    All,
-}
-
-impl Default for Tables {
-    fn default() -> Self {
-        Self::Only(Vec::new())
-    }
-}
-
-impl Tables {
-    fn have(&self, key: &[u8]) -> bool {
-        match self {
-            Self::Only(tags) => key.first().is_none_or(|tag| tags.contains(tag)),
-            Self::All => true,
-        }
-    }
 }
 
 impl Changes {
@@ -128,40 +109,30 @@ impl Changes {
         Write::deletion(start, key.len())
     }
 
-    /// An index that covers the table of `key`.
-    fn latest_for(&self, key: &Key) -> Ref<'_, BTreeMap<Key, usize>> {
-        if !self.index.borrow().tables.have(key) {
-            let mut index = self.index.borrow_mut();
-            if let Tables::Only(tags) = &index.tables {
-                let tables = Tables::Only([&tags[..], &key[..1]].concat());
-                *index = Index { tables, ..Index::default() };
+    /// An index of every write to these tables.
+    fn latest_in(&self, wanted: RangeInclusive<u8>) -> Ref<'_, BTreeMap<Key, usize>> {
+        let mut index = self.index.borrow_mut();
+        if wanted.clone().any(|table| !index.tables.contains(&table)) {
+            let mut tables = std::mem::take(&mut index.tables);
+            tables.retain(|table| !wanted.contains(table));
+            tables.extend(wanted);
+            *index = Index { tables, ..Index::default() };
+        }
+        let Index { tables, seen, latest, hidden } = &mut *index;
+        for (at, write) in self.writes.iter().enumerate().skip(*seen) {
+            let key = write.key(&self.bytes);
+            if tables.contains(&table_of(key)) {
+                hidden.push((at, latest.insert(Key::from_bytes(key), at)));
             }
         }
-        self.latest()
-    }
-
-    /// A scan's visitor may read any table while the index is borrowed, so a scan indexes them all.
-    fn latest_of_all(&self) -> Ref<'_, BTreeMap<Key, usize>> {
-        if !matches!(self.index.borrow().tables, Tables::All) {
-            self.index.replace(Index { tables: Tables::All, ..Index::default() });
-        }
-        self.latest()
-    }
-
-    fn latest(&self) -> Ref<'_, BTreeMap<Key, usize>> {
-        // A scan's visitor may read again, but by then there is nothing left to index.
-        if self.index.borrow().seen < self.writes.len() {
-            let Index { tables, seen, latest, hidden } = &mut *self.index.borrow_mut();
-            for (at, write) in self.writes.iter().enumerate().skip(*seen) {
-                let key = write.key(&self.bytes);
-                if tables.have(key) {
-                    hidden.push((at, latest.insert(Key::from_bytes(key), at)));
-                }
-            }
-            *seen = self.writes.len();
-        }
+        *seen = self.writes.len();
+        drop(index);
         Ref::map(self.index.borrow(), |index| &index.latest)
     }
+}
+
+fn table_of(key: &[u8]) -> u8 {
+    key.first().copied().unwrap_or(0)
 }
 
 /// Shows no values, which may hold secrets.
@@ -181,15 +152,27 @@ pub struct Layered<'a> {
 impl RowSource for Layered<'_> {
     fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         let Changes { bytes, writes, .. } = self.changes;
-        match self.changes.latest_for(key).get(key) {
-            Some(&at) => Ok(writes[at].value(bytes).map(<[u8]>::to_vec)),
+        let table = table_of(key);
+        let latest = self.changes.latest_in(table..=table).get(key).copied();
+        match latest {
+            Some(at) => Ok(writes[at].value(bytes).map(<[u8]>::to_vec)),
             None => self.base.get(key),
         }
     }
 
     fn scan(&self, range: &KeyRange, visit: &mut Visitor<'_>) -> Result<()> {
-        let (Changes { bytes, writes, .. }, latest) = (self.changes, self.changes.latest_of_all());
-        let changed = latest.range::<Key, _>(bounds(range)).map(|(_, &at)| writes[at].row(bytes));
+        let Changes { bytes, writes, .. } = self.changes;
+        let tables = table_of(range.start())..=range.end().map_or(u8::MAX, |end| table_of(end));
+        let (start, end) = bounds(range);
+        let (mut start, end) = (start.map(|key| &key[..]), end.map(|key| &key[..]));
+        // The index is borrowed for one row at a time, since a visitor that reads may extend it.
+        let changed = std::iter::from_fn(move || {
+            let latest = self.changes.latest_in(tables.clone());
+            let (_, &at) = latest.range::<[u8], _>((start, end)).next()?;
+            let row = writes[at].row(bytes);
+            start = Bound::Excluded(row.0);
+            Some(row)
+        });
         scan_through(changed, self.base, range, visit)
     }
 }

@@ -97,3 +97,19 @@ fn a_long_listing_is_one_line_that_is_never_held_whole() {
     assert_eq!(column(first["result"].as_array().unwrap(), "/name"), json!(names));
     assert_eq!(second["result"][399]["properties"], json!({"k": filler, "pwd": "<redacted>"}));
 }
+
+#[test]
+fn an_atomic_write_names_the_operation_that_was_refused_or_changed_nothing() {
+    let server = Server::new();
+    let id = json!({"namespace": "web", "name": "clicks"});
+    let create = json!({"op": "create_stream", "id": id});
+    let replace = json!({"op": "replace_stream_properties", "id": id, "properties": {}, "source_revision": 7});
+
+    let body = json!({"operations": [create, replace, create]}).to_string();
+    let answer = server.send("POST atomic", &[], body);
+    assert!(answer.fails(409, "already_exists").starts_with("operations[2]: "), "{answer:?}");
+    assert_eq!(serde_json::from_str::<Value>(&answer.text).unwrap()["step"], 2);
+
+    let written = server.call("POST atomic", json!({"operations": [create, replace, replace]}));
+    assert_eq!(written["warnings"], json!(["step 2 (counting from 0) changed nothing"]));
+}

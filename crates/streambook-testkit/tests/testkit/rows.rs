@@ -12,14 +12,16 @@ enum Step {
     Put(Key, u8),
     Delete(Key),
     Read(Key),
+    /// Scans under the first key, and meanwhile reads the second.
+    Scan(Key, Key),
     Keep,
     RollBack,
 }
 
-/// Long shared prefixes, and zeros that could pass for the padding of a shorter key.
+/// Three tables, long shared prefixes, and zeros that could pass for the padding of a shorter key.
 fn key() -> impl Strategy<Value = Key> {
-    (select(&[1, 15, 16, 40, 130][..]), vec(0..2_u8, 0..4))
-        .prop_map(|(shared, rest)| Key::from_bytes(&[vec![7; shared], rest].concat()))
+    (select(&[7, 8, 255][..]), select(&[1, 15, 16, 40, 130][..]), vec(0..2_u8, 0..4))
+        .prop_map(|(table, shared, rest)| Key::from_bytes(&[vec![table; shared], rest].concat()))
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -27,6 +29,7 @@ fn step() -> impl Strategy<Value = Step> {
         20 => (key(), any::<u8>()).prop_map(|(key, value)| Step::Put(key, value)),
         5 => key().prop_map(Step::Delete),
         1 => key().prop_map(Step::Read),
+        1 => (key(), key()).prop_map(|(under, read)| Step::Scan(under, read)),
         4 => Just(Step::Keep),
         1 => Just(Step::RollBack),
     ]
@@ -65,6 +68,16 @@ proptest! {
                 }
                 Step::Read(key) => {
                     prop_assert_eq!(changes.over(&base).get(&key).unwrap(), expected.get(&key).cloned());
+                }
+                Step::Scan(under, read) => {
+                    let (rows, range) = (changes.over(&base), KeyRange::under(&under));
+                    let scanned = collected(|visit| {
+                        rows.scan(&range, &mut |key, value| {
+                            assert_eq!(rows.get(&read)?, expected.get(&read).cloned());
+                            visit(key, value)
+                        }).unwrap();
+                    });
+                    prop_assert_eq!(scanned, collected(|visit| expected.scan(&range, visit).unwrap()));
                 }
                 Step::Keep => {
                     changes.keep();
