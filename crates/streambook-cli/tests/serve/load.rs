@@ -127,7 +127,7 @@ fn peaks_kib(served: &Served, length: Duration) -> [u64; 6] {
 /// Gives the peaks of the time after the warm-up.
 #[expect(clippy::print_stdout, reason = "the figures are for whoever runs the long load")]
 fn run(warm_up_rounds: u64, length: Duration) -> [u64; 6] {
-    let sandbox = Sandbox::empty();
+    let sandbox = Sandbox::with_store();
     let mut served = Served::start(&sandbox, &format!("--memory-mib {MEMORY_MIB}"));
     let (is_over, requests, rounds) =
         (&AtomicBool::new(false), &AtomicU64::new(0), &AtomicU64::new(0));
