@@ -19,7 +19,7 @@ const STREAM: &str = "/v1/tenants/default/namespaces/md/streams/btc";
 const ADVICE: &str = "move its directory aside";
 
 /// Replaces `to` with a copy of the directory `from`.
-pub fn copy(from: &Path, to: &Path) {
+fn copy(from: &Path, to: &Path) {
     if to.exists() {
         fs::remove_dir_all(to).unwrap();
     }

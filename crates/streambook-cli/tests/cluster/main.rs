@@ -6,12 +6,15 @@
 
 mod clients;
 mod commands;
+mod damage;
 #[path = "../../../../tests/crash/disk/simulated.rs"]
 mod disk;
 #[cfg(target_os = "linux")]
 mod failures;
 #[cfg(target_os = "linux")]
 mod faults;
+#[path = "../../../../tests/damage/harm.rs"]
+mod harm;
 mod history;
 mod losses;
 mod machine;

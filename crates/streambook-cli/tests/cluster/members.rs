@@ -42,7 +42,7 @@ impl Process {
         let mut process = Self { child, url: String::new() };
         let listening: Value = serde_json::from_str(&line).unwrap();
         let Some(url) = listening["url"].as_str() else {
-            assert_eq!(process.child.wait().unwrap().code(), Some(3), "{line}");
+            assert!(!process.child.wait().unwrap().success(), "{line}");
             return Err(listening["error"].clone());
         };
         url.clone_into(&mut process.url);
@@ -172,6 +172,12 @@ impl Members {
 
     pub fn signal(&self, node: u64, name: &str) {
         self.running.lock()[&node].signal(name);
+    }
+
+    /// Whether it has exited by itself with an error.
+    pub fn has_failed(&self, node: u64) -> bool {
+        let status = self.running.lock().get_mut(&node).unwrap().child.try_wait().unwrap();
+        status.and_then(|it| it.code()).is_some_and(|code| code != 0)
     }
 
     pub fn url(&self, node: u64) -> Option<String> {

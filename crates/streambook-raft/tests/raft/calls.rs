@@ -81,6 +81,28 @@ fn a_write_larger_than_the_members_buffers_goes_through_a_follower() {
 }
 
 #[test]
+fn leases_expire_again_after_every_clock_was_ahead() {
+    let (mut rig, now) = (Rig::new(), SystemClock.now());
+    let clock = ManualClock::new(now);
+    rig.options = rig.options.with_clock(clock.clone());
+    let rig = rig.formed();
+    let catalog = rig.catalog(rig.roles()[1]);
+    clock.advance(Duration::from_hours(365 * 24));
+    create(&catalog, "from the future");
+    clock.set(now);
+
+    let (mirror, hour): (ConsumerId, _) = ("mirror".parse().unwrap(), Duration::from_hours(1));
+    let acquire = |owner: &str| {
+        surely(|| catalog.acquire_lease(&mirror, Family::Streams, owner.parse().unwrap(), hour))
+    };
+    acquire("one").unwrap();
+    assert_eq!(code(acquire("two")), ErrorCode::LeaseHeld);
+    clock.advance(2 * hour);
+    acquire("two").unwrap();
+    rig.assert_agreement(&[1, 2, 3]);
+}
+
+#[test]
 fn keys_leases_checkpoints_and_cursors_outlive_the_leader() {
     let mut rig = Rig::of_three();
     let [leader, follower, other] = rig.roles();

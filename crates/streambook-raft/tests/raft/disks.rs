@@ -58,6 +58,25 @@ fn a_member_that_lost_only_rafts_files_or_its_rows_comes_back() {
 }
 
 #[test]
+fn a_member_whose_raft_directory_is_deleted_under_it_stops_and_rejoins_without_its_vote() {
+    let mut rig = Rig::of_three();
+    let [leader, victim, _] = rig.roles();
+    let raft = rig.dir(victim).join("raft");
+    fs::remove_dir_all(&raft).unwrap();
+    // As a volume that is not mounted would leave it.
+    fs::create_dir(&raft).unwrap();
+    let stopped = eventually(|| {
+        create(&rig.catalog(leader), rig.cluster(leader).store().head().unwrap().index);
+        rig.cluster(victim).store().status().unwrap().writes_stopped.ok_or("it goes on")
+    });
+    assert!(stopped.contains("while it was open"), "{stopped}");
+
+    rig.stop(victim);
+    rig.start(victim);
+    rig.assert_agreement(&[1, 2, 3]);
+}
+
+#[test]
 fn verifying_the_cluster_names_the_member_whose_rows_are_wrong() {
     let mut rig = Rig::of_three();
     create(&rig.catalog(2), "btc");

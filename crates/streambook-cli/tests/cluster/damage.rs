@@ -1,0 +1,157 @@
+//! Every kind of harm to every kind of a member's files, after a clean close and after a kill.
+//!
+//! The damaged member is started beside one that missed the last writes. So if it has lost any of
+//! them without noticing, the two form a majority that answers wrongly.
+
+use std::{collections::BTreeMap, env, fs, path::Path, time::Duration};
+
+use fastrand::Rng;
+
+use crate::{
+    clients::Clients,
+    harm::{Contents, Harm, contents, kinds, lay_out},
+    history::Content,
+    members::Members,
+    patience::eventually,
+};
+
+/// The seeds of a long run, as `FIRST..END`.
+const SEEDS: &str = "STREAMBOOK_DAMAGE_SEEDS";
+/// A short run leaves out the files of RocksDB that hold no rows.
+const WITHOUT_ROWS: [&str; 4] = ["/IDENTITY", "/LOCK", "/LOG", "/OPTIONS"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ending {
+    Close,
+    Kill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Whole,
+    RefusedToStart,
+    ReportedAfterStart,
+}
+
+/// A stopped cluster, and the last write that it acknowledged.
+struct Original {
+    members: Members,
+    victim: u64,
+    stale: u64,
+    files: BTreeMap<u64, Contents>,
+    last: Content,
+}
+
+#[test]
+fn after_a_clean_close() {
+    run(Ending::Close);
+}
+
+#[test]
+fn after_a_kill() {
+    run(Ending::Kill);
+}
+
+fn run(ending: Ending) {
+    let long = env::var(SEEDS).ok();
+    let (first, end) = long.as_deref().unwrap_or("0..1").split_once("..").expect("FIRST..END");
+    // The matrix of a single store covers `derived/` and `data/`.
+    let is_wanted = |kind: &str| {
+        !(kind.starts_with("derived/") || kind.starts_with("data/"))
+            && (long.is_some() || !WITHOUT_ROWS.iter().any(|it| kind.contains(it)))
+    };
+    let mut tally = BTreeMap::<_, usize>::new();
+    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+        let mut dice = Rng::with_seed(seed);
+        let original = Original::make(ending, &mut dice);
+        let (dir, kinds) =
+            (original.members.dir(original.victim), kinds(&original.files[&original.victim]));
+        assert!(
+            ["raft/.sst", "raft/.log", "raft.witness"].iter().all(|it| kinds.contains_key(*it))
+        );
+        for (_, paths) in kinds.iter().filter(|(kind, _)| is_wanted(kind)) {
+            for harm in Harm::ALL {
+                original.lay_out();
+                let path = dice.choice(paths).unwrap();
+                let Some(done) = harm.apply(&dir.join(path), &mut dice) else { continue };
+                println!("{ending:?}, seed {seed}: {}, {done}", path.display());
+                *tally.entry(original.check(path)).or_default() += 1;
+            }
+        }
+    }
+    println!("{ending:?}, seeds {first}..{end}: {tally:?}");
+    assert!(tally.contains_key(&Verdict::Whole) && tally.contains_key(&Verdict::RefusedToStart));
+}
+
+impl Original {
+    fn make(ending: Ending, dice: &mut Rng) -> Self {
+        let members = Members::formed("--election-timeout 500ms --cluster-timeout 1s");
+        let [leader, victim, stale] = members.await_whole();
+        let clients = Clients::new(&members, Duration::from_mins(1));
+        let mut write = || (0..dice.usize(3..10)).for_each(|_| clients.advance(victim, "btc"));
+        clients.create(stale, "btc");
+        members.stop(stale);
+        // Each start moves the write-ahead logs into tables.
+        for _ in 0..2 {
+            write();
+            members.stop(victim);
+            members.start(victim);
+        }
+        write();
+        let last = eventually(|| clients.read(victim, "btc").ok_or("no answer"));
+        match ending {
+            Ending::Close => [victim, leader].into_iter().for_each(|node| members.stop(node)),
+            Ending::Kill => members.kill(&[victim, leader]),
+        }
+        let files = [victim, stale].map(|node| (node, contents(&members.dir(node)))).into();
+        Self { members, victim, stale, files, last }
+    }
+
+    fn lay_out(&self) {
+        for (&node, files) in &self.files {
+            fs::remove_dir_all(self.members.dir(node)).unwrap();
+            lay_out(files, &self.members.dir(node));
+            self.members.sandbox.write(&format!("{node}.log"), "");
+        }
+    }
+
+    fn check(&self, harmed: &Path) -> Verdict {
+        let Self { members, victim, stale, .. } = self;
+        let dir = members.dir(*victim);
+        let before = contents(&dir);
+        if let Err(error) = members.try_start(*victim) {
+            // A flipped digit in `store.json` can name another format or member.
+            let is_manifest = harmed == Path::new("store.json");
+            assert!(error["code"] == "damaged" || is_manifest, "{error}");
+            let after = contents(&dir);
+            let changed = before.iter().find(|&(path, bytes)| after.get(path) != Some(bytes));
+            assert_eq!(changed.map(|it| it.0), None, "a file was changed, though {error}");
+            return Verdict::RefusedToStart;
+        }
+
+        members.start(*stale);
+        let clients = Clients::new(members, Duration::from_mins(1));
+        let verdict = eventually(|| {
+            if self.has_reported() {
+                return Ok(Verdict::ReportedAfterStart);
+            }
+            let reads = [victim, stale].map(|&node| clients.read(node, "btc"));
+            reads.iter().flatten().for_each(|read| assert_eq!(*read, self.last));
+            reads.iter().all(Option::is_some).then_some(Verdict::Whole).ok_or(reads)
+        });
+        [victim, stale].into_iter().for_each(|&node| drop(members.take(node)));
+        if verdict == Verdict::ReportedAfterStart {
+            assert_eq!(contents(&dir).get(harmed), before.get(harmed), "the damaged file is gone");
+        }
+        verdict
+    }
+
+    /// An old table of `log/` is read only when it is needed, and only peers can contradict the
+    /// cluster that `store.json` names.
+    fn has_reported(&self) -> bool {
+        let members = &self.members;
+        members.has_failed(self.victim)
+            || members.log(self.victim).contains("has stopped taking part")
+            || members.get(self.stale, "/v1/cluster").1.contains("belongs to another cluster")
+    }
+}
