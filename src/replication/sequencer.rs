@@ -9,7 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use streambook_model::{Accepted, Command, Error, ErrorCode, Request, Result, limits, wire};
+use streambook_model::{
+    Accepted, Command, Error, ErrorCode, Request, Result, StepError, limits, wire,
+};
 
 use super::{Reads, Replication, Replicator, follow, run};
 use crate::{
@@ -99,12 +101,11 @@ impl Sequencer {
     /// Checks the cursors of checkpoints. One that is ahead of this member needs a majority to be
     /// checked, so on a member this cannot be done when the request is submitted.
     fn refuse_invalid_cursors(&self, line: &mut Line) -> Result<()> {
-        let check = |request: &Request| {
-            request.steps.iter().try_for_each(|step| match &step.command {
-                Command::Checkpoint { cursor, .. } => {
-                    self.engine.check_cursor(&request.tenant, cursor)
-                }
-                _ => Ok(()),
+        let check = |Request { tenant, steps, .. }: &Request| {
+            steps.iter().enumerate().try_for_each(|(position, step)| {
+                let Command::Checkpoint { cursor, .. } = &step.command else { return Ok(()) };
+                let checked = self.engine.check_cursor(tenant, cursor);
+                checked.map_err(|error| StepError::at(position, steps.len(), error))
             })
         };
         let mut at = 0;
@@ -112,11 +113,11 @@ impl Sequencer {
             let checked = if submission.is_forwarded { Ok(()) } else { check(&submission.request) };
             match checked {
                 Ok(()) => at += 1,
-                Err(Error::Unavailable(cause)) => return Err(unavailable(cause)),
-                Err(lag @ Error::Lagging { .. }) => return Err(unavailable(lag)),
-                Err(refusal) => {
-                    drop(line.remove(at).map(|it| it.responder.send(Err(refusal.into()))))
-                }
+                Err(refusal) => match refusal.error {
+                    Error::Unavailable(cause) => return Err(unavailable(cause)),
+                    lag @ Error::Lagging { .. } => return Err(unavailable(lag)),
+                    _ => drop(line.remove(at).map(|it| it.responder.send(Err(refusal)))),
+                },
             }
         }
         Ok(())

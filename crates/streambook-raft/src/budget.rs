@@ -23,3 +23,21 @@ impl Budget {
         Arc::clone(&self.free).acquire_many_owned(bytes).await.map_err(io::Error::other)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::Budget;
+
+    #[test]
+    fn a_reservation_waits_for_room_and_one_past_the_budget_is_made_alone() {
+        let budget = Budget::new(10);
+        let reserve = |bytes| budget.reserve(bytes).now_or_never();
+        let held = reserve(6).unwrap().unwrap();
+        assert!(reserve(4).is_some() && reserve(5).is_none() && reserve(usize::MAX).is_none());
+        drop(held);
+        let _all = reserve(usize::MAX).unwrap().unwrap();
+        assert!(reserve(1).is_none());
+    }
+}

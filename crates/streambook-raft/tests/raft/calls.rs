@@ -67,20 +67,6 @@ fn writes_in_flight_on_a_follower_commit_in_the_order_of_submission() {
 }
 
 #[test]
-fn a_write_larger_than_the_members_buffers_goes_through_a_follower() {
-    let rig = Rig::of_three();
-    let [_, follower, other] = rig.roles().map(|node| rig.catalog(node));
-    let pad = "x".repeat(1_000_000);
-    let step = |number| {
-        let stream = NewStream::new(id(number)).with_properties([("pad", &*pad)]);
-        follower.create_stream(stream).into_step().unwrap()
-    };
-    // The entry holds each stream twice: in its event, and in the reply that the key keeps.
-    surely(|| follower.atomically((0..17).map(step))).unwrap();
-    assert!(settled(|| other.stream_exists(&id(16))).unwrap());
-}
-
-#[test]
 fn leases_expire_again_after_every_clock_was_ahead() {
     let (mut rig, now) = (Rig::new(), SystemClock.now());
     let clock = ManualClock::new(now);
@@ -279,6 +265,8 @@ fn a_checkpoint_yields_while_its_member_catches_up_with_the_cursor() {
     forged.position.hash = ChainHash::default();
     assert_eq!(code(surely(|| checkpoint(&forged))), ErrorCode::InvalidCursor);
     surely(|| checkpoint(&cursor)).unwrap();
+    let steps = [&cursor, &forged].map(|it| checkpoint(it).into_step().unwrap());
+    assert_eq!(catalog.atomically(steps).submit().wait_detailed().unwrap_err().step, Some(1));
 }
 
 /// Whether the first poll leaves the future pending. One that blocks is complete by then.
