@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use serde_json::json;
 
 use crate::{
-    served::Served,
+    served::{Served, agent},
     support::{Run, Sandbox, assert_has, column},
 };
 
@@ -83,4 +83,33 @@ fn token_commands_use_the_file_of_the_running_server() {
     let served = Served::start(&sandbox, "");
     let secret = sandbox.ok("token create fourth").stdout;
     assert_eq!(served.status(PRESENCE, Some(secret.trim())), 200);
+}
+
+#[test]
+fn a_read_token_sees_no_secret_in_a_diagnostic_or_a_reason() {
+    let sandbox = Sandbox::with_store();
+    let text = "postgres://app:hunter2@db is down";
+    sandbox.ok(&format!("stream create a/b --reason '{text}'"));
+    sandbox.ok("watch --consumer c");
+    let served = Served::start(&sandbox, "");
+    let diagnostic = json!({"severity": "error", "index": 1, "message": text}).to_string();
+    let url = format!("{}/v1/tenants/default/consumers/c/diagnostics", served.url);
+    let recorded = agent().post(url).content_type("application/json").send(diagnostic);
+    assert_eq!(recorded.unwrap().status(), 200);
+    sandbox.ok(&format!("consumer quarantine c 1 --reason '{text}'"));
+    let token = sandbox.ok("token create reader").stdout;
+
+    let lines = ["diagnostics", "consumer quarantines", "stream history a/b", "log dump"];
+    let assert_hidden = |shown: String| {
+        assert!(shown.contains("<redacted>@db is down") && !shown.contains("hunter2"), "{shown}");
+    };
+    for path in ["diagnostics", "quarantines", "consumers", "log", "watch?follow=false"] {
+        let answer = served.open(&format!("/v1/tenants/default/{path}"), Some(token.trim()));
+        assert_hidden(answer.into_body().read_to_string().unwrap());
+    }
+    drop(served);
+    for line in lines {
+        assert_hidden(sandbox.ok(line).stdout);
+        assert_has(&sandbox.ok(&format!("{line} --show-secrets")).stdout, text);
+    }
 }

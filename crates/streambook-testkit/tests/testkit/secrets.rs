@@ -240,6 +240,26 @@ fn wherever_a_secret_is_stored_it_warns_is_salted_and_is_not_shown() {
 }
 
 #[test]
+fn a_secret_in_a_diagnostic_or_a_reason_is_salted_and_is_not_shown() {
+    let text = format!("postgres://app:{SECRET}@db is down");
+    let diagnostic = request([Command::RecordDiagnostic {
+        follower: Follower::Projection(name("mirror")),
+        severity: Severity::Error,
+        index: LogIndex::new(1),
+        message: text.clone(),
+    }]);
+    let mut explained = request([create(id("new"))]);
+    explained.reason = Some(text);
+    for request in [diagnostic, explained] {
+        assert!(!format!("{request:?}").contains(SECRET));
+        let mut log = prepared();
+        log.request(request).unwrap();
+        assert!(log.entries()[1].salt.is_some());
+        assert_hidden(&log.entries()[1]);
+    }
+}
+
+#[test]
 fn a_reference_neither_warns_nor_is_salted() {
     for command in commands(&[("password", "env:LAKE")].into()) {
         let mut log = prepared();
