@@ -49,7 +49,7 @@ cd "$scratch"
 # without those parameters, and its answers are mostly successes, whose schemas are then checked.
 python3 - "$url/openapi.json" >plain.json <<'PYTHON'
 import json, sys, urllib.request
-made_up = {"at_index", "at_time", "min_index", "page_token", "after", "If-Match", "Last-Event-ID"}
+made_up = {"at_index", "at_time", "min_index", "page_token", "after", "If-Match", "If-None-Match", "Last-Event-ID"}
 document = json.load(urllib.request.urlopen(sys.argv[1]))
 for path in document["paths"].values():
     for operation in path.values():
