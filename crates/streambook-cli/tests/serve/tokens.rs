@@ -89,17 +89,19 @@ fn token_commands_use_the_file_of_the_running_server() {
 fn a_read_token_sees_no_secret_in_a_diagnostic_or_a_reason() {
     let sandbox = Sandbox::with_store();
     let text = "postgres://app:hunter2@db is down";
-    sandbox.ok(&format!("stream create a/b --reason '{text}'"));
+    sandbox.ok("namespace create a");
     sandbox.ok("watch --consumer c");
+    sandbox.ok(&format!("stream create a/b --reason '{text}'"));
     let served = Served::start(&sandbox, "");
-    let diagnostic = json!({"severity": "error", "index": 1, "message": text}).to_string();
+    let diagnostic = json!({"severity": "error", "index": sandbox.head(), "message": text});
     let url = format!("{}/v1/tenants/default/consumers/c/diagnostics", served.url);
-    let recorded = agent().post(url).content_type("application/json").send(diagnostic);
+    let recorded = agent().post(url).content_type("application/json").send(diagnostic.to_string());
     assert_eq!(recorded.unwrap().status(), 200);
     sandbox.ok(&format!("consumer quarantine c 1 --reason '{text}'"));
     let token = sandbox.ok("token create reader").stdout;
 
-    let lines = ["diagnostics", "consumer quarantines", "stream history a/b", "log dump"];
+    let lines =
+        ["diagnostics", "consumer list", "consumer quarantines", "stream history a/b", "log dump"];
     let assert_hidden = |shown: String| {
         assert!(shown.contains("<redacted>@db is down") && !shown.contains("hunter2"), "{shown}");
     };
