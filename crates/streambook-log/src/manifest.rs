@@ -67,6 +67,7 @@ pub struct Membership {
 
 /// What makes a directory a store. It is written last, so an interrupted creation is not one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Manifest {
     /// The version of everything stored here.
@@ -82,19 +83,27 @@ pub struct Manifest {
     /// Set in a member of a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member: Option<Membership>,
+    /// Of all the other fields. The first release wrote none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    checksum: Option<u32>,
 }
 
 impl Manifest {
     /// The manifest of a store whose log starts from its id.
     pub fn new(store_id: StoreId, data: DataLocation) -> Self {
         let base = Position::genesis(store_id);
-        Self { format: FORMAT, store_id, base, data, fork: None, member: None }
+        Self { format: FORMAT, store_id, base, data, fork: None, member: None, checksum: None }
     }
 
     pub(crate) fn write(&self, root: &Path) -> Result<()> {
-        let json = serde_json::to_vec_pretty(self)
-            .map_err(|cause| Error::io("write the manifest", cause))?;
+        let sealed = Self { checksum: Some(self.expected_checksum()?), ..*self };
+        let json = serde_json::to_vec_pretty(&sealed).map_err(unwritable)?;
         replace_file(root, MANIFEST_FILE, &json)
+    }
+
+    fn expected_checksum(&self) -> Result<u32> {
+        let fields = serde_json::to_vec(&Self { checksum: None, ..*self }).map_err(unwritable)?;
+        Ok(crc32c::crc32c(&fields))
     }
 
     pub(crate) fn read(root: &Path) -> Result<Self> {
@@ -126,6 +135,15 @@ impl Manifest {
         if format != FORMAT || manifest.base != Position::genesis(manifest.store_id) {
             return Err(damaged(&"its format, store id and base do not belong together"));
         }
+        if let Some(stored) = manifest.checksum
+            && stored != manifest.expected_checksum()?
+        {
+            return Err(damaged(&"its checksum does not match its fields"));
+        }
         Ok(manifest)
     }
+}
+
+fn unwritable(cause: serde_json::Error) -> Error {
+    Error::io("encode the manifest", cause)
 }

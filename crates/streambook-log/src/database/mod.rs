@@ -72,6 +72,12 @@ pub fn check(path: &Path, writes: Writes, witness: Option<&Path>) -> Result<()> 
         }
     }
     if writes == Writes::Unsynced {
+        // A power cut can leave holes after the first record, but only a lost table leaves one
+        // before it.
+        if first_sequence(path, &logs)?.is_some_and(|first| first > edits.last_sequence + 1) {
+            let cause = "it has lost its last edits, and with them a table";
+            return Err(Error::damaged(Place::File(manifest), cause));
+        }
         return Ok(());
     }
 
@@ -115,12 +121,25 @@ pub fn fault(place: Place, cause: &rocksdb::Error) -> Error {
     }
 }
 
+/// The sequence number that the oldest write-ahead log starts with, if it starts with a record.
+fn first_sequence(database: &Path, logs: &[u64]) -> Result<Option<u64>> {
+    let Some(&oldest) = logs.first() else { return Ok(None) };
+    Ok(match Pieces::of(&log_path(database, oldest))?.next().transpose()? {
+        Some(Piece::Record(batch)) => sequences(&batch).map(|changes| changes.start),
+        Some(Piece::Unreadable(_)) | None => None,
+    })
+}
+
+fn log_path(database: &Path, number: u64) -> PathBuf {
+    database.join(format!("{number:06}.log"))
+}
+
 /// The sequence number of the last change, provided that none before it is missing. The tables hold
 /// those through `flushed`.
 fn last_sequence(database: &Path, logs: &[u64], flushed: u64) -> Result<u64> {
     let mut next: Option<u64> = None;
-    for number in logs {
-        let path = database.join(format!("{number:06}.log"));
+    for &number in logs {
+        let path = log_path(database, number);
         let damaged = |cause: String| Error::damaged(Place::File(path.clone()), cause);
         let mut unreadable = None;
         for piece in Pieces::of(&path)? {

@@ -102,9 +102,11 @@ impl Pieces {
         Ok(unreadable.or(partial.map(|(start, _)| start)).map(Piece::Unreadable))
     }
 
-    /// Loads the next block if no header fits in the rest of this one, which is then padding.
+    /// Loads the next block if no header fits in the rest of this one, which is then padding. A short
+    /// block is the last, even if a writer has added to the file since.
     fn has_more(&mut self) -> Result<bool> {
-        if self.block.is_empty() || self.position + HEADER_BYTES > BLOCK_BYTES {
+        let is_full = self.block.len() == BLOCK_BYTES;
+        if self.block.is_empty() || is_full && self.position + HEADER_BYTES > BLOCK_BYTES {
             self.block_offset += self.block.len() as u64;
             self.position = 0;
             self.block.clear();
