@@ -1,0 +1,348 @@
+//! Particular losses that RocksDB by itself would take for a crash, or would not notice.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    process::Command,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use streambook::{
+    ErrorCode, Result, Store,
+    audit::Audit,
+    data::{MemoryLogStorage, Offset},
+};
+use tempfile::TempDir;
+
+use crate::{
+    harm::{contents, kinds, lay_out},
+    support::*,
+};
+
+fn cut(path: &Path, bytes: usize) -> Outcome {
+    let content = fs::read(path)?;
+    Ok(fs::write(path, &content[..content.len() - bytes])?)
+}
+
+/// Creates streams in a run of their own.
+fn create_streams(root: &Path, prefix: &str, count: u32) -> Result<()> {
+    let catalog = open(root)?.catalog();
+    let creates = (0..count).map(|n| catalog.create_stream(id(&format!("{prefix}{n}"))).submit());
+    creates.collect::<Vec<_>>().into_iter().try_for_each(|it| it.wait().map(drop))
+}
+
+/// A closed store whose stream `clicks` got 100 appends in each of three runs.
+fn with_appends() -> Outcome<TempDir> {
+    let dir = TempDir::new()?;
+    open(dir.path())?.catalog().create_stream(id("clicks")).run()?;
+    for _ in 0..3 {
+        let store = open(dir.path())?;
+        let log = store.catalog().open_partition(&id("clicks"), 0).wait()?;
+        let appends: Vec<_> = (0..100).map(|n| log.append(1, noise(n, 20))).collect();
+        appends.into_iter().try_for_each(|it| it.wait().map(drop))?;
+    }
+    Ok(dir)
+}
+
+/// A store whose writer was killed after 20 appends to `clicks`.
+fn killed_after_appends() -> Outcome<TempDir> {
+    if let Some(root) = child_dir() {
+        let store = open(&root)?;
+        store.catalog().create_stream(id("clicks")).run()?;
+        (0..20).try_for_each(|n| append(&store, "clicks", noise(n, 20)).map(drop))?;
+        wait_to_be_killed(&store);
+    }
+    let dir = TempDir::new()?;
+    run_and_kill(&mut child(dir.path()));
+    Ok(dir)
+}
+
+/// The catalog must go on, while the partition logs are refused and left as they are.
+#[track_caller]
+fn refuses_appends(root: &Path) -> Outcome<String> {
+    let before = contents(&root.join("data"));
+    let store = open(root)?;
+    let damage = damage_of(append(&store, "clicks", "next")).to_string();
+    assert_eq!(store.status()?.data_stopped.as_ref(), Some(&damage));
+    assert!(store.catalog().stream_exists(&id("clicks"))?);
+    store.close()?;
+    assert!(contents(&root.join("data")) == before, "data/ was changed");
+    Ok(damage)
+}
+
+/// As a release without that witness left it.
+fn without_data_witness(root: &Path) {
+    let _ = fs::remove_file(root.join("data.witness"));
+}
+
+/// Where each record starts in a write-ahead log of less than one block.
+fn record_starts(bytes: &[u8]) -> Vec<usize> {
+    let next = |&at: &usize| {
+        Some(at + 7 + usize::from(u16::from_le_bytes([bytes[at + 4], bytes[at + 5]])))
+            .filter(|&next| next < bytes.len())
+    };
+    std::iter::successors(Some(0), next).collect()
+}
+
+#[test]
+fn a_cut_manifest_of_the_log_is_damage_and_every_file_is_kept() -> Outcome {
+    let dir = TempDir::new()?;
+    for run in ["a", "b", "c"] {
+        create_streams(dir.path(), run, 100)?;
+    }
+    cut(&newest(dir.path(), "log/MANIFEST-"), 30)?;
+    let before = contents(&dir.path().join("log"));
+    damage_of(open(dir.path()));
+    assert!(contents(&dir.path().join("log")) == before, "log/ was changed");
+    Ok(())
+}
+
+#[test]
+fn no_cut_of_the_manifest_of_the_partition_logs_loses_an_append_even_without_a_witness() -> Outcome
+{
+    let original = with_appends()?;
+    let manifest = newest(original.path(), "data/MANIFEST-");
+    let bytes = fs::read(&manifest)?;
+    let cuts = record_starts(&bytes).into_iter().map(|start| bytes.len() - start);
+    for bytes in cuts.rev().take(8).chain([170]) {
+        let dir = TempDir::new()?;
+        lay_out(&contents(original.path()), dir.path());
+        cut(&newest(dir.path(), "data/MANIFEST-"), bytes)?;
+        refuses_appends(dir.path())?;
+
+        // Without it, a cut passes if the edits that it took did not matter.
+        without_data_witness(dir.path());
+        let store = Store::open_read_only(dir.path())?;
+        if store.status()?.data_stopped.is_some() {
+            drop(store);
+            refuses_appends(dir.path())?;
+        } else {
+            let log = store.catalog().open_partition(&id("clicks"), 0).wait()?;
+            assert_eq!(log.read_entries(Offset::ZERO, 999, 0).wait()?.len(), 300, "{bytes} bytes");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn missing_partition_logs_are_refused_until_they_are_given_up() -> Outcome {
+    let dir = with_appends()?;
+    let (root, data) = (dir.path(), dir.path().join("data"));
+    let refusal = Store::reset_data(root, options()).unwrap_err();
+    assert_eq!(refusal.code(), ErrorCode::InvalidArgument, "{refusal}");
+
+    fs::remove_dir_all(&data)?;
+    assert!(refuses_appends(root)?.contains("streambook data reset"));
+    assert!(!data.exists());
+    fs::create_dir_all(data.join("lost+found"))?;
+    without_data_witness(root);
+    assert!(refuses_appends(root)?.contains("streambook data reset"));
+
+    let store = Store::reset_data(root, options())?;
+    assert_eq!(append(&store, "clicks", "first")?, 0);
+    let status = store.status()?;
+    assert_eq!((status.data_stopped, status.forks.len()), (None, 1));
+    Ok(())
+}
+
+#[test]
+fn a_store_on_another_storage_needs_no_data_directory() -> Outcome {
+    let dir = TempDir::new()?;
+    let options = options().with_log_storage(Arc::new(MemoryLogStorage::new()));
+    Store::open_with(&dir, options)?.close()?;
+    assert_eq!(open(dir.path())?.status()?.data_stopped, None);
+    assert!(!dir.path().join("data").exists());
+    Ok(())
+}
+
+#[test]
+fn an_older_copy_of_the_partition_logs_is_refused_while_its_witness_stands() -> Outcome {
+    let dir = with_appends()?;
+    let data = dir.path().join("data");
+    let older = contents(&data);
+    assert_eq!(append(&open(dir.path())?, "clicks", "later")?, 300);
+    fs::remove_dir_all(&data)?;
+    lay_out(&older, &data);
+    refuses_appends(dir.path())?;
+
+    without_data_witness(dir.path());
+    assert_eq!(append(&open(dir.path())?, "clicks", "again")?, 300);
+    Ok(())
+}
+
+#[test]
+fn whole_records_after_a_bad_length_are_damage_even_without_a_witness() -> Outcome {
+    let dir = killed_after_appends()?;
+    let path = newest(dir.path(), "data/.log");
+    let mut bytes = fs::read(&path)?;
+    let third = record_starts(&bytes)[2];
+    bytes[third + 5] ^= 0x40;
+    fs::write(&path, bytes)?;
+    without_data_witness(dir.path());
+    assert!(refuses_appends(dir.path())?.contains("whole records follow"));
+    Ok(())
+}
+
+#[test]
+fn the_last_appends_before_a_kill_are_missed() -> Outcome {
+    let dir = killed_after_appends()?;
+    let path = newest(dir.path(), "data/.log");
+    let bytes = fs::read(&path)?;
+    fs::write(&path, &bytes[..record_starts(&bytes)[19]])?;
+    assert!(refuses_appends(dir.path())?.contains("its witness saw it reach"));
+    fs::remove_file(&path)?;
+    refuses_appends(dir.path())?;
+    Ok(())
+}
+
+#[test]
+fn a_torn_append_that_was_never_acknowledged_is_no_damage() -> Outcome {
+    let dir = killed_after_appends()?;
+    let path = newest(dir.path(), "data/.log");
+    let mut bytes = fs::read(&path)?;
+    bytes.extend_from_within(..40);
+    fs::write(&path, bytes)?;
+    assert_eq!(append(&open(dir.path())?, "clicks", "next")?, 20);
+    Ok(())
+}
+
+#[test]
+fn a_purge_that_meets_damage_fails_alone_also_after_a_restart() -> Outcome {
+    let dir = TempDir::new()?;
+    let store = open(dir.path())?;
+    for (seed, name) in [(1, "damaged"), (2, "sound")] {
+        store.catalog().create_stream(id(name)).run()?;
+        append(&store, name, noise(seed, 40_000))?;
+    }
+    store.close()?;
+    for (path, mut bytes) in contents(dir.path()) {
+        if let Some(at) = bytes.windows(50).position(|it| it == noise(1, 40_000)[..50].as_ref()) {
+            bytes[at] ^= 1;
+            fs::write(dir.path().join(path), bytes)?;
+            break;
+        }
+    }
+
+    let mut store = open(dir.path())?;
+    damage_of(store.catalog().drop_stream(&id("damaged"), true).run());
+    for offset in 1..=3 {
+        // The purge is still promised, so it is tried again.
+        damage_of(store.run_until_idle());
+        assert_eq!(append(&store, "sound", "next")?, offset);
+        let status = store.status()?;
+        assert!(status.data_damage.is_some() && status.writes_stopped.is_none(), "{status:?}");
+        store.close()?;
+        store = open(dir.path())?;
+    }
+    let log = store.catalog().open_partition(&id("sound"), 0).wait()?;
+    assert_eq!(log.read_entries(Offset::ZERO, 9, 0).wait()?.len(), 4);
+    Ok(())
+}
+
+#[test]
+fn writes_stop_once_the_directory_is_deleted() -> Outcome {
+    let dir = TempDir::new()?;
+    let root = dir.path().join("store");
+    let store = open(&root)?;
+    store.catalog().create_stream(id("clicks")).run()?;
+    append(&store, "clicks", "first")?;
+    // In one step, since the store's threads may add files at any moment.
+    fs::rename(&root, dir.path().join("gone"))?;
+    while fs::remove_dir_all(dir.path().join("gone")).is_err() {}
+
+    let stops = |write: &dyn Fn(u32) -> Result<()>| {
+        let deadline = Instant::now() + Duration::from_secs(30);
+        let mut attempts = (0..).take_while(|_| Instant::now() < deadline);
+        attempts.find_map(|n| {
+            std::thread::sleep(Duration::from_millis(20));
+            write(n).err()
+        })
+    };
+    let appends = stops(&|_| append(&store, "clicks", "next").map(drop));
+    let creates = stops(&|n| store.catalog().create_stream(id(&format!("s{n}"))).run().map(drop));
+    for refusal in [appends, creates] {
+        assert_eq!(refusal.map(|it| it.code()), Some(ErrorCode::WritesStopped));
+    }
+    assert!(store.status()?.writes_stopped.is_some());
+    drop(store);
+    assert!(!root.exists());
+    Ok(())
+}
+
+#[test]
+fn derived_rows_outlive_a_rebuild_that_the_log_fails() -> Outcome {
+    let dir = TempDir::new()?;
+    for run in ["a", "b", "c"] {
+        create_streams(dir.path(), run, 1)?;
+    }
+    open(dir.path())?.close()?;
+    let tables = &kinds(&contents(dir.path()))["log/.sst"];
+    let oldest = dir.path().join(&tables[0]);
+    let mut bytes = fs::read(&oldest)?;
+    bytes[10] ^= 1;
+    fs::write(&oldest, bytes)?;
+    fs::write(dir.path().join("derived/CURRENT"), "nonsense")?;
+
+    let tables = || kinds(&contents(dir.path())).remove("derived/.sst");
+    let before = tables();
+    damage_of(open(dir.path()));
+    assert!(before.is_some());
+    assert_eq!(tables(), before);
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn derived_rows_outlive_a_log_that_cannot_be_read() -> Outcome {
+    if let Some(root) = child_dir() {
+        assert_eq!(open(&root).unwrap_err().code(), ErrorCode::Io);
+        return Ok(());
+    }
+    let dir = TempDir::new()?;
+    let (root, derived) = (dir.path().join("store"), dir.path().join("store/derived"));
+    open(&root)?.catalog().create_stream(id("first")).run()?;
+    let lagging = contents(&derived);
+    create_streams(&root, "many", 1000)?;
+    // This puts those entries in a table, of which an open reads only the end.
+    create_streams(&root, "last", 1)?;
+    let table = newest(&root, "log/.sst");
+    fs::remove_dir_all(&derived)?;
+    lay_out(&lagging, &derived);
+
+    let (source, library) = ("tests/damage/unreadable.c", dir.path().join("unreadable.so"));
+    let mut compile = Command::new("cc");
+    compile.args(["-shared", "-fPIC", source, "-o"]).arg(&library);
+    assert!(compile.status()?.success());
+    let run = child(&root).env("LD_PRELOAD", library).env("UNREADABLE", table).output()?;
+    assert!(run.status.success(), "{run:?}");
+    assert_eq!(open(&root)?.repairs(), []);
+    Ok(())
+}
+
+#[test]
+fn every_database_is_private_whatever_its_parent_is() -> Outcome {
+    let dir = TempDir::new()?;
+    let root = dir.path().join("new/parents/store");
+    open(&root)?.close()?;
+    for part in ["", "log", "derived", "data"] {
+        assert_eq!(root.join(part).metadata()?.permissions().mode() & 0o777, 0o700, "{part}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_changed_digit_or_field_name_in_the_stores_manifest_is_damage() -> Outcome {
+    let (original, copy) = (with_appends()?, TempDir::new()?);
+    Audit::of_directory(original.path()).restore(copy.path())?;
+    let path = copy.path().join("store.json");
+    let manifest = fs::read_to_string(&path)?;
+    // Either would keep the copy from logging its fork, and so from skipping the ids it has lost.
+    for (right, wrong) in [("\"at\": 1", "\"at\": 3"), ("\"fork\"", "\"fOrk\"")] {
+        assert!(manifest.contains(right), "{manifest}");
+        fs::write(&path, manifest.replace(right, wrong))?;
+        damage_of(open(copy.path()));
+    }
+    Ok(())
+}

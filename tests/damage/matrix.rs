@@ -1,0 +1,199 @@
+//! Every kind of harm to every kind of file, after a clean close and after a kill.
+
+use std::{env, fs, ops::Range, path::Path};
+
+use fastrand::Rng;
+use streambook::{
+    Error, ErrorCode, Position, Result, Store,
+    audit::{Audit, Verdict},
+    data::Offset,
+};
+use tempfile::TempDir;
+
+use crate::{
+    harm::{Contents, Harm, contents, kinds, lay_out},
+    support::*,
+    workload::{self, Expected},
+};
+
+/// The seeds to run, as `FIRST..END`.
+const SEEDS: &str = "STREAMBOOK_DAMAGE_SEEDS";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ending {
+    Close,
+    Kill,
+}
+
+/// A store as its last writer left it, and what it had acknowledged.
+struct Original {
+    files: Contents,
+    streams: Vec<Expected>,
+    head: Position,
+    /// After a kill, the log's witness may be up to a second old.
+    witnessed: Position,
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    whole: usize,
+    reported: usize,
+    /// The end of the source log was lost, and all of it was later than the witness.
+    within_the_window: usize,
+}
+
+#[test]
+fn after_a_clean_close() {
+    run(Ending::Close);
+}
+
+#[test]
+fn after_a_kill() {
+    run(Ending::Kill);
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(seeds) = env::var(SEEDS) else { return 0..1 };
+    let (first, end) = seeds.split_once("..").expect("FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+fn run(ending: Ending) {
+    if let Some(root) = child_dir() {
+        wait_to_be_killed(&workload::perform(&root, &workload::steps(seeds().start)).unwrap());
+    }
+    let mut tally = Tally::default();
+    for seed in seeds() {
+        let (original, mut rng) = (Original::make(seed, ending), Rng::with_seed(seed));
+        for (kind, paths) in kinds(&original.files) {
+            for harm in Harm::ALL {
+                let (dir, path) = (TempDir::new().unwrap(), rng.choice(&paths).unwrap());
+                lay_out(&original.files, dir.path());
+                let Some(done) = harm.apply(&dir.path().join(path), &mut rng) else { continue };
+                let may_lose_tail = ending == Ending::Kill && kind == "log/.log";
+                if let Err(cause) = original.check(dir.path(), path, may_lose_tail, &mut tally) {
+                    let (path, end) = (path.display(), seed + 1);
+                    panic!("{path}, {done}: {cause}\nTo replay it: {SEEDS}={seed}..{end}");
+                }
+            }
+        }
+    }
+    println!("{ending:?}, seeds {:?}: {tally:?}", seeds());
+    assert!(tally.whole > 0 && tally.reported > 0);
+}
+
+impl Original {
+    fn make(seed: u64, ending: Ending) -> Self {
+        let (dir, steps) = (TempDir::new().unwrap(), workload::steps(seed));
+        match ending {
+            Ending::Close => workload::perform(dir.path(), &steps).unwrap().close().unwrap(),
+            Ending::Kill => {
+                run_and_kill(child(dir.path()).env(SEEDS, format!("{seed}..{}", seed + 1)))
+            }
+        }
+        let witnessed = fs::read_to_string(dir.path().join("witness")).unwrap().parse().unwrap();
+        let head = Store::open_read_only(dir.path()).unwrap().head().unwrap();
+        Self { files: contents(dir.path()), streams: workload::expected(&steps), head, witnessed }
+    }
+
+    /// Verifies, reads and then writes to a copy in which the file at `harmed` is damaged.
+    fn check(&self, root: &Path, harmed: &Path, may_lose_tail: bool, tally: &mut Tally) -> Outcome {
+        let before = contents(root);
+        let verdict = Audit::of_directory(root).verify_with_payloads(&[]).verdict;
+        let mut damage = Vec::new();
+        let store = note_damage(Store::open_read_only(root), &mut damage)?;
+        if let Some(store) = store {
+            damage.extend(store.log_damage());
+            let head = store.head()?;
+            if damage.is_empty() && head != self.head {
+                if !may_lose_tail || head.index < self.witnessed.index {
+                    return Err(
+                        format!("the log silently ends at {head}, not {}", self.head).into()
+                    );
+                }
+                tally.within_the_window += 1;
+                return Ok(());
+            }
+            if damage.is_empty() {
+                self.read(&store, &mut damage)?;
+            }
+        }
+        if contents(root) != before {
+            return Err("looking changed the store".into());
+        }
+
+        // A database that was refused must be left exactly as it was.
+        let mut refused = Path::new("");
+        if let Some(store) = note_damage(open(root), &mut damage)? {
+            if store.head()? != self.head {
+                return Err(format!("a writer opened the log at {}", store.head()?).into());
+            }
+            self.read(&store, &mut damage)?;
+            self.append(&store, &mut damage)?;
+            refused = if store.status()?.data_stopped.is_some() { "data" } else { "-" }.as_ref();
+            store.close()?;
+        }
+        if damage.is_empty() {
+            tally.whole += 1;
+            return Ok(());
+        }
+
+        let after = contents(root);
+        for (path, bytes) in &before {
+            let is_evidence = path == harmed || path.starts_with(refused);
+            let is_cache = path.starts_with("derived") || path == Path::new("lock");
+            if is_evidence && !is_cache && after.get(path) != Some(bytes) {
+                return Err(format!("{} was changed, though {}", path.display(), damage[0]).into());
+            }
+        }
+        if verdict == Verdict::Ok {
+            return Err(format!("verify found nothing, though {}", damage[0]).into());
+        }
+        tally.reported += 1;
+        Ok(())
+    }
+
+    fn read(&self, store: &Store, damage: &mut Vec<Error>) -> Outcome {
+        for Expected { name, payloads, is_purged } in &self.streams {
+            let read = || {
+                let log = store.catalog().open_partition(&id(name), 0).wait()?;
+                log.read_entries(Offset::ZERO, 1000, 0).wait()
+            };
+            let is_right = match note_damage(read(), damage) {
+                Ok(None) => true,
+                Ok(Some(entries)) => {
+                    !is_purged && entries.iter().map(|it| &it.payload).eq(payloads)
+                }
+                Err(error) => *is_purged && error.code() == ErrorCode::StreamPermanentlyDeleted,
+            };
+            if !is_right {
+                let answer = read().map(|entries| entries.len());
+                return Err(
+                    format!("{name} had {} entries, and gave {answer:?}", payloads.len()).into()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&self, store: &Store, damage: &mut Vec<Error>) -> Outcome {
+        for Expected { name, payloads, .. } in self.streams.iter().filter(|it| !it.is_purged) {
+            let offset = note_damage(append(store, name, "next"), damage)?;
+            if offset.is_some_and(|offset| offset != payloads.len() as u64) {
+                return Err(format!("{name} issued the offset {offset:?} again").into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `None` if the outcome is a report of damage. A flipped digit can also raise the format.
+fn note_damage<T>(outcome: Result<T>, damage: &mut Vec<Error>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.code(), ErrorCode::Damaged | ErrorCode::NewerFormat) => {
+            damage.push(error);
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}
