@@ -50,6 +50,9 @@ impl Status {
         if let Some(damage) = &status.data_damage {
             out.say(format!("The partition logs have met damage: {damage}"))?;
         }
+        for fork in &status.forks {
+            out.say(format!("History forked at index {} ({})", fork.index, fork.cause))?;
+        }
         if status.clock_skew_ms > 0 {
             let skew = human::duration(status.clock_skew_ms);
             out.say(format!("Clock skew: the last commit time is {skew} ahead of the clock"))?;

@@ -16,7 +16,7 @@ pub use self::{
     projections::{ProjectionState, ProjectionStatus},
 };
 use self::{faults::Faults, projections::Survey};
-use crate::{Catalog, Store, engine::Published};
+use crate::{Catalog, Store, audit::LoggedFork, engine::Published};
 
 /// A store's health at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,9 @@ pub struct Status {
     pub data_damage: Option<String>,
     /// What a read-only open found wrong with the log.
     pub log_damage: Option<String>,
+    /// The forks of history that the log records, oldest first.
+    #[serde(default)]
+    pub forks: Vec<LoggedFork>,
     /// The bytes of each part of the store.
     #[serde(default)]
     pub disk: DiskUsage,
@@ -101,6 +104,7 @@ impl Store {
         let is_stopped = engine.stopped.get().is_some();
         let head = if is_stopped { published.log().head() } else { published.head() };
 
+        let forks = published.view(&TenantName::default(), |view| view.forks())?;
         let survey = Survey { store: self, published: &published, head: head.index, with_digests };
         let built_in = (published.tables.iter()).map(|(it, table)| {
             survey.projection(table, &published.rows(it), published.mark_of(it)?)
@@ -118,6 +122,7 @@ impl Store {
             data_stopped,
             data_damage,
             log_damage,
+            forks: forks.into_iter().map(|(index, cause)| LoggedFork { index, cause }).collect(),
             disk: DiskUsage::of(&published.files.directory),
             projections: projections.collect::<Result<_>>()?,
             consumers,
