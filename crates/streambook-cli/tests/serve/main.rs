@@ -10,6 +10,8 @@ mod patience;
 mod process;
 mod resources;
 mod served;
+#[cfg(target_os = "linux")]
+mod storage;
 #[allow(dead_code, reason = "the other test binary uses the rest")]
 #[path = "../cli/support.rs"]
 mod support;
