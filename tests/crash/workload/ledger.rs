@@ -1,6 +1,6 @@
 //! A custom projection that shows an entry which was skipped or applied twice.
 
-use streambook::{Applier, BoxError, Entry, Key, Rows, Store};
+use streambook::{Applier, BoxError, Entry, EventKind, Key, Rows, Store};
 
 use crate::Outcome;
 
@@ -35,11 +35,27 @@ impl Applier for Ledger {
         rows.put(total_key(), &(total + 1))?;
         if let Some(key) = entry.reason.as_deref().map(reason_key) {
             let mut indexes: Vec<u64> = rows.get(&key)?.unwrap_or_default();
-            indexes.push(entry.index.get());
+            if indexes.is_empty() || !is_confirmation(entry) {
+                indexes.push(entry.index.get());
+            }
             rows.put(key, &indexes)?;
         }
         Ok(())
     }
+}
+
+/// The entry that confirms lifecycle work repeats the reason of the one that promised it.
+fn is_confirmation(entry: &Entry) -> bool {
+    use EventKind::*;
+    let kinds = [
+        StreamCreated,
+        StreamGrown,
+        StreamDropped,
+        TombstoneWritten,
+        PurgeRequested,
+        PurgeFinished,
+    ];
+    entry.events.iter().all(|event| kinds.contains(&event.into()))
 }
 
 fn total_key() -> Key {
