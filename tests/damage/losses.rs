@@ -127,6 +127,34 @@ fn no_cut_of_the_manifest_of_the_partition_logs_loses_an_append_even_without_a_w
 }
 
 #[test]
+fn no_cut_of_a_manifest_that_a_recovery_wrote_loses_an_append_even_without_a_witness() -> Outcome {
+    let original = killed_after_appends()?;
+    assert_eq!(open(original.path())?.status()?.data_stopped, None);
+    without_data_witness(original.path());
+    let bytes = fs::read(newest(original.path(), "data/MANIFEST-"))?;
+    for start in record_starts(&bytes) {
+        let dir = TempDir::new()?;
+        lay_out(&contents(original.path()), dir.path());
+        cut(&newest(dir.path(), "data/MANIFEST-"), bytes.len() - start)?;
+        refuses_appends(dir.path())?;
+    }
+    assert_eq!(append(&open(original.path())?, "clicks", "next")?, 20);
+    Ok(())
+}
+
+#[test]
+fn an_interrupted_reset_can_be_repeated() -> Outcome {
+    let dir = with_appends()?;
+    let (root, data) = (dir.path(), dir.path().join("data"));
+    fs::remove_dir_all(&data)?;
+    without_data_witness(root);
+    drop(rocksdb::DB::open_default(&data)?);
+    assert!(refuses_appends(root)?.contains("streambook data reset"));
+    assert_eq!(append(&Store::reset_data(root, options())?, "clicks", "first")?, 0);
+    Ok(())
+}
+
+#[test]
 fn missing_partition_logs_are_refused_until_they_are_given_up() -> Outcome {
     let dir = with_appends()?;
     let (root, data) = (dir.path(), dir.path().join("data"));
@@ -186,7 +214,7 @@ fn whole_records_after_a_bad_length_are_damage_even_without_a_witness() -> Outco
 }
 
 #[test]
-fn the_last_appends_before_a_kill_are_missed() -> Outcome {
+fn the_loss_of_the_last_appends_before_a_kill_is_noticed() -> Outcome {
     let dir = killed_after_appends()?;
     let path = newest(dir.path(), "data/.log");
     let bytes = fs::read(&path)?;
@@ -205,6 +233,41 @@ fn a_torn_append_that_was_never_acknowledged_is_no_damage() -> Outcome {
     bytes.extend_from_within(..40);
     fs::write(&path, bytes)?;
     assert_eq!(append(&open(dir.path())?, "clicks", "next")?, 20);
+    Ok(())
+}
+
+#[test]
+fn a_payload_that_holds_a_write_ahead_log_is_not_taken_for_records() -> Outcome {
+    let other = TempDir::new()?;
+    let db = rocksdb::DB::open_default(&other)?;
+    (0..5000).try_for_each(|_| db.put("key", "value"))?;
+    db.flush()?;
+    db.put("key", "value")?;
+    let inner = fs::read(newest(other.path(), ".log"))?;
+    if let Some(root) = child_dir() {
+        let store = open(&root)?;
+        store.catalog().create_stream(id("clicks")).run()?;
+        let payloads = [b"a".to_vec(), [&inner[..], b"end"].concat(), b"c".to_vec()];
+        payloads.into_iter().try_for_each(|it| append(&store, "clicks", it).map(drop))?;
+        drop((db, other));
+        wait_to_be_killed(&store);
+    }
+    let (dir, salvaged) = (TempDir::new()?, TempDir::new()?);
+    run_and_kill(&mut child(dir.path()));
+    let path = newest(dir.path(), "data/.log");
+    let mut bytes = fs::read(&path)?;
+    let &[.., second, third] = &record_starts(&bytes)[..] else { panic!("too few records") };
+
+    bytes[second] ^= 1;
+    fs::write(&path, &bytes)?;
+    Audit::of_directory(dir.path()).salvage(salvaged.path())?;
+    assert_eq!(append(&open(salvaged.path())?, "clicks", "next")?, 3);
+
+    // As if a crash had torn that append.
+    bytes[second] ^= 1;
+    fs::write(&path, &bytes[..third - 1])?;
+    without_data_witness(dir.path());
+    assert_eq!(append(&open(dir.path())?, "clicks", "next")?, 1);
     Ok(())
 }
 

@@ -19,6 +19,9 @@ pub(super) struct Edits {
     /// At least one write-ahead log with a number in this range is still needed. Those with lower
     /// numbers are obsolete.
     pub(super) oldest_log: Range<u64>,
+    /// An open starts a MANIFEST with edits that list the tables it made from the write-ahead logs,
+    /// and only the last of them raises `next_file`. This is set if no edit has done so.
+    pub(super) may_end_in_recovery: bool,
 }
 
 impl Edits {
@@ -28,10 +31,11 @@ impl Edits {
         let (mut first_kept, mut created_before) = (0, None);
         // For each flush, the number of the log that followed its data.
         let mut logs_after_flushes = Vec::new();
+        let mut first_next_file = None;
         for piece in Pieces::of(path)? {
             let edit = match (piece?, unreadable) {
-                (Piece::Unreadable(offset), _) => {
-                    unreadable = Some(offset);
+                (Piece::Unreadable(bytes), _) => {
+                    unreadable = Some(bytes.start);
                     continue;
                 }
                 (Piece::Record(_), Some(offset)) => {
@@ -47,6 +51,7 @@ impl Edits {
             if let Some(next_file) = edit.next_file {
                 // The log that was being written then stays until a later edit gives it up.
                 created_before.get_or_insert(next_file);
+                first_next_file.get_or_insert(next_file);
                 edits.next_file = next_file;
                 if edit.last_sequence > edits.last_sequence {
                     logs_after_flushes.push(edit.log);
@@ -58,6 +63,7 @@ impl Edits {
         let bounds = logs_after_flushes.into_iter().filter(|&log| log > first_kept);
         let bound = created_before.ok_or_else(|| damaged("it is cut short".to_owned()))?;
         edits.oldest_log = first_kept..bounds.fold(bound, u64::min);
+        edits.may_end_in_recovery = first_next_file == Some(edits.next_file);
         Ok(edits)
     }
 }

@@ -16,11 +16,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rocksdb::{DBWithThreadMode, ThreadMode};
+use rocksdb::{DB, DBWithThreadMode, ThreadMode};
 use streambook_model::{Error, Place, Result};
 
 use self::{
     edits::Edits,
+    records::can_follow,
     witness::{ManifestEnd, Reached},
 };
 pub use self::{
@@ -49,9 +50,10 @@ pub enum Writes {
 /// # Errors
 /// [`Error::Damaged`], or a file could not be read.
 pub fn check(path: &Path, writes: Writes, witness: Option<&Path>) -> Result<()> {
+    // The witness comes first, since a running writer may advance both.
+    let witnessed = witness.map(Reached::read).transpose()?.flatten();
     let (number, manifest) = current_manifest(path)?;
     let bytes = size_of_required(&manifest)?;
-    let witnessed = witness.map(Reached::read).transpose()?.flatten();
     if witnessed.is_some_and(|it| it.manifest > ManifestEnd { number, bytes }) {
         let cause = "it is shorter or older than its witness saw it";
         return Err(Error::damaged(Place::File(manifest), cause));
@@ -109,6 +111,32 @@ pub fn require_table_files<T: ThreadMode>(db: &DBWithThreadMode<T>) -> Result<()
     Ok(())
 }
 
+/// Checks that a database's MANIFEST lists the tables that its last writable open made. That open
+/// also made the only write-ahead log, so [`check`] misses their loss unless there is a `witness`.
+///
+/// # Errors
+/// [`Error::Damaged`], or the file system refused.
+pub fn require_recovered_tables(db: &DB, witness: &Path) -> Result<()> {
+    if Reached::read(witness)?.is_some() {
+        return Ok(());
+    }
+    let (_, manifest) = current_manifest(db.path())?;
+    let edits = Edits::read(&manifest)?;
+    if !edits.may_end_in_recovery {
+        return Ok(());
+    }
+    let listed = db.live_files().map_err(|cause| fault(Place::File(db.path().into()), &cause))?;
+    for table in FileNumbers::in_directory(db.path())?.tables {
+        let name = format!("{table:06}.sst");
+        let is_listed = listed.iter().any(|it| it.name.trim_start_matches('/') == name);
+        if (edits.oldest_log.start..edits.next_file).contains(&table) && !is_listed {
+            let cause = format!("it has lost its last edits, and with them {name}");
+            return Err(Error::damaged(Place::File(manifest), cause));
+        }
+    }
+    Ok(())
+}
+
 /// RocksDB's error about `place`, as damage or as a failure to get at it.
 pub fn fault(place: Place, cause: &rocksdb::Error) -> Error {
     // RocksDB calls a lost table file an I/O error, though no retry brings it back, and its binding
@@ -141,22 +169,22 @@ fn last_sequence(database: &Path, logs: &[u64], flushed: u64) -> Result<u64> {
     for &number in logs {
         let path = log_path(database, number);
         let damaged = |cause: String| Error::damaged(Place::File(path.clone()), cause);
-        let mut unreadable = None;
+        let (mut first_unreadable, mut unreadable_bytes) = (None, 0);
         for piece in Pieces::of(&path)? {
             let changes = match piece? {
                 Piece::Record(batch) => sequences(&batch),
-                Piece::Unreadable(offset) => {
-                    unreadable.get_or_insert(offset);
+                Piece::Unreadable(bytes) => {
+                    first_unreadable.get_or_insert(bytes.start);
+                    unreadable_bytes += bytes.end - bytes.start;
                     continue;
                 }
             };
+            let Some(changes) = changes else { continue };
             let expected = next.unwrap_or(flushed + 1);
-            // The payload of a torn record may itself look like a record, of any number.
-            let Some(changes) = changes.filter(|it| unreadable.is_none() || it.start >= expected)
-            else {
-                continue;
-            };
-            if let Some(offset) = unreadable {
+            if let Some(offset) = first_unreadable {
+                if !can_follow(changes.start, expected, unreadable_bytes) {
+                    continue;
+                }
                 return Err(damaged(format!("whole records follow a bad one at byte {offset}")));
             }
             if changes.start > expected {

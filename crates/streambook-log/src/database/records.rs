@@ -24,8 +24,8 @@ const HEADER_BYTES: usize = 7;
 pub enum Piece {
     /// A whole record.
     Record(Vec<u8>),
-    /// Bytes that make no whole record, from this offset to the next record or the end of the file.
-    Unreadable(u64),
+    /// Bytes that make no whole record, up to the next record or the end of the file.
+    Unreadable(Range<u64>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +47,8 @@ pub struct Pieces {
     block_offset: u64,
     /// How much of the block has been read.
     position: usize,
+    /// A short block is the last, even if a writer has added to the file since.
+    is_last_block: bool,
     /// The record that follows the unreadable bytes that were just reported.
     held: Option<Vec<u8>>,
 }
@@ -59,7 +61,8 @@ impl Pieces {
     pub fn of(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(failed_to("open", path))?;
         let (path, block) = (path.to_owned(), Vec::with_capacity(BLOCK_BYTES));
-        Ok(Self { path, file, block, block_offset: 0, position: 0, held: None })
+        let (block_offset, position) = (0, 0);
+        Ok(Self { path, file, block, block_offset, position, is_last_block: false, held: None })
     }
 
     fn read(&mut self) -> Result<Option<Piece>> {
@@ -71,7 +74,7 @@ impl Pieces {
         let mut partial: Option<(u64, Vec<u8>)> = None;
         while self.has_more()? {
             let offset = self.block_offset + self.position as u64;
-            let record = match (self.take_fragment(), partial.take()) {
+            let (start, record) = match (self.take_fragment(), partial.take()) {
                 (Some((Kind::Predecessor, _)), None) => continue,
                 (Some((kind @ (Kind::Whole | Kind::First), bytes)), abandoned) => {
                     unreadable = unreadable.or(abandoned.map(|(start, _)| start));
@@ -80,7 +83,7 @@ impl Pieces {
                         partial = Some((offset, bytes));
                         continue;
                     }
-                    bytes
+                    (offset, bytes)
                 }
                 (Some((kind @ (Kind::Middle | Kind::Last), bytes)), Some((start, mut record))) => {
                     record.extend_from_slice(&self.block[bytes]);
@@ -88,30 +91,31 @@ impl Pieces {
                         partial = Some((start, record));
                         continue;
                     }
-                    record
+                    (start, record)
                 }
                 (_, abandoned) => {
                     unreadable.get_or_insert(abandoned.map_or(offset, |(start, _)| start));
                     continue;
                 }
             };
-            let Some(offset) = unreadable else { return Ok(Some(Piece::Record(record))) };
+            let Some(first) = unreadable else { return Ok(Some(Piece::Record(record))) };
             self.held = Some(record);
-            return Ok(Some(Piece::Unreadable(offset)));
+            return Ok(Some(Piece::Unreadable(first..start)));
         }
-        Ok(unreadable.or(partial.map(|(start, _)| start)).map(Piece::Unreadable))
+        let end = self.block_offset + self.block.len() as u64;
+        let first = unreadable.or(partial.map(|(start, _)| start));
+        Ok(first.map(|first| Piece::Unreadable(first..end)))
     }
 
-    /// Loads the next block if no header fits in the rest of this one, which is then padding. A short
-    /// block is the last, even if a writer has added to the file since.
+    /// Loads the next block if no header fits in the rest of this one, which is then padding.
     fn has_more(&mut self) -> Result<bool> {
-        let is_full = self.block.len() == BLOCK_BYTES;
-        if self.block.is_empty() || is_full && self.position + HEADER_BYTES > BLOCK_BYTES {
+        if !self.is_last_block && self.position + HEADER_BYTES > self.block.len() {
             self.block_offset += self.block.len() as u64;
             self.position = 0;
             self.block.clear();
             let read = (&self.file).take(BLOCK_BYTES as u64).read_to_end(&mut self.block);
             read.map_err(failed_to("read", &self.path))?;
+            self.is_last_block = self.block.len() < BLOCK_BYTES;
         }
         Ok(self.position < self.block.len())
     }
@@ -147,6 +151,13 @@ impl Iterator for Pieces {
     fn next(&mut self) -> Option<Self::Item> {
         self.read().transpose()
     }
+}
+
+/// Whether a record that starts at the sequence number `start` can follow this many unreadable
+/// bytes, where `expected` was due. If not, it is part of a payload that only looks like a record.
+pub(super) fn can_follow(start: u64, expected: u64, unreadable_bytes: u64) -> bool {
+    // Each lost change took more than a byte.
+    start.checked_sub(expected).is_some_and(|lost| lost <= unreadable_bytes)
 }
 
 /// The sequence numbers that a record of a write-ahead log uses, one for each of its changes.

@@ -6,7 +6,9 @@ use std::{os::unix::fs::symlink, path::Path};
 use rocksdb::{DB, DEFAULT_COLUMN_FAMILY_NAME, Options, WriteBatch};
 use streambook_model::{Error, Result};
 
-use super::{Edits, FileNumbers, Piece, Pieces, Reached, current_manifest, sequences};
+use super::{
+    Edits, FileNumbers, Piece, Pieces, Reached, can_follow, current_manifest, log_path, sequences,
+};
 use crate::files::failed_to;
 
 /// Makes a database in the empty directory `scratch` from the tables of `original`. RocksDB leaves
@@ -53,20 +55,27 @@ pub fn replay_logs(original: &Path, repaired: &DB, mut at_gap: impl FnMut()) -> 
     }
     let mut next: Option<u64> = None;
     for number in logs {
-        for piece in Pieces::of(&original.join(format!("{number:06}.log")))? {
-            let Piece::Record(batch) = piece? else {
+        // Any number of changes may be lost before the first record of a file.
+        let mut unreadable_bytes = u64::MAX;
+        for piece in Pieces::of(&log_path(original, number))? {
+            let batch = match piece? {
+                Piece::Record(batch) => batch,
+                Piece::Unreadable(bytes) => {
+                    unreadable_bytes = unreadable_bytes.saturating_add(bytes.end - bytes.start);
+                    at_gap();
+                    continue;
+                }
+            };
+            let Some(changes) = sequences(&batch) else { continue };
+            if next.is_some_and(|next| !can_follow(changes.start, next, unreadable_bytes)) {
                 at_gap();
                 continue;
-            };
-            // A payload within a damaged record may itself look like a record.
-            let Some(changes) = sequences(&batch).filter(|it| Some(it.start) >= next) else {
-                continue;
-            };
+            }
             if changes.start > next.unwrap_or(flushed + 1) {
                 at_gap();
             }
             repaired.write_without_wal(WriteBatch::from_data(&batch)).map_err(failed)?;
-            next = Some(changes.end);
+            (next, unreadable_bytes) = (Some(changes.end), 0);
         }
     }
     Ok(next.map_or(0, |next| next.saturating_sub(1)).max(flushed))

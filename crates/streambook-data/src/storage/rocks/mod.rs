@@ -103,6 +103,7 @@ impl RocksLogStorage {
         let location = Location::in_store(store);
         match location.holds_database() {
             Ok(false) => Ok(()),
+            Ok(true) if open::is_unfinished(&location) => Ok(()),
             Ok(true) | Err(Error::Damaged { .. }) => Err(Error::invalid(format!(
                 "{} still holds partition logs: salvage them, or move their files elsewhere first",
                 location.path.display()

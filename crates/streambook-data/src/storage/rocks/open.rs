@@ -148,7 +148,13 @@ fn checked(Location { path, witness }: &Location) -> Result<DB> {
     let db = DB::open_cf_descriptors_read_only(&options, path, families(&options, path)?, false)
         .map_err(|error| open_error(path, &error))?;
     database::require_table_files(&db)?;
+    database::require_recovered_tables(&db, witness)?;
     Ok(db)
+}
+
+/// Whether the database is what an interrupted creation leaves: sound, but without a row.
+pub(super) fn is_unfinished(location: &Location) -> bool {
+    checked(location).and_then(|db| is_marked(&db, &location.path)) == Ok(false)
 }
 
 fn writable(path: &Path, compactions: Compactions) -> Result<DB> {
