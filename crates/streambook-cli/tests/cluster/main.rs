@@ -6,6 +6,8 @@
 
 mod clients;
 mod commands;
+#[cfg(target_os = "linux")]
+mod creation;
 mod damage;
 #[path = "../../../../tests/crash/disk/simulated.rs"]
 mod disk;

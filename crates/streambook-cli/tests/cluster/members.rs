@@ -35,7 +35,7 @@ impl Process {
     }
 
     /// Returns once it listens, or gives the error with which it exits.
-    fn spawn(mut serve: Command) -> Result<Self, Value> {
+    pub fn spawn(mut serve: Command) -> Result<Self, Value> {
         let mut child = serve.stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
@@ -65,7 +65,7 @@ impl Drop for Process {
     }
 }
 
-fn serve(sandbox: &Sandbox, node: u64, dir: &str, flags: &str) -> Command {
+pub fn serve(sandbox: &Sandbox, node: u64, dir: &str, flags: &str) -> Command {
     let log = File::options().create(true).append(true).open(sandbox.path(&format!("{node}.log")));
     let mut serve =
         sandbox.command(&format!("--json --dir '{dir}' serve --node-id {node} {flags}"));

@@ -29,6 +29,7 @@ pub(crate) fn check_raft_dir(path: &Path, applied: Option<LogId>) -> Result<()> 
     database::check(path, Writes::Synced, Some(&witness))?;
     let disk = Disk::open_read_only(path)?;
     database::require_table_files(disk.db())?;
+    database::require_recovered_tables(disk.db(), &witness)?;
     if let Some(cause) = disk.halted()? {
         return Err(disk.damaged(cause));
     }
@@ -56,9 +57,16 @@ pub(super) fn is_vacant(path: &Path) -> Result<bool> {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(true),
         files => files.map_err(failed)?,
     };
+    // An interrupted creation leaves an empty write-ahead log, and no witness.
+    let was_finished = witness_path(path).try_exists().map_err(failed)?;
     for file in files {
         let file = file.map_err(failed)?.path();
-        if file.extension().is_some_and(|it| it == "log" || it == "sst") {
+        let may_hold_rows = match file.extension().and_then(|it| it.to_str()) {
+            Some("sst") => true,
+            Some("log") => was_finished || file.metadata().map_err(failed)?.len() > 0,
+            _ => false,
+        };
+        if may_hold_rows {
             return Ok(false);
         }
     }
