@@ -142,6 +142,80 @@ fn verify_notices_what_is_missing_without_reading_payloads() {
     }
 }
 
+fn flip_length_of_third_record(sandbox: &Sandbox) {
+    edit(&newest(sandbox, "data", ".log"), |bytes| {
+        // A record is a checksum of 4 bytes, a length of 2, a type of 1, and its content.
+        let next =
+            |at: usize| at + 7 + usize::from(u16::from_le_bytes([bytes[at + 4], bytes[at + 5]]));
+        let third = next(next(0));
+        bytes[third + 5] ^= 0x40;
+    });
+}
+
+#[track_caller]
+fn assert_append_is_refused(sandbox: &Sandbox) {
+    let data = || contents(sandbox).into_iter().filter(|it| it.0.iter().any(|it| it == "data"));
+    let before = Vec::from_iter(data());
+    sandbox.fails("stream append md/btc x --partition 1", 3, "damaged");
+    assert!(data().eq(before), "data/ was changed");
+}
+
+#[test]
+fn an_append_after_a_cut_manifest_is_refused() {
+    let sandbox = with_records();
+    cut(&newest(&sandbox, "data", "MANIFEST"), 170);
+    assert_append_is_refused(&sandbox);
+}
+
+#[test]
+fn an_append_after_a_flipped_length_is_refused() {
+    let sandbox = killed();
+    flip_length_of_third_record(&sandbox);
+    assert_append_is_refused(&sandbox);
+}
+
+#[test]
+fn an_append_after_a_lost_write_ahead_log_is_refused() {
+    let sandbox = killed();
+    fs::remove_file(newest(&sandbox, "data", ".log")).unwrap();
+    assert_append_is_refused(&sandbox);
+}
+
+#[test]
+fn a_purge_of_a_damaged_stream_leaves_the_appends_of_others_alone() {
+    let sandbox = with_streams();
+    let id = json!({"namespace": "md", "name": "eth"});
+    let other = json!({"op": "append", "id": id, "payload": "tock"});
+    sandbox.batch(&Vec::from_iter((0..100).map(append).chain([other]))).exits(0);
+    flip_payload(&sandbox, 50);
+    let server = sandbox.spawn("--json serve --listen 127.0.0.1:0");
+    server.next_line();
+    sandbox.fails("stream drop md/btc --purge", 3, "damaged");
+    assert_eq!(sandbox.one("stream append md/eth tick")["offset"], 2);
+    assert!(sandbox.one("status")["data_damage"].is_string());
+    drop(server);
+    assert_eq!(sandbox.one("stream append md/eth tick")["offset"], 3);
+}
+
+#[test]
+fn a_salvage_accepts_an_older_copy_of_data_and_keeps_the_other_history_out() {
+    let sandbox = with_records();
+    let older = contents(&sandbox).into_iter().filter(|it| it.0.iter().any(|it| it == "data"));
+    let older = Vec::from_iter(older);
+    append_all(&sandbox, 200..203);
+    sandbox.ok("backup saved");
+    files(&sandbox, "data", "").iter().for_each(|it| fs::remove_file(it).unwrap());
+    older.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+    assert_append_is_refused(&sandbox);
+
+    let ends = unknown_ends(&sandbox.one("log salvage new"));
+    assert_eq!(ends, json!([["btc", 0, 0], ["btc", 1, 200], ["eth", 0, 1]]));
+    assert_eq!(next_offset(&sandbox, "new"), 200);
+    fs::remove_dir_all(sandbox.path("new/data")).unwrap();
+    sandbox.ok("log salvage --dir new --with saved newer");
+    assert_eq!(next_offset(&sandbox, "newer"), 0);
+}
+
 #[test]
 fn verify_notices_a_file_that_a_running_store_has_lost() {
     let sandbox = with_records();
@@ -213,13 +287,7 @@ fn a_salvage_finds_the_payloads_that_the_manifest_lost() {
 #[test]
 fn a_salvage_keeps_the_records_after_a_damaged_one_of_the_write_ahead_log() {
     let sandbox = killed();
-    edit(&newest(&sandbox, "data", ".log"), |bytes| {
-        // A record is a checksum of 4 bytes, a length of 2, a type of 1, and its content.
-        let next =
-            |at: usize| at + 7 + usize::from(u16::from_le_bytes([bytes[at + 4], bytes[at + 5]]));
-        let third = next(next(0));
-        bytes[third + 5] ^= 0x40;
-    });
+    flip_length_of_third_record(&sandbox);
     let salvaged = sandbox.one("log salvage new");
     assert_eq!(lost(&salvaged), [Range { start: 2, end: 3 }]);
     // The lost record might also have held the last append to any other partition.

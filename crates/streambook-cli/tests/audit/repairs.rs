@@ -63,6 +63,26 @@ fn rows_are_not_to_be_rebuilt_from_a_damaged_log() {
     assert_only_advice(&sandbox, 1, "salvage");
 }
 
+/// A store that got 100 entries in each of three runs.
+fn written_in_three_runs() -> Sandbox {
+    let sandbox = Sandbox::with_store();
+    for run in 0..3 {
+        let create = |n| json!({"op": "create_namespace", "name": format!("{run}-{n}")});
+        sandbox.batch(&(0..100).map(create).collect::<Vec<_>>()).exits(0);
+    }
+    sandbox
+}
+
+#[test]
+fn a_server_refuses_a_cut_manifest_and_keeps_every_file() {
+    let sandbox = written_in_three_runs();
+    cut(&newest(&sandbox, "log", "MANIFEST"), 30);
+    let before = contents(&sandbox);
+    let server = sandbox.spawn("--json serve --listen 127.0.0.1:0");
+    assert_eq!(server.next_line()["error"]["code"], "damaged");
+    assert!(before == contents(&sandbox));
+}
+
 #[test]
 fn a_salvage_finds_the_entries_that_the_manifest_lost() {
     type Harm = fn(&Sandbox);
@@ -72,11 +92,7 @@ fn a_salvage_finds_the_entries_that_the_manifest_lost() {
         |sandbox| fs::remove_file(sandbox.path("store/log/CURRENT")).unwrap(),
     ];
     for harm in harms {
-        let sandbox = Sandbox::with_store();
-        for run in 0..3 {
-            let create = |n| json!({"op": "create_namespace", "name": format!("{run}-{n}")});
-            sandbox.batch(&(0..100).map(create).collect::<Vec<_>>()).exits(0);
-        }
+        let sandbox = written_in_three_runs();
         let expected = sandbox.one("verify");
         harm(&sandbox);
         let before = contents(&sandbox);

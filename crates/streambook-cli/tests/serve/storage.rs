@@ -57,9 +57,9 @@ fn missing_partition_logs_show_before_any_append_and_only_a_reset_starts_them_af
     drop(served);
 
     assert_has(&sandbox.ok("data reset").stdout, "starts again at offset 0");
-    assert_eq!(sandbox.one(APPEND)["result"]["offset"], 0);
+    assert_eq!(sandbox.one(APPEND)["offset"], 0);
     assert_has(&sandbox.ok("status").stdout, "History forked");
-    sandbox.fails("data reset", 2, "invalid_argument");
+    sandbox.fails("data reset", 1, "invalid_argument");
 }
 
 #[test]
@@ -71,8 +71,9 @@ fn a_server_whose_directory_was_deleted_stops_writing() {
     let mut names = 0..;
     wait_until("writes are refused", || {
         let create = format!("--url {} namespace create n{}", served.url, names.next().unwrap());
-        sandbox.run(&create).stderr.contains("deleted, moved or replaced while it was open")
+        sandbox.run(&create).stderr.contains("writes are stopped")
     });
+    assert_has(&served.log(), "deleted, moved or replaced while it was open");
 }
 
 /// Runs `init` without the privileges that let root ignore owners and modes.
