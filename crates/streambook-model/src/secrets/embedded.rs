@@ -7,7 +7,7 @@ use std::{ops::Range, sync::LazyLock};
 use aho_corasick::AhoCorasick;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::keys::names_secret;
+use super::keys::{is_among, is_setting, last_part, names_secret};
 
 /// Text that embeds a secret has at least one of these, in either case.
 const MARKS: &[&str] = &[
@@ -27,6 +27,8 @@ const MARKS: &[&str] = &[
 const TOKEN_SCHEMES: &[&str] = &["http", "https", "ws", "wss", "nats", "redis", "rediss"];
 /// Schemes in which the user's place holds the name of an Azure container.
 const CONTAINER_SCHEMES: &[&str] = &["abfs", "abfss", "wasb", "wasbs"];
+/// Names of credentials that, inside a sentence, are more likely plain words: "second pass: done".
+const PLAIN_WORDS: &[&str] = &["pass", "auth"];
 /// From this length, a word with a digit in it is more likely a token than a name.
 const TOKEN_BYTES_MIN: usize = 20;
 
@@ -38,12 +40,17 @@ pub(super) fn count_marks(text: &str) -> usize {
     SEARCHER.find_overlapping_iter(text).count()
 }
 
+/// A value is not prose, so a space does not end a URL in it: `postgres://app:12 34@db`.
+pub(super) fn embeds_secret(value: &str) -> bool {
+    url_password(value, after_schemes(value)).is_some() || !find_secrets(value).is_empty()
+}
+
 /// Where the secrets are, in the order of their starts. They may overlap.
 pub(super) fn find_secrets(text: &str) -> Vec<Range<usize>> {
     if count_marks(text) == 0 {
         return Vec::new();
     }
-    let mut found = Vec::from_iter(url_password(text));
+    let mut found = Vec::from_iter(url_password(text, possible_logins(text)));
     let mut previous = "";
     for (start, word) in words(text) {
         if let Some(secret) = secret_in_word(previous, word) {
@@ -52,9 +59,8 @@ pub(super) fn find_secrets(text: &str) -> Vec<Range<usize>> {
         found.extend(secret_parameter(word).map(|at| start + at..start + word.len()));
         previous = word;
     }
-    for start in [named_value(text), private_key(text)].into_iter().flatten() {
-        found.push(start..text.len());
-    }
+    found.extend(named_values(text));
+    found.extend(private_key(text).map(|start| start..text.len()));
     found.sort_unstable_by_key(|it| it.start);
     found
 }
@@ -66,12 +72,37 @@ fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 /// `scheme://user:password@host`. The password may hold anything, so it runs to the last `@`.
-fn url_password(text: &str) -> Option<Range<usize>> {
-    let (before_host, _) = text.rsplit_once('@')?;
-    let mut users = before_host.match_indices("://").map(|(at, mark)| at + mark.len());
-    let has_password =
-        |&user: &usize| before_host[user..].chars().find(|c| matches!(c, ':' | '/')) == Some(':');
-    Some(users.find(has_password)?..before_host.len())
+fn url_password(text: &str, mut users: impl Iterator<Item = usize>) -> Option<Range<usize>> {
+    let end = text.rfind('@')?;
+    let has_password = |&user: &usize| {
+        user < end && text[user..end].chars().find(|c| matches!(c, ':' | '/')) == Some(':')
+    };
+    Some(users.find(has_password)?..end)
+}
+
+fn after_schemes(text: &str) -> impl Iterator<Item = usize> {
+    text.match_indices("://").map(|(at, mark)| at + mark.len())
+}
+
+/// Where the URLs of a sentence go on after their schemes, but for those that plainly have no
+/// login. A mail address later on would otherwise make a password of a port.
+fn possible_logins(text: &str) -> impl Iterator<Item = usize> {
+    words(text).flat_map(|(start, word)| {
+        let has_at_sign = word.contains('@');
+        let users = after_schemes(word).filter(move |&at| has_at_sign || !is_address(&word[at..]));
+        users.map(move |at| start + at)
+    })
+}
+
+/// Whether the rest of a URL starts with `host` or `host:port`.
+fn is_address(url: &str) -> bool {
+    let authority = url.split(['/', '?', '#']).next().unwrap_or(url);
+    let authority = authority.trim_end_matches(|c: char| c.is_ascii_punctuation());
+    authority.rsplit_once(':').is_none_or(|(host, port)| host.starts_with('[') || is_port(port))
+}
+
+fn is_port(text: &str) -> bool {
+    text.parse::<u16>().is_ok()
 }
 
 fn secret_in_word(previous: &str, word: &str) -> Option<Range<usize>> {
@@ -79,11 +110,16 @@ fn secret_in_word(previous: &str, word: &str) -> Option<Range<usize>> {
     if is_jwt || is_http_credential(previous, word) {
         return Some(0..word.len());
     }
-    let (login, host) = word.rsplit_once('@')?;
-    if has_password_after_colon(login, host) || has_password_after_slash(login, host) {
-        return Some(0..login.len());
+    let last = word.rfind('@')?;
+    if word[..last].contains("://") {
+        return has_token_as_user(word).then(|| after_schemes(word).next().unwrap_or(0)..last);
     }
-    has_token_as_user(word).then(|| word.find("://").map_or(0, |at| at + 3)..login.len())
+    if let Some((_, login)) = word[..last].split_once("oracle:") {
+        return login.contains('/').then_some(0..last);
+    }
+    let (at, _) = word.rmatch_indices('@').find(|(at, _)| is_database(&word[at + 1..]))?;
+    let (login, host) = (&word[..at], &word[at + 1..]);
+    (has_password_after_colon(login) || has_password_after_slash(login, host)).then_some(0..at)
 }
 
 /// What follows `Bearer` or `Basic` in a header, but not in "bearer bonds" or "Basic plan".
@@ -102,39 +138,36 @@ fn is_http_credential(scheme: &str, word: &str) -> bool {
     scheme.ends_with(b"Bearer") || follows("bearer") && !is_prose()
 }
 
-/// `user:password@tcp(host)/db` and `user:password@account/db`, but no mail address or image digest.
-fn has_password_after_colon(login: &str, host: &str) -> bool {
-    let is_separator = |(at, _): (usize, &str)| {
-        let (user, password) = (&login[..at], &login[at + 1..]);
-        !user.ends_with(['"', '\'']) && !user.ends_with("mailto") && !password.is_empty()
-    };
-    // These have no user, or name it after the last colon.
-    let is_other_form = login.contains("://") || login.contains("jdbc:oracle:");
-    !is_other_form && !host.starts_with("sha256:") && login.match_indices(':').any(is_separator)
+/// `tcp(host)`, `account/db`, `//host` or `host:port`, but no mail domain, realm or image digest.
+fn is_database(host: &str) -> bool {
+    let rest = host.trim_start_matches(|c: char| c.is_alphanumeric() || "._-".contains(c));
+    let port =
+        rest.strip_prefix(':').and_then(|it| it.split(|c: char| !c.is_alphanumeric()).next());
+    host.starts_with('[') || rest.starts_with(['/', '(']) || port.is_some_and(is_port)
 }
 
-/// Oracle's `user/password@//host/service`, but not `kafka/host@REALM` or `owner/repository@v4`.
+/// `user:password`, but not a field of JSON and its value.
+fn has_password_after_colon(login: &str) -> bool {
+    login
+        .match_indices(':')
+        .any(|(at, _)| !login[..at].ends_with(['"', '\'']) && at + 1 < login.len())
+}
+
+/// Oracle's `user/password`, but not a longer path such as `capture/spot/btc@trade/1.csv`.
 fn has_password_after_slash(login: &str, host: &str) -> bool {
-    let has_port = host.split_once(':').is_some_and(|(name, port)| {
-        name != "sha256" && port.starts_with(|c: char| c.is_ascii_digit())
-    });
-    let is_database = has_port || host.contains(['/', '(']) || login.contains("oracle:");
-    let has_password =
-        login.split_once('/').is_some_and(|(user, rest)| !user.is_empty() && !rest.is_empty());
-    is_database && has_password && !login.contains("://")
+    let Some((user, password)) = login.split_once('/') else { return false };
+    let is_path = password.contains('/') && !host.starts_with("//") && !host.contains([':', '(']);
+    !user.is_empty() && !user.contains('@') && !password.is_empty() && !is_path
 }
 
 /// `https://token@host`
 fn has_token_as_user(word: &str) -> bool {
     word.match_indices("://").any(|(at, mark)| {
-        let scheme = word[..at].rsplit(|c: char| !c.is_ascii_alphanumeric()).next();
-        let is_among = |schemes: &[&str]| {
-            scheme.is_some_and(|scheme| schemes.iter().any(|it| scheme.eq_ignore_ascii_case(it)))
-        };
+        let scheme = last_part(&word[..at]);
         let authority = word[at + mark.len()..].split(['/', '?', '#', '"']).next();
         authority.and_then(|it| it.rsplit_once('@')).is_some_and(|(user, _)| {
-            is_among(TOKEN_SCHEMES)
-                || !is_among(CONTAINER_SCHEMES)
+            is_among(scheme, TOKEN_SCHEMES)
+                || !is_among(scheme, CONTAINER_SCHEMES)
                     && user.len() >= TOKEN_BYTES_MIN
                     && user.contains(|c: char| c.is_ascii_digit())
         })
@@ -144,30 +177,51 @@ fn has_token_as_user(word: &str) -> bool {
 /// Where the first secret value of a URL's query starts, such as the signature of a signed URL.
 fn secret_parameter(word: &str) -> Option<usize> {
     word.match_indices('=').find_map(|(at, _)| {
-        let (before, name) = split_name(&word[..at]);
-        let is_secret = || name.eq_ignore_ascii_case("key") || names_secret_value(name);
+        let (before, name) = split_parameter(&word[..at]);
+        let is_secret =
+            || name.eq_ignore_ascii_case("key") || assigns_secret(name, &word[at + 1..]);
         (is_in_query(before) && is_secret()).then_some(at + 1)
     })
 }
 
-/// Where the first secret starts that follows its name, outside a URL's query: `password=...` in a
-/// connection string, `"password": ...` in JSON, or `password: ...` in YAML or a header.
-fn named_value(text: &str) -> Option<usize> {
-    text.match_indices(['=', ':']).find_map(|(at, sign)| {
-        let (left, value) = (text[..at].trim_end(), &text[at + 1..]);
-        let unquoted = left.trim_end_matches(['"', '\'', '\\', ']']);
-        let (before, name) = split_name(unquoted);
-        let is_secret = if sign == "=" {
-            let is_parameter = is_in_query(before) && unquoted.len() == at;
-            !is_parameter && names_secret_value(name)
-        } else {
-            let is_assignment = unquoted.len() < left.len()
-                || ["authorization", "cookie"].iter().any(|it| name.eq_ignore_ascii_case(it))
-                || is_single_word(value);
-            is_assignment && names_secret(name)
-        };
-        is_secret.then_some(at + 1)
-    })
+/// The secrets that follow their names, outside a URL's query: `password=...` in a connection
+/// string, `"password": ...` in JSON, or `password: ...` in YAML or a header.
+fn named_values(text: &str) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    for (at, sign) in text.match_indices(['=', ':']) {
+        let secret = if sign == "=" { after_equals_sign(text, at) } else { after_colon(text, at) };
+        found.extend(secret);
+        if found.last().is_some_and(|it| it.end == text.len()) {
+            break;
+        }
+    }
+    found
+}
+
+fn after_equals_sign(text: &str, at: usize) -> Option<Range<usize>> {
+    let left = text[..at].trim_end();
+    let (before, name) = split_parameter(left);
+    let is_parameter = is_in_query(before) && left.len() == at;
+    (!is_parameter && assigns_secret(name, &text[at + 1..])).then_some(at + 1..text.len())
+}
+
+fn after_colon(text: &str, at: usize) -> Option<Range<usize>> {
+    let (left, value) = (text[..at].trim_end(), &text[at + 1..]);
+    let unquoted = left.trim_end_matches(['"', '\'', '\\', ']']);
+    let before = unquoted.trim_end_matches(|c: char| c.is_alphanumeric() || "._-".contains(c));
+    let name = &unquoted[before.len()..];
+    let is_field = unquoted.len() < left.len() || is_among(name, &["authorization", "cookie"]);
+    if !(is_field || is_single_word(value)) || !holds_secret(name, value) {
+        return None;
+    }
+    let word = value.trim_start();
+    let is_in_sentence = before.trim_end_matches(' ').ends_with(char::is_alphanumeric);
+    if is_field || !is_in_sentence || word.starts_with(['"', '\'', '|']) {
+        return Some(at + 1..text.len());
+    }
+    let start = text.len() - word.len();
+    let word = word.split([' ', '\n']).next().unwrap_or(word).trim_end_matches(',');
+    (!is_among(name, PLAIN_WORDS)).then_some(start..start + word.len())
 }
 
 /// Tells `password: hunter2` from "could not read the password: no such file", and from `host:port`.
@@ -182,9 +236,9 @@ fn private_key(text: &str) -> Option<usize> {
     text[begin..].contains("PRIVATE KEY").then_some(begin)
 }
 
-/// Splits off the name that `text` ends with.
-fn split_name(text: &str) -> (&str, &str) {
-    let before = text.trim_end_matches(|c: char| c.is_alphanumeric() || "._-".contains(c));
+/// Splits off the name before an `=`. It may hold brackets, slashes or escapes: `user%5Bpassword%5D`.
+fn split_parameter(text: &str) -> (&str, &str) {
+    let before = text.trim_end_matches(|c: char| !c.is_whitespace() && !"?&;,=".contains(c));
     text.split_at(before.len())
 }
 
@@ -192,7 +246,15 @@ fn is_in_query(before_name: &str) -> bool {
     before_name.ends_with(['?', '&'])
 }
 
-fn names_secret_value(name: &str) -> bool {
-    let last = name.rsplit(['-', '_', '.']).next().unwrap_or(name);
-    names_secret(name) || ["sig", "signature"].iter().any(|it| last.eq_ignore_ascii_case(it))
+fn assigns_secret(name: &str, rest: &str) -> bool {
+    let last = last_part(name.trim_end_matches(['"', '\'', '\\', ']']));
+    is_among(last, &["sig", "signature"]) || holds_secret(name, rest)
+}
+
+/// Whether the value that `rest` starts with is a secret under this name.
+fn holds_secret(name: &str, rest: &str) -> bool {
+    let is_padding = |c: char| c.is_whitespace() || "\"'\\".contains(c);
+    let mut values =
+        rest.trim_start_matches(is_padding).split(|c| is_padding(c) || "&;,}".contains(c));
+    names_secret(name) && !values.next().is_some_and(|value| is_setting(name, value))
 }

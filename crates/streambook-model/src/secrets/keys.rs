@@ -48,8 +48,8 @@ const SECRET_ENDINGS: &[&str] = &[
 ];
 /// Sought only as a key's whole last word, since `bypass` ends with `pass`.
 const SECRET_WORDS: &[&str] = &["pw", "pass", "auth", "sas", "bearer", "cookie", "jwt"];
-/// A key that ends with one of these words describes a credential, and does not hold one.
-const SETTING_WORDS: &[&str] = &[
+/// The last words of settings that hold a count or a duration.
+const NUMBER_WORDS: &[&str] = &[
     "ms",
     "millis",
     "seconds",
@@ -59,39 +59,76 @@ const SETTING_WORDS: &[&str] = &[
     "timeout",
     "lifetime",
     "interval",
-    "enable",
-    "enabled",
     "length",
     "size",
     "iterations",
-    "type",
-    "algorithm",
-    "mechanism",
-    "class",
-    "provider",
-    "source",
-    "file",
-    "path",
-    "location",
-    "endpoint",
-    "tokenizer",
 ];
+/// Any other name could be a password.
+const KNOWN_KINDS: &[&str] = &["none", "env", "file", "url", "user_info", "sasl_inherit", "bearer"];
 /// Where tokens are issued. Other URLs under a secret's name may be secrets themselves.
-const SETTING_ENDINGS: &[&str] = &["tokenurl", "tokenuri", "endpointurl"];
+const ISSUER_ENDINGS: &[&str] =
+    &["tokenurl", "tokenuri", "tokenendpoint", "tokenendpointurl", "tokenendpointuri"];
 
+/// Whether `key` is about a credential. It may still be a [setting](is_setting).
 pub(super) fn names_secret(key: &str) -> bool {
     static FRAGMENTS: LazyLock<AhoCorasick> =
         LazyLock::new(|| AhoCorasick::new(SECRET_FRAGMENTS).expect("a few short words fit"));
-    let squeezed: SmallVec<[u8; 64]> =
-        key.bytes().filter(u8::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase()).collect();
-    let ends_with = |endings: &[&str]| endings.iter().any(|it| squeezed.ends_with(it.as_bytes()));
-    let last_word = last_word(key);
-    let ends_with_word = |words: &[&str]| words.iter().any(|it| last_word.eq_ignore_ascii_case(it));
+    let squeezed = squeeze(key);
+    FRAGMENTS.is_match(&squeezed[..])
+        || SECRET_ENDINGS.iter().any(|it| squeezed.ends_with(it.as_bytes()))
+        || is_among(last_word(key), SECRET_WORDS)
+        || is_among(last_part(key), SECRET_WORDS)
+}
 
-    let looks_secret = FRAGMENTS.is_match(&squeezed[..])
-        || ends_with(SECRET_ENDINGS)
-        || ends_with_word(SECRET_WORDS);
-    looks_secret && !ends_with_word(SETTING_WORDS) && !ends_with(SETTING_ENDINGS)
+/// Whether this describes a credential without holding one, as `token.ttl=60` does. The key alone
+/// cannot tell, since `db.password.source` may be the password of a source.
+pub(super) fn is_setting(key: &str, value: &str) -> bool {
+    match last_word(key).to_ascii_lowercase().as_str() {
+        word if NUMBER_WORDS.contains(&word) => is_number(value),
+        "enable" | "enabled" | "auth" | "pass" => is_among(value, &["true", "false"]),
+        "file" | "path" | "location" => {
+            ["/", "./", "../", "~/"].iter().any(|it| is_path(value, it))
+        }
+        "class" | "provider" => value.split(',').all(is_class_name),
+        "source" | "type" => is_among(value, KNOWN_KINDS),
+        _ => {
+            let squeezed = squeeze(key);
+            ISSUER_ENDINGS.iter().any(|it| squeezed.ends_with(it.as_bytes()))
+                && ["http://", "https://"].iter().any(|it| is_path(value, it))
+        }
+    }
+}
+
+fn is_number(value: &str) -> bool {
+    let value = value.strip_prefix('-').unwrap_or(value);
+    let unit = value.trim_start_matches(|c: char| c.is_ascii_digit());
+    unit.len() < value.len() && ["", "ms", "s", "m", "min", "h", "d"].contains(&unit)
+}
+
+fn is_path(value: &str, start: &str) -> bool {
+    value.starts_with(start) && value.chars().all(|c| c.is_alphanumeric() || "/.:~_-".contains(c))
+}
+
+/// `org.lake.Provider`, with two packages at least.
+fn is_class_name(value: &str) -> bool {
+    let Some((packages, class)) = value.trim().rsplit_once('.') else { return false };
+    packages.contains('.')
+        && packages.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '.'))
+        && class.starts_with(|c: char| c.is_ascii_uppercase())
+        && class.chars().all(|c| c.is_ascii_alphanumeric() || c == '$')
+}
+
+pub(super) fn is_among(word: &str, words: &[&str]) -> bool {
+    words.iter().any(|it| word.eq_ignore_ascii_case(it))
+}
+
+fn squeeze(key: &str) -> SmallVec<[u8; 64]> {
+    key.bytes().filter(u8::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase()).collect()
+}
+
+/// What follows the last separator, in whatever case: `SaS` of `azure.SaS`.
+pub(super) fn last_part(key: &str) -> &str {
+    key.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or(key)
 }
 
 /// `pass` of `db.pass2`, `Pass` of `dbPass`, and `PASS` of `DB_PASS`.

@@ -12,8 +12,8 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use self::{
-    embedded::{count_marks, find_secrets},
-    keys::names_secret,
+    embedded::{count_marks, embeds_secret, find_secrets},
+    keys::{is_setting, names_secret},
 };
 use crate::resolve::{literals_in, properties_in};
 
@@ -30,7 +30,7 @@ const TEXT_FIELDS: &[&str] = &["message", "reason"];
 pub fn is_secret(key: &str, value: &str) -> bool {
     !value.is_empty()
         && !is_reference(value)
-        && (names_secret(key) || !find_secrets(value).is_empty())
+        && (names_secret(key) && !is_setting(key, value) || embeds_secret(value))
 }
 
 /// `value`, or [`REDACTED`] if it is a secret.

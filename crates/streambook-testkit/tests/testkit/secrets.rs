@@ -42,6 +42,23 @@ const EMBEDDING: &[&str] = &[
     "https://lake.example/box?Expires=1&Signature=hunter2",
     "https://lake.example/box?X-Goog-Signature=hunter2",
     "https://lake.example/box?key=hunter2",
+    "password[prod]=hunter2",
+    "passwords[0]=hunter2",
+    "https://lake.example/login?user%5Bpassword%5D=hunter2",
+    "secret/key=hunter2",
+    "token:prod=hunter2",
+    "db.password.source=hunter2",
+    "https://lake.example/box?token_type=hunter2",
+    "token.ttl=60;password=hunter2",
+    r#"{"api_key_provider":"hunter2"}"#,
+    "postgres://app:1234/hunter2@db",
+    "app:hunter2@db:3306",
+    "app:hunter2@[::1]:3306",
+    "app:hunter2@tcp(db)/prod?owner=ops@lake.example",
+    "ops@lake.example:hunter2@account/prod",
+    "user: app\npass: hunter2",
+    "{user: app, pass: hunter2, host: db}",
+    "the password: hunter2, and the user: app",
 ];
 
 fn shows_secret(text: &str) -> bool {
@@ -73,6 +90,7 @@ fn secrets_are_recognised_by_key_or_by_value() {
         "delegation.token.master.key",
         "http.header.Cookie",
         "secret.url",
+        "azure.SaS",
     ];
     for key in keys {
         assert_eq!(redact(key, SECRET), REDACTED, "{key}");
@@ -116,6 +134,20 @@ fn references_and_plain_settings_are_shown() {
         ("ca", "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----"),
         ("about", "Basic plan, for bearer bonds"),
         ("about", "could not read the password: no such file"),
+        ("about", "second pass: done, moved 40 streams"),
+        ("member", "user:alice@example.com"),
+        ("members", "user:alice@example.com,group:a/b"),
+        ("member", "serviceAccount:etl@proj.iam.gserviceaccount.com"),
+        ("principal", "User:kafka@EXAMPLE.COM"),
+        ("role", "arn:aws:sts::1:assumed-role/x/bob@corp.com"),
+        ("channel", "binance:btcusdt@trade"),
+        ("channels", "btcusdt@trade/ethusdt@trade/solusdt@trade"),
+        ("path", "capture/spot/btcusdt@trade/2026.csv"),
+        ("token.ttl", "15m"),
+        ("mail.smtp.auth", "true"),
+        ("fs.s3a.aws.credentials.provider", "org.lake.FromProfile,org.lake.Chain$Default"),
+        ("uri", "jdbc:lake://db?useAuth=true&token.ttl=60"),
+        ("options", r#"{"token_ttl": 60, "password_file": "/run/secrets/lake"}"#),
     ] {
         assert_eq!(redact(key, value), value, "{key}");
     }
@@ -127,6 +159,47 @@ fn a_settings_key_does_not_uncover_a_secret_in_its_value() {
     for value in EMBEDDING {
         assert_eq!(redact("credentials.file", value), REDACTED, "{value}");
     }
+}
+
+#[test]
+fn a_settings_key_shows_only_a_value_of_that_setting() {
+    let words = "ms seconds ttl timeout enabled length size iterations type algorithm mechanism \
+                 class provider source file path location endpoint tokenizer token.url";
+    let keys = words.split(' ').map(|word| format!("db.password.{word}"));
+    for key in keys.chain(["SOURCE_DB_PASSWORD_SOURCE", "api_key_provider"].map(String::from)) {
+        assert_eq!(redact(&key, SECRET), REDACTED, "{key}");
+        assert_eq!(redact("options", &format!("a=1;{key}={SECRET}")), REDACTED, "{key}");
+    }
+    for (key, value) in [
+        ("password.source", "1234"),
+        ("password.file", "1234"),
+        ("secret.endpoint", "https://hooks.example/hunter2"),
+        ("uri", "postgres://app:1234 hunter2@db"),
+    ] {
+        assert_eq!(redact(key, value), REDACTED, "{key}");
+    }
+}
+
+#[test]
+fn prose_keeps_all_that_is_no_secret() {
+    for text in [
+        "see https://jira.corp:8443/browse/OPS-1 for why, approved by bob@corp.com",
+        "see https://jira.corp:8443, approved by bob@corp.com",
+        "see https://jira.corp for why. Approved: bob@corp.com",
+        "see http://[::1]/status and ask bob@corp.com",
+        "second pass: done, moved 40 streams",
+        "fixed auth: works",
+    ] {
+        assert_eq!(redact_text(text), text);
+    }
+    assert_eq!(
+        redact_text("new password: hunter2, moved 40 streams, old token: hunter2"),
+        "new password: <redacted>, moved 40 streams, old token: <redacted>"
+    );
+    assert_eq!(
+        redact_text("https://jira.corp:8443/OPS-1 says postgres://app:hunter2@db"),
+        "https://jira.corp:8443/OPS-1 says postgres://<redacted>@db"
+    );
 }
 
 #[test]
@@ -157,8 +230,8 @@ fn an_error_does_not_repeat_a_secret_of_its_cause() {
 /// A search that is quadratic would take hours on these.
 #[test]
 fn long_repetitive_text_is_searched_to_its_end() {
-    for unit in ["@", "a=", "a:", "a: ", "\":", "://", "://a@/", "?a=", "a/", " ", "eyJ", "basic "]
-    {
+    let marks = ["@", "a=", "a:", "a: ", "\":", "://", "://a@/", "?a=", "a/", " ", "eyJ", "basic "];
+    for unit in marks.into_iter().chain(["a@b/", "://a:1/ ", "token.file=/", "a token: b, "]) {
         let text = unit.repeat(500_000 / unit.len()) + "@ pwd=" + SECRET;
         assert!(!redact_text(&text).contains(SECRET), "{unit}");
     }
@@ -311,13 +384,17 @@ fn no_hash_over_a_secret_can_be_computed_without_the_salt() {
 }
 
 fn named_after_url(prefix: &str, url: &str) -> LogBuilder {
-    let naming = TableNaming::new(format!("{prefix}${{stream.property.url}}"));
+    named_after(prefix, "url", url)
+}
+
+fn named_after(prefix: &str, key: &str, value: &str) -> LogBuilder {
+    let naming = TableNaming::new(format!("{prefix}${{stream.property.{key}}}"));
     let policy = Policy::for_catalog("lake").with_table_naming(naming);
     let mut log = LogBuilder::new();
     log.request(request([
         Command::RegisterTableCatalog(TableCatalog::new("lake", TableCatalogType::Iceberg)),
         Command::SetDefaultPolicy(Some(Box::new(policy))),
-        create(NewStream::new(id("btc")).with_properties([("url", url)])),
+        create(NewStream::new(id("btc")).with_properties([(key, value)])),
     ]))
     .unwrap();
     log
@@ -351,4 +428,10 @@ fn the_text_around_a_property_does_not_uncover_its_password() {
         secrets::redact_json(&mut shown);
         assert!(!shows_secret(&shown.to_string()), "{shown}");
     }
+}
+
+#[test]
+fn a_template_does_not_uncover_a_password_under_a_settings_key() {
+    let log = named_after("", "password.source", SECRET);
+    assert_hidden(&view(&log, |view| view.resolve(&id("btc"))));
 }
