@@ -76,6 +76,18 @@ pub struct Committed<T> {
     pub warnings: Vec<Warning>,
 }
 
+impl<T> Committed<T> {
+    /// The value alone would not tell its caller that a part of the write did nothing.
+    fn into_value(self) -> T {
+        for warning in &self.warnings {
+            if matches!(warning, Warning::StepChangedNothing { .. }) {
+                tracing::warn!(index = %self.index, "in an atomic write, {warning}");
+            }
+        }
+        self.value
+    }
+}
+
 impl<T> Mutation<T> {
     pub(crate) fn new(
         engine: Arc<Engine>,
@@ -158,10 +170,14 @@ impl<T> Mutation<T> {
 
     /// Sends it, and blocks until it is durable.
     ///
+    /// This and `.await` cannot return the number of an [atomic](crate::Catalog::atomically) write's
+    /// step that was refused or changed nothing, so they log it through `tracing`.
+    /// [`Pending::wait_detailed`] returns it.
+    ///
     /// # Errors
     /// A refusal, which wrote nothing, or a fault. After `outcome_unknown` it may yet be in the log.
     pub fn run(self) -> Result<T> {
-        self.send(true).wait().map(|committed| committed.value)
+        self.send(true).wait().map(Committed::into_value)
     }
 
     /// Sends it without blocking, even if the queue is full.
@@ -228,7 +244,7 @@ impl<T: Send + 'static> IntoFuture for Mutation<T> {
 
     fn into_future(self) -> Call<T> {
         let pending = self.submit();
-        Call::new(async { Ok(pending.await?.value) })
+        Call::new(async { pending.await.map(Committed::into_value) })
     }
 }
 
@@ -285,7 +301,13 @@ impl<T> Future for Pending<T> {
     type Output = Result<Committed<T>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.poll_detailed(context).map_err(StepError::into_error)
+        self.poll_detailed(context).map_err(|refusal| {
+            // Callers match on the error's variant, and most variants have no room for the step.
+            if refusal.step.is_some() {
+                tracing::warn!("an atomic write was refused at {refusal}");
+            }
+            refusal.into_error()
+        })
     }
 }
 

@@ -1,6 +1,10 @@
 //! Nothing about a step of an atomic entry is lost without a word.
 
+use std::{cell::RefCell, fmt::Debug, sync::Once};
+
+use futures_lite::future::block_on;
 use streambook::{ErrorCode::*, *};
+use tracing::{Level, Metadata, field::Field, span};
 
 use crate::support::*;
 
@@ -102,4 +106,63 @@ fn a_refusal_names_its_step_and_keeps_its_variant() -> Outcome {
     let of_the_whole = then(first.clone()).reason("x".repeat(20_000));
     assert_eq!(of_the_whole.submit().wait_detailed().unwrap_err().step, None);
     Ok(())
+}
+
+#[test]
+fn a_call_that_cannot_return_the_step_logs_it() -> Outcome {
+    let rig = Rig::built_in()?;
+    rig.create(1)?;
+    let replace = || rig.replace_stream_properties(&clicks(), [("tier", "gold")], 7);
+    replace().run()?;
+    let (idle, taken) = (replace().into_step()?, rig.create_stream(clicks()).into_step()?);
+    let sends: [fn(Mutation<Vec<Reply>>) -> _; 2] =
+        [Mutation::run, |it| block_on(it.into_future())];
+    for (send, name) in sends.into_iter().zip(["run", "await"]) {
+        let first = rig.create_namespace(name).into_step()?;
+        let then = |step: &Step| warned(|| send(rig.atomically([first.clone(), step.clone()])));
+
+        let (refusal, logged) = then(&taken);
+        assert!(matches!(refusal, Err(Error::AlreadyExists { .. })), "{refusal:?}");
+        assert!(logged.contains("step 1 (counting from 0): stream"), "{name}: {logged}");
+
+        let (replies, logged) = then(&idle);
+        assert_eq!(replies?.len(), 2);
+        assert!(logged.contains("step 1 (counting from 0) changed nothing"), "{name}: {logged}");
+    }
+    assert_eq!(warned(|| rig.create_stream(clicks()).run()).1, "");
+    Ok(())
+}
+
+/// The result of `work`, and the warnings that it logged on this thread.
+fn warned<T>(work: impl FnOnce() -> T) -> (T, String) {
+    // A subscriber for one thread would miss a callsite that another thread reached first.
+    static SUBSCRIBED: Once = Once::new();
+    SUBSCRIBED.call_once(|| tracing::subscriber::set_global_default(Warnings).unwrap());
+    WARNED.take();
+    (work(), WARNED.take())
+}
+
+thread_local!(static WARNED: RefCell<String> = RefCell::default());
+
+struct Warnings;
+
+impl tracing::Subscriber for Warnings {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() == Level::WARN
+    }
+
+    fn event(&self, event: &tracing::Event<'_>) {
+        event.record(&mut |_: &Field, value: &dyn Debug| {
+            WARNED.with_borrow_mut(|text| *text += &format!("{value:?}\n"));
+        });
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
 }
