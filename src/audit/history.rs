@@ -20,20 +20,59 @@ impl Audit {
     /// # Errors
     /// The log cannot be opened, `no_such_tenant`, or `no_such_stream` if none ever had the name.
     pub fn history(&self, tenant: &TenantName, name: &StreamIdentifier) -> Result<Entries> {
-        self.history_after(tenant, name, LogIndex::ZERO)
+        self.history_index()?.history_after(tenant, name, LogIndex::ZERO)
     }
 
-    /// The part of a [`history`](Self::history) that follows an index. It reads nothing earlier.
+    /// Opens the log for any number of histories. Without current projections, it costs a replay.
     ///
     /// # Errors
-    /// As `history`.
+    /// The log cannot be opened.
+    #[doc(hidden)]
+    pub fn history_index(&self) -> Result<HistoryIndex> {
+        if let Origin::Running(store) = &self.origin {
+            return store.freshen().map(|()| HistoryIndex { store: store.clone(), damage: None });
+        }
+        let source = self.open()?;
+        if let Some(files) = source.files()
+            && let Ok(recovered) = recover(&files.directory, &files.log, self.options.plan())
+        {
+            let (options, damage) =
+                (self.options.clone().with_mode(OpenMode::ReadOnly), recovered.stopped.clone());
+            let store = assemble(Arc::clone(files), recovered, options, None)?;
+            return Ok(HistoryIndex { store, damage });
+        }
+        let (last, damage) = source.sound_prefix(source.head.index)?;
+        Ok(HistoryIndex { store: self.store_of(&source, Moment::Index(last.index))?, damage })
+    }
+}
+
+/// A store whose projections cover as much of the log as can be, and the damage that ends that.
+#[derive(Clone, Debug)]
+pub struct HistoryIndex {
+    store: Store,
+    damage: Option<Error>,
+}
+
+impl HistoryIndex {
+    /// The last entry that it covers.
+    ///
+    /// # Errors
+    /// The store is closed.
+    pub fn head(&self) -> Result<LogIndex> {
+        Ok(self.store.engine().published()?.head().index)
+    }
+
+    /// The part of a [`history`](Audit::history) that follows an index. It reads nothing earlier.
+    ///
+    /// # Errors
+    /// `no_such_tenant`, or `no_such_stream` if none ever had the name.
     pub fn history_after(
         &self,
         tenant: &TenantName,
         name: &StreamIdentifier,
         after: LogIndex,
     ) -> Result<Entries> {
-        let (store, damage) = self.indexed()?;
+        let Self { store, damage } = self.clone();
         let published = store.engine().published()?;
         let streams = published.view(tenant, |view| {
             view.require_tenant()?;
@@ -60,23 +99,6 @@ impl Audit {
             })
         });
         Ok(Entries::new(entries.chain(damage.map(Err))))
-    }
-
-    /// A store whose projections cover as much of the log as can be, and the damage that ends that.
-    fn indexed(&self) -> Result<(Store, Option<Error>)> {
-        if let Origin::Running(store) = &self.origin {
-            return store.freshen().map(|()| (store.clone(), None));
-        }
-        let source = self.open()?;
-        if let Some(files) = source.files()
-            && let Ok(recovered) = recover(&files.directory, &files.log, self.options.plan())
-        {
-            let (options, stopped) =
-                (self.options.clone().with_mode(OpenMode::ReadOnly), recovered.stopped.clone());
-            return Ok((assemble(Arc::clone(files), recovered, options, None)?, stopped));
-        }
-        let (last, damage) = source.sound_prefix(source.head.index)?;
-        Ok((self.store_of(&source, Moment::Index(last.index))?, damage))
     }
 }
 

@@ -40,6 +40,8 @@ pub use streambook_log::scratch;
 use streambook_log::{Access, Directory, Manifest};
 use streambook_model::{Error, LogIndex, Position, Result, UnixMs};
 
+#[doc(hidden)]
+pub use self::history::HistoryIndex;
 use self::source::Source;
 pub use self::{
     copy::{Copied, Loss, Payloads},

@@ -6,6 +6,8 @@ mod clock;
 mod copies;
 mod files;
 mod forks;
+#[cfg(target_os = "linux")]
+mod history;
 mod past;
 mod payloads;
 mod repairs;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use streambook::{
     Actor, Catalog, Committed, IdempotencyKey, Listing, LogIndex, MetadataVersion, Mutation, Store,
     TenantName, UnixMs,
-    audit::{Audit, Moment},
+    audit::{Audit, HistoryIndex, Moment},
     limits,
 };
 use utoipa::ToSchema;
@@ -108,6 +108,8 @@ pub(crate) struct Source {
     replays: Pool,
     /// The last look at the past, since the next page will want it again.
     past: Mutex<Option<Past>>,
+    /// Kept for the next page of a log that nobody has open, since it may have cost a replay.
+    history_index: Mutex<Option<HistoryIndex>>,
 }
 
 #[derive(Debug)]
@@ -128,6 +130,7 @@ impl Source {
             replays: Pool::new("replays", limits.replays_max),
             limits,
             past: Mutex::new(None),
+            history_index: Mutex::new(None),
         })
     }
 
@@ -219,6 +222,16 @@ impl Session {
     /// The log up to the moment that was asked for.
     pub(crate) fn log(&self) -> Result<Audit> {
         Ok(if self.moment()?.is_some() { self.store()?.audit() } else { self.whole_log() })
+    }
+
+    /// The histories up to the moment that was asked for.
+    pub(crate) fn history_index(&self) -> Result<HistoryIndex> {
+        let (Origin::Log(audit), None) = (&self.source.origin, self.moment()?) else {
+            return Ok(self.log()?.history_index()?);
+        };
+        let mut kept = self.source.history_index.lock();
+        let index = kept.take().map_or_else(|| audit.history_index(), Ok)?;
+        Ok(kept.insert(index).clone())
     }
 
     /// A turn to go through the whole log.

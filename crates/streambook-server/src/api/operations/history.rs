@@ -62,9 +62,9 @@ impl Operation for ListHistory {
     type Output = Page<Happening>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        let (log, limit) = (session.log()?, session.limit()?);
+        let (log, limit) = (session.history_index()?, session.limit()?);
         let start = session.common.page_token.as_deref().map_or(Ok(Place::START), str::parse)?;
-        let mut page = Page { items: Vec::new(), next_page_token: None, index: log.head()?.index };
+        let mut page = Page { items: Vec::new(), next_page_token: None, index: log.head()? };
         let entries = log.history_after(&session.tenant, &self.id, start.index.previous())?;
         let happenings = entries.flat_map(|logged| match logged {
             Ok(logged) => Happening::all_of(logged.entry).zip(1..).map(Ok).collect(),
