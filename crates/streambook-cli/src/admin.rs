@@ -53,6 +53,12 @@ impl Status {
         for fork in &status.forks {
             out.say(format!("History forked at index {} ({})", fork.index, fork.cause))?;
         }
+        if let Some(fork) = status.pending_fork {
+            let (index, cause) = (fork.index, fork.cause);
+            out.say(format!(
+                "This is a copy, whose first write logs a fork of history at index {index} ({cause})"
+            ))?;
+        }
         if status.clock_skew_ms > 0 {
             let skew = human::duration(status.clock_skew_ms);
             out.say(format!("Clock skew: the last commit time is {skew} ahead of the clock"))?;

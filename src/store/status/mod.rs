@@ -45,6 +45,9 @@ pub struct Status {
     /// The forks of history that the log records, oldest first.
     #[serde(default)]
     pub forks: Vec<LoggedFork>,
+    /// The fork that the first writer will log, if this is a copy that has had none yet.
+    #[serde(default)]
+    pub pending_fork: Option<LoggedFork>,
     /// The bytes of each part of the store.
     #[serde(default)]
     pub disk: DiskUsage,
@@ -105,6 +108,9 @@ impl Store {
         let head = if is_stopped { published.log().head() } else { published.head() };
 
         let forks = published.view(&TenantName::default(), |view| view.forks())?;
+        // A look at the past may stop just before a fork that is logged by now.
+        let pending_fork =
+            if engine.options.is_past { None } else { self.audit().pending_fork()? };
         let survey = Survey { store: self, published: &published, head: head.index, with_digests };
         let built_in = (published.tables.iter()).map(|(it, table)| {
             survey.projection(table, &published.rows(it), published.mark_of(it)?)
@@ -123,6 +129,7 @@ impl Store {
             data_damage,
             log_damage,
             forks: forks.into_iter().map(|(index, cause)| LoggedFork { index, cause }).collect(),
+            pending_fork,
             disk: DiskUsage::of(&published.files.directory),
             projections: projections.collect::<Result<_>>()?,
             consumers,

@@ -39,6 +39,17 @@ fn verify_warns_of_a_commit_time_that_is_ahead_of_the_clock() {
 }
 
 #[test]
+fn status_shows_the_clock_skew() {
+    let (jumped, right) = (jumped(), populated());
+    assert_has(&jumped.ok("status").stdout, "Clock skew: the last commit time is 365d");
+    let skew_ms = jumped.one("status")["clock_skew_ms"].as_u64().unwrap();
+    assert_eq!(skew_ms / (24 * 3_600_000), 365);
+
+    assert!(!right.ok("status").stdout.contains("skew"));
+    assert_eq!(right.one("status")["clock_skew_ms"], 0);
+}
+
+#[test]
 fn a_read_at_a_time_is_right_or_refused() {
     let sandbox = jumped();
     let list = |time: u64| format!("namespace list --at-time {time}");

@@ -46,6 +46,30 @@ fn verify_mentions_a_fork_before_and_after_it_is_logged() {
 }
 
 #[test]
+fn status_mentions_a_fork_before_and_after_it_is_logged() {
+    let sandbox = populated();
+    sandbox.ok("backup saved");
+    sandbox.ok("restore saved --dir new");
+    let (index, forks) = (ENTRIES + 1, |line| {
+        let status = sandbox.one(line);
+        json!([status["pending_fork"], status["forks"]])
+    });
+    let fork = json!({"index": index, "cause": "restore"});
+    let said = format!("first write logs a fork of history at index {index} (restore)");
+    assert_has(&sandbox.ok("status --dir new").stdout, &said);
+    assert_eq!(forks("status --dir new"), json!([fork, []]));
+    assert_eq!(forks("status"), json!([null, []]));
+
+    sandbox.ok("namespace create a --dir new");
+    let told = sandbox.ok("status --dir new").stdout;
+    assert_has(&told, &format!("History forked at index {index} (restore)"));
+    assert!(!told.contains(&said), "{told}");
+    assert_eq!(forks("status --dir new"), json!([null, [fork]]));
+    let before_fork = format!("status --dir new --at-index {ENTRIES}");
+    assert_eq!(forks(&before_fork), json!([null, []]));
+}
+
+#[test]
 fn each_command_that_makes_a_store_says_that_it_has_no_tokens() {
     let sandbox = populated();
     sandbox.ok("backup saved");
