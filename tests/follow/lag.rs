@@ -1,8 +1,12 @@
 //! Finding out how far many consumers are behind.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use streambook::*;
@@ -43,11 +47,18 @@ fn the_lag_of_many_consumers_is_found_without_a_watch_for_each() {
     let namespace = |random: &mut fastrand::Rng| format!("n{}", random.u8(..12));
     for n in 0..200 {
         let id = StreamIdentifier::new(namespace(&mut random), format!("s{n}"));
-        catalog.create_stream(id).run().unwrap();
+        catalog.create_stream(&id).run().unwrap();
+        if n % 10 == 0 {
+            catalog.drop_stream(&id, false).run().unwrap();
+        } else if n % 10 == 1 {
+            catalog.create_namespace(format!("{}é{n}", id.namespace).as_str()).run().unwrap();
+        }
     }
     let mut first_owed = Vec::new();
-    for n in 100..200 {
-        let scopes = [Scope::Tenant, Scope::Namespace(namespace(&mut random))];
+    for n in 100..400 {
+        let rest = random.choice(["", "/", "/s", "/s1", "/s12", "/t", "é", "è"]).unwrap();
+        let prefix = Scope::Prefix(namespace(&mut random) + rest);
+        let scopes = [Scope::Tenant, Scope::Namespace(namespace(&mut random)), prefix];
         let family = [Family::All, Family::Streams, Family::Tombstones][random.usize(..3)];
         let subject = Subject::new(family, random.choice(scopes).unwrap());
         let (id, owner) = (n.to_string().parse().unwrap(), "owner".parse().unwrap());
@@ -66,4 +77,47 @@ fn the_lag_of_many_consumers_is_found_without_a_watch_for_each() {
     let expected = first_owed.iter().map(|first| first.map_or(0, |it| head.since(it) + 1));
     assert_eq!(lags, Vec::from_iter(expected));
     assert_eq!(envelopes.load(Relaxed), before);
+}
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+/// Counts the allocations of each thread, as a measure of its work.
+struct Counted;
+
+#[global_allocator]
+static HEAP: Counted = Counted;
+
+#[allow(unsafe_code, reason = "an allocator has no safe interface")]
+// SAFETY: Each call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counted {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: The caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: The caller keeps the same contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// Comparing a stream with a prefix spells out its name, and so allocates.
+#[test]
+fn an_entry_is_not_compared_with_each_scope() {
+    const EACH: u64 = 500;
+    let (_store, catalog) = temporary(options());
+    fill(&catalog, "busy", 0..EACH);
+    let leases = Vec::from_iter((0..EACH).map(|n| {
+        let subject = Subject::new(Family::Streams, Scope::Prefix(format!("quiet{n}/")));
+        let (id, owner) = (n.to_string().parse().unwrap(), "owner".parse().unwrap());
+        catalog.acquire_lease(&id, subject, owner, MINUTE).submit()
+    }));
+    for lease in leases {
+        lease.wait().unwrap();
+    }
+    let before = ALLOCATIONS.get();
+    catalog.consumer_status().unwrap();
+    let allocations = ALLOCATIONS.get() - before;
+    assert!(allocations < EACH * EACH / 4, "{allocations} allocations");
 }

@@ -3,13 +3,14 @@
 use std::{
     collections::{BTreeMap, HashMap, VecDeque, btree_map::Entry},
     mem,
+    ops::Bound::{Included, Unbounded},
 };
 
 use serde::{Deserialize, Serialize};
 use streambook_log::Record;
 use streambook_model::{
-    Consumer, Cursor, Diagnostic, Error, Family, Follower, LogIndex, Position, Result, Scope,
-    Severity, Subject, TenantName, UnixMs,
+    Consumer, Cursor, Diagnostic, Error, Event, Family, Follower, LogIndex, Position, Result,
+    Scope, Severity, Subject, TenantName, UnixMs,
 };
 
 use super::Lag;
@@ -179,22 +180,34 @@ fn search_end(start: Position) -> LogIndex {
 
 /// The consumers for which no entry has been found yet, by what they follow.
 #[derive(Default)]
-struct Waiting(BTreeMap<Family, HashMap<Subject, Vec<usize>>>);
+struct Waiting(BTreeMap<Family, Scopes>);
 
 impl Waiting {
     fn add(&mut self, subject: Subject, consumer: usize) {
-        self.0.entry(subject.family).or_default().entry(subject).or_default().push(consumer);
+        let scopes = self.0.entry(subject.family).or_default();
+        let consumers = match subject.scope {
+            Scope::Namespace(name) => scopes.namespaces.entry(name).or_default(),
+            Scope::Prefix(prefix) => scopes.prefixes.entry(prefix).or_default(),
+            _ => &mut scopes.tenant,
+        };
+        consumers.push(consumer);
     }
 
     fn retain(&mut self, keep: impl Fn(usize) -> bool) {
-        for subjects in self.0.values_mut() {
-            subjects.retain(|_, consumers| consumers.iter().any(|&it| keep(it)));
+        let has_any = |_: &String, consumers: &mut Vec<usize>| consumers.iter().any(|&it| keep(it));
+        for scopes in self.0.values_mut() {
+            scopes.tenant.retain(|&it| keep(it));
+            scopes.namespaces.retain(has_any);
+            scopes.prefixes.retain(has_any);
         }
-        self.0.retain(|_, subjects| !subjects.is_empty());
+        self.0.retain(|_, scopes| !scopes.is_empty());
     }
 
     fn take_all(&mut self) -> Vec<usize> {
-        mem::take(&mut self.0).into_values().flat_map(HashMap::into_values).flatten().collect()
+        let all = mem::take(&mut self.0).into_values().flat_map(|it| {
+            it.namespaces.into_values().chain(it.prefixes.into_values()).flatten().chain(it.tenant)
+        });
+        all.collect()
     }
 
     /// Removes the consumers that follow an event of `record`.
@@ -202,18 +215,53 @@ impl Waiting {
         let (header, mut found) = (record.header()?, Vec::new());
         let may_match = |family| header.tenant == *tenant && header.families.may_hold(family);
         // The header is enough for an unscoped subject, which saves decoding a large entry.
-        let surely_matches =
-            |it: &Subject| it.scope == Scope::Tenant && header.families.contains(it.family);
         let needs_events = (self.0.iter().filter(|(family, _)| may_match(**family)))
-            .any(|(_, subjects)| !subjects.keys().all(surely_matches));
+            .any(|(&family, scopes)| scopes.has_narrow() || !header.families.contains(family));
         let events = if needs_events { record.entry()?.events } else { Vec::new() };
-        for (_, subjects) in self.0.iter_mut().filter(|(family, _)| may_match(**family)) {
-            let matching = subjects.extract_if(|subject, _| {
-                surely_matches(subject) || events.iter().any(|event| subject.matches(event))
-            });
-            found.extend(matching.flat_map(|(_, consumers)| consumers));
+        for (&family, scopes) in self.0.iter_mut().filter(|(family, _)| may_match(**family)) {
+            if header.families.contains(family) {
+                found.append(&mut scopes.tenant);
+            }
+            for event in events.iter().filter(|it| it.families().contains(family)) {
+                scopes.take_matching(event, &mut found);
+            }
         }
-        self.0.retain(|_, subjects| !subjects.is_empty());
+        self.0.retain(|_, scopes| !scopes.is_empty());
         Ok(found)
+    }
+}
+
+/// The waiting consumers of one family. An event looks its own up, since there may be thousands.
+#[derive(Default)]
+struct Scopes {
+    tenant: Vec<usize>,
+    namespaces: HashMap<String, Vec<usize>>,
+    prefixes: BTreeMap<String, Vec<usize>>,
+}
+
+impl Scopes {
+    fn has_narrow(&self) -> bool {
+        !self.namespaces.is_empty() || !self.prefixes.is_empty()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.tenant.is_empty() && !self.has_narrow()
+    }
+
+    fn take_matching(&mut self, event: &Event, found: &mut Vec<usize>) {
+        found.append(&mut self.tenant);
+        let (Some(namespace), stream) = Scope::names_in(event) else { return };
+        found.extend(self.namespaces.remove(namespace).unwrap_or_default());
+
+        let name = stream.map_or_else(|| namespace.to_owned(), ToString::to_string);
+        let mut rest = name.as_str();
+        while let Some((nearest, _)) =
+            self.prefixes.range::<str, _>((Unbounded, Included(rest))).next_back()
+        {
+            // Any earlier prefix of the name is also a prefix of what these two share.
+            let shared = rest.bytes().zip(nearest.bytes()).take_while(|(a, b)| a == b).count();
+            rest = &rest[..rest.floor_char_boundary(shared)];
+            found.extend(self.prefixes.remove(rest).unwrap_or_default());
+        }
     }
 }

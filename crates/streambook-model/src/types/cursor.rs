@@ -6,8 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 use super::words;
 use crate::{
-    CursorFault, Error, Event, LogIndex, Object, Position, Result, StoreId, TenantName, codec,
-    ids::serde_as_text, limits::check_name,
+    CursorFault, Error, Event, LogIndex, Object, Position, Result, StoreId, StreamIdentifier,
+    TenantName, codec, ids::serde_as_text, limits::check_name,
 };
 
 words! {
@@ -94,6 +94,24 @@ pub enum Scope {
     Prefix(String),
 }
 
+impl Scope {
+    /// The namespace and the stream of an event, as far as it has them.
+    #[doc(hidden)]
+    #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of record may lie in a namespace")]
+    pub fn names_in(event: &Event) -> (Option<&str>, Option<&StreamIdentifier>) {
+        match event.object() {
+            Object::Namespace(name) => (Some(name), None),
+            Object::Stream(id) | Object::Tombstone(id) => (Some(id.namespace.as_str()), Some(id)),
+            Object::Tenant
+            | Object::DefaultPolicy
+            | Object::TableCatalog(_)
+            | Object::Feed(_)
+            | Object::Consumer(_)
+            | Object::Projection(_) => (None, None),
+        }
+    }
+}
+
 /// What a watch or a consumer follows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
@@ -112,18 +130,8 @@ impl Subject {
     }
 
     /// Whether a watch of this subject delivers `event`.
-    #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of record may lie in a namespace")]
     pub fn matches(&self, event: &Event) -> bool {
-        let (namespace, stream) = match event.object() {
-            Object::Namespace(name) => (Some(name), None),
-            Object::Stream(id) | Object::Tombstone(id) => (Some(id.namespace.as_str()), Some(id)),
-            Object::Tenant
-            | Object::DefaultPolicy
-            | Object::TableCatalog(_)
-            | Object::Feed(_)
-            | Object::Consumer(_)
-            | Object::Projection(_) => (None, None),
-        };
+        let (namespace, stream) = Scope::names_in(event);
         event.families().contains(self.family)
             && match (&self.scope, stream) {
                 (Scope::Tenant, _) => true,
