@@ -30,6 +30,8 @@ fn time_of(index: u64) -> u64 {
 #[test]
 fn verify_warns_of_a_commit_time_that_is_ahead_of_the_clock() {
     let sandbox = jumped();
+    // Another release, which `STREAMBOOK` may name, can only check rows that it derived itself.
+    sandbox.ok("rebuild");
     let report = sandbox.one("verify");
     assert_eq!(
         json!([report["verdict"], report["warnings"][0]["code"]]),
