@@ -4,7 +4,6 @@ use std::{
     fs,
     os::unix::fs::PermissionsExt,
     path::Path,
-    process::Command,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -17,20 +16,13 @@ use streambook::{
 use tempfile::TempDir;
 
 use crate::{
-    harm::{contents, kinds, lay_out},
+    harm::{contents, lay_out},
     support::*,
 };
 
 fn cut(path: &Path, bytes: usize) -> Outcome {
     let content = fs::read(path)?;
     Ok(fs::write(path, &content[..content.len() - bytes])?)
-}
-
-/// Creates streams in a run of their own.
-fn create_streams(root: &Path, prefix: &str, count: u32) -> Result<()> {
-    let catalog = open(root)?.catalog();
-    let creates = (0..count).map(|n| catalog.create_stream(id(&format!("{prefix}{n}"))).submit());
-    creates.collect::<Vec<_>>().into_iter().try_for_each(|it| it.wait().map(drop))
 }
 
 /// A closed store whose stream `clicks` got 100 appends in each of three runs.
@@ -331,56 +323,6 @@ fn writes_stop_once_the_directory_is_deleted() -> Outcome {
     assert!(store.status()?.writes_stopped.is_some());
     drop(store);
     assert!(!root.exists());
-    Ok(())
-}
-
-#[test]
-fn derived_rows_outlive_a_rebuild_that_the_log_fails() -> Outcome {
-    let dir = TempDir::new()?;
-    for run in ["a", "b", "c"] {
-        create_streams(dir.path(), run, 1)?;
-    }
-    open(dir.path())?.close()?;
-    let tables = &kinds(&contents(dir.path()))["log/.sst"];
-    let oldest = dir.path().join(&tables[0]);
-    let mut bytes = fs::read(&oldest)?;
-    bytes[10] ^= 1;
-    fs::write(&oldest, bytes)?;
-    fs::write(dir.path().join("derived/CURRENT"), "nonsense")?;
-
-    let tables = || kinds(&contents(dir.path())).remove("derived/.sst");
-    let before = tables();
-    damage_of(open(dir.path()));
-    assert!(before.is_some());
-    assert_eq!(tables(), before);
-    Ok(())
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn derived_rows_outlive_a_log_that_cannot_be_read() -> Outcome {
-    if let Some(root) = child_dir() {
-        assert_eq!(open(&root).unwrap_err().code(), ErrorCode::Io);
-        return Ok(());
-    }
-    let dir = TempDir::new()?;
-    let (root, derived) = (dir.path().join("store"), dir.path().join("store/derived"));
-    open(&root)?.catalog().create_stream(id("first")).run()?;
-    let lagging = contents(&derived);
-    create_streams(&root, "many", 1000)?;
-    // This puts those entries in a table, of which an open reads only the end.
-    create_streams(&root, "last", 1)?;
-    let table = newest(&root, "log/.sst");
-    fs::remove_dir_all(&derived)?;
-    lay_out(&lagging, &derived);
-
-    let (source, library) = ("tests/damage/unreadable.c", dir.path().join("unreadable.so"));
-    let mut compile = Command::new("cc");
-    compile.args(["-shared", "-fPIC", source, "-o"]).arg(&library);
-    assert!(compile.status()?.success());
-    let run = child(&root).env("LD_PRELOAD", library).env("UNREADABLE", table).output()?;
-    assert!(run.status.success(), "{run:?}");
-    assert_eq!(open(&root)?.repairs(), []);
     Ok(())
 }
 

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 #![allow(clippy::print_stdout, reason = "the matrix reports what it did")]
 
+mod derived;
 mod harm;
 mod losses;
 mod matrix;

@@ -28,6 +28,13 @@ pub fn id(name: &str) -> StreamIdentifier {
     StreamIdentifier::new("web", name)
 }
 
+/// Creates streams in a run of their own.
+pub fn create_streams(root: &Path, prefix: &str, count: u32) -> Result<()> {
+    let catalog = open(root)?.catalog();
+    let creates = (0..count).map(|n| catalog.create_stream(id(&format!("{prefix}{n}"))).submit());
+    creates.collect::<Vec<_>>().into_iter().try_for_each(|it| it.wait().map(drop))
+}
+
 /// Appends one record to a stream's first partition, and gives its offset.
 pub fn append(store: &Store, name: &str, payload: impl Into<Vec<u8>>) -> Result<u64> {
     let log = store.catalog().open_partition(&id(name), 0).wait()?;
