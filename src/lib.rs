@@ -36,8 +36,6 @@ pub use streambook_model::{
     limits, secrets,
 };
 
-#[doc(hidden)]
-pub use self::meter::Meter;
 #[doc(inline)]
 pub use self::replication::Reads;
 pub use self::{
@@ -55,6 +53,8 @@ pub use self::{
     upkeep::Refreshed,
     watch::{Delivery, Envelope, Required, Start, Watch, WatchStream},
 };
+#[doc(hidden)]
+pub use self::{consumer::LazyBatch, meter::Meter};
 
 /// Partition logs: the handles that a [`Catalog`] opens, and the storage beneath them.
 pub mod data {

@@ -20,6 +20,9 @@ const EXPANSION: usize = 4;
 const EVENT_BYTES: usize = 640;
 /// One metered read ends once it holds this much, so that a stalled reader costs little.
 const METERED_READ_BYTES: usize = 32 * 1024;
+/// A consumer's batch ends once it holds this much. A metered one is a small part of any share.
+const BATCH_BYTES: usize = 16 * 1024 * 1024;
+const METERED_BATCH_BYTES: usize = 1024 * 1024;
 
 /// One reader's share of a memory budget.
 pub trait Meter: fmt::Debug + Send + Sync {
@@ -52,9 +55,15 @@ impl Decoder {
         Self { meter, held_bytes: 0, last_bytes: 0, wanted_bytes: None, granted_bytes: 0 }
     }
 
-    /// The estimated memory of the entries that were decoded since the last release.
-    pub(crate) fn held_bytes(&self) -> usize {
-        self.held_bytes
+    /// Whether a consumer's batch should end here.
+    pub(crate) fn is_batch_full(&self) -> bool {
+        self.held_bytes >= if self.meter.is_some() { METERED_BATCH_BYTES } else { BATCH_BYTES }
+    }
+
+    /// Whether to decode `record` before it is asked for. A metered consumer drops what it has read
+    /// ahead after each batch, and would decode a large entry many times.
+    pub(crate) fn may_read_ahead(&self, record: &Record) -> bool {
+        self.meter.is_none() || record.body().len() < METERED_READ_BYTES
     }
 
     /// Whether a read should end here.

@@ -10,8 +10,8 @@ mod streams;
 use std::sync::Arc;
 
 use streambook_model::{
-    Actor, Command, Error, Page, PageRequest, Reply, Request, Result, Step, StepError, TenantName,
-    View,
+    Actor, Command, Error, MetadataVersion, Page, PageRequest, Reply, Request, Result, Step,
+    StepError, TenantName, View,
 };
 
 use crate::{
@@ -52,11 +52,12 @@ pub struct Catalog {
     store: Store,
     tenant: TenantName,
     actor: Actor,
+    pinned_version: Option<MetadataVersion>,
 }
 
 impl Catalog {
     pub(crate) fn new(store: Store, tenant: TenantName) -> Self {
-        Self { actor: store.engine().options.actor.clone(), store, tenant }
+        Self { actor: store.engine().options.actor.clone(), store, tenant, pinned_version: None }
     }
 
     /// The tenant's name.
@@ -73,6 +74,15 @@ impl Catalog {
     #[must_use]
     pub fn acting_as(&self, actor: Actor) -> Self {
         Self { actor, ..self.clone() }
+    }
+
+    /// The same catalog, whose changes to a stream expect this version. Unlike
+    /// [`Mutation::expected_version`], it may differ in a retry with the same idempotency key. It is
+    /// for a server, which checks a request's conditions on the version that it finds.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn pinned_to(self, version: Option<MetadataVersion>) -> Self {
+        Self { pinned_version: version, ..self }
     }
 
     /// The same catalog, whose reads on a member of a cluster are as fresh as `reads` says.
@@ -121,7 +131,10 @@ impl Catalog {
     }
 
     pub(crate) fn mutate<T>(&self, command: Command, extract: Extract<T>) -> Mutation<T> {
-        self.request(vec![command.into()], extract)
+        let mut step = Step::from(command);
+        (step.expected_version, step.is_pinned) =
+            (self.pinned_version, self.pinned_version.is_some());
+        self.request(vec![step], extract)
     }
 
     fn request<T>(&self, steps: Vec<Step>, extract: Extract<T>) -> Mutation<T> {

@@ -3,6 +3,7 @@
 mod session;
 
 use std::{
+    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -18,7 +19,7 @@ use streambook_model::{
 };
 
 use self::session::Session;
-use crate::{Catalog, Envelope, engine::wait_until};
+use crate::{Catalog, Envelope, WatchStream, engine::wait_until, watch::Undelivered};
 
 /// Runs one consumer: takes its lease, resumes at its checkpoint, hands batches to a handler, and
 /// checkpoints only what the handler has made durable.
@@ -87,6 +88,18 @@ pub struct Batch<'a> {
     session: &'a Session<'a>,
 }
 
+/// A batch that makes its envelopes one at a time. Dropping it frees its entries.
+#[derive(Debug)]
+pub struct LazyBatch<'a> {
+    /// As [`Batch::fence`].
+    pub fence: FenceToken,
+    /// As [`Batch::generation`].
+    pub generation: Generation,
+    entries: VecDeque<Undelivered>,
+    stream: &'a mut WatchStream,
+    session: &'a Session<'a>,
+}
+
 impl Catalog {
     /// A runner for the consumer `id`, which follows `subject` from the beginning.
     pub fn consumer(&self, id: &ConsumerId, subject: impl Into<Subject>) -> ConsumerRunner {
@@ -118,6 +131,21 @@ impl ConsumerRunner {
     /// a diagnostic says why. `stale_fence` if another owner took over. Also `lease_held`,
     /// `consumer_held`, `invalid_cursor` and `closed`.
     pub fn run(&self, mut handler: impl FnMut(&Batch<'_>) -> Result<(), BoxError>) -> Result<()> {
+        self.run_lazily(|batch| {
+            let session = batch.session;
+            handler(&Batch { envelopes: &Vec::from_iter(batch), session })
+        })
+    }
+
+    /// [`run`](Self::run) for a server, which must hold no entry while it waits for its client.
+    ///
+    /// # Errors
+    /// As `run`.
+    #[doc(hidden)]
+    pub fn run_lazily(
+        &self,
+        mut handler: impl FnMut(LazyBatch<'_>) -> Result<(), BoxError>,
+    ) -> Result<()> {
         if self.batch_entries_max == 0 || self.attempts_max == 0 {
             return Err(Error::invalid("a consumer needs room for 1 entry and 1 attempt at least"));
         }
@@ -227,5 +255,27 @@ impl Batch<'_> {
             return Err(Error::invalid("the cursor is not that of an envelope in this batch"));
         }
         self.session.checkpoint(cursor)
+    }
+}
+
+impl Iterator for LazyBatch<'_> {
+    type Item = Envelope;
+
+    fn next(&mut self) -> Option<Envelope> {
+        let envelope = self.entries.front_mut()?.next_envelope(self.session.store());
+        self.entries.pop_front_if(|entry| entry.is_empty());
+        envelope
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let count = self.entries.iter().map(Undelivered::len).sum();
+        (count, Some(count))
+    }
+}
+
+impl Drop for LazyBatch<'_> {
+    fn drop(&mut self) {
+        self.entries.clear();
+        self.stream.release_memory();
     }
 }

@@ -1,6 +1,7 @@
 //! One owner's time with a consumer's lease.
 
 use std::{
+    collections::VecDeque,
     sync::{
         OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -9,22 +10,25 @@ use std::{
     time::Duration,
 };
 
-use futures_lite::{FutureExt, StreamExt, future::block_on};
+use futures_lite::{
+    FutureExt,
+    future::{block_on, poll_fn},
+};
 use parking_lot::Mutex;
 use streambook_model::{
     BoxError, Command, Cursor, Error, FenceToken, Follower, Generation, LogIndex, Place, Result,
     Severity, contain,
 };
 
-use super::{Batch, ConsumerRunner, StopSignal};
-use crate::{Delivery, Envelope, Reads, Start, WatchStream};
+use super::{ConsumerRunner, LazyBatch, StopSignal};
+use crate::{Reads, Start, Store, WatchStream, watch::Undelivered};
 
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 const BATCH_ENVELOPES_MAX: usize = 16 * 1024;
 /// Entries that it does not follow are checkpointed only after this many, to keep a restart short.
 const UNMATCHED_ENTRIES_MAX: u64 = 1024;
 
-type Handler<'a> = dyn FnMut(&Batch<'_>) -> Result<(), BoxError> + 'a;
+type Handler<'a> = dyn FnMut(LazyBatch<'_>) -> Result<(), BoxError> + 'a;
 
 #[derive(Debug)]
 pub(super) struct Session<'a> {
@@ -41,9 +45,10 @@ pub(super) struct Session<'a> {
 
 #[derive(Default)]
 struct Gathered {
-    envelopes: Vec<Envelope>,
+    entries: VecDeque<Undelivered>,
+    envelopes: usize,
     /// The matching entries that were taken, quarantined ones included.
-    entries: usize,
+    taken: usize,
 }
 
 impl<'a> Session<'a> {
@@ -77,6 +82,10 @@ impl<'a> Session<'a> {
         outcome.and(self.lost.get().cloned().map_or(Ok(()), Err))
     }
 
+    pub(super) fn store(&self) -> &Store {
+        self.runner.catalog.store()
+    }
+
     pub(super) fn checkpoint(&self, cursor: &Cursor) -> Result<()> {
         let ConsumerRunner { catalog, id, software_version, .. } = self.runner;
         let mut checkpointed = self.checkpointed.lock();
@@ -102,20 +111,49 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// A batch that fails is read again one entry at a time, which finds the one at fault.
     fn follow(&self, handler: &mut Handler<'_>) -> Result<()> {
+        let mut stream = self.watch()?;
+        // The end of the last batch that failed, and the last entry that failed alone, with how often.
+        let (mut failed_through, mut failed) = (None::<Cursor>, (LogIndex::ZERO, 0));
+        loop {
+            let start = stream.cursor().clone();
+            let is_retry = failed_through.as_ref().is_some_and(|end| !start.covers(end));
+            let entries_max = if is_retry { 1 } else { self.runner.batch_entries_max };
+            let Some(Gathered { entries, taken, .. }) = self.gather(&mut stream, entries_max)?
+            else {
+                return Ok(());
+            };
+            let alone = entries.front().filter(|_| entries.len() == 1).map(Undelivered::index);
+            let Err(failure) = self.offer(entries, &mut stream, handler)? else {
+                if taken > 0 || self.has_drifted(&stream) {
+                    self.checkpoint(stream.cursor())?;
+                }
+                continue;
+            };
+            if !is_retry {
+                failed_through = Some(stream.cursor().clone());
+            }
+            // The handler may have checkpointed a part of the batch.
+            let done = self.checkpointed.lock().clone().filter(|done| done.covers(&start));
+            stream.rewind(done.unwrap_or(start));
+            if let Some(index) = alone {
+                let attempt = if failed.0 == index { failed.1 + 1 } else { 1 };
+                failed = (index, attempt);
+                self.diagnose(index, attempt, &failure)?;
+                let pause = self.runner.backoff.saturating_mul(2_u32.saturating_pow(attempt - 1));
+                self.runner.stop.wait(pause.min(BACKOFF_MAX));
+            }
+        }
+    }
+
+    fn watch(&self) -> Result<WatchStream> {
         let ConsumerRunner { catalog, subject, follow, .. } = self.runner;
         let start = self.checkpointed.lock().clone().map_or(Start::Beginning, Start::After);
         let watch = self.runner.persist(|| catalog.watch(subject.clone(), start.clone()))?;
-        let mut stream = if *follow { watch } else { watch.until_head()? }.into_stream();
-        while let Some(Gathered { envelopes, entries }) = self.gather(&mut stream)? {
-            if !self.deliver(&envelopes, handler)? {
-                break;
-            }
-            if entries > 0 || self.has_drifted(&stream) {
-                self.checkpoint(stream.cursor())?;
-            }
-        }
-        Ok(())
+        // A server holds one envelope at a time, so its meter need not count them all.
+        let watch = if self.store().meter.is_some() { watch.in_parts_of(1) } else { watch };
+        Ok(if *follow { watch } else { watch.until_head()? }.into_stream())
     }
 
     /// Whether to checkpoint past entries that it does not follow. Checkpoints alone are never the
@@ -126,79 +164,45 @@ impl<'a> Session<'a> {
             && (stream.last_change() > done || self.has_renewed.load(SeqCst))
     }
 
-    /// Waits for one delivery, and adds those that are ready behind it. `None` ends the run.
-    fn gather(&self, stream: &mut WatchStream) -> Result<Option<Gathered>> {
+    /// Waits for one entry or for progress, and adds the entries that are ready behind it. `None`
+    /// ends the run.
+    fn gather(&self, stream: &mut WatchStream, entries_max: usize) -> Result<Option<Gathered>> {
         let interrupted = async {
             self.runner.stop.raised().or(self.over.raised()).await;
             None
         };
-        let Some(first) = block_on(interrupted.or(stream.next())) else { return Ok(None) };
-        let (mut gathered, mut next) =
-            (Gathered::default(), Some(first.inspect_err(|it| self.report_damage(it))?));
+        let ready = block_on(interrupted.or(poll_fn(|context| stream.poll_ready(context))));
+        let Some(ready) = ready else { return Ok(None) };
+        ready.inspect_err(|fault| self.report_damage(fault))?;
         self.freshen()?;
-        while let Some(Delivery::Entry(entry)) = next {
-            gathered.entries += 1;
-            if !self.is_quarantined(&entry)? {
-                gathered.envelopes.extend(entry);
+        let mut gathered = Gathered::default();
+        while let Some(entry) = stream.take_entry() {
+            gathered.taken += 1;
+            if !self.is_quarantined(entry.index())? {
+                gathered.envelopes += entry.len();
+                gathered.entries.push_back(entry);
             }
-            let has_room = gathered.entries < self.runner.batch_entries_max
-                && gathered.envelopes.len() < BATCH_ENVELOPES_MAX;
-            next = if has_room { stream.next_if_ready() } else { None };
+            let has_room = gathered.taken < entries_max && gathered.envelopes < BATCH_ENVELOPES_MAX;
+            if !has_room || !stream.has_more_for_batch() {
+                break;
+            }
         }
         Ok(Some(gathered))
     }
 
-    /// Has the handler make these entries durable: together or, failing that, one by one, which finds
-    /// the one at fault. False means that the run was stopped first.
-    fn deliver(&self, envelopes: &[Envelope], handler: &mut Handler<'_>) -> Result<bool> {
-        let entries = envelopes.chunk_by(|a, b| a.index == b.index);
-        if entries.clone().nth(1).is_some() && self.offer(envelopes, handler)?.is_ok() {
-            return Ok(true);
-        }
-        let mut entries = entries.peekable();
-        while let Some(entry) = entries.next() {
-            if !self.insist(entry, handler)? {
-                return Ok(false);
-            }
-            if let Some(end) = entry.last().filter(|_| entries.peek().is_some()) {
-                self.checkpoint(&end.cursor)?;
-                if self.runner.stop.is_stopped() {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    /// Tries one entry until it is done or quarantined. False means that the run was stopped first.
-    fn insist(&self, entry: &[Envelope], handler: &mut Handler<'_>) -> Result<bool> {
-        let (mut attempt, mut pause) = (1, self.runner.backoff);
-        while !self.freshen().and_then(|()| self.is_quarantined(entry))?
-            && let Err(failure) = self.offer(entry, handler)?
-        {
-            self.diagnose(entry[0].index, attempt, &failure)?;
-            if self.runner.stop.wait(pause.min(BACKOFF_MAX)) {
-                return Ok(false);
-            }
-            (attempt, pause) = (attempt + 1, pause.saturating_mul(2));
-        }
-        Ok(true)
-    }
-
-    /// Hands over what is not yet checkpointed. The inner result is the handler's own.
+    /// The inner result is the handler's own.
     fn offer(
         &self,
-        envelopes: &[Envelope],
+        entries: VecDeque<Undelivered>,
+        stream: &mut WatchStream,
         handler: &mut Handler<'_>,
     ) -> Result<Result<(), BoxError>> {
-        self.require_lease()?;
-        let done = self.checkpointed.lock().clone();
-        let is_done = |it: &Envelope| done.as_ref().is_some_and(|done| done.covers(&it.cursor));
-        let envelopes = &envelopes[envelopes.partition_point(is_done)..];
-        if envelopes.is_empty() {
+        if entries.is_empty() {
             return Ok(Ok(()));
         }
-        Ok(contain(|| handler(&Batch { envelopes, session: self })))
+        self.require_lease()?;
+        let (fence, generation) = (self.fence, self.generation);
+        Ok(contain(|| handler(LazyBatch { fence, generation, entries, stream, session: self })))
     }
 
     /// An owner that has been replaced must neither start on more work nor report on it.
@@ -240,14 +244,13 @@ impl<'a> Session<'a> {
     }
 
     fn freshen(&self) -> Result<()> {
-        self.runner.persist(|| self.runner.catalog.store().freshen())
+        self.runner.persist(|| self.store().freshen())
     }
 
     /// As of the last [`freshen`](Self::freshen), which in a cluster is too slow to do for each entry.
-    fn is_quarantined(&self, entry: &[Envelope]) -> Result<bool> {
-        let Some(first) = entry.first() else { return Ok(false) };
+    fn is_quarantined(&self, index: LogIndex) -> Result<bool> {
         let catalog = self.runner.catalog.reading(Reads::Local);
-        catalog.read(|view| view.is_quarantined(&self.follower(), first.index))
+        catalog.read(|view| view.is_quarantined(&self.follower(), index))
     }
 
     fn follower(&self) -> Follower {

@@ -22,12 +22,11 @@ use streambook_model::{
     limits::WAIT_MAX,
 };
 
-pub(crate) use self::catch_up::until;
-use self::undelivered::Undelivered;
 pub use self::{
     catch_up::Required,
     envelope::{Delivery, Envelope},
 };
+pub(crate) use self::{catch_up::until, undelivered::Undelivered};
 use crate::{
     Catalog,
     engine::{Engine, Published, wait_until},
@@ -38,8 +37,6 @@ use crate::{
 pub(crate) const SCANNED_ENTRIES_MAX: u64 = 4096;
 const BUFFERED_ENTRIES_MAX: usize = 128;
 const BUFFERED_BYTES_MAX: usize = 256 * 1024;
-/// The deliveries that a consumer gathers into one batch end once they take this much memory.
-const GATHERED_BYTES_MAX: usize = 16 * 1024 * 1024;
 
 /// Where a watch begins.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -233,13 +230,18 @@ impl Watch {
 
     /// The next delivery, for a caller that has finished with the earlier ones.
     fn try_next(&mut self) -> Result<Option<Delivery>> {
+        self.release_delivered();
+        Ok(self.fill()?.then(|| self.deliver()))
+    }
+
+    fn release_delivered(&mut self) {
         if self.buffered.is_empty() {
             self.decoder.release();
         }
-        self.deliver()
     }
 
-    fn deliver(&mut self) -> Result<Option<Delivery>> {
+    /// Reads more if nothing is buffered, and tells whether there is an entry or progress to deliver.
+    fn fill(&mut self) -> Result<bool> {
         let serving = self.catalog.engine().require_serving(self.catalog.store().reads);
         serving.inspect_err(|_| self.has_failed = true)?;
         if self.buffered.is_empty() {
@@ -254,14 +256,17 @@ impl Watch {
                 return Err(fault);
             }
         }
+        Ok(!self.buffered.is_empty() || self.read != self.delivered)
+    }
+
+    fn deliver(&mut self) -> Delivery {
         let delivery = match self.buffered.front_mut() {
-            None if self.read != self.delivered => Delivery::Progress(self.read.clone()),
-            None => return Ok(None),
+            None => Delivery::Progress(self.read.clone()),
             Some(entry) => Delivery::Entry(entry.take(self.envelopes_max, self.catalog.store())),
         };
         self.buffered.pop_front_if(|entry| entry.is_empty());
         self.delivered = delivery.envelopes().last().map_or(&self.read, |it| &it.cursor).clone();
-        Ok(Some(delivery))
+        delivery
     }
 
     fn read_more(&mut self) -> Result<()> {
@@ -278,7 +283,11 @@ impl Watch {
         }
         let mut bytes = 0;
         for record in published.log().records(self.read.position, through) {
-            let Some(more) = self.take_in(&record?)? else { break };
+            let record = record?;
+            if !self.buffered.is_empty() && !self.decoder.may_read_ahead(&record) {
+                break;
+            }
+            let Some(more) = self.take_in(&record)? else { break };
             bytes += more;
             if self.buffered.len() >= BUFFERED_ENTRIES_MAX
                 || bytes >= BUFFERED_BYTES_MAX
@@ -340,26 +349,14 @@ impl WatchStream {
         self.watch.last_change
     }
 
-    /// A delivery that takes no waiting. A fault is left for the next poll to meet again.
-    pub(crate) fn next_if_ready(&mut self) -> Option<Delivery> {
-        if self.watch.decoder.held_bytes() >= GATHERED_BYTES_MAX {
-            return None;
-        }
-        let delivery = self.watch.deliver();
-        self.watch.has_failed = false;
-        delivery.ok().flatten()
-    }
-}
-
-impl Stream for WatchStream {
-    type Item = Result<Delivery>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+    /// Waits until there is an entry or progress to take. `None` means that the watch has ended.
+    pub(crate) fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<()>>> {
         while !self.watch.has_ended() {
             ready!(self.watch.decoder.poll_room(context));
-            if let Some(outcome) = self.watch.try_next().transpose() {
+            self.watch.release_delivered();
+            if self.watch.fill()? {
                 self.changed = None;
-                return Poll::Ready(Some(outcome));
+                return Poll::Ready(Some(Ok(())));
             }
             if self.watch.decoder.needs_room() {
                 continue;
@@ -374,5 +371,42 @@ impl Stream for WatchStream {
             }
         }
         Poll::Ready(None)
+    }
+
+    /// Moves past the next entry that was read. If there is none, it moves past all that was read.
+    pub(crate) fn take_entry(&mut self) -> Option<Undelivered> {
+        let Watch { buffered, read, delivered, .. } = &mut self.watch;
+        let entry = buffered.pop_front();
+        delivered.clone_from(entry.as_ref().map_or(read, Undelivered::end));
+        entry
+    }
+
+    /// Whether more can be taken without waiting. A fault is left for the next poll to meet again.
+    pub(crate) fn has_more_for_batch(&mut self) -> bool {
+        let has_more = !self.watch.decoder.is_batch_full() && self.watch.fill() == Ok(true);
+        self.watch.has_failed = false;
+        has_more
+    }
+
+    /// Goes back to a cursor that it has passed, and holds no entry until it is polled again.
+    pub(crate) fn rewind(&mut self, cursor: Cursor) {
+        (self.watch.read, self.watch.delivered) = (cursor.clone(), cursor);
+        self.watch.buffered.clear();
+        self.watch.decoder.release();
+    }
+
+    /// Gives a meter back all that it holds, once the entries that were taken have been dropped.
+    pub(crate) fn release_memory(&mut self) {
+        if self.watch.catalog.store().meter.is_some() {
+            self.rewind(self.cursor().clone());
+        }
+    }
+}
+
+impl Stream for WatchStream {
+    type Item = Result<Delivery>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.poll_ready(context).map_ok(|()| self.watch.deliver())
     }
 }

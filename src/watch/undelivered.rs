@@ -1,15 +1,15 @@
 //! The events of an entry that a watch has read, but not yet delivered.
 
-use std::{mem, vec};
+use std::{iter, mem, vec};
 
 use streambook_log::Record;
-use streambook_model::{Cursor, Digest, Entry, Event};
+use streambook_model::{Cursor, Digest, Entry, Event, LogIndex};
 
 use super::Envelope;
 use crate::Store;
 
 #[derive(Debug)]
-pub(super) struct Undelivered {
+pub(crate) struct Undelivered {
     /// The entry without its events.
     entry: Entry,
     events: vec::IntoIter<Event>,
@@ -30,36 +30,49 @@ impl Undelivered {
         Self { entry, events: events.into_iter(), end: end.clone(), payload_hash, seen }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.events.len() == 0
+    pub(crate) fn index(&self) -> LogIndex {
+        self.entry.index
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.events.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub(super) fn end(&self) -> &Cursor {
+        &self.end
     }
 
     /// The envelopes of the next `count` events, or of all that are left.
     pub(super) fn take(&mut self, count: usize, store: &Store) -> Vec<Envelope> {
-        let Self { entry, events, end, payload_hash, seen } = self;
-        let mut envelopes = Vec::with_capacity(count.min(events.len()));
-        while envelopes.len() < count
-            && let Some(event) = events.next()
-        {
-            *seen += 1;
-            let mut cursor = end.clone();
-            cursor.partial = (events.len() > 0).then_some(*seen);
-            envelopes.push(Envelope {
-                index: entry.index,
-                cursor,
-                kind: event.kind(),
-                object: store.paths().object_path(event.object()),
-                tenant: entry.tenant.clone(),
-                family: end.subject.family,
-                scope: end.subject.scope.clone(),
-                mutation_id: entry.mutation_id,
-                actor: entry.actor.clone(),
-                reason: entry.reason.clone(),
-                payload_hash: *payload_hash,
-                emitted_at: entry.committed_at,
-                event,
-            });
-        }
+        let mut envelopes = Vec::with_capacity(count.min(self.len()));
+        envelopes.extend(iter::from_fn(|| self.next_envelope(store)).take(count));
         envelopes
+    }
+
+    pub(crate) fn next_envelope(&mut self, store: &Store) -> Option<Envelope> {
+        let Self { entry, events, end, payload_hash, seen } = self;
+        let event = events.next()?;
+        *seen += 1;
+        let mut cursor = end.clone();
+        cursor.partial = (events.len() > 0).then_some(*seen);
+        Some(Envelope {
+            index: entry.index,
+            cursor,
+            kind: event.kind(),
+            object: store.paths().object_path(event.object()),
+            tenant: entry.tenant.clone(),
+            family: end.subject.family,
+            scope: end.subject.scope.clone(),
+            mutation_id: entry.mutation_id,
+            actor: entry.actor.clone(),
+            reason: entry.reason.clone(),
+            payload_hash: *payload_hash,
+            emitted_at: entry.committed_at,
+            event,
+        })
     }
 }

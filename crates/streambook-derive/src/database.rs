@@ -35,7 +35,7 @@ pub(crate) struct Database {
     memory_bytes: usize,
     generations: Mutex<BTreeSet<(ProjectionName, Generation)>>,
     /// After `db`, so that the files outlive it.
-    _scratch: Option<TempDir>,
+    scratch: Option<TempDir>,
 }
 
 self_cell::self_cell! {
@@ -138,7 +138,7 @@ impl Derived {
             access,
             memory_bytes,
             generations,
-            _scratch: scratch,
+            scratch,
         })))
     }
 
@@ -187,6 +187,10 @@ impl Derived {
     /// How many bytes of changes a replay gathers before it commits.
     pub(crate) fn batch_bytes(&self) -> usize {
         self.0.memory_bytes / 4
+    }
+
+    pub(crate) fn is_scratch(&self) -> bool {
+        self.0.scratch.is_some()
     }
 
     pub(crate) fn bytes_on_disk(&self) -> Result<usize> {

@@ -1,6 +1,10 @@
 //! Feeding entries to appliers, for catch-up, rebuild, time travel and verification alike.
 
-use std::{fmt, mem, panic::resume_unwind, sync::Arc};
+use std::{
+    fmt, mem,
+    panic::resume_unwind,
+    sync::{Arc, Mutex},
+};
 
 use streambook_log::Record;
 use streambook_model::{
@@ -14,6 +18,11 @@ const CHUNK_ENTRIES: usize = 1024;
 const CHUNK_BYTES: usize = 1024 * 1024;
 /// From this size on, a table file of their own is the cheaper way to commit changes.
 const INGESTED_BYTES_MIN: usize = 1024 * 1024;
+/// An entry of this size takes about as much memory as the rest of a replay.
+const LARGE_ENTRY_BYTES: usize = 512 * 1024;
+
+/// Replays in scratch space apply large entries one at a time, since a server runs several at once.
+static LARGE_ENTRY_TURN: Mutex<()> = Mutex::new(());
 
 /// An applier at work on one generation.
 pub struct Projector {
@@ -176,15 +185,21 @@ fn read_chunk(records: &mut impl Iterator<Item = Result<Record>>) -> Chunk {
 
 fn apply_chunk(projectors: &mut [Projector], chunk: Chunk) -> Result<()> {
     let batch_bytes = projectors.first().map_or(0, |it| it.table.derived().batch_bytes());
+    let is_scratch = projectors.first().is_some_and(|it| it.table.derived().is_scratch());
     for record in &chunk.records {
         // Decoded here, since memory is far cheaper to free on the thread that allocated it.
         let record = record.as_ref().map_err(Clone::clone)?;
+        let takes_turn = is_scratch && record.body().len() >= LARGE_ENTRY_BYTES;
+        // A poisoned lock is held all the same, and it guards no data.
+        let _turn = takes_turn.then(|| LARGE_ENTRY_TURN.lock());
         let (position, entry) = (record.position(), record.entry()?);
         if let Err(failure) = projectors.iter_mut().try_for_each(|it| it.offer(&entry).map(drop)) {
             projectors.iter_mut().for_each(|it| it.changes.roll_back());
             return Err(failure);
         }
         projectors.iter_mut().for_each(|it| it.advance(position, &entry));
+        // Sorting the changes takes memory too.
+        drop(entry);
         if projectors.iter().map(|it| it.changes.bytes()).sum::<usize>() > batch_bytes {
             commit(projectors)?;
         }

@@ -212,7 +212,10 @@ fn encoded_bytes(values: &[impl codec::Stored]) -> usize {
 fn fingerprint(steps: &[Step]) -> Digest {
     let mut hasher = blake3::Hasher::new_derive_key("streambook fingerprint 1");
     for step in steps {
-        hasher.update(&codec::encode(step));
+        match step.is_pinned {
+            true => hasher.update(&codec::encode(&Step::from(step.command.clone()))),
+            false => hasher.update(&codec::encode(step)),
+        };
     }
     Digest::from_bytes(hasher.finalize().into())
 }

@@ -14,6 +14,9 @@ pub struct Step {
     pub command: Command,
     /// With this set, any other version is a `version_conflict`.
     pub expected_version: Option<MetadataVersion>,
+    /// Whether a server chose that version, so that an idempotency key does not cover it.
+    #[doc(hidden)]
+    pub is_pinned: bool,
     /// Checked before the step is sent, and no part of its bytes or its equality.
     #[doc(hidden)]
     pub origin: Option<Box<StepOrigin>>,
@@ -35,14 +38,16 @@ pub struct StepOrigin {
 
 impl From<Command> for Step {
     fn from(command: Command) -> Self {
-        Self { command, expected_version: None, origin: None }
+        Self { command, expected_version: None, is_pinned: false, origin: None }
     }
 }
 
 impl PartialEq for Step {
     fn eq(&self, other: &Self) -> bool {
-        let Self { command, expected_version, origin: _ } = self;
-        *command == other.command && *expected_version == other.expected_version
+        let Self { command, expected_version, is_pinned, origin: _ } = self;
+        *command == other.command
+            && *expected_version == other.expected_version
+            && *is_pinned == other.is_pinned
     }
 }
 

@@ -55,7 +55,7 @@ pub struct Serve {
     /// How long requests may take to finish after SIGTERM [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     drain_timeout: Option<Duration>,
-    /// The memory that requests in hand share. Past it, large ones get 429 [default: 128]
+    /// The memory that requests in hand share. Past it, large ones get 429 [default: 96]
     #[arg(long, value_name = "MIB")]
     request_memory_mib: Option<u32>,
     #[command(flatten)]

@@ -21,7 +21,7 @@ use crate::{
 #[derive(Debug, Args)]
 pub struct NodeFlags {
     /// Roughly the memory for caches and buffers
-    #[arg(long, value_name = "MIB", default_value_t = 256)]
+    #[arg(long, value_name = "MIB", default_value_t = 96)]
     memory_mib: u32,
     /// Fail if the directory holds no store, instead of making an empty one
     #[arg(long)]

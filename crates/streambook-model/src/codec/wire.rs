@@ -176,16 +176,23 @@ impl Stored for Place {
     }
 }
 
+/// Precedes a pinned version, and is not a tag of `Option`. No fingerprint holds it.
+const PINNED_VERSION: u8 = 2;
+
 impl Stored for Step {
     fn write(&self, out: &mut Vec<u8>) {
-        let Self { command, expected_version, origin: _ } = self;
+        let Self { command, expected_version, is_pinned, origin: _ } = self;
         command.write(out);
+        if *is_pinned {
+            PINNED_VERSION.write(out);
+        }
         expected_version.write(out);
     }
 
     fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
-        let (command, expected_version) = (Stored::read(input)?, Stored::read(input)?);
-        Ok(Self { command, expected_version, origin: None })
+        let command = Stored::read(input)?;
+        let is_pinned = input.strip_prefix(&[PINNED_VERSION]).map(|rest| *input = rest).is_some();
+        Ok(Self { command, expected_version: Stored::read(input)?, is_pinned, origin: None })
     }
 }
 

@@ -133,6 +133,21 @@ impl View<'_> {
         Ok(PresenceCounts { present, stale, absent, undeclared, ahead })
     }
 
+    /// How many unreleased feeds `binding` owns, and the bytes of their keys. It reads no feed.
+    ///
+    /// # Errors
+    /// The storage failed.
+    #[doc(hidden)]
+    pub fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)> {
+        let set = Set::Binding(binding.as_str()).key(self.tenant);
+        let (mut feeds, mut key_bytes) = (0, 0);
+        self.rows[BuiltIn::Presence].scan(&KeyRange::under(&set), &mut |key, _| {
+            (feeds, key_bytes) = (feeds + 1, key_bytes + key.len());
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok((feeds, key_bytes))
+    }
+
     /// Visits the unreleased feeds that `binding` owns, one at a time, as there may be millions.
     pub(crate) fn for_each_feed_of(
         &self,

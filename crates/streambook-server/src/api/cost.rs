@@ -1,8 +1,8 @@
 //! Estimates of the memory that a request will take, made before it is spent.
 
 use streambook::{
-    Catalog, Properties, Reads, StreamIdentifier, StreamMetadata, data::limits::EVENT_TIMES_MAX,
-    limits,
+    BindingId, Catalog, Properties, Reads, StreamIdentifier, StreamMetadata,
+    data::limits::EVENT_TIMES_MAX, limits,
 };
 
 use super::json;
@@ -17,6 +17,12 @@ const VALUE_BYTES: usize = 96;
 const VALUES_MAX: usize = 4 * 1024 * 1024;
 /// Far above what any object takes, so that a near miss gets the catalog's more exact refusal.
 const FIELDS_MAX: usize = 10 * limits::PROPERTIES_MAX;
+/// The parser's own limit.
+const DEPTH_MAX: usize = 128;
+/// What releasing a feed takes: two events, its rows and their index, apart from its key.
+const RELEASE_BYTES: usize = 1024;
+/// Each of those events and rows repeats the key.
+const RELEASE_KEY_COPIES: usize = 16;
 /// A log id in memory, and about as much in JSON.
 const LOG_ID_BYTES: usize = 8;
 /// The rest of a small stream's record.
@@ -25,7 +31,7 @@ pub(crate) const RECORD_BYTES: usize = 512;
 /// The memory that it takes to parse this JSON and to act on it.
 ///
 /// # Errors
-/// It has more values than any request can use. Parsing those would take up to 30 times its size.
+/// It has more values or levels than any request can use. Those would take up to 30 times its size.
 pub(crate) fn of_json(text: &[u8]) -> streambook::Result<usize> {
     // For each list or object that is open: what it counts, its limit, and its count so far.
     let mut open: Vec<(&str, usize, usize)> = Vec::new();
@@ -45,10 +51,17 @@ pub(crate) fn of_json(text: &[u8]) -> streambook::Result<usize> {
         if let (b'[' | b'{' | b',', Some((what, most, count))) = (byte, open.last_mut()) {
             (values, *count) = (values + 1, *count + 1);
             limits::check(what, *count, *most)?;
+            limits::check("levels of nesting in a JSON text", open.len(), DEPTH_MAX)?;
             limits::check("values in a JSON text", values, VALUES_MAX)?;
         }
     }
     Ok(BODY_COPIES * text.len() + VALUE_BYTES * values)
+}
+
+/// The memory that it takes to release every feed of a binding.
+pub(crate) fn of_release(catalog: &Catalog, binding: &BindingId) -> streambook::Result<usize> {
+    let (feeds, key_bytes) = catalog.reading(Reads::Local).size_of_binding(binding)?;
+    Ok(RELEASE_BYTES * feeds + RELEASE_KEY_COPIES * key_bytes)
 }
 
 /// The size of a stream's record, in memory or as JSON.

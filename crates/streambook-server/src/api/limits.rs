@@ -18,7 +18,7 @@ pub struct Limits {
     /// Bytes in one JSON body: 64 MiB by default.
     pub body_bytes_max: usize,
     /// Bytes in all the large JSON bodies that are in hand together: 256 MiB by default. They count
-    /// toward [`memory`](Self::memory) too.
+    /// toward [`memory`](Self::memory) too, which by default is the lower limit.
     pub bodies_bytes_max: usize,
     /// Bytes in a batch that states its length, and so waits in a temporary file: 1 GiB by default.
     pub batch_bytes_max: usize,

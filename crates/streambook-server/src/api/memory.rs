@@ -25,13 +25,13 @@ use super::{
 use crate::{Code, Problem, Scope};
 
 const KIB: usize = 1024;
-const BYTES_DEFAULT: usize = 128 * KIB * KIB;
+const BYTES_DEFAULT: usize = 96 * KIB * KIB;
 /// What each request may hold outside the budget, so that large ones cannot crowd out small ones.
 const FREE_BYTES: usize = 64 * KIB;
 /// How long a request waits for memory before it is refused. This absorbs a burst.
 pub(crate) const WAIT_MAX: Duration = Duration::from_secs(2);
 
-/// The memory for requests in hand: their bodies, parsed forms and answers. 128 MiB by default.
+/// The memory for requests in hand: their bodies, parsed forms and answers. 96 MiB by default.
 ///
 /// Half is for reads and half for writes, and one tenant's tokens get at most half of either. One
 /// read and one write that are larger than such a share may also run at a time.
@@ -114,6 +114,12 @@ struct State {
     oversized: Option<Permit>,
 }
 
+#[derive(Clone, Copy)]
+enum Wait {
+    InLine,
+    UntilFree,
+}
+
 impl Account {
     fn of(half: &Arc<Half>, scope: &Scope) -> Self {
         let (half, scope, runtime) = (Arc::clone(half), scope.clone(), Handle::current());
@@ -143,8 +149,18 @@ impl Account {
 
     /// Waits in line for room until `deadline`.
     pub(crate) async fn add_by(&self, bytes: usize, deadline: Instant) -> Result<()> {
-        let added = self.change(|held| held.saturating_add(bytes));
-        tokio::time::timeout_at(deadline, added).await.map_err(|_| self.refusal())
+        let added = self.change(|held| held.saturating_add(bytes), Wait::InLine);
+        let added = tokio::time::timeout_at(deadline, added).await;
+        // A request that has had its wait is not tried again.
+        self.0.iter().for_each(|account| account.state.lock().refused_bytes = None);
+        added.map_err(|_| self.refusal())
+    }
+
+    /// Sets the total of a streamed answer, which waits for room without a deadline. It must have
+    /// dropped what it built, since it holds nothing meanwhile.
+    pub(crate) async fn wait_to_hold(&self, bytes: usize) {
+        self.settle_at(0);
+        self.change(|_| bytes, Wait::UntilFree).await;
     }
 
     /// The same from a thread that the request has to itself.
@@ -210,7 +226,7 @@ impl Account {
         Err(self.refusal())
     }
 
-    async fn change(&self, change: impl Fn(usize) -> usize) {
+    async fn change(&self, change: impl Fn(usize) -> usize, wait: Wait) {
         while let (Some(account), Err(_)) = (&self.0, self.try_change(&change)) {
             let (kib, held_kib) = {
                 let state = account.state.lock();
@@ -221,11 +237,14 @@ impl Account {
                 let permit = oversized.take(&account.scope, 1).await;
                 account.state.lock().oversized = Some(permit);
             } else {
-                let permit = pool.take(&account.scope, units(kib.saturating_sub(held_kib))).await;
+                let more = units(kib.saturating_sub(held_kib));
+                let permit = match wait {
+                    Wait::InLine => pool.take(&account.scope, more).await,
+                    Wait::UntilFree => pool.take_when_free(&account.scope, more).await,
+                };
                 account.state.lock().add_kib(permit);
             }
         }
-        self.0.iter().for_each(|account| account.state.lock().refused_bytes = None);
     }
 
     fn refusal(&self) -> Problem {
@@ -256,7 +275,7 @@ impl Limited {
             return true;
         }
         let is_oversized = kib > self.half.kib.share();
-        if !(is_oversized && state.oversized.is_some())
+        if !is_oversized
             && let Some(permit) = self.half.kib.try_take(&self.scope, units(kib - held_kib))
         {
             state.add_kib(permit);
@@ -303,7 +322,7 @@ impl Meter for Reader {
     fn poll_hold(&self, bytes: usize, context: &mut Context<'_>) -> Poll<()> {
         let (account, bytes) = (self.account.clone(), bytes.saturating_mul(self.copies));
         let mut waiting = self.waiting.lock();
-        let wait = || async move { account.change(|_| bytes).await }.boxed();
+        let wait = || async move { account.wait_to_hold(bytes).await }.boxed();
         ready!(waiting.get_or_insert_with(wait).poll_unpin(context));
         *waiting = None;
         Poll::Ready(())

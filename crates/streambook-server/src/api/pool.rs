@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use streambook::TenantName;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use super::Result;
 use crate::{Code, Problem, Scope};
@@ -16,6 +16,7 @@ pub(crate) struct Pool {
     all: Arc<Semaphore>,
     share: usize,
     shares: Mutex<HashMap<TenantName, Arc<Semaphore>>>,
+    freed: Arc<Notify>,
 }
 
 /// Some units of a [`Pool`], which are given back when this is dropped.
@@ -23,6 +24,17 @@ pub(crate) struct Pool {
 pub(crate) struct Permit {
     of_all: OwnedSemaphorePermit,
     of_share: Option<OwnedSemaphorePermit>,
+    /// Last, so that the units are free when it notifies.
+    freed: NotifyOnDrop,
+}
+
+#[derive(Debug)]
+struct NotifyOnDrop(Arc<Notify>);
+
+impl Drop for NotifyOnDrop {
+    fn drop(&mut self) {
+        self.0.notify_waiters();
+    }
 }
 
 pub(crate) fn semaphore(units: usize) -> Arc<Semaphore> {
@@ -31,7 +43,8 @@ pub(crate) fn semaphore(units: usize) -> Arc<Semaphore> {
 
 impl Pool {
     pub(crate) fn new(what: &'static str, units: usize) -> Self {
-        Self { what, all: semaphore(units), share: units.div_ceil(2), shares: Mutex::default() }
+        let (all, share) = (semaphore(units), units.div_ceil(2));
+        Self { what, all, share, shares: Mutex::default(), freed: Arc::default() }
     }
 
     /// The most that one tenant's tokens can hold.
@@ -47,11 +60,27 @@ impl Pool {
     pub(crate) fn try_take(&self, scope: &Scope, units: u32) -> Option<Permit> {
         let take = |from: Arc<Semaphore>| from.try_acquire_many_owned(units);
         let of_share = self.share_of(scope).map(take).transpose().ok()?;
-        Some(Permit { of_all: take(Arc::clone(&self.all)).ok()?, of_share })
+        let of_all = take(Arc::clone(&self.all)).ok()?;
+        Some(Permit { of_all, of_share, freed: NotifyOnDrop(Arc::clone(&self.freed)) })
+    }
+
+    /// Waits until all the units are free at once. It takes none meanwhile, so others may overtake.
+    pub(crate) async fn take_when_free(&self, scope: &Scope, units: u32) -> Permit {
+        loop {
+            let freed = self.freed.notified();
+            if let Some(permit) = self.try_take(scope, units) {
+                return permit;
+            }
+            freed.await;
+        }
     }
 
     /// Waits in line. A tenant first waits for its own share, so that its backlog delays no other.
+    ///
+    /// The first in line holds each unit that becomes free, so a wait for several needs a deadline.
     pub(crate) async fn take(&self, scope: &Scope, units: u32) -> Permit {
+        // A wait that is given up frees units too.
+        let freed = NotifyOnDrop(Arc::clone(&self.freed));
         let take = async |from: Arc<Semaphore>| {
             from.acquire_many_owned(units).await.expect("a pool is never closed")
         };
@@ -59,7 +88,7 @@ impl Pool {
             Some(share) => Some(take(share).await),
             None => None,
         };
-        Permit { of_all: take(Arc::clone(&self.all)).await, of_share }
+        Permit { of_all: take(Arc::clone(&self.all)).await, of_share, freed }
     }
 
     pub(crate) fn refusal(&self) -> Problem {
@@ -93,5 +122,8 @@ impl Permit {
         let surplus = self.units().saturating_sub(units);
         drop(self.of_all.split(surplus));
         drop(self.of_share.as_mut().and_then(|share| share.split(surplus)));
+        if surplus > 0 {
+            self.freed.0.notify_waiters();
+        }
     }
 }

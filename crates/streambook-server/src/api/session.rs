@@ -33,7 +33,7 @@ pub(crate) const PAGE_BYTES_MAX: usize = (8 * 1024 - 16) * 1024;
 const STEP_ITEMS: RangeInclusive<usize> = 32..=256;
 const STEP_BYTES: RangeInclusive<usize> = 4 * 1024..=256 * 1024;
 /// The caches and buffers of one replay or look at the past, since a server runs several at once.
-const REPLAY_BYTES_MAX: usize = 32 * 1024 * 1024;
+const REPLAY_BYTES_MAX: usize = 16 * 1024 * 1024;
 
 /// The parameters that routes have in common. Those that are skipped here travel in headers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -148,6 +148,8 @@ pub struct Session {
     pub(crate) tenant: TenantName,
     pub(crate) common: Common,
     pub(crate) memory: Account,
+    /// See [`Catalog::pinned_to`].
+    pub(crate) pinned_version: Option<MetadataVersion>,
 }
 
 impl Session {
@@ -160,6 +162,11 @@ impl Session {
         let mut session = self.clone();
         session.common.expected_version = Some(version);
         session
+    }
+
+    /// The same for a version that the server chose, and that a retry may choose differently.
+    pub(crate) fn pinned_to(&self, version: MetadataVersion) -> Self {
+        Self { pinned_version: Some(version), ..self.clone() }
     }
 
     pub(crate) fn moment(&self) -> Result<Option<Moment>> {
@@ -190,17 +197,14 @@ impl Session {
     }
 
     pub(crate) fn catalog(&self) -> Result<Catalog> {
-        Ok(self.store()?.tenant(&self.tenant)?.acting_as(self.actor()))
+        let catalog = self.store()?.tenant(&self.tenant)?.acting_as(self.actor());
+        Ok(catalog.pinned_to(self.pinned_version))
     }
 
     /// The catalog for a watch or a consumer, which keeps this session's account. See
     /// [`Account::meter`].
-    pub(crate) fn metered_catalog(
-        &self,
-        copies: usize,
-        turns: Option<Arc<Pool>>,
-    ) -> Result<Catalog> {
-        let store = self.store()?.metered(self.memory.meter(copies, turns));
+    pub(crate) fn metered_catalog(&self, turns: Option<Arc<Pool>>) -> Result<Catalog> {
+        let store = self.store()?.metered(self.memory.meter(1, turns));
         Ok(store.tenant(&self.tenant)?.acting_as(self.actor()))
     }
 

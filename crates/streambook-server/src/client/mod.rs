@@ -191,6 +191,6 @@ impl Client {
     fn session(&self, source: &Arc<Source>) -> Session {
         let (caller, tenant) = (Caller::local(self.actor.clone()), self.tenant.clone());
         let (common, memory) = (self.common.clone(), Account::default());
-        Session { source: Arc::clone(source), caller, tenant, common, memory }
+        Session { source: Arc::clone(source), caller, tenant, common, memory, pinned_version: None }
     }
 }

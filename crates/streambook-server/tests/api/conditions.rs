@@ -66,6 +66,8 @@ fn a_read_of_a_stream_keeps_its_conditions() {
     assert_eq!((unchanged.status, unchanged.text.as_str()), (304, ""));
     assert_eq!(unchanged.headers["etag"], r#""2""#);
     get("if-none-match", r#""1""#).ok();
+    get("if-none-match", "abc").ok();
+    get("if-match", "abc").ok();
     get("if-match", r#""2""#).ok();
     get("if-match", r#""1""#).fails(412, "version_conflict");
 }
@@ -95,6 +97,22 @@ fn a_retry_under_a_list_of_tags_gets_the_first_answer() {
     let server = server();
     let headers = [("if-match", r#""1", "2", "3""#), ("idempotency-key", "k")];
     assert_eq!(grow(&server, "", &headers).ok(), grow(&server, "", &headers).ok());
+}
+
+#[test]
+fn a_retry_under_a_condition_that_names_no_version_gets_the_first_answer() {
+    // The first try moves the stream to version 3, for which the second condition fails.
+    for condition in [r#""7""#, r#""3""#] {
+        let (server, headers) =
+            (server(), [("if-none-match", condition), ("idempotency-key", "k")]);
+        let first = grow(&server, "", &headers).ok();
+        assert_eq!(grow(&server, "", &headers).ok(), first);
+        let other = server.send(&format!("PUT {STREAM}/partitions"), &headers, r#"{"target":9}"#);
+        other.fails(409, "idempotency_conflict");
+    }
+    let (server, headers) = (server(), [("if-match", "*"), ("idempotency-key", "k")]);
+    let drop = || server.send(&format!("DELETE {STREAM}"), &headers, "").ok();
+    assert_eq!(drop(), drop());
 }
 
 #[test]

@@ -1,17 +1,19 @@
 //! Requests in hand share one budget, and no tenant takes all of anything.
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read},
     net::TcpStream,
 };
 
 use serde_json::{Value, json};
-use streambook::{Namespace, Store, StreamIdentifier, TenantName, data::RoutingKey};
+use streambook::{
+    Declaration, FeedKey, Namespace, Store, StreamIdentifier, TenantName, data::RoutingKey,
+};
 use streambook_server::api::{Limits, MemoryBudget};
 
 use crate::{
     limits::once_there_is_room,
-    support::{AS, Server},
+    support::{AS, Dialogue, Server, column},
 };
 
 const MIB: usize = 1024 * 1024;
@@ -24,16 +26,26 @@ fn server() -> Server {
     server
 }
 
-/// A request that the server has admitted, and whose body never comes.
+/// A write that the server has admitted, and whose body never comes.
 fn begin_body(server: &Server, caller: &str, bytes: usize) -> TcpStream {
+    begin_body_of(server, "POST namespaces", caller, bytes)
+}
+
+fn begin_body_of(server: &Server, line: &str, caller: &str, bytes: usize) -> TcpStream {
     let headers = format!("{AS}: {caller}\r\nexpect: 100-continue\r\ncontent-length: {bytes}");
-    let stream = server.begin("POST namespaces", &headers);
+    let stream = server.begin(line, &headers);
     assert_eq!(BufReader::new(&stream).lines().next().unwrap().unwrap(), "HTTP/1.1 100 Continue");
     stream
 }
 
 fn namespace(name: &str, bytes: usize) -> String {
     json!({"name": name, "properties": {"k": "v".repeat(bytes)}}).to_string()
+}
+
+fn declare(server: &Server, binding: &str, feeds: usize) {
+    let feed = |n| Declaration::new(FeedKey::new(binding, "spot", format!("S{n}"), "trades"));
+    let catalog = server.store.catalog();
+    catalog.sync_declarations(binding.parse().unwrap(), (0..feeds).map(feed)).run().unwrap();
 }
 
 #[test]
@@ -66,6 +78,32 @@ fn one_oversized_write_runs_at_a_time_beside_the_others() {
 }
 
 #[test]
+fn an_oversized_write_that_would_fit_the_budget_leaves_it_to_the_others() {
+    let server = server();
+    let _held = begin_body(&server, "operator:write", MIB);
+    server.send("POST namespaces", &[], namespace("a", 200_000)).ok();
+}
+
+#[test]
+fn releasing_the_many_feeds_of_a_binding_counts_as_large() {
+    let server = server();
+    for (binding, feeds) in [("a", 2000), ("b", 2000), ("few", 10)] {
+        declare(&server, binding, feeds);
+    }
+    let release = |binding| {
+        server.send("POST declarations/release", &[], json!({"binding_id": binding}).to_string())
+    };
+    let sync = || server.send("POST declarations", &[], r#"{"declarations":[],"sync":"b"}"#);
+    let held = begin_body(&server, "operator:write", 60 * MIB);
+    release("a").fails(429, "too_many_requests");
+    sync().fails(429, "too_many_requests");
+    release("few").ok();
+    drop(held);
+    assert_eq!(once_there_is_room(|| release("a")).ok()["result"]["released"], 2000);
+    assert_eq!(once_there_is_room(sync).ok()["result"]["released"], 2000);
+}
+
+#[test]
 fn a_short_write_with_a_long_answer_counts_as_large() {
     let server = server();
     let create = |name: &str| json!({"op": "create_stream", "id": {"namespace": "a", "name": name}, "partitions": 100_000});
@@ -95,6 +133,49 @@ fn json_with_more_values_than_any_request_has_is_refused_unparsed() {
     // Commas and brackets within text are no values.
     let text = format!("\\\"{}", "[,".repeat(200_000));
     server.call("POST namespaces", json!({"name": "a", "properties": {"k": text}}));
+}
+
+#[test]
+fn json_that_is_nested_too_deeply_is_refused_unparsed() {
+    let (server, body) = (Server::new(), "[".repeat(129));
+    let detail = server.send("POST namespaces", &[], &body).fails(422, "limit_exceeded");
+    assert!(detail.contains("nesting"), "{detail}");
+    let [line] = server.send("POST batch", &[], &body).lines().try_into().unwrap();
+    assert_eq!(line["error"]["code"], "limit_exceeded");
+}
+
+#[test]
+fn a_stream_that_waits_for_memory_leaves_what_is_free_to_the_others() {
+    let server = server();
+    for (name, bytes) in [("large", 120_000), ("small", 100_000)] {
+        server.send("POST namespaces", &[], namespace(name, bytes)).ok();
+    }
+    // These leave room for the small record, but not for the decoding of an entry.
+    let held =
+        [(); 2].map(|()| begin_body_of(&server, "POST feeds/lookup", "operator:read", 450_000));
+    let mut waiting = server.start("GET log?all_tenants=true", &[], b"").into_body().into_reader();
+    // The first entry is sent only once the second has begun to wait.
+    waiting.read_exact(&mut [0]).unwrap();
+    server.get("namespaces/small");
+    drop(held);
+    assert_eq!(BufReader::new(waiting).lines().count(), 3);
+}
+
+#[test]
+fn paths_wait_for_memory() {
+    let server = server();
+    let catalog = server.store.catalog();
+    let create = |n| {
+        let id = StreamIdentifier::new("a", format!("{n}{}", "x".repeat(1000)));
+        catalog.create_stream(id).into_step().unwrap()
+    };
+    catalog.atomically((0..300).map(create)).run().unwrap();
+    let held = begin_body_of(&server, "POST feeds/lookup", "default:read", 500_000);
+    let answer = server.start("GET paths?recursive=true", &[(AS, "default:read")], b"");
+    assert_eq!(answer.status(), 200);
+    drop(held);
+    let lines = BufReader::new(answer.into_body().into_reader()).lines().map(Result::unwrap);
+    assert_eq!(lines.filter(|it| it.starts_with(r#"{"path":"#)).count(), 600);
 }
 
 #[test]
@@ -140,21 +221,37 @@ fn a_consumer_gets_every_entry_within_a_small_budget() {
             Namespace::new(name.to_string()).with_properties([("k", "v".repeat(100_000))]);
         server.store.catalog().create_namespace(namespace).run().unwrap();
     }
-    let mut answer =
-        server.begin("POST consumers/c/run?family=namespaces", "transfer-encoding: chunked");
-    let (mut batches, mut text) = (Vec::new(), String::new());
-    let mut lines = BufReader::new(answer.try_clone().unwrap()).lines().map(Result::unwrap);
-    lines.find(String::is_empty).unwrap();
-    // A long line spans several chunks, each of which follows a line with its size.
-    while let Some(_size) = lines.find(|it| !it.is_empty()).filter(|it| it != "0") {
-        text += &lines.next().unwrap();
-        if let Ok(batch) = serde_json::from_str::<Value>(&text) {
-            batches.push(batch["envelopes"].as_array().unwrap().len());
-            text.clear();
-            write!(answer, "7\r\n\"done\"\n\r\n").unwrap();
-        }
+    let mut consumer = Dialogue::begin(&server, "consumers/c/run?family=namespaces");
+    let mut batches = Vec::new();
+    while let Some(batch) = consumer.hear() {
+        batches.push(batch["envelopes"].as_array().unwrap().len());
+        consumer.say("\"done\"\n");
     }
     assert_eq!(batches.iter().sum::<usize>(), 8, "{batches:?}");
+}
+
+#[test]
+fn consumers_hold_no_memory_while_their_clients_work() {
+    let server = server();
+    server.call("POST namespaces", json!({"name": "a"}));
+    // This entry is oversized, and lies behind the batch of the first consumer.
+    declare(&server, "a", 4000);
+    let begin = |(name, query): (usize, &str)| {
+        let mut consumer = Dialogue::begin(&server, &format!("consumers/c{name}/run?{query}"));
+        let batch = consumer.hear().unwrap();
+        (consumer, batch)
+    };
+    let queries = ["batch_size=1", "family=declarations", "family=declarations"];
+    let [_, _, (mut consumer, batch)] = [0, 1, 2].map(|at| begin((at, queries[at])));
+    assert_eq!(batch["envelopes"].as_array().unwrap().len(), 4000);
+    assert_eq!(server.send("GET log?family=declarations", &[], "").lines().len(), 1);
+
+    consumer.say("{\"failed\":\"not yet\"}\n");
+    let again = consumer.hear().unwrap();
+    let cursors = |batch: &Value| column(batch["envelopes"].as_array().unwrap(), "/cursor");
+    assert_eq!(cursors(&again), cursors(&batch));
+    consumer.say("\"done\"\n");
+    assert_eq!(consumer.hear(), None);
 }
 
 #[test]
@@ -188,7 +285,8 @@ fn slow_readers_of_one_tenant_leave_replays_for_the_others() {
         let status = BufReader::new(&stream).lines().next().unwrap().unwrap();
         (status.split(' ').nth(1).unwrap().to_owned(), stream)
     };
-    let _paths = [(); 4].map(|()| begin("paths?recursive=true"));
+    let paths = [(); 4].map(|()| begin("paths?recursive=true"));
+    assert_eq!(paths.each_ref().map(|(status, _)| status), ["200"; 4]);
     server.send("POST /v1/verify", &[(AS, "operator:read")], "").ok();
     let diffs = [(); 4].map(|()| begin("diff?from=0"));
     assert_eq!(diffs.each_ref().map(|(status, _)| status), ["200", "200", "429", "429"]);

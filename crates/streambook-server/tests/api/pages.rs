@@ -136,8 +136,10 @@ fn a_read_in_a_batch_gives_what_one_read_of_the_library_does() {
 fn every_streamed_answer_tells_nginx_not_to_buffer_it() {
     let server = Server::new();
     server.call("POST namespaces/a/streams", json!({"name": "x"}));
-    let lines = ["GET watch?follow=false", "GET log", "GET paths", "GET diff?from=0", "POST batch"];
-    for line in lines {
-        assert_eq!(server.send(line, &[], "").headers["x-accel-buffering"], "no", "{line}");
+    let tail = "GET namespaces/a/streams/x/tail";
+    for line in ["GET watch", tail, "GET log", "GET paths", "GET diff?from=0", "POST batch"] {
+        assert_eq!(server.start(line, &[], b"").headers()["x-accel-buffering"], "no", "{line}");
     }
+    let headers = crate::support::Dialogue::begin(&server, "consumers/c/run").headers;
+    assert!(headers.iter().any(|it| it == "x-accel-buffering: no"), "{headers:?}");
 }

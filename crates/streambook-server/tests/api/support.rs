@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
     sync::Arc,
     time::Duration,
@@ -93,7 +93,8 @@ impl Server {
         Answer { status: head.status.as_u16(), headers: head.headers, text }
     }
 
-    fn start(
+    /// The same, without reading the answer's body.
+    pub fn start(
         &self,
         line: &str,
         headers: &[(&str, &str)],
@@ -149,30 +150,47 @@ impl Server {
 }
 
 /// A request that is sent in chunks while its answer is read.
-pub struct Dialogue(BufReader<TcpStream>);
+pub struct Dialogue {
+    connection: BufReader<TcpStream>,
+    /// What has arrived of the next lines.
+    unread: Vec<u8>,
+    /// The lines of the answer's head.
+    pub headers: Vec<String>,
+}
 
 impl Dialogue {
     #[track_caller]
     pub fn begin(server: &Server, path: &str) -> Self {
         let stream = server.begin(&format!("POST {path}"), "transfer-encoding: chunked");
-        let mut reader = BufReader::new(stream);
-        assert_eq!((&mut reader).lines().next().unwrap().unwrap(), "HTTP/1.1 200 OK");
-        Self(reader)
+        let mut connection = BufReader::new(stream);
+        let mut lines = (&mut connection).lines().map(Result::unwrap);
+        assert_eq!(lines.next().unwrap(), "HTTP/1.1 200 OK");
+        let headers = lines.take_while(|it| !it.is_empty()).collect();
+        Self { connection, unread: Vec::new(), headers }
     }
 
     pub fn say(&mut self, text: &str) {
-        write!(self.0.get_mut(), "{:x}\r\n{text}\r\n", text.len()).unwrap();
+        write!(self.connection.get_mut(), "{:x}\r\n{text}\r\n", text.len()).unwrap();
     }
 
     pub fn end(&mut self) {
         self.say("");
     }
 
-    /// The next line. Chunks hold whole lines, and the last chunk has the size 0.
+    /// The next line, which may span chunks.
     pub fn hear(&mut self) -> Option<Value> {
-        let lines = (&mut self.0).lines().map(Result::unwrap);
-        let line = lines.take_while(|it| it != "0").find(|it| it.starts_with('{'))?;
-        Some(serde_json::from_str(&line).unwrap())
+        let mut searched = 0;
+        while !self.unread[searched..].contains(&b'\n') {
+            searched = self.unread.len();
+            let mut lines = (&mut self.connection).lines().map(Result::unwrap);
+            let size = usize::from_str_radix(&lines.find(|it| !it.is_empty())?, 16).unwrap();
+            self.unread.resize(searched + Some(size).filter(|&it| it > 0)?, 0);
+            self.connection.read_exact(&mut self.unread[searched..]).unwrap();
+        }
+        let end = searched + self.unread[searched..].iter().position(|&it| it == b'\n').unwrap();
+        let line = serde_json::from_slice(&self.unread[..end]).unwrap();
+        self.unread.drain(..=end);
+        Some(line)
     }
 }
 

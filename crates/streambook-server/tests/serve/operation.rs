@@ -120,6 +120,20 @@ fn metrics_show_the_clock_skew_and_the_disk() {
 }
 
 #[test]
+fn metrics_count_the_feeds_that_are_ahead_of_the_clock() {
+    let rig = Rig::new();
+    let (catalog, now) = (rig.store.catalog(), rig.store.now());
+    for (symbol, last_seen) in [("sound", now), ("ahead", now.plus(Duration::from_hours(8)))] {
+        let key = FeedKey::new("x", "m", symbol, "d");
+        catalog.declare([Declaration::new(key.clone())]).run().unwrap();
+        let seen = Observation::new(key).with_row_count(1).with_last_seen_ms(last_seen);
+        catalog.observe([seen]).run().unwrap();
+    }
+    let metrics = rig.ask("GET /metrics", &[], "").text;
+    assert_eq!(sample(&metrics, r#"feeds_ahead{tenant="default"}"#), 1.0);
+}
+
+#[test]
 fn it_is_ready_until_its_store_closes() {
     let rig = Rig::new();
     assert_eq!(rig.status("/readyz"), 200);

@@ -42,8 +42,12 @@ impl Conditions {
         if target == Target::Other && route.is_read() {
             return Ok(Self::default());
         }
-        let if_match = Tags::read(headers, &header::IF_MATCH)?;
-        let if_none_match = Tags::read(headers, &header::IF_NONE_MATCH)?;
+        // A read changes nothing, so it can ignore a condition that it does not understand.
+        let read = |name| match Tags::read(headers, &name) {
+            Err(_) if route.is_read() => Ok(None),
+            tags => tags,
+        };
+        let (if_match, if_none_match) = (read(header::IF_MATCH)?, read(header::IF_NONE_MATCH)?);
         if target != Target::Stream && if_match.is_some() {
             return Err(Problem::invalid("only a change to a stream's record takes If-Match"));
         }
@@ -133,7 +137,7 @@ impl Conditions {
                 Err(fault) => return Err(fault.into()),
             };
             let Some(version) = version else { return fail(session, attempt) };
-            match attempt(&session.expecting(version)) {
+            match attempt(&session.pinned_to(version)) {
                 Err(problem) if is_conflict(&problem) => {}
                 outcome => return outcome,
             }
@@ -148,9 +152,9 @@ impl Conditions {
 }
 
 /// Refuses a write whose conditions do not hold. It is still sent, expecting a version that cannot
-/// be, because a refusal of its own, such as 404, comes before 412.
+/// be, because a refusal of its own, such as 404, and the first answer to a retry come before 412.
 fn fail<T>(session: &Session, attempt: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-    attempt(&session.expecting(NO_VERSION))
+    attempt(&session.pinned_to(NO_VERSION))
         .map_err(|it| if is_conflict(&it) { unmet() } else { it })
 }
 

@@ -89,7 +89,8 @@ pub(super) async fn read(
         true => source.limits.memory.for_read(&caller.scope),
         false => source.limits.memory.for_write(&caller.scope),
     };
-    Ok((Session { source: Arc::clone(source), caller, tenant, common, memory }, arguments))
+    let source = Arc::clone(source);
+    Ok((Session { source, caller, tenant, common, memory, pinned_version: None }, arguments))
 }
 
 fn read_headers(route: &Route, headers: &HeaderMap, common: &mut Common) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The records, by their paths.
 
-use std::{collections::BTreeSet, iter};
+use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
 use streambook::{
@@ -10,7 +10,7 @@ use streambook::{
 
 use super::prelude::*;
 use crate::{
-    Problem,
+    Code, Problem,
     api::{
         memory::Account,
         route::{Flow, Items},
@@ -66,9 +66,13 @@ impl Flow for ListPaths {
             found: BTreeSet::new(),
             found_bytes: 0,
             cut_at: None,
+            wanted_bytes: None,
         };
-        walk.all(&catalog)?;
-        Ok(stream::iter(iter::from_fn(move || walk.next(&catalog).transpose())).boxed())
+        walk.pass(&catalog)?;
+        let next = async |(mut walk, catalog): (Walk, Catalog)| {
+            Ok(walk.next(&catalog).await?.map(|child| (child, (walk, catalog))))
+        };
+        Ok(stream::try_unfold((walk, catalog), next).boxed())
     }
 }
 
@@ -85,16 +89,35 @@ struct Walk {
     found_bytes: usize,
     /// The first child that this pass had no room for.
     cut_at: Option<Child>,
+    /// The memory to wait for, if this pass was given up for lack of it.
+    wanted_bytes: Option<usize>,
 }
 
 impl Walk {
-    fn next(&mut self, catalog: &Catalog) -> Result<Option<Child>> {
-        if self.found.is_empty() && self.cut_at.take().is_some() {
-            self.found_bytes = 0;
-            self.all(catalog)?;
+    async fn next(&mut self, catalog: &Catalog) -> Result<Option<Child>> {
+        if self.found.is_empty() && self.cut_at.is_some() {
+            self.pass(catalog)?;
+        }
+        while let Some(bytes) = self.wanted_bytes.take() {
+            self.memory.wait_to_hold(bytes).await;
+            self.pass(catalog)?;
         }
         self.after = self.found.pop_first();
         Ok(self.after.clone())
+    }
+
+    fn pass(&mut self, catalog: &Catalog) -> Result<()> {
+        (self.found_bytes, self.cut_at) = (0, None);
+        match self.all(catalog) {
+            Err(refusal) if refusal.code == Code::TooManyRequests => {
+                // Doubling keeps the passes that are given up few.
+                self.wanted_bytes = Some((2 * self.found_bytes).min(PASS_BYTES_MAX));
+                (self.found, self.cut_at) = (BTreeSet::new(), None);
+                self.memory.remove(usize::MAX);
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     fn all(&mut self, catalog: &Catalog) -> Result<()> {

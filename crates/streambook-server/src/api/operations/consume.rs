@@ -3,7 +3,7 @@
 //! The library's own loop takes the lease, retries and checkpoints. Only the handler is remote.
 
 use std::{
-    io::{BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read},
     num::{NonZeroU32, NonZeroUsize},
     sync::{Arc, OnceLock},
     thread,
@@ -11,7 +11,10 @@ use std::{
 };
 
 use crossbeam_channel::{Sender, bounded};
-use streambook::{ConsumerId, Envelope, Error, FenceToken, Generation, Owner, StopSignal};
+use streambook::{
+    ConsumerId, ConsumerRunner, Envelope, Error, FenceToken, Generation, LazyBatch, Owner,
+    StopSignal,
+};
 
 use super::audit::is_shown;
 use super::{Topic, prelude::*};
@@ -24,8 +27,6 @@ use crate::{
 };
 
 const VERDICT_BYTES_MAX: u64 = 1024 * 1024;
-/// A batch exists as the runner's envelopes, as those that are handed over, and as JSON.
-const BATCH_COPIES: usize = 3;
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![Endpoint::dialogue::<Consume>()]
@@ -91,8 +92,15 @@ impl Consume {
         stop: &StopSignal,
         handler: &mut Handler<'_>,
     ) -> Result<()> {
+        Ok(self.runner(session, stop)?.run_lazily(|batch| {
+            let (fence, generation) = (batch.fence, batch.generation);
+            Ok(handler(Handed { fence, generation, envelopes: shown(batch, session).collect() })?)
+        })?)
+    }
+
+    fn runner(self, session: &Session, stop: &StopSignal) -> Result<ConsumerRunner> {
         let turns = Arc::clone(session.source.threads.of(Workload::LogRead));
-        let catalog = session.metered_catalog(BATCH_COPIES, Some(turns))?;
+        let catalog = session.metered_catalog(Some(turns))?;
         let runner = (catalog.consumer(&self.consumer, self.topic.into_subject()?))
             .with_follow(self.follow)
             .with_stop(stop.clone())
@@ -102,13 +110,24 @@ impl Consume {
             self.lease_ms.iter().fold(runner, |it, ms| it.with_lease(Duration::from_millis(*ms)));
         let runner =
             self.batch_size.iter().fold(runner, |it, n| it.with_batch_entries_max(n.get()));
-        let runner = self.attempts.iter().fold(runner, |it, n| it.with_attempts_max(n.get()));
-        Ok(runner.run(|batch| {
-            let mut envelopes = batch.envelopes().to_vec();
-            envelopes.retain(|it| is_shown(&it.event, session.caller.is_operator()));
-            Ok(handler(Handed { fence: batch.fence(), generation: batch.generation(), envelopes })?)
-        })?)
+        Ok(self.attempts.iter().fold(runner, |it, n| it.with_attempts_max(n.get())))
     }
+}
+
+fn shown(batch: LazyBatch<'_>, session: &Session) -> impl Iterator<Item = Envelope> {
+    batch.filter(|it| is_shown(&it.event, session.caller.is_operator()))
+}
+
+/// Sends the line of a [`Handed`] one envelope at a time, since each repeats its entry's reason.
+fn send(batch: LazyBatch<'_>, session: &Session, output: &mut dyn Lines) -> io::Result<()> {
+    let (fence, generation) = (json::plain(&batch.fence), json::plain(&batch.generation));
+    output.part(&format!(r#"{{"fence":{fence},"generation":{generation},"envelopes":["#))?;
+    for (at, envelope) in shown(batch, session).enumerate() {
+        output.part(if at == 0 { "" } else { "," })?;
+        output.part(&json::print(&envelope, session.common.show_secrets))?;
+    }
+    output.line("]}")?;
+    output.flush()
 }
 
 impl Dialogue for Consume {
@@ -125,13 +144,13 @@ impl Dialogue for Consume {
                 raised.stop();
             });
         listener.map_err(|cause| Error::io("start a thread", cause))?;
-        self.run(session, &stop, &mut |batch| {
-            let line = json::print(&batch, session.common.show_secrets);
-            let sent = output.line(&line).and_then(|()| output.flush());
-            sent.ok().and_then(|()| verdicts.recv().ok()).unwrap_or_else(|| {
+        self.runner(session, &stop)?.run_lazily(|batch| {
+            // The batch's memory is free once it is sent, so the client may take any time over it.
+            let sent = send(batch, session, output);
+            Ok(sent.ok().and_then(|()| verdicts.recv().ok()).unwrap_or_else(|| {
                 stop.stop();
                 Err("the client left without an answer".to_owned())
-            })
+            })?)
         })?;
         fault.get().cloned().map_or(Ok(()), Err)
     }

@@ -8,7 +8,10 @@ use streambook::{
 };
 
 use super::{prelude::*, worst_first};
-use crate::{Problem, api::route::Verb};
+use crate::{
+    Problem,
+    api::{cost, memory, route::Verb},
+};
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     vec![
@@ -196,6 +199,7 @@ impl Operation for Declare {
     type Output = Written<Tally>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
+        self.sync.iter().try_for_each(|binding| reserve_release(session, binding))?;
         session.write(|it| match self.sync {
             Some(binding) => it.sync_declarations(binding, self.declarations),
             None => it.declare(self.declarations),
@@ -222,10 +226,21 @@ impl Operation for Release {
     fn run(self, session: &Session) -> Result<Self::Output> {
         match (self.keys, self.binding_id) {
             (Some(keys), binding) => session.write(|it| it.release(keys, binding)),
-            (None, Some(binding)) => session.write(|it| it.release_binding(binding)),
+            (None, Some(binding)) => {
+                reserve_release(session, &binding)?;
+                session.write(|it| it.release_binding(binding))
+            }
             (None, None) => Err(Problem::invalid("give `keys`, `binding_id` or both")),
         }
     }
+}
+
+/// A short request may release very many feeds. It waits here, as a long body cannot be tried again.
+fn reserve_release(session: &Session, binding: &BindingId) -> Result<()> {
+    if !session.memory.is_limited() {
+        return Ok(());
+    }
+    session.memory.add_within(cost::of_release(&session.catalog()?, binding)?, memory::WAIT_MAX)
 }
 
 /// Record what has landed, in one entry.

@@ -127,7 +127,7 @@ impl Flow for Watch {
             (Some(cursor), ..) | (_, Some(cursor), _) => Start::After(cursor.parse()?),
             (.., index) => index.map_or(Start::Beginning, Start::AfterIndex),
         };
-        let watch = session.metered_catalog(1, None)?.watch(self.topic.into_subject()?, start)?;
+        let watch = session.metered_catalog(None)?.watch(self.topic.into_subject()?, start)?;
         let watch = watch.in_parts_of(ENVELOPES_AT_ONCE);
         // Nothing more ever happens in the past.
         let follows = self.follow.unwrap_or(true) && session.moment()?.is_none();
