@@ -4,7 +4,7 @@
 
 use std::{
     fs,
-    io::Write,
+    io::{self, Read, Write},
     net::TcpStream,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
@@ -22,8 +22,10 @@ use crate::{
 
 const MIB: usize = 1024 * 1024;
 const RESIDENT_BYTES_MAX: usize = 512_000_000;
-/// Releasing 500,000 feeds logs 48 MiB, and may add 25 times that, as docs/limits.md states.
-const RELEASE_BYTES_MAX: usize = 25 * 48 * MIB;
+/// The bound for a case that is scaled down, and so must stay well below the real one.
+const SMALL_CASE_BYTES_MAX: usize = 200_000_000;
+/// Releasing 500,000 feeds logs 48 MiB, and may add 20 times that, as docs/limits.md states.
+const RELEASE_BYTES_MAX: usize = 20 * 48 * MIB;
 /// Thread stacks and the allocator's arenas take address space that never becomes resident.
 const ADDRESS_SPACE: &str = "-v 2097152";
 const LARGE_ADDRESS_SPACE: &str = "-v 3145728";
@@ -141,18 +143,47 @@ impl Capped {
         assert_eq!((status, text.matches("log_ids").count()), (200, count));
     }
 
-    fn declare_500_000_feeds(&self) {
-        for part in 0..50 {
-            let feed = |n| json!({"exchange": format!("x{part}"), "market_type": "spot", "symbol": format!("S{n}"), "datatype": "trades", "binding_id": "b"});
-            let body = json!({"declarations": Vec::from_iter((0..10_000).map(feed))});
-            self.ok("POST declarations", &body.to_string());
+    fn declare(&self, binding: &str, feeds: usize) {
+        for part in 0..feeds / 10_000 {
+            self.ok("POST declarations", &declarations(binding, part, 10_000));
         }
     }
 
-    fn release_feeds(&self) {
-        let (status, text) = self.insist("POST declarations/release", r#"{"binding_id":"b"}"#);
-        assert!(status == 200 && text.contains("500000"), "{status}: {text}");
+    fn release(&self, binding: &str, feeds: usize) {
+        let body = json!({"binding_id": binding}).to_string();
+        let (status, text) = self.insist("POST declarations/release", &body);
+        assert!(
+            status == 200 && text.contains(&format!(r#""released":{feeds}"#)),
+            "{status}: {text}"
+        );
     }
+
+    fn replay(&self) {
+        let request = agent().get(format!("{}/v1/replay", self.served.url));
+        assert_eq!(request.config().timeout_global(None).build().call().unwrap().status(), 200);
+    }
+
+    /// Has clients ask for much about the stream `a/x`, and read nothing.
+    fn stall_readers(&self, clients: usize) -> Vec<TcpStream> {
+        let of_stream = ["history", "entries", "tail?offset=0"]
+            .map(|it| format!("namespaces/a/streams/x/{it}"));
+        let paths = of_stream.iter().map(String::as_str).chain(["watch", "log"]);
+        let stalled: Vec<_> = paths.cycle().take(clients).map(|path| self.stall(path)).collect();
+        // Each gets the head of an answer or a refusal.
+        stalled.iter().for_each(|it| assert_eq!(it.peek(&mut [0]).unwrap(), 1));
+        stalled
+    }
+}
+
+fn declarations(binding: &str, part: usize, feeds: usize) -> String {
+    let feed = |n| json!({"exchange": format!("{binding}{part}"), "market_type": "spot", "symbol": format!("S{n}"), "datatype": "trades", "binding_id": binding});
+    json!({"declarations": Vec::from_iter((0..feeds).map(feed))}).to_string()
+}
+
+/// Text that does not compress.
+fn noise(bytes: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    String::from_iter((0..bytes).map(|_| random.alphanumeric()))
 }
 
 fn at_once(clients: usize, client: impl Fn() + Sync) {
@@ -162,9 +193,22 @@ fn at_once(clients: usize, client: impl Fn() + Sync) {
 #[test]
 fn readers_of_a_long_history_stay_within_the_bound() {
     let server = Capped::start(ADDRESS_SPACE);
-    server.update_often(&"v".repeat(1_000_000), 400);
+    server.update_often(&"v".repeat(1_000_000), 50);
     server.beside_a_small_client(|| at_once(8, || server.read_history()));
-    server.assert_peak(RESIDENT_BYTES_MAX);
+    server.assert_peak(SMALL_CASE_BYTES_MAX);
+}
+
+#[test]
+fn a_consumer_of_many_events_with_a_long_reason_stays_within_the_bound() {
+    let (server, reason, feeds) = (Capped::start(ADDRESS_SPACE), "r".repeat(16 * 1024), 3000);
+    server.ok(&format!("POST declarations?reason={reason}"), &declarations("a", 0, feeds));
+    let (mut stream, path) = (server.connect(), "consumers/c/run?show_secrets=true");
+    let headers = "Host: localhost\r\nTransfer-Encoding: chunked";
+    write!(stream, "POST {API}/{path} HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+    // Each feed has two events.
+    let bytes = (2 * feeds * reason.len()) as u64;
+    assert_eq!(io::copy(&mut stream.take(bytes), &mut io::sink()).unwrap(), bytes);
+    server.assert_peak(SMALL_CASE_BYTES_MAX);
 }
 
 #[test]
@@ -177,8 +221,8 @@ fn bodies_of_tiny_values_stay_within_the_bound() {
 #[test]
 fn writes_that_expand_stay_within_the_bound() {
     let server = Capped::start(ADDRESS_SPACE);
-    server.beside_a_small_client(|| at_once(4, || server.create_wide_streams(20)));
-    server.assert_peak(RESIDENT_BYTES_MAX);
+    server.beside_a_small_client(|| at_once(4, || server.create_wide_streams(10)));
+    server.assert_peak(SMALL_CASE_BYTES_MAX);
 }
 
 #[test]
@@ -187,14 +231,7 @@ fn readers_that_stall_stay_within_the_bound() {
     server.update_often(&"v".repeat(1_000_000), 10);
     let payload = json!({"payload": "p".repeat(8 * MIB)}).to_string();
     server.ok("POST namespaces/a/streams/x/entries", &payload);
-    let of_stream =
-        ["history", "entries", "tail?offset=0"].map(|it| format!("namespaces/a/streams/x/{it}"));
-    let paths = of_stream.iter().map(String::as_str).chain(["watch", "log"]);
-    let stalled: Vec<_> = paths.cycle().take(200).map(|path| server.stall(path)).collect();
-    // Each gets the head of an answer or a refusal.
-    server.beside_a_small_client(|| {
-        stalled.iter().for_each(|it| assert_eq!(it.peek(&mut [0]).unwrap(), 1))
-    });
+    server.beside_a_small_client(|| drop(server.stall_readers(200)));
     server.assert_peak(RESIDENT_BYTES_MAX);
 }
 
@@ -208,11 +245,67 @@ fn long_memory_of_120_wide_streams() {
 
 #[test]
 #[ignore = "takes minutes in a debug build"]
-fn long_memory_of_releasing_500_000_feeds() {
+fn long_memory_of_a_history_of_400_updates() {
+    let server = Capped::start(ADDRESS_SPACE);
+    server.update_often(&"v".repeat(1_000_000), 400);
+    server.beside_a_small_client(|| at_once(8, || server.read_history()));
+    server.assert_peak(RESIDENT_BYTES_MAX);
+}
+
+/// The bound is only what one release may add, since this server holds little else.
+#[test]
+#[ignore = "takes minutes in a debug build"]
+fn long_memory_of_two_releases_at_once() {
     let server = Capped::start(LARGE_ADDRESS_SPACE);
-    server.declare_500_000_feeds();
-    server.beside_a_small_client(|| server.release_feeds());
-    server.assert_peak(RESIDENT_BYTES_MAX + RELEASE_BYTES_MAX);
+    let bindings = ["a", "b"];
+    bindings.iter().for_each(|binding| server.declare(binding, 500_000));
+    server.beside_a_small_client(|| {
+        thread::scope(|scope| {
+            bindings
+                .iter()
+                .for_each(|binding| drop(scope.spawn(|| server.release(binding, 500_000))));
+        });
+    });
+    server.assert_peak(RELEASE_BYTES_MAX);
+}
+
+#[test]
+#[ignore = "takes minutes in a debug build"]
+fn long_memory_of_four_replays_of_a_large_entry() {
+    let server = Capped::start(ADDRESS_SPACE);
+    server.declare("a", 150_000);
+    server.release("a", 150_000);
+    server.beside_a_small_client(|| at_once(4, || server.replay()));
+    server.assert_peak(RESIDENT_BYTES_MAX);
+}
+
+#[test]
+#[ignore = "takes minutes in a debug build"]
+fn long_memory_with_every_part_in_use() {
+    rlimit::increase_nofile_limit(4096).unwrap();
+    let (server, text) = (Capped::start(LARGE_ADDRESS_SPACE), noise(500_000));
+    server.update_often(&text, 10);
+    let payload = json!({"payload": text}).to_string();
+    let append =
+        || assert_eq!(server.insist("POST namespaces/a/streams/x/entries", &payload).0, 200);
+    // These fill the caches of the rows, the log and the payloads.
+    for n in 0..150 {
+        let stream = json!({"name": n.to_string(), "properties": {"k": text}});
+        server.ok("POST namespaces/a/streams", &stream.to_string());
+        (0..2).for_each(|_| append());
+    }
+    for n in 0..150 {
+        server.ok(&format!("GET namespaces/a/streams/{n}?show_secrets=true"), "");
+    }
+    for offset in (0..300).step_by(8) {
+        server.ok(&format!("GET namespaces/a/streams/x/entries?offset={offset}"), "");
+    }
+    thread::scope(|scope| {
+        scope.spawn(|| at_once(4, || server.replay()));
+        scope.spawn(|| at_once(32, || (0..10).for_each(|_| append())));
+        server.stall_readers(900)
+    });
+    server.assert_peak(RESIDENT_BYTES_MAX);
 }
 
 #[test]
@@ -220,13 +313,13 @@ fn long_memory_of_releasing_500_000_feeds() {
 fn long_memory_of_everything_together() {
     let server = Capped::start(LARGE_ADDRESS_SPACE);
     server.update_often(&"v".repeat(1_000_000), 400);
-    server.declare_500_000_feeds();
+    server.declare("b", 500_000);
     server.beside_a_small_client(|| {
         thread::scope(|scope| {
             scope.spawn(|| at_once(8, || server.read_history()));
             scope.spawn(|| at_once(2, || server.send_tiny_values()));
             scope.spawn(|| at_once(2, || server.create_wide_streams(120)));
-            server.release_feeds();
+            server.release("b", 500_000);
         });
     });
     server.assert_peak(RESIDENT_BYTES_MAX + RELEASE_BYTES_MAX);
@@ -236,9 +329,8 @@ fn long_memory_of_everything_together() {
 #[test]
 fn a_late_page_of_history_costs_what_an_early_one_does() {
     let server = Capped::start(ADDRESS_SPACE);
-    // Text that does not compress, and in all more than the log's cache holds.
-    let mut random = fastrand::Rng::with_seed(1);
-    server.update_often(&String::from_iter((0..200_000).map(|_| random.alphanumeric())), 199);
+    // In all this is more than the log's cache holds.
+    server.update_often(&noise(200_000), 199);
     let (before, mut query) = (server.counter("io", "rchar:"), Some(String::new()));
     while let Some(token) = query {
         let page = server.ok(&format!("{HISTORY}?show_secrets=true&limit=10{token}"), "");
@@ -269,4 +361,25 @@ fn idle_connections_leave_the_store_its_files_and_the_server_recovers() {
     let ready = || agent().get(format!("{}/readyz", server.served.url)).call();
     wait_until("the server is ready", || ready().is_ok_and(|it| it.status() == 200));
     server.ok("GET presence", "");
+}
+
+#[test]
+fn a_moment_without_descriptors_is_not_taken_for_a_token_file() {
+    let (server, reader) = (Capped::start("-n 1024"), agent());
+    let status = || {
+        let mut response =
+            reader.get(format!("{}{API}/presence", server.served.url)).call().unwrap();
+        // Only a connection whose answer was read is used again.
+        response.body_mut().read_to_string().unwrap();
+        response.status()
+    };
+    let allow = |files| {
+        let pid = server.served.pid().try_into().unwrap();
+        rlimit::prlimit(pid, rlimit::Resource::NOFILE, Some((files, 1024)), None).unwrap();
+    };
+    assert_eq!(status(), 200);
+    allow(0);
+    let meanwhile = status();
+    allow(1024);
+    assert_eq!([meanwhile, status()], [200; 2]);
 }
