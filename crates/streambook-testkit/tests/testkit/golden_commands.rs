@@ -104,3 +104,11 @@ fn every_command_has_golden_bytes() {
     let known: BTreeSet<_> = (0..=u8::MAX).filter(is_known).collect();
     assert_eq!(known, GOLDEN.lines().map(|line| hex::decode(&line[..2]).unwrap()[0]).collect());
 }
+
+#[test]
+fn a_pinned_version_stays_pinned_when_it_is_forwarded() {
+    let mut step = Step::from(Command::CreateTenant);
+    (step.expected_version, step.is_pinned) = (Some(MetadataVersion::new(2)), true);
+    let steps = vec![step, Command::CreateTenant.into()];
+    assert_eq!(wire::read_requests(&encoded(steps.clone())).unwrap()[0].steps, steps);
+}
