@@ -17,11 +17,16 @@ use crate::{
     failure::Result,
 };
 
+/// The part of `--memory-mib` that goes to the log, the payloads and the program itself.
+const FIXED_MIB: u32 = 160;
+/// The catalog gets all of a smaller `--memory-mib`, since the fixed part cannot shrink.
+const CATALOG_MIB_MIN: u32 = 96;
+
 /// The flags that say how the store is opened.
 #[derive(Debug, Args)]
 pub struct NodeFlags {
     /// Roughly the memory for caches and buffers
-    #[arg(long, value_name = "MIB", default_value_t = 96)]
+    #[arg(long, value_name = "MIB", default_value_t = 256)]
     memory_mib: u32,
     /// Fail if the directory holds no store, instead of making an empty one
     #[arg(long)]
@@ -62,7 +67,8 @@ impl NodeFlags {
             true => (context.existing_dir()?, OpenMode::Open),
             false => (context.dir()?, OpenMode::OpenOrCreate),
         };
-        let memory_bytes = (self.memory_mib as usize).saturating_mul(1024 * 1024);
+        let catalog_mib = self.memory_mib.saturating_sub(FIXED_MIB).max(CATALOG_MIB_MIN);
+        let memory_bytes = (catalog_mib.min(self.memory_mib) as usize).saturating_mul(1024 * 1024);
         let mut options = context.options(mode)?.with_memory_budget_bytes(memory_bytes);
         let is_new = !is_store(dir);
         let mut claim = Claim { dir, token_file, lock: None };

@@ -200,11 +200,11 @@ impl Account {
         Bytes::from_owner(Held(answer, self.clone()))
     }
 
-    /// Lets a reader of the log or of a partition keep this account. The reader's estimates are
-    /// multiplied by `copies`. A reader that has a thread of its own takes `turns` to read.
-    pub(crate) fn meter(&self, copies: usize, turns: Option<Arc<Pool>>) -> Option<Arc<dyn Meter>> {
+    /// Lets a reader of the log or of a partition keep this account. A reader that has a thread of
+    /// its own takes `turns` to read.
+    pub(crate) fn meter(&self, turns: Option<Arc<Pool>>) -> Option<Arc<dyn Meter>> {
         let (account, scope) = (self.clone(), self.0.as_ref()?.scope.clone());
-        Some(Arc::new(Reader { account, scope, copies, turns, waiting: Mutex::default() }))
+        Some(Arc::new(Reader { account, scope, turns, waiting: Mutex::default() }))
     }
 
     /// Lowers the total to at most `bytes`, and ends any reservation.
@@ -309,18 +309,17 @@ impl State {
 struct Reader {
     account: Account,
     scope: Scope,
-    copies: usize,
     turns: Option<Arc<Pool>>,
     waiting: Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
 impl Meter for Reader {
     fn try_hold(&self, bytes: usize) -> bool {
-        self.account.try_change(|_| bytes.saturating_mul(self.copies)).is_ok()
+        self.account.try_change(|_| bytes).is_ok()
     }
 
     fn poll_hold(&self, bytes: usize, context: &mut Context<'_>) -> Poll<()> {
-        let (account, bytes) = (self.account.clone(), bytes.saturating_mul(self.copies));
+        let account = self.account.clone();
         let mut waiting = self.waiting.lock();
         let wait = || async move { account.wait_to_hold(bytes).await }.boxed();
         ready!(waiting.get_or_insert_with(wait).poll_unpin(context));

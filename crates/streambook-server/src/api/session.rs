@@ -204,7 +204,7 @@ impl Session {
     /// The catalog for a watch or a consumer, which keeps this session's account. See
     /// [`Account::meter`].
     pub(crate) fn metered_catalog(&self, turns: Option<Arc<Pool>>) -> Result<Catalog> {
-        let store = self.store()?.metered(self.memory.meter(1, turns));
+        let store = self.store()?.metered(self.memory.meter(turns));
         Ok(store.tenant(&self.tenant)?.acting_as(self.actor()))
     }
 

@@ -103,7 +103,7 @@ impl Flow for DumpLog {
             let mut any = log.entries(EntryFilter::default().with_tenant(tenant.clone()))?;
             any.next().ok_or_else(|| Error::NoSuchTenant(tenant.clone()))??;
         }
-        let entries = log.metered_entries(filter, session.memory.meter(1, None))?;
+        let entries = log.metered_entries(filter, session.memory.meter(None))?;
         let shown = entries.filter_map(move |logged| {
             future::ready(match logged {
                 Ok(mut logged) => {

@@ -222,7 +222,7 @@ impl Flow for Tail {
             (None, Some(offset)) => Offset::new(offset),
             (None, None) => log.end_offset().wait()?,
         };
-        let meter = session.memory.meter(1, None);
+        let meter = session.memory.meter(None);
         let tail = log.tail(start);
         let reader = TailReader {
             catalog,
