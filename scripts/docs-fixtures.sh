@@ -114,7 +114,7 @@ set_up() {
       ;;
     operations#suspect-derived-state) damage store/derived ;;
     operations#a-damaged-log) cp -R store sound; damage store/log ;;
-    operations#a-full-disk) rm -r store; mv sound store ;;
+    operations#damaged-payloads) rm -r store; mv sound store ;;
     operations#a-restore) rm -r restored ;;
     presence#presence) feeds capture/acme/spot/trades '' ;;
     presence#asking) eval 'page() { [[ $1 == *stale*ETH-USD* ]]; }' ;;
