@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Outcome,
-    workload::{Node, Op, Script},
+    workload::{Kind, Node, Op, Script},
 };
 
 /// The test runner's name for [`main`].
@@ -118,7 +118,7 @@ impl Orders {
             Err(error) => {
                 IS_ENDING.store(true, SeqCst);
                 let retry = node.perform(op);
-                report_failure(Some(op.writer), &error, retry.as_ref().err())?;
+                report_failure(Some(op.kind), &error, retry.as_ref().err())?;
                 retry.map_or(Ok(()), acknowledge)
             }
         }
@@ -133,9 +133,9 @@ impl Orders {
     }
 }
 
-fn report_failure(writer: Option<usize>, error: &Error, retry: Option<&Error>) -> Outcome {
+fn report_failure(kind: Option<Kind>, error: &Error, retry: Option<&Error>) -> Outcome {
     let (code, message, retry) = (error.code(), error.to_string(), retry.map(Error::code));
-    Report::Failed(Failure { writer, code, message, retry }).send()
+    Report::Failed(Failure { kind, code, message, retry }).send()
 }
 
 /// Whatever a watch or a read reveals must be durable, acknowledged or not.

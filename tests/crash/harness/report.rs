@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use streambook::ErrorCode;
 
 use super::{Life, Plan, Site};
-use crate::Outcome;
+use crate::{Outcome, workload::Kind};
 
 /// Sets reports apart from what the test runner prints.
 const PREFIX: &str = "report: ";
@@ -55,8 +55,8 @@ pub enum Phase {
 /// An error that a child was given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
-    /// Whose operation failed, unless it was the open or the close.
-    pub writer: Option<usize>,
+    /// What failed, unless it was the open or the close.
+    pub kind: Option<Kind>,
     pub code: ErrorCode,
     pub message: String,
     /// How an immediate retry failed, if there was one and it did.

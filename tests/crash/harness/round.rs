@@ -18,7 +18,7 @@ use super::{
     child,
     report::{Orders, Phase, Report},
 };
-use crate::{Outcome, disk::Disk};
+use crate::{Outcome, disk::Disk, workload::Kind};
 
 pub const SIGKILL: i32 = 9;
 
@@ -157,8 +157,11 @@ fn judge(failure: &Failure, was_refused: bool) -> Outcome {
         codes.all(|code| matches!(code, Io | OutcomeUnknown | WritesStopped)),
         "a failing disk was reported as something else: {failure:?}"
     );
+    // A drop that is in the log fences the handles that are open. A retry that finds none has
+    // nothing left to write.
+    let needs_no_write = failure.kind == Some(Kind::Drop) && message.contains("partition logs");
     ensure!(
-        failure.writer.is_none() || *code == Io || *retry == Some(WritesStopped),
+        failure.kind.is_none() || needs_no_write || *code == Io || *retry == Some(WritesStopped),
         "writes went on without a reopen: {failure:?}"
     );
     Ok(())
