@@ -15,14 +15,17 @@ pub type Contents = BTreeMap<PathBuf, Vec<u8>>;
 pub enum Harm {
     Cut,
     Flip,
+    /// Flips the bit that makes a record of a MANIFEST or a write-ahead log look recycled.
+    FlipKind,
     ZeroFill,
     Remove,
 }
 
 impl Harm {
-    pub const ALL: [Self; 4] = [Self::Cut, Self::Flip, Self::ZeroFill, Self::Remove];
+    pub const ALL: [Self; 5] =
+        [Self::Cut, Self::Flip, Self::FlipKind, Self::ZeroFill, Self::Remove];
 
-    /// Damages a file, and says how. `None` means that the file is empty, and so is unchanged.
+    /// Damages a file, and says how. `None` means that this harm does not apply to it.
     pub fn apply(self, path: &Path, rng: &mut Rng) -> Option<String> {
         let mut bytes = fs::read(path).unwrap();
         let length = bytes.len();
@@ -49,6 +52,16 @@ impl Harm {
                 bytes[at] ^= 1 << bit;
                 format!("bit {bit} of byte {at} of {length} flipped")
             }
+            Self::FlipKind => {
+                let name = path.file_name()?.to_str()?;
+                if !name.ends_with(".log") && !name.starts_with("MANIFEST") {
+                    return None;
+                }
+                let starts = record_starts(&bytes);
+                let start = *if rng.bool() { starts.last() } else { rng.choice(&starts) }?;
+                bytes[start + 6] ^= 4;
+                format!("the kind of the record at byte {start} of {length} flipped")
+            }
             Self::ZeroFill => {
                 let start = place();
                 let range = match rng.u8(..4) {
@@ -63,6 +76,16 @@ impl Harm {
         fs::write(path, bytes).unwrap();
         Some(done)
     }
+}
+
+/// Where each record starts in the first block of a MANIFEST or a write-ahead log.
+pub fn record_starts(bytes: &[u8]) -> Vec<usize> {
+    let end = bytes.len().min(32 * 1024);
+    // A record is a checksum of 4 bytes, a length of 2, a kind of 1, and its content.
+    let next = |&at: &usize| {
+        Some(at + 7 + usize::from(u16::from_le_bytes([*bytes.get(at + 4)?, *bytes.get(at + 5)?])))
+    };
+    std::iter::successors(Some(0), next).take_while(|start| start + 7 <= end).collect()
 }
 
 pub fn contents(root: &Path) -> Contents {

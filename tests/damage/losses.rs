@@ -16,7 +16,7 @@ use streambook::{
 use tempfile::TempDir;
 
 use crate::{
-    harm::{contents, lay_out},
+    harm::{contents, lay_out, record_starts},
     support::*,
 };
 
@@ -67,15 +67,6 @@ fn refuses_appends(root: &Path) -> Outcome<String> {
 /// As a release without that witness left it.
 fn without_data_witness(root: &Path) {
     let _ = fs::remove_file(root.join("data.witness"));
-}
-
-/// Where each record starts in a write-ahead log of less than one block.
-fn record_starts(bytes: &[u8]) -> Vec<usize> {
-    let next = |&at: &usize| {
-        Some(at + 7 + usize::from(u16::from_le_bytes([bytes[at + 4], bytes[at + 5]])))
-            .filter(|&next| next < bytes.len())
-    };
-    std::iter::successors(Some(0), next).collect()
 }
 
 #[test]

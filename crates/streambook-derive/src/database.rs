@@ -113,6 +113,9 @@ impl Derived {
         if is_new && scratch.is_none() {
             streambook_log::create_private_dir(path)?;
         }
+        if !is_new {
+            streambook_log::database::require_openable(path)?;
+        }
         let names = if is_new { Vec::new() } else { Db::list_cf(options, path).map_err(failed)? };
         if fs::read_to_string(path.join(DAMAGE_NOTE)).is_ok_and(|family| names.contains(&family)) {
             return Err(Error::damaged(place(), "an earlier read met a bad checksum"));

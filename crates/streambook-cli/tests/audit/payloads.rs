@@ -298,6 +298,19 @@ fn a_salvage_keeps_the_records_after_a_damaged_one_of_the_write_ahead_log() {
 }
 
 #[test]
+fn a_salvage_gets_past_records_that_look_recycled() {
+    let sandbox = killed();
+    for database in ["log", "data"] {
+        edit(&newest(&sandbox, database, "MANIFEST"), |bytes| {
+            let second = 7 + usize::from(bytes[4]);
+            bytes[second + 6] ^= 4;
+        });
+    }
+    assert_eq!(lost(&sandbox.one("log salvage new")), []);
+    assert_reads(&sandbox, "new", 0..20);
+}
+
+#[test]
 fn a_salvage_says_that_it_cannot_know_the_ends_after_a_damaged_last_record() {
     let sandbox = killed();
     flip_payload(&sandbox, 19);

@@ -2,7 +2,8 @@
 //!
 //! RocksDB takes some damage for the torn end of a file, and opens. A writable open then deletes
 //! the write-ahead logs and every table that the MANIFEST no longer lists, and with them the
-//! evidence. So a writer first calls [`check`], and then [`require_table_files`] on a read-only open.
+//! evidence. So a writer first calls [`check`] and [`require_openable`], and then
+//! [`require_table_files`] on a read-only open.
 
 mod edits;
 mod in_place;
@@ -91,6 +92,24 @@ pub fn check(path: &Path, writes: Writes, witness: Option<&Path>) -> Result<()> 
         )),
         _ => Ok(()),
     }
+}
+
+/// Checks that RocksDB would finish opening a database, which must exist and have no writer. One
+/// flipped bit can make a record look recycled, and RocksDB 11.8 then reads that record for ever.
+///
+/// # Errors
+/// [`Error::Damaged`], or a file could not be read.
+pub fn require_openable(path: &Path) -> Result<()> {
+    let (_, manifest) = current_manifest(path)?;
+    size_of_required(&manifest)?;
+    let logs = FileNumbers::in_directory(path)?.logs;
+    for file in logs.into_iter().map(|number| log_path(path, number)).chain([manifest]) {
+        if let Some(offset) = Pieces::of(&file)?.find_recycled_header()? {
+            let cause = format!("the record at byte {offset} is of a wrong kind");
+            return Err(Error::damaged(Place::File(file), cause));
+        }
+    }
+    Ok(())
 }
 
 /// Checks that each table of a database is there, at its full size. RocksDB opens most of them only

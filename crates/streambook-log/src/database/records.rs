@@ -18,6 +18,8 @@ use crate::files::failed_to;
 const BLOCK_BYTES: usize = 32 * 1024;
 /// A checksum of four bytes, a length of two, and the kind.
 const HEADER_BYTES: usize = 7;
+/// The kinds of fragment that only a recycled write-ahead log has, and so none of ours.
+const RECYCLED_KINDS: [u8; 6] = [5, 6, 7, 8, 11, 131];
 
 /// What a file holds next.
 #[derive(Debug, PartialEq, Eq)]
@@ -63,6 +65,22 @@ impl Pieces {
         let (path, block) = (path.to_owned(), Vec::with_capacity(BLOCK_BYTES));
         let (block_offset, position) = (0, 0);
         Ok(Self { path, file, block, block_offset, position, is_last_block: false, held: None })
+    }
+
+    /// The offset of a header with one of [`RECYCLED_KINDS`], if RocksDB's reader would come to one.
+    pub(super) fn find_recycled_header(mut self) -> Result<Option<u64>> {
+        while self.has_more()? {
+            let start = self.position;
+            if self.take_fragment().is_none() {
+                let kind = self.block.get(start + HEADER_BYTES - 1);
+                if kind.is_some_and(|kind| RECYCLED_KINDS.contains(kind)) {
+                    return Ok(Some(self.block_offset + start as u64));
+                }
+                // That reader gives up the rest of a block after any other bad fragment.
+                self.position = self.block.len();
+            }
+        }
+        Ok(None)
     }
 
     fn read(&mut self) -> Result<Option<Piece>> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use rocksdb::{DB, DBRecoveryMode, IteratorMode, Options};
 use streambook_model::{Place, Result};
 
-use super::{fault, require_table_files};
+use super::{fault, require_openable, require_table_files};
 
 /// Reads every row of a database that has passed [`check`](super::check), has one column family, and
 /// has no writer. It writes nothing.
@@ -13,6 +13,7 @@ use super::{fault, require_table_files};
 /// # Errors
 /// It is damaged, or a file could not be read.
 pub fn read_all(path: &Path) -> Result<()> {
+    require_openable(path)?;
     let failed = |cause| fault(Place::File(path.to_owned()), &cause);
     let mut options = Options::default();
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);

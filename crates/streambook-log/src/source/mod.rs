@@ -69,10 +69,10 @@ impl SourceLog {
         };
         let lost = match database::check(&path, writes, None) {
             Ok(()) => None,
-            // RocksDB's bindings would create a missing directory, even to read it.
-            Err(lost @ Error::Damaged { .. }) if path.join("CURRENT").exists() => Some(lost),
+            Err(lost @ Error::Damaged { .. }) => Some(lost),
             Err(error) => return Err(error),
         };
+        database::require_openable(&path)?;
         let (db, refusal) = match DB::open_for_read_only(&options, &path, false) {
             Ok(db) => (db, None),
             Err(cause) => {

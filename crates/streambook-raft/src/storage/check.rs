@@ -27,6 +27,7 @@ pub(crate) fn check_raft_dir(path: &Path, applied: Option<LogId>) -> Result<()> 
         return Ok(());
     }
     database::check(path, Writes::Synced, Some(&witness))?;
+    database::require_openable(path)?;
     let disk = Disk::open_read_only(path)?;
     database::require_table_files(disk.db())?;
     database::require_recovered_tables(disk.db(), &witness)?;

@@ -144,6 +144,7 @@ pub(super) fn for_reading(location: &Location) -> Result<DB> {
 /// Opens the database only for reading, if it has lost nothing.
 fn checked(Location { path, witness }: &Location) -> Result<DB> {
     database::check(path, Writes::SyncedOrCheckpoint, Some(witness))?;
+    database::require_openable(path)?;
     let options = options();
     let db = DB::open_cf_descriptors_read_only(&options, path, families(&options, path)?, false)
         .map_err(|error| open_error(path, &error))?;

@@ -79,10 +79,7 @@ impl IdleLogs {
 
     /// The database as its MANIFEST lists it, if that opens at all.
     fn open_leniently(&self) -> Option<DB> {
-        // The binding would create a missing directory, even to read it.
-        if !self.path.join("CURRENT").exists() {
-            return None;
-        }
+        database::require_openable(&self.path).ok()?;
         let mut options = open::options();
         options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
         options.set_paranoid_checks(false);
