@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    env, fs,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -10,6 +11,22 @@ use fastrand::Rng;
 
 /// The content of every file under a directory, by its relative path.
 pub type Contents = BTreeMap<PathBuf, Vec<u8>>;
+
+/// The seeds of a long run, as `FIRST..END`.
+pub const SEEDS: &str = "STREAMBOOK_DAMAGE_SEEDS";
+
+pub fn seeds() -> Range<u64> {
+    let Ok(seeds) = env::var(SEEDS) else { return 0..1 };
+    let (first, end) = seeds.split_once("..").expect("FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// How the last writer of the files ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Close,
+    Kill,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Harm {

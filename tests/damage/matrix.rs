@@ -1,6 +1,6 @@
 //! Every kind of harm to every kind of file, after a clean close and after a kill.
 
-use std::{env, fs, ops::Range, path::Path};
+use std::{fs, path::Path};
 
 use fastrand::Rng;
 use streambook::{
@@ -11,19 +11,10 @@ use streambook::{
 use tempfile::TempDir;
 
 use crate::{
-    harm::{Contents, Harm, contents, kinds, lay_out},
+    harm::{Contents, Ending, Harm, SEEDS, contents, kinds, lay_out, seeds},
     support::*,
     workload::{self, Expected},
 };
-
-/// The seeds to run, as `FIRST..END`.
-const SEEDS: &str = "STREAMBOOK_DAMAGE_SEEDS";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Ending {
-    Close,
-    Kill,
-}
 
 /// A store as its last writer left it, and what it had acknowledged.
 struct Original {
@@ -50,12 +41,6 @@ fn after_a_clean_close() {
 #[test]
 fn after_a_kill() {
     run(Ending::Kill);
-}
-
-fn seeds() -> Range<u64> {
-    let Ok(seeds) = env::var(SEEDS) else { return 0..1 };
-    let (first, end) = seeds.split_once("..").expect("FIRST..END");
-    first.parse().unwrap()..end.parse().unwrap()
 }
 
 fn run(ending: Ending) {

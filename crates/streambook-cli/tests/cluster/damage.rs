@@ -9,22 +9,14 @@ use fastrand::Rng;
 
 use crate::{
     clients::Clients,
-    harm::{Contents, Harm, contents, kinds, lay_out},
+    harm::{Contents, Ending, Harm, SEEDS, contents, kinds, lay_out, seeds},
     history::Content,
     members::Members,
     patience::eventually,
 };
 
-/// The seeds of a long run, as `FIRST..END`.
-const SEEDS: &str = "STREAMBOOK_DAMAGE_SEEDS";
 /// A short run leaves out the files of RocksDB that hold no rows.
 const WITHOUT_ROWS: [&str; 4] = ["/IDENTITY", "/LOCK", "/LOG", "/OPTIONS"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Ending {
-    Close,
-    Kill,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Verdict {
@@ -53,15 +45,14 @@ fn after_a_kill() {
 }
 
 fn run(ending: Ending) {
-    let long = env::var(SEEDS).ok();
-    let (first, end) = long.as_deref().unwrap_or("0..1").split_once("..").expect("FIRST..END");
+    let is_long = env::var_os(SEEDS).is_some();
     // The matrix of a single store covers `derived/` and `data/`.
     let is_wanted = |kind: &str| {
         !(kind.starts_with("derived/") || kind.starts_with("data/"))
-            && (long.is_some() || !WITHOUT_ROWS.iter().any(|it| kind.contains(it)))
+            && (is_long || !WITHOUT_ROWS.iter().any(|it| kind.contains(it)))
     };
     let mut tally = BTreeMap::<_, usize>::new();
-    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+    for seed in seeds() {
         let mut dice = Rng::with_seed(seed);
         let original = Original::make(ending, &mut dice);
         let (dir, kinds) =
@@ -79,7 +70,7 @@ fn run(ending: Ending) {
             }
         }
     }
-    println!("{ending:?}, seeds {first}..{end}: {tally:?}");
+    println!("{ending:?}, seeds {:?}: {tally:?}", seeds());
     assert!(tally.contains_key(&Verdict::Whole) && tally.contains_key(&Verdict::RefusedToStart));
 }
 
