@@ -8,8 +8,8 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::{Deserialize, Serialize};
 use streambook_log::Record;
 use streambook_model::{
-    Actor, ChainHash, Entry, EntryHeader, Event, EventKind, Family, LogIndex, Object, Position,
-    Result, StreamIdentifier, TenantName, UnixMs,
+    Actor, ChainHash, Entry, EntryHeader, Event, EventKind, Family, LogIndex, Position, Result,
+    Scope, StreamIdentifier, TenantName, UnixMs,
 };
 
 use super::{Audit, source::until_error};
@@ -199,27 +199,11 @@ impl EntryFilter {
     }
 
     fn wants(&self, event: &Event) -> bool {
-        let stream = stream_of(event);
-        let namespace = event.namespace().map(|it| &it.name).or(stream.map(|id| &id.namespace));
+        let (namespace, stream) = Scope::names_in(event);
         self.family.is_none_or(|family| event.families().contains(family))
             && (self.kinds.is_empty() || self.kinds.contains(&event.kind()))
-            && self.namespace.as_ref().is_none_or(|wanted| namespace == Some(wanted))
+            && self.namespace.as_deref().is_none_or(|wanted| namespace == Some(wanted))
             && self.stream.as_ref().is_none_or(|wanted| stream == Some(wanted))
-    }
-}
-
-#[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of object may concern a stream")]
-pub(super) fn stream_of(event: &Event) -> Option<&StreamIdentifier> {
-    match event.object() {
-        Object::Stream(id) | Object::Tombstone(id) => Some(id),
-        Object::Tenant
-        | Object::DefaultPolicy
-        | Object::TableCatalog(_)
-        | Object::Namespace(_)
-        | Object::Feed(_)
-        | Object::Consumer(_)
-        | Object::Projection(_) => None,
-        _ => None,
     }
 }
 

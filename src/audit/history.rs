@@ -8,9 +8,9 @@ use std::{
 };
 
 use streambook_derive::recover;
-use streambook_model::{Error, LogIndex, Result, StreamIdentifier, TenantName};
+use streambook_model::{Error, LogIndex, Result, Scope, StreamIdentifier, TenantName};
 
-use super::{Audit, Entries, LoggedEntry, Moment, Origin, dump::stream_of};
+use super::{Audit, Entries, LoggedEntry, Moment, Origin};
 use crate::{Listing, OpenMode, Store, store::assemble};
 
 impl Audit {
@@ -95,7 +95,8 @@ impl HistoryIndex {
         let entries = indexes.map(move |index| {
             let record = store.engine().published()?.log().record(index?)?;
             LoggedEntry::of(&record, |event| {
-                stream_of(event).is_some_and(|id| streams.contains(id))
+                let (_, stream) = Scope::names_in(event);
+                stream.is_some_and(|id| streams.contains(id))
             })
         });
         Ok(Entries::new(entries.chain(damage.map(Err))))

@@ -1,7 +1,7 @@
 //! The `history` projection: which entries touched a stream, and which streams ever bore a name.
 
 use super::catalog::alias_hash;
-use crate::{Entry, Event, Key, LogIndex, Object, Result, Rows, StreamIdentifier, TenantName};
+use crate::{Entry, Event, Key, LogIndex, Result, Rows, Scope, StreamIdentifier, TenantName};
 
 pub(crate) fn touches(tenant: &TenantName, id: &StreamIdentifier) -> Key {
     Key::new(b'H').text(tenant).stream(id)
@@ -12,16 +12,7 @@ pub(crate) fn bearers(tenant: &TenantName, namespace: &str, logical_name: &str) 
 }
 
 pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
-    let id = match event.object() {
-        Object::Stream(id) | Object::Tombstone(id) => id,
-        Object::Tenant
-        | Object::DefaultPolicy
-        | Object::TableCatalog(_)
-        | Object::Namespace(_)
-        | Object::Feed(_)
-        | Object::Consumer(_)
-        | Object::Projection(_) => return Ok(()),
-    };
+    let (_, Some(id)) = Scope::names_in(event) else { return Ok(()) };
     let touch = touches(&entry.tenant, id).number(entry.index.get());
     rows.write::<LogIndex>(touch.holding(), &entry.index);
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use streambook::{Actor, Entry, Event, EventKind, LogIndex, Object, StreamIdentifier, UnixMs};
+use streambook::{Actor, Entry, Event, EventKind, LogIndex, Scope, StreamIdentifier, UnixMs};
 
 use super::prelude::*;
 use crate::{
@@ -34,10 +34,7 @@ impl Happening {
             actor: entry.actor.clone(),
             reason: entry.reason.clone(),
             kind: event.kind(),
-            id: match event.object() {
-                Object::Stream(id) | Object::Tombstone(id) => Some(id.clone()),
-                _ => None,
-            },
+            id: Scope::names_in(&event).1.cloned(),
             event,
         })
     }
@@ -66,36 +63,37 @@ impl Operation for ListHistory {
         let start = session.common.page_token.as_deref().map_or(Ok(Place::START), str::parse)?;
         let mut page = Page { items: Vec::new(), next_page_token: None, index: log.head()? };
         let entries = log.history_after(&session.tenant, &self.id, start.index.previous())?;
-        let happenings = entries.flat_map(|logged| match logged {
+        let mut happenings = entries.flat_map(|logged| match logged {
             Ok(logged) => Happening::all_of(logged.entry).zip(1..).map(Ok).collect(),
             Err(fault) => vec![Err(fault)],
         });
         let (mut end, mut skipped, mut page_bytes) = (start, 0, 0);
-        for happening in happenings {
-            if happening.is_ok() && skipped < start.events {
+        // What comes before damage or a lack of memory is still given. The next page meets it.
+        let has_more = loop {
+            let (happening, events) = match happenings.next() {
+                None => break false,
+                Some(Ok(next)) => next,
+                Some(Err(fault)) if page.items.is_empty() => return Err(fault.into()),
+                Some(Err(_)) => break true,
+            };
+            if skipped < start.events {
                 skipped += 1;
                 continue;
             }
-            let kept = happening.map_err(Problem::from).and_then(|(happening, events)| {
-                let bytes = json::size(&happening) + ",".len();
-                let is_full = page.items.len() == limit
-                    || (page_bytes > 0 && page_bytes + bytes > PAGE_BYTES_MAX);
-                if !is_full {
-                    session.memory.try_add(ANSWER_COPIES * bytes)?;
-                    (end, page_bytes) =
-                        (Place { index: happening.index, events }, page_bytes + bytes);
-                    page.items.push(happening);
-                }
-                Ok(!is_full)
-            });
-            // What comes before damage or a lack of memory is still given. The next page meets it.
-            if !kept
-                .or_else(|problem| if page.items.is_empty() { Err(problem) } else { Ok(false) })?
+            let bytes = json::size(&happening) + ",".len();
+            if page.items.len() == limit || (page_bytes > 0 && page_bytes + bytes > PAGE_BYTES_MAX)
             {
-                page.next_page_token = Some(end.to_string());
-                break;
+                break true;
             }
-        }
+            match session.memory.try_add(ANSWER_COPIES * bytes) {
+                Ok(()) => page_bytes += bytes,
+                Err(refusal) if page.items.is_empty() => return Err(refusal),
+                Err(_) => break true,
+            }
+            end = Place { index: happening.index, events };
+            page.items.push(happening);
+        };
+        page.next_page_token = has_more.then(|| end.to_string());
         page.index = page.items.last().map_or(page.index, |last| last.index.max(page.index));
         Ok(page)
     }
