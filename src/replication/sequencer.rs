@@ -232,10 +232,11 @@ impl Sequencer {
             answer => answer?,
         };
         // Only those at the end are tried again, so that none overtakes another.
-        while outcomes
-            .pop_if(|it| it.as_ref().is_err_and(|it| is_the_leaders_trouble(&it.error)))
-            .is_some()
-        {}
+        while let Some(Err(last)) = outcomes.last()
+            && is_the_leaders_trouble(&last.error)
+        {
+            outcomes.pop();
+        }
         let decided = line.drain(..outcomes.len()).zip(outcomes).map(|(it, outcome)| {
             let outcome = outcome.map_err(|it| {
                 if is_the_leaders_trouble(&it.error) { unavailable(it).into() } else { it }

@@ -20,7 +20,7 @@ use super::{
     chores::{Claim, Requester},
 };
 use crate::{
-    Listing, Mutation, Reads,
+    Listing, Reads,
     engine::{Engine, Responder, closed, reached},
     mutation::reply,
 };
@@ -217,7 +217,10 @@ impl Claim {
         let mut confirmation = self.engine.mutate(self.tenant(), step, reply::found);
         if let Some(index) = self.read(|view| view.work_requested_at(self.id()))? {
             let Requester { actor, reason, .. } = self.engine.requester_of(index)?;
-            confirmation = reason.into_iter().fold(confirmation.actor(actor), Mutation::reason);
+            confirmation = confirmation.actor(actor);
+            if let Some(reason) = reason {
+                confirmation = confirmation.reason(reason);
+            }
         }
         match confirmation.submit().await {
             Ok(committed) => Ok(committed.value.then_some(committed.index)),

@@ -113,10 +113,12 @@ impl Derived {
         if is_new && scratch.is_none() {
             streambook_log::create_private_dir(path)?;
         }
-        if !is_new {
+        let names = if is_new {
+            Vec::new()
+        } else {
             streambook_log::database::require_openable(path)?;
-        }
-        let names = if is_new { Vec::new() } else { Db::list_cf(options, path).map_err(failed)? };
+            Db::list_cf(options, path).map_err(failed)?
+        };
         if fs::read_to_string(path.join(DAMAGE_NOTE)).is_ok_and(|family| names.contains(&family)) {
             return Err(Error::damaged(place(), "an earlier read met a bad checksum"));
         }

@@ -224,7 +224,10 @@ impl Problem {
     }
 
     pub(crate) fn of_step(StepError { step, error, .. }: StepError) -> Self {
-        step.into_iter().fold(error.into(), Self::at_step)
+        match step {
+            Some(step) => Self::from(error).at_step(step),
+            None => error.into(),
+        }
     }
 }
 

@@ -191,7 +191,10 @@ impl Stored for Step {
 
     fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
         let command = Stored::read(input)?;
-        let is_pinned = input.strip_prefix(&[PINNED_VERSION]).map(|rest| *input = rest).is_some();
+        let is_pinned = input.first() == Some(&PINNED_VERSION);
+        if is_pinned {
+            *input = &input[1..];
+        }
         Ok(Self { command, expected_version: Stored::read(input)?, is_pinned, origin: None })
     }
 }

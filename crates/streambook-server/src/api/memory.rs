@@ -159,7 +159,7 @@ impl Account {
     /// Sets the total of a streamed answer, which waits for room without a deadline. It must have
     /// dropped what it built, since it holds nothing meanwhile.
     pub(crate) async fn wait_to_hold(&self, bytes: usize) {
-        self.settle_at(0);
+        self.lower_to(0);
         self.change(|_| bytes, Wait::UntilFree).await;
     }
 
@@ -179,7 +179,7 @@ impl Account {
     pub(crate) async fn prepare_retry(&self, bytes: usize, deadline: Instant) -> bool {
         let Some(account) = &self.0 else { return false };
         let Some(wanted) = account.state.lock().refused_bytes.take() else { return false };
-        self.settle_at(bytes);
+        self.lower_to(bytes);
         if self.add_by(wanted.saturating_sub(bytes), deadline).await.is_err() {
             return false;
         }
@@ -196,7 +196,7 @@ impl Account {
                 self.0.as_bytes()
             }
         }
-        self.settle_at(answer.len());
+        self.lower_to(answer.len());
         Bytes::from_owner(Held(answer, self.clone()))
     }
 
@@ -208,7 +208,7 @@ impl Account {
     }
 
     /// Lowers the total to at most `bytes`, and ends any reservation.
-    fn settle_at(&self, bytes: usize) {
+    fn lower_to(&self, bytes: usize) {
         self.0.iter().for_each(|account| account.state.lock().reserved_bytes = 0);
         let _ = self.try_change(|held| held.min(bytes));
     }

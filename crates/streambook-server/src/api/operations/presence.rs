@@ -199,7 +199,9 @@ impl Operation for Declare {
     type Output = Written<Tally>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        self.sync.iter().try_for_each(|binding| reserve_release(session, binding))?;
+        if let Some(binding) = &self.sync {
+            reserve_release(session, binding)?;
+        }
         session.write(|it| match self.sync {
             Some(binding) => it.sync_declarations(binding, self.declarations),
             None => it.declare(self.declarations),
