@@ -21,7 +21,7 @@ from compatibility.rust_syntax import Json
 ROOT = Path(__file__).resolve().parent.parent
 RELEASES = ROOT / "tests/releases"
 # The stable crates are all the other libraries that are published.
-INTERNAL_PACKAGES = ("streambook-log", "streambook-derive", "streambook-data")
+INTERNAL_PACKAGES = ("streambook-log", "streambook-projector", "streambook-data", "streambook-sync")
 
 
 def cargo_metadata() -> Json:

@@ -4,18 +4,17 @@ pub mod audit;
 mod catalog;
 mod consumer;
 mod engine;
+pub mod internal;
 mod listing;
 mod meter;
 mod mutation;
 mod options;
 mod projection;
-#[doc(hidden)]
-pub mod replication;
+mod replication;
 mod store;
 mod upkeep;
 mod watch;
 
-pub use streambook_derive::{Repair, RepairCause};
 pub use streambook_model::{
     Actor, Applier, BindingId, BoxError, BuiltIn, CatalogPaths, ChainHash, Checkpoint, Clock,
     Command, CommitConfig, Compression, Consumer, ConsumerId, Cursor, CursorFault, Declaration,
@@ -35,9 +34,8 @@ pub use streambook_model::{
     Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Visitor, Warning, WriteMode,
     limits, secrets,
 };
+pub use streambook_projector::{Repair, RepairCause};
 
-#[doc(inline)]
-pub use self::replication::Reads;
 pub use self::{
     catalog::Catalog,
     consumer::{Batch, ConsumerRunner, StopSignal},
@@ -46,6 +44,7 @@ pub use self::{
     mutation::{Committed, Mutation, Pending},
     options::{OpenMode, Options},
     projection::Projection,
+    replication::Reads,
     store::{
         ConsumerState, ConsumerStatus, DiskUsage, Lag, ProjectionState, ProjectionStatus, Rebuild,
         Rebuilt, Status, Store,
@@ -53,8 +52,6 @@ pub use self::{
     upkeep::Refreshed,
     watch::{Delivery, Envelope, Required, Start, Watch, WatchStream},
 };
-#[doc(hidden)]
-pub use self::{consumer::LazyBatch, meter::Meter};
 
 /// Partition logs: the handles that a [`Catalog`] opens, and the storage beneath them.
 pub mod data {

@@ -2,7 +2,10 @@
 
 use std::{fmt, sync::Arc, vec};
 
-use streambook_model::{Error, LogIndex, Page, PageRequest, PageToken, Result, TenantName, View};
+use streambook_model::{
+    Error, LogIndex, Page, PageToken, Result, TenantName,
+    internal::{PageRequest, View},
+};
 
 use crate::engine::Published;
 
@@ -63,22 +66,6 @@ impl<T> Listing<T> {
         self.read(&request.with_limit(limit))
     }
 
-    /// Reads the page after `token`, which ends early once its stored rows pass `bytes_max`. A
-    /// server builds one answer from several of these, and checks its memory in between.
-    ///
-    /// # Errors
-    /// As [`page`](Self::page).
-    #[doc(hidden)]
-    pub fn page_after(
-        &self,
-        token: Option<PageToken>,
-        limit: usize,
-        bytes_max: usize,
-    ) -> Result<Page<T>> {
-        let request = self.next.clone().ok_or_else(misused)?;
-        self.read(&request.with_token(token).with_limit(limit).with_bytes_max(bytes_max))
-    }
-
     /// Reads all the items.
     ///
     /// # Errors
@@ -117,5 +104,32 @@ impl<T> Iterator for Listing<T> {
 impl<T> fmt::Debug for Listing<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Listing").field("index", &self.index()).finish_non_exhaustive()
+    }
+}
+
+/// The methods of [`Listing`] that only Streambook's own crates may call.
+pub trait ListingInternals<T> {
+    /// Reads the page after `token`, which ends early once its stored rows pass `bytes_max`. A
+    /// server builds one answer from several of these, and checks its memory in between.
+    ///
+    /// # Errors
+    /// As [`Listing::page`].
+    fn page_after(
+        &self,
+        token: Option<PageToken>,
+        limit: usize,
+        bytes_max: usize,
+    ) -> Result<Page<T>>;
+}
+
+impl<T> ListingInternals<T> for Listing<T> {
+    fn page_after(
+        &self,
+        token: Option<PageToken>,
+        limit: usize,
+        bytes_max: usize,
+    ) -> Result<Page<T>> {
+        let request = self.next.clone().ok_or_else(misused)?;
+        self.read(&request.with_token(token).with_limit(limit).with_bytes_max(bytes_max))
     }
 }

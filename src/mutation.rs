@@ -15,7 +15,8 @@ use futures_lite::{
 use streambook_data::Call;
 use streambook_model::{
     Accepted, Actor, Error, IdempotencyKey, LogIndex, MetadataVersion, Reply, Request, Result,
-    Step, StepError, StepOrigin, Warning,
+    Step, StepError, Warning,
+    internal::{StepErrorInternals, StepInternals, StepOrigin},
 };
 
 use crate::engine::{Engine, Outcome, Ticket};
@@ -164,7 +165,7 @@ impl<T> Mutation<T> {
         let [mut step] = <[Step; 1]>::try_from(steps)
             .map_err(|_| Error::invalid("atomic entries do not nest"))?;
         let actor = Some(actor).filter(|actor| *actor != self.engine.options.actor);
-        step.origin = Some(Box::new(StepOrigin { store: self.engine.id, tenant, actor, reason }));
+        step.set_origin(StepOrigin { store: self.engine.id, tenant, actor, reason });
         Ok(step)
     }
 
@@ -216,7 +217,7 @@ impl<T> Mutation<T> {
 /// Refuses a step that was made for something other than what `request` would do with it.
 fn check_origins(engine: &Engine, request: &Request, has_own_actor: bool) -> Result<(), StepError> {
     for (position, step) in request.steps.iter().enumerate() {
-        let Some(origin) = &step.origin else { continue };
+        let Some(origin) = step.origin() else { continue };
         let cause = if origin.store != engine.id {
             "the step was made for another store".to_owned()
         } else if origin.tenant != request.tenant {

@@ -6,7 +6,8 @@ use derive_setters::Setters;
 use streambook_data::LogStorage;
 use streambook_model::{
     Actor, Applier, BuiltIn, CatalogPaths, Clock, DefaultPaths, Error, Result, SystemClock,
-    limits::{self, WAIT_MAX},
+    internal::{check_duration, check_limit},
+    limits::WAIT_MAX,
 };
 
 use crate::{Reads, replication::Replication};
@@ -156,10 +157,10 @@ impl Options {
             ));
         }
         for wait in [self.lock_wait, self.close_wait, self.upkeep_interval.unwrap_or_default()] {
-            limits::check_duration("a wait", wait, WAIT_MAX)?;
+            check_duration("a wait", wait, WAIT_MAX)?;
         }
         for (at, name) in self.projections.iter().map(|it| it.name()).enumerate() {
-            limits::check("bytes in a projection name", name.len(), PROJECTION_NAME_BYTES_MAX)?;
+            check_limit("bytes in a projection name", name.len(), PROJECTION_NAME_BYTES_MAX)?;
             let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
             if name.is_empty() || !name.bytes().all(is_plain) {
                 let rule = "ASCII letters, digits, '_', '-' and '.'";

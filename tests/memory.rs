@@ -5,6 +5,7 @@ use std::{ops::Range, sync::Mutex};
 
 use peak_alloc::PeakAlloc;
 use streambook::{limits::ENTRY_BYTES_MAX, *};
+use streambook_model::internal::EntryInternals;
 
 #[global_allocator]
 static HEAP: PeakAlloc = PeakAlloc;

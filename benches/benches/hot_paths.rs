@@ -5,8 +5,11 @@ use std::hint::black_box;
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use streambook::{Policy, Store, TableCatalog, TableCatalogType};
 use streambook_model::{
-    BuiltIn, Changes, Command, Draft, Entry, LogIndex, MemoryState, MutationId, PerBuiltIn,
-    Position, Request, Salt, Staging, Stamp, TenantName, UnixMs, apply_entry,
+    BuiltIn, Command, Entry, LogIndex, MutationId, Position, Request, TenantName, UnixMs,
+    internal::{
+        Changes, Draft, EntryInternals, MemoryState, PerBuiltIn, PositionInternals, Salt, Staging,
+        Stamp, apply_entry,
+    },
 };
 
 use self::streams::{new_stream, stream_id};

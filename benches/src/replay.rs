@@ -58,7 +58,7 @@ fn check_chain(path: &Path, entries: u64, sqlite: &mut Sqlite) -> Result {
         &mut [
             // With no projection, a replay only checks the chain and decodes.
             ("Streambook, checked", &mut || {
-                Sample::of_all(entries, || Ok(streambook_derive::replay(&mut [], records())?))
+                Sample::of_all(entries, || Ok(streambook_projector::replay(&mut [], records())?))
             }),
             ("bare RocksDB", &mut || Sample::of_all(entries, || bare.scan())),
         ],

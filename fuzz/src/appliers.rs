@@ -1,10 +1,7 @@
 //! Arbitrary events, and those that commands produce, into each built-in applier.
 
-use streambook_model::{BuiltIn, Entry};
-use streambook_testkit::{
-    Laws,
-    generate::{Script, arbitrary_log},
-};
+use streambook_model::{BuiltIn, Entry, internal::EntryInternals};
+use streambook_testkit::{Laws, generate::arbitrary_log, internal::Script};
 
 pub fn check(tape: &[u8]) -> bool {
     let (decided, arbitrary) = (Script::from_tape(tape).log(), arbitrary_log(tape));

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use streambook_log::{ArchiveHeader, ArchiveReader, DataLocation, Record, write_archive};
-use streambook_model::{ErrorCode, Position, Result, StoreId};
+use streambook_model::{ErrorCode, Position, Result, StoreId, internal::PositionInternals};
 
 const HEADER_BYTES: usize = 149;
 /// The most that one uncompressed block of a zstd frame holds.

@@ -1,6 +1,6 @@
 //! Requests, against the reference model.
 
-use streambook_testkit::{Model, generate::Script};
+use streambook_testkit::internal::{Model, Script};
 
 pub fn check(tape: &[u8]) -> bool {
     let script = Script::from_tape(tape);

@@ -1,6 +1,10 @@
 //! Bytes as the stored form of an entry.
 
-use streambook_model::{BuiltIn, Entry, EntryHeader, ErrorCode, LogIndex, secrets};
+use streambook_model::{
+    BuiltIn, Entry, ErrorCode, LogIndex,
+    internal::{EntryHeader, EntryInternals},
+    secrets,
+};
 use streambook_testkit::Laws;
 
 pub fn check(body: &[u8]) -> bool {

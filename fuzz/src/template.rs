@@ -1,10 +1,13 @@
 //! A table name template, against the reference model. Lines after the first are `KEY=VALUE`.
 
 use streambook_model::{
-    Command, NewStream, Policy, Properties, Request, Staging, StreamIdentifier, TableCatalog,
-    TableCatalogType, TableNaming, TenantName, limits::NAME_BYTES_MAX,
+    Command, NewStream, Policy, Properties, Request, StreamIdentifier, TableCatalog,
+    TableCatalogType, TableNaming, TenantName, internal::Staging, limits::NAME_BYTES_MAX,
 };
-use streambook_testkit::{LogBuilder, Model};
+use streambook_testkit::{
+    LogBuilder,
+    internal::{LogBuilderInternals, Model},
+};
 
 pub fn check(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);

@@ -7,10 +7,10 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use streambook_model::{
-    Command, Cursor, Error, ErrorCode, NewStream, PageRequest, PageToken, Position,
-    StreamIdentifier, TenantName,
+    Command, Cursor, Error, ErrorCode, NewStream, PageToken, Position, StreamIdentifier,
+    TenantName, internal::PageRequest,
 };
-use streambook_testkit::LogBuilder;
+use streambook_testkit::{LogBuilder, internal::LogBuilderInternals};
 
 /// The input is tried as it is, and as the content of a token whose checksum is right.
 pub fn check(bytes: &[u8]) -> bool {

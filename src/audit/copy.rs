@@ -5,12 +5,12 @@
 use std::{path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use streambook_data::{IdleLogs, RocksLogStorage};
-use streambook_derive::recover;
+use streambook_data::{IdleLogs, RocksLogStorage, RocksLogStorageInternals};
 use streambook_log::{
     Access, DataLocation, Directory, Fork, Manifest, SourceLog, copy_files, scratch,
 };
 use streambook_model::{Error, ForkCause, LogIndex, Position, Result};
+use streambook_projector::recover;
 use tempfile::TempDir;
 
 use super::{Audit, Moment, Origin, PayloadRange, Source};

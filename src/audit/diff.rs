@@ -3,12 +3,13 @@
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use streambook_derive::replay;
 use streambook_model::{
     Applier, BoxError, Consumer, ConsumerId, Entry, Error, Feed, FeedKey, Key, LogIndex, Namespace,
-    Object, PerBuiltIn, Policy, Result, RowSource, Rows, StreamIdentifier, StreamMetadata,
-    TableCatalog, TenantName, Tombstone, View,
+    Object, Policy, Result, RowSource, Rows, StreamIdentifier, StreamMetadata, TableCatalog,
+    TenantName, Tombstone,
+    internal::{PerBuiltIn, View},
 };
+use streambook_projector::replay;
 
 use super::{
     Audit, Moment,

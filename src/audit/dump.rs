@@ -8,8 +8,9 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::{Deserialize, Serialize};
 use streambook_log::Record;
 use streambook_model::{
-    Actor, ChainHash, Entry, EntryHeader, Event, EventKind, Family, LogIndex, Position, Result,
-    Scope, StreamIdentifier, TenantName, UnixMs,
+    Actor, ChainHash, Entry, Event, EventKind, Family, LogIndex, Position, Result, Scope,
+    StreamIdentifier, TenantName, UnixMs,
+    internal::{EntryHeader, EventInternals, ScopeInternals},
 };
 
 use super::{Audit, source::until_error};
@@ -88,13 +89,7 @@ impl Audit {
         Ok(Entries::new(records.filter_map(move |record| record.and_then(&select).transpose())))
     }
 
-    /// [`entries`](Self::entries) for a server. It reads little at a time, and waits for `meter`
-    /// before it decodes an entry.
-    ///
-    /// # Errors
-    /// The log cannot be opened.
-    #[doc(hidden)]
-    pub fn metered_entries(
+    pub(crate) fn stream_entries(
         &self,
         filter: EntryFilter,
         meter: Option<Arc<dyn Meter>>,
@@ -114,14 +109,6 @@ impl Audit {
             buffered: VecDeque::new(),
         };
         Ok(stream::unfold(reader, MeteredReader::next).boxed())
-    }
-
-    /// Gives replays less memory than the store has, since a server may run several at once.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_memory_bytes_max(mut self, bytes: usize) -> Self {
-        self.options.memory_budget_bytes = self.options.memory_budget_bytes.min(bytes);
-        self
     }
 }
 

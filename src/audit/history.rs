@@ -7,11 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use streambook_derive::recover;
-use streambook_model::{Error, LogIndex, Result, Scope, StreamIdentifier, TenantName};
+use streambook_model::{
+    Error, LogIndex, Result, Scope, StreamIdentifier, TenantName, internal::ScopeInternals,
+};
+use streambook_projector::recover;
 
 use super::{Audit, Entries, LoggedEntry, Moment, Origin};
-use crate::{Listing, OpenMode, Store, store::assemble};
+use crate::{Listing, OpenMode, Store, audit::AuditInternals, store::assemble};
 
 impl Audit {
     /// The events of every stream in a namespace that ever had this name or logical name, dropped
@@ -23,12 +25,7 @@ impl Audit {
         self.history_index()?.history_after(tenant, name, LogIndex::ZERO)
     }
 
-    /// Opens the log for any number of histories. Without current projections, it costs a replay.
-    ///
-    /// # Errors
-    /// The log cannot be opened.
-    #[doc(hidden)]
-    pub fn history_index(&self) -> Result<HistoryIndex> {
+    pub(crate) fn open_history_index(&self) -> Result<HistoryIndex> {
         if let Origin::Running(store) = &self.origin {
             return store.freshen().map(|()| HistoryIndex { store: store.clone(), damage: None });
         }

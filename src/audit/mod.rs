@@ -22,7 +22,7 @@ mod copy;
 mod diff;
 mod dump;
 mod export;
-mod history;
+pub(crate) mod history;
 mod payloads;
 mod replay;
 mod rows;
@@ -32,17 +32,14 @@ mod verify;
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
-#[doc(hidden)]
-pub use streambook_log::scratch;
+use futures_util::stream::BoxStream;
 use streambook_log::{Access, Directory, Manifest};
 use streambook_model::{Error, LogIndex, Position, Result, UnixMs};
 
-#[doc(hidden)]
-pub use self::history::HistoryIndex;
-use self::source::Source;
 pub use self::{
     copy::{Copied, Loss, Payloads},
     diff::{Change, ChangeKind, Diff, RecordState},
@@ -52,7 +49,8 @@ pub use self::{
     replay::Replayed,
     verify::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification},
 };
-use crate::{Options, Store};
+use self::{history::HistoryIndex, source::Source};
+use crate::{Options, Store, meter::Meter};
 
 /// A log to look at. Each call opens it anew, and lets go of it when its result is dropped.
 ///
@@ -181,5 +179,48 @@ impl Audit {
             tracing::warn!(%damage, "only what is left of the log is shown");
         }
         Ok(source)
+    }
+}
+
+/// The methods of [`Audit`] that only Streambook's own crates may call.
+pub trait AuditInternals {
+    /// [`Audit::entries`] for a server. It reads little at a time, and waits for `meter`
+    /// before it decodes an entry.
+    ///
+    /// # Errors
+    /// The log cannot be opened.
+    fn metered_entries(
+        &self,
+        filter: EntryFilter,
+        meter: Option<Arc<dyn Meter>>,
+    ) -> Result<BoxStream<'static, Result<LoggedEntry>>>;
+
+    /// Opens the log for any number of histories. Without current projections, it costs a replay.
+    ///
+    /// # Errors
+    /// The log cannot be opened.
+    fn history_index(&self) -> Result<HistoryIndex>;
+
+    /// Gives replays less memory than the store has, since a server may run several at once.
+    #[must_use]
+    fn with_memory_bytes_max(self, bytes: usize) -> Self;
+}
+
+impl AuditInternals for Audit {
+    fn metered_entries(
+        &self,
+        filter: EntryFilter,
+        meter: Option<Arc<dyn Meter>>,
+    ) -> Result<BoxStream<'static, Result<LoggedEntry>>> {
+        self.stream_entries(filter, meter)
+    }
+
+    fn history_index(&self) -> Result<HistoryIndex> {
+        self.open_history_index()
+    }
+
+    fn with_memory_bytes_max(mut self, bytes: usize) -> Self {
+        self.options.memory_budget_bytes = self.options.memory_budget_bytes.min(bytes);
+        self
     }
 }

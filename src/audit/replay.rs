@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, slice, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use streambook_derive::{Derived, Projector, TableRows, replay};
 use streambook_model::{
-    Applier, BuiltIn, ChainHash, Digest, Follower, LogIndex, ManualClock, PerBuiltIn, Position,
-    ProjectionName, Result, TenantName, UnixMs, View, digest,
+    Applier, BuiltIn, ChainHash, Digest, Follower, LogIndex, ManualClock, Position, ProjectionName,
+    Result, TenantName, UnixMs,
+    internal::{PerBuiltIn, View, digest},
 };
+use streambook_projector::{Derived, Projector, TableRows, replay};
 
 use super::{Audit, Moment, Source};
 use crate::{OpenMode, Options, Store, store::assemble};
@@ -107,7 +108,7 @@ impl Scratch {
     }
 
     /// Has one more applier run along with the built-in ones, and gives its table.
-    pub(super) fn add(&mut self, applier: Arc<dyn Applier>) -> Result<streambook_derive::Table> {
+    pub(super) fn add(&mut self, applier: Arc<dyn Applier>) -> Result<streambook_projector::Table> {
         let projector = Projector::start(&self.derived, applier, self.base)?;
         let table = projector.table().clone();
         self.projectors.push(projector);

@@ -3,7 +3,9 @@
 use std::{iter, path::PathBuf, sync::Arc};
 
 use streambook_log::{ArchiveReader, DataLocation, Record};
-use streambook_model::{EntryHeader, Error, LogIndex, Place, Position, Result, StoreId, UnixMs};
+use streambook_model::{
+    Error, LogIndex, Place, Position, Result, StoreId, UnixMs, internal::EntryHeader,
+};
 
 use super::{Audit, Moment, Origin};
 use crate::{OpenMode, engine::Files, store::open_files};

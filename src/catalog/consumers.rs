@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use streambook_model::{
     Command, Consumer, ConsumerId, Cursor, Diagnostic, FenceToken, Follower, Lease, LogIndex,
-    Owner, Quarantine, Result, Subject, limits::whole_ms,
+    Owner, Quarantine, Result, Subject, internal::whole_ms,
 };
 
 use crate::{Catalog, Listing, Mutation, mutation::reply};

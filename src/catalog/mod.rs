@@ -10,12 +10,13 @@ mod streams;
 use std::sync::Arc;
 
 use streambook_model::{
-    Actor, Command, Error, MetadataVersion, Page, PageRequest, Reply, Request, Result, Step,
-    StepError, TenantName, View,
+    Actor, BindingId, Command, Consumer, Error, MetadataVersion, Page, Reply, Request, Result,
+    Step, StepError, TenantName,
+    internal::{PageRequest, StepErrorInternals, StepInternals, View},
 };
 
 use crate::{
-    Listing, Mutation, Reads, Store,
+    ConsumerStatus, Listing, Mutation, Reads, Store,
     engine::Engine,
     mutation::{Extract, reply},
 };
@@ -76,15 +77,6 @@ impl Catalog {
         Self { actor, ..self.clone() }
     }
 
-    /// The same catalog, whose changes to a stream expect this version. Unlike
-    /// [`Mutation::expected_version`], it may differ in a retry with the same idempotency key. It is
-    /// for a server, which checks a request's conditions on the version that it finds.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn pinned_to(self, version: Option<MetadataVersion>) -> Self {
-        Self { pinned_version: version, ..self }
-    }
-
     /// The same catalog, whose reads on a member of a cluster are as fresh as `reads` says.
     #[must_use]
     pub fn reading(&self, reads: Reads) -> Self {
@@ -132,8 +124,9 @@ impl Catalog {
 
     pub(crate) fn mutate<T>(&self, command: Command, extract: Extract<T>) -> Mutation<T> {
         let mut step = Step::from(command);
-        (step.expected_version, step.is_pinned) =
-            (self.pinned_version, self.pinned_version.is_some());
+        if let Some(version) = self.pinned_version {
+            step.pin_to(version);
+        }
         self.request(vec![step], extract)
     }
 
@@ -181,5 +174,40 @@ impl Catalog {
     ) -> Result<Listing<T>> {
         self.store.freshen()?;
         Ok(Listing::new(self.engine().published()?, self.tenant.clone(), query))
+    }
+}
+
+/// The methods of [`Catalog`] that only Streambook's own crates may call.
+pub trait CatalogInternals {
+    /// The same catalog, whose changes to a stream expect this version. Unlike
+    /// [`Mutation::expected_version`], it may differ in a retry with the same idempotency key. It is
+    /// for a server, which checks a request's conditions on the version that it finds.
+    #[must_use]
+    fn pinned_to(self, version: Option<MetadataVersion>) -> Self;
+
+    /// How many unreleased feeds `binding` owns, and the bytes of their keys.
+    ///
+    /// # Errors
+    /// The store is closed, or the storage failed.
+    fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)>;
+
+    /// The health of some of this tenant's consumers. It reads each entry of the log once at most.
+    ///
+    /// # Errors
+    /// As [`Catalog::consumer_status`].
+    fn status_of_each(&self, consumers: Vec<Consumer>) -> Result<Vec<ConsumerStatus>>;
+}
+
+impl CatalogInternals for Catalog {
+    fn pinned_to(self, version: Option<MetadataVersion>) -> Self {
+        Self { pinned_version: version, ..self }
+    }
+
+    fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)> {
+        self.search(|view| view.size_of_binding(binding))
+    }
+
+    fn status_of_each(&self, consumers: Vec<Consumer>) -> Result<Vec<ConsumerStatus>> {
+        self.consumer_statuses(consumers)
     }
 }

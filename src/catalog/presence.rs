@@ -69,13 +69,4 @@ impl Catalog {
     pub fn get_feed(&self, key: &FeedKey) -> Result<Option<Feed>> {
         self.read(|view| view.feed(key))
     }
-
-    /// How many unreleased feeds `binding` owns, and the bytes of their keys.
-    ///
-    /// # Errors
-    /// The store is closed, or the storage failed.
-    #[doc(hidden)]
-    pub fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)> {
-        self.search(|view| view.size_of_binding(binding))
-    }
 }

@@ -15,7 +15,7 @@ use derive_setters::Setters;
 use event_listener::Event;
 use streambook_model::{
     BoxError, ConsumerId, Cursor, Error, FenceToken, Generation, Lease, Owner, Result, Subject,
-    limits::{self, NAME_BYTES_MAX},
+    internal::check_limit, limits::NAME_BYTES_MAX,
 };
 
 use self::session::Session;
@@ -137,27 +137,6 @@ impl ConsumerRunner {
         })
     }
 
-    /// [`run`](Self::run) for a server, which must hold no entry while it waits for its client.
-    ///
-    /// # Errors
-    /// As `run`.
-    #[doc(hidden)]
-    pub fn run_lazily(
-        &self,
-        mut handler: impl FnMut(LazyBatch<'_>) -> Result<(), BoxError>,
-    ) -> Result<()> {
-        if self.batch_entries_max == 0 || self.attempts_max == 0 {
-            return Err(Error::invalid("a consumer needs room for 1 entry and 1 attempt at least"));
-        }
-        // Otherwise only the first checkpoint would fail, with its work already done.
-        limits::check("bytes in a software version", self.software_version.len(), NAME_BYTES_MAX)?;
-        let Some(lease) = self.acquire()? else { return Ok(()) };
-        let outcome = Session::new(self, lease.fence).and_then(|session| session.run(&mut handler));
-        // If this fails too, the lease is lost already or will expire.
-        let released = self.catalog.release_lease(&self.id, lease.fence).run();
-        outcome.and(released)
-    }
-
     /// `None` means that it was stopped while it stood by.
     fn acquire(&self) -> Result<Option<Lease>> {
         let owner = self.owner.clone().map_or_else(unique_owner, Ok)?;
@@ -277,5 +256,32 @@ impl Drop for LazyBatch<'_> {
     fn drop(&mut self) {
         self.entries.clear();
         self.stream.release_memory();
+    }
+}
+
+/// The methods of [`ConsumerRunner`] that only Streambook's own crates may call.
+pub trait ConsumerRunnerInternals {
+    /// [`ConsumerRunner::run`] for a server, which must hold no entry while it waits for its client.
+    ///
+    /// # Errors
+    /// As `run`.
+    fn run_lazily(&self, handler: impl FnMut(LazyBatch<'_>) -> Result<(), BoxError>) -> Result<()>;
+}
+
+impl ConsumerRunnerInternals for ConsumerRunner {
+    fn run_lazily(
+        &self,
+        mut handler: impl FnMut(LazyBatch<'_>) -> Result<(), BoxError>,
+    ) -> Result<()> {
+        if self.batch_entries_max == 0 || self.attempts_max == 0 {
+            return Err(Error::invalid("a consumer needs room for 1 entry and 1 attempt at least"));
+        }
+        // Otherwise only the first checkpoint would fail, with its work already done.
+        check_limit("bytes in a software version", self.software_version.len(), NAME_BYTES_MAX)?;
+        let Some(lease) = self.acquire()? else { return Ok(()) };
+        let outcome = Session::new(self, lease.fence).and_then(|session| session.run(&mut handler));
+        // If this fails too, the lease is lost already or will expire.
+        let released = self.catalog.release_lease(&self.id, lease.fence).run();
+        outcome.and(released)
     }
 }

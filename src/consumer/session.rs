@@ -17,11 +17,14 @@ use futures_lite::{
 use parking_lot::Mutex;
 use streambook_model::{
     BoxError, Command, Cursor, Error, FenceToken, Follower, Generation, LogIndex, Place, Result,
-    Severity, contain,
+    Severity, internal::contain,
 };
 
 use super::{ConsumerRunner, LazyBatch, StopSignal};
-use crate::{Reads, Start, Store, WatchStream, watch::Undelivered};
+use crate::{
+    Reads, Start, Store, WatchStream,
+    watch::{Undelivered, WatchInternals},
+};
 
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 const BATCH_ENVELOPES_MAX: usize = 16 * 1024;

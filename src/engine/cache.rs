@@ -16,8 +16,12 @@ use std::{
 
 use quick_cache::{Weighter, sync::Cache};
 use streambook_model::{
-    BuiltIn, Key, KeyRange, PerBuiltIn, ResolvedMaterialization, Result, RowDecoder, RowSource,
-    Run, SharedRow, StreamIdentifier, StreamMetadata, TenantName, Visitor, caching,
+    BuiltIn, Key, KeyRange, ResolvedMaterialization, Result, RowSource, StreamIdentifier,
+    StreamMetadata, TenantName, Visitor,
+    internal::{
+        PerBuiltIn, RowDecoder, Run, SharedRow, is_shared_by_resolutions, record_bytes, record_key,
+        resolution_bytes, resolution_key,
+    },
 };
 
 use super::{Engine, published::PublishedRows};
@@ -115,7 +119,7 @@ impl RowCache {
 
     pub(super) fn forget(&self, changed: &PerBuiltIn<Run>) {
         let keys = |projection: BuiltIn| changed[projection].iter().map(|(key, _)| key);
-        if keys(BuiltIn::Materialization).any(caching::is_shared_by_resolutions) {
+        if keys(BuiltIn::Materialization).any(is_shared_by_resolutions) {
             self.era.fetch_add(1, SeqCst);
         }
         forget(&self.resolutions, keys(BuiltIn::Materialization));
@@ -146,14 +150,14 @@ impl Engine {
         tenant: &TenantName,
         id: &StreamIdentifier,
     ) -> Result<Arc<StreamMetadata>> {
-        let (cache, key) = (&self.cache, caching::record_key(tenant, id));
+        let (cache, key) = (&self.cache, record_key(tenant, id));
         if let Some(cached) = cache.active_streams.get(&key) {
             return Ok(cached.value);
         }
         self.read(tenant, |view| {
             let stream = view.load_stream(id)?;
             if cache.doorkeeper.admits(&cache.active_streams, &key) {
-                let bytes = caching::record_bytes(&stream);
+                let bytes = record_bytes(&stream);
                 cache.active_streams.insert(key, Cached::new(Arc::clone(&stream), Some(bytes)));
             }
             Ok(stream)
@@ -161,7 +165,7 @@ impl Engine {
     }
 
     pub(crate) fn resolve(&self, tenant: &TenantName, id: &StreamIdentifier) -> Result<Resolution> {
-        let (cache, key) = (&self.cache, caching::resolution_key(tenant, id));
+        let (cache, key) = (&self.cache, resolution_key(tenant, id));
         if let Some(Cached { value: (era, resolution), .. }) = cache.resolutions.get(&key)
             && era == cache.era.load(SeqCst)
         {
@@ -170,7 +174,7 @@ impl Engine {
         self.read(tenant, |view| {
             let resolution = view.resolve(id)?.map(Arc::new);
             if cache.doorkeeper.admits(&cache.resolutions, &key) {
-                let bytes = resolution.as_deref().map(caching::resolution_bytes);
+                let bytes = resolution.as_deref().map(resolution_bytes);
                 let made = (cache.era.load(SeqCst), resolution.clone());
                 cache.resolutions.insert(key, Cached::new(made, bytes));
             }

@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Instant};
 
 use streambook_log::Record;
-use streambook_model::{Draft, Error, MutationId, Position, Request, Result, Salt, Stamp, UnixMs};
+use streambook_model::{
+    Error, MutationId, Position, Request, Result, UnixMs,
+    internal::{Draft, Salt, Stamp},
+};
 
 use super::{Applied, CommitStatistics, Engine, Outcome, Published, Responder, queue::Submission};
 use crate::upkeep::FollowUp;

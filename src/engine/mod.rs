@@ -19,11 +19,12 @@ use std::{
 use crossbeam_utils::sync::ShardedLock;
 use event_listener::{Event, Listener};
 use parking_lot::Mutex;
-use streambook_derive::Repair;
 use streambook_model::{
-    BuiltIn, Error, LogIndex, PerBuiltIn, Result, RowSource, StoreId, TenantName, View,
+    BuiltIn, Error, LogIndex, Result, RowSource, StoreId, TenantName,
+    internal::{PerBuiltIn, View},
     limits::WAIT_MAX,
 };
+use streambook_projector::Repair;
 
 pub use self::statistics::{CommitStatistics, Histogram};
 use self::{cache::RowCache, settle::Settling};
@@ -36,9 +37,9 @@ pub(crate) use self::{
     workers::Workers,
 };
 use crate::{
-    Options, Reads,
+    Options,
     projection::Custom,
-    replication::Replication,
+    replication::{Freshness, Replication},
     upkeep::{Chores, Plane},
 };
 
@@ -133,7 +134,7 @@ impl Engine {
     /// Refuses if a built-in projection stopped short of the log. A lookup could then miss an
     /// acknowledged stream, or open one that was dropped. Listings state their index, and go on.
     /// A member of a cluster also catches up here, as `reads` asks.
-    pub(crate) fn require_current(&self, reads: Reads) -> Result<()> {
+    pub(crate) fn require_current(&self, reads: Freshness) -> Result<()> {
         let Some(Error::Poisoned { .. }) = self.stopped.get() else { return self.freshen(reads) };
         let published = self.published()?;
         let (applied, required) = (published.head().index, published.log().head().index);

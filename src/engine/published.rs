@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use streambook_derive::{Derived, Mark, Snapshot, Table, TableRows};
 use streambook_log::{Directory, SourceLog};
 use streambook_model::{
-    Applier, BuiltIn, Changes, Key, KeyRange, LogIndex, PerBuiltIn, Position, Result, RowSource,
-    Run, TenantName, UnixMs, View, Visitor,
+    Applier, BuiltIn, Key, KeyRange, LogIndex, Position, Result, RowSource, TenantName, UnixMs,
+    Visitor,
+    internal::{Changes, PerBuiltIn, Run, View},
 };
+use streambook_projector::{Derived, Mark, Snapshot, Table, TableRows};
 
 /// A store's log, and the lock that must outlive it.
 pub(crate) struct Files {

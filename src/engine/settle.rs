@@ -12,8 +12,8 @@ use std::{
 
 use event_listener::Event;
 use parking_lot::Mutex;
-use streambook_derive::{Projector, replay};
 use streambook_model::{BuiltIn, Error, ErrorCode, LogIndex, Position, Result};
+use streambook_projector::{Projector, replay};
 
 use super::{Applied, Engine, Published, closed, known::KnownKeys, reached, wait_until};
 
@@ -60,7 +60,7 @@ pub(crate) fn run_settler(engine: &Arc<Engine>) {
         let mut settler = engine.settling.settler.lock();
         settler.settle_unasked(engine);
         if let Ok(current) = engine.published() {
-            current.derived().calm_down();
+            current.derived().restore_compaction_trigger();
         }
         if head().since(opened_at) >= ENTRIES_BEFORE_FILTER
             && let Err(error) = settler.learn_keys(engine)

@@ -7,8 +7,8 @@ use std::{sync::Arc, time::Duration};
 
 use event_listener::Event;
 use parking_lot::Mutex;
-use streambook_derive::{Projector, Table};
 use streambook_model::{Error, Follower, LogIndex, ProjectionName, Result, TenantName, UnixMs};
+use streambook_projector::{Projector, Table};
 
 pub use self::reader::Projection;
 use crate::engine::{Engine, Published, closed, wait_until};
@@ -109,7 +109,7 @@ impl Custom {
         }
         // Readers must not see it go back.
         let rest = published.log().records(rebuilt.mark().cursor, current.mark().cursor.index);
-        streambook_derive::replay(std::slice::from_mut(rebuilt), rest)?;
+        streambook_projector::replay(std::slice::from_mut(rebuilt), rest)?;
         rebuilt.serve()?;
         std::mem::swap(current, rebuilt);
         self.report(engine, current, published.head().index, None);

@@ -7,8 +7,8 @@ use std::{
 };
 
 use event_listener::Listener;
-use streambook_derive::{Projector, replay};
 use streambook_model::{Command, Error, Follower, LogIndex, Result, Severity, TenantName};
+use streambook_projector::{Projector, replay};
 
 use super::{Custom, quarantined};
 use crate::{

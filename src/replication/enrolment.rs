@@ -14,7 +14,7 @@ use crate::{
 
 /// What all members of one cluster have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charter {
+pub struct ClusterIdentity {
     store_id: StoreId,
     cluster_id: StoreId,
     data: DataLocation,
@@ -23,23 +23,23 @@ pub struct Charter {
 /// What a directory is to a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Standing {
+pub enum StoreRole {
     /// It holds no store, or one without entries.
     Empty,
     /// It holds a single store, whose log ends here.
     Single(Position),
     /// It holds the member with this number.
-    Member(Charter, u64),
+    Member(ClusterIdentity, u64),
 }
 
-impl Charter {
+impl ClusterIdentity {
     /// The id of the store that the cluster holds.
     pub fn store_id(&self) -> StoreId {
         self.store_id
     }
 }
 
-impl Standing {
+impl StoreRole {
     /// Looks at a directory, and changes nothing.
     ///
     /// # Errors
@@ -55,7 +55,7 @@ impl Standing {
     fn within(directory: &Directory) -> Result<Self> {
         let &Manifest { store_id, data, member, .. } = directory.manifest();
         if let Some(Membership { cluster_id, node_id }) = member {
-            return Ok(Self::Member(Charter { store_id, cluster_id, data }, node_id));
+            return Ok(Self::Member(ClusterIdentity { store_id, cluster_id, data }, node_id));
         }
         let log = SourceLog::open(directory)?;
         log.damage().cloned().map_or(Ok(()), Err)?;
@@ -90,7 +90,7 @@ pub fn found(
     options: &Options,
     node_id: u64,
     first_note: impl FnOnce(&Path) -> Result<Vec<u8>>,
-) -> Result<Charter> {
+) -> Result<ClusterIdentity> {
     let options = options.clone().with_mode(OpenMode::OpenOrCreate).with_upkeep_interval(None);
     // A restored store logs its fork now, while it can still write by itself.
     Store::open_with(dir, options.clone())?.close()?;
@@ -110,22 +110,24 @@ pub fn found(
         let cluster_id = random_id()?;
         directory.enrol(Membership { cluster_id, node_id })?;
         let &Manifest { store_id, data, .. } = directory.manifest();
-        Ok(Charter { store_id, cluster_id, data })
+        Ok(ClusterIdentity { store_id, cluster_id, data })
     })();
     // While the directory is still locked.
     drop(log);
     enrolled
 }
 
-/// Makes an [empty](Standing::Empty) directory a member of an existing cluster, with no entries yet.
+/// Makes an [empty](StoreRole::Empty) directory a member of an existing cluster, with no entries yet.
 ///
 /// # Errors
 /// The directory holds something, or the file system refused.
-pub fn join(dir: &Path, options: &Options, node_id: u64, charter: Charter) -> Result<()> {
-    let Charter { store_id, cluster_id, data } = charter;
+pub fn join(dir: &Path, options: &Options, node_id: u64, identity: ClusterIdentity) -> Result<()> {
+    let ClusterIdentity { store_id, cluster_id, data } = identity;
     options.require_data_location(data)?;
     match Directory::open(dir, Access::ReadWrite, options.lock_wait) {
-        Ok(directory) if Standing::within(&directory)? == Standing::Empty => directory.abandon()?,
+        Ok(directory) if StoreRole::within(&directory)? == StoreRole::Empty => {
+            directory.abandon()?
+        }
         Ok(_) => return Err(not_empty(dir)),
         Err(error) if error.code() == ErrorCode::NoSuchStore => {}
         Err(error) => return Err(error),

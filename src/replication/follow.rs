@@ -2,7 +2,10 @@
 
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
-use streambook_model::{BuiltIn, Changes, PerBuiltIn, Result, apply_entry};
+use streambook_model::{
+    BuiltIn, Result,
+    internal::{Changes, PerBuiltIn, apply_entry},
+};
 
 use super::Replication;
 use crate::engine::{

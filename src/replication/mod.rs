@@ -19,11 +19,10 @@ use std::{
 
 use event_listener::Event;
 use streambook_data::Call;
-pub use streambook_log::FORMAT;
 use streambook_model::{Error, LogIndex, Result};
 
 pub use self::{
-    enrolment::{Charter, Standing, found, inspect, join},
+    enrolment::{ClusterIdentity, StoreRole, found, inspect, join},
     replica::Replica,
 };
 use crate::{
@@ -75,9 +74,25 @@ pub enum Reads {
     Linearizable,
     /// It sees what this member has applied, which may be behind. It never waits.
     Local,
+}
+
+/// [`Reads`], and one more level that only Streambook uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    #[default]
+    Linearizable,
+    Local,
     /// As `Local`, but also answered by a member that has stopped serving. Status and metrics use it.
-    #[doc(hidden)]
     Diagnostic,
+}
+
+impl From<Reads> for Freshness {
+    fn from(reads: Reads) -> Self {
+        match reads {
+            Reads::Linearizable => Self::Linearizable,
+            Reads::Local => Self::Local,
+        }
+    }
 }
 
 /// What the engine of a member has, and that of a single store lacks.
@@ -115,16 +130,16 @@ pub(crate) fn start(engine: &Arc<Engine>, replication: &Arc<Replication>) -> Res
 impl Engine {
     /// Waits until a read is as fresh as `reads` asks.
     #[inline]
-    pub(crate) fn freshen(&self, reads: Reads) -> Result<()> {
+    pub(crate) fn freshen(&self, reads: Freshness) -> Result<()> {
         match &self.replication {
-            Some(replication) if reads == Reads::Linearizable => self.confirm(replication),
+            Some(replication) if reads == Freshness::Linearizable => self.confirm(replication),
             _ => self.require_serving(reads),
         }
     }
 
     /// [`freshen`](Self::freshen) without blocking. It gives `None` if there is nothing to wait for.
-    pub(crate) fn freshen_async(self: &Arc<Self>, reads: Reads) -> Option<Call<()>> {
-        let replication = self.replication.as_ref().filter(|_| reads == Reads::Linearizable)?;
+    pub(crate) fn freshen_async(self: &Arc<Self>, reads: Freshness) -> Option<Call<()>> {
+        let replication = self.replication.as_ref().filter(|_| reads == Freshness::Linearizable)?;
         let (engine, deadline) = (Arc::clone(self), replication.deadline());
         let confirming = replication.replicator().map(|it| it.confirmed_head_async(deadline));
         Some(Call::new(async move {
@@ -139,26 +154,26 @@ impl Engine {
 
     /// Refuses a read on a member that has been [halted](Replica::halt).
     #[inline]
-    pub(crate) fn require_serving(&self, reads: Reads) -> Result<()> {
+    pub(crate) fn require_serving(&self, reads: Freshness) -> Result<()> {
         match self.replication.as_ref().and_then(|it| it.halted.get()) {
-            Some(cause) if reads != Reads::Diagnostic => Err(cause.clone()),
+            Some(cause) if reads != Freshness::Diagnostic => Err(cause.clone()),
             _ => Ok(()),
         }
     }
 
     fn confirm(&self, replication: &Replication) -> Result<()> {
-        self.require_serving(Reads::Linearizable)?;
+        self.require_serving(Freshness::Linearizable)?;
         let deadline = replication.deadline();
         let confirmed = replication.replicator()?.confirmed_head(deadline);
         // The confirmation may have shown that this member has diverged.
-        let head = self.require_serving(Reads::Linearizable).and(confirmed)?;
+        let head = self.require_serving(Freshness::Linearizable).and(confirmed)?;
         self.wait_for(head, deadline.saturating_duration_since(Instant::now()))
     }
 
     /// The current state, once it has `index`, if another member may have given that out.
     pub(crate) fn published_through(&self, index: LogIndex) -> Result<Arc<Published>> {
         if self.published()?.head().index < index {
-            self.freshen(Reads::Linearizable)?;
+            self.freshen(Freshness::Linearizable)?;
         }
         self.published()
     }

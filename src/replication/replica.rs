@@ -11,7 +11,7 @@ use futures_channel::oneshot;
 use parking_lot::Mutex;
 use streambook_data::Call;
 use streambook_log::{Record, SourceLog};
-use streambook_model::{Error, LogIndex, Place, Position, Result, wire};
+use streambook_model::{Error, LogIndex, Place, Position, Result, internal::wire};
 
 use super::{Replication, Replicator, run};
 use crate::{

@@ -10,10 +10,12 @@ use std::{
 };
 
 use streambook_model::{
-    Accepted, Command, Error, ErrorCode, Request, Result, StepError, limits, wire,
+    Accepted, Command, Error, ErrorCode, Request, Result, StepError,
+    internal::{StepErrorInternals, check_limit, wire},
+    limits,
 };
 
-use super::{Reads, Replication, Replicator, follow, run};
+use super::{Freshness, Replication, Replicator, follow, run};
 use crate::{
     engine::{
         Engine, GROUP_BYTES_MAX, Group, IDLE_INTERVAL, Outcome, Responder, Seed, Submission, closed,
@@ -275,7 +277,7 @@ impl Decided {
             .filter_map(|it| it.0.as_ref().err())
             .any(|it| !is_the_leaders_trouble(&it.error))
         {
-            let _ = engine.freshen(Reads::Linearizable);
+            let _ = engine.freshen(Freshness::Linearizable);
         }
         for (outcome, follow_up, responder) in self.outcomes {
             match (outcome.and_then(|it| Ok(require_visible(engine, it)?)), follow_up) {
@@ -292,7 +294,7 @@ impl Decided {
 
 /// A write is acknowledged only by a member whose own reads show it.
 fn require_visible(engine: &Engine, accepted: Accepted) -> Result<Accepted> {
-    let serving = engine.require_serving(Reads::Local);
+    let serving = engine.require_serving(Freshness::Local);
     match serving.and_then(|()| engine.wait_for(accepted.index, Duration::ZERO)) {
         Ok(()) => Ok(accepted),
         Err(cause) => Err(Error::OutcomeUnknown(format!(
@@ -313,7 +315,7 @@ fn encode_front(line: &Line) -> Result<(Vec<u8>, usize)> {
         }
         count += 1;
     }
-    limits::check("bytes in one request", bytes.len(), FORWARDED_REQUEST_BYTES_MAX)?;
+    check_limit("bytes in one request", bytes.len(), FORWARDED_REQUEST_BYTES_MAX)?;
     Ok((bytes, count))
 }
 

@@ -8,21 +8,23 @@ mod status;
 
 use std::{fmt, path::Path, sync::Arc};
 
-use streambook_derive::Repair;
 use streambook_model::{
     CatalogPaths, Command, Error, ErrorCode, Position, Result, StoreId, Tenant, TenantName, UnixMs,
 };
+use streambook_projector::Repair;
 use tempfile::TempDir;
 
 pub(crate) use self::open::{assemble, create_empty, open_files, random_id};
 pub use self::{
     rebuild::{Rebuild, Rebuilt},
     status::{
-        ConsumerState, ConsumerStatus, DiskUsage, Lag, ProjectionState, ProjectionStatus, Status,
+        ConsumerState, ConsumerStatus, DiskUsage, Faults, Lag, ProjectionState, ProjectionStatus,
+        Status,
     },
 };
 use crate::{
-    Catalog, Listing, Meter, Mutation, OpenMode, Options, Reads, engine::Engine, mutation::reply,
+    Catalog, Listing, Mutation, OpenMode, Options, Reads, engine::Engine, meter::Meter,
+    mutation::reply, replication::Freshness,
 };
 
 /// One directory with its source log, its projections and its partition logs.
@@ -44,7 +46,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Store {
     handle: Arc<Handle>,
-    pub(crate) reads: Reads,
+    pub(crate) reads: Freshness,
     pub(crate) meter: Option<Arc<dyn Meter>>,
 }
 
@@ -103,15 +105,7 @@ impl Store {
     /// for the catalogs and the audits that are made from it too.
     #[must_use]
     pub fn reading(&self, reads: Reads) -> Self {
-        Self { reads, ..self.clone() }
-    }
-
-    /// The same store, whose watch or consumer asks `meter` before it decodes an entry. A meter
-    /// serves one reader.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn metered(&self, meter: Option<Arc<dyn Meter>>) -> Self {
-        Self { meter, ..self.clone() }
+        Self { reads: reads.into(), ..self.clone() }
     }
 
     /// The catalog of the tenant `default`, which needs no set-up.
@@ -191,12 +185,6 @@ impl Store {
         self.engine().options.clock.now()
     }
 
-    /// Whether a create or a growth takes several entries, because its logs must be provisioned.
-    #[doc(hidden)]
-    pub fn provisions_logs(&self) -> bool {
-        self.engine().plane.staging().provisions
-    }
-
     /// On a member of a cluster, waits until a read would be as fresh as this handle promises.
     pub(crate) fn freshen(&self) -> Result<()> {
         self.engine().freshen(self.reads)
@@ -210,5 +198,42 @@ impl Store {
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Store").field("id", &self.id()).finish_non_exhaustive()
+    }
+}
+
+/// The methods of [`Store`] that only Streambook's own crates may call.
+pub trait StoreInternals {
+    /// The same store, whose watch or consumer asks `meter` before it decodes an entry. A meter
+    /// serves one reader.
+    #[must_use]
+    fn metered(&self, meter: Option<Arc<dyn Meter>>) -> Self;
+
+    /// Whether a create or a growth takes several entries, because its logs must be provisioned.
+    fn provisions_logs(&self) -> bool;
+
+    /// Reads no consumer and no projection.
+    fn faults(&self) -> Result<Faults>;
+
+    /// The same store, whose reads are local and are answered even by a member that has stopped
+    /// serving. Status and metrics read this way.
+    #[must_use]
+    fn for_diagnostics(&self) -> Self;
+}
+
+impl StoreInternals for Store {
+    fn metered(&self, meter: Option<Arc<dyn Meter>>) -> Self {
+        Self { meter, ..self.clone() }
+    }
+
+    fn provisions_logs(&self) -> bool {
+        self.engine().plane.staging().provisions
+    }
+
+    fn faults(&self) -> Result<Faults> {
+        self.read_faults()
+    }
+
+    fn for_diagnostics(&self) -> Self {
+        Self { reads: Freshness::Diagnostic, ..self.clone() }
     }
 }

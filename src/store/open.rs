@@ -2,12 +2,13 @@
 
 use std::{path::Path, sync::Arc};
 
-use streambook_data::RocksLogStorage;
-use streambook_derive::{Plan, Recovered, recover};
+use streambook_data::{RocksLogStorage, RocksLogStorageInternals};
 use streambook_log::{Access, DataLocation, Directory, Manifest, SourceLog};
 use streambook_model::{
-    BuiltIn, Command, Error, ErrorCode, LogId, PerBuiltIn, Result, StoreId, TenantName, Upkeep,
+    BuiltIn, Command, Error, ErrorCode, LogId, Result, StoreId, TenantName,
+    internal::{PerBuiltIn, UpkeepCommand},
 };
+use streambook_projector::{Plan, Recovered, recover};
 use tempfile::TempDir;
 
 use super::{Handle, Store};
@@ -118,7 +119,11 @@ fn settle_data_location(files: &mut Files, recovered: &Recovered, options: &Opti
     }
     let rows = PerBuiltIn::from_fn(|it| recovered.built_in[it as usize].table().rows());
     let (tenant, head) = (TenantName::default(), files.log.head().index);
-    let view = streambook_model::View::new(&tenant, PerBuiltIn::from_fn(|it| &rows[it] as _), head);
+    let view = streambook_model::internal::View::new(
+        &tenant,
+        PerBuiltIn::from_fn(|it| &rows[it] as _),
+        head,
+    );
     if stored == DataLocation::Local && view.next_log_id()? > LogId::new(1) {
         return Err(Error::invalid(
             "this store's partition logs are under data/, so it cannot use another log storage",
@@ -149,7 +154,7 @@ pub(crate) fn assemble(
 
     // From here on, dropping the store stops whatever has been started.
     let handle = Arc::new(Handle { engine: Arc::clone(&engine), _throwaway: throwaway });
-    let store = Store { handle, reads: engine.options.reads, meter: None };
+    let store = Store { handle, reads: engine.options.reads.into(), meter: None };
     if engine.is_read_only() {
         engine.queue.shut(Error::ReadOnly);
     } else if let Some(replication) = &engine.replication {
@@ -164,7 +169,7 @@ pub(crate) fn assemble(
         // Before any other write can issue an id that a lost entry may have issued.
         let fork = files.directory.manifest().fork.filter(|fork| fork.at == files.log.head().index);
         if let Some(fork) = fork.filter(|_| engine.stopped.get().is_none()) {
-            let command = Command::Upkeep(Upkeep::Fork(fork.cause));
+            let command = Command::Upkeep(UpkeepCommand::Fork(fork.cause));
             engine.mutate(&TenantName::default(), command, reply::done).run()?;
         }
         if engine.stopped.get().is_none() {

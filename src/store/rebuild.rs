@@ -3,11 +3,11 @@
 use std::{slice, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use streambook_derive::{Projector, Table, digests, replay};
 use streambook_model::{
     Actor, Applier, BuiltIn, Command, Digest, Error, Generation, LogIndex, ProjectionName, Result,
-    TenantName, Upkeep,
+    TenantName, internal::UpkeepCommand,
 };
+use streambook_projector::{Projector, Table, digests, replay};
 
 use crate::{
     Mutation, Store,
@@ -104,7 +104,7 @@ impl Rebuild {
         let rebuilt = site.switch()?;
         for Rebuilt { projection, version, generation, through, digest } in rebuilt.clone() {
             let command =
-                Upkeep::RecordRebuild { projection, version, generation, through, digest };
+                UpkeepCommand::RecordRebuild { projection, version, generation, through, digest };
             self.record(Command::Upkeep(command)).run()?;
         }
         Ok(rebuilt)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use streambook_data::RocksLogStorage;
+use streambook_data::{RocksLogStorage, RocksLogStorageInternals};
 use streambook_log::{DataLocation, Fork};
 use streambook_model::{Error, ForkCause, Result};
 

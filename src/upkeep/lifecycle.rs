@@ -10,9 +10,9 @@ use futures_channel::oneshot;
 use futures_lite::future::block_on;
 use futures_util::{StreamExt, stream};
 use streambook_model::{
-    Accepted, Chore, Command, Error, ErrorCode, Fencing, LifecycleState, LogIndex, MetadataVersion,
-    ObjectKind, Reply, Request, Result, Step, StepError, StreamMetadata, UnfinishedWork, Upkeep,
-    View, Warning,
+    Accepted, Command, Error, ErrorCode, LifecycleState, LogIndex, MetadataVersion, ObjectKind,
+    Reply, Request, Result, Step, StepError, StreamMetadata, Warning,
+    internal::{Fencing, StepErrorInternals, UnfinishedWork, UpkeepCommand, View, WorkKind},
 };
 
 use super::{
@@ -20,9 +20,10 @@ use super::{
     chores::{Claim, Requester},
 };
 use crate::{
-    Listing, Reads,
+    Listing,
     engine::{Engine, Responder, closed, reached},
     mutation::reply,
+    replication::Freshness,
 };
 
 /// Beyond this many streams at once, work that nobody waits for is left to a later recovery.
@@ -112,7 +113,7 @@ impl Claim {
             _ if repeated || asked == Asked::Drop => self.finish_all().await,
             // At version 1 it became active in one step.
             (Reply::Stream(promised), Asked::Create) if promised.metadata_version.get() > 1 => {
-                self.finish_create(work.filter(|it| it.chore == Chore::Create), promised).await
+                self.finish_create(work.filter(|it| it.kind == WorkKind::Create), promised).await
             }
             (Reply::Stream(stream), Asked::Grow) if work.is_some() => {
                 let confirmed_at = self.finish_all().await?;
@@ -186,11 +187,11 @@ impl Claim {
         expected_version: Option<MetadataVersion>,
     ) -> Result<Option<LogIndex>> {
         let plane = self.engine.plane.for_lifecycle()?;
-        let provisions = matches!(work.chore, Chore::Create | Chore::Grow);
+        let provisions = matches!(work.kind, WorkKind::Create | WorkKind::Grow);
         reached("lifecycle.promised");
-        let stored = match work.chore {
+        let stored = match work.kind {
             _ if provisions => self.provision(work).await,
-            Chore::Drop => plane.fence(&work.log_ids).await,
+            WorkKind::Drop => plane.fence(&work.log_ids).await,
             _ => plane.delete(&work.log_ids).await,
         };
         let confirmed = match stored {
@@ -211,8 +212,8 @@ impl Claim {
         expected_version: Option<MetadataVersion>,
     ) -> Result<Option<LogIndex>> {
         reached("lifecycle.stored");
-        let UnfinishedWork { identifier: id, chore, log_ids, .. } = work.clone();
-        let mut step = Step::from(Command::Upkeep(Upkeep::Finish { id, chore, log_ids }));
+        let UnfinishedWork { identifier: id, kind, log_ids, .. } = work.clone();
+        let mut step = Step::from(Command::Upkeep(UpkeepCommand::Finish { id, kind, log_ids }));
         step.expected_version = expected_version;
         let mut confirmation = self.engine.mutate(self.tenant(), step, reply::found);
         if let Some(index) = self.read(|view| view.work_requested_at(self.id()))? {
@@ -233,7 +234,7 @@ impl Claim {
         let (plane, id) = (self.engine.plane.for_lifecycle()?, self.id());
         let record = self.read(|view| view.stream_record(id))?;
         let committed =
-            record.filter(|_| work.chore == Chore::Grow).map_or(0, |it| it.layout.log_count());
+            record.filter(|_| work.kind == WorkKind::Grow).map_or(0, |it| it.layout.log_count());
         let partitions = u32::try_from(committed).unwrap_or(0)..;
         let label = |partition| self.engine.options.paths.compacted_reader_name(id, partition);
         plane.provision(work.log_ids.iter().copied().zip(partitions.map(label))).await
@@ -241,7 +242,7 @@ impl Claim {
 
     fn is_dropped(&self) -> Result<bool> {
         self.read(|view| {
-            Ok(view.unfinished_work_of(self.id())?.is_some_and(|it| it.chore == Chore::Drop)
+            Ok(view.unfinished_work_of(self.id())?.is_some_and(|it| it.kind == WorkKind::Drop)
                 || view.tombstone(self.id())?.is_some())
         })
     }
@@ -274,7 +275,7 @@ impl Claim {
 /// Starts on the promised work that nobody is doing, and gives a way to hear how each piece ends.
 pub(super) fn recover(engine: &Arc<Engine>) -> Result<Vec<oneshot::Receiver<Result<()>>>> {
     // A member that only believes that it leads must not have the storage act on old rows.
-    engine.freshen(Reads::Linearizable)?;
+    engine.freshen(Freshness::Linearizable)?;
     let mut started = Vec::new();
     for tenant in all_tenants(engine)? {
         let (published, tenant) = (engine.published()?, tenant?);

@@ -6,9 +6,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use streambook_data::{DataPlane, LogStorage, RocksLogStorage};
+use streambook_data::{DataPlane, LogStorage, RocksLogStorage, RocksLogStorageInternals};
 use streambook_log::DataLocation;
-use streambook_model::{Clock, Error, Result, Staging, StoreId};
+use streambook_model::{Clock, Error, Result, StoreId, internal::Staging};
 
 use super::read_only::ReadOnly;
 use crate::{

@@ -10,7 +10,9 @@ use event_listener::Event;
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
 use streambook_data::Call;
-use streambook_model::{Cursor, CursorFault, Error, LogIndex, Result, limits::WAIT_MAX};
+use streambook_model::{
+    Cursor, CursorFault, Error, LogIndex, Result, internal::CursorInternals, limits::WAIT_MAX,
+};
 
 use crate::Store;
 
@@ -51,11 +53,11 @@ impl Required {
             Self::Index(index) => return Ok(*index),
             Self::Cursor(cursor) => cursor,
         };
-        if cursor.store != store.id() {
+        if cursor.store() != store.id() {
             return Err(Error::InvalidCursor(CursorFault::OtherStore));
         }
         match store.engine().published()?.log().position_at(cursor.index())? {
-            Some(position) if position != cursor.position => {
+            Some(position) if position != cursor.position() => {
                 Err(Error::InvalidCursor(CursorFault::Diverged))
             }
             _ => Ok(cursor.index()),

@@ -19,7 +19,7 @@ use futures_lite::{FutureExt, Stream};
 use streambook_log::Record;
 use streambook_model::{
     Cursor, CursorFault, Error, Family, LogIndex, Position, Result, Subject, TenantName,
-    limits::WAIT_MAX,
+    internal::CursorInternals, limits::WAIT_MAX,
 };
 
 pub use self::{
@@ -131,7 +131,7 @@ impl Catalog {
             Start::After(cursor) => {
                 self.check_cursor(&cursor)?;
                 Some(cursor)
-                    .filter(|it| it.subject == subject)
+                    .filter(|it| *it.subject() == subject)
                     .ok_or(Error::InvalidCursor(CursorFault::OtherScope))?
             }
         };
@@ -156,14 +156,14 @@ impl Catalog {
 
 impl Engine {
     pub(crate) fn check_cursor(&self, tenant: &TenantName, cursor: &Cursor) -> Result<()> {
-        let fault = if cursor.store != self.id {
+        let fault = if cursor.store() != self.id {
             CursorFault::OtherStore
-        } else if cursor.tenant != *tenant {
+        } else if cursor.tenant() != tenant {
             CursorFault::OtherScope
-        } else if cursor.partial.is_some() && cursor.index() == LogIndex::ZERO {
+        } else if cursor.partial().is_some() && cursor.index() == LogIndex::ZERO {
             CursorFault::Malformed
         } else if self.published_through(cursor.index())?.position_of(cursor.index())?
-            != cursor.position
+            != cursor.position()
         {
             CursorFault::Diverged
         } else {
@@ -187,14 +187,6 @@ impl Watch {
     /// The store is closed.
     pub fn until_head(self) -> Result<Self> {
         Ok(Self { last: Some(self.catalog.store().head()?.index), ..self })
-    }
-
-    /// Splits an entry into deliveries of at most this many envelopes. An envelope is several times
-    /// the size of its event, so a reader that needs no whole entries saves much memory.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn in_parts_of(self, envelopes_max: usize) -> Self {
-        Self { envelopes_max: envelopes_max.max(1), ..self }
     }
 
     /// Resumes just after the last delivery.
@@ -224,7 +216,8 @@ impl Watch {
     }
 
     fn has_ended(&self) -> bool {
-        let is_through = |last| self.delivered.index() >= last && self.delivered.partial.is_none();
+        let is_through =
+            |last| self.delivered.index() >= last && self.delivered.partial().is_none();
         self.has_failed || self.last.is_some_and(is_through)
     }
 
@@ -271,7 +264,7 @@ impl Watch {
 
     fn read_more(&mut self) -> Result<()> {
         let published = self.catalog.engine().published()?;
-        if self.read.partial.is_some()
+        if self.read.partial().is_some()
             && self.take_in(&published.log().record(self.read.index())?)?.is_none()
         {
             return Ok(());
@@ -282,7 +275,7 @@ impl Watch {
             return Ok(());
         }
         let mut bytes = 0;
-        for record in published.log().records(self.read.position, through) {
+        for record in published.log().records(self.read.position(), through) {
             let record = record?;
             if !self.buffered.is_empty() && !self.decoder.may_read_ahead(&record) {
                 break;
@@ -304,14 +297,16 @@ impl Watch {
     fn take_in(&mut self, record: &Record) -> Result<Option<usize>> {
         let header = record.header()?;
         let mut entry = None;
-        if header.tenant == self.read.tenant && header.families.may_hold(self.read.subject.family) {
+        if header.tenant == *self.read.tenant()
+            && header.families.may_hold(self.read.subject().family)
+        {
             entry = self.decoder.decode(record, self.envelopes_max)?;
             if entry.is_none() {
                 return Ok(None);
             }
         }
-        let already_seen = self.read.partial.take().unwrap_or(0);
-        self.read.position = record.position();
+        let already_seen = self.read.partial().unwrap_or(0);
+        self.read.move_to(record.position());
         if header.families.contains(Family::All) {
             self.last_change = header.index;
         }
@@ -408,5 +403,19 @@ impl Stream for WatchStream {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.poll_ready(context).map_ok(|()| self.watch.deliver())
+    }
+}
+
+/// The methods of [`Watch`] that only Streambook's own crates may call.
+pub trait WatchInternals {
+    /// Splits an entry into deliveries of at most this many envelopes. An envelope is several times
+    /// the size of its event, so a reader that needs no whole entries saves much memory.
+    #[must_use]
+    fn in_parts_of(self, envelopes_max: usize) -> Self;
+}
+
+impl WatchInternals for Watch {
+    fn in_parts_of(self, envelopes_max: usize) -> Self {
+        Self { envelopes_max: envelopes_max.max(1), ..self }
     }
 }

@@ -3,7 +3,10 @@
 use std::{iter, mem, vec};
 
 use streambook_log::Record;
-use streambook_model::{Cursor, Digest, Entry, Event, LogIndex};
+use streambook_model::{
+    Cursor, Digest, Entry, Event, LogIndex,
+    internal::{CursorInternals, EntryInternals},
+};
 
 use super::Envelope;
 use crate::Store;
@@ -24,7 +27,7 @@ impl Undelivered {
     /// The events that match the subject of `end`, without the first `seen` of them.
     pub(super) fn new(mut entry: Entry, record: &Record, end: &Cursor, seen: u32) -> Self {
         let mut events = mem::take(&mut entry.events);
-        events.retain(|event| end.subject.matches(event));
+        events.retain(|event| end.subject().matches(event));
         events.drain(..events.len().min(seen as usize));
         let payload_hash = Entry::payload_hash(record.body());
         Self { entry, events: events.into_iter(), end: end.clone(), payload_hash, seen }
@@ -57,16 +60,15 @@ impl Undelivered {
         let Self { entry, events, end, payload_hash, seen } = self;
         let event = events.next()?;
         *seen += 1;
-        let mut cursor = end.clone();
-        cursor.partial = (events.len() > 0).then_some(*seen);
+        let cursor = end.clone().with_partial((events.len() > 0).then_some(*seen));
         Some(Envelope {
             index: entry.index,
             cursor,
             kind: event.kind(),
             object: store.paths().object_path(event.object()),
             tenant: entry.tenant.clone(),
-            family: end.subject.family,
-            scope: end.subject.scope.clone(),
+            family: end.subject().family,
+            scope: end.subject().scope.clone(),
             mutation_id: entry.mutation_id,
             actor: entry.actor.clone(),
             reason: entry.reason.clone(),

@@ -6,6 +6,7 @@ use std::{
 };
 
 use streambook::{audit::*, *};
+use streambook_model::internal::PositionInternals;
 
 use crate::support::*;
 

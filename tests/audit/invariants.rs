@@ -3,6 +3,7 @@
 use std::{fs, sync::Arc};
 
 use streambook::{audit::*, *};
+use streambook_model::internal::{CursorInternals, EntryInternals, PositionInternals};
 
 use crate::support::*;
 
@@ -30,7 +31,9 @@ fn each_broken_invariant_is_named() {
     };
     let mut ahead = event_of(10);
     let Event::Checkpointed { checkpoint, .. } = &mut ahead else { panic!("{ahead:?}") };
-    checkpoint.cursor.position.index = at(ENTRIES + 1);
+    let mut position = checkpoint.cursor.position();
+    position.index = at(ENTRIES + 1);
+    checkpoint.cursor.move_to(position);
 
     let (next, now) = (ENTRIES + 1, time_of(ENTRIES));
     for (event, time, code, index) in [

@@ -18,6 +18,7 @@ use std::{
 use parking_lot::Mutex;
 use streambook::*;
 use streambook_log::{Access, Directory, Record, SourceLog};
+use streambook_model::internal::EntryInternals;
 
 /// How long to wait for what must happen. Only a test that fails waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -11,6 +11,7 @@ use std::{
 
 use futures_lite::{StreamExt, future::block_on};
 use streambook::*;
+use streambook_model::internal::CursorInternals;
 
 use crate::support::*;
 
@@ -61,7 +62,7 @@ fn a_quiet_watch_reaches_the_head_by_progress_marks() {
     for namespace in ["b", "ab", "a/b"] {
         fill(&catalog, namespace, 0..10);
         let Some(Ok(Delivery::Progress(cursor))) = watch.next() else { panic!("no progress") };
-        assert_eq!((cursor.position, watch.cursor()), (store.head().unwrap(), &cursor));
+        assert_eq!((cursor.position(), watch.cursor()), (store.head().unwrap(), &cursor));
         assert_eq!(watch.next_within(Duration::ZERO), Ok(None));
     }
 }
@@ -186,8 +187,8 @@ fn a_malformed_cursor_is_refused() {
     for text in cut.chain([format!("{token}AA"), "17".into(), "é\0".into()]) {
         check_refused(text.parse::<Cursor>(), CursorFault::Malformed);
     }
-    let mut within_nothing = catalog.watch(Family::Streams, at(0)).unwrap().cursor().clone();
-    within_nothing.partial = Some(1);
+    let start = catalog.watch(Family::Streams, at(0)).unwrap().cursor().clone();
+    let within_nothing = start.with_partial(Some(1));
     check_refused(catalog.watch(Family::Streams, within_nothing), CursorFault::Malformed);
 }
 

@@ -9,10 +9,7 @@ use std::{fs, path::Path};
 
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use streambook::{Digest, ManualClock, Options, RepairCause, Store};
-use streambook_testkit::{
-    LogBuilder,
-    generate::{Script, tapes},
-};
+use streambook_testkit::{LogBuilder, generate::tapes, internal::Script};
 
 use self::twins::Twins;
 

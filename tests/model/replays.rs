@@ -2,9 +2,12 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use streambook_derive::{Derived, Plan, Projector, recover, replay};
 use streambook_log::{Access, Directory, SourceLog};
-use streambook_model::*;
+use streambook_model::{
+    internal::{MemoryState, PerBuiltIn, View, digest},
+    *,
+};
+use streambook_projector::{Derived, Plan, Projector, recover, replay};
 
 use crate::twins::Twins;
 

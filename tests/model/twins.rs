@@ -5,8 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use streambook::{Catalog, Listing, Store};
-use streambook_model::*;
-use streambook_testkit::{LogBuilder, Model, generate::Turn};
+use streambook_model::{
+    internal::{CursorInternals, PageRequest, Staging, UnfinishedWork, UpkeepCommand},
+    *,
+};
+use streambook_testkit::{
+    LogBuilder,
+    internal::{LogBuilderInternals, Model, Turn},
+};
 
 pub struct Twins {
     pub log: LogBuilder,
@@ -75,8 +81,8 @@ impl Twins {
         let mut confirmed_at = None;
         for id in drops {
             let owed = self.log.state().view(&request.tenant).unfinished_work_of(&id).unwrap();
-            let Some(UnfinishedWork { chore, log_ids, .. }) = owed else { continue };
-            let finish = Command::Upkeep(Upkeep::Finish { id, chore, log_ids });
+            let Some(UnfinishedWork { kind, log_ids, .. }) = owed else { continue };
+            let finish = Command::Upkeep(UpkeepCommand::Finish { id, kind, log_ids });
             let mut finish = Request::new(request.tenant.clone(), [finish]);
             (finish.actor, finish.reason) = (request.actor.clone(), request.reason.clone());
             confirmed_at = Some(self.predict(finish).unwrap().index);
@@ -125,9 +131,11 @@ fn anchor_cursors(store: &Store, request: &mut Request) -> bool {
     request.steps.iter_mut().all(|step| {
         let Command::Checkpoint { cursor, .. } = &mut step.command else { return true };
         let Ok(watch) = store.catalog().watch(Family::All, cursor.index()) else { return false };
-        (cursor.store, cursor.position) = (store.id(), watch.cursor().position);
-        let is_inside_no_entry = cursor.partial.is_some() && cursor.index() == LogIndex::ZERO;
-        cursor.tenant == request.tenant && !is_inside_no_entry
+        let (tenant, subject) = (cursor.tenant().clone(), cursor.subject().clone());
+        *cursor = Cursor::new(store.id(), tenant, subject, watch.cursor().position())
+            .with_partial(cursor.partial());
+        let is_inside_no_entry = cursor.partial().is_some() && cursor.index() == LogIndex::ZERO;
+        *cursor.tenant() == request.tenant && !is_inside_no_entry
     })
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use streambook::{
     Clock, Entry, Event, LogId, LogIndex, NewStream, Position, StreamMetadata, SystemClock,
+    internal::{EntryInternals, PositionInternals},
 };
 
 pub use self::{bare::Bare, sqlite::Sqlite};

@@ -5,6 +5,7 @@ use std::path::Path;
 use rusqlite::{CachedStatement, Connection, Row, params};
 use streambook::{
     Entry, Event, LogIndex, NewStream, Position, StreamIdentifier, StreamMetadata, TableIdentifier,
+    internal::{EntryInternals, PositionInternals},
 };
 
 use super::entry_of;

@@ -8,7 +8,7 @@ use std::{
 
 use clap::Args;
 use streambook::{Actor, Error, ErrorCode, OpenMode, Options, Store, TenantName};
-use streambook_observe::parse_duration;
+use streambook_observe::internal::parse_duration;
 use streambook_server::{api::operations::Origin, client::Client};
 
 use crate::{

@@ -21,7 +21,7 @@ mod write;
 
 use std::{env, ffi::OsString, process::ExitCode};
 
-use streambook::audit::scratch;
+use streambook::internal::scratch;
 
 use crate::{cli::Cli, output::Output};
 

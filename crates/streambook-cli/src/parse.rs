@@ -4,8 +4,8 @@ use std::{fs::File, io::Read, path::Path};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use streambook::{Clock, Properties, Result, SystemClock, UnixMs, limits};
-use streambook_observe::parse_time;
+use streambook::{Clock, Properties, Result, SystemClock, UnixMs, internal::check_limit};
+use streambook_observe::internal::parse_time;
 
 use crate::failure::Failure;
 
@@ -39,6 +39,6 @@ pub fn file(path: &Path, bytes_max: usize) -> Result<Vec<u8>, Failure> {
         _ => File::open(path).and_then(|mut file| read(&mut file)),
     };
     outcome.map_err(|cause| Failure::usage(format!("{name}: cannot be read: {cause}")))?;
-    limits::check(&format!("bytes in {name}"), bytes.len(), bytes_max).map_err(Failure::input)?;
+    check_limit(&format!("bytes in {name}"), bytes.len(), bytes_max).map_err(Failure::input)?;
     Ok(bytes)
 }

@@ -8,7 +8,7 @@ use signal_hook::{
     iterator::Signals,
     low_level::emulate_default_handler,
 };
-use streambook::{Error, audit::scratch};
+use streambook::{Error, internal::scratch};
 
 use crate::failure::Result;
 

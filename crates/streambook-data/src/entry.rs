@@ -4,10 +4,7 @@ use std::{fmt, str::FromStr};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use streambook_model::{
-    Error, Result, UnixMs,
-    limits::{CLOCK_AHEAD_MAX, check},
-};
+use streambook_model::{Error, Result, UnixMs, internal::check_limit, limits::CLOCK_AHEAD_MAX};
 
 use crate::limits::{EVENT_TIMES_MAX, PAYLOAD_BYTES_MAX};
 
@@ -151,8 +148,8 @@ impl NewEntry {
         if records == 0 {
             return Err(Error::invalid("an entry needs at least 1 record, not 0"));
         }
-        check("bytes in a payload", self.payload.len(), PAYLOAD_BYTES_MAX)?;
-        check("event times in an entry", times, EVENT_TIMES_MAX)?;
+        check_limit("bytes in a payload", self.payload.len(), PAYLOAD_BYTES_MAX)?;
+        check_limit("event times in an entry", times, EVENT_TIMES_MAX)?;
         if times > 1 && times != records {
             return Err(Error::invalid(format!(
                 "{times} event times for {records} records: give one for all, or one for each"

@@ -40,7 +40,7 @@ pub use self::{
     plane::{DataPlane, Summary},
     storage::{
         Capabilities, End, Fault, FaultyLogStorage, Gap, IdleLogs, LogKey, LogState, LogStorage,
-        MemoryLogStorage, Pause, ReadRequest, RecordedCall, RocksLogStorage, Salvaged, StorageOp,
-        Trim,
+        MemoryLogStorage, Pause, ReadRequest, RecordedCall, RocksLogStorage,
+        RocksLogStorageInternals, Salvaged, StorageOp, Trim,
     },
 };

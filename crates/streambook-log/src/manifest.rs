@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    Error, Fencing, ForkCause, LogIndex, Place, Position, Result, Staging, StoreId,
+    Error, ForkCause, LogIndex, Place, Position, Result, StoreId,
+    internal::{Fencing, PositionInternals, Staging},
 };
 
 use crate::{

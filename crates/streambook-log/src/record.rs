@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use streambook_model::{ChainHash, Entry, EntryHeader, Error, Place, Position, Result};
+use streambook_model::{
+    ChainHash, Entry, Error, Place, Position, Result,
+    internal::{EntryHeader, EntryInternals, PositionInternals},
+};
 
 /// The stored bytes of one entry, checked against the chain.
 #[derive(Clone, PartialEq, Eq)]

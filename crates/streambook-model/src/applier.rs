@@ -6,8 +6,9 @@ use std::{
 };
 
 use crate::{
-    Changes, Digest, Entry, Error, ErrorCode, Follower, KeyRange, LogIndex, Place, ProjectionName,
-    Result, RowSource, Rows,
+    Digest, Entry, Error, ErrorCode, Follower, KeyRange, LogIndex, Place, ProjectionName, Result,
+    RowSource, Rows,
+    rows::{Changes, RowsInternals},
 };
 
 /// Any failure of an applier or of a consumer's handler.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, BindingId, Chore, ConsumerId, Cursor, Declaration, Digest, FeedKey, FenceToken,
-    Follower, ForkCause, Generation, IdempotencyKey, Lease, LogId, LogIndex, Namespace, NewStream,
+    Actor, BindingId, ConsumerId, Cursor, Declaration, Digest, FeedKey, FenceToken, Follower,
+    ForkCause, Generation, IdempotencyKey, Lease, LogId, LogIndex, Namespace, NewStream,
     Observation, Owner, Policy, ProjectionName, Properties, Severity, Step, StreamIdentifier,
     StreamMetadata, Subject, TableCatalog, TenantName, codec, secrets::redact_text,
+    types::WorkKind,
 };
 
 /// One change that a caller asks for. It becomes events, or a refusal that writes nothing.
@@ -57,9 +58,8 @@ pub enum Command {
     ReleaseBinding(BindingId),
     /// Records observations. Replies with a tally.
     Observe(Vec<Observation>),
-    /// Records one observation, with the store's time for the marked event times. Had the sender
-    /// read a clock instead, a retry would be another command.
-    #[doc(hidden)]
+    /// Unstable: only Streambook may send this. It records one observation, with the store's time
+    /// for the marked event times. Had the sender read a clock instead, a retry would be another command.
     ObserveNow { observation: Box<Observation>, first_is_now: bool, last_is_now: bool },
 
     /// Takes a consumer's lease, unless another owner's is still running. Replies with the lease.
@@ -89,18 +89,17 @@ pub enum Command {
     /// Undoes that. Replies whether the entry was quarantined.
     LiftQuarantine { follower: Follower, index: LogIndex },
 
-    /// A step that the store takes by itself. It refuses these from callers.
-    #[doc(hidden)]
-    Upkeep(Upkeep),
+    /// Unstable: a step that the store takes by itself, and refuses from callers.
+    Upkeep(UpkeepCommand),
 }
 
 /// The commands that a store sends itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's line explains its fields")]
-pub enum Upkeep {
-    /// The storage has done `chore` to these logs. Replies whether that completed the work.
-    Finish { id: StreamIdentifier, chore: Chore, log_ids: Vec<LogId> },
+pub enum UpkeepCommand {
+    /// The storage has done `kind` to these logs. Replies whether that completed the work.
+    Finish { id: StreamIdentifier, kind: WorkKind, log_ids: Vec<LogId> },
     /// A requested rebuild has switched to its new generation.
     RecordRebuild {
         projection: ProjectionName,
@@ -122,7 +121,7 @@ impl Command {
             | Self::ReplaceStreamProperties { id, .. }
             | Self::SetStreamPolicy { id, .. }
             | Self::DropStream { id, .. }
-            | Self::Upkeep(Upkeep::Finish { id, .. }) => Some(id),
+            | Self::Upkeep(UpkeepCommand::Finish { id, .. }) => Some(id),
             _ => None,
         }
     }

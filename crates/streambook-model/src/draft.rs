@@ -1,12 +1,20 @@
 //! Turns requests into entries: decide, then apply to rows that nobody else can see yet.
 
 use crate::{
-    BuiltIn, Changes, Digest, Entry, Event, LogIndex, MutationId, PerBuiltIn, Receipt, Reply,
-    Request, Result, RowSource, Salt, Staging, Step, StepError, TenantName, UnixMs, View, Warning,
-    apply_entry, codec,
-    decide::Decision,
-    limits::{self, ATOMIC_COMMANDS_MAX, ENTRY_BYTES_MAX, TEXT_BYTES_MAX},
+    BuiltIn, Digest, Entry, Event, LogIndex, MutationId, Reply, Request, Result, RowSource, Step,
+    StepError, TenantName, UnixMs, Warning,
+    applier::apply_entry,
+    check::check_limit,
+    codec,
+    decide::{Decision, Staging},
+    entry::{EntryInternals, Salt},
+    event::{EventInternals, Receipt},
+    limits::{ATOMIC_COMMANDS_MAX, ENTRY_BYTES_MAX, TEXT_BYTES_MAX},
+    projections::PerBuiltIn,
+    rows::Changes,
     secrets::is_secret,
+    step::StepErrorInternals,
+    view::View,
 };
 
 /// What the outside world adds to a request before it is judged.
@@ -94,8 +102,8 @@ impl<'a> Draft<'a> {
         stamp: Stamp,
     ) -> Result<(Accepted, Option<Vec<u8>>), StepError> {
         let Request { tenant, actor, reason, idempotency_key, dry_run, steps } = request;
-        limits::check("commands in one entry", steps.len(), ATOMIC_COMMANDS_MAX)?;
-        limits::check("bytes in a reason", reason.as_ref().map_or(0, String::len), TEXT_BYTES_MAX)?;
+        check_limit("commands in one entry", steps.len(), ATOMIC_COMMANDS_MAX)?;
+        check_limit("bytes in a reason", reason.as_ref().map_or(0, String::len), TEXT_BYTES_MAX)?;
         let keyed = idempotency_key.map(|key| (key, fingerprint(&steps)));
         if let Some((key, fingerprint)) = &keyed
             && let Some(first) =
@@ -123,7 +131,7 @@ impl<'a> Draft<'a> {
             || entry.reason.as_deref().is_some_and(|reason| is_secret("", reason));
         entry.salt = holds_secret.then_some(salt);
         let body = entry.encode();
-        limits::check("bytes in one entry", body.len(), ENTRY_BYTES_MAX)?;
+        check_limit("bytes in one entry", body.len(), ENTRY_BYTES_MAX)?;
         if dry_run {
             return Ok((accepted, None));
         }
@@ -168,9 +176,8 @@ impl<'a> Draft<'a> {
                 // Refuses an oversized request before it fills memory. Even a no-op replies.
                 entry_bytes += encoded_bytes(&entry.events);
                 reply_bytes += encoded_bytes(&replies[position..]);
-                limits::check("bytes in one entry", entry_bytes, ENTRY_BYTES_MAX)
-                    .map_err(at_step)?;
-                limits::check("bytes in the replies to one entry", reply_bytes, ENTRY_BYTES_MAX)
+                check_limit("bytes in one entry", entry_bytes, ENTRY_BYTES_MAX).map_err(at_step)?;
+                check_limit("bytes in the replies to one entry", reply_bytes, ENTRY_BYTES_MAX)
                     .map_err(at_step)?;
                 // Only so that the next command sees this one.
                 self.apply(entry)?;

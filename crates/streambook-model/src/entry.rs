@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Digest, Event, Families, LogIndex, MutationId, Place, Result, TenantName, UnixMs, codec,
-    secrets::redact_text,
+    Actor, Digest, Event, LogIndex, MutationId, Place, Result, TenantName, UnixMs, codec,
+    secrets::redact_text, types::Families,
 };
 
 /// The events of one mutation, with who made it, when and why.
@@ -27,8 +27,7 @@ pub struct Entry {
     pub mutation_id: MutationId,
     /// Set when an event holds a secret, so that the entry's hashes do not allow guessing it.
     #[serde(skip)]
-    #[doc(hidden)]
-    pub salt: Option<Salt>,
+    pub(crate) salt: Option<Salt>,
     /// What happened, in order.
     pub events: Vec<Event>,
 }
@@ -84,35 +83,6 @@ impl Entry {
     pub fn decided_at(&self) -> UnixMs {
         self.clock_reading().unwrap_or(self.committed_at)
     }
-
-    /// The clock, if the commit time was ahead of it.
-    #[doc(hidden)]
-    pub fn clock_reading(&self) -> Option<UnixMs> {
-        self.events.last()?.clock_reading()
-    }
-
-    /// The bytes that are stored and hashed.
-    #[doc(hidden)]
-    pub fn encode(&self) -> Vec<u8> {
-        codec::encode(self)
-    }
-
-    /// Reads the stored bytes of the entry at `index`.
-    ///
-    /// # Errors
-    /// They are damaged, belong to another index, or were written by a newer version.
-    #[doc(hidden)]
-    pub fn decode(index: LogIndex, body: &[u8]) -> Result<Self> {
-        codec::decode(body)
-            .and_then(|entry: Self| codec::expect_index(index, entry.index).map(|()| entry))
-            .map_err(|flaw| flaw.at(Place::Entry(index)))
-    }
-
-    /// The hash of stored bytes on their own, outside the chain.
-    #[doc(hidden)]
-    pub fn payload_hash(body: &[u8]) -> Digest {
-        Digest::from_bytes(blake3::derive_key("streambook payload 1", body))
-    }
 }
 
 impl EntryHeader {
@@ -124,5 +94,57 @@ impl EntryHeader {
         codec::decode_start(body)
             .and_then(|header: Self| codec::expect_index(index, header.index).map(|()| header))
             .map_err(|flaw| flaw.at(Place::Entry(index)))
+    }
+}
+
+/// The methods of [`Entry`] that only Streambook's own crates may call.
+pub trait EntryInternals: Sized {
+    /// The clock, if the commit time was ahead of it.
+    fn clock_reading(&self) -> Option<UnixMs>;
+
+    /// The bytes that are stored and hashed.
+    fn encode(&self) -> Vec<u8>;
+
+    /// Reads the stored bytes of the entry at `index`.
+    ///
+    /// # Errors
+    /// They are damaged, belong to another index, or were written by a newer version.
+    fn decode(index: LogIndex, body: &[u8]) -> Result<Self>;
+
+    /// The hash of stored bytes on their own, outside the chain.
+    fn payload_hash(body: &[u8]) -> Digest;
+
+    /// The salt, which an entry has if one of its events holds a secret.
+    fn salt(&self) -> Option<Salt>;
+
+    /// Replaces the salt.
+    fn set_salt(&mut self, salt: Option<Salt>);
+}
+
+impl EntryInternals for Entry {
+    fn clock_reading(&self) -> Option<UnixMs> {
+        self.events.last()?.clock_reading()
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    fn decode(index: LogIndex, body: &[u8]) -> Result<Self> {
+        codec::decode(body)
+            .and_then(|entry: Self| codec::expect_index(index, entry.index).map(|()| entry))
+            .map_err(|flaw| flaw.at(Place::Entry(index)))
+    }
+
+    fn payload_hash(body: &[u8]) -> Digest {
+        Digest::from_bytes(blake3::derive_key("streambook payload 1", body))
+    }
+
+    fn salt(&self) -> Option<Salt> {
+        self.salt
+    }
+
+    fn set_salt(&mut self, salt: Option<Salt>) {
+        self.salt = salt;
     }
 }

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Checkpoint, ConsumerId, Declaration, Digest, Families, Family, FeedKey, FenceToken, Follower,
-    ForkCause, Generation, IdempotencyKey, Lease, LogId, LogIndex, Namespace, Observation, Policy,
-    Presence, ProjectionName, Properties, Reply, Result, Severity, StreamIdentifier,
-    StreamMetadata, Subject, TableCatalog, Tally, UnixMs,
+    Checkpoint, ConsumerId, Declaration, Digest, Family, FeedKey, FenceToken, Follower, ForkCause,
+    Generation, IdempotencyKey, Lease, LogId, LogIndex, Namespace, Observation, Policy, Presence,
+    ProjectionName, Properties, Reply, Result, Severity, StreamIdentifier, StreamMetadata, Subject,
+    TableCatalog, Tally, UnixMs,
     secrets::{is_secret, redact_text},
+    types::Families,
 };
 
 /// One fact. Its JSON form names the variant under `kind`.
@@ -292,9 +293,35 @@ impl Event {
         }
     }
 
+    /// Records the clock, for an entry whose commit time is ahead of it.
+    ///
+    /// Format 1 has no event for that. So it is a receipt that no request has the fingerprint of,
+    /// which no watch delivers and which a release that does not know this use stores harmlessly.
+    pub(crate) fn recording_clock(now: UnixMs) -> Result<Self> {
+        let replies = vec![Reply::Tally(Tally { applied: now.get(), ..Tally::default() })];
+        let receipt = Receipt { fingerprint: Digest::default(), replies };
+        Ok(Self::ReplyRecorded { key: IdempotencyKey::new("streambook.clock")?, receipt })
+    }
+
+    /// The time that [`recording_clock`](Self::recording_clock) put in this event.
+    pub(crate) fn clock_reading(&self) -> Option<UnixMs> {
+        let Self::ReplyRecorded { receipt, .. } = self else { return None };
+        let [Reply::Tally(tally)] = &receipt.replies[..] else { return None };
+        (receipt.fingerprint == Digest::default()).then_some(UnixMs::new(tally.applied))
+    }
+}
+
+/// The methods of [`Event`] that only Streambook's own crates may call.
+pub trait EventInternals {
     /// The families whose watches deliver this. Bookkeeping has none, so it wakes no consumer.
-    #[doc(hidden)]
-    pub fn families(&self) -> Families {
+    fn families(&self) -> Families;
+
+    /// Whether any property map or free text in this event holds a secret.
+    fn holds_secret(&self) -> bool;
+}
+
+impl EventInternals for Event {
+    fn families(&self) -> Families {
         let visible = Families::default().with(Family::All);
         let (own, moves_a_policy) = match self {
             Self::TenantCreated | Self::HistoryForked { .. } => return visible,
@@ -326,9 +353,7 @@ impl Event {
         if moves_a_policy { families.with(Family::Policies) } else { families }
     }
 
-    /// Whether any property map or free text in this event holds a secret.
-    #[doc(hidden)]
-    pub fn holds_secret(&self) -> bool {
+    fn holds_secret(&self) -> bool {
         let secret = |map: &Properties| map.secret_keys().next().is_some();
         let in_policy = |policy: &Policy| secret(&policy.connection_overrides);
         match self {
@@ -352,22 +377,5 @@ impl Event {
             | Self::HistoryForked { .. }
             | events_of!(tombstones, feeds, consumers) => false,
         }
-    }
-
-    /// Records the clock, for an entry whose commit time is ahead of it.
-    ///
-    /// Format 1 has no event for that. So it is a receipt that no request has the fingerprint of,
-    /// which no watch delivers and which a release that does not know this use stores harmlessly.
-    pub(crate) fn recording_clock(now: UnixMs) -> Result<Self> {
-        let replies = vec![Reply::Tally(Tally { applied: now.get(), ..Tally::default() })];
-        let receipt = Receipt { fingerprint: Digest::default(), replies };
-        Ok(Self::ReplyRecorded { key: IdempotencyKey::new("streambook.clock")?, receipt })
-    }
-
-    /// The time that [`recording_clock`](Self::recording_clock) put in this event.
-    pub(crate) fn clock_reading(&self) -> Option<UnixMs> {
-        let Self::ReplyRecorded { receipt, .. } = self else { return None };
-        let [Reply::Tally(tally)] = &receipt.replies[..] else { return None };
-        (receipt.fingerprint == Digest::default()).then_some(UnixMs::new(tally.applied))
     }
 }

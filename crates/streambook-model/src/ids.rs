@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 use crate::{
     Error, Result,
-    limits::{check_name, whole_ms},
+    check::{check_name, whole_ms},
 };
 
 macro_rules! number {
@@ -298,22 +298,6 @@ pub struct Position {
     pub hash: ChainHash,
 }
 
-impl Position {
-    /// Where the chain of a store starts, before its first entry.
-    #[doc(hidden)]
-    pub fn genesis(store: StoreId) -> Self {
-        let hash = blake3::derive_key("streambook chain 1", store.as_bytes());
-        Self { index: LogIndex::ZERO, hash: ChainHash(hash) }
-    }
-
-    /// The position of the entry after this one, whose stored bytes are `body`.
-    #[doc(hidden)]
-    pub fn followed_by(&self, body: &[u8]) -> Self {
-        let hash = blake3::keyed_hash(self.hash.as_bytes(), body);
-        Self { index: self.index.next(), hash: ChainHash(hash.into()) }
-    }
-}
-
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.index, self.hash)
@@ -328,5 +312,26 @@ impl FromStr for Position {
             || Error::invalid(format!("{text:?} is not an anchor of the form INDEX:HASH"));
         let (index, hash) = text.trim().split_once(':').ok_or_else(invalid)?;
         Ok(Self { index: index.parse()?, hash: hash.parse()? })
+    }
+}
+
+/// The methods of [`Position`] that only Streambook's own crates may call.
+pub trait PositionInternals {
+    /// Where the chain of a store starts, before its first entry.
+    fn genesis(store: StoreId) -> Self;
+
+    /// The position of the entry after this one, whose stored bytes are `body`.
+    fn followed_by(&self, body: &[u8]) -> Self;
+}
+
+impl PositionInternals for Position {
+    fn genesis(store: StoreId) -> Self {
+        let hash = blake3::derive_key("streambook chain 1", store.as_bytes());
+        Self { index: LogIndex::ZERO, hash: ChainHash(hash) }
+    }
+
+    fn followed_by(&self, body: &[u8]) -> Self {
+        let hash = blake3::keyed_hash(self.hash.as_bytes(), body);
+        Self { index: self.index.next(), hash: ChainHash(hash.into()) }
     }
 }

@@ -4,11 +4,11 @@
 //! The `streambook` crate joins them to a durable log, and re-exports what embedders need. Depend on
 //! this one to write or test an applier without RocksDB.
 //!
-//! What this page shows is stable. Hidden items are internal.
+//! Everything here is stable, except the [`internal`] module.
 
 mod applier;
-#[doc(hidden)]
-pub mod caching;
+mod caching;
+mod check;
 mod clock;
 mod codec;
 mod command;
@@ -18,6 +18,7 @@ mod entry;
 mod error;
 mod event;
 mod ids;
+pub mod internal;
 pub mod limits;
 mod memory;
 mod paths;
@@ -61,21 +62,4 @@ pub use self::{
         Transform, WriteMode,
     },
     view::{Page, PageToken, PresenceFilter},
-};
-// For Streambook's other crates.
-#[doc(hidden)]
-pub use self::{
-    applier::{Offer, apply_entry, contain, digest},
-    codec::wire,
-    command::Upkeep,
-    decide::{Fencing, Staging},
-    draft::{Draft, Stamp},
-    entry::{EntryHeader, Salt},
-    event::Receipt,
-    memory::MemoryState,
-    projections::PerBuiltIn,
-    rows::{Changes, Layered, RowDecoder, Run, SharedRow},
-    step::StepOrigin,
-    types::{Chore, Families, RESERVED_SEGMENTS, UnfinishedWork},
-    view::{PageRequest, View},
 };

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::{Error, Result};
-
 /// Bytes in any name: a namespace, stream, tenant, actor, symbol, property key and so on.
 // Decoding enforces it, so changing it takes a new format.
 pub const NAME_BYTES_MAX: usize = 1024;
@@ -36,44 +34,3 @@ pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_hours(24);
 pub const WAIT_MAX: Duration = Duration::from_hours(24);
 
 const _: () = assert!(8 * PROPERTIES_BYTES_MAX + 9 * PARTITIONS_MAX <= ENTRY_BYTES_MAX);
-
-/// Refuses `actual` if it is above `limit`. `what` names the quantity, as in "bytes in a payload".
-///
-/// # Errors
-/// [`Error::LimitExceeded`].
-#[doc(hidden)]
-pub fn check(what: &str, actual: usize, limit: usize) -> Result<()> {
-    if actual <= limit {
-        return Ok(());
-    }
-    Err(Error::LimitExceeded { what: what.to_owned(), actual: actual as u64, limit: limit as u64 })
-}
-
-/// Refuses a name that is empty or too long.
-///
-/// # Errors
-/// [`Error::InvalidArgument`] or [`Error::LimitExceeded`].
-#[doc(hidden)]
-pub fn check_name(what: &str, name: &str) -> Result<()> {
-    match name.len() {
-        0 => Err(Error::invalid(format!("the {what} is empty"))),
-        1..=NAME_BYTES_MAX => Ok(()),
-        length => check(&format!("bytes in the {what}"), length, NAME_BYTES_MAX),
-    }
-}
-
-/// Refuses a duration above `limit`. `what` names it, as in "a lease".
-///
-/// # Errors
-/// [`Error::LimitExceeded`].
-#[doc(hidden)]
-pub fn check_duration(what: &str, actual: Duration, limit: Duration) -> Result<()> {
-    let ms = |duration: Duration| usize::try_from(duration.as_millis()).unwrap_or(usize::MAX);
-    check(&format!("milliseconds in {what}"), ms(actual), ms(limit))
-}
-
-/// The whole milliseconds in `duration`, or `u64::MAX` if there are more.
-#[doc(hidden)]
-pub fn whole_ms(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
-}

@@ -3,9 +3,15 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Accepted, BuiltIn, Changes, Draft, Entry, Key, LogIndex, MutationId, Offer, PerBuiltIn,
-    Request, Result, RowSource, Salt, Staging, Stamp, StepError, TenantName, UnixMs, View,
-    apply_entry,
+    Accepted, BuiltIn, Entry, Key, LogIndex, MutationId, Request, Result, RowSource, StepError,
+    TenantName, UnixMs,
+    applier::{Offer, apply_entry},
+    decide::Staging,
+    draft::{Draft, Stamp},
+    entry::{EntryInternals, Salt},
+    projections::PerBuiltIn,
+    rows::Changes,
+    view::View,
 };
 
 /// Runs the same decisions and appliers as a store, with nothing durable and nothing random.

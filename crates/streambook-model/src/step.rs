@@ -15,11 +15,9 @@ pub struct Step {
     /// With this set, any other version is a `version_conflict`.
     pub expected_version: Option<MetadataVersion>,
     /// Whether a server chose that version, so that an idempotency key does not cover it.
-    #[doc(hidden)]
-    pub is_pinned: bool,
+    pub(crate) is_pinned: bool,
     /// Checked before the step is sent, and no part of its bytes or its equality.
-    #[doc(hidden)]
-    pub origin: Option<Box<StepOrigin>>,
+    pub(crate) origin: Option<Box<StepOrigin>>,
 }
 
 /// What the mutation that became a step had, and its entry must have too.
@@ -62,12 +60,6 @@ pub struct StepError {
 }
 
 impl StepError {
-    /// An error of the step at `position` among `count`.
-    #[doc(hidden)]
-    pub fn at(position: usize, count: usize, error: Error) -> Self {
-        Self { step: (count > 1).then_some(position), error }
-    }
-
     /// The error, with its variant. Free text may name no record, so that gains the step.
     // Not `From`: a second conversion into `Error` would break type inference at callers' `?`.
     pub fn into_error(self) -> Error {
@@ -102,4 +94,43 @@ impl std::error::Error for StepError {}
 
 pub(crate) fn name(position: usize) -> String {
     format!("step {position} (counting from 0)")
+}
+
+/// The methods of [`Step`] that only Streambook's own crates may call.
+pub trait StepInternals {
+    /// Expects a version that a server chose, and that an idempotency key therefore does not cover.
+    fn pin_to(&mut self, version: MetadataVersion);
+
+    /// What the step was made for, if it was made from a mutation.
+    fn origin(&self) -> Option<&StepOrigin>;
+
+    /// Records what the step was made for.
+    fn set_origin(&mut self, origin: StepOrigin);
+}
+
+impl StepInternals for Step {
+    fn pin_to(&mut self, version: MetadataVersion) {
+        self.expected_version = Some(version);
+        self.is_pinned = true;
+    }
+
+    fn origin(&self) -> Option<&StepOrigin> {
+        self.origin.as_deref()
+    }
+
+    fn set_origin(&mut self, origin: StepOrigin) {
+        self.origin = Some(Box::new(origin));
+    }
+}
+
+/// The methods of [`StepError`] that only Streambook's own crates may call.
+pub trait StepErrorInternals {
+    /// An error of the step at `position` among `count`.
+    fn at(position: usize, count: usize, error: Error) -> Self;
+}
+
+impl StepErrorInternals for StepError {
+    fn at(position: usize, count: usize, error: Error) -> Self {
+        Self { step: (count > 1).then_some(position), error }
+    }
 }

@@ -15,7 +15,8 @@ use std::{
 use serde::Serialize;
 use streambook_model::{Clock, SystemClock};
 use streambook_observe::{
-    DeclareOptions, Input, ObserveOptions, Warning, observe, parse_time, read_declarations,
+    DeclareOptions, Input, ObserveOptions, Warning, internal::parse_time, observe,
+    read_declarations,
 };
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;

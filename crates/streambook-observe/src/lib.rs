@@ -21,6 +21,7 @@ mod discover;
 mod fault;
 mod file;
 mod formats;
+pub mod internal;
 mod layout;
 pub mod limits;
 mod lines;
@@ -43,11 +44,4 @@ pub use self::{
     report::{FailedFile, FeedScope, Report},
     run::observe,
     warning::{Warning, WarningKind},
-};
-// For Streambook's command line and server.
-#[doc(hidden)]
-pub use self::{
-    lines::{Line, LineReader},
-    suggest::near_matches,
-    time::{When, parse_duration, parse_time, parse_when},
 };

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
 use derive_setters::Setters;
 use openraft::SnapshotPolicy;
 use serde::{Deserialize, Serialize};
-use streambook::{Error, Result, limits};
+use streambook::{
+    Error, Result,
+    internal::{check_duration, check_limit, whole_ms},
+};
 
 /// The most members that a cluster can have.
 pub const MEMBERS_MAX: usize = 9;
@@ -63,7 +66,7 @@ impl Peer {
     /// # Errors
     /// The address has another form.
     pub fn new(node_id: NodeId, address: &str) -> Result<Self> {
-        limits::check("bytes in an address", address.len(), ADDRESS_BYTES_MAX)?;
+        check_limit("bytes in an address", address.len(), ADDRESS_BYTES_MAX)?;
         let bare = ["http://", "https://"].iter().find_map(|it| address.strip_prefix(it));
         let bare = bare.map_or(address, |it| it.trim_end_matches('/'));
         let is_host = |host: &str| {
@@ -145,9 +148,9 @@ pub struct Config {
     /// groups of writes at most. A member that is further behind is sent the source log instead.
     pub raft_log_bytes: usize,
     /// Whether the member listens at its own address among the peers. Otherwise it has only the
-    /// connections that are passed to its [`Door`](crate::Door).
-    #[doc(hidden)]
-    pub listens: bool,
+    /// connections that are passed to its [`PeerListener`](crate::internal::PeerListener).
+    #[setters(skip)]
+    pub(crate) listens: bool,
     #[setters(skip)]
     pub(crate) node_id: NodeId,
     #[setters(skip)]
@@ -174,7 +177,7 @@ impl Config {
             if addresses.insert(node_id, address).is_some() {
                 return Err(Error::invalid(format!("two peers have the node id {node_id}")));
             }
-            limits::check("members", addresses.len(), MEMBERS_MAX)?;
+            check_limit("members", addresses.len(), MEMBERS_MAX)?;
         }
         if !addresses.contains_key(&node_id) {
             return Err(Error::invalid(format!("the peers do not include this node, {node_id}")));
@@ -196,11 +199,11 @@ impl Config {
     }
 
     pub(crate) fn for_raft(&self) -> Result<openraft::Config> {
-        limits::check_duration("a timeout", self.timeout.max(self.election_timeout), TIMEOUT_MAX)?;
+        check_duration("a timeout", self.timeout.max(self.election_timeout), TIMEOUT_MAX)?;
         if self.timeout.min(self.election_timeout) < ELECTION_TIMEOUT_MIN {
             return Err(Error::invalid("a cluster's timeouts must be 100 ms at least"));
         }
-        let lease_ms = limits::whole_ms(self.election_timeout);
+        let lease_ms = whole_ms(self.election_timeout);
         let config = openraft::Config {
             cluster_name: "streambook".to_owned(),
             // It is also how long a heartbeat's answer may take, so it leaves room for a busy peer.
@@ -220,5 +223,18 @@ impl Config {
             ..openraft::Config::default()
         };
         config.validate().map_err(|cause| Error::invalid(cause.to_string()))
+    }
+}
+
+/// The methods of [`Config`] that only Streambook's own crates may call.
+pub trait ConfigInternals {
+    /// Leaves listening to the host, which passes on the connections of other members.
+    #[must_use]
+    fn without_listener(self) -> Self;
+}
+
+impl ConfigInternals for Config {
+    fn without_listener(self) -> Self {
+        Self { listens: false, ..self }
     }
 }

@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use openraft::StoredMembership;
 use streambook::{
     Error, Options, Result,
-    replication::{self, Charter},
+    internal::replication::{self, ClusterIdentity},
 };
 use tokio::{sync::watch, time::sleep};
 
@@ -35,7 +35,7 @@ pub(crate) struct Formation {
 
 enum Next {
     Found,
-    Join(Charter),
+    Join(ClusterIdentity),
     /// Says for what.
     Wait(String),
 }
@@ -47,7 +47,7 @@ impl Formation {
     }
 
     /// Returns once the directory is a member. Meanwhile `awaited` says what is missing.
-    pub(crate) async fn run(self, awaited: &watch::Sender<String>) -> Result<Charter> {
+    pub(crate) async fn run(self, awaited: &watch::Sender<String>) -> Result<ClusterIdentity> {
         loop {
             match self.judge(&self.ask_peers().await)? {
                 Next::Found => return blocking(move || self.found()).await,
@@ -121,7 +121,7 @@ impl Formation {
         })
     }
 
-    fn found(&self) -> Result<Charter> {
+    fn found(&self) -> Result<ClusterIdentity> {
         tracing::info!("founding a cluster");
         if self.config.peers.len() == 1 && !self.has_entries {
             tracing::warn!("no other peer is listed, so this is a new cluster with an empty store");

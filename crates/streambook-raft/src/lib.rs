@@ -26,6 +26,7 @@ mod budget;
 mod clocks;
 mod config;
 mod formation;
+pub mod internal;
 mod member;
 mod network;
 mod node;
@@ -34,8 +35,6 @@ mod storage;
 mod types;
 mod verify;
 
-#[doc(hidden)]
-pub use self::network::Door;
 pub use self::{
     config::{Config, MEMBERS_MAX, NodeId, Peer, Secret},
     member::{Cluster, Member},

@@ -11,8 +11,8 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use streambook::{
     Error, Options, Result, Store,
+    internal::replication::{ClusterIdentity, Replicator, StoreRole},
     limits::WAIT_MAX,
-    replication::{Charter, Replicator, Standing},
 };
 use tokio::{
     runtime::{Builder, Runtime},
@@ -20,8 +20,9 @@ use tokio::{
 };
 
 use crate::{
-    Config, Door, NodeId,
+    Config, NodeId,
     formation::Formation,
+    network::PeerListener,
     node::{Node, closed},
 };
 
@@ -29,7 +30,7 @@ const RUNTIME_THREADS: usize = 2;
 
 /// One member of a cluster. Dropping it closes it.
 pub struct Member {
-    door: Door,
+    door: PeerListener,
     is_newcomer: bool,
     start: Arc<Start>,
     running: Option<(oneshot::Sender<()>, JoinHandle<Result<()>>)>,
@@ -53,7 +54,7 @@ struct Start {
 }
 
 enum Origin {
-    Member(Charter),
+    Member(ClusterIdentity),
     Newcomer(Box<Formation>),
 }
 
@@ -79,7 +80,7 @@ impl Member {
             .map_err(|cause| Error::io("start threads", cause))?;
         let forming = if let Origin::Newcomer(it) = &origin { Some(it.identity()) } else { None };
         let is_newcomer = forming.is_some();
-        let door = Door::new(runtime.handle().clone(), config.secret.clone(), forming);
+        let door = PeerListener::new(runtime.handle().clone(), config.secret.clone(), forming);
         let address = config.listens.then(|| config.address().to_owned());
 
         let (start, (stop, stopped)) = (Arc::<Start>::default(), oneshot::channel());
@@ -120,12 +121,6 @@ impl Member {
         self.is_newcomer
     }
 
-    /// Where to pass connections from other members that arrive on a port of the host's.
-    #[doc(hidden)]
-    pub fn door(&self) -> Door {
-        self.door.clone()
-    }
-
     /// Closes the store as [`Store::close`] does, hands the lead to another member, and leaves.
     ///
     /// # Errors
@@ -151,11 +146,11 @@ impl Drop for Member {
 
 impl Origin {
     fn of(dir: &Path, options: &Options, config: &Config) -> Result<Self> {
-        match Standing::of(dir, options)? {
-            Standing::Member(charter, node) if node == config.node_id.get() => {
+        match StoreRole::of(dir, options)? {
+            StoreRole::Member(charter, node) if node == config.node_id.get() => {
                 Ok(Self::Member(charter))
             }
-            Standing::Member(_, node) => {
+            StoreRole::Member(_, node) => {
                 let (dir, wanted) = (dir.display(), config.node_id);
                 Err(Error::invalid(format!("{dir} belongs to member {node}, not to {wanted}")))
             }
@@ -163,7 +158,7 @@ impl Origin {
                 dir: dir.to_owned(),
                 options: options.clone(),
                 config: config.clone(),
-                has_entries: standing != Standing::Empty,
+                has_entries: standing != StoreRole::Empty,
             }))),
         }
     }
@@ -174,7 +169,7 @@ struct Life {
     dir: PathBuf,
     options: Options,
     config: Config,
-    door: Door,
+    door: PeerListener,
     start: Arc<Start>,
 }
 
@@ -268,5 +263,17 @@ impl fmt::Debug for Member {
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cluster").field("node_id", &self.node_id).finish_non_exhaustive()
+    }
+}
+
+/// The methods of [`Member`] that only Streambook's own crates may call.
+pub trait MemberInternals {
+    /// Where to pass connections from other members that arrive on a port of the host's.
+    fn peer_listener(&self) -> PeerListener;
+}
+
+impl MemberInternals for Member {
+    fn peer_listener(&self) -> PeerListener {
+        self.door.clone()
     }
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use streambook::{
     Digest, LogIndex, Position, ProjectionName, Reads, Result, Store,
     audit::{Verdict, Verification},
+    internal::replication::Replicator,
     limits::WAIT_MAX,
-    replication::Replicator,
 };
 use tokio::time::{Instant, sleep};
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use axum::{Router, extract::State, http::StatusCode, routing::get};
-use streambook::Store;
+use streambook::{Store, internal::StoreInternals};
 use tokio::sync::Mutex;
 
 use crate::{Options, access::Gate, dedicated::DedicatedThread};

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use derive_setters::Setters;
-use streambook::{Error, Result, limits};
+use streambook::{
+    Error, Result,
+    internal::{check_duration, check_limit},
+    limits,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{TokenFile, api::Limits};
@@ -61,9 +65,9 @@ impl Options {
         {
             return Err(Error::invalid("the connection limit and the timeouts must be above 0"));
         }
-        limits::check("connections", self.connections_max, CONNECTIONS_MAX)?;
+        check_limit("connections", self.connections_max, CONNECTIONS_MAX)?;
         [self.idle_timeout, self.write_timeout, self.drain_timeout]
             .into_iter()
-            .try_for_each(|wait| limits::check_duration("a timeout", wait, limits::WAIT_MAX))
+            .try_for_each(|wait| check_duration("a timeout", wait, limits::WAIT_MAX))
     }
 }

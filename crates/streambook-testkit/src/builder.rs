@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use streambook_model::{
-    Accepted, Command, Entry, Event, MemoryState, Request, Result, Staging, TenantName, UnixMs,
+    Accepted, Command, Entry, Event, Request, Result, TenantName, UnixMs,
+    internal::{MemoryState, Staging},
 };
 
 /// Builds a gapless log from commands, which are judged as in a store, and from bare events.
@@ -34,13 +35,6 @@ impl LogBuilder {
     /// An empty log, in which every create, growth and drop is one entry.
     pub fn new() -> Self {
         Self::staged(Staging::default())
-    }
-
-    /// An empty log, whose streams wait for their storage as `staging` says.
-    #[doc(hidden)]
-    pub fn staged(staging: Staging) -> Self {
-        let (state, tenant) = (MemoryState::new(staging), TenantName::default());
-        Self { state, entries: Vec::new(), tenant, now: Self::START }
     }
 
     /// Sends later commands and events to this tenant.
@@ -92,12 +86,6 @@ impl LogBuilder {
         self
     }
 
-    /// The built-in projections at the head of the log.
-    #[doc(hidden)]
-    pub fn state(&self) -> &MemoryState {
-        &self.state
-    }
-
     /// The log so far.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
@@ -112,5 +100,25 @@ impl LogBuilder {
 impl Default for LogBuilder {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+/// The methods of [`LogBuilder`] that only Streambook's own crates may call.
+pub trait LogBuilderInternals {
+    /// An empty log, whose streams wait for their storage as `staging` says.
+    fn staged(staging: Staging) -> Self;
+
+    /// The built-in projections at the head of the log.
+    fn state(&self) -> &MemoryState;
+}
+
+impl LogBuilderInternals for LogBuilder {
+    fn staged(staging: Staging) -> Self {
+        let (state, tenant) = (MemoryState::new(staging), TenantName::default());
+        Self { state, entries: Vec::new(), tenant, now: Self::START }
+    }
+
+    fn state(&self) -> &MemoryState {
+        &self.state
     }
 }

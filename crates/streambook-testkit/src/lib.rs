@@ -37,11 +37,10 @@
 
 mod builder;
 pub mod generate;
+pub mod internal;
 mod laws;
 mod model;
 
-#[doc(hidden)]
-pub use self::model::{Mismatch, Model};
 pub use self::{
     builder::LogBuilder,
     laws::{Failure, Law, Laws},

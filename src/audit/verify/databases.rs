@@ -1,6 +1,6 @@
 //! The databases beside the log: `data/`, and a member's `raft/`.
 
-use streambook_data::{Gap, IdleLogs};
+use streambook_data::{Gap, IdleLogs, RocksLogStorageInternals};
 use streambook_log::{
     Access, DataLocation, Directory,
     database::{self, Writes},

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use parking_lot::Mutex;
 use streambook_model::{
     Applier, BoxError, BuiltIn, Entry, Event, FenceToken, Follower, Key, KeyRange, LogId, LogIndex,
-    Page, PageRequest, ProjectionName, Result, RowSource, Rows, StreamIdentifier, TenantName,
-    UnixMs, View,
+    Page, ProjectionName, Result, RowSource, Rows, StreamIdentifier, TenantName, UnixMs,
+    internal::{PageRequest, View},
 };
 
 use super::{Finding, FindingCode, LoggedFork, Verification};

@@ -9,10 +9,11 @@ mod stored;
 
 use std::{collections::BTreeSet, slice, sync::Arc};
 
-use streambook_derive::{Mark, Projector, Table, replay};
 use streambook_model::{
-    Applier, BuiltIn, Digest, Error, LogIndex, Place, Position, ProjectionName, Result, digest,
+    Applier, BuiltIn, Digest, Error, LogIndex, Place, Position, ProjectionName, Result,
+    internal::digest,
 };
+use streambook_projector::{Mark, Projector, Table, replay};
 
 pub use self::report::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification};
 use self::{

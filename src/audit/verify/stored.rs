@@ -2,9 +2,9 @@
 
 use std::{cmp::Ordering, io::ErrorKind};
 
-use streambook_derive::{Derived, Mark, Projector, Snapshot, Table, digests};
 use streambook_log::Access;
-use streambook_model::{Digest, Error, ProjectionName, Result, RowSource};
+use streambook_model::{Digest, Error, ProjectionName, Result, RowSource, internal::KeyInternals};
+use streambook_projector::{Derived, Mark, Projector, Snapshot, Table, digests};
 
 use super::{Finding, FindingCode, Verification};
 use crate::audit::{Audit, Origin, Source, rows::all_rows};

@@ -11,10 +11,11 @@ use streambook_log::Record;
 use streambook_model::{
     Consumer, Cursor, Diagnostic, Error, Event, Family, Follower, LogIndex, Position, Result,
     Scope, Severity, Subject, TenantName, UnixMs,
+    internal::{CursorInternals, EventInternals, ScopeInternals},
 };
 
 use super::Lag;
-use crate::{Catalog, engine::Published, watch::SCANNED_ENTRIES_MAX};
+use crate::{Catalog, catalog::CatalogInternals, engine::Published, watch::SCANNED_ENTRIES_MAX};
 
 /// One consumer's health.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,19 +74,17 @@ impl Catalog {
         Ok(self.status_of_each(vec![consumer])?.remove(0))
     }
 
-    /// The health of some of this tenant's consumers. It reads each entry of the log once at most.
-    ///
-    /// # Errors
-    /// As [`consumer_status`](Self::consumer_status).
-    #[doc(hidden)]
-    pub fn status_of_each(&self, consumers: Vec<Consumer>) -> Result<Vec<ConsumerStatus>> {
+    pub(crate) fn consumer_statuses(
+        &self,
+        consumers: Vec<Consumer>,
+    ) -> Result<Vec<ConsumerStatus>> {
         let (published, now) = (self.engine().published()?, self.store().now());
         let first_owed = first_owed(&published, self.name(), &consumers)?;
         // Dating an entry takes a read of it, and many consumers may be waiting at the same one.
         let mut lags = BTreeMap::new();
         let status = |(consumer, first_owed): (Consumer, LogIndex)| {
             let cursor = consumer.checkpoint.as_ref().map(|checkpoint| &checkpoint.cursor);
-            let done = |it: &Cursor| it.partial.map_or(it.index(), |_| it.index().previous());
+            let done = |it: &Cursor| it.partial().map_or(it.index(), |_| it.index().previous());
             let (applied, head) = (cursor.map_or(LogIndex::ZERO, done), published.head().index);
             let lag = match lags.entry(first_owed) {
                 Entry::Occupied(lag) => *lag.get(),
@@ -134,8 +133,8 @@ fn first_owed(
     let (mut owed, mut starts) = (Vec::new(), Vec::new());
     for (number, consumer) in consumers.iter().enumerate() {
         let cursor = consumer.checkpoint.as_ref().map(|checkpoint| &checkpoint.cursor);
-        let start = cursor.map_or(published.log().base(), |it| it.position);
-        if cursor.is_some_and(|it| it.partial.is_some()) {
+        let start = cursor.map_or(published.log().base(), |it| it.position());
+        if cursor.is_some_and(|it| it.partial().is_some()) {
             owed.push(start.index);
         } else {
             owed.push(search_end(start).min(head).next());

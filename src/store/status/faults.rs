@@ -6,18 +6,19 @@ use crate::Store;
 
 /// The fields of a [`Status`](super::Status) that decide whether a server is ready.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Faults {
+    /// Why the store accepts no more writes.
     pub writes_stopped: Option<String>,
+    /// Why the partition logs accept no more writes.
     pub data_stopped: Option<String>,
+    /// What is wrong with the source log.
     pub log_damage: Option<String>,
+    /// What is wrong with the partition logs.
     pub data_damage: Option<String>,
 }
 
 impl Store {
-    /// Reads no consumer and no projection.
-    #[doc(hidden)]
-    pub fn faults(&self) -> Result<Faults> {
+    pub(crate) fn read_faults(&self) -> Result<Faults> {
         let engine = self.engine();
         let log_damage = engine.published()?.log().damage().map(Error::to_string);
         let (data_stopped, data_damage) = match engine.plane.storage() {

@@ -10,13 +10,14 @@ use streambook_model::{
     BuiltIn, Diagnostic, Error, Follower, LogIndex, Position, Result, StoreId, TenantName, UnixMs,
 };
 
+use self::projections::Survey;
 pub use self::{
     consumers::{ConsumerState, ConsumerStatus},
     disk::DiskUsage,
+    faults::Faults,
     projections::{ProjectionState, ProjectionStatus},
 };
-use self::{faults::Faults, projections::Survey};
-use crate::{Catalog, Store, audit::LoggedFork, engine::Published};
+use crate::{Catalog, Store, audit::LoggedFork, engine::Published, store::StoreInternals};
 
 /// A store's health at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,7 +98,7 @@ impl Store {
         customs.retain(|(table, _)| BuiltIn::named(table.name().as_str()).is_none());
         let snapshot = derived.snapshot();
         // A member that has lost its cluster must still tell how it is.
-        let own = self.reading(crate::Reads::Diagnostic);
+        let own = self.for_diagnostics();
         let mut consumers = own.catalog().consumer_status()?;
         for tenant in own.list_tenants()? {
             consumers.extend(Catalog::new(own.clone(), tenant?.name).consumer_status()?);

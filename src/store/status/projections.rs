@@ -1,11 +1,11 @@
 //! The health of projections.
 
 use serde::{Deserialize, Serialize};
-use streambook_derive::{Mark, Table};
 use streambook_model::{
     Applier, BuiltIn, Digest, Follower, Generation, LogIndex, ProjectionName, Result, RowSource,
-    TenantName, UnixMs, digest,
+    TenantName, UnixMs, internal::digest,
 };
+use streambook_projector::{Mark, Table};
 
 use super::Lag;
 use crate::{Store, engine::Published};

@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, future::try_join_all, stream};
-use streambook::{LogIndex, NewStream};
+use streambook::{LogIndex, NewStream, internal::EntryInternals};
 use tokio::runtime::{Builder, Runtime};
 use tonic::{Request, client::Grpc, codegen::http::uri::PathAndQuery, transport::Channel};
 use tonic_prost::ProstCodec;

@@ -4,7 +4,9 @@ use std::{fmt, path::PathBuf};
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use streambook::{Explanation, MetadataVersion, Policy, StreamIdentifier, WriteMode, limits};
+use streambook::{
+    Explanation, MetadataVersion, Policy, StreamIdentifier, WriteMode, internal::check_name, limits,
+};
 use streambook_server::{
     api::{
         json,
@@ -249,7 +251,7 @@ impl PolicyFields {
 }
 
 fn put(mut tree: &mut Value, path: &str, value: Value) -> Result<()> {
-    limits::check_name("field of --set", path).map_err(Failure::input)?;
+    check_name("field of --set", path).map_err(Failure::input)?;
     for name in path.split('.') {
         if !tree.is_object() {
             *tree = json!({});

@@ -9,8 +9,11 @@ use std::{
 
 use clap::Args;
 use streambook::{Error, Reads, StoreId, limits::WAIT_MAX};
-use streambook_observe::parse_duration;
-use streambook_raft::{Cluster, Config, Member, NodeId, Peer, Secret};
+use streambook_observe::internal::parse_duration;
+use streambook_raft::{
+    Cluster, Config, Member, NodeId, Peer, Secret,
+    internal::{ConfigInternals, MemberInternals},
+};
 use streambook_server::{Lobby, LocalSocket, Server, router};
 use tokio::runtime::Runtime;
 
@@ -66,7 +69,7 @@ impl MemberFlags {
         let member = Member::start(dir, options.clone().with_reads(reads), config)?;
         // Behind a proxy or a translated address it cannot be bound, and leads to the server's port.
         if !is_served_by(&address, server.address())
-            && let Err(error) = member.door().listen(&address)
+            && let Err(error) = member.peer_listener().listen(&address)
         {
             tracing::warn!(%error, "the other members must reach this one at {}", server.address());
         }
@@ -87,7 +90,7 @@ impl MemberFlags {
         let mut config = Config::new(node_id, self.peers, secret).map_err(Failure::input)?;
         config.timeout = self.cluster_timeout.unwrap_or(config.timeout);
         config.election_timeout = self.election_timeout.unwrap_or(config.election_timeout);
-        Ok(Some(config.with_listens(false)))
+        Ok(Some(config.without_listener()))
     }
 }
 
@@ -95,7 +98,7 @@ impl ServedMember {
     /// Serves until the server has drained, and then leaves the cluster.
     pub fn run(self, server: Server, runtime: &Runtime, on_joined: impl FnOnce()) -> Result<()> {
         let (options, lobby) = (server.options().clone(), Lobby::default());
-        let served = runtime.spawn(server.run_sharing(lobby.router(), self.member.door()));
+        let served = runtime.spawn(server.run_sharing(lobby.router(), self.member.peer_listener()));
         let cluster = self.await_cluster(|| served.is_finished());
         let socket = match &cluster {
             Ok(Some(cluster)) => {

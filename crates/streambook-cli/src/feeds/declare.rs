@@ -5,10 +5,12 @@ use std::time::Duration;
 use clap::Args;
 use serde::Serialize;
 use streambook::{
-    BindingId, Declaration, FeedKind, LogIndex, Store, StreamIdentifier, Tally, limits::whole_ms,
+    BindingId, Declaration, FeedKind, LogIndex, Store, StreamIdentifier, Tally, internal::whole_ms,
 };
 use streambook_observe::{
-    DeclareOptions, Delimiter, Input, When, parse_duration, parse_when, read_declarations,
+    DeclareOptions, Delimiter, Input,
+    internal::{When, parse_duration, parse_when},
+    read_declarations,
 };
 use streambook_server::{
     api::operations::{self, Operation, Origin, Written},

@@ -10,7 +10,9 @@ use streambook::{
 };
 use streambook_observe::{
     ColumnMapping, DateOrder, Delimiter, Header, Input, ObserveOptions, PathPattern, Report,
-    TimeUnit, TimeZone, When, observe, parse_when,
+    TimeUnit, TimeZone,
+    internal::{When, parse_when},
+    observe,
 };
 use streambook_server::{
     api::operations::{self, ListPresence, LookUpFeeds, RefreshObservations, Refreshed},

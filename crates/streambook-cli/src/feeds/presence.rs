@@ -3,8 +3,8 @@
 use std::{cmp::Reverse, time::Duration};
 
 use clap::{Args, ValueEnum};
-use streambook::{Observation, Presence, PresenceRow, limits::whole_ms};
-use streambook_observe::parse_duration;
+use streambook::{Observation, Presence, PresenceRow, internal::whole_ms};
+use streambook_observe::internal::parse_duration;
 use streambook_server::{
     api::operations::{Feeds, ListPresence, ListUndeclared, SummarisePresence},
     client::Client,

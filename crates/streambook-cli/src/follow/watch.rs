@@ -4,9 +4,9 @@ use std::{num::NonZeroU32, num::NonZeroUsize, time::Duration};
 
 use clap::Args;
 use streambook::{
-    ConsumerId, Envelope, Event, Family, LogIndex, Owner, StopSignal, limits::whole_ms,
+    ConsumerId, Envelope, Event, Family, LogIndex, Owner, StopSignal, internal::whole_ms,
 };
-use streambook_observe::parse_duration;
+use streambook_observe::internal::parse_duration;
 use streambook_server::{
     api::operations::{self, Consume, Handed, Topic, Watched},
     client::Client,

@@ -16,7 +16,7 @@ use std::{
 use clap::Args;
 use serde_json::json;
 use streambook::Error;
-use streambook_observe::parse_duration;
+use streambook_observe::internal::parse_duration;
 use streambook_server::{CancellationToken, Options, Server, Tls, api::MemoryBudget};
 
 pub use self::node::or_warn;

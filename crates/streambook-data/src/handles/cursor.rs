@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use parking_lot::Mutex;
 use streambook_model::{
     Error, LogId, Result,
-    limits::{check, check_name},
+    internal::{check_limit, check_name},
 };
 
 use super::{
@@ -182,7 +182,7 @@ impl LogCursor {
     /// past it. An offset below the mark changes neither the mark nor its properties.
     pub fn mark_delete(&self, offset: Offset, properties: CursorProperties) -> Call<()> {
         self.call(move |log, place| async move {
-            check("properties of a cursor", properties.len(), CURSOR_PROPERTIES_MAX)?;
+            check_limit("properties of a cursor", properties.len(), CURSOR_PROPERTIES_MAX)?;
             properties.keys().try_for_each(|name| check_name("cursor property name", name))?;
             let set_mark = |progress: &mut Progress| {
                 progress.set_mark(offset, properties);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use streambook_model::{LogId, Result, limits::check};
+use streambook_model::{LogId, Result, internal::check_limit};
 
 use crate::{Offset, limits::ACKNOWLEDGED_RUNS_MAX};
 
@@ -52,7 +52,7 @@ impl Progress {
             (start, end) = (start.min(first), end.max(last));
         }
         self.runs.insert(start, end);
-        check("separate runs of acknowledged offsets", self.runs.len(), ACKNOWLEDGED_RUNS_MAX)
+        check_limit("separate runs of acknowledged offsets", self.runs.len(), ACKNOWLEDGED_RUNS_MAX)
     }
 
     /// The run of individual acknowledgements that holds `offset`.

@@ -16,7 +16,7 @@ pub use self::{
     faulty::{Fault, FaultyLogStorage, Pause, RecordedCall, StorageOp},
     memory::MemoryLogStorage,
     read::ReadRequest,
-    rocks::{End, Gap, IdleLogs, RocksLogStorage, Salvaged},
+    rocks::{End, Gap, IdleLogs, RocksLogStorage, RocksLogStorageInternals, Salvaged},
     state::{LogState, Trim},
 };
 use crate::{Call, Entry, EntryHeader, NewEntry, Offset};

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use streambook_model::{ChainHash, Error, LogIndex, Place, Position, Result, StoreId};
+use streambook_model::{
+    ChainHash, Error, LogIndex, Place, Position, Result, StoreId, internal::PositionInternals,
+};
 
 use super::Seal;
 use crate::{DataLocation, FORMAT};

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use streambook_model::{Error, Place, Position, Result};
+use streambook_model::{Error, Place, Position, Result, internal::PositionInternals};
 
 use super::{ArchiveHeader, CONTENT_BYTES_MAX, Seal, seal_block};
 use crate::{Record, files::failed_to};

@@ -6,7 +6,8 @@ use super::{
     stored_enum,
 };
 use crate::{
-    Entry, EntryHeader, Event, Families, FeedKey, Observation, UnixMs, limits::ENTRY_BYTES_MAX,
+    Entry, Event, FeedKey, Observation, UnixMs, entry::EntryHeader, limits::ENTRY_BYTES_MAX,
+    types::Families,
 };
 
 const ENTRY_FORMAT: u8 = 1;

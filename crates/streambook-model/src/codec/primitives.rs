@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bincode::config::{self, Configuration};
 
 use super::{Flaw, Stored};
-use crate::*;
+use crate::{internal::*, *};
 
 /// Little-endian, with variable-length integers.
 const CONFIG: Configuration = config::standard();

@@ -1,7 +1,7 @@
 //! The layouts of the values that events and rows are made of.
 
 use super::{stored_enum, stored_struct};
-use crate::*;
+use crate::{internal::*, *};
 
 stored_struct!(Position { index, hash });
 stored_struct!(Tenant { name, created_at });
@@ -25,10 +25,10 @@ stored_struct!(StreamMetadata {
     source_revision,
 });
 stored_struct!(Tombstone { identifier, deleted_at, index, purge_requested, retired_log_ids });
-stored_struct!(UnfinishedWork { identifier, chore, log_ids, purge });
+stored_struct!(UnfinishedWork { identifier, kind, log_ids, purge });
 stored_enum!(PartitioningStrategy { 0 => Indexed, 1 => Range });
 stored_enum!(LifecycleState { 0 => Creating, 1 => Active, 2 => Sealed, 3 => Truncating, 4 => Deleting });
-stored_enum!(Chore { 0 => Create, 1 => Grow, 2 => Drop, 3 => Purge });
+stored_enum!(WorkKind { 0 => Create, 1 => Grow, 2 => Drop, 3 => Purge });
 
 stored_struct!(TableCatalog { name, kind, connection, properties });
 stored_struct!(TableIdentifier { namespace, name });

@@ -8,7 +8,7 @@
 use std::path::PathBuf;
 
 use super::{Flaw, Stored, primitives::write_text, stored_enum, stored_struct};
-use crate::*;
+use crate::{internal::*, *};
 
 /// Adds a request to the end of `out`.
 pub fn write_request(request: &Request, out: &mut Vec<u8>) {
@@ -93,8 +93,8 @@ stored_enum!(Command {
     0x69 => LiftQuarantine { follower, index },
     0x70 => Upkeep(upkeep),
 });
-stored_enum!(Upkeep {
-    0 => Finish { id, chore, log_ids },
+stored_enum!(UpkeepCommand {
+    0 => Finish { id, kind, log_ids },
     1 => RecordRebuild { projection, version, generation, through, digest },
     2 => Fork(cause),
 });

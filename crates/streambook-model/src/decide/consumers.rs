@@ -6,7 +6,8 @@ use super::{Decision, issue};
 use crate::{
     BuiltIn, Checkpoint, Consumer, ConsumerId, Cursor, CursorFault, Error, Event, FenceToken,
     Follower, ForkCause, Lease, LogId, LogIndex, Owner, Reply, Result, Severity, Subject, UnixMs,
-    limits::{self, NAME_BYTES_MAX, TEXT_BYTES_MAX, WAIT_MAX},
+    check::{check_duration, check_limit},
+    limits::{NAME_BYTES_MAX, TEXT_BYTES_MAX, WAIT_MAX},
 };
 
 /// After a fork, counters restart at the commit time times this. No store issues ids so fast, so
@@ -78,7 +79,7 @@ impl Decision<'_> {
         cursor: Cursor,
         software_version: String,
     ) -> Result<Reply> {
-        limits::check("bytes in a software version", software_version.len(), NAME_BYTES_MAX)?;
+        check_limit("bytes in a software version", software_version.len(), NAME_BYTES_MAX)?;
         let (record, Lease { owner, .. }) = self.leased(&consumer, fence)?;
         if cursor.tenant != *self.view.tenant() || record.subject.as_ref() != Some(&cursor.subject)
         {
@@ -212,7 +213,7 @@ impl Decision<'_> {
             return Err(Error::invalid("a lease must last 1 ms at least"));
         }
         let duration = Duration::from_millis(duration_ms);
-        limits::check_duration("a lease", duration, WAIT_MAX)?;
+        check_duration("a lease", duration, WAIT_MAX)?;
         Ok(self.now.plus(duration))
     }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use crate::{
     Command, Error, Event, Layer, ObjectKind, Policy, Properties, Reply, Result, Step, UnixMs,
-    Upkeep, View, Warning,
+    Warning, command::UpkeepCommand, view::View,
 };
 
 /// What the storage of partition logs must do before a stream's record can move on.
@@ -111,11 +111,11 @@ impl Decision<'_> {
             Command::Quarantine { follower, index } => self.quarantine(follower, index),
             Command::LiftQuarantine { follower, index } => self.lift_quarantine(follower, index),
 
-            Command::Upkeep(Upkeep::Finish { id, chore, log_ids }) => {
-                self.finish(id, chore, &log_ids)
+            Command::Upkeep(UpkeepCommand::Finish { id, kind, log_ids }) => {
+                self.finish(id, kind, &log_ids)
             }
-            Command::Upkeep(Upkeep::Fork(cause)) => self.fork(cause),
-            Command::Upkeep(Upkeep::RecordRebuild {
+            Command::Upkeep(UpkeepCommand::Fork(cause)) => self.fork(cause),
+            Command::Upkeep(UpkeepCommand::RecordRebuild {
                 projection,
                 version,
                 generation,

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Decision, already_exists};
 use crate::{
-    Error, Event, Layer, Namespace, ObjectKind, PageRequest, Policy, Properties, Reply, Result,
-    TableCatalog,
+    Error, Event, Layer, Namespace, ObjectKind, Policy, Properties, Reply, Result, TableCatalog,
+    view::PageRequest,
 };
 
 impl Decision<'_> {

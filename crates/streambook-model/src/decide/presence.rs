@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, btree_map::Entry};
 use super::Decision;
 use crate::{
     BindingId, Declaration, Error, Event, Feed, FeedKey, Observation, Presence, Reply, Result,
-    STALE_AFTER_MS_DEFAULT, Tally, UnixMs, Warning, codec,
-    limits::{self, CLOCK_AHEAD_MAX, ENTRY_BYTES_MAX, ROWS_PER_COMMAND_MAX},
+    STALE_AFTER_MS_DEFAULT, Tally, UnixMs, Warning,
+    check::check_limit,
+    codec,
+    limits::{CLOCK_AHEAD_MAX, ENTRY_BYTES_MAX, ROWS_PER_COMMAND_MAX},
 };
 
 /// The feeds that one command has looked at: the verdict that each had, and how it stands now.
@@ -22,7 +24,7 @@ impl Decision<'_> {
         declarations: Vec<Declaration>,
         sync: Option<&BindingId>,
     ) -> Result<Reply> {
-        limits::check("declarations in one command", declarations.len(), ROWS_PER_COMMAND_MAX)?;
+        check_limit("declarations in one command", declarations.len(), ROWS_PER_COMMAND_MAX)?;
         let mut touched = Touched::default();
         for mut declaration in declarations {
             declaration.key.validate()?;
@@ -46,7 +48,7 @@ impl Decision<'_> {
         keys: Vec<FeedKey>,
         binding: Option<&BindingId>,
     ) -> Result<Reply> {
-        limits::check("releases in one command", keys.len(), ROWS_PER_COMMAND_MAX)?;
+        check_limit("releases in one command", keys.len(), ROWS_PER_COMMAND_MAX)?;
         let mut touched = Touched::default();
         for key in keys {
             key.validate()?;
@@ -56,7 +58,7 @@ impl Decision<'_> {
     }
 
     pub(super) fn observe(&mut self, observations: Vec<Observation>) -> Result<Reply> {
-        limits::check("observations in one command", observations.len(), ROWS_PER_COMMAND_MAX)?;
+        check_limit("observations in one command", observations.len(), ROWS_PER_COMMAND_MAX)?;
         let mut touched = Touched::default();
         for mut observation in observations {
             self.check_observation(&observation)?;
@@ -237,7 +239,7 @@ impl Decision<'_> {
     /// A short command can release very many feeds, and must be refused before it fills memory.
     fn push_within_limit(&mut self, event: Event) -> Result<()> {
         self.entry_bytes += codec::encode(&event).len();
-        limits::check("bytes in one entry", self.entry_bytes, ENTRY_BYTES_MAX)?;
+        check_limit("bytes in one entry", self.entry_bytes, ENTRY_BYTES_MAX)?;
         self.events.push(event);
         Ok(())
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Decision, Fencing, already_exists, issue};
 use crate::{
-    Chore, Command, Error, Event, Layer, LifecycleState, LogId, MetadataVersion, NewStream,
-    ObjectKind, Policy, Properties, Reply, Result, StreamIdentifier, StreamMetadata, Warning,
-    types::check_partition_count,
+    Command, Error, Event, Layer, LifecycleState, LogId, MetadataVersion, NewStream, ObjectKind,
+    Policy, Properties, Reply, Result, StreamIdentifier, StreamMetadata, Warning,
+    types::{WorkKind, check_partition_count},
 };
 
 impl Decision<'_> {
@@ -68,7 +68,7 @@ impl Decision<'_> {
     ) -> Result<Reply> {
         let target = check_partition_count(target.into())?;
         let current = self.view.load_stream(id)?;
-        let pending = self.view.chore(id)?.map_or(Vec::new(), |work| work.log_ids);
+        let pending = self.view.kind(id)?.map_or(Vec::new(), |work| work.log_ids);
         let wanted = target.saturating_sub(current.layout.log_count());
         if wanted <= pending.len() {
             let promised =
@@ -140,11 +140,11 @@ impl Decision<'_> {
             }
             return Ok(Reply::Found(false));
         };
-        let (log_ids, purge, is_news) = match self.view.chore(&id)? {
-            Some(work) if work.chore == Chore::Drop => {
+        let (log_ids, purge, is_news) = match self.view.kind(&id)? {
+            Some(work) if work.kind == WorkKind::Drop => {
                 (work.log_ids, work.purge || purge, purge && !work.purge)
             }
-            Some(work) if work.chore == Chore::Grow => {
+            Some(work) if work.kind == WorkKind::Grow => {
                 ([&record.layout.log_ids[..], &work.log_ids].concat(), purge, true)
             }
             _ => (record.layout.log_ids.clone(), purge, true),
@@ -164,22 +164,22 @@ impl Decision<'_> {
     pub(super) fn finish(
         &mut self,
         id: StreamIdentifier,
-        chore: Chore,
+        kind: WorkKind,
         done: &[LogId],
     ) -> Result<Reply> {
         let work = self.view.unfinished_work_of(&id)?;
-        let Some(work) = work.filter(|work| work.chore == chore && work.log_ids == done) else {
+        let Some(work) = work.filter(|work| work.kind == kind && work.log_ids == done) else {
             return Ok(Reply::Found(false));
         };
         let record =
             || self.view.stream_record(&id)?.ok_or_else(|| Error::NoSuchStream(id.clone()));
-        self.events.push(match chore {
-            Chore::Create => Event::StreamCreated { stream: Arc::new(activated(&*record()?)) },
-            Chore::Grow => Event::StreamGrown { stream: Arc::new(grown(&*record()?, done)) },
-            Chore::Drop => Event::StreamDropped { stream: record()? },
-            Chore::Purge => Event::PurgeFinished { identifier: id.clone() },
+        self.events.push(match kind {
+            WorkKind::Create => Event::StreamCreated { stream: Arc::new(activated(&*record()?)) },
+            WorkKind::Grow => Event::StreamGrown { stream: Arc::new(grown(&*record()?, done)) },
+            WorkKind::Drop => Event::StreamDropped { stream: record()? },
+            WorkKind::Purge => Event::PurgeFinished { identifier: id.clone() },
         });
-        if chore == Chore::Drop {
+        if kind == WorkKind::Drop {
             self.bury(id, work.log_ids, work.purge);
         }
         Ok(Reply::Found(true))

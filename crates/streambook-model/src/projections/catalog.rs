@@ -1,8 +1,11 @@
 //! The `catalog` projection: tenants, namespaces, streams and table catalogs.
 
 use crate::{
-    Chore, Entry, Event, Key, LogId, Namespace, Result, Rows, StreamIdentifier, StreamMetadata,
-    TableCatalog, Tenant, TenantName, UnfinishedWork, event::events_of, rows::Slot,
+    Entry, Event, Key, LogId, Namespace, Result, Rows, StreamIdentifier, StreamMetadata,
+    TableCatalog, Tenant, TenantName,
+    event::events_of,
+    rows::Slot,
+    types::{UnfinishedWork, WorkKind},
 };
 
 pub(crate) fn tenants() -> Key {
@@ -57,7 +60,7 @@ pub(crate) fn chores(tenant: &TenantName) -> Key {
     Key::new(b'W').text(tenant)
 }
 
-pub(crate) fn chore(tenant: &TenantName, id: &StreamIdentifier) -> Slot<UnfinishedWork> {
+pub(crate) fn unfinished_work(tenant: &TenantName, id: &StreamIdentifier) -> Slot<UnfinishedWork> {
     chores(tenant).stream(id).holding()
 }
 
@@ -82,7 +85,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
 
         Event::StreamCreateStarted { stream } => {
             let mut rows = StreamRows::put(owner, stream, rows);
-            rows.await_storage(Chore::Create, &stream.layout.log_ids, false);
+            rows.await_storage(WorkKind::Create, &stream.layout.log_ids, false);
         }
         Event::StreamCreated { stream } => {
             let mut rows = StreamRows::put(owner, stream, rows);
@@ -93,7 +96,11 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             rows.put_alias();
         }
         Event::StreamGrowthStarted { stream, added_log_ids } => {
-            StreamRows::put(owner, stream, rows).await_storage(Chore::Grow, added_log_ids, false);
+            StreamRows::put(owner, stream, rows).await_storage(
+                WorkKind::Grow,
+                added_log_ids,
+                false,
+            );
         }
         Event::StreamGrown { stream } => StreamRows::put(owner, stream, rows).erase_chore(),
         Event::StreamPropertiesReplaced { stream, previous_logical_name } => {
@@ -108,7 +115,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         }
         Event::StreamDropStarted { stream, log_ids, purge } => {
             let mut rows = StreamRows::put(owner, stream, rows);
-            rows.await_storage(Chore::Drop, log_ids, *purge);
+            rows.await_storage(WorkKind::Drop, log_ids, *purge);
             rows.erase_alias(stream.logical_name());
         }
         Event::StreamDropped { stream: record } => {
@@ -141,14 +148,14 @@ impl<'a, 'rows> StreamRows<'a, 'rows> {
         Self { tenant, record, rows }
     }
 
-    fn await_storage(&mut self, kind: Chore, log_ids: &[LogId], purge: bool) {
+    fn await_storage(&mut self, kind: WorkKind, log_ids: &[LogId], purge: bool) {
         let (identifier, log_ids) = (self.record.identifier.clone(), log_ids.to_vec());
-        let slot = chore(self.tenant, &identifier);
-        self.rows.write(slot, &UnfinishedWork { identifier, chore: kind, log_ids, purge });
+        let slot = unfinished_work(self.tenant, &identifier);
+        self.rows.write(slot, &UnfinishedWork { identifier, kind, log_ids, purge });
     }
 
     fn erase_chore(&mut self) {
-        self.rows.erase(chore(self.tenant, &self.record.identifier));
+        self.rows.erase(unfinished_work(self.tenant, &self.record.identifier));
     }
 
     fn put_alias(&mut self) {

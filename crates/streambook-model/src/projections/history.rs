@@ -1,7 +1,10 @@
 //! The `history` projection: which entries touched a stream, and which streams ever bore a name.
 
 use super::catalog::alias_hash;
-use crate::{Entry, Event, Key, LogIndex, Result, Rows, Scope, StreamIdentifier, TenantName};
+use crate::{
+    Entry, Event, Key, LogIndex, Result, Rows, Scope, StreamIdentifier, TenantName,
+    types::ScopeInternals,
+};
 
 pub(crate) fn touches(tenant: &TenantName, id: &StreamIdentifier) -> Key {
     Key::new(b'H').text(tenant).stream(id)

@@ -1,8 +1,9 @@
 //! The part of `bookkeeping` that remembers idempotency keys, and forgets them by the clock.
 
 use crate::{
-    Entry, IdempotencyKey, Key, LogIndex, Receipt, Result, RowSource, Rows, TenantName, UnixMs,
-    codec::stored_struct, limits::IDEMPOTENCY_WINDOW, rows::Slot,
+    Entry, IdempotencyKey, Key, LogIndex, Result, RowSource, Rows, TenantName, UnixMs,
+    codec::stored_struct, entry::EntryInternals, event::Receipt, limits::IDEMPOTENCY_WINDOW,
+    rows::Slot,
 };
 
 /// More than one, so that a backlog of expired receipts shrinks.

@@ -1,8 +1,10 @@
 //! The `tombstones` projection: permanently deleted identifiers, and the purges still owed.
 
 use crate::{
-    Chore, Entry, Event, Key, Result, Rows, StreamIdentifier, TenantName, Tombstone,
-    UnfinishedWork, event::events_of, rows::Slot,
+    Entry, Event, Key, Result, Rows, StreamIdentifier, TenantName, Tombstone,
+    event::events_of,
+    rows::Slot,
+    types::{UnfinishedWork, WorkKind},
 };
 
 pub(crate) fn tombstones(tenant: &TenantName) -> Key {
@@ -40,7 +42,8 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             rows.write(tombstone(tenant, id), &record);
             let Tombstone { identifier, retired_log_ids: log_ids, .. } = record;
             if !log_ids.is_empty() {
-                let work = UnfinishedWork { identifier, chore: Chore::Purge, log_ids, purge: true };
+                let work =
+                    UnfinishedWork { identifier, kind: WorkKind::Purge, log_ids, purge: true };
                 rows.write(purge(tenant, id), &work);
             }
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Inputs, Layer, ResolvedMaterialization, Unresolved};
-use crate::{Error, Policy, Result, StreamIdentifier, View, types::words};
+use crate::{Error, Policy, Result, StreamIdentifier, types::words, view::View};
 
 /// The fields of a policy that merge field by field, rather than whole.
 const GROUPS: [&str; 5] =

@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 pub use self::explain::{Explanation, TableSource};
 pub(crate) use self::naming::{literals_in, properties_in};
 use crate::{
-    BuiltIn, Policy, Result, StreamIdentifier, TableCatalog, TableIdentifier, View,
+    BuiltIn, Policy, Result, StreamIdentifier, TableCatalog, TableIdentifier,
     projections::materialization::{self as keys, StreamInputs},
     secrets,
     types::words,
+    view::View,
 };
 
 words! {

@@ -2,7 +2,9 @@
 
 use std::{cell::LazyCell, collections::BTreeMap};
 
-use crate::{Error, Properties, Result, StreamIdentifier, TableIdentifier, TableNaming};
+use crate::{
+    Error, Properties, Result, StreamIdentifier, TableIdentifier, TableNaming, check::check_limit,
+};
 
 enum Piece<'a> {
     Literal(&'a str),
@@ -82,11 +84,7 @@ impl TableNaming {
                     return Err(unusable(format!("has the unknown variable {variable:?}")));
                 }
             });
-            crate::limits::check(
-                "bytes in a table name",
-                name.len(),
-                crate::limits::PROPERTIES_BYTES_MAX,
-            )?;
+            check_limit("bytes in a table name", name.len(), crate::limits::PROPERTIES_BYTES_MAX)?;
         }
         if name.trim().is_empty() {
             return Err(unusable("gives a blank name".to_owned()));

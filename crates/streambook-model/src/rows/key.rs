@@ -92,12 +92,6 @@ impl Key {
     pub(crate) fn holding<T>(self) -> Slot<T> {
         Slot { key: self, value: PhantomData }
     }
-
-    /// Names this row in an error.
-    #[doc(hidden)]
-    pub fn place(&self) -> Place {
-        Place::Row(self.to_string())
-    }
 }
 
 /// Printable ASCII, with every other byte escaped.
@@ -177,5 +171,17 @@ impl KeyRange {
     /// The first key past the range, if it has an end.
     pub fn end(&self) -> Option<&Key> {
         self.end.as_ref()
+    }
+}
+
+/// The methods of [`Key`] that only Streambook's own crates may call.
+pub trait KeyInternals {
+    /// Names this row in an error.
+    fn place(&self) -> Place;
+}
+
+impl KeyInternals for Key {
+    fn place(&self) -> Place {
+        Place::Row(self.to_string())
     }
 }

@@ -11,13 +11,14 @@ use serde::{Serialize, de::DeserializeOwned};
 pub(crate) use self::key::Slot;
 pub use self::{
     changes::{Changes, Layered},
-    key::{Key, KeyRange},
+    key::{Key, KeyInternals, KeyRange},
     run::Run,
 };
 use crate::{
     Error, Result,
+    check::check_limit,
     codec::{self, Stored},
-    limits::{self, ENTRY_BYTES_MAX},
+    limits::ENTRY_BYTES_MAX,
 };
 
 /// Bytes in a row's key.
@@ -46,11 +47,11 @@ pub trait RowSource {
     /// The storage or the visitor failed.
     fn scan(&self, range: &KeyRange, visit: &mut Visitor<'_>) -> Result<()>;
 
-    /// The decoded value under `key`. A source with a cache overrides this.
+    /// Unstable: only Streambook may call this. It returns the decoded value under `key`, and a
+    /// source with a cache overrides it.
     ///
     /// # Errors
     /// The storage or the decoder failed.
-    #[doc(hidden)]
     fn get_shared(&self, key: &Key, decode: RowDecoder) -> Result<Option<SharedRow>> {
         self.get(key)?.map(|bytes| decode(key, &bytes)).transpose()
     }
@@ -150,12 +151,6 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    /// Reads `base` through `changes`, and writes to `changes`.
-    #[doc(hidden)]
-    pub fn new(base: &'a dyn RowSource, changes: &'a mut Changes) -> Self {
-        Self { base, changes }
-    }
-
     /// The value under `key`.
     ///
     /// # Errors
@@ -183,8 +178,8 @@ impl<'a> Rows<'a> {
         if key.is_empty() {
             return Err(Error::invalid("a row's key is empty"));
         }
-        limits::check("bytes in a row's key", key.len(), KEY_BYTES_MAX)?;
-        limits::check("bytes in a row", bytes.len(), ENTRY_BYTES_MAX)?;
+        check_limit("bytes in a row's key", key.len(), KEY_BYTES_MAX)?;
+        check_limit("bytes in a row", bytes.len(), ENTRY_BYTES_MAX)?;
         self.changes.put(&key, |out| out.extend(bytes));
         Ok(())
     }
@@ -227,5 +222,17 @@ impl<'a> Rows<'a> {
 impl fmt::Debug for Rows<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Rows").finish_non_exhaustive()
+    }
+}
+
+/// The methods of [`Rows`] that only Streambook's own crates may call.
+pub trait RowsInternals<'a> {
+    /// Reads `base` through `changes`, and writes to `changes`.
+    fn new(base: &'a dyn RowSource, changes: &'a mut Changes) -> Self;
+}
+
+impl<'a> RowsInternals<'a> for Rows<'a> {
+    fn new(base: &'a dyn RowSource, changes: &'a mut Changes) -> Self {
+        Self { base, changes }
     }
 }

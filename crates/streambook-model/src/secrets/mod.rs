@@ -5,12 +5,12 @@
 //! never follows it. Everything here takes time linear in its input.
 
 mod embedded;
+pub(crate) mod json;
 mod keys;
 
 use std::borrow::Cow;
 
-use serde_json::Value;
-
+pub use self::json::redact_json;
 use self::{
     embedded::{count_marks, embeds_secret, find_secrets},
     keys::{is_setting, names_secret},
@@ -19,12 +19,6 @@ use crate::resolve::{literals_in, properties_in};
 
 /// What stands in for a secret.
 pub const REDACTED: &str = "<redacted>";
-
-/// The JSON fields that hold property maps.
-#[doc(hidden)]
-pub const MAP_FIELDS: &[&str] = &["properties", "connection", "connection_overrides", "config"];
-/// The JSON fields that hold free text: a diagnostic's message, and why something was done.
-const TEXT_FIELDS: &[&str] = &["message", "reason"];
 
 /// Whether `value` under `key` must be kept out of output.
 pub fn is_secret(key: &str, value: &str) -> bool {
@@ -59,57 +53,6 @@ pub fn redact_text(text: &str) -> Cow<'_, str> {
         end = end.max(secret.end);
     }
     Cow::Owned(shown + &text[end..])
-}
-
-/// Whether [`redact_json`] could change this compact JSON text. It is far cheaper than parsing.
-#[doc(hidden)]
-pub fn may_need_redaction(json: &str) -> bool {
-    let has_field = |names: &[&str], opening: &str| {
-        json.match_indices(opening).any(|(at, _)| names.iter().any(|it| json[..at].ends_with(it)))
-    };
-    has_field(MAP_FIELDS, r#"":{""#)
-        || has_field(TEXT_FIELDS, r#"":""#)
-        || json.contains("${stream.property.")
-}
-
-/// Redacts every property map, message and reason in the JSON form of any of Streambook's types, and
-/// the name of a table that a template made of a secret.
-pub fn redact_json(value: &mut Value) {
-    redact_within(value, false);
-}
-
-fn redact_within(value: &mut Value, is_map: bool) {
-    if is_table_named_after_secret(value) {
-        for name in ["/table_identifier/name", "/effective_policy/table_identifier/name"] {
-            value.pointer_mut(name).into_iter().for_each(|name| *name = REDACTED.into());
-        }
-    }
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(redact_json),
-        Value::Object(fields) => {
-            for (key, field) in fields {
-                match field {
-                    Value::String(text) if is_map && is_secret(key, text) => {
-                        REDACTED.clone_into(text);
-                    }
-                    Value::String(text) if TEXT_FIELDS.contains(&key.as_str()) && !is_map => {
-                        *text = redact_text(text).into_owned();
-                    }
-                    _ => redact_within(field, MAP_FIELDS.contains(&key.as_str())),
-                }
-            }
-        }
-        _ => {}
-    }
-}
-
-fn is_table_named_after_secret(resolution: &Value) -> bool {
-    let text = |pointer| resolution.pointer(pointer).and_then(Value::as_str);
-    // Every value is asked, and few have this field.
-    resolution.get("effective_policy").is_some()
-        && text("/effective_policy/table_naming/table_name_template").is_some_and(|template| {
-            may_spell_secret(template, text("/table_identifier/name").unwrap_or_default())
-        })
 }
 
 /// Whoever may set a policy could have a template spell out a stream's password.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use super::words;
 use crate::{
     CursorFault, Error, Event, LogIndex, Object, Position, Result, StoreId, StreamIdentifier,
-    TenantName, codec, ids::serde_as_text, limits::check_name,
+    TenantName, check::check_name, codec, event::EventInternals, ids::serde_as_text,
 };
 
 words! {
@@ -94,24 +94,6 @@ pub enum Scope {
     Prefix(String),
 }
 
-impl Scope {
-    /// The namespace and the stream of an event, as far as it has them.
-    #[doc(hidden)]
-    #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of record may lie in a namespace")]
-    pub fn names_in(event: &Event) -> (Option<&str>, Option<&StreamIdentifier>) {
-        match event.object() {
-            Object::Namespace(name) => (Some(name), None),
-            Object::Stream(id) | Object::Tombstone(id) => (Some(id.namespace.as_str()), Some(id)),
-            Object::Tenant
-            | Object::DefaultPolicy
-            | Object::TableCatalog(_)
-            | Object::Feed(_)
-            | Object::Consumer(_)
-            | Object::Projection(_) => (None, None),
-        }
-    }
-}
-
 /// What a watch or a consumer follows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
@@ -166,29 +148,18 @@ impl From<Family> for Subject {
 #[non_exhaustive]
 pub struct Cursor {
     /// The store whose log it points into.
-    #[doc(hidden)]
-    pub store: StoreId,
+    pub(crate) store: StoreId,
     /// The tenant that was watched.
-    #[doc(hidden)]
-    pub tenant: TenantName,
+    pub(crate) tenant: TenantName,
     /// What was watched.
-    #[doc(hidden)]
-    pub subject: Subject,
+    pub(crate) subject: Subject,
     /// The last entry that was delivered, wholly or in part.
-    #[doc(hidden)]
-    pub position: Position,
+    pub(crate) position: Position,
     /// How many of that entry's envelopes were delivered, when more of them follow.
-    #[doc(hidden)]
-    pub partial: Option<u32>,
+    pub(crate) partial: Option<u32>,
 }
 
 impl Cursor {
-    /// A cursor just after the whole entry at `position`.
-    #[doc(hidden)]
-    pub fn new(store: StoreId, tenant: TenantName, subject: Subject, position: Position) -> Self {
-        Self { store, tenant, subject, position, partial: None }
-    }
-
     /// The index of the entry that it points at.
     pub fn index(&self) -> LogIndex {
         self.position.index
@@ -226,3 +197,88 @@ impl utoipa::PartialSchema for Cursor {
 
 #[cfg(feature = "utoipa")]
 impl utoipa::ToSchema for Cursor {}
+
+/// The methods of [`Scope`] that only Streambook's own crates may call.
+pub trait ScopeInternals {
+    /// The namespace and the stream of an event, as far as it has them.
+    fn names_in(event: &Event) -> (Option<&str>, Option<&StreamIdentifier>);
+}
+
+impl ScopeInternals for Scope {
+    #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of record may lie in a namespace")]
+    fn names_in(event: &Event) -> (Option<&str>, Option<&StreamIdentifier>) {
+        match event.object() {
+            Object::Namespace(name) => (Some(name), None),
+            Object::Stream(id) | Object::Tombstone(id) => (Some(id.namespace.as_str()), Some(id)),
+            Object::Tenant
+            | Object::DefaultPolicy
+            | Object::TableCatalog(_)
+            | Object::Feed(_)
+            | Object::Consumer(_)
+            | Object::Projection(_) => (None, None),
+        }
+    }
+}
+
+/// The methods of [`Cursor`] that only Streambook's own crates may call.
+pub trait CursorInternals {
+    /// A cursor just after the whole entry at `position`.
+    fn new(store: StoreId, tenant: TenantName, subject: Subject, position: Position) -> Self;
+
+    /// The same cursor, after `partial` envelopes of its entry, or after all of them with `None`.
+    #[must_use]
+    fn with_partial(self, partial: Option<u32>) -> Self;
+
+    /// Moves the cursor to just after the whole entry at `position`.
+    fn move_to(&mut self, position: Position);
+
+    /// The store whose log the cursor points into.
+    fn store(&self) -> StoreId;
+
+    /// The tenant that was watched.
+    fn tenant(&self) -> &TenantName;
+
+    /// What was watched.
+    fn subject(&self) -> &Subject;
+
+    /// The last entry that was delivered, wholly or in part.
+    fn position(&self) -> Position;
+
+    /// How many of that entry's envelopes were delivered, when more of them follow.
+    fn partial(&self) -> Option<u32>;
+}
+
+impl CursorInternals for Cursor {
+    fn new(store: StoreId, tenant: TenantName, subject: Subject, position: Position) -> Self {
+        Self { store, tenant, subject, position, partial: None }
+    }
+
+    fn with_partial(self, partial: Option<u32>) -> Self {
+        Self { partial, ..self }
+    }
+
+    fn move_to(&mut self, position: Position) {
+        self.position = position;
+        self.partial = None;
+    }
+
+    fn store(&self) -> StoreId {
+        self.store
+    }
+
+    fn tenant(&self) -> &TenantName {
+        &self.tenant
+    }
+
+    fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    fn position(&self) -> Position {
+        self.position
+    }
+
+    fn partial(&self) -> Option<u32> {
+        self.partial
+    }
+}

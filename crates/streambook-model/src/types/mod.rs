@@ -1,6 +1,5 @@
 //! The values that callers pass in and get back.
 
-mod chore;
 mod consumer;
 mod cursor;
 mod namespace;
@@ -9,10 +8,11 @@ mod presence;
 mod properties;
 mod stream;
 mod table;
+mod work;
 
 pub use self::{
-    chore::*, consumer::*, cursor::*, namespace::*, policy::*, presence::*, properties::*,
-    stream::*, table::*,
+    consumer::*, cursor::*, namespace::*, policy::*, presence::*, properties::*, stream::*,
+    table::*, work::*,
 };
 
 /// An enum that prints, parses and serializes as its variants' names in lower snake case.

@@ -3,7 +3,7 @@
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Policy, Properties, Result, TenantName, UnixMs, limits::check_name};
+use crate::{Error, Policy, Properties, Result, TenantName, UnixMs, check::check_name};
 
 /// The first path segments that no namespace may have, since record paths use them.
 pub const RESERVED_SEGMENTS: [&str; 3] = ["_tombstones", "_namespaces", "_tablecatalogs"];

@@ -7,7 +7,8 @@ use serde_with::skip_serializing_none;
 use super::words;
 use crate::{
     Error, Properties, Result, TableIdentifier, TableNaming,
-    limits::{self, NAME_BYTES_MAX, PROPERTIES_MAX, TEXT_BYTES_MAX, check_name},
+    check::{check_limit, check_name},
+    limits::{NAME_BYTES_MAX, PROPERTIES_MAX, TEXT_BYTES_MAX},
 };
 
 /// Whether, where and how a stream becomes a table. The empty policy differs from having none.
@@ -301,10 +302,10 @@ impl Policy {
         let prefix = self.table_naming.as_ref().and_then(|it| it.table_namespace_prefix.as_ref());
         let references = [self.catalog_ref.as_ref(), dlq_topic, prefix].into_iter().flatten();
         for name in references.chain(bounded(&self.primary_key)?) {
-            limits::check("bytes in a name in a policy", name.len(), NAME_BYTES_MAX)?;
+            check_limit("bytes in a name in a policy", name.len(), NAME_BYTES_MAX)?;
         }
         if let Some(TableNaming { table_name_template: template, .. }) = &self.table_naming {
-            limits::check("bytes in a table name template", template.len(), TEXT_BYTES_MAX)?;
+            check_limit("bytes in a table name template", template.len(), TEXT_BYTES_MAX)?;
             if template.is_empty() {
                 return Err(Error::invalid("the table name template is empty"));
             }
@@ -323,7 +324,7 @@ impl TableConf {
         for spec in bounded(&self.partition_by)? {
             check_name("partition column", &spec.column)?;
             let parameter_bytes = spec.parameter.as_ref().map_or(0, String::len);
-            limits::check("bytes in a partition parameter", parameter_bytes, TEXT_BYTES_MAX)?;
+            check_limit("bytes in a partition parameter", parameter_bytes, TEXT_BYTES_MAX)?;
         }
         bounded(&self.sort_by)?.iter().try_for_each(|sort| check_name("sort column", &sort.column))
     }
@@ -342,7 +343,7 @@ impl Policy {
 
 fn bounded<T>(list: &Option<Vec<T>>) -> Result<&[T]> {
     let items = list.as_deref().unwrap_or_default();
-    limits::check("items in a list of a policy", items.len(), PROPERTIES_MAX)?;
+    check_limit("items in a list of a policy", items.len(), PROPERTIES_MAX)?;
     Ok(items)
 }
 

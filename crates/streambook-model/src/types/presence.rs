@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::words;
 use crate::{
     BindingId, Result, StreamIdentifier, UnixMs,
-    limits::{CLOCK_SKEW_MAX, check_name, whole_ms},
+    check::{check_name, whole_ms},
+    limits::CLOCK_SKEW_MAX,
 };
 
 /// How long a stream may be silent unless its declaration says otherwise.

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 
 use crate::{
     Result,
-    limits::{self, NAME_BYTES_MAX, PROPERTIES_BYTES_MAX, PROPERTIES_MAX},
+    check::check_limit,
+    limits::{NAME_BYTES_MAX, PROPERTIES_BYTES_MAX, PROPERTIES_MAX},
     secrets,
 };
 
@@ -97,13 +98,13 @@ impl Properties {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        limits::check("keys in a property map", self.len(), PROPERTIES_MAX)?;
+        check_limit("keys in a property map", self.len(), PROPERTIES_MAX)?;
         let mut bytes = 0;
         for (key, value) in self {
-            limits::check("bytes in a property key", key.len(), NAME_BYTES_MAX)?;
+            check_limit("bytes in a property key", key.len(), NAME_BYTES_MAX)?;
             bytes += key.len() + value.len();
         }
-        limits::check("bytes in a property map", bytes, PROPERTIES_BYTES_MAX)
+        check_limit("bytes in a property map", bytes, PROPERTIES_BYTES_MAX)
     }
 
     fn push(&mut self, text: &str) {

@@ -9,7 +9,8 @@ use serde_with::skip_serializing_none;
 use super::{check_namespace_name, words};
 use crate::{
     Error, LogId, LogIndex, MetadataVersion, Policy, Properties, Result, UnixMs,
-    limits::{self, NAME_BYTES_MAX, PARTITIONS_MAX, check_name},
+    check::{check_limit, check_name},
+    limits::{NAME_BYTES_MAX, PARTITIONS_MAX},
 };
 
 /// The stream property that gives its logical name.
@@ -160,7 +161,7 @@ pub(crate) fn check_partition_count(count: i64) -> Result<usize> {
         return Err(Error::invalid(format!("a stream needs at least 1 partition, not {count}")));
     }
     let count = usize::try_from(count).unwrap_or(usize::MAX);
-    limits::check("partitions", count, PARTITIONS_MAX)?;
+    check_limit("partitions", count, PARTITIONS_MAX)?;
     Ok(count)
 }
 
@@ -279,7 +280,7 @@ impl NewStream {
         if self.partitioning.strategy != PartitioningStrategy::Indexed {
             return Err(Error::invalid("only the partitioning strategy \"indexed\" is supported"));
         }
-        limits::check("bytes in a schema type", self.schema.schema_type.len(), NAME_BYTES_MAX)?;
+        check_limit("bytes in a schema type", self.schema.schema_type.len(), NAME_BYTES_MAX)?;
         self.config.properties.validate()?;
         self.partitioning.config.validate()?;
         self.schema.properties.validate()?;

@@ -6,7 +6,7 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
 use super::words;
-use crate::{Properties, Result, limits::check_name};
+use crate::{Properties, Result, check::check_name};
 
 words! {
     /// The kind of system that holds the tables.

@@ -6,9 +6,10 @@ use super::{Page, PageRequest, PageToken, View};
 use crate::{
     BuiltIn::{Catalog, History, Materialization, Tombstones},
     Error, KeyRange, LifecycleState, LogIndex, Namespace, Policy, Referrer, Result,
-    StreamCatalogEntry, StreamIdentifier, StreamMetadata, TableCatalog, Tombstone, UnfinishedWork,
+    StreamCatalogEntry, StreamIdentifier, StreamMetadata, TableCatalog, Tombstone,
     projections::{catalog, history, materialization, tombstones},
     rows::decode_row,
+    types::UnfinishedWork,
 };
 
 impl View<'_> {
@@ -150,9 +151,9 @@ impl View<'_> {
 
     /// What the storage still has to do for this identifier.
     pub fn unfinished_work_of(&self, id: &StreamIdentifier) -> Result<Option<UnfinishedWork>> {
-        match self.chore(id)? {
+        match self.kind(id)? {
             None => self.rows[Tombstones].read(&tombstones::purge(self.tenant, id)),
-            chore => Ok(chore),
+            kind => Ok(kind),
         }
     }
 
@@ -166,8 +167,8 @@ impl View<'_> {
         self.page(Tombstones, tombstones::purges(self.tenant), page)
     }
 
-    pub(crate) fn chore(&self, id: &StreamIdentifier) -> Result<Option<UnfinishedWork>> {
-        self.rows[Catalog].read(&catalog::chore(self.tenant, id))
+    pub(crate) fn kind(&self, id: &StreamIdentifier) -> Result<Option<UnfinishedWork>> {
+        self.rows[Catalog].read(&catalog::unfinished_work(self.tenant, id))
     }
 }
 

@@ -7,8 +7,8 @@ mod presence;
 
 pub use self::{page::*, presence::PresenceFilter};
 use crate::{
-    BuiltIn, Error, LogIndex, PerBuiltIn, Result, RowSource, Tenant, TenantName,
-    projections::catalog as keys,
+    BuiltIn, Error, LogIndex, Result, RowSource, Tenant, TenantName,
+    projections::{PerBuiltIn, catalog as keys},
 };
 
 /// One tenant's catalog at one log index, across all built-in projections.

@@ -8,9 +8,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use super::View;
 use crate::{
     BuiltIn, Error, Key, KeyRange, LogIndex, Result,
+    check::check_limit,
     codec::{self, Stored},
     ids::serde_as_text,
-    limits::{self, PAGE_ITEMS_MAX},
+    limits::PAGE_ITEMS_MAX,
     rows::decode_row,
 };
 
@@ -177,7 +178,7 @@ fn range_of(listing: u8, table: Key, request: &PageRequest) -> Result<KeyRange> 
     if request.limit == 0 {
         return Err(Error::invalid("a page must have room for 1 item at least"));
     }
-    limits::check("items in a page", request.limit, PAGE_ITEMS_MAX)?;
+    check_limit("items in a page", request.limit, PAGE_ITEMS_MAX)?;
     let prefix = table.text_start(&request.name_prefix);
     match &request.token {
         None => Ok(KeyRange::under(&prefix)),

@@ -9,7 +9,7 @@ use crate::{
     BindingId, BuiltIn, Error, Feed, FeedKey, KeyRange, OBSERVATION_STALE_AFTER_DEFAULT,
     Observation, Presence, PresenceCounts, PresenceRow, Result, UnixMs,
     projections::presence::{self as keys, Counts, Set},
-    rows::decode_row,
+    rows::{KeyInternals, decode_row},
 };
 
 /// Which rows of the presence view to return. The default is all of them.
@@ -137,7 +137,6 @@ impl View<'_> {
     ///
     /// # Errors
     /// The storage failed.
-    #[doc(hidden)]
     pub fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)> {
         let set = Set::Binding(binding.as_str()).key(self.tenant);
         let (mut feeds, mut key_bytes) = (0, 0);

@@ -1,14 +1,13 @@
 //! From the cells of one row, as people type them, to a declaration.
 
-use streambook_model::{BindingId, Declaration, FeedKey, UnixMs, limits::whole_ms};
+use streambook_model::{BindingId, Declaration, FeedKey, UnixMs, internal::whole_ms};
 
 use super::DeclareOptions;
 use crate::{
     Field,
     fault::{Fault, quoted},
     layout::folded,
-    parse_duration,
-    time::{Number, Reading, TimeFault, TimeReader},
+    time::{Number, Reading, TimeFault, TimeReader, parse_duration},
 };
 
 /// What a column can say.

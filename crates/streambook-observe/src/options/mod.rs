@@ -13,7 +13,7 @@ use std::{
 };
 
 use derive_setters::Setters;
-use streambook_model::{Error, Result, UnixMs, limits::check_name};
+use streambook_model::{Error, Result, UnixMs, internal::check_name};
 
 pub use self::{pattern::PathPattern, words::*};
 use crate::fault::path_name;

@@ -1,7 +1,7 @@
 use std::io::{self, Cursor, Read};
 
 use streambook_model::ErrorCode;
-use streambook_observe::LineReader;
+use streambook_observe::internal::LineReader;
 
 use super::*;
 

@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use streambook_observe::{DateOrder, TimeUnit, TimeZone, parse_duration, parse_time};
+use streambook_observe::{
+    DateOrder, TimeUnit, TimeZone,
+    internal::{parse_duration, parse_time},
+};
 
 use super::*;
 

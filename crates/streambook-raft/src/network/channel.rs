@@ -13,7 +13,7 @@ use snow::{
     Builder, HandshakeState, TransportState,
     resolvers::{DefaultResolver, FallbackResolver, RingResolver},
 };
-use streambook::limits::ENTRY_BYTES_MAX;
+use streambook::{internal::check_limit, limits::ENTRY_BYTES_MAX};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -192,7 +192,7 @@ async fn read_frame(stream: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
 }
 
 fn within_limit(length: usize) -> io::Result<usize> {
-    let checked = streambook::limits::check("bytes in a message", length, MESSAGE_BYTES_MAX);
+    let checked = check_limit("bytes in a message", length, MESSAGE_BYTES_MAX);
     checked.map(|()| length).map_err(broken)
 }
 

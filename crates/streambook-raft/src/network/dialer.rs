@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt, io, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use streambook::{Store, replication::Charter};
+use streambook::{Store, internal::replication::ClusterIdentity};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Call, Identity, Phase, channel::Channel, door::IDLE_MAX};
@@ -40,13 +40,18 @@ struct Connection {
 pub(crate) struct Dialer {
     pub(crate) clocks: Clocks,
     own: Identity,
-    charter: Charter,
+    charter: ClusterIdentity,
     secret: Secret,
     idle: Mutex<HashMap<String, Vec<Connection>>>,
 }
 
 impl Dialer {
-    pub(crate) fn new(seat: Seat, charter: Charter, secret: Secret, store: Store) -> Arc<Self> {
+    pub(crate) fn new(
+        seat: Seat,
+        charter: ClusterIdentity,
+        secret: Secret,
+        store: Store,
+    ) -> Arc<Self> {
         let phase = Phase::Member { charter, incarnation: seat.incarnation };
         let own = Identity::new(seat.node, phase);
         let clocks = Clocks::new(seat.node, store);
@@ -57,7 +62,7 @@ impl Dialer {
         &self.own
     }
 
-    pub(crate) fn charter(&self) -> Charter {
+    pub(crate) fn charter(&self) -> ClusterIdentity {
         self.charter
     }
 

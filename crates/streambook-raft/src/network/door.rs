@@ -34,7 +34,7 @@ const WARNING_INTERVAL: Duration = Duration::from_mins(1);
 
 /// Where connections from other members come in. With it, a member can share a port with a server.
 #[derive(Clone)]
-pub struct Door(Arc<Shared>);
+pub struct PeerListener(Arc<Shared>);
 
 struct Shared {
     runtime: Handle,
@@ -48,7 +48,7 @@ struct Shared {
     warned_at: Mutex<Option<Instant>>,
 }
 
-impl Door {
+impl PeerListener {
     /// What a member sends first. Neither an HTTP request nor a TLS handshake starts with it.
     pub const FIRST_BYTE: u8 = MAGIC[0];
 
@@ -140,8 +140,8 @@ impl Shared {
     }
 }
 
-impl fmt::Debug for Door {
+impl fmt::Debug for PeerListener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Door").finish_non_exhaustive()
+        f.debug_struct("PeerListener").finish_non_exhaustive()
     }
 }

@@ -9,7 +9,7 @@ use openraft::raft::{
 use serde::{Deserialize, Serialize};
 use streambook::{
     LogIndex, Position,
-    replication::{Charter, FORMAT},
+    internal::replication::{ClusterIdentity, FORMAT},
 };
 
 use crate::{
@@ -33,7 +33,7 @@ pub(crate) enum Phase {
     /// It belongs to no cluster yet, and takes no calls.
     Forming { peers: BTreeSet<NodeId>, has_entries: bool },
     /// It takes calls from members with the same charter.
-    Member { charter: Charter, incarnation: u64 },
+    Member { charter: ClusterIdentity, incarnation: u64 },
 }
 
 impl Identity {
@@ -42,7 +42,7 @@ impl Identity {
     }
 
     /// Its seat, if it is a member of the cluster with this charter.
-    pub(crate) fn seat_in(&self, own: Charter) -> Result<Seat, String> {
+    pub(crate) fn seat_in(&self, own: ClusterIdentity) -> Result<Seat, String> {
         match self.phase {
             Phase::Member { charter, incarnation } if charter == own => {
                 Ok(Seat { node: self.node, incarnation })

@@ -6,7 +6,7 @@ mod door;
 mod message;
 mod replication;
 
-pub use self::door::Door;
+pub use self::door::PeerListener;
 pub(crate) use self::{
     dialer::{Dialer, Fault, Target},
     message::{Answer, Call, Identity, Phase},

@@ -11,7 +11,7 @@ use openraft::{
         TransferLeaderResponse, VoteRequest, VoteResponse,
     },
 };
-use streambook::{Position, replication::Replica};
+use streambook::{Position, internal::replication::Replica};
 use tokio::time::Instant;
 
 use super::{Answer, Call, Dialer, Fault, Target};

@@ -20,7 +20,7 @@ use openraft::{
 use parking_lot::Mutex;
 use streambook::{
     Error, Options, Result, Store,
-    replication::{self, Charter, Replica},
+    internal::replication::{self, ClusterIdentity, Replica},
 };
 use tokio::{
     runtime::Handle,
@@ -67,7 +67,7 @@ impl Node {
         dir: &Path,
         options: Options,
         config: Config,
-        charter: Charter,
+        charter: ClusterIdentity,
     ) -> Result<Arc<Self>> {
         let (dir, timeout) = (dir.to_owned(), config.timeout);
         let (store, replica, log, machine) = blocking(move || {

@@ -4,7 +4,7 @@ use openraft::{
     Instant as _, ReadPolicy, async_runtime::WatchReceiver, errors::ClientWriteError,
     impls::ProgressResponder,
 };
-use streambook::{Error, LogIndex, Result, data, replication::Replicator};
+use streambook::{Error, LogIndex, Result, data, internal::replication::Replicator};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{FORMING, NO_LEADER, NO_MAJORITY, Node, RETRY_INTERVAL, WRONG_CLOCK, closed};

@@ -19,7 +19,7 @@ use openraft::{
     type_config::alias::{SnapshotOf, StoredMembershipOf},
 };
 use parking_lot::Mutex;
-use streambook::{Error, Place, Position, Result, replication::Replica};
+use streambook::{Error, Place, Position, Result, internal::replication::Replica};
 
 use crate::types::{
     Applied, LogId, Types, blocking, decode, encode, halted_by, run_of, weight, with_advice,

@@ -9,7 +9,7 @@ use openraft::{
 use serde::{Serialize, de::DeserializeOwned};
 use streambook::{
     ErrorCode, Options, Store,
-    replication::{self, Charter, Replica},
+    internal::replication::{self, ClusterIdentity, Replica},
 };
 use tempfile::TempDir;
 
@@ -28,7 +28,7 @@ impl From<u64> for Seat {
 }
 
 /// Makes empty members of one cluster.
-struct Members(Charter);
+struct Members(ClusterIdentity);
 
 impl StoreBuilder<Types, RaftLog, StateMachine, (Store, TempDir)> for Members {
     async fn build(

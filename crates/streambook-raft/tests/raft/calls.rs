@@ -7,7 +7,9 @@ use std::{
 };
 
 use streambook::{
+    Position,
     data::{FaultyLogStorage, Offset, StorageOp},
+    internal::CursorInternals,
     *,
 };
 
@@ -262,10 +264,10 @@ fn a_checkpoint_yields_while_its_member_catches_up_with_the_cursor() {
 
     rig.start(other);
     let mut forged = cursor.clone();
-    forged.position.hash = ChainHash::default();
+    forged.position().hash = ChainHash::default();
     assert_eq!(code(surely(|| checkpoint(&forged))), ErrorCode::InvalidCursor);
     surely(|| checkpoint(&cursor)).unwrap();
-    let steps = [&cursor, &forged].map(|it| checkpoint(it).into_step().unwrap());
+    forged.move_to(Position { hash: ChainHash::default(), ..forged.position() });
     assert_eq!(catalog.atomically(steps).submit().wait_detailed().unwrap_err().step, Some(1));
 }
 

@@ -13,7 +13,10 @@ use std::{
 };
 
 use streambook::{audit::Verdict, *};
-use streambook_raft::*;
+use streambook_raft::{
+    internal::{ConfigInternals, MemberInternals, PeerListener},
+    *,
+};
 use tempfile::TempDir;
 
 pub use crate::patience::{PATIENCE, eventually};
@@ -28,7 +31,7 @@ pub struct Rig {
 
 struct Site {
     address: String,
-    door: Arc<Mutex<Option<Door>>>,
+    door: Arc<Mutex<Option<PeerListener>>>,
     member: Option<Member>,
 }
 
@@ -36,7 +39,7 @@ impl Site {
     fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let door = Arc::<Mutex<Option<Door>>>::default();
+        let door = Arc::<Mutex<Option<PeerListener>>>::default();
         let weak = Arc::downgrade(&door);
         thread::spawn(move || {
             while let (Ok((stream, _)), Some(door)) = (listener.accept(), weak.upgrade()) {
@@ -86,7 +89,7 @@ impl Rig {
 
     pub fn config(&self, node: u64, peers: impl IntoIterator<Item = Peer>) -> Config {
         let config = Config::new(NodeId::new(node), peers, Secret::new(self.secret).unwrap());
-        config.unwrap().with_listens(false).with_raft_log_bytes(1 << 20).with_timeout(self.timeout)
+        config.unwrap().without_listener().with_raft_log_bytes(1 << 20).with_timeout(self.timeout)
     }
 
     pub fn start(&mut self, node: u64) {
@@ -95,7 +98,7 @@ impl Rig {
 
     pub fn start_with(&mut self, node: u64, config: Config) {
         let member = Member::start(self.dir(node), self.options.clone(), config).unwrap();
-        *self.site(node).door.lock().unwrap() = Some(member.door());
+        *self.site(node).door.lock().unwrap() = Some(member.peer_listener());
         self.sites[node as usize - 1].member = Some(member);
     }
 

@@ -10,7 +10,9 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
-use streambook::{Actor, Clock, Error, Place, Result, SystemClock, TenantName, UnixMs, limits};
+use streambook::{
+    Actor, Clock, Error, Place, Result, SystemClock, TenantName, UnixMs, internal::check_limit,
+};
 
 use crate::Grant;
 
@@ -133,7 +135,7 @@ impl TokenFile {
                 return Err(Error::invalid(format!("a token is already named {name:?}")));
             }
             tokens.push(Stored { token, hash: Fingerprint::of(secret.as_bytes()) });
-            limits::check("tokens", tokens.len(), TOKENS_MAX).map(|()| true)
+            check_limit("tokens", tokens.len(), TOKENS_MAX).map(|()| true)
         })?;
         Ok(Secret(secret))
     }

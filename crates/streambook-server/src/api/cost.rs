@@ -2,7 +2,9 @@
 
 use streambook::{
     BindingId, Catalog, Properties, Reads, StreamIdentifier, StreamMetadata,
-    data::limits::EVENT_TIMES_MAX, limits,
+    data::limits::EVENT_TIMES_MAX,
+    internal::{CatalogInternals, check_limit},
+    limits,
 };
 
 use super::json;
@@ -50,9 +52,9 @@ pub(crate) fn of_json(text: &[u8]) -> streambook::Result<usize> {
         }
         if let (b'[' | b'{' | b',', Some((what, most, count))) = (byte, open.last_mut()) {
             (values, *count) = (values + 1, *count + 1);
-            limits::check(what, *count, *most)?;
-            limits::check("levels of nesting in a JSON text", open.len(), DEPTH_MAX)?;
-            limits::check("values in a JSON text", values, VALUES_MAX)?;
+            check_limit(what, *count, *most)?;
+            check_limit("levels of nesting in a JSON text", open.len(), DEPTH_MAX)?;
+            check_limit("values in a JSON text", values, VALUES_MAX)?;
         }
     }
     Ok(BODY_COPIES * text.len() + VALUE_BYTES * values)

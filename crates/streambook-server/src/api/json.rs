@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use streambook::{
     Error, Result,
-    secrets::{REDACTED, is_secret, may_need_redaction, redact_json},
+    internal::may_need_redaction,
+    secrets::{REDACTED, is_secret, redact_json},
 };
 
 /// Stands for a whole request, whose fields need no prefix.

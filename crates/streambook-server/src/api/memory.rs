@@ -15,7 +15,7 @@ use axum::body::Bytes;
 use futures_lite::future::block_on;
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use streambook::Meter;
+use streambook::internal::Meter;
 use tokio::{runtime::Handle, time::Instant};
 
 use super::{

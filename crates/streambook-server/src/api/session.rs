@@ -11,8 +11,11 @@ use serde::{Deserialize, Serialize};
 use streambook::{
     Actor, Catalog, Committed, IdempotencyKey, Listing, LogIndex, MetadataVersion, Mutation, Store,
     TenantName, UnixMs,
-    audit::{Audit, HistoryIndex, Moment},
-    limits,
+    audit::{Audit, Moment},
+    internal::{
+        AuditInternals, CatalogInternals, HistoryIndex, ListingInternals, StoreInternals,
+        check_limit,
+    },
 };
 use utoipa::ToSchema;
 
@@ -247,7 +250,7 @@ impl Session {
         let most = self.source.limits.page_items_max;
         match self.common.limit.unwrap_or(PAGE_ITEMS_DEFAULT.min(most)) {
             0 => Err(Problem::invalid("a page must have room for 1 item at least")),
-            limit => Ok(limits::check("items in a page", limit, most).map(|()| limit)?),
+            limit => Ok(check_limit("items in a page", limit, most).map(|()| limit)?),
         }
     }
 

@@ -269,7 +269,7 @@ pub(super) fn download(
         return Err(failed(ErrorKind::AlreadyExists.into()).into());
     }
     let parent = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut staged = streambook::audit::scratch::file_in(parent).map_err(failed)?;
+    let mut staged = streambook::internal::scratch::file_in(parent).map_err(failed)?;
     let (response, _connection) = transport.send(request)?;
     let exported = parse(response.headers().get(EXPORTED).map_or(&[], |it| it.as_bytes()))?;
     let mut body = response.into_body();

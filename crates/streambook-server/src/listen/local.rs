@@ -114,7 +114,8 @@ impl LocalSocket {
         let serve = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(async {
-                let door = Door { listener: tokio::net::UnixListener::from_std(listener)?, owner };
+                let door =
+                    PeerListener { listener: tokio::net::UnixListener::from_std(listener)?, owner };
                 let router = crate::assemble(store, &options, Gate::Owner);
                 let _ = report.send(());
                 connections::serve(door, router, options).await;
@@ -167,12 +168,12 @@ fn by_short_path<T>(dir: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io::Re
     }
 }
 
-struct Door {
+struct PeerListener {
     listener: tokio::net::UnixListener,
     owner: u32,
 }
 
-impl Listener for Door {
+impl Listener for PeerListener {
     type Stream = tokio::net::UnixStream;
 
     async fn accept(&self) -> io::Result<(Self::Stream, Option<SocketAddr>)> {

@@ -87,7 +87,11 @@ impl Server {
     /// As `run`.
     #[cfg(feature = "cluster")]
     #[doc(hidden)]
-    pub async fn run_sharing(self, router: Router, door: streambook_raft::Door) -> Result<()> {
+    pub async fn run_sharing(
+        self,
+        router: Router,
+        door: streambook_raft::internal::PeerListener,
+    ) -> Result<()> {
         let port = super::shared::SharedPort::new(Port::new(self.listener, &self.options)?, door);
         connections::serve(port, router, self.options).await;
         Ok(())

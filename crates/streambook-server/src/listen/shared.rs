@@ -2,7 +2,7 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
-use streambook_raft::Door;
+use streambook_raft::internal::PeerListener;
 use tokio::{net::TcpStream, sync::Mutex, task::JoinSet, time::timeout};
 
 use super::{
@@ -18,13 +18,13 @@ type Accepted = (TcpStream, Option<SocketAddr>);
 
 pub(super) struct SharedPort {
     port: Port,
-    door: Door,
+    door: PeerListener,
     unsorted_max: usize,
     unsorted: Mutex<JoinSet<Option<Accepted>>>,
 }
 
 impl SharedPort {
-    pub(super) fn new(port: Port, door: Door) -> Self {
+    pub(super) fn new(port: Port, door: PeerListener) -> Self {
         let unsorted_max = UNSORTED_MAX.min(files_for_connections() / 8);
         Self { port, door, unsorted_max, unsorted: Mutex::default() }
     }
@@ -51,10 +51,10 @@ impl Listener for SharedPort {
 }
 
 /// Gives the connection back unless it is a member's.
-async fn sort((stream, peer): Accepted, door: Door) -> Option<Accepted> {
+async fn sort((stream, peer): Accepted, door: PeerListener) -> Option<Accepted> {
     let mut first = [0];
     let peeked = timeout(FIRST_BYTE_WITHIN, stream.peek(&mut first)).await;
-    if !matches!(peeked, Ok(Ok(1))) || first != [Door::FIRST_BYTE] {
+    if !matches!(peeked, Ok(Ok(1))) || first != [PeerListener::FIRST_BYTE] {
         return Some((stream, peer));
     }
     door.admit(stream.into_std().ok()?);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use axum::{Extension, Router, extract::State, http::header, response::IntoResponse, routing::get};
 use prometheus_client::{encoding::text, registry::Registry};
-use streambook::{Error, Reads, Store};
+use streambook::{Error, Reads, Store, internal::StoreInternals};
 use tokio::time::Instant;
 
 use self::readings::Readings;
@@ -41,7 +41,7 @@ struct Sources {
 pub(crate) fn routes(store: &Store, traffic: Traffic, options: &crate::Options) -> Router {
     let sources = Sources {
         // A member that has lost its cluster must still be able to tell of that.
-        store: store.reading(Reads::Diagnostic),
+        store: store.for_diagnostics(),
         traffic,
         #[cfg(feature = "cluster")]
         cluster: options.cluster.clone(),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use streambook::{
     Declaration, Entry, Event, Family, FeedKey, ManualClock, Observation, Store, UnixMs,
+    internal::EntryInternals,
 };
 use streambook_log::{Access, Directory, Record, SourceLog};
 use streambook_server::{Grant, Options};

@@ -1,9 +1,12 @@
 //! Requests that mostly make sense in the state that the model is in.
 
-use streambook_model::*;
+use streambook_model::{
+    internal::{UpkeepCommand, WorkKind},
+    *,
+};
 
-use super::{Turn, dice::Dice, policies::policy, values};
-use crate::{Model, model::Catalog};
+use super::{dice::Dice, policies::policy, script::Turn, values};
+use crate::model::{Catalog, Model};
 
 pub(super) struct Author<'a> {
     dice: Dice<'a>,
@@ -205,19 +208,19 @@ impl Author<'_> {
         let owed = self.catalog.streams.keys().chain(self.catalog.graves.keys());
         let owed = owed.filter_map(|id| Some((id.clone(), self.catalog.work(id)?)));
         let (id, work) = self.dice.usually(owed)?;
-        let (mut chore, mut log_ids) = (work.chore, work.log_ids);
+        let (mut kind, mut log_ids) = (work.kind, work.log_ids);
         match self.dice.below(16) {
-            14 => chore = Chore::Create,
+            14 => kind = WorkKind::Create,
             15 => log_ids.truncate(1),
             _ => {}
         }
-        Some(Command::Upkeep(Upkeep::Finish { id, chore, log_ids }))
+        Some(Command::Upkeep(UpkeepCommand::Finish { id, kind, log_ids }))
     }
 
     fn upkeep(&mut self) -> Command {
         Command::Upkeep(match self.dice.one_in(3) {
-            false => Upkeep::Fork(values::fork_cause(&mut self.dice)),
-            true => Upkeep::RecordRebuild {
+            false => UpkeepCommand::Fork(values::fork_cause(&mut self.dice)),
+            true => UpkeepCommand::RecordRebuild {
                 projection: values::name(&mut self.dice),
                 version: 1,
                 generation: Generation::new(2),

@@ -2,11 +2,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use streambook_model::*;
+use streambook_model::{
+    internal::{EntryInternals, Receipt, Salt},
+    *,
+};
 use strum::VariantArray;
 
 use super::{dice::Dice, policies::policy, values};
-use crate::LogBuilder;
+use crate::{LogBuilder, builder::LogBuilderInternals};
 
 /// Only a decision can make a lease or a checkpoint, so these are made once and then altered.
 static SPECIMENS: LazyLock<(Lease, Checkpoint)> =
@@ -33,7 +36,7 @@ pub(super) fn entry(mut dice: Dice<'_>, before: Option<&Entry>) -> Entry {
     let mut entry = Entry::new(index.next(), now.max(since), Vec::new());
     entry.tenant = values::tenant(dice);
     entry.reason = dice.maybe(4, values::remark);
-    entry.salt = dice.maybe(4, |_| Salt::from_bytes([7; 16]));
+    entry.set_salt(dice.maybe(4, |_| Salt::from_bytes([7; 16])));
     for _ in 0..dice.pick(&[1, 1, 1, 2, 2, 3, 4, 0]) {
         let kind = dice.pick(EventKind::VARIANTS);
         let event = (of_the_catalog(dice, kind))

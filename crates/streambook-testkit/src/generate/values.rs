@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use streambook_model::{limits::NAME_BYTES_MAX, *};
+use streambook_model::{internal::CursorInternals, limits::NAME_BYTES_MAX, *};
 
 use super::{dice::Dice, policies::policy};
 
@@ -165,9 +165,8 @@ pub(super) fn cursor(
     index: LogIndex,
 ) -> Cursor {
     let position = Position { index, hash: ChainHash::default() };
-    let mut cursor = Cursor::new(StoreId::default(), tenant, subject, position);
-    cursor.partial = dice.maybe(4, |dice| dice.pick(&[1, 2]));
-    cursor
+    let partial = dice.maybe(4, |dice| dice.pick(&[1, 2]));
+    Cursor::new(StoreId::default(), tenant, subject, position).with_partial(partial)
 }
 
 pub(super) fn severity(dice: &mut Dice<'_>) -> Severity {

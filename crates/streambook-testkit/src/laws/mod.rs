@@ -6,14 +6,14 @@ mod replay;
 use std::fmt;
 
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
-use streambook_model::{Applier, BoxError, Entry, RowSource, contain};
+use streambook_model::{Applier, BoxError, Entry, RowSource, internal::contain};
 
 pub use self::failure::{Failure, Law};
 use self::{
     failure::Breach,
     replay::{Schedule, Trace},
 };
-use crate::generate::{self, Script};
+use crate::generate::{self, script::Script};
 
 type Invariant = Box<dyn Fn(&[Entry], &dyn RowSource) -> Result<(), BoxError>>;
 

@@ -5,7 +5,10 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use streambook_model::{Applier, BoxError, Changes, Entry, Key, LogIndex, Rows, apply_entry};
+use streambook_model::{
+    Applier, BoxError, Entry, Key, LogIndex, Rows,
+    internal::{Changes, apply_entry},
+};
 
 use super::{Breach, Law};
 

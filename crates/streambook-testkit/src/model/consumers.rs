@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use streambook_model::{ErrorCode::*, *};
+use streambook_model::{ErrorCode::*, internal::CursorInternals, *};
 
 use super::{Action, DAY_MS, Model, Verdict, is_ahead, require, rules};
 
@@ -162,15 +162,15 @@ impl Action<'_> {
 
     fn checkpoint(&mut self, id: &ConsumerId, fence: FenceToken, to: &Cursor, by: &str) -> Verdict {
         let (reader, Hold { owner, fence, .. }) = self.leased(id, fence)?;
-        require(to.tenant == self.request.tenant, InvalidCursor)?;
-        require(reader.subject.as_ref() == Some(&to.subject), InvalidCursor)?;
-        require(to.position.index <= self.head, InvalidCursor)?;
+        require(*to.tenant() == self.request.tenant, InvalidCursor)?;
+        require(reader.subject.as_ref() == Some(to.subject()), InvalidCursor)?;
+        require(to.index() <= self.head, InvalidCursor)?;
         if let Some(Mark { cursor: from, .. }) = &reader.checkpoint {
             if from == to {
                 return Ok(Value::Null);
             }
             // The whole of an entry lies after any part of it.
-            let order = |it: &Cursor| (it.position.index, it.partial.is_none(), it.partial);
+            let order = |it: &Cursor| (it.index(), it.partial().is_none(), it.partial());
             require(order(from) <= order(to), InvalidArgument)?;
         }
         let (cursor, software_version) = (to.clone(), by.to_owned());

@@ -17,7 +17,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use streambook_model::*;
+use streambook_model::{
+    internal::{Staging, UpkeepCommand},
+    *,
+};
 
 use self::{
     consumers::{FollowerKey, Reader, Skip},
@@ -180,8 +183,8 @@ impl Model {
                 require(is_new, ErrorCode::AlreadyExists)?;
                 action.change().created_at = Some(committed_at);
             }
-            Command::Upkeep(Upkeep::RecordRebuild { .. }) => *wrote = true,
-            Command::Upkeep(Upkeep::Fork(cause)) => {
+            Command::Upkeep(UpkeepCommand::RecordRebuild { .. }) => *wrote = true,
+            Command::Upkeep(UpkeepCommand::Fork(cause)) => {
                 *wrote = true;
                 self.forks.retain(|(index, _)| *index != head.next());
                 self.forks.push((head.next(), *cause));

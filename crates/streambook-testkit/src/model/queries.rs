@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use streambook_model::{ErrorCode::*, *};
+use streambook_model::{
+    ErrorCode::*,
+    internal::{PageRequest, View},
+    *,
+};
 
 use super::{Catalog, Mismatch, Model, compare, consumers::key_of, streams::Stream};
 

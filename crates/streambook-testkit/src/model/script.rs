@@ -1,9 +1,9 @@
 //! Running a whole script through the model and through the real decisions and appliers.
 
-use streambook_model::{Entry, MemoryState, UnixMs};
+use streambook_model::{Entry, UnixMs, internal::MemoryState};
 
 use super::{Mismatch, Model, compare};
-use crate::generate::{Script, Turn};
+use crate::generate::script::{Script, Turn};
 
 /// Asking every question costs far more than a request does.
 const TURNS_BETWEEN_VIEWS: usize = 16;

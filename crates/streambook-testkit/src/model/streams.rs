@@ -3,7 +3,12 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use streambook_model::{ErrorCode::*, LifecycleState::*, *};
+use streambook_model::{
+    ErrorCode::*,
+    LifecycleState::*,
+    internal::{Fencing, UpkeepCommand, WorkKind},
+    *,
+};
 
 use super::{Action, Catalog, Verdict, require, rules};
 
@@ -40,7 +45,7 @@ pub(super) struct Past {
 #[derive(serde::Serialize)]
 pub(crate) struct Work {
     identifier: StreamIdentifier,
-    pub(crate) chore: Chore,
+    pub(crate) kind: WorkKind,
     pub(crate) log_ids: Vec<LogId>,
     purge: bool,
 }
@@ -118,16 +123,16 @@ impl Catalog {
 
     /// What the storage owes for this identifier.
     pub(crate) fn work(&self, id: &StreamIdentifier) -> Option<Work> {
-        let (chore, log_ids, purge) = match (self.streams.get(id), self.graves.get(id)) {
-            (Some(it), _) if it.state == Creating => (Chore::Create, it.logs.clone(), false),
-            (Some(it), _) if it.state == Deleting => (Chore::Drop, it.all_logs(), it.purge),
-            (Some(it), _) => (Chore::Grow, it.added.clone(), false),
+        let (kind, log_ids, purge) = match (self.streams.get(id), self.graves.get(id)) {
+            (Some(it), _) if it.state == Creating => (WorkKind::Create, it.logs.clone(), false),
+            (Some(it), _) if it.state == Deleting => (WorkKind::Drop, it.all_logs(), it.purge),
+            (Some(it), _) => (WorkKind::Grow, it.added.clone(), false),
             (_, Some(it)) if it.purge_requested && !it.is_purged => {
-                (Chore::Purge, it.logs.clone(), true)
+                (WorkKind::Purge, it.logs.clone(), true)
             }
             _ => return None,
         };
-        (!log_ids.is_empty()).then(|| Work { identifier: id.clone(), chore, log_ids, purge })
+        (!log_ids.is_empty()).then(|| Work { identifier: id.clone(), kind, log_ids, purge })
     }
 }
 
@@ -141,8 +146,8 @@ impl Action<'_> {
             }
             Command::SetStreamPolicy { id, policy } => self.set_policy(id, policy.as_deref()),
             Command::DropStream { id, purge } => self.drop_stream(id, *purge),
-            Command::Upkeep(Upkeep::Finish { id, chore, log_ids }) => {
-                Ok(json!(self.finish(id, *chore, log_ids)))
+            Command::Upkeep(UpkeepCommand::Finish { id, kind, log_ids }) => {
+                Ok(json!(self.finish(id, *kind, log_ids)))
             }
             _ => return None,
         })
@@ -235,12 +240,12 @@ impl Action<'_> {
         Ok(json!(record.is_some()))
     }
 
-    fn finish(&mut self, id: &StreamIdentifier, chore: Chore, done: &[LogId]) -> bool {
-        if !self.catalog.work(id).is_some_and(|it| it.chore == chore && it.log_ids == done) {
+    fn finish(&mut self, id: &StreamIdentifier, kind: WorkKind, done: &[LogId]) -> bool {
+        if !self.catalog.work(id).is_some_and(|it| it.kind == kind && it.log_ids == done) {
             return false;
         }
         match self.catalog.streams.get(id).cloned() {
-            Some(stream) if chore == Chore::Drop => self.bury(id, stream.purge),
+            Some(stream) if kind == WorkKind::Drop => self.bury(id, stream.purge),
             Some(stream) => drop(self.store(stream.provisioned())),
             None => {
                 self.catalog.graves.entry(id.clone()).and_modify(|grave| grave.is_purged = true);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use streambook_model::*;
+use streambook_model::{internal::CursorInternals, *};
 use streambook_testkit::LogBuilder;
 
 use crate::{acquire, checkpoint, code, create, cursor, id, name, request, view};
@@ -58,8 +58,7 @@ fn a_fence_token_is_not_reused_after_its_consumer_is_removed() {
 #[test]
 fn a_checkpoint_moves_only_forward_until_a_rebuild() {
     let (mut log, fence) = leased();
-    let mut part = cursor(2);
-    part.partial = Some(1);
+    let part = cursor(2).with_partial(Some(1));
     checkpoint(&mut log, fence, part.clone()).unwrap();
     let whole = checkpoint(&mut log, fence, cursor(2)).unwrap();
     assert_eq!(checkpoint(&mut log, fence, cursor(2)).unwrap().index, whole.index);
@@ -79,9 +78,10 @@ fn a_checkpoint_moves_only_forward_until_a_rebuild() {
 #[test]
 fn a_checkpoint_refuses_a_cursor_from_elsewhere_and_says_why() {
     let (mut log, fence) = leased();
-    let (mut other_tenant, mut other_family) = (cursor(1), cursor(1));
-    other_tenant.tenant = name("other");
-    other_family.subject = Family::Streams.into();
+    let own = cursor(1);
+    let cursor_of = |tenant, subject| Cursor::new(own.store(), tenant, subject, own.position());
+    let other_tenant = cursor_of(name("other"), own.subject().clone());
+    let other_family = cursor_of(own.tenant().clone(), Family::Streams.into());
     for (cursor, fault) in [
         (other_tenant, CursorFault::OtherScope),
         (other_family, CursorFault::OtherScope),

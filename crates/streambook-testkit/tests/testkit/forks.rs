@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use streambook_model::*;
+use streambook_model::{internal::UpkeepCommand, *};
 use streambook_testkit::LogBuilder;
 
 use crate::{acquire, checkpoint, code, create, cursor, id, name, request, view};
 
 fn fork(log: &mut LogBuilder) {
-    log.command(Command::Upkeep(Upkeep::Fork(ForkCause::Restore))).unwrap();
+    log.command(Command::Upkeep(UpkeepCommand::Fork(ForkCause::Restore))).unwrap();
 }
 
 fn counters(log: &LogBuilder) -> [u64; 2] {

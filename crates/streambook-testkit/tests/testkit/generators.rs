@@ -3,8 +3,11 @@
 use std::collections::HashSet;
 
 use proptest::{prelude::*, strategy::ValueTree, test_runner::TestRunner};
-use streambook_model::*;
-use streambook_testkit::{LogBuilder, generate};
+use streambook_model::{internal::MemoryState, *};
+use streambook_testkit::{
+    LogBuilder, generate,
+    internal::{LogBuilderInternals, scripts},
+};
 use strum::VariantArray;
 
 use crate::config;
@@ -41,7 +44,7 @@ fn arbitrary_logs_hold_every_kind_of_event_and_some_that_cannot_be_applied() {
 fn scripts_meet_every_refusal_and_yet_mostly_succeed() {
     use ErrorCode::*;
     let (mut codes, mut accepted) = (Vec::new(), Vec::new());
-    for script in sample(generate::scripts(96), 96) {
+    for script in sample(scripts(96), 96) {
         let mut log = LogBuilder::staged(script.staging);
         for turn in script.turns {
             match log.at(turn.now).request(turn.request) {

@@ -4,7 +4,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
-use streambook_model::{limits::ENTRY_BYTES_MAX, *};
+use streambook_model::{
+    internal::{EntryInternals, MemoryState, PageRequest, PositionInternals, digest},
+    limits::ENTRY_BYTES_MAX,
+    *,
+};
 use streambook_testkit::LogBuilder;
 use strum::VariantArray;
 

@@ -3,7 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use streambook_model::*;
+use streambook_model::{
+    internal::{StepInternals, UpkeepCommand, wire},
+    *,
+};
 
 use crate::{create, cursor, id, name};
 
@@ -70,7 +73,7 @@ fn of_followers_and_upkeep() -> Vec<Command> {
         Command::RecordDiagnostic { follower: follower(), severity, index, message: "m".into() },
         Command::Quarantine { follower: follower(), index },
         Command::LiftQuarantine { follower: follower(), index },
-        Command::Upkeep(Upkeep::Fork(ForkCause::Import)),
+        Command::Upkeep(UpkeepCommand::Fork(ForkCause::Import)),
     ]
 }
 
@@ -108,7 +111,7 @@ fn every_command_has_golden_bytes() {
 #[test]
 fn a_pinned_version_stays_pinned_when_it_is_forwarded() {
     let mut step = Step::from(Command::CreateTenant);
-    (step.expected_version, step.is_pinned) = (Some(MetadataVersion::new(2)), true);
+    step.pin_to(MetadataVersion::new(2));
     let steps = vec![step, Command::CreateTenant.into()];
     assert_eq!(wire::read_requests(&encoded(steps.clone())).unwrap()[0].steps, steps);
 }

@@ -8,7 +8,10 @@ use std::{
     },
 };
 
-use streambook_model::*;
+use streambook_model::{
+    internal::{MemoryState, Offer},
+    *,
+};
 use streambook_testkit::{Law, Laws, LogBuilder};
 
 use crate::{config, create, id};

@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use streambook_model::{limits::*, *};
-use streambook_testkit::LogBuilder;
+use streambook_model::{
+    internal::{MemoryState, PageRequest},
+    limits::*,
+    *,
+};
+use streambook_testkit::{LogBuilder, internal::LogBuilderInternals};
 
 use crate::{code, create, id, name, request, view};
 

@@ -20,8 +20,11 @@ mod wire;
 use std::{fmt::Debug, str::FromStr};
 
 use proptest::test_runner::{Config, RngSeed};
-use streambook_model::*;
-use streambook_testkit::LogBuilder;
+use streambook_model::{
+    internal::{CursorInternals, View},
+    *,
+};
+use streambook_testkit::{LogBuilder, internal::LogBuilderInternals};
 
 /// `STREAMBOOK_SEED` and `STREAMBOOK_CASES` make a longer or another search.
 fn config(cases: u32) -> Config {

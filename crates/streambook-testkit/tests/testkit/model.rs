@@ -3,8 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
-use streambook_model::*;
-use streambook_testkit::{LogBuilder, Model, generate};
+use streambook_model::{
+    internal::{Draft, EntryInternals, MemoryState, PerBuiltIn, Salt, Staging, Stamp, digest},
+    *,
+};
+use streambook_testkit::{
+    LogBuilder, generate,
+    internal::{LogBuilderInternals, Model, scripts},
+};
 
 use crate::{config, create, id, request};
 
@@ -12,7 +18,7 @@ proptest! {
     #![proptest_config(config(96))]
 
     #[test]
-    fn every_reply_and_view_is_what_the_model_predicts(script in generate::scripts(96)) {
+    fn every_reply_and_view_is_what_the_model_predicts(script in scripts(96)) {
         Model::check_script(&script).map_err(|mismatch| TestCaseError::fail(mismatch.to_string()))?;
     }
 
@@ -55,7 +61,7 @@ proptest! {
     }
 
     #[test]
-    fn a_group_of_requests_logs_what_they_log_one_by_one(script in generate::scripts(48)) {
+    fn a_group_of_requests_logs_what_they_log_one_by_one(script in scripts(48)) {
         let empty = BTreeMap::<Key, Vec<u8>>::new();
         let mut group = Draft::new(PerBuiltIn::from_fn(|_| &empty as _), LogIndex::ZERO, script.staging);
         let (mut single, mut now) = (MemoryState::new(script.staging), UnixMs::default());
@@ -75,7 +81,7 @@ proptest! {
     #[test]
     fn commands_never_panic_on_what_arbitrary_events_left(
         events in generate::arbitrary_logs(32),
-        script in generate::scripts(32),
+        script in scripts(32),
     ) {
         let mut log = LogBuilder::staged(script.staging);
         for entry in events {

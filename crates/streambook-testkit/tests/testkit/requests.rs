@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use streambook_model::{limits::IDEMPOTENCY_WINDOW, *};
-use streambook_testkit::LogBuilder;
+use streambook_model::{internal::PageRequest, limits::IDEMPOTENCY_WINDOW, *};
+use streambook_testkit::{LogBuilder, internal::LogBuilderInternals};
 
 use crate::{code, create, id, name, request, view};
 

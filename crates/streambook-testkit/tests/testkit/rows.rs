@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
-use streambook_model::{Changes, Key, KeyRange, RowSource, Rows, Run};
+use streambook_model::{
+    Key, KeyRange, RowSource, Rows,
+    internal::{Changes, RowsInternals, Run},
+};
 
 type Map = BTreeMap<Key, Vec<u8>>;
 

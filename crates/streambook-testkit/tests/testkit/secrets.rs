@@ -1,6 +1,10 @@
 //! A secret reaches the typed API and the log, and nothing that is printed.
 
-use streambook_model::{secrets::*, *};
+use streambook_model::{
+    internal::{EntryInternals, MemoryState, Salt, digest},
+    secrets::*,
+    *,
+};
 use streambook_testkit::LogBuilder;
 
 use crate::{create, id, name, request, view};
@@ -307,7 +311,7 @@ fn wherever_a_secret_is_stored_it_warns_is_salted_and_is_not_shown() {
         );
         assert!(!format!("{accepted:?} {log:?}").contains(SECRET), "{command:?}");
         let entry = &log.entries()[1];
-        assert!(entry.salt.is_some(), "{command:?}");
+        assert!(entry.salt().is_some(), "{command:?}");
         assert_hidden(entry);
     }
 }
@@ -327,7 +331,7 @@ fn a_secret_in_a_diagnostic_or_a_reason_is_salted_and_is_not_shown() {
         assert!(!format!("{request:?}").contains(SECRET));
         let mut log = prepared();
         log.request(request).unwrap();
-        assert!(log.entries()[1].salt.is_some());
+        assert!(log.entries()[1].salt().is_some());
         assert_hidden(&log.entries()[1]);
     }
 }
@@ -338,7 +342,7 @@ fn a_reference_neither_warns_nor_is_salted() {
         let mut log = prepared();
         let warnings = log.command(command).unwrap().warnings;
         assert!(!warnings.iter().any(|it| matches!(it, Warning::InlineSecret(_))), "{warnings:?}");
-        assert_eq!(log.entries()[1].salt, None);
+        assert_eq!(log.entries()[1].salt(), None);
     }
 }
 
@@ -373,7 +377,7 @@ fn no_hash_over_a_secret_can_be_computed_without_the_salt() {
     log.request(keyed).unwrap();
     let hashes = |salt| {
         let (mut entry, mut state) = (log.entries()[0].clone(), MemoryState::default());
-        entry.salt = Some(Salt::from_bytes([salt; 16]));
+        entry.set_salt(Some(Salt::from_bytes([salt; 16])));
         state.apply(&entry).unwrap();
         let holders = [BuiltIn::Catalog, BuiltIn::Materialization, BuiltIn::Bookkeeping];
         let digests = holders.map(|it| digest(state.rows(it)).unwrap());

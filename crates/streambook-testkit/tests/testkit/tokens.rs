@@ -1,7 +1,10 @@
 //! Cursors, page tokens and anchors: text that callers hand back.
 
-use streambook_model::*;
-use streambook_testkit::LogBuilder;
+use streambook_model::{
+    internal::{CursorInternals, PageRequest},
+    *,
+};
+use streambook_testkit::{LogBuilder, internal::LogBuilderInternals};
 
 use crate::{acquire, code, create, cursor, id, name, view};
 
@@ -29,10 +32,10 @@ fn three_streams() -> (LogBuilder, PageRequest) {
 
 #[test]
 fn a_cursor_survives_as_text_that_is_safe_in_a_url() {
-    let mut cursor = cursor(u64::MAX);
-    cursor.tenant = name("é/\0");
-    cursor.subject = Subject::new(Family::Streams, Scope::Prefix("a/?&\n".to_owned()));
-    cursor.partial = Some(0);
+    let last = cursor(u64::MAX);
+    let subject = Subject::new(Family::Streams, Scope::Prefix("a/?&\n".to_owned()));
+    let cursor =
+        Cursor::new(last.store(), name("é/\0"), subject, last.position()).with_partial(Some(0));
     let token = cursor.to_string();
     assert!(token.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it)), "{token}");
     assert_eq!(token.parse(), Ok(cursor));
@@ -95,7 +98,7 @@ fn a_page_token_of_another_kind_of_listing_is_refused() {
 
 #[test]
 fn an_anchor_is_an_index_and_a_whole_hash() {
-    let position = cursor(7).position;
+    let position = cursor(7).position();
     assert_eq!(format!(" {position}\n").parse(), Ok(position));
     for text in ["", "7", "7:", "7:03", &format!("-7:{}", position.hash), &format!("{position}00")]
     {

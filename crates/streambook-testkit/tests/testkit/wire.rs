@@ -1,8 +1,11 @@
 //! What a member forwards to its leader, and what it hears back, arrives unchanged.
 
 use proptest::prelude::*;
-use streambook_model::*;
-use streambook_testkit::generate;
+use streambook_model::{
+    internal::{MemoryState, StepErrorInternals, wire},
+    *,
+};
+use streambook_testkit::{generate, internal::scripts};
 
 use crate::{config, create, id, request};
 
@@ -16,7 +19,7 @@ proptest! {
     #![proptest_config(config(64))]
 
     #[test]
-    fn requests_and_outcomes_survive(script in generate::scripts(64)) {
+    fn requests_and_outcomes_survive(script in scripts(64)) {
         let requests: Vec<_> = script.turns.iter().map(|turn| turn.request.clone()).collect();
         let mut bytes = Vec::new();
         requests.iter().for_each(|request| wire::write_request(request, &mut bytes));

@@ -116,8 +116,7 @@ impl RocksLogStorage {
     ///
     /// # Errors
     /// The logs are damaged, or could not be read.
-    #[doc(hidden)]
-    pub fn check_structure(&self, store: StoreId) -> Result<()> {
+    pub(super) fn check_live_structure(&self, store: StoreId) -> Result<()> {
         let Location { path, witness } = &self.database.location;
         self.with_db(|db| {
             // Otherwise a file that a compaction has just replaced would seem lost.

@@ -27,7 +27,7 @@ use streambook_log::{
     database::{OpenDirectory, Witness},
     remove_if_present,
 };
-use streambook_model::{Error, Result, UnixMs};
+use streambook_model::{Error, Result, StoreId, UnixMs};
 
 use self::{
     commit::Committer,
@@ -74,53 +74,6 @@ impl RocksLogStorage {
     /// found before any file is changed.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_or_create(Location::standalone(path.as_ref()))
-    }
-
-    /// Opens a store's `data/` with the access that `store` has.
-    ///
-    /// # Errors
-    /// As [`open`](Self::open). A `data/` that is missing or empty is damaged.
-    #[doc(hidden)]
-    pub fn open_in(store: &Directory) -> Result<Self> {
-        let location = Location::in_store(store);
-        if !location.holds_database()? {
-            return Err(location.lost());
-        }
-        if store.access() == Access::ReadOnly {
-            return Self::for_reading(location);
-        }
-        let directory = OpenDirectory::hold(&location.path)?;
-        let db = open::existing_for_writing(&location, Compactions::Automatic)?;
-        Self::start(location, directory, db)
-    }
-
-    /// Checks that nothing is left of a store's partition logs.
-    ///
-    /// # Errors
-    /// Something is, or the directory cannot be listed.
-    #[doc(hidden)]
-    pub fn require_lost_in(store: &Directory) -> Result<()> {
-        let location = Location::in_store(store);
-        match location.holds_database() {
-            Ok(false) => Ok(()),
-            Ok(true) if open::is_unfinished(&location) => Ok(()),
-            Ok(true) | Err(Error::Damaged { .. }) => Err(Error::invalid(format!(
-                "{} still holds partition logs: salvage them, or move their files elsewhere first",
-                location.path.display()
-            ))),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Gives a store that has no `data/` an empty one.
-    ///
-    /// # Errors
-    /// As [`require_lost_in`](Self::require_lost_in) and [`open`](Self::open).
-    #[doc(hidden)]
-    pub fn create_in(store: &Directory) -> Result<Self> {
-        Self::require_lost_in(store)?;
-        remove_if_present(&store.data_witness_path())?;
-        Self::open_or_create(Location::in_store(store))
     }
 
     fn open_or_create(location: Location) -> Result<Self> {
@@ -275,5 +228,70 @@ impl fmt::Debug for RocksLogStorage {
         (f.debug_struct("RocksLogStorage").field("path", &self.database.location.path))
             .field("read_only", &self.queue.is_none())
             .finish_non_exhaustive()
+    }
+}
+
+/// The methods of [`RocksLogStorage`] that only Streambook's own crates may call.
+pub trait RocksLogStorageInternals: Sized {
+    /// Opens a store's `data/` with the access that `store` has.
+    ///
+    /// # Errors
+    /// As [`open`](RocksLogStorage::open). A `data/` that is missing or empty is damaged.
+    fn open_in(store: &Directory) -> Result<Self>;
+
+    /// Checks that nothing is left of a store's partition logs.
+    ///
+    /// # Errors
+    /// Something is, or the directory cannot be listed.
+    fn require_lost_in(store: &Directory) -> Result<()>;
+
+    /// Gives a store that has no `data/` an empty one.
+    ///
+    /// # Errors
+    /// As [`require_lost_in`](Self::require_lost_in) and [`open`](RocksLogStorage::open).
+    fn create_in(store: &Directory) -> Result<Self>;
+
+    /// Checks what [`IdleLogs::check_structure`] does, while writes go on.
+    ///
+    /// # Errors
+    /// The logs are damaged, or could not be read.
+    fn check_structure(&self, store: StoreId) -> Result<()>;
+}
+
+impl RocksLogStorageInternals for RocksLogStorage {
+    fn open_in(store: &Directory) -> Result<Self> {
+        let location = Location::in_store(store);
+        if !location.holds_database()? {
+            return Err(location.lost());
+        }
+        if store.access() == Access::ReadOnly {
+            return Self::for_reading(location);
+        }
+        let directory = OpenDirectory::hold(&location.path)?;
+        let db = open::existing_for_writing(&location, Compactions::Automatic)?;
+        Self::start(location, directory, db)
+    }
+
+    fn require_lost_in(store: &Directory) -> Result<()> {
+        let location = Location::in_store(store);
+        match location.holds_database() {
+            Ok(false) => Ok(()),
+            Ok(true) if open::is_unfinished(&location) => Ok(()),
+            Ok(true) | Err(Error::Damaged { .. }) => Err(Error::invalid(format!(
+                "{} still holds partition logs: salvage them, or move their files elsewhere first",
+                location.path.display()
+            ))),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn create_in(store: &Directory) -> Result<Self> {
+        Self::require_lost_in(store)?;
+        remove_if_present(&store.data_witness_path())?;
+        Self::open_or_create(Location::in_store(store))
+    }
+
+    fn check_structure(&self, store: StoreId) -> Result<()> {
+        self.check_live_structure(store)
     }
 }

@@ -5,7 +5,7 @@ use axum::{
     http::StatusCode,
 };
 use http_body_util::BodyExt;
-use streambook::{Error, limits};
+use streambook::{Error, internal::check_limit};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{Server, blocking};
@@ -75,7 +75,7 @@ fn stated_size(body: &Body) -> usize {
 
 fn check_size(bytes: usize, most: usize) -> Result<()> {
     let too_large = |error| Problem::from(error).with_status(StatusCode::PAYLOAD_TOO_LARGE);
-    limits::check("bytes in the body", bytes, most).map_err(too_large)
+    check_limit("bytes in the body", bytes, most).map_err(too_large)
 }
 
 /// A whole JSON body, and its share of `bodies_bytes_max`. What it costs to parse and to act on is

@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use percent_encoding::percent_decode_str;
-use streambook::{ErrorCode, MetadataVersion, StreamIdentifier, limits};
+use streambook::{ErrorCode, MetadataVersion, StreamIdentifier, internal::check_limit};
 
 use super::request::Arguments;
 use crate::{
@@ -212,7 +212,7 @@ impl Tags {
             }
             rest = after.trim_start_matches([',', ' ', '\t']);
         }
-        limits::check("entity tags", versions.len(), TAGS_MAX)?;
+        check_limit("entity tags", versions.len(), TAGS_MAX)?;
         versions.sort();
         Ok(Some(Self::Versions(versions)))
     }

@@ -111,7 +111,7 @@ fn answer<O: Operation>(arguments: &mut Arguments, session: &Session) -> Result<
 /// The archive is written whole first, so that a fault is a problem and not a short download.
 fn export(arguments: &mut Arguments, session: &Session) -> Result<Response> {
     let failed = |cause| Error::io("keep the archive in a temporary file", cause);
-    let scratch = streambook::audit::scratch::directory()?;
+    let scratch = streambook::internal::scratch::directory()?;
     let path = scratch.path().join("archive");
     let exported = arguments.parse::<ExportLog>()?.write(session, &path)?;
     let file = tokio::fs::File::from(std::fs::File::open(path).map_err(failed)?);

@@ -18,7 +18,7 @@ use axum::{
     routing::{self, MethodFilter, MethodRouter},
 };
 use parking_lot::Mutex;
-use streambook::{Error, Store, limits};
+use streambook::{Error, Store, internal::check_duration};
 use tokio::{sync::Semaphore, task::JoinHandle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -176,7 +176,7 @@ impl Server {
         let most = self.limits().wait_max;
         let default = Duration::from_millis(WAIT_MS_DEFAULT).min(most);
         let wait = session.common.wait_ms.map_or(default, Duration::from_millis);
-        limits::check_duration("a wait", wait, most)?;
+        check_duration("a wait", wait, most)?;
         let Some(index) = session.common.min_index else { return Ok(()) };
         if self.store.head()?.index >= index {
             return Ok(());

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, future, stream};
 use streambook::{
     Actor, ChainHash, Error, Event, Family, LogIndex, Position, UnixMs,
     audit::{Change, Copied, EntryFilter, LoggedEntry, Replayed, Verification},
-    limits,
+    internal::{AuditInternals, check_limit},
 };
 
 use super::{diagnostics::is_visible, prelude::*};
@@ -226,7 +226,7 @@ impl Operation for Verify {
 }
 
 pub(super) fn parse_anchors(anchors: &[String]) -> Result<Vec<Position>> {
-    limits::check("anchors", anchors.len(), ANCHORS_MAX)?;
+    check_limit("anchors", anchors.len(), ANCHORS_MAX)?;
     anchors.iter().map(|it| Ok(it.parse()?)).collect()
 }
 

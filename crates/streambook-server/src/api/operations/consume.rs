@@ -12,8 +12,8 @@ use std::{
 
 use crossbeam_channel::{Sender, bounded};
 use streambook::{
-    ConsumerId, ConsumerRunner, Envelope, Error, FenceToken, Generation, LazyBatch, Owner,
-    StopSignal,
+    ConsumerId, ConsumerRunner, Envelope, Error, FenceToken, Generation, Owner, StopSignal,
+    internal::{ConsumerRunnerInternals, LazyBatch},
 };
 
 use super::audit::is_shown;

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use streambook::{ConsumerId, ConsumerStatus, Error, FenceToken, Lease, Owner};
+use streambook::{
+    ConsumerId, ConsumerStatus, Error, FenceToken, Lease, Owner, internal::CatalogInternals,
+};
 
 use super::{Topic, prelude::*};
 use crate::{Grant, api::route::Verb};

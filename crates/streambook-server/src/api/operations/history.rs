@@ -2,7 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use streambook::{Actor, Entry, Event, EventKind, LogIndex, Scope, StreamIdentifier, UnixMs};
+use streambook::{
+    Actor, Entry, Event, EventKind, LogIndex, Scope, StreamIdentifier, UnixMs,
+    internal::ScopeInternals,
+};
 
 use super::prelude::*;
 use crate::{

@@ -5,8 +5,9 @@ use std::{future::poll_fn, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{StreamExt, stream};
 use streambook::{
-    Catalog, Error, LogId, Meter, StreamIdentifier, UnixMs,
+    Catalog, Error, LogId, StreamIdentifier, UnixMs,
     data::{Entry, Log, NewEntry, Offset},
+    internal::Meter,
 };
 
 use super::prelude::*;

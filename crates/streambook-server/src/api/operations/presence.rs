@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use streambook::{
     BindingId, Declaration, Feed, FeedKey, LogIndex, Observation, Presence, PresenceCounts,
-    PresenceFilter, PresenceRow, Tally, limits,
+    PresenceFilter, PresenceRow, Tally, internal::check_limit, limits,
 };
 
 use super::{prelude::*, worst_first};
@@ -176,7 +176,7 @@ impl Operation for LookUpFeeds {
     type Output = Vec<Option<Feed>>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        limits::check("keys in a lookup", self.keys.len(), limits::PAGE_ITEMS_MAX)?;
+        check_limit("keys in a lookup", self.keys.len(), limits::PAGE_ITEMS_MAX)?;
         let catalog = session.catalog()?;
         self.keys.iter().map(|key| Ok(catalog.get_feed(key)?)).collect()
     }

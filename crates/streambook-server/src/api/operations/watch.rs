@@ -3,7 +3,9 @@
 use futures_util::{StreamExt, stream};
 use serde::{Deserializer, de::Error as _};
 use serde_json::value::RawValue;
-use streambook::{Cursor, Delivery, Envelope, Family, LogIndex, Scope, Start, Subject};
+use streambook::{
+    Cursor, Delivery, Envelope, Family, LogIndex, Scope, Start, Subject, internal::WatchInternals,
+};
 
 use super::{audit::is_shown, prelude::*};
 use crate::{

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use streambook::{Error, Result};
-use streambook_observe::{When, parse_when};
+use streambook_observe::internal::{When, parse_when};
 
 use crate::api::json;
 

@@ -6,7 +6,7 @@ use streambook::{
     StreamIdentifier, UnixMs,
     data::{NewEntry, RoutingKey},
 };
-use streambook_observe::When;
+use streambook_observe::internal::When;
 
 use super::{
     fields::Fields,

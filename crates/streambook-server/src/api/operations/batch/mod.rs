@@ -16,8 +16,8 @@ use std::{sync::atomic::AtomicBool, thread, time::Duration};
 use crossbeam_channel::bounded;
 use serde::Deserializer;
 use serde_json::{Value, value::RawValue};
-use streambook::{Error, Reply, data::limits::PAYLOAD_BYTES_MAX, limits};
-use streambook_observe::LineReader;
+use streambook::{Error, Reply, data::limits::PAYLOAD_BYTES_MAX, internal::check_limit, limits};
+use streambook_observe::internal::LineReader;
 
 use self::{
     input::MeteredInput,
@@ -121,7 +121,7 @@ impl Operation for CommitAtomically {
     type Output = Written<Replies>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        limits::check("commands in an entry", self.operations.len(), limits::ATOMIC_COMMANDS_MAX)?;
+        check_limit("commands in an entry", self.operations.len(), limits::ATOMIC_COMMANDS_MAX)?;
         let step = |(at, operation): (usize, &RawValue)| {
             let cause = match Line::parse(operation.get()) {
                 Ok(Line::Write(Write { step, idempotency_key: None })) => return Ok(step),
@@ -139,7 +139,7 @@ impl Operation for CommitAtomically {
         let (catalog, mut sizes) = (session.catalog()?, RecordSizes::default());
         let records = steps.iter().filter_map(|step| sizes.of_reply(&catalog, &step.command));
         let reply_bytes = records.map(|size| size.bytes()).sum();
-        limits::check("bytes of stream records in an answer", reply_bytes, REPLIES_BYTES_MAX)?;
+        check_limit("bytes of stream records in an answer", reply_bytes, REPLIES_BYTES_MAX)?;
         session.memory.try_add(BODY_COPIES * reply_bytes)?;
         let Written { result, index, warnings } = session.commit(catalog.atomically(steps))?;
         Ok(Written { result: Replies(ReplyList::Made(result)), index, warnings })

@@ -11,8 +11,9 @@ use crossbeam_channel::{Sender, bounded};
 use streambook::{
     Catalog, Command, Error, StreamIdentifier,
     data::{RoutingKey, StreamWriter},
+    internal::StoreInternals,
 };
-use streambook_observe::LineReader;
+use streambook_observe::internal::LineReader;
 
 use super::{
     CHUNK_BYTES_MAX, CHUNK_LINES_MAX, MEMORY_WAIT_MAX,

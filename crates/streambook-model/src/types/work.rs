@@ -7,7 +7,7 @@ use crate::{LogId, StreamIdentifier};
 
 words! {
     /// A step that the storage of partition logs must take for a stream.
-    pub enum Chore {
+    pub enum WorkKind {
         /// Provision the logs of a `creating` stream, which then becomes active.
         Create,
         /// Provision added logs, which then join the layout.
@@ -26,7 +26,7 @@ pub struct UnfinishedWork {
     /// The stream.
     pub identifier: StreamIdentifier,
     /// What is to be done.
-    pub chore: Chore,
+    pub kind: WorkKind,
     /// The logs to do it to.
     pub log_ids: Vec<LogId>,
     /// For a drop, whether the data goes too.

@@ -28,7 +28,7 @@ struct Busy {
 
 impl Derived {
     /// Has the generations that are no longer busy compacted. Call it every now and then.
-    pub fn calm_down(&self) {
+    pub fn restore_compaction_trigger(&self) {
         let is_calm = |busy: &Busy| busy.is_read && busy.last_file_at.elapsed() >= CALM_AFTER;
         let is_gone = |family: &str| self.0.db.cf_handle(family).is_none();
         for (family, _) in self.busy().extract_if(.., |family, it| is_calm(it) || is_gone(family)) {

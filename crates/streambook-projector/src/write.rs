@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions};
-use streambook_model::{Result, Run};
+use streambook_model::{Result, internal::Run};
 
 use crate::{Derived, Mark, Table};
 

@@ -8,7 +8,8 @@ use std::{
 
 use streambook_log::Record;
 use streambook_model::{
-    Applier, Changes, Entry, LogIndex, Offer, Position, ProjectionName, Result, Run, apply_entry,
+    Applier, Entry, LogIndex, Position, ProjectionName, Result,
+    internal::{Changes, Offer, Run, apply_entry},
 };
 
 use crate::{Derived, Mark, Table};

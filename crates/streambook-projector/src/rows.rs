@@ -3,7 +3,10 @@
 use std::{fmt, panic::resume_unwind, thread};
 
 use rocksdb::{ReadOptions, SnapshotWithThreadMode};
-use streambook_model::{Digest, Error, Key, KeyRange, Place, Result, RowSource, Visitor, digest};
+use streambook_model::{
+    Digest, Error, Key, KeyRange, Place, Result, RowSource, Visitor,
+    internal::{KeyInternals, digest},
+};
 
 use crate::{Derived, Mark, Table, database::Db};
 

@@ -1,0 +1,9 @@
+//! What Streambook's own crates need from this one, beyond its public API.
+//!
+//! **Unstable.** Any release may change or remove anything here, so other programs must not use it.
+
+pub use crate::{
+    lines::{Line, LineReader},
+    suggest::near_matches,
+    time::{When, parse_duration, parse_time, parse_when},
+};

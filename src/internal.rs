@@ -1,0 +1,29 @@
+//! What Streambook's own crates need from this one, beyond its public API.
+//!
+//! **Unstable.** Any release may change or remove anything here, so other programs must not use it.
+//! A trait whose name ends in `Internals` adds methods to a public type.
+
+pub use streambook_log::scratch;
+pub use streambook_model::internal::{
+    CursorInternals, EntryInternals, EventInternals, PositionInternals, ScopeInternals,
+    check_duration, check_limit, check_name, may_need_redaction, whole_ms,
+};
+
+pub use crate::{
+    audit::{AuditInternals, history::HistoryIndex},
+    catalog::CatalogInternals,
+    consumer::{ConsumerRunnerInternals, LazyBatch},
+    listing::ListingInternals,
+    meter::Meter,
+    store::{Faults, StoreInternals},
+    watch::WatchInternals,
+};
+
+/// The seam that `streambook-raft` plugs into.
+pub mod replication {
+    pub use streambook_log::FORMAT;
+
+    pub use crate::replication::{
+        ClusterIdentity, Replica, Replicator, StoreRole, found, inspect, join,
+    };
+}
