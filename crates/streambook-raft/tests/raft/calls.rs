@@ -7,7 +7,6 @@ use std::{
 };
 
 use streambook::{
-    Position,
     data::{FaultyLogStorage, Offset, StorageOp},
     internal::CursorInternals,
     *,
@@ -264,10 +263,10 @@ fn a_checkpoint_yields_while_its_member_catches_up_with_the_cursor() {
 
     rig.start(other);
     let mut forged = cursor.clone();
-    forged.position().hash = ChainHash::default();
+    forged.move_to(Position { hash: ChainHash::default(), ..cursor.position() });
     assert_eq!(code(surely(|| checkpoint(&forged))), ErrorCode::InvalidCursor);
     surely(|| checkpoint(&cursor)).unwrap();
-    forged.move_to(Position { hash: ChainHash::default(), ..forged.position() });
+    let steps = [&cursor, &forged].map(|it| checkpoint(it).into_step().unwrap());
     assert_eq!(catalog.atomically(steps).submit().wait_detailed().unwrap_err().step, Some(1));
 }
 

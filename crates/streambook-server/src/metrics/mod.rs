@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use axum::{Extension, Router, extract::State, http::header, response::IntoResponse, routing::get};
 use prometheus_client::{encoding::text, registry::Registry};
-use streambook::{Error, Reads, Store, internal::StoreInternals};
+use streambook::{Error, Store, internal::StoreInternals};
 use tokio::time::Instant;
 
 use self::readings::Readings;

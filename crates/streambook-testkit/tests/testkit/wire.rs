@@ -5,7 +5,7 @@ use streambook_model::{
     internal::{MemoryState, StepErrorInternals, wire},
     *,
 };
-use streambook_testkit::{generate, internal::scripts};
+use streambook_testkit::internal::scripts;
 
 use crate::{config, create, id, request};
 
