@@ -1,16 +1,12 @@
-//! The one shape of everything that may have to wait.
+//! The result type of every operation that may have to wait.
 
 use std::{
     fmt,
     pin::Pin,
     task::{Context, Poll},
-    thread,
-    time::{Duration, Instant},
 };
 
-use event_listener::{EventListener, Listener};
-use futures_channel::oneshot;
-use streambook_model::{Error, Result, limits::WAIT_MAX};
+use streambook_model::Result;
 
 /// A result on its way. `.await` it under any runtime, or block with [`wait`](Self::wait).
 #[must_use = "await the call, or use `.wait()`, to learn whether it succeeded"]
@@ -50,38 +46,4 @@ impl<T> fmt::Debug for Call<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Call").finish_non_exhaustive()
     }
-}
-
-/// What a bounded wait is still waiting for, and what tells it to look again.
-pub(crate) struct Unmet {
-    pub what: String,
-    pub changed: EventListener,
-}
-
-/// Completes when `unmet` finds nothing. With no runtime there is no timer, so a thread waits.
-pub(crate) fn until(
-    timeout: Duration,
-    unmet: impl Fn() -> Option<Unmet> + Send + 'static,
-) -> Call<()> {
-    if unmet().is_none() {
-        return Call::ready(Ok(()));
-    }
-    let deadline = Instant::now() + timeout.min(WAIT_MAX);
-    let (reply, outcome) = oneshot::channel();
-    let waiter = thread::Builder::new().name("streambook-wait".to_owned()).spawn(move || {
-        let result = loop {
-            let Some(Unmet { what, changed }) = unmet() else { break Ok(()) };
-            if Instant::now() >= deadline {
-                break Err(Error::TimedOut(what));
-            }
-            changed.wait_deadline(deadline);
-        };
-        // Whoever hears the reply may rely on this thread holding nothing.
-        drop(unmet);
-        let _ = reply.send(result);
-    });
-    Call::new(async move {
-        waiter.map_err(|error| Error::io("start a thread", error))?;
-        outcome.await.map_err(|_| Error::io("wait", "the waiting thread stopped"))?
-    })
 }

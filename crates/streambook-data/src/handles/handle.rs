@@ -1,20 +1,14 @@
 //! What every handle has in common: it accepts calls until it is closed, and then drains them.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-};
+use std::{fmt, sync::Arc};
 
 use event_listener::{Event, EventListener};
 use parking_lot::Mutex;
 use streambook_model::{Error, LogId, Result};
+use streambook_sync::{Latch, timeout};
 
 use crate::{
     Call, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry, Offset, ReadRequest,
-    call::{Unmet, until},
     limits::HANDLE_CLOSE_TIMEOUT,
     plane::{Hub, Lease},
 };
@@ -22,7 +16,7 @@ use crate::{
 /// Closes itself when dropped, without waiting.
 pub(super) struct Handle {
     pub door: Arc<Door>,
-    release: Arc<Release>,
+    release: Arc<Latch>,
 }
 
 /// Admits calls while its handle is open. Holding it keeps nothing open.
@@ -45,18 +39,11 @@ enum Owner {
     Handle(Access),
 }
 
-#[derive(Default)]
-struct Release {
-    done: AtomicBool,
-    changed: Event,
-}
-
-struct ReleaseOnDrop(Arc<Release>);
+struct ReleaseOnDrop(Arc<Latch>);
 
 impl Drop for ReleaseOnDrop {
     fn drop(&mut self) {
-        self.0.done.store(true, SeqCst);
-        self.0.changed.notify(usize::MAX);
+        self.0.set();
     }
 }
 
@@ -70,7 +57,7 @@ impl Handle {
     }
 
     fn owned_by(what: &'static str, owner: Owner) -> Self {
-        let release = Arc::<Release>::default();
+        let release = Arc::<Latch>::default();
         let hold = Arc::new(Hold { owner, _releases: ReleaseOnDrop(Arc::clone(&release)) });
         Self {
             door: Arc::new(Door { what, hold: Some(hold).into(), closed: Event::new() }),
@@ -80,11 +67,12 @@ impl Handle {
 
     pub fn close(&self) -> Call<()> {
         self.door.shut();
-        let (release, what) = (Arc::clone(&self.release), self.door.what);
-        until(HANDLE_CLOSE_TIMEOUT, move || {
-            let changed = release.changed.listen();
-            let what = format!("the calls and cursors of {what} to finish");
-            (!release.done.load(SeqCst)).then_some(Unmet { what, changed })
+        let released = Arc::clone(&self.release);
+        let what = self.door.what;
+        Call::new(async move {
+            let timed_out =
+                || Error::TimedOut(format!("the calls and cursors of {what} to finish"));
+            timeout(HANDLE_CLOSE_TIMEOUT, released.wait()).await.ok_or_else(timed_out)
         })
     }
 }

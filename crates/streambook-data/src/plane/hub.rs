@@ -1,13 +1,14 @@
 //! What the handles of one data plane share. Nothing here is kept for a log that is merely used.
 
-use std::{collections::HashSet, fmt, sync::Arc};
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use event_listener::{Event, EventListener};
 use parking_lot::{Mutex, RwLock};
 use streambook_model::{Clock, Error, LogId, Result, StoreId};
+use streambook_sync::wait_until_async;
 
 use super::driver::Driver;
-use crate::{Call, LogKey, LogStorage, call::Unmet, handles::OpenCursors};
+use crate::{Call, LogKey, LogStorage, handles::OpenCursors};
 
 /// Logs share this many wake-up signals. A tail that is woken for another log looks and sleeps on.
 const SIGNALS: usize = 4096;
@@ -87,11 +88,22 @@ impl Hub {
         self.handles.count.lock().closing = true;
     }
 
-    pub fn unreleased(&self) -> Option<Unmet> {
-        let changed = self.handles.released.listen();
-        let open = self.open_handles();
-        let what = format!("open logs, writers and readers to be closed ({open} left)");
-        (open > 0).then_some(Unmet { what, changed })
+    /// Completes once no handle is open, or with [`Error::TimedOut`].
+    pub fn wait_for_handles(&self, timeout: Duration) -> Call<()> {
+        let handles = Arc::clone(&self.handles);
+        Call::new(async move {
+            let mut open = 0;
+            let is_released = || {
+                open = handles.count.lock().open;
+                Ok(open == 0)
+            };
+            if wait_until_async(&handles.released, timeout, is_released).await? {
+                return Ok(());
+            }
+            Err(Error::TimedOut(format!(
+                "open logs, writers and readers to be closed ({open} left)"
+            )))
+        })
     }
 
     pub fn fence_in_memory(&self, log: LogId) {

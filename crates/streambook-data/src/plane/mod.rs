@@ -12,7 +12,7 @@ use streambook_model::{Clock, Error, LogId, Result, StoreId, StreamLayout};
 pub(crate) use self::hub::{Hub, Lease};
 pub use self::summary::Summary;
 use self::summary::Tally;
-use crate::{Call, Capabilities, Log, LogStorage, StreamReader, StreamWriter, call::until};
+use crate::{Call, Capabilities, Log, LogStorage, StreamReader, StreamWriter};
 
 /// Storage calls in flight for one list of logs: enough to share syncs and hide round trips.
 const FAN_OUT: usize = 256;
@@ -78,9 +78,8 @@ impl DataPlane {
     /// After [`Error::TimedOut`] the handles still work, and the call can be repeated. The storage
     /// is left open, and so are provisioning, fencing, deleting and summaries.
     pub fn close(&self, timeout: Duration) -> Call<()> {
-        let hub = Arc::clone(&self.0);
-        hub.refuse_opens();
-        until(timeout, move || hub.unreleased())
+        self.0.refuse_opens();
+        self.0.wait_for_handles(timeout)
     }
 
     /// Provisions logs, each with its label, if the storage needs that. Can be repeated.

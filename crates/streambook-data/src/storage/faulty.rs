@@ -13,11 +13,11 @@ use bytes::Bytes;
 use event_listener::Event;
 use parking_lot::Mutex;
 use streambook_model::{Error, LogId, UnixMs};
+use streambook_sync::wait_until_async;
 
 use crate::{
     Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, MemoryLogStorage,
     NewEntry, Offset, ReadRequest, Trim,
-    call::{Unmet, until},
 };
 
 const RECORDED_CALLS_MAX: usize = 100_000;
@@ -133,10 +133,11 @@ impl Pause {
     /// Completes once a call is being held, or with [`Error::TimedOut`].
     pub fn reached(&self, timeout: Duration) -> Call<()> {
         let gate = Arc::clone(&self.0);
-        until(timeout, move || {
-            let changed = gate.changed.listen();
-            let what = "a call to reach the pause".to_owned();
-            (!gate.reached.load(SeqCst)).then_some(Unmet { what, changed })
+        Call::new(async move {
+            if wait_until_async(&gate.changed, timeout, || Ok(gate.reached.load(SeqCst))).await? {
+                return Ok(());
+            }
+            Err(Error::TimedOut("a call to reach the pause".to_owned()))
         })
     }
 

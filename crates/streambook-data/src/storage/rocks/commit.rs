@@ -12,9 +12,10 @@ use streambook_log::database::{OpenDirectory, Witness, fault};
 use streambook_model::{Error, Place, Result};
 
 use super::{
+    closed,
     database::Database,
     keys,
-    queue::{Change, Job, Queue, Tip},
+    queue::{Change, GROUP_MAX, Job, Queue, Tip},
     read,
     reclaim::{Deleted, flush},
 };
@@ -50,7 +51,8 @@ impl Committer {
     pub fn run(mut self, queue: &Queue) {
         let _refuse_the_rest = RefuseOnExit(queue);
         let mut due = Instant::now() + WITNESS_INTERVAL;
-        while let Some(jobs) = queue.next_group(due) {
+        while queue.wait(due.saturating_duration_since(Instant::now())) {
+            let jobs = Vec::from(queue.take(GROUP_MAX));
             if Instant::now() >= due {
                 self.sync_witness();
                 due = Instant::now() + WITNESS_INTERVAL;
@@ -147,8 +149,8 @@ struct RefuseOnExit<'a>(&'a Queue);
 
 impl Drop for RefuseOnExit<'_> {
     fn drop(&mut self) {
-        self.0.close();
-        while self.0.next_group(Instant::now()).is_some() {}
+        self.0.close(closed());
+        drop(self.0.take_all());
     }
 }
 

@@ -89,7 +89,7 @@ impl RocksLogStorage {
         reclaim::merge_small_files(&db)?;
         let witness = Witness::create(&location.witness, &db)?;
         let database = Arc::new(Database::new(location, db));
-        let (queue, directory) = (Arc::<Queue>::default(), Arc::new(directory));
+        let (queue, directory) = (Arc::new(Queue::new(queue::QUEUE_MAX)), Arc::new(directory));
         let (reclaims, deleted) = crossbeam_channel::bounded(reclaim::BACKLOG_MAX);
         let shared = Arc::clone(&database);
         let reclaimer = spawn("streambook-reclaim", move || reclaim::run(&shared, &deleted))?;
@@ -134,7 +134,7 @@ impl RocksLogStorage {
     /// Dropping the storage does the same.
     pub fn close(&self) {
         if let Some(queue) = &self.queue {
-            queue.close();
+            queue.close(closed());
         }
         // Held to the end, so that a second caller returns only once the directory is free.
         let mut guard = self.writer.lock();
@@ -157,7 +157,7 @@ impl RocksLogStorage {
         reply: fn(Tip) -> Option<T>,
     ) -> Call<T> {
         let Some(queue) = &self.queue else { return Call::ready(Err(Error::ReadOnly)) };
-        let committed = queue.submit(log, change);
+        let committed = queue::submit(queue, log, change);
         Call::new(async move { reply(committed.await?).ok_or_else(queue::lost_reply) })
     }
 }
