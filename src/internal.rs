@@ -15,7 +15,7 @@ pub use crate::{
     consumer::{ConsumerRunnerInternals, LazyBatch},
     listing::ListingInternals,
     meter::Meter,
-    store::{Faults, StoreInternals},
+    store::{StoreInternals, status::faults::Faults},
     watch::WatchInternals,
 };
 
@@ -23,7 +23,8 @@ pub use crate::{
 pub mod replication {
     pub use streambook_log::FORMAT;
 
-    pub use crate::replication::{
-        ClusterIdentity, Replica, Replicator, StoreRole, found, inspect, join,
+    pub use crate::{
+        replication::{Replicator, replica::Replica},
+        store::member::{ClusterIdentity, StoreRole, found, inspect, join},
     };
 }

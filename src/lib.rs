@@ -4,16 +4,20 @@ pub mod audit;
 mod catalog;
 mod consumer;
 mod engine;
+mod failpoint;
 pub mod internal;
 mod listing;
 mod meter;
 mod mutation;
 mod options;
+mod pipeline;
 mod projection;
 mod replication;
+mod state;
 mod store;
 mod upkeep;
 mod watch;
+mod workers;
 
 pub use streambook_model::{
     Actor, Applier, BindingId, BoxError, BuiltIn, CatalogPaths, ChainHash, Checkpoint, Clock,
@@ -39,18 +43,27 @@ pub use streambook_projector::{Repair, RepairCause};
 pub use self::{
     catalog::Catalog,
     consumer::{Batch, ConsumerRunner, StopSignal},
-    engine::{CommitStatistics, Histogram},
     listing::Listing,
     mutation::{Committed, Mutation, Pending},
-    options::{OpenMode, Options},
-    projection::Projection,
-    replication::Reads,
+    options::{OpenMode, Options, Reads},
+    pipeline::statistics::{CommitStatistics, Histogram},
+    projection::reader::Projection,
     store::{
-        ConsumerState, ConsumerStatus, DiskUsage, Lag, ProjectionState, ProjectionStatus, Rebuild,
-        Rebuilt, Status, Store,
+        Store,
+        rebuild::{Rebuild, Rebuilt},
+        status::{
+            Lag, Status,
+            consumers::{ConsumerState, ConsumerStatus},
+            disk::DiskUsage,
+            projections::{ProjectionState, ProjectionStatus},
+        },
     },
-    upkeep::Refreshed,
-    watch::{Delivery, Envelope, Required, Start, Watch, WatchStream},
+    upkeep::sweep::Refreshed,
+    watch::{
+        Start, Watch, WatchStream,
+        envelope::{Delivery, Envelope},
+        required::Required,
+    },
 };
 
 /// Partition logs: the handles that a [`Catalog`] opens, and the storage beneath them.

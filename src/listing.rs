@@ -7,7 +7,7 @@ use streambook_model::{
     internal::{PageRequest, View},
 };
 
-use crate::engine::Published;
+use crate::state::image::Image;
 
 /// What an iteration reads ahead.
 const ITEMS_PER_READ: usize = 1024;
@@ -21,7 +21,7 @@ type Query<T> = Box<dyn Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + 
 /// with its token. It keeps the store's files open while it lives.
 #[must_use = "a listing reads nothing until it is iterated or paged"]
 pub struct Listing<T> {
-    published: Arc<Published>,
+    image: Arc<Image>,
     tenant: TenantName,
     query: Query<T>,
     /// The page to read once `buffered` runs out, if there is one.
@@ -31,17 +31,17 @@ pub struct Listing<T> {
 
 impl<T> Listing<T> {
     pub(crate) fn new(
-        published: Arc<Published>,
+        image: Arc<Image>,
         tenant: TenantName,
         query: impl Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + Sync + 'static,
     ) -> Self {
         let (next, buffered) = (Some(PageRequest::first(ITEMS_PER_READ)), vec::IntoIter::default());
-        Self { published, tenant, query: Box::new(query), next, buffered }
+        Self { image, tenant, query: Box::new(query), next, buffered }
     }
 
     /// The log index that the items reflect. A watch can start there, and miss nothing.
     pub fn index(&self) -> LogIndex {
-        self.published.head().index
+        self.image.head().index
     }
 
     /// Keeps only the names that start with `prefix`.
@@ -75,7 +75,7 @@ impl<T> Listing<T> {
     }
 
     fn read(&self, request: &PageRequest) -> Result<Page<T>> {
-        self.published.view(&self.tenant, |view| (self.query)(view, request))
+        self.image.view(&self.tenant, |view| (self.query)(view, request))
     }
 }
 

@@ -14,12 +14,19 @@ use futures_lite::{
 };
 use streambook_data::Call;
 use streambook_model::{
-    Accepted, Actor, Error, IdempotencyKey, LogIndex, MetadataVersion, Reply, Request, Result,
-    Step, StepError, Warning,
+    Accepted, Actor, Command, Error, IdempotencyKey, LogIndex, MetadataVersion, Place, Reply,
+    Request, Result, Step, StepError, TenantName, Warning,
     internal::{StepErrorInternals, StepInternals, StepOrigin},
 };
+use streambook_sync::Ticket;
 
-use crate::engine::{Engine, Outcome, Ticket};
+use crate::{
+    engine::Engine,
+    pipeline::{
+        Pipeline,
+        submission::{Outcome, Submission, respond},
+    },
+};
 
 /// Picks a command's result out of the replies to its request.
 pub(crate) type Extract<T> = fn(Vec<Reply>) -> Option<T>;
@@ -56,13 +63,21 @@ pub struct Mutation<T> {
 /// A write that is on its way. Await it under any runtime, or [`wait`](Self::wait) for it.
 ///
 /// Writes commit in the order in which they were submitted. Dropping this does not cancel a queued
-/// write. But a write that found the queue [full](crate::Options::queue_capacity) only holds a
-/// place in line, and gives that up if this is dropped before there is room.
+/// write. But a write that found the queue [full](crate::Options::queue_capacity) only waits behind
+/// it, and is withdrawn if this is dropped before there is room.
 #[must_use = "only the result says whether the write happened"]
 pub struct Pending<T> {
     outcome: oneshot::Receiver<Outcome>,
     extract: Extract<T>,
-    place_in_line: Option<(Arc<Engine>, Ticket)>,
+    /// This is set if the write found the queue full, so that dropping this can withdraw it.
+    overflow: Option<(Arc<Pipeline>, Ticket)>,
+}
+
+/// What the caller of a write does once it has been sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Caller {
+    Blocks,
+    Returns,
 }
 
 /// The result of a write that is durable.
@@ -78,7 +93,7 @@ pub struct Committed<T> {
 }
 
 impl<T> Committed<T> {
-    /// The value alone would not tell its caller that a part of the write did nothing.
+    /// Logs the steps that changed nothing, since the value alone would not tell its caller of them.
     fn into_value(self) -> T {
         for warning in &self.warnings {
             if matches!(warning, Warning::StepChangedNothing { .. }) {
@@ -89,12 +104,41 @@ impl<T> Committed<T> {
     }
 }
 
+impl Mutation<()> {
+    /// A write without steps. It completes once every write before it has.
+    pub(crate) fn empty(engine: &Arc<Engine>) -> Self {
+        Self::new(engine, Ok(Request::default()), reply::done)
+    }
+}
+
 impl<T> Mutation<T> {
-    pub(crate) fn new(
-        engine: Arc<Engine>,
-        request: Result<Request, StepError>,
+    /// A write that a caller asked for.
+    pub(crate) fn by_caller(
+        engine: &Arc<Engine>,
+        tenant: &TenantName,
+        actor: &Actor,
+        steps: Vec<Step>,
         extract: Extract<T>,
     ) -> Self {
+        let mut request = Request::new(tenant.clone(), steps);
+        request.actor = actor.clone();
+        Self::new(engine, check_commands(engine, &request).map(|()| request), extract)
+    }
+
+    /// A write that the store makes by itself, as its own actor. It may be an upkeep command.
+    pub(crate) fn by_store(
+        engine: &Arc<Engine>,
+        tenant: &TenantName,
+        step: impl Into<Step>,
+        extract: Extract<T>,
+    ) -> Self {
+        let mut request = Request::new(tenant.clone(), [step]);
+        request.actor = engine.options.actor.clone();
+        Self::new(engine, Ok(request), extract)
+    }
+
+    fn new(engine: &Arc<Engine>, request: Result<Request, StepError>, extract: Extract<T>) -> Self {
+        let engine = Arc::clone(engine);
         Self { engine, request, extract, has_own_actor: false, has_own_reason: false }
     }
 
@@ -108,7 +152,7 @@ impl<T> Mutation<T> {
         Self { has_own_reason: true, ..self }.required_reason(reason)
     }
 
-    /// For a method that takes the reason as an argument, and must still be able to become a step.
+    /// Sets a reason that a method took as an argument. Such a write can still become a step.
     pub(crate) fn required_reason(self, reason: impl Into<String>) -> Self {
         self.amend(|request| request.reason = Some(reason.into()))
     }
@@ -165,7 +209,7 @@ impl<T> Mutation<T> {
         let [mut step] = <[Step; 1]>::try_from(steps)
             .map_err(|_| Error::invalid("atomic entries do not nest"))?;
         let actor = Some(actor).filter(|actor| *actor != self.engine.options.actor);
-        step.set_origin(StepOrigin { store: self.engine.id, tenant, actor, reason });
+        step.set_origin(StepOrigin { store: self.engine.state.store_id(), tenant, actor, reason });
         Ok(step)
     }
 
@@ -178,32 +222,36 @@ impl<T> Mutation<T> {
     /// # Errors
     /// A refusal, which wrote nothing, or a fault. After `outcome_unknown` it may yet be in the log.
     pub fn run(self) -> Result<T> {
-        self.send(true).wait().map(Committed::into_value)
+        self.send(Caller::Blocks).wait().map(Committed::into_value)
     }
 
     /// Sends it without blocking, even if the queue is full.
     pub fn submit(self) -> Pending<T> {
-        self.send(false)
+        self.send(Caller::Returns)
     }
 
-    fn send(self, may_block: bool) -> Pending<T> {
+    fn send(self, caller: Caller) -> Pending<T> {
+        let Self { engine, request, extract, has_own_actor, .. } = self;
         let (responder, outcome) = oneshot::channel();
-        let mut place_in_line = None;
-        let checked = self.request.and_then(|request| {
-            check_origins(&self.engine, &request, self.has_own_actor).map(|()| request)
-        });
+        let pipeline = &engine.pipeline;
+        let mut overflow = None;
+        let checked = request
+            .and_then(|request| check_origins(&engine, &request, has_own_actor).map(|()| request));
         match checked {
-            Err(refusal) => drop(responder.send(Err(refusal))),
-            Ok(request) if request.dry_run && self.engine.is_read_only() => {
-                drop(responder.send(self.engine.rehearse(request)));
+            Err(refusal) => respond(responder, None, Err(refusal)),
+            // A read-only store has no sequencer.
+            Ok(request) if request.dry_run && engine.options.is_read_only() => {
+                respond(responder, None, pipeline.dry_run(request));
             }
-            Ok(request) if may_block => self.engine.commit_or_queue(request, responder),
+            Ok(request) if caller == Caller::Blocks && engine.replication.is_none() => {
+                pipeline.commit_or_queue(Submission::new(request, responder));
+            }
             Ok(request) => {
-                place_in_line =
-                    self.engine.queue.push(request, responder).map(|it| (self.engine, it))
+                let ticket = pipeline.submit(Submission::new(request, responder));
+                overflow = ticket.map(|ticket| (Arc::clone(pipeline), ticket));
             }
         }
-        Pending { outcome, extract: self.extract, place_in_line }
+        Pending { outcome, extract, overflow }
     }
 
     fn amend(mut self, change: impl FnOnce(&mut Request)) -> Self {
@@ -214,11 +262,29 @@ impl<T> Mutation<T> {
     }
 }
 
+/// Makes the checks of a caller's commands that deciding cannot, since it sees only rows.
+fn check_commands(engine: &Engine, request: &Request) -> Result<(), StepError> {
+    for (position, step) in request.steps.iter().enumerate() {
+        let checked = match &step.command {
+            Command::Upkeep(_) => {
+                Err(Error::invalid("only the store itself sends upkeep commands"))
+            }
+            // On a member this may wait for a majority, so there the sequencer does it.
+            Command::Checkpoint { cursor, .. } if engine.replication.is_none() => {
+                engine.check_cursor(&request.tenant, cursor)
+            }
+            _ => Ok(()),
+        };
+        checked.map_err(|error| StepError::at(position, request.steps.len(), error))?;
+    }
+    Ok(())
+}
+
 /// Refuses a step that was made for something other than what `request` would do with it.
 fn check_origins(engine: &Engine, request: &Request, has_own_actor: bool) -> Result<(), StepError> {
     for (position, step) in request.steps.iter().enumerate() {
         let Some(origin) = step.origin() else { continue };
-        let cause = if origin.store != engine.id {
+        let cause = if origin.store != engine.state.store_id() {
             "the step was made for another store".to_owned()
         } else if origin.tenant != request.tenant {
             let (made_for, sent_to) = (origin.tenant.as_str(), request.tenant.as_str());
@@ -280,21 +346,16 @@ impl<T> Pending<T> {
         context: &mut Context<'_>,
     ) -> Poll<Result<Committed<T>, StepError>> {
         let outcome = ready!(self.outcome.poll(context));
-        self.place_in_line = None;
-        let cut_off =
-            |_| Error::OutcomeUnknown("the store stopped before the write was finished".to_owned());
-        let Accepted { index, replies, warnings, .. } = outcome.map_err(cut_off)??;
-        let misfit = || {
-            Error::damaged(
-                streambook_model::Place::Entry(index),
-                "its reply does not fit its command",
-            )
+        self.overflow = None;
+        let Ok(outcome) = outcome else {
+            let cause = "the store stopped before the write was finished".to_owned();
+            return Poll::Ready(Err(Error::OutcomeUnknown(cause).into()));
         };
-        Poll::Ready(Ok(Committed {
-            value: (self.extract)(replies).ok_or_else(misfit)?,
-            index,
-            warnings,
-        }))
+        let Accepted { index, replies, warnings, .. } = outcome?;
+        let value = (self.extract)(replies).ok_or_else(|| {
+            Error::damaged(Place::Entry(index), "its reply does not fit its command")
+        })?;
+        Poll::Ready(Ok(Committed { value, index, warnings }))
     }
 }
 
@@ -314,8 +375,8 @@ impl<T> Future for Pending<T> {
 
 impl<T> Drop for Pending<T> {
     fn drop(&mut self) {
-        if let Some((engine, ticket)) = self.place_in_line.take() {
-            engine.queue.abandon(ticket);
+        if let Some((pipeline, ticket)) = self.overflow.take() {
+            pipeline.queue().withdraw(ticket);
         }
     }
 }

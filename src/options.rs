@@ -4,13 +4,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use derive_setters::Setters;
 use streambook_data::LogStorage;
+use streambook_log::DataLocation;
 use streambook_model::{
     Actor, Applier, BuiltIn, CatalogPaths, Clock, DefaultPaths, Error, Result, SystemClock,
     internal::{check_duration, check_limit},
     limits::WAIT_MAX,
 };
-
-use crate::{Reads, replication::Replication};
+use streambook_projector::Plan;
 
 const MIB: usize = 1024 * 1024;
 const MEMORY_BUDGET_MIN: usize = 8 * MIB;
@@ -30,6 +30,18 @@ pub enum OpenMode {
     Open,
     /// Opens an existing store, and writes no byte to it. Any number of processes can at once.
     ReadOnly,
+}
+
+/// How fresh a read on a member of a cluster is. On a single store the two are the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reads {
+    /// It sees every write that any member acknowledged before it began. That takes a round trip to
+    /// a majority, and fails with `unavailable` without one.
+    #[default]
+    Linearizable,
+    /// It sees what this member has applied, which may be behind. It never waits.
+    Local,
 }
 
 /// Settings for [`Store::open_with`](crate::Store::open_with).
@@ -63,12 +75,6 @@ pub struct Options {
     pub(crate) log_storage: Option<Arc<dyn LogStorage>>,
     #[setters(skip)]
     pub(crate) projections: Vec<Arc<dyn Applier>>,
-    /// Set for a store as of an earlier index, which has no partition logs.
-    #[setters(skip)]
-    pub(crate) is_past: bool,
-    /// Set for a member of a cluster, until its engine takes it.
-    #[setters(skip)]
-    pub(crate) replication: Option<Arc<Replication>>,
 }
 
 impl Default for Options {
@@ -85,9 +91,7 @@ impl Default for Options {
             paths: Arc::new(DefaultPaths::default()),
             log_storage: None,
             projections: Vec::new(),
-            is_past: false,
             reads: Reads::default(),
-            replication: None,
         }
     }
 }
@@ -122,6 +126,33 @@ impl Options {
         self
     }
 
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.mode == OpenMode::ReadOnly
+    }
+
+    pub(crate) fn plan(&self) -> Plan<'_> {
+        Plan { custom: &self.projections, memory_bytes: self.derived_bytes() }
+    }
+
+    /// Whichever member leads must stage a stream's lifecycle in the same way.
+    pub(crate) fn require_data_location(&self, of_cluster: DataLocation) -> Result<()> {
+        if self.log_storage.is_none() || self.data_location() == of_cluster {
+            return Ok(());
+        }
+        Err(Error::invalid("this member's log storage is not of the kind that its cluster uses"))
+    }
+
+    pub(crate) fn data_location(&self) -> DataLocation {
+        let Some(storage) = &self.log_storage else { return DataLocation::Local };
+        let capabilities = storage.capabilities();
+        match (capabilities.needs_provisioning, capabilities.durable_fencing) {
+            (false, true) => DataLocation::External,
+            (true, true) => DataLocation::ExternalProvisioned,
+            (false, false) => DataLocation::ExternalUnfenced,
+            (true, false) => DataLocation::ExternalProvisionedUnfenced,
+        }
+    }
+
     /// The share of the budget that goes to RocksDB's caches and buffers for derived rows.
     pub(crate) fn derived_bytes(&self) -> usize {
         self.memory_budget_bytes / 2
@@ -137,13 +168,13 @@ impl Options {
         self.memory_budget_bytes / 4
     }
 
-    /// How many bytes of committed rows are worth moving from memory to `derived/` at once.
-    pub(crate) fn unsettled_bytes(&self) -> usize {
+    /// The bytes of committed rows that are worth flushing to `derived/` at once.
+    pub(crate) fn flush_bytes(&self) -> usize {
         self.memory_budget_bytes / 16
     }
 
-    /// The size of the filter of known keys, which by default suits ten million streams.
-    pub(crate) fn filter_bytes(&self) -> usize {
+    /// The size of the key filter, which by default suits ten million streams.
+    pub(crate) fn key_filter_bytes(&self) -> usize {
         self.memory_budget_bytes / 16
     }
 

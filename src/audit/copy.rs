@@ -14,7 +14,7 @@ use streambook_projector::recover;
 use tempfile::TempDir;
 
 use super::{Audit, Moment, Origin, PayloadRange, Source};
-use crate::engine::{Files, reached};
+use crate::{failpoint::failpoint, state::image::Files};
 
 /// Entries are synced in groups of this size.
 const GROUP_BYTES: usize = 4 * 1024 * 1024;
@@ -165,24 +165,24 @@ impl Audit {
     pub(super) fn freeze(&self) -> Result<(Source, Option<Checkpoint>)> {
         let Origin::Running(store) = &self.origin else { return Ok((Source::open(self)?, None)) };
         let engine = store.engine();
-        if engine.options.is_past {
+        if store.is_past() {
             let cause = "a store as of an earlier moment has no partition logs; import it instead";
             return Err(Error::Unsupported(cause.to_owned()));
         }
         // A member that has lost its cluster is when a copy is needed most.
-        if let Err(error) = store.freshen() {
+        if let Err(error) = store.read_barrier() {
             tracing::warn!(%error, "the copy has only what this member has");
         }
-        let files = Arc::clone(&engine.published()?.files);
+        let files = Arc::clone(&engine.state.image()?.files);
         if files.directory.access() == Access::ReadOnly {
             return Ok((Source::of_files(files), None));
         }
-        let Some(storage) = engine.plane.local()? else {
+        let Some(storage) = store.partition_logs().built_in()? else {
             return Ok((Source::of_files(files), None));
         };
         storage.check_structure(files.directory.manifest().store_id)?;
         // Otherwise the copy could show a stream as active whose data a later drop has purged.
-        let _no_commits = engine.pause_writes();
+        let _no_commits = engine.pipeline.pause();
         let checkpoint = Checkpoint::of(&storage, &files.directory)?;
         Ok((Source::of_files(files), Some(checkpoint)))
     }
@@ -202,14 +202,14 @@ impl Audit {
         Directory::create(root, Manifest::new(source.store_id, source.data), |directory| {
             directory.mark_fork(Fork { cause, at: head.index });
             let log = source.copy_log(directory, head.index)?;
-            reached("copy.logged");
+            failpoint("copy.logged");
             if source.data == DataLocation::Local {
                 source.copy_data(&recipe.data, directory, &mut copied)?;
             }
             if recipe.derives {
                 recover(directory, &log, self.options.plan())?;
             }
-            reached("copy.filled");
+            failpoint("copy.filled");
             Ok(log.head())
         })?;
         Ok(copied)

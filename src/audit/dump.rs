@@ -15,8 +15,8 @@ use streambook_model::{
 
 use super::{Audit, source::until_error};
 use crate::{
-    engine::Files,
     meter::{Decoder, Meter},
+    state::image::Files,
     watch::SCANNED_ENTRIES_MAX,
 };
 

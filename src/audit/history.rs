@@ -13,7 +13,13 @@ use streambook_model::{
 use streambook_projector::recover;
 
 use super::{Audit, Entries, LoggedEntry, Moment, Origin};
-use crate::{Listing, OpenMode, Store, audit::AuditInternals, store::assemble};
+use crate::{
+    audit::AuditInternals,
+    engine::StoreKind,
+    listing::Listing,
+    options::OpenMode,
+    store::{Store, open::assemble},
+};
 
 impl Audit {
     /// The events of every stream in a namespace that ever had this name or logical name, dropped
@@ -27,7 +33,9 @@ impl Audit {
 
     pub(crate) fn open_history_index(&self) -> Result<HistoryIndex> {
         if let Origin::Running(store) = &self.origin {
-            return store.freshen().map(|()| HistoryIndex { store: store.clone(), damage: None });
+            return store
+                .read_barrier()
+                .map(|()| HistoryIndex { store: store.clone(), damage: None });
         }
         let source = self.open()?;
         if let Some(files) = source.files()
@@ -35,7 +43,7 @@ impl Audit {
         {
             let (options, damage) =
                 (self.options.clone().with_mode(OpenMode::ReadOnly), recovered.stopped.clone());
-            let store = assemble(Arc::clone(files), recovered, options, None)?;
+            let store = assemble(Arc::clone(files), recovered, StoreKind::Single, options, None)?;
             return Ok(HistoryIndex { store, damage });
         }
         let (last, damage) = source.sound_prefix(source.head.index)?;
@@ -56,7 +64,7 @@ impl HistoryIndex {
     /// # Errors
     /// The store is closed.
     pub fn head(&self) -> Result<LogIndex> {
-        Ok(self.store.engine().published()?.head().index)
+        Ok(self.store.engine().state.image()?.head().index)
     }
 
     /// The part of a [`history`](Audit::history) that follows an index. It reads nothing earlier.
@@ -70,8 +78,8 @@ impl HistoryIndex {
         after: LogIndex,
     ) -> Result<Entries> {
         let Self { store, damage } = self.clone();
-        let published = store.engine().published()?;
-        let streams = published.view(tenant, |view| {
+        let image = store.engine().state.image()?;
+        let streams = image.view(tenant, |view| {
             view.require_tenant()?;
             let streams = view.ever_named(&name.namespace, &name.name)?;
             if streams.is_empty() { Err(Error::NoSuchStream(name.clone())) } else { Ok(streams) }
@@ -80,17 +88,16 @@ impl HistoryIndex {
         let streams = streams.map_err(|refusal| damage.clone().unwrap_or(refusal))?;
 
         let touches = streams.iter().cloned().map(|id| {
-            let start = published.view(tenant, |view| Ok(view.history_after(&id, after)))?;
-            let listing =
-                Listing::new(Arc::clone(&published), tenant.clone(), move |view, page| {
-                    view.history(&id, page)
-                });
+            let start = image.view(tenant, |view| Ok(view.history_after(&id, after)))?;
+            let listing = Listing::new(Arc::clone(&image), tenant.clone(), move |view, page| {
+                view.history(&id, page)
+            });
             Ok(listing.after(start))
         });
         let indexes = merged(touches.collect::<Result<_>>()?);
         let streams: HashSet<_> = streams.into_iter().collect();
         let entries = indexes.map(move |index| {
-            let record = store.engine().published()?.log().record(index?)?;
+            let record = store.engine().state.image()?.log().record(index?)?;
             LoggedEntry::of(&record, |event| {
                 let (_, stream) = Scope::names_in(event);
                 stream.is_some_and(|id| streams.contains(id))

@@ -50,7 +50,7 @@ pub use self::{
     verify::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification},
 };
 use self::{history::HistoryIndex, source::Source};
-use crate::{Options, Store, meter::Meter};
+use crate::{meter::Meter, options::Options, store::Store};
 
 /// A log to look at. Each call opens it anew, and lets go of it when its result is dropped.
 ///
@@ -156,11 +156,16 @@ impl Audit {
         Ok(is_pending.then_some(LoggedFork { index: fork.at.next(), cause: fork.cause }))
     }
 
+    /// Returns whether this looks at a view of a store as of an earlier index.
+    fn is_past(&self) -> bool {
+        matches!(&self.origin, Origin::Running(store) if store.is_past())
+    }
+
     /// What a store says of itself, if that can be read.
     fn manifest(&self) -> Option<Manifest> {
         match &self.origin {
             Origin::Running(store) => {
-                Some(*store.engine().published().ok()?.files.directory.manifest())
+                Some(*store.engine().state.image().ok()?.files.directory.manifest())
             }
             Origin::Directory(root) => {
                 Some(*Directory::open(root, Access::ReadOnly, Duration::ZERO).ok()?.manifest())
@@ -172,7 +177,7 @@ impl Audit {
     /// Opens the log, and warns as a read-only store does if its end is damaged.
     fn open(&self) -> Result<Source> {
         if let Origin::Running(store) = &self.origin {
-            store.freshen()?;
+            store.read_barrier()?;
         }
         let source = Source::open(self)?;
         if let Some(damage) = source.damage() {

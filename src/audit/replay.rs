@@ -11,7 +11,11 @@ use streambook_model::{
 use streambook_projector::{Derived, Projector, TableRows, replay};
 
 use super::{Audit, Moment, Source};
-use crate::{OpenMode, Options, Store, store::assemble};
+use crate::{
+    engine::StoreKind,
+    options::{OpenMode, Options},
+    store::{Store, open::assemble},
+};
 
 /// What a replay arrived at. It is the same on any machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,8 +87,8 @@ impl Audit {
             _ => files.log.record(index)?.entry()?.decided_at(),
         };
         let options = self.options.clone().with_mode(OpenMode::ReadOnly);
-        let options = Options { is_past: true, ..options.with_clock(ManualClock::new(now)) };
-        assemble(files, recovered, options, throwaway)
+        let options = options.with_clock(ManualClock::new(now));
+        assemble(files, recovered, StoreKind::Past, options, throwaway)
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     Audit, Copied, Loss, Origin, Source,
     copy::{Checkpoint, Data, Recipe},
 };
-use crate::engine::Files;
+use crate::state::image::Files;
 
 /// The part of a log that can be kept.
 struct Kept {

@@ -8,7 +8,7 @@ use streambook_model::{
 };
 
 use super::{Audit, Moment, Origin};
-use crate::{OpenMode, engine::Files, store::open_files};
+use crate::{engine::StoreKind, options::OpenMode, state::image::Files, store::open::open_files};
 
 /// How much of a store's log is read with one seek.
 const CHUNK_BYTES: usize = 256 * 1024;
@@ -41,14 +41,14 @@ impl Source {
         audit.options.validate()?;
         match &audit.origin {
             Origin::Running(store) => {
-                let published = store.engine().published()?;
-                let source = Self::of_files(Arc::clone(&published.files));
-                let is_past = store.engine().options.is_past;
-                Ok(if is_past { Self { head: published.head(), ..source } } else { source })
+                let image = store.engine().state.image()?;
+                let source = Self::of_files(Arc::clone(&image.files));
+                let is_past = store.is_past();
+                Ok(if is_past { Self { head: image.head(), ..source } } else { source })
             }
             Origin::Directory(root) => {
                 let options = audit.options.clone().with_mode(OpenMode::ReadOnly);
-                Ok(Self::of_files(Arc::new(open_files(root, &options)?)))
+                Ok(Self::of_files(Arc::new(open_files(root, StoreKind::Single, &options)?)))
             }
             Origin::Archives(paths) => Self::of_archives(paths),
         }

@@ -7,11 +7,15 @@ use streambook_model::{
     Owner, Quarantine, Result, Subject, internal::whole_ms,
 };
 
-use crate::{Catalog, Listing, Mutation, mutation::reply};
+use crate::{
+    catalog::Catalog,
+    listing::Listing,
+    mutation::{Mutation, reply},
+};
 
 /// # Consumers
 ///
-/// [`Catalog::consumer`] runs the whole loop safely. These are its parts, and the operator's levers.
+/// [`Catalog::consumer`] runs the whole loop safely. These are its steps, and an operator's commands.
 impl Catalog {
     /// Takes a consumer's lease, and makes the consumer if it is new. It never moves the checkpoint.
     ///
@@ -106,7 +110,7 @@ impl Catalog {
 
     /// A consumer's checkpoint and lease.
     pub fn get_consumer(&self, consumer: &ConsumerId) -> Result<Option<Consumer>> {
-        self.read(|view| view.consumer(consumer))
+        self.lookup(|view| view.consumer(consumer))
     }
 
     /// The tenant's consumers.

@@ -3,7 +3,7 @@
 use streambook_data::{Call, DataPlane, Log, StreamReader, StreamWriter};
 use streambook_model::{Error, LogId, Result, StreamIdentifier, StreamLayout};
 
-use crate::{Catalog, Reads};
+use crate::{catalog::Catalog, options::Reads};
 
 /// # Partition logs
 ///
@@ -31,7 +31,7 @@ impl Catalog {
     /// Opens a writer on every log of a stream. Fails with `read_only`, and with `unsupported` if
     /// the storage cannot fence.
     pub fn open_writer(&self, id: &StreamIdentifier) -> Call<StreamWriter> {
-        let is_read_only = self.engine().is_read_only();
+        let is_read_only = self.engine().options.is_read_only();
         self.open(id, move |plane, layout| {
             if is_read_only { Err(Error::ReadOnly) } else { Ok(plane.open_writer(layout)) }
         })
@@ -48,24 +48,27 @@ impl Catalog {
         open: impl FnOnce(DataPlane, StreamLayout) -> Result<Call<T>> + Send + 'static,
     ) -> Call<T> {
         // A linearizable read on a member would block, so its wait is awaited before a local read.
-        let (local, reads, id) = (self.reading(Reads::Local), self.store().reads, id.clone());
+        let local = self.reading(Reads::Local);
+        let freshness = self.store().freshness;
+        let id = id.clone();
         let start = move || {
             let layout = local.get_layout(&id);
-            let opening = layout.and_then(|layout| open(local.engine().plane.get()?, layout));
+            let opening =
+                layout.and_then(|layout| open(local.store().partition_logs().plane()?, layout));
             Call::new(async move {
                 let handle = opening?.await?;
-                // A drop that found no handle open fences nothing, so look again now that this one is.
-                if let Some(fresh) = local.engine().freshen_async(reads) {
-                    fresh.await?;
+                // A drop that found no handle open fences nothing, so the stream is checked again now.
+                if let Some(barrier) = local.engine().read_barrier_async(freshness) {
+                    barrier.await?;
                 }
                 local.load_stream(&id)?;
                 Ok(handle)
             })
         };
-        match self.engine().freshen_async(reads) {
+        match self.engine().read_barrier_async(freshness) {
             None => start(),
-            Some(fresh) => Call::new(async move {
-                fresh.await?;
+            Some(barrier) => Call::new(async move {
+                barrier.await?;
                 start().await
             }),
         }

@@ -6,19 +6,21 @@ mod namespaces;
 mod policies;
 mod presence;
 mod streams;
+mod watches;
 
 use std::sync::Arc;
 
 use streambook_model::{
-    Actor, BindingId, Command, Consumer, Error, MetadataVersion, Page, Reply, Request, Result,
-    Step, StepError, TenantName,
-    internal::{PageRequest, StepErrorInternals, StepInternals, View},
+    Actor, BindingId, Command, Consumer, MetadataVersion, Page, Reply, Result, Step, TenantName,
+    internal::{PageRequest, StepInternals, View},
 };
 
 use crate::{
-    ConsumerStatus, Listing, Mutation, Reads, Store,
     engine::Engine,
-    mutation::{Extract, reply},
+    listing::Listing,
+    mutation::{Extract, Mutation, reply},
+    options::Reads,
+    store::{Store, status::consumers::ConsumerStatus},
 };
 
 /// The namespaces, streams, policies, feeds and consumers of one tenant.
@@ -114,10 +116,6 @@ impl Catalog {
         self.request(steps.into_iter().map(Into::into).collect(), Some)
     }
 
-    pub(crate) fn actor(&self) -> &Actor {
-        &self.actor
-    }
-
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         self.store.engine()
     }
@@ -131,49 +129,26 @@ impl Catalog {
     }
 
     fn request<T>(&self, steps: Vec<Step>, extract: Extract<T>) -> Mutation<T> {
-        let admitted = steps.iter().enumerate().try_for_each(|(position, step)| {
-            self.admit(&step.command).map_err(|error| StepError::at(position, steps.len(), error))
-        });
-        let request = admitted.map(|()| {
-            let mut request = Request::new(self.tenant.clone(), steps);
-            request.actor = self.actor.clone();
-            request
-        });
-        Mutation::new(Arc::clone(self.engine()), request, extract)
+        Mutation::by_caller(self.engine(), &self.tenant, &self.actor, steps, extract)
     }
 
-    /// The checks that the sequencer, which sees only rows, cannot make.
-    fn admit(&self, command: &Command) -> Result<()> {
-        match command {
-            Command::Upkeep(_) => {
-                Err(Error::invalid("only the store itself sends upkeep commands"))
-            }
-            // On a member this may wait for a majority, so there the sequencer does it.
-            Command::Checkpoint { cursor, .. } if self.engine().replication.is_none() => {
-                self.check_cursor(cursor)
-            }
-            _ => Ok(()),
-        }
+    /// Looks up a few rows through the cache. The next publication waits for `read`.
+    pub(crate) fn lookup<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+        self.engine().lookup(self.store.freshness, &self.tenant, read)
     }
 
-    /// For a few rows. See [`Engine::read`].
-    pub(crate) fn read<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
-        self.engine().require_current(self.store.reads)?;
-        self.engine().read(&self.tenant, read)
-    }
-
-    /// For a read that scans.
+    /// Runs a read that scans, and so bypasses the cache.
     pub(crate) fn search<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
-        self.engine().require_current(self.store.reads)?;
-        self.engine().published()?.view(&self.tenant, read)
+        self.engine().require_current(self.store.freshness)?;
+        self.engine().state.image()?.view(&self.tenant, read)
     }
 
     pub(crate) fn list<T>(
         &self,
         query: impl Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + Sync + 'static,
     ) -> Result<Listing<T>> {
-        self.store.freshen()?;
-        Ok(Listing::new(self.engine().published()?, self.tenant.clone(), query))
+        self.store.read_barrier()?;
+        Ok(Listing::new(self.engine().state.image()?, self.tenant.clone(), query))
     }
 }
 

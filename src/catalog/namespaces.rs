@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use streambook_model::{Command, Namespace, Properties, Result};
 
-use crate::{Catalog, Listing, Mutation, mutation::reply};
+use crate::{
+    catalog::Catalog,
+    listing::Listing,
+    mutation::{Mutation, reply},
+};
 
 /// # Namespaces
 impl Catalog {
@@ -44,12 +48,12 @@ impl Catalog {
     /// # Errors
     /// `no_such_namespace`.
     pub fn load_namespace_metadata(&self, name: &str) -> Result<Arc<Namespace>> {
-        self.read(|view| view.load_namespace(name))
+        self.lookup(|view| view.load_namespace(name))
     }
 
     /// Whether a namespace has a record. Its streams need none.
     pub fn namespace_exists(&self, name: &str) -> Result<bool> {
-        self.read(|view| Ok(view.namespace(name)?.is_some()))
+        self.lookup(|view| Ok(view.namespace(name)?.is_some()))
     }
 
     /// The namespaces that have a record.

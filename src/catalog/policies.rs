@@ -7,7 +7,11 @@ use streambook_model::{
     TableCatalog,
 };
 
-use crate::{Catalog, Listing, Mutation, mutation::reply};
+use crate::{
+    catalog::Catalog,
+    listing::Listing,
+    mutation::{Mutation, reply},
+};
 
 /// # Table catalogs and materialization
 impl Catalog {
@@ -24,7 +28,7 @@ impl Catalog {
 
     /// The table catalog of this name, secrets included.
     pub fn get_table_catalog(&self, name: &str) -> Result<Option<Arc<TableCatalog>>> {
-        self.read(|view| view.table_catalog(name))
+        self.lookup(|view| view.table_catalog(name))
     }
 
     /// The registered table catalogs.
@@ -50,7 +54,7 @@ impl Catalog {
 
     /// The default policy.
     pub fn cluster_default_materialization(&self) -> Result<Option<Arc<Policy>>> {
-        self.read(|view| view.default_policy())
+        self.lookup(|view| view.default_policy())
     }
 
     /// Replaces a namespace's policy. Refused with `no_such_namespace`.
@@ -92,8 +96,8 @@ impl Catalog {
         &self,
         id: &StreamIdentifier,
     ) -> Result<Option<Arc<ResolvedMaterialization>>> {
-        self.engine().require_current(self.store.reads)?;
-        self.engine().resolve(self.name(), id)
+        self.engine().require_current(self.store.freshness)?;
+        self.engine().state.resolve(self.name(), id)
     }
 
     /// Resolves a stream, and says which layer gave each field, or why there is no result.
@@ -101,6 +105,6 @@ impl Catalog {
     /// # Errors
     /// It is not active.
     pub fn explain_materialization(&self, id: &StreamIdentifier) -> Result<Explanation> {
-        self.read(|view| view.explain(id))
+        self.lookup(|view| view.explain(id))
     }
 }

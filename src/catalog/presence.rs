@@ -5,7 +5,12 @@ use streambook_model::{
     PresenceRow, Result, Tally,
 };
 
-use crate::{Catalog, Listing, Mutation, mutation::reply};
+use crate::{
+    catalog::Catalog,
+    listing::Listing,
+    mutation::{Mutation, reply},
+    upkeep::sweep::{Refreshed, refresh},
+};
 
 /// # Presence
 ///
@@ -67,6 +72,17 @@ impl Catalog {
 
     /// A feed's declaration and observation, even if it is inactive, released or undeclared.
     pub fn get_feed(&self, key: &FeedKey) -> Result<Option<Feed>> {
-        self.read(|view| view.feed(key))
+        self.lookup(|view| view.feed(key))
+    }
+
+    /// Observes now every feed whose declaration names a catalog stream, and logs them all. The
+    /// background sweep does the same, but logs only a changed verdict or a row five minutes old.
+    ///
+    /// A stream that is not active has no rows, and so is `absent`.
+    ///
+    /// # Errors
+    /// The store cannot be written to, or its logs live in storage that this program lacks.
+    pub fn refresh_observations(&self) -> Result<Refreshed> {
+        refresh(self.store.upkeep(), &self.tenant, &self.actor)
     }
 }

@@ -7,7 +7,11 @@ use streambook_model::{
     StreamLayout, StreamMetadata, Tombstone,
 };
 
-use crate::{Catalog, Listing, Mutation, mutation::reply};
+use crate::{
+    catalog::Catalog,
+    listing::Listing,
+    mutation::{Mutation, reply},
+};
 
 /// # Streams
 ///
@@ -66,8 +70,8 @@ impl Catalog {
     /// # Errors
     /// It is not active.
     pub fn load_stream(&self, id: &StreamIdentifier) -> Result<Arc<StreamMetadata>> {
-        self.engine().require_current(self.store.reads)?;
-        self.engine().load_stream(self.name(), id)
+        self.engine().require_current(self.store.freshness)?;
+        self.engine().state.load_stream(self.name(), id)
     }
 
     /// The committed logs of an active stream.
@@ -109,7 +113,7 @@ impl Catalog {
 
     /// The tombstone of an identifier, if it was dropped.
     pub fn get_tombstone(&self, id: &StreamIdentifier) -> Result<Option<Tombstone>> {
-        self.read(|view| view.tombstone(id))
+        self.lookup(|view| view.tombstone(id))
     }
 
     /// The tombstones of one namespace, or of all.

@@ -4,22 +4,25 @@ mod session;
 
 use std::{
     collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use derive_setters::Setters;
-use event_listener::Event;
 use streambook_model::{
-    BoxError, ConsumerId, Cursor, Error, FenceToken, Generation, Lease, Owner, Result, Subject,
-    internal::check_limit, limits::NAME_BYTES_MAX,
+    Actor, BoxError, Command, ConsumerId, Cursor, Error, FenceToken, Generation, Lease, Owner,
+    Result, Subject, TenantName,
+    internal::{View, check_limit, whole_ms},
+    limits::NAME_BYTES_MAX,
 };
+use streambook_sync::Latch;
 
 use self::session::Session;
-use crate::{Catalog, Envelope, WatchStream, engine::wait_until, watch::Undelivered};
+use crate::{
+    engine::StoreRef,
+    mutation::{Extract, Mutation, reply},
+    watch::{WatchStream, envelope::Envelope, undelivered::Undelivered},
+};
 
 /// Runs one consumer: takes its lease, resumes at its checkpoint, hands batches to a handler, and
 /// checkpoints only what the handler has made durable.
@@ -50,7 +53,11 @@ use crate::{Catalog, Envelope, WatchStream, engine::wait_until, watch::Undeliver
 #[must_use = "a consumer does nothing until you `run` it"]
 pub struct ConsumerRunner {
     #[setters(skip)]
-    catalog: Catalog,
+    store: StoreRef,
+    #[setters(skip)]
+    tenant: TenantName,
+    #[setters(skip)]
+    actor: Actor,
     #[setters(skip)]
     id: ConsumerId,
     #[setters(skip)]
@@ -77,9 +84,9 @@ pub struct ConsumerRunner {
     stop: StopSignal,
 }
 
-/// Tells runners to return after the batch in hand. Clones share one signal.
+/// Tells runners to return after the current batch. Clones share one signal.
 #[derive(Clone, Debug, Default)]
-pub struct StopSignal(Arc<(AtomicBool, Event)>);
+pub struct StopSignal(Arc<Latch>);
 
 /// Whole entries for a handler to make durable.
 #[derive(Debug)]
@@ -100,13 +107,20 @@ pub struct LazyBatch<'a> {
     session: &'a Session<'a>,
 }
 
-impl Catalog {
-    /// A runner for the consumer `id`, which follows `subject` from the beginning.
-    pub fn consumer(&self, id: &ConsumerId, subject: impl Into<Subject>) -> ConsumerRunner {
-        ConsumerRunner {
-            catalog: self.clone(),
+impl ConsumerRunner {
+    pub(crate) fn new(
+        store: StoreRef,
+        tenant: &TenantName,
+        actor: &Actor,
+        id: &ConsumerId,
+        subject: Subject,
+    ) -> Self {
+        Self {
+            store,
+            tenant: tenant.clone(),
+            actor: actor.clone(),
             id: id.clone(),
-            subject: subject.into(),
+            subject,
             owner: None,
             lease: Duration::from_mins(1),
             standby: false,
@@ -118,9 +132,7 @@ impl Catalog {
             stop: StopSignal::default(),
         }
     }
-}
 
-impl ConsumerRunner {
     /// Runs on this thread until it is stopped, and then releases the lease. The handler returns
     /// `Ok` to say that its output for the whole batch is durable.
     ///
@@ -137,17 +149,19 @@ impl ConsumerRunner {
         })
     }
 
-    /// `None` means that it was stopped while it stood by.
+    /// Returns `None` if the runner was stopped while it stood by.
     fn acquire(&self) -> Result<Option<Lease>> {
-        let owner = self.owner.clone().map_or_else(unique_owner, Ok)?;
+        let command = Command::AcquireLease {
+            consumer: self.id.clone(),
+            subject: self.subject.clone(),
+            owner: self.owner.clone().map_or_else(unique_owner, Ok)?,
+            duration_ms: whole_ms(self.lease),
+        };
         loop {
-            let Self { catalog, id, subject, lease, .. } = self;
-            match self
-                .persist(|| catalog.acquire_lease(id, subject.clone(), owner.clone(), *lease).run())
-            {
+            match self.retry(|| self.write(command.clone(), reply::lease)) {
                 Err(Error::LeaseHeld { .. }) if self.standby => {
                     // A refusal writes nothing, so asking often is cheap.
-                    if self.stop.wait((self.lease / 10).min(Duration::from_secs(1))) {
+                    if self.stop.0.wait_timeout((self.lease / 10).min(Duration::from_secs(1))) {
                         return Ok(None);
                     }
                 }
@@ -156,18 +170,32 @@ impl ConsumerRunner {
         }
     }
 
-    /// Repeats a call through a cluster's change of leader, for as long as a lease would last.
-    fn persist<T>(&self, call: impl Fn() -> Result<T>) -> Result<T> {
-        let (started, is_member) = (Instant::now(), self.catalog.engine().replication.is_some());
+    /// Retries a call through a cluster's change of leader, for as long as a lease would last.
+    fn retry<T>(&self, call: impl Fn() -> Result<T>) -> Result<T> {
+        let started = Instant::now();
+        let is_member = self.store.engine.replication.is_some();
         loop {
-            match call() {
+            let outcome = call();
+            let is_transient = matches!(
+                outcome,
                 Err(Error::Unavailable(_) | Error::OutcomeUnknown(_) | Error::Lagging { .. })
-                    if is_member
-                        && started.elapsed() < self.lease
-                        && !self.stop.wait(self.backoff) => {}
-                outcome => return outcome,
+            );
+            if !is_transient || !is_member || started.elapsed() >= self.lease {
+                return outcome;
+            }
+            if self.stop.0.wait_timeout(self.backoff) {
+                return outcome;
             }
         }
+    }
+
+    fn write<T>(&self, command: Command, extract: Extract<T>) -> Result<T> {
+        let steps = vec![command.into()];
+        Mutation::by_caller(&self.store.engine, &self.tenant, &self.actor, steps, extract).run()
+    }
+
+    fn lookup<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+        self.store.engine.lookup(self.store.freshness, &self.tenant, read)
     }
 }
 
@@ -184,26 +212,17 @@ impl StopSignal {
 
     /// Raises it, for good.
     pub fn stop(&self) {
-        self.0.0.store(true, SeqCst);
-        self.0.1.notify(usize::MAX);
+        self.0.set();
     }
 
     /// Whether it has been raised.
     pub fn is_stopped(&self) -> bool {
-        self.0.0.load(SeqCst)
-    }
-
-    /// Sleeps until it is raised, and tells whether it was.
-    fn wait(&self, timeout: Duration) -> bool {
-        wait_until(&self.0.1, timeout, || Ok(self.is_stopped())) == Ok(true)
+        self.0.is_set()
     }
 
     /// Completes once it has been raised.
     pub async fn raised(&self) {
-        let listener = self.0.1.listen();
-        if !self.is_stopped() {
-            listener.await;
-        }
+        self.0.wait().await;
     }
 }
 
@@ -276,12 +295,13 @@ impl ConsumerRunnerInternals for ConsumerRunner {
         if self.batch_entries_max == 0 || self.attempts_max == 0 {
             return Err(Error::invalid("a consumer needs room for 1 entry and 1 attempt at least"));
         }
-        // Otherwise only the first checkpoint would fail, with its work already done.
+        // Without this check the first checkpoint would fail, after its work had been done.
         check_limit("bytes in a software version", self.software_version.len(), NAME_BYTES_MAX)?;
         let Some(lease) = self.acquire()? else { return Ok(()) };
         let outcome = Session::new(self, lease.fence).and_then(|session| session.run(&mut handler));
         // If this fails too, the lease is lost already or will expire.
-        let released = self.catalog.release_lease(&self.id, lease.fence).run();
+        let release = Command::ReleaseLease { consumer: self.id.clone(), fence: lease.fence };
+        let released = self.write(release, reply::done);
         outcome.and(released)
     }
 }

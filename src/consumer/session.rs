@@ -1,4 +1,4 @@
-//! One owner's time with a consumer's lease.
+//! Delivers batches and writes checkpoints for as long as one owner holds a consumer's lease.
 
 use std::{
     collections::VecDeque,
@@ -17,13 +17,16 @@ use futures_lite::{
 use parking_lot::Mutex;
 use streambook_model::{
     BoxError, Command, Cursor, Error, FenceToken, Follower, Generation, LogIndex, Place, Result,
-    Severity, internal::contain,
+    Severity,
+    internal::{contain, whole_ms},
 };
+use streambook_sync::Latch;
 
-use super::{ConsumerRunner, LazyBatch, StopSignal};
+use super::{ConsumerRunner, LazyBatch};
 use crate::{
-    Reads, Start, Store, WatchStream,
-    watch::{Undelivered, WatchInternals},
+    engine::{Freshness, StoreRef},
+    mutation::reply,
+    watch::{Start, Watch, WatchInternals, WatchStream, undelivered::Undelivered},
 };
 
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
@@ -41,9 +44,9 @@ pub(super) struct Session<'a> {
     checkpointed: Mutex<Option<Cursor>>,
     /// Whether the lease was taken or renewed since the last checkpoint.
     has_renewed: AtomicBool,
-    /// Raised when the run is over, or when the lease is found to be lost.
-    over: StopSignal,
-    lost: OnceLock<Error>,
+    /// This is set when the run is over, or when renewing the lease has failed.
+    ended: Latch,
+    lease_fault: OnceLock<Error>,
 }
 
 #[derive(Default)]
@@ -56,60 +59,64 @@ struct Gathered {
 
 impl<'a> Session<'a> {
     pub(super) fn new(runner: &'a ConsumerRunner, fence: FenceToken) -> Result<Self> {
-        let load = || runner.catalog.read(|view| view.load_consumer(&runner.id));
-        let consumer = runner.persist(load)?;
-        let (generation, checkpointed) =
-            (consumer.generation, Mutex::new(consumer.checkpoint.map(|it| it.cursor)));
+        let consumer = runner.retry(|| runner.lookup(|view| view.load_consumer(&runner.id)))?;
         Ok(Self {
             runner,
             fence,
-            generation,
-            checkpointed,
+            generation: consumer.generation,
+            checkpointed: Mutex::new(consumer.checkpoint.map(|it| it.cursor)),
             has_renewed: AtomicBool::new(true),
-            over: StopSignal::new(),
-            lost: OnceLock::new(),
+            ended: Latch::default(),
+            lease_fault: OnceLock::new(),
         })
     }
 
     pub(super) fn run(&self, handler: &mut Handler<'_>) -> Result<()> {
-        // On a thread of its own, so that a handler may take longer than the lease.
+        // The lease is renewed on a thread of its own, so that a handler may take longer than it lasts.
         let outcome = thread::scope(|scope| {
             thread::Builder::new()
                 .name("streambook-lease".to_owned())
-                .spawn_scoped(scope, || self.renew_until_over())
+                .spawn_scoped(scope, || self.renew_until_ended())
                 .map_err(|cause| Error::io("start a thread", cause))?;
             let outcome = self.follow(handler);
-            self.over.stop();
+            self.ended.set();
             outcome
         });
-        outcome.and(self.lost.get().cloned().map_or(Ok(()), Err))
+        outcome.and(self.lease_fault.get().cloned().map_or(Ok(()), Err))
     }
 
-    pub(super) fn store(&self) -> &Store {
-        self.runner.catalog.store()
+    pub(super) fn store(&self) -> &StoreRef {
+        &self.runner.store
     }
 
     pub(super) fn checkpoint(&self, cursor: &Cursor) -> Result<()> {
-        let ConsumerRunner { catalog, id, software_version, .. } = self.runner;
         let mut checkpointed = self.checkpointed.lock();
         if checkpointed.as_ref().is_none_or(|done| !done.covers(cursor)) {
-            let write =
-                || catalog.checkpoint(id, self.fence, cursor.clone(), software_version).run();
-            self.runner.persist(write)?;
+            let command = Command::Checkpoint {
+                consumer: self.runner.id.clone(),
+                fence: self.fence,
+                cursor: cursor.clone(),
+                software_version: self.runner.software_version.clone(),
+            };
+            self.runner.retry(|| self.runner.write(command.clone(), reply::done))?;
             *checkpointed = Some(cursor.clone());
             self.has_renewed.store(false, SeqCst);
         }
         Ok(())
     }
 
-    fn renew_until_over(&self) {
-        let ConsumerRunner { catalog, id, lease, .. } = self.runner;
-        while !self.over.wait(*lease / 2) {
+    fn renew_until_ended(&self) {
+        let runner = self.runner;
+        let command = Command::RenewLease {
+            consumer: runner.id.clone(),
+            fence: self.fence,
+            duration_ms: whole_ms(runner.lease),
+        };
+        while !self.ended.wait_timeout(runner.lease / 2) {
             self.has_renewed.store(true, SeqCst);
-            let renew = || catalog.renew_lease(id, self.fence, *lease).run();
-            if let Err(error) = self.runner.persist(renew) {
-                self.lost.get_or_init(|| error);
-                self.over.stop();
+            if let Err(error) = runner.retry(|| runner.write(command.clone(), reply::lease)) {
+                self.lease_fault.get_or_init(|| error);
+                self.ended.set();
             }
         }
     }
@@ -117,8 +124,11 @@ impl<'a> Session<'a> {
     /// A batch that fails is read again one entry at a time, which finds the one at fault.
     fn follow(&self, handler: &mut Handler<'_>) -> Result<()> {
         let mut stream = self.watch()?;
-        // The end of the last batch that failed, and the last entry that failed alone, with how often.
-        let (mut failed_through, mut failed) = (None::<Cursor>, (LogIndex::ZERO, 0));
+        // The entries through this cursor were in a batch that failed.
+        let mut failed_through = None::<Cursor>;
+        // This entry has failed on its own, this many times.
+        let mut failed_entry = LogIndex::ZERO;
+        let mut attempt = 0;
         loop {
             let start = stream.cursor().clone();
             let is_retry = failed_through.as_ref().is_some_and(|end| !start.covers(end));
@@ -128,8 +138,8 @@ impl<'a> Session<'a> {
                 return Ok(());
             };
             let alone = entries.front().filter(|_| entries.len() == 1).map(Undelivered::index);
-            let Err(failure) = self.offer(entries, &mut stream, handler)? else {
-                if taken > 0 || self.has_drifted(&stream) {
+            let Err(failure) = self.call_handler(entries, &mut stream, handler)? else {
+                if taken > 0 || self.needs_idle_checkpoint(&stream) {
                     self.checkpoint(stream.cursor())?;
                 }
                 continue;
@@ -141,27 +151,29 @@ impl<'a> Session<'a> {
             let done = self.checkpointed.lock().clone().filter(|done| done.covers(&start));
             stream.rewind(done.unwrap_or(start));
             if let Some(index) = alone {
-                let attempt = if failed.0 == index { failed.1 + 1 } else { 1 };
-                failed = (index, attempt);
+                attempt = if failed_entry == index { attempt + 1 } else { 1 };
+                failed_entry = index;
                 self.diagnose(index, attempt, &failure)?;
                 let pause = self.runner.backoff.saturating_mul(2_u32.saturating_pow(attempt - 1));
-                self.runner.stop.wait(pause.min(BACKOFF_MAX));
+                self.runner.stop.0.wait_timeout(pause.min(BACKOFF_MAX));
             }
         }
     }
 
     fn watch(&self) -> Result<WatchStream> {
-        let ConsumerRunner { catalog, subject, follow, .. } = self.runner;
+        let ConsumerRunner { store, tenant, subject, follow, .. } = self.runner;
         let start = self.checkpointed.lock().clone().map_or(Start::Beginning, Start::After);
-        let watch = self.runner.persist(|| catalog.watch(subject.clone(), start.clone()))?;
+        let watch = self
+            .runner
+            .retry(|| Watch::new(store.clone(), tenant, subject.clone(), start.clone()))?;
         // A server holds one envelope at a time, so its meter need not count them all.
-        let watch = if self.store().meter.is_some() { watch.in_parts_of(1) } else { watch };
+        let watch = if store.meter.is_some() { watch.in_parts_of(1) } else { watch };
         Ok(if *follow { watch } else { watch.until_head()? }.into_stream())
     }
 
-    /// Whether to checkpoint past entries that it does not follow. Checkpoints alone are never the
-    /// cause, or enough idle consumers would keep each other writing for ever.
-    fn has_drifted(&self, stream: &WatchStream) -> bool {
+    /// Returns whether to checkpoint past entries that the consumer does not follow. Other
+    /// checkpoints never count, or enough idle consumers would keep each other writing for ever.
+    fn needs_idle_checkpoint(&self, stream: &WatchStream) -> bool {
         let done = self.checkpointed.lock().as_ref().map_or(LogIndex::ZERO, Cursor::index);
         stream.cursor().index().since(done) >= UNMATCHED_ENTRIES_MAX
             && (stream.last_change() > done || self.has_renewed.load(SeqCst))
@@ -171,13 +183,16 @@ impl<'a> Session<'a> {
     /// ends the run.
     fn gather(&self, stream: &mut WatchStream, entries_max: usize) -> Result<Option<Gathered>> {
         let interrupted = async {
-            self.runner.stop.raised().or(self.over.raised()).await;
+            self.runner.stop.raised().or(self.ended.wait()).await;
             None
         };
         let ready = block_on(interrupted.or(poll_fn(|context| stream.poll_ready(context))));
         let Some(ready) = ready else { return Ok(None) };
-        ready.inspect_err(|fault| self.report_damage(fault))?;
-        self.freshen()?;
+        if let Err(fault) = ready {
+            self.report_damage(&fault);
+            return Err(fault);
+        }
+        self.read_barrier()?;
         let mut gathered = Gathered::default();
         while let Some(entry) = stream.take_entry() {
             gathered.taken += 1;
@@ -193,8 +208,8 @@ impl<'a> Session<'a> {
         Ok(Some(gathered))
     }
 
-    /// The inner result is the handler's own.
-    fn offer(
+    /// Calls the handler, whose own result is the inner one.
+    fn call_handler(
         &self,
         entries: VecDeque<Undelivered>,
         stream: &mut WatchStream,
@@ -204,23 +219,24 @@ impl<'a> Session<'a> {
             return Ok(Ok(()));
         }
         self.require_lease()?;
-        let (fence, generation) = (self.fence, self.generation);
+        let Self { fence, generation, .. } = *self;
         Ok(contain(|| handler(LazyBatch { fence, generation, entries, stream, session: self })))
     }
 
     /// An owner that has been replaced must neither start on more work nor report on it.
     fn require_lease(&self) -> Result<()> {
-        let ConsumerRunner { catalog, id, .. } = self.runner;
-        match self.runner.persist(|| catalog.get_consumer(id))?.and_then(|consumer| consumer.lease)
-        {
+        let runner = self.runner;
+        let consumer = runner.retry(|| runner.lookup(|view| view.consumer(&runner.id)))?;
+        match consumer.and_then(|consumer| consumer.lease) {
             Some(lease) if lease.fence == self.fence => Ok(()),
-            _ => Err(Error::StaleFence { consumer: id.clone(), presented: self.fence }),
+            _ => Err(Error::StaleFence { consumer: runner.id.clone(), presented: self.fence }),
         }
     }
 
     /// Records the first failure and the last. The last also ends the run.
     fn diagnose(&self, index: LogIndex, attempt: u32, failure: &BoxError) -> Result<()> {
-        let (cause, is_last) = (failure.to_string(), attempt >= self.runner.attempts_max);
+        let cause = failure.to_string();
+        let is_last = attempt >= self.runner.attempts_max;
         if is_last || attempt == 1 {
             let severity = if is_last { Severity::Error } else { Severity::Warning };
             self.record(severity, index, cause.clone())?;
@@ -234,7 +250,7 @@ impl<'a> Session<'a> {
 
     fn report_damage(&self, fault: &Error) {
         if let Error::Damaged { place: Place::Entry(index), .. } = fault {
-            // The caller hears of the damage even if this cannot be logged.
+            // The caller is told of the damage even if this cannot be logged.
             let _ = self.record(Severity::Error, *index, fault.to_string());
         }
     }
@@ -243,17 +259,19 @@ impl<'a> Session<'a> {
         self.require_lease()?;
         let command =
             Command::RecordDiagnostic { follower: self.follower(), severity, index, message };
-        self.runner.catalog.execute(command).run().map(drop)
+        self.runner.write(command, reply::any).map(drop)
     }
 
-    fn freshen(&self) -> Result<()> {
-        self.runner.persist(|| self.store().freshen())
+    fn read_barrier(&self) -> Result<()> {
+        let store = self.store();
+        self.runner.retry(|| store.engine.read_barrier(store.freshness))
     }
 
-    /// As of the last [`freshen`](Self::freshen), which in a cluster is too slow to do for each entry.
+    /// This is a local read, because a read barrier for each entry would be too slow in a cluster.
     fn is_quarantined(&self, index: LogIndex) -> Result<bool> {
-        let catalog = self.runner.catalog.reading(Reads::Local);
-        catalog.read(|view| view.is_quarantined(&self.follower(), index))
+        self.store().engine.lookup(Freshness::Local, &self.runner.tenant, |view| {
+            view.is_quarantined(&self.follower(), index)
+        })
     }
 
     fn follower(&self) -> Follower {

@@ -1,6 +1,6 @@
 //! Custom projections: an embedder's appliers, each on a thread of its own, off the write path.
 
-mod reader;
+pub(crate) mod reader;
 mod runner;
 
 use std::{sync::Arc, time::Duration};
@@ -9,18 +9,25 @@ use event_listener::Event;
 use parking_lot::Mutex;
 use streambook_model::{Error, Follower, LogIndex, ProjectionName, Result, TenantName, UnixMs};
 use streambook_projector::{Projector, Table};
+use streambook_sync::wait_until;
 
-pub use self::reader::Projection;
-use crate::engine::{Engine, Published, closed, wait_until};
+use crate::{
+    engine::Engine,
+    state::{closed, image::Image},
+};
+
+/// The custom projections of one open store.
+pub(crate) struct CustomProjections(Vec<Arc<Custom>>);
 
 pub(crate) struct Custom {
     name: ProjectionName,
     /// The head when the store opened. A read waits for this much, so it never sees a half-filled list.
     opened_at: LogIndex,
-    /// Held while entries are applied, which may take long. `None` once the store is closed.
+    /// This lock is held while entries are applied, which may take long. Closing empties it.
     projector: Mutex<Option<Projector>>,
-    /// What readers need, under a lock that is never held for long.
+    /// Readers take only this lock, which is never held for long.
     health: Mutex<Health>,
+    /// Fires whenever `health` changes.
     moved: Event,
 }
 
@@ -29,40 +36,62 @@ pub(crate) struct Health {
     table: Option<Table>,
     applied: LogIndex,
     /// The last index whose quarantine decisions the rows, and `failure`, take into account.
-    heeded: LogIndex,
+    quarantines_read_at: LogIndex,
     pub(crate) moved_at: Option<UnixMs>,
     pub(crate) failure: Option<Error>,
     /// Whether a change of its quarantines is making it fill a new generation.
     pub(crate) is_starting_over: bool,
 }
 
-pub(crate) fn start(engine: &Arc<Engine>) -> Result<()> {
-    (0..engine.customs.len())
-        .try_for_each(|at| engine.spawn("projection", move |it| it.customs[at].run(it)))
-}
-
 /// The entries that a projection is to skip.
-pub(crate) fn quarantined(published: &Published, name: &ProjectionName) -> Result<Vec<LogIndex>> {
-    published.view(&TenantName::default(), |view| {
+pub(crate) fn quarantined(image: &Image, name: &ProjectionName) -> Result<Vec<LogIndex>> {
+    image.view(&TenantName::default(), |view| {
         view.quarantined_for(&Follower::Projection(name.clone()))
     })
 }
 
-impl Engine {
-    pub(crate) fn custom(&self, name: &ProjectionName) -> Result<&Custom> {
-        let custom = self.customs.iter().find(|custom| custom.name == *name);
+impl CustomProjections {
+    pub(crate) fn new(projectors: Vec<Projector>, opened_at: LogIndex) -> Self {
+        Self(projectors.into_iter().map(|it| Arc::new(Custom::new(it, opened_at))).collect())
+    }
+
+    /// Starts a thread for each projection.
+    pub(crate) fn start(&self, engine: &Arc<Engine>) -> Result<()> {
+        for custom in &self.0 {
+            let custom = Arc::clone(custom);
+            engine.spawn("projection", move |engine| custom.run(engine))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Custom>> {
+        self.0.iter()
+    }
+
+    pub(crate) fn get(&self, name: &ProjectionName) -> Result<&Arc<Custom>> {
+        let custom = self.iter().find(|custom| custom.name == *name);
         custom.ok_or_else(|| Error::NoSuchProjection(name.clone()))
+    }
+
+    /// Releases the derived database. Every later read fails.
+    pub(crate) fn close(&self) {
+        for custom in &self.0 {
+            *custom.projector.lock() = None;
+            custom.health.lock().table = None;
+            custom.moved.notify(usize::MAX);
+        }
     }
 }
 
 impl Custom {
-    pub(crate) fn new(projector: Projector, opened_at: LogIndex) -> Self {
-        let (table, applied) = (projector.table().clone(), projector.mark().cursor.index);
+    fn new(projector: Projector, opened_at: LogIndex) -> Self {
+        let table = projector.table().clone();
+        let applied = projector.mark().cursor.index;
         let name = table.name().clone();
         let health = Health {
             table: Some(table),
             applied,
-            heeded: LogIndex::ZERO,
+            quarantines_read_at: LogIndex::ZERO,
             moved_at: None,
             failure: None,
             is_starting_over: false,
@@ -82,23 +111,24 @@ impl Custom {
 
     /// Waits until the entry at `head` is applied, or it is clear that it will not be.
     pub(crate) fn wait_for(&self, head: LogIndex, timeout: Duration) -> Result<()> {
-        wait_until(&self.moved, timeout, || self.is_settled(head, head)).map(drop)
+        wait_until(&self.moved, timeout, || self.is_wait_over(head, head)).map(drop)
     }
 
-    /// Whether waiting for `required` is over. A failure ends it only once the quarantines logged
+    /// Returns whether waiting for `required` is over. A failure ends it only once the quarantines logged
     /// through `head` are taken into account, since one of them may get it going again.
-    fn is_settled(&self, required: LogIndex, head: LogIndex) -> Result<bool> {
+    fn is_wait_over(&self, required: LogIndex, head: LogIndex) -> Result<bool> {
         let health = self.health.lock();
         health.table.as_ref().ok_or_else(closed)?;
-        Ok(health.applied >= required || (health.failure.is_some() && health.heeded >= head))
+        Ok(health.applied >= required
+            || (health.failure.is_some() && health.quarantines_read_at >= head))
     }
 
-    /// Serves a generation that was rebuilt on request, and gives the one that it replaces.
+    /// Serves a generation that was rebuilt on request, and returns the one that it replaces.
     pub(crate) fn adopt(&self, engine: &Engine, rebuilt: &mut Projector) -> Result<Table> {
         let mut guard = self.projector.lock();
         let current = guard.as_mut().ok_or_else(closed)?;
-        let published = engine.published()?;
-        rebuilt.quarantined = quarantined(&published, &self.name)?;
+        let image = engine.state.image()?;
+        rebuilt.quarantined = quarantined(&image, &self.name)?;
         if !rebuilt.mark().honours(&rebuilt.quarantined)
             || rebuilt.table().generation() < current.table().generation()
         {
@@ -107,38 +137,39 @@ impl Custom {
                 self.name
             )));
         }
-        // Readers must not see it go back.
-        let rest = published.log().records(rebuilt.mark().cursor, current.mark().cursor.index);
+        // Readers must not see the projection go back to an earlier index.
+        let rest = image.log().records(rebuilt.mark().cursor, current.mark().cursor.index);
         streambook_projector::replay(std::slice::from_mut(rebuilt), rest)?;
         rebuilt.serve()?;
         std::mem::swap(current, rebuilt);
-        self.report(engine, current, published.head().index, None);
-        engine.changed.notify(usize::MAX);
+        self.report(engine, current, image.head().index, None);
+        engine.state.wake_waiters();
         Ok(rebuilt.table().clone())
-    }
-
-    /// Lets go of the derived database.
-    pub(crate) fn release(&self) {
-        self.projector.lock().take();
-        self.health.lock().table = None;
-        self.moved.notify(usize::MAX);
     }
 
     fn report(
         &self,
         engine: &Engine,
         projector: &Projector,
-        heeded: LogIndex,
+        quarantines_read_at: LogIndex,
         failure: Option<Error>,
     ) {
-        let (applied, mut health) = (projector.mark().cursor.index, self.health.lock());
+        let applied = projector.mark().cursor.index;
+        let mut health = self.health.lock();
         let moved_at = if applied == health.applied {
             health.moved_at
         } else {
             Some(engine.options.clock.now())
         };
         let table = Some(projector.table().clone());
-        *health = Health { table, applied, heeded, moved_at, failure, is_starting_over: false };
+        *health = Health {
+            table,
+            applied,
+            quarantines_read_at,
+            moved_at,
+            failure,
+            is_starting_over: false,
+        };
         drop(health);
         self.moved.notify(usize::MAX);
     }

@@ -1,16 +1,13 @@
-//! Reading a custom projection's rows.
+//! Reads a custom projection's rows.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::de::DeserializeOwned;
 use streambook_data::Call;
-use streambook_model::{Error, Key, KeyRange, LogIndex, ProjectionName, Result, RowSource};
+use streambook_model::{Error, Key, KeyRange, LogIndex, Result, RowSource};
+use streambook_sync::{wait_until, wait_until_async};
 
-use crate::{
-    Required, Store,
-    engine::{closed, wait_until},
-    watch::until,
-};
+use crate::{engine::StoreRef, projection::Custom, state::closed, watch::required::Required};
 
 const CATCH_UP_WAIT_DEFAULT: Duration = Duration::from_secs(5);
 
@@ -20,27 +17,21 @@ const CATCH_UP_WAIT_DEFAULT: Duration = Duration::from_secs(5);
 /// Unless [`at_least`](Self::at_least) names another, that is the head that the store had when it
 /// was opened. Past the wait, or at once if the projection has stopped short of that entry, the error
 /// is `lagging`: never an empty answer.
-#[derive(Clone, Debug)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Projection {
-    store: Store,
-    name: ProjectionName,
+    store: StoreRef,
+    #[debug("{:?}", custom.name)]
+    custom: Arc<Custom>,
     required: Required,
     timeout: Duration,
 }
 
-impl Store {
-    /// A projection that was registered with [`Options::with_projection`](crate::Options::with_projection).
-    ///
-    /// # Errors
-    /// `no_such_projection`.
-    pub fn projection(&self, name: &str) -> Result<Projection> {
-        let name = ProjectionName::new(name)?;
-        let required = self.engine().custom(&name)?.opened_at.into();
-        Ok(Projection { store: self.clone(), name, required, timeout: CATCH_UP_WAIT_DEFAULT })
-    }
-}
-
 impl Projection {
+    pub(crate) fn new(store: StoreRef, custom: &Arc<Custom>) -> Self {
+        let required = custom.opened_at.into();
+        Self { store, custom: Arc::clone(custom), required, timeout: CATCH_UP_WAIT_DEFAULT }
+    }
+
     /// The same projection, whose reads wait up to `timeout` for the entry at an index or a cursor.
     /// A cursor of another store or history makes them fail with `invalid_cursor`.
     #[must_use]
@@ -53,10 +44,10 @@ impl Projection {
     pub fn caught_up(&self) -> Call<Self> {
         let mut projection = self.clone();
         Call::new(async move {
-            let Self { store, name, required, timeout } = &projection;
-            let (custom, head) = (store.engine().custom(name)?, store.head()?.index);
-            let index = required.index_in(store)?;
-            until(&custom.moved, *timeout, || custom.is_settled(index, head)).await?;
+            let Self { store, custom, required, timeout } = &projection;
+            let head = store.engine.state.image()?.head().index;
+            let index = required.index_in(&store.engine.state)?;
+            wait_until_async(&custom.moved, *timeout, || custom.is_wait_over(index, head)).await?;
             projection.timeout = Duration::ZERO;
             projection.read(|_, _| Ok(()))?;
             Ok(projection)
@@ -88,20 +79,22 @@ impl Projection {
     /// # Errors
     /// `lagging`, or that of `read`.
     pub fn read<T>(&self, read: impl FnOnce(&dyn RowSource, LogIndex) -> Result<T>) -> Result<T> {
-        self.store.engine().require_serving(self.store.reads)?;
-        let (custom, head) = (self.store.engine().custom(&self.name)?, self.store.head()?.index);
-        let required = self.required.index_in(&self.store)?;
-        wait_until(&custom.moved, self.timeout, || custom.is_settled(required, head))?;
+        let Self { store, custom, .. } = self;
+        let state = &store.engine.state;
+        store.engine.require_serving(store.freshness)?;
+        let head = state.image()?.head().index;
+        let required = self.required.index_in(state)?;
+        wait_until(&custom.moved, self.timeout, || custom.is_wait_over(required, head))?;
         let table = custom.health().table.ok_or_else(closed)?;
         let snapshot = table.derived().snapshot();
         let rows = snapshot.rows(&table);
         // The rows' own mark decides: lifting a quarantine can set them back, even since the wait.
         let applied = rows.mark()?.map_or(LogIndex::ZERO, |mark| mark.cursor.index);
         if applied < required {
-            return Err(Error::Lagging { projection: self.name.clone(), applied, required });
+            return Err(Error::Lagging { projection: custom.name.clone(), applied, required });
         }
         if required > head {
-            self.required.index_in(&self.store)?;
+            self.required.index_in(state)?;
         }
         read(&rows, applied)
     }

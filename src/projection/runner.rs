@@ -12,8 +12,10 @@ use streambook_projector::{Projector, replay};
 
 use super::{Custom, quarantined};
 use crate::{
-    engine::{Engine, Published, closed, reached},
-    mutation::reply,
+    engine::Engine,
+    failpoint::failpoint,
+    mutation::{Mutation, reply},
+    state::{closed, image::Image},
 };
 
 /// A step grows while it takes less than this, so that a slow applier still shows its progress,
@@ -26,9 +28,10 @@ const RETRY_AFTER_MAX: Duration = Duration::from_secs(30);
 
 impl Custom {
     pub(super) fn run(&self, engine: &Arc<Engine>) {
-        let (mut stride, mut retry_after) = (1, RETRY_AFTER_MIN);
+        let mut stride = 1;
+        let mut retry_after = RETRY_AFTER_MIN;
         loop {
-            let changed = engine.changed.listen();
+            let changed = engine.state.changed().listen();
             if engine.workers.is_stopping() {
                 return;
             }
@@ -57,19 +60,20 @@ impl Custom {
     /// Applies up to `stride` entries. False means that it has caught up, or has failed.
     fn step(&self, engine: &Arc<Engine>, stride: u64) -> bool {
         let mut guard = self.projector.lock();
-        let (Some(projector), Ok(published)) = (guard.as_mut(), engine.published()) else {
+        let (Some(projector), Ok(image)) = (guard.as_mut(), engine.state.image()) else {
             return false;
         };
-        let (head, before) = (published.head().index, self.health());
+        let head = image.head().index;
+        let before = self.health();
         let failure =
-            self.advance(engine, &published, projector, stride, before.failure.as_ref()).err();
-        // A diagnostic moves the log, and so brings another try. Only news may be logged.
+            self.advance(engine, &image, projector, stride, before.failure.as_ref()).err();
+        // Logging a diagnostic wakes this thread for another attempt, so only a new failure is logged.
         let applied = projector.mark().cursor.index;
         let known = before.failure.filter(|_| applied == before.applied).map(|it| it.code());
         if let Some(failure) = failure.as_ref().filter(|it| Some(it.code()) != known) {
             self.diagnose(engine, applied.next(), failure);
         }
-        reached("projection.applied");
+        failpoint("projection.applied");
         let has_more = failure.is_none() && applied < head;
         self.report(engine, projector, head, failure);
         has_more
@@ -78,12 +82,12 @@ impl Custom {
     fn advance(
         &self,
         engine: &Engine,
-        published: &Published,
+        image: &Image,
         projector: &mut Projector,
         stride: u64,
         earlier_failure: Option<&Error>,
     ) -> Result<()> {
-        let skips = quarantined(published, &self.name)?;
+        let skips = quarantined(image, &self.name)?;
         let is_unchanged = skips == projector.quarantined;
         projector.quarantined = skips;
         // An applier is pure, so it would only fail again.
@@ -92,15 +96,15 @@ impl Custom {
         }
         if !projector.mark().honours(&projector.quarantined) {
             self.health.lock().is_starting_over = true;
-            return start_over(engine, published, projector);
+            return start_over(engine, image, projector);
         }
         let cursor = projector.mark().cursor;
         let through =
-            published.head().index.min(LogIndex::new(cursor.index.get().saturating_add(stride)));
+            image.head().index.min(LogIndex::new(cursor.index.get().saturating_add(stride)));
         if through <= cursor.index {
             return Ok(());
         }
-        replay(slice::from_mut(projector), published.log().records(cursor, through))
+        replay(slice::from_mut(projector), image.log().records(cursor, through))
     }
 
     fn diagnose(&self, engine: &Arc<Engine>, index: LogIndex, failure: &Error) {
@@ -114,14 +118,15 @@ impl Custom {
         let command =
             Command::RecordDiagnostic { follower, severity: Severity::Error, index, message };
         // Where it cannot be logged, as in a read-only store, the status still has it.
-        let _ = engine.mutate(&TenantName::default(), command, reply::done).run();
+        let _ = Mutation::by_store(engine, &TenantName::default(), command, reply::done).run();
     }
 }
 
 /// The quarantined set is an input of the replay, so when it changes for the past, the rows are
 /// wrong. The old generation serves until the new one has got as far, or as far as it can.
-fn start_over(engine: &Engine, published: &Published, current: &mut Projector) -> Result<()> {
-    let (derived, log) = (published.derived(), published.log());
+fn start_over(engine: &Engine, image: &Image, current: &mut Projector) -> Result<()> {
+    let derived = image.derived();
+    let log = image.log();
     let mut fresh = Projector::start(derived, Arc::clone(current.applier()), log.base())?;
     fresh.quarantined.clone_from(&current.quarantined);
     let records = log.records(log.base(), current.mark().cursor.index);

@@ -2,45 +2,34 @@
 
 use std::{
     fmt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Arc, Weak, atomic::Ordering::SeqCst},
-    time::Duration,
 };
 
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 use streambook_data::Call;
 use streambook_log::{Record, SourceLog};
-use streambook_model::{Error, LogIndex, Place, Position, Result, internal::wire};
+use streambook_model::{Error, LogIndex, Place, Position, Request, Result, internal::wire};
 
-use super::{Replication, Replicator, run};
+use super::{Replication, Replicator, run, unavailable};
 use crate::{
-    OpenMode, Options, Store,
-    engine::{Engine, Files},
+    pipeline::submission::{Outcome, Submission},
+    state::image::Files,
 };
 
-/// The way in for what a cluster has committed. It keeps the directory locked while it lives.
+/// Takes the entries that a cluster has committed into a member's log. It keeps the directory locked while it lives.
 pub struct Replica {
-    engine: Arc<Engine>,
     replication: Arc<Replication>,
     files: Arc<Files>,
-    /// Agreed entries and a transfer of old ones may arrive at once.
+    /// Newly committed entries and a transfer of old ones may arrive at the same time.
     appending: Mutex<()>,
 }
 
 impl Replica {
-    /// Opens a store that has [founded](super::found) or [joined](super::join) a cluster. Its calls
-    /// wait for that cluster up to `patience`, and fail until a replicator is [attached](Self::attach).
-    ///
-    /// # Errors
-    /// As [`Store::open_with`], or the store is no member.
-    pub fn open(dir: &Path, options: Options, patience: Duration) -> Result<(Store, Self)> {
-        let replication = Arc::new(Replication { patience, ..Replication::default() });
-        let options = Options { replication: Some(Arc::clone(&replication)), ..options };
-        let store = Store::open_with(dir, options.with_mode(OpenMode::Open))?;
-        let engine = Arc::clone(store.engine());
-        let files = Arc::clone(&engine.published()?.files);
-        Ok((store, Self { engine, replication, files, appending: Mutex::default() }))
+    pub(crate) fn new(replication: Arc<Replication>) -> Result<Self> {
+        let files = Arc::clone(&replication.state.image()?.files);
+        Ok(Self { replication, files, appending: Mutex::default() })
     }
 
     /// Gives the store its replicator. Only the first call counts.
@@ -58,7 +47,7 @@ impl Replica {
         self.log().head()
     }
 
-    /// Whether the log holds that very history.
+    /// Returns whether the log holds the entry at `position`, and so the same history up to it.
     ///
     /// # Errors
     /// The log is unreadable there.
@@ -66,7 +55,7 @@ impl Replica {
         self.log().contains(position)
     }
 
-    /// The last note that was given to [`apply`](Self::apply), or to [`found`](super::found).
+    /// The last note that was given to [`apply`](Self::apply), or to [`found`](crate::internal::replication::found).
     ///
     /// # Errors
     /// It is unreadable.
@@ -75,18 +64,18 @@ impl Replica {
     }
 
     /// Appends committed runs, in one batch with the replicator's `note` of how far it has got.
-    /// Entries that the log already has are passed over. So is a run that lost its place to other
-    /// entries, for which the answer is false. Nothing is synced until [`sync`](Self::sync).
+    /// Entries that the log already has are skipped. So is a run whose indexes hold other
+    /// entries by now, and the result for that run is false. Nothing is synced until [`sync`](Self::sync).
     ///
     /// # Errors
     /// A run is damaged, or continues another history than this log's, or the storage failed.
     pub fn apply(&self, runs: &[&[u8]], note: Option<&[u8]>) -> Result<Vec<bool>> {
-        let _alone = self.appending.lock();
+        let _appending = self.appending.lock();
         let mut batch = Batch { log: self.log(), after: self.head(), records: Vec::new() };
         let fitted = runs.iter().map(|run| batch.add(run)).collect::<Result<_>>()?;
         self.log().append_committed(batch.after, &batch.records, note)?;
         if !batch.records.is_empty() && !self.replication.is_committing.load(SeqCst) {
-            self.replication.stirred.notify(usize::MAX);
+            self.replication.wake_follower.notify(usize::MAX);
         }
         Ok(fitted)
     }
@@ -108,7 +97,8 @@ impl Replica {
         if !self.contains(after)? {
             return Err(other_history(after));
         }
-        let (mut records, mut taken) = (Vec::new(), 0);
+        let mut records = Vec::new();
+        let mut taken = 0;
         for record in self.log().records(after, through) {
             let record = record?;
             taken += record.body().len();
@@ -123,43 +113,65 @@ impl Replica {
     /// Queues the requests that another member [forwarded](Replicator::forward), and gives their
     /// outcomes. Unless this member leads, each of those is `unavailable`.
     pub fn decide(&self, requests: &[u8]) -> Call<Vec<u8>> {
-        let queued = wire::read_requests(requests).map(|requests| {
-            let (responders, outcomes): (Vec<_>, Vec<_>) =
-                requests.iter().map(|_| oneshot::channel()).unzip();
-            self.engine.queue.push_forwarded(requests.into_iter().zip(responders));
-            outcomes
-        });
+        let queued = wire::read_requests(requests).map(|requests| self.queue_forwarded(requests));
         Call::new(async {
-            let mut bytes = Vec::new();
+            let mut answer = Vec::new();
             for outcome in queued? {
-                let cut_off =
-                    |_| Err(Error::OutcomeUnknown("the leader stopped".to_owned()).into());
-                wire::write_outcome(&outcome.await.unwrap_or_else(cut_off), &mut bytes);
+                let outcome = outcome.await.unwrap_or_else(|_cancelled| {
+                    Err(Error::OutcomeUnknown("the leader stopped".to_owned()).into())
+                });
+                wire::write_outcome(&outcome, &mut answer);
             }
-            Ok(bytes)
+            Ok(answer)
         })
     }
 
     /// Why this store can no longer serve, if it has closed or has stopped writing.
     pub fn fault(&self) -> Option<Error> {
-        self.engine.stopped.get().cloned().or_else(|| self.engine.published().err())
+        let state = &self.replication.state;
+        state.write_fault().cloned().or_else(|| state.image().err())
     }
 
     /// Refuses further writes, and shows `fault` in the store's status.
     pub fn stop_writes(&self, fault: Error) {
-        self.engine.stopped.get_or_init(|| fault);
+        self.replication.state.stop_writes(fault);
     }
 
     /// Refuses further reads too, because this member's history cannot be trusted.
     pub fn halt(&self, cause: Error) {
         self.stop_writes(self.replication.halted.get_or_init(|| cause).clone());
         // Watches that are waiting must end.
-        self.engine.changed.notify(usize::MAX);
+        self.replication.state.wake_waiters();
     }
 
     /// Why this member was [halted](Self::halt), if it was.
     pub fn halted(&self) -> Option<&Error> {
         self.replication.halted.get()
+    }
+
+    fn queue_forwarded(&self, requests: Vec<Request>) -> Vec<oneshot::Receiver<Outcome>> {
+        let queue = self.replication.pipeline.queue();
+        // Nothing here would notice that the sender has given up, and withdraw its overflow. So a
+        // full queue refuses the whole message, and the overflow holds one message at most.
+        let is_full = queue.is_full();
+        let mut outcomes = Vec::with_capacity(requests.len());
+        let mut submissions = Vec::with_capacity(requests.len());
+        for request in requests {
+            let (responder, outcome) = oneshot::channel();
+            outcomes.push(outcome);
+            let bytes = request.bytes();
+            let mut submission = Submission::new(request, responder);
+            submission.is_forwarded = true;
+            if is_full {
+                submission.refuse(unavailable("the leader's queue is full"));
+            } else {
+                submissions.push((submission, bytes));
+            }
+        }
+        for (submission, refusal) in queue.push_all(submissions) {
+            submission.refuse(refusal);
+        }
+        outcomes
     }
 
     fn log(&self) -> &SourceLog {
@@ -189,7 +201,7 @@ impl Batch<'_> {
         let head = self.records.last().map_or(self.after, Record::position);
         let known = records.partition_point(|it| it.position().index <= head.index);
         let new = records.split_off(known);
-        // A chain hash vouches for all that came before it.
+        // Checking the last record is enough, since its chain hash covers all before it.
         let fits = records.last().map_or(Ok(true), |last| self.contains(last.position()))?;
         if fits {
             self.records.extend(new);
@@ -201,8 +213,7 @@ impl Batch<'_> {
         if position.index < self.after.index {
             return self.log.contains(position);
         }
-        let is_it = |record: &Record| record.position() == position;
-        Ok(position == self.after || self.records.iter().rev().any(is_it))
+        Ok(position == self.after || self.records.iter().rev().any(|it| it.position() == position))
     }
 }
 

@@ -21,13 +21,15 @@ pub(super) fn encode(after: Position, records: &[Record]) -> Vec<u8> {
     run
 }
 
-/// Hashes the entries anew, and accepts them only if that gives the hash that the sender had.
+/// Hashes the entries again, and accepts them only if that gives the hash that the sender had.
 pub(super) fn decode(mut run: &[u8]) -> Result<(Position, Vec<Record>)> {
     let cut_short = || Error::invalid("a run of entries is cut short");
     let index = LogIndex::new(u64::from_be_bytes(take(&mut run).ok_or_else(cut_short)?));
-    let mut hash = || take(&mut run).map(ChainHash::from_bytes).ok_or_else(cut_short);
-    let (after, last_hash) = (Position { index, hash: hash()? }, hash()?);
-    let (mut records, mut last) = (Vec::new(), after);
+    let hash = ChainHash::from_bytes(take(&mut run).ok_or_else(cut_short)?);
+    let after = Position { index, hash };
+    let last_hash = ChainHash::from_bytes(take(&mut run).ok_or_else(cut_short)?);
+    let mut records = Vec::new();
+    let mut last = after;
     while !run.is_empty() {
         let length = take(&mut run).and_then(|it| usize::try_from(u64::from_be_bytes(it)).ok());
         let body = length.and_then(|length| run.split_off(..length)).ok_or_else(cut_short)?;

@@ -1,30 +1,34 @@
 //! The handle of an open store.
 
 mod close;
-mod open;
-mod rebuild;
+pub(crate) mod member;
+pub(crate) mod open;
+pub(crate) mod rebuild;
 mod reset;
-mod status;
+pub(crate) mod status;
+mod waits;
 
 use std::{fmt, path::Path, sync::Arc};
 
+use parking_lot::Mutex;
 use streambook_model::{
-    CatalogPaths, Command, Error, ErrorCode, Position, Result, StoreId, Tenant, TenantName, UnixMs,
+    CatalogPaths, Command, Error, ErrorCode, Position, ProjectionName, Result, StoreId, Tenant,
+    TenantName, UnixMs,
 };
 use streambook_projector::Repair;
 use tempfile::TempDir;
 
-pub(crate) use self::open::{assemble, create_empty, open_files, random_id};
-pub use self::{
-    rebuild::{Rebuild, Rebuilt},
-    status::{
-        ConsumerState, ConsumerStatus, DiskUsage, Faults, Lag, ProjectionState, ProjectionStatus,
-        Status,
-    },
-};
+use self::status::faults::Faults;
 use crate::{
-    Catalog, Listing, Mutation, OpenMode, Options, Reads, engine::Engine, meter::Meter,
-    mutation::reply, replication::Freshness,
+    catalog::Catalog,
+    engine::{Engine, Freshness, StoreKind, StoreRef},
+    listing::Listing,
+    meter::Meter,
+    mutation::{Mutation, reply},
+    options::{OpenMode, Options, Reads},
+    pipeline::statistics::CommitStatistics,
+    projection::CustomProjections,
+    upkeep::{Upkeep, partition_logs::PartitionLogs},
 };
 
 /// One directory with its source log, its projections and its partition logs.
@@ -46,14 +50,21 @@ use crate::{
 #[derive(Clone)]
 pub struct Store {
     handle: Arc<Handle>,
-    pub(crate) reads: Freshness,
-    pub(crate) meter: Option<Arc<dyn Meter>>,
+    pub(crate) freshness: Freshness,
+    meter: Option<Arc<dyn Meter>>,
 }
 
-/// Background threads hold only the engine, so that this is dropped when the last caller lets go.
+/// Dropping this closes the store. Background threads hold only its parts, so that they do not keep
+/// the store open.
 struct Handle {
     engine: Arc<Engine>,
-    _throwaway: Option<TempDir>,
+    upkeep: Arc<Upkeep>,
+    projections: CustomProjections,
+    kind: StoreKind,
+    repairs: Vec<Repair>,
+    /// The projections that are being rebuilt on request.
+    rebuilding: Mutex<Vec<ProjectionName>>,
+    _temporary: Option<TempDir>,
 }
 
 impl Store {
@@ -80,10 +91,10 @@ impl Store {
     /// `no_such_store`, `locked`, `newer_format`, `already_exists` for a directory that holds
     /// something else, or `damaged` if the log is.
     pub fn open_with(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
-        open::open(dir.as_ref(), options, None)
+        open::open(dir.as_ref(), StoreKind::Single, options, None)
     }
 
-    /// A new store in a temporary directory, which goes when the store does.
+    /// A new store in a temporary directory, which is deleted when the store closes.
     ///
     /// # Errors
     /// The file system refused.
@@ -98,14 +109,14 @@ impl Store {
     pub fn temporary_with(options: Options) -> Result<Self> {
         let dir = streambook_log::scratch::directory()?;
         let path = dir.path().to_owned();
-        open::open(&path, options.with_mode(OpenMode::Create), Some(dir))
+        open::open(&path, StoreKind::Single, options.with_mode(OpenMode::Create), Some(dir))
     }
 
     /// The same store, whose reads on a member of a cluster are as fresh as `reads` says. That holds
     /// for the catalogs and the audits that are made from it too.
     #[must_use]
     pub fn reading(&self, reads: Reads) -> Self {
-        Self { reads: reads.into(), ..self.clone() }
+        Self { freshness: reads.into(), ..self.clone() }
     }
 
     /// The catalog of the tenant `default`, which needs no set-up.
@@ -118,9 +129,12 @@ impl Store {
     /// # Errors
     /// `no_such_tenant`.
     pub fn tenant(&self, name: &TenantName) -> Result<Catalog> {
-        let look = || self.engine().read(name, |view| view.require_tenant());
+        let require_tenant = || self.engine().state.lookup(name, |view| view.require_tenant());
         // A tenant is never removed, so only a miss can be out of date.
-        look().or_else(|_| self.freshen().and_then(|()| look()))?;
+        if require_tenant().is_err() {
+            self.read_barrier()?;
+            require_tenant()?;
+        }
         Ok(Catalog::new(self.clone(), name.clone()))
     }
 
@@ -140,7 +154,7 @@ impl Store {
 
     /// Creates a tenant. Refused with `already_exists`.
     pub fn create_tenant(&self, name: &TenantName) -> Mutation<()> {
-        self.engine().mutate(name, Command::CreateTenant, reply::done)
+        Mutation::by_store(self.engine(), name, Command::CreateTenant, reply::done)
     }
 
     /// The tenants that were created. `default` exists besides them.
@@ -153,7 +167,7 @@ impl Store {
 
     /// The store's id, which its copies share.
     pub fn id(&self) -> StoreId {
-        self.engine().id
+        self.engine().state.store_id()
     }
 
     /// The last entry that reads reflect. Its text form is an anchor. A member of a cluster gives
@@ -162,17 +176,17 @@ impl Store {
     /// # Errors
     /// The store is closed.
     pub fn head(&self) -> Result<Position> {
-        Ok(self.engine().published()?.head())
+        Ok(self.engine().state.image()?.head())
     }
 
     /// The derived state that this open had to throw away and rebuild.
     pub fn repairs(&self) -> &[Repair] {
-        &self.engine().repairs
+        &self.handle.repairs
     }
 
     /// What a read-only open found wrong with the ends of the log. Reads then show only what is left.
     pub fn log_damage(&self) -> Option<Error> {
-        self.engine().published().ok()?.log().damage().cloned()
+        self.engine().state.image().ok()?.log().damage().cloned()
     }
 
     /// The layout that names this store's records.
@@ -185,13 +199,45 @@ impl Store {
         self.engine().options.clock.now()
     }
 
+    /// The latencies of commits since the store was opened, and how many shared each sync.
+    pub fn commit_statistics(&self) -> CommitStatistics {
+        self.engine().pipeline.statistics()
+    }
+
     /// On a member of a cluster, waits until a read would be as fresh as this handle promises.
-    pub(crate) fn freshen(&self) -> Result<()> {
-        self.engine().freshen(self.reads)
+    pub(crate) fn read_barrier(&self) -> Result<()> {
+        self.engine().read_barrier(self.freshness)
     }
 
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.handle.engine
+    }
+
+    pub(crate) fn upkeep(&self) -> &Arc<Upkeep> {
+        &self.handle.upkeep
+    }
+
+    pub(crate) fn partition_logs(&self) -> &PartitionLogs {
+        &self.handle.upkeep.logs
+    }
+
+    /// Returns whether this is a view of a store as of an earlier index.
+    pub(crate) fn is_past(&self) -> bool {
+        self.handle.kind == StoreKind::Past
+    }
+
+    /// Returns a reference for a follower to hold, which keeps the store open.
+    pub(crate) fn to_ref(&self) -> StoreRef {
+        StoreRef {
+            engine: Arc::clone(self.engine()),
+            freshness: self.freshness,
+            meter: self.meter.clone(),
+            _handle: self.handle.clone(),
+        }
+    }
+
+    fn projections(&self) -> &CustomProjections {
+        &self.handle.projections
     }
 }
 
@@ -226,7 +272,7 @@ impl StoreInternals for Store {
     }
 
     fn provisions_logs(&self) -> bool {
-        self.engine().plane.staging().provisions
+        self.partition_logs().staging().provisions
     }
 
     fn faults(&self) -> Result<Faults> {
@@ -234,6 +280,6 @@ impl StoreInternals for Store {
     }
 
     fn for_diagnostics(&self) -> Self {
-        Self { reads: Freshness::Diagnostic, ..self.clone() }
+        Self { freshness: Freshness::Diagnostic, ..self.clone() }
     }
 }

@@ -1,4 +1,4 @@
-//! Rebuilding a projection on request, while its old generation goes on serving.
+//! Rebuilds a projection on request, while its old generation goes on serving.
 
 use std::{slice, sync::Arc};
 
@@ -10,10 +10,11 @@ use streambook_model::{
 use streambook_projector::{Projector, Table, digests, replay};
 
 use crate::{
-    Mutation, Store,
-    engine::{Engine, Files, closed, reached},
-    mutation::reply,
+    failpoint::failpoint,
+    mutation::{Mutation, reply},
     projection::quarantined,
+    state::{closed, image::Files},
+    store::Store,
 };
 
 /// A rebuild that has not started yet.
@@ -79,29 +80,32 @@ impl Rebuild {
     /// generation that was not switched to is dropped, and the old one serves on. A custom
     /// projection that fails does not keep the others from being rebuilt.
     pub fn run(self) -> Result<Vec<Rebuilt>> {
-        if self.store.engine().is_read_only() {
+        if self.store.engine().options.is_read_only() {
             return Err(Error::ReadOnly);
         }
-        // Finds a reason that is too long, or writes that have stopped, before the work is done.
+        // A dry run finds a reason that is too long, or stopped writes, before any work is done.
         self.record(Command::Observe(Vec::new())).dry_run().run()?;
 
         let (built_in, custom): (Vec<_>, Vec<_>) =
             self.appliers()?.into_iter().partition(|it| BuiltIn::named(it.name()).is_some());
-        let mut rebuilt = if built_in.is_empty() { Vec::new() } else { self.together(built_in)? };
-        let outcomes: Vec<_> = custom.into_iter().map(|it| self.together(vec![it])).collect();
+        let mut rebuilt =
+            if built_in.is_empty() { Vec::new() } else { self.rebuild_in_one_pass(built_in)? };
+        let outcomes: Vec<_> =
+            custom.into_iter().map(|it| self.rebuild_in_one_pass(vec![it])).collect();
         for outcome in outcomes {
             rebuilt.extend(outcome?);
         }
         Ok(rebuilt)
     }
 
-    /// Rebuilds these with one pass over the log.
-    fn together(&self, appliers: Vec<Arc<dyn Applier>>) -> Result<Vec<Rebuilt>> {
-        let mut site = Site::claim(self.store.engine(), appliers)?;
-        reached("rebuild.started");
-        site.fill()?;
-        reached("rebuild.filled");
-        let rebuilt = site.switch()?;
+    fn rebuild_in_one_pass(&self, appliers: Vec<Arc<dyn Applier>>) -> Result<Vec<Rebuilt>> {
+        let names: Vec<&str> = appliers.iter().map(|it| it.name()).collect();
+        let _span = tracing::debug_span!("rebuild", projections = ?names).entered();
+        let mut generations = NewGenerations::start(&self.store, appliers)?;
+        failpoint("rebuild.started");
+        generations.fill()?;
+        failpoint("rebuild.filled");
+        let rebuilt = generations.switch()?;
         for Rebuilt { projection, version, generation, through, digest } in rebuilt.clone() {
             let command =
                 UpkeepCommand::RecordRebuild { projection, version, generation, through, digest };
@@ -111,8 +115,13 @@ impl Rebuild {
     }
 
     fn record(&self, command: Command) -> Mutation<()> {
-        let record = self.store.engine().mutate(&TenantName::default(), command, reply::done);
-        self.reason.iter().fold(record.actor(self.actor.clone()), Mutation::reason)
+        let tenant = TenantName::default();
+        let record = Mutation::by_store(self.store.engine(), &tenant, command, reply::done)
+            .actor(self.actor.clone());
+        match &self.reason {
+            Some(reason) => record.reason(reason),
+            None => record,
+        }
     }
 
     fn appliers(&self) -> Result<Vec<Arc<dyn Applier>>> {
@@ -127,39 +136,38 @@ impl Rebuild {
     }
 }
 
-/// New generations under construction. Dropping this drops those that never came to serve.
-struct Site<'a> {
-    engine: &'a Engine,
+/// Generations that are being filled. Dropping this deletes those that were not switched to.
+struct NewGenerations<'a> {
+    store: &'a Store,
     names: Vec<ProjectionName>,
     projectors: Vec<Projector>,
-    /// Last, so that a store that closes meanwhile stays locked while the generations are open.
+    /// This field is last, so that a store that closes meanwhile stays locked while the generations are open.
     files: Arc<Files>,
 }
 
-impl<'a> Site<'a> {
-    fn claim(engine: &'a Engine, appliers: Vec<Arc<dyn Applier>>) -> Result<Self> {
+impl<'a> NewGenerations<'a> {
+    fn start(store: &'a Store, appliers: Vec<Arc<dyn Applier>>) -> Result<Self> {
         let names =
             appliers.iter().map(|it| ProjectionName::new(it.name())).collect::<Result<Vec<_>>>()?;
-        let published = engine.published()?;
-        let mut rebuilding = engine.rebuilding.lock();
+        let image = store.engine().state.image()?;
+        let mut rebuilding = store.handle.rebuilding.lock();
         if let Some(name) = names.iter().find(|name| rebuilding.contains(name)) {
             return Err(Error::invalid(format!("the projection {name} is already being rebuilt")));
         }
         rebuilding.extend(names.iter().cloned());
         drop(rebuilding);
 
-        let files = Arc::clone(&published.files);
-        let mut site = Self { engine, names, projectors: Vec::new(), files };
-        for (applier, name) in appliers.into_iter().zip(&site.names) {
-            // A built-in never skips, and its rebuild must not depend on the rows that it mends.
+        let files = Arc::clone(&image.files);
+        let mut generations = Self { store, names, projectors: Vec::new(), files };
+        for (applier, name) in appliers.into_iter().zip(&generations.names) {
+            // A built-in never skips, and its rebuild must not depend on the rows that it repairs.
             let is_custom = BuiltIn::named(name.as_str()).is_none();
-            let skips = if is_custom { quarantined(&published, name)? } else { Vec::new() };
-            let mut projector =
-                Projector::start(published.derived(), applier, published.log().base())?;
+            let skips = if is_custom { quarantined(&image, name)? } else { Vec::new() };
+            let mut projector = Projector::start(image.derived(), applier, image.log().base())?;
             projector.quarantined = skips;
-            site.projectors.push(projector);
+            generations.projectors.push(projector);
         }
-        Ok(site)
+        Ok(generations)
     }
 
     /// Replays to the head that the log has now.
@@ -167,9 +175,9 @@ impl<'a> Site<'a> {
         let Some(cursor) = self.projectors.first().map(|it| it.mark().cursor) else {
             return Ok(());
         };
-        let head = self.engine.published()?.head();
+        let head = self.store.head()?;
         let records = self.files.log.records(cursor, head.index);
-        let workers = &self.engine.workers;
+        let workers = &self.store.engine().workers;
         replay(
             &mut self.projectors,
             records.map(|it| if workers.is_stopping() { Err(closed()) } else { it }),
@@ -183,24 +191,25 @@ impl<'a> Site<'a> {
         let rebuilt = rebuilt.collect::<Result<Vec<_>>>()?;
         self.fill()?;
         while let Some(projector) = self.projectors.last_mut() {
-            let (new, old) = (projector.table().clone(), serve(self.engine, projector)?);
+            let new = projector.table().clone();
+            let old = serve(self.store, projector)?;
             self.projectors.pop();
-            reached("rebuild.switched");
+            failpoint("rebuild.switched");
             new.derived().flush(&new)?;
-            reached("rebuild.flushed");
+            failpoint("rebuild.flushed");
             new.derived().drop_table(&old)?;
         }
         Ok(rebuilt)
     }
 }
 
-impl Drop for Site<'_> {
+impl Drop for NewGenerations<'_> {
     fn drop(&mut self) {
         for table in self.projectors.iter().map(Projector::table) {
-            // One that stays is never read, and goes on the next open.
+            // If this fails, the table is never read, and the next open deletes it.
             let _ = table.derived().drop_table(table);
         }
-        self.engine.rebuilding.lock().retain(|name| !self.names.contains(name));
+        self.store.handle.rebuilding.lock().retain(|name| !self.names.contains(name));
     }
 }
 
@@ -210,15 +219,18 @@ fn describe(projector: &Projector, digest: Digest) -> Rebuilt {
     Rebuilt { projection, version: mark.version, generation, through: mark.cursor.index, digest }
 }
 
-/// Switches readers to a new generation, and gives the one that they leave.
-fn serve(engine: &Engine, projector: &mut Projector) -> Result<Table> {
+/// Switches readers to a new generation, and returns the one that it replaces.
+fn serve(store: &Store, projector: &mut Projector) -> Result<Table> {
+    let engine = store.engine();
     let name = projector.table().name().clone();
     let Some(built_in) = BuiltIn::named(name.as_str()) else {
-        return engine.custom(&name)?.adopt(engine, projector);
+        return store.projections().get(&name)?.adopt(engine, projector);
     };
-    // Writers wait for the last stretch, so come as close to the head as possible without them.
-    let published = engine.published()?;
-    let rest = published.log().records(projector.mark().cursor, published.head().index);
+    // Writers must wait during the switch, so as much as possible is replayed before it.
+    let image = engine.state.image()?;
+    let rest = image.log().records(projector.mark().cursor, image.head().index);
     replay(slice::from_mut(projector), rest)?;
-    Ok(engine.switch(built_in, projector)?.tables[built_in].clone())
+    let paused = engine.pipeline.pause();
+    paused.require_open()?;
+    engine.flusher.switch_table(built_in, projector)
 }

@@ -1,4 +1,4 @@
-//! Giving up partition logs that are lost, which no open does by itself.
+//! Replaces partition logs that are lost. No open does that by itself.
 
 use std::path::Path;
 
@@ -6,8 +6,12 @@ use streambook_data::{RocksLogStorage, RocksLogStorageInternals};
 use streambook_log::{DataLocation, Fork};
 use streambook_model::{Error, ForkCause, Result};
 
-use super::{Store, open_files};
-use crate::{OpenMode, Options, engine::Files};
+use super::{Store, open::open_files};
+use crate::{
+    engine::StoreKind,
+    options::{OpenMode, Options},
+    state::image::Files,
+};
 
 impl Store {
     /// Gives the store in `dir`, whose `data/` is missing or empty, a new one. Every partition then
@@ -21,7 +25,7 @@ impl Store {
     /// cluster.
     pub fn reset_data(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let options = options.with_mode(OpenMode::Open);
-        let Files { log, mut directory } = open_files(dir.as_ref(), &options)?;
+        let Files { log, mut directory } = open_files(dir.as_ref(), StoreKind::Single, &options)?;
         let head = log.head().index;
         drop(log);
         if directory.manifest().data != DataLocation::Local {
@@ -29,7 +33,7 @@ impl Store {
             return Err(Error::Unsupported(cause.to_owned()));
         }
         RocksLogStorage::require_lost_in(&directory)?;
-        // First, so that no crash leaves new partitions without the fork.
+        // The fork comes first, so that no crash leaves new partitions without it.
         directory.record_fork(Fork { cause: ForkCause::Salvage, at: head })?;
         RocksLogStorage::create_in(&directory)?;
         drop(directory);

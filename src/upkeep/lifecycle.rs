@@ -1,144 +1,87 @@
 //! The storage's part of creating, growing, dropping and purging a stream.
 //!
-//! The log promises the work, the storage does it, and a second entry confirms it. Every storage
-//! call can be repeated, so after a crash at any step, doing the promised work again is right. The
+//! One entry promises the work, the storage does it, and a second entry confirms it. Every storage
+//! call can be repeated, so after a crash at any step it is right to do the promised work again. The
 //! second entry has the actor and the reason of the first, whoever finishes the work.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
-use futures_channel::oneshot;
-use futures_lite::future::block_on;
-use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use streambook_model::{
-    Accepted, Command, Error, ErrorCode, LifecycleState, LogIndex, MetadataVersion, ObjectKind,
-    Reply, Request, Result, Step, StepError, StreamMetadata, Warning,
-    internal::{Fencing, StepErrorInternals, UnfinishedWork, UpkeepCommand, View, WorkKind},
+    Actor, Command, Entry, Error, ErrorCode, LifecycleState, LogIndex, MetadataVersion, ObjectKind,
+    Result, Step, StreamIdentifier, StreamMetadata, TenantName,
+    internal::{Fencing, UnfinishedWork, UpkeepCommand, View, WorkKind},
 };
 
-use super::{
-    all_tenants,
-    chores::{Claim, Requester},
-};
+use super::{Upkeep, tasks::Stream};
 use crate::{
-    Listing,
-    engine::{Engine, Responder, closed, reached},
-    mutation::reply,
-    replication::Freshness,
+    failpoint::failpoint,
+    mutation::{Mutation, reply},
 };
 
-/// Beyond this many streams at once, work that nobody waits for is left to a later recovery.
-const BUSY_STREAMS_MAX: usize = 4096;
-/// How many streams of one atomic entry are worked on at once.
-const STEPS_AT_ONCE_MAX: usize = 256;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Asked {
-    Create,
-    Grow,
-    Drop,
+/// Marks a stream as being worked on, until it is dropped.
+pub(super) struct Claim {
+    upkeep: Arc<Upkeep>,
+    stream: Stream,
+    /// No other task was at work on the stream when this claim was made.
+    pub(super) is_first: bool,
 }
 
-/// What a request still needs from the storage once its entry is durable, step by step.
-pub(crate) struct FollowUp(Vec<(usize, Asked, Claim)>);
+/// The last requester is cached, because one large entry may promise work on thousands of streams.
+pub(super) type LastRequester = Mutex<Option<Requester>>;
 
-impl FollowUp {
-    /// Claims the streams before the entry is published, so that recovery never races the caller.
-    pub(crate) fn of(engine: &Arc<Engine>, request: &Request) -> Option<Self> {
-        let is_local = engine.plane.staging().fencing == Fencing::ByTombstone;
-        // Only a stream's last step is followed up: it covers the work of earlier ones, or undoes it.
-        let mut seen = HashSet::new();
-        let steps = request.steps.iter().enumerate().rev().filter_map(|(at, step)| {
-            let asked = match step.command {
-                Command::CreateStream(_) if !is_local => Asked::Create,
-                Command::IncreasePartitions { .. } if !is_local => Asked::Grow,
-                Command::DropStream { .. } => Asked::Drop,
-                _ => return None,
-            };
-            let id = step.command.stream().filter(|&id| seen.insert(id))?;
-            Some((at, asked, Claim::new(engine, &request.tenant, id)))
-        });
-        let mut steps: Vec<_> = steps.collect();
-        steps.reverse();
-        Some(Self(steps)).filter(|it| !it.0.is_empty() && !request.dry_run)
-    }
+/// The actor and the reason of the entry at `index`.
+#[derive(Clone)]
+pub(super) struct Requester {
+    index: LogIndex,
+    actor: Actor,
+    reason: Option<String>,
+}
 
-    /// Answers the caller once the storage has done its part.
-    pub(crate) fn start(self, mut accepted: Accepted, responder: Responder) {
-        let Some(engine) = self.0.first().map(|(.., claim)| Arc::clone(&claim.engine)) else {
-            return;
-        };
-        if engine.plane.is_elsewhere() {
-            let noted =
-                self.0.iter().try_for_each(|(at, _, claim)| claim.leave(*at, &mut accepted));
-            return drop(responder.send(noted.map(|()| accepted).map_err(StepError::from)));
-        }
-        let is_recoverable = engine.plane.staging().fencing != Fencing::ByTombstone;
-        if is_recoverable && responder.is_canceled() && engine.chores.load() > BUSY_STREAMS_MAX {
-            return;
-        }
-        engine.chores.spawn(async move {
-            // Side by side and to the end, so that neither a slow step nor a failed one leaves the
-            // request's other drops unfenced.
-            let count = accepted.replies.len();
-            let steps = self.0.into_iter().map(|(at, asked, claim)| {
-                let (mut reply, repeated) = (accepted.replies[at].clone(), accepted.repeated);
-                async move {
-                    let confirmed_at = claim.follow_up(asked, &mut reply, repeated).await;
-                    Ok((at, confirmed_at.map_err(|error| StepError::at(at, count, error))?, reply))
-                }
-            });
-            let steps: Vec<_> = steps.collect();
-            let done: Vec<Result<_, StepError>> =
-                stream::iter(steps).buffer_unordered(STEPS_AT_ONCE_MAX).collect().await;
-            let outcome = done.into_iter().try_for_each(|step| {
-                step.map(|(at, confirmed_at, reply)| {
-                    (accepted.index, accepted.replies[at]) =
-                        (accepted.index.max(confirmed_at), reply);
-                })
-            });
-            drop(responder.send(outcome.map(|()| accepted)));
-        });
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.upkeep.tasks.release(&self.stream);
     }
 }
 
 impl Claim {
-    /// Brings `reply` true, and gives the index that confirmed it, if that took another entry.
-    async fn follow_up(self, asked: Asked, reply: &mut Reply, repeated: bool) -> Result<LogIndex> {
-        if asked == Asked::Drop {
-            self.fence_open_handles().await?;
-        }
-        let work = self.read(|view| view.unfinished_work_of(self.id()))?;
-        match (reply, asked) {
-            // A retry gets the first reply, which described the finished work.
-            _ if repeated || asked == Asked::Drop => self.finish_all().await,
-            // At version 1 it became active in one step.
-            (Reply::Stream(promised), Asked::Create) if promised.metadata_version.get() > 1 => {
-                self.finish_create(work.filter(|it| it.kind == WorkKind::Create), promised).await
-            }
-            (Reply::Stream(stream), Asked::Grow) if work.is_some() => {
-                let confirmed_at = self.finish_all().await?;
-                *stream = self.read(|view| view.load_stream(self.id()))?;
-                Ok(confirmed_at)
-            }
-            _ => Ok(LogIndex::ZERO),
-        }
+    pub(super) fn new(upkeep: &Arc<Upkeep>, tenant: &TenantName, id: &StreamIdentifier) -> Self {
+        let stream = (tenant.clone(), id.clone());
+        let is_first = upkeep.tasks.claim(stream.clone());
+        Self { upkeep: Arc::clone(upkeep), stream, is_first }
     }
 
-    /// Where the tombstone is the durable fence, only handles that are already open need stopping.
-    async fn fence_open_handles(&self) -> Result<()> {
-        let plane = &self.engine.plane;
-        if plane.staging().fencing == Fencing::ByTombstone
-            && plane.has_open_handles()
-            && let Some(tombstone) = self.read(|view| view.tombstone(self.id()))?
+    pub(super) fn id(&self) -> &StreamIdentifier {
+        &self.stream.1
+    }
+
+    pub(super) fn lookup<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+        self.upkeep.engine.state.lookup(&self.stream.0, read)
+    }
+
+    pub(super) fn record(&self) -> Result<Option<Arc<StreamMetadata>>> {
+        self.lookup(|view| view.stream_record(self.id()))
+    }
+
+    pub(super) fn unfinished_work(&self) -> Result<Option<UnfinishedWork>> {
+        self.lookup(|view| view.unfinished_work_of(self.id()))
+    }
+
+    /// Where the tombstone is the durable fence, only the handles that are already open need stopping.
+    pub(super) async fn fence_open_handles(&self) -> Result<()> {
+        let logs = &self.upkeep.logs;
+        if logs.staging().fencing == Fencing::ByTombstone
+            && logs.has_open_handles()
+            && let Some(tombstone) = self.lookup(|view| view.tombstone(self.id()))?
         {
-            plane.for_lifecycle()?.fence(&tombstone.retired_log_ids).await?;
+            logs.plane_for_lifecycle()?.fence(&tombstone.retired_log_ids).await?;
         }
         Ok(())
     }
 
-    /// Activates the very record that the caller asked for. If another create has replaced it, or a
-    /// drop removed it, the caller gets the error that fits the winner's result.
-    async fn finish_create(
+    /// Activates exactly the record that the caller asked for. If another create has replaced it, or
+    /// a drop has removed it, the caller gets the error that fits that other write's result.
+    pub(super) async fn finish_create(
         &self,
         work: Option<UnfinishedWork>,
         promised: &Arc<StreamMetadata>,
@@ -151,8 +94,8 @@ impl Claim {
         if let Ok(Some(confirmed_at)) = attempt {
             return Ok(confirmed_at);
         }
-        match (self.read(|view| view.stream_record(self.id()))?, attempt) {
-            (Some(record), _) if record == *promised => self.read(|view| Ok(view.index())),
+        match (self.record()?, attempt) {
+            (Some(record), _) if record == *promised => self.lookup(|view| Ok(view.index())),
             (Some(record), Err(fault)) if record.metadata_version == own_version => Err(fault),
             (Some(record), _) if record.state != LifecycleState::Deleting => {
                 Err(Error::AlreadyExists { kind: ObjectKind::Stream, name: self.id().to_string() })
@@ -162,33 +105,34 @@ impl Claim {
         }
     }
 
-    /// Works until the log promises nothing more for this stream. If it did promise something,
-    /// gives an index at which that shows as done, whoever did it.
-    async fn finish_all(&self) -> Result<LogIndex> {
-        let look = || self.read(|view| Ok((view.unfinished_work_of(self.id())?, view.index())));
-        let (mut owed, mut confirmed_at) = (look()?.0, LogIndex::ZERO);
-        while let Some(work) = owed {
+    /// Works until the log promises nothing more for this stream. Returns an index at which the work
+    /// shows as done, whoever did it, or zero if there was none.
+    pub(super) async fn finish_all(&self) -> Result<LogIndex> {
+        let mut unfinished = self.unfinished_work()?;
+        let mut confirmed_at = LogIndex::ZERO;
+        while let Some(work) = unfinished {
             let attempt = self.attempt(&work, None).await;
-            (owed, confirmed_at) = look()?;
+            (unfinished, confirmed_at) =
+                self.lookup(|view| Ok((view.unfinished_work_of(self.id())?, view.index())))?;
             match attempt {
                 Ok(Some(own_entry)) => confirmed_at = own_entry,
                 // A failure counts only if the work is still wanted.
-                Err(fault) if owed == Some(work) => return Err(fault),
+                Err(fault) if unfinished == Some(work) => return Err(fault),
                 _ => {}
             }
         }
         Ok(confirmed_at)
     }
 
-    /// Has the storage do `work`, and logs that. `None` means that the log had moved on.
+    /// Has the storage do `work`, and logs that. Returns `None` if the log no longer asks for it.
     async fn attempt(
         &self,
         work: &UnfinishedWork,
         expected_version: Option<MetadataVersion>,
     ) -> Result<Option<LogIndex>> {
-        let plane = self.engine.plane.for_lifecycle()?;
+        let plane = self.upkeep.logs.plane_for_lifecycle()?;
         let provisions = matches!(work.kind, WorkKind::Create | WorkKind::Grow);
-        reached("lifecycle.promised");
+        failpoint("lifecycle.promised");
         let stored = match work.kind {
             _ if provisions => self.provision(work).await,
             WorkKind::Drop => plane.fence(&work.log_ids).await,
@@ -198,12 +142,24 @@ impl Claim {
             Ok(()) => self.confirm(work, expected_version).await,
             Err(fault) => Err(fault),
         };
-        // Only now is it known whether a drop overtook this, and so will never use these logs.
+        // A drop that overtook this work will never use these logs, and only now can that be known.
         let is_overtaken = provisions && !matches!(confirmed, Ok(Some(_))) && self.is_dropped()?;
-        if is_overtaken && self.is_unpublished(work).await? {
+        if is_overtaken && self.fence_and_check_empty(work).await? {
             plane.delete(&work.log_ids).await?;
         }
         confirmed
+    }
+
+    async fn provision(&self, work: &UnfinishedWork) -> Result<()> {
+        let plane = self.upkeep.logs.plane_for_lifecycle()?;
+        let first_partition = match self.record()? {
+            Some(record) if work.kind == WorkKind::Grow => record.layout.log_count(),
+            _ => 0,
+        };
+        let paths = &self.upkeep.engine.options.paths;
+        let labels = (u32::try_from(first_partition).unwrap_or(0)..)
+            .map(|partition| paths.compacted_reader_name(self.id(), partition));
+        plane.provision(work.log_ids.iter().copied().zip(labels)).await
     }
 
     async fn confirm(
@@ -211,13 +167,14 @@ impl Claim {
         work: &UnfinishedWork,
         expected_version: Option<MetadataVersion>,
     ) -> Result<Option<LogIndex>> {
-        reached("lifecycle.stored");
+        failpoint("lifecycle.stored");
         let UnfinishedWork { identifier: id, kind, log_ids, .. } = work.clone();
         let mut step = Step::from(Command::Upkeep(UpkeepCommand::Finish { id, kind, log_ids }));
         step.expected_version = expected_version;
-        let mut confirmation = self.engine.mutate(self.tenant(), step, reply::found);
-        if let Some(index) = self.read(|view| view.work_requested_at(self.id()))? {
-            let Requester { actor, reason, .. } = self.engine.requester_of(index)?;
+        let mut confirmation =
+            Mutation::by_store(&self.upkeep.engine, &self.stream.0, step, reply::found);
+        if let Some(index) = self.lookup(|view| view.work_requested_at(self.id()))? {
+            let Requester { actor, reason, .. } = self.requester_of(index)?;
             confirmation = confirmation.actor(actor);
             if let Some(reason) = reason {
                 confirmation = confirmation.reason(reason);
@@ -230,87 +187,28 @@ impl Claim {
         }
     }
 
-    async fn provision(&self, work: &UnfinishedWork) -> Result<()> {
-        let (plane, id) = (self.engine.plane.for_lifecycle()?, self.id());
-        let record = self.read(|view| view.stream_record(id))?;
-        let committed =
-            record.filter(|_| work.kind == WorkKind::Grow).map_or(0, |it| it.layout.log_count());
-        let partitions = u32::try_from(committed).unwrap_or(0)..;
-        let label = |partition| self.engine.options.paths.compacted_reader_name(id, partition);
-        plane.provision(work.log_ids.iter().copied().zip(partitions.map(label))).await
+    fn requester_of(&self, index: LogIndex) -> Result<Requester> {
+        let mut last = self.upkeep.last_requester.lock();
+        if let Some(cached) = last.as_ref().filter(|it| it.index == index) {
+            return Ok(cached.clone());
+        }
+        let record = self.upkeep.engine.state.image()?.log().record(index)?;
+        let Entry { actor, reason, .. } = record.entry()?;
+        Ok(last.insert(Requester { index, actor, reason }).clone())
     }
 
     fn is_dropped(&self) -> Result<bool> {
-        self.read(|view| {
+        self.lookup(|view| {
             Ok(view.unfinished_work_of(self.id())?.is_some_and(|it| it.kind == WorkKind::Drop)
                 || view.tombstone(self.id())?.is_some())
         })
     }
 
-    /// Whether these logs never held a record, so that deleting them loses nothing. A rival may have
-    /// finished the same work before the drop, and a drop without purge keeps what was written.
-    async fn is_unpublished(&self, work: &UnfinishedWork) -> Result<bool> {
-        let plane = self.engine.plane.for_lifecycle()?;
+    /// Returns whether deleting these logs would lose nothing. Another task may have finished the
+    /// same work before the drop, and a drop without a purge keeps what was written since.
+    async fn fence_and_check_empty(&self, work: &UnfinishedWork) -> Result<bool> {
+        let plane = self.upkeep.logs.plane_for_lifecycle()?;
         plane.fence(&work.log_ids).await?;
         Ok(plane.summary(&work.log_ids).await?.row_count == 0)
-    }
-
-    /// Tells a caller who lacks the storage how things stand, rather than how they will.
-    fn leave(&self, at: usize, accepted: &mut Accepted) -> Result<()> {
-        if self.read(|view| view.unfinished_work_of(self.id()))?.is_some() {
-            accepted.warnings.push(Warning::AwaitsStorage(self.id().clone()));
-            let record = self.read(|view| view.stream_record(self.id()))?;
-            if let (Reply::Stream(promised), Some(record)) = (&mut accepted.replies[at], record) {
-                *promised = record;
-            }
-        }
-        Ok(())
-    }
-
-    fn read<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
-        self.engine.read(self.tenant(), read)
-    }
-}
-
-/// Starts on the promised work that nobody is doing, and gives a way to hear how each piece ends.
-pub(super) fn recover(engine: &Arc<Engine>) -> Result<Vec<oneshot::Receiver<Result<()>>>> {
-    // A member that only believes that it leads must not have the storage act on old rows.
-    engine.freshen(Freshness::Linearizable)?;
-    let mut started = Vec::new();
-    for tenant in all_tenants(engine)? {
-        let (published, tenant) = (engine.published()?, tenant?);
-        let changes = Listing::new(Arc::clone(&published), tenant.clone(), |view, page| {
-            view.unfinished_changes(page)
-        });
-        let purges =
-            Listing::new(published, tenant.clone(), |view, page| view.unfinished_purges(page));
-        for work in changes.chain(purges).take_while(|_| engine.chores.load() < BUSY_STREAMS_MAX) {
-            let claim = Claim::new(engine, &tenant, &work?.identifier);
-            if !claim.is_sole() {
-                continue;
-            }
-            let (responder, outcome) = oneshot::channel();
-            started.push(outcome);
-            engine.chores.spawn(async move {
-                let outcome = claim.finish_all().await.map(drop);
-                if let Err(error) = &outcome {
-                    tracing::warn!(stream = %claim.id(), %error, "unfinished work failed again");
-                }
-                drop(claim);
-                drop(responder.send(outcome));
-            });
-        }
-    }
-    Ok(started)
-}
-
-/// Recovers until nothing is left, or something fails.
-pub(super) fn recover_all(engine: &Arc<Engine>) -> Result<()> {
-    loop {
-        let outcomes: Vec<_> = recover(engine)?.into_iter().map(block_on).collect();
-        if outcomes.is_empty() {
-            return Ok(());
-        }
-        outcomes.into_iter().try_for_each(|outcome| outcome.map_err(|_| closed())?)?;
     }
 }

@@ -1,83 +1,101 @@
 //! What a store does without being asked: finishing lifecycle work, and observing declared streams.
 
-mod chores;
+mod follow_up;
 mod lifecycle;
-mod plane;
+pub(crate) mod partition_logs;
 mod read_only;
-mod sweep;
+mod recovery;
+pub(crate) mod sweep;
+mod tasks;
 
-use std::{sync::Arc, time::Duration};
-
-use streambook_model::{Error, Result, TenantName};
-
-pub use self::sweep::Refreshed;
-pub(crate) use self::{chores::Chores, lifecycle::FollowUp, plane::Plane};
-use crate::{
-    Listing, Store,
-    engine::{Engine, closed},
+use std::{
+    iter,
+    sync::{Arc, Weak},
+    time::Duration,
 };
 
-pub(crate) fn start(engine: &Arc<Engine>) -> Result<()> {
-    if engine.plane.is_elsewhere() {
-        return Ok(());
+use streambook_model::{Result, TenantName};
+
+use self::{follow_up::LifecycleHook, partition_logs::PartitionLogs, tasks::Tasks};
+use crate::{engine::Engine, listing::Listing, state::closed};
+
+pub(crate) struct Upkeep {
+    engine: Arc<Engine>,
+    pub(crate) logs: PartitionLogs,
+    tasks: Tasks,
+    last_requester: lifecycle::LastRequester,
+}
+
+impl Upkeep {
+    /// Hooks into the pipeline, so this must come before the first write.
+    pub(crate) fn new(engine: &Arc<Engine>, logs: PartitionLogs) -> Arc<Self> {
+        Arc::new_cyclic(|upkeep: &Weak<Self>| {
+            engine.pipeline.set_hook(Box::new(LifecycleHook::new(upkeep.clone(), logs.staging())));
+            Self {
+                engine: Arc::clone(engine),
+                logs,
+                tasks: Tasks::default(),
+                last_requester: Default::default(),
+            }
+        })
     }
-    chores::start(engine)?;
-    let Some(interval) = engine.options.upkeep_interval else { return Ok(()) };
-    // Apart, so that storage which is slow to provision does not hold up the observations.
-    engine.spawn("recovery", move |engine| {
-        repeat(engine, interval, |engine| lifecycle::recover(engine).map(drop))
-    })?;
-    engine.spawn("sweep", move |engine| {
-        // Rests first, so that a short-lived command does not log a sweep nobody asked for.
-        if engine.workers.rest(interval) {
-            repeat(engine, interval, sweep::sweep_all);
-        }
-    })
-}
 
-fn repeat(engine: &Arc<Engine>, interval: Duration, task: impl Fn(&Arc<Engine>) -> Result<()>) {
-    loop {
-        if engine.leads()
-            && let Some(error) = task(engine).err().filter(|it| *it != closed())
-        {
-            tracing::warn!(%error, "background work failed, and will be tried again");
+    /// Starts the background threads. A program that lacks the log storage needs none.
+    pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
+        if self.logs.is_absent() {
+            return Ok(());
         }
-        if !engine.workers.rest(interval) {
-            return;
-        }
+        let workers = &self.engine.workers;
+        self.tasks.start(workers)?;
+        let Some(interval) = self.engine.options.upkeep_interval else { return Ok(()) };
+
+        // These are two threads, so that storage which is slow to provision delays no observation.
+        let upkeep = Arc::clone(self);
+        workers.spawn("recovery", move || {
+            upkeep.repeat(interval, || recovery::start(&upkeep).map(drop));
+        })?;
+        let upkeep = Arc::clone(self);
+        workers.spawn("sweep", move || {
+            // Sleeping first keeps a short-lived command from logging a sweep that nobody asked for.
+            if upkeep.engine.workers.sleep(interval) {
+                upkeep.repeat(interval, || sweep::sweep_all(&upkeep));
+            }
+        })
     }
-}
 
-fn all_tenants(engine: &Engine) -> Result<impl Iterator<Item = Result<TenantName>>> {
-    let created =
-        Listing::new(engine.published()?, TenantName::default(), |view, page| view.tenants(page));
-    Ok(std::iter::once(Ok(TenantName::default())).chain(created.map(|tenant| Ok(tenant?.name))))
-}
-
-impl Store {
-    /// Does now, and waits for, what the background would: finishes the creates, growths, drops and
-    /// purges that nobody is working on, sweeps declared streams, and lets custom projections catch up.
-    ///
-    /// With [`upkeep_interval`](crate::Options::upkeep_interval) off and a
-    /// [`ManualClock`](crate::ManualClock), this makes a test deterministic. In a cluster, only the
-    /// leader has lifecycle work and sweeps to do.
-    ///
-    /// # Errors
-    /// The first failure of the storage. Whatever else could be done has been.
-    pub fn run_until_idle(&self) -> Result<()> {
-        let engine = self.engine();
-        let mut outcome = Ok(());
-        if !engine.is_read_only() && !engine.plane.is_elsewhere() && engine.leads() {
-            outcome = lifecycle::recover_all(engine).and(sweep::sweep_all(engine));
+    /// Does at once what the background threads would, and waits for it.
+    pub(crate) fn run_until_idle(self: &Arc<Self>) -> Result<()> {
+        if self.engine.options.is_read_only() || self.logs.is_absent() || !self.engine.is_leader() {
+            return Ok(());
         }
-        let head = self.head()?.index;
-        for custom in &engine.customs {
-            match custom.wait_for(head, streambook_model::limits::WAIT_MAX) {
-                // A projection that has stopped is idle. Its status says why.
-                Ok(()) | Err(Error::Lagging { .. }) => {}
-                Err(fault) => return Err(fault),
+        let recovered = recovery::run_to_end(self);
+        let swept = sweep::sweep_all(self);
+        recovered.and(swept)
+    }
+
+    /// Gives the running lifecycle tasks time to finish, and cancels the rest. Their work is promised
+    /// in the log, so the next open finishes it.
+    pub(crate) fn stop(&self) {
+        self.tasks.stop(self.engine.options.close_wait);
+    }
+
+    fn repeat(&self, interval: Duration, work: impl Fn() -> Result<()>) {
+        loop {
+            if self.engine.is_leader()
+                && let Err(error) = work()
+                && error != closed()
+            {
+                tracing::warn!(%error, "background work failed, and will be tried again");
+            }
+            if !self.engine.workers.sleep(interval) {
+                return;
             }
         }
-        outcome
+    }
+
+    fn all_tenants(&self) -> Result<impl Iterator<Item = Result<TenantName>> + use<>> {
+        let image = self.engine.state.image()?;
+        let created = Listing::new(image, TenantName::default(), |view, page| view.tenants(page));
+        Ok(iter::once(Ok(TenantName::default())).chain(created.map(|tenant| Ok(tenant?.name))))
     }
 }

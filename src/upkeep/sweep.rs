@@ -1,6 +1,6 @@
-//! Observing the feeds whose declaration names a catalog stream, from the state of its logs.
+//! Observes the feeds whose declaration names a catalog stream, from the state of its logs.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use streambook_data::Summary;
@@ -9,19 +9,22 @@ use streambook_model::{
     limits::CLOCK_AHEAD_MAX,
 };
 
-use super::all_tenants;
-use crate::{Catalog, Listing, engine::Engine, mutation::reply};
+use super::Upkeep;
+use crate::{
+    listing::Listing,
+    mutation::{Mutation, reply},
+};
 
-/// A row whose verdict stands is logged again at this age, which shows that the observer lives.
+/// A row whose verdict is unchanged is logged again at this age, to show that the observer is alive.
 const REFRESH_AFTER: Duration = Duration::from_mins(5);
-/// Feeds that are looked at together, and share one entry.
+/// This many feeds are observed together, and share one entry.
 const FEEDS_PER_ENTRY: usize = 1024;
 /// A sweep stops waiting once the storage has been silent for an upkeep interval, within these bounds.
-const PATIENCE_MIN: Duration = Duration::from_secs(1);
-const PATIENCE_MAX: Duration = Duration::from_secs(30);
+const TIMEOUT_MIN: Duration = Duration::from_secs(1);
+const TIMEOUT_MAX: Duration = Duration::from_secs(30);
 const FAILURES_KEPT_MAX: usize = 100;
 
-/// What a look at the declared catalog streams came to.
+/// The result of observing the declared catalog streams.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Refreshed {
@@ -41,44 +44,40 @@ enum Logging {
     WhatIsDue,
 }
 
-impl Catalog {
-    /// Observes now every feed whose declaration names a catalog stream, and logs them all. The
-    /// background sweep does the same, but logs only a changed verdict or a row five minutes old.
-    ///
-    /// A stream that is not active has no rows, and so is `absent`.
-    ///
-    /// # Errors
-    /// The store cannot be written to, or its logs live in storage that this program lacks.
-    pub fn refresh_observations(&self) -> Result<Refreshed> {
-        if self.engine().is_read_only() {
-            return Err(Error::ReadOnly);
-        }
-        sweep(self.engine(), self.name(), self.actor(), Logging::Everything)
+/// Observes every feed of `tenant` that names a catalog stream, and logs them all.
+pub(crate) fn refresh(upkeep: &Upkeep, tenant: &TenantName, actor: &Actor) -> Result<Refreshed> {
+    if upkeep.engine.options.is_read_only() {
+        return Err(Error::ReadOnly);
     }
+    sweep(upkeep, tenant, actor, Logging::Everything)
 }
 
-pub(super) fn sweep_all(engine: &Arc<Engine>) -> Result<()> {
-    if engine.plane.is_unshared() {
+/// Sweeps every tenant, and returns the first failure.
+pub(super) fn sweep_all(upkeep: &Upkeep) -> Result<()> {
+    if upkeep.logs.is_unshared() {
         return Ok(());
     }
-    let mut outcome = Ok(());
-    for tenant in all_tenants(engine)? {
-        let refreshed = sweep(engine, &tenant?, &engine.options.actor, Logging::WhatIsDue);
+    let mut first_failure = None;
+    for tenant in upkeep.all_tenants()? {
         let failure =
-            refreshed.map_or_else(Some, |it| it.failures.into_iter().next().map(|it| it.1));
-        outcome = outcome.and(failure.map_or(Ok(()), Err));
+            match sweep(upkeep, &tenant?, &upkeep.engine.options.actor, Logging::WhatIsDue) {
+                Ok(refreshed) => refreshed.failures.into_iter().next().map(|(_, error)| error),
+                Err(error) => Some(error),
+            };
+        first_failure = first_failure.or(failure);
     }
-    outcome
+    first_failure.map_or(Ok(()), Err)
 }
 
 fn sweep(
-    engine: &Arc<Engine>,
+    upkeep: &Upkeep,
     tenant: &TenantName,
     actor: &Actor,
     logging: Logging,
 ) -> Result<Refreshed> {
+    let engine = &upkeep.engine;
     let started = engine.options.clock.now();
-    let mut rows = Listing::new(engine.published()?, tenant.clone(), move |view, page| {
+    let mut rows = Listing::new(engine.state.image()?, tenant.clone(), move |view, page| {
         view.swept_presence(started, page)
     });
     let mut refreshed = Refreshed::default();
@@ -87,56 +86,59 @@ fn sweep(
         if rows.is_empty() {
             return Ok(refreshed);
         }
-        engine.plane.get()?;
-        // Before the logs are read, so that a slow read cannot make a busy stream look quiet.
+        upkeep.logs.plane()?;
+        // The clock is read before the logs are, so that a slow read cannot make a busy stream look quiet.
         let now = engine.options.clock.now();
-        let observations = observe_all(engine, tenant, &rows, now)?;
+        let observations = observe_all(upkeep, tenant, &rows, now)?;
         let mut due = Vec::new();
         for (row, observation) in rows.into_iter().zip(observations) {
             refreshed.examined += 1;
             match observation {
                 Ok(it) if logging == Logging::Everything || is_due(&row, &it, now) => due.push(it),
                 Ok(_) => {}
-                Err(error) => refreshed.note_failure(row.declaration.key, error),
+                Err(error) => refreshed.add_failure(row.declaration.key, error),
             }
         }
         if !due.is_empty() {
-            let observe = engine.mutate(tenant, Command::Observe(due), reply::tally);
+            let observe = Mutation::by_store(engine, tenant, Command::Observe(due), reply::tally);
             refreshed.logged += observe.actor(actor.clone()).run()?.applied;
         }
     }
 }
 
-/// One outcome for each row. Storage that hangs on some streams must not blind the sweep to the rest.
+/// Returns one outcome for each row. Storage that hangs on some streams must not hide the rest.
 fn observe_all(
-    engine: &Engine,
+    upkeep: &Upkeep,
     tenant: &TenantName,
     rows: &[PresenceRow],
     now: UnixMs,
 ) -> Result<Vec<Result<Observation>>> {
-    let interval = engine.options.upkeep_interval;
-    let patience = interval.map_or(PATIENCE_MAX, |it| it.clamp(PATIENCE_MIN, PATIENCE_MAX));
-    let look = |(at, row)| async move { (at, observe(engine, tenant, row, now).await) };
-    let mut looks: FuturesUnordered<_> = rows.iter().enumerate().map(look).collect();
-    let mut outcomes = vec![None; rows.len()];
-    while let Some((at, outcome)) = engine.chores.wait(patience, looks.next())?.flatten() {
-        outcomes[at] = Some(outcome);
+    let interval = upkeep.engine.options.upkeep_interval;
+    let timeout = interval.map_or(TIMEOUT_MAX, |it| it.clamp(TIMEOUT_MIN, TIMEOUT_MAX));
+    let mut running = FuturesUnordered::new();
+    for (position, row) in rows.iter().enumerate() {
+        running.push(async move { (position, observe(upkeep, tenant, row, now).await) });
     }
-    let unanswered = || Err(Error::TimedOut("the log storage to give a log's state".to_owned()));
-    Ok(outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(unanswered)).collect())
+    let timed_out = Error::TimedOut("the log storage to give a log's state".to_owned());
+    let mut outcomes = vec![Err(timed_out); rows.len()];
+    while let Some(Some((position, outcome))) = upkeep.tasks.block_on(timeout, running.next())? {
+        outcomes[position] = outcome;
+    }
+    Ok(outcomes)
 }
 
 async fn observe(
-    engine: &Engine,
+    upkeep: &Upkeep,
     tenant: &TenantName,
     row: &PresenceRow,
     now: UnixMs,
 ) -> Result<Observation> {
-    let named = row.declaration.stream.as_ref();
-    let stream =
-        named.map(|id| engine.read(tenant, |view| view.active_stream(id))).transpose()?.flatten();
+    let stream = match &row.declaration.stream {
+        Some(id) => upkeep.engine.state.lookup(tenant, |view| view.active_stream(id))?,
+        None => None,
+    };
     let summary = match stream {
-        Some(stream) => engine.plane.get()?.summary(&stream.layout.log_ids).await?,
+        Some(stream) => upkeep.logs.plane()?.summary(&stream.layout.log_ids).await?,
         None => Summary::default(),
     };
     let observation = summary.to_observation(row.declaration.key.clone()).with_observed_at(now);
@@ -158,7 +160,7 @@ fn is_due(row: &PresenceRow, observation: &Observation, now: UnixMs) -> bool {
 }
 
 impl Refreshed {
-    fn note_failure(&mut self, key: FeedKey, error: Error) {
+    fn add_failure(&mut self, key: FeedKey, error: Error) {
         self.failed += 1;
         if self.failures.len() < FAILURES_KEPT_MAX {
             self.failures.push((key, error));

@@ -1,15 +1,16 @@
 //! Watches: replay the log after a cursor, then follow it.
 //!
 //! A watch has no queue that writers feed. It reads the log itself when it is asked for more, so
-//! one that stalls costs nothing, and there is no seam between replay and tail to lose an entry in.
+//! one that stalls costs nothing, and no entry can be lost between the replay and the tail.
 
-mod catch_up;
-mod envelope;
-mod undelivered;
+pub(crate) mod envelope;
+pub(crate) mod required;
+pub(crate) mod undelivered;
 
 use std::{
     collections::VecDeque,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -18,20 +19,13 @@ use event_listener::EventListener;
 use futures_lite::{FutureExt, Stream};
 use streambook_log::Record;
 use streambook_model::{
-    Cursor, CursorFault, Error, Family, LogIndex, Position, Result, Subject, TenantName,
+    Cursor, CursorFault, Error, Family, LogIndex, Result, Subject, TenantName,
     internal::CursorInternals, limits::WAIT_MAX,
 };
+use streambook_sync::wait_until;
 
-pub use self::{
-    catch_up::Required,
-    envelope::{Delivery, Envelope},
-};
-pub(crate) use self::{catch_up::until, undelivered::Undelivered};
-use crate::{
-    Catalog,
-    engine::{Engine, Published, wait_until},
-    meter::Decoder,
-};
+use self::{envelope::Delivery, undelivered::Undelivered};
+use crate::{engine::StoreRef, meter::Decoder};
 
 /// One read of the log ends at any of these, which bounds a watch's memory and its silence.
 pub(crate) const SCANNED_ENTRIES_MAX: u64 = 4096;
@@ -85,7 +79,7 @@ impl From<Cursor> for Start {
 /// ```
 #[derive(Debug)]
 pub struct Watch {
-    catalog: Catalog,
+    store: StoreRef,
     /// How far the log has been read.
     read: Cursor,
     /// How far the caller has been told.
@@ -103,45 +97,45 @@ pub struct Watch {
 
 /// A [`Watch`] as a [`Stream`], for any runtime. It is woken by the commit.
 ///
-/// Catching up reads the local log on the polling thread, a bounded piece at a time.
+/// Catching up reads the local log on the polling thread, a bounded part at a time.
 #[derive(Debug)]
 pub struct WatchStream {
     watch: Watch,
     changed: Option<EventListener>,
 }
 
-/// # Watches
-impl Catalog {
-    /// Follows the events of a family, or of a [`Subject`] that also has a scope.
-    ///
-    /// # Errors
-    /// `invalid_cursor`, with the reason, if the start is from another store, tenant, subject or
-    /// history, or from the future.
-    pub fn watch(&self, subject: impl Into<Subject>, start: impl Into<Start>) -> Result<Watch> {
-        self.store().freshen()?;
-        let (subject, published) = (subject.into(), self.engine().published()?);
+impl Watch {
+    pub(crate) fn new(
+        store: StoreRef,
+        tenant: &TenantName,
+        subject: Subject,
+        start: Start,
+    ) -> Result<Self> {
+        let engine = &store.engine;
+        engine.read_barrier(store.freshness)?;
+        let image = engine.state.image()?;
         subject.validate()?;
-        let at = |position| {
-            Cursor::new(self.store().id(), self.name().clone(), subject.clone(), position)
+        let cursor_at = |position| {
+            Cursor::new(engine.state.store_id(), tenant.clone(), subject.clone(), position)
         };
-        let cursor = match start.into() {
-            Start::Beginning => at(published.log().base()),
-            Start::Now => at(published.head()),
-            Start::AfterIndex(index) => at(published.position_of(index)?),
+        let cursor = match start {
+            Start::Beginning => cursor_at(image.log().base()),
+            Start::Now => cursor_at(image.head()),
+            Start::AfterIndex(index) => cursor_at(image.position_of(index)?),
             Start::After(cursor) => {
-                self.check_cursor(&cursor)?;
-                Some(cursor)
-                    .filter(|it| *it.subject() == subject)
-                    .ok_or(Error::InvalidCursor(CursorFault::OtherScope))?
+                engine.check_cursor(tenant, &cursor)?;
+                if *cursor.subject() != subject {
+                    return Err(Error::InvalidCursor(CursorFault::OtherScope));
+                }
+                cursor
             }
         };
-        let (read, buffered) = (cursor.clone(), VecDeque::new());
-        Ok(Watch {
-            catalog: self.clone(),
-            read,
+        Ok(Self {
+            decoder: Decoder::new(store.meter.clone()),
+            store,
+            read: cursor.clone(),
             delivered: cursor,
-            buffered,
-            decoder: Decoder::new(self.store().meter.clone()),
+            buffered: VecDeque::new(),
             envelopes_max: usize::MAX,
             last: None,
             last_change: LogIndex::ZERO,
@@ -149,44 +143,12 @@ impl Catalog {
         })
     }
 
-    pub(crate) fn check_cursor(&self, cursor: &Cursor) -> Result<()> {
-        self.engine().check_cursor(self.name(), cursor)
-    }
-}
-
-impl Engine {
-    pub(crate) fn check_cursor(&self, tenant: &TenantName, cursor: &Cursor) -> Result<()> {
-        let fault = if cursor.store() != self.id {
-            CursorFault::OtherStore
-        } else if cursor.tenant() != tenant {
-            CursorFault::OtherScope
-        } else if cursor.partial().is_some() && cursor.index() == LogIndex::ZERO {
-            CursorFault::Malformed
-        } else if self.published_through(cursor.index())?.position_of(cursor.index())?
-            != cursor.position()
-        {
-            CursorFault::Diverged
-        } else {
-            return Ok(());
-        };
-        Err(Error::InvalidCursor(fault))
-    }
-}
-
-impl Published {
-    fn position_of(&self, index: LogIndex) -> Result<Position> {
-        let position = self.log().position_at(index)?.filter(|_| index <= self.head().index);
-        position.ok_or(Error::InvalidCursor(CursorFault::Future))
-    }
-}
-
-impl Watch {
     /// Ends at the head that the log has now, instead of following it.
     ///
     /// # Errors
     /// The store is closed.
     pub fn until_head(self) -> Result<Self> {
-        Ok(Self { last: Some(self.catalog.store().head()?.index), ..self })
+        Ok(Self { last: Some(self.store.engine.state.image()?.head().index), ..self })
     }
 
     /// Resumes just after the last delivery.
@@ -201,8 +163,8 @@ impl Watch {
     pub fn next_within(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
         let mut delivery = self.try_next()?;
         if delivery.is_none() && !timeout.is_zero() {
-            let store = self.catalog.store().clone();
-            wait_until(&store.engine().changed, timeout, || {
+            let state = Arc::clone(&self.store.engine.state);
+            wait_until(state.changed(), timeout, || {
                 delivery = self.try_next()?;
                 Ok(delivery.is_some() || self.has_ended())
             })?;
@@ -221,7 +183,7 @@ impl Watch {
         self.has_failed || self.last.is_some_and(is_through)
     }
 
-    /// The next delivery, for a caller that has finished with the earlier ones.
+    /// Returns the next delivery, if there is one. The caller has finished with the earlier ones.
     fn try_next(&mut self) -> Result<Option<Delivery>> {
         self.release_delivered();
         Ok(self.fill()?.then(|| self.deliver()))
@@ -235,16 +197,20 @@ impl Watch {
 
     /// Reads more if nothing is buffered, and tells whether there is an entry or progress to deliver.
     fn fill(&mut self) -> Result<bool> {
-        let serving = self.catalog.engine().require_serving(self.catalog.store().reads);
-        serving.inspect_err(|_| self.has_failed = true)?;
+        if let Err(fault) = self.store.engine.require_serving(self.store.freshness) {
+            self.has_failed = true;
+            return Err(fault);
+        }
         if self.buffered.is_empty() {
             let mut outcome = Ok(());
-            match self.catalog.store().meter.clone() {
+            match self.store.meter.clone() {
                 Some(meter) => meter.run_read(&mut || outcome = self.read_more()),
                 None => outcome = self.read_more(),
             }
-            // What was read before a damaged entry goes out first. The next read meets it again.
-            if let (Err(fault), true) = (outcome, self.buffered.is_empty()) {
+            // What was read before a damaged entry is delivered first. The next read fails again.
+            if let Err(fault) = outcome
+                && self.buffered.is_empty()
+            {
                 self.has_failed = true;
                 return Err(fault);
             }
@@ -255,7 +221,7 @@ impl Watch {
     fn deliver(&mut self) -> Delivery {
         let delivery = match self.buffered.front_mut() {
             None => Delivery::Progress(self.read.clone()),
-            Some(entry) => Delivery::Entry(entry.take(self.envelopes_max, self.catalog.store())),
+            Some(entry) => Delivery::Entry(entry.take(self.envelopes_max, &self.store)),
         };
         self.buffered.pop_front_if(|entry| entry.is_empty());
         self.delivered = delivery.envelopes().last().map_or(&self.read, |it| &it.cursor).clone();
@@ -263,24 +229,24 @@ impl Watch {
     }
 
     fn read_more(&mut self) -> Result<()> {
-        let published = self.catalog.engine().published()?;
+        let image = self.store.engine.state.image()?;
         if self.read.partial().is_some()
-            && self.take_in(&published.log().record(self.read.index())?)?.is_none()
+            && self.buffer_record(&image.log().record(self.read.index())?)?.is_none()
         {
             return Ok(());
         }
         let farthest = LogIndex::new(self.read.index().get().saturating_add(SCANNED_ENTRIES_MAX));
-        let through = published.head().index.min(self.last.unwrap_or(farthest)).min(farthest);
+        let through = image.head().index.min(self.last.unwrap_or(farthest)).min(farthest);
         if through <= self.read.index() {
             return Ok(());
         }
         let mut bytes = 0;
-        for record in published.log().records(self.read.position(), through) {
+        for record in image.log().records(self.read.position(), through) {
             let record = record?;
             if !self.buffered.is_empty() && !self.decoder.may_read_ahead(&record) {
                 break;
             }
-            let Some(more) = self.take_in(&record)? else { break };
+            let Some(more) = self.buffer_record(&record)? else { break };
             bytes += more;
             if self.buffered.len() >= BUFFERED_ENTRIES_MAX
                 || bytes >= BUFFERED_BYTES_MAX
@@ -292,9 +258,9 @@ impl Watch {
         Ok(())
     }
 
-    /// Buffers what matches in `record`, and gives the stored bytes that this holds on to. `None`
+    /// Buffers what matches in `record`, and returns the stored bytes that this retains. `None`
     /// means that there was no memory for it, and that it must be read again.
-    fn take_in(&mut self, record: &Record) -> Result<Option<usize>> {
+    fn buffer_record(&mut self, record: &Record) -> Result<Option<usize>> {
         let header = record.header()?;
         let mut entry = None;
         if header.tenant == *self.read.tenant()
@@ -357,8 +323,8 @@ impl WatchStream {
                 continue;
             }
             match self.changed.as_mut() {
-                // Look once more after starting to listen, or a commit in between would be missed.
-                None => self.changed = Some(self.watch.catalog.engine().changed.listen()),
+                // The loop checks once more after this, or a commit just before it would be missed.
+                None => self.changed = Some(self.watch.store.engine.state.changed().listen()),
                 Some(changed) => {
                     ready!(changed.poll(context));
                     self.changed = None;
@@ -376,7 +342,7 @@ impl WatchStream {
         entry
     }
 
-    /// Whether more can be taken without waiting. A fault is left for the next poll to meet again.
+    /// Whether more can be taken without waiting. A fault is left for the next poll to report.
     pub(crate) fn has_more_for_batch(&mut self) -> bool {
         let has_more = !self.watch.decoder.is_batch_full() && self.watch.fill() == Ok(true);
         self.watch.has_failed = false;
@@ -385,14 +351,15 @@ impl WatchStream {
 
     /// Goes back to a cursor that it has passed, and holds no entry until it is polled again.
     pub(crate) fn rewind(&mut self, cursor: Cursor) {
-        (self.watch.read, self.watch.delivered) = (cursor.clone(), cursor);
+        self.watch.read = cursor.clone();
+        self.watch.delivered = cursor;
         self.watch.buffered.clear();
         self.watch.decoder.release();
     }
 
-    /// Gives a meter back all that it holds, once the entries that were taken have been dropped.
+    /// Returns to the meter all the memory that this holds, once the entries that were taken have been dropped.
     pub(crate) fn release_memory(&mut self) {
-        if self.watch.catalog.store().meter.is_some() {
+        if self.watch.store.meter.is_some() {
             self.rewind(self.cursor().clone());
         }
     }

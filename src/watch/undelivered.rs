@@ -8,8 +8,8 @@ use streambook_model::{
     internal::{CursorInternals, EntryInternals},
 };
 
-use super::Envelope;
-use crate::Store;
+use super::envelope::Envelope;
+use crate::engine::StoreRef;
 
 #[derive(Debug)]
 pub(crate) struct Undelivered {
@@ -50,13 +50,13 @@ impl Undelivered {
     }
 
     /// The envelopes of the next `count` events, or of all that are left.
-    pub(super) fn take(&mut self, count: usize, store: &Store) -> Vec<Envelope> {
+    pub(super) fn take(&mut self, count: usize, store: &StoreRef) -> Vec<Envelope> {
         let mut envelopes = Vec::with_capacity(count.min(self.len()));
         envelopes.extend(iter::from_fn(|| self.next_envelope(store)).take(count));
         envelopes
     }
 
-    pub(crate) fn next_envelope(&mut self, store: &Store) -> Option<Envelope> {
+    pub(crate) fn next_envelope(&mut self, store: &StoreRef) -> Option<Envelope> {
         let Self { entry, events, end, payload_hash, seen } = self;
         let event = events.next()?;
         *seen += 1;
@@ -65,7 +65,7 @@ impl Undelivered {
             index: entry.index,
             cursor,
             kind: event.kind(),
-            object: store.paths().object_path(event.object()),
+            object: store.engine.options.paths.object_path(event.object()),
             tenant: entry.tenant.clone(),
             family: end.subject().family,
             scope: end.subject().scope.clone(),

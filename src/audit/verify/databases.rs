@@ -28,7 +28,7 @@ impl Audit {
             report.add(Finding::of_error(&fault, FindingCode::DataDamaged));
         }
         let directory = source.files().map(|files| &files.directory);
-        let member = directory.filter(|it| it.manifest().member.is_some() && !self.options.is_past);
+        let member = directory.filter(|it| it.manifest().member.is_some() && !self.is_past());
         if let Some(Err(fault)) = member.map(verify_raft) {
             report.add(Finding::of_error(&fault, FindingCode::RaftDamaged));
         }
@@ -41,7 +41,7 @@ impl Audit {
         };
         let directory = match source.files() {
             None => return unavailable("an archive has none"),
-            Some(_) if self.options.is_past => return unavailable("an earlier moment has none"),
+            Some(_) if self.is_past() => return unavailable("an earlier moment has none"),
             Some(_) if source.data != DataLocation::Local => {
                 return unavailable("they are in an embedder's storage");
             }
@@ -49,7 +49,7 @@ impl Audit {
         };
         let written = match &self.origin {
             Origin::Running(store) if directory.access() == Access::ReadWrite => {
-                store.engine().plane.local()?
+                store.partition_logs().built_in()?
             }
             _ => None,
         };

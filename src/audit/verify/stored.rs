@@ -90,8 +90,8 @@ impl Stored {
 fn derived_of(audit: &Audit, source: &Source) -> Result<Option<Derived>> {
     if let Origin::Running(store) = &audit.origin {
         // Rows that stayed in memory would be served, and yet never compared.
-        store.engine().settle()?;
-        return Ok(Some(store.engine().published()?.derived().clone()));
+        store.engine().flusher.flush()?;
+        return Ok(Some(store.engine().state.image()?.derived().clone()));
     }
     let Some(path) = source.files().map(|files| files.directory.derived_path()) else {
         return Ok(None);

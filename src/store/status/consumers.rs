@@ -15,7 +15,11 @@ use streambook_model::{
 };
 
 use super::Lag;
-use crate::{Catalog, catalog::CatalogInternals, engine::Published, watch::SCANNED_ENTRIES_MAX};
+use crate::{
+    catalog::{Catalog, CatalogInternals},
+    state::image::Image,
+    watch::SCANNED_ENTRIES_MAX,
+};
 
 /// One consumer's health.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,37 +82,33 @@ impl Catalog {
         &self,
         consumers: Vec<Consumer>,
     ) -> Result<Vec<ConsumerStatus>> {
-        let (published, now) = (self.engine().published()?, self.store().now());
-        let first_owed = first_owed(&published, self.name(), &consumers)?;
+        let (image, now) = (self.engine().state.image()?, self.store().now());
+        let first_owed = first_owed(&image, self.name(), &consumers)?;
         // Dating an entry takes a read of it, and many consumers may be waiting at the same one.
         let mut lags = BTreeMap::new();
         let status = |(consumer, first_owed): (Consumer, LogIndex)| {
             let cursor = consumer.checkpoint.as_ref().map(|checkpoint| &checkpoint.cursor);
             let done = |it: &Cursor| it.partial().map_or(it.index(), |_| it.index().previous());
-            let (applied, head) = (cursor.map_or(LogIndex::ZERO, done), published.head().index);
+            let (applied, head) = (cursor.map_or(LogIndex::ZERO, done), image.head().index);
             let lag = match lags.entry(first_owed) {
                 Entry::Occupied(lag) => *lag.get(),
-                Entry::Vacant(lag) => *lag.insert(published.lag(applied, first_owed, head, now)?),
+                Entry::Vacant(lag) => *lag.insert(image.lag(applied, first_owed, head, now)?),
             };
-            self.status_with(&published, consumer, Lag { applied, ..lag }, now)
+            self.status_with(&image, consumer, Lag { applied, ..lag }, now)
         };
         consumers.into_iter().zip(first_owed).map(status).collect()
     }
 
     fn status_with(
         &self,
-        published: &Published,
+        image: &Image,
         consumer: Consumer,
         lag: Lag,
         now: UnixMs,
     ) -> Result<ConsumerStatus> {
-        let diagnostic = published.trouble(
-            self.name(),
-            &Follower::Consumer(consumer.id.clone()),
-            lag.applied,
-        )?;
-        let is_running =
-            published.view(self.name(), |view| view.is_lease_running(&consumer, now))?;
+        let diagnostic =
+            image.trouble(self.name(), &Follower::Consumer(consumer.id.clone()), lag.applied)?;
+        let is_running = image.view(self.name(), |view| view.is_lease_running(&consumer, now))?;
         let is_running = consumer.lease.as_ref().map(|_| is_running);
         let state = match (is_running, diagnostic.as_ref().map(|it| it.severity)) {
             _ if consumer.held => ConsumerState::Held,
@@ -124,16 +124,12 @@ impl Catalog {
 
 /// For each consumer, the first entry that it may have to handle. The search covers a bounded
 /// stretch after its checkpoint, and gives the entry after that stretch if nothing there matches.
-fn first_owed(
-    published: &Published,
-    tenant: &TenantName,
-    consumers: &[Consumer],
-) -> Result<Vec<LogIndex>> {
-    let head = published.head().index;
+fn first_owed(image: &Image, tenant: &TenantName, consumers: &[Consumer]) -> Result<Vec<LogIndex>> {
+    let head = image.head().index;
     let (mut owed, mut starts) = (Vec::new(), Vec::new());
     for (number, consumer) in consumers.iter().enumerate() {
         let cursor = consumer.checkpoint.as_ref().map(|checkpoint| &checkpoint.cursor);
-        let start = cursor.map_or(published.log().base(), |it| it.position());
+        let start = cursor.map_or(image.log().base(), |it| it.position());
         if cursor.is_some_and(|it| it.partial().is_some()) {
             owed.push(start.index);
         } else {
@@ -148,7 +144,7 @@ fn first_owed(
     while let Some(&(first, _)) = starts.front().filter(|(start, _)| start.index < head) {
         let mut waiting = Waiting::default();
         let (mut index, mut end) = (first.index, first.index);
-        let mut records = published.log().records(first, head);
+        let mut records = image.log().records(first, head);
         loop {
             while let Some((start, number)) = starts.pop_front_if(|it| it.0.index <= index) {
                 waiting.add(consumers[number].subject.clone().unwrap_or_default(), number);

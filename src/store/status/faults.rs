@@ -2,7 +2,7 @@
 
 use streambook_model::{Error, Result};
 
-use crate::Store;
+use crate::store::Store;
 
 /// The fields of a [`Status`](super::Status) that decide whether a server is ready.
 #[derive(Debug)]
@@ -20,15 +20,15 @@ pub struct Faults {
 impl Store {
     pub(crate) fn read_faults(&self) -> Result<Faults> {
         let engine = self.engine();
-        let log_damage = engine.published()?.log().damage().map(Error::to_string);
-        let (data_stopped, data_damage) = match engine.plane.storage() {
+        let log_damage = engine.state.image()?.log().damage().map(Error::to_string);
+        let (data_stopped, data_damage) = match self.partition_logs().storage_for_health() {
             Ok(Some(storage)) => (storage.write_failure(), storage.known_damage()),
             Ok(None) => (None, None),
             Err(unopened) => (Some(unopened), None),
         };
-        let stopped_appends = data_stopped.as_ref().filter(|_| !engine.is_read_only());
+        let stopped_appends = data_stopped.as_ref().filter(|_| !engine.options.is_read_only());
         Ok(Faults {
-            writes_stopped: engine.stopped.get().or(stopped_appends).map(Error::to_string),
+            writes_stopped: engine.state.write_fault().or(stopped_appends).map(Error::to_string),
             data_stopped: data_stopped.as_ref().map(Error::to_string),
             log_damage,
             data_damage: data_damage.as_ref().map(Error::to_string),

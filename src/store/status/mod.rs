@@ -1,23 +1,23 @@
 //! How far each follower of the log has got, and why one has stopped.
 
-mod consumers;
-mod disk;
-mod faults;
-mod projections;
+pub(crate) mod consumers;
+pub(crate) mod disk;
+pub(crate) mod faults;
+pub(crate) mod projections;
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
     BuiltIn, Diagnostic, Error, Follower, LogIndex, Position, Result, StoreId, TenantName, UnixMs,
 };
 
-use self::projections::Survey;
-pub use self::{
-    consumers::{ConsumerState, ConsumerStatus},
+use self::{
+    consumers::ConsumerStatus,
     disk::DiskUsage,
     faults::Faults,
-    projections::{ProjectionState, ProjectionStatus},
+    projections::{ProjectionStatus, Survey},
 };
-use crate::{Catalog, Store, audit::LoggedFork, engine::Published, store::StoreInternals};
+use super::StoreInternals;
+use crate::{audit::LoggedFork, catalog::Catalog, state::image::Image, store::Store};
 
 /// A store's health at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,8 +92,8 @@ impl Store {
 
     fn gather_status(&self, with_digests: bool) -> Result<Status> {
         let engine = self.engine();
-        // In this order, so that each table has its mark in the snapshot, and none is past the head.
-        let derived = engine.published()?.derived().clone();
+        // These are read in this order so that each table has its mark in the snapshot, and none is past the head.
+        let derived = engine.state.image()?.derived().clone();
         let mut customs = derived.serving()?;
         customs.retain(|(table, _)| BuiltIn::named(table.name().as_str()).is_none());
         let snapshot = derived.snapshot();
@@ -103,42 +103,40 @@ impl Store {
         for tenant in own.list_tenants()? {
             consumers.extend(Catalog::new(own.clone(), tenant?.name).consumer_status()?);
         }
-        let published = engine.published()?;
+        let image = engine.state.image()?;
         let Faults { writes_stopped, data_stopped, log_damage, data_damage } = self.faults()?;
-        let is_stopped = engine.stopped.get().is_some();
-        let head = if is_stopped { published.log().head() } else { published.head() };
+        let is_stopped = engine.state.write_fault().is_some();
+        let head = if is_stopped { image.log().head() } else { image.head() };
 
-        let forks = published.view(&TenantName::default(), |view| view.forks())?;
-        // A look at the past may stop just before a fork that is logged by now.
-        let pending_fork =
-            if engine.options.is_past { None } else { self.audit().pending_fork()? };
-        let survey = Survey { store: self, published: &published, head: head.index, with_digests };
-        let built_in = (published.tables.iter()).map(|(it, table)| {
-            survey.projection(table, &published.rows(it), published.mark_of(it)?)
-        });
+        let forks = image.view(&TenantName::default(), |view| view.forks())?;
+        // A view of the past may stop just before a fork that is logged by now.
+        let pending_fork = if self.is_past() { None } else { self.audit().pending_fork()? };
+        let survey = Survey { store: self, image: &image, head: head.index, with_digests };
+        let built_in = (image.tables.iter())
+            .map(|(it, table)| survey.projection(table, &image.rows(it), image.mark_of(it)?));
         let projections = built_in.chain(customs.iter().map(|(table, _)| {
             let rows = snapshot.rows(table);
             survey.projection(table, &rows, rows.mark()?)
         }));
         Ok(Status {
             store_id: self.id(),
-            format: published.files.directory.manifest().format,
+            format: image.files.directory.manifest().format,
             head,
-            clock_skew_ms: published.committed_at().since(self.now()),
+            clock_skew_ms: image.committed_at().since(self.now()),
             writes_stopped,
             data_stopped,
             data_damage,
             log_damage,
             forks: forks.into_iter().map(|(index, cause)| LoggedFork { index, cause }).collect(),
             pending_fork,
-            disk: DiskUsage::of(&published.files.directory),
+            disk: DiskUsage::of(&image.files.directory),
             projections: projections.collect::<Result<_>>()?,
             consumers,
         })
     }
 }
 
-impl Published {
+impl Image {
     fn lag(
         &self,
         applied: LogIndex,

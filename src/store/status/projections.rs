@@ -8,7 +8,7 @@ use streambook_model::{
 use streambook_projector::{Mark, Table};
 
 use super::Lag;
-use crate::{Store, engine::Published};
+use crate::{state::image::Image, store::Store};
 
 /// One projection's health.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub enum ProjectionState {
 
 pub(super) struct Survey<'a> {
     pub(super) store: &'a Store,
-    pub(super) published: &'a Published,
+    pub(super) image: &'a Image,
     pub(super) head: LogIndex,
     pub(super) with_digests: bool,
 }
@@ -71,36 +71,40 @@ impl Survey<'_> {
         rows: &dyn RowSource,
         mark: Option<Mark>,
     ) -> Result<ProjectionStatus> {
-        let (engine, name) = (self.store.engine(), table.name());
+        let engine = self.store.engine();
+        let name = table.name();
         let built_in = BuiltIn::named(name.as_str());
-        let custom = engine.custom(name).ok().map(|custom| custom.health());
+        let custom = self.store.projections().get(name).ok().map(|custom| custom.health());
         let empty =
-            || Mark::at_base(built_in.map_or(0, |it| it.version()), self.published.log().base());
+            || Mark::at_base(built_in.map_or(0, |it| it.version()), self.image.log().base());
         let Mark { version, cursor, committed_at, skipped, .. } = mark.unwrap_or_else(empty);
-        let lag =
-            self.published.lag(cursor.index, cursor.index.next(), self.head, self.store.now())?;
+        let lag = self.image.lag(cursor.index, cursor.index.next(), self.head, self.store.now())?;
 
         // Nothing gets past an entry that a built-in projection has failed on.
-        let is_blocked = lag.entries > 0 && cursor.index >= self.published.head().index;
-        let blocked_by = engine.stopped.get().filter(|_| is_blocked);
+        let is_blocked = lag.entries > 0 && cursor.index >= self.image.head().index;
+        let blocked_by = engine.state.write_fault().filter(|_| is_blocked);
         let stopped = match (built_in, &custom) {
             (Some(_), _) => blocked_by.map(ToString::to_string),
             (None, Some(health)) => health.failure.as_ref().or(blocked_by).map(ToString::to_string),
             (None, None) => {
                 let follower = Follower::Projection(name.clone());
-                self.published
+                self.image
                     .trouble(&TenantName::default(), &follower, cursor.index)?
                     .map(|it| it.message)
             }
         };
-        let is_rebuilding = engine.rebuilding.lock().contains(name)
+        let is_rebuilding = self.store.handle.rebuilding.lock().contains(name)
             || custom.as_ref().is_some_and(|health| health.is_starting_over);
-        let state = match () {
-            () if built_in.is_none() && custom.is_none() => ProjectionState::Unregistered,
-            () if is_rebuilding => ProjectionState::Rebuilding,
-            () if stopped.is_some() => ProjectionState::Stopped,
-            () if lag.entries > 0 => ProjectionState::CatchingUp,
-            () => ProjectionState::Current,
+        let state = if built_in.is_none() && custom.is_none() {
+            ProjectionState::Unregistered
+        } else if is_rebuilding {
+            ProjectionState::Rebuilding
+        } else if stopped.is_some() {
+            ProjectionState::Stopped
+        } else if lag.entries > 0 {
+            ProjectionState::CatchingUp
+        } else {
+            ProjectionState::Current
         };
         let committed_at = (cursor.index > LogIndex::ZERO).then_some(committed_at);
         Ok(ProjectionStatus {

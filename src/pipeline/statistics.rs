@@ -1,8 +1,6 @@
-//! What the sequencer has measured of its own work.
+//! The latencies and group sizes that the pipeline measures.
 
 use std::time::Instant;
-
-use crate::Store;
 
 /// Bucket `n` holds values up to 2^n, and the last one everything above.
 const BUCKETS: usize = 26;
@@ -24,44 +22,39 @@ pub struct Histogram {
     sum: u64,
 }
 
-impl Store {
-    /// How long commits have taken, and how many have shared a sync.
-    pub fn commit_statistics(&self) -> CommitStatistics {
-        self.engine().answering.lock().clone()
-    }
-}
-
 impl CommitStatistics {
-    pub(super) fn note_group(&mut self, submitted: impl Iterator<Item = Instant>) {
-        let (now, mut entries) = (Instant::now(), 0);
+    pub(super) fn record_group(&mut self, submitted: impl Iterator<Item = Instant>) {
+        let now = Instant::now();
+        let mut entries = 0;
         for at in submitted {
-            self.latency_us.note(now.duration_since(at).as_micros().try_into().unwrap_or(u64::MAX));
+            self.latency_us
+                .record(now.duration_since(at).as_micros().try_into().unwrap_or(u64::MAX));
             entries += 1;
         }
         if entries > 0 {
-            self.group_size.note(entries);
+            self.group_size.record(entries);
         }
     }
 }
 
 impl Histogram {
-    /// How many values there were.
+    /// The number of values.
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
     }
 
-    /// Their total.
+    /// The sum of the values.
     pub fn sum(&self) -> u64 {
         self.sum
     }
 
-    /// Rising bounds, each with how many values were at or below it. Larger values show only in
+    /// Rising bounds, each with the number of values at or below it. Larger values show only in
     /// [`count`](Self::count).
     pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
         (0..BUCKETS - 1).map(|bucket| (1 << bucket, self.counts[..=bucket].iter().sum()))
     }
 
-    fn note(&mut self, value: u64) {
+    fn record(&mut self, value: u64) {
         let bucket = u64::BITS - value.saturating_sub(1).leading_zeros();
         self.counts[(bucket as usize).min(BUCKETS - 1)] += 1;
         self.sum = self.sum.saturating_add(value);

@@ -1,15 +1,21 @@
-//! How a directory comes to be a member of a cluster.
+//! Makes a directory a member of a cluster, and opens it as one.
 
-use std::{io::ErrorKind, path::Path};
+use std::{io::ErrorKind, path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use streambook_log::{Access, DataLocation, Directory, Manifest, Membership, SourceLog};
 use streambook_model::{Error, ErrorCode, Position, Result, StoreId};
 
+use super::open::open;
 use crate::{
-    OpenMode, Options, Store,
-    engine::Files,
-    store::{create_empty, open_files, random_id},
+    engine::StoreKind,
+    options::{OpenMode, Options},
+    replication::replica::Replica,
+    state::{closed, image::Files},
+    store::{
+        Store,
+        open::{create_empty, open_files, random_id},
+    },
 };
 
 /// What all members of one cluster have in common.
@@ -20,7 +26,7 @@ pub struct ClusterIdentity {
     data: DataLocation,
 }
 
-/// What a directory is to a cluster.
+/// What a directory holds, as far as forming a cluster is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StoreRole {
@@ -63,9 +69,23 @@ impl StoreRole {
     }
 }
 
+impl Replica {
+    /// Opens a store that has [founded](found) or [joined](join) a cluster. Its calls wait for that
+    /// cluster up to `timeout`, and fail until a replicator is [attached](Self::attach).
+    ///
+    /// # Errors
+    /// As [`Store::open_with`], or the store is no member.
+    pub fn open(dir: &Path, options: Options, timeout: Duration) -> Result<(Store, Self)> {
+        let options = options.with_mode(OpenMode::Open);
+        let store = open(dir, StoreKind::Member { timeout }, options, None)?;
+        let replication = store.engine().replication.clone().ok_or_else(closed)?;
+        Ok((store, Self::new(replication)?))
+    }
+}
+
 /// Lets a replicator check its own files before anything in a member's directory is opened for
-/// writing. `check` is given the [replicator's directory](super::Replica::replicator_dir) and the
-/// last [note](super::Replica::note).
+/// writing. `check` is given the [replicator's directory](Replica::replicator_dir) and the
+/// last [note](Replica::note).
 ///
 /// # Errors
 /// The directory is locked, its log is damaged, or `check` failed.
@@ -81,7 +101,7 @@ pub fn inspect(
 }
 
 /// Makes the store in `dir`, or a new one, the first member of a new cluster. `first_note` is given
-/// the [replicator's directory](super::Replica::replicator_dir), which does not exist yet.
+/// the [replicator's directory](Replica::replicator_dir), which does not exist yet.
 ///
 /// # Errors
 /// As [`Store::open_with`], or `first_note` failed. Then the store is still a single one.
@@ -95,26 +115,22 @@ pub fn found(
     // A restored store logs its fork now, while it can still write by itself.
     Store::open_with(dir, options.clone())?.close()?;
 
-    let Files { log, mut directory } = open_files(dir, &options)?;
+    let Files { log, directory } = &mut open_files(dir, StoreKind::Single, &options)?;
     if directory.manifest().member.is_some() {
         return Err(not_empty(dir));
     }
-    let leftover = directory.raft_path();
-    if let Some(cause) =
-        std::fs::remove_dir_all(&leftover).err().filter(|it| it.kind() != ErrorKind::NotFound)
+    // An earlier attempt may have been interrupted.
+    let raft_path = directory.raft_path();
+    if let Err(cause) = std::fs::remove_dir_all(&raft_path)
+        && cause.kind() != ErrorKind::NotFound
     {
-        return Err(Error::io(format_args!("remove {}", leftover.display()), cause));
+        return Err(Error::io(format_args!("remove {}", raft_path.display()), cause));
     }
-    let enrolled = (|| {
-        log.append_committed(log.head(), &[], Some(&first_note(&leftover)?))?;
-        let cluster_id = random_id()?;
-        directory.enrol(Membership { cluster_id, node_id })?;
-        let &Manifest { store_id, data, .. } = directory.manifest();
-        Ok(ClusterIdentity { store_id, cluster_id, data })
-    })();
-    // While the directory is still locked.
-    drop(log);
-    enrolled
+    log.append_committed(log.head(), &[], Some(&first_note(&raft_path)?))?;
+    let cluster_id = random_id()?;
+    directory.enrol(Membership { cluster_id, node_id })?;
+    let &Manifest { store_id, data, .. } = directory.manifest();
+    Ok(ClusterIdentity { store_id, cluster_id, data })
 }
 
 /// Makes an [empty](StoreRole::Empty) directory a member of an existing cluster, with no entries yet.

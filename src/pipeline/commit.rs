@@ -1,0 +1,52 @@
+//! The step of the pipeline that makes a group durable, and its implementation for a single store.
+
+use std::sync::Arc;
+
+use streambook_log::Record;
+use streambook_model::{Error, Position, Result};
+
+use crate::state::{ReadState, stopped_by};
+
+/// Makes decided entries durable: in the local log, or through a cluster.
+pub(crate) trait Commit {
+    /// Returns once `records`, which follow the entry at `after`, can no longer be lost.
+    ///
+    /// `records` is empty if the group wrote nothing. Success then confirms that `after` is still
+    /// the head, and so that the group's refusals are right.
+    fn commit(&self, after: Position, records: &[Record]) -> Result<(), CommitError>;
+}
+
+/// What the callers of a group are told when its commit fails.
+#[derive(Clone, Debug)]
+pub(crate) struct CommitError {
+    /// The error for a request that has an entry in the group.
+    pub(crate) with_entry: Error,
+    /// The error for any other request. Even a refusal is replaced, since it may rest on an entry
+    /// that was lost.
+    pub(crate) without_entry: Error,
+}
+
+/// Appends to the store's own log, with one sync for each group.
+pub(super) struct LocalCommit<'a>(pub(super) &'a ReadState);
+
+impl Commit for LocalCommit<'_> {
+    /// After a failed sync nobody knows what the log holds, so any failure stops writes for good.
+    fn commit(&self, after: Position, records: &[Record]) -> Result<(), CommitError> {
+        self.append(after, records).map_err(|fault| {
+            self.0.stop_writes(fault.clone());
+            CommitError { without_entry: stopped_by(&fault), with_entry: fault }
+        })
+    }
+}
+
+impl LocalCommit<'_> {
+    fn append(&self, after: Position, records: &[Record]) -> Result<()> {
+        // This group may have been decided on top of one that has failed since.
+        self.0.require_writable()?;
+        if records.is_empty() {
+            return Ok(());
+        }
+        let files = Arc::clone(&self.0.image()?.files);
+        files.log.append(after, records)
+    }
+}

@@ -1,0 +1,124 @@
+//! A group of requests that share one commit: deciding them, and answering their callers.
+
+use std::{sync::Arc, time::Instant};
+
+use streambook_log::Record;
+use streambook_model::{
+    Clock, Position, Request,
+    internal::{Draft, Staging},
+};
+use streambook_sync::Capacity;
+
+use super::{
+    commit::CommitError,
+    stamp::Seed,
+    statistics::CommitStatistics,
+    submission::{CommitHook, FollowUp, Outcome, Responder, Submission, respond},
+};
+use crate::state::{delta::Delta, image::Image};
+
+/// A group ends at either bound, which limits both its memory and how long its first caller waits.
+pub(crate) const GROUP_MAX: Capacity = Capacity { items: 4096, bytes: 8 * 1024 * 1024 };
+
+/// Requests that have been decided. Their callers learn nothing until the group is durable.
+pub(super) struct Group {
+    decided: Vec<Decided>,
+    /// The entry that the group follows.
+    pub(super) after: Position,
+    pub(super) records: Vec<Record>,
+    /// The changes that the records make. It is `None` if there are no records.
+    pub(super) delta: Option<Arc<Delta>>,
+}
+
+struct Decided {
+    outcome: Outcome,
+    has_entry: bool,
+    follow_up: Option<Box<dyn FollowUp>>,
+    responder: Responder,
+    submitted_at: Instant,
+}
+
+/// What deciding needs besides an image and the requests.
+pub(super) struct Context<'a> {
+    pub(super) clock: &'a dyn Clock,
+    pub(super) seed: &'a Seed,
+    pub(super) staging: Staging,
+    pub(super) hook: Option<&'a dyn CommitHook>,
+}
+
+impl Group {
+    /// Decides requests on a private draft over `image`, so that each sees the ones before it.
+    ///
+    /// `next` is given the number of requests so far. The group ends when it returns `None`, or when
+    /// the group is full.
+    pub(super) fn decide(
+        image: &Image,
+        context: &Context<'_>,
+        mut next: impl FnMut(usize) -> Option<Submission>,
+    ) -> Self {
+        let after = image.head();
+        let mut head = after;
+        let mut committed_at = image.committed_at();
+        let mut decided = Vec::new();
+        let mut records = Vec::new();
+        let changes = image.with_rows(|rows| {
+            let mut draft = Draft::new(rows, after.index, context.staging);
+            while decided.len() < GROUP_MAX.items && draft.bytes() < GROUP_MAX.bytes {
+                let Some(submission) = next(decided.len()) else { break };
+                let Submission { request, responder, submitted_at, is_forwarded } = submission;
+                let follow_up = match context.hook {
+                    Some(hook) if !is_forwarded => hook.prepare(&request),
+                    _ => None,
+                };
+                let stamp =
+                    context.seed.stamp(head.index.next(), committed_at, context.clock.now());
+                let (outcome, body) = match draft.propose(request, stamp) {
+                    Ok((accepted, body)) => (Ok(accepted), body),
+                    Err(refusal) => (Err(refusal), None),
+                };
+                let has_entry = body.is_some();
+                if let Some(body) = body {
+                    let record = Record::chained(head, body);
+                    head = record.position();
+                    committed_at = stamp.committed_at;
+                    records.push(record);
+                }
+                decided.push(Decided { outcome, has_entry, follow_up, responder, submitted_at });
+            }
+            draft.into_changes()
+        });
+        let delta = (head != after).then(|| Arc::new(Delta::new(changes, head, committed_at)));
+        Self { decided, after, records, delta }
+    }
+
+    pub(super) fn request_count(&self) -> usize {
+        self.decided.len()
+    }
+
+    /// Gives each caller its outcome. The group must be durable and published.
+    pub(super) fn answer(self, statistics: &mut CommitStatistics) {
+        let written = self.decided.iter().filter(|it| it.has_entry);
+        statistics.record_group(written.map(|it| it.submitted_at));
+        for Decided { outcome, follow_up, responder, .. } in self.decided {
+            respond(responder, follow_up, outcome);
+        }
+    }
+
+    /// Tells each caller that the commit failed.
+    pub(super) fn fail(self, failure: &CommitError) {
+        for Decided { has_entry, follow_up, responder, .. } in self.decided {
+            let error = if has_entry { &failure.with_entry } else { &failure.without_entry };
+            respond(responder, follow_up, Err(error.clone().into()));
+        }
+    }
+}
+
+/// Decides one request over `image`, and throws its entry away.
+pub(super) fn dry_run(image: &Image, context: &Context<'_>, request: Request) -> Outcome {
+    let head = image.head().index;
+    let stamp = context.seed.stamp(head.next(), image.committed_at(), context.clock.now());
+    image.with_rows(|rows| {
+        let (accepted, _body) = Draft::new(rows, head, context.staging).propose(request, stamp)?;
+        Ok(accepted)
+    })
+}

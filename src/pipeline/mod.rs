@@ -1,0 +1,245 @@
+//! The write pipeline: queue, decide, commit, publish, answer.
+//!
+//! Every write takes this path. A single store and a member of a cluster differ only in the
+//! [`Commit`] that they pass to it, and in how they take requests from the queue.
+
+pub(crate) mod commit;
+pub(crate) mod group;
+pub(crate) mod local;
+mod stages;
+mod stamp;
+pub(crate) mod statistics;
+pub(crate) mod submission;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, OnceLock},
+};
+
+use streambook_model::{Clock, Error, Request, Result, internal::Staging};
+use streambook_sync::{Capacity, SubmitQueue, Ticket};
+
+use self::{
+    commit::{Commit, CommitError},
+    group::{Context, Group},
+    stages::{Deciding, Stages},
+    stamp::Seed,
+    statistics::CommitStatistics,
+    submission::{CommitHook, FollowUp, Outcome, Submission},
+};
+use crate::{
+    failpoint::failpoint,
+    options::Options,
+    state::{ReadState, closed, delta::Delta, flusher::Flusher, image::Image},
+};
+
+pub(crate) struct Pipeline {
+    state: Arc<ReadState>,
+    flusher: Arc<Flusher>,
+    queue: SubmitQueue<Submission>,
+    stages: Stages<Decider, CommitStatistics>,
+    clock: Arc<dyn Clock>,
+    seed: Seed,
+    staging: Staging,
+    hook: OnceLock<Box<dyn CommitHook>>,
+}
+
+/// The state that one group's decision leaves for the next.
+struct Decider {
+    /// This is false in a read-only store, and once the store has closed.
+    is_open: bool,
+    /// The delta of the last group that had entries. It may not be published yet, but every delta
+    /// before it is.
+    last_delta: Option<Arc<Delta>>,
+    /// The last group was one request that did not have to wait, so there is little concurrency.
+    was_alone: bool,
+}
+
+type Turn<'a> = Deciding<'a, Decider, CommitStatistics>;
+
+/// Holds back the next group. Every group before it has been answered.
+pub(crate) struct Paused<'a> {
+    pipeline: &'a Pipeline,
+    turn: Turn<'a>,
+}
+
+impl Pipeline {
+    pub(crate) fn new(
+        state: Arc<ReadState>,
+        flusher: Arc<Flusher>,
+        staging: Staging,
+        options: &Options,
+    ) -> Result<Self> {
+        let capacity = Capacity { items: options.queue_capacity, bytes: options.queue_bytes() };
+        let queue = SubmitQueue::new(capacity);
+        if options.is_read_only() {
+            queue.close(Error::ReadOnly);
+        }
+        let decider =
+            Decider { is_open: !options.is_read_only(), last_delta: None, was_alone: true };
+        Ok(Self {
+            state,
+            flusher,
+            queue,
+            stages: Stages::new(decider, CommitStatistics::default()),
+            clock: Arc::clone(&options.clock),
+            seed: Seed::random()?,
+            staging,
+            hook: OnceLock::new(),
+        })
+    }
+
+    /// Sets the hook. Only the first call counts.
+    pub(crate) fn set_hook(&self, hook: Box<dyn CommitHook>) {
+        self.hook.get_or_init(|| hook);
+    }
+
+    /// Asks the hook for the follow-up of a request that another member has decided.
+    pub(crate) fn follow_up_of(&self, request: &Request) -> Option<Box<dyn FollowUp>> {
+        self.hook.get()?.prepare(request)
+    }
+
+    pub(crate) fn queue(&self) -> &SubmitQueue<Submission> {
+        &self.queue
+    }
+
+    /// Queues a request without blocking. Returns a ticket if the queue was full, with which the
+    /// caller must withdraw the request if it stops waiting.
+    pub(crate) fn submit(&self, submission: Submission) -> Option<Ticket> {
+        let bytes = submission.request.bytes();
+        match self.queue.push(submission, bytes) {
+            Ok(ticket) => ticket,
+            Err((submission, refusal)) => {
+                submission.refuse(refusal);
+                None
+            }
+        }
+    }
+
+    /// Returns the outcome that `request` would have now. It bypasses the queue, and writes nothing.
+    pub(crate) fn dry_run(&self, request: Request) -> Outcome {
+        let context = Context { seed: &Seed::default(), ..self.context() };
+        group::dry_run(&*self.state.image()?, &context, request)
+    }
+
+    /// Waits until every decided group has been answered, and holds back the next one.
+    pub(crate) fn pause(&self) -> Paused<'_> {
+        let mut turn = self.stages.decide();
+        turn.wait_for_answers();
+        // The last group has been published or has failed, so nothing may be decided on top of it.
+        turn.state.last_delta = None;
+        Paused { pipeline: self, turn }
+    }
+
+    /// Stops writes after a thread has panicked, and leaves no caller waiting for that thread.
+    pub(crate) fn abort(&self, fault: Error) {
+        self.queue.close(self.state.stop_writes(fault).clone());
+        // Dropping a submission tells its caller that the outcome is unknown.
+        drop(self.queue.take_all());
+    }
+
+    pub(crate) fn statistics(&self) -> CommitStatistics {
+        self.stages.answer_state()
+    }
+
+    /// Takes one group through every stage, and answers each of its callers.
+    ///
+    /// `next` supplies the requests. It is given the turn, and the size of the group so far.
+    fn run_group(
+        &self,
+        mut turn: Turn<'_>,
+        commit: &dyn Commit,
+        mut next: impl FnMut(&Turn<'_>, usize) -> Option<Submission>,
+    ) -> Result<(), CommitError> {
+        let had_to_wait = turn.is_commit_running();
+        let image = match self.image_to_decide_on(&mut turn.state) {
+            Ok(image) => image,
+            Err(refusal) => {
+                while let Some(submission) = next(&turn, 0) {
+                    submission.refuse(refusal.clone());
+                }
+                return Ok(());
+            }
+        };
+        let span = tracing::debug_span!("commit", after = %image.head().index);
+        let _entered = span.enter();
+
+        let group = Group::decide(&image, &self.context(), |count| next(&turn, count));
+        drop(image);
+        if let Some(delta) = &group.delta {
+            turn.state.last_delta = Some(Arc::clone(delta));
+        }
+        turn.state.was_alone = group.request_count() == 1 && !had_to_wait;
+
+        let committing = turn.into_committing();
+        let committed = self.make_durable(&group, commit);
+
+        let mut statistics = committing.into_answering();
+        match &committed {
+            Ok(()) => group.answer(&mut statistics),
+            Err(failure) => group.fail(failure),
+        }
+        committed
+    }
+
+    /// Returns an image with every decided entry, durable or not. No reader may ever see it.
+    fn image_to_decide_on(&self, decider: &mut Decider) -> Result<Arc<Image>> {
+        if !decider.is_open {
+            return Err(closed());
+        }
+        self.state.require_writable()?;
+        let published = self.state.image()?;
+        match &decider.last_delta {
+            Some(delta) if delta.last.index > published.head().index => {
+                Ok(Arc::new(published.with_delta(delta)))
+            }
+            _ => {
+                decider.last_delta = None;
+                Ok(published)
+            }
+        }
+    }
+
+    /// The commit comes first: no row, cache or watcher may reveal an entry that could still be lost.
+    fn make_durable(&self, group: &Group, commit: &dyn Commit) -> Result<(), CommitError> {
+        let Some(delta) = &group.delta else { return commit.commit(group.after, &[]) };
+        failpoint("commit.decided");
+        commit.commit(group.after, &group.records)?;
+        failpoint("commit.synced");
+        self.state.publish(delta);
+        failpoint("commit.published");
+        Ok(())
+    }
+
+    fn context(&self) -> Context<'_> {
+        let hook = self.hook.get().map(Box::as_ref);
+        Context { clock: &*self.clock, seed: &self.seed, staging: self.staging, hook }
+    }
+}
+
+impl Paused<'_> {
+    /// Fails if the store has closed, or was opened read-only.
+    pub(crate) fn require_open(&self) -> Result<()> {
+        if self.turn.state.is_open { Ok(()) } else { Err(closed()) }
+    }
+
+    /// Ends the pause with one group from the front of `submissions`, and answers its callers.
+    pub(crate) fn run_group(
+        self,
+        submissions: &mut VecDeque<Submission>,
+        commit: &dyn Commit,
+    ) -> Result<(), CommitError> {
+        self.pipeline.run_group(self.turn, commit, |_, _| submissions.pop_front())
+    }
+
+    /// Lets no more groups be decided, and has the flusher make its last writes.
+    pub(crate) fn close(mut self) -> Result<()> {
+        if !self.turn.state.is_open {
+            return Ok(());
+        }
+        self.turn.state.is_open = false;
+        self.pipeline.flusher.finish()
+    }
+}

@@ -1,0 +1,43 @@
+//! The pipeline's commit step on the leader of a cluster.
+
+use std::time::Instant;
+
+use streambook_log::Record;
+use streambook_model::{Error, Position, Result};
+
+use super::{Replication, Replicator, run, unavailable};
+use crate::pipeline::commit::{Commit, CommitError};
+
+/// Has a majority of the cluster hold each group.
+pub(super) struct ReplicatedCommit<'a> {
+    pub(super) replication: &'a Replication,
+    pub(super) replicator: &'a dyn Replicator,
+}
+
+impl Commit for ReplicatedCommit<'_> {
+    /// A failure does not stop writes, because the cluster itself decides what the log holds.
+    fn commit(&self, after: Position, records: &[Record]) -> Result<(), CommitError> {
+        // However long it took to find a leader and to decide, the commit gets its full time.
+        let deadline = self.replication.deadline();
+        self.replicate(after, records, deadline).map_err(|fault| {
+            let without_entry = match &fault {
+                Error::OutcomeUnknown(cause) => unavailable(cause),
+                other => other.clone(),
+            };
+            CommitError { with_entry: fault, without_entry }
+        })
+    }
+}
+
+impl ReplicatedCommit<'_> {
+    fn replicate(&self, after: Position, records: &[Record], deadline: Instant) -> Result<()> {
+        if !records.is_empty() {
+            return self.replicator.commit(run::encode(after, records), deadline);
+        }
+        // No write will prove that this member still leads, so a majority is asked instead.
+        if self.replicator.confirmed_head(deadline)? != after.index {
+            return Err(unavailable("the leader has changed"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Gives an open store access to its partition logs, wherever they are kept.
+
+use std::{
+    mem,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use streambook_data::{DataPlane, LogStorage, RocksLogStorage, RocksLogStorageInternals};
+use streambook_log::DataLocation;
+use streambook_model::{Clock, Error, Result, StoreId, internal::Staging};
+
+use super::read_only::ReadOnly;
+use crate::{
+    engine::StoreKind,
+    options::Options,
+    state::{closed, image::Files},
+};
+
+/// The storage that this process has for the logs. It is worked out once, when the store opens, from
+/// the [`DataLocation`] in the manifest, and everything else asks [`PartitionLogs`].
+enum Storage {
+    /// The logs are under `data/`. It is opened on first use, so damage there never blocks the catalog.
+    BuiltIn(Weak<Files>),
+    /// The logs would be under the `data/` of one member of a cluster, which the others cannot see.
+    Unshared(Weak<Files>),
+    /// The logs are in the storage that the embedder supplied.
+    External(Arc<dyn LogStorage>),
+    /// The logs are in an embedder's storage that this program was not given, and so never touches.
+    Absent,
+    /// The store is a view of an earlier index, and the source log cannot say what they held then.
+    Past,
+}
+
+pub(crate) struct PartitionLogs {
+    storage: Storage,
+    staging: Staging,
+    store_id: StoreId,
+    clock: Arc<dyn Clock>,
+    opened: Mutex<Opened>,
+}
+
+#[derive(Default)]
+struct Opened {
+    plane: Option<DataPlane>,
+    built_in: Option<Arc<RocksLogStorage>>,
+    is_closed: bool,
+}
+
+impl PartitionLogs {
+    pub(crate) fn new(files: &Arc<Files>, kind: StoreKind, options: &Options) -> Self {
+        let manifest = files.directory.manifest();
+        let location = match options.log_storage {
+            Some(_) => options.data_location(),
+            None => manifest.data,
+        };
+        let storage = match (kind, options.log_storage.clone()) {
+            (StoreKind::Past, _) => Storage::Past,
+            (_, Some(given)) if options.is_read_only() => {
+                Storage::External(Arc::new(ReadOnly(given)))
+            }
+            (_, Some(given)) => Storage::External(given),
+            (_, None) if location != DataLocation::Local => Storage::Absent,
+            (StoreKind::Member { .. }, None) => Storage::Unshared(Arc::downgrade(files)),
+            (StoreKind::Single, None) => Storage::BuiltIn(Arc::downgrade(files)),
+        };
+        Self {
+            storage,
+            staging: location.staging(),
+            store_id: manifest.store_id,
+            clock: Arc::clone(&options.clock),
+            opened: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn staging(&self) -> Staging {
+        self.staging
+    }
+
+    pub(super) fn is_absent(&self) -> bool {
+        matches!(self.storage, Storage::Absent)
+    }
+
+    pub(super) fn is_unshared(&self) -> bool {
+        matches!(self.storage, Storage::Unshared(_))
+    }
+
+    /// Returns the data plane, to read or write payloads.
+    pub(crate) fn plane(&self) -> Result<DataPlane> {
+        if self.is_unshared() {
+            let cause = "a cluster replicates the catalog, not payloads, so its partition logs need a log storage that all members share";
+            return Err(Error::Unsupported(cause.to_owned()));
+        }
+        self.plane_for_lifecycle()
+    }
+
+    /// Unlike [`plane`](Self::plane), this works on a member with unshared logs, since its streams
+    /// must still be dropped and purged.
+    pub(super) fn plane_for_lifecycle(&self) -> Result<DataPlane> {
+        let mut opened = self.opened.lock();
+        if let Some(plane) = &opened.plane {
+            return Ok(plane.clone());
+        }
+        if opened.is_closed {
+            return Err(closed());
+        }
+        let storage = match &self.storage {
+            Storage::BuiltIn(files) | Storage::Unshared(files) => opened.open_built_in(files)?,
+            Storage::External(storage) => Arc::clone(storage),
+            Storage::Past => {
+                let cause = "payloads are not in the catalog's log, so they cannot be read as of an earlier moment";
+                return Err(Error::Unsupported(cause.to_owned()));
+            }
+            Storage::Absent => {
+                let cause = "this store's partition logs live in a log storage that this program does not have";
+                return Err(Error::Unsupported(cause.to_owned()));
+            }
+        };
+        let plane = DataPlane::new(storage, self.store_id, Arc::clone(&self.clock));
+        Ok(opened.plane.insert(plane).clone())
+    }
+
+    /// Returns the storage under `data/`, if that is where the logs are.
+    pub(crate) fn built_in(&self) -> Result<Option<Arc<RocksLogStorage>>> {
+        match &self.storage {
+            Storage::BuiltIn(files) | Storage::Unshared(files) => {
+                self.opened.lock().open_built_in(files).map(Some)
+            }
+            Storage::External(_) | Storage::Absent | Storage::Past => Ok(None),
+        }
+    }
+
+    /// Returns the storage to ask about its health. This opens `data/`, so that damage shows before
+    /// the first use.
+    pub(crate) fn storage_for_health(&self) -> Result<Option<Arc<dyn LogStorage>>> {
+        match &self.storage {
+            Storage::BuiltIn(files) => Ok(Some(self.opened.lock().open_built_in(files)?)),
+            Storage::External(storage) => Ok(Some(Arc::clone(storage))),
+            Storage::Unshared(_) | Storage::Absent | Storage::Past => Ok(None),
+        }
+    }
+
+    pub(super) fn has_open_handles(&self) -> bool {
+        self.opened.lock().plane.as_ref().is_some_and(|plane| plane.open_handles() > 0)
+    }
+
+    /// Refuses new opens, and waits for the handles that are open.
+    pub(crate) fn wait_for_handles(&self, timeout: Duration) -> Result<()> {
+        let Some(plane) = self.opened.lock().plane.clone() else { return Ok(()) };
+        plane.close(timeout).wait()
+    }
+
+    /// Releases `data/`. A handle that is still open on it fails from then on.
+    pub(crate) fn close(&self) {
+        let closed = Opened { is_closed: true, ..Opened::default() };
+        let previous = mem::replace(&mut *self.opened.lock(), closed);
+        if let Some(storage) = previous.built_in {
+            storage.close();
+        }
+    }
+}
+
+impl Opened {
+    fn open_built_in(&mut self, files: &Weak<Files>) -> Result<Arc<RocksLogStorage>> {
+        if let Some(storage) = &self.built_in {
+            return Ok(Arc::clone(storage));
+        }
+        let files = files.upgrade().filter(|_| !self.is_closed).ok_or_else(closed)?;
+        let storage = Arc::new(RocksLogStorage::open_in(&files.directory)?);
+        Ok(Arc::clone(self.built_in.insert(storage)))
+    }
+}
