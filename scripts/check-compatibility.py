@@ -21,7 +21,13 @@ from compatibility.rust_syntax import Json
 ROOT = Path(__file__).resolve().parent.parent
 RELEASES = ROOT / "tests/releases"
 # The stable crates are all the other libraries that are published.
-INTERNAL_PACKAGES = ("streambook-log", "streambook-projector", "streambook-data", "streambook-sync")
+INTERNAL_PACKAGES = (
+    "streambook-data",
+    "streambook-log",
+    "streambook-projector",
+    "streambook-sync",
+    "streambook-text",
+)
 
 
 def cargo_metadata() -> Json:

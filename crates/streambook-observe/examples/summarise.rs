@@ -15,9 +15,9 @@ use std::{
 use serde::Serialize;
 use streambook_model::{Clock, SystemClock};
 use streambook_observe::{
-    DeclareOptions, Input, ObserveOptions, Warning, internal::parse_time, observe,
-    read_declarations,
+    DeclareOptions, Input, ObserveOptions, Warning, observe, read_declarations,
 };
+use streambook_text::parse_time;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 

@@ -1,4 +1,4 @@
-//! Turns inputs into a list of files, each once.
+//! Expands the inputs into a list of files, in which each file appears once.
 
 use std::{
     ffi::OsStr,
@@ -10,52 +10,55 @@ use foldhash::HashSet;
 use walkdir::WalkDir;
 
 use crate::{
-    Input, ObserveOptions, Warning, WarningKind,
-    cache::Stamp,
-    fault::{Fault, counted, path_name},
-    options::Identity,
+    error::FileError,
+    input::Input,
+    messages::{counted, path_name},
+    options::{observe::ObserveOptions, values::Identity},
     parallel,
+    stamp::FileStamp,
+    warning::{Warning, WarningKind},
 };
 
-/// The last three are not supported, and are taken so that they fail rather than go unnoticed.
+/// The extensions of event files. The last three are not supported, and are listed so that such
+/// files fail instead of being skipped.
 const EXTENSIONS: [&str; 18] = [
     "csv", "tsv", "tab", "psv", "txt", "json", "jsonl", "ndjson", "parquet", "pq", "gz", "gzip",
     "zst", "zstd", "zip", "bz2", "xz", "lz4",
 ];
 
-/// One thing to read.
-pub(crate) struct Found {
+/// One file or pipe to read.
+pub(crate) struct InputFile {
     pub input: Input,
     pub absolute: PathBuf,
-    /// `None` if the path does not match the pattern.
-    pub from_path: Option<Identity>,
+    /// The fields that `--path-pattern` takes from the path, or `None` if the path does not match.
+    pub path_identity: Option<Identity>,
     pub length: u64,
-    /// Only a regular file has one.
-    pub stamp: Option<Stamp>,
-    /// Why it cannot even be opened.
-    pub fault: Option<Fault>,
+    /// The stamp, which only a regular file has.
+    pub stamp: Option<FileStamp>,
+    /// The error that listing the file met. It is reported when the file is read.
+    pub error: Option<FileError>,
 }
 
-impl Found {
+impl InputFile {
     fn new(input: Input, options: &ObserveOptions) -> Self {
         let absolute = match &input {
             Input::Path(path) => path::absolute(path).unwrap_or_else(|_| path.clone()),
             Input::Stdin => PathBuf::new(),
         };
-        let from_path = match (&options.path_pattern, &input) {
+        let path_identity = match (&options.path_pattern, &input) {
             (Some(pattern), Input::Path(_)) => pattern.identity(&absolute),
             _ => Some(Identity::default()),
         };
-        Self { input, absolute, from_path, length: 0, stamp: None, fault: None }
+        Self { input, absolute, path_identity, length: 0, stamp: None, error: None }
     }
 
     fn with_metadata(self, metadata: std::io::Result<Metadata>) -> Self {
         match metadata {
             Ok(it) if it.is_file() => {
-                Self { length: it.len(), stamp: Some(Stamp::of(&it)), ..self }
+                Self { length: it.len(), stamp: Some(FileStamp::of(&it)), ..self }
             }
             Ok(_) => self,
-            Err(error) => Self { fault: Some(error.into()), ..self },
+            Err(error) => Self { error: Some(error.into()), ..self },
         }
     }
 }
@@ -65,83 +68,42 @@ pub(crate) fn discover(
     options: &ObserveOptions,
     threads: usize,
     warnings: &mut Vec<Warning>,
-) -> Vec<Found> {
-    let mut all = Vec::new();
+) -> Vec<InputFile> {
+    let mut files = Vec::new();
     for input in inputs {
-        let found = Found::new(input.clone(), options);
+        let file = InputFile::new(input.clone(), options);
         match input {
-            Input::Stdin => all.push(found),
+            Input::Stdin => files.push(file),
             Input::Path(path) => match fs::metadata(path) {
                 Ok(metadata) if metadata.is_dir() => {
-                    all.extend(walk(path, options, threads, warnings))
+                    files.extend(walk(path, options, threads, warnings))
                 }
-                metadata => all.push(found.with_metadata(metadata)),
+                metadata => files.push(file.with_metadata(metadata)),
             },
         }
     }
     // Two paths to one file must not count its rows twice, unless they give it two identities.
     let mut seen = HashSet::default();
-    all.retain(|found| {
-        let place =
-            found.stamp.and_then(|stamp| stamp.file_id).ok_or_else(|| found.absolute.clone());
-        seen.insert((place, found.from_path.clone()))
+    files.retain(|file| {
+        let location =
+            file.stamp.and_then(|stamp| stamp.file_id).ok_or_else(|| file.absolute.clone());
+        seen.insert((location, file.path_identity.clone()))
     });
-    all
+    files
 }
 
+/// Returns the files under `root` that are to be read, and warns of the others.
 fn walk(
     root: &Path,
     options: &ObserveOptions,
     threads: usize,
     warnings: &mut Vec<Warning>,
-) -> Vec<Found> {
-    let (mut paths, mut all, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
-    let entries = WalkDir::new(root).follow_links(true).into_iter();
-    for entry in entries
-        .filter_entry(|it| it.depth() == 0 || !is_hidden(it.file_name(), it.file_type().is_dir()))
-    {
-        match entry {
-            Ok(entry) if entry.file_type().is_dir() => {}
-            Ok(entry) if entry.file_type().is_file() => paths.push(entry.into_path()),
-            Ok(entry) => skipped.push(entry.into_path()),
-            // What a link back to a parent leads to is read anyway.
-            Err(error) if error.loop_ancestor().is_some() => {}
-            // Editors lock a file with a hidden link that leads nowhere.
-            Err(error)
-                if error.depth() > 0
-                    && error
-                        .path()
-                        .and_then(Path::file_name)
-                        .is_some_and(|it| is_hidden(it, false)) => {}
-            Err(error) => {
-                let found =
-                    Found::new(Input::Path(error.path().unwrap_or(root).to_owned()), options);
-                all.extend(error.into_io_error().map(|error| found.with_metadata(Err(error))));
-            }
-        }
-    }
-    paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-    let cache = options.cache.as_ref().and_then(|cache| fs::canonicalize(cache).ok());
-    paths.retain(|path| {
-        cache.as_ref().is_none_or(|it| {
-            it.file_name() != path.file_name() || fs::canonicalize(path).ok() != cache
-        })
-    });
-    let examined = parallel::map(threads, &paths, |path| {
-        let found = Found::new(Input::Path(path.clone()), options);
-        let is_wanted = match options.path_pattern {
-            Some(_) => {
-                (found.from_path.is_some()
-                    && !has_extension(path, &["checksum", "md5", "sha256", "tmp", "part"]))
-                    || has_extension(path, &["zip"])
-            }
-            None => is_event_file(path),
-        };
-        is_wanted.then(|| found.with_metadata(fs::metadata(path)))
-    });
-    for (path, found) in paths.into_iter().zip(examined) {
-        match found {
-            Some(found) => all.push(found),
+) -> Vec<InputFile> {
+    let Listing { paths, mut skipped, unreadable: mut files } = list(root, options);
+    let selected = parallel::map(threads, &paths, |path| select(path, options));
+    for (path, file) in paths.into_iter().zip(selected) {
+        match file {
+            Some(file) => files.push(file),
             None => skipped.push(path),
         }
     }
@@ -159,13 +121,81 @@ fn walk(
         );
         warnings.push(warn(WarningKind::SkippedFiles, message));
     }
-    if all.is_empty() {
+    if files.is_empty() {
         warnings.push(warn(WarningKind::NoRows, "the directory has no event files".to_owned()));
     }
-    all
+    files
 }
 
-/// Dot files, and the markers and scratch folders of macOS, Spark and Hive.
+/// What is under a directory, apart from hidden names and the cache.
+#[derive(Default)]
+struct Listing {
+    /// The regular files, sorted.
+    paths: Vec<PathBuf>,
+    /// The pipes, sockets and devices.
+    skipped: Vec<PathBuf>,
+    /// The paths that could not be examined, each with its error.
+    unreadable: Vec<InputFile>,
+}
+
+fn list(root: &Path, options: &ObserveOptions) -> Listing {
+    let mut listing = Listing::default();
+    let entries = WalkDir::new(root).follow_links(true).into_iter();
+    for entry in entries
+        .filter_entry(|it| it.depth() == 0 || !is_hidden(it.file_name(), it.file_type().is_dir()))
+    {
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() => {}
+            Ok(entry) if entry.file_type().is_file() => listing.paths.push(entry.into_path()),
+            Ok(entry) => listing.skipped.push(entry.into_path()),
+            Err(error) if is_harmless(&error) => {}
+            Err(error) => {
+                let input = Input::Path(error.path().unwrap_or(root).to_owned());
+                if let Some(error) = error.into_io_error() {
+                    listing
+                        .unreadable
+                        .push(InputFile::new(input, options).with_metadata(Err(error)));
+                }
+            }
+        }
+    }
+    listing.paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    if let Some(cache) = options.cache.as_ref().and_then(|cache| fs::canonicalize(cache).ok()) {
+        let is_cache = |path: &Path| {
+            path.file_name() == cache.file_name()
+                && fs::canonicalize(path).is_ok_and(|it| it == cache)
+        };
+        listing.paths.retain(|path| !is_cache(path));
+    }
+    listing
+}
+
+fn is_harmless(error: &walkdir::Error) -> bool {
+    // A link to a parent directory leads to files that are read anyway.
+    let is_loop = error.loop_ancestor().is_some();
+    // Editors lock a file with a hidden link that has no target.
+    let name = error.path().and_then(Path::file_name);
+    let is_hidden_link = error.depth() > 0 && name.is_some_and(|name| is_hidden(name, false));
+    is_loop || is_hidden_link
+}
+
+/// Returns the file at `path`, unless its name says that it holds no events.
+fn select(path: &Path, options: &ObserveOptions) -> Option<InputFile> {
+    let file = InputFile::new(Input::Path(path.to_owned()), options);
+    let is_wanted = if options.path_pattern.is_some() {
+        let is_sidecar = has_extension(path, &["checksum", "md5", "sha256", "tmp", "part"]);
+        // The members of an archive may match although the archive does not.
+        (file.path_identity.is_some() && !is_sidecar) || has_extension(path, &["zip"])
+    } else {
+        is_event_file(path)
+    };
+    if !is_wanted {
+        return None;
+    }
+    Some(file.with_metadata(fs::metadata(path)))
+}
+
+/// Returns whether this is a dot file, or a marker or scratch folder of macOS, Spark or Hive.
 pub(crate) fn is_hidden(name: &OsStr, is_directory: bool) -> bool {
     let name = name.as_encoded_bytes();
     let is_marker = !is_directory && name.starts_with(b"_") && !name.contains(&b'.');

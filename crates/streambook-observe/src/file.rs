@@ -1,4 +1,4 @@
-//! Reads one input, through whatever wraps it, into blocks of times.
+//! Reads one input into blocks of times, after undoing any compression or archive around it.
 
 use std::{
     fs::File,
@@ -7,131 +7,123 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use streambook_model::{Error, FeedKey};
+use streambook_model::Error;
+use streambook_text::printable;
 
 use crate::{
-    Input, Warning, WarningKind,
-    discover::{Found, is_event_file, is_hidden},
-    fault::{Fault, printable},
-    formats,
-    options::Identity,
-    run::Context,
-    source::{self, Kind, Meter, Reader},
-    summary::{Block, FeedId, Tally},
+    compression::{FileKind, decompress, detect_kind},
+    context::RunContext,
+    discover::{InputFile, is_event_file, is_hidden},
+    error::FileError,
+    formats::{self, job::FileJob},
+    input::{Input, Reader},
+    meter::ByteMeter,
+    options::values::Identity,
+    summary::{blocks::Block, feeds::FeedId},
+    warning::{Warning, WarningKind},
 };
 
 /// What one input holds. This is what the cache keeps.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Contents {
-    /// Sorted. A feed with no block has a file but no rows.
+pub(crate) struct FileContents {
+    /// The feeds, sorted. A feed with no block has a file but no rows.
     pub feeds: Vec<FeedId>,
     pub blocks: Vec<Block>,
     pub warnings: Vec<Warning>,
 }
 
-/// Why an input could not be read, and what was learnt of it all the same.
-pub(crate) struct Failure {
+/// Why an input could not be read, and the feeds that it is known to hold.
+pub(crate) struct FileFailure {
     pub error: Error,
     pub feeds: Vec<FeedId>,
     /// Whether it may hold rows of other feeds too.
-    pub is_open_ended: bool,
+    pub may_have_other_feeds: bool,
 }
 
-/// What a format needs to read one file.
-pub(crate) struct Job<'a> {
-    pub context: &'a Context<'a>,
-    pub from_path: &'a Identity,
-    pub threads: usize,
-    pub meter: &'a Meter<'a>,
-}
-
-impl Job<'_> {
-    /// The feed, if the path and the constants name one without any column.
-    pub fn whole_key(&self) -> Option<FeedKey> {
-        let [exchange, market_type, symbol, datatype] =
-            self.context.expected_identity(self.from_path);
-        Some(FeedKey::new(exchange?, market_type?, symbol?, datatype?))
-    }
-}
-
-pub(crate) fn read(found: &Found, threads: usize, context: &Context) -> Result<Contents, Failure> {
-    let on_read = |bytes| context.advance(0, bytes);
-    let meter = Meter::new(&on_read);
-    let mut reading = Reading {
-        found,
+pub(crate) fn read(
+    file: &InputFile,
+    threads: usize,
+    context: &RunContext,
+) -> Result<FileContents, FileFailure> {
+    let on_read = |bytes| context.add_progress(0, bytes);
+    let meter = ByteMeter::new(&on_read);
+    let mut reader = FileReader {
+        file,
         threads,
         context,
         meter: &meter,
-        contents: Contents::default(),
-        is_open_ended: true,
+        contents: FileContents::default(),
+        may_have_other_feeds: true,
     };
-    let outcome = reading.input();
-    let Reading { mut contents, is_open_ended, .. } = reading;
-    context.advance(1, found.length.saturating_sub(meter.raw_bytes()));
+    let outcome = reader.read_input();
+    let FileReader { mut contents, may_have_other_feeds, .. } = reader;
+    context.add_progress(1, file.length.saturating_sub(meter.raw_bytes()));
     contents.feeds.sort_unstable();
     contents.feeds.dedup();
     contents.blocks.shrink_to_fit();
     match outcome {
         Ok(()) => Ok(contents),
-        Err(error) => Err(Failure { error, feeds: contents.feeds, is_open_ended }),
+        Err(error) => Err(FileFailure { error, feeds: contents.feeds, may_have_other_feeds }),
     }
 }
 
-struct Reading<'a> {
-    found: &'a Found,
+struct FileReader<'a> {
+    file: &'a InputFile,
     threads: usize,
-    context: &'a Context<'a>,
-    meter: &'a Meter<'a>,
-    contents: Contents,
-    is_open_ended: bool,
+    context: &'a RunContext<'a>,
+    meter: &'a ByteMeter<'a>,
+    contents: FileContents,
+    may_have_other_feeds: bool,
 }
 
-/// An input with its compression taken off.
+/// An input after decompression.
 enum Opened<'a> {
     Text(Reader<'a>),
     Parquet(File),
     Zip(File),
 }
 
-impl<'a> Reading<'a> {
-    fn input(&mut self) -> Result<(), Error> {
-        let name = self.found.input.to_string();
-        match self.open().map_err(|fault| fault.in_file(&name))? {
+impl<'a> FileReader<'a> {
+    fn read_input(&mut self) -> Result<(), Error> {
+        let name = self.file.input.to_string();
+        match self.open().map_err(|error| error.in_file(&name))? {
             Opened::Zip(file) => {
-                self.archive(file, &name).inspect_err(|_| self.is_open_ended = true)
+                let outcome = self.read_archive(file, &name);
+                // A failure leaves the later members unread, and they may hold any feed.
+                self.may_have_other_feeds = true;
+                outcome
             }
             opened => {
-                let warnings = self.table(opened, self.found.from_path.as_ref());
-                self.contents.warnings = warnings.map_err(|fault| fault.in_file(&name))?;
+                let warnings = self.read_table(opened, self.file.path_identity.as_ref());
+                self.contents.warnings = warnings.map_err(|error| error.in_file(&name))?;
                 Ok(())
             }
         }
     }
 
-    fn open(&self) -> Result<Opened<'a>, Fault> {
-        if let Some(fault) = &self.found.fault {
-            return Err(fault.clone());
+    fn open(&self) -> Result<Opened<'a>, FileError> {
+        if let Some(error) = &self.file.error {
+            return Err(error.clone());
         }
-        let (kind, reader) =
-            source::sniff(Box::new(self.meter.raw(source::open(&self.found.input)?)))?;
-        match (kind, &self.found.input) {
-            (Kind::Parquet, Input::Path(path)) if self.found.stamp.is_some() => {
+        let (kind, reader) = detect_kind(Box::new(self.meter.raw(self.file.input.open()?)))?;
+        match (kind, &self.file.input) {
+            (FileKind::Parquet, Input::Path(path)) if self.file.stamp.is_some() => {
                 Ok(Opened::Parquet(File::open(path)?))
             }
-            (Kind::Zip, Input::Path(path)) if self.found.stamp.is_some() => {
+            (FileKind::Zip, Input::Path(path)) if self.file.stamp.is_some() => {
                 Ok(Opened::Zip(File::open(path)?))
             }
-            _ => unwrap(kind, reader, self.meter),
+            _ => open_stream(kind, reader, self.meter),
         }
     }
 
-    fn archive(&mut self, file: File, name: &str) -> Result<(), Error> {
-        let damaged = |error| Fault::new(format!("cannot be unzipped: {error}")).in_file(name);
+    fn read_archive(&mut self, file: File, name: &str) -> Result<(), Error> {
+        let damaged = |error| FileError::new(format!("cannot be unzipped: {error}")).in_file(name);
         let mut archive =
             zip::ZipArchive::new(BufReader::new(self.meter.raw(file))).map_err(damaged)?;
         if archive.index_for_name("[Content_Types].xml").is_some() {
             return Err(
-                Fault::new("events are not read from workbooks; save it as CSV").in_file(name)
+                FileError::new("events are not read from workbooks; save it as CSV").in_file(name)
             );
         }
         for index in 0..archive.len() {
@@ -142,73 +134,93 @@ impl<'a> Reading<'a> {
             {
                 continue;
             }
-            let (shown, from_path) = (printable(&path), self.member_identity(Path::new(&path)));
-            let is_alone = index == 0 && Path::new(&path).extension().is_none();
-            let warnings = if is_alone || is_event_file(Path::new(&path)) {
-                let opened = source::sniff(Box::new(self.meter.expanded(member)))
-                    .and_then(|(kind, reader)| unwrap(kind, reader, self.meter));
-                let warnings = opened.and_then(|opened| self.table(opened, from_path.as_ref()));
-                warnings.map_err(|fault| fault.in_file(&format!("{name}/{shown}")))?
+            let printable_path = printable(&path);
+            let path_identity = self.member_identity(Path::new(&path));
+            // `zip` gives a member that it reads from a pipe no extension.
+            let is_first_without_extension = index == 0 && Path::new(&path).extension().is_none();
+            let warnings = if is_first_without_extension || is_event_file(Path::new(&path)) {
+                let opened = detect_kind(Box::new(self.meter.expanded(member)))
+                    .and_then(|(kind, reader)| open_stream(kind, reader, self.meter));
+                let warnings =
+                    opened.and_then(|opened| self.read_table(opened, path_identity.as_ref()));
+                warnings.map_err(|error| error.in_file(&format!("{name}/{printable_path}")))?
             } else {
                 vec![Warning::new(
                     WarningKind::SkippedFiles,
                     "skipped: it is not named like an event file",
                 )]
             };
-            self.contents.warnings.extend(warnings.into_iter().map(|it| it.in_file(&shown)));
+            self.contents
+                .warnings
+                .extend(warnings.into_iter().map(|it| it.in_file(&printable_path)));
         }
         Ok(())
     }
 
-    /// The pattern may describe the member as if unzipped in place, or inside, or the archive.
+    /// Returns the fields that `--path-pattern` gives a member. The pattern may match the archive's
+    /// own path, the member's as if unzipped beside the archive, or the member's under the archive.
     fn member_identity(&self, member: &Path) -> Option<Identity> {
         let of_member = self.context.options.path_pattern.as_ref().and_then(|pattern| {
-            let archive = &self.found.absolute;
+            let archive = &self.file.absolute;
             pattern
                 .identity(&archive.with_file_name(member))
                 .or_else(|| pattern.identity(&archive.join(member)))
         });
-        self.found.from_path.clone().or(of_member)
+        self.file.path_identity.clone().or(of_member)
     }
 
-    fn table(
+    /// Reads the rows of one file or member into `contents`, and returns its warnings.
+    fn read_table(
         &mut self,
         opened: Opened,
-        from_path: Option<&Identity>,
-    ) -> Result<Vec<Warning>, Fault> {
-        let from_path =
-            from_path.ok_or_else(|| Fault::new("its path does not match --path-pattern"))?;
-        let job =
-            Job { context: self.context, from_path, threads: self.threads, meter: self.meter };
-        let is_parquet = matches!(opened, Opened::Parquet(_));
-        let mut tally: Tally = match opened {
-            Opened::Text(reader) => formats::read_text(reader, &job)?,
-            Opened::Parquet(file) => formats::parquet::read(file, &job)?,
-            Opened::Zip(_) => return Err(Fault::new("an archive inside an archive is not read")),
+        path_identity: Option<&Identity>,
+    ) -> Result<Vec<Warning>, FileError> {
+        let path_identity = path_identity
+            .ok_or_else(|| FileError::new("its path does not match --path-pattern"))?;
+        let job = FileJob {
+            context: self.context,
+            path_identity,
+            threads: self.threads,
+            meter: self.meter,
         };
-        if let Err(fault) = tally.settle(self.context.options) {
-            self.contents.feeds.extend(tally.feeds);
-            self.is_open_ended = tally.has_unknown_feed;
-            return Err(if is_parquet { fault.counting_rows() } else { fault });
+        let is_parquet = matches!(opened, Opened::Parquet(_));
+        let mut result = match opened {
+            Opened::Text(reader) => formats::text::read(reader, &job)?,
+            Opened::Parquet(file) => formats::parquet::read(file, &job)?,
+            Opened::Zip(_) => {
+                return Err(FileError::new("an archive inside an archive is not read"));
+            }
+        };
+        if let Err(error) = result.validate(self.context.options) {
+            self.contents.feeds.extend(result.feeds);
+            self.may_have_other_feeds = result.has_unknown_feed;
+            return Err(if is_parquet { error.in_rows() } else { error });
         }
-        if let Some(key) = job.whole_key().filter(|_| tally.blocks.is_empty()) {
+        if result.blocks.is_empty()
+            && let Some(key) = job.fixed_key()
+        {
             self.contents.feeds.push(self.context.feeds.id(key)?);
         }
-        self.contents.feeds.extend(tally.blocks.iter().map(|block| block.feed));
-        self.contents.blocks.extend(tally.blocks);
-        Ok(tally.warnings)
+        self.contents.feeds.extend(result.blocks.iter().map(|block| block.feed));
+        self.contents.blocks.extend(result.blocks);
+        Ok(result.warnings)
     }
 }
 
-/// Parquet and zip are read from their end, so a stream of either goes to a temporary file.
-fn unwrap<'a>(kind: Kind, reader: Reader<'a>, meter: &'a Meter<'a>) -> Result<Opened<'a>, Fault> {
-    let (kind, mut reader) = source::decompress(kind, reader, meter)?;
-    if kind == Kind::Text {
+/// Decompresses a stream. Parquet and zip are read from their end, so they are copied to a
+/// temporary file.
+fn open_stream<'a>(
+    kind: FileKind,
+    reader: Reader<'a>,
+    meter: &'a ByteMeter<'a>,
+) -> Result<Opened<'a>, FileError> {
+    let (kind, mut reader) = decompress(kind, reader, meter)?;
+    if kind == FileKind::Text {
         return Ok(Opened::Text(reader));
     }
     let mut file =
         tempfile::tempfile().map_err(|error| Error::io("make a temporary file", error))?;
     io::copy(&mut reader, &mut file)?;
     file.rewind()?;
-    Ok(if kind == Kind::Zip { Opened::Zip(file) } else { Opened::Parquet(file) })
+    Ok(if kind == FileKind::Zip { Opened::Zip(file) } else { Opened::Parquet(file) })
 }

@@ -2,8 +2,6 @@
 //!
 //! **Unstable.** Any release may change or remove anything here, so other programs must not use it.
 
-pub use crate::{
-    lines::{Line, LineReader},
-    suggest::near_matches,
-    time::{When, parse_duration, parse_time, parse_when},
+pub use streambook_text::{
+    Line, LineReader, When, near_matches, parse_duration, parse_time, parse_when,
 };

@@ -1,13 +1,18 @@
 //! Decides which columns hold the time and the identity, the same way for every format.
 
+use streambook_text::{is_time_of_day, normalize_name, quoted};
+
 use crate::{
-    Column, Field, ObserveOptions, Warning, WarningKind,
-    fault::{Fault, quoted},
-    options::Identity,
-    time::{TimeReader, is_time_of_day},
+    error::FileError,
+    options::{
+        observe::ObserveOptions,
+        values::{Column, Field, Identity},
+    },
+    time::reader::TimeReader,
+    warning::{Warning, WarningKind},
 };
 
-/// Conventional names of the event time, folded. The first that a file has is taken.
+/// The conventional names of the time column, normalized. The first that a file has is used.
 const TIME_NAMES: [&str; 15] = [
     "timestamp",
     "ts",
@@ -26,69 +31,67 @@ const TIME_NAMES: [&str; 15] = [
     "transacttime",
 ];
 
-/// Two columns this close hold times of the same event. An id that merely looks like one is not.
+/// Two columns whose values are this close hold times of the same event. An id that only looks like
+/// a time is usually further off.
 const SAME_EVENT_MS: u64 = 32 * DAY_MS;
 const DAY_MS: u64 = 86_400_000;
 
-/// A name without case, spaces or punctuation: `Market Type` and `market_type` are the same.
-pub(crate) fn folded(name: &str) -> String {
-    name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-/// Whether a header's cell names the time column.
-pub(crate) fn names_time(name: &str, options: &ObserveOptions) -> bool {
+/// Returns whether a header cell names the time column.
+pub(crate) fn is_time_column_name(name: &str, options: &ObserveOptions) -> bool {
     match options.column(Field::Time) {
-        Some(Column::Name(given)) => folded(given) == folded(name),
-        _ => TIME_NAMES.iter().chain(&["date"]).any(|known| *known == folded(name)),
+        Some(Column::Name(given)) => normalize_name(given) == normalize_name(name),
+        _ => TIME_NAMES.iter().chain(&["date"]).any(|known| *known == normalize_name(name)),
     }
 }
 
-/// A column that a file offers.
+/// A column of a file.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Offered {
-    /// Dotted if it is nested.
+pub(crate) struct SourceColumn {
+    /// The name, if the file gives one. A nested column has a dotted path.
     pub name: Option<String>,
-    /// Its first value, or nothing.
+    /// The column's first value. It is empty if none is known.
     pub sample: Vec<u8>,
 }
 
-/// Where each field is, by index into the offered columns.
+/// The column of each field, as an index into the file's [`SourceColumn`]s.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     pub time: usize,
-    /// The date, when `time` holds only the time of day.
+    /// The date column, if `time` holds only the time of day.
     pub date: Option<usize>,
     pub identity: [Option<usize>; 4],
-    /// The identity fields that have no column.
+    /// The values of the identity fields that have no column.
     pub fixed: Identity,
     pub warnings: Vec<Warning>,
 }
 
 impl Layout {
-    /// A field comes from `--column`, the path, a column of its name, or a constant, in that order.
+    /// Finds each field: from `--column`, the path, a column of its name, or a constant, in that
+    /// order.
     pub fn resolve(
-        columns: &[Offered],
-        from_path: &Identity,
+        columns: &[SourceColumn],
+        path_identity: &Identity,
         options: &ObserveOptions,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, FileError> {
         let columns = Columns(columns);
         let mut warnings = Vec::new();
         let time = match options.column(Field::Time) {
-            Some(source) => columns.mapped(Field::Time, source)?,
-            None => columns.time(&mut warnings)?,
+            Some(source) => columns.find_mapped(Field::Time, source)?,
+            None => columns.find_time(&mut warnings)?,
         };
-        let date = columns.named("date")?.filter(|_| is_time_of_day(&columns.0[time].sample));
+        let date =
+            columns.find_by_name("date")?.filter(|_| is_time_of_day(&columns.0[time].sample));
         let mut layout =
             Self { time, date, identity: [None; 4], fixed: options.constants(), warnings };
         let mut missing = Vec::new();
         for (index, field) in Field::IDENTITY.into_iter().enumerate() {
-            let column = match (options.column(field), &from_path[index]) {
-                (Some(source), _) => Some(columns.mapped(field, source)?),
+            let column = match (options.column(field), &path_identity[index]) {
+                (Some(source), _) => Some(columns.find_mapped(field, source)?),
                 (None, Some(value)) => {
                     layout.fixed[index] = Some(value.clone());
                     None
                 }
-                (None, None) => columns.named(&field.to_string())?,
+                (None, None) => columns.find_by_name(&field.to_string())?,
             };
             match column {
                 Some(column) => layout.use_column(field, column, &columns.0[column].sample),
@@ -96,10 +99,10 @@ impl Layout {
                 None => {}
             }
         }
-        if missing.is_empty() { Ok(layout) } else { Err(columns.lacks(&missing)) }
+        if missing.is_empty() { Ok(layout) } else { Err(columns.missing_fields_error(&missing)) }
     }
 
-    /// The columns that are read.
+    /// Returns the columns that must be read.
     pub fn columns(&self) -> impl Iterator<Item = usize> {
         self.identity.into_iter().chain([Some(self.time), self.date]).flatten()
     }
@@ -115,23 +118,24 @@ impl Layout {
     }
 }
 
-struct Columns<'a>(&'a [Offered]);
+struct Columns<'a>(&'a [SourceColumn]);
 
 impl Columns<'_> {
-    fn named(&self, wanted: &str) -> Result<Option<usize>, Fault> {
-        let having = |is_wanted: &dyn Fn(&str) -> bool| -> Vec<usize> {
+    /// Finds the column with exactly this name, or else with the same normalized name.
+    fn find_by_name(&self, wanted: &str) -> Result<Option<usize>, FileError> {
+        let matching = |is_wanted: &dyn Fn(&str) -> bool| -> Vec<usize> {
             (0..self.0.len())
                 .filter(|it| self.0[*it].name.as_deref().is_some_and(is_wanted))
                 .collect()
         };
-        let mut found = having(&|name| name == wanted);
+        let mut found = matching(&|name| name == wanted);
         if found.is_empty() {
-            let wanted = folded(wanted);
-            found = having(&|name| !wanted.is_empty() && folded(name) == wanted);
+            let wanted = normalize_name(wanted);
+            found = matching(&|name| !wanted.is_empty() && normalize_name(name) == wanted);
         }
         match found[..] {
             [first, second, ..] if self.0[first].sample != self.0[second].sample => {
-                Err(Fault::new(format!(
+                Err(FileError::new(format!(
                     "columns {} and {} are both named {}; choose one with --column FIELD=POSITION",
                     first + 1,
                     second + 1,
@@ -142,40 +146,47 @@ impl Columns<'_> {
         }
     }
 
-    fn mapped(&self, field: Field, source: &Column) -> Result<usize, Fault> {
+    fn find_mapped(&self, field: Field, source: &Column) -> Result<usize, FileError> {
         let found = match source {
-            Column::Name(name) => self.named(name)?,
+            Column::Name(name) => self.find_by_name(name)?,
             Column::Position(position) => Some(position.get() - 1).filter(|it| *it < self.0.len()),
         };
         found.ok_or_else(|| {
-            Fault::new(format!("--column {field}={source} names no column; {}", self.describe()))
+            FileError::new(format!(
+                "--column {field}={source} names no column; {}",
+                self.describe()
+            ))
         })
     }
 
-    fn time(&self, warnings: &mut Vec<Warning>) -> Result<usize, Fault> {
+    /// Finds the time column by a conventional name, or else by the values that look like times.
+    fn find_time(&self, warnings: &mut Vec<Warning>) -> Result<usize, FileError> {
         for name in TIME_NAMES {
-            if let Some(column) = self.named(name)? {
+            if let Some(column) = self.find_by_name(name)? {
                 return Ok(column);
             }
         }
-        let glance =
-            |(index, column): (usize, &Offered)| Some((index, TimeReader::glance(&column.sample)?));
-        let mut candidates: Vec<_> = self.0.iter().enumerate().filter_map(glance).collect();
-        if let Some(date) = self.named("date")? {
-            // A bare date would put every event at midnight, so it is a last resort.
-            let is_bare = |ms: u64| ms.is_multiple_of(DAY_MS);
-            let clocks: Vec<_> =
+        let mut candidates = Vec::new();
+        for (index, column) in self.0.iter().enumerate() {
+            if let Some(ms) = TimeReader::approximate_ms(&column.sample) {
+                candidates.push((index, ms));
+            }
+        }
+        if let Some(date) = self.find_by_name("date")? {
+            // A date alone would put every event at midnight, so it is the last resort.
+            let is_midnight = |ms: u64| ms.is_multiple_of(DAY_MS);
+            let times_of_day: Vec<_> =
                 (0..self.0.len()).filter(|it| is_time_of_day(&self.0[*it].sample)).collect();
-            match clocks[..] {
-                [clock] => return Ok(clock),
-                [] if candidates.iter().all(|(index, ms)| *index == date || is_bare(*ms)) => {
+            match times_of_day[..] {
+                [column] => return Ok(column),
+                [] if candidates.iter().all(|(index, ms)| *index == date || is_midnight(*ms)) => {
                     return Ok(date);
                 }
-                _ => candidates.extend(clocks.iter().map(|clock| (*clock, 0))),
+                _ => candidates.extend(times_of_day.iter().map(|column| (*column, 0))),
             }
         }
         match candidates[..] {
-            [] => Err(Fault::new(format!(
+            [] => Err(FileError::new(format!(
                 "no column looks like a time; name it with --column time=SOURCE; {}",
                 self.describe()
             ))),
@@ -197,17 +208,17 @@ impl Columns<'_> {
             {
                 Ok(0)
             }
-            _ => Err(Fault::new(format!(
+            _ => Err(FileError::new(format!(
                 "several columns look like times ({}); choose one with --column time=SOURCE",
                 self.labels(candidates.iter().map(|(index, _)| *index))
             ))),
         }
     }
 
-    fn lacks(&self, fields: &[Field]) -> Fault {
+    fn missing_fields_error(&self, fields: &[Field]) -> FileError {
         let names: Vec<_> = fields.iter().map(Field::to_string).collect();
         let flags: Vec<_> = fields.iter().map(|field| format!("{} VALUE", field.flag())).collect();
-        Fault::new(format!(
+        FileError::new(format!(
             "there is no {} column; pass {}, or use --column {}=SOURCE or --path-pattern; {}",
             names.join(" or "),
             flags.join(" "),

@@ -16,30 +16,40 @@
 //! ```
 
 mod cache;
+mod compression;
+mod context;
 mod declare;
 mod discover;
-mod fault;
+mod error;
 mod file;
 mod formats;
+mod input;
 pub mod internal;
 mod layout;
 pub mod limits;
-mod lines;
+mod messages;
+mod meter;
 mod options;
 mod parallel;
 mod report;
 mod run;
-mod source;
+mod scan;
+mod stamp;
 mod suggest;
 mod summary;
 mod time;
 mod warning;
 
 pub use self::{
-    declare::{DeclareOptions, Declared, read_declarations},
+    declare::{
+        options::DeclareOptions,
+        reader::{Declared, read_declarations},
+    },
+    input::Input,
     options::{
-        Column, ColumnMapping, DateOrder, Delimiter, Field, Header, Input, ObserveOptions,
-        PathPattern, Progress, TimeUnit, TimeZone,
+        observe::{ObserveOptions, Progress},
+        pattern::PathPattern,
+        values::{Column, ColumnMapping, DateOrder, Delimiter, Field, Header, TimeUnit, TimeZone},
     },
     report::{FailedFile, FeedScope, Report},
     run::observe,

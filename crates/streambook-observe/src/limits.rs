@@ -1,4 +1,4 @@
-//! The bounds on files. Past one, the error is `limit_exceeded`.
+//! The limits on input files. Exceeding one gives the error `limit_exceeded`.
 
 /// Bytes in one line or record.
 pub const RECORD_BYTES_MAX: usize = 16 * 1024 * 1024;

@@ -3,7 +3,9 @@
 use foldhash::{HashMap, HashSet};
 use streambook_model::{Declaration, Error, FeedKey, Observation, Presence, UnixMs};
 
-use crate::{Input, Warning, options::Identity, suggest};
+use crate::{
+    input::Input, options::values::Identity, suggest::undeclared_warnings, warning::Warning,
+};
 
 /// The feeds that have certain values. A field that is `None` matches every value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,7 +42,7 @@ impl FeedScope {
 pub struct FailedFile {
     /// The file.
     pub input: Input,
-    /// Why. Its message names the file.
+    /// Why it could not be read. The message names the file.
     pub error: Error,
     /// The feeds that it is known to hold, from its rows or from the cache. Sorted.
     pub feeds: Vec<FeedKey>,
@@ -65,20 +67,20 @@ impl FailedFile {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// One for each feed, sorted by key, without those that a failed file
-    /// [touches](FailedFile::touches). See also [`Report::to_record`].
+    /// One observation for each feed, sorted by key. The feeds that a failed file
+    /// [touches](FailedFile::touches) are left out. See also [`Report::to_record`].
     pub observations: Vec<Observation>,
     /// What the user should know.
     pub warnings: Vec<Warning>,
-    /// Empty unless `keep_going` is set.
+    /// The files that could not be read. It is empty unless `keep_going` is set.
     pub failures: Vec<FailedFile>,
     /// The time of the observations.
     pub observed_at: UnixMs,
-    /// The feeds that a complete run speaks for: those that agree with the identity constants.
+    /// The feeds that a complete run covers: those that agree with the identity constants.
     pub scope: FeedScope,
     /// Files that were read, those that failed included.
     pub files_read: u64,
-    /// Files that the cache answered for.
+    /// Files whose results came from the cache.
     pub files_cached: u64,
 }
 
@@ -94,17 +96,17 @@ impl Report {
         let mut rows = self.observations.clone();
         if complete {
             let observed = self.observed_keys();
-            let lacking =
+            let unobserved =
                 active.keys().filter(|key| self.scope.contains(key) && !observed.contains(*key));
             rows.extend(
-                lacking
+                unobserved
                     .map(|key| Observation::new((*key).clone()).with_observed_at(self.observed_at)),
             );
             rows.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         }
         rows.retain(|row| {
-            let verdict = active.get(&row.key).and_then(|it| it.presence(Some(row)));
-            verdict.is_none_or(|it| it == Presence::Present)
+            let presence = active.get(&row.key).and_then(|it| it.presence(Some(row)));
+            presence.is_none_or(|it| it == Presence::Present)
                 || !self.failures.iter().any(|it| it.may_touch(&row.key))
         });
         rows
@@ -118,7 +120,7 @@ impl Report {
         let undeclared =
             self.observations.iter().map(|it| &it.key).filter(|key| !declared.contains(key));
 
-        suggest::warn_of(undeclared, declared.iter().copied(), |key| observed.contains(key))
+        undeclared_warnings(undeclared, &declared, &observed)
     }
 
     fn observed_keys(&self) -> HashSet<&FeedKey> {

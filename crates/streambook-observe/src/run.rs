@@ -1,25 +1,33 @@
-//! One run: find the files, read those that the cache does not know, and summarise each feed.
+//! Runs [`observe`]: finds the files, reads those that are not cached, and summarises each feed.
 
 use std::{
     io,
     num::NonZeroUsize,
+    path::Path,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
+    time::Duration,
 };
 
 use foldhash::{HashMap, HashSet};
-use parking_lot::Mutex;
 use streambook_model::{Clock, Error, FeedKey, Result, SystemClock, UnixMs};
 
 use crate::{
-    FailedFile, FeedScope, Field, Input, ObserveOptions, Progress, Report, Warning, WarningKind,
-    cache::{Cache, Entry, Index, Stamp},
-    discover::{Found, discover},
-    file::{self, Contents, Failure},
-    options::Identity,
+    cache::{Cache, CacheIndex, CachedFile},
+    context::RunContext,
+    discover::{InputFile, discover},
+    file::{self, FileContents, FileFailure},
+    input::Input,
+    options::observe::ObserveOptions,
     parallel,
-    summary::{Block, BlockStore, FeedId, Feeds, Summary},
-    time::TimeReader,
+    report::{FailedFile, FeedScope, Report},
+    stamp::FileStamp,
+    summary::{
+        blocks::{Block, BlockStore},
+        feeds::FeedId,
+        median::Summary,
+    },
+    warning::{Warning, WarningKind},
 };
 
 const THREADS_DEFAULT_MAX: usize = 16;
@@ -29,10 +37,11 @@ const THREADS_MAX: usize = 256;
 ///
 /// # Errors
 /// An option is invalid, the cache cannot be used, or (without `keep_going`) a file cannot be read.
-/// The message names the file, the line, the cause and the flag that settles it.
+/// The message names the file, the line, the cause and the flag that resolves it.
 pub fn observe(inputs: &[Input], options: &ObserveOptions) -> Result<Report> {
     options.validate()?;
-    // Taken first: a slow run must not make the files that it read early look stale.
+    // The clock is read first, so that a slow run does not make the files that it read early look
+    // stale.
     let now = SystemClock.now();
     let cores =
         || thread::available_parallelism().map_or(1, |it| it.get().min(THREADS_DEFAULT_MAX));
@@ -40,13 +49,14 @@ pub fn observe(inputs: &[Input], options: &ObserveOptions) -> Result<Report> {
     let mut warnings = Vec::new();
     let files = discover(inputs, options, threads, &mut warnings);
     let mut cache = options.cache.as_deref();
-    if cache.is_some() && files.iter().any(|it| it.stamp.is_none() && it.fault.is_none()) {
+    if cache.is_some() && files.iter().any(|it| it.stamp.is_none() && it.error.is_none()) {
         warnings
             .push(Warning::new(WarningKind::Cache, "--cache is not used when an input is a pipe"));
         cache = None;
     }
     let run = Run { options, files: &files, cache, threads, now };
     let outcome = match run.attempt(false, warnings.clone())? {
+        // A cached block is damaged, so every file is read again.
         Err(error) if error.kind() == io::ErrorKind::InvalidData && cache.is_some() => {
             run.attempt(true, warnings)?
         }
@@ -55,89 +65,55 @@ pub fn observe(inputs: &[Input], options: &ObserveOptions) -> Result<Report> {
     outcome.map_err(|error| Error::io("read times back from the cache or a temporary file", error))
 }
 
-/// What all threads of a run share.
-pub(crate) struct Context<'a> {
-    pub options: &'a ObserveOptions,
-    pub times: TimeReader,
-    pub feeds: Feeds,
-    pub store: BlockStore,
-    progress: Mutex<Progress>,
-}
-
-impl Context<'_> {
-    pub fn advance(&self, files: u64, bytes: u64) {
-        let Some(report) = &self.options.on_progress else { return };
-        let mut progress = self.progress.lock();
-        progress.files_done += files;
-        progress.bytes_done += bytes;
-        if progress.bytes_total > 0 {
-            progress.bytes_done = progress.bytes_done.min(progress.bytes_total);
-        }
-        report.0(*progress);
-    }
-
-    /// What the path and the constants say of a file's feeds, before its columns are known.
-    pub fn expected_identity(&self, from_path: &Identity) -> Identity {
-        let constants = self.options.constants();
-        Field::IDENTITY.map(|field| {
-            let value = from_path[field as usize].as_ref().or(constants[field as usize].as_ref());
-            value.filter(|_| self.options.column(field).is_none()).cloned()
-        })
-    }
-}
-
 struct Run<'a> {
     options: &'a ObserveOptions,
-    files: &'a [Found],
-    cache: Option<&'a std::path::Path>,
+    files: &'a [InputFile],
+    cache: Option<&'a Path>,
     threads: usize,
     now: UnixMs,
 }
 
-/// What a run has learnt of its files.
+/// What a run found in its files, by reading them or from the cache.
 #[derive(Default)]
-struct Gathered {
-    /// One for each file, in order.
-    entries: Vec<Entry>,
-    failures: Vec<(usize, Failure, FeedScope)>,
-    /// Feeds whose cached summary no longer holds.
-    changed: HashSet<FeedId>,
+struct FileResults {
+    /// One entry for each of the run's files, in the same order.
+    entries: Vec<CachedFile>,
+    /// Each file that failed: its index, why it failed, and the feeds that it could hold.
+    failures: Vec<(usize, FileFailure, FeedScope)>,
+    /// The feeds whose cached summary is out of date.
+    changed_feeds: HashSet<FeedId>,
     files_read: usize,
     is_cache_current: bool,
 }
 
 impl Run<'_> {
-    /// The inner error is a failure to read blocks back, after which a fresh attempt can succeed.
-    fn attempt(&self, afresh: bool, mut warnings: Vec<Warning>) -> Result<io::Result<Report>> {
+    /// Makes one attempt at the run. The inner error means that stored blocks could not be read
+    /// back, so an attempt with `reset_cache` may succeed.
+    fn attempt(&self, reset_cache: bool, mut warnings: Vec<Warning>) -> Result<io::Result<Report>> {
         let fingerprint = self.options.fingerprint();
-        let opened = self
-            .cache
-            .map(|path| Cache::open(path, &fingerprint, afresh, &mut warnings))
-            .transpose()?;
-        let (cache, index, store) = match opened.flatten() {
+        let opened = match self.cache {
+            Some(path) => Cache::open(path, &fingerprint, reset_cache, &mut warnings)?,
+            None => None,
+        };
+        let (cache, index, store) = match opened {
             Some((cache, index, store)) => (Some(cache), index, store),
-            None => Default::default(),
+            None => (None, CacheIndex::default(), BlockStore::default()),
         };
-        let times = TimeReader::new(self.options, self.now);
-        let context = Context {
-            options: self.options,
-            times,
-            feeds: Feeds::new(index.keys),
-            store,
-            progress: Mutex::default(),
-        };
-        let gathered = self.gather(index.files, &context)?;
-        let (keys, store) = (context.feeds.into_keys(), context.store);
+        let context = RunContext::new(self.options, self.now, index.keys, store);
+        let results = self.read_changed_files(index.files, &context)?;
+        let keys = context.feeds.into_keys();
+        let store = context.store;
         let mut summaries = index.summaries;
         summaries.resize(keys.len(), None);
-        if let Err(error) = self.summarise(&gathered, &mut summaries, &store) {
+        if let Err(error) = self.summarise(&results, &mut summaries, &store) {
             return Ok(Err(error));
         }
-        let mut report = self.report(&gathered, &keys, &summaries, warnings);
-        if let Some(cache) = cache.filter(|_| !gathered.is_cache_current) {
-            match cache
-                .save(Index { fingerprint, keys, summaries, files: gathered.entries }, &store)
-            {
+        let mut report = self.report(&results, &keys, &summaries, warnings);
+        if let Some(cache) = cache
+            && !results.is_cache_current
+        {
+            let index = CacheIndex { fingerprint, keys, summaries, files: results.entries };
+            match cache.save(index, &store) {
                 Ok(()) => {}
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => return Ok(Err(error)),
                 Err(error) => report
@@ -148,70 +124,84 @@ impl Run<'_> {
         Ok(Ok(report))
     }
 
-    fn gather(&self, cached: Vec<Entry>, context: &Context) -> Result<Gathered> {
+    /// Reads the files that are new or have changed, and takes the rest from `cached`.
+    fn read_changed_files(
+        &self,
+        cached: Vec<CachedFile>,
+        context: &RunContext,
+    ) -> Result<FileResults> {
         let mut cached: HashMap<_, _> =
             cached.into_iter().map(|it| (it.path, (it.stamp, it.contents))).collect();
-        let (mut gathered, mut unread) = (Gathered::default(), Vec::new());
-        for (index, found) in self.files.iter().enumerate() {
-            let path = found.absolute.as_os_str().as_encoded_bytes().to_vec();
+        let mut results = FileResults::default();
+        let mut unread = Vec::new();
+        for (index, file) in self.files.iter().enumerate() {
+            let path = file.absolute.as_os_str().as_encoded_bytes().to_vec();
             let (stamp, contents) = cached.remove(&path).unwrap_or_default();
-            if stamp.is_none() || stamp != found.stamp {
+            if stamp.is_none() || stamp != file.stamp {
                 unread.push(index);
             }
-            gathered.entries.push(Entry { path, stamp: found.stamp, contents });
+            results.entries.push(CachedFile { path, stamp: file.stamp, contents });
         }
-        gathered.files_read = unread.len();
-        gathered.is_cache_current = unread.is_empty() && cached.is_empty();
-        gathered.changed.extend(cached.into_values().flat_map(|(_, removed)| removed.feeds));
+        results.files_read = unread.len();
+        results.is_cache_current = unread.is_empty() && cached.is_empty();
+        results.changed_feeds.extend(cached.into_values().flat_map(|(_, removed)| removed.feeds));
         if self.cache.is_some() {
-            settle(&mut gathered.entries, &unread);
+            wait_for_reliable_stamps(&mut results.entries, &unread);
         }
         for (index, outcome) in self.read(&unread, context) {
-            let entry = &mut gathered.entries[index];
-            let before = std::mem::take(&mut entry.contents).feeds;
-            gathered.changed.extend(&before);
+            let entry = &mut results.entries[index];
+            let cached_feeds = std::mem::take(&mut entry.contents).feeds;
+            results.changed_feeds.extend(&cached_feeds);
             match outcome {
                 Ok(contents) => entry.contents = contents,
                 Err(failure) if !self.options.keep_going => return Err(failure.error),
                 Err(mut failure) => {
-                    if failure.is_open_ended {
-                        failure.feeds.extend(before);
+                    if failure.may_have_other_feeds {
+                        failure.feeds.extend(cached_feeds);
                         failure.feeds.sort_unstable();
                         failure.feeds.dedup();
                     }
-                    (entry.stamp, entry.contents.feeds) = (None, failure.feeds.clone());
-                    let from_path = self.files[index].from_path.clone().unwrap_or_default();
-                    gathered.failures.push((
+                    entry.stamp = None;
+                    entry.contents.feeds = failure.feeds.clone();
+                    let path_identity = self.files[index].path_identity.clone().unwrap_or_default();
+                    results.failures.push((
                         index,
                         failure,
-                        FeedScope::new(context.expected_identity(&from_path)),
+                        FeedScope::new(context.identity_without_columns(&path_identity)),
                     ));
                 }
             }
-            gathered.changed.extend(&entry.contents.feeds);
+            results.changed_feeds.extend(&entry.contents.feeds);
         }
-        Ok(gathered)
+        Ok(results)
     }
 
-    /// Small files get a thread each. A file that would hold the others up gets all threads.
-    fn read(&self, unread: &[usize], context: &Context) -> Vec<(usize, Result<Contents, Failure>)> {
+    /// Reads small files on one thread each. A file that would hold the others up gets all threads.
+    /// Without `keep_going`, no file is started after a failure.
+    fn read(
+        &self,
+        unread: &[usize],
+        context: &RunContext,
+    ) -> Vec<(usize, Result<FileContents, FileFailure>)> {
         let bytes_total = unread.iter().map(|index| self.files[*index].length).sum();
-        *context.progress.lock() =
-            Progress { files_total: unread.len() as u64, bytes_total, ..Progress::default() };
+        context.start_progress(unread.len() as u64, bytes_total);
         let (large, small): (Vec<usize>, Vec<usize>) = unread.iter().partition(|index| {
-            let Found { stamp, length, .. } = self.files[**index];
+            let InputFile { stamp, length, .. } = self.files[**index];
             stamp.is_none() || length > (bytes_total / (4 * self.threads as u64)).max(256 * 1024)
         });
         let has_failed = AtomicBool::new(false);
         let read = |index: &usize, threads| {
-            (self.options.keep_going || !has_failed.load(Relaxed)).then(|| {
-                let outcome = file::read(&self.files[*index], threads, context);
-                has_failed.fetch_or(outcome.is_err(), Relaxed);
-                (*index, outcome)
-            })
+            if has_failed.load(Relaxed) && !self.options.keep_going {
+                return None;
+            }
+            let outcome = file::read(&self.files[*index], threads, context);
+            has_failed.fetch_or(outcome.is_err(), Relaxed);
+            Some((*index, outcome))
         };
         let mut outcomes = parallel::map(self.threads, &small, |index| read(index, 1));
-        outcomes.extend(large.iter().map(|index| read(index, self.threads)));
+        for index in &large {
+            outcomes.push(read(index, self.threads));
+        }
         let mut outcomes: Vec<_> = outcomes.into_iter().flatten().collect();
         outcomes.sort_by_key(|(index, _)| *index);
         outcomes
@@ -220,16 +210,19 @@ impl Run<'_> {
     /// Brings the summaries of changed feeds up to date.
     fn summarise(
         &self,
-        gathered: &Gathered,
+        results: &FileResults,
         summaries: &mut [Option<Summary>],
         store: &BlockStore,
     ) -> io::Result<()> {
         let mut is_changed = vec![false; summaries.len()];
-        for feed in &gathered.changed {
-            (is_changed[feed.index()], summaries[feed.index()]) = (true, None);
+        for feed in &results.changed_feeds {
+            is_changed[feed.index()] = true;
+            summaries[feed.index()] = None;
         }
         let mut by_feed = HashMap::<FeedId, Vec<&Block>>::default();
-        for Contents { feeds, blocks, .. } in gathered.entries.iter().map(|entry| &entry.contents) {
+        for FileContents { feeds, blocks, .. } in
+            results.entries.iter().map(|entry| &entry.contents)
+        {
             for feed in feeds.iter().filter(|feed| is_changed[feed.index()]) {
                 by_feed.entry(*feed).or_default();
             }
@@ -248,20 +241,20 @@ impl Run<'_> {
 
     fn report(
         &self,
-        gathered: &Gathered,
+        results: &FileResults,
         keys: &[FeedKey],
         summaries: &[Option<Summary>],
         mut warnings: Vec<Warning>,
     ) -> Report {
-        for (found, entry) in self.files.iter().zip(&gathered.entries) {
-            let own = entry.contents.warnings.iter().cloned();
-            warnings.extend(own.map(|warning| warning.in_file(&found.input.to_string())));
+        for (file, entry) in self.files.iter().zip(&results.entries) {
+            let file_warnings = entry.contents.warnings.iter().cloned();
+            warnings.extend(file_warnings.map(|warning| warning.in_file(&file.input.to_string())));
         }
-        let failed = |(index, failure, scope): &(usize, Failure, FeedScope)| {
+        let failed = |(index, failure, scope): &(usize, FileFailure, FeedScope)| {
             let mut feeds: Vec<_> =
                 failure.feeds.iter().map(|feed| keys[feed.index()].clone()).collect();
             feeds.sort_unstable();
-            let may_also_touch = failure.is_open_ended.then(|| scope.clone());
+            let may_also_touch = failure.may_have_other_feeds.then(|| scope.clone());
             FailedFile {
                 input: self.files[*index].input.clone(),
                 error: failure.error.clone(),
@@ -269,7 +262,7 @@ impl Run<'_> {
                 may_also_touch,
             }
         };
-        let failures: Vec<_> = gathered.failures.iter().map(failed).collect();
+        let failures: Vec<_> = results.failures.iter().map(failed).collect();
         let observed_at = self.options.observed_at.unwrap_or(self.now);
         let mut observations: Vec<_> = (keys.iter().zip(summaries))
             .filter(|(key, _)| !failures.iter().any(|failure| failure.touches(key)))
@@ -282,18 +275,19 @@ impl Run<'_> {
             failures,
             observed_at,
             scope: FeedScope::new(self.options.constants()),
-            files_read: gathered.files_read as u64,
-            files_cached: (self.files.len() - gathered.files_read) as u64,
+            files_read: results.files_read as u64,
+            files_cached: (self.files.len() - results.files_read) as u64,
         }
     }
 }
 
-/// Waits out the file system's tick if that is short. Otherwise the file is read again next time.
-fn settle(entries: &mut [Entry], unread: &[usize]) {
-    let mut wait = std::time::Duration::ZERO;
+/// Waits until the stamps of the `unread` files are reliable. A file that would need a long wait
+/// loses its stamp instead, so that the next run reads it again.
+fn wait_for_reliable_stamps(entries: &mut [CachedFile], unread: &[usize]) {
+    let mut wait = Duration::ZERO;
     for index in unread {
-        match entries[*index].stamp.map(|stamp| stamp.unsettled_for()) {
-            Some(short) if short <= Stamp::FINE_TICK => wait = wait.max(short),
+        match entries[*index].stamp.map(|stamp| stamp.time_until_reliable()) {
+            Some(short) if short <= FileStamp::FINE_TICK => wait = wait.max(short),
             _ => entries[*index].stamp = None,
         }
     }

@@ -1,4 +1,4 @@
-//! What a user should know although the work succeeded.
+//! Warnings, which tell a user about a problem that did not stop the work.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ pub enum WarningKind {
     HalfWritten,
     /// A file has no rows.
     NoRows,
-    /// Titles or comments were passed over.
+    /// Titles or comments were skipped.
     NotData,
     /// Rows that could not be read were left out, as asked.
     BadRows,
@@ -29,7 +29,7 @@ pub enum WarningKind {
     Cache,
     /// A feed was observed but never declared.
     Undeclared,
-    /// A column of a declaration file means nothing here.
+    /// A column of a declaration file is not recognised.
     UnknownColumn,
     /// A feed is declared twice in one file.
     Duplicate,
@@ -39,7 +39,7 @@ pub enum WarningKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Warning {
-    /// Its kind.
+    /// The kind of problem.
     pub kind: WarningKind,
     /// The file that it concerns.
     pub file: Option<String>,
@@ -58,7 +58,7 @@ impl Warning {
         Self { line: Some(line), ..self }
     }
 
-    /// Names the file. A name that is already there is that of a member of this archive.
+    /// Adds the file's name. A name that is already set is that of a member of the archive `name`.
     pub(crate) fn in_file(self, name: &str) -> Self {
         let file = self.file.map_or(name.to_owned(), |member| format!("{name}/{member}"));
         Self { file: Some(file), ..self }

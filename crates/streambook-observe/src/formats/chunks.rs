@@ -4,63 +4,69 @@ use std::io::{ErrorKind, Read};
 
 use parking_lot::Mutex;
 
-use super::{count_lines, line_end};
+use super::{
+    job::FileJob,
+    line_ends::{count_lines, detect_line_end},
+};
 use crate::{
-    Warning, WarningKind,
-    fault::Fault,
-    file::Job,
+    error::FileError,
+    input::Reader,
     layout::Layout,
     limits::RECORD_BYTES_MAX,
     parallel::on_threads,
-    source::Reader,
-    summary::{FeedId, Sink, Tally},
+    scan::{result::ScanResult, sink::RowSink},
+    summary::feeds::FeedId,
+    warning::{Warning, WarningKind},
 };
 
-/// Small enough to stay in a core's cache between the read and the parse.
+/// A chunk is small enough to stay in a core's cache between the read and the parse.
 const CHUNK_BYTES: usize = 256 * 1024;
 
 /// A text format whose layout is known.
 pub(super) trait Format: Sync {
     fn layout(&self) -> &Layout;
 
-    /// How many bytes at the start of `text` are records that have certainly ended.
-    fn whole_records(&self, text: &[u8]) -> usize;
+    /// Returns the length of the complete records at the start of `text`.
+    fn complete_length(&self, text: &[u8]) -> usize;
 
-    /// Parses whole records, the first of which is on `line`.
-    fn parse(&self, text: &[u8], line: u64, sink: &mut Sink);
+    /// Parses complete records, the first of which is on `line`.
+    fn parse(&self, text: &[u8], line: u64, sink: &mut RowSink);
 
-    /// Whether what follows the last certain record is a record that is still being written.
-    fn is_half_written(&self, tail: &[u8], feeds: &[FeedId], job: &Job) -> bool;
+    /// Returns whether `tail`, which follows the last complete record, is a record that is still
+    /// being written. `feeds` are those of the records before it.
+    fn is_half_written(&self, tail: &[u8], feeds: &[FeedId], job: &FileJob) -> bool;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    Reading,
+    ParsedTime,
     Ended,
-    /// A compressed stream stopped short of its end.
-    CutOff,
-    Stopped,
+    /// A compressed stream ended before its trailer.
+    Truncated,
+    /// A read or a row failed, so the rest of the text is not read.
+    Aborted,
 }
 
+/// A reader of text, and the text that it has read but not yet handed out.
 pub(super) struct Chunks<'a> {
     reader: Reader<'a>,
     buffer: Vec<u8>,
     state: State,
-    /// Of the first byte in the buffer.
+    /// The line number of the first byte in the buffer.
     line: u64,
     line_end: u8,
 }
 
 impl<'a> Chunks<'a> {
-    pub fn new(reader: Reader<'a>) -> Result<Self, Fault> {
+    pub fn new(reader: Reader<'a>) -> Result<Self, FileError> {
         let mut chunks =
-            Self { reader, buffer: Vec::new(), state: State::Reading, line: 1, line_end: b'\n' };
+            Self { reader, buffer: Vec::new(), state: State::ParsedTime, line: 1, line_end: b'\n' };
         chunks.fill(CHUNK_BYTES)?;
-        chunks.line_end = line_end(&chunks.buffer);
+        chunks.line_end = detect_line_end(&chunks.buffer);
         Ok(chunks)
     }
 
-    /// The start of the text that is left.
+    /// Returns the buffered start of the remaining text.
     pub fn head(&self) -> &[u8] {
         &self.buffer
     }
@@ -69,23 +75,27 @@ impl<'a> Chunks<'a> {
         self.line_end
     }
 
-    /// Whether the head is all that is left.
+    /// Returns whether the head is all of the remaining text.
     pub fn is_all_read(&self) -> bool {
-        self.state != State::Reading
+        self.state != State::ParsedTime
     }
 
-    /// Reads until the head holds a whole record, and returns the length of all whole ones.
-    pub fn fill_records(&mut self, whole_records: impl Fn(&[u8]) -> usize) -> Result<usize, Fault> {
+    /// Reads until the head holds a complete record, and returns the length of all complete ones.
+    pub fn fill_records(
+        &mut self,
+        complete_length: impl Fn(&[u8]) -> usize,
+    ) -> Result<usize, FileError> {
         self.fill(CHUNK_BYTES)?;
         loop {
-            let length = whole_records(&self.buffer);
+            let length = complete_length(&self.buffer);
             if length > 0 || self.is_all_read() {
                 return Ok(length);
-            } else if self.buffer.len() > RECORD_BYTES_MAX {
-                let (actual, limit) = (self.buffer.len() as u64, RECORD_BYTES_MAX as u64);
-                return Err(
-                    Fault::limit("bytes in one line or record", actual, limit).at(self.line)
-                );
+            }
+            if self.buffer.len() > RECORD_BYTES_MAX {
+                let what = "bytes in one line or record";
+                let error =
+                    FileError::limit(what, self.buffer.len() as u64, RECORD_BYTES_MAX as u64);
+                return Err(error.at(self.line));
             }
             self.fill((2 * self.buffer.len()).min(RECORD_BYTES_MAX + 1))?;
         }
@@ -97,39 +107,41 @@ impl<'a> Chunks<'a> {
         self.buffer.drain(..length);
     }
 
-    /// Parses all that is left.
-    pub fn read(self, format: &impl Format, job: &Job) -> Tally {
+    /// Parses the remaining text, on several threads if it is longer than one chunk.
+    pub fn read(self, format: &impl Format, job: &FileJob) -> ScanResult {
         let threads = if self.is_all_read() { 1 } else { job.threads };
         let shared = Mutex::new(self);
-        let mut tally = Tally::default();
+        let mut result = ScanResult::default();
         for part in on_threads(threads, || Self::parse_chunks(&shared, format, job)) {
-            tally.merge(part);
+            result.merge(part);
         }
-        tally.warnings.extend(format.layout().warnings.iter().cloned());
+        result.warnings.extend(format.layout().warnings.iter().cloned());
         let rest = shared.into_inner();
-        if rest.state == State::Stopped {
-            return tally;
+        if rest.state == State::Aborted {
+            return result;
         }
-        if rest.state == State::CutOff || format.is_half_written(&rest.buffer, &tally.feeds, job) {
-            tally.warnings.push(rest.half_written());
+        if rest.state == State::Truncated
+            || format.is_half_written(&rest.buffer, &result.feeds, job)
+        {
+            result.warnings.push(rest.half_written_warning());
         } else if !rest.buffer.is_empty() {
-            let mut sink = Sink::new(job.context, format.layout());
+            let mut sink = RowSink::new(job.context, format.layout());
             format.parse(&rest.buffer, rest.line, &mut sink);
-            tally.merge(sink.finish());
+            result.merge(sink.finish());
         }
-        tally
+        result
     }
 
-    /// The tally of a text in which no record has been finished.
-    pub fn without_rows(&self, is_half_written: bool) -> Tally {
-        let mut tally = Tally::default();
-        if is_half_written || self.state == State::CutOff {
-            tally.warnings.push(self.half_written());
+    /// Returns the result for a text that has no complete record.
+    pub fn without_rows(&self, is_half_written: bool) -> ScanResult {
+        let mut result = ScanResult::default();
+        if is_half_written || self.state == State::Truncated {
+            result.warnings.push(self.half_written_warning());
         }
-        tally
+        result
     }
 
-    fn half_written(&self) -> Warning {
+    fn half_written_warning(&self) -> Warning {
         let blank =
             self.buffer.iter().take_while(|byte| byte.is_ascii_whitespace() || **byte == b',');
         let line = self.line + count_lines(&self.buffer[..blank.count()], self.line_end);
@@ -137,27 +149,31 @@ impl<'a> Chunks<'a> {
         Warning::new(WarningKind::HalfWritten, message).at(line)
     }
 
-    fn parse_chunks(shared: &Mutex<Self>, format: &impl Format, job: &Job) -> Tally {
-        let mut sink = Sink::new(job.context, format.layout());
+    fn parse_chunks(shared: &Mutex<Self>, format: &impl Format, job: &FileJob) -> ScanResult {
+        let mut sink = RowSink::new(job.context, format.layout());
         let mut chunk = Vec::new();
         while !sink.should_stop() {
             let next = shared.lock().next(format, &mut chunk);
             match next {
                 Ok(Some(line)) => format.parse(&chunk, line, &mut sink),
                 Ok(None) => return sink.finish(),
-                Err(fault) => sink.tally.fail(fault),
+                Err(error) => sink.result.fail(error),
             }
         }
-        shared.lock().state = State::Stopped;
+        shared.lock().state = State::Aborted;
         sink.finish()
     }
 
     /// Puts the next records in `chunk`, and returns the line that they start on.
-    fn next(&mut self, format: &impl Format, chunk: &mut Vec<u8>) -> Result<Option<u64>, Fault> {
-        if self.state == State::Stopped {
+    fn next(
+        &mut self,
+        format: &impl Format,
+        chunk: &mut Vec<u8>,
+    ) -> Result<Option<u64>, FileError> {
+        if self.state == State::Aborted {
             return Ok(None);
         }
-        let length = self.fill_records(|text| format.whole_records(text))?;
+        let length = self.fill_records(|text| format.complete_length(text))?;
         if length == 0 {
             return Ok(None);
         }
@@ -170,22 +186,26 @@ impl<'a> Chunks<'a> {
         Ok(Some(line))
     }
 
-    fn fill(&mut self, wanted: usize) -> Result<(), Fault> {
+    /// Reads until the buffer holds `wanted` bytes, or the input ends.
+    fn fill(&mut self, wanted: usize) -> Result<(), FileError> {
         let mut length = self.buffer.len();
         if self.is_all_read() || length >= wanted {
             return Ok(());
         }
         self.buffer.resize(wanted, 0);
         let mut outcome = Ok(());
-        while length < wanted && self.state == State::Reading {
+        while length < wanted && self.state == State::ParsedTime {
             match self.reader.read(&mut self.buffer[length..]) {
                 Ok(0) => self.state = State::Ended,
                 Ok(read) => length += read,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                    self.state = State::CutOff
+                    self.state = State::Truncated
                 }
-                Err(error) => (self.state, outcome) = (State::Stopped, Err(error.into())),
+                Err(error) => {
+                    self.state = State::Aborted;
+                    outcome = Err(error.into());
+                }
             }
         }
         self.buffer.truncate(length);

@@ -1,70 +1,75 @@
-//! Event rows from CSV, TSV and their kin.
+//! Reads event rows from CSV, TSV and other delimited text.
 
 use std::{borrow::Cow, ops::Range};
 
+use streambook_text::{decode_utf8, quoted};
+
 use super::{
     chunks::{Chunks, Format},
-    records::{Dialect, Records, commonest},
+    job::FileJob,
+    records::{Dialect, Records, most_common},
     table::Table,
 };
 use crate::{
-    fault::{Fault, quoted},
-    file::Job,
+    error::FileError,
     layout::Layout,
-    summary::{FeedId, Sink, Tally},
+    scan::{result::ScanResult, sink::RowSink},
+    summary::feeds::FeedId,
 };
 
-pub(super) fn read(mut chunks: Chunks, job: &Job) -> Result<Tally, Fault> {
+pub(super) fn read(mut chunks: Chunks, job: &FileJob) -> Result<ScanResult, FileError> {
     let options = job.context.options;
-    let (dialect, stated) = Dialect::of(chunks.head(), options.delimiter);
-    chunks.skip(stated);
-    let (table, is_all) = loop {
-        let whole = chunks.fill_records(|text| dialect.whole_records(text))?;
-        let is_all = chunks.is_all_read();
-        let head = if is_all { chunks.head() } else { &chunks.head()[..whole] };
-        let table = Table::of(head, dialect, options)?;
-        if is_all || table.header.is_some() || !table.rows.is_empty() || table.titles.count > 0 {
-            break (table, is_all);
+    let (dialect, sep_line_bytes) = Dialect::detect(chunks.head(), options.delimiter);
+    chunks.skip(sep_line_bytes);
+    // The loop skips chunks that hold only blank rows.
+    let (table, is_all_read) = loop {
+        let complete = chunks.fill_records(|text| dialect.complete_length(text))?;
+        let is_all_read = chunks.is_all_read();
+        let head = if is_all_read { chunks.head() } else { &chunks.head()[..complete] };
+        let table = Table::detect(head, dialect, options)?;
+        if is_all_read || table.header.is_some() || !table.rows.is_empty() || table.titles.count > 0
+        {
+            break (table, is_all_read);
         }
-        chunks.skip(whole);
+        chunks.skip(complete);
     };
     let Some(first) = table.header.as_ref().or(table.example()) else {
         return match &table.titles.first {
             Some((line, text)) => {
-                Err(Fault::new(format!("there is no table here, only {text}")).at(*line))
+                Err(FileError::new(format!("there is no table here, only {text}")).at(*line))
             }
             None => Ok(chunks.without_rows(false)),
         };
     };
-    let layout = match Layout::resolve(&table.columns(), job.from_path, options) {
+    let layout = match Layout::resolve(&table.columns(), job.path_identity, options) {
         Ok(layout) => layout,
-        // Without a row, a time column with an unconventional name cannot be told.
+        // Without a row, a time column with an unconventional name cannot be recognised.
         Err(_)
-            if is_all
+            if is_all_read
                 && table.rows.is_empty()
-                && job.whole_key().is_some()
+                && job.fixed_key().is_some()
                 && first.cells.len() > 1 =>
         {
             return Ok(chunks.without_rows(false));
         }
-        Err(fault) => return Err(fault.at(first.line)),
+        Err(error) => return Err(error.at(first.line)),
     };
     let format = Delimited::new(dialect, layout, &table);
     chunks.skip(table.data_start);
-    let mut tally = chunks.read(&format, job);
-    tally.not_data.merge(table.titles);
-    Ok(tally)
+    let mut result = chunks.read(&format, job);
+    result.skipped_lines.merge(table.titles);
+    Ok(result)
 }
 
 struct Delimited {
     dialect: Dialect,
     layout: Layout,
-    /// The identity columns, if no other lies between them.
+    /// The range of the identity columns, if no other column lies between them.
     identity_span: Option<Range<usize>>,
-    /// Fields in an ordinary row.
+    /// The number of fields in a typical row.
     width: usize,
     /// Whether the first rows all have a value in their last field.
-    ends_filled: bool,
+    is_last_field_filled: bool,
     time_name: Option<Vec<u8>>,
     time_example: Vec<u8>,
 }
@@ -76,14 +81,12 @@ impl Delimited {
         let earlier = table.rows.split_last().map_or(&[][..], |(_, earlier)| earlier);
         let identity = || layout.identity.into_iter().flatten();
         let span = identity().min().unwrap_or(0)..identity().max().map_or(0, |last| last + 1);
+        let is_contiguous = span.clone().all(|it| identity().any(|column| column == it));
         Self {
             dialect,
-            identity_span: span
-                .clone()
-                .all(|it| identity().any(|column| column == it))
-                .then_some(span),
-            width: commonest(widths).0,
-            ends_filled: !earlier.is_empty()
+            identity_span: is_contiguous.then_some(span),
+            width: most_common(widths).0,
+            is_last_field_filled: !earlier.is_empty()
                 && earlier.iter().all(|row| row.cells.last().is_some_and(|it| !it.is_empty())),
             time_name: table.header.as_ref().and_then(|row| time(&row.cells)),
             time_example: table.example().and_then(|row| time(&row.cells)).unwrap_or_default(),
@@ -100,24 +103,29 @@ impl Delimited {
         }
     }
 
-    /// Deals with a record that has no time, if it is not meant to be a row.
+    /// Handles a record without a readable time that is blank, a header, a comment or too short.
+    /// Returns false for any other record, which is a row with a bad time.
     #[cold]
-    fn passes_over(&self, record: &Records, sink: &mut Sink) -> bool {
-        let cell = record.cell(self.layout.time);
-        // Files that were joined repeat their header.
-        let name = cell.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&cell);
-        if record.is_blank()
-            || self.time_name.as_deref().is_some_and(|it| !it.is_empty() && it == name)
-        {
+    fn handle_non_row(&self, record: &Records, sink: &mut RowSink) -> bool {
+        if record.is_blank() || self.is_repeated_header(record) {
             return true;
-        } else if record.is_remark() {
-            sink.tally.not_data.add(record.line, || quoted(record.text()));
+        }
+        if record.is_comment() {
+            sink.result.skipped_lines.add(record.line, || quoted(record.text()));
             return true;
-        } else if record.width() <= self.layout.time {
+        }
+        if record.width() <= self.layout.time {
             sink.unreadable_row(record.line, || self.describe_width(record));
             return true;
         }
         false
+    }
+
+    /// Concatenated files repeat their header, each as its own file had it encoded.
+    fn is_repeated_header(&self, record: &Records) -> bool {
+        let cell = record.cell(self.layout.time);
+        let name = decode_utf8(&cell).map_or(&*cell, str::as_bytes);
+        !name.is_empty() && self.time_name.as_deref() == Some(name)
     }
 
     fn describe_width(&self, record: &Records) -> String {
@@ -130,33 +138,37 @@ impl Format for Delimited {
         &self.layout
     }
 
-    fn whole_records(&self, text: &[u8]) -> usize {
-        self.dialect.whole_records(text)
+    fn complete_length(&self, text: &[u8]) -> usize {
+        self.dialect.complete_length(text)
     }
 
-    fn parse(&self, text: &[u8], line: u64, sink: &mut Sink) {
+    fn parse(&self, text: &[u8], line: u64, sink: &mut RowSink) {
         let mut record = Records::new(text, line, self.dialect);
         while record.advance() {
-            if let Some(flaw) = record.flaw {
-                return sink.tally.fail(Fault::new(flaw).at(record.line));
+            if let Some(error) = record.error {
+                return sink.result.fail(FileError::new(error).at(record.line));
             }
             let time_cell = self.time_cell(&record);
             let time = sink.context.times.read(&time_cell);
-            if time.is_err() && self.passes_over(&record, sink) {
+            if time.is_err() && self.handle_non_row(&record, sink) {
                 continue;
             }
             let width = record.width();
             if width != self.width
                 && (width < self.width || record.cells().skip(self.width).any(|it| !it.is_empty()))
             {
-                sink.tally.ragged.add(record.line, || self.describe_width(&record));
+                sink.result.ragged_rows.add(record.line, || self.describe_width(&record));
             }
             let cells =
                 || self.layout.identity.map(|it| it.map(|it| record.cell(it)).unwrap_or_default());
             match &self.identity_span {
-                Some(span) => {
-                    sink.spelled_row(record.line, record.span(span), cells, time, &time_cell)
-                }
+                Some(span) => sink.row_with_raw_identity(
+                    record.line,
+                    record.span(span),
+                    cells,
+                    time,
+                    &time_cell,
+                ),
                 None => {
                     sink.row(record.line, cells().each_ref().map(AsRef::as_ref), time, &time_cell)
                 }
@@ -164,43 +176,52 @@ impl Format for Delimited {
         }
     }
 
-    /// Many finished files lack a last line end, so this looks for a sign that the row is cut.
-    fn is_half_written(&self, tail: &[u8], feeds: &[FeedId], job: &Job) -> bool {
+    /// Many finished files lack a final line end, so this looks for a sign that the row is
+    /// truncated.
+    fn is_half_written(&self, tail: &[u8], feeds: &[FeedId], job: &FileJob) -> bool {
         let mut record = Records::new(tail, 1, self.dialect);
-        if !record.advance() || record.is_blank() || record.is_remark() {
+        if !record.advance() || record.is_blank() || record.is_comment() {
             return false;
-        } else if record.flaw.is_some() {
+        }
+        if record.error.is_some() {
             // An open quote on an earlier line hides whole rows, which is an error.
             return !tail.contains(&self.dialect.line_end);
         }
         let last = record.width() - 1;
         let cell = record.cell(last);
-        if record.width() < self.width || (cell.is_empty() && self.ends_filled) {
+        if record.width() < self.width || (cell.is_empty() && self.is_last_field_filled) {
             return true;
-        } else if last == self.layout.time {
-            let is_unreadable = job.context.times.read(&self.time_cell(&record)).is_err();
-            return is_unreadable || is_cut_short(&cell, &self.time_example);
         }
-        self.layout.identity.iter().position(|column| *column == Some(last)).is_some_and(|field| {
-            let known = job.context.feeds.values(feeds, field);
-            let known = || known.iter().map(String::as_bytes);
-            known().any(|it| it.starts_with(&cell)) && known().all(|it| it != &*cell)
-        })
+        if last == self.layout.time {
+            let is_unreadable = job.context.times.read(&self.time_cell(&record)).is_err();
+            return is_unreadable || is_truncated_time(&cell, &self.time_example);
+        }
+        let Some(field) = self.layout.identity.iter().position(|column| *column == Some(last))
+        else {
+            return false;
+        };
+        // An identity is truncated if it is new, and is the start of one that the file has.
+        let known = job.context.feeds.values(feeds, field);
+        let is_prefix = known.iter().any(|value| value.as_bytes().starts_with(&cell));
+        let is_known = known.iter().any(|value| value.as_bytes() == &*cell);
+        is_prefix && !is_known
     }
 }
 
-/// Whether a time that can be read is still only the start of one spelled like `example`.
-fn is_cut_short(time: &[u8], example: &[u8]) -> bool {
-    let without_fraction = |time: &[u8]| -> Vec<u8> {
+/// Returns whether a readable time is only the start of one that is written like `example`.
+fn is_truncated_time(time: &[u8], example: &[u8]) -> bool {
+    // The shape of a time is its text without the fraction of a second, with every digit as 0.
+    let shape = |time: &[u8]| -> Vec<u8> {
         let point = time.iter().rposition(|byte| *byte == b'.').filter(|point| *point >= 9);
-        let (whole, rest) = time.split_at(point.unwrap_or(time.len()));
+        let (complete, rest) = time.split_at(point.unwrap_or(time.len()));
         let rest = rest.iter().skip(1).skip_while(|byte| byte.is_ascii_digit());
-        whole
+        complete
             .iter()
             .chain(rest)
             .map(|byte| if byte.is_ascii_digit() { b'0' } else { *byte })
             .collect()
     };
-    let (time, example) = (without_fraction(time), without_fraction(example));
+    let time = shape(time);
+    let example = shape(example);
     time.len() < example.len() && example.starts_with(&time)
 }

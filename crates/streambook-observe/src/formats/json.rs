@@ -1,40 +1,47 @@
-//! Event rows from JSON Lines and JSON arrays. Only the wanted values of a record are kept.
+//! Reads event rows from JSON Lines and JSON arrays. Only the needed values of a record are kept.
 
 use std::{borrow::Cow, fmt};
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
+use streambook_text::quoted;
 
 use super::{
     chunks::{Chunks, Format},
-    count_lines,
-    json_values::{Framing, Members, cell, describe, is_unfinished, without_non_finite},
+    job::FileJob,
+    json_values::{Framing, Members, cell, describe_error, is_unfinished, without_non_finite},
+    line_ends::count_lines,
 };
 use crate::{
-    Column, Field,
-    fault::{Fault, quoted},
-    file::Job,
-    layout::{Layout, Offered, names_time},
-    summary::{FeedId, Sink, Tally},
+    error::FileError,
+    layout::{Layout, SourceColumn, is_time_column_name},
+    options::values::{Column, Field},
+    scan::{result::ScanResult, sink::RowSink},
+    summary::feeds::FeedId,
 };
 
-/// The first records may be acknowledgements that lack the fields of an event.
+/// Several records are sampled, since the first may be acknowledgements that lack an event's
+/// fields.
 const SAMPLE_RECORDS: usize = 8;
 const SAMPLE_COLUMNS: usize = 512;
 const SAMPLE_DEPTH: usize = 3;
 
-/// The identity fields, the time and the date.
+/// A record's values go into slots: four identity fields, then the time, then the date.
 const SLOTS: usize = 6;
 const TIME: usize = Field::Time as usize;
 const DATE: usize = 5;
 type Values<'a> = [Option<&'a RawValue>; SLOTS];
 
-pub(super) fn read(mut chunks: Chunks, framing: Framing, job: &Job) -> Result<Tally, Fault> {
+pub(super) fn read(
+    mut chunks: Chunks,
+    framing: Framing,
+    job: &FileJob,
+) -> Result<ScanResult, FileError> {
     let line_end = chunks.line_end();
-    chunks.fill_records(|text| framing.whole_records(&text[framing.opening(text)..]))?;
-    let opening = framing.opening(chunks.head());
-    let first_line = 1 + count_lines(&chunks.head()[..opening], line_end);
-    chunks.skip(opening);
+    chunks.fill_records(|text| framing.complete_length(&text[framing.prefix_length(text)..]))?;
+    let prefix_length = framing.prefix_length(chunks.head());
+    let first_line = 1 + count_lines(&chunks.head()[..prefix_length], line_end);
+    chunks.skip(prefix_length);
 
     let head = without_non_finite(chunks.head());
     let records: Vec<_> =
@@ -44,7 +51,9 @@ pub(super) fn read(mut chunks: Chunks, framing: Framing, job: &Job) -> Result<Ta
     for (number, (_, text)) in records.iter().enumerate() {
         let Ok(Members(members)) = serde_json::from_slice(text) else { continue };
         let names = || members.iter().map(|(name, value)| name.is_none().then(|| cell(value)));
-        if number == 0 && names().flatten().any(|name| names_time(&name, job.context.options)) {
+        if number == 0
+            && names().flatten().any(|name| is_time_column_name(&name, job.context.options))
+        {
             sample.header = names().flatten().map(Cow::into_owned).collect();
             header_length = text.as_ptr_range().end.addr() - head.as_ptr().addr();
         } else {
@@ -59,29 +68,30 @@ pub(super) fn read(mut chunks: Chunks, framing: Framing, job: &Job) -> Result<Ta
             Err(_) if records.len() == 1 && is_unfinished(first) => {
                 return Ok(chunks.without_rows(true));
             }
-            Err(error) => return Err(Fault::new(describe(&error)).at(line)),
+            Err(error) => return Err(FileError::new(describe_error(&error)).at(line)),
             Ok(_) => {}
         }
     }
     sample.add_mapped(job, &records);
-    let layout = Layout::resolve(&sample.columns, job.from_path, job.context.options)
+    let layout = Layout::resolve(&sample.columns, job.path_identity, job.context.options)
         .map_err(|it| it.at(line))?;
     let format = Json::new(framing, line_end, layout, &sample);
     chunks.skip(header_length);
     Ok(chunks.read(&format, job))
 }
 
-/// The values that the first records have, by path.
+/// The columns of the first records. `paths` holds the JSON path of each of `columns`.
 #[derive(Default)]
 struct Sample {
     /// The first record, if it is an array of names.
     header: Vec<String>,
-    columns: Vec<Offered>,
+    columns: Vec<SourceColumn>,
     paths: Vec<Vec<String>>,
 }
 
 impl Sample {
-    /// Nested values come after the others, so that a position counts a record's own members.
+    /// Adds a record's members. Nested values come last, so that a position counts only the
+    /// record's own members.
     fn add(&mut self, parent: &[String], members: Vec<(Option<String>, &RawValue)>) {
         let mut nested = Vec::new();
         for (index, (key, value)) in members.into_iter().enumerate().take(SAMPLE_COLUMNS) {
@@ -92,7 +102,7 @@ impl Sample {
             } else {
                 Some(path.join("."))
             };
-            self.offer(name, &path, if is_nested { Cow::default() } else { cell(value) });
+            self.add_column(name, &path, if is_nested { Cow::default() } else { cell(value) });
             if value.get().starts_with('{') && path.len() < SAMPLE_DEPTH {
                 nested.push((path, value));
             }
@@ -104,8 +114,9 @@ impl Sample {
         }
     }
 
-    /// Adds what `--column` names inside arrays or deep down, such as `data.0.s` or `data[0].s`.
-    fn add_mapped(&mut self, job: &Job, records: &[(u64, &[u8])]) {
+    /// Adds the paths that `--column` names inside arrays or deeply nested, such as `data.0.s` or
+    /// `data[0].s`.
+    fn add_mapped(&mut self, job: &FileJob, records: &[(u64, &[u8])]) {
         for mapping in &job.context.options.columns {
             let Column::Name(name) = &mapping.source else { continue };
             if self.columns.iter().any(|column| column.name.as_ref() == Some(name)) {
@@ -113,10 +124,10 @@ impl Sample {
             }
             let steps = name.split(['.', '[', ']']).filter(|step| !step.is_empty());
             let path: Vec<_> = steps.take(64).map(str::to_owned).collect();
-            let mut wanted = Wanted::default();
-            wanted.insert(&path, 0);
-            if let Some(value) = records.iter().find_map(|(_, text)| wanted.pick(text).ok()?[0]) {
-                self.columns.push(Offered {
+            let mut tree = PathTree::default();
+            tree.insert(&path, 0);
+            if let Some(value) = records.iter().find_map(|(_, text)| tree.extract(text).ok()?[0]) {
+                self.columns.push(SourceColumn {
                     name: Some(name.clone()),
                     sample: cell(value).as_bytes().into(),
                 });
@@ -125,13 +136,14 @@ impl Sample {
         }
     }
 
-    fn offer(&mut self, name: Option<String>, path: &[String], value: Cow<str>) {
+    /// Adds a column, or gives a known one its first value that is not empty.
+    fn add_column(&mut self, name: Option<String>, path: &[String], value: Cow<str>) {
         match self.paths.iter().position(|known| known == path) {
             Some(known) if self.columns[known].sample.is_empty() => {
                 self.columns[known].sample = value.as_bytes().into()
             }
             None if self.paths.len() < SAMPLE_COLUMNS => {
-                self.columns.push(Offered { name, sample: value.as_bytes().into() });
+                self.columns.push(SourceColumn { name, sample: value.as_bytes().into() });
                 self.paths.push(path.to_vec());
             }
             _ => {}
@@ -143,22 +155,22 @@ struct Json {
     framing: Framing,
     line_end: u8,
     layout: Layout,
-    wanted: Wanted,
+    tree: PathTree,
     time_name: String,
 }
 
 impl Json {
     fn new(framing: Framing, line_end: u8, layout: Layout, sample: &Sample) -> Self {
-        let mut wanted = Wanted::default();
+        let mut tree = PathTree::default();
         let columns = layout.identity.into_iter().chain([Some(layout.time), layout.date]);
         for (slot, column) in columns.enumerate() {
             if let Some(column) = column {
-                wanted.insert(&sample.paths[column], slot);
+                tree.insert(&sample.paths[column], slot);
             }
         }
         let name = sample.columns[layout.time].name.as_ref();
         let time_name = name.map_or(format!("item {}", layout.time + 1), quoted);
-        Self { framing, line_end, layout, wanted, time_name }
+        Self { framing, line_end, layout, tree, time_name }
     }
 }
 
@@ -167,20 +179,20 @@ impl Format for Json {
         &self.layout
     }
 
-    fn whole_records(&self, text: &[u8]) -> usize {
-        self.framing.whole_records(text)
+    fn complete_length(&self, text: &[u8]) -> usize {
+        self.framing.complete_length(text)
     }
 
-    fn parse(&self, text: &[u8], line: u64, sink: &mut Sink) {
+    fn parse(&self, text: &[u8], line: u64, sink: &mut RowSink) {
         for (line, record) in self.framing.records(&without_non_finite(text), line, self.line_end) {
-            let cells = match self.wanted.pick(record) {
+            let cells = match self.tree.extract(record) {
                 Ok(values) if values[TIME].is_some() => values.map(|value| value.map(cell)),
                 Ok(_) => {
                     sink.unreadable_row(line, || format!("the record has no {}", self.time_name));
                     continue;
                 }
                 Err(error) => {
-                    sink.unreadable_row(line, || describe(&error));
+                    sink.unreadable_row(line, || describe_error(&error));
                     continue;
                 }
             };
@@ -193,7 +205,7 @@ impl Format for Json {
         }
     }
 
-    fn is_half_written(&self, tail: &[u8], _: &[FeedId], _: &Job) -> bool {
+    fn is_half_written(&self, tail: &[u8], _: &[FeedId], _: &FileJob) -> bool {
         match self.framing.records(tail, 1, self.line_end).next() {
             Some((_, record)) => is_unfinished(record),
             None => self.framing == Framing::Array && !tail.trim_ascii().ends_with(b"]"),
@@ -201,71 +213,77 @@ impl Format for Json {
     }
 }
 
-/// A tree of the paths to read.
+/// A tree of the JSON paths to extract. Each node stands for one value of a record.
 #[derive(Default)]
-struct Wanted {
+struct PathTree {
     /// The slots that this value fills.
     slots: Vec<usize>,
-    members: Vec<Member>,
+    branches: Vec<Branch>,
 }
 
-struct Member {
+struct Branch {
     key: String,
     /// The key as an index into an array, from 0.
     index: Option<usize>,
-    wanted: Wanted,
+    tree: PathTree,
 }
 
-impl Wanted {
+impl PathTree {
     fn insert(&mut self, path: &[String], slot: usize) {
-        let Some((key, rest)) = path.split_first() else { return self.slots.push(slot) };
-        let known =
-            self.members.iter().position(|member| member.key == *key).unwrap_or_else(|| {
-                self.members.push(Member {
-                    key: key.clone(),
-                    index: key.parse().ok(),
-                    wanted: Self::default(),
-                });
-                self.members.len() - 1
-            });
-        self.members[known].wanted.insert(rest, slot);
+        let Some((key, rest)) = path.split_first() else {
+            self.slots.push(slot);
+            return;
+        };
+        if let Some(branch) = self.branches.iter_mut().find(|branch| branch.key == *key) {
+            branch.tree.insert(rest, slot);
+            return;
+        }
+        let mut tree = Self::default();
+        tree.insert(rest, slot);
+        self.branches.push(Branch { key: key.clone(), index: key.parse().ok(), tree });
     }
 
-    fn pick<'a>(&self, record: &'a [u8]) -> serde_json::Result<Values<'a>> {
+    fn extract<'a>(&self, record: &'a [u8]) -> serde_json::Result<Values<'a>> {
         let mut values = Values::default();
         match str::from_utf8(record) {
             // Checking the text once is quicker than checking each string in it.
-            Ok(text) => self.pick_from(serde_json::Deserializer::from_str(text), &mut values)?,
-            Err(_) => self.pick_from(serde_json::Deserializer::from_slice(record), &mut values)?,
+            Ok(text) => self.extract_from(serde_json::Deserializer::from_str(text), &mut values)?,
+            Err(_) => {
+                self.extract_from(serde_json::Deserializer::from_slice(record), &mut values)?
+            }
         }
         Ok(values)
     }
 
-    fn pick_from<'a>(
+    fn extract_from<'a>(
         &self,
         mut json: serde_json::Deserializer<impl serde_json::de::Read<'a>>,
         values: &mut Values<'a>,
     ) -> serde_json::Result<()> {
-        json.deserialize_any(Picker { wanted: self, values })?;
+        json.deserialize_any(Extractor { tree: self, values })?;
         json.end()
     }
 
-    fn take<'a>(&self, value: &'a RawValue, values: &mut Values<'a>) -> serde_json::Result<()> {
+    /// Stores a scalar in this node's slots, or descends into an object or an array.
+    fn visit<'a>(&self, value: &'a RawValue, values: &mut Values<'a>) -> serde_json::Result<()> {
         if !value.get().starts_with(['{', '[']) {
-            self.slots.iter().for_each(|slot| values[*slot] = Some(value));
-        } else if !self.members.is_empty() {
-            self.pick_from(serde_json::Deserializer::from_str(value.get()), values)?;
+            for slot in &self.slots {
+                values[*slot] = Some(value);
+            }
+        } else if !self.branches.is_empty() {
+            self.extract_from(serde_json::Deserializer::from_str(value.get()), values)?;
         }
         Ok(())
     }
 }
 
-struct Picker<'w, 'a> {
-    wanted: &'w Wanted,
+/// Visits an object or an array, and fills the slots that `tree` names.
+struct Extractor<'w, 'a> {
+    tree: &'w PathTree,
     values: &'w mut Values<'a>,
 }
 
-impl<'de> Visitor<'de> for Picker<'_, 'de> {
+impl<'de> Visitor<'de> for Extractor<'_, 'de> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -273,12 +291,14 @@ impl<'de> Visitor<'de> for Picker<'_, 'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(wanted) = map.next_key_seed(Key(self.wanted))? {
-            match wanted {
-                Some(wanted) => {
-                    wanted.take(map.next_value()?, self.values).map_err(serde::de::Error::custom)?
+        while let Some(tree) = map.next_key_seed(KeyLookup(self.tree))? {
+            match tree {
+                Some(tree) => {
+                    tree.visit(map.next_value()?, self.values).map_err(serde::de::Error::custom)?
                 }
-                None => drop(map.next_value::<IgnoredAny>()?),
+                None => {
+                    map.next_value::<IgnoredAny>()?;
+                }
             }
         }
         Ok(())
@@ -287,8 +307,8 @@ impl<'de> Visitor<'de> for Picker<'_, 'de> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let mut index = 0;
         while let Some(item) = items.next_element()? {
-            if let Some(member) = self.wanted.members.iter().find(|it| it.index == Some(index)) {
-                member.wanted.take(item, self.values).map_err(serde::de::Error::custom)?;
+            if let Some(branch) = self.tree.branches.iter().find(|it| it.index == Some(index)) {
+                branch.tree.visit(item, self.values).map_err(serde::de::Error::custom)?;
             }
             index += 1;
         }
@@ -296,25 +316,25 @@ impl<'de> Visitor<'de> for Picker<'_, 'de> {
     }
 }
 
-/// Looks a key up without copying it. Case matters: exchanges use both `s` and `S`.
-struct Key<'w>(&'w Wanted);
+/// Looks a key up without copying it. Case matters, since exchanges use both `s` and `S`.
+struct KeyLookup<'w>(&'w PathTree);
 
-impl<'de, 'w> DeserializeSeed<'de> for Key<'w> {
-    type Value = Option<&'w Wanted>;
+impl<'de, 'w> DeserializeSeed<'de> for KeyLookup<'w> {
+    type Value = Option<&'w PathTree>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
         deserializer.deserialize_str(self)
     }
 }
 
-impl<'w> Visitor<'_> for Key<'w> {
-    type Value = Option<&'w Wanted>;
+impl<'w> Visitor<'_> for KeyLookup<'w> {
+    type Value = Option<&'w PathTree>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a key")
     }
 
     fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
-        Ok(self.0.members.iter().find(|member| member.key == key).map(|member| &member.wanted))
+        Ok(self.0.branches.iter().find(|branch| branch.key == key).map(|branch| &branch.tree))
     }
 }

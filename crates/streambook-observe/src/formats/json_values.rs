@@ -5,69 +5,58 @@ use std::{borrow::Cow, fmt, ops::Range};
 use memchr::{memchr2, memmem, memrchr2};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
+use streambook_text::printable;
 
-use super::count_lines;
-use crate::fault::{Fault, printable};
+use super::line_ends::count_lines;
+
+/// U+FEFF is white space between records, as in JavaScript. Concatenated files have it there.
+const ZERO_WIDTH_NO_BREAK_SPACE: &[u8] = "\u{feff}".as_bytes();
 
 /// How records follow one another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Framing {
-    /// One on each line.
+    /// Each line holds one record.
     Lines,
-    /// Each over several lines, as `jq` prints them.
+    /// Each record spans several lines, as `jq` prints them.
     Sequence,
-    /// In an array.
+    /// The records are the items of an array.
     Array,
 }
 
 impl Framing {
-    /// `None` if the text is not JSON.
-    pub fn of(head: &[u8]) -> Result<Option<Self>, Fault> {
-        let is_remark =
-            |line: &&[u8]| [&b"//"[..], b"```", b"# "].iter().any(|it| line.starts_with(it));
-        let remarks: usize = head
-            .split_inclusive(|byte| *byte == b'\n')
-            .take_while(is_remark)
-            .map(<[u8]>::len)
-            .sum();
-        match Self::of_start(&head[remarks..]) {
-            Some(_) if remarks > 0 => {
-                Err(Fault::new("JSON allows no comment or code fence; remove it").at(1))
-            }
-            framing => Ok(framing),
-        }
-    }
-
-    fn of_start(head: &[u8]) -> Option<Self> {
+    /// Returns the framing of the text that starts with `head`, or `None` if it is not JSON.
+    pub fn detect(head: &[u8]) -> Option<Self> {
         let (first, rest) = head.trim_ascii_start().split_first()?;
-        let opens_a_line =
+        let ends_its_line =
             rest.iter().find(|byte| **byte != b' ').is_some_and(|it| b"\r\n".contains(it));
         match (first, rest.trim_ascii_start().first()) {
             (b'[', None | Some(b'{' | b'[' | b']')) => Some(Self::Array),
             (b'{', _) | (b'[', Some(b'"' | b'-' | b'0'..=b'9')) => {
-                Some(if opens_a_line { Self::Sequence } else { Self::Lines })
+                Some(if ends_its_line { Self::Sequence } else { Self::Lines })
             }
             _ => None,
         }
     }
 
-    /// How many bytes come before the first record.
-    pub fn opening(self, head: &[u8]) -> usize {
+    /// Returns how many bytes come before the first record.
+    pub fn prefix_length(self, head: &[u8]) -> usize {
         if self == Self::Array { head.len() - head.trim_ascii_start().len() + 1 } else { 0 }
     }
 
-    /// The length of the records at the start of `text` that have certainly ended.
-    pub fn whole_records(self, text: &[u8]) -> usize {
+    /// Returns the length of the complete records at the start of `text`.
+    pub fn complete_length(self, text: &[u8]) -> usize {
         if self == Self::Lines {
             return memrchr2(b'\n', b'\r', text).map_or(0, |end| end + 1);
         }
-        let ranges = std::iter::successors(self.next_record(text, 0), |(it, _)| {
-            self.next_record(text, it.end)
-        });
-        ranges.filter(|(_, has_ended)| *has_ended).last().map_or(0, |(range, _)| range.end)
+        let mut length = 0;
+        while let Some((range, true)) = self.next_record(text, length) {
+            length = range.end;
+        }
+        length
     }
 
-    /// Each record with its line, given the line that `text` starts on. The last may be unfinished.
+    /// Returns each record with its line, given the line that `text` starts on. The last record may
+    /// be incomplete.
     pub fn records(
         self,
         text: &[u8],
@@ -84,16 +73,18 @@ impl Framing {
         })
     }
 
+    /// Returns the range of the first record at or after `from`, and whether it is complete.
     fn next_record(self, text: &[u8], from: usize) -> Option<(Range<usize>, bool)> {
-        let (mut start, mut is_closed) = (from, false);
+        let mut start = from;
+        let mut is_closed = false;
         loop {
             match text.get(start)? {
                 b',' if self != Self::Lines => {}
                 // A file may hold one array after another.
                 b']' if self == Self::Array && !is_closed => is_closed = true,
                 b'[' if is_closed => is_closed = false,
-                // Spaces, and the byte-order marks of files that were joined.
-                b' ' | b'\t' | b'\r' | b'\n' | 0xef | 0xbb | 0xbf => {}
+                b' ' | b'\t' | b'\r' | b'\n' => {}
+                byte if ZERO_WIDTH_NO_BREAK_SPACE.contains(byte) => {}
                 _ => break,
             }
             start += 1;
@@ -106,8 +97,11 @@ impl Framing {
     }
 }
 
+/// Returns the length of the object or array that `text` starts with, or `None` if it is not
+/// closed.
 fn container_length(text: &[u8]) -> Option<usize> {
-    let (mut depth, mut at) = (0_usize, 0);
+    let mut depth = 0_usize;
+    let mut at = 0;
     loop {
         match text.get(at)? {
             b'{' | b'[' => depth += 1,
@@ -126,18 +120,21 @@ fn container_length(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// Whether `record` opens an object or an array, and does not close it.
+/// Returns whether `record` opens an object or an array, and does not close it.
 pub(crate) fn is_unfinished(record: &[u8]) -> bool {
     matches!(record, [b'{' | b'[', ..]) && container_length(record).is_none()
 }
 
-/// Blanks out the `NaN` and `Infinity` that Python writes and JSON lacks. No byte moves.
+/// Replaces the `NaN` and `Infinity` that Python writes, and JSON lacks, with empty strings. They
+/// are padded to the same length, so that offsets stay valid.
 pub(crate) fn without_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
     const WORDS: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
     if WORDS[..2].iter().all(|word| memmem::find(text, word).is_none()) {
         return text.into();
     }
-    let (mut text, mut at, mut in_string) = (text.to_vec(), 0, false);
+    let mut text = text.to_vec();
+    let mut at = 0;
+    let mut in_string = false;
     while let Some(byte) = text.get(at) {
         match byte {
             b'"' => in_string = !in_string,
@@ -156,13 +153,13 @@ pub(crate) fn without_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
     text.into()
 }
 
-pub(crate) fn describe(error: &serde_json::Error) -> String {
+pub(crate) fn describe_error(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
     format!("the record is not a valid JSON object or array: {}", printable(cause))
 }
 
-/// A string without its quotes, nothing for `null`, and any other value as written.
+/// Returns a value as text: a string without its quotes, `null` as empty, and any other as written.
 pub(crate) fn cell(value: &RawValue) -> Cow<'_, str> {
     let text = value.get();
     match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
@@ -175,7 +172,7 @@ pub(crate) fn cell(value: &RawValue) -> Cow<'_, str> {
     }
 }
 
-/// The members of an object, or of an array, in the order written.
+/// The members of an object, or the unnamed items of an array, in the order written.
 pub(crate) struct Members<'a>(pub Vec<(Option<String>, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Members<'de> {

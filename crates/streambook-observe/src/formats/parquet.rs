@@ -1,4 +1,4 @@
-//! Event rows from Parquet. Only the needed columns are read, a row group to a thread.
+//! Reads event rows from Parquet. Only the needed columns are read, each row group by one thread.
 
 use std::{
     fs::File,
@@ -19,30 +19,31 @@ use parquet::{
     file::reader::{ChunkReader, FileReader, Length, RowGroupReader, SerializedFileReader},
     schema::types::ColumnDescPtr,
 };
+use streambook_text::{normalize_name, printable, quoted};
 
+use super::job::FileJob;
 use crate::{
-    fault::{Fault, contained, printable, quoted},
-    file::Job,
-    layout::{Layout, Offered, folded},
+    error::{FileError, catch_decoder_panic},
+    layout::{Layout, SourceColumn},
+    meter::check_expansion,
     parallel::on_threads,
-    source::check_expansion,
-    summary::{Sink, Tally},
-    time::{Reading, TimeFault, TimeReader},
+    scan::{result::ScanResult, sink::RowSink},
+    time::reader::{ParsedTime, TimeError, TimeReader},
 };
 
 const BATCH_ROWS: usize = 8192;
 
-impl From<ParquetError> for Fault {
+impl From<ParquetError> for FileError {
     fn from(error: ParquetError) -> Self {
         Self::new(format!("it is damaged or unfinished Parquet: {}", printable(&error.to_string())))
     }
 }
 
-pub(crate) fn read(file: File, job: &Job) -> Result<Tally, Fault> {
+pub(crate) fn read(file: File, job: &FileJob) -> Result<ScanResult, FileError> {
     let length = file.metadata()?.len();
-    let shared = SharedFile { file: Arc::new(Mutex::new(file)), at: 0, length };
-    let reader = contained(|| Ok(SerializedFileReader::new(shared)?))?;
-    let layout = contained(|| layout(&reader, job))?;
+    let shared = SharedFile { file: Arc::new(Mutex::new(file)), offset: 0, length };
+    let reader = catch_decoder_panic(|| Ok(SerializedFileReader::new(shared)?))?;
+    let layout = catch_decoder_panic(|| resolve_layout(&reader, job))?;
     let groups = reader.metadata().row_groups();
     // Runs of one value take no room, so rows count toward the limit as well as bytes.
     let sizes = groups.iter().flat_map(|group| {
@@ -51,36 +52,48 @@ pub(crate) fn read(file: File, job: &Job) -> Result<Tally, Fault> {
     check_expansion(length, sizes.fold(0, u64::saturating_add_signed))?;
     let next = AtomicUsize::new(0);
     let parts = on_threads(job.threads.min(groups.len()), || {
-        let mut sink = Sink::new(job.context, &layout);
+        let mut sink = RowSink::new(job.context, &layout);
         while !sink.should_stop() {
             let index = next.fetch_add(1, Relaxed);
-            let Some(before) = groups.get(..index).filter(|_| index < groups.len()) else { break };
-            let row = before.iter().fold(1_u64, |row, it| row.saturating_add_signed(it.num_rows()));
-            let read =
-                contained(|| read_group(&*reader.get_row_group(index)?, row, &layout, &mut sink));
-            read.unwrap_or_else(|fault| sink.tally.fail(fault));
+            if index >= groups.len() {
+                break;
+            }
+            let row = groups[..index]
+                .iter()
+                .fold(1_u64, |row, it| row.saturating_add_signed(it.num_rows()));
+            let read = catch_decoder_panic(|| {
+                read_group(&*reader.get_row_group(index)?, row, &layout, &mut sink)
+            });
+            if let Err(error) = read {
+                sink.result.fail(error);
+            }
             job.meter.add_raw(length / groups.len() as u64);
         }
         sink.finish()
     });
-    let mut tally = Tally::default();
-    parts.into_iter().for_each(|part| tally.merge(part));
-    tally.warnings.extend(layout.warnings);
-    Ok(tally)
+    let mut result = ScanResult::default();
+    for part in parts {
+        result.merge(part);
+    }
+    result.warnings.extend(layout.warnings);
+    Ok(result)
 }
 
-/// Looks at values only if the names do not settle it.
-fn layout(reader: &impl FileReader, job: &Job) -> Result<Layout, Fault> {
+/// Finds the layout. It samples every column only if the names alone do not determine the layout.
+fn resolve_layout(reader: &impl FileReader, job: &FileJob) -> Result<Layout, FileError> {
     let schema = reader.metadata().file_metadata().schema_descr();
-    let named = |it: &ColumnDescPtr| Offered { name: Some(it.path().string()), sample: Vec::new() };
+    let named =
+        |it: &ColumnDescPtr| SourceColumn { name: Some(it.path().string()), sample: Vec::new() };
     let mut columns: Vec<_> = schema.columns().iter().map(named).collect();
-    let by_name = Layout::resolve(&columns, job.from_path, job.context.options);
-    let Some(filled) = reader.metadata().row_groups().iter().position(|it| it.num_rows() > 0)
+    let by_name = Layout::resolve(&columns, job.path_identity, job.context.options);
+    let Some(first_with_rows) =
+        reader.metadata().row_groups().iter().position(|it| it.num_rows() > 0)
     else {
         return by_name;
     };
-    let group = reader.get_row_group(filled)?;
-    let is_date = |it: &Offered| it.name.as_deref().is_some_and(|name| folded(name) == "date");
+    let group = reader.get_row_group(first_with_rows)?;
+    let is_date =
+        |it: &SourceColumn| it.name.as_deref().is_some_and(|name| normalize_name(name) == "date");
     let needed: Vec<_> = match by_name {
         Ok(layout) if !columns.iter().any(is_date) => layout.columns().collect(),
         _ => (0..columns.len()).collect(),
@@ -92,15 +105,16 @@ fn layout(reader: &impl FileReader, job: &Job) -> Result<Layout, Fault> {
             columns[index].sample = column.cells[0].text(&mut Vec::new()).to_vec();
         }
     }
-    Layout::resolve(&columns, job.from_path, job.context.options)
+    Layout::resolve(&columns, job.path_identity, job.context.options)
 }
 
+/// Reads one row group, whose first row has the number `row`.
 fn read_group(
     group: &dyn RowGroupReader,
     mut row: u64,
     layout: &Layout,
-    sink: &mut Sink,
-) -> Result<(), Fault> {
+    sink: &mut RowSink,
+) -> Result<(), FileError> {
     let mut time = Column::open(group, layout.time)?;
     let open = |index: &Option<usize>| index.map(|index| Column::open(group, index)).transpose();
     let mut others =
@@ -110,7 +124,7 @@ fn read_group(
         let rows = time.advance(BATCH_ROWS)?;
         for column in others.iter_mut().flatten() {
             if column.advance(BATCH_ROWS)? != rows {
-                return Err(Fault::new("it is damaged Parquet: its columns differ in length"));
+                return Err(FileError::new("it is damaged Parquet: its columns differ in length"));
             }
         }
         if rows == 0 {
@@ -127,8 +141,8 @@ fn read_group(
             if layout.date.is_some() {
                 let text = [date, cell.text(time_scratch)].join(&b' ');
                 sink.row(row, identity, times.read(&text), &text);
-            } else if let Some(Ok(reading)) = cell.typed_time(times) {
-                sink.row(row, identity, Ok(reading), &[]);
+            } else if let Some(Ok(parsed)) = cell.typed_time(times) {
+                sink.row(row, identity, Ok(parsed), &[]);
             } else {
                 let text = cell.text(time_scratch);
                 sink.row(
@@ -144,6 +158,7 @@ fn read_group(
     Ok(())
 }
 
+/// One value of a column.
 #[derive(Clone)]
 enum Cell {
     Null,
@@ -157,6 +172,8 @@ enum Cell {
 }
 
 impl Cell {
+    /// Returns the value as a CSV file would have it. `scratch` holds the text if it must be
+    /// formatted.
     fn text<'a>(&'a self, scratch: &'a mut Vec<u8>) -> &'a [u8] {
         scratch.clear();
         // Writing to a vector cannot fail.
@@ -166,7 +183,8 @@ impl Cell {
             Self::Integer(number) => write!(scratch, "{number}"),
             Self::Float(number) => write!(scratch, "{number}"),
             Self::Decimal { unscaled, scale } => {
-                let (width, scale) = (scale.clamp(0, 80) as usize + 1, scale.clamp(0, 80) as usize);
+                let scale = scale.clamp(0, 80) as usize;
+                let width = scale + 1;
                 let digits = format!("{unscaled:0width$}");
                 let (whole, fraction) = digits.split_at(digits.len() - scale);
                 write!(scratch, "{whole}{}{fraction}", if scale > 0 { "." } else { "" })
@@ -178,12 +196,14 @@ impl Cell {
         scratch
     }
 
-    /// The time, if it need not go through text.
-    fn typed_time(&self, times: &TimeReader) -> Option<Result<Reading, TimeFault>> {
+    /// Returns the time, if it can be read without formatting the value as text.
+    fn typed_time(&self, times: &TimeReader) -> Option<Result<ParsedTime, TimeError>> {
         match *self {
             Self::Time { ms, is_utc } => Some(times.read_typed(ms, is_utc)),
             Self::Integer(number) => {
-                times.read_number(u64::try_from(number).ok()?.into()).ok().map(Ok)
+                // A number that fits no unit may be a date such as 20240315, which is read as text.
+                let parsed = times.read_number(u64::try_from(number).ok()?.into()).ok()?;
+                Some(Ok(parsed))
             }
             _ => None,
         }
@@ -205,11 +225,11 @@ struct Column {
 }
 
 impl Column {
-    fn open(group: &dyn RowGroupReader, index: usize) -> Result<Self, Fault> {
+    fn open(group: &dyn RowGroupReader, index: usize) -> Result<Self, FileError> {
         let description = group.metadata().column(index).column_descr_ptr();
         if description.max_rep_level() > 0 {
             let name = quoted(description.path().string());
-            return Err(Fault::new(format!(
+            return Err(FileError::new(format!(
                 "the column {name} is a list; choose another with --column"
             )));
         }
@@ -217,24 +237,25 @@ impl Column {
     }
 
     /// Reads up to `rows` cells, and returns how many there were.
-    fn advance(&mut self, rows: usize) -> Result<usize, Fault> {
+    fn advance(&mut self, rows: usize) -> Result<usize, FileError> {
         let description = &self.description;
-        let (per_ms, is_utc) = match (description.logical_type_ref(), description.converted_type())
-        {
-            (Some(LogicalType::Timestamp(it) | LogicalType::Time(it)), _) => match it.unit {
-                TimeUnit::MILLIS => (1, it.is_adjusted_to_u_t_c),
-                TimeUnit::MICROS => (1_000, it.is_adjusted_to_u_t_c),
-                TimeUnit::NANOS => (1_000_000, it.is_adjusted_to_u_t_c),
-            },
-            (_, ConvertedType::TIMESTAMP_MILLIS) => (1, true),
-            (_, ConvertedType::TIMESTAMP_MICROS) => (1_000, true),
-            _ => (0, true),
-        };
-        let is_clock = matches!(description.logical_type_ref(), Some(LogicalType::Time(_)));
+        // `units_per_ms` is 0 for a column that does not hold times.
+        let (units_per_ms, is_utc) =
+            match (description.logical_type_ref(), description.converted_type()) {
+                (Some(LogicalType::Timestamp(it) | LogicalType::Time(it)), _) => match it.unit {
+                    TimeUnit::MILLIS => (1, it.is_adjusted_to_u_t_c),
+                    TimeUnit::MICROS => (1_000, it.is_adjusted_to_u_t_c),
+                    TimeUnit::NANOS => (1_000_000, it.is_adjusted_to_u_t_c),
+                },
+                (_, ConvertedType::TIMESTAMP_MILLIS) => (1, true),
+                (_, ConvertedType::TIMESTAMP_MICROS) => (1_000, true),
+                _ => (0, true),
+            };
+        let is_time_of_day = matches!(description.logical_type_ref(), Some(LogicalType::Time(_)));
         let decimal = |unscaled| Cell::Decimal { unscaled, scale: description.type_scale() };
         let integer = |number: i64| match description.converted_type() {
-            _ if is_clock => Cell::TimeOfDay { ms: number / per_ms },
-            _ if per_ms > 0 => Cell::Time { ms: number.div_euclid(per_ms), is_utc },
+            _ if is_time_of_day => Cell::TimeOfDay { ms: number / units_per_ms },
+            _ if units_per_ms > 0 => Cell::Time { ms: number.div_euclid(units_per_ms), is_utc },
             ConvertedType::DATE => Cell::Date { days: number },
             ConvertedType::DECIMAL => decimal(number.into()),
             _ => Cell::Integer(number),
@@ -249,7 +270,7 @@ impl Column {
             _ => Cell::Text(bytes),
         };
         let mut batch =
-            Batch { cells: &mut self.cells, rows, defined: description.max_def_level() };
+            Batch { cells: &mut self.cells, rows, non_null_level: description.max_def_level() };
         match &mut self.reader {
             ColumnReader::BoolColumnReader(it) => batch.fill(it, |flag| Cell::Integer(flag.into())),
             ColumnReader::Int32ColumnReader(it) => batch.fill(it, |number| integer(number.into())),
@@ -269,11 +290,12 @@ impl Column {
     }
 }
 
+/// The destination of one batch of a column's values.
 struct Batch<'a> {
     cells: &'a mut Vec<Cell>,
     rows: usize,
     /// The definition level of a value that is not null.
-    defined: i16,
+    non_null_level: i16,
 }
 
 impl Batch<'_> {
@@ -281,33 +303,36 @@ impl Batch<'_> {
         &mut self,
         reader: &mut ColumnReaderImpl<T>,
         convert: impl Fn(T::T) -> Cell,
-    ) -> Result<usize, Fault> {
+    ) -> Result<usize, FileError> {
         let (mut levels, mut values) = (Vec::new(), Vec::new());
         let (rows, ..) = reader.read_records(self.rows, Some(&mut levels), None, &mut values)?;
-        levels.resize(rows, self.defined);
+        levels.resize(rows, self.non_null_level);
         let mut values = values.into_iter().map(convert);
-        let cell = |level| {
-            if level == self.defined { values.next().unwrap_or(Cell::Null) } else { Cell::Null }
-        };
         self.cells.clear();
-        self.cells.extend(levels.into_iter().map(cell));
+        for level in levels {
+            let value = if level == self.non_null_level { values.next() } else { None };
+            self.cells.push(value.unwrap_or(Cell::Null));
+        }
         Ok(rows)
     }
 }
 
-/// A position of its own in a file that threads share. Clones of a `File` share theirs.
+/// A reader with its own offset into a file that threads share. Clones of a `File` would share one
+/// offset.
 #[derive(Clone)]
 struct SharedFile {
     file: Arc<Mutex<File>>,
-    at: u64,
+    offset: u64,
     length: u64,
 }
 
 impl Read for SharedFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut file = self.file.lock();
-        file.seek(SeekFrom::Start(self.at))?;
-        file.read(buffer).inspect(|length| self.at += *length as u64)
+        file.seek(SeekFrom::Start(self.offset))?;
+        let length = file.read(buffer)?;
+        self.offset += length as u64;
+        Ok(length)
     }
 }
 
@@ -320,16 +345,16 @@ impl Length for SharedFile {
 impl ChunkReader for SharedFile {
     type T = BufReader<Self>;
 
-    fn get_read(&self, at: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::new(Self { at, ..self.clone() }))
+    fn get_read(&self, offset: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::new(Self { offset, ..self.clone() }))
     }
 
-    fn get_bytes(&self, at: u64, length: usize) -> Result<Bytes, ParquetError> {
-        if at.saturating_add(length as u64) > self.length {
+    fn get_bytes(&self, offset: u64, length: usize) -> Result<Bytes, ParquetError> {
+        if offset.saturating_add(length as u64) > self.length {
             return Err(ParquetError::EOF("a page lies past the end of the file".to_owned()));
         }
         let mut bytes = vec![0; length];
-        Self { at, ..self.clone() }.read_exact(&mut bytes)?;
+        Self { offset, ..self.clone() }.read_exact(&mut bytes)?;
         Ok(bytes.into())
     }
 }

@@ -1,17 +1,17 @@
 //! Splits delimited text into records and cells, in place.
 //!
 //! The `csv` crate copies every byte through a state machine, and cannot say where a chunk may be
-//! cut or that a quote was never closed. This looks at eight bytes at a time and copies nothing.
-//! A test holds the two to the same answers.
+//! cut or that a quote was never closed. This parser looks at eight bytes at a time and copies
+//! nothing. A test checks that the two give the same answers.
 
 use std::{borrow::Cow, cmp::Reverse, ops::Range};
 
 use memchr::{memchr, memchr2, memrchr2};
 
-use super::{count_lines, line_end};
-use crate::{Delimiter, limits::COLUMNS_MAX};
+use super::line_ends::{count_lines, detect_line_end};
+use crate::{limits::COLUMNS_MAX, options::values::Delimiter};
 
-/// How many records are looked at to tell a file's shape.
+/// This many records are sampled to find a file's delimiter and header.
 pub(crate) const SAMPLE_RECORDS: usize = 40;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,64 +21,69 @@ pub(crate) struct Dialect {
 }
 
 impl Dialect {
-    /// Also returns the length of Excel's `sep=;` line, if the text starts with one.
-    pub fn of(head: &[u8], given: Option<Delimiter>) -> (Self, usize) {
-        let line_end = line_end(head);
-        let (stated, length) = match head {
+    /// Returns the dialect, and the length of Excel's `sep=;` line if the text starts with one.
+    pub fn detect(head: &[u8], given: Option<Delimiter>) -> (Self, usize) {
+        let line_end = detect_line_end(head);
+        let (declared, length) = match head {
             [b's', b'e', b'p', b'=', delimiter @ ..0x80, b'\r' | b'\n', ..] => {
                 (Some(*delimiter), 5)
             }
             _ => (None, 0),
         };
-        let likeliest = || {
+        let most_consistent = || {
             let present = b"\t;,|".iter().copied().filter(|it| memchr(*it, head).is_some());
-            present.min_by_key(|&delimiter| Reverse(Self { delimiter, line_end }.agreement(head)))
+            present.min_by_key(|&delimiter| {
+                Reverse(Self { delimiter, line_end }.consistent_records(head))
+            })
         };
-        let delimiter = given.map(|it| it.0).or(stated).or_else(likeliest).unwrap_or(b',');
+        let delimiter = given.map(|it| it.0).or(declared).or_else(most_consistent).unwrap_or(b',');
         (Self { delimiter, line_end }, length)
     }
 
-    /// How many of the first records this splits into the same number of fields, above one. The
-    /// wrong delimiter also leaves quotes in the middle of fields, so those do not count.
-    fn agreement(self, head: &[u8]) -> usize {
+    /// Counts the first records that this dialect splits into the same number of fields, above one.
+    /// A wrong delimiter also leaves quotes in the middle of fields, so such records do not count.
+    fn consistent_records(self, head: &[u8]) -> usize {
         let mut records = Records::new(head, 1, self);
         let mut widths = Vec::new();
         while widths.len() < SAMPLE_RECORDS && records.advance() {
-            if !records.is_blank() && !records.is_remark() {
-                widths.push(if records.has_loose_quote() { 0 } else { records.width() });
+            if !records.is_blank() && !records.is_comment() {
+                widths.push(if records.has_stray_quote() { 0 } else { records.width() });
             }
         }
-        commonest(widths.into_iter().filter(|width| *width > 1)).1
+        most_common(widths.into_iter().filter(|width| *width > 1)).1
     }
 
-    /// The length of the records at the start of `text` that have a line end outside quotes.
-    pub fn whole_records(self, text: &[u8]) -> usize {
-        let (mut whole, mut at) = (0, 0);
+    /// Returns the length of the records at the start of `text` that have a line end outside
+    /// quotes.
+    pub fn complete_length(self, text: &[u8]) -> usize {
+        let mut complete = 0;
+        let mut at = 0;
         loop {
             let quote = memchr(b'"', &text[at..]).map_or(text.len(), |found| at + found);
             if let Some(end) = memrchr2(b'\n', b'\r', &text[at..quote]) {
-                whole = at + end + 1;
+                complete = at + end + 1;
             }
             if quote == text.len() {
-                return whole;
+                return complete;
             }
-            at = match self.opens_field(text, quote).then(|| closing_quote(text, quote)) {
-                Some(Some(closing)) => closing + 1,
-                Some(None) => return whole,
-                None => quote + 1,
-            };
+            at = quote + 1;
+            if self.opens_field(text, quote) {
+                let Some(closing) = closing_quote(text, quote) else { return complete };
+                at = closing + 1;
+            }
         }
     }
 
-    /// A quote elsewhere in a field is an ordinary character.
+    /// Returns whether the quote at this offset starts a field. Elsewhere a quote is an ordinary
+    /// character.
     fn opens_field(self, text: &[u8], quote: usize) -> bool {
         let before = text[..quote].iter().rfind(|byte| **byte != b' ' || self.delimiter == b' ');
         before.is_none_or(|byte| [self.delimiter, b'\n', b'\r'].contains(byte))
     }
 }
 
-/// The commonest value, the greater on a tie, and how often it occurs.
-pub(crate) fn commonest(values: impl Iterator<Item = usize>) -> (usize, usize) {
+/// Returns the most common value and how often it occurs. On a tie, the greater value wins.
+pub(crate) fn most_common(values: impl Iterator<Item = usize>) -> (usize, usize) {
     let mut values: Vec<_> = values.collect();
     values.sort_unstable();
     let runs = values.chunk_by(|a, b| a == b).map(|run| (run[0], run.len()));
@@ -96,18 +101,18 @@ fn closing_quote(text: &[u8], opening: usize) -> Option<usize> {
     }
 }
 
-/// A cursor over records. A line without a single byte is no record.
+/// A cursor over records. It skips empty lines.
 pub(crate) struct Records<'a> {
     text: &'a [u8],
     dialect: Dialect,
-    /// Where each field of this record starts, and where one more would.
+    /// The offset of each field of the current record, and the offset that one more would have.
     starts: Vec<usize>,
     next: usize,
     next_line: u64,
-    /// Where this record starts.
+    /// The line on which the current record starts.
     pub line: u64,
-    /// Why this record cannot be trusted.
-    pub flaw: Option<&'static str>,
+    /// What is wrong with the current record, if it is malformed.
+    pub error: Option<&'static str>,
 }
 
 impl<'a> Records<'a> {
@@ -119,7 +124,7 @@ impl<'a> Records<'a> {
             next: 0,
             next_line: line,
             line,
-            flaw: None,
+            error: None,
         }
     }
 
@@ -133,7 +138,8 @@ impl<'a> Records<'a> {
         if self.next >= self.text.len() {
             return false;
         }
-        (self.line, self.flaw) = (self.next_line, None);
+        self.line = self.next_line;
+        self.error = None;
         self.starts.clear();
         self.starts.push(self.next);
         self.next = self.split();
@@ -141,16 +147,17 @@ impl<'a> Records<'a> {
         true
     }
 
-    /// Notes where fields start, and returns where the record ends.
+    /// Records where the fields start, and returns where the record ends.
     #[inline]
     fn split(&mut self) -> usize {
-        let (text, delimiter) = (self.text, self.dialect.delimiter);
+        let text = self.text;
+        let delimiter = self.dialect.delimiter;
         let mut at = self.next;
         'words: while at < text.len() {
-            let mut marks = marks(&text[at..], delimiter);
-            while marks != 0 {
-                let found = at + marks.trailing_zeros() as usize / 8;
-                marks &= marks - 1;
+            let mut special_bytes = special_bytes(&text[at..], delimiter);
+            while special_bytes != 0 {
+                let found = at + special_bytes.trailing_zeros() as usize / 8;
+                special_bytes &= special_bytes - 1;
                 match text[found] {
                     byte if byte == delimiter => self.starts.push(found + 1),
                     b'\n' | b'\r' => return found,
@@ -163,7 +170,7 @@ impl<'a> Records<'a> {
             }
             at += 8;
             if self.starts.len() > COLUMNS_MAX {
-                self.flaw = Some("the row has more than 16,384 fields");
+                self.error = Some("the row has more than 16,384 fields");
                 self.starts.pop();
                 return memchr2(b'\n', b'\r', &text[at.min(text.len())..])
                     .map_or(text.len(), |end| at + end);
@@ -175,7 +182,7 @@ impl<'a> Records<'a> {
     /// Returns where the quoted text ends.
     fn skip_quoted(&mut self, opening: usize) -> usize {
         let Some(closing) = closing_quote(self.text, opening) else {
-            self.flaw = Some("a quote is never closed");
+            self.error = Some("a quote is never closed");
             return self.text.len();
         };
         let inside = &self.text[opening..closing];
@@ -184,35 +191,36 @@ impl<'a> Records<'a> {
             // Two stray quotes would otherwise hide all rows between them.
             let after = self.text[closing + 1..].iter().find(|byte| **byte != b' ');
             if after.is_some_and(|byte| ![self.dialect.delimiter, b'\n', b'\r'].contains(byte)) {
-                self.flaw = Some("a stray quote swallows the lines after it");
+                self.error = Some("a stray quote swallows the lines after it");
             }
         }
         closing + 1
     }
 
+    /// Returns the number of fields in the record.
     #[inline]
     pub fn width(&self) -> usize {
         self.starts.len() - 1
     }
 
-    /// Where this record starts in the text.
+    /// Returns the record's offset in the text.
     pub fn start(&self) -> usize {
         self.starts[0]
     }
 
-    /// The whole record, as written.
+    /// Returns the whole record, as written.
     pub fn text(&self) -> &'a [u8] {
         &self.text[self.start()..self.next]
     }
 
-    /// Neighbouring fields as written, as far as the record has them.
+    /// Returns a range of fields as written, as far as the record has them.
     #[inline]
     pub fn span(&self, fields: &Range<usize>) -> &'a [u8] {
         let [start, next] = [fields.start, fields.end].map(|it| self.starts[it.min(self.width())]);
         self.text.get(start..next.saturating_sub(1)).unwrap_or_default()
     }
 
-    /// A field without its quotes and the spaces around it. Empty past the last.
+    /// Returns a field without its quotes and the spaces around it. A missing field is empty.
     #[inline(always)]
     pub fn cell(&self, index: usize) -> Cow<'a, [u8]> {
         let Some(&[start, next]) = self.starts.get(index..index + 2) else {
@@ -231,9 +239,9 @@ impl<'a> Records<'a> {
         (0..self.width()).map(|index| self.cell(index))
     }
 
-    fn has_loose_quote(&self) -> bool {
+    fn has_stray_quote(&self) -> bool {
         let mut fields = self.starts.windows(2).map(|it| self.text[it[0]..it[1] - 1].trim_ascii());
-        self.flaw.is_some()
+        self.error.is_some()
             || fields.any(|field| field.contains(&b'"') && !matches!(field, [b'"', .., b'"']))
     }
 
@@ -242,8 +250,8 @@ impl<'a> Records<'a> {
         self.cells().all(|cell| matches!(*cell, [] | [0x1a]))
     }
 
-    /// A comment, or the fence of a Markdown code block. `#N/A,1` is a row.
-    pub fn is_remark(&self) -> bool {
+    /// Returns whether this is a comment or the fence of a Markdown code block. `#N/A,1` is a row.
+    pub fn is_comment(&self) -> bool {
         let text = self.text();
         text.starts_with(b"# ")
             || text.starts_with(b"```")
@@ -251,20 +259,25 @@ impl<'a> Records<'a> {
     }
 }
 
+/// Replaces each pair of quotes with one quote.
 #[cold]
 fn unescaped(inside: &[u8]) -> Vec<u8> {
-    let mut after_quote = false;
-    let keep = |byte: &u8| {
-        let is_second = after_quote && *byte == b'"';
-        after_quote = *byte == b'"' && !is_second;
-        !is_second
-    };
-    inside.iter().copied().filter(keep).collect()
+    let mut text = Vec::with_capacity(inside.len());
+    let mut is_after_quote = false;
+    for &byte in inside {
+        let is_second_quote = is_after_quote && byte == b'"';
+        if !is_second_quote {
+            text.push(byte);
+        }
+        is_after_quote = byte == b'"' && !is_second_quote;
+    }
+    text
 }
 
-/// Sets the top bit of each of the next eight bytes that is the delimiter, or at most a quote.
+/// Returns a mask of the next eight bytes. A byte's top bit is set if it is the delimiter or is no
+/// greater than `"`, which covers quotes and line ends.
 #[inline]
-fn marks(text: &[u8], delimiter: u8) -> u64 {
+fn special_bytes(text: &[u8], delimiter: u8) -> u64 {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     const LOW: u64 = 0x7f * ONES;
     let word = u64::from_le_bytes(text.first_chunk().copied().unwrap_or_else(|| {

@@ -1,29 +1,32 @@
 //! Finds where the titles and the header of a delimited file end, and its data begins.
 
-use super::records::{Dialect, Records, SAMPLE_RECORDS, commonest};
+use streambook_text::quoted;
+
+use super::records::{Dialect, Records, SAMPLE_RECORDS, most_common};
 use crate::{
-    Header, ObserveOptions,
-    fault::{Fault, Occurrences, quoted},
-    layout::{Offered, names_time},
-    time::{Number, TimeReader},
+    error::FileError,
+    layout::{SourceColumn, is_time_column_name},
+    options::{observe::ObserveOptions, values::Header},
+    scan::occurrences::Occurrences,
+    time::{number::Number, reader::TimeReader},
 };
 
 /// One of the first records that are not blank.
-pub(super) struct Row {
+pub(super) struct SampleRow {
     pub line: u64,
     pub cells: Vec<Vec<u8>>,
     start: usize,
     end: usize,
-    is_remark: bool,
+    is_comment: bool,
 }
 
-impl Row {
-    fn filled(&self) -> usize {
+impl SampleRow {
+    fn filled_cells(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
 
     fn has_time(&self) -> bool {
-        self.cells.iter().any(|cell| TimeReader::glance(cell).is_some())
+        self.cells.iter().any(|cell| TimeReader::approximate_ms(cell).is_some())
     }
 
     fn has_number(&self) -> bool {
@@ -31,19 +34,24 @@ impl Row {
     }
 }
 
+/// The start of a delimited file, divided into titles, header and data.
 pub(super) struct Table {
-    pub header: Option<Row>,
+    pub header: Option<SampleRow>,
     /// The first rows of data.
-    pub rows: Vec<Row>,
+    pub rows: Vec<SampleRow>,
     pub titles: Occurrences,
     /// Where the data starts in the text.
     pub data_start: usize,
 }
 
 impl Table {
-    pub fn of(head: &[u8], dialect: Dialect, options: &ObserveOptions) -> Result<Self, Fault> {
+    pub fn detect(
+        head: &[u8],
+        dialect: Dialect,
+        options: &ObserveOptions,
+    ) -> Result<Self, FileError> {
         let mut rows = sample(head, dialect)?;
-        let (header, first_data) = locate(&rows, options);
+        let (header, first_data) = locate_header(&rows, options);
         let data = rows.split_off(first_data);
         let data_start = rows.last().map_or(0, |row| row.end);
         let header = header.map(|index| rows.remove(index));
@@ -51,20 +59,21 @@ impl Table {
         for title in rows {
             titles.add(title.line, || quoted(&head[title.start..title.end]));
         }
-        let rows = data.into_iter().filter(|row| !row.is_remark).collect();
+        let rows = data.into_iter().filter(|row| !row.is_comment).collect();
         Ok(Self { header, rows, titles, data_start })
     }
 
-    /// The row that shows what data looks like.
-    pub fn example(&self) -> Option<&Row> {
+    /// Returns a row whose values are representative of the data.
+    pub fn example(&self) -> Option<&SampleRow> {
         self.rows.iter().find(|row| row.has_time()).or(self.rows.first())
     }
 
-    pub fn columns(&self) -> Vec<Offered> {
-        let (header, example) = (self.header.as_ref(), self.example());
+    pub fn columns(&self) -> Vec<SourceColumn> {
+        let header = self.header.as_ref();
+        let example = self.example();
         let width = header.into_iter().chain(example).map(|row| row.cells.len()).max();
-        let cell = |row: Option<&Row>, index: usize| row?.cells.get(index).cloned();
-        let column = |index| Offered {
+        let cell = |row: Option<&SampleRow>, index: usize| row?.cells.get(index).cloned();
+        let column = |index| SourceColumn {
             name: cell(header, index).map(|name| String::from_utf8_lossy(&name).into_owned()),
             sample: cell(example, index).unwrap_or_default(),
         };
@@ -72,80 +81,92 @@ impl Table {
     }
 }
 
-fn sample(head: &[u8], dialect: Dialect) -> Result<Vec<Row>, Fault> {
+/// Returns the first records that are not blank. Comments do not count toward the sample's size.
+fn sample(head: &[u8], dialect: Dialect) -> Result<Vec<SampleRow>, FileError> {
     let mut records = Records::new(head, 1, dialect);
-    let (mut rows, mut wanted) = (Vec::new(), SAMPLE_RECORDS);
+    let mut rows = Vec::new();
+    let mut wanted = SAMPLE_RECORDS;
     while rows.len() < wanted && records.advance() {
-        match records.flaw {
-            Some(flaw) if rows.is_empty() => return Err(Fault::new(flaw).at(records.line)),
+        match records.error {
+            Some(error) if rows.is_empty() => return Err(FileError::new(error).at(records.line)),
             Some(_) => break,
             None if records.is_blank() => continue,
             None => {}
         }
-        let (start, is_remark) = (records.start(), records.is_remark());
+        let start = records.start();
+        let is_comment = records.is_comment();
         let cells = records.cells().map(Into::into).collect();
-        rows.push(Row {
+        rows.push(SampleRow {
             line: records.line,
             cells,
             start,
             end: start + records.text().len(),
-            is_remark,
+            is_comment,
         });
-        wanted += usize::from(is_remark);
+        wanted += usize::from(is_comment);
     }
     Ok(rows)
 }
 
-/// What most rows look like.
-struct Usual {
+/// The most common number of cells in a row, and of cells that are not empty.
+struct TypicalRow {
     width: usize,
-    filled: usize,
+    filled_cells: usize,
 }
 
-impl Usual {
-    fn of(rows: &[Row]) -> Self {
-        let commonest =
-            |size: fn(&Row) -> usize| commonest(rows.iter().filter(|it| !it.is_remark).map(size)).0;
-        Self { width: commonest(|row| row.cells.len()), filled: commonest(Row::filled) }
+impl TypicalRow {
+    fn of(rows: &[SampleRow]) -> Self {
+        let most_common = |size: fn(&SampleRow) -> usize| {
+            most_common(rows.iter().filter(|it| !it.is_comment).map(size)).0
+        };
+        Self {
+            width: most_common(|row| row.cells.len()),
+            filled_cells: most_common(SampleRow::filled_cells),
+        }
     }
 
-    /// A spreadsheet pads its titles with empty cells, so it is the others that count.
-    fn is_well_filled(&self, row: &Row) -> bool {
-        2 * row.filled() > self.filled
+    /// A spreadsheet pads its titles with empty cells, so only the filled cells tell a title from a
+    /// row.
+    fn is_mostly_filled(&self, row: &SampleRow) -> bool {
+        2 * row.filled_cells() > self.filled_cells
     }
 
-    fn is_full(&self, row: &Row) -> bool {
-        !row.is_remark && row.cells.len() >= self.width && self.is_well_filled(row)
+    fn is_full(&self, row: &SampleRow) -> bool {
+        !row.is_comment && row.cells.len() >= self.width && self.is_mostly_filled(row)
     }
 
-    /// `Exported,2024-03-15` above a table of two columns is as wide as a row, but is none.
-    fn is_surely_data(&self, row: &Row) -> bool {
-        let starts_with_time = TimeReader::glance(&row.cells[0]).is_some();
+    /// A title such as `Exported,2024-03-15` is as wide as a table of two columns, so in such a
+    /// table only a row that starts with a time is certain to be data.
+    fn is_surely_data(&self, row: &SampleRow) -> bool {
+        let starts_with_time = TimeReader::approximate_ms(&row.cells[0]).is_some();
         self.is_full(row) && (starts_with_time || (self.width > 2 && row.has_time()))
     }
 }
 
-/// The indexes of the header and of the first row of data.
-fn locate(rows: &[Row], options: &ObserveOptions) -> (Option<usize>, usize) {
+/// Returns the indexes of the header and of the first row of data.
+fn locate_header(rows: &[SampleRow], options: &ObserveOptions) -> (Option<usize>, usize) {
     if options.header == Some(Header::Absent) {
         return (None, 0);
     }
-    let usual = Usual::of(rows);
-    let names_time = |cell: &Vec<u8>| names_time(&String::from_utf8_lossy(cell), options);
-    let is_named = |row: &Row| {
-        usual.is_well_filled(row) && !row.has_time() && row.cells.iter().any(names_time)
+    let typical = TypicalRow::of(rows);
+    let is_time_name =
+        |cell: &Vec<u8>| is_time_column_name(&String::from_utf8_lossy(cell), options);
+    let names_time_column = |row: &SampleRow| {
+        typical.is_mostly_filled(row) && !row.has_time() && row.cells.iter().any(is_time_name)
     };
-    let named = rows.iter().take_while(|row| !usual.is_surely_data(row)).position(is_named);
+    let named_header =
+        rows.iter().take_while(|row| !typical.is_surely_data(row)).position(names_time_column);
     // A row with a number in it may be damaged data, and must not pass for a header or a title.
-    let is_words = |row: &Row| !row.has_time() && !row.has_number();
-    let first_data = rows.iter().position(|row| usual.is_full(row) && !is_words(row));
+    let is_only_words = |row: &SampleRow| !row.has_time() && !row.has_number();
+    let first_data = rows.iter().position(|row| typical.is_full(row) && !is_only_words(row));
     let above = &rows[..first_data.unwrap_or(rows.len())];
-    let is_heading = |row: &Row| !row.is_remark && usual.is_well_filled(row) && is_words(row);
-    let header = named.or_else(|| match (options.header, first_data) {
-        (Some(_), _) => rows.iter().position(|row| usual.is_full(row)),
-        (None, Some(_)) => above.iter().rposition(is_heading),
-        (None, None) => above.iter().position(is_heading),
+    let could_be_header =
+        |row: &SampleRow| !row.is_comment && typical.is_mostly_filled(row) && is_only_words(row);
+    let header = named_header.or_else(|| match (options.header, first_data) {
+        (Some(_), _) => rows.iter().position(|row| typical.is_full(row)),
+        (None, Some(_)) => above.iter().rposition(could_be_header),
+        (None, None) => above.iter().position(could_be_header),
     });
-    let titles = above.iter().take_while(|row| row.is_remark || is_words(row)).count();
+    let titles = above.iter().take_while(|row| row.is_comment || is_only_words(row)).count();
     (header, header.map_or(titles, |header| header + 1))
 }

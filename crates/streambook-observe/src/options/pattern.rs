@@ -10,7 +10,7 @@ use std::{
 
 use streambook_model::{Error, Result};
 
-use super::{Field, Identity};
+use super::values::{Field, Identity};
 
 /// Matches the end of a path, such as `{exchange}/{datatype}/{symbol}-*.csv`.
 ///
@@ -46,9 +46,9 @@ impl FromStr for PathPattern {
             } else if rest.starts_with('{') {
                 let end = rest.find('}').ok_or_else(|| invalid("has a { without a }"))?;
                 let field = rest[1..end].parse().ok().filter(|it| *it != Field::Time);
-                let known = "may name only {exchange}, {market_type}, {symbol} and {datatype}; \
+                let allowed = "may name only {exchange}, {market_type}, {symbol} and {datatype}; \
                              * matches anything else";
-                (Token::Field(field.ok_or_else(|| invalid(known))?), end + 1)
+                (Token::Field(field.ok_or_else(|| invalid(allowed))?), end + 1)
             } else {
                 let end = rest.find(['*', '{']).unwrap_or(rest.len());
                 (Token::Literal(rest[..end].to_owned()), end)
@@ -73,29 +73,40 @@ impl fmt::Display for PathPattern {
 }
 
 impl PathPattern {
-    /// The fields that `path` gives, or `None` if it does not match.
+    /// Returns the fields that `path` gives, or `None` if it does not match.
     pub(crate) fn identity(&self, path: &Path) -> Option<Identity> {
         let mut names = Vec::new();
         for component in path.components() {
             match component {
                 Component::Normal(name) => names.push(name.to_string_lossy()),
-                Component::ParentDir => drop(names.pop()),
+                Component::ParentDir => {
+                    names.pop();
+                }
                 _ => {}
             }
         }
         let path = names.join("/");
-        let plain = [".gz", ".zst", ".zip"].iter().find_map(|suffix| path.strip_suffix(suffix));
-        self.match_end(&path).or_else(|| self.match_end(plain?))
+        let uncompressed =
+            [".gz", ".zst", ".zip"].iter().find_map(|suffix| path.strip_suffix(suffix));
+        self.match_end(&path).or_else(|| self.match_end(uncompressed?))
     }
 
+    /// Matches the shortest run of names at the end of `path` that fits the pattern.
     fn match_end(&self, path: &str) -> Option<Identity> {
-        let mut search =
-            Search { tokens: &self.tokens, path, found: Vec::new(), dead_ends: HashSet::new() };
+        let mut matcher = Matcher {
+            tokens: &self.tokens,
+            path,
+            captures: Vec::new(),
+            failed_states: HashSet::new(),
+        };
         let mut starts = path.rmatch_indices('/').map(|(slash, _)| slash + 1).chain([0]);
-        starts.find(|start| search.matches(0, *start))?;
+        if !starts.any(|start| matcher.matches(0, start)) {
+            return None;
+        }
         let mut identity = Identity::default();
-        for (field, range) in search.found {
+        for (field, range) in matcher.captures {
             let value = &path[range];
+            // A field that the pattern names twice must have the same value both times.
             if identity[field as usize].get_or_insert_with(|| value.to_owned()) != value {
                 return None;
             }
@@ -104,19 +115,21 @@ impl PathPattern {
     }
 }
 
-struct Search<'a> {
+/// The state of a backtracking match against one path.
+struct Matcher<'a> {
     tokens: &'a [Token],
     path: &'a str,
-    found: Vec<(Field, Range<usize>)>,
-    /// Keeps backtracking from taking exponential time.
-    dead_ends: HashSet<(usize, usize)>,
+    captures: Vec<(Field, Range<usize>)>,
+    /// The pairs of token and offset that have failed. Skipping them avoids exponential time.
+    failed_states: HashSet<(usize, usize)>,
 }
 
-impl Search<'_> {
+impl Matcher<'_> {
+    /// Returns whether the tokens from `index` on match the path from the offset `at` to its end.
     fn matches(&mut self, index: usize, at: usize) -> bool {
         let rest = &self.path[at..];
         let Some(token) = self.tokens.get(index) else { return rest.is_empty() };
-        if self.dead_ends.contains(&(index, at)) {
+        if self.failed_states.contains(&(index, at)) {
             return false;
         }
         let name = rest.split('/').next().unwrap_or_default();
@@ -131,21 +144,26 @@ impl Search<'_> {
                 .chain([0])
                 .any(|length| self.matches(index + 1, at + length)),
             Token::Field(field) => {
-                let mut lengths = self.up_to_date(index, name).into_iter().chain(lengths.skip(1));
+                let mut lengths =
+                    self.length_before_date(index, name).into_iter().chain(lengths.skip(1));
                 let length = lengths.find(|length| self.matches(index + 1, at + length));
-                self.found.extend(length.map(|length| (*field, at..at + length)));
+                if let Some(length) = length {
+                    self.captures.push((*field, at..at + length));
+                }
                 length.is_some()
             }
         };
         if !matched {
-            self.dead_ends.insert((index, at));
+            self.failed_states.insert((index, at));
         }
         matched
     }
 
-    /// A field is as short as it can be, except that `{symbol}-*` must not cut `BTC-USD-20240315`
-    /// to `BTC`: it runs up to the date, if all before that is in one letter case.
-    fn up_to_date(&self, index: usize, name: &str) -> Option<usize> {
+    /// Returns the length of `name` before a date, which a field that precedes `*` tries first.
+    ///
+    /// A field is otherwise as short as it can be, so `{symbol}-*` would cut `BTC-USD-20240315` to
+    /// `BTC`. This applies only if everything before the date is in one letter case.
+    fn length_before_date(&self, index: usize, name: &str) -> Option<usize> {
         let [Token::Literal(separator), Token::Star, ..] = &self.tokens[index + 1..] else {
             return None;
         };

@@ -1,4 +1,4 @@
-//! Sorted runs of times, packed small, in memory or on disk.
+//! Stores sorted runs of times as delta-encoded blocks, in memory or on disk.
 
 use std::{
     fs::File,
@@ -8,14 +8,17 @@ use std::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::FeedId;
+use super::feeds::FeedId;
 
 /// A merge holds one block of each run that overlaps the others, so blocks are short.
 const BLOCK_ROWS: usize = 4096;
-/// Packed bytes that stay in memory. The rest go to a file.
+// A gap takes at most ten bytes, and a block's length must fit in a `u16`.
+const _: () = assert!(10 * BLOCK_ROWS <= u16::MAX as usize);
+/// This many packed bytes stay in memory. The rest go to a file.
 const RESIDENT_BYTES: usize = 16 * 1024 * 1024;
 
-/// Some times of one feed in order: the first, and where the gaps after it are stored as varints.
+/// A sorted run of one feed's times. It holds the first time, and the location of the gaps after
+/// it, which are stored as varints.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Block {
     pub feed: FeedId,
@@ -26,24 +29,24 @@ pub(crate) struct Block {
     checksum: u32,
 }
 
-/// Bytes that only grow: the start in a file, and the rest in memory.
+/// An append-only sequence of bytes, whose start is in a file and whose end is in memory.
 #[derive(Default)]
-pub(crate) struct BlockStore(Mutex<Bytes>);
+pub(crate) struct BlockStore(Mutex<Storage>);
 
 #[derive(Default)]
-struct Bytes {
+struct Storage {
     file: Option<File>,
     file_length: u64,
     resident: Vec<u8>,
 }
 
 impl BlockStore {
-    /// Continues after the first `file_length` bytes of a cache.
+    /// Returns a store that appends after the first `file_length` bytes of a cache file.
     pub fn in_file(file: File, file_length: u64) -> Self {
-        Self(Mutex::new(Bytes { file: Some(file), file_length, resident: Vec::new() }))
+        Self(Mutex::new(Storage { file: Some(file), file_length, resident: Vec::new() }))
     }
 
-    /// Sorts and stores `times`.
+    /// Sorts and stores `times`, and adds their blocks to `blocks`.
     pub fn add(&self, feed: FeedId, times: &mut [u64], blocks: &mut Vec<Block>) -> io::Result<()> {
         times.sort_unstable();
         let mut packed = Vec::with_capacity(2 * times.len().min(BLOCK_ROWS));
@@ -57,30 +60,34 @@ impl BlockStore {
                 }
                 packed.push(gap as u8);
             }
-            const _: () = assert!(10 * BLOCK_ROWS <= u16::MAX as usize);
-            let (length, rows) = (packed.len() as u16, times.len() as u16);
-            let (offset, checksum) = (self.append(&packed)?, crc32fast::hash(&packed));
-            blocks.push(Block { feed, first_ms: times[0], offset, length, rows, checksum });
+            blocks.push(Block {
+                feed,
+                first_ms: times[0],
+                offset: self.append(&packed)?,
+                length: packed.len() as u16,
+                rows: times.len() as u16,
+                checksum: crc32fast::hash(&packed),
+            });
         }
         Ok(())
     }
 
-    /// Returns where `bytes` start.
+    /// Appends `bytes`, and returns their offset.
     pub fn append(&self, bytes: &[u8]) -> io::Result<u64> {
-        let mut store = self.0.lock();
-        if store.resident.len() + bytes.len() > RESIDENT_BYTES {
-            store.spill()?;
+        let mut storage = self.0.lock();
+        if storage.resident.len() + bytes.len() > RESIDENT_BYTES {
+            storage.spill()?;
         }
-        let offset = store.file_length + store.resident.len() as u64;
-        store.resident.extend_from_slice(bytes);
+        let offset = storage.file_length + storage.resident.len() as u64;
+        storage.resident.extend_from_slice(bytes);
         Ok(offset)
     }
 
-    /// The packed gaps of `block`. Damage is [`io::ErrorKind::InvalidData`].
+    /// Returns the packed gaps of `block`. Damage is reported as [`io::ErrorKind::InvalidData`].
     pub fn read(&self, block: &Block) -> io::Result<Vec<u8>> {
         let mut packed = vec![0; block.length.into()];
-        let found = self.0.lock().read(block.offset, &mut packed);
-        match found {
+        let outcome = self.0.lock().read(block.offset, &mut packed);
+        match outcome {
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
             Ok(()) if crc32fast::hash(&packed) == block.checksum => Ok(packed),
             _ => Err(io::Error::new(io::ErrorKind::InvalidData, "stored times are damaged")),
@@ -88,20 +95,21 @@ impl BlockStore {
     }
 
     pub fn length(&self) -> u64 {
-        let store = self.0.lock();
-        store.file_length + store.resident.len() as u64
+        let storage = self.0.lock();
+        storage.file_length + storage.resident.len() as u64
     }
 
-    /// Writes everything out, and then `header` over the first bytes.
+    /// Writes everything to the file, and then writes `header` over its first bytes.
     pub fn finish(&self, header: &[u8]) -> io::Result<()> {
-        let mut store = self.0.lock();
-        let file = store.spill()?;
+        let mut storage = self.0.lock();
+        let file = storage.spill()?;
         file.rewind()?;
         file.write_all(header)
     }
 }
 
-impl Bytes {
+impl Storage {
+    /// Moves the resident bytes to the file. Without a cache, it creates a temporary one.
     fn spill(&mut self) -> io::Result<&mut File> {
         let file = match &mut self.file {
             Some(file) => file,
@@ -128,10 +136,11 @@ impl Bytes {
     }
 }
 
-/// Takes the next gap off the packed bytes of a block.
+/// Decodes the gap at offset `at` of a block's packed bytes, and advances `at`.
 #[inline]
 pub(super) fn next_gap(packed: &[u8], at: &mut usize) -> Option<u64> {
-    let (mut gap, mut shift) = (0, 0);
+    let mut gap = 0;
+    let mut shift = 0;
     loop {
         let byte = *packed.get(*at)?;
         *at += 1;

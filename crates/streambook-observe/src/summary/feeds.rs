@@ -5,8 +5,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use streambook_model::FeedKey;
 
-use crate::{fault::Fault, limits::FEEDS_MAX};
+use crate::{error::FileError, limits::FEEDS_MAX};
 
+/// The number of a feed within one run and its cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct FeedId(pub u32);
 
@@ -16,28 +17,30 @@ impl FeedId {
     }
 }
 
-pub(crate) struct Feeds(Mutex<Table>);
+/// The table that assigns [`FeedId`]s. All threads of a run share it.
+pub(crate) struct FeedIds(Mutex<Table>);
 
 struct Table {
     keys: Vec<FeedKey>,
     ids: HashMap<FeedKey, FeedId>,
 }
 
-impl Feeds {
+impl FeedIds {
     /// Starts from the feeds of a cache, which keep their numbers.
     pub fn new(keys: Vec<FeedKey>) -> Self {
         let ids = keys.iter().cloned().zip((0..).map(FeedId)).collect();
         Self(Mutex::new(Table { keys, ids }))
     }
 
-    pub fn id(&self, key: FeedKey) -> Result<FeedId, Fault> {
+    /// Returns the id of `key`, and assigns one if the key is new.
+    pub fn id(&self, key: FeedKey) -> Result<FeedId, FileError> {
         let mut table = self.0.lock();
         if let Some(id) = table.ids.get(&key) {
             return Ok(*id);
         }
         key.validate()?;
         if table.keys.len() >= FEEDS_MAX {
-            return Err(Fault::limit("feeds", FEEDS_MAX as u64 + 1, FEEDS_MAX as u64));
+            return Err(FileError::limit("feeds", FEEDS_MAX as u64 + 1, FEEDS_MAX as u64));
         }
         let id = FeedId(table.keys.len() as u32);
         table.keys.push(key.clone());
@@ -45,7 +48,7 @@ impl Feeds {
         Ok(id)
     }
 
-    /// The distinct values of one identity field among `feeds`.
+    /// Returns the distinct values of one identity field among `feeds`.
     pub fn values(&self, feeds: &[FeedId], field: usize) -> Vec<String> {
         let table = self.0.lock();
         let mut values: Vec<_> =
@@ -55,7 +58,7 @@ impl Feeds {
         values.into_iter().map(str::to_owned).collect()
     }
 
-    /// Indexed by [`FeedId::index`].
+    /// Returns all keys, indexed by [`FeedId::index`].
     pub fn into_keys(self) -> Vec<FeedKey> {
         self.0.into_inner().keys
     }

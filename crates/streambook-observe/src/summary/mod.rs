@@ -1,19 +1,10 @@
-//! From rows to one summary per feed, exactly, in bounded memory.
+//! Computes one exact summary for each feed, in bounded memory.
 //!
-//! Each thread's [`Sink`] gathers times by feed, and now and then sorts them into [`Block`]s of a
-//! byte or two per row. Blocks go to a [`BlockStore`], which spills to disk and is also the body of
-//! the cache. [`Summary::of`] merges one feed's blocks in time order, to find the median gap.
+//! The times of a feed are sorted into [`Block`](blocks::Block)s, which take a byte or two for each
+//! row. Blocks go to a [`BlockStore`](blocks::BlockStore), which spills to disk and is also the body
+//! of the cache. [`Summary::of`](median::Summary::of) merges one feed's blocks in time order, to
+//! find the median gap.
 
-mod blocks;
-mod feeds;
-mod median;
-mod sink;
-mod tally;
-
-pub(crate) use self::{
-    blocks::{Block, BlockStore},
-    feeds::{FeedId, Feeds},
-    median::Summary,
-    sink::Sink,
-    tally::Tally,
-};
+pub(crate) mod blocks;
+pub(crate) mod feeds;
+pub(crate) mod median;

@@ -1,14 +1,14 @@
-//! Decimal numbers, read exactly: a float would move a time by a millisecond.
+//! Parses decimal numbers exactly, since a float could move a time by a millisecond.
 
 use std::ops::Range;
 
-use crate::TimeUnit;
+use crate::options::values::TimeUnit;
 
 /// The units that a number can have, in the order of their discriminants.
 pub(crate) const UNITS: [TimeUnit; 4] =
     [TimeUnit::Seconds, TimeUnit::Milliseconds, TimeUnit::Microseconds, TimeUnit::Nanoseconds];
 
-/// 1980 to 2100. That spans less than a factor of 1,000, so no number fits two units.
+/// The years 1980 to 2100. They span less than a factor of 1,000, so no number fits two units.
 const PLAUSIBLE_SECONDS: Range<u64> = 315_532_800..4_102_444_800;
 
 /// A number of 0 or more, to three decimal places.
@@ -16,7 +16,7 @@ const PLAUSIBLE_SECONDS: Range<u64> = 315_532_800..4_102_444_800;
 pub(crate) struct Number {
     pub whole: u64,
     pub thousandths: u16,
-    /// Spelled as Excel spells a long number whose digits it dropped: `1.63797E+12`.
+    /// Whether it is written as Excel writes a long number whose digits it dropped: `1.63797E+12`.
     pub looks_rounded: bool,
 }
 
@@ -40,14 +40,15 @@ impl Number {
                     ..whole.into()
                 })
             }
+            // This is a date or a time of day.
             [b'-' | b'/' | b':', ..] => None,
-            _ => Self::parse_decorated(str::from_utf8(cell).ok()?),
+            _ => Self::parse_formatted(str::from_utf8(cell).ok()?),
         }
     }
 
-    /// With an exponent, or with separators between thousands.
+    /// Parses a number that has an exponent, or separators between thousands.
     #[cold]
-    fn parse_decorated(text: &str) -> Option<Self> {
+    fn parse_formatted(text: &str) -> Option<Self> {
         let (mantissa, exponent) = match text.split_once(['e', 'E']) {
             Some((mantissa, exponent)) => (mantissa, exponent.parse::<u8>().ok()?.into()),
             None => (text, 0),
@@ -66,6 +67,7 @@ impl Number {
         })
     }
 
+    /// Returns the unit in which this number is a plausible time, if there is one.
     #[inline]
     pub fn likely_unit(self) -> Option<TimeUnit> {
         let Range { start, end } = PLAUSIBLE_SECONDS;
@@ -73,7 +75,7 @@ impl Number {
         [1, 1_000, 1_000_000, 1_000_000_000].iter().position(fits).map(|index| UNITS[index])
     }
 
-    /// Rounded down.
+    /// Converts the number from `unit` to milliseconds, rounding down.
     #[inline]
     pub fn ms(self, unit: TimeUnit) -> u64 {
         match unit {
@@ -87,33 +89,24 @@ impl Number {
     }
 }
 
-impl TimeUnit {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Seconds => "seconds",
-            Self::Milliseconds => "milliseconds",
-            Self::Microseconds => "microseconds",
-            Self::Nanoseconds => "nanoseconds",
-            Self::Mixed => "mixed units",
-            Self::Excel => "days",
-        }
-    }
-}
-
 fn is_digits(bytes: &[u8]) -> bool {
     bytes.iter().all(u8::is_ascii_digit)
 }
 
-/// The value of up to 19 leading digits, which cannot overflow, and how many they are.
+/// Returns the value and the count of the leading digits. It takes at most 19, which cannot
+/// overflow.
 #[inline]
 fn leading_digits(cell: &[u8]) -> (u64, usize) {
     let cell = &cell[..cell.len().min(19)];
-    let (mut value, mut length) = (0, 0);
+    let mut value = 0;
+    let mut length = 0;
     while let Some(eight) = cell[length..].first_chunk().and_then(eight_digits) {
-        (value, length) = (value * 100_000_000 + eight, length + 8);
+        value = value * 100_000_000 + eight;
+        length += 8;
     }
     while let Some(digit @ b'0'..=b'9') = cell.get(length) {
-        (value, length) = (value * 10 + u64::from(digit - b'0'), length + 1);
+        value = value * 10 + u64::from(digit - b'0');
+        length += 1;
     }
     (value, length)
 }
@@ -122,6 +115,7 @@ fn leading_digits(cell: &[u8]) -> (u64, usize) {
 #[inline]
 fn eight_digits(bytes: &[u8; 8]) -> Option<u64> {
     let digits = u64::from_le_bytes(*bytes) ^ 0x3030_3030_3030_3030;
+    // Adding 0x76 sets the top bit of each byte that is above 9.
     if (digits | digits.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 != 0 {
         return None;
     }

@@ -1,7 +1,8 @@
 use std::sync::{Arc, Mutex};
 
 use streambook_model::{Declaration, FeedKey};
-use streambook_observe::{PathPattern, internal::near_matches};
+use streambook_observe::PathPattern;
+use streambook_text::near_matches;
 
 use super::*;
 

@@ -1,13 +1,15 @@
-//! The small values of flags.
+//! The simple values that flags take.
 
 use std::{fmt, num::NonZeroUsize, str::FromStr};
 
 use streambook_model::{Error, Result};
+use streambook_text::{normalize_name, parse_offset};
 
-use crate::{layout::folded, time::parse_offset};
+/// A value for each identity field that has one, in the order of [`Field::IDENTITY`].
+pub(crate) type Identity = [Option<String>; 4];
 
-/// An enum that prints as each variant's first word, and parses from any of them.
-macro_rules! words {
+/// Defines an enum that prints as each variant's first keyword, and parses from any of them.
+macro_rules! keyword_enum {
     ($(#[$doc:meta])* $name:ident {
         $($(#[$variant_doc:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)*
     }) => {
@@ -26,7 +28,7 @@ macro_rules! words {
             type Err = Error;
 
             fn from_str(text: &str) -> Result<Self> {
-                $(if [$word $(, $alias)*].iter().any(|word| folded(word) == folded(text)) {
+                $(if [$word $(, $alias)*].iter().any(|word| normalize_name(word) == normalize_name(text)) {
                     return Ok(Self::$variant);
                 })*
                 Err(Error::invalid(format!("{text:?} is not one of {}", [$($word),*].join(", "))))
@@ -35,16 +37,16 @@ macro_rules! words {
     };
 }
 
-words! {
+keyword_enum! {
     /// What a column can hold.
     Field {
         /// The venue.
         Exchange = "exchange",
-        /// Such as `spot`.
+        /// The market type, such as `spot`.
         MarketType = "market_type",
         /// The instrument.
         Symbol = "symbol",
-        /// Such as `trades`.
+        /// The kind of data, such as `trades`.
         Datatype = "datatype",
         /// When the event happened.
         Time = "time" | "timestamp",
@@ -56,13 +58,13 @@ impl Field {
     pub(crate) const IDENTITY: [Self; 4] =
         [Self::Exchange, Self::MarketType, Self::Symbol, Self::Datatype];
 
-    /// The flag that gives this identity field a constant.
+    /// Returns the flag that gives this identity field a constant value.
     pub(crate) fn flag(self) -> String {
         format!("--{}", self.to_string().replace('_', "-"))
     }
 }
 
-words! {
+keyword_enum! {
     /// What a numeric time counts.
     TimeUnit {
         /// Seconds, whole or fractional.
@@ -80,7 +82,21 @@ words! {
     }
 }
 
-words! {
+impl TimeUnit {
+    /// Returns the unit's name in messages.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Seconds => "seconds",
+            Self::Milliseconds => "milliseconds",
+            Self::Microseconds => "microseconds",
+            Self::Nanoseconds => "nanoseconds",
+            Self::Mixed => "mixed units",
+            Self::Excel => "days",
+        }
+    }
+}
+
+keyword_enum! {
     /// How to read a date such as 01/02/2024.
     DateOrder {
         /// The first of February.
@@ -90,12 +106,12 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// Whether a delimited file names its columns.
     Header {
-        /// It does.
+        /// The file has a header row.
         Present = "yes" | "true",
-        /// It starts with data.
+        /// The file starts with data.
         Absent = "no" | "false" | "none",
     }
 }
@@ -191,7 +207,7 @@ impl fmt::Display for Delimiter {
     }
 }
 
-/// Parses from a name such as `Asia/Tokyo`, or from an offset such as `+09:00`.
+/// A time zone. Parses from a name such as `Asia/Tokyo`, or from an offset such as `+09:00`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TimeZone {
     name: String,

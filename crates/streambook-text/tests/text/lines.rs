@@ -1,7 +1,7 @@
 use std::io::{self, Cursor, Read};
 
 use streambook_model::ErrorCode;
-use streambook_observe::internal::LineReader;
+use streambook_text::LineReader;
 
 use super::*;
 
@@ -51,9 +51,9 @@ fn an_endless_line_is_reported_without_waiting_for_its_end() {
 }
 
 /// Stands for a pipe whose writer waits for an answer: a read from it would block for ever.
-struct Silent;
+struct BlockedPipe;
 
-impl Read for Silent {
+impl Read for BlockedPipe {
     fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
         Err(io::Error::other("read past the line"))
     }
@@ -64,13 +64,48 @@ fn a_line_is_returned_without_reading_past_it() {
     for bytes in
         [b"1\n".to_vec(), b"1\r".to_vec(), "\u{feff}1\n".into(), utf16("1\r\n", u16::to_le_bytes)]
     {
-        let mut reader = LineReader::new(Cursor::new(bytes).chain(Silent));
+        let mut reader = LineReader::new(Cursor::new(bytes).chain(BlockedPipe));
         assert_eq!(reader.next_line().unwrap().unwrap().text, Ok("1"));
         assert!(!reader.has_line_ready());
     }
-    let mut reader = LineReader::new(Cursor::new("1\n\n2\n3").chain(Silent));
+    let mut reader = LineReader::new(Cursor::new("1\n\n2\n3").chain(BlockedPipe));
     reader.next_line().unwrap();
     assert!(reader.has_line_ready());
     reader.next_line().unwrap();
     assert!(!reader.has_line_ready());
+}
+
+#[test]
+fn concatenated_files_may_each_have_a_byte_order_mark() {
+    let lines = all(LineReader::new(Cursor::new("\u{feff}a\n\u{feff}b\n")));
+    assert_eq!(lines, [(1, Ok("a".into())), (2, Ok("b".into()))]);
+}
+
+/// Yields one byte for each read, so that every character is split between reads.
+struct OneByteAtATime(Cursor<Vec<u8>>);
+
+impl Read for OneByteAtATime {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(&mut buffer[..1])
+    }
+}
+
+#[test]
+fn the_size_of_the_reads_changes_nothing() {
+    let ok = |text: &str| Ok(text.to_owned());
+    let bad = || Err(ErrorCode::InvalidArgument);
+    let long = "€".repeat(100_000);
+    for (bytes, expected) in [
+        ("\u{feff}😀\r\n\u{fffd}".into(), [ok("😀"), ok("\u{fffd}")]),
+        (utf16("😀\r\nb", u16::to_le_bytes), [ok("😀"), ok("b")]),
+        (utf16(&format!("{long}\nb"), u16::to_be_bytes), [ok(&long), ok("b")]),
+        (b"\xef\xbb\nb".into(), [bad(), ok("b")]),
+        (b"\xff\nb".into(), [bad(), ok("b")]),
+        (b"a\n\xf0\x9f".into(), [ok("a"), bad()]),
+        (b"\xff\xfe\x00\xd8\n\0b\0".into(), [bad(), ok("b")]),
+    ] {
+        let expected: Vec<_> = (1..).zip(expected).collect();
+        assert_eq!(all(LineReader::new(Cursor::new(bytes.clone()))), expected);
+        assert_eq!(all(LineReader::new(OneByteAtATime(Cursor::new(bytes)))), expected);
+    }
 }

@@ -1,0 +1,62 @@
+//! Recognises compressed files, archives and Parquet by their magic numbers, and decompresses.
+
+use std::io::{self, Cursor, Read};
+
+use crate::{error::FileError, input::Reader, meter::ByteMeter};
+
+/// The kind of a file, by its first bytes. A file's name is not trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    Text,
+    Gzip,
+    Zstd,
+    Zip,
+    Parquet,
+}
+
+/// Returns the file's kind, and a reader that still starts at the first byte.
+pub(crate) fn detect_kind<'a>(mut reader: Reader<'a>) -> Result<(FileKind, Reader<'a>), FileError> {
+    let mut start = Vec::new();
+    match (&mut reader).take(6).read_to_end(&mut start) {
+        // A compressed file that is still being written may end here. The next read reports that
+        // again.
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+        Err(error) => return Err(error.into()),
+        Ok(_) => {}
+    }
+    let unsupported =
+        |name| Err(FileError::new(format!("{name} is not supported; use gzip, zstd or zip")));
+    let kind = match start[..] {
+        [0x1f, 0x8b, ..] => FileKind::Gzip,
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => FileKind::Zstd,
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => FileKind::Zip,
+        [b'P', b'A', b'R', b'1', ..] => FileKind::Parquet,
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A'] => return unsupported("bzip2"),
+        [0xfd, b'7', b'z', b'X', b'Z', 0] => return unsupported("xz"),
+        [0x04, 0x22, 0x4d, 0x18, ..] => return unsupported("lz4"),
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            return Err(FileError::new(
+                "old or encrypted Excel files are not supported; save it as CSV",
+            ));
+        }
+        _ => FileKind::Text,
+    };
+    Ok((kind, Box::new(Cursor::new(start).chain(reader))))
+}
+
+/// Removes one layer of gzip or zstd, if there is one, and returns the kind of what is inside.
+pub(crate) fn decompress<'a>(
+    kind: FileKind,
+    reader: Reader<'a>,
+    meter: &'a ByteMeter<'a>,
+) -> Result<(FileKind, Reader<'a>), FileError> {
+    let expanded: Reader = match kind {
+        FileKind::Gzip => Box::new(flate2::read::MultiGzDecoder::new(reader)),
+        FileKind::Zstd => Box::new(zstd::Decoder::new(reader)?),
+        _ => return Ok((kind, reader)),
+    };
+    match detect_kind(Box::new(meter.expanded(expanded)))? {
+        (FileKind::Gzip | FileKind::Zstd, _) => Err(FileError::new("it is compressed twice")),
+        inner => Ok(inner),
+    }
+}
