@@ -46,20 +46,21 @@ pub trait Applier: Send + Sync + 'static {
     /// Changes the rows as one entry demands. It sees the entries of every tenant.
     ///
     /// # Errors
-    /// An error or a panic takes back this entry's writes, and stops the projection before it.
+    /// An error or a panic rolls back this entry's writes, and stops the projection before the
+    /// entry.
     fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError>;
 }
 
-/// What became of an entry that was offered to a projection.
+/// The outcome of [`apply_entry`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offer {
-    /// It was the next one, and is now applied.
+    /// The entry was the next one, and has been applied.
     Applied,
-    /// It lies at or below the cursor, and changed nothing.
+    /// The entry lies at or below the cursor, and changed nothing.
     AlreadyApplied,
 }
 
-/// Offers `entry` to a projection that has applied everything through `applied`.
+/// Applies `entry` to a projection that has applied everything through `applied`.
 ///
 /// The writes go to `changes`, where the caller keeps them or rolls them back.
 ///
@@ -86,7 +87,7 @@ pub fn apply_entry(
     changes.roll_back();
     Err(match failure.downcast_ref::<Error>() {
         // The rows could not be read, which is not the entry's fault.
-        Some(fault) if matches!(fault.code(), ErrorCode::Damaged | ErrorCode::Io) => fault.clone(),
+        Some(error) if matches!(error.code(), ErrorCode::Damaged | ErrorCode::Io) => error.clone(),
         _ => Error::Poisoned {
             follower: Follower::Projection(ProjectionName::new(applier.name())?),
             index: entry.index,

@@ -10,7 +10,7 @@ pub fn record_key(tenant: &TenantName, id: &StreamIdentifier) -> Key {
     catalog::stream(tenant, id).key
 }
 
-/// The only `materialization` row of its own that a stream's resolution depends on.
+/// The one `materialization` row that belongs to a stream and that its resolution depends on.
 pub fn resolution_key(tenant: &TenantName, id: &StreamIdentifier) -> Key {
     materialization::stream_inputs(tenant, id).key
 }
@@ -25,7 +25,7 @@ pub fn record_bytes(stream: &StreamMetadata) -> usize {
     codec::encode(stream).len()
 }
 
-/// The size of what a resolution does not share with others, as it would be stored.
+/// The encoded size of the part of a resolution that is not shared with other streams.
 pub fn resolution_bytes(resolved: &ResolvedMaterialization) -> usize {
     codec::encode(&resolved.effective_policy).len()
 }

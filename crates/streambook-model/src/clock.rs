@@ -18,8 +18,9 @@ pub trait Clock: fmt::Debug + Send + Sync + 'static {
 }
 
 impl UnixMs {
-    /// Whether this is further ahead of `now` than [two right clocks differ](CLOCK_SKEW_MAX). Such a
-    /// time is suspect: it never outranks a plausible one, and never proves that anything is alive.
+    /// Whether this is further ahead of `now` than [two correct clocks differ](CLOCK_SKEW_MAX).
+    /// Such a time is suspect: it never wins over a plausible one, and never proves that anything
+    /// is alive.
     pub fn is_ahead_of(self, now: Self) -> bool {
         self > now.plus(CLOCK_SKEW_MAX)
     }

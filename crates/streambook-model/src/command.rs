@@ -1,4 +1,4 @@
-//! What callers ask for, and what they are told.
+//! Commands, requests, and the replies and warnings that they get.
 
 use std::sync::Arc;
 
@@ -28,13 +28,13 @@ pub enum Command {
     /// Sets the tenant's default policy, or clears it.
     SetDefaultPolicy(Option<Box<Policy>>),
 
-    /// Gives a namespace a record.
+    /// Creates a namespace's record.
     CreateNamespace(Box<Namespace>),
     /// Removes the record of an empty namespace. Replies whether there was one.
     DropNamespace { name: String },
-    /// Adds or overwrites some properties.
+    /// Adds or overwrites some of a namespace's properties.
     SetNamespaceProperties { name: String, properties: Properties },
-    /// Removes some properties.
+    /// Removes some of a namespace's properties.
     RemoveNamespaceProperties { name: String, keys: Vec<String> },
     /// Sets a namespace's policy, or clears it.
     SetNamespacePolicy { name: String, policy: Option<Box<Policy>> },
@@ -64,19 +64,19 @@ pub enum Command {
 
     /// Takes a consumer's lease, unless another owner's is still running. Replies with the lease.
     AcquireLease { consumer: ConsumerId, subject: Subject, owner: Owner, duration_ms: u64 },
-    /// Extends a lease. Replies with it.
+    /// Extends a lease. Replies with the lease.
     RenewLease { consumer: ConsumerId, fence: FenceToken, duration_ms: u64 },
-    /// Gives a lease up.
+    /// Releases a lease.
     ReleaseLease { consumer: ConsumerId, fence: FenceToken },
     /// Says that all work through the cursor is durable.
     Checkpoint { consumer: ConsumerId, fence: FenceToken, cursor: Cursor, software_version: String },
     /// Starts a consumer again from the beginning. The request needs a reason.
     RebuildConsumer(ConsumerId),
-    /// Lets a consumer that a fork held go on. The request needs a reason.
+    /// Resumes a consumer that is held because history forked. The request needs a reason.
     ResumeConsumer(ConsumerId),
-    /// Forgets a consumer that nobody runs. Replies whether there was one.
+    /// Removes a consumer that has no running lease. Replies whether there was one.
     RemoveConsumer(ConsumerId),
-    /// Reports trouble with an entry.
+    /// Records that a follower failed to handle an entry.
     RecordDiagnostic {
         follower: Follower,
         severity: Severity,
@@ -86,7 +86,7 @@ pub enum Command {
     },
     /// Makes a follower skip an entry. The request needs a reason.
     Quarantine { follower: Follower, index: LogIndex },
-    /// Undoes that. Replies whether the entry was quarantined.
+    /// Lifts a quarantine. Replies whether the entry was quarantined.
     LiftQuarantine { follower: Follower, index: LogIndex },
 
     /// Unstable: a step that the store takes by itself, and refuses from callers.
@@ -98,7 +98,8 @@ pub enum Command {
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's line explains its fields")]
 pub enum UpkeepCommand {
-    /// The storage has done `kind` to these logs. Replies whether that completed the work.
+    /// The storage has done this `kind` of work on these logs. Replies whether that completed the
+    /// work.
     Finish { id: StreamIdentifier, kind: WorkKind, log_ids: Vec<LogId> },
     /// A requested rebuild has switched to its new generation.
     RecordRebuild {
@@ -126,7 +127,7 @@ impl Command {
         }
     }
 
-    /// How many rows, keys and columns it lists.
+    /// Counts the declarations, observations, keys and columns that the command lists.
     fn list_items(&self) -> usize {
         let in_policy = |policy: Option<&Policy>| policy.map_or(0, Policy::list_items);
         match self {
@@ -152,12 +153,12 @@ pub struct Request {
     pub tenant: TenantName,
     /// Who asks.
     pub actor: Actor,
-    /// Why.
+    /// Why the change is made.
     #[debug("{:?}", reason.as_deref().map(redact_text))]
     pub reason: Option<String>,
     /// Makes a retry safe.
     pub idempotency_key: Option<IdempotencyKey>,
-    /// Judges the commands and replies, but writes nothing.
+    /// Checks the commands and replies as usual, but writes nothing.
     pub dry_run: bool,
     /// The commands. Each sees those before it.
     pub steps: Vec<Step>,
@@ -169,9 +170,9 @@ impl Request {
         Self { tenant, steps: steps.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    /// Roughly the memory that it holds.
+    /// Estimates the memory that the request holds.
     pub fn bytes(&self) -> usize {
-        // What a step or an item of a list takes beyond its text: a struct and a few allocations.
+        // Beyond its text, a step or a list item takes a struct and a few allocations.
         const ITEM_BYTES: usize = 320;
         let of_step =
             |it: &Step| codec::encode(it).len() + (1 + it.command.list_items()) * ITEM_BYTES;
@@ -184,13 +185,13 @@ impl Request {
 #[serde(untagged)]
 #[non_exhaustive]
 pub enum Reply {
-    /// It is done, and there is nothing to tell.
+    /// The command succeeded, and has no result.
     Done,
-    /// Whether there was anything to do it to.
+    /// Whether the command's target existed.
     Found(bool),
     /// The stream's record afterwards.
     Stream(Arc<StreamMetadata>),
-    /// What became of the rows.
+    /// How many rows were applied, superseded and released.
     Tally(Tally),
     /// The lease afterwards.
     Lease(Lease),
@@ -201,9 +202,9 @@ pub enum Reply {
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Tally {
-    /// Rows given that now stand.
+    /// The given rows that are now in effect.
     pub applied: u64,
-    /// Rows given that lost to a row with a later time.
+    /// The given rows that were ignored, because the stored row has a later time.
     pub superseded: u64,
     /// Feeds that were released by key, by binding or by a sync.
     pub released: u64,

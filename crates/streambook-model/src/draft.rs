@@ -17,16 +17,17 @@ use crate::{
     view::View,
 };
 
-/// What the outside world adds to a request before it is judged.
+/// The time and the random values that a request is decided with. Passing them in keeps deciding
+/// deterministic.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
-    /// The clock, which leases, idempotency windows and default times go by.
+    /// The clock reading, which is used for leases, idempotency windows and default times.
     pub now: UnixMs,
     /// The later of the clock and the commit time of the entry before.
     pub committed_at: UnixMs,
     /// The id of the entry, if there is to be one.
     pub mutation_id: MutationId,
-    /// Stored only if the entry holds a secret.
+    /// The entry's salt, which is stored only if the entry holds a secret.
     pub salt: Salt,
 }
 
@@ -34,9 +35,10 @@ pub struct Stamp {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Accepted {
-    /// The entry that the replies describe: a new one, that of a first try, or else the head.
+    /// The entry that the replies describe: the new entry, the original entry of a retried request,
+    /// or the head if nothing was written.
     pub index: LogIndex,
-    /// One for each command.
+    /// One reply for each command.
     pub replies: Vec<Reply>,
     /// What was accepted but looks wrong.
     pub warnings: Vec<Warning>,
@@ -48,7 +50,7 @@ pub struct Accepted {
 pub struct Draft<'a> {
     base: PerBuiltIn<&'a dyn RowSource>,
     changes: PerBuiltIn<Changes>,
-    /// The bytes of the entries, and of replies that no entry accounts for.
+    /// The bytes of the entries, and of the replies whose size no entry reflects.
     held_bytes: usize,
     head: LogIndex,
     staging: Staging,
@@ -60,7 +62,8 @@ impl<'a> Draft<'a> {
         Self { base, changes: PerBuiltIn::default(), held_bytes: 0, head, staging }
     }
 
-    /// Judges a request, seeing those before it. Gives the stored bytes of its entry, if it has one.
+    /// Decides a request against the state that earlier requests left. Returns the stored bytes of
+    /// its entry, if it has one.
     ///
     /// # Errors
     /// A refusal, or a failure to read or apply. Either leaves the draft as it was.
@@ -70,7 +73,8 @@ impl<'a> Draft<'a> {
         stamp: Stamp,
     ) -> Result<(Accepted, Option<Vec<u8>>), StepError> {
         let outcome = self.try_propose(request, stamp);
-        // A dry run, a retry or a step that changes nothing logs nothing, yet may reply with much.
+        // A dry run, a retry or a step that changes nothing logs nothing, but its reply may be
+        // large.
         if let Ok((Accepted { replies, warnings, .. }, body)) = &outcome
             && (body.is_none() || replies.len() > 1)
         {
@@ -79,14 +83,16 @@ impl<'a> Draft<'a> {
         if let Ok((accepted, Some(body))) = &outcome {
             self.held_bytes += body.len();
             self.head = accepted.index;
-            self.changes.values_mut().iter_mut().for_each(Changes::keep);
+            for changes in self.changes.values_mut() {
+                changes.keep();
+            }
         } else {
             self.roll_back();
         }
         outcome
     }
 
-    /// Roughly the memory that the entries, their changes and their replies hold.
+    /// Estimates the memory that the entries, their changes and their replies hold.
     pub fn bytes(&self) -> usize {
         self.held_bytes + self.changes.iter().map(|(_, changes)| changes.bytes()).sum::<usize>()
     }
@@ -107,15 +113,22 @@ impl<'a> Draft<'a> {
         let keyed = idempotency_key.map(|key| (key, fingerprint(&steps)));
         if let Some((key, fingerprint)) = &keyed
             && let Some(first) =
-                self.viewing(&tenant, |view| view.first_try(key, *fingerprint, stamp.now))?
+                self.with_view(&tenant, |view| view.remembered_reply(key, *fingerprint, stamp.now))?
         {
             return Ok((first, None));
         }
 
         let Stamp { now, committed_at, mutation_id, salt } = stamp;
-        let (index, events) = (self.head.next(), Vec::new());
-        let mut entry =
-            Entry { index, committed_at, tenant, actor, reason, mutation_id, salt: None, events };
+        let mut entry = Entry {
+            index: self.head.next(),
+            committed_at,
+            tenant,
+            actor,
+            reason,
+            mutation_id,
+            salt: None,
+            events: Vec::new(),
+        };
         let mut accepted = self.decide_all(&mut entry, steps, now)?;
         if let Some((key, fingerprint)) = keyed {
             let receipt = Receipt { fingerprint, replies: accepted.replies.clone() };
@@ -125,7 +138,7 @@ impl<'a> Draft<'a> {
             return Ok((accepted, None));
         }
         if committed_at.is_ahead_of(now) {
-            entry.events.push(Event::recording_clock(now)?);
+            entry.events.push(Event::clock_record(now)?);
         }
         let holds_secret = entry.events.iter().any(Event::holds_secret)
             || entry.reason.as_deref().is_some_and(|reason| is_secret("", reason));
@@ -148,14 +161,17 @@ impl<'a> Draft<'a> {
         now: UnixMs,
     ) -> Result<Accepted, StepError> {
         let count = steps.len();
-        let (mut replies, mut warnings) = (Vec::with_capacity(count), Vec::new());
-        let (mut earlier_events, mut entry_bytes, mut reply_bytes) = (Vec::new(), 0, 0);
+        let mut replies = Vec::with_capacity(count);
+        let mut warnings = Vec::new();
+        let mut earlier_events = Vec::new();
+        let mut entry_bytes = 0;
+        let mut reply_bytes = 0;
         if steps.is_empty() {
-            self.viewing(&entry.tenant, |view| view.require_tenant())?;
+            self.with_view(&entry.tenant, |view| view.require_tenant())?;
         }
         for (position, step) in steps.into_iter().enumerate() {
             let at_step = |error| StepError::at(position, count, error);
-            let reply = self.viewing(&entry.tenant, |view| {
+            let reply = self.with_view(&entry.tenant, |view| {
                 let decision = Decision {
                     view,
                     now,
@@ -173,13 +189,15 @@ impl<'a> Draft<'a> {
                 warnings.push(Warning::StepChangedNothing { step: position });
             }
             if position + 1 < count {
-                // Refuses an oversized request before it fills memory. Even a no-op replies.
+                // An oversized request is refused before it fills memory. Replies count too, since
+                // even a command that changes nothing has one.
                 entry_bytes += encoded_bytes(&entry.events);
                 reply_bytes += encoded_bytes(&replies[position..]);
                 check_limit("bytes in one entry", entry_bytes, ENTRY_BYTES_MAX).map_err(at_step)?;
                 check_limit("bytes in the replies to one entry", reply_bytes, ENTRY_BYTES_MAX)
                     .map_err(at_step)?;
-                // Only so that the next command sees this one.
+                // The events are applied only so that the next command sees them, and are rolled
+                // back below.
                 self.apply(entry)?;
                 earlier_events.append(&mut entry.events);
             }
@@ -190,16 +208,25 @@ impl<'a> Draft<'a> {
     }
 
     fn apply(&mut self, entry: &Entry) -> Result<()> {
-        BuiltIn::ALL.iter().try_for_each(|&it| {
-            apply_entry(&it, self.head, entry, self.base[it], &mut self.changes[it]).map(drop)
-        })
+        for &projection in BuiltIn::ALL {
+            apply_entry(
+                &projection,
+                self.head,
+                entry,
+                self.base[projection],
+                &mut self.changes[projection],
+            )?;
+        }
+        Ok(())
     }
 
     fn roll_back(&mut self) {
-        self.changes.values_mut().iter_mut().for_each(Changes::roll_back);
+        for changes in self.changes.values_mut() {
+            changes.roll_back();
+        }
     }
 
-    fn viewing<T>(&self, tenant: &TenantName, read: impl FnOnce(View<'_>) -> T) -> T {
+    fn with_view<T>(&self, tenant: &TenantName, read: impl FnOnce(View<'_>) -> T) -> T {
         let layered = PerBuiltIn::from_fn(|it| self.changes[it].over(self.base[it]));
         read(View::new(tenant, PerBuiltIn::from_fn(|it| &layered[it] as _), self.head))
     }
@@ -215,14 +242,17 @@ fn encoded_bytes(values: &[impl codec::Stored]) -> usize {
     values.iter().map(|it| codec::encode(it).len()).sum()
 }
 
-/// Taken before any time is stamped, so that a retry a moment later is the same command.
+/// Hashes the steps, to recognise a retry. It is taken before any time is stamped, so that a retry
+/// a moment later has the same fingerprint.
 fn fingerprint(steps: &[Step]) -> Digest {
     let mut hasher = blake3::Hasher::new_derive_key("streambook fingerprint 1");
     for step in steps {
-        match step.is_pinned {
-            true => hasher.update(&codec::encode(&Step::from(step.command.clone()))),
-            false => hasher.update(&codec::encode(step)),
-        };
+        if step.is_pinned {
+            // A server may pin a retry to another version, so that version is left out.
+            hasher.update(&codec::encode(&Step::from(step.command.clone())));
+        } else {
+            hasher.update(&codec::encode(step));
+        }
     }
     Digest::from_bytes(hasher.finalize().into())
 }

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Digest, Event, LogIndex, MutationId, Place, Result, TenantName, UnixMs, codec,
-    secrets::redact_text, types::Families,
+    Actor, Digest, Event, LogIndex, MutationId, Place, Result, TenantName, UnixMs,
+    codec::{self, DecodeError},
+    secrets::redact_text,
+    types::Families,
 };
 
 /// The events of one mutation, with who made it, when and why.
@@ -20,7 +22,7 @@ pub struct Entry {
     pub tenant: TenantName,
     /// Who asked for it.
     pub actor: Actor,
-    /// Why, in their words.
+    /// The reason that the actor gave.
     #[debug("{:?}", reason.as_deref().map(redact_text))]
     pub reason: Option<String>,
     /// Unique to this entry, even across forks of history.
@@ -91,15 +93,16 @@ impl EntryHeader {
     /// # Errors
     /// As [`Entry::decode`].
     pub fn decode(index: LogIndex, body: &[u8]) -> Result<Self> {
-        codec::decode_start(body)
-            .and_then(|header: Self| codec::expect_index(index, header.index).map(|()| header))
-            .map_err(|flaw| flaw.at(Place::Entry(index)))
+        let located = |error: DecodeError| error.at(Place::Entry(index));
+        let header: Self = codec::decode_start(body).map_err(located)?;
+        codec::expect_index(index, header.index).map_err(located)?;
+        Ok(header)
     }
 }
 
 /// The methods of [`Entry`] that only Streambook's own crates may call.
 pub trait EntryInternals: Sized {
-    /// The clock, if the commit time was ahead of it.
+    /// Returns the clock reading that the entry records if its commit time was ahead of the clock.
     fn clock_reading(&self) -> Option<UnixMs>;
 
     /// The bytes that are stored and hashed.
@@ -131,9 +134,10 @@ impl EntryInternals for Entry {
     }
 
     fn decode(index: LogIndex, body: &[u8]) -> Result<Self> {
-        codec::decode(body)
-            .and_then(|entry: Self| codec::expect_index(index, entry.index).map(|()| entry))
-            .map_err(|flaw| flaw.at(Place::Entry(index)))
+        let located = |error: DecodeError| error.at(Place::Entry(index));
+        let entry: Self = codec::decode(body).map_err(located)?;
+        codec::expect_index(index, entry.index).map_err(located)?;
+        Ok(entry)
     }
 
     fn payload_hash(body: &[u8]) -> Digest {

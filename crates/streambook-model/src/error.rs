@@ -22,7 +22,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
     cfg_attr(feature = "utoipa", derive(utoipa::ToSchema)),
     serde(rename_all = "snake_case"),
     strum(serialize_all = "snake_case"),
-    strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_word::<Self>),
+    strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_keyword::<Self>),
     non_exhaustive
 )]
 #[non_exhaustive]
@@ -65,7 +65,7 @@ pub enum Error {
     #[error("log {0} is fenced and accepts no more writes")]
     LogFenced(LogId),
     /// The stream changed since the caller read it.
-    #[error("stream {:?} {}, but version {expected} was expected", .id.to_string(), describe(*.actual))]
+    #[error("stream {:?} {}, but version {expected} was expected", .id.to_string(), describe_version(*.actual))]
     #[non_exhaustive]
     VersionConflict {
         id: StreamIdentifier,
@@ -143,7 +143,7 @@ pub enum Error {
     },
 }
 
-fn describe(version: Option<MetadataVersion>) -> String {
+fn describe_version(version: Option<MetadataVersion>) -> String {
     version.map_or("has no record".to_owned(), |version| format!("is at version {version}"))
 }
 
@@ -175,7 +175,7 @@ impl Error {
 }
 
 impl ErrorCode {
-    /// True when the request was judged and turned down; false when it could not be carried out.
+    /// True when the request was checked and refused, and false when it could not be carried out.
     pub fn is_refusal(self) -> bool {
         !matches!(
             self,

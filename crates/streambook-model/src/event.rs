@@ -36,13 +36,13 @@ use crate::{
     cfg_attr(feature = "utoipa", derive(utoipa::ToSchema)),
     serde(rename_all = "snake_case"),
     strum(serialize_all = "snake_case"),
-    strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_word::<Self>),
+    strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_keyword::<Self>),
     non_exhaustive
 )]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's line explains its fields")]
 pub enum Event {
-    /// The entry's tenant came to be.
+    /// The entry's tenant was created.
     TenantCreated,
     /// A table catalog was registered.
     TableCatalogRegistered { catalog: TableCatalog },
@@ -51,13 +51,13 @@ pub enum Event {
     /// The tenant's default policy was set or cleared.
     DefaultPolicyChanged { policy: Option<Arc<Policy>> },
 
-    /// A namespace got a record.
+    /// A namespace's record was created.
     NamespaceCreated { namespace: Arc<Namespace> },
     /// Some of a namespace's properties were set or removed.
     NamespacePropertiesChanged { namespace: Arc<Namespace> },
     /// A namespace's policy was set or cleared.
     NamespacePolicyChanged { namespace: Arc<Namespace> },
-    /// This record was removed.
+    /// A namespace's record was removed.
     NamespaceDropped { namespace: Arc<Namespace> },
 
     /// A stream is `creating` until its logs are provisioned. A resumed create repeats this.
@@ -74,14 +74,14 @@ pub enum Event {
     StreamPolicyChanged { stream: Arc<StreamMetadata> },
     /// A stream is `deleting` until these logs, which include a pending growth's, are fenced.
     StreamDropStarted { stream: Arc<StreamMetadata>, log_ids: Vec<LogId>, purge: bool },
-    /// This record was removed. Its tombstone is in the same entry.
+    /// A stream's record was removed. Its tombstone is in the same entry.
     StreamDropped { stream: Arc<StreamMetadata> },
 
     /// An identifier was permanently deleted, whether or not it ever named a stream.
     TombstoneWritten { identifier: StreamIdentifier, retired_log_ids: Vec<LogId> },
     /// The data of a dropped stream is to be deleted.
     PurgeRequested { identifier: StreamIdentifier },
-    /// It has been.
+    /// The data of a dropped stream has been deleted.
     PurgeFinished { identifier: StreamIdentifier },
 
     /// A feed was declared or, with `deleted` set, released.
@@ -93,19 +93,19 @@ pub enum Event {
 
     /// A consumer has a new owner.
     LeaseAcquired { consumer: ConsumerId, subject: Subject, lease: Lease },
-    /// Its lease lasts longer.
+    /// A consumer's lease was extended.
     LeaseRenewed { consumer: ConsumerId, expires_at: UnixMs },
-    /// It has no owner.
+    /// A consumer's lease was released.
     LeaseReleased { consumer: ConsumerId },
-    /// It moved its checkpoint forward.
+    /// A consumer moved its checkpoint forward.
     Checkpointed { consumer: ConsumerId, checkpoint: Checkpoint },
-    /// It starts a new generation, with no checkpoint and no lease.
+    /// A consumer starts a new generation, with no checkpoint and no lease.
     ConsumerRebuilt { consumer: ConsumerId },
-    /// It may go on from its checkpoint, although history forked.
+    /// A consumer may continue from its checkpoint, although history forked.
     ConsumerResumed { consumer: ConsumerId },
-    /// It is forgotten, with its quarantines.
+    /// A consumer was removed, with its quarantines.
     ConsumerRemoved { consumer: ConsumerId },
-    /// A follower had trouble with the entry at `index`.
+    /// A follower failed to handle the entry at `index`.
     DiagnosticRecorded {
         follower: Follower,
         severity: Severity,
@@ -120,7 +120,7 @@ pub enum Event {
         #[debug("{:?}", redact_text(reason))]
         reason: String,
     },
-    /// It no longer is.
+    /// A follower's quarantine of the entry at `index` was lifted.
     QuarantineLifted { follower: Follower, index: LogIndex },
 
     /// Someone had a projection rebuilt, and this version of its applier gave this digest at the
@@ -134,8 +134,9 @@ pub enum Event {
     },
     /// Entries after the one before this may have been lost, so both counters jump past them.
     HistoryForked { cause: ForkCause, next_log_id: LogId, next_fence: FenceToken },
-    /// What a retry with this key is told. Neither the replies nor the fingerprint is ever shown.
-    /// With the key `streambook.clock`, it holds the time for [`Entry::decided_at`](crate::Entry::decided_at).
+    /// The replies that a retry with this key gets. Neither the replies nor the fingerprint is ever
+    /// shown. With the key `streambook.clock`, it holds the time for
+    /// [`Entry::decided_at`](crate::Entry::decided_at).
     ReplyRecorded {
         key: IdempotencyKey,
         #[serde(skip)]
@@ -150,7 +151,7 @@ pub struct Receipt {
     pub(crate) replies: Vec<Reply>,
 }
 
-/// Opaque, because the fingerprint of a command with a password in it allows guessing.
+/// The output is opaque, because a command's fingerprint would allow guessing a password in it.
 impl std::fmt::Debug for Receipt {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Receipt(..)")
@@ -293,17 +294,17 @@ impl Event {
         }
     }
 
-    /// Records the clock, for an entry whose commit time is ahead of it.
+    /// Returns an event that records the clock, for an entry whose commit time is ahead of it.
     ///
-    /// Format 1 has no event for that. So it is a receipt that no request has the fingerprint of,
-    /// which no watch delivers and which a release that does not know this use stores harmlessly.
-    pub(crate) fn recording_clock(now: UnixMs) -> Result<Self> {
+    /// Format 1 has no event for that, so this is a receipt whose fingerprint matches no request.
+    /// No watch delivers it, and a release that does not know this use stores it harmlessly.
+    pub(crate) fn clock_record(now: UnixMs) -> Result<Self> {
         let replies = vec![Reply::Tally(Tally { applied: now.get(), ..Tally::default() })];
         let receipt = Receipt { fingerprint: Digest::default(), replies };
         Ok(Self::ReplyRecorded { key: IdempotencyKey::new("streambook.clock")?, receipt })
     }
 
-    /// The time that [`recording_clock`](Self::recording_clock) put in this event.
+    /// The time that [`clock_record`](Self::recording_clock) put in this event.
     pub(crate) fn clock_reading(&self) -> Option<UnixMs> {
         let Self::ReplyRecorded { receipt, .. } = self else { return None };
         let [Reply::Tally(tally)] = &receipt.replies[..] else { return None };
@@ -323,7 +324,7 @@ pub trait EventInternals {
 impl EventInternals for Event {
     fn families(&self) -> Families {
         let visible = Families::default().with(Family::All);
-        let (own, moves_a_policy) = match self {
+        let (own, changes_a_policy) = match self {
             Self::TenantCreated | Self::HistoryForked { .. } => return visible,
             Self::ReplyRecorded { .. } | events_of!(followers) => return Families::default(),
             Self::Declared { .. } => (Family::Declarations, false),
@@ -350,7 +351,7 @@ impl EventInternals for Event {
             | Self::StreamDropStarted { .. } => (Family::Streams, false),
         };
         let families = visible.with(own);
-        if moves_a_policy { families.with(Family::Policies) } else { families }
+        if changes_a_policy { families.with(Family::Policies) } else { families }
     }
 
     fn holds_secret(&self) -> bool {
@@ -361,12 +362,13 @@ impl EventInternals for Event {
                 secret(&catalog.connection) || secret(&catalog.properties)
             }
             Self::DefaultPolicyChanged { policy } => policy.as_deref().is_some_and(in_policy),
-            events_of!(streams: stream) => stream.maps().any(secret),
+            events_of!(streams: stream) => stream.property_maps().any(secret),
             events_of!(namespaces: namespace) => {
                 secret(&namespace.properties)
                     || namespace.materialization.as_ref().is_some_and(in_policy)
             }
-            // A fingerprint covers the command, which may have held one that no event kept.
+            // A fingerprint covers the whole command, which may have held a secret that no event
+            // kept.
             Self::ReplyRecorded { .. } => self.clock_reading().is_none(),
             Self::DiagnosticRecorded { message: text, .. }
             | Self::EntryQuarantined { reason: text, .. } => is_secret("", text),

@@ -1,4 +1,4 @@
-//! The bounds on everything that a caller can send. Past one, the error is `limit_exceeded`.
+//! The limits on everything that a caller can send. Exceeding one gives the error `limit_exceeded`.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub const ENTRY_BYTES_MAX: usize = 64 * 1024 * 1024;
 pub const PAGE_ITEMS_MAX: usize = 10_000;
 /// How far a time in a declaration or an observation may lie ahead of the store's clock.
 pub const CLOCK_AHEAD_MAX: Duration = Duration::from_hours(24);
-/// How far two right clocks may differ. A time that is further ahead of the store's is suspect.
+/// How far two correct clocks may differ. A time that is further ahead of the store's is suspect.
 // Appliers use it, so changing it takes new versions of `bookkeeping` and `presence`.
 pub const CLOCK_SKEW_MAX: Duration = Duration::from_mins(5);
 /// How long an idempotency key is remembered, by the store's clock.

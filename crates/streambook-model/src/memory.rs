@@ -29,7 +29,8 @@ impl MemoryState {
         Self { staging, ..Self::default() }
     }
 
-    /// Judges and applies a request. Gives its entry, decoded from the bytes that a store would log.
+    /// Decides and applies a request. Returns its entry, decoded from the bytes that a store would
+    /// log.
     ///
     /// # Errors
     /// A refusal, which changes nothing.
@@ -90,7 +91,8 @@ impl MemoryState {
         for &it in BuiltIn::ALL {
             std::mem::take(&mut changes[it]).commit_to(&mut self.rows[it]);
         }
-        (self.head, self.committed_at) = (entry.index, entry.committed_at);
+        self.head = entry.index;
+        self.committed_at = entry.committed_at;
     }
 }
 

@@ -11,54 +11,54 @@ pub const TOMBSTONE_SEGMENT: &str = "_tombstones";
 ///
 /// A record's path must be its kind's prefix followed by its name, for browsing to find it.
 pub trait CatalogPaths: fmt::Debug + Send + Sync + 'static {
-    /// Starts the metadata paths of a namespace's streams.
+    /// The prefix of the metadata paths of a namespace's streams.
     fn namespace_prefix(&self, namespace: &str) -> String;
 
-    /// Starts the paths of the lifecycle records of a namespace's streams.
+    /// The prefix of the paths of the lifecycle records of a namespace's streams.
     fn stream_config_prefix(&self, namespace: &str) -> String;
 
-    /// Starts the paths of namespace records.
+    /// The prefix of the paths of namespace records.
     fn namespaces_prefix(&self) -> String;
 
-    /// Starts the paths of table catalogs.
+    /// The prefix of the paths of table catalogs.
     fn table_catalogs_prefix(&self) -> String;
 
-    /// A stream's metadata.
+    /// The path of a stream's metadata.
     fn stream_metadata_path(&self, id: &StreamIdentifier) -> String {
         self.namespace_prefix(&id.namespace) + &id.name
     }
 
-    /// A stream's lifecycle record.
+    /// The path of a stream's lifecycle record.
     fn stream_config_path(&self, id: &StreamIdentifier) -> String {
         self.stream_config_prefix(&id.namespace) + &id.name
     }
 
-    /// Starts the paths of a stream's partitions.
+    /// The prefix of the paths of a stream's partitions.
     fn partition_prefix(&self, id: &StreamIdentifier) -> String {
         self.stream_metadata_path(id) + "-partition-"
     }
 
-    /// One partition of a stream.
+    /// The path of one partition of a stream.
     fn partition_metadata_path(&self, id: &StreamIdentifier, partition: u32) -> String {
         format!("{}{partition}", self.partition_prefix(id))
     }
 
-    /// A namespace's record.
+    /// The path of a namespace's record.
     fn namespace_path(&self, namespace: &str) -> String {
         self.namespaces_prefix() + namespace
     }
 
-    /// A table catalog.
+    /// The path of a table catalog.
     fn table_catalog_path(&self, name: &str) -> String {
         self.table_catalogs_prefix() + name
     }
 
-    /// Starts the paths of tombstones.
+    /// The prefix of the paths of tombstones.
     fn stream_tombstone_prefix(&self) -> String {
         self.stream_config_prefix(TOMBSTONE_SEGMENT)
     }
 
-    /// A stream's tombstone.
+    /// The path of a stream's tombstone.
     fn stream_tombstone_path(&self, id: &StreamIdentifier) -> String {
         format!("{}{id}", self.stream_tombstone_prefix())
     }
@@ -68,13 +68,14 @@ pub trait CatalogPaths: fmt::Debug + Send + Sync + 'static {
         format!("{id}-partition-{partition}")
     }
 
-    /// A feed's declaration and observation. A `/` or `%` within a field is percent-encoded.
+    /// The path of a feed's declaration and observation. A `/` or `%` within a field is
+    /// percent-encoded.
     fn feed_path(&self, key: &FeedKey) -> String {
         let fields = key.fields().map(|field| field.replace('%', "%25").replace('/', "%2F"));
         format!("/feeds/{}", fields.join("/"))
     }
 
-    /// The record that an event is about.
+    /// The path of the record that an event is about.
     fn object_path(&self, object: Object<'_>) -> String {
         match object {
             Object::Tenant => "/".to_owned(),

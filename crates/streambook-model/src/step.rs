@@ -16,11 +16,13 @@ pub struct Step {
     pub expected_version: Option<MetadataVersion>,
     /// Whether a server chose that version, so that an idempotency key does not cover it.
     pub(crate) is_pinned: bool,
-    /// Checked before the step is sent, and no part of its bytes or its equality.
+    /// Where the step came from. It is checked before the step is sent, and is no part of the
+    /// step's bytes or equality.
     pub(crate) origin: Option<Box<StepOrigin>>,
 }
 
-/// What the mutation that became a step had, and its entry must have too.
+/// The store, tenant, actor and reason of the mutation that a step was made from. The entry that
+/// commits the step must match them.
 #[derive(Clone, derive_more::Debug, PartialEq, Eq)]
 pub struct StepOrigin {
     /// The store that it was made for.
@@ -60,8 +62,10 @@ pub struct StepError {
 }
 
 impl StepError {
-    /// The error, with its variant. Free text may name no record, so that gains the step.
-    // Not `From`: a second conversion into `Error` would break type inference at callers' `?`.
+    /// Converts this into an [`Error`] of the same variant. An error that is only text may not say
+    /// which record it is about, so its message gains the step's position.
+    // This is not a `From`, because a second conversion into `Error` would break type inference at
+    // callers' `?`.
     pub fn into_error(self) -> Error {
         let Some(step) = self.step.map(name) else { return self.error };
         match self.error {
@@ -125,7 +129,7 @@ impl StepInternals for Step {
 
 /// The methods of [`StepError`] that only Streambook's own crates may call.
 pub trait StepErrorInternals {
-    /// An error of the step at `position` among `count`.
+    /// Attributes `error` to the step at `position` among `count`. A lone step is not named.
     fn at(position: usize, count: usize, error: Error) -> Self;
 }
 

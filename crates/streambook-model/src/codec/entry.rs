@@ -1,7 +1,7 @@
 //! The layouts of entries and events.
 
 use super::{
-    Flaw, Stored,
+    DecodeError, Stored,
     primitives::{read_length, write_length, write_text},
     stored_enum,
 };
@@ -11,10 +11,11 @@ use crate::{
 };
 
 const ENTRY_FORMAT: u8 = 1;
-/// An observation that leaves out what it shares with the observation just before it.
-const FOLLOWING_OBSERVATION: u8 = 0x53;
-/// The key bytes that those may stand for in one entry, so that a small one cannot decode to a huge.
-const FOLLOWING_KEY_BYTES_MAX: usize = ENTRY_BYTES_MAX;
+/// The tag of an observation that omits what it shares with the observation just before it.
+const DELTA_OBSERVATION: u8 = 0x53;
+/// The keys of one entry's delta observations total at most this, so that a small entry cannot
+/// decode to a huge one.
+const DELTA_KEY_BYTES_MAX: usize = ENTRY_BYTES_MAX;
 
 stored_enum!(Event {
     0x01 => TenantCreated,
@@ -63,7 +64,7 @@ impl Stored for EntryHeader {
         self.tenant.write(out);
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         match u8::read(input)? {
             ENTRY_FORMAT => Ok(Self {
                 index: Stored::read(input)?,
@@ -71,7 +72,7 @@ impl Stored for EntryHeader {
                 families: Stored::read(input)?,
                 tenant: Stored::read(input)?,
             }),
-            tag => Err(Flaw::UnknownTag { of: "Entry", tag }),
+            tag => Err(DecodeError::UnknownTag { of: "Entry", tag }),
         }
     }
 }
@@ -79,8 +80,13 @@ impl Stored for EntryHeader {
 impl Stored for Entry {
     fn write(&self, out: &mut Vec<u8>) {
         let Self { index, committed_at, tenant, actor, reason, mutation_id, salt, events } = self;
-        let (families, tenant) = (Families::of(events), tenant.clone());
-        EntryHeader { index: *index, committed_at: *committed_at, families, tenant }.write(out);
+        let header = EntryHeader {
+            index: *index,
+            committed_at: *committed_at,
+            families: Families::of(events),
+            tenant: tenant.clone(),
+        };
+        header.write(out);
         actor.write(out);
         reason.write(out);
         mutation_id.write(out);
@@ -88,7 +94,7 @@ impl Stored for Entry {
         write_events(events, out);
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         let EntryHeader { index, committed_at, families, tenant } = Stored::read(input)?;
         let entry = Self {
             index,
@@ -101,7 +107,7 @@ impl Stored for Entry {
             events: read_events(input)?,
         };
         if families != Families::of(&entry.events) {
-            return Err(Flaw::Malformed("its families are not those of its events"));
+            return Err(DecodeError::Malformed("its families are not those of its events"));
         }
         Ok(entry)
     }
@@ -109,40 +115,43 @@ impl Stored for Entry {
 
 fn write_events(events: &[Event], out: &mut Vec<u8>) {
     write_length(events.len(), out);
-    let mut before: Option<&Event> = None;
-    let mut room = FOLLOWING_KEY_BYTES_MAX;
+    let mut previous: Option<&Event> = None;
+    let mut key_bytes_left = DELTA_KEY_BYTES_MAX;
     for event in events {
-        match (before, event) {
-            (Some(Event::Observed { observation: before }), Event::Observed { observation })
-                if before.observed_at == observation.observed_at
-                    && key_bytes(&observation.key) <= room =>
+        match (previous, event) {
+            (Some(Event::Observed { observation: previous }), Event::Observed { observation })
+                if previous.observed_at == observation.observed_at
+                    && key_bytes(&observation.key) <= key_bytes_left =>
             {
-                room -= key_bytes(&observation.key);
-                FOLLOWING_OBSERVATION.write(out);
-                write_key_after(&before.key, &observation.key, out);
-                write_measures(observation, out);
+                key_bytes_left -= key_bytes(&observation.key);
+                DELTA_OBSERVATION.write(out);
+                write_key_delta(&previous.key, &observation.key, out);
+                write_measurements(observation, out);
             }
             _ => event.write(out),
         }
-        before = Some(event);
+        previous = Some(event);
     }
 }
 
-fn read_events(input: &mut &[u8]) -> Result<Vec<Event>, Flaw> {
+fn read_events(input: &mut &[u8]) -> Result<Vec<Event>, DecodeError> {
     let count = read_length(input)?;
     let mut events = Vec::with_capacity(count.min(1024));
-    let mut room = FOLLOWING_KEY_BYTES_MAX;
+    let mut key_bytes_left = DELTA_KEY_BYTES_MAX;
     for _ in 0..count {
-        let event = match (events.last(), input.strip_prefix(&[FOLLOWING_OBSERVATION])) {
+        let event = match (events.last(), input.strip_prefix(&[DELTA_OBSERVATION])) {
             (_, None) => Event::read(input)?,
-            (Some(Event::Observed { observation: before }), Some(rest)) => {
+            (Some(Event::Observed { observation: previous }), Some(rest)) => {
                 *input = rest;
-                let key = read_key_after(&before.key, input)?;
-                let too_much = Flaw::Malformed("its observations repeat too much of their keys");
-                room = room.checked_sub(key_bytes(&key)).ok_or(too_much)?;
-                Event::Observed { observation: read_measures(key, before.observed_at, input)? }
+                let key = read_key_delta(&previous.key, input)?;
+                let too_much =
+                    DecodeError::Malformed("its observations repeat too much of their keys");
+                key_bytes_left = key_bytes_left.checked_sub(key_bytes(&key)).ok_or(too_much)?;
+                Event::Observed {
+                    observation: read_measurements(key, previous.observed_at, input)?,
+                }
             }
-            (_, Some(_)) => return Err(Flaw::Malformed("an observation follows none")),
+            (_, Some(_)) => return Err(DecodeError::Malformed("an observation follows none")),
         };
         events.push(event);
     }
@@ -153,29 +162,30 @@ fn key_bytes(key: &FeedKey) -> usize {
     key.fields().map(str::len).iter().sum()
 }
 
-/// A byte whose low four bits say which fields differ from `before`, then those fields.
-fn write_key_after(before: &FeedKey, key: &FeedKey, out: &mut Vec<u8>) {
-    let differing_at = out.len();
+/// Writes a byte whose low four bits say which fields differ from `previous`, and then those
+/// fields.
+fn write_key_delta(previous: &FeedKey, key: &FeedKey, out: &mut Vec<u8>) {
+    let mask_offset = out.len();
     out.push(0);
-    for (bit, (old, new)) in before.fields().into_iter().zip(key.fields()).enumerate() {
+    for (bit, (old, new)) in previous.fields().into_iter().zip(key.fields()).enumerate() {
         if old != new {
-            out[differing_at] |= 1 << bit;
+            out[mask_offset] |= 1 << bit;
             write_text(new, out);
         }
     }
 }
 
-fn read_key_after(before: &FeedKey, input: &mut &[u8]) -> Result<FeedKey, Flaw> {
-    let differing = u8::read(input)?;
-    let mut field = |bit: usize| match differing & (1 << bit) {
-        0 => Ok(before.fields()[bit].to_owned()),
+fn read_key_delta(previous: &FeedKey, input: &mut &[u8]) -> Result<FeedKey, DecodeError> {
+    let mask = u8::read(input)?;
+    let mut field = |bit: usize| match mask & (1 << bit) {
+        0 => Ok(previous.fields()[bit].to_owned()),
         _ => String::read(input),
     };
     Ok(FeedKey::new(field(0)?, field(1)?, field(2)?, field(3)?))
 }
 
 /// Event times are stored as distances back from `observed_at`, which are short.
-fn write_measures(observation: &Observation, out: &mut Vec<u8>) {
+fn write_measurements(observation: &Observation, out: &mut Vec<u8>) {
     let origin = observation.observed_at.unwrap_or_default().get();
     for time in [observation.first_seen_ms, observation.last_seen_ms] {
         origin.wrapping_sub(time.get()).cast_signed().write(out);
@@ -184,11 +194,11 @@ fn write_measures(observation: &Observation, out: &mut Vec<u8>) {
     observation.measured_cadence_ms.write(out);
 }
 
-fn read_measures(
+fn read_measurements(
     key: FeedKey,
     observed_at: Option<UnixMs>,
     input: &mut &[u8],
-) -> Result<Observation, Flaw> {
+) -> Result<Observation, DecodeError> {
     let origin = observed_at.unwrap_or_default().get();
     let time = |distance: i64| UnixMs::new(origin.wrapping_sub(distance.cast_unsigned()));
     Ok(Observation {
@@ -205,10 +215,10 @@ impl Stored for Observation {
     fn write(&self, out: &mut Vec<u8>) {
         self.key.write(out);
         self.observed_at.write(out);
-        write_measures(self, out);
+        write_measurements(self, out);
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
-        read_measures(Stored::read(input)?, Stored::read(input)?, input)
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
+        read_measurements(Stored::read(input)?, Stored::read(input)?, input)
     }
 }

@@ -18,21 +18,23 @@ pub(crate) trait Stored: Sized {
     fn write(&self, out: &mut Vec<u8>);
 
     /// Reads one value from the front of `input`, and moves past it.
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw>;
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError>;
 }
 
-/// Why bytes did not decode. The caller knows where they came from.
+/// Why bytes did not decode. The caller knows where they came from, and adds that with
+/// [`DecodeError::at`].
 #[derive(Debug)]
-pub(crate) enum Flaw {
+pub(crate) enum DecodeError {
     Malformed(&'static str),
     UnknownTag { of: &'static str, tag: u8 },
 }
 
-impl Flaw {
+impl DecodeError {
     pub(crate) fn at(self, place: Place) -> Error {
         match self {
             Self::Malformed(cause) => Error::damaged(place, cause),
-            // Rows of another version are never read, so there an unknown tag is damage.
+            // Rows that another version wrote are never read, so an unknown tag in a row means
+            // damage.
             Self::UnknownTag { of, tag } if matches!(place, Place::Row(_)) => {
                 Error::damaged(place, format!("no {of} has the tag {tag}"))
             }
@@ -50,26 +52,28 @@ pub(crate) fn encode(value: &impl Stored) -> Vec<u8> {
 }
 
 /// Reads a value that fills `bytes` exactly.
-pub(crate) fn decode<T: Stored>(mut bytes: &[u8]) -> Result<T, Flaw> {
+pub(crate) fn decode<T: Stored>(mut bytes: &[u8]) -> Result<T, DecodeError> {
     if bytes.len() > ENTRY_BYTES_MAX {
-        return Err(Flaw::Malformed("it is longer than any entry can be"));
+        return Err(DecodeError::Malformed("it is longer than any entry can be"));
     }
     let value = T::read(&mut bytes)?;
-    if bytes.is_empty() { Ok(value) } else { Err(Flaw::Malformed("bytes follow its end")) }
+    if bytes.is_empty() { Ok(value) } else { Err(DecodeError::Malformed("bytes follow its end")) }
 }
 
-pub(crate) fn decode_start<T: Stored>(mut bytes: &[u8]) -> Result<T, Flaw> {
+/// Reads a value from the start of `bytes`, and ignores the rest.
+pub(crate) fn decode_start<T: Stored>(mut bytes: &[u8]) -> Result<T, DecodeError> {
     T::read(&mut bytes)
 }
 
-pub(crate) fn expect_index(expected: LogIndex, found: LogIndex) -> Result<(), Flaw> {
-    if expected == found { Ok(()) } else { Err(Flaw::Malformed("it carries another index")) }
+pub(crate) fn expect_index(expected: LogIndex, found: LogIndex) -> Result<(), DecodeError> {
+    if expected == found { Ok(()) } else { Err(DecodeError::Malformed("it carries another index")) }
 }
 
 const TOKEN_FORMAT: u8 = 1;
 const TOKEN_CHECK_BYTES: usize = 6;
 
-/// Text for a caller to hand back. Its checksum catches a mangled one; it is no signature.
+/// Encodes a value as text for a caller to hand back. Its checksum catches accidental damage, and
+/// is not a signature.
 pub(crate) fn to_token(value: &impl Stored) -> String {
     let mut bytes = vec![TOKEN_FORMAT];
     value.write(&mut bytes);
@@ -81,8 +85,10 @@ pub(crate) fn to_token(value: &impl Stored) -> String {
 pub(crate) fn from_token<T: Stored>(token: &str) -> Option<T> {
     let bytes = URL_SAFE_NO_PAD.decode(token).ok()?;
     let (content, check) = bytes.split_last_chunk::<TOKEN_CHECK_BYTES>()?;
-    let is_intact = blake3::hash(content).as_bytes().starts_with(check);
-    decode(content.strip_prefix(&[TOKEN_FORMAT]).filter(|_| is_intact)?).ok()
+    if !blake3::hash(content).as_bytes().starts_with(check) {
+        return None;
+    }
+    decode(content.strip_prefix(&[TOKEN_FORMAT])?).ok()
 }
 
 /// Stores a struct as the listed fields, in that order.
@@ -94,7 +100,7 @@ macro_rules! stored_struct {
                 $($crate::codec::Stored::write($field, out);)*
             }
 
-            fn read(input: &mut &[u8]) -> Result<Self, $crate::codec::Flaw> {
+            fn read(input: &mut &[u8]) -> Result<Self, $crate::codec::DecodeError> {
                 Ok(Self { $($field: $crate::codec::Stored::read(input)?),* })
             }
         }
@@ -118,14 +124,14 @@ macro_rules! stored_enum {
                 }
             }
 
-            fn read(input: &mut &[u8]) -> Result<Self, $crate::codec::Flaw> {
+            fn read(input: &mut &[u8]) -> Result<Self, $crate::codec::DecodeError> {
                 match <u8 as $crate::codec::Stored>::read(input)? {
                     $($tag => {
                         $($(let $field = $crate::codec::Stored::read(input)?;)*)?
                         $(let $value = $crate::codec::Stored::read(input)?;)?
                         Ok(Self::$variant $({ $($field),* })? $(($value))?)
                     })*
-                    tag => Err($crate::codec::Flaw::UnknownTag { of: stringify!($name), tag }),
+                    tag => Err($crate::codec::DecodeError::UnknownTag { of: stringify!($name), tag }),
                 }
             }
         }

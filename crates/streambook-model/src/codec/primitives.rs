@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use bincode::config::{self, Configuration};
 
-use super::{Flaw, Stored};
+use super::{DecodeError, Stored};
 use crate::{internal::*, *};
 
-/// Little-endian, with variable-length integers.
+/// This configuration is little-endian, with variable-length integers.
 const CONFIG: Configuration = config::standard();
-const ENDS_EARLY: Flaw = Flaw::Malformed("it ends early");
+const ENDS_EARLY: DecodeError = DecodeError::Malformed("it ends early");
 
 macro_rules! scalars {
     ($($scalar:ty),*) => {$(
@@ -21,9 +21,9 @@ macro_rules! scalars {
             }
 
             #[inline]
-            fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+            fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
                 let (value, length) = bincode::decode_from_slice(input, CONFIG)
-                    .map_err(|_| Flaw::Malformed("a number is cut off or out of range"))?;
+                    .map_err(|_| DecodeError::Malformed("a number is cut off or out of range"))?;
                 *input = &input[length..];
                 Ok(value)
             }
@@ -32,7 +32,8 @@ macro_rules! scalars {
 }
 scalars!(bool, u8, u32, u64, i32, i64, [u8; 16], [u8; 32]);
 
-/// A smaller number is one byte, itself. Most lengths are, so they skip bincode.
+/// bincode stores a number below this as that one byte. Most lengths are that small, so they skip
+/// bincode.
 const ONE_BYTE_BELOW: u8 = 251;
 
 macro_rules! wrappers {
@@ -43,7 +44,7 @@ macro_rules! wrappers {
                 $inner.write(out);
             }
 
-            fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+            fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
                 Stored::read(input).map($wrap)
             }
         }
@@ -60,8 +61,8 @@ macro_rules! names {
                 write_text(self.as_str(), out);
             }
 
-            fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
-                Self::new(read_text(input)?).map_err(|_| Flaw::Malformed("a name is empty or too long"))
+            fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
+                Self::new(read_text(input)?).map_err(|_| DecodeError::Malformed("a name is empty or too long"))
             }
         }
     )*};
@@ -78,7 +79,7 @@ pub(super) fn write_length(length: usize, out: &mut Vec<u8>) {
 
 /// Every item takes a byte at least, so a length past the input is refused before any allocation.
 #[inline]
-pub(super) fn read_length(input: &mut &[u8]) -> Result<usize, Flaw> {
+pub(super) fn read_length(input: &mut &[u8]) -> Result<usize, DecodeError> {
     let length = match input.first() {
         Some(..ONE_BYTE_BELOW) => input.split_off_first().map(|&small| small.into()),
         _ => usize::try_from(u64::read(input)?).ok(),
@@ -91,10 +92,10 @@ pub(super) fn write_text(text: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(text.as_bytes());
 }
 
-fn read_text<'a>(input: &mut &'a [u8]) -> Result<&'a str, Flaw> {
+fn read_text<'a>(input: &mut &'a [u8]) -> Result<&'a str, DecodeError> {
     let length = read_length(input)?;
     let bytes = input.split_off(..length).ok_or(ENDS_EARLY)?;
-    str::from_utf8(bytes).map_err(|_| Flaw::Malformed("some text is not UTF-8"))
+    str::from_utf8(bytes).map_err(|_| DecodeError::Malformed("some text is not UTF-8"))
 }
 
 impl Stored for String {
@@ -102,16 +103,16 @@ impl Stored for String {
         write_text(self, out);
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         read_text(input).map(str::to_owned)
     }
 }
 
-/// The value of a row whose key says it all.
+/// A row whose key holds all its information has this empty value.
 impl Stored for () {
     fn write(&self, _: &mut Vec<u8>) {}
 
-    fn read(_: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(_: &mut &[u8]) -> Result<Self, DecodeError> {
         Ok(())
     }
 }
@@ -124,12 +125,13 @@ impl<T: Stored> Stored for Option<T> {
         }
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         match u8::read(input)? {
             0 => Ok(None),
             1 => T::read(input).map(Some),
-            // Reserved, so that a record that holds an option can gain a layout without new events.
-            tag => Err(Flaw::UnknownTag { of: "Option", tag }),
+            // Other tags are reserved, so that a record that holds an option can gain a layout
+            // without new events.
+            tag => Err(DecodeError::UnknownTag { of: "Option", tag }),
         }
     }
 }
@@ -139,7 +141,7 @@ impl<T: Stored> Stored for Arc<T> {
         T::write(self, out);
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         T::read(input).map(Self::new)
     }
 }
@@ -147,10 +149,12 @@ impl<T: Stored> Stored for Arc<T> {
 impl<T: Stored> Stored for Vec<T> {
     fn write(&self, out: &mut Vec<u8>) {
         write_length(self.len(), out);
-        self.iter().for_each(|item| item.write(out));
+        for item in self {
+            item.write(out);
+        }
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         let count = read_length(input)?;
         let mut items = Vec::with_capacity(count.min(64));
         for _ in 0..count {
@@ -169,7 +173,7 @@ impl Stored for Properties {
         }
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         match read_length(input)? {
             0 => Ok(Self::new()),
             count => (0..count).map(|_| Ok((read_text(input)?, read_text(input)?))).collect(),

@@ -7,7 +7,7 @@
 
 use std::path::PathBuf;
 
-use super::{Flaw, Stored, primitives::write_text, stored_enum, stored_struct};
+use super::{DecodeError, Stored, primitives::write_text, stored_enum, stored_struct};
 use crate::{internal::*, *};
 
 /// Adds a request to the end of `out`.
@@ -20,7 +20,7 @@ pub fn write_outcome(outcome: &Result<Accepted, StepError>, out: &mut Vec<u8>) {
     outcome.write(out);
 }
 
-/// Reads what [`write_request`] wrote, any number of times over.
+/// Reads any number of requests that [`write_request`] wrote.
 ///
 /// # Errors
 /// `invalid_argument`: the bytes are something else.
@@ -28,7 +28,7 @@ pub fn read_requests(bytes: &[u8]) -> Result<Vec<Request>> {
     read_all(bytes)
 }
 
-/// Reads what [`write_outcome`] wrote, any number of times over.
+/// Reads any number of outcomes that [`write_outcome`] wrote.
 ///
 /// # Errors
 /// As [`read_requests`].
@@ -37,14 +37,19 @@ pub fn read_outcomes(bytes: &[u8]) -> Result<Vec<Result<Accepted, StepError>>> {
 }
 
 fn read_all<T: Stored>(mut bytes: &[u8]) -> Result<Vec<T>> {
-    let values = std::iter::from_fn(|| (!bytes.is_empty()).then(|| T::read(&mut bytes)));
-    values.collect::<Result<_, _>>().map_err(|flaw| {
-        Error::invalid(match flaw {
-            Flaw::Malformed(cause) => format!("another member's message is malformed: {cause}"),
-            Flaw::UnknownTag { of, tag } => {
-                format!("another member runs a newer version: the {of} tag {tag} is unknown")
-            }
-        })
+    let mut values = Vec::new();
+    while !bytes.is_empty() {
+        values.push(T::read(&mut bytes).map_err(unreadable_message)?);
+    }
+    Ok(values)
+}
+
+fn unreadable_message(error: DecodeError) -> Error {
+    Error::invalid(match error {
+        DecodeError::Malformed(cause) => format!("another member's message is malformed: {cause}"),
+        DecodeError::UnknownTag { of, tag } => {
+            format!("another member runs a newer version: the {of} tag {tag} is unknown")
+        }
     })
 }
 
@@ -164,19 +169,20 @@ impl Stored for Place {
         }
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         match u8::read(input)? {
             0 => Stored::read(input).map(Self::Entry),
             1 => Stored::read(input).map(Self::Row),
             2 => Stored::read(input).map(Self::File),
             3 => Ok(Self::Payload(Stored::read(input)?, Stored::read(input)?)),
             4 => Stored::read(input).map(Self::Projection),
-            tag => Err(Flaw::UnknownTag { of: "Place", tag }),
+            tag => Err(DecodeError::UnknownTag { of: "Place", tag }),
         }
     }
 }
 
-/// Precedes a pinned version, and is not a tag of `Option`. No fingerprint holds it.
+/// This byte precedes a pinned version, and differs from the tags of `Option`. No fingerprint
+/// includes it.
 const PINNED_VERSION: u8 = 2;
 
 impl Stored for Step {
@@ -189,7 +195,7 @@ impl Stored for Step {
         expected_version.write(out);
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         let command = Stored::read(input)?;
         let is_pinned = input.first() == Some(&PINNED_VERSION);
         if is_pinned {
@@ -204,8 +210,8 @@ impl Stored for usize {
         (*self as u64).write(out);
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
-        u64::read(input)?.try_into().map_err(|_| Flaw::Malformed("a number is out of range"))
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
+        u64::read(input)?.try_into().map_err(|_| DecodeError::Malformed("a number is out of range"))
     }
 }
 
@@ -218,7 +224,7 @@ impl Stored for Result<Accepted, StepError> {
         }
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         if bool::read(input)? {
             Accepted::read(input).map(Ok)
         } else {
@@ -232,18 +238,18 @@ impl<T: Stored> Stored for Box<T> {
         T::write(self, out);
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         T::read(input).map(Self::new)
     }
 }
 
-/// It names a file on the other member, so it is only ever shown.
+/// A path names a file on the other member and is only ever shown, so a lossy form is enough.
 impl Stored for PathBuf {
     fn write(&self, out: &mut Vec<u8>) {
         write_text(&self.to_string_lossy(), out);
     }
 
-    fn read(input: &mut &[u8]) -> Result<Self, Flaw> {
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         String::read(input).map(Self::from)
     }
 }

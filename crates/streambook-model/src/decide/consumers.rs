@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Decision, issue};
+use super::{Decision, next_counter_values};
 use crate::{
     BuiltIn, Checkpoint, Consumer, ConsumerId, Cursor, CursorFault, Error, Event, FenceToken,
     Follower, ForkCause, Lease, LogId, LogIndex, Owner, Reply, Result, Severity, Subject, UnixMs,
@@ -10,15 +10,17 @@ use crate::{
     limits::{NAME_BYTES_MAX, TEXT_BYTES_MAX, WAIT_MAX},
 };
 
-/// After a fork, counters restart at the commit time times this. No store issues ids so fast, so
-/// that passes whatever lost entries issued, even after two restores of one backup.
+/// After a fork, the counters restart at the commit time multiplied by this. No store issues ids
+/// that fast, so they pass every id that lost entries issued, even after two restores of one
+/// backup.
 const IDS_PER_MS: u64 = 2048;
-/// While the commit time or a counter is ahead of the clock, it is the same for every restore of a
-/// backup. The clock times this is then added, which sets them apart, and leaves room for 300 forks.
+/// While the commit time or a counter is ahead of the clock, every restore of a backup would get
+/// the same value. The clock multiplied by this is then added, which sets the restores apart and
+/// leaves room for 300 forks.
 const IDS_PER_MS_WHILE_AHEAD: u64 = 8;
-/// The least that a fork raises a counter by, should the clock be far behind.
+/// A fork raises a counter by at least this much, even if the clock is far behind.
 const FORK_JUMP_MIN: u64 = 1 << 20;
-/// Leaves 2^40 ids below 2^53, the largest integer that every JSON reader keeps exact.
+/// This cap leaves 2^40 ids below 2^53, the largest integer that every JSON reader keeps exact.
 const FORK_FLOOR_MAX: u64 = (1 << 53) - (1 << 40);
 
 impl Decision<'_> {
@@ -42,10 +44,12 @@ impl Decision<'_> {
             // An owner that restarts need not wait out its own lease: the new token fences the old.
             taken_from = record.lease.as_ref().map(|it| it.owner.clone()).filter(|it| *it != owner);
             if taken_from.is_some() {
-                self.refuse_running(record)?;
+                self.refuse_if_running(record)?;
             }
         }
-        let fence = FenceToken::new(issue("fence tokens", self.view.next_fence()?.get(), 1)?.start);
+        let fence = FenceToken::new(
+            next_counter_values("fence tokens", self.view.next_fence()?.get(), 1)?.start,
+        );
         let lease = Lease { owner, fence, acquired_at: self.now, expires_at, taken_from };
         self.events.push(Event::LeaseAcquired { consumer, subject, lease: lease.clone() });
         Ok(Reply::Lease(lease))
@@ -58,7 +62,7 @@ impl Decision<'_> {
         duration_ms: u64,
     ) -> Result<Reply> {
         let expires_at = self.expiry(duration_ms)?;
-        let (_, lease) = self.leased(&consumer, fence)?;
+        let (_, lease) = self.check_lease(&consumer, fence)?;
         self.events.push(Event::LeaseRenewed { consumer, expires_at });
         Ok(Reply::Lease(Lease { expires_at, ..lease }))
     }
@@ -68,7 +72,7 @@ impl Decision<'_> {
         consumer: ConsumerId,
         fence: FenceToken,
     ) -> Result<Reply> {
-        self.leased(&consumer, fence)?;
+        self.check_lease(&consumer, fence)?;
         self.emit(Event::LeaseReleased { consumer })
     }
 
@@ -80,7 +84,7 @@ impl Decision<'_> {
         software_version: String,
     ) -> Result<Reply> {
         check_limit("bytes in a software version", software_version.len(), NAME_BYTES_MAX)?;
-        let (record, Lease { owner, .. }) = self.leased(&consumer, fence)?;
+        let (record, Lease { owner, .. }) = self.check_lease(&consumer, fence)?;
         if cursor.tenant != *self.view.tenant() || record.subject.as_ref() != Some(&cursor.subject)
         {
             return Err(Error::InvalidCursor(CursorFault::OtherScope));
@@ -122,8 +126,10 @@ impl Decision<'_> {
         if record.as_ref().is_some_and(|it| it.held) {
             self.required_reason("removing a consumer that a fork holds")?;
         }
-        let removable = record.map(|it| self.refuse_running(it)).transpose()?;
-        self.emit_if_found(removable.map(|()| Event::ConsumerRemoved { consumer }))
+        let Some(record) = record else { return Ok(Reply::Found(false)) };
+        self.refuse_if_running(record)?;
+        self.events.push(Event::ConsumerRemoved { consumer });
+        Ok(Reply::Found(true))
     }
 
     pub(super) fn record_diagnostic(
@@ -133,7 +139,7 @@ impl Decision<'_> {
         index: LogIndex,
         mut message: String,
     ) -> Result<Reply> {
-        // A report of trouble is cut rather than refused, and one that keeps coming is logged once.
+        // A long message is truncated instead of refused, and a repeated one is logged only once.
         message.truncate(message.floor_char_boundary(TEXT_BYTES_MAX));
         let last = self.view.last_diagnostic(&follower)?;
         if last
@@ -147,7 +153,9 @@ impl Decision<'_> {
     pub(super) fn quarantine(&mut self, follower: Follower, index: LogIndex) -> Result<Reply> {
         let reason = self.required_reason("quarantining an entry")?;
         match &follower {
-            Follower::Consumer(id) => drop(self.view.load_consumer(id)?),
+            Follower::Consumer(id) => {
+                self.view.load_consumer(id)?;
+            }
             Follower::Projection(name) if BuiltIn::named(name.as_str()).is_some() => {
                 return Err(Error::invalid(format!(
                     "the built-in {follower} never skips an entry"
@@ -175,22 +183,23 @@ impl Decision<'_> {
     }
 
     pub(super) fn fork(&mut self, cause: ForkCause) -> Result<Reply> {
-        let next_log_id = LogId::new(self.after_fork(self.view.next_log_id()?.get()));
-        let next_fence = FenceToken::new(self.after_fork(self.view.next_fence()?.get()));
+        let next_log_id = LogId::new(self.counter_after_fork(self.view.next_log_id()?.get()));
+        let next_fence = FenceToken::new(self.counter_after_fork(self.view.next_fence()?.get()));
         self.emit(Event::HistoryForked { cause, next_log_id, next_fence })
     }
 
-    fn after_fork(&self, counter: u64) -> u64 {
-        let least = counter.saturating_add(FORK_JUMP_MIN);
-        let mut floor = self.committed_at.get().saturating_mul(IDS_PER_MS).max(least);
+    fn counter_after_fork(&self, counter: u64) -> u64 {
+        let minimum = counter.saturating_add(FORK_JUMP_MIN);
+        let mut floor = self.committed_at.get().saturating_mul(IDS_PER_MS).max(minimum);
         if UnixMs::new(floor / IDS_PER_MS).is_ahead_of(self.now) {
             floor = floor.saturating_add(self.now.get().saturating_mul(IDS_PER_MS_WHILE_AHEAD));
         }
-        floor.min(FORK_FLOOR_MAX).max(least)
+        floor.min(FORK_FLOOR_MAX).max(minimum)
     }
 
-    /// An expired lease still counts until someone takes it over: only then can two owners clash.
-    fn leased(&self, id: &ConsumerId, fence: FenceToken) -> Result<(Consumer, Lease)> {
+    /// Returns the consumer and its lease, if `fence` is that lease's token. An expired lease
+    /// counts until someone takes it over, since only then can two owners clash.
+    fn check_lease(&self, id: &ConsumerId, fence: FenceToken) -> Result<(Consumer, Lease)> {
         let mut record = self.view.load_consumer(id)?;
         match record.lease.take() {
             Some(lease) if lease.fence == fence => Ok((record, lease)),
@@ -198,7 +207,7 @@ impl Decision<'_> {
         }
     }
 
-    fn refuse_running(&self, record: Consumer) -> Result<()> {
+    fn refuse_if_running(&self, record: Consumer) -> Result<()> {
         let is_running = self.view.is_lease_running(&record, self.now)?;
         match record.lease {
             Some(Lease { owner, expires_at, .. }) if is_running => {

@@ -1,4 +1,5 @@
-//! Judges a command against the state at the log's head. Nothing here changes a row.
+//! Decides which events a command produces, given the state at the log's head. Nothing here changes
+//! a row.
 
 mod consumers;
 mod namespaces;
@@ -12,7 +13,7 @@ use crate::{
     Warning, command::UpkeepCommand, view::View,
 };
 
-/// What the storage of partition logs must do before a stream's record can move on.
+/// What the storage of partition logs must do before a create, a growth or a drop can complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Staging {
     /// Whether new logs must be provisioned before a stream can use them.
@@ -29,14 +30,14 @@ pub enum Fencing {
     ByTombstone,
     /// The storage must fence each log first. Meanwhile the stream is `deleting`.
     ByStorage,
-    /// Nothing can, so drops are refused.
+    /// The storage cannot fence, so drops are refused.
     Unsupported,
 }
 
-/// The state that one command is judged against, and what it has led to so far.
+/// The state that one command is decided against, and the events and warnings so far.
 pub(crate) struct Decision<'a> {
     pub(crate) view: View<'a>,
-    /// The clock, which every measurement goes by.
+    /// The clock reading, which every age and expiry is measured against.
     pub(crate) now: UnixMs,
     /// The entry's commit time, which may be far ahead of the clock.
     pub(crate) committed_at: UnixMs,
@@ -131,38 +132,40 @@ impl Decision<'_> {
         }
     }
 
-    /// Records an event, for a command that has nothing more to reply.
+    /// Records an event, for a command whose reply has no result.
     fn emit(&mut self, event: Event) -> Result<Reply> {
         self.events.push(event);
         Ok(Reply::Done)
     }
 
-    /// Records an event if there was anything to do it to, and replies whether there was.
+    /// Records the event if the command's target existed, and replies whether it did.
     fn emit_if_found(&mut self, event: Option<Event>) -> Result<Reply> {
         let found = event.is_some();
         self.events.extend(event);
         Ok(Reply::Found(found))
     }
 
-    fn warn_of_secrets(&mut self, properties: &Properties) {
+    fn warn_about_secrets(&mut self, properties: &Properties) {
         self.warnings
             .extend(properties.secret_keys().map(|key| Warning::InlineSecret(key.to_owned())));
     }
 
     /// Checks a policy that is about to be set at `layer`.
-    fn admit_policy(&mut self, policy: Option<&Policy>, layer: Layer) -> Result<()> {
+    fn check_policy(&mut self, policy: Option<&Policy>, layer: Layer) -> Result<()> {
         if let Some(policy) = policy {
             policy.validate()?;
             self.warnings.extend(policy.warnings(layer));
-            self.warn_of_secrets(&policy.connection_overrides);
+            self.warn_about_secrets(&policy.connection_overrides);
         }
         Ok(())
     }
 }
 
-/// The next `count` values of a counter. They stay below 2^53, so that JSON keeps them exact.
-fn issue(what: &str, next: u64, count: usize) -> Result<Range<u64>> {
-    let (end, limit) = (next.saturating_add(count as u64), 1 << 53);
+/// Returns the next `count` values of a counter. They stay below 2^53, so that JSON keeps them
+/// exact.
+fn next_counter_values(what: &str, next: u64, count: usize) -> Result<Range<u64>> {
+    let end = next.saturating_add(count as u64);
+    let limit = 1 << 53;
     if end > limit {
         return Err(Error::LimitExceeded { what: what.to_owned(), actual: end, limit });
     }

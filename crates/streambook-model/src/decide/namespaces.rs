@@ -21,8 +21,8 @@ impl Decision<'_> {
         if self.view.table_catalog(&catalog.name)?.is_some() {
             return Err(already_exists(ObjectKind::TableCatalog, catalog.name));
         }
-        self.warn_of_secrets(&catalog.connection);
-        self.warn_of_secrets(&catalog.properties);
+        self.warn_about_secrets(&catalog.connection);
+        self.warn_about_secrets(&catalog.properties);
         self.emit(Event::TableCatalogRegistered { catalog })
     }
 
@@ -32,7 +32,7 @@ impl Decision<'_> {
     }
 
     pub(super) fn set_default_policy(&mut self, policy: Option<Policy>) -> Result<Reply> {
-        self.admit_policy(policy.as_ref(), Layer::Default)?;
+        self.check_policy(policy.as_ref(), Layer::Default)?;
         if self.view.default_policy()?.as_deref() == policy.as_ref() {
             return Ok(Reply::Done);
         }
@@ -41,11 +41,11 @@ impl Decision<'_> {
 
     pub(super) fn create_namespace(&mut self, namespace: Namespace) -> Result<Reply> {
         namespace.validate()?;
-        self.admit_policy(namespace.materialization.as_ref(), Layer::Namespace)?;
+        self.check_policy(namespace.materialization.as_ref(), Layer::Namespace)?;
         if self.view.namespace(&namespace.name)?.is_some() {
             return Err(already_exists(ObjectKind::Namespace, namespace.name));
         }
-        self.warn_of_secrets(&namespace.properties);
+        self.warn_about_secrets(&namespace.properties);
         self.emit(Event::NamespaceCreated { namespace: Arc::new(namespace) })
     }
 
@@ -64,7 +64,7 @@ impl Decision<'_> {
         properties: Properties,
     ) -> Result<Reply> {
         properties.validate()?;
-        self.warn_of_secrets(&properties);
+        self.warn_about_secrets(&properties);
         self.change_namespace(name, |namespace| namespace.properties.extend(&properties))
     }
 
@@ -82,11 +82,12 @@ impl Decision<'_> {
         name: &str,
         policy: Option<Policy>,
     ) -> Result<Reply> {
-        self.admit_policy(policy.as_ref(), Layer::Namespace)?;
+        self.check_policy(policy.as_ref(), Layer::Namespace)?;
         self.change_namespace(name, |namespace| namespace.materialization = policy)
     }
 
-    /// A change that leaves the record as it was writes nothing.
+    /// Applies `change` to a namespace's record. A change that leaves the record as it was writes
+    /// nothing.
     fn change_namespace(
         &mut self,
         name: &str,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Decision, Fencing, already_exists, issue};
+use super::{Decision, Fencing, already_exists, next_counter_values};
 use crate::{
     Command, Error, Event, Layer, LifecycleState, LogId, MetadataVersion, NewStream, ObjectKind,
     Policy, Properties, Reply, Result, StreamIdentifier, StreamMetadata, Warning,
@@ -23,21 +23,21 @@ impl Decision<'_> {
             (Some(_), _) | (None, Command::CreateStream(_) | Command::DropStream { .. }) => {
                 Err(Error::VersionConflict { id: id.clone(), expected, actual })
             }
-            // The command's own refusal says more: there is no such stream.
+            // The command itself refuses a missing stream, with a more useful error.
             (None, _) => Ok(()),
         }
     }
 
     pub(super) fn create_stream(&mut self, new: NewStream) -> Result<Reply> {
         let count = new.validate()?;
-        self.admit_policy(new.materialization.as_ref(), Layer::Stream)?;
+        self.check_policy(new.materialization.as_ref(), Layer::Stream)?;
         for map in [
             &new.config.properties,
             &new.partitioning.config,
             &new.schema.properties,
             &new.properties,
         ] {
-            self.warn_of_secrets(map);
+            self.warn_about_secrets(map);
         }
         let unfinished = match self.view.stream_record(&new.id)? {
             Some(record) if can_resume(&record, &new, count) => Some(record),
@@ -47,18 +47,19 @@ impl Decision<'_> {
             }
             None => None,
         };
-        let kept = unfinished.as_ref().map_or(Vec::new(), |record| record.layout.log_ids.clone());
-        let mut stream = StreamMetadata::new(new, self.allocate(kept, count)?);
+        let allocated =
+            unfinished.as_ref().map_or(Vec::new(), |record| record.layout.log_ids.clone());
+        let mut stream = StreamMetadata::new(new, self.allocate(allocated, count)?);
         if unfinished.is_none() && !self.staging.provisions {
-            return self.publish(stream, |stream| Event::StreamCreated { stream });
+            return self.emit_stream(stream, |stream| Event::StreamCreated { stream });
         }
         stream.state = LifecycleState::Creating;
         if let Some(record) = unfinished {
             stream.metadata_version = record.metadata_version.next();
         }
-        let promised = activated(&stream);
+        let once_finished = activated(&stream);
         self.events.push(Event::StreamCreateStarted { stream: Arc::new(stream) });
-        Ok(Reply::Stream(Arc::new(promised)))
+        Ok(Reply::Stream(Arc::new(once_finished)))
     }
 
     pub(super) fn increase_partitions(
@@ -68,23 +69,24 @@ impl Decision<'_> {
     ) -> Result<Reply> {
         let target = check_partition_count(target.into())?;
         let current = self.view.load_stream(id)?;
-        let pending = self.view.kind(id)?.map_or(Vec::new(), |work| work.log_ids);
+        let pending = self.view.unfinished_change(id)?.map_or(Vec::new(), |work| work.log_ids);
         let wanted = target.saturating_sub(current.layout.log_count());
         if wanted <= pending.len() {
-            let promised =
+            let once_finished =
                 if pending.is_empty() { current } else { Arc::new(grown(&current, &pending)) };
-            return Ok(Reply::Stream(promised));
+            return Ok(Reply::Stream(once_finished));
         }
         let is_staged = self.staging.provisions || !pending.is_empty();
         let added_log_ids = self.allocate(pending, wanted)?;
         if !is_staged {
-            return self
-                .publish(grown(&current, &added_log_ids), |stream| Event::StreamGrown { stream });
+            return self.emit_stream(grown(&current, &added_log_ids), |stream| {
+                Event::StreamGrown { stream }
+            });
         }
-        let stream = Arc::new(revised(&current));
-        let promised = grown(&stream, &added_log_ids);
+        let stream = Arc::new(next_version(&current));
+        let once_finished = grown(&stream, &added_log_ids);
         self.events.push(Event::StreamGrowthStarted { stream, added_log_ids });
-        Ok(Reply::Stream(Arc::new(promised)))
+        Ok(Reply::Stream(Arc::new(once_finished)))
     }
 
     pub(super) fn replace_stream_properties(
@@ -99,15 +101,17 @@ impl Decision<'_> {
         if source_revision <= current.source_revision {
             return Ok(Reply::Stream(current));
         }
-        self.warn_of_secrets(&properties);
-        let stream = StreamMetadata { properties, source_revision, ..revised(&current) };
-        let (from, to) = (current.logical_name(), stream.logical_name());
-        let previous_logical_name = (from != to).then(|| from.to_owned());
+        self.warn_about_secrets(&properties);
+        let stream = StreamMetadata { properties, source_revision, ..next_version(&current) };
+        let from = current.logical_name();
+        let to = stream.logical_name();
+        let mut previous_logical_name = None;
         if from != to {
+            previous_logical_name = Some(from.to_owned());
             self.warnings
                 .push(Warning::LogicalNameChanged { from: from.to_owned(), to: to.to_owned() });
         }
-        self.publish(stream, |stream| Event::StreamPropertiesReplaced {
+        self.emit_stream(stream, |stream| Event::StreamPropertiesReplaced {
             stream,
             previous_logical_name,
         })
@@ -118,9 +122,9 @@ impl Decision<'_> {
         id: StreamIdentifier,
         policy: Option<Policy>,
     ) -> Result<Reply> {
-        self.admit_policy(policy.as_ref(), Layer::Stream)?;
+        self.check_policy(policy.as_ref(), Layer::Stream)?;
         let current = self.view.active_stream(&id)?.ok_or(Error::NoSuchStream(id))?;
-        let stream = StreamMetadata { materialization: policy, ..revised(&current) };
+        let stream = StreamMetadata { materialization: policy, ..next_version(&current) };
         self.emit(Event::StreamPolicyChanged { stream: Arc::new(stream) })
     }
 
@@ -132,7 +136,7 @@ impl Decision<'_> {
         }
         let Some(record) = self.view.stream_record(&id)? else {
             match self.view.tombstone(&id)? {
-                None => self.bury(id, Vec::new(), purge),
+                None => self.write_tombstone(id, Vec::new(), purge),
                 Some(tombstone) if purge && !tombstone.purge_requested => {
                     self.events.push(Event::PurgeRequested { identifier: id });
                 }
@@ -140,7 +144,9 @@ impl Decision<'_> {
             }
             return Ok(Reply::Found(false));
         };
-        let (log_ids, purge, is_news) = match self.view.kind(&id)? {
+        // A repeated drop is logged again only if it adds the purge. A drop during a growth also
+        // covers the logs that were being added.
+        let (log_ids, purge, is_new_request) = match self.view.unfinished_change(&id)? {
             Some(work) if work.kind == WorkKind::Drop => {
                 (work.log_ids, work.purge || purge, purge && !work.purge)
             }
@@ -151,16 +157,19 @@ impl Decision<'_> {
         };
         if self.staging.fencing == Fencing::ByTombstone {
             self.events.push(Event::StreamDropped { stream: record });
-            self.bury(id, log_ids, purge);
-        } else if is_news {
-            let stream =
-                Arc::new(StreamMetadata { state: LifecycleState::Deleting, ..revised(&record) });
+            self.write_tombstone(id, log_ids, purge);
+        } else if is_new_request {
+            let stream = Arc::new(StreamMetadata {
+                state: LifecycleState::Deleting,
+                ..next_version(&record)
+            });
             self.events.push(Event::StreamDropStarted { stream, log_ids, purge });
         }
         Ok(Reply::Found(true))
     }
 
-    /// Completes a chore, unless it is gone or has come to need more logs than were `done`.
+    /// Completes a stream's unfinished work, unless it is gone or by now covers other logs than
+    /// `done`.
     pub(super) fn finish(
         &mut self,
         id: StreamIdentifier,
@@ -180,25 +189,35 @@ impl Decision<'_> {
             WorkKind::Purge => Event::PurgeFinished { identifier: id.clone() },
         });
         if kind == WorkKind::Drop {
-            self.bury(id, work.log_ids, work.purge);
+            self.write_tombstone(id, work.log_ids, work.purge);
         }
         Ok(Reply::Found(true))
     }
 
-    fn bury(&mut self, identifier: StreamIdentifier, retired_log_ids: Vec<LogId>, purge: bool) {
-        let purge = purge.then(|| Event::PurgeRequested { identifier: identifier.clone() });
-        self.events.push(Event::TombstoneWritten { identifier, retired_log_ids });
-        self.events.extend(purge);
+    fn write_tombstone(
+        &mut self,
+        identifier: StreamIdentifier,
+        retired_log_ids: Vec<LogId>,
+        purge: bool,
+    ) {
+        self.events
+            .push(Event::TombstoneWritten { identifier: identifier.clone(), retired_log_ids });
+        if purge {
+            self.events.push(Event::PurgeRequested { identifier });
+        }
     }
 
     /// Adds fresh ids to `log_ids` until there are `count`.
     fn allocate(&self, mut log_ids: Vec<LogId>, count: usize) -> Result<Vec<LogId>> {
         let wanted = count.saturating_sub(log_ids.len());
-        log_ids.extend(issue("log ids", self.view.next_log_id()?.get(), wanted)?.map(LogId::new));
+        log_ids.extend(
+            next_counter_values("log ids", self.view.next_log_id()?.get(), wanted)?.map(LogId::new),
+        );
         Ok(log_ids)
     }
 
-    fn publish(
+    /// Records an event that carries the stream's new record, and replies with that record.
+    fn emit_stream(
         &mut self,
         stream: StreamMetadata,
         event: impl FnOnce(Arc<StreamMetadata>) -> Event,
@@ -223,16 +242,16 @@ fn can_resume(record: &StreamMetadata, new: &NewStream, count: usize) -> bool {
         && at_count(&record.partitioning) == at_count(&new.partitioning)
 }
 
-fn revised(record: &StreamMetadata) -> StreamMetadata {
+fn next_version(record: &StreamMetadata) -> StreamMetadata {
     StreamMetadata { metadata_version: record.metadata_version.next(), ..record.clone() }
 }
 
 fn activated(record: &StreamMetadata) -> StreamMetadata {
-    StreamMetadata { state: LifecycleState::Active, ..revised(record) }
+    StreamMetadata { state: LifecycleState::Active, ..next_version(record) }
 }
 
 fn grown(record: &StreamMetadata, added: &[LogId]) -> StreamMetadata {
-    let mut stream = revised(record);
+    let mut stream = next_version(record);
     stream.layout.log_ids.extend(added);
     stream.partitioning.set_count(stream.layout.log_count());
     stream

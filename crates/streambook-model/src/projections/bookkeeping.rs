@@ -1,4 +1,5 @@
-//! The `bookkeeping` projection: counters, idempotency keys, consumers and their troubles.
+//! The `bookkeeping` projection: counters, idempotency keys, consumers, diagnostics and
+//! quarantines.
 
 use super::receipts;
 use crate::{
@@ -6,7 +7,7 @@ use crate::{
     Key, KeyRange, LogId, LogIndex, Quarantine, Result, Rows, StreamIdentifier, TenantName, UnixMs,
     codec::stored_struct,
     event::events_of,
-    rows::{Slot, decode_row},
+    rows::{TypedKey, decode_row},
 };
 
 /// An entry that recorded a fork of history.
@@ -20,17 +21,17 @@ pub(crate) fn forks() -> Key {
     Key::new(b'H')
 }
 
-pub(crate) fn next_log_id() -> Slot<LogId> {
-    Key::new(b'l').holding()
+pub(crate) fn next_log_id() -> TypedKey<LogId> {
+    Key::new(b'l').typed()
 }
 
-pub(crate) fn next_fence() -> Slot<FenceToken> {
-    Key::new(b'f').holding()
+pub(crate) fn next_fence() -> TypedKey<FenceToken> {
+    Key::new(b'f').typed()
 }
 
 /// The last entry that asked the storage to work on a stream.
-pub(crate) fn work_requested_at(tenant: &TenantName, id: &StreamIdentifier) -> Slot<LogIndex> {
-    Key::new(b'W').text(tenant).stream(id).holding()
+pub(crate) fn work_requested_at(tenant: &TenantName, id: &StreamIdentifier) -> TypedKey<LogIndex> {
+    Key::new(b'W').text(tenant).stream(id).typed()
 }
 
 const CONSUMERS: u8 = b'C';
@@ -39,33 +40,37 @@ pub(crate) fn consumers(tenant: &TenantName) -> Key {
     Key::new(CONSUMERS).text(tenant)
 }
 
-pub(crate) fn consumer(tenant: &TenantName, id: &ConsumerId) -> Slot<Consumer> {
-    consumers(tenant).text(id).holding()
+pub(crate) fn consumer(tenant: &TenantName, id: &ConsumerId) -> TypedKey<Consumer> {
+    consumers(tenant).text(id).typed()
 }
 
 /// When a consumer's lease was last acquired or renewed.
-pub(crate) fn lease_granted_at(tenant: &TenantName, id: &ConsumerId) -> Slot<UnixMs> {
-    Key::new(b'G').text(tenant).text(id).holding()
+pub(crate) fn lease_granted_at(tenant: &TenantName, id: &ConsumerId) -> TypedKey<UnixMs> {
+    Key::new(b'G').text(tenant).text(id).typed()
 }
 
 pub(crate) fn diagnostics(tenant: &TenantName) -> Key {
     Key::new(b'D').text(tenant)
 }
 
-pub(crate) fn last_diagnostic(tenant: &TenantName, follower: &Follower) -> Slot<Diagnostic> {
-    with_follower(Key::new(b'd').text(tenant), follower).holding()
+pub(crate) fn last_diagnostic(tenant: &TenantName, follower: &Follower) -> TypedKey<Diagnostic> {
+    with_follower(Key::new(b'd').text(tenant), follower).typed()
 }
 
 pub(crate) fn quarantines(tenant: &TenantName, follower: Option<&Follower>) -> Key {
-    follower.into_iter().fold(Key::new(b'Q').text(tenant), with_follower)
+    let all = Key::new(b'Q').text(tenant);
+    match follower {
+        Some(follower) => with_follower(all, follower),
+        None => all,
+    }
 }
 
 pub(crate) fn quarantine(
     tenant: &TenantName,
     follower: &Follower,
     index: LogIndex,
-) -> Slot<Quarantine> {
-    quarantines(tenant, Some(follower)).number(index.get()).holding()
+) -> TypedKey<Quarantine> {
+    quarantines(tenant, Some(follower)).number(index.get()).typed()
 }
 
 fn with_follower(key: Key, follower: &Follower) -> Key {
@@ -76,17 +81,18 @@ fn with_follower(key: Key, follower: &Follower) -> Key {
 }
 
 pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
-    let (tenant, at) = (&entry.tenant, entry.committed_at);
+    let tenant = &entry.tenant;
+    let at = entry.committed_at;
     match event {
         Event::StreamCreated { stream } | Event::StreamGrown { stream } => {
-            spend_log_ids(&stream.layout.log_ids, rows)?;
+            mark_log_ids_used(&stream.layout.log_ids, rows)?;
         }
         Event::StreamCreateStarted { stream } => {
-            spend_log_ids(&stream.layout.log_ids, rows)?;
+            mark_log_ids_used(&stream.layout.log_ids, rows)?;
             rows.write(work_requested_at(tenant, &stream.identifier), &entry.index);
         }
         Event::StreamGrowthStarted { stream, added_log_ids } => {
-            spend_log_ids(added_log_ids, rows)?;
+            mark_log_ids_used(added_log_ids, rows)?;
             rows.write(work_requested_at(tenant, &stream.identifier), &entry.index);
         }
         Event::StreamDropStarted { stream, .. } => {
@@ -96,46 +102,58 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             rows.write(work_requested_at(tenant, identifier), &entry.index);
         }
         Event::ReplyRecorded { key, receipt } => match event.clock_reading() {
-            Some(reading) => receipts::note_clock(entry, reading, rows)?,
-            None => receipts::remember(entry, key, receipt, rows)?,
+            Some(reading) => receipts::record_clock_correction(entry, reading, rows)?,
+            None => receipts::store_receipt(entry, key, receipt, rows)?,
         },
         Event::HistoryForked { cause, next_log_id: log_id, next_fence: fence } => {
             let fork = Fork { index: entry.index, cause: *cause };
-            rows.write(forks().number(entry.index.get()).holding(), &fork);
-            raise(next_log_id(), *log_id, rows)?;
-            raise(next_fence(), *fence, rows)?;
+            rows.write(forks().number(entry.index.get()).typed(), &fork);
+            raise_counter(next_log_id(), *log_id, rows)?;
+            raise_counter(next_fence(), *fence, rows)?;
             hold_every_consumer(rows)?;
         }
         Event::DiagnosticRecorded { follower, severity, index, message } => {
-            let (severity, index, message) = (*severity, *index, message.clone());
             // One atomic entry may hold several reports of one follower.
             let position = entry.events.element_offset(event).unwrap_or_default();
-            let record = Diagnostic { follower: follower.clone(), severity, index, message, at };
+            let record = Diagnostic {
+                follower: follower.clone(),
+                severity: *severity,
+                index: *index,
+                message: message.clone(),
+                at,
+            };
             let reports = with_follower(diagnostics(tenant).number(entry.index.get()), follower);
-            rows.write(reports.number(position as u64).holding(), &record);
+            rows.write(reports.number(position as u64).typed(), &record);
             rows.write(last_diagnostic(tenant, follower), &record);
         }
         Event::EntryQuarantined { follower, index, reason } => {
-            let (reason, actor) = (reason.clone(), entry.actor.clone());
-            let record =
-                Quarantine { follower: follower.clone(), index: *index, reason, actor, at };
+            let record = Quarantine {
+                follower: follower.clone(),
+                index: *index,
+                reason: reason.clone(),
+                actor: entry.actor.clone(),
+                at,
+            };
             rows.write(quarantine(tenant, follower, *index), &record);
         }
         Event::QuarantineLifted { follower, index } => {
-            rows.erase(quarantine(tenant, follower, *index))
+            rows.remove(quarantine(tenant, follower, *index))
         }
 
         Event::LeaseAcquired { consumer: id, subject, lease } => {
             let before = rows.read(&consumer(tenant, id))?;
-            let before = before.unwrap_or_else(|| fresh(id, Generation::new(1)));
-            let (subject, held) = (Some(subject.clone()), Some(lease.clone()));
-            rows.write(consumer(tenant, id), &Consumer { subject, lease: held, ..before });
+            let before = before.unwrap_or_else(|| new_consumer(id, Generation::new(1)));
+            let record =
+                Consumer { subject: Some(subject.clone()), lease: Some(lease.clone()), ..before };
+            rows.write(consumer(tenant, id), &record);
             rows.write(lease_granted_at(tenant, id), &lease.acquired_at);
-            raise(next_fence(), lease.fence.next(), rows)?;
+            raise_counter(next_fence(), lease.fence.next(), rows)?;
         }
         Event::LeaseRenewed { consumer: id, expires_at } => {
             change_consumer(tenant, id, rows, |record| {
-                record.lease.iter_mut().for_each(|lease| lease.expires_at = *expires_at);
+                if let Some(lease) = &mut record.lease {
+                    lease.expires_at = *expires_at;
+                }
             })?;
             rows.write(lease_granted_at(tenant, id), &entry.decided_at());
         }
@@ -149,8 +167,8 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             change_consumer(tenant, id, rows, |record| record.held = false)?;
         }
         Event::ConsumerRebuilt { consumer: id } => {
-            change_consumer(tenant, id, rows, |it| *it = fresh(id, it.generation.next()))?;
-            rows.erase(last_diagnostic(tenant, &Follower::Consumer(id.clone())));
+            change_consumer(tenant, id, rows, |it| *it = new_consumer(id, it.generation.next()))?;
+            rows.remove(last_diagnostic(tenant, &Follower::Consumer(id.clone())));
         }
         Event::ConsumerRemoved { consumer: id } => remove_consumer(tenant, id, rows)?,
 
@@ -172,14 +190,14 @@ fn change_consumer(
     rows: &mut Rows<'_>,
     change: impl FnOnce(&mut Consumer),
 ) -> Result<()> {
-    let slot = consumer(tenant, id);
-    let mut record = rows.require(&slot)?;
+    let row_key = consumer(tenant, id);
+    let mut record = rows.require(&row_key)?;
     change(&mut record);
-    rows.write(slot, &record);
+    rows.write(row_key, &record);
     Ok(())
 }
 
-fn fresh(id: &ConsumerId, generation: Generation) -> Consumer {
+fn new_consumer(id: &ConsumerId, generation: Generation) -> Consumer {
     Consumer {
         id: id.clone(),
         generation,
@@ -195,10 +213,12 @@ fn remove_consumer(tenant: &TenantName, id: &ConsumerId, rows: &mut Rows<'_>) ->
     let range = KeyRange::under(&quarantines(tenant, Some(&follower)));
     let keys =
         rows.reading(|rows| rows.collect(&range, usize::MAX, |key, _| Ok(Key::from_bytes(key))))?;
-    keys.into_iter().for_each(|key| rows.delete(key));
-    rows.erase(last_diagnostic(tenant, &follower));
-    rows.erase(lease_granted_at(tenant, id));
-    rows.erase(consumer(tenant, id));
+    for key in keys {
+        rows.delete(key);
+    }
+    rows.remove(last_diagnostic(tenant, &follower));
+    rows.remove(lease_granted_at(tenant, id));
+    rows.remove(consumer(tenant, id));
     Ok(())
 }
 
@@ -206,17 +226,18 @@ fn hold_every_consumer(rows: &mut Rows<'_>) -> Result<()> {
     let range = KeyRange::under(&Key::new(CONSUMERS));
     let read = |key: &[u8], bytes: &[u8]| Ok((Key::from_bytes(key), decode_row(key, bytes)?));
     for (key, record) in rows.reading(|rows| rows.collect(&range, usize::MAX, read))? {
-        rows.write(key.holding(), &Consumer { lease: None, held: true, ..record });
+        rows.write(key.typed(), &Consumer { lease: None, held: true, ..record });
     }
     Ok(())
 }
 
-fn spend_log_ids(log_ids: &[LogId], rows: &mut Rows<'_>) -> Result<()> {
-    log_ids.iter().max().map_or(Ok(()), |last| raise(next_log_id(), last.next(), rows))
+fn mark_log_ids_used(log_ids: &[LogId], rows: &mut Rows<'_>) -> Result<()> {
+    let Some(highest) = log_ids.iter().max() else { return Ok(()) };
+    raise_counter(next_log_id(), highest.next(), rows)
 }
 
-fn raise<T: crate::codec::Stored + Ord>(
-    counter: Slot<T>,
+fn raise_counter<T: crate::codec::Stored + Ord>(
+    counter: TypedKey<T>,
     floor: T,
     rows: &mut Rows<'_>,
 ) -> Result<()> {

@@ -4,7 +4,7 @@ use crate::{
     Entry, Event, Key, LogId, Namespace, Result, Rows, StreamIdentifier, StreamMetadata,
     TableCatalog, Tenant, TenantName,
     event::events_of,
-    rows::Slot,
+    rows::TypedKey,
     types::{UnfinishedWork, WorkKind},
 };
 
@@ -12,117 +12,130 @@ pub(crate) fn tenants() -> Key {
     Key::new(b'T')
 }
 
-pub(crate) fn tenant(name: &TenantName) -> Slot<Tenant> {
-    tenants().text(name).holding()
+pub(crate) fn tenant(name: &TenantName) -> TypedKey<Tenant> {
+    tenants().text(name).typed()
 }
 
 pub(crate) fn table_catalogs(tenant: &TenantName) -> Key {
     Key::new(b'C').text(tenant)
 }
 
-pub(crate) fn table_catalog(tenant: &TenantName, name: &str) -> Slot<TableCatalog> {
-    table_catalogs(tenant).text(name).holding()
+pub(crate) fn table_catalog(tenant: &TenantName, name: &str) -> TypedKey<TableCatalog> {
+    table_catalogs(tenant).text(name).typed()
 }
 
 pub(crate) fn namespaces(tenant: &TenantName) -> Key {
     Key::new(b'N').text(tenant)
 }
 
-pub(crate) fn namespace(tenant: &TenantName, name: &str) -> Slot<Namespace> {
-    namespaces(tenant).text(name).holding()
+pub(crate) fn namespace(tenant: &TenantName, name: &str) -> TypedKey<Namespace> {
+    namespaces(tenant).text(name).typed()
 }
 
 pub(crate) fn streams(tenant: &TenantName) -> Key {
     Key::new(b'S').text(tenant)
 }
 
-pub(crate) fn stream(tenant: &TenantName, id: &StreamIdentifier) -> Slot<StreamMetadata> {
-    streams(tenant).stream(id).holding()
+pub(crate) fn stream(tenant: &TenantName, id: &StreamIdentifier) -> TypedKey<StreamMetadata> {
+    streams(tenant).stream(id).typed()
 }
 
-/// The active streams with this logical name, other than one that is simply called so.
+/// The prefix of the rows that list the active streams with this logical name, apart from a stream
+/// whose own name it is.
 pub(crate) fn aliases(tenant: &TenantName, namespace: &str, logical_name: &str) -> Key {
     Key::new(b'L').text(tenant).text(namespace).bytes(&alias_hash(logical_name))
 }
 
-/// A logical name is a property's value, and so may be far too long for a key.
+/// Hashes a logical name, which is a property's value and so may be far too long for a key.
 pub(crate) fn alias_hash(logical_name: &str) -> [u8; 32] {
     blake3::hash(logical_name.as_bytes()).into()
 }
 
-fn alias(tenant: &TenantName, id: &StreamIdentifier, logical_name: &str) -> Option<Slot<String>> {
+fn alias(
+    tenant: &TenantName,
+    id: &StreamIdentifier,
+    logical_name: &str,
+) -> Option<TypedKey<String>> {
     (logical_name != id.name)
-        .then(|| aliases(tenant, &id.namespace, logical_name).text(&id.name).holding())
+        .then(|| aliases(tenant, &id.namespace, logical_name).text(&id.name).typed())
 }
 
-/// Creates, growths and drops that wait for the storage.
-pub(crate) fn chores(tenant: &TenantName) -> Key {
+/// The prefix of the rows of creates, growths and drops that wait for the storage.
+pub(crate) fn unfinished_changes(tenant: &TenantName) -> Key {
     Key::new(b'W').text(tenant)
 }
 
-pub(crate) fn unfinished_work(tenant: &TenantName, id: &StreamIdentifier) -> Slot<UnfinishedWork> {
-    chores(tenant).stream(id).holding()
+pub(crate) fn unfinished_work(
+    tenant: &TenantName,
+    id: &StreamIdentifier,
+) -> TypedKey<UnfinishedWork> {
+    unfinished_changes(tenant).stream(id).typed()
 }
 
 pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
-    let owner = &entry.tenant;
+    let tenant_name = &entry.tenant;
     match event {
         Event::TenantCreated => {
             let created_at = Some(entry.committed_at);
-            rows.write(tenant(owner), &Tenant { name: owner.clone(), created_at });
+            rows.write(tenant(tenant_name), &Tenant { name: tenant_name.clone(), created_at });
         }
         Event::TableCatalogRegistered { catalog } => {
-            rows.write(table_catalog(owner, &catalog.name), catalog);
+            rows.write(table_catalog(tenant_name, &catalog.name), catalog);
         }
-        Event::TableCatalogUnregistered { name } => rows.erase(table_catalog(owner, name)),
+        Event::TableCatalogUnregistered { name } => rows.remove(table_catalog(tenant_name, name)),
 
         Event::NamespaceCreated { namespace: record }
         | Event::NamespacePropertiesChanged { namespace: record }
         | Event::NamespacePolicyChanged { namespace: record } => {
-            rows.write(namespace(owner, &record.name), record);
+            rows.write(namespace(tenant_name, &record.name), record);
         }
-        Event::NamespaceDropped { namespace: record } => rows.erase(namespace(owner, &record.name)),
+        Event::NamespaceDropped { namespace: record } => {
+            rows.remove(namespace(tenant_name, &record.name))
+        }
 
         Event::StreamCreateStarted { stream } => {
-            let mut rows = StreamRows::put(owner, stream, rows);
-            rows.await_storage(WorkKind::Create, &stream.layout.log_ids, false);
+            let mut rows = StreamRows::put(tenant_name, stream, rows);
+            rows.put_unfinished_work(WorkKind::Create, &stream.layout.log_ids, false);
         }
         Event::StreamCreated { stream } => {
-            let mut rows = StreamRows::put(owner, stream, rows);
-            // A create in one step never had a chore, and even a needless deletion costs a write.
+            let mut rows = StreamRows::put(tenant_name, stream, rows);
+            // A create in one step has no unfinished work, and even a needless deletion costs a
+            // write.
             if stream.metadata_version.get() != 1 {
-                rows.erase_chore();
+                rows.delete_unfinished_work();
             }
             rows.put_alias();
         }
         Event::StreamGrowthStarted { stream, added_log_ids } => {
-            StreamRows::put(owner, stream, rows).await_storage(
+            StreamRows::put(tenant_name, stream, rows).put_unfinished_work(
                 WorkKind::Grow,
                 added_log_ids,
                 false,
             );
         }
-        Event::StreamGrown { stream } => StreamRows::put(owner, stream, rows).erase_chore(),
+        Event::StreamGrown { stream } => {
+            StreamRows::put(tenant_name, stream, rows).delete_unfinished_work()
+        }
         Event::StreamPropertiesReplaced { stream, previous_logical_name } => {
-            let mut rows = StreamRows::put(owner, stream, rows);
+            let mut rows = StreamRows::put(tenant_name, stream, rows);
             if let Some(previous) = previous_logical_name {
-                rows.erase_alias(previous);
+                rows.delete_alias(previous);
                 rows.put_alias();
             }
         }
         Event::StreamPolicyChanged { stream: record } => {
-            rows.write(stream(owner, &record.identifier), record);
+            rows.write(stream(tenant_name, &record.identifier), record);
         }
         Event::StreamDropStarted { stream, log_ids, purge } => {
-            let mut rows = StreamRows::put(owner, stream, rows);
-            rows.await_storage(WorkKind::Drop, log_ids, *purge);
-            rows.erase_alias(stream.logical_name());
+            let mut rows = StreamRows::put(tenant_name, stream, rows);
+            rows.put_unfinished_work(WorkKind::Drop, log_ids, *purge);
+            rows.delete_alias(stream.logical_name());
         }
         Event::StreamDropped { stream: record } => {
-            rows.erase(stream(owner, &record.identifier));
-            let mut rows = StreamRows { tenant: owner, record, rows };
-            rows.erase_chore();
-            rows.erase_alias(record.logical_name());
+            rows.remove(stream(tenant_name, &record.identifier));
+            let mut rows = StreamRows { tenant: tenant_name, record, rows };
+            rows.delete_unfinished_work();
+            rows.delete_alias(record.logical_name());
         }
 
         Event::DefaultPolicyChanged { .. }
@@ -148,26 +161,27 @@ impl<'a, 'rows> StreamRows<'a, 'rows> {
         Self { tenant, record, rows }
     }
 
-    fn await_storage(&mut self, kind: WorkKind, log_ids: &[LogId], purge: bool) {
-        let (identifier, log_ids) = (self.record.identifier.clone(), log_ids.to_vec());
-        let slot = unfinished_work(self.tenant, &identifier);
-        self.rows.write(slot, &UnfinishedWork { identifier, kind, log_ids, purge });
+    fn put_unfinished_work(&mut self, kind: WorkKind, log_ids: &[LogId], purge: bool) {
+        let identifier = self.record.identifier.clone();
+        let log_ids = log_ids.to_vec();
+        let row_key = unfinished_work(self.tenant, &identifier);
+        self.rows.write(row_key, &UnfinishedWork { identifier, kind, log_ids, purge });
     }
 
-    fn erase_chore(&mut self) {
-        self.rows.erase(unfinished_work(self.tenant, &self.record.identifier));
+    fn delete_unfinished_work(&mut self) {
+        self.rows.remove(unfinished_work(self.tenant, &self.record.identifier));
     }
 
     fn put_alias(&mut self) {
         let id = &self.record.identifier;
-        if let Some(slot) = alias(self.tenant, id, self.record.logical_name()) {
-            self.rows.write(slot, &id.name);
+        if let Some(row_key) = alias(self.tenant, id, self.record.logical_name()) {
+            self.rows.write(row_key, &id.name);
         }
     }
 
-    fn erase_alias(&mut self, logical_name: &str) {
-        if let Some(slot) = alias(self.tenant, &self.record.identifier, logical_name) {
-            self.rows.erase(slot);
+    fn delete_alias(&mut self, logical_name: &str) {
+        if let Some(row_key) = alias(self.tenant, &self.record.identifier, logical_name) {
+            self.rows.remove(row_key);
         }
     }
 }

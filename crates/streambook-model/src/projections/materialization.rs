@@ -8,13 +8,13 @@ use crate::{
     StreamMetadata, TableCatalog, TenantName,
     codec::{Stored, stored_enum, stored_struct},
     event::events_of,
-    rows::Slot,
+    rows::TypedKey,
 };
 
 pub(crate) const STREAMS: u8 = b'S';
 pub(crate) const REFERRERS: u8 = b'R';
 
-/// What an active stream brings to resolution.
+/// The fields of an active stream that resolution reads.
 #[derive(Debug)]
 pub(crate) struct StreamInputs {
     pub(crate) properties: Properties,
@@ -23,20 +23,20 @@ pub(crate) struct StreamInputs {
 stored_struct!(StreamInputs { properties, policy });
 stored_enum!(Referrer { 0 => Default, 1 => Namespace(name), 2 => Stream(id) });
 
-pub(crate) fn default_policy(tenant: &TenantName) -> Slot<Policy> {
-    Key::new(b'D').text(tenant).holding()
+pub(crate) fn default_policy(tenant: &TenantName) -> TypedKey<Policy> {
+    Key::new(b'D').text(tenant).typed()
 }
 
-pub(crate) fn namespace_policy(tenant: &TenantName, name: &str) -> Slot<Policy> {
-    Key::new(b'N').text(tenant).text(name).holding()
+pub(crate) fn namespace_policy(tenant: &TenantName, name: &str) -> TypedKey<Policy> {
+    Key::new(b'N').text(tenant).text(name).typed()
 }
 
-pub(crate) fn stream_inputs(tenant: &TenantName, id: &StreamIdentifier) -> Slot<StreamInputs> {
-    Key::new(STREAMS).text(tenant).stream(id).holding()
+pub(crate) fn stream_inputs(tenant: &TenantName, id: &StreamIdentifier) -> TypedKey<StreamInputs> {
+    Key::new(STREAMS).text(tenant).stream(id).typed()
 }
 
-pub(crate) fn registered(tenant: &TenantName, name: &str) -> Slot<TableCatalog> {
-    Key::new(b'C').text(tenant).text(name).holding()
+pub(crate) fn registered(tenant: &TenantName, name: &str) -> TypedKey<TableCatalog> {
+    Key::new(b'C').text(tenant).text(name).typed()
 }
 
 pub(crate) fn referrers(tenant: &TenantName, catalog: &str) -> Key {
@@ -47,14 +47,14 @@ fn reference(
     tenant: &TenantName,
     policy: Option<&Policy>,
     from: &Referrer,
-) -> Option<Slot<Referrer>> {
+) -> Option<TypedKey<Referrer>> {
     let all = referrers(tenant, policy?.catalog_ref.as_ref()?);
     let key = match from {
         Referrer::Default => all.bytes(b"0"),
         Referrer::Namespace(name) => all.bytes(b"1").text(name),
         Referrer::Stream(id) => all.bytes(b"2").stream(id),
     };
-    Some(key.holding())
+    Some(key.typed())
 }
 
 pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
@@ -63,10 +63,10 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         Event::TableCatalogRegistered { catalog } => {
             rows.write(registered(&entry.tenant, &catalog.name), catalog);
         }
-        Event::TableCatalogUnregistered { name } => rows.erase(registered(&entry.tenant, name)),
+        Event::TableCatalogUnregistered { name } => rows.remove(registered(&entry.tenant, name)),
         Event::DefaultPolicyChanged { policy } => {
-            let slot = default_policy(&entry.tenant);
-            layers.set_baseline(slot, &Referrer::Default, policy.as_deref())?;
+            let row_key = default_policy(&entry.tenant);
+            layers.set_baseline(row_key, &Referrer::Default, policy.as_deref())?;
         }
         Event::NamespaceCreated { namespace } | Event::NamespacePolicyChanged { namespace } => {
             layers.set_namespace(&namespace.name, namespace.materialization.as_ref())?;
@@ -81,7 +81,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         Event::StreamDropStarted { stream, .. } | Event::StreamDropped { stream } => {
             let from = Referrer::Stream(stream.identifier.clone());
             layers.move_reference(&from, stream.materialization.as_ref(), None);
-            rows.erase(stream_inputs(&entry.tenant, &stream.identifier));
+            rows.remove(stream_inputs(&entry.tenant, &stream.identifier));
         }
         Event::NamespacePropertiesChanged { .. }
         | Event::StreamCreateStarted { .. }
@@ -92,6 +92,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
     Ok(())
 }
 
+/// Writes the policy of each layer, and keeps the index of referrers in step with it.
 struct Layers<'a, 'rows> {
     tenant: &'a TenantName,
     rows: &'a mut Rows<'rows>,
@@ -99,21 +100,21 @@ struct Layers<'a, 'rows> {
 
 impl Layers<'_, '_> {
     fn set_namespace(&mut self, name: &str, policy: Option<&Policy>) -> Result<()> {
-        let slot = namespace_policy(self.tenant, name);
-        self.set_baseline(slot, &Referrer::Namespace(name.to_owned()), policy)
+        let row_key = namespace_policy(self.tenant, name);
+        self.set_baseline(row_key, &Referrer::Namespace(name.to_owned()), policy)
     }
 
     fn set_baseline(
         &mut self,
-        slot: Slot<Policy>,
+        row_key: TypedKey<Policy>,
         from: &Referrer,
         policy: Option<&Policy>,
     ) -> Result<()> {
-        let before = self.rows.read(&slot)?;
+        let before = self.rows.read(&row_key)?;
         self.move_reference(from, before.as_ref(), policy);
         match policy {
-            Some(policy) => self.rows.write(slot, policy),
-            None => self.rows.erase(slot),
+            Some(policy) => self.rows.write(row_key, policy),
+            None => self.rows.remove(row_key),
         }
         Ok(())
     }
@@ -127,7 +128,7 @@ impl Layers<'_, '_> {
     }
 
     fn write_inputs(&mut self, stream: &StreamMetadata) {
-        // The layout of `StreamInputs`, without copying the fields into one.
+        // This writes the layout of `StreamInputs` without copying the fields into one.
         self.rows.write_with(stream_inputs(self.tenant, &stream.identifier), |out| {
             stream.properties.write(out);
             stream.materialization.write(out);
@@ -135,11 +136,11 @@ impl Layers<'_, '_> {
     }
 
     fn move_reference(&mut self, from: &Referrer, old: Option<&Policy>, new: Option<&Policy>) {
-        if let Some(slot) = reference(self.tenant, old, from) {
-            self.rows.erase(slot);
+        if let Some(row_key) = reference(self.tenant, old, from) {
+            self.rows.remove(row_key);
         }
-        if let Some(slot) = reference(self.tenant, new, from) {
-            self.rows.write(slot, from);
+        if let Some(row_key) = reference(self.tenant, new, from) {
+            self.rows.write(row_key, from);
         }
     }
 }

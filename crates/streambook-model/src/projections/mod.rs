@@ -13,9 +13,11 @@ pub(crate) mod tombstones;
 
 use std::ops::{Index, IndexMut};
 
-use crate::{Applier, BoxError, Entry, Event, Key, ProjectionName, Result, Rows, types::words};
+use crate::{
+    Applier, BoxError, Entry, Event, Key, ProjectionName, Result, Rows, types::keyword_enum,
+};
 
-words! {
+keyword_enum! {
     /// A projection that every store has. All of them are applied on the write path.
     pub enum BuiltIn {
         /// Tenants, namespaces, streams and table catalogs.
@@ -87,11 +89,12 @@ impl Applier for BuiltIn {
             Self::Bookkeeping => apply_each(entry, rows, bookkeeping::apply),
             Self::History => apply_each(entry, rows, history::apply),
         }?;
-        // These rows hold the entry's secrets, so their digest must not allow guessing either.
+        // These projections hold the entry's secrets, so the salt goes into their rows too.
+        // Otherwise their digest would allow guessing a secret.
         if let (Some(salt), Self::Catalog | Self::Materialization | Self::Bookkeeping) =
             (entry.salt, self)
         {
-            rows.write(Key::new(b'$').holding(), &salt);
+            rows.write(Key::new(b'$').typed(), &salt);
         }
         Ok(())
     }

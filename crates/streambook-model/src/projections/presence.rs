@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     Entry, Event, Feed, FeedKey, Key, Presence, Result, Rows, TenantName, UnixMs,
-    codec::stored_struct, event::events_of, rows::Slot,
+    codec::stored_struct, event::events_of, rows::TypedKey,
 };
 
 /// The counts that do not depend on the time of the query.
@@ -21,39 +21,42 @@ pub(crate) fn feeds(tenant: &TenantName) -> Key {
     Key::new(b'F').text(tenant)
 }
 
-pub(crate) fn feed(tenant: &TenantName, key: &FeedKey) -> Slot<Feed> {
-    feeds(tenant).feed(key).holding()
+pub(crate) fn feed(tenant: &TenantName, key: &FeedKey) -> TypedKey<Feed> {
+    feeds(tenant).feed(key).typed()
 }
 
-pub(crate) fn counts(tenant: &TenantName) -> Slot<Counts> {
-    Key::new(b'#').text(tenant).holding()
+pub(crate) fn counts(tenant: &TenantName) -> TypedKey<Counts> {
+    Key::new(b'#').text(tenant).typed()
 }
 
-/// Under each time, how many feeds of the view are `ahead` until then. So counting those that are
-/// ahead now reads only the rows of later times, of which there are usually none.
+/// The prefix of the rows that count, for each time, the feeds in the view that are `ahead` until
+/// then. Counting the feeds that are ahead now reads only the rows of later times, of which there
+/// are usually none.
 pub(crate) fn ahead_until(tenant: &TenantName) -> Key {
     Key::new(b'a').text(tenant)
 }
 
-/// A set of feeds. Each member is a row under the set's key and its own, so in feed order.
+/// A secondary index of feeds. A member's key is the set's key followed by the feed's, so members
+/// are in feed order.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Set<'a> {
+pub(crate) enum FeedSet<'a> {
     Verdict(Presence),
-    /// Observed, but never declared.
+    /// The feeds that were observed but never declared.
     Undeclared,
-    /// In the view, with this field. The exchange needs no set, as it leads the feed's own key.
+    /// The feeds in the view that have this market type. The exchange needs no set, since it leads
+    /// the feed's own key.
     MarketType(&'a str),
     Symbol(&'a str),
     Datatype(&'a str),
-    /// Unreleased, and owned by this binding.
+    /// The unreleased feeds that this binding owns.
     Binding(&'a str),
-    /// In the view, and refreshed from a catalog stream.
+    /// The feeds in the view that the sweep observes from a catalog stream.
     Swept,
 }
 
-impl Set<'_> {
-    /// Whether a member's row is a copy of the feed's, and not empty. These sets are asked for most,
-    /// and their members lie far apart, so that each would cost a lookup.
+impl FeedSet<'_> {
+    /// Whether a member's row holds a copy of the feed, instead of being empty. These sets are
+    /// queried most, and their members lie far apart, so each would otherwise cost a lookup.
     pub(crate) fn holds_copies(self) -> bool {
         matches!(self, Self::Symbol(_) | Self::Verdict(Presence::Stale | Presence::Absent))
     }
@@ -72,26 +75,33 @@ impl Set<'_> {
     }
 }
 
-fn sets_of(feed: &Feed) -> Vec<Set<'_>> {
+fn sets_of(feed: &Feed) -> Vec<FeedSet<'_>> {
     let Some(declaration) = &feed.declaration else {
-        return feed.observation.iter().map(|_| Set::Undeclared).collect();
+        return if feed.observation.is_some() { vec![FeedSet::Undeclared] } else { Vec::new() };
     };
-    let binding = declaration.binding_id.as_ref().filter(|_| !declaration.deleted);
-    let mut sets = Vec::from_iter(binding.map(|binding| Set::Binding(binding.as_str())));
+    let mut sets = Vec::new();
+    if let Some(binding) = &declaration.binding_id
+        && !declaration.deleted
+    {
+        sets.push(FeedSet::Binding(binding.as_str()));
+    }
     if let Some(presence) = feed.presence() {
         let FeedKey { market_type, symbol, datatype, .. } = &declaration.key;
         sets.extend([
-            Set::Verdict(presence),
-            Set::MarketType(market_type),
-            Set::Symbol(symbol),
-            Set::Datatype(datatype),
+            FeedSet::Verdict(presence),
+            FeedSet::MarketType(market_type),
+            FeedSet::Symbol(symbol),
+            FeedSet::Datatype(datatype),
         ]);
-        sets.extend(declaration.stream.as_ref().map(|_| Set::Swept));
+        if declaration.stream.is_some() {
+            sets.push(FeedSet::Swept);
+        }
     }
     sets
 }
 
-/// Which row wins was settled before the append, so an event here always replaces the row.
+/// Applies an entry. Which row wins was decided before the append, so an event always replaces the
+/// row.
 pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) -> Result<()> {
     let mut update = Update { tenant: &entry.tenant, rows, counts: None, ahead: BTreeMap::new() };
     for event in &entry.events {
@@ -115,7 +125,7 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) -> Result<()> {
 struct Update<'a, 'rows> {
     tenant: &'a TenantName,
     rows: &'a mut Rows<'rows>,
-    /// Read when the first of them changes.
+    /// The counts, which are read when the first of them changes.
     counts: Option<Counts>,
     /// What to add to the rows of [`ahead_until`].
     ahead: BTreeMap<UnixMs, i64>,
@@ -123,17 +133,19 @@ struct Update<'a, 'rows> {
 
 impl Update<'_, '_> {
     fn feed(&mut self, key: &FeedKey, change: impl FnOnce(&Feed) -> Feed) -> Result<()> {
-        let (tenant, slot) = (self.tenant, feed(self.tenant, key));
-        let before = self.rows.read(&slot)?.unwrap_or_default();
+        let tenant = self.tenant;
+        let row_key = feed(tenant, key);
+        let before = self.rows.read(&row_key)?.unwrap_or_default();
         let after = change(&before);
-        self.rows.write(slot, &after);
+        self.rows.write(row_key, &after);
 
         for (feed, change) in [(&before, -1), (&after, 1)] {
             if let Some(until) = feed.ahead_until() {
                 *self.ahead.entry(until).or_default() += change;
             }
         }
-        let (old_sets, new_sets) = (sets_of(&before), sets_of(&after));
+        let old_sets = sets_of(&before);
+        let new_sets = sets_of(&after);
         for &left in old_sets.iter().filter(|set| !new_sets.contains(set)) {
             self.rows.delete(left.key(tenant).feed(key));
             self.count(left, -1)?;
@@ -141,9 +153,9 @@ impl Update<'_, '_> {
         for &set in &new_sets {
             let has_joined = !old_sets.contains(&set);
             if set.holds_copies() {
-                self.rows.write(set.key(tenant).feed(key).holding(), &after);
+                self.rows.write(set.key(tenant).feed(key).typed(), &after);
             } else if has_joined {
-                self.rows.write(set.key(tenant).feed(key).holding(), &());
+                self.rows.write(set.key(tenant).feed(key).typed(), &());
             }
             if has_joined {
                 self.count(set, 1)?;
@@ -152,21 +164,21 @@ impl Update<'_, '_> {
         Ok(())
     }
 
-    fn count(&mut self, set: Set<'_>, change: i64) -> Result<()> {
+    fn count(&mut self, set: FeedSet<'_>, change: i64) -> Result<()> {
         let totals = match &mut self.counts {
             Some(totals) => totals,
             None => self.counts.insert(self.rows.read(&counts(self.tenant))?.unwrap_or_default()),
         };
         let total = match set {
-            Set::Verdict(Presence::Present) => &mut totals.present,
-            Set::Verdict(Presence::Stale) => &mut totals.stale,
-            Set::Verdict(Presence::Absent) => &mut totals.absent,
-            Set::Undeclared => &mut totals.undeclared,
-            Set::MarketType(_)
-            | Set::Symbol(_)
-            | Set::Datatype(_)
-            | Set::Binding(_)
-            | Set::Swept => return Ok(()),
+            FeedSet::Verdict(Presence::Present) => &mut totals.present,
+            FeedSet::Verdict(Presence::Stale) => &mut totals.stale,
+            FeedSet::Verdict(Presence::Absent) => &mut totals.absent,
+            FeedSet::Undeclared => &mut totals.undeclared,
+            FeedSet::MarketType(_)
+            | FeedSet::Symbol(_)
+            | FeedSet::Datatype(_)
+            | FeedSet::Binding(_)
+            | FeedSet::Swept => return Ok(()),
         };
         *total = total.saturating_add_signed(change);
         Ok(())
@@ -177,10 +189,10 @@ impl Update<'_, '_> {
             self.rows.write(counts(self.tenant), totals);
         }
         for (until, change) in self.ahead.into_iter().filter(|&(_, change)| change != 0) {
-            let slot: Slot<u64> = ahead_until(self.tenant).number(until.get()).holding();
-            match self.rows.read(&slot)?.unwrap_or(0).saturating_add_signed(change) {
-                0 => self.rows.erase(slot),
-                count => self.rows.write(slot, &count),
+            let row_key: TypedKey<u64> = ahead_until(self.tenant).number(until.get()).typed();
+            match self.rows.read(&row_key)?.unwrap_or(0).saturating_add_signed(change) {
+                0 => self.rows.remove(row_key),
+                count => self.rows.write(row_key, &count),
             }
         }
         Ok(())

@@ -1,39 +1,42 @@
-//! The part of `bookkeeping` that remembers idempotency keys, and forgets them by the clock.
+//! The part of `bookkeeping` that stores the receipts of idempotency keys, and evicts expired ones.
 
 use crate::{
     Entry, IdempotencyKey, Key, LogIndex, Result, RowSource, Rows, TenantName, UnixMs,
     codec::stored_struct, entry::EntryInternals, event::Receipt, limits::IDEMPOTENCY_WINDOW,
-    rows::Slot,
+    rows::TypedKey,
 };
 
-/// More than one, so that a backlog of expired receipts shrinks.
-const FORGOTTEN_PER_RECEIPT: usize = 4;
+/// Each new receipt evicts up to this many. It is more than one, so that a backlog of expired
+/// receipts shrinks.
+const EVICTIONS_PER_RECEIPT: usize = 4;
 
 /// When an entry was logged.
 #[derive(Clone, Copy)]
-pub(crate) struct Logged {
+pub(crate) struct LogTime {
     pub(crate) index: LogIndex,
     committed_at: UnixMs,
     clock_reading: Option<UnixMs>,
 }
-stored_struct!(Logged { index, committed_at, clock_reading });
+stored_struct!(LogTime { index, committed_at, clock_reading });
 
-impl Logged {
+impl LogTime {
     pub(crate) fn of(entry: &Entry) -> Self {
         let Entry { index, committed_at, .. } = *entry;
         Self { index, committed_at, clock_reading: entry.clock_reading() }
     }
 
-    /// How long before `now` it was logged, at least. `rows` are those of `bookkeeping`.
+    /// Returns a lower bound on the entry's age at `now`. `rows` are those of `bookkeeping`.
     pub(crate) fn age_ms(self, rows: &dyn RowSource, now: UnixMs) -> Result<u64> {
-        // A reading counts only while the commit time is suspect: it may be the clock that was behind.
+        // The clock reading is used only while the commit time is ahead of `now`. Otherwise the
+        // commit time may have been right, and the clock behind.
         if !self.committed_at.is_ahead_of(now) {
             return Ok(now.since(self.committed_at));
         }
         if let Some(reading) = self.clock_reading {
             return Ok(now.since(reading));
         }
-        // Its own clock was wrong, so all that is known is that it came before the correction.
+        // The entry was logged under the wrong clock, so all that is known is that it came before
+        // the correction.
         let correction = rows.read(&correction())?.filter(|it| self.index < it.index);
         Ok(correction.map_or(0, |it| now.since(it.clock_reading)))
     }
@@ -43,86 +46,100 @@ impl Logged {
     }
 }
 
-/// The first entry that found the clock behind the commit time, since that last moved.
-struct Correction {
+/// The first entry whose clock reading was behind the commit time, since the commit time last
+/// advanced.
+struct ClockCorrection {
     index: LogIndex,
     committed_at: UnixMs,
     clock_reading: UnixMs,
 }
-stored_struct!(Correction { index, committed_at, clock_reading });
+stored_struct!(ClockCorrection { index, committed_at, clock_reading });
 
-pub(crate) struct Remembered {
-    pub(crate) logged: Logged,
+pub(crate) struct StoredReceipt {
+    pub(crate) logged_at: LogTime,
     pub(crate) receipt: Receipt,
 }
-stored_struct!(Remembered { logged, receipt });
+stored_struct!(StoredReceipt { logged_at, receipt });
 
-/// Receipts wait in a numbered queue, so that forgetting the oldest takes no scan.
+/// The bounds of a numbered queue of receipts, which lets the oldest be evicted without a scan.
 #[derive(Default)]
-struct Queue {
+struct ExpiryQueue {
     oldest: u64,
     next: u64,
     newest_decided_at: UnixMs,
 }
-stored_struct!(Queue { oldest, next, newest_decided_at });
+stored_struct!(ExpiryQueue { oldest, next, newest_decided_at });
 
-struct Queued {
+struct QueueItem {
     tenant: TenantName,
     key: IdempotencyKey,
-    logged: Logged,
+    logged_at: LogTime,
 }
-stored_struct!(Queued { tenant, key, logged });
+stored_struct!(QueueItem { tenant, key, logged_at });
 
-pub(crate) fn remembered(tenant: &TenantName, key: &IdempotencyKey) -> Slot<Remembered> {
-    Key::new(b'R').text(tenant).text(key).holding()
-}
-
-fn queue() -> Slot<Queue> {
-    Key::new(b'r').holding()
+pub(crate) fn stored_receipt(tenant: &TenantName, key: &IdempotencyKey) -> TypedKey<StoredReceipt> {
+    Key::new(b'R').text(tenant).text(key).typed()
 }
 
-fn queued(number: u64) -> Slot<Queued> {
-    Key::new(b'E').number(number).holding()
+fn queue() -> TypedKey<ExpiryQueue> {
+    Key::new(b'r').typed()
 }
 
-fn correction() -> Slot<Correction> {
-    Key::new(b'k').holding()
+fn queue_item(number: u64) -> TypedKey<QueueItem> {
+    Key::new(b'E').number(number).typed()
 }
 
-pub(super) fn note_clock(entry: &Entry, clock_reading: UnixMs, rows: &mut Rows<'_>) -> Result<()> {
+fn correction() -> TypedKey<ClockCorrection> {
+    Key::new(b'k').typed()
+}
+
+pub(super) fn record_clock_correction(
+    entry: &Entry,
+    clock_reading: UnixMs,
+    rows: &mut Rows<'_>,
+) -> Result<()> {
     let Entry { index, committed_at, .. } = *entry;
     if rows.read(&correction())?.is_none_or(|it| it.committed_at != committed_at) {
-        rows.write(correction(), &Correction { index, committed_at, clock_reading });
+        rows.write(correction(), &ClockCorrection { index, committed_at, clock_reading });
     }
     Ok(())
 }
 
-pub(super) fn remember(
+pub(super) fn store_receipt(
     entry: &Entry,
     key: &IdempotencyKey,
     receipt: &Receipt,
     rows: &mut Rows<'_>,
 ) -> Result<()> {
-    let mut ends = rows.read(&queue())?.unwrap_or_default();
-    // Two receipts must agree on the time, or one write under a wrong clock would forget live keys.
-    let now = entry.decided_at().min(ends.newest_decided_at);
-    for number in (ends.oldest..ends.next).take(FORGOTTEN_PER_RECEIPT) {
-        let oldest = rows.require(&queued(number))?;
-        if !rows.reading(|rows| oldest.logged.is_expired(rows, now))? {
+    let mut bounds = rows.read(&queue())?.unwrap_or_default();
+    // Eviction uses the earlier time of the last two receipts, or one write under a wrong clock
+    // would evict live keys.
+    let now = entry.decided_at().min(bounds.newest_decided_at);
+    for number in (bounds.oldest..bounds.next).take(EVICTIONS_PER_RECEIPT) {
+        let oldest = rows.require(&queue_item(number))?;
+        if !rows.reading(|rows| oldest.logged_at.is_expired(rows, now))? {
             break;
         }
         // The key may have been used again since, and then has a later place in the queue too.
-        let slot = remembered(&oldest.tenant, &oldest.key);
-        if rows.read(&slot)?.is_some_and(|current| current.logged.index == oldest.logged.index) {
-            rows.erase(slot);
+        let row_key = stored_receipt(&oldest.tenant, &oldest.key);
+        if rows
+            .read(&row_key)?
+            .is_some_and(|current| current.logged_at.index == oldest.logged_at.index)
+        {
+            rows.remove(row_key);
         }
-        rows.erase(queued(number));
-        ends.oldest = number + 1;
+        rows.remove(queue_item(number));
+        bounds.oldest = number + 1;
     }
-    let (tenant, logged) = (&entry.tenant, Logged::of(entry));
-    rows.write(remembered(tenant, key), &Remembered { logged, receipt: receipt.clone() });
-    rows.write(queued(ends.next), &Queued { tenant: tenant.clone(), key: key.clone(), logged });
-    (ends.next, ends.newest_decided_at) = (ends.next.saturating_add(1), entry.decided_at());
-    rows.write(queue(), &ends);
+    let tenant = &entry.tenant;
+    let logged_at = LogTime::of(entry);
+    rows.write(stored_receipt(tenant, key), &StoredReceipt { logged_at, receipt: receipt.clone() });
+    rows.write(
+        queue_item(bounds.next),
+        &QueueItem { tenant: tenant.clone(), key: key.clone(), logged_at },
+    );
+    bounds.next = bounds.next.saturating_add(1);
+    bounds.newest_decided_at = entry.decided_at();
+    rows.write(queue(), &bounds);
     Ok(())
 }

@@ -1,9 +1,9 @@
-//! The `tombstones` projection: permanently deleted identifiers, and the purges still owed.
+//! The `tombstones` projection: permanently deleted identifiers, and their unfinished purges.
 
 use crate::{
     Entry, Event, Key, Result, Rows, StreamIdentifier, TenantName, Tombstone,
     event::events_of,
-    rows::Slot,
+    rows::TypedKey,
     types::{UnfinishedWork, WorkKind},
 };
 
@@ -11,16 +11,16 @@ pub(crate) fn tombstones(tenant: &TenantName) -> Key {
     Key::new(b'D').text(tenant)
 }
 
-pub(crate) fn tombstone(tenant: &TenantName, id: &StreamIdentifier) -> Slot<Tombstone> {
-    tombstones(tenant).stream(id).holding()
+pub(crate) fn tombstone(tenant: &TenantName, id: &StreamIdentifier) -> TypedKey<Tombstone> {
+    tombstones(tenant).stream(id).typed()
 }
 
 pub(crate) fn purges(tenant: &TenantName) -> Key {
     Key::new(b'P').text(tenant)
 }
 
-pub(crate) fn purge(tenant: &TenantName, id: &StreamIdentifier) -> Slot<UnfinishedWork> {
-    purges(tenant).stream(id).holding()
+pub(crate) fn purge(tenant: &TenantName, id: &StreamIdentifier) -> TypedKey<UnfinishedWork> {
+    purges(tenant).stream(id).typed()
 }
 
 pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
@@ -47,7 +47,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
                 rows.write(purge(tenant, id), &work);
             }
         }
-        Event::PurgeFinished { identifier } => rows.erase(purge(tenant, identifier)),
+        Event::PurgeFinished { identifier } => rows.remove(purge(tenant, identifier)),
         events_of!(store, policies, namespaces, streams, feeds, followers) => {}
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Saying which layer gave each field of a resolution, or why there is none.
+//! Explains which layer gave each field of a resolution, or why there is no resolution.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Inputs, Layer, ResolvedMaterialization, Unresolved};
-use crate::{Error, Policy, Result, StreamIdentifier, types::words, view::View};
+use crate::{Error, Policy, Result, StreamIdentifier, types::keyword_enum, view::View};
 
 /// The fields of a policy that merge field by field, rather than whole.
 const GROUPS: [&str; 5] =
     ["framework", "framework.commit", "evolution", "table", "table.retention"];
 
-words! {
+keyword_enum! {
     /// What named a table.
     pub enum TableSource {
         /// The stream's own `table_identifier`.
@@ -31,7 +31,7 @@ words! {
 pub struct Explanation {
     /// The result, if there is one.
     pub resolved: Option<ResolvedMaterialization>,
-    /// Otherwise, why not.
+    /// Why there is no result, if there is none.
     pub unresolved: Option<Unresolved>,
     /// The layer that the stream's policy was laid over, if any has a policy.
     pub baseline: Option<Layer>,
@@ -62,7 +62,7 @@ fn origins(effective: &Policy, inputs: &Inputs) -> BTreeMap<String, Layer> {
     let own = inputs.stream.policy.as_ref().map(paths_in).unwrap_or_default();
     let origin = |path: &str| match path {
         _ if path != "table_naming" && own.iter().any(|it| it == path) => Some(Layer::Stream),
-        // Derived, as `table_source` says.
+        // The table's identifier is derived, and `table_source` says from what.
         "table_identifier" => None,
         _ => inputs.baseline.as_ref().map(|&(layer, _)| layer),
     };

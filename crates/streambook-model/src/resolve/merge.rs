@@ -1,4 +1,4 @@
-//! Laying a stream's policy over its baseline.
+//! Merges a stream's policy over its baseline.
 
 use crate::{
     CommitConfig, EvolutionPolicy, FrameworkConf, Layer, Policy, RetentionConfig, TableConf,
@@ -10,7 +10,8 @@ trait Merge: Clone {
     fn over(&self, baseline: &Self) -> Self;
 }
 
-/// A `whole` field comes from the stream if it is there at all; a `merged` one is a group.
+/// Implements [`Merge`]. A `whole` field comes from the stream if the stream sets it, and a
+/// `merged` field is itself merged field by field.
 macro_rules! merge {
     ($name:ident { whole: $($whole:ident),* $(; merged: $merged:ident)? }) => {
         impl Merge for $name {
@@ -67,7 +68,8 @@ pub(super) fn effective(own: &Policy, baseline: &Policy, table: TableIdentifier)
 }
 
 impl Policy {
-    /// What would not do at `layer` what its author expects.
+    /// Returns a warning for each field that is ignored at `layer`, and for each unknown template
+    /// variable.
     pub(crate) fn warnings(&self, layer: Layer) -> Vec<Warning> {
         let is_baseline = layer != Layer::Stream;
         let ignored = [
@@ -76,10 +78,17 @@ impl Policy {
             ("table_identifier", is_baseline && self.table_identifier.is_some()),
             ("connection_overrides", is_baseline && !self.connection_overrides.is_empty()),
         ];
-        let ignored = ignored.into_iter().filter(|&(_, is_ignored)| is_ignored);
-        let unknown = self.table_naming.iter().flat_map(|naming| naming.unknown_variables());
-        (ignored.map(|(field, _)| Warning::IgnoredField { field: field.to_owned(), layer }))
-            .chain(unknown.map(|variable| Warning::UnknownVariable(variable.to_owned())))
-            .collect()
+        let mut warnings = Vec::new();
+        for (field, is_ignored) in ignored {
+            if is_ignored {
+                warnings.push(Warning::IgnoredField { field: field.to_owned(), layer });
+            }
+        }
+        if let Some(naming) = &self.table_naming {
+            for variable in naming.unknown_variables() {
+                warnings.push(Warning::UnknownVariable(variable.to_owned()));
+            }
+        }
+        warnings
     }
 }

@@ -1,4 +1,4 @@
-//! Resolution: from a stream and the policies above it to its table.
+//! Resolves a stream and the policies above it to the stream's table.
 
 mod explain;
 mod merge;
@@ -14,11 +14,11 @@ use crate::{
     BuiltIn, Policy, Result, StreamIdentifier, TableCatalog, TableIdentifier,
     projections::materialization::{self as keys, StreamInputs},
     secrets,
-    types::words,
+    types::keyword_enum,
     view::View,
 };
 
-words! {
+keyword_enum! {
     /// Where a policy is set.
     pub enum Layer {
         /// The tenant's default, which stands in for a missing namespace policy.
@@ -61,9 +61,9 @@ impl fmt::Debug for ResolvedMaterialization {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { catalog, mut table_identifier, mut effective_policy } = self.clone();
         let template = effective_policy.table_naming.as_ref().map(|it| &it.table_name_template);
-        if template.is_some_and(|it| secrets::may_spell_secret(it, &table_identifier.name)) {
-            for table in effective_policy.table_identifier.iter_mut().chain([&mut table_identifier])
-            {
+        if template.is_some_and(|it| secrets::may_reveal_secret(it, &table_identifier.name)) {
+            secrets::REDACTED.clone_into(&mut table_identifier.name);
+            if let Some(table) = &mut effective_policy.table_identifier {
                 secrets::REDACTED.clone_into(&mut table.name);
             }
         }
@@ -108,10 +108,11 @@ impl View<'_> {
     }
 
     fn inputs(&self, id: &StreamIdentifier) -> Result<Inputs> {
-        let (rows, tenant) = (self.rows[BuiltIn::Materialization], self.tenant());
-        // Not shared, since a cache would rather keep the whole resolution.
+        let rows = self.rows[BuiltIn::Materialization];
+        let tenant = self.tenant();
+        // This bypasses the row cache, since whole resolutions are cached instead.
         let stream =
-            rows.read(&keys::stream_inputs(tenant, id))?.ok_or_else(|| self.why_inactive(id))?;
+            rows.read(&keys::stream_inputs(tenant, id))?.ok_or_else(|| self.inactive_error(id))?;
         let baseline = match rows.shared(&keys::namespace_policy(tenant, &id.namespace))? {
             Some(policy) => Some((Layer::Namespace, policy)),
             None => self.default_policy()?.map(|policy| (Layer::Default, policy)),
@@ -124,7 +125,8 @@ impl View<'_> {
         id: &StreamIdentifier,
         inputs: &Inputs,
     ) -> Result<Result<(ResolvedMaterialization, TableSource), Unresolved>> {
-        let (empty, properties) = (Policy::default(), &inputs.stream.properties);
+        let empty = Policy::default();
+        let properties = &inputs.stream.properties;
         let own = inputs.stream.policy.as_ref().unwrap_or(&empty);
         let baseline = inputs.baseline.as_ref().map_or(&empty, |(_, policy)| policy);
         if own.enabled == Some(false) {

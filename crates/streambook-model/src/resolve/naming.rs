@@ -1,4 +1,4 @@
-//! Expanding a table name template.
+//! Expands a table name template.
 
 use std::{cell::LazyCell, collections::BTreeMap};
 
@@ -6,7 +6,7 @@ use crate::{
     Error, Properties, Result, StreamIdentifier, TableIdentifier, TableNaming, check::check_limit,
 };
 
-enum Piece<'a> {
+enum Token<'a> {
     Literal(&'a str),
     Namespace,
     Name,
@@ -15,38 +15,38 @@ enum Piece<'a> {
     Unknown(&'a str),
 }
 
-/// One pass, left to right. Whatever is not `${`, some characters and `}` is literal.
-fn pieces(mut template: &str) -> impl Iterator<Item = Piece<'_>> {
+/// Splits a template in one pass. Whatever is not `${`, some characters and `}` is literal.
+fn tokens(mut template: &str) -> impl Iterator<Item = Token<'_>> {
     std::iter::from_fn(move || {
         let Some(opened) = template.strip_prefix("${") else {
             let (literal, rest) = template.split_at(template.find("${").unwrap_or(template.len()));
             template = rest;
-            return (!literal.is_empty()).then_some(Piece::Literal(literal));
+            return (!literal.is_empty()).then_some(Token::Literal(literal));
         };
         let Some((variable, rest)) = opened.split_once('}') else {
-            return Some(Piece::Literal(std::mem::take(&mut template)));
+            return Some(Token::Literal(std::mem::take(&mut template)));
         };
         template = rest;
         Some(match variable {
-            "" => Piece::Literal("${}"),
-            "stream.namespace" => Piece::Namespace,
-            "stream.name" => Piece::Name,
-            "stream.logicalName" => Piece::LogicalName,
+            "" => Token::Literal("${}"),
+            "stream.namespace" => Token::Namespace,
+            "stream.name" => Token::Name,
+            "stream.logicalName" => Token::LogicalName,
             _ => variable
                 .strip_prefix("stream.property.")
-                .map_or(Piece::Unknown(variable), Piece::Property),
+                .map_or(Token::Unknown(variable), Token::Property),
         })
     })
 }
 
 /// The keys of the properties that a template reads.
 pub(crate) fn properties_in(template: &str) -> impl Iterator<Item = &str> {
-    pieces(template).filter_map(|it| if let Piece::Property(key) = it { Some(key) } else { None })
+    tokens(template).filter_map(|it| if let Token::Property(key) = it { Some(key) } else { None })
 }
 
 /// The text that a template puts around its variables.
 pub(crate) fn literals_in(template: &str) -> impl Iterator<Item = &str> {
-    pieces(template).filter_map(|it| if let Piece::Literal(text) = it { Some(text) } else { None })
+    tokens(template).filter_map(|it| if let Token::Literal(text) = it { Some(text) } else { None })
 }
 
 impl TableNaming {
@@ -66,21 +66,22 @@ impl TableNaming {
                 self.table_name_template
             ))
         };
-        // Each once, since a long template could otherwise pass over a large map again and again.
+        // Each is computed once, since a long template could otherwise scan a large map again and
+        // again.
         let logical_name = LazyCell::new(|| id.logical_name(properties));
         let by_key = LazyCell::new(|| BTreeMap::from_iter(properties));
         let property = |key| by_key.get(key).copied().filter(|value| !value.trim().is_empty());
         let mut name = String::new();
-        for piece in pieces(&self.table_name_template) {
-            name.push_str(match piece {
-                Piece::Literal(text) => text,
-                Piece::Namespace => &id.namespace,
-                Piece::Name => &id.name,
-                Piece::LogicalName => &logical_name,
-                Piece::Property(key) => property(key).ok_or_else(|| {
+        for token in tokens(&self.table_name_template) {
+            name.push_str(match token {
+                Token::Literal(text) => text,
+                Token::Namespace => &id.namespace,
+                Token::Name => &id.name,
+                Token::LogicalName => &logical_name,
+                Token::Property(key) => property(key).ok_or_else(|| {
                     unusable(format!("needs the property {key:?}, which is missing or blank"))
                 })?,
-                Piece::Unknown(variable) => {
+                Token::Unknown(variable) => {
                     return Err(unusable(format!("has the unknown variable {variable:?}")));
                 }
             });
@@ -97,8 +98,8 @@ impl TableNaming {
     }
 
     pub(super) fn unknown_variables(&self) -> impl Iterator<Item = &str> {
-        pieces(&self.table_name_template).filter_map(|piece| match piece {
-            Piece::Unknown(variable) => Some(variable),
+        tokens(&self.table_name_template).filter_map(|token| match token {
+            Token::Unknown(variable) => Some(variable),
             _ => None,
         })
     }

@@ -13,15 +13,16 @@ use super::{
 };
 use crate::Result;
 
-/// Uncommitted writes to one projection. The latest of them can be taken back.
+/// Uncommitted writes to one projection. The latest of them can be rolled back.
 ///
-/// A write only adds to a list. Only the tables that are read get an index of it, which takes
-/// several times the memory of a small write.
+/// A write only appends to a list. An index takes several times the memory of a small write, so
+/// only the tables that are read get one.
 #[derive(Default)]
 pub struct Changes {
     bytes: Vec<u8>,
     writes: Vec<Write>,
-    kept: usize,
+    /// How many of `writes` are safe from a rollback.
+    kept_writes: usize,
     index: RefCell<Index>,
 }
 
@@ -30,25 +31,25 @@ pub struct Changes {
 struct Index {
     /// The tables that it covers, by the first byte of their keys.
     tables: Vec<u8>,
-    /// How many writes it has been through.
-    seen: usize,
+    /// How many writes the index has scanned.
+    scanned_writes: usize,
     latest: BTreeMap<Key, usize>,
-    /// Each indexed write in order, with the one that it hides.
-    hidden: Vec<(usize, Option<usize>)>,
+    /// Each indexed write in order, with the earlier write to its key that it replaced in `latest`.
+    undo_log: Vec<(usize, Option<usize>)>,
 }
 
 impl Changes {
-    /// None yet, with room for `bytes` of keys and values.
+    /// Returns no changes, with room for `bytes` of keys and values.
     pub fn with_capacity(bytes: usize) -> Self {
         Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
     }
 
-    /// `base` as it will be once these are committed.
+    /// Returns a view of `base` as it will be once these changes are committed.
     pub fn over<'a>(&'a self, base: &'a dyn RowSource) -> Layered<'a> {
         Layered { base, changes: self }
     }
 
-    /// Roughly the memory that these hold.
+    /// Estimates the memory that the changes hold.
     pub fn bytes(&self) -> usize {
         let indexed = self.index.borrow().latest.len() * 2 * size_of::<(Key, usize)>();
         self.bytes.len() + self.writes.len() * size_of::<Write>() + indexed
@@ -56,26 +57,28 @@ impl Changes {
 
     /// Makes the writes so far safe from [`roll_back`](Self::roll_back).
     pub fn keep(&mut self) {
-        self.kept = self.writes.len();
+        self.kept_writes = self.writes.len();
     }
 
-    /// Takes back every write since the last [`keep`](Self::keep).
+    /// Undoes every write since the last [`keep`](Self::keep).
     pub fn roll_back(&mut self) {
-        let Some(first) = self.writes.get(self.kept) else { return };
-        let Index { seen, latest, hidden, .. } = self.index.get_mut();
-        *seen = self.kept.min(*seen);
-        while let Some((at, earlier)) = hidden.pop_if(|(at, _)| *at >= self.kept) {
-            let key = self.writes[at].key(&self.bytes);
+        let Some(first) = self.writes.get(self.kept_writes) else { return };
+        let Index { scanned_writes, latest, undo_log, .. } = self.index.get_mut();
+        *scanned_writes = self.kept_writes.min(*scanned_writes);
+        while let Some((position, earlier)) =
+            undo_log.pop_if(|(position, _)| *position >= self.kept_writes)
+        {
+            let key = self.writes[position].key(&self.bytes);
             match earlier {
                 Some(earlier) => latest.insert(Key::from_bytes(key), earlier),
                 None => latest.remove(key),
             };
         }
         self.bytes.truncate(first.start);
-        self.writes.truncate(self.kept);
+        self.writes.truncate(self.kept_writes);
     }
 
-    /// The last write to each key, in key order.
+    /// Returns the last write to each key, in key order.
     pub fn into_run(self) -> Run {
         drop(self.index);
         Run::new(self.bytes, self.writes.into_iter())
@@ -109,8 +112,8 @@ impl Changes {
         Write::deletion(start, key.len())
     }
 
-    /// An index of every write to these tables.
-    fn latest_in(&self, wanted: RangeInclusive<u8>) -> Ref<'_, BTreeMap<Key, usize>> {
+    /// Extends the index to every write to these tables, and returns it.
+    fn index_of_tables(&self, wanted: RangeInclusive<u8>) -> Ref<'_, BTreeMap<Key, usize>> {
         let mut index = self.index.borrow_mut();
         if wanted.clone().any(|table| !index.tables.contains(&table)) {
             let mut tables = std::mem::take(&mut index.tables);
@@ -118,14 +121,14 @@ impl Changes {
             tables.extend(wanted);
             *index = Index { tables, ..Index::default() };
         }
-        let Index { tables, seen, latest, hidden } = &mut *index;
-        for (at, write) in self.writes.iter().enumerate().skip(*seen) {
+        let Index { tables, scanned_writes, latest, undo_log } = &mut *index;
+        for (position, write) in self.writes.iter().enumerate().skip(*scanned_writes) {
             let key = write.key(&self.bytes);
             if tables.contains(&table_of(key)) {
-                hidden.push((at, latest.insert(Key::from_bytes(key), at)));
+                undo_log.push((position, latest.insert(Key::from_bytes(key), position)));
             }
         }
-        *seen = self.writes.len();
+        *scanned_writes = self.writes.len();
         drop(index);
         Ref::map(self.index.borrow(), |index| &index.latest)
     }
@@ -135,7 +138,7 @@ fn table_of(key: &[u8]) -> u8 {
     key.first().copied().unwrap_or(0)
 }
 
-/// Shows no values, which may hold secrets.
+/// The output shows no values, since they may hold secrets.
 impl fmt::Debug for Changes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Changes").field("writes", &self.writes.len()).finish_non_exhaustive()
@@ -153,9 +156,9 @@ impl RowSource for Layered<'_> {
     fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         let Changes { bytes, writes, .. } = self.changes;
         let table = table_of(key);
-        let latest = self.changes.latest_in(table..=table).get(key).copied();
+        let latest = self.changes.index_of_tables(table..=table).get(key).copied();
         match latest {
-            Some(at) => Ok(writes[at].value(bytes).map(<[u8]>::to_vec)),
+            Some(position) => Ok(writes[position].value(bytes).map(<[u8]>::to_vec)),
             None => self.base.get(key),
         }
     }
@@ -164,12 +167,13 @@ impl RowSource for Layered<'_> {
         let Changes { bytes, writes, .. } = self.changes;
         let tables = table_of(range.start())..=range.end().map_or(u8::MAX, |end| table_of(end));
         let (start, end) = bounds(range);
-        let (mut start, end) = (start.map(|key| &key[..]), end.map(|key| &key[..]));
+        let mut start = start.map(|key| &key[..]);
+        let end = end.map(|key| &key[..]);
         // The index is borrowed for one row at a time, since a visitor that reads may extend it.
         let changed = std::iter::from_fn(move || {
-            let latest = self.changes.latest_in(tables.clone());
-            let (_, &at) = latest.range::<[u8], _>((start, end)).next()?;
-            let row = writes[at].row(bytes);
+            let latest = self.changes.index_of_tables(tables.clone());
+            let (_, &position) = latest.range::<[u8], _>((start, end)).next()?;
+            let row = writes[position].row(bytes);
             start = Bound::Excluded(row.0);
             Some(row)
         });

@@ -1,4 +1,4 @@
-//! Row keys that sort like their parts, and in which no name can pass for the start of another.
+//! Row keys that sort like their parts, and in which no text part is a prefix of another.
 
 use std::{borrow::Borrow, fmt, marker::PhantomData, ops::Deref};
 
@@ -6,9 +6,9 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::{FeedKey, Place, StreamIdentifier};
 
-/// Ends a text part. It sorts before every byte that a part can hold.
+/// This byte ends a text part. It sorts before every byte that a part can hold.
 const END: u8 = 0;
-/// Stands before an `END` or an `ESCAPE` within a part, which is then stored one higher.
+/// This byte precedes an `END` or an `ESCAPE` within a part, which is then stored one higher.
 const ESCAPE: u8 = 1;
 
 /// The key of a row: a table's tag, then any parts.
@@ -64,16 +64,18 @@ impl Key {
         key.fields().into_iter().fold(self, Self::text)
     }
 
-    /// Adds the start of a text part, to find every part that starts so.
+    /// Adds a text part without its end, so that the key is a prefix of every part that starts with
+    /// `text`.
     pub(crate) fn text_start(mut self, text: &str) -> Self {
         self.push_text(text);
         self
     }
 
     fn push_text(&mut self, text: &str) {
-        // Unlike `all`, this looks at many bytes at once.
+        // Unlike `all`, a fold does not stop early, so the compiler can vectorize it.
         if text.bytes().fold(u8::MAX, u8::min) > ESCAPE {
-            return self.0.extend_from_slice(text.as_bytes());
+            self.0.extend_from_slice(text.as_bytes());
+            return;
         }
         for byte in text.bytes() {
             match byte {
@@ -89,12 +91,12 @@ impl Key {
         self
     }
 
-    pub(crate) fn holding<T>(self) -> Slot<T> {
-        Slot { key: self, value: PhantomData }
+    pub(crate) fn typed<T>(self) -> TypedKey<T> {
+        TypedKey { key: self, value: PhantomData }
     }
 }
 
-/// Printable ASCII, with every other byte escaped.
+/// A key displays as printable ASCII, with every other byte escaped.
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.escape_ascii().fmt(f)
@@ -122,7 +124,7 @@ impl Borrow<[u8]> for Key {
 }
 
 /// A key that knows the type of its value.
-pub(crate) struct Slot<T> {
+pub(crate) struct TypedKey<T> {
     pub(crate) key: Key,
     value: PhantomData<fn() -> T>,
 }
@@ -157,7 +159,9 @@ impl KeyRange {
 
     pub(crate) fn from(mut self, start: Key) -> Self {
         self.start = self.start.max(start);
-        if let Some(end) = self.end.as_ref().filter(|&end| *end < self.start) {
+        if let Some(end) = &self.end
+            && *end < self.start
+        {
             self.start = end.clone();
         }
         self

@@ -8,7 +8,7 @@ use std::{any::Any, collections::BTreeMap, fmt, ops::Bound, ops::ControlFlow, sy
 
 use serde::{Serialize, de::DeserializeOwned};
 
-pub(crate) use self::key::Slot;
+pub(crate) use self::key::TypedKey;
 pub use self::{
     changes::{Changes, Layered},
     key::{Key, KeyInternals, KeyRange},
@@ -98,29 +98,30 @@ impl dyn RowSource + '_ {
         Ok(found)
     }
 
-    pub(crate) fn read<T: Stored>(&self, slot: &Slot<T>) -> Result<Option<T>> {
-        self.get(&slot.key)?.map(|bytes| decode_row(&slot.key, &bytes)).transpose()
+    pub(crate) fn read<T: Stored>(&self, row_key: &TypedKey<T>) -> Result<Option<T>> {
+        self.get(&row_key.key)?.map(|bytes| decode_row(&row_key.key, &bytes)).transpose()
     }
 
-    /// Like `read`, but through the cache if there is one.
+    /// Reads a row through the cache, if the source has one.
     pub(crate) fn shared<T: Stored + Send + Sync + 'static>(
         &self,
-        slot: &Slot<T>,
+        row_key: &TypedKey<T>,
     ) -> Result<Option<Arc<T>>> {
         let row =
-            self.get_shared(&slot.key, |key, bytes| Ok(Arc::new(decode_row::<T>(key, bytes)?)))?;
-        let mistyped = |_| Error::damaged(slot.key.place(), "it was cached as another type");
+            self.get_shared(&row_key.key, |key, bytes| Ok(Arc::new(decode_row::<T>(key, bytes)?)))?;
+        let mistyped = |_| Error::damaged(row_key.key.place(), "it was cached as another type");
         row.map(|row| row.downcast().map_err(mistyped)).transpose()
     }
 }
 
 pub(crate) fn decode_row<T: Stored>(key: &[u8], bytes: &[u8]) -> Result<T> {
-    codec::decode(bytes).map_err(|flaw| flaw.at(Key::from_bytes(key).place()))
+    codec::decode(bytes).map_err(|error| error.at(Key::from_bytes(key).place()))
 }
 
 fn from_json<T: DeserializeOwned>(key: &[u8], bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(bytes).map_err(|cause| {
-        let (key, wanted) = (Key::from_bytes(key), std::any::type_name::<T>());
+        let key = Key::from_bytes(key);
+        let wanted = std::any::type_name::<T>();
         Error::invalid(format!("the row \"{key}\" is not a {wanted} (column {})", cause.column()))
     })
 }
@@ -164,9 +165,9 @@ impl<'a> Rows<'a> {
     /// # Errors
     /// It does not serialize, or as [`put_bytes`](Self::put_bytes).
     pub fn put(&mut self, key: Key, value: &impl Serialize) -> Result<()> {
-        let unfit =
+        let unserializable =
             |cause| Error::invalid(format!("the row \"{key}\" does not serialize: {cause}"));
-        let bytes = serde_json::to_vec(value).map_err(unfit)?;
+        let bytes = serde_json::to_vec(value).map_err(unserializable)?;
         self.put_bytes(key, bytes)
     }
 
@@ -191,31 +192,32 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Lends the rows as they now stand, for scans and for reading bytes.
+    /// Calls `read` with the current rows, for scans and for reading raw bytes.
     pub fn reading<T>(&self, read: impl FnOnce(&dyn RowSource) -> T) -> T {
         read(&self.changes.over(self.base))
     }
 
-    pub(crate) fn read<T: Stored>(&self, slot: &Slot<T>) -> Result<Option<T>> {
-        self.reading(|rows| rows.read(slot))
+    pub(crate) fn read<T: Stored>(&self, row_key: &TypedKey<T>) -> Result<Option<T>> {
+        self.reading(|rows| rows.read(row_key))
     }
 
     /// Reads a row that earlier events must have written.
-    pub(crate) fn require<T: Stored>(&self, slot: &Slot<T>) -> Result<T> {
-        let missing = || Error::invalid(format!("no earlier event wrote the row \"{}\"", slot.key));
-        self.read(slot)?.ok_or_else(missing)
+    pub(crate) fn require<T: Stored>(&self, row_key: &TypedKey<T>) -> Result<T> {
+        let missing =
+            || Error::invalid(format!("no earlier event wrote the row \"{}\"", row_key.key));
+        self.read(row_key)?.ok_or_else(missing)
     }
 
-    pub(crate) fn write<T: Stored>(&mut self, slot: Slot<T>, value: &T) {
-        self.write_with(slot, |out| value.write(out));
+    pub(crate) fn write<T: Stored>(&mut self, row_key: TypedKey<T>, value: &T) {
+        self.write_with(row_key, |out| value.write(out));
     }
 
-    pub(crate) fn write_with<T>(&mut self, slot: Slot<T>, fill: impl FnOnce(&mut Vec<u8>)) {
-        self.changes.put(&slot.key, fill);
+    pub(crate) fn write_with<T>(&mut self, row_key: TypedKey<T>, fill: impl FnOnce(&mut Vec<u8>)) {
+        self.changes.put(&row_key.key, fill);
     }
 
-    pub(crate) fn erase<T>(&mut self, slot: Slot<T>) {
-        self.delete(slot.key);
+    pub(crate) fn remove<T>(&mut self, row_key: TypedKey<T>) {
+        self.delete(row_key.key);
     }
 }
 

@@ -12,7 +12,7 @@ use crate::Result;
 /// A key with its new bytes, or with `None` for a deletion.
 type Row<'a> = (&'a [u8], Option<&'a [u8]>);
 
-/// In a shorter run, searching is as quick as asking a filter.
+/// In a run shorter than this, a binary search is as fast as a filter.
 const FILTERED_ROWS_MIN: usize = 16;
 const FILTER_BITS_PER_KEY: usize = 16;
 
@@ -25,7 +25,7 @@ pub(super) struct Write {
 }
 
 impl Write {
-    /// No value is nearly that long, and no key.
+    /// This value length marks a deletion. No real value is nearly that long.
     const DELETED: u32 = u32::MAX;
 
     pub(super) fn deletion(start: usize, key_length: usize) -> Self {
@@ -50,12 +50,13 @@ impl Write {
     }
 }
 
-/// What [`Changes`](super::Changes) came to: one write for each key, in key order.
+/// The result of [`Changes`](super::Changes): one write for each key, in key order.
 #[derive(Default)]
 pub struct Run {
     bytes: Vec<u8>,
     writes: Vec<Write>,
-    /// Made on the first lookup. Most are for names that must not exist yet.
+    /// A filter of the keys, built on the first lookup. Most lookups are for names that do not
+    /// exist yet.
     filter: OnceLock<BloomFilter<FixedState>>,
 }
 
@@ -68,7 +69,7 @@ impl Run {
         Self { bytes, writes, filter: OnceLock::new() }
     }
 
-    /// One run that does what `runs` do, oldest first.
+    /// Merges `runs`, which are oldest first, into one run with the same effect.
     pub fn merged(runs: &[&Self]) -> Self {
         let mut bytes = Vec::with_capacity(runs.iter().map(|run| run.bytes.len()).sum());
         let mut writes = Vec::with_capacity(runs.iter().map(|run| run.len()).sum());
@@ -86,8 +87,11 @@ impl Run {
         if let [only] = runs {
             return Either::Left(only.iter());
         }
-        let aged = runs.iter().enumerate().map(|(at, run)| run.iter().map(move |row| (row, at)));
-        let newest_first = aged
+        let numbered = runs
+            .iter()
+            .enumerate()
+            .map(|(position, run)| run.iter().map(move |row| (row, position)));
+        let newest_first = numbered
             .kmerge_by(|((a, _), a_at), ((b, _), b_at)| (a, Reverse(a_at)) < (b, Reverse(b_at)));
         Either::Right(newest_first.map(|(row, _)| row).dedup_by(|(a, _), (b, _)| a == b))
     }
@@ -97,12 +101,12 @@ impl Run {
         self.writes.len()
     }
 
-    /// Whether none did.
+    /// Whether no key changed.
     pub fn is_empty(&self) -> bool {
         self.writes.is_empty()
     }
 
-    /// Roughly the memory that it holds.
+    /// Estimates the memory that the run holds.
     pub fn bytes(&self) -> usize {
         self.bytes.len() + self.writes.len() * size_of::<Write>()
     }
@@ -112,13 +116,15 @@ impl Run {
         self.writes.iter().map(|write| write.row(&self.bytes))
     }
 
-    /// What became of `key`, if it changed.
+    /// Returns the new bytes of `key`, `Some(None)` if it was deleted, or `None` if it did not
+    /// change.
     pub fn get(&self, key: &[u8]) -> Option<Option<&[u8]>> {
         if self.len() >= FILTERED_ROWS_MIN && !self.filter().contains(key) {
             return None;
         }
-        let at = self.writes.binary_search_by(|write| write.key(&self.bytes).cmp(key)).ok()?;
-        Some(self.writes[at].value(&self.bytes))
+        let position =
+            self.writes.binary_search_by(|write| write.key(&self.bytes).cmp(key)).ok()?;
+        Some(self.writes[position].value(&self.bytes))
     }
 
     /// Scans `base` as it is with these changes.
@@ -149,7 +155,7 @@ impl Run {
     }
 }
 
-/// Shows no values, which may hold secrets.
+/// The output shows no values, since they may hold secrets.
 impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Run").field("rows", &self.len()).finish_non_exhaustive()
@@ -165,10 +171,12 @@ fn sort(writes: &mut [(u128, Write)], bytes: &[u8], depth: usize, sorted: &mut V
     if writes.len() <= 8 || depth >= 8 * STEP {
         let key = |(_, write): &(u128, Write)| write.key(bytes);
         writes.sort_unstable_by(|a, b| key(a).cmp(key(b)).then(b.1.start.cmp(&a.1.start)));
-        return sorted.extend(writes.chunk_by(|a, b| key(a) == key(b)).map(|same| same[0].1));
+        sorted.extend(writes.chunk_by(|a, b| key(a) == key(b)).map(|same| same[0].1));
+        return;
     }
     for (next_bytes, write) in writes.iter_mut() {
-        let (rest, mut padded) = (write.key(bytes).get(depth..).unwrap_or_default(), [0; STEP]);
+        let rest = write.key(bytes).get(depth..).unwrap_or_default();
+        let mut padded = [0; STEP];
         let length = rest.len().min(STEP);
         padded[..length].copy_from_slice(&rest[..length]);
         *next_bytes = u128::from_be_bytes(padded);
@@ -191,7 +199,7 @@ pub(super) fn scan_through<'a>(
         return base.scan(range, visit);
     }
     let mut flow = ControlFlow::Continue(());
-    let mut offer = |key: &[u8], bytes: Option<&[u8]>| -> Result<_> {
+    let mut emit = |key: &[u8], bytes: Option<&[u8]>| -> Result<_> {
         if let (ControlFlow::Continue(()), Some(bytes)) = (flow, bytes) {
             flow = visit(key, bytes)?;
         }
@@ -199,15 +207,15 @@ pub(super) fn scan_through<'a>(
     };
     base.scan(range, &mut |key, bytes| {
         while let Some((earlier, change)) = changed.next_if(|&(other, _)| other < key) {
-            if offer(earlier, change)?.is_break() {
+            if emit(earlier, change)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
         let replacement = changed.next_if(|&(other, _)| other == key);
-        offer(key, replacement.map_or(Some(bytes), |(_, change)| change))
+        emit(key, replacement.map_or(Some(bytes), |(_, change)| change))
     })?;
     for (key, change) in changed {
-        if offer(key, change)?.is_break() {
+        if emit(key, change)?.is_break() {
             break;
         }
     }

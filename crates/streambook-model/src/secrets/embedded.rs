@@ -1,4 +1,4 @@
-//! Finding credentials inside a value or a message.
+//! Finds credentials inside a value or a message.
 //!
 //! Each search passes over the text once, and looks no further than the neighbours of what it finds.
 
@@ -7,10 +7,10 @@ use std::{ops::Range, sync::LazyLock};
 use aho_corasick::AhoCorasick;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::keys::{is_among, is_setting, last_part, names_secret};
+use super::keys::{is_one_of, is_secret_name, is_setting, last_part};
 
 /// Text that embeds a secret has at least one of these, in either case.
-const MARKS: &[&str] = &[
+const MARKERS: &[&str] = &[
     "@",
     "=",
     ": ",
@@ -32,22 +32,23 @@ const PLAIN_WORDS: &[&str] = &["pass", "auth"];
 /// From this length, a word with a digit in it is more likely a token than a name.
 const TOKEN_BYTES_MIN: usize = 20;
 
-pub(super) fn count_marks(text: &str) -> usize {
+pub(super) fn count_markers(text: &str) -> usize {
     static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {
-        let searcher = AhoCorasick::builder().ascii_case_insensitive(true).build(MARKS);
+        let searcher = AhoCorasick::builder().ascii_case_insensitive(true).build(MARKERS);
         searcher.expect("a few short words fit")
     });
     SEARCHER.find_overlapping_iter(text).count()
 }
 
-/// A value is not prose, so a space does not end a URL in it: `postgres://app:12 34@db`.
+/// Returns whether a property's value holds a secret. A value is not prose, so a space does not end
+/// a URL in it: `postgres://app:12 34@db`.
 pub(super) fn embeds_secret(value: &str) -> bool {
     url_password(value, after_schemes(value)).is_some() || !find_secrets(value).is_empty()
 }
 
-/// Where the secrets are, in the order of their starts. They may overlap.
+/// Returns the ranges of the secrets, ordered by their starts. They may overlap.
 pub(super) fn find_secrets(text: &str) -> Vec<Range<usize>> {
-    if count_marks(text) == 0 {
+    if count_markers(text) == 0 {
         return Vec::new();
     }
     let mut found = Vec::from_iter(url_password(text, possible_logins(text)));
@@ -65,13 +66,14 @@ pub(super) fn find_secrets(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// Each word, with where it starts. Two fields of compact JSON count as two words.
+/// Returns each word with its offset. Two fields of compact JSON count as two words.
 fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let words = text.split_whitespace().flat_map(|word| word.split(r#"",""#));
     words.map(move |word| (word.as_ptr().addr() - text.as_ptr().addr(), word))
 }
 
-/// `scheme://user:password@host`. The password may hold anything, so it runs to the last `@`.
+/// Finds the login in `scheme://user:password@host`, given the offsets at which a user could start.
+/// The password may hold anything, so it runs to the last `@`.
 fn url_password(text: &str, mut users: impl Iterator<Item = usize>) -> Option<Range<usize>> {
     let end = text.rfind('@')?;
     let has_password = |&user: &usize| {
@@ -84,8 +86,8 @@ fn after_schemes(text: &str) -> impl Iterator<Item = usize> {
     text.match_indices("://").map(|(at, mark)| at + mark.len())
 }
 
-/// Where the URLs of a sentence go on after their schemes, but for those that plainly have no
-/// login. A mail address later on would otherwise make a password of a port.
+/// Returns the offset after the scheme of each URL in prose, unless the URL plainly has no login.
+/// Otherwise a later mail address would make a port look like a password.
 fn possible_logins(text: &str) -> impl Iterator<Item = usize> {
     words(text).flat_map(|(start, word)| {
         let has_at_sign = word.contains('@');
@@ -117,12 +119,14 @@ fn secret_in_word(previous: &str, word: &str) -> Option<Range<usize>> {
     if let Some((_, login)) = word[..last].split_once("oracle:") {
         return login.contains('/').then_some(0..last);
     }
-    let (at, _) = word.rmatch_indices('@').find(|(at, _)| is_database(&word[at + 1..]))?;
-    let (login, host) = (&word[..at], &word[at + 1..]);
+    let (at, _) = word.rmatch_indices('@').find(|(at, _)| is_database_host(&word[at + 1..]))?;
+    let login = &word[..at];
+    let host = &word[at + 1..];
     (has_password_after_colon(login) || has_password_after_slash(login, host)).then_some(0..at)
 }
 
-/// What follows `Bearer` or `Basic` in a header, but not in "bearer bonds" or "Basic plan".
+/// Returns whether `word` is the credential after `Bearer` or `Basic` in a header, and not prose
+/// such as "bearer bonds" or "Basic plan".
 fn is_http_credential(scheme: &str, word: &str) -> bool {
     let scheme = scheme.as_bytes();
     let follows = |name: &str| {
@@ -138,43 +142,45 @@ fn is_http_credential(scheme: &str, word: &str) -> bool {
     scheme.ends_with(b"Bearer") || follows("bearer") && !is_prose()
 }
 
-/// `tcp(host)`, `account/db`, `//host` or `host:port`, but no mail domain, realm or image digest.
-fn is_database(host: &str) -> bool {
+/// Matches `tcp(host)`, `account/db`, `//host` or `host:port`, but not a mail domain, a realm or an
+/// image digest.
+fn is_database_host(host: &str) -> bool {
     let rest = host.trim_start_matches(|c: char| c.is_alphanumeric() || "._-".contains(c));
     let port =
         rest.strip_prefix(':').and_then(|it| it.split(|c: char| !c.is_alphanumeric()).next());
     host.starts_with('[') || rest.starts_with(['/', '(']) || port.is_some_and(is_port)
 }
 
-/// `user:password`, but not a field of JSON and its value.
+/// Matches `user:password`, but not a JSON field and its value.
 fn has_password_after_colon(login: &str) -> bool {
     login
         .match_indices(':')
         .any(|(at, _)| !login[..at].ends_with(['"', '\'']) && at + 1 < login.len())
 }
 
-/// Oracle's `user/password`, but not a longer path such as `capture/spot/btc@trade/1.csv`.
+/// Matches Oracle's `user/password`, but not a longer path such as `capture/spot/btc@trade/1.csv`.
 fn has_password_after_slash(login: &str, host: &str) -> bool {
     let Some((user, password)) = login.split_once('/') else { return false };
     let is_path = password.contains('/') && !host.starts_with("//") && !host.contains([':', '(']);
     !user.is_empty() && !user.contains('@') && !password.is_empty() && !is_path
 }
 
-/// `https://token@host`
+/// Matches `https://token@host`.
 fn has_token_as_user(word: &str) -> bool {
     word.match_indices("://").any(|(at, mark)| {
         let scheme = last_part(&word[..at]);
         let authority = word[at + mark.len()..].split(['/', '?', '#', '"']).next();
         authority.and_then(|it| it.rsplit_once('@')).is_some_and(|(user, _)| {
-            is_among(scheme, TOKEN_SCHEMES)
-                || !is_among(scheme, CONTAINER_SCHEMES)
+            is_one_of(scheme, TOKEN_SCHEMES)
+                || !is_one_of(scheme, CONTAINER_SCHEMES)
                     && user.len() >= TOKEN_BYTES_MIN
                     && user.contains(|c: char| c.is_ascii_digit())
         })
     })
 }
 
-/// Where the first secret value of a URL's query starts, such as the signature of a signed URL.
+/// Returns the offset of the first secret value in a URL's query, such as the signature of a signed
+/// URL.
 fn secret_parameter(word: &str) -> Option<usize> {
     word.match_indices('=').find_map(|(at, _)| {
         let (before, name) = split_parameter(&word[..at]);
@@ -184,7 +190,7 @@ fn secret_parameter(word: &str) -> Option<usize> {
     })
 }
 
-/// The secrets that follow their names, outside a URL's query: `password=...` in a connection
+/// Finds the secrets that follow their names, outside a URL's query: `password=...` in a connection
 /// string, `"password": ...` in JSON, or `password: ...` in YAML or a header.
 fn named_values(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
@@ -206,11 +212,12 @@ fn after_equals_sign(text: &str, at: usize) -> Option<Range<usize>> {
 }
 
 fn after_colon(text: &str, at: usize) -> Option<Range<usize>> {
-    let (left, value) = (text[..at].trim_end(), &text[at + 1..]);
+    let left = text[..at].trim_end();
+    let value = &text[at + 1..];
     let unquoted = left.trim_end_matches(['"', '\'', '\\', ']']);
     let before = unquoted.trim_end_matches(|c: char| c.is_alphanumeric() || "._-".contains(c));
     let name = &unquoted[before.len()..];
-    let is_field = unquoted.len() < left.len() || is_among(name, &["authorization", "cookie"]);
+    let is_field = unquoted.len() < left.len() || is_one_of(name, &["authorization", "cookie"]);
     if !(is_field || is_single_word(value)) || !holds_secret(name, value) {
         return None;
     }
@@ -221,7 +228,7 @@ fn after_colon(text: &str, at: usize) -> Option<Range<usize>> {
     }
     let start = text.len() - word.len();
     let word = word.split([' ', '\n']).next().unwrap_or(word).trim_end_matches(',');
-    (!is_among(name, PLAIN_WORDS)).then_some(start..start + word.len())
+    (!is_one_of(name, PLAIN_WORDS)).then_some(start..start + word.len())
 }
 
 /// Tells `password: hunter2` from "could not read the password: no such file", and from `host:port`.
@@ -248,7 +255,7 @@ fn is_in_query(before_name: &str) -> bool {
 
 fn assigns_secret(name: &str, rest: &str) -> bool {
     let last = last_part(name.trim_end_matches(['"', '\'', '\\', ']']));
-    is_among(last, &["sig", "signature"]) || holds_secret(name, rest)
+    is_one_of(last, &["sig", "signature"]) || holds_secret(name, rest)
 }
 
 /// Whether the value that `rest` starts with is a secret under this name.
@@ -256,5 +263,5 @@ fn holds_secret(name: &str, rest: &str) -> bool {
     let is_padding = |c: char| c.is_whitespace() || "\"'\\".contains(c);
     let mut values =
         rest.trim_start_matches(is_padding).split(|c| is_padding(c) || "&;,}".contains(c));
-    names_secret(name) && !values.next().is_some_and(|value| is_setting(name, value))
+    is_secret_name(name) && !values.next().is_some_and(|value| is_setting(name, value))
 }

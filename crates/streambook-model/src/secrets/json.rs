@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{REDACTED, is_secret, may_spell_secret, redact_text};
+use super::{REDACTED, is_secret, may_reveal_secret, redact_text};
 
 /// The JSON fields that hold property maps.
 pub const MAP_FIELDS: &[&str] = &["properties", "connection", "connection_overrides", "config"];
@@ -27,8 +27,10 @@ pub fn redact_json(value: &mut Value) {
 
 fn redact_within(value: &mut Value, is_map: bool) {
     if is_table_named_after_secret(value) {
-        for name in ["/table_identifier/name", "/effective_policy/table_identifier/name"] {
-            value.pointer_mut(name).into_iter().for_each(|name| *name = REDACTED.into());
+        for pointer in ["/table_identifier/name", "/effective_policy/table_identifier/name"] {
+            if let Some(name) = value.pointer_mut(pointer) {
+                *name = REDACTED.into();
+            }
         }
     }
     match value {
@@ -52,9 +54,9 @@ fn redact_within(value: &mut Value, is_map: bool) {
 
 fn is_table_named_after_secret(resolution: &Value) -> bool {
     let text = |pointer| resolution.pointer(pointer).and_then(Value::as_str);
-    // Every value is asked, and few have this field.
+    // This runs for every JSON value, so the cheapest check comes first.
     resolution.get("effective_policy").is_some()
         && text("/effective_policy/table_naming/table_name_template").is_some_and(|template| {
-            may_spell_secret(template, text("/table_identifier/name").unwrap_or_default())
+            may_reveal_secret(template, text("/table_identifier/name").unwrap_or_default())
         })
 }

@@ -1,11 +1,11 @@
-//! Which names are those of credentials. Case and separators do not matter.
+//! Recognises the names of credentials. Case and separators do not matter.
 
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 use smallvec::SmallVec;
 
-/// Sought anywhere in a key.
+/// These match anywhere in a key.
 const SECRET_FRAGMENTS: &[&str] = &[
     "password",
     "passwd",
@@ -26,7 +26,7 @@ const SECRET_FRAGMENTS: &[&str] = &[
     "jaasconfig",
     "userinfo",
 ];
-/// Sought only at the end of a key, since `ssl.keystore.location` has `sslkey` in it.
+/// These match only at the end of a key, since `ssl.keystore.location` has `sslkey` in it.
 const SECRET_ENDINGS: &[&str] = &[
     "appkey",
     "authkey",
@@ -46,7 +46,7 @@ const SECRET_ENDINGS: &[&str] = &[
     "pgpass",
     "pwd",
 ];
-/// Sought only as a key's whole last word, since `bypass` ends with `pass`.
+/// These match only as a key's whole last word, since `bypass` ends with `pass`.
 const SECRET_WORDS: &[&str] = &["pw", "pass", "auth", "sas", "bearer", "cookie", "jwt"];
 /// The last words of settings that hold a count or a duration.
 const NUMBER_WORDS: &[&str] = &[
@@ -63,21 +63,24 @@ const NUMBER_WORDS: &[&str] = &[
     "size",
     "iterations",
 ];
-/// Any other name could be a password.
-const KNOWN_KINDS: &[&str] = &["none", "env", "file", "url", "user_info", "sasl_inherit", "bearer"];
-/// Where tokens are issued. Other URLs under a secret's name may be secrets themselves.
+/// The harmless values of a key that ends in `source` or `type`. Any other value could be a
+/// password.
+const KNOWN_SOURCE_TYPES: &[&str] =
+    &["none", "env", "file", "url", "user_info", "sasl_inherit", "bearer"];
+/// The endings of keys that hold the URL of a token issuer. Any other URL under a secret's name may
+/// itself be a secret.
 const ISSUER_ENDINGS: &[&str] =
     &["tokenurl", "tokenuri", "tokenendpoint", "tokenendpointurl", "tokenendpointuri"];
 
 /// Whether `key` is about a credential. It may still be a [setting](is_setting).
-pub(super) fn names_secret(key: &str) -> bool {
+pub(super) fn is_secret_name(key: &str) -> bool {
     static FRAGMENTS: LazyLock<AhoCorasick> =
         LazyLock::new(|| AhoCorasick::new(SECRET_FRAGMENTS).expect("a few short words fit"));
-    let squeezed = squeeze(key);
-    FRAGMENTS.is_match(&squeezed[..])
-        || SECRET_ENDINGS.iter().any(|it| squeezed.ends_with(it.as_bytes()))
-        || is_among(last_word(key), SECRET_WORDS)
-        || is_among(last_part(key), SECRET_WORDS)
+    let normalized = normalize(key);
+    FRAGMENTS.is_match(&normalized[..])
+        || SECRET_ENDINGS.iter().any(|it| normalized.ends_with(it.as_bytes()))
+        || is_one_of(last_word(key), SECRET_WORDS)
+        || is_one_of(last_part(key), SECRET_WORDS)
 }
 
 /// Whether this describes a credential without holding one, as `token.ttl=60` does. The key alone
@@ -85,15 +88,15 @@ pub(super) fn names_secret(key: &str) -> bool {
 pub(super) fn is_setting(key: &str, value: &str) -> bool {
     match last_word(key).to_ascii_lowercase().as_str() {
         word if NUMBER_WORDS.contains(&word) => is_number(value),
-        "enable" | "enabled" | "auth" | "pass" => is_among(value, &["true", "false"]),
+        "enable" | "enabled" | "auth" | "pass" => is_one_of(value, &["true", "false"]),
         "file" | "path" | "location" => {
             ["/", "./", "../", "~/"].iter().any(|it| is_path(value, it))
         }
         "class" | "provider" => value.split(',').all(is_class_name),
-        "source" | "type" => is_among(value, KNOWN_KINDS),
+        "source" | "type" => is_one_of(value, KNOWN_SOURCE_TYPES),
         _ => {
-            let squeezed = squeeze(key);
-            ISSUER_ENDINGS.iter().any(|it| squeezed.ends_with(it.as_bytes()))
+            let normalized = normalize(key);
+            ISSUER_ENDINGS.iter().any(|it| normalized.ends_with(it.as_bytes()))
                 && ["http://", "https://"].iter().any(|it| is_path(value, it))
         }
     }
@@ -109,7 +112,7 @@ fn is_path(value: &str, start: &str) -> bool {
     value.starts_with(start) && value.chars().all(|c| c.is_alphanumeric() || "/.:~_-".contains(c))
 }
 
-/// `org.lake.Provider`, with two packages at least.
+/// Matches a Java class name with at least two packages, such as `org.lake.Provider`.
 fn is_class_name(value: &str) -> bool {
     let Some((packages, class)) = value.trim().rsplit_once('.') else { return false };
     packages.contains('.')
@@ -118,20 +121,20 @@ fn is_class_name(value: &str) -> bool {
         && class.chars().all(|c| c.is_ascii_alphanumeric() || c == '$')
 }
 
-pub(super) fn is_among(word: &str, words: &[&str]) -> bool {
+pub(super) fn is_one_of(word: &str, words: &[&str]) -> bool {
     words.iter().any(|it| word.eq_ignore_ascii_case(it))
 }
 
-fn squeeze(key: &str) -> SmallVec<[u8; 64]> {
+fn normalize(key: &str) -> SmallVec<[u8; 64]> {
     key.bytes().filter(u8::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase()).collect()
 }
 
-/// What follows the last separator, in whatever case: `SaS` of `azure.SaS`.
+/// Returns what follows the last separator, in whatever case: `SaS` of `azure.SaS`.
 pub(super) fn last_part(key: &str) -> &str {
     key.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or(key)
 }
 
-/// `pass` of `db.pass2`, `Pass` of `dbPass`, and `PASS` of `DB_PASS`.
+/// Returns the last word: `pass` of `db.pass2`, `Pass` of `dbPass`, and `PASS` of `DB_PASS`.
 fn last_word(key: &str) -> &str {
     let is_upper = |c: char| c.is_ascii_uppercase();
     let key = key.trim_end_matches(|c: char| !c.is_alphabetic());

@@ -12,8 +12,8 @@ use std::borrow::Cow;
 
 pub use self::json::redact_json;
 use self::{
-    embedded::{count_marks, embeds_secret, find_secrets},
-    keys::{is_setting, names_secret},
+    embedded::{count_markers, embeds_secret, find_secrets},
+    keys::{is_secret_name, is_setting},
 };
 use crate::resolve::{literals_in, properties_in};
 
@@ -24,7 +24,7 @@ pub const REDACTED: &str = "<redacted>";
 pub fn is_secret(key: &str, value: &str) -> bool {
     !value.is_empty()
         && !is_reference(value)
-        && (names_secret(key) && !is_setting(key, value) || embeds_secret(value))
+        && (is_secret_name(key) && !is_setting(key, value) || embeds_secret(value))
 }
 
 /// `value`, or [`REDACTED`] if it is a secret.
@@ -45,7 +45,8 @@ pub fn redact_text(text: &str) -> Cow<'_, str> {
     if secrets.is_empty() {
         return Cow::Borrowed(text);
     }
-    let (mut shown, mut end) = (String::new(), 0);
+    let mut shown = String::new();
+    let mut end = 0;
     for secret in secrets {
         if secret.start > end || shown.is_empty() {
             shown.extend([&text[end..secret.start], REDACTED]);
@@ -55,13 +56,14 @@ pub fn redact_text(text: &str) -> Cow<'_, str> {
     Cow::Owned(shown + &text[end..])
 }
 
-/// Whoever may set a policy could have a template spell out a stream's password.
+/// Returns whether the table `name` that `template` produced may contain a secret. Whoever may set
+/// a policy could write a template that copies a stream's password into the name.
 ///
-/// The text that a template puts around a value can disguise it, so the name is only asked whether
-/// it has more of the marks of a secret than that text accounts for.
-pub(crate) fn may_spell_secret(template: &str, name: &str) -> bool {
-    let has_marks = count_marks(name) > literals_in(template).map(count_marks).sum();
-    properties_in(template).any(|key| has_marks || names_secret(key))
+/// The literal text around a value can disguise it, so this only checks whether the name has more
+/// markers of a secret than that text accounts for.
+pub(crate) fn may_reveal_secret(template: &str, name: &str) -> bool {
+    let has_extra_markers = count_markers(name) > literals_in(template).map(count_markers).sum();
+    properties_in(template).any(|key| has_extra_markers || is_secret_name(key))
 }
 
 fn is_reference(value: &str) -> bool {

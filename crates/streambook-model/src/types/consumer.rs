@@ -1,10 +1,10 @@
-//! Those who follow the log: their leases, checkpoints, diagnostics and quarantines.
+//! The followers of the log, with their leases, checkpoints, diagnostics and quarantines.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::words;
+use super::keyword_enum;
 use crate::{
     Actor, ConsumerId, Cursor, FenceToken, Generation, LogIndex, Owner, ProjectionName, Subject,
     UnixMs, secrets::redact_text,
@@ -21,7 +21,7 @@ pub struct Consumer {
     pub generation: Generation,
     /// What it follows. The first lease of a generation fixes this.
     pub subject: Option<Subject>,
-    /// All its work through here is durable.
+    /// The point through which all its work is durable.
     pub checkpoint: Option<Checkpoint>,
     /// Who runs it. An expired lease stays until it is released or taken over.
     pub lease: Option<Lease>,
@@ -36,12 +36,12 @@ pub struct Consumer {
 pub struct Lease {
     /// Who has it.
     pub owner: Owner,
-    /// Goes with each checkpoint, and with each write to an output that can check it.
+    /// The token to send with each checkpoint, and with each write to an output that can check it.
     pub fence: FenceToken,
     /// When it was acquired.
     pub acquired_at: UnixMs,
-    /// From when on another owner may take it over. That is allowed at once if it was last acquired
-    /// or renewed at a time that is [ahead of the clock](UnixMs::is_ahead_of).
+    /// The time from which another owner may take it over. That is allowed at once if it was last
+    /// acquired or renewed at a time that is [ahead of the clock](UnixMs::is_ahead_of).
     pub expires_at: UnixMs,
     /// The previous owner, if that one never released it.
     pub taken_from: Option<Owner>,
@@ -56,7 +56,7 @@ pub struct Checkpoint {
     pub cursor: Cursor,
     /// Who wrote this.
     pub owner: Owner,
-    /// Under which lease.
+    /// The fence token of the lease that it was written under.
     pub fence: FenceToken,
     /// The version of the consumer's own software.
     pub software_version: String,
@@ -85,22 +85,22 @@ impl fmt::Display for Follower {
     }
 }
 
-words! {
+keyword_enum! {
     /// How bad a diagnostic is.
     pub enum Severity {
-        /// It failed, and is trying again.
+        /// The follower failed, and is trying again.
         Warning,
-        /// It has stopped.
+        /// The follower has stopped.
         Error,
     }
 }
 
-/// A follower's durable report of trouble with an entry.
+/// A follower's durable report that it failed to handle an entry.
 #[derive(Clone, derive_more::Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Diagnostic {
-    /// Who had the trouble.
+    /// The follower that failed.
     pub follower: Follower,
     /// Whether it stopped.
     pub severity: Severity,
@@ -118,20 +118,20 @@ pub struct Diagnostic {
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Quarantine {
-    /// Who skips.
+    /// The follower that skips the entry.
     pub follower: Follower,
     /// The entry that is skipped.
     pub index: LogIndex,
-    /// Why.
+    /// Why it is skipped.
     #[debug("{:?}", redact_text(reason))]
     pub reason: String,
     /// Who decided.
     pub actor: Actor,
-    /// When.
+    /// When this was decided.
     pub at: UnixMs,
 }
 
-words! {
+keyword_enum! {
     /// Why a store may lack entries that were once acknowledged.
     pub enum ForkCause {
         /// It was restored from a backup.

@@ -4,13 +4,13 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
-use super::words;
+use super::keyword_enum;
 use crate::{
     CursorFault, Error, Event, LogIndex, Object, Position, Result, StoreId, StreamIdentifier,
     TenantName, check::check_name, codec, event::EventInternals, ids::serde_as_text,
 };
 
-words! {
+keyword_enum! {
     /// A group of events that can be watched. One event may belong to several.
     #[derive(Default)]
     pub enum Family {
@@ -45,7 +45,7 @@ impl Families {
     /// later family is computed from the events.
     const STORED: u32 = 0x1ff;
 
-    /// For a header: false only if the entry surely has no event of `family`.
+    /// Returns false only if an entry with this header surely has no event of `family`.
     pub fn may_hold(self, family: Family) -> bool {
         Self::bit(family) & Self::STORED == 0 || self.contains(family)
     }
@@ -63,7 +63,7 @@ impl Families {
         Self(self.0 | Self::bit(family))
     }
 
-    /// Stored, so never renumbered.
+    /// Returns a family's bit. The bits are stored, so they never change.
     fn bit(family: Family) -> u32 {
         match family {
             Family::All => 0x01,
@@ -99,9 +99,9 @@ pub enum Scope {
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Subject {
-    /// Which events.
+    /// The family of events.
     pub family: Family,
-    /// Of which objects.
+    /// The namespaces or streams whose events count.
     pub scope: Scope,
 }
 
@@ -114,13 +114,15 @@ impl Subject {
     /// Whether a watch of this subject delivers `event`.
     pub fn matches(&self, event: &Event) -> bool {
         let (namespace, stream) = Scope::names_in(event);
-        event.families().contains(self.family)
-            && match (&self.scope, stream) {
-                (Scope::Tenant, _) => true,
-                (Scope::Namespace(wanted), _) => namespace == Some(wanted),
-                (Scope::Prefix(prefix), Some(id)) => id.to_string().starts_with(prefix),
-                (Scope::Prefix(prefix), None) => namespace.is_some_and(|it| it.starts_with(prefix)),
-            }
+        if !event.families().contains(self.family) {
+            return false;
+        }
+        match (&self.scope, stream) {
+            (Scope::Tenant, _) => true,
+            (Scope::Namespace(wanted), _) => namespace == Some(wanted),
+            (Scope::Prefix(prefix), Some(id)) => id.to_string().starts_with(prefix),
+            (Scope::Prefix(prefix), None) => namespace.is_some_and(|it| it.starts_with(prefix)),
+        }
     }
 
     /// Refuses a subject that could never match.

@@ -15,8 +15,8 @@ pub use self::{
     table::*, work::*,
 };
 
-/// An enum that prints, parses and serializes as its variants' names in lower snake case.
-macro_rules! words {
+/// Defines an enum that prints, parses and serializes as its variants' names in lower snake case.
+macro_rules! keyword_enum {
     ($(#[$doc:meta])* pub enum $name:ident { $($variants:tt)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,14 +25,14 @@ macro_rules! words {
         #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
         #[serde(rename_all = "snake_case")]
         #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-        #[strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_word::<Self>)]
+        #[strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_keyword::<Self>)]
         #[non_exhaustive]
         pub enum $name { $($variants)* }
     };
 }
-pub(crate) use words;
+pub(crate) use keyword_enum;
 
-/// Stands in for strum's own error, which would put that crate in the API.
-pub(crate) fn unknown_word<T: strum::VariantNames>(text: &str) -> crate::Error {
+/// Replaces strum's own parse error, which would put that crate in the API.
+pub(crate) fn unknown_keyword<T: strum::VariantNames>(text: &str) -> crate::Error {
     crate::Error::invalid(format!("{text:?} is not one of {}", T::VARIANTS.join(", ")))
 }

@@ -15,7 +15,7 @@ pub const RESERVED_SEGMENTS: [&str; 3] = ["_tombstones", "_namespaces", "_tablec
 pub struct Tenant {
     /// Its name.
     pub name: TenantName,
-    /// When it was created. The tenant `default` never was.
+    /// When it was created. The tenant `default` always exists, and has no such time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub created_at: Option<UnixMs>,
 }

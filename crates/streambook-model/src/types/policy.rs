@@ -4,7 +4,7 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::words;
+use super::keyword_enum;
 use crate::{
     Error, Properties, Result, TableIdentifier, TableNaming,
     check::{check_limit, check_name},
@@ -37,7 +37,8 @@ pub struct Policy {
     pub base_schema_version: Option<i64>,
     /// The table's physical layout.
     pub table: Option<TableConf>,
-    /// Laid over the table catalog's connection by the writer. Counts only on a stream.
+    /// Settings that the writer merges over the table catalog's connection. They count only on a
+    /// stream.
     pub connection_overrides: Properties,
 }
 
@@ -53,7 +54,7 @@ pub struct FrameworkConf {
     pub write_mode: Option<WriteMode>,
     /// Where in the stream to start.
     pub start_position: Option<StartPosition>,
-    /// Whether the writer rests. It does not affect resolution.
+    /// Whether the writer is paused. It does not affect resolution.
     pub paused: Option<bool>,
     /// What to do with a bad record. Replaced whole, never merged.
     pub error_handling: Option<ErrorHandling>,
@@ -188,7 +189,7 @@ pub struct SortColumn {
     pub nulls_first: bool,
 }
 
-words! {
+keyword_enum! {
     /// How records become rows.
     pub enum WriteMode {
         /// Each record is a new row.
@@ -200,7 +201,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// Where in a stream materialization starts.
     pub enum StartPosition {
         /// At the first record.
@@ -214,7 +215,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// The reaction to a bad record.
     pub enum ErrorMode {
         /// Stop writing.
@@ -226,7 +227,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// How a column's value becomes a partition.
     pub enum Transform {
         /// The value itself.
@@ -248,7 +249,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// The direction of a sort.
     pub enum SortDirection {
         /// Smallest first.
@@ -258,7 +259,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// The codec of a table's data files.
     pub enum Compression {
         /// Zstandard.
@@ -274,7 +275,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// The state of a table's writer, for writers to report. No catalog operation returns it.
     pub enum MaterializationState {
         /// Not started.
@@ -301,7 +302,7 @@ impl Policy {
             self.framework.as_ref().and_then(|it| it.error_handling.as_ref()?.dlq_topic.as_ref());
         let prefix = self.table_naming.as_ref().and_then(|it| it.table_namespace_prefix.as_ref());
         let references = [self.catalog_ref.as_ref(), dlq_topic, prefix].into_iter().flatten();
-        for name in references.chain(bounded(&self.primary_key)?) {
+        for name in references.chain(checked_list(&self.primary_key)?) {
             check_limit("bytes in a name in a policy", name.len(), NAME_BYTES_MAX)?;
         }
         if let Some(TableNaming { table_name_template: template, .. }) = &self.table_naming {
@@ -321,12 +322,14 @@ impl Policy {
 
 impl TableConf {
     fn validate(&self) -> Result<()> {
-        for spec in bounded(&self.partition_by)? {
+        for spec in checked_list(&self.partition_by)? {
             check_name("partition column", &spec.column)?;
             let parameter_bytes = spec.parameter.as_ref().map_or(0, String::len);
             check_limit("bytes in a partition parameter", parameter_bytes, TEXT_BYTES_MAX)?;
         }
-        bounded(&self.sort_by)?.iter().try_for_each(|sort| check_name("sort column", &sort.column))
+        checked_list(&self.sort_by)?
+            .iter()
+            .try_for_each(|sort| check_name("sort column", &sort.column))
     }
 }
 
@@ -341,7 +344,7 @@ impl Policy {
     }
 }
 
-fn bounded<T>(list: &Option<Vec<T>>) -> Result<&[T]> {
+fn checked_list<T>(list: &Option<Vec<T>>) -> Result<&[T]> {
     let items = list.as_deref().unwrap_or_default();
     check_limit("items in a list of a policy", items.len(), PROPERTIES_MAX)?;
     Ok(items)

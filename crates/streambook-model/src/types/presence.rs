@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
-use super::words;
+use super::keyword_enum;
 use crate::{
     BindingId, Result, StreamIdentifier, UnixMs,
     check::{check_name, whole_ms},
@@ -24,11 +24,11 @@ pub const OBSERVATION_STALE_AFTER_DEFAULT: Duration = Duration::from_mins(15);
 pub struct FeedKey {
     /// The venue, such as `binance`.
     pub exchange: String,
-    /// Such as `spot` or `perp`.
+    /// The market type, such as `spot` or `perp`.
     pub market_type: String,
     /// The instrument, such as `BTCUSDT`.
     pub symbol: String,
-    /// Such as `trades` or `book`.
+    /// The kind of data, such as `trades` or `book`.
     pub datatype: String,
 }
 
@@ -69,7 +69,7 @@ impl fmt::Display for FeedKey {
     }
 }
 
-words! {
+keyword_enum! {
     /// How a feed produces rows.
     #[derive(Default)]
     pub enum FeedKind {
@@ -81,7 +81,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// The verdict on a declared feed, from best to worst.
     pub enum Presence {
         /// Its last event was recent when it was observed.
@@ -112,14 +112,15 @@ pub struct Declaration {
     pub expected_cadence_ms: u32,
     /// Only active feeds are reconciled.
     #[setters(rename = "with_active")]
-    #[serde(default = "active")]
+    #[serde(default = "is_active_default")]
     pub is_active: bool,
     /// The deployment that owns it.
     pub binding_id: Option<BindingId>,
     /// Whether its producer released it.
     #[serde(default)]
     pub deleted: bool,
-    /// The greatest plausible one wins, and on a tie the later. Left out, it is the store's time.
+    /// When this was stated. Of two rows for one feed, the one with the later plausible time wins,
+    /// and on a tie the one written last. It defaults to the store's time.
     pub updated_at: Option<UnixMs>,
     /// How long it may be silent before it is stale.
     #[serde(default = "stale_after_ms_default")]
@@ -129,7 +130,7 @@ pub struct Declaration {
     pub stream: Option<StreamIdentifier>,
 }
 
-fn active() -> bool {
+fn is_active_default() -> bool {
     true
 }
 
@@ -183,7 +184,8 @@ pub struct Observation {
     /// The median gap between rows in time order, zeros included, rounded down.
     #[serde(default)]
     pub measured_cadence_ms: u32,
-    /// The greatest plausible one wins, and on a tie the later. Left out, it is the store's time.
+    /// When this was stated. Of two rows for one feed, the one with the later plausible time wins,
+    /// and on a tie the one written last. It defaults to the store's time.
     pub observed_at: Option<UnixMs>,
 }
 
@@ -237,7 +239,7 @@ impl Feed {
         self.declaration.as_ref()?.presence(self.observation.as_ref())
     }
 
-    /// The time until which its row says `ahead`, if it has a row and an observation.
+    /// The time until which its presence row says `ahead`, if it has such a row and an observation.
     pub(crate) fn ahead_until(&self) -> Option<UnixMs> {
         let declaration = self.declaration.as_ref().filter(|_| self.presence().is_some())?;
         Some(self.observation.as_ref()?.ahead_until(declaration.stale_after_ms))

@@ -20,7 +20,7 @@ const LENGTH_BASE: usize = 64;
 ///
 /// `Debug` redacts [secrets]; everything else, serialization included, gives the real values.
 ///
-/// It is made for a few keys: each lookup or change passes over all of them. Build a large map with
+/// It is made for a few keys: each lookup or change scans all of them. Build a large map with
 /// `collect` or `extend`.
 ///
 /// ```
@@ -32,8 +32,8 @@ const LENGTH_BASE: usize = 64;
 /// ```
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Properties(
-    // Keys and values in turn, each after its length. Every record holds several maps, and with a
-    // string for each part, allocating them was the dearest part of decoding one.
+    // The string holds keys and values in turn, each after its length. Every record holds several
+    // maps, and allocating a string for each part would dominate the cost of decoding one.
     String,
 );
 

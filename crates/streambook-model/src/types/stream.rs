@@ -6,7 +6,7 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{check_namespace_name, words};
+use super::{check_namespace_name, keyword_enum};
 use crate::{
     Error, LogId, LogIndex, MetadataVersion, Policy, Properties, Result, UnixMs,
     check::{check_limit, check_name},
@@ -27,7 +27,7 @@ pub const PARTITION_COUNT_KEY: &str = "numPartitions";
 pub struct StreamIdentifier {
     /// Its namespace, which may contain `/`.
     pub namespace: String,
-    /// Its name, which may not.
+    /// Its name, which may not contain `/`.
     pub name: String,
 }
 
@@ -98,7 +98,7 @@ pub struct StreamConfig {
 pub struct SchemaConfig {
     /// Free text, customarily `AVRO`, `JSON`, `PROTOBUF` or the default, `NONE`.
     pub schema_type: String,
-    /// Whatever that type needs.
+    /// The settings of that schema type.
     pub properties: Properties,
 }
 
@@ -108,7 +108,7 @@ impl Default for SchemaConfig {
     }
 }
 
-words! {
+keyword_enum! {
     /// How records are spread over partitions.
     #[derive(Default)]
     pub enum PartitioningStrategy {
@@ -165,7 +165,7 @@ pub(crate) fn check_partition_count(count: i64) -> Result<usize> {
     Ok(count)
 }
 
-words! {
+keyword_enum! {
     /// Where a stream is in its life. A finished deletion has no state, only a [`Tombstone`].
     pub enum LifecycleState {
         /// Its logs are being provisioned.
@@ -314,7 +314,7 @@ pub struct StreamMetadata {
     pub properties: Properties,
     /// Its own policy, not the merged one.
     pub materialization: Option<Policy>,
-    /// Always `active` in a load. Events also show the states on the way.
+    /// It is always `active` in a loaded record. Events also show the other states.
     pub state: LifecycleState,
     /// Its committed logs.
     pub layout: StreamLayout,
@@ -346,7 +346,7 @@ impl StreamMetadata {
         self.identifier.logical_name(&self.properties)
     }
 
-    pub(crate) fn maps(&self) -> impl Iterator<Item = &Properties> {
+    pub(crate) fn property_maps(&self) -> impl Iterator<Item = &Properties> {
         let overrides = self.materialization.as_ref().map(|policy| &policy.connection_overrides);
         let settings =
             [&self.config.properties, &self.partitioning.config, &self.schema.properties];

@@ -5,10 +5,10 @@ use std::fmt;
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
-use super::words;
+use super::keyword_enum;
 use crate::{Properties, Result, check::check_name};
 
-words! {
+keyword_enum! {
     /// The kind of system that holds the tables.
     pub enum TableCatalogType {
         /// Apache Iceberg.

@@ -1,11 +1,11 @@
-//! What the storage of partition logs owes a stream.
+//! The work that the storage of partition logs still has to do for a stream.
 
 use serde::Serialize;
 
-use super::words;
+use super::keyword_enum;
 use crate::{LogId, StreamIdentifier};
 
-words! {
+keyword_enum! {
     /// A step that the storage of partition logs must take for a stream.
     pub enum WorkKind {
         /// Provision the logs of a `creating` stream, which then becomes active.
@@ -19,7 +19,7 @@ words! {
     }
 }
 
-/// Work that the log has promised and the storage has not yet confirmed.
+/// Work that the log records as started, and that the storage has not yet confirmed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct UnfinishedWork {
@@ -27,7 +27,7 @@ pub struct UnfinishedWork {
     pub identifier: StreamIdentifier,
     /// What is to be done.
     pub kind: WorkKind,
-    /// The logs to do it to.
+    /// The logs that the work applies to.
     pub log_ids: Vec<LogId>,
     /// For a drop, whether the data goes too.
     pub purge: bool,

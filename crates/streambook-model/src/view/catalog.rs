@@ -1,4 +1,4 @@
-//! Questions about namespaces, streams, tombstones and table catalogs.
+//! Queries on namespaces, streams, tombstones and table catalogs.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ impl View<'_> {
         self.page(Materialization, materialization::referrers(self.tenant, table_catalog), page)
     }
 
-    /// The policy that stands in for that of a namespace without one.
+    /// The policy that applies in a namespace that has none of its own.
     pub fn default_policy(&self) -> Result<Option<Arc<Policy>>> {
         self.rows[Materialization].shared(&materialization::default_policy(self.tenant))
     }
@@ -61,7 +61,7 @@ impl View<'_> {
 
     /// The record of this stream, in whatever state.
     pub fn stream_record(&self, id: &StreamIdentifier) -> Result<Option<Arc<StreamMetadata>>> {
-        // Not shared, since a cache would rather keep only active streams, and only hot ones.
+        // This bypasses the row cache, which is kept for active streams that are read often.
         Ok(self.rows[Catalog].read(&catalog::stream(self.tenant, id))?.map(Arc::new))
     }
 
@@ -72,14 +72,14 @@ impl View<'_> {
 
     /// The record of this stream, or the reason that it is not active.
     pub fn load_stream(&self, id: &StreamIdentifier) -> Result<Arc<StreamMetadata>> {
-        self.active_stream(id)?.ok_or_else(|| self.why_inactive(id))
+        self.active_stream(id)?.ok_or_else(|| self.inactive_error(id))
     }
 
-    pub(crate) fn why_inactive(&self, id: &StreamIdentifier) -> Error {
+    pub(crate) fn inactive_error(&self, id: &StreamIdentifier) -> Error {
         match self.tombstone(id) {
             Ok(Some(_)) => Error::StreamPermanentlyDeleted(id.clone()),
             Ok(None) => Error::NoSuchStream(id.clone()),
-            Err(fault) => fault,
+            Err(error) => error,
         }
     }
 
@@ -109,29 +109,29 @@ impl View<'_> {
         logical_name: &str,
     ) -> Result<Vec<StreamIdentifier>> {
         let aliases = KeyRange::under(&catalog::aliases(self.tenant, namespace, logical_name));
-        let namesake = self.active_stream(&StreamIdentifier::new(namespace, logical_name))?;
-        let is_namesake = namesake.is_some_and(|stream| stream.logical_name() == logical_name);
+        let same_name = self.active_stream(&StreamIdentifier::new(namespace, logical_name))?;
+        let has_own_name = same_name.is_some_and(|stream| stream.logical_name() == logical_name);
         let names = self.rows[Catalog].collect(&aliases, usize::MAX, decode_row)?;
-        Ok(in_order(namespace, names, is_namesake.then_some(logical_name)))
+        Ok(sorted_identifiers(namespace, names, has_own_name.then_some(logical_name)))
     }
 
     /// The streams of a namespace, dropped ones too, that ever had this name or logical name.
     pub fn ever_named(&self, namespace: &str, name: &str) -> Result<Vec<StreamIdentifier>> {
-        let bearers = KeyRange::under(&history::bearers(self.tenant, namespace, name));
-        let touches =
+        let name_holders = KeyRange::under(&history::name_holders(self.tenant, namespace, name));
+        let entries =
             self.history(&StreamIdentifier::new(namespace, name), &PageRequest::first(1))?;
-        let names = self.rows[History].collect(&bearers, usize::MAX, decode_row)?;
-        Ok(in_order(namespace, names, touches.items.first().map(|_| name)))
+        let names = self.rows[History].collect(&name_holders, usize::MAX, decode_row)?;
+        Ok(sorted_identifiers(namespace, names, (!entries.items.is_empty()).then_some(name)))
     }
 
     /// The entries that touched this identifier, oldest first.
     pub fn history(&self, id: &StreamIdentifier, page: &PageRequest) -> Result<Page<LogIndex>> {
-        self.page(History, history::touches(self.tenant, id), page)
+        self.page(History, history::entries_of_stream(self.tenant, id), page)
     }
 
     /// The token that starts the [`history`](Self::history) of this identifier after an index.
     pub fn history_after(&self, id: &StreamIdentifier, index: LogIndex) -> PageToken {
-        PageToken::after(History, history::touches(self.tenant, id).number(index.get()))
+        PageToken::after(History, history::entries_of_stream(self.tenant, id).number(index.get()))
     }
 
     /// The tombstone of this identifier.
@@ -146,20 +146,24 @@ impl View<'_> {
         page: &PageRequest,
     ) -> Result<Page<Tombstone>> {
         let all = tombstones::tombstones(self.tenant);
-        self.page(Tombstones, namespace.into_iter().fold(all, |key, name| key.text(name)), page)
+        let table = match namespace {
+            Some(namespace) => all.text(namespace),
+            None => all,
+        };
+        self.page(Tombstones, table, page)
     }
 
     /// What the storage still has to do for this identifier.
     pub fn unfinished_work_of(&self, id: &StreamIdentifier) -> Result<Option<UnfinishedWork>> {
-        match self.kind(id)? {
+        match self.unfinished_change(id)? {
+            Some(change) => Ok(Some(change)),
             None => self.rows[Tombstones].read(&tombstones::purge(self.tenant, id)),
-            kind => Ok(kind),
         }
     }
 
     /// The creates, growths and drops that wait for the storage.
     pub fn unfinished_changes(&self, page: &PageRequest) -> Result<Page<UnfinishedWork>> {
-        self.page(Catalog, catalog::chores(self.tenant), page)
+        self.page(Catalog, catalog::unfinished_changes(self.tenant), page)
     }
 
     /// The purges that wait for the storage.
@@ -167,17 +171,21 @@ impl View<'_> {
         self.page(Tombstones, tombstones::purges(self.tenant), page)
     }
 
-    pub(crate) fn kind(&self, id: &StreamIdentifier) -> Result<Option<UnfinishedWork>> {
+    /// The create, growth or drop of this stream that waits for the storage.
+    pub(crate) fn unfinished_change(
+        &self,
+        id: &StreamIdentifier,
+    ) -> Result<Option<UnfinishedWork>> {
         self.rows[Catalog].read(&catalog::unfinished_work(self.tenant, id))
     }
 }
 
-fn in_order(
+fn sorted_identifiers(
     namespace: &str,
     mut names: Vec<String>,
-    one_more: Option<&str>,
+    extra_name: Option<&str>,
 ) -> Vec<StreamIdentifier> {
-    names.extend(one_more.map(str::to_owned));
+    names.extend(extra_name.map(str::to_owned));
     names.sort();
     names.into_iter().map(|name| StreamIdentifier::new(namespace, name)).collect()
 }

@@ -1,4 +1,4 @@
-//! Questions about bookkeeping.
+//! Queries on consumers, diagnostics, quarantines, counters and idempotency keys.
 
 use super::{Page, PageRequest, View};
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     IdempotencyKey, KeyRange, LogId, LogIndex, Quarantine, Result, StreamIdentifier, UnixMs,
     projections::{
         bookkeeping as keys,
-        receipts::{self, Logged, Remembered},
+        receipts::{self, LogTime, StoredReceipt},
     },
     rows::decode_row,
 };
@@ -29,8 +29,8 @@ impl View<'_> {
         if consumer.lease.as_ref().is_none_or(|lease| lease.expires_at <= now) {
             return Ok(false);
         }
-        let slot = keys::lease_granted_at(self.tenant, &consumer.id);
-        Ok(self.rows[Bookkeeping].read(&slot)?.is_none_or(|at| !at.is_ahead_of(now)))
+        let row_key = keys::lease_granted_at(self.tenant, &consumer.id);
+        Ok(self.rows[Bookkeeping].read(&row_key)?.is_none_or(|at| !at.is_ahead_of(now)))
     }
 
     /// The tenant's consumers.
@@ -43,7 +43,7 @@ impl View<'_> {
         self.page(Bookkeeping, keys::diagnostics(self.tenant), page)
     }
 
-    /// A follower's latest diagnostic, which it may have got past since.
+    /// A follower's latest diagnostic. The follower may have recovered since.
     pub fn last_diagnostic(&self, follower: &Follower) -> Result<Option<Diagnostic>> {
         self.rows[Bookkeeping].read(&keys::last_diagnostic(self.tenant, follower))
     }
@@ -89,28 +89,34 @@ impl View<'_> {
         self.rows[Bookkeeping].read(&keys::work_requested_at(self.tenant, id))
     }
 
-    /// How long before `now` an entry was logged, at least, even if its commit time is ahead.
+    /// A lower bound on an entry's age at `now`, which holds even if its commit time is ahead of
+    /// the clock.
     pub fn age_ms(&self, entry: &Entry, now: UnixMs) -> Result<u64> {
-        Logged::of(entry).age_ms(self.rows[Bookkeeping], now)
+        LogTime::of(entry).age_ms(self.rows[Bookkeeping], now)
     }
 
-    /// What the first request with this key was told, if it is remembered and was the same.
-    pub(crate) fn first_try(
+    /// The replies to an earlier request with this key, unless they have expired. It is an error if
+    /// that request had other commands.
+    pub(crate) fn remembered_reply(
         &self,
         key: &IdempotencyKey,
         fingerprint: Digest,
         now: UnixMs,
     ) -> Result<Option<Accepted>> {
         let rows = self.rows[Bookkeeping];
-        let remembered = rows.read(&receipts::remembered(self.tenant, key))?;
-        let Some(Remembered { logged, receipt }) = remembered else { return Ok(None) };
-        if logged.is_expired(rows, now)? {
+        let stored_receipt = rows.read(&receipts::stored_receipt(self.tenant, key))?;
+        let Some(StoredReceipt { logged_at, receipt }) = stored_receipt else { return Ok(None) };
+        if logged_at.is_expired(rows, now)? {
             return Ok(None);
         }
         if receipt.fingerprint != fingerprint {
-            return Err(Error::IdempotencyConflict { key: key.clone(), first_at: logged.index });
+            return Err(Error::IdempotencyConflict { key: key.clone(), first_at: logged_at.index });
         }
-        let (index, replies) = (logged.index, receipt.replies);
-        Ok(Some(Accepted { index, replies, warnings: Vec::new(), repeated: true }))
+        Ok(Some(Accepted {
+            index: logged_at.index,
+            replies: receipt.replies,
+            warnings: Vec::new(),
+            repeated: true,
+        }))
     }
 }

@@ -1,4 +1,4 @@
-//! Every question that the built-in projections answer.
+//! The queries over the built-in projections.
 
 mod catalog;
 mod consumers;
@@ -22,7 +22,7 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    /// Looks at rows that have applied everything through `index`.
+    /// Returns a view of rows that have applied everything through `index`.
     pub fn new(
         tenant: &'a TenantName,
         rows: PerBuiltIn<&'a dyn RowSource>,
@@ -31,7 +31,7 @@ impl<'a> View<'a> {
         Self { tenant, rows, index }
     }
 
-    /// Whose catalog this is.
+    /// The tenant whose catalog this is.
     pub fn tenant(&self) -> &'a TenantName {
         self.tenant
     }

@@ -58,15 +58,16 @@ pub struct Page<T> {
 /// It does not expire, but a later release may refuse it with `invalid_argument`: then list again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PageToken {
-    /// Tells apart listings whose keys look alike.
+    /// The number of the listing, which tells apart listings whose keys look alike.
     listing: u8,
     last: Key,
 }
 
-/// The listing of names that lead keys.
+/// The listing number of [`View::page_of_groups`].
 const GROUPS: u8 = u8::MAX;
 
-/// A projection whose keys change takes a new number, so that its old tokens are refused.
+/// Returns a projection's listing number. A projection whose keys change takes a new number, so
+/// that its old tokens are refused.
 fn listing_of(projection: BuiltIn) -> u8 {
     match projection {
         BuiltIn::Catalog => 0,
@@ -126,7 +127,8 @@ impl View<'_> {
         let listing = listing_of(projection);
         let range = range_of(listing, table, request)?;
         let mut page = self.empty_page();
-        let (mut last, mut page_bytes) = (None, 0);
+        let mut last = None;
+        let mut page_bytes = 0;
         self.rows[projection].scan(&range, &mut |key, bytes| {
             let Some(item) = select(key, bytes)? else { return Ok(ControlFlow::Continue(())) };
             if page.items.len() == request.limit || page_bytes > request.bytes_max {
@@ -141,7 +143,7 @@ impl View<'_> {
         Ok(page)
     }
 
-    /// A page of the distinct names that come next in the keys under `table`, one seek for each.
+    /// A page of the distinct names that follow `table` in its keys. It seeks once for each name.
     pub(super) fn page_of_groups(
         &self,
         projection: BuiltIn,
@@ -153,15 +155,17 @@ impl View<'_> {
         let mut range = range_of(GROUPS, table.clone(), request)?;
         let mut page = self.empty_page::<String>();
         // No text holds this byte, so it sorts after every key of the group.
-        let past = |name: &str| table.clone().text(name).bytes(&[u8::MAX]);
+        let end_of_group = |name: &str| table.clone().text(name).bytes(&[u8::MAX]);
         while let Some(name) = self.rows[projection].collect(&range, 1, &name_of)?.pop() {
-            range = range.after(&past(&name));
+            range = range.after(&end_of_group(&name));
             if !is_wanted(&name)? {
                 continue;
             }
             if page.items.len() == request.limit {
-                page.next_page_token =
-                    page.items.last().map(|last| PageToken { listing: GROUPS, last: past(last) });
+                page.next_page_token = page
+                    .items
+                    .last()
+                    .map(|last| PageToken { listing: GROUPS, last: end_of_group(last) });
                 break;
             }
             page.items.push(name);

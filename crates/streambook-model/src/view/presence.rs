@@ -1,4 +1,4 @@
-//! Questions about feeds.
+//! Queries on feeds.
 
 use std::{ops::ControlFlow, time::Duration};
 
@@ -8,7 +8,7 @@ use super::{Page, PageRequest, View};
 use crate::{
     BindingId, BuiltIn, Error, Feed, FeedKey, KeyRange, OBSERVATION_STALE_AFTER_DEFAULT,
     Observation, Presence, PresenceCounts, PresenceRow, Result, UnixMs,
-    projections::presence::{self as keys, Counts, Set},
+    projections::presence::{self as keys, Counts, FeedSet},
     rows::{KeyInternals, decode_row},
 };
 
@@ -55,16 +55,17 @@ impl PresenceFilter {
         [&self.exchange, &self.market_type, &self.symbol, &self.datatype].map(Option::as_deref)
     }
 
-    /// The set that is likely smallest, or none when the feeds' own order serves as well.
-    fn narrowest_set(&self) -> Option<Set<'_>> {
+    /// Returns the index that is likely smallest, or `None` if scanning the feeds in key order is
+    /// as good.
+    fn narrowest_set(&self) -> Option<FeedSet<'_>> {
         let unhealthy = self.presence.filter(|&presence| presence != Presence::Present);
         match (self.identity(), unhealthy) {
             ([Some(_), Some(_), Some(_), _], _) => None,
-            ([_, _, Some(symbol), _], _) => Some(Set::Symbol(symbol)),
-            (_, Some(presence)) => Some(Set::Verdict(presence)),
-            ([.., Some(datatype)], _) => Some(Set::Datatype(datatype)),
-            ([None, Some(market_type), ..], _) => Some(Set::MarketType(market_type)),
-            _ => self.presence.map(Set::Verdict),
+            ([_, _, Some(symbol), _], _) => Some(FeedSet::Symbol(symbol)),
+            (_, Some(presence)) => Some(FeedSet::Verdict(presence)),
+            ([.., Some(datatype)], _) => Some(FeedSet::Datatype(datatype)),
+            ([None, Some(market_type), ..], _) => Some(FeedSet::MarketType(market_type)),
+            _ => self.presence.map(FeedSet::Verdict),
         }
     }
 
@@ -107,7 +108,7 @@ impl View<'_> {
     /// The rows of the presence view that name a catalog stream.
     pub fn swept_presence(&self, now: UnixMs, page: &PageRequest) -> Result<Page<PresenceRow>> {
         let filter = PresenceFilter::default();
-        self.page_of_feeds(Some(Set::Swept), &filter, page, |feed| filter.row(feed, now))
+        self.page_of_feeds(Some(FeedSet::Swept), &filter, page, |feed| filter.row(feed, now))
     }
 
     /// The observations of feeds that were never declared, by the identity filters.
@@ -116,7 +117,7 @@ impl View<'_> {
         filter: &PresenceFilter,
         page: &PageRequest,
     ) -> Result<Page<Observation>> {
-        self.page_of_feeds(Some(Set::Undeclared), filter, page, |feed| feed.observation)
+        self.page_of_feeds(Some(FeedSet::Undeclared), filter, page, |feed| feed.observation)
     }
 
     /// How many feeds have each verdict, and how many are ahead of the time `now`.
@@ -124,7 +125,8 @@ impl View<'_> {
         let rows = self.rows[BuiltIn::Presence];
         let Counts { present, stale, absent, undeclared } =
             rows.read(&keys::counts(self.tenant))?.unwrap_or_default();
-        let (times, mut ahead) = (keys::ahead_until(self.tenant), 0);
+        let times = keys::ahead_until(self.tenant);
+        let mut ahead = 0;
         let later = KeyRange::under(&times).after(&times.number(now.get()));
         rows.scan(&later, &mut |key, bytes| {
             ahead += decode_row::<u64>(key, bytes)?;
@@ -138,10 +140,12 @@ impl View<'_> {
     /// # Errors
     /// The storage failed.
     pub fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)> {
-        let set = Set::Binding(binding.as_str()).key(self.tenant);
-        let (mut feeds, mut key_bytes) = (0, 0);
+        let set = FeedSet::Binding(binding.as_str()).key(self.tenant);
+        let mut feeds = 0;
+        let mut key_bytes = 0;
         self.rows[BuiltIn::Presence].scan(&KeyRange::under(&set), &mut |key, _| {
-            (feeds, key_bytes) = (feeds + 1, key_bytes + key.len());
+            feeds += 1;
+            key_bytes += key.len();
             Ok(ControlFlow::Continue(()))
         })?;
         Ok((feeds, key_bytes))
@@ -153,7 +157,7 @@ impl View<'_> {
         binding: &BindingId,
         mut visit: impl FnMut(Feed) -> Result<()>,
     ) -> Result<()> {
-        let set = Set::Binding(binding.as_str()).key(self.tenant);
+        let set = FeedSet::Binding(binding.as_str()).key(self.tenant);
         self.rows[BuiltIn::Presence].scan(&KeyRange::under(&set), &mut |key, _| {
             visit(self.member(&key[set.len()..])?).map(ControlFlow::Continue)
         })
@@ -161,7 +165,7 @@ impl View<'_> {
 
     fn page_of_feeds<T>(
         &self,
-        set: Option<Set<'_>>,
+        set: Option<FeedSet<'_>>,
         filter: &PresenceFilter,
         page: &PageRequest,
         select: impl Fn(Feed) -> Option<T>,
@@ -170,7 +174,8 @@ impl View<'_> {
         let feed_key_at = table.len();
         let leading_fields = filter.identity().into_iter().map_while(|field| field);
         let table = leading_fields.fold(table, |key, field| key.text(field));
-        // With the exchange fixed, the prefix would otherwise fall on a later field.
+        // The name prefix applies to the exchange. With the exchange already in the key, it would
+        // apply to the next field, so it is checked on each row instead.
         let unprefixed = filter.exchange.as_ref().map(|_| page.clone().with_name_prefix(""));
         self.page_of(BuiltIn::Presence, table, unprefixed.as_ref().unwrap_or(page), |key, bytes| {
             let feed: Feed = match set {
@@ -186,10 +191,12 @@ impl View<'_> {
         })
     }
 
-    /// The feed that a set lists by these bytes.
+    /// Reads the feed that a set refers to. `feed_key` is the part of the member's key after the
+    /// set's own.
     fn member(&self, feed_key: &[u8]) -> Result<Feed> {
-        let slot = keys::feeds(self.tenant).bytes(feed_key).holding();
-        let missing = || Error::damaged(slot.key.place(), "an index lists it, but it is missing");
-        self.rows[BuiltIn::Presence].read(&slot)?.ok_or_else(missing)
+        let row_key = keys::feeds(self.tenant).bytes(feed_key).typed();
+        let missing =
+            || Error::damaged(row_key.key.place(), "an index lists it, but it is missing");
+        self.rows[BuiltIn::Presence].read(&row_key)?.ok_or_else(missing)
     }
 }
