@@ -1,10 +1,11 @@
-//! Arbitrary events, and those that commands produce, into each built-in applier.
+//! Feeds arbitrary events, and those that commands produce, to each built-in applier.
 
 use streambook_model::{BuiltIn, Entry, internal::EntryInternals};
 use streambook_testkit::{Laws, generate::arbitrary_log, internal::Script};
 
 pub fn check(tape: &[u8]) -> bool {
-    let (decided, arbitrary) = (Script::from_tape(tape).log(), arbitrary_log(tape));
+    let decided = Script::from_tape(tape).log();
+    let arbitrary = arbitrary_log(tape);
     for entry in &arbitrary {
         assert_eq!(Entry::decode(entry.index, &entry.encode()).as_ref(), Ok(entry));
     }

@@ -1,4 +1,4 @@
-//! Bytes as an archive, as one of its blocks under a valid seal, and as damage to a sound archive.
+//! Reads the input as an archive, as one block with a valid seal, and as damage to a valid archive.
 
 use std::{fs, path::Path};
 
@@ -13,13 +13,14 @@ pub fn check(bytes: &[u8]) -> bool {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("archive");
     let bytes = &bytes[..bytes.len().min(RAW_BLOCK_BYTES_MAX)];
-    let (records, sound) = write(&path, bytes);
-    assert_eq!(read(&path, &sound), (records.clone(), Ok(())));
+    let (records, valid) = write(&path, bytes);
+    assert_eq!(read(&path, &valid), (records.clone(), Ok(())));
 
-    let (header, hash) = (&sound[..HEADER_BYTES], blake3::hash(bytes));
+    let header = &valid[..HEADER_BYTES];
+    let hash = blake3::hash(bytes);
     let [low, high, flip, ..] = *hash.as_bytes();
-    let at = usize::from(u16::from_le_bytes([low, high])) % sound.len();
-    let mut changed = sound.clone();
+    let at = usize::from(u16::from_le_bytes([low, high])) % valid.len();
+    let mut changed = valid.clone();
     changed[at] ^= flip.max(1);
     let as_content = sealed(header, &raw_frame(bytes), bytes.len());
     let as_frame = sealed(
@@ -28,11 +29,14 @@ pub fn check(bytes: &[u8]) -> bool {
         bytes.first().map_or(0, |&it| it.into()),
     );
     for wrong in
-        [&changed[..], &sound[..at], &[&sound[..], &[0], bytes].concat(), &as_content, &as_frame]
+        [&changed[..], &valid[..at], &[&valid[..], &[0], bytes].concat(), &as_content, &as_frame]
     {
-        let (shown, outcome) = read(&path, wrong);
+        let (records_read, outcome) = read(&path, wrong);
         assert!(outcome.is_err(), "a changed archive passed for a whole one");
-        assert!(wrong.starts_with(header) || shown.is_empty(), "entries came from a bad header");
+        assert!(
+            wrong.starts_with(header) || records_read.is_empty(),
+            "entries came from a bad header"
+        );
     }
     assert!(records.starts_with(&read(&path, &changed).0), "a wrong entry was shown");
     read(&path, bytes).1.is_ok()
@@ -41,7 +45,8 @@ pub fn check(bytes: &[u8]) -> bool {
 /// Each line of `bytes` becomes an entry. An archive does not look inside them.
 fn write(path: &Path, bytes: &[u8]) -> (Vec<Record>, Vec<u8>) {
     let store_id = StoreId::default();
-    let (base, mut records) = (Position::genesis(store_id), Vec::<Record>::new());
+    let base = Position::genesis(store_id);
+    let mut records = Vec::<Record>::new();
     let last = |records: &[Record]| records.last().map_or(base, Record::position);
     for body in bytes.split(|&byte| byte == b'\n') {
         records.push(Record::chained(last(&records), body.to_vec()));
@@ -53,14 +58,18 @@ fn write(path: &Path, bytes: &[u8]) -> (Vec<Record>, Vec<u8>) {
 
 fn read(path: &Path, file: &[u8]) -> (Vec<Record>, Result<()>) {
     fs::write(path, file).unwrap();
-    let mut shown = Vec::new();
-    let outcome = ArchiveReader::open(path)
-        .and_then(|mut reader| reader.try_for_each(|record| record.map(|it| shown.push(it))));
+    let mut records_read = Vec::new();
+    let outcome = ArchiveReader::open(path).and_then(|reader| {
+        for record in reader {
+            records_read.push(record?);
+        }
+        Ok(())
+    });
     if let Err(error) = &outcome {
         use ErrorCode::{Damaged, InvalidArgument, NewerFormat};
         assert!(matches!(error.code(), Damaged | InvalidArgument | NewerFormat), "{error}");
     }
-    (shown, outcome)
+    (records_read, outcome)
 }
 
 fn sealed(header: &[u8], frame: &[u8], content_bytes: usize) -> Vec<u8> {

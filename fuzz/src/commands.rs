@@ -1,4 +1,4 @@
-//! Requests, against the reference model.
+//! Compares the replies to generated requests with the reference model's.
 
 use streambook_testkit::internal::{Model, Script};
 

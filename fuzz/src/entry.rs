@@ -1,4 +1,4 @@
-//! Bytes as the stored form of an entry.
+//! Decodes the input as the stored form of an entry.
 
 use streambook_model::{
     BuiltIn, Entry, ErrorCode, LogIndex,

@@ -1,4 +1,4 @@
-//! Bytes as a file of events or of declarations, in any format and container.
+//! Reads the input as a file of events and as a file of declarations, in any format and container.
 
 use std::num::NonZeroUsize;
 
@@ -31,7 +31,8 @@ pub fn check(bytes: &[u8]) -> bool {
 
     let commands = Vec::from_iter(lenient.map(Command::Observe).into_iter().chain(declare));
     for command in &commands {
-        // At the end of time, since whether a time lies too far ahead is for the catalog to say.
+        // The clock is at its maximum, since only the catalog checks whether a time lies too far
+        // ahead.
         LogBuilder::new().at(UnixMs::new(u64::MAX)).command(command.clone()).unwrap();
     }
     !commands.is_empty()

@@ -1,5 +1,5 @@
-//! What each fuzz target checks. A `check` panics on a finding, and otherwise says whether the input
-//! got past the first refusal. The workspace's tests run the same files over `seeds/`.
+//! The check behind each fuzz target. A `check` panics on a finding, and otherwise returns whether
+//! the input passed the first validation. The workspace's tests run the same checks over `seeds/`.
 
 pub mod appliers;
 #[cfg(feature = "archives")]

@@ -1,4 +1,5 @@
-//! A table name template, against the reference model. Lines after the first are `KEY=VALUE`.
+//! Compares the expansion of a table name template with the reference model's. The input's first
+//! line is the template, and the others are `KEY=VALUE` properties.
 
 use streambook_model::{
     Command, NewStream, Policy, Properties, Request, StreamIdentifier, TableCatalog,
@@ -16,7 +17,8 @@ pub fn check(bytes: &[u8]) -> bool {
     let naming = TableNaming::new(lines.next().unwrap_or_default());
     let properties: Properties = lines.filter_map(|line| line.split_once('=')).collect();
 
-    let (tenant, id) = (TenantName::default(), StreamIdentifier::new("a/b", "s"));
+    let tenant = TenantName::default();
+    let id = StreamIdentifier::new("a/b", "s");
     let policy = Policy::for_catalog("lake").with_table_naming(naming);
     let commands = [
         Command::RegisterTableCatalog(TableCatalog::new("lake", TableCatalogType::Iceberg)),
@@ -24,7 +26,8 @@ pub fn check(bytes: &[u8]) -> bool {
         Command::CreateStream(Box::new(NewStream::new(&id).with_properties(properties))),
     ];
     let request = Request::new(tenant.clone(), commands);
-    let (mut log, mut model) = (LogBuilder::new(), Model::new(Staging::default()));
+    let mut log = LogBuilder::new();
+    let mut model = Model::new(Staging::default());
     model.check_reply(&request, LogBuilder::START, &log.request(request.clone())).unwrap();
     let view = log.state().view(&tenant);
     model.check_view(&view, LogBuilder::START).unwrap();

@@ -1,4 +1,4 @@
-//! Text as a cursor, a page token, an anchor or a stream's name.
+//! Parses the input as a cursor, a page token, an anchor and a stream's name.
 
 use std::{
     fmt::{Debug, Display},
@@ -21,7 +21,10 @@ pub fn check(bytes: &[u8]) -> bool {
         parse::<Position>(text);
         parse::<StreamIdentifier>(text);
         is_token |= parse::<Cursor>(text).is_some();
-        is_token |= parse(text).map(list_from).is_some();
+        if let Some(token) = parse(text) {
+            list_from(token);
+            is_token = true;
+        }
     }
     is_token
 }
@@ -34,7 +37,8 @@ fn parse<T: FromStr<Err = Error> + Display + Debug + PartialEq>(text: &str) -> O
 
 /// No token makes a listing show what lies outside it.
 fn list_from(token: PageToken) {
-    let (mut log, tenant) = (LogBuilder::new(), TenantName::default());
+    let mut log = LogBuilder::new();
+    let tenant = TenantName::default();
     for namespace in ["a", "a/b", "ab"] {
         let stream = NewStream::new(StreamIdentifier::new(namespace, "s"));
         log.command(Command::CreateStream(Box::new(stream))).unwrap();

@@ -1,4 +1,4 @@
-//! Writing a log by hand.
+//! Writes a log by hand.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use streambook_model::{
     internal::{MemoryState, Staging},
 };
 
-/// Builds a gapless log from commands, which are judged as in a store, and from bare events.
+/// Builds a gapless log from commands, which are decided as in a store, and from bare events.
 ///
 /// ```
 /// use streambook_model::{Command, NewStream, StreamIdentifier};
@@ -54,7 +54,7 @@ impl LogBuilder {
         self
     }
 
-    /// Judges one command, and appends its entry if it has one.
+    /// Decides one command, and appends its entry if it has one.
     ///
     /// # Errors
     /// A refusal, which appends nothing.
@@ -62,7 +62,7 @@ impl LogBuilder {
         self.request(Request::new(self.tenant.clone(), [command]))
     }
 
-    /// Judges a request, and appends its entry if it has one.
+    /// Decides a request, and appends its entry if it has one.
     ///
     /// # Errors
     /// A refusal, which appends nothing.
@@ -72,7 +72,7 @@ impl LogBuilder {
         Ok(accepted)
     }
 
-    /// Appends these events unjudged, even if no command would produce them.
+    /// Appends these events without any check, even if no command would produce them.
     pub fn events(&mut self, events: impl IntoIterator<Item = Event>) -> &mut Self {
         let now = self.entries.last().map_or(self.now, |last| last.committed_at.max(self.now));
         let mut entry = Entry::new(self.state.head().next(), now, events.into_iter().collect());
@@ -114,8 +114,12 @@ pub trait LogBuilderInternals {
 
 impl LogBuilderInternals for LogBuilder {
     fn staged(staging: Staging) -> Self {
-        let (state, tenant) = (MemoryState::new(staging), TenantName::default());
-        Self { state, entries: Vec::new(), tenant, now: Self::START }
+        Self {
+            state: MemoryState::new(staging),
+            entries: Vec::new(),
+            tenant: TenantName::default(),
+            now: Self::START,
+        }
     }
 
     fn state(&self) -> &MemoryState {

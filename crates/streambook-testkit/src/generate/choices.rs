@@ -1,16 +1,16 @@
-//! Reading choices from a tape.
+//! Reads random choices from a tape of bytes.
 //!
 //! A tape is a run of turns, each a length byte and that many choices. So taking out or changing one
 //! turn leaves the others as they were, which is what shrinking and fuzzing both need.
 
-/// The choices that proptest draws for one turn.
+/// The number of choices that proptest draws for one turn.
 pub(super) const TURN_BYTES: usize = 96;
 
 /// The choices of one turn. Once they run out, every choice is the first and simplest.
 #[derive(Default)]
-pub(super) struct Dice<'a>(&'a [u8]);
+pub(super) struct Choices<'a>(&'a [u8]);
 
-impl<'a> Dice<'a> {
+impl<'a> Choices<'a> {
     pub(super) fn turns(mut tape: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             let length = usize::from(*tape.split_off_first()?);
@@ -18,6 +18,7 @@ impl<'a> Dice<'a> {
         })
     }
 
+    /// Returns a number below `bound`. A smaller byte gives a smaller number.
     pub(super) fn below(&mut self, bound: usize) -> usize {
         usize::from(self.0.split_off_first().copied().unwrap_or(0)) * bound / 256
     }
@@ -34,18 +35,22 @@ impl<'a> Dice<'a> {
         pool[self.below(pool.len())].clone()
     }
 
-    /// One of `items`, but now and then none, so that the caller also tries what is not there.
-    pub(super) fn usually<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
+    /// Picks one of `items`, but sometimes none, so that the caller also tries what does not exist.
+    pub(super) fn pick_usually<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
         let mut items = Vec::from_iter(items);
-        (!items.is_empty() && !self.one_in(6)).then(|| items.swap_remove(self.below(items.len())))
+        if items.is_empty() || self.one_in(6) {
+            return None;
+        }
+        Some(items.swap_remove(self.below(items.len())))
     }
 
+    /// Returns a value one time in `odds`.
     pub(super) fn maybe<T>(&mut self, odds: usize, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
         self.one_in(odds).then(|| make(self))
     }
 
     pub(super) fn maybe_of<T: Clone>(&mut self, pool: &[T]) -> Option<T> {
-        self.maybe(2, |dice| dice.pick(pool))
+        self.maybe(2, |choices| choices.pick(pool))
     }
 
     pub(super) fn up_to<T>(&mut self, most: usize, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
@@ -53,6 +58,7 @@ impl<'a> Dice<'a> {
     }
 }
 
+/// Builds a tape from its turns. Trailing zeros are dropped, since they are the default choice.
 pub(super) fn join(turns: &[Vec<u8>]) -> Vec<u8> {
     let mut tape = Vec::new();
     for turn in turns {

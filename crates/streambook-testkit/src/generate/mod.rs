@@ -4,8 +4,8 @@
 //! and shrinks tapes, and a fuzzer mutates them. Any bytes are a tape, and smaller bytes give simpler
 //! values. Names come from small pools that are made to collide: `a`, `ab`, `a/b` and `a\0`.
 
+mod choices;
 mod commands;
-mod dice;
 mod events;
 mod policies;
 pub(crate) mod script;
@@ -18,15 +18,15 @@ use proptest::{
 use streambook_model::Entry;
 
 use self::{
-    dice::{Dice, TURN_BYTES},
+    choices::{Choices, TURN_BYTES},
     script::scripts,
 };
 
 /// A gapless log of arbitrary events, most of which no command would produce there.
 pub fn arbitrary_log(tape: &[u8]) -> Vec<Entry> {
     let mut log = Vec::<Entry>::new();
-    for dice in Dice::turns(tape) {
-        log.push(events::entry(dice, log.last()));
+    for choices in Choices::turns(tape) {
+        log.push(events::entry(choices, log.last()));
     }
     log
 }
@@ -34,7 +34,7 @@ pub fn arbitrary_log(tape: &[u8]) -> Vec<Entry> {
 /// Tapes for up to `turns` requests or entries.
 pub fn tapes(turns: usize) -> impl Strategy<Value = Vec<u8>> {
     vec(vec(any::<u8>(), TURN_BYTES), 0..=turns.saturating_add(1))
-        .prop_map(|turns| dice::join(&turns))
+        .prop_map(|turns| choices::join(&turns))
 }
 
 /// Logs that commands produce, of up to `entries` entries.

@@ -6,7 +6,7 @@ use streambook_model::{
     internal::{Fencing, Staging},
 };
 
-use super::{commands::Author, dice::Dice, tapes, values};
+use super::{choices::Choices, commands::RequestGenerator, tapes, values};
 use crate::{
     builder::{LogBuilder, LogBuilderInternals},
     model::Model,
@@ -33,35 +33,40 @@ pub struct Turn {
 }
 
 impl Script {
-    /// Every kind of command, with staged lifecycles, forks and the rest of a store's own upkeep.
+    /// Returns a script with every kind of command, including staged lifecycles, forks and a
+    /// store's other upkeep.
     pub fn from_tape(tape: &[u8]) -> Self {
         use Fencing::{ByStorage, ByTombstone, Unsupported};
-        let mut dice = Dice::turns(tape).next().unwrap_or_default();
-        let fencing = dice.pick(&[ByTombstone, ByStorage, ByTombstone, ByStorage, Unsupported]);
-        Self::write(Staging { provisions: dice.flip(), fencing }, true, tape)
+        let mut choices = Choices::turns(tape).next().unwrap_or_default();
+        let fencing = choices.pick(&[ByTombstone, ByStorage, ByTombstone, ByStorage, Unsupported]);
+        Self::generate(Staging { provisions: choices.flip(), fencing }, true, tape)
     }
 
-    /// Only what a caller can send to a store, whose lifecycles take one step.
+    /// Returns a script of only the commands that a caller can send, for a store whose lifecycles
+    /// take one step.
     pub fn of_callers(tape: &[u8]) -> Self {
-        Self::write(Staging::default(), false, tape)
+        Self::generate(Staging::default(), false, tape)
     }
 
     /// The log that these requests leave.
     pub fn log(&self) -> Vec<Entry> {
         let mut log = LogBuilder::staged(self.staging);
         for turn in &self.turns {
-            // A refusal is as much a part of a script as an entry.
+            // Scripts include requests that are meant to be refused.
             log.at(turn.now).request(turn.request.clone()).ok();
         }
         log.into_entries()
     }
 
-    /// A model follows along, so that most commands name live streams, versions and fence tokens.
-    fn write(staging: Staging, has_upkeep: bool, tape: &[u8]) -> Self {
-        let (mut model, mut turns) = (Model::new(staging), Vec::<Turn>::new());
-        for mut dice in Dice::turns(tape).skip(1) {
-            let now = values::later(&mut dice, turns.last().map_or(LogBuilder::START, |it| it.now));
-            let request = Author::request(dice, &model, &turns, now, has_upkeep);
+    /// Generates the requests. A model runs each one, so that most later commands name live
+    /// streams, versions and fence tokens.
+    fn generate(staging: Staging, has_upkeep: bool, tape: &[u8]) -> Self {
+        let mut model = Model::new(staging);
+        let mut turns = Vec::<Turn>::new();
+        for mut choices in Choices::turns(tape).skip(1) {
+            let now =
+                values::later(&mut choices, turns.last().map_or(LogBuilder::START, |it| it.now));
+            let request = RequestGenerator::request(choices, &model, &turns, now, has_upkeep);
             model.predict(&request, now).ok();
             turns.push(Turn { now, request });
         }

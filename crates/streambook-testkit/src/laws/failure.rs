@@ -39,7 +39,7 @@ pub struct Failure {
     pub law: Law,
     /// What went wrong.
     pub cause: String,
-    /// The log, through the entry at which it showed.
+    /// The log, up to the entry at which the law was broken.
     pub log: Vec<Entry>,
     /// The seed of the search that found it, if one did.
     pub seed: Option<u64>,
@@ -62,14 +62,17 @@ impl fmt::Display for Failure {
         writeln!(f, "the applier breaks the law that {}: {}", self.law, self.cause)?;
         for Entry { index, committed_at, tenant, events, .. } in &self.log {
             writeln!(f, "entry {index} of tenant {:?} at {committed_at}", tenant.as_str())?;
-            events.iter().try_for_each(|event| writeln!(f, "  {event:?}"))?;
+            for event in events {
+                writeln!(f, "  {event:?}")?;
+            }
         }
         if let Some(seed) = self.seed {
             writeln!(f, "found with the seed {seed}")?;
         }
-        let replay =
-            |tape: &Vec<u8>| write!(f, "replay it with .check_tape(b\"{}\")", tape.escape_ascii());
-        self.tape.as_ref().map_or(Ok(()), replay)
+        if let Some(tape) = &self.tape {
+            write!(f, "replay it with .check_tape(b\"{}\")", tape.escape_ascii())?;
+        }
+        Ok(())
     }
 }
 
@@ -82,23 +85,23 @@ impl fmt::Debug for Failure {
 impl std::error::Error for Failure {}
 
 /// A failure that does not yet have its log.
-pub(super) struct Breach {
+pub(super) struct Violation {
     law: Law,
     index: LogIndex,
     cause: String,
 }
 
-impl Breach {
+impl Violation {
     pub(super) fn new(law: Law, entry: &Entry, cause: impl ToString) -> Self {
         Self { law, index: entry.index, cause: cause.to_string() }
     }
 
-    /// Making the applier panicked.
+    /// A violation that occurred while the applier was being constructed.
     pub(super) fn before_any_entry(cause: impl ToString) -> Self {
         Self { law: Law::NoPanic, index: LogIndex::ZERO, cause: cause.to_string() }
     }
 
-    pub(super) fn on(self, log: &[Entry]) -> Failure {
+    pub(super) fn into_failure(self, log: &[Entry]) -> Failure {
         let log = log.iter().take_while(|entry| entry.index <= self.index).cloned().collect();
         Failure { law: self.law, cause: self.cause, log, seed: None, tape: None }
     }

@@ -10,7 +10,7 @@ use streambook_model::{Applier, BoxError, Entry, RowSource, internal::contain};
 
 pub use self::failure::{Failure, Law};
 use self::{
-    failure::Breach,
+    failure::Violation,
     replay::{Schedule, Trace},
 };
 use crate::generate::{self, script::Script};
@@ -22,7 +22,7 @@ const SHRINK_STEPS_MAX: u32 = 20_000;
 /// Checks an applier against every [`Law`]. The crate's front page has an example.
 pub struct Laws {
     make: Box<dyn Fn() -> Box<dyn Applier>>,
-    /// Each with whether it also holds for arbitrary events.
+    /// Each invariant, with whether it also holds for arbitrary events.
     invariants: Vec<(Invariant, bool)>,
     seed: u64,
     cases: u32,
@@ -30,7 +30,8 @@ pub struct Laws {
 }
 
 impl Laws {
-    /// For the applier that `make` gives. It is called again wherever a process would restart.
+    /// Prepares to check the applier that `make` returns. It is called again wherever a process
+    /// would restart.
     pub fn new<A: Applier>(make: impl Fn() -> A + 'static) -> Self {
         let make = Box::new(move || Box::new(make()) as _);
         Self { make, invariants: Vec::new(), seed: 0, cases: 64, turns: 48 }
@@ -88,7 +89,8 @@ impl Laws {
             failure_persistence: None,
             ..Config::default()
         };
-        // Kept from the run itself, since an applier that is not deterministic may not fail again.
+        // The failure is kept from the run itself, since an applier that is not deterministic may
+        // not fail again.
         let smallest = std::cell::RefCell::new(None);
         let outcome = TestRunner::new(config).run(&generate::tapes(self.turns), |tape| {
             self.check_tape(&tape).map_err(|failure| {
@@ -100,7 +102,7 @@ impl Laws {
             (Some(failure), _) => Err(failure.with_seed(self.seed)),
             (None, Ok(())) => Ok(()),
             (None, Err(TestError::Abort(why) | TestError::Fail(why, _))) => {
-                Err(Breach::before_any_entry(why).on(&[]).with_seed(self.seed))
+                Err(Violation::before_any_entry(why).into_failure(&[]).with_seed(self.seed))
             }
         }
     }
@@ -120,7 +122,7 @@ impl Laws {
     /// # Errors
     /// A law is broken.
     pub fn check_log(&self, log: &[Entry]) -> Result<(), Failure> {
-        self.judge(log, false).map_err(|breach| breach.on(log))
+        self.check_laws(log, false).map_err(|violation| violation.into_failure(log))
     }
 
     /// Tries any gapless log. The applier may refuse an entry, which is then skipped as if it were
@@ -129,25 +131,31 @@ impl Laws {
     /// # Errors
     /// A law is broken.
     pub fn check_arbitrary_log(&self, log: &[Entry]) -> Result<(), Failure> {
-        self.judge(log, true).map_err(|breach| breach.on(log))
+        self.check_laws(log, true).map_err(|violation| violation.into_failure(log))
     }
 
-    fn judge(&self, log: &[Entry], is_arbitrary: bool) -> Result<(), Breach> {
+    fn check_laws(&self, log: &[Entry], is_arbitrary: bool) -> Result<(), Violation> {
         let trace = Trace::record(&*self.make, log)?;
         let mut applied = Vec::with_capacity(log.len());
-        for (entry, step) in log.iter().zip(trace.steps()) {
+        for (entry, snapshot) in log.iter().zip(trace.snapshots()) {
             applied.push(entry.clone());
-            match (&step.refusal, applied.last_mut()) {
+            match (&snapshot.refusal, applied.last_mut()) {
                 (Some(_), Some(skipped)) if is_arbitrary => skipped.events.clear(),
-                (Some(cause), _) => return Err(Breach::new(Law::Total, entry, cause)),
+                (Some(cause), _) => return Err(Violation::new(Law::Total, entry, cause)),
                 (None, _) => {}
             }
-            for (holds, _) in self.invariants.iter().filter(|it| it.1 || !is_arbitrary) {
-                contain(|| holds(&applied, &step.rows))
-                    .map_err(|cause| Breach::new(Law::Invariant, entry, cause))?;
+            for (holds, is_for_any_events) in &self.invariants {
+                if is_arbitrary && !is_for_any_events {
+                    continue;
+                }
+                contain(|| holds(&applied, &snapshot.rows))
+                    .map_err(|cause| Violation::new(Law::Invariant, entry, cause))?;
             }
         }
-        Schedule::all(log.len()).try_for_each(|it| trace.compare(&*self.make, log, it))
+        for schedule in Schedule::all(log.len()) {
+            trace.compare(&*self.make, log, schedule)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Running one log through an applier in the different ways that a store may.
+//! Runs one log through an applier in each of the ways that a store may.
 
 use std::{
     collections::BTreeMap,
@@ -10,16 +10,16 @@ use streambook_model::{
     internal::{Changes, apply_entry},
 };
 
-use super::{Breach, Law};
+use super::{Law, Violation};
 
 type Table = BTreeMap<Key, Vec<u8>>;
-type Make<'a> = &'a dyn Fn() -> Box<dyn Applier>;
+type MakeApplier<'a> = &'a dyn Fn() -> Box<dyn Applier>;
 
 /// One way to deliver a log.
 #[derive(Clone, Copy)]
 pub(super) struct Schedule {
     law: Law,
-    /// Entries between commits.
+    /// The number of entries between commits.
     batch: usize,
 }
 
@@ -27,7 +27,8 @@ impl Schedule {
     /// Determinism comes first, since without it the others fail for no reason of their own.
     pub(super) fn all(entries: usize) -> impl Iterator<Item = Self> {
         use Law::{Batching, Deterministic, Redelivery, Restart};
-        let (whole, half) = (entries.max(1), entries.div_ceil(2).max(1));
+        let whole = entries.max(1);
+        let half = entries.div_ceil(2).max(1);
         [(Deterministic, 1), (Batching, 3), (Batching, whole)]
             .into_iter()
             .chain([(Restart, 1), (Restart, half), (Redelivery, 1), (Redelivery, 3)])
@@ -35,62 +36,67 @@ impl Schedule {
     }
 }
 
-/// How things stood after one entry.
-pub(super) struct Step {
+/// The rows after one entry, and the applier's error if it refused that entry.
+pub(super) struct Snapshot {
     pub(super) rows: Table,
     pub(super) refusal: Option<String>,
 }
 
-/// The plainest run: one applier, and a commit after each entry.
-pub(super) struct Trace(Vec<Step>);
+/// The reference run, with one applier and a commit after each entry.
+pub(super) struct Trace(Vec<Snapshot>);
 
 impl Trace {
-    pub(super) fn record(make: Make<'_>, log: &[Entry]) -> Result<Self, Breach> {
+    pub(super) fn record(make: MakeApplier<'_>, log: &[Entry]) -> Result<Self, Violation> {
         let mut run = Run::new(make, log);
-        let step = |entry| {
+        let mut snapshots = Vec::new();
+        for entry in log {
             let refusal = run.offer(entry)?;
             run.commit();
-            Ok(Step { rows: run.rows.clone(), refusal })
-        };
-        log.iter().map(step).collect::<Result<_, _>>().map(Self)
+            snapshots.push(Snapshot { rows: run.rows.clone(), refusal });
+        }
+        Ok(Self(snapshots))
     }
 
-    pub(super) fn steps(&self) -> &[Step] {
+    pub(super) fn snapshots(&self) -> &[Snapshot] {
         &self.0
     }
 
     pub(super) fn compare(
         &self,
-        make: Make<'_>,
+        make: MakeApplier<'_>,
         log: &[Entry],
-        how: Schedule,
-    ) -> Result<(), Breach> {
+        schedule: Schedule,
+    ) -> Result<(), Violation> {
         let mut run = Run::new(make, log);
-        for (batch, steps) in log.chunks(how.batch).zip(self.0.chunks(how.batch)) {
-            if how.law == Law::Restart {
-                run.applier = Watched::new(make);
+        for (batch, snapshots) in log.chunks(schedule.batch).zip(self.0.chunks(schedule.batch)) {
+            if schedule.law == Law::Restart {
+                run.applier = PanicDetector::new(make);
             }
-            if how.law == Law::Redelivery {
-                batch.iter().try_for_each(|entry| run.offer(entry).map(drop))?;
-                run.lose_changes();
+            if schedule.law == Law::Redelivery {
+                for entry in batch {
+                    run.offer(entry)?;
+                }
+                run.discard_uncommitted();
             }
-            for (entry, step) in batch.iter().zip(steps) {
+            for (entry, snapshot) in batch.iter().zip(snapshots) {
                 let refusal = run.offer(entry)?;
-                if refusal.is_some() != step.refusal.is_some() {
+                if refusal.is_some() != snapshot.refusal.is_some() {
                     let cause =
-                        format!("it gave the error {:?}, and then {refusal:?}", step.refusal);
-                    return Err(Breach::new(how.law, entry, cause));
+                        format!("it gave the error {:?}, and then {refusal:?}", snapshot.refusal);
+                    return Err(Violation::new(schedule.law, entry, cause));
                 }
             }
             run.commit();
-            if how.law == Law::Redelivery {
-                batch.iter().try_for_each(|entry| run.offer(entry).map(drop))?;
+            if schedule.law == Law::Redelivery {
+                for entry in batch {
+                    run.offer(entry)?;
+                }
                 run.commit();
             }
-            if let Some((entry, step)) = batch.last().zip(steps.last())
-                && let Some(cause) = difference(&step.rows, &run.rows)
+            if let Some((entry, snapshot)) = batch.last().zip(snapshots.last())
+                && let Some(cause) = difference(&snapshot.rows, &run.rows)
             {
-                return Err(Breach::new(how.law, entry, cause));
+                return Err(Violation::new(schedule.law, entry, cause));
             }
         }
         Ok(())
@@ -107,7 +113,7 @@ fn difference(first: &Table, second: &Table) -> Option<String> {
 
 /// A projection in memory: committed rows with their cursor, and changes on top.
 struct Run {
-    applier: Watched,
+    applier: PanicDetector,
     rows: Table,
     committed: LogIndex,
     changes: Changes,
@@ -115,21 +121,26 @@ struct Run {
 }
 
 impl Run {
-    fn new(make: Make<'_>, log: &[Entry]) -> Self {
+    fn new(make: MakeApplier<'_>, log: &[Entry]) -> Self {
         let start = log.first().map_or(LogIndex::ZERO, |first| first.index.previous());
-        let (applier, rows, changes) = (Watched::new(make), Table::new(), Changes::default());
-        Self { applier, rows, committed: start, changes, applied: start }
+        Self {
+            applier: PanicDetector::new(make),
+            rows: Table::new(),
+            committed: start,
+            changes: Changes::default(),
+            applied: start,
+        }
     }
 
-    /// Gives the applier's refusal, if any. A refused entry is skipped.
-    fn offer(&mut self, entry: &Entry) -> Result<Option<String>, Breach> {
+    /// Applies an entry, and returns the applier's error if it refuses. A refused entry is skipped.
+    fn offer(&mut self, entry: &Entry) -> Result<Option<String>, Violation> {
         let outcome =
             apply_entry(&self.applier, self.applied, entry, &self.rows, &mut self.changes);
         self.changes.keep();
         self.applied = self.applied.max(entry.index);
         match outcome {
-            Err(cause) if self.applier.is_inside.load(Ordering::Relaxed) => {
-                Err(Breach::new(Law::NoPanic, entry, cause))
+            Err(cause) if self.applier.is_applying.load(Ordering::Relaxed) => {
+                Err(Violation::new(Law::NoPanic, entry, cause))
             }
             outcome => Ok(outcome.err().map(|cause| cause.to_string())),
         }
@@ -140,24 +151,26 @@ impl Run {
         self.committed = self.applied;
     }
 
-    fn lose_changes(&mut self) {
-        (self.changes, self.applied) = (Changes::default(), self.committed);
+    fn discard_uncommitted(&mut self) {
+        self.changes = Changes::default();
+        self.applied = self.committed;
     }
 }
 
-/// Tells a panic from an error, which [`apply_entry`] reports alike.
-struct Watched {
+/// Wraps an applier to tell a panic from an error, which [`apply_entry`] reports alike. After a
+/// panic, `is_applying` is still set.
+struct PanicDetector {
     applier: Box<dyn Applier>,
-    is_inside: AtomicBool,
+    is_applying: AtomicBool,
 }
 
-impl Watched {
-    fn new(make: Make<'_>) -> Self {
-        Self { applier: make(), is_inside: AtomicBool::new(false) }
+impl PanicDetector {
+    fn new(make: MakeApplier<'_>) -> Self {
+        Self { applier: make(), is_applying: AtomicBool::new(false) }
     }
 }
 
-impl Applier for Watched {
+impl Applier for PanicDetector {
     fn name(&self) -> &str {
         self.applier.name()
     }
@@ -167,9 +180,9 @@ impl Applier for Watched {
     }
 
     fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
-        self.is_inside.store(true, Ordering::Relaxed);
+        self.is_applying.store(true, Ordering::Relaxed);
         let outcome = self.applier.apply(entry, rows);
-        self.is_inside.store(false, Ordering::Relaxed);
+        self.is_applying.store(false, Ordering::Relaxed);
         outcome
     }
 }

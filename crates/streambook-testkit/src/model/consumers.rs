@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use streambook_model::{ErrorCode::*, internal::CursorInternals, *};
 
-use super::{Action, DAY_MS, Model, Verdict, is_ahead, require, rules};
+use super::{DAY_MS, Execution, Model, Outcome, is_ahead, require, rules};
 
 const BUILT_IN: [&str; 6] =
     ["catalog", "tombstones", "materialization", "presence", "bookkeeping", "history"];
@@ -21,17 +21,17 @@ pub(super) fn key_of(follower: &Follower) -> FollowerKey {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Reader {
+pub(crate) struct ConsumerState {
     id: ConsumerId,
     generation: u64,
     pub(crate) subject: Option<Subject>,
-    checkpoint: Option<Mark>,
-    pub(crate) lease: Option<Hold>,
+    checkpoint: Option<CheckpointState>,
+    pub(crate) lease: Option<LeaseState>,
     held: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Hold {
+pub(crate) struct LeaseState {
     owner: Owner,
     pub(crate) fence: u64,
     acquired_at: UnixMs,
@@ -42,7 +42,7 @@ pub(crate) struct Hold {
 }
 
 #[derive(Clone, Debug, Serialize)]
-struct Mark {
+struct CheckpointState {
     cursor: Cursor,
     owner: Owner,
     fence: u64,
@@ -51,7 +51,7 @@ struct Mark {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Skip {
+pub(crate) struct QuarantineState {
     pub(crate) follower: Follower,
     pub(crate) index: LogIndex,
     reason: String,
@@ -59,7 +59,7 @@ pub(crate) struct Skip {
     at: UnixMs,
 }
 
-impl Reader {
+impl ConsumerState {
     fn new(id: &ConsumerId, generation: u64) -> Self {
         let id = id.clone();
         Self { id, generation, subject: None, checkpoint: None, lease: None, held: false }
@@ -76,19 +76,22 @@ impl Model {
     pub(super) fn fork(&mut self, now: UnixMs) {
         let by_time = u128::from(now.max(self.committed_at).get()) * 2048;
         for last in [&mut self.issued.log_id, &mut self.issued.fence] {
-            let least = *last + 1 + (1 << 20);
-            let (next, now) = (by_time.max(least.into()), u128::from(now.get()));
-            let apart = if next / 2048 > now + u128::from(rules::SKEW_MS) { now * 8 } else { 0 };
-            *last = least.max((next + apart).min((1 << 53) - (1 << 40)) as u64) - 1;
+            let minimum = *last + 1 + (1 << 20);
+            let next = by_time.max(minimum.into());
+            let now = u128::from(now.get());
+            let restore_offset =
+                if next / 2048 > now + u128::from(rules::SKEW_MS) { now * 8 } else { 0 };
+            *last = minimum.max((next + restore_offset).min((1 << 53) - (1 << 40)) as u64) - 1;
         }
-        for reader in self.tenants.values_mut().flat_map(|it| it.consumers.values_mut()) {
-            (reader.lease, reader.held) = (None, true);
+        for record in self.tenants.values_mut().flat_map(|it| it.consumers.values_mut()) {
+            record.lease = None;
+            record.held = true;
         }
     }
 }
 
-impl Action<'_> {
-    pub(super) fn on_consumers(&mut self, command: &Command) -> Option<Verdict> {
+impl Execution<'_> {
+    pub(super) fn consumer_command(&mut self, command: &Command) -> Option<Outcome> {
         Some(match command {
             Command::AcquireLease { consumer, subject, owner, duration_ms } => {
                 self.acquire(consumer, subject, owner, *duration_ms)
@@ -96,25 +99,33 @@ impl Action<'_> {
             Command::RenewLease { consumer, fence, duration_ms } => {
                 self.renew(consumer, *fence, *duration_ms)
             }
-            Command::ReleaseLease { consumer, fence } => (self.leased(consumer, *fence))
-                .map(|(reader, _)| self.keep(Reader { lease: None, ..reader })),
+            Command::ReleaseLease { consumer, fence } => (self.check_lease(consumer, *fence))
+                .map(|(record, _)| self.put_consumer(ConsumerState { lease: None, ..record })),
             Command::Checkpoint { consumer, fence, cursor, software_version } => {
                 self.checkpoint(consumer, *fence, cursor, software_version)
             }
-            Command::RebuildConsumer(id) => self.reason().and(self.reader(id)).map(|reader| {
-                self.catalog.last_diagnostics.remove(&(false, id.to_string()));
-                self.keep(Reader::new(id, reader.generation + 1))
-            }),
-            Command::ResumeConsumer(id) => self.reason().and(self.reader(id)).map(|reader| {
-                if reader.held { self.keep(Reader { held: false, ..reader }) } else { Value::Null }
-            }),
+            Command::RebuildConsumer(id) => {
+                self.reason().and(self.load_consumer(id)).map(|record| {
+                    self.catalog.last_diagnostics.remove(&(false, id.to_string()));
+                    self.put_consumer(ConsumerState::new(id, record.generation + 1))
+                })
+            }
+            Command::ResumeConsumer(id) => {
+                self.reason().and(self.load_consumer(id)).map(|record| {
+                    if record.held {
+                        self.put_consumer(ConsumerState { held: false, ..record })
+                    } else {
+                        Value::Null
+                    }
+                })
+            }
             Command::RemoveConsumer(id) => self.remove(id),
             Command::RecordDiagnostic { follower, severity, index, message } => {
                 let report = json!({
                     "follower": follower, "severity": severity, "index": index, "message": message,
                     "at": self.committed_at,
                 });
-                Ok(self.diagnose(key_of(follower), report))
+                Ok(self.record_diagnostic(key_of(follower), report))
             }
             Command::Quarantine { follower, index } => self.quarantine(follower, *index),
             Command::LiftQuarantine { follower, index } => {
@@ -125,47 +136,52 @@ impl Action<'_> {
         })
     }
 
-    fn acquire(&mut self, id: &ConsumerId, subject: &Subject, owner: &Owner, ms: u64) -> Verdict {
+    fn acquire(&mut self, id: &ConsumerId, subject: &Subject, owner: &Owner, ms: u64) -> Outcome {
         rules::subject(subject)?;
         let expires_at = self.expires_at(ms)?;
-        let reader = self.reader(id).unwrap_or_else(|_| Reader::new(id, 1));
-        require(!reader.held, ConsumerHeld)?;
-        require(reader.subject.as_ref().is_none_or(|it| it == subject), InvalidCursor)?;
-        let taken_from = reader.lease.clone().map(|it| it.owner).filter(|it| it != owner);
-        require(taken_from.is_none() || !reader.is_running(self.now), LeaseHeld)?;
+        let record = self.load_consumer(id).unwrap_or_else(|_| ConsumerState::new(id, 1));
+        require(!record.held, ConsumerHeld)?;
+        require(record.subject.as_ref().is_none_or(|it| it == subject), InvalidCursor)?;
+        let taken_from = record.lease.clone().map(|it| it.owner).filter(|it| it != owner);
+        require(taken_from.is_none() || !record.is_running(self.now), LeaseHeld)?;
         self.issued.fence += 1;
-        let (owner, fence) = (owner.clone(), self.issued.fence);
-        let lease = Some(Hold {
-            owner,
-            fence,
+        let lease = Some(LeaseState {
+            owner: owner.clone(),
+            fence: self.issued.fence,
             acquired_at: self.now,
             expires_at,
             taken_from,
             granted_at: self.now,
         });
         let reply = json!(lease);
-        self.keep(Reader { subject: Some(subject.clone()), lease, ..reader });
+        self.put_consumer(ConsumerState { subject: Some(subject.clone()), lease, ..record });
         Ok(reply)
     }
 
-    fn renew(&mut self, id: &ConsumerId, fence: FenceToken, ms: u64) -> Verdict {
+    fn renew(&mut self, id: &ConsumerId, fence: FenceToken, ms: u64) -> Outcome {
         let expires_at = self.expires_at(ms)?;
-        let (reader, lease) = self.leased(id, fence)?;
+        let (record, lease) = self.check_lease(id, fence)?;
         // The log has the clock only if the commit time is ahead of it.
         let granted_at =
             if is_ahead(self.committed_at, self.now) { self.now } else { self.committed_at };
-        let lease = Some(Hold { expires_at, granted_at, ..lease });
+        let lease = Some(LeaseState { expires_at, granted_at, ..lease });
         let reply = json!(lease);
-        self.keep(Reader { lease, ..reader });
+        self.put_consumer(ConsumerState { lease, ..record });
         Ok(reply)
     }
 
-    fn checkpoint(&mut self, id: &ConsumerId, fence: FenceToken, to: &Cursor, by: &str) -> Verdict {
-        let (reader, Hold { owner, fence, .. }) = self.leased(id, fence)?;
+    fn checkpoint(
+        &mut self,
+        id: &ConsumerId,
+        fence: FenceToken,
+        to: &Cursor,
+        software_version: &str,
+    ) -> Outcome {
+        let (record, LeaseState { owner, fence, .. }) = self.check_lease(id, fence)?;
         require(*to.tenant() == self.request.tenant, InvalidCursor)?;
-        require(reader.subject.as_ref() == Some(to.subject()), InvalidCursor)?;
+        require(record.subject.as_ref() == Some(to.subject()), InvalidCursor)?;
         require(to.index() <= self.head, InvalidCursor)?;
-        if let Some(Mark { cursor: from, .. }) = &reader.checkpoint {
+        if let Some(CheckpointState { cursor: from, .. }) = &record.checkpoint {
             if from == to {
                 return Ok(Value::Null);
             }
@@ -173,18 +189,23 @@ impl Action<'_> {
             let order = |it: &Cursor| (it.index(), it.partial().is_none(), it.partial());
             require(order(from) <= order(to), InvalidArgument)?;
         }
-        let (cursor, software_version) = (to.clone(), by.to_owned());
-        let checkpoint = Some(Mark { cursor, owner, fence, software_version, at: self.now });
-        Ok(self.keep(Reader { checkpoint, ..reader }))
+        let checkpoint = Some(CheckpointState {
+            cursor: to.clone(),
+            owner,
+            fence,
+            software_version: software_version.to_owned(),
+            at: self.now,
+        });
+        Ok(self.put_consumer(ConsumerState { checkpoint, ..record }))
     }
 
-    fn remove(&mut self, id: &ConsumerId) -> Verdict {
+    fn remove(&mut self, id: &ConsumerId) -> Outcome {
         let removed = self.catalog.consumers.remove(id);
-        if let Some(reader) = &removed {
-            if reader.held {
+        if let Some(record) = &removed {
+            if record.held {
                 self.reason()?;
             }
-            require(!reader.is_running(self.now), LeaseHeld)?;
+            require(!record.is_running(self.now), LeaseHeld)?;
             let key = (false, id.to_string());
             self.catalog.quarantines.retain(|(follower, _), _| *follower != key);
             self.catalog.last_diagnostics.remove(&key);
@@ -192,7 +213,7 @@ impl Action<'_> {
         self.found(removed)
     }
 
-    fn diagnose(&mut self, follower: FollowerKey, report: Value) -> Value {
+    fn record_diagnostic(&mut self, follower: FollowerKey, report: Value) -> Value {
         let is_repeat = self.catalog.last_diagnostics.get(&follower).is_some_and(|last| {
             ["severity", "index", "message"].iter().all(|field| last[field] == report[field])
         });
@@ -204,45 +225,55 @@ impl Action<'_> {
         Value::Null
     }
 
-    fn quarantine(&mut self, follower: &Follower, index: LogIndex) -> Verdict {
-        let (reason, key) = (self.reason()?, key_of(follower));
+    fn quarantine(&mut self, follower: &Follower, index: LogIndex) -> Outcome {
+        let reason = self.reason()?;
+        let key = key_of(follower);
         if let Follower::Consumer(id) = follower {
-            self.reader(id)?;
+            self.load_consumer(id)?;
         } else {
             let is_shared = self.request.tenant.as_str() == "default";
             require(is_shared && !BUILT_IN.contains(&key.1.as_str()), InvalidArgument)?;
         }
         require((1..=self.head.get()).contains(&index.get()), InvalidArgument)?;
-        let (follower, actor) = (follower.clone(), self.request.actor.clone());
-        let skip = Skip { follower, index, reason, actor, at: self.committed_at };
+        let quarantine = QuarantineState {
+            follower: follower.clone(),
+            index,
+            reason,
+            actor: self.request.actor.clone(),
+            at: self.committed_at,
+        };
         if !self.catalog.quarantines.contains_key(&(key.clone(), index)) {
-            self.change().quarantines.insert((key, index), skip);
+            self.change().quarantines.insert((key, index), quarantine);
         }
         Ok(Value::Null)
     }
 
-    fn reader(&self, id: &ConsumerId) -> Verdict<Reader> {
+    fn load_consumer(&self, id: &ConsumerId) -> Outcome<ConsumerState> {
         self.catalog.consumers.get(id).cloned().ok_or(NoSuchConsumer)
     }
 
-    fn leased(&self, id: &ConsumerId, fence: FenceToken) -> Verdict<(Reader, Hold)> {
-        let reader = self.reader(id)?;
-        let lease = reader.lease.clone().filter(|it| it.fence == fence.get()).ok_or(StaleFence)?;
-        Ok((reader, lease))
+    fn check_lease(
+        &self,
+        id: &ConsumerId,
+        fence: FenceToken,
+    ) -> Outcome<(ConsumerState, LeaseState)> {
+        let record = self.load_consumer(id)?;
+        let lease = record.lease.clone().filter(|it| it.fence == fence.get()).ok_or(StaleFence)?;
+        Ok((record, lease))
     }
 
-    fn keep(&mut self, reader: Reader) -> Value {
-        self.change().consumers.insert(reader.id.clone(), reader);
+    fn put_consumer(&mut self, record: ConsumerState) -> Value {
+        self.change().consumers.insert(record.id.clone(), record);
         Value::Null
     }
 
-    fn expires_at(&self, duration_ms: u64) -> Verdict<u64> {
+    fn expires_at(&self, duration_ms: u64) -> Outcome<u64> {
         require(duration_ms > 0, InvalidArgument)?;
         require(duration_ms <= DAY_MS, LimitExceeded)?;
         Ok(self.now.get().saturating_add(duration_ms))
     }
 
-    fn reason(&self) -> Verdict<String> {
+    fn reason(&self) -> Outcome<String> {
         self.request.reason.clone().filter(|it| !rules::is_blank(it)).ok_or(InvalidArgument)
     }
 }

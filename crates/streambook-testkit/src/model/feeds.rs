@@ -3,37 +3,43 @@
 use serde_json::{Value, json};
 use streambook_model::{ErrorCode::InvalidArgument, *};
 
-use super::{Action, Catalog, DAY_MS, Verdict, is_ahead, plain, require, rules};
+use super::{Catalog, DAY_MS, Execution, Outcome, is_ahead, require, rules, without_nulls};
 
 #[derive(Default, serde::Serialize)]
-struct Count {
+struct Counts {
     applied: u64,
     superseded: u64,
     released: u64,
 }
 
-impl Action<'_> {
-    pub(super) fn on_feeds(&mut self, command: &Command) -> Option<Verdict> {
+impl Execution<'_> {
+    pub(super) fn feed_command(&mut self, command: &Command) -> Option<Outcome> {
         let count = match command {
             Command::Declare { declarations, sync } => self.declare(declarations, sync.as_ref()),
             Command::ReleaseBinding(binding) => self.declare(&[], Some(binding)),
             Command::Release { keys, binding } => (keys.iter().try_for_each(rules::feed))
-                .map(|()| self.release(keys, binding.as_ref(), Count::default())),
+                .map(|()| self.release(keys, binding.as_ref(), Counts::default())),
             Command::Observe(observations) => self.observe(observations),
             _ => return None,
         };
         Some(count.map(|count| json!(count)))
     }
 
-    fn declare(&mut self, rows: &[Declaration], sync: Option<&BindingId>) -> Verdict<Count> {
-        let mut count = Count::default();
+    fn declare(&mut self, rows: &[Declaration], sync: Option<&BindingId>) -> Outcome<Counts> {
+        let mut count = Counts::default();
         for mut row in rows.iter().cloned() {
             rules::feed(&row.key)?;
             row.stream.as_ref().map_or(Ok(()), rules::identifier)?;
             let before = self.catalog.declared.get(&row.key).and_then(|it| it.updated_at);
-            row.updated_at = Some(self.believable(row.updated_at.unwrap_or(self.stamp(before)))?);
+            row.updated_at = Some(
+                self.check_not_too_far_ahead(row.updated_at.unwrap_or(self.default_time(before)))?,
+            );
             row.binding_id = row.binding_id.or(sync.cloned());
-            *if self.put(row) { &mut count.applied } else { &mut count.superseded } += 1;
+            if self.put(row) {
+                count.applied += 1;
+            } else {
+                count.superseded += 1;
+            }
         }
         let is_left_out = |key: &&FeedKey| sync.is_some() && rows.iter().all(|it| it.key != **key);
         let unreleased = self.catalog.declared.values().filter(|row| !row.deleted);
@@ -45,8 +51,8 @@ impl Action<'_> {
         &mut self,
         keys: &[FeedKey],
         binding: Option<&BindingId>,
-        mut count: Count,
-    ) -> Count {
+        mut count: Counts,
+    ) -> Counts {
         for key in keys {
             let row = self.catalog.declared.get(key).cloned();
             let row = row.unwrap_or_else(|| Declaration::new(key.clone()).with_deleted(true));
@@ -60,30 +66,38 @@ impl Action<'_> {
         count
     }
 
-    /// Whether the row now stands.
+    /// Stores a declaration. Returns false if the stored one supersedes it.
     fn put(&mut self, row: Declaration) -> bool {
         let before = self.catalog.declared.get(&row.key);
-        let stands = self.replaces(row.updated_at, before.and_then(|it| it.updated_at));
-        if stands && before != Some(&row) {
+        let is_applied = self.replaces(row.updated_at, before.and_then(|it| it.updated_at));
+        if is_applied && before != Some(&row) {
             self.change().declared.insert(row.key.clone(), row);
         }
-        stands
+        is_applied
     }
 
-    fn observe(&mut self, rows: &[Observation]) -> Verdict<Count> {
-        let mut count = Count::default();
+    fn observe(&mut self, rows: &[Observation]) -> Outcome<Counts> {
+        let mut count = Counts::default();
         for mut row in rows.iter().cloned() {
             rules::feed(&row.key)?;
             let before = self.catalog.observed.get(&row.key);
             let before_at = before.and_then(|it| it.observed_at);
-            row.observed_at =
-                Some(self.believable(row.observed_at.unwrap_or(self.stamp(before_at)))?);
-            require(row.first_seen_ms <= self.believable(row.last_seen_ms)?, InvalidArgument)?;
-            let stands = self.replaces(row.observed_at, before_at);
-            if stands && before != Some(&row) {
+            row.observed_at = Some(self.check_not_too_far_ahead(
+                row.observed_at.unwrap_or(self.default_time(before_at)),
+            )?);
+            require(
+                row.first_seen_ms <= self.check_not_too_far_ahead(row.last_seen_ms)?,
+                InvalidArgument,
+            )?;
+            let is_applied = self.replaces(row.observed_at, before_at);
+            if is_applied && before != Some(&row) {
                 self.change().observed.insert(row.key.clone(), row);
             }
-            *if stands { &mut count.applied } else { &mut count.superseded } += 1;
+            if is_applied {
+                count.applied += 1;
+            } else {
+                count.superseded += 1;
+            }
         }
         Ok(count)
     }
@@ -91,23 +105,23 @@ impl Action<'_> {
     fn replaces(&self, new: Option<UnixMs>, old: Option<UnixMs>) -> bool {
         let Some((new, old)) = new.zip(old) else { return true };
         old <= new
-            || self.believable(old).is_err()
+            || self.check_not_too_far_ahead(old).is_err()
             || (is_ahead(old, self.now) && !is_ahead(new, self.now))
     }
 
-    /// The time of a row that gives none, and follows one with the time `old`.
-    fn stamp(&self, old: Option<UnixMs>) -> UnixMs {
+    /// Returns the time for a row that gives none, and that replaces one with the time `old`.
+    fn default_time(&self, old: Option<UnixMs>) -> UnixMs {
         let is_own = |old: &UnixMs| (self.now..=self.committed_at).contains(old);
         old.filter(is_own).filter(|&old| !is_ahead(old, self.now)).unwrap_or(self.now)
     }
 
-    fn believable(&self, time: UnixMs) -> Verdict<UnixMs> {
+    fn check_not_too_far_ahead(&self, time: UnixMs) -> Outcome<UnixMs> {
         require(time.get().saturating_sub(self.now.get()) <= DAY_MS, InvalidArgument).map(|()| time)
     }
 }
 
 impl Catalog {
-    /// Declared, left joined with observed.
+    /// Returns the presence view: the declarations, left joined with the observations.
     pub(super) fn presence(&self, now: UnixMs) -> Vec<Value> {
         let in_view = self.declared.values().filter(|it| it.is_active && !it.deleted);
         in_view.map(|it| joined(it, self.observed.get(&it.key), now)).collect()
@@ -125,8 +139,8 @@ fn joined(declared: &Declaration, observed: Option<&Observation>, now: UnixMs) -
     let age = observed_at.zip(last_seen).map(|(at, last)| at.saturating_sub(last));
     let observation_age = observed_at.map(|at| now.get().saturating_sub(at));
 
-    let mut row = plain(declared);
-    for (field, value) in plain(observed).as_object().into_iter().flatten() {
+    let mut row = without_nulls(declared);
+    for (field, value) in without_nulls(observed).as_object().into_iter().flatten() {
         row[field] = value.clone();
     }
     row["age_ms"] = json!(age);

@@ -11,7 +11,7 @@ mod receipts;
 mod resolve;
 mod rules;
 mod script;
-mod streams;
+pub(crate) mod streams;
 
 use std::collections::BTreeMap;
 
@@ -23,14 +23,14 @@ use streambook_model::{
 };
 
 use self::{
-    consumers::{FollowerKey, Reader, Skip},
-    receipts::{FirstTry, Receipts},
+    consumers::{ConsumerState, FollowerKey, QuarantineState},
+    receipts::{Receipt, Receipts},
     rules::{DAY_MS, is_ahead, require},
-    streams::{Grave, Stream},
+    streams::{Stream, TombstoneState},
 };
 
 /// An answer, or the code of a refusal.
-type Verdict<T = Value> = Result<T, ErrorCode>;
+type Outcome<T = Value> = Result<T, ErrorCode>;
 
 /// Predicts the reply to each request, and the answer to each question about a [`View`].
 ///
@@ -40,7 +40,7 @@ pub struct Model {
     staging: Staging,
     head: LogIndex,
     committed_at: UnixMs,
-    issued: Issued,
+    issued: IssuedIds,
     tenants: BTreeMap<TenantName, Catalog>,
     receipts: Receipts,
     forks: Vec<(LogIndex, ForkCause)>,
@@ -48,12 +48,12 @@ pub struct Model {
 
 /// The last of each kind of id that was given out.
 #[derive(Clone, Copy, Debug, Default)]
-struct Issued {
+struct IssuedIds {
     log_id: u64,
     fence: u64,
 }
 
-/// All that one tenant has.
+/// The state of one tenant.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Catalog {
     created_at: Option<UnixMs>,
@@ -61,20 +61,20 @@ pub(crate) struct Catalog {
     default_policy: Option<Policy>,
     pub(crate) namespaces: BTreeMap<String, Namespace>,
     pub(crate) streams: BTreeMap<StreamIdentifier, Stream>,
-    pub(crate) graves: BTreeMap<StreamIdentifier, Grave>,
-    pasts: BTreeMap<StreamIdentifier, streams::Past>,
+    pub(crate) tombstones: BTreeMap<StreamIdentifier, TombstoneState>,
+    histories: BTreeMap<StreamIdentifier, streams::StreamHistory>,
     pub(crate) declared: BTreeMap<FeedKey, Declaration>,
     observed: BTreeMap<FeedKey, Observation>,
-    pub(crate) consumers: BTreeMap<ConsumerId, Reader>,
+    pub(crate) consumers: BTreeMap<ConsumerId, ConsumerState>,
     diagnostics: BTreeMap<(LogIndex, FollowerKey), Vec<Value>>,
     last_diagnostics: BTreeMap<FollowerKey, Value>,
-    pub(crate) quarantines: BTreeMap<(FollowerKey, LogIndex), Skip>,
+    pub(crate) quarantines: BTreeMap<(FollowerKey, LogIndex), QuarantineState>,
 }
 
-/// One command being carried out.
-struct Action<'a> {
+/// The state that one command runs against.
+struct Execution<'a> {
     catalog: &'a mut Catalog,
-    issued: &'a mut Issued,
+    issued: &'a mut IssuedIds,
     /// Whether the request needs an entry.
     wrote: &'a mut bool,
     request: &'a Request,
@@ -84,7 +84,7 @@ struct Action<'a> {
     committed_at: UnixMs,
 }
 
-/// The real catalog answered otherwise than the [`Model`].
+/// A difference between the real catalog's answer and the [`Model`]'s.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{question}\n  the model says: {expected}\n  the catalog says: {actual}")]
 #[non_exhaustive]
@@ -104,7 +104,7 @@ impl Model {
             staging,
             head: LogIndex::ZERO,
             committed_at: UnixMs::default(),
-            issued: Issued::default(),
+            issued: IssuedIds::default(),
             tenants: BTreeMap::from([(TenantName::default(), Catalog::default())]),
             receipts: Receipts::default(),
             forks: Vec::new(),
@@ -131,7 +131,7 @@ impl Model {
         now: UnixMs,
         actual: &Result<Accepted>,
     ) -> Result<(), Mismatch> {
-        let actual = actual.as_ref().map(|it| receipt(it.index, &it.replies, it.repeated));
+        let actual = actual.as_ref().map(|it| accepted_json(it.index, &it.replies, it.repeated));
         compare(
             || format!("{request:?} at {now}"),
             self.predict(request, now),
@@ -143,45 +143,56 @@ impl Model {
         self.tenants.get(tenant)
     }
 
-    pub(crate) fn predict(&mut self, request: &Request, now: UnixMs) -> Verdict {
+    pub(crate) fn predict(&mut self, request: &Request, now: UnixMs) -> Outcome {
         let committed_at = now.max(self.committed_at);
         let key = request.idempotency_key.clone().map(|key| (request.tenant.clone(), key));
         if let Some(first) = key.as_ref().and_then(|key| self.receipts.get(key, now)) {
             require(first.steps == request.steps, ErrorCode::IdempotencyConflict)?;
-            return Ok(receipt(first.index, &first.replies, true));
+            return Ok(accepted_json(first.index, &first.replies, true));
         }
 
-        let (mut after, mut wrote) = (self.clone(), key.is_some());
-        let replies = request.steps.iter().map(|step| after.step(request, step, now, &mut wrote));
-        let replies = replies.collect::<Verdict<Vec<_>>>()?;
+        let mut after = self.clone();
+        let mut wrote = key.is_some();
+        let mut replies = Vec::new();
+        for step in &request.steps {
+            replies.push(after.step(request, step, now, &mut wrote)?);
+        }
         require(after.tenants.contains_key(&request.tenant), ErrorCode::NoSuchTenant)?;
         if wrote && !request.dry_run {
             *self = Self { head: self.head.next(), committed_at, ..after };
-            let (steps, replies, index) = (request.steps.clone(), replies.clone(), self.head);
+            let index = self.head;
             let clock = is_ahead(committed_at, now).then_some(now);
             self.receipts.note_entry(index, committed_at, clock);
             if let Some(key) = key {
-                self.receipts.push(FirstTry { key, steps, index, committed_at, clock, replies });
+                self.receipts.push(Receipt {
+                    key,
+                    steps: request.steps.clone(),
+                    index,
+                    committed_at,
+                    clock,
+                    replies: replies.clone(),
+                });
             }
         }
-        Ok(receipt(self.head, &replies, false))
+        Ok(accepted_json(self.head, &replies, false))
     }
 
-    fn step(&mut self, request: &Request, step: &Step, now: UnixMs, wrote: &mut bool) -> Verdict {
+    fn step(&mut self, request: &Request, step: &Step, now: UnixMs, wrote: &mut bool) -> Outcome {
         let is_new = !self.tenants.contains_key(&request.tenant);
         require(!is_new || step.command == Command::CreateTenant, ErrorCode::NoSuchTenant)?;
         let Self { staging, head, .. } = *self;
         let catalog = self.tenants.entry(request.tenant.clone()).or_default();
-        let (issued, committed_at) = (&mut self.issued, now.max(self.committed_at));
-        let mut action =
-            Action { catalog, issued, wrote, request, staging, head, now, committed_at };
+        let issued = &mut self.issued;
+        let committed_at = now.max(self.committed_at);
+        let mut execution =
+            Execution { catalog, issued, wrote, request, staging, head, now, committed_at };
         if let Some(expected) = step.expected_version {
-            action.expect_version(&step.command, expected)?;
+            execution.expect_version(&step.command, expected)?;
         }
         match &step.command {
             Command::CreateTenant => {
                 require(is_new, ErrorCode::AlreadyExists)?;
-                action.change().created_at = Some(committed_at);
+                execution.change().created_at = Some(committed_at);
             }
             Command::Upkeep(UpkeepCommand::RecordRebuild { .. }) => *wrote = true,
             Command::Upkeep(UpkeepCommand::Fork(cause)) => {
@@ -190,48 +201,52 @@ impl Model {
                 self.forks.push((head.next(), *cause));
                 self.fork(now);
             }
-            command => return action.perform(command),
+            command => return execution.perform(command),
         }
         Ok(Value::Null)
     }
 }
 
-impl Action<'_> {
-    /// The catalog, for a change that the log must record.
+impl Execution<'_> {
+    /// Returns the catalog for a change, and notes that the request needs an entry.
     fn change(&mut self) -> &mut Catalog {
         *self.wrote = true;
         self.catalog
     }
 
-    fn perform(&mut self, command: &Command) -> Verdict {
-        (self.on_namespaces(command))
-            .or_else(|| self.on_streams(command))
-            .or_else(|| self.on_feeds(command))
-            .or_else(|| self.on_consumers(command))
+    fn perform(&mut self, command: &Command) -> Outcome {
+        (self.namespace_command(command))
+            .or_else(|| self.stream_command(command))
+            .or_else(|| self.feed_command(command))
+            .or_else(|| self.consumer_command(command))
             .unwrap_or(Err(ErrorCode::Unsupported))
     }
 }
 
-fn receipt(index: LogIndex, replies: &[impl Serialize], repeated: bool) -> Value {
+fn accepted_json(index: LogIndex, replies: &[impl Serialize], repeated: bool) -> Value {
     json!({ "index": index, "replies": replies, "repeated": repeated })
 }
 
 fn compare(
     question: impl FnOnce() -> String,
-    expected: Verdict<impl Serialize>,
+    expected: Outcome<impl Serialize>,
     actual: Result<impl Serialize>,
 ) -> Result<(), Mismatch> {
     let cause = actual.as_ref().err().map(|error| format!(" ({error})")).unwrap_or_default();
-    let (expected, actual) = (plain(expected), plain(actual.map_err(|error| error.code())));
+    let expected = without_nulls(expected);
+    let actual = without_nulls(actual.map_err(|error| error.code()));
     if expected == actual {
         return Ok(());
     }
-    let (expected, actual) = (expected.to_string(), format!("{actual}{cause}"));
-    Err(Mismatch { question: question(), expected, actual })
+    Err(Mismatch {
+        question: question(),
+        expected: expected.to_string(),
+        actual: format!("{actual}{cause}"),
+    })
 }
 
-/// JSON in which a field that is null is left out.
-fn plain(value: impl Serialize) -> Value {
+/// Converts `value` to JSON, and leaves out every field that is null.
+fn without_nulls(value: impl Serialize) -> Value {
     fn strip(value: &mut Value) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(strip),

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use streambook_model::{ErrorCode::*, *};
 
-use super::{Action, Verdict, require, rules};
+use super::{Execution, Outcome, require, rules};
 
-impl Action<'_> {
-    pub(super) fn on_namespaces(&mut self, command: &Command) -> Option<Verdict> {
+impl Execution<'_> {
+    pub(super) fn namespace_command(&mut self, command: &Command) -> Option<Outcome> {
         Some(match command {
             Command::RegisterTableCatalog(catalog) => self.register(catalog),
             Command::UnregisterTableCatalog { name } => {
@@ -38,25 +38,25 @@ impl Action<'_> {
     }
 
     /// Replies whether there was anything to remove.
-    pub(super) fn found<T>(&mut self, removed: Option<T>) -> Verdict {
+    pub(super) fn found<T>(&mut self, removed: Option<T>) -> Outcome {
         *self.wrote |= removed.is_some();
         Ok(json!(removed.is_some()))
     }
 
-    fn register(&mut self, catalog: &TableCatalog) -> Verdict {
+    fn register(&mut self, catalog: &TableCatalog) -> Outcome {
         rules::name(&catalog.name)?;
         let before = self.change().table_catalogs.insert(catalog.name.clone(), catalog.clone());
         require(before.is_none(), AlreadyExists).map(|()| Value::Null)
     }
 
-    fn create_namespace(&mut self, namespace: &Namespace) -> Verdict {
+    fn create_namespace(&mut self, namespace: &Namespace) -> Outcome {
         rules::namespace(&namespace.name)?;
         rules::policy(namespace.materialization.as_ref())?;
         let before = self.change().namespaces.insert(namespace.name.clone(), namespace.clone());
         require(before.is_none(), AlreadyExists).map(|()| Value::Null)
     }
 
-    fn edit(&mut self, name: &str, edit: impl FnOnce(&mut Namespace)) -> Verdict {
+    fn edit(&mut self, name: &str, edit: impl FnOnce(&mut Namespace)) -> Outcome {
         let namespace = self.catalog.namespaces.get_mut(name).ok_or(NoSuchNamespace)?;
         let before = namespace.clone();
         edit(namespace);

@@ -1,4 +1,4 @@
-//! Asks a view every question, and answers each again by scanning the model.
+//! Runs every query on a view, and computes each answer again by scanning the model.
 
 use std::collections::BTreeSet;
 
@@ -14,12 +14,12 @@ use super::{Catalog, Mismatch, Model, compare, consumers::key_of, streams::Strea
 
 type Checked = Result<(), Mismatch>;
 
-/// Small, so that most listings take several pages.
+/// Pages are small, so that most listings take several.
 const PAGE_ITEMS: usize = 2;
 const FEED_FIELDS: [&str; 4] = ["exchange", "market_type", "symbol", "datatype"];
 
 /// Compares one query of a view with the model's answer, and names it if they differ.
-macro_rules! ask {
+macro_rules! check_query {
     ($view:ident.$query:ident($($argument:expr),*) => $expected:expr) => {
         compare(
             || format!("{}{:?} of {:?}", stringify!($query), ($(&$argument,)*), $view),
@@ -29,8 +29,9 @@ macro_rules! ask {
     };
 }
 
-/// The same for a listing. `by` gives the name of an item, for the listings that take a prefix.
-macro_rules! list {
+/// Compares one listing of a view with the model's, page by page. `by` is the JSON pointer to an
+/// item's name, for the listings that take a prefix.
+macro_rules! check_listing {
     ($view:ident.$query:ident($($argument:expr),*) => $expected:expr $(, by $name:literal)?) => {
         let all: Vec<Value> = $expected.into_iter().map(|item| json!(item)).collect();
         let name: Option<&str> = None$(.or(Some($name)))?;
@@ -56,18 +57,19 @@ impl Model {
     /// The first answer that differs.
     pub fn check_view(&self, view: &View<'_>, now: UnixMs) -> Checked {
         compare(|| format!("the index of {view:?}"), Ok(self.head), Ok(view.index()))?;
-        let (empty, catalog) = (Catalog::default(), self.catalog(view.tenant()));
-        ask!(view.tenant_exists() => Ok(catalog.is_some()));
-        ask!(view.next_log_id() => Ok(self.issued.log_id + 1));
-        ask!(view.next_fence() => Ok(self.issued.fence + 1));
-        ask!(view.forks() => Ok(&self.forks));
+        let empty = Catalog::default();
+        let catalog = self.catalog(view.tenant());
+        check_query!(view.tenant_exists() => Ok(catalog.is_some()));
+        check_query!(view.next_log_id() => Ok(self.issued.log_id + 1));
+        check_query!(view.next_fence() => Ok(self.issued.fence + 1));
+        check_query!(view.forks() => Ok(&self.forks));
         let created = self.tenants.iter().filter(|(_, it)| it.created_at.is_some());
         let created =
             created.map(|(name, it)| json!({ "name": name, "created_at": it.created_at }));
-        list!(view.tenants() => created, by "/name");
+        check_listing!(view.tenants() => created, by "/name");
 
         let catalog = catalog.unwrap_or(&empty);
-        let ids = self.known(|it| it.pasts.keys().cloned());
+        let ids = self.known(|it| it.histories.keys().cloned());
         let mut namespaces = self.known(|it| it.namespaces.keys().cloned());
         namespaces.extend(ids.iter().map(|id| id.namespace.clone()));
         let mut catalogs = self.known(|it| it.table_catalogs.keys().cloned());
@@ -93,60 +95,63 @@ impl Model {
 
 impl Catalog {
     fn check_tenant(&self, view: &View<'_>, catalogs: &BTreeSet<String>) -> Checked {
-        ask!(view.default_policy() => Ok(&self.default_policy));
-        list!(view.table_catalogs() => self.table_catalogs.values(), by "/name");
+        check_query!(view.default_policy() => Ok(&self.default_policy));
+        check_listing!(view.table_catalogs() => self.table_catalogs.values(), by "/name");
         for name in catalogs {
-            ask!(view.table_catalog(name) => Ok(self.table_catalogs.get(name)));
-            list!(view.referrers(name) => self.referrers(name));
+            check_query!(view.table_catalog(name) => Ok(self.table_catalogs.get(name)));
+            check_listing!(view.referrers(name) => self.referrers(name));
         }
-        list!(view.namespaces() => self.namespaces.values(), by "/name");
+        check_listing!(view.namespaces() => self.namespaces.values(), by "/name");
         let mut unrecorded = BTreeSet::from_iter(self.streams.keys().map(|id| &id.namespace));
         unrecorded.retain(|name| !self.namespaces.contains_key(*name));
-        list!(view.unrecorded_namespaces() => unrecorded, by "");
-        let (graves, anywhere) = (self.graves.iter().map(|(id, it)| it.to_json(id)), None::<&str>);
-        list!(view.tombstones(anywhere) => graves, by "/identifier/namespace");
-        list!(view.unfinished_changes() => self.streams.keys().filter_map(|id| self.work(id)));
-        list!(view.unfinished_purges() => self.graves.keys().filter_map(|id| self.work(id)));
+        check_listing!(view.unrecorded_namespaces() => unrecorded, by "");
+        let tombstones = self.tombstones.iter().map(|(id, it)| it.to_json(id));
+        let anywhere = None::<&str>;
+        check_listing!(view.tombstones(anywhere) => tombstones, by "/identifier/namespace");
+        check_listing!(view.unfinished_changes() => self.streams.keys().filter_map(|id| self.work(id)));
+        check_listing!(view.unfinished_purges() => self.tombstones.keys().filter_map(|id| self.work(id)));
         Ok(())
     }
 
     fn check_namespace(&self, view: &View<'_>, name: &str) -> Checked {
-        ask!(view.namespace(name) => Ok(self.namespaces.get(name)));
-        ask!(view.load_namespace(name) => self.namespaces.get(name).ok_or(NoSuchNamespace));
+        check_query!(view.namespace(name) => Ok(self.namespaces.get(name)));
+        check_query!(view.load_namespace(name) => self.namespaces.get(name).ok_or(NoSuchNamespace));
         let streams = || self.streams.values().filter(|it| it.spec.id.namespace == name);
         let active = || streams().filter(|it| it.state == LifecycleState::Active);
-        list!(view.streams(name) => active().map(|it| &it.spec.id), by "/name");
+        check_listing!(view.streams(name) => active().map(|it| &it.spec.id), by "/name");
         let entries = streams().map(|Stream { spec, state, version, .. }| {
             json!({
                 "identifier": spec.id, "state": state, "properties": spec.properties,
                 "metadata_version": version,
             })
         });
-        list!(view.stream_entries(name) => entries, by "/identifier/name");
-        let graves = self.graves.iter().filter(|(id, _)| id.namespace == name);
-        list!(view.tombstones(Some(name)) => graves.map(|(id, it)| it.to_json(id)), by "/identifier/name");
+        check_listing!(view.stream_entries(name) => entries, by "/identifier/name");
+        let tombstones = self.tombstones.iter().filter(|(id, _)| id.namespace == name);
+        check_listing!(view.tombstones(Some(name)) => tombstones.map(|(id, it)| it.to_json(id)), by "/identifier/name");
 
-        let pasts = || self.pasts.iter().filter(|(id, _)| id.namespace == name);
-        let borne = pasts().flat_map(|(id, past)| past.logical_names.iter().chain([&id.name]));
-        for logical in BTreeSet::from_iter(borne) {
+        let histories = || self.histories.iter().filter(|(id, _)| id.namespace == name);
+        let names =
+            histories().flat_map(|(id, history)| history.logical_names.iter().chain([&id.name]));
+        for logical in BTreeSet::from_iter(names) {
             let now = active().filter(|it| it.logical_name() == logical).map(|it| &it.spec.id);
-            ask!(view.find_by_logical_name(name, logical) => Ok(Vec::from_iter(now)));
-            let ever = pasts()
+            check_query!(view.find_by_logical_name(name, logical) => Ok(Vec::from_iter(now)));
+            let ever = histories()
                 .filter(|(id, it)| id.name == *logical || it.logical_names.contains(logical));
-            ask!(view.ever_named(name, logical) => Ok(Vec::from_iter(ever.map(|(id, _)| id))));
+            check_query!(view.ever_named(name, logical) => Ok(Vec::from_iter(ever.map(|(id, _)| id))));
         }
         Ok(())
     }
 
     fn check_stream(&self, view: &View<'_>, id: &StreamIdentifier) -> Checked {
-        ask!(view.stream_record(id) => Ok(self.streams.get(id).map(Stream::to_json)));
-        ask!(view.load_stream(id) => self.active(id).map(Stream::to_json));
-        ask!(view.tombstone(id) => Ok(self.graves.get(id).map(|grave| grave.to_json(id))));
-        ask!(view.unfinished_work_of(id) => Ok(self.work(id)));
-        list!(view.history(id) => self.pasts.get(id).into_iter().flat_map(|past| &past.entries));
+        check_query!(view.stream_record(id) => Ok(self.streams.get(id).map(Stream::to_json)));
+        check_query!(view.load_stream(id) => self.active(id).map(Stream::to_json));
+        check_query!(view.tombstone(id) => Ok(self.tombstones.get(id).map(|tombstone| tombstone.to_json(id))));
+        check_query!(view.unfinished_work_of(id) => Ok(self.work(id)));
+        check_listing!(view.history(id) => self.histories.get(id).into_iter().flat_map(|history| &history.entries));
         let resolved = self.resolve(id);
-        ask!(view.resolve(id) => resolved.clone());
-        let (resolved, baseline) = (resolved.unwrap_or_default(), self.baseline(&id.namespace));
+        check_query!(view.resolve(id) => resolved.clone());
+        let resolved = resolved.unwrap_or_default();
+        let baseline = self.baseline(&id.namespace);
         compare(
             || format!("explain({id:?}) of {view:?}"),
             self.active(id).map(|_| (resolved.is_null(), resolved, baseline.map(|it| it.0))),
@@ -155,20 +160,22 @@ impl Catalog {
     }
 
     fn check_feeds(&self, view: &View<'_>, feeds: &BTreeSet<FeedKey>, now: UnixMs) -> Checked {
-        let (rows, undeclared) = (self.presence(now), self.undeclared());
+        let rows = self.presence(now);
+        let undeclared = self.undeclared();
         let count = |verdict: &str| rows.iter().filter(|row| row["presence"] == verdict).count();
-        ask!(view.presence_counts(now) => Ok(json!({
+        check_query!(view.presence_counts(now) => Ok(json!({
             "present": count("present"), "stale": count("stale"), "absent": count("absent"),
             "undeclared": undeclared.len(),
             "ahead": rows.iter().filter(|row| row["ahead"] == true).count(),
         })));
-        list!(view.swept_presence(now) => rows.iter().filter(|row| !row["stream"].is_null()));
+        check_listing!(view.swept_presence(now) => rows.iter().filter(|row| !row["stream"].is_null()));
 
         let mut filters = vec![PresenceFilter::default()];
         for (number, key) in feeds.iter().enumerate() {
-            let (declaration, observation) = (self.declared.get(key), self.observed.get(key));
+            let declaration = self.declared.get(key);
+            let observation = self.observed.get(key);
             let feed = json!({ "declaration": declaration, "observation": observation });
-            ask!(view.feed(key) => Ok((declaration.is_some() || observation.is_some()).then_some(feed)));
+            check_query!(view.feed(key) => Ok((declaration.is_some() || observation.is_some()).then_some(feed)));
             // There are 64 shapes of filter. Each feed tries two, and others at the next index.
             let shape = view.index().get().wrapping_mul(7).wrapping_add(number as u64 * 13);
             filters.extend([filter_like(key, shape), filter_like(key, !shape)]);
@@ -183,28 +190,28 @@ impl Catalog {
             };
             let has_verdict =
                 |row: &&Value| filter.presence.is_none_or(|it| row["presence"] == json!(it));
-            list!(view.presence(filter, now) => rows.iter().filter(has_key).filter(has_verdict), by "/exchange");
-            list!(view.undeclared(filter) => undeclared.iter().filter(has_key), by "/exchange");
+            check_listing!(view.presence(filter, now) => rows.iter().filter(has_key).filter(has_verdict), by "/exchange");
+            check_listing!(view.undeclared(filter) => undeclared.iter().filter(has_key), by "/exchange");
         }
         Ok(())
     }
 
     fn check_followers(&self, view: &View<'_>, consumers: &BTreeSet<ConsumerId>) -> Checked {
-        list!(view.consumers() => self.consumers.values(), by "/id");
-        list!(view.diagnostics() => self.diagnostics.values().flatten());
-        list!(view.quarantines() => self.quarantines.values());
+        check_listing!(view.consumers() => self.consumers.values(), by "/id");
+        check_listing!(view.diagnostics() => self.diagnostics.values().flatten());
+        check_listing!(view.quarantines() => self.quarantines.values());
         for id in consumers {
-            ask!(view.consumer(id) => Ok(self.consumers.get(id)));
-            ask!(view.load_consumer(id) => self.consumers.get(id).ok_or(NoSuchConsumer));
-            let namesake = ProjectionName::new(id).map(Follower::Projection);
-            for follower in namesake.iter().chain([&Follower::Consumer(id.clone())]) {
+            check_query!(view.consumer(id) => Ok(self.consumers.get(id)));
+            check_query!(view.load_consumer(id) => self.consumers.get(id).ok_or(NoSuchConsumer));
+            let same_name = ProjectionName::new(id).map(Follower::Projection);
+            for follower in same_name.iter().chain([&Follower::Consumer(id.clone())]) {
                 let key = key_of(follower);
-                ask!(view.last_diagnostic(follower) => Ok(self.last_diagnostics.get(&key)));
+                check_query!(view.last_diagnostic(follower) => Ok(self.last_diagnostics.get(&key)));
                 let skipped = self.quarantines.keys().filter(|(it, _)| *it == key);
                 let skipped = Vec::from_iter(skipped.map(|&(_, index)| index));
-                ask!(view.quarantined_for(follower) => Ok(&skipped));
+                check_query!(view.quarantined_for(follower) => Ok(&skipped));
                 let first = LogIndex::new(1);
-                ask!(view.is_quarantined(follower, first) => Ok(skipped.contains(&first)));
+                check_query!(view.is_quarantined(follower, first) => Ok(skipped.contains(&first)));
             }
         }
         Ok(())
@@ -232,8 +239,8 @@ fn read_pages<T: Serialize>(
     items_expected: usize,
     read: impl Fn(&PageRequest) -> Result<Page<T>>,
 ) -> Result<Vec<Value>> {
-    let (mut request, mut pages) =
-        (PageRequest::first(PAGE_ITEMS).with_name_prefix(prefix), Vec::new());
+    let mut request = PageRequest::first(PAGE_ITEMS).with_name_prefix(prefix);
+    let mut pages = Vec::new();
     loop {
         let page = read(&request)?;
         pages.push(json!([page.index, page.items]));

@@ -8,7 +8,7 @@ use streambook_model::{IdempotencyKey, LogIndex, Step, TenantName, UnixMs};
 use super::{DAY_MS, is_ahead};
 
 #[derive(Clone, Debug)]
-pub(super) struct FirstTry {
+pub(super) struct Receipt {
     pub(super) key: (TenantName, IdempotencyKey),
     pub(super) steps: Vec<Step>,
     pub(super) index: LogIndex,
@@ -20,15 +20,16 @@ pub(super) struct FirstTry {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Receipts {
-    /// Oldest first. Dropping the expired ones shows only if the clock then goes back.
-    tries: Vec<FirstTry>,
+    /// The receipts, oldest first. Evicting the expired ones matters only if the clock then goes
+    /// back.
+    receipts: Vec<Receipt>,
     /// For each commit time, the first entry that found the clock behind it, and the clock then.
     corrections: BTreeMap<UnixMs, (LogIndex, UnixMs)>,
 }
 
 impl Receipts {
-    pub(super) fn get(&self, key: &(TenantName, IdempotencyKey), now: UnixMs) -> Option<&FirstTry> {
-        self.tries.iter().rfind(|it| it.key == *key).filter(|it| !self.is_expired(it, now))
+    pub(super) fn get(&self, key: &(TenantName, IdempotencyKey), now: UnixMs) -> Option<&Receipt> {
+        self.receipts.iter().rfind(|it| it.key == *key).filter(|it| !self.is_expired(it, now))
     }
 
     pub(super) fn note_entry(
@@ -42,17 +43,17 @@ impl Receipts {
         }
     }
 
-    pub(super) fn push(&mut self, new: FirstTry) {
-        if let Some(previous) = self.tries.last() {
-            let decided_at = |it: &FirstTry| it.clock.unwrap_or(it.committed_at);
+    pub(super) fn push(&mut self, new: Receipt) {
+        if let Some(previous) = self.receipts.last() {
+            let decided_at = |it: &Receipt| it.clock.unwrap_or(it.committed_at);
             let now = decided_at(previous).min(decided_at(&new));
-            let expired = self.tries.iter().take(4).take_while(|it| self.is_expired(it, now));
-            self.tries.drain(..expired.count());
+            let expired = self.receipts.iter().take(4).take_while(|it| self.is_expired(it, now));
+            self.receipts.drain(..expired.count());
         }
-        self.tries.push(new);
+        self.receipts.push(new);
     }
 
-    fn is_expired(&self, first: &FirstTry, now: UnixMs) -> bool {
+    fn is_expired(&self, first: &Receipt, now: UnixMs) -> bool {
         let corrected_at =
             self.corrections.values().last().filter(|it| first.index < it.0).map(|it| it.1);
         let start = if is_ahead(first.committed_at, now) {

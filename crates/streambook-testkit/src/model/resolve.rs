@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use streambook_model::{ErrorCode::InvalidArgument, *};
 
-use super::{Catalog, Verdict, plain, require, rules::is_blank, streams::Stream};
+use super::{Catalog, Outcome, require, rules::is_blank, streams::Stream, without_nulls};
 
 impl Catalog {
     /// The policy that a namespace's streams start from, and where it is set.
@@ -13,11 +13,11 @@ impl Catalog {
         own.map(|policy| (Layer::Namespace, policy)).or(default)
     }
 
-    pub(super) fn resolve(&self, id: &StreamIdentifier) -> Verdict {
+    pub(super) fn resolve(&self, id: &StreamIdentifier) -> Outcome {
         let stream = self.active(id)?;
         let own = stream.spec.materialization.clone().unwrap_or_default();
         let baseline = self.baseline(&id.namespace).map(|(_, it)| it.clone()).unwrap_or_default();
-        let mut policy = lay_over(plain(&own), &plain(&baseline));
+        let mut policy = merge_over(without_nulls(&own), &without_nulls(&baseline));
         let catalog = policy["catalog_ref"].as_str().and_then(|it| self.table_catalogs.get(it));
         if own.enabled == Some(false) || catalog.is_none() {
             return Ok(Value::Null);
@@ -48,22 +48,23 @@ impl Catalog {
     }
 }
 
-fn lay_over(mut own: Value, baseline: &Value) -> Value {
+fn merge_over(mut own: Value, baseline: &Value) -> Value {
     for (field, inherited) in baseline.as_object().into_iter().flatten() {
         let is_group =
             ["framework", "commit", "evolution", "table", "retention"].contains(&field.as_str());
         own[field] = match own[field].take() {
             Value::Null => inherited.clone(),
-            group if is_group => lay_over(group, inherited),
+            group if is_group => merge_over(group, inherited),
             leaf => leaf,
         };
     }
     own
 }
 
-fn expand(naming: &TableNaming, stream: &Stream) -> Verdict {
+fn expand(naming: &TableNaming, stream: &Stream) -> Outcome {
     let NewStream { id, properties, .. } = &stream.spec;
-    let (mut name, mut rest) = (String::new(), naming.table_name_template.as_str());
+    let mut name = String::new();
+    let mut rest = naming.table_name_template.as_str();
     while let Some(first) = rest.chars().next() {
         let found = rest.strip_prefix("${").and_then(|it| it.split_once('}'));
         let Some((variable, after)) = found.filter(|(variable, _)| !variable.is_empty()) else {

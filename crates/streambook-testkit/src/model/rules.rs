@@ -1,8 +1,8 @@
-//! What makes a value unfit, whatever the state.
+//! The checks of values that need no state.
 
 use streambook_model::{ErrorCode::*, *};
 
-use super::Verdict;
+use super::Outcome;
 
 pub(super) const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 pub(super) const SKEW_MS: u64 = 5 * 60 * 1000;
@@ -11,45 +11,45 @@ pub(super) fn is_ahead(time: UnixMs, now: UnixMs) -> bool {
     time.get().saturating_sub(now.get()) > SKEW_MS
 }
 
-pub(super) fn require(holds: bool, otherwise: ErrorCode) -> Verdict<()> {
+pub(super) fn require(holds: bool, otherwise: ErrorCode) -> Outcome<()> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
-fn short(text: &str) -> Verdict<()> {
+fn check_length(text: &str) -> Outcome<()> {
     require(text.len() <= 1024, LimitExceeded)
 }
 
-pub(super) fn name(text: &str) -> Verdict<()> {
+pub(super) fn name(text: &str) -> Outcome<()> {
     require(!text.is_empty(), InvalidArgument)?;
-    short(text)
+    check_length(text)
 }
 
-pub(super) fn namespace(text: &str) -> Verdict<()> {
+pub(super) fn namespace(text: &str) -> Outcome<()> {
     name(text)?;
     let is_under = |segment| format!("{text}/").starts_with(&format!("{segment}/"));
     let is_reserved = ["_tombstones", "_namespaces", "_tablecatalogs"].into_iter().any(is_under);
     require(!is_reserved, InvalidArgument)
 }
 
-pub(super) fn identifier(id: &StreamIdentifier) -> Verdict<()> {
+pub(super) fn identifier(id: &StreamIdentifier) -> Outcome<()> {
     namespace(&id.namespace)?;
     name(&id.name)?;
     require(!id.name.contains('/'), InvalidArgument)
 }
 
-pub(super) fn partitions(count: i64) -> Verdict<usize> {
+pub(super) fn partitions(count: i64) -> Outcome<usize> {
     require(count >= 1, InvalidArgument)?;
     require(count <= 100_000, LimitExceeded)?;
     Ok(count as usize)
 }
 
-pub(super) fn feed(key: &FeedKey) -> Verdict<()> {
+pub(super) fn feed(key: &FeedKey) -> Outcome<()> {
     key.fields().into_iter().try_for_each(name)
 }
 
-pub(super) fn policy(policy: Option<&Policy>) -> Verdict<()> {
+pub(super) fn policy(policy: Option<&Policy>) -> Outcome<()> {
     let Some(policy) = policy else { return Ok(()) };
-    policy.catalog_ref.as_deref().map_or(Ok(()), short)?;
+    policy.catalog_ref.as_deref().map_or(Ok(()), check_length)?;
     let naming = policy.table_naming.as_ref();
     require(naming.is_none_or(|it| !it.table_name_template.is_empty()), InvalidArgument)?;
     let mut names = Vec::new();
@@ -61,7 +61,7 @@ pub(super) fn policy(policy: Option<&Policy>) -> Verdict<()> {
     names.into_iter().try_for_each(|it| name(it))
 }
 
-pub(super) fn subject(subject: &Subject) -> Verdict<()> {
+pub(super) fn subject(subject: &Subject) -> Outcome<()> {
     use Family::{All, Namespaces, Policies, Streams, Tombstones};
     let (Scope::Namespace(text) | Scope::Prefix(text)) = &subject.scope else { return Ok(()) };
     let has_namespaces = [All, Namespaces, Streams, Tombstones, Policies].contains(&subject.family);

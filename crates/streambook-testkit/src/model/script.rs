@@ -1,11 +1,12 @@
-//! Running a whole script through the model and through the real decisions and appliers.
+//! Runs a whole script through the model and through the real decisions and appliers.
 
 use streambook_model::{Entry, UnixMs, internal::MemoryState};
 
 use super::{Mismatch, Model, compare};
 use crate::generate::script::{Script, Turn};
 
-/// Asking every question costs far more than a request does.
+/// Views are compared only this often, since running every query costs far more than a request
+/// does.
 const TURNS_BETWEEN_VIEWS: usize = 16;
 
 impl Model {
@@ -15,7 +16,8 @@ impl Model {
     /// # Errors
     /// The first difference.
     pub fn check_script(script: &Script) -> Result<(), Mismatch> {
-        let (mut model, mut live) = (Self::new(script.staging), MemoryState::new(script.staging));
+        let mut model = Self::new(script.staging);
+        let mut live = MemoryState::new(script.staging);
         let mut replayed = live.clone();
         for turns in script.turns.chunks(TURNS_BETWEEN_VIEWS) {
             for Turn { now, request } in turns {

@@ -10,24 +10,24 @@ use streambook_model::{
     *,
 };
 
-use super::{Action, Catalog, Verdict, require, rules};
+use super::{Catalog, Execution, Outcome, require, rules};
 
 const COUNT: &str = "numPartitions";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Stream {
-    /// What its creation gave, kept up to date.
+    /// The stream as it was created, with later changes applied.
     pub(super) spec: NewStream,
     pub(super) state: LifecycleState,
     pub(crate) version: u64,
     logs: Vec<LogId>,
-    /// Those of a growth that is pending.
+    /// The logs of a growth that is pending.
     added: Vec<LogId>,
     purge: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Grave {
+pub(crate) struct TombstoneState {
     at: UnixMs,
     index: LogIndex,
     logs: Vec<LogId>,
@@ -35,9 +35,9 @@ pub(crate) struct Grave {
     is_purged: bool,
 }
 
-/// What an identifier has been through.
+/// The entries that touched an identifier, and the logical names that it had.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Past {
+pub(super) struct StreamHistory {
     pub(super) entries: BTreeSet<LogIndex>,
     pub(super) logical_names: BTreeSet<String>,
 }
@@ -79,7 +79,8 @@ impl Stream {
     /// The record once the storage has provisioned what is pending, which is what a caller is told.
     fn provisioned(mut self) -> Self {
         if self.state == Creating {
-            (self.state, self.version) = (Active, self.version + 1);
+            self.state = Active;
+            self.version += 1;
         } else if !self.added.is_empty() {
             self.logs.append(&mut self.added);
             self.spec.partitioning.config.insert(COUNT, self.logs.len().to_string());
@@ -102,7 +103,7 @@ impl Stream {
     }
 }
 
-impl Grave {
+impl TombstoneState {
     pub(super) fn to_json(&self, id: &StreamIdentifier) -> Value {
         json!({
             "identifier": id,
@@ -115,15 +116,15 @@ impl Grave {
 }
 
 impl Catalog {
-    pub(super) fn active(&self, id: &StreamIdentifier) -> Verdict<&Stream> {
+    pub(super) fn active(&self, id: &StreamIdentifier) -> Outcome<&Stream> {
         let why =
-            if self.graves.contains_key(id) { StreamPermanentlyDeleted } else { NoSuchStream };
+            if self.tombstones.contains_key(id) { StreamPermanentlyDeleted } else { NoSuchStream };
         self.streams.get(id).filter(|stream| stream.state == Active).ok_or(why)
     }
 
-    /// What the storage owes for this identifier.
+    /// Returns the storage's unfinished work for this identifier.
     pub(crate) fn work(&self, id: &StreamIdentifier) -> Option<Work> {
-        let (kind, log_ids, purge) = match (self.streams.get(id), self.graves.get(id)) {
+        let (kind, log_ids, purge) = match (self.streams.get(id), self.tombstones.get(id)) {
             (Some(it), _) if it.state == Creating => (WorkKind::Create, it.logs.clone(), false),
             (Some(it), _) if it.state == Deleting => (WorkKind::Drop, it.all_logs(), it.purge),
             (Some(it), _) => (WorkKind::Grow, it.added.clone(), false),
@@ -132,12 +133,15 @@ impl Catalog {
             }
             _ => return None,
         };
-        (!log_ids.is_empty()).then(|| Work { identifier: id.clone(), kind, log_ids, purge })
+        if log_ids.is_empty() {
+            return None;
+        }
+        Some(Work { identifier: id.clone(), kind, log_ids, purge })
     }
 }
 
-impl Action<'_> {
-    pub(super) fn on_streams(&mut self, command: &Command) -> Option<Verdict> {
+impl Execution<'_> {
+    pub(super) fn stream_command(&mut self, command: &Command) -> Option<Outcome> {
         Some(match command {
             Command::CreateStream(new) => self.create(new),
             Command::IncreasePartitions { id, target } => self.grow(id, *target),
@@ -157,20 +161,20 @@ impl Action<'_> {
         &self,
         command: &Command,
         version: MetadataVersion,
-    ) -> Verdict<()> {
+    ) -> Outcome<()> {
         let record = self.catalog.streams.get(command.stream().ok_or(InvalidArgument)?);
-        // A command that needs a record says by itself that there is none.
+        // A command that needs a record refuses a missing one itself.
         let needs_one = !matches!(command, Command::CreateStream(_) | Command::DropStream { .. });
         require(record.map_or(needs_one, |it| it.version == version.get()), VersionConflict)
     }
 
-    fn create(&mut self, new: &NewStream) -> Verdict {
+    fn create(&mut self, new: &NewStream) -> Outcome {
         rules::identifier(&new.id)?;
         require(new.partitioning.strategy == PartitioningStrategy::Indexed, InvalidArgument)?;
         rules::policy(new.materialization.as_ref())?;
         let count = new.partitioning.config.get(COUNT).map_or(Ok(1), |text| text.parse());
         let count = rules::partitions(count.map_err(|_| InvalidArgument)?)?;
-        require(!self.catalog.graves.contains_key(&new.id), StreamPermanentlyDeleted)?;
+        require(!self.catalog.tombstones.contains_key(&new.id), StreamPermanentlyDeleted)?;
         let before = self.catalog.streams.get(&new.id);
         require(before.is_none_or(|it| it.resumes_as(new, count)), AlreadyExists)?;
 
@@ -183,14 +187,15 @@ impl Action<'_> {
         Ok(self.store(stream).provisioned().to_json())
     }
 
-    fn grow(&mut self, id: &StreamIdentifier, target: u32) -> Verdict {
+    fn grow(&mut self, id: &StreamIdentifier, target: u32) -> Outcome {
         let target = rules::partitions(target.into())?;
         let mut stream = self.catalog.active(id)?.clone();
         if target > stream.all_logs().len() {
             stream.added.extend(self.fresh_logs(target - stream.all_logs().len()));
-            stream = match self.staging.provisions {
-                true => self.store(Stream { version: stream.version + 1, ..stream }),
-                false => self.store(stream.provisioned()),
+            stream = if self.staging.provisions {
+                self.store(Stream { version: stream.version + 1, ..stream })
+            } else {
+                self.store(stream.provisioned())
             };
         }
         Ok(stream.provisioned().to_json())
@@ -201,7 +206,7 @@ impl Action<'_> {
         id: &StreamIdentifier,
         properties: &Properties,
         revision: u64,
-    ) -> Verdict {
+    ) -> Outcome {
         let mut stream = self.catalog.active(id)?.clone();
         if stream.spec.source_revision.is_none_or(|last| revision > last) {
             stream.spec.properties = properties.clone();
@@ -211,7 +216,7 @@ impl Action<'_> {
         Ok(stream.to_json())
     }
 
-    fn set_policy(&mut self, id: &StreamIdentifier, policy: Option<&Policy>) -> Verdict {
+    fn set_policy(&mut self, id: &StreamIdentifier, policy: Option<&Policy>) -> Outcome {
         rules::policy(policy)?;
         let mut stream = self.catalog.active(id).map_err(|_| NoSuchStream)?.clone();
         stream.spec.materialization = policy.cloned();
@@ -219,13 +224,13 @@ impl Action<'_> {
         Ok(Value::Null)
     }
 
-    fn drop_stream(&mut self, id: &StreamIdentifier, purge: bool) -> Verdict {
+    fn drop_stream(&mut self, id: &StreamIdentifier, purge: bool) -> Outcome {
         rules::identifier(id)?;
         require(self.staging.fencing != Fencing::Unsupported, Unsupported)?;
         let record = self.catalog.streams.get(id).cloned();
-        match (&record, self.catalog.graves.get_mut(id)) {
-            (_, Some(grave)) if purge && !grave.purge_requested => {
-                grave.purge_requested = true;
+        match (&record, self.catalog.tombstones.get_mut(id)) {
+            (_, Some(tombstone)) if purge && !tombstone.purge_requested => {
+                tombstone.purge_requested = true;
                 self.touch(id);
             }
             (_, Some(_)) => {}
@@ -235,7 +240,7 @@ impl Action<'_> {
                     self.store(Stream { state: Deleting, version, purge, ..it.clone() });
                 }
             }
-            _ => self.bury(id, purge),
+            _ => self.write_tombstone(id, purge),
         }
         Ok(json!(record.is_some()))
     }
@@ -245,38 +250,48 @@ impl Action<'_> {
             return false;
         }
         match self.catalog.streams.get(id).cloned() {
-            Some(stream) if kind == WorkKind::Drop => self.bury(id, stream.purge),
-            Some(stream) => drop(self.store(stream.provisioned())),
+            Some(stream) if kind == WorkKind::Drop => self.write_tombstone(id, stream.purge),
+            Some(stream) => {
+                self.store(stream.provisioned());
+            }
             None => {
-                self.catalog.graves.entry(id.clone()).and_modify(|grave| grave.is_purged = true);
+                self.catalog
+                    .tombstones
+                    .entry(id.clone())
+                    .and_modify(|tombstone| tombstone.is_purged = true);
                 self.touch(id);
             }
         }
         true
     }
 
-    fn bury(&mut self, id: &StreamIdentifier, purge_requested: bool) {
+    fn write_tombstone(&mut self, id: &StreamIdentifier, purge_requested: bool) {
         let logs = self.catalog.streams.remove(id).map(|it| it.all_logs()).unwrap_or_default();
-        let (at, index) = (self.committed_at, self.head.next());
-        let grave = Grave { at, index, logs, purge_requested, is_purged: false };
-        self.catalog.graves.insert(id.clone(), grave);
+        let tombstone = TombstoneState {
+            at: self.committed_at,
+            index: self.head.next(),
+            logs,
+            purge_requested,
+            is_purged: false,
+        };
+        self.catalog.tombstones.insert(id.clone(), tombstone);
         self.touch(id);
     }
 
     fn store(&mut self, stream: Stream) -> Stream {
-        let past = self.touch(&stream.spec.id);
+        let history = self.touch(&stream.spec.id);
         if stream.state == Active {
-            past.logical_names.insert(stream.logical_name().to_owned());
+            history.logical_names.insert(stream.logical_name().to_owned());
         }
         self.catalog.streams.insert(stream.spec.id.clone(), stream.clone());
         stream
     }
 
-    fn touch(&mut self, id: &StreamIdentifier) -> &mut Past {
+    fn touch(&mut self, id: &StreamIdentifier) -> &mut StreamHistory {
         let index = self.head.next();
-        let past = self.change().pasts.entry(id.clone()).or_default();
-        past.entries.insert(index);
-        past
+        let history = self.change().histories.entry(id.clone()).or_default();
+        history.entries.insert(index);
+        history
     }
 
     fn fresh_logs(&mut self, count: usize) -> Vec<LogId> {

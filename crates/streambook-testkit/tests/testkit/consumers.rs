@@ -11,7 +11,7 @@ fn mirror(log: &LogBuilder) -> Consumer {
     view(log, |view| view.load_consumer(&name("mirror")))
 }
 
-/// Three streams, and then a lease of 1,000 ms for the owner `one`.
+/// Returns a log with three streams, and then a lease of 1,000 ms for the owner `one`.
 fn leased() -> (LogBuilder, FenceToken) {
     let mut log = LogBuilder::new();
     for name in ["a", "b", "c"] {

@@ -47,7 +47,8 @@ fn counters_rise_and_stay_exact_in_json_whatever_the_clock_says() {
 
 #[test]
 fn a_counter_that_has_run_out_refuses_rather_than_repeats() {
-    let (next_log_id, next_fence) = (LogId::new(u64::MAX - 1), FenceToken::new(u64::MAX));
+    let next_log_id = LogId::new(u64::MAX - 1);
+    let next_fence = FenceToken::new(u64::MAX);
     let mut log = LogBuilder::new();
     log.events([Event::HistoryForked { cause: ForkCause::Import, next_log_id, next_fence }]);
     let stream = NewStream::new(id("btc")).with_partitions(3);

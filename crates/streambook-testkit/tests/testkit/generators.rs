@@ -43,7 +43,8 @@ fn arbitrary_logs_hold_every_kind_of_event_and_some_that_cannot_be_applied() {
 #[test]
 fn scripts_meet_every_refusal_and_yet_mostly_succeed() {
     use ErrorCode::*;
-    let (mut codes, mut accepted) = (Vec::new(), Vec::new());
+    let mut codes = Vec::new();
+    let mut accepted = Vec::new();
     for script in sample(scripts(96), 96) {
         let mut log = LogBuilder::staged(script.staging);
         for turn in script.turns {

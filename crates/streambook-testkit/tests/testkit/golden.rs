@@ -118,13 +118,18 @@ fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
 fn a_logged_receipt_still_answers_a_retry() {
     let declare = |symbol| Declaration::new(FeedKey::new("acme", "spot", symbol, "trades"));
     let late = declare("ETH").with_updated_at(UnixMs::new(1));
-    let (consumer, subject, owner) = (name("late"), Subject::default(), name("o"));
+
     let commands = [
         Command::CreateNamespace(Box::new("keyed".into())),
         Command::DropNamespace { name: "old".to_owned() },
         create(StreamIdentifier::new("md/spot", "eth")),
         Command::Declare { declarations: vec![declare("XRP"), declare("ADA"), late], sync: None },
-        Command::AcquireLease { consumer, subject, owner, duration_ms: 1 },
+        Command::AcquireLease {
+            consumer: name("late"),
+            subject: Subject::default(),
+            owner: name("o"),
+            duration_ms: 1,
+        },
     ];
     let mut retry = Request::new(name("acme"), commands);
     retry.idempotency_key = Some(name("request-17"));
@@ -212,7 +217,8 @@ fn a_small_entry_cannot_decode_to_a_huge_one() {
     const KEY_BYTES: usize = 1024 * 1024;
     const SHORT_FORM: [u8; 6] = [0x53, 0, 0, 0, 0, 0];
     let observation = Observation::new(FeedKey::new("x".repeat(KEY_BYTES), "", "", ""));
-    let (index, most) = (LogIndex::new(1), 1 + ENTRY_BYTES_MAX / KEY_BYTES);
+    let index = LogIndex::new(1);
+    let most = 1 + ENTRY_BYTES_MAX / KEY_BYTES;
     let entry = |count| {
         let event = Event::Observed { observation: observation.clone() };
         Entry::new(index, UnixMs::default(), vec![event; count])

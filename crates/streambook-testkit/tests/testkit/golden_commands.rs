@@ -12,14 +12,16 @@ use crate::{create, cursor, id, name};
 
 const GOLDEN: &str = include_str!("commands-1.txt");
 
-fn of_records() -> Vec<Command> {
-    let (text, properties) = (str::to_owned, || Properties::from([("k", "v")]));
+fn record_commands() -> Vec<Command> {
+    let text = str::to_owned;
+    let properties = || Properties::from([("k", "v")]);
     let policy = || Some(Box::new(Policy::for_catalog("lake")));
     let mut stream = NewStream::new(id("btc")).with_properties(properties());
     stream.config.properties = [("c", "1")].into();
     stream.partitioning.config = [(PARTITION_COUNT_KEY, "2")].into();
     stream.schema.properties = [("s", "3")].into();
-    (stream.materialization, stream.source_revision) = (policy().map(|it| *it), Some(4));
+    stream.materialization = policy().map(|it| *it);
+    stream.source_revision = Some(4);
     vec![
         Command::CreateTenant,
         Command::RegisterTableCatalog(TableCatalog::new("lake", TableCatalogType::Delta)),
@@ -42,7 +44,7 @@ fn of_records() -> Vec<Command> {
     ]
 }
 
-fn of_feeds() -> Vec<Command> {
+fn feed_commands() -> Vec<Command> {
     let key = || FeedKey::new("x", "spot", "A", "trades");
     let observation = || Observation::new(key()).with_row_count(2);
     vec![
@@ -58,10 +60,14 @@ fn of_feeds() -> Vec<Command> {
     ]
 }
 
-fn of_followers_and_upkeep() -> Vec<Command> {
-    let (consumer, fence, index) = (|| name("c"), FenceToken::new(5), LogIndex::new(6));
-    let (follower, subject) = (|| Follower::Consumer(consumer()), Family::Streams.into());
-    let (severity, software_version) = (Severity::Error, "1.2".to_owned());
+fn follower_and_upkeep_commands() -> Vec<Command> {
+    let consumer = || name("c");
+    let follower = || Follower::Consumer(consumer());
+    let fence = FenceToken::new(5);
+    let index = LogIndex::new(6);
+    let subject = Family::Streams.into();
+    let severity = Severity::Error;
+    let software_version = "1.2".to_owned();
     vec![
         Command::AcquireLease { consumer: consumer(), subject, owner: name("o"), duration_ms: 9 },
         Command::RenewLease { consumer: consumer(), fence, duration_ms: 9 },
@@ -85,8 +91,9 @@ fn encoded(steps: Vec<Step>) -> Vec<u8> {
 
 #[test]
 fn steps_keep_their_bytes() {
-    let commands = [of_records(), of_feeds(), of_followers_and_upkeep()].concat();
-    let (start, mut actual) = (encoded(Vec::new()).len(), String::new());
+    let commands = [record_commands(), feed_commands(), follower_and_upkeep_commands()].concat();
+    let start = encoded(Vec::new()).len();
+    let mut actual = String::new();
     for mut step in commands.into_iter().map(Step::from) {
         step.expected_version = step.command.stream().map(|_| MetadataVersion::new(8));
         let kind: String =
@@ -100,11 +107,13 @@ fn steps_keep_their_bytes() {
 fn every_command_has_golden_bytes() {
     let mut bytes = encoded(vec![Command::CreateTenant.into()]);
     let tag_at = bytes.len() - 2;
-    let is_known = |&tag: &u8| {
+    let mut known = BTreeSet::new();
+    for tag in 0..=u8::MAX {
         bytes[tag_at] = tag;
-        !wire::read_requests(&bytes).is_err_and(|it| it.to_string().contains("Command tag"))
-    };
-    let known: BTreeSet<_> = (0..=u8::MAX).filter(is_known).collect();
+        if !wire::read_requests(&bytes).is_err_and(|it| it.to_string().contains("Command tag")) {
+            known.insert(tag);
+        }
+    }
     assert_eq!(known, GOLDEN.lines().map(|line| hex::decode(&line[..2]).unwrap()[0]).collect());
 }
 

@@ -25,10 +25,10 @@ fn the_built_in_appliers_obey_every_law() {
 
 type Apply<State> = fn(&State, &Entry, &mut Rows<'_>) -> Result<(), BoxError>;
 
-/// An applier that has some memory of its own, which a good one never uses.
-struct Planted<State>(State, Apply<State>);
+/// An applier with state outside its rows, which a correct applier never uses.
+struct TestApplier<State>(State, Apply<State>);
 
-impl<State: Send + Sync + 'static> Applier for Planted<State> {
+impl<State: Send + Sync + 'static> Applier for TestApplier<State> {
     fn name(&self) -> &str {
         "planted"
     }
@@ -43,10 +43,10 @@ impl<State: Send + Sync + 'static> Applier for Planted<State> {
 }
 
 fn laws<State: Default + Send + Sync + 'static>(apply: Apply<State>) -> Laws {
-    Laws::new(move || Planted(State::default(), apply)).with_turns(24)
+    Laws::new(move || TestApplier(State::default(), apply)).with_turns(24)
 }
 
-/// The failure names the law, is shrunk, is the same on each search, and replays.
+/// Asserts that the failure names the law, is shrunk, is the same on each search, and replays.
 #[track_caller]
 fn assert_breaks(laws: &Laws, law: Law, entries_at_most: usize) {
     let failure = laws.check().unwrap_err();
@@ -72,7 +72,7 @@ fn count_streams((): &(), entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxE
 }
 
 #[test]
-fn a_sound_applier_passes() {
+fn a_correct_applier_passes() {
     laws(count_streams).check().unwrap();
 }
 
@@ -112,9 +112,8 @@ fn a_panic_on_events_that_no_command_produces_is_found() {
 
 #[test]
 fn an_error_on_an_entry_that_commands_produce_is_found() {
-    let laws = laws(|(), entry, _| match entry.tenant.is_default() {
-        true => Ok(()),
-        false => Err("there is only one tenant".into()),
+    let laws = laws(|(), entry, _| {
+        if entry.tenant.is_default() { Ok(()) } else { Err("there is only one tenant".into()) }
     });
     assert_breaks(&laws, Law::Total, 1);
 }
@@ -166,7 +165,8 @@ fn a_gap_is_an_error_and_an_old_entry_is_a_no_op() {
     for name in ["a", "b", "c"] {
         log.command(create(id(name))).unwrap();
     }
-    let (mut state, entries) = (MemoryState::default(), log.entries());
+    let mut state = MemoryState::default();
+    let entries = log.entries();
     assert_eq!(state.apply(&entries[0]), Ok(Offer::Applied));
     let before = state.clone();
     assert_eq!(state.apply(&entries[0]), Ok(Offer::AlreadyApplied));

@@ -40,7 +40,7 @@ fn feed(symbol: &str) -> FeedKey {
 }
 
 #[test]
-fn names() {
+fn names_are_limited() {
     check(NAME_BYTES_MAX, "stream name", |n| request([create(id(&text(n)))]));
     check(NAME_BYTES_MAX, "namespace", |n| request([create(StreamIdentifier::new(text(n), "a"))]));
     check(NAME_BYTES_MAX, "symbol", |n| {
@@ -55,7 +55,7 @@ fn names() {
 }
 
 #[test]
-fn property_maps() {
+fn property_maps_are_limited() {
     check(NAME_BYTES_MAX, "property key", |n| with_properties([(text(n), "")].into()));
     check(PROPERTIES_MAX, "keys", |n| {
         with_properties((0..n).map(|n| (n.to_string(), "")).collect())
@@ -75,7 +75,7 @@ fn a_namespace_cannot_outgrow_the_limit_a_key_at_a_time() {
 }
 
 #[test]
-fn policies() {
+fn policies_are_limited() {
     let naming = |n| Policy::default().with_table_naming(TableNaming::new(text(n)));
     check(TEXT_BYTES_MAX, "template", |n| with_policy(naming(n)));
     check(PROPERTIES_MAX, "list", |n| {
@@ -92,7 +92,7 @@ fn a_template_cannot_multiply_a_property_without_bound() {
 }
 
 #[test]
-fn partitions() {
+fn partitions_are_limited() {
     check(PARTITIONS_MAX, "partitions", |n| {
         request([create(NewStream::new(id("btc")).with_partitions(n as u32))])
     });
@@ -105,7 +105,7 @@ fn partitions() {
 }
 
 #[test]
-fn requests() {
+fn requests_are_limited() {
     check(ATOMIC_COMMANDS_MAX, "commands", |n| request(vec![Command::SetDefaultPolicy(None); n]));
     check(ROWS_PER_COMMAND_MAX, "observations", |n| {
         request([Command::Observe(vec![Observation::new(feed("btc")); n])])
@@ -116,13 +116,17 @@ fn requests() {
         request
     });
     check(WAIT_MAX.as_millis() as usize, "lease", |n| {
-        let (consumer, subject, owner) = (name("mirror"), Subject::default(), name("one"));
-        request([Command::AcquireLease { consumer, subject, owner, duration_ms: n as u64 }])
+        request([Command::AcquireLease {
+            consumer: name("mirror"),
+            subject: Subject::default(),
+            owner: name("one"),
+            duration_ms: n as u64,
+        }])
     });
 }
 
 #[test]
-fn an_entry() {
+fn an_entry_is_limited() {
     let properties = Properties::from([("k", text(PROPERTIES_BYTES_MAX - 1))]);
     let stream = |n: usize| NewStream::new(id(&n.to_string())).with_properties(properties.clone());
     let mut log = LogBuilder::new();
@@ -134,17 +138,23 @@ fn an_entry() {
 
 #[test]
 fn a_long_diagnostic_is_cut_between_characters() {
-    let (mut log, follower) = (LogBuilder::new(), Follower::Projection(name("mine")));
-    let (severity, index, message) = (Severity::Error, LogIndex::ZERO, "€".repeat(TEXT_BYTES_MAX));
-    let report = Command::RecordDiagnostic { follower: follower.clone(), severity, index, message };
+    let mut log = LogBuilder::new();
+    let follower = Follower::Projection(name("mine"));
+    let report = Command::RecordDiagnostic {
+        follower: follower.clone(),
+        severity: Severity::Error,
+        index: LogIndex::ZERO,
+        message: "€".repeat(TEXT_BYTES_MAX),
+    };
     log.command(report).unwrap();
     let kept = view(&log, |view| view.last_diagnostic(&follower)).unwrap().message;
     assert_eq!(kept, "€".repeat(TEXT_BYTES_MAX / 3));
 }
 
 #[test]
-fn pages() {
-    let (mut log, tenant) = (LogBuilder::new(), TenantName::default());
+fn pages_are_limited() {
+    let mut log = LogBuilder::new();
+    let tenant = TenantName::default();
     for number in 0..12 {
         let properties = [("k", text(PROPERTIES_BYTES_MAX - 1))];
         let namespace = Arc::new(Namespace::new(number.to_string()).with_properties(properties));

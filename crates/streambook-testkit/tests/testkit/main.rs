@@ -26,7 +26,8 @@ use streambook_model::{
 };
 use streambook_testkit::{LogBuilder, internal::LogBuilderInternals};
 
-/// `STREAMBOOK_SEED` and `STREAMBOOK_CASES` make a longer or another search.
+/// Returns proptest's configuration. `STREAMBOOK_CASES` sets the number of cases, and
+/// `STREAMBOOK_SEED` the seed.
 fn config(cases: u32) -> Config {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u32>().unwrap());
     Config {
@@ -66,9 +67,12 @@ fn code<T: Debug>(outcome: Result<T>) -> ErrorCode {
 }
 
 fn acquire(log: &mut LogBuilder, owner: &str) -> Result<Lease> {
-    let (consumer, subject, owner) = (name("mirror"), Subject::default(), name(owner));
-    let accepted =
-        log.command(Command::AcquireLease { consumer, subject, owner, duration_ms: 1000 })?;
+    let accepted = log.command(Command::AcquireLease {
+        consumer: name("mirror"),
+        subject: Subject::default(),
+        owner: name(owner),
+        duration_ms: 1000,
+    })?;
     let [Reply::Lease(lease)] = &accepted.replies[..] else { panic!("{accepted:?}") };
     Ok(lease.clone())
 }
@@ -79,6 +83,10 @@ fn cursor(index: u64) -> Cursor {
 }
 
 fn checkpoint(log: &mut LogBuilder, fence: FenceToken, cursor: Cursor) -> Result<Accepted> {
-    let (consumer, software_version) = (name("mirror"), "1.2".to_owned());
-    log.command(Command::Checkpoint { consumer, fence, cursor, software_version })
+    log.command(Command::Checkpoint {
+        consumer: name("mirror"),
+        fence,
+        cursor,
+        software_version: "1.2".to_owned(),
+    })
 }

@@ -1,4 +1,4 @@
-//! The real decisions, appliers and views against the plain model.
+//! Compares the real decisions, appliers and views with the reference model.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +24,8 @@ proptest! {
 
     #[test]
     fn presence_events_alone_give_every_verdict(log in generate::logs(96)) {
-        let (mut state, mut verdicts) = (MemoryState::default(), BTreeMap::new());
+        let mut state = MemoryState::default();
+        let mut verdicts = BTreeMap::new();
         for entry in &log {
             state.apply(entry)?;
             let mut touched = BTreeSet::new();
@@ -46,10 +47,12 @@ proptest! {
 
     #[test]
     fn no_log_id_serves_two_streams_and_fence_tokens_only_rise(log in generate::logs(96)) {
-        let (mut owners, mut last_fence) = (BTreeMap::new(), FenceToken::default());
+        let mut owners = BTreeMap::new();
+        let mut last_fence = FenceToken::default();
         for (tenant, event) in log.iter().flat_map(|it| it.events.iter().map(|event| (&it.tenant, event))) {
             if let Event::LeaseAcquired { lease, .. } = event {
-                prop_assert!(std::mem::replace(&mut last_fence, lease.fence) < lease.fence);
+                prop_assert!(last_fence < lease.fence);
+                last_fence = lease.fence;
             }
             let Some(stream) = event.stream() else { continue };
             for (partition, log_id) in stream.layout.log_ids.iter().enumerate() {
@@ -64,7 +67,8 @@ proptest! {
     fn a_group_of_requests_logs_what_they_log_one_by_one(script in scripts(48)) {
         let empty = BTreeMap::<Key, Vec<u8>>::new();
         let mut group = Draft::new(PerBuiltIn::from_fn(|_| &empty as _), LogIndex::ZERO, script.staging);
-        let (mut single, mut now) = (MemoryState::new(script.staging), UnixMs::default());
+        let mut single = MemoryState::new(script.staging);
+        let mut now = UnixMs::default();
         for turn in &script.turns {
             now = now.max(turn.now);
             let unique = u128::from(single.head().get()).to_be_bytes();
@@ -98,7 +102,8 @@ proptest! {
 
 #[test]
 fn the_model_notices_a_wrong_reply_and_a_wrong_view() {
-    let (mut model, mut log) = (Model::new(Staging::default()), LogBuilder::new());
+    let mut model = Model::new(Staging::default());
+    let mut log = LogBuilder::new();
     let outcome = log.command(create(NewStream::new(id("btc")).with_partitions(2)));
     let mismatch = model.check_reply(&request([create(id("btc"))]), LogBuilder::START, &outcome);
     assert!(mismatch.unwrap_err().actual.contains(r#""log_ids":[1,2]"#));

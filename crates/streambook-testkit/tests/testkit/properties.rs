@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use proptest::{collection::vec, prelude::*, sample::select};
 use streambook_model::Properties;
 
-/// Lengths on both sides of each further digit, and text that could pass for a length.
+/// Generates text whose length lies near a point where it needs another digit, and whose bytes
+/// could be mistaken for a length.
 fn text() -> impl Strategy<Value = String> {
     (select(&["", "\0", "A", "\u{7f}", "é"][..]), select(&[1, 2, 32, 63, 64, 65, 4095, 4096][..]))
-        .prop_map(|(piece, times)| piece.repeat(times))
+        .prop_map(|(unit, times)| unit.repeat(times))
 }
 
 proptest! {

@@ -49,7 +49,8 @@ fn expired_keys_do_not_pile_up() {
 
 #[test]
 fn a_request_without_commands_logs_nothing_for_a_tenant_that_does_not_exist() {
-    let (mut log, mut empty) = (LogBuilder::new(), keyed([]));
+    let mut log = LogBuilder::new();
+    let mut empty = keyed([]);
     empty.tenant = name("ghost");
     assert_eq!(code(log.request(empty)), ErrorCode::NoSuchTenant);
     assert_eq!(log.entries(), []);

@@ -21,7 +21,8 @@ enum Step {
     RollBack,
 }
 
-/// Three tables, long shared prefixes, and zeros that could pass for the padding of a shorter key.
+/// Generates keys in three tables, with long shared prefixes, and with zeros that could be mistaken
+/// for the padding of a shorter key.
 fn key() -> impl Strategy<Value = Key> {
     (select(&[7, 8, 255][..]), select(&[1, 15, 16, 40, 130][..]), vec(0..2_u8, 0..4))
         .prop_map(|(table, shared, rest)| Key::from_bytes(&[vec![table; shared], rest].concat()))
@@ -58,7 +59,9 @@ proptest! {
     #[test]
     fn changes_agree_with_a_map(base in vec(key(), 0..20), steps in vec(step(), 0..300), under in key()) {
         let base: Map = base.into_iter().map(|key| (key, Vec::new())).collect();
-        let (mut changes, mut kept, mut expected) = (Changes::default(), base.clone(), base.clone());
+        let mut changes = Changes::default();
+        let mut kept = base.clone();
+        let mut expected = base.clone();
         for step in steps {
             match step {
                 Step::Put(key, value) => {
@@ -73,7 +76,8 @@ proptest! {
                     prop_assert_eq!(changes.over(&base).get(&key).unwrap(), expected.get(&key).cloned());
                 }
                 Step::Scan(under, read) => {
-                    let (rows, range) = (changes.over(&base), KeyRange::under(&under));
+                    let rows = changes.over(&base);
+                    let range = KeyRange::under(&under);
                     let scanned = collected(|visit| {
                         rows.scan(&range, &mut |key, value| {
                             assert_eq!(rows.get(&read)?, expected.get(&read).cloned());
@@ -109,8 +113,10 @@ proptest! {
         groups in vec(vec((key(), any::<Option<u8>>()), 0..30), 0..10),
         sought in vec(key(), 20),
     ) {
-        let (base, mut expected) = (Map::new(), BTreeMap::new());
-        let runs = Vec::from_iter(groups.into_iter().map(|group| {
+        let base = Map::new();
+        let mut expected = BTreeMap::new();
+        let mut runs = Vec::new();
+        for group in groups {
             let mut changes = Changes::default();
             for (key, change) in group {
                 // An empty value must not pass for a deletion.
@@ -122,8 +128,8 @@ proptest! {
                 }
                 expected.insert(key, change);
             }
-            changes.into_run()
-        }));
+            runs.push(changes.into_run());
+        }
         let merged = Run::merged(&Vec::from_iter(&runs));
         prop_assert!(merged.iter().eq(expected.iter().map(|(key, it)| (&**key, it.as_deref()))));
         for key in sought {

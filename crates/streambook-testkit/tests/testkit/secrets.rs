@@ -259,7 +259,8 @@ fn commands(map: &Properties) -> Vec<Command> {
     let policy = Policy::for_catalog("lake").with_connection_overrides(map.clone());
     let boxed = || Some(Box::new(policy.clone()));
     let catalog = || TableCatalog::new("other", TableCatalogType::Iceberg);
-    let (stream, namespace) = (|| NewStream::new(id("new")), || Namespace::new("new"));
+    let stream = || NewStream::new(id("new"));
+    let namespace = || Namespace::new("new");
     vec![
         Command::RegisterTableCatalog(catalog().with_connection(map.clone())),
         Command::RegisterTableCatalog(catalog().with_properties(map.clone())),
@@ -376,7 +377,8 @@ fn no_hash_over_a_secret_can_be_computed_without_the_salt() {
     let mut log = LogBuilder::new();
     log.request(keyed).unwrap();
     let hashes = |salt| {
-        let (mut entry, mut state) = (log.entries()[0].clone(), MemoryState::default());
+        let mut entry = log.entries()[0].clone();
+        let mut state = MemoryState::default();
         entry.set_salt(Some(Salt::from_bytes([salt; 16])));
         state.apply(&entry).unwrap();
         let holders = [BuiltIn::Catalog, BuiltIn::Materialization, BuiltIn::Bookkeeping];

@@ -8,7 +8,7 @@ use streambook_testkit::{LogBuilder, internal::LogBuilderInternals};
 
 use crate::{acquire, code, create, cursor, id, name, view};
 
-/// Every text that differs from `token` in one character, or is cut short or runs on.
+/// Returns every text that differs from `token` in one character, or is truncated or extended.
 fn mangled(token: &str) -> Vec<String> {
     let mut all = vec![format!("{token}A"), format!("{token}="), format!(" {token}")];
     for at in 0..token.len() {
@@ -43,7 +43,8 @@ fn a_cursor_survives_as_text_that_is_safe_in_a_url() {
 
 #[test]
 fn a_mangled_cursor_or_page_token_is_refused() {
-    let (cursor, page) = (cursor(7).to_string(), three_streams().1.token.unwrap().to_string());
+    let cursor = cursor(7).to_string();
+    let page = three_streams().1.token.unwrap().to_string();
     for text in mangled(&cursor).iter().chain([&page]) {
         assert_eq!(
             text.parse::<Cursor>(),
@@ -72,8 +73,10 @@ fn a_listing_goes_on_after_its_token_whatever_changed_meanwhile() {
 #[test]
 fn a_page_token_of_another_namespace_tenant_or_prefix_is_refused() {
     let (log, rest) = three_streams();
-    let (tenant, other) = (TenantName::default(), name("other"));
-    let (view, other) = (log.state().view(&tenant), log.state().view(&other));
+    let tenant = TenantName::default();
+    let other_tenant = name("other");
+    let view = log.state().view(&tenant);
+    let other = log.state().view(&other_tenant);
     assert_eq!(code(view.streams("m", &rest)), ErrorCode::InvalidArgument);
     assert_eq!(code(view.namespaces(&rest)), ErrorCode::InvalidArgument);
     assert_eq!(code(other.streams("md", &rest)), ErrorCode::InvalidArgument);

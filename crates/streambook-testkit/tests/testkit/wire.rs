@@ -1,4 +1,5 @@
-//! What a member forwards to its leader, and what it hears back, arrives unchanged.
+//! The requests that a member forwards to its leader, and the outcomes that it receives, arrive
+//! unchanged.
 
 use proptest::prelude::*;
 use streambook_model::{
@@ -11,7 +12,9 @@ use crate::{config, create, id, request};
 
 fn assert_outcomes_survive(outcomes: &[Result<Accepted, StepError>]) {
     let mut bytes = Vec::new();
-    outcomes.iter().for_each(|outcome| wire::write_outcome(outcome, &mut bytes));
+    for outcome in outcomes {
+        wire::write_outcome(outcome, &mut bytes);
+    }
     assert_eq!(wire::read_outcomes(&bytes).unwrap(), outcomes);
 }
 
@@ -22,14 +25,20 @@ proptest! {
     fn requests_and_outcomes_survive(script in scripts(64)) {
         let requests: Vec<_> = script.turns.iter().map(|turn| turn.request.clone()).collect();
         let mut bytes = Vec::new();
-        requests.iter().for_each(|request| wire::write_request(request, &mut bytes));
+        for request in &requests {
+            wire::write_request(request, &mut bytes);
+        }
         prop_assert_eq!(wire::read_requests(&bytes).unwrap(), requests);
 
         let mut state = MemoryState::new(script.staging);
-        let outcomes = script.turns.into_iter().enumerate().map(|(at, turn)| {
-            Ok(state.execute(turn.request, turn.now).map_err(|error| StepError::at(at, at + 1, error))?.0)
-        });
-        assert_outcomes_survive(&outcomes.collect::<Vec<_>>());
+        let mut outcomes = Vec::new();
+        for (at, turn) in script.turns.into_iter().enumerate() {
+            outcomes.push(match state.execute(turn.request, turn.now) {
+                Ok((accepted, _)) => Ok(accepted),
+                Err(error) => Err(StepError::at(at, at + 1, error)),
+            });
+        }
+        assert_outcomes_survive(&outcomes);
     }
 }
 
