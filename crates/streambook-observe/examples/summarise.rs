@@ -51,7 +51,8 @@ fn run() -> Result<ExitCode> {
 }
 
 fn parse(mut arguments: impl Iterator<Item = String>) -> Result<(Vec<Input>, ObserveOptions)> {
-    let (mut inputs, mut options) = (Vec::new(), ObserveOptions::default());
+    let mut inputs = Vec::new();
+    let mut options = ObserveOptions::default();
     while let Some(argument) = arguments.next() {
         let mut value = || arguments.next().ok_or(format!("{argument} needs a value"));
         match argument.as_str() {
@@ -79,7 +80,9 @@ fn parse(mut arguments: impl Iterator<Item = String>) -> Result<(Vec<Input>, Obs
 }
 
 fn print(rows: &[impl Serialize], warnings: &[Warning]) -> Result<()> {
-    warnings.iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))?;
+    for warning in warnings {
+        writeln!(io::stderr(), "warning: {warning}")?;
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     for row in rows {
         serde_json::to_writer(&mut out, row)?;

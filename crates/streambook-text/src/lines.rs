@@ -105,7 +105,7 @@ impl LineReader {
         decode_utf8(&self.line).ok_or_else(not_utf8)
     }
 
-    /// Reads to the end of the line, or until it is too long. Returns false at the end of the input.
+    /// Reads until the line ends or is too long. Returns false at the end of the input.
     fn read_line(&mut self) -> io::Result<bool> {
         self.line.clear();
         // A long-lived reader must not keep the memory of its longest line.

@@ -78,6 +78,7 @@ impl Delimited {
     fn new(dialect: Dialect, layout: Layout, table: &Table) -> Self {
         let widths = table.header.iter().chain(&table.rows).map(|row| row.cells.len());
         let time = |cells: &[Vec<u8>]| cells.get(layout.time).cloned();
+        // The last sampled row may be half written, so it is left out.
         let earlier = table.rows.split_last().map_or(&[][..], |(_, earlier)| earlier);
         let identity = || layout.identity.into_iter().flatten();
         let span = identity().min().unwrap_or(0)..identity().max().map_or(0, |last| last + 1);
@@ -121,7 +122,8 @@ impl Delimited {
         false
     }
 
-    /// Concatenated files repeat their header, each as its own file had it encoded.
+    /// Concatenated files repeat their header. Each may start with a byte order mark, which
+    /// decoding removes.
     fn is_repeated_header(&self, record: &Records) -> bool {
         let cell = record.cell(self.layout.time);
         let name = decode_utf8(&cell).map_or(&*cell, str::as_bytes);
@@ -146,7 +148,8 @@ impl Format for Delimited {
         let mut record = Records::new(text, line, self.dialect);
         while record.advance() {
             if let Some(error) = record.error {
-                return sink.result.fail(FileError::new(error).at(record.line));
+                sink.result.fail(FileError::new(error).at(record.line));
+                return;
             }
             let time_cell = self.time_cell(&record);
             let time = sink.context.times.read(&time_cell);
@@ -213,9 +216,9 @@ fn is_truncated_time(time: &[u8], example: &[u8]) -> bool {
     // The shape of a time is its text without the fraction of a second, with every digit as 0.
     let shape = |time: &[u8]| -> Vec<u8> {
         let point = time.iter().rposition(|byte| *byte == b'.').filter(|point| *point >= 9);
-        let (complete, rest) = time.split_at(point.unwrap_or(time.len()));
+        let (start, rest) = time.split_at(point.unwrap_or(time.len()));
         let rest = rest.iter().skip(1).skip_while(|byte| byte.is_ascii_digit());
-        complete
+        start
             .iter()
             .chain(rest)
             .map(|byte| if byte.is_ascii_digit() { b'0' } else { *byte })

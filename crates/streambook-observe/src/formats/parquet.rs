@@ -304,7 +304,8 @@ impl Batch<'_> {
         reader: &mut ColumnReaderImpl<T>,
         convert: impl Fn(T::T) -> Cell,
     ) -> Result<usize, FileError> {
-        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        let mut levels = Vec::new();
+        let mut values = Vec::new();
         let (rows, ..) = reader.read_records(self.rows, Some(&mut levels), None, &mut values)?;
         levels.resize(rows, self.non_null_level);
         let mut values = values.into_iter().map(convert);

@@ -15,7 +15,8 @@ impl Cached {
         Self { folder, path, options: options() }
     }
 
-    /// Checks that the cache changes no result, and returns how many files it answered for.
+    /// Checks that the cache changes no result. Returns how many files came from the cache, and the
+    /// warnings.
     #[track_caller]
     fn run(&self) -> (u64, Vec<WarningKind>) {
         let cached = self.folder.observe(&self.options.clone().with_cache(&self.path)).unwrap();
@@ -50,7 +51,7 @@ fn a_rewrite_that_keeps_size_and_modification_time_is_noticed() {
 }
 
 #[test]
-fn other_options_start_the_cache_afresh() {
+fn other_options_reset_the_cache() {
     let mut cached = Cached::new();
     cached.run();
     cached.options.exchange = Some("other".to_owned());
@@ -61,14 +62,15 @@ fn other_options_start_the_cache_afresh() {
 fn damage_anywhere_in_the_cache_changes_no_result() {
     let cached = Cached::new();
     cached.run();
-    let sound = fs::read(&cached.path).unwrap();
+    let intact = fs::read(&cached.path).unwrap();
     // A change to one file makes the other's stored times necessary.
     cached.folder.write("b.csv", "symbol,ts\nBTC-USD,1710496802\n");
-    // Every byte of the header and the stored times, and some of the index after them.
-    for index in (24..64).chain((64..sound.len()).step_by(16)) {
-        let mut damaged = sound.clone();
+    // This damages every byte of the header and the stored times, and some bytes of the index after
+    // them.
+    for index in (24..64).chain((64..intact.len()).step_by(16)) {
+        let mut damaged = intact.clone();
         damaged[index] ^= 4;
-        for bytes in [&damaged[..], &sound[..index]] {
+        for bytes in [&damaged[..], &intact[..index]] {
             fs::write(&cached.path, bytes).unwrap();
             cached.run();
         }

@@ -33,7 +33,9 @@ fn workbook(tables: &[&str]) -> Vec<u8> {
         _ => format!("<c t=\"inlineStr\"><is><t>{text}</t></is></c>"),
     };
     let office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
-    let (mut parts, mut sheets, mut links) = (Vec::new(), String::new(), String::new());
+    let mut parts = Vec::new();
+    let mut sheets = String::new();
+    let mut links = String::new();
     for (number, table) in (1..).zip(tables) {
         let rows = table
             .lines()

@@ -43,6 +43,21 @@ fn the_way_a_table_is_saved_changes_nothing() {
 }
 
 #[test]
+fn concatenated_files_may_each_have_a_byte_order_mark() {
+    let text = "\u{feff}ts,symbol\n1710496800,X\n\u{feff}ts,symbol\n1710496801,X\n";
+    let report = read(text, &options()).unwrap();
+    assert_eq!((rows(&report), report.warnings), (vec![row("X", 2, T, T + 1000, 1000)], vec![]));
+}
+
+#[test]
+fn bytes_that_are_not_utf8_matter_only_in_a_column_that_is_used() {
+    let unused = read(b"ts,symbol,note\n1710496800,X,caf\xe9\n", &options()).unwrap();
+    assert_eq!(rows(&unused), [row("X", 1, T, T, 0)]);
+    let used = read(b"ts,symbol\n1710496800,caf\xe9\n", &options());
+    assert_refused(used, &["line 2", "symbol", "is not UTF-8"]);
+}
+
+#[test]
 fn a_file_without_a_header_has_its_time_first_or_in_its_only_time_column() {
     let options = options().with_symbol("X");
     let candles = "1710496800000,0.5,1710496859999\n1710496860000,0.6,1710496919999\n";

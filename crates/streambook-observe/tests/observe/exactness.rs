@@ -1,4 +1,5 @@
-//! Holds the results to a plain sort in memory, and the splitting to the `csv` crate's.
+//! Compares the results with a plain sort in memory, and the splitting of cells with the `csv`
+//! crate.
 
 use std::{collections::BTreeMap, num::NonZeroUsize};
 
@@ -12,7 +13,9 @@ use super::*;
 
 fn model(events: impl IntoIterator<Item = (String, u64)>) -> Vec<Row> {
     let mut feeds = BTreeMap::<_, Vec<_>>::new();
-    events.into_iter().for_each(|(symbol, time)| feeds.entry(symbol).or_default().push(time));
+    for (symbol, time) in events {
+        feeds.entry(symbol).or_default().push(time);
+    }
     let summary = |(symbol, mut times): (String, Vec<u64>)| {
         times.sort_unstable();
         let mut gaps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
@@ -49,7 +52,8 @@ proptest! {
     fn any_history_of_files_gives_the_exact_median_with_or_without_the_cache(
         writes in vec((0..4_usize, vec(event(), 0..30)), 1..7),
     ) {
-        let (folder, mut files) = (Folder::new(), BTreeMap::new());
+        let folder = Folder::new();
+        let mut files = BTreeMap::new();
         let cached = options().with_cache(folder.0.path().join(".cache"));
         for (file, events) in writes {
             folder.write(&format!("{file}.csv"), table(&events));
@@ -83,7 +87,9 @@ proptest! {
         let json = r#"[{"symbol":"X","ts":"15/03/2024 10:00"},{"symbol":"X","ts":1.7104968e9}]"#;
         for (edits, text) in edits.iter().zip([TRADES, json].iter().cycle()) {
             let mut bytes = text.as_bytes().to_vec();
-            edits.iter().for_each(|(index, byte)| *index.get_mut(&mut bytes) = *byte);
+            for (index, byte) in edits {
+                *index.get_mut(&mut bytes) = *byte;
+            }
             if let Ok(report) = read(bytes, &options().with_skip_bad_rows(true)) {
                 prop_assert!(report.observations.iter().map(|it| it.row_count).sum::<u64>() <= 4);
             }
@@ -96,7 +102,8 @@ fn a_large_unsorted_file_gives_the_same_on_any_number_of_threads() {
     let scattered = |step: u64| T + step.wrapping_mul(0x9e37_79b9_7f4a_7c15) % 40_000_000;
     let events: Vec<_> =
         (0..600_000).map(|step| ((step % 7 / 6).to_string(), scattered(step))).collect();
-    let (text, expected) = (table(&events), model(events));
+    let text = table(&events);
+    let expected = model(events);
     for threads in [1, 3] {
         let options = options().with_threads(NonZeroUsize::new(threads).unwrap());
         assert_eq!(rows(&read(&text, &options).unwrap()), expected);

@@ -37,6 +37,18 @@ fn every_framing_gives_the_same_rows() {
 }
 
 #[test]
+fn concatenated_files_may_each_have_a_byte_order_mark() {
+    let objects = objects();
+    for text in [
+        format!("\u{feff}{}", objects.join("\n\u{feff}")),
+        format!("\u{feff}[{}]\n\u{feff}[{}]", objects[..2].join(","), objects[2..].join(",")),
+    ] {
+        let report = read(&text, &options()).expect(&text);
+        assert_eq!((rows(&report), report.warnings), (trades(), vec![]), "{text}");
+    }
+}
+
+#[test]
 fn dotted_paths_reach_into_objects_and_arrays() {
     let text = records(|symbol, time| {
         format!(r#"{{"data":{{"S":"Buy","s":"{symbol}"}},"fills":[{{"T":{time}}}]}}"#)

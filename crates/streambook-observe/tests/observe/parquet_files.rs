@@ -9,7 +9,7 @@ use parquet::{
 
 use super::*;
 
-/// The sample's rows, two to a row group, with a time column as `time` declares it.
+/// Writes the rows of `TRADES`, two to a row group, with the time column that `time` declares.
 fn file(time: &str, compression: Compression, value: impl Fn(i64) -> Option<i64>) -> Vec<u8> {
     let schema = format!("message m {{ required binary symbol (UTF8); optional int64 {time}; }}");
     let properties = Arc::new(WriterProperties::builder().set_compression(compression).build());

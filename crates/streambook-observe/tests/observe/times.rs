@@ -122,7 +122,7 @@ fn an_implausible_time_is_refused() {
 }
 
 #[test]
-fn any_row_of_a_file_settles_whether_the_day_is_first() {
+fn any_row_of_a_file_decides_whether_the_day_is_first() {
     const DAY: u64 = 86_400_000;
     let mut cells = vec!["01/03/2024 10:00"; 30_000];
     assert_refused(span(&cells, options()), &["line 2", "01/03/2024", "--date-order"]);
