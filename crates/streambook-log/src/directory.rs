@@ -10,25 +10,15 @@ use streambook_model::{Error, ObjectKind, Place, Position, Result};
 use tempfile::TempDir;
 
 use crate::{
-    files::{create_private_dir, failed_to, read_if_present, remove_if_present, replace_file},
-    lock::{LOCK_FILE, Lock},
-    manifest::{DataLocation, Fork, MANIFEST_FILE, Manifest, Membership},
+    files::{create_private_dir, failed_to, read_if_present, remove_if_present},
+    lock::{Access, LOCK_FILE, Lock},
+    manifest::{DataLocation, Fork, MANIFEST_FILE, Manifest, Membership, UNFINISHED_FILE},
+    publish::replace_file,
 };
 
 const WITNESS_FILE: &str = "witness";
-/// Marks a directory whose content is a store in the making, and so may be cleared.
-pub(crate) const UNFINISHED_FILE: &str = "unfinished";
-/// Starts the names of directories that matter only to the writer that made them.
+/// The prefix of the temporary directories that matter only to the writer that made them.
 const STAGING_PREFIX: &str = ".streambook-staging-";
-
-/// Whether an open may change anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// It writes no byte, and shares the store with other readers.
-    ReadOnly,
-    /// It has the store to itself.
-    ReadWrite,
-}
 
 /// A store's directory, locked for as long as this lives.
 #[derive(Debug)]
@@ -40,14 +30,14 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Locks an existing store, waiting up to `patience` for another process to let go.
+    /// Locks an existing store, waiting up to `timeout` for another process to release it.
     ///
     /// # Errors
     /// There is no store, it has a newer format, or it stays locked. None of these touches it.
-    pub fn open(root: &Path, access: Access, patience: Duration) -> Result<Self> {
+    pub fn open(root: &Path, access: Access, timeout: Duration) -> Result<Self> {
         Manifest::read(root)?;
-        let lock = Lock::acquire(root, access, patience)?;
-        // Again, because whoever held the lock may have changed it.
+        let lock = Lock::acquire(root, access, timeout)?;
+        // The manifest is read again, because whoever held the lock may have changed it.
         let manifest = Manifest::read(root)?;
         if access == Access::ReadWrite {
             remove_stale_staging(root);
@@ -56,7 +46,7 @@ impl Directory {
         Ok(Self { root: root.to_owned(), manifest, access, _lock: lock })
     }
 
-    /// Makes a store in a missing or empty directory. `fill` puts its log there, gives the log's
+    /// Makes a store in a missing or empty directory. `fill` puts the log there, returns the log's
     /// head, and may amend the manifest.
     ///
     /// # Errors
@@ -70,13 +60,19 @@ impl Directory {
         require_vacant(root)?;
         create_private_dir(root)?;
         let lock = Lock::acquire(root, Access::ReadWrite, Duration::from_secs(2))?;
-        // Again, because another creation may have held the lock.
+        // The check is repeated, because another creation may have held the lock.
         require_vacant(root)?;
         let mut directory =
             Self { root: root.to_owned(), manifest, access: Access::ReadWrite, _lock: lock };
         directory.clear()?;
-        replace_file(root, UNFINISHED_FILE, b"")?;
-        let head = fill(&mut directory).inspect_err(|_| drop(directory.clear()))?;
+        replace_file(&root.join(UNFINISHED_FILE), b"")?;
+        let head = match fill(&mut directory) {
+            Ok(head) => head,
+            Err(error) => {
+                let _ = directory.clear();
+                return Err(error);
+            }
+        };
         directory.write_witness(head)?;
         directory.manifest.write(root)?;
         remove_unfinished_marker(root)?;
@@ -87,17 +83,20 @@ impl Directory {
     fn clear(&self) -> Result<()> {
         remove_if_present(&self.data_witness_path())?;
         remove_if_present(&self.raft_witness_path())?;
-        let databases = [self.log_path(), self.derived_path(), self.data_path(), self.raft_path()];
-        (databases.iter().filter(|path| path.exists()))
-            .try_for_each(|path| std::fs::remove_dir_all(path).map_err(failed_to("remove", path)))
+        for path in [self.log_path(), self.derived_path(), self.data_path(), self.raft_path()] {
+            if path.exists() {
+                std::fs::remove_dir_all(&path).map_err(failed_to("remove", &path))?;
+            }
+        }
+        Ok(())
     }
 
-    /// The directory itself.
+    /// The path of the store's directory.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// What the store says of itself.
+    /// The content of `store.json`.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
     }
@@ -107,10 +106,10 @@ impl Directory {
         self.manifest.fork = Some(fork);
     }
 
-    /// Has the next writer log a fork in this very store.
+    /// Records in this existing store that its next writer must log a fork.
     ///
     /// # Errors
-    /// The store is read-only, or the file system refused.
+    /// The store is read-only, or a file operation failed.
     pub fn record_fork(&mut self, fork: Fork) -> Result<()> {
         self.require_writable()?;
         self.mark_fork(fork);
@@ -120,30 +119,30 @@ impl Directory {
     /// Records where the partition logs are kept from now on.
     ///
     /// # Errors
-    /// The store is read-only, or the file system refused.
+    /// The store is read-only, or a file operation failed.
     pub fn relocate_data(&mut self, data: DataLocation) -> Result<()> {
         self.require_writable()?;
         self.manifest.data = data;
         self.manifest.write(&self.root)
     }
 
-    /// Makes the store a member of a cluster, for good.
+    /// Makes the store a member of a cluster. This cannot be undone.
     ///
     /// # Errors
-    /// The store is read-only, or the file system refused.
+    /// The store is read-only, or a file operation failed.
     pub fn enrol(&mut self, member: Membership) -> Result<()> {
         self.require_writable()?;
         self.manifest.member = Some(member);
         self.manifest.write(&self.root)
     }
 
-    /// Gives the store up, so that the next [`create`](Self::create) here clears it.
+    /// Discards the store, so that the next [`create`](Self::create) here clears it.
     ///
     /// # Errors
-    /// The store is read-only, or the file system refused.
+    /// The store is read-only, or a file operation failed.
     pub fn abandon(self) -> Result<()> {
         self.require_writable()?;
-        replace_file(&self.root, UNFINISHED_FILE, b"")?;
+        replace_file(&self.root.join(UNFINISHED_FILE), b"")?;
         remove_if_present(&self.root.join(MANIFEST_FILE))
     }
 
@@ -151,7 +150,7 @@ impl Directory {
         if self.access == Access::ReadWrite { Ok(()) } else { Err(Error::ReadOnly) }
     }
 
-    /// How it was opened.
+    /// The access with which the store was opened.
     pub fn access(&self) -> Access {
         self.access
     }
@@ -176,30 +175,30 @@ impl Directory {
         self.root.join("raft")
     }
 
-    /// The [witness](crate::database::Witness) of `data/`. It lies outside, so that it also tells
-    /// when all of `data/` is an older copy.
+    /// Where the [witness](crate::database::Witness) of `data/` is. It lies outside that directory,
+    /// so that it also notices when all of `data/` is an older copy.
     pub fn data_witness_path(&self) -> PathBuf {
         self.root.join("data.witness")
     }
 
-    /// The witness of `raft/`.
+    /// Where the witness of `raft/` is.
     pub fn raft_witness_path(&self) -> PathBuf {
         self.root.join("raft.witness")
     }
 
-    /// A temporary directory on the store's own file system, where a checkpoint copies nothing.
-    /// If a crash leaves it behind, the next writer removes it.
+    /// Makes a temporary directory on the store's own file system, where a checkpoint needs only
+    /// links. If a crash leaves it behind, the next writer removes it.
     ///
     /// # Errors
-    /// The store is read-only, or the file system refused.
+    /// The store is read-only, or a file operation failed.
     pub fn staging(&self) -> Result<TempDir> {
         self.require_writable()?;
         let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(&self.root);
         staging.map_err(failed_to("make a temporary directory in", &self.root))
     }
 
-    /// A position that the log once durably reached. It is kept outside RocksDB, whose recovery
-    /// cannot tell a cut tail from the end.
+    /// Reads the log's witness: a position that the log once durably reached. It is kept outside
+    /// RocksDB, whose recovery cannot tell a truncated log from a complete one.
     ///
     /// # Errors
     /// The file is missing or damaged.
@@ -214,10 +213,10 @@ impl Directory {
     /// Records that the log has durably reached `head`.
     ///
     /// # Errors
-    /// The store is read-only, or the file system refused.
+    /// The store is read-only, or a file operation failed.
     pub fn write_witness(&self, head: Position) -> Result<()> {
         self.require_writable()?;
-        replace_file(&self.root, WITNESS_FILE, format!("{head}\n").as_bytes())
+        replace_file(&self.root.join(WITNESS_FILE), format!("{head}\n").as_bytes())
     }
 }
 
@@ -230,11 +229,13 @@ fn remove_stale_staging(root: &Path) {
     }
 }
 
-/// If it outlived the creation, losing the manifest would let the next creation clear a real store.
+/// If the marker outlived the creation, losing the manifest would let the next creation clear a
+/// real store.
 fn remove_unfinished_marker(root: &Path) -> Result<()> {
     remove_if_present(&root.join(UNFINISHED_FILE))
 }
 
+/// Checks that `root` is missing, is empty, or holds only an unfinished store.
 fn require_vacant(root: &Path) -> Result<()> {
     let taken =
         || Error::AlreadyExists { kind: ObjectKind::Path, name: root.display().to_string() };
@@ -247,7 +248,7 @@ fn require_vacant(root: &Path) -> Result<()> {
         })
         .map_err(failed_to("list", root))?;
     let has = |name: &str| names.iter().any(|it| it == name);
-    // The last is what a fresh volume holds.
+    // A freshly formatted volume holds `lost+found`.
     let harmless = [LOCK_FILE, "unfinished.new", "lost+found"].map(OsStr::new);
     let is_empty = names.iter().all(|name| harmless.contains(&name.as_os_str()));
     let is_abandoned = has(UNFINISHED_FILE) && has(LOCK_FILE) && !has(MANIFEST_FILE);

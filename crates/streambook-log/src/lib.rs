@@ -9,15 +9,18 @@ mod directory;
 mod files;
 mod lock;
 mod manifest;
+mod publish;
 mod record;
 pub mod scratch;
 mod source;
 
 pub use self::{
     archive::{ArchiveHeader, ArchiveReader, write_archive},
-    directory::{Access, Directory},
-    files::{copy_files, create_private_dir, remove_if_present, replace_file, sync_dir},
+    directory::Directory,
+    files::{copy_files, create_private_dir, remove_if_present, sync_dir},
+    lock::Access,
     manifest::{DataLocation, FORMAT, Fork, Manifest, Membership},
+    publish::{rename_into_place, replace_file},
     record::Record,
     source::{Records, SourceLog},
 };

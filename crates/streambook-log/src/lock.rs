@@ -11,32 +11,43 @@ use std::{
 
 use streambook_model::{Error, Result};
 
-use crate::{Access, files::failed_to};
+use crate::files::failed_to;
 
 pub(crate) const LOCK_FILE: &str = "lock";
-const RETRY_PAUSE: Duration = Duration::from_millis(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Held until dropped. The operating system also releases it when the process dies.
+/// Whether an open may change anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It writes no byte, and shares the store with other readers.
+    ReadOnly,
+    /// It has the store to itself.
+    ReadWrite,
+}
+
+/// The lock is held until this is dropped. The operating system also releases it when the process
+/// dies.
 #[derive(Debug)]
 pub(crate) struct Lock(Option<File>);
 
 impl Lock {
-    pub(crate) fn acquire(root: &Path, access: Access, patience: Duration) -> Result<Self> {
+    pub(crate) fn acquire(root: &Path, access: Access, timeout: Duration) -> Result<Self> {
         let path = root.join(LOCK_FILE);
         let writes = access == Access::ReadWrite;
         let opened =
             File::options().read(true).write(writes).create(writes).truncate(false).open(&path);
         let mut file = match opened {
-            // A copy that lacks the file has no writer, and looking must not create it.
+            // A copy that lacks the file has no writer, and a reader must not create it.
             Err(cause) if !writes && cause.kind() == ErrorKind::NotFound => return Ok(Self(None)),
             opened => opened.map_err(failed_to("open", &path))?,
         };
         let started = Instant::now();
         loop {
-            match if writes { file.try_lock() } else { file.try_lock_shared() } {
+            let attempt = if writes { file.try_lock() } else { file.try_lock_shared() };
+            match attempt {
                 Ok(()) => break,
                 Err(TryLockError::Error(cause)) => return Err(failed_to("lock", &path)(cause)),
-                Err(_) if started.elapsed() < patience => std::thread::sleep(RETRY_PAUSE),
+                Err(_) if started.elapsed() < timeout => std::thread::sleep(RETRY_INTERVAL),
                 Err(_) => {
                     return Err(Error::Locked {
                         path: root.to_owned(),
@@ -46,7 +57,8 @@ impl Lock {
             }
         }
         if writes {
-            // Only a courtesy to whoever is refused next, so a full disk must not fail the open.
+            // The name only improves the error of whoever is refused next, so a full disk must not
+            // fail the open.
             let _ = file.set_len(0).and_then(|()| file.write_all(this_process().as_bytes()));
         }
         Ok(Self(Some(file)))
@@ -56,7 +68,9 @@ impl Lock {
 impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while a child process, between fork and exec, shares the file.
-        let _ = self.0.as_ref().map(File::unlock);
+        if let Some(file) = &self.0 {
+            let _ = file.unlock();
+        }
     }
 }
 
@@ -66,6 +80,7 @@ fn this_process() -> String {
     format!("process {} ({name})", std::process::id())
 }
 
+/// Describes the process that holds the lock.
 fn holder(file: &File, path: &Path) -> String {
     // Readers write nothing, so the name in the file would be that of an earlier writer.
     if file.try_lock_shared().is_ok() {

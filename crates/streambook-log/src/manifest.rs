@@ -1,4 +1,4 @@
-//! `store.json`: what a store says of itself.
+//! `store.json`, the manifest that identifies a store and its format.
 
 use std::path::Path;
 
@@ -8,14 +8,13 @@ use streambook_model::{
     internal::{Fencing, PositionInternals, Staging},
 };
 
-use crate::{
-    directory::UNFINISHED_FILE,
-    files::{read_if_present, replace_file},
-};
+use crate::{files::read_if_present, publish::replace_file};
 
 /// The format that this version writes, and the newest that it opens.
 pub const FORMAT: u32 = 1;
 pub(crate) const MANIFEST_FILE: &str = "store.json";
+/// This file marks a directory in which a store is being created, and which may therefore be cleared.
+pub(crate) const UNFINISHED_FILE: &str = "unfinished";
 
 /// Where a store's partition logs are kept.
 // Members of a cluster send these by position, so a new one goes last.
@@ -48,7 +47,7 @@ impl DataLocation {
     }
 }
 
-/// Says that entries after `at` may have been lost. The entry after it must log that.
+/// A record that entries after `at` may have been lost. The entry after `at` must log that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fork {
     /// How this copy came to be.
@@ -57,16 +56,18 @@ pub struct Fork {
     pub at: LogIndex,
 }
 
-/// Says that a store is one member of a cluster, and so is written only through replication.
+/// A store's place in a cluster. Such a store is written only through replication.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
-    /// Drawn when the cluster is founded. A cluster made from a backup keeps only the store id.
+    /// A random id, drawn when the cluster is founded. A cluster made from a backup has the same
+    /// store id, but another cluster id.
     pub cluster_id: StoreId,
     /// The member's number.
     pub node_id: u64,
 }
 
-/// What makes a directory a store. It is written last, so an interrupted creation is not one.
+/// The file that makes a directory a store. It is written last, so an interrupted creation is not a
+/// store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -79,12 +80,12 @@ pub struct Manifest {
     pub base: Position,
     /// Where the partition logs are.
     pub data: DataLocation,
-    /// Set in a copy of another store.
+    /// The fork to log, if this is a copy of another store.
     pub fork: Option<Fork>,
-    /// Set in a member of a cluster.
+    /// The cluster and number of this store, if it is a member of a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member: Option<Membership>,
-    /// Of all the other fields. The first release wrote none.
+    /// The checksum of all the other fields. The first release wrote none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     checksum: Option<u32>,
 }
@@ -97,13 +98,14 @@ impl Manifest {
     }
 
     pub(crate) fn write(&self, root: &Path) -> Result<()> {
-        let sealed = Self { checksum: Some(self.expected_checksum()?), ..*self };
-        let json = serde_json::to_vec_pretty(&sealed).map_err(unwritable)?;
-        replace_file(root, MANIFEST_FILE, &json)
+        let with_checksum = Self { checksum: Some(self.expected_checksum()?), ..*self };
+        let json = serde_json::to_vec_pretty(&with_checksum).map_err(encoding_failed)?;
+        replace_file(&root.join(MANIFEST_FILE), &json)
     }
 
     fn expected_checksum(&self) -> Result<u32> {
-        let fields = serde_json::to_vec(&Self { checksum: None, ..*self }).map_err(unwritable)?;
+        let fields =
+            serde_json::to_vec(&Self { checksum: None, ..*self }).map_err(encoding_failed)?;
         Ok(crc32c::crc32c(&fields))
     }
 
@@ -145,6 +147,6 @@ impl Manifest {
     }
 }
 
-fn unwritable(cause: serde_json::Error) -> Error {
+fn encoding_failed(cause: serde_json::Error) -> Error {
     Error::io("encode the manifest", cause)
 }

@@ -23,7 +23,7 @@ impl Record {
     /// Accepts stored bytes only if they and `previous` give the hash stored with them.
     ///
     /// # Errors
-    /// They do not.
+    /// The hash does not match.
     pub fn verified(previous: Position, stored_hash: ChainHash, body: Vec<u8>) -> Result<Self> {
         let record = Self::chained(previous, body);
         if record.position.hash != stored_hash {
@@ -60,7 +60,7 @@ impl Record {
     }
 }
 
-/// Shows no bytes, which may hold secrets.
+/// The bytes are left out, since they may hold secrets.
 impl fmt::Debug for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Record").field("position", &self.position).finish_non_exhaustive()

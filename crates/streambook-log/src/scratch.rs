@@ -17,7 +17,7 @@ static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 /// Makes a directory under `TMPDIR`.
 ///
 /// # Errors
-/// The file system refused.
+/// A file operation failed.
 pub fn directory() -> Result<TempDir> {
     register(|| Builder::new().prefix("streambook-").tempdir())
         .map_err(|cause| Error::io("set up scratch space", cause))
@@ -26,13 +26,14 @@ pub fn directory() -> Result<TempDir> {
 /// Makes a file in `dir`, to be renamed there once it is complete.
 ///
 /// # Errors
-/// The file system refused.
+/// A file operation failed.
 pub fn file_in(dir: &Path) -> io::Result<NamedTempFile> {
     register(|| Builder::new().prefix(".streambook-partial-").tempfile_in(dir))
 }
 
-/// Removes them all, even those in use, and lets no other be made until `exit` returns. That gets
-/// their paths, since a thread that is still using one may make it again.
+/// Removes every temporary file and directory, even those in use, and lets no other be made until
+/// `exit` returns. `exit` gets their paths, since a thread that is still using one may create it
+/// again.
 pub fn remove_all_then(exit: impl FnOnce(&[PathBuf])) {
     let paths = paths();
     for path in paths.iter() {
@@ -48,6 +49,7 @@ fn register<T: AsRef<Path>>(make: impl FnOnce() -> io::Result<T>) -> io::Result<
     Ok(made)
 }
 
+/// Locks the registry, and forgets the paths that are gone.
 fn paths() -> MutexGuard<'static, Vec<PathBuf>> {
     let mut paths = PATHS.lock().unwrap_or_else(PoisonError::into_inner);
     paths.retain(|path| path.exists());

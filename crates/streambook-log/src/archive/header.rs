@@ -1,4 +1,4 @@
-//! The start of an archive, which says whose entries follow, and which.
+//! The header of an archive, which names the store and the range of entries that follow.
 
 use std::path::Path;
 
@@ -6,10 +6,11 @@ use streambook_model::{
     ChainHash, Error, LogIndex, Place, Position, Result, StoreId, internal::PositionInternals,
 };
 
-use super::Seal;
-use crate::{DataLocation, FORMAT};
+use super::block::Seal;
+use crate::manifest::{DataLocation, FORMAT};
 
 const MAGIC: &[u8; 16] = b"streambook log\n\0";
+/// A location is stored as its position in this list.
 const LOCATIONS: [DataLocation; 5] = [
     DataLocation::Local,
     DataLocation::External,
@@ -21,7 +22,7 @@ const LOCATIONS: [DataLocation; 5] = [
 const PREAMBLE_BYTES: usize = MAGIC.len() + 4;
 const FIELD_BYTES: usize = 16 + 1 + 2 * (8 + 32);
 
-/// What an archive says of itself.
+/// The store and the range of entries that an archive holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ArchiveHeader {
     /// The store whose log it holds.
@@ -37,10 +38,14 @@ pub struct ArchiveHeader {
 impl ArchiveHeader {
     pub(super) const BYTES: usize = PREAMBLE_BYTES + FIELD_BYTES + size_of::<Seal>();
 
-    /// The header's bytes, and the seal that they end in.
+    /// Returns the header's bytes, and the seal that they end in.
     pub(super) fn encode(&self) -> (Vec<u8>, Seal) {
         let mut fields = self.store_id.as_bytes().to_vec();
-        fields.extend((0..).zip(LOCATIONS).find_map(|(tag, it)| (it == self.data).then_some(tag)));
+        for (tag, location) in (0..).zip(LOCATIONS) {
+            if location == self.data {
+                fields.push(tag);
+            }
+        }
         for position in [self.base, self.head] {
             fields.extend(position.index.get().to_be_bytes());
             fields.extend(position.hash.as_bytes());
@@ -67,9 +72,13 @@ impl ArchiveHeader {
                 return Err(Error::NewerFormat { place: place(), cause });
             }
         }
-        (sealed.filter(|_| start == preamble()))
-            .and_then(|(fields, seal)| Some((Self::from_fields(fields)?, *seal)))
-            .ok_or_else(|| Error::damaged(place(), "its header is cut short or has been changed"))
+        if let Some((fields, seal)) = sealed
+            && start == preamble()
+            && let Some(header) = Self::from_fields(fields)
+        {
+            return Ok((header, *seal));
+        }
+        Err(Error::damaged(place(), "its header is cut short or has been changed"))
     }
 
     fn from_fields(mut fields: &[u8]) -> Option<Self> {
@@ -79,7 +88,8 @@ impl ArchiveHeader {
             let index = LogIndex::new(u64::from_be_bytes(take(&mut fields)?));
             Some(Position { index, hash: ChainHash::from_bytes(take(&mut fields)?) })
         };
-        let (base, head) = (position()?, position()?);
+        let base = position()?;
+        let head = position()?;
         let is_rooted = base.index > LogIndex::ZERO || base == Position::genesis(store_id);
         let is_ordered = base.index < head.index || base == head;
         (is_rooted && is_ordered).then_some(Self { store_id, data, base, head })

@@ -1,4 +1,4 @@
-//! Reading an archive a block at a time. No entry is shown before its whole block is checked.
+//! Reading an archive a block at a time. No entry is returned before its whole block is checked.
 
 use std::{
     collections::VecDeque,
@@ -10,8 +10,11 @@ use std::{
 
 use streambook_model::{Error, Place, Position, Result, internal::PositionInternals};
 
-use super::{ArchiveHeader, CONTENT_BYTES_MAX, Seal, seal_block};
-use crate::{Record, files::failed_to};
+use super::{
+    block::{CONTENT_BYTES_MAX, Seal, seal_block},
+    header::ArchiveHeader,
+};
+use crate::{files::failed_to, record::Record};
 
 /// The entries of an archive. It ends after its first error, which names the first index in doubt.
 pub struct ArchiveReader {
@@ -19,9 +22,10 @@ pub struct ArchiveReader {
     path: PathBuf,
     header: ArchiveHeader,
     seal: Seal,
-    /// The content of the current block that has yet to be shown, without the hash at its end.
-    unshown: VecDeque<u8>,
-    shown: Position,
+    /// The entries of the current block that have yet to be returned.
+    pending: VecDeque<u8>,
+    /// The last entry that was returned.
+    position: Position,
     is_done: bool,
 }
 
@@ -34,31 +38,39 @@ impl ArchiveReader {
         let file = File::open(path).map_err(failed_to("open", path))?;
         let start = read_up_to(&file, ArchiveHeader::BYTES, path)?;
         let (header, seal) = ArchiveHeader::decode(path, &start)?;
-        let (path, unshown) = (path.to_owned(), VecDeque::new());
-        Ok(Self { file, path, header, seal, unshown, shown: header.base, is_done: false })
+        Ok(Self {
+            file,
+            path: path.to_owned(),
+            header,
+            seal,
+            pending: VecDeque::new(),
+            position: header.base,
+            is_done: false,
+        })
     }
 
-    /// What the archive says of itself. Only reading it to the end shows that it is so.
+    /// The header. Only reading the archive to its end proves that the entries match it.
     pub fn header(&self) -> &ArchiveHeader {
         &self.header
     }
 
     fn read(&mut self) -> Result<Option<Record>> {
-        if self.shown.index == self.header.head.index {
+        if self.position.index == self.header.head.index {
             if read_up_to(&self.file, 1, &self.path)?.is_empty() {
                 return Ok(None);
             }
             let place = Place::File(self.path.clone());
             return Err(Error::damaged(place, "there are bytes after its last entry"));
         }
-        if self.unshown.is_empty() {
-            self.unshown = self.read_block().and_then(|it| self.check_chain(it))?.into();
+        if self.pending.is_empty() {
+            let content = self.read_block()?;
+            self.pending = self.check_chain(content)?.into();
         }
-        let body = split_entry(self.unshown.make_contiguous()).map(|(body, _)| body.to_vec());
+        let body = split_entry(self.pending.make_contiguous()).map(|(body, _)| body.to_vec());
         let body = body.ok_or_else(|| self.damaged("has a malformed block"))?;
-        self.unshown.drain(..4 + body.len());
-        let record = Record::chained(self.shown, body);
-        self.shown = record.position();
+        self.pending.drain(..4 + body.len());
+        let record = Record::chained(self.position, body);
+        self.position = record.position();
         Ok(Some(record))
     }
 
@@ -67,7 +79,8 @@ impl ArchiveReader {
         let length_at = |at: usize| {
             lengths[at..].first_chunk().map_or(0, |it| u32::from_be_bytes(*it) as usize)
         };
-        let (frame_bytes, content_bytes) = (length_at(0), length_at(4));
+        let frame_bytes = length_at(0);
+        let content_bytes = length_at(4);
         if content_bytes > CONTENT_BYTES_MAX
             || frame_bytes > zstd::zstd_safe::compress_bound(content_bytes)
         {
@@ -78,19 +91,24 @@ impl ArchiveReader {
         if self.read_exactly(self.seal.len())? != self.seal {
             return Err(self.damaged("has a block that does not match its seal"));
         }
-        let content = zstd::bulk::decompress(&frame, content_bytes).ok();
-        (content.filter(|content| content.len() == content_bytes))
-            .ok_or_else(|| self.damaged("has a block that does not decompress"))
+        match zstd::bulk::decompress(&frame, content_bytes) {
+            Ok(content) if content.len() == content_bytes => Ok(content),
+            _ => Err(self.damaged("has a block that does not decompress")),
+        }
     }
 
-    /// Gives a block's entries, if they lead from the last one shown to the hash that follows them.
+    /// Checks that a block's entries continue the chain and lead to the hash at its end. Returns
+    /// the content without that hash.
     fn check_chain(&self, mut content: Vec<u8>) -> Result<Vec<u8>> {
         let malformed = || self.damaged("has a malformed block");
         let (entries, hash) = content.split_last_chunk().ok_or_else(malformed)?;
-        let (mut rest, mut position, head) = (entries, self.shown, self.header.head);
+        let head = self.header.head;
+        let mut position = self.position;
+        let mut rest = entries;
         while !rest.is_empty() {
             let (body, after) = split_entry(rest).ok_or_else(malformed)?;
-            (position, rest) = (position.followed_by(body), after);
+            position = position.followed_by(body);
+            rest = after;
         }
         if position.hash.as_bytes() != hash || (position.index >= head.index && position != head) {
             return Err(self.damaged("has a block whose entries do not give its chain hash"));
@@ -104,9 +122,9 @@ impl ArchiveReader {
         if bytes.len() == length { Ok(bytes) } else { Err(self.damaged("is cut short")) }
     }
 
-    fn damaged(&self, flaw: &str) -> Error {
-        let cause = format!("the archive {} {flaw}", self.path.display());
-        Error::damaged(Place::Entry(self.shown.index.next()), cause)
+    fn damaged(&self, problem: &str) -> Error {
+        let cause = format!("the archive {} {problem}", self.path.display());
+        Error::damaged(Place::Entry(self.position.index.next()), cause)
     }
 }
 
@@ -114,7 +132,10 @@ impl Iterator for ArchiveReader {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let record = if self.is_done { None } else { self.read().transpose() };
+        if self.is_done {
+            return None;
+        }
+        let record = self.read().transpose();
         self.is_done = !matches!(record, Some(Ok(_)));
         record
     }
@@ -126,13 +147,14 @@ impl fmt::Debug for ArchiveReader {
     }
 }
 
-/// The first entry's bytes, and what follows them.
+/// Splits off the first entry's bytes, and returns them and the rest.
 fn split_entry(entries: &[u8]) -> Option<(&[u8], &[u8])> {
     let (length, rest) = entries.split_first_chunk()?;
     rest.split_at_checked(u32::from_be_bytes(*length) as usize)
 }
 
-/// Grows with what the file really holds, so that a damaged length allocates nothing.
+/// Reads up to `length` bytes. The buffer grows with what the file really holds, so a damaged
+/// length allocates nothing.
 fn read_up_to(file: &File, length: usize, path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take(length as u64).read_to_end(&mut bytes).map_err(failed_to("read", path))?;

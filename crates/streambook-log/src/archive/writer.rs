@@ -7,14 +7,22 @@ use std::{
 
 use streambook_model::{Error, ObjectKind, Position, Result};
 
-use super::{ArchiveHeader, BLOCK_BYTES, Seal, seal_block};
-use crate::{Record, files::failed_to, scratch, sync_dir};
+use super::{
+    block::{BLOCK_BYTES, Seal, seal_block},
+    header::ArchiveHeader,
+};
+use crate::{
+    files::{failed_to, parent_of},
+    publish::persist_new,
+    record::Record,
+    scratch,
+};
 
 /// Writes `records`, which run from the header's base to its head, to a new file that only its
-/// owner can read. Gives the file's size.
+/// owner can read. Returns the file's size.
 ///
 /// # Errors
-/// The path is taken, a record is unreadable, or the file system refused. Then there is no archive.
+/// The path is taken, a record is unreadable, or a file operation failed. Then there is no archive.
 pub fn write_archive(
     path: &Path,
     header: &ArchiveHeader,
@@ -26,12 +34,12 @@ pub fn write_archive(
         return Err(taken());
     }
     let failed = failed_to("write", path);
-    let parent = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut staged = scratch::file_in(parent).map_err(&failed)?;
+    let mut staged = scratch::file_in(parent_of(path)).map_err(&failed)?;
 
     let (start, mut seal) = header.encode();
     staged.write_all(&start).map_err(&failed)?;
-    let (mut content, mut last) = (Vec::new(), header.base);
+    let mut content = Vec::new();
+    let mut last = header.base;
     for record in records {
         let record = record?;
         last = record.position();
@@ -45,16 +53,15 @@ pub fn write_archive(
         return Err(Error::invalid(format!("the entries end at {last}, not at {}", header.head)));
     }
 
-    staged.as_file().sync_all().map_err(&failed)?;
-    let file = staged.persist_noclobber(path).map_err(|refusal| match refusal.error.kind() {
+    let file = persist_new(staged, path, |cause| match cause.kind() {
         io::ErrorKind::AlreadyExists => taken(),
-        _ => failed(refusal.error),
+        _ => failed(cause),
     })?;
-    sync_dir(parent)?;
     Ok(file.metadata().map_err(&failed)?.len())
 }
 
-/// Empties `content`, whose last entry is at `last`, into a block. Gives the block's seal.
+/// Writes `content`, whose last entry is at `last`, as a block, and clears it. Returns the block's
+/// seal.
 fn write_block(
     file: &mut impl Write,
     previous: &Seal,
@@ -66,7 +73,9 @@ fn write_block(
     let lengths = [length_of(&frame)?, length_of(content)?].concat();
     let seal = seal_block(previous, &lengths, &frame);
     content.clear();
-    [&lengths, &frame, &seal[..]].into_iter().try_for_each(|part| file.write_all(part))?;
+    file.write_all(&lengths)?;
+    file.write_all(&frame)?;
+    file.write_all(&seal)?;
     Ok(seal)
 }
 

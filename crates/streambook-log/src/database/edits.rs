@@ -7,9 +7,9 @@ use std::{ops::Range, path::Path};
 
 use streambook_model::{Error, Place, Result};
 
-use super::records::{Piece, Pieces};
+use super::records::{Chunk, RecordReader};
 
-/// The outcome of all whole edits.
+/// The combined effect of all whole edits in a MANIFEST.
 #[derive(Debug, Default)]
 pub(super) struct Edits {
     /// The highest sequence number in any table.
@@ -27,27 +27,32 @@ pub(super) struct Edits {
 impl Edits {
     pub(super) fn read(path: &Path) -> Result<Self> {
         let damaged = |cause: String| Error::damaged(Place::File(path.to_owned()), cause);
-        let (mut edits, mut unreadable) = (Self::default(), None);
-        let (mut first_kept, mut created_before) = (0, None);
+        let mut edits = Self::default();
+        let mut unreadable = None;
+        // The number of the oldest write-ahead log that is not obsolete.
+        let mut first_kept = 0;
+        // The log that was being written when `first_kept` was set has a lower number than this.
+        let mut created_before = None;
         // For each flush, the number of the log that followed its data.
         let mut logs_after_flushes = Vec::new();
         let mut first_next_file = None;
-        for piece in Pieces::of(path)? {
-            let edit = match (piece?, unreadable) {
-                (Piece::Unreadable(bytes), _) => {
+        for chunk in RecordReader::open(path)? {
+            let edit = match (chunk?, unreadable) {
+                (Chunk::Unreadable(bytes), _) => {
                     unreadable = Some(bytes.start);
                     continue;
                 }
-                (Piece::Record(_), Some(offset)) => {
+                (Chunk::Record(_), Some(offset)) => {
                     return Err(damaged(format!("whole edits follow a bad one at byte {offset}")));
                 }
-                (Piece::Record(bytes), None) => Edit::decode(&bytes)
+                (Chunk::Record(bytes), None) => Edit::decode(&bytes)
                     .ok_or_else(|| damaged("it holds a malformed edit".to_owned()))?,
             };
             if edit.first_kept_log > first_kept {
-                (first_kept, created_before) = (edit.first_kept_log, None);
+                first_kept = edit.first_kept_log;
+                created_before = None;
             }
-            // The edits without it are the summary of an earlier MANIFEST.
+            // The edits without a next file number are the summary of an earlier MANIFEST.
             if let Some(next_file) = edit.next_file {
                 // The log that was being written then stays until a later edit gives it up.
                 created_before.get_or_insert(next_file);
@@ -68,7 +73,8 @@ impl Edits {
     }
 }
 
-/// The fields that lead an edit. Those that follow them list tables, which RocksDB can be asked for.
+/// The fields at the start of an edit. The later fields list tables, for which RocksDB can be
+/// asked.
 #[derive(Default)]
 struct Edit {
     log: u64,

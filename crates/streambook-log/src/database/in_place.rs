@@ -10,7 +10,7 @@ use std::{
 
 use streambook_model::{Error, Place, Result};
 
-use super::FileNumbers;
+use super::files::FileNumbers;
 use crate::files::failed_to;
 
 /// A database's directory, held open so that no other directory can get its identity.
@@ -21,11 +21,11 @@ pub struct OpenDirectory {
 }
 
 impl OpenDirectory {
-    /// Holds a directory for one writer. RocksDB's own lock comes too late for the read-only look
+    /// Locks a directory for one writer. RocksDB's own lock comes too late for the read-only check
     /// that precedes a writable open.
     ///
     /// # Errors
-    /// Another writer holds it, or the file system refused.
+    /// Another writer holds it, or a file operation failed.
     pub fn hold(path: &Path) -> Result<Self> {
         let directory = File::open(path).map_err(failed_to("open", path))?;
         // Where a file system cannot lock a directory, RocksDB's lock still keeps two writers apart.
@@ -38,7 +38,7 @@ impl OpenDirectory {
     /// Checks that the path still leads to this directory, and that it holds a database.
     ///
     /// # Errors
-    /// [`Error::Damaged`] if not. Any other error means that the question is still open.
+    /// [`Error::Damaged`] if not. Any other error means that the check could not be made.
     pub fn require_in_place(&self) -> Result<()> {
         let failed = failed_to("look at", &self.path);
         let held = self.directory.metadata().map_err(&failed)?;
@@ -47,16 +47,25 @@ impl OpenDirectory {
             Err(it) if matches!(it.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => false,
             Err(cause) => return Err(failed(cause)),
         };
-        // A listing may miss both logs while RocksDB goes from one to the next, but not twice.
-        let lacks_log = || Ok::<_, Error>(FileNumbers::in_directory(&self.path)?.logs.is_empty());
+
         if is_same
             && self.path.join("CURRENT").try_exists().map_err(&failed)?
-            && !(lacks_log()? && lacks_log()?)
+            && self.has_write_ahead_log()?
         {
             return Ok(());
         }
         let cause = "it was deleted, moved or replaced while it was open";
         Err(Error::damaged(Place::File(self.path.clone()), cause))
+    }
+
+    fn has_write_ahead_log(&self) -> Result<bool> {
+        // One listing may miss both logs while RocksDB goes from one to the next, but two cannot.
+        for _ in 0..2 {
+            if !FileNumbers::in_directory(&self.path)?.logs.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

@@ -1,5 +1,5 @@
-//! Putting a damaged database together again in scratch space, from its tables and its write-ahead
-//! logs, whatever its MANIFEST says. The original is only read.
+//! Rebuilding a damaged database in scratch space, from its tables and its write-ahead logs,
+//! whatever its MANIFEST says. The original is only read.
 
 use std::{os::unix::fs::symlink, path::Path};
 
@@ -7,7 +7,10 @@ use rocksdb::{DB, DEFAULT_COLUMN_FAMILY_NAME, Options, WriteBatch};
 use streambook_model::{Error, Result};
 
 use super::{
-    Edits, FileNumbers, Piece, Pieces, Reached, can_follow, current_manifest, log_path, sequences,
+    edits::Edits,
+    files::{FileNumbers, current_manifest, log_path},
+    records::{Chunk, RecordReader, can_follow, sequences},
+    witness::Progress,
 };
 use crate::files::failed_to;
 
@@ -17,7 +20,7 @@ use crate::files::failed_to;
 /// `families` are the column families besides the default one, in the order of their creation.
 ///
 /// # Errors
-/// The file system refused.
+/// A file operation failed.
 pub fn repair_tables(
     original: &Path,
     scratch: &Path,
@@ -38,13 +41,14 @@ pub fn repair_tables(
     DB::open_cf_with_opts(&options, scratch, families).map_err(failed)
 }
 
-/// Applies every whole record of the write-ahead logs of `original` to its repaired tables, and gives
-/// the last sequence number that was reached. It calls `at_gap` wherever records may be missing.
+/// Applies every whole record of the write-ahead logs of `original` to its repaired tables, and
+/// returns the last sequence number that was reached. It calls `at_gap` wherever records may be
+/// missing.
 ///
 /// RocksDB's own repair would give up the rest of a 32 KiB block after a bad record.
 ///
 /// # Errors
-/// The file system refused.
+/// A file operation failed.
 pub fn replay_logs(original: &Path, repaired: &DB, mut at_gap: impl FnMut()) -> Result<u64> {
     // A compaction may have erased the sequence numbers in the tables.
     let edits = current_manifest(original).and_then(|(_, manifest)| Edits::read(&manifest));
@@ -57,10 +61,10 @@ pub fn replay_logs(original: &Path, repaired: &DB, mut at_gap: impl FnMut()) -> 
     for number in logs {
         // Any number of changes may be lost before the first record of a file.
         let mut unreadable_bytes = u64::MAX;
-        for piece in Pieces::of(&log_path(original, number))? {
-            let batch = match piece? {
-                Piece::Record(batch) => batch,
-                Piece::Unreadable(bytes) => {
+        for chunk in RecordReader::open(&log_path(original, number))? {
+            let batch = match chunk? {
+                Chunk::Record(batch) => batch,
+                Chunk::Unreadable(bytes) => {
                     unreadable_bytes = unreadable_bytes.saturating_add(bytes.end - bytes.start);
                     at_gap();
                     continue;
@@ -75,18 +79,19 @@ pub fn replay_logs(original: &Path, repaired: &DB, mut at_gap: impl FnMut()) -> 
                 at_gap();
             }
             repaired.write_without_wal(WriteBatch::from_data(&batch)).map_err(failed)?;
-            (next, unreadable_bytes) = (Some(changes.end), 0);
+            next = Some(changes.end);
+            unreadable_bytes = 0;
         }
     }
     Ok(next.map_or(0, |next| next.saturating_sub(1)).max(flushed))
 }
 
-/// The sequence number that a database reached, if its witness can still say.
+/// Returns the sequence number that a database reached, if its witness is readable.
 pub fn witnessed_sequence(witness: &Path) -> Option<u64> {
-    Reached::read(witness).ok()?.map(|reached| reached.sequence)
+    Progress::read(witness).ok()?.map(|progress| progress.sequence)
 }
 
-/// The names of the table files in a directory, which may be missing.
+/// Lists the table files in a directory. A missing directory has none.
 ///
 /// # Errors
 /// It cannot be listed.
@@ -95,10 +100,10 @@ pub fn table_names(database: &Path) -> Result<Vec<String>> {
 }
 
 fn files_of(database: &Path) -> Result<FileNumbers> {
-    match database.try_exists().map_err(failed_to("find", database))? {
-        true => FileNumbers::in_directory(database),
-        false => Ok(FileNumbers::default()),
+    if !database.try_exists().map_err(failed_to("find", database))? {
+        return Ok(FileNumbers::default());
     }
+    FileNumbers::in_directory(database)
 }
 
 fn failed(cause: rocksdb::Error) -> Error {

@@ -1,13 +1,16 @@
-//! Reading all of a small database, for the checksums of its blocks.
+//! Reading all of a small database, so that RocksDB verifies the checksum of every block.
 
 use std::path::Path;
 
 use rocksdb::{DB, DBRecoveryMode, IteratorMode, Options};
 use streambook_model::{Place, Result};
 
-use super::{fault, require_openable, require_table_files};
+use super::{
+    check::{require_openable, require_table_files},
+    files::fault,
+};
 
-/// Reads every row of a database that has passed [`check`](super::check), has one column family, and
+/// Reads every row of a database that has passed [`check`](super::check()), has one column family, and
 /// has no writer. It writes nothing.
 ///
 /// # Errors
@@ -19,5 +22,8 @@ pub fn read_all(path: &Path) -> Result<()> {
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     let db = DB::open_for_read_only(&options, path, false).map_err(failed)?;
     require_table_files(&db)?;
-    db.iterator(IteratorMode::Start).try_for_each(|row| row.map(drop).map_err(failed))
+    for row in db.iterator(IteratorMode::Start) {
+        row.map_err(failed)?;
+    }
+    Ok(())
 }

@@ -12,28 +12,31 @@ use std::{
 use rocksdb::DB;
 use streambook_model::{Error, Place, Result};
 
-use super::current_manifest;
-use crate::files::{failed_to, read_if_present, replace_file};
+use super::files::current_manifest;
+use crate::{
+    files::{failed_to, read_if_present, sync_dir},
+    publish::replace_file,
+};
 
-/// Three numbers of 20 digits, a checksum of 8, the spaces between them and a newline.
+/// A line has three numbers of 20 digits, a checksum of 8, the spaces between them and a newline.
 const LINE_BYTES: usize = 72;
 
-/// What a database has reached. A later state compares as greater.
+/// How far a database has got. A later state compares as greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Reached {
+pub(super) struct Progress {
     pub(super) sequence: u64,
     pub(super) manifest: ManifestEnd,
 }
 
-/// A MANIFEST only grows, until one with a higher number replaces it.
+/// The end of a MANIFEST. A MANIFEST only grows, until one with a higher number replaces it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ManifestEnd {
     pub(super) number: u64,
     pub(super) bytes: u64,
 }
 
-impl Reached {
-    /// What the witness at `path` says, if there is one.
+impl Progress {
+    /// Reads the witness at `path`, if there is one.
     pub(super) fn read(path: &Path) -> Result<Option<Self>> {
         let Some(content) = read_if_present(path)? else { return Ok(None) };
         let latest = content.chunks(LINE_BYTES).filter_map(Self::decode).max();
@@ -49,21 +52,24 @@ impl Reached {
 
     fn decode(line: &[u8]) -> Option<Self> {
         let mut numbers = str::from_utf8(line).ok()?.split(' ').map(|it| it.parse().ok());
-        let (sequence, number, bytes) = (numbers.next()??, numbers.next()??, numbers.next()??);
-        let reached = Self { sequence, manifest: ManifestEnd { number, bytes } };
-        (reached.encode().as_bytes() == line).then_some(reached)
+        let sequence = numbers.next()??;
+        let number = numbers.next()??;
+        let bytes = numbers.next()??;
+        let progress = Self { sequence, manifest: ManifestEnd { number, bytes } };
+        // Encoding again checks both the checksum and the layout.
+        (progress.encode().as_bytes() == line).then_some(progress)
     }
 }
 
-/// The writer's side of the file that [`check`](super::check) reads.
+/// The writer's side of the file that [`check`](super::check()) reads.
 ///
 /// Every write to its database must be synced, or the witness could get ahead of the disk.
 #[derive(Debug)]
 pub struct Witness {
     path: PathBuf,
     file: File,
-    recorded: Reached,
-    synced: Reached,
+    recorded: Progress,
+    synced: Progress,
     /// The offset of the line that may be overwritten until the next sync.
     line: u64,
 }
@@ -72,33 +78,31 @@ impl Witness {
     /// Durably starts a witness of a database that has just been checked and opened for writing.
     ///
     /// # Errors
-    /// The file system refused.
+    /// A file operation failed.
     pub fn create(path: &Path, db: &DB) -> Result<Self> {
         let manifest = durable_manifest_end(db.path(), ManifestEnd::default())?;
-        let reached = Reached { sequence: db.latest_sequence_number(), manifest };
-        let dir = path.parent().unwrap_or(Path::new("."));
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        replace_file(dir, &name, reached.encode().repeat(2).as_bytes())?;
+        let progress = Progress { sequence: db.latest_sequence_number(), manifest };
+        replace_file(path, progress.encode().repeat(2).as_bytes())?;
         let file = File::options().write(true).open(path).map_err(failed_to("open", path))?;
-        Ok(Self { path: path.to_owned(), file, recorded: reached, synced: reached, line: 0 })
+        Ok(Self { path: path.to_owned(), file, recorded: progress, synced: progress, line: 0 })
     }
 
-    /// Notes the writes so far. That outlives a kill, but not a power cut.
+    /// Records the writes so far, without a sync. The record survives a kill, but not a power cut.
     ///
     /// # Errors
-    /// The file system refused.
+    /// A file operation failed.
     pub fn record(&mut self, db: &DB) -> Result<()> {
-        self.write(Reached { sequence: db.latest_sequence_number(), ..self.recorded })
+        self.write(Progress { sequence: db.latest_sequence_number(), ..self.recorded })
     }
 
-    /// Durably notes the writes so far, and the tables that hold them. It writes nothing if nothing
-    /// has changed.
+    /// Durably records the writes so far, and the tables that hold them. It writes nothing if
+    /// nothing has changed.
     ///
     /// # Errors
-    /// The file system refused.
+    /// A file operation failed.
     pub fn sync(&mut self, db: &DB) -> Result<()> {
         let manifest = durable_manifest_end(db.path(), self.recorded.manifest)?;
-        self.write(Reached { sequence: db.latest_sequence_number(), manifest })?;
+        self.write(Progress { sequence: db.latest_sequence_number(), manifest })?;
         if self.synced != self.recorded {
             self.file.sync_data().map_err(failed_to("sync", &self.path))?;
             self.synced = self.recorded;
@@ -107,22 +111,22 @@ impl Witness {
         Ok(())
     }
 
-    fn write(&mut self, reached: Reached) -> Result<()> {
-        if reached != self.recorded {
-            let written = self.file.write_all_at(reached.encode().as_bytes(), self.line);
+    fn write(&mut self, progress: Progress) -> Result<()> {
+        if progress != self.recorded {
+            let written = self.file.write_all_at(progress.encode().as_bytes(), self.line);
             written.map_err(failed_to("write", &self.path))?;
-            self.recorded = reached;
+            self.recorded = progress;
         }
         Ok(())
     }
 }
 
-/// The end of the MANIFEST. RocksDB may be in the middle of an edit, so this syncs what it counts,
-/// unless that is `known` to be durable.
+/// Returns the end of the current MANIFEST. RocksDB may be in the middle of an edit, so this syncs
+/// the file, unless that end is already `known` to be durable.
 fn durable_manifest_end(database: &Path, known: ManifestEnd) -> Result<ManifestEnd> {
     let (number, path) = current_manifest(database)?;
     let file = match File::open(&path) {
-        // RocksDB has just replaced it, and the next look finds the new one.
+        // RocksDB has just replaced the file, and the next call finds the new one.
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(known),
         file => file.map_err(failed_to("open", &path))?,
     };
@@ -132,7 +136,7 @@ fn durable_manifest_end(database: &Path, known: ManifestEnd) -> Result<ManifestE
         file.sync_data().map_err(failed_to("sync", &path))?;
     }
     if number != known.number {
-        crate::sync_dir(database)?;
+        sync_dir(database)?;
     }
     Ok(end)
 }

@@ -1,54 +1,64 @@
-//! Where a log ends, what is wrong with it, and what it still vouches for.
+//! Finding the head of a log that may be damaged, and reporting the damage.
 
 use std::cmp::max_by_key;
 
+use rocksdb::DBRawIterator;
 use streambook_model::{Error, LogIndex, Place, Position, Result};
 
-use super::{SourceLog, fault, locked, missing, replica};
+use super::{
+    log::{SourceLog, lock, missing_entry},
+    replica::NOTE_KEY,
+};
+use crate::{database::fault, directory::Directory};
 
 impl SourceLog {
-    /// Sets the head to the last entry or, if that is unreadable, to the end of the sound prefix.
+    /// Sets the head to the last entry. If that is unreadable, it sets the head to the end of the
+    /// sound prefix, and returns the error.
     pub(super) fn find_head(&self) -> Result<()> {
         let mut rows = self.db.raw_iterator();
         rows.seek_to_last();
-        let last = rows
-            .status()
-            .map_err(|cause| fault(Place::File(self.path.clone()), &cause))
-            .and_then(|()| {
-                let Some(key) = rows.key().filter(|&key| key != replica::NOTE_KEY) else {
-                    return Ok(self.base);
-                };
-                let stray =
-                    |_| Error::damaged(Place::File(self.path.clone()), "its last key is no index");
-                let index = LogIndex::new(u64::from_be_bytes(key.try_into().map_err(stray)?));
-                self.read(index).map(|record| record.position())
-            });
-        let (head, fault) = match last {
-            Ok(last) => (last, None),
-            Err(of_last) => {
-                // The cause may lie in an earlier entry, which is then the one to name.
-                let (head, first) = self.end_of_chain(self.base);
-                let first = first.filter(|_| rows.key().is_none_or(|key| key.len() == 8));
-                (head, first.or(Some(of_last)))
+        let error_of_last = match self.position_of_last_row(&rows) {
+            Ok(last) => {
+                *lock(&self.head) = last;
+                return Ok(());
             }
+            Err(error) => error,
         };
-        *locked(&self.head) = head;
-        fault.map_or(Ok(()), Err)
+        let (head, first_error) = self.end_of_chain(self.base);
+        *lock(&self.head) = head;
+        // The cause may lie in an earlier entry, which is then the one to name.
+        let is_stray_key = rows.key().is_some_and(|key| key.len() != size_of::<u64>());
+        match first_error {
+            Some(first_error) if !is_stray_key => Err(first_error),
+            _ => Err(error_of_last),
+        }
     }
 
-    /// The last entry that is chained on from `start`, and why the one after it cannot be read.
+    fn position_of_last_row(&self, rows: &DBRawIterator<'_>) -> Result<Position> {
+        let place = || Place::File(self.path.clone());
+        rows.status().map_err(|cause| fault(place(), &cause))?;
+        let Some(key) = rows.key().filter(|&key| key != NOTE_KEY) else { return Ok(self.base) };
+        let key =
+            key.try_into().map_err(|_| Error::damaged(place(), "its last key is no index"))?;
+        Ok(self.read(LogIndex::new(u64::from_be_bytes(key)))?.position())
+    }
+
+    /// Follows the chain from `start`. Returns the last sound entry, and why the next cannot be
+    /// read.
     fn end_of_chain(&self, start: Position) -> (Position, Option<Error>) {
-        let (mut last, mut fault) = (start, None);
+        let mut last = start;
+        let mut error = None;
         for record in self.scan(start, LogIndex::new(u64::MAX)) {
             match record {
                 Ok(record) => last = record.position(),
-                Err(first) => fault = Some(first),
+                Err(first) => error = Some(first),
             }
         }
-        (last, fault)
+        (last, error)
     }
 
-    pub(super) fn check_witness(&self, witness: Position) -> Result<()> {
+    pub(super) fn check_witness(&self, directory: &Directory) -> Result<()> {
+        let witness = directory.witness()?;
         let head = self.head().index;
         if witness.index > head {
             let cause =
@@ -64,13 +74,13 @@ impl SourceLog {
         Ok(())
     }
 
-    /// What a read-only open found wrong. It checks the ends of the log, not every entry.
+    /// The damage that a read-only open found. An open checks the ends of the log, not every entry.
     pub fn damage(&self) -> Option<&Error> {
-        // What names an entry says the most.
-        let of_entry =
-            |fault: &&Error| matches!(fault, Error::Damaged { place: Place::Entry(_), .. });
-        let found = || self.damage.iter().chain(&self.unwitnessed);
-        found().find(of_entry).or_else(|| found().next())
+        // An error that names an entry is the most useful one.
+        let names_entry =
+            |error: &&Error| matches!(error, Error::Damaged { place: Place::Entry(_), .. });
+        let found = || self.damage.iter().chain(&self.witness_mismatch);
+        found().find(names_entry).or_else(|| found().next())
     }
 
     /// The part of [`damage`](Self::damage) that shows without the witness.
@@ -78,21 +88,22 @@ impl SourceLog {
         self.damage.as_ref()
     }
 
-    /// Whether the log was once at `position`, by the hash of that entry or of the next one. This
-    /// holds after any damage before them.
+    /// Whether the log was once at `position`, going by the hash of that entry or of the next one.
+    /// Damage in earlier entries does not affect the answer.
     pub fn vouches_for(&self, position: Position) -> bool {
         self.stored_position(position.index).is_ok_and(|stored| stored == position)
             || self.scan(position, position.index.next()).any(|record| record.is_ok())
     }
 
-    /// The head as it would be if all entries through `sound` were whole, and the damage that may
-    /// hide entries after that head.
+    /// Returns the head as it would be if all entries through `sound` were whole, and the damage
+    /// that may hide entries after that head.
     pub fn head_beyond(&self, sound: Position) -> (Position, Option<Error>) {
         if self.damage.is_none() {
             return (max_by_key(self.head(), sound, |it| it.index), None);
         }
-        let (head, fault) = self.end_of_chain(sound);
-        let is_end = head.index >= self.head().index && fault == Some(missing(head.index.next()));
-        (head, if is_end { self.torn.clone() } else { fault })
+        let (head, error) = self.end_of_chain(sound);
+        let is_end =
+            head.index >= self.head().index && error == Some(missing_entry(head.index.next()));
+        (head, if is_end { self.tail_damage.clone() } else { error })
     }
 }

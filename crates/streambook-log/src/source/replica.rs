@@ -7,10 +7,10 @@
 use rocksdb::WriteBatch;
 use streambook_model::{Error, Place, Position, Result};
 
-use super::{SourceLog, fault, locked};
-use crate::Record;
+use super::log::{SourceLog, lock};
+use crate::{database::fault, record::Record};
 
-/// Sorts before every entry.
+/// The key of the replicator's note. It sorts before every entry.
 pub(super) const NOTE_KEY: &[u8] = b"";
 
 impl SourceLog {
@@ -39,7 +39,7 @@ impl SourceLog {
         self.db.get(NOTE_KEY).map_err(|cause| fault(Place::File(self.path.clone()), &cause))
     }
 
-    /// Gives a position through which the log is on this machine's own disk: the head, as it was
+    /// Returns a position through which the log is on this machine's own disk: the head, as it was
     /// when the call began. Only a member's log needs a sync for that.
     ///
     /// # Errors
@@ -50,10 +50,13 @@ impl SourceLog {
             return Ok(head);
         }
         let synced = self.db.flush_wal(true);
-        let mut failure = locked(&self.failure);
+        let mut failure = lock(&self.failure);
         if let Err(cause) = synced {
             failure.get_or_insert(format!("the log could not be synced ({cause})"));
         }
-        failure.clone().map_or(Ok(head), |cause| Err(Error::WritesStopped(cause)))
+        match &*failure {
+            Some(cause) => Err(Error::WritesStopped(cause.clone())),
+            None => Ok(head),
+        }
     }
 }

@@ -6,14 +6,16 @@ use rocksdb::{
 };
 
 const MIB: usize = 1024 * 1024;
-/// Small, because reopening after a kill reads this much of the WAL again.
+/// The memtable is small, because reopening after a kill reads this much of the WAL again.
 const MEMTABLE_BYTES: usize = 8 * MIB;
 const SMALL_FILE_BYTES: usize = MIB / 4;
 const SMALL_FILES_MAX: usize = 32;
 
+/// Returns the options for a single store's log. They refuse to open a damaged write-ahead log.
 pub(super) fn strict() -> Options {
     let mut table = BlockBasedOptions::default();
-    // Named, so that a newer RocksDB writes nothing that an older release cannot read.
+    // The version is fixed, so that a newer RocksDB writes nothing that an older release cannot
+    // read.
     table.set_format_version(7);
     table.set_block_size(16 * 1024);
     table.set_block_cache(&Cache::new_lru_cache(8 * MIB));
@@ -33,16 +35,18 @@ pub(super) fn strict() -> Options {
     options
 }
 
-/// Recovers the longest whole prefix, for a log whose tail is not synced and may be torn anywhere.
-/// The witness shows if that prefix is too short, and the cluster has whatever follows it.
+/// Returns the options for a member's log, whose tail is not synced and may be torn anywhere. They
+/// recover the longest whole prefix. The witness shows if that prefix is too short, and the cluster
+/// has whatever follows it.
 pub(super) fn replica() -> Result<Options, rocksdb::Error> {
     let mut options = strict();
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
-    // Or a newer WAL that reached the disk before the end of an older one would leave a hole.
+    // Without this, a newer WAL that reached the disk before the end of an older one would leave a
+    // hole.
     options.get_options_from_string("track_and_verify_wals=true")
 }
 
-/// Opens whatever lies before the damage. Only ever for reading.
+/// Returns options that open whatever lies before the damage. They must be used only for reading.
 pub(super) fn lenient() -> Options {
     let mut options = strict();
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
@@ -50,6 +54,8 @@ pub(super) fn lenient() -> Options {
     options
 }
 
+/// Compacts the newest tables if many of them are tiny.
+///
 /// Each short-lived writer leaves one tiny file, and since their keys never overlap, RocksDB would
 /// only move them between levels. A store that cron writes to would end up with a million.
 pub(super) fn merge_small_files(db: &DB) -> Result<(), rocksdb::Error> {
