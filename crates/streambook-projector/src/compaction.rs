@@ -1,7 +1,7 @@
-//! How eagerly each generation is compacted.
+//! Compaction pacing: a generation may have more sorted runs while it takes in table files.
 //!
-//! Few sorted runs make reads quick, but keeping them few rewrites each row more often the more
-//! rows there are. So while table files pour in, more runs are put up with.
+//! Few runs make reads quick, but keeping them few rewrites each row more often the more rows there
+//! are. So RocksDB's compaction trigger is raised during a burst of ingests, and restored after it.
 
 use std::{
     collections::BTreeMap,
@@ -9,59 +9,64 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Derived, Table};
+use crate::tuning::{Db, RUNS_WHEN_IDLE, RUNS_WHILE_FILLING};
 
-pub(crate) const RUNS_WHEN_CALM: i32 = 8;
-const RUNS_WHEN_BUSY: i32 = 24;
-/// Nobody reads a generation that is still being filled.
-pub(crate) const RUNS_WHEN_UNREAD: i32 = 64;
-const CALM_AFTER: Duration = Duration::from_secs(3);
+/// The trigger of a generation that serves reads during a burst.
+const RUNS_DURING_BURST: i32 = 24;
+/// A burst is over once no file has been ingested for this long.
+const BURST_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The column families that are busy.
+/// The column families whose compaction trigger is raised, by name.
 #[derive(Default)]
-pub(crate) struct Pace(Mutex<BTreeMap<String, Busy>>);
+pub(crate) struct CompactionPacer(Mutex<BTreeMap<String, Burst>>);
 
-struct Busy {
-    is_read: bool,
-    last_file_at: Instant,
+struct Burst {
+    is_serving: bool,
+    last_ingest_at: Instant,
 }
 
-impl Derived {
-    /// Has the generations that are no longer busy compacted. Call it every now and then.
-    pub fn restore_compaction_trigger(&self) {
-        let is_calm = |busy: &Busy| busy.is_read && busy.last_file_at.elapsed() >= CALM_AFTER;
-        let is_gone = |family: &str| self.0.db.cf_handle(family).is_none();
-        for (family, _) in self.busy().extract_if(.., |family, it| is_calm(it) || is_gone(family)) {
-            self.allow_runs(&family, RUNS_WHEN_CALM);
+impl CompactionPacer {
+    /// Raises the trigger of a column family that is about to ingest a table file.
+    pub(crate) fn before_ingest(&self, db: &Db, family: &str, is_serving: bool) {
+        let mut bursts = self.bursts();
+        let burst = Burst { is_serving, last_ingest_at: Instant::now() };
+        if bursts.insert(family.to_owned(), burst).is_none() {
+            set_trigger(
+                db,
+                family,
+                if is_serving { RUNS_DURING_BURST } else { RUNS_WHILE_FILLING },
+            );
         }
     }
 
-    /// For a generation that is about to take in a table file.
-    pub(crate) fn note_busy(&self, table: &Table, is_read: bool) {
-        let (mut all, family) = (self.busy(), table.family_name());
-        if all.insert(family.clone(), Busy { is_read, last_file_at: Instant::now() }).is_none() {
-            self.allow_runs(&family, if is_read { RUNS_WHEN_BUSY } else { RUNS_WHEN_UNREAD });
+    /// Lowers the trigger of a column family that has been filled, and is about to serve reads.
+    pub(crate) fn before_serving(&self, db: &Db, family: &str) {
+        if let Some(burst) = self.bursts().get_mut(family) {
+            burst.is_serving = true;
+            set_trigger(db, family, RUNS_DURING_BURST);
         }
     }
 
-    /// For a generation that has been filled.
-    pub(crate) fn note_read(&self, table: &Table) {
-        let (mut all, family) = (self.busy(), table.family_name());
-        if let Some(busy) = all.get_mut(&family) {
-            busy.is_read = true;
-            self.allow_runs(&family, RUNS_WHEN_BUSY);
+    /// Restores the trigger of each column family whose burst is over, and forgets dropped ones.
+    pub(crate) fn end_finished_bursts(&self, db: &Db) {
+        let is_over = |family: &String, burst: &mut Burst| {
+            let is_idle = burst.is_serving && burst.last_ingest_at.elapsed() >= BURST_TIMEOUT;
+            is_idle || db.cf_handle(family).is_none()
+        };
+        for (family, _) in self.bursts().extract_if(.., is_over) {
+            set_trigger(db, &family, RUNS_WHEN_IDLE);
         }
     }
 
-    fn busy(&self) -> MutexGuard<'_, BTreeMap<String, Busy>> {
-        self.0.pace.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn bursts(&self) -> MutexGuard<'_, BTreeMap<String, Burst>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
-    /// A failure costs only speed, and the generation may have been dropped meanwhile.
-    fn allow_runs(&self, family: &str, runs: i32) {
-        if let Some(handle) = self.0.db.cf_handle(family) {
-            let setting = [("level0_file_num_compaction_trigger", &*runs.to_string())];
-            let _ = self.0.db.set_options_cf(&handle, &setting);
-        }
+/// Errors are ignored: a failure costs only speed, and the family may have been dropped meanwhile.
+fn set_trigger(db: &Db, family: &str, runs: i32) {
+    if let Some(handle) = db.cf_handle(family) {
+        let setting = [("level0_file_num_compaction_trigger", &*runs.to_string())];
+        let _ = db.set_options_cf(&handle, &setting);
     }
 }

@@ -7,21 +7,23 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use rocksdb::{
-    BoundColumnFamily, ColumnFamilyDescriptor, DBWithThreadMode, ErrorKind, MultiThreaded, Options,
-};
+use rocksdb::{BoundColumnFamily, ColumnFamilyDescriptor, ErrorKind, Options};
 use streambook_log::Access;
 use streambook_model::{Error, Generation, Place, ProjectionName, Result};
 use tempfile::TempDir;
 
-use crate::{pace::Pace, tuning::Tuning, write::remove_incoming};
+use crate::{
+    compaction::CompactionPacer,
+    tuning::{Db, Tuning},
+};
 
-pub(crate) type Db = DBWithThreadMode<MultiThreaded>;
 type Handle<'db> = Arc<BoundColumnFamily<'db>>;
 
-/// Names the column family in which a read met damage. If that is still there on the next open,
-/// everything is rebuilt.
-const DAMAGE_NOTE: &str = "DAMAGED";
+/// This file names the column family in which a read met damage. If that family still exists on the
+/// next open, everything is rebuilt.
+const DAMAGE_MARKER: &str = "DAMAGED";
+/// The prefix of the name of a table file that RocksDB has yet to ingest.
+pub(crate) const INCOMING_PREFIX: &str = "incoming-";
 
 /// The rows of all projections. Clones share one database.
 #[derive(Clone)]
@@ -29,12 +31,12 @@ pub struct Derived(pub(crate) Arc<Database>);
 
 pub(crate) struct Database {
     pub(crate) db: Db,
-    pub(crate) pace: Pace,
+    pub(crate) pacer: CompactionPacer,
     tuning: Tuning,
     access: Access,
     memory_bytes: usize,
     generations: Mutex<BTreeSet<(ProjectionName, Generation)>>,
-    /// After `db`, so that the files outlive it.
+    /// This field follows `db`, so that the files are removed only after the database has closed.
     scratch: Option<TempDir>,
 }
 
@@ -48,7 +50,13 @@ self_cell::self_cell! {
 
 /// One generation of one projection. It stays readable, even once dropped, while a clone lives.
 #[derive(Clone)]
-pub struct Table(Arc<(ProjectionName, Generation, OwnedHandle)>);
+pub struct Table(Arc<TableInner>);
+
+struct TableInner {
+    name: ProjectionName,
+    generation: Generation,
+    handle: OwnedHandle,
+}
 
 impl Derived {
     /// Opens the database at `path`, or with write access makes it. It uses about `memory_bytes`.
@@ -59,15 +67,17 @@ impl Derived {
         Self::open_in(path, access, memory_bytes, None)
     }
 
-    /// An empty database in the temporary directory, which goes when it does.
+    /// Makes an empty database in the temporary directory. Its files are removed when it is
+    /// dropped.
     ///
     /// # Errors
-    /// The file system refused.
+    /// A file operation failed.
     pub fn scratch(memory_bytes: usize) -> Result<Self> {
         Self::scratch_with(memory_bytes, |_| Ok(()))
     }
 
-    /// A writable scratch copy of a database that nobody is writing to. The original is unchanged.
+    /// Makes a writable scratch copy of a database that nobody is writing to. The original is
+    /// unchanged.
     pub(crate) fn scratch_copy(original: &Path, memory_bytes: usize) -> Result<Self> {
         Self::scratch_with(memory_bytes, |copy| {
             for entry in fs::read_dir(original.canonicalize()?)? {
@@ -79,7 +89,7 @@ impl Derived {
                     std::os::unix::fs::symlink(from, to)?;
                     continue;
                 }
-                // Not `fs::copy`, which would carry over the modes of a write-protected store.
+                // `fs::copy` would carry over the modes of a write-protected store.
                 io::copy(&mut fs::File::open(from)?, &mut fs::File::create(to)?)?;
             }
             Ok(())
@@ -108,7 +118,7 @@ impl Derived {
         let failed = |cause| fault(place(), &cause);
 
         let tuning = Tuning::new(memory_bytes, scratch.is_some()).map_err(failed)?;
-        let options = tuning.of_database();
+        let options = tuning.database_options();
         let is_new = access == Access::ReadWrite && !holds_files(path);
         if is_new && scratch.is_none() {
             streambook_log::create_private_dir(path)?;
@@ -119,12 +129,14 @@ impl Derived {
             streambook_log::database::require_openable(path)?;
             Db::list_cf(options, path).map_err(failed)?
         };
-        if fs::read_to_string(path.join(DAMAGE_NOTE)).is_ok_and(|family| names.contains(&family)) {
+        if fs::read_to_string(path.join(DAMAGE_MARKER)).is_ok_and(|family| names.contains(&family))
+        {
             return Err(Error::damaged(place(), "an earlier read met a bad checksum"));
         }
         let families = names.iter().map(|name| {
-            let own = parse_family_name(name).map_or(options, |(name, _)| tuning.of(&name));
-            ColumnFamilyDescriptor::new(name, own.clone())
+            let family_options =
+                parse_family_name(name).map_or(options, |(name, _)| tuning.options_for(&name));
+            ColumnFamilyDescriptor::new(name, family_options.clone())
         });
         let db = match access {
             Access::ReadOnly => Db::open_cf_descriptors_read_only(options, path, families, false),
@@ -138,7 +150,7 @@ impl Derived {
         let db = db.map_err(failed)?;
         Ok(Self(Arc::new(Database {
             db,
-            pace: Pace::default(),
+            pacer: CompactionPacer::default(),
             tuning,
             access,
             memory_bytes,
@@ -147,7 +159,7 @@ impl Derived {
         })))
     }
 
-    /// Every generation there is, by name and then by age.
+    /// Lists every generation, by name and then by age.
     pub fn tables(&self) -> Vec<Table> {
         let generations = self.0.generations.lock().unwrap_or_else(PoisonError::into_inner);
         generations
@@ -189,6 +201,12 @@ impl Derived {
         self.0.db.flush_cf(table.handle()).map_err(|cause| self.fault(None, &cause))
     }
 
+    /// Restores the usual compaction trigger of each generation whose burst of writes is over. Call
+    /// it periodically.
+    pub fn restore_compaction_trigger(&self) {
+        self.0.pacer.end_finished_bursts(&self.0.db);
+    }
+
     /// How many bytes of changes a replay gathers before it commits.
     pub(crate) fn batch_bytes(&self) -> usize {
         self.0.memory_bytes / 4
@@ -203,18 +221,22 @@ impl Derived {
         Ok(files.iter().map(|file| file.size).sum())
     }
 
+    /// Converts an error of RocksDB. `row` is the table and the place that were being read, if any.
+    /// For corruption it also leaves the marker that makes the next open rebuild.
     pub(crate) fn fault(&self, row: Option<(&Table, Place)>, cause: &rocksdb::Error) -> Error {
+        let (family, place) = match row {
+            Some((table, place)) => (table.family_name(), place),
+            None => (rocksdb::DEFAULT_COLUMN_FAMILY_NAME.to_owned(), Place::File(self.path())),
+        };
         if cause.kind() == ErrorKind::Corruption && self.0.access == Access::ReadWrite {
-            // Should even this fail, the next read of that block tries again.
-            let family = row.as_ref().map(|(table, _)| table.family_name());
-            let family = family.as_deref().unwrap_or(rocksdb::DEFAULT_COLUMN_FAMILY_NAME);
-            let _ = fs::write(self.path().join(DAMAGE_NOTE), family);
+            // If this fails too, the next read of the damaged block tries again.
+            let _ = fs::write(self.path().join(DAMAGE_MARKER), family);
         }
-        fault(row.map_or_else(|| Place::File(self.path()), |(_, place)| place), cause)
+        fault(place, cause)
     }
 
     pub(crate) fn options_for(&self, name: &ProjectionName) -> &Options {
-        self.0.tuning.of(name)
+        self.0.tuning.options_for(name)
     }
 
     pub(crate) fn path(&self) -> PathBuf {
@@ -226,24 +248,24 @@ impl Derived {
             let handle = derived.0.db.cf_handle(&family_name(name, generation));
             handle.ok_or_else(|| Error::NoSuchProjection(name.clone()))
         })?;
-        Ok(Table(Arc::new((name.clone(), generation, handle))))
+        Ok(Table(Arc::new(TableInner { name: name.clone(), generation, handle })))
     }
 }
 
 impl Table {
-    /// The projection.
+    /// The name of the projection.
     pub fn name(&self) -> &ProjectionName {
-        &self.0.0
+        &self.0.name
     }
 
-    /// Which of its generations this is.
+    /// Which of the projection's generations this is.
     pub fn generation(&self) -> Generation {
-        self.0.1
+        self.0.generation
     }
 
-    /// The database that it lies in.
+    /// The database that holds this table.
     pub fn derived(&self) -> &Derived {
-        self.0.2.borrow_owner()
+        self.0.handle.borrow_owner()
     }
 
     pub(crate) fn family_name(&self) -> String {
@@ -251,7 +273,7 @@ impl Table {
     }
 
     pub(crate) fn handle(&self) -> &Handle<'_> {
-        self.0.2.borrow_dependent()
+        self.0.handle.borrow_dependent()
     }
 }
 
@@ -269,6 +291,15 @@ impl fmt::Debug for Table {
 
 pub(crate) fn holds_files(path: &Path) -> bool {
     fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// Removes the table files that a crash left before they were ingested.
+fn remove_incoming(database: &Path) {
+    for file in fs::read_dir(database).into_iter().flatten().flatten() {
+        if file.file_name().to_string_lossy().starts_with(INCOMING_PREFIX) {
+            let _ = fs::remove_file(file.path());
+        }
+    }
 }
 
 fn family_name(name: &ProjectionName, generation: Generation) -> String {

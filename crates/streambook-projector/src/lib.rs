@@ -3,14 +3,16 @@
 //! Internal to Streambook: any release may change anything here. Depend on `streambook`, which
 //! re-exports what is stable.
 //!
-//! Everything here is disposable. It has no write-ahead log of its own, because the source log is
-//! one: after a crash each projection stands at some earlier cursor, and catches up.
+//! The database that this crate keeps, `derived/`, can be rebuilt from the log. It has no
+//! write-ahead log of its own, because the source log is one: after a crash each projection stands
+//! at some earlier cursor, and catches up.
 
+mod compaction;
 mod database;
 mod mark;
-mod pace;
 mod projector;
 mod recover;
+mod repair;
 mod rows;
 mod tuning;
 mod write;
@@ -19,6 +21,7 @@ pub use self::{
     database::{Derived, Table},
     mark::Mark,
     projector::{Projector, replay},
-    recover::{Plan, Recovered, Repair, RepairCause, recover},
+    recover::{Plan, Recovered, recover},
+    repair::{Repair, RepairCause},
     rows::{Snapshot, TableRows, digests},
 };

@@ -7,7 +7,8 @@ use streambook_model::{ChainHash, LogIndex, Position, UnixMs};
 pub struct Mark {
     /// The version of the applier.
     pub version: u32,
-    /// False while a rebuild fills it. Such a generation is never read, and is dropped on open.
+    /// Whether the generation may serve reads. It is false while a rebuild fills the generation,
+    /// and an open drops such a generation.
     pub serving: bool,
     /// The last entry that was applied or skipped.
     pub cursor: Position,
@@ -18,7 +19,7 @@ pub struct Mark {
 }
 
 impl Mark {
-    /// No row can have the empty key.
+    /// The key of the mark. No row can have the empty key.
     pub(crate) const KEY: &[u8] = b"";
 
     /// The mark of a generation that has applied nothing.
@@ -37,11 +38,18 @@ impl Mark {
         quarantined.iter().filter(|&&index| index <= self.cursor.index).eq(&self.skipped)
     }
 
+    /// Encodes the cursor's hash, followed by big-endian 64-bit numbers.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let Self { version, serving, cursor, committed_at, skipped } = self;
-        let fixed = [(*version).into(), (*serving).into(), cursor.index.get(), committed_at.get()];
-        let numbers = fixed.into_iter().chain(skipped.iter().map(|index| index.get()));
-        cursor.hash.as_bytes().iter().copied().chain(numbers.flat_map(u64::to_be_bytes)).collect()
+        let mut bytes = cursor.hash.as_bytes().to_vec();
+        for number in [(*version).into(), (*serving).into(), cursor.index.get(), committed_at.get()]
+        {
+            bytes.extend(u64::to_be_bytes(number));
+        }
+        for index in skipped {
+            bytes.extend(index.get().to_be_bytes());
+        }
+        bytes
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {

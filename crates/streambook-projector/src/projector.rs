@@ -8,13 +8,16 @@ use std::{
 
 use streambook_log::Record;
 use streambook_model::{
-    Applier, Entry, LogIndex, Position, ProjectionName, Result,
-    internal::{Changes, Offer, Run, apply_entry},
+    Applier, Entry, Error, LogIndex, Position, ProjectionName, Result,
+    internal::{Changes, Run, apply_entry},
 };
 
-use crate::{Derived, Mark, Table};
+use crate::{
+    database::{Derived, Table},
+    mark::Mark,
+};
 
-/// Entries, and their stored bytes, that the reading thread hands over at once.
+/// The reading thread hands over a chunk once it has this many entries, or [`CHUNK_BYTES`].
 const CHUNK_ENTRIES: usize = 1024;
 const CHUNK_BYTES: usize = 1024 * 1024;
 /// From this size on, a table file of their own is the cheaper way to commit changes.
@@ -23,9 +26,9 @@ const INGESTED_BYTES_MIN: usize = 1024 * 1024;
 const LARGE_ENTRY_BYTES: usize = 512 * 1024;
 
 /// Replays in scratch space apply large entries one at a time, since a server runs several at once.
-static LARGE_ENTRY_TURN: Mutex<()> = Mutex::new(());
+static LARGE_ENTRY_LOCK: Mutex<()> = Mutex::new(());
 
-/// An applier at work on one generation.
+/// Runs one applier to fill one generation.
 pub struct Projector {
     applier: Arc<dyn Applier>,
     table: Table,
@@ -40,7 +43,7 @@ pub struct Projector {
 }
 
 impl Projector {
-    /// Goes on with a generation from its mark.
+    /// Resumes a generation from its mark.
     pub fn resume(applier: Arc<dyn Applier>, table: Table, mark: Mark) -> Self {
         Self {
             applier,
@@ -73,7 +76,7 @@ impl Projector {
         &self.table
     }
 
-    /// How far it has got.
+    /// How far the generation has got.
     pub fn mark(&self) -> &Mark {
         &self.mark
     }
@@ -84,7 +87,8 @@ impl Projector {
     /// The storage failed.
     pub fn serve(&mut self) -> Result<()> {
         self.mark.serving = true;
-        self.table.derived().note_read(&self.table);
+        let database = &self.table.derived().0;
+        database.pacer.before_serving(&database.db, &self.table.family_name());
         commit(std::slice::from_mut(self))
     }
 
@@ -96,26 +100,24 @@ impl Projector {
         index == self.mark.cursor.index.next() && self.quarantined.binary_search(&index).is_ok()
     }
 
-    fn offer(&mut self, entry: &Entry) -> Result<Offer> {
-        if !self.wants(entry.index) || self.skips(entry.index) {
-            return Ok(Offer::AlreadyApplied);
+    /// Runs the applier on an entry. Its changes can be rolled back until [`advance`](Self::advance).
+    fn stage(&mut self, entry: &Entry) -> Result<()> {
+        if self.wants(entry.index) && !self.skips(entry.index) {
+            let applied = self.mark.cursor.index;
+            apply_entry(&*self.applier, applied, entry, &self.table.rows(), &mut self.changes)?;
         }
-        apply_entry(
-            &*self.applier,
-            self.mark.cursor.index,
-            entry,
-            &self.table.rows(),
-            &mut self.changes,
-        )
+        Ok(())
     }
 
+    /// Keeps the staged changes of an entry, and moves the cursor past it.
     fn advance(&mut self, position: Position, entry: &Entry) {
         if self.wants(entry.index) {
             if self.skips(entry.index) {
                 self.mark.skipped.push(entry.index);
             }
             self.changes.keep();
-            (self.mark.cursor, self.mark.committed_at) = (position, entry.committed_at);
+            self.mark.cursor = position;
+            self.mark.committed_at = entry.committed_at;
         }
     }
 }
@@ -139,6 +141,12 @@ pub fn replay(
     projectors: &mut [Projector],
     mut records: impl Iterator<Item = Result<Record>> + Send,
 ) -> Result<()> {
+    let _span = tracing::debug_span!(
+        "replay",
+        projections = projectors.len(),
+        after = projectors.iter().map(|it| it.mark.cursor.index.get()).min(),
+    )
+    .entered();
     if projectors.iter().any(|it| it.uncommitted.is_some()) {
         commit(projectors)?;
     }
@@ -157,9 +165,11 @@ pub fn replay(
                     }
                 }
             });
-            std::iter::once(first)
-                .chain(chunks)
-                .try_for_each(|chunk| apply_chunk(projectors, chunk))
+            // An early return drops the receiver, which ends the reading thread.
+            for chunk in std::iter::once(first).chain(chunks) {
+                apply_chunk(projectors, chunk)?;
+            }
+            Ok(())
         })
     };
     let committed = commit(projectors);
@@ -172,7 +182,8 @@ struct Chunk {
 }
 
 fn read_chunk(records: &mut impl Iterator<Item = Result<Record>>) -> Chunk {
-    let (mut chunk, mut bytes) = (Vec::new(), 0);
+    let mut chunk = Vec::new();
+    let mut bytes = 0;
     for record in records {
         bytes += record.as_ref().map_or(0, |record| record.body().len());
         let is_last = record.is_err();
@@ -188,19 +199,14 @@ fn apply_chunk(projectors: &mut [Projector], chunk: Chunk) -> Result<()> {
     let batch_bytes = projectors.first().map_or(0, |it| it.table.derived().batch_bytes());
     let is_scratch = projectors.first().is_some_and(|it| it.table.derived().is_scratch());
     for record in &chunk.records {
-        // Decoded here, since memory is far cheaper to free on the thread that allocated it.
+        // Entries are decoded on this thread, since memory is far cheaper to free on the thread
+        // that allocated it.
         let record = record.as_ref().map_err(Clone::clone)?;
-        let takes_turn = is_scratch && record.body().len() >= LARGE_ENTRY_BYTES;
+        let needs_lock = is_scratch && record.body().len() >= LARGE_ENTRY_BYTES;
         // A poisoned lock is held all the same, and it guards no data.
-        let _turn = takes_turn.then(|| LARGE_ENTRY_TURN.lock());
-        let (position, entry) = (record.position(), record.entry()?);
-        if let Err(failure) = projectors.iter_mut().try_for_each(|it| it.offer(&entry).map(drop)) {
-            projectors.iter_mut().for_each(|it| it.changes.roll_back());
-            return Err(failure);
-        }
-        projectors.iter_mut().for_each(|it| it.advance(position, &entry));
-        // Sorting the changes takes memory too.
-        drop(entry);
+        let _guard = needs_lock.then(|| LARGE_ENTRY_LOCK.lock());
+        // The entry is freed before the commit, since sorting the changes takes memory too.
+        apply_to_all(projectors, record.position(), &record.entry()?)?;
         if projectors.iter().map(|it| it.changes.bytes()).sum::<usize>() > batch_bytes {
             commit(projectors)?;
         }
@@ -208,30 +214,55 @@ fn apply_chunk(projectors: &mut [Projector], chunk: Chunk) -> Result<()> {
     Ok(())
 }
 
-/// Small runs share one batch. Each large one is sorted and written on a thread of its own.
+/// Applies an entry to all projectors or, if an applier fails, to none.
+fn apply_to_all(projectors: &mut [Projector], position: Position, entry: &Entry) -> Result<()> {
+    if let Err(failure) = projectors.iter_mut().try_for_each(|it| it.stage(entry)) {
+        for projector in projectors {
+            projector.changes.roll_back();
+        }
+        return Err(failure);
+    }
+    for projector in projectors {
+        projector.advance(position, entry);
+    }
+    Ok(())
+}
+
+/// Writes each projector's changes and mark. Small runs share one batch, and each large one is
+/// sorted and ingested on a thread of its own.
 fn commit(projectors: &mut [Projector]) -> Result<()> {
     let Some(derived) = projectors.first().map(|it| it.table.derived().clone()) else {
         return Ok(());
     };
     std::thread::scope(|scope| {
-        let (mut batch, mut ingesting) = (derived.batch(), Vec::new());
+        let mut batch = derived.batch();
+        let mut ingests = Vec::new();
         for Projector { table, mark, changes, uncommitted, .. } in &mut *projectors {
             let is_large = changes.bytes() >= INGESTED_BYTES_MIN;
-            // A buffer that grew step by step would leave its smaller selves with the allocator.
-            // One of a whole batch comes straight from the system, and goes back to it.
-            let room = if is_large { derived.batch_bytes() } else { 0 };
-            let changes = mem::replace(changes, Changes::with_capacity(room));
-            let sort = || changes.into_run();
+            // A buffer that grew step by step would leave its outgrown allocations with the
+            // allocator. A buffer for a whole batch comes straight from the system, and goes back
+            // to it.
+            let capacity = if is_large { derived.batch_bytes() } else { 0 };
+            let changes = mem::replace(changes, Changes::with_capacity(capacity));
             if is_large {
-                ingesting
-                    .push(scope.spawn(move || table.ingest(&[uncommitted.insert(sort())], mark)));
+                ingests.push(scope.spawn(move || {
+                    let run = uncommitted.insert(changes.into_run());
+                    table.ingest(&[run], mark)
+                }));
             } else {
-                batch.add(table, &[uncommitted.get_or_insert_with(sort)], mark);
+                // After a failed commit there are no new changes, and the same run is written again.
+                let run = uncommitted.get_or_insert_with(|| changes.into_run());
+                batch.add(table, &[run], mark);
             }
         }
         batch.commit()?;
-        ingesting.into_iter().try_for_each(|it| it.join().unwrap_or_else(|it| resume_unwind(it)))
+        for ingest in ingests {
+            ingest.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+        }
+        Ok::<(), Error>(())
     })?;
-    projectors.iter_mut().for_each(|it| it.uncommitted = None);
+    for projector in projectors {
+        projector.uncommitted = None;
+    }
     Ok(())
 }

@@ -8,44 +8,66 @@ use streambook_model::{
     internal::{KeyInternals, digest},
 };
 
-use crate::{Derived, Mark, Table, database::Db};
+use crate::{
+    database::{Derived, Table},
+    mark::Mark,
+    tuning::Db,
+};
 
-/// Options that point into the snapshot, so they come first and are dropped first.
-type Frozen<'db> = (ReadOptions, SnapshotWithThreadMode<'db, Db>);
+/// A snapshot with the read options that point into it. The options come first, so that they are
+/// dropped first.
+type SnapshotReader<'db> = (ReadOptions, SnapshotWithThreadMode<'db, Db>);
 
 self_cell::self_cell! {
     struct OwnedSnapshot {
         owner: Derived,
         #[covariant]
-        dependent: Frozen,
+        dependent: SnapshotReader,
     }
 }
 
-/// Every generation at one moment.
+/// A view of every generation at one moment.
 pub struct Snapshot(OwnedSnapshot);
 
 impl Derived {
-    /// Freezes what has been committed so far.
+    /// Takes a snapshot of what has been committed so far.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot(OwnedSnapshot::new(self.clone(), |derived| {
-            let (mut options, snapshot) = (ReadOptions::default(), derived.0.db.snapshot());
+            let snapshot = derived.0.db.snapshot();
+            let mut options = ReadOptions::default();
             options.set_snapshot(&snapshot);
             (options, snapshot)
         }))
     }
+
+    /// Returns the generation that serves reads for each projection, with its mark.
+    ///
+    /// # Errors
+    /// A mark is unreadable.
+    pub fn serving(&self) -> Result<Vec<(Table, Mark)>> {
+        let mut serving: Vec<(Table, Mark)> = Vec::new();
+        for table in self.tables() {
+            if let Some(mark) = table.rows().mark()?.filter(|mark| mark.serving) {
+                serving.pop_if(|(older, _)| older.name() == table.name());
+                serving.push((table, mark));
+            }
+        }
+        Ok(serving)
+    }
 }
 
 impl Snapshot {
-    /// The rows that `table` had.
+    /// The rows that `table` had when the snapshot was taken.
     pub fn rows<'a>(&'a self, table: &'a Table) -> TableRows<'a> {
-        TableRows { table, frozen: Some(self.0.borrow_dependent()) }
+        TableRows { table, snapshot: Some(self.0.borrow_dependent()) }
     }
 }
 
 impl Table {
-    /// Its rows as each read finds them, which suits only its one writer.
+    /// The table's current rows. They can change between two reads, so this suits only the table's
+    /// one writer.
     pub fn rows(&self) -> TableRows<'_> {
-        TableRows { table: self, frozen: None }
+        TableRows { table: self, snapshot: None }
     }
 }
 
@@ -53,7 +75,7 @@ impl Table {
 #[derive(Clone, Copy)]
 pub struct TableRows<'a> {
     table: &'a Table,
-    frozen: Option<&'a Frozen<'a>>,
+    snapshot: Option<&'a SnapshotReader<'a>>,
 }
 
 impl TableRows<'_> {
@@ -66,11 +88,12 @@ impl TableRows<'_> {
         let malformed = || {
             Error::damaged(key.place(), format!("it is not the cursor of {}", self.table.name()))
         };
-        self.get(&key)?.map(|bytes| Mark::decode(&bytes).ok_or_else(malformed)).transpose()
+        let Some(bytes) = self.get(&key)? else { return Ok(None) };
+        Mark::decode(&bytes).map(Some).ok_or_else(malformed)
     }
 }
 
-/// The digest of each, on a thread of its own.
+/// Computes the digest of each table, on a thread of its own.
 pub fn digests<'a>(all: impl IntoIterator<Item = TableRows<'a>>) -> Vec<Result<Digest>> {
     thread::scope(|scope| {
         let running: Vec<_> =
@@ -81,8 +104,9 @@ pub fn digests<'a>(all: impl IntoIterator<Item = TableRows<'a>>) -> Vec<Result<D
 
 impl RowSource for TableRows<'_> {
     fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
-        let (derived, handle) = (self.table.derived(), self.table.handle());
-        let row = match self.frozen {
+        let derived = self.table.derived();
+        let handle = self.table.handle();
+        let row = match self.snapshot {
             Some((options, _)) => derived.0.db.get_cf_opt(handle, &key[..], options),
             None => derived.0.db.get_cf(handle, &key[..]),
         };
@@ -91,10 +115,10 @@ impl RowSource for TableRows<'_> {
 
     fn scan(&self, range: &KeyRange, visit: &mut Visitor<'_>) -> Result<()> {
         let mut options = ReadOptions::default();
-        if let Some((_, snapshot)) = self.frozen {
+        if let Some((_, snapshot)) = self.snapshot {
             options.set_snapshot(snapshot);
         }
-        // A pass over everything would only push the useful blocks out.
+        // A scan of everything would only push the useful blocks out of the cache.
         options.fill_cache(*range != KeyRange::all());
         if let Some(end) = range.end() {
             options.set_iterate_upper_bound(&end[..]);

@@ -1,20 +1,27 @@
 //! How RocksDB is set up for rows that are written in random order and can be thrown away.
 
 use rocksdb::{
-    BlockBasedOptions, Cache, DBCompactionStyle, DBCompressionType, Options,
-    UniversalCompactOptions,
+    BlockBasedOptions, Cache, DBCompactionStyle, DBCompressionType, DBWithThreadMode,
+    MultiThreaded, Options, UniversalCompactOptions,
 };
 use streambook_model::{BuiltIn, ProjectionName};
 
-use crate::pace::{RUNS_WHEN_CALM, RUNS_WHEN_UNREAD};
+pub(crate) type Db = DBWithThreadMode<MultiThreaded>;
 
+/// A generation is compacted once it has this many sorted runs, unless it is in a burst of writes.
+pub(crate) const RUNS_WHEN_IDLE: i32 = 8;
+/// A generation that is still being filled may have this many runs, since nobody reads it.
+pub(crate) const RUNS_WHILE_FILLING: i32 = 64;
 const MIB: usize = 1024 * 1024;
-/// How much may lie on top of the oldest run before all are merged. Even so, the log is larger.
+/// All runs are merged once the newer ones are this much larger than the oldest. Even at that size,
+/// `derived/` is smaller than the log.
 const SPARE_SPACE_PERCENT: i32 = 800;
 
 pub(crate) struct Tuning {
-    looked_up: Options,
-    only_scanned: Options,
+    /// The options for projections that are read by key. They add Bloom filters.
+    for_lookups: Options,
+    /// The options for projections that are only ever scanned.
+    for_scans: Options,
 }
 
 impl Tuning {
@@ -25,35 +32,34 @@ impl Tuning {
         table.set_cache_index_and_filter_blocks(true);
         table.set_pin_l0_filter_and_index_blocks_in_cache(true);
 
-        let mut only_scanned = shared(memory_bytes);
+        let mut for_scans = common_options(memory_bytes);
         if is_scratch {
-            only_scanned =
-                only_scanned.get_options_from_string("avoid_flush_during_shutdown=true")?;
+            for_scans = for_scans.get_options_from_string("avoid_flush_during_shutdown=true")?;
         }
-        only_scanned.set_block_based_table_factory(&table);
+        for_scans.set_block_based_table_factory(&table);
 
         // Most lookups on the write path are for names that must not exist yet.
-        let mut looked_up = only_scanned.clone();
+        let mut for_lookups = for_scans.clone();
         table.set_bloom_filter(10.0, false);
-        looked_up.set_block_based_table_factory(&table);
-        looked_up.set_memtable_whole_key_filtering(true);
-        looked_up.set_memtable_prefix_bloom_ratio(0.02);
-        Ok(Self { looked_up, only_scanned })
+        for_lookups.set_block_based_table_factory(&table);
+        for_lookups.set_memtable_whole_key_filtering(true);
+        for_lookups.set_memtable_prefix_bloom_ratio(0.02);
+        Ok(Self { for_lookups, for_scans })
     }
 
-    pub(crate) fn of_database(&self) -> &Options {
-        &self.looked_up
+    pub(crate) fn database_options(&self) -> &Options {
+        &self.for_lookups
     }
 
-    pub(crate) fn of(&self, projection: &ProjectionName) -> &Options {
+    pub(crate) fn options_for(&self, projection: &ProjectionName) -> &Options {
         match BuiltIn::named(projection.as_str()) {
-            Some(BuiltIn::History) => &self.only_scanned,
-            _ => &self.looked_up,
+            Some(BuiltIn::History) => &self.for_scans,
+            _ => &self.for_lookups,
         }
     }
 }
 
-fn shared(memory_bytes: usize) -> Options {
+fn common_options(memory_bytes: usize) -> Options {
     let mut options = Options::default();
     options.create_if_missing(true);
     options.set_compression_type(DBCompressionType::Lz4);
@@ -65,9 +71,9 @@ fn shared(memory_bytes: usize) -> Options {
     let mut universal = UniversalCompactOptions::default();
     universal.set_max_size_amplification_percent(SPARE_SPACE_PERCENT);
     options.set_universal_compaction_options(&universal);
-    options.set_level_zero_file_num_compaction_trigger(RUNS_WHEN_CALM);
-    options.set_level_zero_slowdown_writes_trigger(2 * RUNS_WHEN_UNREAD);
-    options.set_level_zero_stop_writes_trigger(3 * RUNS_WHEN_UNREAD);
+    options.set_level_zero_file_num_compaction_trigger(RUNS_WHEN_IDLE);
+    options.set_level_zero_slowdown_writes_trigger(2 * RUNS_WHILE_FILLING);
+    options.set_level_zero_stop_writes_trigger(3 * RUNS_WHILE_FILLING);
     options.set_target_file_size_base(16 * MIB as u64);
     options.set_max_open_files(256);
     options.set_max_file_opening_threads(1);

@@ -1,14 +1,15 @@
-//! The two ways in which rows get into a generation. Either commits them with their mark.
+//! The two ways in which rows get into a generation: a write batch, or an ingested table file.
+//! Either commits the rows together with their mark.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions};
 use streambook_model::{Result, internal::Run};
 
-use crate::{Derived, Mark, Table};
-
-/// Starts the name of a table file that RocksDB has yet to take in.
-const INCOMING: &str = "incoming-";
+use crate::{
+    database::{Derived, INCOMING_PREFIX, Table},
+    mark::Mark,
+};
 
 /// Rows and marks that a crash keeps together, or loses together.
 pub(crate) struct Batch<'a> {
@@ -17,23 +18,32 @@ pub(crate) struct Batch<'a> {
 }
 
 impl Derived {
-    /// Brings each table to its mark with its runs, which are oldest first. A crash may leave some
-    /// tables behind, but none with rows that its mark does not cover.
+    /// Writes each table's sorted runs, which are oldest first, and its new mark. A crash may leave
+    /// some tables behind the others, but none with rows that its mark does not cover.
     ///
     /// # Errors
     /// The storage failed.
     pub fn write(&self, updates: &[(&Table, Vec<&Run>, Mark)]) -> Result<()> {
-        let bytes: usize = updates.iter().flat_map(|it| &it.1).map(|run| run.bytes()).sum();
-        if bytes >= self.batch_bytes() / 8 {
-            // Even the quiet ones, or after a crash they would lag by the whole log.
-            updates.iter().try_for_each(|(table, runs, mark)| table.ingest(runs, mark))?;
-            // So would custom projections. One that was dropped meanwhile fails, and needs nothing.
-            self.tables().iter().for_each(|table| drop(self.flush(table)));
-            return Ok(());
+        let bytes: usize =
+            updates.iter().flat_map(|(_, runs, _)| runs).map(|run| run.bytes()).sum();
+        if bytes < self.batch_bytes() / 8 {
+            let mut batch = self.batch();
+            for (table, runs, mark) in updates {
+                batch.add(table, runs, mark);
+            }
+            return batch.commit();
         }
-        let mut batch = self.batch();
-        updates.iter().for_each(|(table, runs, mark)| batch.add(table, runs, mark));
-        batch.commit()
+        // An ingest is durable at once. Tables with few changes are ingested too, or after a crash
+        // they would lag by the whole log.
+        for (table, runs, mark) in updates {
+            table.ingest(runs, mark)?;
+        }
+        // Custom projections are flushed for the same reason. The flush of a table that was dropped
+        // meanwhile fails, which does no harm.
+        for table in self.tables() {
+            let _ = self.flush(&table);
+        }
+        Ok(())
     }
 
     pub(crate) fn batch(&self) -> Batch<'_> {
@@ -54,10 +64,10 @@ impl Batch<'_> {
     }
 
     pub(crate) fn commit(self) -> Result<()> {
-        let mut unlogged = WriteOptions::default();
-        unlogged.disable_wal(true);
-        unlogged.set_memtable_insert_hint_per_batch(true);
-        let written = self.derived.0.db.write_opt(self.writes, &unlogged);
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        options.set_memtable_insert_hint_per_batch(true);
+        let written = self.derived.0.db.write_opt(self.writes, &options);
         written.map_err(|cause| self.derived.fault(None, &cause))
     }
 }
@@ -66,9 +76,11 @@ impl Table {
     /// Writes runs straight into a table file. They are sorted already, so a memtable would only
     /// sort them again.
     pub(crate) fn ingest(&self, runs: &[&Run], mark: &Mark) -> Result<()> {
-        let (derived, options) = (self.derived(), self.derived().options_for(self.name()));
-        let path = derived.path().join(format!("{INCOMING}{}", self.family_name()));
-        derived.note_busy(self, mark.serving);
+        let derived = self.derived();
+        let options = derived.options_for(self.name());
+        let family = self.family_name();
+        let path = derived.path().join(format!("{INCOMING_PREFIX}{family}"));
+        derived.0.pacer.before_ingest(&derived.0.db, &family, mark.serving);
         let write = || {
             let mut file = SstFileWriter::create(options);
             file.open(&path)?;
@@ -80,22 +92,13 @@ impl Table {
                 }
             }
             file.finish()?;
-            let mut moving = IngestExternalFileOptions::default();
-            moving.set_move_files(true);
-            derived.0.db.ingest_external_file_cf_opts(self.handle(), &moving, vec![&path])
+            let mut ingest_options = IngestExternalFileOptions::default();
+            ingest_options.set_move_files(true);
+            derived.0.db.ingest_external_file_cf_opts(self.handle(), &ingest_options, vec![&path])
         };
         write().map_err(|cause| {
             let _ = fs::remove_file(&path);
             derived.fault(None, &cause)
         })
-    }
-}
-
-/// Removes the table files that a crash left on their way in.
-pub(crate) fn remove_incoming(database: &Path) {
-    for file in fs::read_dir(database).into_iter().flatten().flatten() {
-        if file.file_name().to_string_lossy().starts_with(INCOMING) {
-            let _ = fs::remove_file(file.path());
-        }
     }
 }
