@@ -17,7 +17,8 @@ impl Budget {
         Self { free: Arc::new(Semaphore::new(bytes_max as usize)), bytes_max }
     }
 
-    /// Waits until there is room for `bytes`. More than the whole budget waits until all is free.
+    /// Waits until there is room for `bytes`. A request for more than the whole budget waits until
+    /// all of it is free.
     pub(crate) async fn reserve(&self, bytes: usize) -> io::Result<Reservation> {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(self.bytes_max);
         Arc::clone(&self.free).acquire_many_owned(bytes).await.map_err(io::Error::other)
@@ -35,7 +36,9 @@ mod tests {
         let budget = Budget::new(10);
         let reserve = |bytes| budget.reserve(bytes).now_or_never();
         let held = reserve(6).unwrap().unwrap();
-        assert!(reserve(4).is_some() && reserve(5).is_none() && reserve(usize::MAX).is_none());
+        assert!(reserve(4).is_some());
+        assert!(reserve(5).is_none());
+        assert!(reserve(usize::MAX).is_none());
         drop(held);
         let _all = reserve(usize::MAX).unwrap().unwrap();
         assert!(reserve(1).is_none());

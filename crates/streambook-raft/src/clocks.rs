@@ -1,4 +1,4 @@
-//! The members' clocks, as their answers report them.
+//! The members' wall clocks, as their responses report them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,14 +8,14 @@ use std::{
 use parking_lot::Mutex;
 use streambook::{Store, UnixMs};
 
-use crate::NodeId;
+use crate::config::NodeId;
 
-/// Far more than a slow answer adds, and than clocks that are kept in step differ by.
-const DIFFERENCE_MAX: Duration = Duration::from_secs(30);
+/// This is far more than a slow response adds, and far more than synchronised clocks differ by.
+const SKEW_MAX: Duration = Duration::from_secs(30);
 
 pub(crate) struct Clocks {
     own_node: NodeId,
-    /// Its clock is this member's.
+    /// The store provides this member's own clock.
     store: Store,
     /// Each peer's last reading, and when it arrived.
     readings: Mutex<BTreeMap<NodeId, (UnixMs, Instant)>>,
@@ -26,7 +26,7 @@ impl Clocks {
         Self { own_node, store, readings: Mutex::default() }
     }
 
-    pub(crate) fn note(&self, node: NodeId, reading: UnixMs) {
+    pub(crate) fn record(&self, node: NodeId, reading: UnixMs) {
         self.readings.lock().insert(node, (reading, Instant::now()));
     }
 
@@ -38,13 +38,13 @@ impl Clocks {
     pub(crate) fn is_outlier(&self, node: NodeId, voters: &BTreeSet<NodeId>) -> bool {
         let Some(time) = self.time_of(node) else { return false };
         let times = voters.iter().filter_map(|&voter| self.time_of(voter));
-        let ahead = times.clone().filter(|&other| other > time.plus(DIFFERENCE_MAX)).count();
-        let behind = times.filter(|other| other.plus(DIFFERENCE_MAX) < time).count();
+        let ahead = times.clone().filter(|&other| other > time.plus(SKEW_MAX)).count();
+        let behind = times.filter(|other| other.plus(SKEW_MAX) < time).count();
         2 * ahead.max(behind) > voters.len()
     }
 
-    /// A peer's reading is advanced by monotonic time. So a jump of this member's own clock shows at
-    /// once, and a peer that has gone away still counts.
+    /// Estimates a member's clock. A peer's last reading is advanced by monotonic time, so a jump of
+    /// this member's own clock shows at once, and a peer that has gone away still counts.
     fn time_of(&self, node: NodeId) -> Option<UnixMs> {
         if node == self.own_node {
             return Some(self.store.now());

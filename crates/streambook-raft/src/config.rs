@@ -1,4 +1,4 @@
-//! Who a member is, who its peers are, and how patient it is.
+//! A member's settings: its number, its peers, the cluster's secret and the timeouts.
 
 use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
 
@@ -81,12 +81,12 @@ impl Peer {
         }
     }
 
-    /// Its number.
+    /// The member's number.
     pub fn node_id(&self) -> NodeId {
         self.node_id
     }
 
-    /// Its `HOST:PORT`.
+    /// The member's `HOST:PORT`.
     pub fn address(&self) -> &str {
         &self.address
     }
@@ -108,7 +108,8 @@ impl FromStr for Peer {
     }
 }
 
-/// What all members of a cluster know, and nobody else. It is never sent, stored or shown.
+/// The secret with which the members of a cluster authenticate each other. It is never sent, stored
+/// or shown.
 #[derive(Clone)]
 pub struct Secret(pub(crate) [u8; 32]);
 
@@ -119,7 +120,7 @@ impl Secret {
     /// Derives the cluster's key from `text`.
     ///
     /// # Errors
-    /// It is empty.
+    /// `text` is empty.
     pub fn new(text: impl AsRef<[u8]>) -> Result<Self> {
         if text.as_ref().is_empty() {
             return Err(Error::invalid("the cluster's secret is empty"));
@@ -163,7 +164,8 @@ impl Config {
     /// The settings of the member `node_id`, which is one of `peers`.
     ///
     /// # Errors
-    /// It is not among them, two of them share a number or an address, or they are too many.
+    /// `node_id` is not among the peers, two peers share a number or an address, or there are more
+    /// than [`MEMBERS_MAX`].
     pub fn new(
         node_id: NodeId,
         peers: impl IntoIterator<Item = Peer>,
@@ -198,6 +200,7 @@ impl Config {
         &self.peers[&self.node_id]
     }
 
+    /// Validates these settings, and derives openraft's from them.
     pub(crate) fn for_raft(&self) -> Result<openraft::Config> {
         check_duration("a timeout", self.timeout.max(self.election_timeout), TIMEOUT_MAX)?;
         if self.timeout.min(self.election_timeout) < ELECTION_TIMEOUT_MIN {
@@ -206,14 +209,16 @@ impl Config {
         let lease_ms = whole_ms(self.election_timeout);
         let config = openraft::Config {
             cluster_name: "streambook".to_owned(),
-            // It is also how long a heartbeat's answer may take, so it leaves room for a busy peer.
+            // This is also how long the response to a heartbeat may take, so it leaves room for a
+            // busy peer.
             heartbeat_interval: lease_ms / 4,
             election_timeout_min: lease_ms * 2 / 3,
             election_timeout_max: lease_ms,
             enable_pre_vote: Some(true),
-            // A leader that restarts may have lost what it had applied, and has to earn a new term.
+            // A leader that restarts may have lost what it had applied, so it must win a new
+            // election.
             enable_leader_restore: Some(false),
-            // A leader that can send but not hear would otherwise hold off elections for ever.
+            // A leader that can send but not receive would otherwise hold off elections for ever.
             quorum_loss_probe_interval: Some(lease_ms * 3),
             // A member that has lost entries stops itself, and must not make the leader panic first.
             allow_log_reversion: Some(true),

@@ -1,7 +1,8 @@
-//! How a directory that belongs to no cluster finds one, or founds one.
+//! How a directory that belongs to no cluster joins one, or founds one.
 //!
-//! It asks each peer. If one is a member already, it joins that cluster. It founds a cluster only
-//! once every peer has said that it has none, since a silent one may hold the only copy of a store.
+//! The new member asks each peer. If one is a member of a cluster, it joins that cluster. It founds a
+//! cluster only once every peer has said that it has none, since a silent peer may hold the only copy
+//! of a store.
 
 use std::{
     collections::BTreeMap,
@@ -18,107 +19,125 @@ use streambook::{
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    Config, NodeId,
-    network::{Dialer, Identity, Phase},
-    storage::RaftLog,
-    types::{Applied, LogId, Membership, Post, Reign, Seat, blocking, encode},
+    blocking::run_blocking,
+    config::{Config, NodeId},
+    network::{MemberIdentity, PeerClient, Phase},
+    storage::{RaftLog, encode},
+    types::{AppliedState, LeaderId, LogId, Membership, NodeInfo, RaftNodeId},
 };
 
-const ROUND_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A directory that is looking for its cluster.
 pub(crate) struct Formation {
     pub(crate) dir: PathBuf,
     pub(crate) options: Options,
     pub(crate) config: Config,
+    /// Whether the directory holds a store whose log is not empty.
     pub(crate) has_entries: bool,
 }
 
-enum Next {
+enum Decision {
     Found,
     Join(ClusterIdentity),
-    /// Says for what.
+    /// The text says what the member is waiting for.
     Wait(String),
 }
 
+/// The phase that each peer reported, or why it reported none.
+type PeerPhases = BTreeMap<NodeId, Result<Phase, String>>;
+
 impl Formation {
-    pub(crate) fn identity(&self) -> Identity {
-        let (peers, has_entries) = (self.config.peers.keys().copied().collect(), self.has_entries);
-        Identity::new(self.config.node_id, Phase::Forming { peers, has_entries })
+    pub(crate) fn identity(&self) -> MemberIdentity {
+        let peers = self.config.peers.keys().copied().collect();
+        let phase = Phase::Forming { peers, has_entries: self.has_entries };
+        MemberIdentity::new(self.config.node_id, phase)
     }
 
-    /// Returns once the directory is a member. Meanwhile `awaited` says what is missing.
-    pub(crate) async fn run(self, awaited: &watch::Sender<String>) -> Result<ClusterIdentity> {
+    /// Returns once the directory belongs to a cluster. Until then, `waiting_for` says why not.
+    pub(crate) async fn run(self, waiting_for: &watch::Sender<String>) -> Result<ClusterIdentity> {
         loop {
-            match self.judge(&self.ask_peers().await)? {
-                Next::Found => return blocking(move || self.found()).await,
-                Next::Join(charter) => {
-                    let Self { dir, options, config, .. } = self;
-                    let join =
-                        move || replication::join(&dir, &options, config.node_id.get(), charter);
-                    return blocking(join).await.map(|()| charter);
+            let phases = self.ask_peers().await;
+            match self.decide(&phases)? {
+                Decision::Found => return run_blocking(move || self.found()).await,
+                Decision::Join(cluster) => return run_blocking(move || self.join(cluster)).await,
+                Decision::Wait(what) => {
+                    if *waiting_for.borrow() != what {
+                        tracing::info!("waiting for {what}");
+                        waiting_for.send_replace(what);
+                    }
                 }
-                Next::Wait(what) if *awaited.borrow() != what => {
-                    tracing::info!("waiting for {what}");
-                    awaited.send_replace(what);
-                }
-                Next::Wait(_) => {}
             }
-            sleep(ROUND_INTERVAL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn ask_peers(&self) -> BTreeMap<NodeId, Result<Phase, String>> {
+    async fn ask_peers(&self) -> PeerPhases {
         let others = self.config.peers.iter().filter(|(node, _)| **node != self.config.node_id);
-        let asking = others.map(|(&node, address)| async move {
-            let phase = match Dialer::identify(address, &self.config.secret).await {
+        let requests = others.map(|(&node, address)| async move {
+            let phase = match PeerClient::identify(address, &self.config.secret).await {
                 Ok(identity) if identity.node == node => Ok(identity.phase),
                 Ok(identity) => Err(format!("member {} is there", identity.node)),
                 Err(cause) => Err(cause.to_string()),
             };
             (node, phase.map_err(|cause| format!("peer {node} at {address} ({cause})")))
         });
-        join_all(asking).await.into_iter().collect()
+        join_all(requests).await.into_iter().collect()
     }
 
-    fn judge(&self, peers: &BTreeMap<NodeId, Result<Phase, String>>) -> Result<Next> {
-        let own = self.config.node_id;
-        let (mut charters, mut missing) = (Vec::new(), Vec::new());
-        let mut with_entries = Vec::from_iter(self.has_entries.then_some(own));
-        for (&node, phase) in peers {
+    fn decide(&self, phases: &PeerPhases) -> Result<Decision> {
+        let mut members = Vec::new();
+        let mut with_entries = Vec::new();
+        let mut obstacles = Vec::new();
+        for (&node, phase) in phases {
             match phase {
-                Ok(Phase::Member { charter, .. }) => charters.push((node, *charter)),
+                Ok(Phase::Member { cluster, .. }) => members.push((node, *cluster)),
                 Ok(Phase::Forming { peers, .. }) if !peers.iter().eq(self.config.peers.keys()) => {
-                    missing.push(format!("peer {node}, which lists other peers"));
+                    obstacles.push(format!("peer {node}, which lists other peers"));
                 }
-                Ok(Phase::Forming { has_entries, .. }) => {
-                    with_entries.extend(has_entries.then_some(node))
-                }
-                Err(cause) => missing.push(cause.clone()),
+                Ok(Phase::Forming { has_entries: true, .. }) => with_entries.push(node),
+                Ok(Phase::Forming { has_entries: false, .. }) => {}
+                Err(cause) => obstacles.push(cause.clone()),
             }
         }
-        let rival = charters.first().map(|it| it.0).or(with_entries.get(1).copied());
-        if let Some(rival) = rival.filter(|_| self.has_entries) {
+
+        let other_store = members.first().map(|(node, _)| node).or(with_entries.first());
+        if self.has_entries
+            && let Some(peer) = other_store
+        {
             let dir = self.dir.display();
             return Err(Error::invalid(format!(
-                "{dir} holds entries of its own, and so does peer {rival}; only a cluster's first \
+                "{dir} holds entries of its own, and so does peer {peer}; only a cluster's first \
                  member may bring a store, and the others need empty directories"
             )));
         }
-        if let Some(&(node, charter)) = charters.first() {
-            return Ok(match charters.iter().find(|it| it.1 != charter) {
+        if let Some(&(node, cluster)) = members.first() {
+            return Ok(match members.iter().find(|(_, theirs)| *theirs != cluster) {
                 Some((other, _)) => {
-                    Next::Wait(format!("peers {node} and {other} to share a cluster"))
+                    Decision::Wait(format!("peers {node} and {other} to share a cluster"))
                 }
-                None => Next::Join(charter),
+                None => Decision::Join(cluster),
             });
         }
-        let founder =
-            with_entries.first().or(self.config.peers.keys().next()).copied().unwrap_or(own);
-        Ok(match missing.is_empty() {
-            false => Next::Wait(missing.join(", and ")),
-            true if founder == own => Next::Found,
-            true => Next::Wait(format!("peer {founder} to found the cluster")),
-        })
+        if !obstacles.is_empty() {
+            return Ok(Decision::Wait(obstacles.join(", and ")));
+        }
+
+        // The founder is the peer that brings a store, or else the one with the lowest number.
+        if self.has_entries {
+            return Ok(Decision::Found);
+        }
+        match with_entries.first().or(self.config.peers.keys().next()) {
+            Some(&founder) if founder != self.config.node_id => {
+                Ok(Decision::Wait(format!("peer {founder} to found the cluster")))
+            }
+            _ => Ok(Decision::Found),
+        }
+    }
+
+    fn join(&self, cluster: ClusterIdentity) -> Result<ClusterIdentity> {
+        replication::join(&self.dir, &self.options, self.config.node_id.get(), cluster)?;
+        Ok(cluster)
     }
 
     fn found(&self) -> Result<ClusterIdentity> {
@@ -127,24 +146,27 @@ impl Formation {
             tracing::warn!("no other peer is listed, so this is a new cluster with an empty store");
         }
         let node = self.config.node_id.get();
-        replication::found(&self.dir, &self.options, node, |raft_dir| self.first_note(raft_dir))
+        replication::found(&self.dir, &self.options, node, |raft_dir| self.initial_state(raft_dir))
     }
 
-    /// Raft starts as from a snapshot, whose only voter is the founder. No entry of Raft's holds what
+    /// Encodes the applied state with which the founder starts.
+    ///
+    /// Raft starts as if from a snapshot whose only voter is the founder. No Raft entry holds what
     /// the store had before, so this also makes every other member start from a snapshot.
-    fn first_note(&self, raft_dir: &Path) -> Result<Vec<u8>> {
-        let own =
-            Seat { node: self.config.node_id, incarnation: RaftLog::open(raft_dir)?.incarnation() };
-        let posts = self.config.peers.iter().map(|(&node, address)| {
-            let seat = if node == own.node { own } else { Seat::reserved_for(node) };
-            (seat, Post { address: address.clone(), is_founding: true })
-        });
-        let members = Membership::new(vec![[own].into()], posts.collect::<BTreeMap<_, _>>());
-        let members = members.map_err(|cause| Error::invalid(cause.to_string()))?;
-        let first = Some(LogId::new(Reign { term: 0, node_id: Seat::default() }, 0));
-        encode(&Applied {
+    fn initial_state(&self, raft_dir: &Path) -> Result<Vec<u8>> {
+        let incarnation = RaftLog::open(raft_dir)?.incarnation();
+        let own = RaftNodeId { node: self.config.node_id, incarnation };
+        let mut nodes = BTreeMap::new();
+        for (&node, address) in &self.config.peers {
+            let raft_id = if node == own.node { own } else { RaftNodeId::placeholder(node) };
+            nodes.insert(raft_id, NodeInfo { address: address.clone(), is_founding: true });
+        }
+        let membership = Membership::new(vec![[own].into()], nodes)
+            .map_err(|cause| Error::invalid(cause.to_string()))?;
+        let first = Some(LogId::new(LeaderId { term: 0, node_id: RaftNodeId::default() }, 0));
+        encode(&AppliedState {
             last_log_id: first,
-            last_membership: StoredMembership::new(first, members),
+            last_membership: StoredMembership::new(first, membership),
         })
     }
 }

@@ -21,12 +21,15 @@
 //! # Ok::<(), streambook::BoxError>(())
 //! ```
 
-mod admin;
+mod blocking;
 mod budget;
 mod clocks;
+mod cluster;
 mod config;
+mod error;
 mod formation;
 pub mod internal;
+mod listener;
 mod member;
 mod network;
 mod node;
@@ -36,8 +39,9 @@ mod types;
 mod verify;
 
 pub use self::{
+    cluster::Cluster,
     config::{Config, MEMBERS_MAX, NodeId, Peer, Secret},
-    member::{Cluster, Member},
+    member::Member,
     status::{ClusterStatus, MemberStatus, Role},
     verify::{ClusterFinding, ClusterVerification, MemberVerification},
 };

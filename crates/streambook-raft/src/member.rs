@@ -1,17 +1,17 @@
-//! The public handles.
+//! The public handle on a member, and the thread that runs it from start to close.
 
 use std::{
     fmt,
     path::{Path, PathBuf},
-    sync::{Arc, Weak},
+    sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
 use parking_lot::{Condvar, Mutex};
 use streambook::{
-    Error, Options, Result, Store,
-    internal::replication::{ClusterIdentity, Replicator, StoreRole},
+    Error, Options, Result,
+    internal::replication::{ClusterIdentity, StoreRole},
     limits::WAIT_MAX,
 };
 use tokio::{
@@ -20,39 +20,36 @@ use tokio::{
 };
 
 use crate::{
-    Config, NodeId,
-    formation::Formation,
-    network::PeerListener,
-    node::{Node, closed},
+    cluster::Cluster, config::Config, error::closed, formation::Formation, listener::PeerListener,
+    node::Node,
 };
 
 const RUNTIME_THREADS: usize = 2;
 
 /// One member of a cluster. Dropping it closes it.
 pub struct Member {
-    door: PeerListener,
+    listener: PeerListener,
     is_newcomer: bool,
-    start: Arc<Start>,
-    running: Option<(oneshot::Sender<()>, JoinHandle<Result<()>>)>,
+    startup: Arc<Startup>,
+    /// `None` once the member has been closed.
+    running: Option<Running>,
 }
 
-/// A cluster, by way of one of its members. Clones are cheap, and fail with `closed` once that
-/// [`Member`] has closed. Each call blocks.
-#[derive(Clone)]
-pub struct Cluster {
-    store: Store,
-    node_id: NodeId,
-    node: Weak<Node>,
+struct Running {
+    /// Dropping this tells the thread to close the member.
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<Result<()>>,
 }
 
-/// How starting has gone.
+/// The progress of a member's start, which its thread reports to [`Member::joined`].
 #[derive(Default)]
-struct Start {
+struct Startup {
     outcome: Mutex<Option<Result<Cluster>>>,
     finished: Condvar,
-    awaited: watch::Sender<String>,
+    waiting_for: watch::Sender<String>,
 }
 
+/// What a directory is when its member starts.
 enum Origin {
     Member(ClusterIdentity),
     Newcomer(Box<Formation>),
@@ -69,8 +66,9 @@ impl Member {
     /// The settings are invalid, the address cannot be bound, or the directory is locked, is
     /// unreadable or belongs to another member.
     pub fn start(dir: impl AsRef<Path>, options: Options, config: Config) -> Result<Self> {
+        // The settings are validated here, so that the caller gets the error at once.
         config.for_raft()?;
-        let (dir, wait) = (dir.as_ref().to_owned(), options.close_wait);
+        let dir = dir.as_ref().to_owned();
         let origin = Origin::of(&dir, &options, &config)?;
         let runtime = Builder::new_multi_thread()
             .worker_threads(RUNTIME_THREADS)
@@ -78,24 +76,41 @@ impl Member {
             .enable_all()
             .build()
             .map_err(|cause| Error::io("start threads", cause))?;
-        let forming = if let Origin::Newcomer(it) = &origin { Some(it.identity()) } else { None };
+        let forming = match &origin {
+            Origin::Newcomer(formation) => Some(formation.identity()),
+            Origin::Member(_) => None,
+        };
         let is_newcomer = forming.is_some();
-        let door = PeerListener::new(runtime.handle().clone(), config.secret.clone(), forming);
+        let listener = PeerListener::new(runtime.handle().clone(), config.secret.clone(), forming);
         let address = config.listens.then(|| config.address().to_owned());
 
-        let (start, (stop, stopped)) = (Arc::<Start>::default(), oneshot::channel());
-        let life = Life { dir, options, config, door: door.clone(), start: Arc::clone(&start) };
+        let close_wait = options.close_wait;
+        let startup = Arc::<Startup>::default();
+        let (stop, stopped) = oneshot::channel();
+        let runner = Runner {
+            dir,
+            options,
+            config,
+            listener: listener.clone(),
+            startup: Arc::clone(&startup),
+        };
         // A runtime may be neither entered nor dropped inside another, which the caller may be in.
-        let (go, gone) = std::sync::mpsc::channel();
+        // So the thread takes the runtime first, and shuts it down if binding the address fails.
+        let (bound_sender, bound) = crossbeam_channel::bounded(1);
         let thread = thread::Builder::new().name("streambook-member".to_owned()).spawn(move || {
-            let lived = gone.recv().map_or(Ok(()), |()| life.live(&runtime, origin, stopped));
-            runtime.shutdown_timeout(wait);
-            lived
+            let outcome = match bound.recv() {
+                Ok(()) => runner.run(&runtime, origin, stopped),
+                Err(_) => Ok(()),
+            };
+            runtime.shutdown_timeout(close_wait);
+            outcome
         });
         let thread = thread.map_err(|cause| Error::io("start a thread", cause))?;
-        address.map_or(Ok(()), |address| door.listen(&address))?;
-        let _ = go.send(());
-        Ok(Self { door, is_newcomer, start, running: Some((stop, thread)) })
+        if let Some(address) = address {
+            listener.listen(&address)?;
+        }
+        let _ = bound_sender.send(());
+        Ok(Self { listener, is_newcomer, startup, running: Some(Running { stop, thread }) })
     }
 
     /// Waits until this member has a cluster, and its store is open. One that had a cluster before
@@ -105,32 +120,34 @@ impl Member {
     /// `timed_out`, which says whom it is waiting for; it goes on trying. Or it cannot join, as its
     /// directory holds another store, or cannot be opened.
     pub fn joined(&self, timeout: Duration) -> Result<Cluster> {
-        let (deadline, mut outcome) =
-            (Instant::now() + timeout.min(WAIT_MAX), self.start.outcome.lock());
-        self.start.finished.wait_while_until(&mut outcome, |it| it.is_none(), deadline);
-        outcome.clone().unwrap_or_else(|| {
-            let awaited = self.start.awaited.borrow();
-            let awaited = if awaited.is_empty() { "the store to open" } else { &awaited };
-            Err(Error::TimedOut(awaited.to_owned()))
-        })
+        let deadline = Instant::now() + timeout.min(WAIT_MAX);
+        let mut outcome = self.startup.outcome.lock();
+        self.startup.finished.wait_while_until(&mut outcome, |it| it.is_none(), deadline);
+        if let Some(outcome) = &*outcome {
+            return outcome.clone();
+        }
+        let waiting_for = self.startup.waiting_for.borrow();
+        let what = if waiting_for.is_empty() { "the store to open" } else { &waiting_for };
+        Err(Error::TimedOut(what.to_owned()))
     }
 
     /// Whether its directory belonged to no cluster when it started. If so, it has no store until
-    /// it has heard from other members, or they from it.
+    /// it has exchanged messages with the other members.
     pub fn is_newcomer(&self) -> bool {
         self.is_newcomer
     }
 
-    /// Closes the store as [`Store::close`] does, hands the lead to another member, and leaves.
+    /// Closes the store as [`Store::close`](streambook::Store::close) does, transfers the leadership
+    /// if this member has it, and stops.
     ///
     /// # Errors
-    /// As [`Store::close`]. The member has left all the same.
+    /// As [`Store::close`](streambook::Store::close). The member has stopped all the same.
     pub fn close(mut self) -> Result<()> {
         self.stop()
     }
 
     fn stop(&mut self) -> Result<()> {
-        let Some((stop, thread)) = self.running.take() else { return Ok(()) };
+        let Some(Running { stop, thread }) = self.running.take() else { return Ok(()) };
         drop(stop);
         thread.join().map_err(|_| Error::io("close the member", "its thread panicked"))?
     }
@@ -144,136 +161,95 @@ impl Drop for Member {
     }
 }
 
-impl Origin {
-    fn of(dir: &Path, options: &Options, config: &Config) -> Result<Self> {
-        match StoreRole::of(dir, options)? {
-            StoreRole::Member(charter, node) if node == config.node_id.get() => {
-                Ok(Self::Member(charter))
-            }
-            StoreRole::Member(_, node) => {
-                let (dir, wanted) = (dir.display(), config.node_id);
-                Err(Error::invalid(format!("{dir} belongs to member {node}, not to {wanted}")))
-            }
-            standing => Ok(Self::Newcomer(Box::new(Formation {
-                dir: dir.to_owned(),
-                options: options.clone(),
-                config: config.clone(),
-                has_entries: standing != StoreRole::Empty,
-            }))),
-        }
-    }
-}
-
-/// A member from its start to its close.
-struct Life {
-    dir: PathBuf,
-    options: Options,
-    config: Config,
-    door: PeerListener,
-    start: Arc<Start>,
-}
-
-impl Life {
-    fn live(
-        self,
-        runtime: &Runtime,
-        origin: Origin,
-        mut stopped: oneshot::Receiver<()>,
-    ) -> Result<()> {
-        let Self { dir, options, config, door, start } = self;
-        let node = runtime.block_on(async {
-            let charter = match origin {
-                Origin::Member(charter) => charter,
-                Origin::Newcomer(formation) => tokio::select! {
-                    charter = formation.run(&start.awaited) => charter?,
-                    _ = &mut stopped => return Err(closed()),
-                },
-            };
-            Node::start(&dir, options, config, charter).await
-        });
-        node.iter().for_each(|node| door.lead_to(node));
-        *start.outcome.lock() = Some(node.as_ref().map(Cluster::of).map_err(Error::clone));
-        start.finished.notify_all();
-        let Ok(node) = node else { return Ok(()) };
-
-        let _ = stopped.blocking_recv();
-        // First, since the writes that are queued still need the cluster.
-        let closed = node.store.close();
-        runtime.block_on(async {
-            node.hand_over().await;
-            let _ = node.raft.shutdown().await;
-        });
-        closed
-    }
-}
-
-impl Cluster {
-    fn of(node: &Arc<Node>) -> Self {
-        Self { store: node.store.clone(), node_id: node.seat.node, node: Arc::downgrade(node) }
-    }
-
-    /// This member's store. It takes any write, and forwards it unless the member leads.
-    pub fn store(&self) -> &Store {
-        &self.store
-    }
-
-    /// This member's number.
-    pub fn node_id(&self) -> NodeId {
-        self.node_id
-    }
-
-    /// Who this member believes leads, or `None` once it has stopped taking part. It asks nobody, and
-    /// does not block.
-    pub fn leader(&self) -> Option<NodeId> {
-        self.node().ok()?.reported_leader().map(|seat| seat.node)
-    }
-
-    /// The latest term that this member knows of. Each election raises it.
-    pub fn term(&self) -> u64 {
-        self.node().map_or(0, |node| node.leader().1)
-    }
-
-    /// Whether a linearizable read gets through within `timeout`, as a check of readiness asks.
-    pub fn is_available(&self, timeout: Duration) -> bool {
-        let deadline = Instant::now() + timeout.min(WAIT_MAX);
-        let head = self
-            .node()
-            .and_then(|node| node.fault().map_or_else(|| node.confirmed_head(deadline), Err));
-        let left = deadline.saturating_duration_since(Instant::now());
-        head.and_then(|head| self.store.wait_for(head, left)).is_ok()
-    }
-
-    /// Whether this member has stopped serving because it has diverged from its cluster, or has lost
-    /// entries that it acknowledged. Its reads and its store's status then give the details.
-    pub fn must_be_replaced(&self) -> bool {
-        self.node().is_ok_and(|node| node.replica.halted().is_some())
-    }
-
-    pub(crate) fn node(&self) -> Result<Arc<Node>> {
-        self.node.upgrade().ok_or_else(closed)
-    }
-}
-
 impl fmt::Debug for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Member").finish_non_exhaustive()
     }
 }
 
-impl fmt::Debug for Cluster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cluster").field("node_id", &self.node_id).finish_non_exhaustive()
+impl Origin {
+    fn of(dir: &Path, options: &Options, config: &Config) -> Result<Self> {
+        match StoreRole::of(dir, options)? {
+            StoreRole::Member(cluster, node) if node == config.node_id.get() => {
+                Ok(Self::Member(cluster))
+            }
+            StoreRole::Member(_, node) => Err(Error::invalid(format!(
+                "{} belongs to member {node}, not to {}",
+                dir.display(),
+                config.node_id
+            ))),
+            role => Ok(Self::Newcomer(Box::new(Formation {
+                dir: dir.to_owned(),
+                options: options.clone(),
+                config: config.clone(),
+                has_entries: role != StoreRole::Empty,
+            }))),
+        }
+    }
+}
+
+/// The state of the `streambook-member` thread.
+struct Runner {
+    dir: PathBuf,
+    options: Options,
+    config: Config,
+    listener: PeerListener,
+    startup: Arc<Startup>,
+}
+
+impl Runner {
+    /// Starts the node, waits for `stopped`, and closes the node. Returns the outcome of closing.
+    fn run(
+        self,
+        runtime: &Runtime,
+        origin: Origin,
+        mut stopped: oneshot::Receiver<()>,
+    ) -> Result<()> {
+        let Self { dir, options, config, listener, startup } = self;
+        let started = runtime.block_on(async {
+            let cluster = match origin {
+                Origin::Member(cluster) => cluster,
+                Origin::Newcomer(formation) => tokio::select! {
+                    cluster = formation.run(&startup.waiting_for) => cluster?,
+                    _ = &mut stopped => return Err(closed()),
+                },
+            };
+            Node::start(&dir, options, config, cluster).await
+        });
+        let node = match started {
+            Ok(node) => node,
+            Err(error) => {
+                startup.finish(Err(error));
+                return Ok(());
+            }
+        };
+        listener.attach(&node);
+        startup.finish(Ok(Cluster::new(&node)));
+
+        let _ = stopped.blocking_recv();
+        // The store closes before Raft does, since its queued writes still need the cluster.
+        let outcome = node.store.close();
+        runtime.block_on(node.shut_down_raft());
+        outcome
+    }
+}
+
+impl Startup {
+    fn finish(&self, outcome: Result<Cluster>) {
+        *self.outcome.lock() = Some(outcome);
+        self.finished.notify_all();
     }
 }
 
 /// The methods of [`Member`] that only Streambook's own crates may call.
 pub trait MemberInternals {
-    /// Where to pass connections from other members that arrive on a port of the host's.
+    /// Returns the listener, to which a host can pass the connections that other members make to
+    /// the host's own port.
     fn peer_listener(&self) -> PeerListener;
 }
 
 impl MemberInternals for Member {
     fn peer_listener(&self) -> PeerListener {
-        self.door.clone()
+        self.listener.clone()
     }
 }

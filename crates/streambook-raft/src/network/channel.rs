@@ -21,24 +21,27 @@ use tokio::{
 };
 
 use crate::{
-    Secret,
     budget::{Budget, Reservation},
+    config::Secret,
 };
 
-/// Opens a connection, before the version of the protocol. No HTTP request and no TLS handshake has
-/// this first byte.
-pub(super) const MAGIC: [u8; 7] = *b"\xf5sbraft";
+/// A connection starts with these bytes, followed by the version of the protocol. No HTTP request
+/// and no TLS handshake has this first byte.
+pub(crate) const MAGIC: [u8; 7] = *b"\xf5sbraft";
 /// The version of the protocol. Members talk only if they have the same.
 const VERSION: u8 = 2;
 const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_SHA256";
 const TAG_BYTES: usize = 16;
-/// What one Noise message holds. A longer message is sent as several.
+/// The most content in one frame, which is one Noise message. A longer message takes several
+/// frames.
 const FRAME_BYTES_MAX: usize = u16::MAX as usize - TAG_BYTES;
 const MESSAGE_BYTES_MAX: usize = 4 * ENTRY_BYTES_MAX;
 /// A sender that falls silent in the middle of a message must not keep its reservation.
 const FRAME_TIMEOUT: Duration = Duration::from_secs(10);
+/// The listener closes a connection that brings no request for this long.
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 
-pub(super) struct Channel {
+pub(crate) struct Channel {
     stream: BufReader<TcpStream>,
     keys: TransportState,
 }
@@ -51,76 +54,81 @@ impl Channel {
         // An older member hangs up without a reason, so only its own handshake can identify it.
         for older in 1..VERSION {
             if Self::initiate(address, secret, older).await?.is_some() {
-                return Err(other_version(older));
+                return Err(version_mismatch(older));
             }
         }
         Err(io::Error::other("it is no member of a cluster, or has another secret"))
     }
 
-    /// Gives `None` if the other end refuses the handshake.
+    /// Does the handshake of one version of the protocol. Returns `None` if the other end refuses
+    /// it.
     async fn initiate(address: &str, secret: &Secret, version: u8) -> io::Result<Option<Self>> {
         let mut stream = buffered(TcpStream::connect(address).await?)?;
         let greeting = [&MAGIC[..], &[version]].concat();
-        let mut handshake = builder(secret, &greeting)?.build_initiator().map_err(broken)?;
+        let mut handshake = builder(secret, &greeting)?.build_initiator().map_err(invalid_data)?;
         stream.write_all(&[&greeting[..], &handshake_frame(&mut handshake)?].concat()).await?;
-        let reply = read_frame(&mut stream).await;
-        if !reply.is_ok_and(|it| handshake.read_message(&it, &mut [0; TAG_BYTES]).is_ok()) {
+        let Ok(reply) = read_frame(&mut stream).await else { return Ok(None) };
+        if handshake.read_message(&reply, &mut [0; TAG_BYTES]).is_err() {
             return Ok(None);
         }
-        Ok(Some(Self { stream, keys: handshake.into_transport_mode().map_err(broken)? }))
+        Ok(Some(Self { stream, keys: handshake.into_transport_mode().map_err(invalid_data)? }))
     }
 
-    /// The opening could be a replay, so the caller is proven only by the first message received.
-    pub(super) async fn accept(stream: TcpStream, secret: &Secret) -> io::Result<Self> {
-        let (mut stream, mut greeting) = (buffered(stream)?, [0; MAGIC.len() + 1]);
+    /// Answers a handshake. The opening could be a replay, so only the first message that is
+    /// received afterwards proves that the caller has the secret.
+    pub(crate) async fn accept(stream: TcpStream, secret: &Secret) -> io::Result<Self> {
+        let mut stream = buffered(stream)?;
+        let mut greeting = [0; MAGIC.len() + 1];
         stream.read_exact(&mut greeting).await?;
         let [magic @ .., version] = greeting;
         if magic != MAGIC {
             return Err(io::Error::other("it speaks another protocol"));
         }
-        let mut handshake = builder(secret, &greeting)?.build_responder().map_err(broken)?;
+        let mut handshake = builder(secret, &greeting)?.build_responder().map_err(invalid_data)?;
         let opening = read_frame(&mut stream).await?;
         let refused = |_| io::Error::other("it has another secret");
         handshake.read_message(&opening, &mut [0; TAG_BYTES]).map_err(refused)?;
         if version != VERSION {
-            return Err(other_version(version));
+            return Err(version_mismatch(version));
         }
         stream.write_all(&handshake_frame(&mut handshake)?).await?;
-        Ok(Self { stream, keys: handshake.into_transport_mode().map_err(broken)? })
+        Ok(Self { stream, keys: handshake.into_transport_mode().map_err(invalid_data)? })
     }
 
-    /// A message is its length, as 4 big-endian bytes, and then its content.
-    pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let mut plain = postcard::to_extend(message, vec![0; 4]).map_err(broken)?;
-        let length = u32::try_from(within_limit(plain.len() - 4)?).map_err(broken)?;
+    /// Sends a message: its length, as 4 big-endian bytes, and then its content.
+    pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let mut plain = postcard::to_extend(message, vec![0; 4]).map_err(invalid_data)?;
+        let length = u32::try_from(within_limit(plain.len() - 4)?).map_err(invalid_data)?;
         plain[..4].copy_from_slice(&length.to_be_bytes());
-        for piece in plain.chunks(FRAME_BYTES_MAX) {
-            let frame = frame(piece.len() + TAG_BYTES, |out| self.keys.write_message(piece, out))?;
+        for chunk in plain.chunks(FRAME_BYTES_MAX) {
+            let frame = frame(chunk.len() + TAG_BYTES, |out| self.keys.write_message(chunk, out))?;
             self.stream.write_all(&frame).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let (start, length) = self.receive_start().await?;
         self.receive_rest(start, length).await
     }
 
     /// Reads a long message only once `budget` has room for it. A short one, such as a heartbeat or
     /// a vote, never waits.
-    pub(super) async fn receive_within<T: DeserializeOwned>(
+    pub(crate) async fn receive_within<T: DeserializeOwned>(
         &mut self,
         budget: &Budget,
     ) -> io::Result<(T, Option<Reservation>)> {
         let (start, length) = self.receive_start().await?;
-        let room = if start.len() < length { Some(budget.reserve(length).await?) } else { None };
-        Ok((self.receive_rest(start, length).await?, room))
+        let reservation =
+            if start.len() < length { Some(budget.reserve(length).await?) } else { None };
+        Ok((self.receive_rest(start, length).await?, reservation))
     }
 
-    /// The content in a message's first frame, and the length of all its content.
+    /// Receives a message's first frame. Returns the content in it, and the length of the whole
+    /// content.
     async fn receive_start(&mut self) -> io::Result<(Vec<u8>, usize)> {
         let plain = self.receive_frame().await?;
-        let (length, start) = plain.split_first_chunk().ok_or_else(|| broken("no length"))?;
+        let (length, start) = plain.split_first_chunk().ok_or_else(|| invalid_data("no length"))?;
         Ok((start.to_vec(), within_limit(u32::from_be_bytes(*length) as usize)?))
     }
 
@@ -133,13 +141,13 @@ impl Channel {
         while content.len() < length {
             content.extend(timeout(FRAME_TIMEOUT, self.receive_frame()).await??);
         }
-        postcard::from_bytes(&content).map_err(broken)
+        postcard::from_bytes(&content).map_err(invalid_data)
     }
 
     async fn receive_frame(&mut self) -> io::Result<Vec<u8>> {
         let frame = read_frame(&mut self.stream).await?;
         let mut plain = vec![0; frame.len()];
-        let length = self.keys.read_message(&frame, &mut plain).map_err(broken)?;
+        let length = self.keys.read_message(&frame, &mut plain).map_err(invalid_data)?;
         plain.truncate(length);
         Ok(plain)
     }
@@ -150,7 +158,7 @@ impl Channel {
     }
 }
 
-fn other_version(version: u8) -> io::Error {
+fn version_mismatch(version: u8) -> io::Error {
     let cause = format!(
         "it speaks version {version} of the cluster protocol, and this member speaks version \
          {VERSION}; stop every member, then start them all with the same release"
@@ -160,8 +168,9 @@ fn other_version(version: u8) -> io::Error {
 
 fn builder<'a>(secret: &'a Secret, greeting: &'a [u8]) -> io::Result<Builder<'a>> {
     let resolver = FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver));
-    let builder = Builder::with_resolver(PATTERN.parse().map_err(broken)?, Box::new(resolver));
-    builder.prologue(greeting).and_then(|it| it.psk(0, &secret.0)).map_err(broken)
+    let builder =
+        Builder::with_resolver(PATTERN.parse().map_err(invalid_data)?, Box::new(resolver));
+    builder.prologue(greeting).and_then(|it| it.psk(0, &secret.0)).map_err(invalid_data)
 }
 
 fn buffered(stream: TcpStream) -> io::Result<BufReader<TcpStream>> {
@@ -173,14 +182,15 @@ fn handshake_frame(handshake: &mut HandshakeState) -> io::Result<Vec<u8>> {
     frame(128, |out| handshake.write_message(&[], out))
 }
 
-/// A Noise message of up to `room` bytes, after its length as 2 big-endian bytes.
+/// Builds a frame: the Noise message that `write` makes, of up to `capacity` bytes, after its
+/// length as 2 big-endian bytes.
 fn frame(
-    room: usize,
+    capacity: usize,
     write: impl FnOnce(&mut [u8]) -> Result<usize, snow::Error>,
 ) -> io::Result<Vec<u8>> {
-    let mut frame = vec![0; 2 + room];
-    let length = write(&mut frame[2..]).map_err(broken)?;
-    frame[..2].copy_from_slice(&u16::try_from(length).map_err(broken)?.to_be_bytes());
+    let mut frame = vec![0; 2 + capacity];
+    let length = write(&mut frame[2..]).map_err(invalid_data)?;
+    frame[..2].copy_from_slice(&u16::try_from(length).map_err(invalid_data)?.to_be_bytes());
     frame.truncate(2 + length);
     Ok(frame)
 }
@@ -192,10 +202,10 @@ async fn read_frame(stream: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
 }
 
 fn within_limit(length: usize) -> io::Result<usize> {
-    let checked = check_limit("bytes in a message", length, MESSAGE_BYTES_MAX);
-    checked.map(|()| length).map_err(broken)
+    check_limit("bytes in a message", length, MESSAGE_BYTES_MAX).map_err(invalid_data)?;
+    Ok(length)
 }
 
-fn broken(cause: impl std::fmt::Display) -> io::Error {
+fn invalid_data(cause: impl std::fmt::Display) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, cause.to_string())
 }

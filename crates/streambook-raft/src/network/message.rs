@@ -1,6 +1,9 @@
-//! What members say to each other. Changing any of it takes a new version in the greeting.
+//! The messages between members.
+//!
+//! Fields and variants are encoded by position. Adding or reordering one takes a new version of the
+//! protocol.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use openraft::raft::{
     AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
@@ -13,45 +16,45 @@ use streambook::{
 };
 
 use crate::{
-    NodeId,
-    admin::Reshaping,
-    types::{Acknowledged, Applied, Blob, Seat, Types, Vote},
-    verify::Checked,
+    config::{NodeId, Peer},
+    types::{Acknowledged, AppliedState, Blob, RaftNodeId, Types, Vote},
+    verify::MemberReport,
 };
 
-/// Each end's first message. It holds for as long as the connection does.
+/// The first message from each end of a connection. It holds for as long as the connection lasts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Identity {
+pub(crate) struct MemberIdentity {
     pub(crate) node: NodeId,
-    /// The newest format that it reads, so that a leader can tell when all may move to a later one.
+    /// The newest format that the member reads. A leader can tell from it when all members may move
+    /// to a later one.
     pub(crate) format: u32,
     pub(crate) phase: Phase,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Phase {
-    /// It belongs to no cluster yet, and takes no calls.
+    /// The sender belongs to no cluster yet, and takes no requests.
     Forming { peers: BTreeSet<NodeId>, has_entries: bool },
-    /// It takes calls from members with the same charter.
-    Member { charter: ClusterIdentity, incarnation: u64 },
+    /// The sender takes requests from members of the same cluster.
+    Member { cluster: ClusterIdentity, incarnation: u64 },
 }
 
-impl Identity {
+impl MemberIdentity {
     pub(crate) fn new(node: NodeId, phase: Phase) -> Self {
         Self { node, format: FORMAT, phase }
     }
 
-    /// Its seat, if it is a member of the cluster with this charter.
-    pub(crate) fn seat_in(&self, own: ClusterIdentity) -> Result<Seat, String> {
+    /// Returns the sender's id in the cluster `own`, or why it is no member of that cluster.
+    pub(crate) fn raft_id_in(&self, own: ClusterIdentity) -> Result<RaftNodeId, String> {
         match self.phase {
-            Phase::Member { charter, incarnation } if charter == own => {
-                Ok(Seat { node: self.node, incarnation })
+            Phase::Member { cluster, incarnation } if cluster == own => {
+                Ok(RaftNodeId { node: self.node, incarnation })
             }
-            Phase::Member { charter, .. } if charter.store_id() == own.store_id() => {
+            Phase::Member { cluster, .. } if cluster.store_id() == own.store_id() => {
                 Err("it belongs to another cluster, made from a copy of this store".to_owned())
             }
-            Phase::Member { charter, .. } => {
-                Err(format!("it is a member of another store, {}", charter.store_id()))
+            Phase::Member { cluster, .. } => {
+                Err(format!("it is a member of another store, {}", cluster.store_id()))
             }
             Phase::Forming { .. } => Err("it has not joined yet".to_owned()),
         }
@@ -59,42 +62,100 @@ impl Identity {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Call {
+pub(crate) enum Request {
     Append(AppendEntriesRequest<Types>, Acknowledged),
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     TransferLeader(TransferLeaderRequest<Types>),
-    /// Asks for the head of the log.
+    /// Asks for the head of the source log.
     Head,
-    /// Committed entries for a member that is behind. Answered with the new head.
+    /// Carries one chunk of a snapshot: committed source entries. The response is the new head.
     Entries(Blob),
-    /// Ends a transfer, once the log holds the position.
-    Install(Vote, Applied, Position),
+    /// Ends a snapshot transfer, once the source log holds the position.
+    InstallSnapshot(Vote, AppliedState, Position),
+    /// Carries writes for the leader to decide.
     Forward(Blob),
-    /// Asks the leader how far the log has got, and whether it holds the caller's head.
+    /// Asks the leader for its head, and whether its log holds the caller's head.
     ConfirmHead(Position),
-    Reshape(Reshaping),
+    ChangeMembership(MembershipChange),
     /// Asks for a verification at this position, with these anchors.
     Verify(Position, Vec<Position>),
 }
 
-/// It is sent together with a reading of the sender's clock.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum MembershipChange {
+    Add(Peer),
+    Remove(NodeId),
+}
+
+/// A response is sent together with a reading of the sender's clock.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Answer {
+pub(crate) enum Response {
     Append(StreamAppendResult<Types>),
     Vote(VoteResponse<Types>),
     TransferLeader(TransferLeaderResponse<Types>),
     Head(Position),
-    Installed(SnapshotResponse<Types>),
+    SnapshotInstalled(SnapshotResponse<Types>),
+    /// The outcomes of forwarded writes.
     Outcomes(Blob),
     ConfirmedHead(LogIndex),
     /// The leader, confirmed by a majority, lacks the caller's head.
     Diverged,
-    /// The change is committed, or this is why it makes no sense.
-    Reshaped(Result<(), String>),
-    Verified(Checked),
-    /// The call had no effect, and may be made again.
-    Declined(String),
-    /// The call may have had an effect.
+    /// The change is committed, or the text says why it is invalid.
+    MembershipChanged(Result<(), String>),
+    Verified(MemberReport),
+    /// The request had no effect, and may be sent again.
+    Refused(String),
+    /// The request may have had an effect.
     Failed(String),
+}
+
+impl Response {
+    pub(crate) fn into_result(self) -> Result<Self, CallError> {
+        match self {
+            Self::Refused(cause) => Err(CallError::not_run(cause)),
+            Self::Failed(cause) => Err(CallError::outcome_unknown(cause)),
+            response => Ok(response),
+        }
+    }
+}
+
+impl From<CallError> for Response {
+    fn from(CallError { cause, may_have_run }: CallError) -> Self {
+        if may_have_run { Self::Failed(cause) } else { Self::Refused(cause) }
+    }
+}
+
+/// The failure of a call to a member.
+#[derive(Clone, Debug)]
+pub(crate) struct CallError {
+    pub(crate) cause: String,
+    /// This is false only if the call certainly had no effect.
+    pub(crate) may_have_run: bool,
+}
+
+impl CallError {
+    pub(crate) fn not_run(cause: impl fmt::Display) -> Self {
+        Self { cause: cause.to_string(), may_have_run: false }
+    }
+
+    pub(crate) fn outcome_unknown(cause: impl fmt::Display) -> Self {
+        Self { cause: cause.to_string(), may_have_run: true }
+    }
+
+    pub(crate) fn unexpected_response() -> Self {
+        Self::outcome_unknown("a member's answer does not fit the call")
+    }
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl From<CallError> for streambook::Error {
+    fn from(CallError { cause, may_have_run }: CallError) -> Self {
+        if may_have_run { Self::OutcomeUnknown(cause) } else { Self::Unavailable(cause) }
+    }
 }

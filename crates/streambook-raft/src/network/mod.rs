@@ -1,14 +1,15 @@
-//! How members talk: one call at a time on each of a few authenticated, encrypted connections.
+//! How members talk: one request at a time on each of a few authenticated, encrypted connections.
+//!
+//! This module has the protocol and the client side. The server side is `crate::listener`.
 
 mod channel;
-mod dialer;
-mod door;
+mod client;
 mod message;
-mod replication;
+mod raft_rpc;
 
-pub use self::door::PeerListener;
 pub(crate) use self::{
-    dialer::{Dialer, Fault, Target},
-    message::{Answer, Call, Identity, Phase},
-    replication::Network,
+    channel::{Channel, IDLE_TIMEOUT, MAGIC},
+    client::PeerClient,
+    message::{CallError, MemberIdentity, MembershipChange, Phase, Request, Response},
+    raft_rpc::Network,
 };

@@ -1,90 +1,95 @@
-//! Confirming with a majority how far the log has got. Readers that wait together share one round.
+//! Raft's read index: the head of the log as a majority confirms it, which a linearizable read
+//! must wait for. Reads that wait together share one round of confirmation.
 
-use std::sync::{
-    Arc,
-    mpsc::{RecvTimeoutError, sync_channel},
-};
+use std::sync::Arc;
 
+use crossbeam_channel::RecvTimeoutError;
 use streambook::{Error, LogIndex, Result};
 use tokio::{
-    sync::{
-        mpsc::{UnboundedReceiver, UnboundedSender},
-        oneshot,
-    },
+    sync::{mpsc::UnboundedReceiver, oneshot},
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{NO_MAJORITY, Node, RETRY_INTERVAL, closed};
-use crate::network::{Answer, Call};
-
-/// Each is a few bytes, and leaves by its deadline.
-pub(super) type Readers = UnboundedSender<Reader>;
-
-pub(super) struct Reader {
-    deadline: Instant,
-    answer: Box<dyn FnOnce(Result<LogIndex>) + Send>,
-}
+use super::state::{NO_MAJORITY, Node, PendingRead, RETRY_INTERVAL};
+use crate::{
+    error::closed,
+    network::{Request, Response},
+};
 
 impl Node {
-    /// Has `answer` called with the outcome of a later round, or dropped if the member closes.
-    pub(super) fn request_confirmation(
+    /// Has `reply` called with the outcome of a later round, or dropped if the member closes.
+    pub(super) fn request_read_index(
         &self,
         deadline: Instant,
-        answer: impl FnOnce(Result<LogIndex>) + Send + 'static,
+        reply: impl FnOnce(Result<LogIndex>) + Send + 'static,
     ) {
-        drop(self.readers.send(Reader { deadline, answer: Box::new(answer) }));
+        let _ = self.pending_reads.send(PendingRead { deadline, reply: Box::new(reply) });
     }
 
-    /// The future needs no runtime, since its timer runs on this member's.
-    pub(super) fn confirmation(
+    /// The returned future needs no runtime, since its timer runs on the member's.
+    pub(super) fn read_index(
         &self,
         deadline: Instant,
     ) -> impl Future<Output = Result<LogIndex>> + use<> {
-        let (answer, answered) = oneshot::channel();
-        self.request_confirmation(deadline, |outcome| drop(answer.send(outcome)));
-        // Not Tokio's channel, which can stall a caller that blocks on it inside a Tokio task.
-        let (reply, outcome) = futures_channel::oneshot::channel();
+        let (confirm, confirmed) = oneshot::channel();
+        self.request_read_index(deadline, |outcome| drop(confirm.send(outcome)));
+        // Tokio's own channel could stall a caller that blocks on it inside a Tokio task.
+        let (reply, replied) = futures_channel::oneshot::channel();
         self.runtime.spawn(async move {
-            let _ = reply.send(match timeout_at(deadline, answered).await {
-                Ok(answered) => answered.unwrap_or_else(|_| Err(closed())),
+            let outcome = match timeout_at(deadline, confirmed).await {
+                Ok(Ok(outcome)) => outcome,
+                Ok(Err(_)) => Err(closed()),
                 Err(_) => Err(Error::Unavailable(NO_MAJORITY.to_owned())),
-            });
-        });
-        async { outcome.await.map_err(|_| closed())? }
-    }
-
-    pub(super) fn await_confirmation(&self, deadline: std::time::Instant) -> Result<LogIndex> {
-        let (answer, answered) = sync_channel(1);
-        self.request_confirmation(deadline.into(), move |outcome| drop(answer.send(outcome)));
-        let patience = deadline.saturating_duration_since(std::time::Instant::now());
-        answered.recv_timeout(patience).map_err(|cause| match cause {
-            RecvTimeoutError::Timeout => Error::Unavailable(NO_MAJORITY.to_owned()),
-            RecvTimeoutError::Disconnected => closed(),
-        })?
-    }
-
-    pub(super) async fn confirm_reads(self: Arc<Self>, mut arriving: UnboundedReceiver<Reader>) {
-        let mut readers = Vec::new();
-        while !readers.is_empty() || arriving.recv_many(&mut readers, usize::MAX).await > 0 {
-            // A reader that comes once the round has begun has to wait for the next.
-            readers.extend(std::iter::from_fn(|| arriving.try_recv().ok()));
-            let deadline =
-                Instant::now() + self.config.timeout.min(2 * self.config.election_timeout);
-            let own = self.replica.head();
-            let outcome = match self.call_leader(Call::ConfirmHead(own), deadline).await {
-                Ok(Answer::ConfirmedHead(head)) => Ok(head),
-                Ok(Answer::Diverged) => Err(self.halt_as_diverged(own).await.cause),
-                Ok(_) => Err(NO_MAJORITY.to_owned()),
-                Err(fault) => Err(fault.cause),
             };
-            let is_final = outcome.is_ok() || self.fault().is_some();
-            let too_late = Instant::now() + 2 * RETRY_INTERVAL;
-            for reader in readers.extract_if(.., |it| is_final || it.deadline <= too_late) {
-                (reader.answer)(outcome.clone().map_err(Error::Unavailable));
+            let _ = reply.send(outcome);
+        });
+        async { replied.await.map_err(|_| closed())? }
+    }
+
+    pub(super) fn read_index_blocking(&self, deadline: std::time::Instant) -> Result<LogIndex> {
+        let (confirm, confirmed) = crossbeam_channel::bounded(1);
+        self.request_read_index(deadline.into(), move |outcome| drop(confirm.send(outcome)));
+        match confirmed.recv_deadline(deadline) {
+            Ok(outcome) => outcome,
+            Err(RecvTimeoutError::Timeout) => Err(Error::Unavailable(NO_MAJORITY.to_owned())),
+            Err(RecvTimeoutError::Disconnected) => Err(closed()),
+        }
+    }
+
+    /// The task that serves the pending reads, one round at a time.
+    pub(super) async fn confirm_reads(self: Arc<Self>, mut queue: UnboundedReceiver<PendingRead>) {
+        let mut reads = Vec::new();
+        loop {
+            if reads.is_empty() && queue.recv_many(&mut reads, usize::MAX).await == 0 {
+                return;
             }
-            if !readers.is_empty() {
+            // A read that arrives after this point has to wait for the next round.
+            while let Ok(read) = queue.try_recv() {
+                reads.push(read);
+            }
+            let outcome = self.confirm_head_with_leader().await;
+
+            // After a failed round, the reads that have time for another one stay.
+            let is_final = outcome.is_ok() || self.failure().is_some();
+            let retry_cutoff = Instant::now() + 2 * RETRY_INTERVAL;
+            for read in reads.extract_if(.., |read| is_final || read.deadline <= retry_cutoff) {
+                (read.reply)(outcome.clone());
+            }
+            if !reads.is_empty() {
                 sleep(RETRY_INTERVAL).await;
             }
         }
+    }
+
+    async fn confirm_head_with_leader(&self) -> Result<LogIndex> {
+        let deadline = Instant::now() + self.config.timeout.min(2 * self.config.election_timeout);
+        let own_head = self.replica.head();
+        let cause = match self.call_leader(Request::ConfirmHead(own_head), deadline).await {
+            Ok(Response::ConfirmedHead(head)) => return Ok(head),
+            Ok(Response::Diverged) => self.halt_as_diverged(own_head).await.cause,
+            Ok(_) => NO_MAJORITY.to_owned(),
+            Err(error) => error.cause,
+        };
+        Err(Error::Unavailable(cause))
     }
 }

@@ -7,13 +7,13 @@ use std::{
 
 use openraft::LogIdOptionExt;
 use streambook::{Error, Place, Result};
-use streambook_log::database::{self, Writes};
 
-use super::{disk::Disk, log::READ_BYTES};
+use super::db::{READ_BYTES, RaftDb};
 use crate::types::LogId;
 
-/// Refuses a Raft log that is damaged, or that does not fit a source log which has `applied` this
-/// entry. It writes nothing. A missing or empty one passes, since it gets a new incarnation.
+/// Refuses a Raft log that is damaged, or that has purged entries after `applied`, the last one
+/// that the source log holds. It writes nothing. A missing or empty Raft log passes, since it gets
+/// a new incarnation.
 pub(crate) fn check_raft_dir(path: &Path, applied: Option<LogId>) -> Result<()> {
     let witness = witness_path(path);
     if is_vacant(path)? {
@@ -26,27 +26,24 @@ pub(crate) fn check_raft_dir(path: &Path, applied: Option<LogId>) -> Result<()> 
         }
         return Ok(());
     }
-    database::check(path, Writes::Synced, Some(&witness))?;
-    database::require_openable(path)?;
-    let disk = Disk::open_read_only(path)?;
-    database::require_table_files(disk.db())?;
-    database::require_recovered_tables(disk.db(), &witness)?;
-    if let Some(cause) = disk.halted()? {
-        return Err(disk.damaged(cause));
+    let db = RaftDb::open_checked(path, &witness)?;
+    if let Some(cause) = db.halted()? {
+        return Err(db.damaged(cause));
     }
-    // A process that died while it created the database left none of these.
-    if disk.incarnation()?.is_none() && (disk.vote()?.is_some() || disk.last()?.is_some()) {
-        return Err(disk.damaged("it has lost its incarnation"));
+    // A process that died while it created the database left no incarnation, but also no vote and
+    // no entry.
+    if db.incarnation()?.is_none() && (db.vote()?.is_some() || db.last()?.is_some()) {
+        return Err(db.damaged("it has lost its incarnation"));
     }
-    require_every_entry(&disk)?;
-    if disk.purged()?.index() > applied.index() {
+    require_every_entry(&db)?;
+    if db.purged()?.index() > applied.index() {
         let place = Place::File(path.with_file_name("log"));
         return Err(Error::damaged(place, "it has lost entries that Raft's log no longer has"));
     }
     Ok(())
 }
 
-/// The same path as `Directory::raft_witness_path`.
+/// Returns the same path as `Directory::raft_witness_path`.
 pub(super) fn witness_path(raft_dir: &Path) -> PathBuf {
     raft_dir.with_extension("witness")
 }
@@ -74,14 +71,15 @@ pub(super) fn is_vacant(path: &Path) -> Result<bool> {
     Ok(true)
 }
 
-/// Reading them also has RocksDB verify their checksums.
-fn require_every_entry(disk: &Disk) -> Result<()> {
-    let (mut next, end) = (disk.purged()?.next_index(), disk.last()?.next_index());
+/// Checks that the entries have no gap. Reading them also has RocksDB verify their checksums.
+fn require_every_entry(db: &RaftDb) -> Result<()> {
+    let mut next = db.purged()?.next_index();
+    let end = db.last()?.next_index();
     while next < end {
-        let entries = disk.read(next..end, READ_BYTES)?;
+        let entries = db.read(next..end, READ_BYTES)?;
         let indexes = next..next + entries.len() as u64;
         if entries.is_empty() || !entries.iter().map(|it| it.log_id.index).eq(indexes.clone()) {
-            return Err(disk.damaged(format_args!("it has lost entries between {next} and {end}")));
+            return Err(db.damaged(format_args!("it has lost entries between {next} and {end}")));
         }
         next = indexes.end;
     }

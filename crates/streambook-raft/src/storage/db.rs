@@ -11,9 +11,10 @@ use rocksdb::{
 };
 use serde::de::DeserializeOwned;
 use streambook::{Error, Place, Result};
-use streambook_log::database;
+use streambook_log::database::{self, Writes};
 
-use crate::types::{Acknowledged, Entry, LogId, Vote, decode, encode, weight};
+use super::codec::{decode, encode};
+use crate::types::{Acknowledged, Entry, LogId, Vote, entry_bytes};
 
 const ACKNOWLEDGED: &[u8] = b"members";
 const HALTED: &[u8] = b"halted";
@@ -22,8 +23,10 @@ const PURGED: &[u8] = b"purged";
 const VOTE: &[u8] = b"vote";
 const ENTRY_PREFIX: u8 = b'e';
 const MIB: usize = 1024 * 1024;
+/// Entries are read, sent and applied in chunks of about this size.
+pub(super) const READ_BYTES: usize = MIB;
 
-/// A change to the database. They are written in the order in which they were made.
+/// A change to the database. Changes are written in the order in which they were made.
 pub(super) enum Change {
     Append(Vec<Entry>),
     Vote(Vote),
@@ -36,34 +39,38 @@ pub(super) enum Change {
     Halt(String),
 }
 
-pub(super) struct Disk {
+pub(super) struct RaftDb {
     db: DB,
     path: PathBuf,
 }
 
-impl Disk {
+impl RaftDb {
     /// Opens the database for writing, or creates it. That may delete files, so check it first.
     pub(super) fn open(path: &Path) -> Result<Self> {
         let mut options = options();
         options.create_if_missing(true);
         let db = DB::open(&options, path).map_err(|cause| fault(path, &cause))?;
-        let disk = Self { db, path: path.to_owned() };
-        if disk.incarnation()?.is_none() {
-            disk.draw_incarnation()?;
+        let opened = Self { db, path: path.to_owned() };
+        if opened.incarnation()?.is_none() {
+            opened.draw_incarnation()?;
         }
-        Ok(disk)
+        Ok(opened)
     }
 
-    pub(super) fn open_read_only(path: &Path) -> Result<Self> {
-        let db = DB::open_for_read_only(&options(), path, false);
-        Ok(Self { db: db.map_err(|cause| fault(path, &cause))?, path: path.to_owned() })
+    /// Opens the database only for reading, provided that its files have lost nothing.
+    pub(super) fn open_checked(path: &Path, witness: &Path) -> Result<Self> {
+        let db = database::open_checked(path, Writes::Synced, witness, || {
+            DB::open_for_read_only(&options(), path, false).map_err(|cause| fault(path, &cause))
+        })?;
+        Ok(Self { db, path: path.to_owned() })
     }
 
-    pub(super) fn db(&self) -> &DB {
+    pub(super) fn rocksdb(&self) -> &DB {
         &self.db
     }
 
-    /// Drawn once, so that it is lost exactly when the votes and entries are.
+    /// Draws a random incarnation. It is stored here, so that it is lost exactly when the votes and
+    /// entries are.
     fn draw_incarnation(&self) -> Result<()> {
         let drawn = getrandom::u64().map_err(|cause| Error::io("get random bytes", cause))?.max(1);
         let mut batch = WriteBatch::default();
@@ -91,7 +98,7 @@ impl Disk {
         self.get(PURGED)
     }
 
-    /// The last entry, which may have been purged.
+    /// Returns the id of the last entry, which may have been purged.
     pub(super) fn last(&self) -> Result<Option<LogId>> {
         let mut rows = self.db.raw_iterator();
         rows.seek_for_prev(key(u64::MAX));
@@ -104,13 +111,15 @@ impl Disk {
         }
     }
 
-    /// The entries in `range`, until they weigh `bytes`.
+    /// Reads the entries in `range`, and stops once they take up `bytes`.
     pub(super) fn read(&self, range: Range<u64>, bytes: usize) -> Result<Vec<Entry>> {
-        let (mut entries, mut taken, mut rows) = (Vec::<Entry>::new(), 0, self.db.raw_iterator());
+        let mut entries = Vec::new();
+        let mut taken = 0;
+        let mut rows = self.db.raw_iterator();
         rows.seek(key(range.start));
-        while let Some((_, value)) = rows.item().filter(|it| *it.0 < key(range.end)[..]) {
+        while let Some((_, value)) = rows.item().filter(|(found, _)| **found < key(range.end)[..]) {
             let entry = self.decode(value)?;
-            taken += weight(&entry);
+            taken += entry_bytes(&entry);
             entries.push(entry);
             if taken >= bytes {
                 break;
@@ -121,8 +130,8 @@ impl Disk {
         Ok(entries)
     }
 
-    /// Writes all of these or none, and syncs.
-    pub(super) fn write<'a>(&self, changes: impl Iterator<Item = &'a Change>) -> Result<()> {
+    /// Writes the changes atomically, and syncs.
+    pub(super) fn write(&self, changes: &[Change]) -> Result<()> {
         let mut batch = WriteBatch::default();
         for change in changes {
             match change {
@@ -166,7 +175,8 @@ impl Disk {
 
 fn options() -> Options {
     let mut table = BlockBasedOptions::default();
-    // Named, so that a newer RocksDB writes nothing that an older release cannot read.
+    // The version is fixed, so that a newer RocksDB writes nothing that an older release cannot
+    // read.
     table.set_format_version(7);
     table.set_block_cache(&Cache::new_lru_cache(MIB));
     let mut options = Options::default();

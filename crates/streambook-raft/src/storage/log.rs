@@ -6,14 +6,12 @@ use std::{
     io,
     ops::{Bound, Range, RangeBounds},
     path::Path,
-    sync::{
-        Arc,
-        mpsc::{self, RecvTimeoutError},
-    },
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use futures_util::{Stream, TryStreamExt, stream};
 use openraft::{
     LogIdOptionExt, RaftLogReader,
@@ -24,33 +22,33 @@ use streambook::{Error, Result};
 use tokio::sync::oneshot;
 
 use super::{
-    disk::{Change, Disk},
-    writer::DiskWriter,
+    db::{Change, READ_BYTES, RaftDb},
+    writer::DbWriter,
 };
 use crate::{
     budget::Budget,
-    types::{Acknowledged, Entry, LogId, Membership, Seat, Types, Vote, weight},
+    types::{Acknowledged, Entry, LogId, Membership, RaftNodeId, Types, Vote, entry_bytes},
 };
 
 /// How much of the log's end stays in memory once it is synced.
 const TAIL_BYTES: usize = 8 * 1024 * 1024;
-/// Entries are read, sent and applied in pieces of about this size.
-pub(super) const READ_BYTES: usize = 1024 * 1024;
-/// A leader commits on its followers' syncs alone, so its own slow disk would not hold it back.
+
+/// Appends wait while this much is unsynced. A leader can commit on its followers' syncs alone, so
+/// nothing else would hold it back for its own slow disk.
 const UNSYNCED_BYTES_MAX: u32 = 32 * 1024 * 1024;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
+type OnSynced = Box<dyn FnOnce(io::Result<()>) + Send>;
 
 /// Clones share the log. The database closes with the last of them.
 #[derive(Clone)]
 pub(crate) struct RaftLog {
     shared: Arc<Shared>,
-    writer: Arc<Writer>,
+    writer: Arc<WriterThread>,
 }
 
 struct Shared {
-    disk: Arc<Disk>,
+    db: Arc<RaftDb>,
     incarnation: u64,
     state: Mutex<State>,
     unsynced: Budget,
@@ -61,7 +59,7 @@ struct State {
     vote: Option<Vote>,
     purged: Option<LogId>,
     last: Option<LogId>,
-    /// The highest that `last` was before a truncation.
+    /// The highest value that `last` had before a truncation.
     highest: Option<LogId>,
     acknowledged: Acknowledged,
     /// The last entries. All before them are on disk.
@@ -69,28 +67,38 @@ struct State {
     tail_bytes: usize,
 }
 
-struct Writer {
-    changes: Option<mpsc::Sender<(Change, Done)>>,
+struct WriterThread {
+    changes: Option<Sender<(Change, OnSynced)>>,
     thread: Option<thread::JoinHandle<()>>,
 }
 
 impl RaftLog {
     /// Opens a log that has been [checked](super::check_raft_dir), or creates one.
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let writer = DiskWriter::open(path)?;
-        let disk = writer.disk();
-        let incarnation =
-            disk.incarnation()?.ok_or_else(|| disk.damaged("it has no incarnation"))?;
-        let (vote, last) = (disk.vote()?, disk.last()?);
-        let (purged, acknowledged) = (disk.purged()?, disk.acknowledged()?);
-        let state = State { vote, purged, last, acknowledged, ..State::default() };
-        let (state, unsynced) = (Mutex::new(state), Budget::new(UNSYNCED_BYTES_MAX));
-        let shared = Arc::new(Shared { disk, incarnation, state, unsynced });
-        let (writing, (changes, queued)) = (Arc::clone(&shared), mpsc::channel());
-        let thread = thread::Builder::new().name("streambook-raft-log".to_owned());
-        let thread = thread.spawn(move || writing.write_all(writer, &queued));
-        let thread = Some(thread.map_err(|cause| Error::io("start a thread", cause))?);
-        Ok(Self { shared, writer: Arc::new(Writer { changes: Some(changes), thread }) })
+        let writer = DbWriter::open(path)?;
+        let db = writer.db();
+        let incarnation = db.incarnation()?.ok_or_else(|| db.damaged("it has no incarnation"))?;
+        let state = State {
+            vote: db.vote()?,
+            last: db.last()?,
+            purged: db.purged()?,
+            acknowledged: db.acknowledged()?,
+            ..State::default()
+        };
+        let shared = Arc::new(Shared {
+            db,
+            incarnation,
+            state: Mutex::new(state),
+            unsynced: Budget::new(UNSYNCED_BYTES_MAX),
+        });
+        let (changes, queue) = crossbeam_channel::unbounded();
+        let for_thread = Arc::clone(&shared);
+        let thread = thread::Builder::new()
+            .name("streambook-raft-log".to_owned())
+            .spawn(move || for_thread.run_writer(writer, &queue))
+            .map_err(|cause| Error::io("start a thread", cause))?;
+        let writer = WriterThread { changes: Some(changes), thread: Some(thread) };
+        Ok(Self { shared, writer: Arc::new(writer) })
     }
 
     pub(crate) fn incarnation(&self) -> u64 {
@@ -111,18 +119,26 @@ impl RaftLog {
         self.shared.state.lock().acknowledged.clone()
     }
 
-    /// Raises what is known of these members. It reaches the disk within a second.
-    pub(crate) fn note_acknowledged(&self, members: impl IntoIterator<Item = (Seat, LogId)>) {
+    /// Raises the entries that these members are known to have acknowledged. The record reaches the
+    /// disk within a second.
+    pub(crate) fn record_acknowledged(
+        &self,
+        members: impl IntoIterator<Item = (RaftNodeId, LogId)>,
+    ) {
         let mut state = self.shared.state.lock();
-        for (seat, id) in members {
-            let known = state.acknowledged.entry(seat).or_insert(id);
+        for (raft_id, id) in members {
+            let known = state.acknowledged.entry(raft_id).or_insert(id);
             *known = id.max(*known);
         }
     }
 
     /// Forgets what was acknowledged by those that are no longer members.
     pub(crate) fn retain_acknowledged(&self, members: &Membership) {
-        self.shared.state.lock().acknowledged.retain(|seat, _| members.get_node(seat).is_some());
+        self.shared
+            .state
+            .lock()
+            .acknowledged
+            .retain(|raft_id, _| members.get_node(raft_id).is_some());
     }
 
     /// Makes every later start of this member fail with `cause`.
@@ -130,40 +146,45 @@ impl RaftLog {
         self.write(Change::Halt(cause)).await
     }
 
-    fn submit(&self, change: Change, done: Done) -> io::Result<()> {
-        let sent = self.writer.changes.as_ref().and_then(|it| it.send((change, done)).ok());
-        sent.ok_or_else(writer_stopped)
+    /// Queues a change for the writer thread, which calls `on_synced` with the outcome.
+    fn submit(&self, change: Change, on_synced: OnSynced) -> io::Result<()> {
+        let changes = self.writer.changes.as_ref().ok_or_else(writer_stopped)?;
+        changes.send((change, on_synced)).map_err(|_| writer_stopped())
     }
 
     /// Returns once `change`, and so every change before it, is synced.
     async fn write(&self, change: Change) -> io::Result<()> {
-        let (done, synced) = oneshot::channel();
-        self.submit(change, Box::new(|outcome| drop(done.send(outcome))))?;
+        let (sender, synced) = oneshot::channel();
+        self.submit(change, Box::new(|outcome| drop(sender.send(outcome))))?;
         synced.await.map_err(|_| writer_stopped())?
     }
 }
 
 impl Shared {
-    fn write_all(&self, mut writer: DiskWriter, queued: &mpsc::Receiver<(Change, Done)>) {
+    /// The loop of the writer thread. All changes that are queued at one time share a sync.
+    fn run_writer(&self, mut writer: DbWriter, queue: &Receiver<(Change, OnSynced)>) {
         // After a failure nothing more is written, or the log could have a hole.
         let mut outcome = Ok(());
         let mut upkeep_due = Instant::now() + UPKEEP_INTERVAL;
         loop {
-            let first = queued.recv_timeout(upkeep_due.saturating_duration_since(Instant::now()));
+            let first = queue.recv_deadline(upkeep_due);
             let is_closing = matches!(first, Err(RecvTimeoutError::Disconnected));
-            let batch: Vec<_> = first.into_iter().chain(queued.try_iter()).collect();
-            if !batch.is_empty() {
-                outcome = outcome.and_then(|()| writer.write(batch.iter().map(|it| &it.0)));
+            let (changes, callbacks): (Vec<_>, Vec<_>) =
+                first.into_iter().chain(queue.try_iter()).unzip();
+            if outcome.is_ok() && !changes.is_empty() {
+                outcome = writer.write(&changes);
             }
-            for (change, done) in batch {
+            for (change, on_synced) in changes.into_iter().zip(callbacks) {
                 if let (Ok(()), Change::Append(entries)) = (&outcome, change) {
-                    self.state.lock().trim(entries.last().map(|it| it.log_id.index));
+                    self.state.lock().evict_synced(entries.last().map(|it| it.log_id.index));
                 }
-                done(outcome.clone().map_err(io::Error::other));
+                on_synced(outcome.clone().map_err(io::Error::other));
             }
             if is_closing || Instant::now() >= upkeep_due {
-                let acknowledged = self.state.lock().acknowledged.clone();
-                outcome = outcome.and_then(|()| writer.upkeep(acknowledged));
+                if outcome.is_ok() {
+                    let acknowledged = self.state.lock().acknowledged.clone();
+                    outcome = writer.upkeep(acknowledged);
+                }
                 upkeep_due = Instant::now() + UPKEEP_INTERVAL;
             }
             if is_closing {
@@ -172,53 +193,58 @@ impl Shared {
         }
     }
 
-    /// The entries that the log has in `range`, until they weigh `bytes`.
+    /// Reads the entries that the log has in `range`, and stops once they take up `bytes`.
     fn read(&self, range: Range<u64>, bytes: usize) -> io::Result<Vec<Entry>> {
-        // Held throughout, so that a truncation cannot fall in the middle.
+        // The lock is held throughout, so that a truncation cannot fall in the middle.
         let state = self.state.lock();
         let start = range.start.max(state.purged.next_index());
         let end = range.end.min(state.last.next_index());
         let tail_start = state.tail.front().map_or(end, |it| it.log_id.index).min(end);
-        let mut entries = match start < tail_start {
-            true => self.disk.read(start..tail_start, bytes).map_err(io::Error::other)?,
-            false => Vec::new(),
+        let mut entries = if start < tail_start {
+            self.db.read(start..tail_start, bytes).map_err(io::Error::other)?
+        } else {
+            Vec::new()
         };
-        let mut taken: usize = entries.iter().map(weight).sum();
+        let mut taken: usize = entries.iter().map(entry_bytes).sum();
         let from = state.tail.partition_point(|it| it.log_id.index < start);
         for entry in state.tail.range(from..).take_while(|it| it.log_id.index < end) {
             if taken >= bytes {
                 break;
             }
-            taken += weight(entry);
+            taken += entry_bytes(entry);
             entries.push(entry.clone());
         }
         if !entries.is_sorted_by(|a, b| a.log_id.index + 1 == b.log_id.index) {
             let cause = format!("an entry between {start} and {end} is missing");
-            return Err(io::Error::other(self.disk.damaged(cause)));
+            return Err(io::Error::other(self.db.damaged(cause)));
         }
         Ok(entries)
     }
 }
 
 impl State {
-    fn trim(&mut self, synced: Option<u64>) {
+    /// Shrinks the tail toward [`TAIL_BYTES`], dropping only entries through the index `synced`.
+    fn evict_synced(&mut self, synced: Option<u64>) {
         while self.tail_bytes > TAIL_BYTES
             && let Some(entry) = self.tail.pop_front_if(|it| Some(it.log_id.index) <= synced)
         {
-            self.tail_bytes -= weight(&entry);
+            self.tail_bytes -= entry_bytes(&entry);
         }
     }
 
     fn retain(&mut self, keep: impl Fn(u64) -> bool) {
         self.tail.retain(|entry| keep(entry.log_id.index));
-        self.tail_bytes = self.tail.iter().map(weight).sum();
+        self.tail_bytes = self.tail.iter().map(entry_bytes).sum();
     }
 }
 
-impl Drop for Writer {
+impl Drop for WriterThread {
     fn drop(&mut self) {
-        drop(self.changes.take());
-        drop(self.thread.take().map(thread::JoinHandle::join));
+        // The thread ends once its queue is disconnected and empty.
+        self.changes = None;
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
 
@@ -238,14 +264,21 @@ impl RaftLogReader<Types> for RaftLog {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let (shared, Range { mut start, end }) = (Arc::clone(&self.shared), half_open(&range));
-        let pieces = std::iter::from_fn(move || {
-            let piece = (start < end).then(|| shared.read(start..end, READ_BYTES))?;
-            let last = piece.as_ref().ok().and_then(|it| it.last());
-            start = last.map_or(end, |it| it.log_id.index + 1);
-            Some(piece.map(|entries| stream::iter(entries.into_iter().map(Ok))))
+        let shared = Arc::clone(&self.shared);
+        let Range { mut start, end } = half_open(&range);
+        let chunks = std::iter::from_fn(move || {
+            if start >= end {
+                return None;
+            }
+            let chunk = shared.read(start..end, READ_BYTES);
+            // The stream ends after an error or an empty chunk.
+            start = match chunk.as_deref() {
+                Ok([.., last]) => last.log_id.index + 1,
+                Ok([]) | Err(_) => end,
+            };
+            Some(chunk.map(|entries| stream::iter(entries.into_iter().map(Ok))))
         });
-        stream::iter(pieces).try_flatten()
+        stream::iter(chunks).try_flatten()
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -276,18 +309,18 @@ impl RaftLogStorage<Types> for RaftLog {
         I: IntoIterator<Item = Entry> + Send,
     {
         let entries: Vec<_> = entries.into_iter().collect();
-        let bytes = entries.iter().map(weight).sum();
-        let room = self.shared.unsynced.reserve(bytes).await?;
+        let bytes = entries.iter().map(entry_bytes).sum();
+        let reservation = self.shared.unsynced.reserve(bytes).await?;
         let mut state = self.shared.state.lock();
         state.last = entries.last().map(|it| it.log_id).or(state.last);
         state.tail_bytes += bytes;
         state.tail.extend(entries.iter().cloned());
         drop(state);
-        let done = |outcome| {
-            drop(room);
+        let on_synced = |outcome| {
+            drop(reservation);
             callback.io_completed(outcome);
         };
-        self.submit(Change::Append(entries), Box::new(done))
+        self.submit(Change::Append(entries), Box::new(on_synced))
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {

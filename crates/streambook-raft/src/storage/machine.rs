@@ -1,7 +1,7 @@
 //! The store's source log as Raft's state machine.
 //!
-//! That log only grows, so a snapshot is no copy: it is a position in it. Whoever needs the snapshot
-//! is first sent the entries through that position, and only then installs it.
+//! That log only grows, so a snapshot is not a copy but a position in it. A member that needs the
+//! snapshot is first sent the entries through that position, and only then installs it.
 
 use std::{
     io, mem,
@@ -21,8 +21,11 @@ use openraft::{
 use parking_lot::Mutex;
 use streambook::{Error, Place, Position, Result, internal::replication::Replica};
 
-use crate::types::{
-    Applied, LogId, Types, blocking, decode, encode, halted_by, run_of, weight, with_advice,
+use super::codec::{decode, encode};
+use crate::{
+    blocking::run_blocking,
+    error::{halted_by, with_advice},
+    types::{AppliedState, LogId, Types, entry_bytes, run_of},
 };
 
 /// Entries are appended to the source log in batches of about this size.
@@ -36,31 +39,40 @@ pub(crate) struct StateMachine(Arc<Shared>);
 
 struct Shared {
     replica: Arc<Replica>,
-    applied: Mutex<Applied>,
+    applied: Mutex<AppliedState>,
     snapshot: Mutex<Option<Snapshot>>,
     /// Roughly the bytes applied since Raft's log was last purged for its size.
-    bytes: AtomicUsize,
+    applied_bytes: AtomicUsize,
 }
 
-/// Reads the note that the source log keeps for the member whose Raft log is in `raft_dir`.
-pub(crate) fn applied_by(note: Option<Vec<u8>>, raft_dir: &Path) -> Result<Applied> {
-    note.map_or_else(|| Ok(Applied::default()), |it| decode(&it, &raft_dir.with_file_name("log")))
+/// Decodes the note in which the source log keeps Raft's applied state. `raft_dir` serves only to
+/// name the source log in an error.
+pub(crate) fn decode_applied_state(note: Option<Vec<u8>>, raft_dir: &Path) -> Result<AppliedState> {
+    match note {
+        Some(note) => decode(&note, &raft_dir.with_file_name("log")),
+        None => Ok(AppliedState::default()),
+    }
 }
 
 impl StateMachine {
     pub(crate) fn open(replica: Arc<Replica>) -> Result<Self> {
-        let applied = applied_by(replica.note()?, &replica.replicator_dir())?;
-        let (applied, snapshot) = (Mutex::new(applied), Mutex::default());
-        Ok(Self(Arc::new(Shared { replica, applied, snapshot, bytes: AtomicUsize::new(0) })))
+        let applied = decode_applied_state(replica.note()?, &replica.replicator_dir())?;
+        Ok(Self(Arc::new(Shared {
+            replica,
+            applied: Mutex::new(applied),
+            snapshot: Mutex::default(),
+            applied_bytes: AtomicUsize::new(0),
+        })))
     }
 
     pub(crate) fn last_applied(&self) -> Option<LogId> {
         self.0.applied.lock().last_log_id
     }
 
-    /// Whether `bytes` have been applied since this was last true.
-    pub(crate) fn has_taken(&self, bytes: usize) -> bool {
-        self.0.bytes.fetch_update(Relaxed, Relaxed, |it| (it >= bytes).then_some(0)).is_ok()
+    /// If at least `bytes` have been applied since the count was last reset, resets it and returns
+    /// true.
+    pub(crate) fn take_applied_bytes(&self, bytes: usize) -> bool {
+        self.0.applied_bytes.fetch_update(Relaxed, Relaxed, |it| (it >= bytes).then_some(0)).is_ok()
     }
 
     async fn run<T: Send + 'static>(
@@ -68,7 +80,7 @@ impl StateMachine {
         work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let shared = Arc::clone(&self.0);
-        blocking(move || work(&shared)).await.map_err(io::Error::other)
+        run_blocking(move || work(&shared)).await.map_err(io::Error::other)
     }
 }
 
@@ -81,30 +93,37 @@ impl Shared {
                 applied.last_membership =
                     StoredMembership::new(applied.last_log_id, members.clone());
             }
-            self.bytes.fetch_add(weight(entry), Relaxed);
+            self.applied_bytes.fetch_add(entry_bytes(entry), Relaxed);
         }
         let runs: Vec<_> = batch.iter().filter_map(|(entry, _)| run_of(entry)).collect();
-        let fitted = self.replica.apply(&runs, Some(&encode(&applied)?));
+        let accepted = self.replica.apply(&runs, Some(&encode(&applied)?));
         // The cluster has committed entries that do not continue this member's history.
-        if let Err(damage @ Error::Damaged { .. }) = &fitted {
+        if let Err(damage @ Error::Damaged { .. }) = &accepted {
             self.replica.stop_writes(with_advice(damage.clone()));
             self.replica.halt(halted_by("this member has diverged, or its log is damaged"));
         }
-        let mut fitted = fitted?.into_iter();
+        let mut accepted = accepted?.into_iter();
         *self.applied.lock() = applied;
         for (entry, responder) in batch {
-            let fitted = run_of(&entry).is_none() || fitted.next() == Some(true);
-            responder.into_iter().for_each(|it| it.send(fitted));
+            // `accepted` has a flag only for each entry that holds a run.
+            let is_accepted = match run_of(&entry) {
+                Some(_) => accepted.next() == Some(true),
+                None => true,
+            };
+            if let Some(responder) = responder {
+                responder.send(is_accepted);
+            }
         }
         Ok(())
     }
 
-    /// Raft purges what a snapshot covers, so from here on that must be on this disk.
-    fn keep(&self, snapshot: &Snapshot) -> Result<()> {
+    /// Makes `snapshot` the current one, unless that is newer. Raft purges what a snapshot covers,
+    /// so the source log is synced first.
+    fn set_current_snapshot(&self, snapshot: &Snapshot) -> Result<()> {
         self.replica.sync()?;
-        let mut kept = self.snapshot.lock();
-        if kept.as_ref().is_none_or(|it| it.meta.last_log_id <= snapshot.meta.last_log_id) {
-            *kept = Some(snapshot.clone());
+        let mut current = self.snapshot.lock();
+        if current.as_ref().is_none_or(|it| it.meta.last_log_id <= snapshot.meta.last_log_id) {
+            *current = Some(snapshot.clone());
         }
         Ok(())
     }
@@ -123,14 +142,15 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         while let Some(entry) = entries.try_next().await? {
             if bytes >= BATCH_BYTES {
                 let full = mem::take(&mut batch);
                 self.run(|it| it.apply(full)).await?;
                 bytes = 0;
             }
-            bytes += weight(&entry.0);
+            bytes += entry_bytes(&entry.0);
             batch.push(entry);
         }
         self.run(|it| it.apply(batch)).await
@@ -139,11 +159,12 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         // After a transfer that was cut off, the head is ahead of `meta`. That does no harm, since
         // those entries are committed, and are passed over when they come again.
-        let (meta, head) = (self.0.applied.lock().clone(), self.0.replica.head());
+        let meta = self.0.applied.lock().clone();
+        let head = self.0.replica.head();
         SnapshotBuilder { machine: self.clone(), snapshot: Snapshot { meta, snapshot: head } }
     }
 
-    async fn install_snapshot(&mut self, meta: &Applied, head: Position) -> io::Result<()> {
+    async fn install_snapshot(&mut self, meta: &AppliedState, head: Position) -> io::Result<()> {
         let snapshot = Snapshot { meta: meta.clone(), snapshot: head };
         let install = move |it: &Shared| {
             if !it.replica.contains(head)? {
@@ -151,7 +172,7 @@ impl RaftStateMachine<Types> for StateMachine {
             }
             it.replica.apply(&[], Some(&encode(&snapshot.meta)?))?;
             it.applied.lock().clone_from(&snapshot.meta);
-            it.keep(&snapshot)
+            it.set_current_snapshot(&snapshot)
         };
         self.run(install).await
     }
@@ -171,6 +192,6 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let snapshot = self.snapshot.clone();
-        self.machine.run(move |it| it.keep(&snapshot).map(|()| snapshot)).await
+        self.machine.run(move |it| it.set_current_snapshot(&snapshot).map(|()| snapshot)).await
     }
 }

@@ -1,7 +1,8 @@
 //! What a member keeps for Raft: its own log under `raft/`, and the store as the state machine.
 
 mod check;
-mod disk;
+mod codec;
+mod db;
 mod log;
 mod machine;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod writer;
 
 pub(crate) use self::{
     check::check_raft_dir,
+    codec::encode,
     log::RaftLog,
-    machine::{Snapshot, StateMachine, applied_by},
+    machine::{Snapshot, StateMachine, decode_applied_state},
 };

@@ -13,17 +13,22 @@ use streambook::{
 };
 use tempfile::TempDir;
 
-use super::{RaftLog, StateMachine, check_raft_dir};
+use super::{
+    check::check_raft_dir,
+    codec::{decode, encode},
+    log::RaftLog,
+    machine::StateMachine,
+};
 use crate::{
-    NodeId,
+    config::NodeId,
     types::{
-        Applied, Entry, LogId, Membership, Post, Reign, Seat, Types, Vote, decode, encode, run_of,
+        AppliedState, Entry, LeaderId, LogId, Membership, NodeInfo, RaftNodeId, Types, Vote, run_of,
     },
 };
 
-impl From<u64> for Seat {
+impl From<u64> for RaftNodeId {
     fn from(number: u64) -> Self {
-        Self::reserved_for(NodeId::new(number))
+        Self::placeholder(NodeId::new(number))
     }
 }
 
@@ -34,7 +39,8 @@ impl StoreBuilder<Types, RaftLog, StateMachine, (Store, TempDir)> for Members {
     async fn build(
         &self,
     ) -> Result<((Store, TempDir), RaftLog, StateMachine), StorageError<Types>> {
-        let (dir, options) = (tempfile::tempdir().unwrap(), Options::default());
+        let dir = tempfile::tempdir().unwrap();
+        let options = Options::default();
         replication::join(dir.path(), &options, 0, self.0).unwrap();
         let (store, replica) = Replica::open(dir.path(), options, Duration::ZERO).unwrap();
         let log = RaftLog::open(&replica.replicator_dir()).unwrap();
@@ -45,12 +51,12 @@ impl StoreBuilder<Types, RaftLog, StateMachine, (Store, TempDir)> for Members {
 #[tokio::test]
 async fn the_storage_passes_the_suite_of_openraft() {
     let dir = tempfile::tempdir().unwrap();
-    let charter = replication::found(dir.path(), &Options::default(), 0, |_| Ok(Vec::new()));
-    Suite::test_all(Members(charter.unwrap())).await.unwrap();
+    let cluster = replication::found(dir.path(), &Options::default(), 0, |_| Ok(Vec::new()));
+    Suite::test_all(Members(cluster.unwrap())).await.unwrap();
 }
 
 fn id(term: u64, index: u64) -> LogId {
-    LogId::new(Reign { term, node_id: 1.into() }, index)
+    LogId::new(LeaderId { term, node_id: 1.into() }, index)
 }
 
 fn entry(term: u64, index: u64) -> Entry {
@@ -63,7 +69,8 @@ async fn what_left_memory_is_read_back_also_after_a_reopen() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("raft");
     let mut log = RaftLog::open(&path).unwrap();
-    let (incarnation, vote) = (log.incarnation(), Vote::new(2, 1.into()));
+    let incarnation = log.incarnation();
+    let vote = Vote::new(2, 1.into());
     log.blocking_append((0..30).map(|index| entry(1, index))).await.unwrap();
     log.save_vote(&vote).await.unwrap();
     log.truncate_after(Some(id(1, 24))).await.unwrap();
@@ -130,14 +137,15 @@ fn assert_stored_as<T: Serialize + DeserializeOwned>(value: T, golden: &[u8]) {
 /// If another openraft fails this, read version 1 through structs of our own, and write version 2.
 #[test]
 fn records_keep_their_bytes() {
-    let seat = Seat { node: NodeId::new(3), incarnation: 9 };
-    let id = LogId::new(Reign { term: 2, node_id: seat }, 7);
-    let post = Post { address: "h:1".to_owned(), is_founding: true };
-    let members = Membership::new(vec![[seat].into()], BTreeMap::from([(seat, post)])).unwrap();
-    let (id_bytes, member_bytes) =
-        (&[2, 3, 9, 7][..], &b"\x01\x01\x03\x09\x01\x03\x09\x03h:1\x01"[..]);
+    let raft_id = RaftNodeId { node: NodeId::new(3), incarnation: 9 };
+    let id = LogId::new(LeaderId { term: 2, node_id: raft_id }, 7);
+    let info = NodeInfo { address: "h:1".to_owned(), is_founding: true };
+    let members =
+        Membership::new(vec![[raft_id].into()], BTreeMap::from([(raft_id, info)])).unwrap();
+    let id_bytes: &[u8] = &[2, 3, 9, 7];
+    let member_bytes: &[u8] = b"\x01\x01\x03\x09\x01\x03\x09\x03h:1\x01";
 
-    assert_stored_as(Vote::new_committed(2, seat), &[1, 2, 3, 9, 1]);
+    assert_stored_as(Vote::new_committed(2, raft_id), &[1, 2, 3, 9, 1]);
     assert_stored_as(id, &[1, 2, 3, 9, 7]);
     assert_stored_as(Entry::new_blank(id), &[1, 2, 3, 9, 7, 0]);
     assert_stored_as(Entry::new_normal(id, vec![5, 6].into()), &[1, 2, 3, 9, 7, 1, 2, 5, 6]);
@@ -146,7 +154,7 @@ fn records_keep_their_bytes() {
         &[&[1], id_bytes, &[2], member_bytes].concat(),
     );
     assert_stored_as(
-        Applied {
+        AppliedState {
             last_log_id: Some(id),
             last_membership: StoredMembership::new(Some(id), members),
         },

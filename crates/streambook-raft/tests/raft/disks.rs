@@ -13,7 +13,7 @@ fn bytes_in(dir: &Path) -> u64 {
     sizes.map(|it| it.len()).sum()
 }
 
-/// Text that RocksDB cannot compress.
+/// Returns text that RocksDB cannot compress.
 fn noise(bytes: usize) -> String {
     let mut noise = vec![0; bytes];
     blake3::Hasher::new().finalize_xof().fill(&mut noise);
@@ -22,74 +22,75 @@ fn noise(bytes: usize) -> String {
 
 #[test]
 fn raft_purges_its_log_while_a_member_is_away_and_that_one_catches_up_from_a_snapshot() {
-    let mut rig = Rig::of_three();
-    let [leader, _, away] = rig.roles();
-    let catalog = rig.catalog(leader);
-    surely(|| catalog.create_namespace("md")).unwrap();
-    rig.stop(away);
+    let mut nodes = TestCluster::of_three();
+    let [leader, _, away] = nodes.roles();
+    let catalog = nodes.catalog(leader);
+    write_with_retries(|| catalog.create_namespace("md")).unwrap();
+    nodes.stop(away);
 
     let noise = noise(1_000_000);
     let mut written = 0;
     let mut write = || {
         written += 1;
-        surely(|| catalog.set_namespace_properties("md", [("pad", &noise[written..])])).unwrap();
+        write_with_retries(|| catalog.set_namespace_properties("md", [("pad", &noise[written..])]))
+            .unwrap();
         written as u64
     };
-    // It only shrinks as RocksDB compacts, which more writes bring about.
-    while bytes_in(&rig.dir(leader).join("raft")) + 8 * MIB > write() * MIB {
+    // Raft's directory shrinks only when RocksDB compacts, which more writes bring about.
+    while bytes_in(&nodes.dir(leader).join("raft")) + 8 * MIB > write() * MIB {
         assert!(catalog.store().head().unwrap().index.get() < 200, "Raft's log only grows");
     }
-    rig.start(away);
-    rig.assert_agreement(&[1, 2, 3]);
+    nodes.start(away);
+    nodes.assert_agreement(&[1, 2, 3]);
 }
 
 #[test]
 fn a_member_that_lost_only_rafts_files_or_its_rows_comes_back() {
-    let mut rig = Rig::of_three();
+    let mut nodes = TestCluster::of_three();
     for (node, part) in [(1, "raft"), (2, "derived")] {
-        create(&rig.catalog(node), format!("before {part}"));
-        rig.stop(node);
-        fs::remove_dir_all(rig.dir(node).join(part)).unwrap();
-        create(&rig.catalog(3), format!("after {part}"));
-        rig.start(node);
-        rig.await_voters(&[1, 2, 3]);
+        create(&nodes.catalog(node), format!("before {part}"));
+        nodes.stop(node);
+        fs::remove_dir_all(nodes.dir(node).join(part)).unwrap();
+        create(&nodes.catalog(3), format!("after {part}"));
+        nodes.start(node);
+        nodes.await_voters(&[1, 2, 3]);
     }
-    rig.assert_agreement(&[1, 2, 3]);
+    nodes.assert_agreement(&[1, 2, 3]);
 }
 
 #[test]
 fn a_member_whose_raft_directory_is_deleted_under_it_stops_and_rejoins_without_its_vote() {
-    let mut rig = Rig::of_three();
-    let [leader, victim, _] = rig.roles();
-    let raft = rig.dir(victim).join("raft");
+    let mut nodes = TestCluster::of_three();
+    let [leader, victim, _] = nodes.roles();
+    let raft = nodes.dir(victim).join("raft");
     fs::remove_dir_all(&raft).unwrap();
-    // As a volume that is not mounted would leave it.
+    // A volume that is not mounted would leave an empty directory like this.
     fs::create_dir(&raft).unwrap();
     let stopped = eventually(|| {
-        create(&rig.catalog(leader), rig.cluster(leader).store().head().unwrap().index);
-        rig.cluster(victim).store().status().unwrap().writes_stopped.ok_or("it goes on")
+        create(&nodes.catalog(leader), nodes.cluster(leader).store().head().unwrap().index);
+        nodes.cluster(victim).store().status().unwrap().writes_stopped.ok_or("it goes on")
     });
     assert!(stopped.contains("while it was open"), "{stopped}");
 
-    rig.stop(victim);
-    rig.start(victim);
-    rig.assert_agreement(&[1, 2, 3]);
+    nodes.stop(victim);
+    nodes.start(victim);
+    nodes.assert_agreement(&[1, 2, 3]);
 }
 
 #[test]
 fn verifying_the_cluster_names_the_member_whose_rows_are_wrong() {
-    let mut rig = Rig::of_three();
-    create(&rig.catalog(2), "btc");
-    rig.stop(2);
-    let (options, derived) = (rocksdb::Options::default(), rig.dir(2).join("derived"));
+    let mut nodes = TestCluster::of_three();
+    create(&nodes.catalog(2), "btc");
+    nodes.stop(2);
+    let (options, derived) = (rocksdb::Options::default(), nodes.dir(2).join("derived"));
     let families = rocksdb::DB::list_cf(&options, &derived).unwrap();
     let db = rocksdb::DB::open_cf(&options, &derived, &families).unwrap();
     let tombstones = families.iter().find(|it| it.starts_with("tombstones")).unwrap();
     db.put_cf(&db.cf_handle(tombstones).unwrap(), b"\xffstray", b"row").unwrap();
     drop(db);
-    rig.start(2);
+    nodes.start(2);
 
-    let report = rig.verified(1, &[]);
+    let report = nodes.verified(1, &[]);
     let verdicts: Vec<_> = report.members.iter().map(|it| it.verdict).collect();
     assert_eq!(verdicts, [Verdict::Ok, Verdict::Mismatch, Verdict::Ok], "{report:#?}");
     assert_eq!(report.verdict, Verdict::Mismatch);

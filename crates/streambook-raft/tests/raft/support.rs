@@ -1,4 +1,5 @@
-//! Members with a directory and a loopback port each, which outlive them.
+//! A cluster for tests. Each member has a directory and a loopback port, which outlive its
+//! restarts.
 
 use std::{
     fmt::Debug,
@@ -21,60 +22,66 @@ use tempfile::TempDir;
 
 pub use crate::patience::{PATIENCE, eventually};
 
-pub struct Rig {
-    sites: Vec<Site>,
+pub struct TestCluster {
+    hosts: Vec<Host>,
     pub options: Options,
     pub secret: &'static str,
     pub timeout: Duration,
     dir: TempDir,
 }
 
-struct Site {
+/// The port of one member. It stays bound while the member is stopped, so that nothing else takes
+/// it.
+struct Host {
     address: String,
-    door: Arc<Mutex<Option<PeerListener>>>,
+    listener: Arc<Mutex<Option<PeerListener>>>,
     member: Option<Member>,
 }
 
-impl Site {
+impl Host {
     fn new() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = listener.local_addr().unwrap().to_string();
-        let door = Arc::<Mutex<Option<PeerListener>>>::default();
-        let weak = Arc::downgrade(&door);
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = socket.local_addr().unwrap().to_string();
+        let listener = Arc::<Mutex<Option<PeerListener>>>::default();
+        let weak = Arc::downgrade(&listener);
         thread::spawn(move || {
-            while let (Ok((stream, _)), Some(door)) = (listener.accept(), weak.upgrade()) {
-                if let Some(door) = &*door.lock().unwrap() {
-                    door.admit(stream);
+            while let (Ok((stream, _)), Some(listener)) = (socket.accept(), weak.upgrade()) {
+                if let Some(listener) = &*listener.lock().unwrap() {
+                    listener.admit(stream);
                 }
             }
         });
-        Self { address, door, member: None }
+        Self { address, listener, member: None }
     }
 }
 
-impl Drop for Site {
+impl Drop for Host {
     fn drop(&mut self) {
-        self.door = Arc::default();
+        // The connection wakes the accepting thread, which ends once it finds the listener gone.
+        self.listener = Arc::default();
         drop(TcpStream::connect(&self.address));
     }
 }
 
-impl Rig {
-    /// Room for the members 1 to 4, none of which runs yet.
+impl TestCluster {
+    /// Prepares the members 1 to 4, and starts none of them.
     pub fn new() -> Self {
         let options =
             Options::default().with_memory_budget_bytes(16 << 20).with_upkeep_interval(None);
-        let (sites, dir) = ((0..4).map(|_| Site::new()).collect(), tempfile::tempdir().unwrap());
-        Self { sites, options, secret: "a secret for a test", timeout: Duration::from_mins(1), dir }
+        let hosts = (0..4).map(|_| Host::new()).collect();
+        let dir = tempfile::tempdir().unwrap();
+        Self { hosts, options, secret: "a secret for a test", timeout: Duration::from_mins(1), dir }
     }
 
-    /// The members 1 to 3, all with a vote.
+    /// Starts the members 1 to 3, and waits until all have a vote.
     pub fn of_three() -> Self {
         Self::new().formed()
     }
 
     pub fn formed(mut self) -> Self {
-        (1..=3).for_each(|node| self.start(node));
+        for node in 1..=3 {
+            self.start(node);
+        }
         self.await_voters(&[1, 2, 3]);
         self
     }
@@ -84,7 +91,7 @@ impl Rig {
     }
 
     pub fn peer(&self, node: u64) -> Peer {
-        Peer::new(NodeId::new(node), &self.site(node).address).unwrap()
+        Peer::new(NodeId::new(node), &self.host(node).address).unwrap()
     }
 
     pub fn config(&self, node: u64, peers: impl IntoIterator<Item = Peer>) -> Config {
@@ -98,12 +105,12 @@ impl Rig {
 
     pub fn start_with(&mut self, node: u64, config: Config) {
         let member = Member::start(self.dir(node), self.options.clone(), config).unwrap();
-        *self.site(node).door.lock().unwrap() = Some(member.peer_listener());
-        self.sites[node as usize - 1].member = Some(member);
+        *self.host(node).listener.lock().unwrap() = Some(member.peer_listener());
+        self.hosts[node as usize - 1].member = Some(member);
     }
 
     pub fn stop(&mut self, node: u64) {
-        self.sites[node as usize - 1].member.take().unwrap().close().unwrap();
+        self.hosts[node as usize - 1].member.take().unwrap().close().unwrap();
     }
 
     pub fn wipe(&mut self, node: u64) {
@@ -112,7 +119,7 @@ impl Rig {
     }
 
     pub fn member(&self, node: u64) -> &Member {
-        self.site(node).member.as_ref().unwrap()
+        self.host(node).member.as_ref().unwrap()
     }
 
     pub fn cluster(&self, node: u64) -> Cluster {
@@ -123,43 +130,45 @@ impl Rig {
         self.cluster(node).store().catalog()
     }
 
-    /// The leader of the members 1 to 3, then the other two.
+    /// Returns the leader among the members 1 to 3, and then the other two.
     pub fn roles(&self) -> [u64; 3] {
         let leads = |node: &u64| self.cluster(*node).leader() == Some(NodeId::new(*node));
         let leader = eventually(|| (1..=3).find(leads).ok_or("no leader"));
         [leader, leader % 3 + 1, (leader + 1) % 3 + 1]
     }
 
-    /// Waits until each of these sees exactly these, in reach and with a vote.
-    pub fn await_voters(&self, nodes: &[u64]) {
-        for &node in nodes {
+    /// Waits until each of these members sees exactly these members, all reachable and with a vote.
+    pub fn await_voters(&self, ids: &[u64]) {
+        for &node in ids {
             eventually(|| {
                 let status = self.cluster(node).status().unwrap();
                 let votes = |it: &MemberStatus| it.role != Role::Joining && it.problem.is_none();
-                let is_whole =
-                    status.members.iter().map(|it| it.node_id.get()).eq(nodes.iter().copied());
-                (is_whole && status.has_quorum && status.members.iter().all(votes))
-                    .then_some(())
-                    .ok_or(status)
+                let is_complete =
+                    status.members.iter().map(|it| it.node_id.get()).eq(ids.iter().copied());
+                if is_complete && status.has_quorum && status.members.iter().all(votes) {
+                    Ok(())
+                } else {
+                    Err(status)
+                }
             });
         }
     }
 
-    /// The first verification that could check every member.
+    /// Repeats a verification until it could check every member.
     pub fn verified(&self, node: u64, anchors: &[Position]) -> ClusterVerification {
         eventually(|| {
             let report = self.cluster(node).verify(anchors).unwrap();
-            let is_whole = report.members.iter().all(|it| it.verdict != Verdict::CouldNotCheck);
-            if is_whole { Ok(report) } else { Err(report.findings) }
+            let is_complete = report.members.iter().all(|it| it.verdict != Verdict::CouldNotCheck);
+            if is_complete { Ok(report) } else { Err(report.findings) }
         })
     }
 
     #[track_caller]
-    pub fn assert_agreement(&self, nodes: &[u64]) {
-        self.await_voters(nodes);
-        let report = self.verified(nodes[0], &[]);
+    pub fn assert_agreement(&self, ids: &[u64]) {
+        self.await_voters(ids);
+        let report = self.verified(ids[0], &[]);
         assert_eq!(report.verdict, Verdict::Ok, "{report:#?}");
-        assert!(report.members.iter().map(|it| it.node_id.get()).eq(nodes.iter().copied()));
+        assert!(report.members.iter().map(|it| it.node_id.get()).eq(ids.iter().copied()));
         assert!(
             report
                 .members
@@ -168,26 +177,27 @@ impl Rig {
         );
     }
 
-    fn site(&self, node: u64) -> &Site {
-        &self.sites[node as usize - 1]
+    fn host(&self, node: u64) -> &Host {
+        &self.hosts[node as usize - 1]
     }
 }
 
-/// Runs a write as a careful caller does, since a loaded machine may cause an election at any time.
+/// Retries a write under one idempotency key, since a loaded machine may cause an election at any
+/// time.
 #[track_caller]
-pub fn surely<T>(write: impl Fn() -> Mutation<T>) -> Result<Committed<T>> {
+pub fn write_with_retries<T>(write: impl Fn() -> Mutation<T>) -> Result<Committed<T>> {
     static KEYS: AtomicU64 = AtomicU64::new(0);
     let key = IdempotencyKey::new(format!("key-{}", KEYS.fetch_add(1, Relaxed))).unwrap();
-    settled(|| write().idempotency_key(key.clone()).submit().wait())
+    with_retries(|| write().idempotency_key(key.clone()).submit().wait())
 }
 
-/// Repeats a call until the cluster has had its say.
+/// Repeats a call until it succeeds, or fails for a reason that is not transient.
 #[track_caller]
-pub fn settled<T>(call: impl Fn() -> Result<T>) -> Result<T> {
+pub fn with_retries<T>(call: impl Fn() -> Result<T>) -> Result<T> {
     eventually(|| match call() {
         Err(
-            passing @ (Error::Unavailable(_) | Error::OutcomeUnknown(_) | Error::Lagging { .. }),
-        ) => Err(passing),
+            transient @ (Error::Unavailable(_) | Error::OutcomeUnknown(_) | Error::Lagging { .. }),
+        ) => Err(transient),
         outcome => Ok(outcome),
     })
 }
@@ -199,7 +209,7 @@ pub fn id(name: impl ToString) -> StreamIdentifier {
 #[track_caller]
 pub fn create(catalog: &Catalog, name: impl ToString) -> Committed<Arc<StreamMetadata>> {
     let id = id(name);
-    surely(|| catalog.create_stream(&id)).unwrap()
+    write_with_retries(|| catalog.create_stream(&id)).unwrap()
 }
 
 #[track_caller]
