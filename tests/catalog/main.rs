@@ -5,4 +5,8 @@ mod lifecycle;
 mod resolution;
 mod store;
 mod support;
+#[path = "../support/trace.rs"]
+mod trace;
 mod upkeep;
+#[path = "../support/wait.rs"]
+mod wait;

@@ -5,18 +5,18 @@ use std::{
     ops::Deref,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use streambook::{data::*, *};
 use tempfile::TempDir;
 
+pub use crate::wait::{TIMEOUT, eventually, wait_until};
+
 pub type Outcome<T = ()> = Result<T, BoxError>;
 
 pub const NAMESPACE: &str = "acme/prod";
 pub const START: UnixMs = UnixMs::new(1_700_000_000_000);
-/// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Rig {
     catalog: Catalog,
@@ -185,7 +185,7 @@ pub fn held<T>(
 ) -> Result<(Pause, Pending<T>)> {
     let pause = storage.pause(fault);
     let pending = mutation.submit();
-    pause.reached(PATIENCE).wait()?;
+    pause.reached(TIMEOUT).wait()?;
     Ok((pause, pending))
 }
 
@@ -202,15 +202,6 @@ pub fn touched(storage: &FaultyLogStorage, op: StorageOp) -> Vec<LogId> {
     logs.sort();
     logs.dedup();
     logs
-}
-
-#[track_caller]
-pub fn eventually(mut is_met: impl FnMut() -> Result<bool>) {
-    let started = Instant::now();
-    while !is_met().unwrap() {
-        assert!(started.elapsed() < PATIENCE, "it never happened");
-        std::thread::sleep(Duration::from_millis(2));
-    }
 }
 
 /// Overwrites the rows of a closed store's column family for which `edit` gives new bytes.

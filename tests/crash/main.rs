@@ -25,6 +25,8 @@ mod harness;
 mod kills;
 #[cfg(target_os = "linux")]
 mod power_cuts;
+#[path = "../support/trace.rs"]
+mod trace;
 mod workload;
 
 type Outcome<T = ()> = Result<T, streambook::BoxError>;

@@ -1,15 +1,9 @@
 //! Particular losses that RocksDB by itself would take for a crash, or would not notice.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use streambook::{
-    ErrorCode, Result, Store,
+    ErrorCode, Store,
     audit::Audit,
     data::{MemoryLogStorage, Offset},
 };
@@ -18,6 +12,7 @@ use tempfile::TempDir;
 use crate::{
     harm::{contents, lay_out, record_starts},
     support::*,
+    wait::eventually,
 };
 
 fn cut(path: &Path, bytes: usize) -> Outcome {
@@ -296,20 +291,18 @@ fn writes_stop_once_the_directory_is_deleted() -> Outcome {
     append(&store, "clicks", "first")?;
     // In one step, since the store's threads may add files at any moment.
     fs::rename(&root, dir.path().join("gone"))?;
-    while fs::remove_dir_all(dir.path().join("gone")).is_err() {}
+    eventually(|| fs::remove_dir_all(dir.path().join("gone")));
 
-    let stops = |write: &dyn Fn(u32) -> Result<()>| {
-        let deadline = Instant::now() + Duration::from_secs(30);
-        let mut attempts = (0..).take_while(|_| Instant::now() < deadline);
-        attempts.find_map(|n| {
-            std::thread::sleep(Duration::from_millis(20));
-            write(n).err()
-        })
-    };
-    let appends = stops(&|_| append(&store, "clicks", "next").map(drop));
-    let creates = stops(&|n| store.catalog().create_stream(id(&format!("s{n}"))).run().map(drop));
-    for refusal in [appends, creates] {
-        assert_eq!(refusal.map(|it| it.code()), Some(ErrorCode::WritesStopped));
+    let append_refusal =
+        eventually(|| append(&store, "clicks", "next").err().ok_or("appends still succeed"));
+    let mut number = 0;
+    let create_refusal = eventually(|| {
+        number += 1;
+        let create = store.catalog().create_stream(id(&format!("s{number}")));
+        create.run().err().ok_or("creates still succeed")
+    });
+    for refusal in [append_refusal, create_refusal] {
+        assert_eq!(refusal.code(), ErrorCode::WritesStopped);
     }
     assert!(store.status()?.writes_stopped.is_some());
     drop(store);

@@ -10,4 +10,6 @@ mod harm;
 mod losses;
 mod matrix;
 mod support;
+#[path = "../support/wait.rs"]
+mod wait;
 mod workload;

@@ -48,7 +48,7 @@ fn a_custom_projection_lags_rather_than_answer_too_early() {
     assert_eq!(projection.at_least(&cursor, MOMENT).get::<u64>(&key).unwrap_err(), lagging);
     assert_eq!(projection.at_least(at(2), MOMENT).caught_up().wait().unwrap_err(), lagging);
 
-    let mut waiting = projection.at_least(&cursor, PATIENCE).caught_up();
+    let mut waiting = projection.at_least(&cursor, TIMEOUT).caught_up();
     assert!(block_on(poll_once(&mut waiting)).is_none());
     drop(gate);
     assert_eq!(block_on(waiting).unwrap().get(&key), Ok(Some(2)));

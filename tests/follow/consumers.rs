@@ -143,7 +143,9 @@ fn an_idle_owner_learns_of_its_replacement_when_it_renews() {
     let (_store, catalog) = temporary(options());
     let runner = runner(&catalog).with_follow(true).with_lease(Duration::from_millis(20));
     let running = thread::spawn(move || runner.run(|_| Ok(())));
-    eventually(|| catalog.rebuild_consumer(&mirror(), "start again").run().is_ok());
+    wait_until("the consumer exists", || {
+        catalog.rebuild_consumer(&mirror(), "start again").run().is_ok()
+    });
     assert_eq!(code(running.join().unwrap()), ErrorCode::StaleFence);
 }
 
@@ -154,7 +156,7 @@ fn the_lease_is_renewed_while_the_handler_works() {
     let lease = || consumer_status(&catalog).consumer.lease;
     let outcome = runner(&catalog).with_lease(Duration::from_millis(20)).run(|_| {
         let first = lease().unwrap().expires_at;
-        eventually(|| lease().unwrap().expires_at.since(first) > 40);
+        wait_until("the lease is renewed", || lease().unwrap().expires_at.since(first) > 40);
         Ok(())
     });
     assert_eq!((outcome, lease()), (Ok(()), None));
@@ -193,14 +195,24 @@ fn two_consumers_of_everything_do_not_feed_each_other() {
             };
             scope.spawn(move || runner.run(record).unwrap());
         }
-        let written = create(&catalog, "a/x");
-        eventually(|| ids.iter().all(|id| checkpointed(&catalog, id) >= Some(written)));
+        let write_and_wait = |stream| {
+            let index = create(&catalog, stream);
+            wait_until("both have checkpointed", || {
+                ids.iter().all(|id| checkpointed(&catalog, id) >= Some(index))
+            });
+            index.get()
+        };
+        let first = write_and_wait("a/x");
+        // The log must stay quiet. It has the stream, and a lease and a checkpoint of each consumer.
         thread::sleep(Duration::from_millis(100));
-        written
+        assert_eq!(head(&store), at(5));
+        // To get this write, both consumers must have read past each other's checkpoints.
+        let second = write_and_wait("a/y");
+        [first, first, second, second]
     });
-    assert_eq!(*seen.lock(), [written.get(); 2]);
-    // The stream, and for each consumer a lease, a checkpoint and a release.
-    assert_eq!(head(&store), at(7));
+    assert_eq!(*seen.lock(), written);
+    // The log has the two streams, and a lease, two checkpoints and a release of each consumer.
+    assert_eq!(head(&store), at(10));
 }
 
 #[test]
@@ -213,18 +225,21 @@ fn entries_that_it_does_not_follow_cost_few_checkpoints_and_bookkeeping_alone_no
     thread::scope(|scope| {
         let _stop = Finally(|| stop.stop());
         scope.spawn(|| consume(&runner));
-        eventually(|| checkpointed(&catalog, &mirror()).is_some());
+        wait_until("it has checkpointed", || checkpointed(&catalog, &mirror()).is_some());
         let (first, owner) = (checkpointed(&catalog, &mirror()), "one".parse().unwrap());
 
         let fence = catalog.acquire_lease(&other, Family::All, owner, MINUTE).run().unwrap().fence;
         let renew = |_| catalog.renew_lease(&other, fence, MINUTE).submit();
         Vec::from_iter((0..1500).map(renew)).into_iter().for_each(|it| drop(it.wait().unwrap()));
+        // The consumer must stay quiet. The checkpoints below confirm that it has read these entries.
         thread::sleep(Duration::from_millis(100));
         assert_eq!(checkpointed(&catalog, &mirror()), first);
 
         let before = head(&store);
         fill(&catalog, "b", 0..2100);
-        eventually(|| head(&store).since(checkpointed(&catalog, &mirror()).unwrap()) <= 1024);
+        wait_until("its checkpoint keeps up", || {
+            head(&store).since(checkpointed(&catalog, &mirror()).unwrap()) <= 1024
+        });
         assert!(head(&store).since(before) <= 2100 + 3);
     });
 }

@@ -1,6 +1,6 @@
 //! The checkers, run on every family and scope against concurrent writers and restarts.
 
-use std::{collections::BTreeMap, thread, time::Duration};
+use std::{collections::BTreeMap, thread};
 
 use fastrand::Rng;
 use futures_lite::stream::block_on;
@@ -212,11 +212,16 @@ fn progress_never_passes_the_write_of_a_slow_writer() {
     let (store, catalog) = open(&dir, options());
     let watch = catalog.watch(Family::Streams, Start::Beginning).unwrap();
     let write = |writer: u64| {
-        let acknowledged = (0..25).map(|n| {
-            thread::sleep(Duration::from_millis(if writer == 0 { 5 } else { 0 }));
-            (create(&catalog, &format!("a/{writer}-{n}")), format!("/streams/a/{writer}-{n}"))
-        });
-        acknowledged.collect::<Vec<_>>()
+        let mut acknowledged = Vec::new();
+        for n in 0..25 {
+            // Writer 0 is the slow one. It makes the first write, and then makes its next only once
+            // the others have made 15 more. So its writes always lie among theirs.
+            let required = if writer == 0 { 16 * n } else { 1 };
+            store.wait_for(at(required), TIMEOUT).unwrap();
+            let stream = format!("a/{writer}-{n}");
+            acknowledged.push((create(&catalog, &stream), format!("/streams/{stream}")));
+        }
+        acknowledged
     };
     thread::scope(|scope| {
         let writers: Vec<_> = (0..16).map(|writer| scope.spawn(move || write(writer))).collect();

@@ -23,9 +23,7 @@ fn a_consumer_killed_after_four_of_ten_events_resumes_at_the_fifth() {
         let outcome = named(&open(dir, options()).1).run(|batch| {
             assert_eq!(batch.envelopes().len(), 10);
             batch.checkpoint(&batch.envelopes()[3].cursor)?;
-            Victim::say_ready();
-            thread::sleep(PATIENCE);
-            Ok(())
+            Victim::wait_to_be_killed()
         });
         return outcome.unwrap();
     }
@@ -151,7 +149,8 @@ fn a_consumer_killed_200_times_and_taken_over_ends_like_one_clean_run() {
             reopen(life).0.close().unwrap();
         }
         let mut victim = Victim::spawn(dir.path(), &life.to_string());
-        // Most die at work, and the rest while they start.
+        // Most are killed at work, and the rest while they start. The last two assertions confirm that
+        // these random moments hit the races.
         let moment_max = if rng.u8(..8) == 0 {
             60_000
         } else {

@@ -12,4 +12,8 @@ mod projections;
 mod rebuilds;
 mod status;
 mod support;
+#[path = "../support/trace.rs"]
+mod trace;
+#[path = "../support/wait.rs"]
+mod wait;
 mod watches;

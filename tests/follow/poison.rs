@@ -71,7 +71,7 @@ fn a_stop_cuts_the_backoff_short_and_checkpoints_nothing_undone() {
     let stop = StopSignal::new();
     let patient = runner(&catalog).with_backoff(Duration::MAX).with_stop(stop.clone());
     let running = thread::spawn(move || choke(&patient, || "no room".into()));
-    eventually(|| !diagnostics(&catalog).is_empty());
+    wait_until("the first attempt has failed", || !diagnostics(&catalog).is_empty());
     stop.stop();
     assert_eq!(running.join().unwrap(), (Ok(()), vec![1, 2], 1));
     assert_eq!(consume(&runner(&catalog)), [3, 4, 5]);
@@ -146,7 +146,7 @@ fn a_projection_that_fails_or_panics_stops_alone_and_says_so() {
         assert_eq!(projection_status(&store, "catalog").state, ProjectionState::Current);
 
         let (counts, key) = (store.projection("counts").unwrap(), Counts::key("a"));
-        assert_eq!(counts.at_least(at(1), PATIENCE).get(&key), Ok(Some(1)), "half of it was kept");
+        assert_eq!(counts.at_least(at(1), TIMEOUT).get(&key), Ok(Some(1)), "half of it was kept");
         let refused = counts.at_least(poisoned, Duration::MAX).get::<u64>(&key);
         assert_eq!(code(refused), ErrorCode::Lagging);
     }
@@ -184,7 +184,7 @@ fn a_quarantined_projection_has_one_digest_however_it_is_replayed() {
     store.run_until_idle().unwrap();
 
     catalog.quarantine(Counts::follower(), poisoned, "cannot be counted").run().unwrap();
-    let through_last = store.projection("counts").unwrap().at_least(last, PATIENCE);
+    let through_last = store.projection("counts").unwrap().at_least(last, TIMEOUT);
     assert_eq!(through_last.get(&Counts::key("a")), Ok(Some(6)));
     let live = projection_status(&store, "counts");
     assert_eq!((live.skipped, live.stopped), (vec![poisoned], None));

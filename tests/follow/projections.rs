@@ -3,9 +3,9 @@
 use std::{
     sync::atomic::{AtomicU32, Ordering::SeqCst},
     thread,
-    time::{Duration, Instant},
 };
 
+use futures_lite::future::{block_on, poll_once};
 use streambook::*;
 
 use crate::support::*;
@@ -61,11 +61,7 @@ impl Applier for Unlucky {
 fn a_passing_fault_is_retried_although_nobody_writes() {
     let (store, catalog) = temporary(options().with_projection(Unlucky(AtomicU32::new(0))));
     create(&catalog, "a/one");
-    let started = Instant::now();
-    while projection_status(&store, "unlucky").lag.applied < at(2) {
-        assert!(started.elapsed() < PATIENCE, "it never tried again");
-        thread::sleep(Duration::from_millis(10));
-    }
+    wait_until("it has tried again", || projection_status(&store, "unlucky").lag.applied >= at(2));
     assert_eq!(catalog.list_diagnostics().unwrap().count(), 1);
 }
 
@@ -100,11 +96,15 @@ fn a_new_version_is_rebuilt_without_a_logged_entry_or_a_half_filled_answer() {
     let [Repair { projection, cause, .. }] = store.repairs() else { panic!("not one repair") };
     assert_eq!((projection, cause), (&"counts".parse().ok(), &RepairCause::Outdated));
     let counts = store.projection("counts").unwrap();
+    let mut waiting = counts.caught_up();
     let reading = thread::spawn(move || counts.get::<u64>(&Counts::key("a")));
-    thread::sleep(Duration::from_millis(20));
+    // The gate holds the rebuild before its last entry, so neither kind of read may answer yet.
+    wait_until("the rebuild has reached the gate", || doubled.is_at_gate.load(SeqCst));
+    assert!(block_on(poll_once(&mut waiting)).is_none() && !reading.is_finished());
     drop(gate);
 
     assert_eq!(reading.join().unwrap(), Ok(Some(12)));
+    assert_eq!(block_on(waiting).unwrap().get(&Counts::key("a")), Ok(Some(12)));
     let status = projection_status(&store, "counts");
     assert_eq!((status.version, status.generation.get(), head(&store)), (2, 2, at(6)));
 }

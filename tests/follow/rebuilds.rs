@@ -2,14 +2,17 @@
 
 use std::{
     path::Path,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
     thread,
     time::Duration,
 };
 
 use streambook::*;
 
-use crate::support::*;
+use crate::{support::*, trace::at_step};
 
 fn name(text: &str) -> ProjectionName {
     text.parse().unwrap()
@@ -84,9 +87,13 @@ fn readers_never_see_less_while_everything_is_rebuilt_under_writes() {
     let (store, catalog) = open(&dir, counts.options());
     fill(&catalog, "a", 0..600);
     let (is_done, written) = (AtomicBool::new(false), AtomicU64::new(600));
-    let repeat = |work: &dyn Fn(u64)| {
+    // These count the rounds that the writer and the reader have finished.
+    let rounds = Arc::<[AtomicU64; 2]>::default();
+    let repeat = |work: &dyn Fn(u64), rounds: &AtomicU64| {
         while !is_done.load(SeqCst) {
             work(written.load(SeqCst));
+            rounds.fetch_add(1, SeqCst);
+            // This only leaves some of the CPU to the rebuild.
             thread::sleep(Duration::from_millis(2));
         }
     };
@@ -105,9 +112,17 @@ fn readers_never_see_less_while_everything_is_rebuilt_under_writes() {
     };
     thread::scope(|scope| {
         let _done = Finally(|| is_done.store(true, SeqCst));
-        scope.spawn(|| repeat(&write));
-        scope.spawn(|| repeat(&read));
+        scope.spawn(|| repeat(&write, &rounds[0]));
+        scope.spawn(|| repeat(&read, &rounds[1]));
         for generation in 2..5 {
+            // The rebuild waits for two more rounds of each, so that a whole one falls inside it.
+            let rounds = Arc::clone(&rounds);
+            at_step("rebuild.filled", move || {
+                for count in rounds.iter() {
+                    let before = count.load(SeqCst);
+                    wait_until("a round overlaps the rebuild", || count.load(SeqCst) >= before + 2);
+                }
+            });
             let rebuilt = store.rebuild().run().unwrap();
             let generations = Vec::from_iter(rebuilt.iter().map(|it| it.generation.get()));
             assert_eq!(generations, vec![generation; BuiltIn::ALL.len() + 1]);
@@ -128,10 +143,7 @@ fn a_rebuild_that_is_killed_leaves_whole_rows_and_no_orphan() {
         let (store, catalog) = open(dir, counts.options());
         let (projection, step) = task.split_once(' ').unwrap();
         create(&catalog, &format!("a/{task}"));
-        at_step(step, || {
-            Victim::say_ready();
-            thread::sleep(PATIENCE);
-        });
+        at_step(step, || Victim::wait_to_be_killed());
         store.rebuild().only(name(projection)).run().unwrap();
         return;
     }

@@ -76,7 +76,7 @@ fn a_projection_that_is_behind_shows_since_when() {
 
     let gate = counts.gate.lock();
     catalog.quarantine(Counts::follower(), at(1), "a test stream").run().unwrap();
-    eventually(|| look().0 == ProjectionState::Rebuilding);
+    wait_until("the rebuild has begun", || look().0 == ProjectionState::Rebuilding);
     assert_eq!(store.projection("counts").unwrap().get(&Counts::key("a")), Ok(Some(3)));
     drop(gate);
     assert_eq!((Counts::of_a(&store), look().0), (Ok(Some(2)), ProjectionState::Current));

@@ -1,7 +1,6 @@
 //! Stores, workloads, an applier and child processes for the tests to share.
 
 use std::{
-    cell::RefCell,
     collections::BTreeMap,
     fmt::Debug,
     fs,
@@ -10,9 +9,12 @@ use std::{
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::{self, Stdio},
-    sync::{Arc, Once},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -20,8 +22,8 @@ use streambook::*;
 use streambook_log::{Access, Directory, Record, SourceLog};
 use streambook_model::internal::EntryInternals;
 
-/// How long to wait for what must happen. Only a test that fails waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub use crate::wait::{TIMEOUT, wait_until};
+
 pub const MINUTE: Duration = Duration::from_mins(1);
 pub const START: UnixMs = UnixMs::new(1_800_000_000_000);
 
@@ -35,7 +37,7 @@ pub fn temporary(options: Options) -> (Store, Catalog) {
 }
 
 pub fn open(dir: impl AsRef<Path>, options: Options) -> (Store, Catalog) {
-    let store = Store::open_with(dir, options.with_lock_wait(PATIENCE)).unwrap();
+    let store = Store::open_with(dir, options.with_lock_wait(TIMEOUT)).unwrap();
     (store.clone(), store.catalog())
 }
 
@@ -83,15 +85,6 @@ pub fn code<T: Debug>(outcome: Result<T>) -> ErrorCode {
     outcome.unwrap_err().code()
 }
 
-#[track_caller]
-pub fn eventually(mut is_met: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !is_met() {
-        assert!(Instant::now() < deadline, "it never happened");
-        thread::sleep(Duration::from_millis(2));
-    }
-}
-
 /// Runs its closure even if the test fails, so that scoped threads end and the failure shows.
 pub struct Finally<F: FnMut()>(pub F);
 
@@ -115,7 +108,7 @@ pub fn copy_dir(from: &Path, to: &Path) {
 
 /// Lends the log of a closed store.
 pub fn with_log<T>(dir: &Path, work: impl FnOnce(&SourceLog) -> T) -> T {
-    let directory = Directory::open(dir, Access::ReadWrite, PATIENCE).unwrap();
+    let directory = Directory::open(dir, Access::ReadWrite, TIMEOUT).unwrap();
     work(&SourceLog::open(&directory).unwrap())
 }
 
@@ -179,11 +172,13 @@ pub struct Counts {
     /// Also what each stream counts for.
     pub version: u32,
     pub gate: Arc<Mutex<()>>,
+    /// Whether it has come to a stream called `slow`.
+    pub is_at_gate: Arc<AtomicBool>,
 }
 
 impl Counts {
     pub fn new() -> Self {
-        Self { name: "counts", version: 1, gate: Arc::default() }
+        Self { name: "counts", version: 1, gate: Arc::default(), is_at_gate: Arc::default() }
     }
 
     pub fn options(&self) -> Options {
@@ -200,7 +195,7 @@ impl Counts {
 
     /// The count of namespace `a` as of the head.
     pub fn of_a(store: &Store) -> Result<Option<u64>> {
-        store.projection("counts")?.at_least(head(store), PATIENCE).get(&Self::key("a"))
+        store.projection("counts")?.at_least(head(store), TIMEOUT).get(&Self::key("a"))
     }
 }
 
@@ -222,46 +217,15 @@ impl Applier for Counts {
             match stream.identifier.name.as_str() {
                 "bad" => return Err("cannot count this".into()),
                 "boom" => panic!("cannot count this"),
-                "slow" => drop(self.gate.lock()),
+                "slow" => {
+                    self.is_at_gate.store(true, SeqCst);
+                    drop(self.gate.lock());
+                }
                 _ => {}
             }
         }
         Ok(())
     }
-}
-
-type Hook = (String, Box<dyn FnOnce()>);
-thread_local!(static HOOK: RefCell<Option<Hook>> = const { RefCell::new(None) });
-
-/// Runs `hook` when this thread next traces `step`.
-pub fn at_step(step: &str, hook: impl FnOnce() + 'static) {
-    static SUBSCRIBED: Once = Once::new();
-    SUBSCRIBED.call_once(|| tracing::subscriber::set_global_default(Steps).unwrap());
-    HOOK.set(Some((format!("{step:?}"), Box::new(hook))));
-}
-
-struct Steps;
-
-impl tracing::Subscriber for Steps {
-    fn enabled(&self, metadata: &tracing::Metadata<'_>) -> bool {
-        metadata.target() == "streambook::step"
-    }
-
-    fn event(&self, event: &tracing::Event<'_>) {
-        event.record(&mut |_: &tracing::field::Field, step: &dyn Debug| {
-            let due = HOOK.with_borrow_mut(|it| it.take_if(|it| it.0 == format!("{step:?}")));
-            due.into_iter().for_each(|(_, hook)| hook());
-        });
-    }
-
-    fn new_span(&self, _: &tracing::span::Attributes<'_>) -> tracing::Id {
-        tracing::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &tracing::Id, _: &tracing::span::Record<'_>) {}
-    fn record_follows_from(&self, _: &tracing::Id, _: &tracing::Id) {}
-    fn enter(&self, _: &tracing::Id) {}
-    fn exit(&self, _: &tracing::Id) {}
 }
 
 /// The calling test, run again in a process of its own that is there to be killed.
@@ -297,6 +261,14 @@ impl Victim {
     #[expect(clippy::print_stdout, reason = "the parent reads it")]
     pub fn say_ready() {
         println!("ready");
+    }
+
+    /// Tells the parent that this process is ready, and blocks until the parent kills it.
+    pub fn wait_to_be_killed() -> ! {
+        Self::say_ready();
+        loop {
+            thread::park();
+        }
     }
 
     pub fn wait_until_ready(&mut self) {

@@ -224,13 +224,13 @@ fn a_cursor_of_a_lost_history_is_first_from_the_future_and_then_diverged() {
     check_refused(catalog.watch(Family::Streams, lost.clone()), CursorFault::Future);
     check_refused(catalog.watch(Family::Streams, at(101)), CursorFault::Future);
     assert_eq!(code(store.wait_for(&lost, Duration::ZERO)), ErrorCode::Lagging);
-    let mut waiting = store.caught_up(&lost, PATIENCE);
+    let mut waiting = store.caught_up(&lost, TIMEOUT);
     assert_eq!(block_on(futures_lite::future::poll_once(&mut waiting)), None);
 
     fill(&catalog, "a", 100..200);
     check_refused(catalog.watch(Family::Streams, lost.clone()), CursorFault::Diverged);
     check_refused(waiting.wait(), CursorFault::Diverged);
-    let counts = store.projection("counts").unwrap().at_least(&lost, PATIENCE);
+    let counts = store.projection("counts").unwrap().at_least(&lost, TIMEOUT);
     check_refused(counts.get::<u64>(&Counts::key("a")), CursorFault::Diverged);
     let owner = "one".parse().unwrap();
     let lease = catalog.acquire_lease(&mirror(), Family::Streams, owner, MINUTE).run().unwrap();

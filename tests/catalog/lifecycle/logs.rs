@@ -50,7 +50,7 @@ fn case_58_an_open_survives_a_replacement_and_a_growth() -> Outcome {
     let logs = rig.create(2)?;
     let (pause, open) = (storage.pause(Fault::on(State)), rig.open_partition(&clicks(), 1));
     let opener = std::thread::spawn(|| open.wait());
-    pause.reached(PATIENCE).wait()?;
+    pause.reached(TIMEOUT).wait()?;
     rig.replace_stream_properties(&clicks(), [("c", "3")], 1).run()?;
     rig.increase_partitions(&clicks(), 4).run()?;
     pause.resume();

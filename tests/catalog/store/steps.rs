@@ -1,12 +1,9 @@
 //! Nothing about a step of an atomic entry is lost without a word.
 
-use std::{cell::RefCell, fmt::Debug, sync::Once};
-
 use futures_lite::future::block_on;
 use streambook::{ErrorCode::*, *};
-use tracing::{Level, Metadata, field::Field, span};
 
-use crate::support::*;
+use crate::{support::*, trace::with_warnings};
 
 #[test]
 fn a_setting_that_a_step_cannot_carry_is_refused() -> Outcome {
@@ -119,7 +116,8 @@ fn a_call_that_cannot_return_the_step_logs_it() -> Outcome {
         [Mutation::run, |it| block_on(it.into_future())];
     for (send, name) in sends.into_iter().zip(["run", "await"]) {
         let first = rig.create_namespace(name).into_step()?;
-        let then = |step: &Step| warned(|| send(rig.atomically([first.clone(), step.clone()])));
+        let then =
+            |step: &Step| with_warnings(|| send(rig.atomically([first.clone(), step.clone()])));
 
         let (refusal, logged) = then(&taken);
         assert!(matches!(refusal, Err(Error::AlreadyExists { .. })), "{refusal:?}");
@@ -129,40 +127,6 @@ fn a_call_that_cannot_return_the_step_logs_it() -> Outcome {
         assert_eq!(replies?.len(), 2);
         assert!(logged.contains("step 1 (counting from 0) changed nothing"), "{name}: {logged}");
     }
-    assert_eq!(warned(|| rig.create_stream(clicks()).run()).1, "");
+    assert_eq!(with_warnings(|| rig.create_stream(clicks()).run()).1, "");
     Ok(())
-}
-
-/// The result of `work`, and the warnings that it logged on this thread.
-fn warned<T>(work: impl FnOnce() -> T) -> (T, String) {
-    // A subscriber for one thread would miss a callsite that another thread reached first.
-    static SUBSCRIBED: Once = Once::new();
-    SUBSCRIBED.call_once(|| tracing::subscriber::set_global_default(Warnings).unwrap());
-    WARNED.take();
-    (work(), WARNED.take())
-}
-
-thread_local!(static WARNED: RefCell<String> = RefCell::default());
-
-struct Warnings;
-
-impl tracing::Subscriber for Warnings {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() == Level::WARN
-    }
-
-    fn event(&self, event: &tracing::Event<'_>) {
-        event.record(&mut |_: &Field, value: &dyn Debug| {
-            WARNED.with_borrow_mut(|text| *text += &format!("{value:?}\n"));
-        });
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
 }

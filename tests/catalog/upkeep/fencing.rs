@@ -55,7 +55,7 @@ fn race(rig: &Rig, purge: bool) -> Outcome<(u64, u64)> {
     let at_the_drop = thread::scope(|scope| {
         let writers =
             [false, false, true, true].map(|it| scope.spawn(move || write_until_refused(it)));
-        eventually(|| Ok(acknowledged.load(SeqCst) >= 40));
+        wait_until("the writers are at work", || acknowledged.load(SeqCst) >= 40);
         let at_the_drop = rig.drop_stream(&clicks(), purge).run().and_then(|_| written());
         for refusal in writers.map(|writer| writer.join().unwrap().unwrap_err()) {
             assert!(refusal.code() == LogFenced || refusal.is_no_such_stream(), "{refusal}");
@@ -146,7 +146,7 @@ fn a_purge_frees_the_disk_space() -> Outcome {
     }
     assert!(bytes_on_disk() > 8 * MIB as u64);
     rig.drop_stream(&clicks(), true).run()?;
-    eventually(|| Ok(bytes_on_disk() < MIB as u64));
+    wait_until("the space is freed", || bytes_on_disk() < MIB as u64);
     Ok(())
 }
 

@@ -1,6 +1,12 @@
 //! Work that the log has promised gets done, by the program that has the storage.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use streambook::{
     ErrorCode::*,
@@ -9,7 +15,7 @@ use streambook::{
     *,
 };
 
-use crate::support::*;
+use crate::{support::*, trace::at_step};
 
 /// Leaves a create, a growth, a drop and a purge unfinished, and the storage failing.
 fn leave_work(rig: &Rig, storage: &FaultyLogStorage) -> Result<Vec<LogId>> {
@@ -56,7 +62,7 @@ fn an_open_finishes_the_work_without_waiting_for_the_interval() -> Outcome {
     let purged = leave_work(&rig, &storage)?;
     storage.clear_faults();
     rig.reopen_with(rig.options.clone().with_upkeep_interval(Some(Duration::from_hours(1))))?;
-    eventually(|| Ok(progress(&rig, &storage, &purged)? == [true; 4]));
+    wait_until("all work is done", || progress(&rig, &storage, &purged).unwrap() == [true; 4]);
     Ok(())
 }
 
@@ -65,10 +71,10 @@ fn the_background_retries_until_the_storage_recovers() -> Outcome {
     let storage = FaultyLogStorage::default().with_provisioning();
     let rig = Rig::with(Some(storage.clone()), in_the_background)?;
     let purged = leave_work(&rig, &storage)?;
-    eventually(|| Ok(storage.calls_of(Delete).len() >= 3));
+    wait_until("the purge is retried", || storage.calls_of(Delete).len() >= 3);
     assert_eq!(progress(&rig, &storage, &purged)?, [false; 4]);
     storage.clear_faults();
-    eventually(|| Ok(progress(&rig, &storage, &purged)? == [true; 4]));
+    wait_until("all work is done", || progress(&rig, &storage, &purged).unwrap() == [true; 4]);
     Ok(())
 }
 
@@ -128,22 +134,57 @@ fn a_slow_create_does_not_put_off_the_drop_in_its_entry() -> Outcome {
     let steps =
         [rig.create_stream(id("v2")).into_step()?, rig.drop_stream(&clicks(), false).into_step()?];
     let (pause, swap) = held(&storage, Fault::on(Provision), rig.atomically(steps))?;
-    eventually(|| Ok(rig.get_tombstone(&clicks())?.is_some()));
+    wait_until("the drop is done", || rig.get_tombstone(&clicks()).unwrap().is_some());
     pause.resume();
     assert_eq!(swap.wait()?.index.get(), rig.head());
     Ok(())
 }
 
+/// Raises its flag once a store has provisioned a log, and is about to confirm that in the log.
+///
+/// The store asks for the log's label on the thread that does this work. That tells the steps of
+/// this store from those of the other tests.
+#[derive(Debug)]
+struct ProvisioningProbe(Arc<AtomicBool>);
+
+impl CatalogPaths for ProvisioningProbe {
+    fn compacted_reader_name(&self, id: &StreamIdentifier, partition: u32) -> String {
+        let is_provisioned = Arc::clone(&self.0);
+        at_step("lifecycle.stored", move || is_provisioned.store(true, SeqCst));
+        DefaultPaths::default().compacted_reader_name(id, partition)
+    }
+
+    fn namespace_prefix(&self, namespace: &str) -> String {
+        DefaultPaths::default().namespace_prefix(namespace)
+    }
+
+    fn stream_config_prefix(&self, namespace: &str) -> String {
+        DefaultPaths::default().stream_config_prefix(namespace)
+    }
+
+    fn namespaces_prefix(&self) -> String {
+        DefaultPaths::default().namespaces_prefix()
+    }
+
+    fn table_catalogs_prefix(&self) -> String {
+        DefaultPaths::default().table_catalogs_prefix()
+    }
+}
+
 #[test]
 fn logs_that_are_provisioned_just_ahead_of_a_drop_are_deleted() -> Outcome {
     let (brake, storage) = (Brake::default(), FaultyLogStorage::default().with_provisioning());
-    let rig = Rig::with(Some(storage.clone()), |options| options.with_clock(brake.clone()))?;
+    let is_provisioned = Arc::<AtomicBool>::default();
+    let probe = ProvisioningProbe(Arc::clone(&is_provisioned));
+    let rig =
+        Rig::with(Some(storage.clone()), |it| it.with_clock(brake.clone()).with_paths(probe))?;
     let (pause, create) = held(&storage, Fault::on(Provision), rig.create_stream(clicks()))?;
     let stalled = brake.0.lock().unwrap();
     let dropping = rig.drop_stream(&clicks(), false).submit();
     pause.resume();
-    // Time for the create to line up behind a drop that it cannot see yet.
-    std::thread::sleep(Duration::from_millis(100));
+    // The create queues its confirmation behind a drop that it cannot see yet.
+    wait_until("the log is provisioned", || is_provisioned.load(SeqCst));
+    assert_eq!(rig.entries()?, [("clicks".into(), Creating)]);
     drop(stalled);
     assert!(create.wait().unwrap_err().is_no_such_stream() && dropping.wait()?.value);
     assert_eq!(touched(&storage, Delete), touched(&storage, Provision));
@@ -154,7 +195,7 @@ fn logs_that_are_provisioned_just_ahead_of_a_drop_are_deleted() -> Outcome {
 fn work_goes_on_when_its_caller_has_left() -> Outcome {
     let (rig, storage) = Rig::staged()?;
     drop(held(&storage, Fault::on(Provision), rig.create_stream(clicks()))?);
-    eventually(|| rig.stream_exists(&clicks()));
+    wait_until("the stream is active", || rig.stream_exists(&clicks()).unwrap());
     Ok(())
 }
 
@@ -164,7 +205,7 @@ fn closing_abandons_storage_that_never_answers_and_the_next_open_resumes() -> Ou
     let mut rig =
         Rig::with(Some(storage.clone()), |it| it.with_close_wait(Duration::from_millis(50)))?;
     let (_pause, create) = held(&storage, Fault::on(Provision), rig.create_stream(clicks()))?;
-    eventually(|| Ok(rig.store().close().is_ok()));
+    eventually(|| rig.store().close());
     assert_eq!(code(create.wait()), OutcomeUnknown);
     rig.reopen()?;
     rig.store().run_until_idle()?;

@@ -51,12 +51,12 @@ fn the_background_finds_a_producer_that_stopped_or_never_started() -> Outcome {
         rig.create_stream(id("silent")).run()?;
         declare(rig, "silent")?;
         declare(rig, "unknown")?;
-        eventually(|| Ok(observation(rig, "unknown")?.is_some()));
+        wait_until("the last feed is observed", || observation(rig, "unknown").unwrap().is_some());
         assert_eq!(verdicts(rig)?, [Present, Absent, Absent]);
         rig.clock.advance(Duration::from_secs(61));
-        eventually(|| Ok(verdicts(rig)? == [Stale, Absent, Absent]));
+        wait_until("the feed is stale", || verdicts(rig).unwrap() == [Stale, Absent, Absent]);
         log.append(1, "back").wait()?;
-        eventually(|| Ok(verdicts(rig)? == [Present, Absent, Absent]));
+        wait_until("the feed is back", || verdicts(rig).unwrap() == [Present, Absent, Absent]);
         Ok(())
     })
 }
@@ -166,7 +166,7 @@ fn a_stream_whose_storage_never_answers_holds_up_no_other() -> Outcome {
     let _pause = storage.pause(Fault::on(StorageOp::State).for_log(hung).always());
     declare(&rig, "hung")?;
     producer(&rig, "sound")?;
-    eventually(|| Ok(verdicts(&rig)? == [Absent, Present]));
+    wait_until("the sound feed is present", || verdicts(&rig).unwrap() == [Absent, Present]);
     assert_eq!(rig.refresh_observations()?.failures[0].1.code(), ErrorCode::TimedOut);
     assert_eq!(observation(&rig, "hung")?, None);
     Ok(())
@@ -180,7 +180,7 @@ fn closing_does_not_wait_for_a_sweep_that_the_storage_holds() -> Outcome {
     producer(&rig, "hung")?;
     let (pause, catalog) = (storage.pause(Fault::on(StorageOp::State)), Catalog::clone(&rig));
     let sweep = std::thread::spawn(move || catalog.refresh_observations());
-    pause.reached(PATIENCE).wait()?;
+    pause.reached(TIMEOUT).wait()?;
     rig.reopen()?;
     assert_eq!(code(sweep.join().unwrap()), ErrorCode::Closed);
     Ok(())

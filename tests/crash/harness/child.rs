@@ -1,7 +1,7 @@
 //! The process that is crashed: this test binary, running only [`main`].
 
 use std::{
-    env, fmt, fs, process,
+    env, fs, process,
     sync::{
         OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
@@ -11,7 +11,6 @@ use std::{
 };
 
 use streambook::{Error, Family, Start, Store};
-use tracing::{Event, Metadata, Subscriber, field::Field, span};
 
 use super::{
     Bug, Failure, Fault, Moment,
@@ -19,6 +18,7 @@ use super::{
 };
 use crate::{
     Outcome,
+    trace::on_each_step,
     workload::{Kind, Node, Op, Script},
 };
 
@@ -46,7 +46,8 @@ fn main() -> Outcome {
         process::exit(1);
     });
     if let Fault::Failpoint { step, nth } = orders.life.fault.clone() {
-        tracing::subscriber::set_global_default(Failpoint { step, left: nth.into() })?;
+        let failpoint = Failpoint { step, left: nth.into() };
+        on_each_step(move |step| failpoint.step_reached(step));
     }
     orders.live()
 }
@@ -167,34 +168,12 @@ unsafe extern "C" {
     safe fn raise(signal: std::ffi::c_int) -> std::ffi::c_int;
 }
 
-impl Subscriber for Failpoint {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target() == "streambook::step"
+impl Failpoint {
+    fn step_reached(&self, step: &str) {
+        if step == self.step && IS_ARMED.load(SeqCst) && self.left.fetch_sub(1, SeqCst) == 1 {
+            // This is the worst moment for a read. The report fails only if the parent is gone.
+            let _ = report_head();
+            raise(super::round::SIGKILL);
+        }
     }
-
-    fn event(&self, event: &Event<'_>) {
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            if field.name() == "step"
-                && format!("{value:?}").trim_matches('"') == self.step
-                && IS_ARMED.load(SeqCst)
-                && self.left.fetch_sub(1, SeqCst) == 1
-            {
-                // The worst moment for a reader to look. Only a parent that is gone fails this.
-                let _ = report_head();
-                raise(super::round::SIGKILL);
-            }
-        });
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, _: &span::Id) {}
-
-    fn exit(&self, _: &span::Id) {}
 }

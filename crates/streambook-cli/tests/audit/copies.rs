@@ -80,6 +80,7 @@ fn a_salvage_with_a_backup_or_archives_keeps_every_entry_and_payload() {
 fn a_killed_restore_is_whole_or_no_store_and_can_be_repeated() {
     let sandbox = populated();
     sandbox.ok("backup saved");
+    let mut interrupted = 0;
     for step in ["lock", "unfinished", "log", "data", "derived", "witness"] {
         let line = format!("restore saved --dir {step}");
         let mut restore =
@@ -91,7 +92,9 @@ fn a_killed_restore_is_whole_or_no_store_and_can_be_repeated() {
         if !fs::exists(sandbox.path(step).join("store.json")).unwrap() {
             sandbox.fails(&format!("status --dir {step}"), 3, "no_such_store");
             sandbox.ok(&line);
+            interrupted += 1;
         }
         assert_eq!(sandbox.one(&format!("verify --dir {step}")), sandbox.one("verify"));
     }
+    assert!(interrupted > 0, "every restore had finished before it was killed");
 }

@@ -16,6 +16,8 @@ mod signals;
 #[path = "../cli/support.rs"]
 mod support;
 mod verify;
+#[path = "../../../../tests/support/wait.rs"]
+mod wait;
 
 use std::time::Duration;
 

@@ -1,17 +1,10 @@
 //! Following the advice of `verify` loses nothing that could be kept.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-    net::TcpListener,
-    process::Stdio,
-    thread,
-    time::Duration,
-};
+use std::{fs, net::TcpListener};
 
 use serde_json::{Value, json};
 
-use crate::{files::*, support::*, *};
+use crate::{files::*, support::*, wait::wait_until, *};
 
 fn advice(sandbox: &Sandbox, status: i32) -> Vec<Value> {
     let report = sandbox.run("--json verify").exits(status).lines().remove(0);
@@ -122,17 +115,12 @@ fn a_member_whose_raft_log_is_damaged_is_to_be_filled_from_the_others() {
     let mut serve =
         sandbox.command(&format!("--json serve --listen 127.0.0.1:0 --node-id 1 --peers 1={free}"));
     serve.env("STREAMBOOK_CLUSTER_SECRET", "what only the members know");
-    let mut member = serve.stdout(Stdio::piped()).spawn().unwrap();
-    BufReader::new(member.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let member = Running::start(serve);
+    member.next_line();
     // It takes writes once it has elected itself.
-    let is_written = (0..600).any(|_| {
-        thread::sleep(Duration::from_millis(100));
-        sandbox.run("namespace create md").status == Some(0)
-    });
-    let running = sandbox.run("verify");
-    member.kill().and_then(|()| member.wait()).unwrap();
-    assert!(is_written);
-    running.exits(0);
+    wait_until("the member takes a write", || sandbox.run("namespace create md").status == Some(0));
+    sandbox.ok("verify");
+    drop(member);
     sandbox.ok("verify");
 
     edit(&newest(&sandbox, "raft", ".log"), |bytes| bytes[5] ^= 0x40);

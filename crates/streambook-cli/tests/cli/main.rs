@@ -12,3 +12,5 @@ mod remote;
 mod socket;
 mod store;
 mod support;
+#[path = "../../../../tests/support/wait.rs"]
+mod wait;

@@ -4,7 +4,10 @@ use std::{fs, time::Duration};
 
 use serde_json::json;
 
-use crate::support::{Run, Running, Sandbox, assert_has, column};
+use crate::{
+    support::{Run, Running, Sandbox, assert_has, column},
+    wait::wait_until,
+};
 
 /// A command of every kind, in an order that gives each something to show.
 const SCRIPT: &str = r#"
@@ -265,7 +268,7 @@ fn followers_go_on_where_they_were_when_the_server_is_back() {
         ["", "--consumer c"].map(|it| sandbox.spawn(&format!("{url} --json watch -f {it}")));
     watches.iter().for_each(|it| assert_eq!(it.next_line()["object"], "/streams/a/x"));
     assert_has(&sandbox.fails(&format!("{url} watch --consumer c"), 1, "lease_held"), "@");
-    assert!((0..1000).any(|_| sandbox.one("consumer show c")["applied"] != 0));
+    wait_until("the consumer has checkpointed", || sandbox.one("consumer show c")["applied"] != 0);
 
     assert_eq!(server.signal("TERM"), Some(0));
     let (_server, _) = serve(&sandbox, url.trim_end_matches('"').rsplit('/').next().unwrap());

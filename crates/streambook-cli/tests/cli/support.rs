@@ -5,13 +5,13 @@ use std::{
     io::{BufRead, BufReader, Write},
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
-    sync::mpsc,
     thread,
-    time::Duration,
 };
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::wait::TIMEOUT;
 
 /// The working directory of each run. `STREAMBOOK_DIR` names `store` within it.
 pub struct Sandbox(TempDir);
@@ -90,12 +90,7 @@ impl Sandbox {
     }
 
     pub fn spawn(&self, line: &str) -> Running {
-        let mut child =
-            self.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let (stdout, (sender, lines)) = (child.stdout.take().unwrap(), mpsc::channel());
-        let mut printed = BufReader::new(stdout).lines().map_while(Result::ok);
-        thread::spawn(move || printed.try_for_each(|line| sender.send(line)));
-        Running { child, lines }
+        Running::start(self.command(line))
     }
 
     pub fn head(&self) -> u64 {
@@ -106,10 +101,24 @@ impl Sandbox {
 /// A run that is under way. Dropping it kills it.
 pub struct Running {
     child: Child,
-    lines: mpsc::Receiver<String>,
+    lines: crossbeam_channel::Receiver<String>,
 }
 
 impl Running {
+    pub fn start(mut command: Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let stdout = BufReader::new(child.stdout.take().unwrap());
+        let (sender, lines) = crossbeam_channel::unbounded();
+        thread::spawn(move || {
+            for line in stdout.lines().map_while(Result::ok) {
+                if sender.send(line).is_err() {
+                    break;
+                }
+            }
+        });
+        Self { child, lines }
+    }
+
     pub fn send(&mut self, text: &str) {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
@@ -117,7 +126,7 @@ impl Running {
     /// The next line that is not a progress mark.
     #[track_caller]
     pub fn next_line(&self) -> Value {
-        let line = self.lines.recv_timeout(Duration::from_mins(2)).unwrap();
+        let line = self.lines.recv_timeout(TIMEOUT).unwrap();
         let line: Value = serde_json::from_str(&line).unwrap();
         if line["kind"] == "progress" { self.next_line() } else { line }
     }

@@ -14,7 +14,7 @@ use ureq::http::Response;
 use crate::{
     history::{Call, Content, Outcome, Seen},
     members::{Members, agent},
-    patience::eventually,
+    wait::eventually,
 };
 
 pub struct Clients<'a> {

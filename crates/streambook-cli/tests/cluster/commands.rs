@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use crate::{
     members::{Members, Process, SECRET, agent, is_whole, settled},
-    patience::{eventually, wait_until},
     support::{Run, Sandbox, assert_has, column},
+    wait::{eventually, wait_until},
 };
 
 /// Addresses that were free a moment ago. Where all of 127/8 is loopback, a host of this process's

@@ -7,8 +7,8 @@ use fastrand::Rng;
 use crate::{
     machine::Machine,
     members::{Process, serve, settled},
-    patience::wait_until,
     support::{Run, Sandbox},
+    wait::wait_until,
 };
 
 #[test]

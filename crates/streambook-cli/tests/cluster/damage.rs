@@ -12,7 +12,7 @@ use crate::{
     harm::{Contents, Ending, Harm, SEEDS, contents, kinds, lay_out, seeds},
     history::Content,
     members::Members,
-    patience::eventually,
+    wait::eventually,
 };
 
 /// A short run leaves out the files of RocksDB that hold no rows.

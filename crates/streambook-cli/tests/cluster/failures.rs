@@ -7,9 +7,9 @@ use crate::{
     history::Outcome,
     machine::YEAR_SECONDS,
     members::Members,
-    patience::{eventually, wait_until},
     proxy::Link,
     support::assert_has,
+    wait::{eventually, wait_until},
 };
 
 #[test]

@@ -15,8 +15,8 @@ use crate::{
     history::{self, Outcome, Seen},
     machine::YEAR_SECONDS,
     members::{Members, setting},
-    patience::eventually,
     proxy::Link,
+    wait::eventually,
 };
 
 const CLIENTS_PER_MEMBER: u64 = 2;
@@ -166,6 +166,7 @@ fn keep_calling(
         if let Some(Outcome::Written(_)) = clients.write(node, &stream, *version) {
             *version += 1;
         }
+        // This only paces the client. Each fault lasts until the clients have written through it.
         thread::sleep(Duration::from_millis(dice.u64(1..20)));
     }
 }

@@ -11,8 +11,8 @@ use crate::{
     clients::Clients,
     history,
     members::{Members, settled},
-    patience::{eventually, wait_until},
     support::assert_has,
+    wait::{eventually, wait_until},
 };
 
 const STREAM: &str = "/v1/tenants/default/namespaces/md/streams/btc";

@@ -21,9 +21,9 @@ mod history;
 mod losses;
 mod machine;
 mod members;
-#[path = "../cli/patience.rs"]
-mod patience;
 mod proxy;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the other suites use the rest")]
 mod support;
+#[path = "../../../../tests/support/wait.rs"]
+mod wait;

@@ -15,9 +15,9 @@ use serde_json::Value;
 
 use crate::{
     machine::Machine,
-    patience::{PATIENCE, eventually},
     proxy::{Link, Proxy},
     support::{Run, Sandbox},
+    wait::{TIMEOUT, eventually},
 };
 
 pub const SECRET: &str = "what only the members know";
@@ -206,7 +206,7 @@ impl Members {
 
     /// The status and the body of a running member's answer.
     pub fn get(&self, node: u64, path: &str) -> (u16, String) {
-        let answer = agent(PATIENCE).get(self.url(node).unwrap() + path).call().unwrap();
+        let answer = agent(TIMEOUT).get(self.url(node).unwrap() + path).call().unwrap();
         (answer.status().as_u16(), answer.into_body().read_to_string().unwrap())
     }
 

@@ -8,9 +8,9 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    patience::eventually,
     release::{anchor_flag, assert_same_answers, unpack_each},
     support::Sandbox,
+    wait::eventually,
 };
 
 const NODES: [u64; 3] = [1, 2, 3];

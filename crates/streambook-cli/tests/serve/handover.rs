@@ -7,9 +7,9 @@ use std::{
 };
 
 use crate::{
-    patience::wait_until,
     served::Served,
     support::{Sandbox, assert_has},
+    wait::wait_until,
 };
 
 /// Dropping it kills it.

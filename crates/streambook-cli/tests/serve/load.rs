@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use ureq::{Agent, http::Request};
 
 use crate::{
-    patience::wait_until,
     served::{Served, agent},
     support::Sandbox,
+    wait::wait_until,
 };
 
 const WORKERS: usize = 60;
@@ -147,7 +147,8 @@ fn run(warm_up_rounds: u64, length: Duration) -> [u64; 6] {
             let worker = worker(format!("w{at}"));
             scope.spawn(move || work(worker))
         });
-        // A worker that has failed will say why when it is joined.
+        // The warm-up may take longer than `wait_until` allows. A worker that has failed says why when
+        // it is joined.
         while rounds.load(Relaxed) < warm_up_rounds && !workers.iter().any(|it| it.is_finished()) {
             thread::sleep(Duration::from_millis(50));
         }

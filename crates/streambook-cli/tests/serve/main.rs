@@ -5,8 +5,6 @@
 mod cases;
 mod handover;
 mod load;
-#[path = "../cli/patience.rs"]
-mod patience;
 mod process;
 mod resources;
 mod served;
@@ -16,3 +14,5 @@ mod storage;
 #[path = "../cli/support.rs"]
 mod support;
 mod tokens;
+#[path = "../../../../tests/support/wait.rs"]
+mod wait;

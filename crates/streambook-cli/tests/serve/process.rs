@@ -8,9 +8,9 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    patience::wait_until,
     served::{Served, agent},
     support::{Sandbox, assert_has},
+    wait::wait_until,
 };
 
 #[test]

@@ -6,7 +6,7 @@ use std::{
     fs,
     io::{self, Read, Write},
     net::TcpStream,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::Barrier,
     thread,
     time::Duration,
 };
@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 use ureq::http::Request;
 
 use crate::{
-    patience::wait_until,
     served::{Served, agent},
     support::Sandbox,
+    wait::wait_until,
 };
 
 const MIB: usize = 1024 * 1024;
@@ -84,16 +84,27 @@ impl Capped {
 
     /// Runs `load` while another client's small requests must all succeed.
     fn beside_a_small_client(&self, load: impl FnOnce() + Send) {
-        let is_over = AtomicBool::new(false);
+        let small_requests = || {
+            assert_eq!(self.served.status("/readyz", None), 200);
+            self.ok("PUT default-policy", r#"{"policy":{}}"#);
+            self.ok("GET default-policy", "");
+        };
+        let start = Barrier::new(2);
         thread::scope(|scope| {
-            let load = scope.spawn(load);
-            while !is_over.swap(load.is_finished(), Relaxed) {
-                assert_eq!(self.served.status("/readyz", None), 200);
-                self.ok("PUT default-policy", r#"{"policy":{}}"#);
-                self.ok("GET default-policy", "");
+            let load = scope.spawn(|| {
+                start.wait();
+                load();
+            });
+            start.wait();
+            let mut rounds = 0;
+            while !load.is_finished() {
+                small_requests();
+                rounds += 1;
                 thread::sleep(Duration::from_millis(100));
             }
+            assert!(rounds > 0, "the load had ended before the first small request");
         });
+        small_requests();
     }
 
     /// A number from a file under `/proc`.

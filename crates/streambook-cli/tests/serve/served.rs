@@ -11,8 +11,8 @@ use serde_json::Value;
 use ureq::{Agent, Body, http::Response};
 
 use crate::{
-    patience::{PATIENCE, wait_until},
     support::Sandbox,
+    wait::{TIMEOUT, wait_until},
 };
 
 const SERVE: &str = "serve --json --listen 127.0.0.1:0";
@@ -90,5 +90,5 @@ impl Drop for Served {
 
 pub fn agent() -> Agent {
     let config = Agent::config_builder().http_status_as_error(false).proxy(None);
-    config.timeout_global(Some(PATIENCE)).build().into()
+    config.timeout_global(Some(TIMEOUT)).build().into()
 }

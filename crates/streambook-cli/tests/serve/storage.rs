@@ -7,9 +7,9 @@ use std::{
 };
 
 use crate::{
-    patience::wait_until,
     served::Served,
     support::{Run, Sandbox, assert_has},
+    wait::{eventually, wait_until},
 };
 
 const APPEND: &str = "stream append web/clicks --file payload";
@@ -66,7 +66,8 @@ fn missing_partition_logs_show_before_any_append_and_only_a_reset_starts_them_af
 fn a_server_whose_directory_was_deleted_stops_writing() {
     let sandbox = with_stream();
     let served = Served::start(&sandbox, "");
-    while fs::remove_dir_all(sandbox.path("store")).is_err() {}
+    // The server may add a file while the directory is being removed.
+    eventually(|| fs::remove_dir_all(sandbox.path("store")));
     wait_until("the server is not ready", || served.status("/readyz", None) == 503);
     let mut names = 0..;
     wait_until("writes are refused", || {

@@ -11,7 +11,7 @@ use streambook::{
 use super::stage::{
     BESIDE_A_NODE, EVERY_WAY, Way, each_way, each_way_on, logs_of, orders, provisioning,
 };
-use crate::{patience::eventually, support::column};
+use crate::{support::column, wait::eventually};
 
 #[test]
 fn case_01_a_catalog_has_the_name_it_was_initialized_with() {

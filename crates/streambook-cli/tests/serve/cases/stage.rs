@@ -26,8 +26,8 @@ use super::{
     script::{Answer, Step, answer_of, steps, timeless},
 };
 use crate::{
-    patience::{PATIENCE, eventually},
     support::{Running, Sandbox},
+    wait::{TIMEOUT, eventually},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -232,7 +232,7 @@ impl Stage {
     pub fn hold(&self, fault: Fault, script: &str) -> Held<'_> {
         let (pause, mut caller) = (self.external.as_ref().unwrap().pause(fault), self.caller());
         caller.send(script);
-        pause.reached(PATIENCE).wait().unwrap();
+        pause.reached(TIMEOUT).wait().unwrap();
         Held { pause, caller }
     }
 
@@ -293,7 +293,7 @@ impl Caller<'_> {
 
     fn receive(&mut self) -> Answer {
         let answer = match &self.end {
-            End::Thread(_, answers) => answers.recv_timeout(PATIENCE).unwrap(),
+            End::Thread(_, answers) => answers.recv_timeout(TIMEOUT).unwrap(),
             End::Process(batch) => answer_of(&batch.next_line()),
         };
         if let Err(code) = &answer {

@@ -9,7 +9,7 @@ use streambook::{
 };
 
 use super::stage::{Stage, each_way_on, logs_of, provisioning};
-use crate::patience::wait_until;
+use crate::wait::wait_until;
 
 fn staged(case: impl Fn(&mut Stage, &FaultyLogStorage)) {
     each_way_on(provisioning, case);
