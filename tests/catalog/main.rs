@@ -1,7 +1,8 @@
 //! The `streambook` library, through its public interface and on real RocksDB.
+//!
+//! The lifecycle cases also need the binary, so they are in `crates/streambook-cli/tests/serve/cases`.
 #![cfg(test)]
 
-mod lifecycle;
 mod resolution;
 mod store;
 mod support;

@@ -1,5 +1,6 @@
 //! The catalog and its partition logs together: fences, recovery and automatic observation.
 
+mod attribution;
 mod fencing;
 mod recovery;
 mod sweep;

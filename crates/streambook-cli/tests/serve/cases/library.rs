@@ -1,5 +1,5 @@
-//! Batch operations as an embedder would run them: by the typed methods, sharing no code with the
-//! command line or the server.
+//! Runs batch operations through the typed methods, as an embedder would. It shares no code with
+//! the command line or the server.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -8,9 +8,10 @@ use streambook::{
     data::{NewEntry, Offset, RoutingKey, StreamWriter},
 };
 
-use super::script::Answer;
+use super::script::{Answer, Expected, Step};
 
-/// It keeps the writer that it last used, until it changes a stream's logs or needs other ones.
+/// Runs steps against a catalog. It keeps the writer that it last used open, until a step changes a
+/// stream's logs or needs a log that the writer does not have.
 pub struct Embedder {
     catalog: Catalog,
     writer: Option<(StreamIdentifier, StreamWriter)>,
@@ -21,75 +22,97 @@ impl Embedder {
         Self { catalog, writer: None }
     }
 
-    pub fn answer(&mut self, step: &Value) -> Answer {
-        if step["op"] == "drop_stream" || step["op"] == "increase_partitions" {
+    /// Runs a step. If it is expected to be refused, this also checks that it logs nothing.
+    pub fn answer(&mut self, step: &Step) -> Answer {
+        let call = &step.call;
+        if call["op"] == "drop_stream" || call["op"] == "increase_partitions" {
             self.writer = None;
         }
+        let head = self.catalog.store().head();
         let result =
-            if step["op"] == "append" { self.append(step) } else { run(&self.catalog, step) };
+            if call["op"] == "append" { self.append(call) } else { run(&self.catalog, call) };
+        if let Expected::Refusal(_) = step.expected {
+            assert_eq!(self.catalog.store().head().unwrap(), head.unwrap(), "{call} was logged");
+        }
         result.map_err(|error| error.code().to_string())
     }
 
     fn append(&mut self, step: &Value) -> Result<Value> {
-        let (id, partition) = (take(step, "id")?, take::<Option<u32>>(step, "partition")?);
-        let records = take::<Option<u32>>(step, "records")?.unwrap_or(1);
-        let entry = NewEntry::new(records, take::<String>(step, "payload")?);
-        let kept = self.writer.take().filter(|(of, writer)| {
-            *of == id && partition.is_none_or(|index| writer.layout().log_of(index).is_ok())
-        });
-        let writer = kept.map_or_else(|| self.catalog.open_writer(&id).wait(), |it| Ok(it.1))?;
+        let id = argument(step, "id")?;
+        let partition: Option<u32> = argument(step, "partition")?;
+        let records = argument::<Option<u32>>(step, "records")?.unwrap_or(1);
+        let entry = NewEntry::new(records, argument::<String>(step, "payload")?);
+        let has_partition = |writer: &StreamWriter| {
+            partition.is_none_or(|index| writer.layout().log_of(index).is_ok())
+        };
+        let writer = match self.writer.take() {
+            Some((stream, writer)) if stream == id && has_partition(&writer) => writer,
+            _ => self.catalog.open_writer(&id).wait()?,
+        };
         let (_, writer) = self.writer.insert((id, writer));
         Ok(json!(writer.write_entry(RoutingKey::from(partition), entry).wait()?))
     }
 }
 
-/// An argument that its type cannot hold is one that an embedder could not pass.
-fn take<T: DeserializeOwned>(step: &Value, name: &str) -> Result<T> {
+/// Parses an argument. An embedder could not pass one that its type cannot hold, so that is invalid.
+fn argument<T: DeserializeOwned>(step: &Value, name: &str) -> Result<T> {
     T::deserialize(&step[name]).map_err(|cause| Error::invalid(cause.to_string()))
 }
 
-fn or_default<T: DeserializeOwned + Default>(step: &Value, name: &str) -> Result<T> {
-    take::<Option<T>>(step, name).map(Option::unwrap_or_default)
+fn argument_or_default<T: DeserializeOwned + Default>(step: &Value, name: &str) -> Result<T> {
+    argument::<Option<T>>(step, name).map(Option::unwrap_or_default)
 }
 
-fn run(it: &Catalog, step: &Value) -> Result<Value> {
+fn run(catalog: &Catalog, step: &Value) -> Result<Value> {
     let [name, namespace] = ["name", "namespace"].map(|key| step[key].as_str().unwrap_or_default());
-    let properties: Properties = or_default(step, "properties")?;
+    let properties: Properties = argument_or_default(step, "properties")?;
     Ok(match step["op"].as_str().unwrap() {
-        "register_table_catalog" => json!(it.register_table_catalog(take(step, "catalog")?).run()?),
-        "unregister_table_catalog" => json!(it.unregister_table_catalog(name).run()?),
-        "get_table_catalog" => json!(it.get_table_catalog(name)?),
-        "list_table_catalogs" => json!(it.list_table_catalogs()?.into_vec()?),
+        "register_table_catalog" => {
+            json!(catalog.register_table_catalog(argument(step, "catalog")?).run()?)
+        }
+        "unregister_table_catalog" => json!(catalog.unregister_table_catalog(name).run()?),
+        "get_table_catalog" => json!(catalog.get_table_catalog(name)?),
+        "list_table_catalogs" => json!(catalog.list_table_catalogs()?.into_vec()?),
         "create_namespace" => {
             let mut namespace = Namespace::new(name).with_properties(properties);
-            namespace.materialization = take(step, "materialization")?;
-            json!(it.create_namespace(namespace).run()?)
+            namespace.materialization = argument(step, "materialization")?;
+            json!(catalog.create_namespace(namespace).run()?)
         }
-        "drop_namespace" => json!(it.drop_namespace(name).run()?),
-        "namespace_exists" => json!(it.namespace_exists(name)?),
-        "load_namespace_metadata" => json!(it.load_namespace_metadata(name)?),
-        "list_namespaces" => json!(it.list_namespaces()?.into_vec()?),
-        "set_namespace_properties" => json!(it.set_namespace_properties(name, properties).run()?),
+        "drop_namespace" => json!(catalog.drop_namespace(name).run()?),
+        "namespace_exists" => json!(catalog.namespace_exists(name)?),
+        "load_namespace_metadata" => json!(catalog.load_namespace_metadata(name)?),
+        "list_namespaces" => json!(catalog.list_namespaces()?.into_vec()?),
+        "set_namespace_properties" => {
+            json!(catalog.set_namespace_properties(name, properties).run()?)
+        }
         "remove_namespace_properties" => {
-            json!(it.remove_namespace_properties(name, take::<Vec<String>>(step, "keys")?).run()?)
+            json!(
+                catalog
+                    .remove_namespace_properties(name, argument::<Vec<String>>(step, "keys")?)
+                    .run()?
+            )
         }
         "set_namespace_materialization" => {
-            json!(it.set_namespace_materialization(namespace, take(step, "policy")?).run()?)
+            json!(
+                catalog
+                    .set_namespace_materialization(namespace, argument(step, "policy")?)
+                    .run()?
+            )
         }
         "clear_namespace_materialization" => {
-            json!(it.clear_namespace_materialization(namespace).run()?)
+            json!(catalog.clear_namespace_materialization(namespace).run()?)
         }
         "set_cluster_default_materialization" => {
-            json!(it.set_cluster_default_materialization(take(step, "policy")?).run()?)
+            json!(catalog.set_cluster_default_materialization(argument(step, "policy")?).run()?)
         }
-        "list_streams" => json!(it.list_streams(namespace)?.into_vec()?),
-        "list_stream_entries" => json!(it.list_stream_entries(namespace)?.into_vec()?),
-        op => on_stream(it, op, &take(step, "id")?, properties, step)?,
+        "list_streams" => json!(catalog.list_streams(namespace)?.into_vec()?),
+        "list_stream_entries" => json!(catalog.list_stream_entries(namespace)?.into_vec()?),
+        op => on_stream(catalog, op, &argument(step, "id")?, properties, step)?,
     })
 }
 
 fn on_stream(
-    it: &Catalog,
+    catalog: &Catalog,
     op: &str,
     id: &StreamIdentifier,
     properties: Properties,
@@ -98,61 +121,63 @@ fn on_stream(
     Ok(match op {
         "create_stream" => {
             let mut stream = NewStream::new(id).with_properties(properties);
-            stream.partitioning = or_default(step, "partitioning")?;
-            (stream.config, stream.schema) =
-                (or_default(step, "config")?, or_default(step, "schema")?);
-            stream.materialization = take(step, "materialization")?;
-            let count: Option<u32> = take(step, "partitions")?;
-            json!(
-                it.create_stream(count.into_iter().fold(stream, NewStream::with_partitions))
-                    .run()?
-            )
+            stream.partitioning = argument_or_default(step, "partitioning")?;
+            stream.config = argument_or_default(step, "config")?;
+            stream.schema = argument_or_default(step, "schema")?;
+            stream.materialization = argument(step, "materialization")?;
+            if let Some(count) = argument(step, "partitions")? {
+                stream = stream.with_partitions(count);
+            }
+            json!(catalog.create_stream(stream).run()?)
         }
-        "load_stream" => json!(it.load_stream(id)?),
-        "stream_exists" => json!(it.stream_exists(id)?),
-        "get_layout" => json!(it.get_layout(id)?),
-        "increase_partitions" => json!(it.increase_partitions(id, take(step, "target")?).run()?),
+        "load_stream" => json!(catalog.load_stream(id)?),
+        "stream_exists" => json!(catalog.stream_exists(id)?),
+        "get_layout" => json!(catalog.get_layout(id)?),
+        "increase_partitions" => {
+            json!(catalog.increase_partitions(id, argument(step, "target")?).run()?)
+        }
         "replace_stream_properties" => {
             json!(
-                it.replace_stream_properties(id, properties, take(step, "source_revision")?)
+                catalog
+                    .replace_stream_properties(id, properties, argument(step, "source_revision")?)
                     .run()?
             )
         }
-        "drop_stream" => json!(it.drop_stream(id, or_default(step, "purge")?).run()?),
+        "drop_stream" => json!(catalog.drop_stream(id, argument_or_default(step, "purge")?).run()?),
         "set_stream_materialization" => {
-            json!(it.set_stream_materialization(id, take(step, "policy")?).run()?)
+            json!(catalog.set_stream_materialization(id, argument(step, "policy")?).run()?)
         }
-        "clear_stream_materialization" => json!(it.clear_stream_materialization(id).run()?),
-        "resolve_materialization" => json!(it.resolve_materialization(id)?),
-        "get_tombstone" => json!(it.get_tombstone(id)?),
-        "last_offset" | "trim" => on_log(it, op, id, step)?,
-        "read" => read(it, id, step)?,
+        "clear_stream_materialization" => json!(catalog.clear_stream_materialization(id).run()?),
+        "resolve_materialization" => json!(catalog.resolve_materialization(id)?),
+        "get_tombstone" => json!(catalog.get_tombstone(id)?),
+        "last_offset" | "trim" => on_log(catalog, op, id, step)?,
+        "read" => read(catalog, id, step)?,
         _ => panic!("no case should use {op}"),
     })
 }
 
-fn on_log(it: &Catalog, op: &str, id: &StreamIdentifier, step: &Value) -> Result<Value> {
-    let log = match take(step, "log_id")? {
-        Some(log) => it.open_log(id, log).wait()?,
-        None => it.open_partition(id, take(step, "partition")?).wait()?,
+fn on_log(catalog: &Catalog, op: &str, id: &StreamIdentifier, step: &Value) -> Result<Value> {
+    let log = match argument(step, "log_id")? {
+        Some(log) => catalog.open_log(id, log).wait()?,
+        None => catalog.open_partition(id, argument(step, "partition")?).wait()?,
     };
     if op == "last_offset" {
         let offset = log.last_offset().wait()?.map(|header| header.offset);
         return Ok(json!({"log_id": log.id(), "offset": offset}));
     }
-    let before: u64 = take(step, "before")?;
-    let trim = match or_default(step, "hard")? {
+    let before: u64 = argument(step, "before")?;
+    let trim = match argument_or_default(step, "hard")? {
         true => log.hard_trim(Offset::new(before)),
         false => log.soft_trim(Offset::new(before - 1)),
     };
     Ok(json!({"log_id": log.id(), "trim_mark": trim.wait()?}))
 }
 
-fn read(it: &Catalog, id: &StreamIdentifier, step: &Value) -> Result<Value> {
-    let reader = it.open_reader(id).wait()?;
-    let log = reader.layout().log_of(take(step, "partition")?)?;
-    let records_max = take::<Option<u64>>(step, "max_records")?.unwrap_or(u64::MAX);
-    let read = reader.read(log, take(step, "offset")?, records_max, 0).wait()?;
+fn read(catalog: &Catalog, id: &StreamIdentifier, step: &Value) -> Result<Value> {
+    let reader = catalog.open_reader(id).wait()?;
+    let log = reader.layout().log_of(argument(step, "partition")?)?;
+    let records_max = argument::<Option<u64>>(step, "max_records")?.unwrap_or(u64::MAX);
+    let read = reader.read(log, argument(step, "offset")?, records_max, 0).wait()?;
     let entries = read.entries.iter().map(|entry| {
         json!({
             "offset": entry.header.offset,

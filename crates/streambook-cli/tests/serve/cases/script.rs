@@ -1,78 +1,107 @@
-//! Steps and what is expected of them, in the form that `lifecycle.txt` describes.
+//! Parses and checks steps, in the notation that the head of `lifecycle.txt` describes.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-pub type Step = (Value, Expected);
-
-#[derive(Debug)]
-pub enum Expected {
-    Success,
-    Refusal(String),
-    Result(Value),
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// The operation, as a line of a batch.
+    pub call: Value,
+    pub expected: Expected,
 }
 
-/// A result, or the code of a refusal.
+#[derive(Clone, Debug)]
+pub enum Expected {
+    Success,
+    /// An error with this code, from a step that logs nothing.
+    Refusal(String),
+    /// An error with this code, from a step that may have logged part of its work.
+    Failure(String),
+    /// The value at each of these JSON pointers into the result.
+    Parts(Map<String, Value>),
+    Whole(Value),
+    SameAsPrevious,
+}
+
+/// A result, or the code of an error.
 pub type Answer = Result<Value, String>;
 
 impl Expected {
-    pub fn is_met_by(&self, answer: &Answer) -> bool {
+    /// Checks `answer`. `previous` is the answer to the step before.
+    pub fn is_met_by(&self, answer: &Answer, previous: Option<&Answer>) -> bool {
         match (self, answer) {
             (Self::Success, Ok(_)) => true,
-            (Self::Refusal(code), Err(actual)) => code == actual,
-            (Self::Result(Value::Object(parts)), Ok(result)) => {
-                parts.iter().all(|(pointer, part)| at(result, pointer) == *part)
+            (Self::Refusal(code) | Self::Failure(code), Err(actual)) => code == actual,
+            (Self::Parts(parts), Ok(result)) => {
+                parts.iter().all(|(pointer, part)| value_at(result, pointer) == *part)
             }
-            (Self::Result(whole), Ok(result)) => whole == result,
+            (Self::Whole(whole), Ok(result)) => whole == result,
+            (Self::SameAsPrevious, Ok(_)) => previous == Some(answer),
             _ => false,
+        }
+    }
+
+    fn parse(text: &str) -> Self {
+        if let Some(code) = text.strip_prefix("refused ") {
+            return Self::Refusal(code.to_owned());
+        }
+        if let Some(code) = text.strip_prefix("failed ") {
+            return Self::Failure(code.to_owned());
+        }
+        let is_pointer = |key: &String| key.starts_with(['/', '#']);
+        match text {
+            "ok" => Self::Success,
+            "same" => Self::SameAsPrevious,
+            _ => match parse_json(text) {
+                Value::Object(parts) if parts.keys().any(is_pointer) => Self::Parts(parts),
+                whole => Self::Whole(whole),
+            },
         }
     }
 }
 
-fn at(result: &Value, pointer: &str) -> Value {
+fn value_at(result: &Value, pointer: &str) -> Value {
     match pointer.strip_suffix('#') {
         Some(list) => json!(result.pointer(list).and_then(Value::as_array).map(Vec::len)),
         None => json!(result.pointer(pointer)),
     }
 }
 
-pub fn steps(script: &str) -> Vec<Step> {
-    script.trim().lines().map(|line| step(line.trim())).collect()
+pub fn parse_script(script: &str) -> Vec<Step> {
+    script.trim().lines().map(|line| parse_step(line.trim())).collect()
 }
 
-fn step(line: &str) -> Step {
+fn parse_step(line: &str) -> Step {
     let (call, expected) = line.split_once(" -> ").unwrap();
     let (op, arguments) = call.split_once(' ').unwrap();
-    let mut step = parse(arguments);
-    step["op"] = op.into();
-    match expected.strip_prefix('!') {
-        Some(code) => (step, Expected::Refusal(code.to_owned())),
-        None if expected == "ok" => (step, Expected::Success),
-        None => (step, Expected::Result(parse(expected))),
-    }
+    let mut call = parse_json(arguments);
+    call["op"] = op.into();
+    Step { call, expected: Expected::parse(expected) }
 }
 
-fn parse(text: &str) -> Value {
-    let names = ["baskets", "orders", "refunds", "returns"];
-    let text = names.iter().fold(text.to_owned(), |text, name| {
-        text.replace(
-            &format!("@{name}"),
-            &json!({"namespace": "shop/eu", "name": name}).to_string(),
-        )
-    });
+/// Parses JSON in which `@name` stands for the id of a stream.
+fn parse_json(text: &str) -> Value {
+    let mut text = text.to_owned();
+    for name in ["baskets", "orders", "refunds", "returns"] {
+        let id = json!({"namespace": "shop/eu", "name": name});
+        text = text.replace(&format!("@{name}"), &id.to_string());
+    }
     serde_json::from_str(&text).unwrap()
 }
 
-/// What a line that a batch printed says.
+/// Returns the answer in a line that a batch printed.
 pub fn answer_of(line: &Value) -> Answer {
-    let refusal = line["error"]["code"].as_str().map(str::to_owned);
-    refusal.map_or_else(|| Ok(line["result"].clone()), Err)
+    match line["error"]["code"].as_str() {
+        Some(code) => Err(code.to_owned()),
+        None => Ok(line["result"].clone()),
+    }
 }
 
-/// A tombstone's time differs from store to store. So does its index, as a purge may end with an
-/// entry from the background.
-pub fn timeless(mut result: Value) -> Value {
+/// Blanks the time and the index of a tombstone, so that the results of two stores can be compared.
+/// The index differs because a purge may end with an entry from the background.
+pub fn normalize(mut result: Value) -> Value {
     if result["deleted_at"].is_u64() && result["index"].is_u64() {
-        (result["deleted_at"], result["index"]) = (Value::Null, Value::Null);
+        result["deleted_at"] = Value::Null;
+        result["index"] = Value::Null;
     }
     result
 }

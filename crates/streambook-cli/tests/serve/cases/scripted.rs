@@ -1,146 +1,157 @@
-//! The cases that are only a list of steps, each of which is sent as one batch.
+//! Runs the cases that are only a list of steps. The binary gets each case as one batch.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use streambook::{Store, TenantName, data::FaultyLogStorage};
 
 use super::{
+    harness::{Way, on_external_storage, provisioning},
     library::Embedder,
-    script::{Answer, Expected, Step, answer_of, steps, timeless},
-    stage::{each_way_on, provisioning},
+    script::{Answer, Expected, Step, answer_of, normalize, parse_script},
 };
-use crate::{served::Served, support::Sandbox};
+use crate::{
+    served::Served,
+    support::{Run, Sandbox},
+};
 
-/// Each is a tenant of its own.
+/// A list of steps, which runs in a tenant of its own.
 struct Case {
     name: TenantName,
     steps: Vec<Step>,
 }
 
-fn lifecycle() -> Vec<Case> {
+fn lifecycle_cases() -> Vec<Case> {
     let cases = include_str!("lifecycle.txt").split("\n\n[").skip(1).map(|case| {
         let (name, script) = case.split_once("]\n").unwrap();
-        Case { name: name.parse().unwrap(), steps: steps(script) }
+        Case { name: name.parse().unwrap(), steps: parse_script(script) }
     });
     cases.collect()
 }
 
-fn resolution(line: &str) -> Case {
+/// Turns a line of `resolution.jsonl` into steps.
+fn resolution_case(line: &str) -> Case {
     let case: Value = serde_json::from_str(line).unwrap();
     let id = json!({"namespace": case["namespace"], "name": case["stream"]});
-    let catalogs = case["catalogs"].as_array().unwrap().iter();
-    let default = Some(&case["cluster_default"]).filter(|policy| !policy.is_null());
-    let set_up = (catalogs.map(|it| json!({"op": "register_table_catalog", "catalog": it})))
-        .chain(default.map(|it| json!({"op": "set_cluster_default_materialization", "policy": it})))
-        .chain([
-            json!({"op": "create_namespace", "name": case["namespace"],
-                "materialization": case["namespace_policy"]}),
-            json!({"op": "create_stream", "id": id, "properties": case["properties"],
-                "materialization": case["stream_policy"]}),
-        ]);
+    let mut steps = Vec::new();
+    let mut set_up = |call| steps.push(Step { call, expected: Expected::Success });
+    for catalog in case["catalogs"].as_array().unwrap() {
+        set_up(json!({"op": "register_table_catalog", "catalog": catalog}));
+    }
+    let default = &case["cluster_default"];
+    if !default.is_null() {
+        set_up(json!({"op": "set_cluster_default_materialization", "policy": default}));
+    }
+    set_up(json!({"op": "create_namespace", "name": case["namespace"],
+        "materialization": case["namespace_policy"]}));
+    set_up(json!({"op": "create_stream", "id": id, "properties": case["properties"],
+        "materialization": case["stream_policy"]}));
+
     let expected = match &case["expect"] {
-        Value::Null => Expected::Result(Value::Null),
+        Value::Null => Expected::Whole(Value::Null),
         expect if expect["error"] == true => Expected::Refusal("invalid_argument".to_owned()),
         expect => {
-            let mut parts =
-                json!({"/catalog/name": expect["catalog"], "/table_identifier": expect["table"]});
+            let mut parts = Map::new();
+            parts.insert("/catalog/name".to_owned(), expect["catalog"].clone());
+            parts.insert("/table_identifier".to_owned(), expect["table"].clone());
             for (field, value) in expect["policy"].as_object().unwrap() {
-                parts[format!("/effective_policy/{field}")] = value.clone();
+                parts.insert(format!("/effective_policy/{field}"), value.clone());
             }
-            Expected::Result(parts)
+            Expected::Parts(parts)
         }
     };
-    let resolve = (json!({"op": "resolve_materialization", "id": id}), expected);
-    let steps = set_up.map(|step| (step, Expected::Success)).chain([resolve]).collect();
+    steps.push(Step { call: json!({"op": "resolve_materialization", "id": id}), expected });
     Case { name: case["name"].as_str().unwrap().parse().unwrap(), steps }
 }
 
-fn with_tenants(cases: &[Case]) -> (Sandbox, Store) {
+fn store_with_tenants(cases: &[Case]) -> (Sandbox, Store) {
     let sandbox = Sandbox::empty();
     let store = Store::open(sandbox.path("store")).unwrap();
-    cases.iter().for_each(|case| store.create_tenant(&case.name).run().unwrap());
+    for case in cases {
+        store.create_tenant(&case.name).run().unwrap();
+    }
     (sandbox, store)
 }
 
 fn through_the_library(cases: &[Case]) -> Vec<Answer> {
-    let (_sandbox, store) = with_tenants(cases);
-    let answers = cases.iter().flat_map(|case| {
+    let (_sandbox, store) = store_with_tenants(cases);
+    let mut answers = Vec::new();
+    for case in cases {
         let mut embedder = Embedder::new(store.tenant(&case.name).unwrap());
-        case.steps.iter().map(move |(step, _)| embedder.answer(step).map(timeless))
-    });
-    answers.collect()
+        for step in &case.steps {
+            answers.push(embedder.answer(step).map(normalize));
+        }
+    }
+    answers
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Way {
-    Dir,
-    DirBesideServer,
-    Url,
-}
-
+/// Returns the lines that the batches print. The socket and the URL are those of a real `serve`.
 fn through_the_binary(cases: &[Case], way: Way) -> Vec<Value> {
-    let (sandbox, store) = with_tenants(cases);
+    let (sandbox, store) = store_with_tenants(cases);
     store.close().unwrap();
-    let served = (way != Way::Dir).then(|| Served::start(&sandbox, ""));
-    let url = served.as_ref().filter(|_| way == Way::Url).map(|it| it.url.as_str());
-    let lines = cases.iter().flat_map(|case| {
-        let steps = case.steps.iter().map(|(step, _)| format!("{step}\n"));
-        sandbox.write("case.jsonl", steps.collect::<String>());
+    let served = if way == Way::Dir { None } else { Some(Served::start(&sandbox, "")) };
+    let mut lines = Vec::new();
+    for case in cases {
+        let calls = case.steps.iter().map(|step| format!("{}\n", step.call));
+        sandbox.write("case.jsonl", calls.collect::<String>());
         let mut command = sandbox.command("batch case.jsonl --show-secrets --tenant");
         command.arg(case.name.as_str());
-        if let Some(url) = url {
-            command.env_remove("STREAMBOOK_DIR").args(["--url", url]);
+        if let (Way::Url, Some(served)) = (way, &served) {
+            command.env_remove("STREAMBOOK_DIR").args(["--url", &served.url]);
         }
-        let is_refused = case.steps.iter().any(|(_, it)| matches!(it, Expected::Refusal(_)));
-        crate::support::Run::from(command.output().unwrap()).exits(is_refused.into()).lines()
-    });
+        let is_refused = case.steps.iter().any(|it| matches!(it.expected, Expected::Refusal(_)));
+        lines.extend(Run::from(command.output().unwrap()).exits(is_refused.into()).lines());
+    }
     // A purge ends with an entry from the background, so which index a drop reports is a race.
-    let without_position = |mut line: Value| {
+    for line in &mut lines {
         line["index"] = line["index"].is_u64().into();
-        line["result"] = timeless(line["result"].take());
-        line
-    };
-    lines.map(without_position).collect()
+        line["result"] = normalize(line["result"].take());
+    }
+    lines
 }
 
 fn check(cases: &[Case]) {
     let steps = cases.iter().flat_map(|case| case.steps.iter().map(|step| (&case.name, step)));
-    let (answers, lines) = (through_the_library(cases), through_the_binary(cases, Way::Dir));
+    let answers = through_the_library(cases);
+    let lines = through_the_binary(cases, Way::Dir);
     assert_eq!(lines.len(), answers.len());
-    for (((name, (step, expected)), answer), line) in steps.zip(answers).zip(&lines) {
-        assert!(expected.is_met_by(&answer), "{name}: {step} gave {answer:?}");
-        assert_eq!(answer_of(line), answer, "{name}: {step}");
+    let mut previous = None;
+    for (((name, Step { call, expected }), answer), line) in steps.zip(&answers).zip(&lines) {
+        assert!(expected.is_met_by(answer, previous), "{name}: {call} gave {answer:?}");
+        assert_eq!(answer_of(line), *answer, "{name}: {call}");
+        previous = Some(answer);
     }
     // These must also agree on each message, and on which lines are writes.
-    for way in [Way::DirBesideServer, Way::Url] {
+    for way in [Way::Socket, Way::Url] {
         let others = through_the_binary(cases, way);
         assert_eq!(others.len(), lines.len(), "{way:?}");
-        others.iter().zip(&lines).for_each(|(other, line)| assert_eq!(other, line, "{way:?}"));
+        for (other, line) in others.iter().zip(&lines) {
+            assert_eq!(other, line, "{way:?}");
+        }
     }
 }
 
 #[test]
 fn the_lifecycle_is_the_same_every_way() {
-    let cases = lifecycle();
+    let cases = lifecycle_cases();
     assert_eq!(cases.len(), 37);
     check(&cases);
 }
 
-/// There a create, a growth or a drop takes several entries, and the next line must not come between.
+/// On external storage a create, a growth or a drop takes several entries, and the next line of a
+/// batch must not run between them.
 #[test]
 fn the_lifecycle_is_the_same_every_way_on_external_storage() {
     for storage in [FaultyLogStorage::default, provisioning] {
-        each_way_on(storage, |stage, _| {
-            for Case { name, steps } in lifecycle() {
-                stage.store().create_tenant(&name).run().unwrap();
-                stage.tenant = name;
-                // The finish of a staged change is a version of its own.
-                let unversioned = |(step, mut expected): Step| {
-                    if let Expected::Result(Value::Object(parts)) = &mut expected {
+        on_external_storage(storage, |harness, _| {
+            for Case { name, mut steps } in lifecycle_cases() {
+                harness.store().create_tenant(&name).run().unwrap();
+                harness.tenant = name;
+                // The entry that confirms a change raises the version once more.
+                for step in &mut steps {
+                    if let Expected::Parts(parts) = &mut step.expected {
                         parts.remove("/metadata_version");
                     }
-                    (step, expected)
-                };
-                stage.run_steps(steps.into_iter().map(unversioned).collect());
+                }
+                harness.run_steps(steps);
             }
         });
     }
@@ -149,7 +160,7 @@ fn the_lifecycle_is_the_same_every_way_on_external_storage() {
 #[test]
 fn resolution_is_the_same_every_way() {
     let lines = include_str!("../../../../../tests/catalog/resolution.jsonl").lines();
-    let cases: Vec<_> = lines.map(resolution).collect();
+    let cases: Vec<_> = lines.map(resolution_case).collect();
     assert_eq!(cases.len(), 62);
     check(&cases);
 }
