@@ -40,8 +40,8 @@ fn write(db: &mut Connection, batch: &Batch<'_>) -> Result<(), BoxError> {
             continue;
         }
         let Some(stream) = envelope.event.stream() else { continue };
-        let (name, partitions) =
-            (stream.identifier.to_string(), i64::try_from(stream.layout.log_count())?);
+        let name = stream.identifier.to_string();
+        let partitions = i64::try_from(stream.layout.log_count())?;
         match envelope.event {
             Event::StreamCreated { .. } => {
                 change.execute("INSERT INTO streams VALUES (?1, ?2)", params![name, partitions])?
@@ -75,7 +75,7 @@ fn mirror(dir: &Path, mut after_commit: impl FnMut()) -> Result<Connection, BoxE
     Ok(db)
 }
 
-/// Stands still when SQLite has its second batch but the store does not know yet.
+/// Blocks once SQLite has committed the second batch, before the store has its checkpoint.
 fn work_until_killed(dir: &Path) -> Result<(), BoxError> {
     let mut batches = 0;
     let pause = || {
@@ -89,7 +89,7 @@ fn work_until_killed(dir: &Path) -> Result<(), BoxError> {
     mirror(dir, pause).map(drop)
 }
 
-/// Fills a store, and gives the streams that it ends up with.
+/// Fills a store, and returns the streams that it ends up with.
 fn fill(dir: &Path) -> Result<Vec<(String, i64)>, BoxError> {
     let catalog = Store::open(dir.join("store"))?.catalog();
     for n in 0..30 {
@@ -121,10 +121,10 @@ fn main() -> Result<(), BoxError> {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
-        let said = worker.stdout.take().and_then(|it| BufReader::new(it).lines().next());
+        let first_line = worker.stdout.take().and_then(|it| BufReader::new(it).lines().next());
         worker.kill()?;
         println!("killed a worker between its commit and its checkpoint: {}", worker.wait()?);
-        assert_eq!(said.transpose()?.as_deref(), Some("committed"));
+        assert_eq!(first_line.transpose()?.as_deref(), Some("committed"));
     }
 
     let db = mirror(dir.path(), || ())?;

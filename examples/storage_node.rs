@@ -26,7 +26,8 @@ const CLUSTER: &str = "kafka";
 #[derive(Default)]
 struct Objects {
     state: LogState,
-    /// By last record, so that the first key at or after an offset covers it.
+    /// The entries, keyed by their last record, so that the first key at or after an offset covers
+    /// it.
     entries: BTreeMap<Offset, Vec<u8>>,
     cursors: BTreeMap<String, Bytes>,
 }
@@ -56,7 +57,7 @@ impl Bucket {
         work: impl FnOnce(&mut Objects) -> Result<T> + Send + 'static,
     ) -> Call<T> {
         let (reply, outcome) = oneshot::channel();
-        // A job that cannot be sent drops its reply, which the caller hears below.
+        // A job that cannot be sent drops its reply, which the caller sees as an error below.
         let _ = self.0.send((log, Box::new(|objects| drop(reply.send(work(objects))))));
         Call::new(async { outcome.await.map_err(|cause| Error::io("reach the bucket", cause))? })
     }
@@ -175,7 +176,8 @@ async fn serve(catalog: Catalog) -> Result<()> {
     let policy = Policy::for_catalog("lake").with_table_naming(naming);
     catalog.register_table_catalog(lake).await?;
     catalog.create_namespace(Namespace::new(CLUSTER).with_materialization(policy)).await?;
-    let (node, table) = (Node(catalog.clone()), TableIdentifier::new("raw", "orders"));
+    let node = Node(catalog.clone());
+    let table = TableIdentifier::new("raw", "orders");
 
     let first = node.create_topic("orders", 1).await?;
     assert_eq!(node.table_of("orders")?.as_ref(), Some(&table));
@@ -187,7 +189,8 @@ async fn serve(catalog: Catalog) -> Result<()> {
     assert_eq!((grown.layout.log_count(), &grown.properties["retention"]), (4, "7d"));
     println!("grew it to 4 partitions, and ignored a late update");
 
-    let (writer, reader) = (catalog.open_writer(&first).await?, catalog.open_reader(&first).await?);
+    let writer = catalog.open_writer(&first).await?;
+    let reader = catalog.open_reader(&first).await?;
     let at = writer.write(RoutingKey::Partition(3), 1, "order 1").await?;
     assert_eq!(reader.read(at.log_id, at.offset, 10, 0).await?.entries[0].payload, "order 1");
 

@@ -1,4 +1,5 @@
-//! What deciding a write may cost in memory. It is a program of its own, as it counts every allocation.
+//! What deciding a write may cost in memory. It is a program of its own, as it counts every
+//! allocation.
 #![cfg(test)]
 
 use std::{ops::Range, sync::Mutex};
@@ -21,8 +22,8 @@ fn with_catalog(test: impl FnOnce(&Catalog) -> Result<()>) -> Result<()> {
     test(&store.catalog()).and(store.close())
 }
 
-/// The result of `work`, and the most that it added to the heap. That counts spare capacity, and
-/// both copies of a buffer that grows, so it is well above the resident memory.
+/// Returns the result of `work`, and the most that it added to the heap. That counts spare
+/// capacity, and both copies of a buffer that grows, so it is well above the resident memory.
 fn measured<T>(work: impl FnOnce() -> T) -> (T, usize) {
     HEAP.reset_peak_usage();
     let before = HEAP.current_usage();
@@ -43,12 +44,13 @@ fn declare(
         Declaration::new(key).with_binding_id(binding.clone())
     };
     let numbers = Vec::from_iter(numbers);
-    numbers
-        .chunks(5000)
-        .try_for_each(|it| catalog.declare(it.iter().map(declaration)).run().map(drop))
+    for chunk in numbers.chunks(5000) {
+        catalog.declare(chunk.iter().map(declaration)).run()?;
+    }
+    Ok(())
 }
 
-/// The stored size of the last entry.
+/// Returns the stored size of the last entry.
 fn last_entry_bytes(catalog: &Catalog) -> Result<usize> {
     let mut filter = audit::EntryFilter::default();
     filter.from = Some(catalog.store().head()?.index);
@@ -71,7 +73,8 @@ fn releasing_a_binding_takes_a_fixed_multiple_of_its_entry() -> Result<()> {
 #[test]
 fn a_release_is_refused_as_soon_as_it_passes_the_entry_limit() -> Result<()> {
     with_catalog(|catalog| {
-        let (binding, exchange) = (BindingId::new("b".repeat(1000))?, "x".repeat(1000));
+        let binding = BindingId::new("b".repeat(1000))?;
+        let exchange = "x".repeat(1000);
         declare(catalog, 0..30_000, &exchange, &binding)?;
         let refusal = catalog.release_binding(binding).dry_run().run().unwrap_err();
         let Error::LimitExceeded { actual, .. } = refusal else { panic!("{refusal}") };
@@ -103,7 +106,9 @@ fn replies_that_log_nothing_do_not_pile_up_in_a_group() -> Result<()> {
         let large = wide(0).with_partitions(1).with_properties([("schema", "x".repeat(1_000_000))]);
         let id = &catalog.create_stream(large).run()?.identifier;
         let (outcome, peak) = measured(|| {
-            (0..300).for_each(|_| drop(catalog.increase_partitions(id, 1).submit()));
+            for _ in 0..300 {
+                drop(catalog.increase_partitions(id, 1).submit());
+            }
             catalog.create_namespace("barrier").run()
         });
         assert!(peak < 48 * MIB, "{peak} bytes");

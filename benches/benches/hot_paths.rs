@@ -44,15 +44,17 @@ fn applied(entries: &[Entry]) -> PerBuiltIn<Changes> {
 }
 
 fn writing(criterion: &mut Criterion) {
-    let (empty, entries) = (MemoryState::default(), entries());
-    let (now, salt) = (UnixMs::new(1), Salt::from_bytes([0; 16]));
+    let empty = MemoryState::default();
+    let entries = entries();
+    let now = UnixMs::new(1);
+    let salt = Salt::from_bytes([0; 16]);
     let stamp = Stamp { now, committed_at: now, mutation_id: MutationId::default(), salt };
     let decide = |requests: Vec<Request>| {
         let rows = PerBuiltIn::from_fn(|it| empty.rows(it));
         let mut draft = Draft::new(rows, LogIndex::ZERO, Staging::default());
-        requests
-            .into_iter()
-            .for_each(|it| _ = black_box(draft.propose(it, stamp).expect("a create")));
+        for it in requests {
+            _ = black_box(draft.propose(it, stamp).expect("a create"));
+        }
     };
     let mut group = criterion.benchmark_group("write");
     group.throughput(Throughput::Elements(GROUP));
@@ -83,7 +85,8 @@ fn replaying(criterion: &mut Criterion) {
 }
 
 fn reading(criterion: &mut Criterion) {
-    let (catalog, id) = (Store::temporary().expect("a store").catalog(), stream_id(0));
+    let catalog = Store::temporary().expect("a store").catalog();
+    let id = stream_id(0);
     let lake = TableCatalog::new("lake", TableCatalogType::Iceberg);
     catalog.register_table_catalog(lake).run().expect("a fresh name");
     catalog

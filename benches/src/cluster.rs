@@ -18,7 +18,7 @@ use crate::{
     Result,
     measure::{Sample, compare, timed},
     peers::etcd::Etcd,
-    workload::{Fresh, WRITERS},
+    workload::{StreamGenerator, WRITERS},
 };
 
 /// The name under which this program runs as another member.
@@ -31,9 +31,10 @@ const START_WAIT: Duration = Duration::from_mins(1);
 
 pub fn run(each: u64) -> Result {
     let dir = tempfile::tempdir()?;
-    let leading = Trio::start(&dir.path().join("leading"), LEADER)?;
-    let following = Trio::start(&dir.path().join("following"), FOLLOWER)?;
-    let (etcd, in_etcd) = (Etcd::start(dir.path(), 3)?, Fresh::default());
+    let leading = ThreeMembers::start(&dir.path().join("leading"), LEADER)?;
+    let following = ThreeMembers::start(&dir.path().join("following"), FOLLOWER)?;
+    let etcd = Etcd::start(dir.path(), 3)?;
+    let in_etcd = StreamGenerator::default();
     for writers in [WRITERS, 1] {
         compare(
             &format!("Durable creates on three members, with writers: {writers}"),
@@ -44,10 +45,10 @@ pub fn run(each: u64) -> Result {
             ],
         )?;
     }
-    [leading, following].iter().try_for_each(Trio::check)?;
+    [leading, following].iter().try_for_each(ThreeMembers::check)?;
 
     let fail_over =
-        |run: usize| Trio::start(&dir.path().join(run.to_string()), FOLLOWER)?.fail_over();
+        |run: usize| ThreeMembers::start(&dir.path().join(run.to_string()), FOLLOWER)?.fail_over();
     let mut outages = (0..FAILOVERS).map(fail_over).collect::<Result<Vec<_>>>()?;
     outages.sort();
     let [least, median, most] = [0, FAILOVERS / 2, FAILOVERS - 1].map(|at| outages[at]);
@@ -70,23 +71,23 @@ fn start_member(dir: &Path, node: u64, peers: &str) -> Result<Member> {
 }
 
 /// One member in this process, and two in others.
-struct Trio {
+struct ThreeMembers {
     cluster: Cluster,
-    fresh: Fresh,
+    generator: StreamGenerator,
     _own: Member,
-    /// By number.
-    others: Vec<Other>,
+    /// The other members, ordered by id.
+    others: Vec<OtherMember>,
 }
 
-struct Other(Child);
+struct OtherMember(Child);
 
-impl Drop for Other {
+impl Drop for OtherMember {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 
-impl Trio {
+impl ThreeMembers {
     fn start(dir: &Path, own: u64) -> Result<Self> {
         let ports = [1, 2, 3].map(|node| (node, TcpListener::bind("127.0.0.1:0")));
         let peers = ports.into_iter().map(|(node, it)| Ok(format!("{node}={}", it?.local_addr()?)));
@@ -94,7 +95,7 @@ impl Trio {
         let start_other = |node: u64| {
             let mut command = Command::new(std::env::current_exe()?);
             command.arg(MEMBER).arg(dir).args([&node.to_string(), &peers]);
-            Ok(Other(command.stdin(Stdio::piped()).spawn()?))
+            Ok(OtherMember(command.stdin(Stdio::piped()).spawn()?))
         };
         let others = (1..=3).filter(|&it| it != own).map(start_other).collect::<Result<_>>()?;
         let _own = start_member(dir, own, &peers)?;
@@ -102,12 +103,12 @@ impl Trio {
         if !cluster.is_available(START_WAIT) {
             return Err("the cluster did not form".into());
         }
-        Ok(Self { cluster, fresh: Fresh::default(), _own, others })
+        Ok(Self { cluster, generator: StreamGenerator::default(), _own, others })
     }
 
     fn sample(&self, writers: u64, each: u64) -> Result<Sample> {
         let catalog = self.cluster.store().catalog();
-        let create = || Ok(catalog.create_stream(self.fresh.stream()).run().map(drop)?);
+        let create = || Ok(catalog.create_stream(self.generator.stream()).run().map(drop)?);
         let sample = Sample::of_threads(writers, each, |_| timed(each, create))?;
         match self.cluster.leader() {
             Some(leader) if leader.get() == LEADER => Ok(sample),
@@ -117,9 +118,10 @@ impl Trio {
 
     fn fail_over(mut self) -> Result<Duration> {
         self.sample(WRITERS, 20)?;
-        let (catalog, killed) = (self.cluster.store().catalog(), Instant::now());
+        let catalog = self.cluster.store().catalog();
+        let killed = Instant::now();
         drop(self.others.remove(0));
-        while let Err(error) = catalog.create_stream(self.fresh.stream()).run() {
+        while let Err(error) = catalog.create_stream(self.generator.stream()).run() {
             if killed.elapsed() > START_WAIT {
                 return Err(error.into());
             }

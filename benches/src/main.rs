@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 type Result<T = ()> = std::result::Result<T, streambook::BoxError>;
 
-/// A name, what its size means, the default size, and the benchmark.
+/// A benchmark's name, what its size means, its default size, and the function that runs it.
 type Benchmark = (&'static str, &'static str, u64, fn(u64) -> Result);
 
 const BENCHMARKS: &[Benchmark] = &[
@@ -41,13 +41,14 @@ fn main() -> ExitCode {
     let outcome = match arguments.as_slice() {
         [] => Some(BENCHMARKS.iter().try_for_each(|&(.., size, run)| run(size))),
         [name] => named(name).map(|&(.., size, run)| run(size)),
-        [name, store] if name == scale::VICTIM => Some(scale::write_until_killed(store.as_ref())),
+        [name, store] if name == scale::CHILD => Some(scale::write_until_killed(store.as_ref())),
         [name, dir, node, peers] if name == cluster::MEMBER => {
             Some(cluster::run_member(dir, node, peers))
         }
-        [name, size] => named(name)
-            .zip(size.parse().ok().filter(|&size| size > 0))
-            .map(|((.., run), size)| run(size)),
+        [name, size] => match (named(name), size.parse()) {
+            (Some((.., run)), Ok(size)) if size > 0 => Some(run(size)),
+            _ => None,
+        },
         _ => None,
     };
     match outcome {

@@ -9,7 +9,7 @@ use crate::Result;
 
 const ROUNDS: usize = 5;
 
-/// One run of one contestant.
+/// One run of one candidate.
 pub struct Sample {
     per_second: f64,
     latencies: Vec<Duration>,
@@ -47,18 +47,18 @@ impl Sample {
     }
 }
 
-pub type Contestant<'a> = (&'a str, &'a mut dyn FnMut() -> Result<Sample>);
+pub type Candidate<'a> = (&'a str, &'a mut dyn FnMut() -> Result<Sample>);
 
-/// Runs the contestants in turn, round after round, so that a noisy moment hits them alike. Each
-/// row ends with the first contestant's rate as a multiple of that row's.
-pub fn compare(title: &str, contestants: &mut [Contestant<'_>]) -> Result {
-    compare_in(ROUNDS, title, contestants)
+/// Runs the candidates in turn, round after round, so that a noisy moment hits them alike. Each
+/// row ends with the first candidate's rate as a multiple of that row's.
+pub fn compare(title: &str, candidates: &mut [Candidate<'_>]) -> Result {
+    compare_in(ROUNDS, title, candidates)
 }
 
-pub fn compare_in(rounds: usize, title: &str, contestants: &mut [Contestant<'_>]) -> Result {
-    let mut results: Vec<(Vec<Sample>, _)> = contestants.iter().map(|_| (vec![], None)).collect();
+pub fn compare_in(rounds: usize, title: &str, candidates: &mut [Candidate<'_>]) -> Result {
+    let mut results: Vec<(Vec<Sample>, _)> = candidates.iter().map(|_| (vec![], None)).collect();
     for _ in 0..rounds {
-        for ((_, run), (samples, highest)) in contestants.iter_mut().zip(&mut results) {
+        for ((_, run), (samples, highest)) in candidates.iter_mut().zip(&mut results) {
             let (sample, peak) = with_peak_mb(run)?;
             samples.push(sample);
             *highest = peak.max(*highest);
@@ -66,7 +66,7 @@ pub fn compare_in(rounds: usize, title: &str, contestants: &mut [Contestant<'_>]
     }
     println!("\n{title}");
     let mut first_rate = None;
-    for ((name, _), (mut samples, peak)) in contestants.iter().zip(results) {
+    for ((name, _), (mut samples, peak)) in candidates.iter().zip(results) {
         samples.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
         let [low, median, high] = [0, rounds / 2, rounds - 1].map(|at| samples[at].per_second);
         let ratio = *first_rate.get_or_insert(median) / median;
@@ -83,7 +83,7 @@ pub fn compare_in(rounds: usize, title: &str, contestants: &mut [Contestant<'_>]
     Ok(())
 }
 
-/// Does `operation` `count` times, and gives how long each took.
+/// Does `operation` `count` times, and returns how long each took.
 pub fn timed(count: u64, mut operation: impl FnMut() -> Result) -> Result<Vec<Duration>> {
     let once = |_| {
         let started = Instant::now();
@@ -97,14 +97,15 @@ pub fn median(mut times: Vec<Duration>) -> Duration {
     times.get(times.len() / 2).copied().unwrap_or_default()
 }
 
-/// Also gives the most memory that the whole process held meanwhile, if Linux tells.
+/// Runs `work`, and also returns the most memory that the whole process held meanwhile, if Linux
+/// reports that.
 pub fn with_peak_mb<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Option<u64>)> {
     const RESET_PEAK: &str = "5";
     let is_reset = std::fs::write("/proc/self/clear_refs", RESET_PEAK).is_ok();
     Ok((work()?, memory_mb("VmHWM").filter(|_| is_reset)))
 }
 
-/// A figure of this process from Linux, such as `VmRSS`, in MB.
+/// Returns a figure of this process from Linux, such as `VmRSS`, in MB.
 pub fn memory_mb(field: &str) -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix(field))?;

@@ -79,8 +79,10 @@ fn feed(number: u64, place: u64) -> FeedKey {
 
 fn observation(key: FeedKey) -> Observation {
     let mut row = Observation::new(key);
-    (row.first_seen_ms, row.last_seen_ms) = (UnixMs::new(SEEN_AT), UnixMs::new(SEEN_AT));
-    (row.row_count, row.observed_at) = (1000, Some(UnixMs::new(SEEN_AT)));
+    row.first_seen_ms = UnixMs::new(SEEN_AT);
+    row.last_seen_ms = UnixMs::new(SEEN_AT);
+    row.row_count = 1000;
+    row.observed_at = Some(UnixMs::new(SEEN_AT));
     row
 }
 
@@ -104,11 +106,15 @@ fn reconcile(row: &Row<'_>) -> rusqlite::Result<(Declaration, Observation, Optio
     let number = |at| row.get::<_, i64>(at).map(i64::cast_unsigned);
     let time = |at| number(at).map(UnixMs::new);
     let key = FeedKey::new(text(0)?, text(1)?, text(2)?, text(3)?);
-    let (mut declared, mut observed) = (Declaration::new(key.clone()), Observation::new(key));
+    let mut declared = Declaration::new(key.clone());
+    let mut observed = Observation::new(key);
     declared.expected_cadence_ms = row.get(4)?;
-    (declared.updated_at, declared.stale_after_ms) = (Some(time(5)?), number(6)?);
-    (observed.first_seen_ms, observed.last_seen_ms) = (time(7)?, time(8)?);
-    (observed.row_count, observed.measured_cadence_ms) = (number(9)?, row.get(10)?);
+    declared.updated_at = Some(time(5)?);
+    declared.stale_after_ms = number(6)?;
+    observed.first_seen_ms = time(7)?;
+    observed.last_seen_ms = time(8)?;
+    observed.row_count = number(9)?;
+    observed.measured_cadence_ms = row.get(10)?;
     observed.observed_at = Some(time(11)?);
     let presence = declared.presence(Some(&observed));
     Ok((declared, observed, presence))

@@ -9,7 +9,7 @@ use crate::{
     measure::{Sample, compare},
     peers::Sqlite,
     streams::{new_stream, stream_id},
-    workload::{Fresh, create_pipelined},
+    workload::{StreamGenerator, create_pipelined},
 };
 
 const HOT: u64 = 10_000;
@@ -21,7 +21,7 @@ type Read<'a> = &'a dyn Fn(&StreamIdentifier) -> Result;
 pub fn run(streams: u64) -> Result {
     let dir = tempfile::tempdir()?;
     let catalog = Store::open(dir.path().join("store"))?.catalog();
-    create_pipelined(&catalog, &Fresh::default(), streams)?;
+    create_pipelined(&catalog, &StreamGenerator::default(), streams)?;
     catalog.register_table_catalog(TableCatalog::new("lake", TableCatalogType::Iceberg)).run()?;
     let policy = Policy::for_catalog("lake").with_table_naming(TableNaming::new(TEMPLATE));
     catalog.set_cluster_default_materialization(policy).run()?;
@@ -33,7 +33,7 @@ pub fn run(streams: u64) -> Result {
     let load = |id: &StreamIdentifier| used(catalog.load_stream(id)?);
     let resolve =
         |id: &StreamIdentifier| used(catalog.resolve_materialization(id)?.ok_or("no table")?);
-    // Many passes over the hot streams, or a turn would be too short to time.
+    // The hot streams need many passes, or a run would be too short to time.
     for (among, passes) in [(HOT.min(streams), 200_u64), (streams, 1)] {
         let table = |title: &str, ours: &(dyn Fn(&StreamIdentifier) -> Result + Sync), theirs| {
             compare(
@@ -50,7 +50,8 @@ pub fn run(streams: u64) -> Result {
                 ],
             )
         };
-        let (select, join) = (|id: &_| used(sqlite.load(id)?), |id: &_| used(sqlite.resolve(id)?));
+        let select = |id: &_| used(sqlite.load(id)?);
+        let join = |id: &_| used(sqlite.resolve(id)?);
         table("Loads", &load, &select as Read<'_>)?;
         table("Resolutions", &resolve, &join as Read<'_>)?;
     }
@@ -63,7 +64,7 @@ fn used<T>(value: T) -> Result {
     Ok(())
 }
 
-/// Distinct streams, in random order.
+/// Returns distinct streams, in random order.
 fn pick(among: u64) -> Vec<StreamIdentifier> {
     let mut numbers = Vec::from_iter(0..among);
     fastrand::shuffle(&mut numbers);
@@ -81,5 +82,10 @@ fn read_all(
     passes: u64,
     read: Read<'_>,
 ) -> Result<Vec<std::time::Duration>> {
-    (0..passes).try_for_each(|_| picks.iter().try_for_each(read)).map(|()| Vec::new())
+    for _ in 0..passes {
+        for id in picks {
+            read(id)?;
+        }
+    }
+    Ok(Vec::new())
 }

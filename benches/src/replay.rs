@@ -10,11 +10,12 @@ use crate::{
     measure::{Sample, compare, compare_in},
     peers::{Bare, Sqlite},
     streams::stream_id,
-    workload::{Fresh, create_pipelined, pipeline},
+    workload::{StreamGenerator, create_pipelined, pipeline},
 };
 
 pub fn run(streams: u64) -> Result {
-    let (dir, entries) = (tempfile::tempdir()?, 2 * streams);
+    let dir = tempfile::tempdir()?;
+    let entries = 2 * streams;
     let path = dir.path().join("store");
     fill(&Store::open(&path)?.catalog(), streams)?;
     let mut sqlite = Sqlite::open(&dir.path().join("sqlite.db"))?;
@@ -40,17 +41,18 @@ pub fn verify(store: &Store) -> Result {
 }
 
 fn fill(catalog: &Catalog, streams: u64) -> Result {
-    create_pipelined(catalog, &Fresh::default(), streams)?;
+    create_pipelined(catalog, &StreamGenerator::default(), streams)?;
     let properties = [("owner", "ingest"), ("tier", "silver")];
     pipeline(
         (0..streams).map(|it| catalog.replace_stream_properties(&stream_id(it), properties, 1)),
     )
 }
 
-/// Also gives `sqlite` the same entries.
+/// Times the check of the chain, and copies the entries to `sqlite`.
 fn check_chain(path: &Path, entries: u64, sqlite: &mut Sqlite) -> Result {
     let directory = Directory::open(path, Access::ReadOnly, Options::default().lock_wait)?;
-    let (log, bare) = (SourceLog::open(&directory)?, Bare::open_read_only(&directory.log_path())?);
+    let log = SourceLog::open(&directory)?;
+    let bare = Bare::open_read_only(&directory.log_path())?;
     let records = || log.records(log.base(), log.head().index);
     sqlite.log(records().map(|record| Ok(record?.body().to_vec())))?;
     compare(

@@ -15,25 +15,27 @@ use crate::{
     measure::{median, timed, with_peak_mb},
     replay::verify,
     streams::namespace,
-    workload::{Fresh, create_pipelined},
+    workload::{StreamGenerator, create_pipelined},
 };
 
 /// The first argument of the child that is killed.
-pub const VICTIM: &str = "write-until-killed";
+pub const CHILD: &str = "write-until-killed";
 const KILLS: u64 = 7;
 const POLICY_CHANGES: u64 = 500;
 
 pub fn run(entries: u64) -> Result {
-    let (dir, fresh) = (tempfile::tempdir()?, Fresh::default());
+    let dir = tempfile::tempdir()?;
+    let generator = StreamGenerator::default();
     let path = dir.path().join("store");
     Store::open(&path)?.catalog().create_namespace(Namespace::new(namespace(0))).run()?;
     for size in [entries / 10, entries] {
         let store = Store::open(&path)?;
-        let (catalog, timed_writes) = (store.catalog(), size / 2);
+        let catalog = store.catalog();
+        let timed_writes = size / 2;
         println!("\nAt {size} entries");
         let untimed = (size - timed_writes).saturating_sub(store.head()?.index.get());
-        create_pipelined(&catalog, &fresh, untimed)?;
-        each("create", timed_writes, || create_pipelined(&catalog, &fresh, timed_writes))?;
+        create_pipelined(&catalog, &generator, untimed)?;
+        each("create", timed_writes, || create_pipelined(&catalog, &generator, timed_writes))?;
         each("rebuild", size, || Ok(store.rebuild().run().map(drop)?))?;
         each("verify", size, || verify(&store))?;
 
@@ -58,23 +60,24 @@ fn each(name: &str, count: u64, work: impl FnOnce() -> Result) -> Result {
 }
 
 fn open_after_kill(path: &Path) -> Result<Duration> {
-    let mut victim = Command::new(std::env::current_exe()?)
-        .arg(VICTIM)
+    let mut child = Command::new(std::env::current_exe()?)
+        .arg(CHILD)
         .arg(path)
         .stdout(Stdio::piped())
         .spawn()?;
-    let heard = victim.stdout.take().and_then(|output| BufReader::new(output).lines().next());
-    victim.kill().and_then(|()| victim.wait())?;
-    heard.ok_or("the writer ended by itself")??;
+    let first_line = child.stdout.take().and_then(|output| BufReader::new(output).lines().next());
+    child.kill().and_then(|()| child.wait())?;
+    first_line.ok_or("the writer ended by itself")??;
     let started = Instant::now();
-    Store::open(path).map(|_open| started.elapsed()).map_err(Into::into)
+    let _store = Store::open(path)?;
+    Ok(started.elapsed())
 }
 
-/// Says so once it has written enough to leave a tail to replay, and writes on.
+/// Prints a line once it has written enough to leave a tail to replay, and keeps writing.
 pub fn write_until_killed(path: &Path) -> Result {
     let catalog = Store::open(path)?.catalog();
-    let fresh = Fresh::from(fastrand::u64(1 << 40..1 << 62));
-    create_pipelined(&catalog, &fresh, 20_000)?;
+    let generator = StreamGenerator::from(fastrand::u64(1 << 40..1 << 62));
+    create_pipelined(&catalog, &generator, 20_000)?;
     println!("writing");
-    create_pipelined(&catalog, &fresh, 10_000_000)
+    create_pipelined(&catalog, &generator, 10_000_000)
 }

@@ -1,4 +1,4 @@
-//! The streams that every contestant is given.
+//! The streams that every candidate is given.
 
 use streambook::{NewStream, StreamIdentifier};
 
@@ -8,7 +8,7 @@ pub fn namespace(number: u64) -> String {
     format!("team-{:02}/prod", number % NAMESPACES)
 }
 
-/// The same for each number, and random in key order.
+/// Returns the id for a number. Consecutive numbers are scattered in key order.
 pub fn stream_id(number: u64) -> StreamIdentifier {
     let random = fastrand::Rng::with_seed(number).u64(..);
     StreamIdentifier::new(namespace(random), format!("topic-{random:016x}"))

@@ -1,4 +1,5 @@
-//! How soon a watcher hears of a commit, catching up with a backlog, and what stalled watchers cost a writer.
+//! How soon a watcher receives a commit, catching up with a backlog, and what stalled watchers cost
+//! a writer.
 
 use std::time::Instant;
 
@@ -8,7 +9,7 @@ use crate::{
     Result,
     measure::{Sample, compare, memory_mb, timed},
     peers::etcd::Etcd,
-    workload::{Fresh, create_pipelined},
+    workload::{StreamGenerator, create_pipelined},
 };
 
 const STALLED: usize = 200;
@@ -16,9 +17,10 @@ const ALONE: u64 = 3000;
 const PIPELINED: u64 = 50_000;
 
 pub fn run(backlog: u64) -> Result {
-    let (catalog, fresh) = (Store::temporary()?.catalog(), Fresh::default());
-    create_pipelined(&catalog, &fresh, backlog)?;
-    compare_latency(&catalog, &fresh, backlog)?;
+    let catalog = Store::temporary()?.catalog();
+    let generator = StreamGenerator::default();
+    create_pipelined(&catalog, &generator, backlog)?;
+    compare_latency(&catalog, &generator, backlog)?;
     let head = catalog.store().head()?.index.get();
 
     let catch_up = |entries: u64| {
@@ -49,10 +51,11 @@ pub fn run(backlog: u64) -> Result {
 
     let alone = || {
         Sample::of(ALONE, || {
-            timed(ALONE, || Ok(catalog.create_stream(fresh.stream()).run().map(drop)?))
+            timed(ALONE, || Ok(catalog.create_stream(generator.stream()).run().map(drop)?))
         })
     };
-    let pipelined = || Sample::of_all(PIPELINED, || create_pipelined(&catalog, &fresh, PIPELINED));
+    let pipelined =
+        || Sample::of_all(PIPELINED, || create_pipelined(&catalog, &generator, PIPELINED));
     for (title, write) in
         [("1 writer", &alone as &dyn Fn() -> Result<Sample>), ("1,000 in flight", &pipelined)]
     {
@@ -67,29 +70,30 @@ pub fn run(backlog: u64) -> Result {
     Ok(())
 }
 
-fn compare_latency(catalog: &Catalog, fresh: &Fresh, held: u64) -> Result {
+fn compare_latency(catalog: &Catalog, generator: &StreamGenerator, held: u64) -> Result {
     let dir = tempfile::tempdir()?;
-    let (etcd, in_etcd) = (Etcd::start(dir.path(), 1)?, Fresh::default());
+    let etcd = Etcd::start(dir.path(), 1)?;
+    let in_etcd = StreamGenerator::default();
     etcd.fill(&in_etcd, held)?;
     compare(
         "Creates, from their submission until a watcher has them",
         &mut [
-            ("Streambook", &mut || sample_watched(catalog, fresh)),
+            ("Streambook", &mut || sample_watched(catalog, generator)),
             ("etcd", &mut || etcd.sample_watched(&in_etcd, ALONE)),
         ],
     )
 }
 
-fn sample_watched(catalog: &Catalog, fresh: &Fresh) -> Result<Sample> {
+fn sample_watched(catalog: &Catalog, generator: &StreamGenerator) -> Result<Sample> {
     let watch = catalog.watch(Family::Streams, catalog.store().head()?.index)?;
-    let (tell, seen) = crossbeam_channel::bounded(1);
+    let (sender, seen) = crossbeam_channel::bounded(1);
     let watcher = std::thread::spawn(move || {
         let creates = watch.filter(|it| !it.as_ref().is_ok_and(|it| it.envelopes().is_empty()));
-        creates.take(ALONE as usize).try_for_each(|it| tell.send(it.map(|_| Instant::now())))
+        creates.take(ALONE as usize).try_for_each(|it| sender.send(it.map(|_| Instant::now())))
     });
     let once = |_| {
         let started = Instant::now();
-        catalog.create_stream(fresh.stream()).run()?;
+        catalog.create_stream(generator.stream()).run()?;
         Ok(seen.recv()?? - started)
     };
     let sample = Sample::of(ALONE, || (0..ALONE).map(once).collect())?;
@@ -97,7 +101,7 @@ fn sample_watched(catalog: &Catalog, fresh: &Fresh) -> Result<Sample> {
     Ok(sample)
 }
 
-/// Watchers that have filled their buffers, and never read again.
+/// Opens watches that have filled their buffers, and never read again.
 fn stall(catalog: &Catalog) -> Result<Vec<Watch>> {
     let stalled = |_| {
         let mut watch = catalog.watch(Family::All, Start::Beginning)?;

@@ -1,4 +1,4 @@
-//! Giving streams to a contestant.
+//! Generates streams, and submits writes with many in flight.
 
 use std::{
     collections::VecDeque,
@@ -12,17 +12,17 @@ use crate::{Result, streams::new_stream};
 pub const IN_FLIGHT: usize = 1000;
 pub const WRITERS: u64 = 64;
 
-/// Hands out streams that a contestant has not had yet.
+/// Generates streams, each with a new name.
 #[derive(Default)]
-pub struct Fresh(AtomicU64);
+pub struct StreamGenerator(AtomicU64);
 
-impl From<u64> for Fresh {
+impl From<u64> for StreamGenerator {
     fn from(first: u64) -> Self {
         Self(first.into())
     }
 }
 
-impl Fresh {
+impl StreamGenerator {
     pub fn stream(&self) -> NewStream {
         new_stream(self.0.fetch_add(1, Relaxed))
     }
@@ -33,13 +33,18 @@ pub fn pipeline<T>(writes: impl Iterator<Item = Mutation<T>>) -> Result {
     let mut in_flight = VecDeque::new();
     for write in writes {
         in_flight.push_back(write.submit());
-        if in_flight.len() == IN_FLIGHT {
-            in_flight.pop_front().map(|oldest| oldest.wait()).transpose()?;
+        if in_flight.len() == IN_FLIGHT
+            && let Some(oldest) = in_flight.pop_front()
+        {
+            oldest.wait()?;
         }
     }
-    in_flight.into_iter().try_for_each(|pending| Ok(pending.wait().map(drop)?))
+    for pending in in_flight {
+        pending.wait()?;
+    }
+    Ok(())
 }
 
-pub fn create_pipelined(catalog: &Catalog, fresh: &Fresh, count: u64) -> Result {
-    pipeline((0..count).map(|_| catalog.create_stream(fresh.stream())))
+pub fn create_pipelined(catalog: &Catalog, generator: &StreamGenerator, count: u64) -> Result {
+    pipeline((0..count).map(|_| catalog.create_stream(generator.stream())))
 }

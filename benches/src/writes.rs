@@ -10,7 +10,7 @@ use crate::{
     measure::{Sample, compare, timed},
     peers::{Bare, Sqlite, etcd::Etcd, log_row_of},
     streams::new_stream,
-    workload::{Fresh, IN_FLIGHT, WRITERS, create_pipelined},
+    workload::{IN_FLIGHT, StreamGenerator, WRITERS, create_pipelined},
 };
 
 const ALONE: u64 = 2000;
@@ -19,12 +19,16 @@ const PIPELINED: u64 = 100_000;
 
 pub fn run(held: u64) -> Result {
     let dir = tempfile::tempdir()?;
-    let (catalog, ours) = (Store::open(dir.path().join("store"))?.catalog(), Fresh::default());
+    let catalog = Store::open(dir.path().join("store"))?.catalog();
+    let ours = StreamGenerator::default();
     create_pipelined(&catalog, &ours, held)?;
-    let (bare, row) = (Bare::create(&dir.path().join("bare"))?, log_row_of(new_stream(0)));
-    let (etcd, in_etcd) = (Etcd::start(dir.path(), 1)?, Fresh::default());
+    let bare = Bare::create(&dir.path().join("bare"))?;
+    let row = log_row_of(new_stream(0));
+    let etcd = Etcd::start(dir.path(), 1)?;
+    let in_etcd = StreamGenerator::default();
     etcd.fill(&in_etcd, held)?;
-    let (mut sqlite, theirs) = (Sqlite::open(&dir.path().join("sqlite.db"))?, Fresh::default());
+    let mut sqlite = Sqlite::open(&dir.path().join("sqlite.db"))?;
+    let theirs = StreamGenerator::default();
     sqlite.create((0..held).map(|_| theirs.stream()))?;
 
     let create = || Ok(catalog.create_stream(ours.stream()).run().map(drop)?);
@@ -67,7 +71,7 @@ pub fn run(held: u64) -> Result {
 }
 
 /// SQLite has one writer, so one thread commits whatever the others have queued.
-fn group_commit(sqlite: &mut Sqlite, fresh: &Fresh) -> Result<Sample> {
+fn group_commit(sqlite: &mut Sqlite, generator: &StreamGenerator) -> Result<Sample> {
     let (queue, queued) = bounded::<(NewStream, Sender<()>)>(IN_FLIGHT);
     std::thread::scope(|scope| {
         let committer = scope.spawn(move || -> Result {
@@ -75,14 +79,16 @@ fn group_commit(sqlite: &mut Sqlite, fresh: &Fresh) -> Result<Sample> {
                 let (streams, callers): (Vec<_>, Vec<_>) =
                     [first].into_iter().chain(queued.try_iter()).unzip();
                 sqlite.create(streams.into_iter())?;
-                callers.iter().try_for_each(|caller| caller.send(()))?;
+                for caller in callers.iter() {
+                    caller.send(())?;
+                }
             }
             Ok(())
         });
         let sample = Sample::of_threads(WRITERS, EACH, |_| {
             let (caller, committed) = bounded(1);
             timed(EACH, || {
-                queue.send((fresh.stream(), caller.clone()))?;
+                queue.send((generator.stream(), caller.clone()))?;
                 Ok(committed.recv_timeout(Duration::from_mins(1))?)
             })
         });

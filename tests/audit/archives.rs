@@ -9,7 +9,8 @@ use crate::support::*;
 #[test]
 fn an_archive_verifies_replays_and_imports_like_its_store() {
     let site = Site::new();
-    let (file, dir) = (site.beside("archive"), site.beside("imported"));
+    let file = site.beside("archive");
+    let dir = site.beside("imported");
     let exported = site.audit().export(&file, ..).unwrap();
     assert_eq!((exported.entries, exported.bytes), (ENTRIES, file.metadata().unwrap().len()));
     let archive = Audit::of_archive(&file);
@@ -39,9 +40,11 @@ fn the_archive_of_an_empty_log_is_ok() {
 #[test]
 fn any_changed_cut_or_added_byte_is_noticed() {
     let site = Site::new();
-    let (file, dir) = (site.beside("archive"), site.beside("imported"));
+    let file = site.beside("archive");
+    let dir = site.beside("imported");
     site.audit().export(&file, ..).unwrap();
-    let (bytes, archive) = (fs::read(&file).unwrap(), Audit::of_archive(&file));
+    let bytes = fs::read(&file).unwrap();
+    let archive = Audit::of_archive(&file);
     let changed = (0..bytes.len()).map(|at| flipped(&bytes, at));
     let cut = (16..bytes.len()).map(|length| bytes[..length].to_vec());
     let added = [[&bytes[..], &[0]].concat(), bytes.repeat(2)];
@@ -61,14 +64,16 @@ fn any_changed_cut_or_added_byte_is_noticed() {
 fn blocks_cannot_be_dropped_or_swapped_and_those_before_damage_are_salvaged() {
     const HEADER_BYTES: usize = 149;
     let site = Site::empty();
-    let (store, file) = (open(&site.dir), site.beside("archive"));
+    let store = open(&site.dir);
+    let file = site.beside("archive");
     for n in 0..4 {
         let stream = NewStream::new(id(&format!("md/{n}")));
         let large = stream.with_properties([("notes", "x".repeat(300 * 1024))]);
         store.catalog().create_stream(large).run().unwrap();
     }
     assert!(store.audit().export(&file, ..).unwrap().bytes < 4096);
-    let (bytes, archive) = (fs::read(&file).unwrap(), Audit::of_archive(&file));
+    let bytes = fs::read(&file).unwrap();
+    let archive = Audit::of_archive(&file);
     assert_ok(&archive.verify(&[]));
 
     let (header, mut rest) = bytes.split_at(HEADER_BYTES);
@@ -111,7 +116,8 @@ fn later_archives_are_checked_alone_and_replayed_after_the_earlier_ones() {
 #[test]
 fn a_refused_or_failed_export_leaves_nothing() {
     let site = Site::new();
-    let (audit, file) = (site.audit(), site.beside("archive"));
+    let audit = site.audit();
+    let file = site.beside("archive");
     fs::write(site.beside("taken"), "precious").unwrap();
     site.damage_entry(7);
     let before = contents(&site.beside(""));

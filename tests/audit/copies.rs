@@ -10,10 +10,12 @@ fn create(catalog: &Catalog, name: &str) -> LogId {
     catalog.create_stream(id(name)).run().unwrap().layout.log_ids[0]
 }
 
-/// Goes on with the original, then checks that its copy repeats nothing of that.
+/// Writes more to the original, and checks that its copy issues none of the same log ids and
+/// fences.
 fn assert_forks(original: &Store, copy: &Path, cause: ForkCause) {
     let catalog = original.catalog();
-    let (lost_log, lost_fence) = (create(&catalog, "md/lost"), lease(&catalog).unwrap().fence);
+    let lost_log = create(&catalog, "md/lost");
+    let lost_fence = lease(&catalog).unwrap().fence;
     let lost_cursor = cursor_at(&catalog, original.head().unwrap().index);
 
     let restored = open(copy);
@@ -54,7 +56,8 @@ fn every_kind_of_copy_forks_history() {
         (|audit, dir| audit.salvage_with(dir, audit), ForkCause::Salvage, 1),
     ] {
         let site = Site::new();
-        let (store, copy) = (open(&site.dir), site.beside("copy"));
+        let store = open(&site.dir);
+        let copy = site.beside("copy");
         let copied = make(&store.audit(), &copy).unwrap();
         assert_eq!((copied.head, copied.lost), (store.head().unwrap(), None));
         assert_forks(&store, &copy, cause);
@@ -70,7 +73,8 @@ fn a_backup_under_load_is_of_one_moment() {
         scope.spawn(|| {
             // Each stream gets its record before the next is made, and is then purged.
             for n in 0..60_u32 {
-                let (catalog, name) = (store.catalog(), id(&format!("md/{n:02}")));
+                let catalog = store.catalog();
+                let name = id(&format!("md/{n:02}"));
                 catalog.create_stream(&name).run().unwrap();
                 catalog.open_partition(&name, 0).wait().unwrap().append(1, "x").wait().unwrap();
                 catalog.create_namespace(format!("{n:02}").as_str()).run().unwrap();
@@ -101,16 +105,18 @@ fn a_backup_under_load_is_of_one_moment() {
 #[test]
 fn a_backup_outlives_the_bytes_of_its_source() {
     let site = Site::new();
-    let (running, idle) = (site.beside("running"), site.beside("idle"));
+    let running = site.beside("running");
+    let idle = site.beside("idle");
     open(&site.dir).audit().backup(&running).unwrap();
     site.audit().backup(&idle).unwrap();
     let expected = site.verify();
-    // In place, which would reach through a hard link.
+    // The files are overwritten in place, which would also change a hard link to them.
     for (path, bytes) in contents(&site.dir) {
         fs::write(site.dir.join(path), vec![0; bytes.len()]).unwrap();
     }
     for backup in [running, idle] {
-        let (before, dir) = (contents(&backup), backup.with_extension("restored"));
+        let before = contents(&backup);
+        let dir = backup.with_extension("restored");
         assert_eq!(Audit::of_directory(&backup).restore(&dir).unwrap().payloads, Payloads::Copied);
         assert_eq!(Audit::of_directory(&dir).verify(&[]), expected);
         assert_eq!(payloads(&open(&dir), "md/eth"), 1);
@@ -121,17 +127,17 @@ fn a_backup_outlives_the_bytes_of_its_source() {
 #[test]
 fn a_salvage_keeps_the_sound_prefix_and_says_what_is_lost() {
     let original = Site::new();
-    type Harm = fn(&Site);
-    let harms: [(Harm, u64); 4] = [
+    type Damage = fn(&Site);
+    let damages: [(Damage, u64); 4] = [
         (|site| site.damage_entry(1), 0),
         (|site| site.damage_entry(7), 6),
         (|site| site.damage_entry(ENTRIES), ENTRIES - 1),
         (|site| site.edit_entry(ENTRIES, |_| None), ENTRIES - 1),
     ];
-    for (harm, kept) in harms {
+    for (damage, kept) in damages {
         let site = Site::copy_of(&original.dir);
         let dir = site.beside("salvaged");
-        harm(&site);
+        damage(&site);
         assert_eq!(code_of(site.audit().backup(&dir)), ErrorCode::Damaged);
         assert_eq!(code_of(site.audit().restore(&dir)), ErrorCode::Damaged);
         assert!(!dir.exists());
@@ -174,7 +180,8 @@ fn nothing_is_overwritten() {
     let site = Site::new();
     fs::create_dir(site.beside("notes")).unwrap();
     fs::write(site.beside("notes/todo"), "precious").unwrap();
-    let (before, audit) = (contents(&site.beside("")), site.audit());
+    let before = contents(&site.beside(""));
+    let audit = site.audit();
     for taken in [site.beside("notes"), site.beside("notes/todo"), site.dir.clone()] {
         let import = audit.import(&taken, Moment::Head);
         for outcome in [audit.backup(&taken), audit.restore(&taken), audit.salvage(&taken), import]
@@ -190,7 +197,8 @@ fn nothing_is_overwritten() {
 #[test]
 fn a_copy_that_fails_half_way_is_no_store_and_can_be_repeated() {
     let site = Site::new();
-    let (dir, unreadable) = (site.beside("backup"), site.dir.join("data/dangling"));
+    let dir = site.beside("backup");
+    let unreadable = site.dir.join("data/dangling");
     std::os::unix::fs::symlink("nowhere", &unreadable).unwrap();
     assert_eq!(code_of(site.audit().backup(&dir)), ErrorCode::Io);
     assert_eq!(

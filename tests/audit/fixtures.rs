@@ -74,7 +74,8 @@ fn every_field_of_the_manifest_keeps_its_text() {
 
 #[test]
 fn the_archive_verifies_and_imports() {
-    let (site, archive) = (Site::empty(), Audit::of_archive(fixture("log.archive")));
+    let site = Site::empty();
+    let archive = Audit::of_archive(fixture("log.archive"));
     assert_ok(&archive.verify(&[anchor()]));
     archive.import(&site.dir, Moment::Head).unwrap();
     assert_holds_the_catalog(&open(&site.dir));
@@ -107,7 +108,7 @@ fn write_fixtures() {
     let site = Site::new();
     let head = site.audit().export(fixture("log.archive"), ..).unwrap().head;
     fs::write(fixture("anchor"), format!("{head}\n")).unwrap();
-    keep(&site, "store");
+    save_fixture(&site, "store");
 }
 
 #[test]
@@ -119,11 +120,11 @@ fn write_flushed_fixture() {
     open(&site.dir).close().unwrap();
     let is_table = |path: &Path| path.extension().is_some_and(|it| it == "sst");
     assert!(contents(&site.dir.join("log")).keys().any(|path| is_table(path)));
-    keep(&site, "flushed-store");
+    save_fixture(&site, "flushed-store");
 }
 
-fn keep(site: &Site, name: &str) {
-    // RocksDB's own diaries and settings are large, and no open needs them.
+fn save_fixture(site: &Site, name: &str) {
+    // RocksDB's own info logs and option files are large, and no open needs them.
     let is_needed = |name: &str| {
         !["LOG", "OPTIONS", "LOCK", "lock", "IDENTITY"].iter().any(|it| name.starts_with(it))
     };

@@ -35,7 +35,8 @@ fn each_broken_invariant_is_named() {
     position.index = at(ENTRIES + 1);
     checkpoint.cursor.move_to(position);
 
-    let (next, now) = (ENTRIES + 1, time_of(ENTRIES));
+    let next = ENTRIES + 1;
+    let now = time_of(ENTRIES);
     for (event, time, code, index) in [
         (created("md/btc-1", &[100]), now, FindingCode::TombstonedStreamLives, 7),
         (created("md/new", &[1]), now, FindingCode::LogIdReused, next),

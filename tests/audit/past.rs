@@ -134,7 +134,8 @@ fn a_dump_obeys_each_filter() {
 #[test]
 fn the_sound_prefix_of_a_damaged_log_can_be_read_and_the_damage_is_an_error() {
     let site = Site::new();
-    let (audit, tenant) = (site.audit(), TenantName::default());
+    let audit = site.audit();
+    let tenant = TenantName::default();
     let sound = audit.replay(at(6)).unwrap();
     site.damage_entry(7);
     for has_derived in [true, false] {

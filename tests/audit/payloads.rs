@@ -19,9 +19,11 @@ fn partition(store: &Store, number: u32) -> Log {
     store.catalog().open_partition(&id("md/btc"), number).wait().unwrap()
 }
 
-/// A store that was closed, one that was killed, and the entries of each of their partitions.
+/// Returns a store that was closed, one that was killed, and the entries of each of their
+/// partitions.
 fn originals() -> ([Site; 2], Vec<Vec<Entry>>) {
-    let (site, mut random) = (Site::empty(), Rng::with_seed(1));
+    let site = Site::empty();
+    let mut random = Rng::with_seed(1);
     let new = NewStream::new(id("md/btc")).with_partitions(PARTITIONS);
     open(&site.dir).catalog().create_stream(new).run().unwrap();
     let mut killed = None;
@@ -43,8 +45,8 @@ fn originals() -> ([Site; 2], Vec<Vec<Entry>>) {
     ([site, killed.unwrap()], entries)
 }
 
-/// Gives what it did.
-fn harm(dir: &Path, random: &mut Rng) -> String {
+/// Damages a random file of `data/`, and describes the damage.
+fn damage(dir: &Path, random: &mut Rng) -> String {
     let is_needed = |name: &str| {
         [".sst", ".log", "MANIFEST", "CURRENT", "witness"].iter().any(|it| name.contains(it))
     };
@@ -77,10 +79,11 @@ fn covers(ranges: &[PayloadRange], partition: u32, offset: Offset) -> bool {
 #[test]
 fn each_payload_is_kept_or_reported_and_no_offset_is_issued_again_unannounced() {
     let (originals, entries) = originals();
-    let (mut with_gaps, mut with_unknown_ends) = (0, 0);
+    let mut with_gaps = 0;
+    let mut with_unknown_ends = 0;
     for seed in 0..std::env::var("SALVAGE_SEEDS").map_or(16, |it| it.parse().unwrap()) {
         let site = Site::copy_of(&originals[seed as usize % 2].dir);
-        let what = format!("seed {seed}: {}", harm(&site.dir, &mut Rng::with_seed(seed)));
+        let what = format!("seed {seed}: {}", damage(&site.dir, &mut Rng::with_seed(seed)));
         let before = contents(&site.dir);
         let report = site.audit().verify_with_payloads(&[]);
         let salvaged = site.audit().salvage(site.beside("new")).expect(&what);

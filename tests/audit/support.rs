@@ -1,4 +1,4 @@
-//! A small store with some of everything, and ways to damage it behind its back.
+//! A small store with some of everything, and ways to damage its files directly.
 
 use std::{
     collections::BTreeMap,
@@ -92,7 +92,7 @@ pub fn payloads(store: &Store, stream: &str) -> u64 {
     log.end_offset().wait().unwrap().get()
 }
 
-/// A closed, populated store, with room beside it.
+/// A closed store in a temporary directory, which also has room for copies and archives.
 pub struct Site {
     root: TempDir,
     pub dir: PathBuf,
@@ -110,7 +110,8 @@ impl Site {
         Self { dir: root.path().join("store"), root }
     }
 
-    /// A store of `entries`, and the path within it of the table file that holds just entry `index`.
+    /// Returns a store of `entries`, and the path within it of the table file that holds just entry
+    /// `index`.
     pub fn with_tables(entries: usize, index: usize) -> (Self, PathBuf) {
         let site = Self::empty();
         // Each open moves the entry before it into a table file of its own.
@@ -151,13 +152,15 @@ impl Site {
 
     /// Opens `log` or `derived` as a plain RocksDB.
     pub fn database(&self, name: &str) -> DB {
-        let (path, options) = (self.dir.join(name), rocksdb::Options::default());
+        let path = self.dir.join(name);
+        let options = rocksdb::Options::default();
         DB::open_cf(&options, &path, DB::list_cf(&options, &path).unwrap()).unwrap()
     }
 
     /// Changes the stored row of an entry, or with `None` deletes it.
     pub fn edit_entry(&self, index: u64, edit: impl FnOnce(Vec<u8>) -> Option<Vec<u8>>) {
-        let (db, key) = (self.database("log"), index.to_be_bytes());
+        let db = self.database("log");
+        let key = index.to_be_bytes();
         match edit(db.get(key).unwrap().unwrap()) {
             Some(row) => db.put(key, row).unwrap(),
             None => db.delete(key).unwrap(),
@@ -178,7 +181,8 @@ impl Site {
         }
     }
 
-    /// The rows of a projection's first generation. The first, with the empty key, is its cursor.
+    /// Returns the rows of a projection's first generation. The first, with the empty key, is its
+    /// cursor.
     pub fn rows(&self, projection: &str) -> Vec<(Vec<u8>, Vec<u8>)> {
         let db = self.database("derived");
         let family = db.cf_handle(&format!("{projection}@1")).unwrap();
@@ -197,7 +201,7 @@ pub fn flipped(bytes: &[u8], at: usize) -> Vec<u8> {
     bytes
 }
 
-/// Every file under a directory, by relative path.
+/// Returns every file under a directory, by relative path.
 pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut files = BTreeMap::new();
     for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
@@ -218,7 +222,7 @@ pub fn assert_ok(report: &Verification) {
     assert_eq!((report.verdict, &report.findings[..]), (Verdict::Ok, &[][..]));
 }
 
-/// The verdict is `mismatch`, and the first finding is this one.
+/// Checks that the verdict is `mismatch`, and that the first finding is this one.
 #[track_caller]
 pub fn assert_mismatch(report: &Verification, code: FindingCode, index: u64) {
     let first = report.findings.first().map(|it| (it.code, it.index));
@@ -235,7 +239,7 @@ pub fn unchecked(report: &Verification) -> Vec<&str> {
     report.not_checked.iter().map(|it| it.what.as_str()).collect()
 }
 
-/// Notes the index of each entry, and fails on the one given.
+/// An applier that records the index of each entry, and fails on the given one.
 pub struct Indexes(pub Option<u64>);
 
 impl Applier for Indexes {

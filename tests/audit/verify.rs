@@ -38,8 +38,12 @@ fn an_empty_store_is_ok() {
 fn looking_changes_no_byte() {
     let site = Site::new();
     for damage in [None, Some(6)] {
-        damage.into_iter().for_each(|index| site.damage_entry(index));
-        let (before, audit, tenant) = (contents(&site.dir), site.audit(), TenantName::default());
+        if let Some(index) = damage {
+            site.damage_entry(index);
+        }
+        let before = contents(&site.dir);
+        let audit = site.audit();
+        let tenant = TenantName::default();
         assert_eq!(audit.verify(&[]).verdict == Verdict::Ok, damage.is_none());
         audit.replay(at(5)).unwrap();
         audit.store_at(at(5)).unwrap().close().unwrap();
@@ -62,8 +66,8 @@ fn what_cannot_be_read_is_never_ok() {
     assert!(!site.beside("typo").exists());
 
     let writer = open(&site.dir);
-    let impatient = site.audit().with_options(options().with_lock_wait(Duration::ZERO));
-    assert_eq!(verdict(impatient), Verdict::CouldNotCheck);
+    let without_waiting = site.audit().with_options(options().with_lock_wait(Duration::ZERO));
+    assert_eq!(verdict(without_waiting), Verdict::CouldNotCheck);
     writer.close().unwrap();
     assert_eq!(verdict(writer.audit()), Verdict::CouldNotCheck);
 
@@ -132,9 +136,9 @@ fn a_running_store_shows_a_wrong_row_until_it_is_rebuilt() {
 #[test]
 fn a_custom_projection_is_checked_only_by_a_program_that_has_it() {
     let site = Site::new();
-    let knowing = |fails_at| options().with_projection(Indexes(fails_at));
-    Store::open_with(&site.dir, knowing(None)).unwrap().run_until_idle().unwrap();
-    let verify = |fails_at| site.audit().with_options(knowing(fails_at)).verify(&[]);
+    let with_projection = |fails_at| options().with_projection(Indexes(fails_at));
+    Store::open_with(&site.dir, with_projection(None)).unwrap().run_until_idle().unwrap();
+    let verify = |fails_at| site.audit().with_options(with_projection(fails_at)).verify(&[]);
     assert_ok(&verify(None));
 
     let failing = verify(Some(3));
@@ -143,8 +147,11 @@ fn a_custom_projection_is_checked_only_by_a_program_that_has_it() {
 
     site.set_row("indexes", &Key::new(b'i').number(3), Some(b"4"));
     assert_mismatch(&verify(None), FindingCode::RowChanged, ENTRIES);
-    let unknowing = site.verify();
-    assert_eq!((unknowing.verdict, unchecked(&unknowing)), (Verdict::Ok, vec!["indexes"]));
+    let without_projection = site.verify();
+    assert_eq!(
+        (without_projection.verdict, unchecked(&without_projection)),
+        (Verdict::Ok, vec!["indexes"])
+    );
 }
 
 #[test]
@@ -160,8 +167,8 @@ fn quarantines_are_an_input_of_the_replay_and_must_be_in_the_log() {
 
     store.catalog().quarantine(Follower::Projection(name.clone()), at(3), "bad").run().unwrap();
     store.run_until_idle().unwrap();
-    let (report, replayed) =
-        (store.audit().verify(&[]), store.audit().replay(Moment::Head).unwrap());
+    let report = store.audit().verify(&[]);
+    let replayed = store.audit().replay(Moment::Head).unwrap();
     assert_ok(&report);
     assert_eq!((&report.digests, &replayed.skipped[&name]), (&replayed.digests, &vec![at(3)]));
     store.close().unwrap();

@@ -1,6 +1,7 @@
 //! The `streambook` library, through its public interface and on real RocksDB.
 //!
-//! The lifecycle cases also need the binary, so they are in `crates/streambook-cli/tests/serve/cases`.
+//! The lifecycle cases also need the binary, so they are in
+//! `crates/streambook-cli/tests/serve/cases`.
 #![cfg(test)]
 
 mod resolution;

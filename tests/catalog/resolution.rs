@@ -1,4 +1,4 @@
-//! From policies to tables. Each line of `resolution.jsonl` is one case.
+//! How policies resolve to tables. Each line of `resolution.jsonl` is one case.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -39,7 +39,7 @@ impl Case {
         StreamIdentifier::new(&self.namespace, &self.stream)
     }
 
-    /// Each case is a tenant of its own.
+    /// Creates the case's records, in a tenant of its own.
     fn set_up(&self, store: &Store) -> Result<()> {
         let catalog = store.initialize(&self.name)?;
         for table_catalog in &self.catalogs {
@@ -58,7 +58,8 @@ impl Case {
 }
 
 fn check(store: &Store, case: &Case) -> Outcome {
-    let (name, catalog) = (&case.name, store.tenant(&case.name)?);
+    let name = &case.name;
+    let catalog = store.tenant(&case.name)?;
     let resolved = catalog.resolve_materialization(&case.id());
     let explained = catalog.explain_materialization(&case.id())?;
     assert_eq!(
@@ -93,10 +94,17 @@ fn every_case_resolves_live_and_after_a_rebuild() -> Outcome {
     let cases: Vec<Case> = lines.map(serde_json::from_str).collect::<Result<_, _>>()?;
     assert_eq!(cases.len(), 62);
     let rig = Rig::built_in()?;
-    cases.iter().try_for_each(|case| case.set_up(rig.store()))?;
-    cases.iter().try_for_each(|case| check(rig.store(), case))?;
+    for case in cases.iter() {
+        case.set_up(rig.store())?;
+    }
+    for case in cases.iter() {
+        check(rig.store(), case)?;
+    }
     rig.store().rebuild().run()?;
-    cases.iter().try_for_each(|case| check(rig.store(), case))
+    for case in &cases {
+        check(rig.store(), case)?;
+    }
+    Ok(())
 }
 
 #[test]

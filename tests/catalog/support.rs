@@ -31,7 +31,8 @@ impl Rig {
         Self::with(None, |options| options)
     }
 
-    /// On external storage that provisions its logs, and so shows every middle state.
+    /// Opens a store on external storage that provisions its logs, so that a stream passes through
+    /// every state.
     pub fn staged() -> Result<(Self, FaultyLogStorage)> {
         let storage = FaultyLogStorage::default().with_provisioning();
         Ok((Self::with(Some(storage.clone()), |options| options)?, storage))
@@ -39,14 +40,15 @@ impl Rig {
 
     pub fn with(
         external: Option<FaultyLogStorage>,
-        amend: impl FnOnce(Options) -> Options,
+        configure: impl FnOnce(Options) -> Options,
     ) -> Result<Self> {
-        let (clock, dir) = (ManualClock::new(START), TempDir::new().unwrap());
+        let clock = ManualClock::new(START);
+        let dir = TempDir::new().unwrap();
         let mut options = Options::default().with_upkeep_interval(None).with_clock(clock.clone());
         if let Some(storage) = &external {
             options = options.with_log_storage(Arc::new(storage.clone()));
         }
-        let options = amend(options);
+        let options = configure(options);
         let catalog = Store::open_with(dir.path(), options.clone())?.catalog();
         Ok(Self { catalog, clock, options, external, dir })
     }
@@ -69,7 +71,7 @@ impl Rig {
         self.store().head().unwrap().index.get()
     }
 
-    /// Creates [`clicks`], and gives its logs.
+    /// Creates [`clicks`], and returns its logs.
     pub fn create(&self, partitions: u32) -> Result<Vec<LogId>> {
         Ok(self.create_stream(new_clicks(partitions)).run()?.layout.log_ids.clone())
     }
@@ -88,7 +90,7 @@ impl Rig {
         entries.map(|entry| entry.map(|it| (it.identifier.name, it.state))).collect()
     }
 
-    /// How many entries the storage itself holds for these logs. It restarts the store.
+    /// Counts the entries that the storage itself holds for these logs. It restarts the store.
     pub fn stored_entries(&mut self, logs: &[LogId]) -> Result<usize> {
         self.store().close()?;
         let storage: Box<dyn LogStorage> = match &self.external {
@@ -106,7 +108,7 @@ impl Rig {
         LogKey::new(self.store().id(), log)
     }
 
-    /// The code that a write is refused with. It must have written nothing.
+    /// Returns the code that a write is refused with, and checks that it logged nothing.
     #[track_caller]
     pub fn refusal<T: Debug>(&self, mutation: Mutation<T>) -> ErrorCode {
         let before = self.head();
@@ -126,9 +128,9 @@ impl Deref for Rig {
 
 /// A clock that stalls the sequencer for as long as a test holds its lock.
 #[derive(Clone, Debug, Default)]
-pub struct Brake(pub Arc<Mutex<()>>);
+pub struct BlockingClock(pub Arc<Mutex<()>>);
 
-impl Clock for Brake {
+impl Clock for BlockingClock {
     fn now(&self) -> UnixMs {
         drop(self.0.lock());
         START
@@ -141,13 +143,13 @@ pub fn on_each_storage(test: impl Fn(&mut Rig) -> Outcome) -> Outcome {
 }
 
 pub fn on_each_storage_with(
-    amend: impl Fn(Options) -> Options,
+    configure: impl Fn(Options) -> Options,
     test: impl Fn(&mut Rig) -> Outcome,
 ) -> Outcome {
     let external = FaultyLogStorage::default;
     for storage in [None, Some(external()), Some(external().with_provisioning())] {
         println!("on {:?}", storage.as_ref().map(LogStorage::capabilities));
-        test(&mut Rig::with(storage, &amend)?)?;
+        test(&mut Rig::with(storage, &configure)?)?;
     }
     Ok(())
 }
@@ -177,8 +179,8 @@ pub fn code<T: Debug>(result: Result<T>) -> ErrorCode {
     result.unwrap_err().code()
 }
 
-/// Sends a write, and returns once the storage is holding it at `fault`.
-pub fn held<T>(
+/// Submits a write, and returns once the storage is holding it at `fault`.
+pub fn submit_and_pause<T>(
     storage: &FaultyLogStorage,
     fault: Fault,
     mutation: Mutation<T>,
@@ -196,8 +198,8 @@ pub fn interrupt<T: Debug>(storage: &FaultyLogStorage, fault: Fault, mutation: M
     assert_eq!(code(mutation.run()), ErrorCode::Io);
 }
 
-/// The logs that `op` was called on, each once, in order.
-pub fn touched(storage: &FaultyLogStorage, op: StorageOp) -> Vec<LogId> {
+/// Returns the logs that `op` was called on, sorted and without repeats.
+pub fn logs_touched_by(storage: &FaultyLogStorage, op: StorageOp) -> Vec<LogId> {
     let mut logs = storage.calls_of(op);
     logs.sort();
     logs.dedup();
@@ -206,7 +208,8 @@ pub fn touched(storage: &FaultyLogStorage, op: StorageOp) -> Vec<LogId> {
 
 /// Overwrites the rows of a closed store's column family for which `edit` gives new bytes.
 pub fn edit_derived(store: &Path, family: &str, edit: impl Fn(&[u8], &[u8]) -> Option<Vec<u8>>) {
-    let (path, options) = (store.join("derived"), rocksdb::Options::default());
+    let path = store.join("derived");
+    let options = rocksdb::Options::default();
     let families = rocksdb::DB::list_cf(&options, &path).unwrap();
     let db = rocksdb::DB::open_cf(&options, &path, families).unwrap();
     let family = db.cf_handle(family).unwrap();
@@ -217,7 +220,7 @@ pub fn edit_derived(store: &Path, family: &str, edit: impl Fn(&[u8], &[u8]) -> O
     }
 }
 
-/// Every file under a directory, in order.
+/// Returns every file under a directory, in order.
 pub fn files(dir: &Path) -> Vec<PathBuf> {
     let paths = dir.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut files: Vec<_> =
@@ -226,7 +229,7 @@ pub fn files(dir: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// All the events of a family so far.
+/// Returns all the events of a family so far.
 pub fn envelopes(catalog: &Catalog, family: Family) -> Result<Vec<Envelope>> {
     let watch = catalog.watch(family, Start::Beginning)?.until_head()?;
     Ok(watch.collect::<Result<Vec<_>>>()?.iter().flat_map(Delivery::envelopes).cloned().collect())

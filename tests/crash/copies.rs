@@ -1,18 +1,18 @@
-//! Death while a running store is restored to a new directory.
+//! Crashes while a running store is restored to a new directory.
 
 #[cfg_attr(not(target_os = "linux"), allow(unused_imports))]
 use crate::{
     Outcome,
-    harness::{Fault, Life, Loss, Moment, Plan, run, series},
+    harness::{ChildPlan, Fault, Loss, Moment, Plan, run, series},
     workload::Storage,
 };
 
 pub const STEPS: [&str; 2] = ["copy.logged", "copy.filled"];
 
 fn copying(seed: u64, fault: &Fault, loss: Option<Loss>) -> Plan {
-    let life = Life { armed: Moment::Copying { after: 10 }, fault: fault.clone(), loss };
+    let child_plan = ChildPlan { armed: Moment::Copying { after: 10 }, fault: fault.clone(), loss };
     // A copy has no external storage of its own.
-    Plan { storage: Storage::Local, writers: 1, ..Plan::seeded(seed, 1, |_| life.clone()) }
+    Plan { storage: Storage::Local, writers: 1, ..Plan::seeded(seed, 1, |_| child_plan.clone()) }
 }
 
 #[test]
@@ -21,9 +21,9 @@ fn an_interrupted_copy_is_no_store() {
         let step = STEPS[seed as usize % STEPS.len()].to_owned();
         copying(seed, &Fault::Failpoint { step, nth: 1 }, None)
     };
-    series(STEPS.len(), plan, |_, endings| {
-        ensure!(endings[0].was_struck, "the step was never reached");
-        ensure!(!endings[0].findings.has_copy, "an unfinished copy passes for a store");
+    series(STEPS.len(), plan, |_, outcomes| {
+        ensure!(outcomes[0].was_hit, "the step was never reached");
+        ensure!(!outcomes[0].findings.has_copy, "an unfinished copy passes for a store");
         Ok(())
     });
 }
@@ -31,13 +31,13 @@ fn an_interrupted_copy_is_no_store() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_copy_that_passes_for_a_store_survives_a_power_cut() {
-    // The second is the removal of the marker, which follows the manifest.
+    // The second such call is the removal of the marker, which follows the manifest.
     let fault = Fault::PowerCut { only: "/restored/unfinished".to_owned(), nth: 2 };
     series(
         1,
         |seed| copying(seed, &fault, Some(Loss::Whole)),
-        |_, endings| {
-            ensure!(endings[0].findings.has_copy, "the power went before the copy was complete");
+        |_, outcomes| {
+            ensure!(outcomes[0].findings.has_copy, "the power went before the copy was complete");
             Ok(())
         },
     );
@@ -46,9 +46,9 @@ fn a_copy_that_passes_for_a_store_survives_a_power_cut() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_finished_copy_survives_a_power_cut() -> Outcome {
-    // No path matches, so the power goes only once the child is done.
+    // No path matches, so the power is cut only once the child is done.
     let fault = Fault::PowerCut { only: "/nowhere".to_owned(), nth: 1 };
-    let endings = run(&copying(0, &fault, Some(Loss::Whole)))?;
-    assert!(endings[0].findings.has_copy);
+    let outcomes = run(&copying(0, &fault, Some(Loss::Whole)))?;
+    assert!(outcomes[0].findings.has_copy);
     Ok(())
 }

@@ -1,32 +1,34 @@
-//! A sync that fails, and a disk that fills. The child lives on, sees errors, and closes its store.
+//! A sync that fails, and a disk that fills. The child keeps running, sees errors, and closes its
+//! store.
 
 use fastrand::Rng;
 use streambook::ErrorCode::{OutcomeUnknown, WritesStopped};
 
 use crate::{
-    harness::{Bug, Fault, Life, Loss, Moment, Plan, assert_caught, series},
+    harness::{Bug, ChildPlan, Fault, Loss, Moment, Plan, assert_caught, series},
     workload::{Kind, Storage},
 };
 
-/// Half of the time the power goes too, which takes the write whose sync failed.
-fn perhaps_loss(rng: &mut Rng) -> Option<Loss> {
-    rng.bool().then(|| Loss::seeded(rng))
+/// Half of the time the power is cut too, which loses the write whose sync failed.
+fn random_loss(rng: &mut Rng) -> Option<Loss> {
+    if rng.bool() { Some(Loss::seeded(rng)) } else { None }
 }
 
-/// The next sync of a write-ahead log fails, from the start of an operation of this kind.
+/// Returns a plan in which the next sync of a write-ahead log fails, counted from the start of an
+/// operation of this kind.
 fn failed_write(seed: u64, only: &str, kind: Option<Kind>) -> Plan {
-    let plan = Plan::seeded(seed, 2, |rng| Life {
+    let plan = Plan::seeded(seed, 2, |rng| ChildPlan {
         armed: Moment::Working { after: rng.usize(..8), kind },
         fault: Fault::FailedSync { only: only.to_owned(), nth: 1 },
-        loss: perhaps_loss(rng),
+        loss: random_loss(rng),
     });
-    // The store's own writes would take the failure from the writers.
+    // With upkeep, one of the store's own writes could hit the failure in place of a writer's.
     Plan { has_upkeep: false, ..plan }
 }
 
 fn assert_unknown_then_stopped(plan: impl Fn(u64) -> Plan) {
-    series(4, plan, |_, endings| {
-        for failures in endings.iter().map(|ending| &ending.failures) {
+    series(4, plan, |_, outcomes| {
+        for failures in outcomes.iter().map(|outcome| &outcome.failures) {
             ensure!(
                 failures
                     .iter()
@@ -60,7 +62,7 @@ fn any_failed_sync(seed: u64) -> Plan {
             Moment::Closing { .. } | Moment::Copying { .. } => 6,
         };
         let fault = Fault::FailedSync { only: "*".to_owned(), nth: rng.usize(1..=syncs) };
-        Life { armed, fault, loss: perhaps_loss(rng) }
+        ChildPlan { armed, fault, loss: random_loss(rng) }
     })
 }
 
@@ -75,7 +77,7 @@ fn full_disk(seed: u64) -> Plan {
         let room = rng.usize(..if armed == Moment::Opening { 200_000 } else { 4_000 });
         // If space is freed while the store is open, RocksDB resumes by itself.
         let refusals = if rng.bool() { u32::MAX } else { rng.u32(1..4) };
-        Life { armed, fault: Fault::FullDisk { room, refusals }, loss: perhaps_loss(rng) }
+        ChildPlan { armed, fault: Fault::FullDisk { room, refusals }, loss: random_loss(rng) }
     })
 }
 
@@ -100,7 +102,7 @@ fn long_with_full_disks() {
 fn catch_a_retry_without_its_key() {
     assert_caught(&Bug::NoKeys, "applied twice", |seed| {
         let mut plan = failed_write(seed, "/store/log/*.log", Some(Kind::Declare));
-        plan.lives[0].loss = None;
+        plan.children[0].loss = None;
         Plan { writers: 1, ..plan }
     });
 }

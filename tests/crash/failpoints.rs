@@ -1,10 +1,10 @@
-//! Death at a chosen step of a commit, a rebuild or a stream's lifecycle.
+//! Crashes at a chosen step of a commit, a rebuild or a stream's lifecycle.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
 use crate::{
     Outcome, copies,
-    harness::{Bug, Fault, Life, Moment, Plan, assert_caught, series},
+    harness::{Bug, ChildPlan, Fault, Moment, Plan, assert_caught, series},
     workload::{
         Kind::{self, *},
         Storage::{self, *},
@@ -27,7 +27,7 @@ const CASES: &[(Storage, Kind, &str, usize)] = &[
     (External, Create, "lifecycle.promised", 1),
     (External, Create, "storage.provisioned", 1),
     (External, Create, "lifecycle.stored", 1),
-    // The entry that confirms the create.
+    // The second commit is the entry that confirms the create.
     (External, Create, "commit.synced", 2),
     (External, Grow, "lifecycle.promised", 1),
     (External, Grow, "storage.provisioned", 1),
@@ -35,18 +35,18 @@ const CASES: &[(Storage, Kind, &str, usize)] = &[
     (External, Drop, "lifecycle.promised", 1),
     (External, Drop, "storage.fenced", 1),
     (External, Drop, "lifecycle.stored", 1),
-    // A replace fences one stream and provisions another. Its third piece of work is the purge.
+    // A replace fences one stream and provisions another. Its third task is the purge.
     (External, Replace, "lifecycle.promised", 3),
     (External, Replace, "storage.deleted", 1),
     (External, Replace, "lifecycle.stored", 3),
 ];
 
-fn at(armed: Moment, step: &str, nth: usize) -> Life {
-    Life { armed, fault: Fault::Failpoint { step: step.to_owned(), nth }, loss: None }
+fn at(armed: Moment, step: &str, nth: usize) -> ChildPlan {
+    ChildPlan { armed, fault: Fault::Failpoint { step: step.to_owned(), nth }, loss: None }
 }
 
 /// With one writer and no upkeep, the step belongs to the very operation that the case names.
-fn alone(seed: u64) -> Plan {
+fn single_writer(seed: u64) -> Plan {
     let (storage, kind, step, nth) = CASES[seed as usize % CASES.len()];
     let plan = Plan::seeded(seed, 1, |rng| {
         at(Moment::Working { after: rng.usize(2..8), kind: Some(kind) }, step, nth)
@@ -54,23 +54,24 @@ fn alone(seed: u64) -> Plan {
     Plan { storage, writers: 1, has_upkeep: false, ..plan }
 }
 
-/// Several writers die at a step. Their successor dies at it too, if it can while it recovers.
-fn in_a_crowd(seed: u64) -> Plan {
+/// A child with several writers dies at a step. The next child dies at it too, if its recovery
+/// reaches that step.
+fn concurrent_writers(seed: u64) -> Plan {
     let (storage, _, step, _) = CASES[fastrand::Rng::with_seed(seed).usize(..CASES.len())];
     let mut plan = Plan::seeded(seed, 2, |rng| {
         at(Moment::Working { after: rng.usize(..6), kind: None }, step, rng.usize(1..=2))
     });
-    plan.lives[1] = at(Moment::Opening, step, 1);
+    plan.children[1] = at(Moment::Opening, step, 1);
     Plan { storage, writers: plan.writers.max(2), ..plan }
 }
 
 fn assert_each_case(times: usize) {
-    series(times * CASES.len(), alone, |plan, endings| {
-        let Fault::Failpoint { step, .. } = &plan.lives[0].fault else { return Ok(()) };
-        ensure!(endings[0].was_struck, "{step} was never reached");
+    series(times * CASES.len(), single_writer, |plan, outcomes| {
+        let Fault::Failpoint { step, .. } = &plan.children[0].fault else { return Ok(()) };
+        ensure!(outcomes[0].was_hit, "{step} was never reached");
         let interrupts_work = step.starts_with("lifecycle.") || step.starts_with("storage.");
         ensure!(
-            endings[0].findings.had_unfinished_work || !interrupts_work,
+            outcomes[0].findings.had_unfinished_work || !interrupts_work,
             "death at {step} left no work to finish"
         );
         Ok(())
@@ -83,15 +84,15 @@ fn every_step_recovers() {
 }
 
 #[test]
-fn a_crowd_recovers_even_if_recovery_dies() {
-    series(8, in_a_crowd, |_, _| Ok(()));
+fn concurrent_writers_recover_even_if_recovery_crashes() {
+    series(8, concurrent_writers, |_, _| Ok(()));
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn long() {
     assert_each_case(4);
-    series(100, in_a_crowd, |_, _| Ok(()));
+    series(100, concurrent_writers, |_, _| Ok(()));
 }
 
 #[test]
@@ -118,5 +119,5 @@ fn steps_in(path: &Path) -> Outcome<BTreeSet<String>> {
 
 #[test]
 fn catch_an_early_acknowledgement() {
-    assert_caught(&Bug::EarlyAcknowledgement, "lost the acknowledged", alone);
+    assert_caught(&Bug::EarlyAcknowledgement, "lost the acknowledged", single_writer);
 }

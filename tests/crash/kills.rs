@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::harness::{Bug, Fault, Life, Moment, Plan, assert_caught, series};
+use crate::harness::{Bug, ChildPlan, Fault, Moment, Plan, assert_caught, series};
 
-pub fn kill(rng: &mut Rng) -> Life {
+pub fn kill(rng: &mut Rng) -> ChildPlan {
     let armed = Moment::seeded(rng);
     let micros_max = match armed {
         Moment::Opening => 40_000,
         Moment::Working { .. } => 10_000,
         Moment::Closing { .. } | Moment::Copying { .. } => 4_000,
     };
-    Life {
+    ChildPlan {
         armed,
         fault: Fault::Kill { delay: Duration::from_micros(rng.u64(..micros_max)) },
         loss: None,

@@ -1,14 +1,14 @@
-//! Power cuts, which also take what was never synced.
+//! Power cuts, which also lose what was never synced.
 
 use fastrand::Rng;
 
 use crate::{
-    harness::{Bug, Fault, Life, Loss, Moment, Plan, assert_caught, series},
+    harness::{Bug, ChildPlan, Fault, Loss, Moment, Plan, assert_caught, series},
     kills::kill,
     workload::{Kind, Storage},
 };
 
-fn cut(rng: &mut Rng) -> Life {
+fn cut(rng: &mut Rng) -> ChildPlan {
     let armed = Moment::seeded(rng);
     let (only, calls) = match armed {
         Moment::Opening => ("*", 250),
@@ -18,7 +18,7 @@ fn cut(rng: &mut Rng) -> Life {
         Moment::Working { .. } => ("*", 80),
     };
     let fault = Fault::PowerCut { only: only.to_owned(), nth: rng.usize(1..=calls) };
-    Life { armed, fault, loss: Some(Loss::seeded(rng)) }
+    ChildPlan { armed, fault, loss: Some(Loss::seeded(rng)) }
 }
 
 fn plan(seed: u64) -> Plan {
@@ -36,16 +36,17 @@ fn long() {
     series(200, plan, |_, _| Ok(()));
 }
 
-/// A restart reads unsynced bytes from the page cache, and must not build on them until they are safe.
+/// A restart reads unsynced bytes from the page cache, and must not build on them until they are
+/// safe.
 #[test]
 fn after_a_kill_lose_nothing() {
     let plan = |seed| {
         let mut plan = Plan::seeded(seed, 2, cut);
-        // Between the write of an entry and its sync, or else anywhere.
+        // The first child dies between the write of an entry and its sync, or else anywhere.
         let step = Fault::PowerCut { only: "/store/log/*.log".to_owned(), nth: 2 };
         let armed = Moment::Working { after: 3, kind: None };
-        plan.lives[0] = match seed % 2 {
-            0 => Life { armed, fault: step, loss: None },
+        plan.children[0] = match seed % 2 {
+            0 => ChildPlan { armed, fault: step, loss: None },
             _ => kill(&mut Rng::with_seed(seed)),
         };
         plan
@@ -53,14 +54,14 @@ fn after_a_kill_lose_nothing() {
     series(6, plan, |_, _| Ok(()));
 }
 
-/// One writer, whose power goes once it has appended.
+/// Returns a plan with one writer, in which the power is cut after an append.
 fn plain_cut(seed: u64) -> Plan {
-    let life = Life {
+    let child_plan = ChildPlan {
         armed: Moment::Working { after: 6, kind: Some(Kind::Append) },
         fault: Fault::PowerCut { only: "/store/log/*".to_owned(), nth: 1 },
         loss: Some(Loss::Whole),
     };
-    let plan = Plan::seeded(seed, 1, |_| life.clone());
+    let plan = Plan::seeded(seed, 1, |_| child_plan.clone());
     Plan { storage: Storage::Local, writers: 1, has_upkeep: false, ..plan }
 }
 

@@ -8,12 +8,12 @@ use std::{
 use tempfile::TempDir;
 
 use crate::{
-    harm::{Contents, contents, lay_out},
+    files::{Contents, contents, write_files},
     support::*,
 };
 
-/// Makes a store whose derived rows lag, and gives the table of the log that they need next. An open
-/// reads only the end of that table.
+/// Makes a store whose derived rows lag, and returns the table of the log that they need next. An
+/// open reads only the end of that table.
 fn with_lagging_rows(root: &Path) -> Outcome<PathBuf> {
     let derived = root.join("derived");
     create_streams(root, "first", 1)?;
@@ -21,7 +21,7 @@ fn with_lagging_rows(root: &Path) -> Outcome<PathBuf> {
     create_streams(root, "many", 1000)?;
     create_streams(root, "last", 1)?;
     fs::remove_dir_all(&derived)?;
-    lay_out(&lagging, &derived);
+    write_files(&lagging, &derived);
     Ok(newest(root, "log/.sst"))
 }
 
@@ -62,7 +62,8 @@ fn rows_outlive_a_log_that_cannot_be_read() -> Outcome {
         return Ok(());
     }
     let dir = TempDir::new()?;
-    let (root, library) = (dir.path().join("store"), dir.path().join("unreadable.so"));
+    let root = dir.path().join("store");
+    let library = dir.path().join("unreadable.so");
     let table = with_lagging_rows(&root)?;
     let mut compile = std::process::Command::new("cc");
     compile.args(["-shared", "-fPIC", "tests/damage/unreadable.c", "-o"]).arg(&library);

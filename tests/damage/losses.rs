@@ -10,35 +10,39 @@ use streambook::{
 use tempfile::TempDir;
 
 use crate::{
-    harm::{contents, lay_out, record_starts},
+    files::{contents, record_starts, write_files},
     support::*,
     wait::eventually,
 };
 
-fn cut(path: &Path, bytes: usize) -> Outcome {
+fn truncate_by(path: &Path, bytes: usize) -> Outcome {
     let content = fs::read(path)?;
     Ok(fs::write(path, &content[..content.len() - bytes])?)
 }
 
-/// A closed store whose stream `clicks` got 100 appends in each of three runs.
+/// Returns a closed store whose stream `clicks` got 100 appends in each of three runs.
 fn with_appends() -> Outcome<TempDir> {
     let dir = TempDir::new()?;
     open(dir.path())?.catalog().create_stream(id("clicks")).run()?;
     for _ in 0..3 {
         let store = open(dir.path())?;
         let log = store.catalog().open_partition(&id("clicks"), 0).wait()?;
-        let appends: Vec<_> = (0..100).map(|n| log.append(1, noise(n, 20))).collect();
-        appends.into_iter().try_for_each(|it| it.wait().map(drop))?;
+        let appends: Vec<_> = (0..100).map(|n| log.append(1, random_bytes(n, 20))).collect();
+        for pending in appends {
+            pending.wait()?;
+        }
     }
     Ok(dir)
 }
 
-/// A store whose writer was killed after 20 appends to `clicks`.
+/// Returns a store whose writer was killed after 20 appends to `clicks`.
 fn killed_after_appends() -> Outcome<TempDir> {
     if let Some(root) = child_dir() {
         let store = open(&root)?;
         store.catalog().create_stream(id("clicks")).run()?;
-        (0..20).try_for_each(|n| append(&store, "clicks", noise(n, 20)).map(drop))?;
+        for n in 0..20 {
+            append(&store, "clicks", random_bytes(n, 20))?;
+        }
         wait_to_be_killed(&store);
     }
     let dir = TempDir::new()?;
@@ -46,9 +50,9 @@ fn killed_after_appends() -> Outcome<TempDir> {
     Ok(dir)
 }
 
-/// The catalog must go on, while the partition logs are refused and left as they are.
+/// Checks that the catalog still works, and that the partition logs are refused and left unchanged.
 #[track_caller]
-fn refuses_appends(root: &Path) -> Outcome<String> {
+fn assert_refuses_appends(root: &Path) -> Outcome<String> {
     let before = contents(&root.join("data"));
     let store = open(root)?;
     let damage = damage_of(append(&store, "clicks", "next")).to_string();
@@ -59,7 +63,7 @@ fn refuses_appends(root: &Path) -> Outcome<String> {
     Ok(damage)
 }
 
-/// As a release without that witness left it.
+/// Leaves the store as a release that had no witness of `data/` would.
 fn without_data_witness(root: &Path) {
     let _ = fs::remove_file(root.join("data.witness"));
 }
@@ -70,7 +74,7 @@ fn a_cut_manifest_of_the_log_is_damage_and_every_file_is_kept() -> Outcome {
     for run in ["a", "b", "c"] {
         create_streams(dir.path(), run, 100)?;
     }
-    cut(&newest(dir.path(), "log/MANIFEST-"), 30)?;
+    truncate_by(&newest(dir.path(), "log/MANIFEST-"), 30)?;
     let before = contents(&dir.path().join("log"));
     damage_of(open(dir.path()));
     assert!(contents(&dir.path().join("log")) == before, "log/ was changed");
@@ -86,16 +90,16 @@ fn no_cut_of_the_manifest_of_the_partition_logs_loses_an_append_even_without_a_w
     let cuts = record_starts(&bytes).into_iter().map(|start| bytes.len() - start);
     for bytes in cuts.rev().take(8).chain([170]) {
         let dir = TempDir::new()?;
-        lay_out(&contents(original.path()), dir.path());
-        cut(&newest(dir.path(), "data/MANIFEST-"), bytes)?;
-        refuses_appends(dir.path())?;
+        write_files(&contents(original.path()), dir.path());
+        truncate_by(&newest(dir.path(), "data/MANIFEST-"), bytes)?;
+        assert_refuses_appends(dir.path())?;
 
-        // Without it, a cut passes if the edits that it took did not matter.
+        // Without the witness, a cut goes unnoticed if the edits that it removed did not matter.
         without_data_witness(dir.path());
         let store = Store::open_read_only(dir.path())?;
         if store.status()?.data_stopped.is_some() {
             drop(store);
-            refuses_appends(dir.path())?;
+            assert_refuses_appends(dir.path())?;
         } else {
             let log = store.catalog().open_partition(&id("clicks"), 0).wait()?;
             assert_eq!(log.read_entries(Offset::ZERO, 999, 0).wait()?.len(), 300, "{bytes} bytes");
@@ -112,9 +116,9 @@ fn no_cut_of_a_manifest_that_a_recovery_wrote_loses_an_append_even_without_a_wit
     let bytes = fs::read(newest(original.path(), "data/MANIFEST-"))?;
     for start in record_starts(&bytes) {
         let dir = TempDir::new()?;
-        lay_out(&contents(original.path()), dir.path());
-        cut(&newest(dir.path(), "data/MANIFEST-"), bytes.len() - start)?;
-        refuses_appends(dir.path())?;
+        write_files(&contents(original.path()), dir.path());
+        truncate_by(&newest(dir.path(), "data/MANIFEST-"), bytes.len() - start)?;
+        assert_refuses_appends(dir.path())?;
     }
     assert_eq!(append(&open(original.path())?, "clicks", "next")?, 20);
     Ok(())
@@ -123,11 +127,12 @@ fn no_cut_of_a_manifest_that_a_recovery_wrote_loses_an_append_even_without_a_wit
 #[test]
 fn an_interrupted_reset_can_be_repeated() -> Outcome {
     let dir = with_appends()?;
-    let (root, data) = (dir.path(), dir.path().join("data"));
+    let root = dir.path();
+    let data = dir.path().join("data");
     fs::remove_dir_all(&data)?;
     without_data_witness(root);
     drop(rocksdb::DB::open_default(&data)?);
-    assert!(refuses_appends(root)?.contains("streambook data reset"));
+    assert!(assert_refuses_appends(root)?.contains("streambook data reset"));
     assert_eq!(append(&Store::reset_data(root, options())?, "clicks", "first")?, 0);
     Ok(())
 }
@@ -135,16 +140,17 @@ fn an_interrupted_reset_can_be_repeated() -> Outcome {
 #[test]
 fn missing_partition_logs_are_refused_until_they_are_given_up() -> Outcome {
     let dir = with_appends()?;
-    let (root, data) = (dir.path(), dir.path().join("data"));
+    let root = dir.path();
+    let data = dir.path().join("data");
     let refusal = Store::reset_data(root, options()).unwrap_err();
     assert_eq!(refusal.code(), ErrorCode::InvalidArgument, "{refusal}");
 
     fs::remove_dir_all(&data)?;
-    assert!(refuses_appends(root)?.contains("streambook data reset"));
+    assert!(assert_refuses_appends(root)?.contains("streambook data reset"));
     assert!(!data.exists());
     fs::create_dir_all(data.join("lost+found"))?;
     without_data_witness(root);
-    assert!(refuses_appends(root)?.contains("streambook data reset"));
+    assert!(assert_refuses_appends(root)?.contains("streambook data reset"));
 
     let store = Store::reset_data(root, options())?;
     assert_eq!(append(&store, "clicks", "first")?, 0);
@@ -170,8 +176,8 @@ fn an_older_copy_of_the_partition_logs_is_refused_while_its_witness_stands() -> 
     let older = contents(&data);
     assert_eq!(append(&open(dir.path())?, "clicks", "later")?, 300);
     fs::remove_dir_all(&data)?;
-    lay_out(&older, &data);
-    refuses_appends(dir.path())?;
+    write_files(&older, &data);
+    assert_refuses_appends(dir.path())?;
 
     without_data_witness(dir.path());
     assert_eq!(append(&open(dir.path())?, "clicks", "again")?, 300);
@@ -187,7 +193,7 @@ fn whole_records_after_a_bad_length_are_damage_even_without_a_witness() -> Outco
     bytes[third + 5] ^= 0x40;
     fs::write(&path, bytes)?;
     without_data_witness(dir.path());
-    assert!(refuses_appends(dir.path())?.contains("whole records follow"));
+    assert!(assert_refuses_appends(dir.path())?.contains("whole records follow"));
     Ok(())
 }
 
@@ -197,9 +203,9 @@ fn the_loss_of_the_last_appends_before_a_kill_is_noticed() -> Outcome {
     let path = newest(dir.path(), "data/.log");
     let bytes = fs::read(&path)?;
     fs::write(&path, &bytes[..record_starts(&bytes)[19]])?;
-    assert!(refuses_appends(dir.path())?.contains("its witness saw it reach"));
+    assert!(assert_refuses_appends(dir.path())?.contains("its witness saw it reach"));
     fs::remove_file(&path)?;
-    refuses_appends(dir.path())?;
+    assert_refuses_appends(dir.path())?;
     Ok(())
 }
 
@@ -218,7 +224,9 @@ fn a_torn_append_that_was_never_acknowledged_is_no_damage() -> Outcome {
 fn a_payload_that_holds_a_write_ahead_log_is_not_taken_for_records() -> Outcome {
     let other = TempDir::new()?;
     let db = rocksdb::DB::open_default(&other)?;
-    (0..5000).try_for_each(|_| db.put("key", "value"))?;
+    for _ in 0..5000 {
+        db.put("key", "value")?;
+    }
     db.flush()?;
     db.put("key", "value")?;
     let inner = fs::read(newest(other.path(), ".log"))?;
@@ -226,11 +234,14 @@ fn a_payload_that_holds_a_write_ahead_log_is_not_taken_for_records() -> Outcome 
         let store = open(&root)?;
         store.catalog().create_stream(id("clicks")).run()?;
         let payloads = [b"a".to_vec(), [&inner[..], b"end"].concat(), b"c".to_vec()];
-        payloads.into_iter().try_for_each(|it| append(&store, "clicks", it).map(drop))?;
+        for it in payloads {
+            append(&store, "clicks", it)?;
+        }
         drop((db, other));
         wait_to_be_killed(&store);
     }
-    let (dir, salvaged) = (TempDir::new()?, TempDir::new()?);
+    let dir = TempDir::new()?;
+    let salvaged = TempDir::new()?;
     run_and_kill(&mut child(dir.path()));
     let path = newest(dir.path(), "data/.log");
     let mut bytes = fs::read(&path)?;
@@ -241,7 +252,7 @@ fn a_payload_that_holds_a_write_ahead_log_is_not_taken_for_records() -> Outcome 
     Audit::of_directory(dir.path()).salvage(salvaged.path())?;
     assert_eq!(append(&open(salvaged.path())?, "clicks", "next")?, 3);
 
-    // As if a crash had torn that append.
+    // This leaves the file as if a crash had torn that append.
     bytes[second] ^= 1;
     fs::write(&path, &bytes[..third - 1])?;
     without_data_witness(dir.path());
@@ -255,11 +266,13 @@ fn a_purge_that_meets_damage_fails_alone_also_after_a_restart() -> Outcome {
     let store = open(dir.path())?;
     for (seed, name) in [(1, "damaged"), (2, "sound")] {
         store.catalog().create_stream(id(name)).run()?;
-        append(&store, name, noise(seed, 40_000))?;
+        append(&store, name, random_bytes(seed, 40_000))?;
     }
     store.close()?;
     for (path, mut bytes) in contents(dir.path()) {
-        if let Some(at) = bytes.windows(50).position(|it| it == noise(1, 40_000)[..50].as_ref()) {
+        if let Some(at) =
+            bytes.windows(50).position(|it| it == random_bytes(1, 40_000)[..50].as_ref())
+        {
             bytes[at] ^= 1;
             fs::write(dir.path().join(path), bytes)?;
             break;
@@ -289,7 +302,8 @@ fn writes_stop_once_the_directory_is_deleted() -> Outcome {
     let store = open(&root)?;
     store.catalog().create_stream(id("clicks")).run()?;
     append(&store, "clicks", "first")?;
-    // In one step, since the store's threads may add files at any moment.
+    // A rename removes it in one step, which matters because the store's threads may add files at
+    // any moment.
     fs::rename(&root, dir.path().join("gone"))?;
     eventually(|| fs::remove_dir_all(dir.path().join("gone")));
 
@@ -323,11 +337,13 @@ fn every_database_is_private_whatever_its_parent_is() -> Outcome {
 
 #[test]
 fn a_changed_digit_or_field_name_in_the_stores_manifest_is_damage() -> Outcome {
-    let (original, copy) = (with_appends()?, TempDir::new()?);
+    let original = with_appends()?;
+    let copy = TempDir::new()?;
     Audit::of_directory(original.path()).restore(copy.path())?;
     let path = copy.path().join("store.json");
     let manifest = fs::read_to_string(&path)?;
-    // Either would keep the copy from logging its fork, and so from skipping the ids it has lost.
+    // Either change would keep the copy from logging its fork, and so from skipping the ids it has
+    // lost.
     for (right, wrong) in [("\"at\": 1", "\"at\": 3"), ("\"fork\"", "\"fOrk\"")] {
         assert!(manifest.contains(right), "{manifest}");
         fs::write(&path, manifest.replace(right, wrong))?;

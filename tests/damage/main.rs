@@ -6,7 +6,7 @@
 #![allow(clippy::print_stdout, reason = "the matrix reports what it did")]
 
 mod derived;
-mod harm;
+mod files;
 mod losses;
 mod matrix;
 mod support;

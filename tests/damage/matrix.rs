@@ -1,4 +1,4 @@
-//! Every kind of harm to every kind of file, after a clean close and after a kill.
+//! Every kind of damage to every kind of file, after a clean close and after a kill.
 
 use std::{fs, path::Path};
 
@@ -11,7 +11,7 @@ use streambook::{
 use tempfile::TempDir;
 
 use crate::{
-    harm::{Contents, Ending, Harm, SEEDS, contents, kinds, lay_out, seeds},
+    files::{Contents, Damage, SEEDS, Shutdown, contents, kinds, seeds, write_files},
     support::*,
     workload::{self, Expected},
 };
@@ -35,44 +35,50 @@ struct Tally {
 
 #[test]
 fn after_a_clean_close() {
-    run(Ending::Close);
+    run(Shutdown::Close);
 }
 
 #[test]
 fn after_a_kill() {
-    run(Ending::Kill);
+    run(Shutdown::Kill);
 }
 
-fn run(ending: Ending) {
+fn run(shutdown: Shutdown) {
     if let Some(root) = child_dir() {
         wait_to_be_killed(&workload::perform(&root, &workload::steps(seeds().start)).unwrap());
     }
     let mut tally = Tally::default();
     for seed in seeds() {
-        let (original, mut rng) = (Original::make(seed, ending), Rng::with_seed(seed));
+        let original = Original::make(seed, shutdown);
+        let mut rng = Rng::with_seed(seed);
         for (kind, paths) in kinds(&original.files) {
-            for harm in Harm::ALL {
-                let (dir, path) = (TempDir::new().unwrap(), rng.choice(&paths).unwrap());
-                lay_out(&original.files, dir.path());
-                let Some(done) = harm.apply(&dir.path().join(path), &mut rng) else { continue };
-                let may_lose_tail = ending == Ending::Kill && kind == "log/.log";
+            for kind_of_damage in Damage::ALL {
+                let dir = TempDir::new().unwrap();
+                let path = rng.choice(&paths).unwrap();
+                write_files(&original.files, dir.path());
+                let Some(done) = kind_of_damage.apply(&dir.path().join(path), &mut rng) else {
+                    continue;
+                };
+                let may_lose_tail = shutdown == Shutdown::Kill && kind == "log/.log";
                 if let Err(cause) = original.check(dir.path(), path, may_lose_tail, &mut tally) {
-                    let (path, end) = (path.display(), seed + 1);
+                    let path = path.display();
+                    let end = seed + 1;
                     panic!("{path}, {done}: {cause}\nTo replay it: {SEEDS}={seed}..{end}");
                 }
             }
         }
     }
-    println!("{ending:?}, seeds {:?}: {tally:?}", seeds());
+    println!("{shutdown:?}, seeds {:?}: {tally:?}", seeds());
     assert!(tally.whole > 0 && tally.reported > 0);
 }
 
 impl Original {
-    fn make(seed: u64, ending: Ending) -> Self {
-        let (dir, steps) = (TempDir::new().unwrap(), workload::steps(seed));
-        match ending {
-            Ending::Close => workload::perform(dir.path(), &steps).unwrap().close().unwrap(),
-            Ending::Kill => {
+    fn make(seed: u64, shutdown: Shutdown) -> Self {
+        let dir = TempDir::new().unwrap();
+        let steps = workload::steps(seed);
+        match shutdown {
+            Shutdown::Close => workload::perform(dir.path(), &steps).unwrap().close().unwrap(),
+            Shutdown::Kill => {
                 run_and_kill(child(dir.path()).env(SEEDS, format!("{seed}..{}", seed + 1)))
             }
         }
@@ -81,8 +87,14 @@ impl Original {
         Self { files: contents(dir.path()), streams: workload::expected(&steps), head, witnessed }
     }
 
-    /// Verifies, reads and then writes to a copy in which the file at `harmed` is damaged.
-    fn check(&self, root: &Path, harmed: &Path, may_lose_tail: bool, tally: &mut Tally) -> Outcome {
+    /// Verifies, reads and then writes to a copy in which the file at `damaged` is damaged.
+    fn check(
+        &self,
+        root: &Path,
+        damaged: &Path,
+        may_lose_tail: bool,
+        tally: &mut Tally,
+    ) -> Outcome {
         let before = contents(root);
         let verdict = Audit::of_directory(root).verify_with_payloads(&[]).verdict;
         let mut damage = Vec::new();
@@ -107,15 +119,17 @@ impl Original {
             return Err("looking changed the store".into());
         }
 
-        // A database that was refused must be left exactly as it was.
-        let mut refused = Path::new("");
+        // A database that was refused must be left exactly as it was. The empty path stands for the
+        // whole store.
+        let mut refused = Some(Path::new(""));
         if let Some(store) = note_damage(open(root), &mut damage)? {
             if store.head()? != self.head {
                 return Err(format!("a writer opened the log at {}", store.head()?).into());
             }
             self.read(&store, &mut damage)?;
             self.append(&store, &mut damage)?;
-            refused = if store.status()?.data_stopped.is_some() { "data" } else { "-" }.as_ref();
+            refused =
+                if store.status()?.data_stopped.is_some() { Some(Path::new("data")) } else { None };
             store.close()?;
         }
         if damage.is_empty() {
@@ -125,7 +139,7 @@ impl Original {
 
         let after = contents(root);
         for (path, bytes) in &before {
-            let is_evidence = path == harmed || path.starts_with(refused);
+            let is_evidence = path == damaged || refused.is_some_and(|it| path.starts_with(it));
             let is_cache = path.starts_with("derived") || path == Path::new("lock");
             if is_evidence && !is_cache && after.get(path) != Some(bytes) {
                 return Err(format!("{} was changed, though {}", path.display(), damage[0]).into());
@@ -172,7 +186,8 @@ impl Original {
     }
 }
 
-/// `None` if the outcome is a report of damage. A flipped digit can also raise the format.
+/// Records a report of damage, and returns `None` for it. A flipped digit can also raise the
+/// format.
 fn note_damage<T>(outcome: Result<T>, damage: &mut Vec<Error>) -> Result<Option<T>> {
     match outcome {
         Err(error) if matches!(error.code(), ErrorCode::Damaged | ErrorCode::NewerFormat) => {

@@ -1,4 +1,5 @@
-//! Stores with nothing running in the background, and processes that are killed while they hold one.
+//! Stores with nothing running in the background, and processes that are killed while they hold
+//! one.
 
 use std::{
     env,
@@ -9,7 +10,7 @@ use std::{
 
 use streambook::{BoxError, Error, ErrorCode, Options, Result, Store, StreamIdentifier};
 
-use crate::harm::{contents, kinds};
+use crate::files::{contents, kinds};
 
 pub type Outcome<T = ()> = Result<T, BoxError>;
 
@@ -32,23 +33,27 @@ pub fn id(name: &str) -> StreamIdentifier {
 pub fn create_streams(root: &Path, prefix: &str, count: u32) -> Result<()> {
     let catalog = open(root)?.catalog();
     let creates = (0..count).map(|n| catalog.create_stream(id(&format!("{prefix}{n}"))).submit());
-    creates.collect::<Vec<_>>().into_iter().try_for_each(|it| it.wait().map(drop))
+    let pending: Vec<_> = creates.collect();
+    for create in pending {
+        create.wait()?;
+    }
+    Ok(())
 }
 
-/// Appends one record to a stream's first partition, and gives its offset.
+/// Appends one record to a stream's first partition, and returns its offset.
 pub fn append(store: &Store, name: &str, payload: impl Into<Vec<u8>>) -> Result<u64> {
     let log = store.catalog().open_partition(&id(name), 0).wait()?;
     Ok(log.append(1, payload.into()).wait()?.offset.get())
 }
 
-/// Bytes that do not compress.
-pub fn noise(seed: u64, length: usize) -> Vec<u8> {
+/// Returns bytes that do not compress.
+pub fn random_bytes(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
 
-/// The newest file of a [kind](kinds).
+/// Returns the newest file of a [kind](kinds).
 pub fn newest(root: &Path, kind: &str) -> PathBuf {
     root.join(kinds(&contents(root))[kind].last().unwrap())
 }
@@ -60,12 +65,13 @@ pub fn damage_of<T>(outcome: Result<T>) -> Error {
     error
 }
 
-/// Where a process that [`child`] started is to work.
+/// Returns the directory to work in, if [`child`] started this process.
 pub fn child_dir() -> Option<PathBuf> {
     env::var_os(CHILD_DIR).map(PathBuf::from)
 }
 
-/// In a child: says that its work is acknowledged, and keeps the store open until it is killed.
+/// Tells the parent that this child's work is acknowledged, and keeps the store open until it is
+/// killed.
 pub fn wait_to_be_killed(_open: &Store) -> ! {
     println!("\n{READY}");
     // The input ends if the parent dies first.
@@ -73,7 +79,7 @@ pub fn wait_to_be_killed(_open: &Store) -> ! {
     std::process::exit(1)
 }
 
-/// The calling test again, in a process of its own.
+/// Returns a command that runs the calling test again, in a process of its own.
 pub fn child(root: &Path) -> Command {
     let test = std::thread::current().name().unwrap().to_owned();
     let mut command = Command::new(env::current_exe().unwrap());

@@ -5,7 +5,7 @@ use std::path::Path;
 use fastrand::Rng;
 use streambook::{Result, Store};
 
-use crate::support::{append, id, noise, open};
+use crate::support::{append, id, open, random_bytes};
 
 const RUNS: usize = 3;
 
@@ -13,15 +13,19 @@ const RUNS: usize = 3;
 pub enum Step {
     Create(String),
     Append(String, Vec<u8>),
-    /// It also flushes and compacts `data/` in the middle of a run.
+    /// A purge also flushes and compacts `data/` in the middle of a run.
     Purge(String),
     Reopen,
 }
 
 pub fn steps(seed: u64) -> Vec<Step> {
-    let (mut rng, mut steps, mut live) = (Rng::with_seed(seed), Vec::new(), Vec::new());
+    let mut rng = Rng::with_seed(seed);
+    let mut steps = Vec::new();
+    let mut live = Vec::new();
     for run in 0..RUNS {
-        steps.extend((run > 0).then_some(Step::Reopen));
+        if run > 0 {
+            steps.push(Step::Reopen);
+        }
         for _ in 0..rng.usize(8..24) {
             let chosen = rng.usize(..live.len().max(1));
             steps.push(match rng.u8(..16) {
@@ -33,7 +37,7 @@ pub fn steps(seed: u64) -> Vec<Step> {
                 roll => {
                     // Some are longer than a block of the write-ahead log.
                     let length = if roll == 5 { rng.usize(..70_000) } else { rng.usize(..400) };
-                    Step::Append(live[chosen].clone(), noise(rng.u64(..), length))
+                    Step::Append(live[chosen].clone(), random_bytes(rng.u64(..), length))
                 }
             });
         }
@@ -41,7 +45,7 @@ pub fn steps(seed: u64) -> Vec<Step> {
     steps
 }
 
-/// Gives the store still open.
+/// Runs the steps, and returns the store while it is still open.
 pub fn perform(root: &Path, steps: &[Step]) -> Result<Store> {
     let mut store = open(root)?;
     for step in steps {

@@ -182,7 +182,8 @@ fn a_standby_waits_for_the_lease_to_end() {
 #[test]
 fn two_consumers_of_everything_do_not_feed_each_other() {
     let (store, catalog) = temporary(options());
-    let (stop, seen) = (StopSignal::new(), Mutex::new(Vec::new()));
+    let stop = StopSignal::new();
+    let seen = Mutex::new(Vec::new());
     let ids = ["one", "two"].map(|id| id.parse::<ConsumerId>().unwrap());
     let written = thread::scope(|scope| {
         let _stop = Finally(|| stop.stop());
@@ -203,7 +204,8 @@ fn two_consumers_of_everything_do_not_feed_each_other() {
             index.get()
         };
         let first = write_and_wait("a/x");
-        // The log must stay quiet. It has the stream, and a lease and a checkpoint of each consumer.
+        // The log must stay quiet. It has the stream, and a lease and a checkpoint of each
+        // consumer.
         thread::sleep(Duration::from_millis(100));
         assert_eq!(head(&store), at(5));
         // To get this write, both consumers must have read past each other's checkpoints.
@@ -219,19 +221,24 @@ fn two_consumers_of_everything_do_not_feed_each_other() {
 fn entries_that_it_does_not_follow_cost_few_checkpoints_and_bookkeeping_alone_none() {
     let (store, catalog) = temporary(options());
     create(&catalog, "a/x");
-    let (stop, other) = (StopSignal::new(), "other".parse().unwrap());
+    let stop = StopSignal::new();
+    let other = "other".parse().unwrap();
     let of_a = Subject::new(Family::Streams, Scope::Namespace("a".into()));
     let runner = catalog.consumer(&mirror(), of_a).with_lease(60 * MINUTE).with_stop(stop.clone());
     thread::scope(|scope| {
         let _stop = Finally(|| stop.stop());
         scope.spawn(|| consume(&runner));
         wait_until("it has checkpointed", || checkpointed(&catalog, &mirror()).is_some());
-        let (first, owner) = (checkpointed(&catalog, &mirror()), "one".parse().unwrap());
+        let first = checkpointed(&catalog, &mirror());
+        let owner = "one".parse().unwrap();
 
         let fence = catalog.acquire_lease(&other, Family::All, owner, MINUTE).run().unwrap().fence;
         let renew = |_| catalog.renew_lease(&other, fence, MINUTE).submit();
-        Vec::from_iter((0..1500).map(renew)).into_iter().for_each(|it| drop(it.wait().unwrap()));
-        // The consumer must stay quiet. The checkpoints below confirm that it has read these entries.
+        for pending in Vec::from_iter((0..1500).map(renew)) {
+            pending.wait().unwrap();
+        }
+        // The consumer must stay quiet. The checkpoints below confirm that it has read these
+        // entries.
         thread::sleep(Duration::from_millis(100));
         assert_eq!(checkpointed(&catalog, &mirror()), first);
 
@@ -250,15 +257,17 @@ fn a_fork_of_history_holds_a_consumer_until_it_is_resumed() {
     let (store, catalog) = open(&dir, options());
     create(&catalog, "a/x");
     consume(&runner(&catalog));
-    let (owed, now) = (create(&catalog, "a/y"), store.now());
+    let expected = create(&catalog, "a/y");
+    let now = store.now();
     store.close().unwrap();
-    let (next_log_id, next_fence) = (LogId::new(1000), FenceToken::new(1000));
+    let next_log_id = LogId::new(1000);
+    let next_fence = FenceToken::new(1000);
     let fork = Event::HistoryForked { cause: ForkCause::Restore, next_log_id, next_fence };
-    append_behind_the_store(dir.path(), now, fork);
+    append_directly(dir.path(), now, fork);
 
     let (_store, catalog) = open(&dir, options());
     assert_eq!(consumer_status(&catalog).state, ConsumerState::Held);
     assert_eq!(code(runner(&catalog).run(|_| Ok(()))), ErrorCode::ConsumerHeld);
     catalog.resume_consumer(&mirror(), "its output is older than the backup").run().unwrap();
-    assert_eq!(consume(&runner(&catalog)), [owed.get()]);
+    assert_eq!(consume(&runner(&catalog)), [expected.get()]);
 }

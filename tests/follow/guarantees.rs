@@ -7,7 +7,7 @@ use futures_lite::stream::block_on;
 use streambook::*;
 
 use crate::{
-    checkers::{History, Sitting, Spot, Told, end_of},
+    checkers::{Delivered, EventPosition, History, Session, end_of},
     support::*,
 };
 
@@ -21,10 +21,10 @@ struct Watcher {
     token: Option<String>,
     /// The envelope, or the whole entry, that `token` was taken from.
     after: (u64, Option<Event>),
-    sittings: Vec<Raw>,
+    sessions: Vec<RawSession>,
 }
 
-struct Raw {
+struct RawSession {
     after: (u64, Option<Event>),
     deliveries: Vec<(Delivery, u64)>,
 }
@@ -32,8 +32,10 @@ struct Raw {
 impl Watcher {
     fn follow_until_closed(&mut self, catalog: &Catalog) {
         let closed = loop {
-            let patience = self.rng.usize(1..30);
-            if let Err(error) = self.watch(catalog).and_then(|it| self.sit(catalog, it, patience)) {
+            let deliveries_max = self.rng.usize(1..30);
+            if let Err(error) =
+                self.watch(catalog).and_then(|it| self.run_session(catalog, it, deliveries_max))
+            {
                 break error;
             }
         };
@@ -45,53 +47,68 @@ impl Watcher {
         catalog.watch(self.subject.clone(), cursor.map_or(Start::Beginning, Start::After))
     }
 
-    fn sit(&mut self, catalog: &Catalog, watch: Watch, deliveries_max: usize) -> Result<()> {
+    fn run_session(
+        &mut self,
+        catalog: &Catalog,
+        watch: Watch,
+        deliveries_max: usize,
+    ) -> Result<()> {
         let deliveries: Box<dyn Iterator<Item = Result<Delivery>>> =
             if self.as_stream { Box::new(block_on(watch.into_stream())) } else { Box::new(watch) };
-        self.sittings.push(Raw { after: self.after.clone(), deliveries: Vec::new() });
+        self.sessions.push(RawSession { after: self.after.clone(), deliveries: Vec::new() });
         for delivery in deliveries.take(deliveries_max) {
-            let (delivery, head) = (delivery?, catalog.store().head()?.index.get());
-            // Any envelope's cursor will do to resume from, even one in the middle of an entry.
+            let delivery = delivery?;
+            let head = catalog.store().head()?.index.get();
+            // A watch can resume from any envelope's cursor, even one in the middle of an entry.
             let (cursor, event) = match (&delivery, self.rng.choice(delivery.envelopes())) {
                 (_, Some(envelope)) => (&envelope.cursor, Some(envelope.event.clone())),
                 (Delivery::Progress(cursor), _) => (cursor, None),
                 _ => panic!("an entry without envelopes"),
             };
-            (self.token, self.after) = (Some(cursor.to_string()), (cursor.index().get(), event));
-            self.sittings.last_mut().unwrap().deliveries.push((delivery, head));
+            self.token = Some(cursor.to_string());
+            self.after = (cursor.index().get(), event);
+            self.sessions.last_mut().unwrap().deliveries.push((delivery, head));
         }
         Ok(())
     }
 
     fn history(&self, log: &[Entry]) -> History {
-        let owed: BTreeMap<u64, Vec<&Event>> = log
+        let expected: BTreeMap<u64, Vec<&Event>> = log
             .iter()
             .filter(|entry| entry.tenant.is_default())
             .map(|it| {
-                (it.index.get(), it.events.iter().filter(|it| is_owed(&self.subject, it)).collect())
+                (
+                    it.index.get(),
+                    it.events.iter().filter(|it| is_expected(&self.subject, it)).collect(),
+                )
             })
             .collect();
-        let spot = |index: u64, event: &Event| -> Spot {
-            let rank = owed.get(&index).and_then(|all| all.iter().position(|&it| it == event));
+        let position = |index: u64, event: &Event| -> EventPosition {
+            let rank = expected.get(&index).and_then(|all| all.iter().position(|&it| it == event));
             (index, rank.unwrap_or_else(|| panic!("{:?} was given {event:?}", self.subject)))
         };
-        let told = |(delivery, head): &(Delivery, u64)| match delivery {
-            Delivery::Progress(at) => Told::Progress { through: at.index().get(), head: *head },
-            _ => Told::Entry(
-                delivery.envelopes().iter().map(|it| spot(it.index.get(), &it.event)).collect(),
+        let delivered = |(delivery, head): &(Delivery, u64)| match delivery {
+            Delivery::Progress(at) => {
+                Delivered::Progress { through: at.index().get(), head: *head }
+            }
+            _ => Delivered::Entry(
+                delivery.envelopes().iter().map(|it| position(it.index.get(), &it.event)).collect(),
             ),
         };
-        let sittings = self.sittings.iter().map(|Raw { after: (index, event), deliveries }| {
-            let after = event.as_ref().map_or(end_of(*index), |event| spot(*index, event));
-            Sitting { after, told: deliveries.iter().map(told).collect() }
-        });
-        let spots = owed.iter().flat_map(|(&index, all)| (0..all.len()).map(move |n| (index, n)));
-        History { owed: spots.collect(), sittings: sittings.collect() }
+        let sessions =
+            self.sessions.iter().map(|RawSession { after: (index, event), deliveries }| {
+                let after = event.as_ref().map_or(end_of(*index), |event| position(*index, event));
+                Session { after, deliveries: deliveries.iter().map(delivered).collect() }
+            });
+        let positions =
+            expected.iter().flat_map(|(&index, all)| (0..all.len()).map(move |n| (index, n)));
+        History { expected: positions.collect(), sessions: sessions.collect() }
     }
 }
 
-/// What the documentation says that a subject gets, without the product's own filter.
-fn is_owed(subject: &Subject, event: &Event) -> bool {
+/// Returns whether the documentation says that a subject gets this event. It does not use the
+/// product's own filter.
+fn is_expected(subject: &Subject, event: &Event) -> bool {
     use Family::*;
     let of_stream = |id: &StreamIdentifier| Some((id.namespace.clone(), id.to_string()));
     let of_namespace = |name: &String| Some((name.clone(), name.clone()));
@@ -139,7 +156,8 @@ fn subjects() -> impl Iterator<Item = Subject> {
 }
 
 fn write_a_bit_of_everything(catalog: &Catalog, namespace: &str, name: &str) -> Result<()> {
-    let (kept, dropped) = (format!("{namespace}/{name}"), format!("{namespace}/{name}-x"));
+    let kept = format!("{namespace}/{name}");
+    let dropped = format!("{namespace}/{name}-x");
     create_together(catalog, &[&kept, &format!("c/{name}"), &dropped]);
     catalog.increase_partitions(&id(&kept), 2).run()?;
     catalog.set_namespace_properties(namespace, [("last", name)]).run()?;
@@ -152,7 +170,7 @@ fn write_a_bit_of_everything(catalog: &Catalog, namespace: &str, name: &str) -> 
     catalog.observe(feeds.map(|key| Observation::new(key).with_row_count(1))).run().map(drop)
 }
 
-/// Writers of two tenants that use the same names, a rebuild, and a consumer that checkpoints.
+/// Runs writers in two tenants that use the same names, a rebuild, and a consumer that checkpoints.
 fn write_concurrently(store: &Store, round: usize) {
     let catalogs = [store.catalog(), store.initialize(&"other".parse().unwrap()).unwrap()];
     thread::scope(|scope| {
@@ -175,11 +193,13 @@ fn write_concurrently(store: &Store, round: usize) {
 
 #[test]
 fn every_subject_keeps_every_guarantee_under_writers_and_restarts() {
-    let (dir, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(5));
+    let dir = tempfile::tempdir().unwrap();
+    let mut rng = Rng::with_seed(5);
     let forms = subjects().flat_map(|subject| [(subject.clone(), false), (subject, true)]);
     let mut watchers = Vec::from_iter(forms.map(|(subject, as_stream)| {
-        let (rng, after) = (rng.fork(), (0, None));
-        Watcher { subject, as_stream, rng, token: None, after, sittings: Vec::new() }
+        let rng = rng.fork();
+        let after = (0, None);
+        Watcher { subject, as_stream, rng, token: None, after, sessions: Vec::new() }
     }));
 
     for round in 0..3 {
@@ -199,9 +219,10 @@ fn every_subject_keeps_every_guarantee_under_writers_and_restarts() {
     let (_store, catalog) = open(&dir, options());
     for watcher in &mut watchers {
         let rest = watcher.watch(&catalog).unwrap().until_head().unwrap();
-        watcher.sit(&catalog, rest, usize::MAX).unwrap();
-        let (history, label) = (watcher.history(&log), (&watcher.subject, watcher.as_stream));
-        assert!(!history.owed.is_empty(), "nothing was written for {label:?}");
+        watcher.run_session(&catalog, rest, usize::MAX).unwrap();
+        let history = watcher.history(&log);
+        let label = (&watcher.subject, watcher.as_stream);
+        assert!(!history.expected.is_empty(), "nothing was written for {label:?}");
         assert_eq!(history.violations(), [""; 0], "{label:?}: {history:?}");
     }
 }
@@ -243,7 +264,11 @@ fn a_long_replay_turns_into_the_tail_without_a_gap() {
     fill(&catalog, "a", 0..5000);
     let watch = catalog.watch(Family::Streams, Start::Beginning).unwrap();
     thread::scope(|scope| {
-        scope.spawn(|| (5000..5200).for_each(|n| fill(&catalog, "a", n..n + 1)));
+        scope.spawn(|| {
+            for n in 5000..5200 {
+                fill(&catalog, "a", n..n + 1);
+            }
+        });
         scope.spawn(|| consume(&runner(&catalog)));
         let envelopes = watch.flat_map(|it| it.unwrap().envelopes().to_vec());
         for (envelope, n) in envelopes.take(5200).zip(0..) {

@@ -19,11 +19,11 @@ const KILLS: u32 = 200;
 #[test]
 fn a_consumer_killed_after_four_of_ten_events_resumes_at_the_fifth() {
     let named = |catalog: &Catalog| runner(catalog).with_owner("one".parse().unwrap());
-    if let Some((dir, _)) = Victim::role() {
+    if let Some((dir, _)) = ChildProcess::role() {
         let outcome = named(&open(dir, options()).1).run(|batch| {
             assert_eq!(batch.envelopes().len(), 10);
             batch.checkpoint(&batch.envelopes()[3].cursor)?;
-            Victim::wait_to_be_killed()
+            ChildProcess::wait_to_be_killed()
         });
         return outcome.unwrap();
     }
@@ -33,9 +33,9 @@ fn a_consumer_killed_after_four_of_ten_events_resumes_at_the_fifth() {
     create_together(&catalog, &["a/fourth", "a/fifth"]);
     fill(&catalog, "b", 0..5);
     store.close().unwrap();
-    let mut victim = Victim::spawn(dir.path(), "consume");
-    victim.wait_until_ready();
-    victim.kill();
+    let mut child = ChildProcess::spawn(dir.path(), "consume");
+    child.wait_until_ready();
+    child.kill();
 
     let (_store, catalog) = open(&dir, options());
     assert_eq!(consumer_status(&catalog).lag.applied, at(3));
@@ -95,42 +95,49 @@ impl Output {
     }
 }
 
-/// Each life is a day after the last, so the lease of the one that was killed has expired.
-fn clock_of(life: u32) -> ManualClock {
-    ManualClock::new(START.plus(life * 24 * 60 * MINUTE))
+/// Returns a clock that is a day later for each run, so that the lease of the killed process has
+/// expired.
+fn clock_of(run_number: u32) -> ManualClock {
+    ManualClock::new(START.plus(run_number * 24 * 60 * MINUTE))
 }
 
-/// With a custom projection, whose count shows if a kill made it skip or repeat an entry.
+/// Returns options with a custom projection, whose count shows if a kill made it skip or repeat an
+/// entry.
 fn options_at(clock: &ManualClock) -> Options {
     Counts::new().options().with_clock(clock.clone())
 }
 
 /// Writes and consumes until it is killed, while rivals keep taking the lease from live owners.
-fn live(dir: &Path, life: u32) {
-    let (clock, mut rng) = (clock_of(life), Rng::with_seed(life.into()));
+fn write_and_consume(dir: &Path, run_number: u32) {
+    let clock = clock_of(run_number);
+    let mut rng = Rng::with_seed(run_number.into());
     let (_store, catalog) = open(dir.join("store"), options_at(&clock));
     let output = Output::open(&dir.join("output"));
-    let (batches, ready_at) = (AtomicU32::new(0), rng.u32(..4));
+    let batches = AtomicU32::new(0);
+    let ready_at = rng.u32(..4);
     let checkpoint = catalog.get_consumer(&mirror()).unwrap().and_then(|it| it.checkpoint);
-    let own = || {
+    let consume_as_owner = || {
         let outcome = runner(&catalog).with_follow(true).with_batch_entries_max(3).run(|batch| {
             let first = &batch.envelopes()[0].cursor;
             assert!(checkpoint.as_ref().is_none_or(|it| !it.cursor.covers(first)), "went back");
             if batches.fetch_add(1, SeqCst) == ready_at {
-                Victim::say_ready();
+                ChildProcess::say_ready();
             }
             output.write(batch)
         });
         assert!(matches!(code(outcome), ErrorCode::StaleFence | ErrorCode::LeaseHeld));
     };
     thread::scope(|scope| {
-        scope.spawn(own);
+        scope.spawn(consume_as_owner);
         for n in 0.. {
-            create_together(&catalog, &[&format!("a/{life}-{n}"), &format!("b/{life}-{n}")]);
+            create_together(
+                &catalog,
+                &[&format!("a/{run_number}-{n}"), &format!("b/{run_number}-{n}")],
+            );
             thread::sleep(Duration::from_micros(rng.u64(..3000)));
             if batches.load(SeqCst) > 0 && rng.bool() {
                 clock.advance(MINUTE);
-                scope.spawn(own);
+                scope.spawn(consume_as_owner);
             }
         }
     });
@@ -138,27 +145,28 @@ fn live(dir: &Path, life: u32) {
 
 #[test]
 fn a_consumer_killed_200_times_and_taken_over_ends_like_one_clean_run() {
-    if let Some((dir, life)) = Victim::role() {
-        return live(&dir, life.parse().unwrap());
+    if let Some((dir, run_number)) = ChildProcess::role() {
+        return write_and_consume(&dir, run_number.parse().unwrap());
     }
-    let (dir, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(200));
-    let reopen = |life| open(dir.path().join("store"), options_at(&clock_of(life)));
-    for life in 0..KILLS {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rng = Rng::with_seed(200);
+    let reopen = |run_number| open(dir.path().join("store"), options_at(&clock_of(run_number)));
+    for run_number in 0..KILLS {
         // A clean close now and then keeps the recoveries short.
-        if life % 20 == 0 {
-            reopen(life).0.close().unwrap();
+        if run_number % 20 == 0 {
+            reopen(run_number).0.close().unwrap();
         }
-        let mut victim = Victim::spawn(dir.path(), &life.to_string());
-        // Most are killed at work, and the rest while they start. The last two assertions confirm that
-        // these random moments hit the races.
-        let moment_max = if rng.u8(..8) == 0 {
+        let mut child = ChildProcess::spawn(dir.path(), &run_number.to_string());
+        // Most are killed at work, and the rest while they start. The last two assertions confirm
+        // that these random moments hit the races.
+        let delay_micros_max = if rng.u8(..8) == 0 {
             60_000
         } else {
-            victim.wait_until_ready();
+            child.wait_until_ready();
             12_000
         };
-        thread::sleep(Duration::from_micros(rng.u64(..moment_max)));
-        victim.kill();
+        thread::sleep(Duration::from_micros(rng.u64(..delay_micros_max)));
+        child.kill();
     }
 
     let (store, catalog) = reopen(KILLS);

@@ -1,4 +1,4 @@
-//! Finding out how far many consumers are behind.
+//! The cost of computing the lag of many consumers.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -54,27 +54,29 @@ fn the_lag_of_many_consumers_is_found_without_a_watch_for_each() {
             catalog.create_namespace(format!("{}é{n}", id.namespace).as_str()).run().unwrap();
         }
     }
-    let mut first_owed = Vec::new();
+    let mut first_pending = Vec::new();
     for n in 100..400 {
         let rest = random.choice(["", "/", "/s", "/s1", "/s12", "/t", "é", "è"]).unwrap();
         let prefix = Scope::Prefix(namespace(&mut random) + rest);
         let scopes = [Scope::Tenant, Scope::Namespace(namespace(&mut random)), prefix];
         let family = [Family::All, Family::Streams, Family::Tombstones][random.usize(..3)];
         let subject = Subject::new(family, random.choice(scopes).unwrap());
-        let (id, owner) = (n.to_string().parse().unwrap(), "owner".parse().unwrap());
+        let id = n.to_string().parse().unwrap();
+        let owner = "owner".parse().unwrap();
         let lease = catalog.acquire_lease(&id, subject.clone(), owner, MINUTE).run().unwrap();
         let done = LogIndex::new(random.u64(..=200));
         let watch = catalog.watch(subject, done).unwrap().until_head().unwrap();
         if done > LogIndex::ZERO {
             catalog.checkpoint(&id, lease.fence, watch.cursor().clone(), "").run().unwrap();
         }
-        first_owed
+        first_pending
             .push(watch.map(Result::unwrap).find_map(|it| Some(it.envelopes().first()?.index)));
     }
 
-    let (before, head) = (envelopes.load(Relaxed), catalog.store().head().unwrap().index);
+    let before = envelopes.load(Relaxed);
+    let head = catalog.store().head().unwrap().index;
     let lags = Vec::from_iter(catalog.consumer_status().unwrap().iter().map(|it| it.lag.entries));
-    let expected = first_owed.iter().map(|first| first.map_or(0, |it| head.since(it) + 1));
+    let expected = first_pending.iter().map(|first| first.map_or(0, |it| head.since(it) + 1));
     assert_eq!(lags, Vec::from_iter(expected));
     assert_eq!(envelopes.load(Relaxed), before);
 }
@@ -110,7 +112,8 @@ fn an_entry_is_not_compared_with_each_scope() {
     fill(&catalog, "busy", 0..EACH);
     let leases = Vec::from_iter((0..EACH).map(|n| {
         let subject = Subject::new(Family::Streams, Scope::Prefix(format!("quiet{n}/")));
-        let (id, owner) = (n.to_string().parse().unwrap(), "owner".parse().unwrap());
+        let id = n.to_string().parse().unwrap();
+        let owner = "owner".parse().unwrap();
         catalog.acquire_lease(&id, subject, owner, MINUTE).submit()
     }));
     for lease in leases {

@@ -6,9 +6,14 @@ use streambook::*;
 
 use crate::support::*;
 
-/// Runs a consumer that fails on entry 3, and gives what it finished and how often it was called.
-fn choke(runner: &ConsumerRunner, fail: fn() -> BoxError) -> (Result<()>, Vec<u64>, u32) {
-    let (mut done, mut failures) = (Vec::new(), 0);
+/// Runs a consumer that fails on entry 3. Returns the outcome, the entries that it finished, and
+/// how often it failed on that entry alone.
+fn run_failing_on_entry_3(
+    runner: &ConsumerRunner,
+    fail: fn() -> BoxError,
+) -> (Result<()>, Vec<u64>, u32) {
+    let mut done = Vec::new();
+    let mut failures = 0;
     let outcome = runner.run(|batch| {
         let batch = indexes(batch.envelopes());
         if batch.contains(&3) {
@@ -37,7 +42,7 @@ fn a_consumer_stops_just_before_a_poisoned_entry_after_its_attempts() {
             runner(&catalog).with_attempts_max(3).with_batch_entries_max(batch_entries_max);
         let follower = Follower::Consumer(mirror());
         let poisoned = Error::Poisoned { follower, index: at(3), cause: cause.to_owned() };
-        assert_eq!(choke(&runner, fail), (Err(poisoned), vec![1, 2], 3));
+        assert_eq!(run_failing_on_entry_3(&runner, fail), (Err(poisoned), vec![1, 2], 3));
 
         assert_eq!(diagnostics(&catalog), [(Severity::Warning, 3), (Severity::Error, 3)]);
         let status = consumer_status(&catalog);
@@ -69,8 +74,8 @@ fn a_stop_cuts_the_backoff_short_and_checkpoints_nothing_undone() {
     let (_store, catalog) = temporary(options());
     fill(&catalog, "a", 0..5);
     let stop = StopSignal::new();
-    let patient = runner(&catalog).with_backoff(Duration::MAX).with_stop(stop.clone());
-    let running = thread::spawn(move || choke(&patient, || "no room".into()));
+    let backing_off = runner(&catalog).with_backoff(Duration::MAX).with_stop(stop.clone());
+    let running = thread::spawn(move || run_failing_on_entry_3(&backing_off, || "no room".into()));
     wait_until("the first attempt has failed", || !diagnostics(&catalog).is_empty());
     stop.stop();
     assert_eq!(running.join().unwrap(), (Ok(()), vec![1, 2], 1));
@@ -82,7 +87,10 @@ fn a_quarantine_lets_one_consumer_skip_until_it_is_lifted() {
     let dir = tempfile::tempdir().unwrap();
     let (store, catalog) = open(&dir, options());
     fill(&catalog, "a", 0..3);
-    assert_eq!(code(choke(&runner(&catalog), || "no room".into()).0), ErrorCode::Poisoned);
+    assert_eq!(
+        code(run_failing_on_entry_3(&runner(&catalog), || "no room".into()).0),
+        ErrorCode::Poisoned
+    );
     let follower = || Follower::Consumer(mirror());
     for (index, reason) in [(3, " "), (0, "why"), (99, "why")] {
         let refusal = catalog.quarantine(follower(), at(index), reason).run();
@@ -111,7 +119,10 @@ fn diagnostics_come_in_pages() {
     let (_store, catalog) = temporary(options());
     fill(&catalog, "a", 0..3);
     for _ in 0..2 {
-        assert_eq!(code(choke(&runner(&catalog), || "no room".into()).0), ErrorCode::Poisoned);
+        assert_eq!(
+            code(run_failing_on_entry_3(&runner(&catalog), || "no room".into()).0),
+            ErrorCode::Poisoned
+        );
     }
     let list = || catalog.list_diagnostics().unwrap();
     let first = list().page(3).unwrap();
@@ -145,7 +156,8 @@ fn a_projection_that_fails_or_panics_stops_alone_and_says_so() {
         assert_eq!(diagnostics(&catalog), [(Severity::Error, 2)]);
         assert_eq!(projection_status(&store, "catalog").state, ProjectionState::Current);
 
-        let (counts, key) = (store.projection("counts").unwrap(), Counts::key("a"));
+        let counts = store.projection("counts").unwrap();
+        let key = Counts::key("a");
         assert_eq!(counts.at_least(at(1), TIMEOUT).get(&key), Ok(Some(1)), "half of it was kept");
         let refused = counts.at_least(poisoned, Duration::MAX).get::<u64>(&key);
         assert_eq!(code(refused), ErrorCode::Lagging);
@@ -176,7 +188,8 @@ fn a_fault_whose_text_keeps_changing_is_logged_once() {
 
 #[test]
 fn a_quarantined_projection_has_one_digest_however_it_is_replayed() {
-    let (dir, counts) = (tempfile::tempdir().unwrap(), Counts::new());
+    let dir = tempfile::tempdir().unwrap();
+    let counts = Counts::new();
     let (store, catalog) = open(&dir, counts.options());
     fill(&catalog, "a", 0..5);
     let poisoned = create(&catalog, "a/bad");
@@ -225,7 +238,7 @@ fn a_built_in_projection_never_skips_but_stops_writes_and_says_why() {
     assert_eq!(code(skip.run()), ErrorCode::InvalidArgument);
     let now = store.now();
     store.close().unwrap();
-    append_behind_the_store(dir.path(), now, Event::LeaseReleased { consumer: mirror() });
+    append_directly(dir.path(), now, Event::LeaseReleased { consumer: mirror() });
 
     let why = "projection \"bookkeeping\" stopped at index 2: no earlier event wrote the row";
     for mode in [OpenMode::ReadOnly, OpenMode::Open, OpenMode::Open] {
@@ -278,7 +291,8 @@ fn a_damaged_entry_stops_its_followers_just_before_it_and_status_still_answers()
     assert_eq!(catalog.list_streams("a").unwrap().count(), 5);
     assert_eq!(code(Counts::of_a(&store)), ErrorCode::Lagging);
 
-    let (consumer, counts) = (consumer_status(&catalog), projection_status(&store, "counts"));
+    let consumer = consumer_status(&catalog);
+    let counts = projection_status(&store, "counts");
     assert_eq!((consumer.state, consumer.lag.applied), (ConsumerState::Stopped, at(2)));
     assert_eq!((counts.state, counts.lag.applied), (ProjectionState::Stopped, at(2)));
     for why in [consumer.diagnostic.unwrap().message, counts.stopped.unwrap()] {

@@ -12,7 +12,8 @@ use crate::support::*;
 
 #[test]
 fn each_entry_is_applied_once_across_writers_and_restarts() {
-    let (dir, counts) = (tempfile::tempdir().unwrap(), Counts::new());
+    let dir = tempfile::tempdir().unwrap();
+    let counts = Counts::new();
     for round in 0..4 {
         // It closes while the projection is still behind.
         let (_store, catalog) = open(&dir, counts.options());
@@ -36,12 +37,12 @@ fn each_entry_is_applied_once_across_writers_and_restarts() {
     assert_eq!(code(projection.get::<u64>(&Counts::key("a"))), ErrorCode::Closed);
 }
 
-/// Meets a fault of the storage on its first tries.
-struct Unlucky(AtomicU32);
+/// An applier that reports an I/O error on its first four calls.
+struct Flaky(AtomicU32);
 
-impl Applier for Unlucky {
+impl Applier for Flaky {
     fn name(&self) -> &str {
-        "unlucky"
+        "flaky"
     }
 
     fn version(&self) -> u32 {
@@ -49,7 +50,8 @@ impl Applier for Unlucky {
     }
 
     fn apply(&self, _: &Entry, _: &mut Rows<'_>) -> Result<(), BoxError> {
-        // Logging the diagnostic moves the log, which alone would bring a second try.
+        // Logging the diagnostic moves the head, which causes one retry by itself. So this fails
+        // more often than that.
         if self.0.fetch_add(1, SeqCst) < 4 {
             return Err(Error::io("read a row", "too many open files").into());
         }
@@ -59,9 +61,9 @@ impl Applier for Unlucky {
 
 #[test]
 fn a_passing_fault_is_retried_although_nobody_writes() {
-    let (store, catalog) = temporary(options().with_projection(Unlucky(AtomicU32::new(0))));
+    let (store, catalog) = temporary(options().with_projection(Flaky(AtomicU32::new(0))));
     create(&catalog, "a/one");
-    wait_until("it has tried again", || projection_status(&store, "unlucky").lag.applied >= at(2));
+    wait_until("it has tried again", || projection_status(&store, "flaky").lag.applied >= at(2));
     assert_eq!(catalog.list_diagnostics().unwrap().count(), 1);
 }
 
@@ -111,7 +113,8 @@ fn a_new_version_is_rebuilt_without_a_logged_entry_or_a_half_filled_answer() {
 
 #[test]
 fn a_program_that_does_not_know_a_projection_keeps_it() {
-    let (dir, counts) = (tempfile::tempdir().unwrap(), Counts::new());
+    let dir = tempfile::tempdir().unwrap();
+    let counts = Counts::new();
     let (store, catalog) = open(&dir, counts.options());
     create(&catalog, "a/slow");
     let before = digests(&store)[&"counts".parse().unwrap()];
@@ -126,7 +129,8 @@ fn a_program_that_does_not_know_a_projection_keeps_it() {
     assert_eq!((status.lag.applied, status.digest), (at(1), Some(before)));
     store.close().unwrap();
 
-    // With the gate shut, only a projection that goes on from its kept rows gets anywhere.
+    // The closed gate blocks a rebuild, so the projection can only answer if it resumes from its
+    // kept rows.
     let _gate = counts.gate.lock();
     for mode in [OpenMode::ReadOnly, OpenMode::Open, OpenMode::ReadOnly] {
         let (store, _) = open(&dir, counts.options().with_mode(mode));

@@ -1,4 +1,4 @@
-//! Rebuilding while the store is in use, and dying in the middle of it.
+//! Rebuilds while the store is in use, and kills in the middle of a rebuild.
 
 use std::{
     path::Path,
@@ -20,7 +20,7 @@ fn name(text: &str) -> ProjectionName {
 
 /// Checks that a closed store has one generation of each projection on disk, and no orphan.
 #[track_caller]
-fn check_no_orphans(dir: &Path) {
+fn assert_no_orphans(dir: &Path) {
     let families = rocksdb::DB::list_cf(&Default::default(), dir.join("derived")).unwrap();
     let generations = families.iter().filter(|family| family.contains('@'));
     assert_eq!(generations.count(), BuiltIn::ALL.len() + 1, "{families:?}");
@@ -46,7 +46,8 @@ fn a_rebuild_logs_who_why_and_the_digest() {
     rebuild.reason("bad disk").run().unwrap();
 
     let [logged] = drain(catalog.watch(Family::Generations, at(0))).try_into().unwrap();
-    let (projection, generation) = (name("catalog"), Generation::new(2));
+    let projection = name("catalog");
+    let generation = Generation::new(2);
     let expected =
         Event::ProjectionRebuilt { projection, version: 1, generation, through: at(10), digest };
     assert_eq!(logged.event, expected);
@@ -83,10 +84,12 @@ fn the_old_generation_serves_and_takes_writes_until_the_switch() {
 
 #[test]
 fn readers_never_see_less_while_everything_is_rebuilt_under_writes() {
-    let (dir, counts) = (tempfile::tempdir().unwrap(), Counts::new());
+    let dir = tempfile::tempdir().unwrap();
+    let counts = Counts::new();
     let (store, catalog) = open(&dir, counts.options());
     fill(&catalog, "a", 0..600);
-    let (is_done, written) = (AtomicBool::new(false), AtomicU64::new(600));
+    let is_done = AtomicBool::new(false);
+    let written = AtomicU64::new(600);
     // These count the rounds that the writer and the reader have finished.
     let rounds = Arc::<[AtomicU64; 2]>::default();
     let repeat = |work: &dyn Fn(u64), rounds: &AtomicU64| {
@@ -103,7 +106,8 @@ fn readers_never_see_less_while_everything_is_rebuilt_under_writes() {
     };
     let read = |acknowledged| {
         let listing = catalog.list_streams("a").unwrap();
-        let (index, listed) = (listing.index(), listing.into_vec().unwrap().len() as u64);
+        let index = listing.index();
+        let listed = listing.into_vec().unwrap().len() as u64;
         assert!(listed >= acknowledged, "{listed} streams at index {index}");
         assert!(Counts::of_a(&store).unwrap() >= Some(listed));
         let Status { head, projections, .. } = store.status().unwrap();
@@ -132,18 +136,18 @@ fn readers_never_see_less_while_everything_is_rebuilt_under_writes() {
     assert_eq!(Counts::of_a(&store), Ok(Some(written.load(SeqCst))));
     let live = digests(&store);
     store.close().unwrap();
-    check_no_orphans(dir.path());
+    assert_no_orphans(dir.path());
     assert_eq!(replayed_digests(dir.path(), counts.options()), live);
 }
 
 #[test]
 fn a_rebuild_that_is_killed_leaves_whole_rows_and_no_orphan() {
     let counts = Counts::new();
-    if let Some((dir, task)) = Victim::role() {
+    if let Some((dir, task)) = ChildProcess::role() {
         let (store, catalog) = open(dir, counts.options());
         let (projection, step) = task.split_once(' ').unwrap();
         create(&catalog, &format!("a/{task}"));
-        at_step(step, || Victim::wait_to_be_killed());
+        at_step(step, || ChildProcess::wait_to_be_killed());
         store.rebuild().only(name(projection)).run().unwrap();
         return;
     }
@@ -152,16 +156,16 @@ fn a_rebuild_that_is_killed_leaves_whole_rows_and_no_orphan() {
     let steps = ["rebuild.started", "rebuild.filled", "rebuild.switched", "rebuild.flushed"];
     let tasks = steps.into_iter().flat_map(|step| ["catalog", "counts"].map(|it| (it, step)));
     for ((projection, step), streams) in tasks.zip(301..) {
-        let mut victim = Victim::spawn(dir.path(), &format!("{projection} {step}"));
-        victim.wait_until_ready();
-        victim.kill();
+        let mut child = ChildProcess::spawn(dir.path(), &format!("{projection} {step}"));
+        child.wait_until_ready();
+        child.kill();
 
         let (store, catalog) = open(&dir, counts.options());
         assert_eq!(store.repairs(), [], "{projection} at {step}");
         assert_eq!(catalog.list_streams("a").unwrap().count() as u64, streams);
         assert_eq!(Counts::of_a(&store), Ok(Some(streams)));
         store.close().unwrap();
-        check_no_orphans(dir.path());
+        assert_no_orphans(dir.path());
     }
     let live = digests(&open(&dir, counts.options()).0);
     assert_eq!(replayed_digests(dir.path(), counts.options()), live);
@@ -181,7 +185,7 @@ fn a_rebuild_that_fails_leaves_no_orphan_and_spares_the_others() {
     let closing = store.clone();
     at_step("rebuild.filled", move || closing.close().unwrap());
     assert_eq!(code(store.rebuild().run()), ErrorCode::Closed);
-    check_no_orphans(dir.path());
+    assert_no_orphans(dir.path());
     let (store, _) = open(&dir, options().with_mode(OpenMode::ReadOnly));
     assert_eq!(code(store.rebuild().run()), ErrorCode::ReadOnly);
 }
@@ -205,7 +209,8 @@ fn a_rebuild_never_serves_rows_that_ignore_a_newer_quarantine() {
 #[test]
 fn a_rebuild_revives_neither_a_dropped_stream_nor_a_released_feed() {
     let (store, catalog) = temporary(options().with_clock(ManualClock::new(START)));
-    let (stream, feed) = (id("a/x"), FeedKey::new("binance", "spot", "BTC", "trades"));
+    let stream = id("a/x");
+    let feed = FeedKey::new("binance", "spot", "BTC", "trades");
     let racing = [catalog.create_stream(&stream).submit(), catalog.create_stream(&stream).submit()];
     catalog.drop_stream(&stream, false).run().unwrap();
     assert_eq!(racing.map(|it| it.wait().is_ok()), [true, false]);

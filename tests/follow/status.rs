@@ -10,13 +10,13 @@ fn a_slow_consumer_moves_its_checkpoint_and_a_stuck_one_does_not() {
     let clock = ManualClock::new(START);
     let (_store, catalog) = temporary(options().with_clock(clock.clone()));
     fill(&catalog, "a", 0..2);
-    let mut looks = Vec::new();
+    let mut samples = Vec::new();
     let outcome = runner(&catalog).with_lease(60 * MINUTE).with_batch_entries_max(1).run(|_| {
         for _ in 0..2 {
             clock.advance(MINUTE);
             let ConsumerStatus { state, consumer, lag, .. } = consumer_status(&catalog);
             let moved_ms = consumer.checkpoint.map(|it| it.at.since(START));
-            looks.push((state, lag.applied.get(), lag.age_ms, moved_ms));
+            samples.push((state, lag.applied.get(), lag.age_ms, moved_ms));
         }
         Ok(())
     });
@@ -26,7 +26,7 @@ fn a_slow_consumer_moves_its_checkpoint_and_a_stuck_one_does_not() {
         (ConsumerState::Running, 1, 180_000, Some(120_000)),
         (ConsumerState::Running, 1, 240_000, Some(120_000)),
     ];
-    assert_eq!((outcome, looks), (Ok(()), expected));
+    assert_eq!((outcome, samples), (Ok(()), expected));
 
     catalog.create_namespace("not-followed").run().unwrap();
     let lag = consumer_status(&catalog).lag;
@@ -37,31 +37,32 @@ fn a_slow_consumer_moves_its_checkpoint_and_a_stuck_one_does_not() {
 fn a_stale_owner_differs_from_a_takeover() {
     let clock = ManualClock::new(START);
     let (_store, catalog) = temporary(options().with_clock(clock.clone()));
-    let look = || {
+    let sample = || {
         let status = consumer_status(&catalog);
         (status.state, status.consumer.lease.map(|it| (it.owner, it.fence, it.taken_from)))
     };
     let Lease { owner: old, fence, .. } = acquire(&catalog, "old").unwrap();
-    assert_eq!(look(), (ConsumerState::Running, Some((old.clone(), fence, None))));
+    assert_eq!(sample(), (ConsumerState::Running, Some((old.clone(), fence, None))));
     clock.advance(MINUTE);
-    assert_eq!(look(), (ConsumerState::OwnerStale, Some((old.clone(), fence, None))));
+    assert_eq!(sample(), (ConsumerState::OwnerStale, Some((old.clone(), fence, None))));
     let new = acquire(&catalog, "new").unwrap();
-    assert_eq!(look(), (ConsumerState::Running, Some((new.owner, fence.next(), Some(old)))));
+    assert_eq!(sample(), (ConsumerState::Running, Some((new.owner, fence.next(), Some(old)))));
     catalog.release_lease(&mirror(), new.fence).run().unwrap();
-    assert_eq!(look(), (ConsumerState::Unowned, None));
+    assert_eq!(sample(), (ConsumerState::Unowned, None));
 }
 
 #[test]
 fn a_projection_that_is_behind_shows_since_when() {
-    let (clock, counts) = (ManualClock::new(START), Counts::new());
+    let clock = ManualClock::new(START);
+    let counts = Counts::new();
     let (store, catalog) = temporary(counts.options().with_clock(clock.clone()));
-    let look = || {
+    let sample = || {
         let ProjectionStatus { state, lag, last_applied_at, stopped, .. } =
             projection_status(&store, "counts");
         assert_eq!(stopped, None);
         (state, lag.entries, lag.age_ms, last_applied_at.map(|it| it.since(START)))
     };
-    assert_eq!(look(), (ProjectionState::Current, 0, 0, None));
+    assert_eq!(sample(), (ProjectionState::Current, 0, 0, None));
     create(&catalog, "a/x");
     store.run_until_idle().unwrap();
 
@@ -69,17 +70,17 @@ fn a_projection_that_is_behind_shows_since_when() {
     create(&catalog, "a/slow");
     clock.advance(MINUTE);
     create(&catalog, "a/y");
-    assert_eq!(look(), (ProjectionState::CatchingUp, 2, 60_000, Some(0)));
+    assert_eq!(sample(), (ProjectionState::CatchingUp, 2, 60_000, Some(0)));
     drop(gate);
     store.run_until_idle().unwrap();
-    assert_eq!(look(), (ProjectionState::Current, 0, 0, Some(60_000)));
+    assert_eq!(sample(), (ProjectionState::Current, 0, 0, Some(60_000)));
 
     let gate = counts.gate.lock();
     catalog.quarantine(Counts::follower(), at(1), "a test stream").run().unwrap();
-    wait_until("the rebuild has begun", || look().0 == ProjectionState::Rebuilding);
+    wait_until("the rebuild has begun", || sample().0 == ProjectionState::Rebuilding);
     assert_eq!(store.projection("counts").unwrap().get(&Counts::key("a")), Ok(Some(3)));
     drop(gate);
-    assert_eq!((Counts::of_a(&store), look().0), (Ok(Some(2)), ProjectionState::Current));
+    assert_eq!((Counts::of_a(&store), sample().0), (Ok(Some(2)), ProjectionState::Current));
 }
 
 #[test]

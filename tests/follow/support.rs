@@ -61,7 +61,9 @@ pub fn create(catalog: &Catalog, stream: &str) -> LogIndex {
 pub fn fill(catalog: &Catalog, namespace: &str, numbers: Range<u64>) {
     let submit = |n| catalog.create_stream(id(&format!("{namespace}/s{n}"))).submit();
     let pending: Vec<_> = numbers.map(submit).collect();
-    pending.into_iter().for_each(|it| drop(it.wait().unwrap()));
+    for pending in pending {
+        pending.wait().unwrap();
+    }
 }
 
 /// Creates these streams in one entry.
@@ -70,7 +72,7 @@ pub fn create_together(catalog: &Catalog, streams: &[&str]) {
     catalog.atomically(steps).run().unwrap();
 }
 
-/// Everything that a watch gives up to the head.
+/// Returns everything that a watch delivers up to the head.
 pub fn drain(watch: Result<Watch>) -> Vec<Envelope> {
     let deliveries = watch.unwrap().until_head().unwrap();
     deliveries.flat_map(|it| it.unwrap().envelopes().to_vec()).collect()
@@ -97,7 +99,8 @@ impl<F: FnMut()> Drop for Finally<F> {
 pub fn copy_dir(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        let from = entry.path();
+        let to = to.join(entry.file_name());
         if from.is_dir() {
             copy_dir(&from, &to);
         } else {
@@ -106,14 +109,14 @@ pub fn copy_dir(from: &Path, to: &Path) {
     }
 }
 
-/// Lends the log of a closed store.
+/// Runs `work` on the log of a closed store.
 pub fn with_log<T>(dir: &Path, work: impl FnOnce(&SourceLog) -> T) -> T {
     let directory = Directory::open(dir, Access::ReadWrite, TIMEOUT).unwrap();
     work(&SourceLog::open(&directory).unwrap())
 }
 
 /// Appends an event that no command decided on to the log of a closed store.
-pub fn append_behind_the_store(dir: &Path, now: UnixMs, event: Event) {
+pub fn append_directly(dir: &Path, now: UnixMs, event: Event) {
     with_log(dir, |log| {
         let entry = Entry::new(log.head().index.next(), now, vec![event]);
         log.append(log.head(), &[Record::chained(log.head(), entry.encode())]).unwrap();
@@ -125,7 +128,7 @@ pub fn projection_status(store: &Store, name: &str) -> ProjectionStatus {
     all.into_iter().find(|it| it.name.as_str() == name).unwrap()
 }
 
-/// The status of the tenant's only consumer.
+/// Returns the status of the tenant's only consumer.
 pub fn consumer_status(catalog: &Catalog) -> ConsumerStatus {
     let [only] = catalog.consumer_status().unwrap().try_into().unwrap();
     only
@@ -135,19 +138,21 @@ pub fn mirror() -> ConsumerId {
     "mirror".parse().unwrap()
 }
 
-/// Runs the consumer `mirror` of streams up to the head, without pauses between attempts.
+/// Returns a runner for the consumer `mirror` of streams. It stops at the head, and does not pause
+/// between attempts.
 pub fn runner(catalog: &Catalog) -> ConsumerRunner {
     catalog.consumer(&mirror(), Family::Streams).with_follow(false).with_backoff(Duration::ZERO)
 }
 
-/// The indexes that a run hands over.
+/// Runs a consumer, and returns the indexes that it was given.
 pub fn consume(runner: &ConsumerRunner) -> Vec<u64> {
     let mut seen = Vec::new();
     let outcome = runner.run(|batch| {
         seen.extend(indexes(batch.envelopes()));
         Ok(())
     });
-    outcome.map(|()| seen).unwrap()
+    outcome.unwrap();
+    seen
 }
 
 pub fn digests(store: &Store) -> BTreeMap<ProjectionName, Digest> {
@@ -156,7 +161,7 @@ pub fn digests(store: &Store) -> BTreeMap<ProjectionName, Digest> {
     projections.into_iter().map(|it| (it.name, it.digest.unwrap())).collect()
 }
 
-/// The digests that a closed store's log alone gives.
+/// Deletes a closed store's derived state, and returns the digests of a replay.
 pub fn replayed_digests(dir: &Path, options: Options) -> BTreeMap<ProjectionName, Digest> {
     fs::remove_dir_all(dir.join("derived")).unwrap();
     digests(&open(dir, options).0)
@@ -164,12 +169,12 @@ pub fn replayed_digests(dir: &Path, options: Options) -> BTreeMap<ProjectionName
 
 /// Counts the streams created in each namespace, so an entry applied twice or never shows.
 ///
-/// Having counted it, it fails on a stream called `bad`, panics on one called `boom`, and waits
-/// for its gate on one called `slow`.
+/// After counting a stream, it fails if the name is `bad`, panics if it is `boom`, and waits for
+/// the gate if it is `slow`.
 #[derive(Clone)]
 pub struct Counts {
     pub name: &'static str,
-    /// Also what each stream counts for.
+    /// The version, which is also the amount that each stream adds to the count.
     pub version: u32,
     pub gate: Arc<Mutex<()>>,
     /// Whether it has come to a stream called `slow`.
@@ -193,7 +198,7 @@ impl Counts {
         Follower::Projection("counts".parse().unwrap())
     }
 
-    /// The count of namespace `a` as of the head.
+    /// Returns the count of namespace `a` as of the head.
     pub fn of_a(store: &Store) -> Result<Option<u64>> {
         store.projection("counts")?.at_least(head(store), TIMEOUT).get(&Self::key("a"))
     }
@@ -228,10 +233,10 @@ impl Applier for Counts {
     }
 }
 
-/// The calling test, run again in a process of its own that is there to be killed.
-pub struct Victim(process::Child);
+/// The calling test, run again in a child process that the parent kills.
+pub struct ChildProcess(process::Child);
 
-impl Victim {
+impl ChildProcess {
     pub fn spawn(dir: &Path, task: &str) -> Self {
         let child = process::Command::new(std::env::current_exe().unwrap())
             .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
@@ -243,7 +248,8 @@ impl Victim {
         Self(child.unwrap())
     }
 
-    /// The directory and the task, if this process is a victim. It ends if its parent does.
+    /// Returns the directory and the task, if this process is such a child. It then exits when its
+    /// parent does.
     pub fn role() -> Option<(PathBuf, String)> {
         let role = (std::env::var_os("VICTIM_DIR")?.into(), std::env::var("VICTIM_TASK").ok()?);
         let report = std::panic::take_hook();
@@ -273,11 +279,11 @@ impl Victim {
 
     pub fn wait_until_ready(&mut self) {
         let mut lines = BufReader::new(self.0.stdout.as_mut().unwrap()).lines();
-        assert!(lines.any(|line| line.unwrap().ends_with("ready")), "the victim ended early");
+        assert!(lines.any(|line| line.unwrap().ends_with("ready")), "the child ended early");
     }
 
     pub fn kill(mut self) {
         self.0.kill().unwrap();
-        assert_eq!(self.0.wait().unwrap().signal(), Some(9), "the victim ended by itself");
+        assert_eq!(self.0.wait().unwrap().signal(), Some(9), "the child ended by itself");
     }
 }

@@ -91,13 +91,16 @@ fn a_stream_is_woken_by_the_commit() {
 fn closing_the_store_ends_a_watch_with_one_error() {
     let (store, catalog) = temporary(options());
     let watch = || catalog.watch(Family::All, Start::Now).unwrap();
-    let (iterator, stream) = (watch(), watch().into_stream());
+    let iterator = watch();
+    let stream = watch().into_stream();
     let waiting = [
         std::thread::spawn(|| iterator.map(code).collect::<Vec<_>>()),
         std::thread::spawn(|| block_on(stream.map(code).collect())),
     ];
     store.close().unwrap();
-    waiting.into_iter().for_each(|it| assert_eq!(it.join().unwrap(), [ErrorCode::Closed]));
+    for it in waiting {
+        assert_eq!(it.join().unwrap(), [ErrorCode::Closed]);
+    }
 }
 
 #[test]
@@ -106,7 +109,9 @@ fn stalled_watchers_lose_nothing() {
     let mut stalled: Vec<_> = (0..200).map(|_| catalog.watch(Family::Streams, at(0))).collect();
     fill(&catalog, "a", 0..150);
     // Half stall with a full buffer, and half with an empty one.
-    stalled.iter_mut().step_by(2).for_each(|it| drop(it.as_mut().unwrap().next()));
+    for it in stalled.iter_mut().step_by(2) {
+        drop(it.as_mut().unwrap().next());
+    }
     fill(&catalog, "a", 150..300);
     for (watch, first) in stalled.into_iter().zip([2, 1].into_iter().cycle()) {
         assert_eq!(indexes(&drain(watch)), Vec::from_iter(first..=300));
@@ -168,7 +173,7 @@ fn a_password_stays_out_of_an_envelopes_debug_form() {
 }
 
 #[track_caller]
-fn check_refused<T: std::fmt::Debug>(outcome: Result<T>, fault: CursorFault) {
+fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>, fault: CursorFault) {
     let error = outcome.unwrap_err();
     assert_eq!(error, Error::InvalidCursor(fault));
     assert!(error.to_string().ends_with("list again, and watch from the index of that listing"));
@@ -185,32 +190,35 @@ fn a_malformed_cursor_is_refused() {
     let token = last_cursor(&catalog).to_string();
     let cut = (0..token.len()).map(|length| token[..length].to_owned());
     for text in cut.chain([format!("{token}AA"), "17".into(), "é\0".into()]) {
-        check_refused(text.parse::<Cursor>(), CursorFault::Malformed);
+        assert_refused(text.parse::<Cursor>(), CursorFault::Malformed);
     }
     let start = catalog.watch(Family::Streams, at(0)).unwrap().cursor().clone();
     let within_nothing = start.with_partial(Some(1));
-    check_refused(catalog.watch(Family::Streams, within_nothing), CursorFault::Malformed);
+    assert_refused(catalog.watch(Family::Streams, within_nothing), CursorFault::Malformed);
 }
 
 #[test]
 fn a_cursor_of_another_store_tenant_family_or_scope_is_refused() {
-    let ((store, catalog), (_other_store, foreign)) = (temporary(options()), temporary(options()));
+    let (store, catalog) = temporary(options());
+    let (_other_store, foreign) = temporary(options());
     create(&catalog, "a/x");
     create(&foreign, "a/x");
     let tenant = store.initialize(&"other".parse().unwrap()).unwrap();
-    let (cursor, streams) = (last_cursor(&catalog), Subject::from(Family::Streams));
+    let cursor = last_cursor(&catalog);
+    let streams = Subject::from(Family::Streams);
 
-    check_refused(foreign.watch(streams.clone(), cursor.clone()), CursorFault::OtherStore);
-    check_refused(tenant.watch(streams, cursor.clone()), CursorFault::OtherScope);
-    check_refused(catalog.watch(Family::All, cursor.clone()), CursorFault::OtherScope);
+    assert_refused(foreign.watch(streams.clone(), cursor.clone()), CursorFault::OtherStore);
+    assert_refused(tenant.watch(streams, cursor.clone()), CursorFault::OtherScope);
+    assert_refused(catalog.watch(Family::All, cursor.clone()), CursorFault::OtherScope);
     let scoped = Subject::new(Family::Streams, Scope::Namespace("a".into()));
-    check_refused(catalog.watch(scoped, cursor), CursorFault::OtherScope);
+    assert_refused(catalog.watch(scoped, cursor), CursorFault::OtherScope);
 }
 
 #[test]
 fn a_cursor_of_a_lost_history_is_first_from_the_future_and_then_diverged() {
     let dir = tempfile::tempdir().unwrap();
-    let (original, copy) = (dir.path().join("original"), dir.path().join("copy"));
+    let original = dir.path().join("original");
+    let copy = dir.path().join("copy");
     let (store, catalog) = open(&original, options());
     fill(&catalog, "a", 0..100);
     let shared = last_cursor(&catalog);
@@ -221,20 +229,20 @@ fn a_cursor_of_a_lost_history_is_first_from_the_future_and_then_diverged() {
     let lost = last_cursor(&catalog);
 
     let (store, catalog) = open(&copy, Counts::new().options());
-    check_refused(catalog.watch(Family::Streams, lost.clone()), CursorFault::Future);
-    check_refused(catalog.watch(Family::Streams, at(101)), CursorFault::Future);
+    assert_refused(catalog.watch(Family::Streams, lost.clone()), CursorFault::Future);
+    assert_refused(catalog.watch(Family::Streams, at(101)), CursorFault::Future);
     assert_eq!(code(store.wait_for(&lost, Duration::ZERO)), ErrorCode::Lagging);
     let mut waiting = store.caught_up(&lost, TIMEOUT);
     assert_eq!(block_on(futures_lite::future::poll_once(&mut waiting)), None);
 
     fill(&catalog, "a", 100..200);
-    check_refused(catalog.watch(Family::Streams, lost.clone()), CursorFault::Diverged);
-    check_refused(waiting.wait(), CursorFault::Diverged);
+    assert_refused(catalog.watch(Family::Streams, lost.clone()), CursorFault::Diverged);
+    assert_refused(waiting.wait(), CursorFault::Diverged);
     let counts = store.projection("counts").unwrap().at_least(&lost, TIMEOUT);
-    check_refused(counts.get::<u64>(&Counts::key("a")), CursorFault::Diverged);
+    assert_refused(counts.get::<u64>(&Counts::key("a")), CursorFault::Diverged);
     let owner = "one".parse().unwrap();
     let lease = catalog.acquire_lease(&mirror(), Family::Streams, owner, MINUTE).run().unwrap();
-    check_refused(
+    assert_refused(
         catalog.checkpoint(&mirror(), lease.fence, lost, "").run(),
         CursorFault::Diverged,
     );

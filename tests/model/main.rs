@@ -2,8 +2,8 @@
 //! from that store's log must give the same ones.
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
 
+mod oracle;
 mod replays;
-mod twins;
 
 use std::{fs, path::Path};
 
@@ -11,9 +11,9 @@ use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use streambook::{Digest, ManualClock, Options, RepairCause, Store};
 use streambook_testkit::{LogBuilder, generate::tapes, internal::Script};
 
-use self::twins::Twins;
+use self::oracle::Oracle;
 
-/// `STREAMBOOK_SEED` and `STREAMBOOK_CASES` make a longer or another search.
+/// `STREAMBOOK_SEED` and `STREAMBOOK_CASES` choose another seed or more cases.
 fn config() -> ProptestConfig {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     ProptestConfig {
@@ -37,24 +37,26 @@ proptest! {
 }
 
 fn check(script: &Script, cut: usize) {
-    let (dir, clock) = (tempfile::tempdir().unwrap(), ManualClock::new(LogBuilder::START));
-    let (root, old) = (dir.path().join("store"), dir.path().join("derived at the cut"));
+    let dir = tempfile::tempdir().unwrap();
+    let clock = ManualClock::new(LogBuilder::START);
+    let root = dir.path().join("store");
+    let old = dir.path().join("derived at the cut");
     let derived = root.join("derived");
     let options = Options::default().with_clock(clock.clone()).with_upkeep_interval(None);
     let open = || Store::open_with(&root, options.clone()).unwrap();
 
-    let mut twins = Twins::new(clock.clone());
+    let mut oracle = Oracle::new(clock.clone());
     let store = open();
-    twins.play(&store, &script.turns[..cut]);
+    oracle.run_turns(&store, &script.turns[..cut]);
     store.close().unwrap();
     copy_files(&derived, &old);
     let store = open();
-    twins.play(&store, &script.turns[cut..]);
+    oracle.run_turns(&store, &script.turns[cut..]);
     let live = digests(&store);
     store.close().unwrap();
-    replays::check(&root, &twins, &live);
+    replays::check(&root, &oracle, &live);
 
-    // As after a crash, which leaves the derived state at some earlier index.
+    // A crash would leave the derived state at some earlier index.
     fs::remove_dir_all(&derived).unwrap();
     fs::rename(&old, &derived).unwrap();
     let store = open();
@@ -65,14 +67,14 @@ fn check(script: &Script, cut: usize) {
     let store = open();
     assert!(store.repairs().iter().all(|repair| repair.cause == RepairCause::Missing));
     assert_eq!(digests(&store), live, "after losing derived/");
-    twins.compare_reads(&store);
+    oracle.compare_reads(&store);
 
     // Under a clock that is behind, the entry that records the rebuild would itself change a row.
     clock.set(script.turns.iter().map(|turn| turn.now).max().unwrap_or(LogBuilder::START));
     let rebuilt = store.rebuild().run().unwrap();
     assert_eq!(Vec::from_iter(rebuilt.iter().map(|it| it.digest)), live, "as a rebuild logs them");
     assert_eq!(digests(&store), live, "after a rebuild");
-    twins.compare_reads(&store);
+    oracle.compare_reads(&store);
 }
 
 fn digests(store: &Store) -> Vec<Digest> {

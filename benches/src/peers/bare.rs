@@ -1,4 +1,4 @@
-//! The limit: RocksDB writing or scanning the same bytes, and doing nothing else.
+//! The upper bound: RocksDB writing or scanning the same bytes, and doing nothing else.
 
 use std::{
     hint::black_box,
@@ -30,15 +30,19 @@ impl Bare {
     /// Writes `row` `count` times with one sync, which RocksDB shares among concurrent callers.
     pub fn write(&self, row: &[u8], count: u64) -> Result {
         let first = self.next.fetch_add(count, Relaxed);
-        let (mut batch, mut synced) = (WriteBatch::default(), WriteOptions::default());
-        (first..first + count).for_each(|index| batch.put(index.to_be_bytes(), row));
+        let mut batch = WriteBatch::default();
+        let mut synced = WriteOptions::default();
+        for index in first..first + count {
+            batch.put(index.to_be_bytes(), row);
+        }
         synced.set_sync(true);
         Ok(self.db.write_opt(batch, &synced)?)
     }
 
-    /// Looks at every row, and gives how many there are.
+    /// Looks at every row, and returns how many there are.
     pub fn scan(&self) -> Result<u64> {
-        let (mut rows, mut count) = (self.db.raw_iterator(), 0);
+        let mut rows = self.db.raw_iterator();
+        let mut count = 0;
         rows.seek_to_first();
         while black_box(rows.item()).is_some() {
             count += 1;

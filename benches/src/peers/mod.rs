@@ -13,14 +13,14 @@ use streambook::{
 
 pub use self::{bare::Bare, sqlite::Sqlite};
 
-/// The entry that Streambook would log for this create.
+/// Returns the entry that Streambook would log for this create.
 fn entry_of(index: LogIndex, stream: NewStream) -> Entry {
     let log_ids = (0..4).map(|partition| LogId::new(4 * index.get() + partition)).collect();
     let stream = Arc::new(StreamMetadata::new(stream, log_ids));
     Entry::new(index, SystemClock.now(), vec![Event::StreamCreated { stream }])
 }
 
-/// The row that Streambook's log would hold for this create.
+/// Returns the row that Streambook's log would hold for this create.
 pub fn log_row_of(stream: NewStream) -> Vec<u8> {
     let body = entry_of(LogIndex::new(1_000_000), stream).encode();
     [&Position::default().followed_by(&body).hash.as_bytes()[..], &body].concat()

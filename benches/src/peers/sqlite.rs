@@ -59,13 +59,13 @@ impl Sqlite {
     /// Creates streams in one transaction, and so with one sync.
     pub fn create(&mut self, streams: impl Iterator<Item = NewStream>) -> Result {
         let transaction = self.connection.transaction()?;
-        let mut buried = transaction.prepare_cached(
+        let mut is_dropped = transaction.prepare_cached(
             "SELECT 1 FROM tombstones WHERE tenant = 'default' AND namespace = ? AND name = ?",
         )?;
         // Without `OR REPLACE`, the primary key is the check that the name is free.
         let mut appliers = Appliers::prepare(&transaction, "INSERT")?;
         for stream in streams {
-            if buried.exists([&stream.id.namespace, &stream.id.name])? {
+            if is_dropped.exists([&stream.id.namespace, &stream.id.name])? {
                 return Err("permanently deleted".into());
             }
             let entry = entry_of(self.head.index.next(), stream);
@@ -73,7 +73,7 @@ impl Sqlite {
             append(&transaction, &mut self.head, &body)?;
             appliers.apply(&entry, &body)?;
         }
-        drop((buried, appliers));
+        drop((is_dropped, appliers));
         Ok(transaction.commit()?)
     }
 
@@ -93,7 +93,8 @@ impl Sqlite {
             .execute_batch("DELETE FROM streams; DELETE FROM inputs; DELETE FROM history")?;
         let mut appliers = Appliers::prepare(&transaction, "INSERT OR REPLACE")?;
         let mut log = transaction.prepare("SELECT hash, body FROM log ORDER BY position")?;
-        let (mut rows, mut head) = (log.query([])?, Position::default());
+        let mut rows = log.query([])?;
+        let mut head = Position::default();
         while let Some(row) = rows.next()? {
             let body = row.get_ref(1)?.as_blob()?;
             head = head.followed_by(body);
@@ -148,7 +149,8 @@ impl<'a> Appliers<'a> {
     }
 
     fn apply(&mut self, entry: &Entry, body: &[u8]) -> Result {
-        let ([streams, inputs, history], index) = (&mut self.0, entry.index.get().cast_signed());
+        let [streams, inputs, history] = &mut self.0;
+        let index = entry.index.get().cast_signed();
         for stream in entry.events.iter().filter_map(Event::stream) {
             let StreamMetadata {
                 identifier: StreamIdentifier { namespace, name }, properties, ..

@@ -1,4 +1,4 @@
-//! A wrong clock does no lasting harm.
+//! A store recovers from a wrong clock.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -12,7 +12,7 @@ const HOUR: Duration = Duration::from_hours(1);
 const YEAR: Duration = Duration::from_hours(365 * 24);
 
 /// Runs `write` while the clock is wrong by `error`, and then corrects the clock.
-fn while_ahead<T>(rig: &Rig, error: Duration, write: impl FnOnce() -> Result<T>) -> Result<T> {
+fn with_clock_ahead<T>(rig: &Rig, error: Duration, write: impl FnOnce() -> Result<T>) -> Result<T> {
     let right = rig.clock.now();
     rig.clock.advance(error);
     let outcome = write();
@@ -20,10 +20,10 @@ fn while_ahead<T>(rig: &Rig, error: Duration, write: impl FnOnce() -> Result<T>)
     outcome
 }
 
-/// A store whose commit time is a year ahead of its clock.
-fn jumped() -> Result<Rig> {
+/// Returns a store whose commit time is a year ahead of its clock.
+fn store_after_a_clock_jump() -> Result<Rig> {
     let rig = Rig::built_in()?;
-    while_ahead(&rig, YEAR, || rig.create_namespace("jump").run())?;
+    with_clock_ahead(&rig, YEAR, || rig.create_namespace("jump").run())?;
     Ok(rig)
 }
 
@@ -59,9 +59,10 @@ fn row(catalog: &Catalog) -> Result<PresenceRow> {
     Ok(catalog.presence(PresenceFilter::default())?.into_vec()?.remove(0))
 }
 
-/// Whether the feed is `ahead`, on which its row and the counts must agree.
+/// Returns whether the feed is `ahead`, and checks that its row and the counts agree on that.
 fn is_ahead(catalog: &Catalog) -> Outcome<bool> {
-    let (row, counts) = (row(catalog)?, catalog.presence_counts()?);
+    let row = row(catalog)?;
+    let counts = catalog.presence_counts()?;
     let ahead = serde_json::to_value(&row)?["ahead"] == true;
     assert_eq!(serde_json::to_value(counts)?["ahead"], u64::from(ahead));
     Ok(ahead)
@@ -69,7 +70,7 @@ fn is_ahead(catalog: &Catalog) -> Outcome<bool> {
 
 #[test]
 fn a_lease_expires_by_the_clock_after_a_jump() -> Outcome {
-    let rig = jumped()?;
+    let rig = store_after_a_clock_jump()?;
     let lease = acquire(&rig, "a")?;
     assert_eq!((lease.acquired_at, lease.expires_at), (START, START.plus(MINUTE)));
     rig.clock.advance(30 * SECOND);
@@ -86,11 +87,11 @@ fn a_lease_that_was_granted_or_renewed_in_the_future_holds_nobody_off() -> Outco
     // Eight hours is within the longest lease, so the expiry alone does not give it away.
     for error in [8 * HOUR, YEAR] {
         let rig = Rig::built_in()?;
-        let granted = while_ahead(&rig, error, || acquire(&rig, "a"))?;
+        let granted = with_clock_ahead(&rig, error, || acquire(&rig, "a"))?;
         let taken = acquire(&rig, "b")?;
         assert_eq!(code(rig.renew_lease(&pager(), granted.fence, MINUTE).run()), StaleFence);
 
-        while_ahead(&rig, error, || rig.renew_lease(&pager(), taken.fence, MINUTE).run())?;
+        with_clock_ahead(&rig, error, || rig.renew_lease(&pager(), taken.fence, MINUTE).run())?;
         assert_eq!(pager_status(&rig)?.state, ConsumerState::OwnerStale);
         assert!(rig.remove_consumer(&pager()).dry_run().run()?);
 
@@ -103,7 +104,7 @@ fn a_lease_that_was_granted_or_renewed_in_the_future_holds_nobody_off() -> Outco
 
 #[test]
 fn a_consumers_lag_ages_after_a_jump() -> Outcome {
-    let rig = jumped()?;
+    let rig = store_after_a_clock_jump()?;
     let owner = "a".parse()?;
     rig.acquire_lease(&pager(), Family::Streams, owner, MINUTE).run()?;
     rig.clock.advance(HOUR);
@@ -115,7 +116,7 @@ fn a_consumers_lag_ages_after_a_jump() -> Outcome {
 
 #[test]
 fn a_key_lasts_for_its_window_by_the_clock_after_a_jump() -> Outcome {
-    let mut rig = jumped()?;
+    let mut rig = store_after_a_clock_jump()?;
     rig.clock.advance(HOUR);
     keyed(&rig, "daily", "monday")?;
     rig.store().close()?;
@@ -135,7 +136,7 @@ fn a_key_lasts_for_its_window_by_the_clock_after_a_jump() -> Outcome {
 fn one_write_under_a_wrong_clock_makes_no_retry_apply_twice() -> Outcome {
     let rig = Rig::built_in()?;
     keyed(&rig, "before", "a")?;
-    while_ahead(&rig, YEAR, || keyed(&rig, "ahead", "b"))?;
+    with_clock_ahead(&rig, YEAR, || keyed(&rig, "ahead", "b"))?;
     keyed(&rig, "before", "a")?;
     keyed(&rig, "ahead", "b")?;
 
@@ -151,7 +152,7 @@ fn one_write_under_a_wrong_clock_makes_no_retry_apply_twice() -> Outcome {
 
 #[test]
 fn a_live_feed_is_present_and_a_dead_observer_is_noticed_after_a_jump() -> Outcome {
-    let rig = jumped()?;
+    let rig = store_after_a_clock_jump()?;
     rig.declare([Declaration::new(feed())]).run()?;
     rig.observe([last_seen(START)]).run()?;
     assert_eq!(row(&rig)?.declaration.updated_at, Some(START));
@@ -209,7 +210,7 @@ fn a_time_in_the_future_never_outranks_a_plausible_one() -> Outcome {
 
 #[test]
 fn the_later_write_wins_however_far_the_clock_steps_back() -> Outcome {
-    for rig in [Rig::built_in()?, jumped()?] {
+    for rig in [Rig::built_in()?, store_after_a_clock_jump()?] {
         for (step, number) in [Duration::ZERO, SECOND, 4 * MINUTE, HOUR, YEAR].into_iter().zip(1..)
         {
             set_back(&rig, step);
@@ -231,7 +232,7 @@ fn the_sweep_goes_on_after_an_append_and_a_sweep_under_a_wrong_clock() -> Outcom
         rig.declare([Declaration::new(feed()).with_stream(clicks())]).run()?;
         let log = rig.open_partition(&clicks(), 0).wait()?;
         let produce = || log.append(1, "record").wait().and_then(|_| rig.store().run_until_idle());
-        while_ahead(rig, YEAR, produce)?;
+        with_clock_ahead(rig, YEAR, produce)?;
         assert!(is_ahead(rig)?);
 
         produce()?;
@@ -245,7 +246,8 @@ fn the_sweep_goes_on_after_an_append_and_a_sweep_under_a_wrong_clock() -> Outcom
 
 #[test]
 fn two_restores_of_one_backup_issue_different_log_ids_after_a_jump() -> Outcome {
-    let (rig, dir) = (jumped()?, tempfile::tempdir()?);
+    let rig = store_after_a_clock_jump()?;
+    let dir = tempfile::tempdir()?;
     let mut backup = dir.path().join("backup");
     rig.store().audit().backup(&backup)?;
     // The second round starts from a store whose counters the first put ahead of the clock.
@@ -276,16 +278,18 @@ fn copy_dir(from: &Path, to: &Path) -> std::io::Result<()> {
 }
 
 /// The first release wrote this store: one namespace with the clock a year after [`START`]. Then,
-/// with the clock at `START`, it granted the lease of `pager` to `old`, created `monday` under the key
-/// `daily`, and declared and observed the feed. It stamped all of those a year ahead.
+/// with the clock at `START`, it granted the lease of `pager` to `old`, created `monday` under the
+/// key `daily`, and declared and observed the feed. It stamped all of those a year ahead.
 #[test]
 fn a_store_that_the_first_release_took_through_a_jump_recovers() -> Outcome {
-    let (dir, clock) = (tempfile::tempdir()?, ManualClock::new(START));
+    let dir = tempfile::tempdir()?;
+    let clock = ManualClock::new(START);
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/catalog/jumped-store");
     copy_dir(&fixture, dir.path())?;
     let options = Options::default().with_upkeep_interval(None).with_clock(clock.clone());
     let store = Store::open_with(dir.path(), options)?;
-    let (catalog, old_head) = (store.catalog(), store.head()?);
+    let catalog = store.catalog();
+    let old_head = store.head()?;
     assert_eq!(row(&catalog)?.declaration.updated_at, Some(START.plus(YEAR)));
     assert!(is_ahead(&catalog)?);
     assert_eq!(pager_status(&catalog)?.state, ConsumerState::OwnerStale);

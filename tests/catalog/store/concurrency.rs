@@ -20,9 +20,9 @@ fn on_threads<T: Send>(count: u64, work: impl Fn(u64) -> Result<T> + Sync) -> Re
 
 #[test]
 fn a_full_queue_neither_blocks_nor_reorders() -> Outcome {
-    let brake = Brake::default();
-    let rig = Rig::with(None, |options| options.with_queue_capacity(2).with_clock(brake.clone()))?;
-    let stalled = brake.0.lock().unwrap();
+    let clock = BlockingClock::default();
+    let rig = Rig::with(None, |options| options.with_queue_capacity(2).with_clock(clock.clone()))?;
+    let stalled = clock.0.lock().unwrap();
     let mut pending: Vec<_> =
         (0..200).map(|n| rig.create_stream(id(&n.to_string())).submit()).collect();
     assert!(pending.iter_mut().all(|it| block_on(poll_once(it)).is_none()));
@@ -36,9 +36,9 @@ fn a_full_queue_neither_blocks_nor_reorders() -> Outcome {
 
 #[test]
 fn abandoned_writes_run_only_as_far_as_the_queue_holds_them() -> Outcome {
-    let brake = Brake::default();
-    let rig = Rig::with(None, |options| options.with_queue_capacity(4).with_clock(brake.clone()))?;
-    let stalled = brake.0.lock().unwrap();
+    let clock = BlockingClock::default();
+    let rig = Rig::with(None, |options| options.with_queue_capacity(4).with_clock(clock.clone()))?;
+    let stalled = clock.0.lock().unwrap();
     for n in 0..100 {
         drop(rig.create_stream(id(&n.to_string())).submit());
     }
@@ -54,17 +54,21 @@ fn abandoned_writes_run_only_as_far_as_the_queue_holds_them() -> Outcome {
 
 #[test]
 fn abandoned_writes_are_kept_only_within_a_quarter_of_the_memory_budget() -> Outcome {
-    let brake = Brake::default();
-    let rig = Rig::with(None, |it| it.with_memory_budget_bytes(8 << 20).with_clock(brake.clone()))?;
+    let clock = BlockingClock::default();
+    let rig = Rig::with(None, |it| it.with_memory_budget_bytes(8 << 20).with_clock(clock.clone()))?;
     let create = |n: usize| {
         let properties = [("schema", "x".repeat(500_000))];
         rig.create_stream(NewStream::new(id(&n.to_string())).with_properties(properties)).submit()
     };
-    let stalled = brake.0.lock().unwrap();
-    (0..40).for_each(|n| drop(create(n)));
+    let stalled = clock.0.lock().unwrap();
+    for n in 0..40 {
+        drop(create(n));
+    }
     let held = Vec::from_iter((40..50).map(create));
     drop(stalled);
-    held.into_iter().try_for_each(|it| it.wait().map(drop))?;
+    for pending in held {
+        pending.wait()?;
+    }
     // Four fit in 2 MiB, and the sequencer may have taken one more before it stalled.
     let abandoned = rig.entries()?.len() - 10;
     assert!((4..=5).contains(&abandoned), "{abandoned}");
@@ -84,8 +88,8 @@ fn a_blocking_write_does_not_overtake_submitted_ones() -> Outcome {
 #[test]
 fn writes_can_be_awaited_from_spawned_tasks() -> Outcome {
     on_each_storage(|rig| {
-        let (catalog, runtime) =
-            (Catalog::clone(rig), tokio::runtime::Builder::new_current_thread().build()?);
+        let catalog = Catalog::clone(rig);
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
         let task = runtime.spawn(async move {
             let created = catalog.create_stream(clicks()).await?;
             let log = catalog.open_log(&clicks(), created.layout.log_of(0)?).await?;
@@ -150,7 +154,7 @@ fn no_thread_reads_anything_older_than_an_acknowledged_write() -> Outcome {
     rig.create_stream(new_clicks(1).with_properties([("n", "0")])).run()?;
     let acknowledged = AtomicU64::new(0);
 
-    let write = |n: u64| {
+    let write = |n: u64| -> Result<()> {
         let replace = rig.replace_stream_properties(&clicks(), [("n", n.to_string())], n);
         let rename = rig.set_namespace_materialization(NAMESPACE, named(n));
         rig.atomically([replace.into_step()?, rename.into_step()?]).run()?;
@@ -167,7 +171,13 @@ fn no_thread_reads_anything_older_than_an_acknowledged_write() -> Outcome {
         Ok::<_, Error>(floor)
     };
     on_threads(3, |thread| match thread {
-        0 => (1..=LAST).try_for_each(|n| write(n).and_then(|()| read().map(drop))),
+        0 => {
+            for n in 1..=LAST {
+                write(n)?;
+                read()?;
+            }
+            Ok(())
+        }
         _ => {
             while read()? < LAST {
                 thread::yield_now();

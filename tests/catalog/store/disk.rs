@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-/// Every file under `root`, by its relative path.
+/// Returns every file under `root`, by its relative path.
 fn contents(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let read = |path: PathBuf| (path.strip_prefix(root).unwrap().into(), fs::read(&path).unwrap());
     files(root).into_iter().map(read).collect()
@@ -41,7 +41,7 @@ fn digests(store: &Store) -> Result<Vec<(ProjectionName, Option<Digest>)>> {
     Ok(projections.into_iter().map(|it| (it.name, it.digest)).collect())
 }
 
-/// A store with rows in every projection.
+/// Returns a store with rows in every projection.
 fn populated() -> Result<Rig> {
     let rig = Rig::built_in()?;
     rig.register_table_catalog(lake()).idempotency_key("first".parse()?).run()?;
@@ -52,12 +52,12 @@ fn populated() -> Result<Rig> {
     Ok(rig)
 }
 
-/// Harms a closed store. Reading must then change no byte, and both kinds of open must give the
-/// rows as they were. Gives the repairs, which a second writing open no longer needs.
-fn survives(mut rig: Rig, harm: impl FnOnce(&Path) -> Outcome) -> Outcome<Vec<Repair>> {
+/// Damages a closed store. Reading must then change no byte, and both kinds of open must give the
+/// rows as they were. Returns the repairs, which a second writing open no longer needs.
+fn assert_recovers(mut rig: Rig, damage: impl FnOnce(&Path) -> Outcome) -> Outcome<Vec<Repair>> {
     let expected = (rig.store().head()?, digests(rig.store())?);
     rig.store().close()?;
-    harm(rig.path())?;
+    damage(rig.path())?;
 
     let before = contents(rig.path());
     rig.reopen_with(rig.options.clone().with_mode(OpenMode::ReadOnly))?;
@@ -79,13 +79,14 @@ fn survives(mut rig: Rig, harm: impl FnOnce(&Path) -> Outcome) -> Outcome<Vec<Re
 
 #[test]
 fn a_sound_store_needs_no_repair() -> Outcome {
-    assert_eq!(survives(populated()?, |_| Ok(()))?, []);
+    assert_eq!(assert_recovers(populated()?, |_| Ok(()))?, []);
     Ok(())
 }
 
 #[test]
 fn missing_derived_state_is_rebuilt() -> Outcome {
-    let repairs = survives(populated()?, |root| Ok(fs::remove_dir_all(root.join("derived"))?))?;
+    let repairs =
+        assert_recovers(populated()?, |root| Ok(fs::remove_dir_all(root.join("derived"))?))?;
     assert!(matches!(repairs[..], [Repair { projection: None, cause: RepairCause::Missing, .. }]));
     Ok(())
 }
@@ -96,13 +97,13 @@ fn damaged_derived_state_is_rebuilt() -> Outcome {
     let table = |root: &Path| {
         with_extension(root.join("derived"), "sst").into_iter().max_by_key(size).unwrap()
     };
-    let harms: [&dyn Fn(&Path) -> Outcome; 3] = [
+    let damages: [&dyn Fn(&Path) -> Outcome; 3] = [
         &|root| flip_a_bit(&table(root), |_| 10),
         &|root| Ok(fs::remove_file(table(root))?),
         &|root| Ok(fs::write(root.join("derived/CURRENT"), "nonsense")?),
     ];
-    for harm in harms {
-        let repairs = survives(populated()?, harm)?;
+    for damage in damages {
+        let repairs = assert_recovers(populated()?, damage)?;
         assert!(
             matches!(repairs[..], [Repair { cause: RepairCause::Damaged(_), .. }]),
             "{repairs:?}"
@@ -113,17 +114,17 @@ fn damaged_derived_state_is_rebuilt() -> Outcome {
 
 #[test]
 fn a_projection_of_another_version_is_rebuilt_alone() -> Outcome {
-    let repairs = survives(populated()?, |root| {
+    let repairs = assert_recovers(populated()?, |root| {
         // The empty key holds the cursor's hash, and then the version as a big-endian u64.
         edit_derived(root, "presence@1", |key, mark| {
             key.is_empty().then(|| [&mark[..39], &[99], &mark[40..]].concat())
         });
         Ok(())
     })?;
-    let said: Vec<_> = repairs.iter().map(Repair::to_string).collect();
+    let messages: Vec<_> = repairs.iter().map(Repair::to_string).collect();
     let expected =
         "the projection presence is rebuilt from the log, because it was made by another version";
-    assert_eq!(said, [expected]);
+    assert_eq!(messages, [expected]);
     Ok(())
 }
 
@@ -131,7 +132,7 @@ fn a_projection_of_another_version_is_rebuilt_alone() -> Outcome {
 fn derived_state_of_another_store_is_rebuilt() -> Outcome {
     let other = populated()?;
     other.store().close()?;
-    let repairs = survives(populated()?, |root| {
+    let repairs = assert_recovers(populated()?, |root| {
         fs::remove_dir_all(root.join("derived"))?;
         copy(&other.path().join("derived"), &root.join("derived"))
     })?;
@@ -141,12 +142,13 @@ fn derived_state_of_another_store_is_rebuilt() -> Outcome {
 
 #[test]
 fn derived_state_that_lags_catches_up_without_a_repair() -> Outcome {
-    let (mut rig, older) = (populated()?, TempDir::new()?);
+    let mut rig = populated()?;
+    let older = TempDir::new()?;
     rig.store().close()?;
     copy(&rig.path().join("derived"), older.path())?;
     rig.reopen()?;
     rig.create_stream(id("newer")).run()?;
-    let repairs = survives(rig, |root| {
+    let repairs = assert_recovers(rig, |root| {
         fs::remove_dir_all(root.join("derived"))?;
         copy(older.path(), &root.join("derived"))
     })?;
@@ -155,7 +157,7 @@ fn derived_state_that_lags_catches_up_without_a_repair() -> Outcome {
 }
 
 /// A damaged log must refuse writers, keep its evidence, and still show the entries before it.
-fn refuses_writes(rig: &Rig, lost: u64) -> Outcome {
+fn assert_refuses_writes(rig: &Rig, lost: u64) -> Outcome {
     let evidence = || {
         let mut files = contents(&rig.path().join("log"));
         files.insert("witness".into(), fs::read(rig.path().join("witness")).unwrap());
@@ -185,14 +187,14 @@ fn a_log_behind_its_witness_opens_only_for_reading() -> Outcome {
     let (rig, head, wal) = closed_with_its_wal()?;
     let bytes = fs::read(&wal)?;
     fs::write(&wal, &bytes[..bytes.len() - 5])?;
-    refuses_writes(&rig, head)
+    assert_refuses_writes(&rig, head)
 }
 
 #[test]
 fn a_flipped_bit_in_the_log_opens_only_for_reading() -> Outcome {
     let (rig, head, wal) = closed_with_its_wal()?;
     flip_a_bit(&wal, |length| length / 2)?;
-    refuses_writes(&rig, head)
+    assert_refuses_writes(&rig, head)
 }
 
 #[test]

@@ -6,16 +6,15 @@ use streambook::{ErrorCode::*, data::*, *};
 
 use crate::support::*;
 
-fn at_once(mode: OpenMode) -> Options {
+fn without_lock_wait(mode: OpenMode) -> Options {
     Options::default().with_mode(mode).with_lock_wait(Duration::ZERO)
 }
 
 #[test]
 fn each_mode_opens_only_what_it_should() -> Outcome {
     let dir = tempfile::tempdir()?;
-    let (path, open) = (dir.path().join("store"), |mode| {
-        Store::open_with(dir.path().join("store"), at_once(mode))
-    });
+    let path = dir.path().join("store");
+    let open = |mode| Store::open_with(dir.path().join("store"), without_lock_wait(mode));
     assert_eq!([code(open(OpenMode::Open)), code(open(OpenMode::ReadOnly))], [NoSuchStore; 2]);
     assert!(!path.exists());
     let id = open(OpenMode::Create)?.id();
@@ -30,7 +29,7 @@ fn each_mode_opens_only_what_it_should() -> Outcome {
 #[test]
 fn a_busy_store_says_who_holds_it() -> Outcome {
     let rig = Rig::built_in()?;
-    let open = |mode| Store::open_with(rig.path(), at_once(mode));
+    let open = |mode| Store::open_with(rig.path(), without_lock_wait(mode));
     for mode in [OpenMode::Open, OpenMode::ReadOnly] {
         let refusal = open(mode).unwrap_err();
         assert_eq!(refusal.code(), Locked);
@@ -46,12 +45,15 @@ fn a_busy_store_says_who_holds_it() -> Outcome {
 #[test]
 fn closing_finishes_submitted_writes_and_frees_the_directory_while_handles_exist() -> Outcome {
     on_each_storage(|rig| {
-        let (old, unsent) = (Catalog::clone(rig), rig.create_namespace("late"));
+        let old = Catalog::clone(rig);
+        let unsent = rig.create_namespace("late");
         let mut watch = rig.watch(Family::Namespaces, Start::Now)?;
         let pending: Vec<_> =
             (0..50).map(|n| rig.create_stream(id(&n.to_string())).submit()).collect();
         rig.reopen()?;
-        pending.into_iter().try_for_each(|it| it.wait().map(drop))?;
+        for pending in pending {
+            pending.wait()?;
+        }
         assert_eq!(rig.list_streams(NAMESPACE)?.count(), 50);
 
         let codes = [
@@ -74,7 +76,7 @@ fn a_listing_can_be_read_after_a_close_and_holds_the_directory_until_then() -> O
     let mut rig = Rig::built_in()?;
     rig.create(1)?;
     let listing = rig.list_streams(NAMESPACE)?;
-    assert_eq!(code(rig.reopen_with(at_once(OpenMode::Open))), Locked);
+    assert_eq!(code(rig.reopen_with(without_lock_wait(OpenMode::Open))), Locked);
     assert_eq!(listing.into_vec()?, [clicks()]);
     Ok(rig.reopen()?)
 }
@@ -89,7 +91,7 @@ fn dropping_the_last_handle_closes_the_store_and_stops_its_writers() -> Outcome 
     drop(catalog);
     assert_eq!(code(log.append(1, "late").wait()), Closed);
 
-    let catalog = Store::open_with(dir.path(), at_once(OpenMode::Open))?.catalog();
+    let catalog = Store::open_with(dir.path(), without_lock_wait(OpenMode::Open))?.catalog();
     assert_eq!(catalog.open_partition(&clicks(), 0).wait()?.end_offset().wait()?, Offset::new(1));
     Ok(())
 }

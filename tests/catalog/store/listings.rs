@@ -6,7 +6,10 @@ use crate::support::*;
 
 fn create_all(rig: &Rig, ids: &[StreamIdentifier]) -> Result<()> {
     let pending: Vec<_> = ids.iter().map(|id| rig.create_stream(id).submit()).collect();
-    pending.into_iter().try_for_each(|it| it.wait().map(drop))
+    for write in pending {
+        write.wait()?;
+    }
+    Ok(())
 }
 
 #[test]
@@ -47,7 +50,8 @@ fn pages_give_each_untouched_stream_once_while_others_change() -> Outcome {
     create_all(&rig, &steady)?;
     let frozen = rig.list_streams(NAMESPACE)?;
 
-    let (mut seen, mut token) = (Vec::new(), None);
+    let mut seen = Vec::new();
+    let mut token = None;
     loop {
         let page = rig.list_streams(NAMESPACE)?.after(token).page(500)?;
         assert!(page.items.len() <= 500);
@@ -56,7 +60,7 @@ fn pages_give_each_untouched_stream_once_while_others_change() -> Outcome {
         seen.extend(page.items);
         let Some(next) = page.next_page_token else { break };
         token = Some(next.to_string().parse::<PageToken>()?);
-        // The token's own stream goes, and new ones appear on both sides of it.
+        // The token's own stream is dropped, and new ones appear on both sides of it.
         rig.drop_stream(&last, false).run()?;
         create_all(&rig, &[id(&format!("a-{}", last.name)), id(&format!("{}-z", last.name))])?;
     }

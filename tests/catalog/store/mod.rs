@@ -3,7 +3,7 @@
 mod clock;
 mod concurrency;
 mod disk;
-mod edges;
+mod edge_cases;
 mod handles;
 mod listings;
 mod refusals;

@@ -55,12 +55,14 @@ fn names_that_would_collide_are_refused() -> Outcome {
 #[test]
 fn a_refusal_leaves_no_trace_on_the_writes_that_share_its_sync() -> Outcome {
     let rig = Rig::built_in()?;
-    let doomed = [rig.create_stream(id("b")).into_step()?, rig.create_stream(id("a")).into_step()?];
+    let conflicting =
+        [rig.create_stream(id("b")).into_step()?, rig.create_stream(id("a")).into_step()?];
     let a = rig.create_stream(id("a")).submit();
-    let refused = rig.atomically(doomed).submit();
+    let refused = rig.atomically(conflicting).submit();
     let b = rig.create_stream(id("b")).submit();
     assert_eq!(code(refused.wait()), AlreadyExists);
-    let (a, b) = (a.wait()?, b.wait()?);
+    let a = a.wait()?;
+    let b = b.wait()?;
     assert_eq!((a.index.get(), b.index.get()), (1, 2));
     assert_eq!(b.value.layout.log_of(0)?, a.value.layout.log_of(0)?.next());
     Ok(())

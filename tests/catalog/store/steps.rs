@@ -1,4 +1,4 @@
-//! Nothing about a step of an atomic entry is lost without a word.
+//! No setting, warning or refusal of a step in an atomic entry is silently lost.
 
 use futures_lite::future::block_on;
 use streambook::{ErrorCode::*, *};
@@ -43,7 +43,8 @@ fn a_step_keeps_the_actor_of_its_catalog_and_the_reason_of_its_call() -> Outcome
 
 #[test]
 fn a_step_of_another_tenant_or_store_is_refused() -> Outcome {
-    let (rig, other_store) = (Rig::built_in()?, Store::temporary()?);
+    let rig = Rig::built_in()?;
+    let other_store = Store::temporary()?;
     let acme = rig.store().initialize(&"acme".parse()?)?;
     for (maker, named) in [(&acme, "acme"), (&other_store.catalog(), "another store")] {
         let step = maker.create_stream(clicks()).into_step()?;
@@ -111,7 +112,8 @@ fn a_call_that_cannot_return_the_step_logs_it() -> Outcome {
     rig.create(1)?;
     let replace = || rig.replace_stream_properties(&clicks(), [("tier", "gold")], 7);
     replace().run()?;
-    let (idle, taken) = (replace().into_step()?, rig.create_stream(clicks()).into_step()?);
+    let idle = replace().into_step()?;
+    let taken = rig.create_stream(clicks()).into_step()?;
     let sends: [fn(Mutation<Vec<Reply>>) -> _; 2] =
         [Mutation::run, |it| block_on(it.into_future())];
     for (send, name) in sends.into_iter().zip(["run", "await"]) {

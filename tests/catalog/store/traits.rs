@@ -1,4 +1,4 @@
-//! What callers rely on without naming it.
+//! The auto traits and the `FromStr` implementations that callers rely on.
 
 use streambook::{audit::Audit, data::Call, *};
 

@@ -9,7 +9,7 @@ use crate::support::*;
 const BATCH: usize = 3000;
 
 fn numbered(number: usize) -> StreamIdentifier {
-    // Not in key order, so that the runs overlap.
+    // The names are not in key order, so that the sorted runs overlap.
     StreamIdentifier::new(NAMESPACE, format!("s{}-{number}", number % 7))
 }
 
@@ -17,24 +17,27 @@ fn is_dropped(number: usize) -> bool {
     number.is_multiple_of(5)
 }
 
-/// Creates each, changes it a little later, and drops some later still.
+/// Creates each stream, changes it a little later, and drops some later still.
 fn churn(catalog: &Catalog, numbers: Range<usize>) -> Result<()> {
     let note = |text: &str| [("note", text.repeat(50))];
-    for some in Vec::from_iter(numbers).chunks(40) {
-        let (ids, dropped) =
-            (some.iter().map(|&n| numbered(n)), some.iter().filter(|&&n| is_dropped(n)));
+    for chunk in Vec::from_iter(numbers).chunks(40) {
+        let ids = chunk.iter().map(|&n| numbered(n));
+        let dropped = chunk.iter().filter(|&&n| is_dropped(n));
         let create = |id| catalog.create_stream(NewStream::new(id).with_properties(note("old")));
         let update = |id| catalog.replace_stream_properties(&id, note("new"), 1);
-        all(ids.clone().map(create))?;
-        all(ids.map(update))?;
-        all(dropped.map(|&n| catalog.drop_stream(&numbered(n), false)))?;
+        submit_all(ids.clone().map(create))?;
+        submit_all(ids.map(update))?;
+        submit_all(dropped.map(|&n| catalog.drop_stream(&numbered(n), false)))?;
     }
     Ok(())
 }
 
-fn all<T>(writes: impl Iterator<Item = Mutation<T>>) -> Result<()> {
+fn submit_all<T>(writes: impl Iterator<Item = Mutation<T>>) -> Result<()> {
     let pending: Vec<_> = writes.map(Mutation::submit).collect();
-    pending.into_iter().try_for_each(|it| it.wait().map(drop))
+    for write in pending {
+        write.wait()?;
+    }
+    Ok(())
 }
 
 fn check(catalog: &Catalog, count: usize) -> Result<()> {

@@ -65,7 +65,8 @@ fn a_retry_finishes_what_the_storage_failed_to_do() -> Outcome {
 #[test]
 fn an_expected_version_guards_every_change_of_a_stream() -> Outcome {
     on_each_storage(|rig| {
-        let (id, old) = (&clicks(), rig.create_stream(clicks()).run()?.metadata_version);
+        let id = &clicks();
+        let old = rig.create_stream(clicks()).run()?.metadata_version;
         let grown = rig.increase_partitions(id, 2).expected_version(old).run()?;
         let codes = [
             rig.refusal(rig.increase_partitions(id, 3).expected_version(old)),
@@ -133,15 +134,15 @@ fn an_atomic_entry_may_drop_what_it_creates_or_grows() -> Outcome {
 #[test]
 fn a_dry_run_gives_the_real_reply_and_touches_nothing() -> Outcome {
     let (mut rig, storage) = Rig::staged()?;
-    let rehearsed = rig.create_stream(new_clicks(2)).dry_run().run()?;
+    let dry_run = rig.create_stream(new_clicks(2)).dry_run().run()?;
     assert_eq!((rig.head(), storage.calls()), (0, vec![]));
-    assert_eq!(rig.create_stream(new_clicks(2)).run()?, rehearsed);
+    assert_eq!(rig.create_stream(new_clicks(2)).run()?, dry_run);
 
     for mode in [OpenMode::Open, OpenMode::ReadOnly] {
         rig.reopen_with(rig.options.clone().with_mode(mode))?;
         assert!(rig.drop_stream(&clicks(), true).dry_run().run()?);
         assert_eq!(rig.refusal(rig.create_stream(clicks()).dry_run()), AlreadyExists);
-        assert_eq!(rig.load_stream(&clicks())?, rehearsed);
+        assert_eq!(rig.load_stream(&clicks())?, dry_run);
     }
     assert_eq!(storage.calls_of(StorageOp::Fence), []);
     Ok(())
@@ -214,7 +215,8 @@ fn an_entry_records_who_asked_and_why() -> Outcome {
 
 #[test]
 fn default_paths_are_the_published_ones() {
-    let (paths, id) = (DefaultPaths::default(), &clicks());
+    let paths = DefaultPaths::default();
+    let id = &clicks();
     for (actual, expected) in [
         (paths.stream_metadata_path(id), "/streams/acme/prod/clicks"),
         (paths.stream_config_path(id), "/admin/streams/acme/prod/clicks"),

@@ -13,7 +13,8 @@ use crate::support::*;
 fn opening_changes_nothing() -> Outcome {
     let (rig, storage) = Rig::staged()?;
     let logs = rig.create(2)?;
-    let (head, calls) = (rig.head(), storage.calls().len());
+    let head = rig.head();
+    let calls = storage.calls().len();
     rig.open_log(&clicks(), logs[0]).wait()?;
     rig.open_partition(&clicks(), 1).wait()?;
     rig.open_writer(&clicks()).wait()?;
@@ -27,7 +28,8 @@ fn opening_changes_nothing() -> Outcome {
 fn writing_and_trimming_do_not_touch_the_source_log() -> Outcome {
     on_each_storage(|rig| {
         rig.create(1)?;
-        let (head, log) = (rig.head(), rig.open_partition(&clicks(), 0).wait()?);
+        let head = rig.head();
+        let log = rig.open_partition(&clicks(), 0).wait()?;
         log.append(2, "records").wait()?;
         log.hard_trim(Offset::new(1)).wait()?;
         assert_eq!(rig.head(), head);
@@ -35,10 +37,11 @@ fn writing_and_trimming_do_not_touch_the_source_log() -> Outcome {
     })
 }
 
-/// Drops a stream under writers, half of which reopen it for every write. Gives how many appends
+/// Drops a stream under writers, half of which reopen it for every write. Returns how many appends
 /// were acknowledged, and how many records the logs had when the drop returned.
-fn race(rig: &Rig, purge: bool) -> Outcome<(u64, u64)> {
-    let (reader, acknowledged) = (rig.open_reader(&clicks()).wait()?, AtomicU64::new(0));
+fn drop_under_writers(rig: &Rig, purge: bool) -> Outcome<(u64, u64)> {
+    let reader = rig.open_reader(&clicks()).wait()?;
+    let acknowledged = AtomicU64::new(0);
     let write_until_refused = |reopens: bool| -> Result<()> {
         let mut writer = rig.open_writer(&clicks()).wait()?;
         loop {
@@ -71,7 +74,7 @@ fn an_append_that_races_a_drop_lands_before_it_or_is_refused() -> Outcome {
     for purge in [false, true] {
         on_each_storage(|rig| {
             let logs = rig.create(3)?;
-            let (acknowledged, written) = race(rig, purge)?;
+            let (acknowledged, written) = drop_under_writers(rig, purge)?;
             assert_eq!(acknowledged, written);
             assert_eq!(rig.stored_entries(&logs)? as u64, if purge { 0 } else { written });
             Ok(())
@@ -159,7 +162,8 @@ fn a_program_without_the_storage_starts_no_drop_that_the_storage_cannot_finish()
         assert_eq!(rig.refusal(rig.drop_stream(&clicks(), false)), Unsupported);
 
         let copy = tempfile::tempdir()?;
-        let (archive, dir) = (copy.path().join("archive"), copy.path().join("store"));
+        let archive = copy.path().join("archive");
+        let dir = copy.path().join("store");
         rig.store().audit().export(&archive, ..)?;
         audit::Audit::of_archive(archive).import(&dir, audit::Moment::Head)?;
         assert_eq!(

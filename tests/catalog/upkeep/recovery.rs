@@ -18,7 +18,7 @@ use streambook::{
 use crate::{support::*, trace::at_step};
 
 /// Leaves a create, a growth, a drop and a purge unfinished, and the storage failing.
-fn leave_work(rig: &Rig, storage: &FaultyLogStorage) -> Result<Vec<LogId>> {
+fn leave_unfinished_work(rig: &Rig, storage: &FaultyLogStorage) -> Result<Vec<LogId>> {
     let purged_logs = rig.create_filled(1)?;
     rig.drop_stream(&clicks(), false).run()?;
     rig.create_stream(id("dropped")).run()?;
@@ -30,7 +30,7 @@ fn leave_work(rig: &Rig, storage: &FaultyLogStorage) -> Result<Vec<LogId>> {
     Ok(purged_logs)
 }
 
-/// Whether the create, the growth, the drop and the purge are done.
+/// Returns whether the create, the growth, the drop and the purge are done.
 fn progress(rig: &Rig, storage: &FaultyLogStorage, purged: &[LogId]) -> Result<[bool; 4]> {
     Ok([
         rig.stream_exists(&id("created"))?,
@@ -43,14 +43,15 @@ fn progress(rig: &Rig, storage: &FaultyLogStorage, purged: &[LogId]) -> Result<[
 #[test]
 fn running_until_idle_finishes_every_kind_of_work_once() -> Outcome {
     let (rig, storage) = Rig::staged()?;
-    let purged = leave_work(&rig, &storage)?;
+    let purged = leave_unfinished_work(&rig, &storage)?;
     assert_eq!(code(rig.store().run_until_idle()), Io);
     assert_eq!(progress(&rig, &storage, &purged)?, [false; 4]);
 
     storage.clear_faults();
     rig.store().run_until_idle()?;
     assert_eq!(progress(&rig, &storage, &purged)?, [true; 4]);
-    let (head, calls) = (rig.head(), storage.calls().len());
+    let head = rig.head();
+    let calls = storage.calls().len();
     rig.store().run_until_idle()?;
     assert_eq!((rig.head(), storage.calls().len()), (head, calls));
     Ok(())
@@ -59,7 +60,7 @@ fn running_until_idle_finishes_every_kind_of_work_once() -> Outcome {
 #[test]
 fn an_open_finishes_the_work_without_waiting_for_the_interval() -> Outcome {
     let (mut rig, storage) = Rig::staged()?;
-    let purged = leave_work(&rig, &storage)?;
+    let purged = leave_unfinished_work(&rig, &storage)?;
     storage.clear_faults();
     rig.reopen_with(rig.options.clone().with_upkeep_interval(Some(Duration::from_hours(1))))?;
     wait_until("all work is done", || progress(&rig, &storage, &purged).unwrap() == [true; 4]);
@@ -70,7 +71,7 @@ fn an_open_finishes_the_work_without_waiting_for_the_interval() -> Outcome {
 fn the_background_retries_until_the_storage_recovers() -> Outcome {
     let storage = FaultyLogStorage::default().with_provisioning();
     let rig = Rig::with(Some(storage.clone()), in_the_background)?;
-    let purged = leave_work(&rig, &storage)?;
+    let purged = leave_unfinished_work(&rig, &storage)?;
     wait_until("the purge is retried", || storage.calls_of(Delete).len() >= 3);
     assert_eq!(progress(&rig, &storage, &purged)?, [false; 4]);
     storage.clear_faults();
@@ -83,10 +84,10 @@ fn work_that_keeps_failing_holds_up_no_other_in_any_tenant() -> Outcome {
     let (rig, storage) = Rig::staged()?;
     let other = rig.store().initialize(&"other".parse()?)?;
     interrupt(&storage, Fault::on(Provision), rig.create_stream(id("a")));
-    let cursed = storage.calls_of(Provision)[0];
+    let failing_log = storage.calls_of(Provision)[0];
     interrupt(&storage, Fault::on(Provision), rig.create_stream(id("b")));
     interrupt(&storage, Fault::on(Provision), other.create_stream(id("c")));
-    storage.fail(Fault::on(Provision).for_log(cursed).always());
+    storage.fail(Fault::on(Provision).for_log(failing_log).always());
     assert_eq!(code(rig.store().run_until_idle()), Io);
     assert_eq!(rig.entries()?, [("a".into(), Creating), ("b".into(), Active)]);
     assert!(other.stream_exists(&id("c"))?);
@@ -98,7 +99,8 @@ fn a_purge_of_the_built_in_storage_is_finished_later_too() -> Outcome {
     let mut rig = Rig::built_in()?;
     let logs = rig.create_filled(1)?;
     rig.reopen()?;
-    let (current, aside) = (rig.path().join("data/CURRENT"), rig.path().join("aside"));
+    let current = rig.path().join("data/CURRENT");
+    let aside = rig.path().join("aside");
     std::fs::copy(&current, &aside)?;
     std::fs::write(&current, "nonsense")?;
     assert!(!code(rig.drop_stream(&clicks(), true).run()).is_refusal());
@@ -114,7 +116,8 @@ fn a_purge_of_the_built_in_storage_is_finished_later_too() -> Outcome {
 #[test]
 fn slow_provisioning_stalls_nothing_else() -> Outcome {
     let (rig, storage) = Rig::staged()?;
-    let (pause, slow) = held(&storage, Fault::on(Provision), rig.create_stream(id("slow")))?;
+    let (pause, slow) =
+        submit_and_pause(&storage, Fault::on(Provision), rig.create_stream(id("slow")))?;
     rig.create_namespace(NAMESPACE).run()?;
     rig.create_filled(2)?;
     rig.increase_partitions(&clicks(), 3).run()?;
@@ -133,7 +136,7 @@ fn a_slow_create_does_not_put_off_the_drop_in_its_entry() -> Outcome {
     rig.create(1)?;
     let steps =
         [rig.create_stream(id("v2")).into_step()?, rig.drop_stream(&clicks(), false).into_step()?];
-    let (pause, swap) = held(&storage, Fault::on(Provision), rig.atomically(steps))?;
+    let (pause, swap) = submit_and_pause(&storage, Fault::on(Provision), rig.atomically(steps))?;
     wait_until("the drop is done", || rig.get_tombstone(&clicks()).unwrap().is_some());
     pause.resume();
     assert_eq!(swap.wait()?.index.get(), rig.head());
@@ -173,13 +176,15 @@ impl CatalogPaths for ProvisioningProbe {
 
 #[test]
 fn logs_that_are_provisioned_just_ahead_of_a_drop_are_deleted() -> Outcome {
-    let (brake, storage) = (Brake::default(), FaultyLogStorage::default().with_provisioning());
+    let clock = BlockingClock::default();
+    let storage = FaultyLogStorage::default().with_provisioning();
     let is_provisioned = Arc::<AtomicBool>::default();
     let probe = ProvisioningProbe(Arc::clone(&is_provisioned));
     let rig =
-        Rig::with(Some(storage.clone()), |it| it.with_clock(brake.clone()).with_paths(probe))?;
-    let (pause, create) = held(&storage, Fault::on(Provision), rig.create_stream(clicks()))?;
-    let stalled = brake.0.lock().unwrap();
+        Rig::with(Some(storage.clone()), |it| it.with_clock(clock.clone()).with_paths(probe))?;
+    let (pause, create) =
+        submit_and_pause(&storage, Fault::on(Provision), rig.create_stream(clicks()))?;
+    let stalled = clock.0.lock().unwrap();
     let dropping = rig.drop_stream(&clicks(), false).submit();
     pause.resume();
     // The create queues its confirmation behind a drop that it cannot see yet.
@@ -187,14 +192,14 @@ fn logs_that_are_provisioned_just_ahead_of_a_drop_are_deleted() -> Outcome {
     assert_eq!(rig.entries()?, [("clicks".into(), Creating)]);
     drop(stalled);
     assert!(create.wait().unwrap_err().is_no_such_stream() && dropping.wait()?.value);
-    assert_eq!(touched(&storage, Delete), touched(&storage, Provision));
+    assert_eq!(logs_touched_by(&storage, Delete), logs_touched_by(&storage, Provision));
     Ok(())
 }
 
 #[test]
 fn work_goes_on_when_its_caller_has_left() -> Outcome {
     let (rig, storage) = Rig::staged()?;
-    drop(held(&storage, Fault::on(Provision), rig.create_stream(clicks()))?);
+    drop(submit_and_pause(&storage, Fault::on(Provision), rig.create_stream(clicks()))?);
     wait_until("the stream is active", || rig.stream_exists(&clicks()).unwrap());
     Ok(())
 }
@@ -204,7 +209,8 @@ fn closing_abandons_storage_that_never_answers_and_the_next_open_resumes() -> Ou
     let storage = FaultyLogStorage::default().with_provisioning();
     let mut rig =
         Rig::with(Some(storage.clone()), |it| it.with_close_wait(Duration::from_millis(50)))?;
-    let (_pause, create) = held(&storage, Fault::on(Provision), rig.create_stream(clicks()))?;
+    let (_pause, create) =
+        submit_and_pause(&storage, Fault::on(Provision), rig.create_stream(clicks()))?;
     eventually(|| rig.store().close());
     assert_eq!(code(create.wait()), OutcomeUnknown);
     rig.reopen()?;

@@ -36,7 +36,7 @@ fn observation(catalog: &Catalog, name: &str) -> Result<Option<Observation>> {
     Ok(catalog.get_feed(&feed(name))?.and_then(|it| it.observation))
 }
 
-/// Sweeps after `pause`, and tells how many entries that logged.
+/// Advances the clock by `pause`, sweeps, and returns how many entries that logged.
 fn sweep_after(rig: &Rig, pause: Duration) -> Result<u64> {
     let head = rig.head();
     rig.clock.advance(pause);
@@ -69,9 +69,13 @@ fn a_sweep_logs_only_a_change_or_a_row_five_minutes_old() -> Outcome {
     let mut logged_at_s = Vec::new();
     for second in (10..=1000).step_by(10) {
         if second <= 610 {
-            logs.iter().try_for_each(|log| log.append(1, "record").wait().map(drop))?;
+            for log in logs.iter() {
+                log.append(1, "record").wait()?;
+            }
         }
-        logged_at_s.extend((sweep_after(&rig, SWEEP)? > 0).then_some(second));
+        if sweep_after(&rig, SWEEP)? > 0 {
+            logged_at_s.push(second);
+        }
     }
     // The last record is of second 600, and 60 s of silence is still present.
     assert_eq!(logged_at_s, [300, 600, 670, 970]);
@@ -141,7 +145,8 @@ fn a_sweep_reads_no_entry_and_skips_what_is_not_active() -> Outcome {
 #[test]
 fn an_unreadable_stream_is_not_refreshed_and_so_fails_the_check() -> Outcome {
     let (rig, storage) = Rig::staged()?;
-    let (broken, sound) = (producer(&rig, "broken")?, producer(&rig, "sound")?);
+    let broken = producer(&rig, "broken")?;
+    let sound = producer(&rig, "sound")?;
     rig.store().run_until_idle()?;
     let before = observation(&rig, "broken")?;
     storage.fail(Fault::on(StorageOp::State).for_log(broken.id()).always());
@@ -178,7 +183,8 @@ fn closing_does_not_wait_for_a_sweep_that_the_storage_holds() -> Outcome {
     let hourly = |it: Options| it.with_upkeep_interval(Some(Duration::from_hours(1)));
     let mut rig = Rig::with(Some(storage.clone()), hourly)?;
     producer(&rig, "hung")?;
-    let (pause, catalog) = (storage.pause(Fault::on(StorageOp::State)), Catalog::clone(&rig));
+    let pause = storage.pause(Fault::on(StorageOp::State));
+    let catalog = Catalog::clone(&rig);
     let sweep = std::thread::spawn(move || catalog.refresh_observations());
     pause.reached(TIMEOUT).wait()?;
     rig.reopen()?;

@@ -9,17 +9,22 @@ use fastrand::Rng;
 pub use self::simulated::Disk;
 use crate::{
     Outcome,
-    harness::{Fault, Loss, Site},
+    harness::{Fault, Loss, RoundDir},
 };
 
 impl Disk {
-    /// Takes everything that is on the site's disk as synced.
-    pub fn new(site: &Site) -> Outcome<Self> {
-        Self::at(&site.disk())
+    /// Creates the disk of a round, and treats everything that is on it as synced.
+    pub fn new(dir: &RoundDir) -> Outcome<Self> {
+        Self::at(&dir.disk())
     }
 
-    /// Puts a child on this disk. Syncs of the paths that match `lies` will do nothing.
-    pub fn attach(&self, child: &mut Command, fault: &Fault, lies: Option<&str>) -> Outcome {
+    /// Puts a child on this disk. Syncs of the paths that match `skipped_syncs` will do nothing.
+    pub fn attach(
+        &self,
+        child: &mut Command,
+        fault: &Fault,
+        skipped_syncs: Option<&str>,
+    ) -> Outcome {
         let (plan, only) = match fault {
             Fault::PowerCut { only, nth } => (format!("cut {nth}"), only.as_str()),
             Fault::FailedSync { only, nth } => (format!("fail-sync {nth}"), only.as_str()),
@@ -29,11 +34,11 @@ impl Disk {
         child
             .env("CRASH_FAULT", plan)
             .env("CRASH_ONLY", only)
-            .envs(lies.map(|pattern| ("CRASH_LIES", pattern)));
+            .envs(skipped_syncs.map(|pattern| ("CRASH_LIES", pattern)));
         self.mount(child)
     }
 
-    /// Leaves only what survives, and gives the number of bytes that surviving files lost.
+    /// Leaves only what survives, and returns the number of bytes that surviving files lost.
     pub fn cut_power(&mut self, loss: Loss, rng: &mut Rng) -> Outcome<u64> {
         self.lose_unsynced(loss == Loss::Torn, rng)
     }

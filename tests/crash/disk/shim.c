@@ -1,12 +1,12 @@
 // A simulated disk, preloaded into one child process. It journals what a real disk would have to
-// keep through a power cut, and strikes with one fault. Files outside CRASH_DISK are left alone.
+// keep through a power cut, and injects one fault. Files outside CRASH_DISK are left alone.
 //
 //   CRASH_DISK     the directory that is simulated
 //   CRASH_JOURNAL  the file that gets a line for each sync and truncation
 //   CRASH_KEPT     a directory of hard links, by inode, so that synced files outlive their names
 //   CRASH_ARMED    the fault starts counting once this file exists
 //   CRASH_FAULT    "cut N", "fail-sync N", "fill BYTES REFUSALS", or empty
-//   CRASH_ONLY     a pattern: the fault counts and strikes only the paths that match it
+//   CRASH_ONLY     a pattern: the fault counts and hits only the paths that match it
 //   CRASH_LIES     a pattern: syncs of the paths that match it do nothing, and report success
 //   CRASH_CLOCK    a file with the seconds to add to the wall clock, as a native 64-bit integer
 
@@ -36,7 +36,7 @@ static int (*real_clock)(clockid_t, struct timespec *);
 static enum { NONE, CUT, FAIL_SYNC, FILL } fault;
 // The calls or bytes that are left before the fault, and the calls that a full disk will refuse.
 static long left, refusals;
-// Makes each call and its line in the journal one step.
+// This lock makes each call and its line in the journal one step.
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 
 static void require(bool holds, const char *what) {
@@ -87,7 +87,7 @@ static bool is_armed(void) { return access(armed, F_OK) == 0; }
 
 static bool is_due(const char *path) { return matches(only, path) && is_armed() && --left == 0; }
 
-// Starts a call that changes the disk, unless the power goes first.
+// Starts a call that changes the disk, unless the power is cut first.
 static void begin(const char *path) {
     pthread_mutex_lock(&turn);
     if (fault == CUT && is_due(path)) raise(SIGKILL);
@@ -147,7 +147,7 @@ static int sync_through(long call, int fd) {
     struct stat status;
     if (!is_open_on_disk(fd, path)) return syscall(call, fd);
     begin(path);
-    // Again, because it may have been renamed during the wait.
+    // The path is read again, because the file may have been renamed during the wait.
     require(is_open_on_disk(fd, path) && fstat(fd, &status) == 0, path);
     if (status.st_nlink == 0 || strstr(path, " (deleted)") || matches(lies, path)) return end(0);
     if (S_ISREG(status.st_mode)) keep(path, status.st_ino);
@@ -187,7 +187,7 @@ int fallocate(int fd, int mode, off_t offset, off_t length) {
     return syscall(SYS_fallocate, fd, mode, offset, length);
 }
 
-// Written before the truncation, so that the journal never promises bytes that are gone.
+// This is journalled before the truncation, so that the journal never promises bytes that are gone.
 static void note_truncation(const char *path, off_t length) {
     struct stat status;
     if (stat(path, &status) != 0) return;

@@ -17,7 +17,8 @@ type Inode = u64;
 /// The names in a directory. One without an inode is a directory itself.
 type Names = BTreeMap<String, Option<Inode>>;
 
-/// What a disk is bound to keep: the synced start of each file, under the synced names.
+/// What a disk must keep through a power cut: the synced start of each file, under the synced
+/// names.
 pub struct Disk {
     root: PathBuf,
     synced_bytes: HashMap<Inode, u64>,
@@ -51,12 +52,16 @@ fn compile() -> Outcome<PathBuf> {
 }
 
 impl Disk {
-    /// Takes everything under `root` as synced. The disk's own records lie beside that directory.
+    /// Treats everything under `root` as synced. The disk's own records lie beside that directory.
     pub fn at(root: &Path) -> Outcome<Self> {
-        let (synced_bytes, synced_names, failed) = Default::default();
-        let mut disk = Self { root: root.to_owned(), synced_bytes, synced_names, failed };
+        let mut disk = Self {
+            root: root.to_owned(),
+            synced_bytes: HashMap::new(),
+            synced_names: HashMap::new(),
+            failed: HashSet::new(),
+        };
         fs::create_dir(disk.kept())?;
-        disk.settle(Path::new("."))?;
+        disk.mark_synced(Path::new("."))?;
         Ok(disk)
     }
 
@@ -71,12 +76,12 @@ impl Disk {
         Ok(())
     }
 
-    /// The file whose existence arms the fault.
+    /// Returns the file whose existence arms the fault.
     pub fn armed(&self) -> PathBuf {
         self.root.with_file_name("armed")
     }
 
-    /// Learns what the last child synced, and tells whether the disk refused it anything.
+    /// Reads what the last child synced, and returns whether the disk refused it anything.
     pub fn read_journal(&mut self) -> Outcome<bool> {
         let journal = fs::read_to_string(self.journal())?;
         fs::remove_file(self.journal())?;
@@ -102,14 +107,14 @@ impl Disk {
         Ok(has_refused)
     }
 
-    /// Leaves only what survives, and gives the number of bytes that surviving files lost. If
+    /// Leaves only what survives, and returns the number of bytes that surviving files lost. If
     /// `is_torn`, a random part of what was not synced survives too.
     pub fn lose_unsynced(&mut self, is_torn: bool, rng: &mut Rng) -> Outcome<u64> {
-        let remains = self.root.with_file_name("remains");
-        let lost = self.salvage(Path::new("."), &remains, is_torn, rng)?;
+        let survivors = self.root.with_file_name("remains");
+        let lost = self.copy_survivors(Path::new("."), &survivors, is_torn, rng)?;
         fs::remove_dir_all(&self.root)?;
         fs::remove_dir_all(self.kept())?;
-        fs::rename(remains, &self.root)?;
+        fs::rename(survivors, &self.root)?;
         *self = Self::at(&self.root)?;
         Ok(lost)
     }
@@ -121,7 +126,13 @@ impl Disk {
         }
     }
 
-    fn salvage(&self, dir: &Path, target: &Path, is_torn: bool, rng: &mut Rng) -> Outcome<u64> {
+    fn copy_survivors(
+        &self,
+        dir: &Path,
+        target: &Path,
+        is_torn: bool,
+        rng: &mut Rng,
+    ) -> Outcome<u64> {
         fs::create_dir(target)?;
         let live = self.root.join(dir);
         let (names, is_live) = if is_torn && live.is_dir() && rng.bool() {
@@ -132,7 +143,7 @@ impl Disk {
         let mut lost = 0;
         for (name, inode) in names {
             let Some(inode) = inode else {
-                lost += self.salvage(&dir.join(&name), &target.join(&name), is_torn, rng)?;
+                lost += self.copy_survivors(&dir.join(&name), &target.join(&name), is_torn, rng)?;
                 continue;
             };
             let source = if is_live { live.join(&name) } else { self.link(inode) };
@@ -148,12 +159,12 @@ impl Disk {
         Ok(lost)
     }
 
-    fn settle(&mut self, dir: &Path) -> Outcome {
+    fn mark_synced(&mut self, dir: &Path) -> Outcome {
         let live = self.root.join(dir);
         let names = list(&live)?;
         for (name, inode) in &names {
             match *inode {
-                None => self.settle(&dir.join(name))?,
+                None => self.mark_synced(&dir.join(name))?,
                 Some(inode) => {
                     fs::hard_link(live.join(name), self.link(inode))?;
                     self.synced_bytes.insert(inode, self.link(inode).metadata()?.len());

@@ -1,4 +1,4 @@
-//! Runs a plan: starts each child, lets the fault strike it, and checks what is left.
+//! Runs a plan: starts each child, injects its fault, and checks what is left.
 
 mod check;
 mod child;
@@ -8,7 +8,7 @@ mod round;
 mod series;
 
 pub use self::{
-    plan::{Bug, Fault, Life, Loss, Moment, Plan, Site},
+    plan::{Bug, ChildPlan, Fault, Loss, Moment, Plan, RoundDir},
     report::Failure,
     round::run,
     series::{assert_caught, series},

@@ -15,7 +15,7 @@ pub struct Plan {
     pub writers: usize,
     /// Whether the store recovers and sweeps in the background, and so writes by itself.
     pub has_upkeep: bool,
-    pub lives: Vec<Life>,
+    pub children: Vec<ChildPlan>,
     /// Every check verifies the recovered store. This adds the files as the crash left them.
     pub verifies_before_recovery: bool,
     pub bug: Option<Bug>,
@@ -23,10 +23,10 @@ pub struct Plan {
 
 /// One child. It takes over the store as the last one left it, and retries what was in flight.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Life {
+pub struct ChildPlan {
     pub armed: Moment,
     pub fault: Fault,
-    /// What the disk loses once the child is gone, if the power goes with it.
+    /// What the disk loses after the child has ended, if the power is cut too.
     pub loss: Option<Loss>,
 }
 
@@ -35,7 +35,8 @@ pub struct Life {
 pub enum Moment {
     /// Before the store is created or recovered.
     Opening,
-    /// When the first writer has done this many operations, at its next one of this kind, or of any.
+    /// When the first writer has done this many operations, at its next one of this kind, or of
+    /// any.
     Working { after: usize, kind: Option<Kind> },
     /// When every writer has done this many, and the store is about to close.
     Closing { after: usize },
@@ -61,7 +62,7 @@ pub enum Fault {
 /// What becomes of the bytes and names that were never synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Loss {
-    /// All of them go.
+    /// All of them are lost.
     Whole,
     /// Each file ends somewhere in its unsynced part. Each directory keeps or loses its changes.
     Torn,
@@ -79,15 +80,19 @@ pub enum Bug {
 }
 
 impl Plan {
-    /// Either storage, one to four writers, upkeep, and `lives` children.
-    pub fn seeded(seed: u64, lives: usize, mut life: impl FnMut(&mut Rng) -> Life) -> Self {
+    /// Returns a plan with either storage, one to four writers, upkeep, and this many children.
+    pub fn seeded(
+        seed: u64,
+        children: usize,
+        mut child_plan: impl FnMut(&mut Rng) -> ChildPlan,
+    ) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
             seed,
             storage: if rng.bool() { Storage::Local } else { Storage::External },
             writers: rng.usize(1..=4),
             has_upkeep: true,
-            lives: (0..lives).map(|_| life(&mut rng)).collect(),
+            children: (0..children).map(|_| child_plan(&mut rng)).collect(),
             verifies_before_recovery: rng.u8(..3) == 0,
             bug: None,
         }
@@ -95,12 +100,14 @@ impl Plan {
 
     pub fn needs_simulated_disk(&self) -> bool {
         let is_kill = |fault: &Fault| matches!(fault, Fault::Failpoint { .. } | Fault::Kill { .. });
-        self.lives.iter().any(|life| life.loss.is_some() || !is_kill(&life.fault))
+        self.children
+            .iter()
+            .any(|child_plan| child_plan.loss.is_some() || !is_kill(&child_plan.fault))
     }
 }
 
 impl Moment {
-    /// Mostly under load, and now and then while the store opens or closes.
+    /// Picks a moment: mostly under load, and now and then while the store opens or closes.
     pub fn seeded(rng: &mut Rng) -> Self {
         match rng.u8(..10) {
             0 | 1 => Self::Opening,
@@ -118,19 +125,19 @@ impl Loss {
 
 /// The temporary directory of one round.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Site(pub PathBuf);
+pub struct RoundDir(pub PathBuf);
 
-impl Site {
+impl RoundDir {
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
 
-    /// Holds the store and its external storage.
+    /// Returns the directory that holds the store and its external storage.
     pub fn disk(&self) -> PathBuf {
         self.path("disk")
     }
 
-    /// The child makes this file to arm the shim.
+    /// Returns the file that the child makes to arm the shim.
     pub fn armed(&self) -> PathBuf {
         self.path("armed")
     }

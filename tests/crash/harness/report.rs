@@ -5,23 +5,23 @@ use std::io::Write;
 use serde::{Deserialize, Serialize};
 use streambook::ErrorCode;
 
-use super::{Life, Plan, Site};
+use super::{ChildPlan, Plan, RoundDir};
 use crate::{Outcome, workload::Kind};
 
-/// Sets reports apart from what the test runner prints.
+/// This prefix tells reports from what the test runner prints.
 const PREFIX: &str = "report: ";
 
-/// Passed to a child as JSON, in the variable [`Orders::VARIABLE`].
+/// What a child is to do. It is passed as JSON, in the variable [`ChildConfig::VARIABLE`].
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Orders {
-    pub site: Site,
+pub struct ChildConfig {
+    pub dir: RoundDir,
     pub plan: Plan,
-    pub life: Life,
+    pub child_plan: ChildPlan,
     /// The first operation of each writer that was never acknowledged.
     pub resume_at: Vec<usize>,
 }
 
-impl Orders {
+impl ChildConfig {
     pub const VARIABLE: &str = "STREAMBOOK_CRASH_CHILD";
 }
 

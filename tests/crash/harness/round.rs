@@ -13,10 +13,10 @@ use fastrand::Rng;
 use streambook::ErrorCode;
 
 use super::{
-    Bug, Failure, Fault, Life, Plan, Site,
-    check::{Findings, Promises, check},
+    Bug, ChildPlan, Failure, Fault, Plan, RoundDir,
+    check::{Findings, Guarantees, check},
     child,
-    report::{Orders, Phase, Report},
+    report::{ChildConfig, Phase, Report},
 };
 use crate::{Outcome, disk::Disk, workload::Kind};
 
@@ -24,9 +24,9 @@ pub const SIGKILL: i32 = 9;
 
 /// How one child ended, and what the check found afterwards.
 #[derive(Debug, Default)]
-pub struct Ending {
+pub struct ChildOutcome {
     /// False if the child closed its store before the fault came.
-    pub was_struck: bool,
+    pub was_hit: bool,
     pub phase: Phase,
     pub acknowledged: usize,
     pub failures: Vec<Failure>,
@@ -35,120 +35,133 @@ pub struct Ending {
     pub findings: Findings,
 }
 
-/// Runs each life of the plan, and checks the store after each.
-pub fn run(plan: &Plan) -> Outcome<Vec<Ending>> {
-    let dir = tempfile::Builder::new().prefix("streambook-crash-").tempdir()?;
-    let site = Site(dir.path().canonicalize()?);
-    fs::create_dir(site.disk())?;
+/// Runs each child of the plan, and checks the store after each.
+pub fn run(plan: &Plan) -> Outcome<Vec<ChildOutcome>> {
+    let temp_dir = tempfile::Builder::new().prefix("streambook-crash-").tempdir()?;
+    let dir = RoundDir(temp_dir.path().canonicalize()?);
+    fs::create_dir(dir.disk())?;
     let mut round = Round {
         plan,
-        disk: plan.needs_simulated_disk().then(|| Disk::new(&site)).transpose()?,
-        promises: Promises::new(plan.writers),
+        disk: if plan.needs_simulated_disk() { Some(Disk::new(&dir)?) } else { None },
+        guarantees: Guarantees::new(plan.writers),
         rng: Rng::with_seed(!plan.seed),
-        site,
+        dir,
     };
-    let endings = plan.lives.iter().zip(1..).map(|(life, number)| {
-        round.live(life).map_err(|cause| format!("{cause}\nin life {number}: {life:?}").into())
-    });
-    let endings = endings.collect::<Outcome<_>>();
-    if endings.is_err() && plan.bug.is_none() {
-        eprintln!("what the crash left is kept in {}", dir.keep().join("disk").display());
+    let mut outcomes = Vec::new();
+    for (child_plan, number) in plan.children.iter().zip(1..) {
+        match round.run_and_check(child_plan) {
+            Ok(outcome) => outcomes.push(outcome),
+            Err(cause) => {
+                if plan.bug.is_none() {
+                    let disk = temp_dir.keep().join("disk");
+                    eprintln!("what the crash left is kept in {}", disk.display());
+                }
+                return Err(format!("{cause}\nin child {number}: {child_plan:?}").into());
+            }
+        }
     }
-    endings
+    Ok(outcomes)
 }
 
 struct Round<'a> {
     plan: &'a Plan,
-    site: Site,
+    dir: RoundDir,
     disk: Option<Disk>,
-    promises: Promises,
+    guarantees: Guarantees,
     rng: Rng,
 }
 
 impl Round<'_> {
-    fn live(&mut self, life: &Life) -> Outcome<Ending> {
-        let mut ending = self.run_child(life)?;
+    fn run_and_check(&mut self, child_plan: &ChildPlan) -> Outcome<ChildOutcome> {
+        let mut outcome = self.run_child(child_plan)?;
         let mut was_refused = false;
         if let Some(disk) = &mut self.disk {
             was_refused = disk.read_journal()?;
-            let lost = life.loss.map(|loss| disk.cut_power(loss, &mut self.rng));
-            ending.bytes_lost = lost.transpose()?;
+            if let Some(loss) = child_plan.loss {
+                outcome.bytes_lost = Some(disk.cut_power(loss, &mut self.rng)?);
+            }
         }
-        ending.was_struck |= was_refused;
-        ending.failures.iter().try_for_each(|failure| judge(failure, was_refused))?;
+        outcome.was_hit |= was_refused;
+        for failure in &outcome.failures {
+            check_failure(failure, was_refused)?;
+        }
 
-        // A copy, so that the next child has to recover too, and can be crashed while it does.
-        let copy = self.site.path("copy");
-        copy_dir(&self.site.disk(), &copy)?;
-        ending.findings = check(&copy, self.plan, &self.promises)?;
+        // The check runs on a copy, so that the next child has to recover too, and can be crashed
+        // while it does.
+        let copy = self.dir.path("copy");
+        copy_dir(&self.dir.disk(), &copy)?;
+        outcome.findings = check(&copy, self.plan, &self.guarantees)?;
         fs::remove_dir_all(copy)?;
-        Ok(ending)
+        Ok(outcome)
     }
 
-    fn run_child(&mut self, life: &Life) -> Outcome<Ending> {
-        let mut child = self.command(life)?.spawn()?;
-        let (mut ending, mut other_lines) = (Ending::default(), String::new());
+    fn run_child(&mut self, child_plan: &ChildPlan) -> Outcome<ChildOutcome> {
+        let mut child = self.command(child_plan)?.spawn()?;
+        let mut outcome = ChildOutcome::default();
+        let mut other_lines = String::new();
         for line in BufReader::new(child.stdout.take().ok_or("no pipe")?).lines() {
             let line = line?;
             match Report::parse(&line)? {
                 Some(Report::Armed) => {
-                    if let Fault::Kill { delay } = life.fault {
+                    if let Fault::Kill { delay } = child_plan.fault {
+                        // The series counts the kills that hit, and goes on until it has enough.
                         thread::sleep(delay);
                         child.kill()?;
                     }
                 }
                 Some(Report::Entered(phase)) => {
-                    ending.phase = phase;
-                    self.promises.store_exists = true;
+                    outcome.phase = phase;
+                    self.guarantees.store_exists = true;
                 }
                 Some(Report::Acknowledged { writer, index }) => {
-                    ending.acknowledged += 1;
-                    self.promises.acknowledged[writer].push(index);
+                    outcome.acknowledged += 1;
+                    self.guarantees.acknowledged[writer].push(index);
                 }
-                Some(Report::Seen(cursor)) => self.promises.last_seen = Some(cursor),
-                Some(Report::Read(head)) => self.promises.note_read(head.parse()?),
-                Some(Report::Copied) => self.promises.copy_exists = true,
-                Some(Report::Failed(failure)) => ending.failures.push(failure),
+                Some(Report::Seen(cursor)) => self.guarantees.last_seen = Some(cursor),
+                Some(Report::Read(head)) => self.guarantees.record_read(head.parse()?),
+                Some(Report::Copied) => self.guarantees.copy_exists = true,
+                Some(Report::Failed(failure)) => outcome.failures.push(failure),
                 None => other_lines += &format!("{line}\n"),
             }
         }
         let status = child.wait()?;
-        ending.was_struck = status.signal() == Some(SIGKILL);
-        if !ending.was_struck {
-            let errors = fs::read_to_string(self.site.path("stderr"))?;
+        outcome.was_hit = status.signal() == Some(SIGKILL);
+        if !outcome.was_hit {
+            let errors = fs::read_to_string(self.dir.path("stderr"))?;
             ensure!(status.success(), "the child ended with {status}:\n{other_lines}{errors}");
         }
-        fs::remove_file(self.site.armed()).ok();
-        Ok(ending)
+        fs::remove_file(self.dir.armed()).ok();
+        Ok(outcome)
     }
 
-    fn command(&self, life: &Life) -> Outcome<Command> {
-        let orders = Orders {
-            site: self.site.clone(),
+    fn command(&self, child_plan: &ChildPlan) -> Outcome<Command> {
+        let config = ChildConfig {
+            dir: self.dir.clone(),
             plan: self.plan.clone(),
-            life: life.clone(),
-            resume_at: self.promises.acknowledged.iter().map(Vec::len).collect(),
+            child_plan: child_plan.clone(),
+            resume_at: self.guarantees.acknowledged.iter().map(Vec::len).collect(),
         };
         let mut command = Command::new(env::current_exe()?);
         command
             .args([child::ENTRY, "--exact", "--ignored", "--nocapture"])
-            .env(Orders::VARIABLE, serde_json::to_string(&orders)?)
+            .env(ChildConfig::VARIABLE, serde_json::to_string(&config)?)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
-            .stderr(fs::File::create(self.site.path("stderr"))?);
+            .stderr(fs::File::create(self.dir.path("stderr"))?);
         if let Some(disk) = &self.disk {
-            let lies = match &self.plan.bug {
+            let skipped_syncs = match &self.plan.bug {
                 Some(Bug::NoSync(pattern)) => Some(pattern.as_str()),
                 _ => None,
             };
-            disk.attach(&mut command, &life.fault, lies)?;
+            disk.attach(&mut command, &child_plan.fault, skipped_syncs)?;
         }
         Ok(command)
     }
 }
 
-/// Only a disk that refuses excuses an error, and then it must be the right one.
-fn judge(failure: &Failure, was_refused: bool) -> Outcome {
+/// Checks an error that a child got. Only a failed disk call may cause one, and only with the right
+/// code.
+fn check_failure(failure: &Failure, was_refused: bool) -> Outcome {
     use ErrorCode::{Io, OutcomeUnknown, WritesStopped};
     let Failure { code, retry, message, .. } = failure;
     ensure!(was_refused, "a sound disk gave the child {code}: {message}");
@@ -171,7 +184,8 @@ fn copy_dir(from: &Path, to: &Path) -> Outcome {
     fs::create_dir(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        let from = entry.path();
+        let to = to.join(entry.file_name());
         if entry.file_type()?.is_dir() {
             copy_dir(&from, &to)?;
         } else {

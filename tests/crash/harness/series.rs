@@ -2,7 +2,7 @@
 
 use std::{env, fmt, thread};
 
-use super::{Bug, Plan, report::Phase, round::Ending, run};
+use super::{Bug, Plan, report::Phase, round::ChildOutcome, run};
 use crate::Outcome;
 
 /// Runs only the round with this seed.
@@ -10,12 +10,12 @@ const SEED: &str = "STREAMBOOK_CRASH_SEED";
 /// Starts the rounds from this seed rather than from 0.
 const FIRST_SEED: &str = "STREAMBOOK_CRASH_FIRST_SEED";
 
-/// Runs rounds until `strikes` faults have struck, and prints what they hit. `expect` adds the
-/// series' own demands to the checks that every round makes.
+/// Runs rounds until `hits` faults have hit, and prints a summary. `expect` adds the series' own
+/// assertions to the checks that every round makes.
 pub fn series(
-    strikes: usize,
+    hits: usize,
     plan: impl Fn(u64) -> Plan,
-    expect: impl Fn(&Plan, &[Ending]) -> Outcome,
+    expect: impl Fn(&Plan, &[ChildOutcome]) -> Outcome,
 ) {
     let seed_in = |name| {
         env::var(name)
@@ -26,20 +26,20 @@ pub fn series(
         (Some(seed), _) => seed..=seed,
         (None, first) => first..=u64::MAX,
     };
-    let (name, mut tally) =
-        (thread::current().name().unwrap_or_default().to_owned(), Tally::default());
+    let name = thread::current().name().unwrap_or_default().to_owned();
+    let mut tally = Tally::default();
     for seed in seeds {
         let plan = plan(seed);
-        match run(&plan).and_then(|endings| expect(&plan, &endings).map(|()| endings)) {
-            Ok(endings) => tally.add(&endings),
+        match run(&plan).and_then(|outcomes| expect(&plan, &outcomes).map(|()| outcomes)) {
+            Ok(outcomes) => tally.add(&outcomes),
             Err(cause) => panic!(
                 "{cause}\nwith {} writers and {:?} storage. To replay it:\n\
                  {SEED}={seed} ./x cargo test -p streambook --test crash -- --include-ignored --exact {name}",
                 plan.writers, plan.storage
             ),
         }
-        assert!(tally.missed <= tally.struck + 10, "most faults never strike: {tally}");
-        if tally.struck >= strikes {
+        assert!(tally.missed <= tally.hit + 10, "most faults never hit: {tally}");
+        if tally.hit >= hits {
             break;
         } else if tally.rounds.is_multiple_of(25) {
             println!("{name}, so far: {tally}");
@@ -63,9 +63,9 @@ pub fn assert_caught(bug: &Bug, symptom: &str, plan: impl Fn(u64) -> Plan) {
 #[derive(Default)]
 struct Tally {
     rounds: usize,
-    struck: usize,
+    hit: usize,
     missed: usize,
-    /// By the [`Phase`] in which the child ended.
+    /// The faults that hit, by the [`Phase`] in which the child ended.
     phases: [usize; 3],
     acknowledged: usize,
     landed: usize,
@@ -76,30 +76,30 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, endings: &[Ending]) {
+    fn add(&mut self, outcomes: &[ChildOutcome]) {
         self.rounds += 1;
-        for ending in endings {
-            self.struck += usize::from(ending.was_struck);
-            self.missed += usize::from(!ending.was_struck);
-            self.phases[ending.phase as usize] += usize::from(ending.was_struck);
-            self.acknowledged += ending.acknowledged;
-            self.landed += ending.findings.landed;
-            self.unfinished += usize::from(ending.findings.had_unfinished_work);
-            self.errors += ending.failures.len();
-            self.power_cuts += usize::from(ending.was_struck && ending.bytes_lost.is_some());
-            self.bytes_lost += ending.bytes_lost.unwrap_or(0);
+        for outcome in outcomes {
+            self.hit += usize::from(outcome.was_hit);
+            self.missed += usize::from(!outcome.was_hit);
+            self.phases[outcome.phase as usize] += usize::from(outcome.was_hit);
+            self.acknowledged += outcome.acknowledged;
+            self.landed += outcome.findings.landed;
+            self.unfinished += usize::from(outcome.findings.had_unfinished_work);
+            self.errors += outcome.failures.len();
+            self.power_cuts += usize::from(outcome.was_hit && outcome.bytes_lost.is_some());
+            self.bytes_lost += outcome.bytes_lost.unwrap_or(0);
         }
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rounds, struck, missed, acknowledged, landed, unfinished, errors, .. } = self;
+        let Self { rounds, hit, missed, acknowledged, landed, unfinished, errors, .. } = self;
         let [opening, working, closing] =
             [Phase::Opening, Phase::Working, Phase::Closing].map(|it| self.phases[it as usize]);
         write!(
             f,
-            "{struck} faults struck in {rounds} rounds, and {missed} came too late; children ended \
+            "{hit} faults hit in {rounds} rounds, and {missed} came too late; children ended \
              {opening} opening, {working} working, {closing} closing; {acknowledged} operations \
              acknowledged, {landed} landed unacknowledged, {errors} errors; {unfinished} recoveries \
              had lifecycle work; {} power cuts took {} unsynced bytes",

@@ -1,13 +1,13 @@
 //! What the child does to a store, and what the store must hold afterwards.
 
-mod ledger;
+mod counter;
 mod node;
 mod script;
 mod storage;
 
 pub use self::{
-    ledger::Ledger,
+    counter::EntryCounter,
     node::{Node, Storage},
-    script::{Action, Fate, Holdings, Kind, Op, Script, Stream},
+    script::{Action, ExpectedState, Kind, Op, Script, Status, Stream},
     storage::Provisioned,
 };

@@ -8,7 +8,7 @@ use streambook::{
     data::{Log, RocksLogStorage},
 };
 
-use super::{Action, Holdings, Ledger, Op, Provisioned};
+use super::{Action, EntryCounter, ExpectedState, Op, Provisioned};
 
 /// Where the partition logs are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub enum Storage {
 pub struct Node {
     pub store: Store,
     pub external: Option<Arc<Provisioned>>,
-    /// Turning this off plants a bug in the client.
+    /// Whether writes carry idempotency keys. Turning this off plants a bug in the client.
     pub sends_keys: bool,
 }
 
@@ -30,10 +30,10 @@ impl Node {
     pub const STORE_DIR: &str = "store";
     pub const COPY_DIR: &str = "restored";
 
-    /// The smallest budget, the ledger, and no work in the background.
+    /// Returns options with the smallest memory budget, the entry counter, and no upkeep.
     pub fn options() -> Options {
         let options = Options::default().with_memory_budget_bytes(8 * 1024 * 1024);
-        options.with_upkeep_interval(None).with_projection(Ledger)
+        options.with_upkeep_interval(None).with_projection(EntryCounter)
     }
 
     pub fn open(disk: &Path, storage: Storage, mut options: Options) -> Result<Self> {
@@ -47,11 +47,11 @@ impl Node {
         Ok(Self { store, external, sends_keys: true })
     }
 
-    /// Sends an operation in a way that is safe to repeat. Gives the index that acknowledged it,
+    /// Sends an operation in a way that is safe to repeat. Returns the index that acknowledged it,
     /// if the reply names one.
     pub fn perform(&self, op: &Op) -> Result<Option<u64>> {
         let catalog = self.store.catalog();
-        let id = |stream| Holdings::stream_id(op.writer, stream);
+        let id = |stream| ExpectedState::stream_id(op.writer, stream);
         match op.action.clone() {
             Action::Create { stream, partitions } => {
                 let stream = NewStream::new(id(stream)).with_partitions(partitions);
@@ -73,14 +73,15 @@ impl Node {
                 self.commit(op, catalog.atomically([purge, create]))
             }
             Action::Declare { feed, cadence_ms, stream } => {
-                let declaration = Declaration::new(Holdings::feed_key(op.writer, feed))
+                let declaration = Declaration::new(ExpectedState::feed_key(op.writer, feed))
                     .with_expected_cadence_ms(cadence_ms)
                     .with_stream(id(stream));
                 self.commit(op, catalog.declare([declaration]))
             }
             Action::Append { stream, partition, offset, records, payload } => {
                 let log = self.open_log(op.writer, stream, partition)?;
-                // Appends have no keys: a lone writer learns from the end whether its last one landed.
+                // Appends have no keys: a lone writer learns from the end whether its last one
+                // landed.
                 match log.end_offset().wait()?.get() {
                     end if end == offset => log.append(records, payload).wait().map(|_| None),
                     end if end == offset + u64::from(records) => Ok(None),
@@ -98,7 +99,10 @@ impl Node {
     }
 
     pub fn open_log(&self, writer: usize, stream: usize, partition: u32) -> Result<Log> {
-        self.store.catalog().open_partition(&Holdings::stream_id(writer, stream), partition).wait()
+        self.store
+            .catalog()
+            .open_partition(&ExpectedState::stream_id(writer, stream), partition)
+            .wait()
     }
 
     fn commit<T>(&self, op: &Op, mutation: Mutation<T>) -> Result<Option<u64>> {

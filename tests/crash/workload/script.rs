@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use streambook::{FeedKey, Properties, StreamIdentifier};
 
-use super::Ledger;
+use super::EntryCounter;
 
 /// An operation without its arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,8 +24,8 @@ pub enum Kind {
     Rebuild,
 }
 
-/// Dealt in a new order each time, so that every kind soon comes up.
-const DECK: [Kind; 16] = {
+/// A script goes through these in a new order each time, so that every kind soon comes up.
+const KIND_MIX: [Kind; 16] = {
     use Kind::*;
     [
         Create, Create, Create, Update, Update, Grow, Drop, Purge, Replace, Declare, Declare,
@@ -33,7 +33,8 @@ const DECK: [Kind; 16] = {
     ]
 };
 
-/// Streams and feeds go by their number within the writer's namespace.
+/// An operation with its arguments. Streams and feeds are identified by their number within the
+/// writer's namespace.
 #[derive(Clone, Debug)]
 pub enum Action {
     Create {
@@ -84,14 +85,14 @@ pub struct Op {
 }
 
 impl Op {
-    /// Its idempotency key, and the reason that its entry gives.
+    /// Returns its idempotency key, which is also the reason in its entry.
     pub fn label(&self) -> String {
         format!("{:?}-{}-of-writer-{}", self.kind, self.number, self.writer)
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Fate {
+pub enum Status {
     #[default]
     Active,
     Dropped,
@@ -100,7 +101,7 @@ pub enum Fate {
 
 #[derive(Clone, Debug, Default)]
 pub struct Stream {
-    pub fate: Fate,
+    pub status: Status,
     pub revision: Option<u64>,
     pub properties: Properties,
     /// The record count and the payload of each entry of each partition.
@@ -109,13 +110,13 @@ pub struct Stream {
 
 /// What one writer's operations add up to.
 #[derive(Clone, Debug, Default)]
-pub struct Holdings {
+pub struct ExpectedState {
     pub streams: Vec<Stream>,
     /// The declared cadence of each feed.
     pub feeds: BTreeMap<u8, u32>,
 }
 
-impl Holdings {
+impl ExpectedState {
     pub const FEEDS: u8 = 4;
 
     pub fn namespace(writer: usize) -> String {
@@ -141,10 +142,10 @@ impl Holdings {
                 self.streams[stream].partitions.resize(partitions as usize, Vec::new());
             }
             Action::Drop { stream, purge } => {
-                self.streams[stream].fate = if purge { Fate::Purged } else { Fate::Dropped };
+                self.streams[stream].status = if purge { Status::Purged } else { Status::Dropped };
             }
             Action::Replace { old, .. } => {
-                self.streams[old].fate = Fate::Purged;
+                self.streams[old].status = Status::Purged;
                 self.create(1);
             }
             Action::Declare { feed, cadence_ms, .. } => drop(self.feeds.insert(feed, cadence_ms)),
@@ -164,50 +165,51 @@ impl Holdings {
 /// The operations of one writer. None of them is refused if all before it took effect.
 pub struct Script {
     writer: usize,
-    dealt: usize,
+    generated: usize,
     rng: Rng,
-    deck: Vec<Kind>,
-    holdings: Holdings,
+    upcoming: Vec<Kind>,
+    expected: ExpectedState,
 }
 
 impl Script {
     pub fn new(seed: u64, writer: usize) -> Self {
         let rng = Rng::with_seed(seed ^ ((writer as u64 + 1) << 56));
-        Self { writer, dealt: 0, rng, deck: Vec::new(), holdings: Holdings::default() }
+        Self { writer, generated: 0, rng, upcoming: Vec::new(), expected: ExpectedState::default() }
     }
 
-    /// An action of this kind, unless there is no stream that it could act on.
-    fn invent(&mut self, kind: Kind) -> Option<Action> {
-        let (rng, streams) = (&mut self.rng, &self.holdings.streams);
+    /// Generates an action of this kind, unless there is no stream that it could act on.
+    fn generate(&mut self, kind: Kind) -> Option<Action> {
+        let rng = &mut self.rng;
+        let streams = &self.expected.streams;
         let new = streams.len();
         if kind == Kind::Create {
             return Some(Action::Create { stream: new, partitions: rng.u32(2..=3) });
         }
-        let suits = |&at: &usize| {
-            streams[at].fate == Fate::Active
-                || (streams[at].fate == Fate::Dropped && kind == Kind::Purge)
+        let is_eligible = |&at: &usize| {
+            streams[at].status == Status::Active
+                || (streams[at].status == Status::Dropped && kind == Kind::Purge)
         };
-        let stream = rng.choice((0..new).filter(suits).collect::<Vec<_>>())?;
+        let stream = rng.choice((0..new).filter(is_eligible).collect::<Vec<_>>())?;
         let partitions = streams[stream].partitions.len() as u32;
         Some(match kind {
             Kind::Create => return None,
             Kind::Update => {
                 let text = (0..rng.usize(1..600)).map(|_| rng.alphanumeric()).collect::<String>();
                 let properties = Properties::from([("note", text)]);
-                Action::Update { stream, revision: self.dealt as u64, properties }
+                Action::Update { stream, revision: self.generated as u64, properties }
             }
             Kind::Grow => Action::Grow { stream, partitions: partitions + 2 },
             Kind::Drop | Kind::Purge => Action::Drop { stream, purge: kind == Kind::Purge },
             Kind::Replace => Action::Replace { old: stream, new },
             Kind::Declare => {
-                let feed = rng.u8(..Holdings::FEEDS);
-                Action::Declare { feed, cadence_ms: self.dealt as u32, stream }
+                let feed = rng.u8(..ExpectedState::FEEDS);
+                Action::Declare { feed, cadence_ms: self.generated as u32, stream }
             }
             Kind::Append => {
                 let partition = rng.u32(..partitions);
                 let entries = &streams[stream].partitions[partition as usize];
                 let offset = entries.iter().map(|(records, _)| u64::from(*records)).sum();
-                // Now and then one that spans two blocks of the write-ahead log.
+                // Now and then a payload spans two blocks of the write-ahead log.
                 let mut payload =
                     vec![0; if rng.u8(..12) == 0 { 40_000 } else { rng.usize(1..300) }];
                 rng.fill(&mut payload);
@@ -216,7 +218,8 @@ impl Script {
             // Two rebuilds of one projection would refuse each other.
             Kind::Rebuild if self.writer > 0 => return None,
             Kind::Rebuild => {
-                let names = ["catalog", "tombstones", "materialization", "presence", Ledger::NAME];
+                let names =
+                    ["catalog", "tombstones", "materialization", "presence", EntryCounter::NAME];
                 Action::Rebuild { only: names.get(rng.usize(..=names.len())).copied() }
             }
         })
@@ -228,15 +231,15 @@ impl Iterator for Script {
 
     fn next(&mut self) -> Option<Op> {
         loop {
-            if self.deck.is_empty() {
-                self.deck = DECK.to_vec();
-                self.rng.shuffle(&mut self.deck);
+            if self.upcoming.is_empty() {
+                self.upcoming = KIND_MIX.to_vec();
+                self.rng.shuffle(&mut self.upcoming);
             }
-            let kind = self.deck.pop()?;
-            if let Some(action) = self.invent(kind) {
-                self.holdings.apply(&action);
-                self.dealt += 1;
-                return Some(Op { writer: self.writer, number: self.dealt - 1, kind, action });
+            let kind = self.upcoming.pop()?;
+            if let Some(action) = self.generate(kind) {
+                self.expected.apply(&action);
+                self.generated += 1;
+                return Some(Op { writer: self.writer, number: self.generated - 1, kind, action });
             }
         }
     }

@@ -22,7 +22,7 @@ impl Provisioned {
     }
 }
 
-/// Waits on the spot, so that the next log is not yet queued when the step is reached.
+/// Waits for the call here, so that the next log is not yet queued when the step is reached.
 fn traced(step: &'static str, call: Call<()>) -> Call<()> {
     Call::ready(call.wait().inspect(|()| tracing::trace!(target: "streambook::step", step)))
 }

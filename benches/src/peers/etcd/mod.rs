@@ -17,7 +17,7 @@ use tonic_prost::ProstCodec;
 
 use self::wire::*;
 use super::entry_of;
-use crate::{Result, measure::Sample, workload::Fresh};
+use crate::{Result, measure::Sample, workload::StreamGenerator};
 
 const FILLED_AT_ONCE: u64 = 2000;
 const START_WAIT: Duration = Duration::from_secs(30);
@@ -65,20 +65,21 @@ impl Etcd {
     }
 
     /// Puts `count` streams, unchecked and many at a time.
-    pub fn fill(&self, fresh: &Fresh, count: u64) -> Result {
-        (0..count).step_by(FILLED_AT_ONCE as usize).try_for_each(|done| {
-            let success = (0..FILLED_AT_ONCE.min(count - done)).map(|_| put(fresh.stream()));
-            self.runtime.block_on(self.commit(Vec::new(), success.collect()))
-        })
+    pub fn fill(&self, generator: &StreamGenerator, count: u64) -> Result {
+        for done in (0..count).step_by(FILLED_AT_ONCE as usize) {
+            let success = (0..FILLED_AT_ONCE.min(count - done)).map(|_| put(generator.stream()));
+            self.runtime.block_on(self.commit(Vec::new(), success.collect()))?;
+        }
+        Ok(())
     }
 
     /// Times `clients` that each create `each` streams, one after another.
-    pub fn sample(&self, fresh: &Fresh, clients: u64, each: u64) -> Result<Sample> {
+    pub fn sample(&self, generator: &StreamGenerator, clients: u64, each: u64) -> Result<Sample> {
         let client = |_| async {
             let mut latencies = Vec::new();
             for _ in 0..each {
                 let started = Instant::now();
-                self.create(fresh.stream()).await?;
+                self.create(generator.stream()).await?;
                 latencies.push(started.elapsed());
             }
             Result::Ok(latencies)
@@ -89,8 +90,9 @@ impl Etcd {
     }
 
     /// Times `count` creates, each from its submission until a watcher has it.
-    pub fn sample_watched(&self, fresh: &Fresh, count: u64) -> Result<Sample> {
-        let (key, range_end) = ("streams/".to_owned(), "streams0".to_owned());
+    pub fn sample_watched(&self, generator: &StreamGenerator, count: u64) -> Result<Sample> {
+        let key = "streams/".to_owned();
+        let range_end = "streams0".to_owned();
         let request = WatchRequest { create: Some(WatchCreateRequest { key, range_end }) };
         let watched = async {
             let mut client = Grpc::new(self.leader.clone());
@@ -107,14 +109,15 @@ impl Etcd {
                     while watch.message().await?.ok_or("the watch ended")?.events.is_empty() {}
                     Ok(started.elapsed())
                 };
-                latencies.push(tokio::try_join!(self.create(fresh.stream()), seen)?.1);
+                latencies.push(tokio::try_join!(self.create(generator.stream()), seen)?.1);
             }
             Ok(latencies)
         };
         Sample::of(count, || self.runtime.block_on(watched))
     }
 
-    /// The same two checks, and one row: etcd's revisions are its log and its history.
+    /// Makes the same two checks as Streambook, and writes one row: etcd's revisions are its log
+    /// and its history.
     async fn create(&self, stream: NewStream) -> Result {
         let free = ["streams", "tombstones"].map(|it| Compare::is_absent(key(it, &stream)));
         self.commit(free.into(), vec![put(stream)]).await
@@ -158,7 +161,8 @@ async fn call<Reply: prost::Message + Default + 'static>(
     path: &'static str,
     request: impl prost::Message + 'static,
 ) -> Result<Reply> {
-    let (mut client, path) = (Grpc::new(channel.clone()), PathAndQuery::from_static(path));
+    let mut client = Grpc::new(channel.clone());
+    let path = PathAndQuery::from_static(path);
     client.ready().await?;
     Ok(client.unary(Request::new(request), path, ProstCodec::default()).await?.into_inner())
 }

@@ -63,7 +63,7 @@ pub struct WatchCreateRequest {
 
 #[derive(Clone, Message)]
 pub struct WatchResponse {
-    /// Left undecoded, since only their arrival counts.
+    /// The events stay undecoded, since only their arrival counts.
     #[prost(bytes = "vec", repeated, tag = "11")]
     pub events: Vec<Vec<u8>>,
 }

@@ -7,10 +7,11 @@ use streambook::{Clock, ManualClock, Options, Store, SystemClock, UnixMs};
 
 use crate::{support::*, *};
 
-/// Entry N makes the namespace N, and is written N minutes after the start. The clock is a year
-/// ahead of today for entry 2 alone.
-fn jumped() -> Sandbox {
-    let (sandbox, clock) = (Sandbox::empty(), ManualClock::new(UnixMs::new(START_MS)));
+/// Returns a store in which entry N makes the namespace N, and is written N minutes after the
+/// start. The clock is a year ahead of today for entry 2 alone.
+fn store_after_a_clock_jump() -> Sandbox {
+    let sandbox = Sandbox::empty();
+    let clock = ManualClock::new(UnixMs::new(START_MS));
     let options = Options::default().with_clock(clock.clone());
     let catalog = Store::open_with(sandbox.path("store"), options).unwrap().catalog();
     for index in 1..=4 {
@@ -29,7 +30,7 @@ fn time_of(index: u64) -> u64 {
 
 #[test]
 fn verify_warns_of_a_commit_time_that_is_ahead_of_the_clock() {
-    let sandbox = jumped();
+    let sandbox = store_after_a_clock_jump();
     // Another release, which `STREAMBOOK` may name, can only check rows that it derived itself.
     sandbox.ok("rebuild");
     let report = sandbox.one("verify");
@@ -42,9 +43,13 @@ fn verify_warns_of_a_commit_time_that_is_ahead_of_the_clock() {
 
 #[test]
 fn status_shows_the_clock_skew() {
-    let (jumped, right) = (jumped(), populated());
-    assert_has(&jumped.ok("status").stdout, "Clock skew: the last commit time is 365d");
-    let skew_ms = jumped.one("status")["clock_skew_ms"].as_u64().unwrap();
+    let store_after_a_clock_jump = store_after_a_clock_jump();
+    let right = populated();
+    assert_has(
+        &store_after_a_clock_jump.ok("status").stdout,
+        "Clock skew: the last commit time is 365d",
+    );
+    let skew_ms = store_after_a_clock_jump.one("status")["clock_skew_ms"].as_u64().unwrap();
     assert_eq!(skew_ms / (24 * 3_600_000), 365);
 
     assert!(!right.ok("status").stdout.contains("skew"));
@@ -53,7 +58,7 @@ fn status_shows_the_clock_skew() {
 
 #[test]
 fn a_read_at_a_time_is_right_or_refused() {
-    let sandbox = jumped();
+    let sandbox = store_after_a_clock_jump();
     let list = |time: u64| format!("namespace list --at-time {time}");
     assert_eq!(sandbox.json(&list(time_of(1) - 1)).len(), 0);
     assert_eq!(sandbox.json(&list(time_of(3))).len(), 3);

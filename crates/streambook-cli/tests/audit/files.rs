@@ -8,7 +8,7 @@ use std::{
 
 use crate::support::Sandbox;
 
-/// The files of one database whose names contain `kind`, oldest first.
+/// Returns the files of one database whose names contain `kind`, oldest first.
 pub fn files(sandbox: &Sandbox, database: &str, kind: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(sandbox.path("store").join(database)).unwrap().map(Result::unwrap);
     let wanted = entries.filter(|it| it.file_name().to_string_lossy().contains(kind));
@@ -21,7 +21,7 @@ pub fn newest(sandbox: &Sandbox, database: &str, kind: &str) -> PathBuf {
     files(sandbox, database, kind).pop().unwrap()
 }
 
-/// Every file of `log/` and `data/`.
+/// Returns every file of `log/` and `data/`.
 pub fn contents(sandbox: &Sandbox) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = ["log", "data"].into_iter().flat_map(|database| files(sandbox, database, ""));
     paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()

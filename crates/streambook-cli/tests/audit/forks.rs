@@ -40,9 +40,9 @@ fn verify_mentions_a_fork_before_and_after_it_is_logged() {
     sandbox.ok("namespace create a --dir new");
     let forks = json!([{"index": index, "cause": "restore"}]);
     assert_eq!(sandbox.one("verify --dir new")["forks"], forks);
-    let told = sandbox.ok("verify --dir new");
-    assert_has(&told.stdout, &format!("Forked     at index {index}"));
-    assert_eq!(told.stderr, "");
+    let printed = sandbox.ok("verify --dir new");
+    assert_has(&printed.stdout, &format!("Forked     at index {index}"));
+    assert_eq!(printed.stderr, "");
 }
 
 #[test]
@@ -50,20 +50,21 @@ fn status_mentions_a_fork_before_and_after_it_is_logged() {
     let sandbox = populated();
     sandbox.ok("backup saved");
     sandbox.ok("restore saved --dir new");
-    let (index, forks) = (ENTRIES + 1, |line| {
+    let index = ENTRIES + 1;
+    let forks = |line| {
         let status = sandbox.one(line);
         json!([status["pending_fork"], status["forks"]])
-    });
+    };
     let fork = json!({"index": index, "cause": "restore"});
-    let said = format!("first write logs a fork of history at index {index} (restore)");
-    assert_has(&sandbox.ok("status --dir new").stdout, &said);
+    let notice = format!("first write logs a fork of history at index {index} (restore)");
+    assert_has(&sandbox.ok("status --dir new").stdout, &notice);
     assert_eq!(forks("status --dir new"), json!([fork, []]));
     assert_eq!(forks("status"), json!([null, []]));
 
     sandbox.ok("namespace create a --dir new");
-    let told = sandbox.ok("status --dir new").stdout;
-    assert_has(&told, &format!("History forked at index {index} (restore)"));
-    assert!(!told.contains(&said), "{told}");
+    let printed = sandbox.ok("status --dir new").stdout;
+    assert_has(&printed, &format!("History forked at index {index} (restore)"));
+    assert!(!printed.contains(&notice), "{printed}");
     assert_eq!(forks("status --dir new"), json!([null, [fork]]));
     let before_fork = format!("status --dir new --at-index {ENTRIES}");
     assert_eq!(forks(&before_fork), json!([null, []]));

@@ -6,13 +6,14 @@ use streambook::{Store, StreamIdentifier};
 
 use crate::support::*;
 
-/// One more than the first page holds.
+/// One more event than the first page holds.
 const EVENTS: u64 = 1001;
 
-/// The lines that a command prints, and the bytes that it reads from files.
+/// Returns the lines that a command prints, and the bytes that it reads from files.
 fn lines_and_bytes_read(sandbox: &Sandbox, line: &str) -> (u64, u64) {
     // Linux adds the counts of a child that has ended to those of its parent.
-    let (mut shell, command) = (Command::new("sh"), sandbox.command(line));
+    let mut shell = Command::new("sh");
+    let command = sandbox.command(line);
     shell.args(["-c", r#""$@" && cat /proc/$$/io >&2"#, "sh"]).arg(command.get_program());
     shell.args(command.get_args()).current_dir(sandbox.path("")).env_clear();
     let run = Run::from(shell.output().unwrap()).exits(0);
@@ -32,7 +33,7 @@ fn a_history_replays_the_log_once_however_many_pages_it_has() {
     for pending in Vec::from_iter((1..EVENTS).map(|n| change(n).submit())) {
         pending.wait().unwrap();
     }
-    // Text that does not compress, so that a replay reads far more than either history does.
+    // This text does not compress, so that a replay reads far more than either history does.
     for name in ["a", "b", "c", "d"] {
         let text = String::from_iter((0..500_000).map(|_| fastrand::alphanumeric()));
         catalog.create_namespace(name).run().unwrap();

@@ -30,9 +30,10 @@ const PASSWORD: &str = "hunter2-s3cret";
 const START_MS: u64 = 1_600_000_000_000;
 const ENTRIES: u64 = 6;
 
-/// A sandbox whose store has a secret, a stream that was recreated, and a payload.
+/// Returns a sandbox whose store has a secret, a stream that was recreated, and a payload.
 fn populated() -> Sandbox {
-    let (sandbox, clock) = (Sandbox::empty(), ManualClock::new(UnixMs::new(START_MS)));
+    let sandbox = Sandbox::empty();
+    let clock = ManualClock::new(UnixMs::new(START_MS));
     let options = Options::default().with_clock(clock.clone());
     let catalog = Store::open_with(sandbox.path("store"), options).unwrap().catalog();
     let next = || {

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{files::*, support::*};
 
-/// Random, so that compression leaves it as it is and a test can find it in a table file.
+/// Returns a payload. It is random, so that compression leaves it as it is and a test can find it
+/// in a table file.
 fn payload(offset: u64) -> String {
     let mut random = fastrand::Rng::with_seed(offset);
     iter::repeat_with(|| random.alphanumeric()).take(1000).collect()
@@ -17,7 +18,7 @@ fn append(offset: u64) -> Value {
     json!({"op": "append", "id": id, "partition": 1, "payload": payload(offset)})
 }
 
-/// A store in which partition 1 of `md/btc` is written to, and `md/eth` has one record.
+/// Returns a store in which partition 1 of `md/btc` is written to, and `md/eth` has one record.
 fn with_streams() -> Sandbox {
     let sandbox = Sandbox::with_store();
     sandbox.ok("stream create md/btc --partitions 2");
@@ -30,7 +31,7 @@ fn append_all(sandbox: &Sandbox, offsets: Range<u64>) {
     sandbox.batch(&offsets.map(append).collect::<Vec<_>>()).exits(0);
 }
 
-/// 200 records, half of them in each of two table files.
+/// Returns a store with 200 records, half of them in each of two table files.
 fn with_records() -> Sandbox {
     let sandbox = with_streams();
     append_all(&sandbox, 0..100);
@@ -38,7 +39,8 @@ fn with_records() -> Sandbox {
     sandbox
 }
 
-/// 20 records, each in its own record of the write-ahead log of a writer that was killed.
+/// Returns a store with 20 records, each in its own record of the write-ahead log of a writer that
+/// was killed.
 fn killed() -> Sandbox {
     let sandbox = with_streams();
     let mut writer = sandbox.spawn("batch -");
@@ -49,7 +51,7 @@ fn killed() -> Sandbox {
     sandbox
 }
 
-/// The file that holds a payload, and a place within that payload.
+/// Returns the file that holds a payload, and a place within that payload.
 fn locate(sandbox: &Sandbox, offset: u64) -> (PathBuf, usize) {
     let part = &payload(offset).into_bytes()[500..512];
     let find = |(path, bytes): (PathBuf, Vec<u8>)| {
@@ -63,7 +65,7 @@ fn flip_payload(sandbox: &Sandbox, offset: u64) {
     edit(&path, |bytes| bytes[at] ^= 1);
 }
 
-/// The offsets of a range in a report, which must be of the partition that was written to.
+/// Returns the offsets of a range in a report, which must be of the partition that was written to.
 #[track_caller]
 fn offsets(range: &Value) -> Range<u64> {
     let place = json!([range["tenant"], range["stream"]["name"], range["partition"]]);
@@ -75,7 +77,7 @@ fn lost(salvaged: &Value) -> Vec<Range<u64>> {
     salvaged["lost_payloads"].as_array().into_iter().flatten().map(offsets).collect()
 }
 
-/// Each partition whose end a salvage could not know, with the offset that it goes on from.
+/// Returns each partition whose end a salvage could not know, with the offset that it goes on from.
 fn unknown_ends(salvaged: &Value) -> Value {
     let ends = salvaged["unknown_ends"].as_array().into_iter().flatten();
     ends.map(|it| json!([it["stream"]["name"], it["partition"], it["offset"]])).collect()
@@ -83,7 +85,8 @@ fn unknown_ends(salvaged: &Value) -> Value {
 
 #[track_caller]
 fn assert_reads(sandbox: &Sandbox, dir: &str, range: Range<u64>) {
-    let (start, count) = (range.start, range.end - range.start);
+    let start = range.start;
+    let count = range.end - range.start;
     let read = format!("stream read md/btc --partition 1 --offset {start} --max-records {count}");
     let entries = sandbox.json(&format!("{read} --dir {dir}"));
     assert!(column(&entries, "/payload") == range.map(payload).collect::<Value>());
@@ -102,7 +105,9 @@ fn verify_names_each_damaged_stretch_offline_and_through_a_server() {
     let sandbox = with_records();
     assert_eq!(verify(&sandbox, "--payloads", 0)["payloads_read"], 201);
     let damaged = [100, 150, 199];
-    damaged.into_iter().for_each(|offset| flip_payload(&sandbox, offset));
+    for offset in damaged {
+        flip_payload(&sandbox, offset);
+    }
     let before = contents(&sandbox);
     let report = verify(&sandbox, "--payloads", 1);
     assert!(before == contents(&sandbox));
@@ -126,17 +131,17 @@ fn verify_names_each_damaged_stretch_offline_and_through_a_server() {
 
 #[test]
 fn verify_notices_what_is_missing_without_reading_payloads() {
-    type Harm = fn(&Sandbox);
-    let harms: [Harm; 5] = [
+    type Damage = fn(&Sandbox);
+    let damages: [Damage; 5] = [
         |sandbox| fs::remove_dir_all(sandbox.path("store/data")).unwrap(),
         |sandbox| files(sandbox, "data", "").iter().for_each(|it| fs::remove_file(it).unwrap()),
         |sandbox| cut(&newest(sandbox, "data", "MANIFEST"), 170),
         |sandbox| fs::remove_file(locate(sandbox, 50).0).unwrap(),
         |sandbox| cut(&locate(sandbox, 50).0, 1),
     ];
-    for harm in harms {
+    for damage in damages {
         let sandbox = with_records();
-        harm(&sandbox);
+        damage(&sandbox);
         assert_eq!(verify(&sandbox, "", 1)["findings"][0]["code"], "data_damaged");
         sandbox.fails("backup saved", 3, "damaged");
     }
@@ -204,8 +209,12 @@ fn a_salvage_accepts_an_older_copy_of_data_and_keeps_the_other_history_out() {
     let older = Vec::from_iter(older);
     append_all(&sandbox, 200..203);
     sandbox.ok("backup saved");
-    files(&sandbox, "data", "").iter().for_each(|it| fs::remove_file(it).unwrap());
-    older.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+    for it in files(&sandbox, "data", "").iter() {
+        fs::remove_file(it).unwrap();
+    }
+    for (path, bytes) in older.iter() {
+        fs::write(path, bytes).unwrap();
+    }
     assert_append_is_refused(&sandbox);
 
     let ends = unknown_ends(&sandbox.one("log salvage new"));

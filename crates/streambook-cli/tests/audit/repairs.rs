@@ -56,7 +56,7 @@ fn rows_are_not_to_be_rebuilt_from_a_damaged_log() {
     assert_only_advice(&sandbox, 1, "salvage");
 }
 
-/// A store that got 100 entries in each of three runs.
+/// Returns a store that got 100 entries in each of three runs.
 fn written_in_three_runs() -> Sandbox {
     let sandbox = Sandbox::with_store();
     for run in 0..3 {
@@ -78,16 +78,16 @@ fn a_server_refuses_a_cut_manifest_and_keeps_every_file() {
 
 #[test]
 fn a_salvage_finds_the_entries_that_the_manifest_lost() {
-    type Harm = fn(&Sandbox);
-    let harms: [Harm; 3] = [
+    type Damage = fn(&Sandbox);
+    let damages: [Damage; 3] = [
         |sandbox| cut(&newest(sandbox, "log", "MANIFEST"), 30),
         |sandbox| fs::remove_file(newest(sandbox, "log", "MANIFEST")).unwrap(),
         |sandbox| fs::remove_file(sandbox.path("store/log/CURRENT")).unwrap(),
     ];
-    for harm in harms {
+    for damage in damages {
         let sandbox = written_in_three_runs();
         let expected = sandbox.one("verify");
-        harm(&sandbox);
+        damage(&sandbox);
         let before = contents(&sandbox);
         let report = sandbox.run("--json verify").lines().remove(0);
         assert_has(report["findings"][0]["repair"].as_str().unwrap(), "salvage");

@@ -12,7 +12,7 @@ use streambook::{Store, StreamIdentifier};
 
 use crate::support::*;
 
-/// A store whose listing is longer than a pipe holds.
+/// Returns a store whose listing is longer than a pipe holds.
 fn with_many_streams() -> Sandbox {
     let sandbox = Sandbox::empty();
     let catalog = Store::open(sandbox.path("store")).unwrap().catalog();
@@ -22,7 +22,7 @@ fn with_many_streams() -> Sandbox {
     sandbox
 }
 
-/// Signals the command once it has scratch space. Gives whether that ended it.
+/// Signals the command once it has scratch space. Returns whether that ended it.
 fn interrupt(sandbox: &Sandbox, line: &str, signal: i32) -> bool {
     let scratch = tempfile::tempdir().unwrap();
     let left = || fs::read_dir(&scratch).unwrap().count();

@@ -50,8 +50,8 @@ fn the_exit_status_follows_the_verdict() {
 
     damage_log(&sandbox);
     assert_eq!(verdict("", 1), json!(["mismatch", "broken_chain"]));
-    let told = sandbox.run("verify").exits(1).stdout;
-    assert_has(&told, "Last good  4:");
-    assert_has(&told, "broken_chain at index 5");
-    assert_has(&told, "Repair: keep this copy as evidence");
+    let printed = sandbox.run("verify").exits(1).stdout;
+    assert_has(&printed, "Last good  4:");
+    assert_has(&printed, "broken_chain at index 5");
+    assert_has(&printed, "Repair: keep this copy as evidence");
 }

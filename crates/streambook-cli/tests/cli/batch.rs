@@ -60,7 +60,7 @@ fn a_result_is_printed_without_more_input_and_survives_a_kill() {
 }
 
 #[test]
-fn a_batch_that_nobody_hears_stops_and_says_that_it_is_unfinished() {
+fn a_batch_whose_output_is_closed_stops_and_exits_as_unfinished() {
     let sandbox = Sandbox::with_store();
     sandbox.write("long.jsonl", "{\"op\":\"list_namespaces\"}\n".repeat(100_000));
     let (_, writer) = std::io::pipe().unwrap();
@@ -114,7 +114,8 @@ fn keys_versions_and_feeds_work_in_a_file_saved_on_windows() {
 
 #[test]
 fn a_listing_too_long_for_memory_is_still_one_line_and_no_failure() {
-    let (sandbox, properties) = (Sandbox::with_store(), json!({"k": "\u{202e}".repeat(30_000)}));
+    let sandbox = Sandbox::with_store();
+    let properties = json!({"k": "\u{202e}".repeat(30_000)});
     let mut batch = sandbox.spawn("batch -");
     for name in ["a", "b", "c", "d"] {
         batch.send(&format!("{}\n", on("create_stream", name, json!({"properties": properties}))));

@@ -40,15 +40,15 @@ fn a_write_records_who_and_why() {
 #[test]
 fn followers_let_writers_in_and_stop_cleanly() {
     let sandbox = with_streams(&["x"]);
-    let patient = "--json --lock-wait 2m";
-    let watches = ["", "--consumer c"].map(|it| sandbox.spawn(&format!("watch -f {it} {patient}")));
-    let tail = sandbox.spawn(&format!("stream tail a/x --offset 0 -f {patient}"));
+    let flags = "--json --lock-wait 2m";
+    let watches = ["", "--consumer c"].map(|it| sandbox.spawn(&format!("watch -f {it} {flags}")));
+    let tail = sandbox.spawn(&format!("stream tail a/x --offset 0 -f {flags}"));
     for watch in &watches {
         assert_eq!(watch.next_line()["object"], "/streams/a/x");
     }
-    sandbox.ok(&format!("stream create a/y {patient}"));
+    sandbox.ok(&format!("stream create a/y {flags}"));
     for payload in ["one", "two"] {
-        sandbox.ok(&format!("stream append a/x {payload} {patient}"));
+        sandbox.ok(&format!("stream append a/x {payload} {flags}"));
         assert_eq!(tail.next_line()["payload"], payload);
     }
     for (watch, signal) in watches.into_iter().zip(["INT", "TERM"]) {

@@ -48,7 +48,8 @@ fn a_password_never_comes_back_unless_it_is_asked_for() {
 
 #[test]
 fn a_users_text_stays_text() {
-    let (sandbox, symbol) = (Sandbox::with_store(), "=1+1\u{1b}[2J\u{9b}\u{202e}");
+    let sandbox = Sandbox::with_store();
+    let symbol = "=1+1\u{1b}[2J\u{9b}\u{202e}";
     sandbox.ok(&format!(
         "declare --exchange @x --market-type 'm;=2' --datatype d --symbol '{symbol}'"
     ));
@@ -65,7 +66,8 @@ fn a_users_text_stays_text() {
 
 #[test]
 fn a_usage_error_quotes_a_word_on_one_line() {
-    let (sandbox, word) = (Sandbox::empty(), "a\n\nforged\r\u{1b}[2J\u{202e}z");
+    let sandbox = Sandbox::empty();
+    let word = "a\n\nforged\r\u{1b}[2J\u{202e}z";
     for line in [
         "'WORD'",
         "status 'WORD'",

@@ -49,13 +49,13 @@ fn the_check_fails_when_the_observer_stops_or_nothing_matches() {
         (&rows[0]["presence"], &rows[0]["observation_stale"]),
         (&json!("present"), &json!(true))
     );
-    let patient = "presence --check --observation-stale-after 100000d";
-    sandbox.ok(patient);
-    sandbox.ok(&format!("{patient} --presence stale"));
-    assert_has(&sandbox.run(&format!("{patient} --symbol a")).exits(1).stderr, "no declared feed");
+    let check = "presence --check --observation-stale-after 100000d";
+    sandbox.ok(check);
+    sandbox.ok(&format!("{check} --presence stale"));
+    assert_has(&sandbox.run(&format!("{check} --symbol a")).exits(1).stderr, "no declared feed");
 }
 
-/// A file with one event of the feed `A`, this many hours from now.
+/// Writes a file with one event of the feed `A`, this many hours from now.
 fn write_event(sandbox: &Sandbox, hours: i64) -> u64 {
     let time = SystemClock.now().get().saturating_add_signed(hours * 3_600_000);
     sandbox.write("t.csv", format!("symbol,ts\nA,{time}\n"));
@@ -63,7 +63,7 @@ fn write_event(sandbox: &Sandbox, hours: i64) -> u64 {
 }
 
 /// Declares the feed `A`, with a limit that no slow run of a test reaches.
-fn declare_patiently(sandbox: &Sandbox) {
+fn declare_with_a_long_limit(sandbox: &Sandbox) {
     sandbox.ok(&format!("declare {FEED} --symbol A --stale-after 30m"));
 }
 
@@ -92,7 +92,7 @@ fn dry_run(sandbox: &Sandbox) -> String {
 #[test]
 fn a_right_observation_replaces_one_that_was_dated_in_the_future() {
     let sandbox = Sandbox::with_store();
-    declare_patiently(&sandbox);
+    declare_with_a_long_limit(&sandbox);
     let ahead = write_event(&sandbox, 8);
     sandbox.ok(&format!("observe t.csv {FEED} --at {ahead}"));
     let now = write_event(&sandbox, 0);
@@ -108,7 +108,7 @@ fn presence_goes_by_the_clock_after_one_write_a_year_ahead() {
     let store = Store::open_with(sandbox.path("store"), Options::default().with_clock(wrong));
     store.and_then(|it| it.catalog().create_namespace("jump").run().and(it.close())).unwrap();
 
-    declare_patiently(&sandbox);
+    declare_with_a_long_limit(&sandbox);
     let observe = json!({
         "op": "observe", "exchange": "x", "market_type": "spot", "symbol": "A", "datatype": "trades",
         "row_count": 1, "last_seen_ms": SystemClock.now(),

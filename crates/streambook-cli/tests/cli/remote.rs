@@ -87,7 +87,7 @@ verify
 
 const MEASURES: [&str; 4] = ["observation_age_ms", "bytes", "lag_ms", "witnessed_through"];
 
-/// A running `serve`, and the flag that reaches it.
+/// Starts `serve`, and returns it with the flag that reaches it.
 pub fn serve(sandbox: &Sandbox, address: &str) -> (Running, String) {
     let server = sandbox.spawn(&format!("serve --json --listen {address}"));
     let flag = format!("--url {}", server.next_line()["url"]);
@@ -114,12 +114,12 @@ fn transcript(sandbox: &Sandbox, flag: &str) -> Vec<String> {
     sandbox.write("ticks.csv", "time,symbol\n1700000000000,A\n1700000001000,A\n1700000001000,Z\n");
     let secret = json!({"op": "create_namespace", "name": "\u{202e}", "properties": {"pwd": "x"}});
     sandbox.write("batch.jsonl", format!("{secret}\n\nnot json\n{{\"op\":\"list_namespaces\"}}"));
-    let tell = |line| {
+    let run_and_mask = |line| {
         let Run { status, stdout, stderr } = sandbox.run(&format!("--json {flag} {line}"));
         assert!(matches!(status, Some(0 | 1)), "{flag} {line}: {status:?} {stdout} {stderr}");
         masked(&format!("{line}\n{status:?}\n{stdout}{stderr}"))
     };
-    SCRIPT.trim().lines().map(tell).collect()
+    SCRIPT.trim().lines().map(run_and_mask).collect()
 }
 
 #[test]
@@ -130,10 +130,9 @@ fn every_command_prints_the_same_three_ways() {
     let expected = transcript(&direct, "");
     assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 11);
     for (sandbox, flag) in [(&by_socket, ""), (&by_url, &url)] {
-        transcript(sandbox, flag)
-            .iter()
-            .zip(&expected)
-            .for_each(|(a, b)| assert_eq!(a, b, "{flag}"));
+        for (a, b) in transcript(sandbox, flag).iter().zip(&expected) {
+            assert_eq!(a, b, "{flag}");
+        }
         assert_eq!(sandbox.one("log dump --archive all.archive --limit 1")["index"], 2);
     }
 }
@@ -203,17 +202,17 @@ fn a_token_decides_what_a_command_may_do_and_who_is_recorded() {
     let sandbox = Sandbox::with_store();
     let made = sandbox.one("token create deploy --grant write");
     let (_server, url) = serve(&sandbox, "127.0.0.1:0");
-    let bearing = |line: &str| {
+    let with_token = |line: &str| {
         let mut command = sandbox.command(&format!("--json {url} {line}"));
         Run::from(
             command.env("STREAMBOOK_TOKEN", made["token"].as_str().unwrap()).output().unwrap(),
         )
     };
     sandbox.fails(&format!("{url} status"), 1, "unauthorized");
-    bearing("stream create a/b --actor someone").exits(0);
-    assert_eq!(bearing("log dump").exits(0).lines()[0]["actor"], "deploy");
+    with_token("stream create a/b --actor someone").exits(0);
+    assert_eq!(with_token("log dump").exits(0).lines()[0]["actor"], "deploy");
     for line in ["verify", "stream show a/b --show-secrets", "status --tenant other"] {
-        assert_eq!(bearing(line).exits(1).lines()[0]["error"]["code"], "forbidden");
+        assert_eq!(with_token(line).exits(1).lines()[0]["error"]["code"], "forbidden");
     }
 }
 
@@ -266,7 +265,9 @@ fn followers_go_on_where_they_were_when_the_server_is_back() {
     let (server, url) = serve(&sandbox, "127.0.0.1:0");
     let watches =
         ["", "--consumer c"].map(|it| sandbox.spawn(&format!("{url} --json watch -f {it}")));
-    watches.iter().for_each(|it| assert_eq!(it.next_line()["object"], "/streams/a/x"));
+    for it in watches.iter() {
+        assert_eq!(it.next_line()["object"], "/streams/a/x");
+    }
     assert_has(&sandbox.fails(&format!("{url} watch --consumer c"), 1, "lease_held"), "@");
     wait_until("the consumer has checkpointed", || sandbox.one("consumer show c")["applied"] != 0);
 

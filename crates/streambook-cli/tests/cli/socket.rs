@@ -42,7 +42,7 @@ fn a_script_can_use_the_store_that_feeds_it() {
 }
 
 #[test]
-fn a_backup_of_a_served_store_lands_where_its_caller_stands() {
+fn a_backup_of_a_served_store_is_relative_to_the_callers_directory() {
     let sandbox = Sandbox::with_store();
     let (_server, _) = serve(&sandbox, "127.0.0.1:0");
     sandbox.ok("stream create a/x");

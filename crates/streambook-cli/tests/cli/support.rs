@@ -44,7 +44,7 @@ impl Sandbox {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// The binary, or the one that `STREAMBOOK` names, with `line` split as a shell would.
+    /// Returns the binary, or the one that `STREAMBOOK` names, with `line` split as a shell would.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(binary());
         command.args(shlex::split(line).unwrap()).current_dir(&self.0);
@@ -62,20 +62,20 @@ impl Sandbox {
         self.run(line).exits(0)
     }
 
-    /// The lines of a successful run with `--json`.
+    /// Returns the lines of a successful run with `--json`.
     #[track_caller]
     pub fn json(&self, line: &str) -> Vec<Value> {
         self.ok(&format!("--json {line}")).lines()
     }
 
-    /// The only line of a successful run with `--json`.
+    /// Returns the only line of a successful run with `--json`.
     #[track_caller]
     pub fn one(&self, line: &str) -> Value {
         let [only] = self.json(line).try_into().unwrap();
         only
     }
 
-    /// Checks that `line` fails with this status and code, and gives the message.
+    /// Checks that `line` fails with this status and code, and returns the message.
     #[track_caller]
     pub fn fails(&self, line: &str, status: i32, code: &str) -> String {
         let [only] = self.run(&format!("--json {line}")).exits(status).lines().try_into().unwrap();
@@ -123,7 +123,7 @@ impl Running {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
-    /// The next line that is not a progress mark.
+    /// Returns the next line that is not a progress mark.
     #[track_caller]
     pub fn next_line(&self) -> Value {
         let line = self.lines.recv_timeout(TIMEOUT).unwrap();
@@ -131,12 +131,12 @@ impl Running {
         if line["kind"] == "progress" { self.next_line() } else { line }
     }
 
-    /// Closes its input, and gives the exit status.
+    /// Closes its input, and returns the exit status.
     pub fn finish(mut self) -> Option<i32> {
         self.child.wait().unwrap().code()
     }
 
-    /// Sends a signal, and gives the exit status.
+    /// Sends a signal, and returns the exit status.
     pub fn signal(mut self, name: &str) -> Option<i32> {
         let kill = format!("kill -{name} {}", self.child.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
@@ -178,7 +178,7 @@ fn binary() -> PathBuf {
     named.unwrap_or_else(|| env!("CARGO_BIN_EXE_streambook").into())
 }
 
-/// What each line has at a JSON pointer.
+/// Returns the value that each line has at a JSON pointer.
 pub fn column(lines: &[Value], pointer: &str) -> Value {
     lines.iter().map(|line| line.pointer(pointer).cloned().unwrap_or_default()).collect()
 }

@@ -1,4 +1,4 @@
-//! Callers over HTTP, who note all that they see.
+//! HTTP clients that record every call and its answer.
 
 use std::{
     collections::BTreeMap,
@@ -26,9 +26,10 @@ pub struct Clients<'a> {
 }
 
 impl<'a> Clients<'a> {
-    /// They give up on a call after `timeout`.
+    /// Creates clients that give up on a call after `timeout`.
     pub fn new(members: &'a Members, timeout: Duration) -> Self {
-        let (last_value, calls) = (AtomicU64::new(0), Mutex::default());
+        let last_value = AtomicU64::new(0);
+        let calls = Mutex::default();
         Self { members, agent: agent(timeout), started: Instant::now(), last_value, calls }
     }
 
@@ -47,20 +48,22 @@ impl<'a> Clients<'a> {
     }
 
     pub fn read(&self, node: u64, stream: &str) -> Option<Content> {
-        let (url, began) = (format!("{}/{stream}", self.streams(node)?), self.now());
+        let url = format!("{}/{stream}", self.streams(node)?);
+        let began = self.now();
         let answer = answer(self.agent.get(url).call());
         let Some(version) = answer["metadata_version"].as_u64() else {
-            let is_passing = matches!(code(&answer), "" | "unavailable" | "lagging" | "closed");
-            assert!(is_passing, "{answer}");
+            let is_transient = matches!(code(&answer), "" | "unavailable" | "lagging" | "closed");
+            assert!(is_transient, "{answer}");
             return None;
         };
         let content = (version, answer["properties"]["value"].as_str().unwrap().parse().unwrap());
-        self.note(stream, began, Seen::Read(content));
+        self.record(stream, began, Seen::Read(content));
         Some(content)
     }
 
     pub fn write(&self, node: u64, stream: &str, expected: u64) -> Option<Outcome> {
-        let (url, began) = (format!("{}/{stream}/properties", self.streams(node)?), self.now());
+        let url = format!("{}/{stream}/properties", self.streams(node)?);
+        let began = self.now();
         let value = self.last_value.fetch_add(1, Relaxed) + 1;
         let body = json!({"properties": {"value": value.to_string()}, "source_revision": expected});
         let put = self.agent.put(url).header("If-Match", format!("\"{expected}\""));
@@ -72,12 +75,12 @@ impl<'a> Clients<'a> {
             "outcome_unknown" => Outcome::Unknown,
             _ => panic!("{answer}"),
         };
-        self.note(stream, began, Seen::Write { expected, value, outcome });
+        self.record(stream, began, Seen::Write { expected, value, outcome });
         Some(outcome)
     }
 
     /// Reads and writes until a write is acknowledged.
-    pub fn advance(&self, node: u64, stream: &str) {
+    pub fn write_once(&self, node: u64, stream: &str) {
         eventually(|| {
             match self.read(node, stream).and_then(|it| self.write(node, stream, it.0)) {
                 Some(Outcome::Written(_)) => Ok(()),
@@ -86,7 +89,7 @@ impl<'a> Clients<'a> {
         });
     }
 
-    /// When each write that began after `moment` was acknowledged.
+    /// Returns when each write that began after `moment` was acknowledged.
     pub fn acknowledged_since(&self, moment: Duration) -> Vec<Duration> {
         let calls = self.calls.lock();
         let recent = calls.iter().rev().take_while(|it| it.ended > moment);
@@ -95,10 +98,11 @@ impl<'a> Clients<'a> {
         recent.filter(|it| it.began > moment).filter(is_written).map(|it| it.ended).collect()
     }
 
-    /// Verifies the cluster and stops it. Gives where the values are in the logs, which are all equal.
-    pub fn conclude(&self) -> BTreeMap<u64, u64> {
+    /// Verifies the cluster and stops it. Returns the index of each value in the logs, which are
+    /// all equal.
+    pub fn verify_and_stop(&self) -> BTreeMap<u64, u64> {
         let members = self.members;
-        members.await_whole();
+        members.wait_until_healthy();
         let verified = eventually(|| {
             let [report] =
                 members.sandbox.run("--json --dir 1 verify --cluster").lines().try_into().unwrap();
@@ -117,7 +121,7 @@ impl<'a> Clients<'a> {
         self.logged_by(1)
     }
 
-    /// The index of each value in the log of a member that has stopped.
+    /// Returns the index of each value in the log of a member that has stopped.
     pub fn logged_by(&self, node: u64) -> BTreeMap<u64, u64> {
         let store = Store::open_read_only(self.members.dir(node)).unwrap();
         let watch = store.catalog().watch(Family::Streams, Start::Beginning).unwrap();
@@ -141,13 +145,13 @@ impl<'a> Clients<'a> {
         Some(self.members.url(node)? + "/v1/tenants/default/namespaces/md/streams")
     }
 
-    fn note(&self, stream: &str, began: Duration, seen: Seen) {
+    fn record(&self, stream: &str, began: Duration, seen: Seen) {
         let mut calls = self.calls.lock();
         calls.push(Call { stream: stream.to_owned(), began, ended: self.now(), seen });
     }
 }
 
-/// Null if none came.
+/// Returns the body as JSON, or null if no answer came.
 fn answer(response: Result<Response<ureq::Body>, ureq::Error>) -> Value {
     let text = response.and_then(|it| it.into_body().read_to_string());
     text.map_or(Value::Null, |text| serde_json::from_str(&text).expect(&text))

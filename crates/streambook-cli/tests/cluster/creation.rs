@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::{
     machine::Machine,
-    members::{Process, serve, settled},
+    members::{Process, run_with_retries, serve},
     support::{Run, Sandbox},
     wait::wait_until,
 };
@@ -17,9 +17,9 @@ fn a_store_under_new_parents_survives_a_power_cut() {
     let mut machine = Machine::new(&sandbox.path("machine"));
     let dir = "--dir machine/disk/new/parents/store";
     let mut init = sandbox.command(&format!("{dir} init"));
-    machine.host(&mut init);
+    machine.attach(&mut init);
     Run::from(init.output().unwrap()).exits(0);
-    // With these dice, nothing survives that was not synced.
+    // With this seed, nothing survives that was not synced.
     machine.cut_power(&mut (0..).map(Rng::with_seed).find(|it| !it.clone().bool()).unwrap());
     sandbox.ok(&format!("{dir} verify"));
 }
@@ -33,7 +33,7 @@ fn a_member_that_is_killed_at_any_sync_of_a_new_raft_directory_starts_again() {
     for sync in 1.. {
         let mut machine = Machine::new(&sandbox.path("machine"));
         let mut first = serve(&sandbox, 1, dir, &flags);
-        machine.host(&mut first);
+        machine.attach(&mut first);
         first.env("CRASH_FAULT", format!("cut {sync}")).env("CRASH_ONLY", "/store/raft*");
         fs::write(sandbox.path("machine/armed"), "").unwrap();
         let mut first = first.stdout(Stdio::null()).spawn().unwrap();
@@ -41,7 +41,7 @@ fn a_member_that_is_killed_at_any_sync_of_a_new_raft_directory_starts_again() {
         let was_created = machine.store().join("raft.witness").exists();
 
         let second = Process::spawn(serve(&sandbox, 1, dir, &flags)).unwrap();
-        settled(&sandbox, &format!("--url {} namespace create md", second.url)).exits(0);
+        run_with_retries(&sandbox, &format!("--url {} namespace create md", second.url)).exits(0);
         if was_created {
             assert!(sync > 5, "only {sync} syncs");
             break;

@@ -1,4 +1,4 @@
-//! Every kind of harm to every kind of a member's files, after a clean close and after a kill.
+//! Every kind of damage to every kind of a member's files, after a clean close and after a kill.
 //!
 //! The damaged member is started beside one that missed the last writes. So if it has lost any of
 //! them without noticing, the two form a majority that answers wrongly.
@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use crate::{
     clients::Clients,
-    harm::{Contents, Ending, Harm, SEEDS, contents, kinds, lay_out, seeds},
+    files::{Contents, Damage, SEEDS, Shutdown, contents, kinds, seeds, write_files},
     history::Content,
     members::Members,
     wait::eventually,
@@ -36,15 +36,15 @@ struct Original {
 
 #[test]
 fn after_a_clean_close() {
-    run(Ending::Close);
+    run(Shutdown::Close);
 }
 
 #[test]
 fn after_a_kill() {
-    run(Ending::Kill);
+    run(Shutdown::Kill);
 }
 
-fn run(ending: Ending) {
+fn run(shutdown: Shutdown) {
     let is_long = env::var_os(SEEDS).is_some();
     // The matrix of a single store covers `derived/` and `data/`.
     let is_wanted = |kind: &str| {
@@ -53,33 +53,37 @@ fn run(ending: Ending) {
     };
     let mut tally = BTreeMap::<_, usize>::new();
     for seed in seeds() {
-        let mut dice = Rng::with_seed(seed);
-        let original = Original::make(ending, &mut dice);
-        let (dir, kinds) =
-            (original.members.dir(original.victim), kinds(&original.files[&original.victim]));
+        let mut rng = Rng::with_seed(seed);
+        let original = Original::make(shutdown, &mut rng);
+        let dir = original.members.dir(original.victim);
+        let kinds = kinds(&original.files[&original.victim]);
         assert!(
             ["raft/.sst", "raft/.log", "raft.witness"].iter().all(|it| kinds.contains_key(*it))
         );
         for (_, paths) in kinds.iter().filter(|(kind, _)| is_wanted(kind)) {
-            for harm in Harm::ALL {
-                original.lay_out();
-                let path = dice.choice(paths).unwrap();
-                let Some(done) = harm.apply(&dir.join(path), &mut dice) else { continue };
-                println!("{ending:?}, seed {seed}: {}, {done}", path.display());
+            for damage in Damage::ALL {
+                original.write_files();
+                let path = rng.choice(paths).unwrap();
+                let Some(done) = damage.apply(&dir.join(path), &mut rng) else { continue };
+                println!("{shutdown:?}, seed {seed}: {}, {done}", path.display());
                 *tally.entry(original.check(path)).or_default() += 1;
             }
         }
     }
-    println!("{ending:?}, seeds {:?}: {tally:?}", seeds());
+    println!("{shutdown:?}, seeds {:?}: {tally:?}", seeds());
     assert!(tally.contains_key(&Verdict::Whole) && tally.contains_key(&Verdict::RefusedToStart));
 }
 
 impl Original {
-    fn make(ending: Ending, dice: &mut Rng) -> Self {
+    fn make(shutdown: Shutdown, rng: &mut Rng) -> Self {
         let members = Members::formed("--election-timeout 500ms --cluster-timeout 1s");
-        let [leader, victim, stale] = members.await_whole();
+        let [leader, victim, stale] = members.wait_until_healthy();
         let clients = Clients::new(&members, Duration::from_mins(1));
-        let mut write = || (0..dice.usize(3..10)).for_each(|_| clients.advance(victim, "btc"));
+        let mut write = || {
+            for _ in 0..rng.usize(3..10) {
+                clients.write_once(victim, "btc");
+            }
+        };
         clients.create(stale, "btc");
         members.stop(stale);
         // Each start moves the write-ahead logs into tables.
@@ -90,29 +94,32 @@ impl Original {
         }
         write();
         let last = eventually(|| clients.read(victim, "btc").ok_or("no answer"));
-        match ending {
-            Ending::Close => [victim, leader].into_iter().for_each(|node| members.stop(node)),
-            Ending::Kill => members.kill(&[victim, leader]),
+        match shutdown {
+            Shutdown::Close => {
+                members.stop(victim);
+                members.stop(leader);
+            }
+            Shutdown::Kill => members.kill(&[victim, leader]),
         }
         let files = [victim, stale].map(|node| (node, contents(&members.dir(node)))).into();
         Self { members, victim, stale, files, last }
     }
 
-    fn lay_out(&self) {
+    fn write_files(&self) {
         for (&node, files) in &self.files {
             fs::remove_dir_all(self.members.dir(node)).unwrap();
-            lay_out(files, &self.members.dir(node));
+            write_files(files, &self.members.dir(node));
             self.members.sandbox.write(&format!("{node}.log"), "");
         }
     }
 
-    fn check(&self, harmed: &Path) -> Verdict {
+    fn check(&self, damaged: &Path) -> Verdict {
         let Self { members, victim, stale, .. } = self;
         let dir = members.dir(*victim);
         let before = contents(&dir);
         if let Err(error) = members.try_start(*victim) {
             // A flipped digit in `store.json` can name another format or member.
-            let is_manifest = harmed == Path::new("store.json");
+            let is_manifest = damaged == Path::new("store.json");
             assert!(error["code"] == "damaged" || is_manifest, "{error}");
             let after = contents(&dir);
             let changed = before.iter().find(|&(path, bytes)| after.get(path) != Some(bytes));
@@ -127,12 +134,20 @@ impl Original {
                 return Ok(Verdict::ReportedAfterStart);
             }
             let reads = [victim, stale].map(|&node| clients.read(node, "btc"));
-            reads.iter().flatten().for_each(|read| assert_eq!(*read, self.last));
-            reads.iter().all(Option::is_some).then_some(Verdict::Whole).ok_or(reads)
+            for read in reads.iter().flatten() {
+                assert_eq!(*read, self.last);
+            }
+            if reads.iter().all(Option::is_some) { Ok(Verdict::Whole) } else { Err(reads) }
         });
-        [victim, stale].into_iter().for_each(|&node| drop(members.take(node)));
+        for &node in [victim, stale] {
+            drop(members.take(node));
+        }
         if verdict == Verdict::ReportedAfterStart {
-            assert_eq!(contents(&dir).get(harmed), before.get(harmed), "the damaged file is gone");
+            assert_eq!(
+                contents(&dir).get(damaged),
+                before.get(damaged),
+                "the damaged file is gone"
+            );
         }
         verdict
     }

@@ -15,11 +15,11 @@ use crate::{
 #[test]
 fn a_leader_whose_raft_log_fills_the_disk_no_longer_says_that_it_leads() {
     let members = Members::simulated(3, "");
-    let [leader, follower, _] = members.await_whole();
+    let [leader, follower, _] = members.wait_until_healthy();
     let clients = Clients::new(&members, Duration::from_mins(1));
     clients.create(follower, "btc");
     members.machine(leader).set_full(true);
-    clients.advance(follower, "btc");
+    clients.write_once(follower, "btc");
 
     wait_until("it stops", || members.log(leader).contains("has stopped taking part"));
     assert_has(&members.get(leader, "/metrics").1, "streambook_cluster_is_leader 0");
@@ -32,36 +32,40 @@ fn a_leader_whose_raft_log_fills_the_disk_no_longer_says_that_it_leads() {
 #[test]
 fn a_leader_whose_clock_jumps_hands_over_before_it_writes() {
     let members = Members::simulated(3, "");
-    let [leader, follower, _] = members.await_whole();
+    let [leader, follower, _] = members.wait_until_healthy();
     let clients = Clients::new(&members, Duration::from_mins(1));
     clients.create(follower, "btc");
     members.machine(leader).set_clock(YEAR_SECONDS);
-    clients.advance(leader, "btc");
+    clients.write_once(leader, "btc");
 
-    wait_until("another member leads", || members.await_whole()[0] != leader);
+    wait_until("another member leads", || members.wait_until_healthy()[0] != leader);
     wait_until("it says why", || members.log(leader).contains("clock is far from the majority's"));
     // This checks each entry's commit time too.
-    assert!(!clients.conclude().is_empty());
+    assert!(!clients.verify_and_stop().is_empty());
 }
 
 #[test]
 fn a_member_that_is_sent_no_entries_does_not_acknowledge_a_write_that_it_forwarded() {
     let members = Members::formed("--local-reads --cluster-timeout 2s");
-    let [leader, lagging, other] = members.await_whole();
+    let [leader, lagging, other] = members.wait_until_healthy();
     let clients = Clients::new(&members, Duration::from_mins(1));
     clients.create(lagging, "btc");
-    let inward = |link| [leader, other].map(|from| members.proxies[&(from, lagging)].set(link));
+    let set_inbound_links = |link| {
+        for from in [leader, other] {
+            members.proxies[&(from, lagging)].set(link);
+        }
+    };
 
     eventually(|| {
-        inward(Link::Stalled);
+        set_inbound_links(Link::Stalled);
         let outcome = clients.write(lagging, "btc", 1);
         assert!(!matches!(outcome, Some(Outcome::Written(_))), "{outcome:?}");
         let is_committed = clients.read(leader, "btc").is_some_and(|it| it.0 == 2);
         if !is_committed {
-            // The leader may have changed, and the member must hear of that.
-            inward(Link::Whole);
-            members.await_whole();
+            // The leader may have changed, and the member must learn of that.
+            set_inbound_links(Link::Open);
+            members.wait_until_healthy();
         }
-        is_committed.then_some(()).ok_or(outcome)
+        if is_committed { Ok(()) } else { Err(outcome) }
     });
 }

@@ -14,14 +14,14 @@ use crate::{
     clients::Clients,
     history::{self, Outcome, Seen},
     machine::YEAR_SECONDS,
-    members::{Members, setting},
+    members::{Members, number_from_env},
     proxy::Link,
     wait::eventually,
 };
 
 const CLIENTS_PER_MEMBER: u64 = 2;
 const STREAMS_PER_ROUND: usize = 2;
-/// A fault, and then the calm after it, each last until so many writes have been acknowledged.
+/// A fault, and then the recovery from it, each last until this many writes have been acknowledged.
 const WRITES_PER_PHASE: usize = 25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,8 +29,8 @@ enum Fault {
     KillLeader,
     PauseLeader,
     CutOffLeader,
-    /// Its calls arrive, but it hears no answer.
-    DeafenLeader,
+    /// Its calls arrive, but it receives no reply.
+    BlockRepliesToLeader,
     /// It keeps only one of its followers.
     SplitLeaderFromOne,
     TerminateLeader,
@@ -53,7 +53,7 @@ const FAULTS: [Fault; 15] = [
     KillLeader,
     PauseLeader,
     CutOffLeader,
-    DeafenLeader,
+    BlockRepliesToLeader,
     SplitLeaderFromOne,
     TerminateLeader,
     WipeLeader,
@@ -68,30 +68,30 @@ const FAULTS: [Fault; 15] = [
 ];
 
 impl Fault {
-    /// Gives the bytes that power cuts took.
-    fn inflict(self, members: &Members, leader: u64, dice: &mut Rng) -> u64 {
+    /// Injects the fault, and returns the number of bytes that power cuts lost.
+    fn inject(self, members: &Members, leader: u64, rng: &mut Rng) -> u64 {
         let link = |from, to, link| members.proxies[&(from, to)].set(link);
         let mut followers: Vec<_> =
             members.nodes.iter().copied().filter(|&it| it != leader).collect();
-        dice.shuffle(&mut followers);
+        rng.shuffle(&mut followers);
         let mut cut_power = |nodes: &[u64]| -> u64 {
             members.kill(nodes);
-            nodes.iter().map(|&node| members.machine(node).cut_power(dice)).sum()
+            nodes.iter().map(|&node| members.machine(node).cut_power(rng)).sum()
         };
         let mut lost = 0;
         match self {
             KillLeader | WipeLeader => members.kill(&[leader]),
             PauseLeader => members.signal(leader, "STOP"),
             CutOffLeader => members.set_links(leader, Link::Stalled),
-            DeafenLeader => {
+            BlockRepliesToLeader => {
                 for &node in &followers {
-                    link(leader, node, Link::Deaf);
+                    link(leader, node, Link::RepliesStalled);
                     link(node, leader, Link::Stalled);
                 }
             }
             SplitLeaderFromOne => {
-                link(leader, followers[0], Link::Severed);
-                link(followers[0], leader, Link::Severed);
+                link(leader, followers[0], Link::Closed);
+                link(followers[0], leader, Link::Closed);
             }
             TerminateLeader => members.signal(leader, "TERM"),
             CutOffFollower => members.set_links(followers[0], Link::Stalled),
@@ -109,17 +109,21 @@ impl Fault {
             }
         }
         if matches!(self, KillAll | PowerCutAll) {
-            // A bare majority, without the one that knew the most.
-            followers[..=followers.len() / 2].iter().for_each(|&node| members.start(node));
+            // Only a bare majority restarts, without the old leader, whose log was the longest.
+            for &node in followers[..=followers.len() / 2].iter() {
+                members.start(node);
+            }
         }
         lost
     }
 
-    fn mend(self, members: &Members, leader: u64) {
-        members.proxies.values().for_each(|proxy| proxy.set(Link::Whole));
+    fn repair(self, members: &Members, leader: u64) {
+        for proxy in members.proxies.values() {
+            proxy.set(Link::Open);
+        }
         match self {
             PauseLeader => members.signal(leader, "CONT"),
-            TerminateLeader => members.take(leader).await_clean_exit(),
+            TerminateLeader => members.take(leader).wait_for_clean_exit(),
             WipeLeader => members.machine(leader).wipe(),
             FillLeadersDisk => {
                 members.kill(&[leader]);
@@ -136,10 +140,10 @@ impl Fault {
     }
 }
 
-/// Ends the clients also when the test fails.
-struct Raise<'a>(&'a AtomicBool);
+/// Sets a flag when it is dropped, which stops the clients even if the test fails.
+struct SetOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Raise<'_> {
+impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, SeqCst);
     }
@@ -149,30 +153,30 @@ fn stream(round: usize, number: usize) -> String {
     format!("round-{round}-{number}")
 }
 
-fn keep_calling(
+fn run_client(
     clients: &Clients<'_>,
     node: u64,
-    mut dice: Rng,
+    mut rng: Rng,
     round: &AtomicUsize,
     is_over: &AtomicBool,
 ) {
     let mut versions = BTreeMap::new();
     while !is_over.load(SeqCst) {
-        let stream = stream(round.load(SeqCst), dice.usize(..STREAMS_PER_ROUND));
+        let stream = stream(round.load(SeqCst), rng.usize(..STREAMS_PER_ROUND));
         let version = versions.entry(stream.clone()).or_insert(1);
-        if dice.bool() {
+        if rng.bool() {
             *version = clients.read(node, &stream).map_or(*version, |it| it.0);
         }
         if let Some(Outcome::Written(_)) = clients.write(node, &stream, *version) {
             *version += 1;
         }
         // This only paces the client. Each fault lasts until the clients have written through it.
-        thread::sleep(Duration::from_millis(dice.u64(1..20)));
+        thread::sleep(Duration::from_millis(rng.u64(1..20)));
     }
 }
 
-/// Gives how long after `moment` the first write that began then was acknowledged.
-fn await_writes(clients: &Clients<'_>, moment: Duration) -> Duration {
+/// Returns how long after `moment` the first write that began then was acknowledged.
+fn wait_for_writes(clients: &Clients<'_>, moment: Duration) -> Duration {
     eventually(|| {
         let acknowledged = clients.acknowledged_since(moment);
         let first = acknowledged.iter().min().filter(|_| acknowledged.len() >= WRITES_PER_PHASE);
@@ -180,35 +184,43 @@ fn await_writes(clients: &Clients<'_>, moment: Duration) -> Duration {
     })
 }
 
-fn suffer(count: u64, mut dice: Rng, faults: impl IntoIterator<Item = Fault>) {
+fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>) {
     let members = Members::simulated(count, "");
     let clients = Clients::new(&members, Duration::from_secs(8));
-    let (round, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
-    let prepare =
-        |round| (0..STREAMS_PER_ROUND).for_each(|it| clients.create(1, &stream(round, it)));
-    let (mut outages, mut unsynced_bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    let round = AtomicUsize::new(0);
+    let is_over = AtomicBool::new(false);
+    let prepare = |round| {
+        for number in 0..STREAMS_PER_ROUND {
+            clients.create(1, &stream(round, number));
+        }
+    };
+    let mut outages = BTreeMap::<_, Vec<_>>::new();
+    let mut unsynced_bytes = 0;
     prepare(0);
     thread::scope(|scope| {
-        let (_ends, clients, round, is_over) = (Raise(&is_over), &clients, &round, &is_over);
+        let _stop_clients = SetOnDrop(&is_over);
+        let clients = &clients;
+        let round = &round;
+        let is_over = &is_over;
         for client in 0..count * CLIENTS_PER_MEMBER {
-            let dice = dice.fork();
-            scope.spawn(move || keep_calling(clients, client % count + 1, dice, round, is_over));
+            let rng = rng.fork();
+            scope.spawn(move || run_client(clients, client % count + 1, rng, round, is_over));
         }
         for (number, fault) in faults.into_iter().enumerate() {
-            let [leader, ..] = members.await_whole();
+            let [leader, ..] = members.wait_until_healthy();
             println!("{number}: {fault:?}, while member {leader} leads");
-            unsynced_bytes += fault.inflict(&members, leader, &mut dice);
-            outages.entry(fault).or_default().push(await_writes(clients, clients.now()));
-            fault.mend(&members, leader);
-            members.await_whole();
-            await_writes(clients, clients.now());
+            unsynced_bytes += fault.inject(&members, leader, &mut rng);
+            outages.entry(fault).or_default().push(wait_for_writes(clients, clients.now()));
+            fault.repair(&members, leader);
+            members.wait_until_healthy();
+            wait_for_writes(clients, clients.now());
             // New streams keep each history short enough to check.
             prepare(number + 1);
             round.store(number + 1, SeqCst);
         }
     });
 
-    let logged = clients.conclude();
+    let logged = clients.verify_and_stop();
     let calls = clients.calls.lock();
     history::check(&calls, &logged).unwrap();
     let count = |it| {
@@ -225,8 +237,9 @@ fn suffer(count: u64, mut dice: Rng, faults: impl IntoIterator<Item = Fault>) {
     println!("power cuts took {unsynced_bytes} bytes that were not synced");
     for (fault, mut outages) in outages {
         outages.sort();
-        let (count, median, most) =
-            (outages.len(), outages[outages.len() / 2], outages[outages.len() - 1]);
+        let count = outages.len();
+        let median = outages[outages.len() / 2];
+        let most = outages[outages.len() - 1];
         println!(
             "{fault:?} x {count}: writes resumed after {median:.2?} (median), {most:.2?} at most"
         );
@@ -235,37 +248,37 @@ fn suffer(count: u64, mut dice: Rng, faults: impl IntoIterator<Item = Fault>) {
 
 #[test]
 fn three_members_survive_each_fault() {
-    suffer(3, Rng::with_seed(0), FAULTS);
+    run_faults(3, Rng::with_seed(0), FAULTS);
 }
 
 #[test]
 fn five_members_survive_power_cuts_and_a_wrong_clock() {
-    suffer(5, Rng::with_seed(0), [PowerCutMinority, FollowersClockAhead, PowerCutAll]);
+    run_faults(5, Rng::with_seed(0), [PowerCutMinority, FollowersClockAhead, PowerCutAll]);
 }
 
 #[test]
 #[ignore = "takes long: STREAMBOOK_ROUNDS faults on STREAMBOOK_MEMBERS, drawn by STREAMBOOK_SEED"]
 fn many_faults() {
-    let mut dice = Rng::with_seed(setting("STREAMBOOK_SEED", 0));
-    let rounds = 0..setting("STREAMBOOK_ROUNDS", 200);
-    let faults: Vec<_> = rounds.map(|_| FAULTS[dice.usize(..FAULTS.len())]).collect();
-    suffer(setting("STREAMBOOK_MEMBERS", 5), dice, faults);
+    let mut rng = Rng::with_seed(number_from_env("STREAMBOOK_SEED", 0));
+    let rounds = 0..number_from_env("STREAMBOOK_ROUNDS", 200);
+    let faults: Vec<_> = rounds.map(|_| FAULTS[rng.usize(..FAULTS.len())]).collect();
+    run_faults(number_from_env("STREAMBOOK_MEMBERS", 5), rng, faults);
 }
 
 /// A local read on a member that is cut off is a real stale read, and the checker must say so.
 #[test]
 fn the_checker_rejects_a_stale_read_and_a_lost_write() {
     let members = Members::formed("--local-reads");
-    let [leader, follower, _] = members.await_whole();
+    let [leader, follower, _] = members.wait_until_healthy();
     let clients = Clients::new(&members, Duration::from_mins(1));
     clients.create(follower, "btc");
     members.set_links(follower, Link::Stalled);
-    clients.advance(leader, "btc");
+    clients.write_once(leader, "btc");
     let sound = clients.calls.lock().clone();
     assert_eq!(clients.read(follower, "btc"), Some((1, 0)));
-    members.set_links(follower, Link::Whole);
+    members.set_links(follower, Link::Open);
 
-    let logged = clients.conclude();
+    let logged = clients.verify_and_stop();
     assert_eq!(history::check(&sound, &logged), Ok(()));
     let stale = history::check(&clients.calls.lock(), &logged);
     assert_eq!(stale.unwrap_err(), "the calls on btc are not linearizable");

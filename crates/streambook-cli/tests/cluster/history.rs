@@ -33,7 +33,7 @@ pub enum Outcome {
     /// Acknowledged, at this log index.
     Written(u64),
     Conflict,
-    /// Said not to have been written.
+    /// The server answered that nothing was written.
     Unavailable,
     Unknown,
 }
@@ -80,15 +80,21 @@ pub fn check(calls: &[Call], logged: &BTreeMap<u64, u64>) -> Result<(), String> 
                 _ => {}
             }
         }
-        let (call_time, op) = (call.began.as_nanos() as i64, call.seen);
+        let call_time = call.began.as_nanos() as i64;
+        let op = call.seen;
         let operation = Operation { client_id: None, call_time, return_time, op, metadata: None };
         registers.entry(&call.stream).or_default().push(operation);
     }
-    registers.into_iter().try_for_each(|(stream, operations)| {
+    for (stream, operations) in registers {
         match check_operations_timeout(&operations, Duration::from_mins(10)) {
-            CheckResult::Ok => Ok(()),
-            CheckResult::Illegal => Err(format!("the calls on {stream} are not linearizable")),
-            CheckResult::Unknown => Err(format!("the calls on {stream} could not be checked")),
+            CheckResult::Ok => {}
+            CheckResult::Illegal => {
+                return Err(format!("the calls on {stream} are not linearizable"));
+            }
+            CheckResult::Unknown => {
+                return Err(format!("the calls on {stream} could not be checked"));
+            }
         }
-    })
+    }
+    Ok(())
 }

@@ -9,8 +9,9 @@ use std::{
 
 use crate::{
     clients::Clients,
+    files::record_starts,
     history,
-    members::{Members, settled},
+    members::{Members, run_with_retries},
     support::assert_has,
     wait::{eventually, wait_until},
 };
@@ -31,7 +32,7 @@ fn newest_wal(database: &Path) -> PathBuf {
     files.filter(|it| it.extension().is_some_and(|it| it == "log")).max().unwrap()
 }
 
-/// Gives the message.
+/// Checks that a member refuses to start, and returns its message.
 #[track_caller]
 fn assert_refuses_to_start(members: &Members, node: u64) -> String {
     let error = members.try_start(node).expect_err("the member started");
@@ -59,57 +60,69 @@ fn assert_halts(members: &Members, node: u64, reason: &str) {
     assert_has(&assert_refuses_to_start(members, node), reason);
     fs::remove_dir_all(members.dir(node)).unwrap();
     members.start(node);
-    members.await_whole();
+    members.wait_until_healthy();
 }
 
 #[test]
 fn a_member_that_is_put_back_from_a_copy_stops_serving() {
     let members = Members::formed("--local-reads");
-    let [_, victim, _] = members.await_whole();
-    let (clients, old) =
-        (Clients::new(&members, Duration::from_mins(1)), members.sandbox.path("old"));
+    let [_, victim, _] = members.wait_until_healthy();
+    let clients = Clients::new(&members, Duration::from_mins(1));
+    let old = members.sandbox.path("old");
     clients.create(victim, "btc");
     members.stop(victim);
     copy(&members.dir(victim), &old);
     members.start(victim);
-    (0..10).for_each(|_| clients.advance(victim, "btc"));
+    for _ in 0..10 {
+        clients.write_once(victim, "btc");
+    }
 
     // The others must remember across a restart of their own.
-    members.nodes.iter().for_each(|&node| members.stop(node));
+    for &node in &members.nodes {
+        members.stop(node);
+    }
     copy(&old, &members.dir(victim));
-    members.nodes.iter().for_each(|&node| members.start(node));
+    for &node in &members.nodes {
+        members.start(node);
+    }
     assert_halts(&members, victim, "has forgotten");
-    assert_eq!(clients.conclude().len(), 10);
+    assert_eq!(clients.verify_and_stop().len(), 10);
 }
 
 /// Two members lose three acknowledged writes between them, and then take `later_writes` others.
 fn old_leader_rejoins(later_writes: usize) {
     let members = Members::formed("");
-    let [leader, forgetful, absent] = members.await_whole();
-    let (clients, old) =
-        (Clients::new(&members, Duration::from_mins(1)), members.sandbox.path("old"));
+    let [leader, rolled_back, absent] = members.wait_until_healthy();
+    let clients = Clients::new(&members, Duration::from_mins(1));
+    let old = members.sandbox.path("old");
     let term = |node| members.json(node, "/v1/cluster")["term"].as_u64().unwrap();
-    clients.create(forgetful, "btc");
-    members.kill(&[absent, forgetful]);
-    copy(&members.dir(forgetful), &old);
-    members.start(forgetful);
-    (0..3).for_each(|_| clients.advance(leader, "btc"));
+    clients.create(rolled_back, "btc");
+    members.kill(&[absent, rolled_back]);
+    copy(&members.dir(rolled_back), &old);
+    members.start(rolled_back);
+    for _ in 0..3 {
+        clients.write_once(leader, "btc");
+    }
     let lost = eventually(|| clients.read(leader, "btc").ok_or("no answer"));
     let old_term = term(leader);
     members.stop(leader);
-    members.kill(&[forgetful]);
+    members.kill(&[rolled_back]);
 
-    copy(&old, &members.dir(forgetful));
+    copy(&old, &members.dir(rolled_back));
     // A loaded machine may have raised the old leader's term, and theirs must be the later one.
     loop {
-        [forgetful, absent].into_iter().for_each(|node| members.start(node));
+        for node in [rolled_back, absent] {
+            members.start(node);
+        }
         assert_eq!(eventually(|| clients.read(absent, "btc").ok_or("no answer")), (1, 0));
         if term(absent) > old_term {
             break;
         }
-        members.kill(&[forgetful, absent]);
+        members.kill(&[rolled_back, absent]);
     }
-    (0..later_writes).for_each(|_| clients.advance(absent, "btc"));
+    for _ in 0..later_writes {
+        clients.write_once(absent, "btc");
+    }
 
     members.start(leader);
     wait_until("reads fail for good", || {
@@ -118,7 +131,7 @@ fn old_leader_rejoins(later_writes: usize) {
         read.to_string().contains("has diverged")
     });
     assert_halts(&members, leader, "has diverged");
-    assert_eq!(clients.conclude().len(), later_writes);
+    assert_eq!(clients.verify_and_stop().len(), later_writes);
 }
 
 #[test]
@@ -135,18 +148,19 @@ fn an_old_leader_with_writes_that_its_cluster_has_overwritten_stops_serving() {
 #[test]
 fn a_member_with_a_flipped_length_in_rafts_log_does_not_vote() {
     let members = Members::formed("--cluster-timeout 2s");
-    let [leader, victim, absent] = members.await_whole();
+    let [leader, victim, absent] = members.wait_until_healthy();
     let clients = Clients::new(&members, Duration::from_mins(1));
     clients.create(absent, "btc");
     members.kill(&[absent]);
-    (0..10).for_each(|_| clients.advance(leader, "btc"));
+    for _ in 0..10 {
+        clients.write_once(leader, "btc");
+    }
     members.kill(&[leader, victim]);
 
-    // A record is a checksum of 4 bytes, a length of 2, a type of 1, and then its content.
     let wal = newest_wal(&members.dir(victim).join("raft"));
     let mut bytes = fs::read(&wal).unwrap();
-    let third = (0..2)
-        .fold(0, |at, _| at + 7 + usize::from(u16::from_le_bytes([bytes[at + 4], bytes[at + 5]])));
+    // Byte 5 of a record is the high byte of its length.
+    let third = record_starts(&bytes)[2];
     bytes[third + 5] ^= 0x40;
     fs::write(&wal, &bytes).unwrap();
     members.start(absent);
@@ -155,8 +169,10 @@ fn a_member_with_a_flipped_length_in_rafts_log_does_not_vote() {
     assert_eq!(clients.read(absent, "btc"), None);
 
     fs::remove_dir_all(members.dir(victim)).unwrap();
-    [victim, leader].into_iter().for_each(|node| members.start(node));
-    let logged = clients.conclude();
+    for node in [victim, leader] {
+        members.start(node);
+    }
+    let logged = clients.verify_and_stop();
     history::check(&clients.calls.lock(), &logged).unwrap();
 }
 
@@ -164,27 +180,30 @@ fn a_member_with_a_flipped_length_in_rafts_log_does_not_vote() {
 #[test]
 fn a_torn_log_is_made_good_from_raft_unless_the_witness_had_seen_it() {
     let members = Members::formed("");
-    let [_, victim, _] = members.await_whole();
+    let [_, victim, _] = members.wait_until_healthy();
     let clients = Clients::new(&members, Duration::from_mins(1));
     let path = |name: &str| members.dir(victim).join(name);
     let wal = || newest_wal(&path("log"));
     clients.create(victim, "btc");
     let witness = fs::read(path("witness")).unwrap();
     let synced = fs::read(wal()).unwrap().len();
-    (0..10).for_each(|_| clients.advance(victim, "btc"));
+    for _ in 0..10 {
+        clients.write_once(victim, "btc");
+    }
     drop(members.take(victim));
 
-    // A hole, with sound records after it.
+    // This makes a hole, with sound records after it.
     let mut bytes = fs::read(wal()).unwrap();
     bytes[synced + 20..synced + 40].fill(0xa5);
     fs::write(wal(), bytes).unwrap();
-    let head = settled(&members.sandbox, &format!("--dir {} log head", victim % 3 + 1)).lines();
+    let head =
+        run_with_retries(&members.sandbox, &format!("--dir {} log head", victim % 3 + 1)).lines();
     fs::write(path("witness"), head[0]["anchor"].as_str().unwrap()).unwrap();
     assert_refuses_to_start(&members, victim);
 
     fs::write(path("witness"), witness).unwrap();
     members.start(victim);
-    let logged = clients.conclude();
+    let logged = clients.verify_and_stop();
     assert_eq!(clients.logged_by(victim), logged);
     history::check(&clients.calls.lock(), &logged).unwrap();
 }

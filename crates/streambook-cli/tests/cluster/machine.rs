@@ -21,7 +21,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// One with an empty disk and a right clock. Whatever was at `root` is gone.
+    /// Creates a machine with an empty disk and a correct clock. It deletes whatever was at `root`.
     pub fn new(root: &Path) -> Self {
         if root.exists() {
             fs::remove_dir_all(root).unwrap();
@@ -37,13 +37,13 @@ impl Machine {
         *self = Self::new(&self.root);
     }
 
-    /// The member's directory.
+    /// Returns the member's directory.
     pub fn store(&self) -> PathBuf {
         self.root.join("disk/store")
     }
 
-    /// Makes `command` run here. The process before it must have ended.
-    pub fn host(&mut self, command: &mut Command) {
+    /// Makes `command` run on this machine. The previous process must have ended.
+    pub fn attach(&mut self, command: &mut Command) {
         self.read_journal();
         self.disk.mount(command).unwrap();
         command.env("CRASH_FAULT", format!("fill 0 {}", u32::MAX));
@@ -51,13 +51,13 @@ impl Machine {
         self.has_run = true;
     }
 
-    /// Loses what was not synced, and gives how many bytes that was. The process must have ended.
-    pub fn cut_power(&mut self, dice: &mut Rng) -> u64 {
+    /// Loses what was not synced, and returns how many bytes that was. The process must have ended.
+    pub fn cut_power(&mut self, rng: &mut Rng) -> u64 {
         self.read_journal();
-        self.disk.lose_unsynced(dice.bool(), dice).unwrap()
+        self.disk.lose_unsynced(rng.bool(), rng).unwrap()
     }
 
-    /// Whether writes under `raft/` fail for lack of space.
+    /// Sets whether writes under `raft/` fail for lack of space.
     pub fn set_full(&self, is_full: bool) {
         let armed = self.disk.armed();
         if is_full { fs::write(armed, "") } else { fs::remove_file(armed) }.unwrap();

@@ -15,8 +15,8 @@ mod disk;
 mod failures;
 #[cfg(target_os = "linux")]
 mod faults;
-#[path = "../../../../tests/damage/harm.rs"]
-mod harm;
+#[path = "../../../../tests/damage/files.rs"]
+mod files;
 mod history;
 mod losses;
 mod machine;

@@ -34,7 +34,7 @@ impl Process {
         Self::spawn(serve(sandbox, node, &node.to_string(), flags)).unwrap()
     }
 
-    /// Returns once it listens, or gives the error with which it exits.
+    /// Returns once it listens, or returns the error with which it exits.
     pub fn spawn(mut serve: Command) -> Result<Self, Value> {
         let mut child = serve.stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
@@ -54,7 +54,7 @@ impl Process {
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
-    pub fn await_clean_exit(mut self) {
+    pub fn wait_for_clean_exit(mut self) {
         assert_eq!(self.child.wait().unwrap().code(), Some(0));
     }
 }
@@ -76,28 +76,29 @@ pub fn serve(sandbox: &Sandbox, node: u64, dir: &str, flags: &str) -> Command {
 
 pub struct Members {
     running: Mutex<BTreeMap<u64, Process>>,
-    /// They are numbered from 1.
+    /// The ids of the members, from 1.
     pub nodes: Vec<u64>,
-    /// From the first to the second. A member's own is the address that it cannot bind.
+    /// The proxy from one member to another. A member's proxy to itself is its own peer address,
+    /// which it cannot bind.
     pub proxies: BTreeMap<(u64, u64), Proxy>,
-    /// Empty unless they are simulated.
+    /// The machine of each member, if they are simulated.
     machines: BTreeMap<u64, Mutex<Machine>>,
     flags: String,
     pub sandbox: Sandbox,
 }
 
 impl Members {
-    /// Three members on this machine's own disk and clock.
+    /// Forms a cluster of three members on the real own disk and clock.
     pub fn formed(flags: &str) -> Self {
         Self::stopped(3, flags).form()
     }
 
-    /// Members with a simulated disk and clock each, which needs Linux.
+    /// Forms a cluster of members with a simulated disk and clock each, which needs Linux.
     pub fn simulated(count: u64, flags: &str) -> Self {
         let mut members = Self::stopped(count, flags);
         for node in 1..=count {
             let machine = Machine::new(&members.sandbox.path(&format!("machine-{node}")));
-            // So that commands find the directory under the usual name.
+            // The link lets commands find the directory under the usual name.
             std::os::unix::fs::symlink(machine.store(), members.dir(node)).unwrap();
             members.machines.insert(node, Mutex::new(machine));
         }
@@ -117,8 +118,10 @@ impl Members {
     }
 
     fn form(self) -> Self {
-        self.nodes.iter().for_each(|&node| self.start(node));
-        self.await_whole();
+        for &node in &self.nodes {
+            self.start(node);
+        }
+        self.wait_until_healthy();
         self
     }
 
@@ -135,7 +138,7 @@ impl Members {
         self.try_start(node).unwrap();
     }
 
-    /// Gives the error with which the member refuses to start.
+    /// Starts a member, or returns the error with which it refuses to start.
     pub fn try_start(&self, node: u64) -> Result<(), Value> {
         let peer = |&to| format!("{to}={}", self.proxies[&(node, to)].address);
         let peers = self.nodes.iter().map(peer).collect::<Vec<_>>().join(",");
@@ -144,29 +147,33 @@ impl Members {
         let dir = machine.map_or_else(|| self.dir(node), |it| it.lock().store());
         let mut command = serve(&self.sandbox, node, dir.to_str().unwrap(), &flags);
         if let Some(machine) = machine {
-            machine.lock().host(&mut command);
+            machine.lock().attach(&mut command);
         }
         let process = Process::spawn(command)?;
-        self.lead_to(node, process.url.strip_prefix("http://"));
+        self.forward_to(node, process.url.strip_prefix("http://"));
         self.running.lock().insert(node, process);
         Ok(())
     }
 
-    /// Closes it cleanly.
+    /// Stops a member cleanly.
     pub fn stop(&self, node: u64) {
         self.signal(node, "TERM");
-        self.take(node).await_clean_exit();
+        self.take(node).wait_for_clean_exit();
     }
 
-    /// Kills these at the same moment.
+    /// Kills these members at the same moment.
     pub fn kill(&self, nodes: &[u64]) {
-        nodes.iter().for_each(|&node| self.signal(node, "KILL"));
-        nodes.iter().for_each(|&node| drop(self.take(node)));
+        for &node in nodes.iter() {
+            self.signal(node, "KILL");
+        }
+        for &node in nodes.iter() {
+            drop(self.take(node));
+        }
     }
 
-    /// Dropping the result kills it.
+    /// Takes a member's process out of the cluster. Dropping the result kills it.
     pub fn take(&self, node: u64) -> Process {
-        self.lead_to(node, None);
+        self.forward_to(node, None);
         self.running.lock().remove(&node).unwrap()
     }
 
@@ -174,7 +181,7 @@ impl Members {
         self.running.lock()[&node].signal(name);
     }
 
-    /// Whether it has exited by itself with an error.
+    /// Returns whether a member has exited by itself with an error.
     pub fn has_failed(&self, node: u64) -> bool {
         let status = self.running.lock().get_mut(&node).unwrap().child.try_wait().unwrap();
         status.and_then(|it| it.code()).is_some_and(|code| code != 0)
@@ -187,16 +194,18 @@ impl Members {
     /// Sets every link to and from `node`.
     pub fn set_links(&self, node: u64, link: Link) {
         let touching = self.proxies.iter().filter(|((from, to), _)| *from == node || *to == node);
-        touching.for_each(|(_, proxy)| proxy.set(link));
+        for (_, proxy) in touching {
+            proxy.set(link);
+        }
     }
 
-    /// Waits until every member finds all of them voting, and gives the leader, then two others.
-    pub fn await_whole(&self) -> [u64; 3] {
+    /// Waits until every member finds all of them voting, and returns the leader, then two others.
+    pub fn wait_until_healthy(&self) -> [u64; 3] {
         let leader = eventually(|| {
             let statuses: Vec<_> =
                 self.nodes.iter().map(|&it| self.json(it, "/v1/cluster")).collect();
             let agrees = |it: &Value| {
-                is_whole(it, self.nodes.len()) && it["leader"] == statuses[0]["leader"]
+                is_healthy(it, self.nodes.len()) && it["leader"] == statuses[0]["leader"]
             };
             statuses[0]["leader"].as_u64().filter(|_| statuses.iter().all(agrees)).ok_or(statuses)
         });
@@ -204,7 +213,7 @@ impl Members {
         [leader, leader % count + 1, (leader + 1) % count + 1]
     }
 
-    /// The status and the body of a running member's answer.
+    /// Returns the status and the body of a running member's answer.
     pub fn get(&self, node: u64, path: &str) -> (u16, String) {
         let answer = agent(TIMEOUT).get(self.url(node).unwrap() + path).call().unwrap();
         (answer.status().as_u16(), answer.into_body().read_to_string().unwrap())
@@ -214,8 +223,10 @@ impl Members {
         serde_json::from_str(&self.get(node, path).1).unwrap()
     }
 
-    fn lead_to(&self, node: u64, address: Option<&str>) {
-        self.nodes.iter().for_each(|&from| self.proxies[&(from, node)].lead_to(address));
+    fn forward_to(&self, node: u64, address: Option<&str>) {
+        for &from in &self.nodes {
+            self.proxies[&(from, node)].forward_to(address);
+        }
     }
 
     pub fn log(&self, node: u64) -> String {
@@ -228,12 +239,14 @@ impl Drop for Members {
         for &node in self.nodes.iter().filter(|_| thread::panicking()) {
             let log = self.log(node);
             let last: Vec<_> = log.lines().rev().take(40).collect();
-            last.iter().rev().for_each(|line| println!("{node}: {line}"));
+            for line in last.iter().rev() {
+                println!("{node}: {line}");
+            }
         }
     }
 }
 
-pub fn is_whole(status: &Value, count: usize) -> bool {
+pub fn is_healthy(status: &Value, count: usize) -> bool {
     let votes = |it: &Value| it["role"] != "joining" && it["problem"].is_null();
     let members = status["members"].as_array();
     status["has_quorum"] == true
@@ -241,15 +254,15 @@ pub fn is_whole(status: &Value, count: usize) -> bool {
 }
 
 /// Repeats a command that could not be done, since a loaded machine may cause an election.
-pub fn settled(sandbox: &Sandbox, line: &str) -> Run {
+pub fn run_with_retries(sandbox: &Sandbox, line: &str) -> Run {
     eventually(|| {
         let run = sandbox.run(&format!("--json {line}"));
         if run.status == Some(3) { Err(run) } else { Ok(run) }
     })
 }
 
-/// A number from the environment, for a long run.
-pub fn setting(name: &str, default: u64) -> u64 {
+/// Returns a number from the environment, for a long run.
+pub fn number_from_env(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |it| it.parse().unwrap())
 }
 

@@ -14,13 +14,13 @@ const RECORDED_BYTES_MAX: usize = 1024 * 1024;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Link {
     #[default]
-    Whole,
-    /// Bytes are held up without a word, and arrive late once it is whole again.
+    Open,
+    /// Bytes are silently held up, and arrive late once the link is open again.
     Stalled,
     /// Calls arrive, but their answers are held up.
-    Deaf,
+    RepliesStalled,
     /// Connections are closed.
-    Severed,
+    Closed,
 }
 
 pub struct Proxy {
@@ -39,14 +39,17 @@ struct Shared {
 
 impl Proxy {
     pub fn new() -> Self {
-        let (listener, shared) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::default());
-        let (address, weak) = (listener.local_addr().unwrap(), Arc::downgrade(&shared));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let shared = Arc::default();
+        let address = listener.local_addr().unwrap();
+        let weak = Arc::downgrade(&shared);
         thread::spawn(move || accept(&listener, &weak));
         Self { address, shared }
     }
 
-    /// With `None` it passes nothing on, as the port of a dead member may be anybody's by now.
-    pub fn lead_to(&self, target: Option<&str>) {
+    /// Sets the address to forward to. With `None` it forwards nothing, since another process may
+    /// have taken a dead member's port.
+    pub fn forward_to(&self, target: Option<&str>) {
         *self.shared.target.lock() = target.map(str::to_owned);
     }
 
@@ -62,7 +65,7 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.set(Link::Severed);
+        self.set(Link::Closed);
         self.shared = Arc::default();
         drop(TcpStream::connect(self.address));
     }
@@ -76,31 +79,37 @@ fn accept(listener: &TcpListener, shared: &Weak<Shared>) {
         let calls = (&caller, &callee, Some(recorded.len()));
         recorded.push(Vec::new());
         for (from, to, record) in [calls, (&callee, &caller, None)] {
-            let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+            let from = from.try_clone().unwrap();
+            let to = to.try_clone().unwrap();
             let shared = Arc::clone(&shared);
-            thread::spawn(move || shared.pump(from, to, record));
+            thread::spawn(move || shared.forward(from, to, record));
         }
     }
 }
 
 impl Shared {
-    /// `record` is set for the direction of the calls.
-    fn pump(&self, mut from: TcpStream, mut to: TcpStream, record: Option<usize>) {
-        let (mut buffer, _) = (vec![0; 64 * 1024], to.set_nodelay(true));
+    /// Copies bytes in one direction. For the caller's direction, `record` is the index of its
+    /// recording.
+    fn forward(&self, mut from: TcpStream, mut to: TcpStream, record: Option<usize>) {
+        let mut buffer = vec![0; 64 * 1024];
+        let _ = to.set_nodelay(true);
         loop {
             let bytes = from.read(&mut buffer).map_or(&[][..], |length| &buffer[..length]);
-            let is_held =
-                |it: &mut Link| *it == Link::Stalled || *it == Link::Deaf && record.is_none();
+            let is_held = |it: &mut Link| {
+                *it == Link::Stalled || *it == Link::RepliesStalled && record.is_none()
+            };
             let mut link = self.link.lock();
             self.changed.wait_while(&mut link, is_held);
-            let is_severed = *link == Link::Severed;
+            let is_closed = *link == Link::Closed;
             drop(link);
             if let Some(at) = record {
                 let recorded = &mut self.recorded.lock()[at];
                 recorded.extend(bytes.iter().take(RECORDED_BYTES_MAX - recorded.len()));
             }
-            if is_severed || bytes.is_empty() || to.write_all(bytes).is_err() {
-                return drop((from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both)));
+            if is_closed || bytes.is_empty() || to.write_all(bytes).is_err() {
+                let _ = from.shutdown(Shutdown::Both);
+                let _ = to.shutdown(Shutdown::Both);
+                return;
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::{
 const NODES: [u64; 3] = [1, 2, 3];
 const SECRET: &str = "what only the members know";
 
-/// Dropping it kills the members.
+/// The processes of the members. Dropping it kills them.
 struct Members(Vec<Child>);
 
 impl Members {

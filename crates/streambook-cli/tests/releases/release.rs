@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use crate::support::{Run, Sandbox};
 
-/// A fresh copy of each release's files.
+/// Returns a fresh copy of each release's files.
 pub fn unpack_each() -> Vec<Sandbox> {
     let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/releases");
     let unpack = |release: &Path| {
-        let (sandbox, mut tar) = (Sandbox::empty(), Command::new("tar"));
+        let sandbox = Sandbox::empty();
+        let mut tar = Command::new("tar");
         tar.arg("-xf").arg(release.join("stores.tar.xz")).current_dir(sandbox.path(""));
         Run::from(tar.output().unwrap()).exits(0);
         sandbox
@@ -25,7 +26,8 @@ pub fn read_json(sandbox: &Sandbox, name: &str) -> Value {
     serde_json::from_slice(&fs::read(sandbox.path(name)).unwrap()).unwrap()
 }
 
-/// The flag that has `verify` check that the log still holds the head which the release left.
+/// Returns the flag that has `verify` check that the log still holds the head which the release
+/// left.
 pub fn anchor_flag(sandbox: &Sandbox, name: &str) -> String {
     format!("--anchor {}", read_json(sandbox, &format!("{name}.head"))["anchor"])
 }
@@ -47,7 +49,7 @@ pub fn assert_same_answers(sandbox: &Sandbox, name: &str, run: impl Fn(&str) -> 
     }
 }
 
-/// Whether the two are equal but for fields that were added since.
+/// Returns whether the two are equal but for fields that were added since.
 fn extends(actual: &Value, expected: &Value) -> bool {
     match (actual, expected) {
         (Value::Object(actual), Value::Object(expected)) => expected

@@ -7,21 +7,21 @@ use std::{
 };
 
 use crate::{
-    served::Served,
+    server_process::ServerProcess,
     support::{Sandbox, assert_has},
     wait::wait_until,
 };
 
-/// Dropping it kills it.
-struct Background(Child);
+/// A child process that is killed when this is dropped.
+struct KillOnDrop(Child);
 
-impl Drop for Background {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 
-fn await_socket(sandbox: &Sandbox) {
+fn wait_for_socket(sandbox: &Sandbox) {
     wait_until("the store is served", || sandbox.path("store/socket").exists());
 }
 
@@ -35,21 +35,21 @@ fn a_server_restarts_beside_any_follower_which_then_goes_on() {
         let sandbox = Sandbox::with_store();
         sandbox.ok("stream create a/first");
         sandbox.ok("stream append a/first /streams/a/first");
-        let mut served = Served::start(&sandbox, "");
+        let mut server = ServerProcess::start(&sandbox, "");
         // With `--json`, what a command prints would go to standard error.
         let format = if follower.contains("--exec") { "" } else { "--json" };
         let running = sandbox.spawn(&format!("{follower} {format}"));
         assert_eq!(running.next_line()[field], "/streams/a/first");
 
-        served.signal("TERM");
-        assert_eq!(served.exit_status(), Some(0));
-        await_socket(&sandbox);
-        let served = Served::start(&sandbox, "--lock-wait 0");
-        assert_eq!(served.status("/readyz", None), 200);
+        server.signal("TERM");
+        assert_eq!(server.exit_status(), Some(0));
+        wait_for_socket(&sandbox);
+        let server = ServerProcess::start(&sandbox, "--lock-wait 0");
+        assert_eq!(server.status("/readyz", None), 200);
 
         sandbox.ok("stream create a/second");
         sandbox.ok("stream append a/first /streams/a/second");
-        // A batch that was in hand at a restart is delivered again.
+        // A batch that was in progress at a restart is delivered again.
         while running.next_line()[field] != "/streams/a/second" {}
         assert_eq!(running.signal("TERM"), Some(0), "{follower}");
     }
@@ -64,7 +64,7 @@ fn a_command_that_hangs_does_not_keep_the_server_out_and_its_run_still_finishes(
     let running = sandbox.spawn("watch streams --consumer slow --exec 'sh hang.sh'");
     wait_until("the command has begun", || sandbox.path("begun").exists());
 
-    let _served = Served::start(&sandbox, "--lock-wait 0");
+    let _served = ServerProcess::start(&sandbox, "--lock-wait 0");
     sandbox.write("go", "");
     assert_eq!(running.finish(), Some(0));
     assert_eq!(sandbox.ok("watch streams --consumer slow").stdout, "");
@@ -77,17 +77,17 @@ fn a_tail_that_nobody_reads_does_not_keep_the_server_out() {
     sandbox.write("large", "x".repeat(200_000));
     sandbox.ok("stream append a/first --file large");
     let mut tail = sandbox.command("--json stream tail a/first --follow");
-    let mut tail = Background(tail.stdout(Stdio::piped()).spawn().unwrap());
+    let mut tail = KillOnDrop(tail.stdout(Stdio::piped()).spawn().unwrap());
     // The rest of the entry does not fit in the pipe.
     tail.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    assert_eq!(Served::start(&sandbox, "--lock-wait 0").status("/readyz", None), 200);
+    assert_eq!(ServerProcess::start(&sandbox, "--lock-wait 0").status("/readyz", None), 200);
 }
 
 #[test]
 fn a_second_server_is_refused_and_leaves_the_first_in_place() {
     let sandbox = Sandbox::empty();
     sandbox.ok("token create first --token-file keys.json");
-    let _served = Served::start(&sandbox, "--token-file keys.json");
+    let _served = ServerProcess::start(&sandbox, "--token-file keys.json");
     let refusal = sandbox.fails("serve --listen 127.0.0.1:0 --lock-wait 0", 3, "locked");
     assert_has(&refusal, "in use by process");
     assert_eq!(sandbox.one("token list")["name"], "first");
@@ -104,14 +104,14 @@ fn a_member_restarts_beside_a_consumer_and_makes_its_token_file_known() {
         let mut serve =
             sandbox.command(&format!("serve --listen 127.0.0.1:0 --token-file keys.json {member}"));
         serve.env("STREAMBOOK_CLUSTER_SECRET", "what only the members know");
-        Background(serve.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+        KillOnDrop(serve.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
     };
     let create = |name| {
         let line = format!("stream create a/{name} --idempotency-key {name}");
         wait_until("the member takes a write", || sandbox.run(&line).status == Some(0));
     };
     let member = start();
-    await_socket(&sandbox);
+    wait_for_socket(&sandbox);
     assert_eq!(sandbox.one("token list")["name"], "first");
     create("first");
     let running = sandbox.spawn("--json watch streams --consumer pager --follow");

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use ureq::{Agent, http::Request};
 
 use crate::{
-    served::{Served, agent},
+    server_process::{ServerProcess, agent},
     support::Sandbox,
     wait::wait_until,
 };
@@ -61,10 +61,12 @@ impl Worker<'_> {
     }
 
     fn round(&self, round: u64) {
-        let (name, streams) = (&self.name, format!("namespaces/{}/streams", self.name));
+        let name = &self.name;
+        let streams = format!("namespaces/{}/streams", self.name);
         let stream = format!("{streams}/s{round}");
         let filled = |bytes| stream.repeat(bytes / stream.len());
-        let (properties, payload) = (json!({"k": filled(PROPERTY_BYTES)}), filled(PAYLOAD_BYTES));
+        let properties = json!({"k": filled(PROPERTY_BYTES)});
+        let payload = filled(PAYLOAD_BYTES);
         let new = json!({"name": format!("s{round}"), "partitions": 2, "properties": properties});
         self.call("POST", &streams, new);
         self.call("POST", &format!("{stream}/entries"), json!({"payload": payload}));
@@ -75,7 +77,8 @@ impl Worker<'_> {
         let mut feed =
             json!({"exchange": "x", "market_type": "m", "symbol": symbol, "datatype": "d"});
         self.call("POST", "declarations", json!({"declarations": [feed]}));
-        (feed["op"], feed["row_count"]) = (json!("observe"), json!(round + 1));
+        feed["op"] = json!("observe");
+        feed["row_count"] = json!(round + 1);
         assert_eq!(self.call("POST", "batch", feed)["ok"], true);
         assert_eq!(
             self.get(&format!("presence?symbol={symbol}"))["items"][0]["row_count"],
@@ -97,8 +100,8 @@ impl Worker<'_> {
 }
 
 /// Counts the streams that a watch sees created, until it sees the one named `last`.
-fn watch(served: &Served) -> u64 {
-    let request = agent().get(format!("{}/v1/tenants/default/watch?family=streams", served.url));
+fn watch(server: &ServerProcess) -> u64 {
+    let request = agent().get(format!("{}/v1/tenants/default/watch?family=streams", server.url));
     let request = request.config().timeout_global(None).build();
     let events = request.call().unwrap().into_body();
     let lines = BufReader::new(events.into_reader()).lines().map(Result::unwrap);
@@ -106,32 +109,35 @@ fn watch(served: &Served) -> u64 {
     created.take_while(|line| !line.contains(r#""name":"last""#)).count() as u64
 }
 
-fn resident_kib(served: &Served) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", served.pid())).unwrap();
+fn resident_kib(server: &ServerProcess) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
 }
 
-/// The most that the server held in each sixth of `length`. Memtables make it rise and fall.
-fn peaks_kib(served: &Served, length: Duration) -> [u64; 6] {
+/// Returns the most that the server held in each sixth of `length`. Memtables make it rise and
+/// fall.
+fn peaks_kib(server: &ServerProcess, length: Duration) -> [u64; 6] {
     [(); 6].map(|()| {
-        let (started, mut peak) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut peak = 0;
         while started.elapsed() < length / 6 {
-            peak = peak.max(resident_kib(served));
+            peak = peak.max(resident_kib(server));
             thread::sleep(Duration::from_millis(50));
         }
         peak
     })
 }
 
-/// Gives the peaks of the time after the warm-up.
+/// Runs the load, and returns the peaks of memory after the warm-up.
 #[expect(clippy::print_stdout, reason = "the figures are for whoever runs the long load")]
 fn run(warm_up_rounds: u64, length: Duration) -> [u64; 6] {
     let sandbox = Sandbox::with_store();
-    let mut served = Served::start(&sandbox, &format!("--memory-mib {MEMORY_MIB}"));
-    let (is_over, requests, rounds) =
-        (&AtomicBool::new(false), &AtomicU64::new(0), &AtomicU64::new(0));
-    let worker = |name: String| Worker { agent: agent(), url: &served.url, name, requests };
+    let mut server = ServerProcess::start(&sandbox, &format!("--memory-mib {MEMORY_MIB}"));
+    let is_over = &AtomicBool::new(false);
+    let requests = &AtomicU64::new(0);
+    let rounds = &AtomicU64::new(0);
+    let worker = |name: String| Worker { agent: agent(), url: &server.url, name, requests };
     let work = |mut worker: Worker<'_>| {
         for round in (0..).take_while(|&round| round == 0 || !is_over.load(Relaxed)) {
             if round % ROUNDS_PER_CONNECTION == 0 {
@@ -142,28 +148,31 @@ fn run(warm_up_rounds: u64, length: Duration) -> [u64; 6] {
         }
     };
     let (peaks, measured) = thread::scope(|scope| {
-        let watchers = [(); WATCHERS].map(|()| scope.spawn(|| watch(&served)));
+        let watchers = [(); WATCHERS].map(|()| scope.spawn(|| watch(&server)));
         let workers: [_; WORKERS] = std::array::from_fn(|at| {
             let worker = worker(format!("w{at}"));
             scope.spawn(move || work(worker))
         });
-        // The warm-up may take longer than `wait_until` allows. A worker that has failed says why when
-        // it is joined.
+        // The warm-up may take longer than `wait_until` allows. A worker that has failed says why
+        // when it is joined.
         while rounds.load(Relaxed) < warm_up_rounds && !workers.iter().any(|it| it.is_finished()) {
             thread::sleep(Duration::from_millis(50));
         }
-        let (before, peaks) = (requests.load(Relaxed), peaks_kib(&served, length));
+        let before = requests.load(Relaxed);
+        let peaks = peaks_kib(&server, length);
         let measured = requests.load(Relaxed) - before;
         is_over.store(true, Relaxed);
         wait_until("the workers finish", || workers.iter().all(|it| it.is_finished()));
         worker(String::new()).call("POST", "namespaces/end/streams", json!({"name": "last"}));
-        workers.into_iter().for_each(|it| it.join().unwrap());
+        for it in workers {
+            it.join().unwrap();
+        }
         assert_eq!(watchers.map(|it| it.join().unwrap()), [rounds.load(Relaxed); WATCHERS]);
         (peaks, measured)
     });
-    served.signal("TERM");
-    assert_eq!(served.exit_status(), Some(0));
-    assert!(served.log().lines().all(|it| it.contains(r#""level":"INFO""#)), "{}", served.log());
+    server.signal("TERM");
+    assert_eq!(server.exit_status(), Some(0));
+    assert!(server.log().lines().all(|it| it.contains(r#""level":"INFO""#)), "{}", server.log());
     assert_eq!(sandbox.one("verify")["verdict"], "ok");
     println!(
         "{requests:?} requests and {} entries; after the warm-up {measured} requests, peak MiB {:?}",
@@ -185,6 +194,7 @@ fn a_short_load_has_no_error() {
 fn a_long_load_has_no_error_and_level_memory() {
     let seconds = std::env::var("STREAMBOOK_LOAD_SECONDS").map_or(60, |it| it.parse().unwrap());
     let [a, b, _, _, y, z] = run(WARM_UP_ROUNDS, Duration::from_secs(seconds));
-    let (first_third, last_third) = (a.max(b), y.max(z));
+    let first_third = a.max(b);
+    let last_third = y.max(z);
     assert!(last_third <= first_third + first_third / 10, "{first_third} KiB became {last_third}");
 }

@@ -7,7 +7,7 @@ mod handover;
 mod load;
 mod process;
 mod resources;
-mod served;
+mod server_process;
 #[cfg(target_os = "linux")]
 mod storage;
 #[allow(dead_code, reason = "the other test binary uses the rest")]

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use ureq::http::Request;
 
 use crate::{
-    served::{Served, agent},
+    server_process::{ServerProcess, agent},
     support::Sandbox,
     wait::wait_until,
 };
@@ -32,20 +32,20 @@ const LARGE_ADDRESS_SPACE: &str = "-v 3145728";
 const API: &str = "/v1/tenants/default";
 const HISTORY: &str = "GET namespaces/a/streams/x/history";
 
-struct Capped {
-    served: Served,
+struct LimitedServer {
+    process: ServerProcess,
     _sandbox: Sandbox,
 }
 
-impl Capped {
+impl LimitedServer {
     fn start(limit: &str) -> Self {
         let sandbox = Sandbox::empty();
-        Self { served: Served::start_limited(&sandbox, limit), _sandbox: sandbox }
+        Self { process: ServerProcess::start_limited(&sandbox, limit), _sandbox: sandbox }
     }
 
     fn send(&self, line: &str, body: &str) -> (u16, String) {
         let (method, path) = line.split_once(' ').unwrap();
-        let url = format!("{}{API}/{path}", self.served.url);
+        let url = format!("{}{API}/{path}", self.process.url);
         let request = Request::builder().method(method).uri(url).body(body).unwrap();
         let agent = agent();
         let request = agent.configure_request(request).timeout_global(None).build();
@@ -62,7 +62,7 @@ impl Capped {
     }
 
     /// Sends a request until it is not refused with 429, which must say why.
-    fn insist(&self, line: &str, body: &str) -> (u16, String) {
+    fn send_until_admitted(&self, line: &str, body: &str) -> (u16, String) {
         loop {
             match self.send(line, body) {
                 (429, text) => assert!(text.contains("too_many_requests"), "{text}"),
@@ -71,7 +71,7 @@ impl Capped {
         }
     }
 
-    /// A request whose answer is never read.
+    /// Sends a request whose answer is never read.
     fn stall(&self, path: &str) -> TcpStream {
         let mut stream = self.connect();
         write!(stream, "GET {API}/{path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
@@ -79,13 +79,13 @@ impl Capped {
     }
 
     fn connect(&self) -> TcpStream {
-        TcpStream::connect(self.served.url.trim_start_matches("http://")).unwrap()
+        TcpStream::connect(self.process.url.trim_start_matches("http://")).unwrap()
     }
 
     /// Runs `load` while another client's small requests must all succeed.
     fn beside_a_small_client(&self, load: impl FnOnce() + Send) {
         let small_requests = || {
-            assert_eq!(self.served.status("/readyz", None), 200);
+            assert_eq!(self.process.status("/readyz", None), 200);
             self.ok("PUT default-policy", r#"{"policy":{}}"#);
             self.ok("GET default-policy", "");
         };
@@ -107,9 +107,9 @@ impl Capped {
         small_requests();
     }
 
-    /// A number from a file under `/proc`.
+    /// Returns a number from a file under `/proc`.
     fn counter(&self, file: &str, name: &str) -> usize {
-        let text = fs::read_to_string(format!("/proc/{}/{file}", self.served.pid())).unwrap();
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.process.pid())).unwrap();
         let line = text.lines().find_map(|line| line.strip_prefix(name)).unwrap();
         line.trim_end_matches("kB").trim().parse().unwrap()
     }
@@ -122,7 +122,7 @@ impl Capped {
         assert!(peak <= bytes_max, "the server held {peak} bytes");
     }
 
-    /// Gives the stream `a/x` this many updates, each of which logs its whole record.
+    /// Creates the stream `a/x`, and updates it this many times. Each update logs its whole record.
     fn update_often(&self, property: &str, updates: usize) {
         let stream = json!({"name": "x", "properties": {"k": property}});
         self.ok("POST namespaces/a/streams", &stream.to_string());
@@ -132,25 +132,26 @@ impl Capped {
     }
 
     fn read_history(&self) {
-        let (status, text) = self.insist(HISTORY, "");
+        let (status, text) = self.send_until_admitted(HISTORY, "");
         assert!(status == 200 && text.len() <= 8 * MIB, "{status} with {} bytes", text.len());
         assert!(!text.contains(r#""next_page_token":null"#));
     }
 
     fn send_tiny_values(&self) {
         let body = format!(r#"{{"name":"y","unknown":[{}0]}}"#, "0,".repeat(63 * MIB / 2));
-        let (status, text) = self.insist("POST namespaces/a/streams", &body);
+        let (status, text) = self.send_until_admitted("POST namespaces/a/streams", &body);
         assert!(status == 422 && text.contains("limit_exceeded"), "{status}: {text}");
     }
 
-    /// A dry run that makes this many streams of 100,000 partitions.
+    /// Sends a dry run that makes this many streams of 100,000 partitions.
     fn create_wide_streams(&self, count: usize) {
         let create = |n| {
             let id = json!({"namespace": "wide", "name": format!("s{n}")});
             json!({"op": "create_stream", "id": id, "partitions": 100_000})
         };
         let body = json!({"operations": Vec::from_iter((0..count).map(create))});
-        let (status, text) = self.insist("POST atomic?dry_run=true", &body.to_string());
+        let (status, text) =
+            self.send_until_admitted("POST atomic?dry_run=true", &body.to_string());
         assert_eq!((status, text.matches("log_ids").count()), (200, count));
     }
 
@@ -162,7 +163,7 @@ impl Capped {
 
     fn release(&self, binding: &str, feeds: usize) {
         let body = json!({"binding_id": binding}).to_string();
-        let (status, text) = self.insist("POST declarations/release", &body);
+        let (status, text) = self.send_until_admitted("POST declarations/release", &body);
         assert!(
             status == 200 && text.contains(&format!(r#""released":{feeds}"#)),
             "{status}: {text}"
@@ -170,7 +171,7 @@ impl Capped {
     }
 
     fn replay(&self) {
-        let request = agent().get(format!("{}/v1/replay", self.served.url));
+        let request = agent().get(format!("{}/v1/replay", self.process.url));
         assert_eq!(request.config().timeout_global(None).build().call().unwrap().status(), 200);
     }
 
@@ -181,7 +182,9 @@ impl Capped {
         let paths = of_stream.iter().map(String::as_str).chain(["watch", "log"]);
         let stalled: Vec<_> = paths.cycle().take(clients).map(|path| self.stall(path)).collect();
         // Each gets the head of an answer or a refusal.
-        stalled.iter().for_each(|it| assert_eq!(it.peek(&mut [0]).unwrap(), 1));
+        for it in stalled.iter() {
+            assert_eq!(it.peek(&mut [0]).unwrap(), 1);
+        }
         stalled
     }
 }
@@ -191,29 +194,36 @@ fn declarations(binding: &str, part: usize, feeds: usize) -> String {
     json!({"declarations": Vec::from_iter((0..feeds).map(feed))}).to_string()
 }
 
-/// Text that does not compress.
-fn noise(bytes: usize) -> String {
+/// Returns text that does not compress.
+fn random_text(bytes: usize) -> String {
     let mut random = fastrand::Rng::with_seed(1);
     String::from_iter((0..bytes).map(|_| random.alphanumeric()))
 }
 
-fn at_once(clients: usize, client: impl Fn() + Sync) {
-    thread::scope(|scope| (0..clients).for_each(|_| drop(scope.spawn(&client))));
+fn concurrently(clients: usize, client: impl Fn() + Sync) {
+    thread::scope(|scope| {
+        for _ in 0..clients {
+            scope.spawn(&client);
+        }
+    });
 }
 
 #[test]
 fn readers_of_a_long_history_stay_within_the_bound() {
-    let server = Capped::start(ADDRESS_SPACE);
+    let server = LimitedServer::start(ADDRESS_SPACE);
     server.update_often(&"v".repeat(1_000_000), 50);
-    server.beside_a_small_client(|| at_once(8, || server.read_history()));
+    server.beside_a_small_client(|| concurrently(8, || server.read_history()));
     server.assert_peak(SMALL_CASE_BYTES_MAX);
 }
 
 #[test]
 fn a_consumer_of_many_events_with_a_long_reason_stays_within_the_bound() {
-    let (server, reason, feeds) = (Capped::start(ADDRESS_SPACE), "r".repeat(16 * 1024), 3000);
+    let server = LimitedServer::start(ADDRESS_SPACE);
+    let reason = "r".repeat(16 * 1024);
+    let feeds = 3000;
     server.ok(&format!("POST declarations?reason={reason}"), &declarations("a", 0, feeds));
-    let (mut stream, path) = (server.connect(), "consumers/c/run?show_secrets=true");
+    let mut stream = server.connect();
+    let path = "consumers/c/run?show_secrets=true";
     let headers = "Host: localhost\r\nTransfer-Encoding: chunked";
     write!(stream, "POST {API}/{path} HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
     // Each feed has two events.
@@ -224,21 +234,21 @@ fn a_consumer_of_many_events_with_a_long_reason_stays_within_the_bound() {
 
 #[test]
 fn bodies_of_tiny_values_stay_within_the_bound() {
-    let server = Capped::start(ADDRESS_SPACE);
-    server.beside_a_small_client(|| at_once(4, || server.send_tiny_values()));
+    let server = LimitedServer::start(ADDRESS_SPACE);
+    server.beside_a_small_client(|| concurrently(4, || server.send_tiny_values()));
     server.assert_peak(RESIDENT_BYTES_MAX);
 }
 
 #[test]
 fn writes_that_expand_stay_within_the_bound() {
-    let server = Capped::start(ADDRESS_SPACE);
-    server.beside_a_small_client(|| at_once(4, || server.create_wide_streams(10)));
+    let server = LimitedServer::start(ADDRESS_SPACE);
+    server.beside_a_small_client(|| concurrently(4, || server.create_wide_streams(10)));
     server.assert_peak(SMALL_CASE_BYTES_MAX);
 }
 
 #[test]
 fn readers_that_stall_stay_within_the_bound() {
-    let server = Capped::start(ADDRESS_SPACE);
+    let server = LimitedServer::start(ADDRESS_SPACE);
     server.update_often(&"v".repeat(1_000_000), 10);
     let payload = json!({"payload": "p".repeat(8 * MIB)}).to_string();
     server.ok("POST namespaces/a/streams/x/entries", &payload);
@@ -249,17 +259,17 @@ fn readers_that_stall_stay_within_the_bound() {
 #[test]
 #[ignore = "takes minutes in a debug build"]
 fn long_memory_of_120_wide_streams() {
-    let server = Capped::start(ADDRESS_SPACE);
-    server.beside_a_small_client(|| at_once(2, || server.create_wide_streams(120)));
+    let server = LimitedServer::start(ADDRESS_SPACE);
+    server.beside_a_small_client(|| concurrently(2, || server.create_wide_streams(120)));
     server.assert_peak(RESIDENT_BYTES_MAX);
 }
 
 #[test]
 #[ignore = "takes minutes in a debug build"]
 fn long_memory_of_a_history_of_400_updates() {
-    let server = Capped::start(ADDRESS_SPACE);
+    let server = LimitedServer::start(ADDRESS_SPACE);
     server.update_often(&"v".repeat(1_000_000), 400);
-    server.beside_a_small_client(|| at_once(8, || server.read_history()));
+    server.beside_a_small_client(|| concurrently(8, || server.read_history()));
     server.assert_peak(RESIDENT_BYTES_MAX);
 }
 
@@ -267,14 +277,16 @@ fn long_memory_of_a_history_of_400_updates() {
 #[test]
 #[ignore = "takes minutes in a debug build"]
 fn long_memory_of_two_releases_at_once() {
-    let server = Capped::start(LARGE_ADDRESS_SPACE);
+    let server = LimitedServer::start(LARGE_ADDRESS_SPACE);
     let bindings = ["a", "b"];
-    bindings.iter().for_each(|binding| server.declare(binding, 500_000));
+    for binding in bindings.iter() {
+        server.declare(binding, 500_000);
+    }
     server.beside_a_small_client(|| {
         thread::scope(|scope| {
-            bindings
-                .iter()
-                .for_each(|binding| drop(scope.spawn(|| server.release(binding, 500_000))));
+            for binding in bindings.iter() {
+                scope.spawn(|| server.release(binding, 500_000));
+            }
         });
     });
     server.assert_peak(RELEASE_BYTES_MAX);
@@ -283,10 +295,10 @@ fn long_memory_of_two_releases_at_once() {
 #[test]
 #[ignore = "takes minutes in a debug build"]
 fn long_memory_of_four_replays_of_a_large_entry() {
-    let server = Capped::start(ADDRESS_SPACE);
+    let server = LimitedServer::start(ADDRESS_SPACE);
     server.declare("a", 150_000);
     server.release("a", 150_000);
-    server.beside_a_small_client(|| at_once(4, || server.replay()));
+    server.beside_a_small_client(|| concurrently(4, || server.replay()));
     server.assert_peak(RESIDENT_BYTES_MAX);
 }
 
@@ -294,16 +306,23 @@ fn long_memory_of_four_replays_of_a_large_entry() {
 #[ignore = "takes minutes in a debug build"]
 fn long_memory_with_every_part_in_use() {
     rlimit::increase_nofile_limit(4096).unwrap();
-    let (server, text) = (Capped::start(LARGE_ADDRESS_SPACE), noise(500_000));
+    let server = LimitedServer::start(LARGE_ADDRESS_SPACE);
+    let text = random_text(500_000);
     server.update_often(&text, 10);
     let payload = json!({"payload": text}).to_string();
-    let append =
-        || assert_eq!(server.insist("POST namespaces/a/streams/x/entries", &payload).0, 200);
+    let append = || {
+        assert_eq!(
+            server.send_until_admitted("POST namespaces/a/streams/x/entries", &payload).0,
+            200
+        )
+    };
     // These fill the caches of the rows, the log and the payloads.
     for n in 0..150 {
         let stream = json!({"name": n.to_string(), "properties": {"k": text}});
         server.ok("POST namespaces/a/streams", &stream.to_string());
-        (0..2).for_each(|_| append());
+        for _ in 0..2 {
+            append();
+        }
     }
     for n in 0..150 {
         server.ok(&format!("GET namespaces/a/streams/{n}?show_secrets=true"), "");
@@ -312,8 +331,14 @@ fn long_memory_with_every_part_in_use() {
         server.ok(&format!("GET namespaces/a/streams/x/entries?offset={offset}"), "");
     }
     thread::scope(|scope| {
-        scope.spawn(|| at_once(4, || server.replay()));
-        scope.spawn(|| at_once(32, || (0..10).for_each(|_| append())));
+        scope.spawn(|| concurrently(4, || server.replay()));
+        scope.spawn(|| {
+            concurrently(32, || {
+                for _ in 0..10 {
+                    append();
+                }
+            })
+        });
         server.stall_readers(900)
     });
     server.assert_peak(RESIDENT_BYTES_MAX);
@@ -322,14 +347,14 @@ fn long_memory_with_every_part_in_use() {
 #[test]
 #[ignore = "takes minutes in a debug build"]
 fn long_memory_of_everything_together() {
-    let server = Capped::start(LARGE_ADDRESS_SPACE);
+    let server = LimitedServer::start(LARGE_ADDRESS_SPACE);
     server.update_often(&"v".repeat(1_000_000), 400);
     server.declare("b", 500_000);
     server.beside_a_small_client(|| {
         thread::scope(|scope| {
-            scope.spawn(|| at_once(8, || server.read_history()));
-            scope.spawn(|| at_once(2, || server.send_tiny_values()));
-            scope.spawn(|| at_once(2, || server.create_wide_streams(120)));
+            scope.spawn(|| concurrently(8, || server.read_history()));
+            scope.spawn(|| concurrently(2, || server.send_tiny_values()));
+            scope.spawn(|| concurrently(2, || server.create_wide_streams(120)));
             server.release("b", 500_000);
         });
     });
@@ -339,10 +364,11 @@ fn long_memory_of_everything_together() {
 /// Counts the bytes that the server reads from its files.
 #[test]
 fn a_late_page_of_history_costs_what_an_early_one_does() {
-    let server = Capped::start(ADDRESS_SPACE);
+    let server = LimitedServer::start(ADDRESS_SPACE);
     // In all this is more than the log's cache holds.
-    server.update_often(&noise(200_000), 199);
-    let (before, mut query) = (server.counter("io", "rchar:"), Some(String::new()));
+    server.update_often(&random_text(200_000), 199);
+    let before = server.counter("io", "rchar:");
+    let mut query = Some(String::new());
     while let Some(token) = query {
         let page = server.ok(&format!("{HISTORY}?show_secrets=true&limit=10{token}"), "");
         let page: Value = serde_json::from_str(&page).unwrap();
@@ -355,37 +381,39 @@ fn a_late_page_of_history_costs_what_an_early_one_does() {
 #[test]
 fn idle_connections_leave_the_store_its_files_and_the_server_recovers() {
     rlimit::increase_nofile_limit(4096).unwrap();
-    let server = Capped::start("-n 1024");
+    let server = LimitedServer::start("-n 1024");
     let writer = agent();
     let write = |name: usize| {
         let body = json!({"name": name.to_string(), "properties": {"k": "v".repeat(1_000_000)}});
-        let url = format!("{}{API}/namespaces", server.served.url);
+        let url = format!("{}{API}/namespaces", server.process.url);
         let mut response = writer.post(url).send(body.to_string()).unwrap();
         let text = response.body_mut().read_to_string().unwrap();
         assert_eq!(response.status(), 200, "{text}");
     };
     write(0);
     let idle: Vec<_> = (0..1020).map(|_| server.connect()).collect();
-    // On the connection that it already has, and enough that the log needs new files.
+    // These writes use the connection that is already open, and are large enough that the log needs
+    // new files.
     (1..12).for_each(write);
     drop(idle);
-    let ready = || agent().get(format!("{}/readyz", server.served.url)).call();
+    let ready = || agent().get(format!("{}/readyz", server.process.url)).call();
     wait_until("the server is ready", || ready().is_ok_and(|it| it.status() == 200));
     server.ok("GET presence", "");
 }
 
 #[test]
 fn a_moment_without_descriptors_is_not_taken_for_a_token_file() {
-    let (server, reader) = (Capped::start("-n 1024"), agent());
+    let server = LimitedServer::start("-n 1024");
+    let reader = agent();
     let status = || {
         let mut response =
-            reader.get(format!("{}{API}/presence", server.served.url)).call().unwrap();
+            reader.get(format!("{}{API}/presence", server.process.url)).call().unwrap();
         // Only a connection whose answer was read is used again.
         response.body_mut().read_to_string().unwrap();
         response.status()
     };
     let allow = |files| {
-        let pid = server.served.pid().try_into().unwrap();
+        let pid = server.process.pid().try_into().unwrap();
         rlimit::prlimit(pid, rlimit::Resource::NOFILE, Some((files, 1024)), None).unwrap();
     };
     assert_eq!(status(), 200);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    served::Served,
+    server_process::ServerProcess,
     support::{Run, Sandbox, assert_has},
     wait::{eventually, wait_until},
 };
@@ -22,9 +22,9 @@ fn with_stream() -> Sandbox {
 }
 
 #[track_caller]
-fn assert_appends_show_as_stopped(sandbox: &Sandbox, served: &Served) {
-    wait_until("the server is not ready", || served.status("/readyz", None) == 503);
-    let metrics = served.open("/metrics", None).into_body().read_to_string().unwrap();
+fn assert_appends_show_as_stopped(sandbox: &Sandbox, server: &ServerProcess) {
+    wait_until("the server is not ready", || server.status("/readyz", None) == 503);
+    let metrics = server.open("/metrics", None).into_body().read_to_string().unwrap();
     let gauge = metrics.lines().find_map(|it| it.strip_prefix("streambook_writes_stopped"));
     assert_eq!(gauge.unwrap().rsplit(' ').next().unwrap().parse(), Ok(1.0));
     let status = sandbox.one("status");
@@ -36,13 +36,13 @@ fn assert_appends_show_as_stopped(sandbox: &Sandbox, served: &Served) {
 fn appends_that_a_full_disk_stopped_show_in_readiness_metrics_and_status() {
     let sandbox = with_stream();
     // No file may pass 1 MiB, and a write that would fails.
-    let served = Served::start_limited(&sandbox, "-f 2048 && trap '' XFSZ");
+    let server = ServerProcess::start_limited(&sandbox, "-f 2048 && trap '' XFSZ");
     sandbox.ok(APPEND);
     sandbox.ok(APPEND);
-    assert_eq!(served.status("/readyz", None), 200);
+    assert_eq!(server.status("/readyz", None), 200);
     sandbox.fails(APPEND, 3, "outcome_unknown");
     sandbox.fails(APPEND, 3, "writes_stopped");
-    assert_appends_show_as_stopped(&sandbox, &served);
+    assert_appends_show_as_stopped(&sandbox, &server);
     sandbox.ok("stream create web/views");
 }
 
@@ -51,10 +51,10 @@ fn missing_partition_logs_show_before_any_append_and_only_a_reset_starts_them_af
     let sandbox = with_stream();
     sandbox.ok(APPEND);
     fs::remove_dir_all(sandbox.path("store/data")).unwrap();
-    let served = Served::start(&sandbox, "");
-    assert_appends_show_as_stopped(&sandbox, &served);
+    let server = ServerProcess::start(&sandbox, "");
+    assert_appends_show_as_stopped(&sandbox, &server);
     assert_has(&sandbox.fails(APPEND, 3, "damaged"), "streambook data reset");
-    drop(served);
+    drop(server);
 
     assert_has(&sandbox.ok("data reset").stdout, "starts again at offset 0");
     assert_eq!(sandbox.one(APPEND)["offset"], 0);
@@ -65,16 +65,16 @@ fn missing_partition_logs_show_before_any_append_and_only_a_reset_starts_them_af
 #[test]
 fn a_server_whose_directory_was_deleted_stops_writing() {
     let sandbox = with_stream();
-    let served = Served::start(&sandbox, "");
+    let server = ServerProcess::start(&sandbox, "");
     // The server may add a file while the directory is being removed.
     eventually(|| fs::remove_dir_all(sandbox.path("store")));
-    wait_until("the server is not ready", || served.status("/readyz", None) == 503);
+    wait_until("the server is not ready", || server.status("/readyz", None) == 503);
     let mut names = 0..;
     wait_until("writes are refused", || {
-        let create = format!("--url {} namespace create n{}", served.url, names.next().unwrap());
+        let create = format!("--url {} namespace create n{}", server.url, names.next().unwrap());
         sandbox.run(&create).stderr.contains("writes are stopped")
     });
-    assert_has(&served.log(), "deleted, moved or replaced while it was open");
+    assert_has(&server.log(), "deleted, moved or replaced while it was open");
 }
 
 /// Runs `init` without the privileges that let root ignore owners and modes.

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use serde_json::json;
 
 use crate::{
-    served::{Served, agent},
+    server_process::{ServerProcess, agent},
     support::{Run, Sandbox, assert_has, column},
 };
 
@@ -14,24 +14,24 @@ const PRESENCE: &str = "/v1/tenants/default/presence";
 #[test]
 fn a_token_works_from_its_creation_until_its_revocation_and_is_stored_nowhere() {
     let sandbox = Sandbox::empty();
-    let served = Served::start(&sandbox, "");
-    assert_eq!(served.status(PRESENCE, None), 200);
+    let server = ServerProcess::start(&sandbox, "");
+    assert_eq!(server.status(PRESENCE, None), 200);
 
     let made = sandbox.one("token create ingest --grant write");
     let secret = made["token"].as_str().unwrap();
-    assert_eq!([None, Some(secret)].map(|token| served.status(PRESENCE, token)), [401, 200]);
+    assert_eq!([None, Some(secret)].map(|token| server.status(PRESENCE, token)), [401, 200]);
     let file = sandbox.path("store/tokens.json");
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     assert!(!fs::read_to_string(&file).unwrap().contains(&secret[4..]));
 
-    let mut create = sandbox.command(&format!("--url {} --json stream create a/b", served.url));
+    let mut create = sandbox.command(&format!("--url {} --json stream create a/b", server.url));
     assert!(create.env("STREAMBOOK_TOKEN", secret).output().unwrap().status.success());
     assert_eq!(sandbox.json("watch streams")[0]["actor"], "ingest");
 
     sandbox.ok("token revoke ingest");
-    assert_eq!([None, Some(secret)].map(|token| served.status(PRESENCE, token)), [401, 401]);
-    drop(served);
-    assert_eq!(Served::start(&sandbox, "").status(PRESENCE, None), 401);
+    assert_eq!([None, Some(secret)].map(|token| server.status(PRESENCE, token)), [401, 401]);
+    drop(server);
+    assert_eq!(ServerProcess::start(&sandbox, "").status(PRESENCE, None), 401);
 }
 
 #[test]
@@ -57,32 +57,32 @@ fn tokens_are_listed_without_secrets_and_mistakes_are_refused() {
 fn a_named_token_file_can_be_made_before_its_store() {
     let sandbox = Sandbox::empty();
     let secret = sandbox.ok("token create reader --token-file keys.json").stdout;
-    let served = Served::start(&sandbox, "--token-file keys.json");
-    assert_eq!([None, Some(secret.trim())].map(|it| served.status(PRESENCE, it)), [401, 200]);
+    let server = ServerProcess::start(&sandbox, "--token-file keys.json");
+    assert_eq!([None, Some(secret.trim())].map(|it| server.status(PRESENCE, it)), [401, 200]);
 }
 
 #[test]
 fn token_commands_use_the_file_of_the_running_server() {
     let sandbox = Sandbox::empty();
     sandbox.ok("token create first --token-file keys.json");
-    let served = Served::start(&sandbox, "--token-file keys.json");
+    let server = ServerProcess::start(&sandbox, "--token-file keys.json");
 
     let mut create = sandbox.command("--dir . token create second");
     let secret = Run::from(create.current_dir(sandbox.path("store")).output().unwrap()).stdout;
-    assert_eq!(served.status(PRESENCE, Some(secret.trim())), 200);
+    assert_eq!(server.status(PRESENCE, Some(secret.trim())), 200);
     assert_eq!(column(&sandbox.json("token list"), "/name"), json!(["first", "second"]));
     sandbox.ok("token revoke second");
-    assert_eq!(served.status(PRESENCE, Some(secret.trim())), 401);
+    assert_eq!(server.status(PRESENCE, Some(secret.trim())), 401);
     assert!(!sandbox.path("store/tokens.json").exists());
 
     fs::rename(sandbox.path("keys.json"), sandbox.path("moved.json")).unwrap();
     assert_has(&sandbox.fails("token create third", 2, "invalid_argument"), "keys.json");
 
-    drop(served);
+    drop(server);
     assert_has(&sandbox.ok("token create third").stderr, "the last server here used");
-    let served = Served::start(&sandbox, "");
+    let server = ServerProcess::start(&sandbox, "");
     let secret = sandbox.ok("token create fourth").stdout;
-    assert_eq!(served.status(PRESENCE, Some(secret.trim())), 200);
+    assert_eq!(server.status(PRESENCE, Some(secret.trim())), 200);
 }
 
 #[test]
@@ -92,9 +92,9 @@ fn a_read_token_sees_no_secret_in_a_diagnostic_or_a_reason() {
     sandbox.ok("namespace create a");
     sandbox.ok("watch --consumer c");
     sandbox.ok(&format!("stream create a/b --reason '{text}'"));
-    let served = Served::start(&sandbox, "");
+    let server = ServerProcess::start(&sandbox, "");
     let diagnostic = json!({"severity": "error", "index": sandbox.head(), "message": text});
-    let url = format!("{}/v1/tenants/default/consumers/c/diagnostics", served.url);
+    let url = format!("{}/v1/tenants/default/consumers/c/diagnostics", server.url);
     let recorded = agent().post(url).content_type("application/json").send(diagnostic.to_string());
     assert_eq!(recorded.unwrap().status(), 200);
     sandbox.ok(&format!("consumer quarantine c 1 --reason '{text}'"));
@@ -106,10 +106,10 @@ fn a_read_token_sees_no_secret_in_a_diagnostic_or_a_reason() {
         assert!(shown.contains("<redacted>@db is down") && !shown.contains("hunter2"), "{shown}");
     };
     for path in ["diagnostics", "quarantines", "consumers", "log", "watch?follow=false"] {
-        let answer = served.open(&format!("/v1/tenants/default/{path}"), Some(token.trim()));
+        let answer = server.open(&format!("/v1/tenants/default/{path}"), Some(token.trim()));
         assert_hidden(answer.into_body().read_to_string().unwrap());
     }
-    drop(served);
+    drop(server);
     for line in lines {
         assert_hidden(sandbox.ok(line).stdout);
         assert_has(&sandbox.ok(&format!("{line} --show-secrets")).stdout, text);

@@ -134,7 +134,8 @@ fn a_drop_fences_open_handles_without_waiting_for_them() {
 
 /// Overwrites each row of the `materialization` projection that contains `marker`.
 fn corrupt(store: &Path, marker: &str) {
-    let (path, options) = (store.join("derived"), rocksdb::Options::default());
+    let path = store.join("derived");
+    let options = rocksdb::Options::default();
     let families = rocksdb::DB::list_cf(&options, &path).unwrap();
     let db = rocksdb::DB::open_cf(&options, &path, families).unwrap();
     let family = db.cf_handle("materialization@1").unwrap();

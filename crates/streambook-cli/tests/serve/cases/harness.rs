@@ -117,7 +117,8 @@ struct Node {
 
 impl Harness {
     fn new(way: Way, external: Option<FaultyLogStorage>) -> Self {
-        let (sandbox, tenant) = (Sandbox::empty(), TenantName::default());
+        let sandbox = Sandbox::empty();
+        let tenant = TenantName::default();
         let mut harness =
             Self { way, tenant, node: None, external, transcript: Mutex::default(), sandbox };
         harness.open();
@@ -243,19 +244,22 @@ impl Harness {
         caller.finish()
     }
 
-    /// Creates [`orders`] with one record in each log, and gives its logs.
+    /// Creates [`orders`] with one record in each log, and returns its logs.
     pub fn create_filled(&self, partitions: u32) -> Vec<LogId> {
         let mut caller = self.caller();
         let create = format!(r#"create_stream {{"id":@orders,"partitions":{partitions}}} -> ok"#);
         let logs = logs_of(&caller.run(&create));
-        logs.iter().for_each(|_| caller.send(r#"append {"id":@orders,"payload":"kept"} -> ok"#));
+        for _ in logs.iter() {
+            caller.send(r#"append {"id":@orders,"payload":"kept"} -> ok"#);
+        }
         caller.finish();
         logs
     }
 
     /// Starts a script, and returns once the storage is holding it at `fault`.
     pub fn start_and_pause(&self, fault: Fault, script: &str) -> Paused<'_> {
-        let (pause, mut caller) = (self.external.as_ref().unwrap().pause(fault), self.caller());
+        let pause = self.external.as_ref().unwrap().pause(fault);
+        let mut caller = self.caller();
         caller.send(script);
         pause.reached(TIMEOUT).wait().unwrap();
         Paused { pause, caller }

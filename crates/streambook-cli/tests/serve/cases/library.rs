@@ -54,7 +54,8 @@ impl Embedder {
     }
 }
 
-/// Parses an argument. An embedder could not pass one that its type cannot hold, so that is invalid.
+/// Parses an argument. An embedder could not pass one that its type cannot hold, so that is
+/// invalid.
 fn argument<T: DeserializeOwned>(step: &Value, name: &str) -> Result<T> {
     T::deserialize(&step[name]).map_err(|cause| Error::invalid(cause.to_string()))
 }

@@ -9,7 +9,7 @@ use super::{
     script::{Answer, Expected, Step, answer_of, normalize, parse_script},
 };
 use crate::{
-    served::Served,
+    server_process::ServerProcess,
     support::{Run, Sandbox},
 };
 
@@ -87,15 +87,15 @@ fn through_the_library(cases: &[Case]) -> Vec<Answer> {
 fn through_the_binary(cases: &[Case], way: Way) -> Vec<Value> {
     let (sandbox, store) = store_with_tenants(cases);
     store.close().unwrap();
-    let served = if way == Way::Dir { None } else { Some(Served::start(&sandbox, "")) };
+    let server = if way == Way::Dir { None } else { Some(ServerProcess::start(&sandbox, "")) };
     let mut lines = Vec::new();
     for case in cases {
         let calls = case.steps.iter().map(|step| format!("{}\n", step.call));
         sandbox.write("case.jsonl", calls.collect::<String>());
         let mut command = sandbox.command("batch case.jsonl --show-secrets --tenant");
         command.arg(case.name.as_str());
-        if let (Way::Url, Some(served)) = (way, &served) {
-            command.env_remove("STREAMBOOK_DIR").args(["--url", &served.url]);
+        if let (Way::Url, Some(server)) = (way, &server) {
+            command.env_remove("STREAMBOOK_DIR").args(["--url", &server.url]);
         }
         let is_refused = case.steps.iter().any(|it| matches!(it.expected, Expected::Refusal(_)));
         lines.extend(Run::from(command.output().unwrap()).exits(is_refused.into()).lines());

@@ -151,7 +151,8 @@ fn a_create_that_races_a_drop_leaves_no_record() {
         }
         assert_eq!(storage.calls(), []);
 
-        let (mut dropper, mut creator) = (harness.caller(), harness.caller());
+        let mut dropper = harness.caller();
+        let mut creator = harness.caller();
         for round in 0..20 {
             let id = format!(r#"{{"id":{{"namespace":"shop/eu","name":"s{round}"}}}}"#);
             dropper.send(&format!("drop_stream {id} -> ok"));
@@ -246,7 +247,8 @@ fn a_growth_keeps_properties_that_changed_meanwhile() {
 fn a_load_during_a_replacement_describes_one_moment() {
     const LAST: u64 = 50;
     with_provisioning(|harness, _| {
-        let (mut loader, mut replacer) = (harness.caller(), harness.caller());
+        let mut loader = harness.caller();
+        let mut replacer = harness.caller();
         loader.run(
             r#"create_stream {"id":@orders,"properties":{"n":"0"}} -> {"/metadata_version":2}"#,
         );

@@ -23,13 +23,13 @@ pub fn seeds() -> Range<u64> {
 
 /// How the last writer of the files ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum Shutdown {
     Close,
     Kill,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Harm {
+pub enum Damage {
     Cut,
     Flip,
     /// Flips the bit that makes a record of a MANIFEST or a write-ahead log look recycled.
@@ -38,11 +38,11 @@ pub enum Harm {
     Remove,
 }
 
-impl Harm {
+impl Damage {
     pub const ALL: [Self; 5] =
         [Self::Cut, Self::Flip, Self::FlipKind, Self::ZeroFill, Self::Remove];
 
-    /// Damages a file, and says how. `None` means that this harm does not apply to it.
+    /// Damages a file, and says how. `None` means that this kind of damage does not apply to it.
     pub fn apply(self, path: &Path, rng: &mut Rng) -> Option<String> {
         let mut bytes = fs::read(path).unwrap();
         let length = bytes.len();
@@ -65,7 +65,8 @@ impl Harm {
                 format!("cut from {length} to {} bytes", bytes.len())
             }
             Self::Flip => {
-                let (at, bit) = (place(), rng.u8(..8));
+                let at = place();
+                let bit = rng.u8(..8);
                 bytes[at] ^= 1 << bit;
                 format!("bit {bit} of byte {at} of {length} flipped")
             }
@@ -95,7 +96,7 @@ impl Harm {
     }
 }
 
-/// Where each record starts in the first block of a MANIFEST or a write-ahead log.
+/// Returns where each record starts in the first block of a MANIFEST or a write-ahead log.
 pub fn record_starts(bytes: &[u8]) -> Vec<usize> {
     let end = bytes.len().min(32 * 1024);
     // A record is a checksum of 4 bytes, a length of 2, a kind of 1, and its content.
@@ -106,7 +107,8 @@ pub fn record_starts(bytes: &[u8]) -> Vec<usize> {
 }
 
 pub fn contents(root: &Path) -> Contents {
-    let (mut files, mut directories) = (Contents::new(), vec![root.to_owned()]);
+    let mut files = Contents::new();
+    let mut directories = vec![root.to_owned()];
     while let Some(directory) = directories.pop() {
         for entry in fs::read_dir(directory).into_iter().flatten() {
             let path = entry.unwrap().path();
@@ -120,7 +122,7 @@ pub fn contents(root: &Path) -> Contents {
     files
 }
 
-pub fn lay_out(contents: &Contents, root: &Path) {
+pub fn write_files(contents: &Contents, root: &Path) {
     for (path, bytes) in contents {
         let path = root.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -128,7 +130,8 @@ pub fn lay_out(contents: &Contents, root: &Path) {
     }
 }
 
-/// The files by kind: their path without its digits, such as `log/MANIFEST-` or `data/.sst`.
+/// Groups the files by kind, which is their path without its digits, such as `log/MANIFEST-` or
+/// `data/.sst`.
 pub fn kinds(contents: &Contents) -> BTreeMap<String, Vec<PathBuf>> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for path in contents.keys() {

@@ -1,4 +1,4 @@
-//! Sending each request to a store and to the model.
+//! Sends each request to a store and to the model, and compares their answers.
 //!
 //! The model checks a catalog in memory, whose typed answers the store's must then equal.
 
@@ -14,7 +14,8 @@ use streambook_testkit::{
     internal::{LogBuilderInternals, Model, Turn},
 };
 
-pub struct Twins {
+/// The model and the in-memory catalog that predict what a store answers.
+pub struct Oracle {
     pub log: LogBuilder,
     /// The model at each index, from zero.
     pub models: Vec<Model>,
@@ -23,20 +24,21 @@ pub struct Twins {
     streams: BTreeMap<TenantName, BTreeSet<StreamIdentifier>>,
 }
 
-impl Twins {
+impl Oracle {
     pub fn new(clock: ManualClock) -> Self {
-        let (log, model) = (LogBuilder::new(), Model::new(Staging::default()));
+        let log = LogBuilder::new();
+        let model = Model::new(Staging::default());
         Self { log, models: vec![model.clone()], clock, model, streams: BTreeMap::new() }
     }
 
-    pub fn play(&mut self, store: &Store, turns: &[Turn]) {
+    pub fn run_turns(&mut self, store: &Store, turns: &[Turn]) {
         for Turn { now, request, .. } in turns.iter().cloned() {
             self.clock.set(now);
             let named = request.steps.iter().filter_map(|step| step.command.stream()).cloned();
             self.streams.entry(request.tenant.clone()).or_default().extend(named);
             self.send(store, request);
             assert_eq!(store.head().unwrap().index, self.model.head());
-            // After each write, so that a cache has every chance to keep a stale row.
+            // Reads follow each write, so that a cache has every chance to keep a stale row.
             self.compare_reads(store);
         }
     }
@@ -54,7 +56,8 @@ impl Twins {
         let actual = store.tenant(&request.tenant).and_then(|catalog| submit(&catalog, &request));
         if !are_cursors_sound && store.tenant(&request.tenant).is_ok() {
             // The store refuses these before it judges anything.
-            return assert_eq!(actual.unwrap_err().code(), ErrorCode::InvalidCursor);
+            assert_eq!(actual.unwrap_err().code(), ErrorCode::InvalidCursor);
+            return;
         }
         let expected = self.predict(request.clone()).map(|accepted| {
             let index = self.finish_purges(&request).unwrap_or(accepted.index);
@@ -80,11 +83,12 @@ impl Twins {
         });
         let mut confirmed_at = None;
         for id in drops {
-            let owed = self.log.state().view(&request.tenant).unfinished_work_of(&id).unwrap();
-            let Some(UnfinishedWork { kind, log_ids, .. }) = owed else { continue };
+            let work = self.log.state().view(&request.tenant).unfinished_work_of(&id).unwrap();
+            let Some(UnfinishedWork { kind, log_ids, .. }) = work else { continue };
             let finish = Command::Upkeep(UpkeepCommand::Finish { id, kind, log_ids });
             let mut finish = Request::new(request.tenant.clone(), [finish]);
-            (finish.actor, finish.reason) = (request.actor.clone(), request.reason.clone());
+            finish.actor = request.actor.clone();
+            finish.reason = request.reason.clone();
             confirmed_at = Some(self.predict(finish).unwrap().index);
         }
         confirmed_at
@@ -92,14 +96,16 @@ impl Twins {
 
     pub fn compare_reads(&self, store: &Store) {
         for tenant in self.model.tenants() {
-            let (catalog, view) = (store.tenant(tenant).unwrap(), self.log.state().view(tenant));
-            let (page, filter) = (PageRequest::first(1000), PresenceFilter::default());
-            same_items(catalog.list_namespaces(), view.namespaces(&page));
-            same_items(catalog.list_table_catalogs(), view.table_catalogs(&page));
-            same_items(catalog.list_tombstones(None), view.tombstones(None, &page));
-            same_items(catalog.list_consumers(), view.consumers(&page));
-            same_items(catalog.list_quarantines(), view.quarantines(&page));
-            same_items(
+            let catalog = store.tenant(tenant).unwrap();
+            let view = self.log.state().view(tenant);
+            let page = PageRequest::first(1000);
+            let filter = PresenceFilter::default();
+            assert_same_items(catalog.list_namespaces(), view.namespaces(&page));
+            assert_same_items(catalog.list_table_catalogs(), view.table_catalogs(&page));
+            assert_same_items(catalog.list_tombstones(None), view.tombstones(None, &page));
+            assert_same_items(catalog.list_consumers(), view.consumers(&page));
+            assert_same_items(catalog.list_quarantines(), view.quarantines(&page));
+            assert_same_items(
                 catalog.presence(filter.clone()),
                 view.presence(&filter, store.now(), &page),
             );
@@ -108,7 +114,10 @@ impl Twins {
             for name in ["a", "ab"] {
                 assert_eq!(catalog.get_table_catalog(name), view.table_catalog(name));
                 assert_eq!(catalog.load_namespace_metadata(name), view.load_namespace(name));
-                same_items(catalog.list_stream_entries(name), view.stream_entries(name, &page));
+                assert_same_items(
+                    catalog.list_stream_entries(name),
+                    view.stream_entries(name, &page),
+                );
             }
             for id in self.streams.get(tenant).into_iter().flatten() {
                 assert_eq!(catalog.load_stream(id), view.load_stream(id));
@@ -122,28 +131,42 @@ impl Twins {
 }
 
 #[track_caller]
-fn same_items<T: PartialEq + std::fmt::Debug>(real: Result<Listing<T>>, twin: Result<Page<T>>) {
-    assert_eq!(real.unwrap().into_vec().unwrap(), twin.unwrap().items);
+fn assert_same_items<T: PartialEq + std::fmt::Debug>(
+    actual: Result<Listing<T>>,
+    expected: Result<Page<T>>,
+) {
+    assert_eq!(actual.unwrap().into_vec().unwrap(), expected.unwrap().items);
 }
 
-/// Points generated cursors into this store's log. Says whether it has a place for each.
+/// Points generated cursors into this store's log. Returns whether each of them is valid there.
 fn anchor_cursors(store: &Store, request: &mut Request) -> bool {
-    request.steps.iter_mut().all(|step| {
-        let Command::Checkpoint { cursor, .. } = &mut step.command else { return true };
+    for step in &mut request.steps {
+        let Command::Checkpoint { cursor, .. } = &mut step.command else { continue };
         let Ok(watch) = store.catalog().watch(Family::All, cursor.index()) else { return false };
-        let (tenant, subject) = (cursor.tenant().clone(), cursor.subject().clone());
+        let tenant = cursor.tenant().clone();
+        let subject = cursor.subject().clone();
         *cursor = Cursor::new(store.id(), tenant, subject, watch.cursor().position())
             .with_partial(cursor.partial());
         let is_inside_no_entry = cursor.partial().is_some() && cursor.index() == LogIndex::ZERO;
-        *cursor.tenant() == request.tenant && !is_inside_no_entry
-    })
+        if *cursor.tenant() != request.tenant || is_inside_no_entry {
+            return false;
+        }
+    }
+    true
 }
 
 fn submit(catalog: &Catalog, request: &Request) -> Result<(LogIndex, Vec<Reply>, Vec<Warning>)> {
     let Request { actor, reason, idempotency_key, dry_run, steps, .. } = request.clone();
     let mut write = catalog.atomically(steps).actor(actor);
-    write = reason.into_iter().fold(write, |write, reason| write.reason(reason));
-    write = idempotency_key.into_iter().fold(write, |write, key| write.idempotency_key(key));
-    let committed = if dry_run { write.dry_run() } else { write }.submit().wait()?;
+    if let Some(reason) = reason {
+        write = write.reason(reason);
+    }
+    if let Some(key) = idempotency_key {
+        write = write.idempotency_key(key);
+    }
+    if dry_run {
+        write = write.dry_run();
+    }
+    let committed = write.submit().wait()?;
     Ok((committed.index, committed.value, committed.warnings))
 }

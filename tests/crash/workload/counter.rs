@@ -5,23 +5,23 @@ use streambook::{Applier, BoxError, Entry, EventKind, Key, Rows, Store};
 use crate::Outcome;
 
 /// Counts all entries, and lists those that give each reason. Neither can be repeated unnoticed.
-pub struct Ledger;
+pub struct EntryCounter;
 
-impl Ledger {
-    pub const NAME: &str = "ledger";
+impl EntryCounter {
+    pub const NAME: &str = "entry_counter";
 
-    /// How many entries it has applied.
+    /// Returns how many entries it has applied.
     pub fn total(store: &Store) -> Outcome<u64> {
         Ok(store.projection(Self::NAME)?.get(&total_key())?.unwrap_or(0))
     }
 
-    /// The indexes of the entries that give this reason.
+    /// Returns the indexes of the entries that give this reason.
     pub fn entries(store: &Store, reason: &str) -> Outcome<Vec<u64>> {
         Ok(store.projection(Self::NAME)?.get(&reason_key(reason))?.unwrap_or_default())
     }
 }
 
-impl Applier for Ledger {
+impl Applier for EntryCounter {
     fn name(&self) -> &str {
         Self::NAME
     }

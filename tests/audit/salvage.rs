@@ -6,7 +6,7 @@ use streambook::{audit::*, *};
 
 use crate::support::*;
 
-/// A backup and an archive of `site`, each through `last`.
+/// Returns a backup and an archive of `site`, each through `last`.
 fn backups(site: &Site, last: u64) -> [Audit; 2] {
     let [dir, file] = ["backup", "archive"].map(|it| site.beside(&format!("{it}-{last}")));
     site.audit().import(&dir, at(last)).unwrap();
@@ -17,17 +17,17 @@ fn backups(site: &Site, last: u64) -> [Audit; 2] {
 #[test]
 fn a_backup_that_reaches_the_damage_loses_no_entry_and_no_payload() {
     let original = Site::new();
-    type Harm = fn(&Site);
-    let harms: [(Harm, u64); 5] = [
+    type Damage = fn(&Site);
+    let damages: [(Damage, u64); 5] = [
         (|site| site.damage_entry(1), 4),
         (|site| site.damage_entry(7), 7),
         (|site| site.edit_entry(6, |row| Some(flipped(&row, 3))), 6),
         (|site| site.edit_entry(5, |_| None), 5),
         (|site| site.damage_entry(ENTRIES), ENTRIES),
     ];
-    for (harm, last) in harms {
+    for (damage, last) in damages {
         let site = Site::copy_of(&original.dir);
-        harm(&site);
+        damage(&site);
         let before = contents(&site.dir);
         for (name, backup) in ["a", "b"].into_iter().zip(backups(&original, last)) {
             let dir = site.beside(name);
@@ -59,7 +59,8 @@ fn a_lost_or_cut_table_file_costs_no_later_entry() {
     let [backup, _] = backups(&original, 6);
     for is_lost in [true, false] {
         let site = Site::copy_of(&original.dir);
-        let (file, dir) = (site.dir.join(&sixth), site.beside("new"));
+        let file = site.dir.join(&sixth);
+        let dir = site.beside("new");
         if is_lost { fs::remove_file(file) } else { fs::write(file, "cut") }.unwrap();
         assert_eq!(site.audit().salvage_with(&dir, &backup).unwrap().lost, None);
         assert_eq!(Audit::of_directory(dir).verify(&[]), original.verify());
@@ -86,7 +87,8 @@ fn assert_refused(site: &Site, backup: &Audit, cause: &str) {
 #[test]
 fn a_damaged_backup_helps_once_it_is_salvaged() {
     let site = Site::new();
-    let (other, expected) = (Site::copy_of(&site.dir), site.verify());
+    let other = Site::copy_of(&site.dir);
+    let expected = site.verify();
     site.damage_entry(3);
     other.damage_entry(7);
     assert_refused(&site, &other.audit(), "salvage the backup first");
@@ -105,7 +107,9 @@ fn a_backup_of_another_store_or_history_is_refused() {
     // The histories part at index 5: after the damage, before it, and inside it.
     for lost in [2..=2, ENTRIES..=ENTRIES, 3..=8] {
         let site = Site::copy_of(&original.dir);
-        lost.for_each(|index| site.edit_entry(index, |_| None));
+        for index in lost {
+            site.edit_entry(index, |_| None);
+        }
         assert_refused(&site, &fork, "another history");
     }
     assert_refused(&original, &Site::new().audit(), "another store");

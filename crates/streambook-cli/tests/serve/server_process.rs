@@ -17,22 +17,23 @@ use crate::{
 
 const SERVE: &str = "serve --json --listen 127.0.0.1:0";
 
-/// Dropping it kills it.
-pub struct Served {
+/// A running `serve`. Dropping it kills the process.
+pub struct ServerProcess {
     child: Child,
     log: PathBuf,
     pub url: String,
 }
 
-impl Served {
+impl ServerProcess {
     pub fn start(sandbox: &Sandbox, flags: &str) -> Self {
         Self::spawn(sandbox, sandbox.command(&format!("{SERVE} {flags}")))
     }
 
-    /// With default options, under the limit that these arguments of `ulimit` set.
+    /// Starts a server with default options, under the limit that these arguments of `ulimit` set.
     #[cfg(target_os = "linux")]
     pub fn start_limited(sandbox: &Sandbox, limit: &str) -> Self {
-        let (serve, mut shell) = (sandbox.command(SERVE), Command::new("sh"));
+        let serve = sandbox.command(SERVE);
+        let mut shell = Command::new("sh");
         shell.args(["-c", &format!(r#"ulimit {limit} && exec "$0" "$@""#)]);
         shell.arg(serve.get_program()).args(serve.get_args());
         shell.env("STREAMBOOK_DIR", sandbox.path("store"));
@@ -42,11 +43,11 @@ impl Served {
     fn spawn(sandbox: &Sandbox, mut command: Command) -> Self {
         let log = sandbox.path("serve.log");
         command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
-        let mut served = Self { child: command.spawn().unwrap(), log, url: String::new() };
-        let first = BufReader::new(served.child.stdout.take().unwrap()).lines().next();
+        let mut server = Self { child: command.spawn().unwrap(), log, url: String::new() };
+        let first = BufReader::new(server.child.stdout.take().unwrap()).lines().next();
         let first: Value = serde_json::from_str(&first.unwrap().unwrap()).unwrap();
-        served.url = first["url"].as_str().unwrap_or_else(|| panic!("{first}")).to_owned();
-        served
+        server.url = first["url"].as_str().unwrap_or_else(|| panic!("{first}")).to_owned();
+        server
     }
 
     pub fn pid(&self) -> u32 {
@@ -58,9 +59,11 @@ impl Served {
     }
 
     pub fn open(&self, path: &str, token: Option<&str>) -> Response<Body> {
-        let request = agent().get(format!("{}{path}", self.url));
-        let bearer = token.map(|token| format!("Bearer {token}"));
-        bearer.iter().fold(request, |it, value| it.header("authorization", value)).call().unwrap()
+        let mut request = agent().get(format!("{}{path}", self.url));
+        if let Some(token) = token {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        request.call().unwrap()
     }
 
     pub fn status(&self, path: &str, token: Option<&str>) -> u16 {
@@ -82,7 +85,7 @@ impl Served {
     }
 }
 
-impl Drop for Served {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }

@@ -1,4 +1,4 @@
-//! Late, large and lost things.
+//! Late declarations, large atomic entries, and a lost manifest.
 
 use std::time::Duration;
 
@@ -28,7 +28,8 @@ fn a_release_keeps_out_an_older_declaration_that_it_overtook() -> Outcome {
 #[test]
 fn a_producer_whose_clock_runs_ahead_can_release_its_feeds() -> Outcome {
     let rig = Rig::built_in()?;
-    let (catalog, binding) = (&*rig, BindingId::new("v1")?);
+    let catalog = &*rig;
+    let binding = BindingId::new("v1")?;
     let ahead = Declaration::new(feed()).with_updated_at(START.plus(Duration::from_secs(5)));
     catalog.declare([ahead.with_binding_id(binding.clone())]).run()?;
 
@@ -59,11 +60,12 @@ fn a_store_that_lost_its_manifest_is_damaged_and_is_never_cleared() -> Outcome {
     let dir = tempfile::tempdir()?;
     let id = StreamIdentifier::new("web", "clicks");
     Store::open(dir.path())?.close()?;
-    // As a kill just before the end of the creation leaves it.
+    // A kill just before the end of the creation would leave this file.
     std::fs::write(dir.path().join("unfinished"), "")?;
     Store::open(dir.path())?.catalog().create_stream(&id).run()?;
 
-    let (manifest, aside) = (dir.path().join("store.json"), dir.path().join("aside"));
+    let manifest = dir.path().join("store.json");
+    let aside = dir.path().join("aside");
     std::fs::rename(&manifest, &aside)?;
     for opened in [Store::open(dir.path()), Store::open_read_only(dir.path())] {
         assert_eq!(opened.expect_err("it has no manifest").code(), ErrorCode::Damaged);
