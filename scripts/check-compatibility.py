@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks that the Rust API, the HTTP API and the command line keep all that each release offered.
 
-The baselines are under tests/releases. docs/stability.md says what is promised.
+The baselines are under tests/releases. docs/reference/stability.md says what is promised.
 """
 
 import argparse

@@ -3,7 +3,7 @@
 
 usage: scripts/check-docs.py STREAMBOOK [PAGE...]
 
-docs/contributing.md has the rules for a page, and docs-fixtures.sh the files that it assumes.
+docs/contribute/contributing.md has the rules for a page. docs-fixtures.sh makes its files.
 """
 
 import os
@@ -192,7 +192,7 @@ def main(arguments: list[str]) -> int:
         return 2
     streambook, *paths = (Path(argument).resolve() for argument in arguments)
     failures = 0
-    for path in paths or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for path in paths or [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
         page = read_page(path)
         faults = [*broken_links(page), *unchecked_blocks(page), *failed_commands(page, streambook)]
         print("\n".join(faults) or f"{page.name}: ok", flush=True)

@@ -76,7 +76,6 @@ PYTHON
 set_up() {
   case $1 in
     README#find-the-dead-feed) feeds capture/acme/spot/trades -2024-03-15 ;;
-    archives#archives) new_store store; streams 1 5000 ;;
     command-line#beside-a-running-node)
       local acme=(--dir served --tenant acme)
       local feed=(--exchange acme --market-type spot --symbol BTC-USD --datatype trades)
@@ -87,7 +86,6 @@ set_up() {
       streambook token create reader "${acme[@]}" >./token
       start "$1" 'streambook serve --dir served'
       ;;
-    command-line#the-catalog) streambook namespace create web ;;
     command-line#batches) new_store empty ;;
     command-line#watches-and-consumers)
       feeds capture ''
@@ -112,6 +110,7 @@ set_up() {
       streambook watch streams --consumer counter >/dev/null
       expect 1 "$1" 'streambook watch streams --consumer mirror --exec false --attempts 1'
       ;;
+    operations#archives) streams 1001 1500 ;;
     operations#suspect-derived-state) damage store/derived ;;
     operations#a-damaged-log) cp -R store sound; damage store/log ;;
     operations#damaged-payloads) rm -r store; mv sound store ;;

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs fuzz targets one after another, on the stable toolchain. docs/testing.md describes them.
+# Runs fuzz targets one after another, on the stable toolchain.
+# docs/contribute/testing.md describes them.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck source=scripts/setup.sh

@@ -79,14 +79,12 @@ pub mod data {
 /// Runs the manual's code.
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../docs/data-plane.md")]
+    #[doc = include_str!("../docs/learn/data-plane.md")]
     struct DataPlane;
-    #[doc = include_str!("../docs/embedding.md")]
+    #[doc = include_str!("../docs/learn/embedding.md")]
     struct Embedding;
-    #[doc = include_str!("../docs/materialization.md")]
+    #[doc = include_str!("../docs/learn/materialization.md")]
     struct Materialization;
-    #[doc = include_str!("../docs/operations.md")]
-    struct Operations;
-    #[doc = include_str!("../docs/watches.md")]
+    #[doc = include_str!("../docs/learn/watches.md")]
     struct Watches;
 }

@@ -1,4 +1,4 @@
-//! Runs Streambook and its peers side by side. `docs/performance.md` gives the method.
+//! Runs Streambook and its peers side by side. `docs/reference/performance.md` gives the method.
 
 #![expect(clippy::print_stdout, clippy::print_stderr, reason = "a benchmark reports")]
 

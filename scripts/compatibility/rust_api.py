@@ -10,7 +10,8 @@ from .rust_syntax import Json, Printer
 
 # Hidden items are included because a visible one may be re-exported from a hidden module.
 RUSTDOC_FLAGS = ("-Zunstable-options", "--output-format=json", "--document-hidden-items")
-# The compiler's own traits cannot be named on stable Rust, and docs/stability.md exempts strum's.
+# The compiler's own traits cannot be named on stable Rust.
+# docs/reference/stability.md exempts strum's.
 UNSTABLE_TRAITS = (
     "marker::Freeze",
     "marker::StructuralPartialEq",

@@ -1,6 +1,6 @@
 //! Crashes real processes in the middle of a seeded workload, and checks what they leave behind.
 //!
-//! `docs/crash-testing.md` says how to run these, and how to replay a failure.
+//! `docs/contribute/crash-testing.md` says how to run these, and how to replay a failure.
 #![cfg(unix)]
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "the harness reports what it did")]
 // The simulated disk needs Linux, and parts of the harness serve only its tests.

@@ -24,7 +24,7 @@ const MIB: usize = 1024 * 1024;
 const RESIDENT_BYTES_MAX: usize = 512_000_000;
 /// The bound for a case that is scaled down, and so must stay well below the real one.
 const SMALL_CASE_BYTES_MAX: usize = 200_000_000;
-/// Releasing 500,000 feeds logs 48 MiB, and may add 20 times that, as docs/limits.md states.
+/// Releasing 500,000 feeds logs 48 MiB, and may add 20 times that (docs/reference/limits.md).
 const RELEASE_BYTES_MAX: usize = 20 * 48 * MIB;
 /// Thread stacks and the allocator's arenas take address space that never becomes resident.
 const ADDRESS_SPACE: &str = "-v 2097152";

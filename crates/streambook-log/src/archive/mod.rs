@@ -1,7 +1,7 @@
 //! Archives: a range of the log in one compressed file, in which any change is detected.
 //!
 //! A header is followed by blocks. Each of them ends in a seal, which is a hash that also covers
-//! the seal before it. `docs/archives.md` has the layout.
+//! the seal before it. `docs/reference/format.md` has the layout.
 
 mod block;
 mod header;

@@ -163,7 +163,7 @@ fn tokens_keep_their_text() {
     assert_eq!(page.next_page_token.unwrap().to_string(), "AQ8AU2RlZmF1bHQAbWQAYQBa9FI81fw");
 }
 
-/// The example in `docs/format.md`.
+/// The example in `docs/reference/format.md`.
 fn example() -> Vec<u8> {
     let parts: [&[u8]; 7] = [
         b"\x01\x07\xfb\xe8\x03\x09",
