@@ -8,7 +8,7 @@ from typing import Any
 from .listing import REQUIRES, Fact
 from .rust_syntax import Json, Printer
 
-# Hidden items are included because a visible one may be re-exported from a hidden module.
+# Hidden items are included because an enum with a hidden variant is not exhaustive.
 RUSTDOC_FLAGS = ("-Zunstable-options", "--output-format=json", "--document-hidden-items")
 # The compiler's own traits cannot be named on stable Rust.
 # docs/reference/stability.md exempts strum's.
@@ -36,7 +36,7 @@ class Crate:
 
     def visible(self, ids: list[int | None]) -> list[Json]:
         items = [self.item(it) for it in ids if it is not None]
-        return [it for it in items if not _is_hidden(it)]
+        return [it for it in items if not _is_unstable(it)]
 
 
 class Api:
@@ -85,7 +85,7 @@ class Api:
                 return
             crate, id_ = home, home.ids[(target["kind"], *target["path"])]
         item = crate.item(id_)
-        if _is_hidden(item):
+        if _is_unstable(item):
             return
         if use["is_glob"]:
             yield from self._members(crate, parent, item["inner"]["module"]["items"])
@@ -93,8 +93,17 @@ class Api:
             yield from self._item(crate, path, item)
 
 
-def _is_hidden(item: Json) -> bool:
-    return {"other": "#[doc(hidden)]"} in item["attrs"]
+def _is_unstable(item: Json) -> bool:
+    """A variant or a trait's method cannot move to `internal`, so its documentation marks it."""
+    return (
+        ("module" in item["inner"] and item["name"] == "internal")
+        or (item["docs"] or "").startswith("Unstable:")
+        or {"other": "#[doc(hidden)]"} in item["attrs"]
+    )
+
+
+def _is_unstable_trait(name: str) -> bool:
+    return name.startswith(UNSTABLE_TRAITS) or name.endswith("Internals")
 
 
 def _declaration(crate: Crate, item: Json) -> Iterator[str]:
@@ -183,7 +192,7 @@ def _impl(crate: Crate, path: str, impl: Json) -> Iterator[Fact]:
             yield from (
                 (f"{path}::{member['name']}", it + context) for it in _declaration(crate, member)
             )
-    elif not show.name(impl["trait"]).startswith(UNSTABLE_TRAITS):
+    elif not _is_unstable_trait(show.name(impl["trait"])):
         header = f"impl{generics} {show.path(impl['trait'])} for {target}"
         yield path, header
         for member in members:
