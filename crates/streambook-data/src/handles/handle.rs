@@ -69,11 +69,10 @@ impl Handle {
         self.door.shut();
         let released = Arc::clone(&self.release);
         let what = self.door.what;
-        Call::new(async move {
-            let timed_out =
-                || Error::TimedOut(format!("the calls and cursors of {what} to finish"));
-            timeout(HANDLE_CLOSE_TIMEOUT, released.wait()).await.ok_or_else(timed_out)
-        })
+        let waiting = timeout(HANDLE_CLOSE_TIMEOUT, async move { released.wait().await });
+        let timed_out =
+            move || Error::TimedOut(format!("the calls and cursors of {what} to finish"));
+        Call::new(async move { waiting.await.ok_or_else(timed_out) })
     }
 }
 

@@ -1,6 +1,11 @@
 //! What the handles of one data plane share. Nothing here is kept for a log that is merely used.
 
-use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use event_listener::{Event, EventListener};
 use parking_lot::{Mutex, RwLock};
@@ -91,7 +96,9 @@ impl Hub {
     /// Completes once no handle is open, or with [`Error::TimedOut`].
     pub fn wait_for_handles(&self, timeout: Duration) -> Call<()> {
         let handles = Arc::clone(&self.handles);
+        let started = Instant::now();
         Call::new(async move {
+            let timeout = timeout.saturating_sub(started.elapsed());
             let mut open = 0;
             let is_released = || {
                 open = handles.count.lock().open;

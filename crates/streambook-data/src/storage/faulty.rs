@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -133,7 +133,9 @@ impl Pause {
     /// Completes once a call is being held, or with [`Error::TimedOut`].
     pub fn reached(&self, timeout: Duration) -> Call<()> {
         let gate = Arc::clone(&self.0);
+        let started = Instant::now();
         Call::new(async move {
+            let timeout = timeout.saturating_sub(started.elapsed());
             if wait_until_async(&gate.changed, timeout, || Ok(gate.reached.load(SeqCst))).await? {
                 return Ok(());
             }

@@ -51,7 +51,7 @@ impl Job {
     }
 }
 
-/// Queues a change at once. If the queue is full, dropping the future withdraws the change.
+/// Queues a change at once. Dropping the future withdraws it, for as long as it is overflow.
 pub(super) fn submit(
     queue: &Arc<Queue>,
     log: LogKey,
