@@ -11,7 +11,7 @@ use streambook_model::{
 use crate::{
     meter::Meter,
     options::{Options, Reads},
-    pipeline::{Pipeline, local::SEQUENCER_THREADS},
+    pipeline::{Pipeline, local::SEQUENCER_THREADS, submission::Submission},
     replication::{Replication, follower, forward::Forwarder, sequencer::Sequencer},
     state::{ReadState, closed, flusher::Flusher, image::Image},
     workers::Workers,
@@ -106,10 +106,10 @@ impl Engine {
             }
             return Ok(());
         };
-        let (forwarder, answerer) = Forwarder::new(&replication);
+        let (forwarder, answers) = Forwarder::new(&replication);
         let sequencer = Sequencer { replication: Arc::clone(&replication), forwarder };
         self.spawn("follower", move |engine| follower::run(&replication, &engine.workers))?;
-        self.workers.spawn("answers", move || answerer.run())?;
+        self.workers.spawn("answers", move || answers.run())?;
         self.workers.spawn("sequencer", move || sequencer.run())
     }
 
@@ -130,6 +130,15 @@ impl Engine {
     ) -> Result<()> {
         let engine = Arc::clone(self);
         self.workers.spawn(role, move || work(&engine))
+    }
+
+    /// Submits a request whose caller will block for its outcome.
+    pub(crate) fn submit_blocking(&self, submission: Submission) {
+        match self.replication {
+            // A member must never append to its own log, so only its sequencer commits.
+            Some(_) => _ = self.pipeline.submit(submission),
+            None => self.pipeline.commit_or_queue(submission),
+        }
     }
 
     /// Returns whether upkeep falls to this store. A single store always leads.

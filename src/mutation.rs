@@ -243,8 +243,8 @@ impl<T> Mutation<T> {
             Ok(request) if request.dry_run && engine.options.is_read_only() => {
                 respond(responder, None, pipeline.dry_run(request));
             }
-            Ok(request) if caller == Caller::Blocks && engine.replication.is_none() => {
-                pipeline.commit_or_queue(Submission::new(request, responder));
+            Ok(request) if caller == Caller::Blocks => {
+                engine.submit_blocking(Submission::new(request, responder));
             }
             Ok(request) => {
                 let ticket = pipeline.submit(Submission::new(request, responder));

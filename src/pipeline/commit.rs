@@ -42,7 +42,7 @@ impl Commit for LocalCommit<'_> {
 impl LocalCommit<'_> {
     fn append(&self, after: Position, records: &[Record]) -> Result<()> {
         // This group may have been decided on top of one that has failed since.
-        self.0.require_writable()?;
+        self.0.require_no_write_fault()?;
         if records.is_empty() {
             return Ok(());
         }

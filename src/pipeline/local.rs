@@ -1,17 +1,13 @@
 //! How a single store feeds the pipeline: from two sequencer threads, or from a lone caller's own.
 
-use std::time::Duration;
-
 use super::{
-    Pipeline, Turn,
+    IDLE_INTERVAL, Pipeline, Turn,
     commit::{Commit, LocalCommit},
     submission::Submission,
 };
 
 /// One thread can decide while the other waits for the disk.
 pub(crate) const SEQUENCER_THREADS: usize = 2;
-/// A thread that finds the queue empty checks it again after this long, even if nothing wakes it.
-pub(crate) const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// A group of this size is committed as soon as the log is free, so that deciding the next group
 /// overlaps with its sync.
 const GROUP_WORTH_A_SYNC: usize = 256;

@@ -16,6 +16,7 @@ mod tests;
 use std::{
     collections::VecDeque,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use streambook_model::{Clock, Error, Request, Result, internal::Staging};
@@ -34,6 +35,9 @@ use crate::{
     options::Options,
     state::{ReadState, closed, delta::Delta, flusher::Flusher, image::Image},
 };
+
+/// A thread that finds the queue empty checks it again after this long, even if nothing wakes it.
+pub(crate) const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Pipeline {
     state: Arc<ReadState>,
@@ -59,7 +63,7 @@ struct Decider {
 
 type Turn<'a> = Deciding<'a, Decider, CommitStatistics>;
 
-/// Holds back the next group. Every group before it has been answered.
+/// While this lives no group is decided, and every earlier one has been answered.
 pub(crate) struct Paused<'a> {
     pipeline: &'a Pipeline,
     turn: Turn<'a>,
@@ -146,7 +150,8 @@ impl Pipeline {
 
     /// Takes one group through every stage, and answers each of its callers.
     ///
-    /// `next` supplies the requests. It is given the turn, and the size of the group so far.
+    /// `next` supplies the requests. It is given the turn, and the size of the group so far. An error
+    /// says only that a commit was tried and failed: the callers have been told of that already.
     fn run_group(
         &self,
         mut turn: Turn<'_>,
@@ -157,8 +162,10 @@ impl Pipeline {
         let image = match self.image_to_decide_on(&mut turn.state) {
             Ok(image) => image,
             Err(refusal) => {
-                while let Some(submission) = next(&turn, 0) {
+                let mut count = 0;
+                while let Some(submission) = next(&turn, count) {
                     submission.refuse(refusal.clone());
+                    count += 1;
                 }
                 return Ok(());
             }
@@ -189,7 +196,7 @@ impl Pipeline {
         if !decider.is_open {
             return Err(closed());
         }
-        self.state.require_writable()?;
+        self.state.require_no_write_fault()?;
         let published = self.state.image()?;
         match &decider.last_delta {
             Some(delta) if delta.last.index > published.head().index => {
@@ -204,7 +211,10 @@ impl Pipeline {
 
     /// The commit comes first: no row, cache or watcher may reveal an entry that could still be lost.
     fn make_durable(&self, group: &Group, commit: &dyn Commit) -> Result<(), CommitError> {
-        let Some(delta) = &group.delta else { return commit.commit(group.after, &[]) };
+        let Some(delta) = &group.delta else {
+            // The group wrote nothing, but its answers are right only if it was decided at the head.
+            return commit.commit(group.after, &[]);
+        };
         failpoint("commit.decided");
         commit.commit(group.after, &group.records)?;
         failpoint("commit.synced");
@@ -226,7 +236,7 @@ impl Paused<'_> {
     }
 
     /// Ends the pause with one group from the front of `submissions`, and answers its callers.
-    pub(crate) fn run_group(
+    pub(crate) fn resume_with(
         self,
         submissions: &mut VecDeque<Submission>,
         commit: &dyn Commit,

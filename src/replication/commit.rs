@@ -1,6 +1,6 @@
 //! The pipeline's commit step on the leader of a cluster.
 
-use std::time::Instant;
+use std::{cell::OnceCell, time::Instant};
 
 use streambook_log::Record;
 use streambook_model::{Error, Position, Result};
@@ -8,17 +8,18 @@ use streambook_model::{Error, Position, Result};
 use super::{Replication, Replicator, run, unavailable};
 use crate::pipeline::commit::{Commit, CommitError};
 
-/// Has a majority of the cluster hold each group.
+/// Has a majority of the cluster hold one group.
 pub(super) struct ReplicatedCommit<'a> {
-    pub(super) replication: &'a Replication,
-    pub(super) replicator: &'a dyn Replicator,
+    replication: &'a Replication,
+    replicator: &'a dyn Replicator,
+    /// The clock starts with the commit, however long it took to find a leader and to decide.
+    deadline: OnceCell<Instant>,
 }
 
 impl Commit for ReplicatedCommit<'_> {
     /// A failure does not stop writes, because the cluster itself decides what the log holds.
     fn commit(&self, after: Position, records: &[Record]) -> Result<(), CommitError> {
-        // However long it took to find a leader and to decide, the commit gets its full time.
-        let deadline = self.replication.deadline();
+        let deadline = *self.deadline.get_or_init(|| self.replication.deadline());
         self.replicate(after, records, deadline).map_err(|fault| {
             let without_entry = match &fault {
                 Error::OutcomeUnknown(cause) => unavailable(cause),
@@ -29,7 +30,15 @@ impl Commit for ReplicatedCommit<'_> {
     }
 }
 
-impl ReplicatedCommit<'_> {
+impl<'a> ReplicatedCommit<'a> {
+    pub(super) fn new(replication: &'a Replication, replicator: &'a dyn Replicator) -> Self {
+        Self { replication, replicator, deadline: OnceCell::new() }
+    }
+
+    pub(super) fn has_timed_out(&self) -> bool {
+        self.deadline.get().is_some_and(|&deadline| Instant::now() >= deadline)
+    }
+
     fn replicate(&self, after: Position, records: &[Record], deadline: Instant) -> Result<()> {
         if !records.is_empty() {
             return self.replicator.commit(run::encode(after, records), deadline);

@@ -10,7 +10,7 @@ use streambook_sync::wait_until;
 
 use super::Replication;
 use crate::{
-    pipeline::{Paused, group::GROUP_MAX, local::IDLE_INTERVAL},
+    pipeline::{IDLE_INTERVAL, Paused, group::GROUP_MAX},
     state::{ReadState, closed, delta::Delta, image::Image},
     workers::Workers,
 };

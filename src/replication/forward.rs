@@ -32,24 +32,27 @@ const UNANSWERED_GROUPS_MAX: usize = 16;
 /// Nothing more is forwarded while a group with larger outcomes waits. That bounds the memory of all.
 const UNANSWERED_GROUP_BYTES_MAX: usize = GROUP_MAX.bytes / UNANSWERED_GROUPS_MAX;
 
-/// The half that runs on the sequencer's thread.
+/// Sends requests to the leader, on the sequencer's thread.
 pub(crate) struct Forwarder {
     replication: Arc<Replication>,
     unanswered: Sender<UnansweredGroup>,
+    large_group_answered: Receiver<()>,
 }
 
-/// The half that runs on a thread of its own, so that the next group is forwarded meanwhile.
-pub(crate) struct Answerer {
+/// Answers forwarded requests once their entries have arrived here. It has a thread of its own, so
+/// that the next group is forwarded meanwhile.
+pub(crate) struct ForwardedAnswers {
     replication: Arc<Replication>,
     unanswered: Receiver<UnansweredGroup>,
+    large_group_answered: Sender<()>,
 }
 
 /// Requests that the leader has decided.
 struct UnansweredGroup {
     requests: Vec<Unanswered>,
     deadline: Instant,
-    /// Dropping this tells the forwarder that the group has been answered.
-    _answered: Sender<()>,
+    /// The forwarder waits until a large group has been answered.
+    is_large: bool,
 }
 
 struct Unanswered {
@@ -59,10 +62,20 @@ struct Unanswered {
 }
 
 impl Forwarder {
-    pub(crate) fn new(replication: &Arc<Replication>) -> (Self, Answerer) {
+    pub(crate) fn new(replication: &Arc<Replication>) -> (Self, ForwardedAnswers) {
         let (sender, receiver) = crossbeam_channel::bounded(UNANSWERED_GROUPS_MAX);
-        let forwarder = Self { replication: Arc::clone(replication), unanswered: sender };
-        (forwarder, Answerer { replication: Arc::clone(replication), unanswered: receiver })
+        let (answered_sender, answered_receiver) = crossbeam_channel::bounded(1);
+        let forwarder = Self {
+            replication: Arc::clone(replication),
+            unanswered: sender,
+            large_group_answered: answered_receiver,
+        };
+        let answers = ForwardedAnswers {
+            replication: Arc::clone(replication),
+            unanswered: receiver,
+            large_group_answered: answered_sender,
+        };
+        (forwarder, answers)
     }
 
     /// Forwards one message of requests from the front of `batch`. Those that the leader did not
@@ -119,7 +132,7 @@ impl Forwarder {
         self.answer_later(requests, bytes)
     }
 
-    /// Answers requests without steps, once every group before them has been answered.
+    /// Answers requests without steps, once every forwarded group before them has been answered.
     pub(super) fn answer_empty_requests(&self, batch: &mut VecDeque<Submission>) -> Result<()> {
         let outcome = self.replication.pipeline.dry_run(Request::default());
         let mut requests = Vec::with_capacity(batch.len());
@@ -130,18 +143,18 @@ impl Forwarder {
     }
 
     fn answer_later(&self, requests: Vec<Unanswered>, bytes: usize) -> Result<()> {
-        let (_answered, answered) = crossbeam_channel::bounded(0);
-        let group = UnansweredGroup { requests, deadline: self.replication.deadline(), _answered };
+        let is_large = bytes > UNANSWERED_GROUP_BYTES_MAX;
+        let group = UnansweredGroup { requests, deadline: self.replication.deadline(), is_large };
         self.unanswered.send(group).map_err(|_| closed())?;
-        if bytes > UNANSWERED_GROUP_BYTES_MAX {
-            let _ = answered.recv();
+        if is_large {
+            self.large_group_answered.recv().map_err(|_| closed())?;
         }
         Ok(())
     }
 }
 
-impl Answerer {
-    /// Runs the answerer's thread, until the forwarder is dropped.
+impl ForwardedAnswers {
+    /// Runs until the forwarder is dropped.
     pub(crate) fn run(self) {
         for group in &self.unanswered {
             self.catch_up_with(&group);
@@ -149,6 +162,9 @@ impl Answerer {
                 let outcome = outcome.and_then(|accepted| Ok(self.require_visible(accepted)?));
                 // If the follow-up is dropped after an error, the leader's recovery does its work.
                 respond(responder, follow_up, outcome);
+            }
+            if group.is_large {
+                let _ = self.large_group_answered.send(());
             }
         }
     }

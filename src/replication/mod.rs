@@ -75,7 +75,8 @@ pub(crate) struct Replication {
     timeout: Duration,
     /// Fires when the log has entries for the follower thread to apply, and when the sequencer ends.
     wake_follower: Event,
-    /// This is set while the sequencer commits a group, which it will publish itself.
+    /// This is set while the sequencer has a group in the pipeline, which publishes it. The follower
+    /// thread then need not be woken for that group's entries.
     is_committing: AtomicBool,
     has_sequencer_ended: AtomicBool,
     /// The reason why this member's history cannot be trusted, and why it serves no more reads.

@@ -19,7 +19,7 @@ use streambook_model::{
 use super::{
     Replication, Replicator, commit::ReplicatedCommit, follower, forward::Forwarder, unavailable,
 };
-use crate::pipeline::{group::GROUP_MAX, local::IDLE_INTERVAL, submission::Submission};
+use crate::pipeline::{IDLE_INTERVAL, group::GROUP_MAX, submission::Submission};
 
 /// The sequencer gives an election this long before it looks for the leader again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
@@ -78,21 +78,22 @@ impl Sequencer {
 
     /// Serves some requests from the front of `batch`.
     fn serve_front(&self, batch: &mut Batch, deadline: Instant) -> Result<()> {
-        self.replication.state.require_writable()?;
+        self.replication.state.require_no_write_fault()?;
         // Closing sends an empty request to wait for those before it, and must need no majority.
         if batch.iter().all(|it| it.request == Request::default()) {
             return self.forwarder.answer_empty_requests(batch);
         }
         let replicator = self.replication.replicator()?;
         if replicator.await_leader(deadline)? {
-            self.run_group(&*replicator, batch)
+            self.serve_as_leader(&*replicator, batch)
         } else {
             self.forwarder.forward(&*replicator, batch)
         }
     }
 
-    fn run_group(&self, replicator: &dyn Replicator, batch: &mut Batch) -> Result<()> {
+    fn serve_as_leader(&self, replicator: &dyn Replicator, batch: &mut Batch) -> Result<()> {
         let replication = &*self.replication;
+        // The pause keeps the follower thread out, and discards the delta of a group that failed.
         let paused = replication.pipeline.pause();
         paused.require_open()?;
         if follower::is_behind(&replication.state) {
@@ -105,9 +106,9 @@ impl Sequencer {
         }
         drop(image);
 
-        let deadline = replication.deadline();
+        let commit = ReplicatedCommit::new(replication, replicator);
         replication.is_committing.store(true, SeqCst);
-        let committed = paused.run_group(batch, &ReplicatedCommit { replication, replicator });
+        let committed = paused.resume_with(batch, &commit);
         replication.is_committing.store(false, SeqCst);
         if follower::is_behind(&replication.state) {
             replication.wake_follower.notify(usize::MAX);
@@ -115,7 +116,7 @@ impl Sequencer {
         // The group's callers have been answered. The rest of the batch fails too only if the commit
         // used up its time.
         match committed {
-            Err(failure) if Instant::now() >= deadline => Err(failure.without_entry),
+            Err(failure) if commit.has_timed_out() => Err(failure.without_entry),
             _ => Ok(()),
         }
     }

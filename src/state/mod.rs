@@ -36,7 +36,7 @@ pub(crate) struct ReadState {
     /// the two always describe the same index.
     cache: RowCache,
     changed: Event,
-    /// Once a fault is recorded here, the image no longer advances.
+    /// Once a fault is recorded here, no further group is committed.
     write_fault: OnceLock<Error>,
 }
 
@@ -188,7 +188,7 @@ impl ReadState {
         self.write_fault.get()
     }
 
-    pub(crate) fn require_writable(&self) -> Result<()> {
+    pub(crate) fn require_no_write_fault(&self) -> Result<()> {
         match self.write_fault() {
             Some(fault) => Err(stopped_by(fault)),
             None => Ok(()),

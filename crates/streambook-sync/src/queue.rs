@@ -1,6 +1,10 @@
 //! The queue between the callers that submit writes and the thread that commits them.
 
-use std::{collections::VecDeque, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+    time::Duration,
+};
 
 use parking_lot::{Condvar, Mutex};
 use streambook_model::Error;
@@ -29,16 +33,15 @@ pub struct Capacity {
 pub struct Ticket(u64);
 
 struct Slot<T> {
-    ticket: Ticket,
-    bytes: usize,
     item: T,
+    bytes: usize,
 }
 
 struct State<T> {
-    /// The admitted items, followed by the overflow.
-    slots: VecDeque<Slot<T>>,
-    admitted: usize,
+    /// This is empty only if `overflow` is too.
+    admitted: VecDeque<Slot<T>>,
     admitted_bytes: usize,
+    overflow: BTreeMap<Ticket, Slot<T>>,
     capacity: Capacity,
     last_ticket: Ticket,
     /// The error for every push once the queue is closed.
@@ -49,9 +52,9 @@ impl<T> SubmitQueue<T> {
     /// Makes an empty queue.
     pub fn new(capacity: Capacity) -> Self {
         let state = State {
-            slots: VecDeque::new(),
-            admitted: 0,
+            admitted: VecDeque::new(),
             admitted_bytes: 0,
+            overflow: BTreeMap::new(),
             capacity,
             last_ticket: Ticket(0),
             refusal: None,
@@ -87,12 +90,8 @@ impl<T> SubmitQueue<T> {
     /// Removes an item from the overflow. An item that has been admitted meanwhile stays.
     pub fn withdraw(&self, ticket: Ticket) {
         let mut state = self.state.lock();
-        if let Ok(position) = state.slots.binary_search_by_key(&ticket, |slot| slot.ticket)
-            && position >= state.admitted
-        {
-            state.slots.remove(position);
-            state.admit();
-        }
+        state.overflow.remove(&ticket);
+        state.admit();
     }
 
     /// Refuses every later push with `refusal`. The items that are in the queue can still be taken.
@@ -103,28 +102,27 @@ impl<T> SubmitQueue<T> {
 
     /// Returns whether the queue holds no item.
     pub fn is_empty(&self) -> bool {
-        self.state.lock().slots.is_empty()
+        self.state.lock().admitted.is_empty()
     }
 
     /// Returns whether the queue is both open and empty, so that a write could bypass it.
     pub fn is_idle(&self) -> bool {
         let state = self.state.lock();
-        state.slots.is_empty() && state.refusal.is_none()
+        state.admitted.is_empty() && state.refusal.is_none()
     }
 
     /// Returns whether even the smallest item would be overflow.
     pub fn is_full(&self) -> bool {
-        let state = self.state.lock();
-        state.admitted < state.slots.len() || !state.has_room_for(0)
+        !self.state.lock().admits(0)
     }
 
     /// Waits up to `timeout` for an item. Returns false once the queue is both closed and empty.
     pub fn wait(&self, timeout: Duration) -> bool {
         let mut state = self.state.lock();
-        if state.slots.is_empty() && state.refusal.is_none() {
+        if state.admitted.is_empty() && state.refusal.is_none() {
             self.pushed.wait_for(&mut state, timeout);
         }
-        !state.slots.is_empty() || state.refusal.is_none()
+        !state.admitted.is_empty() || state.refusal.is_none()
     }
 
     /// Takes the oldest item.
@@ -156,17 +154,18 @@ impl<T> State<T> {
         if let Some(refusal) = &self.refusal {
             return Err((item, refusal.clone()));
         }
+        if self.admits(bytes) {
+            self.admitted_bytes += bytes;
+            self.admitted.push_back(Slot { item, bytes });
+            return Ok(None);
+        }
         self.last_ticket.0 += 1;
-        let ticket = self.last_ticket;
-        self.slots.push_back(Slot { ticket, bytes, item });
-        self.admit();
-        let is_overflow = self.admitted < self.slots.len();
-        Ok(is_overflow.then_some(ticket))
+        self.overflow.insert(self.last_ticket, Slot { item, bytes });
+        Ok(Some(self.last_ticket))
     }
 
     fn pop(&mut self) -> Option<Slot<T>> {
-        let first = self.slots.pop_front()?;
-        self.admitted -= 1;
+        let first = self.admitted.pop_front()?;
         self.admitted_bytes -= first.bytes;
         self.admit();
         Some(first)
@@ -174,24 +173,29 @@ impl<T> State<T> {
 
     /// Admits items from the front of the overflow, for as long as there is room.
     fn admit(&mut self) {
-        while let Some(next) = self.slots.get(self.admitted)
-            && self.has_room_for(next.bytes)
+        while self.overflow.values().next().is_some_and(|next| self.has_room_for(next.bytes))
+            && let Some((_, slot)) = self.overflow.pop_first()
         {
-            self.admitted_bytes += next.bytes;
-            self.admitted += 1;
+            self.admitted_bytes += slot.bytes;
+            self.admitted.push_back(slot);
         }
+    }
+
+    /// A new item never overtakes the overflow, even if it would fit.
+    fn admits(&self, bytes: usize) -> bool {
+        self.overflow.is_empty() && self.has_room_for(bytes)
     }
 
     /// An empty queue has room for an item of any size, or a large one could never be admitted.
     fn has_room_for(&self, bytes: usize) -> bool {
-        self.admitted == 0
-            || (self.admitted < self.capacity.items
+        self.admitted.is_empty()
+            || (self.admitted.len() < self.capacity.items
                 && self.admitted_bytes + bytes <= self.capacity.bytes)
     }
 }
 
 impl<T> fmt::Debug for SubmitQueue<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SubmitQueue").field("len", &self.state.lock().slots.len()).finish()
+        f.debug_struct("SubmitQueue").finish_non_exhaustive()
     }
 }

@@ -1,6 +1,9 @@
 //! Waiting for a condition, for a bounded time.
 
-use std::time::{Duration, Instant};
+use std::{
+    panic::AssertUnwindSafe,
+    time::{Duration, Instant},
+};
 
 use event_listener::{Event, Listener};
 use futures_lite::FutureExt;
@@ -40,27 +43,30 @@ pub async fn wait_until_async(
     limit: Duration,
     mut is_met: impl FnMut() -> Result<bool>,
 ) -> Result<bool> {
-    let deadline = Instant::now() + limit.min(WAIT_MAX);
-    loop {
-        let listener = event.listen();
-        if is_met()? {
-            return Ok(true);
+    let met = async {
+        loop {
+            let listener = event.listen();
+            if is_met()? {
+                return Ok(true);
+            }
+            listener.await;
         }
-        let remaining = deadline.saturating_duration_since(Instant::now());
-        if remaining.is_zero() {
-            return Ok(false);
-        }
-        timeout(remaining, listener).await;
-    }
+    };
+    timeout(limit, met).await.unwrap_or(Ok(false))
 }
 
-/// Returns the output of `future`, or `None` if it is not ready within `limit`.
+/// Returns the output of `future`, or `None` if it is not ready within `limit` of this call.
 ///
 /// All timeouts of a process share one timer thread, which starts when the first of them has to wait.
-pub async fn timeout<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
-    let expired = async {
-        Delay::new(limit).await;
+pub fn timeout<F: Future>(limit: Duration, future: F) -> impl Future<Output = Option<F::Output>> {
+    let deadline = Instant::now() + limit.min(WAIT_MAX);
+    let expired = async move {
+        let remaining = deadline.saturating_duration_since(Instant::now());
+        if !remaining.is_zero() {
+            // A delay panics if the timer thread could not start. The timeout then expires early.
+            let _ = AssertUnwindSafe(Delay::new(remaining)).catch_unwind().await;
+        }
         None
     };
-    async { Some(future.await) }.or(expired).await
+    async { Some(future.await) }.or(expired)
 }
