@@ -22,8 +22,10 @@ ROOT = Path(__file__).resolve().parent.parent
 RELEASES = ROOT / "tests/releases"
 # The stable crates are all the other libraries that are published.
 INTERNAL_PACKAGES = (
+    "streambook-client",
     "streambook-data",
     "streambook-log",
+    "streambook-operations",
     "streambook-projector",
     "streambook-sync",
     "streambook-text",

@@ -6,7 +6,7 @@ use streambook::{
     ConsumerStatus, DiskUsage, Lag, OpenMode, ProjectionName, ProjectionStatus, Scope, Store,
     Subject,
 };
-use streambook_server::api::operations::{self, GetStatus};
+use streambook_operations::{self as operations, GetStatus};
 
 use crate::{
     context::Context,

@@ -5,9 +5,10 @@ use std::{fs::File, io, mem, path::PathBuf};
 use clap::Args;
 use serde::Deserialize;
 use streambook::ErrorCode;
-use streambook_server::{
-    Code,
-    api::operations::{self, Input, Lines},
+use streambook_operations::{
+    self as operations,
+    operation::{Input, LineSink},
+    problem::Code,
 };
 
 use crate::{
@@ -27,7 +28,7 @@ impl Batch {
         let (input, out) = (self.open()?, context.out);
         let mut printer = Printer { out, exit: Exit::Done, is_within_line: false };
         let batch = operations::Batch { warnings: true };
-        match context.write()?.talk(batch, input, &mut printer) {
+        match context.write()?.exchange(batch, input, &mut printer) {
             Ok(()) => Ok(printer.exit),
             // Nobody would have learnt what became of the remaining lines.
             Err(_) if out.is_closed() => Ok(Exit::Fault),
@@ -73,8 +74,8 @@ impl Printer<'_> {
     }
 }
 
-impl Lines for Printer<'_> {
-    fn line(&mut self, text: &str) -> io::Result<()> {
+impl LineSink for Printer<'_> {
+    fn write_line(&mut self, text: &str) -> io::Result<()> {
         if !mem::take(&mut self.is_within_line) && !text.starts_with(r#"{"ok":true"#) {
             self.exit = self.exit.max(match serde_json::from_str(text) {
                 Ok(Remark::Warning { warning }) => {
@@ -88,7 +89,7 @@ impl Lines for Printer<'_> {
         self.is_heard(self.out.json_line(text))
     }
 
-    fn part(&mut self, text: &str) -> io::Result<()> {
+    fn write_part(&mut self, text: &str) -> io::Result<()> {
         self.is_within_line = true;
         self.is_heard(self.out.json_part(text))
     }

@@ -8,8 +8,9 @@ use std::{
 
 use clap::Args;
 use streambook::{Actor, Error, ErrorCode, OpenMode, Options, Store, TenantName};
-use streambook_observe::internal::parse_duration;
-use streambook_server::{api::operations::Origin, client::Client};
+use streambook_client::Client;
+use streambook_operations::backend::Source;
+use streambook_text::parse_duration;
 
 use crate::{
     failure::{Failure, Result},
@@ -105,17 +106,17 @@ impl<'a> Context<'a> {
         if self.globals.viewpoint.is_given() {
             return crate::audit::checked_log(self);
         }
-        self.reach(|context| Ok(Origin::Store(context.open(OpenMode::ReadOnly)?)))
+        self.reach(|context| Ok(Source::Store(context.open(OpenMode::ReadOnly)?)))
     }
 
     /// The store, for a command that writes. It never makes one.
     pub fn write(&self) -> Result<Client> {
         self.globals.viewpoint.require_absent()?;
-        self.reach(|context| Ok(Origin::Store(context.open(OpenMode::Open)?)))
+        self.reach(|context| Ok(Source::Store(context.open(OpenMode::Open)?)))
     }
 
     /// The server, or else the process that holds the store, or else what `open` makes of it.
-    pub fn reach(&self, mut open: impl FnMut(&Context<'_>) -> Result<Origin>) -> Result<Client> {
+    pub fn reach(&self, mut open: impl FnMut(&Context<'_>) -> Result<Source>) -> Result<Client> {
         if let Some(url) = &self.globals.url {
             let token = env::var(TOKEN_VARIABLE).ok().filter(|it| !it.is_empty());
             return match Client::url(url, token.as_deref()) {

@@ -9,7 +9,7 @@ use std::{
 use clap::Parser;
 use serde_json::json;
 use streambook::{Declaration, Error, Observation, OpenMode, Presence, PresenceRow, UnixMs};
-use streambook_server::api::operations::ListPresence;
+use streambook_operations::ListPresence;
 
 use crate::{
     cli::Cli,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 use streambook::{Error, ErrorCode, LogIndex};
-use streambook_server::{Code, Problem};
+use streambook_operations::problem::{Code, Problem};
 
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

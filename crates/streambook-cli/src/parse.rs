@@ -5,7 +5,7 @@ use std::{fs::File, io::Read, path::Path};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use streambook::{Clock, Properties, Result, SystemClock, UnixMs, internal::check_limit};
-use streambook_observe::internal::parse_time;
+use streambook_text::parse_time;
 
 use crate::failure::Failure;
 

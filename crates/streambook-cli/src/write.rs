@@ -5,10 +5,8 @@ use std::fmt::Display;
 use clap::Args;
 use serde::Serialize;
 use streambook::{IdempotencyKey, LogIndex, MetadataVersion};
-use streambook_server::{
-    api::operations::{Operation, Written},
-    client::Client,
-};
+use streambook_client::Client;
+use streambook_operations::{operation::Operation, session::Written};
 
 use crate::{
     context::Context,

@@ -1,25 +1,30 @@
 //! A thread for short checks that must not queue behind requests for a blocking thread.
 
-use std::{sync::mpsc, thread};
+use std::thread;
 
+use crossbeam_channel::{Sender, unbounded};
 use tokio::sync::oneshot;
 
 type Job = Box<dyn FnOnce() + Send>;
 
 /// Runs jobs in order. The thread ends when this is dropped.
-pub(crate) struct DedicatedThread(mpsc::Sender<Job>);
+pub(crate) struct DedicatedThread(Sender<Job>);
 
 impl DedicatedThread {
     pub(crate) fn start(name: &str) -> Self {
-        let (sender, jobs) = mpsc::channel::<Job>();
-        let work = move || jobs.into_iter().for_each(|job| job());
-        if let Err(cause) = thread::Builder::new().name(name.to_owned()).spawn(work) {
+        let (sender, jobs) = unbounded::<Job>();
+        let run_jobs = move || {
+            for job in jobs {
+                job();
+            }
+        };
+        if let Err(cause) = thread::Builder::new().name(name.to_owned()).spawn(run_jobs) {
             tracing::error!(%cause, name, "could not start a thread");
         }
         Self(sender)
     }
 
-    /// The job runs even if this future is dropped. `None` means that the thread is gone.
+    /// Runs `job`, even if this future is dropped. `None` means that the thread is gone.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,

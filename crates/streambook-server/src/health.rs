@@ -1,4 +1,4 @@
-//! `/healthz` and `/readyz`. Anyone may ask, so neither tells more than its verdict.
+//! `/healthz` and `/readyz`. They need no token, so neither reveals more than its verdict.
 
 use std::{
     sync::Arc,
@@ -9,90 +9,101 @@ use axum::{Router, extract::State, http::StatusCode, routing::get};
 use streambook::{Store, internal::StoreInternals};
 use tokio::sync::Mutex;
 
-use crate::{Options, access::Gate, dedicated::DedicatedThread};
+use crate::{access::middleware::Authenticator, dedicated::DedicatedThread, options::Options};
 
-/// On a member, a check asks the other members, which a stranger must not be able to do at will.
-const CHECK_AT_MOST_EVERY: Duration = Duration::from_millis(250);
+/// On a member, a check contacts the other members, so a stranger must not cause one at will.
+const CHECK_INTERVAL_MIN: Duration = Duration::from_millis(250);
 const UNREADABLE: &str = "the store is closed or unreadable";
 
-/// Why the server is not ready, if it is not.
-type Trouble = Option<&'static str>;
+/// The error says why the server is not ready.
+type Readiness = Result<(), &'static str>;
 
-struct Readiness {
+struct ReadinessProbe {
     store: Store,
-    gate: Gate,
+    authenticator: Authenticator,
     options: Options,
     thread: DedicatedThread,
-    last_check: Arc<Mutex<Option<(Instant, Trouble)>>>,
+    last_check: Arc<Mutex<Option<(Instant, Readiness)>>>,
 }
 
-pub(crate) fn routes(store: Store, gate: Gate, options: &Options) -> Router {
-    let thread = DedicatedThread::start("streambook-readiness");
-    let readiness =
-        Readiness { store, gate, options: options.clone(), thread, last_check: Arc::default() };
+pub(crate) fn routes(store: Store, authenticator: Authenticator, options: &Options) -> Router {
+    let probe = ReadinessProbe {
+        store,
+        authenticator,
+        options: options.clone(),
+        thread: DedicatedThread::start("streambook-readiness"),
+        last_check: Arc::default(),
+    };
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .with_state(Arc::new(readiness))
+        .with_state(Arc::new(probe))
 }
 
-async fn ready(State(readiness): State<Arc<Readiness>>) -> (StatusCode, String) {
-    let trouble = if readiness.options.shutdown.is_cancelled() {
-        Some("the server is stopping")
-    } else if !readiness.gate.is_working().await {
-        Some("the token file cannot be read")
+async fn ready(State(probe): State<Arc<ReadinessProbe>>) -> (StatusCode, String) {
+    let readiness = if probe.options.shutdown.is_cancelled() {
+        Err("the server is stopping")
+    } else if !probe.authenticator.is_working().await {
+        Err("the token file cannot be read")
     } else {
-        readiness.recent_trouble().await
+        probe.check_or_reuse().await
     };
-    match trouble {
-        None => (StatusCode::OK, "ready\n".to_owned()),
-        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
+    match readiness {
+        Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
     }
 }
 
-impl Readiness {
-    async fn recent_trouble(self: &Arc<Self>) -> Trouble {
+impl ReadinessProbe {
+    async fn check_or_reuse(self: &Arc<Self>) -> Readiness {
         let mut last_check = Arc::clone(&self.last_check).lock_owned().await;
-        if let Some((at, trouble)) = *last_check
-            && at.elapsed() < CHECK_AT_MOST_EVERY
+        if let Some((checked_at, readiness)) = *last_check
+            && checked_at.elapsed() < CHECK_INTERVAL_MIN
         {
-            return trouble;
+            return readiness;
         }
-        // The check holds the lock, so that hanging up and asking again starts no second one.
-        let readiness = Arc::clone(self);
+        // The check holds the lock, so a client that hangs up and asks again starts no second one.
+        let probe = Arc::clone(self);
         let check = self.thread.run(move || {
-            let trouble = readiness.trouble();
-            *last_check = Some((Instant::now(), trouble));
-            trouble
+            let readiness = probe.check();
+            *last_check = Some((Instant::now(), readiness));
+            readiness
         });
-        check.await.unwrap_or(Some(UNREADABLE))
+        check.await.unwrap_or(Err(UNREADABLE))
     }
 
-    fn trouble(&self) -> Trouble {
+    fn check(&self) -> Readiness {
         #[cfg(feature = "cluster")]
         if let Some(cluster) = &self.options.cluster {
-            // Short enough to answer a probe that waits for a second.
-            const TIMEOUT: Duration = Duration::from_millis(800);
-            if cluster.must_be_replaced() {
-                return Some(
-                    "this member has diverged from its cluster or forgotten what it acknowledged, \
-                     and must be replaced",
-                );
-            }
-            return self.trouble_of_store().or_else(|| {
-                let is_available = cluster.is_available(TIMEOUT);
-                (!is_available).then_some("this member is not in step with a majority")
-            });
+            return self.check_member(cluster);
         }
-        self.trouble_of_store()
+        self.check_store()
     }
 
-    fn trouble_of_store(&self) -> Trouble {
+    #[cfg(feature = "cluster")]
+    fn check_member(&self, cluster: &streambook_raft::Cluster) -> Readiness {
+        // This is short enough to answer a probe that waits for one second.
+        const TIMEOUT: Duration = Duration::from_millis(800);
+        if cluster.must_be_replaced() {
+            return Err(
+                "this member has diverged from its cluster or forgotten what it acknowledged, and \
+                 must be replaced",
+            );
+        }
+        self.check_store()?;
+        if !cluster.is_available(TIMEOUT) {
+            return Err("this member is not in step with a majority");
+        }
+        Ok(())
+    }
+
+    fn check_store(&self) -> Readiness {
         match self.store.faults() {
-            Ok(faults) if faults.data_stopped.is_some() => Some("the partition logs are stopped"),
-            Ok(faults) if faults.writes_stopped.is_some() => Some("writes are stopped"),
-            Ok(faults) => faults.log_damage.map(|_| "the log is damaged"),
-            Err(_) => Some(UNREADABLE),
+            Ok(faults) if faults.data_stopped.is_some() => Err("the partition logs are stopped"),
+            Ok(faults) if faults.writes_stopped.is_some() => Err("writes are stopped"),
+            Ok(faults) if faults.log_damage.is_some() => Err("the log is damaged"),
+            Ok(_) => Ok(()),
+            Err(_) => Err(UNREADABLE),
         }
     }
 }

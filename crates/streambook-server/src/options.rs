@@ -8,9 +8,10 @@ use streambook::{
     internal::{check_duration, check_limit},
     limits,
 };
+use streambook_operations::limits::Limits;
 use tokio_util::sync::CancellationToken;
 
-use crate::{TokenFile, api::Limits};
+use crate::access::file::TokenFile;
 
 /// Settings for [`router`](crate::router) and [`Server`](crate::Server).
 #[derive(Clone, Debug, Setters)]
@@ -37,7 +38,7 @@ pub struct Options {
     pub cluster: Option<streambook_raft::Cluster>,
     /// Makes a `Server` speak HTTPS.
     #[cfg(feature = "tls")]
-    pub tls: Option<crate::Tls>,
+    pub tls: Option<crate::tls::Tls>,
 }
 
 impl Default for Options {
@@ -66,8 +67,9 @@ impl Options {
             return Err(Error::invalid("the connection limit and the timeouts must be above 0"));
         }
         check_limit("connections", self.connections_max, CONNECTIONS_MAX)?;
-        [self.idle_timeout, self.write_timeout, self.drain_timeout]
-            .into_iter()
-            .try_for_each(|wait| check_duration("a timeout", wait, limits::WAIT_MAX))
+        for timeout in [self.idle_timeout, self.write_timeout, self.drain_timeout] {
+            check_duration("a timeout", timeout, limits::WAIT_MAX)?;
+        }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use clap::Args;
 use serde_json::Value;
 use streambook::{LogIndex, StreamIdentifier, audit::Change};
-use streambook_server::api::operations::{self, ListHistory};
+use streambook_operations::{self as operations, ListHistory};
 
 use super::{checked_log, log_through, with_way_out};
 use crate::{
@@ -25,7 +25,7 @@ pub struct Diff {
 impl Diff {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
-        let diff = log_through(context, self.to)?.each(operations::Diff { from: self.from });
+        let diff = log_through(context, self.to)?.iterate(operations::Diff { from: self.from });
         let count =
             out.list(diff.map_err(with_way_out)?, ["CHANGE", "RECORD", "FIELDS"], |it| {
                 [it.change.to_string(), it.object.clone(), changed_fields(out, it)]

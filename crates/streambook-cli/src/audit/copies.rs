@@ -7,7 +7,7 @@ use streambook::{
     Error, LogIndex, OpenMode,
     audit::{Audit, Copied, Moment, PayloadRange, Payloads},
 };
-use streambook_server::api::operations;
+use streambook_operations as operations;
 
 use super::{bad_archive, log_on_disk, whole_log};
 use crate::{

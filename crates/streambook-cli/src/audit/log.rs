@@ -7,7 +7,7 @@ use streambook::{
     Actor, CatalogPaths, DefaultPaths, Error, Event, EventKind, Family, LogIndex, Position,
     StreamIdentifier, UnixMs, audit::LoggedEntry,
 };
-use streambook_server::api::operations::{DumpLog, ExportLog, GetHead};
+use streambook_operations::{DumpLog, ExportLog, GetHead};
 
 use super::{checked_log, copies, with_way_out};
 use crate::{
@@ -100,7 +100,7 @@ impl Dump {
             kinds: kinds.join(","),
             stream: stream.map(|id| id.to_string()),
         };
-        let entries = checked_log(context)?.each(dump)?.take(limit.unwrap_or(usize::MAX));
+        let entries = checked_log(context)?.iterate(dump)?.take(limit.unwrap_or(usize::MAX));
         let headings = ["INDEX", "TIME", "TENANT", "ACTOR", "EVENTS", "REASON"];
         context.out.list(entries, headings, |LoggedEntry { entry, .. }| {
             [

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use streambook::{Error, ErrorCode, LogIndex, OpenMode, UnixMs, audit::Audit};
-use streambook_server::{api::operations::Origin, client::Client};
+use streambook_client::Client;
+use streambook_operations::backend::Source;
 
 pub use self::{
     changes::History,
@@ -104,7 +105,7 @@ fn log_on_disk(context: &Context<'_>) -> Result<Audit> {
 fn log_with(context: &Context<'_>, look: impl Fn(&Audit) -> Result<()>) -> Result<Client> {
     let open = |context: &Context<'_>| {
         let audit = log_on_disk(context)?;
-        look(&audit).map(|()| Origin::Log(audit))
+        look(&audit).map(|()| Source::Log(audit))
     };
     if context.globals.viewpoint.archives.is_empty() {
         return context.reach(open);

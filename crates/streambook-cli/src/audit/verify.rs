@@ -7,7 +7,7 @@ use streambook::{
     Digest, LogIndex, Position, ProjectionName,
     audit::{Audit, Finding, FindingCode, Verdict, Verification},
 };
-use streambook_server::api::operations::{self, Verified};
+use streambook_operations::{self as operations, Verified};
 
 use super::{copies::explain, log_on_disk, log_through, log_with, with_way_out};
 use crate::{

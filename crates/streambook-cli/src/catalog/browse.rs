@@ -2,7 +2,7 @@
 
 use clap::Args;
 use streambook::secrets;
-use streambook_server::api::operations::{GetRecord, ListPaths};
+use streambook_operations::{GetRecord, ListPaths};
 
 use crate::{
     context::Context,
@@ -21,7 +21,7 @@ pub struct Ls {
 impl Ls {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let found =
-            context.read()?.each(ListPaths { path: self.path, recursive: self.recursive })?;
+            context.read()?.iterate(ListPaths { path: self.path, recursive: self.recursive })?;
         context.out.list(found, ["PATH", "KIND"], |it| [it.path.clone(), it.kind.clone()])?;
         Ok(Exit::Done)
     }

@@ -3,12 +3,10 @@
 use clap::Subcommand;
 use serde_json::json;
 use streambook::ErrorCode;
-use streambook_server::{
-    api::operations::{
-        CreateNamespace, DropNamespace, GetNamespace, ListNamespaces, ListUnrecordedNamespaces,
-        RemoveNamespaceProperties, SetNamespaceProperties,
-    },
-    client::Client,
+use streambook_client::Client;
+use streambook_operations::{
+    CreateNamespace, DropNamespace, GetNamespace, ListNamespaces, ListUnrecordedNamespaces,
+    RemoveNamespaceProperties, SetNamespaceProperties,
 };
 
 use super::policy::PolicyJson;

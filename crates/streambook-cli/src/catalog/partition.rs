@@ -7,10 +7,9 @@ use streambook::{
     StreamIdentifier, UnixMs,
     data::{Offset, limits::PAYLOAD_BYTES_MAX},
 };
-use streambook_server::{
-    Problem,
-    api::operations::{self, PartitionEntry, Payload, ReadEntries},
-    client::Client,
+use streambook_client::Client;
+use streambook_operations::{
+    self as operations, PartitionEntry, Payload, ReadEntries, problem::Problem,
 };
 
 use crate::{
@@ -85,7 +84,7 @@ impl Append {
             None => self.payload.unwrap_or_default().into_bytes(),
         };
         let (Partition { id, partition }, event_times) = (self.place, self.event_times);
-        let (records, payload) = (Some(self.records), Payload::encoded(&payload));
+        let (records, payload) = (Some(self.records), Payload::base64(&payload));
         let append = operations::Append { id, partition, records, payload, event_times };
         let appended = context.write()?.run(append)?;
         let records = human::counted(self.records.into(), "record");
@@ -143,7 +142,7 @@ impl Tail {
             let client = &context.through_socket(client)?;
             next = Some(next.map_or_else(|| self.start(client), Ok)?);
             let (id, partition) = (self.place.id.clone(), self.place.partition);
-            let entries = client.open(operations::Tail { id, partition, offset: next })?;
+            let entries = client.stream(operations::Tail { id, partition, offset: next })?;
             rounds::relay(out, &stop, entries, |ready| {
                 next = ready.last().map(PartitionEntry::end).or(next);
                 print(out, ready.into_iter().map(Ok))

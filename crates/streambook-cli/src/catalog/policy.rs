@@ -7,17 +7,13 @@ use serde_json::{Value, json};
 use streambook::{
     Explanation, MetadataVersion, Policy, StreamIdentifier, WriteMode, internal::check_name, limits,
 };
-use streambook_server::{
-    api::{
-        json,
-        operations::{
-            ClearDefaultPolicy, ClearNamespacePolicy, ClearStreamPolicy, ExplainMaterialization,
-            GetDefaultPolicy, GetNamespace, GetStream, ResolveMaterialization, SetDefaultPolicy,
-            SetNamespacePolicy, SetStreamPolicy,
-        },
-    },
-    client::Client,
+use streambook_client::Client;
+use streambook_operations::{
+    ClearDefaultPolicy, ClearNamespacePolicy, ClearStreamPolicy, ExplainMaterialization,
+    GetDefaultPolicy, GetNamespace, GetStream, ResolveMaterialization, SetDefaultPolicy,
+    SetNamespacePolicy, SetStreamPolicy, json,
 };
+use streambook_text::decode_utf8;
 
 use super::stream::Named;
 use crate::{
@@ -168,14 +164,17 @@ pub struct PolicyJson {
 
 impl PolicyJson {
     pub fn read(self) -> Result<Option<Policy>> {
-        let text = match self.policy_file {
-            Some(path) => Some(
-                String::from_utf8(parse::file(&path, limits::ENTRY_BYTES_MAX)?)
-                    .map_err(|_| Failure::usage(format!("{} is not UTF-8", path.display())))?,
-            ),
-            None => self.policy,
+        let (bytes, name) = match (self.policy_file, self.policy) {
+            (Some(path), _) => {
+                (parse::file(&path, limits::ENTRY_BYTES_MAX)?, path.display().to_string())
+            }
+            // The text may have been pasted from a file, with that file's byte order mark.
+            (None, Some(text)) => (text.into_bytes(), "--policy".to_owned()),
+            (None, None) => return Ok(None),
         };
-        text.map(|text| from_json(text.trim_start_matches('\u{feff}'))).transpose()
+        let text =
+            decode_utf8(&bytes).ok_or_else(|| Failure::usage(format!("{name} is not UTF-8")))?;
+        from_json(text).map(Some)
     }
 }
 

@@ -8,12 +8,11 @@ use streambook::{
     ErrorCode, LOGICAL_NAME_PROPERTY, MetadataVersion, SchemaConfig, StreamConfig,
     StreamIdentifier, StreamMetadata,
 };
-use streambook_server::{
-    api::operations::{
-        CreateStream, DropStream, FindStreams, GetLayout, GetStream, GrowStream, ListNamespaces,
-        ListStreams, ListUnrecordedNamespaces, Operation, ReplaceStreamProperties, Written,
-    },
-    client::Client,
+use streambook_client::Client;
+use streambook_operations::{
+    CreateStream, DropStream, FindStreams, GetLayout, GetStream, GrowStream, ListNamespaces,
+    ListStreams, ListUnrecordedNamespaces, ReplaceStreamProperties, operation::Operation,
+    session::Written,
 };
 
 use super::{namespace, partition, policy::PolicyJson};

@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use streambook::{Referrer, TableCatalogType};
-use streambook_server::api::operations::{
+use streambook_operations::{
     GetTableCatalog, ListReferrers, ListTableCatalogs, RegisterTableCatalog, UnregisterTableCatalog,
 };
 

@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use streambook::TenantName;
-use streambook_server::api::operations::{CreateTenant, ListTenants};
+use streambook_operations::{CreateTenant, ListTenants};
 
 use crate::{
     context::Context,

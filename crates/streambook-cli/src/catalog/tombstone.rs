@@ -1,7 +1,7 @@
 //! `tombstone`
 
 use clap::Subcommand;
-use streambook_server::api::operations::{GetTombstone, ListTombstones};
+use streambook_operations::{GetTombstone, ListTombstones};
 
 use super::stream::Named;
 use crate::{

@@ -9,12 +9,16 @@ use std::{
 
 use clap::Args;
 use streambook::{Error, Reads, StoreId, limits::WAIT_MAX};
-use streambook_observe::internal::parse_duration;
 use streambook_raft::{
     Cluster, Config, Member, NodeId, Peer, Secret,
     internal::{ConfigInternals, MemberInternals},
 };
-use streambook_server::{Lobby, LocalSocket, Server, router};
+use streambook_server::{
+    LocalSocket, Server,
+    internal::{StartupRouter, serve_with_peers},
+    router,
+};
+use streambook_text::parse_duration;
 use tokio::runtime::Runtime;
 
 use crate::{
@@ -97,8 +101,10 @@ impl MemberFlags {
 impl ServedMember {
     /// Serves until the server has drained, and then leaves the cluster.
     pub fn run(self, server: Server, runtime: &Runtime, on_joined: impl FnOnce()) -> Result<()> {
-        let (options, lobby) = (server.options().clone(), Lobby::default());
-        let served = runtime.spawn(server.run_sharing(lobby.router(), self.member.peer_listener()));
+        let options = server.options().clone();
+        let startup = StartupRouter::default();
+        let served =
+            runtime.spawn(serve_with_peers(server, startup.router(), self.member.peer_listener()));
         let cluster = self.await_cluster(|| served.is_finished());
         let socket = match &cluster {
             Ok(Some(cluster)) => {
@@ -107,7 +113,7 @@ impl ServedMember {
                 tracing::info!(%node, store_id = %store.id(), "this is a member of a cluster");
                 let options = options.with_cluster(cluster.clone());
                 let socket = or_warn(LocalSocket::open_beside(store, &self.dir, &options));
-                lobby.lead_to(router(store.clone(), &options));
+                startup.switch_to(router(store.clone(), &options));
                 socket
             }
             _ => {

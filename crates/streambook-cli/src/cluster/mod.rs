@@ -4,8 +4,8 @@ mod member;
 
 use clap::Subcommand;
 use streambook::Position;
+use streambook_operations::{AddMember, GetCluster, RemoveMember, VerifyCluster};
 use streambook_raft::{ClusterStatus, ClusterVerification, MemberStatus, NodeId, Peer};
-use streambook_server::api::operations::{AddMember, GetCluster, RemoveMember, VerifyCluster};
 
 pub use self::member::{MemberFlags, ServedMember};
 use crate::{

@@ -7,15 +7,12 @@ use serde::Serialize;
 use streambook::{
     BindingId, Declaration, FeedKind, LogIndex, Store, StreamIdentifier, Tally, internal::whole_ms,
 };
-use streambook_observe::{
-    DeclareOptions, Delimiter, Input,
-    internal::{When, parse_duration, parse_when},
-    read_declarations,
+use streambook_client::Client;
+use streambook_observe::{DeclareOptions, Delimiter, Input, read_declarations};
+use streambook_operations::{
+    self as operations, backend::Source, operation::Operation, session::Written,
 };
-use streambook_server::{
-    api::operations::{self, Operation, Origin, Written},
-    client::Client,
-};
+use streambook_text::{When, parse_duration, parse_when};
 
 use super::Identity;
 use crate::{
@@ -27,7 +24,7 @@ use crate::{
 
 /// Where the rows come from, and values for what a file leaves out.
 #[derive(Debug, Args)]
-struct Source {
+struct RowFlags {
     /// CSV, TSV, JSON, JSON Lines or xlsx; `-` for standard input. Without it, the flags name a feed
     file: Option<Input>,
     #[command(flatten)]
@@ -43,7 +40,7 @@ struct Source {
     sheet: Option<String>,
 }
 
-impl Source {
+impl RowFlags {
     fn read(
         &self,
         context: &Context<'_>,
@@ -63,7 +60,7 @@ impl Source {
 #[derive(Debug, Args)]
 pub struct Declare {
     #[command(flatten)]
-    source: Source,
+    source: RowFlags,
     /// How long a feed may be silent before it is stale [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     stale_after: Option<Duration>,
@@ -110,7 +107,7 @@ impl Declare {
         };
         let client = match self.flags.dry_run && !context.has_store() {
             // So that a file can be checked where there is no store.
-            true => Client::direct(Origin::Store(Store::temporary()?)),
+            true => Client::direct(Source::Store(Store::temporary()?)),
             false => self.flags.open(context)?,
         };
         let sync = self.source.binding_id.filter(|_| self.sync);
@@ -135,14 +132,14 @@ impl Declare {
 #[derive(Debug, Args)]
 pub struct Release {
     #[command(flatten)]
-    source: Source,
+    source: RowFlags,
     #[command(flatten)]
     flags: WriteFlags,
 }
 
 impl Release {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let Source { file, identity, binding_id, .. } = &self.source;
+        let RowFlags { file, identity, binding_id, .. } = &self.source;
         let keys = match (file, binding_id) {
             (Some(file), _) => {
                 let rows = self.source.read(context, file, DeclareOptions::default())?;

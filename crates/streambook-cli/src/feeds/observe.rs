@@ -8,16 +8,15 @@ use streambook::{
     Clock, Declaration, Error, ErrorCode, Observation, STALE_AFTER_MS_DEFAULT, SystemClock,
     limits::PAGE_ITEMS_MAX,
 };
+use streambook_client::Client;
 use streambook_observe::{
     ColumnMapping, DateOrder, Delimiter, Header, Input, ObserveOptions, PathPattern, Report,
-    TimeUnit, TimeZone,
-    internal::{When, parse_when},
-    observe,
+    TimeUnit, TimeZone, observe,
 };
-use streambook_server::{
-    api::operations::{self, ListPresence, LookUpFeeds, RefreshObservations, Refreshed},
-    client::Client,
+use streambook_operations::{
+    self as operations, ListPresence, LookUpFeeds, RefreshObservations, Refreshed,
 };
+use streambook_text::{When, parse_when};
 
 use super::{Identity, progress, warn_of_feeds_ahead};
 use crate::{

@@ -4,11 +4,9 @@ use std::{cmp::Reverse, time::Duration};
 
 use clap::{Args, ValueEnum};
 use streambook::{Observation, Presence, PresenceRow, internal::whole_ms};
-use streambook_observe::internal::parse_duration;
-use streambook_server::{
-    api::operations::{Feeds, ListPresence, ListUndeclared, SummarisePresence},
-    client::Client,
-};
+use streambook_client::Client;
+use streambook_operations::{Feeds, ListPresence, ListUndeclared, SummarisePresence};
+use streambook_text::parse_duration;
 
 use super::{Identity, observe, warn_of_feeds_ahead};
 use crate::{

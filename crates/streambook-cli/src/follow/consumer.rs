@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use streambook::{ConsumerId, Follower, LogIndex, PageToken, Severity};
-use streambook_server::api::operations::{
+use streambook_operations::{
     GetConsumer, LiftQuarantine, ListConsumers, ListDiagnostics, ListQuarantines, QuarantineEntry,
     RebuildConsumer, RemoveConsumer, ResumeConsumer,
 };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use streambook::{BoxError, ConsumerId};
-use streambook_server::api::operations::Handed;
+use streambook_operations::ConsumerBatch;
 
 use crate::output::Output;
 
@@ -17,7 +17,7 @@ pub fn run(
     out: &Output,
     script: &str,
     consumer: &ConsumerId,
-    batch: &Handed,
+    batch: &ConsumerBatch,
 ) -> Result<(), BoxError> {
     let mut lines = String::new();
     for envelope in &batch.envelopes {

@@ -9,7 +9,9 @@ use std::{
 };
 
 use streambook::{Error, ErrorCode, OpenMode, Store};
-use streambook_server::{Code, LocalSocket, api::operations::Origin, client::Client};
+use streambook_client::Client;
+use streambook_operations::{backend::Source, problem::Code};
+use streambook_server::LocalSocket;
 
 use crate::{
     context::Context,
@@ -65,7 +67,7 @@ impl Held {
             };
             let started = ServerWatch::start(dir, release);
             watch = Some(started.map_err(|cause| Error::io("start a thread", cause))?);
-            Ok(Origin::Store(store))
+            Ok(Source::Store(store))
         })?;
         Ok(Self { client, is_handed_over, _watch: watch })
     }

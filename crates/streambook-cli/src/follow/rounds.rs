@@ -14,7 +14,8 @@ use futures_lite::{
     future::{block_on, or, poll_once},
 };
 use streambook::{Error, ErrorCode, StopSignal};
-use streambook_server::{Code, api::operations::Items, client::Client};
+use streambook_client::Client;
+use streambook_operations::{operation::ItemStream, problem::Code};
 
 use super::held::Held;
 use crate::{
@@ -96,7 +97,7 @@ pub fn run_to_end(
 pub fn relay<T>(
     out: &Output,
     stop: &StopSignal,
-    mut items: Items<T>,
+    mut items: ItemStream<T>,
     mut print: impl FnMut(Vec<T>) -> Result<()>,
 ) -> Result<()> {
     let mut ready = Vec::new();

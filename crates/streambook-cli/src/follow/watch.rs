@@ -6,11 +6,9 @@ use clap::Args;
 use streambook::{
     ConsumerId, Envelope, Event, Family, LogIndex, Owner, StopSignal, internal::whole_ms,
 };
-use streambook_observe::internal::parse_duration;
-use streambook_server::{
-    api::operations::{self, Consume, Handed, Topic, Watched},
-    client::Client,
-};
+use streambook_client::Client;
+use streambook_operations::{self as operations, Consume, ConsumerBatch, Topic, WatchItem};
+use streambook_text::parse_duration;
 
 use super::{exec, rounds};
 use crate::{
@@ -82,14 +80,14 @@ impl Watch {
         }
         let mut watch = operations::Watch { topic, after, after_index, follow: Some(follow) };
         let mut round = |client: &Client| {
-            rounds::relay(out, &stop, client.open(watch.clone())?, |ready| {
+            rounds::relay(out, &stop, client.stream(watch.clone())?, |ready| {
                 if let Some(last) = ready.last() {
                     (watch.after, watch.after_index) = (Some(last.cursor().to_string()), None);
                 }
                 ready.iter().try_for_each(|step| match step {
-                    Watched::Envelope(envelope) => print(out, std::slice::from_ref(envelope)),
-                    Watched::Progress(mark) if out.is_json() => out.json(mark),
-                    Watched::Progress(_) => Ok(()),
+                    WatchItem::Envelope(envelope) => print(out, std::slice::from_ref(envelope)),
+                    WatchItem::Progress(mark) if out.is_json() => out.json(mark),
+                    WatchItem::Progress(_) => Ok(()),
                 })
             })
         };
@@ -165,7 +163,7 @@ impl Consumer<'_> {
     }
 
     /// What did not reach the reader is not checkpointed, and it is no fault of the entry.
-    fn print(&self, batch: &Handed, ended: &mut Option<Result<()>>) -> Result<(), String> {
+    fn print(&self, batch: &ConsumerBatch, ended: &mut Option<Result<()>>) -> Result<(), String> {
         let out = self.context.out;
         let printed = print(out, &batch.envelopes).and_then(|()| out.flush());
         if !out.is_closed() {

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 use streambook::{Error, secrets};
-use streambook_server::{Problem, api::json};
+use streambook_operations::{json, problem::Problem};
 
 use self::table::Table;
 pub use self::text::printable;

@@ -10,10 +10,11 @@ use std::{
     io::{self, Write},
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::{self, Path, PathBuf},
-    sync::mpsc::{self, RecvTimeoutError, Sender},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
+
+use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 
 /// Held by `serve` from before it opens the store. It holds the path of `--token-file`, if any.
 const SERVER_LOCK: &str = "server.lock";
@@ -109,7 +110,8 @@ pub struct ServerWatch {
 impl ServerWatch {
     /// Calls `release` once: with `true` when a server starts, or with `false` when this is dropped.
     pub fn start(dir: &Path, release: impl FnOnce(bool) + Send + 'static) -> io::Result<Self> {
-        let (dir, (stop, stopped)) = (dir.to_owned(), mpsc::channel());
+        let dir = dir.to_owned();
+        let (stop, stopped) = bounded(1);
         let watch = move || {
             while stopped.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 if is_server_running(&dir) {

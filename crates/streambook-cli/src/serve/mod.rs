@@ -16,8 +16,8 @@ use std::{
 use clap::Args;
 use serde_json::json;
 use streambook::Error;
-use streambook_observe::internal::parse_duration;
 use streambook_server::{CancellationToken, Options, Server, Tls, api::MemoryBudget};
+use streambook_text::parse_duration;
 
 pub use self::node::or_warn;
 use self::{logs::LogFlags, node::NodeFlags, token::TokenFlags};

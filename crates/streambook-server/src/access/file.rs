@@ -4,21 +4,21 @@ use std::{
     fmt,
     fs::{self, File},
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use streambook::{
-    Actor, Clock, Error, Place, Result, SystemClock, TenantName, UnixMs, internal::check_limit,
+    Actor, Clock, Error, Place, Result, SystemClock, TenantName, UnixMs,
+    internal::{check_limit, scratch},
 };
-
-use crate::Grant;
+use streambook_operations::caller::{Caller, Grant, Scope};
 
 const FILE_NAME: &str = "tokens.json";
 const TOKENS_MAX: usize = 10_000;
-/// Lets a scanner for leaked secrets recognise one.
+/// The prefix lets a scanner for leaked secrets recognise one.
 const SECRET_PREFIX: &str = "sbk_";
 
 /// What a bearer token allows.
@@ -29,7 +29,7 @@ pub struct Token {
     /// The actor that is recorded with its writes. No two tokens in a file share one.
     pub name: Actor,
     /// The only tenant that it reaches, or `None` for the operator, who reaches all.
-    // A field that was lost must not make an operator.
+    // The field is required, so that losing it cannot turn a tenant into the operator.
     #[serde(deserialize_with = "Option::deserialize")]
     pub tenant: Option<TenantName>,
     /// How much it may do there.
@@ -39,14 +39,19 @@ pub struct Token {
 }
 
 impl Token {
-    /// A token of one tenant.
+    /// Returns a token for one tenant.
     pub fn of_tenant(name: Actor, tenant: TenantName, grant: Grant) -> Self {
         Self { tenant: Some(tenant), ..Self::of_operator(name, grant) }
     }
 
-    /// A token for every tenant, and for the store as a whole.
+    /// Returns a token for every tenant, and for the store as a whole.
     pub fn of_operator(name: Actor, grant: Grant) -> Self {
         Self { name, tenant: None, grant, created_at: SystemClock.now() }
+    }
+
+    pub(super) fn caller(&self) -> Caller {
+        let scope = self.tenant.clone().map_or(Scope::Operator, Scope::Tenant);
+        Caller::new(self.name.clone(), scope, self.grant)
     }
 }
 
@@ -55,7 +60,7 @@ impl Token {
 pub struct Secret(String);
 
 impl Secret {
-    /// The text, for `Authorization: Bearer`.
+    /// Returns the text, for `Authorization: Bearer`.
     pub fn reveal(&self) -> &str {
         &self.0
     }
@@ -67,8 +72,8 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A secret is 256 random bits, so a slow or salted hash would add nothing. Two of these are
-/// compared in constant time.
+/// The hash of a secret, which compares in constant time. A secret is 256 random bits, so a slow or
+/// salted hash would add nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Fingerprint(blake3::Hash);
 
@@ -92,12 +97,18 @@ impl<'de> Deserialize<'de> for Fingerprint {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Stored {
+pub(super) struct StoredToken {
     pub(super) token: Token,
     pub(super) hash: Fingerprint,
 }
 
-/// Where tokens are kept. A running server notices each change with its next request.
+pub(super) struct LoadedFile {
+    pub(super) file: File,
+    pub(super) metadata: fs::Metadata,
+    pub(super) tokens: Vec<StoredToken>,
+}
+
+/// The file in which tokens are kept. A running server notices each change with its next request.
 #[derive(Clone, Debug)]
 pub struct TokenFile {
     path: PathBuf,
@@ -105,23 +116,23 @@ pub struct TokenFile {
 }
 
 impl TokenFile {
-    /// The file at `path`. While it is missing or unreadable, nobody gets in.
+    /// Names the file at `path`. While it is missing or unreadable, every request is refused.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), is_optional: false }
     }
 
-    /// `tokens.json` in a store's directory. Until it first exists, a server on a loopback address
-    /// behaves as one without tokens.
+    /// Names `tokens.json` in a store's directory. Until that first exists, a server on a loopback
+    /// address behaves as one without tokens.
     pub fn in_store(dir: impl AsRef<Path>) -> Self {
         Self { path: dir.as_ref().join(FILE_NAME), is_optional: true }
     }
 
-    /// Where it is.
+    /// Returns the file's path.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Adds a token, and gives its secret, which cannot be had again.
+    /// Adds a token and returns its secret, which cannot be retrieved later.
     ///
     /// # Errors
     /// The name is taken, there are 10,000 tokens, or the file cannot be read or written.
@@ -134,21 +145,26 @@ impl TokenFile {
                 let name = token.name.as_str();
                 return Err(Error::invalid(format!("a token is already named {name:?}")));
             }
-            tokens.push(Stored { token, hash: Fingerprint::of(secret.as_bytes()) });
-            check_limit("tokens", tokens.len(), TOKENS_MAX).map(|()| true)
+            tokens.push(StoredToken { token, hash: Fingerprint::of(secret.as_bytes()) });
+            check_limit("tokens", tokens.len(), TOKENS_MAX)?;
+            Ok(true)
         })?;
         Ok(Secret(secret))
     }
 
-    /// Removes a token, and tells whether there was one. Removing the last leaves a server closed.
+    /// Removes a token, and returns whether there was one. A server with no tokens left stays closed.
     ///
     /// # Errors
     /// The file cannot be read or written.
     pub fn revoke(&self, name: &Actor) -> Result<bool> {
-        self.edit(|tokens| Ok(tokens.extract_if(.., |it| it.token.name == *name).count() > 0))
+        self.edit(|tokens| {
+            let count = tokens.len();
+            tokens.retain(|stored| stored.token.name != *name);
+            Ok(tokens.len() < count)
+        })
     }
 
-    /// The tokens, oldest first. A missing file has none.
+    /// Returns the tokens, oldest first. A missing file has none.
     ///
     /// # Errors
     /// The file is unreadable or damaged, or others than its owner may write to it.
@@ -156,39 +172,40 @@ impl TokenFile {
         Ok(self.stored()?.into_iter().map(|it| it.token).collect())
     }
 
-    /// The open file and its content, or `None` if there is no such file.
-    pub(super) fn read(&self) -> Result<Option<(File, fs::Metadata, Vec<Stored>)>> {
+    /// Returns the open file and its content, or `None` if there is no such file.
+    pub(super) fn load(&self) -> Result<Option<LoadedFile>> {
         let mut file = match File::open(&self.path) {
-            // A link that leads nowhere is a file that cannot be read, not one that was never made.
+            // A dangling link counts as an unreadable file, and not as a missing one.
             Err(cause) if cause.kind() == ErrorKind::NotFound && !self.path.is_symlink() => {
                 return Ok(None);
             }
             opened => opened.map_err(self.failed_to("read"))?,
         };
-        let (metadata, mut json) = (file.metadata().map_err(self.failed_to("read"))?, Vec::new());
+        let metadata = file.metadata().map_err(self.failed_to("read"))?;
+        let mut json = Vec::new();
         file.read_to_end(&mut json).map_err(self.failed_to("read"))?;
         if metadata.permissions().mode() & 0o022 != 0 {
             let cause = io::Error::other("others may write to it; run chmod 600 on it");
             return Err(self.failed_to("trust")(cause));
         }
         let tokens = serde_json::from_slice(&json).map_err(|cause| {
-            // The parser's own words could quote a secret that was pasted there by mistake.
+            // The parser's message could quote a secret that was pasted there by mistake.
             let cause = format!("it is not a list of tokens, from line {}", cause.line());
             Error::damaged(Place::File(self.path.clone()), cause)
         })?;
-        Ok(Some((file, metadata, tokens)))
+        Ok(Some(LoadedFile { file, metadata, tokens }))
     }
 
-    fn stored(&self) -> Result<Vec<Stored>> {
-        Ok(self.read()?.map(|(.., tokens)| tokens).unwrap_or_default())
+    fn stored(&self) -> Result<Vec<StoredToken>> {
+        Ok(self.load()?.map(|loaded| loaded.tokens).unwrap_or_default())
     }
 
     /// Replaces the file, atomically and durably, if `change` says that it changed something.
-    fn edit(&self, change: impl FnOnce(&mut Vec<Stored>) -> Result<bool>) -> Result<bool> {
+    fn edit(&self, change: impl FnOnce(&mut Vec<StoredToken>) -> Result<bool>) -> Result<bool> {
         // Renaming over a link would leave the file that it names as it was.
         let path = self.path.canonicalize().or_else(|_| std::path::absolute(&self.path));
         let path = path.map_err(self.failed_to("find"))?;
-        // Editors take turns on the directory, as the file itself is replaced under them.
+        // Editors lock the directory, because a lock on the file would be lost when it is replaced.
         let dir = File::open(path.parent().unwrap_or(&path)).map_err(self.failed_to("write"))?;
         dir.lock().map_err(self.failed_to("lock"))?;
         let mut tokens = self.stored()?;
@@ -204,16 +221,16 @@ impl TokenFile {
     }
 }
 
-fn replace(path: &Path, tokens: &[Stored]) -> io::Result<()> {
-    let staged = path.with_added_extension("new");
-    // What a crash left there may have other permissions.
-    let _ = fs::remove_file(&staged);
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&staged)?;
+/// Writes a file that only its owner can read beside `path`, and renames it to `path`.
+fn replace(path: &Path, tokens: &[StoredToken]) -> io::Result<()> {
+    let dir = path.parent().unwrap_or(path);
+    let mut staged = scratch::file_in(dir)?;
     // After `sudo`, the server must still be able to read it. Only root can do this, or needs to.
-    if let Ok(like) = fs::metadata(path).or_else(|_| fs::metadata(path.parent().unwrap_or(path))) {
-        let _ = fchown(&file, Some(like.uid()), None);
+    if let Ok(original) = fs::metadata(path).or_else(|_| fs::metadata(dir)) {
+        let _ = fchown(&staged, Some(original.uid()), None);
     }
-    file.write_all((serde_json::to_string_pretty(tokens)? + "\n").as_bytes())?;
-    file.sync_all()?;
-    fs::rename(&staged, path)
+    staged.write_all((serde_json::to_string_pretty(tokens)? + "\n").as_bytes())?;
+    staged.as_file().sync_all()?;
+    staged.persist(path)?;
+    Ok(())
 }

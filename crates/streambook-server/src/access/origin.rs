@@ -1,5 +1,7 @@
-//! Without tokens, being on this machine is the only credential, and a browser lends it to every
-//! page that it shows. These checks take it back.
+//! Protects a server without tokens from other machines, and from web pages.
+//!
+//! Such a server trusts any request from its own machine. A browser on that machine sends requests
+//! for every page that it shows, so the peer's address alone is not enough.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -7,39 +9,39 @@ use axum::{
     extract::{ConnectInfo, Request},
     http::{HeaderValue, header, uri::Authority},
 };
+use streambook_operations::problem::{Code, Problem, Result};
 
-use crate::{Code, Problem};
-
-/// Refuses a request that cannot be trusted without a token. `is_public` marks a route that tells
-/// nothing of the store, to which another site may therefore link.
-pub(super) fn check(request: &Request, is_public: bool) -> Result<(), Problem> {
-    objection(request, is_public).map_or(Ok(()), |why| Err(Problem::new(Code::Forbidden, why)))
-}
-
-fn objection(request: &Request, is_public: bool) -> Option<&'static str> {
+/// Refuses a request that cannot be trusted without a token.
+///
+/// `is_public` marks a route that reveals nothing about the store, so another site may link to it.
+pub(super) fn check(request: &Request, is_public: bool) -> Result<()> {
+    let forbidden = |detail| Err(Problem::new(Code::Forbidden, detail));
     let Some(ConnectInfo(peer)) = request.extensions().get::<ConnectInfo<SocketAddr>>() else {
-        return Some(
+        return forbidden(
             "the server cannot tell where this request is from: give the router tokens, or serve \
              it with into_make_service_with_connect_info::<SocketAddr>()",
         );
     };
     if !is_loopback(peer.ip()) {
-        return Some("without tokens, the server answers only its own machine");
+        return forbidden("without tokens, the server answers only its own machine");
     }
     let header = |name: &str| request.headers().get(name).map(HeaderValue::as_bytes);
     let target = request.uri().authority().map(|it| it.as_str().as_bytes());
     // A page whose own name was pointed at 127.0.0.1 is "same-origin", but still sends that name.
     let Some(host) = target.or(header(header::HOST.as_str())).filter(|host| is_local(host)) else {
-        return Some("without tokens, the Host must be localhost or a loopback address");
+        return forbidden("without tokens, the Host must be localhost or a loopback address");
     };
-    let is_own = |origin: &[u8]| {
+    let is_same_origin = |origin: &[u8]| {
         let origin = origin.strip_prefix(b"http://").or(origin.strip_prefix(b"https://"));
         origin.is_some_and(|origin| origin.eq_ignore_ascii_case(host))
     };
-    let is_foreign = header(header::ORIGIN.as_str()).is_some_and(|origin| !is_own(origin))
+    let is_cross_origin = header(header::ORIGIN.as_str()).is_some_and(|it| !is_same_origin(it))
         || header("sec-fetch-site").is_some_and(|site| site != b"same-origin" && site != b"none");
     let is_link = is_public && header("sec-fetch-mode") == Some(b"navigate");
-    (is_foreign && !is_link).then_some("without tokens, a page of another origin may not call")
+    if is_cross_origin && !is_link {
+        return forbidden("without tokens, a page of another origin may not call");
+    }
+    Ok(())
 }
 
 pub(crate) fn is_loopback(address: IpAddr) -> bool {

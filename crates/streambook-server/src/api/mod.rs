@@ -1,42 +1,31 @@
-//! The JSON API.
-//!
-//! Each route is one type in `operations`, which holds its arguments and runs it. The router, the
-//! OpenAPI document and the command line's client are all made from those types.
+//! The JSON API on its own, for an embedder that authenticates callers itself.
 
-pub(crate) mod cost;
-pub(crate) mod http;
-#[doc(hidden)]
-pub mod json;
-mod limits;
-pub(crate) mod memory;
-pub(crate) mod names;
+// Each route is a type in `streambook-operations`. `endpoints` lists those types, and both the
+// router in `handler` and the OpenAPI document are made from that list.
+
+mod bidi_stream;
+mod conditions;
+mod endpoint;
+mod endpoints;
+mod framing;
+pub(crate) mod handler;
 mod openapi;
-#[doc(hidden)]
-pub mod operations;
-pub(crate) mod pool;
-#[allow(missing_docs, reason = "only the hidden `operations` shows it")]
-pub(crate) mod route;
-#[allow(missing_docs, reason = "only the hidden `operations` shows it")]
-pub(crate) mod session;
-pub(crate) mod threads;
+mod request;
+mod request_body;
+mod response_body;
+mod server_stream;
+mod state;
 
 use axum::Router;
 use streambook::Store;
-use tokio_util::sync::CancellationToken;
+pub use streambook_operations::{limits::Limits, memory::MemoryBudget};
 
-pub use self::{limits::Limits, memory::MemoryBudget, openapi::document};
+pub use self::openapi::document;
+use crate::options::Options;
 
-/// Everything under `/v1`, and `/openapi.json`.
+/// Returns a router for everything under `/v1`, and for `/openapi.json`.
 ///
 /// Each request under `/v1` must carry a [`Caller`](crate::Caller) in its extensions.
 pub fn routes(store: Store, limits: Limits) -> Router {
-    routes_until(store, limits, CancellationToken::new())
+    handler::router(store, &Options::default().with_limits(limits))
 }
-
-/// [`routes`], whose watches, tails, batches and consumers end once `shutdown` is cancelled.
-#[doc(hidden)]
-pub fn routes_until(store: Store, limits: Limits, shutdown: CancellationToken) -> Router {
-    http::router(store, &crate::Options::default().with_limits(limits).with_shutdown(shutdown))
-}
-
-pub(crate) type Result<T, E = crate::Problem> = std::result::Result<T, E>;

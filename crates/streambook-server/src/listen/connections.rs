@@ -1,4 +1,4 @@
-//! Accepting connections, bounding them, and draining them.
+//! Accepts connections, limits their number, and drains them at shutdown.
 
 use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
@@ -9,28 +9,29 @@ use axum::{
 };
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use streambook_operations::problem::{Code, Problem};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::Semaphore,
     task::JoinSet,
     time::timeout,
 };
+use tokio_io_timeout::TimeoutWriter;
 use tower::ServiceExt;
 
-use super::stall::Impatient;
-use crate::{Code, Options, Problem};
+use crate::options::Options;
 
-/// Room for a path and a query of several longest names, each percent-encoded.
+/// A head has room for a path and a query with several of the longest names, percent-encoded.
 const HEAD_BYTES_MAX: usize = 64 * 1024;
-/// Connections past the limit that are being told so. Further ones are just closed.
-const TURNED_AWAY_MAX: usize = 256;
+/// This many connections past the limit get a 429 at once. Further ones are closed without it.
+const REJECTING_MAX: usize = 256;
 /// The descriptors that connections leave to the store, unless that is more than half of all.
-const STORE_FILES: usize = 1024;
-const TURN_AWAY_WITHIN: Duration = Duration::from_secs(2);
-/// How long input is discarded after the last answer: until such a silence, and at most so long.
-const LINGER_SILENCE: Duration = Duration::from_secs(1);
+const STORE_DESCRIPTORS: usize = 1024;
+const REJECT_TIMEOUT: Duration = Duration::from_secs(2);
+// After the last response, input is discarded until it pauses this long, up to a total time.
+const LINGER_IDLE_MAX: Duration = Duration::from_secs(1);
 const LINGER_MAX: Duration = Duration::from_secs(10);
-const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
@@ -42,39 +43,43 @@ pub(super) async fn serve<S: Stream>(
     options: Options,
 ) {
     let options = Arc::new(options);
-    let files = files_for_connections();
-    let connections_max = options.connections_max.min(files - files / 4);
+    let descriptors = descriptors_for_connections();
+    let connections_max = options.connections_max.min(descriptors - descriptors / 4);
     if connections_max < options.connections_max {
         tracing::warn!(connections_max, "the limit on open files allows fewer connections");
     }
-    let [seats, doorway] =
-        [connections_max, TURNED_AWAY_MAX.min(files / 8)].map(Semaphore::new).map(Arc::new);
+    let serving = Arc::new(Semaphore::new(connections_max));
+    let rejecting = Arc::new(Semaphore::new(REJECTING_MAX.min(descriptors / 8)));
     let detail = format!("the server has its limit of {connections_max} connections");
     let refusal = ([(header::CONNECTION, "close")], Problem::new(Code::TooManyRequests, detail));
-    let full = Router::new().fallback(refusal);
+    let reject_all = Router::new().fallback(refusal);
     let mut tasks = JoinSet::new();
     while let Some(accepted) = options.shutdown.run_until_cancelled(listener.accept()).await {
+        // This frees the tasks of connections that have ended.
         while tasks.try_join_next().is_some() {}
         let (stream, peer) = match accepted {
             Ok(accepted) => accepted,
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(cause) => {
                 tracing::warn!(%cause, "could not accept a connection");
-                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             }
         };
         let connection =
             |router: &Router| Connection { router: router.clone(), peer, options: options.clone() };
-        if let Ok(seat) = Arc::clone(&seats).try_acquire_owned() {
+        if let Ok(permit) = Arc::clone(&serving).try_acquire_owned() {
             let served = connection(&router).run(stream);
             tasks.spawn(async move {
                 served.await;
-                drop(seat);
+                drop(permit);
             });
-        } else if let Ok(place) = Arc::clone(&doorway).try_acquire_owned() {
-            let told = timeout(TURN_AWAY_WITHIN, connection(&full).run(stream));
-            tasks.spawn(async move { drop((told.await, place)) });
+        } else if let Ok(permit) = Arc::clone(&rejecting).try_acquire_owned() {
+            let rejected = timeout(REJECT_TIMEOUT, connection(&reject_all).run(stream));
+            tasks.spawn(async move {
+                let _ = rejected.await;
+                drop(permit);
+            });
         }
     }
     drop(listener);
@@ -85,16 +90,16 @@ pub(super) async fn serve<S: Stream>(
     }
 }
 
-/// How many descriptors clients may take. A store that cannot open a file stops writing.
-pub(super) fn files_for_connections() -> usize {
+/// Returns how many descriptors clients may take. A store that cannot open a file stops writing.
+pub(super) fn descriptors_for_connections() -> usize {
     let limit = rlimit::Resource::NOFILE.get_soft().ok().and_then(|it| usize::try_from(it).ok());
-    limit.map_or(usize::MAX, |limit| limit - STORE_FILES.min(limit / 2))
+    limit.map_or(usize::MAX, |limit| limit - STORE_DESCRIPTORS.min(limit / 2))
 }
 
 pub(super) trait Listener {
     type Stream;
 
-    /// The next connection, and where it is from if that is a network address.
+    /// Waits for the next connection. It also returns the peer's address, if that is on a network.
     async fn accept(&self) -> io::Result<(Self::Stream, Option<SocketAddr>)>;
 }
 
@@ -106,20 +111,24 @@ struct Connection {
 
 impl Connection {
     async fn run(self, stream: impl Stream) {
-        let stream = Impatient::new(stream, self.options.write_timeout);
+        // A write fails once it has made no progress for this long. A flush restarts the timer too,
+        // but hyper and rustls flush a socket only after their writes to it have succeeded.
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(self.options.write_timeout));
+        let stream = Box::pin(stream);
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.options.tls {
-            let handshake = timeout(self.options.idle_timeout, tls.0.accept(stream));
+            let handshake = timeout(self.options.idle_timeout, tls.acceptor.accept(stream));
             return match self.options.shutdown.run_until_cancelled(handshake).await {
-                Some(Ok(Ok(stream))) => self.speak_http(stream).await,
+                Some(Ok(Ok(stream))) => self.serve_http(stream).await,
                 Some(Ok(Err(cause))) => tracing::debug!(%cause, "a TLS handshake failed"),
                 _ => {}
             };
         }
-        self.speak_http(stream).await;
+        self.serve_http(stream).await;
     }
 
-    async fn speak_http(&self, mut stream: impl Stream) {
+    async fn serve_http(&self, mut stream: impl Stream) {
         let service = service_fn(|mut request: Request<Incoming>| {
             if let Some(peer) = self.peer {
                 request.extensions_mut().insert(ConnectInfo(peer));
@@ -151,11 +160,11 @@ impl Connection {
     }
 }
 
-/// Closing with input unread resets the connection, and a client that is still sending a body
-/// would never see why it was refused.
+/// Discards the client's remaining input. Closing with input unread resets the connection, and a
+/// client that is still sending a body would never see why it was refused.
 async fn linger(mut stream: impl Stream) -> io::Result<()> {
     stream.shutdown().await?;
     let mut discarded = vec![0; 16 * 1024];
-    while timeout(LINGER_SILENCE, stream.read(&mut discarded)).await?? > 0 {}
+    while timeout(LINGER_IDLE_MAX, stream.read(&mut discarded)).await?? > 0 {}
     Ok(())
 }

@@ -1,15 +1,12 @@
-//! Serving the owner of a store's directory, through a socket inside it.
+//! Serves the owner of a store's directory, through a socket inside it.
 
 use std::{
     fs::{self, File, Permissions},
     io::{self, ErrorKind},
     net::SocketAddr,
-    os::{
-        fd::AsRawFd,
-        unix::{
-            fs::{FileTypeExt, MetadataExt, PermissionsExt},
-            net::{UnixListener, UnixStream},
-        },
+    os::unix::{
+        fs::{FileTypeExt, MetadataExt, PermissionsExt},
+        net::UnixListener,
     },
     path::{Path, PathBuf},
     thread::{self, JoinHandle},
@@ -17,15 +14,15 @@ use std::{
 };
 
 use streambook::{Error, Result, Store};
+use streambook_operations::{limits::Limits, socket};
 use tokio_util::sync::CancellationToken;
 
 use super::connections::{self, Listener};
-use crate::{Options, access::Gate, api::Limits};
+use crate::{access::middleware::Authenticator, app, options::Options};
 
-const FILE_NAME: &str = "socket";
 const CONNECTIONS_MAX: usize = 256;
-/// The owner may well be reading the output in a pager.
-const PATIENCE: Duration = Duration::from_hours(1);
+/// This is long, because the owner may be reading the output in a pager.
+const STALL_TIMEOUT: Duration = Duration::from_hours(1);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Serves a store on the Unix socket `socket` in its directory until this is dropped, so that
@@ -58,7 +55,7 @@ impl LocalSocket {
         Self::open_with(store, dir.as_ref(), Options::default())
     }
 
-    /// [`open`](Self::open) for the store of a cluster's member, with the cluster's own routes.
+    /// Like [`open`](Self::open), for the store of a cluster's member. It adds the cluster's routes.
     ///
     /// # Errors
     /// As `open`.
@@ -68,8 +65,8 @@ impl LocalSocket {
         Self::open_with(cluster.store(), dir.as_ref(), options)
     }
 
-    /// [`open`](Self::open) beside a port that is served with `options`. The socket shares their
-    /// memory budget, and has their cluster's routes.
+    /// Like [`open`](Self::open), beside a port that is served with `options`. The socket shares
+    /// their memory budget, and has their cluster's routes.
     ///
     /// # Errors
     /// As `open`.
@@ -82,26 +79,17 @@ impl LocalSocket {
     }
 
     fn open_with(store: &Store, dir: &Path, options: Options) -> Result<Self> {
-        let action = format!("open the socket {}", dir.join(FILE_NAME).display());
+        let action = format!("open the socket {}", socket::path(dir).display());
         Self::start(store, dir, options).map_err(|cause| Error::io(action, cause))
     }
 
-    /// Connects to the socket in `dir`, however long that path is. It speaks the HTTP API.
-    ///
-    /// # Errors
-    /// Nobody is serving there, or it is another user's.
-    #[doc(hidden)]
-    pub fn connect(dir: impl AsRef<Path>) -> io::Result<UnixStream> {
-        by_short_path(dir.as_ref(), |path| UnixStream::connect(path))
-    }
-
     fn start(store: &Store, dir: &Path, options: Options) -> io::Result<Self> {
-        let path = std::path::absolute(dir.join(FILE_NAME))?;
-        let listener = claim(dir, &path)?;
-        let limits = options.limits.clone().with_stall_max(PATIENCE);
+        let path = std::path::absolute(socket::path(dir))?;
+        let listener = bind_replacing_stale(dir, &path)?;
+        let limits = options.limits.clone().with_stall_max(STALL_TIMEOUT);
         let options = options
             .with_connections_max(CONNECTIONS_MAX)
-            .with_write_timeout(PATIENCE)
+            .with_write_timeout(STALL_TIMEOUT)
             .with_limits(limits)
             .with_drain_timeout(DRAIN_TIMEOUT);
         // From here on, a failure removes the file.
@@ -110,15 +98,15 @@ impl LocalSocket {
         let owner = fs::metadata(&socket.path)?.uid();
         listener.set_nonblocking(true)?;
 
-        let (store, (report, started)) = (store.clone(), std::sync::mpsc::channel());
+        let store = store.clone();
+        let (report_started, started) = crossbeam_channel::bounded(1);
         let serve = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(async {
-                let door =
-                    PeerListener { listener: tokio::net::UnixListener::from_std(listener)?, owner };
-                let router = crate::assemble(store, &options, Gate::Owner);
-                let _ = report.send(());
-                connections::serve(door, router, options).await;
+                let listener = tokio::net::UnixListener::from_std(listener)?;
+                let router = app::router_with(store, &options, Authenticator::Owner);
+                let _ = report_started.send(());
+                connections::serve(OwnerListener { listener, owner }, router, options).await;
                 io::Result::Ok(())
             })?;
             runtime.shutdown_timeout(DRAIN_TIMEOUT);
@@ -126,6 +114,7 @@ impl LocalSocket {
         };
         let thread = thread::Builder::new().name("streambook-socket".into()).spawn(serve)?;
         if started.recv().is_err() {
+            // The thread ended before it could serve, so its result says why.
             thread.join().map_err(|_| io::Error::other("its thread panicked"))??;
         } else {
             socket.thread = Some(thread);
@@ -136,44 +125,37 @@ impl LocalSocket {
 
 impl Drop for LocalSocket {
     fn drop(&mut self) {
-        // First, while it still answers: after that the name may be a successor's.
+        // The file is removed while the socket still answers. Later it could be a successor's.
         let _ = fs::remove_file(&self.path);
         self.shutdown.cancel();
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
 
-fn claim(dir: &Path, path: &Path) -> io::Result<UnixListener> {
-    // Readers share a store, so two of them could both find the socket stale.
-    let turn = File::open(dir)?;
-    turn.lock()?;
+/// Creates the socket, in place of any that a killed process left behind.
+fn bind_replacing_stale(dir: &Path, path: &Path) -> io::Result<UnixListener> {
+    // Readers share a store, so without this lock two of them could both find the socket stale.
+    let lock = File::open(dir)?;
+    lock.lock()?;
     let is_socket = fs::symlink_metadata(path).is_ok_and(|it| it.file_type().is_socket());
-    if is_socket
-        && LocalSocket::connect(dir).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused)
+    if is_socket && socket::connect(dir).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused)
     {
         fs::remove_file(path)?;
     }
-    let listener = by_short_path(dir, |path| UnixListener::bind(path));
-    turn.unlock().and(listener)
+    let listener = socket::bind(dir);
+    lock.unlock()?;
+    listener
 }
 
-/// A socket's address holds about 100 bytes, so a deep directory is named by a descriptor.
-fn by_short_path<T>(dir: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
-    match open(&dir.join(FILE_NAME)) {
-        Err(cause) if cause.kind() == ErrorKind::InvalidInput && cfg!(target_os = "linux") => {
-            let dir = File::open(dir)?;
-            open(Path::new(&format!("/proc/self/fd/{}/{FILE_NAME}", dir.as_raw_fd())))
-        }
-        opened => opened,
-    }
-}
-
-struct PeerListener {
+/// Accepts connections only from the socket's owner and from root.
+struct OwnerListener {
     listener: tokio::net::UnixListener,
     owner: u32,
 }
 
-impl Listener for PeerListener {
+impl Listener for OwnerListener {
     type Stream = tokio::net::UnixStream;
 
     async fn accept(&self) -> io::Result<(Self::Stream, Option<SocketAddr>)> {

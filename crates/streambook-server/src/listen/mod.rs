@@ -1,18 +1,9 @@
-//! Where a router meets its clients: a TCP port, or a socket in the store's directory.
+//! Accepts connections, on a TCP port or on the socket in a store's directory.
 
 mod connections;
+pub(crate) mod local;
+pub(crate) mod server;
 #[cfg(feature = "cluster")]
-mod lobby;
-mod local;
-mod server;
+pub(crate) mod shared;
 #[cfg(feature = "cluster")]
-mod shared;
-mod stall;
-#[cfg(feature = "tls")]
-mod tls;
-
-#[cfg(feature = "cluster")]
-pub use self::lobby::Lobby;
-#[cfg(feature = "tls")]
-pub use self::tls::Tls;
-pub use self::{local::LocalSocket, server::Server};
+pub(crate) mod startup;

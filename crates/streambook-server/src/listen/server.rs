@@ -1,4 +1,4 @@
-//! Serving on a TCP port.
+//! Serves on a TCP port.
 
 use std::{io, net::SocketAddr, time::Duration};
 
@@ -8,7 +8,10 @@ use streambook::{Error, Result};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::connections::{self, Listener};
-use crate::{Options, TokenFile, access::is_loopback};
+use crate::{
+    access::{file::TokenFile, origin::is_loopback},
+    options::Options,
+};
 
 const BACKLOG: i32 = 1024;
 
@@ -30,7 +33,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Takes the address, of which port 0 means any free one. It needs no runtime yet.
+    /// Binds the address, in which port 0 means any free port. This needs no runtime.
     ///
     /// # Errors
     /// The address is not a loopback one and there is no token, the token file is unreadable, an
@@ -45,6 +48,7 @@ impl Server {
                      `streambook token create`"
                 )));
             }
+            // The file becomes required, so that losing it cannot open the server.
             options.tokens = options.tokens.map(|file| TokenFile::new(file.path()));
         }
         let failed = |cause| Error::io(format_args!("listen on {address}"), cause);
@@ -52,12 +56,12 @@ impl Server {
         Ok(Self { address: listener.local_addr().map_err(failed)?, listener, options })
     }
 
-    /// The address that was bound.
+    /// Returns the address that was bound.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// The same, with its scheme.
+    /// Returns the bound address as a URL.
     pub fn url(&self) -> String {
         #[cfg(feature = "tls")]
         if self.options.tls.is_some() {
@@ -66,7 +70,7 @@ impl Server {
         format!("http://{}", self.address)
     }
 
-    /// The options to build its [`router`](crate::router) with.
+    /// Returns the options to build its [`router`](crate::router) with.
     pub fn options(&self) -> &Options {
         &self.options
     }
@@ -74,27 +78,18 @@ impl Server {
     /// Serves `router` until [`Options::shutdown`] is cancelled and requests have drained.
     ///
     /// # Errors
-    /// The runtime would not take the port.
+    /// The port could not be registered with the runtime.
     pub async fn run(self, router: Router) -> Result<()> {
-        connections::serve(Port::new(self.listener, &self.options)?, router, self.options).await;
+        let (port, options) = self.into_parts()?;
+        connections::serve(port, router, options).await;
         Ok(())
     }
 
-    /// [`run`](Self::run), passing the connections of a cluster's other members to `door`. They do
-    /// not count toward the limit on connections.
-    ///
-    /// # Errors
-    /// As `run`.
-    #[cfg(feature = "cluster")]
-    #[doc(hidden)]
-    pub async fn run_sharing(
-        self,
-        router: Router,
-        door: streambook_raft::internal::PeerListener,
-    ) -> Result<()> {
-        let port = super::shared::SharedPort::new(Port::new(self.listener, &self.options)?, door);
-        connections::serve(port, router, self.options).await;
-        Ok(())
+    /// Registers the port with the current runtime.
+    pub(super) fn into_parts(self) -> Result<(Port, Options)> {
+        let listener = TcpListener::from_std(self.listener);
+        let listener = listener.map_err(|cause| Error::io("accept connections", cause))?;
+        Ok((Port { listener, write_timeout: self.options.write_timeout }, self.options))
     }
 }
 
@@ -109,22 +104,18 @@ fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
 
 pub(super) struct Port {
     listener: TcpListener,
-    patience: Duration,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has the option"))]
+    write_timeout: Duration,
 }
 
 impl Port {
-    fn new(listener: std::net::TcpListener, options: &Options) -> Result<Self> {
-        let listener = TcpListener::from_std(listener);
-        let listener = listener.map_err(|cause| Error::io("accept connections", cause))?;
-        Ok(Self { listener, patience: options.write_timeout })
-    }
-
-    /// A client that vanishes sends no reset, and small writes to it succeed for many minutes.
-    fn tune(&self, socket: &SockRef<'_>) -> io::Result<()> {
+    /// Makes the kernel notice a client that has vanished. Such a client sends no reset, and small
+    /// writes to it would succeed for many minutes.
+    fn configure(&self, socket: &SockRef<'_>) -> io::Result<()> {
         const PROBE_AFTER: Duration = Duration::from_secs(15);
         socket.set_tcp_nodelay(true)?;
         #[cfg(target_os = "linux")]
-        socket.set_tcp_user_timeout(Some(self.patience))?;
+        socket.set_tcp_user_timeout(Some(self.write_timeout))?;
         // Otherwise the kernel takes megabytes at once, and wakes the writer only when a third of
         // them have gone. A slow reader would then seem to have stopped.
         #[cfg(target_os = "linux")]
@@ -140,8 +131,8 @@ impl Listener for Port {
 
     async fn accept(&self) -> io::Result<(TcpStream, Option<SocketAddr>)> {
         let (stream, peer) = self.listener.accept().await?;
-        // It fails only for a connection that is already gone.
-        let _ = self.tune(&SockRef::from(&stream));
+        // This fails only for a connection that is already gone.
+        let _ = self.configure(&SockRef::from(&stream));
         Ok((stream, Some(peer)))
     }
 }

@@ -1,62 +1,71 @@
-//! One port for both HTTP and a cluster's members, told apart by the first byte that they send.
+//! One port for both HTTP clients and a cluster's members, told apart by their first byte.
 
 use std::{io, net::SocketAddr, time::Duration};
 
+use axum::Router;
+use streambook::Result;
 use streambook_raft::internal::PeerListener;
 use tokio::{net::TcpStream, sync::Mutex, task::JoinSet, time::timeout};
 
 use super::{
-    connections::{Listener, files_for_connections},
-    server::Port,
+    connections::{self, Listener, descriptors_for_connections},
+    server::{Port, Server},
 };
 
-/// A member speaks at once. Whoever stays silent for this long is left to HTTP and its limits.
-const FIRST_BYTE_WITHIN: Duration = Duration::from_secs(2);
-const UNSORTED_MAX: usize = 512;
+/// A member sends at once. A connection that is silent for this long is left to HTTP's limits.
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The most connections whose first byte is awaited at once.
+const UNCLASSIFIED_MAX: usize = 512;
 
 type Accepted = (TcpStream, Option<SocketAddr>);
 
-pub(super) struct SharedPort {
-    port: Port,
-    door: PeerListener,
-    unsorted_max: usize,
-    unsorted: Mutex<JoinSet<Option<Accepted>>>,
+/// Like [`Server::run`], but passes the connections of a cluster's other members to `peers`. Those
+/// do not count toward the limit on connections.
+///
+/// # Errors
+/// The port could not be registered with the runtime.
+pub async fn serve_with_peers(server: Server, router: Router, peers: PeerListener) -> Result<()> {
+    let (port, options) = server.into_parts()?;
+    let unclassified_max = UNCLASSIFIED_MAX.min(descriptors_for_connections() / 8);
+    let port = SharedPort { port, peers, unclassified_max, unclassified: Mutex::default() };
+    connections::serve(port, router, options).await;
+    Ok(())
 }
 
-impl SharedPort {
-    pub(super) fn new(port: Port, door: PeerListener) -> Self {
-        let unsorted_max = UNSORTED_MAX.min(files_for_connections() / 8);
-        Self { port, door, unsorted_max, unsorted: Mutex::default() }
-    }
+struct SharedPort {
+    port: Port,
+    peers: PeerListener,
+    unclassified_max: usize,
+    unclassified: Mutex<JoinSet<Option<Accepted>>>,
 }
 
 impl Listener for SharedPort {
     type Stream = TcpStream;
 
     async fn accept(&self) -> io::Result<Accepted> {
-        let mut unsorted = self.unsorted.lock().await;
+        let mut unclassified = self.unclassified.lock().await;
         loop {
             tokio::select! {
-                Some(sorted) = unsorted.join_next() => {
-                    if let Ok(Some(client)) = sorted {
+                Some(classified) = unclassified.join_next() => {
+                    if let Ok(Some(client)) = classified {
                         return Ok(client);
                     }
                 }
-                accepted = self.port.accept(), if unsorted.len() < self.unsorted_max => {
-                    unsorted.spawn(sort(accepted?, self.door.clone()));
+                accepted = self.port.accept(), if unclassified.len() < self.unclassified_max => {
+                    unclassified.spawn(classify(accepted?, self.peers.clone()));
                 }
             }
         }
     }
 }
 
-/// Gives the connection back unless it is a member's.
-async fn sort((stream, peer): Accepted, door: PeerListener) -> Option<Accepted> {
+/// Passes a member's connection to `peers`, and returns any other.
+async fn classify((stream, address): Accepted, peers: PeerListener) -> Option<Accepted> {
     let mut first = [0];
-    let peeked = timeout(FIRST_BYTE_WITHIN, stream.peek(&mut first)).await;
+    let peeked = timeout(FIRST_BYTE_TIMEOUT, stream.peek(&mut first)).await;
     if !matches!(peeked, Ok(Ok(1))) || first != [PeerListener::FIRST_BYTE] {
-        return Some((stream, peer));
+        return Some((stream, address));
     }
-    door.admit(stream.into_std().ok()?);
+    peers.admit(stream.into_std().ok()?);
     None
 }

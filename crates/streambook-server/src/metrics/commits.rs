@@ -1,4 +1,4 @@
-//! The sequencer's own measurements.
+//! The store's own measurements of its commits.
 
 use std::fmt;
 
@@ -17,17 +17,21 @@ pub(super) fn register(store: &Store, registry: &mut Registry) {
     registry.register("commit_group_entries", help, Scaled(commits.group_size, 1.0));
 }
 
-/// One of the sequencer's histograms, and how many of its units make one of the metric's.
+/// One of the store's histograms, and how many of its units make one of the metric's.
 #[derive(Debug)]
 struct Scaled(Histogram, f64);
 
 impl EncodeMetric for Scaled {
     fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
-        let (Self(histogram, per_unit), mut below) = (self, 0);
+        let Self(histogram, per_unit) = self;
         let bounded = histogram.buckets().map(|(bound, count)| (bound as f64 / per_unit, count));
-        let buckets: Vec<_> = (bounded.chain([(f64::INFINITY, histogram.count())]))
-            .map(|(bound, count)| (bound, count - std::mem::replace(&mut below, count)))
-            .collect();
+        // The store's counts are cumulative, and the encoder wants the count of each bucket alone.
+        let mut buckets = Vec::new();
+        let mut count_below = 0;
+        for (bound, count) in bounded.chain([(f64::INFINITY, histogram.count())]) {
+            buckets.push((bound, count - count_below));
+            count_below = count;
+        }
         let sum = histogram.sum() as f64 / per_unit;
         encoder.encode_histogram::<NoLabelSet>(sum, histogram.count(), &buckets, None)
     }

@@ -1,9 +1,8 @@
-//! What a scrape reads from the store. Nothing is kept between scrapes, so no series outlives its
-//! subject, and a tenant's scrape never holds another's figures at all.
+//! The gauges that a scrape reads from the store. Nothing is kept between scrapes, so no series
+//! outlives its subject, and a tenant's scrape never holds another's figures at all.
 
 use std::{collections::BTreeMap, sync::atomic::AtomicU64};
 
-use crate::api::operations::is_visible;
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
@@ -12,13 +11,15 @@ use streambook::{
     Catalog, ConsumerStatus, Diagnostic, DiskUsage, ProjectionState, Result, Severity, Store,
     TenantName,
 };
+use streambook_operations::is_follower_visible;
 
-use super::{Labels, labels};
+use super::labels::{Labels, labels};
 
 /// Gauges by name, each with its help.
 #[derive(Default)]
 pub(super) struct Readings(BTreeMap<Metric, Family<Labels, Gauge<f64, AtomicU64>>>);
 
+/// A name and its help text.
 type Metric = (&'static str, &'static str);
 
 const HEAD: Metric = ("head_index", "The index of the last durable entry");
@@ -40,15 +41,19 @@ const UNDECLARED: Metric = ("undeclared_feeds", "Feeds that were observed but ne
 
 impl Readings {
     pub(super) fn of_tenant(store: &Store, tenant: &TenantName) -> Result<Self> {
-        let (mut readings, catalog) = (Self::default(), store.tenant(tenant)?);
+        let mut readings = Self::default();
+        let catalog = store.tenant(tenant)?;
         readings.set(HEAD, [], store.head()?.index.get() as f64);
-        readings.tenant(&catalog, false)?;
-        catalog.consumer_status()?.iter().for_each(|consumer| readings.consumer(consumer));
+        readings.add_tenant(&catalog, false)?;
+        for consumer in &catalog.consumer_status()? {
+            readings.add_consumer(consumer);
+        }
         Ok(readings)
     }
 
     pub(super) fn of_store(store: &Store) -> Result<Self> {
-        let (mut readings, status) = (Self::default(), store.status()?);
+        let mut readings = Self::default();
+        let status = store.status()?;
         readings.set(HEAD, [], status.head.index.get() as f64);
         readings.set(WRITES_STOPPED, [], status.writes_stopped.is_some().into());
         readings.set(DATA_STOPPED, [], status.data_stopped.is_some().into());
@@ -65,11 +70,13 @@ impl Readings {
             readings.set(PROJECTION_AGE, name, projection.lag.age_ms as f64 / 1e3);
             readings.set(PROJECTION_STOPPED, name, is_stopped.into());
         }
-        status.consumers.iter().for_each(|consumer| readings.consumer(consumer));
+        for consumer in &status.consumers {
+            readings.add_consumer(consumer);
+        }
         let tenants = store.list_tenants()?.map(|tenant| tenant.map(|it| it.name));
         for tenant in [Ok(TenantName::default())].into_iter().chain(tenants) {
-            match store.tenant(&tenant?).and_then(|catalog| readings.tenant(&catalog, true)) {
-                // The scrape must still work, as it is what tells of the stop.
+            match store.tenant(&tenant?).and_then(|catalog| readings.add_tenant(&catalog, true)) {
+                // The scrape must still work, because it is what reports the stop.
                 Err(_) if status.writes_stopped.is_some() => {}
                 outcome => outcome?,
             }
@@ -82,15 +89,17 @@ impl Readings {
         const TERM: Metric = ("cluster_term", "The latest term, which each election raises");
         const HAS_LEADER: Metric = ("cluster_has_leader", "1 if this member knows of a leader");
         const IS_LEADER: Metric = ("cluster_is_leader", "1 if this member believes that it leads");
-        let (mut readings, leader) = (Self::default(), cluster.leader());
+        let mut readings = Self::default();
+        let leader = cluster.leader();
         readings.set(TERM, [], cluster.term() as f64);
         readings.set(HAS_LEADER, [], leader.is_some().into());
         readings.set(IS_LEADER, [], (leader == Some(cluster.node_id())).into());
         readings
     }
 
-    fn tenant(&mut self, catalog: &Catalog, is_operator: bool) -> Result<()> {
-        let (tenant, counts) = (("tenant", catalog.name().as_str()), catalog.presence_counts()?);
+    fn add_tenant(&mut self, catalog: &Catalog, is_operator: bool) -> Result<()> {
+        let tenant = ("tenant", catalog.name().as_str());
+        let counts = catalog.presence_counts()?;
         let verdicts =
             [("present", counts.present), ("stale", counts.stale), ("absent", counts.absent)];
         for (presence, count) in verdicts {
@@ -98,11 +107,15 @@ impl Readings {
         }
         self.set(FEEDS_AHEAD, [tenant], counts.ahead as f64);
         self.set(UNDECLARED, [tenant], counts.undeclared as f64);
-        let (mut warnings, mut errors) = (0.0, 0.0);
+        let mut warnings = 0.0;
+        let mut errors = 0.0;
         for diagnostic in catalog.list_diagnostics()? {
             let Diagnostic { follower, severity, .. } = diagnostic?;
-            if is_visible(&follower, is_operator) {
-                *if severity == Severity::Error { &mut errors } else { &mut warnings } += 1.0;
+            if is_follower_visible(&follower, is_operator) {
+                match severity {
+                    Severity::Error => errors += 1.0,
+                    _ => warnings += 1.0,
+                }
             }
         }
         self.set(DIAGNOSTICS, [tenant, ("severity", "warning")], warnings);
@@ -110,9 +123,9 @@ impl Readings {
         Ok(())
     }
 
-    fn consumer(&mut self, status: &ConsumerStatus) {
-        let (tenant, id) =
-            (("tenant", status.tenant.as_str()), ("consumer", status.consumer.id.as_str()));
+    fn add_consumer(&mut self, status: &ConsumerStatus) {
+        let tenant = ("tenant", status.tenant.as_str());
+        let id = ("consumer", status.consumer.id.as_str());
         self.set(CONSUMER_LAG, [tenant, id], status.lag.entries as f64);
         self.set(CONSUMER_AGE, [tenant, id], status.lag.age_ms as f64 / 1e3);
         self.set(CONSUMER_STATE, [tenant, id, ("state", &status.state.to_string())], 1.0);
@@ -123,6 +136,8 @@ impl Readings {
     }
 
     pub(super) fn register(self, registry: &mut Registry) {
-        self.0.into_iter().for_each(|((name, help), gauges)| registry.register(name, help, gauges));
+        for ((name, help), gauges) in self.0 {
+            registry.register(name, help, gauges);
+        }
     }
 }

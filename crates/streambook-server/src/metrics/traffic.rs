@@ -1,4 +1,4 @@
-//! Counting, timing and logging requests.
+//! Traces, counts, times and logs requests.
 
 use std::time::Instant;
 
@@ -16,8 +16,9 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use tracing::Instrument;
 
-use super::Labels;
+use super::labels::{Labels, labels};
 
 const USUAL_METHODS: [Method; 6] =
     [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
@@ -42,21 +43,26 @@ impl Traffic {
     }
 }
 
-/// Logs the route's pattern. Paths, queries, headers and bodies may all hold secrets.
-pub(crate) async fn measure(
+/// Runs a request in a `request` span at the debug level, and then counts and logs it.
+///
+/// It records only the route's pattern, because paths, queries, headers and bodies may hold secrets.
+pub(crate) async fn trace_and_measure(
     State(traffic): State<Traffic>,
     request: Request,
     next: Next,
 ) -> Response {
-    let (started, path) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
+    let started = Instant::now();
     let method = USUAL_METHODS.into_iter().find(|usual| usual == request.method());
-    let response = next.run(request).await;
-
     let method = method.as_ref().map_or("other", Method::as_str);
-    let route = path.as_ref().map_or("none", MatchedPath::as_str);
-    let (status, seconds) = (response.status(), started.elapsed().as_secs_f64());
-    let labels = [("method", method), ("route", route), ("status", status.as_str())];
-    traffic.requests.get_or_create(&super::labels(labels)).inc();
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let route = route.as_ref().map_or("none", MatchedPath::as_str);
+    let span = tracing::debug_span!("request", method, route);
+    let response = next.run(request).instrument(span).await;
+
+    let status = response.status();
+    let seconds = started.elapsed().as_secs_f64();
+    let series = [("method", method), ("route", route), ("status", status.as_str())];
+    traffic.requests.get_or_create(&labels(series)).inc();
     traffic.seconds.observe(seconds);
     if status.is_server_error() {
         tracing::warn!(method, route, status = status.as_u16(), seconds, "a request failed");

@@ -1,11 +1,11 @@
-//! The status page. Its files tell nothing of the store: the script asks the API, with the
-//! reader's token.
+//! The status page. Its files reveal nothing about the store, because the script fetches all data
+//! from the API with the reader's token.
 
 use axum::{Router, extract::OriginalUri, http::header, response::IntoResponse, routing::get};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// With trusted types, the browser itself refuses to parse a script's string as HTML.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -19,24 +19,27 @@ const FILES: [(&str, &str, &str); 8] = [
     ("/page/main.js", SCRIPT, include_str!("main.js")),
     ("/page/show.js", SCRIPT, include_str!("show.js")),
 ];
-const NOT_PLAIN: &AsciiSet =
+const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'%').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(crate) fn routes() -> Router {
-    FILES.into_iter().fold(Router::new().route("/", get(index)), |router, (path, kind, text)| {
-        router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
-    })
+    let mut router = Router::new().route("/", get(index));
+    for (path, content_type, text) in FILES {
+        router =
+            router.route(path, get(async move || ([(header::CONTENT_TYPE, content_type)], text)));
+    }
+    router
 }
 
 async fn index(OriginalUri(uri): OriginalUri) -> impl IntoResponse {
     // Nested at `/catalog`, the page has no trailing slash, so its links must repeat that segment.
     let here = match uri.path().rsplit('/').next().unwrap_or_default() {
         "" => ".".to_owned(),
-        segment => format!("./{}", utf8_percent_encode(segment, NOT_PLAIN)),
+        segment => format!("./{}", utf8_percent_encode(segment, ESCAPED)),
     };
     let headers = [
         (header::CONTENT_TYPE, "text/html; charset=utf-8"),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::REFERRER_POLICY, "no-referrer"),
     ];
     (headers, include_str!("index.html").replace("{here}", &here))

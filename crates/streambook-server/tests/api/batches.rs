@@ -4,25 +4,23 @@ use std::io;
 
 use serde_json::{Value, json};
 use streambook::{Namespace, Store};
-use streambook_server::{
-    LocalSocket,
-    api::operations::{Batch, Lines, Origin},
-    client::Client,
-};
+use streambook_client::Client;
+use streambook_operations::{Batch, backend::Source, operation::LineSink};
+use streambook_server::LocalSocket;
 
-use crate::support::{Dialogue, Server, column};
+use crate::support::{BidiRequest, Server, column};
 
 #[test]
 fn a_line_is_answered_before_the_next_is_sent_and_half_a_line_is_never_run() {
     let server = Server::new();
-    let mut batch = Dialogue::begin(&server, "batch");
-    batch.say("{\"op\":\"create_namespace\",\"name\":\"a\"}\n{\"op\":");
-    assert_eq!(batch.hear().unwrap(), json!({"ok": true, "result": null, "index": 1}));
-    batch.say("\"explode\"}\n");
-    assert_eq!(batch.hear().unwrap()["error"]["message"], "line 2: unknown op `explode`");
-    batch.say("{\"op\":\"drop_namespace\",\"name\":\"a\"}");
+    let mut batch = BidiRequest::begin(&server, "batch");
+    batch.send("{\"op\":\"create_namespace\",\"name\":\"a\"}\n{\"op\":");
+    assert_eq!(batch.receive().unwrap(), json!({"ok": true, "result": null, "index": 1}));
+    batch.send("\"explode\"}\n");
+    assert_eq!(batch.receive().unwrap()["error"]["message"], "line 2: unknown op `explode`");
+    batch.send("{\"op\":\"drop_namespace\",\"name\":\"a\"}");
     server.shutdown.cancel();
-    assert_eq!(batch.hear().unwrap()["problem"]["code"], "closed");
+    assert_eq!(batch.receive().unwrap()["problem"]["code"], "closed");
     assert_eq!(server.get("/v1/log/head")["index"], 1);
 }
 
@@ -52,14 +50,14 @@ fn warnings_are_extra_lines_and_only_on_request() {
 }
 
 #[derive(Default)]
-struct Pieces(Vec<String>);
+struct Chunks(Vec<String>);
 
-impl Lines for Pieces {
-    fn line(&mut self, text: &str) -> io::Result<()> {
-        self.part(&format!("{text}\n"))
+impl LineSink for Chunks {
+    fn write_line(&mut self, text: &str) -> io::Result<()> {
+        self.write_part(&format!("{text}\n"))
     }
 
-    fn part(&mut self, text: &str) -> io::Result<()> {
+    fn write_part(&mut self, text: &str) -> io::Result<()> {
         self.0.push(text.to_owned());
         Ok(())
     }
@@ -79,23 +77,41 @@ fn a_long_listing_is_one_line_that_is_never_held_whole() {
         catalog.create_namespace(namespace).into_step().unwrap()
     };
     catalog.atomically(names.iter().map(create)).run().unwrap();
-    let (input, mut pieces) = ("{\"op\":\"list_namespaces\"}\n".repeat(2), Pieces::default());
-    let client = Client::direct(Origin::Store(store.clone()));
-    client.talk(Batch::default(), Box::new(io::Cursor::new(input.clone())), &mut pieces).unwrap();
-    assert!(pieces.0.iter().all(|piece| piece.len() < 3 * filler.len()));
+    let (input, mut chunks) = ("{\"op\":\"list_namespaces\"}\n".repeat(2), Chunks::default());
+    let client = Client::direct(Source::Store(store.clone()));
+    client
+        .exchange(Batch::default(), Box::new(io::Cursor::new(input.clone())), &mut chunks)
+        .unwrap();
+    assert!(chunks.0.iter().all(|chunk| chunk.len() < 3 * filler.len()));
 
     let dir = tempfile::tempdir().unwrap();
-    let (_socket, mut relayed) = (LocalSocket::open(&store, &dir).unwrap(), Pieces::default());
+    let (_socket, mut relayed) = (LocalSocket::open(&store, &dir).unwrap(), Chunks::default());
     let client = Client::socket(dir.path()).unwrap();
-    client.talk(Batch::default(), Box::new(io::Cursor::new(input.clone())), &mut relayed).unwrap();
-    assert!(relayed.0.iter().all(|piece| piece.len() < 1024 * 1024));
-    assert_eq!(relayed.0.concat(), pieces.0.concat());
+    client
+        .exchange(Batch::default(), Box::new(io::Cursor::new(input.clone())), &mut relayed)
+        .unwrap();
+    assert!(relayed.0.iter().all(|chunk| chunk.len() < 1024 * 1024));
+    assert_eq!(relayed.0.concat(), chunks.0.concat());
 
     let served = Server::with(store, Default::default()).send("POST batch", &[], input);
-    assert_eq!(served.text, pieces.0.concat());
+    assert_eq!(served.text, chunks.0.concat());
     let [first, second] = served.lines().try_into().unwrap();
     assert_eq!(column(first["result"].as_array().unwrap(), "/name"), json!(names));
     assert_eq!(second["result"][399]["properties"], json!({"k": filler, "pwd": "<redacted>"}));
+}
+
+#[test]
+fn the_client_sends_a_batch_that_was_saved_as_utf16() {
+    let store = Store::temporary().unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let _socket = LocalSocket::open(&store, &dir).unwrap();
+    let text = "\u{feff}{\"op\":\"create_namespace\",\"name\":\"é\"}\r\n";
+    let input: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let mut output = Chunks::default();
+    let client = Client::socket(dir.path()).unwrap();
+    client.exchange(Batch::default(), Box::new(io::Cursor::new(input)), &mut output).unwrap();
+    assert_eq!(output.0, ["{\"ok\":true,\"result\":null,\"index\":1}\n"]);
+    assert!(store.catalog().namespace_exists("é").unwrap());
 }
 
 #[test]

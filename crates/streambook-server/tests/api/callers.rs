@@ -138,7 +138,7 @@ fn a_fault_names_no_path_and_no_row() {
 }
 
 #[test]
-fn only_the_operator_hears_of_rebuilds() {
+fn only_the_operator_sees_rebuilds() {
     let server = Server::new();
     server.store.rebuild().run().unwrap();
     for line in ["GET log", "GET watch?follow=false"] {

@@ -148,6 +148,13 @@ fn a_malformed_request_is_a_problem_that_names_its_fault() {
 }
 
 #[test]
+fn a_body_may_start_with_a_byte_order_mark() {
+    let server = Server::new();
+    server.send("POST namespaces", &[], "\u{feff}{\"name\":\"é\"}").ok();
+    assert_eq!(server.get("namespaces/%C3%A9")["name"], "é");
+}
+
+#[test]
 fn the_document_lets_every_response_gain_fields() {
     let document: serde_json::Value =
         serde_json::from_str(streambook_server::api::document()).unwrap();

@@ -11,7 +11,7 @@ use serde_json::json;
 use streambook::Store;
 use streambook_server::api::Limits;
 
-use crate::support::{AS, Answer, Dialogue, Server};
+use crate::support::{AS, Answer, BidiRequest, Server};
 
 fn server(limits: Limits) -> Server {
     Server::with(Store::temporary().unwrap(), limits)
@@ -23,7 +23,7 @@ fn status_of(stream: TcpStream) -> String {
 }
 
 /// The first answer that is not a 429.
-pub fn once_there_is_room(ask: impl Fn() -> Answer) -> Answer {
+pub fn retry_while_busy(ask: impl Fn() -> Answer) -> Answer {
     let answers = (0..6000).map(|_| ask()).inspect(|_| thread::sleep(Duration::from_millis(10)));
     answers.into_iter().find(|it| it.status != 429).unwrap()
 }
@@ -41,7 +41,7 @@ fn a_large_body_is_refused_before_it_is_read() {
 }
 
 #[test]
-fn large_bodies_share_their_room_and_small_ones_need_none() {
+fn large_bodies_share_one_limit_and_small_ones_are_exempt() {
     let server = server(Limits::default().with_bodies_bytes_max(0));
     let mut large = server.begin("POST namespaces", "content-length: 65537");
     large.write_all(&[b' '; 65_537]).unwrap();
@@ -64,9 +64,9 @@ fn pages_waits_and_replays_have_limits() {
 }
 
 #[test]
-fn a_watcher_or_a_batch_that_leaves_frees_its_place() {
+fn a_watcher_or_a_batch_that_leaves_releases_its_permit() {
     let server = server(Limits::default().with_watchers_max(1).with_dialogues_max(1));
-    let (watch, batch) = (server.events("watch", &[]), Dialogue::begin(&server, "batch"));
+    let (watch, batch) = (server.events("watch", &[]), BidiRequest::begin(&server, "batch"));
     let others = ["GET watch?follow=false", "GET presence?min_index=1&wait_ms=0", "POST batch"];
     for line in others {
         let refused = server.send(line, &[], "");
@@ -76,12 +76,12 @@ fn a_watcher_or_a_batch_that_leaves_frees_its_place() {
     server.get("presence?min_index=0");
     drop((watch, batch));
     for line in [others[0], others[2]] {
-        assert_eq!(once_there_is_room(|| server.send(line, &[], "")).status, 200);
+        assert_eq!(retry_while_busy(|| server.send(line, &[], "")).status, 200);
     }
 }
 
 #[test]
-fn one_tenant_cannot_take_every_place() {
+fn one_tenant_cannot_take_every_permit() {
     let server = server(Limits::default().with_watchers_max(2));
     let tenant = [(AS, "default:read")];
     let _held = server.events("watch", &tenant);
@@ -90,11 +90,11 @@ fn one_tenant_cannot_take_every_place() {
 }
 
 #[test]
-fn a_consumer_that_answers_unasked_is_let_go() {
+fn a_consumer_that_answers_unasked_is_disconnected() {
     let server = server(Limits::default());
-    let mut consumer = Dialogue::begin(&server, "consumers/c/run?follow=true&namespace=unused");
-    consumer.say("\"done\"\n\"done\"\n");
-    let last = consumer.hear().unwrap();
+    let mut consumer = BidiRequest::begin(&server, "consumers/c/run?follow=true&namespace=unused");
+    consumer.send("\"done\"\n\"done\"\n");
+    let last = consumer.receive().unwrap();
     assert_eq!(last["problem"]["detail"], "there are more answers than batches", "{last}");
 }
 
@@ -106,14 +106,14 @@ fn too_many_atomic_operations_are_refused_whatever_they_hold() {
 }
 
 #[test]
-fn a_client_that_stalls_is_let_go() {
+fn a_client_that_stalls_is_disconnected() {
     let stall_max = Duration::from_millis(100);
     let server = server(Limits::default().with_stall_max(stall_max).with_watchers_max(1));
     assert_eq!(status_of(server.begin("POST namespaces", "content-length: 9")), "408");
-    let last = Dialogue::begin(&server, "batch").hear().unwrap();
+    let last = BidiRequest::begin(&server, "batch").receive().unwrap();
     assert!(last["problem"]["detail"].as_str().unwrap().contains("timed out"), "{last}");
 
-    // More than the sockets' buffers hold.
+    // This is more than the sockets' buffers hold.
     let catalog = server.store.catalog();
     let large = streambook::Namespace::new("a").with_properties([("k", "v".repeat(1_000_000))]);
     catalog.create_namespace(large).run().unwrap();
@@ -123,6 +123,6 @@ fn a_client_that_stalls_is_let_go() {
     let mut unread = server.events("watch?show_secrets=true", &[]);
     assert_eq!(unread.next().unwrap()["index"], 1);
     let another =
-        once_there_is_room(|| server.send("GET watch?after_index=21&follow=false", &[], ""));
+        retry_while_busy(|| server.send("GET watch?after_index=21&follow=false", &[], ""));
     assert_eq!(another.status, 200);
 }

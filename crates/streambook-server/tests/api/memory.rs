@@ -12,8 +12,8 @@ use streambook::{
 use streambook_server::api::{Limits, MemoryBudget};
 
 use crate::{
-    limits::once_there_is_room,
-    support::{AS, Dialogue, Server, column},
+    limits::retry_while_busy,
+    support::{AS, BidiRequest, Server, column},
 };
 
 const MIB: usize = 1024 * 1024;
@@ -61,7 +61,7 @@ fn a_tenant_past_its_share_is_refused_and_the_others_go_on() {
     let other = [(AS, "acme:write")];
     server.send("POST /v1/tenants/acme/namespaces", &other, namespace("large", 200_000)).ok();
     drop(held);
-    once_there_is_room(create).ok();
+    retry_while_busy(create).ok();
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn one_oversized_write_runs_at_a_time_beside_the_others() {
     create().fails(429, "too_many_requests");
     server.send("POST namespaces", &[], namespace("b", 200_000)).ok();
     drop(held);
-    once_there_is_room(create).ok();
+    retry_while_busy(create).ok();
 }
 
 #[test]
@@ -99,8 +99,8 @@ fn releasing_the_many_feeds_of_a_binding_counts_as_large() {
     sync().fails(429, "too_many_requests");
     release("few").ok();
     drop(held);
-    assert_eq!(once_there_is_room(|| release("a")).ok()["result"]["released"], 2000);
-    assert_eq!(once_there_is_room(sync).ok()["result"]["released"], 2000);
+    assert_eq!(retry_while_busy(|| release("a")).ok()["result"]["released"], 2000);
+    assert_eq!(retry_while_busy(sync).ok()["result"]["released"], 2000);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_short_write_with_a_long_answer_counts_as_large() {
     server.send("POST atomic", &[], &atomic).fails(429, "too_many_requests");
     assert_eq!(server.get("namespaces/a/streams")["items"], json!([]));
     drop(held);
-    once_there_is_room(|| server.send("POST atomic", &[], &atomic)).ok();
+    retry_while_busy(|| server.send("POST atomic", &[], &atomic)).ok();
 
     // Each of these changes nothing, and would be answered with the whole record.
     let id = json!({"namespace": "a", "name": "x"});
@@ -221,11 +221,11 @@ fn a_consumer_gets_every_entry_within_a_small_budget() {
             Namespace::new(name.to_string()).with_properties([("k", "v".repeat(100_000))]);
         server.store.catalog().create_namespace(namespace).run().unwrap();
     }
-    let mut consumer = Dialogue::begin(&server, "consumers/c/run?family=namespaces");
+    let mut consumer = BidiRequest::begin(&server, "consumers/c/run?family=namespaces");
     let mut batches = Vec::new();
-    while let Some(batch) = consumer.hear() {
+    while let Some(batch) = consumer.receive() {
         batches.push(batch["envelopes"].as_array().unwrap().len());
-        consumer.say("\"done\"\n");
+        consumer.send("\"done\"\n");
     }
     assert_eq!(batches.iter().sum::<usize>(), 8, "{batches:?}");
 }
@@ -237,8 +237,8 @@ fn consumers_hold_no_memory_while_their_clients_work() {
     // This entry is oversized, and lies behind the batch of the first consumer.
     declare(&server, "a", 4000);
     let begin = |(name, query): (usize, &str)| {
-        let mut consumer = Dialogue::begin(&server, &format!("consumers/c{name}/run?{query}"));
-        let batch = consumer.hear().unwrap();
+        let mut consumer = BidiRequest::begin(&server, &format!("consumers/c{name}/run?{query}"));
+        let batch = consumer.receive().unwrap();
         (consumer, batch)
     };
     let queries = ["batch_size=1", "family=declarations", "family=declarations"];
@@ -246,12 +246,12 @@ fn consumers_hold_no_memory_while_their_clients_work() {
     assert_eq!(batch["envelopes"].as_array().unwrap().len(), 4000);
     assert_eq!(server.send("GET log?family=declarations", &[], "").lines().len(), 1);
 
-    consumer.say("{\"failed\":\"not yet\"}\n");
-    let again = consumer.hear().unwrap();
+    consumer.send("{\"failed\":\"not yet\"}\n");
+    let again = consumer.receive().unwrap();
     let cursors = |batch: &Value| column(batch["envelopes"].as_array().unwrap(), "/cursor");
     assert_eq!(cursors(&again), cursors(&batch));
-    consumer.say("\"done\"\n");
-    assert_eq!(consumer.hear(), None);
+    consumer.send("\"done\"\n");
+    assert_eq!(consumer.receive(), None);
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn a_page_of_history_may_end_within_an_entry() {
         let all = pages(&server, &format!("{history}?limit={limit}")).concat();
         assert_eq!(column(&all, version), json!(Vec::from_iter(1..=9)), "limit {limit}");
     }
-    // An earlier release counted the events in its tokens.
+    // Release 135b6b4 counted the events in its tokens.
     let page = server.get(&format!("{history}?limit=2&page_token=3"));
     assert_eq!(column(page["items"].as_array().unwrap(), version), json!([4, 5]));
     let token = page["next_page_token"].as_str().unwrap();
@@ -140,6 +140,6 @@ fn every_streamed_answer_tells_nginx_not_to_buffer_it() {
     for line in ["GET watch", tail, "GET log", "GET paths", "GET diff?from=0", "POST batch"] {
         assert_eq!(server.start(line, &[], b"").headers()["x-accel-buffering"], "no", "{line}");
     }
-    let headers = crate::support::Dialogue::begin(&server, "consumers/c/run").headers;
+    let headers = crate::support::BidiRequest::begin(&server, "consumers/c/run").headers;
     assert!(headers.iter().any(|it| it == "x-accel-buffering: no"), "{headers:?}");
 }

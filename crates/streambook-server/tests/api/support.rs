@@ -16,13 +16,13 @@ use axum::{
 use parking_lot::Mutex;
 use serde_json::Value;
 use streambook::Store;
-use streambook_server::{Caller, Scope, api};
+use streambook_server::{Caller, Options, Scope, api, internal::api_router};
 use tokio::{net::TcpListener, runtime::Runtime};
 use tokio_util::sync::CancellationToken;
 
 /// Says who calls, as `TENANT:GRANT`, `operator:GRANT`, `local` or `nobody`.
 pub const AS: &str = "test-caller";
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Server {
     pub store: Store,
@@ -62,7 +62,7 @@ impl Server {
     pub fn with(store: Store, limits: api::Limits) -> Self {
         let (shutdown, answered) = (CancellationToken::new(), Arc::<Mutex<BTreeSet<_>>>::default());
         let seen = Arc::clone(&answered);
-        let vouch = middleware::from_fn(move |mut request: Request, next: Next| {
+        let authenticate = middleware::from_fn(move |mut request: Request, next: Next| {
             let path = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
             let route = format!("{} {path}", request.method().as_str().to_lowercase());
             if let Some(caller) = caller(request.headers()) {
@@ -75,14 +75,15 @@ impl Server {
                 response
             }
         });
-        let router = api::routes_until(store.clone(), limits, shutdown.clone()).layer(vouch);
+        let options = Options::default().with_limits(limits).with_shutdown(shutdown.clone());
+        let router = api_router(store.clone(), &options).layer(authenticate);
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
         runtime.spawn(async { axum::serve(listener, router).await });
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = config.timeout_global(Some(PATIENCE)).build().into();
+        let agent = config.timeout_global(Some(TIMEOUT)).build().into();
         Self { store, shutdown, answered, address, agent, _runtime: runtime }
     }
 
@@ -142,7 +143,7 @@ impl Server {
     pub fn begin(&self, line: &str, header: &str) -> TcpStream {
         let (method, path) = line.split_once(' ').unwrap();
         let mut stream = TcpStream::connect(self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         write!(stream, "{method} {} HTTP/1.1\r\nhost: test\r\n{header}\r\n\r\n", absolute(path))
             .unwrap();
         stream
@@ -150,7 +151,7 @@ impl Server {
 }
 
 /// A request that is sent in chunks while its answer is read.
-pub struct Dialogue {
+pub struct BidiRequest {
     connection: BufReader<TcpStream>,
     /// What has arrived of the next lines.
     unread: Vec<u8>,
@@ -158,7 +159,7 @@ pub struct Dialogue {
     pub headers: Vec<String>,
 }
 
-impl Dialogue {
+impl BidiRequest {
     #[track_caller]
     pub fn begin(server: &Server, path: &str) -> Self {
         let stream = server.begin(&format!("POST {path}"), "transfer-encoding: chunked");
@@ -169,16 +170,16 @@ impl Dialogue {
         Self { connection, unread: Vec::new(), headers }
     }
 
-    pub fn say(&mut self, text: &str) {
+    pub fn send(&mut self, text: &str) {
         write!(self.connection.get_mut(), "{:x}\r\n{text}\r\n", text.len()).unwrap();
     }
 
     pub fn end(&mut self) {
-        self.say("");
+        self.send("");
     }
 
     /// The next line, which may span chunks.
-    pub fn hear(&mut self) -> Option<Value> {
+    pub fn receive(&mut self) -> Option<Value> {
         let mut searched = 0;
         while !self.unread[searched..].contains(&b'\n') {
             searched = self.unread.len();

@@ -1,8 +1,10 @@
 //! Server-sent events, and a consumer whose handler is the client.
 
+use std::io::{self, BufRead, BufReader};
+
 use serde_json::{Value, json};
 
-use crate::support::{Dialogue, Server, column};
+use crate::support::{BidiRequest, Server, column};
 
 fn create(server: &Server, namespace: &str, name: &str) {
     server.call(&format!("POST namespaces/{namespace}/streams"), json!({"name": name}));
@@ -66,22 +68,42 @@ fn what_is_followed_ends_with_a_problem_that_says_why() {
 fn a_consumer_is_checkpointed_only_past_what_its_client_has_done() {
     let server = Server::new();
     ["x", "y"].into_iter().for_each(|name| create(&server, "a", name));
-    let run =
-        || Dialogue::begin(&server, "consumers/c/run?batch_size=1&attempts=2&follow=true&owner=o");
+    let run = || {
+        BidiRequest::begin(&server, "consumers/c/run?batch_size=1&attempts=2&follow=true&owner=o")
+    };
     let mut first = run();
-    assert_eq!(first.hear().unwrap()["envelopes"][0]["index"], 1);
-    first.say("\"done\"\n");
-    assert_eq!(first.hear().unwrap()["envelopes"][0]["index"], 2);
+    assert_eq!(first.receive().unwrap()["envelopes"][0]["index"], 1);
+    first.send("\"done\"\n");
+    assert_eq!(first.receive().unwrap()["envelopes"][0]["index"], 2);
     first.end();
-    assert_eq!(first.hear(), None);
+    assert_eq!(first.receive(), None);
     let consumer = server.get("consumers/c");
     assert_eq!(json!([consumer["applied"], consumer["lease"]]), json!([1, null]));
 
     let mut second = run();
     for _ in 0..2 {
-        assert_eq!(second.hear().unwrap()["envelopes"][0]["index"], 2);
-        second.say("{\"failed\":\"no room\"}\n");
+        assert_eq!(second.receive().unwrap()["envelopes"][0]["index"], 2);
+        second.send("{\"failed\":\"no room\"}\n");
     }
-    let problem = &second.hear().unwrap()["problem"];
+    let problem = &second.receive().unwrap()["problem"];
     assert_eq!(json!([problem["code"], problem["index"]]), json!(["poisoned", 2]));
+}
+
+#[test]
+fn events_have_exactly_these_bytes() {
+    let server = Server::new();
+    create(&server, "a", "x");
+    server.call("POST namespaces/a/streams/x/entries", json!({"payload": "one"}));
+    let tail = server.start("GET namespaces/a/streams/x/tail?offset=0", &[], b"");
+    let mut tail = BufReader::new(tail.into_body().into_reader());
+    let mut text = String::new();
+    while !text.ends_with("}\n\n") {
+        assert_ne!(tail.read_line(&mut text).unwrap(), 0, "{text}");
+    }
+    assert!(text.starts_with(":\n\nid: 1\ndata: {\"offset\":0,"), "{text}");
+
+    server.shutdown.cancel();
+    let trailer = io::read_to_string(tail).unwrap();
+    assert!(trailer.starts_with("event: problem\ndata: {\"problem\":{"), "{trailer}");
+    assert!(trailer.ends_with("}}\n\n") && trailer.lines().count() == 3, "{trailer}");
 }

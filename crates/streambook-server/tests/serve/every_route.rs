@@ -11,7 +11,7 @@ use streambook_server::Grant::{self, Admin, Read, Write};
 
 use crate::support::*;
 
-/// It is in the other tenant's name and in each of its records, and nowhere else.
+/// This text is in the other tenant's name and in each of its records, and nowhere else.
 const THEIRS: &str = "private";
 const OTHER_TENANT: &str = "own-private";
 const PASSWORD: &str = "7654321";
@@ -98,19 +98,19 @@ impl Route {
         self.path.contains("{tenant}")
     }
 
-    fn ask(&self, rig: &Rig, tenant: &str, flag: &str, token: Option<&str>) -> Answer {
+    fn ask(&self, server: &TestServer, tenant: &str, flag: &str, token: Option<&str>) -> Answer {
         let path = self.path.replace("{tenant}", tenant);
         let line = format!("{} {path}?{}{flag}", self.method, self.query);
         let bearer = token.map(|token| format!("Bearer {token}"));
         let headers: Vec<_> = bearer.iter().map(|it| ("authorization", it.as_str())).collect();
         if self.name == "Tail" {
-            let status = rig.open(&line, &headers, "").status().as_u16();
+            let status = server.open(&line, &headers, "").status().as_u16();
             return Answer { status, text: String::new() };
         }
-        rig.ask(&line, &headers, &self.body)
+        server.ask(&line, &headers, &self.body)
     }
 
-    /// The caller must get past the door, and a read must really read.
+    /// The caller must be authorized, and a read must succeed.
     #[track_caller]
     fn expect_let_in(&self, answer: &Answer) {
         let finds_nothing = ["GetTombstone", "GetCluster"].contains(&self.name.as_str());
@@ -176,16 +176,16 @@ fn fill(catalog: &Catalog, mark: &str) {
     }
 }
 
-fn two_tenants() -> (Rig, Vec<Route>) {
-    let rig = Rig::new();
+fn two_tenants() -> (TestServer, Vec<Route>) {
+    let server = TestServer::new();
     // One name is a prefix of the other.
     for (tenant, mark) in [(OTHER_TENANT, THEIRS), ("own", "ours"), ("default", THEIRS)] {
-        fill(&rig.store.initialize(&tenant.parse().unwrap()).unwrap(), mark);
+        fill(&server.store.initialize(&tenant.parse().unwrap()).unwrap(), mark);
     }
     let routes =
-        Route::all(&serde_json::from_str(&rig.ask("GET /openapi.json", &[], "").text).unwrap());
+        Route::all(&serde_json::from_str(&server.ask("GET /openapi.json", &[], "").text).unwrap());
     assert!(routes.len() > 60, "only {} routes", routes.len());
-    (rig, routes)
+    (server, routes)
 }
 
 fn head(store: &Store) -> u64 {
@@ -194,36 +194,40 @@ fn head(store: &Store) -> u64 {
 
 #[test]
 fn no_route_takes_a_missing_unknown_or_revoked_token() {
-    let (rig, routes) = two_tenants();
-    let (revoked, before) = (rig.token("gone", None, Admin), head(&rig.store));
-    rig.tokens.revoke(&"gone".parse().unwrap()).unwrap();
+    let (server, routes) = two_tenants();
+    let (revoked, before) = (server.token("gone", None, Admin), head(&server.store));
+    server.tokens.revoke(&"gone".parse().unwrap()).unwrap();
     for route in &routes {
         for token in [None, Some("sbk_unknown"), Some(&revoked)] {
-            assert_eq!(route.ask(&rig, "own", "", token).status, 401, "{}", route.name);
+            assert_eq!(route.ask(&server, "own", "", token).status, 401, "{}", route.name);
         }
     }
-    assert_eq!(head(&rig.store), before);
+    assert_eq!(head(&server.store), before);
 }
 
 #[test]
 fn a_tenants_token_does_what_its_grant_allows_and_learns_nothing_of_others() {
-    let (rig, routes) = two_tenants();
+    let (server, routes) = two_tenants();
     let (tokens, start) =
-        (GRANTS.map(|it| rig.token(&it.to_string(), Some("own"), it)), head(&rig.store));
+        (GRANTS.map(|it| server.token(&it.to_string(), Some("own"), it)), head(&server.store));
     for route in &routes {
         for (grant, token) in GRANTS.into_iter().zip(&tokens) {
-            let (name, before) = (route.name.as_str(), head(&rig.store));
-            let ask = |tenant, flag| route.ask(&rig, tenant, flag, Some(token));
+            let (name, before) = (route.name.as_str(), head(&server.store));
+            let ask = |tenant, flag| route.ask(&server, tenant, flag, Some(token));
             if route.is_of_a_tenant() {
                 let [other, default, none] =
                     [OTHER_TENANT, "default", "none"].map(|it| ask(it, ""));
                 assert_eq!((other.status, &other, &other), (403, &default, &none), "{name}");
-                assert_eq!(head(&rig.store), before, "{name}");
+                assert_eq!(head(&server.store), before, "{name}");
             }
             let answer = ask("own", "");
             assert!(!answer.text.contains(THEIRS), "{name}: {answer:?}");
             if grant < route.grant() || !(route.is_of_a_tenant() || FOR_ANY_TOKEN.contains(&name)) {
-                assert_eq!((answer.status, head(&rig.store)), (403, before), "{name} for {grant}");
+                assert_eq!(
+                    (answer.status, head(&server.store)),
+                    (403, before),
+                    "{name} for {grant}"
+                );
                 continue;
             }
             route.expect_let_in(&answer);
@@ -237,59 +241,60 @@ fn a_tenants_token_does_what_its_grant_allows_and_learns_nothing_of_others() {
     }
     let filter = EntryFilter::default().with_from(streambook::LogIndex::new(start + 1));
     let written: Vec<_> =
-        rig.store.audit().entries(filter).unwrap().map(|it| it.unwrap().entry).collect();
+        server.store.audit().entries(filter).unwrap().map(|it| it.unwrap().entry).collect();
     assert!(written.len() > 10 && written.iter().all(|it| it.tenant.as_str() == "own"));
     assert!(written.iter().all(|it| it.actor.as_str() != "read"));
 }
 
 #[test]
 fn an_operators_token_does_what_its_grant_allows_in_any_tenant() {
-    let (rig, routes) = two_tenants();
-    let (tokens, mut seen) = (GRANTS.map(|it| rig.token(&it.to_string(), None, it)), 0);
+    let (server, routes) = two_tenants();
+    let (tokens, mut seen) = (GRANTS.map(|it| server.token(&it.to_string(), None, it)), 0);
     for route in &routes {
         for (grant, token) in GRANTS.into_iter().zip(&tokens) {
-            let before = head(&rig.store);
-            let answer = route.ask(&rig, OTHER_TENANT, "", Some(token));
+            let before = head(&server.store);
+            let answer = route.ask(&server, OTHER_TENANT, "", Some(token));
             if grant < route.grant() {
-                assert_eq!((answer.status, head(&rig.store)), (403, before), "{}", route.name);
+                assert_eq!((answer.status, head(&server.store)), (403, before), "{}", route.name);
             } else {
                 route.expect_let_in(&answer);
                 seen += usize::from(grant == Read && answer.text.contains(THEIRS));
             }
         }
     }
-    // So the mark would have shown, had it leaked.
+    // This shows that the mark would have been found if it had leaked.
     assert!(seen > 20, "only {seen} routes show the mark");
 }
 
 #[test]
 fn without_tokens_every_route_is_open_to_this_machine() {
-    let (rig, routes) = two_tenants();
-    routes.iter().for_each(|route| route.expect_let_in(&route.ask(&rig, "own", "", None)));
+    let (server, routes) = two_tenants();
+    routes.iter().for_each(|route| route.expect_let_in(&route.ask(&server, "own", "", None)));
 }
 
 #[test]
 fn a_readers_batch_cannot_write_and_nobody_on_the_network_can_name_a_path() {
-    let rig = Rig::new();
+    let server = TestServer::new();
     let dir = tempfile::tempdir().unwrap();
     let backup = json!({"dest": dir.path().join("copy")}).to_string();
-    assert_eq!(rig.ask("POST /v1/backup", &[], &backup).status, 403);
+    assert_eq!(server.ask("POST /v1/backup", &[], &backup).status, 403);
     let [reader, admin] =
-        [Read, Admin].map(|it| format!("Bearer {}", rig.token(&it.to_string(), None, it)));
-    assert_eq!(rig.ask("POST /v1/backup", &[("authorization", &admin)], &backup).status, 403);
+        [Read, Admin].map(|it| format!("Bearer {}", server.token(&it.to_string(), None, it)));
+    assert_eq!(server.ask("POST /v1/backup", &[("authorization", &admin)], &backup).status, 403);
     assert!(!dir.path().join("copy").exists());
 
-    let catalog = rig.store.catalog();
+    let catalog = server.store.catalog();
     catalog
         .create_stream(NewStream::new(streambook::StreamIdentifier::new("a", "b")))
         .run()
         .unwrap();
     let append = json!({"op": "append", "id": {"namespace": "a", "name": "b"}, "payload": "x"});
     let lines = format!("{append}\n{}\n", json!({"op": "create_namespace", "name": "x"}));
-    let answer = rig.ask("POST /v1/tenants/default/batch", &[("authorization", &reader)], &lines);
+    let answer =
+        server.ask("POST /v1/tenants/default/batch", &[("authorization", &reader)], &lines);
     assert!(
         answer.text.contains("forbidden") && !answer.text.contains(r#""ok":true"#),
         "{answer:?}"
     );
-    assert_eq!(head(&rig.store), 1);
+    assert_eq!(head(&server.store), 1);
 }

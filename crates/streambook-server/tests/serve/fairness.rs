@@ -23,18 +23,21 @@ fn reads_health_and_other_writes_go_on_while_provisioning_hangs() {
     let storage = FaultyLogStorage::new(Arc::new(MemoryLogStorage::new())).with_provisioning();
     let pause = storage.pause(Fault::on(StorageOp::Provision).always());
     let options = streambook::Options::default().with_log_storage(Arc::new(storage));
-    let rig = Rig::of(Store::temporary_with(options).unwrap(), Options::default());
+    let server = TestServer::of(Store::temporary_with(options).unwrap(), Options::default());
 
     let body = r#"{"name":"x"}"#;
     let length = format!("Content-Length: {}\r\n", body.len());
     let create = head(&format!("POST {API}/namespaces/a/streams"), &length) + body;
-    // More than the blocking threads of a runtime.
-    let _retries: Vec<_> = (0..600).map(|_| rig.send(&create)).collect();
-    pause.reached(PATIENCE).wait().unwrap();
+    // These are more than the blocking threads of a runtime.
+    let _retries: Vec<_> = (0..600).map(|_| server.send(&create)).collect();
+    pause.reached(TIMEOUT).wait().unwrap();
     for name in 0..20 {
-        assert_eq!([rig.status("/readyz"), rig.status("/metrics"), rig.status(PRESENCE)], [200; 3]);
+        assert_eq!(
+            [server.status("/readyz"), server.status("/metrics"), server.status(PRESENCE)],
+            [200; 3]
+        );
         let body = format!(r#"{{"name":"{name}"}}"#);
-        assert_eq!(rig.ask(&format!("POST {API}/namespaces"), &[], &body).status, 200);
+        assert_eq!(server.ask(&format!("POST {API}/namespaces"), &[], &body).status, 200);
     }
     pause.resume();
 }
@@ -48,7 +51,7 @@ fn readiness_needs_no_blocking_thread() {
         (server.url(), streambook_server::router(Store::temporary().unwrap(), server.options()));
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.max_blocking_threads(1).enable_all().build().unwrap();
-    let (_hold, held) = std::sync::mpsc::channel::<()>();
+    let (_hold, held) = crossbeam_channel::bounded::<()>(0);
     runtime.spawn_blocking(move || held.recv());
     runtime.spawn(server.run(routes));
     assert_eq!(agent().get(format!("{url}/readyz")).call().unwrap().status(), 200);
@@ -58,17 +61,17 @@ fn readiness_needs_no_blocking_thread() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_slow_but_steady_reader_is_served() {
-    const TIMEOUT: Duration = Duration::from_secs(3);
+    const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
     const BYTES_PER_SECOND: f64 = 200_000.0;
-    let rig = Rig::with(Options::default().with_write_timeout(TIMEOUT));
+    let server = TestServer::with(Options::default().with_write_timeout(WRITE_TIMEOUT));
     for name in 0..10 {
         let properties = [("k", "v".repeat(1_000_000))];
         let namespace = Namespace::new(format!("n{name}")).with_properties(properties);
-        rig.store.catalog().create_namespace(namespace).run().unwrap();
+        server.store.catalog().create_namespace(namespace).run().unwrap();
     }
     let request = head(&format!("GET {API}/log?show_secrets=true"), "Connection: close\r\n");
-    let (mut answer, started, mut bytes) = (rig.send(&request), Instant::now(), 0);
-    while started.elapsed() < 2 * TIMEOUT {
+    let (mut answer, started, mut bytes) = (server.send(&request), Instant::now(), 0);
+    while started.elapsed() < 2 * WRITE_TIMEOUT {
         bytes += answer.read(&mut [0; 4096]).unwrap();
         let due = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
         thread::sleep(due.saturating_sub(started.elapsed()));

@@ -8,12 +8,13 @@ use std::{
 };
 
 use streambook::Store;
+use streambook_operations::socket;
 use streambook_server::LocalSocket;
 
 use crate::support::*;
 
 fn ask(dir: &Path) -> String {
-    let mut stream = LocalSocket::connect(dir).unwrap();
+    let mut stream = socket::connect(dir).unwrap();
     stream.write_all(head("GET /v1/tenants", "Connection: close\r\n").as_bytes()).unwrap();
     rest(stream)
 }
@@ -27,14 +28,14 @@ fn it_is_private_works_at_any_depth_and_goes_with_its_watches_when_dropped() {
         assert_eq!(fs::metadata(dir.join("socket")).unwrap().permissions().mode() & 0o777, 0o600);
         assert_has(&ask(&dir), r#""name":"default""#);
 
-        let mut watch = BufReader::new(LocalSocket::connect(&dir).unwrap());
+        let mut watch = BufReader::new(socket::connect(&dir).unwrap());
         watch.get_mut().write_all(head(&format!("GET {WATCH}"), "").as_bytes()).unwrap();
         read_until(&mut watch, "200 OK");
         drop(socket);
         assert_has(&rest(watch), "event: problem");
         assert!(!dir.join("socket").exists());
 
-        // It has let go of the store too.
+        // The socket has released the store too.
         drop(store);
         Store::open(&dir).unwrap();
     }

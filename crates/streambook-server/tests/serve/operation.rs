@@ -20,18 +20,18 @@ fn sample(metrics: &str, series: &str) -> f64 {
 
 #[test]
 fn metrics_follow_what_happens() {
-    let rig = Rig::new();
-    let catalog = rig.store.initialize(&"a\"b\\\nc".parse().unwrap()).unwrap();
+    let server = TestServer::new();
+    let catalog = server.store.initialize(&"a\"b\\\nc".parse().unwrap()).unwrap();
     let keys = ["up", "quiet", "gone", "gone too"].map(|it| FeedKey::new("x", "m", it, "d"));
     catalog.declare(keys.clone().map(Declaration::new)).run().unwrap();
     let seen = |at: usize| Observation::new(keys[at].clone()).with_row_count(1);
-    let now = rig.store.now();
+    let now = server.store.now();
     catalog.observe([seen(0).with_last_seen_ms(now).with_observed_at(now), seen(1)]).run().unwrap();
     let (consumer, owner) = ("mirror".parse().unwrap(), "me".parse().unwrap());
     catalog.acquire_lease(&consumer, Family::All, owner, Duration::from_hours(1)).run().unwrap();
-    assert_eq!(rig.status("/v1/tenants/nobody/presence"), 404);
+    assert_eq!(server.status("/v1/tenants/nobody/presence"), 404);
 
-    let metrics = rig.ask("GET /metrics", &[], "").text;
+    let metrics = server.ask("GET /metrics", &[], "").text;
     let of_tenant = |name: &str, more: &str| {
         sample(&metrics, &format!(r#"{name}{{tenant="a\"b\\\nc",{more}}}"#))
     };
@@ -55,8 +55,8 @@ fn metrics_follow_what_happens() {
     assert_eq!(sample(&metrics, &format!("http_requests_total{{{labels}}}")), 1.0);
     assert!(metrics.ends_with("# EOF\n") && !metrics.contains("nobody"));
 
-    let secret = rig.token("reader", Some("default"), Grant::Admin);
-    let own = rig.get("/metrics", &secret).text;
+    let secret = server.token("reader", Some("default"), Grant::Admin);
+    let own = server.get("/metrics", &secret).text;
     assert_eq!(sample(&own, r#"feeds{tenant="default",presence="absent"}"#), 0.0);
     let series = own.lines().filter(|it| !it.starts_with('#') && !it.contains("head_index"));
     series.for_each(|line| assert_has(line, r#"{tenant="default""#));
@@ -69,20 +69,20 @@ fn it_is_alive_but_not_ready_once_writes_have_stopped() {
     {
         // No command would log this, and the bookkeeping projection cannot apply it.
         let events = vec![Event::LeaseReleased { consumer: "nobody".parse().unwrap() }];
-        let directory = Directory::open(dir.path(), Access::ReadWrite, PATIENCE).unwrap();
+        let directory = Directory::open(dir.path(), Access::ReadWrite, TIMEOUT).unwrap();
         let log = SourceLog::open(&directory).unwrap();
         let entry = Entry::new(log.head().index.next(), now, events);
         log.append(log.head(), &[Record::chained(log.head(), entry.encode())]).unwrap();
     }
-    let rig = Rig::of(Store::open(&dir).unwrap(), Options::default());
-    let metrics = rig.ask("GET /metrics", &[], "").text;
+    let server = TestServer::of(Store::open(&dir).unwrap(), Options::default());
+    let metrics = server.ask("GET /metrics", &[], "").text;
     assert_eq!(sample(&metrics, "writes_stopped"), 1.0);
     assert_eq!(sample(&metrics, r#"projection_lag_entries{projection="bookkeeping"}"#), 1.0);
 
-    rig.token("ops", None, Grant::Read);
-    assert_eq!(rig.status("/healthz"), 200);
+    server.token("ops", None, Grant::Read);
+    assert_eq!(server.status("/healthz"), 200);
     let not_ready = Answer { status: 503, text: "not ready: writes are stopped\n".to_owned() };
-    assert_eq!(rig.ask("GET /readyz", &[], ""), not_ready);
+    assert_eq!(server.ask("GET /readyz", &[], ""), not_ready);
 }
 
 #[test]
@@ -94,12 +94,13 @@ fn stopped_partition_logs_show_to_all_and_their_cause_to_the_operator() {
     store.close().unwrap();
     std::fs::remove_dir_all(dir.path().join("data")).unwrap();
 
-    let rig = Rig::of(Store::open(&dir).unwrap(), Options::default());
-    assert_eq!(rig.status("/readyz"), 503);
-    let metrics = rig.ask("GET /metrics", &[], "").text;
+    let server = TestServer::of(Store::open(&dir).unwrap(), Options::default());
+    assert_eq!(server.status("/readyz"), 503);
+    let metrics = server.ask("GET /metrics", &[], "").text;
     assert_eq!([sample(&metrics, "writes_stopped"), sample(&metrics, "data_stopped")], [1.0; 2]);
     let cause = |name, tenant| {
-        let status = rig.get("/v1/tenants/default/status", &rig.token(name, tenant, Grant::Read));
+        let status =
+            server.get("/v1/tenants/default/status", &server.token(name, tenant, Grant::Read));
         let status: serde_json::Value = serde_json::from_str(&status.text).unwrap();
         status["data_stopped"].as_str().unwrap().to_owned()
     };
@@ -111,10 +112,10 @@ fn stopped_partition_logs_show_to_all_and_their_cause_to_the_operator() {
 fn metrics_show_the_clock_skew_and_the_disk() {
     let clock = ManualClock::new(UnixMs::new(1_800_000_090_000));
     let store = Store::temporary_with(streambook::Options::default().with_clock(clock.clone()));
-    let rig = Rig::of(store.unwrap(), Options::default());
-    rig.store.catalog().create_namespace("a").run().unwrap();
+    let server = TestServer::of(store.unwrap(), Options::default());
+    server.store.catalog().create_namespace("a").run().unwrap();
     clock.set(UnixMs::new(1_800_000_000_000));
-    let metrics = rig.ask("GET /metrics", &[], "").text;
+    let metrics = server.ask("GET /metrics", &[], "").text;
     assert_eq!(sample(&metrics, "clock_skew_seconds"), 90.0);
     assert!(sample(&metrics, r#"disk_bytes{part="log"}"#) > 0.0);
     assert_eq!(sample(&metrics, r#"disk_bytes{part="raft"}"#), 0.0);
@@ -122,38 +123,38 @@ fn metrics_show_the_clock_skew_and_the_disk() {
 
 #[test]
 fn metrics_count_the_feeds_that_are_ahead_of_the_clock() {
-    let rig = Rig::new();
-    let (catalog, now) = (rig.store.catalog(), rig.store.now());
+    let server = TestServer::new();
+    let (catalog, now) = (server.store.catalog(), server.store.now());
     for (symbol, last_seen) in [("sound", now), ("ahead", now.plus(Duration::from_hours(8)))] {
         let key = FeedKey::new("x", "m", symbol, "d");
         catalog.declare([Declaration::new(key.clone())]).run().unwrap();
         let seen = Observation::new(key).with_row_count(1).with_last_seen_ms(last_seen);
         catalog.observe([seen]).run().unwrap();
     }
-    let metrics = rig.ask("GET /metrics", &[], "").text;
+    let metrics = server.ask("GET /metrics", &[], "").text;
     assert_eq!(sample(&metrics, r#"feeds_ahead{tenant="default"}"#), 1.0);
 }
 
 #[test]
 fn it_is_ready_until_its_store_closes() {
-    let rig = Rig::new();
-    assert_eq!(rig.status("/readyz"), 200);
-    rig.store.close().unwrap();
-    eventually("it is not ready", || rig.status("/readyz") == 503);
+    let server = TestServer::new();
+    assert_eq!(server.status("/readyz"), 200);
+    server.store.close().unwrap();
+    eventually("it is not ready", || server.status("/readyz") == 503);
 }
 
 #[test]
 fn the_page_needs_no_token_and_may_load_only_its_own_files() {
-    let rig = Rig::new();
-    rig.token("ops", None, Grant::Read);
-    let mut page = rig.open("GET /", &[], "");
+    let server = TestServer::new();
+    server.token("ops", None, Grant::Read);
+    let mut page = server.open("GET /", &[], "");
     assert_has(page.headers()["content-security-policy"].to_str().unwrap(), "default-src 'none'");
     assert_eq!(page.headers()["x-content-type-options"], "nosniff");
     let html = page.body_mut().read_to_string().unwrap();
     let links = html.split('"').filter_map(|it| it.strip_prefix("./page/"));
     assert_eq!(
-        links.map(|name| rig.status(&format!("/page/{name}"))).collect::<Vec<_>>(),
+        links.map(|name| server.status(&format!("/page/{name}"))).collect::<Vec<_>>(),
         [200; 4]
     );
-    assert_eq!(rig.status("/openapi.json"), 200);
+    assert_eq!(server.status("/openapi.json"), 200);
 }

@@ -13,7 +13,7 @@ const CREATE: &str = "POST /v1/tenants/default/namespaces";
 
 #[test]
 fn another_origin_can_neither_read_nor_write() {
-    let rig = Rig::new();
+    let server = TestServer::new();
     let foreign: [&[_]; 9] = [
         &[("origin", "https://elsewhere.example")],
         &[("origin", "null")],
@@ -21,7 +21,7 @@ fn another_origin_can_neither_read_nor_write() {
         &[("sec-fetch-site", "cross-site")],
         &[("sec-fetch-site", "same-site")],
         &[("sec-fetch-site", "cross-site"), ("sec-fetch-mode", "navigate")],
-        // A name that was pointed at this machine after its page had loaded.
+        // This name was pointed at this machine after its page had loaded.
         &[("host", "rebound.example"), ("origin", "http://rebound.example")],
         &[("host", "localhost.rebound.example")],
         &[("host", "127.0.0.1.rebound.example")],
@@ -29,17 +29,17 @@ fn another_origin_can_neither_read_nor_write() {
     let lines =
         [CREATE, "GET /metrics", "GET /v1/tenants", "OPTIONS /v1/tenants", "GET /v1/log/head"];
     for (headers, line) in foreign.into_iter().flat_map(|it| lines.map(|line| (it, line))) {
-        let response = rig.open(line, headers, r#"{"name":"x"}"#);
+        let response = server.open(line, headers, r#"{"name":"x"}"#);
         assert_eq!(response.status(), 403, "{line} {headers:?}");
         assert!(!response.headers().contains_key("access-control-allow-origin"));
     }
-    assert_eq!(rig.store.head().unwrap().index.get(), 0);
+    assert_eq!(server.store.head().unwrap().index.get(), 0);
 }
 
 #[test]
 fn its_own_page_and_plain_clients_can() {
-    let rig = Rig::new();
-    let own = format!("http://{}", rig.address);
+    let server = TestServer::new();
+    let own = format!("http://{}", server.address);
     let allowed: [&[_]; 5] = [
         &[],
         &[("origin", own.as_str()), ("sec-fetch-site", "same-origin")],
@@ -48,17 +48,17 @@ fn its_own_page_and_plain_clients_can() {
         &[("sec-fetch-site", "none")],
     ];
     for (at, headers) in allowed.into_iter().enumerate() {
-        let answer = rig.ask(CREATE, headers, &format!(r#"{{"name":"n{at}"}}"#));
+        let answer = server.ask(CREATE, headers, &format!(r#"{{"name":"n{at}"}}"#));
         assert_eq!(answer.status, 200, "{headers:?}: {answer:?}");
     }
     let link = [("sec-fetch-site", "cross-site"), ("sec-fetch-mode", "navigate")];
-    assert_eq!(rig.ask("GET /", &link, "").status, 200);
-    assert_eq!(rig.ask("GET /", &[("host", "rebound.example")], "").status, 403);
+    assert_eq!(server.ask("GET /", &link, "").status, 200);
+    assert_eq!(server.ask("GET /", &[("host", "rebound.example")], "").status, 403);
 
-    // A token is not lent by a browser, so with one the server may have any name.
-    let token = format!("Bearer {}", rig.token("ops", None, Grant::Read));
+    // A browser does not add a token by itself, so with one the server may have any name.
+    let token = format!("Bearer {}", server.token("ops", None, Grant::Read));
     let headers = [("host", "catalog.example"), ("authorization", &token)];
-    assert_eq!(rig.ask("GET /v1/tenants", &headers, "").status, 200);
+    assert_eq!(server.ask("GET /v1/tenants", &headers, "").status, 200);
 }
 
 #[test]

@@ -12,12 +12,12 @@ use streambook_server::{Grant, Options, Server, Token, TokenFile, router};
 use tempfile::TempDir;
 use ureq::{Agent, Body, http};
 
-pub const PATIENCE: Duration = Duration::from_mins(2);
+pub const TIMEOUT: Duration = Duration::from_mins(2);
 pub const PRESENCE: &str = "/v1/tenants/default/presence";
 pub const WATCH: &str = "/v1/tenants/default/watch";
 
 /// It follows a token file that does not exist until [`token`](Self::token) is called.
-pub struct Rig {
+pub struct TestServer {
     pub store: Store,
     pub tokens: TokenFile,
     pub address: SocketAddr,
@@ -32,7 +32,7 @@ pub struct Answer {
     pub text: String,
 }
 
-impl Rig {
+impl TestServer {
     pub fn new() -> Self {
         Self::with(Options::default())
     }
@@ -87,13 +87,13 @@ impl Rig {
     /// A connection on which this has been sent.
     pub fn send(&self, text: &str) -> BufReader<TcpStream> {
         let mut stream = TcpStream::connect(self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.write_all(text.as_bytes()).unwrap();
         BufReader::new(stream)
     }
 }
 
-impl Drop for Rig {
+impl Drop for TestServer {
     fn drop(&mut self) {
         self.options.shutdown.cancel();
         self.thread.take().unwrap().join().unwrap();
@@ -106,7 +106,7 @@ pub fn runtime() -> tokio::runtime::Runtime {
 
 pub fn agent() -> Agent {
     let config = Agent::config_builder().http_status_as_error(false).proxy(None);
-    config.timeout_global(Some(PATIENCE)).build().into()
+    config.timeout_global(Some(TIMEOUT)).build().into()
 }
 
 /// The head of a request, with these further lines.
@@ -134,7 +134,7 @@ pub fn rest(mut reader: impl Read) -> String {
 pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_so() {
-        assert!(started.elapsed() < PATIENCE, "never: {what}");
+        assert!(started.elapsed() < TIMEOUT, "never: {what}");
         thread::sleep(Duration::from_millis(20));
     }
 }

@@ -26,8 +26,8 @@ fn certified(has_own_key: bool) -> (CertificateDer<'static>, Result<Tls>) {
 fn a_client_that_trusts_the_certificate_is_served_and_plain_text_is_not() {
     let (certificate, tls) = certified(true);
     let options = Options::default().with_idle_timeout(Duration::from_secs(3));
-    let rig = Rig::with(options.with_tls(tls.unwrap()));
-    let (silent, plain) = (rig.send(""), rig.send(&head("GET /healthz", "")));
+    let server = TestServer::with(options.with_tls(tls.unwrap()));
+    let (silent, plain) = (server.send(""), server.send(&head("GET /healthz", "")));
 
     let mut roots = RootCertStore::empty();
     roots.add(certificate).unwrap();
@@ -38,7 +38,7 @@ fn a_client_that_trusts_the_certificate_is_served_and_plain_text_is_not() {
         .with_root_certificates(roots)
         .with_no_client_auth();
     let client = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
-    let mut stream = StreamOwned::new(client, TcpStream::connect(rig.address).unwrap());
+    let mut stream = StreamOwned::new(client, TcpStream::connect(server.address).unwrap());
     stream.write_all(head("GET /v1/tenants", "Connection: close\r\n").as_bytes()).unwrap();
     assert_has(&rest(stream), r#""name":"default""#);
 

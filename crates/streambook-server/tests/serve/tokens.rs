@@ -20,53 +20,54 @@ fn bearer(secret: &str) -> String {
 
 #[test]
 fn a_watch_ends_with_its_token_and_shows_nothing_later() {
-    let rig = Rig::new();
+    let server = TestServer::new();
     let watch = |more: &str| {
-        let mut watch = rig.send(&head(&format!("GET {WATCH}"), more));
+        let mut watch = server.send(&head(&format!("GET {WATCH}"), more));
         read_until(&mut watch, "200 OK");
         watch
     };
     let from_before_tokens = watch("");
     let [quiet, busy, mut kept] = ["quiet", "busy", "kept"]
-        .map(|name| watch(&bearer(&rig.token(name, Some("default"), Grant::Read))));
+        .map(|name| watch(&bearer(&server.token(name, Some("default"), Grant::Read))));
     rest(from_before_tokens);
 
-    assert!(rig.tokens.revoke(&"quiet".parse().unwrap()).unwrap());
+    assert!(server.tokens.revoke(&"quiet".parse().unwrap()).unwrap());
     rest(quiet);
-    assert!(rig.tokens.revoke(&"busy".parse().unwrap()).unwrap());
-    rig.store.catalog().create_namespace("later").run().unwrap();
+    assert!(server.tokens.revoke(&"busy".parse().unwrap()).unwrap());
+    server.store.catalog().create_namespace("later").run().unwrap();
     assert!(!rest(busy).contains("later"));
     read_until(&mut kept, "later");
 }
 
 #[test]
 fn an_open_batch_writes_as_its_token_and_only_while_that_is_valid() {
-    let rig = Rig::new();
-    let more = bearer(&rig.token("ingest", Some("default"), Grant::Write))
+    let server = TestServer::new();
+    let more = bearer(&server.token("ingest", Some("default"), Grant::Write))
         + "Streambook-Actor: someone-else\r\nTransfer-Encoding: chunked\r\n";
     let chunk = |name: &str| {
         let line = format!("{{\"op\":\"create_namespace\",\"name\":\"{name}\"}}\n");
         format!("{:x}\r\n{line}\r\n", line.len())
     };
-    let mut batch = rig.send(&(head("POST /v1/tenants/default/batch", &more) + &chunk("before")));
+    let mut batch =
+        server.send(&(head("POST /v1/tenants/default/batch", &more) + &chunk("before")));
     read_until(&mut batch, r#""ok":true"#);
-    rig.tokens.revoke(&"ingest".parse().unwrap()).unwrap();
+    server.tokens.revoke(&"ingest".parse().unwrap()).unwrap();
     let _ = batch.get_mut().write_all(chunk("after").as_bytes());
     rest(batch);
 
-    assert_eq!(rig.store.head().unwrap().index.get(), 1);
-    let mut watch = rig.store.catalog().watch(Family::All, Start::Beginning).unwrap();
-    let first = watch.next_within(PATIENCE).unwrap().unwrap();
+    assert_eq!(server.store.head().unwrap().index.get(), 1);
+    let mut watch = server.store.catalog().watch(Family::All, Start::Beginning).unwrap();
+    let first = watch.next_within(TIMEOUT).unwrap().unwrap();
     assert_eq!(first.envelopes()[0].actor.as_str(), "ingest");
 }
 
 #[test]
 fn a_lost_or_damaged_file_closes_the_server_until_it_is_back() {
-    let rig = Rig::new();
-    let (secret, path) = (rig.token("a", Some("default"), Grant::Read), rig.tokens.path());
+    let server = TestServer::new();
+    let (secret, path) = (server.token("a", Some("default"), Grant::Read), server.tokens.path());
     let good = fs::read_to_string(path).unwrap();
     let write = |text: &str| fs::write(path, text).unwrap();
-    let mishaps: [&dyn Fn(&Path); 7] = [
+    let faults: [&dyn Fn(&Path); 7] = [
         &|path| fs::remove_file(path).unwrap(),
         &|_| write(""),
         &|_| write(&good[..good.len() / 2]),
@@ -76,11 +77,19 @@ fn a_lost_or_damaged_file_closes_the_server_until_it_is_back() {
         &|path| fs::remove_file(path).and_then(|()| symlink("nowhere", path)).unwrap(),
         &|path| fs::remove_file(path).and_then(|()| fs::create_dir(path)).unwrap(),
     ];
-    for (at, mishap) in mishaps.into_iter().enumerate() {
-        assert_eq!((rig.get(PRESENCE, &secret).status, rig.status("/readyz")), (200, 200), "{at}");
-        mishap(path);
-        let answer = rig.get(PRESENCE, &secret);
-        assert_eq!([answer.status, rig.status(PRESENCE), rig.status("/readyz")], [503; 3], "{at}");
+    for (at, fault) in faults.into_iter().enumerate() {
+        assert_eq!(
+            (server.get(PRESENCE, &secret).status, server.status("/readyz")),
+            (200, 200),
+            "{at}"
+        );
+        fault(path);
+        let answer = server.get(PRESENCE, &secret);
+        assert_eq!(
+            [answer.status, server.status(PRESENCE), server.status("/readyz")],
+            [503; 3],
+            "{at}"
+        );
         assert!(!answer.text.contains("tokens.json"));
         let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
         write(&good);
@@ -90,15 +99,15 @@ fn a_lost_or_damaged_file_closes_the_server_until_it_is_back() {
 
 #[test]
 fn a_file_that_hangs_holds_up_only_the_requests_that_need_it() {
-    let rig = Rig::new();
-    let (secret, path) = (rig.token("a", Some("default"), Grant::Read), rig.tokens.path());
+    let server = TestServer::new();
+    let (secret, path) = (server.token("a", Some("default"), Grant::Read), server.tokens.path());
     let (good, aside) = (fs::read(path).unwrap(), path.with_extension("aside"));
     fs::rename(path, &aside).unwrap();
     assert!(Command::new("mkfifo").args(["-m", "600"]).arg(path).status().unwrap().success());
-    let mut waiting = rig.send(&head(&format!("GET {PRESENCE}"), &bearer(&secret)));
+    let mut waiting = server.send(&head(&format!("GET {PRESENCE}"), &bearer(&secret)));
     // This returns once the server has opened the pipe, which it then reads until it is closed.
     let mut pipe = fs::File::options().write(true).open(path).unwrap();
-    assert_eq!([rig.status("/healthz"), rig.status("/")], [200; 2]);
+    assert_eq!([server.status("/healthz"), server.status("/")], [200; 2]);
 
     fs::rename(aside, path).unwrap();
     pipe.write_all(&good).unwrap();
@@ -125,12 +134,12 @@ fn a_public_address_needs_a_token() {
 
 #[test]
 fn neither_a_hash_nor_another_scheme_passes_for_a_token() {
-    let rig = Rig::new();
-    let secret = rig.token("a", None, Grant::Read);
+    let server = TestServer::new();
+    let secret = server.token("a", None, Grant::Read);
     let stored: serde_json::Value =
-        serde_json::from_slice(&fs::read(rig.tokens.path()).unwrap()).unwrap();
+        serde_json::from_slice(&fs::read(server.tokens.path()).unwrap()).unwrap();
     let status =
-        |value: String| rig.ask("GET /v1/tenants", &[("authorization", &value)], "").status;
+        |value: String| server.ask("GET /v1/tenants", &[("authorization", &value)], "").status;
     assert_eq!(status(format!("bearer {secret}")), 200);
     let hash = stored[0]["hash"].as_str().unwrap();
     for wrong in [format!("Bearer {hash}"), format!("Basic {secret}"), "Bearer ".to_owned(), secret]
@@ -164,12 +173,12 @@ fn the_file_belongs_to_the_stores_owner_even_if_root_made_it() {
 
 #[test]
 fn a_token_file_of_format_1_still_lets_its_bearer_in() {
-    let rig = Rig::new();
+    let server = TestServer::new();
     let text = r#"[{
         "token": {"name": "pager", "tenant": "default", "grant": "read", "created_at": 1800000000000},
         "hash": "28727339399c4d0961e3e6221ceeb58a6bff6c1c60294554cce0f8ea9909780c"
     }]"#;
-    fs::write(rig.tokens.path(), text).unwrap();
-    fs::set_permissions(rig.tokens.path(), Permissions::from_mode(0o600)).unwrap();
-    assert_eq!(["sbk_example", "sbk_other"].map(|it| rig.get(PRESENCE, it).status), [200, 401]);
+    fs::write(server.tokens.path(), text).unwrap();
+    fs::set_permissions(server.tokens.path(), Permissions::from_mode(0o600)).unwrap();
+    assert_eq!(["sbk_example", "sbk_other"].map(|it| server.get(PRESENCE, it).status), [200, 401]);
 }

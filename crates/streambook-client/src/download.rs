@@ -1,0 +1,41 @@
+//! Saves an archive from a server to a file.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Write},
+    path::Path,
+};
+
+use futures_lite::future::block_on;
+use streambook::{Error, ObjectKind, audit::Exported, internal::scratch};
+use streambook_operations::{problem::Result, wire::EXPORTED};
+
+use crate::{
+    request::Request,
+    response::{self, SILENCE_TIMEOUT},
+    transport::Transport,
+};
+
+/// The file appears only once it is whole and synced, and it never replaces another file.
+pub(crate) fn archive(transport: &Transport, request: Request, path: &Path) -> Result<Exported> {
+    let failed = |cause: io::Error| match cause.kind() {
+        ErrorKind::AlreadyExists => {
+            Error::AlreadyExists { kind: ObjectKind::Path, name: path.display().to_string() }
+        }
+        _ => Error::io(format!("write {}", path.display()), cause),
+    };
+    if path.symlink_metadata().is_ok() {
+        return Err(failed(ErrorKind::AlreadyExists.into()).into());
+    }
+    let parent = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut staged = scratch::file_in(parent).map_err(failed)?;
+    let (head, mut body) = transport.send(request)?.into_parts();
+    let exported = response::parse(head.headers.get(EXPORTED).map_or(&[], |it| it.as_bytes()))?;
+    while let Some(chunk) = block_on(transport.next_chunk(&mut body, SILENCE_TIMEOUT))? {
+        staged.write_all(&chunk).map_err(failed)?;
+    }
+    staged.as_file().sync_all().map_err(failed)?;
+    staged.persist_noclobber(path).map_err(|refusal| failed(refusal.error))?;
+    File::open(parent).and_then(|dir| dir.sync_all()).map_err(failed)?;
+    Ok(exported)
+}

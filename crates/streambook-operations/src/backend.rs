@@ -1,0 +1,111 @@
+//! The state that all sessions on one store share.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use streambook::{
+    LogIndex, Store,
+    audit::{Audit, Moment},
+    internal::{AuditInternals, HistoryIndex},
+};
+
+use crate::{limits::Limits, pool::Pool, problem::Result, threads::ThreadPools};
+
+/// The data that operations run on.
+#[derive(Debug)]
+pub enum Source {
+    /// An open store.
+    Store(Store),
+    /// A log that no process has open. It may be damaged, or be an archive.
+    Log(Audit),
+}
+
+/// A [`Source`], with the limits and the caches that its sessions share.
+#[derive(Debug)]
+pub struct Backend {
+    pub(crate) source: Source,
+    /// The bounds on requests.
+    pub limits: Limits,
+    /// The permits to use blocking threads.
+    pub threads: ThreadPools,
+    #[cfg(feature = "cluster")]
+    pub(crate) cluster: Option<streambook_raft::Cluster>,
+    pub(crate) replays: Pool,
+    /// The last past store is cached, because the next page of a listing needs it again.
+    past_store: Mutex<Option<PastStore>>,
+    /// The index of a [`Source::Log`] is cached too, because building it may cost a replay.
+    history_index: Mutex<Option<HistoryIndex>>,
+}
+
+/// Identifies a store as it was at a past moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PastKey {
+    pub(crate) moment: Moment,
+    /// A time may resolve to a later entry as the log grows, so it is cached for only one head.
+    pub(crate) head: Option<LogIndex>,
+}
+
+#[derive(Debug)]
+struct PastStore {
+    key: PastKey,
+    store: Store,
+    used_at: Instant,
+}
+
+impl Backend {
+    /// Returns a backend with empty caches.
+    pub fn new(source: Source, limits: Limits) -> Self {
+        Self {
+            source,
+            threads: ThreadPools::new(),
+            #[cfg(feature = "cluster")]
+            cluster: None,
+            replays: Pool::new("replays", limits.replays_max),
+            limits,
+            past_store: Mutex::new(None),
+            history_index: Mutex::new(None),
+        }
+    }
+
+    /// Sets the cluster that the store is a member of.
+    #[cfg(feature = "cluster")]
+    #[must_use]
+    pub fn with_cluster(self, cluster: Option<streambook_raft::Cluster>) -> Self {
+        Self { cluster, ..self }
+    }
+
+    /// Frees the scratch space of the cached past store, if it has been unused for this long.
+    pub fn evict_past_store(&self, unused_for: Duration) {
+        let evicted = self.past_store.lock().take_if(|past| past.used_at.elapsed() >= unused_for);
+        // Closing a store is slow, so it happens outside the lock.
+        drop(evicted);
+    }
+
+    /// Returns the cached past store if it has this key. Otherwise it caches what `replay` builds.
+    pub(crate) fn past_store(
+        &self,
+        key: PastKey,
+        replay: impl FnOnce() -> Result<Store>,
+    ) -> Result<Store> {
+        if let Some(past) = self.past_store.lock().as_mut()
+            && past.key == key
+        {
+            past.used_at = Instant::now();
+            return Ok(past.store.clone());
+        }
+        let store = replay()?;
+        let past = PastStore { key, store: store.clone(), used_at: Instant::now() };
+        let evicted = self.past_store.lock().replace(past);
+        drop(evicted);
+        Ok(store)
+    }
+
+    /// Returns the history index of `log`, which must be this backend's source.
+    pub(crate) fn history_index(&self, log: &Audit) -> Result<HistoryIndex> {
+        let mut cached = self.history_index.lock();
+        if let Some(index) = &*cached {
+            return Ok(index.clone());
+        }
+        Ok(cached.insert(log.history_index()?).clone())
+    }
+}

@@ -1,0 +1,193 @@
+//! Parses and prints JSON, so that neither an error nor an answer repeats a secret.
+
+use std::{collections::BTreeMap, io};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, value::RawValue};
+use streambook::{
+    Error, Result,
+    internal::may_need_redaction,
+    secrets::{REDACTED, is_secret, redact_json},
+};
+
+/// The `field` to [`parse`] a whole request as. An error then names a field without any prefix.
+pub const BODY: &str = "the body";
+const MESSAGE_CHARS_MAX: usize = 1000;
+/// A list longer than this is searched for secrets one item at a time. As a whole `Value`, it would
+/// take up to 16 times the memory of its text.
+const LIST_BYTES_MAX: usize = 32 * 1024;
+
+/// Returns one line of JSON, with its secrets redacted unless `show_secrets` is set.
+pub fn print(value: &impl Serialize, show_secrets: bool) -> String {
+    let text = plain(value);
+    if show_secrets { text } else { redacted(text) }
+}
+
+/// Returns one line of JSON, for a value that is known to hold no secret.
+pub fn plain(value: &impl Serialize) -> String {
+    // Only a map whose keys are not text could fail, and no answer has one.
+    serde_json::to_string(value).unwrap_or_else(|_| "null".to_owned())
+}
+
+/// Returns the length of what [`plain`] returns, without building it.
+pub fn size(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+    impl io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
+}
+
+/// Replaces the secrets in the text itself. Printing a redacted `Value` would sort the fields.
+fn redacted(text: String) -> String {
+    let mut edits = Vec::new();
+    if find_edits(&text, &mut edits).is_err() {
+        // Text that cannot be searched is not shown.
+        return "null".to_owned();
+    }
+    if edits.is_empty() {
+        return text;
+    }
+    edits.sort_by_key(|(secret, _)| secret.as_ptr());
+    let mut shown = String::with_capacity(text.len());
+    let mut end = 0;
+    for (secret, replacement) in edits {
+        let start = secret.as_ptr().addr() - text.as_ptr().addr();
+        shown.extend([&text[end..start], &replacement]);
+        end = start + secret.len();
+    }
+    shown + &text[end..]
+}
+
+/// A slice of the text, and the JSON to show instead.
+type Edit<'a> = (&'a str, String);
+
+fn find_edits<'a>(text: &'a str, edits: &mut Vec<Edit<'a>>) -> serde_json::Result<()> {
+    if !may_need_redaction(text) {
+        return Ok(());
+    }
+    let mut long_lists = Vec::new();
+    let whole = outline(text, &mut long_lists)?;
+    let mut shown = whole.clone();
+    redact_json(&mut shown);
+    compare(text, &whole, &shown, edits)?;
+    // `redact_json` treats each item of a list alike, wherever that list is.
+    for list in long_lists.into_iter().filter(|list| may_need_redaction(list)) {
+        for item in items_of(list)? {
+            find_edits(item.get(), edits)?;
+        }
+    }
+    Ok(())
+}
+
+/// Parses `text` with null in place of each long list, and adds those lists to `long_lists`.
+fn outline<'a>(text: &'a str, long_lists: &mut Vec<&'a str>) -> serde_json::Result<Value> {
+    if text.len() <= LIST_BYTES_MAX || !text.starts_with(['[', '{']) {
+        return serde_json::from_str(text);
+    }
+    if text.starts_with('[') {
+        long_lists.push(text);
+        return Ok(Value::Null);
+    }
+    let mut object = Map::new();
+    for (name, raw) in fields_of(text)? {
+        object.insert(name, outline(raw.get(), long_lists)?);
+    }
+    Ok(Value::Object(object))
+}
+
+/// Finds where `shown` differs from `whole`, which is the value of `text`.
+fn compare<'a>(
+    text: &'a str,
+    whole: &Value,
+    shown: &Value,
+    edits: &mut Vec<Edit<'a>>,
+) -> serde_json::Result<()> {
+    match (whole, shown) {
+        _ if whole == shown => {}
+        (Value::Object(_), Value::Object(_)) => {
+            for (name, raw) in fields_of(text)? {
+                compare(raw.get(), &whole[&name], &shown[&name], edits)?;
+            }
+        }
+        (Value::Array(_), Value::Array(_)) => {
+            for (at, raw) in items_of(text)?.into_iter().enumerate() {
+                compare(raw.get(), &whole[at], &shown[at], edits)?;
+            }
+        }
+        _ => edits.push((text, shown.to_string())),
+    }
+    Ok(())
+}
+
+fn fields_of(object: &str) -> serde_json::Result<BTreeMap<String, &RawValue>> {
+    serde_json::from_str(object)
+}
+
+fn items_of(list: &str) -> serde_json::Result<Vec<&RawValue>> {
+    serde_json::from_str(list)
+}
+
+/// Parses JSON. The error names the field, which is `field` or lies within it.
+pub fn parse<'a, T: Deserialize<'a>>(field: &str, text: &'a str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| {
+        // Keeping track of the path is slow, so it is done only on a second pass.
+        let reader = &mut serde_json::Deserializer::from_str(text);
+        let within = serde_path_to_error::deserialize::<_, T>(reader).err();
+        let within = within.map(|it| it.path().to_string()).filter(|it| it != ".");
+        let path = match within {
+            Some(within) if field == BODY => within,
+            Some(within) => format!("{field}.{within}"),
+            None => field.to_owned(),
+        };
+        let message = error.to_string();
+        let cause =
+            if error.is_data() { message.trim_end_matches(&position(&error)) } else { &message };
+        Error::invalid(format!(
+            "{}: {}",
+            safe_excerpt(&path),
+            safe_excerpt(&without_value(&path, cause))
+        ))
+    })
+}
+
+fn position(error: &serde_json::Error) -> String {
+    format!(" at line {} column {}", error.line(), error.column())
+}
+
+/// Drops a misplaced value from serde's message, unless it is a number that is no secret.
+fn without_value(path: &str, cause: &str) -> String {
+    let misplaced = ["invalid type: ", "invalid value: "].map(|start| cause.strip_prefix(start));
+    let Some((found, expected)) =
+        misplaced.into_iter().flatten().find_map(|it| it.rsplit_once(", expected "))
+    else {
+        return cause.to_owned();
+    };
+    let expected = match expected {
+        "u32" => "a whole number from 0 to 4294967295",
+        "u64" => "a whole number of 0 or more",
+        "i32" | "i64" => "a whole number that fits",
+        other if other.starts_with("struct ") || other == "a map" => "an object",
+        other => other,
+    };
+    let found = match found.split_once(['`', '"']) {
+        Some((kind, _)) if kind == "string " || is_secret(path, found) => kind.trim_end(),
+        _ => found,
+    };
+    format!("expected {expected}, found {found}")
+}
+
+/// Shortens text that quotes input, and redacts each quoted URL or setting that holds a password.
+pub fn safe_excerpt(text: &str) -> String {
+    let start: String = text.chars().take(MESSAGE_CHARS_MAX).collect();
+    let parts = start.split('`').map(|part| if is_secret("", part) { REDACTED } else { part });
+    parts.collect::<Vec<_>>().join("`")
+}

@@ -1,0 +1,74 @@
+//! The three shapes that an operation can have: one answer, a stream of them, or a two-way stream.
+
+use std::io::{self, Read};
+
+use futures_util::stream::BoxStream;
+use serde::{Serialize, de::DeserializeOwned};
+use streambook::MetadataVersion;
+use utoipa::ToSchema;
+
+use crate::{problem::Result, route::Route, session::Session};
+
+/// The arguments of a request.
+///
+/// A field travels in the path if the route names it there, and otherwise in the query or the body.
+pub trait Routed: Clone + Serialize + DeserializeOwned + ToSchema + Send + 'static {
+    /// Where the request is served, and who may make it.
+    const ROUTE: Route;
+}
+
+/// A request with one answer.
+pub trait Operation: Routed {
+    /// The answer.
+    type Output: Serialize + DeserializeOwned + ToSchema;
+
+    /// Does the work. It may block.
+    fn run(self, session: &Session) -> Result<Self::Output>;
+
+    /// Returns the version in an answer, which `If-Match` and `If-None-Match` can name.
+    fn version(_: &Self::Output) -> Option<MetadataVersion> {
+        None
+    }
+}
+
+/// The answers of a [`ServerStream`]. A poll may block on the disk, but not to wait for a write.
+pub type ItemStream<T> = BoxStream<'static, Result<T>>;
+
+/// A request with any number of answers.
+pub trait ServerStream: Routed {
+    /// One answer.
+    type Item: Serialize + DeserializeOwned + ToSchema + Send + 'static;
+
+    /// Whether the stream may wait for new writes. A live stream is sent as server-sent events, and
+    /// any other as JSON Lines.
+    const IS_LIVE: bool = false;
+
+    /// Checks the arguments and opens the stream.
+    fn open(self, session: &Session) -> Result<ItemStream<Self::Item>>;
+
+    /// Returns the `Last-Event-ID` that resumes a live stream after this item.
+    fn event_id(_: &Self::Item) -> Option<String> {
+        None
+    }
+}
+
+/// A request that keeps sending lines while it is answered with lines.
+pub trait BidiStream: Routed {
+    /// Reads lines from `input` and writes lines to `output` until the work is done.
+    fn run(self, session: &Session, input: Input, output: &mut dyn LineSink) -> Result<()>;
+}
+
+/// The bytes that a [`BidiStream`] reads.
+pub type Input = Box<dyn Read + Send>;
+
+/// The output of a [`BidiStream`]. An error means that its reader has gone.
+pub trait LineSink: Send {
+    /// Writes a line, or the end of a line that [`write_part`](Self::write_part) began.
+    fn write_line(&mut self, text: &str) -> io::Result<()>;
+
+    /// Writes part of a successful answer that is too long to hold in memory.
+    fn write_part(&mut self, text: &str) -> io::Result<()>;
+
+    /// Passes on whatever is buffered.
+    fn flush(&mut self) -> io::Result<()>;
+}

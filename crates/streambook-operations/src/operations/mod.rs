@@ -1,0 +1,34 @@
+//! Every operation of the API, as a type that holds its arguments and does its work.
+//!
+//! The doc comment of a type or a field is its text in the OpenAPI document. To be served, an
+//! operation must also be listed in `api/endpoints.rs` of `streambook-server`.
+
+mod audit;
+mod batch;
+mod browse;
+#[cfg(feature = "cluster")]
+mod cluster;
+mod consume;
+mod consumers;
+mod diagnostics;
+mod export;
+mod history;
+mod namespaces;
+mod partitions;
+mod policies;
+mod prelude;
+mod presence;
+mod status;
+mod streams;
+mod tenants;
+mod visibility;
+mod watch;
+mod worst_first;
+
+#[cfg(feature = "cluster")]
+pub use self::cluster::*;
+pub use self::{
+    audit::*, batch::*, browse::*, consume::*, consumers::*, diagnostics::*, export::*, history::*,
+    namespaces::*, partitions::*, policies::*, presence::*, status::*, streams::*, tenants::*,
+    visibility::is_follower_visible, watch::*,
+};

@@ -1,0 +1,53 @@
+//! Decides which of a tenant's records and events only the operator may see.
+
+use streambook::{Event, Follower};
+
+/// Returns whether a caller may see the records of `follower`. Those of a projection are stored in
+/// the tenant `default`, but are about the entries of every tenant.
+pub fn is_follower_visible(follower: &Follower, is_operator: bool) -> bool {
+    is_operator || matches!(follower, Follower::Consumer(_))
+}
+
+/// Returns whether a caller may see `event`. Projections span all tenants, so their events are only
+/// for the operator.
+#[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of event must be judged here")]
+pub(super) fn is_event_visible(event: &Event, is_operator: bool) -> bool {
+    match event {
+        Event::DiagnosticRecorded { follower, .. }
+        | Event::EntryQuarantined { follower, .. }
+        | Event::QuarantineLifted { follower, .. } => is_follower_visible(follower, is_operator),
+        Event::ProjectionRebuilt { .. } => is_operator,
+        Event::TenantCreated
+        | Event::TableCatalogRegistered { .. }
+        | Event::TableCatalogUnregistered { .. }
+        | Event::DefaultPolicyChanged { .. }
+        | Event::NamespaceCreated { .. }
+        | Event::NamespacePropertiesChanged { .. }
+        | Event::NamespacePolicyChanged { .. }
+        | Event::NamespaceDropped { .. }
+        | Event::StreamCreateStarted { .. }
+        | Event::StreamCreated { .. }
+        | Event::StreamGrowthStarted { .. }
+        | Event::StreamGrown { .. }
+        | Event::StreamPropertiesReplaced { .. }
+        | Event::StreamPolicyChanged { .. }
+        | Event::StreamDropStarted { .. }
+        | Event::StreamDropped { .. }
+        | Event::TombstoneWritten { .. }
+        | Event::PurgeRequested { .. }
+        | Event::PurgeFinished { .. }
+        | Event::Declared { .. }
+        | Event::Observed { .. }
+        | Event::PresenceChanged { .. }
+        | Event::LeaseAcquired { .. }
+        | Event::LeaseRenewed { .. }
+        | Event::LeaseReleased { .. }
+        | Event::Checkpointed { .. }
+        | Event::ConsumerRebuilt { .. }
+        | Event::ConsumerResumed { .. }
+        | Event::ConsumerRemoved { .. }
+        | Event::HistoryForked { .. }
+        | Event::ReplyRecorded { .. } => true,
+        _ => is_operator,
+    }
+}

@@ -1,0 +1,143 @@
+//! Replays and follows the log's events.
+
+use futures_util::{StreamExt, stream};
+use serde::{Deserializer, de::Error as _};
+use serde_json::value::RawValue;
+use streambook::{
+    Cursor, Delivery, Envelope, Family, LogIndex, Scope, Start, Subject, internal::WatchInternals,
+};
+
+use super::{prelude::*, visibility::is_event_visible};
+
+const ENVELOPES_AT_ONCE: usize = 32;
+
+/// Which events are meant.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Topic {
+    /// Which events: `all` by default.
+    pub family: Option<Family>,
+    /// Only this namespace and its streams.
+    pub namespace: Option<String>,
+    /// Only the streams and namespaces whose name starts with this.
+    pub prefix: Option<String>,
+}
+
+impl Topic {
+    pub(super) fn into_subject(self) -> Result<Subject> {
+        if self.namespace.is_some() && self.prefix.is_some() {
+            return Err(invalid_argument("give `namespace` or `prefix`, not both"));
+        }
+        let scope = self.namespace.map(Scope::Namespace).or(self.prefix.map(Scope::Prefix));
+        Ok(Subject::new(self.family.unwrap_or_default(), scope.unwrap_or_default()))
+    }
+}
+
+/// One step of a watch.
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum WatchItem {
+    Envelope(Box<Envelope>),
+    Progress(ProgressMark),
+}
+
+/// Says that nothing else matches up to here.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ProgressMark {
+    index: LogIndex,
+    cursor: Cursor,
+    /// Always `progress`.
+    kind: String,
+    /// Always null.
+    object: Option<String>,
+}
+
+impl WatchItem {
+    /// Returns the cursor that resumes just after this step.
+    pub fn cursor(&self) -> &Cursor {
+        match self {
+            Self::Envelope(envelope) => &envelope.cursor,
+            Self::Progress(mark) => &mark.cursor,
+        }
+    }
+
+    fn from_delivery(delivery: Delivery, is_operator: bool) -> Vec<Result<Self>> {
+        match delivery {
+            Delivery::Progress(cursor) => {
+                let index = cursor.index();
+                let kind = "progress".to_owned();
+                vec![Ok(Self::Progress(ProgressMark { index, cursor, kind, object: None }))]
+            }
+            Delivery::Entry(all) => all
+                .into_iter()
+                .filter(|it| is_event_visible(&it.event, is_operator))
+                .map(|it| Ok(Self::Envelope(it.into())))
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// An envelope that does not parse must be an error, and never pass for a progress mark.
+impl<'de> Deserialize<'de> for WatchItem {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Box::<RawValue>::deserialize(deserializer)?;
+        let error = match serde_json::from_str(text.get()) {
+            Ok(envelope) => return Ok(Self::Envelope(envelope)),
+            Err(error) => error,
+        };
+        match serde_json::from_str::<ProgressMark>(text.get()) {
+            Ok(mark) if mark.kind == "progress" => Ok(Self::Progress(mark)),
+            _ => Err(D::Error::custom(error)),
+        }
+    }
+}
+
+/// Replay the log's events and follow them, as server-sent events.
+///
+/// Each event's id is its cursor. A failure ends the watch with an event named `problem`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Watch {
+    #[serde(flatten)]
+    pub topic: Topic,
+    /// Resume after this cursor. `Last-Event-ID` overrides it, and `after_index`.
+    pub after: Option<String>,
+    /// Start after this index, such as that of a page, rather than at the beginning.
+    pub after_index: Option<LogIndex>,
+    /// With false, it ends at the head.
+    pub follow: Option<bool>,
+}
+
+impl Routed for Watch {
+    const ROUTE: Route = Route::read("watch").with_workload(Workload::LogRead);
+}
+
+impl ServerStream for Watch {
+    type Item = WatchItem;
+    const IS_LIVE: bool = true;
+
+    fn open(self, session: &Session) -> Result<ItemStream<Self::Item>> {
+        let start = match (&session.common.last_event_id, &self.after, self.after_index) {
+            (_, Some(_), Some(_)) => {
+                return Err(invalid_argument("give `after` or `after_index`, not both"));
+            }
+            (Some(cursor), ..) | (_, Some(cursor), _) => Start::After(cursor.parse()?),
+            (.., index) => index.map_or(Start::Beginning, Start::AfterIndex),
+        };
+        let watch = session.metered_catalog(None)?.watch(self.topic.into_subject()?, start)?;
+        let watch = watch.in_parts_of(ENVELOPES_AT_ONCE);
+        // A past store gets no new entries, so there is nothing to follow.
+        let follows = self.follow.unwrap_or(true) && session.moment()?.is_none();
+        let deliveries = if follows { watch } else { watch.until_head()? }.into_stream();
+        let is_operator = session.caller.is_operator();
+        let steps = deliveries.map(move |delivery| match delivery {
+            Ok(delivery) => WatchItem::from_delivery(delivery, is_operator),
+            Err(fault) => vec![Err(fault.into())],
+        });
+        Ok(steps.flat_map(stream::iter).boxed())
+    }
+
+    fn event_id(step: &Self::Item) -> Option<String> {
+        Some(step.cursor().to_string())
+    }
+}

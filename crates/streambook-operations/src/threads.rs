@@ -1,0 +1,75 @@
+//! Divides the blocking threads among kinds of work, so that work which hangs delays only its kind.
+
+use std::{sync::Arc, time::Duration};
+
+use strum::IntoEnumIterator;
+
+use crate::{
+    caller::Scope,
+    pool::{Permit, Pool},
+    problem::Result,
+};
+
+/// How long a request waits for a thread before it is refused.
+const WAIT_MAX: Duration = Duration::from_secs(10);
+
+/// What a request's thread spends its time on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
+pub enum Workload {
+    /// Reading records and listings.
+    Lookup,
+    /// Reading entries of the log, each of which may be 64 MiB.
+    LogRead,
+    /// Reading payloads, each of which may be 16 MiB.
+    PayloadRead,
+    /// Waiting for a commit.
+    Write,
+    /// Waiting for a commit, and then for the log storage to provision, fence or delete.
+    Lifecycle,
+    /// Waiting for the log storage to change a partition.
+    Append,
+    /// Replays and other work that may take minutes.
+    Maintenance,
+}
+
+impl Workload {
+    /// Together the pools stay well below the 512 blocking threads of a default runtime. Reads get
+    /// few threads, because each holds one record, entry or payload before its size is charged.
+    fn new_pool(self) -> Pool {
+        match self {
+            Self::Lookup => Pool::new("reads", 16),
+            Self::LogRead => Pool::new("reads of the log", 4),
+            Self::PayloadRead => Pool::new("reads of partitions", 4),
+            Self::Write => Pool::new("writes", 96),
+            Self::Lifecycle => Pool::new("creates, growths and drops of streams", 96),
+            Self::Append => Pool::new("appends and trims", 96),
+            Self::Maintenance => Pool::new("long operations", 16),
+        }
+    }
+
+    /// Returns whether the work is a short read.
+    pub fn is_read(self) -> bool {
+        matches!(self, Self::Lookup | Self::LogRead | Self::PayloadRead)
+    }
+}
+
+/// A pool of permits for each workload. A permit allows the use of one blocking thread.
+#[derive(Debug)]
+pub struct ThreadPools(Vec<Arc<Pool>>);
+
+impl ThreadPools {
+    pub(crate) fn new() -> Self {
+        Self(Workload::iter().map(Workload::new_pool).map(Arc::new).collect())
+    }
+
+    /// Returns the pool of one workload.
+    pub fn pool(&self, workload: Workload) -> &Arc<Pool> {
+        &self.0[workload as usize]
+    }
+
+    /// Waits for a permit, and refuses the request if that takes too long.
+    pub async fn acquire(&self, workload: Workload, scope: &Scope) -> Result<Permit> {
+        let pool = self.pool(workload);
+        tokio::time::timeout(WAIT_MAX, pool.acquire(scope, 1)).await.map_err(|_| pool.refusal())
+    }
+}
