@@ -158,7 +158,7 @@ pub enum Data {
 impl Data {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let Self::Reset = self;
-        context.globals.viewpoint.require_absent()?;
+        context.globals.viewpoint.refuse_any()?;
         let store = Store::reset_data(context.dir()?, context.options(OpenMode::Open)?)?;
         let head = store.head()?;
         store.close()?;

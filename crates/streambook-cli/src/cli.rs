@@ -5,13 +5,16 @@ use std::ffi::OsString;
 use clap::{
     CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind, parser::ValueSource,
 };
+use streambook::Error;
 
 use crate::{
     admin, batch, catalog,
-    context::{Context, Globals},
+    context::Context,
     demo,
-    failure::Outcome,
-    feeds, follow, manual,
+    failure::{Outcome, with_recovery_hint},
+    feeds, follow,
+    globals::Globals,
+    manual,
     output::Output,
 };
 
@@ -124,17 +127,23 @@ impl Cli {
     pub fn run(self, out: &Output) -> Outcome {
         let context = &Context::new(self.globals, out);
         let is_past = context.globals.viewpoint.is_given();
-        self.command
-            .run(context)
-            .map_err(|it| if is_past { crate::audit::with_way_out(it) } else { it })
+        self.command.run(context).map_err(|it| if is_past { with_recovery_hint(it) } else { it })
     }
+}
+
+/// Runs the command that `words` spell, with the global flags of `context`.
+fn run_words(words: &[&str], context: &Context<'_>) -> Outcome {
+    let parsed = Cli::try_parse_from([&["streambook"], words].concat());
+    let mut cli = parsed.map_err(|error| Error::invalid(error.to_string()))?;
+    cli.globals = context.globals.clone();
+    cli.run(context.out)
 }
 
 impl Command {
     fn run(self, context: &Context<'_>) -> Outcome {
         match self {
             Command::Init => admin::init(context),
-            Command::Demo => demo::run(context),
+            Command::Demo => demo::run(context, run_words),
             Command::Declare(command) => command.run(context),
             Command::Release(command) => command.run(context),
             Command::Observe(command) => command.run(context),
@@ -158,8 +167,8 @@ impl Command {
             Command::Cluster(command) => command.run(context),
             Command::Token(command) => command.run(context),
             Command::Audit(command) => command.run(context),
-            Command::Completions(command) => command.run(context.out),
-            Command::Man(command) => command.run(context.out),
+            Command::Completions(command) => command.run(Cli::command(), context.out),
+            Command::Man(command) => command.run(Cli::command(), context.out),
         }
     }
 }

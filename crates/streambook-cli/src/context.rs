@@ -1,60 +1,24 @@
-//! The flags that every command takes, and the one place that finds the store.
+//! The one place that finds the store: on a server, through its socket, or in this process.
 
 use std::{
     env,
-    path::{Path, PathBuf},
+    path::Path,
     time::{Duration, Instant},
 };
 
-use clap::Args;
-use streambook::{Actor, Error, ErrorCode, OpenMode, Options, Store, TenantName};
+use streambook::{Actor, Error, ErrorCode, LogIndex, OpenMode, Options, Store, audit::Audit};
 use streambook_client::Client;
 use streambook_operations::backend::Source;
-use streambook_text::parse_duration;
 
 use crate::{
     failure::{Failure, Result},
+    globals::Globals,
     output::Output,
 };
 
 const TOKEN_VARIABLE: &str = "STREAMBOOK_TOKEN";
 /// While the store is locked, how often to look whether its holder has opened its socket.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
-
-/// Flags that may stand before or after any command.
-#[derive(Clone, Debug, Args)]
-#[command(next_help_heading = "Everywhere")]
-pub struct Globals {
-    /// The store's directory
-    #[arg(long, global = true, env = "STREAMBOOK_DIR")]
-    pub dir: Option<PathBuf>,
-    /// A server, instead of a directory; STREAMBOOK_TOKEN holds its token
-    #[arg(long, global = true, env = "STREAMBOOK_URL", hide_env_values = true)]
-    pub url: Option<String>,
-    #[arg(skip)]
-    pub is_url_a_flag: bool,
-    /// The tenant whose catalog to use
-    #[arg(long, global = true, value_name = "NAME", default_value = "default")]
-    pub tenant: TenantName,
-    /// Who is recorded with a write [default: user@host]
-    #[arg(long, global = true, value_name = "NAME")]
-    pub actor: Option<Actor>,
-    /// Why, as recorded with a write
-    #[arg(long, global = true, value_name = "TEXT")]
-    pub reason: Option<String>,
-    /// Print one JSON object on each line
-    #[arg(long, global = true)]
-    pub json: bool,
-    /// Print passwords and other secrets instead of <redacted>
-    #[arg(long, global = true)]
-    pub show_secrets: bool,
-    /// How long to wait for another process to release the store [default: 2s]
-    #[arg(long, global = true, env = "STREAMBOOK_LOCK_WAIT", value_name = "DURATION")]
-    #[arg(value_parser = parse_duration)]
-    pub lock_wait: Option<Duration>,
-    #[command(flatten)]
-    pub viewpoint: crate::audit::Viewpoint,
-}
 
 /// What a command runs with.
 #[derive(Debug)]
@@ -104,14 +68,14 @@ impl<'a> Context<'a> {
     /// The store, for a command that only reads, or for a dry run.
     pub fn read(&self) -> Result<Client> {
         if self.globals.viewpoint.is_given() {
-            return crate::audit::checked_log(self);
+            return self.checked_log();
         }
         self.reach(|context| Ok(Source::Store(context.open(OpenMode::ReadOnly)?)))
     }
 
     /// The store, for a command that writes. It never makes one.
     pub fn write(&self) -> Result<Client> {
-        self.globals.viewpoint.require_absent()?;
+        self.globals.viewpoint.refuse_any()?;
         self.reach(|context| Ok(Source::Store(context.open(OpenMode::Open)?)))
     }
 
@@ -138,6 +102,52 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Returns the log in the directory or in the archives, without opening it.
+    pub fn log_on_disk(&self) -> Result<Audit> {
+        let audit = match &self.globals.viewpoint.archives[..] {
+            [] => Audit::of_directory(self.dir()?),
+            archives => Audit::of_archives(archives),
+        };
+        Ok(audit.with_options(self.options(OpenMode::ReadOnly)?))
+    }
+
+    /// Returns a client of the archives, or of the store's log.
+    ///
+    /// If this process is to read the log from disk itself, `inspect` sees that log first.
+    pub fn log_with(&self, inspect: impl Fn(&Audit) -> Result<()>) -> Result<Client> {
+        let open = |context: &Context<'_>| {
+            let audit = context.log_on_disk()?;
+            inspect(&audit)?;
+            Ok(Source::Log(audit))
+        };
+        if self.globals.viewpoint.archives.is_empty() {
+            return self.reach(open);
+        }
+        self.prepare(Client::direct(open(&self.on_this_machine()?)?))
+    }
+
+    /// Returns a client of the log, and warns if the end of the log is damaged.
+    pub fn checked_log(&self) -> Result<Client> {
+        let is_archive = !self.globals.viewpoint.archives.is_empty();
+        self.log_with(|audit| {
+            match audit.damage() {
+                Ok(Some(damage)) => self.warn_of(&damage),
+                Ok(None) => {}
+                Err(error) if is_archive => return Err(Failure::of_archive(error)),
+                Err(error) => return Err(error.into()),
+            }
+            Ok(())
+        })
+    }
+
+    /// Like [`checked_log`](Self::checked_log), but the log ends at a command's `--to`.
+    pub fn log_through(&self, to: Option<LogIndex>) -> Result<Client> {
+        if to.is_some() && self.globals.viewpoint.moment()? != (None, None) {
+            return Err(Failure::usage("give one of --to, --at-index and --at-time"));
+        }
+        Ok(self.checked_log()?.with(|common| common.at_index = common.at_index.or(to)))
+    }
+
     /// A client of the same store that asks through its socket, if it has one.
     pub fn through_socket(&self, client: &Client) -> Result<Client> {
         let dir = self.globals.dir.as_deref().filter(|_| client.is_direct());
@@ -155,7 +165,7 @@ impl<'a> Context<'a> {
 
     /// Opens the store here, and warns of what was found wrong with it. It closes when it is dropped.
     pub fn open(&self, mode: OpenMode) -> Result<Store> {
-        self.globals.viewpoint.require_absent()?;
+        self.globals.viewpoint.refuse_any()?;
         let store = Store::open_with(self.dir()?, self.options(mode)?)?;
         store.repairs().iter().for_each(|repair| self.out.warn(repair));
         store.log_damage().iter().for_each(|damage| self.warn_of(damage));

@@ -6,15 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::Parser;
 use serde_json::json;
 use streambook::{Declaration, Error, Observation, OpenMode, Presence, PresenceRow, UnixMs};
 use streambook_operations::ListPresence;
 
 use crate::{
-    cli::Cli,
-    context::{Context, Globals},
+    context::Context,
     failure::{Exit, Outcome, Result},
+    globals::Globals,
     output::Output,
 };
 
@@ -36,19 +35,24 @@ const CAPTURES: [(&str, u64, u64, u64); 3] = [
     ("trades/ETH-USD", 900, 1000, 42 * 60_000),
 ];
 
-pub fn run(context: &Context<'_>) -> Outcome {
+/// Parses and runs one command line, given without the program's name.
+pub type RunCommand = fn(&[&str], &Context<'_>) -> Outcome;
+
+pub fn run(context: &Context<'_>, run_command: RunCommand) -> Outcome {
     let context = &context.on_this_machine()?;
     let dir = unused_dir(context.globals.dir.as_deref().unwrap_or(Path::new(DEFAULT_DIR)));
     let globals = Globals { dir: Some(dir.clone()), ..context.globals.clone() };
     let silent = Output::silent();
-    let tour =
-        Tour(Context::new(globals, if context.out.is_json() { &silent } else { context.out }));
+    let out = if context.out.is_json() { &silent } else { context.out };
+    let tour = Tour { context: Context::new(globals, out), run_command };
     let files = dir.join(FILES);
     let path = |name| files.join(name).display().to_string();
 
     tour.step("Make a store. Its log is the only source of truth.", &["init"])?;
-    write_files(&files, tour.0.open(OpenMode::ReadOnly)?.now())?;
-    tour.0.out.say(format!("The files in {} are synthetic: made up just now.", files.display()))?;
+    write_files(&files, tour.context.open(OpenMode::ReadOnly)?.now())?;
+    tour.context
+        .out
+        .say(format!("The files in {} are synthetic: made up just now.", files.display()))?;
     tour.step("Declare the four feeds that should be arriving.", &["declare", &path("feeds.csv")])?;
     let observe = ["observe", &path("captures"), "--path-pattern", PATH_PATTERN];
     tour.step("Observe what did arrive.", &observe)?;
@@ -60,7 +64,7 @@ pub fn run(context: &Context<'_>) -> Outcome {
     fs::remove_dir_all(&derived).map_err(|cause| Error::io("remove derived/", cause))?;
     tour.step("Ask again. The answers are rebuilt from the log.", &["presence"])?;
     // Reading writes nothing, so this is what puts derived/ back.
-    drop(Context::new(tour.0.globals.clone(), &silent).write()?);
+    drop(Context::new(tour.context.globals.clone(), &silent).write()?);
     let is_same = tour.answers()? == before;
 
     let verdict = if is_same { "The answers are the same" } else { "THE ANSWERS DIFFER" };
@@ -111,26 +115,27 @@ fn write_files(folder: &Path, now: UnixMs) -> Result<()> {
     write().map_err(|cause| Error::io(format!("write to {}", folder.display()), cause).into())
 }
 
-struct Tour<'a>(Context<'a>);
+struct Tour<'a> {
+    context: Context<'a>,
+    run_command: RunCommand,
+}
 
 impl Tour<'_> {
     fn step(&self, narration: &str, words: &[&str]) -> Outcome {
         let typed: Vec<_> = words.iter().map(|word| quoted(word)).collect();
         self.heading(narration, format!("streambook {}", typed.join(" ")))?;
-        let parsed = Cli::try_parse_from([&["streambook"], words].concat());
-        let mut cli = parsed.map_err(|error| Error::invalid(error.to_string()))?;
-        cli.globals = self.0.globals.clone();
-        cli.run(self.0.out)
+        (self.run_command)(words, &self.context)
     }
 
     fn heading(&self, narration: &str, command: String) -> Result<()> {
         let lines = [String::new(), format!("# {narration}"), format!("$ {command}")];
-        lines.iter().try_for_each(|line| self.0.out.say(line))
+        lines.iter().try_for_each(|line| self.context.out.say(line))
     }
 
     /// The presence view, without the ages that move with the clock.
     fn answers(&self) -> Result<Vec<(Declaration, Option<Observation>, Presence)>> {
-        let rows = self.0.read()?.list(ListPresence::default()).collect::<Result<Vec<_>, _>>()?;
+        let rows =
+            self.context.read()?.list(ListPresence::default()).collect::<Result<Vec<_>, _>>()?;
         let timeless = |row: PresenceRow| (row.declaration, row.observation, row.presence);
         Ok(rows.into_iter().map(timeless).collect())
     }

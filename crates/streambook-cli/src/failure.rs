@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
-use streambook::{Error, ErrorCode, LogIndex};
+use streambook::{Error, ErrorCode, LogIndex, audit::Verdict};
 use streambook_operations::problem::{Code, Problem};
 
 /// The exit status.
@@ -22,6 +22,14 @@ pub enum Exit {
 impl Exit {
     pub fn of(code: Code) -> Self {
         if code.is_refusal() { Self::Refused } else { Self::Fault }
+    }
+
+    pub fn of_verdict(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Ok => Self::Done,
+            Verdict::Mismatch => Self::Refused,
+            _ => Self::Fault,
+        }
     }
 }
 
@@ -51,6 +59,29 @@ impl Failure {
     pub fn input(error: Error) -> Self {
         Self { exit: Exit::Usage, ..error.into() }
     }
+
+    /// Returns the failure to read an archive. A missing or malformed file is a bad input.
+    pub fn of_archive(error: Error) -> Self {
+        match error {
+            Error::InvalidArgument(_) | Error::Io { .. } => Self::input(error),
+            _ => error.into(),
+        }
+    }
+}
+
+/// If the failure is damage in the log, adds how to read or keep the part before the damage.
+pub fn with_recovery_hint(failure: impl Into<Failure>) -> Failure {
+    let mut failure = failure.into();
+    // Taking the index keeps the hint from being added twice.
+    if let Some(index) = failure.index.take()
+        && failure.code == ErrorCode::Damaged
+    {
+        let last_good = index.previous();
+        failure.message += &format!(
+            "; --at-index {last_good} reads what comes before, and `log salvage` keeps it"
+        );
+    }
+    failure
 }
 
 impl From<Error> for Failure {

@@ -11,6 +11,7 @@ mod demo;
 mod failure;
 mod feeds;
 mod follow;
+mod globals;
 mod manual;
 mod output;
 mod parse;

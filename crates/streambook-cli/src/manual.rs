@@ -2,13 +2,12 @@
 
 use std::{fs, path::PathBuf};
 
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 use serde_json::json;
 use streambook::Error;
 
 use crate::{
-    cli::Cli,
     failure::{Exit, Failure, Outcome, Result},
     output::Output,
 };
@@ -20,9 +19,9 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self, out: &Output) -> Outcome {
+    pub fn run(self, mut root: Command, out: &Output) -> Outcome {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "streambook", &mut script);
+        clap_complete::generate(self.shell, &mut root, "streambook", &mut script);
         print(out, &script)
     }
 }
@@ -38,23 +37,23 @@ pub struct Man {
 }
 
 impl Man {
-    pub fn run(self, out: &Output) -> Outcome {
+    pub fn run(self, root: Command, out: &Output) -> Outcome {
         if let Some(dir) = self.into {
             fs::create_dir_all(&dir)
-                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                .and_then(|()| clap_mangen::generate_to(root, &dir))
                 .map_err(|cause| Error::io(format!("write pages in {}", dir.display()), cause))?;
             let done = format!("Wrote the manual pages in {}.", dir.display());
             return out.report(&json!({"dir": dir.to_string_lossy()}), done);
         }
         let mut page = Vec::new();
-        let rendered = clap_mangen::Man::new(command(&self.words)?).render(&mut page);
+        let rendered = clap_mangen::Man::new(find_command(root, &self.words)?).render(&mut page);
         rendered.map_err(|cause| Error::io("make the page", cause))?;
         print(out, &page)
     }
 }
 
-fn command(words: &[String]) -> Result<clap::Command> {
-    let mut root = Cli::command().disable_help_subcommand(true);
+fn find_command(root: Command, words: &[String]) -> Result<Command> {
+    let mut root = root.disable_help_subcommand(true);
     root.build();
     let found = words.iter().try_fold(&root, |parent, word| parent.find_subcommand(word));
     let unknown = || Failure::usage(format!("there is no command `{}`", words.join(" ")));

@@ -7,10 +7,9 @@ use serde_json::Value;
 use streambook::{LogIndex, StreamIdentifier, audit::Change};
 use streambook_operations::{self as operations, ListHistory};
 
-use super::{checked_log, log_through, with_way_out};
 use crate::{
     context::Context,
-    failure::{Exit, Outcome},
+    failure::{Exit, Outcome, with_recovery_hint},
     output::{Output, human},
 };
 
@@ -25,9 +24,9 @@ pub struct Diff {
 impl Diff {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
-        let diff = log_through(context, self.to)?.iterate(operations::Diff { from: self.from });
+        let diff = context.log_through(self.to)?.iterate(operations::Diff { from: self.from });
         let count =
-            out.list(diff.map_err(with_way_out)?, ["CHANGE", "RECORD", "FIELDS"], |it| {
+            out.list(diff.map_err(with_recovery_hint)?, ["CHANGE", "RECORD", "FIELDS"], |it| {
                 [it.change.to_string(), it.object.clone(), changed_fields(out, it)]
             })?;
         if count == 0 {
@@ -67,7 +66,7 @@ pub struct History {
 
 impl History {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let happenings = checked_log(context)?.list(ListHistory { id: self.id });
+        let happenings = context.checked_log()?.list(ListHistory { id: self.id });
         let headings = ["INDEX", "TIME", "STREAM", "EVENT", "ACTOR", "REASON"];
         context.out.list(happenings, headings, |it| {
             [

@@ -9,7 +9,6 @@ use streambook::{
 };
 use streambook_operations as operations;
 
-use super::{bad_archive, log_on_disk, whole_log};
 use crate::{
     context::Context,
     failure::{Failure, Outcome},
@@ -27,9 +26,9 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        context.globals.viewpoint.require_absent()?;
+        context.globals.viewpoint.refuse_any()?;
         context.dir()?;
-        let log = whole_log(&context.on_this_machine()?)?;
+        let log = context.on_this_machine()?.log_with(|_| Ok(()))?;
         // The process that holds the store has another working directory.
         let dest = if log.is_direct() { Ok(self.dest.clone()) } else { path::absolute(&self.dest) };
         let dest = dest.map_err(|cause| Error::io("find the working directory", cause))?;
@@ -48,7 +47,7 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        context.globals.viewpoint.require_absent()?;
+        context.globals.viewpoint.refuse_any()?;
         if self.src.is_file() {
             let src = self.src.display();
             return Err(Failure::usage(format!("{src} is a file; `log import` reads archives")));
@@ -70,7 +69,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        context.globals.viewpoint.require_absent()?;
+        context.globals.viewpoint.refuse_any()?;
         let (dir, archives) = (context.dir()?, archives(&self.files)?);
         announce(
             context.out,
@@ -91,10 +90,10 @@ pub struct Salvage {
 
 impl Salvage {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        context.globals.viewpoint.require_present("salvage")?;
+        context.globals.viewpoint.refuse_past("salvage")?;
         // A repaired database keeps all its tables open. If the limit stays too low, the repair fails.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
-        let damaged = log_on_disk(context)?;
+        let damaged = context.log_on_disk()?;
         let copied = match &self.with[..] {
             [] => damaged.salvage(&self.dest)?,
             [dir] if dir.is_dir() => damaged.salvage_with(&self.dest, &backup_in(dir, context)?)?,
@@ -142,7 +141,7 @@ fn backup_in(dir: &Path, context: &Context<'_>) -> Result<Audit, Failure> {
 
 fn archives(files: &[PathBuf]) -> Result<Audit, Failure> {
     let archives = Audit::of_archives(files);
-    archives.damage().map_err(bad_archive)?;
+    archives.damage().map_err(Failure::of_archive)?;
     Ok(archives)
 }
 

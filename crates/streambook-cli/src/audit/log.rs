@@ -9,10 +9,10 @@ use streambook::{
 };
 use streambook_operations::{DumpLog, ExportLog, GetHead};
 
-use super::{checked_log, copies, with_way_out};
+use super::copies;
 use crate::{
     context::Context,
-    failure::{Exit, Outcome},
+    failure::{Exit, Outcome, with_recovery_hint},
     output::human,
     parse,
 };
@@ -38,7 +38,7 @@ impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         match self {
             Self::Head => {
-                let head = checked_log(context)?.run(GetHead {})?;
+                let head = context.checked_log()?.run(GetHead {})?;
                 context.out.report(&head, &head.anchor)
             }
             Self::Dump(command) => command.run(context),
@@ -100,7 +100,7 @@ impl Dump {
             kinds: kinds.join(","),
             stream: stream.map(|id| id.to_string()),
         };
-        let entries = checked_log(context)?.iterate(dump)?.take(limit.unwrap_or(usize::MAX));
+        let entries = context.checked_log()?.iterate(dump)?.take(limit.unwrap_or(usize::MAX));
         let headings = ["INDEX", "TIME", "TENANT", "ACTOR", "EVENTS", "REASON"];
         context.out.list(entries, headings, |LoggedEntry { entry, .. }| {
             [
@@ -161,8 +161,8 @@ impl Export {
             Some(Start::After(anchor)) => export.after = Some(anchor.to_string()),
             None => {}
         }
-        let exported = checked_log(context)?.export(export, &self.file);
-        let (exported, file) = (exported.map_err(with_way_out)?, self.file.display());
+        let exported = context.checked_log()?.export(export, &self.file);
+        let (exported, file) = (exported.map_err(with_recovery_hint)?, self.file.display());
         if let Some(index) = exported.forked_at {
             context.out.warn(format!(
                 "history forked at index {index}, so this archive may not follow the previous one; \

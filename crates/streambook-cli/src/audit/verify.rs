@@ -1,18 +1,18 @@
 //! `verify` and `replay`.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use streambook::{
-    Digest, LogIndex, Position, ProjectionName,
-    audit::{Audit, Finding, FindingCode, Verdict, Verification},
+    LogIndex, Position,
+    audit::{Audit, Finding, FindingCode, Verification},
 };
 use streambook_operations::{self as operations, Verified};
 
-use super::{copies::explain, log_on_disk, log_through, log_with, with_way_out};
+use super::copies::explain;
 use crate::{
     context::Context,
-    failure::{Exit, Outcome, Result},
+    failure::{Exit, Outcome, Result, with_recovery_hint},
     output::Output,
 };
 
@@ -31,17 +31,17 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        context.globals.viewpoint.require_present("verify")?;
+        context.globals.viewpoint.refuse_past("verify")?;
         if self.cluster {
             return crate::cluster::Command::Verify { anchors: self.anchors }.run(context);
         }
         let (anchors, out) = (self.anchors.iter().map(ToString::to_string).collect(), context.out);
-        let Verified { mut report, not_checked_because } =
-            log_with(context, |audit| note_pending_fork(out, audit))?
-                .run(operations::Verify { anchors, payloads: self.payloads })?;
+        let Verified { mut report, not_checked_because } = context
+            .log_with(|audit| note_pending_fork(out, audit))?
+            .run(operations::Verify { anchors, payloads: self.payloads })?;
         report.not_checked.iter_mut().zip(not_checked_because).for_each(|(it, why)| it.why = why);
         if out.is_json() { out.json(&report) } else { print_verification(out, &report) }?;
-        Ok(exit_of(report.verdict))
+        Ok(Exit::of_verdict(report.verdict))
     }
 }
 
@@ -54,14 +54,6 @@ fn note_pending_fork(out: &Output, audit: &Audit) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-pub fn exit_of(verdict: Verdict) -> Exit {
-    match verdict {
-        Verdict::Ok => Exit::Done,
-        Verdict::Mismatch => Exit::Refused,
-        _ => Exit::Fault,
-    }
 }
 
 fn print_verification(out: &Output, report: &Verification) -> Result<()> {
@@ -95,7 +87,7 @@ fn print_verification(out: &Output, report: &Verification) -> Result<()> {
         out.say(format!("{} more findings of these kinds are left out.", report.findings_omitted))?;
     }
     print_findings(out, "warning: ", &report.warnings)?;
-    print_digests(out, &report.digests)
+    out.digests(&report.digests)
 }
 
 fn print_findings(out: &Output, label: &str, findings: &[Finding]) -> Result<()> {
@@ -108,15 +100,6 @@ fn print_findings(out: &Output, label: &str, findings: &[Finding]) -> Result<()>
         out.say(format!("Repair: {}.", alike[0].repair))?;
     }
     Ok(())
-}
-
-pub fn print_digests(out: &Output, digests: &BTreeMap<ProjectionName, Digest>) -> Result<()> {
-    if !digests.is_empty() {
-        out.say("")?;
-    }
-    let cells =
-        |(name, digest): &(&ProjectionName, &Digest)| [name.to_string(), digest.to_string()];
-    out.list(digests.iter().map(Ok), ["PROJECTION", "DIGEST"], cells).map(drop)
 }
 
 #[derive(Debug, Args)]
@@ -132,12 +115,12 @@ pub struct Replay {
 impl Replay {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
-        let original = self.into.as_ref().map(|_| log_on_disk(context)).transpose()?;
+        let original = self.into.as_ref().map(|_| context.log_on_disk()).transpose()?;
         let log = match original {
-            Some(_) => log_through(&context.on_this_machine()?, self.to),
-            None => log_through(context, self.to),
+            Some(_) => context.on_this_machine()?.log_through(self.to),
+            None => context.log_through(self.to),
         };
-        let replayed = log?.run(operations::Replay {}).map_err(with_way_out)?;
+        let replayed = log?.run(operations::Replay {}).map_err(with_recovery_hint)?;
         if let Some((original, dir)) = original.zip(self.into.as_ref()) {
             let copied = original.import(dir, replayed.index)?;
             out.say(format!("Made a store in {}.", dir.display()))?;
@@ -145,7 +128,7 @@ impl Replay {
         }
         out.report(&replayed, format!("Replayed through {}:{}", replayed.index, replayed.hash))?;
         if !out.is_json() {
-            print_digests(out, &replayed.digests)?;
+            out.digests(&replayed.digests)?;
         }
         Ok(Exit::Done)
     }

@@ -5,6 +5,7 @@ pub mod namespace;
 pub mod partition;
 pub mod policy;
 pub mod stream;
+mod stream_name;
 pub mod table_catalog;
 pub mod tenant;
 pub mod tombstone;

@@ -15,7 +15,7 @@ use streambook_operations::{
 };
 use streambook_text::decode_utf8;
 
-use super::stream::Named;
+use super::stream_name::StreamName;
 use crate::{
     context::Context,
     failure::{Exit, Failure, Outcome, Result},
@@ -40,7 +40,7 @@ pub enum Command {
     /// Show the table that a stream is materialized into, and the merged policy
     Resolve {
         #[command(flatten)]
-        stream: Named,
+        stream: StreamName,
         /// Say which layer gave each field, or why there is no table
         #[arg(long)]
         explain: bool,
@@ -56,11 +56,11 @@ impl Command {
             Self::Show(holder) => {
                 out.record_or(holder.policy(&context.read()?)?, format!("There is no {holder}."))
             }
-            Self::Resolve { stream: Named { id }, explain: false } => out.record_or(
+            Self::Resolve { stream: StreamName { id }, explain: false } => out.record_or(
                 context.read()?.run(ResolveMaterialization { id: id.clone() })?,
                 format!("{id} is not materialized; --explain says why."),
             ),
-            Self::Resolve { stream: Named { id }, explain: true } => {
+            Self::Resolve { stream: StreamName { id }, explain: true } => {
                 explain(out, &id, &context.read()?.run(ExplainMaterialization { id: id.clone() })?)
             }
         }

@@ -15,7 +15,7 @@ use streambook_operations::{
     session::Written,
 };
 
-use super::{namespace, partition, policy::PolicyJson};
+use super::{namespace, partition, policy::PolicyJson, stream_name::StreamName};
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
@@ -29,11 +29,11 @@ pub enum Command {
     /// Create a stream
     Create(Create),
     /// Show a stream's record
-    Show(Named),
+    Show(StreamName),
     /// Tell whether a stream is active
-    Exists(Named),
+    Exists(StreamName),
     /// Show the logs behind a stream
-    Layout(Named),
+    Layout(StreamName),
     /// List the streams of one namespace, or of all
     List(List),
     /// Find the active streams that have a logical name
@@ -71,7 +71,7 @@ pub enum Command {
         purge: bool,
     },
     /// Show everything that happened to a stream, also by its logical name
-    History(crate::audit::History),
+    History(crate::audit::changes::History),
     /// Append one entry
     Append(partition::Append),
     /// Print the entries of a partition
@@ -82,23 +82,17 @@ pub enum Command {
     Trim(partition::Trim),
 }
 
-#[derive(Debug, Args)]
-pub struct Named {
-    #[arg(value_name = "NAMESPACE/NAME")]
-    pub id: StreamIdentifier,
-}
-
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
         match self {
             Self::Create(command) => command.run(context),
-            Self::Show(Named { id }) => out.record(&context.read()?.run(GetStream { id })?),
-            Self::Exists(Named { id }) => {
+            Self::Show(StreamName { id }) => out.record(&context.read()?.run(GetStream { id })?),
+            Self::Exists(StreamName { id }) => {
                 let exists = exists(&context.read()?, id)?;
                 out.report(&json!({"exists": exists}), exists)
             }
-            Self::Layout(Named { id }) => out.record(&context.read()?.run(GetLayout { id })?),
+            Self::Layout(StreamName { id }) => out.record(&context.read()?.run(GetLayout { id })?),
             Self::List(command) => command.run(context),
             Self::Find { name: StreamIdentifier { namespace, name } } => {
                 let found = context.read()?.run(FindStreams { namespace, name })?;

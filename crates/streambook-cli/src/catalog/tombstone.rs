@@ -3,7 +3,7 @@
 use clap::Subcommand;
 use streambook_operations::{GetTombstone, ListTombstones};
 
-use super::stream::Named;
+use super::stream_name::StreamName;
 use crate::{
     context::Context,
     failure::{Exit, Outcome},
@@ -13,7 +13,7 @@ use crate::{
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Show what remains of a dropped stream
-    Show(Named),
+    Show(StreamName),
     /// List the tombstones of one namespace, or of all
     List { namespace: Option<String> },
 }
@@ -22,7 +22,7 @@ impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let (client, out) = (context.read()?, context.out);
         match self {
-            Self::Show(Named { id }) => {
+            Self::Show(StreamName { id }) => {
                 let missing = format!("{id} has no tombstone.");
                 out.record_or(client.find(GetTombstone { id })?, missing)
             }

@@ -14,7 +14,7 @@ use streambook_operations::{
 };
 use streambook_text::{When, parse_duration, parse_when};
 
-use super::Identity;
+use super::identity::Identity;
 use crate::{
     context::Context,
     failure::{Failure, Outcome, Result},

@@ -5,8 +5,8 @@ use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf};
 use clap::Args;
 use serde_json::json;
 use streambook::{
-    Clock, Declaration, Error, ErrorCode, Observation, STALE_AFTER_MS_DEFAULT, SystemClock,
-    limits::PAGE_ITEMS_MAX,
+    Clock, Declaration, Error, ErrorCode, FeedKey, Observation, STALE_AFTER_MS_DEFAULT,
+    SystemClock, Warning, limits::PAGE_ITEMS_MAX,
 };
 use streambook_client::Client;
 use streambook_observe::{
@@ -18,7 +18,7 @@ use streambook_operations::{
 };
 use streambook_text::{When, parse_when};
 
-use super::{Identity, progress, warn_of_feeds_ahead};
+use super::{identity::Identity, progress};
 use crate::{
     context::Context,
     failure::{Exit, Failure, Outcome, Result},
@@ -204,6 +204,14 @@ pub(super) fn print(out: &Output, rows: &[Observation]) -> Result<u64> {
             if_any(human::duration(it.measured_cadence_ms.into())),
         ]
     })
+}
+
+/// Prints the warning that the store gives when it observes feeds that are ahead of the clock.
+pub(super) fn warn_of_feeds_ahead<'a>(out: &Output, mut feeds: impl Iterator<Item = &'a FeedKey>) {
+    if let Some(first) = feeds.next() {
+        let count = 1 + feeds.count() as u64;
+        out.warn(Warning::FeedsAhead { first: Box::new(first.clone()), count });
+    }
 }
 
 fn refresh(context: &Context<'_>) -> Outcome {

@@ -8,7 +8,10 @@ use streambook_client::Client;
 use streambook_operations::{Feeds, ListPresence, ListUndeclared, SummarisePresence};
 use streambook_text::parse_duration;
 
-use super::{Identity, observe, warn_of_feeds_ahead};
+use super::{
+    identity::Identity,
+    observe::{self, warn_of_feeds_ahead},
+};
 use crate::{
     context::Context,
     failure::{Exit, Failure, Outcome, Result},

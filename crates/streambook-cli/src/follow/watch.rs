@@ -129,7 +129,7 @@ struct Consumer<'a> {
 impl Consumer<'_> {
     fn run(&self) -> Outcome {
         let (context, mut owner) = (self.context, self.running.owner.clone());
-        context.globals.viewpoint.require_absent()?;
+        context.globals.viewpoint.refuse_any()?;
         let mut round = |client: &Client| {
             owner = Some(owner.take().map_or_else(|| default_owner(client), Ok)?);
             self.consume(client, owner.clone())

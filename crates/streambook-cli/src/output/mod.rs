@@ -22,9 +22,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 use streambook::{Error, secrets};
-use streambook_operations::{json, problem::Problem};
+use streambook_operations::json;
 
-use self::table::Table;
 pub use self::text::printable;
 use crate::failure::{Exit, Failure, Outcome, Result};
 
@@ -84,23 +83,6 @@ impl Output {
     pub fn report(&self, value: &impl Serialize, text: impl Display) -> Outcome {
         if self.json { self.json(value) } else { self.say(text) }?;
         Ok(Exit::Done)
-    }
-
-    /// Prints items as they come: a JSON line for each, or a table of their `cells`.
-    /// Tells how many there were.
-    pub fn list<T: Serialize, const N: usize>(
-        &self,
-        items: impl IntoIterator<Item = Result<T, Problem>>,
-        headings: [&str; N],
-        mut cells: impl FnMut(&T) -> [String; N],
-    ) -> Result<u64> {
-        let (mut table, mut count) = (Table::new(self, &headings), 0);
-        let printed = items.into_iter().take_while(|_| !self.is_closed()).try_for_each(|item| {
-            count += 1;
-            if self.json { self.json(&item?) } else { table.push(&cells(&item?)) }
-        });
-        // What was read before a fault is still shown.
-        table.finish().and(printed).map(|()| count)
     }
 
     /// Tells of something that looks wrong, on standard error.

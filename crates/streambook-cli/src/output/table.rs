@@ -1,14 +1,61 @@
 //! Aligned columns, for any number of rows.
 
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use streambook::{Digest, ProjectionName};
+use streambook_operations::problem::Problem;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Output, printable};
+use super::{Output, text::printable};
 use crate::failure::Result;
 
 /// Rows are aligned this many at a time, so that a long listing needs little memory.
 const ROWS_HELD_MAX: usize = 10_000;
 /// A longer cell pushes the rest of its own row along, and no other.
 const COLUMN_WIDTH_MAX: usize = 80;
+
+impl Output {
+    /// Prints items as they come, and returns how many there were. With `--json` each is a line of
+    /// JSON, and otherwise its `cells` are a row of a table.
+    pub fn list<T: Serialize, const N: usize>(
+        &self,
+        items: impl IntoIterator<Item = Result<T, Problem>>,
+        headings: [&str; N],
+        mut cells: impl FnMut(&T) -> [String; N],
+    ) -> Result<u64> {
+        let mut table = Table::new(self, &headings);
+        let mut count = 0;
+        for item in items {
+            if self.is_closed() {
+                break;
+            }
+            match item {
+                Ok(item) if self.json => self.json(&item)?,
+                Ok(item) => table.push(&cells(&item))?,
+                Err(problem) => {
+                    // The rows that were read before the problem are still shown.
+                    table.finish()?;
+                    return Err(problem.into());
+                }
+            }
+            count += 1;
+        }
+        table.finish()?;
+        Ok(count)
+    }
+
+    /// Prints each projection's digest, after an empty line.
+    pub fn digests(&self, digests: &BTreeMap<ProjectionName, Digest>) -> Result<()> {
+        if !digests.is_empty() {
+            self.say("")?;
+        }
+        self.list(digests.iter().map(Ok), ["PROJECTION", "DIGEST"], |(name, digest)| {
+            [name.to_string(), digest.to_string()]
+        })?;
+        Ok(())
+    }
+}
 
 /// A table that prints nothing, not even its headings, unless it gets a row.
 pub struct Table<'a> {

@@ -3,8 +3,10 @@
 mod allocator;
 pub mod handover;
 mod logs;
+mod member;
 mod node;
 mod reload;
+mod socket;
 pub mod token;
 
 use std::{
@@ -19,7 +21,6 @@ use streambook::Error;
 use streambook_server::{CancellationToken, Options, Server, Tls, api::MemoryBudget};
 use streambook_text::parse_duration;
 
-pub use self::node::or_warn;
 use self::{logs::LogFlags, node::NodeFlags, token::TokenFlags};
 use crate::{
     context::Context,

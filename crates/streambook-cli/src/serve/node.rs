@@ -10,9 +10,12 @@ use streambook::{OpenMode, Store, StoreId};
 use streambook_server::{LocalSocket, Server};
 use tokio::runtime::Runtime;
 
-use super::handover::ServerLock;
+use super::{
+    handover::ServerLock,
+    member::{MemberFlags, ServedMember},
+    socket,
+};
 use crate::{
-    cluster::{MemberFlags, ServedMember},
     context::{Context, is_store},
     failure::Result,
 };
@@ -85,7 +88,7 @@ impl NodeFlags {
             None => {
                 let store = Store::open_with(dir, options)?;
                 claim.acquire(Duration::ZERO);
-                let socket = or_warn(LocalSocket::open_beside(&store, dir, server.options()));
+                let socket = socket::open(&store, dir, server.options());
                 Role::Single(store, socket)
             }
         };
@@ -142,9 +145,4 @@ impl Node<'_> {
             }
         }
     }
-}
-
-/// Some file systems hold no sockets, and the port serves without one.
-pub fn or_warn(socket: streambook::Result<LocalSocket>) -> Option<LocalSocket> {
-    socket.inspect_err(|error| tracing::warn!(%error, "only --url will reach this store")).ok()
 }

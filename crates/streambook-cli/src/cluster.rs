@@ -1,15 +1,11 @@
 //! `cluster`: who the members are, and whether they agree.
 
-mod member;
-
 use clap::Subcommand;
 use streambook::Position;
 use streambook_operations::{AddMember, GetCluster, RemoveMember, VerifyCluster};
 use streambook_raft::{ClusterStatus, ClusterVerification, MemberStatus, NodeId, Peer};
 
-pub use self::member::{MemberFlags, ServedMember};
 use crate::{
-    audit::{exit_of, print_digests},
     context::Context,
     failure::{Exit, Outcome, Result},
     output::Output,
@@ -41,7 +37,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        context.globals.viewpoint.require_present("cluster")?;
+        context.globals.viewpoint.refuse_past("cluster")?;
         let (client, out) = (context.read()?, context.out);
         let status = match self {
             Self::Status => client.run(GetCluster {}),
@@ -52,7 +48,7 @@ impl Command {
                 let anchors = anchors.iter().map(ToString::to_string).collect();
                 let report = client.run(VerifyCluster { anchors })?;
                 if out.is_json() { out.json(&report) } else { print_verification(out, &report) }?;
-                return Ok(exit_of(report.verdict));
+                return Ok(Exit::of_verdict(report.verdict));
             }
         }?;
         if out.is_json() { out.json(&status) } else { print_status(out, &status) }?;
@@ -92,5 +88,5 @@ fn print_verification(out: &Output, report: &ClusterVerification) -> Result<()> 
             finding.code, finding.node_id, finding.message
         ))?;
     }
-    print_digests(out, &report.digests)
+    out.digests(&report.digests)
 }

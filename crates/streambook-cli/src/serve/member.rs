@@ -14,17 +14,15 @@ use streambook_raft::{
     internal::{ConfigInternals, MemberInternals},
 };
 use streambook_server::{
-    LocalSocket, Server,
+    Server,
     internal::{StartupRouter, serve_with_peers},
     router,
 };
 use streambook_text::parse_duration;
 use tokio::runtime::Runtime;
 
-use crate::{
-    failure::{Failure, Result},
-    serve::or_warn,
-};
+use super::socket;
+use crate::failure::{Failure, Result};
 
 const SECRET_VARIABLE: &str = "STREAMBOOK_CLUSTER_SECRET";
 /// While it waits for its peers, how often a member looks whether it has been told to stop.
@@ -112,7 +110,7 @@ impl ServedMember {
                 let (node, store) = (cluster.node_id(), cluster.store());
                 tracing::info!(%node, store_id = %store.id(), "this is a member of a cluster");
                 let options = options.with_cluster(cluster.clone());
-                let socket = or_warn(LocalSocket::open_beside(store, &self.dir, &options));
+                let socket = socket::open(store, &self.dir, &options);
                 startup.switch_to(router(store.clone(), &options));
                 socket
             }
