@@ -15,7 +15,8 @@ use crate::{
 };
 
 pub fn init(context: &Context<'_>) -> Outcome {
-    let (store, dir) = (context.open(OpenMode::Create)?, context.dir()?.display().to_string());
+    let store = context.open(OpenMode::Create)?;
+    let dir = context.dir()?.display().to_string();
     store.initialize(&context.globals.tenant)?;
     let made = json!({"dir": dir, "store_id": store.id(), "head": store.head()?});
     context.out.report(&made, format!("Made an empty store in {dir}."))
@@ -40,8 +41,9 @@ impl Status {
         out.say(format!("Format {}", status.format))?;
         let DiskUsage { log, derived, data, raft, .. } = status.disk;
         out.say(format!("Bytes  log {log}, derived {derived}, data {data}, raft {raft}"))?;
-        let stopped = status.writes_stopped.as_ref();
-        if let Some(cause) = stopped.filter(|&it| Some(it) != status.data_stopped.as_ref()) {
+        if let Some(cause) = &status.writes_stopped
+            && status.writes_stopped != status.data_stopped
+        {
             out.say(format!("Writes are stopped: {cause}"))?;
         }
         if let Some(cause) = &status.data_stopped {
@@ -54,7 +56,8 @@ impl Status {
             out.say(format!("History forked at index {} ({})", fork.index, fork.cause))?;
         }
         if let Some(fork) = status.pending_fork {
-            let (index, cause) = (fork.index, fork.cause);
+            let index = fork.index;
+            let cause = fork.cause;
             out.say(format!(
                 "This is a copy, whose first write logs a fork of history at index {index} ({cause})"
             ))?;
@@ -108,7 +111,8 @@ pub fn print_consumers(out: &Output, consumers: &[ConsumerStatus]) -> Result<u64
         "NOTES",
     ];
     out.list(consumers.iter().map(Ok), headings, |it| {
-        let (consumer, lease) = (&it.consumer, it.consumer.lease.as_ref());
+        let consumer = &it.consumer;
+        let lease = it.consumer.lease.as_ref();
         let notes = [
             lease.map(|it| {
                 format!("{} has fence {} until {}", it.owner, it.fence, human::time(it.expires_at))
@@ -162,9 +166,9 @@ impl Data {
         let store = Store::reset_data(context.dir()?, context.options(OpenMode::Open)?)?;
         let head = store.head()?;
         store.close()?;
-        let said =
+        let text =
             "Every partition starts again at offset 0. History forked, so consumers are held.";
-        context.out.report(&json!({"head": head}), said)
+        context.out.report(&json!({"head": head}), text)
     }
 }
 
@@ -179,7 +183,8 @@ impl Rebuild {
         let rebuilt = context.write()?.run(operations::Rebuild { projection: self.projection })?;
         let headings = ["PROJECTION", "GENERATION", "THROUGH", "DIGEST"];
         context.out.list(rebuilt.into_iter().map(Ok), headings, |it| {
-            let (name, digest) = (it.projection.to_string(), it.digest.to_string());
+            let name = it.projection.to_string();
+            let digest = it.digest.to_string();
             [name, it.generation.to_string(), it.through.to_string(), digest]
         })?;
         Ok(Exit::Done)

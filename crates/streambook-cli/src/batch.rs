@@ -1,4 +1,4 @@
-//! `batch`
+//! The `batch` command.
 
 use std::{fs::File, io, mem, path::PathBuf};
 
@@ -25,12 +25,13 @@ pub struct Batch {
 
 impl Batch {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (input, out) = (self.open()?, context.out);
-        let mut printer = Printer { out, exit: Exit::Done, is_within_line: false };
+        let input = self.open()?;
+        let out = context.out;
+        let mut printer = Printer { out, exit: Exit::Done, is_mid_line: false };
         let batch = operations::Batch { warnings: true };
         match context.write()?.exchange(batch, input, &mut printer) {
             Ok(()) => Ok(printer.exit),
-            // Nobody would have learnt what became of the remaining lines.
+            // The batch stopped early, because its results could not be printed.
             Err(_) if out.is_closed() => Ok(Exit::Fault),
             Err(problem) if problem.code == ErrorCode::InvalidArgument => {
                 Err(Failure::usage(format!("{}: {problem}", self.file.display())))
@@ -51,50 +52,56 @@ impl Batch {
 struct Printer<'a> {
     out: &'a Output,
     exit: Exit,
-    is_within_line: bool,
+    is_mid_line: bool,
 }
 
-/// A line that is no success.
+/// A line of the answer that does not report a success.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Remark {
+enum OtherLine {
     Warning { warning: String },
-    Failure { error: Coded },
+    Failure { error: ErrorBody },
 }
 
 #[derive(Deserialize)]
-struct Coded {
+struct ErrorBody {
     code: Code,
 }
 
 impl Printer<'_> {
-    /// A fault of standard output shows at the last flush.
-    fn is_heard(&self, _: Result<()>) -> io::Result<()> {
+    /// Fails once standard output is closed. The cause is left for the last flush to report.
+    fn check_open(&self) -> io::Result<()> {
         if self.out.is_closed() { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
     }
 }
 
 impl LineSink for Printer<'_> {
     fn write_line(&mut self, text: &str) -> io::Result<()> {
-        if !mem::take(&mut self.is_within_line) && !text.starts_with(r#"{"ok":true"#) {
-            self.exit = self.exit.max(match serde_json::from_str(text) {
-                Ok(Remark::Warning { warning }) => {
+        // Only a successful answer comes in parts.
+        let is_success = mem::take(&mut self.is_mid_line) || text.starts_with(r#"{"ok":true"#);
+        if !is_success {
+            let exit = match serde_json::from_str(text) {
+                Ok(OtherLine::Warning { warning }) => {
                     self.out.warn(warning);
                     return Ok(());
                 }
-                Ok(Remark::Failure { error }) => Exit::of(error.code),
+                Ok(OtherLine::Failure { error }) => Exit::of(error.code),
                 Err(_) => Exit::Fault,
-            });
+            };
+            self.exit = self.exit.max(exit);
         }
-        self.is_heard(self.out.json_line(text))
+        let _ = self.out.json_line(text);
+        self.check_open()
     }
 
     fn write_part(&mut self, text: &str) -> io::Result<()> {
-        self.is_within_line = true;
-        self.is_heard(self.out.json_part(text))
+        self.is_mid_line = true;
+        let _ = self.out.json_part(text);
+        self.check_open()
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.is_heard(self.out.flush())
+        let _ = self.out.flush();
+        self.check_open()
     }
 }

@@ -117,8 +117,13 @@ impl Cli {
                 let message = "give --dir or --url, not both";
                 return Err(Self::command().error(ErrorKind::ArgumentConflict, message));
             }
-            (_, true) => (globals.dir, globals.is_url_a_flag) = (None, true),
-            (is_dir_a_flag, _) => drop(globals.url.take_if(|url| is_dir_a_flag || url.is_empty())),
+            (false, true) => {
+                globals.dir = None;
+                globals.is_url_a_flag = true;
+            }
+            (true, false) => globals.url = None,
+            (false, false) if globals.url.as_deref() == Some("") => globals.url = None,
+            (false, false) => {}
         }
         Ok(cli)
     }

@@ -38,7 +38,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.refuse_past("cluster")?;
-        let (client, out) = (context.read()?, context.out);
+        let client = context.read()?;
+        let out = context.out;
         let status = match self {
             Self::Status => client.run(GetCluster {}),
             Self::Add { peer } => client

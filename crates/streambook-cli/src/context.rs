@@ -17,8 +17,8 @@ use crate::{
 };
 
 const TOKEN_VARIABLE: &str = "STREAMBOOK_TOKEN";
-/// While the store is locked, how often to look whether its holder has opened its socket.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// While the store is locked, this is how often to check whether its holder has opened a socket.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// What a command runs with.
 #[derive(Debug)]
@@ -32,7 +32,7 @@ impl<'a> Context<'a> {
         Self { globals, out }
     }
 
-    /// The store's directory, which has no default.
+    /// Returns the store's directory, which has no default.
     pub fn dir(&self) -> Result<&Path> {
         self.globals.dir.as_deref().ok_or_else(|| match self.globals.url {
             Some(_) => only_local(),
@@ -42,22 +42,22 @@ impl<'a> Context<'a> {
         })
     }
 
-    /// The same, if it holds a store.
+    /// Returns the store's directory, and fails unless it holds a store.
     pub fn existing_dir(&self) -> Result<&Path> {
         let dir = self.dir()?;
         if !is_store(dir) {
-            // This tells a missing store from a damaged one.
+            // The error from opening says whether the store is missing or damaged.
             self.open(OpenMode::ReadOnly)?;
         }
         Ok(dir)
     }
 
-    /// Whether any flag or variable names a store.
+    /// Returns whether any flag or variable names a store.
     pub fn has_store(&self) -> bool {
         self.globals.dir.is_some() || self.globals.url.is_some()
     }
 
-    /// The same, for a command that names paths and so never goes to a server.
+    /// Returns a context without a URL, for a command that names paths and so cannot use a server.
     pub fn on_this_machine(&self) -> Result<Self> {
         if self.globals.is_url_a_flag {
             return Err(only_local());
@@ -65,39 +65,41 @@ impl<'a> Context<'a> {
         Ok(Self::new(Globals { url: None, ..self.globals.clone() }, self.out))
     }
 
-    /// The store, for a command that only reads, or for a dry run.
+    /// Returns a client for a command that only reads, or for a dry run.
     pub fn read(&self) -> Result<Client> {
         if self.globals.viewpoint.is_given() {
             return self.checked_log();
         }
-        self.reach(|context| Ok(Source::Store(context.open(OpenMode::ReadOnly)?)))
+        self.connect(|context| Ok(Source::Store(context.open(OpenMode::ReadOnly)?)))
     }
 
-    /// The store, for a command that writes. It never makes one.
+    /// Returns a client for a command that writes. It never creates a store.
     pub fn write(&self) -> Result<Client> {
         self.globals.viewpoint.refuse_any()?;
-        self.reach(|context| Ok(Source::Store(context.open(OpenMode::Open)?)))
+        self.connect(|context| Ok(Source::Store(context.open(OpenMode::Open)?)))
     }
 
-    /// The server, or else the process that holds the store, or else what `open` makes of it.
-    pub fn reach(&self, mut open: impl FnMut(&Context<'_>) -> Result<Source>) -> Result<Client> {
+    /// Connects to the server at `--url`, or else to the process that holds the store. If there is
+    /// neither, operations run in this process on what `open` returns.
+    pub fn connect(&self, mut open: impl FnMut(&Context<'_>) -> Result<Source>) -> Result<Client> {
         if let Some(url) = &self.globals.url {
             let token = env::var(TOKEN_VARIABLE).ok().filter(|it| !it.is_empty());
             return match Client::url(url, token.as_deref()) {
                 Err(it) if it.code == ErrorCode::InvalidArgument => Err(Failure::usage(it.detail)),
-                client => self.prepare(client?),
+                client => self.configure(client?),
             };
         }
-        let (started, patience) = (Instant::now(), self.options(OpenMode::Open)?.lock_wait);
-        let lock_wait = Some(patience.min(LOOK_EVERY));
-        let briefly = Context::new(Globals { lock_wait, ..self.globals.clone() }, self.out);
+        let started = Instant::now();
+        let timeout = self.options(OpenMode::Open)?.lock_wait;
+        let lock_wait = Some(timeout.min(POLL_INTERVAL));
+        let short_wait = Context::new(Globals { lock_wait, ..self.globals.clone() }, self.out);
         loop {
             if let Some(client) = Client::socket(self.dir()?) {
-                return self.prepare(client);
+                return self.configure(client);
             }
-            match open(&briefly) {
-                Err(it) if it.code == ErrorCode::Locked && started.elapsed() < patience => {}
-                origin => return self.prepare(Client::direct(origin?)),
+            match open(&short_wait) {
+                Err(it) if it.code == ErrorCode::Locked && started.elapsed() < timeout => {}
+                source => return self.configure(Client::direct(source?)),
             }
         }
     }
@@ -121,9 +123,9 @@ impl<'a> Context<'a> {
             Ok(Source::Log(audit))
         };
         if self.globals.viewpoint.archives.is_empty() {
-            return self.reach(open);
+            return self.connect(open);
         }
-        self.prepare(Client::direct(open(&self.on_this_machine()?)?))
+        self.configure(Client::direct(open(&self.on_this_machine()?)?))
     }
 
     /// Returns a client of the log, and warns if the end of the log is damaged.
@@ -131,7 +133,7 @@ impl<'a> Context<'a> {
         let is_archive = !self.globals.viewpoint.archives.is_empty();
         self.log_with(|audit| {
             match audit.damage() {
-                Ok(Some(damage)) => self.warn_of(&damage),
+                Ok(Some(damage)) => self.warn_of_damage(&damage),
                 Ok(None) => {}
                 Err(error) if is_archive => return Err(Failure::of_archive(error)),
                 Err(error) => return Err(error.into()),
@@ -148,40 +150,50 @@ impl<'a> Context<'a> {
         Ok(self.checked_log()?.with(|common| common.at_index = common.at_index.or(to)))
     }
 
-    /// A client of the same store that asks through its socket, if it has one.
+    /// Returns a client of the same store that goes through its socket, if it has one.
     pub fn through_socket(&self, client: &Client) -> Result<Client> {
-        let dir = self.globals.dir.as_deref().filter(|_| client.is_direct());
-        dir.and_then(Client::socket).map_or_else(|| Ok(client.clone()), |it| self.prepare(it))
+        if client.is_direct()
+            && let Some(dir) = &self.globals.dir
+            && let Some(remote) = Client::socket(dir)
+        {
+            return self.configure(remote);
+        }
+        Ok(client.clone())
     }
 
-    /// Gives a client what the flags say.
-    pub fn prepare(&self, mut client: Client) -> Result<Client> {
-        (client.tenant, client.actor) = (self.globals.tenant.clone(), self.actor()?);
+    /// Applies the global flags to a client.
+    pub fn configure(&self, mut client: Client) -> Result<Client> {
+        client.tenant = self.globals.tenant.clone();
+        client.actor = self.actor()?;
         client.common.reason = self.globals.reason.clone();
         client.common.show_secrets = self.globals.show_secrets;
         (client.common.at_index, client.common.at_time) = self.globals.viewpoint.moment()?;
         Ok(client)
     }
 
-    /// Opens the store here, and warns of what was found wrong with it. It closes when it is dropped.
+    /// Opens the store in this process, and warns of any repair or damage.
     pub fn open(&self, mode: OpenMode) -> Result<Store> {
         self.globals.viewpoint.refuse_any()?;
         let store = Store::open_with(self.dir()?, self.options(mode)?)?;
-        store.repairs().iter().for_each(|repair| self.out.warn(repair));
-        store.log_damage().iter().for_each(|damage| self.warn_of(damage));
+        for repair in store.repairs() {
+            self.out.warn(repair);
+        }
+        if let Some(damage) = store.log_damage() {
+            self.warn_of_damage(&damage);
+        }
         Ok(store)
     }
 
-    pub fn warn_of(&self, damage: &Error) {
+    pub fn warn_of_damage(&self, damage: &Error) {
         self.out.warn(format!("{damage}; this shows only what is left of the log"));
     }
 
-    /// Who is recorded with a write.
+    /// Returns who is recorded with a write.
     pub fn actor(&self) -> Result<Actor> {
         Ok(self.globals.actor.clone().map_or_else(user_at_host, Ok)?)
     }
 
-    /// The options that the flags ask for.
+    /// Returns the options that the flags ask for.
     pub fn options(&self, mode: OpenMode) -> Result<Options> {
         let mut options = Options::default().with_mode(mode).with_actor(self.actor()?);
         options.lock_wait = self.globals.lock_wait.unwrap_or(options.lock_wait);

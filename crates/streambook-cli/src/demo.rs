@@ -63,7 +63,7 @@ pub fn run(context: &Context<'_>, run_command: RunCommand) -> Outcome {
     tour.heading("Throw away everything but the log.", format!("rm -r {}", derived.display()))?;
     fs::remove_dir_all(&derived).map_err(|cause| Error::io("remove derived/", cause))?;
     tour.step("Ask again. The answers are rebuilt from the log.", &["presence"])?;
-    // Reading writes nothing, so this is what puts derived/ back.
+    // A read does not write derived/, so the store is opened for writing to restore it.
     drop(Context::new(tour.context.globals.clone(), &silent).write()?);
     let is_same = tour.answers()? == before;
 
@@ -79,7 +79,7 @@ pub fn run(context: &Context<'_>, run_command: RunCommand) -> Outcome {
     Ok(if is_same { Exit::Done } else { Exit::Refused })
 }
 
-/// `wanted`, unless something is there: then the first free one of `wanted-2`, `wanted-3`...
+/// Returns the first of `wanted`, `wanted-2`, `wanted-3` and so on that is missing or empty.
 fn unused_dir(wanted: &Path) -> PathBuf {
     let is_free = |dir: &Path| match fs::read_dir(dir) {
         Ok(mut entries) => entries.next().is_none(),
@@ -132,7 +132,7 @@ impl Tour<'_> {
         lines.iter().try_for_each(|line| self.context.out.say(line))
     }
 
-    /// The presence view, without the ages that move with the clock.
+    /// Returns the presence view, without the ages that move with the clock.
     fn answers(&self) -> Result<Vec<(Declaration, Option<Observation>, Presence)>> {
         let rows =
             self.context.read()?.list(ListPresence::default()).collect::<Result<Vec<_>, _>>()?;

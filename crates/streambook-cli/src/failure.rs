@@ -9,13 +9,13 @@ use streambook_operations::problem::{Code, Problem};
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
-    /// Done. A false or null result is still this.
+    /// The command succeeded, even if its result is false or null.
     Done = 0,
-    /// Refused, or a check found a fault.
+    /// The command was refused, or a check found a fault.
     Refused = 1,
-    /// Wrong usage or unreadable input.
+    /// The usage was wrong, or an input was unreadable.
     Usage = 2,
-    /// Could not be done or checked.
+    /// The work or the check could not be done.
     Fault = 3,
 }
 
@@ -46,16 +46,16 @@ pub struct Failure {
 /// The result of a step of a command.
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
-/// The result of a command. With `Ok`, it has itself printed all that there is to say.
+/// The result of a command. If it is `Ok`, the command has printed all of its output.
 pub type Outcome = Result<Exit>;
 
 impl Failure {
-    /// The command line asks for something that makes no sense.
+    /// Returns the failure of a command line that asks for something that makes no sense.
     pub fn usage(message: impl Into<String>) -> Self {
         Self::input(Error::invalid(message))
     }
 
-    /// An input could not be read or understood.
+    /// Returns the failure of an input that could not be read or understood.
     pub fn input(error: Error) -> Self {
         Self { exit: Exit::Usage, ..error.into() }
     }

@@ -32,10 +32,10 @@ fn main() -> ExitCode {
         Ok(cli) => {
             let out = Output::new(cli.globals.json, cli.globals.show_secrets);
             let outcome = signals::install().and_then(|()| cli.run(&out));
-            // A server may have abandoned a replay. And if a signal took the scratch space away
-            // from the command, this waits for the process to end, so that no error is printed.
+            // This removes the scratch space of any replay that a server abandoned. If a signal is
+            // already removing it, this blocks until the process ends, so no error is printed.
             scratch::remove_all_then(|_| ());
-            out.conclude(outcome)
+            out.finish(outcome)
         }
         Err(error) => usage::explain(error, &arguments),
     };

@@ -1,4 +1,4 @@
-//! Reading values from flags, with errors that never repeat a secret.
+//! Parses values from flags, with errors that never repeat a secret.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -9,18 +9,18 @@ use streambook_text::parse_time;
 
 use crate::failure::Failure;
 
-/// RFC 3339, epoch milliseconds or `now`.
+/// Parses RFC 3339, epoch milliseconds or `now`.
 pub fn time(text: &str) -> Result<UnixMs> {
     parse_time(text, SystemClock.now())
 }
 
-/// One of an enum's values, in any case. The error lists them all.
+/// Parses one of an enum's values, in any case. The error lists them all.
 pub fn word<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let word = Value::from(text.to_ascii_lowercase().replace('-', "_"));
     serde_json::from_value(word).map_err(|error| error.to_string())
 }
 
-/// The `KEY=VALUE` words of `flag`. They are split here, since clap would repeat a bad one.
+/// Parses the `KEY=VALUE` words of `flag`. Clap does not do this, since it would print a bad one.
 pub fn properties(flag: &str, words: &[String]) -> Result<Properties, Failure> {
     words.iter().map(|word| pair(flag, word)).collect()
 }
@@ -30,9 +30,10 @@ pub fn pair<'a>(flag: &str, word: &'a str) -> Result<(&'a str, &'a str), Failure
     pair.ok_or_else(|| Failure::usage(format!("{flag} takes KEY=VALUE")))
 }
 
-/// The bytes of a file, or of standard input for `-`.
+/// Reads a file, or standard input for `-`.
 pub fn file(path: &Path, bytes_max: usize) -> Result<Vec<u8>, Failure> {
-    let (mut bytes, name) = (Vec::new(), path.display());
+    let mut bytes = Vec::new();
+    let name = path.display();
     let mut read = |from: &mut dyn Read| from.take(bytes_max as u64 + 1).read_to_end(&mut bytes);
     let outcome = match path.to_str() {
         Some("-") => read(&mut std::io::stdin()),

@@ -16,7 +16,7 @@ type Stop = Box<dyn FnOnce(i32) + Send>;
 
 static GRACEFUL_STOP: Mutex<Option<Stop>> = Mutex::new(None);
 
-/// From now on a signal removes the scratch space, and then ends the process as it would have.
+/// Installs a handler that removes the scratch space, and then lets the signal end the process.
 pub fn install() -> Result<()> {
     let failed = |cause| Error::io("handle signals", cause);
     let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(failed)?;
@@ -25,7 +25,7 @@ pub fn install() -> Result<()> {
             let stop = GRACEFUL_STOP.lock().take();
             match stop {
                 Some(stop) => stop(signal),
-                None => scratch::remove_all_then(|paths| die_of(signal, paths)),
+                None => scratch::remove_all_then(|paths| exit_by_signal(signal, paths)),
             }
         }
     };
@@ -33,16 +33,16 @@ pub fn install() -> Result<()> {
     Ok(())
 }
 
-fn die_of(signal: i32, scratch: &[PathBuf]) {
+fn exit_by_signal(signal: i32, scratch: &[PathBuf]) {
     if !scratch.is_empty() {
-        // RocksDB may be putting files back. Only replacing the process ends its threads first.
+        // RocksDB's threads may be recreating files. Only `exec` stops them before the removal.
         let script = r#"rm -rf -- "$@"; kill -"$0" $$; exit $((128 + $0))"#;
         let _ = Command::new("sh").args(["-c", script, &signal.to_string()]).args(scratch).exec();
     }
     let _ = emulate_default_handler(signal);
 }
 
-/// Has the next signal call `stop` with its number instead. A second one ends the process.
+/// Makes the next signal call `stop` with its number instead. A second one ends the process.
 pub fn stop_gracefully(stop: impl FnOnce(i32) + Send + 'static) {
     *GRACEFUL_STOP.lock() = Some(Box::new(stop));
 }

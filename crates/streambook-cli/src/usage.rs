@@ -18,13 +18,14 @@ use crate::{
 /// Prints help, the version, or what is wrong with `arguments`.
 pub fn explain(error: clap::Error, arguments: &[OsString]) -> Exit {
     if !error.use_stderr() {
-        // Nobody is left to tell if this fails.
+        // A failure to print cannot be reported anywhere.
         let _ = error.print();
         return Exit::Done;
     }
     let words: Vec<_> = arguments.iter().skip(1).map(|it| it.to_string_lossy()).collect();
     let has = |flag| words.iter().take_while(|it| *it != "--").any(|it| it == flag);
-    let (kind, mut text) = (error.kind(), render(error));
+    let kind = error.kind();
+    let mut text = render(error);
     if !has("--show-secrets") {
         for secret in secrets_among(&words) {
             text = text.replace(&format!("'{}'", printable(secret)), &format!("'{REDACTED}'"));
@@ -36,7 +37,7 @@ pub fn explain(error: clap::Error, arguments: &[OsString]) -> Exit {
             ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => "a subcommand is needed".into(),
             _ => first_paragraph(&text),
         };
-        return Output::new(true, false).conclude(Err(Failure::usage(message)));
+        return Output::new(true, false).finish(Err(Failure::usage(message)));
     }
     for line in text.lines() {
         let _ = writeln!(io::stderr(), "{}", printable(line));
@@ -44,12 +45,12 @@ pub fn explain(error: clap::Error, arguments: &[OsString]) -> Exit {
     Exit::Usage
 }
 
-/// clap's message, in which only clap's own line breaks are left.
+/// Returns clap's message with the user's text escaped, so that every line break is clap's own.
 fn render(mut error: clap::Error) -> String {
     if let (Some(cause), Some(value), Some(flag)) =
         (error.source(), error.get(ContextKind::InvalidValue), error.get(ContextKind::InvalidArg))
     {
-        // A parser's words may quote the value too, and cannot be replaced within the error.
+        // A parser's message may quote the value too, and cannot be replaced within the error.
         let message = printable(&format!("invalid value '{value}' for '{flag}': {cause}"));
         return format!("error: {message}\n\nFor more information, try '--help'.\n");
     }
@@ -72,7 +73,7 @@ fn first_paragraph(text: &str) -> String {
     lines.map(str::trim).collect::<Vec<_>>().join(" ")
 }
 
-/// The words that hold a secret, and those that follow a word which names one.
+/// Returns the words that hold a secret, and those that follow a word which names one.
 fn secrets_among<'a>(words: &'a [Cow<'a, str>]) -> impl Iterator<Item = &'a str> {
     words.iter().enumerate().filter_map(|(at, word)| {
         let (flag, value) = match word.split_once('=') {

@@ -34,12 +34,12 @@ struct Report<'a, T> {
 }
 
 impl WriteFlags {
-    /// The same, refused unless the stream is at this version.
+    /// Makes the write fail unless the stream is at this version.
     pub fn expecting(self, expected_version: Option<MetadataVersion>) -> Self {
         Self { expected_version, ..self }
     }
 
-    /// The store, which for a dry run is open only for reading.
+    /// Returns a client. For a dry run, the store is opened only for reading.
     pub fn open(&self, context: &Context<'_>) -> Result<Client> {
         if self.dry_run { context.read() } else { context.write() }
     }
@@ -52,11 +52,14 @@ impl WriteFlags {
         write: impl Operation<Output = Written<T>>,
     ) -> Result<Written<T>> {
         let client = client.with(|it| {
-            (it.dry_run, it.expected_version) = (self.dry_run, self.expected_version);
+            it.dry_run = self.dry_run;
+            it.expected_version = self.expected_version;
             it.idempotency_key = self.idempotency_key.clone();
         });
         let written = client.run(write)?;
-        written.warnings.iter().for_each(|warning| context.out.warn(warning));
+        for warning in &written.warnings {
+            context.out.warn(warning);
+        }
         Ok(written)
     }
 
@@ -76,18 +79,19 @@ impl WriteFlags {
         Written { result, index, .. }: Written<T>,
         describe: impl FnOnce(&T) -> String,
     ) -> Outcome {
-        context
-            .out
-            .report(&Report { ok: true, result: &result, index }, self.sentence(describe(&result)))
+        context.out.report(
+            &Report { ok: true, result: &result, index },
+            self.summary_line(describe(&result)),
+        )
     }
 
-    /// What was done, marked if it was only rehearsed.
-    pub fn sentence(&self, text: impl Display) -> String {
+    /// Ends the sentence that says what was done, with a note if this was a dry run.
+    pub fn summary_line(&self, text: impl Display) -> String {
         format!("{text}{}", if self.dry_run { " (dry run: nothing was written)." } else { "." })
     }
 }
 
 /// Describes a removal, which may have found nothing to remove.
-pub fn removal(verb: &'static str, what: String) -> impl FnOnce(&bool) -> String {
+pub fn describe_removal(verb: &'static str, what: String) -> impl FnOnce(&bool) -> String {
     move |found| if *found { format!("{verb} the {what}") } else { format!("There is no {what}") }
 }

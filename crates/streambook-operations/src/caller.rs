@@ -70,7 +70,7 @@ enum Trust {
 }
 
 impl Caller {
-    /// Returns the bearer of a token. Its writes are recorded under `actor`, even if it names another.
+    /// Returns the bearer of a token. Its writes are always recorded under `actor`.
     pub fn new(actor: Actor, scope: Scope, grant: Grant) -> Self {
         Self { actor, scope, grant, trust: Trust::Token }
     }

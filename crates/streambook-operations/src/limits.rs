@@ -17,7 +17,7 @@ pub struct Limits {
     pub memory: MemoryBudget,
     /// Bytes in one JSON body: 64 MiB by default.
     pub body_bytes_max: usize,
-    /// Bytes in all the large JSON bodies that are in flight together: 256 MiB by default. They count
+    /// Bytes in all the large JSON bodies in flight together: 256 MiB by default. They count
     /// toward [`memory`](Self::memory) too, which by default is the lower limit.
     pub bodies_bytes_max: usize,
     /// Bytes in a batch that states its length, and so waits in a temporary file: 1 GiB by default.

@@ -40,7 +40,7 @@ pub fn percent_encode(text: &str) -> String {
 /// Encodes a name as one segment of a path.
 ///
 /// Percent-encoding cannot protect `.`, `..` or the empty name from clients that normalize paths.
-/// Those names get a `~` in front, and so does any name that would then be mistaken for one of them.
+/// Those names get a `~` in front, and so does any name that would then be mistaken for one.
 pub fn name_to_segment(name: &str) -> String {
     if needs_tilde(name) { format!("~{name}") } else { percent_encode(name) }
 }

@@ -14,7 +14,8 @@ use tokio::net::TcpListener;
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let (dir, address) = env::args().nth(1).zip(env::args().nth(2)).ok_or("give DIR and ADDR")?;
-    let (listener, shutdown) = (TcpListener::bind(address).await?, CancellationToken::new());
+    let listener = TcpListener::bind(address).await?;
+    let shutdown = CancellationToken::new();
     let stop = shutdown.clone();
     tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| stop.cancel()) });
     run(dir.as_ref(), listener, shutdown).await
@@ -46,10 +47,13 @@ async fn run(
 
 #[test]
 fn the_page_and_the_api_work_under_the_prefix() -> Result<(), BoxError> {
-    let (dir, runtime) = (tempfile::tempdir()?, tokio::runtime::Runtime::new()?);
+    let dir = tempfile::tempdir()?;
+    let runtime = tokio::runtime::Runtime::new()?;
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
-    let (address, shutdown) = (listener.local_addr()?, CancellationToken::new());
-    let (path, stop) = (dir.path().to_owned(), shutdown.clone());
+    let address = listener.local_addr()?;
+    let shutdown = CancellationToken::new();
+    let path = dir.path().to_owned();
+    let stop = shutdown.clone();
     let node = runtime.spawn(async move { run(&path, listener, stop).await });
 
     let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();

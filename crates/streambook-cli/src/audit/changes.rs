@@ -36,10 +36,11 @@ impl Diff {
     }
 }
 
-/// Each field that differs, with both values.
+/// Describes each field that differs, with both of its values.
 fn changed_fields(out: &Output, change: &Change) -> String {
     let (Some(before), Some(after)) = (&change.before, &change.after) else { return String::new() };
-    let (Ok(before), Ok(after)) = (out.shown(before), out.shown(after)) else {
+    let (Ok(before), Ok(after)) = (out.to_redacted_value(before), out.to_redacted_value(after))
+    else {
         return String::new();
     };
     let mut fields = Vec::new();
@@ -66,9 +67,9 @@ pub struct History {
 
 impl History {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let happenings = context.checked_log()?.list(ListHistory { id: self.id });
+        let events = context.checked_log()?.list(ListHistory { id: self.id });
         let headings = ["INDEX", "TIME", "STREAM", "EVENT", "ACTOR", "REASON"];
-        context.out.list(happenings, headings, |it| {
+        context.out.list(events, headings, |it| {
             [
                 it.index.to_string(),
                 human::time(it.time),

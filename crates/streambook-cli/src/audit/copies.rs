@@ -1,4 +1,4 @@
-//! `backup`, `restore`, `log import` and `log salvage`: the commands that make a store from another.
+//! `backup`, `restore`, `log import` and `log salvage`, which each make a store from another.
 
 use std::path::{self, Path, PathBuf};
 
@@ -53,7 +53,7 @@ impl Restore {
             return Err(Failure::usage(format!("{src} is a file; `log import` reads archives")));
         }
         let backup = backup_in(&self.src, context)?;
-        announce(context.out, context.dir()?, &backup.restore(context.dir()?)?)
+        report_new_store(context.out, context.dir()?, &backup.restore(context.dir()?)?)
     }
 }
 
@@ -70,8 +70,9 @@ pub struct Import {
 impl Import {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.refuse_any()?;
-        let (dir, archives) = (context.dir()?, archives(&self.files)?);
-        announce(
+        let dir = context.dir()?;
+        let archives = archives(&self.files)?;
+        report_new_store(
             context.out,
             dir,
             &archives.import(dir, self.to.map_or(Moment::Head, Moment::Index))?,
@@ -91,7 +92,7 @@ pub struct Salvage {
 impl Salvage {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.refuse_past("salvage")?;
-        // A repaired database keeps all its tables open. If the limit stays too low, the repair fails.
+        // A repaired database keeps all its tables open. With too low a limit, the repair fails.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let damaged = context.log_on_disk()?;
         let copied = match &self.with[..] {
@@ -119,7 +120,7 @@ impl Salvage {
             &copied.unknown_ends,
             "may be issued again: its last appends may be lost without a trace",
         );
-        announce(context.out, &self.dest, &copied)
+        report_new_store(context.out, &self.dest, &copied)
     }
 }
 
@@ -145,15 +146,15 @@ fn archives(files: &[PathBuf]) -> Result<Audit, Failure> {
     Ok(archives)
 }
 
-fn announce(out: &Output, dir: &Path, copied: &Copied) -> Outcome {
+fn report_new_store(out: &Output, dir: &Path, copied: &Copied) -> Outcome {
     let exit =
         out.report(copied, format!("Made a store in {}, through {}", dir.display(), copied.head));
-    explain(out, copied);
+    note_caveats(out, copied);
     exit
 }
 
-/// Says what a new store lacks, and what its first write will do.
-pub fn explain(out: &Output, copied: &Copied) {
+/// Prints what a new store lacks, and what its first write will do.
+pub fn note_caveats(out: &Output, copied: &Copied) {
     warn_of_payloads(out, copied);
     out.note(
         "note: its first write logs a fork of history, which ends all leases and holds each \

@@ -162,14 +162,17 @@ impl Export {
             None => {}
         }
         let exported = context.checked_log()?.export(export, &self.file);
-        let (exported, file) = (exported.map_err(with_recovery_hint)?, self.file.display());
+        let exported = exported.map_err(with_recovery_hint)?;
+        let file = self.file.display();
         if let Some(index) = exported.forked_at {
             context.out.warn(format!(
                 "history forked at index {index}, so this archive may not follow the previous one; \
                  give that one's head to --from, as INDEX:HASH, to have it checked"
             ));
         }
-        let (entries, head, bytes) = (exported.entries, exported.head, exported.bytes);
+        let entries = exported.entries;
+        let head = exported.head;
+        let bytes = exported.bytes;
         let text = format!("Wrote {entries} entries to {file} ({bytes} bytes), through {head}");
         context.out.report(&exported, text)
     }

@@ -9,7 +9,7 @@ use streambook::{
 };
 use streambook_operations::{self as operations, Verified};
 
-use super::copies::explain;
+use super::copies::note_caveats;
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result, with_recovery_hint},
@@ -35,20 +35,24 @@ impl Verify {
         if self.cluster {
             return crate::cluster::Command::Verify { anchors: self.anchors }.run(context);
         }
-        let (anchors, out) = (self.anchors.iter().map(ToString::to_string).collect(), context.out);
+        let anchors = self.anchors.iter().map(ToString::to_string).collect();
+        let out = context.out;
         let Verified { mut report, not_checked_because } = context
             .log_with(|audit| note_pending_fork(out, audit))?
             .run(operations::Verify { anchors, payloads: self.payloads })?;
-        report.not_checked.iter_mut().zip(not_checked_because).for_each(|(it, why)| it.why = why);
+        for (unchecked, why) in report.not_checked.iter_mut().zip(not_checked_because) {
+            unchecked.why = why;
+        }
         if out.is_json() { out.json(&report) } else { print_verification(out, &report) }?;
         Ok(Exit::of_verdict(report.verdict))
     }
 }
 
 fn note_pending_fork(out: &Output, audit: &Audit) -> Result<()> {
-    // A log that does not open is for the verification to report.
+    // If the log does not open, the verification reports that.
     if let Ok(Some(fork)) = audit.pending_fork() {
-        let (cause, index) = (fork.cause, fork.index);
+        let cause = fork.cause;
+        let index = fork.index;
         out.note(format!(
             "note: this is a copy, whose first write logs a fork ({cause}) at index {index}"
         ));
@@ -59,11 +63,11 @@ fn note_pending_fork(out: &Output, audit: &Audit) -> Result<()> {
 fn print_verification(out: &Output, report: &Verification) -> Result<()> {
     out.say(format!("Verdict    {}", report.verdict))?;
     if let Some(head) = report.head {
-        let stops_the_walk = |it: &Finding| {
+        let ends_the_chain = |it: &Finding| {
             matches!(it.code, FindingCode::BrokenChain | FindingCode::Unreadable)
                 && it.index == Some(head.index.next())
         };
-        let label = if report.findings.iter().any(stops_the_walk) { "Last good" } else { "Head" };
+        let label = if report.findings.iter().any(ends_the_chain) { "Last good" } else { "Head" };
         out.say(format!("{label:<10} {head}"))?;
         out.say(format!("Witnessed  through {}", report.witnessed_through))?;
         out.say(match report.anchored_through {
@@ -91,13 +95,13 @@ fn print_verification(out: &Output, report: &Verification) -> Result<()> {
 }
 
 fn print_findings(out: &Output, label: &str, findings: &[Finding]) -> Result<()> {
-    for alike in findings.chunk_by(|a, b| a.repair == b.repair) {
+    for same_repair in findings.chunk_by(|a, b| a.repair == b.repair) {
         out.say("")?;
-        for finding in alike {
+        for finding in same_repair {
             let place = finding.index.map_or(String::new(), |index| format!(" at index {index}"));
             out.say(format!("{label}{}{place}: {}", finding.code, finding.message))?;
         }
-        out.say(format!("Repair: {}.", alike[0].repair))?;
+        out.say(format!("Repair: {}.", same_repair[0].repair))?;
     }
     Ok(())
 }
@@ -124,7 +128,7 @@ impl Replay {
         if let Some((original, dir)) = original.zip(self.into.as_ref()) {
             let copied = original.import(dir, replayed.index)?;
             out.say(format!("Made a store in {}.", dir.display()))?;
-            explain(out, &copied);
+            note_caveats(out, &copied);
         }
         out.report(&replayed, format!("Replayed through {}:{}", replayed.index, replayed.hash))?;
         if !out.is_json() {

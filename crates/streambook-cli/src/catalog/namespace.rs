@@ -1,4 +1,4 @@
-//! `namespace`
+//! The `namespace` command.
 
 use clap::Subcommand;
 use serde_json::json;
@@ -15,7 +15,7 @@ use crate::{
     failure::{Exit, Outcome, Result},
     output::human,
     parse,
-    write::{WriteFlags, removal},
+    write::{WriteFlags, describe_removal},
 };
 
 #[derive(Debug, Subcommand)]
@@ -99,14 +99,14 @@ impl Command {
                 flags.run(context, RemoveNamespaceProperties { namespace: name, keys }, |()| done)
             }
             Self::Drop { name, flags } => {
-                let done = removal("Dropped", format!("namespace {name}"));
+                let done = describe_removal("Dropped", format!("namespace {name}"));
                 flags.run(context, DropNamespace { namespace: name }, done)
             }
         }
     }
 }
 
-/// Whether a namespace has a record.
+/// Returns whether a namespace has a record.
 pub fn exists(client: &Client, namespace: String) -> Result<bool> {
     match client.run(GetNamespace { namespace }) {
         Err(problem) if problem.code == ErrorCode::NoSuchNamespace => Ok(false),
@@ -115,7 +115,8 @@ pub fn exists(client: &Client, namespace: String) -> Result<bool> {
 }
 
 fn list(context: &Context<'_>, prefix: &str, only_unrecorded: bool) -> Outcome {
-    let (client, out) = (context.read()?, context.out);
+    let client = context.read()?;
+    let out = context.out;
     if !only_unrecorded {
         let recorded = client.list(ListNamespaces { prefix: prefix.to_owned() });
         out.list(recorded, ["NAMESPACE", "POLICY", "PROPERTIES"], |it| {

@@ -15,7 +15,7 @@ use streambook_operations::{
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
-    follow::rounds,
+    follow::reconnect,
     output::{Output, human},
     parse,
 };
@@ -31,11 +31,12 @@ struct Partition {
 
 impl Partition {
     fn read(&self, offset: u64, max_records: u64) -> ReadEntries {
-        let (id, partition) = (self.id.clone(), self.partition);
+        let id = self.id.clone();
+        let partition = self.partition;
         ReadEntries { id, partition, offset, max_records: Some(max_records) }
     }
 
-    /// The entries from `next`, read as they are needed.
+    /// Returns the entries from the offset `next`. It reads them as they are needed.
     fn entries(
         &self,
         client: &Client,
@@ -44,13 +45,15 @@ impl Partition {
     ) -> impl Iterator<Item = Result<PartitionEntry, Problem>> {
         let mut records_left = Some(records_max);
         let reads = iter::from_fn(move || {
-            let most = records_left.take()?;
-            let entries = match client.run(self.read(next, most)) {
+            let records_max = records_left.take()?;
+            let entries = match client.run(self.read(next, records_max)) {
                 Ok(read) => read.entries,
                 Err(problem) => return Some(vec![Err(problem)]),
             };
-            let (start, end) = (entries.first()?.offset.max(next), entries.last()?.end());
-            records_left = most.checked_sub(end.saturating_sub(start)).filter(|left| *left > 0);
+            let start = entries.first()?.offset.max(next);
+            let end = entries.last()?.end();
+            records_left =
+                records_max.checked_sub(end.saturating_sub(start)).filter(|left| *left > 0);
             next = end;
             Some(entries.into_iter().map(Ok).collect())
         });
@@ -62,7 +65,7 @@ impl Partition {
 #[command(group(ArgGroup::new("content").required(true)))]
 pub struct Append {
     #[command(flatten)]
-    place: Partition,
+    partition: Partition,
     /// The payload, as text
     #[arg(group = "content")]
     payload: Option<String>,
@@ -83,8 +86,10 @@ impl Append {
             Some(path) => parse::file(path, PAYLOAD_BYTES_MAX)?,
             None => self.payload.unwrap_or_default().into_bytes(),
         };
-        let (Partition { id, partition }, event_times) = (self.place, self.event_times);
-        let (records, payload) = (Some(self.records), Payload::base64(&payload));
+        let Partition { id, partition } = self.partition;
+        let event_times = self.event_times;
+        let records = Some(self.records);
+        let payload = Payload::base64(&payload);
         let append = operations::Append { id, partition, records, payload, event_times };
         let appended = context.write()?.run(append)?;
         let records = human::counted(self.records.into(), "record");
@@ -95,7 +100,7 @@ impl Append {
 #[derive(Debug, Args)]
 pub struct Read {
     #[command(flatten)]
-    place: Partition,
+    partition: Partition,
     /// Start with the entry that holds this record
     #[arg(long, default_value = "0")]
     offset: Offset,
@@ -106,8 +111,9 @@ pub struct Read {
 
 impl Read {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (client, most) = (context.read()?, self.max_records.unwrap_or(u64::MAX));
-        print(context.out, self.place.entries(&client, self.offset.get(), most))?;
+        let client = context.read()?;
+        let records_max = self.max_records.unwrap_or(u64::MAX);
+        print(context.out, self.partition.entries(&client, self.offset.get(), records_max))?;
         Ok(Exit::Done)
     }
 }
@@ -115,7 +121,7 @@ impl Read {
 #[derive(Debug, Args)]
 pub struct Tail {
     #[command(flatten)]
-    place: Partition,
+    partition: Partition,
     /// Start this many records before the end
     #[arg(long, short = 'n', value_name = "N", default_value_t = 10)]
     records: u64,
@@ -132,18 +138,22 @@ impl Tail {
         let out = context.out;
         if !self.follow {
             let client = context.read()?;
-            print(out, self.place.entries(&client, self.start(&client)?, u64::MAX))?;
+            print(out, self.partition.entries(&client, self.start(&client)?, u64::MAX))?;
             return Ok(Exit::Done);
         }
-        let (stop, mut next) = (rounds::stop_on_signals(), None);
-        rounds::follow(context, &stop, |client| {
-            // A tail keeps its log open. If it did so directly while its reader was blocked, this
-            // process could not close the store for a server.
+        let stop = reconnect::stop_on_signals();
+        let mut next = None;
+        reconnect::follow(context, &stop, |client| {
+            // A tail keeps its log open, so it goes through the socket. Otherwise this process
+            // could not close the store for a server while standard output is blocked.
             let client = &context.through_socket(client)?;
-            next = Some(next.map_or_else(|| self.start(client), Ok)?);
-            let (id, partition) = (self.place.id.clone(), self.place.partition);
+            if next.is_none() {
+                next = Some(self.start(client)?);
+            }
+            let id = self.partition.id.clone();
+            let partition = self.partition.partition;
             let entries = client.stream(operations::Tail { id, partition, offset: next })?;
-            rounds::relay(out, &stop, entries, |ready| {
+            reconnect::print_all(out, &stop, entries, |ready| {
                 next = ready.last().map(PartitionEntry::end).or(next);
                 print(out, ready.into_iter().map(Ok))
             })
@@ -153,7 +163,7 @@ impl Tail {
     fn start(&self, client: &Client) -> Result<u64> {
         Ok(match self.offset {
             Some(offset) => offset.get(),
-            None => client.run(self.place.read(0, 0))?.end_offset.saturating_sub(self.records),
+            None => client.run(self.partition.read(0, 0))?.end_offset.saturating_sub(self.records),
         })
     }
 }
@@ -165,7 +175,8 @@ fn print(
     out.list(entries, ["OFFSET", "RECORDS", "WRITTEN", "PAYLOAD"], |it| {
         let encoded = it.payload.payload_base64.as_ref().map(|it| format!("base64:{it}"));
         let payload = encoded.or_else(|| it.payload.payload.clone()).unwrap_or_default();
-        let (offset, records) = (it.offset, it.number_of_records);
+        let offset = it.offset;
+        let records = it.number_of_records;
         [offset.to_string(), records.to_string(), human::time(it.timestamp), payload]
     })?;
     Ok(())
@@ -174,7 +185,7 @@ fn print(
 #[derive(Debug, Args)]
 pub struct Trim {
     #[command(flatten)]
-    place: Partition,
+    partition: Partition,
     /// The first record to keep
     #[arg(long, value_name = "OFFSET")]
     before: Offset,
@@ -185,7 +196,8 @@ pub struct Trim {
 
 impl Trim {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (Partition { id, partition }, before) = (self.place, self.before.get());
+        let Partition { id, partition } = self.partition;
+        let before = self.before.get();
         let trimmed =
             context.write()?.run(operations::Trim { id, partition, before, hard: self.hard })?;
         context.out.report(&trimmed, format!("The first visible offset is {}.", trimmed.trim_mark))

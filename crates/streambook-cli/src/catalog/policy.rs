@@ -1,4 +1,4 @@
-//! `policy`
+//! The `policy` command.
 
 use std::{fmt, path::PathBuf};
 
@@ -36,7 +36,7 @@ pub enum Command {
     /// Remove it
     Clear(Change),
     /// Show it, as it was set
-    Show(Holder),
+    Show(Owner),
     /// Show the table that a stream is materialized into, and the merged policy
     Resolve {
         #[command(flatten)]
@@ -53,8 +53,8 @@ impl Command {
         match self {
             Self::Set { change, fields } => change.run(context, Some(fields.read()?)),
             Self::Clear(change) => change.run(context, None),
-            Self::Show(holder) => {
-                out.record_or(holder.policy(&context.read()?)?, format!("There is no {holder}."))
+            Self::Show(owner) => {
+                out.record_or(owner.policy(&context.read()?)?, format!("There is no {owner}."))
             }
             Self::Resolve { stream: StreamName { id }, explain: false } => out.record_or(
                 context.read()?.run(ResolveMaterialization { id: id.clone() })?,
@@ -72,11 +72,12 @@ fn explain(out: &Output, id: &StreamIdentifier, explanation: &Explanation) -> Ou
         let cause = human::optional(explanation.unresolved.as_ref());
         return out.report(explanation, format!("{id} is not materialized: {cause}."));
     };
-    let (table, catalog) = (&resolved.table_identifier, &resolved.catalog);
+    let table = &resolved.table_identifier;
+    let catalog = &resolved.catalog;
     out.say(format!("{id} goes to the table {table} in {} ({}).", catalog.name, catalog.kind))?;
     out.say(format!("Table name from: {}", human::optional(explanation.table_source)))?;
     out.say(format!("Baseline policy: {}", human::optional(explanation.baseline)))?;
-    let policy = out.shown(&resolved.effective_policy)?;
+    let policy = out.to_redacted_value(&resolved.effective_policy)?;
     out.list(explanation.fields.iter().map(Ok), ["FIELD", "FROM", "VALUE"], |(path, layer)| {
         let value = path.split('.').fold(&policy, |value, name| &value[name]);
         [(*path).clone(), layer.to_string(), human::scalar(value)]
@@ -87,7 +88,7 @@ fn explain(out: &Output, id: &StreamIdentifier, explanation: &Explanation) -> Ou
 /// Whose policy is meant.
 #[derive(Debug, Args)]
 #[group(required = true, multiple = false)]
-pub struct Holder {
+pub struct Owner {
     /// A stream's own policy
     #[arg(long, value_name = "NAMESPACE/NAME")]
     stream: Option<StreamIdentifier>,
@@ -99,7 +100,7 @@ pub struct Holder {
     default: bool,
 }
 
-impl Holder {
+impl Owner {
     fn policy(&self, client: &Client) -> Result<Option<Policy>> {
         Ok(match (self.stream.clone(), self.namespace.clone()) {
             (Some(id), _) => client.run(GetStream { id })?.materialization.clone(),
@@ -109,7 +110,7 @@ impl Holder {
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.stream, &self.namespace) {
             (Some(id), _) => write!(f, "policy of the stream {id}"),
@@ -122,7 +123,7 @@ impl fmt::Display for Holder {
 #[derive(Debug, Args)]
 pub struct Change {
     #[command(flatten)]
-    holder: Holder,
+    owner: Owner,
     /// Refuse unless the stream's record is at this version
     #[arg(long, value_name = "N", conflicts_with_all = ["namespace", "default"])]
     expected_version: Option<MetadataVersion>,
@@ -133,9 +134,10 @@ pub struct Change {
 impl Change {
     fn run(self, context: &Context<'_>, policy: Option<Policy>) -> Outcome {
         let done =
-            format!("{} the {}", if policy.is_some() { "Set" } else { "Cleared" }, self.holder);
-        let (flags, done) = (self.flags.expecting(self.expected_version), |(): &()| done);
-        match (self.holder.stream, self.holder.namespace, policy) {
+            format!("{} the {}", if policy.is_some() { "Set" } else { "Cleared" }, self.owner);
+        let flags = self.flags.expecting(self.expected_version);
+        let done = |(): &()| done;
+        match (self.owner.stream, self.owner.namespace, policy) {
             (Some(id), _, Some(policy)) => flags.run(context, SetStreamPolicy { id, policy }, done),
             (Some(id), _, None) => flags.run(context, ClearStreamPolicy { id }, done),
             (_, Some(namespace), Some(policy)) => {
@@ -241,7 +243,9 @@ impl PolicyFields {
             return Err(Failure::usage("give the policy, such as --catalog NAME or --policy JSON"));
         }
         let mut tree = json!(base.unwrap_or_default());
-        fields.into_iter().try_for_each(|(path, value)| put(&mut tree, path, value))?;
+        for (path, value) in fields {
+            set_field(&mut tree, path, value)?;
+        }
         let mut policy = from_json(&tree.to_string())?;
         let overrides = parse::properties("--connection-override", &self.connection_overrides)?;
         policy.connection_overrides.extend(&overrides);
@@ -249,7 +253,7 @@ impl PolicyFields {
     }
 }
 
-fn put(mut tree: &mut Value, path: &str, value: Value) -> Result<()> {
+fn set_field(mut tree: &mut Value, path: &str, value: Value) -> Result<()> {
     check_name("field of --set", path).map_err(Failure::input)?;
     for name in path.split('.') {
         if !tree.is_object() {

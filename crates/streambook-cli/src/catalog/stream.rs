@@ -1,4 +1,4 @@
-//! `stream`
+//! The `stream` command.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -155,9 +155,10 @@ impl Change {
         let flags = self.flags.expecting(self.expected_version);
         let client = flags.open(context)?;
         let stream = flags.commit(context, &client, write(&client, self.id.clone())?)?.result;
-        let (partitions, version) = (partitions(&stream), stream.metadata_version);
+        let partitions = partitions(&stream);
+        let version = stream.metadata_version;
         let text = format!("The stream {} is at version {version}, with {partitions}", self.id);
-        context.out.report(&stream, flags.sentence(text))
+        context.out.report(&stream, flags.summary_line(text))
     }
 }
 
@@ -210,10 +211,10 @@ impl Create {
         let mut properties = parse::properties("--property", &self.properties)?;
         properties.extend(self.logical_name.map(|name| (LOGICAL_NAME_PROPERTY, name)));
         let config = parse::properties("--config", &self.config)?;
-        let schema = self
-            .schema_type
-            .into_iter()
-            .fold(SchemaConfig::default(), SchemaConfig::with_schema_type);
+        let mut schema = SchemaConfig::default();
+        if let Some(schema_type) = self.schema_type {
+            schema = schema.with_schema_type(schema_type);
+        }
         let create = CreateStream {
             id: id.clone(),
             partitions: self.partitions.map(Into::into),
@@ -228,7 +229,7 @@ impl Create {
 
         let client = self.flags.open(context)?;
         let stream = self.flags.commit(context, &client, create)?.result;
-        // The write is durable, whatever becomes of this question.
+        // The write is already durable, so a failure of this check is ignored.
         if let Ok(false) = namespace::exists(&client, id.namespace.clone()) {
             context.out.warn(format!(
                 "the namespace {:?} has no record; check its spelling, or run `namespace create`",
@@ -236,7 +237,7 @@ impl Create {
             ));
         }
         let text = format!("Created the stream {id}, with {}", partitions(&stream));
-        context.out.report(&stream, self.flags.sentence(text))
+        context.out.report(&stream, self.flags.summary_line(text))
     }
 }
 
@@ -253,21 +254,23 @@ pub struct List {
 
 impl List {
     fn run(self, context: &Context<'_>) -> Outcome {
-        let (client, out) = (context.read()?, context.out);
+        let client = context.read()?;
+        let out = context.out;
         let namespaces =
             self.namespace.map_or_else(|| namespaces(&client), |it| Ok([it].into()))?;
         let entries = namespaces.into_iter().flat_map(|namespace| {
             client.list(ListStreams { namespace, prefix: self.prefix.clone(), all: self.all })
         });
         out.list(entries, ["STREAM", "STATE", "VERSION", "PROPERTIES"], |it| {
-            let (name, version) = (it.identifier.to_string(), it.metadata_version.to_string());
+            let name = it.identifier.to_string();
+            let version = it.metadata_version.to_string();
             [name, it.state.to_string(), version, out.properties(&it.properties)]
         })?;
         Ok(Exit::Done)
     }
 }
 
-/// The namespaces that have a record or a stream.
+/// Returns the namespaces that have a record or a stream.
 fn namespaces(client: &Client) -> Result<BTreeSet<String>> {
     let recorded = client.list(ListNamespaces::default()).map(|namespace| Ok(namespace?.name));
     Ok(recorded

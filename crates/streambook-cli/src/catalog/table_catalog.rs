@@ -1,4 +1,4 @@
-//! `table-catalog`
+//! The `table-catalog` command.
 
 use clap::Subcommand;
 use streambook::{Referrer, TableCatalogType};
@@ -10,7 +10,7 @@ use crate::{
     context::Context,
     failure::{Exit, Outcome},
     parse,
-    write::{WriteFlags, removal},
+    write::{WriteFlags, describe_removal},
 };
 
 #[derive(Debug, Subcommand)]
@@ -86,7 +86,7 @@ impl Command {
                     &client,
                     UnregisterTableCatalog { name: name.clone() },
                 )?;
-                let done = removal("Unregistered", format!("table catalog {name}"));
+                let done = describe_removal("Unregistered", format!("table catalog {name}"));
                 let exit = flags.report(context, written, done)?;
                 if let Some(first) = referrer.as_ref().map(owner) {
                     out.warn(format!("policies still name {name:?}, such as that of {first}"));

@@ -1,4 +1,4 @@
-//! `tenant`
+//! The `tenant` command.
 
 use clap::Subcommand;
 use streambook::TenantName;

@@ -1,4 +1,4 @@
-//! `tombstone`
+//! The `tombstone` command.
 
 use clap::Subcommand;
 use streambook_operations::{GetTombstone, ListTombstones};
@@ -20,7 +20,8 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (client, out) = (context.read()?, context.out);
+        let client = context.read()?;
+        let out = context.out;
         match self {
             Self::Show(StreamName { id }) => {
                 let missing = format!("{id} has no tombstone.");
@@ -30,7 +31,8 @@ impl Command {
                 let tombstones = client.list(ListTombstones { namespace });
                 out.list(tombstones, ["STREAM", "DROPPED", "INDEX", "DATA"], |it| {
                     let data = if it.purge_requested { "purged" } else { "kept" }.to_owned();
-                    let (name, index) = (it.identifier.to_string(), it.index.to_string());
+                    let name = it.identifier.to_string();
+                    let index = it.index.to_string();
                     [name, human::time(it.deleted_at), index, data]
                 })?;
                 Ok(Exit::Done)

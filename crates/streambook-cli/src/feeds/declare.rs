@@ -1,4 +1,4 @@
-//! `declare` and `release`
+//! The `declare` and `release` commands.
 
 use std::time::Duration;
 
@@ -49,10 +49,13 @@ impl RowFlags {
     ) -> Result<Vec<Declaration>> {
         [options.exchange, options.market_type, options.symbol, options.datatype] =
             self.identity.clone().into_fields();
-        (options.delimiter, options.sheet) = (self.delimiter, self.sheet.clone());
+        options.delimiter = self.delimiter;
+        options.sheet = self.sheet.clone();
         options.binding_id = self.binding_id.clone();
         let declared = read_declarations(file, &options).map_err(Failure::input)?;
-        declared.warnings.iter().for_each(|warning| context.out.warn(warning));
+        for warning in &declared.warnings {
+            context.out.warn(warning);
+        }
         Ok(declared.declarations)
     }
 }
@@ -99,14 +102,14 @@ impl Declare {
         let rows = match &self.source.file {
             Some(file) => {
                 let mut options = DeclareOptions::default();
-                (options.stale_after, options.updated_at) =
-                    (self.stale_after, self.updated_at.and_then(When::fixed));
+                options.stale_after = self.stale_after;
+                options.updated_at = self.updated_at.and_then(When::fixed);
                 self.source.read(context, file, options)?
             }
             None => vec![self.row()?],
         };
         let client = match self.flags.dry_run && !context.has_store() {
-            // So that a file can be checked where there is no store.
+            // A temporary store lets a file be checked where there is no store.
             true => Client::direct(Source::Store(Store::temporary()?)),
             false => self.flags.open(context)?,
         };
@@ -170,5 +173,5 @@ fn commit(
     let Written { result: tally, index, .. } = flags.commit(context, client, write)?;
     let Tally { applied, superseded, released, .. } = tally;
     let text = format!("{applied} applied, {superseded} superseded, {released} released");
-    context.out.report(&Report { tally, index, dry_run: flags.dry_run }, flags.sentence(text))
+    context.out.report(&Report { tally, index, dry_run: flags.dry_run }, flags.summary_line(text))
 }

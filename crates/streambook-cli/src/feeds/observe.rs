@@ -1,4 +1,4 @@
-//! `observe`
+//! The `observe` command.
 
 use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf};
 
@@ -34,19 +34,19 @@ pub struct Observe {
     #[command(flatten)]
     identity: Identity,
     #[command(flatten)]
-    reading: Reading,
+    read_flags: ReadFlags,
     /// These files are everything: a declared feed in scope that has none becomes absent
     #[arg(long)]
     complete: bool,
     /// Instead of files, observe the feeds whose declaration names a catalog stream
-    #[arg(long, conflicts_with_all = ["files", "Identity", "Reading", "complete", "WriteFlags"])]
+    #[arg(long, conflicts_with_all = ["files", "Identity", "ReadFlags", "complete", "WriteFlags"])]
     refresh: bool,
     #[command(flatten)]
     flags: WriteFlags,
 }
 
 #[derive(Debug, Args)]
-struct Reading {
+struct ReadFlags {
     /// Where an identity field or `time` is: a column name, a position from 1, or a JSON path
     #[arg(long = "column", value_name = "FIELD=SOURCE")]
     columns: Vec<ColumnMapping>,
@@ -85,7 +85,7 @@ struct Reading {
     threads: Option<NonZeroUsize>,
 }
 
-impl Reading {
+impl ReadFlags {
     fn into_options(self, identity: Identity) -> ObserveOptions {
         let mut options = ObserveOptions::default().with_progress(progress::bar());
         [options.exchange, options.market_type, options.symbol, options.datatype] =
@@ -111,20 +111,25 @@ impl Observe {
         if self.refresh {
             return refresh(context);
         }
-        let Self { files, identity, reading, complete, flags, .. } = self;
-        if flags.idempotency_key.is_some() && reading.at.and_then(When::fixed).is_none() {
+        let Self { files, identity, read_flags, complete, flags, .. } = self;
+        if flags.idempotency_key.is_some() && read_flags.at.and_then(When::fixed).is_none() {
             return Err(Failure::input(Error::invalid(
                 "--idempotency-key needs a fixed time in --at, or a retry would be another command",
             )));
         }
-        let (out, needs_store) = (context.out, !flags.dry_run || complete);
-        // The store stays unlocked while files are read, but a mistyped path need not wait for that.
+        let out = context.out;
+        let needs_store = !flags.dry_run || complete;
+        // The store is opened after the files are read, but a mistyped --dir or --url fails first.
         if needs_store && (context.globals.url.is_some() || !context.dir()?.is_dir()) {
             flags.open(context)?;
         }
-        let report = observe(&files, &reading.into_options(identity)).map_err(Failure::input)?;
-        report.warnings.iter().for_each(|warning| out.warn(warning));
-        report.failures.iter().for_each(|file| out.note(format!("error: {}", file.error)));
+        let report = observe(&files, &read_flags.into_options(identity)).map_err(Failure::input)?;
+        for warning in &report.warnings {
+            out.warn(warning);
+        }
+        for file in &report.failures {
+            out.note(format!("error: {}", file.error));
+        }
 
         let client = if needs_store { Some(flags.open(context)?) } else { store_if_any(context)? };
         let rows = match client {
@@ -144,19 +149,22 @@ impl Observe {
         };
         let feeds = human::counted(rows.len() as u64, "feed");
         let files = human::counted(report.files_read + report.files_cached, "file");
-        out.say(flags.sentence(format!("Observed {feeds} in {files}{cached}")))?;
+        out.say(flags.summary_line(format!("Observed {feeds} in {files}{cached}")))?;
         Ok(if report.failures.is_empty() { Exit::Done } else { Exit::Usage })
     }
 }
 
-/// A dry run uses the store only to say what is undeclared.
+/// Opens the store if there is one. A dry run uses it only to report undeclared feeds.
 fn store_if_any(context: &Context<'_>) -> Result<Option<Client>> {
-    match context.has_store().then(|| context.read()).transpose() {
+    if !context.has_store() {
+        return Ok(None);
+    }
+    match context.read() {
         Err(failure) if failure.code == ErrorCode::NoSuchStore => {
             context.out.warn(format!("declarations are not checked: {failure}"));
             Ok(None)
         }
-        opened => opened,
+        client => client.map(Some),
     }
 }
 
@@ -168,7 +176,9 @@ fn record(
     complete: bool,
 ) -> Result<Vec<Observation>> {
     let declared = declarations(client, report)?;
-    report.undeclared(&declared).iter().for_each(|warning| context.out.warn(warning));
+    for warning in &report.undeclared(&declared) {
+        context.out.warn(warning);
+    }
     let rows = report.to_record(&declared, complete);
     let observe = operations::Observe { observations: rows.clone() };
     let tally = flags.commit(context, client, observe)?.result;
@@ -179,7 +189,7 @@ fn record(
     Ok(rows)
 }
 
-/// The active declarations, and the inactive ones of the feeds that were observed.
+/// Returns the active declarations, and the inactive ones of the feeds that were observed.
 fn declarations(client: &Client, report: &Report) -> Result<Vec<Declaration>> {
     let active = client.list(ListPresence::default()).map(|row| Ok(row?.declaration));
     let mut declared = active.collect::<Result<Vec<_>>>()?;
@@ -217,7 +227,9 @@ pub(super) fn warn_of_feeds_ahead<'a>(out: &Output, mut feeds: impl Iterator<Ite
 fn refresh(context: &Context<'_>) -> Outcome {
     let Refreshed { examined, logged, failed, failures } =
         context.write()?.run(RefreshObservations {})?;
-    failures.iter().for_each(|failure| context.out.note(format!("error: {failure}")));
+    for failure in &failures {
+        context.out.note(format!("error: {failure}"));
+    }
     let text = format!("Refreshed {logged} of {}.", human::counted(examined, "feed"));
     context.out.report(&json!({"examined": examined, "logged": logged, "failed": failed}), text)?;
     Ok(if failed == 0 { Exit::Done } else { Exit::Fault })

@@ -1,4 +1,4 @@
-//! `presence`
+//! The `presence` command.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -65,12 +65,14 @@ enum Format {
 
 impl Query {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (out, is_csv) = (context.out, self.format == Format::Csv);
+        let out = context.out;
+        let is_csv = self.format == Format::Csv;
         if is_csv && out.is_json() {
             return Err(Failure::usage("give --json or --format csv, not both"));
         }
         let Identity { exchange, market_type, symbol, datatype } = self.identity;
-        let (client, feeds) = (context.read()?, Feeds { exchange, market_type, symbol, datatype });
+        let client = context.read()?;
+        let feeds = Feeds { exchange, market_type, symbol, datatype };
         if self.undeclared {
             return undeclared(out, &client, feeds, is_csv);
         }
@@ -81,7 +83,7 @@ impl Query {
         let is_unmatched =
             rows.is_empty() && client.list(any_verdict).next().transpose()?.is_none();
         let undeclared = client.run(SummarisePresence::default())?.counts.undeclared;
-        // A pager that sits on the output must not keep the observer out of the store.
+        // The store is closed before printing, so that a waiting pager does not lock out `observe`.
         drop(client);
 
         warn_of_feeds_ahead(
@@ -122,7 +124,7 @@ fn undeclared(out: &Output, client: &Client, feeds: Feeds, is_csv: bool) -> Outc
     Ok(Exit::Done)
 }
 
-/// How long the feed had been silent when it was observed.
+/// Returns how long the feed had been silent when it was observed.
 fn silence(row: &PresenceRow) -> Option<u64> {
     row.observation.as_ref().and_then(Observation::age_ms)
 }
@@ -131,13 +133,14 @@ fn print(out: &Output, rows: &[PresenceRow]) -> Result<u64> {
     let headings =
         ["PRESENCE", "FEED", "SILENT", "ALLOWED", "EXPECTED", "MEASURED", "ROWS", "OBSERVED"];
     out.list(rows.iter().map(Ok), headings, |row| {
-        let (declared, observed) = (&row.declaration, row.observation.as_ref());
+        let declared = &row.declaration;
+        let observed = row.observation.as_ref();
         let expected = Some(declared.expected_cadence_ms).filter(|ms| *ms > 0);
         let measured = observed.filter(|it| it.row_count > 1).map(|it| it.measured_cadence_ms);
         let frozen = if row.observation_stale { " (too long)" } else { "" };
         let observed_ago = |ms: u64| format!("{} ago{frozen}", human::duration(ms / 1000 * 1000));
         [
-            // Such a time makes a dead feed look present.
+            // A time that is ahead of the clock makes a dead feed look present.
             if row.ahead { "ahead".to_owned() } else { row.presence.to_string() },
             declared.key.to_string(),
             human::optional(silence(row).map(human::duration)),

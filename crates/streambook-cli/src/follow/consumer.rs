@@ -1,4 +1,4 @@
-//! `consumer` and `diagnostics`
+//! The `consumer` and `diagnostics` commands.
 
 use clap::{Args, Subcommand};
 use streambook::{ConsumerId, Follower, LogIndex, PageToken, Severity};
@@ -13,7 +13,7 @@ use crate::{
     failure::{Exit, Failure, Outcome, Result},
     output::human,
     parse,
-    write::{WriteFlags, removal},
+    write::{WriteFlags, describe_removal},
 };
 
 #[derive(Debug, Subcommand)]
@@ -88,26 +88,31 @@ impl Command {
                 flags.run(context, ResumeConsumer { consumer: id }, |()| done)
             }
             Self::Remove(Change { id, flags }) => {
-                let done = removal("Removed", format!("consumer {id}"));
+                let done = describe_removal("Removed", format!("consumer {id}"));
                 flags.run(context, RemoveConsumer { consumer: id }, done)
             }
             Self::Quarantine(skip) => {
                 require_reason()?;
-                let (follower, index) = (skip.follower()?, skip.index);
+                let follower = skip.follower()?;
+                let index = skip.index;
                 let done = format!("The {follower} will skip index {index}");
                 skip.flags
                     .run(context, QuarantineEntry { skipper: follower.into(), index }, |()| done)
             }
             Self::Lift(skip) => {
-                let (follower, index) = (skip.follower()?, skip.index);
-                let done =
-                    removal("Lifted", format!("quarantine of index {index} for the {follower}"));
+                let follower = skip.follower()?;
+                let index = skip.index;
+                let done = describe_removal(
+                    "Lifted",
+                    format!("quarantine of index {index} for the {follower}"),
+                );
                 skip.flags.run(context, LiftQuarantine { skipper: follower.into(), index }, done)
             }
             Self::Quarantines => {
                 let headings = ["FOLLOWER", "INDEX", "SINCE", "BY", "REASON"];
                 out.list(context.read()?.list(ListQuarantines {}), headings, |it| {
-                    let (follower, index) = (it.follower.to_string(), it.index.to_string());
+                    let follower = it.follower.to_string();
+                    let index = it.index.to_string();
                     [
                         follower,
                         index,
@@ -141,7 +146,9 @@ pub struct Diagnostics {
 impl Diagnostics {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let token = self.page_token.map(|token| token.to_string());
-        let client = context.read()?.with(|it| (it.limit, it.page_token) = (self.limit, token));
+        let mut client = context.read()?;
+        client.common.limit = self.limit;
+        client.common.page_token = token;
         let wanted = ListDiagnostics { consumer: self.consumer, severity: self.severity };
         let (items, next) = match self.limit {
             Some(_) => client.run(wanted).map(|page| (page.items, page.next_page_token))?,
@@ -149,7 +156,8 @@ impl Diagnostics {
         };
         let headings = ["AT", "SEVERITY", "FOLLOWER", "INDEX", "MESSAGE"];
         context.out.list(items.into_iter().map(Ok), headings, |it| {
-            let (severity, follower) = (it.severity.to_string(), it.follower.to_string());
+            let severity = it.severity.to_string();
+            let follower = it.follower.to_string();
             [
                 human::time(it.at),
                 severity,

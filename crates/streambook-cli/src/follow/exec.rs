@@ -31,7 +31,7 @@ pub fn run(
         .env("STREAMBOOK_FENCE", batch.fence.to_string())
         .env("STREAMBOOK_GENERATION", batch.generation.to_string())
         .stdin(Stdio::piped())
-        // So that Ctrl-C lets it finish the batch in hand.
+        // In a group of its own it does not get Ctrl-C, and so finishes the current batch.
         .process_group(0);
     if out.is_json() {
         command.stdout(io::stderr());
@@ -43,5 +43,8 @@ pub fn run(
         return Err(format!("the command ended with {status}").into());
     }
     // A command need not read its input.
-    Ok(written.or_else(|it| if it.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(it) })?)
+    match written {
+        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(cause.into()),
+        _ => Ok(()),
+    }
 }

@@ -1,7 +1,7 @@
-//! The commands that follow the log, and look after those who do.
+//! The commands that follow the log, and those that manage consumers.
 
+mod connection;
 pub mod consumer;
 mod exec;
-mod held;
-pub mod rounds;
+pub mod reconnect;
 pub mod watch;

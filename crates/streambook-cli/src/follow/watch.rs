@@ -1,4 +1,4 @@
-//! `watch`
+//! The `watch` command.
 
 use std::{num::NonZeroU32, num::NonZeroUsize, time::Duration};
 
@@ -10,7 +10,7 @@ use streambook_client::Client;
 use streambook_operations::{self as operations, Consume, ConsumerBatch, Topic, WatchItem};
 use streambook_text::parse_duration;
 
-use super::{exec, rounds};
+use super::{exec, reconnect};
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
@@ -44,12 +44,12 @@ pub struct Watch {
     #[arg(long, value_name = "ID")]
     consumer: Option<ConsumerId>,
     #[command(flatten)]
-    running: Running,
+    consumer_flags: ConsumerFlags,
 }
 
 #[derive(Debug, Args)]
 #[group(requires = "consumer")]
-struct Running {
+struct ConsumerFlags {
     /// Give each batch to this shell command on standard input; status 0 means that it is durable
     #[arg(long, value_name = "COMMAND")]
     exec: Option<String>,
@@ -69,20 +69,30 @@ struct Running {
 
 impl Watch {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let Self { family, namespace, prefix, after, after_index, follow, consumer, running } =
-            self;
-        let (topic, out) = (Topic { family: Some(family), namespace, prefix }, context.out);
+        let Self {
+            family,
+            namespace,
+            prefix,
+            after,
+            after_index,
+            follow,
+            consumer,
+            consumer_flags,
+        } = self;
+        let topic = Topic { family: Some(family), namespace, prefix };
+        let out = context.out;
         // A listing that is cut short must not exit as if it were whole.
         let is_resumable = follow || consumer.is_some();
-        let stop = if is_resumable { rounds::stop_on_signals() } else { StopSignal::new() };
+        let stop = if is_resumable { reconnect::stop_on_signals() } else { StopSignal::new() };
         if let Some(id) = consumer {
-            return Consumer { context, id, topic, running, follow, stop }.run();
+            return Consumer { context, id, topic, consumer_flags, follow, stop }.run();
         }
         let mut watch = operations::Watch { topic, after, after_index, follow: Some(follow) };
-        let mut round = |client: &Client| {
-            rounds::relay(out, &stop, client.stream(watch.clone())?, |ready| {
+        let mut attempt = |client: &Client| {
+            reconnect::print_all(out, &stop, client.stream(watch.clone())?, |ready| {
                 if let Some(last) = ready.last() {
-                    (watch.after, watch.after_index) = (Some(last.cursor().to_string()), None);
+                    watch.after = Some(last.cursor().to_string());
+                    watch.after_index = None;
                 }
                 ready.iter().try_for_each(|step| match step {
                     WatchItem::Envelope(envelope) => print(out, std::slice::from_ref(envelope)),
@@ -92,9 +102,9 @@ impl Watch {
             })
         };
         if follow {
-            rounds::follow(context, &stop, round)
+            reconnect::follow(context, &stop, attempt)
         } else {
-            round(&context.read()?).map(|()| Exit::Done)
+            attempt(&context.read()?).map(|()| Exit::Done)
         }
     }
 }
@@ -108,7 +118,8 @@ fn print(out: &Output, envelopes: &[Envelope]) -> Result<()> {
             }
             _ => String::new(),
         };
-        let (time, kind) = (human::time(*emitted_at), kind.to_string());
+        let time = human::time(*emitted_at);
+        let kind = kind.to_string();
         out.report(
             envelope,
             format_args!("{index:>6}  {time}  {kind:<28}{object}{change}  by {actor}"),
@@ -121,29 +132,32 @@ struct Consumer<'a> {
     context: &'a Context<'a>,
     id: ConsumerId,
     topic: Topic,
-    running: Running,
+    consumer_flags: ConsumerFlags,
     follow: bool,
     stop: StopSignal,
 }
 
 impl Consumer<'_> {
     fn run(&self) -> Outcome {
-        let (context, mut owner) = (self.context, self.running.owner.clone());
+        let context = self.context;
+        let mut owner = self.consumer_flags.owner.clone();
         context.globals.viewpoint.refuse_any()?;
-        let mut round = |client: &Client| {
-            owner = Some(owner.take().map_or_else(|| default_owner(client), Ok)?);
+        let mut attempt = |client: &Client| {
+            if owner.is_none() {
+                owner = Some(default_owner(client)?);
+            }
             self.consume(client, owner.clone())
         };
-        match (self.follow, &self.running.exec) {
-            (true, _) => rounds::follow(context, &self.stop, round),
-            // The command may well use the store itself.
-            (false, Some(_)) => rounds::run_to_end(context, &self.stop, round),
-            (false, None) => round(&context.write()?).map(|()| Exit::Done),
+        match (self.follow, &self.consumer_flags.exec) {
+            (true, _) => reconnect::follow(context, &self.stop, attempt),
+            // The user's command may use the store too, so this process must serve it.
+            (false, Some(_)) => reconnect::run_to_end(context, &self.stop, attempt),
+            (false, None) => attempt(&context.write()?).map(|()| Exit::Done),
         }
     }
 
     fn consume(&self, client: &Client, owner: Option<Owner>) -> Result<()> {
-        let Running { exec, lease, batch_size, attempts, .. } = &self.running;
+        let ConsumerFlags { exec, lease, batch_size, attempts, .. } = &self.consumer_flags;
         let consume = Consume {
             consumer: self.id.clone(),
             topic: self.topic.clone(),
@@ -154,22 +168,28 @@ impl Consumer<'_> {
             follow: self.follow,
             software_version: concat!("streambook ", env!("CARGO_PKG_VERSION")).to_owned(),
         };
-        let (out, mut unprinted) = (self.context.out, None);
+        let out = self.context.out;
+        let mut print_outcome = None;
         let outcome = client.consume(consume, &self.stop, &mut |batch| match exec {
             Some(script) => exec::run(out, script, &self.id, &batch).map_err(|it| it.to_string()),
-            None => self.print(&batch, &mut unprinted),
+            None => self.print(&batch, &mut print_outcome),
         });
-        unprinted.unwrap_or(Ok(())).and(outcome.map_err(Into::into))
+        print_outcome.unwrap_or(Ok(())).and(outcome.map_err(Into::into))
     }
 
-    /// What did not reach the reader is not checkpointed, and it is no fault of the entry.
-    fn print(&self, batch: &ConsumerBatch, ended: &mut Option<Result<()>>) -> Result<(), String> {
+    /// Prints a batch. If standard output has closed, it stops the consumer and fails the batch, so
+    /// that the batch is neither checkpointed nor blamed on an entry.
+    fn print(
+        &self,
+        batch: &ConsumerBatch,
+        print_outcome: &mut Option<Result<()>>,
+    ) -> Result<(), String> {
         let out = self.context.out;
         let printed = print(out, &batch.envelopes).and_then(|()| out.flush());
         if !out.is_closed() {
             return Ok(());
         }
-        ended.get_or_insert(printed);
+        print_outcome.get_or_insert(printed);
         self.stop.stop();
         Err("standard output is closed".into())
     }

@@ -1,4 +1,4 @@
-//! CSV that a spreadsheet opens as data, never as formulas.
+//! Prints CSV that a spreadsheet opens as data, never as formulas.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -13,7 +13,7 @@ impl Output {
         let mut writer = ::csv::Writer::from_writer(Vec::new());
         writer.write_record(fields).map_err(unprintable)?;
         for row in rows {
-            let row = self.shown(row)?;
+            let row = self.to_redacted_value(row)?;
             writer.write_record(fields.iter().map(|name| cell(&row[name]))).map_err(unprintable)?;
         }
         let bytes = writer.into_inner().map_err(unprintable)?;
@@ -28,10 +28,10 @@ fn cell(value: &Value) -> String {
             .map_or_else(|_| value.to_string(), |id| id.to_string()),
         _ => human::scalar(value),
     };
-    let defused = |part: &str| {
+    let escape_formula = |part: &str| {
         let is_formula = !value.is_number() && part.trim_start().starts_with(['=', '+', '-', '@']);
         format!("{}{part}", if is_formula { "'" } else { "" })
     };
     // In many countries a spreadsheet starts a new cell at each semicolon.
-    printable(&text).split(';').map(defused).collect::<Vec<_>>().join(";")
+    printable(&text).split(';').map(escape_formula).collect::<Vec<_>>().join(";")
 }

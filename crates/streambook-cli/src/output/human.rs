@@ -9,7 +9,7 @@ use streambook::UnixMs;
 const UNITS: [(u64, &str); 5] =
     [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
 
-/// A length of time in its largest unit and the next, rounded down: `250ms`, `1m`, `3h 20m`.
+/// Formats a duration in its largest unit and the next, rounded down: `250ms`, `1m`, `3h 20m`.
 pub fn duration(ms: u64) -> String {
     let mut units = UNITS.into_iter().skip_while(|(size, _)| ms < *size);
     let Some((size, unit)) = units.next() else { return "0s".to_owned() };
@@ -19,28 +19,28 @@ pub fn duration(ms: u64) -> String {
     }
 }
 
-/// A time in RFC 3339, in UTC.
+/// Formats a time in RFC 3339, in UTC.
 pub fn time(at: UnixMs) -> String {
     let instant = i64::try_from(at.get()).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok());
     instant.map_or_else(|| at.to_string(), |instant| format!("{instant:.3}"))
 }
 
-/// The value, or a dash.
+/// Formats the value, or a dash if there is none.
 pub fn optional(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-/// The values, with commas between them.
+/// Joins the values, with commas between them.
 pub fn joined(values: impl IntoIterator<Item = impl Display>) -> String {
     values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// Such as `1 feed` or `2 feeds`.
+/// Formats a count with its noun, such as `1 feed` or `2 feeds`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// A string without its quotes, and anything else as JSON.
+/// Formats a string without its quotes, and anything else as JSON.
 pub fn scalar(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

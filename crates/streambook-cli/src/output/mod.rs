@@ -1,7 +1,7 @@
 //! Everything that is printed goes through here: JSON lines for scripts, tables for people.
 //!
-//! Secrets are redacted, and no text from a user can steer a terminal. When the reader of standard
-//! output goes away, printing quietly stops and the command keeps its own exit status.
+//! Secrets are redacted, and no text from a user can control a terminal. When the reader of
+//! standard output goes away, printing quietly stops and the command keeps its own exit status.
 
 mod csv;
 pub mod human;
@@ -37,7 +37,7 @@ pub struct Output {
     is_silent: bool,
     stdout: Mutex<BufWriter<Stdout>>,
     is_closed: AtomicBool,
-    /// Why it is closed, unless the reader just went away.
+    /// Why standard output is closed, unless the reader just went away.
     fault: OnceLock<Failure>,
 }
 
@@ -54,17 +54,17 @@ impl Output {
         }
     }
 
-    /// Prints nothing anywhere.
+    /// Returns an output that prints nothing.
     pub fn silent() -> Self {
         Self { is_silent: true, is_closed: AtomicBool::new(true), ..Self::new(false, false) }
     }
 
-    /// Whether `--json` was given.
+    /// Returns whether `--json` was given.
     pub fn is_json(&self) -> bool {
         self.json
     }
 
-    /// Whether nothing more can be printed, so that a long command may as well stop.
+    /// Returns whether nothing more can be printed, in which case a long command can stop.
     pub fn is_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
     }
@@ -85,7 +85,7 @@ impl Output {
         Ok(Exit::Done)
     }
 
-    /// Tells of something that looks wrong, on standard error.
+    /// Prints a warning on standard error.
     pub fn warn(&self, text: impl Display) {
         self.note(format_args!("warning: {text}"));
     }
@@ -95,7 +95,7 @@ impl Output {
         if self.is_silent {
             return;
         }
-        // A fault of standard output shows at the last flush. One of standard error cannot be told.
+        // The last flush reports a fault of standard output. One of standard error is ignored.
         let _ = self.flush();
         let _ = io::stderr().write_all((printable(&text.to_string()) + "\n").as_bytes());
     }
@@ -105,8 +105,8 @@ impl Output {
         self.write(BufWriter::flush)
     }
 
-    /// Prints the failure, if there is one, and gives the exit status.
-    pub fn conclude(&self, outcome: Outcome) -> Exit {
+    /// Prints the failure, if there is one, and returns the exit status.
+    pub fn finish(&self, outcome: Outcome) -> Exit {
         outcome.and_then(|exit| self.flush().map(|()| exit)).unwrap_or_else(|failure| {
             if !self.json || self.json(&failure).and_then(|()| self.flush()).is_err() {
                 self.note(format_args!("error: {failure}"));
@@ -115,12 +115,12 @@ impl Output {
         })
     }
 
-    /// One line of JSON, redacted and safe for a terminal.
+    /// Returns one line of JSON, redacted and safe for a terminal.
     pub fn to_json(&self, value: &impl Serialize) -> Result<String> {
         Ok(text::safe_json(&json::print(value, self.show_secrets)).into_owned())
     }
 
-    /// The same, for a value that is known to hold no secret.
+    /// Like [`to_json`](Self::to_json), for a value that is known to hold no secret.
     pub fn to_plain_json(&self, value: &impl Serialize) -> Result<String> {
         text::json(value).map_err(unprintable)
     }
@@ -130,18 +130,18 @@ impl Output {
         self.line(&text::safe_json(text))
     }
 
-    /// The same for a part of a line.
+    /// Prints part of a line of JSON that is already redacted.
     pub fn json_part(&self, text: &str) -> Result<()> {
         self.bytes(text::safe_json(text).as_bytes())
     }
 
-    /// Prints what holds nothing from a user.
+    /// Prints bytes without escaping them, so they must hold no raw text from a user.
     pub fn bytes(&self, bytes: &[u8]) -> Result<()> {
         self.write(|stdout| stdout.write_all(bytes))
     }
 
-    /// The JSON form of `value`, redacted.
-    pub fn shown(&self, value: &impl Serialize) -> Result<Value> {
+    /// Returns the JSON form of `value`, redacted.
+    pub fn to_redacted_value(&self, value: &impl Serialize) -> Result<Value> {
         let mut value = to_value(value)?;
         if !self.show_secrets {
             secrets::redact_json(&mut value);

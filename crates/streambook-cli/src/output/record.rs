@@ -1,4 +1,4 @@
-//! One record, field by field.
+//! Prints one record, field by field.
 
 use std::fmt::Display;
 
@@ -16,7 +16,7 @@ impl Output {
             return self.json(record).map(|()| Exit::Done);
         }
         let mut table = Table::new(self, &[]);
-        push_fields(&mut table, "", &self.shown(record)?)?;
+        push_fields(&mut table, "", &self.to_redacted_value(record)?)?;
         table.finish().map(|()| Exit::Done)
     }
 
@@ -28,12 +28,12 @@ impl Output {
         }
     }
 
-    /// A diagnostic's message or a reason for a table's cell, redacted.
+    /// Formats a diagnostic's message or a reason for a table's cell, redacted.
     pub fn free_text(&self, text: &str) -> String {
         if self.show_secrets { text.to_owned() } else { secrets::redact_text(text).into_owned() }
     }
 
-    /// A property map for a table's cell, redacted.
+    /// Formats a property map for a table's cell, redacted.
     pub fn properties(&self, properties: &Properties) -> String {
         human::joined(properties.iter().map(|(key, value)| {
             format!("{key}={}", if self.show_secrets { value } else { secrets::redact(key, value) })

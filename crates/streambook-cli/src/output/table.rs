@@ -1,4 +1,4 @@
-//! Aligned columns, for any number of rows.
+//! Prints aligned columns, for any number of rows.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::{Output, text::printable};
 use crate::failure::Result;
 
 /// Rows are aligned this many at a time, so that a long listing needs little memory.
-const ROWS_HELD_MAX: usize = 10_000;
+const BUFFERED_ROWS_MAX: usize = 10_000;
 /// A longer cell pushes the rest of its own row along, and no other.
 const COLUMN_WIDTH_MAX: usize = 80;
 
@@ -60,7 +60,7 @@ impl Output {
 /// A table that prints nothing, not even its headings, unless it gets a row.
 pub struct Table<'a> {
     out: &'a Output,
-    /// Emptied once they are printed.
+    /// The headings, until the first row has been added.
     headings: &'a [&'a str],
     widths: Vec<usize>,
     rows: Vec<Vec<String>>,
@@ -74,13 +74,13 @@ impl<'a> Table<'a> {
     pub fn push(&mut self, cells: &[String]) -> Result<()> {
         if !self.headings.is_empty() {
             let headings = std::mem::take(&mut self.headings);
-            self.hold(headings.iter().map(ToString::to_string).collect());
+            self.buffer(headings.iter().map(ToString::to_string).collect());
         }
-        self.hold(cells.iter().map(|cell| printable(cell)).collect());
-        if self.rows.len() < ROWS_HELD_MAX { Ok(()) } else { self.finish() }
+        self.buffer(cells.iter().map(|cell| printable(cell)).collect());
+        if self.rows.len() < BUFFERED_ROWS_MAX { Ok(()) } else { self.finish() }
     }
 
-    /// Prints the rows that are held.
+    /// Prints the buffered rows.
     pub fn finish(&mut self) -> Result<()> {
         for row in self.rows.drain(..) {
             let mut line = String::new();
@@ -93,7 +93,7 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    fn hold(&mut self, row: Vec<String>) {
+    fn buffer(&mut self, row: Vec<String>) {
         self.widths.resize(row.len(), 0);
         for (width, cell) in self.widths.iter_mut().zip(&row) {
             *width = cell.width().clamp(*width, COLUMN_WIDTH_MAX);

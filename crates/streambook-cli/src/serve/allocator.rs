@@ -12,7 +12,7 @@ pub fn configure() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_BYTES_MIN);
         libc::mallopt(libc::M_ARENA_MAX, ARENAS_MAX);
     }
-    // A large entry leaves millions of small freed blocks in one arena, and the next may use another.
+    // A large entry leaves millions of small freed blocks in one arena. The next may use another.
     let trim = || loop {
         std::thread::sleep(std::time::Duration::from_secs(1));
         // SAFETY: It takes no pointers, and locks each arena itself.

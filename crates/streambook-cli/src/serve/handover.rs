@@ -1,6 +1,6 @@
 //! How `serve` gets its store from a follower, and tells other commands that it is running.
 //!
-//! Two lock files in the store's directory do both, and the system releases them when a process dies.
+//! Two lock files in the store's directory do both. The system releases them when a process dies.
 //! A server takes its own lock and then waits for the followers'. A follower takes its own and then
 //! checks the server's. So one of the two always sees the other.
 
@@ -16,12 +16,12 @@ use std::{
 
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 
-/// Held by `serve` from before it opens the store. It holds the path of `--token-file`, if any.
+/// `serve` locks this file before it opens the store. It contains the path of any `--token-file`.
 const SERVER_LOCK: &str = "server.lock";
-/// Shared by the followers that have the store open.
+/// The followers that have the store open share a lock on this file.
 const FOLLOWER_LOCK: &str = "follower.lock";
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// Enough for a follower to drain its socket and close the store. A suspended one never does.
+/// A follower needs this long to drain its socket and close the store. A suspended one never does.
 const HANDOVER_TIMEOUT: Duration = Duration::from_mins(1);
 /// Other commands hold the server's lock for a moment, to check it.
 const SERVER_LOCK_WAIT_MIN: Duration = Duration::from_millis(500);
@@ -69,13 +69,13 @@ fn lock_within(file: &File, timeout: Duration) -> io::Result<bool> {
     }
 }
 
-/// Whether `serve` has the store in `dir`, or is waiting for it.
+/// Returns whether `serve` has the store in `dir`, or is waiting for it.
 pub fn is_server_running(dir: &Path) -> bool {
     let lock = File::open(dir.join(SERVER_LOCK));
     lock.is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// The `--token-file` of the server that is running in `dir`, or that last ran there.
+/// Returns the `--token-file` of the server that is running in `dir`, or that last ran there.
 pub fn server_token_file(dir: &Path) -> io::Result<Option<PathBuf>> {
     match fs::read(dir.join(SERVER_LOCK)) {
         Ok(path) => Ok((!path.is_empty()).then(|| OsString::from_vec(path).into())),
@@ -108,7 +108,7 @@ pub struct ServerWatch {
 }
 
 impl ServerWatch {
-    /// Calls `release` once: with `true` when a server starts, or with `false` when this is dropped.
+    /// Calls `release` once: with true when a server starts, or with false when this is dropped.
     pub fn start(dir: &Path, release: impl FnOnce(bool) + Send + 'static) -> io::Result<Self> {
         let dir = dir.to_owned();
         let (stop, stopped) = bounded(1);
@@ -128,6 +128,8 @@ impl ServerWatch {
 impl Drop for ServerWatch {
     fn drop(&mut self) {
         let _ = self.stop.send(());
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }

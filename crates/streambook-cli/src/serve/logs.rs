@@ -24,10 +24,10 @@ enum Format {
 
 impl LogFlags {
     pub fn install(&self) {
-        let usual = if io::stderr().is_terminal() { Format::Text } else { Format::Json };
-        // Left on, a closed standard error would be reported to itself, and that panics.
+        let default = if io::stderr().is_terminal() { Format::Text } else { Format::Json };
+        // Otherwise a failure to write to standard error would be reported there too, which panics.
         let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
-        let lines = match self.log_format.unwrap_or(usual) {
+        let lines = match self.log_format.unwrap_or(default) {
             Format::Json => lines.json().flatten_event(true).boxed(),
             Format::Text => lines.boxed(),
         };

@@ -25,8 +25,8 @@ use super::socket;
 use crate::failure::{Failure, Result};
 
 const SECRET_VARIABLE: &str = "STREAMBOOK_CLUSTER_SECRET";
-/// While it waits for its peers, how often a member looks whether it has been told to stop.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// While a member waits for its peers, it checks this often whether it has been told to stop.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "As a member of a cluster")]
@@ -52,7 +52,7 @@ pub struct MemberFlags {
 pub struct ServedMember {
     member: Member,
     dir: PathBuf,
-    /// A new member has none yet.
+    /// A new member has no store yet.
     pub store_id: Option<StoreId>,
 }
 
@@ -69,7 +69,7 @@ impl MemberFlags {
         let Some(config) = self.config()? else { return Ok(None) };
         let address = config.address().to_owned();
         let member = Member::start(dir, options.clone().with_reads(reads), config)?;
-        // Behind a proxy or a translated address it cannot be bound, and leads to the server's port.
+        // Behind a proxy or NAT the address cannot be bound, and peers arrive at the server's port.
         if !is_served_by(&address, server.address())
             && let Err(error) = member.peer_listener().listen(&address)
         {
@@ -107,7 +107,8 @@ impl ServedMember {
         let socket = match &cluster {
             Ok(Some(cluster)) => {
                 on_joined();
-                let (node, store) = (cluster.node_id(), cluster.store());
+                let node = cluster.node_id();
+                let store = cluster.store();
                 tracing::info!(%node, store_id = %store.id(), "this is a member of a cluster");
                 let options = options.with_cluster(cluster.clone());
                 let socket = socket::open(store, &self.dir, &options);
@@ -127,7 +128,7 @@ impl ServedMember {
 
     fn await_cluster(&self, has_stopped: impl Fn() -> bool) -> streambook::Result<Option<Cluster>> {
         while !has_stopped() {
-            match self.member.joined(LOOK_EVERY) {
+            match self.member.joined(POLL_INTERVAL) {
                 Err(Error::TimedOut(_)) => {}
                 joined => return joined.map(Some),
             }
@@ -137,7 +138,7 @@ impl ServedMember {
 }
 
 fn is_served_by(address: &str, server: SocketAddr) -> bool {
-    let is_it =
+    let is_server =
         |it: SocketAddr| it == server || it.port() == server.port() && server.ip().is_unspecified();
-    address.to_socket_addrs().is_ok_and(|mut found| found.any(is_it))
+    address.to_socket_addrs().is_ok_and(|mut found| found.any(is_server))
 }

@@ -71,7 +71,7 @@ impl Serve {
             return Err(Failure::usage("serve takes neither --at-index nor --at-time"));
         }
         allocator::configure();
-        // Before the store is opened, so that a refusal leaves nothing behind.
+        // The port is bound before the store is opened, so that a refusal creates no store.
         let server = Server::bind(self.listen, self.options(context)?)?;
         self.logs.install();
         // Otherwise clients could use up the descriptors that the store needs for its files.
@@ -87,9 +87,15 @@ impl Serve {
         reload.map_err(|cause| Error::io("handle signals", cause))?;
 
         let node = self.node.open(context, &server, self.tokens.named())?;
-        let (url, store_id) = (server.url(), node.store_id());
+        let url = server.url();
+        let store_id = node.store_id();
         tracing::info!(url, store_id = store_id.map(tracing::field::display), "listening");
-        let listening = json!({"url": url, "address": server.address(), "store_id": store_id, "created": node.is_new});
+        let listening = json!({
+            "url": url,
+            "address": server.address(),
+            "store_id": store_id,
+            "created": node.is_new,
+        });
         context.out.report(&listening, format!("Listening on {url}"))?;
         context.out.flush()?;
         node.run(server, &runtime)?;
@@ -118,11 +124,11 @@ impl Serve {
 
 fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().map_err(|cause| format!("{cause}; write HOST:PORT"))?;
-    // Of `localhost`'s two addresses, more clients try this one.
+    // Of the two addresses of `localhost`, more clients try the IPv4 one.
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".to_owned())
 }
 
-/// The first SIGTERM or SIGINT drains. A second gives up on that, which loses nothing acknowledged.
+/// The first SIGTERM or SIGINT starts a drain. A second exits, losing nothing acknowledged.
 fn stop_on_signals(shutdown: CancellationToken) {
     crate::signals::stop_gracefully(move |signal| {
         tracing::info!(signal, "stopping");

@@ -41,7 +41,7 @@ pub struct NodeFlags {
 /// An open store, which other terminals reach through its socket.
 pub struct Node<'a> {
     role: Role,
-    claim: Claim<'a>,
+    server_lock: PendingLock<'a>,
     /// Whether the directory held no store before.
     pub is_new: bool,
 }
@@ -52,7 +52,7 @@ enum Role {
 }
 
 /// The server's lock, which cannot be taken until the directory holds a store.
-struct Claim<'a> {
+struct PendingLock<'a> {
     dir: &'a Path,
     token_file: Option<&'a Path>,
     lock: Option<ServerLock>,
@@ -74,11 +74,11 @@ impl NodeFlags {
         let memory_bytes = (catalog_mib.min(self.memory_mib) as usize).saturating_mul(1024 * 1024);
         let mut options = context.options(mode)?.with_memory_budget_bytes(memory_bytes);
         let is_new = !is_store(dir);
-        let mut claim = Claim { dir, token_file, lock: None };
+        let mut server_lock = PendingLock { dir, token_file, lock: None };
         if !is_new {
             let started = Instant::now();
-            claim.acquire(options.lock_wait);
-            if claim.lock.is_none() {
+            server_lock.acquire(options.lock_wait);
+            if server_lock.lock.is_none() {
                 options.lock_wait = options.lock_wait.saturating_sub(started.elapsed());
             }
         }
@@ -87,7 +87,7 @@ impl NodeFlags {
             Some(member) => Role::Member(member),
             None => {
                 let store = Store::open_with(dir, options)?;
-                claim.acquire(Duration::ZERO);
+                server_lock.acquire(Duration::ZERO);
                 let socket = socket::open(&store, dir, server.options());
                 Role::Single(store, socket)
             }
@@ -104,13 +104,13 @@ impl NodeFlags {
                 dir.display()
             );
         }
-        Ok(Node { role, claim, is_new })
+        Ok(Node { role, server_lock, is_new })
     }
 }
 
-impl Claim<'_> {
-    /// A full disk must not keep the store from being served, and another server's presence is
-    /// reported by the store's own lock.
+impl PendingLock<'_> {
+    /// Tries to take the lock, and goes on without it if that fails. A full disk must not keep the
+    /// store from being served, and the store's own lock reports any other server.
     fn acquire(&mut self, wait: Duration) {
         if self.lock.is_none() {
             self.lock =
@@ -123,7 +123,7 @@ impl Claim<'_> {
 }
 
 impl Node<'_> {
-    /// A new member has none until it has met its peers.
+    /// A new member has no store id until it has contacted its peers.
     pub fn store_id(&self) -> Option<StoreId> {
         match &self.role {
             Role::Single(store, _) => Some(store.id()),
@@ -141,7 +141,7 @@ impl Node<'_> {
                 Ok(store.close()?)
             }
             Role::Member(member) => {
-                member.run(server, runtime, || self.claim.acquire(Duration::ZERO))
+                member.run(server, runtime, || self.server_lock.acquire(Duration::ZERO))
             }
         }
     }

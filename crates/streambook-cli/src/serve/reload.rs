@@ -5,7 +5,7 @@ use std::{io, thread};
 use signal_hook::{consts::SIGHUP, iterator::Signals};
 use streambook_server::Tls;
 
-/// Reads the certificate again at each SIGHUP, which from now on no longer ends the process.
+/// Reads the certificate again at each SIGHUP. That replaces the signal's default of exiting.
 pub fn reload_on_hangup(tls: Option<Tls>) -> io::Result<()> {
     let mut signals = Signals::new([SIGHUP])?;
     let reload = move || {

@@ -26,7 +26,7 @@ impl TokenFlags {
         self.token_file.as_deref()
     }
 
-    /// A file that was named must be there: a mistyped path should not go unnoticed.
+    /// Returns the file to serve with. A named file must exist, so that a mistyped path is noticed.
     pub fn for_server(&self, context: &Context<'_>) -> Result<TokenFile> {
         match &self.token_file {
             None => Ok(TokenFile::in_store(context.dir()?)),
@@ -35,7 +35,7 @@ impl TokenFlags {
         }
     }
 
-    /// The file that was named, or else that of the running server, or else the store's own.
+    /// Returns the named file, or else that of the running server, or else the store's own.
     fn for_editing(&self, context: &Context<'_>) -> Result<TokenFile> {
         if let Some(path) = &self.token_file {
             return Ok(TokenFile::new(path));
@@ -114,7 +114,8 @@ impl From<GrantFlag> for Grant {
 
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (file, out) = (self.file.for_editing(context)?, context.out);
+        let file = self.file.for_editing(context)?;
+        let out = context.out;
         match self.action {
             Action::Create { name, grant, operator } => {
                 let tenant = context.globals.tenant.clone();
@@ -137,7 +138,7 @@ impl Command {
                 })?;
                 Ok(Exit::Done)
             }
-            // Not a quiet false: after a mistyped name, the token that was meant still works.
+            // An unknown name is an error, because after a typo the intended token still works.
             Action::Revoke { name } if !file.revoke(&name)? => {
                 Err(Error::invalid(format!("no token is named {:?}", name.as_str())).into())
             }
@@ -149,14 +150,16 @@ impl Command {
 }
 
 fn create(context: &Context<'_>, file: &TokenFile, token: &Token) -> Outcome {
-    let (secret, out) = (file.create(token.clone())?, context.out);
+    let secret = file.create(token.clone())?;
+    let out = context.out;
     if out.is_json() {
         let mut made = json!(token);
         made["token"] = secret.reveal().into();
         out.line(&out.to_plain_json(&made)?)?;
     } else {
         out.line(secret.reveal())?;
-        let (grant, holder) = (token.grant, holder(token));
+        let grant = token.grant;
+        let holder = holder(token);
         out.note(format!("This is the {grant} token of {holder}. It will not be shown again."));
     }
     Ok(Exit::Done)

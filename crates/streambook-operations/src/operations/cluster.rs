@@ -52,7 +52,13 @@ impl Operation for AddMember {
         let peer = Peer::new(self.node_id, &self.address)?;
         let actor = session.actor();
         let reason = session.common.reason.as_deref().map(redact_text);
-        tracing::info!(node = %self.node_id, address = peer.address(), %actor, reason = reason.as_deref(), "adding a member");
+        tracing::info!(
+            node = %self.node_id,
+            address = peer.address(),
+            %actor,
+            reason = reason.as_deref(),
+            "adding a member"
+        );
         Ok(cluster.add(peer)?)
     }
 }

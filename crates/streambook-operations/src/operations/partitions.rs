@@ -255,7 +255,7 @@ impl TailReader {
             if meter.try_hold(bytes) {
                 return Ok(Some((entry.into(), self)));
             }
-            // Hundreds of tails may be waiting with the same entry, so each drops it and rereads it.
+            // Hundreds of tails may wait with the same entry, so each drops it and rereads it.
             self.tail = self.log.tail(entry.header.offset);
             drop(entry);
             meter.try_hold(0);

@@ -152,7 +152,7 @@ impl TokenFile {
         Ok(Secret(secret))
     }
 
-    /// Removes a token, and returns whether there was one. A server with no tokens left stays closed.
+    /// Removes a token, and returns whether there was one. A server without any stays closed.
     ///
     /// # Errors
     /// The file cannot be read or written.

@@ -140,7 +140,13 @@ fn query_parameters(object: &Value, is_wanted: impl Fn(&str) -> bool) -> Vec<Val
         let is_required = object["required"].as_array().is_some_and(|it| it.contains(&json!(name)));
         let mut schema = without_null(schema.clone());
         let text = remove_field(&mut schema, "description").unwrap_or_else(|| "".into());
-        json!({"name": name, "in": "query", "required": is_required, "description": text, "schema": schema})
+        json!({
+            "name": name,
+            "in": "query",
+            "required": is_required,
+            "description": text,
+            "schema": schema,
+        })
     };
     fields.filter(|(name, _)| is_wanted(name)).map(parameter).collect()
 }

@@ -55,7 +55,7 @@ impl LocalSocket {
         Self::open_with(store, dir.as_ref(), Options::default())
     }
 
-    /// Like [`open`](Self::open), for the store of a cluster's member. It adds the cluster's routes.
+    /// Like [`open`](Self::open), for the store of a cluster's member, with the cluster's routes.
     ///
     /// # Errors
     /// As `open`.

@@ -45,7 +45,7 @@ impl Traffic {
 
 /// Runs a request in a `request` span at the debug level, and then counts and logs it.
 ///
-/// It records only the route's pattern, because paths, queries, headers and bodies may hold secrets.
+/// It records only the route's pattern, since paths, queries, headers and bodies may hold secrets.
 pub(crate) async fn trace_and_measure(
     State(traffic): State<Traffic>,
     request: Request,

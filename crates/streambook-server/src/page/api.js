@@ -18,7 +18,7 @@ export class Problem extends Error {
   }
 }
 
-// A browser would tidy `.` and `..` out of a path, so the server takes them with a `~` in front.
+// A browser would strip `.` and `..` out of a path, so the server takes them with a `~` in front.
 const segment = (name) => (/^~*\.{0,2}$/.test(name) ? `~${name}` : encodeURIComponent(name));
 
 /** The JSON at these segments under `/v1/tenants`. Empty query parameters are left out. */

@@ -90,7 +90,7 @@ function showPaging(view, counts, page, total) {
   ];
   update(byId("range"), parts.filter(Boolean).join(" · "));
   byId("previous").hidden = byId("next").hidden = view.pages.length === 0 && !page.next_page_token;
-  // Not `disabled`, which would drop the keyboard's focus on the last page.
+  // This avoids `disabled`, which would drop the keyboard's focus on the last page.
   byId("previous").setAttribute("aria-disabled", view.pages.length === 0);
   byId("next").setAttribute("aria-disabled", !page.next_page_token);
 }

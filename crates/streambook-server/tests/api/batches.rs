@@ -69,7 +69,8 @@ impl LineSink for Chunks {
 
 #[test]
 fn a_long_listing_is_one_line_that_is_never_held_whole() {
-    let (store, filler) = (Store::temporary().unwrap(), "é\n".repeat(1000));
+    let store = Store::temporary().unwrap();
+    let filler = "é\n".repeat(1000);
     let names: Vec<_> = (100..500).map(|number| number.to_string()).collect();
     let catalog = store.catalog();
     let create = |name: &String| {
@@ -77,7 +78,8 @@ fn a_long_listing_is_one_line_that_is_never_held_whole() {
         catalog.create_namespace(namespace).into_step().unwrap()
     };
     catalog.atomically(names.iter().map(create)).run().unwrap();
-    let (input, mut chunks) = ("{\"op\":\"list_namespaces\"}\n".repeat(2), Chunks::default());
+    let input = "{\"op\":\"list_namespaces\"}\n".repeat(2);
+    let mut chunks = Chunks::default();
     let client = Client::direct(Source::Store(store.clone()));
     client
         .exchange(Batch::default(), Box::new(io::Cursor::new(input.clone())), &mut chunks)
@@ -85,7 +87,8 @@ fn a_long_listing_is_one_line_that_is_never_held_whole() {
     assert!(chunks.0.iter().all(|chunk| chunk.len() < 3 * filler.len()));
 
     let dir = tempfile::tempdir().unwrap();
-    let (_socket, mut relayed) = (LocalSocket::open(&store, &dir).unwrap(), Chunks::default());
+    let _socket = LocalSocket::open(&store, &dir).unwrap();
+    let mut relayed = Chunks::default();
     let client = Client::socket(dir.path()).unwrap();
     client
         .exchange(Batch::default(), Box::new(io::Cursor::new(input.clone())), &mut relayed)

@@ -44,8 +44,10 @@ fn a_tenant_sees_nothing_of_another() {
         "POST /v1/tenants/acme/consumers/acme-mirror/lease",
         json!({"owner": "o", "duration_ms": 9}),
     );
-    let (follower, message) = (Follower::Projection("p".parse().unwrap()), "acme's row".to_owned());
-    let (severity, index) = (Severity::Error, LogIndex::new(1));
+    let follower = Follower::Projection("p".parse().unwrap());
+    let message = "acme's row".to_owned();
+    let severity = Severity::Error;
+    let index = LogIndex::new(1);
     let diagnostic = Command::RecordDiagnostic { follower, severity, index, message };
     server.store.catalog().execute(diagnostic).run().unwrap();
 
@@ -151,7 +153,8 @@ fn only_the_operator_sees_rebuilds() {
 fn a_template_does_not_reveal_a_secret_property() {
     use streambook::{NewStream, Policy, TableCatalog, TableCatalogType, TableNaming};
     let server = Server::new();
-    let (catalog, id) = (server.store.catalog(), streambook::StreamIdentifier::new("web", "a"));
+    let catalog = server.store.catalog();
+    let id = streambook::StreamIdentifier::new("web", "a");
     let naming = TableNaming::new("${stream.property.password}");
     let policy = Policy::for_catalog("lake").with_table_naming(naming);
     catalog

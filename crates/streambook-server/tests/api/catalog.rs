@@ -58,7 +58,8 @@ fn paging_gives_each_untouched_stream_once_while_others_change() {
     let server = Server::new();
     let line = |n| format!(r#"{{"op":"create_stream","id":{{"namespace":"a","name":"s{n:04}"}}}}"#);
     server.send("POST batch", &[], (0..2501).map(line).collect::<Vec<_>>().join("\n")).lines();
-    let (mut names, mut token) = (Vec::new(), Some(String::new()));
+    let mut names = Vec::new();
+    let mut token = Some(String::new());
     while let Some(more) = token {
         let page = server.get(&format!("namespaces/a/streams?prefix=s{more}"));
         names.extend(listed(&page, "/identifier/name").as_array().unwrap().clone());

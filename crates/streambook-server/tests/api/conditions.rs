@@ -51,7 +51,8 @@ fn a_write_to_a_stream_keeps_its_conditions() {
 
 #[test]
 fn a_missing_stream_meets_no_if_match() {
-    let (server, any) = (Server::new(), [("if-match", "*")]);
+    let server = Server::new();
+    let any = [("if-match", "*")];
     grow(&server, "", &any).fails(404, "no_such_stream");
     // Without the condition, this would bar the name for ever.
     server.send(&format!("DELETE {STREAM}"), &any, "").fails(412, "version_conflict");
@@ -74,7 +75,8 @@ fn a_read_of_a_stream_keeps_its_conditions() {
 
 #[test]
 fn if_none_match_any_overwrites_nothing() {
-    let (server, absent) = (Server::new(), [("if-none-match", "*")]);
+    let server = Server::new();
+    let absent = [("if-none-match", "*")];
     let create = || server.send("POST namespaces", &absent, r#"{"name":"a"}"#);
     create().ok();
     create().fails(412, "already_exists");
@@ -103,14 +105,15 @@ fn a_retry_under_a_list_of_tags_gets_the_first_answer() {
 fn a_retry_under_a_condition_that_names_no_version_gets_the_first_answer() {
     // The first try moves the stream to version 3, for which the second condition fails.
     for condition in [r#""7""#, r#""3""#] {
-        let (server, headers) =
-            (server(), [("if-none-match", condition), ("idempotency-key", "k")]);
+        let server = server();
+        let headers = [("if-none-match", condition), ("idempotency-key", "k")];
         let first = grow(&server, "", &headers).ok();
         assert_eq!(grow(&server, "", &headers).ok(), first);
         let other = server.send(&format!("PUT {STREAM}/partitions"), &headers, r#"{"target":9}"#);
         other.fails(409, "idempotency_conflict");
     }
-    let (server, headers) = (server(), [("if-match", "*"), ("idempotency-key", "k")]);
+    let server = server();
+    let headers = [("if-match", "*"), ("idempotency-key", "k")];
     let drop = || server.send(&format!("DELETE {STREAM}"), &headers, "").ok();
     assert_eq!(drop(), drop());
 }

@@ -66,7 +66,8 @@ fn pages_waits_and_replays_have_limits() {
 #[test]
 fn a_watcher_or_a_batch_that_leaves_releases_its_permit() {
     let server = server(Limits::default().with_watchers_max(1).with_dialogues_max(1));
-    let (watch, batch) = (server.events("watch", &[]), BidiRequest::begin(&server, "batch"));
+    let watch = server.events("watch", &[]);
+    let batch = BidiRequest::begin(&server, "batch");
     let others = ["GET watch?follow=false", "GET presence?min_index=1&wait_ms=0", "POST batch"];
     for line in others {
         let refused = server.send(line, &[], "");

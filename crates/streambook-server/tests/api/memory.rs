@@ -50,7 +50,8 @@ fn declare(server: &Server, binding: &str, feeds: usize) {
 
 #[test]
 fn a_tenant_past_its_share_is_refused_and_the_others_go_on() {
-    let (server, tenant) = (server(), [(AS, "default:write")]);
+    let server = server();
+    let tenant = [(AS, "default:write")];
     let held = begin_body(&server, "default:write", 500_000);
     let create = || server.send("POST namespaces", &tenant, namespace("large", 200_000));
     let refused = create();
@@ -137,7 +138,8 @@ fn json_with_more_values_than_any_request_has_is_refused_unparsed() {
 
 #[test]
 fn json_that_is_nested_too_deeply_is_refused_unparsed() {
-    let (server, body) = (Server::new(), "[".repeat(129));
+    let server = Server::new();
+    let body = "[".repeat(129);
     let detail = server.send("POST namespaces", &[], &body).fails(422, "limit_exceeded");
     assert!(detail.contains("nesting"), "{detail}");
     let [line] = server.send("POST batch", &[], &body).lines().try_into().unwrap();
@@ -180,7 +182,8 @@ fn paths_wait_for_memory() {
 
 #[test]
 fn streamed_answers_wait_for_memory_and_miss_nothing() {
-    let (server, id) = (server(), StreamIdentifier::new("a", "x"));
+    let server = server();
+    let id = StreamIdentifier::new("a", "x");
     let catalog = server.store.catalog();
     catalog.create_stream(&id).run().unwrap();
     let writer = catalog.open_writer(&id).wait().unwrap();

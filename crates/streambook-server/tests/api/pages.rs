@@ -24,7 +24,8 @@ fn pages(server: &Server, path: &str) -> Vec<Vec<Value>> {
 
 #[test]
 fn a_history_comes_in_pages_of_8_mib() {
-    let (server, id) = (Server::new(), StreamIdentifier::new("a", "x"));
+    let server = Server::new();
+    let id = StreamIdentifier::new("a", "x");
     let catalog = server.store.catalog();
     catalog.create_stream(&id).run().unwrap();
     for revision in 1..=12 {
@@ -44,7 +45,8 @@ fn a_page_of_history_may_end_within_an_entry() {
     server.call("POST namespaces/a/streams", json!({"name": "x"}));
     server.call("POST atomic", json!({"operations": Vec::from_iter((2..=6).map(grow))}));
     server.call("POST atomic", json!({"operations": Vec::from_iter((7..=9).map(grow))}));
-    let (history, version) = ("namespaces/a/streams/x/history", "/event/stream/metadata_version");
+    let history = "namespaces/a/streams/x/history";
+    let version = "/event/stream/metadata_version";
     for limit in 1..=4 {
         let all = pages(&server, &format!("{history}?limit={limit}")).concat();
         assert_eq!(column(&all, version), json!(Vec::from_iter(1..=9)), "limit {limit}");
@@ -72,7 +74,8 @@ fn a_listing_is_bounded_by_the_size_of_its_json() {
 
 #[test]
 fn the_worst_feeds_first_come_in_pages_of_8_mib_too() {
-    let (server, long) = (Server::new(), "x".repeat(1000));
+    let server = Server::new();
+    let long = "x".repeat(1000);
     let feed = |n| Declaration::new(FeedKey::new(&long, &long, format!("{n:04}{long}"), &long));
     server.store.catalog().declare((0..2200).map(feed)).run().unwrap();
     let pages = pages(&server, "presence?order=worst_first&limit=10000");
@@ -83,7 +86,8 @@ fn the_worst_feeds_first_come_in_pages_of_8_mib_too() {
 fn a_folder_too_large_for_one_pass_is_listed_whole_and_in_order() {
     let server = Server::new();
     let catalog = server.store.catalog();
-    let (namespace, padding) = ("n".repeat(1000), "x".repeat(1000));
+    let namespace = "n".repeat(1000);
+    let padding = "x".repeat(1000);
     let create = |n| {
         let id = StreamIdentifier::new(&namespace, format!("{n}{padding}"));
         catalog.create_stream(id).into_step().unwrap()
@@ -114,7 +118,8 @@ fn secrets_are_redacted_in_a_long_answer_as_in_a_short_one() {
 
 #[test]
 fn a_read_in_a_batch_gives_what_one_read_of_the_library_does() {
-    let (server, id) = (Server::new(), StreamIdentifier::new("a", "x"));
+    let server = Server::new();
+    let id = StreamIdentifier::new("a", "x");
     let catalog = server.store.catalog();
     catalog.create_stream(&id).run().unwrap();
     let writer = catalog.open_writer(&id).wait().unwrap();

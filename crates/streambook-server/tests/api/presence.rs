@@ -48,7 +48,8 @@ fn filters_narrow_rows_and_counts() {
 #[track_caller]
 fn assert_pages(server: &Server, query: &str, wanted: &str) {
     for limit in 1..=wanted.len() + 1 {
-        let (mut symbols, mut token) = (String::new(), Some(String::new()));
+        let mut symbols = String::new();
+        let mut token = Some(String::new());
         while let Some(more) = token {
             let page = server.get(&format!("presence?{query}&limit={limit}{more}"));
             let rows = page["items"].as_array().unwrap();
@@ -70,7 +71,8 @@ fn pages_of_any_size_give_each_row_once_in_either_order() {
 
 #[test]
 fn a_present_feed_that_nobody_observes_comes_before_the_healthy() {
-    let (server, more) = (populated(), "fghijklmnopq");
+    let server = populated();
+    let more = "fghijklmnopq";
     let symbols = || more.chars().map(String::from);
     let declarations: Vec<_> = symbols().map(|it| feed(&it, json!({}))).collect();
     server.call("POST declarations", json!({"declarations": declarations}));

@@ -60,7 +60,8 @@ impl Server {
     }
 
     pub fn with(store: Store, limits: api::Limits) -> Self {
-        let (shutdown, answered) = (CancellationToken::new(), Arc::<Mutex<BTreeSet<_>>>::default());
+        let shutdown = CancellationToken::new();
+        let answered = Arc::<Mutex<BTreeSet<_>>>::default();
         let seen = Arc::clone(&answered);
         let authenticate = middleware::from_fn(move |mut request: Request, next: Next| {
             let path = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);

@@ -73,7 +73,8 @@ fn a_quiet_watch_is_not_idle() {
 fn a_client_that_stops_reading_loses_its_connection() {
     let options = Options::default().with_connections_max(1).with_write_timeout(SHORT * 5);
     let server = TestServer::with(options.with_idle_timeout(TIMEOUT * 2));
-    let (catalog, id) = (server.store.catalog(), "a/b".parse().unwrap());
+    let catalog = server.store.catalog();
+    let id = "a/b".parse().unwrap();
     catalog.create_stream(&id).run().unwrap();
     let writer = catalog.open_writer(&id).wait().unwrap();
     writer.write(RoutingKey::from(Some(0)), 1, vec![b'x'; 1 << 20]).wait().unwrap();

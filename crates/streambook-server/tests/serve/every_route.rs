@@ -61,9 +61,12 @@ impl Route {
     }
 
     fn new(document: &Value, method: &str, path: &str, operation: &Value) -> Self {
-        let (mut path, mut query, mut flags) = (path.to_owned(), String::new(), Vec::new());
+        let mut path = path.to_owned();
+        let mut query = String::new();
+        let mut flags = Vec::new();
         for parameter in operation["parameters"].as_array().unwrap() {
-            let (name, schema) = (parameter["name"].as_str().unwrap(), &parameter["schema"]);
+            let name = parameter["name"].as_str().unwrap();
+            let schema = &parameter["schema"];
             let value = || example(document, name, schema).to_string().replace('"', "");
             match (parameter["in"].as_str().unwrap(), name) {
                 ("path", "tenant") => {}
@@ -147,7 +150,8 @@ fn example(document: &Value, name: &str, schema: &Value) -> Value {
 fn fill(catalog: &Catalog, mark: &str) {
     let catalog = catalog.acting_as(mark.parse().unwrap());
     for name in ["it", mark] {
-        let (id, properties) = (format!("it/{name}").parse().unwrap(), [(mark, mark)]);
+        let id = format!("it/{name}").parse().unwrap();
+        let properties = [(mark, mark)];
         let policy = Policy::for_catalog(name);
         let table = TableCatalog::new(name, TableCatalogType::Iceberg).with_properties(properties);
         let table = table.with_connection([("password", PASSWORD)]);
@@ -164,7 +168,8 @@ fn fill(catalog: &Catalog, mark: &str) {
             catalog.observe([Observation::new(FeedKey::new(name, mark, mark, "-"))]).into_step(),
         ];
         catalog.atomically(steps.map(Result::unwrap)).reason(mark).run().unwrap();
-        let (consumer, owner) = (name.parse().unwrap(), mark.parse().unwrap());
+        let consumer = name.parse().unwrap();
+        let owner = mark.parse().unwrap();
         catalog
             .acquire_lease(&consumer, Family::All, owner, Duration::from_hours(1))
             .run()
@@ -195,7 +200,8 @@ fn head(store: &Store) -> u64 {
 #[test]
 fn no_route_takes_a_missing_unknown_or_revoked_token() {
     let (server, routes) = two_tenants();
-    let (revoked, before) = (server.token("gone", None, Admin), head(&server.store));
+    let revoked = server.token("gone", None, Admin);
+    let before = head(&server.store);
     server.tokens.revoke(&"gone".parse().unwrap()).unwrap();
     for route in &routes {
         for token in [None, Some("sbk_unknown"), Some(&revoked)] {
@@ -208,11 +214,12 @@ fn no_route_takes_a_missing_unknown_or_revoked_token() {
 #[test]
 fn a_tenants_token_does_what_its_grant_allows_and_learns_nothing_of_others() {
     let (server, routes) = two_tenants();
-    let (tokens, start) =
-        (GRANTS.map(|it| server.token(&it.to_string(), Some("own"), it)), head(&server.store));
+    let tokens = GRANTS.map(|it| server.token(&it.to_string(), Some("own"), it));
+    let start = head(&server.store);
     for route in &routes {
         for (grant, token) in GRANTS.into_iter().zip(&tokens) {
-            let (name, before) = (route.name.as_str(), head(&server.store));
+            let name = route.name.as_str();
+            let before = head(&server.store);
             let ask = |tenant, flag| route.ask(&server, tenant, flag, Some(token));
             if route.is_of_a_tenant() {
                 let [other, default, none] =
@@ -249,7 +256,8 @@ fn a_tenants_token_does_what_its_grant_allows_and_learns_nothing_of_others() {
 #[test]
 fn an_operators_token_does_what_its_grant_allows_in_any_tenant() {
     let (server, routes) = two_tenants();
-    let (tokens, mut seen) = (GRANTS.map(|it| server.token(&it.to_string(), None, it)), 0);
+    let tokens = GRANTS.map(|it| server.token(&it.to_string(), None, it));
+    let mut seen = 0;
     for route in &routes {
         for (grant, token) in GRANTS.into_iter().zip(&tokens) {
             let before = head(&server.store);

@@ -47,8 +47,8 @@ fn readiness_needs_no_blocking_thread() {
     let dir = tempfile::tempdir().unwrap();
     let options = Options::default().with_tokens(streambook_server::TokenFile::in_store(&dir));
     let server = streambook_server::Server::bind(([127, 0, 0, 1], 0).into(), options).unwrap();
-    let (url, routes) =
-        (server.url(), streambook_server::router(Store::temporary().unwrap(), server.options()));
+    let url = server.url();
+    let routes = streambook_server::router(Store::temporary().unwrap(), server.options());
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.max_blocking_threads(1).enable_all().build().unwrap();
     let (_hold, held) = crossbeam_channel::bounded::<()>(0);
@@ -70,7 +70,9 @@ fn a_slow_but_steady_reader_is_served() {
         server.store.catalog().create_namespace(namespace).run().unwrap();
     }
     let request = head(&format!("GET {API}/log?show_secrets=true"), "Connection: close\r\n");
-    let (mut answer, started, mut bytes) = (server.send(&request), Instant::now(), 0);
+    let mut answer = server.send(&request);
+    let started = Instant::now();
+    let mut bytes = 0;
     while started.elapsed() < 2 * WRITE_TIMEOUT {
         bytes += answer.read(&mut [0; 4096]).unwrap();
         let due = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);

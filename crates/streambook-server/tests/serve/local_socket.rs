@@ -44,7 +44,8 @@ fn it_is_private_works_at_any_depth_and_goes_with_its_watches_when_dropped() {
 #[test]
 fn it_replaces_a_stale_socket_and_nothing_else() {
     let dir = tempfile::tempdir().unwrap();
-    let (store, path) = (Store::open(&dir).unwrap(), dir.path().join("socket"));
+    let store = Store::open(&dir).unwrap();
+    let path = dir.path().join("socket");
     drop(UnixListener::bind(&path).unwrap());
     let live = LocalSocket::open(&store, &dir).unwrap();
     assert_has(&LocalSocket::open(&store, &dir).unwrap_err().to_string(), "in use");

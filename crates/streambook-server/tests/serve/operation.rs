@@ -27,7 +27,8 @@ fn metrics_follow_what_happens() {
     let seen = |at: usize| Observation::new(keys[at].clone()).with_row_count(1);
     let now = server.store.now();
     catalog.observe([seen(0).with_last_seen_ms(now).with_observed_at(now), seen(1)]).run().unwrap();
-    let (consumer, owner) = ("mirror".parse().unwrap(), "me".parse().unwrap());
+    let consumer = "mirror".parse().unwrap();
+    let owner = "me".parse().unwrap();
     catalog.acquire_lease(&consumer, Family::All, owner, Duration::from_hours(1)).run().unwrap();
     assert_eq!(server.status("/v1/tenants/nobody/presence"), 404);
 
@@ -87,7 +88,8 @@ fn it_is_alive_but_not_ready_once_writes_have_stopped() {
 
 #[test]
 fn stopped_partition_logs_show_to_all_and_their_cause_to_the_operator() {
-    let (dir, id) = (tempfile::tempdir().unwrap(), "a/x".parse().unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let id = "a/x".parse().unwrap();
     let store = Store::open(&dir).unwrap();
     store.catalog().create_stream(&id).run().unwrap();
     store.catalog().open_partition(&id, 0).wait().unwrap().append(1, "x").wait().unwrap();
@@ -124,7 +126,8 @@ fn metrics_show_the_clock_skew_and_the_disk() {
 #[test]
 fn metrics_count_the_feeds_that_are_ahead_of_the_clock() {
     let server = TestServer::new();
-    let (catalog, now) = (server.store.catalog(), server.store.now());
+    let catalog = server.store.catalog();
+    let now = server.store.now();
     for (symbol, last_seen) in [("sound", now), ("ahead", now.plus(Duration::from_hours(8)))] {
         let key = FeedKey::new("x", "m", symbol, "d");
         catalog.declare([Declaration::new(key.clone())]).run().unwrap();

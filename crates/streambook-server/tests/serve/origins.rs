@@ -64,7 +64,8 @@ fn its_own_page_and_plain_clients_can() {
 #[test]
 fn a_mounted_router_without_tokens_answers_only_this_machine() {
     let catalog = router(Store::temporary().unwrap(), &Options::default());
-    let (node, runtime) = (Router::new().nest("/catalog", catalog), runtime());
+    let node = Router::new().nest("/catalog", catalog);
+    let runtime = runtime();
     let status = |path: &str, peer: Option<&str>| {
         let mut request =
             Request::get(path).header("host", "localhost").body(Body::empty()).unwrap();

@@ -46,7 +46,8 @@ impl TestServer {
         let tokens = TokenFile::in_store(&dir);
         let options = options.with_tokens(tokens.clone());
         let server = Server::bind(([127, 0, 0, 1], 0).into(), options.clone()).unwrap();
-        let (address, routes) = (server.address(), router(store.clone(), server.options()));
+        let address = server.address();
+        let routes = router(store.clone(), server.options());
         let thread = thread::spawn(move || runtime().block_on(server.run(routes)).unwrap());
         Self { store, tokens, address, options, thread: Some(thread), _dir: dir }
     }

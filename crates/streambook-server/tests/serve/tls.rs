@@ -27,7 +27,8 @@ fn a_client_that_trusts_the_certificate_is_served_and_plain_text_is_not() {
     let (certificate, tls) = certified(true);
     let options = Options::default().with_idle_timeout(Duration::from_secs(3));
     let server = TestServer::with(options.with_tls(tls.unwrap()));
-    let (silent, plain) = (server.send(""), server.send(&head("GET /healthz", "")));
+    let silent = server.send("");
+    let plain = server.send(&head("GET /healthz", ""));
 
     let mut roots = RootCertStore::empty();
     roots.add(certificate).unwrap();

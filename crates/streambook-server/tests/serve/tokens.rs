@@ -64,7 +64,8 @@ fn an_open_batch_writes_as_its_token_and_only_while_that_is_valid() {
 #[test]
 fn a_lost_or_damaged_file_closes_the_server_until_it_is_back() {
     let server = TestServer::new();
-    let (secret, path) = (server.token("a", Some("default"), Grant::Read), server.tokens.path());
+    let secret = server.token("a", Some("default"), Grant::Read);
+    let path = server.tokens.path();
     let good = fs::read_to_string(path).unwrap();
     let write = |text: &str| fs::write(path, text).unwrap();
     let faults: [&dyn Fn(&Path); 7] = [
@@ -100,8 +101,10 @@ fn a_lost_or_damaged_file_closes_the_server_until_it_is_back() {
 #[test]
 fn a_file_that_hangs_holds_up_only_the_requests_that_need_it() {
     let server = TestServer::new();
-    let (secret, path) = (server.token("a", Some("default"), Grant::Read), server.tokens.path());
-    let (good, aside) = (fs::read(path).unwrap(), path.with_extension("aside"));
+    let secret = server.token("a", Some("default"), Grant::Read);
+    let path = server.tokens.path();
+    let good = fs::read(path).unwrap();
+    let aside = path.with_extension("aside");
     fs::rename(path, &aside).unwrap();
     assert!(Command::new("mkfifo").args(["-m", "600"]).arg(path).status().unwrap().success());
     let mut waiting = server.send(&head(&format!("GET {PRESENCE}"), &bearer(&secret)));

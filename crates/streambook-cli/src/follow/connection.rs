@@ -1,4 +1,4 @@
-//! A store that a follower uses for a long time.
+//! A follower's long-lived connection to the store.
 
 use std::{
     path::Path,
@@ -21,34 +21,36 @@ use crate::{
 
 /// A client of the store. If this process had to open the store, it also serves it to other
 /// commands, and closes it as soon as `serve` starts on it.
-pub struct Held {
+pub struct Connection {
     pub client: Client,
     is_handed_over: Arc<AtomicBool>,
     _watch: Option<ServerWatch>,
 }
 
-impl Held {
-    /// Reaches the store for the first time.
+impl Connection {
+    /// Connects for the first time.
     pub fn connect(context: &Context<'_>) -> Result<Self> {
-        Self::reach(context, false)
+        Self::new(context, false)
     }
 
-    /// Reaches it again. If it is a member of a cluster that has stopped, that is `unavailable`.
+    /// Connects again. If the store is that of a cluster's member that has stopped, this fails with
+    /// `unavailable`, so that the caller waits for the member.
     pub fn reconnect(context: &Context<'_>) -> Result<Self> {
-        Self::reach(context, true)
+        Self::new(context, true)
     }
 
-    /// Whether a server has taken the store, so that this client no longer works.
+    /// Returns whether a server has taken over the store, which has closed this connection.
     pub fn is_handed_over(&self) -> bool {
         self.is_handed_over.load(SeqCst)
     }
 
-    fn reach(context: &Context<'_>, waits_for_member: bool) -> Result<Self> {
-        let (is_handed_over, mut watch) = (Arc::<AtomicBool>::default(), None);
+    fn new(context: &Context<'_>, waits_for_member: bool) -> Result<Self> {
+        let is_handed_over = Arc::<AtomicBool>::default();
+        let mut watch = None;
         if context.globals.viewpoint.is_given() {
             return Ok(Self { client: context.read()?, is_handed_over, _watch: None });
         }
-        let client = context.reach(|context| {
+        let client = context.connect(|context| {
             let dir = context.existing_dir()?;
             // This fails on a read-only file system, where no server can start either.
             let lock = FollowerLock::acquire(dir).ok();
@@ -57,7 +59,8 @@ impl Held {
                 return Err(Error::Locked { path: dir.to_owned(), holder }.into());
             }
             let (store, socket) = open(context, dir, waits_for_member)?;
-            let (opened, is_handed_over) = (store.clone(), Arc::clone(&is_handed_over));
+            let opened = store.clone();
+            let is_handed_over = Arc::clone(&is_handed_over);
             let release = move |is_for_server| {
                 is_handed_over.store(is_for_server, SeqCst);
                 drop(socket);
@@ -90,7 +93,7 @@ fn open(
         Code::Store(ErrorCode::Unsupported) if waits_for_member => {
             Err(Error::Unavailable("this member has stopped".to_owned()).into())
         }
-        // Nobody else can write to it either.
+        // No other process can write to such a store either, so holding it blocks nobody.
         Code::Store(ErrorCode::Io | ErrorCode::Damaged | ErrorCode::Unsupported) => {
             let store = context.open(OpenMode::ReadOnly)?;
             context.out.warn(format!("{failure}; the store is held only for reading"));

@@ -1,8 +1,8 @@
-//! Following a store for as long as it takes.
+//! Keeps a command that follows the store running, by reconnecting when it loses the store.
 //!
 //! A follower holds the store and serves other commands through its socket, unless another process
-//! already does. When that one leaves, or a server starts or restarts, it begins a new round where
-//! it was.
+//! already does. When that process leaves, or a server starts or restarts, the follower reconnects
+//! and resumes where it was.
 
 use std::{
     thread,
@@ -17,18 +17,18 @@ use streambook::{Error, ErrorCode, StopSignal};
 use streambook_client::Client;
 use streambook_operations::{operation::ItemStream, problem::Code};
 
-use super::held::Held;
+use super::connection::Connection;
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
     output::Output,
 };
 
-const PAUSE_MIN: Duration = Duration::from_millis(50);
-const PAUSE_MAX: Duration = Duration::from_secs(1);
-const GATHERED_MAX: usize = 256;
+const RETRY_DELAY_MIN: Duration = Duration::from_millis(50);
+const RETRY_DELAY_MAX: Duration = Duration::from_secs(1);
+const PRINT_BATCH_MAX: usize = 256;
 
-/// Raised by the first SIGINT or SIGTERM. The second ends the process at once.
+/// Returns a signal that the first SIGINT or SIGTERM raises. A second ends the process at once.
 pub fn stop_on_signals() -> StopSignal {
     let stop = StopSignal::new();
     let raised = stop.clone();
@@ -36,23 +36,28 @@ pub fn stop_on_signals() -> StopSignal {
     stop
 }
 
-/// Runs `round`, and again whenever it has only lost its way to the store.
+/// Runs `attempt`, and runs it again whenever it fails only because the connection was lost.
 pub fn follow(
     context: &Context<'_>,
     stop: &StopSignal,
-    mut round: impl FnMut(&Client) -> Result<()>,
+    mut attempt: impl FnMut(&Client) -> Result<()>,
 ) -> Outcome {
-    let (mut has_connected, mut pause) = (false, PAUSE_MIN);
+    let mut has_connected = false;
+    let mut delay = RETRY_DELAY_MIN;
     while !stop.is_stopped() && !context.out.is_closed() {
-        let held = if has_connected { Held::reconnect(context) } else { Held::connect(context) };
-        let outcome = held.and_then(|held| {
+        let connection = if has_connected {
+            Connection::reconnect(context)
+        } else {
+            Connection::connect(context)
+        };
+        let outcome = connection.and_then(|connection| {
             let started = Instant::now();
-            let outcome = round(&held.client);
+            let outcome = attempt(&connection.client);
             has_connected = true;
-            if started.elapsed() > PAUSE_MAX {
-                pause = PAUSE_MIN;
+            if started.elapsed() > RETRY_DELAY_MAX {
+                delay = RETRY_DELAY_MIN;
             }
-            if held.is_handed_over() {
+            if connection.is_handed_over() {
                 return Err(Error::Closed("the store".to_owned()).into());
             }
             outcome
@@ -65,36 +70,37 @@ pub fn follow(
             | Code::Store(ErrorCode::Closed | ErrorCode::Unavailable)
                 if has_connected =>
             {
-                if pause == PAUSE_MIN && context.globals.url.is_some() {
+                if delay == RETRY_DELAY_MIN && context.globals.url.is_some() {
                     context.out.warn(format!("{failure}; trying again until it is back"));
                 }
             }
             _ => return Err(failure),
         }
         context.out.flush()?;
-        thread::sleep(pause);
-        pause = PAUSE_MAX.min(pause * 2);
+        thread::sleep(delay);
+        delay = RETRY_DELAY_MAX.min(delay * 2);
     }
     Ok(Exit::Done)
 }
 
-/// Runs `round` to its end, and again only if this process had the store and gave it to a server.
+/// Runs `attempt` to its end, and again only if this process had the store and gave it to a server.
 pub fn run_to_end(
     context: &Context<'_>,
     stop: &StopSignal,
-    mut round: impl FnMut(&Client) -> Result<()>,
+    mut attempt: impl FnMut(&Client) -> Result<()>,
 ) -> Outcome {
-    let held = Held::connect(context)?;
-    let outcome = round(&held.client);
-    if outcome.is_err() && held.is_handed_over() {
-        drop(held);
-        return follow(context, stop, round);
+    let connection = Connection::connect(context)?;
+    let outcome = attempt(&connection.client);
+    if outcome.is_err() && connection.is_handed_over() {
+        drop(connection);
+        return follow(context, stop, attempt);
     }
     outcome.map(|()| Exit::Done)
 }
 
-/// Hands over the items that are ready together, until they end, fail, or nobody wants more.
-pub fn relay<T>(
+/// Passes the items to `print`, in groups of those that are ready together. It returns when the
+/// items end or fail, when `stop` is raised, or when standard output is closed.
+pub fn print_all<T>(
     out: &Output,
     stop: &StopSignal,
     mut items: ItemStream<T>,
@@ -103,7 +109,7 @@ pub fn relay<T>(
     let mut ready = Vec::new();
     while !stop.is_stopped() && !out.is_closed() {
         let polled = block_on(poll_once(items.next()));
-        if !matches!(polled, Some(Some(Ok(_)))) || ready.len() >= GATHERED_MAX {
+        if !matches!(polled, Some(Some(Ok(_)))) || ready.len() >= PRINT_BATCH_MAX {
             print(std::mem::take(&mut ready))?;
         }
         let stopped = async {
@@ -112,7 +118,10 @@ pub fn relay<T>(
         };
         let next = match polled {
             Some(next) => next,
-            None => out.flush().map(|()| block_on(or(stopped, items.next())))?,
+            None => {
+                out.flush()?;
+                block_on(or(stopped, items.next()))
+            }
         };
         let Some(item) = next else { break };
         ready.push(item?);
