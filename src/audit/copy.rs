@@ -1,6 +1,7 @@
-//! New stores made from a log: backups, restores, imports and salvages.
+//! Makes new stores from a log: backups, restores, imports and salvages.
 //!
-//! Each may lack entries that its original went on to acknowledge, so each is marked as a fork.
+//! Each copy may lack entries that its original went on to acknowledge, so each is marked as a
+//! fork.
 
 use std::{path::Path, sync::Arc};
 
@@ -13,7 +14,14 @@ use streambook_model::{Error, ForkCause, LogIndex, Position, Result};
 use streambook_projector::recover;
 use tempfile::TempDir;
 
-use super::{Audit, Moment, Origin, PayloadRange, Source};
+use super::{
+    Audit,
+    checkpoint::{DataCheckpoint, local_logs},
+    moment::Moment,
+    origin::Origin,
+    payloads::{PayloadRange, describe_gaps, require_sound_payloads, unknown_ends},
+    source::{Source, as_count},
+};
 use crate::{failpoint::failpoint, state::image::Files};
 
 /// Entries are synced in groups of this size.
@@ -76,56 +84,45 @@ pub struct Loss {
     pub cause: String,
 }
 
-/// What goes into a new store.
-pub(super) struct Recipe<'a> {
+/// Describes the store that [`Audit::create_copy`] makes.
+pub(super) struct CopyPlan<'a> {
     pub(super) source: &'a Source,
+    /// The last entry to copy.
     pub(super) head: Position,
     pub(super) cause: ForkCause,
-    pub(super) data: Data,
-    /// Whether to build the projections now, rather than at the first open.
-    pub(super) derives: bool,
+    pub(super) data: DataPlan,
+    pub(super) projections: BuildProjections,
 }
 
-/// What a new store's `data/` is made from.
-pub(super) enum Data {
-    None,
-    /// It is copied file by file, and must be sound.
-    Whole(IdleLogs),
-    Damaged {
-        logs: IdleLogs,
-        backup: Option<IdleLogs>,
-    },
+/// Says how a new store's `data/` is filled.
+pub(super) enum DataPlan {
+    /// Every partition starts empty.
+    Empty,
+    /// The logs are copied file by file, and must be sound.
+    Copy(IdleLogs),
+    /// The sound payloads of `logs` are kept, and `backup` replaces damaged ones where it can.
+    Salvage { logs: IdleLogs, backup: Option<IdleLogs> },
 }
 
-/// The partition logs of a running store as of one moment, which last until this is dropped.
-pub(super) struct Checkpoint {
-    pub(super) logs: IdleLogs,
-    _staging: TempDir,
-}
-
-impl Checkpoint {
-    pub(super) fn of(storage: &RocksLogStorage, store: &Directory) -> Result<Self> {
-        let staging = store.staging()?;
-        let path = staging.path().join("data");
-        storage.checkpoint(&path)?;
-        Ok(Self {
-            logs: IdleLogs::of_checkpoint(&path, store.manifest().store_id),
-            _staging: staging,
-        })
-    }
+/// Says when a new store's `derived/` is filled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum BuildProjections {
+    Now,
+    AtFirstOpen,
 }
 
 impl Audit {
     /// Copies the log and `data/`, as of one moment, to a missing or empty directory.
     ///
     /// The copy shares no bytes with the original, and every entry and payload in it has been
-    /// checked. It is a store without `derived/`. Catalog writes pause only while `data/` is flushed.
+    /// checked. It is a store without `derived/`. Catalog writes pause only while `data/` is
+    /// flushed.
     ///
     /// # Errors
     /// The directory holds something, the log or `data/` is damaged, or the file system refused.
     /// Then there is no store there.
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Copied> {
-        self.copy_whole(dir.as_ref(), false)
+        self.copy_whole(dir.as_ref(), BuildProjections::AtFirstOpen)
     }
 
     /// Makes a working store from this backup, in a missing or empty directory.
@@ -133,7 +130,7 @@ impl Audit {
     /// # Errors
     /// As [`backup`](Self::backup).
     pub fn restore(&self, dir: impl AsRef<Path>) -> Result<Copied> {
-        self.copy_whole(dir.as_ref(), true)
+        self.copy_whole(dir.as_ref(), BuildProjections::Now)
     }
 
     /// Makes a working store from the log alone, up to a moment. Its partitions start empty.
@@ -142,34 +139,48 @@ impl Audit {
     /// As [`backup`](Self::backup), or the moment lies outside the log.
     pub fn import(&self, dir: impl AsRef<Path>, to: impl Into<Moment>) -> Result<Copied> {
         let source = self.open()?;
-        let head = source.require_sound(source.index_at(to.into(), self.options.clock.now())?)?;
-        let cause = ForkCause::Import;
-        self.make(
-            dir.as_ref(),
-            &Recipe { source: &source, head, cause, data: Data::None, derives: true },
-        )
+        let index = source.index_at(to.into(), self.options.clock.now())?;
+        let plan = CopyPlan {
+            source: &source,
+            head: source.require_sound(index)?,
+            cause: ForkCause::Import,
+            data: DataPlan::Empty,
+            projections: BuildProjections::Now,
+        };
+        self.create_copy(dir.as_ref(), &plan)
     }
 
-    fn copy_whole(&self, dir: &Path, derives: bool) -> Result<Copied> {
-        let (source, checkpoint) = self.freeze()?;
+    fn copy_whole(&self, dir: &Path, projections: BuildProjections) -> Result<Copied> {
+        let (source, checkpoint) = self.open_with_checkpoint()?;
         let head = source.require_sound(source.head.index)?;
-        source.damage().cloned().map_or(Ok(()), Err)?;
-        let logs = source.partition_logs(checkpoint.as_ref());
-        // Only the original has a witness. The payloads are read in the copy.
-        logs.iter().try_for_each(IdleLogs::check_structure)?;
-        let (data, cause) = (logs.map_or(Data::None, Data::Whole), ForkCause::Restore);
-        self.make(dir, &Recipe { source: &source, head, cause, data, derives })
+        if let Some(damage) = source.damage() {
+            return Err(damage.clone());
+        }
+        let data = match local_logs(&source, checkpoint.as_ref()) {
+            Some(logs) => {
+                // The structure is checked in the original, because only that has a witness. The
+                // payloads are checked in the copy.
+                logs.check_structure()?;
+                DataPlan::Copy(logs)
+            }
+            None => DataPlan::Empty,
+        };
+        let plan = CopyPlan { source: &source, head, cause: ForkCause::Restore, data, projections };
+        self.create_copy(dir, &plan)
     }
 
-    /// Opens the log and, if `data/` has a writer, takes a checkpoint of that at the same moment.
-    pub(super) fn freeze(&self) -> Result<(Source, Option<Checkpoint>)> {
-        let Origin::Running(store) = &self.origin else { return Ok((Source::open(self)?, None)) };
+    /// Opens the log and, if `data/` has a writer, takes a checkpoint of `data/` at the same
+    /// moment.
+    pub(super) fn open_with_checkpoint(&self) -> Result<(Source, Option<DataCheckpoint>)> {
+        let Origin::Running(store) = &self.origin else {
+            return Ok((Source::open(&self.origin, &self.options)?, None));
+        };
         let engine = store.engine();
         if store.is_past() {
             let cause = "a store as of an earlier moment has no partition logs; import it instead";
             return Err(Error::Unsupported(cause.to_owned()));
         }
-        // A member that has lost its cluster is when a copy is needed most.
+        // A failed barrier only warns, because a copy is needed most when the cluster is lost.
         if let Err(error) = store.read_barrier() {
             tracing::warn!(%error, "the copy has only what this member has");
         }
@@ -181,15 +192,15 @@ impl Audit {
             return Ok((Source::of_files(files), None));
         };
         storage.check_structure(files.directory.manifest().store_id)?;
-        // Otherwise the copy could show a stream as active whose data a later drop has purged.
-        let _no_commits = engine.pipeline.pause();
-        let checkpoint = Checkpoint::of(&storage, &files.directory)?;
+        // Commits pause, or the copy could show as active a stream whose data a drop has purged.
+        let _paused = engine.pipeline.pause();
+        let checkpoint = DataCheckpoint::create(&storage, &files.directory)?;
         Ok((Source::of_files(files), Some(checkpoint)))
     }
 
-    pub(super) fn make(&self, root: &Path, recipe: &Recipe<'_>) -> Result<Copied> {
-        let &Recipe { source, head, cause, .. } = recipe;
-        source.require_whole()?;
+    pub(super) fn create_copy(&self, root: &Path, plan: &CopyPlan<'_>) -> Result<Copied> {
+        let &CopyPlan { source, head, cause, .. } = plan;
+        source.require_from_start()?;
         source.require_outside(root)?;
         let mut copied = Copied {
             head,
@@ -201,12 +212,12 @@ impl Audit {
         };
         Directory::create(root, Manifest::new(source.store_id, source.data), |directory| {
             directory.mark_fork(Fork { cause, at: head.index });
-            let log = source.copy_log(directory, head.index)?;
+            let log = copy_log(source, directory, head.index)?;
             failpoint("copy.logged");
             if source.data == DataLocation::Local {
-                source.copy_data(&recipe.data, directory, &mut copied)?;
+                copy_data(source, &plan.data, directory, &mut copied)?;
             }
-            if recipe.derives {
+            if plan.projections == BuildProjections::Now {
                 recover(directory, &log, self.options.plan())?;
             }
             failpoint("copy.filled");
@@ -216,80 +227,61 @@ impl Audit {
     }
 }
 
-impl Source {
-    /// Checks every entry through `index` before anything is created.
-    fn require_sound(&self, index: LogIndex) -> Result<Position> {
-        let (head, damage) = self.sound_prefix(index)?;
-        damage.map_or(Ok(head), Err)
-    }
-
-    /// Refuses to write into the very store that is being looked at.
-    pub(super) fn require_outside(&self, target: &Path) -> Result<()> {
-        let root = self.files().and_then(|files| files.directory.root().canonicalize().ok());
-        let absolute = std::path::absolute(target).unwrap_or_default();
-        let nearest = absolute.ancestors().find_map(|it| it.canonicalize().ok());
-        // The store's own directory is refused later, as taken.
-        let is_root = target.canonicalize().ok() == root;
-        match root.zip(nearest) {
-            Some((root, nearest)) if nearest.starts_with(&root) && !is_root => {
-                let (target, root) = (target.display(), root.display());
-                Err(Error::invalid(format!("{target} lies inside the store at {root}")))
+/// Fills the `data/` of `into`, and records in `copied` what became of the payloads.
+fn copy_data(
+    source: &Source,
+    plan: &DataPlan,
+    into: &Directory,
+    copied: &mut Copied,
+) -> Result<()> {
+    match plan {
+        DataPlan::Empty => {
+            RocksLogStorage::create_in(into)?;
+            copied.payloads = Payloads::Absent;
+        }
+        DataPlan::Copy(logs) => {
+            copy_files(logs.path(), &into.data_path())?;
+            require_sound_payloads(source, &IdleLogs::of(into))?;
+            copied.payloads = Payloads::Copied;
+        }
+        DataPlan::Salvage { logs, backup } => {
+            let salvaged = logs.salvage(backup.as_ref(), into)?;
+            copied.payloads = Payloads::Salvaged;
+            copied.lost_payloads = describe_gaps(source, &salvaged.gaps);
+            if let Some(ends) = &salvaged.ends {
+                copied.unknown_ends = unknown_ends(source, ends);
             }
-            _ => Ok(()),
         }
     }
+    // Opening the copy for writing gives it a witness of its own.
+    RocksLogStorage::open_in(into).map(drop)
+}
 
-    /// What lies under `data/`, or in the checkpoint that a writer has made of that.
-    pub(super) fn partition_logs(&self, checkpoint: Option<&Checkpoint>) -> Option<IdleLogs> {
-        let stored = self.files().filter(|_| self.data == DataLocation::Local)?;
-        Some(checkpoint.map_or_else(|| IdleLogs::of(&stored.directory), |it| it.logs.clone()))
-    }
-
-    fn copy_data(&self, data: &Data, into: &Directory, copied: &mut Copied) -> Result<()> {
-        copied.payloads = match data {
-            Data::None => {
-                RocksLogStorage::create_in(into)?;
-                Payloads::Absent
-            }
-            Data::Whole(logs) => {
-                copy_files(logs.path(), &into.data_path())?;
-                self.require_sound_payloads(&IdleLogs::of(into))?;
-                Payloads::Copied
-            }
-            Data::Damaged { logs, backup } => {
-                let salvaged = logs.salvage(backup.as_ref(), into)?;
-                copied.lost_payloads = self.ranges_of(&salvaged.gaps);
-                copied.unknown_ends = salvaged.ends.map_or(Vec::new(), |it| self.unknown_ends(&it));
-                Payloads::Salvaged
-            }
-        };
-        // A writer gives the copy its own witness.
-        RocksLogStorage::open_in(into).map(drop)
-    }
-
-    fn copy_log(&self, directory: &Directory, through: LogIndex) -> Result<SourceLog> {
-        let log = SourceLog::create(directory)?;
-        let (mut group, mut bytes) = (Vec::new(), 0);
-        // Not to the end of an archive, where bytes after the last entry would fail a salvage.
-        for record in self.prefix(through).take(super::source::as_count(through.get())) {
-            let record = record?;
-            bytes += record.body().len();
-            group.push(record);
-            if bytes >= GROUP_BYTES {
-                log.append(log.head(), &std::mem::take(&mut group))?;
-                bytes = 0;
-            }
+fn copy_log(source: &Source, into: &Directory, through: LogIndex) -> Result<SourceLog> {
+    let log = SourceLog::create(into)?;
+    let mut group = Vec::new();
+    let mut group_bytes = 0;
+    // `take` stops before the end of an archive, where trailing bytes would fail a salvage.
+    for record in source.prefix(through).take(as_count(through.get())) {
+        let record = record?;
+        group_bytes += record.body().len();
+        group.push(record);
+        if group_bytes >= GROUP_BYTES {
+            log.append(log.head(), &group)?;
+            group.clear();
+            group_bytes = 0;
         }
-        log.append(log.head(), &group)?;
-        Ok(log)
     }
+    log.append(log.head(), &group)?;
+    Ok(log)
+}
 
-    /// The entries through `index` as a log in the temporary directory, which allows seeks.
-    pub(super) fn unpack(&self, index: LogIndex) -> Result<(Files, TempDir)> {
-        let dir = scratch::directory()?;
-        let manifest = Manifest::new(self.store_id, self.data);
-        let directory =
-            Directory::create(dir.path(), manifest, |it| Ok(self.copy_log(it, index)?.head()))?;
-        Ok((Files { log: SourceLog::open(&directory)?, directory }, dir))
-    }
+/// Copies the entries through `index` to a log in a temporary directory. Unlike an archive, a log
+/// allows seeks.
+pub(super) fn unpack(source: &Source, index: LogIndex) -> Result<(Files, TempDir)> {
+    let dir = scratch::directory()?;
+    let manifest = Manifest::new(source.store_id, source.data);
+    let directory =
+        Directory::create(dir.path(), manifest, |it| Ok(copy_log(source, it, index)?.head()))?;
+    Ok((Files { log: SourceLog::open(&directory)?, directory }, dir))
 }

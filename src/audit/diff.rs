@@ -1,4 +1,4 @@
-//! What differs between the catalog at two moments.
+//! Compares a tenant's records at two moments.
 
 use std::{fmt, sync::Arc};
 
@@ -12,9 +12,10 @@ use streambook_model::{
 use streambook_projector::replay;
 
 use super::{
-    Audit, Moment,
-    replay::{Scratch, view_of},
+    Audit,
+    moment::Moment,
     rows::all_rows,
+    scratch::{Scratch, with_view},
     source::{as_count, until_error},
 };
 
@@ -78,8 +79,8 @@ pub enum RecordState {
 pub struct Diff(Box<dyn Iterator<Item = Result<Change>> + Send>);
 
 impl Audit {
-    /// The records of a tenant that differ between two moments. What was changed and changed back
-    /// in between does not show; [`entries`](Self::entries) has every step.
+    /// Returns the records of a tenant that differ between two moments. A change that was undone in
+    /// between does not show; [`entries`](Self::entries) has every step.
     ///
     /// # Errors
     /// As [`replay`](Self::replay), `from` comes after `to`, or `no_such_tenant` at `to`.
@@ -91,27 +92,32 @@ impl Audit {
     ) -> Result<Diff> {
         let source = self.open()?;
         let now = self.options.clock.now();
-        let (from, to) = (source.index_at(from.into(), now)?, source.index_at(to.into(), now)?);
+        let from = source.index_at(from.into(), now)?;
+        let to = source.index_at(to.into(), now)?;
         if from > to {
             return Err(Error::invalid(format!("index {from} comes after index {to}")));
         }
         let mut scratch = Scratch::new(&source, &self.options)?;
-        let touched = scratch.add(Arc::new(Touches { tenant: tenant.clone(), after: from }))?;
+        let touched =
+            scratch.add(Arc::new(TouchedRecords { tenant: tenant.clone(), after: from }))?;
         let mut records = source.prefix(to);
         replay(&mut scratch.projectors, records.by_ref().take(as_count(from.get())))?;
         let earlier = scratch.derived.snapshot();
         replay(&mut scratch.projectors, records)?;
         scratch.view(tenant, |view| view.require_tenant())?;
 
-        let (tenant, paths) = (tenant.clone(), Arc::clone(&self.options.paths));
+        let tenant = tenant.clone();
+        let paths = Arc::clone(&self.options.paths);
         let compare = move |bytes: &[u8]| {
-            let name: Name = serde_json::from_slice(bytes)
+            let name: RecordName = serde_json::from_slice(bytes)
                 .map_err(|cause| Error::io("read scratch space", cause))?;
-            let rows = PerBuiltIn::from_fn(|it| earlier.rows(scratch.of(it).table()));
-            let before = view_of(&rows, &tenant, from, |view| name.look_up(view))?;
+            let rows = PerBuiltIn::from_fn(|it| earlier.rows(scratch.projector(it).table()));
+            let before = with_view(&rows, &tenant, from, |view| name.look_up(view))?;
             let after = scratch.view(&tenant, |view| name.look_up(view))?;
+            if before == after {
+                return Ok(None);
+            }
             let change = match (&before, &after) {
-                _ if before == after => return Ok(None),
                 (None, _) => ChangeKind::Added,
                 (_, None) => ChangeKind::Removed,
                 _ => ChangeKind::Changed,
@@ -126,7 +132,7 @@ impl Audit {
 
 /// Names a record that may differ.
 #[derive(Serialize, Deserialize)]
-enum Name {
+enum RecordName {
     DefaultPolicy,
     TableCatalog(String),
     Namespace(String),
@@ -136,8 +142,8 @@ enum Name {
     Consumer(ConsumerId),
 }
 
-impl Name {
-    /// The name, and the key that it sorts by.
+impl RecordName {
+    /// Returns the sort key and the name of `object`, or `None` if a diff does not cover its kind.
     #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of record belongs in a diff")]
     fn of(object: Object<'_>) -> Option<(Key, Self)> {
         Some(match object {
@@ -178,13 +184,14 @@ impl Name {
     }
 }
 
-/// Gathers the names of the records that entries after an index touch, in order and on disk.
-struct Touches {
+/// An applier that collects the names of the records that entries after an index touch. Its rows
+/// keep the names sorted, and on disk.
+struct TouchedRecords {
     tenant: TenantName,
     after: LogIndex,
 }
 
-impl Applier for Touches {
+impl Applier for TouchedRecords {
     fn name(&self) -> &str {
         "(touches)"
     }
@@ -194,12 +201,18 @@ impl Applier for Touches {
     }
 
     fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
-        let objects =
-            entry.events.iter().filter(|_| entry.tenant == self.tenant).map(|it| it.object());
-        // A fork holds every consumer without naming any, so all of them are candidates.
-        let candidates =
-            objects.filter(|it| entry.index > self.after || matches!(it, Object::Consumer(_)));
-        Ok(candidates.filter_map(Name::of).try_for_each(|(key, name)| rows.put(key, &name))?)
+        if entry.tenant != self.tenant {
+            return Ok(());
+        }
+        for event in &entry.events {
+            let object = event.object();
+            // A fork holds every consumer without naming any, so all of them are candidates.
+            let is_candidate = entry.index > self.after || matches!(object, Object::Consumer(_));
+            if is_candidate && let Some((key, name)) = RecordName::of(object) {
+                rows.put(key, &name)?;
+            }
+        }
+        Ok(())
     }
 }
 

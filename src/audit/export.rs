@@ -1,4 +1,4 @@
-//! Writing the log, or part of it, to an archive.
+//! Writes the log, or part of it, to an archive.
 
 use std::{
     ops::{Bound, RangeBounds},
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use streambook_log::{ArchiveHeader, write_archive};
 use streambook_model::{Error, LogIndex, Position, Result};
 
-use super::{Audit, Source};
+use super::{Audit, source::Source};
 
 /// An archive that was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct Exported {
 
 impl Audit {
     /// Writes the entries with these indexes (`..` for all) to a new file that only its owner can
-    /// read. It holds every secret that they do, and no payload of any partition.
+    /// read. It holds every secret in those entries, and no payload of any partition.
     ///
     /// # Errors
     /// The path is taken, the range lies outside the log, or an entry in it is damaged. Then there
@@ -55,11 +55,11 @@ impl Audit {
         };
         let fork = source.files().and_then(|files| files.directory.manifest().fork);
         let forked_at = fork.map(|fork| fork.at.next()).filter(|&index| index <= after);
-        Ok(Exported { forked_at, ..source.export(file.as_ref(), after, through)? })
+        Ok(Exported { forked_at, ..export_range(&source, file.as_ref(), after, through)? })
     }
 
-    /// As [`export`](Self::export), for the entries that follow `anchor`, which is the head of the
-    /// previous archive. With `last`, they end at that index.
+    /// Exports the entries that follow `anchor`, which is the head of the previous archive. With
+    /// `last`, they end at that index.
     ///
     /// # Errors
     /// As [`export`](Self::export), or the log does not hold the anchor, as after a restore.
@@ -77,20 +77,24 @@ impl Audit {
                  another store. Export the whole log to start a new series of archives"
             )));
         }
-        source.export(file.as_ref(), anchor.index, last.unwrap_or(source.head.index))
+        export_range(&source, file.as_ref(), anchor.index, last.unwrap_or(source.head.index))
     }
 }
 
-impl Source {
-    fn export(&self, file: &Path, after: LogIndex, through: LogIndex) -> Result<Exported> {
-        self.require_outside(file)?;
-        let (base, head) = (self.position_at(after)?, self.position_at(through)?);
-        if through < after {
-            let first = after.next();
-            return Err(Error::invalid(format!("index {first} comes after index {through}")));
-        }
-        let header = ArchiveHeader { store_id: self.store_id, data: self.data, base, head };
-        let bytes = write_archive(file, &header, self.records(after, through))?;
-        Ok(Exported { base, head, entries: through.since(after), bytes, forked_at: None })
+fn export_range(
+    source: &Source,
+    file: &Path,
+    after: LogIndex,
+    through: LogIndex,
+) -> Result<Exported> {
+    source.require_outside(file)?;
+    let base = source.position_at(after)?;
+    let head = source.position_at(through)?;
+    if through < after {
+        let first = after.next();
+        return Err(Error::invalid(format!("index {first} comes after index {through}")));
     }
+    let header = ArchiveHeader { store_id: source.store_id, data: source.data, base, head };
+    let bytes = write_archive(file, &header, source.records(after, through))?;
+    Ok(Exported { base, head, entries: through.since(after), bytes, forked_at: None })
 }

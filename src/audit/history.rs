@@ -1,4 +1,4 @@
-//! Everything that happened to one stream, found through the `history` projection.
+//! Finds everything that happened to one stream, through the `history` projection.
 
 use std::{
     cmp::Reverse,
@@ -12,9 +12,13 @@ use streambook_model::{
 };
 use streambook_projector::recover;
 
-use super::{Audit, Entries, LoggedEntry, Moment, Origin};
+use super::{
+    Audit,
+    entries::{Entries, LoggedEntry},
+    moment::Moment,
+    origin::Origin,
+};
 use crate::{
-    audit::AuditInternals,
     engine::StoreKind,
     listing::Listing,
     options::OpenMode,
@@ -22,36 +26,38 @@ use crate::{
 };
 
 impl Audit {
-    /// The events of every stream in a namespace that ever had this name or logical name, dropped
-    /// ones too. It reads only their entries.
+    /// Returns the events of every stream in a namespace that ever had this name or logical name,
+    /// including dropped streams. It reads only their entries.
     ///
     /// # Errors
     /// The log cannot be opened, `no_such_tenant`, or `no_such_stream` if none ever had the name.
     pub fn history(&self, tenant: &TenantName, name: &StreamIdentifier) -> Result<Entries> {
-        self.history_index()?.history_after(tenant, name, LogIndex::ZERO)
+        self.open_history_index()?.history_after(tenant, name, LogIndex::ZERO)
     }
 
-    pub(crate) fn open_history_index(&self) -> Result<HistoryIndex> {
+    pub(super) fn open_history_index(&self) -> Result<HistoryIndex> {
         if let Origin::Running(store) = &self.origin {
-            return store
-                .read_barrier()
-                .map(|()| HistoryIndex { store: store.clone(), damage: None });
+            store.read_barrier()?;
+            return Ok(HistoryIndex { store: store.clone(), damage: None });
         }
         let source = self.open()?;
         if let Some(files) = source.files()
             && let Ok(recovered) = recover(&files.directory, &files.log, self.options.plan())
         {
-            let (options, damage) =
-                (self.options.clone().with_mode(OpenMode::ReadOnly), recovered.stopped.clone());
+            let options = self.options.clone().with_mode(OpenMode::ReadOnly);
+            let damage = recovered.stopped.clone();
             let store = assemble(Arc::clone(files), recovered, StoreKind::Single, options, None)?;
             return Ok(HistoryIndex { store, damage });
         }
         let (last, damage) = source.sound_prefix(source.head.index)?;
-        Ok(HistoryIndex { store: self.store_of(&source, Moment::Index(last.index))?, damage })
+        Ok(HistoryIndex {
+            store: self.replay_into_store(&source, Moment::Index(last.index))?,
+            damage,
+        })
     }
 }
 
-/// A store whose projections cover as much of the log as can be, and the damage that ends that.
+/// Looks up the histories of streams. On a damaged log it covers the entries before the damage.
 #[derive(Clone, Debug)]
 pub struct HistoryIndex {
     store: Store,
@@ -59,7 +65,7 @@ pub struct HistoryIndex {
 }
 
 impl HistoryIndex {
-    /// The last entry that it covers.
+    /// Returns the index of the last entry that is covered.
     ///
     /// # Errors
     /// The store is closed.
@@ -67,7 +73,7 @@ impl HistoryIndex {
         Ok(self.store.engine().state.image()?.head().index)
     }
 
-    /// The part of a [`history`](Audit::history) that follows an index. It reads nothing earlier.
+    /// Returns the part of a [`history`](Audit::history) after an index. It reads nothing earlier.
     ///
     /// # Errors
     /// `no_such_tenant`, or `no_such_stream` if none ever had the name.
@@ -87,14 +93,15 @@ impl HistoryIndex {
         // The name may lie in the part of the log that is lost.
         let streams = streams.map_err(|refusal| damage.clone().unwrap_or(refusal))?;
 
-        let touches = streams.iter().cloned().map(|id| {
+        let mut listings = Vec::new();
+        for id in streams.clone() {
             let start = image.view(tenant, |view| Ok(view.history_after(&id, after)))?;
             let listing = Listing::new(Arc::clone(&image), tenant.clone(), move |view, page| {
                 view.history(&id, page)
             });
-            Ok(listing.after(start))
-        });
-        let indexes = merged(touches.collect::<Result<_>>()?);
+            listings.push(listing.after(start));
+        }
+        let indexes = merge_sorted(listings);
         let streams: HashSet<_> = streams.into_iter().collect();
         let entries = indexes.map(move |index| {
             let record = store.engine().state.image()?.log().record(index?)?;
@@ -107,25 +114,25 @@ impl HistoryIndex {
     }
 }
 
-/// The indexes of several ascending listings, in order and once each.
-fn merged(mut listings: Vec<Listing<LogIndex>>) -> impl Iterator<Item = Result<LogIndex>> {
-    let mut fronts = BinaryHeap::new();
-    // The listings whose next index is not among the fronts.
-    let mut taken: Vec<_> = (0..listings.len()).collect();
+/// Merges ascending listings into one ascending sequence without duplicates.
+fn merge_sorted(mut listings: Vec<Listing<LogIndex>>) -> impl Iterator<Item = Result<LogIndex>> {
+    let mut heap = BinaryHeap::new();
+    // These listings have no index in the heap, and are read before the next one is chosen.
+    let mut to_refill: Vec<_> = (0..listings.len()).collect();
     iter::from_fn(move || {
-        for listing in taken.drain(..) {
+        for listing in to_refill.drain(..) {
             match listings[listing].next() {
-                Some(Ok(index)) => fronts.push(Reverse((index, listing))),
+                Some(Ok(index)) => heap.push(Reverse((index, listing))),
                 Some(Err(fault)) => return Some(Err(fault)),
                 None => {}
             }
         }
-        let Reverse((least, _)) = *fronts.peek()?;
-        while let Some(&Reverse((index, listing))) = fronts.peek()
+        let Reverse((least, _)) = *heap.peek()?;
+        while let Some(&Reverse((index, listing))) = heap.peek()
             && index == least
         {
-            fronts.pop();
-            taken.push(listing);
+            heap.pop();
+            to_refill.push(listing);
         }
         Some(Ok(least))
     })

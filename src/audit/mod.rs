@@ -1,6 +1,6 @@
 //! Verification, replay, time travel, archives and backups.
 //!
-//! An [`Audit`] looks at one log: that of a running [`Store`], of a directory, or of an archive.
+//! An [`Audit`] reads one log: that of a running [`Store`], of a directory, or of an archive.
 //! Nothing here changes it.
 //!
 //! ```
@@ -18,43 +18,43 @@
 //! # Ok::<(), streambook::Error>(())
 //! ```
 
+mod checkpoint;
 mod copy;
 mod diff;
-mod dump;
+mod entries;
 mod export;
 pub(crate) mod history;
+mod moment;
+mod origin;
 mod payloads;
 mod replay;
 mod rows;
 mod salvage;
+mod scratch;
 mod source;
 mod verify;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::Path, sync::Arc};
 
 use futures_util::stream::BoxStream;
-use streambook_log::{Access, Directory, Manifest};
-use streambook_model::{Error, LogIndex, Position, Result, UnixMs};
+use streambook_model::{Error, Position, Result};
 
 pub use self::{
     copy::{Copied, Loss, Payloads},
     diff::{Change, ChangeKind, Diff, RecordState},
-    dump::{Entries, EntryFilter, LoggedEntry},
+    entries::{Entries, EntryFilter, LoggedEntry},
     export::Exported,
+    moment::Moment,
     payloads::{LogOwner, PayloadRange},
     replay::Replayed,
     verify::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification},
 };
-use self::{history::HistoryIndex, source::Source};
+use self::{history::HistoryIndex, origin::Origin, source::Source};
 use crate::{meter::Meter, options::Options, store::Store};
 
-/// A log to look at. Each call opens it anew, and lets go of it when its result is dropped.
+/// A log to inspect. Each call opens the log again, and closes it when its result is dropped.
 ///
-/// On a damaged log, a call that stays within the sound prefix works. One that reaches the damage
+/// On a damaged log, a call that stays before the damage works. A call that reaches the damage
 /// fails with `damaged`, which names the index.
 #[derive(Clone, Debug)]
 pub struct Audit {
@@ -62,58 +62,25 @@ pub struct Audit {
     options: Options,
 }
 
-#[derive(Clone, Debug)]
-enum Origin {
-    Running(Store),
-    Directory(PathBuf),
-    Archives(Vec<PathBuf>),
-}
-
-/// A point in a log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Moment {
-    /// Just after its last entry.
-    #[default]
-    Head,
-    /// Just after this entry. Zero is before the first.
-    Index(LogIndex),
-    /// Just after the last entry that was committed at or before this time. Where commit times
-    /// are ahead of the clock and the log cannot tell, it is refused with `invalid_argument`.
-    Time(UnixMs),
-}
-
-impl From<LogIndex> for Moment {
-    fn from(index: LogIndex) -> Self {
-        Self::Index(index)
-    }
-}
-
-impl From<UnixMs> for Moment {
-    fn from(time: UnixMs) -> Self {
-        Self::Time(time)
-    }
-}
-
 impl Store {
-    /// Looks at this store while reads and writes go on, knowing its custom projections.
+    /// Audits this store, with its custom projections, while reads and writes continue.
     pub fn audit(&self) -> Audit {
         Audit { origin: Origin::Running(self.clone()), options: self.engine().options.clone() }
     }
 }
 
 impl Audit {
-    /// Looks at a store or a backup that no writer has open. It may be write-protected.
+    /// Audits a store or a backup that no writer has open. It may be write-protected.
     pub fn of_directory(dir: impl AsRef<Path>) -> Self {
         Self { origin: Origin::Directory(dir.as_ref().to_owned()), options: Options::default() }
     }
 
-    /// Looks at a file that [`export`](Self::export) wrote.
+    /// Audits a file that [`export`](Self::export) wrote.
     pub fn of_archive(file: impl AsRef<Path>) -> Self {
         Self::of_archives([file])
     }
 
-    /// Looks at several archives as one log. Each must start just after the one before it ends.
+    /// Audits several archives as one log. Each must start just after the one before it ends.
     pub fn of_archives(files: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
         let files = files.into_iter().map(|file| file.as_ref().to_owned()).collect();
         Self { origin: Origin::Archives(files), options: Options::default() }
@@ -125,7 +92,8 @@ impl Audit {
         Self { options, ..self }
     }
 
-    /// The last entry. Its text form is an anchor for [`verify`](Self::verify).
+    /// Returns the position of the last entry. Its text form is an anchor for
+    /// [`verify`](Self::verify).
     ///
     /// # Errors
     /// The log cannot be opened, or an archive is damaged.
@@ -134,52 +102,34 @@ impl Audit {
         source.position_at(source.head.index)
     }
 
-    /// What is wrong with the end of a store's log, if it is damaged or behind its witness. The
-    /// other calls then take what is left of the log for the whole.
+    /// Returns what is wrong with the end of a store's log, if it is damaged or behind its witness.
+    /// The other calls then treat what is left as the whole log.
     ///
     /// # Errors
     /// The log cannot be opened.
     pub fn damage(&self) -> Result<Option<Error>> {
-        Ok(Source::open(self)?.damage().cloned())
+        Ok(Source::open(&self.origin, &self.options)?.damage().cloned())
     }
 
-    /// The fork that the first writer of this store will log, if it is a copy that has had none yet.
-    /// [`verify`](Self::verify) lists those that are in the log.
+    /// Returns the fork that the first writer will log, if this store is a copy that has had no
+    /// writer yet. [`verify`](Self::verify) lists the forks that are in the log already.
     ///
     /// # Errors
     /// The log cannot be opened.
     pub fn pending_fork(&self) -> Result<Option<LoggedFork>> {
-        let Some(fork) = self.manifest().and_then(|manifest| manifest.fork) else {
+        let Some(fork) = self.origin.manifest().and_then(|manifest| manifest.fork) else {
             return Ok(None);
         };
-        let is_pending = Source::open(self)?.head.index == fork.at;
+        let is_pending = Source::open(&self.origin, &self.options)?.head.index == fork.at;
         Ok(is_pending.then_some(LoggedFork { index: fork.at.next(), cause: fork.cause }))
     }
 
-    /// Returns whether this looks at a view of a store as of an earlier index.
-    fn is_past(&self) -> bool {
-        matches!(&self.origin, Origin::Running(store) if store.is_past())
-    }
-
-    /// What a store says of itself, if that can be read.
-    fn manifest(&self) -> Option<Manifest> {
-        match &self.origin {
-            Origin::Running(store) => {
-                Some(*store.engine().state.image().ok()?.files.directory.manifest())
-            }
-            Origin::Directory(root) => {
-                Some(*Directory::open(root, Access::ReadOnly, Duration::ZERO).ok()?.manifest())
-            }
-            Origin::Archives(_) => None,
-        }
-    }
-
-    /// Opens the log, and warns as a read-only store does if its end is damaged.
+    /// Opens the log after a read barrier. Like a read-only store, it warns if the end is damaged.
     fn open(&self) -> Result<Source> {
         if let Origin::Running(store) = &self.origin {
             store.read_barrier()?;
         }
-        let source = Source::open(self)?;
+        let source = Source::open(&self.origin, &self.options)?;
         if let Some(damage) = source.damage() {
             tracing::warn!(%damage, "only what is left of the log is shown");
         }
@@ -189,8 +139,8 @@ impl Audit {
 
 /// The methods of [`Audit`] that only Streambook's own crates may call.
 pub trait AuditInternals {
-    /// [`Audit::entries`] for a server. It reads little at a time, and waits for `meter`
-    /// before it decodes an entry.
+    /// Returns [`Audit::entries`] as a stream, for a server. It reads a few entries at a time, and
+    /// waits for `meter` before it decodes one.
     ///
     /// # Errors
     /// The log cannot be opened.
@@ -200,7 +150,8 @@ pub trait AuditInternals {
         meter: Option<Arc<dyn Meter>>,
     ) -> Result<BoxStream<'static, Result<LoggedEntry>>>;
 
-    /// Opens the log for any number of histories. Without current projections, it costs a replay.
+    /// Opens the log once, to read the histories of any number of streams. It costs a replay unless
+    /// the stored projections are current.
     ///
     /// # Errors
     /// The log cannot be opened.

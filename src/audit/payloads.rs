@@ -1,4 +1,4 @@
-//! Saying which stream and partition some payloads belong to, which only the log knows.
+//! Finds the stream and partition that payloads belong to, which only the source log records.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use streambook_data::{End, Gap, IdleLogs, Offset};
 use streambook_model::{Error, Event, LogId, Place, Result, StreamIdentifier, TenantName};
 
-use super::Source;
+use super::source::Source;
 
 /// Consecutive offsets of one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,68 +54,81 @@ impl fmt::Display for PayloadRange {
     }
 }
 
-impl Source {
-    /// Reads every payload of `logs`, and fails with the first stretch that is damaged.
-    pub(super) fn require_sound_payloads(&self, logs: &IdleLogs) -> Result<()> {
-        let mut first = None;
-        logs.read_payloads(|gap| {
-            if !gap.is_recorded {
-                first.get_or_insert(gap);
-            }
-        })?;
-        let Some(range) = self.ranges_of(first.as_slice()).pop() else { return Ok(()) };
-        let cause = format!("{range} cannot be read; a salvage keeps what is sound");
-        Err(Error::damaged(Place::Payload(range.log_id, range.offset.get()), cause))
-    }
-
-    /// The gaps with their owners, in the same order.
-    pub(super) fn ranges_of(&self, gaps: &[Gap]) -> Vec<PayloadRange> {
-        let mut owners: BTreeMap<_, _> = gaps.iter().map(|gap| (gap.log, None)).collect();
-        if !gaps.is_empty() {
-            self.for_each_change_of_owner(|log_id, owner| {
-                if let Some((known, owner)) = owners.get_mut(&log_id).zip(owner) {
-                    *known = Some(owner);
-                }
-            });
+/// Reads every payload of `logs`, and fails with the first range that is damaged.
+pub(super) fn require_sound_payloads(source: &Source, logs: &IdleLogs) -> Result<()> {
+    let mut first_damaged = None;
+    logs.read_payloads(|gap| {
+        if !gap.is_recorded && first_damaged.is_none() {
+            first_damaged = Some(gap);
         }
-        let range = |Gap { log, offsets, .. }: &Gap| PayloadRange {
-            log_id: *log,
-            owner: owners[log].clone(),
-            offset: offsets.start,
-            end: Some(offsets.end),
+    })?;
+    let Some(range) = describe_gaps(source, first_damaged.as_slice()).pop() else { return Ok(()) };
+    let cause = format!("{range} cannot be read; a salvage keeps what is sound");
+    Err(Error::damaged(Place::Payload(range.log_id, range.offset.get()), cause))
+}
+
+/// Returns each gap with the partition that it belongs to, in the same order.
+pub(super) fn describe_gaps(source: &Source, gaps: &[Gap]) -> Vec<PayloadRange> {
+    if gaps.is_empty() {
+        return Vec::new();
+    }
+    let mut owners: BTreeMap<_, _> = gaps.iter().map(|gap| (gap.log, None)).collect();
+    for_each_change_of_owner(source, |log_id, owner| {
+        if owner.is_some()
+            && let Some(known) = owners.get_mut(&log_id)
+        {
+            *known = owner;
+        }
+    });
+    let describe = |Gap { log, offsets, .. }: &Gap| PayloadRange {
+        log_id: *log,
+        owner: owners[log].clone(),
+        offset: offsets.start,
+        end: Some(offsets.end),
+    };
+    gaps.iter().map(describe).collect()
+}
+
+/// Returns, for each partition of a live stream whose end is not known, the offset that it issues
+/// next.
+pub(super) fn unknown_ends(source: &Source, ends: &BTreeMap<LogId, End>) -> Vec<PayloadRange> {
+    let mut live = BTreeMap::new();
+    for_each_change_of_owner(source, |log_id, owner| {
+        match owner {
+            Some(owner) => live.insert(log_id, owner),
+            None => live.remove(&log_id),
         };
-        gaps.iter().map(range).collect()
+    });
+    let mut ranges = Vec::new();
+    for (log_id, owner) in live {
+        let offset = match ends.get(&log_id) {
+            Some(End::Known) => continue,
+            Some(End::AtLeast(offset)) => *offset,
+            None => Offset::ZERO,
+        };
+        ranges.push(PayloadRange { log_id, owner: Some(owner), offset, end: None });
     }
+    ranges
+}
 
-    /// For each partition of a live stream whose end is not known, the offsets that it issues next.
-    pub(super) fn unknown_ends(&self, ends: &BTreeMap<LogId, End>) -> Vec<PayloadRange> {
-        let mut live = BTreeMap::new();
-        self.for_each_change_of_owner(|log_id, owner| match owner {
-            Some(owner) => drop(live.insert(log_id, owner)),
-            None => drop(live.remove(&log_id)),
-        });
-        let unknown =
-            |(log_id, owner)| match ends.get(&log_id).unwrap_or(&End::AtLeast(Offset::ZERO)) {
-                End::Known => None,
-                &End::AtLeast(offset) => {
-                    Some(PayloadRange { log_id, owner: Some(owner), offset, end: None })
+/// Calls `visit` with the owner of each log that joins a stream's layout, and with `None` for each
+/// log whose stream is dropped. It stops at damage in the source log, which its callers report.
+fn for_each_change_of_owner(source: &Source, mut visit: impl FnMut(LogId, Option<LogOwner>)) {
+    for record in source.prefix(source.head.index) {
+        let Ok(entry) = record.and_then(|record| record.entry()) else { return };
+        for event in &entry.events {
+            if let Event::StreamCreated { stream } | Event::StreamGrown { stream } = event {
+                for (&log_id, partition) in stream.layout.log_ids.iter().zip(0..) {
+                    let owner = LogOwner {
+                        tenant: entry.tenant.clone(),
+                        stream: stream.identifier.clone(),
+                        partition,
+                    };
+                    visit(log_id, Some(owner));
                 }
-            };
-        live.into_iter().filter_map(unknown).collect()
-    }
-
-    /// Tells of each log that joins a stream's layout or, with `None`, whose stream is dropped. It
-    /// stops at damage in the log, which its callers report.
-    fn for_each_change_of_owner(&self, mut visit: impl FnMut(LogId, Option<LogOwner>)) {
-        for entry in self.prefix(self.head.index).map_while(|record| record.ok()?.entry().ok()) {
-            for event in &entry.events {
-                if let Event::StreamCreated { stream } | Event::StreamGrown { stream } = event {
-                    for (&log_id, partition) in stream.layout.log_ids.iter().zip(0..) {
-                        let (tenant, stream) = (entry.tenant.clone(), stream.identifier.clone());
-                        visit(log_id, Some(LogOwner { tenant, stream, partition }));
-                    }
-                } else if let Event::StreamDropped { stream } = event {
-                    stream.layout.log_ids.iter().for_each(|&log_id| visit(log_id, None));
+            } else if let Event::StreamDropped { stream } = event {
+                for &log_id in &stream.layout.log_ids {
+                    visit(log_id, None);
                 }
             }
         }

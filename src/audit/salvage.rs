@@ -1,4 +1,4 @@
-//! Keeping what can be kept of a damaged store, alone or with the help of an earlier copy.
+//! Copies what is sound in a damaged store to a new one, with or without the help of a backup.
 
 use std::{path::Path, sync::Arc};
 
@@ -7,23 +7,26 @@ use streambook_model::{Error, ForkCause, LogIndex, Position, Result};
 use tempfile::TempDir;
 
 use super::{
-    Audit, Copied, Loss, Origin, Source,
-    copy::{Checkpoint, Data, Recipe},
+    Audit,
+    checkpoint::{DataCheckpoint, local_logs},
+    copy::{BuildProjections, Copied, CopyPlan, DataPlan, Loss},
+    origin::Origin,
+    source::Source,
 };
 use crate::state::image::Files;
 
 /// The part of a log that can be kept.
-struct Kept {
+struct SoundPrefix {
     source: Source,
     head: Position,
     lost: Option<Loss>,
-    /// Where the log lies, if it is a repaired copy.
+    /// The temporary directory that holds the log, if the log is a repaired copy.
     _scratch: Option<TempDir>,
 }
 
 impl Audit {
-    /// Makes a working store from the longest prefix of the log that verifies, and from the payloads
-    /// under `data/` that are sound. The original stays as evidence.
+    /// Makes a working store from the longest prefix of the log that verifies, and from the
+    /// payloads under `data/` that are sound. The original stays as evidence.
     ///
     /// # Errors
     /// The directory holds something, the store's `store.json` is lost, or the file system refused.
@@ -31,16 +34,17 @@ impl Audit {
         self.salvage_into(dir.as_ref(), None)
     }
 
-    /// As [`salvage`](Self::salvage), but the first entries come from `backup`, a backup or
-    /// archives of this store. If that reaches past the damage, nothing is lost. A backup also
+    /// Works like [`salvage`](Self::salvage), but takes the first entries from `backup`, a backup
+    /// or archives of this store. If that reaches past the damage, nothing is lost. A backup also
     /// replaces damaged payloads, unless the store's history has forked since.
     ///
     /// # Errors
-    /// As [`salvage`](Self::salvage). Or this is no store, `backup` is not whole, or the store cannot
-    /// confirm that it was once at the backup's head.
+    /// As [`salvage`](Self::salvage). Or this is no store, `backup` is not whole, or the store
+    /// cannot confirm that it was once at the backup's head.
     pub fn salvage_with(&self, dir: impl AsRef<Path>, backup: &Self) -> Result<Copied> {
-        let (dir, backup) = (dir.as_ref(), backup.open()?);
-        backup.require_whole()?;
+        let dir = dir.as_ref();
+        let backup = backup.open()?;
+        backup.require_from_start()?;
         backup.require_outside(dir)?;
         let (_, damage) = backup.sound_prefix(backup.head.index)?;
         if let Some(damage) = damage.as_ref().or(backup.damage()) {
@@ -50,101 +54,118 @@ impl Audit {
     }
 
     fn salvage_into(&self, dir: &Path, backup: Option<&Arc<Source>>) -> Result<Copied> {
-        let (kept, checkpoint) = match &self.origin {
-            Origin::Directory(root) => (self.keep_most(root, backup)?, None),
+        let (prefix, checkpoint) = match &self.origin {
+            Origin::Directory(root) => (self.longest_prefix(root, backup)?, None),
             Origin::Running(_) | Origin::Archives(_) => {
-                let (source, checkpoint) = self.freeze()?;
-                (Kept::of(source, backup)?, checkpoint)
+                let (source, checkpoint) = self.open_with_checkpoint()?;
+                (SoundPrefix::find(source, backup)?, checkpoint)
             }
         };
-        let (source, head) = (&kept.source, kept.head);
-        let data = data_to_keep(source, checkpoint.as_ref(), backup)?;
-        let recipe = Recipe { source, head, cause: ForkCause::Salvage, data, derives: true };
-        let copied = self.make(dir, &recipe)?;
-        Ok(Copied { lost: kept.lost, unwitnessed: source.witness().is_err(), ..copied })
+        let source = &prefix.source;
+        let plan = CopyPlan {
+            source,
+            head: prefix.head,
+            cause: ForkCause::Salvage,
+            data: plan_data(source, checkpoint.as_ref(), backup)?,
+            projections: BuildProjections::Now,
+        };
+        let copied = self.create_copy(dir, &plan)?;
+        Ok(Copied { lost: prefix.lost, unwitnessed: source.witness().is_err(), ..copied })
     }
 
-    /// The log as it opens or as a repair finds it, whichever keeps more.
-    fn keep_most(&self, root: &Path, backup: Option<&Arc<Source>>) -> Result<Kept> {
+    /// Returns the sound prefix of the log as it is, or of a repaired copy if that keeps more.
+    fn longest_prefix(&self, root: &Path, backup: Option<&Arc<Source>>) -> Result<SoundPrefix> {
         self.options.validate()?;
-        let as_it_is = match Source::open(self).and_then(|source| Kept::of(source, backup)) {
-            Ok(kept) if kept.lost.is_none() => return Ok(kept),
-            Ok(kept) => Some(kept),
-            // What keeps a repair from working too is reported by that.
+        let opened = Source::open(&self.origin, &self.options);
+        let unrepaired = match opened.and_then(|source| SoundPrefix::find(source, backup)) {
+            Ok(prefix) if prefix.lost.is_none() => return Ok(prefix),
+            Ok(prefix) => Some(prefix),
+            // If such an error stops the repair too, the repair reports it.
             Err(Error::Damaged { .. } | Error::Io { .. } | Error::InvalidArgument(_)) => None,
             Err(fault) => return Err(fault),
         };
         let directory = Directory::open(root, Access::ReadOnly, self.options.lock_wait)?;
         let scratch = scratch::directory()?;
         let log = SourceLog::repaired(&directory, scratch.path())?;
-        let repaired = Kept::of(Source::of_files(Arc::new(Files { log, directory })), backup);
-        let rank = |kept: &Kept| (kept.head.index, kept.lost.is_none());
-        match (as_it_is, repaired) {
-            (Some(kept), Err(_)) => Ok(kept),
-            (Some(kept), Ok(repaired)) if rank(&kept) >= rank(&repaired) => Ok(kept),
-            (_, repaired) => Ok(Kept { _scratch: Some(scratch), ..repaired? }),
+        let repaired =
+            SoundPrefix::find(Source::of_files(Arc::new(Files { log, directory })), backup);
+        let rank = |prefix: &SoundPrefix| (prefix.head.index, prefix.lost.is_none());
+        match (unrepaired, repaired) {
+            (Some(unrepaired), Err(_)) => Ok(unrepaired),
+            (Some(unrepaired), Ok(repaired)) if rank(&unrepaired) >= rank(&repaired) => {
+                Ok(unrepaired)
+            }
+            (_, repaired) => Ok(SoundPrefix { _scratch: Some(scratch), ..repaired? }),
         }
     }
 }
 
-impl Kept {
-    fn of(source: Source, backup: Option<&Arc<Source>>) -> Result<Self> {
+impl SoundPrefix {
+    fn find(source: Source, backup: Option<&Arc<Source>>) -> Result<Self> {
         let source = match backup {
-            Some(backup) => mend(&source, backup)?,
+            Some(backup) => combine_with_backup(&source, backup)?,
             None => source,
         };
         let (head, damage) = source.sound_prefix(source.head.index)?;
-        // That the witness itself is gone shows no loss.
+        // A witness that cannot be read does not mean that entries were lost.
         let witness_fault = source.witness().err();
-        let at_end = source.damage().filter(|&damage| Some(damage) != witness_fault.as_ref());
-        let lost = damage.as_ref().or(at_end).map(|damage| Loss {
+        let damage_at_end =
+            source.damage().filter(|&damage| Some(damage) != witness_fault.as_ref());
+        let lost = damage.as_ref().or(damage_at_end).map(|damage| Loss {
             from: head.index.next(),
-            entries: last_known(&source).since(head.index),
+            entries: last_known_index(&source).since(head.index),
             cause: damage.to_string(),
         });
         Ok(Self { source, head, lost, _scratch: None })
     }
 }
 
-fn mend(source: &Source, backup: &Arc<Source>) -> Result<Source> {
+/// Checks that `backup` is an earlier copy of this store's log, and joins the two.
+fn combine_with_backup(source: &Source, backup: &Arc<Source>) -> Result<Source> {
     let files = source.files().cloned();
     let files = files.ok_or(Error::invalid("only a store can be mended, not an archive"))?;
     if source.store_id != backup.store_id {
         return Err(Error::invalid("the backup is of another store"));
     }
     if !files.log.vouches_for(backup.head) && source.witness() != Ok(backup.head) {
-        return Err(unconfirmed(source, backup));
+        return Err(unconfirmed_backup_error(source, backup));
     }
-    Ok(Source::mended(files, Arc::clone(backup)))
+    Ok(Source::with_backup(files, Arc::clone(backup)))
 }
 
-fn data_to_keep(
+fn plan_data(
     source: &Source,
-    checkpoint: Option<&Checkpoint>,
+    checkpoint: Option<&DataCheckpoint>,
     backup: Option<&Arc<Source>>,
-) -> Result<Data> {
-    let Some(logs) = source.partition_logs(checkpoint) else { return Ok(Data::None) };
+) -> Result<DataPlan> {
+    let Some(logs) = local_logs(source, checkpoint) else { return Ok(DataPlan::Empty) };
     if logs.are_sound()? {
-        return Ok(Data::Whole(logs));
+        return Ok(DataPlan::Copy(logs));
     }
+    let backup = match backup {
+        Some(backup) if can_replace_payloads(source, backup) => local_logs(backup, None),
+        _ => None,
+    };
+    Ok(DataPlan::Salvage { logs, backup })
+}
+
+fn can_replace_payloads(source: &Source, backup: &Source) -> bool {
     // After a fork, the store may have given the same offsets to other records than the backup has.
     let fork = source.files().and_then(|files| files.directory.manifest().fork);
-    let is_earlier_copy = |backup: &&Arc<Source>| {
-        fork.is_none_or(|fork| fork.at < backup.head.index)
-            && backup.files().is_some_and(|files| files.directory.access() == Access::ReadOnly)
-    };
-    let backup = backup.filter(is_earlier_copy).and_then(|backup| backup.partition_logs(None));
-    Ok(Data::Damaged { logs, backup })
+    fork.is_none_or(|fork| fork.at < backup.head.index)
+        && backup.files().is_some_and(|files| files.directory.access() == Access::ReadOnly)
 }
 
-/// The last entry that a log is known to have had.
-fn last_known(source: &Source) -> LogIndex {
+/// Returns the highest index that a log is known to have reached.
+fn last_known_index(source: &Source) -> LogIndex {
     let stored = source.files().map_or(LogIndex::ZERO, |files| files.log.head().index);
-    source.witness().map_or(LogIndex::ZERO, |it| it.index).max(source.head.index).max(stored)
+    let witnessed = source.witness().map_or(LogIndex::ZERO, |witness| witness.index);
+    source.head.index.max(stored).max(witnessed)
 }
 
-fn unconfirmed(store: &Source, backup: &Source) -> Error {
-    let (known, last) = (last_known(store), backup.head.index);
+fn unconfirmed_backup_error(store: &Source, backup: &Source) -> Error {
+    let known = last_known_index(store);
+    let last = backup.head.index;
     Error::invalid(if last > known {
         format!("the backup reaches index {last}, and the store only {known}: restore it instead")
     } else {

@@ -1,35 +1,45 @@
-//! One way to read entries, wherever they lie.
+//! Reads entries in the same way from a store, from archives, or from a store and its backup.
 
-use std::{iter, path::PathBuf, sync::Arc};
+use std::{
+    iter,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use streambook_log::{ArchiveReader, DataLocation, Record};
 use streambook_model::{
     Error, LogIndex, Place, Position, Result, StoreId, UnixMs, internal::EntryHeader,
 };
 
-use super::{Audit, Moment, Origin};
-use crate::{engine::StoreKind, options::OpenMode, state::image::Files, store::open::open_files};
+use super::{moment::Moment, origin::Origin};
+use crate::{
+    engine::StoreKind,
+    options::{OpenMode, Options},
+    state::image::Files,
+    store::open::open_files,
+};
 
-/// How much of a store's log is read with one seek.
+/// A store's log is read in chunks of about this size, with one seek for each.
 const CHUNK_BYTES: usize = 256 * 1024;
 
-/// Entries that are checked against the chain. The first error ends them.
+/// An iterator of entries that are checked against the chain. It ends after its first error.
 pub(super) type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
 
 /// An open log, up to the head that it had when it was opened.
 pub(super) struct Source {
     pub(super) store_id: StoreId,
     pub(super) data: DataLocation,
+    /// The position before the first entry. Only an archive can start after index zero.
     pub(super) base: Position,
     pub(super) head: Position,
-    medium: Medium,
+    backing: Backing,
 }
 
-enum Medium {
+enum Backing {
     Store(Arc<Files>),
     Archives(Vec<PathBuf>),
     /// The first entries come from `backup`, and the rest from the store.
-    Mended {
+    WithBackup {
         backup: Arc<Source>,
         files: Arc<Files>,
         damage: Option<Error>,
@@ -37,17 +47,19 @@ enum Medium {
 }
 
 impl Source {
-    pub(super) fn open(audit: &Audit) -> Result<Self> {
-        audit.options.validate()?;
-        match &audit.origin {
+    pub(super) fn open(origin: &Origin, options: &Options) -> Result<Self> {
+        options.validate()?;
+        match origin {
             Origin::Running(store) => {
                 let image = store.engine().state.image()?;
-                let source = Self::of_files(Arc::clone(&image.files));
-                let is_past = store.is_past();
-                Ok(if is_past { Self { head: image.head(), ..source } } else { source })
+                let mut source = Self::of_files(Arc::clone(&image.files));
+                if store.is_past() {
+                    source.head = image.head();
+                }
+                Ok(source)
             }
             Origin::Directory(root) => {
-                let options = audit.options.clone().with_mode(OpenMode::ReadOnly);
+                let options = options.clone().with_mode(OpenMode::ReadOnly);
                 Ok(Self::of_files(Arc::new(open_files(root, StoreKind::Single, &options)?)))
             }
             Origin::Archives(paths) => Self::of_archives(paths),
@@ -56,9 +68,13 @@ impl Source {
 
     pub(super) fn of_files(files: Arc<Files>) -> Self {
         let manifest = *files.directory.manifest();
-        let (base, head) = (files.log.base(), files.log.head());
-        let medium = Medium::Store(files);
-        Self { store_id: manifest.store_id, data: manifest.data, base, head, medium }
+        Self {
+            store_id: manifest.store_id,
+            data: manifest.data,
+            base: files.log.base(),
+            head: files.log.head(),
+            backing: Backing::Store(files),
+        }
     }
 
     fn of_archives(paths: &[PathBuf]) -> Result<Self> {
@@ -74,98 +90,110 @@ impl Source {
                     whole.head
                 )));
             }
-            (whole.head, whole.data) = (next.head, next.data);
+            whole.head = next.head;
+            whole.data = next.data;
         }
-        let (base, head, medium) = (whole.base, whole.head, Medium::Archives(paths.to_vec()));
-        Ok(Self { store_id: whole.store_id, data: whole.data, base, head, medium })
+        Ok(Self {
+            store_id: whole.store_id,
+            data: whole.data,
+            base: whole.base,
+            head: whole.head,
+            backing: Backing::Archives(paths.to_vec()),
+        })
     }
 
-    /// A store's log, with the entries that `backup` has taken from there.
-    pub(super) fn mended(files: Arc<Files>, backup: Arc<Self>) -> Self {
-        let (head, damage) = files.log.head_beyond(backup.head);
-        let is_missed = |witness: &Position| {
-            witness.index > backup.head.index
-                && (witness.index > head.index || !files.log.vouches_for(*witness))
-        };
-        let missed = files.directory.witness().ok().filter(is_missed).map(|witness| {
-            Error::damaged(Place::Entry(witness.index), "the log does not lead to its witness")
-        });
-        let damage = damage.or(missed);
+    /// Returns a log that takes its first entries from `backup`, and the rest from the store.
+    pub(super) fn with_backup(files: Arc<Files>, backup: Arc<Self>) -> Self {
+        let (head, mut damage) = files.log.head_beyond(backup.head);
+        if let Ok(witness) = files.directory.witness()
+            && witness.index > backup.head.index
+            && (witness.index > head.index || !files.log.vouches_for(witness))
+            && damage.is_none()
+        {
+            let cause = "the log does not lead to its witness";
+            damage = Some(Error::damaged(Place::Entry(witness.index), cause));
+        }
         let stored = Self::of_files(Arc::clone(&files));
-        Self { head, medium: Medium::Mended { backup, files, damage }, ..stored }
+        Self { head, backing: Backing::WithBackup { backup, files, damage }, ..stored }
     }
 
-    /// The store's files, unless this is an archive.
+    /// Returns the store's files, or `None` for archives.
     pub(super) fn files(&self) -> Option<&Arc<Files>> {
-        match &self.medium {
-            Medium::Store(files) | Medium::Mended { files, .. } => Some(files),
-            Medium::Archives(_) => None,
+        match &self.backing {
+            Backing::Store(files) | Backing::WithBackup { files, .. } => Some(files),
+            Backing::Archives(_) => None,
         }
     }
 
-    /// What opening found wrong with the end of a store's log.
+    /// Returns the damage that was found at the end of a store's log when it was opened.
     pub(super) fn damage(&self) -> Option<&Error> {
-        match &self.medium {
-            Medium::Mended { damage, .. } => damage.as_ref(),
+        match &self.backing {
+            Backing::WithBackup { damage, .. } => damage.as_ref(),
             _ => self.files()?.log.damage(),
         }
     }
 
-    /// A position that the log is known to have reached, from outside its entries.
+    /// Returns a position that the log is known to have reached: the store's witness, or the head
+    /// in an archive's header.
     pub(super) fn witness(&self) -> Result<Position> {
-        self.files().map_or(Ok(self.head), |files| files.directory.witness())
+        match self.files() {
+            Some(files) => files.directory.witness(),
+            None => Ok(self.head),
+        }
     }
 
     /// Refuses a log without its first entries, from which no state can be derived.
-    pub(super) fn require_whole(&self) -> Result<()> {
-        if self.base.index == LogIndex::ZERO { Ok(()) } else { Err(self.starts_later()) }
+    pub(super) fn require_from_start(&self) -> Result<()> {
+        if self.base.index == LogIndex::ZERO { Ok(()) } else { Err(self.starts_later_error()) }
     }
 
-    fn starts_later(&self) -> Error {
+    fn starts_later_error(&self) -> Error {
         Error::invalid(format!(
             "the archive starts at index {}, so the archives before it are needed too",
             self.base.index.next()
         ))
     }
 
-    /// The entries after `after`, through `through` or the head.
+    /// Returns the entries after `after`, through `through` or the head.
     pub(super) fn records(&self, after: LogIndex, through: LogIndex) -> Records {
         let through = through.min(self.head.index);
-        match &self.medium {
-            Medium::Store(files) => read_store(Arc::clone(files), after, through),
-            // Reading on past the last entry is what notices bytes that were appended.
-            Medium::Archives(paths) if through == self.head.index => {
+        match &self.backing {
+            Backing::Store(files) => read_store(Arc::clone(files), after, through),
+            // The reader must run past the last entry to notice bytes that were appended.
+            Backing::Archives(paths) if through == self.head.index => {
                 read_archives(paths.clone(), after)
             }
-            Medium::Archives(paths) => {
+            Backing::Archives(paths) => {
                 let count = through.since(after.max(self.base.index));
                 Box::new(read_archives(paths.clone(), after).take(as_count(count)))
             }
-            Medium::Mended { backup, files, .. } => {
-                // The backup vouches for its head, whose entry in the store may be the damaged one.
-                let late = read_store_from(Arc::clone(files), Some(backup.head), through);
-                let all = until_error(backup.records(after, through).chain(late));
-                Box::new(all.skip_while(is_through(after)))
+            Backing::WithBackup { backup, files, .. } => {
+                // The store is read from the backup's head, because its own copy of that entry may
+                // be the damaged one.
+                let later = read_store_from(Arc::clone(files), Some(backup.head), through);
+                let all = until_error(backup.records(after, through).chain(later));
+                Box::new(all.skip_while(is_at_or_before(after)))
             }
         }
     }
 
-    /// The entries from the first through `through`.
+    /// Returns the entries from the first through `through`.
     pub(super) fn prefix(&self, through: LogIndex) -> Records {
         self.records(self.base.index, through)
     }
 
     pub(super) fn position_at(&self, index: LogIndex) -> Result<Position> {
         self.require_index(index)?;
-        match &self.medium {
-            Medium::Store(files) => {
-                files.log.position_at(index)?.ok_or_else(|| self.past_head(index))
+        match &self.backing {
+            Backing::Store(files) => {
+                files.log.position_at(index)?.ok_or_else(|| self.past_head_error(index))
             }
             _ => self.prefix(index).try_fold(self.base, |_, record| Ok(record?.position())),
         }
     }
 
-    /// The last entry that counts at `moment`. `now` tells which commit times are implausible.
+    /// Returns the index of the last entry at `moment`. Commit times ahead of `now` are not
+    /// trusted.
     pub(super) fn index_at(&self, moment: Moment, now: UnixMs) -> Result<LogIndex> {
         match moment {
             Moment::Head => Ok(self.head.index),
@@ -174,31 +202,39 @@ impl Source {
         }
     }
 
-    /// One write under a wrong clock puts all later commit times ahead. Such entries go by the
-    /// clock reading that they record, and one without a plausible reading by those around it.
+    /// Returns the index of the last entry that was written at or before `time`.
+    ///
+    /// One write under a wrong clock puts all later commit times ahead. Such an entry is dated by
+    /// the clock reading that it records or, if that is ahead too, by the entries around it.
     fn last_written_by(&self, time: UnixMs, now: UnixMs) -> Result<LogIndex> {
-        let (mut last, mut first_later) = (self.base.index, None);
-        // A scan, since a bisection could stumble on damage that lies after the answer.
+        let is_implausible = |it: UnixMs| it.is_ahead_of(now) && !time.is_ahead_of(now);
+        let mut last = self.base.index;
+        let mut first_later = None;
+        // This scans, because a binary search could hit damage that lies after the answer.
         for record in self.prefix(self.head.index) {
             let record = record?;
             let EntryHeader { index, committed_at, .. } = record.header()?;
-            let is_suspect = |it: UnixMs| it.is_ahead_of(now) && !time.is_ahead_of(now);
-            let written =
-                if is_suspect(committed_at) { record.entry()?.decided_at() } else { committed_at };
-            if written <= time {
+            let written_at = if is_implausible(committed_at) {
+                record.entry()?.decided_at()
+            } else {
+                committed_at
+            };
+            if written_at <= time {
                 last = index;
-            } else if !is_suspect(written) {
+            } else if !is_implausible(written_at) {
                 first_later = Some(index);
                 break;
             }
         }
-        let after = match first_later {
-            Some(index) => index,
+        let first_later = match (first_later, self.damage()) {
+            (Some(index), _) => index,
             // Lost entries may have been committed before that time.
-            None => self.damage().cloned().map_or(Ok(self.head.index.next()), Err)?,
+            (None, Some(damage)) => return Err(damage.clone()),
+            (None, None) => self.head.index.next(),
         };
-        if last.next() != after {
-            let (first, last) = (last.next(), after.previous());
+        if last.next() != first_later {
+            let first = last.next();
+            let last = first_later.previous();
             return Err(Error::invalid(format!(
                 "the commit times from index {first} through {last} are ahead of the clock, so the \
                  log cannot tell which of those entries were written by then: give an index instead"
@@ -208,21 +244,24 @@ impl Source {
     }
 
     fn require_index(&self, index: LogIndex) -> Result<()> {
-        match index {
-            _ if index < self.base.index => Err(self.starts_later()),
-            _ if index > self.head.index => Err(self.past_head(index)),
-            _ => Ok(()),
+        if index < self.base.index {
+            return Err(self.starts_later_error());
         }
+        if index > self.head.index {
+            return Err(self.past_head_error(index));
+        }
+        Ok(())
     }
 
-    fn past_head(&self, index: LogIndex) -> Error {
+    fn past_head_error(&self, index: LogIndex) -> Error {
         self.damage().cloned().unwrap_or_else(|| {
             let head = self.head.index;
             Error::invalid(format!("index {index} lies past the head of the log, which is {head}"))
         })
     }
 
-    /// The end of the longest run of entries that verify and decode, and the damage that ends it.
+    /// Returns the end of the longest prefix whose entries verify and decode, and the damage that
+    /// follows it, if any.
     pub(super) fn sound_prefix(&self, through: LogIndex) -> Result<(Position, Option<Error>)> {
         let mut last = self.base;
         for record in self.prefix(through) {
@@ -241,8 +280,37 @@ impl Source {
         }
         Ok((last, None))
     }
+
+    /// Checks every entry through `index`, and returns the position there.
+    pub(super) fn require_sound(&self, index: LogIndex) -> Result<Position> {
+        match self.sound_prefix(index)? {
+            (head, None) => Ok(head),
+            (_, Some(damage)) => Err(damage),
+        }
+    }
+
+    /// Refuses a `target` inside the store that is being audited.
+    pub(super) fn require_outside(&self, target: &Path) -> Result<()> {
+        let Some(files) = self.files() else { return Ok(()) };
+        let Ok(root) = files.directory.root().canonicalize() else { return Ok(()) };
+        // The store's own directory is refused later, because it is not empty.
+        if target.canonicalize().is_ok_and(|target| target == root) {
+            return Ok(());
+        }
+        let absolute = std::path::absolute(target).unwrap_or_default();
+        let nearest_existing = absolute.ancestors().find_map(|it| it.canonicalize().ok());
+        if nearest_existing.is_some_and(|ancestor| ancestor.starts_with(&root)) {
+            return Err(Error::invalid(format!(
+                "{} lies inside the store at {}",
+                target.display(),
+                root.display()
+            )));
+        }
+        Ok(())
+    }
 }
 
+/// Converts a number of entries to the argument of [`Iterator::take`].
 pub(super) fn as_count(entries: u64) -> usize {
     usize::try_from(entries).unwrap_or(usize::MAX)
 }
@@ -257,13 +325,15 @@ fn read_store(files: Arc<Files>, after: LogIndex, through: LogIndex) -> Records 
     }
 }
 
+/// Reads the entries that follow `previous`. It becomes `None` after an error, which ends them.
 fn read_store_from(
     files: Arc<Files>,
     mut previous: Option<Position>,
     through: LogIndex,
 ) -> Records {
     let chunks = iter::from_fn(move || {
-        let (mut chunk, mut bytes) = (Vec::new(), 0);
+        let mut chunk = Vec::new();
+        let mut bytes = 0;
         for record in files.log.scan(previous?, through) {
             previous = record.as_ref().ok().map(Record::position);
             bytes += record.as_ref().map_or(0, |record| record.body().len());
@@ -272,7 +342,7 @@ fn read_store_from(
                 break;
             }
         }
-        (!chunk.is_empty()).then_some(chunk)
+        if chunk.is_empty() { None } else { Some(chunk) }
     });
     Box::new(chunks.flatten())
 }
@@ -282,10 +352,10 @@ fn read_archives(paths: Vec<PathBuf>, after: LogIndex) -> Records {
         Ok(reader) => Box::new(reader) as Records,
         Err(fault) => Box::new(iter::once(Err(fault))),
     });
-    Box::new(until_error(records.skip_while(is_through(after))))
+    Box::new(until_error(records.skip_while(is_at_or_before(after))))
 }
 
-fn is_through(last: LogIndex) -> impl Fn(&Result<Record>) -> bool {
+fn is_at_or_before(last: LogIndex) -> impl Fn(&Result<Record>) -> bool {
     move |record| record.as_ref().is_ok_and(|record| record.position().index <= last)
 }
 
@@ -295,7 +365,10 @@ pub(super) fn until_error<T>(
 ) -> impl Iterator<Item = Result<T>> {
     let mut has_failed = false;
     iter::from_fn(move || {
-        let item = if has_failed { None } else { items.next() }?;
+        if has_failed {
+            return None;
+        }
+        let item = items.next()?;
         has_failed = item.is_err();
         Some(item)
     })

@@ -1,66 +1,73 @@
-//! Walking the chain, and comparing it with positions that were noted outside it.
+//! Scans the hash chain, and compares it with positions that were recorded outside the log: the
+//! witness, anchors and the cursors of projections.
 
 use std::collections::BTreeMap;
 
 use streambook_log::Record;
 use streambook_model::{ChainHash, Error, LogIndex, Position, Result, UnixMs};
 
-use super::{Finding, FindingCode, Verification, repairs};
+use super::{
+    repairs,
+    report::{Finding, FindingCode, Verification},
+};
 use crate::audit::source::{Records, Source};
 
-/// The sound prefix of a log. It keeps the error that ends it, so that a replay sees none.
-pub(super) struct Walk {
+/// An iterator over the sound prefix of a log. It keeps the error that ends the prefix instead of
+/// yielding it, so that a replay does not fail on it.
+pub(super) struct ChainScan {
     records: Records,
     base: LogIndex,
+    /// The position of the last entry that was read.
     pub(super) last: Position,
     /// The commit time of `last`.
     pub(super) committed_at: UnixMs,
     fault: Option<Error>,
-    /// The indexes that someone has a claim about, and the hashes that were met there.
-    seen: BTreeMap<LogIndex, Option<ChainHash>>,
+    /// The indexes of the positions to compare, each with its hash once the scan has reached it.
+    hashes: BTreeMap<LogIndex, Option<ChainHash>>,
 }
 
-/// How a noted position compares with the log.
-pub(super) enum Fit {
-    Holds,
+/// How a recorded position compares with the log.
+pub(super) enum Comparison {
+    Matches,
     OtherHash,
     PastHead,
-    /// It lies past damage or before the first entry of an archive.
+    /// The position lies past damage or before the first entry of an archive.
     Unknown,
 }
 
-impl Walk {
-    pub(super) fn new(source: &Source, claims: impl Iterator<Item = Position>) -> Self {
-        let mut walk = Self {
+impl ChainScan {
+    /// Starts a scan. Only the positions in `expected` can be [compared](Self::compare) afterwards.
+    pub(super) fn new(source: &Source, expected: impl Iterator<Item = Position>) -> Self {
+        let mut scan = Self {
             records: source.prefix(source.head.index),
             base: source.base.index,
             last: source.base,
             committed_at: UnixMs::default(),
             fault: None,
-            seen: claims.map(|claim| (claim.index, None)).collect(),
+            hashes: expected.map(|position| (position.index, None)).collect(),
         };
-        walk.pass(source.base);
-        walk
+        scan.advance_to(source.base);
+        scan
     }
 
-    fn pass(&mut self, position: Position) {
+    fn advance_to(&mut self, position: Position) {
         self.last = position;
-        if let Some(hash) = self.seen.get_mut(&position.index) {
+        if let Some(hash) = self.hashes.get_mut(&position.index) {
             *hash = Some(position.hash);
         }
     }
 
-    pub(super) fn fit(&self, claim: Position) -> Fit {
-        match self.seen.get(&claim.index).copied().flatten() {
-            Some(hash) if hash == claim.hash => Fit::Holds,
-            Some(_) => Fit::OtherHash,
-            None if self.fault.is_some() || claim.index < self.base => Fit::Unknown,
-            None => Fit::PastHead,
+    pub(super) fn compare(&self, position: Position) -> Comparison {
+        match self.hashes.get(&position.index).copied().flatten() {
+            Some(hash) if hash == position.hash => Comparison::Matches,
+            Some(_) => Comparison::OtherHash,
+            None if self.fault.is_some() || position.index < self.base => Comparison::Unknown,
+            None => Comparison::PastHead,
         }
     }
 
-    /// Reports on the log, once it has been walked to its end.
-    pub(super) fn conclude(
+    /// Reports on the chain, the witness and the anchors. The scan must have reached its end.
+    pub(super) fn report_findings(
         &mut self,
         source: &Source,
         witness: Result<Position>,
@@ -68,9 +75,9 @@ impl Walk {
         report: &mut Verification,
     ) {
         report.head = Some(self.last);
-        // Damage at the very end shortens the log, so the walk never meets it.
-        let at_end = || source.files()?.log.storage_damage().cloned();
-        if let Some(fault) = self.fault.clone().or_else(at_end) {
+        // Damage at the very end shortens the log, so the scan never reaches it.
+        let damage_at_end = || source.files()?.log.storage_damage().cloned();
+        if let Some(fault) = self.fault.clone().or_else(damage_at_end) {
             let finding = Finding::of_error(&fault, FindingCode::BrokenChain);
             let first_in_doubt = finding.index.unwrap_or(self.last.index.next());
             report.add(finding.at(first_in_doubt));
@@ -82,62 +89,66 @@ impl Walk {
                 self.check(witness, "the witness", FindingCode::WitnessMismatch, report);
             }
             Err(fault) => {
-                let is_lost = matches!(fault, Error::Damaged { .. });
-                let finding = Finding::new(FindingCode::Unreadable, fault);
-                report.add(match is_lost {
-                    true => finding.repaired_by(repairs::SALVAGE_WITHOUT_WITNESS),
-                    false => finding,
-                });
+                let mut finding = Finding::new(FindingCode::Unreadable, &fault);
+                if matches!(fault, Error::Damaged { .. }) {
+                    finding = finding.repaired_by(repairs::SALVAGE_WITHOUT_WITNESS);
+                }
+                report.add(finding);
             }
         }
         for &anchor in anchors {
             match self.check(anchor, "an anchor", FindingCode::AnchorMismatch, report) {
-                Fit::Holds => {
+                Comparison::Matches => {
                     report.anchored_through = report.anchored_through.max(Some(anchor.index));
                 }
-                Fit::Unknown => {
+                Comparison::Unknown => {
                     let message = format!("the anchor {anchor} lies outside the readable entries");
                     report.add(Finding::new(FindingCode::Unreadable, message).at(anchor.index));
                 }
-                Fit::OtherHash | Fit::PastHead => {}
+                Comparison::OtherHash | Comparison::PastHead => {}
             }
         }
     }
 
+    /// Compares a position with the log, and reports a mismatch under `code`.
     fn check(
         &self,
-        claim: Position,
-        whose: &str,
+        position: Position,
+        label: &str,
         code: FindingCode,
         report: &mut Verification,
-    ) -> Fit {
-        let (fit, index, last) = (self.fit(claim), claim.index, self.last.index);
-        match fit {
-            Fit::Holds | Fit::Unknown => {}
-            Fit::OtherHash => {
+    ) -> Comparison {
+        let comparison = self.compare(position);
+        let index = position.index;
+        let last = self.last.index;
+        match comparison {
+            Comparison::Matches | Comparison::Unknown => {}
+            Comparison::OtherHash => {
                 let message = format!(
-                    "{whose} has another chain hash at index {index}: that entry or an earlier one differs"
+                    "{label} has another chain hash at index {index}: that entry or an earlier one differs"
                 );
                 report.add(Finding::new(code, message).at(index));
             }
-            Fit::PastHead => {
-                let message = format!("the log ends at {last}, but {whose} saw it reach {index}");
+            Comparison::PastHead => {
+                let message = format!("the log ends at {last}, but {label} saw it reach {index}");
                 report.add(Finding::new(code, message).at(last.next()));
             }
         }
-        fit
+        comparison
     }
 }
 
-impl Iterator for Walk {
+impl Iterator for ChainScan {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
         match self.records.next()? {
             Ok(record) => {
-                self.pass(record.position());
-                // A header that does not decode is the replay's to report.
-                self.committed_at = record.header().map_or(self.committed_at, |it| it.committed_at);
+                self.advance_to(record.position());
+                // The replay reports a header that does not decode.
+                if let Ok(header) = record.header() {
+                    self.committed_at = header.committed_at;
+                }
                 Some(Ok(record))
             }
             Err(fault) => {

@@ -1,4 +1,5 @@
-//! What must hold of any log, and across its projections, however faithfully it was applied.
+//! Checks the rules that every log must obey. A replay alone cannot find a violation, because the
+//! appliers reproduce whatever the log holds.
 
 use std::ops::ControlFlow;
 
@@ -9,10 +10,11 @@ use streambook_model::{
     internal::{PageRequest, View},
 };
 
-use super::{Finding, FindingCode, LoggedFork, Verification};
-use crate::audit::replay::Scratch;
+use super::report::{Finding, FindingCode, LoggedFork, Verification};
+use crate::audit::scratch::Scratch;
 
-/// Runs along with a replay. Whatever grows with the log is kept in its rows, and so on disk.
+/// An applier that checks each entry of a replay. State that grows with the log is kept in its
+/// rows, which are on disk.
 #[derive(Default)]
 pub(super) struct Invariants(Mutex<State>);
 
@@ -29,7 +31,8 @@ impl Invariants {
         std::mem::take(&mut self.0.lock().report)
     }
 
-    /// Whether the log ever told a projection to skip an entry. `rows` are this applier's.
+    /// Returns whether the log ever quarantined an entry for a projection. `rows` are this
+    /// applier's.
     pub(super) fn was_quarantined(
         rows: &dyn RowSource,
         projection: &ProjectionName,
@@ -54,11 +57,15 @@ impl Applier for Invariants {
 
     fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
         let mut state = self.0.lock();
-        if entry.committed_at < std::mem::replace(&mut state.committed_at, entry.committed_at) {
+        if entry.committed_at < state.committed_at {
             let message = "an entry was committed earlier than the one before it";
             state.report.add(Finding::new(FindingCode::TimeReversed, message).at(entry.index));
         }
-        Ok(entry.events.iter().try_for_each(|event| state.check(entry, event, rows))?)
+        state.committed_at = entry.committed_at;
+        for event in &entry.events {
+            state.check(entry, event, rows)?;
+        }
+        Ok(())
     }
 }
 
@@ -69,11 +76,11 @@ impl State {
             Event::StreamCreateStarted { stream }
             | Event::StreamCreated { stream }
             | Event::StreamGrown { stream } => {
-                self.claim(entry, &stream.identifier, &stream.layout.log_ids, rows)?;
+                self.check_log_ids(entry, &stream.identifier, &stream.layout.log_ids, rows)?;
             }
             Event::StreamGrowthStarted { stream, added_log_ids } => {
                 let log_ids = [&stream.layout.log_ids[..], added_log_ids].concat();
-                self.claim(entry, &stream.identifier, &log_ids, rows)?;
+                self.check_log_ids(entry, &stream.identifier, &log_ids, rows)?;
             }
             Event::LeaseAcquired { lease, .. } => {
                 if lease.fence < self.next_fence {
@@ -86,7 +93,8 @@ impl State {
             Event::Checkpointed { consumer, checkpoint }
                 if checkpoint.cursor.index() >= entry.index =>
             {
-                let (consumer, index) = (consumer.as_str(), checkpoint.cursor.index());
+                let consumer = consumer.as_str();
+                let index = checkpoint.cursor.index();
                 let message = format!("consumer {consumer:?} claims the unwritten index {index}");
                 let finding = Finding::new(FindingCode::CheckpointPastHead, message);
                 self.report.add(finding.at(entry.index));
@@ -131,34 +139,38 @@ impl State {
         Ok(())
     }
 
-    /// Notes which partition has each log id. Later events of a stream repeat its ids.
-    fn claim(
+    /// Records which partition owns each log id, and reports an id that had another owner. Later
+    /// events of a stream repeat its ids, which is no reuse.
+    fn check_log_ids(
         &mut self,
         entry: &Entry,
         stream: &StreamIdentifier,
         log_ids: &[LogId],
         rows: &mut Rows<'_>,
     ) -> Result<()> {
-        // A hash, since two long names in each of 100,000 rows would not fit the memory budget.
-        let owner = *blake3::hash(&Key::new(0).text(&entry.tenant).stream(stream)).as_bytes();
-        let mut partitions = 0;
+        // The names are hashed, because two long names in each of 100,000 rows would not fit the
+        // memory budget.
+        let name_hash = *blake3::hash(&Key::new(0).text(&entry.tenant).stream(stream)).as_bytes();
+        let mut next_partition = 0;
         for run in log_ids.chunk_by(|a, b| a.get().checked_add(1) == Some(b.get())) {
-            let (first, last) = (run[0], run[run.len() - 1]);
-            let partition = partitions;
-            partitions += run.len() as u64;
-            let holder =
-                [&owner[..16], &first.get().wrapping_sub(partition).to_be_bytes()].concat();
-            // Ids are issued in order, so most need no look at those before them.
+            let first = run[0];
+            let last = run[run.len() - 1];
+            let first_partition = next_partition;
+            next_partition += run.len() as u64;
+            let owner =
+                [&name_hash[..16], &first.get().wrapping_sub(first_partition).to_be_bytes()]
+                    .concat();
+            // Ids are issued in order, so most runs are above all earlier ids and need no lookup.
             if self.highest_log_id < Some(first) {
-                note_holder(first, last, &holder, rows)?;
+                put_owner(first, last, &owner, rows)?;
             } else {
-                for (&log_id, partition) in run.iter().zip(partition..) {
-                    match holder_of(log_id, rows)? {
-                        None => note_holder(log_id, log_id, &holder, rows)?,
-                        Some(earlier) if earlier == holder => {}
-                        Some(_) => {
-                            self.report.add(reuse(stream, partition, log_id).at(entry.index))
-                        }
+                for (&log_id, partition) in run.iter().zip(first_partition..) {
+                    match owner_of(log_id, rows)? {
+                        None => put_owner(log_id, log_id, &owner, rows)?,
+                        Some(earlier) if earlier == owner => {}
+                        Some(_) => self
+                            .report
+                            .add(log_id_reused(stream, partition, log_id).at(entry.index)),
                     }
                 }
             }
@@ -168,29 +180,33 @@ impl State {
     }
 }
 
-/// One row stands for a run of ids. A holder is a stream, and the id that its partition 0 would have.
-fn note_holder(first: LogId, last: LogId, holder: &[u8], rows: &mut Rows<'_>) -> Result<()> {
-    rows.put_bytes(Key::new(b'L').number(last.get()), [&first.get().to_be_bytes(), holder].concat())
+/// Writes one row for a run of consecutive ids. `owner` is the hash of the stream's name, followed
+/// by the id that its partition 0 would have if the run began there.
+fn put_owner(first: LogId, last: LogId, owner: &[u8], rows: &mut Rows<'_>) -> Result<()> {
+    rows.put_bytes(Key::new(b'L').number(last.get()), [&first.get().to_be_bytes(), owner].concat())
 }
 
-fn holder_of(log_id: LogId, rows: &Rows<'_>) -> Result<Option<Vec<u8>>> {
-    let (runs, mut holder) = (KeyRange::under(&Key::new(b'L')), None);
+fn owner_of(log_id: LogId, rows: &Rows<'_>) -> Result<Option<Vec<u8>>> {
+    let runs = KeyRange::under(&Key::new(b'L'));
     let ending_here_or_later = match log_id.get().checked_sub(1) {
         Some(before) => runs.after(&Key::new(b'L').number(before)),
         None => runs,
     };
+    let mut owner = None;
     rows.reading(|rows| {
         rows.scan(&ending_here_or_later, &mut |_, bytes| {
-            let run = bytes.split_first_chunk();
-            let covering = run.filter(|(first, _)| u64::from_be_bytes(**first) <= log_id.get());
-            holder = covering.map(|(_, holder)| holder.to_vec());
+            if let Some((first, run_owner)) = bytes.split_first_chunk()
+                && u64::from_be_bytes(*first) <= log_id.get()
+            {
+                owner = Some(run_owner.to_vec());
+            }
             Ok(ControlFlow::Break(()))
         })
     })?;
-    Ok(holder)
+    Ok(owner)
 }
 
-fn reuse(stream: &StreamIdentifier, partition: u64, log_id: LogId) -> Finding {
+fn log_id_reused(stream: &StreamIdentifier, partition: u64, log_id: LogId) -> Finding {
     let stream = stream.to_string();
     let message = format!(
         "partition {partition} of {stream:?} has log id {log_id}, which another had before"
@@ -200,35 +216,43 @@ fn reuse(stream: &StreamIdentifier, partition: u64, log_id: LogId) -> Finding {
 
 /// Looks for a stream that is in both the `catalog` and the `tombstones` projection.
 pub(super) fn check_tombstones(scratch: &Scratch, report: &mut Verification) -> Result<()> {
-    let mut check = |view: &View<'_>| {
-        for_each(
-            |page| view.tombstones(None, page),
-            |tombstone| {
-                if view.stream_record(&tombstone.identifier)?.is_some() {
-                    let (id, tenant) = (tombstone.identifier.to_string(), view.tenant().as_str());
-                    let message =
-                        format!("stream {id:?} of tenant {tenant:?} has a tombstone and a record");
-                    let finding = Finding::new(FindingCode::TombstonedStreamLives, message);
-                    report.add(finding.at(tombstone.index).within(&BuiltIn::Catalog.into()));
-                }
-                Ok(())
-            },
-        )
-    };
     scratch.view(&TenantName::default(), |view| {
-        check(view)?;
-        for_each(|page| view.tenants(page), |tenant| scratch.view(&tenant.name, &mut check))
+        check_tenant_tombstones(view, report)?;
+        for_each_item(
+            |page| view.tenants(page),
+            |tenant| scratch.view(&tenant.name, |view| check_tenant_tombstones(view, report)),
+        )
     })
 }
 
-fn for_each<T>(
+fn check_tenant_tombstones(view: &View<'_>, report: &mut Verification) -> Result<()> {
+    for_each_item(
+        |page| view.tombstones(None, page),
+        |tombstone| {
+            if view.stream_record(&tombstone.identifier)?.is_some() {
+                let id = tombstone.identifier.to_string();
+                let tenant = view.tenant().as_str();
+                let message =
+                    format!("stream {id:?} of tenant {tenant:?} has a tombstone and a record");
+                let finding = Finding::new(FindingCode::TombstonedStreamLives, message);
+                report.add(finding.at(tombstone.index).within(&BuiltIn::Catalog.into()));
+            }
+            Ok(())
+        },
+    )
+}
+
+/// Visits every item of a paged query.
+fn for_each_item<T>(
     read: impl Fn(&PageRequest) -> Result<Page<T>>,
     mut visit: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
     let mut request = PageRequest::first(1024);
     loop {
         let page = read(&request)?;
-        page.items.into_iter().try_for_each(&mut visit)?;
+        for item in page.items {
+            visit(item)?;
+        }
         let Some(token) = page.next_page_token else { return Ok(()) };
         request = request.with_token(Some(token));
     }

@@ -1,6 +1,4 @@
-//! What a finding advises. Each text names the repair that loses least.
-
-use super::FindingCode;
+//! The advice that findings give. Each text names the repair that loses the least data.
 
 pub(super) const REBUILD: &str =
     "rebuild the projections from the log, or delete derived/ while the store is closed";
@@ -12,30 +10,9 @@ pub(super) const EXPORT_AGAIN: &str =
     "export it again from the store; if that is gone, salvage the archive into a new store";
 pub(super) const CORRECT_CLOCK: &str = "if this machine's clock is behind, correct it; otherwise nothing needs repair, but look at the past by index, not by time";
 pub(super) const SALVAGE_DATA: &str = "if data/ is a volume that is not mounted, mount it; otherwise keep this copy as evidence, and salvage it into a new store, with the newest backup if there is one";
-const TRIM: &str =
+pub(super) const TRIM: &str =
     "nothing brings them back here: have readers go on after them, and trim them away in time";
-const COMPARE: &str = "check that the anchor is of this store; if it is, entries were lost or rewritten, so find a backup or an archive that the anchor fits";
-const REPORT: &str =
+pub(super) const CHECK_ANCHOR: &str = "check that the anchor is of this store; if it is, entries were lost or rewritten, so find a backup or an archive that the anchor fits";
+pub(super) const REPORT_BUG: &str =
     "the log itself holds this, so a rebuild does not help: export it, and report a bug";
-const RETRY: &str = "remove the cause, and verify again";
-
-/// The advice for a finding of which no more is known than its code.
-pub(super) fn of(code: FindingCode) -> &'static str {
-    use FindingCode::*;
-    match code {
-        BrokenChain | WitnessMismatch => SALVAGE,
-        DataDamaged | PayloadsDamaged => SALVAGE_DATA,
-        PayloadsLost => TRIM,
-        RaftDamaged => REFILL_MEMBER,
-        AnchorMismatch => COMPARE,
-        RowChanged | RowMissing | RowUnexpected | CursorMismatch | DerivedDamaged => REBUILD,
-        ApplierFailed
-        | TombstonedStreamLives
-        | LogIdReused
-        | FenceReused
-        | CheckpointPastHead
-        | TimeReversed => REPORT,
-        ClockSkew => CORRECT_CLOCK,
-        Unreadable => RETRY,
-    }
-}
+pub(super) const RETRY: &str = "remove the cause, and verify again";

@@ -1,4 +1,4 @@
-//! What a verification says.
+//! The result of a verification: its verdict and its findings.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -6,12 +6,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use streambook_model::{Digest, Error, ForkCause, LogIndex, Place, Position, ProjectionName};
 
 use super::repairs;
-use crate::audit::PayloadRange;
+use crate::audit::payloads::PayloadRange;
 
-/// Findings with one code and projection that are listed. The rest are only counted.
-const ALIKE_MAX: usize = 20;
-/// The same for stretches of payloads, each of which an operator may have to make up for.
-pub(super) const STRETCHES_MAX: usize = 10_000;
+/// At most this many findings with the same code and projection are listed. The rest are counted.
+const SIMILAR_FINDINGS_MAX: usize = 20;
+/// Ranges of payloads have a higher limit, because an operator may have to replace each of them.
+pub(super) const PAYLOAD_RANGES_MAX: usize = 10_000;
 
 /// The outcome of a verification. A later one is graver.
 #[derive(
@@ -188,18 +188,22 @@ impl Verification {
         let is_fault = finding.code != FindingCode::Unreadable;
         let verdict = if is_fault { Verdict::Mismatch } else { Verdict::CouldNotCheck };
         self.verdict = self.verdict.max(verdict);
-        let is_alike =
+        let is_similar =
             |it: &&Finding| it.code == finding.code && it.projection == finding.projection;
-        if finding.payloads.is_some() || self.findings.iter().filter(is_alike).count() < ALIKE_MAX {
+        if finding.payloads.is_some()
+            || self.findings.iter().filter(is_similar).count() < SIMILAR_FINDINGS_MAX
+        {
             self.findings.push(finding);
         } else {
             self.findings_omitted += 1;
         }
     }
 
-    /// Takes over the findings of a part that was checked separately.
+    /// Adds the findings, forks and warnings of a part that was checked separately.
     pub(super) fn absorb(&mut self, part: Self) {
-        part.findings.into_iter().for_each(|finding| self.add(finding));
+        for finding in part.findings {
+            self.add(finding);
+        }
         self.findings_omitted += part.findings_omitted;
         self.forks.extend(part.forks);
         self.warnings.extend(part.warnings);
@@ -211,18 +215,53 @@ impl Verification {
         }
     }
 
-    pub(super) fn skip(&mut self, what: impl fmt::Display, why: impl fmt::Display) {
+    /// Records that the verdict does not cover `what`.
+    pub(super) fn add_unchecked(&mut self, what: impl fmt::Display, why: impl fmt::Display) {
         self.not_checked.push(Unchecked { what: what.to_string(), why: why.to_string() });
+    }
+}
+
+impl FindingCode {
+    /// Returns the advice for a finding of which only the code is known.
+    fn default_repair(self) -> &'static str {
+        match self {
+            Self::BrokenChain | Self::WitnessMismatch => repairs::SALVAGE,
+            Self::DataDamaged | Self::PayloadsDamaged => repairs::SALVAGE_DATA,
+            Self::PayloadsLost => repairs::TRIM,
+            Self::RaftDamaged => repairs::REFILL_MEMBER,
+            Self::AnchorMismatch => repairs::CHECK_ANCHOR,
+            Self::RowChanged
+            | Self::RowMissing
+            | Self::RowUnexpected
+            | Self::CursorMismatch
+            | Self::DerivedDamaged => repairs::REBUILD,
+            Self::ApplierFailed
+            | Self::TombstonedStreamLives
+            | Self::LogIdReused
+            | Self::FenceReused
+            | Self::CheckpointPastHead
+            | Self::TimeReversed => repairs::REPORT_BUG,
+            Self::ClockSkew => repairs::CORRECT_CLOCK,
+            Self::Unreadable => repairs::RETRY,
+        }
     }
 }
 
 impl Finding {
     pub(super) fn new(code: FindingCode, message: impl fmt::Display) -> Self {
-        let (message, repair) = (message.to_string(), repairs::of(code).to_owned());
-        Self { code, message, index: None, projection: None, key: None, payloads: None, repair }
+        Self {
+            code,
+            message: message.to_string(),
+            index: None,
+            projection: None,
+            key: None,
+            payloads: None,
+            repair: code.default_repair().to_owned(),
+        }
     }
 
-    /// Damage gets the code `if_damaged`. Any other error only shows that a check could not run.
+    /// Turns an error into a finding. Damage gets the code `if_damaged`. Any other error
+    /// shows only that a check could not run.
     pub(super) fn of_error(error: &Error, if_damaged: FindingCode) -> Self {
         match error {
             Error::Damaged { place: Place::Entry(index), .. } => {

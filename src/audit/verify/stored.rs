@@ -1,4 +1,4 @@
-//! The projections that a store holds, and comparing them with those of a replay.
+//! Opens the projections that a store holds, and compares their rows with those of a replay.
 
 use std::{cmp::Ordering, io::ErrorKind};
 
@@ -6,28 +6,41 @@ use streambook_log::Access;
 use streambook_model::{Digest, Error, ProjectionName, Result, RowSource, internal::KeyInternals};
 use streambook_projector::{Derived, Mark, Projector, Snapshot, Table, digests};
 
-use super::{Finding, FindingCode, Verification};
-use crate::audit::{Audit, Origin, Source, rows::all_rows};
+use super::report::{Finding, FindingCode, Verification};
+use crate::{
+    audit::{origin::Origin, rows::all_rows, source::Source},
+    options::Options,
+};
 
-/// The generations that serve, frozen at one moment.
-pub(super) struct Stored {
+/// A snapshot of the serving generation of each stored projection.
+pub(super) struct StoredProjections {
     snapshot: Snapshot,
     pub(super) serving: Vec<(Table, Mark)>,
 }
 
-impl Stored {
-    /// Gives `None` if the store has no derived state, or none that can be read.
-    pub(super) fn open(audit: &Audit, source: &Source, report: &mut Verification) -> Option<Self> {
-        let derived = derived_of(audit, source).unwrap_or_else(|fault| {
-            report.add(Finding::of_error(&fault, FindingCode::DerivedDamaged));
-            None
-        })?;
-        // Listed first, so that a generation which a rebuild then drops is still there to compare.
+impl StoredProjections {
+    /// Returns `None` if the store has no derived state, or none that can be read.
+    pub(super) fn open(
+        origin: &Origin,
+        options: &Options,
+        source: &Source,
+        report: &mut Verification,
+    ) -> Option<Self> {
+        let derived = match open_derived(origin, options, source) {
+            Ok(derived) => derived?,
+            Err(fault) => {
+                report.add(Finding::of_error(&fault, FindingCode::DerivedDamaged));
+                return None;
+            }
+        };
+        // The tables are listed before the snapshot is taken, so that a generation which a rebuild
+        // drops in between can still be compared.
         let tables = derived.tables();
         let mut stored = Self { snapshot: derived.snapshot(), serving: Vec::new() };
         for generations in tables.chunk_by(|a, b| a.name() == b.name()) {
             match stored.newest_serving(generations) {
-                Ok(serving) => stored.serving.extend(serving),
+                Ok(Some(serving)) => stored.serving.push(serving),
+                Ok(None) => {}
                 Err(fault) => {
                     let finding = Finding::of_error(&fault, FindingCode::DerivedDamaged);
                     report.add(finding.within(generations[0].name()));
@@ -43,7 +56,8 @@ impl Stored {
                 return Ok(Some((table.clone(), mark)));
             }
         }
-        // A first generation serves before it gets a row, so no crash leaves rows like these.
+        // A first generation serves before it gets a row, so no crash leaves rows without a serving
+        // generation. Such rows mean damage.
         for rows in generations.iter().map(|table| self.snapshot.rows(table)) {
             if let Some(row) = all_rows(|range, visit| rows.scan(range, visit)).next() {
                 return Err(Error::damaged(row?.0.place(), "its projection has no cursor"));
@@ -57,39 +71,43 @@ impl Stored {
     }
 
     /// Compares the mark and every row with those of a replay that stands at the stored cursor.
-    /// A cursor that is not in the log is for the caller to report. Gives the digest, if they agree.
+    /// It returns the digest if the rows agree. The caller reports a cursor that is not in the log.
     pub(super) fn compare(
         &self,
         replayed: &Projector,
         report: &mut Verification,
     ) -> Option<Digest> {
         let name = replayed.table().name();
-        let (table, mark) = self.find(name).filter(|it| it.1.cursor == replayed.mark().cursor)?;
+        let (table, mark) = self.find(name)?;
+        if mark.cursor != replayed.mark().cursor {
+            return None;
+        }
         if *mark != (Mark { serving: true, ..replayed.mark().clone() }) {
             let message = format!("the cursor of {name} is not the one that a replay gives");
             let finding = Finding::new(FindingCode::CursorMismatch, message);
             report.add(finding.within(name).at(mark.cursor.index));
         }
-        let (found, wanted) = (self.snapshot.rows(table), replayed.table().rows());
-        if let [Ok(found), Ok(wanted)] = digests([found, wanted])[..]
-            && found == wanted
+        let stored_rows = self.snapshot.rows(table);
+        let replayed_rows = replayed.table().rows();
+        if let [Ok(actual), Ok(expected)] = digests([stored_rows, replayed_rows])[..]
+            && actual == expected
         {
-            return Some(wanted);
+            return Some(expected);
         }
-        let mut differ = |code, key: &dyn std::fmt::Display, flaw: &str| {
-            let message = format!("the row \"{key}\" of {name} {flaw}");
+        let mut report_row = |code, key: &dyn std::fmt::Display, problem: &str| {
+            let message = format!("the row \"{key}\" of {name} {problem}");
             report.add(Finding::new(code, message).within(name).keyed(key).at(mark.cursor.index));
         };
-        if let Err(fault) = compare_rows(&found, &wanted, &mut differ) {
+        if let Err(fault) = compare_rows(&stored_rows, &replayed_rows, &mut report_row) {
             report.add(Finding::of_error(&fault, FindingCode::DerivedDamaged).within(name));
         }
         None
     }
 }
 
-fn derived_of(audit: &Audit, source: &Source) -> Result<Option<Derived>> {
-    if let Origin::Running(store) = &audit.origin {
-        // Rows that stayed in memory would be served, and yet never compared.
+fn open_derived(origin: &Origin, options: &Options, source: &Source) -> Result<Option<Derived>> {
+    if let Origin::Running(store) = origin {
+        // Without a flush, the rows that are still in memory would be served but never compared.
         store.engine().flusher.flush()?;
         return Ok(Some(store.engine().state.image()?.derived().clone()));
     }
@@ -101,40 +119,44 @@ fn derived_of(audit: &Audit, source: &Source) -> Result<Option<Derived>> {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
         Err(cause) => Err(Error::io(format_args!("list {}", path.display()), cause)),
         // Each row is read once, so a large cache would gain nothing.
-        Ok(_) => {
-            Derived::open(&path, Access::ReadOnly, audit.options.derived_bytes() / 2).map(Some)
-        }
+        Ok(_) => Derived::open(&path, Access::ReadOnly, options.derived_bytes() / 2).map(Some),
     }
 }
 
+/// Reads both sets of rows in key order, and reports each row that differs.
 fn compare_rows(
     stored: &dyn RowSource,
     replayed: &dyn RowSource,
-    differ: &mut impl FnMut(FindingCode, &dyn std::fmt::Display, &str),
+    report_row: &mut impl FnMut(FindingCode, &dyn std::fmt::Display, &str),
 ) -> Result<()> {
     let mut stored = all_rows(|range, visit| stored.scan(range, visit));
     let mut replayed = all_rows(|range, visit| replayed.scan(range, visit));
-    let (mut found, mut wanted) = (stored.next().transpose()?, replayed.next().transpose()?);
+    let mut actual = stored.next().transpose()?;
+    let mut expected = replayed.next().transpose()?;
     loop {
-        let (order, key) = match (&found, &wanted) {
+        let (order, key) = match (&actual, &expected) {
             (None, None) => return Ok(()),
             (Some((key, _)), None) => (Ordering::Less, key),
             (None, Some((key, _))) => (Ordering::Greater, key),
-            (Some((found, _)), Some((wanted, _))) => (found.cmp(wanted), found.min(wanted)),
+            (Some((actual, _)), Some((expected, _))) => {
+                (actual.cmp(expected), actual.min(expected))
+            }
         };
         match order {
             Ordering::Less => {
-                differ(FindingCode::RowUnexpected, key, "does not follow from the log")
+                report_row(FindingCode::RowUnexpected, key, "does not follow from the log")
             }
-            Ordering::Greater => differ(FindingCode::RowMissing, key, "is missing"),
-            Ordering::Equal if found == wanted => {}
-            Ordering::Equal => differ(FindingCode::RowChanged, key, "is not what the log gives"),
+            Ordering::Greater => report_row(FindingCode::RowMissing, key, "is missing"),
+            Ordering::Equal if actual == expected => {}
+            Ordering::Equal => {
+                report_row(FindingCode::RowChanged, key, "is not what the log gives")
+            }
         }
         if order.is_le() {
-            found = stored.next().transpose()?;
+            actual = stored.next().transpose()?;
         }
         if order.is_ge() {
-            wanted = replayed.next().transpose()?;
+            expected = replayed.next().transpose()?;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reading the log's entries, all of them or some.
+//! Reads the entries of a log that pass a filter.
 
 use std::{collections::VecDeque, fmt, future::poll_fn, sync::Arc};
 
@@ -20,7 +20,7 @@ use crate::{
     watch::SCANNED_ENTRIES_MAX,
 };
 
-/// Which entries to show. All conditions must hold, and every bound is inclusive.
+/// Selects the entries to show. All conditions must hold, and every bound is inclusive.
 ///
 /// With a condition on events, an entry shows only the events that meet it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Setters)]
@@ -70,7 +70,7 @@ pub struct LoggedEntry {
 pub struct Entries(Box<dyn Iterator<Item = Result<LoggedEntry>> + Send>);
 
 impl Audit {
-    /// The entries that pass a filter, each checked against the chain.
+    /// Returns the entries that pass a filter, each checked against the chain.
     ///
     /// # Errors
     /// The log cannot be opened.
@@ -79,30 +79,36 @@ impl Audit {
         let after = filter.from.map_or(LogIndex::ZERO, LogIndex::previous);
         let records = source.records(after, filter.to.unwrap_or(source.head.index));
         let bounds = filter.clone();
-        let records = records.take_while(move |record| {
-            !record.as_ref().is_ok_and(|it| it.header().is_ok_and(|it| bounds.ends_before(&it)))
+        let records = records.take_while(move |record| match record {
+            Ok(record) => !record.header().is_ok_and(|header| bounds.ends_before(&header)),
+            Err(_) => true,
         });
-        let select = move |record: Record| match filter.may_select(&record.header()?) {
-            true => Ok(filter.select(record.entry()?, &record)),
-            false => Ok(None),
+        let select = move |record: Record| {
+            if !filter.may_select(&record.header()?) {
+                return Ok(None);
+            }
+            Ok(filter.select(record.entry()?, &record))
         };
         Ok(Entries::new(records.filter_map(move |record| record.and_then(&select).transpose())))
     }
 
-    pub(crate) fn stream_entries(
+    pub(super) fn stream_entries(
         &self,
         filter: EntryFilter,
         meter: Option<Arc<dyn Meter>>,
     ) -> Result<BoxStream<'static, Result<LoggedEntry>>> {
-        let source = meter.as_ref().map(|_| self.open()).transpose()?;
-        let Some((source, files)) = source.as_ref().and_then(|it| Some((it, it.files()?))) else {
+        if meter.is_none() {
+            return Ok(stream::iter(self.entries(filter)?).boxed());
+        }
+        let source = self.open()?;
+        let Some(files) = source.files() else {
             return Ok(stream::iter(self.entries(filter)?).boxed());
         };
         let through = filter.to.map_or(source.head.index, |to| to.min(source.head.index));
         let after = filter.from.map_or(LogIndex::ZERO, LogIndex::previous);
         let reader = MeteredReader {
             files: Arc::clone(files),
-            read: if after < through { files.log.position_at(after)? } else { None },
+            last_read: if after < through { files.log.position_at(after)? } else { None },
             through,
             filter,
             decoder: Decoder::new(meter),
@@ -112,10 +118,11 @@ impl Audit {
     }
 }
 
+/// Reads a few entries at a time, and decodes each only when the meter has room for it.
 struct MeteredReader {
     files: Arc<Files>,
-    /// How far the log has been read, or `None` at the end.
-    read: Option<Position>,
+    /// The position of the last entry that was read, or `None` at the end.
+    last_read: Option<Position>,
     through: LogIndex,
     filter: EntryFilter,
     decoder: Decoder,
@@ -128,15 +135,16 @@ impl MeteredReader {
             if let Some(entry) = self.buffered.pop_front() {
                 return Some((entry, self));
             }
-            let after = self.read?;
+            let after = self.last_read?;
             self.decoder.release();
             poll_fn(|context| self.decoder.poll_room(context)).await;
             if let Err(fault) = self.read_more(after) {
-                self.read = None;
+                self.last_read = None;
                 self.buffered.push_back(Err(fault));
             }
             if self.buffered.is_empty() {
-                // A filter that matches little must not keep a thread for the whole log.
+                // A filter that matches little must not occupy a thread while the whole log is
+                // read.
                 yield_now().await;
             }
         }
@@ -156,36 +164,41 @@ impl MeteredReader {
                     None => self.decoder.release_last(),
                 }
             }
-            self.read = Some(record.position());
+            self.last_read = Some(record.position());
             if self.decoder.is_full() || header.index.since(after.index) >= SCANNED_ENTRIES_MAX {
                 return Ok(());
             }
         }
-        self.read = None;
+        self.last_read = None;
         Ok(())
     }
 }
 
 impl EntryFilter {
-    /// Commit times never go back, so reading stops here, and damage further on is not reached.
+    /// Returns whether this entry is after `until`. Commit times never decrease, so reading can
+    /// stop there, and does not reach damage further on.
     fn ends_before(&self, header: &EntryHeader) -> bool {
         self.until.is_some_and(|until| header.committed_at > until)
     }
 
+    /// Checks the conditions that need only the header, which saves decoding the entry.
     fn may_select(&self, header: &EntryHeader) -> bool {
         self.since.is_none_or(|since| header.committed_at >= since)
             && self.tenant.as_ref().is_none_or(|tenant| *tenant == header.tenant)
             && self.family.is_none_or(|family| header.families.may_hold(family))
     }
 
+    /// Checks the remaining conditions, and removes the events that do not match.
     fn select(&self, mut entry: Entry, record: &Record) -> Option<LoggedEntry> {
-        entry.events.retain(|event| self.wants(event));
+        entry.events.retain(|event| self.matches_event(event));
         let is_by_actor = self.actor.as_ref().is_none_or(|actor| *actor == entry.actor);
-        (is_by_actor && !entry.events.is_empty())
-            .then(|| LoggedEntry { entry, hash: record.position().hash })
+        if !is_by_actor || entry.events.is_empty() {
+            return None;
+        }
+        Some(LoggedEntry { entry, hash: record.position().hash })
     }
 
-    fn wants(&self, event: &Event) -> bool {
+    fn matches_event(&self, event: &Event) -> bool {
         let (namespace, stream) = Scope::names_in(event);
         self.family.is_none_or(|family| event.families().contains(family))
             && (self.kinds.is_empty() || self.kinds.contains(&event.kind()))
