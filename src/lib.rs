@@ -52,9 +52,10 @@ pub use self::{
         Store,
         rebuild::{Rebuild, Rebuilt},
         status::{
-            Lag, Status,
+            Status,
             consumers::{ConsumerState, ConsumerStatus},
             disk::DiskUsage,
+            lag::Lag,
             projections::{ProjectionState, ProjectionStatus},
         },
     },

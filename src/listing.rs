@@ -9,7 +9,7 @@ use streambook_model::{
 
 use crate::state::image::Image;
 
-/// What an iteration reads ahead.
+/// An iteration reads pages of at most this many items and bytes.
 const ITEMS_PER_READ: usize = 1024;
 const BYTES_PER_READ: usize = 256 * 1024;
 
@@ -35,8 +35,13 @@ impl<T> Listing<T> {
         tenant: TenantName,
         query: impl Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + Sync + 'static,
     ) -> Self {
-        let (next, buffered) = (Some(PageRequest::first(ITEMS_PER_READ)), vec::IntoIter::default());
-        Self { image, tenant, query: Box::new(query), next, buffered }
+        Self {
+            image,
+            tenant,
+            query: Box::new(query),
+            next: Some(PageRequest::first(ITEMS_PER_READ)),
+            buffered: vec::IntoIter::default(),
+        }
     }
 
     /// The log index that the items reflect. A watch can start there, and miss nothing.
@@ -62,8 +67,10 @@ impl<T> Listing<T> {
     /// The limit is 0 or above [`PAGE_ITEMS_MAX`](crate::limits::PAGE_ITEMS_MAX), the token is of
     /// another listing, or the rows are unreadable.
     pub fn page(mut self, limit: usize) -> Result<Page<T>> {
-        let request = self.next.take().filter(|_| self.buffered.len() == 0).ok_or_else(misused)?;
-        self.read(&request.with_limit(limit))
+        match self.next.take() {
+            Some(request) if self.buffered.len() == 0 => self.read(&request.with_limit(limit)),
+            _ => Err(already_iterated()),
+        }
     }
 
     /// Reads all the items.
@@ -79,7 +86,7 @@ impl<T> Listing<T> {
     }
 }
 
-fn misused() -> Error {
+fn already_iterated() -> Error {
     Error::invalid("a listing that was iterated cannot be paged")
 }
 
@@ -129,7 +136,7 @@ impl<T> ListingInternals<T> for Listing<T> {
         limit: usize,
         bytes_max: usize,
     ) -> Result<Page<T>> {
-        let request = self.next.clone().ok_or_else(misused)?;
+        let request = self.next.clone().ok_or_else(already_iterated)?;
         self.read(&request.with_token(token).with_limit(limit).with_bytes_max(bytes_max))
     }
 }

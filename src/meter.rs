@@ -12,21 +12,23 @@ use std::{
 use streambook_log::Record;
 use streambook_model::{Entry, Result};
 
-/// The guess at the memory of a decoded entry, as a multiple of its stored size.
-const GUESSED_EXPANSION: usize = 16;
-/// Once it is decoded, an entry is taken to need this multiple and [`EVENT_BYTES`] for each event.
+/// Before an entry is decoded, its memory is estimated as this multiple of its stored size.
+const ESTIMATED_EXPANSION: usize = 16;
+/// Once it is decoded, an entry is charged this multiple, plus [`EVENT_BYTES`] for each event.
 /// Both leave room for its JSON.
 const EXPANSION: usize = 4;
 const EVENT_BYTES: usize = 640;
 /// One metered read ends once it holds this much, so that a stalled reader costs little.
 const METERED_READ_BYTES: usize = 32 * 1024;
-/// A consumer's batch ends once it holds this much. A metered one is a small part of any share.
+/// A consumer's batch ends once it holds this much. A metered batch is much smaller, so that it
+/// fits in any reader's share.
 const BATCH_BYTES: usize = 16 * 1024 * 1024;
 const METERED_BATCH_BYTES: usize = 1024 * 1024;
 
 /// One reader's share of a memory budget.
 pub trait Meter: fmt::Debug + Send + Sync {
-    /// Sets what the reader holds to `bytes`, unless that is an increase for which there is no room.
+    /// Sets what the reader holds to `bytes`, unless that is an increase for which there is no
+    /// room.
     fn try_hold(&self, bytes: usize) -> bool;
 
     /// Waits until [`try_hold`](Self::try_hold) has succeeded for `bytes`.
@@ -44,9 +46,10 @@ pub(crate) struct Decoder {
     held_bytes: usize,
     /// The last entry's part of `held_bytes`.
     last_bytes: usize,
-    /// What the next entry needs, if the meter had no room for it.
+    /// The bytes that the next entry needs, if the meter had no room for them.
     wanted_bytes: Option<usize>,
-    /// What was waited for. It is kept until that entry is decoded.
+    /// The bytes that the meter granted after a wait. They stay reserved until the entry is
+    /// decoded.
     granted_bytes: usize,
 }
 
@@ -55,38 +58,40 @@ impl Decoder {
         Self { meter, held_bytes: 0, last_bytes: 0, wanted_bytes: None, granted_bytes: 0 }
     }
 
-    /// Whether a consumer's batch should end here.
+    /// Returns whether a consumer's batch should end here.
     pub(crate) fn is_batch_full(&self) -> bool {
-        self.held_bytes >= if self.meter.is_some() { METERED_BATCH_BYTES } else { BATCH_BYTES }
+        let limit = if self.meter.is_some() { METERED_BATCH_BYTES } else { BATCH_BYTES };
+        self.held_bytes >= limit
     }
 
-    /// Whether to decode `record` before it is asked for. A metered consumer drops what it has read
-    /// ahead after each batch, and would decode a large entry many times.
+    /// Returns whether to decode `record` before it is asked for. A metered consumer drops what it
+    /// has read ahead after each batch, and would decode a large entry many times.
     pub(crate) fn may_read_ahead(&self, record: &Record) -> bool {
         self.meter.is_none() || record.body().len() < METERED_READ_BYTES
     }
 
-    /// Whether a read should end here.
+    /// Returns whether a read should end here.
     pub(crate) fn is_full(&self) -> bool {
         self.meter.is_some() && self.held_bytes >= METERED_READ_BYTES
     }
 
-    /// Whether the next entry cannot be decoded before [`poll_room`](Self::poll_room) is ready.
+    /// Returns whether the next entry must wait for [`poll_room`](Self::poll_room).
     pub(crate) fn needs_room(&self) -> bool {
         self.wanted_bytes.is_some()
     }
 
     /// Notes that all the entries so far have been dropped.
     pub(crate) fn release(&mut self) {
-        (self.held_bytes, self.last_bytes) = (0, 0);
+        self.held_bytes = 0;
+        self.last_bytes = 0;
         self.try_hold(self.granted_bytes);
     }
 
-    /// The entry, or `None` if there is no room for it. The reader may make up to `copies_max`
-    /// copies of its actor and reason, one for each event.
+    /// Decodes the entry, or returns `None` if there is no room for it. The reader may make up to
+    /// `copies_max` copies of its actor and reason, one for each event.
     pub(crate) fn decode(&mut self, record: &Record, copies_max: usize) -> Result<Option<Entry>> {
         let stored_bytes = record.body().len();
-        if !self.try_add(self.granted_bytes.max(GUESSED_EXPANSION * stored_bytes)) {
+        if !self.try_reserve(self.granted_bytes.max(ESTIMATED_EXPANSION * stored_bytes)) {
             return Ok(None);
         }
         let entry = record.entry()?;
@@ -95,11 +100,12 @@ impl Decoder {
         let bytes = EXPANSION * stored_bytes
             + EVENT_BYTES * entry.events.len()
             + copied_bytes * entry.events.len().min(copies_max);
-        if !self.try_add(bytes) {
+        if !self.try_reserve(bytes) {
             return Ok(None);
         }
         self.held_bytes += bytes;
-        (self.last_bytes, self.granted_bytes) = (bytes, 0);
+        self.last_bytes = bytes;
+        self.granted_bytes = 0;
         Ok(Some(entry))
     }
 
@@ -113,16 +119,19 @@ impl Decoder {
     pub(crate) fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<()> {
         if let (Some(meter), Some(bytes)) = (&self.meter, self.wanted_bytes) {
             ready!(meter.poll_hold(bytes, context));
-            (self.wanted_bytes, self.granted_bytes) = (None, bytes);
+            self.wanted_bytes = None;
+            self.granted_bytes = bytes;
         }
         Poll::Ready(())
     }
 
-    fn try_add(&mut self, bytes: usize) -> bool {
+    /// Asks the meter for `bytes` beyond those that are held, and returns whether there was room.
+    fn try_reserve(&mut self, bytes: usize) -> bool {
         let fits = self.try_hold(self.held_bytes + bytes);
         // A reader that holds other entries delivers those first, and then tries again.
         if !fits && self.held_bytes == 0 {
-            (self.wanted_bytes, self.granted_bytes) = (Some(bytes), 0);
+            self.wanted_bytes = Some(bytes);
+            self.granted_bytes = 0;
             self.try_hold(0);
         }
         fits

@@ -55,8 +55,8 @@ pub struct Options {
     pub actor: Actor,
     /// Roughly the memory for caches and buffers: 256 MiB by default, and 8 MiB at least.
     pub memory_budget_bytes: usize,
-    /// How many submitted writes are kept even if their [`Pending`](crate::Pending) is dropped. They
-    /// must also fit in a quarter of the memory budget.
+    /// How many submitted writes are kept even if their [`Pending`](crate::Pending) is dropped.
+    /// They must also fit in a quarter of the memory budget.
     pub queue_capacity: usize,
     /// How long to wait for another process to release the store: 2 s by default.
     pub lock_wait: Duration,
@@ -103,7 +103,7 @@ impl Options {
         Self { clock: Arc::new(clock), ..self }
     }
 
-    /// Names records by this layout.
+    /// Takes the paths of records, as watches and diffs show them, from `paths`.
     #[must_use]
     pub fn with_paths(self, paths: impl CatalogPaths) -> Self {
         Self { paths: Arc::new(paths), ..self }
@@ -112,14 +112,14 @@ impl Options {
     /// Keeps partition logs in this storage rather than under `data/`.
     ///
     /// The store remembers that, so a program without the storage leaves its work alone. A store
-    /// that has had a stream under `data/` cannot change over.
+    /// that has had a stream under `data/` cannot switch to another storage.
     #[must_use]
     pub fn with_log_storage(self, storage: Arc<dyn LogStorage>) -> Self {
         Self { log_storage: Some(storage), ..self }
     }
 
     /// Adds a custom projection. Its name is up to 64 ASCII letters, digits, `_`, `-` and `.`.
-    /// Names that start with `streambook.` are kept for later built-in projections.
+    /// Names that start with `streambook.` are reserved for future built-in projections.
     #[must_use]
     pub fn with_projection(mut self, applier: impl Applier) -> Self {
         self.projections.push(Arc::new(applier));
@@ -134,7 +134,8 @@ impl Options {
         Plan { custom: &self.projections, memory_bytes: self.derived_bytes() }
     }
 
-    /// Whichever member leads must stage a stream's lifecycle in the same way.
+    /// Refuses a log storage of another kind than the cluster's, because every leader must run a
+    /// stream's lifecycle in the same steps.
     pub(crate) fn require_data_location(&self, of_cluster: DataLocation) -> Result<()> {
         if self.log_storage.is_none() || self.data_location() == of_cluster {
             return Ok(());
@@ -158,12 +159,12 @@ impl Options {
         self.memory_budget_bytes / 2
     }
 
-    /// The bytes of submitted writes that are kept whatever their callers do.
+    /// The bytes of submitted writes that stay queued even if their callers drop them.
     pub(crate) fn queue_bytes(&self) -> usize {
         self.memory_budget_bytes / 4
     }
 
-    /// The share that goes to decoded rows.
+    /// The share of the budget that goes to the cache of decoded rows.
     pub(crate) fn cache_bytes(&self) -> usize {
         self.memory_budget_bytes / 4
     }
@@ -190,10 +191,14 @@ impl Options {
         for wait in [self.lock_wait, self.close_wait, self.upkeep_interval.unwrap_or_default()] {
             check_duration("a wait", wait, WAIT_MAX)?;
         }
+        self.validate_projection_names()
+    }
+
+    fn validate_projection_names(&self) -> Result<()> {
         for (at, name) in self.projections.iter().map(|it| it.name()).enumerate() {
             check_limit("bytes in a projection name", name.len(), PROJECTION_NAME_BYTES_MAX)?;
-            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-            if name.is_empty() || !name.bytes().all(is_plain) {
+            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+            if name.is_empty() || !name.bytes().all(is_allowed) {
                 let rule = "ASCII letters, digits, '_', '-' and '.'";
                 return Err(Error::invalid(format!(
                     "the projection name {name:?} must be made of {rule}"

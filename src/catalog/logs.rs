@@ -1,4 +1,4 @@
-//! Opening the partition logs behind a stream.
+//! Opens the partition logs behind a stream.
 
 use streambook_data::{Call, DataPlane, Log, StreamReader, StreamWriter};
 use streambook_model::{Error, LogId, Result, StreamIdentifier, StreamLayout};
@@ -47,7 +47,8 @@ impl Catalog {
         id: &StreamIdentifier,
         open: impl FnOnce(DataPlane, StreamLayout) -> Result<Call<T>> + Send + 'static,
     ) -> Call<T> {
-        // A linearizable read on a member would block, so its wait is awaited before a local read.
+        // A linearizable read on a member would block the thread, so this awaits the read barrier
+        // and then reads locally.
         let local = self.reading(Reads::Local);
         let freshness = self.store().freshness;
         let id = id.clone();
@@ -57,7 +58,8 @@ impl Catalog {
                 layout.and_then(|layout| open(local.store().partition_logs().plane()?, layout));
             Call::new(async move {
                 let handle = opening?.await?;
-                // A drop that found no handle open fences nothing, so the stream is checked again now.
+                // A drop that found no open handle has fenced nothing, so the stream is checked
+                // again.
                 if let Some(barrier) = local.engine().read_barrier_async(freshness) {
                     barrier.await?;
                 }

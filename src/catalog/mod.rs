@@ -68,18 +68,19 @@ impl Catalog {
         &self.tenant
     }
 
-    /// The store that it lies in.
+    /// The store that holds this catalog.
     pub fn store(&self) -> &Store {
         &self.store
     }
 
-    /// The same catalog, recording `actor` with each of its writes.
+    /// Returns a handle on the same catalog that records `actor` with each of its writes.
     #[must_use]
     pub fn acting_as(&self, actor: Actor) -> Self {
         Self { actor, ..self.clone() }
     }
 
-    /// The same catalog, whose reads on a member of a cluster are as fresh as `reads` says.
+    /// Returns a handle on the same catalog whose reads, on a member of a cluster, are as fresh as
+    /// `reads` says.
     #[must_use]
     pub fn reading(&self, reads: Reads) -> Self {
         Self { store: self.store.reading(reads), ..self.clone() }
@@ -93,8 +94,9 @@ impl Catalog {
     /// Commits several commands as one entry. Each sees those before it, and one refusal refuses
     /// them all.
     ///
-    /// Among several steps, one that changes nothing gets a [warning](crate::Warning::StepChangedNothing),
-    /// and [`Pending::wait_detailed`](crate::Pending::wait_detailed) says which one was refused.
+    /// Among several steps, one that changes nothing gets a
+    /// [warning](crate::Warning::StepChangedNothing), and
+    /// [`Pending::wait_detailed`](crate::Pending::wait_detailed) says which one was refused.
     ///
     /// ```
     /// # use streambook::*;
@@ -138,7 +140,7 @@ impl Catalog {
     }
 
     /// Runs a read that scans, and so bypasses the cache.
-    pub(crate) fn search<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
+    pub(crate) fn scan<T>(&self, read: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
         self.engine().require_current(self.store.freshness)?;
         self.engine().state.image()?.view(&self.tenant, read)
     }
@@ -154,19 +156,19 @@ impl Catalog {
 
 /// The methods of [`Catalog`] that only Streambook's own crates may call.
 pub trait CatalogInternals {
-    /// The same catalog, whose changes to a stream expect this version. Unlike
-    /// [`Mutation::expected_version`], it may differ in a retry with the same idempotency key. It is
-    /// for a server, which checks a request's conditions on the version that it finds.
+    /// Returns a handle on the same catalog whose changes to a stream expect this version. Unlike
+    /// [`Mutation::expected_version`], it may differ in a retry with the same idempotency key. A
+    /// server uses it after it has checked a request's conditions against that version.
     #[must_use]
     fn pinned_to(self, version: Option<MetadataVersion>) -> Self;
 
-    /// How many unreleased feeds `binding` owns, and the bytes of their keys.
+    /// Returns how many unreleased feeds `binding` owns, and the bytes of their keys.
     ///
     /// # Errors
     /// The store is closed, or the storage failed.
     fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)>;
 
-    /// The health of some of this tenant's consumers. It reads each entry of the log once at most.
+    /// Returns the health of some of this tenant's consumers. It reads no entry of the log twice.
     ///
     /// # Errors
     /// As [`Catalog::consumer_status`].
@@ -179,7 +181,7 @@ impl CatalogInternals for Catalog {
     }
 
     fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)> {
-        self.search(|view| view.size_of_binding(binding))
+        self.scan(|view| view.size_of_binding(binding))
     }
 
     fn status_of_each(&self, consumers: Vec<Consumer>) -> Result<Vec<ConsumerStatus>> {

@@ -12,13 +12,13 @@ use crate::{
 
 /// # Namespaces
 impl Catalog {
-    /// Gives a namespace a record. Refused with `already_exists`.
+    /// Creates a namespace's record. Refused with `already_exists`.
     pub fn create_namespace(&self, namespace: impl Into<Namespace>) -> Mutation<()> {
         self.mutate(Command::CreateNamespace(Box::new(namespace.into())), reply::done)
     }
 
-    /// Removes a namespace's record and policy, and tells whether it had one. Refused with
-    /// `namespace_not_empty`. Tombstones neither stand in the way nor go.
+    /// Removes a namespace's record and policy, and returns whether it had one. Refused with
+    /// `namespace_not_empty`. Tombstones do not prevent the drop, and are kept.
     pub fn drop_namespace(&self, name: &str) -> Mutation<bool> {
         self.mutate(Command::DropNamespace { name: name.to_owned() }, reply::found)
     }
@@ -29,8 +29,11 @@ impl Catalog {
         name: &str,
         properties: impl Into<Properties>,
     ) -> Mutation<()> {
-        let (name, properties) = (name.to_owned(), properties.into());
-        self.mutate(Command::SetNamespaceProperties { name, properties }, reply::done)
+        let command = Command::SetNamespaceProperties {
+            name: name.to_owned(),
+            properties: properties.into(),
+        };
+        self.mutate(command, reply::done)
     }
 
     /// Removes these properties, if they are there. Refused with `no_such_namespace`.
@@ -39,11 +42,11 @@ impl Catalog {
         name: &str,
         keys: impl IntoIterator<Item = impl Into<String>>,
     ) -> Mutation<()> {
-        let (name, keys) = (name.to_owned(), keys.into_iter().map(Into::into).collect());
-        self.mutate(Command::RemoveNamespaceProperties { name, keys }, reply::done)
+        let keys = keys.into_iter().map(Into::into).collect();
+        self.mutate(Command::RemoveNamespaceProperties { name: name.to_owned(), keys }, reply::done)
     }
 
-    /// A namespace's record.
+    /// Returns a namespace's record.
     ///
     /// # Errors
     /// `no_such_namespace`.
@@ -51,17 +54,17 @@ impl Catalog {
         self.lookup(|view| view.load_namespace(name))
     }
 
-    /// Whether a namespace has a record. Its streams need none.
+    /// Returns whether a namespace has a record. It can hold streams without one.
     pub fn namespace_exists(&self, name: &str) -> Result<bool> {
         self.lookup(|view| Ok(view.namespace(name)?.is_some()))
     }
 
-    /// The namespaces that have a record.
+    /// Lists the namespaces that have a record.
     pub fn list_namespaces(&self) -> Result<Listing<Namespace>> {
         self.list(|view, page| view.namespaces(page))
     }
 
-    /// The namespaces that hold streams but have no record.
+    /// Lists the namespaces that hold streams but have no record.
     pub fn list_unrecorded_namespaces(&self) -> Result<Listing<String>> {
         self.list(|view, page| view.unrecorded_namespaces(page))
     }

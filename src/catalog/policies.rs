@@ -20,29 +20,29 @@ impl Catalog {
         self.mutate(Command::RegisterTableCatalog(catalog), reply::done)
     }
 
-    /// Removes a table catalog, and tells whether there was one. Policies that name it stay, and
+    /// Removes a table catalog, and returns whether there was one. Policies that name it stay, and
     /// resolve to nothing until the name is registered again.
     pub fn unregister_table_catalog(&self, name: &str) -> Mutation<bool> {
         self.mutate(Command::UnregisterTableCatalog { name: name.to_owned() }, reply::found)
     }
 
-    /// The table catalog of this name, secrets included.
+    /// Returns the table catalog of this name, secrets included.
     pub fn get_table_catalog(&self, name: &str) -> Result<Option<Arc<TableCatalog>>> {
         self.lookup(|view| view.table_catalog(name))
     }
 
-    /// The registered table catalogs.
+    /// Lists the registered table catalogs.
     pub fn list_table_catalogs(&self) -> Result<Listing<TableCatalog>> {
         self.list(|view, page| view.table_catalogs(page))
     }
 
-    /// The policies that name this table catalog, whether or not it is registered.
+    /// Lists the policies that name this table catalog, whether or not it is registered.
     pub fn list_referrers(&self, table_catalog: &str) -> Result<Listing<Referrer>> {
         let name = table_catalog.to_owned();
         self.list(move |view, page| view.referrers(&name, page))
     }
 
-    /// Sets the policy that stands in for that of a namespace without one.
+    /// Sets the default policy, which applies to every namespace that has no policy of its own.
     pub fn set_cluster_default_materialization(&self, policy: Policy) -> Mutation<()> {
         self.mutate(Command::SetDefaultPolicy(Some(Box::new(policy))), reply::done)
     }
@@ -52,15 +52,18 @@ impl Catalog {
         self.mutate(Command::SetDefaultPolicy(None), reply::done)
     }
 
-    /// The default policy.
+    /// Returns the default policy.
     pub fn cluster_default_materialization(&self) -> Result<Option<Arc<Policy>>> {
         self.lookup(|view| view.default_policy())
     }
 
     /// Replaces a namespace's policy. Refused with `no_such_namespace`.
     pub fn set_namespace_materialization(&self, namespace: &str, policy: Policy) -> Mutation<()> {
-        let (name, policy) = (namespace.to_owned(), Some(Box::new(policy)));
-        self.mutate(Command::SetNamespacePolicy { name, policy }, reply::done)
+        let command = Command::SetNamespacePolicy {
+            name: namespace.to_owned(),
+            policy: Some(Box::new(policy)),
+        };
+        self.mutate(command, reply::done)
     }
 
     /// Removes a namespace's policy, if it has one. Refused with `no_such_namespace`.
@@ -83,15 +86,16 @@ impl Catalog {
         )
     }
 
-    /// Removes a stream's own policy, if it has one. Refused as setting one is.
+    /// Removes a stream's own policy, if it has one. Refused with `no_such_stream`, even if the
+    /// stream has a tombstone.
     pub fn clear_stream_materialization(&self, id: &StreamIdentifier) -> Mutation<()> {
         self.mutate(Command::SetStreamPolicy { id: id.clone(), policy: None }, reply::done)
     }
 
-    /// Where a stream is materialized, if anywhere.
+    /// Returns where a stream is materialized, if anywhere.
     ///
     /// # Errors
-    /// It is not active, or its naming template cannot be expanded (`invalid_argument`).
+    /// The stream is not active, or its naming template cannot be expanded (`invalid_argument`).
     pub fn resolve_materialization(
         &self,
         id: &StreamIdentifier,
@@ -103,7 +107,7 @@ impl Catalog {
     /// Resolves a stream, and says which layer gave each field, or why there is no result.
     ///
     /// # Errors
-    /// It is not active.
+    /// The stream is not active.
     pub fn explain_materialization(&self, id: &StreamIdentifier) -> Result<Explanation> {
         self.lookup(|view| view.explain(id))
     }

@@ -1,4 +1,4 @@
-//! Declaring feeds, observing them, and asking which are alive.
+//! Operations that declare feeds, observe them, and report their presence.
 
 use streambook_model::{
     BindingId, Command, Declaration, Feed, FeedKey, Observation, PresenceCounts, PresenceFilter,
@@ -14,10 +14,11 @@ use crate::{
 
 /// # Presence
 ///
-/// A time more than a day ahead of the store's clock is refused, with all of its command. A stored
-/// time that is [ahead](crate::UnixMs::is_ahead_of) by less never outranks a plausible one.
+/// A command that holds a time more than a day ahead of the store's clock is refused whole. A
+/// stored time that is [ahead](crate::UnixMs::is_ahead_of) by less never takes precedence over a
+/// plausible one.
 impl Catalog {
-    /// Says what feeds should produce, in one entry.
+    /// Declares what feeds should produce, in one entry.
     pub fn declare(&self, declarations: impl IntoIterator<Item = Declaration>) -> Mutation<Tally> {
         let declarations = declarations.into_iter().collect();
         self.mutate(Command::Declare { declarations, sync: None }, reply::tally)
@@ -48,35 +49,39 @@ impl Catalog {
         self.mutate(Command::ReleaseBinding(binding), reply::tally)
     }
 
-    /// Records what has landed, in one entry. Observing the same twice changes no count.
+    /// Records what feeds have produced, in one entry. Repeating an observation changes no count.
     pub fn observe(&self, observations: impl IntoIterator<Item = Observation>) -> Mutation<Tally> {
         self.mutate(Command::Observe(observations.into_iter().collect()), reply::tally)
     }
 
-    /// One row for each active, unreleased declaration that passes the filter, in key order.
+    /// Lists one row for each active, unreleased declaration that passes the filter, in key order.
     pub fn presence(&self, filter: PresenceFilter) -> Result<Listing<PresenceRow>> {
         let now = self.store().now();
         self.list(move |view, page| view.presence(&filter, now, page))
     }
 
-    /// How many feeds have each verdict and how many are ahead, without a scan of the feeds.
+    /// Counts the feeds that have each verdict, and those that are ahead, without scanning the
+    /// feeds.
     pub fn presence_counts(&self) -> Result<PresenceCounts> {
         let now = self.store().now();
-        self.search(|view| view.presence_counts(now))
+        self.scan(|view| view.presence_counts(now))
     }
 
-    /// The observations of feeds that were never declared, by the filter's four identity fields.
+    /// Lists the observations of feeds that were never declared. Only the filter's four identity
+    /// fields apply.
     pub fn list_undeclared(&self, filter: PresenceFilter) -> Result<Listing<Observation>> {
         self.list(move |view, page| view.undeclared(&filter, page))
     }
 
-    /// A feed's declaration and observation, even if it is inactive, released or undeclared.
+    /// Returns a feed's declaration and observation, even if it is inactive, released or
+    /// undeclared.
     pub fn get_feed(&self, key: &FeedKey) -> Result<Option<Feed>> {
         self.lookup(|view| view.feed(key))
     }
 
-    /// Observes now every feed whose declaration names a catalog stream, and logs them all. The
-    /// background sweep does the same, but logs only a changed verdict or a row five minutes old.
+    /// Immediately observes every feed whose declaration names a catalog stream, and logs them all.
+    /// The background sweep does the same, but logs only a changed verdict or a row five minutes
+    /// old.
     ///
     /// A stream that is not active has no rows, and so is `absent`.
     ///

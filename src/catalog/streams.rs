@@ -24,9 +24,9 @@ use crate::{
 impl Catalog {
     /// Creates a stream. Its namespace needs no record, and gets none.
     ///
-    /// Refused with `already_exists` or `stream_permanently_deleted`, or with `no_such_stream` while
-    /// a drop overtakes it. If the storage fails to provision its logs, it stays `creating` until a
-    /// repeat or the store's own upkeep finishes it.
+    /// Refused with `already_exists` or `stream_permanently_deleted`, or with `no_such_stream` if a
+    /// concurrent drop wins. If the storage fails to provision its logs, it stays `creating` until
+    /// a retry or the store's own upkeep finishes it.
     pub fn create_stream(&self, stream: impl Into<NewStream>) -> Mutation<Arc<StreamMetadata>> {
         self.mutate(Command::CreateStream(Box::new(stream.into())), reply::stream)
     }
@@ -49,40 +49,41 @@ impl Catalog {
         properties: impl Into<Properties>,
         source_revision: u64,
     ) -> Mutation<Arc<StreamMetadata>> {
-        let (id, properties) = (id.clone(), properties.into());
-        self.mutate(
-            Command::ReplaceStreamProperties { id, properties, source_revision },
-            reply::stream,
-        )
+        let command = Command::ReplaceStreamProperties {
+            id: id.clone(),
+            properties: properties.into(),
+            source_revision,
+        };
+        self.mutate(command, reply::stream)
     }
 
-    /// Deletes an identifier for ever, even one that never named a stream, and tells whether it had
-    /// a record. Once this returns, its logs take no more writes, even through open handles.
+    /// Deletes an identifier for ever, even one that never named a stream, and returns whether it
+    /// had a record. Once this returns, its logs take no more writes, even through open handles.
     ///
-    /// With `purge` their data is deleted too, also if they were dropped earlier without. Refused
-    /// with `unsupported` if the storage cannot fence.
+    /// With `purge` their data is deleted too, even if an earlier drop kept it. Refused with
+    /// `unsupported` if the storage cannot fence.
     pub fn drop_stream(&self, id: &StreamIdentifier, purge: bool) -> Mutation<bool> {
         self.mutate(Command::DropStream { id: id.clone(), purge }, reply::found)
     }
 
-    /// The record of an active stream.
+    /// Returns the record of an active stream.
     ///
     /// # Errors
-    /// It is not active.
+    /// The stream is not active.
     pub fn load_stream(&self, id: &StreamIdentifier) -> Result<Arc<StreamMetadata>> {
         self.engine().require_current(self.store.freshness)?;
         self.engine().state.load_stream(self.name(), id)
     }
 
-    /// The committed logs of an active stream.
+    /// Returns the committed logs of an active stream.
     ///
     /// # Errors
-    /// It is not active.
+    /// The stream is not active.
     pub fn get_layout(&self, id: &StreamIdentifier) -> Result<StreamLayout> {
         Ok(self.load_stream(id)?.layout.clone())
     }
 
-    /// Whether a stream is active.
+    /// Returns whether a stream is active.
     pub fn stream_exists(&self, id: &StreamIdentifier) -> Result<bool> {
         match self.load_stream(id) {
             Err(Error::NoSuchStream(_) | Error::StreamPermanentlyDeleted(_)) => Ok(false),
@@ -90,33 +91,34 @@ impl Catalog {
         }
     }
 
-    /// The active streams of exactly this namespace. An unknown one has none.
+    /// Lists the active streams of exactly this namespace. An unknown namespace has none.
     pub fn list_streams(&self, namespace: &str) -> Result<Listing<StreamIdentifier>> {
         let namespace = namespace.to_owned();
         self.list(move |view, page| view.streams(&namespace, page))
     }
 
-    /// The streams of exactly this namespace, also those that are `creating` or `deleting`.
+    /// Lists the streams of exactly this namespace, including those that are `creating` or
+    /// `deleting`.
     pub fn list_stream_entries(&self, namespace: &str) -> Result<Listing<StreamCatalogEntry>> {
         let namespace = namespace.to_owned();
         self.list(move |view, page| view.stream_entries(&namespace, page))
     }
 
-    /// The active streams of a namespace that have this logical name, from an index.
+    /// Returns the active streams of a namespace that have this logical name. It uses an index.
     pub fn find_streams_by_logical_name(
         &self,
         namespace: &str,
         logical_name: &str,
     ) -> Result<Vec<StreamIdentifier>> {
-        self.search(|view| view.find_by_logical_name(namespace, logical_name))
+        self.scan(|view| view.find_by_logical_name(namespace, logical_name))
     }
 
-    /// The tombstone of an identifier, if it was dropped.
+    /// Returns the tombstone of an identifier, if it was dropped.
     pub fn get_tombstone(&self, id: &StreamIdentifier) -> Result<Option<Tombstone>> {
         self.lookup(|view| view.tombstone(id))
     }
 
-    /// The tombstones of one namespace, or of all.
+    /// Lists the tombstones of one namespace, or of all.
     pub fn list_tombstones(&self, namespace: Option<&str>) -> Result<Listing<Tombstone>> {
         let namespace = namespace.map(str::to_owned);
         self.list(move |view, page| view.tombstones(namespace.as_deref(), page))

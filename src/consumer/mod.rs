@@ -1,4 +1,4 @@
-//! The loop that a consumer should run, so that its checkpoint never gets ahead of its work.
+//! Runs a consumer so that its checkpoint never gets ahead of its work.
 
 mod session;
 
@@ -29,7 +29,7 @@ use crate::{
 ///
 /// Delivery is at least once: after a crash, the events since the last checkpoint come again. An
 /// output that stores each envelope's cursor with its effect, and refuses a lower
-/// [fence](Batch::fence) than it has seen, gets exactly once.
+/// [fence](Batch::fence) than it has seen, applies each event exactly once.
 ///
 /// ```
 /// # use streambook::*;
@@ -63,7 +63,8 @@ pub struct ConsumerRunner {
     #[setters(skip)]
     subject: Subject,
     /// Names this owner; by default each run gets a name of its own. A run with the name of the
-    /// current owner takes over at once, so a fixed name lets a restart skip the wait for the lease.
+    /// current owner takes over at once, so a fixed name lets a restart skip the wait for the
+    /// lease.
     owner: Option<Owner>,
     /// How long the lease lasts: 60 s by default. It is renewed when half of that has passed.
     lease: Duration,
@@ -98,9 +99,9 @@ pub struct Batch<'a> {
 /// A batch that makes its envelopes one at a time. Dropping it frees its entries.
 #[derive(Debug)]
 pub struct LazyBatch<'a> {
-    /// As [`Batch::fence`].
+    /// The token of this owner's lease, as in [`Batch::fence`].
     pub fence: FenceToken,
-    /// As [`Batch::generation`].
+    /// The consumer's generation, as in [`Batch::generation`].
     pub generation: Generation,
     entries: VecDeque<Undelivered>,
     stream: &'a mut WatchStream,
@@ -149,12 +150,15 @@ impl ConsumerRunner {
         })
     }
 
-    /// Returns `None` if the runner was stopped while it stood by.
+    /// Acquires the lease. It returns `None` if the runner was stopped while it was on standby.
     fn acquire(&self) -> Result<Option<Lease>> {
         let command = Command::AcquireLease {
             consumer: self.id.clone(),
             subject: self.subject.clone(),
-            owner: self.owner.clone().map_or_else(unique_owner, Ok)?,
+            owner: match &self.owner {
+                Some(owner) => owner.clone(),
+                None => unique_owner()?,
+            },
             duration_ms: whole_ms(self.lease),
         };
         loop {
@@ -205,29 +209,29 @@ fn unique_owner() -> Result<Owner> {
 }
 
 impl StopSignal {
-    /// A signal that has not been raised.
+    /// Creates a signal that has not been raised.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Raises it, for good.
+    /// Raises the signal. It cannot be lowered again.
     pub fn stop(&self) {
         self.0.set();
     }
 
-    /// Whether it has been raised.
+    /// Returns whether the signal has been raised.
     pub fn is_stopped(&self) -> bool {
         self.0.is_set()
     }
 
-    /// Completes once it has been raised.
+    /// Completes once the signal has been raised.
     pub async fn raised(&self) {
         self.0.wait().await;
     }
 }
 
 impl Batch<'_> {
-    /// The events, in log order. There is one at least.
+    /// Returns the events in log order. There is at least one.
     pub fn envelopes(&self) -> &[Envelope] {
         self.envelopes
     }
@@ -238,13 +242,14 @@ impl Batch<'_> {
         self.session.fence
     }
 
-    /// The consumer's generation. A higher one than the output has seen means: start afresh.
+    /// The consumer's generation. If it is higher than the output has seen, the output must start
+    /// again from empty.
     pub fn generation(&self) -> Generation {
         self.session.generation
     }
 
-    /// Says, ahead of the end of the batch, that the output is durable through this cursor, which is
-    /// that of one of its envelopes. Those up to there are then not delivered again.
+    /// Records, before the batch ends, that the output is durable through the cursor of one of its
+    /// envelopes. The envelopes up to that one are then not delivered again.
     ///
     /// # Errors
     /// The cursor is not of this batch, or the checkpoint was refused or failed.
@@ -280,7 +285,8 @@ impl Drop for LazyBatch<'_> {
 
 /// The methods of [`ConsumerRunner`] that only Streambook's own crates may call.
 pub trait ConsumerRunnerInternals {
-    /// [`ConsumerRunner::run`] for a server, which must hold no entry while it waits for its client.
+    /// Works like [`ConsumerRunner::run`], but lets the handler free the batch early. A server must
+    /// hold no entry while it waits for its client.
     ///
     /// # Errors
     /// As `run`.

@@ -31,11 +31,12 @@ use crate::{
 
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 const BATCH_ENVELOPES_MAX: usize = 16 * 1024;
-/// Entries that it does not follow are checkpointed only after this many, to keep a restart short.
+/// A consumer checkpoints after this many entries that it does not follow, to keep a restart short.
 const UNMATCHED_ENTRIES_MAX: u64 = 1024;
 
 type Handler<'a> = dyn FnMut(LazyBatch<'_>) -> Result<(), BoxError> + 'a;
 
+/// One run of a consumer under one lease.
 #[derive(Debug)]
 pub(super) struct Session<'a> {
     runner: &'a ConsumerRunner,
@@ -49,11 +50,12 @@ pub(super) struct Session<'a> {
     lease_fault: OnceLock<Error>,
 }
 
+/// The entries that were collected for one call of the handler.
 #[derive(Default)]
-struct Gathered {
+struct Collected {
     entries: VecDeque<Undelivered>,
     envelopes: usize,
-    /// The matching entries that were taken, quarantined ones included.
+    /// The number of matching entries that were taken, quarantined ones included.
     taken: usize,
 }
 
@@ -72,7 +74,7 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn run(&self, handler: &mut Handler<'_>) -> Result<()> {
-        // The lease is renewed on a thread of its own, so that a handler may take longer than it lasts.
+        // The lease is renewed on a thread of its own, so that a handler may outlast its duration.
         let outcome = thread::scope(|scope| {
             thread::Builder::new()
                 .name("streambook-lease".to_owned())
@@ -82,7 +84,11 @@ impl<'a> Session<'a> {
             self.ended.set();
             outcome
         });
-        outcome.and(self.lease_fault.get().cloned().map_or(Ok(()), Err))
+        outcome?;
+        match self.lease_fault.get() {
+            Some(fault) => Err(fault.clone()),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn store(&self) -> &StoreRef {
@@ -121,7 +127,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// A batch that fails is read again one entry at a time, which finds the one at fault.
+    /// Delivers batches until the run ends. A batch that fails is delivered again one entry at a
+    /// time, to find the entry at fault.
     fn follow(&self, handler: &mut Handler<'_>) -> Result<()> {
         let mut stream = self.watch()?;
         // The entries through this cursor were in a batch that failed.
@@ -133,11 +140,12 @@ impl<'a> Session<'a> {
             let start = stream.cursor().clone();
             let is_retry = failed_through.as_ref().is_some_and(|end| !start.covers(end));
             let entries_max = if is_retry { 1 } else { self.runner.batch_entries_max };
-            let Some(Gathered { entries, taken, .. }) = self.gather(&mut stream, entries_max)?
+            let Some(Collected { entries, taken, .. }) =
+                self.collect_batch(&mut stream, entries_max)?
             else {
                 return Ok(());
             };
-            let alone = entries.front().filter(|_| entries.len() == 1).map(Undelivered::index);
+            let only_entry = if entries.len() == 1 { Some(entries[0].index()) } else { None };
             let Err(failure) = self.call_handler(entries, &mut stream, handler)? else {
                 if taken > 0 || self.needs_idle_checkpoint(&stream) {
                     self.checkpoint(stream.cursor())?;
@@ -150,10 +158,10 @@ impl<'a> Session<'a> {
             // The handler may have checkpointed a part of the batch.
             let done = self.checkpointed.lock().clone().filter(|done| done.covers(&start));
             stream.rewind(done.unwrap_or(start));
-            if let Some(index) = alone {
+            if let Some(index) = only_entry {
                 attempt = if failed_entry == index { attempt + 1 } else { 1 };
                 failed_entry = index;
-                self.diagnose(index, attempt, &failure)?;
+                self.report_failure(index, attempt, &failure)?;
                 let pause = self.runner.backoff.saturating_mul(2_u32.saturating_pow(attempt - 1));
                 self.runner.stop.0.wait_timeout(pause.min(BACKOFF_MAX));
             }
@@ -168,7 +176,8 @@ impl<'a> Session<'a> {
             .retry(|| Watch::new(store.clone(), tenant, subject.clone(), start.clone()))?;
         // A server holds one envelope at a time, so its meter need not count them all.
         let watch = if store.meter.is_some() { watch.in_parts_of(1) } else { watch };
-        Ok(if *follow { watch } else { watch.until_head()? }.into_stream())
+        let watch = if *follow { watch } else { watch.until_head()? };
+        Ok(watch.into_stream())
     }
 
     /// Returns whether to checkpoint past entries that the consumer does not follow. Other
@@ -181,7 +190,11 @@ impl<'a> Session<'a> {
 
     /// Waits for one entry or for progress, and adds the entries that are ready behind it. `None`
     /// ends the run.
-    fn gather(&self, stream: &mut WatchStream, entries_max: usize) -> Result<Option<Gathered>> {
+    fn collect_batch(
+        &self,
+        stream: &mut WatchStream,
+        entries_max: usize,
+    ) -> Result<Option<Collected>> {
         let interrupted = async {
             self.runner.stop.raised().or(self.ended.wait()).await;
             None
@@ -193,22 +206,23 @@ impl<'a> Session<'a> {
             return Err(fault);
         }
         self.read_barrier()?;
-        let mut gathered = Gathered::default();
+        let mut collected = Collected::default();
         while let Some(entry) = stream.take_entry() {
-            gathered.taken += 1;
+            collected.taken += 1;
             if !self.is_quarantined(entry.index())? {
-                gathered.envelopes += entry.len();
-                gathered.entries.push_back(entry);
+                collected.envelopes += entry.len();
+                collected.entries.push_back(entry);
             }
-            let has_room = gathered.taken < entries_max && gathered.envelopes < BATCH_ENVELOPES_MAX;
+            let has_room =
+                collected.taken < entries_max && collected.envelopes < BATCH_ENVELOPES_MAX;
             if !has_room || !stream.has_more_for_batch() {
                 break;
             }
         }
-        Ok(Some(gathered))
+        Ok(Some(collected))
     }
 
-    /// Calls the handler, whose own result is the inner one.
+    /// Calls the handler. The inner result is the handler's, and the outer one is the store's.
     fn call_handler(
         &self,
         entries: VecDeque<Undelivered>,
@@ -223,7 +237,8 @@ impl<'a> Session<'a> {
         Ok(contain(|| handler(LazyBatch { fence, generation, entries, stream, session: self })))
     }
 
-    /// An owner that has been replaced must neither start on more work nor report on it.
+    /// Fails if another owner has taken over, since this one must then neither start more work nor
+    /// record diagnostics.
     fn require_lease(&self) -> Result<()> {
         let runner = self.runner;
         let consumer = runner.retry(|| runner.lookup(|view| view.consumer(&runner.id)))?;
@@ -233,13 +248,13 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Records the first failure and the last. The last also ends the run.
-    fn diagnose(&self, index: LogIndex, attempt: u32, failure: &BoxError) -> Result<()> {
+    /// Records a diagnostic for the first attempt and for the last. The last also ends the run.
+    fn report_failure(&self, index: LogIndex, attempt: u32, failure: &BoxError) -> Result<()> {
         let cause = failure.to_string();
         let is_last = attempt >= self.runner.attempts_max;
         if is_last || attempt == 1 {
             let severity = if is_last { Severity::Error } else { Severity::Warning };
-            self.record(severity, index, cause.clone())?;
+            self.record_diagnostic(severity, index, cause.clone())?;
         }
         if is_last {
             Err(Error::Poisoned { follower: self.follower(), index, cause })
@@ -251,11 +266,16 @@ impl<'a> Session<'a> {
     fn report_damage(&self, fault: &Error) {
         if let Error::Damaged { place: Place::Entry(index), .. } = fault {
             // The caller is told of the damage even if this cannot be logged.
-            let _ = self.record(Severity::Error, *index, fault.to_string());
+            let _ = self.record_diagnostic(Severity::Error, *index, fault.to_string());
         }
     }
 
-    fn record(&self, severity: Severity, index: LogIndex, message: String) -> Result<()> {
+    fn record_diagnostic(
+        &self,
+        severity: Severity,
+        index: LogIndex,
+        message: String,
+    ) -> Result<()> {
         self.require_lease()?;
         let command =
             Command::RecordDiagnostic { follower: self.follower(), severity, index, message };

@@ -46,7 +46,7 @@ impl ClusterIdentity {
 }
 
 impl StoreRole {
-    /// Looks at a directory, and changes nothing.
+    /// Returns the role of a directory, without changing it.
     ///
     /// # Errors
     /// It holds a store that is locked or cannot be read.
@@ -54,17 +54,19 @@ impl StoreRole {
         options.validate()?;
         match Directory::open(dir, Access::ReadOnly, options.lock_wait) {
             Err(error) if error.code() == ErrorCode::NoSuchStore => Ok(Self::Empty),
-            directory => Self::within(&directory?),
+            directory => Self::of_open(&directory?),
         }
     }
 
-    fn within(directory: &Directory) -> Result<Self> {
+    fn of_open(directory: &Directory) -> Result<Self> {
         let &Manifest { store_id, data, member, .. } = directory.manifest();
         if let Some(Membership { cluster_id, node_id }) = member {
             return Ok(Self::Member(ClusterIdentity { store_id, cluster_id, data }, node_id));
         }
         let log = SourceLog::open(directory)?;
-        log.damage().cloned().map_or(Ok(()), Err)?;
+        if let Some(damage) = log.damage() {
+            return Err(damage.clone());
+        }
         Ok(if log.head() == log.base() { Self::Empty } else { Self::Single(log.head()) })
     }
 }
@@ -74,7 +76,7 @@ impl Replica {
     /// cluster up to `timeout`, and fail until a replicator is [attached](Self::attach).
     ///
     /// # Errors
-    /// As [`Store::open_with`], or the store is no member.
+    /// As [`Store::open_with`], or the store is not a member.
     pub fn open(dir: &Path, options: Options, timeout: Duration) -> Result<(Store, Self)> {
         let options = options.with_mode(OpenMode::Open);
         let store = open(dir, StoreKind::Member { timeout }, options, None)?;
@@ -96,7 +98,9 @@ pub fn inspect(
 ) -> Result<()> {
     let directory = Directory::open(dir, Access::ReadOnly, options.lock_wait)?;
     let log = SourceLog::open(&directory)?;
-    log.damage().cloned().map_or(Ok(()), Err)?;
+    if let Some(damage) = log.damage() {
+        return Err(damage.clone());
+    }
     check(&directory.raft_path(), log.note()?)
 }
 
@@ -117,7 +121,7 @@ pub fn found(
 
     let Files { log, directory } = &mut open_files(dir, StoreKind::Single, &options)?;
     if directory.manifest().member.is_some() {
-        return Err(not_empty(dir));
+        return Err(changed_while_forming(dir));
     }
     // An earlier attempt may have been interrupted.
     let raft_path = directory.raft_path();
@@ -133,7 +137,8 @@ pub fn found(
     Ok(ClusterIdentity { store_id, cluster_id, data })
 }
 
-/// Makes an [empty](StoreRole::Empty) directory a member of an existing cluster, with no entries yet.
+/// Makes an [empty](StoreRole::Empty) directory a member of an existing cluster, with no entries
+/// yet.
 ///
 /// # Errors
 /// The directory holds something, or the file system refused.
@@ -141,10 +146,10 @@ pub fn join(dir: &Path, options: &Options, node_id: u64, identity: ClusterIdenti
     let ClusterIdentity { store_id, cluster_id, data } = identity;
     options.require_data_location(data)?;
     match Directory::open(dir, Access::ReadWrite, options.lock_wait) {
-        Ok(directory) if StoreRole::within(&directory)? == StoreRole::Empty => {
+        Ok(directory) if StoreRole::of_open(&directory)? == StoreRole::Empty => {
             directory.abandon()?
         }
-        Ok(_) => return Err(not_empty(dir)),
+        Ok(_) => return Err(changed_while_forming(dir)),
         Err(error) if error.code() == ErrorCode::NoSuchStore => {}
         Err(error) => return Err(error),
     }
@@ -153,6 +158,6 @@ pub fn join(dir: &Path, options: &Options, node_id: u64, identity: ClusterIdenti
     create_empty(dir, manifest).map(drop)
 }
 
-fn not_empty(dir: &Path) -> Error {
+fn changed_while_forming(dir: &Path) -> Error {
     Error::invalid(format!("the store at {} changed while its cluster was forming", dir.display()))
 }

@@ -12,7 +12,7 @@ use streambook_projector::{Projector, Table, digests, replay};
 use crate::{
     failpoint::failpoint,
     mutation::{Mutation, reply},
-    projection::quarantined,
+    projection::custom::quarantined,
     state::{closed, image::Files},
     store::Store,
 };
@@ -62,12 +62,12 @@ impl Rebuild {
         Self { projection: Some(projection.as_ref().to_owned()), ..self }
     }
 
-    /// Records who asks.
+    /// Sets the actor that the log records for the rebuild.
     pub fn actor(self, actor: Actor) -> Self {
         Self { actor, ..self }
     }
 
-    /// Records why.
+    /// Sets the reason that the log records for the rebuild.
     pub fn reason(self, reason: impl Into<String>) -> Self {
         Self { reason: Some(reason.into()), ..self }
     }
@@ -77,21 +77,24 @@ impl Rebuild {
     ///
     /// # Errors
     /// `no_such_projection`, `read_only`, a damaged log, or `poisoned` if an applier fails. A
-    /// generation that was not switched to is dropped, and the old one serves on. A custom
+    /// generation that was not switched to is dropped, and the old one keeps serving. A custom
     /// projection that fails does not keep the others from being rebuilt.
     pub fn run(self) -> Result<Vec<Rebuilt>> {
         if self.store.engine().options.is_read_only() {
             return Err(Error::ReadOnly);
         }
         // A dry run finds a reason that is too long, or stopped writes, before any work is done.
-        self.record(Command::Observe(Vec::new())).dry_run().run()?;
+        self.mutation(Command::Observe(Vec::new())).dry_run().run()?;
 
         let (built_in, custom): (Vec<_>, Vec<_>) =
             self.appliers()?.into_iter().partition(|it| BuiltIn::named(it.name()).is_some());
         let mut rebuilt =
             if built_in.is_empty() { Vec::new() } else { self.rebuild_in_one_pass(built_in)? };
-        let outcomes: Vec<_> =
-            custom.into_iter().map(|it| self.rebuild_in_one_pass(vec![it])).collect();
+        // Every custom projection is rebuilt before the first failure is returned.
+        let mut outcomes = Vec::new();
+        for applier in custom {
+            outcomes.push(self.rebuild_in_one_pass(vec![applier]));
+        }
         for outcome in outcomes {
             rebuilt.extend(outcome?);
         }
@@ -109,18 +112,19 @@ impl Rebuild {
         for Rebuilt { projection, version, generation, through, digest } in rebuilt.clone() {
             let command =
                 UpkeepCommand::RecordRebuild { projection, version, generation, through, digest };
-            self.record(Command::Upkeep(command)).run()?;
+            self.mutation(Command::Upkeep(command)).run()?;
         }
         Ok(rebuilt)
     }
 
-    fn record(&self, command: Command) -> Mutation<()> {
+    /// Returns a write of `command` with this rebuild's actor and reason.
+    fn mutation(&self, command: Command) -> Mutation<()> {
         let tenant = TenantName::default();
-        let record = Mutation::by_store(self.store.engine(), &tenant, command, reply::done)
+        let mutation = Mutation::by_store(self.store.engine(), &tenant, command, reply::done)
             .actor(self.actor.clone());
         match &self.reason {
-            Some(reason) => record.reason(reason),
-            None => record,
+            Some(reason) => mutation.reason(reason),
+            None => mutation,
         }
     }
 
@@ -141,7 +145,8 @@ struct NewGenerations<'a> {
     store: &'a Store,
     names: Vec<ProjectionName>,
     projectors: Vec<Projector>,
-    /// This field is last, so that a store that closes meanwhile stays locked while the generations are open.
+    /// This field is dropped last, so that a store that closes meanwhile stays locked while the
+    /// generations are open.
     files: Arc<Files>,
 }
 
@@ -186,9 +191,11 @@ impl<'a> NewGenerations<'a> {
 
     fn switch(mut self) -> Result<Vec<Rebuilt>> {
         let digests = digests(self.projectors.iter().map(|it| it.table().rows()));
-        let rebuilt =
-            self.projectors.iter().zip(digests).map(|(it, digest)| Ok(describe(it, digest?)));
-        let rebuilt = rebuilt.collect::<Result<Vec<_>>>()?;
+        let mut rebuilt = Vec::new();
+        for (projector, digest) in self.projectors.iter().zip(digests) {
+            rebuilt.push(describe(projector, digest?));
+        }
+        // The log may have grown while the rows were hashed.
         self.fill()?;
         while let Some(projector) = self.projectors.last_mut() {
             let new = projector.table().clone();
@@ -214,9 +221,15 @@ impl Drop for NewGenerations<'_> {
 }
 
 fn describe(projector: &Projector, digest: Digest) -> Rebuilt {
-    let (table, mark) = (projector.table(), projector.mark());
-    let (projection, generation) = (table.name().clone(), table.generation());
-    Rebuilt { projection, version: mark.version, generation, through: mark.cursor.index, digest }
+    let table = projector.table();
+    let mark = projector.mark();
+    Rebuilt {
+        projection: table.name().clone(),
+        version: mark.version,
+        generation: table.generation(),
+        through: mark.cursor.index,
+        digest,
+    }
 }
 
 /// Switches readers to a new generation, and returns the one that it replaces.
@@ -224,7 +237,7 @@ fn serve(store: &Store, projector: &mut Projector) -> Result<Table> {
     let engine = store.engine();
     let name = projector.table().name().clone();
     let Some(built_in) = BuiltIn::named(name.as_str()) else {
-        return store.projections().get(&name)?.adopt(engine, projector);
+        return store.projections().get(&name)?.switch_to(engine, projector);
     };
     // Writers must wait during the switch, so as much as possible is replayed before it.
     let image = engine.state.image()?;

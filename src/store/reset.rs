@@ -1,4 +1,4 @@
-//! Replaces partition logs that are lost. No open does that by itself.
+//! Replaces partition logs that are lost. Opening a store never does so by itself.
 
 use std::path::Path;
 
@@ -14,15 +14,15 @@ use crate::{
 };
 
 impl Store {
-    /// Gives the store in `dir`, whose `data/` is missing or empty, a new one. Every partition then
-    /// starts again at offset 0, so this logs a fork of history as a salvage does.
+    /// Creates a new `data/` for the store in `dir`, whose own is missing or empty. Every partition
+    /// then starts again at offset 0, so this logs a fork of history as a salvage does.
     ///
     /// It deletes no payload. To give up a `data/` that is damaged, first move its files elsewhere.
     ///
     /// # Errors
-    /// As [`open_with`](Self::open_with). `invalid_argument` if `data/` holds a database or a part of
-    /// one, and `unsupported` if the store keeps its partition logs elsewhere or is a member of a
-    /// cluster.
+    /// As [`open_with`](Self::open_with). `invalid_argument` if `data/` holds a database or a part
+    /// of one, and `unsupported` if the store keeps its partition logs elsewhere or is a member of
+    /// a cluster.
     pub fn reset_data(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let options = options.with_mode(OpenMode::Open);
         let Files { log, mut directory } = open_files(dir.as_ref(), StoreKind::Single, &options)?;

@@ -54,7 +54,7 @@ pub enum Delivery {
 }
 
 impl Delivery {
-    /// Its events, of which a progress mark has none.
+    /// Returns the events of the delivery. A progress mark has none.
     pub fn envelopes(&self) -> &[Envelope] {
         match self {
             Self::Entry(envelopes) => envelopes,

@@ -27,7 +27,8 @@ use streambook_sync::wait_until;
 use self::{envelope::Delivery, undelivered::Undelivered};
 use crate::{engine::StoreRef, meter::Decoder};
 
-/// One read of the log ends at any of these, which bounds a watch's memory and its silence.
+/// One read of the log ends at any of these three limits. They bound the memory of a watch, and
+/// how far it reads without reporting progress.
 pub(crate) const SCANNED_ENTRIES_MAX: u64 = 4096;
 const BUFFERED_ENTRIES_MAX: usize = 128;
 const BUFFERED_BYTES_MAX: usize = 256 * 1024;
@@ -36,15 +37,15 @@ const BUFFERED_BYTES_MAX: usize = 256 * 1024;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Start {
-    /// With the first entry.
+    /// Begins with the first entry.
     #[default]
     Beginning,
-    /// With the next entry to be written.
+    /// Begins with the next entry to be written.
     Now,
-    /// After this index, such as that of a [`Listing`](crate::Listing).
+    /// Begins after this index, such as that of a [`Listing`](crate::Listing).
     AfterIndex(LogIndex),
-    /// Where an earlier watch of the same subject had got to. Unlike an index, a cursor notices
-    /// when history has been replaced.
+    /// Resumes an earlier watch of the same subject. Unlike an index, a cursor notices when
+    /// history has been replaced.
     After(Cursor),
 }
 
@@ -80,17 +81,18 @@ impl From<Cursor> for Start {
 #[derive(Debug)]
 pub struct Watch {
     store: StoreRef,
-    /// How far the log has been read.
-    read: Cursor,
-    /// How far the caller has been told.
+    /// The cursor after the last entry that was read from the log.
+    scanned: Cursor,
+    /// The cursor after the last delivery. Entries between it and `scanned` are in `buffered`.
     delivered: Cursor,
     buffered: VecDeque<Undelivered>,
     decoder: Decoder,
     /// The most envelopes in one delivery.
     envelopes_max: usize,
-    /// The last entry to deliver, if it is not to follow the log.
-    last: Option<LogIndex>,
-    /// The last entry read, matching or not, that was more than bookkeeping.
+    /// The last entry to deliver, or `None` if the watch follows the log.
+    end_index: Option<LogIndex>,
+    /// The last entry read, matching or not, that has an event of [`Family::All`]. Checkpoints and
+    /// other bookkeeping have none.
     last_change: LogIndex,
     has_failed: bool,
 }
@@ -133,11 +135,11 @@ impl Watch {
         Ok(Self {
             decoder: Decoder::new(store.meter.clone()),
             store,
-            read: cursor.clone(),
+            scanned: cursor.clone(),
             delivered: cursor,
             buffered: VecDeque::new(),
             envelopes_max: usize::MAX,
-            last: None,
+            end_index: None,
             last_change: LogIndex::ZERO,
             has_failed: false,
         })
@@ -148,15 +150,15 @@ impl Watch {
     /// # Errors
     /// The store is closed.
     pub fn until_head(self) -> Result<Self> {
-        Ok(Self { last: Some(self.store.engine.state.image()?.head().index), ..self })
+        Ok(Self { end_index: Some(self.store.engine.state.image()?.head().index), ..self })
     }
 
-    /// Resumes just after the last delivery.
+    /// Returns the cursor that resumes just after the last delivery.
     pub fn cursor(&self) -> &Cursor {
         &self.delivered
     }
 
-    /// The next delivery, or `None` if there is none within `timeout`, which may be zero.
+    /// Returns the next delivery, or `None` if there is none within `timeout`, which may be zero.
     ///
     /// # Errors
     /// The store is closed, or the log is damaged.
@@ -172,21 +174,21 @@ impl Watch {
         Ok(delivery)
     }
 
-    /// The asynchronous form.
+    /// Converts the watch to its asynchronous form.
     pub fn into_stream(self) -> WatchStream {
         WatchStream { watch: self, changed: None }
     }
 
     fn has_ended(&self) -> bool {
-        let is_through =
-            |last| self.delivered.index() >= last && self.delivered.partial().is_none();
-        self.has_failed || self.last.is_some_and(is_through)
+        let is_delivered =
+            |end| self.delivered.index() >= end && self.delivered.partial().is_none();
+        self.has_failed || self.end_index.is_some_and(is_delivered)
     }
 
     /// Returns the next delivery, if there is one. The caller has finished with the earlier ones.
     fn try_next(&mut self) -> Result<Option<Delivery>> {
         self.release_delivered();
-        Ok(self.fill()?.then(|| self.deliver()))
+        if self.fill()? { Ok(Some(self.deliver())) } else { Ok(None) }
     }
 
     fn release_delivered(&mut self) {
@@ -195,7 +197,8 @@ impl Watch {
         }
     }
 
-    /// Reads more if nothing is buffered, and tells whether there is an entry or progress to deliver.
+    /// Reads more if nothing is buffered, and returns whether there is an entry or progress to
+    /// deliver.
     fn fill(&mut self) -> Result<bool> {
         if let Err(fault) = self.store.engine.require_serving(self.store.freshness) {
             self.has_failed = true;
@@ -215,39 +218,45 @@ impl Watch {
                 return Err(fault);
             }
         }
-        Ok(!self.buffered.is_empty() || self.read != self.delivered)
+        Ok(!self.buffered.is_empty() || self.scanned != self.delivered)
     }
 
     fn deliver(&mut self) -> Delivery {
         let delivery = match self.buffered.front_mut() {
-            None => Delivery::Progress(self.read.clone()),
+            None => Delivery::Progress(self.scanned.clone()),
             Some(entry) => Delivery::Entry(entry.take(self.envelopes_max, &self.store)),
         };
         self.buffered.pop_front_if(|entry| entry.is_empty());
-        self.delivered = delivery.envelopes().last().map_or(&self.read, |it| &it.cursor).clone();
+        self.delivered = match delivery.envelopes().last() {
+            Some(envelope) => envelope.cursor.clone(),
+            None => self.scanned.clone(),
+        };
         delivery
     }
 
     fn read_more(&mut self) -> Result<()> {
         let image = self.store.engine.state.image()?;
-        if self.read.partial().is_some()
-            && self.buffer_record(&image.log().record(self.read.index())?)?.is_none()
-        {
-            return Ok(());
+        // A watch that starts in the middle of an entry first buffers the rest of that entry.
+        if self.scanned.partial().is_some() {
+            let record = image.log().record(self.scanned.index())?;
+            if self.buffer_record(&record)?.is_none() {
+                return Ok(());
+            }
         }
-        let farthest = LogIndex::new(self.read.index().get().saturating_add(SCANNED_ENTRIES_MAX));
-        let through = image.head().index.min(self.last.unwrap_or(farthest)).min(farthest);
-        if through <= self.read.index() {
+        let farthest =
+            LogIndex::new(self.scanned.index().get().saturating_add(SCANNED_ENTRIES_MAX));
+        let through = image.head().index.min(self.end_index.unwrap_or(farthest)).min(farthest);
+        if through <= self.scanned.index() {
             return Ok(());
         }
         let mut bytes = 0;
-        for record in image.log().records(self.read.position(), through) {
+        for record in image.log().records(self.scanned.position(), through) {
             let record = record?;
             if !self.buffered.is_empty() && !self.decoder.may_read_ahead(&record) {
                 break;
             }
-            let Some(more) = self.buffer_record(&record)? else { break };
-            bytes += more;
+            let Some(record_bytes) = self.buffer_record(&record)? else { break };
+            bytes += record_bytes;
             if self.buffered.len() >= BUFFERED_ENTRIES_MAX
                 || bytes >= BUFFERED_BYTES_MAX
                 || self.decoder.is_full()
@@ -263,21 +272,21 @@ impl Watch {
     fn buffer_record(&mut self, record: &Record) -> Result<Option<usize>> {
         let header = record.header()?;
         let mut entry = None;
-        if header.tenant == *self.read.tenant()
-            && header.families.may_hold(self.read.subject().family)
+        if header.tenant == *self.scanned.tenant()
+            && header.families.may_hold(self.scanned.subject().family)
         {
             entry = self.decoder.decode(record, self.envelopes_max)?;
             if entry.is_none() {
                 return Ok(None);
             }
         }
-        let already_seen = self.read.partial().unwrap_or(0);
-        self.read.move_to(record.position());
+        let already_seen = self.scanned.partial().unwrap_or(0);
+        self.scanned.move_to(record.position());
         if header.families.contains(Family::All) {
             self.last_change = header.index;
         }
         let Some(entry) = entry else { return Ok(Some(0)) };
-        let entry = Undelivered::new(entry, record, &self.read, already_seen);
+        let entry = Undelivered::new(entry, record, &self.scanned, already_seen);
         if entry.is_empty() {
             self.decoder.release_last();
             return Ok(Some(0));
@@ -301,7 +310,7 @@ impl Iterator for Watch {
 }
 
 impl WatchStream {
-    /// Resumes just after the last delivery.
+    /// Returns the cursor that resumes just after the last delivery.
     pub fn cursor(&self) -> &Cursor {
         self.watch.cursor()
     }
@@ -334,30 +343,35 @@ impl WatchStream {
         Poll::Ready(None)
     }
 
-    /// Moves past the next entry that was read. If there is none, it moves past all that was read.
+    /// Takes the next buffered entry, and moves the cursor past it. If there is none, the cursor
+    /// moves past everything that was read.
     pub(crate) fn take_entry(&mut self) -> Option<Undelivered> {
-        let Watch { buffered, read, delivered, .. } = &mut self.watch;
+        let Watch { buffered, scanned, delivered, .. } = &mut self.watch;
         let entry = buffered.pop_front();
-        delivered.clone_from(entry.as_ref().map_or(read, Undelivered::end));
+        match &entry {
+            Some(entry) => delivered.clone_from(entry.end()),
+            None => delivered.clone_from(scanned),
+        }
         entry
     }
 
-    /// Whether more can be taken without waiting. A fault is left for the next poll to report.
+    /// Returns whether more can be taken without waiting. The next poll reports any fault.
     pub(crate) fn has_more_for_batch(&mut self) -> bool {
         let has_more = !self.watch.decoder.is_batch_full() && self.watch.fill() == Ok(true);
         self.watch.has_failed = false;
         has_more
     }
 
-    /// Goes back to a cursor that it has passed, and holds no entry until it is polled again.
+    /// Goes back to an earlier cursor. The stream then holds no entry until it is polled again.
     pub(crate) fn rewind(&mut self, cursor: Cursor) {
-        self.watch.read = cursor.clone();
+        self.watch.scanned = cursor.clone();
         self.watch.delivered = cursor;
         self.watch.buffered.clear();
         self.watch.decoder.release();
     }
 
-    /// Returns to the meter all the memory that this holds, once the entries that were taken have been dropped.
+    /// Gives all of its memory back to the meter. The caller must first drop the entries that it
+    /// took.
     pub(crate) fn release_memory(&mut self) {
         if self.watch.store.meter.is_some() {
             self.rewind(self.cursor().clone());

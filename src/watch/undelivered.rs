@@ -1,6 +1,6 @@
 //! The events of an entry that a watch has read, but not yet delivered.
 
-use std::{iter, mem, vec};
+use std::{mem, vec};
 
 use streambook_log::Record;
 use streambook_model::{
@@ -11,6 +11,7 @@ use streambook_model::{
 use super::envelope::Envelope;
 use crate::engine::StoreRef;
 
+/// One decoded entry, which makes the envelopes of its matching events as they are taken.
 #[derive(Debug)]
 pub(crate) struct Undelivered {
     /// The entry without its events.
@@ -24,7 +25,7 @@ pub(crate) struct Undelivered {
 }
 
 impl Undelivered {
-    /// The events that match the subject of `end`, without the first `seen` of them.
+    /// Keeps the events that match the subject of `end`, except for the first `seen` of them.
     pub(super) fn new(mut entry: Entry, record: &Record, end: &Cursor, seen: u32) -> Self {
         let mut events = mem::take(&mut entry.events);
         events.retain(|event| end.subject().matches(event));
@@ -49,10 +50,14 @@ impl Undelivered {
         &self.end
     }
 
-    /// The envelopes of the next `count` events, or of all that are left.
+    /// Returns the envelopes of the next `count` events, or of all that are left.
     pub(super) fn take(&mut self, count: usize, store: &StoreRef) -> Vec<Envelope> {
         let mut envelopes = Vec::with_capacity(count.min(self.len()));
-        envelopes.extend(iter::from_fn(|| self.next_envelope(store)).take(count));
+        while envelopes.len() < count
+            && let Some(envelope) = self.next_envelope(store)
+        {
+            envelopes.push(envelope);
+        }
         envelopes
     }
 
@@ -60,7 +65,8 @@ impl Undelivered {
         let Self { entry, events, end, payload_hash, seen } = self;
         let event = events.next()?;
         *seen += 1;
-        let cursor = end.clone().with_partial((events.len() > 0).then_some(*seen));
+        let partial = if events.len() > 0 { Some(*seen) } else { None };
+        let cursor = end.clone().with_partial(partial);
         Some(Envelope {
             index: entry.index,
             cursor,

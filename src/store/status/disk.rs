@@ -31,8 +31,8 @@ impl DiskUsage {
     }
 }
 
-/// RocksDB deletes files at any moment, so one that cannot be looked at is left out.
+/// Sums the sizes of the files. RocksDB deletes files at any moment, so errors are ignored.
 fn bytes_in(database: &Path) -> u64 {
-    let entries = std::fs::read_dir(database).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.metadata().ok()).map(|file| file.len()).sum()
+    let Ok(entries) = std::fs::read_dir(database) else { return 0 };
+    entries.filter_map(|entry| entry.ok()?.metadata().ok()).map(|file| file.len()).sum()
 }

@@ -24,7 +24,7 @@ impl Store {
         let (data_stopped, data_damage) = match self.partition_logs().storage_for_health() {
             Ok(Some(storage)) => (storage.write_failure(), storage.known_damage()),
             Ok(None) => (None, None),
-            Err(unopened) => (Some(unopened), None),
+            Err(open_error) => (Some(open_error), None),
         };
         let stopped_appends = data_stopped.as_ref().filter(|_| !engine.options.is_read_only());
         Ok(Faults {

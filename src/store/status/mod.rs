@@ -1,23 +1,23 @@
-//! How far each follower of the log has got, and why one has stopped.
+//! Reports a store's health: how far each follower of the log is behind, and why any has stopped.
 
+mod backlog;
 pub(crate) mod consumers;
 pub(crate) mod disk;
 pub(crate) mod faults;
+pub(crate) mod lag;
 pub(crate) mod projections;
 
 use serde::{Deserialize, Serialize};
-use streambook_model::{
-    BuiltIn, Diagnostic, Error, Follower, LogIndex, Position, Result, StoreId, TenantName, UnixMs,
-};
+use streambook_model::{BuiltIn, Position, Result, StoreId, TenantName};
 
 use self::{
     consumers::ConsumerStatus,
     disk::DiskUsage,
     faults::Faults,
-    projections::{ProjectionStatus, Survey},
+    projections::{ProjectionStatus, ProjectionStatusReader},
 };
 use super::StoreInternals;
-use crate::{audit::LoggedFork, catalog::Catalog, state::image::Image, store::Store};
+use crate::{audit::LoggedFork, catalog::Catalog, store::Store};
 
 /// A store's health at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,23 +58,8 @@ pub struct Status {
     pub consumers: Vec<ConsumerStatus>,
 }
 
-/// How far a follower is behind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct Lag {
-    /// The last entry that it has done.
-    pub applied: LogIndex,
-    /// The entries from the first that it has yet to do, through the head.
-    #[serde(rename = "lag")]
-    pub entries: u64,
-    /// How long ago the first of them was committed, or 0 if that entry is damaged.
-    #[serde(rename = "lag_ms")]
-    pub age_ms: u64,
-}
-
 impl Store {
-    /// The health of the log, of each projection and of each consumer.
+    /// Returns the health of the log, of each projection and of each consumer.
     ///
     /// # Errors
     /// The store is closed, or its rows are unreadable.
@@ -82,7 +67,8 @@ impl Store {
         self.gather_status(false)
     }
 
-    /// [`status`](Self::status) with each projection's digest, which takes a read of every row.
+    /// Returns [`status`](Self::status) with each projection's digest, which costs a read of every
+    /// row.
     ///
     /// # Errors
     /// As `status`.
@@ -92,16 +78,18 @@ impl Store {
 
     fn gather_status(&self, with_digests: bool) -> Result<Status> {
         let engine = self.engine();
-        // These are read in this order so that each table has its mark in the snapshot, and none is past the head.
+        // The tables are listed first, then the snapshot is taken, and the head is read last. So
+        // each table has its mark in the snapshot, and no mark is past the head.
         let derived = engine.state.image()?.derived().clone();
         let mut customs = derived.serving()?;
         customs.retain(|(table, _)| BuiltIn::named(table.name().as_str()).is_none());
         let snapshot = derived.snapshot();
-        // A member that has lost its cluster must still tell how it is.
-        let own = self.for_diagnostics();
-        let mut consumers = own.catalog().consumer_status()?;
-        for tenant in own.list_tenants()? {
-            consumers.extend(Catalog::new(own.clone(), tenant?.name).consumer_status()?);
+        // A member that has lost its cluster must still report its status, so these reads are
+        // local.
+        let local = self.for_diagnostics();
+        let mut consumers = local.catalog().consumer_status()?;
+        for tenant in local.list_tenants()? {
+            consumers.extend(Catalog::new(local.clone(), tenant?.name).consumer_status()?);
         }
         let image = engine.state.image()?;
         let Faults { writes_stopped, data_stopped, log_damage, data_damage } = self.faults()?;
@@ -111,13 +99,20 @@ impl Store {
         let forks = image.view(&TenantName::default(), |view| view.forks())?;
         // A view of the past may stop just before a fork that is logged by now.
         let pending_fork = if self.is_past() { None } else { self.audit().pending_fork()? };
-        let survey = Survey { store: self, image: &image, head: head.index, with_digests };
-        let built_in = (image.tables.iter())
-            .map(|(it, table)| survey.projection(table, &image.rows(it), image.mark_of(it)?));
-        let projections = built_in.chain(customs.iter().map(|(table, _)| {
+        let reader =
+            ProjectionStatusReader { store: self, image: &image, head: head.index, with_digests };
+        let mut projections = Vec::new();
+        for (built_in, table) in image.tables.iter() {
+            projections.push(reader.status(
+                table,
+                &image.rows(built_in),
+                image.mark_of(built_in)?,
+            )?);
+        }
+        for (table, _) in &customs {
             let rows = snapshot.rows(table);
-            survey.projection(table, &rows, rows.mark()?)
-        }));
+            projections.push(reader.status(table, &rows, rows.mark()?)?);
+        }
         Ok(Status {
             store_id: self.id(),
             format: image.files.directory.manifest().format,
@@ -130,43 +125,8 @@ impl Store {
             forks: forks.into_iter().map(|(index, cause)| LoggedFork { index, cause }).collect(),
             pending_fork,
             disk: DiskUsage::of(&image.files.directory),
-            projections: projections.collect::<Result<_>>()?,
+            projections,
             consumers,
-        })
-    }
-}
-
-impl Image {
-    fn lag(
-        &self,
-        applied: LogIndex,
-        first_owed: LogIndex,
-        head: LogIndex,
-        now: UnixMs,
-    ) -> Result<Lag> {
-        if first_owed > head {
-            return Ok(Lag { applied, entries: 0, age_ms: 0 });
-        }
-        let age_ms = match self.log().record(first_owed) {
-            // Status must still answer, since it is what shows who has stopped there.
-            Err(Error::Damaged { .. }) => 0,
-            record => self.age_ms(&record?, now)?,
-        };
-        Ok(Lag { applied, entries: head.since(first_owed) + 1, age_ms })
-    }
-
-    /// A follower's last diagnostic, unless it has got past that entry or may skip it.
-    fn trouble(
-        &self,
-        tenant: &TenantName,
-        follower: &Follower,
-        applied: LogIndex,
-    ) -> Result<Option<Diagnostic>> {
-        self.view(tenant, |view| match view.last_diagnostic(follower)? {
-            Some(last) if last.index > applied && !view.is_quarantined(follower, last.index)? => {
-                Ok(Some(last))
-            }
-            _ => Ok(None),
         })
     }
 }

@@ -7,7 +7,7 @@ use streambook_model::{
 };
 use streambook_projector::{Mark, Table};
 
-use super::Lag;
+use super::lag::{Lag, unresolved_diagnostic};
 use crate::{state::image::Image, store::Store};
 
 /// One projection's health.
@@ -57,15 +57,16 @@ pub enum ProjectionState {
     Unregistered,
 }
 
-pub(super) struct Survey<'a> {
+/// Reads the status of each projection against one image and one head.
+pub(super) struct ProjectionStatusReader<'a> {
     pub(super) store: &'a Store,
     pub(super) image: &'a Image,
     pub(super) head: LogIndex,
     pub(super) with_digests: bool,
 }
 
-impl Survey<'_> {
-    pub(super) fn projection(
+impl ProjectionStatusReader<'_> {
+    pub(super) fn status(
         &self,
         table: &Table,
         rows: &dyn RowSource,
@@ -78,9 +79,15 @@ impl Survey<'_> {
         let empty =
             || Mark::at_base(built_in.map_or(0, |it| it.version()), self.image.log().base());
         let Mark { version, cursor, committed_at, skipped, .. } = mark.unwrap_or_else(empty);
-        let lag = self.image.lag(cursor.index, cursor.index.next(), self.head, self.store.now())?;
+        let lag = Lag::measure(
+            self.image,
+            cursor.index,
+            cursor.index.next(),
+            self.head,
+            self.store.now(),
+        )?;
 
-        // Nothing gets past an entry that a built-in projection has failed on.
+        // No projection can pass an entry that a built-in projection has failed on.
         let is_blocked = lag.entries > 0 && cursor.index >= self.image.head().index;
         let blocked_by = engine.state.write_fault().filter(|_| is_blocked);
         let stopped = match (built_in, &custom) {
@@ -88,13 +95,17 @@ impl Survey<'_> {
             (None, Some(health)) => health.failure.as_ref().or(blocked_by).map(ToString::to_string),
             (None, None) => {
                 let follower = Follower::Projection(name.clone());
-                self.image
-                    .trouble(&TenantName::default(), &follower, cursor.index)?
-                    .map(|it| it.message)
+                let diagnostic = unresolved_diagnostic(
+                    self.image,
+                    &TenantName::default(),
+                    &follower,
+                    cursor.index,
+                )?;
+                diagnostic.map(|it| it.message)
             }
         };
         let is_rebuilding = self.store.handle.rebuilding.lock().contains(name)
-            || custom.as_ref().is_some_and(|health| health.is_starting_over);
+            || custom.as_ref().is_some_and(|health| health.is_rebuilding);
         let state = if built_in.is_none() && custom.is_none() {
             ProjectionState::Unregistered
         } else if is_rebuilding {
@@ -114,8 +125,8 @@ impl Survey<'_> {
             version,
             generation: table.generation(),
             lag,
-            last_applied_at: custom.and_then(|health| health.moved_at).or(committed_at),
-            digest: self.with_digests.then(|| digest(rows)).transpose()?,
+            last_applied_at: custom.and_then(|health| health.last_applied_at).or(committed_at),
+            digest: if self.with_digests { Some(digest(rows)?) } else { None },
             skipped,
             stopped,
         })
