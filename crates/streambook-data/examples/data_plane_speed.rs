@@ -13,14 +13,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let dir = tempfile::tempdir()?;
     let storage = Arc::new(RocksLogStorage::open(dir.path())?);
     let plane = DataPlane::new(storage, StoreId::default(), Arc::new(SystemClock));
-    let (one, many) = (logs(0..1), logs(1..10_001));
+    let one = logs(0..1);
+    let many = logs(1..10_001);
 
     report("appends to 1 log, one at a time", || append(&plane, &one, 1000, 1))?;
     report("appends to 1 log, 1,000 in flight", || append(&plane, &one, 300_000, 1000))?;
     report("appends to 10,000 logs, 1,000 in flight", || append(&plane, &many, 300_000, 1000))?;
     report("entries read in order", || read(&plane, &one))?;
     report("summaries of one log each", || {
-        many.log_ids.iter().try_for_each(|log| plane.summary(&[*log]).wait().map(drop))?;
+        for &log in &many.log_ids {
+            plane.summary(&[log]).wait()?;
+        }
         Ok(many.log_count())
     })?;
     report("logs deleted", || plane.delete(&many.log_ids).wait().map(|()| many.log_count()))?;
@@ -45,22 +48,29 @@ fn append(plane: &DataPlane, logs: &StreamLayout, count: usize, in_flight: usize
         let mut payload = vec![0; PAYLOAD_BYTES];
         fastrand::fill(&mut payload);
         calls.push_back(writer.write(RoutingKey::RoundRobin, 1, Bytes::from(payload)));
-        if calls.len() == in_flight {
-            calls.pop_front().map(|oldest| oldest.wait()).transpose()?;
+        if calls.len() == in_flight
+            && let Some(oldest) = calls.pop_front()
+        {
+            oldest.wait()?;
         }
     }
-    calls.into_iter().try_for_each(|call| call.wait().map(drop))?;
+    for call in calls {
+        call.wait()?;
+    }
     Ok(count)
 }
 
 fn read(plane: &DataPlane, logs: &StreamLayout) -> Result<usize> {
     let reader = plane.open_reader(logs.clone()).wait()?;
-    let (log, mut next, mut count) = (logs.log_of(0)?, Offset::ZERO, 0);
+    let log = logs.log_of(0)?;
+    let mut next = Offset::ZERO;
+    let mut count = 0;
     loop {
         let read = reader.read(log, next, 1000, 0).wait()?;
         if read.entries.is_empty() {
             return Ok(count);
         }
-        (next, count) = (read.next_offset, count + read.entries.len());
+        next = read.next_offset;
+        count += read.entries.len();
     }
 }

@@ -8,7 +8,8 @@ use std::{
 
 use streambook_model::Result;
 
-/// A result on its way. `.await` it under any runtime, or block with [`wait`](Self::wait).
+/// An operation that may not have completed yet. `.await` it under any runtime, or block with
+/// [`wait`](Self::wait).
 #[must_use = "await the call, or use `.wait()`, to learn whether it succeeded"]
 pub struct Call<T>(Pin<Box<dyn Future<Output = Result<T>> + Send>>);
 

@@ -6,7 +6,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use streambook_model::{Error, Place, Result, UnixMs};
 
-use crate::{Entry, EntryHeader, LogKey, LogState, Offset, handles::Progress};
+use crate::{Entry, EntryHeader, LogKey, LogState, Offset, progress::Progress};
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -24,7 +24,7 @@ impl Entry {
     /// Checksummed bytes that a storage can keep for this entry of `log`.
     pub fn encode(&self, log: LogKey) -> Vec<u8> {
         let size = self.payload.len() + 8 * self.event_times.len();
-        seal(log, Tag::Entry, size, |out| {
+        encode_value(log, Tag::Entry, size, |out| {
             put_header(out, &self.header);
             put_times(out, self.event_times.iter());
             out.put_slice(&self.payload);
@@ -36,8 +36,9 @@ impl Entry {
     /// # Errors
     /// [`Error::Damaged`] or [`Error::NewerFormat`], which name the log and the offset.
     pub fn decode(log: LogKey, offset: Offset, bytes: &[u8]) -> Result<Self> {
-        let entry = unseal(log, offset, (Tag::Entry, "entry"), bytes, |body| {
-            let (header, event_times) = (get_header(body)?, get_times(body)?);
+        let entry = decode_value(log, offset, Tag::Entry, "entry", bytes, |body| {
+            let header = get_header(body)?;
+            let event_times = get_times(body)?;
             let payload = Bytes::copy_from_slice(std::mem::take(body));
             Some(Self { header, payload, event_times })
         })?;
@@ -52,7 +53,7 @@ impl LogState {
     /// Checksummed bytes that a storage can keep for this state of `log`.
     pub fn encode(&self, log: LogKey) -> Vec<u8> {
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
-        seal(log, Tag::State, 32 + 8 * self.recent.len(), |out| {
+        encode_value(log, Tag::State, 32 + 8 * self.recent.len(), |out| {
             let written = flag(self.last.is_some(), WRITTEN);
             out.put_u8(flag(self.fenced, FENCED) | flag(self.deleted, DELETED) | written);
             out.put_u64(self.trim_mark.get());
@@ -71,7 +72,7 @@ impl LogState {
     /// # Errors
     /// [`Error::Damaged`] or [`Error::NewerFormat`], which name the log.
     pub fn decode(log: LogKey, bytes: &[u8]) -> Result<Self> {
-        unseal(log, Offset::ZERO, (Tag::State, "log's state"), bytes, |body| {
+        decode_value(log, Offset::ZERO, Tag::State, "log's state", bytes, |body| {
             let flags = body.try_get_u8().ok()?;
             Some(Self {
                 fenced: flags & FENCED != 0,
@@ -89,7 +90,7 @@ impl LogState {
 
 impl Progress {
     pub(crate) fn encode(&self, log: LogKey) -> Vec<u8> {
-        seal(log, Tag::Cursor, 16 * self.runs.len(), |out| {
+        encode_value(log, Tag::Cursor, 16 * self.runs.len(), |out| {
             out.put_u64(self.unacknowledged_from.get());
             out.put_u32(self.runs.len() as u32);
             for (start, end) in &self.runs {
@@ -106,7 +107,7 @@ impl Progress {
     }
 
     pub(crate) fn decode(log: LogKey, name: &str, bytes: &[u8]) -> Result<Self> {
-        unseal(log, Offset::ZERO, (Tag::Cursor, &format!("cursor {name:?}")), bytes, |body| {
+        decode_value(log, Offset::ZERO, Tag::Cursor, &format!("cursor {name:?}"), bytes, |body| {
             Some(Self {
                 unacknowledged_from: get_offset(body)?,
                 runs: get_list(body, |body| Some((get_offset(body)?, get_offset(body)?)))?,
@@ -126,7 +127,13 @@ fn checksum(log: LogKey, bytes: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-fn seal(log: LogKey, tag: Tag, size_hint: usize, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+/// Encodes the tag, the fields that `write` puts, and the checksum.
+fn encode_value(
+    log: LogKey,
+    tag: Tag,
+    size_hint: usize,
+    write: impl FnOnce(&mut Vec<u8>),
+) -> Vec<u8> {
     let mut out = Vec::with_capacity(size_hint + 64);
     out.put_u8(tag as u8);
     write(&mut out);
@@ -134,15 +141,19 @@ fn seal(log: LogKey, tag: Tag, size_hint: usize, write: impl FnOnce(&mut Vec<u8>
     out
 }
 
-fn unseal<T>(
+/// Checks the checksum and the tag, and has `read` decode all of the fields. An error names `log`,
+/// `offset` and `what`.
+fn decode_value<T>(
     log: LogKey,
     offset: Offset,
-    (tag, what): (Tag, &str),
+    tag: Tag,
+    what: &str,
     bytes: &[u8],
     read: impl FnOnce(&mut &[u8]) -> Option<T>,
 ) -> Result<T> {
-    let intact = |(body, sum): &(&[u8], &[u8; 4])| checksum(log, body) == u32::from_be_bytes(**sum);
-    let Some(([found, body @ ..], _)) = bytes.split_last_chunk().filter(intact) else {
+    let is_intact =
+        |(body, sum): &(&[u8], &[u8; 4])| checksum(log, body) == u32::from_be_bytes(**sum);
+    let Some(([found, body @ ..], _)) = bytes.split_last_chunk().filter(is_intact) else {
         return Err(log.damaged(offset, format!("the {what} does not match its checksum")));
     };
     if *found > Tag::Cursor as u8 {
@@ -150,10 +161,13 @@ fn unseal<T>(
         return Err(Error::NewerFormat { place: Place::Payload(log.log, offset.get()), cause });
     }
     let mut body = body;
-    let value = (*found == tag as u8).then(|| read(&mut body)).flatten();
-    value
-        .filter(|_| body.is_empty())
-        .ok_or_else(|| log.damaged(offset, format!("the {what} is malformed")))
+    if *found == tag as u8
+        && let Some(value) = read(&mut body)
+        && body.is_empty()
+    {
+        return Ok(value);
+    }
+    Err(log.damaged(offset, format!("the {what} is malformed")))
 }
 
 fn put_header(out: &mut Vec<u8>, header: &EntryHeader) {
@@ -176,14 +190,17 @@ fn get_header(body: &mut &[u8]) -> Option<EntryHeader> {
 
 fn put_times<'a>(out: &mut Vec<u8>, times: impl ExactSizeIterator<Item = &'a UnixMs>) {
     out.put_u32(times.len() as u32);
-    times.for_each(|time| out.put_u64(time.get()));
+    for time in times {
+        out.put_u64(time.get());
+    }
 }
 
 fn get_times(body: &mut &[u8]) -> Option<Vec<UnixMs>> {
     get_list(body, get_time)
 }
 
-/// Allocates only for items that are there, whatever the count claims.
+/// Reads a count and that many items. It allocates only for items that are there, whatever the
+/// count claims.
 fn get_list<T, List: FromIterator<T>>(
     body: &mut &[u8],
     item: impl Fn(&mut &[u8]) -> Option<T>,

@@ -18,7 +18,7 @@ pub struct Offset(u64);
 impl Offset {
     /// The first record of a log.
     pub const ZERO: Self = Self(0);
-    /// Past every record.
+    /// An offset past every record.
     pub const MAX: Self = Self(u64::MAX);
 
     /// Wraps a plain number.
@@ -57,7 +57,7 @@ impl FromStr for Offset {
     }
 }
 
-/// Describes one entry.
+/// The position, time and size of one entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct EntryHeader {
@@ -138,13 +138,14 @@ impl NewEntry {
         self
     }
 
-    /// The memory that it holds.
+    /// The bytes of memory in its payload and its event times.
     pub(crate) fn bytes(&self) -> usize {
         self.payload.len() + size_of_val(self.event_times.as_slice())
     }
 
     pub(crate) fn validate(&self, now: UnixMs) -> Result<()> {
-        let (records, times) = (self.number_of_records as usize, self.event_times.len());
+        let records = self.number_of_records as usize;
+        let times = self.event_times.len();
         if records == 0 {
             return Err(Error::invalid("an entry needs at least 1 record, not 0"));
         }

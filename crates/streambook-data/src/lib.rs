@@ -22,10 +22,13 @@
 mod call;
 mod codec;
 pub mod conformance;
+mod driver;
 mod entry;
 mod handles;
 pub mod limits;
 mod plane;
+mod plane_state;
+mod progress;
 mod storage;
 
 pub use bytes::Bytes;
@@ -34,10 +37,11 @@ pub use self::{
     call::Call,
     entry::{Entry, EntryHeader, NewEntry, Offset},
     handles::{
-        CursorProperties, Log, LogCursor, ReadResult, Retention, Router, RoutingKey,
-        StreamPosition, StreamReader, StreamWriter, Tail,
+        Log, LogCursor, ReadResult, Retention, Router, RoutingKey, StreamPosition, StreamReader,
+        StreamWriter, Tail,
     },
     plane::{DataPlane, Summary},
+    progress::CursorProperties,
     storage::{
         Capabilities, End, Fault, FaultyLogStorage, Gap, IdleLogs, LogKey, LogState, LogStorage,
         MemoryLogStorage, Pause, ReadRequest, RecordedCall, RocksLogStorage,

@@ -82,7 +82,8 @@ impl Derived {
         Self::scratch_with(memory_bytes, |copy| {
             for entry in fs::read_dir(original.canonicalize()?)? {
                 let entry = entry?;
-                let (from, to) = (entry.path(), copy.join(entry.file_name()));
+                let from = entry.path();
+                let to = copy.join(entry.file_name());
                 // Table files never change, and deleting a link leaves its target alone.
                 #[cfg(unix)]
                 if from.extension().is_some_and(|extension| extension == "sst") {

@@ -8,13 +8,11 @@ use streambook_model::{
     internal::{check_limit, check_name},
 };
 
-use super::{
-    handle::{Access, Handle},
-    progress::{Progress, SharedProgress},
-};
+use super::handle::{Handle, LogAccess};
 use crate::{
     Call, CursorProperties, Entry, EntryHeader, Log, Offset, ReadRequest,
     limits::CURSOR_PROPERTIES_MAX,
+    progress::{Progress, SharedProgress},
 };
 
 /// A named position in one log: where to read next, and what is acknowledged.
@@ -28,10 +26,10 @@ use crate::{
 pub struct LogCursor {
     handle: Handle,
     log: LogId,
-    place: Arc<Place>,
+    state: Arc<CursorState>,
 }
 
-struct Place {
+struct CursorState {
     name: String,
     durable: bool,
     shared: Arc<SharedProgress>,
@@ -39,15 +37,16 @@ struct Place {
 }
 
 impl Log {
-    /// A cursor in memory alone, which reads from `initial` and has acknowledged nothing.
+    /// Opens a cursor that is kept only in memory. It reads from `initial`, and has acknowledged
+    /// nothing.
     pub fn open_ephemeral_cursor(&self, name: &str, initial: Offset) -> Call<LogCursor> {
         let name = name.to_owned();
         self.call(move |log| async move {
             check_name("cursor name", &name)?;
             let shared = Arc::<SharedProgress>::default();
             *shared.saved.lock() = Some(Arc::default());
-            let place = Place { name, durable: false, shared, read_offset: initial.into() };
-            Ok(LogCursor::new(log, place))
+            let state = CursorState { name, durable: false, shared, read_offset: initial.into() };
+            Ok(LogCursor::new(log, state))
         })
     }
 
@@ -56,19 +55,19 @@ impl Log {
     pub fn open_cursor(&self, name: &str, initial_mark: Option<Offset>) -> Call<LogCursor> {
         let name = name.to_owned();
         self.call(move |log| async move {
-            let place = Place::durable(&log, name)?;
-            let turn = place.shared.turn.lock().await;
-            if !place.load(&log).await? {
+            let state = CursorState::durable(&log, name)?;
+            let guard = state.shared.update_lock.lock().await;
+            if !state.load(&log).await? {
                 let mut progress = Progress::default();
                 if let Some(mark) = initial_mark {
                     check_written(&log, mark).await?;
                     progress.set_mark(mark, CursorProperties::new());
                 }
-                place.pull_up(progress.unacknowledged_from);
-                place.save(&log, Some(progress)).await?;
+                state.advance_read_offset(progress.unacknowledged_from);
+                state.save(&log, Some(progress)).await?;
             }
-            drop(turn);
-            Ok(LogCursor::new(log, place))
+            drop(guard);
+            Ok(LogCursor::new(log, state))
         })
     }
 
@@ -93,23 +92,24 @@ impl Log {
     pub fn delete_cursor(&self, name: &str) -> Call<()> {
         let name = name.to_owned();
         self.call(|log| async move {
-            let place = Place::durable(&log, name)?;
-            let _turn = place.shared.turn.lock().await;
-            place.save(&log, None).await
+            let state = CursorState::durable(&log, name)?;
+            let _guard = state.shared.update_lock.lock().await;
+            state.save(&log, None).await
         })
     }
 }
 
-async fn load(log: Access, name: String) -> Result<Option<LogCursor>> {
-    let place = Place::durable(&log, name)?;
-    let turn = place.shared.turn.lock().await;
-    let exists = place.load(&log).await?;
-    drop(turn);
-    Ok(exists.then(|| LogCursor::new(log, place)))
+async fn load(log: LogAccess, name: String) -> Result<Option<LogCursor>> {
+    let state = CursorState::durable(&log, name)?;
+    let guard = state.shared.update_lock.lock().await;
+    let exists = state.load(&log).await?;
+    drop(guard);
+    Ok(exists.then(|| LogCursor::new(log, state)))
 }
 
-/// A mark never moves back, so one past the end would skip future records for good.
-async fn check_written(log: &Access, offset: Offset) -> Result<()> {
+/// Refuses an offset that is not written yet. A mark never moves back, so one past the end would
+/// skip future records for good.
+async fn check_written(log: &LogAccess, offset: Offset) -> Result<()> {
     let end = log.state().await?.end();
     if offset < end {
         return Ok(());
@@ -119,37 +119,38 @@ async fn check_written(log: &Access, offset: Offset) -> Result<()> {
 }
 
 impl LogCursor {
-    fn new(log: Access, place: Place) -> Self {
-        Self { log: log.log, handle: Handle::within("the cursor", log), place: Arc::new(place) }
+    fn new(log: LogAccess, state: CursorState) -> Self {
+        Self { log: log.log, handle: Handle::within("the cursor", log), state: Arc::new(state) }
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
-        &self.place.name
+        &self.state.name
     }
 
     /// The offset to read next.
     pub fn read_offset(&self) -> Offset {
-        *self.place.read_offset.lock()
+        *self.state.read_offset.lock()
     }
 
     /// The mark: every offset through this one is acknowledged.
     pub fn mark_delete_offset(&self) -> Option<Offset> {
-        self.place.progress().ok()?.mark()
+        self.state.progress().ok()?.mark()
     }
 
     /// The properties that were set with the mark.
     pub fn properties(&self) -> CursorProperties {
-        self.place.progress().map(|progress| progress.properties.clone()).unwrap_or_default()
+        self.state.progress().map(|progress| progress.properties.clone()).unwrap_or_default()
     }
 
-    /// Moves the read offset, in either direction, unchecked.
+    /// Moves the read offset in either direction. The offset is not checked.
     pub fn seek(&self, offset: Offset) {
-        *self.place.read_offset.lock() = offset;
+        *self.state.read_offset.lock() = offset;
     }
 
-    /// Reads on, and skips entries whose first offset is individually acknowledged. The first entry
-    /// is returned even if it exceeds a limit, and a `max_bytes` of 0 sets none.
+    /// Reads from the read offset, and skips entries whose first offset is individually
+    /// acknowledged. The first entry is returned even if it exceeds a limit, and a `max_bytes` of 0
+    /// sets none.
     ///
     /// The read offset advances even if the call is dropped.
     pub fn read_entries(&self, max_entries: usize, max_bytes: u64) -> Call<Vec<Entry>> {
@@ -167,7 +168,7 @@ impl LogCursor {
     ) -> Call<Vec<Entry>> {
         let limits = ReadRequest::new(Offset::ZERO).with_max_entries(max_entries);
         let limits = limits.with_max_bytes(max_bytes).with_end(end);
-        self.call(move |log, place| async move { place.read(&log, limits, skip).await })
+        self.call(move |log, state| async move { state.read(&log, limits, skip).await })
     }
 
     /// The entry that covers `offset`, or `InvalidArgument`. The cursor does not move.
@@ -178,18 +179,20 @@ impl LogCursor {
         })
     }
 
-    /// Acknowledges everything through `offset`, which must be written, and pulls the read offset
-    /// past it. An offset below the mark changes neither the mark nor its properties.
+    /// Acknowledges everything through `offset`, which must be written, and advances the read
+    /// offset past it. An offset below the mark changes neither the mark nor its properties.
     pub fn mark_delete(&self, offset: Offset, properties: CursorProperties) -> Call<()> {
-        self.call(move |log, place| async move {
+        self.call(move |log, state| async move {
             check_limit("properties of a cursor", properties.len(), CURSOR_PROPERTIES_MAX)?;
-            properties.keys().try_for_each(|name| check_name("cursor property name", name))?;
+            for name in properties.keys() {
+                check_name("cursor property name", name)?;
+            }
             let set_mark = |progress: &mut Progress| {
                 progress.set_mark(offset, properties);
                 Ok(())
             };
-            place.acknowledge(&log, offset, set_mark).await?;
-            place.pull_up(offset.plus(1));
+            state.acknowledge(&log, offset, set_mark).await?;
+            state.advance_read_offset(offset.plus(1));
             Ok(())
         })
     }
@@ -197,8 +200,8 @@ impl LogCursor {
     /// Acknowledges `records` written offsets from `offset`, or one if that is 0. The mark stays.
     pub fn individual_delete(&self, offset: Offset, records: u64) -> Call<()> {
         let last = offset.plus(records.saturating_sub(1));
-        self.call(move |log, place| async move {
-            place
+        self.call(move |log, state| async move {
+            state
                 .acknowledge(&log, last, |progress| progress.acknowledge(offset..last.plus(1)))
                 .await
         })
@@ -206,9 +209,9 @@ impl LogCursor {
 
     /// The records past the mark that are not individually acknowledged.
     pub fn backlog(&self) -> Call<u64> {
-        self.call(|log, place| async move {
+        self.call(|log, state| async move {
             let end = log.state().await?.end();
-            Ok(place.progress()?.backlog(end))
+            Ok(state.progress()?.backlog(end))
         })
     }
 
@@ -220,16 +223,16 @@ impl LogCursor {
 
     fn call<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
         &self,
-        work: impl FnOnce(Access, Arc<Place>) -> Work,
+        work: impl FnOnce(LogAccess, Arc<CursorState>) -> Work,
     ) -> Call<T> {
-        self.handle.door.call(self.log, |log| work(log, Arc::clone(&self.place)))
+        self.handle.gate.call(self.log, |log| work(log, Arc::clone(&self.state)))
     }
 }
 
-impl Place {
-    fn durable(log: &Access, name: String) -> Result<Self> {
+impl CursorState {
+    fn durable(log: &LogAccess, name: String) -> Result<Self> {
         check_name("cursor name", &name)?;
-        let shared = log.hub().cursors.share(log.log, &name);
+        let shared = log.plane().cursors.share(log.log, &name);
         Ok(Self { name, durable: true, shared, read_offset: Mutex::default() })
     }
 
@@ -238,23 +241,24 @@ impl Place {
         self.shared.saved.lock().clone().ok_or_else(deleted)
     }
 
-    fn pull_up(&self, offset: Offset) {
+    fn advance_read_offset(&self, offset: Offset) {
         let mut read_offset = self.read_offset.lock();
         *read_offset = offset.max(*read_offset);
     }
 
     /// Fetches the saved progress, resumes after it, and says whether there was any.
-    async fn load(&self, log: &Access) -> Result<bool> {
+    async fn load(&self, log: &LogAccess) -> Result<bool> {
         let bytes = log.storage().load_cursor(log.key(), &self.name).await?;
         let Some(bytes) = bytes else { return Ok(false) };
         let progress = Progress::decode(log.key(), &self.name, &bytes)?;
-        self.pull_up(progress.unacknowledged_from);
+        self.advance_read_offset(progress.unacknowledged_from);
         *self.shared.saved.lock() = Some(Arc::new(progress));
         Ok(true)
     }
 
-    /// Shows `progress` only once it is durable.
-    async fn save(&self, log: &Access, progress: Option<Progress>) -> Result<()> {
+    /// Saves `progress`, or deletes the cursor. Other handles see the change only once it is
+    /// durable.
+    async fn save(&self, log: &LogAccess, progress: Option<Progress>) -> Result<()> {
         if self.durable {
             let bytes = progress.as_ref().map(|progress| progress.encode(log.key()).into());
             log.storage().save_cursor(log.key(), &self.name, bytes).await?;
@@ -265,11 +269,11 @@ impl Place {
 
     async fn acknowledge(
         &self,
-        log: &Access,
+        log: &LogAccess,
         through: Offset,
         change: impl FnOnce(&mut Progress) -> Result<()>,
     ) -> Result<()> {
-        let _turn = self.shared.turn.lock().await;
+        let _guard = self.shared.update_lock.lock().await;
         let before = self.progress()?;
         check_written(log, through).await?;
         let mut after = Progress::clone(&before);
@@ -280,11 +284,11 @@ impl Place {
     /// Reads until something is not skipped, so that an empty result means the end.
     async fn read(
         &self,
-        log: &Access,
+        log: &LogAccess,
         limits: ReadRequest,
         mut skip: impl FnMut(&EntryHeader) -> bool,
     ) -> Result<Vec<Entry>> {
-        let _turn = self.shared.turn.lock().await;
+        let _guard = self.shared.update_lock.lock().await;
         let progress = self.progress()?;
         let start = *self.read_offset.lock();
         let mut next = start;

@@ -10,65 +10,73 @@ use streambook_sync::{Latch, timeout};
 use crate::{
     Call, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry, Offset, ReadRequest,
     limits::HANDLE_CLOSE_TIMEOUT,
-    plane::{Hub, Lease},
+    plane_state::{HandleGuard, PlaneState},
 };
 
-/// Closes itself when dropped, without waiting.
+/// The part that logs, writers, readers and cursors have in common. Dropping it closes it without
+/// waiting.
 pub(super) struct Handle {
-    pub door: Arc<Door>,
-    release: Arc<Latch>,
+    pub gate: Arc<Gate>,
+    released: Arc<Latch>,
 }
 
-/// Admits calls while its handle is open. Holding it keeps nothing open.
-pub(super) struct Door {
+/// A gate admits calls while its handle is open. Holding the gate does not keep the handle open.
+pub(super) struct Gate {
     what: &'static str,
-    hold: Mutex<Option<Arc<Hold>>>,
+    keep_alive: Mutex<Option<Arc<KeepAlive>>>,
     closed: Event,
 }
 
-/// Shared by a handle, its calls in flight and its cursors. The last of them gives up the lease.
-struct Hold {
+/// A handle, its calls in flight and its cursors share this. The handle counts as open until the
+/// last of them drops it.
+struct KeepAlive {
     owner: Owner,
-    /// After `owner`, so that a close completes only when the lease is gone.
-    _releases: ReleaseOnDrop,
+    /// This field follows `owner`, so that a close completes only once the handle has stopped being
+    /// counted.
+    _released: SetOnDrop,
 }
 
 enum Owner {
-    Plane(Lease),
+    Plane(HandleGuard),
     /// A cursor keeps its log's handle open.
-    Handle(Access),
+    Handle(LogAccess),
 }
 
-struct ReleaseOnDrop(Arc<Latch>);
+struct SetOnDrop(Arc<Latch>);
 
-impl Drop for ReleaseOnDrop {
+impl Drop for SetOnDrop {
     fn drop(&mut self) {
         self.0.set();
     }
 }
 
 impl Handle {
-    pub fn new(what: &'static str, lease: Lease) -> Self {
-        Self::owned_by(what, Owner::Plane(lease))
+    pub fn new(what: &'static str, guard: HandleGuard) -> Self {
+        Self::owned_by(what, Owner::Plane(guard))
     }
 
-    pub fn within(what: &'static str, parent: Access) -> Self {
+    /// Makes a handle that keeps its `parent` open.
+    pub fn within(what: &'static str, parent: LogAccess) -> Self {
         Self::owned_by(what, Owner::Handle(parent))
     }
 
     fn owned_by(what: &'static str, owner: Owner) -> Self {
-        let release = Arc::<Latch>::default();
-        let hold = Arc::new(Hold { owner, _releases: ReleaseOnDrop(Arc::clone(&release)) });
+        let released = Arc::<Latch>::default();
+        let keep_alive = Arc::new(KeepAlive { owner, _released: SetOnDrop(Arc::clone(&released)) });
         Self {
-            door: Arc::new(Door { what, hold: Some(hold).into(), closed: Event::new() }),
-            release,
+            gate: Arc::new(Gate {
+                what,
+                keep_alive: Some(keep_alive).into(),
+                closed: Event::new(),
+            }),
+            released,
         }
     }
 
     pub fn close(&self) -> Call<()> {
-        self.door.shut();
-        let released = Arc::clone(&self.release);
-        let what = self.door.what;
+        self.gate.close();
+        let released = Arc::clone(&self.released);
+        let what = self.gate.what;
         let waiting = timeout(HANDLE_CLOSE_TIMEOUT, async move { released.wait().await });
         let timed_out =
             move || Error::TimedOut(format!("the calls and cursors of {what} to finish"));
@@ -78,27 +86,28 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.door.shut();
+        self.gate.close();
     }
 }
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.door.hold.lock().is_some() { "open" } else { "closed" })
+        f.write_str(if self.gate.keep_alive.lock().is_some() { "open" } else { "closed" })
     }
 }
 
-impl Door {
-    pub fn enter(&self, log: LogId) -> Result<Access> {
-        let hold = self.hold.lock().clone().ok_or_else(|| Error::Closed(self.what.into()))?;
-        Ok(Access { hold, log })
+impl Gate {
+    pub fn enter(&self, log: LogId) -> Result<LogAccess> {
+        let keep_alive =
+            self.keep_alive.lock().clone().ok_or_else(|| Error::Closed(self.what.into()))?;
+        Ok(LogAccess { keep_alive, log })
     }
 
     /// Starts a call on `log`, which finishes even if nobody polls it.
     pub fn call<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
         &self,
         log: LogId,
-        work: impl FnOnce(Access) -> Work,
+        work: impl FnOnce(LogAccess) -> Work,
     ) -> Call<T> {
         match self.enter(log) {
             Ok(access) => access.start(0, work),
@@ -110,34 +119,34 @@ impl Door {
         self.closed.listen()
     }
 
-    fn shut(&self) {
-        let hold = self.hold.lock().take();
-        drop(hold);
+    fn close(&self) {
+        let keep_alive = self.keep_alive.lock().take();
+        drop(keep_alive);
         self.closed.notify(usize::MAX);
     }
 }
 
-/// One log, as an accepted call sees it.
+/// Access to one log, for a call that the gate has admitted.
 #[derive(Clone)]
-pub(super) struct Access {
-    hold: Arc<Hold>,
+pub(super) struct LogAccess {
+    keep_alive: Arc<KeepAlive>,
     pub log: LogId,
 }
 
-impl Access {
-    pub fn hub(&self) -> &Arc<Hub> {
-        match &self.hold.owner {
-            Owner::Plane(lease) => &lease.hub,
-            Owner::Handle(parent) => parent.hub(),
+impl LogAccess {
+    pub fn plane(&self) -> &Arc<PlaneState> {
+        match &self.keep_alive.owner {
+            Owner::Plane(guard) => &guard.plane,
+            Owner::Handle(parent) => parent.plane(),
         }
     }
 
     pub fn storage(&self) -> &dyn LogStorage {
-        &*self.hub().storage
+        &*self.plane().storage
     }
 
     pub fn key(&self) -> LogKey {
-        self.hub().key(self.log)
+        self.plane().key(self.log)
     }
 
     pub fn state(&self) -> Call<LogState> {
@@ -157,30 +166,34 @@ impl Access {
         Ok(first.filter(|entry| entry.header.covers(offset)))
     }
 
-    /// The storage is called before this returns, which is what keeps appends in order.
+    /// Starts an append. The storage is called before this returns, which is what keeps appends in
+    /// order.
     pub fn append(self, entry: NewEntry) -> Call<EntryHeader> {
         self.start(entry.bytes(), |access| async move {
-            let (hub, now) = (access.hub(), access.hub().clock.now());
+            let plane = access.plane();
+            let now = plane.clock.now();
             entry.validate(now)?;
-            hub.check_unfenced(access.log)?;
-            let outcome = hub.storage.append(access.key(), entry, now).await;
+            plane.check_unfenced(access.log)?;
+            let outcome = plane.storage.append(access.key(), entry, now).await;
             // Even an append that reports a failure may have landed.
-            hub.wake(access.log);
+            plane.wake(access.log);
             outcome
         })
     }
 
+    /// Starts `work`, which holds about `bytes` of memory, on the driver.
     fn start<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
         self,
         bytes: usize,
         work: impl FnOnce(Self) -> Work,
     ) -> Call<T> {
         let work = work(self.clone());
-        let held = self.clone();
+        let access = self.clone();
         let call = Call::new(async move {
-            let _held = held;
+            // This keeps the handle from being released until the work is done.
+            let _access = access;
             work.await
         });
-        self.hub().driver.start(bytes, call)
+        self.plane().driver.start(bytes, call)
     }
 }

@@ -5,8 +5,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use streambook_model::{LogId, Result};
 
-use super::handle::{Access, Handle};
-use crate::{Call, Entry, EntryHeader, NewEntry, Offset, ReadRequest, Tail, Trim, plane::Lease};
+use super::handle::{Handle, LogAccess};
+use crate::{
+    Call, Entry, EntryHeader, NewEntry, Offset, ReadRequest, Tail, Trim, plane_state::HandleGuard,
+};
 
 /// An open log. Several handles may write to one log, and threads may share a handle.
 ///
@@ -23,8 +25,8 @@ pub struct Log {
 }
 
 impl Log {
-    pub(crate) fn new(lease: Lease, id: LogId) -> Self {
-        Self { handle: Handle::new("the log", lease), id }
+    pub(crate) fn new(guard: HandleGuard, id: LogId) -> Self {
+        Self { handle: Handle::new("the log", guard), id }
     }
 
     /// The log's id.
@@ -45,14 +47,14 @@ impl Log {
     /// # Errors
     /// As [`append`](Self::append).
     pub fn append_entry(&self, entry: NewEntry) -> Call<EntryHeader> {
-        match self.handle.door.enter(self.id) {
+        match self.handle.gate.enter(self.id) {
             Ok(access) => access.append(entry),
             Err(error) => Call::ready(Err(error)),
         }
     }
 
-    /// Whole entries, from the one that covers `start` or the trim mark. The first is returned even
-    /// if it exceeds a limit. A `max_bytes` of 0 sets no limit.
+    /// Reads whole entries, starting with the one that covers `start` or the trim mark. The first
+    /// is returned even if it exceeds a limit. A `max_bytes` of 0 sets no limit.
     pub fn read_entries(
         &self,
         start: Offset,
@@ -105,7 +107,7 @@ impl Log {
         self.call(|log| async move { Ok(log.state().await?.end()) })
     }
 
-    /// Hides the records through `offset_included`, but never the last entry, and gives the trim
+    /// Hides the records through `offset_included`, but never the last entry, and returns the trim
     /// mark: the first visible offset. The mark never moves back.
     pub fn soft_trim(&self, offset_included: Offset) -> Call<Offset> {
         self.call(move |log| async move {
@@ -115,7 +117,7 @@ impl Log {
     }
 
     /// Hides the records before `offset_excluded`, removes the entries that lie wholly there, even
-    /// the last, and gives the trim mark.
+    /// the last, and returns the trim mark.
     pub fn hard_trim(&self, offset_excluded: Offset) -> Call<Offset> {
         self.call(move |log| async move {
             let end = log.state().await?.end();
@@ -134,11 +136,12 @@ impl Log {
     /// # Errors
     /// The handle is closed.
     pub fn fence(&self) -> Result<()> {
-        self.handle.door.enter(self.id).map(|log| log.hub().fence_in_memory(self.id))
+        self.handle.gate.enter(self.id)?.plane().fence_in_memory(self.id);
+        Ok(())
     }
 
     /// Refuses new calls, ends the tails, and waits for accepted calls and open cursors, at most
-    /// for [`HANDLE_CLOSE_TIMEOUT`](crate::limits::HANDLE_CLOSE_TIMEOUT). Can be repeated.
+    /// for [`HANDLE_CLOSE_TIMEOUT`](crate::limits::HANDLE_CLOSE_TIMEOUT). The call is idempotent.
     /// Dropping the handle closes it without waiting.
     ///
     /// # Errors
@@ -149,13 +152,13 @@ impl Log {
 
     pub(super) fn call<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
         &self,
-        work: impl FnOnce(Access) -> Work,
+        work: impl FnOnce(LogAccess) -> Work,
     ) -> Call<T> {
-        self.handle.door.call(self.id, work)
+        self.handle.gate.call(self.id, work)
     }
 }
 
-async fn trim(log: &Access, trim: Trim) -> Result<Offset> {
+async fn trim(log: &LogAccess, trim: Trim) -> Result<Offset> {
     let first = log.entry(trim.before).await?;
     let first_event = first.and_then(|entry| entry.times_from(trim.before).iter().copied().min());
     log.storage().trim(log.key(), Trim { first_event, ..trim }).await

@@ -24,7 +24,7 @@ impl From<Option<u32>> for RoutingKey {
     }
 }
 
-/// A record of a stream.
+/// The position of a record in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub struct StreamPosition {
@@ -38,13 +38,13 @@ pub struct StreamPosition {
 #[derive(Debug)]
 pub struct Router {
     layout: StreamLayout,
-    turns: AtomicU64,
+    counter: AtomicU64,
 }
 
 impl Router {
     /// Routes over `layout`.
     pub fn new(layout: StreamLayout) -> Self {
-        Self { layout, turns: AtomicU64::new(0) }
+        Self { layout, counter: AtomicU64::new(0) }
     }
 
     /// The layout.
@@ -60,7 +60,7 @@ impl Router {
         let count = self.layout.log_count().max(1) as u64;
         self.layout.log_of(match key {
             RoutingKey::Partition(index) => index,
-            RoutingKey::RoundRobin => (self.turns.fetch_add(1, Relaxed) % count) as u32,
+            RoutingKey::RoundRobin => (self.counter.fetch_add(1, Relaxed) % count) as u32,
         })
     }
 
@@ -70,6 +70,6 @@ impl Router {
     }
 }
 
-pub(super) fn foreign_log(log: LogId) -> Error {
+pub(super) fn not_in_layout(log: LogId) -> Error {
     Error::invalid(format!("log {log} is not in the stream's layout"))
 }

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use derive_setters::Setters;
 use streambook_model::{Result, UnixMs};
 
-use super::handle::Access;
+use super::handle::LogAccess;
 use crate::{Call, EntryHeader, Log, LogState, Offset};
 
 /// How much of a log to keep. The default keeps everything, and a limit of zero keeps nothing.
@@ -13,9 +13,9 @@ use crate::{Call, EntryHeader, Log, LogState, Offset};
 #[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct Retention {
-    /// Entries written longer ago than this may go.
+    /// Entries written longer ago than this may be trimmed.
     pub max_age: Option<Duration>,
-    /// An entry may go if it and all later ones together have more payload bytes than this.
+    /// An entry may be trimmed if it and all later ones together have more payload bytes than this.
     pub max_bytes: Option<u64>,
 }
 
@@ -41,8 +41,8 @@ impl Log {
         })
     }
 
-    /// The highest offset, at most `max_offset`, that either limit of `retention` lets go. This
-    /// only computes: pass the result to [`soft_trim`](Self::soft_trim).
+    /// The highest offset, at most `max_offset`, that either limit of `retention` allows to be
+    /// trimmed. This only computes: pass the result to [`soft_trim`](Self::soft_trim).
     pub fn compute_retention_trim_offset(
         &self,
         max_offset: Offset,
@@ -53,22 +53,23 @@ impl Log {
             if max_age == Some(Duration::ZERO) || max_bytes == Some(0) {
                 return Ok(Some(max_offset));
             }
-            let (state, now) = (log.state().await?, log.hub().clock.now());
+            let state = log.state().await?;
+            let now = log.plane().clock.now();
             let total = state.last.map_or(0, |last| last.cumulative_size);
             // Both limits hold for a prefix of the log, so one search finds the longer prefix.
-            let may_go = |header: &EntryHeader| {
+            let is_expendable = |header: &EntryHeader| {
                 let later_bytes = total.saturating_sub(header.cumulative_size);
                 max_age.is_some_and(|age| header.timestamp.plus(age) < now)
                     || max_bytes
                         .is_some_and(|max| later_bytes.saturating_add(header.entry_size) > max)
             };
-            search(&log, &state, Offset::ZERO..=max_offset, may_go).await
+            search(&log, &state, Offset::ZERO..=max_offset, is_expendable).await
         })
     }
 }
 
 async fn search(
-    log: &Access,
+    log: &LogAccess,
     state: &LogState,
     range: RangeInclusive<Offset>,
     mut predicate: impl FnMut(&EntryHeader) -> bool,

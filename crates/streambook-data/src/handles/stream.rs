@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use streambook_model::{LogId, Result, StreamLayout};
 
-use super::{handle::Handle, routing::foreign_log};
+use super::{handle::Handle, routing::not_in_layout};
 use crate::{
     Call, Entry, NewEntry, Offset, ReadRequest, Router, RoutingKey, StreamPosition, Tail,
-    plane::Lease,
+    plane_state::HandleGuard,
 };
 
 /// Routes entries to the partitions of a stream. Reopen it to reach added partitions.
@@ -25,8 +25,8 @@ pub struct StreamWriter {
 }
 
 impl StreamWriter {
-    pub(crate) fn new(lease: Lease, layout: StreamLayout) -> Self {
-        Self { handle: Handle::new("the writer", lease), router: Router::new(layout) }
+    pub(crate) fn new(guard: HandleGuard, layout: StreamLayout) -> Self {
+        Self { handle: Handle::new("the writer", guard), router: Router::new(layout) }
     }
 
     /// The layout that it was opened with.
@@ -34,7 +34,7 @@ impl StreamWriter {
         self.router.layout()
     }
 
-    /// Appends one entry to the partition that `key` chooses, and gives its first record's position.
+    /// Appends one entry to the partition that `key` chooses, and returns its first record's position.
     pub fn write(
         &self,
         key: RoutingKey,
@@ -46,12 +46,14 @@ impl StreamWriter {
 
     /// Writes an entry that may carry event times.
     pub fn write_entry(&self, key: RoutingKey, entry: NewEntry) -> Call<StreamPosition> {
-        let log = self.router.resolve_for_write(key).and_then(|log| self.handle.door.enter(log));
-        let started = log.map(|log| (log.log, log.append(entry)));
-        Call::new(async move {
-            let (log_id, append) = started?;
-            Ok(StreamPosition { log_id, offset: append.await?.offset })
-        })
+        let log = match self.router.resolve_for_write(key).and_then(|id| self.handle.gate.enter(id))
+        {
+            Ok(log) => log,
+            Err(error) => return Call::ready(Err(error)),
+        };
+        let log_id = log.log;
+        let append = log.append(entry);
+        Call::new(async move { Ok(StreamPosition { log_id, offset: append.await?.offset }) })
     }
 
     /// Refuses new writes, and waits for the accepted ones, as [`Log::close`](crate::Log::close)
@@ -70,7 +72,7 @@ impl StreamWriter {
 pub struct StreamReader {
     handle: Handle,
     layout: StreamLayout,
-    members: HashSet<LogId>,
+    log_ids: HashSet<LogId>,
 }
 
 /// What a [`StreamReader`] read.
@@ -84,9 +86,9 @@ pub struct ReadResult {
 }
 
 impl StreamReader {
-    pub(crate) fn new(lease: Lease, layout: StreamLayout) -> Self {
-        let members = layout.log_ids.iter().copied().collect();
-        Self { handle: Handle::new("the reader", lease), layout, members }
+    pub(crate) fn new(guard: HandleGuard, layout: StreamLayout) -> Self {
+        let log_ids = layout.log_ids.iter().copied().collect();
+        Self { handle: Handle::new("the reader", guard), layout, log_ids }
     }
 
     /// The layout that it was opened with.
@@ -104,9 +106,9 @@ impl StreamReader {
     ) -> Call<ReadResult> {
         let request =
             ReadRequest::new(start).with_max_records(max_records).with_max_bytes(max_bytes);
-        let member = self.check_member(log);
-        self.handle.door.call(log, move |log| async move {
-            member?;
+        let in_layout = self.check_in_layout(log);
+        self.handle.gate.call(log, move |log| async move {
+            in_layout?;
             let entries = log.read(request).await?;
             let next_offset = entries.last().map_or(start, |last| last.header.end());
             Ok(ReadResult { entries, next_offset })
@@ -115,9 +117,9 @@ impl StreamReader {
 
     /// The offset that the next record of a log will get.
     pub fn end_offset(&self, log: LogId) -> Call<Offset> {
-        let member = self.check_member(log);
-        self.handle.door.call(log, move |log| async move {
-            member?;
+        let in_layout = self.check_in_layout(log);
+        self.handle.gate.call(log, move |log| async move {
+            in_layout?;
             Ok(log.state().await?.end())
         })
     }
@@ -127,7 +129,8 @@ impl StreamReader {
     /// # Errors
     /// The log is not in the layout.
     pub fn tail(&self, log: LogId, start: Offset) -> Result<Tail> {
-        self.check_member(log).map(|()| Tail::new(&self.handle, log, start))
+        self.check_in_layout(log)?;
+        Ok(Tail::new(&self.handle, log, start))
     }
 
     /// Refuses new reads, ends the tails, and waits for the accepted reads, as
@@ -136,7 +139,7 @@ impl StreamReader {
         self.handle.close()
     }
 
-    fn check_member(&self, log: LogId) -> Result<()> {
-        if self.members.contains(&log) { Ok(()) } else { Err(foreign_log(log)) }
+    fn check_in_layout(&self, log: LogId) -> Result<()> {
+        if self.log_ids.contains(&log) { Ok(()) } else { Err(not_in_layout(log)) }
     }
 }

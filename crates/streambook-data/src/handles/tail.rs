@@ -7,102 +7,103 @@ use futures_lite::FutureExt;
 use parking_lot::Mutex;
 use streambook_model::{Error, LogId, Result};
 
-use super::handle::{Access, Door, Handle};
+use super::handle::{Gate, Handle, LogAccess};
 use crate::{Call, Entry, Offset, ReadRequest};
 
 const READ_AHEAD_ENTRIES: usize = 1024;
 const READ_AHEAD_BYTES: u64 = 1024 * 1024;
 
-/// Gives each entry of a log once, in order, and sleeps until there is another.
+/// Returns each entry of a log once, in order, and sleeps until there is another.
 ///
 /// It wakes for appends made through the same store. It skips what is trimmed before it gets there.
-pub struct Tail(Arc<Follower>);
+pub struct Tail(Arc<TailState>);
 
-struct Follower {
-    door: Arc<Door>,
+struct TailState {
+    gate: Arc<Gate>,
     log: LogId,
-    place: Mutex<Place>,
+    read_ahead: Mutex<ReadAhead>,
 }
 
-struct Place {
-    /// Where reading goes on, after `ahead`.
+struct ReadAhead {
+    /// The offset that follows `entries`.
     next: Offset,
-    ahead: VecDeque<Entry>,
+    entries: VecDeque<Entry>,
 }
 
-enum Look {
-    Found(Vec<Entry>),
+enum Fetched {
+    Entries(Vec<Entry>),
+    /// The log has nothing new. The listener fires when that may have changed.
     Nothing(EventListener),
     Ended,
 }
 
 impl Tail {
     pub(super) fn new(handle: &Handle, log: LogId, start: Offset) -> Self {
-        let place = Mutex::new(Place { next: start, ahead: VecDeque::new() });
-        Self(Arc::new(Follower { door: Arc::clone(&handle.door), log, place }))
+        let read_ahead = Mutex::new(ReadAhead { next: start, entries: VecDeque::new() });
+        Self(Arc::new(TailState { gate: Arc::clone(&handle.gate), log, read_ahead }))
     }
 
     /// The next entry. `None` once the handle is closed, or the log is fenced and read to its end.
     ///
     /// This call runs only while it is polled, and dropping it loses no entry.
     pub fn next_entry(&self) -> Call<Option<Entry>> {
-        let follower = Arc::clone(&self.0);
-        Call::new(async move { follower.next_entry().await })
+        let state = Arc::clone(&self.0);
+        Call::new(async move { state.next_entry().await })
     }
 }
 
-impl Follower {
+impl TailState {
     async fn next_entry(&self) -> Result<Option<Entry>> {
         loop {
-            let closed = self.door.on_close();
-            if self.door.enter(self.log).is_err() {
+            let closed = self.gate.on_close();
+            if self.gate.enter(self.log).is_err() {
                 return Ok(None);
             }
             let start = {
-                let mut place = self.place.lock();
-                match place.ahead.pop_front() {
+                let mut read_ahead = self.read_ahead.lock();
+                match read_ahead.entries.pop_front() {
                     Some(entry) => return Ok(Some(entry)),
-                    None => place.next,
+                    None => read_ahead.next,
                 }
             };
-            match self.door.call(self.log, move |log| look(log, start)).await {
-                Ok(Look::Found(entries)) => self.keep(start, entries),
-                Ok(Look::Nothing(appended)) => appended.or(closed).await,
-                Ok(Look::Ended) => return Ok(None),
-                Err(Error::Closed(_)) if self.door.enter(self.log).is_err() => return Ok(None),
+            match self.gate.call(self.log, move |log| fetch(log, start)).await {
+                Ok(Fetched::Entries(entries)) => self.buffer(start, entries),
+                Ok(Fetched::Nothing(appended)) => appended.or(closed).await,
+                Ok(Fetched::Ended) => return Ok(None),
+                Err(Error::Closed(_)) if self.gate.enter(self.log).is_err() => return Ok(None),
                 Err(error) => return Err(error),
             }
         }
     }
 
-    fn keep(&self, start: Offset, entries: Vec<Entry>) {
-        let mut place = self.place.lock();
-        // Otherwise a concurrent call has read the same entries first.
-        if place.next == start {
-            place.next = entries.last().map_or(start, |last| last.header.end());
-            place.ahead.extend(entries);
+    fn buffer(&self, start: Offset, entries: Vec<Entry>) {
+        let mut read_ahead = self.read_ahead.lock();
+        // If the offset has moved, a concurrent call has buffered the same entries first.
+        if read_ahead.next == start {
+            read_ahead.next = entries.last().map_or(start, |last| last.header.end());
+            read_ahead.entries.extend(entries);
         }
     }
 }
 
-async fn look(log: Access, start: Offset) -> Result<Look> {
-    // Listen, then look: an append in between is not missed.
-    let appended = log.hub().listen(log.log);
-    let fenced_in_memory = log.hub().check_unfenced(log.log).is_err();
+async fn fetch(log: LogAccess, start: Offset) -> Result<Fetched> {
+    // Listening comes before reading, so that an append in between is not missed.
+    let appended = log.plane().listen(log.log);
+    let fenced_in_memory = log.plane().check_unfenced(log.log).is_err();
     let state = log.state().await?;
     let request = ReadRequest::new(start)
         .with_max_entries(READ_AHEAD_ENTRIES)
         .with_max_bytes(READ_AHEAD_BYTES);
     if request.start_in(&state).is_none() {
         let ended = fenced_in_memory || state.is_fenced();
-        return Ok(if ended { Look::Ended } else { Look::Nothing(appended) });
+        return Ok(if ended { Fetched::Ended } else { Fetched::Nothing(appended) });
     }
-    match log.read(request).await {
-        // Deliver what lies before the damage.
-        Err(Error::Damaged { .. }) => log.read(ReadRequest::one(start)).await,
-        read => read,
-    }
-    .map(Look::Found)
+    let entries = match log.read(request).await {
+        // The damage may lie in a later entry, and those before it must still be delivered.
+        Err(Error::Damaged { .. }) => log.read(ReadRequest::one(start)).await?,
+        read => read?,
+    };
+    Ok(Fetched::Entries(entries))
 }
 
 impl fmt::Debug for Tail {

@@ -1,7 +1,6 @@
-//! The hub that opens handles on one store's logs, and does the storage's part of their lifecycle.
+//! The data plane, which opens handles on one store's logs and does the storage's part of their
+//! lifecycle.
 
-mod driver;
-mod hub;
 mod summary;
 
 use std::{sync::Arc, time::Duration};
@@ -9,12 +8,15 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use streambook_model::{Clock, Error, LogId, Result, StoreId, StreamLayout};
 
-pub(crate) use self::hub::{Hub, Lease};
 pub use self::summary::Summary;
-use self::summary::Tally;
-use crate::{Call, Capabilities, Log, LogStorage, StreamReader, StreamWriter};
+use self::summary::SummaryBuilder;
+use crate::{
+    Call, Capabilities, Log, LogStorage, StreamReader, StreamWriter,
+    plane_state::{HandleGuard, PlaneState},
+};
 
-/// Storage calls in flight for one list of logs: enough to share syncs and hide round trips.
+/// The most storage calls in flight for one list of logs. It is enough to share syncs and to hide
+/// round trips.
 const FAN_OUT: usize = 256;
 
 /// The partition logs of one store. Clones share their handles and their fences.
@@ -22,12 +24,12 @@ const FAN_OUT: usize = 256;
 /// It knows nothing of streams: the catalog decides which logs may be opened. Its calls, unlike
 /// those of a handle, run only while they are polled, except for [`close`](Self::close).
 #[derive(Clone, Debug)]
-pub struct DataPlane(Arc<Hub>);
+pub struct DataPlane(Arc<PlaneState>);
 
 impl DataPlane {
     /// The logs that `store` keeps in `storage`. `clock` gives their write times.
     pub fn new(storage: Arc<dyn LogStorage>, store: StoreId, clock: Arc<dyn Clock>) -> Self {
-        Self(Arc::new(Hub::new(storage, store, clock)))
+        Self(Arc::new(PlaneState::new(storage, store, clock)))
     }
 
     /// What the storage can do, and what it needs.
@@ -51,21 +53,21 @@ impl DataPlane {
     /// [`Error::LogFenced`], in that order.
     pub fn open_log(&self, log: LogId) -> Call<Log> {
         let plane = self.clone();
-        Call::new(async move { Ok(Log::new(plane.lease_for_writing(&[log]).await?, log)) })
+        Call::new(async move { Ok(Log::new(plane.register_writer(&[log]).await?, log)) })
     }
 
     /// Opens every log of a layout, or none. Fails as [`open_log`](Self::open_log) does.
     pub fn open_writer(&self, layout: StreamLayout) -> Call<StreamWriter> {
         let plane = self.clone();
         Call::new(async move {
-            Ok(StreamWriter::new(plane.lease_for_writing(&layout.log_ids).await?, layout))
+            Ok(StreamWriter::new(plane.register_writer(&layout.log_ids).await?, layout))
         })
     }
 
     /// Opens a reader, which touches no log until it reads. Fails with [`Error::Closed`].
     pub fn open_reader(&self, layout: StreamLayout) -> Call<StreamReader> {
-        let hub = Arc::clone(&self.0);
-        Call::new(async move { Ok(StreamReader::new(hub.lease()?, layout)) })
+        let state = Arc::clone(&self.0);
+        Call::new(async move { Ok(StreamReader::new(state.register_handle()?, layout)) })
     }
 
     /// The logs, writers and readers that are open, or whose calls or cursors still are.
@@ -82,47 +84,65 @@ impl DataPlane {
         self.0.wait_for_handles(timeout)
     }
 
-    /// Provisions logs, each with its label, if the storage needs that. Can be repeated.
+    /// Provisions logs, each with its label, if the storage needs that. The call is idempotent.
     pub fn provision(&self, logs: impl IntoIterator<Item = (LogId, String)>) -> Call<()> {
         if !self.capabilities().needs_provisioning {
             return Call::ready(Ok(()));
         }
-        self.for_each(logs.into_iter().collect(), |hub, (log, label)| {
-            hub.storage.provision(hub.key(log), &label)
+        self.for_each(logs.into_iter().collect(), |state, (log, label)| {
+            state.storage.provision(state.key(log), &label)
         })
     }
 
-    /// Fences logs for good, also against open handles, and ends their tails. Can be repeated.
+    /// Fences logs for good, also against open handles, and ends their tails. The call is idempotent.
     pub fn fence(&self, logs: &[LogId]) -> Call<()> {
-        self.retire(logs, |hub, log| hub.retire(log, hub.storage.fence(hub.key(log))))
+        self.for_each_fencing(logs, |state, log| {
+            state.after_durable_fence(log, state.storage.fence(state.key(log)))
+        })
     }
 
-    /// Fences logs, and deletes their entries and cursors. Can be repeated.
+    /// Fences logs, and deletes their entries and cursors. The call is idempotent.
     pub fn delete(&self, logs: &[LogId]) -> Call<()> {
-        self.retire(logs, |hub, log| hub.retire(log, hub.storage.delete(hub.key(log))))
+        self.for_each_fencing(logs, |state, log| {
+            state.after_durable_fence(log, state.storage.delete(state.key(log)))
+        })
     }
 
     /// What the logs hold, taken together. It asks for the state of each, and reads no entry.
     pub fn summary(&self, logs: &[LogId]) -> Call<Summary> {
-        let (hub, logs) = (Arc::clone(&self.0), logs.to_vec());
-        let states = stream::iter(logs).map(move |log| hub.storage.state(hub.key(log)));
-        let tally = (states.buffered(FAN_OUT))
-            .try_fold(Tally::default(), |tally, state| std::future::ready(Ok(tally.add(&state))));
-        Call::new(async move { Ok(tally.await?.finish()) })
+        let state = Arc::clone(&self.0);
+        let log_states =
+            stream::iter(logs.to_vec()).map(move |log| state.storage.state(state.key(log)));
+        let mut log_states = log_states.buffered(FAN_OUT);
+        Call::new(async move {
+            let mut builder = SummaryBuilder::default();
+            while let Some(log_state) = log_states.try_next().await? {
+                builder.add(&log_state);
+            }
+            Ok(builder.finish())
+        })
     }
 
-    async fn lease_for_writing(&self, logs: &[LogId]) -> Result<Lease> {
+    /// Counts one more open handle, provided that none of `logs` is fenced.
+    async fn register_writer(&self, logs: &[LogId]) -> Result<HandleGuard> {
         self.require_fencing()?;
-        let lease = self.0.lease()?;
-        let unfenced = self.for_each(logs.to_vec(), |hub, log| {
-            let (key, in_memory) = (hub.key(log), hub.check_unfenced(log));
-            let state = hub.storage.state(key);
-            Call::new(async move { in_memory.and(state.await)?.check_unfenced(key) })
+        let guard = self.0.register_handle()?;
+        let unfenced = self.for_each(logs.to_vec(), |state, log| {
+            let key = state.key(log);
+            let in_memory = state.check_unfenced(log);
+            let log_state = state.storage.state(key);
+            Call::new(async move { in_memory.and(log_state.await)?.check_unfenced(key) })
         });
-        unfenced.await.map(|()| lease)
+        unfenced.await?;
+        Ok(guard)
     }
 
-    fn retire(&self, logs: &[LogId], step: fn(&Arc<Hub>, LogId) -> Call<()>) -> Call<()> {
+    /// Runs [`for_each`](Self::for_each) with a step that needs durable fencing.
+    fn for_each_fencing(
+        &self,
+        logs: &[LogId],
+        step: fn(&Arc<PlaneState>, LogId) -> Call<()>,
+    ) -> Call<()> {
         match self.require_fencing() {
             Ok(()) => self.for_each(logs.to_vec(), step),
             Err(error) => Call::ready(Err(error)),
@@ -133,10 +153,10 @@ impl DataPlane {
     fn for_each<Item: Send + 'static>(
         &self,
         items: Vec<Item>,
-        step: fn(&Arc<Hub>, Item) -> Call<()>,
+        step: fn(&Arc<PlaneState>, Item) -> Call<()>,
     ) -> Call<()> {
-        let hub = Arc::clone(&self.0);
-        let steps = stream::iter(items).map(move |item| step(&hub, item));
+        let state = Arc::clone(&self.0);
+        let steps = stream::iter(items).map(move |item| step(&state, item));
         Call::new(steps.buffered(FAN_OUT).try_collect())
     }
 }

@@ -35,25 +35,25 @@ impl Summary {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct SummaryBuilder {
     summary: Summary,
     /// The latest times so far, in order.
     window: Vec<UnixMs>,
 }
 
-impl Tally {
-    pub fn add(mut self, state: &LogState) -> Self {
+impl SummaryBuilder {
+    pub fn add(&mut self, state: &LogState) {
         if state.row_count() == 0 {
-            return self;
+            return;
         }
         let Summary { row_count, first_event, last_event, .. } = &mut self.summary;
         *row_count = row_count.saturating_add(state.row_count());
-        *first_event = first_event.iter().copied().chain([state.earliest_event]).min();
+        *first_event =
+            Some(first_event.map_or(state.earliest_event, |it| it.min(state.earliest_event)));
         *last_event = (*last_event).max(Some(state.latest_event));
         self.window.extend(&state.recent);
         self.window.sort();
         self.window.drain(..self.window.len().saturating_sub(CADENCE_WINDOW_ROWS));
-        self
     }
 
     pub fn finish(self) -> Summary {

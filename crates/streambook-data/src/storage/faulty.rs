@@ -37,7 +37,7 @@ const RECORDED_CALLS_MAX: usize = 100_000;
 pub struct FaultyLogStorage {
     inner: Arc<dyn LogStorage>,
     capabilities: Capabilities,
-    script: Arc<Mutex<Script>>,
+    plan: Arc<Mutex<FaultPlan>>,
 }
 
 /// A method of [`LogStorage`].
@@ -97,30 +97,33 @@ impl Fault {
         Self { skip: calls, ..self }
     }
 
-    /// Strikes this many calls.
+    /// Affects this many calls.
     pub fn times(self, calls: u64) -> Self {
         Self { times: calls, ..self }
     }
 
-    /// Strikes until the faults are [cleared](FaultyLogStorage::clear_faults), so retries fail too.
+    /// Affects calls until the faults are [cleared](FaultyLogStorage::clear_faults), so retries
+    /// fail too.
     pub fn always(self) -> Self {
         self.times(u64::MAX)
     }
 
-    /// Strikes after the call has taken effect, like a reply that is lost or late.
+    /// Applies after the call has taken effect, like a reply that is lost or late.
     pub fn after_effect(self) -> Self {
         Self { after_effect: true, ..self }
     }
 
-    /// Counts a call, and says whether to strike it.
-    fn strikes(&mut self, call: &RecordedCall) -> bool {
+    /// Counts a call, and returns whether the fault applies to it.
+    fn trigger(&mut self, call: &RecordedCall) -> bool {
         if self.op != call.op || self.log.is_some_and(|log| log != call.log.log) {
             return false;
         }
-        let strikes = self.skip == 0 && self.times > 0;
+        let is_triggered = self.skip == 0 && self.times > 0;
         self.skip = self.skip.saturating_sub(1);
-        self.times -= u64::from(strikes);
-        strikes
+        if is_triggered {
+            self.times -= 1;
+        }
+        is_triggered
     }
 }
 
@@ -162,7 +165,7 @@ struct Gate {
 }
 
 impl Gate {
-    async fn pass(&self) {
+    async fn wait(&self) {
         self.reached.store(true, SeqCst);
         self.changed.notify(usize::MAX);
         loop {
@@ -182,41 +185,46 @@ enum Action {
 }
 
 #[derive(Debug, Default)]
-struct Script {
+struct FaultPlan {
     faults: Vec<(Fault, Action)>,
     calls: VecDeque<RecordedCall>,
 }
 
-impl Script {
-    /// Records a call, and finds the first fault that strikes it.
-    fn receive(&mut self, call: RecordedCall) -> Option<(Fault, Action)> {
+impl FaultPlan {
+    /// Records a call, and returns the first fault that applies to it.
+    fn record(&mut self, call: RecordedCall) -> Option<(Fault, Action)> {
         self.faults.retain(|(fault, action)| {
             fault.times > 0 && !matches!(action, Action::Hold(gate) if gate.open.load(SeqCst))
         });
-        let strike = (self.faults.iter_mut())
-            .find_map(|(fault, action)| fault.strikes(&call).then(|| (*fault, action.clone())));
+        let mut triggered = None;
+        for (fault, action) in &mut self.faults {
+            if fault.trigger(&call) {
+                triggered = Some((*fault, action.clone()));
+                break;
+            }
+        }
         if self.calls.len() == RECORDED_CALLS_MAX {
             self.calls.pop_front();
         }
         self.calls.push_back(call);
-        strike
+        triggered
     }
 }
 
 impl FaultyLogStorage {
     /// Wraps `inner`, with no fault yet.
     pub fn new(inner: Arc<dyn LogStorage>) -> Self {
-        Self { capabilities: inner.capabilities(), inner, script: Arc::default() }
+        Self { capabilities: inner.capabilities(), inner, plan: Arc::default() }
     }
 
-    /// Poses as storage whose logs need provisioning.
+    /// Claims to be storage whose logs need provisioning.
     #[must_use]
     pub fn with_provisioning(mut self) -> Self {
         self.capabilities.needs_provisioning = true;
         self
     }
 
-    /// Poses as storage that cannot fence durably.
+    /// Claims to be storage that cannot fence durably.
     #[must_use]
     pub fn without_fencing(mut self) -> Self {
         self.capabilities.durable_fencing = false;
@@ -225,33 +233,33 @@ impl FaultyLogStorage {
 
     /// Makes the chosen calls fail with [`Error::Io`].
     pub fn fail(&self, fault: Fault) {
-        self.script.lock().faults.push((fault, Action::Fail));
+        self.plan.lock().faults.push((fault, Action::Fail));
     }
 
     /// Holds the chosen calls. Other calls overtake them.
     pub fn pause(&self, fault: Fault) -> Pause {
         let gate = Arc::<Gate>::default();
-        self.script.lock().faults.push((fault, Action::Hold(Arc::clone(&gate))));
+        self.plan.lock().faults.push((fault, Action::Hold(Arc::clone(&gate))));
         Pause(gate)
     }
 
-    /// Strikes no more calls. Those that a [`Pause`] already holds stay held.
+    /// Affects no more calls. Those that a [`Pause`] already holds stay held.
     pub fn clear_faults(&self) {
-        self.script.lock().faults.clear();
+        self.plan.lock().faults.clear();
     }
 
     /// The last 100,000 calls, oldest first.
     pub fn calls(&self) -> Vec<RecordedCall> {
-        self.script.lock().calls.iter().cloned().collect()
+        self.plan.lock().calls.iter().cloned().collect()
     }
 
     /// The log of each recorded call of `op`, oldest first.
     pub fn calls_of(&self, op: StorageOp) -> Vec<LogId> {
-        let script = self.script.lock();
-        script.calls.iter().filter(|call| call.op == op).map(|call| call.log.log).collect()
+        let plan = self.plan.lock();
+        plan.calls.iter().filter(|call| call.op == op).map(|call| call.log.log).collect()
     }
 
-    fn relay<T: Send + 'static>(
+    fn forward<T: Send + 'static>(
         &self,
         op: StorageOp,
         log: LogKey,
@@ -266,26 +274,26 @@ impl FaultyLogStorage {
         effect: impl FnOnce(&dyn LogStorage) -> Call<T> + Send + 'static,
     ) -> Call<T> {
         let log = call.log.log;
-        let strike = self.script.lock().receive(call);
-        let Some((fault, action)) = strike else { return effect(&*self.inner) };
-        let strike = async move {
+        let triggered = self.plan.lock().record(call);
+        let Some((fault, action)) = triggered else { return effect(&*self.inner) };
+        let injected = async move {
             let Action::Hold(gate) = action else {
                 let action = format!("complete {:?} on log {log}", fault.op);
                 return Err(Error::io(action, "injected fault"));
             };
-            gate.pass().await;
+            gate.wait().await;
             Ok(())
         };
         if fault.after_effect {
             let call = effect(&*self.inner);
             return Call::new(async move {
                 let result = call.await;
-                strike.await.and(result)
+                injected.await.and(result)
             });
         }
         let inner = Arc::clone(&self.inner);
         Call::new(async move {
-            strike.await?;
+            injected.await?;
             effect(&*inner).await
         })
     }
@@ -317,44 +325,44 @@ impl LogStorage for FaultyLogStorage {
     }
 
     fn state(&self, log: LogKey) -> Call<LogState> {
-        self.relay(StorageOp::State, log, move |inner| inner.state(log))
+        self.forward(StorageOp::State, log, move |inner| inner.state(log))
     }
 
     fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader> {
-        self.relay(StorageOp::Append, log, move |inner| inner.append(log, entry, now))
+        self.forward(StorageOp::Append, log, move |inner| inner.append(log, entry, now))
     }
 
     fn read(&self, log: LogKey, request: ReadRequest) -> Call<Vec<Entry>> {
-        self.relay(StorageOp::Read, log, move |inner| inner.read(log, request))
+        self.forward(StorageOp::Read, log, move |inner| inner.read(log, request))
     }
 
     fn header(&self, log: LogKey, offset: Offset) -> Call<Option<EntryHeader>> {
-        self.relay(StorageOp::Header, log, move |inner| inner.header(log, offset))
+        self.forward(StorageOp::Header, log, move |inner| inner.header(log, offset))
     }
 
     fn trim(&self, log: LogKey, trim: Trim) -> Call<Offset> {
-        self.relay(StorageOp::Trim, log, move |inner| inner.trim(log, trim))
+        self.forward(StorageOp::Trim, log, move |inner| inner.trim(log, trim))
     }
 
     fn fence(&self, log: LogKey) -> Call<()> {
-        self.relay(StorageOp::Fence, log, move |inner| inner.fence(log))
+        self.forward(StorageOp::Fence, log, move |inner| inner.fence(log))
     }
 
     fn delete(&self, log: LogKey) -> Call<()> {
-        self.relay(StorageOp::Delete, log, move |inner| inner.delete(log))
+        self.forward(StorageOp::Delete, log, move |inner| inner.delete(log))
     }
 
     fn load_cursor(&self, log: LogKey, name: &str) -> Call<Option<Bytes>> {
         let name = name.to_owned();
-        self.relay(StorageOp::LoadCursor, log, move |inner| inner.load_cursor(log, &name))
+        self.forward(StorageOp::LoadCursor, log, move |inner| inner.load_cursor(log, &name))
     }
 
     fn list_cursors(&self, log: LogKey) -> Call<Vec<String>> {
-        self.relay(StorageOp::ListCursors, log, move |inner| inner.list_cursors(log))
+        self.forward(StorageOp::ListCursors, log, move |inner| inner.list_cursors(log))
     }
 
     fn save_cursor(&self, log: LogKey, name: &str, bytes: Option<Bytes>) -> Call<()> {
         let name = name.to_owned();
-        self.relay(StorageOp::SaveCursor, log, move |inner| inner.save_cursor(log, &name, bytes))
+        self.forward(StorageOp::SaveCursor, log, move |inner| inner.save_cursor(log, &name, bytes))
     }
 }

@@ -22,7 +22,8 @@ pub struct MemoryLogStorage(Arc<Mutex<HashMap<LogKey, StoredLog>>>);
 #[derive(Default)]
 struct StoredLog {
     state: LogState,
-    /// By last record, so that the first key at or after an offset covers it.
+    /// The entries by their last record, so that the first key at or after an offset covers that
+    /// offset.
     entries: BTreeMap<Offset, Entry>,
     cursors: BTreeMap<String, Bytes>,
 }
@@ -33,12 +34,12 @@ impl MemoryLogStorage {
         Self::default()
     }
 
-    fn look<T: Send + 'static>(
+    fn inspect<T: Send + 'static>(
         &self,
         log: LogKey,
-        look: impl FnOnce(&StoredLog) -> Result<T>,
+        inspect: impl FnOnce(&StoredLog) -> Result<T>,
     ) -> Call<T> {
-        Call::ready(look(self.0.lock().get(&log).unwrap_or(&StoredLog::default())))
+        Call::ready(inspect(self.0.lock().get(&log).unwrap_or(&StoredLog::default())))
     }
 
     fn change<T: Send + 'static>(
@@ -56,7 +57,7 @@ impl LogStorage for MemoryLogStorage {
     }
 
     fn state(&self, log: LogKey) -> Call<LogState> {
-        self.look(log, |stored| Ok(stored.state.clone()))
+        self.inspect(log, |stored| Ok(stored.state.clone()))
     }
 
     fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader> {
@@ -69,7 +70,7 @@ impl LogStorage for MemoryLogStorage {
     }
 
     fn read(&self, log: LogKey, request: ReadRequest) -> Call<Vec<Entry>> {
-        self.look(log, |stored| {
+        self.inspect(log, |stored| {
             let Some(start) = request.start_in(&stored.state) else { return Ok(Vec::new()) };
             request.take(stored.entries.range(start..).map(|(_, entry)| Ok(entry.clone())))
         })
@@ -100,11 +101,11 @@ impl LogStorage for MemoryLogStorage {
     }
 
     fn load_cursor(&self, log: LogKey, name: &str) -> Call<Option<Bytes>> {
-        self.look(log, |stored| Ok(stored.cursors.get(name).cloned()))
+        self.inspect(log, |stored| Ok(stored.cursors.get(name).cloned()))
     }
 
     fn list_cursors(&self, log: LogKey) -> Call<Vec<String>> {
-        self.look(log, |stored| Ok(stored.cursors.keys().cloned().collect()))
+        self.inspect(log, |stored| Ok(stored.cursors.keys().cloned().collect()))
     }
 
     fn save_cursor(&self, log: LogKey, name: &str, bytes: Option<Bytes>) -> Call<()> {

@@ -57,7 +57,10 @@ impl ReadRequest {
     pub fn take(&self, entries: impl IntoIterator<Item = Result<Entry>>) -> Result<Vec<Entry>> {
         let max_entries = self.max_entries.min(READ_ENTRIES_MAX);
         let max_bytes = if self.max_bytes == 0 { u64::MAX } else { self.max_bytes };
-        let (mut taken, mut records, mut bytes, mut time_bytes) = (Vec::new(), 0, 0, 0);
+        let mut taken = Vec::new();
+        let mut records = 0;
+        let mut bytes = 0;
+        let mut time_bytes = 0;
         for entry in entries {
             let entry = entry?;
             records += u64::from(entry.header.number_of_records);

@@ -15,7 +15,8 @@ pub struct LogState {
     pub(crate) deleted: bool,
     pub(crate) trim_mark: Offset,
     pub(crate) stored_from: Offset,
-    /// Kept when its entry is removed, since the next entry continues from it.
+    /// The header of the last entry. It stays when that entry is removed, since the next entry
+    /// continues from it.
     pub(crate) last: Option<EntryHeader>,
     pub(crate) earliest_event: UnixMs,
     pub(crate) latest_event: UnixMs,
@@ -76,7 +77,7 @@ impl LogState {
         // The write time stays ahead after a wrong clock, and then says nothing of these records.
         let is_undated = entry.event_times.is_empty() && header.timestamp.is_ahead_of(now);
         let times = if is_undated { &[now] } else { entry.times_from(header.offset) };
-        self.note_times(times, number_of_records as usize);
+        self.record_times(times, number_of_records as usize);
         self.last = Some(header);
         Ok(entry)
     }
@@ -130,8 +131,8 @@ impl LogState {
         if self.deleted { Err(Error::LogFenced(log.log)) } else { Ok(()) }
     }
 
-    /// A time that would be refused now was accepted under a wrong clock. Kept as the latest, it would
-    /// hide whether the log is still being written to.
+    /// Forgets event times that would be refused now, which a wrong clock once let in. As the
+    /// latest time, one of them would hide whether the log is still being written to.
     fn forget_impossible_times(&mut self, now: UnixMs) {
         let horizon = now.plus(CLOCK_AHEAD_MAX);
         if self.latest_event > horizon {
@@ -140,10 +141,12 @@ impl LogState {
         }
     }
 
-    /// `times` holds one time for all `records`, or one for each.
-    fn note_times(&mut self, times: &[UnixMs], records: usize) {
+    /// Updates the range and the window of event times. `times` holds one time for all `records`,
+    /// or one for each.
+    fn record_times(&mut self, times: &[UnixMs], records: usize) {
         if self.row_count() == 0 {
-            (self.earliest_event, self.latest_event) = (UnixMs::new(u64::MAX), UnixMs::default());
+            self.earliest_event = UnixMs::new(u64::MAX);
+            self.latest_event = UnixMs::default();
         }
         for time in times {
             self.earliest_event = self.earliest_event.min(*time);

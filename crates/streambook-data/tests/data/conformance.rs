@@ -20,7 +20,7 @@ fn memory_conforms() {
 }
 
 #[test]
-fn the_faulty_wrapper_conforms_in_every_pose() {
+fn the_faulty_wrapper_conforms_whatever_capabilities_it_claims() {
     let dir = tempfile::tempdir().unwrap();
     let on_disk = || Ok(FaultyLogStorage::new(Arc::new(RocksLogStorage::open(dir.path())?)));
     check(&on_disk().unwrap()).unwrap();

@@ -31,7 +31,7 @@ fn find(bytes: &[u8], needle: &[u8]) -> Option<usize> {
     bytes.windows(needle.len()).position(|window| window == needle)
 }
 
-/// Bytes that do not compress.
+/// Returns bytes that do not compress.
 fn noise(seed: u64, length: usize) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(seed);
     std::iter::repeat_with(|| random.u8(..)).take(length).collect()
@@ -57,7 +57,8 @@ fn contents(db: &rocksdb::DB) -> impl rocksdb::AsColumnFamilyRef {
     db.cf_handle("contents").unwrap()
 }
 
-/// What a crash would leave of a running node: its recent writes are only in the WAL.
+/// Copies the files of a running node, as a crash would leave them: its recent writes are only in
+/// the WAL.
 fn crashed(node: &Node) -> tempfile::TempDir {
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir(dir.path().join("data")).unwrap();
@@ -136,7 +137,7 @@ fn a_flipped_bit_in_a_table_names_its_log_and_offset() {
 }
 
 #[test]
-fn a_damaged_table_allows_a_fence_and_fails_a_purge_openly() {
+fn a_damaged_table_allows_a_fence_and_fails_a_purge_with_an_error() {
     let node = Node::new();
     node.log().append(1, noise(0, 50)).wait().unwrap();
     let dir = node.stop();
@@ -152,11 +153,15 @@ fn a_damaged_table_allows_a_fence_and_fails_a_purge_openly() {
 fn a_read_racing_hard_trims_sees_no_damage() {
     let node = Node::new();
     let log = node.log();
-    (0..200).for_each(|_| drop(log.append(1, "x")));
+    for _ in 0..200 {
+        drop(log.append(1, "x"));
+    }
     log.append(1, "last").wait().unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            (1..=200).try_for_each(|end| log.hard_trim(at(end)).wait().map(drop)).unwrap()
+            for end in 1..=200 {
+                log.hard_trim(at(end)).wait().unwrap();
+            }
         });
         while offsets(log.read_entries(at(0), 1, 0)) != [200] {}
     });
@@ -173,9 +178,9 @@ fn a_directory_that_is_not_sound_does_not_open() {
     let newer = tampered(|db| db.put(b"\0format", 2u32.to_be_bytes()).unwrap());
     assert_eq!(refusal(&newer), ErrorCode::NewerFormat);
     assert_eq!(refusal(&tampered(|db| db.delete(b"\0format").unwrap())), ErrorCode::Damaged);
-    let headless = tampered(|_| ());
-    fs::remove_file(headless.path().join("data/CURRENT")).unwrap();
-    assert_eq!(refusal(&headless), ErrorCode::Damaged);
+    let without_current = tampered(|_| ());
+    fs::remove_file(without_current.path().join("data/CURRENT")).unwrap();
+    assert_eq!(refusal(&without_current), ErrorCode::Damaged);
 
     let node = Node::new();
     drop(node.filled_log());
@@ -191,7 +196,9 @@ fn a_read_only_open_writes_nothing_and_can_be_copied() {
     drop(node.filled_log());
     let dir = crashed(&node);
     let path = dir.path().join("data");
-    let (before, copy, typo) = (files(&path), dir.path().join("copy"), dir.path().join("typo"));
+    let before = files(&path);
+    let copy = dir.path().join("copy");
+    let typo = dir.path().join("typo");
     let storage = RocksLogStorage::open_read_only(&path).unwrap();
     storage.checkpoint(&copy).unwrap();
     let plane = plane_on(storage);

@@ -10,14 +10,15 @@ use crate::support::*;
 #[test]
 fn closing_times_out_on_an_open_handle_and_can_be_retried() {
     let node = Node::new();
-    let (log, reader) = (node.log(), node.plane.open_reader(layout(1)).wait().unwrap());
+    let log = node.log();
+    let reader = node.plane.open_reader(layout(1)).wait().unwrap();
     assert_eq!(node.plane.open_handles(), 2);
     assert_eq!(code(node.plane.close(Duration::from_millis(1))), ErrorCode::TimedOut);
     assert_eq!(code(node.plane.open_log(LOG)), ErrorCode::Closed);
     assert_eq!(code(node.plane.open_reader(layout(1))), ErrorCode::Closed);
     log.append(1, "still open").wait().unwrap();
 
-    let closing = node.plane.close(PATIENCE);
+    let closing = node.plane.close(TIMEOUT);
     log.close().wait().unwrap();
     log.close().wait().unwrap();
     assert_eq!(code(log.append(1, "x")), ErrorCode::Closed);
@@ -59,7 +60,7 @@ fn storage_that_cannot_fence_is_refused_before_anything_changes() {
     let storage = FaultyLogStorage::default().without_fencing();
     let plane = plane_on(storage.clone());
     drop(plane.open_reader(layout(1)).wait().unwrap());
-    plane.close(PATIENCE).wait().unwrap();
+    plane.close(TIMEOUT).wait().unwrap();
     assert_eq!(code(plane.open_log(LOG)), ErrorCode::Unsupported);
     assert_eq!(code(plane.open_writer(layout(1))), ErrorCode::Unsupported);
     assert_eq!(code(plane.fence(&[LOG])), ErrorCode::Unsupported);
@@ -70,9 +71,9 @@ fn storage_that_cannot_fence_is_refused_before_anything_changes() {
 #[test]
 fn provisioning_passes_labels_and_can_be_repeated() {
     let logs = || (1..=2).map(|id| (LogId::new(id), format!("clicks/{id}")));
-    let needless = FaultyLogStorage::default();
-    plane_on(needless.clone()).provision(logs()).wait().unwrap();
-    assert_eq!(needless.calls(), []);
+    let without_provisioning = FaultyLogStorage::default();
+    plane_on(without_provisioning.clone()).provision(logs()).wait().unwrap();
+    assert_eq!(without_provisioning.calls(), []);
 
     let storage = FaultyLogStorage::default().with_provisioning();
     let plane = plane_on(storage.clone());
@@ -120,7 +121,7 @@ fn an_append_that_a_fence_overtakes_is_refused() {
     let log = node.log();
     let pause = node.faults.pause(Fault::on(StorageOp::Append));
     let append = log.append(1, "slow");
-    pause.reached(PATIENCE).wait().unwrap();
+    pause.reached(TIMEOUT).wait().unwrap();
     node.plane.delete(&[LOG]).wait().unwrap();
     pause.resume();
     assert_eq!(code(append), ErrorCode::LogFenced);

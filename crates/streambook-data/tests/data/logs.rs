@@ -127,8 +127,8 @@ fn appends_past_the_size_of_the_queue_keep_their_order_unpolled() {
     let log = node.log();
     let payload = streambook_data::Bytes::from(vec![1; 4 << 20]);
     let calls: Vec<_> = (0..48).map(|_| log.append(1, payload.clone())).collect();
-    for (turn, call) in calls.into_iter().enumerate().rev() {
-        assert_eq!(call.wait().unwrap().offset, at(turn as u64));
+    for (index, call) in calls.into_iter().enumerate().rev() {
+        assert_eq!(call.wait().unwrap().offset, at(index as u64));
     }
     assert_eq!(all(&log).len(), 16, "one read returns at most 64 MiB");
 }
@@ -153,9 +153,15 @@ fn searches_go_by_write_time_which_never_goes_back() {
     assert_eq!((first_at(0), search(0, 99, 3)), (Some(3), None));
 }
 
-fn may_go(log: &Log, max_offset: u64, age_ms: Option<u64>, bytes: Option<u64>) -> Option<u64> {
+fn retention_offset(
+    log: &Log,
+    max_offset: u64,
+    age_ms: Option<u64>,
+    bytes: Option<u64>,
+) -> Option<u64> {
     let mut retention = Retention::default();
-    (retention.max_age, retention.max_bytes) = (age_ms.map(Duration::from_millis), bytes);
+    retention.max_age = age_ms.map(Duration::from_millis);
+    retention.max_bytes = bytes;
     log.compute_retention_trim_offset(at(max_offset), retention).wait().unwrap().map(Offset::get)
 }
 
@@ -163,12 +169,12 @@ fn may_go(log: &Log, max_offset: u64, age_ms: Option<u64>, bytes: Option<u64>) -
 fn retention_takes_the_larger_of_time_and_size() {
     let node = Node::new();
     let log = node.filled_log();
-    assert_eq!(may_go(&log, 99, None, None), None);
-    let by_age = [3000, 2999, 2000, 1999, 0].map(|ms| may_go(&log, 99, Some(ms), None));
+    assert_eq!(retention_offset(&log, 99, None, None), None);
+    let by_age = [3000, 2999, 2000, 1999, 0].map(|ms| retention_offset(&log, 99, Some(ms), None));
     assert_eq!(by_age, [None, Some(2), Some(2), Some(4), Some(99)]);
-    let by_size = [6, 5, 3, 2, 0].map(|bytes| may_go(&log, 99, None, Some(bytes)));
+    let by_size = [6, 5, 3, 2, 0].map(|bytes| retention_offset(&log, 99, None, Some(bytes)));
     assert_eq!(by_size, [None, Some(2), Some(2), Some(4), Some(99)]);
-    assert_eq!(may_go(&log, 99, Some(2999), Some(2)), Some(4));
-    assert_eq!(may_go(&log, 3, Some(1), None), Some(3));
+    assert_eq!(retention_offset(&log, 99, Some(2999), Some(2)), Some(4));
+    assert_eq!(retention_offset(&log, 3, Some(1), None), Some(3));
     assert_eq!(all(&log), [0, 3, 5]);
 }

@@ -10,7 +10,7 @@ pub const STORE: StoreId = StoreId::from_bytes([7; 16]);
 pub const START: u64 = 1_000_000;
 pub const LOG: LogId = LogId::new(1);
 /// A bound for waits that are expected to succeed.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A data plane on RocksDB, behind the fault injector.
 pub struct Node {

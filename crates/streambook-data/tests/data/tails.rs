@@ -18,7 +18,9 @@ fn a_tail_sees_every_entry_once_and_ends_at_the_fence() {
     let follower = thread::spawn(move || std::iter::from_fn(|| next(&tail)).collect::<Vec<_>>());
     for _ in 0..30 {
         let burst = [(); 10].map(|()| log.append(1, "x"));
-        burst.into_iter().try_for_each(|append| append.wait().map(drop)).unwrap();
+        for append in burst {
+            append.wait().unwrap();
+        }
     }
     node.plane.fence(&[LOG]).wait().unwrap();
     assert_eq!(follower.join().unwrap(), [3].into_iter().chain(5..306).collect::<Vec<_>>());

@@ -159,7 +159,7 @@ pub fn require_table_files<T: ThreadMode>(db: &DBWithThreadMode<T>) -> Result<()
 
 /// Checks that a database's MANIFEST lists the tables that its last writable open made. That open
 /// also made the only write-ahead log, so [`check`] misses their loss unless there is a `witness`.
-pub fn require_recovered_tables(db: &DB, witness: &Path) -> Result<()> {
+fn require_recovered_tables(db: &DB, witness: &Path) -> Result<()> {
     if Progress::read(witness)?.is_some() {
         return Ok(());
     }

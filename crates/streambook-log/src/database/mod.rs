@@ -15,10 +15,7 @@ mod witness;
 
 pub(crate) use self::check::find_loss;
 pub use self::{
-    check::{
-        Writes, check, open_checked, require_openable, require_recovered_tables,
-        require_table_files,
-    },
+    check::{Writes, check, open_checked, require_openable, require_table_files},
     files::fault,
     in_place::OpenDirectory,
     repair::{repair_tables, replay_logs, table_names, witnessed_sequence},

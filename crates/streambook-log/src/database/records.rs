@@ -191,6 +191,7 @@ pub(super) fn can_follow(start: u64, expected: u64, unreadable_bytes: u64) -> bo
 /// changes.
 pub(super) fn sequences(batch: &[u8]) -> Option<Range<u64>> {
     let (first, rest) = batch.split_first_chunk()?;
-    let (first, count) = (u64::from_le_bytes(*first), u32::from_le_bytes(*rest.first_chunk()?));
+    let first = u64::from_le_bytes(*first);
+    let count = u32::from_le_bytes(*rest.first_chunk()?);
     Some(first..first.checked_add(count.into())?)
 }

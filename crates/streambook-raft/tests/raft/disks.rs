@@ -82,7 +82,8 @@ fn verifying_the_cluster_names_the_member_whose_rows_are_wrong() {
     let mut nodes = TestCluster::of_three();
     create(&nodes.catalog(2), "btc");
     nodes.stop(2);
-    let (options, derived) = (rocksdb::Options::default(), nodes.dir(2).join("derived"));
+    let options = rocksdb::Options::default();
+    let derived = nodes.dir(2).join("derived");
     let families = rocksdb::DB::list_cf(&options, &derived).unwrap();
     let db = rocksdb::DB::open_cf(&options, &derived, &families).unwrap();
     let tombstones = families.iter().find(|it| it.starts_with("tombstones")).unwrap();

@@ -7,28 +7,33 @@ use std::{
 };
 
 use rocksdb::{DB, checkpoint::Checkpoint};
-use streambook_log::{copy_files, create_private_dir};
+use streambook_log::{copy_files, create_private_dir, rename_into_place};
 use streambook_model::{Error, ObjectKind, Result};
 
 /// Copies a database that is being written to.
-pub(super) fn of_live(db: &DB, target: &Path) -> Result<()> {
-    publish(target, |target, _| {
+pub(super) fn of_writable(db: &DB, target: &Path) -> Result<()> {
+    copy_to_free_path(target, |target, _| {
         let copy = Checkpoint::new(db).and_then(|copy| copy.create_checkpoint(target));
         copy.map_err(|cause| failed(target, cause))
     })
 }
 
 /// Copies a read-only database, file by file. RocksDB's checkpoint would leave out its WAL.
-pub(super) fn of_idle(db: &DB, target: &Path) -> Result<()> {
-    publish(target, |target, staging| {
+pub(super) fn of_read_only(db: &DB, target: &Path) -> Result<()> {
+    copy_to_free_path(target, |target, staging| {
         fs::create_dir(staging).map_err(|cause| failed(target, cause))?;
-        copy_files(db.path(), staging)
-            .and_then(|()| fs::rename(staging, target).map_err(|cause| failed(target, cause)))
-            .inspect_err(|_| drop(fs::remove_dir_all(staging)))
+        let copied = copy_files(db.path(), staging)
+            .and_then(|()| rename_into_place(staging, target, |cause| failed(target, cause)));
+        if copied.is_err() {
+            let _ = fs::remove_dir_all(staging);
+        }
+        copied
     })
 }
 
-fn publish(target: &Path, copy: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<()> {
+/// Checks that `target` and its staging path are free, runs `copy` with the two, and makes the
+/// result private.
+fn copy_to_free_path(target: &Path, copy: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<()> {
     let target: PathBuf = target.components().collect();
     // RocksDB stages its copy here too, and would delete whatever it finds.
     let staging = target.with_added_extension("tmp");

@@ -1,4 +1,4 @@
-//! The one thread that writes: it judges a group of jobs in order, syncs once, and then replies.
+//! The one thread that writes: it checks a group of jobs in order, syncs once, and then replies.
 
 use std::{
     collections::{HashMap, hash_map},
@@ -7,28 +7,33 @@ use std::{
 };
 
 use crossbeam_channel::Sender;
-use rocksdb::{DB, WriteBatch, WriteOptions};
+use rocksdb::{DB, WriteBatch};
 use streambook_log::database::{OpenDirectory, Witness, fault};
 use streambook_model::{Error, Place, Result};
 
 use super::{
-    closed,
-    database::Database,
+    database::{Database, closed},
     keys,
-    queue::{Change, GROUP_MAX, Job, Queue, Tip},
+    open::write_synced,
+    queue::{Change, GROUP_MAX, Job, LogBounds, Queue},
     read,
     reclaim::{Deleted, flush},
 };
 use crate::{LogKey, LogState, Offset};
 
 /// The states of this many logs are kept from one group to the next.
-const STATES_KEPT_MAX: usize = 4096;
+const CACHED_STATES_MAX: usize = 4096;
 
-/// How often the witness is synced, and the directory is looked at.
+/// How often the witness is synced, and the directory is checked to be in place.
 const WITNESS_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Each log's state, and whether the current group has written to the log.
-type States = HashMap<LogKey, (LogState, bool)>;
+type States = HashMap<LogKey, CachedState>;
+
+struct CachedState {
+    state: LogState,
+    /// Whether the current group has written to the log.
+    is_changed: bool,
+}
 
 pub(super) struct Committer {
     database: Arc<Database>,
@@ -49,7 +54,7 @@ impl Committer {
     }
 
     pub fn run(mut self, queue: &Queue) {
-        let _refuse_the_rest = RefuseOnExit(queue);
+        let _close_on_exit = CloseOnExit(queue);
         let mut due = Instant::now() + WITNESS_INTERVAL;
         while queue.wait(due.saturating_duration_since(Instant::now())) {
             let jobs = Vec::from(queue.take(GROUP_MAX));
@@ -58,7 +63,7 @@ impl Committer {
                 due = Instant::now() + WITNESS_INTERVAL;
             }
             self.commit(jobs);
-            if self.states.len() > STATES_KEPT_MAX {
+            if self.states.len() > CACHED_STATES_MAX {
                 self.states = States::new();
             }
         }
@@ -72,7 +77,8 @@ impl Committer {
         self.sync_witness();
     }
 
-    /// Also stops writes if the directory is gone, since they would be acknowledged and lost.
+    /// Syncs the witness. It also stops writes if the directory is gone, since they would be
+    /// acknowledged and lost.
     fn sync_witness(&mut self) {
         if self.database.stopped().is_some() {
             return;
@@ -80,7 +86,7 @@ impl Committer {
         let in_place = self.directory.require_in_place();
         match in_place.and_then(|()| self.database.with(|db| self.witness.sync(db))) {
             Ok(()) => {}
-            Err(damage @ Error::Damaged { .. }) => drop(self.database.stop(damage.to_string())),
+            Err(damage @ Error::Damaged { .. }) => self.database.stop(damage.to_string()),
             Err(error) => {
                 tracing::warn!(%error, "the witness of the partition logs is out of date")
             }
@@ -96,27 +102,42 @@ impl Committer {
             changes.push((log, change));
         }
         let outcomes = self.stage_and_write(changes);
-        // A refusal may rest on a fence of this same group, so it is no surer than the sync.
+        // A refusal may depend on a fence in this same group, so a failed sync fails the refusals
+        // too.
         let outcomes = outcomes.unwrap_or_else(|failure| vec![Err(failure); replies.len()]);
-        for ((log, deletes, reply), outcome) in replies.into_iter().zip(outcomes) {
+        for ((log, is_delete, reply), outcome) in replies.into_iter().zip(outcomes) {
             match outcome {
-                Ok(tip) if deletes && tip.last.is_some() => {
-                    drop(self.reclaims.send(Deleted { log, tip, reply }))
+                Ok(bounds) if is_delete && bounds.last.is_some() => {
+                    // The reclaimer replies, once it has freed the space.
+                    let _ = self.reclaims.send(Deleted { log, bounds, reply });
                 }
-                outcome => drop(reply.send(outcome)),
+                outcome => {
+                    let _ = reply.send(outcome);
+                }
             }
         }
     }
 
-    fn stage_and_write(&mut self, changes: Vec<(LogKey, Change)>) -> Result<Vec<Result<Tip>>> {
+    /// Returns the outcome of each change, or an error that holds for all of them.
+    fn stage_and_write(
+        &mut self,
+        changes: Vec<(LogKey, Change)>,
+    ) -> Result<Vec<Result<LogBounds>>> {
         if let Some(stopped) = self.database.stopped() {
             return Err(stopped);
         }
         let (outcomes, batch) = self.database.with(|db| {
-            let (batch, states) = (WriteBatch::default(), &mut self.states);
-            let mut group = Group { db, batch, states, changed: Vec::new() };
-            let outcomes = changes.into_iter().map(|(log, change)| group.stage(log, change));
-            Ok((outcomes.collect(), group.finish()))
+            let mut group = Group {
+                db,
+                batch: WriteBatch::default(),
+                states: &mut self.states,
+                changed: Vec::new(),
+            };
+            let mut outcomes = Vec::with_capacity(changes.len());
+            for (log, change) in changes {
+                outcomes.push(group.stage(log, change));
+            }
+            Ok((outcomes, group.finish()))
         })?;
         if batch.is_empty() {
             return Ok(outcomes);
@@ -124,36 +145,41 @@ impl Committer {
         let mut written = self.write(&batch);
         if let Err(damage @ Error::Damaged { .. }) = &written {
             // An earlier compaction met the damage. Writing a batch twice does no harm.
-            written = self.database.reopen_past(damage).and_then(|()| self.write(&batch));
+            written =
+                self.database.reopen_without_compactions(damage).and_then(|()| self.write(&batch));
         }
-        written.map(|()| outcomes).map_err(|error| {
+        if let Err(error) = written {
             let cause = format!("the partition logs could not be synced: {error}");
             self.database.stop(cause.clone());
-            Error::OutcomeUnknown(cause)
-        })
+            return Err(Error::OutcomeUnknown(cause));
+        }
+        Ok(outcomes)
     }
 
     fn write(&mut self, batch: &WriteBatch) -> Result<()> {
         self.database.with(|db| {
             write_synced(db, WriteBatch::from_data(batch.data()))
                 .map_err(|cause| fault(Place::File(db.path().to_owned()), &cause))?;
-            // The write is durable whatever becomes of this. The next sync tries again, and warns.
+            // The write is durable even if this fails. The next sync of the witness tries again,
+            // and warns.
             let _ = self.witness.record(db);
             Ok(())
         })
     }
 }
 
-/// Should the committer panic, nobody is left waiting for it.
-struct RefuseOnExit<'a>(&'a Queue);
+/// Closes and empties the queue when it is dropped, so that nobody waits for a committer that has
+/// panicked.
+struct CloseOnExit<'a>(&'a Queue);
 
-impl Drop for RefuseOnExit<'_> {
+impl Drop for CloseOnExit<'_> {
     fn drop(&mut self) {
         self.0.close(closed());
         drop(self.0.take_all());
     }
 }
 
+/// The write batch of one group, while it is being built.
 struct Group<'a> {
     db: &'a DB,
     batch: WriteBatch,
@@ -162,12 +188,15 @@ struct Group<'a> {
 }
 
 impl Group<'_> {
-    fn stage(&mut self, log: LogKey, change: Change) -> Result<Tip> {
-        let (state, changed) = match self.states.entry(log) {
+    fn stage(&mut self, log: LogKey, change: Change) -> Result<LogBounds> {
+        let CachedState { state, is_changed } = match self.states.entry(log) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(unknown) => unknown.insert((read::state(self.db, log)?, false)),
+            hash_map::Entry::Vacant(unknown) => {
+                unknown.insert(CachedState { state: read::state(self.db, log)?, is_changed: false })
+            }
         };
-        let (batch, contents) = (&mut self.batch, &keys::contents(self.db)?);
+        let batch = &mut self.batch;
+        let contents = &keys::contents(self.db)?;
         match change {
             Change::Append(entry, now) => {
                 let entry = state.append(log, entry, now)?;
@@ -190,10 +219,11 @@ impl Group<'_> {
             }
             Change::Fence => state.fence(),
             Change::Delete => {
-                // Range tombstones slow every read until they are compacted, so write no idle one.
+                // Range tombstones slow every read until they are compacted, so none is written for
+                // a log without rows.
                 let has_entries = state.end() > Offset::ZERO;
                 if !state.is_deleted()
-                    && (has_entries || *changed || !read::cursor_names(self.db, log)?.is_empty())
+                    && (has_entries || *is_changed || !read::cursor_names(self.db, log)?.is_empty())
                 {
                     batch.delete_range_cf(contents, keys::state(log), keys::end(log));
                 }
@@ -207,25 +237,21 @@ impl Group<'_> {
                 }
             }
         }
-        if !std::mem::replace(changed, true) {
+        if !*is_changed {
+            *is_changed = true;
             self.changed.push(log);
         }
-        Ok(Tip { last: state.last, trim_mark: state.trim_mark() })
+        Ok(LogBounds { last: state.last, trim_mark: state.trim_mark() })
     }
 
+    /// Adds the new state of each changed log to the batch.
     fn finish(mut self) -> WriteBatch {
         for log in self.changed {
-            if let Some((state, changed)) = self.states.get_mut(&log) {
+            if let Some(CachedState { state, is_changed }) = self.states.get_mut(&log) {
                 self.batch.put(keys::state(log), state.encode(log));
-                *changed = false;
+                *is_changed = false;
             }
         }
         self.batch
     }
-}
-
-pub(super) fn write_synced(db: &DB, batch: WriteBatch) -> Result<(), rocksdb::Error> {
-    let mut options = WriteOptions::default();
-    options.set_sync(true);
-    db.write_opt(batch, &options)
 }

@@ -6,16 +6,13 @@ use parking_lot::RwLock;
 use rocksdb::DB;
 use streambook_model::{Error, Result};
 
-use super::{
-    closed,
-    open::{self, Compactions, Location},
-};
+use super::open::{self, Compactions, Location};
 
 pub(super) struct Database {
     pub location: Location,
     /// The database, or why there is none any more.
     db: RwLock<Result<DB>>,
-    /// Why no more is written. It is never cleared: RocksDB resumes by itself once a full disk has
+    /// Why writes are refused. It is never cleared: RocksDB resumes by itself once a full disk has
     /// room, but the failed group may or may not be in its WAL, and later offsets could collide.
     stopped: OnceLock<String>,
     /// The damage that a compaction met.
@@ -24,20 +21,26 @@ pub(super) struct Database {
 
 impl Database {
     pub fn new(location: Location, db: DB) -> Self {
-        let (stopped, damage) = Default::default();
-        Self { location, db: RwLock::new(Ok(db)), stopped, damage }
+        Self {
+            location,
+            db: RwLock::new(Ok(db)),
+            stopped: OnceLock::new(),
+            damage: OnceLock::new(),
+        }
     }
 
-    /// `work` must not call this again, or it could wait for ever behind a reopen.
+    /// Runs `work` on the database. `work` must not call this again, or it could wait for ever
+    /// behind a reopen.
     pub fn with<T>(&self, work: impl FnOnce(&DB) -> Result<T>) -> Result<T> {
         work(self.db.read().as_ref().map_err(Clone::clone)?)
     }
 
-    pub fn stop(&self, cause: String) -> &str {
+    /// Refuses all later writes. The first cause is the one that is reported.
+    pub fn stop(&self, cause: String) {
         self.stopped.get_or_init(|| {
             tracing::error!(cause, "writes to the partition logs are stopped");
             cause
-        })
+        });
     }
 
     pub fn stopped(&self) -> Option<Error> {
@@ -50,7 +53,7 @@ impl Database {
 
     /// Once a compaction has met a damaged block, RocksDB refuses every write until it is reopened.
     /// So this reopens it without compactions of its own, and one stream's damage stops no other.
-    pub fn reopen_past(&self, damage: &Error) -> Result<()> {
+    pub fn reopen_without_compactions(&self, damage: &Error) -> Result<()> {
         tracing::error!(%damage, "the partition logs go on without compactions; salvage the store");
         self.damage.get_or_init(|| damage.clone());
         let mut db = self.db.write();
@@ -71,4 +74,8 @@ impl Database {
             db.cancel_all_background_work(false);
         }
     }
+}
+
+pub(super) fn closed() -> Error {
+    Error::Closed("the log storage".into())
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rocksdb::{DB, DBRawIterator};
+use rocksdb::DB;
 use streambook_log::{
     Directory,
     database::{self, Writes, fault},
@@ -10,13 +10,13 @@ use streambook_log::{
 use streambook_model::{Error, LogId, Place, Result, StoreId};
 
 use super::{
-    RocksLogStorage, keys,
+    keys,
     open::{self, Location},
     read,
-    readable::{Gap, Part, Views, last_record, number_after},
-    salvage::Remains,
+    recover::RecoveredLogs,
+    views::{Gap, Part, Views},
 };
-use crate::{LogKey, LogState, Offset};
+use crate::{LogKey, LogState};
 
 /// The files of a store's partition logs while nobody writes to them. They may be damaged or gone.
 #[derive(Clone, Debug)]
@@ -27,18 +27,19 @@ pub struct IdleLogs {
 }
 
 impl IdleLogs {
-    /// Those under a store's `data/`.
+    /// Refers to the logs under a store's `data/`.
     pub fn of(store: &Directory) -> Self {
         let Location { path, witness } = Location::in_store(store);
         Self { path, witness, store: store.manifest().store_id }
     }
 
-    /// Those of a [checkpoint](RocksLogStorage::checkpoint), which has no witness.
+    /// Refers to the logs of a [checkpoint](crate::RocksLogStorage::checkpoint), which has no
+    /// witness.
     pub fn of_checkpoint(path: &Path, store: StoreId) -> Self {
         Self { path: path.to_owned(), witness: path.with_extension("witness"), store }
     }
 
-    /// Their directory.
+    /// The directory of the logs.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -51,7 +52,7 @@ impl IdleLogs {
         check_tables(&self.open()?, self.store)
     }
 
-    /// Reads every payload and cursor, and gives the number of entries that are sound. It tells
+    /// Reads every payload and cursor, and returns the number of entries that are sound. It tells
     /// `visit` of each gap that a salvage would leave, and needs scratch space if there is damage.
     ///
     /// # Errors
@@ -65,8 +66,11 @@ impl IdleLogs {
             Err(damage @ Error::Damaged { .. }) => damage,
             Err(fault) => return Err(fault),
         };
-        let remains = Remains::of(self)?;
-        let (views, mut entries, mut is_explained) = (remains.views(), 0, false);
+        let recovered = self.recover()?;
+        let views = recovered.views();
+        let mut entries = 0;
+        // The damage is explained once it shows as a gap that no earlier salvage recorded.
+        let mut is_explained = false;
         for log in views.logs()? {
             views.walk(log, &views.state(log), |part| {
                 match part {
@@ -82,11 +86,12 @@ impl IdleLogs {
         if is_explained { Ok(entries) } else { Err(damage) }
     }
 
-    /// Reads everything, up to the first damage. Gives the number of entries and the recorded gaps.
+    /// Reads everything, up to the first damage. Returns the number of entries and the recorded gaps.
     pub(super) fn read_sound(&self) -> Result<(u64, Vec<Gap>)> {
         let db = self.open()?;
-        let (views, mut entries, mut recorded) =
-            (Views { dbs: vec![&db], store: self.store }, 0, Vec::new());
+        let views = Views { dbs: vec![&db], store: self.store };
+        let mut entries = 0;
+        let mut recorded = Vec::new();
         for_each_state(&db, self.store, |log, state| {
             for name in read::cursor_names(&db, log)? {
                 read::cursor(&db, log, &name)?;
@@ -106,33 +111,32 @@ impl IdleLogs {
         Ok((entries, recorded))
     }
 
+    pub(super) fn recover(&self) -> Result<RecoveredLogs> {
+        RecoveredLogs::open(&self.path, &self.witness, self.store)
+    }
+
     fn open(&self) -> Result<DB> {
         open::for_reading(&Location { path: self.path.clone(), witness: self.witness.clone() })
     }
 }
 
-impl RocksLogStorage {
-    /// As [`IdleLogs::check_structure`], while writes go on.
-    ///
-    /// # Errors
-    /// The logs are damaged, or could not be read.
-    pub(super) fn check_live_structure(&self, store: StoreId) -> Result<()> {
-        let Location { path, witness } = &self.database.location;
-        self.with_db(|db| {
-            // Otherwise a file that a compaction has just replaced would seem lost.
-            let failed = |cause| fault(Place::File(path.clone()), &cause);
-            db.disable_file_deletions().map_err(failed)?;
-            let files = database::check(path, Writes::Synced, Some(witness))
-                .and_then(|()| database::require_table_files(db));
-            db.enable_file_deletions().map_err(failed)?;
-            files.and_then(|()| check_tables(db, store))
-        })
-    }
+/// Checks what [`IdleLogs::check_structure`] does, on a database that is being written to.
+pub(super) fn check_live_structure(db: &DB, location: &Location, store: StoreId) -> Result<()> {
+    let Location { path, witness } = location;
+    let failed = |cause| fault(Place::File(path.clone()), &cause);
+    // Deletions are paused, or a file that a compaction has just replaced would seem lost.
+    db.disable_file_deletions().map_err(failed)?;
+    let files = database::check(path, Writes::Synced, Some(witness))
+        .and_then(|()| database::require_table_files(db));
+    db.enable_file_deletions().map_err(failed)?;
+    files?;
+    check_tables(db, store)
 }
 
 /// Reads every state, and has RocksDB open each table of payloads.
 fn check_tables(db: &DB, store: StoreId) -> Result<()> {
-    let (contents, failed) = (keys::contents(db)?, |cause| damage_in(db, &cause));
+    let contents = keys::contents(db)?;
+    let failed = |cause| damage_in(db, &cause);
     for table in db.live_files().map_err(failed)? {
         // No row has this key, so the table's filter answers for it, and no payload is read.
         let absent = [table.start_key.unwrap_or_default(), vec![0]].concat();
@@ -153,8 +157,10 @@ fn for_each_state(
         if key != keys::FORMAT {
             let foreign =
                 || Error::damaged(Place::File(db.path().into()), "it is of another store");
-            let log =
-                LogKey::new(store, LogId::new(number_after(&first, key).ok_or_else(foreign)?));
+            let log = LogKey::new(
+                store,
+                LogId::new(keys::number_after(&first, key).ok_or_else(foreign)?),
+            );
             visit(log, LogState::decode(log, bytes)?)?;
         }
         rows.next();
@@ -164,10 +170,4 @@ fn for_each_state(
 
 fn damage_in(db: &DB, cause: &rocksdb::Error) -> Error {
     fault(Place::File(db.path().to_owned()), cause)
-}
-
-/// The error for a read of `offset` that has come to a salvage's record of lost offsets.
-pub(super) fn recorded_loss(log: LogKey, offset: Offset, rows: &DBRawIterator<'_>) -> Error {
-    let end = rows.key().and_then(|key| last_record(log, key)).unwrap_or(offset).plus(1);
-    log.damaged(offset, format!("a salvage found it lost; the log goes on at offset {end}"))
 }

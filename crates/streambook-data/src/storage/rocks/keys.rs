@@ -36,7 +36,7 @@ fn key(log: LogKey, kind: &[u8], rest: &[u8]) -> Vec<u8> {
     [&[LOGS][..], log.store.as_bytes(), &log.log.get().to_be_bytes(), kind, rest].concat()
 }
 
-/// Also a bound before every cursor and entry of the log.
+/// Returns the key of a log's state. It is also a bound before every cursor and entry of the log.
 pub(super) fn state(log: LogKey) -> Vec<u8> {
     key(log, &[], &[])
 }
@@ -49,7 +49,19 @@ pub(super) fn entry(log: LogKey, last_record: Offset) -> Vec<u8> {
     key(log, ENTRY, &last_record.get().to_be_bytes())
 }
 
-/// Past every key of a log.
+/// Returns a bound past every key of a log.
 pub(super) fn end(log: LogKey) -> Vec<u8> {
     key(log, END, &[])
+}
+
+/// Returns the offset in `key`, if that is the key of an entry of `log`.
+pub(super) fn last_record(log: LogKey, key: &[u8]) -> Option<Offset> {
+    number_after(&entry(log, Offset::ZERO), key).map(Offset::new)
+}
+
+/// Decodes the number that `key` has in the place of the last eight bytes of `pattern`, provided
+/// that the two agree before that.
+pub(super) fn number_after(pattern: &[u8], key: &[u8]) -> Option<u64> {
+    let (prefix, _) = pattern.split_last_chunk::<8>()?;
+    key.strip_prefix(prefix)?.first_chunk().copied().map(u64::from_be_bytes)
 }

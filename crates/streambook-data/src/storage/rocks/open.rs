@@ -6,8 +6,8 @@ use std::{
 };
 
 use rocksdb::{
-    BlockBasedOptions, ColumnFamilyDescriptor, DB, DBCompressionType, DBRecoveryMode, ErrorKind,
-    IteratorMode, Options, WriteBatch,
+    BlockBasedOptions, ColumnFamilyDescriptor, DB, DBCompressionType, DBRecoveryMode,
+    DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, IteratorMode, Options, WriteBatch, WriteOptions,
 };
 use streambook_log::{
     Directory,
@@ -15,7 +15,7 @@ use streambook_log::{
 };
 use streambook_model::{Error, Place, Result};
 
-use super::{commit::write_synced, keys};
+use super::keys;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -24,7 +24,7 @@ pub(super) fn options() -> Options {
     // The default mode drops synced writes that follow a damaged record, and says nothing.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_compression_type(DBCompressionType::Lz4);
-    // Small enough to replay quickly after a crash.
+    // The buffers are small enough to replay quickly after a crash.
     options.set_write_buffer_size(16 * 1024 * 1024);
     options.set_max_total_wal_size(64 * 1024 * 1024);
     options.set_max_write_buffer_number(4);
@@ -32,7 +32,8 @@ pub(super) fn options() -> Options {
     options.set_keep_log_file_num(2);
     options.set_max_log_file_size(1024 * 1024);
     let mut table = BlockBasedOptions::default();
-    // Named, so that a newer RocksDB writes nothing that an older release cannot read.
+    // The version is fixed, so that a newer RocksDB writes nothing that an older release cannot
+    // read.
     table.set_format_version(7);
     table.set_block_size(16 * 1024);
     table.set_bloom_filter(10.0, false);
@@ -57,8 +58,8 @@ impl Location {
         Self { path: store.data_path(), witness: store.data_witness_path() }
     }
 
-    /// Starting afresh beside what is left of a database would forget its offsets and its fences, so
-    /// that is damage.
+    /// Whether the directory holds a database. The remains of one count as damage, since starting
+    /// afresh beside them would forget offsets and fences.
     pub fn holds_database(&self) -> Result<bool> {
         let failed = |error| Error::io(format!("list {}", self.path.display()), error);
         let files = match fs::read_dir(&self.path) {
@@ -77,8 +78,9 @@ impl Location {
         if has_data { Err(self.damaged("its CURRENT file is missing")) } else { Ok(false) }
     }
 
-    /// A store is made with its `data/`, so one without it has lost it.
-    pub fn lost(&self) -> Error {
+    /// Returns the error for a store without `data/`. A store is made with that directory, so it
+    /// has lost it.
+    pub fn missing_error(&self) -> Error {
         self.damaged(
             "the partition logs are missing; mount or restore them, or give them up with \
              `streambook data reset`",
@@ -97,12 +99,15 @@ pub(super) enum Compactions {
     OnRequest,
 }
 
+/// Opens the database for writing. It creates the database, or finishes an interrupted creation, if
+/// it has to.
 pub(super) fn or_create(location: &Location) -> Result<DB> {
     let path = &location.path;
     let failed = |error| open_error(path, &error);
-    let (mut options, mut existing) = (options(), Vec::new());
+    let mut options = options();
+    let mut existing = Vec::new();
     if location.holds_database()? {
-        if is_marked(&checked(location)?, path)? {
+        if has_format_marker(&checked(location)?, path)? {
             return writable(path, Compactions::Automatic);
         }
         existing = families(&options, path)?;
@@ -127,14 +132,18 @@ pub(super) fn existing_for_writing(location: &Location, compactions: Compactions
 pub(super) fn for_reading(location: &Location) -> Result<DB> {
     let is_standalone = location.witness.starts_with(&location.path);
     let missing = || {
-        if is_standalone { Error::NoSuchStore(location.path.clone()) } else { location.lost() }
+        if is_standalone {
+            Error::NoSuchStore(location.path.clone())
+        } else {
+            location.missing_error()
+        }
     };
     // The binding would create a missing directory, even to read it.
     if !location.holds_database()? {
         return Err(missing());
     }
     let db = checked(location)?;
-    if !is_marked(&db, &location.path)? {
+    if !has_format_marker(&db, &location.path)? {
         return Err(missing());
     }
     keys::contents(&db)?;
@@ -143,19 +152,26 @@ pub(super) fn for_reading(location: &Location) -> Result<DB> {
 
 /// Opens the database only for reading, if it has lost nothing.
 fn checked(Location { path, witness }: &Location) -> Result<DB> {
-    database::check(path, Writes::SyncedOrCheckpoint, Some(witness))?;
-    database::require_openable(path)?;
-    let options = options();
-    let db = DB::open_cf_descriptors_read_only(&options, path, families(&options, path)?, false)
-        .map_err(|error| open_error(path, &error))?;
-    database::require_table_files(&db)?;
-    database::require_recovered_tables(&db, witness)?;
-    Ok(db)
+    database::open_checked(path, Writes::SyncedOrCheckpoint, witness, || {
+        let options = options();
+        DB::open_cf_descriptors_read_only(&options, path, families(&options, path)?, false)
+            .map_err(|error| open_error(path, &error))
+    })
+}
+
+/// Opens a damaged database for reading, as its MANIFEST lists it, if it opens at all.
+pub(super) fn leniently(path: &Path) -> Option<DB> {
+    database::require_openable(path).ok()?;
+    let mut options = options();
+    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+    options.set_paranoid_checks(false);
+    let families = [DEFAULT_COLUMN_FAMILY_NAME, keys::CONTENTS].map(|it| (it, options.clone()));
+    DB::open_cf_with_opts_for_read_only(&options, path, families, false).ok()
 }
 
 /// Whether the database is what an interrupted creation leaves: sound, but without a row.
 pub(super) fn is_unfinished(location: &Location) -> bool {
-    checked(location).and_then(|db| is_marked(&db, &location.path)) == Ok(false)
+    checked(location).and_then(|db| has_format_marker(&db, &location.path)) == Ok(false)
 }
 
 fn writable(path: &Path, compactions: Compactions) -> Result<DB> {
@@ -173,7 +189,7 @@ fn families(options: &Options, path: &Path) -> Result<Vec<ColumnFamilyDescriptor
 }
 
 /// True if the database has our format marker, and false if it is still empty.
-fn is_marked(db: &DB, path: &Path) -> Result<bool> {
+fn has_format_marker(db: &DB, path: &Path) -> Result<bool> {
     let place = || Place::File(path.to_owned());
     let failed = |error| open_error(path, &error);
     let Some(marker) = db.get(keys::FORMAT).map_err(failed)? else {
@@ -202,4 +218,10 @@ fn open_error(path: &Path, error: &rocksdb::Error) -> Error {
         }
         _ => database::fault(Place::File(path.to_owned()), error),
     }
+}
+
+pub(super) fn write_synced(db: &DB, batch: WriteBatch) -> Result<(), rocksdb::Error> {
+    let mut options = WriteOptions::default();
+    options.set_sync(true);
+    db.write_opt(batch, &options)
 }

@@ -25,14 +25,14 @@ pub(super) enum Change {
     Cursor(String, Option<Bytes>),
 }
 
-/// A log just after a change.
+/// What a reply needs to know of a log, as it is just after a change.
 #[derive(Clone, Copy)]
-pub(super) struct Tip {
+pub(super) struct LogBounds {
     pub last: Option<EntryHeader>,
     pub trim_mark: Offset,
 }
 
-pub(super) type Reply = oneshot::Sender<Result<Tip>>;
+pub(super) type Reply = oneshot::Sender<Result<LogBounds>>;
 
 pub(super) struct Job {
     pub log: LogKey,
@@ -56,7 +56,7 @@ pub(super) fn submit(
     queue: &Arc<Queue>,
     log: LogKey,
     change: Change,
-) -> impl Future<Output = Result<Tip>> + use<> {
+) -> impl Future<Output = Result<LogBounds>> + use<> {
     let (reply, outcome) = oneshot::channel();
     let job = Job { log, change, reply };
     let bytes = job.bytes();
@@ -70,6 +70,7 @@ pub(super) fn submit(
     }
 }
 
+/// Dropping this withdraws a job that found the queue full, unless the committer has taken it.
 struct Overflow {
     queue: Arc<Queue>,
     ticket: Ticket,

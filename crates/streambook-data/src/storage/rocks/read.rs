@@ -4,7 +4,7 @@ use bytes::Bytes;
 use rocksdb::{DB, DBRawIterator, ErrorKind, ReadOptions};
 use streambook_model::{Error, Result};
 
-use super::{inspect::recorded_loss, keys};
+use super::keys;
 use crate::{Entry, LogKey, LogState, Offset, ReadRequest};
 
 pub(super) fn state(db: &DB, log: LogKey) -> Result<LogState> {
@@ -12,8 +12,9 @@ pub(super) fn state(db: &DB, log: LogKey) -> Result<LogState> {
     bytes.map_or(Ok(LogState::default()), |bytes| LogState::decode(log, &bytes))
 }
 
-/// Takes no snapshot, which would make a concurrent delete keep the data. Instead it starts over if
-/// entries were removed between its look at the state and its look at them.
+/// Reads entries. It takes no RocksDB snapshot, which would make a concurrent delete keep the data.
+/// Instead it starts over if entries were removed between its read of the state and its read of
+/// them.
 pub(super) fn entries(db: &DB, log: LogKey, request: ReadRequest) -> Result<Vec<Entry>> {
     loop {
         let before = state(db, log)?;
@@ -28,23 +29,32 @@ fn entries_of(db: &DB, log: LogKey, request: ReadRequest, state: &LogState) -> R
     let Some(start) = request.start_in(state) else { return Ok(Vec::new()) };
     let mut rows = rows_before(db, keys::end(log))?;
     let mut next = start;
+    // The iterator moves only when `take` asks for another entry, so a read touches no later block.
     request.take(std::iter::from_fn(|| {
-        (next < state.end()).then(|| {
-            if next == start {
-                rows.seek(keys::entry(log, start))
-            } else {
-                rows.next()
-            }
-            rows.status().map_err(failed(log, next))?;
-            let bytes = rows.value().ok_or_else(|| log.damaged(next, "the entry is missing"))?;
-            if bytes.is_empty() {
-                return Err(recorded_loss(log, next, &rows));
-            }
-            let entry = Entry::decode(log, next, bytes)?;
+        if next >= state.end() {
+            return None;
+        }
+        if next == start {
+            rows.seek(keys::entry(log, start));
+        } else {
+            rows.next();
+        }
+        let entry = current_entry(&rows, log, next);
+        if let Ok(entry) = &entry {
             next = entry.header.end();
-            Ok(entry)
-        })
+        }
+        Some(entry)
     }))
+}
+
+/// Decodes the row that `rows` is at, which must be the entry that covers `offset`.
+fn current_entry(rows: &DBRawIterator<'_>, log: LogKey, offset: Offset) -> Result<Entry> {
+    rows.status().map_err(failed(log, offset))?;
+    match rows.value() {
+        None => Err(log.damaged(offset, "the entry is missing")),
+        Some([]) => Err(recorded_loss(log, offset, rows)),
+        Some(bytes) => Entry::decode(log, offset, bytes),
+    }
 }
 
 pub(super) fn cursor(db: &DB, log: LogKey, name: &str) -> Result<Option<Bytes>> {
@@ -78,4 +88,10 @@ fn failed(log: LogKey, offset: Offset) -> impl Fn(rocksdb::Error) -> Error {
         ErrorKind::Corruption => log.damaged(offset, error),
         _ => Error::io(format!("read log {} at offset {offset}", log.log), error),
     }
+}
+
+/// Returns the error for a read of `offset` that has come to a salvage's record of lost offsets.
+fn recorded_loss(log: LogKey, offset: Offset, rows: &DBRawIterator<'_>) -> Error {
+    let end = rows.key().and_then(|key| keys::last_record(log, key)).unwrap_or(offset).plus(1);
+    log.damaged(offset, format!("a salvage found it lost; the log goes on at offset {end}"))
 }

@@ -9,7 +9,7 @@ use streambook_model::{Error, Place, Result};
 use super::{
     database::Database,
     keys,
-    queue::{Reply, Tip},
+    queue::{LogBounds, Reply},
 };
 use crate::LogKey;
 
@@ -22,26 +22,29 @@ const MERGED_BYTES_MAX: usize = 256 * 1024 * 1024;
 /// A log whose deletion is durable, and the caller who waits for its space.
 pub(super) struct Deleted {
     pub log: LogKey,
-    pub tip: Tip,
+    pub bounds: LogBounds,
     pub reply: Reply,
 }
 
 pub(super) fn run(database: &Database, deleted: &Receiver<Deleted>) {
-    // A purge that failed is tried again and again, and each failure costs a reopen.
+    // Callers retry a purge that failed, and each failure would cost a reopen, so the error is
+    // remembered.
     let mut failed_on_damage = HashMap::<LogKey, Error>::new();
     while let Ok(first) = deleted.recv() {
         let mut round = vec![first];
-        // The first flush takes long enough for the other partitions of a stream to arrive. If it
-        // fails, so does the next.
+        // This flush takes long enough for the other partitions of a stream to arrive. If it fails,
+        // so does the flush in `free_space`, which reports it.
         let _ = database.with(flush);
         round.extend(deleted.try_iter().take(BACKLOG_MAX));
         let mut logs: Vec<LogKey> = round.iter().map(|it| it.log).collect();
         logs.retain(|log| !failed_on_damage.contains_key(log));
         logs.sort_unstable();
         let outcome = free_space(database, &logs, &mut failed_on_damage);
-        for Deleted { log, tip, reply } in round {
-            let damage = failed_on_damage.get(&log).cloned();
-            let _ = reply.send(damage.map_or(outcome.clone().map(|()| tip), Err));
+        for Deleted { log, bounds, reply } in round {
+            let _ = reply.send(match failed_on_damage.get(&log) {
+                Some(damage) => Err(damage.clone()),
+                None => outcome.clone().map(|()| bounds),
+            });
         }
     }
 }
@@ -55,16 +58,17 @@ fn free_space(
     if let Some(stopped) = database.stopped() {
         return Err(stopped);
     }
-    // Whatever damage this meets, an earlier compaction met first.
+    // Damage that this flush reports was met by an earlier compaction, so it is not blamed on these
+    // logs.
     match database.with(flush) {
-        Err(damage @ Error::Damaged { .. }) => database.reopen_past(&damage)?,
+        Err(damage @ Error::Damaged { .. }) => database.reopen_without_compactions(&damage)?,
         flushed => flushed?,
     }
-    for neighbours in logs.chunk_by(|a, b| a.store == b.store && b.log <= a.log.next()) {
-        match database.with(|db| compact(db, neighbours)) {
+    for adjacent_logs in logs.chunk_by(|a, b| a.store == b.store && b.log <= a.log.next()) {
+        match database.with(|db| compact(db, adjacent_logs)) {
             Err(damage @ Error::Damaged { .. }) => {
-                database.reopen_past(&damage)?;
-                failed_on_damage.extend(neighbours.iter().map(|&log| (log, damage.clone())));
+                database.reopen_without_compactions(&damage)?;
+                failed_on_damage.extend(adjacent_logs.iter().map(|&log| (log, damage.clone())));
             }
             compacted => compacted?,
         }
@@ -72,7 +76,7 @@ fn free_space(
     Ok(())
 }
 
-/// Flushing retires the WAL, which holds payloads too.
+/// Flushes both column families. That retires the WAL, which holds payloads too.
 pub(super) fn flush(db: &DB) -> Result<()> {
     let flushed = db.flush_cf(&keys::contents(db)?).and_then(|()| db.flush());
     flushed.map_err(|error| match error.kind() {
@@ -81,21 +85,24 @@ pub(super) fn flush(db: &DB) -> Result<()> {
     })
 }
 
-fn compact(db: &DB, neighbours: &[LogKey]) -> Result<()> {
+fn compact(db: &DB, adjacent_logs: &[LogKey]) -> Result<()> {
     let contents = keys::contents(db)?;
     let errors = || db.property_int_value("rocksdb.background-errors").map_err(failed);
     let errors_before = errors()?;
     let mut options = CompactOptions::default();
     options.set_exclusive_manual_compaction(false);
     options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
-    let (from, to) = (neighbours.first().copied(), neighbours.last().copied());
-    db.compact_range_cf_opt(&contents, from.map(keys::state), to.map(keys::end), &options);
+    let from = adjacent_logs.first().copied().map(keys::state);
+    let to = adjacent_logs.last().copied().map(keys::end);
+    db.compact_range_cf_opt(&contents, from, to, &options);
     // The binding drops the status of a compaction. A failed one is counted, and mostly fails the
     // next flush too, which tells the cause.
     flush(db)?;
     if errors()? > errors_before { Err(failed("the compaction failed")) } else { Ok(()) }
 }
 
+/// Compacts long runs of tiny tables.
+///
 /// Each short-lived writer of a log leaves one tiny file. Their keys do not overlap, so RocksDB
 /// would move them between levels and never merge them.
 pub(super) fn merge_small_files(db: &DB) -> Result<()> {

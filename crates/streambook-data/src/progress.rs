@@ -28,7 +28,7 @@ impl Progress {
         self.unacknowledged_from.get().checked_sub(1).map(Offset::new)
     }
 
-    /// Ignores an offset below the mark.
+    /// Moves the mark to `offset`, unless that is below the mark.
     pub fn set_mark(&mut self, offset: Offset, properties: CursorProperties) {
         let from = offset.plus(1);
         if from < self.unacknowledged_from {
@@ -36,12 +36,17 @@ impl Progress {
         }
         let straddling = self.run_at(from);
         self.runs = self.runs.split_off(&from);
-        self.runs.extend(straddling.map(|run| (from, run.end)));
-        (self.unacknowledged_from, self.properties) = (from, properties);
+        if let Some(run) = straddling {
+            self.runs.insert(from, run.end);
+        }
+        self.unacknowledged_from = from;
+        self.properties = properties;
     }
 
+    /// Adds `range` to the runs, and merges the runs that it touches.
     pub fn acknowledge(&mut self, range: Range<Offset>) -> Result<()> {
-        let (mut start, mut end) = (range.start.max(self.unacknowledged_from), range.end);
+        let mut start = range.start.max(self.unacknowledged_from);
+        let mut end = range.end;
         if start >= end {
             return Ok(());
         }
@@ -49,7 +54,8 @@ impl Progress {
             && last >= start
         {
             self.runs.remove(&first);
-            (start, end) = (start.min(first), end.max(last));
+            start = start.min(first);
+            end = end.max(last);
         }
         self.runs.insert(start, end);
         check_limit("separate runs of acknowledged offsets", self.runs.len(), ACKNOWLEDGED_RUNS_MAX)
@@ -61,29 +67,32 @@ impl Progress {
         (offset < *end).then_some(*start..*end)
     }
 
+    /// Counts the unacknowledged records before `end`.
     pub fn backlog(&self, end: Offset) -> u64 {
         let acknowledged = self.runs.iter().map(|(first, last)| end.min(*last).since(*first));
         acknowledged.fold(end.since(self.unacknowledged_from), u64::saturating_sub)
     }
 }
 
-/// The progress of one cursor.
+/// The progress that all handles on one cursor share.
 #[derive(Default)]
-pub(super) struct SharedProgress {
-    /// Held across a call to the storage, so that saves cannot overtake one another.
-    pub turn: async_lock::Mutex<()>,
+pub(crate) struct SharedProgress {
+    /// This lock is held across a call to the storage, so that saves cannot overtake one another.
+    pub update_lock: async_lock::Mutex<()>,
     /// What was last saved. `None` before the first load, and after a delete.
     pub saved: Mutex<Option<Arc<Progress>>>,
 }
 
-/// The durable cursors that are open. Two handles with a copy each could move the mark back.
+/// The durable cursors that are open. Handles must share their progress, since two separate copies
+/// could move the mark back.
 #[derive(Default)]
 pub(crate) struct OpenCursors(Mutex<HashMap<(LogId, String), Weak<SharedProgress>>>);
 
 impl OpenCursors {
-    pub(super) fn share(&self, log: LogId, name: &str) -> Arc<SharedProgress> {
+    pub(crate) fn share(&self, log: LogId, name: &str) -> Arc<SharedProgress> {
         let mut open = self.0.lock();
-        // Sweeping only when the table is full keeps it in proportion to the cursors now open.
+        // Closed cursors are removed only when the table is full, which keeps its size in
+        // proportion to the open ones.
         if open.len() == open.capacity() {
             open.retain(|_, shared| shared.strong_count() > 0);
         }

@@ -1,4 +1,4 @@
-//! What the handles of one data plane share. Nothing here is kept for a log that is merely used.
+//! What the handles of one data plane share. Using a log adds no state here.
 
 use std::{
     collections::HashSet,
@@ -12,53 +12,54 @@ use parking_lot::{Mutex, RwLock};
 use streambook_model::{Clock, Error, LogId, Result, StoreId};
 use streambook_sync::wait_until_async;
 
-use super::driver::Driver;
-use crate::{Call, LogKey, LogStorage, handles::OpenCursors};
+use crate::{Call, LogKey, LogStorage, driver::Driver, progress::OpenCursors};
 
-/// Logs share this many wake-up signals. A tail that is woken for another log looks and sleeps on.
+/// Logs share this many wake-up signals. A tail that is woken for another log finds nothing new,
+/// and sleeps again.
 const SIGNALS: usize = 4096;
 
-pub(crate) struct Hub {
+pub(crate) struct PlaneState {
     pub storage: Arc<dyn LogStorage>,
     pub clock: Arc<dyn Clock>,
     pub driver: Driver,
     pub cursors: OpenCursors,
     store: StoreId,
     handles: Arc<Handles>,
-    /// Logs fenced in memory alone. A durable fence takes a log out again.
+    /// The logs that are fenced only in memory. A durable fence removes a log from this set.
     fenced: RwLock<HashSet<LogId>>,
     signals: Box<[Event]>,
 }
 
 #[derive(Default)]
 struct Handles {
-    count: Mutex<Count>,
+    count: Mutex<HandleCount>,
     released: Event,
 }
 
 #[derive(Default)]
-struct Count {
+struct HandleCount {
     open: usize,
     closing: bool,
 }
 
 /// Counts as one open handle for as long as it lives.
-pub(crate) struct Lease {
-    pub hub: Arc<Hub>,
-    /// After `hub`, so that whoever sees the count fall can also let go of the storage.
-    _counted: Counted,
+pub(crate) struct HandleGuard {
+    pub plane: Arc<PlaneState>,
+    /// This field follows `plane`, so that the storage is released before anyone sees the count
+    /// fall.
+    _decrement: DecrementOnDrop,
 }
 
-struct Counted(Arc<Handles>);
+struct DecrementOnDrop(Arc<Handles>);
 
-impl Drop for Counted {
+impl Drop for DecrementOnDrop {
     fn drop(&mut self) {
         self.0.count.lock().open -= 1;
         self.0.released.notify(usize::MAX);
     }
 }
 
-impl Hub {
+impl PlaneState {
     pub fn new(storage: Arc<dyn LogStorage>, store: StoreId, clock: Arc<dyn Clock>) -> Self {
         Self {
             storage,
@@ -76,13 +77,16 @@ impl Hub {
         LogKey::new(self.store, log)
     }
 
-    pub fn lease(self: &Arc<Self>) -> Result<Lease> {
+    pub fn register_handle(self: &Arc<Self>) -> Result<HandleGuard> {
         let mut count = self.handles.count.lock();
         if count.closing {
             return Err(Error::Closed("the catalog".into()));
         }
         count.open += 1;
-        Ok(Lease { hub: Arc::clone(self), _counted: Counted(Arc::clone(&self.handles)) })
+        Ok(HandleGuard {
+            plane: Arc::clone(self),
+            _decrement: DecrementOnDrop(Arc::clone(&self.handles)),
+        })
     }
 
     pub fn open_handles(&self) -> usize {
@@ -123,15 +127,16 @@ impl Hub {
         if self.fenced.read().contains(&log) { Err(Error::LogFenced(log)) } else { Ok(()) }
     }
 
-    /// Follows a durable fence or a delete. Even one that fails may have taken effect.
-    pub fn retire(self: &Arc<Self>, log: LogId, step: Call<()>) -> Call<()> {
-        let hub = Arc::clone(self);
+    /// Waits for a durable fence or a delete, and then wakes the tails of the log. It wakes them
+    /// even after a failure, since the call may have taken effect.
+    pub fn after_durable_fence(self: &Arc<Self>, log: LogId, fencing: Call<()>) -> Call<()> {
+        let plane = Arc::clone(self);
         Call::new(async move {
-            let outcome = step.await;
+            let outcome = fencing.await;
             if outcome.is_ok() {
-                hub.fenced.write().remove(&log);
+                plane.fenced.write().remove(&log);
             }
-            hub.wake(log);
+            plane.wake(log);
             outcome
         })
     }
@@ -149,7 +154,7 @@ impl Hub {
     }
 }
 
-impl fmt::Debug for Hub {
+impl fmt::Debug for PlaneState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Hub").field("storage", &self.storage).field("store", &self.store))
             .field("open_handles", &self.open_handles())

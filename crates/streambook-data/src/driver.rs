@@ -20,7 +20,8 @@ use streambook_sync::Executor;
 
 use crate::{call::Call, storage::CALL_OVERHEAD_BYTES};
 
-/// Past this, a call runs only as long as its caller keeps it, so abandoned calls cannot pile up.
+/// Once the backlog is past this size, a call runs only as long as its caller keeps it. So
+/// abandoned calls cannot pile up.
 const BACKLOG_BYTES_MAX: usize = 128 * 1024 * 1024;
 
 #[derive(Default)]

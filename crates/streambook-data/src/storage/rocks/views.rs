@@ -1,14 +1,10 @@
-//! Whatever can still be read of the logs, from one database or from several views of a damaged one.
+//! Reading what is left of the logs, from one database or from several views of a damaged one.
 //!
 //! No view has everything. The database as its MANIFEST lists it has the sound blocks of a damaged
 //! table, and a repaired copy has the tables that the MANIFEST lost. An entry never changes and has
 //! its own checksum, and a state only moves forward, so views can be merged.
 
-use std::{
-    collections::BTreeSet,
-    iter::{from_fn, successors},
-    ops::Range,
-};
+use std::{collections::BTreeSet, iter::from_fn, ops::Range};
 
 use bytes::Bytes;
 use rocksdb::{DB, DBRawIterator, ReadOptions};
@@ -28,7 +24,7 @@ pub struct Gap {
     pub is_recorded: bool,
 }
 
-/// What a log holds next.
+/// The next part of a log.
 pub(super) enum Part {
     Entry(Entry),
     Gap(Gap),
@@ -41,7 +37,7 @@ pub(super) struct Views<'a> {
 }
 
 impl Views<'_> {
-    /// Every log that has a state, an entry or a cursor.
+    /// Lists every log that has a state, an entry or a cursor.
     pub fn logs(&self) -> Result<impl Iterator<Item = LogKey>> {
         let log = |id| LogKey::new(self.store, LogId::new(id));
         let mut ids = BTreeSet::new();
@@ -50,11 +46,15 @@ impl Views<'_> {
             let families: [&dyn Fn() -> _; 2] =
                 [&|| db.raw_iterator(), &|| db.raw_iterator_cf(&contents)];
             for rows in families {
-                let first_from = |from| {
+                let first_id_from = |from| {
                     let rows = seek_past_damage(rows, from..u64::MAX, |id| keys::state(log(id)))?;
-                    number_after(&keys::state(log(0)), rows.key()?)
+                    keys::number_after(&keys::state(log(0)), rows.key()?)
                 };
-                ids.extend(successors(first_from(0), |id| first_from(id.checked_add(1)?)));
+                let mut found = first_id_from(0);
+                while let Some(id) = found {
+                    ids.insert(id);
+                    found = id.checked_add(1).and_then(first_id_from);
+                }
             }
         }
         Ok(ids.into_iter().map(log))
@@ -81,14 +81,16 @@ impl Views<'_> {
         cursors
     }
 
-    /// Goes through the entries that `state` says are stored, and any that follow them.
+    /// Visits the entries that `state` says are stored, any that follow them, and the gaps between
+    /// them.
     pub fn walk(
         &self,
         log: LogKey,
         state: &LogState,
         mut visit: impl FnMut(Part) -> Result<()>,
     ) -> Result<()> {
-        let (mut next, end) = (state.stored_from(), state.end());
+        let mut next = state.stored_from();
+        let end = state.end();
         let mut views = Vec::new();
         for db in &self.dbs {
             let contents = keys::contents(db)?;
@@ -98,10 +100,11 @@ impl Views<'_> {
                 options.fill_cache(false);
                 db.raw_iterator_cf_opt(&contents, options)
             };
-            views.push(sound_rows(rows, log, next..end).peekable());
+            views.push(readable_rows(rows, log, next..end).peekable());
         }
         let gap = |offsets, is_recorded| Part::Gap(Gap { log: log.log, offsets, is_recorded });
         loop {
+            // The next row is the one that ends first, in any view, after what was visited.
             for view in &mut views {
                 while view.next_if(|row| row.end() <= next).is_some() {}
             }
@@ -110,7 +113,8 @@ impl Views<'_> {
             let Some(row) = ends.min().and_then(|(_, earliest)| views[earliest].next()) else {
                 return if next < end { visit(gap(next..end, false)) } else { Ok(()) };
             };
-            let from = std::mem::replace(&mut next, row.end());
+            let from = next;
+            next = row.end();
             match row {
                 Row::Lost { end, follows_damage } => visit(gap(from..end, !follows_damage))?,
                 Row::Entry(entry) => {
@@ -142,14 +146,16 @@ impl Row {
     }
 }
 
-/// The sound rows among the entries of one log. It searches beyond damage only within `stored`.
-fn sound_rows<'a>(
+/// Iterates over the readable rows among the entries of one log. It searches beyond damage only
+/// within `stored`.
+fn readable_rows<'a>(
     new_iterator: impl Fn() -> DBRawIterator<'a>,
     log: LogKey,
     stored: Range<Offset>,
 ) -> impl Iterator<Item = Row> {
     let key = move |offset| keys::entry(log, Offset::new(offset));
-    let (mut rows, mut next) = (new_iterator(), stored.start.get());
+    let mut rows = new_iterator();
+    let mut next = stored.start.get();
     rows.seek(key(next));
     from_fn(move || {
         let mut follows_damage = false;
@@ -158,7 +164,7 @@ fn sound_rows<'a>(
                 rows = seek_past_damage(&new_iterator, next..stored.end.get(), key)?;
                 follows_damage = true;
             }
-            let last = last_record(log, rows.key()?)?;
+            let last = keys::last_record(log, rows.key()?)?;
             let row = match rows.value()? {
                 [] => Ok(Row::Lost { end: last.plus(1), follows_damage }),
                 bytes => Entry::decode(log, last, bytes).map(Row::Entry),
@@ -173,10 +179,11 @@ fn sound_rows<'a>(
     })
 }
 
-/// An iterator at the key of the lowest number in `range` at which a seek does not fail.
+/// Returns an iterator at the key of the lowest number in `range` at which a seek does not fail.
 ///
-/// A damaged block does not say which keys it held, so this probes. Its steps grow by an eighth of
-/// the way so far, which can pass over a short sound stretch only behind a far longer damaged one.
+/// A damaged block does not say which keys it held, so this probes. Each step is an eighth of the
+/// distance covered so far, so it can miss a short sound stretch only behind a far longer damaged
+/// one.
 fn seek_past_damage<'a>(
     new_iterator: impl Fn() -> DBRawIterator<'a>,
     range: Range<u64>,
@@ -189,7 +196,8 @@ fn seek_past_damage<'a>(
         rows.status().is_ok().then_some(rows)
     };
     // Every probe before `low` has failed.
-    let (mut low, mut probe) = (range.start, range.start);
+    let mut low = range.start;
+    let mut probe = range.start;
     let mut found = loop {
         if low >= range.end {
             return None;
@@ -203,20 +211,12 @@ fn seek_past_damage<'a>(
     while low < probe {
         let middle = low.midpoint(probe);
         match seek(middle) {
-            Some(rows) => (found, probe) = (rows, middle),
+            Some(rows) => {
+                found = rows;
+                probe = middle;
+            }
             None => low = middle + 1,
         }
     }
     Some(found)
-}
-
-/// The offset in the key of an entry of `log`.
-pub(super) fn last_record(log: LogKey, key: &[u8]) -> Option<Offset> {
-    number_after(&keys::entry(log, Offset::ZERO), key).map(Offset::new)
-}
-
-/// The number that `key` has where `pattern` has its last eight bytes, if they agree before that.
-pub(super) fn number_after(pattern: &[u8], key: &[u8]) -> Option<u64> {
-    let (prefix, _) = pattern.split_last_chunk::<8>()?;
-    key.strip_prefix(prefix)?.first_chunk().copied().map(u64::from_be_bytes)
 }
