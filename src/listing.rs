@@ -19,6 +19,20 @@ type Query<T> = Box<dyn Fn(&View<'_>, &PageRequest) -> Result<Page<T>> + Send + 
 ///
 /// Iterate over it, which holds little in memory, or take one [`page`](Self::page) and come back
 /// with its token. It keeps the store's files open while it lives.
+///
+/// ```
+/// use streambook::{Store, StreamIdentifier};
+///
+/// let catalog = Store::temporary()?.catalog();
+/// for name in ["carts", "clicks", "views"] {
+///     catalog.create_stream(StreamIdentifier::new("web", name)).run()?;
+/// }
+///
+/// let first = catalog.list_streams("web")?.starting_with("c").page(1)?;
+/// let rest = catalog.list_streams("web")?.starting_with("c").after(first.next_page_token).into_vec()?;
+/// assert_eq!((&*first.items[0].name, &*rest[0].name, rest.len()), ("carts", "clicks", 1));
+/// # Ok::<(), streambook::Error>(())
+/// ```
 #[must_use = "a listing reads nothing until it is iterated or paged"]
 pub struct Listing<T> {
     image: Arc<Image>,

@@ -1,6 +1,8 @@
 //! Checks that the modules of `src/` import each other in one direction, as `docs/architecture.md`
 //! describes.
 
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test would")]
+
 use std::{
     collections::BTreeSet,
     fs,

@@ -113,6 +113,21 @@ impl Catalog {
     ///
     /// Refused with `no_such_consumer`, and with `invalid_argument` for a blank reason, an index
     /// that the log lacks, a built-in projection, or a projection in another tenant.
+    ///
+    /// ```
+    /// use streambook::{Error, Family, Follower, Store, StreamIdentifier};
+    ///
+    /// let catalog = Store::temporary()?.catalog();
+    /// catalog.create_stream(StreamIdentifier::new("web", "clicks")).run()?;
+    /// let runner = catalog.consumer(&"mirror".parse()?, Family::Streams);
+    /// let runner = runner.with_follow(false).with_attempts_max(1);
+    /// let run = || runner.run(|_| Err("the name is reserved".into()));
+    ///
+    /// let Err(Error::Poisoned { index, .. }) = run() else { unreachable!() };
+    /// catalog.quarantine(Follower::Consumer("mirror".parse()?), index, "cannot be mirrored").run()?;
+    /// assert_eq!(run(), Ok(()));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn quarantine(&self, follower: Follower, index: LogIndex, reason: &str) -> Mutation<()> {
         self.mutate(Command::Quarantine { follower, index }, reply::done).required_reason(reason)
     }

@@ -16,6 +16,21 @@ use crate::{
 /// # Table catalogs and materialization
 impl Catalog {
     /// Registers a table catalog. Refused with `already_exists`.
+    ///
+    /// ```
+    /// use streambook::{Store, TableCatalog, TableCatalogType, Warning};
+    ///
+    /// let catalog = Store::temporary()?.catalog();
+    /// let lake = TableCatalog::new("lake", TableCatalogType::Iceberg)
+    ///     .with_connection([("password", "hunter2"), ("token", "env:LAKE_TOKEN")]);
+    /// let committed = catalog.register_table_catalog(lake).submit().wait()?;
+    /// assert_eq!(committed.warnings, [Warning::InlineSecret("password".into())]);
+    ///
+    /// let lake = catalog.get_table_catalog("lake")?.unwrap();
+    /// assert_eq!(&lake.connection["password"], "hunter2");
+    /// assert!(!format!("{lake:?}").contains("hunter2"));
+    /// # Ok::<(), streambook::Error>(())
+    /// ```
     pub fn register_table_catalog(&self, catalog: TableCatalog) -> Mutation<()> {
         self.mutate(Command::RegisterTableCatalog(catalog), reply::done)
     }
@@ -43,18 +58,35 @@ impl Catalog {
     }
 
     /// Sets the default policy, which applies to every namespace that has no policy of its own.
-    pub fn set_cluster_default_materialization(&self, policy: Policy) -> Mutation<()> {
+    pub fn set_default_materialization(&self, policy: Policy) -> Mutation<()> {
         self.mutate(Command::SetDefaultPolicy(Some(Box::new(policy))), reply::done)
     }
 
     /// Removes the default policy, if there is one.
-    pub fn clear_cluster_default_materialization(&self) -> Mutation<()> {
+    pub fn clear_default_materialization(&self) -> Mutation<()> {
         self.mutate(Command::SetDefaultPolicy(None), reply::done)
     }
 
     /// Returns the default policy.
-    pub fn cluster_default_materialization(&self) -> Result<Option<Arc<Policy>>> {
+    pub fn default_materialization(&self) -> Result<Option<Arc<Policy>>> {
         self.lookup(|view| view.default_policy())
+    }
+
+    /// The StreamCatalog interface's name for
+    /// [`set_default_materialization`](Self::set_default_materialization). The default is a tenant's,
+    /// and has nothing to do with a Raft cluster.
+    pub fn set_cluster_default_materialization(&self, policy: Policy) -> Mutation<()> {
+        self.set_default_materialization(policy)
+    }
+
+    /// The interface's name for [`clear_default_materialization`](Self::clear_default_materialization).
+    pub fn clear_cluster_default_materialization(&self) -> Mutation<()> {
+        self.clear_default_materialization()
+    }
+
+    /// The interface's name for [`default_materialization`](Self::default_materialization).
+    pub fn cluster_default_materialization(&self) -> Result<Option<Arc<Policy>>> {
+        self.default_materialization()
     }
 
     /// Replaces a namespace's policy. Refused with `no_such_namespace`.

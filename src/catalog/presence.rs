@@ -36,12 +36,21 @@ impl Catalog {
     }
 
     /// Releases these feeds. Given a binding, it touches only those that the binding still owns.
-    pub fn release(
+    pub fn release_feeds(
         &self,
         keys: impl IntoIterator<Item = FeedKey>,
         binding: Option<BindingId>,
     ) -> Mutation<Tally> {
         self.mutate(Command::Release { keys: keys.into_iter().collect(), binding }, reply::tally)
+    }
+
+    /// Another name for [`release_feeds`](Self::release_feeds). It does not release a lease.
+    pub fn release(
+        &self,
+        keys: impl IntoIterator<Item = FeedKey>,
+        binding: Option<BindingId>,
+    ) -> Mutation<Tally> {
+        self.release_feeds(keys, binding)
     }
 
     /// Releases the feeds that `binding` still owns, and none that its successor has declared.

@@ -16,14 +16,31 @@ pub(crate) trait Commit {
     fn commit(&self, after: Position, records: &[Record]) -> Result<(), CommitError>;
 }
 
-/// What the callers of a group are told when its commit fails.
+/// The ways in which a commit fails.
 #[derive(Clone, Debug)]
-pub(crate) struct CommitError {
-    /// The error for a request that has an entry in the group.
-    pub(crate) with_entry: Error,
-    /// The error for any other request. Even a refusal is replaced, since it may rest on an entry
-    /// that was lost.
-    pub(crate) without_entry: Error,
+pub(crate) enum CommitError {
+    /// The fault has stopped the store's writes for good.
+    Fatal(Error),
+    /// The cluster did not confirm this group, but may commit a later one.
+    Transient(Error),
+}
+
+impl CommitError {
+    /// Returns the error for a request that has an entry in the group.
+    pub(super) fn with_entry(&self) -> Error {
+        let (Self::Fatal(fault) | Self::Transient(fault)) = self;
+        fault.clone()
+    }
+
+    /// Returns the error for a request that certainly wrote nothing. It replaces even a refusal, which
+    /// may rest on an entry that was lost.
+    pub(crate) fn without_entry(&self) -> Error {
+        match self {
+            Self::Fatal(fault) => stopped_by(fault),
+            Self::Transient(Error::OutcomeUnknown(cause)) => Error::Unavailable(cause.clone()),
+            Self::Transient(fault) => fault.clone(),
+        }
+    }
 }
 
 /// Appends to the store's own log, with one sync for each group.
@@ -34,7 +51,7 @@ impl Commit for LocalCommit<'_> {
     fn commit(&self, after: Position, records: &[Record]) -> Result<(), CommitError> {
         self.append(after, records).map_err(|fault| {
             self.0.stop_writes(fault.clone());
-            CommitError { without_entry: stopped_by(&fault), with_entry: fault }
+            CommitError::Fatal(fault)
         })
     }
 }

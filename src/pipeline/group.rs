@@ -107,8 +107,8 @@ impl Group {
     /// Tells each caller that the commit failed.
     pub(super) fn fail(self, failure: &CommitError) {
         for Decided { has_entry, follow_up, responder, .. } in self.decided {
-            let error = if has_entry { &failure.with_entry } else { &failure.without_entry };
-            respond(responder, follow_up, Err(error.clone().into()));
+            let error = if has_entry { failure.with_entry() } else { failure.without_entry() };
+            respond(responder, follow_up, Err(error.into()));
         }
     }
 }

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     engine::StoreKind,
     options::Options,
-    state::{ReadState, flusher::Flusher, image::Image, stopped_by},
+    state::{ReadState, flusher::Flusher, image::Image},
     store::open::open_files,
 };
 
@@ -108,10 +108,7 @@ impl Commit for Run {
 
         if !records.is_empty() && Some(self.commits.fetch_add(1, SeqCst)) == self.failing_commit {
             let fault = state.stop_writes(Error::OutcomeUnknown("the disk failed".to_owned()));
-            return Err(CommitError {
-                with_entry: fault.clone(),
-                without_entry: stopped_by(fault),
-            });
+            return Err(CommitError::Fatal(fault.clone()));
         }
         LocalCommit(state).commit(after, records)
     }

@@ -3,7 +3,7 @@
 use std::{cell::OnceCell, time::Instant};
 
 use streambook_log::Record;
-use streambook_model::{Error, Position, Result};
+use streambook_model::{Position, Result};
 
 use super::{Replication, Replicator, run, unavailable};
 use crate::pipeline::commit::{Commit, CommitError};
@@ -20,13 +20,7 @@ impl Commit for ReplicatedCommit<'_> {
     /// A failure does not stop writes, because the cluster itself decides what the log holds.
     fn commit(&self, after: Position, records: &[Record]) -> Result<(), CommitError> {
         let deadline = *self.deadline.get_or_init(|| self.replication.deadline());
-        self.replicate(after, records, deadline).map_err(|fault| {
-            let without_entry = match &fault {
-                Error::OutcomeUnknown(cause) => unavailable(cause),
-                other => other.clone(),
-            };
-            CommitError { with_entry: fault, without_entry }
-        })
+        self.replicate(after, records, deadline).map_err(CommitError::Transient)
     }
 }
 

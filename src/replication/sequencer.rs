@@ -116,7 +116,7 @@ impl Sequencer {
         // The group's callers have been answered. The rest of the batch fails too only if the commit
         // used up its time.
         match committed {
-            Err(failure) if commit.has_timed_out() => Err(failure.without_entry),
+            Err(failure) if commit.has_timed_out() => Err(failure.without_entry()),
             _ => Ok(()),
         }
     }

@@ -46,6 +46,15 @@ pub struct Rebuilt {
 
 impl Store {
     /// Rebuilds projections from the log: all that this program knows, unless one is named.
+    ///
+    /// ```
+    /// use streambook::{BuiltIn, Store};
+    ///
+    /// let store = Store::temporary()?;
+    /// let rebuilt = store.rebuild().only(BuiltIn::Catalog).reason("disk replaced").run()?;
+    /// assert_eq!(rebuilt[0].generation.get(), 2);
+    /// # Ok::<(), streambook::Error>(())
+    /// ```
     pub fn rebuild(&self) -> Rebuild {
         Rebuild {
             store: self.clone(),

@@ -111,7 +111,7 @@ fn steps_in(path: &Path) -> Outcome<BTreeSet<String>> {
         }
     } else if path.extension().is_some_and(|it| it == "rs") {
         let source = fs::read_to_string(path)?;
-        let calls = source.split("reached(\"").skip(1);
+        let calls = source.split("failpoint(\"").skip(1);
         steps.extend(calls.filter_map(|rest| Some(rest.split_once('"')?.0.to_owned())));
     }
     Ok(steps)

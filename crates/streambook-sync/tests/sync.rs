@@ -63,7 +63,8 @@ fn an_executor_survives_a_panic_and_ends_after_its_last_task() {
     let task_gate = Arc::clone(&gate);
     executor.spawn_inline(async move {
         task_gate.wait().await;
-        poll_fn(|context| Poll::Ready(wakers.send(context.waker().clone()).unwrap())).await;
+        let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        wakers.send(waker).unwrap();
     });
     drop(executor);
 
