@@ -52,7 +52,7 @@ impl Driver {
                 reply.cancellation().await;
                 if overflows { None } else { future::pending().await }
             };
-            // The work is dropped, and its lease with it, before the caller gets the result.
+            // The work is dropped, and its hold on the handle with it, before the caller gets the result.
             let result = work.or(abandoned).await;
             backlog.fetch_sub(bytes, Relaxed);
             if let Some(result) = result {

@@ -156,7 +156,9 @@ impl PlaneState {
 
 impl fmt::Debug for PlaneState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Hub").field("storage", &self.storage).field("store", &self.store))
+        f.debug_struct("PlaneState")
+            .field("storage", &self.storage)
+            .field("store", &self.store)
             .field("open_handles", &self.open_handles())
             .finish_non_exhaustive()
     }

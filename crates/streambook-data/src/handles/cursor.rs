@@ -312,7 +312,9 @@ impl CursorState {
 
 impl fmt::Debug for LogCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("LogCursor").field("log", &self.log).field("name", &self.name()))
+        f.debug_struct("LogCursor")
+            .field("log", &self.log)
+            .field("name", &self.name())
             .field("read_offset", &self.read_offset())
             .field("mark_delete_offset", &self.mark_delete_offset())
             .finish_non_exhaustive()
