@@ -53,7 +53,7 @@ impl Committer {
         Self { database, directory, witness, reclaims, states: States::new() }
     }
 
-    pub fn run(mut self, queue: &Queue) {
+    pub fn run(mut self, queue: &Queue) -> Witness {
         let _close_on_exit = CloseOnExit(queue);
         let mut due = Instant::now() + WITNESS_INTERVAL;
         while queue.wait(due.saturating_duration_since(Instant::now())) {
@@ -74,7 +74,7 @@ impl Committer {
         {
             tracing::warn!(%error, "the partition logs were closed without a flush");
         }
-        self.sync_witness();
+        self.witness
     }
 
     /// Syncs the witness. It also stops writes if the directory is gone, since they would be

@@ -44,8 +44,9 @@ pub struct RocksLogStorage {
 }
 
 struct Writer {
-    threads: Vec<JoinHandle<()>>,
-    _directory: Arc<OpenDirectory>,
+    committer: JoinHandle<Witness>,
+    reclaimer: JoinHandle<()>,
+    directory: Arc<OpenDirectory>,
 }
 
 impl RocksLogStorage {
@@ -80,7 +81,7 @@ impl RocksLogStorage {
             Committer::new(Arc::clone(&database), Arc::clone(&directory), witness, reclaims);
         let jobs = Arc::clone(&queue);
         let committer = spawn("streambook-append", move || committer.run(&jobs))?;
-        let writer = Writer { threads: vec![committer, reclaimer], _directory: directory };
+        let writer = Writer { committer, reclaimer, directory };
         Ok(Self { database, queue: Some(queue), writer: Mutex::new(Some(writer)) })
     }
 
@@ -124,14 +125,30 @@ impl RocksLogStorage {
         // The lock is held to the end, so that a second caller returns only once the directory is
         // free.
         let mut guard = self.writer.lock();
-        let mut writer = guard.take();
-        if let Some(writer) = &mut writer {
-            for thread in writer.threads.drain(..) {
-                // Callers of a thread that panicked were already told that their outcome is unknown.
-                let _ = thread.join();
-            }
+        let Some(Writer { committer, reclaimer, directory }) = guard.take() else {
+            return self.database.close();
+        };
+        // Callers of a thread that panicked were already told that their outcome is unknown.
+        let witness = committer.join();
+        let _ = reclaimer.join();
+        if let Ok(witness) = witness {
+            self.write_last_witness(witness, &directory);
         }
         self.database.close();
+    }
+
+    /// The last flush can start a compaction, which would add to the MANIFEST behind the witness.
+    fn write_last_witness(&self, mut witness: Witness, directory: &OpenDirectory) {
+        if self.database.stopped().is_some() || directory.require_in_place().is_err() {
+            return;
+        }
+        let synced = self.database.with(|db| {
+            db.cancel_all_background_work(true);
+            witness.sync(db)
+        });
+        if let Err(error) = synced {
+            tracing::warn!(%error, "the witness of the partition logs is out of date");
+        }
     }
 
     fn with_db<T>(&self, work: impl FnOnce(&DB) -> Result<T>) -> Result<T> {
@@ -151,7 +168,10 @@ impl RocksLogStorage {
     }
 }
 
-fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+fn spawn<T: Send + 'static>(
+    name: &str,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
     thread::Builder::new()
         .name(name.to_owned())
         .spawn(run)
