@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use streambook_data::Call;
 use streambook_model::{
     Cursor, Result, TenantName,
-    internal::{Staging, View},
+    internal::{StorageRequirements, View},
 };
 
 use crate::{
@@ -78,12 +78,13 @@ impl Engine {
     pub(crate) fn new(
         image: Image,
         kind: StoreKind,
-        staging: Staging,
+        requirements: StorageRequirements,
         options: Options,
     ) -> Result<Self> {
         let state = Arc::new(ReadState::new(image, options.cache_bytes()));
         let flusher = Arc::new(Flusher::new(Arc::clone(&state), &options));
-        let pipeline = Arc::new(Pipeline::new(state.clone(), flusher.clone(), staging, &options)?);
+        let pipeline =
+            Arc::new(Pipeline::new(state.clone(), flusher.clone(), requirements, &options)?);
         let replication = match kind {
             StoreKind::Member { timeout } => {
                 let member =

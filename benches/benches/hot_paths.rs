@@ -7,8 +7,8 @@ use streambook::{Policy, Store, TableCatalog, TableCatalogType};
 use streambook_model::{
     BuiltIn, Command, Entry, LogIndex, MutationId, Position, Request, TenantName, UnixMs,
     internal::{
-        Changes, Draft, EntryInternals, MemoryState, PerBuiltIn, PositionInternals, Salt, Staging,
-        Stamp, apply_entry,
+        Changes, Draft, EntryInternals, MemoryState, PerBuiltIn, PositionInternals, Salt, Stamp,
+        StorageRequirements, apply_entry,
     },
 };
 
@@ -37,7 +37,7 @@ fn applied(entries: &[Entry]) -> PerBuiltIn<Changes> {
         for entry in entries {
             apply_entry(&it, entry.index.previous(), entry, empty.rows(it), &mut changes)
                 .expect("a create applies");
-            changes.keep();
+            changes.set_savepoint();
         }
         changes
     })
@@ -51,7 +51,7 @@ fn writing(criterion: &mut Criterion) {
     let stamp = Stamp { now, committed_at: now, mutation_id: MutationId::default(), salt };
     let decide = |requests: Vec<Request>| {
         let rows = PerBuiltIn::from_fn(|it| empty.rows(it));
-        let mut draft = Draft::new(rows, LogIndex::ZERO, Staging::default());
+        let mut draft = Draft::new(rows, LogIndex::ZERO, StorageRequirements::default());
         for it in requests {
             _ = black_box(draft.propose(it, stamp).expect("a create"));
         }

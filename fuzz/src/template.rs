@@ -3,7 +3,8 @@
 
 use streambook_model::{
     Command, NewStream, Policy, Properties, Request, StreamIdentifier, TableCatalog,
-    TableCatalogType, TableNaming, TenantName, internal::Staging, limits::NAME_BYTES_MAX,
+    TableCatalogType, TableNaming, TenantName, internal::StorageRequirements,
+    limits::NAME_BYTES_MAX,
 };
 use streambook_testkit::{
     LogBuilder,
@@ -27,7 +28,7 @@ pub fn check(bytes: &[u8]) -> bool {
     ];
     let request = Request::new(tenant.clone(), commands);
     let mut log = LogBuilder::new();
-    let mut model = Model::new(Staging::default());
+    let mut model = Model::new(StorageRequirements::default());
     model.check_reply(&request, LogBuilder::START, &log.request(request.clone())).unwrap();
     let view = log.state().view(&tenant);
     model.check_view(&view, LogBuilder::START).unwrap();

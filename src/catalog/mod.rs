@@ -11,8 +11,8 @@ mod watches;
 use std::sync::Arc;
 
 use streambook_model::{
-    Actor, BindingId, Command, Consumer, MetadataVersion, Page, Reply, Result, Step, TenantName,
-    internal::{PageRequest, StepInternals, View},
+    Actor, BindingId, Command, Consumer, Page, Reply, Result, Step, TenantName,
+    internal::{PageRequest, View},
 };
 
 use crate::{
@@ -55,12 +55,11 @@ pub struct Catalog {
     store: Store,
     tenant: TenantName,
     actor: Actor,
-    pinned_version: Option<MetadataVersion>,
 }
 
 impl Catalog {
     pub(crate) fn new(store: Store, tenant: TenantName) -> Self {
-        Self { actor: store.engine().options.actor.clone(), store, tenant, pinned_version: None }
+        Self { actor: store.engine().options.actor.clone(), store, tenant }
     }
 
     /// The tenant's name.
@@ -123,11 +122,7 @@ impl Catalog {
     }
 
     pub(crate) fn mutate<T>(&self, command: Command, extract: Extract<T>) -> Mutation<T> {
-        let mut step = Step::from(command);
-        if let Some(version) = self.pinned_version {
-            step.pin_to(version);
-        }
-        self.request(vec![step], extract)
+        self.request(vec![command.into()], extract)
     }
 
     fn request<T>(&self, steps: Vec<Step>, extract: Extract<T>) -> Mutation<T> {
@@ -156,12 +151,6 @@ impl Catalog {
 
 /// The methods of [`Catalog`] that only Streambook's own crates may call.
 pub trait CatalogInternals {
-    /// Returns a handle on the same catalog whose changes to a stream expect this version. Unlike
-    /// [`Mutation::expected_version`], it may differ in a retry with the same idempotency key. A
-    /// server uses it after it has checked a request's conditions against that version.
-    #[must_use]
-    fn pinned_to(self, version: Option<MetadataVersion>) -> Self;
-
     /// Returns how many unreleased feeds `binding` owns, and the bytes of their keys.
     ///
     /// # Errors
@@ -176,10 +165,6 @@ pub trait CatalogInternals {
 }
 
 impl CatalogInternals for Catalog {
-    fn pinned_to(self, version: Option<MetadataVersion>) -> Self {
-        Self { pinned_version: version, ..self }
-    }
-
     fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)> {
         self.scan(|view| view.size_of_binding(binding))
     }

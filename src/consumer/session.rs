@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use streambook_model::{
     BoxError, Command, Cursor, Error, FenceToken, Follower, Generation, LogIndex, Place, Result,
     Severity,
-    internal::{contain, whole_ms},
+    internal::{catch_panic, whole_ms},
 };
 use streambook_sync::Latch;
 
@@ -234,7 +234,7 @@ impl<'a> Session<'a> {
         }
         self.require_lease()?;
         let Self { fence, generation, .. } = *self;
-        Ok(contain(|| handler(LazyBatch { fence, generation, entries, stream, session: self })))
+        Ok(catch_panic(|| handler(LazyBatch { fence, generation, entries, stream, session: self })))
     }
 
     /// Fails if another owner has taken over, since this one must then neither start more work nor

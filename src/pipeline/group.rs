@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use streambook_log::Record;
 use streambook_model::{
     Clock, Position, Request,
-    internal::{Draft, Staging},
+    internal::{Draft, StorageRequirements},
 };
 use streambook_sync::Capacity;
 
@@ -42,7 +42,7 @@ struct Decided {
 pub(super) struct Context<'a> {
     pub(super) clock: &'a dyn Clock,
     pub(super) seed: &'a Seed,
-    pub(super) staging: Staging,
+    pub(super) requirements: StorageRequirements,
     pub(super) hook: Option<&'a dyn CommitHook>,
 }
 
@@ -62,7 +62,7 @@ impl Group {
         let mut decided = Vec::new();
         let mut records = Vec::new();
         let changes = image.with_rows(|rows| {
-            let mut draft = Draft::new(rows, after.index, context.staging);
+            let mut draft = Draft::new(rows, after.index, context.requirements);
             while decided.len() < GROUP_MAX.items && draft.bytes() < GROUP_MAX.bytes {
                 let Some(submission) = next(decided.len()) else { break };
                 let Submission { request, responder, submitted_at, is_forwarded } = submission;
@@ -118,7 +118,8 @@ pub(super) fn dry_run(image: &Image, context: &Context<'_>, request: Request) ->
     let head = image.head().index;
     let stamp = context.seed.stamp(head.next(), image.committed_at(), context.clock.now());
     image.with_rows(|rows| {
-        let (accepted, _body) = Draft::new(rows, head, context.staging).propose(request, stamp)?;
+        let (accepted, _body) =
+            Draft::new(rows, head, context.requirements).propose(request, stamp)?;
         Ok(accepted)
     })
 }

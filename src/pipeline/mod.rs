@@ -19,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-use streambook_model::{Clock, Error, Request, Result, internal::Staging};
+use streambook_model::{Clock, Error, Request, Result, internal::StorageRequirements};
 use streambook_sync::{Capacity, SubmitQueue, Ticket};
 
 use self::{
@@ -46,7 +46,7 @@ pub(crate) struct Pipeline {
     stages: Stages<Decider, CommitStatistics>,
     clock: Arc<dyn Clock>,
     seed: Seed,
-    staging: Staging,
+    requirements: StorageRequirements,
     hook: OnceLock<Box<dyn CommitHook>>,
 }
 
@@ -73,7 +73,7 @@ impl Pipeline {
     pub(crate) fn new(
         state: Arc<ReadState>,
         flusher: Arc<Flusher>,
-        staging: Staging,
+        requirements: StorageRequirements,
         options: &Options,
     ) -> Result<Self> {
         let capacity = Capacity { items: options.queue_capacity, bytes: options.queue_bytes() };
@@ -90,7 +90,7 @@ impl Pipeline {
             stages: Stages::new(decider, CommitStatistics::default()),
             clock: Arc::clone(&options.clock),
             seed: Seed::random()?,
-            staging,
+            requirements,
             hook: OnceLock::new(),
         })
     }
@@ -225,7 +225,7 @@ impl Pipeline {
 
     fn context(&self) -> Context<'_> {
         let hook = self.hook.get().map(Box::as_ref);
-        Context { clock: &*self.clock, seed: &self.seed, staging: self.staging, hook }
+        Context { clock: &*self.clock, seed: &self.seed, requirements: self.requirements, hook }
     }
 }
 

@@ -13,7 +13,7 @@ use streambook_log::Record;
 use streambook_model::{
     Accepted, Command, Error, ErrorCode, LogIndex, Namespace, Position, Request, Result,
     TenantName,
-    internal::{PerBuiltIn, Staging},
+    internal::{PerBuiltIn, StorageRequirements},
 };
 use streambook_projector::recover;
 
@@ -181,7 +181,8 @@ fn explore(failing_commit: Option<usize>, scenario: fn(&Arc<Run>)) {
     Runner::new(RandomScheduler::new_from_seed(SEED, SCHEDULES), config).run(move || {
         let state = Arc::new(ReadState::new(image.lock().clone(), options.cache_bytes()));
         let flusher = Arc::new(Flusher::new(Arc::clone(&state), &options));
-        let pipeline = Pipeline::new(state.clone(), flusher.clone(), Staging::default(), &options);
+        let pipeline =
+            Pipeline::new(state.clone(), flusher.clone(), StorageRequirements::default(), &options);
         let answers = Answers { state, decided: Arc::default(), accepted: Arc::default() };
         let run = Arc::new(Run {
             pipeline: pipeline.unwrap(),

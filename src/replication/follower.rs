@@ -61,7 +61,7 @@ fn next_delta(image: &Image) -> Result<Option<Delta>> {
         for &projection in BuiltIn::ALL {
             let rows = image.rows(projection);
             apply_entry(&projection, head.index, &entry, &rows, &mut changes[projection])?;
-            changes[projection].keep();
+            changes[projection].set_savepoint();
         }
         head = record.position();
         committed_at = entry.committed_at;

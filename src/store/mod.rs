@@ -272,7 +272,7 @@ impl StoreInternals for Store {
     }
 
     fn provisions_logs(&self) -> bool {
-        self.partition_logs().staging().provisions
+        self.partition_logs().requirements().provisions
     }
 
     fn faults(&self) -> Result<Faults> {

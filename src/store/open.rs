@@ -137,7 +137,7 @@ pub(crate) fn assemble(
 
     let logs = PartitionLogs::new(&files, kind, &options);
     let freshness = options.reads.into();
-    let engine = Arc::new(Engine::new(image, kind, logs.staging(), options)?);
+    let engine = Arc::new(Engine::new(image, kind, logs.requirements(), options)?);
     if let Some(failure) = stopped {
         tracing::error!(%failure, "a built-in projection failed on a stored entry, so writes are stopped");
         engine.state.stop_writes(failure);

@@ -8,7 +8,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use streambook_model::{
     Accepted, Command, LogIndex, Reply, Request, Result, StepError, Warning,
-    internal::{Fencing, Staging, StepErrorInternals, WorkKind},
+    internal::{Fencing, StepErrorInternals, StorageRequirements, WorkKind},
 };
 
 use super::{Upkeep, lifecycle::Claim, tasks::CLAIMED_STREAMS_MAX};
@@ -46,8 +46,8 @@ enum Action {
 }
 
 impl LifecycleHook {
-    pub(super) fn new(upkeep: Weak<Upkeep>, staging: Staging) -> Self {
-        Self { upkeep, is_built_in: staging.fencing == Fencing::ByTombstone }
+    pub(super) fn new(upkeep: Weak<Upkeep>, requirements: StorageRequirements) -> Self {
+        Self { upkeep, is_built_in: requirements.fencing == Fencing::ByTombstone }
     }
 }
 

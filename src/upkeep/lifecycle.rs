@@ -70,7 +70,7 @@ impl Claim {
     /// Where the tombstone is the durable fence, only the handles that are already open need stopping.
     pub(super) async fn fence_open_handles(&self) -> Result<()> {
         let logs = &self.upkeep.logs;
-        if logs.staging().fencing == Fencing::ByTombstone
+        if logs.requirements().fencing == Fencing::ByTombstone
             && logs.has_open_handles()
             && let Some(tombstone) = self.lookup(|view| view.tombstone(self.id()))?
         {

@@ -30,7 +30,9 @@ impl Upkeep {
     /// Hooks into the pipeline, so this must come before the first write.
     pub(crate) fn new(engine: &Arc<Engine>, logs: PartitionLogs) -> Arc<Self> {
         Arc::new_cyclic(|upkeep: &Weak<Self>| {
-            engine.pipeline.set_hook(Box::new(LifecycleHook::new(upkeep.clone(), logs.staging())));
+            engine
+                .pipeline
+                .set_hook(Box::new(LifecycleHook::new(upkeep.clone(), logs.requirements())));
             Self {
                 engine: Arc::clone(engine),
                 logs,

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use streambook_data::{DataPlane, LogStorage, RocksLogStorage, RocksLogStorageInternals};
 use streambook_log::DataLocation;
-use streambook_model::{Clock, Error, Result, StoreId, internal::Staging};
+use streambook_model::{Clock, Error, Result, StoreId, internal::StorageRequirements};
 
 use super::read_only::ReadOnly;
 use crate::{
@@ -35,7 +35,7 @@ enum Storage {
 
 pub(crate) struct PartitionLogs {
     storage: Storage,
-    staging: Staging,
+    requirements: StorageRequirements,
     store_id: StoreId,
     clock: Arc<dyn Clock>,
     opened: Mutex<Opened>,
@@ -67,15 +67,15 @@ impl PartitionLogs {
         };
         Self {
             storage,
-            staging: location.staging(),
+            requirements: location.requirements(),
             store_id: manifest.store_id,
             clock: Arc::clone(&options.clock),
             opened: Mutex::default(),
         }
     }
 
-    pub(crate) fn staging(&self) -> Staging {
-        self.staging
+    pub(crate) fn requirements(&self) -> StorageRequirements {
+        self.requirements
     }
 
     pub(super) fn is_absent(&self) -> bool {

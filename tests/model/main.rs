@@ -29,7 +29,7 @@ proptest! {
 
     #[test]
     fn live_state_and_every_replay_agree_with_the_model(
-        script in tapes(128).prop_map(|tape| Script::of_callers(&tape)),
+        script in tapes(128).prop_map(|tape| Script::caller_commands_only(&tape)),
         cut in any::<Index>(),
     ) {
         check(&script, cut.index(script.turns.len() + 1));

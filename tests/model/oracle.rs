@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use streambook::{Catalog, Listing, Store};
 use streambook_model::{
-    internal::{CursorInternals, PageRequest, Staging, UnfinishedWork, UpkeepCommand},
+    internal::{CursorInternals, PageRequest, StorageRequirements, UnfinishedWork, UpkeepCommand},
     *,
 };
 use streambook_testkit::{
@@ -27,7 +27,7 @@ pub struct Oracle {
 impl Oracle {
     pub fn new(clock: ManualClock) -> Self {
         let log = LogBuilder::new();
-        let model = Model::new(Staging::default());
+        let model = Model::new(StorageRequirements::default());
         Self { log, models: vec![model.clone()], clock, model, streams: BTreeMap::new() }
     }
 

@@ -1,7 +1,7 @@
 //! Requests that keep sending while their response arrives: a batch and a consumer.
 
 use std::{
-    io::{self, ErrorKind, Read},
+    io::{self, BufReader, ErrorKind, Read},
     sync::{Arc, OnceLock},
     thread,
     time::Duration,
@@ -20,7 +20,7 @@ use streambook_operations::{
     problem::{Problem, Result, invalid_argument},
     wire::JSON_LINES,
 };
-use streambook_text::decode_reader;
+use streambook_text::IncrementalDecoder;
 use tokio::sync::mpsc;
 
 use crate::{
@@ -62,7 +62,7 @@ pub(crate) fn exchange(
     output: &mut dyn LineSink,
 ) -> Result<()> {
     // The input is sent as UTF-8, because a keep-alive space would corrupt UTF-16.
-    let mut input = decode_reader(input);
+    let mut input = IncrementalDecoder::new(BufReader::new(input));
     // If the input cannot be read at all, no request is sent.
     let first = read_chunk(&mut input).map_err(|cause| unreadable(&cause))?;
     let body = stream_body(&mut request);

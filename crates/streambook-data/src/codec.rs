@@ -6,7 +6,11 @@
 use bytes::{Buf, BufMut, Bytes};
 use streambook_model::{Error, Place, Result, UnixMs};
 
-use crate::{Entry, EntryHeader, LogKey, LogState, Offset, progress::Progress};
+use crate::{
+    entry::{Entry, EntryHeader, Offset},
+    progress::Progress,
+    storage::{LogKey, LogState},
+};
 
 #[derive(Clone, Copy)]
 #[repr(u8)]

@@ -17,7 +17,11 @@ use std::{fmt::Debug, thread};
 use bytes::Bytes;
 use streambook_model::{Error, LogId, StoreId, UnixMs};
 
-use crate::{Call, EntryHeader, LogKey, LogStorage, NewEntry, Offset, ReadRequest, Trim};
+use crate::{
+    call::Call,
+    entry::{EntryHeader, NewEntry, Offset},
+    storage::{LogKey, LogStorage, ReadRequest, Trim},
+};
 
 /// A rule that a storage broke.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -12,7 +12,12 @@ use parking_lot::{Mutex, RwLock};
 use streambook_model::{Clock, Error, LogId, Result, StoreId};
 use streambook_sync::wait_until_async;
 
-use crate::{Call, LogKey, LogStorage, driver::Driver, progress::OpenCursors};
+use crate::{
+    call::Call,
+    driver::Driver,
+    progress::OpenCursors,
+    storage::{LogKey, LogStorage},
+};
 
 /// Logs share this many wake-up signals. A tail that is woken for another log finds nothing new,
 /// and sleeps again.

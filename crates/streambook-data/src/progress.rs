@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use streambook_model::{LogId, Result, internal::check_limit};
 
-use crate::{Offset, limits::ACKNOWLEDGED_RUNS_MAX};
+use crate::{entry::Offset, limits::ACKNOWLEDGED_RUNS_MAX};
 
 /// Numbers that a consumer keeps with its mark.
 pub type CursorProperties = BTreeMap<String, i64>;

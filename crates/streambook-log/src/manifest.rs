@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use streambook_model::{
     Error, ForkCause, LogIndex, Place, Position, Result, StoreId,
-    internal::{Fencing, PositionInternals, Staging},
+    internal::{Fencing, PositionInternals, StorageRequirements},
 };
 
 use crate::{files::read_if_present, publish::replace_file};
@@ -35,7 +35,7 @@ pub enum DataLocation {
 
 impl DataLocation {
     /// What the storage there must do before a stream's record can move on.
-    pub fn staging(self) -> Staging {
+    pub fn requirements(self) -> StorageRequirements {
         let (provisions, fencing) = match self {
             Self::Local => (false, Fencing::ByTombstone),
             Self::External => (false, Fencing::ByStorage),
@@ -43,7 +43,7 @@ impl DataLocation {
             Self::ExternalUnfenced => (false, Fencing::Unsupported),
             Self::ExternalProvisionedUnfenced => (true, Fencing::Unsupported),
         };
-        Staging { provisions, fencing }
+        StorageRequirements { provisions, fencing }
     }
 }
 

@@ -6,9 +6,11 @@ use std::{
 };
 
 use crate::{
-    Digest, Entry, Error, ErrorCode, Follower, KeyRange, LogIndex, Place, ProjectionName, Result,
-    RowSource, Rows,
-    rows::{Changes, RowsInternals},
+    entry::Entry,
+    error::{Error, ErrorCode, Place, Result},
+    ids::{Digest, LogIndex, ProjectionName},
+    rows::{Changes, KeyRange, RowSource, Rows, RowsInternals},
+    types::Follower,
 };
 
 /// Any failure of an applier or of a consumer's handler.
@@ -53,7 +55,7 @@ pub trait Applier: Send + Sync + 'static {
 
 /// The outcome of [`apply_entry`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Offer {
+pub enum ApplyOutcome {
     /// The entry was the next one, and has been applied.
     Applied,
     /// The entry lies at or below the cursor, and changed nothing.
@@ -73,16 +75,16 @@ pub fn apply_entry(
     entry: &Entry,
     base: &dyn RowSource,
     changes: &mut Changes,
-) -> Result<Offer> {
+) -> Result<ApplyOutcome> {
     if entry.index <= applied {
-        return Ok(Offer::AlreadyApplied);
+        return Ok(ApplyOutcome::AlreadyApplied);
     }
     if entry.index != applied.next() {
         let cause = format!("it is missing; the next entry offered is {}", entry.index);
         return Err(Error::damaged(Place::Entry(applied.next()), cause));
     }
-    let Err(failure) = contain(|| applier.apply(entry, &mut Rows::new(base, changes))) else {
-        return Ok(Offer::Applied);
+    let Err(failure) = catch_panic(|| applier.apply(entry, &mut Rows::new(base, changes))) else {
+        return Ok(ApplyOutcome::Applied);
     };
     changes.roll_back();
     Err(match failure.downcast_ref::<Error>() {
@@ -100,7 +102,7 @@ pub fn apply_entry(
 ///
 /// # Errors
 /// It failed or panicked.
-pub fn contain<T>(run: impl FnOnce() -> Result<T, BoxError>) -> Result<T, BoxError> {
+pub fn catch_panic<T>(run: impl FnOnce() -> Result<T, BoxError>) -> Result<T, BoxError> {
     catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| panic.downcast_ref::<&str>().copied());

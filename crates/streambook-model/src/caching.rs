@@ -1,8 +1,12 @@
 //! What a cache in front of the rows must know of their layout.
 
 use crate::{
-    Key, ResolvedMaterialization, StreamIdentifier, StreamMetadata, TenantName, codec,
+    codec,
+    ids::TenantName,
     projections::{catalog, materialization},
+    resolve::ResolvedMaterialization,
+    rows::Key,
+    types::{StreamIdentifier, StreamMetadata},
 };
 
 /// The `catalog` row that holds a stream's [`StreamMetadata`].

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{Error, Result, limits::NAME_BYTES_MAX};
+use crate::{
+    error::{Error, Result},
+    limits::NAME_BYTES_MAX,
+};
 
 /// Refuses `actual` if it is above `limit`. `what` names the quantity, as in "bytes in a payload".
 ///

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::{UnixMs, limits::CLOCK_SKEW_MAX};
+use crate::{ids::UnixMs, limits::CLOCK_SKEW_MAX};
 
 /// Tells the time.
 pub trait Clock: fmt::Debug + Send + Sync + 'static {

@@ -5,11 +5,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, BindingId, ConsumerId, Cursor, Declaration, Digest, FeedKey, FenceToken, Follower,
-    ForkCause, Generation, IdempotencyKey, Lease, LogId, LogIndex, Namespace, NewStream,
-    Observation, Owner, Policy, ProjectionName, Properties, Severity, Step, StreamIdentifier,
-    StreamMetadata, Subject, TableCatalog, TenantName, codec, secrets::redact_text,
-    types::WorkKind,
+    codec,
+    ids::{
+        Actor, BindingId, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey, LogId,
+        LogIndex, Owner, ProjectionName, TenantName,
+    },
+    secrets::redact_text,
+    step::Step,
+    types::{
+        Cursor, Declaration, FeedKey, Follower, ForkCause, Lease, Namespace, NewStream,
+        Observation, Policy, Properties, Severity, StreamIdentifier, StreamMetadata, Subject,
+        TableCatalog, WorkKind,
+    },
 };
 
 /// One change that a caller asks for. It becomes events, or a refusal that writes nothing.

@@ -1,19 +1,20 @@
 //! Turns requests into entries: decide, then apply to rows that nobody else can see yet.
 
 use crate::{
-    BuiltIn, Digest, Entry, Event, LogIndex, MutationId, Reply, Request, Result, RowSource, Step,
-    StepError, TenantName, UnixMs, Warning,
     applier::apply_entry,
     check::check_limit,
     codec,
-    decide::{Decision, Staging},
-    entry::{EntryInternals, Salt},
-    event::{EventInternals, Receipt},
+    command::{Reply, Request, Warning},
+    decide::{Decision, StorageRequirements},
+    entry::{Entry, EntryInternals, Salt},
+    error::Result,
+    event::{Event, EventInternals, Receipt},
+    ids::{Digest, LogIndex, MutationId, TenantName, UnixMs},
     limits::{ATOMIC_COMMANDS_MAX, ENTRY_BYTES_MAX, TEXT_BYTES_MAX},
-    projections::PerBuiltIn,
-    rows::Changes,
+    projections::{BuiltIn, PerBuiltIn},
+    rows::{Changes, RowSource},
     secrets::is_secret,
-    step::StepErrorInternals,
+    step::{Step, StepError, StepErrorInternals},
     view::View,
 };
 
@@ -53,13 +54,17 @@ pub struct Draft<'a> {
     /// The bytes of the entries, and of the replies whose size no entry reflects.
     held_bytes: usize,
     head: LogIndex,
-    staging: Staging,
+    requirements: StorageRequirements,
 }
 
 impl<'a> Draft<'a> {
     /// Starts from rows that have applied everything through `head`.
-    pub fn new(base: PerBuiltIn<&'a dyn RowSource>, head: LogIndex, staging: Staging) -> Self {
-        Self { base, changes: PerBuiltIn::default(), held_bytes: 0, head, staging }
+    pub fn new(
+        base: PerBuiltIn<&'a dyn RowSource>,
+        head: LogIndex,
+        requirements: StorageRequirements,
+    ) -> Self {
+        Self { base, changes: PerBuiltIn::default(), held_bytes: 0, head, requirements }
     }
 
     /// Decides a request against the state that earlier requests left. Returns the stored bytes of
@@ -84,7 +89,7 @@ impl<'a> Draft<'a> {
             self.held_bytes += body.len();
             self.head = accepted.index;
             for changes in self.changes.values_mut() {
-                changes.keep();
+                changes.set_savepoint();
             }
         } else {
             self.roll_back();
@@ -178,7 +183,7 @@ impl<'a> Draft<'a> {
                     committed_at: entry.committed_at,
                     entry_bytes,
                     reason: entry.reason.as_deref(),
-                    staging: self.staging,
+                    requirements: self.requirements,
                     events: &mut entry.events,
                     warnings: &mut warnings,
                 };

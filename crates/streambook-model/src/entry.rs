@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Digest, Event, LogIndex, MutationId, Place, Result, TenantName, UnixMs,
     codec::{self, DecodeError},
+    error::{Place, Result},
+    event::Event,
+    ids::{Actor, Digest, LogIndex, MutationId, TenantName, UnixMs},
     secrets::redact_text,
     types::Families,
 };

@@ -5,8 +5,12 @@ use std::{fmt, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ConsumerId, FenceToken, Follower, IdempotencyKey, LogId, LogIndex, MetadataVersion, Owner,
-    ProjectionName, StreamIdentifier, TenantName, UnixMs, secrets::redact_text,
+    ids::{
+        ConsumerId, FenceToken, IdempotencyKey, LogId, LogIndex, MetadataVersion, Owner,
+        ProjectionName, TenantName, UnixMs,
+    },
+    secrets::redact_text,
+    types::{Follower, StreamIdentifier},
 };
 
 /// A result whose error is Streambook's.

@@ -11,12 +11,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Checkpoint, ConsumerId, Declaration, Digest, Family, FeedKey, FenceToken, Follower, ForkCause,
-    Generation, IdempotencyKey, Lease, LogId, LogIndex, Namespace, Observation, Policy, Presence,
-    ProjectionName, Properties, Reply, Result, Severity, StreamIdentifier, StreamMetadata, Subject,
-    TableCatalog, Tally, UnixMs,
+    command::{Reply, Tally},
+    error::Result,
+    ids::{
+        ConsumerId, Digest, FenceToken, Generation, IdempotencyKey, LogId, LogIndex,
+        ProjectionName, UnixMs,
+    },
     secrets::{is_secret, redact_text},
-    types::Families,
+    types::{
+        Checkpoint, Declaration, Families, Family, FeedKey, Follower, ForkCause, Lease, Namespace,
+        Observation, Policy, Presence, Properties, Severity, StreamIdentifier, StreamMetadata,
+        Subject, TableCatalog,
+    },
 };
 
 /// One fact. Its JSON form names the variant under `kind`.

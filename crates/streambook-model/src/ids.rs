@@ -5,8 +5,8 @@ use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 use crate::{
-    Error, Result,
     check::{check_name, whole_ms},
+    error::{Error, Result},
 };
 
 macro_rules! number {

@@ -4,21 +4,21 @@
 //! A trait whose name ends in `Internals` adds methods to a public type.
 
 pub use crate::{
-    applier::{Offer, apply_entry, contain, digest},
+    applier::{ApplyOutcome, apply_entry, catch_panic, digest},
     caching::{
         is_shared_by_resolutions, record_bytes, record_key, resolution_bytes, resolution_key,
     },
     check::{check_duration, check_limit, check_name, whole_ms},
     codec::wire,
     command::UpkeepCommand,
-    decide::{Fencing, Staging},
+    decide::{Fencing, StorageRequirements},
     draft::{Draft, Stamp},
     entry::{EntryHeader, EntryInternals, Salt},
     event::{EventInternals, Receipt},
     ids::PositionInternals,
     memory::MemoryState,
     projections::PerBuiltIn,
-    rows::{Changes, KeyInternals, Layered, RowDecoder, RowsInternals, Run, SharedRow},
+    rows::{Changes, KeyInternals, Overlay, RowDecoder, RowsInternals, Run, SharedRow},
     secrets::json::{MAP_FIELDS, may_need_redaction},
     step::{StepErrorInternals, StepInternals, StepOrigin},
     types::{

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Accepted, BuiltIn, Entry, Key, LogIndex, MutationId, Request, Result, RowSource, StepError,
-    TenantName, UnixMs,
-    applier::{Offer, apply_entry},
-    decide::Staging,
-    draft::{Draft, Stamp},
-    entry::{EntryInternals, Salt},
-    projections::PerBuiltIn,
-    rows::Changes,
+    applier::{ApplyOutcome, apply_entry},
+    command::Request,
+    decide::StorageRequirements,
+    draft::{Accepted, Draft, Stamp},
+    entry::{Entry, EntryInternals, Salt},
+    error::Result,
+    ids::{LogIndex, MutationId, TenantName, UnixMs},
+    projections::{BuiltIn, PerBuiltIn},
+    rows::{Changes, Key, RowSource},
+    step::StepError,
     view::View,
 };
 
@@ -20,13 +22,13 @@ pub struct MemoryState {
     rows: PerBuiltIn<BTreeMap<Key, Vec<u8>>>,
     head: LogIndex,
     committed_at: UnixMs,
-    staging: Staging,
+    requirements: StorageRequirements,
 }
 
 impl MemoryState {
-    /// An empty state, whose streams wait for their storage as `staging` says.
-    pub fn new(staging: Staging) -> Self {
-        Self { staging, ..Self::default() }
+    /// An empty state, whose streams wait for their storage as `requirements` says.
+    pub fn new(requirements: StorageRequirements) -> Self {
+        Self { requirements, ..Self::default() }
     }
 
     /// Decides and applies a request. Returns its entry, decoded from the bytes that a store would
@@ -42,7 +44,7 @@ impl MemoryState {
             mutation_id: MutationId::from_bytes(unique),
             salt: Salt::from_bytes(unique),
         };
-        let mut draft = Draft::new(self.sources(), self.head, self.staging);
+        let mut draft = Draft::new(self.sources(), self.head, self.requirements);
         let (accepted, body) = draft.propose(request, stamp).map_err(StepError::into_error)?;
         let entry = body.map(|body| Entry::decode(accepted.index, &body)).transpose()?;
         let changes = draft.into_changes();
@@ -56,13 +58,13 @@ impl MemoryState {
     ///
     /// # Errors
     /// As [`apply_entry`].
-    pub fn apply(&mut self, entry: &Entry) -> Result<Offer> {
+    pub fn apply(&mut self, entry: &Entry) -> Result<ApplyOutcome> {
         let mut changes = PerBuiltIn::<Changes>::default();
-        let mut offer = Offer::AlreadyApplied;
+        let mut offer = ApplyOutcome::AlreadyApplied;
         for &it in BuiltIn::ALL {
             offer = apply_entry(&it, self.head, entry, &self.rows[it], &mut changes[it])?;
         }
-        if offer == Offer::Applied {
+        if offer == ApplyOutcome::Applied {
             self.commit(entry, changes);
         }
         Ok(offer)

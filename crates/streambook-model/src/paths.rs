@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::{FeedKey, Object, StreamIdentifier};
+use crate::{
+    event::Object,
+    types::{FeedKey, StreamIdentifier},
+};
 
 /// The path segment under which tombstones lie.
 pub const TOMBSTONE_SEGMENT: &str = "_tombstones";

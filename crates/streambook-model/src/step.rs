@@ -2,7 +2,12 @@
 
 use std::fmt;
 
-use crate::{Actor, Command, Error, MetadataVersion, StoreId, TenantName, secrets::redact_text};
+use crate::{
+    command::Command,
+    error::Error,
+    ids::{Actor, MetadataVersion, StoreId, TenantName},
+    secrets::redact_text,
+};
 
 /// A command, and the version that its stream must be at.
 ///

@@ -24,7 +24,6 @@ mod error;
 mod file;
 mod formats;
 mod input;
-pub mod internal;
 mod layout;
 pub mod limits;
 mod messages;

@@ -115,7 +115,7 @@ impl Projector {
             if self.skips(entry.index) {
                 self.mark.skipped.push(entry.index);
             }
-            self.changes.keep();
+            self.changes.set_savepoint();
             self.mark.cursor = position;
             self.mark.committed_at = entry.committed_at;
         }

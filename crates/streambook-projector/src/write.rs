@@ -54,7 +54,7 @@ impl Derived {
 impl Batch<'_> {
     /// Adds the runs, oldest first, that bring `table` to `mark`.
     pub(crate) fn add(&mut self, table: &Table, runs: &[&Run], mark: &Mark) {
-        for (key, change) in Run::rows_of(runs) {
+        for (key, change) in Run::merged_rows(runs) {
             match change {
                 Some(bytes) => self.writes.put_cf(table.handle(), key, bytes),
                 None => self.writes.delete_cf(table.handle(), key),
@@ -85,7 +85,7 @@ impl Table {
             let mut file = SstFileWriter::create(options);
             file.open(&path)?;
             file.put(Mark::KEY, mark.encode())?;
-            for (key, change) in Run::rows_of(runs) {
+            for (key, change) in Run::merged_rows(runs) {
                 match change {
                     Some(bytes) => file.put(key, bytes)?,
                     None => file.delete(key)?,

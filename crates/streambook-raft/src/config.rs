@@ -149,8 +149,7 @@ pub struct Config {
     /// groups of writes at most. A member that is further behind is sent the source log instead.
     pub raft_log_bytes: usize,
     /// Whether the member listens at its own address among the peers. Otherwise it has only the
-    /// connections that are passed to its [`PeerListener`](crate::internal::PeerListener).
-    #[setters(skip)]
+    /// connections that Streambook's server passes to it.
     pub(crate) listens: bool,
     #[setters(skip)]
     pub(crate) node_id: NodeId,
@@ -228,18 +227,5 @@ impl Config {
             ..openraft::Config::default()
         };
         config.validate().map_err(|cause| Error::invalid(cause.to_string()))
-    }
-}
-
-/// The methods of [`Config`] that only Streambook's own crates may call.
-pub trait ConfigInternals {
-    /// Leaves listening to the host, which passes on the connections of other members.
-    #[must_use]
-    fn without_listener(self) -> Self;
-}
-
-impl ConfigInternals for Config {
-    fn without_listener(self) -> Self {
-        Self { listens: false, ..self }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use streambook_model::{
     Accepted, Command, Entry, Event, Request, Result, TenantName, UnixMs,
-    internal::{MemoryState, Staging},
+    internal::{MemoryState, StorageRequirements},
 };
 
 /// Builds a gapless log from commands, which are decided as in a store, and from bare events.
@@ -34,7 +34,7 @@ impl LogBuilder {
 
     /// An empty log, in which every create, growth and drop is one entry.
     pub fn new() -> Self {
-        Self::staged(Staging::default())
+        Self::with_requirements(StorageRequirements::default())
     }
 
     /// Sends later commands and events to this tenant.
@@ -105,17 +105,17 @@ impl Default for LogBuilder {
 
 /// The methods of [`LogBuilder`] that only Streambook's own crates may call.
 pub trait LogBuilderInternals {
-    /// An empty log, whose streams wait for their storage as `staging` says.
-    fn staged(staging: Staging) -> Self;
+    /// An empty log, whose streams wait for their storage as `requirements` says.
+    fn with_requirements(requirements: StorageRequirements) -> Self;
 
     /// The built-in projections at the head of the log.
     fn state(&self) -> &MemoryState;
 }
 
 impl LogBuilderInternals for LogBuilder {
-    fn staged(staging: Staging) -> Self {
+    fn with_requirements(requirements: StorageRequirements) -> Self {
         Self {
-            state: MemoryState::new(staging),
+            state: MemoryState::new(requirements),
             entries: Vec::new(),
             tenant: TenantName::default(),
             now: Self::START,

@@ -32,13 +32,15 @@ pub(crate) const MALFORMED: u8 = 0xff;
 ///
 /// A client that sends one short line and waits for the answer needs this. The buffer that is read
 /// into must have room for at least five bytes.
-pub(crate) struct IncrementalDecoder<R> {
+#[derive(Debug)]
+pub struct IncrementalDecoder<R> {
     input: BufReader<R>,
     decoder: Decoder,
     is_finished: bool,
 }
 
 impl<R: Read> IncrementalDecoder<R> {
+    /// Starts at the beginning of `input`, where a byte order mark may be.
     pub fn new(input: BufReader<R>) -> Self {
         Self { input, decoder: UTF_8.new_decoder(), is_finished: false }
     }

@@ -9,10 +9,7 @@ use std::{
 
 use clap::Args;
 use streambook::{Error, Reads, StoreId, limits::WAIT_MAX};
-use streambook_raft::{
-    Cluster, Config, Member, NodeId, Peer, Secret,
-    internal::{ConfigInternals, MemberInternals},
-};
+use streambook_raft::{Cluster, Config, Member, NodeId, Peer, Secret, internal::MemberInternals};
 use streambook_server::{
     Server,
     internal::{StartupRouter, serve_with_peers},
@@ -92,7 +89,7 @@ impl MemberFlags {
         let mut config = Config::new(node_id, self.peers, secret).map_err(Failure::input)?;
         config.timeout = self.cluster_timeout.unwrap_or(config.timeout);
         config.election_timeout = self.election_timeout.unwrap_or(config.election_timeout);
-        Ok(Some(config.without_listener()))
+        Ok(Some(config.with_listens(false)))
     }
 }
 

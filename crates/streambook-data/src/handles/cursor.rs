@@ -10,9 +10,12 @@ use streambook_model::{
 
 use super::handle::{Handle, LogAccess};
 use crate::{
-    Call, CursorProperties, Entry, EntryHeader, Log, Offset, ReadRequest,
+    call::Call,
+    entry::{Entry, EntryHeader, Offset},
+    handles::Log,
     limits::CURSOR_PROPERTIES_MAX,
-    progress::{Progress, SharedProgress},
+    progress::{CursorProperties, Progress, SharedProgress},
+    storage::ReadRequest,
 };
 
 /// A named position in one log: where to read next, and what is acknowledged.

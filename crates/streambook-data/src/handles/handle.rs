@@ -8,9 +8,11 @@ use streambook_model::{Error, LogId, Result};
 use streambook_sync::{Latch, timeout};
 
 use crate::{
-    Call, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry, Offset, ReadRequest,
+    call::Call,
+    entry::{Entry, EntryHeader, NewEntry, Offset},
     limits::HANDLE_CLOSE_TIMEOUT,
     plane_state::{HandleGuard, PlaneState},
+    storage::{LogKey, LogState, LogStorage, ReadRequest},
 };
 
 /// The part that logs, writers, readers and cursors have in common. Dropping it closes it without

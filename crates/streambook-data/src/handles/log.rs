@@ -7,7 +7,11 @@ use streambook_model::{LogId, Result};
 
 use super::handle::{Handle, LogAccess};
 use crate::{
-    Call, Entry, EntryHeader, NewEntry, Offset, ReadRequest, Tail, Trim, plane_state::HandleGuard,
+    call::Call,
+    entry::{Entry, EntryHeader, NewEntry, Offset},
+    handles::Tail,
+    plane_state::HandleGuard,
+    storage::{ReadRequest, Trim},
 };
 
 /// An open log. Several handles may write to one log, and threads may share a handle.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use serde::Serialize;
 use streambook_model::{Error, LogId, Result, StreamLayout};
 
-use crate::Offset;
+use crate::entry::Offset;
 
 /// Chooses a partition. Keys are never hashed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,7 +6,12 @@ use derive_setters::Setters;
 use streambook_model::{Result, UnixMs};
 
 use super::handle::LogAccess;
-use crate::{Call, EntryHeader, Log, LogState, Offset};
+use crate::{
+    call::Call,
+    entry::{EntryHeader, Offset},
+    handles::Log,
+    storage::LogState,
+};
 
 /// How much of a log to keep. The default keeps everything, and a limit of zero keeps nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Setters)]

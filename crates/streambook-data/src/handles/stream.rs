@@ -7,8 +7,11 @@ use streambook_model::{LogId, Result, StreamLayout};
 
 use super::{handle::Handle, routing::not_in_layout};
 use crate::{
-    Call, Entry, NewEntry, Offset, ReadRequest, Router, RoutingKey, StreamPosition, Tail,
+    call::Call,
+    entry::{Entry, NewEntry, Offset},
+    handles::{Router, RoutingKey, StreamPosition, Tail},
     plane_state::HandleGuard,
+    storage::ReadRequest,
 };
 
 /// Routes entries to the partitions of a stream. Reopen it to reach added partitions.

@@ -8,7 +8,11 @@ use parking_lot::Mutex;
 use streambook_model::{Error, LogId, Result};
 
 use super::handle::{Gate, Handle, LogAccess};
-use crate::{Call, Entry, Offset, ReadRequest};
+use crate::{
+    call::Call,
+    entry::{Entry, Offset},
+    storage::ReadRequest,
+};
 
 const READ_AHEAD_ENTRIES: usize = 1024;
 const READ_AHEAD_BYTES: u64 = 1024 * 1024;

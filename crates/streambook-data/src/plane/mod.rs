@@ -11,8 +11,10 @@ use streambook_model::{Clock, Error, LogId, Result, StoreId, StreamLayout};
 pub use self::summary::Summary;
 use self::summary::SummaryBuilder;
 use crate::{
-    Call, Capabilities, Log, LogStorage, StreamReader, StreamWriter,
+    call::Call,
+    handles::{Log, StreamReader, StreamWriter},
     plane_state::{HandleGuard, PlaneState},
+    storage::{Capabilities, LogStorage},
 };
 
 /// The most storage calls in flight for one list of logs. It is enough to share syncs and to hide

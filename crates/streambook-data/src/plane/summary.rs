@@ -2,7 +2,7 @@
 
 use streambook_model::{FeedKey, Observation, UnixMs};
 
-use crate::{LogState, limits::CADENCE_WINDOW_ROWS};
+use crate::{limits::CADENCE_WINDOW_ROWS, storage::LogState};
 
 /// The visible rows of some logs. A record's time is its event time, or else its write time.
 ///

@@ -16,8 +16,9 @@ use streambook_model::{Error, LogId, UnixMs};
 use streambook_sync::wait_until_async;
 
 use crate::{
-    Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, MemoryLogStorage,
-    NewEntry, Offset, ReadRequest, Trim,
+    call::Call,
+    entry::{Entry, EntryHeader, NewEntry, Offset},
+    storage::{Capabilities, LogKey, LogState, LogStorage, MemoryLogStorage, ReadRequest, Trim},
 };
 
 const RECORDED_CALLS_MAX: usize = 100_000;

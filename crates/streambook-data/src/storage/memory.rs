@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use streambook_model::{Result, UnixMs};
 
 use crate::{
-    Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry, Offset,
-    ReadRequest, Trim,
+    call::Call,
+    entry::{Entry, EntryHeader, NewEntry, Offset},
+    storage::{Capabilities, LogKey, LogState, LogStorage, ReadRequest, Trim},
 };
 
 /// Storage in memory, for tests. Clones share their logs, so one can outlive a store's restart.

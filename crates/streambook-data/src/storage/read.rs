@@ -4,8 +4,9 @@ use derive_setters::Setters;
 use streambook_model::Result;
 
 use crate::{
-    Entry, LogState, Offset,
+    entry::{Entry, Offset},
     limits::{READ_BYTES_MAX, READ_ENTRIES_MAX},
+    storage::LogState,
 };
 
 /// Asks for whole, consecutive entries. The first is returned even if it exceeds a limit.

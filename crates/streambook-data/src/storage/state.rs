@@ -4,7 +4,11 @@ use std::collections::VecDeque;
 
 use streambook_model::{Error, Result, UnixMs, limits::CLOCK_AHEAD_MAX};
 
-use crate::{Entry, EntryHeader, LogKey, NewEntry, Offset, limits::CADENCE_WINDOW_ROWS};
+use crate::{
+    entry::{Entry, EntryHeader, NewEntry, Offset},
+    limits::CADENCE_WINDOW_ROWS,
+    storage::LogKey,
+};
 
 /// All that is known of a log without reading its entries. The default is an empty log.
 ///

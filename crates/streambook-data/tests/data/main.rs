@@ -10,3 +10,5 @@ mod logs;
 mod model;
 mod support;
 mod tails;
+#[path = "../../../../tests/support/wait.rs"]
+mod wait;

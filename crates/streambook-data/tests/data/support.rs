@@ -6,11 +6,11 @@ use streambook_data::{
 use streambook_model::{ErrorCode, LogId, ManualClock, StoreId, StreamLayout, UnixMs};
 use tempfile::TempDir;
 
+pub use crate::wait::TIMEOUT;
+
 pub const STORE: StoreId = StoreId::from_bytes([7; 16]);
 pub const START: u64 = 1_000_000;
 pub const LOG: LogId = LogId::new(1);
-/// A bound for waits that are expected to succeed.
-pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A data plane on RocksDB, behind the fault injector.
 pub struct Node {

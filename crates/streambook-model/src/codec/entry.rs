@@ -6,8 +6,11 @@ use super::{
     stored_enum,
 };
 use crate::{
-    Entry, Event, FeedKey, Observation, UnixMs, entry::EntryHeader, limits::ENTRY_BYTES_MAX,
-    types::Families,
+    entry::{Entry, EntryHeader},
+    event::Event,
+    ids::UnixMs,
+    limits::ENTRY_BYTES_MAX,
+    types::{Families, FeedKey, Observation},
 };
 
 const ENTRY_FORMAT: u8 = 1;

@@ -11,7 +11,11 @@ pub mod wire;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
-use crate::{Error, LogIndex, Place, limits::ENTRY_BYTES_MAX};
+use crate::{
+    error::{Error, Place},
+    ids::LogIndex,
+    limits::ENTRY_BYTES_MAX,
+};
 
 /// A type with a stored layout.
 pub(crate) trait Stored: Sized {

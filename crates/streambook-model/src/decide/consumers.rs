@@ -4,10 +4,14 @@ use std::time::Duration;
 
 use super::{Decision, next_counter_values};
 use crate::{
-    BuiltIn, Checkpoint, Consumer, ConsumerId, Cursor, CursorFault, Error, Event, FenceToken,
-    Follower, ForkCause, Lease, LogId, LogIndex, Owner, Reply, Result, Severity, Subject, UnixMs,
     check::{check_duration, check_limit},
+    command::Reply,
+    error::{CursorFault, Error, Result},
+    event::Event,
+    ids::{ConsumerId, FenceToken, LogId, LogIndex, Owner, UnixMs},
     limits::{NAME_BYTES_MAX, TEXT_BYTES_MAX, WAIT_MAX},
+    projections::BuiltIn,
+    types::{Checkpoint, Consumer, Cursor, Follower, ForkCause, Lease, Severity, Subject},
 };
 
 /// After a fork, the counters restart at the commit time multiplied by this. No store issues ids

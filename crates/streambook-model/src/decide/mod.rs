@@ -9,13 +9,19 @@ mod streams;
 use std::ops::Range;
 
 use crate::{
-    Command, Error, Event, Layer, ObjectKind, Policy, Properties, Reply, Result, Step, UnixMs,
-    Warning, command::UpkeepCommand, view::View,
+    command::{Command, Reply, UpkeepCommand, Warning},
+    error::{Error, ObjectKind, Result},
+    event::Event,
+    ids::UnixMs,
+    resolve::Layer,
+    step::Step,
+    types::{Policy, Properties},
+    view::View,
 };
 
 /// What the storage of partition logs must do before a create, a growth or a drop can complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Staging {
+pub struct StorageRequirements {
     /// Whether new logs must be provisioned before a stream can use them.
     pub provisions: bool,
     /// What stops writes to a dropped stream.
@@ -44,7 +50,7 @@ pub(crate) struct Decision<'a> {
     /// The bytes that the entry is known to take so far.
     pub(crate) entry_bytes: usize,
     pub(crate) reason: Option<&'a str>,
-    pub(crate) staging: Staging,
+    pub(crate) requirements: StorageRequirements,
     pub(crate) events: &'a mut Vec<Event>,
     pub(crate) warnings: &'a mut Vec<Warning>,
 }

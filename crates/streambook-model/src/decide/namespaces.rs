@@ -4,7 +4,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Decision, already_exists};
 use crate::{
-    Error, Event, Layer, Namespace, ObjectKind, Policy, Properties, Reply, Result, TableCatalog,
+    command::Reply,
+    error::{Error, ObjectKind, Result},
+    event::Event,
+    resolve::Layer,
+    types::{Namespace, Policy, Properties, TableCatalog},
     view::PageRequest,
 };
 

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, btree_map::Entry};
 
 use super::Decision;
 use crate::{
-    BindingId, Declaration, Error, Event, Feed, FeedKey, Observation, Presence, Reply, Result,
-    STALE_AFTER_MS_DEFAULT, Tally, UnixMs, Warning,
     check::check_limit,
     codec,
+    command::{Reply, Tally, Warning},
+    error::{Error, Result},
+    event::Event,
+    ids::{BindingId, UnixMs},
     limits::{CLOCK_AHEAD_MAX, ENTRY_BYTES_MAX, ROWS_PER_COMMAND_MAX},
+    types::{Declaration, Feed, FeedKey, Observation, Presence, STALE_AFTER_MS_DEFAULT},
 };
 
 /// The feeds that one command has read, each with its verdict before the command and its current

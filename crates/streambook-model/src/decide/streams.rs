@@ -4,9 +4,15 @@ use std::sync::Arc;
 
 use super::{Decision, Fencing, already_exists, next_counter_values};
 use crate::{
-    Command, Error, Event, Layer, LifecycleState, LogId, MetadataVersion, NewStream, ObjectKind,
-    Policy, Properties, Reply, Result, StreamIdentifier, StreamMetadata, Warning,
-    types::{WorkKind, check_partition_count},
+    command::{Command, Reply, Warning},
+    error::{Error, ObjectKind, Result},
+    event::Event,
+    ids::{LogId, MetadataVersion},
+    resolve::Layer,
+    types::{
+        LifecycleState, NewStream, Policy, Properties, StreamIdentifier, StreamMetadata, WorkKind,
+        check_partition_count,
+    },
 };
 
 impl Decision<'_> {
@@ -50,7 +56,7 @@ impl Decision<'_> {
         let allocated =
             unfinished.as_ref().map_or(Vec::new(), |record| record.layout.log_ids.clone());
         let mut stream = StreamMetadata::new(new, self.allocate(allocated, count)?);
-        if unfinished.is_none() && !self.staging.provisions {
+        if unfinished.is_none() && !self.requirements.provisions {
             return self.emit_stream(stream, |stream| Event::StreamCreated { stream });
         }
         stream.state = LifecycleState::Creating;
@@ -76,7 +82,7 @@ impl Decision<'_> {
                 if pending.is_empty() { current } else { Arc::new(grown(&current, &pending)) };
             return Ok(Reply::Stream(once_finished));
         }
-        let is_staged = self.staging.provisions || !pending.is_empty();
+        let is_staged = self.requirements.provisions || !pending.is_empty();
         let added_log_ids = self.allocate(pending, wanted)?;
         if !is_staged {
             return self.emit_stream(grown(&current, &added_log_ids), |stream| {
@@ -130,7 +136,7 @@ impl Decision<'_> {
 
     pub(super) fn drop_stream(&mut self, id: StreamIdentifier, purge: bool) -> Result<Reply> {
         id.validate()?;
-        if self.staging.fencing == Fencing::Unsupported {
+        if self.requirements.fencing == Fencing::Unsupported {
             let cause = "the log storage cannot fence writes durably, so no stream can be dropped";
             return Err(Error::Unsupported(cause.to_owned()));
         }
@@ -155,7 +161,7 @@ impl Decision<'_> {
             }
             _ => (record.layout.log_ids.clone(), purge, true),
         };
-        if self.staging.fencing == Fencing::ByTombstone {
+        if self.requirements.fencing == Fencing::ByTombstone {
             self.events.push(Event::StreamDropped { stream: record });
             self.write_tombstone(id, log_ids, purge);
         } else if is_new_request {

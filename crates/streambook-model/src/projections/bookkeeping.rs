@@ -3,11 +3,13 @@
 
 use super::receipts;
 use crate::{
-    Consumer, ConsumerId, Diagnostic, Entry, Event, FenceToken, Follower, ForkCause, Generation,
-    Key, KeyRange, LogId, LogIndex, Quarantine, Result, Rows, StreamIdentifier, TenantName, UnixMs,
     codec::stored_struct,
-    event::events_of,
-    rows::{TypedKey, decode_row},
+    entry::Entry,
+    error::Result,
+    event::{Event, events_of},
+    ids::{ConsumerId, FenceToken, Generation, LogId, LogIndex, TenantName, UnixMs},
+    rows::{Key, KeyRange, Rows, TypedKey, decode_row},
+    types::{Consumer, Diagnostic, Follower, ForkCause, Quarantine, StreamIdentifier},
 };
 
 /// An entry that recorded a fork of history.

@@ -1,11 +1,14 @@
 //! The `catalog` projection: tenants, namespaces, streams and table catalogs.
 
 use crate::{
-    Entry, Event, Key, LogId, Namespace, Result, Rows, StreamIdentifier, StreamMetadata,
-    TableCatalog, Tenant, TenantName,
-    event::events_of,
-    rows::TypedKey,
-    types::{UnfinishedWork, WorkKind},
+    entry::Entry,
+    error::Result,
+    event::{Event, events_of},
+    ids::{LogId, TenantName},
+    rows::{Key, Rows, TypedKey},
+    types::{
+        Namespace, StreamIdentifier, StreamMetadata, TableCatalog, Tenant, UnfinishedWork, WorkKind,
+    },
 };
 
 pub(crate) fn tenants() -> Key {

@@ -3,8 +3,12 @@
 
 use super::catalog::alias_hash;
 use crate::{
-    Entry, Event, Key, LogIndex, Result, Rows, Scope, StreamIdentifier, TenantName,
-    types::ScopeInternals,
+    entry::Entry,
+    error::Result,
+    event::Event,
+    ids::{LogIndex, TenantName},
+    rows::{Key, Rows},
+    types::{Scope, ScopeInternals, StreamIdentifier},
 };
 
 /// The prefix of the rows that list the entries that touched a stream.

@@ -4,11 +4,14 @@
 //! streams it has.
 
 use crate::{
-    Entry, Event, Key, Policy, Properties, Referrer, Result, Rows, StreamIdentifier,
-    StreamMetadata, TableCatalog, TenantName,
     codec::{Stored, stored_enum, stored_struct},
-    event::events_of,
-    rows::TypedKey,
+    entry::Entry,
+    error::Result,
+    event::{Event, events_of},
+    ids::TenantName,
+    resolve::Referrer,
+    rows::{Key, Rows, TypedKey},
+    types::{Policy, Properties, StreamIdentifier, StreamMetadata, TableCatalog},
 };
 
 pub(crate) const STREAMS: u8 = b'S';

@@ -14,7 +14,13 @@ pub(crate) mod tombstones;
 use std::ops::{Index, IndexMut};
 
 use crate::{
-    Applier, BoxError, Entry, Event, Key, ProjectionName, Result, Rows, types::keyword_enum,
+    applier::{Applier, BoxError},
+    entry::Entry,
+    error::Result,
+    event::Event,
+    ids::ProjectionName,
+    rows::{Key, Rows},
+    types::keyword_enum,
 };
 
 keyword_enum! {

@@ -3,8 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Entry, Event, Feed, FeedKey, Key, Presence, Result, Rows, TenantName, UnixMs,
-    codec::stored_struct, event::events_of, rows::TypedKey,
+    codec::stored_struct,
+    entry::Entry,
+    error::Result,
+    event::{Event, events_of},
+    ids::{TenantName, UnixMs},
+    rows::{Key, Rows, TypedKey},
+    types::{Feed, FeedKey, Presence},
 };
 
 /// The counts that do not depend on the time of the query.

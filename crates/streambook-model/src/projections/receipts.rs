@@ -1,9 +1,13 @@
 //! The part of `bookkeeping` that stores the receipts of idempotency keys, and evicts expired ones.
 
 use crate::{
-    Entry, IdempotencyKey, Key, LogIndex, Result, RowSource, Rows, TenantName, UnixMs,
-    codec::stored_struct, entry::EntryInternals, event::Receipt, limits::IDEMPOTENCY_WINDOW,
-    rows::TypedKey,
+    codec::stored_struct,
+    entry::{Entry, EntryInternals},
+    error::Result,
+    event::Receipt,
+    ids::{IdempotencyKey, LogIndex, TenantName, UnixMs},
+    limits::IDEMPOTENCY_WINDOW,
+    rows::{Key, RowSource, Rows, TypedKey},
 };
 
 /// Each new receipt evicts up to this many. It is more than one, so that a backlog of expired

@@ -1,10 +1,12 @@
 //! The `tombstones` projection: permanently deleted identifiers, and their unfinished purges.
 
 use crate::{
-    Entry, Event, Key, Result, Rows, StreamIdentifier, TenantName, Tombstone,
-    event::events_of,
-    rows::TypedKey,
-    types::{UnfinishedWork, WorkKind},
+    entry::Entry,
+    error::Result,
+    event::{Event, events_of},
+    ids::TenantName,
+    rows::{Key, Rows, TypedKey},
+    types::{StreamIdentifier, Tombstone, UnfinishedWork, WorkKind},
 };
 
 pub(crate) fn tombstones(tenant: &TenantName) -> Key {

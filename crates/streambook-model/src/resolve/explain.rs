@@ -6,7 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Inputs, Layer, ResolvedMaterialization, Unresolved};
-use crate::{Error, Policy, Result, StreamIdentifier, types::keyword_enum, view::View};
+use crate::{
+    error::{Error, Result},
+    types::{Policy, StreamIdentifier, keyword_enum},
+    view::View,
+};
 
 /// The fields of a policy that merge field by field, rather than whole.
 const GROUPS: [&str; 5] =

@@ -1,8 +1,12 @@
 //! Merges a stream's policy over its baseline.
 
 use crate::{
-    CommitConfig, EvolutionPolicy, FrameworkConf, Layer, Policy, RetentionConfig, TableConf,
-    TableIdentifier, Warning,
+    command::Warning,
+    resolve::Layer,
+    types::{
+        CommitConfig, EvolutionPolicy, FrameworkConf, Policy, RetentionConfig, TableConf,
+        TableIdentifier,
+    },
 };
 
 /// A group of settings that merges field by field.

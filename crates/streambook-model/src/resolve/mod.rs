@@ -11,10 +11,13 @@ use serde::{Deserialize, Serialize};
 pub use self::explain::{Explanation, TableSource};
 pub(crate) use self::naming::{literals_in, properties_in};
 use crate::{
-    BuiltIn, Policy, Result, StreamIdentifier, TableCatalog, TableIdentifier,
-    projections::materialization::{self as keys, StreamInputs},
+    error::Result,
+    projections::{
+        BuiltIn,
+        materialization::{self as keys, StreamInputs},
+    },
     secrets,
-    types::keyword_enum,
+    types::{Policy, StreamIdentifier, TableCatalog, TableIdentifier, keyword_enum},
     view::View,
 };
 

@@ -3,7 +3,9 @@
 use std::{cell::LazyCell, collections::BTreeMap};
 
 use crate::{
-    Error, Properties, Result, StreamIdentifier, TableIdentifier, TableNaming, check::check_limit,
+    check::check_limit,
+    error::{Error, Result},
+    types::{Properties, StreamIdentifier, TableIdentifier, TableNaming},
 };
 
 enum Token<'a> {

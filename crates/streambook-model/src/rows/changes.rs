@@ -11,7 +11,7 @@ use super::{
     Key, KeyRange, RowSource, Visitor, bounds,
     run::{Run, Write, scan_through},
 };
-use crate::Result;
+use crate::error::Result;
 
 /// Uncommitted writes to one projection. The latest of them can be rolled back.
 ///
@@ -45,8 +45,8 @@ impl Changes {
     }
 
     /// Returns a view of `base` as it will be once these changes are committed.
-    pub fn over<'a>(&'a self, base: &'a dyn RowSource) -> Layered<'a> {
-        Layered { base, changes: self }
+    pub fn over<'a>(&'a self, base: &'a dyn RowSource) -> Overlay<'a> {
+        Overlay { base, changes: self }
     }
 
     /// Estimates the memory that the changes hold.
@@ -56,11 +56,11 @@ impl Changes {
     }
 
     /// Makes the writes so far safe from [`roll_back`](Self::roll_back).
-    pub fn keep(&mut self) {
+    pub fn set_savepoint(&mut self) {
         self.kept_writes = self.writes.len();
     }
 
-    /// Undoes every write since the last [`keep`](Self::keep).
+    /// Undoes every write since the last [`set_savepoint`](Self::set_savepoint).
     pub fn roll_back(&mut self) {
         let Some(first) = self.writes.get(self.kept_writes) else { return };
         let Index { scanned_writes, latest, undo_log, .. } = self.index.get_mut();
@@ -147,12 +147,12 @@ impl fmt::Debug for Changes {
 
 /// Committed rows with [`Changes`] laid over them.
 #[derive(Clone, Copy)]
-pub struct Layered<'a> {
+pub struct Overlay<'a> {
     base: &'a dyn RowSource,
     changes: &'a Changes,
 }
 
-impl RowSource for Layered<'_> {
+impl RowSource for Overlay<'_> {
     fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         let Changes { bytes, writes, .. } = self.changes;
         let table = table_of(key);
@@ -181,8 +181,8 @@ impl RowSource for Layered<'_> {
     }
 }
 
-impl fmt::Debug for Layered<'_> {
+impl fmt::Debug for Overlay<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Layered").field("changes", self.changes).finish_non_exhaustive()
+        f.debug_struct("Overlay").field("changes", self.changes).finish_non_exhaustive()
     }
 }

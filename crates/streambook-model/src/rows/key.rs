@@ -4,7 +4,10 @@ use std::{borrow::Borrow, fmt, marker::PhantomData, ops::Deref};
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::{FeedKey, Place, StreamIdentifier};
+use crate::{
+    error::Place,
+    types::{FeedKey, StreamIdentifier},
+};
 
 /// This byte ends a text part. It sorts before every byte that a part can hold.
 const END: u8 = 0;

@@ -10,14 +10,14 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub(crate) use self::key::TypedKey;
 pub use self::{
-    changes::{Changes, Layered},
+    changes::{Changes, Overlay},
     key::{Key, KeyInternals, KeyRange},
     run::Run,
 };
 use crate::{
-    Error, Result,
     check::check_limit,
     codec::{self, Stored},
+    error::{Error, Result},
     limits::ENTRY_BYTES_MAX,
 };
 

@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use itertools::{Either, Itertools};
 
 use super::{KeyRange, RowSource, Visitor};
-use crate::Result;
+use crate::error::Result;
 
 /// A key with its new bytes, or with `None` for a deletion.
 type Row<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -73,7 +73,7 @@ impl Run {
     pub fn merged(runs: &[&Self]) -> Self {
         let mut bytes = Vec::with_capacity(runs.iter().map(|run| run.bytes.len()).sum());
         let mut writes = Vec::with_capacity(runs.iter().map(|run| run.len()).sum());
-        for (key, change) in Self::rows_of(runs) {
+        for (key, change) in Self::merged_rows(runs) {
             let deletion = Write::deletion(bytes.len(), key.len());
             bytes.extend_from_slice(key);
             bytes.extend_from_slice(change.unwrap_or_default());
@@ -83,7 +83,7 @@ impl Run {
     }
 
     /// The last change to each key among `runs`, which are oldest first, in key order.
-    pub fn rows_of<'a>(runs: &[&'a Self]) -> impl Iterator<Item = Row<'a>> {
+    pub fn merged_rows<'a>(runs: &[&'a Self]) -> impl Iterator<Item = Row<'a>> {
         if let [only] = runs {
             return Either::Left(only.iter());
         }

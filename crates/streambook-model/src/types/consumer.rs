@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::keyword_enum;
 use crate::{
-    Actor, ConsumerId, Cursor, FenceToken, Generation, LogIndex, Owner, ProjectionName, Subject,
-    UnixMs, secrets::redact_text,
+    ids::{Actor, ConsumerId, FenceToken, Generation, LogIndex, Owner, ProjectionName, UnixMs},
+    secrets::redact_text,
+    types::{Cursor, Subject},
 };
 
 /// A follower of the log with a durable checkpoint and at most one owner.

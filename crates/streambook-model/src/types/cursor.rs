@@ -6,8 +6,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 use super::keyword_enum;
 use crate::{
-    CursorFault, Error, Event, LogIndex, Object, Position, Result, StoreId, StreamIdentifier,
-    TenantName, check::check_name, codec, event::EventInternals, ids::serde_as_text,
+    check::check_name,
+    codec,
+    error::{CursorFault, Error, Result},
+    event::{Event, EventInternals, Object},
+    ids::{LogIndex, Position, StoreId, TenantName, serde_as_text},
+    types::StreamIdentifier,
 };
 
 keyword_enum! {

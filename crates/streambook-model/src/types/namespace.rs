@@ -3,7 +3,12 @@
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Policy, Properties, Result, TenantName, UnixMs, check::check_name};
+use crate::{
+    check::check_name,
+    error::{Error, Result},
+    ids::{TenantName, UnixMs},
+    types::{Policy, Properties},
+};
 
 /// The first path segments that no namespace may have, since record paths use them.
 pub const RESERVED_SEGMENTS: [&str; 3] = ["_tombstones", "_namespaces", "_tablecatalogs"];

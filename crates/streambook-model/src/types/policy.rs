@@ -6,9 +6,10 @@ use serde_with::skip_serializing_none;
 
 use super::keyword_enum;
 use crate::{
-    Error, Properties, Result, TableIdentifier, TableNaming,
     check::{check_limit, check_name},
+    error::{Error, Result},
     limits::{NAME_BYTES_MAX, PROPERTIES_MAX, TEXT_BYTES_MAX},
+    types::{Properties, TableIdentifier, TableNaming},
 };
 
 /// Whether, where and how a stream becomes a table. The empty policy differs from having none.

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::keyword_enum;
 use crate::{
-    BindingId, Result, StreamIdentifier, UnixMs,
     check::{check_name, whole_ms},
+    error::Result,
+    ids::{BindingId, UnixMs},
     limits::CLOCK_SKEW_MAX,
+    types::StreamIdentifier,
 };
 
 /// How long a stream may be silent unless its declaration says otherwise.

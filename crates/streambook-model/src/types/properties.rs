@@ -6,8 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use crate::{
-    Result,
     check::check_limit,
+    error::Result,
     limits::{NAME_BYTES_MAX, PROPERTIES_BYTES_MAX, PROPERTIES_MAX},
     secrets,
 };

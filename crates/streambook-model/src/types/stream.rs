@@ -8,9 +8,11 @@ use serde_with::skip_serializing_none;
 
 use super::{check_namespace_name, keyword_enum};
 use crate::{
-    Error, LogId, LogIndex, MetadataVersion, Policy, Properties, Result, UnixMs,
     check::{check_limit, check_name},
+    error::{Error, Result},
+    ids::{LogId, LogIndex, MetadataVersion, UnixMs},
     limits::{NAME_BYTES_MAX, PARTITIONS_MAX},
+    types::{Policy, Properties},
 };
 
 /// The stream property that gives its logical name.

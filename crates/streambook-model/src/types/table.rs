@@ -6,7 +6,7 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
 use super::keyword_enum;
-use crate::{Properties, Result, check::check_name};
+use crate::{check::check_name, error::Result, types::Properties};
 
 keyword_enum! {
     /// The kind of system that holds the tables.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::keyword_enum;
-use crate::{LogId, StreamIdentifier};
+use crate::{ids::LogId, types::StreamIdentifier};
 
 keyword_enum! {
     /// A step that the storage of partition logs must take for a stream.

@@ -4,12 +4,18 @@ use std::sync::Arc;
 
 use super::{Page, PageRequest, PageToken, View};
 use crate::{
-    BuiltIn::{Catalog, History, Materialization, Tombstones},
-    Error, KeyRange, LifecycleState, LogIndex, Namespace, Policy, Referrer, Result,
-    StreamCatalogEntry, StreamIdentifier, StreamMetadata, TableCatalog, Tombstone,
-    projections::{catalog, history, materialization, tombstones},
-    rows::decode_row,
-    types::UnfinishedWork,
+    error::{Error, Result},
+    ids::LogIndex,
+    projections::{
+        BuiltIn::{Catalog, History, Materialization, Tombstones},
+        catalog, history, materialization, tombstones,
+    },
+    resolve::Referrer,
+    rows::{KeyRange, decode_row},
+    types::{
+        LifecycleState, Namespace, Policy, StreamCatalogEntry, StreamIdentifier, StreamMetadata,
+        TableCatalog, Tombstone, UnfinishedWork,
+    },
 };
 
 impl View<'_> {

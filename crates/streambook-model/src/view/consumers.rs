@@ -2,15 +2,17 @@
 
 use super::{Page, PageRequest, View};
 use crate::{
-    Accepted,
-    BuiltIn::Bookkeeping,
-    Consumer, ConsumerId, Diagnostic, Digest, Entry, Error, FenceToken, Follower, ForkCause,
-    IdempotencyKey, KeyRange, LogId, LogIndex, Quarantine, Result, StreamIdentifier, UnixMs,
+    draft::Accepted,
+    entry::Entry,
+    error::{Error, Result},
+    ids::{ConsumerId, Digest, FenceToken, IdempotencyKey, LogId, LogIndex, UnixMs},
     projections::{
+        BuiltIn::Bookkeeping,
         bookkeeping as keys,
         receipts::{self, LogTime, StoredReceipt},
     },
-    rows::decode_row,
+    rows::{KeyRange, decode_row},
+    types::{Consumer, Diagnostic, Follower, ForkCause, Quarantine, StreamIdentifier},
 };
 
 impl View<'_> {

@@ -7,8 +7,11 @@ mod presence;
 
 pub use self::{page::*, presence::PresenceFilter};
 use crate::{
-    BuiltIn, Error, LogIndex, Result, RowSource, Tenant, TenantName,
-    projections::{PerBuiltIn, catalog as keys},
+    error::{Error, Result},
+    ids::{LogIndex, TenantName},
+    projections::{BuiltIn, PerBuiltIn, catalog as keys},
+    rows::RowSource,
+    types::Tenant,
 };
 
 /// One tenant's catalog at one log index, across all built-in projections.

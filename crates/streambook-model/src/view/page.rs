@@ -7,12 +7,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 use super::View;
 use crate::{
-    BuiltIn, Error, Key, KeyRange, LogIndex, Result,
     check::check_limit,
     codec::{self, Stored},
-    ids::serde_as_text,
+    error::{Error, Result},
+    ids::{LogIndex, serde_as_text},
     limits::PAGE_ITEMS_MAX,
-    rows::decode_row,
+    projections::BuiltIn,
+    rows::{Key, KeyRange, decode_row},
 };
 
 /// By default, a page ends early once its rows are this large.

@@ -6,10 +6,17 @@ use derive_setters::Setters;
 
 use super::{Page, PageRequest, View};
 use crate::{
-    BindingId, BuiltIn, Error, Feed, FeedKey, KeyRange, OBSERVATION_STALE_AFTER_DEFAULT,
-    Observation, Presence, PresenceCounts, PresenceRow, Result, UnixMs,
-    projections::presence::{self as keys, Counts, FeedSet},
-    rows::{KeyInternals, decode_row},
+    error::{Error, Result},
+    ids::{BindingId, UnixMs},
+    projections::{
+        BuiltIn,
+        presence::{self as keys, Counts, FeedSet},
+    },
+    rows::{KeyInternals, KeyRange, decode_row},
+    types::{
+        Feed, FeedKey, OBSERVATION_STALE_AFTER_DEFAULT, Observation, Presence, PresenceCounts,
+        PresenceRow,
+    },
 };
 
 /// Which rows of the presence view to return. The default is all of them.

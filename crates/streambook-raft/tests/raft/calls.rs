@@ -139,7 +139,7 @@ fn a_consumer_on_a_follower_carries_on_through_a_time_without_a_majority() {
     let catalog = nodes.catalog(follower);
     let stop = StopSignal::new();
     let runner = catalog.consumer(&"mirror".parse().unwrap(), Family::Streams);
-    let runner = runner.with_lease(PATIENCE).with_stop(stop.clone());
+    let runner = runner.with_lease(TIMEOUT).with_stop(stop.clone());
     let (seen, deliveries) = crossbeam_channel::unbounded();
     let (release, released) = crossbeam_channel::unbounded::<()>();
     let consumer = thread::spawn(move || {
@@ -150,7 +150,7 @@ fn a_consumer_on_a_follower_carries_on_through_a_time_without_a_majority() {
         })
     });
     create(&catalog, "before");
-    assert_eq!(deliveries.recv_timeout(PATIENCE).unwrap(), "/streams/md/before");
+    assert_eq!(deliveries.recv_timeout(TIMEOUT).unwrap(), "/streams/md/before");
 
     // Its checkpoint meets the outage, which lasts for longer than one call waits.
     nodes.stop(leader);
@@ -161,7 +161,7 @@ fn a_consumer_on_a_follower_carries_on_through_a_time_without_a_majority() {
     }
     nodes.start(other);
     create(&catalog, "after");
-    assert_eq!(deliveries.recv_timeout(PATIENCE).unwrap(), "/streams/md/after");
+    assert_eq!(deliveries.recv_timeout(TIMEOUT).unwrap(), "/streams/md/after");
     assert!(!consumer.is_finished());
     stop.stop();
     drop(consumer.join().unwrap());

@@ -146,7 +146,7 @@ fn another_store_is_refused_and_left_as_it_was() {
     drop(store);
 
     nodes.start(3);
-    let refusal = nodes.member(3).joined(PATIENCE).unwrap_err();
+    let refusal = nodes.member(3).joined(TIMEOUT).unwrap_err();
     assert!(refusal.to_string().contains("holds entries of its own"), "{refusal}");
     nodes.stop(3);
 

@@ -6,7 +6,6 @@ mod calls;
 mod disks;
 mod forming;
 mod membership;
-#[path = "../../../streambook-cli/tests/cli/patience.rs"]
-#[allow(dead_code, reason = "the other suites use the rest")]
-mod patience;
 mod support;
+#[path = "../../../../tests/support/wait.rs"]
+mod wait;

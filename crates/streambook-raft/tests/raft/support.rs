@@ -15,12 +15,12 @@ use std::{
 
 use streambook::{audit::Verdict, *};
 use streambook_raft::{
-    internal::{ConfigInternals, MemberInternals, PeerListener},
+    internal::{MemberInternals, PeerListener},
     *,
 };
 use tempfile::TempDir;
 
-pub use crate::patience::{PATIENCE, eventually};
+pub use crate::wait::{TIMEOUT, eventually};
 
 pub struct TestCluster {
     hosts: Vec<Host>,
@@ -96,7 +96,7 @@ impl TestCluster {
 
     pub fn config(&self, node: u64, peers: impl IntoIterator<Item = Peer>) -> Config {
         let config = Config::new(NodeId::new(node), peers, Secret::new(self.secret).unwrap());
-        config.unwrap().without_listener().with_raft_log_bytes(1 << 20).with_timeout(self.timeout)
+        config.unwrap().with_listens(false).with_raft_log_bytes(1 << 20).with_timeout(self.timeout)
     }
 
     pub fn start(&mut self, node: u64) {
@@ -123,7 +123,7 @@ impl TestCluster {
     }
 
     pub fn cluster(&self, node: u64) -> Cluster {
-        self.member(node).joined(PATIENCE).unwrap()
+        self.member(node).joined(TIMEOUT).unwrap()
     }
 
     pub fn catalog(&self, node: u64) -> Catalog {

@@ -3,7 +3,6 @@
 use std::{
     io::{BufRead, BufReader, Write},
     net::TcpStream,
-    thread,
     time::Duration,
 };
 
@@ -11,7 +10,10 @@ use serde_json::json;
 use streambook::Store;
 use streambook_server::api::Limits;
 
-use crate::support::{AS, Answer, BidiRequest, Server};
+use crate::{
+    support::{AS, Answer, BidiRequest, Server},
+    wait::eventually,
+};
 
 fn server(limits: Limits) -> Server {
     Server::with(Store::temporary().unwrap(), limits)
@@ -24,8 +26,10 @@ fn status_of(stream: TcpStream) -> String {
 
 /// The first answer that is not a 429.
 pub fn retry_while_busy(ask: impl Fn() -> Answer) -> Answer {
-    let answers = (0..6000).map(|_| ask()).inspect(|_| thread::sleep(Duration::from_millis(10)));
-    answers.into_iter().find(|it| it.status != 429).unwrap()
+    eventually(|| {
+        let answer = ask();
+        if answer.status == 429 { Err("the server has no room") } else { Ok(answer) }
+    })
 }
 
 #[test]

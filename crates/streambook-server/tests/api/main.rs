@@ -12,4 +12,6 @@ mod pages;
 mod presence;
 mod support;
 mod tour;
+#[path = "../../../../tests/support/wait.rs"]
+mod wait;
 mod watches;

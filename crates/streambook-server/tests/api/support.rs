@@ -5,7 +5,6 @@ use std::{
     io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
     sync::Arc,
-    time::Duration,
 };
 
 use axum::{
@@ -20,9 +19,10 @@ use streambook_server::{Caller, Options, Scope, api, internal::api_router};
 use tokio::{net::TcpListener, runtime::Runtime};
 use tokio_util::sync::CancellationToken;
 
+use crate::wait::TIMEOUT;
+
 /// Says who calls, as `TENANT:GRANT`, `operator:GRANT`, `local` or `nobody`.
 pub const AS: &str = "test-caller";
-const TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Server {
     pub store: Store,

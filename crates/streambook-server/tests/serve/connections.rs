@@ -29,7 +29,7 @@ fn past_the_limit_a_connection_gets_429_and_the_others_carry_on() {
     first.get_mut().write_all(ask.as_bytes()).unwrap();
     read_until(&mut first, "200 OK");
     drop(second);
-    eventually("a permit is released", || server.status("/healthz") == 200);
+    wait_until("a permit is released", || server.status("/healthz") == 200);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_connection_that_brings_no_whole_head_is_closed() {
     let [silent, unfinished, idle] =
         ["", "GET /healthz HTTP/1.1\r\nHo", &head("GET /healthz", "")].map(|it| server.send(it));
     let mut trickle = server.send("GET /healthz HTTP/1.1\r\nSlow: ");
-    eventually("a trickle is cut off", || trickle.get_mut().write_all(b"x").is_err());
+    wait_until("a trickle is cut off", || trickle.get_mut().write_all(b"x").is_err());
     assert_eq!(rest(silent), "");
     assert!(!rest(unfinished).contains("200"));
     rest(idle);
@@ -83,7 +83,7 @@ fn a_client_that_stops_reading_loses_its_connection() {
     let read = "GET /v1/tenants/default/namespaces/a/streams/b/entries?partition=0&offset=0";
     let mut stalled = server.send(&head(read, "").repeat(64));
     read_until(&mut stalled, "200 OK");
-    eventually("its permit is released", || server.status("/healthz") == 200);
+    wait_until("its permit is released", || server.status("/healthz") == 200);
     assert!(rest(stalled).len() < 63 << 20);
 }
 
@@ -95,7 +95,7 @@ fn a_watcher_that_hangs_up_releases_its_permit() {
     let first = watch();
     assert_eq!([first.status(), watch().status()], [200, 429]);
     drop(first);
-    eventually("its permit is released", || watch().status() == 200);
+    wait_until("its permit is released", || watch().status() == 200);
 }
 
 #[test]

@@ -79,5 +79,6 @@ fn a_slow_but_steady_reader_is_served() {
         thread::sleep(due.saturating_sub(started.elapsed()));
     }
     let rest = rest(answer);
+    assert!(rest.len() > 5_000_000, "the slow reads had taken most of the answer");
     assert!(rest.contains(r#""name":"n9""#) && rest.ends_with("0\r\n\r\n"));
 }

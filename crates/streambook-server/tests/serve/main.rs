@@ -12,3 +12,5 @@ mod support;
 #[cfg(feature = "tls")]
 mod tls;
 mod tokens;
+#[path = "../../../../tests/support/wait.rs"]
+mod wait;

@@ -143,7 +143,7 @@ fn it_is_ready_until_its_store_closes() {
     let server = TestServer::new();
     assert_eq!(server.status("/readyz"), 200);
     server.store.close().unwrap();
-    eventually("it is not ready", || server.status("/readyz") == 503);
+    wait_until("it is not ready", || server.status("/readyz") == 503);
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::{
     io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
 };
 
 use streambook::{Store, TenantName};
@@ -12,7 +11,8 @@ use streambook_server::{Grant, Options, Server, Token, TokenFile, router};
 use tempfile::TempDir;
 use ureq::{Agent, Body, http};
 
-pub const TIMEOUT: Duration = Duration::from_mins(2);
+pub use crate::wait::{TIMEOUT, wait_until};
+
 pub const PRESENCE: &str = "/v1/tenants/default/presence";
 pub const WATCH: &str = "/v1/tenants/default/watch";
 
@@ -129,15 +129,6 @@ pub fn rest(mut reader: impl Read) -> String {
         assert_eq!(cause.kind(), std::io::ErrorKind::ConnectionReset);
     }
     String::from_utf8_lossy(&bytes).into_owned()
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !is_so() {
-        assert!(started.elapsed() < TIMEOUT, "never: {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 #[track_caller]

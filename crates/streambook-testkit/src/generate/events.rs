@@ -9,7 +9,7 @@ use streambook_model::{
 use strum::VariantArray;
 
 use super::{choices::Choices, policies::policy, values};
-use crate::{LogBuilder, builder::LogBuilderInternals};
+use crate::builder::{LogBuilder, LogBuilderInternals};
 
 /// Only a decision can make a lease or a checkpoint, so these are made once and then altered.
 static SAMPLES: LazyLock<(Lease, Checkpoint)> =

@@ -3,7 +3,7 @@
 use proptest::prelude::Strategy;
 use streambook_model::{
     Entry, Request, UnixMs,
-    internal::{Fencing, Staging},
+    internal::{Fencing, StorageRequirements},
 };
 
 use super::{choices::Choices, commands::RequestGenerator, tapes, values};
@@ -17,7 +17,7 @@ use crate::{
 #[non_exhaustive]
 pub struct Script {
     /// What the catalog's streams wait for.
-    pub staging: Staging,
+    pub requirements: StorageRequirements,
     /// The requests.
     pub turns: Vec<Turn>,
 }
@@ -39,18 +39,18 @@ impl Script {
         use Fencing::{ByStorage, ByTombstone, Unsupported};
         let mut choices = Choices::turns(tape).next().unwrap_or_default();
         let fencing = choices.pick(&[ByTombstone, ByStorage, ByTombstone, ByStorage, Unsupported]);
-        Self::generate(Staging { provisions: choices.flip(), fencing }, true, tape)
+        Self::generate(StorageRequirements { provisions: choices.flip(), fencing }, true, tape)
     }
 
     /// Returns a script of only the commands that a caller can send, for a store whose lifecycles
     /// take one step.
-    pub fn of_callers(tape: &[u8]) -> Self {
-        Self::generate(Staging::default(), false, tape)
+    pub fn caller_commands_only(tape: &[u8]) -> Self {
+        Self::generate(StorageRequirements::default(), false, tape)
     }
 
     /// The log that these requests leave.
     pub fn log(&self) -> Vec<Entry> {
-        let mut log = LogBuilder::staged(self.staging);
+        let mut log = LogBuilder::with_requirements(self.requirements);
         for turn in &self.turns {
             // Scripts include requests that are meant to be refused.
             log.at(turn.now).request(turn.request.clone()).ok();
@@ -60,8 +60,8 @@ impl Script {
 
     /// Generates the requests. A model runs each one, so that most later commands name live
     /// streams, versions and fence tokens.
-    fn generate(staging: Staging, has_upkeep: bool, tape: &[u8]) -> Self {
-        let mut model = Model::new(staging);
+    fn generate(requirements: StorageRequirements, has_upkeep: bool, tape: &[u8]) -> Self {
+        let mut model = Model::new(requirements);
         let mut turns = Vec::<Turn>::new();
         for mut choices in Choices::turns(tape).skip(1) {
             let now =
@@ -70,7 +70,7 @@ impl Script {
             model.predict(&request, now).ok();
             turns.push(Turn { now, request });
         }
-        Self { staging, turns }
+        Self { requirements, turns }
     }
 }
 

@@ -6,7 +6,7 @@ mod replay;
 use std::fmt;
 
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
-use streambook_model::{Applier, BoxError, Entry, RowSource, internal::contain};
+use streambook_model::{Applier, BoxError, Entry, RowSource, internal::catch_panic};
 
 pub use self::failure::{Failure, Law};
 use self::{
@@ -148,7 +148,7 @@ impl Laws {
                 if is_arbitrary && !is_for_any_events {
                     continue;
                 }
-                contain(|| holds(&applied, &snapshot.rows))
+                catch_panic(|| holds(&applied, &snapshot.rows))
                     .map_err(|cause| Violation::new(Law::Invariant, entry, cause))?;
             }
         }

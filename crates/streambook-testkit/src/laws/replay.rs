@@ -136,7 +136,7 @@ impl Run {
     fn offer(&mut self, entry: &Entry) -> Result<Option<String>, Violation> {
         let outcome =
             apply_entry(&self.applier, self.applied, entry, &self.rows, &mut self.changes);
-        self.changes.keep();
+        self.changes.set_savepoint();
         self.applied = self.applied.max(entry.index);
         match outcome {
             Err(cause) if self.applier.is_applying.load(Ordering::Relaxed) => {

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 use streambook_model::{
-    internal::{Staging, UpkeepCommand},
+    internal::{StorageRequirements, UpkeepCommand},
     *,
 };
 
@@ -32,12 +32,12 @@ use self::{
 /// An answer, or the code of a refusal.
 type Outcome<T = Value> = Result<T, ErrorCode>;
 
-/// Predicts the reply to each request, and the answer to each question about a [`View`].
+/// Predicts the reply to each request, and the answer to each question about a view of the rows.
 ///
 /// It knows the limits on names, partitions and leases, but not those on the size of a request.
 #[derive(Clone, Debug)]
 pub struct Model {
-    staging: Staging,
+    requirements: StorageRequirements,
     head: LogIndex,
     committed_at: UnixMs,
     issued: IssuedIds,
@@ -78,7 +78,7 @@ struct Execution<'a> {
     /// Whether the request needs an entry.
     wrote: &'a mut bool,
     request: &'a Request,
-    staging: Staging,
+    requirements: StorageRequirements,
     head: LogIndex,
     now: UnixMs,
     committed_at: UnixMs,
@@ -98,10 +98,10 @@ pub struct Mismatch {
 }
 
 impl Model {
-    /// An empty catalog, whose streams wait for their storage as `staging` says.
-    pub fn new(staging: Staging) -> Self {
+    /// An empty catalog, whose streams wait for their storage as `requirements` says.
+    pub fn new(requirements: StorageRequirements) -> Self {
         Self {
-            staging,
+            requirements,
             head: LogIndex::ZERO,
             committed_at: UnixMs::default(),
             issued: IssuedIds::default(),
@@ -180,12 +180,12 @@ impl Model {
     fn step(&mut self, request: &Request, step: &Step, now: UnixMs, wrote: &mut bool) -> Outcome {
         let is_new = !self.tenants.contains_key(&request.tenant);
         require(!is_new || step.command == Command::CreateTenant, ErrorCode::NoSuchTenant)?;
-        let Self { staging, head, .. } = *self;
+        let Self { requirements, head, .. } = *self;
         let catalog = self.tenants.entry(request.tenant.clone()).or_default();
         let issued = &mut self.issued;
         let committed_at = now.max(self.committed_at);
         let mut execution =
-            Execution { catalog, issued, wrote, request, staging, head, now, committed_at };
+            Execution { catalog, issued, wrote, request, requirements, head, now, committed_at };
         if let Some(expected) = step.expected_version {
             execution.expect_version(&step.command, expected)?;
         }

@@ -16,8 +16,8 @@ impl Model {
     /// # Errors
     /// The first difference.
     pub fn check_script(script: &Script) -> Result<(), Mismatch> {
-        let mut model = Self::new(script.staging);
-        let mut live = MemoryState::new(script.staging);
+        let mut model = Self::new(script.requirements);
+        let mut live = MemoryState::new(script.requirements);
         let mut replayed = live.clone();
         for turns in script.turns.chunks(TURNS_BETWEEN_VIEWS) {
             for Turn { now, request } in turns {

@@ -181,7 +181,7 @@ impl Execution<'_> {
         let (mut logs, version) =
             before.map_or((Vec::new(), 1), |it| (it.logs.clone(), it.version + 1));
         logs.extend(self.fresh_logs(count - logs.len()));
-        let state = if self.staging.provisions { Creating } else { Active };
+        let state = if self.requirements.provisions { Creating } else { Active };
         let spec = new.clone();
         let stream = Stream { spec, state, version, logs, added: Vec::new(), purge: false };
         Ok(self.store(stream).provisioned().to_json())
@@ -192,7 +192,7 @@ impl Execution<'_> {
         let mut stream = self.catalog.active(id)?.clone();
         if target > stream.all_logs().len() {
             stream.added.extend(self.fresh_logs(target - stream.all_logs().len()));
-            stream = if self.staging.provisions {
+            stream = if self.requirements.provisions {
                 self.store(Stream { version: stream.version + 1, ..stream })
             } else {
                 self.store(stream.provisioned())
@@ -226,7 +226,7 @@ impl Execution<'_> {
 
     fn drop_stream(&mut self, id: &StreamIdentifier, purge: bool) -> Outcome {
         rules::identifier(id)?;
-        require(self.staging.fencing != Fencing::Unsupported, Unsupported)?;
+        require(self.requirements.fencing != Fencing::Unsupported, Unsupported)?;
         let record = self.catalog.streams.get(id).cloned();
         match (&record, self.catalog.tombstones.get_mut(id)) {
             (_, Some(tombstone)) if purge && !tombstone.purge_requested => {
@@ -234,7 +234,7 @@ impl Execution<'_> {
                 self.touch(id);
             }
             (_, Some(_)) => {}
-            (Some(it), _) if self.staging.fencing == Fencing::ByStorage => {
+            (Some(it), _) if self.requirements.fencing == Fencing::ByStorage => {
                 if it.state != Deleting || (purge && !it.purge) {
                     let version = it.version + 1;
                     self.store(Stream { state: Deleting, version, purge, ..it.clone() });

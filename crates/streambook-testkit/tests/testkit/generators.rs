@@ -46,7 +46,7 @@ fn scripts_meet_every_refusal_and_yet_mostly_succeed() {
     let mut codes = Vec::new();
     let mut accepted = Vec::new();
     for script in sample(scripts(96), 96) {
-        let mut log = LogBuilder::staged(script.staging);
+        let mut log = LogBuilder::with_requirements(script.requirements);
         for turn in script.turns {
             match log.at(turn.now).request(turn.request) {
                 Ok(receipt) => accepted.push(receipt),

@@ -9,7 +9,7 @@ use std::{
 };
 
 use streambook_model::{
-    internal::{MemoryState, Offer},
+    internal::{ApplyOutcome, MemoryState},
     *,
 };
 use streambook_testkit::{Law, Laws, LogBuilder};
@@ -167,9 +167,9 @@ fn a_gap_is_an_error_and_an_old_entry_is_a_no_op() {
     }
     let mut state = MemoryState::default();
     let entries = log.entries();
-    assert_eq!(state.apply(&entries[0]), Ok(Offer::Applied));
+    assert_eq!(state.apply(&entries[0]), Ok(ApplyOutcome::Applied));
     let before = state.clone();
-    assert_eq!(state.apply(&entries[0]), Ok(Offer::AlreadyApplied));
+    assert_eq!(state.apply(&entries[0]), Ok(ApplyOutcome::AlreadyApplied));
     let gap = state.apply(&entries[2]).unwrap_err();
     assert!(
         matches!(gap, Error::Damaged { place: Place::Entry(at), .. } if at.get() == 2),

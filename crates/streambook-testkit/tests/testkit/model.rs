@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 use streambook_model::{
-    internal::{Draft, EntryInternals, MemoryState, PerBuiltIn, Salt, Staging, Stamp, digest},
+    internal::{
+        Draft, EntryInternals, MemoryState, PerBuiltIn, Salt, Stamp, StorageRequirements, digest,
+    },
     *,
 };
 use streambook_testkit::{
@@ -66,8 +68,8 @@ proptest! {
     #[test]
     fn a_group_of_requests_logs_what_they_log_one_by_one(script in scripts(48)) {
         let empty = BTreeMap::<Key, Vec<u8>>::new();
-        let mut group = Draft::new(PerBuiltIn::from_fn(|_| &empty as _), LogIndex::ZERO, script.staging);
-        let mut single = MemoryState::new(script.staging);
+        let mut group = Draft::new(PerBuiltIn::from_fn(|_| &empty as _), LogIndex::ZERO, script.requirements);
+        let mut single = MemoryState::new(script.requirements);
         let mut now = UnixMs::default();
         for turn in &script.turns {
             now = now.max(turn.now);
@@ -87,7 +89,7 @@ proptest! {
         events in generate::arbitrary_logs(32),
         script in scripts(32),
     ) {
-        let mut log = LogBuilder::staged(script.staging);
+        let mut log = LogBuilder::with_requirements(script.requirements);
         for entry in events {
             log.tenant(entry.tenant).at(entry.committed_at).events(entry.events);
         }
@@ -102,7 +104,7 @@ proptest! {
 
 #[test]
 fn the_model_notices_a_wrong_reply_and_a_wrong_view() {
-    let mut model = Model::new(Staging::default());
+    let mut model = Model::new(StorageRequirements::default());
     let mut log = LogBuilder::new();
     let outcome = log.command(create(NewStream::new(id("btc")).with_partitions(2)));
     let mismatch = model.check_reply(&request([create(id("btc"))]), LogBuilder::START, &outcome);

@@ -87,7 +87,7 @@ proptest! {
                     prop_assert_eq!(scanned, collected(|visit| expected.scan(&range, visit).unwrap()));
                 }
                 Step::Keep => {
-                    changes.keep();
+                    changes.set_savepoint();
                     kept = expected.clone();
                 }
                 Step::RollBack => {

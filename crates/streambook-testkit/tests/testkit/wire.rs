@@ -30,7 +30,7 @@ proptest! {
         }
         prop_assert_eq!(wire::read_requests(&bytes).unwrap(), requests);
 
-        let mut state = MemoryState::new(script.staging);
+        let mut state = MemoryState::new(script.requirements);
         let mut outcomes = Vec::new();
         for (at, turn) in script.turns.into_iter().enumerate() {
             outcomes.push(match state.execute(turn.request, turn.now) {

@@ -19,7 +19,10 @@ use super::{
     read,
     reclaim::{Deleted, flush},
 };
-use crate::{LogKey, LogState, Offset};
+use crate::{
+    entry::Offset,
+    storage::{LogKey, LogState},
+};
 
 /// The states of this many logs are kept from one group to the next.
 const CACHED_STATES_MAX: usize = 4096;

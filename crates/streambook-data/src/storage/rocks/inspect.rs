@@ -16,7 +16,7 @@ use super::{
     recover::RecoveredLogs,
     views::{Gap, Part, Views},
 };
-use crate::{LogKey, LogState};
+use crate::storage::{LogKey, LogState};
 
 /// The files of a store's partition logs while nobody writes to them. They may be damaged or gone.
 #[derive(Clone, Debug)]

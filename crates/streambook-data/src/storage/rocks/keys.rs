@@ -14,7 +14,7 @@
 use rocksdb::{AsColumnFamilyRef, DB};
 use streambook_model::{Error, Place, Result};
 
-use crate::{LogKey, Offset};
+use crate::{entry::Offset, storage::LogKey};
 
 pub(super) const FORMAT: &[u8] = b"\0format";
 

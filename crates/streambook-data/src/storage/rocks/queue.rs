@@ -9,7 +9,10 @@ use futures_channel::oneshot;
 use streambook_model::{Error, Result, UnixMs};
 use streambook_sync::{Capacity, SubmitQueue, Ticket};
 
-use crate::{EntryHeader, LogKey, NewEntry, Offset, Trim, storage::CALL_OVERHEAD_BYTES};
+use crate::{
+    entry::{EntryHeader, NewEntry, Offset},
+    storage::{CALL_OVERHEAD_BYTES, LogKey, Trim},
+};
 
 /// Only bytes are bounded, because each job counts a fixed overhead.
 pub(super) const QUEUE_MAX: Capacity = Capacity { items: usize::MAX, bytes: 64 * 1024 * 1024 };

@@ -5,7 +5,10 @@ use rocksdb::{DB, DBRawIterator, ErrorKind, ReadOptions};
 use streambook_model::{Error, Result};
 
 use super::keys;
-use crate::{Entry, LogKey, LogState, Offset, ReadRequest};
+use crate::{
+    entry::{Entry, Offset},
+    storage::{LogKey, LogState, ReadRequest},
+};
 
 pub(super) fn state(db: &DB, log: LogKey) -> Result<LogState> {
     let bytes = db.get_pinned(keys::state(log)).map_err(failed(log, Offset::ZERO))?;

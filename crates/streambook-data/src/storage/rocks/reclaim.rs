@@ -11,7 +11,7 @@ use super::{
     keys,
     queue::{LogBounds, Reply},
 };
-use crate::LogKey;
+use crate::storage::LogKey;
 
 pub(super) const BACKLOG_MAX: usize = 16 * 1024;
 const SMALL_FILE_BYTES: usize = 256 * 1024;

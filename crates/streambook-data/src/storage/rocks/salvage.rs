@@ -16,7 +16,10 @@ use super::{
     reclaim::flush,
     views::{Gap, Part, Views},
 };
-use crate::{Entry, LogKey, LogState, NewEntry, Offset};
+use crate::{
+    entry::{Entry, NewEntry, Offset},
+    storage::{LogKey, LogState},
+};
 
 /// What a salvage could not keep.
 #[derive(Clone, Debug, PartialEq, Eq)]

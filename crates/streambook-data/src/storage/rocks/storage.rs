@@ -27,8 +27,9 @@ use super::{
     read, reclaim,
 };
 use crate::{
-    Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry, Offset,
-    ReadRequest, Trim,
+    call::Call,
+    entry::{Entry, EntryHeader, NewEntry, Offset},
+    storage::{Capabilities, LogKey, LogState, LogStorage, ReadRequest, Trim},
 };
 
 /// Durable storage in a local directory. It needs no provisioning.

@@ -11,7 +11,10 @@ use rocksdb::{DB, DBRawIterator, ReadOptions};
 use streambook_model::{LogId, Result, StoreId};
 
 use super::{keys, read};
-use crate::{Entry, LogKey, LogState, Offset};
+use crate::{
+    entry::{Entry, Offset},
+    storage::{LogKey, LogState},
+};
 
 /// Offsets of a log that were written, and cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
