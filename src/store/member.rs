@@ -132,7 +132,7 @@ pub fn found(
     }
     log.append_committed(log.head(), &[], Some(&first_note(&raft_path)?))?;
     let cluster_id = random_id()?;
-    directory.enrol(Membership { cluster_id, node_id })?;
+    directory.add_membership(Membership { cluster_id, node_id })?;
     let &Manifest { store_id, data, .. } = directory.manifest();
     Ok(ClusterIdentity { store_id, cluster_id, data })
 }

@@ -130,7 +130,7 @@ impl Directory {
     ///
     /// # Errors
     /// The store is read-only, or a file operation failed.
-    pub fn enrol(&mut self, member: Membership) -> Result<()> {
+    pub fn add_membership(&mut self, member: Membership) -> Result<()> {
         self.require_writable()?;
         self.manifest.member = Some(member);
         self.manifest.write(&self.root)

@@ -144,8 +144,8 @@ fn only_the_operator_sees_rebuilds() {
     let server = Server::new();
     server.store.rebuild().run().unwrap();
     for line in ["GET log", "GET watch?follow=false"] {
-        let hears = |who| server.send(line, &[(AS, who)], "").text.contains("projection_rebuilt");
-        assert_eq!((hears("operator:read"), hears("default:admin")), (true, false), "{line}");
+        let sees = |who| server.send(line, &[(AS, who)], "").text.contains("projection_rebuilt");
+        assert_eq!((sees("operator:read"), sees("default:admin")), (true, false), "{line}");
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use parking_lot::RwLock;
 use rocksdb::DB;
+use streambook_log::database::Witness;
 use streambook_model::{Error, Result};
 
 use super::open::{self, Compactions, Location};
@@ -68,10 +69,21 @@ impl Database {
         Err(error.clone())
     }
 
-    pub fn close(&self) {
-        if let Ok(db) = std::mem::replace(&mut *self.db.write(), Err(closed())) {
+    /// Waits for running calls, fails all later ones, and closes the database. A writer passes its
+    /// witness, which is synced one last time.
+    pub fn close(&self, witness: Option<Witness>) {
+        let mut guard = self.db.write();
+        let Ok(db) = std::mem::replace(&mut *guard, Err(closed())) else { return };
+        match witness {
+            Some(mut witness) if self.stopped().is_none() => {
+                // The last flush may have started a compaction, which adds to the MANIFEST.
+                db.cancel_all_background_work(true);
+                if let Err(error) = witness.sync(&db) {
+                    tracing::warn!(%error, "the witness of the partition logs is out of date");
+                }
+            }
             // After a full disk RocksDB's close waits for its own recovery, which only this ends.
-            db.cancel_all_background_work(false);
+            _ => db.cancel_all_background_work(false),
         }
     }
 }

@@ -73,7 +73,7 @@ pub(super) fn submit(
     }
 }
 
-/// Dropping this withdraws a job that found the queue full, unless the committer has taken it.
+/// Dropping this withdraws a job that found the queue full, unless it has been admitted since.
 struct Overflow {
     queue: Arc<Queue>,
     ticket: Ticket,

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
     sync::Arc,
     thread::{self, JoinHandle},
@@ -77,7 +78,11 @@ impl RocksLogStorage {
         let directory = Arc::new(directory);
         let (reclaims, deleted) = crossbeam_channel::bounded(reclaim::BACKLOG_MAX);
         let shared = Arc::clone(&database);
-        let reclaimer = spawn("streambook-reclaim", move || reclaim::run(&shared, &deleted))?;
+        let reclaimer = spawn("streambook-reclaim", move || {
+            let _ = catch_unwind(AssertUnwindSafe(|| reclaim::run(&shared, &deleted)));
+            // After a panic, dropping each request tells its caller that the outcome is unknown.
+            for _request in &deleted {}
+        })?;
         let committer =
             Committer::new(Arc::clone(&database), Arc::clone(&directory), witness, reclaims);
         let jobs = Arc::clone(&queue);
@@ -127,29 +132,12 @@ impl RocksLogStorage {
         // free.
         let mut guard = self.writer.lock();
         let Some(Writer { committer, reclaimer, directory }) = guard.take() else {
-            return self.database.close();
+            return self.database.close(None);
         };
         // Callers of a thread that panicked were already told that their outcome is unknown.
         let witness = committer.join();
         let _ = reclaimer.join();
-        if let Ok(witness) = witness {
-            self.write_last_witness(witness, &directory);
-        }
-        self.database.close();
-    }
-
-    /// The last flush can start a compaction, which would add to the MANIFEST behind the witness.
-    fn write_last_witness(&self, mut witness: Witness, directory: &OpenDirectory) {
-        if self.database.stopped().is_some() || directory.require_in_place().is_err() {
-            return;
-        }
-        let synced = self.database.with(|db| {
-            db.cancel_all_background_work(true);
-            witness.sync(db)
-        });
-        if let Err(error) = synced {
-            tracing::warn!(%error, "the witness of the partition logs is out of date");
-        }
+        self.database.close(witness.ok().filter(|_| directory.require_in_place().is_ok()));
     }
 
     fn with_db<T>(&self, work: impl FnOnce(&DB) -> Result<T>) -> Result<T> {
