@@ -62,7 +62,7 @@ pub(crate) fn exchange(
     output: &mut dyn LineSink,
 ) -> Result<()> {
     // The input is sent as UTF-8, because a keep-alive space would corrupt UTF-16.
-    let mut input = IncrementalDecoder::new(BufReader::new(input));
+    let mut input = IncrementalDecoder::new(BufReader::with_capacity(CHUNK_BYTES, input));
     // If the input cannot be read at all, no request is sent.
     let first = read_chunk(&mut input).map_err(|cause| unreadable(&cause))?;
     let body = stream_body(&mut request);

@@ -1,13 +1,16 @@
 //! Saves an archive from a server to a file.
 
 use std::{
-    fs::File,
     io::{self, ErrorKind, Write},
     path::Path,
 };
 
 use futures_lite::future::block_on;
-use streambook::{Error, ObjectKind, audit::Exported, internal::scratch};
+use streambook::{
+    Error, ObjectKind,
+    audit::Exported,
+    internal::{persist_new, scratch},
+};
 use streambook_operations::{problem::Result, wire::EXPORTED};
 
 use crate::{
@@ -34,8 +37,6 @@ pub(crate) fn archive(transport: &Transport, request: Request, path: &Path) -> R
     while let Some(chunk) = block_on(transport.next_chunk(&mut body, SILENCE_TIMEOUT))? {
         staged.write_all(&chunk).map_err(failed)?;
     }
-    staged.as_file().sync_all().map_err(failed)?;
-    staged.persist_noclobber(path).map_err(|refusal| failed(refusal.error))?;
-    File::open(parent).and_then(|dir| dir.sync_all()).map_err(failed)?;
+    persist_new(staged, path, failed)?;
     Ok(exported)
 }

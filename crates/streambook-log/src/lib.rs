@@ -20,7 +20,7 @@ pub use self::{
     files::{copy_files, create_private_dir, remove_if_present, sync_dir},
     lock::Access,
     manifest::{DataLocation, FORMAT, Fork, Manifest, Membership},
-    publish::{rename_into_place, replace_file},
+    publish::{persist_new, rename_into_place, replace_file},
     record::Record,
     source::{Records, SourceLog},
 };

@@ -45,7 +45,10 @@ pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
 
 /// Syncs a temporary file, and durably gives it the name `target` unless that name is taken.
 /// `failed` describes an error from either step, such as [`io::ErrorKind::AlreadyExists`].
-pub(crate) fn persist_new(
+///
+/// # Errors
+/// A file operation failed.
+pub fn persist_new(
     staged: NamedTempFile,
     target: &Path,
     failed: impl Fn(io::Error) -> Error,

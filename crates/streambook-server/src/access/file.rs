@@ -4,7 +4,7 @@ use std::{
     fmt,
     fs::{self, File},
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use streambook::{
     Actor, Clock, Error, Place, Result, SystemClock, TenantName, UnixMs,
-    internal::{check_limit, scratch},
+    internal::{check_limit, rename_into_place},
 };
 use streambook_operations::caller::{Caller, Grant, Scope};
 
@@ -212,7 +212,10 @@ impl TokenFile {
         if !change(&mut tokens)? {
             return Ok(false);
         }
-        replace(&path, &tokens).and_then(|()| dir.sync_all()).map_err(self.failed_to("write"))?;
+        // The name is fixed, so that the next edit removes what an interrupted one left.
+        let staged = path.with_added_extension("new");
+        write_staged(&staged, &path, &tokens).map_err(self.failed_to("write"))?;
+        rename_into_place(&staged, &path, self.failed_to("write"))?;
         Ok(true)
     }
 
@@ -221,16 +224,15 @@ impl TokenFile {
     }
 }
 
-/// Writes a file that only its owner can read beside `path`, and renames it to `path`.
-fn replace(path: &Path, tokens: &[StoredToken]) -> io::Result<()> {
-    let dir = path.parent().unwrap_or(path);
-    let mut staged = scratch::file_in(dir)?;
+/// Writes and syncs a file that only the owner of `target` can read.
+fn write_staged(staged: &Path, target: &Path, tokens: &[StoredToken]) -> io::Result<()> {
+    let _ = fs::remove_file(staged);
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(staged)?;
     // After `sudo`, the server must still be able to read it. Only root can do this, or needs to.
-    if let Ok(original) = fs::metadata(path).or_else(|_| fs::metadata(dir)) {
-        let _ = fchown(&staged, Some(original.uid()), None);
+    let dir = target.parent().unwrap_or(target);
+    if let Ok(original) = fs::metadata(target).or_else(|_| fs::metadata(dir)) {
+        let _ = fchown(&file, Some(original.uid()), None);
     }
-    staged.write_all((serde_json::to_string_pretty(tokens)? + "\n").as_bytes())?;
-    staged.as_file().sync_all()?;
-    staged.persist(path)?;
-    Ok(())
+    file.write_all((serde_json::to_string_pretty(tokens)? + "\n").as_bytes())?;
+    file.sync_all()
 }
