@@ -128,7 +128,8 @@ impl Pipeline {
         group::dry_run(&*self.state.image()?, &context, request)
     }
 
-    /// Waits until every decided group has been answered, and holds back the next one.
+    /// Waits until every decided group has been answered, and holds back the next one. Backups and
+    /// rebuilds need that, and a member starts each of its groups this way.
     pub(crate) fn pause(&self) -> Paused<'_> {
         let mut turn = self.stages.decide();
         turn.wait_for_answers();
@@ -181,11 +182,12 @@ impl Pipeline {
         turn.state.was_alone = group.request_count() == 1 && !had_to_wait;
 
         let committing = turn.into_committing();
-        let committed = self.make_durable(&group, commit);
+        let committed = self.commit_and_publish(&group, commit);
 
-        let mut statistics = committing.into_answering();
+        // The answer lock guards the statistics.
+        let mut answering = committing.into_answering();
         match &committed {
-            Ok(()) => group.answer(&mut statistics),
+            Ok(()) => group.answer(&mut answering),
             Err(failure) => group.fail(failure),
         }
         committed
@@ -210,7 +212,7 @@ impl Pipeline {
     }
 
     /// The commit comes first: no row, cache or watcher may reveal an entry that could still be lost.
-    fn make_durable(&self, group: &Group, commit: &dyn Commit) -> Result<(), CommitError> {
+    fn commit_and_publish(&self, group: &Group, commit: &dyn Commit) -> Result<(), CommitError> {
         let Some(delta) = &group.delta else {
             // The group wrote nothing, but its answers are right only if it was decided at the head.
             return commit.commit(group.after, &[]);

@@ -1,7 +1,7 @@
 //! Moves published deltas from memory to `derived/`, and keeps the log's witness up to date.
 //!
-//! All of this happens after callers have their replies. A crash loses only rows that the next open
-//! derives from the log again.
+//! No answer depends on any of this. A crash loses only rows that the next open derives from the log
+//! again.
 
 use std::{
     slice,
@@ -97,8 +97,9 @@ impl Flusher {
         self.wake.notify(usize::MAX);
     }
 
-    /// Whoever has published a delta calls this next. It blocks only if the flusher is far behind,
-    /// which slows writers down to the flusher's pace.
+    /// Whoever has published a delta calls this next. It merges deltas, and wakes the flusher's
+    /// thread if there is enough to flush. If that thread is far behind, this flushes on the caller's
+    /// own, which slows writers down to its pace.
     pub(crate) fn merge_and_flush(&self) {
         self.merge_deltas();
         match self.backlog() {

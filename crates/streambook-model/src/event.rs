@@ -207,6 +207,7 @@ macro_rules! events_of {
             | Event::NamespacePolicyChanged { $(namespace: $namespace,)? .. }
             | Event::NamespaceDropped { $(namespace: $namespace,)? .. }
     };
+    // These events carry a stream's whole record. Others may be about a stream too.
     (streams $(: $stream:pat_param)?) => {
         Event::StreamCreateStarted { $(stream: $stream,)? .. }
             | Event::StreamCreated { $(stream: $stream,)? .. }
@@ -310,7 +311,7 @@ impl Event {
         Ok(Self::ReplyRecorded { key: IdempotencyKey::new("streambook.clock")?, receipt })
     }
 
-    /// The time that [`clock_record`](Self::recording_clock) put in this event.
+    /// The time that [`clock_record`](Self::clock_record) put in this event.
     pub(crate) fn clock_reading(&self) -> Option<UnixMs> {
         let Self::ReplyRecorded { receipt, .. } = self else { return None };
         let [Reply::Tally(tally)] = &receipt.replies[..] else { return None };

@@ -227,20 +227,33 @@ impl Session {
         Ok(page.finish(token.map(|token| token.to_string()), listing.index()))
     }
 
-    /// Commits one command to the tenant's catalog, and waits until it is durable.
+    /// Commits one command to the tenant's catalog, and waits until it is durable. The command
+    /// expects the pinned version, which is how a request's `If-Match` takes effect.
     pub(crate) fn execute<T: FromReply>(&self, command: impl Into<Command>) -> Result<Written<T>> {
         let mut step = Step::from(command.into());
         if let Some(version) = self.pinned_version {
             step.pin_to(version);
         }
-        let Written { result, index, warnings } = self.commit(self.catalog()?.execute(step))?;
+        let Written { result, index, warnings } = self.send(self.catalog()?.execute(step))?;
         let result = T::from_reply(result)
             .ok_or_else(|| Problem::new(Code::Internal, "the write got a reply of another kind"))?;
         Ok(Written { result, index, warnings })
     }
 
-    /// Commits a mutation with the request's common parameters, and waits until it is durable.
+    /// Commits a mutation that is not on one stream. It cannot expect a pinned version, so it refuses
+    /// rather than ignore a request's condition.
     pub(crate) fn commit<T>(&self, mutation: Mutation<T>) -> Result<Written<T>> {
+        if self.pinned_version.is_some() {
+            return Err(Problem::new(
+                Code::Internal,
+                "this write cannot check the stream's version",
+            ));
+        }
+        self.send(mutation)
+    }
+
+    /// Sends a mutation with the request's common parameters, and waits until it is durable.
+    fn send<T>(&self, mutation: Mutation<T>) -> Result<Written<T>> {
         let mut mutation = mutation.actor(self.actor());
         if let Some(reason) = &self.common.reason {
             mutation = mutation.reason(reason);

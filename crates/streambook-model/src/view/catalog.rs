@@ -76,7 +76,8 @@ impl View<'_> {
         Ok(self.stream_record(id)?.filter(|stream| stream.state == LifecycleState::Active))
     }
 
-    /// The record of this stream, or the reason that it is not active.
+    /// The record of this stream, or the error that says why it is not active. A command that needs
+    /// an active stream should refuse with that error.
     pub fn load_stream(&self, id: &StreamIdentifier) -> Result<Arc<StreamMetadata>> {
         self.active_stream(id)?.ok_or_else(|| self.inactive_error(id))
     }

@@ -118,7 +118,7 @@ impl FromStr for HistoryToken {
     type Err = Problem;
 
     fn from_str(token: &str) -> Result<Self> {
-        // A token of release 135b6b4 is only a count of events, from the start of the history.
+        // A token of the first release is only a count of events, from the start of the history.
         let (index, events) = token.split_once('.').unwrap_or(("1", token));
         match (index.parse(), events.parse()) {
             (Ok(index), Ok(events)) if index > LogIndex::ZERO => Ok(Self { index, events }),

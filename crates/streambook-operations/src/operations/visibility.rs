@@ -48,6 +48,7 @@ pub(super) fn is_event_visible(event: &Event, is_operator: bool) -> bool {
         | Event::ConsumerRemoved { .. }
         | Event::HistoryForked { .. }
         | Event::ReplyRecorded { .. } => true,
+        // `Event` is non-exhaustive, so this arm is required. The lint still demands every known kind.
         _ => is_operator,
     }
 }

@@ -91,6 +91,7 @@ impl RequestGenerator<'_> {
     }
 
     fn stream_command(&mut self) -> Command {
+        // The number selects an arm of the match below, so a new arm needs a higher bound here.
         let kind = if self.catalog.streams.is_empty() {
             self.choices.pick(&[0, 0, 0, 11])
         } else {

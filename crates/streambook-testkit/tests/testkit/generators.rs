@@ -12,7 +12,7 @@ use strum::VariantArray;
 
 use crate::config;
 
-fn sample<S: Strategy>(strategy: S, count: usize) -> Vec<S::Value> {
+pub fn sample<S: Strategy>(strategy: S, count: usize) -> Vec<S::Value> {
     let mut runner = TestRunner::new(config(0));
     (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
 }

@@ -9,10 +9,10 @@ use streambook_model::{
     limits::ENTRY_BYTES_MAX,
     *,
 };
-use streambook_testkit::LogBuilder;
+use streambook_testkit::{LogBuilder, generate};
 use strum::VariantArray;
 
-use crate::{code, create, cursor, id, name, view};
+use crate::{code, create, cursor, generators::sample, id, name, view};
 
 const STORE: StoreId = StoreId::from_bytes([2; 16]);
 
@@ -44,8 +44,33 @@ fn replayed() -> MemoryState {
 #[test]
 fn every_kind_of_event_has_golden_bytes() {
     let kinds: HashSet<_> = lines().flat_map(|(_, _, it)| it.events).map(|it| it.kind()).collect();
-    let missing = Vec::from_iter(EventKind::VARIANTS.iter().filter(|it| !kinds.contains(it)));
-    assert!(missing.is_empty(), "add a line to format-1.jsonl for {missing:?}");
+    for &kind in EventKind::VARIANTS {
+        assert!(kinds.contains(&kind), "append this to format-1.jsonl:\n{}", next_line(kind));
+    }
+}
+
+/// Returns a line that continues the golden log with a generated event of this kind.
+fn next_line(kind: EventKind) -> String {
+    let (last_line, _, last) = lines().last().unwrap();
+    let logs = sample(generate::arbitrary_logs(32), 32);
+    let mut events = logs.into_iter().flatten().flat_map(|entry| entry.events);
+    let event = events.find(|event| event.kind() == kind).expect("every kind is generated");
+    let entry = Entry::new(last.index.next(), last.committed_at, vec![event]);
+    let bytes = entry.encode();
+    let hash = Position { index: last.index, hash: last_line.hash }.followed_by(&bytes).hash;
+    serde_json::json!({"entry": entry, "hash": hash, "bytes": hex::encode(bytes)}).to_string()
+}
+
+#[test]
+fn the_suggested_line_continues_the_golden_log() {
+    let (last_line, _, last) = lines().last().unwrap();
+    let line: Line = serde_json::from_str(&next_line(EventKind::QuarantineLifted)).unwrap();
+    let bytes = hex::decode(&line.bytes).unwrap();
+    let entry = Entry::decode(last.index.next(), &bytes).unwrap();
+    assert_eq!(entry.events[0].kind(), EventKind::QuarantineLifted);
+    assert_eq!(serde_json::to_value(&entry).unwrap(), line.entry);
+    let chained = blake3::keyed_hash(last_line.hash.as_bytes(), &bytes);
+    assert_eq!(chained.as_bytes(), line.hash.as_bytes());
 }
 
 #[test]
