@@ -44,7 +44,10 @@ pub use self::{
     catalog::Catalog,
     consumer::{Batch, ConsumerRunner, StopSignal},
     listing::Listing,
-    mutation::{Committed, Mutation, Pending},
+    mutation::{
+        Mutation,
+        pending::{Committed, Pending},
+    },
     options::{OpenMode, Options, Reads},
     pipeline::statistics::{CommitStatistics, Histogram},
     projection::reader::Projection,

@@ -18,7 +18,10 @@ use streambook_model::{
 use crate::{
     engine::Engine,
     listing::Listing,
-    mutation::{Extract, Mutation, reply},
+    mutation::{
+        Mutation,
+        reply::{self, Extract},
+    },
     options::Reads,
     store::{Store, status::consumers::ConsumerStatus},
 };

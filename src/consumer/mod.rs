@@ -20,7 +20,10 @@ use streambook_sync::Latch;
 use self::session::Session;
 use crate::{
     engine::StoreRef,
-    mutation::{Extract, Mutation, reply},
+    mutation::{
+        Mutation,
+        reply::{self, Extract},
+    },
     watch::{WatchStream, envelope::Envelope, undelivered::Undelivered},
 };
 
