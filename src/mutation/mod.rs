@@ -3,25 +3,15 @@
 pub(crate) mod pending;
 pub(crate) mod reply;
 
-use std::{
-    fmt,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-};
+use std::{fmt, sync::Arc};
 
 use futures_channel::oneshot;
-use futures_lite::{
-    FutureExt,
-    future::{block_on, poll_fn},
-};
 use streambook_data::Call;
 use streambook_model::{
-    Accepted, Actor, Command, Error, IdempotencyKey, LogIndex, MetadataVersion, Place, Reply,
-    Request, Result, Step, StepError, TenantName, Warning,
+    Actor, Command, Error, IdempotencyKey, MetadataVersion, Request, Result, Step, StepError,
+    TenantName,
     internal::{StepErrorInternals, StepInternals, StepOrigin},
 };
-use streambook_sync::Ticket;
 
 use self::{
     pending::{Committed, Pending},
@@ -29,10 +19,7 @@ use self::{
 };
 use crate::{
     engine::Engine,
-    pipeline::{
-        Pipeline,
-        submission::{Outcome, Submission, respond},
-    },
+    pipeline::submission::{Submission, respond},
 };
 
 /// A write that has not been sent yet.

@@ -75,9 +75,6 @@ impl Flusher {
             }
             let mut progress = self.flushing.lock();
             self.flush_unless_failed(&mut progress);
-            if let Ok(image) = self.state.image() {
-                image.derived().restore_compaction_trigger();
-            }
             if self.head_index().since(opened_at) >= ENTRIES_BEFORE_KEY_FILTER
                 && let Err(error) = self.start_key_filter(&mut progress, workers)
             {

@@ -12,10 +12,7 @@ use streambook_log::Access;
 use streambook_model::{Error, Generation, Place, ProjectionName, Result};
 use tempfile::TempDir;
 
-use crate::{
-    compaction::CompactionPacer,
-    tuning::{Db, Tuning},
-};
+use crate::tuning::{Db, Tuning};
 
 type Handle<'db> = Arc<BoundColumnFamily<'db>>;
 
@@ -31,7 +28,6 @@ pub struct Derived(pub(crate) Arc<Database>);
 
 pub(crate) struct Database {
     pub(crate) db: Db,
-    pub(crate) pacer: CompactionPacer,
     tuning: Tuning,
     access: Access,
     memory_bytes: usize,
@@ -149,15 +145,7 @@ impl Derived {
         let generations =
             Mutex::new(names.iter().filter_map(|name| parse_family_name(name)).collect());
         let db = db.map_err(failed)?;
-        Ok(Self(Arc::new(Database {
-            db,
-            pacer: CompactionPacer::default(),
-            tuning,
-            access,
-            memory_bytes,
-            generations,
-            scratch,
-        })))
+        Ok(Self(Arc::new(Database { db, tuning, access, memory_bytes, generations, scratch })))
     }
 
     /// Lists every generation, by name and then by age.
@@ -200,12 +188,6 @@ impl Derived {
     /// The storage failed.
     pub fn flush(&self, table: &Table) -> Result<()> {
         self.0.db.flush_cf(table.handle()).map_err(|cause| self.fault(None, &cause))
-    }
-
-    /// Restores the usual compaction trigger of each generation whose burst of writes is over. Call
-    /// it periodically.
-    pub fn restore_compaction_trigger(&self) {
-        self.0.pacer.end_finished_bursts(&self.0.db);
     }
 
     /// How many bytes of changes a replay gathers before it commits.

@@ -7,7 +7,6 @@
 //! write-ahead log of its own, because the source log is one: after a crash each projection stands
 //! at some earlier cursor, and catches up.
 
-mod compaction;
 mod database;
 mod mark;
 mod projector;

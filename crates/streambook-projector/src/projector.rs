@@ -87,8 +87,6 @@ impl Projector {
     /// The storage failed.
     pub fn serve(&mut self) -> Result<()> {
         self.mark.serving = true;
-        let database = &self.table.derived().0;
-        database.pacer.before_serving(&database.db, &self.table.family_name());
         commit(std::slice::from_mut(self))
     }
 

@@ -8,10 +8,11 @@ use streambook_model::{BuiltIn, ProjectionName};
 
 pub(crate) type Db = DBWithThreadMode<MultiThreaded>;
 
-/// A generation is compacted once it has this many sorted runs, unless it is in a burst of writes.
-pub(crate) const RUNS_WHEN_IDLE: i32 = 8;
-/// A generation that is still being filled may have this many runs, since nobody reads it.
-pub(crate) const RUNS_WHILE_FILLING: i32 = 64;
+/// A generation is compacted once it has this many sorted runs.
+const RUNS_TO_COMPACT: i32 = 8;
+/// These are far higher, because a burst of writes or a rebuild adds runs faster than they are merged.
+const RUNS_TO_SLOW_WRITES: i32 = 128;
+const RUNS_TO_STOP_WRITES: i32 = 192;
 const MIB: usize = 1024 * 1024;
 /// All runs are merged once the newer ones are this much larger than the oldest. Even at that size,
 /// `derived/` is smaller than the log.
@@ -71,9 +72,9 @@ fn common_options(memory_bytes: usize) -> Options {
     let mut universal = UniversalCompactOptions::default();
     universal.set_max_size_amplification_percent(SPARE_SPACE_PERCENT);
     options.set_universal_compaction_options(&universal);
-    options.set_level_zero_file_num_compaction_trigger(RUNS_WHEN_IDLE);
-    options.set_level_zero_slowdown_writes_trigger(2 * RUNS_WHILE_FILLING);
-    options.set_level_zero_stop_writes_trigger(3 * RUNS_WHILE_FILLING);
+    options.set_level_zero_file_num_compaction_trigger(RUNS_TO_COMPACT);
+    options.set_level_zero_slowdown_writes_trigger(RUNS_TO_SLOW_WRITES);
+    options.set_level_zero_stop_writes_trigger(RUNS_TO_STOP_WRITES);
     options.set_target_file_size_base(16 * MIB as u64);
     options.set_max_open_files(256);
     options.set_max_file_opening_threads(1);

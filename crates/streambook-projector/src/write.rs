@@ -80,7 +80,6 @@ impl Table {
         let options = derived.options_for(self.name());
         let family = self.family_name();
         let path = derived.path().join(format!("{INCOMING_PREFIX}{family}"));
-        derived.0.pacer.before_ingest(&derived.0.db, &family, mark.serving);
         let write = || {
             let mut file = SstFileWriter::create(options);
             file.open(&path)?;
