@@ -2,19 +2,19 @@
 
 use std::thread;
 
-use crossbeam_channel::{Sender, unbounded};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 type Job = Box<dyn FnOnce() + Send>;
 
 /// Runs jobs in order. The thread ends when this is dropped.
-pub(crate) struct DedicatedThread(Sender<Job>);
+pub(crate) struct DedicatedThread(mpsc::UnboundedSender<Job>);
 
 impl DedicatedThread {
     pub(crate) fn start(name: &str) -> Self {
-        let (sender, jobs) = unbounded::<Job>();
+        // Requests come through here one by one, and crossbeam's receiver would spin after each.
+        let (sender, mut jobs) = mpsc::unbounded_channel::<Job>();
         let run_jobs = move || {
-            for job in jobs {
+            while let Some(job) = jobs.blocking_recv() {
                 job();
             }
         };
