@@ -81,7 +81,7 @@ impl Engine {
         requirements: StorageRequirements,
         options: Options,
     ) -> Result<Self> {
-        let state = Arc::new(ReadState::new(image, options.cache_bytes()));
+        let state = Arc::new(ReadState::new(image, &options));
         let flusher = Arc::new(Flusher::new(Arc::clone(&state), &options));
         let pipeline =
             Arc::new(Pipeline::new(state.clone(), flusher.clone(), requirements, &options)?);
@@ -135,10 +135,11 @@ impl Engine {
 
     /// Submits a request whose caller will block for its outcome.
     pub(crate) fn submit_blocking(&self, submission: Submission) {
-        match self.replication {
+        if self.replication.is_some() {
             // A member must never append to its own log, so only its sequencer commits.
-            Some(_) => _ = self.pipeline.submit(submission),
-            None => self.pipeline.commit_or_queue(submission),
+            self.pipeline.submit(submission);
+        } else {
+            self.pipeline.commit_or_queue(submission);
         }
     }
 
@@ -178,6 +179,12 @@ impl Engine {
     pub(crate) fn require_current(&self, freshness: Freshness) -> Result<()> {
         self.state.require_complete()?;
         self.read_barrier(freshness)
+    }
+
+    /// Returns whether [`require_current`](Self::require_current) would pass without a wait.
+    pub(crate) fn is_current(&self, freshness: Freshness) -> bool {
+        let must_wait = self.replication.is_some() && freshness == Freshness::Linearizable;
+        !must_wait && self.require_current(freshness).is_ok()
     }
 
     /// Looks up a few current rows. The next publication waits for `read`, so it must not scan.

@@ -1,6 +1,6 @@
 //! Lets a server account for the memory of the log entries that its clients read.
 //!
-//! Hundreds of watches wake for the same entry, and each decodes a copy of its own. So a metered
+//! Hundreds of watches may read the same large entry, and each decodes a copy of its own. So a metered
 //! reader asks for the memory first, and holds nothing while it waits for it.
 
 use std::{
@@ -35,7 +35,8 @@ pub trait Meter: fmt::Debug + Send + Sync {
     fn poll_hold(&self, bytes: usize, context: &mut Context<'_>) -> Poll<()>;
 
     /// Runs one read of the log. The size of an entry is known only once it is in memory, so the
-    /// meter must limit how many reads run at once.
+    /// meter must limit how many reads run at once. It skips the read if this thread may not block,
+    /// and its owner then polls the reader again from one that may.
     fn run_read(&self, read: &mut dyn FnMut());
 }
 
@@ -90,11 +91,21 @@ impl Decoder {
     /// Decodes the entry, or returns `None` if there is no room for it. The reader may make up to
     /// `copies_max` copies of its actor and reason, one for each event.
     pub(crate) fn decode(&mut self, record: &Record, copies_max: usize) -> Result<Option<Entry>> {
+        self.obtain(record, copies_max, || record.entry())
+    }
+
+    /// Like [`decode`](Self::decode), where `entry_of` provides the record's entry.
+    pub(crate) fn obtain(
+        &mut self,
+        record: &Record,
+        copies_max: usize,
+        entry_of: impl FnOnce() -> Result<Entry>,
+    ) -> Result<Option<Entry>> {
         let stored_bytes = record.body().len();
         if !self.try_reserve(self.granted_bytes.max(ESTIMATED_EXPANSION * stored_bytes)) {
             return Ok(None);
         }
-        let entry = record.entry()?;
+        let entry = entry_of()?;
         let copied_bytes =
             entry.actor.as_str().len() + entry.reason.as_ref().map_or(0, String::len);
         let bytes = EXPANSION * stored_bytes

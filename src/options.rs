@@ -174,6 +174,11 @@ impl Options {
         self.memory_budget_bytes / 16
     }
 
+    /// The stored bytes of the newest entries that watches share. Decoded, they take a few times that.
+    pub(crate) fn recent_bytes(&self) -> usize {
+        self.memory_budget_bytes / 128
+    }
+
     /// The size of the key filter, which by default suits ten million streams.
     pub(crate) fn key_filter_bytes(&self) -> usize {
         self.memory_budget_bytes / 16

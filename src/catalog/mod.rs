@@ -11,7 +11,8 @@ mod watches;
 use std::sync::Arc;
 
 use streambook_model::{
-    Actor, BindingId, Command, Consumer, Page, Reply, Result, Step, TenantName,
+    Actor, BindingId, Command, Consumer, Page, Reply, ResolvedMaterialization, Result, Step,
+    StreamIdentifier, StreamMetadata, TenantName,
     internal::{PageRequest, View},
 };
 
@@ -165,6 +166,15 @@ pub trait CatalogInternals {
     /// # Errors
     /// As [`Catalog::consumer_status`].
     fn status_of_each(&self, consumers: Vec<Consumer>) -> Result<Vec<ConsumerStatus>>;
+
+    /// Returns what [`Catalog::load_stream`] would, if that takes no wait and no read of the disk.
+    fn cached_stream(&self, id: &StreamIdentifier) -> Option<Arc<StreamMetadata>>;
+
+    /// The same for [`Catalog::resolve_materialization`].
+    fn cached_resolution(
+        &self,
+        id: &StreamIdentifier,
+    ) -> Option<Option<Arc<ResolvedMaterialization>>>;
 }
 
 impl CatalogInternals for Catalog {
@@ -174,5 +184,24 @@ impl CatalogInternals for Catalog {
 
     fn status_of_each(&self, consumers: Vec<Consumer>) -> Result<Vec<ConsumerStatus>> {
         self.consumer_statuses(consumers)
+    }
+
+    fn cached_stream(&self, id: &StreamIdentifier) -> Option<Arc<StreamMetadata>> {
+        let engine = self.engine();
+        if !engine.is_current(self.store.freshness) {
+            return None;
+        }
+        engine.state.cached_stream(&self.tenant, id)
+    }
+
+    fn cached_resolution(
+        &self,
+        id: &StreamIdentifier,
+    ) -> Option<Option<Arc<ResolvedMaterialization>>> {
+        let engine = self.engine();
+        if !engine.is_current(self.store.freshness) {
+            return None;
+        }
+        engine.state.cached_resolution(&self.tenant, id)
     }
 }

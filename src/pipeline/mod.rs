@@ -15,6 +15,7 @@ mod tests;
 
 use std::{
     collections::VecDeque,
+    mem,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -174,7 +175,7 @@ impl Pipeline {
         let span = tracing::debug_span!("commit", after = %image.head().index);
         let _entered = span.enter();
 
-        let group = Group::decide(&image, &self.context(), |count| next(&turn, count));
+        let mut group = Group::decide(&image, &self.context(), |count| next(&turn, count));
         drop(image);
         if let Some(delta) = &group.delta {
             turn.state.last_delta = Some(Arc::clone(delta));
@@ -182,7 +183,7 @@ impl Pipeline {
         turn.state.was_alone = group.request_count() == 1 && !had_to_wait;
 
         let committing = turn.into_committing();
-        let committed = self.commit_and_publish(&group, commit);
+        let committed = self.commit_and_publish(&mut group, commit);
 
         // The answer lock guards the statistics.
         let mut answering = committing.into_answering();
@@ -212,7 +213,11 @@ impl Pipeline {
     }
 
     /// The commit comes first: no row, cache or watcher may reveal an entry that could still be lost.
-    fn commit_and_publish(&self, group: &Group, commit: &dyn Commit) -> Result<(), CommitError> {
+    fn commit_and_publish(
+        &self,
+        group: &mut Group,
+        commit: &dyn Commit,
+    ) -> Result<(), CommitError> {
         let Some(delta) = &group.delta else {
             // The group wrote nothing, but its answers are right only if it was decided at the head.
             return commit.commit(group.after, &[]);
@@ -220,7 +225,7 @@ impl Pipeline {
         failpoint("commit.decided");
         commit.commit(group.after, &group.records)?;
         failpoint("commit.synced");
-        self.state.publish(delta);
+        self.state.publish(mem::take(&mut group.records), delta);
         failpoint("commit.published");
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
+use streambook_log::Record;
 use streambook_model::{
     BuiltIn, Result,
     internal::{Changes, PerBuiltIn, apply_entry},
@@ -38,7 +39,7 @@ pub(super) fn is_behind(state: &ReadState) -> bool {
 /// applied either.
 pub(super) fn apply_next(state: &ReadState, _paused: &Paused<'_>) -> Result<()> {
     match next_delta(&*state.image()?) {
-        Ok(Some(delta)) => state.publish(&Arc::new(delta)),
+        Ok(Some((records, delta))) => state.publish(records, &Arc::new(delta)),
         Ok(None) => {}
         Err(fault) => {
             if fault != closed() {
@@ -51,10 +52,12 @@ pub(super) fn apply_next(state: &ReadState, _paused: &Paused<'_>) -> Result<()> 
     Ok(())
 }
 
-fn next_delta(image: &Image) -> Result<Option<Delta>> {
+fn next_delta(image: &Image) -> Result<Option<(Vec<Record>, Delta)>> {
     let mut head = image.head();
     let mut committed_at = image.committed_at();
     let mut changes = PerBuiltIn::<Changes>::default();
+    let mut records = Vec::new();
+    let mut record_bytes = 0;
     for record in image.log().records(head, image.log().head().index).take(GROUP_MAX.items) {
         let record = record?;
         let entry = record.entry()?;
@@ -65,9 +68,12 @@ fn next_delta(image: &Image) -> Result<Option<Delta>> {
         }
         head = record.position();
         committed_at = entry.committed_at;
-        if changes.iter().map(|(_, it)| it.bytes()).sum::<usize>() >= GROUP_MAX.bytes {
+        record_bytes += record.body().len();
+        records.push(record);
+        if record_bytes + changes.iter().map(|(_, it)| it.bytes()).sum::<usize>() >= GROUP_MAX.bytes
+        {
             break;
         }
     }
-    Ok((head != image.head()).then(|| Delta::new(changes, head, committed_at)))
+    Ok((head != image.head()).then(|| (records, Delta::new(changes, head, committed_at))))
 }

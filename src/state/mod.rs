@@ -7,6 +7,7 @@ pub(crate) mod delta;
 pub(crate) mod flusher;
 pub(crate) mod image;
 mod key_filter;
+mod recent;
 
 use std::{
     sync::{Arc, OnceLock, PoisonError},
@@ -15,6 +16,7 @@ use std::{
 
 use crossbeam_utils::sync::ShardedLock;
 use event_listener::Event;
+use streambook_log::Record;
 use streambook_model::{
     BuiltIn, Cursor, CursorFault, Error, LogIndex, Result, RowSource, StoreId, StreamIdentifier,
     StreamMetadata, TenantName,
@@ -26,7 +28,9 @@ use self::{
     cache::{Resolution, RowCache},
     delta::Delta,
     image::Image,
+    recent::RecentEntries,
 };
+use crate::options::Options;
 
 pub(crate) struct ReadState {
     store_id: StoreId,
@@ -35,6 +39,8 @@ pub(crate) struct ReadState {
     /// The cache is filled under the read lock of `image` and invalidated under its write lock, so
     /// the two always describe the same index.
     cache: RowCache,
+    /// These change under the write lock of `image`, so a watch is never ahead of a read, nor behind.
+    pub(crate) recent: RecentEntries,
     changed: Event,
     /// Once a fault is recorded here, no further group is committed.
     write_fault: OnceLock<Error>,
@@ -54,11 +60,12 @@ pub(crate) fn stopped_by(fault: &Error) -> Error {
 }
 
 impl ReadState {
-    pub(crate) fn new(image: Image, cache_bytes: usize) -> Self {
+    pub(crate) fn new(image: Image, options: &Options) -> Self {
         Self {
             store_id: image.files.directory.manifest().store_id,
+            recent: RecentEntries::new(image.head(), options.recent_bytes()),
             image: ShardedLock::new(Some(Arc::new(image))),
-            cache: RowCache::new(cache_bytes),
+            cache: RowCache::new(options.cache_bytes()),
             changed: Event::new(),
             write_fault: OnceLock::new(),
         }
@@ -85,6 +92,22 @@ impl ReadState {
         let rows = PerBuiltIn::from_fn(|it| self.cache.over(it, image.rows(it)));
         let rows = PerBuiltIn::from_fn(|it| &rows[it] as &dyn RowSource);
         read(&View::new(tenant, rows, image.head().index))
+    }
+
+    pub(crate) fn cached_stream(
+        &self,
+        tenant: &TenantName,
+        id: &StreamIdentifier,
+    ) -> Option<Arc<StreamMetadata>> {
+        self.cache.stream(&record_key(tenant, id))
+    }
+
+    pub(crate) fn cached_resolution(
+        &self,
+        tenant: &TenantName,
+        id: &StreamIdentifier,
+    ) -> Option<Resolution> {
+        self.cache.resolution(&resolution_key(tenant, id))
     }
 
     pub(crate) fn load_stream(
@@ -164,13 +187,16 @@ impl ReadState {
         Err(Error::Lagging { projection: BuiltIn::Catalog.into(), applied, required })
     }
 
-    /// Shows the delta of durable entries to every read and watch.
-    pub(crate) fn publish(&self, delta: &Arc<Delta>) {
+    /// Shows durable entries, and the delta that they make, to every read and watch.
+    pub(crate) fn publish(&self, records: Vec<Record>, delta: &Arc<Delta>) {
+        let mut evicted = Vec::new();
         self.update(|current| {
             self.cache.invalidate(&delta.rows);
+            evicted = self.recent.push(current.head(), records);
             current.with_delta(delta)
         });
         self.wake_waiters();
+        drop(evicted);
     }
 
     /// Releases the files. Every later read fails.
@@ -216,6 +242,7 @@ impl ReadState {
     fn replace(&self, next: Option<Image>) {
         self.swap(|_| {
             self.cache.clear();
+            self.recent.reset(next.as_ref().map(Image::head));
             next
         });
         self.wake_waiters();

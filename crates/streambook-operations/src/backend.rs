@@ -1,15 +1,26 @@
 //! The state that all sessions on one store share.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use streambook::{
-    LogIndex, Store,
+    Catalog, LogIndex, Store, TenantName,
     audit::{Audit, Moment},
     internal::{AuditInternals, HistoryIndex},
 };
 
-use crate::{limits::Limits, pool::Pool, problem::Result, threads::ThreadPools};
+use crate::{
+    limits::Limits,
+    pool::Pool,
+    problem::Result,
+    threads::{Blocking, ThreadPools},
+};
+
+/// Requests for any further tenants look their tenant up each time.
+const KNOWN_TENANTS_MAX: usize = 10_000;
 
 /// The data that operations run on.
 #[derive(Debug)]
@@ -31,6 +42,8 @@ pub struct Backend {
     #[cfg(feature = "cluster")]
     pub(crate) cluster: Option<streambook_raft::Cluster>,
     pub(crate) replays: Pool,
+    /// The catalogs of a [`Source::Store`] that have been used. A tenant is never removed.
+    known_tenants: RwLock<HashMap<TenantName, Catalog>>,
     /// The last past store is cached, because the next page of a listing needs it again.
     past_store: Mutex<Option<PastStore>>,
     /// The index of a [`Source::Log`] is cached too, because building it may cost a replay.
@@ -62,6 +75,7 @@ impl Backend {
             cluster: None,
             replays: Pool::new("replays", limits.replays_max),
             limits,
+            known_tenants: RwLock::default(),
             past_store: Mutex::new(None),
             history_index: Mutex::new(None),
         }
@@ -79,6 +93,26 @@ impl Backend {
         let evicted = self.past_store.lock().take_if(|past| past.used_at.elapsed() >= unused_for);
         // Closing a store is slow, so it happens outside the lock.
         drop(evicted);
+    }
+
+    /// Returns a tenant's catalog in `store`, which must be this backend's source. Only the first
+    /// call for a tenant blocks.
+    pub(crate) fn catalog(
+        &self,
+        store: &Store,
+        tenant: &TenantName,
+        blocking: &Blocking,
+    ) -> Result<Catalog> {
+        if let Some(catalog) = self.known_tenants.read().get(tenant) {
+            return Ok(catalog.clone());
+        }
+        blocking.require()?;
+        let catalog = store.tenant(tenant)?;
+        let mut known = self.known_tenants.write();
+        if known.len() < KNOWN_TENANTS_MAX {
+            known.insert(tenant.clone(), catalog.clone());
+        }
+        Ok(catalog)
     }
 
     /// Returns the cached past store if it has this key. Otherwise it caches what `replay` builds.

@@ -110,10 +110,11 @@ impl RecordSize {
 
     /// Returns the current size of a stream. A missing one has none, and the write will report it.
     pub(crate) fn of_stream(catalog: &Catalog, id: &StreamIdentifier) -> Self {
-        let Ok(stream) = catalog.reading(Reads::Local).load_stream(id) else {
-            return Self::default();
-        };
-        let StreamMetadata { config, partitioning, schema, properties, .. } = &*stream;
+        catalog.reading(Reads::Local).load_stream(id).map_or(Self::default(), |it| Self::of(&it))
+    }
+
+    pub(crate) fn of(stream: &StreamMetadata) -> Self {
+        let StreamMetadata { config, partitioning, schema, properties, .. } = stream;
         let maps = [&config.properties, &partitioning.config, &schema.properties, properties];
         let policy_bytes = stream.materialization.as_ref().map_or(0, json::size);
         let text_bytes = maps.into_iter().map(map_bytes).sum::<usize>() + policy_bytes;

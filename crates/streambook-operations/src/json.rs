@@ -12,7 +12,12 @@ use streambook::{
 
 /// The `field` to [`parse`] a whole request as. An error then names a field without any prefix.
 pub const BODY: &str = "the body";
+const NULL: &str = "null";
 const MESSAGE_CHARS_MAX: usize = 1000;
+/// Text up to this size is quick to print, and needs no part of the memory budget.
+const SHORT_BYTES_MAX: usize = 16 * 1024;
+/// Most records fit in this, so that their text is not copied as it grows.
+const TYPICAL_BYTES: usize = 1000;
 /// A list longer than this is searched for secrets one item at a time. As a whole `Value`, it would
 /// take up to 16 times the memory of its text.
 const LIST_BYTES_MAX: usize = 32 * 1024;
@@ -23,27 +28,69 @@ pub fn print(value: &impl Serialize, show_secrets: bool) -> String {
     if show_secrets { text } else { redacted(text) }
 }
 
+/// Like [`print`], but builds only a short text.
+///
+/// # Errors
+/// The text would be long. The error is its [`size`].
+pub fn print_if_short(value: &impl Serialize, show_secrets: bool) -> Result<String, usize> {
+    let text = Text::of(value, SHORT_BYTES_MAX);
+    if text.bytes > SHORT_BYTES_MAX {
+        return Err(text.bytes);
+    }
+    let text = text.into_string();
+    Ok(if show_secrets { text } else { redacted(text) })
+}
+
 /// Returns one line of JSON, for a value that is known to hold no secret.
 pub fn plain(value: &impl Serialize) -> String {
-    // Only a map whose keys are not text could fail, and no answer has one.
-    serde_json::to_string(value).unwrap_or_else(|_| "null".to_owned())
+    Text::of(value, usize::MAX).into_string()
 }
 
 /// Returns the length of what [`plain`] returns, without building it.
 pub fn size(value: &impl Serialize) -> usize {
-    struct Counter(usize);
-    impl io::Write for Counter {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0 += bytes.len();
-            Ok(bytes.len())
-        }
+    Text::of(value, 0).bytes
+}
 
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
+/// Counts the bytes of a JSON text, and keeps them up to a limit.
+struct Text {
+    kept: Vec<u8>,
+    kept_bytes_max: usize,
+    bytes: usize,
+}
+
+impl Text {
+    fn of(value: &impl Serialize, kept_bytes_max: usize) -> Self {
+        let kept = Vec::with_capacity(TYPICAL_BYTES.min(kept_bytes_max));
+        let mut text = Self { kept, kept_bytes_max, bytes: 0 };
+        // Only a map whose keys are not text could fail, and no answer has one.
+        if serde_json::to_writer(&mut text, value).is_err() {
+            text.kept = NULL.into();
         }
+        text
     }
-    let mut counter = Counter(0);
-    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
+
+    fn into_string(self) -> String {
+        String::from_utf8(self.kept).unwrap_or_else(|_| NULL.to_owned())
+    }
+}
+
+impl io::Write for Text {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.bytes += bytes.len();
+        if self.bytes <= self.kept_bytes_max {
+            self.kept.extend_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Replaces the secrets in the text itself. Printing a redacted `Value` would sort the fields.
@@ -51,7 +98,7 @@ fn redacted(text: String) -> String {
     let mut edits = Vec::new();
     if find_edits(&text, &mut edits).is_err() {
         // Text that cannot be searched is not shown.
-        return "null".to_owned();
+        return NULL.to_owned();
     }
     if edits.is_empty() {
         return text;

@@ -22,6 +22,7 @@ use crate::{
     caller::Scope,
     pool::{Permit, Pool},
     problem::{Code, Problem, Result},
+    threads::Blocking,
 };
 
 const KIB: usize = 1024;
@@ -231,10 +232,20 @@ impl Account {
     /// Returns the meter through which a reader of the log or of a partition charges this account.
     ///
     /// A reader that has a thread of its own also takes one of `read_permits` for each read.
-    pub(crate) fn meter(&self, read_permits: Option<Arc<Pool>>) -> Option<Arc<dyn Meter>> {
+    pub(crate) fn meter(
+        &self,
+        read_permits: Option<Arc<Pool>>,
+        blocking: Blocking,
+    ) -> Option<Arc<dyn Meter>> {
         let scope = self.0.as_ref()?.scope.clone();
         let account = self.clone();
-        Some(Arc::new(AccountMeter { account, scope, read_permits, wait: Mutex::default() }))
+        Some(Arc::new(AccountMeter {
+            account,
+            scope,
+            read_permits,
+            blocking,
+            wait: Mutex::default(),
+        }))
     }
 
     /// Lowers the total to at most `bytes`, and ends any reservation.
@@ -349,6 +360,7 @@ struct AccountMeter {
     account: Account,
     scope: Scope,
     read_permits: Option<Arc<Pool>>,
+    blocking: Blocking,
     wait: Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
@@ -367,6 +379,9 @@ impl Meter for AccountMeter {
     }
 
     fn run_read(&self, read: &mut dyn FnMut()) {
+        if self.blocking.require().is_err() {
+            return;
+        }
         let _permit = self.read_permits.as_ref().map(|pool| block_on(pool.acquire(&self.scope, 1)));
         read();
     }

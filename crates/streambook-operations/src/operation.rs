@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use futures_lite::future::block_on;
 use futures_util::stream::BoxStream;
 use serde::{Serialize, de::DeserializeOwned};
 use streambook::MetadataVersion;
@@ -31,6 +32,33 @@ pub trait Operation: Routed {
     }
 }
 
+/// An [`Operation`] that needs no thread of its own, because it awaits a commit or reads a cache.
+pub trait AsyncOperation: Routed {
+    /// The answer.
+    type Output: Serialize + DeserializeOwned + ToSchema + Send + 'static;
+
+    /// Does the work. Before it blocks, it must [ask](crate::threads::Blocking::require) whether it
+    /// may, and it must not have changed anything by then.
+    fn run_async(self, session: &Session) -> impl Future<Output = Result<Self::Output>> + Send;
+
+    /// See [`Operation::version`].
+    fn version(_: &Self::Output) -> Option<MetadataVersion> {
+        None
+    }
+}
+
+impl<A: AsyncOperation> Operation for A {
+    type Output = A::Output;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        block_on(self.run_async(session))
+    }
+
+    fn version(output: &Self::Output) -> Option<MetadataVersion> {
+        <A as AsyncOperation>::version(output)
+    }
+}
+
 /// The answers of a [`ServerStream`]. A poll may block on the disk, but not to wait for a write.
 pub type ItemStream<T> = BoxStream<'static, Result<T>>;
 
@@ -42,6 +70,10 @@ pub trait ServerStream: Routed {
     /// Whether the stream may wait for new writes. A live stream is sent as server-sent events, and
     /// any other as JSON Lines.
     const IS_LIVE: bool = false;
+
+    /// Whether a poll [asks](crate::threads::Blocking::require) before it reads the disk. If it is
+    /// refused, it returns `Pending`, and must be polled again on a thread that may block.
+    const ASKS_TO_BLOCK: bool = false;
 
     /// Checks the arguments and opens the stream.
     fn open(self, session: &Session) -> Result<ItemStream<Self::Item>>;

@@ -17,7 +17,7 @@ pub struct Pool {
     /// What the units count, in the words of a refusal.
     what: &'static str,
     total: Arc<Semaphore>,
-    share_units: usize,
+    units: usize,
     shares: Mutex<HashMap<TenantName, Arc<Semaphore>>>,
     released: Arc<Notify>,
 }
@@ -51,7 +51,7 @@ impl Pool {
         Self {
             what,
             total: semaphore(units),
-            share_units: units.div_ceil(2),
+            units: units.min(Semaphore::MAX_PERMITS),
             shares: Mutex::default(),
             released: Arc::default(),
         }
@@ -59,7 +59,12 @@ impl Pool {
 
     /// Returns the most units that one tenant can hold.
     pub(crate) fn share_units(&self) -> usize {
-        self.share_units
+        self.units.div_ceil(2)
+    }
+
+    /// Returns how many units are held.
+    pub fn held_units(&self) -> usize {
+        self.units.saturating_sub(self.total.available_permits())
     }
 
     /// Takes one unit, or refuses at once.
@@ -114,7 +119,7 @@ impl Pool {
         let mut shares = self.shares.lock();
         // Each permit and each waiter refers to its share, so this drops only unused shares.
         shares.retain(|_, share| Arc::strong_count(share) > 1);
-        let share = shares.entry(tenant.clone()).or_insert_with(|| semaphore(self.share_units));
+        let share = shares.entry(tenant.clone()).or_insert_with(|| semaphore(self.share_units()));
         Some(Arc::clone(share))
     }
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use streambook::{
     Actor, Catalog, Command, Committed, IdempotencyKey, Listing, LogIndex, MetadataVersion,
-    Mutation, Reply, Step, Store, StreamMetadata, Tally, TenantName, UnixMs,
+    Mutation, Reads, Reply, Step, Store, StreamMetadata, Tally, TenantName, UnixMs,
     audit::{Audit, Moment},
-    internal::{AuditInternals, HistoryIndex, ListingInternals, StoreInternals, check_limit},
+    internal::{
+        AuditInternals, HistoryIndex, ListingInternals, Meter, StoreInternals, check_limit,
+    },
 };
 use streambook_model::internal::StepInternals;
 use utoipa::ToSchema;
@@ -20,6 +22,7 @@ use crate::{
     page::{Page, PageBuilder},
     pool::{Permit, Pool},
     problem::{Code, Problem, Result, invalid_argument},
+    threads::Blocking,
 };
 
 const PAGE_ITEMS_DEFAULT: usize = 1000;
@@ -89,8 +92,12 @@ pub struct Session {
     pub common: CommonParameters,
     /// The memory that the request holds.
     pub memory: Account,
+    /// Whether the work may block.
+    pub blocking: Blocking,
     /// See [`with_pinned_version`](Self::with_pinned_version).
     pinned_version: Option<MetadataVersion>,
+    /// See [`pass_read_barrier`](Self::pass_read_barrier).
+    has_passed_barrier: bool,
 }
 
 impl Session {
@@ -102,7 +109,28 @@ impl Session {
         common: CommonParameters,
         memory: Account,
     ) -> Self {
-        Self { backend, caller, tenant, common, memory, pinned_version: None }
+        Self {
+            backend,
+            caller,
+            tenant,
+            common,
+            memory,
+            blocking: Blocking::default(),
+            pinned_version: None,
+            has_passed_barrier: false,
+        }
+    }
+
+    /// On a member of a cluster, waits until its catalog is as fresh as a read must be. Reads through
+    /// [`catalog`](Self::catalog) then do not wait again.
+    pub async fn pass_read_barrier(&mut self) -> Result<()> {
+        if let (Source::Store(store), None) = (&self.backend.source, self.moment()?)
+            && let Some(barrier) = store.read_barrier_async()
+        {
+            barrier.await?;
+            self.has_passed_barrier = true;
+        }
+        Ok(())
     }
 
     /// Returns a session whose write is refused unless the stream is at this version.
@@ -142,6 +170,7 @@ impl Session {
             }
             (_, moment) => PastKey { moment: moment.unwrap_or_default(), head: None },
         };
+        self.blocking.require()?;
         self.backend.past_store(key, || {
             let _permit = self.replay_permit()?;
             Ok(self.whole_log().store_at(key.moment)?)
@@ -150,13 +179,24 @@ impl Session {
 
     /// Returns the tenant's catalog as of the request's moment.
     pub fn catalog(&self) -> Result<Catalog> {
-        Ok(self.store()?.tenant(&self.tenant)?.acting_as(self.actor()))
+        let catalog = match (&self.backend.source, self.moment()?) {
+            (Source::Store(store), None) => {
+                self.backend.catalog(store, &self.tenant, &self.blocking)?
+            }
+            _ => self.store()?.tenant(&self.tenant)?,
+        };
+        let catalog = catalog.acting_as(self.actor());
+        Ok(if self.has_passed_barrier { catalog.reading(Reads::Local) } else { catalog })
     }
 
-    /// Returns a catalog whose watches and consumers charge this session's account. See
-    /// [`Account::meter`].
+    /// Returns the meter for a reader of the log or of a partition. See [`Account::meter`].
+    pub(crate) fn meter(&self, read_permits: Option<Arc<Pool>>) -> Option<Arc<dyn Meter>> {
+        self.memory.meter(read_permits, self.blocking.clone())
+    }
+
+    /// Returns a catalog whose watches and consumers use this session's [`meter`](Self::meter).
     pub(crate) fn metered_catalog(&self, read_permits: Option<Arc<Pool>>) -> Result<Catalog> {
-        let store = self.store()?.metered(self.memory.meter(read_permits));
+        let store = self.store()?.metered(self.meter(read_permits));
         Ok(store.tenant(&self.tenant)?.acting_as(self.actor()))
     }
 
@@ -229,12 +269,16 @@ impl Session {
 
     /// Commits one command to the tenant's catalog, and waits until it is durable. The command
     /// expects the pinned version, which is how a request's `If-Match` takes effect.
-    pub(crate) fn execute<T: FromReply>(&self, command: impl Into<Command>) -> Result<Written<T>> {
+    pub(crate) async fn execute<T: FromReply>(
+        &self,
+        command: impl Into<Command>,
+    ) -> Result<Written<T>> {
         let mut step = Step::from(command.into());
         if let Some(version) = self.pinned_version {
             step.pin_to(version);
         }
-        let Written { result, index, warnings } = self.send(self.catalog()?.execute(step))?;
+        let mutation = self.catalog()?.execute(step);
+        let Written { result, index, warnings } = self.send(mutation).await?;
         let result = T::from_reply(result)
             .ok_or_else(|| Problem::new(Code::Internal, "the write got a reply of another kind"))?;
         Ok(Written { result, index, warnings })
@@ -242,18 +286,18 @@ impl Session {
 
     /// Commits a mutation that is not on one stream. It cannot expect a pinned version, so it refuses
     /// rather than ignore a request's condition.
-    pub(crate) fn commit<T>(&self, mutation: Mutation<T>) -> Result<Written<T>> {
+    pub(crate) async fn commit<T>(&self, mutation: Mutation<T>) -> Result<Written<T>> {
         if self.pinned_version.is_some() {
             return Err(Problem::new(
                 Code::Internal,
                 "this write cannot check the stream's version",
             ));
         }
-        self.send(mutation)
+        self.send(mutation).await
     }
 
     /// Sends a mutation with the request's common parameters, and waits until it is durable.
-    fn send<T>(&self, mutation: Mutation<T>) -> Result<Written<T>> {
+    async fn send<T>(&self, mutation: Mutation<T>) -> Result<Written<T>> {
         let mut mutation = mutation.actor(self.actor());
         if let Some(reason) = &self.common.reason {
             mutation = mutation.reason(reason);
@@ -268,7 +312,7 @@ impl Session {
             mutation = mutation.dry_run();
         }
         let Committed { value, index, warnings, .. } =
-            mutation.submit().wait_detailed().map_err(Problem::from_step_error)?;
+            mutation.submit().detailed().await.map_err(Problem::from_step_error)?;
         let warnings = warnings.iter().map(ToString::to_string).collect();
         Ok(Written { result: value, index, warnings })
     }

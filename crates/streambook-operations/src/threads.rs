@@ -1,13 +1,19 @@
 //! Divides the blocking threads among kinds of work, so that work which hangs delays only its kind.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use strum::IntoEnumIterator;
 
 use crate::{
     caller::Scope,
     pool::{Permit, Pool},
-    problem::Result,
+    problem::{Code, Problem, Result},
 };
 
 /// How long a request waits for a thread before it is refused.
@@ -53,7 +59,40 @@ impl Workload {
     }
 }
 
-/// A pool of permits for each workload. A permit allows the use of one blocking thread.
+/// Whether a request's work may block the thread that it runs on. By default it may.
+///
+/// A server first tries some work on its runtime, where it may not. If the work asks to block, the
+/// server runs it again on a blocking thread. Clones share their state.
+#[derive(Clone, Debug, Default)]
+pub struct Blocking(Arc<BlockingState>);
+
+#[derive(Debug, Default)]
+struct BlockingState {
+    is_forbidden: AtomicBool,
+    was_refused: AtomicBool,
+}
+
+impl Blocking {
+    /// Refuses work that is about to block, unless it may.
+    pub fn require(&self) -> Result<()> {
+        if !self.0.is_forbidden.load(Relaxed) {
+            return Ok(());
+        }
+        self.0.was_refused.store(true, Relaxed);
+        Err(Problem::new(Code::Internal, "this work needs a thread of its own"))
+    }
+
+    /// Awaits `work`, which may not block meanwhile. Also returns whether it asked to.
+    pub async fn forbidden_in<T>(&self, work: impl Future<Output = T>) -> (T, bool) {
+        self.0.is_forbidden.store(true, Relaxed);
+        let outcome = work.await;
+        self.0.is_forbidden.store(false, Relaxed);
+        (outcome, self.0.was_refused.swap(false, Relaxed))
+    }
+}
+
+/// A pool of permits for each workload. A permit allows the use of one blocking thread. A write that
+/// is awaited on the runtime takes one too, so that writes which hang cannot use up the connections.
 #[derive(Debug)]
 pub struct ThreadPools(Vec<Arc<Pool>>);
 

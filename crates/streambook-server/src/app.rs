@@ -1,20 +1,21 @@
 //! Assembles the routes and the middleware around them.
 
+use std::sync::Arc;
+
 use axum::{
     Router,
-    http::{HeaderValue, header},
-    middleware::{from_fn_with_state, map_response},
-    response::Response,
+    extract::{Request, State},
+    http::{HeaderMap, HeaderName, HeaderValue, header},
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
 };
 use streambook::Store;
+use tracing::Instrument;
 
 use crate::{
-    access::middleware::{Authenticator, authenticate, check_public},
+    access::middleware::{Access, Authenticator},
     api, health,
-    metrics::{
-        self,
-        traffic::{Traffic, trace_and_measure},
-    },
+    metrics::{self, traffic::Traffic},
     options::Options,
     page,
 };
@@ -30,22 +31,44 @@ pub fn router(store: Store, options: &Options) -> Router {
 
 pub(crate) fn router_with(store: Store, options: &Options, authenticator: Authenticator) -> Router {
     let traffic = Traffic::new();
+    let layer = |access| {
+        let state =
+            Middleware { traffic: traffic.clone(), authenticator: authenticator.clone(), access };
+        from_fn_with_state(Arc::new(state), serve_route)
+    };
     let private = api::handler::router(store.clone(), options)
         .merge(metrics::routes(&store, traffic.clone(), options))
-        .route_layer(from_fn_with_state(authenticator.clone(), authenticate));
+        .route_layer(layer(Access::Private));
     page::routes()
         .merge(health::routes(store, authenticator.clone(), options))
-        .route_layer(from_fn_with_state(authenticator, check_public))
+        .route_layer(layer(Access::Public))
         .merge(private)
-        .route_layer(map_response(add_security_headers))
-        .route_layer(from_fn_with_state(traffic, trace_and_measure))
+}
+
+struct Middleware {
+    traffic: Traffic,
+    authenticator: Authenticator,
+    access: Access,
+}
+
+/// Everything around a route is one layer, because axum clones and boxes each layer for each request.
+async fn serve_route(
+    State(state): State<Arc<Middleware>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let measurement = state.traffic.start(&request);
+    let guarded = state.authenticator.guard(state.access, request, next);
+    let mut response = guarded.instrument(measurement.span()).await.into_response();
+    add_security_headers(response.headers_mut());
+    measurement.finish(response.status());
+    response
 }
 
 /// Forbids clients to cache a response, to guess its type, or to embed it in another origin.
-async fn add_security_headers(mut response: Response) -> Response {
-    let headers = response.headers_mut();
+fn add_security_headers(headers: &mut HeaderMap) {
+    const RESOURCE_POLICY: HeaderName = HeaderName::from_static("cross-origin-resource-policy");
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    headers.insert("cross-origin-resource-policy", HeaderValue::from_static("same-origin"));
-    response
+    headers.insert(RESOURCE_POLICY, HeaderValue::from_static("same-origin"));
 }

@@ -1,6 +1,9 @@
 //! Redacts secrets in the JSON form of Streambook's types.
 
-use serde_json::Value;
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use serde_json::{Deserializer, Value, value::RawValue};
 
 use super::{REDACTED, is_secret, may_reveal_secret, redact_text};
 
@@ -11,12 +14,28 @@ const TEXT_FIELDS: &[&str] = &["message", "reason"];
 
 /// Whether [`redact_json`] could change this compact JSON text. It is far cheaper than parsing.
 pub fn may_need_redaction(json: &str) -> bool {
-    let has_field = |names: &[&str], opening: &str| {
-        json.match_indices(opening).any(|(at, _)| names.iter().any(|it| json[..at].ends_with(it)))
-    };
-    has_field(MAP_FIELDS, r#"":{""#)
-        || has_field(TEXT_FIELDS, r#"":""#)
-        || json.contains("${stream.property.")
+    static OPENINGS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        let maps = MAP_FIELDS.iter().map(|name| format!(r#"{name}":{{""#));
+        let texts = TEXT_FIELDS.iter().map(|name| format!(r#"{name}":""#));
+        let openings = maps.chain(texts).chain(["${stream.property.".to_owned()]);
+        let searcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(openings);
+        searcher.expect("a few short words fit")
+    });
+    OPENINGS.find_iter(json).any(|opening| {
+        let is_map = opening.pattern().as_usize() < MAP_FIELDS.len();
+        !is_map || may_hold_secret(&json[opening.end() - r#"{""#.len()..])
+    })
+}
+
+/// Returns false only if `json` starts with an object none of whose own strings is a secret. An object
+/// with an escape in a key or in such a string is left to the full search.
+fn may_hold_secret(json: &str) -> bool {
+    let mut values = Deserializer::from_str(json).into_iter::<BTreeMap<&str, &RawValue>>();
+    let Some(Ok(map)) = values.next() else { return true };
+    map.iter().any(|(key, value)| {
+        let text = value.get().strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+        text.is_some_and(|text| text.contains('\\') || is_secret(key, text))
+    })
 }
 
 /// Redacts every property map, message and reason in the JSON form of any of Streambook's types, and

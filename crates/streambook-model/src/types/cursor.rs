@@ -124,7 +124,12 @@ impl Subject {
         match (&self.scope, stream) {
             (Scope::Tenant, _) => true,
             (Scope::Namespace(wanted), _) => namespace == Some(wanted),
-            (Scope::Prefix(prefix), Some(id)) => id.to_string().starts_with(prefix),
+            (Scope::Prefix(prefix), Some(id)) => match prefix.strip_prefix(id.namespace.as_str()) {
+                // This compares with `NAMESPACE/NAME` without building that text.
+                Some("") => true,
+                Some(rest) => rest.strip_prefix('/').is_some_and(|it| id.name.starts_with(it)),
+                None => id.namespace.starts_with(prefix),
+            },
             (Scope::Prefix(prefix), None) => namespace.is_some_and(|it| it.starts_with(prefix)),
         }
     }

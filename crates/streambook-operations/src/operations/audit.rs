@@ -93,7 +93,7 @@ impl ServerStream for DumpLog {
             let mut any = log.entries(EntryFilter::default().with_tenant(tenant.clone()))?;
             any.next().ok_or_else(|| Error::NoSuchTenant(tenant.clone()))??;
         }
-        let entries = log.metered_entries(filter, session.memory.meter(None))?;
+        let entries = log.metered_entries(filter, session.meter(None))?;
         let visible = entries.filter_map(move |logged| {
             future::ready(match logged {
                 Ok(mut logged) => {

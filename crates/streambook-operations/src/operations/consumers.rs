@@ -62,11 +62,11 @@ impl Routed for RemoveConsumer {
         Route::write(Method::Delete, "consumers/{consumer}").with_grant(Grant::Admin);
 }
 
-impl Operation for RemoveConsumer {
+impl AsyncOperation for RemoveConsumer {
     type Output = Written<bool>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.commit(session.catalog()?.remove_consumer(&self.consumer))
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.commit(session.catalog()?.remove_consumer(&self.consumer)).await
     }
 }
 
@@ -82,12 +82,13 @@ impl Routed for RebuildConsumer {
         Route::write(Method::Post, "consumers/{consumer}/rebuild").with_grant(Grant::Admin);
 }
 
-impl Operation for RebuildConsumer {
+impl AsyncOperation for RebuildConsumer {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         session
             .commit(session.catalog()?.rebuild_consumer(&self.consumer, session.required_reason()?))
+            .await
     }
 }
 
@@ -103,12 +104,13 @@ impl Routed for ResumeConsumer {
         Route::write(Method::Post, "consumers/{consumer}/resume").with_grant(Grant::Admin);
 }
 
-impl Operation for ResumeConsumer {
+impl AsyncOperation for ResumeConsumer {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         session
             .commit(session.catalog()?.resume_consumer(&self.consumer, session.required_reason()?))
+            .await
     }
 }
 
@@ -128,18 +130,15 @@ impl Routed for AcquireLease {
     const ROUTE: Route = Route::write(Method::Post, LEASE);
 }
 
-impl Operation for AcquireLease {
+impl AsyncOperation for AcquireLease {
     type Output = Written<Lease>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         let subject = self.topic.into_subject()?;
         let duration = Duration::from_millis(self.duration_ms);
-        session.commit(session.catalog()?.acquire_lease(
-            &self.consumer,
-            subject,
-            self.owner,
-            duration,
-        ))
+        session
+            .commit(session.catalog()?.acquire_lease(&self.consumer, subject, self.owner, duration))
+            .await
     }
 }
 
@@ -156,12 +155,12 @@ impl Routed for RenewLease {
     const ROUTE: Route = Route::write(Method::Put, LEASE);
 }
 
-impl Operation for RenewLease {
+impl AsyncOperation for RenewLease {
     type Output = Written<Lease>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         let duration = Duration::from_millis(self.duration_ms);
-        session.commit(session.catalog()?.renew_lease(&self.consumer, self.fence, duration))
+        session.commit(session.catalog()?.renew_lease(&self.consumer, self.fence, duration)).await
     }
 }
 
@@ -177,11 +176,11 @@ impl Routed for ReleaseLease {
     const ROUTE: Route = Route::write(Method::Delete, LEASE);
 }
 
-impl Operation for ReleaseLease {
+impl AsyncOperation for ReleaseLease {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.commit(session.catalog()?.release_lease(&self.consumer, self.fence))
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.commit(session.catalog()?.release_lease(&self.consumer, self.fence)).await
     }
 }
 
@@ -200,16 +199,20 @@ impl Routed for SaveCheckpoint {
     const ROUTE: Route = Route::write(Method::Put, "consumers/{consumer}/checkpoint");
 }
 
-impl Operation for SaveCheckpoint {
+impl AsyncOperation for SaveCheckpoint {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         let cursor = self.cursor.parse()?;
-        session.commit(session.catalog()?.checkpoint(
-            &self.consumer,
-            self.fence,
-            cursor,
-            &self.software_version,
-        ))
+        // The cursor is checked against the log.
+        session.blocking.require()?;
+        session
+            .commit(session.catalog()?.checkpoint(
+                &self.consumer,
+                self.fence,
+                cursor,
+                &self.software_version,
+            ))
+            .await
     }
 }

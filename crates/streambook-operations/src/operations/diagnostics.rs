@@ -20,13 +20,13 @@ impl Routed for RecordDiagnostic {
     const ROUTE: Route = Route::write(Method::Post, "consumers/{consumer}/diagnostics");
 }
 
-impl Operation for RecordDiagnostic {
+impl AsyncOperation for RecordDiagnostic {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         let Self { consumer, severity, index, message } = self;
         let follower = Follower::Consumer(consumer);
-        session.execute(Command::RecordDiagnostic { follower, severity, index, message })
+        session.execute(Command::RecordDiagnostic { follower, severity, index, message }).await
     }
 }
 
@@ -121,16 +121,14 @@ impl Routed for QuarantineEntry {
     const ROUTE: Route = Route::write(Method::Post, "quarantines").with_grant(Grant::Admin);
 }
 
-impl Operation for QuarantineEntry {
+impl AsyncOperation for QuarantineEntry {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         let follower = self.skipper.into_follower(session)?;
-        session.commit(session.catalog()?.quarantine(
-            follower,
-            self.index,
-            session.required_reason()?,
-        ))
+        session
+            .commit(session.catalog()?.quarantine(follower, self.index, session.required_reason()?))
+            .await
     }
 }
 
@@ -147,11 +145,11 @@ impl Routed for LiftQuarantine {
     const ROUTE: Route = Route::write(Method::Delete, "quarantines").with_grant(Grant::Admin);
 }
 
-impl Operation for LiftQuarantine {
+impl AsyncOperation for LiftQuarantine {
     type Output = Written<bool>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         let follower = self.skipper.into_follower(session)?;
-        session.commit(session.catalog()?.lift_quarantine(follower, self.index))
+        session.commit(session.catalog()?.lift_quarantine(follower, self.index)).await
     }
 }

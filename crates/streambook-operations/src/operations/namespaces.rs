@@ -75,11 +75,11 @@ impl From<CreateNamespace> for Command {
     }
 }
 
-impl Operation for CreateNamespace {
+impl AsyncOperation for CreateNamespace {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -119,11 +119,11 @@ impl From<DropNamespace> for Command {
     }
 }
 
-impl Operation for DropNamespace {
+impl AsyncOperation for DropNamespace {
     type Output = Written<bool>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -145,11 +145,11 @@ impl From<SetNamespaceProperties> for Command {
     }
 }
 
-impl Operation for SetNamespaceProperties {
+impl AsyncOperation for SetNamespaceProperties {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -171,10 +171,10 @@ impl From<RemoveNamespaceProperties> for Command {
     }
 }
 
-impl Operation for RemoveNamespaceProperties {
+impl AsyncOperation for RemoveNamespaceProperties {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }

@@ -205,7 +205,7 @@ impl ServerStream for Tail {
             (None, Some(offset)) => Offset::new(offset),
             (None, None) => log.end_offset().wait()?,
         };
-        let meter = session.memory.meter(None);
+        let meter = session.meter(None);
         let tail = log.tail(start);
         let reader = TailReader {
             catalog,

@@ -7,6 +7,8 @@ use streambook::{
     StreamIdentifier, TableCatalog, TableCatalogType,
 };
 
+use streambook::internal::CatalogInternals;
+
 use super::prelude::*;
 
 const DEFAULT_POLICY_PATH: &str = "default-policy";
@@ -63,11 +65,11 @@ impl From<RegisterTableCatalog> for Command {
     }
 }
 
-impl Operation for RegisterTableCatalog {
+impl AsyncOperation for RegisterTableCatalog {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -107,11 +109,11 @@ impl From<UnregisterTableCatalog> for Command {
     }
 }
 
-impl Operation for UnregisterTableCatalog {
+impl AsyncOperation for UnregisterTableCatalog {
     type Output = Written<bool>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -168,11 +170,11 @@ impl From<SetDefaultPolicy> for Command {
     }
 }
 
-impl Operation for SetDefaultPolicy {
+impl AsyncOperation for SetDefaultPolicy {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -192,11 +194,11 @@ impl From<ClearDefaultPolicy> for Command {
     }
 }
 
-impl Operation for ClearDefaultPolicy {
+impl AsyncOperation for ClearDefaultPolicy {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -219,11 +221,11 @@ impl From<SetNamespacePolicy> for Command {
     }
 }
 
-impl Operation for SetNamespacePolicy {
+impl AsyncOperation for SetNamespacePolicy {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -245,11 +247,11 @@ impl From<ClearNamespacePolicy> for Command {
     }
 }
 
-impl Operation for ClearNamespacePolicy {
+impl AsyncOperation for ClearNamespacePolicy {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -272,11 +274,11 @@ impl From<SetStreamPolicy> for Command {
     }
 }
 
-impl Operation for SetStreamPolicy {
+impl AsyncOperation for SetStreamPolicy {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -299,11 +301,11 @@ impl From<ClearStreamPolicy> for Command {
     }
 }
 
-impl Operation for ClearStreamPolicy {
+impl AsyncOperation for ClearStreamPolicy {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 
@@ -319,11 +321,16 @@ impl Routed for ResolveMaterialization {
     const ROUTE: Route = Route::read("namespaces/{namespace}/streams/{name}/materialization");
 }
 
-impl Operation for ResolveMaterialization {
+impl AsyncOperation for ResolveMaterialization {
     type Output = Option<Arc<ResolvedMaterialization>>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        Ok(session.catalog()?.resolve_materialization(&self.id)?)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        let catalog = session.catalog()?;
+        if let Some(resolution) = catalog.cached_resolution(&self.id) {
+            return Ok(resolution);
+        }
+        session.blocking.require()?;
+        Ok(catalog.resolve_materialization(&self.id)?)
     }
 }
 

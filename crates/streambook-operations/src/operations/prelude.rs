@@ -5,7 +5,7 @@ pub(super) use utoipa::ToSchema;
 
 pub(super) use crate::{
     caller::{CallerInternals, Grant},
-    operation::{ItemStream, Operation, Routed, ServerStream},
+    operation::{AsyncOperation, ItemStream, Operation, Routed, ServerStream},
     page::Page,
     problem::{Problem, Result, invalid_argument, or_not_found},
     route::{Audience, Method, Route, Target},

@@ -191,14 +191,14 @@ impl From<Declare> for Command {
     }
 }
 
-impl Operation for Declare {
+impl AsyncOperation for Declare {
     type Output = Written<Tally>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         if let Some(binding) = &self.sync {
             reserve_release(session, binding)?;
         }
-        session.execute(self)
+        session.execute(self).await
     }
 }
 
@@ -215,15 +215,15 @@ impl Routed for Release {
     const ROUTE: Route = Route::write(Method::Post, "declarations/release");
 }
 
-impl Operation for Release {
+impl AsyncOperation for Release {
     type Output = Written<Tally>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         match (self.keys, self.binding_id) {
-            (Some(keys), binding) => session.execute(Command::Release { keys, binding }),
+            (Some(keys), binding) => session.execute(Command::Release { keys, binding }).await,
             (None, Some(binding)) => {
                 reserve_release(session, &binding)?;
-                session.execute(Command::ReleaseBinding(binding))
+                session.execute(Command::ReleaseBinding(binding)).await
             }
             (None, None) => Err(invalid_argument("give `keys`, `binding_id` or both")),
         }
@@ -236,6 +236,7 @@ fn reserve_release(session: &Session, binding: &BindingId) -> Result<()> {
     if !session.memory.is_limited() {
         return Ok(());
     }
+    session.blocking.require()?;
     session.memory.add_blocking(cost::of_release(&session.catalog()?, binding)?, memory::WAIT_MAX)
 }
 
@@ -256,11 +257,11 @@ impl From<Observe> for Command {
     }
 }
 
-impl Operation for Observe {
+impl AsyncOperation for Observe {
     type Output = Written<Tally>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 

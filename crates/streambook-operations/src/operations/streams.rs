@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use streambook::{
     Catalog, Command, Error, LifecycleState, Listing, MetadataVersion, NewStream,
-    PARTITION_COUNT_KEY, Partitioning, Policy, Properties, SchemaConfig, StreamCatalogEntry,
+    PARTITION_COUNT_KEY, Partitioning, Policy, Properties, Reads, SchemaConfig, StreamCatalogEntry,
     StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Tombstone,
+    internal::CatalogInternals,
 };
 
 use super::prelude::*;
@@ -117,14 +118,14 @@ impl Routed for CreateStream {
         .with_workload(Workload::Lifecycle);
 }
 
-impl Operation for CreateStream {
+impl AsyncOperation for CreateStream {
     type Output = Written<Arc<StreamMetadata>>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
         let stream = self.into_new_stream()?;
         let size = RecordSize::of_partitions(stream.partitioning.count().unwrap_or(0));
         session.memory.try_add(size.cost())?;
-        session.execute(Command::CreateStream(Box::new(stream)))
+        session.execute(Command::CreateStream(Box::new(stream))).await
     }
 
     fn version(written: &Self::Output) -> Option<MetadataVersion> {
@@ -145,11 +146,16 @@ impl Routed for GetStream {
         Route::read("namespaces/{namespace}/streams/{name}").with_target(Target::Stream);
 }
 
-impl Operation for GetStream {
+impl AsyncOperation for GetStream {
     type Output = Arc<StreamMetadata>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        Ok(session.catalog()?.load_stream(&self.id)?)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        let catalog = session.catalog()?;
+        if let Some(stream) = catalog.cached_stream(&self.id) {
+            return Ok(stream);
+        }
+        session.blocking.require()?;
+        Ok(catalog.load_stream(&self.id)?)
     }
 
     fn version(stream: &Self::Output) -> Option<MetadataVersion> {
@@ -200,14 +206,14 @@ impl From<GrowStream> for Command {
     }
 }
 
-impl Operation for GrowStream {
+impl AsyncOperation for GrowStream {
     type Output = Written<Arc<StreamMetadata>>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        let current = RecordSize::of_stream(&session.catalog()?, &self.id);
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        let current = current_size(session, &self.id)?;
         let grown = RecordSize::of_partitions(self.target as usize);
         session.memory.try_add(current.at_least(grown).cost())?;
-        session.execute(self)
+        session.execute(self).await
     }
 
     fn version(written: &Self::Output) -> Option<MetadataVersion> {
@@ -239,17 +245,27 @@ impl From<ReplaceStreamProperties> for Command {
     }
 }
 
-impl Operation for ReplaceStreamProperties {
+impl AsyncOperation for ReplaceStreamProperties {
     type Output = Written<Arc<StreamMetadata>>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.memory.try_add(RecordSize::of_stream(&session.catalog()?, &self.id).cost())?;
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.memory.try_add(current_size(session, &self.id)?.cost())?;
+        session.execute(self).await
     }
 
     fn version(written: &Self::Output) -> Option<MetadataVersion> {
         Some(written.result.metadata_version)
     }
+}
+
+/// Returns the size of a stream's record, which may have to be read from the disk.
+fn current_size(session: &Session, id: &StreamIdentifier) -> Result<RecordSize> {
+    let catalog = session.catalog()?.reading(Reads::Local);
+    if let Some(stream) = catalog.cached_stream(id) {
+        return Ok(RecordSize::of(&stream));
+    }
+    session.blocking.require()?;
+    Ok(RecordSize::of_stream(&catalog, id))
 }
 
 /// Delete a name for ever, even one that never named a stream, and tell whether it had a record.
@@ -275,11 +291,11 @@ impl From<DropStream> for Command {
     }
 }
 
-impl Operation for DropStream {
+impl AsyncOperation for DropStream {
     type Output = Written<bool>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.execute(self)
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
     }
 }
 

@@ -68,10 +68,10 @@ impl Routed for CreateTenant {
         .with_target(Target::Creation);
 }
 
-impl Operation for CreateTenant {
+impl AsyncOperation for CreateTenant {
     type Output = Written<()>;
 
-    fn run(self, session: &Session) -> Result<Self::Output> {
-        session.commit(session.store()?.create_tenant(&self.name))
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.commit(session.store()?.create_tenant(&self.name)).await
     }
 }

@@ -1,15 +1,24 @@
 //! Replays and follows the log's events.
 
-use futures_util::{StreamExt, stream};
+use std::{task::Poll, time::Duration};
+
+use futures_timer::Delay;
+use futures_util::{
+    FutureExt, StreamExt,
+    stream::{self, BoxStream},
+};
 use serde::{Deserializer, de::Error as _};
 use serde_json::value::RawValue;
 use streambook::{
-    Cursor, Delivery, Envelope, Family, LogIndex, Scope, Start, Subject, internal::WatchInternals,
+    Cursor, Delivery, Envelope, Family, LogIndex, Scope, Start, Subject, WatchStream,
+    internal::WatchInternals,
 };
 
 use super::{prelude::*, visibility::is_event_visible};
 
 const ENVELOPES_AT_ONCE: usize = 32;
+/// A watch that follows the log gives a progress mark at most this often.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Which events are meant.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -115,6 +124,7 @@ impl Routed for Watch {
 impl ServerStream for Watch {
     type Item = WatchItem;
     const IS_LIVE: bool = true;
+    const ASKS_TO_BLOCK: bool = true;
 
     fn open(self, session: &Session) -> Result<ItemStream<Self::Item>> {
         let start = match (&session.common.last_event_id, &self.after, self.after_index) {
@@ -129,6 +139,8 @@ impl ServerStream for Watch {
         // A past store gets no new entries, so there is nothing to follow.
         let follows = self.follow.unwrap_or(true) && session.moment()?.is_none();
         let deliveries = if follows { watch } else { watch.until_head()? }.into_stream();
+        let deliveries =
+            if follows { with_sparse_progress(deliveries) } else { deliveries.boxed() };
         let is_operator = session.caller.is_operator();
         let steps = deliveries.map(move |delivery| match delivery {
             Ok(delivery) => WatchItem::from_delivery(delivery, is_operator),
@@ -140,4 +152,38 @@ impl ServerStream for Watch {
     fn event_id(step: &Self::Item) -> Option<String> {
         Some(step.cursor().to_string())
     }
+}
+
+/// Holds back each progress mark that comes too soon after the last, until its time has come or a
+/// later delivery has replaced it. Otherwise every commit would cost a message to every watcher.
+fn with_sparse_progress(
+    mut deliveries: WatchStream,
+) -> BoxStream<'static, streambook::Result<Delivery>> {
+    let mut held = None;
+    let mut interval: Option<Delay> = None;
+    let sparse = stream::poll_fn(move |context| {
+        loop {
+            let is_progress = match deliveries.poll_next_unpin(context) {
+                Poll::Ready(Some(Ok(Delivery::Progress(cursor)))) => {
+                    held = Some(cursor);
+                    true
+                }
+                Poll::Ready(other) => {
+                    held = None;
+                    return Poll::Ready(other);
+                }
+                Poll::Pending => false,
+            };
+            if held.is_some()
+                && interval.as_mut().is_none_or(|it| it.poll_unpin(context).is_ready())
+            {
+                interval = Some(Delay::new(PROGRESS_INTERVAL));
+                return Poll::Ready(held.take().map(|cursor| Ok(Delivery::Progress(cursor))));
+            }
+            if !is_progress {
+                return Poll::Pending;
+            }
+        }
+    });
+    sparse.boxed()
 }

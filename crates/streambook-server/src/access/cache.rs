@@ -10,15 +10,15 @@ use std::{
     },
 };
 
-use tokio::sync::Mutex;
+use tokio::sync::RwLock;
 
 use super::file::{Fingerprint, LoadedFile, StoredToken, Token, TokenFile};
 use crate::dedicated::DedicatedThread;
 
 pub(crate) struct TokenCache {
-    /// Every request checks the file for changes, so those checks have a thread of their own.
+    /// The thread reads the file, and checks one that is outside the store for changes.
     file: Option<(TokenFile, DedicatedThread)>,
-    cached: Arc<Mutex<Cached>>,
+    cached: Arc<RwLock<Cached>>,
     checks_started: AtomicU64,
 }
 
@@ -67,7 +67,7 @@ impl TokenCache {
             cached.refresh(file);
         }
         let file = file.map(|file| (file, DedicatedThread::start("streambook-tokens")));
-        Self { file, cached: Arc::new(Mutex::new(cached)), checks_started: AtomicU64::new(0) }
+        Self { file, cached: Arc::new(RwLock::new(cached)), checks_started: AtomicU64::new(0) }
     }
 
     /// Returns what the file held at some moment after this call began.
@@ -76,9 +76,16 @@ impl TokenCache {
     /// and none of the runtime's. The result never goes back to [`Tokens::None`], because losing
     /// the file must not open the server.
     pub(super) async fn current(self: &Arc<Self>) -> Tokens {
-        let Some((_, thread)) = &self.file else { return Tokens::None };
+        let Some((file, thread)) = &self.file else { return Tokens::None };
+        // A store's disk is local, so the kernel has the file's metadata in memory.
+        if file.is_in_store {
+            let cached = self.cached.read().await;
+            if cached.is_current(file) {
+                return cached.tokens.clone();
+            }
+        }
         let checks_before = self.checks_started.load(SeqCst);
-        let mut cached = Arc::clone(&self.cached).lock_owned().await;
+        let mut cached = Arc::clone(&self.cached).write_owned().await;
         if self.checks_started.load(SeqCst) > checks_before {
             return cached.tokens.clone();
         }
@@ -96,19 +103,22 @@ impl TokenCache {
 
 impl Cached {
     fn refresh(&mut self, file: &TokenFile) {
+        if !self.is_current(file) {
+            self.reload(file);
+        }
+    }
+
+    fn is_current(&self, file: &TokenFile) -> bool {
         // Opening a file also fails for lack of descriptors, which must not be mistaken for a file
         // that has appeared. This check needs no descriptor.
         if matches!(self.tokens, Tokens::None)
             && fs::symlink_metadata(file.path()).is_err_and(|it| it.kind() == ErrorKind::NotFound)
         {
-            return;
+            return true;
         }
-        let is_unchanged = match (&self.version, fs::metadata(file.path())) {
+        match (&self.version, fs::metadata(file.path())) {
             (Some((_, version)), Ok(metadata)) => *version == FileVersion::of(&metadata),
             _ => false,
-        };
-        if !is_unchanged {
-            self.reload(file);
         }
     }
 

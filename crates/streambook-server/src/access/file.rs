@@ -112,19 +112,20 @@ pub(super) struct LoadedFile {
 #[derive(Clone, Debug)]
 pub struct TokenFile {
     path: PathBuf,
-    pub(super) is_optional: bool,
+    pub(crate) is_optional: bool,
+    pub(super) is_in_store: bool,
 }
 
 impl TokenFile {
     /// Names the file at `path`. While it is missing or unreadable, every request is refused.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), is_optional: false }
+        Self { path: path.into(), is_optional: false, is_in_store: false }
     }
 
     /// Names `tokens.json` in a store's directory. Until that first exists, a server on a loopback
     /// address behaves as one without tokens.
     pub fn in_store(dir: impl AsRef<Path>) -> Self {
-        Self { path: dir.as_ref().join(FILE_NAME), is_optional: true }
+        Self { path: dir.as_ref().join(FILE_NAME), is_optional: true, is_in_store: true }
     }
 
     /// Returns the file's path.

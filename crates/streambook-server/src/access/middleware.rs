@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     body::HttpBody,
-    extract::{Request, State},
+    extract::Request,
     http::{HeaderMap, StatusCode, header},
     middleware::Next,
     response::Response,
@@ -19,7 +19,7 @@ use super::{
     cache::{TokenCache, Tokens, find_token},
     file::{Fingerprint, TokenFile},
     origin,
-    revocable::{Credential, revocable},
+    revocable::{Credential, arrived_frame, revocable},
 };
 
 /// How the requests of one router get their [`Caller`].
@@ -29,6 +29,14 @@ pub(crate) enum Authenticator {
     Owner,
     /// A request needs a token or, while there are no tokens, must come from this machine.
     Network(Arc<TokenCache>),
+}
+
+/// What a route reveals about the store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// It reveals nothing, and so needs no token.
+    Public,
+    Private,
 }
 
 impl Authenticator {
@@ -43,21 +51,37 @@ impl Authenticator {
             Self::Network(cache) => !matches!(cache.current().await, Tokens::Unreadable),
         }
     }
+
+    /// Runs the rest of a request if its caller may make it.
+    pub(crate) async fn guard(
+        &self,
+        access: Access,
+        mut request: Request,
+        next: Next,
+    ) -> Result<Response> {
+        let Self::Network(cache) = self else {
+            request.extensions_mut().insert(Caller::local(Actor::default()));
+            return Ok(next.run(request).await);
+        };
+        if access == Access::Private && request.uri().path() != "/openapi.json" {
+            return authenticate(cache, request, next).await;
+        }
+        if let Err(refusal) = origin::check(&request, true)
+            && matches!(cache.current().await, Tokens::None)
+        {
+            return Err(refusal);
+        }
+        Ok(next.run(request).await)
+    }
 }
 
-/// Guards the routes that reveal something about the store.
-pub(crate) async fn authenticate(
-    State(authenticator): State<Authenticator>,
+async fn authenticate(
+    cache: &Arc<TokenCache>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    if request.uri().path() == "/openapi.json" {
-        return check_public(State(authenticator), request, next).await;
-    }
-    let Authenticator::Network(cache) = authenticator else {
-        request.extensions_mut().insert(Caller::local(Actor::default()));
-        return Ok(next.run(request).await);
-    };
+    // The check below then covers this frame, which for most requests is the whole body.
+    let first_frame = arrived_frame(&mut request);
     let (caller, fingerprint) = match cache.current().await {
         Tokens::None => {
             origin::check(&request, false)?;
@@ -77,25 +101,10 @@ pub(crate) async fn authenticate(
         }
     };
     request.extensions_mut().insert(caller);
-    let credential = Credential { cache, fingerprint };
-    let response = next.run(request.map(|body| revocable(body, credential.clone()))).await;
+    let credential = Credential { cache: Arc::clone(cache), fingerprint };
+    let response = next.run(request.map(|body| revocable(first_frame, body, &credential))).await;
     let is_streamed = response.body().size_hint().exact().is_none();
-    Ok(if is_streamed { response.map(|body| revocable(body, credential)) } else { response })
-}
-
-/// Guards the routes that reveal nothing about the store, and so need no token.
-pub(crate) async fn check_public(
-    State(authenticator): State<Authenticator>,
-    request: Request,
-    next: Next,
-) -> Result<Response> {
-    if let Authenticator::Network(cache) = authenticator
-        && let Err(refusal) = origin::check(&request, true)
-        && matches!(cache.current().await, Tokens::None)
-    {
-        return Err(refusal);
-    }
-    Ok(next.run(request).await)
+    Ok(if is_streamed { response.map(|body| revocable(None, body, &credential)) } else { response })
 }
 
 fn bearer_fingerprint(headers: &HeaderMap) -> Result<Fingerprint> {

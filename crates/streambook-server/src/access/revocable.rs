@@ -8,8 +8,13 @@ use std::{
     time::Duration,
 };
 
-use axum::body::{Body, Bytes, HttpBody};
-use futures_util::future::BoxFuture;
+use axum::{
+    body::{Body, Bytes, HttpBody},
+    extract::Request,
+    http::header,
+};
+use futures_util::{FutureExt, future::BoxFuture};
+use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
@@ -42,13 +47,37 @@ impl Credential {
     }
 }
 
+type FrameResult = Result<Frame<Bytes>, axum::Error>;
+
+/// Takes the first frame of a request's body, if that has already arrived.
+pub(super) fn arrived_frame(request: &mut Request) -> Option<FrameResult> {
+    // Polling would tell a client that waits for `100 Continue` to send its body.
+    if request.body().is_end_stream() || request.headers().contains_key(header::EXPECT) {
+        return None;
+    }
+    request.body_mut().frame().now_or_never()?
+}
+
 /// Returns a body that fails as soon as the credential is revoked. It fails rather than ends,
 /// because a clean end could be mistaken for the whole answer.
-pub(super) fn revocable(body: Body, credential: Credential) -> Body {
-    if body.is_end_stream() {
+///
+/// `checked_frame` comes first. It must have been taken before the credential was last checked.
+pub(super) fn revocable(
+    checked_frame: Option<FrameResult>,
+    body: Body,
+    credential: &Credential,
+) -> Body {
+    if checked_frame.is_none() && body.is_end_stream() {
         return body;
     }
-    Body::new(RevocableBody { body, credential, held_frame: None, check: None, idle_timer: None })
+    let credential = credential.clone();
+    Body::new(RevocableBody {
+        body,
+        credential,
+        held_frame: checked_frame,
+        check: None,
+        idle_timer: None,
+    })
 }
 
 struct RevocableBody {
@@ -56,7 +85,7 @@ struct RevocableBody {
     credential: Credential,
     /// A frame is held until a check that began after it has passed, so no frame that was produced
     /// after a revocation gets through.
-    held_frame: Option<Result<Frame<Bytes>, axum::Error>>,
+    held_frame: Option<FrameResult>,
     check: Option<BoxFuture<'static, bool>>,
     /// This starts at the first wait, since most bodies never wait.
     idle_timer: Option<Interval>,
@@ -69,18 +98,18 @@ impl HttpBody for RevocableBody {
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+    ) -> Poll<Option<FrameResult>> {
         loop {
             if let Some(check) = &mut self.check {
                 let is_valid = ready!(check.as_mut().poll(context));
                 self.check = None;
-                let frame = self.held_frame.take();
                 if !is_valid {
+                    self.held_frame = None;
                     return Poll::Ready(Some(Err(revoked())));
                 }
-                if frame.is_some() {
-                    return Poll::Ready(frame);
-                }
+            }
+            if self.held_frame.is_some() || self.body.is_end_stream() {
+                return Poll::Ready(self.held_frame.take());
             }
             match Pin::new(&mut self.body).poll_frame(context) {
                 Poll::Ready(None) => return Poll::Ready(None),
@@ -98,7 +127,8 @@ impl HttpBody for RevocableBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.held_frame.is_none() { self.body.size_hint() } else { SizeHint::default() }
+        let held = self.held_frame.as_ref().and_then(|it| it.as_ref().ok()?.data_ref());
+        self.body.size_hint() + SizeHint::with_exact(held.map_or(0, Bytes::len) as u64)
     }
 }
 

@@ -2,14 +2,14 @@
 
 use axum::{
     body::Body,
-    http::{StatusCode, header},
+    http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use futures_util::{StreamExt, TryStreamExt};
-use streambook::{Error, internal::scratch};
+use futures_util::{StreamExt, TryStreamExt, future::BoxFuture};
+use streambook::{Error, MetadataVersion, internal::scratch};
 use streambook_operations::{
     ExportLog, json,
-    operation::{BidiStream, ItemStream, Operation, Routed, ServerStream},
+    operation::{AsyncOperation, BidiStream, ItemStream, Operation, Routed, ServerStream},
     problem::Result,
     route::Route,
     session::Session,
@@ -23,15 +23,19 @@ use utoipa::{
 
 use super::{
     bidi_stream::RunBidiStream,
+    conditions::Conditions,
     framing::{Framing, Item},
     request::Arguments,
     response_body::{CHUNK_BYTES, UNBUFFERED},
-    server_stream::OpenStream,
+    server_stream::StreamWork,
+    state::run_blocking,
 };
 
 /// Adds the schemas that a type refers to, and returns the type's own name and schema.
 pub(super) type Describe = fn(&mut Vec<(String, RefOr<Schema>)>) -> (String, RefOr<Schema>);
 pub(super) type RunUnary = fn(&mut Arguments, &Session) -> Result<Response>;
+pub(super) type AwaitUnary =
+    for<'a> fn(&'a mut Arguments, &'a Session) -> BoxFuture<'a, Result<Response>>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Endpoint {
@@ -45,7 +49,9 @@ pub(super) struct Endpoint {
 #[derive(Clone, Copy)]
 pub(super) enum Work {
     Unary(RunUnary),
-    ServerStream { open: OpenStream, framing: Framing },
+    /// The first function is tried on the runtime, and the second runs on a thread if that fails.
+    AsyncUnary(AwaitUnary, RunUnary),
+    ServerStream(StreamWork),
     BidiStream(fn(&mut Arguments) -> Result<RunBidiStream>),
 }
 
@@ -68,13 +74,19 @@ impl Endpoint {
         Self::new::<O>(Work::Unary(run_operation::<O>), ResponseShape::Json(describe::<O::Output>))
     }
 
+    pub(super) fn async_operation<A: AsyncOperation>() -> Self {
+        let work = Work::AsyncUnary(await_operation::<A>, run_operation::<A>);
+        Self { work, ..Self::operation::<A>() }
+    }
+
     pub(super) fn server_stream<S: ServerStream>() -> Self {
         let (framing, response) = if S::IS_LIVE {
             (Framing::Events, ResponseShape::Events(describe::<S::Item>))
         } else {
             (Framing::JsonLines, ResponseShape::JsonLines(describe::<S::Item>))
         };
-        Self::new::<S>(Work::ServerStream { open: open_stream::<S>, framing }, response)
+        let work = StreamWork { open: open_stream::<S>, framing, asks_to_block: S::ASKS_TO_BLOCK };
+        Self::new::<S>(Work::ServerStream(work), response)
     }
 
     pub(super) fn bidi_stream<B: BidiStream>() -> Self {
@@ -87,7 +99,7 @@ impl Endpoint {
 
     /// Returns whether the fields that are not in the path come in the body, and not in the query.
     pub(super) fn has_json_body(&self) -> bool {
-        self.route.has_body() && matches!(self.work, Work::Unary(_))
+        self.route.has_body() && matches!(self.work, Work::Unary(_) | Work::AsyncUnary(..))
     }
 }
 
@@ -105,20 +117,69 @@ fn run_operation<O: Operation>(arguments: &mut Arguments, session: &Session) -> 
         let attempt = |session: &Session| operation.clone().run(session);
         conditions.write(&O::ROUTE, &arguments.path, session, attempt)?
     };
+    answer::<O>(output, conditions, session)
+}
+
+fn await_operation<'a, A: AsyncOperation>(
+    arguments: &'a mut Arguments,
+    session: &'a Session,
+) -> BoxFuture<'a, Result<Response>> {
+    Box::pin(async {
+        let output = arguments.parse::<A>()?.run_async(session).await?;
+        if A::ROUTE.is_read() {
+            return answer::<A>(output, &arguments.conditions, session);
+        }
+        let version = <A as AsyncOperation>::version(&output);
+        let show_secrets = session.common.show_secrets;
+        let text = match json::print_if_short(&output, show_secrets) {
+            Ok(text) => text,
+            // The write has happened, so it cannot be run again on a thread as a read can.
+            Err(_) => run_blocking(move || Ok(json::print(&output, show_secrets))).await?,
+        };
+        Ok(json_response(text, version, session))
+    })
+}
+
+fn answer<O: Operation>(
+    output: O::Output,
+    conditions: &Conditions,
+    session: &Session,
+) -> Result<Response> {
     let version = O::version(&output);
-    let etag = version.map(|version| [(header::ETAG, format!("\"{version}\""))]);
+    if O::ROUTE.is_read()
+        && let Some(version) = version
+        && conditions.is_not_modified(version)?
+    {
+        return Ok((StatusCode::NOT_MODIFIED, [(header::ETAG, etag(version))]).into_response());
+    }
+    let show_secrets = session.common.show_secrets;
+    let bytes = match json::print_if_short(&output, show_secrets) {
+        Ok(text) => return Ok(json_response(text, version, session)),
+        Err(bytes) => bytes,
+    };
+    session.blocking.require()?;
     // A write has already happened and cannot be refused, so it charges its answer before it runs.
     if O::ROUTE.is_read() {
-        if let Some(version) = version
-            && conditions.is_not_modified(version)?
-        {
-            return Ok((StatusCode::NOT_MODIFIED, etag, ()).into_response());
-        }
-        session.memory.try_raise_to(2 * json::size(&output))?;
+        session.memory.try_raise_to(2 * bytes)?;
     }
-    let text = json::print(&output, session.common.show_secrets);
+    let text = json::print(&output, show_secrets);
     drop(output);
-    Ok(([(header::CONTENT_TYPE, JSON)], etag, session.memory.hold_until_sent(text)).into_response())
+    Ok(json_response(text, version, session))
+}
+
+fn json_response(text: String, version: Option<MetadataVersion>, session: &Session) -> Response {
+    let mut response = Response::new(Body::from(session.memory.hold_until_sent(text)));
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+    if let Some(version) = version {
+        headers.insert(header::ETAG, etag(version));
+    }
+    response
+}
+
+fn etag(version: MetadataVersion) -> HeaderValue {
+    HeaderValue::try_from(format!("\"{version}\""))
+        .expect("digits and quotes are valid in a header")
 }
 
 /// Writes the whole archive before it responds, so a fault is a problem and not a short download.

@@ -1,6 +1,6 @@
 //! The one handler that serves every operation.
 
-use std::sync::Arc;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use axum::{
     Router,
@@ -10,6 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{self, MethodFilter, MethodRouter},
 };
+use futures_util::FutureExt;
 use streambook::Store;
 use streambook_operations::{
     caller::{Caller, CallerInternals},
@@ -19,15 +20,15 @@ use streambook_operations::{
     session::Session,
     wire::JSON,
 };
-use tokio::time::Instant;
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{
     bidi_stream,
-    endpoint::{Endpoint, RunUnary, Work},
+    endpoint::{AwaitUnary, Endpoint, RunUnary, Work},
     endpoints, openapi,
     request::{self, Arguments},
     request_body, server_stream,
-    state::{ApiState, run_blocking},
+    state::{ApiState, panicked, run_blocking},
 };
 use crate::options::Options;
 
@@ -60,7 +61,7 @@ fn method_router(state: Arc<ApiState>, endpoint: Endpoint) -> MethodRouter {
             return Problem::new(Code::Unauthorized, "nothing vouches for this request")
                 .into_response();
         };
-        let mut response = match respond(&state, endpoint, caller.clone(), request).await {
+        let mut response = match respond(&state, &endpoint, caller.clone(), request).await {
             Ok(response) => response,
             Err(problem) => caller.redact(problem).into_response(),
         };
@@ -71,39 +72,91 @@ fn method_router(state: Arc<ApiState>, endpoint: Endpoint) -> MethodRouter {
 
 async fn respond(
     state: &ApiState,
-    endpoint: Endpoint,
+    endpoint: &Endpoint,
     caller: Caller,
     request: Request,
 ) -> Result<Response> {
     let (mut head, body) = request.into_parts();
     let has_json_body = endpoint.has_json_body();
-    let (session, mut arguments) =
+    let (mut session, mut arguments) =
         request::parse_head(&state.backend, &endpoint.route, has_json_body, caller, &mut head)
             .await?;
     state.wait_for_min_index(&session).await?;
     let _past_store_guard = session.moment()?.map(|_| state.use_past_store());
+    // The rarer futures are boxed, so that the common ones stay small and are cheap to move.
     match endpoint.work {
-        Work::Unary(run) => respond_unary(state, run, session, arguments, body).await,
-        Work::ServerStream { open, framing } => {
-            server_stream::respond(state, open, framing, session, arguments).await
+        Work::Unary(run) => {
+            let permit = read_body(state, &session, &mut arguments, body).await?;
+            Box::pin(run_on_thread(state, run, session, arguments, permit)).await
+        }
+        Work::AsyncUnary(attempt, run) => {
+            let permit = read_body(state, &session, &mut arguments, body).await?;
+            if endpoint.route.is_read() {
+                session.pass_read_barrier().await?;
+            }
+            match try_on_runtime(state, attempt, &session, &mut arguments).await {
+                Some(outcome) => outcome,
+                None => Box::pin(run_on_thread(state, run, session, arguments, permit)).await,
+            }
+        }
+        Work::ServerStream(work) => {
+            Box::pin(server_stream::respond(state, work, session, arguments)).await
         }
         Work::BidiStream(parse) => {
-            bidi_stream::respond(state, parse(&mut arguments)?, session, body).await
+            Box::pin(bidi_stream::respond(state, parse(&mut arguments)?, session, body)).await
         }
     }
 }
 
-async fn respond_unary(
+/// Reads the body into `arguments`, if they come as JSON. Returns its share of `bodies_bytes_max`.
+async fn read_body(
+    state: &ApiState,
+    session: &Session,
+    arguments: &mut Arguments,
+    body: Body,
+) -> Result<Option<OwnedSemaphorePermit>> {
+    let Some(bytes) = &mut arguments.body else { return Ok(None) };
+    let permit;
+    (*bytes, permit) = request_body::read_json(state, &session.memory, body).await?;
+    Ok(permit)
+}
+
+/// Returns `None` if the work needs a thread or must wait for memory. It has then changed nothing.
+async fn try_on_runtime(
+    state: &ApiState,
+    attempt: AwaitUnary,
+    session: &Session,
+    arguments: &mut Arguments,
+) -> Option<Result<Response>> {
+    let is_read = arguments.workload().is_read();
+    let is_large = arguments.body.as_ref().is_some_and(|it| it.len() > request_body::SMALL_BYTES);
+    // A conditional write may read the stream, and may take several attempts.
+    if is_large || !(is_read || arguments.conditions.is_empty()) {
+        return None;
+    }
+    let mut _write_permit = None;
+    if !is_read {
+        match state.acquire_thread(arguments.workload(), session).await {
+            Ok(permit) => _write_permit = Some(permit),
+            Err(refusal) => return Some(Err(refusal)),
+        }
+    }
+    let work = AssertUnwindSafe(attempt(arguments, session)).catch_unwind();
+    match session.blocking.forbidden_in(work).await {
+        (Err(_panic), _) => Some(Err(panicked())),
+        (Ok(Err(_)), true) => None,
+        (Ok(Err(problem)), _) if problem.code == Code::TooManyRequests => None,
+        (Ok(outcome), _) => Some(outcome),
+    }
+}
+
+async fn run_on_thread(
     state: &ApiState,
     run: RunUnary,
     mut session: Session,
     mut arguments: Arguments,
-    body: Body,
+    mut body_permit: Option<OwnedSemaphorePermit>,
 ) -> Result<Response> {
-    let mut body_permit = None;
-    if let Some(bytes) = &mut arguments.body {
-        (*bytes, body_permit) = request_body::read_json(state, &session.memory, body).await?;
-    }
     let body_cost = session.memory.bytes();
     let mut deadline = None;
     loop {

@@ -64,7 +64,8 @@ pub(super) async fn parse_head(
     let pairs = parse_query(head.uri.query().unwrap_or_default())?;
     let is_common = |(name, _): &(String, _)| route.kind.parameters().contains(&name.as_str());
     let (common, query): (Pairs, Pairs) = pairs.into_iter().partition(is_common);
-    let mut common: CommonParameters = from_pairs(&common)?;
+    let mut common =
+        if common.is_empty() { CommonParameters::default() } else { from_pairs(&common)? };
     if common.show_secrets {
         caller.require(Grant::Admin, "showing secrets")?;
     }
@@ -154,8 +155,11 @@ fn parse_query(query: &str) -> Result<Pairs> {
     serde_urlencoded::from_str(query).map_err(|_| not_utf8())
 }
 
-fn from_pairs<T: DeserializeOwned>(pairs: &[(String, String)]) -> Result<T> {
-    let text = serde_urlencoded::to_string(pairs).unwrap_or_default();
+fn from_pairs<'a, T: DeserializeOwned>(
+    pairs: impl IntoIterator<Item = &'a (String, String)>,
+) -> Result<T> {
+    let text =
+        form_urlencoded::Serializer::new(String::with_capacity(128)).extend_pairs(pairs).finish();
     let reader = serde_urlencoded::Deserializer::new(form_urlencoded::parse(text.as_bytes()));
     serde_path_to_error::deserialize(reader).map_err(|error| {
         let cause = error.to_string().replace(" field `", " parameter `");
@@ -166,7 +170,7 @@ fn from_pairs<T: DeserializeOwned>(pairs: &[(String, String)]) -> Result<T> {
 impl Arguments {
     pub(super) fn parse<T: DeserializeOwned>(&mut self) -> Result<T> {
         let Some(body) = &self.body else {
-            return from_pairs(&[&self.path[..], &self.query].concat());
+            return from_pairs(self.path.iter().chain(&self.query));
         };
         let text = self.with_path_fields(body)?;
         if body.len() > KEPT_BODY_BYTES_MAX {

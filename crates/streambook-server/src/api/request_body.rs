@@ -17,7 +17,7 @@ use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use super::state::{ApiState, run_blocking};
 
 /// A body up to this size does not count toward `bodies_bytes_max`, so large ones cannot block it.
-const SMALL_BYTES: usize = 64 * 1024;
+pub(super) const SMALL_BYTES: usize = 64 * 1024;
 /// A body that is read whole gets `stall_max` to arrive, and one second more per this many bytes.
 const BYTES_PER_SECOND_MIN: f64 = 64.0 * 1024.0;
 

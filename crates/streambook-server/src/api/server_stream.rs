@@ -10,10 +10,14 @@ use std::{
 use axum::response::Response;
 use futures_util::StreamExt;
 use streambook_operations::{
-    caller::Caller, operation::ItemStream, pool::Pool, problem::Result, session::Session,
-    threads::Workload,
+    caller::Caller,
+    operation::ItemStream,
+    pool::Pool,
+    problem::Result,
+    session::Session,
+    threads::{Blocking, Workload},
 };
-use tokio::{runtime::Handle, sync::Notify};
+use tokio::{runtime::Handle, sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -27,12 +31,24 @@ use super::{
 /// A keep-alive this often stops proxies from closing an idle watch, and finds a vanished client.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
-pub(super) type OpenStream = fn(&mut Arguments, &Session) -> Result<ItemStream<Item>>;
+/// A stream that has caught up waits this long for each open stream before it is read again. So a
+/// lone watcher gets each commit at once, and hundreds get several commits in one message.
+const PAUSE_PER_STREAM: Duration = Duration::from_micros(40);
+/// The runtime's timer cannot wait for less.
+const PAUSE_MIN: Duration = Duration::from_millis(1);
+
+/// How one route's answer is opened and read.
+#[derive(Clone, Copy)]
+pub(super) struct StreamWork {
+    pub(super) open: fn(&mut Arguments, &Session) -> Result<ItemStream<Item>>,
+    pub(super) framing: Framing,
+    /// Whether the stream can be polled on the runtime, until it asks to block.
+    pub(super) asks_to_block: bool,
+}
 
 pub(super) async fn respond(
     state: &ApiState,
-    open: OpenStream,
-    framing: Framing,
+    StreamWork { open, framing, asks_to_block }: StreamWork,
     session: Session,
     mut arguments: Arguments,
 ) -> Result<Response> {
@@ -42,6 +58,7 @@ pub(super) async fn respond(
     let open_workload = if workload.is_read() { Workload::Lookup } else { workload };
     let thread_permit = state.acquire_thread(open_workload, &session).await?;
     let caller = session.caller.clone();
+    let blocking = asks_to_block.then(|| session.blocking.clone());
     let (items, replay_permit) = run_blocking(move || {
         let _thread_permit = thread_permit;
         let items = open(&mut arguments, &session)?;
@@ -54,7 +71,8 @@ pub(super) async fn respond(
 
     let (body, response) = BodySender::new(framing.content_type(), state.limits().stall_max);
     let thread_pool = Arc::clone(state.backend.threads.pool(workload));
-    let sender = StreamSender { body, framing, caller, thread_pool };
+    let watchers = Arc::clone(&state.watchers);
+    let sender = StreamSender { body, framing, caller, blocking, thread_pool, watchers };
     let shutdown = state.shutdown.clone();
     let task = async move {
         let _permits = (watcher_permit, replay_permit);
@@ -69,8 +87,11 @@ struct StreamSender {
     body: BodySender,
     framing: Framing,
     caller: Caller,
-    /// Each read of a chunk takes a permit from this pool.
+    /// This is present if the stream asks before it blocks.
+    blocking: Option<Blocking>,
+    /// Each read of a chunk on a blocking thread takes a permit from this pool.
     thread_pool: Arc<Pool>,
+    watchers: Arc<Pool>,
 }
 
 impl StreamSender {
@@ -95,15 +116,9 @@ impl StreamSender {
         // The first keep-alive tells the client and any proxy that the stream is open.
         self.send_keep_alive().await?;
         loop {
-            let waker = Waker::from(Arc::clone(&wake));
-            let thread_permit = self.thread_pool.acquire(&self.caller.scope, 1).await;
-            let read = run_blocking(move || {
-                let _thread_permit = thread_permit;
-                let (chunk, end) = reader.read(&waker);
-                Ok((reader, chunk, end))
-            });
+            let read_at = Instant::now();
             let (chunk, end);
-            (reader, chunk, end) = match read.await {
+            (reader, chunk, end) = match self.read(reader, Waker::from(Arc::clone(&wake))).await {
                 Ok(read) => read,
                 Err(problem) => return Ok(Err(problem)),
             };
@@ -111,9 +126,45 @@ impl StreamSender {
             drop(chunk);
             match end {
                 ChunkEnd::Full => {}
-                ChunkEnd::Pending => self.wait_for_items(&wake.0).await?,
+                ChunkEnd::Pending => {
+                    self.pause(read_at).await;
+                    self.wait_for_items(&wake.0).await?;
+                }
                 ChunkEnd::Finished(outcome) => return Ok(outcome),
             }
+        }
+    }
+
+    /// Reads one chunk: on the runtime if that needs no disk, and otherwise on a blocking thread.
+    async fn read(
+        &self,
+        mut reader: ChunkReader,
+        waker: Waker,
+    ) -> Result<(ChunkReader, Vec<u8>, ChunkEnd)> {
+        let mut chunk = Vec::new();
+        if let Some(blocking) = &self.blocking {
+            let read = async { reader.read(&mut chunk, &waker) };
+            if let (end, false) = blocking.forbidden_in(read).await {
+                return Ok((reader, chunk, end));
+            }
+        }
+        let thread_permit = self.thread_pool.acquire(&self.caller.scope, 1).await;
+        run_blocking(move || {
+            let _thread_permit = thread_permit;
+            let end = reader.read(&mut chunk, &waker);
+            Ok((reader, chunk, end))
+        })
+        .await
+    }
+
+    async fn pause(&self, read_at: Instant) {
+        let streams = u32::try_from(self.watchers.held_units()).unwrap_or(u32::MAX);
+        static PER: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
+            std::env::var("PAUSE").map_or(40, |it| it.parse().unwrap_or(40))
+        });
+        let pause = Duration::from_micros(*PER) * streams;
+        if pause >= PAUSE_MIN {
+            tokio::time::sleep_until(read_at + pause).await;
         }
     }
 
@@ -153,30 +204,27 @@ enum ChunkEnd {
     Finished(Result<()>),
 }
 
-/// Polls a stream on a blocking thread. The stream is `None` only while this is being dropped.
+/// Polls a stream. The stream is `None` only while this is being dropped.
 struct ChunkReader(Option<ItemStream<Vec<u8>>>);
 
 impl ChunkReader {
-    /// Joins the items that are ready, up to about one chunk.
-    fn read(&mut self, waker: &Waker) -> (Vec<u8>, ChunkEnd) {
-        let mut chunk = Vec::new();
-        let Some(items) = &mut self.0 else { return (chunk, ChunkEnd::Finished(Ok(()))) };
+    /// Adds the items that are ready to `chunk`, until that is about full.
+    fn read(&mut self, chunk: &mut Vec<u8>, waker: &Waker) -> ChunkEnd {
+        let Some(items) = &mut self.0 else { return ChunkEnd::Finished(Ok(())) };
         while chunk.len() < CHUNK_BYTES {
             match items.poll_next_unpin(&mut Context::from_waker(waker)) {
                 Poll::Ready(Some(Ok(mut item))) if item.len() > CHUNK_BYTES => {
                     // The chunk is put in front of a long item, so that the item is not copied.
-                    item.splice(..0, chunk);
-                    chunk = item;
+                    item.splice(..0, chunk.drain(..));
+                    *chunk = item;
                 }
                 Poll::Ready(Some(Ok(item))) => chunk.extend_from_slice(&item),
-                Poll::Ready(Some(Err(problem))) => {
-                    return (chunk, ChunkEnd::Finished(Err(problem)));
-                }
-                Poll::Ready(None) => return (chunk, ChunkEnd::Finished(Ok(()))),
-                Poll::Pending => return (chunk, ChunkEnd::Pending),
+                Poll::Ready(Some(Err(problem))) => return ChunkEnd::Finished(Err(problem)),
+                Poll::Ready(None) => return ChunkEnd::Finished(Ok(())),
+                Poll::Pending => return ChunkEnd::Pending,
             }
         }
-        (chunk, ChunkEnd::Full)
+        ChunkEnd::Full
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) struct ApiState {
     pub(super) backend: Arc<Backend>,
     pub(super) shutdown: CancellationToken,
     /// Each streamed answer and each waiting read holds one unit.
-    pub(super) watchers: Pool,
+    pub(super) watchers: Arc<Pool>,
     pub(super) bidi_streams: Pool,
     /// Each byte of a large JSON body holds one permit.
     pub(super) body_bytes: Arc<Semaphore>,
@@ -45,7 +45,7 @@ impl ApiState {
             store,
             backend: Arc::new(backend),
             shutdown: options.shutdown.clone(),
-            watchers: Pool::new("watches and waiting reads", limits.watchers_max),
+            watchers: Arc::new(Pool::new("watches and waiting reads", limits.watchers_max)),
             bidi_streams: Pool::new("batches and running consumers", limits.dialogues_max),
             body_bytes: semaphore(limits.bodies_bytes_max),
             eviction: Mutex::default(),
@@ -113,6 +113,11 @@ pub(super) fn shutting_down() -> Problem {
     Error::Closed("the server".into()).into()
 }
 
+/// The panic hook has already logged the cause.
+pub(super) fn panicked() -> Problem {
+    Problem::new(Code::Internal, "the server failed; its log has the cause")
+}
+
 /// Runs work that may read the disk or wait on a blocking thread, within the request's span.
 pub(super) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -121,9 +126,6 @@ pub(super) async fn run_blocking<T: Send + 'static>(
     match tokio::task::spawn_blocking(move || span.in_scope(work)).await {
         Ok(outcome) => outcome,
         Err(cause) if cause.is_cancelled() => Err(shutting_down()),
-        Err(cause) => {
-            tracing::error!(%cause, "a request panicked");
-            Err(Problem::new(Code::Internal, "the server failed; its log has the cause"))
-        }
+        Err(_) => Err(panicked()),
     }
 }

@@ -49,7 +49,9 @@ impl Server {
                 )));
             }
             // The file becomes required, so that losing it cannot open the server.
-            options.tokens = options.tokens.map(|file| TokenFile::new(file.path()));
+            if let Some(file) = &mut options.tokens {
+                file.is_optional = false;
+            }
         }
         let failed = |cause| Error::io(format_args!("listen on {address}"), cause);
         let listener = listen(address).map_err(failed)?;

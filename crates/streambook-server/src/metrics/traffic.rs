@@ -3,12 +3,11 @@
 use std::time::Instant;
 
 use axum::{
-    extract::{MatchedPath, Request, State},
-    http::Method,
-    middleware::Next,
-    response::Response,
+    extract::{MatchedPath, Request},
+    http::StatusCode,
 };
 use prometheus_client::{
+    encoding::EncodeLabelSet,
     metrics::{
         counter::Counter,
         family::Family,
@@ -16,17 +15,21 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use tracing::Instrument;
+use tracing::Span;
 
-use super::labels::{Labels, labels};
+const USUAL_METHODS: [&str; 6] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
 
-const USUAL_METHODS: [Method; 6] =
-    [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Series {
+    method: &'static str,
+    route: String,
+    status: u16,
+}
 
 /// What one router has served. No label holds a client's own text, so the series are bounded.
 #[derive(Clone)]
 pub(crate) struct Traffic {
-    requests: Family<Labels, Counter>,
+    requests: Family<Series, Counter>,
     seconds: Histogram,
 }
 
@@ -41,33 +44,48 @@ impl Traffic {
         let help = "From the head of a request to the head of its response";
         registry.register("http_response_seconds", help, self.seconds.clone());
     }
+
+    pub(crate) fn start(&self, request: &Request) -> Measurement<'_> {
+        let method = USUAL_METHODS.into_iter().find(|usual| request.method() == usual);
+        Measurement {
+            traffic: self,
+            started: Instant::now(),
+            method: method.unwrap_or("other"),
+            route: request.extensions().get::<MatchedPath>().cloned(),
+        }
+    }
 }
 
-/// Runs a request in a `request` span at the debug level, and then counts and logs it.
-///
-/// It records only the route's pattern, since paths, queries, headers and bodies may hold secrets.
-pub(crate) async fn trace_and_measure(
-    State(traffic): State<Traffic>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let started = Instant::now();
-    let method = USUAL_METHODS.into_iter().find(|usual| usual == request.method());
-    let method = method.as_ref().map_or("other", Method::as_str);
-    let route = request.extensions().get::<MatchedPath>().cloned();
-    let route = route.as_ref().map_or("none", MatchedPath::as_str);
-    let span = tracing::debug_span!("request", method, route);
-    let response = next.run(request).instrument(span).await;
+/// One request. Only its route's pattern is recorded, since paths, queries, headers and bodies may
+/// hold secrets.
+pub(crate) struct Measurement<'a> {
+    traffic: &'a Traffic,
+    started: Instant,
+    method: &'static str,
+    route: Option<MatchedPath>,
+}
 
-    let status = response.status();
-    let seconds = started.elapsed().as_secs_f64();
-    let series = [("method", method), ("route", route), ("status", status.as_str())];
-    traffic.requests.get_or_create(&labels(series)).inc();
-    traffic.seconds.observe(seconds);
-    if status.is_server_error() {
-        tracing::warn!(method, route, status = status.as_u16(), seconds, "a request failed");
-    } else {
-        tracing::debug!(method, route, status = status.as_u16(), seconds, "answered a request");
+impl Measurement<'_> {
+    pub(crate) fn span(&self) -> Span {
+        tracing::debug_span!("request", method = self.method, route = self.route())
     }
-    response
+
+    /// Counts and logs the request.
+    pub(crate) fn finish(self, status: StatusCode) {
+        let method = self.method;
+        let route = self.route();
+        let seconds = self.started.elapsed().as_secs_f64();
+        let series = Series { method, route: route.to_owned(), status: status.as_u16() };
+        self.traffic.requests.get_or_create(&series).inc();
+        self.traffic.seconds.observe(seconds);
+        if status.is_server_error() {
+            tracing::warn!(method, route, status = status.as_u16(), seconds, "a request failed");
+        } else {
+            tracing::debug!(method, route, status = status.as_u16(), seconds, "answered a request");
+        }
+    }
+
+    fn route(&self) -> &str {
+        self.route.as_ref().map_or("none", MatchedPath::as_str)
+    }
 }

@@ -18,6 +18,7 @@ mod table;
 use std::{sync::atomic::AtomicBool, thread};
 
 use crossbeam_channel::bounded;
+use futures_lite::future::block_on;
 use serde::Deserializer;
 use serde_json::{Value, value::RawValue};
 use streambook::{
@@ -131,7 +132,8 @@ impl Operation for CommitAtomically {
         }
         check_limit("bytes of stream records in an answer", reply_bytes, REPLIES_BYTES_MAX)?;
         session.memory.try_add(BODY_COPIES * reply_bytes)?;
-        let Written { result, index, warnings } = session.commit(catalog.atomically(steps))?;
+        let Written { result, index, warnings } =
+            block_on(session.commit(catalog.atomically(steps)))?;
         Ok(Written { result: Replies(ReplyList::Typed(result)), index, warnings })
     }
 }
