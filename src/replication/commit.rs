@@ -38,7 +38,7 @@ impl<'a> ReplicatedCommit<'a> {
             return self.replicator.commit(run::encode(after, records), deadline);
         }
         // No write will prove that this member still leads, so a majority is asked instead.
-        if self.replicator.confirmed_head(deadline)? != after.index {
+        if self.replicator.confirmed_head(deadline).wait()? != after.index {
             return Err(unavailable("the leader has changed"));
         }
         Ok(())

@@ -29,7 +29,7 @@ use crate::{
     state::{ReadState, closed, flusher::Flusher},
 };
 
-/// What a member's store needs of its cluster. Each call blocks, until `deadline` at the latest.
+/// What a member's store needs of its cluster. Each call ends by its `deadline`.
 pub trait Replicator: Send + Sync + 'static {
     /// Waits until the cluster has a leader, and returns whether it is this member. If so, this
     /// member's log has every committed entry, and no earlier proposal is undecided.
@@ -51,14 +51,11 @@ pub trait Replicator: Send + Sync + 'static {
     fn forward(&self, requests: Vec<u8>, deadline: Instant) -> Result<Vec<u8>>;
 
     /// Returns an index that, as a majority confirms, covers every entry committed before the call.
+    /// It does not block, and can be awaited under any runtime.
     ///
     /// # Errors
     /// `unavailable`.
-    fn confirmed_head(&self, deadline: Instant) -> Result<LogIndex>;
-
-    /// The form of [`confirmed_head`](Self::confirmed_head) that does not block. It can be awaited
-    /// under any runtime.
-    fn confirmed_head_async(&self, deadline: Instant) -> Call<LogIndex>;
+    fn confirmed_head(&self, deadline: Instant) -> Call<LogIndex>;
 
     /// Returns whether this member believes that it leads. It does not block.
     fn is_leader(&self) -> bool;
@@ -115,28 +112,27 @@ impl Replication {
     }
 
     /// Waits until reads reflect every entry that the cluster committed before this call.
-    pub(crate) fn read_barrier(&self) -> Result<()> {
-        self.require_not_halted()?;
-        let deadline = self.deadline();
-        let confirmed = self.replicator()?.confirmed_head(deadline);
-        // The confirmation may have shown that this member has diverged, which is the better error.
-        self.require_not_halted()?;
-        self.state.wait_for(confirmed?, deadline.saturating_duration_since(Instant::now()))
+    pub(crate) fn read_barrier(self: &Arc<Self>) -> Result<()> {
+        self.read_barrier_async().wait()
     }
 
     /// The asynchronous form of [`read_barrier`](Self::read_barrier).
     pub(crate) fn read_barrier_async(self: &Arc<Self>) -> Call<()> {
         let deadline = self.deadline();
-        let confirming = self.replicator().map(|it| it.confirmed_head_async(deadline));
+        let confirming = self.replicator().map(|it| it.confirmed_head(deadline));
         let replication = Arc::clone(self);
         Call::new(async move {
             replication.require_not_halted()?;
             let confirmed = confirming?.await;
+            // The confirmation may have shown that this member has diverged, which is the better error.
             replication.require_not_halted()?;
             let head = confirmed?;
             let state = &replication.state;
-            let timeout = deadline.saturating_duration_since(Instant::now());
             let is_reached = || Ok(state.image()?.head().index >= head);
+            if is_reached()? {
+                return Ok(());
+            }
+            let timeout = deadline.saturating_duration_since(Instant::now());
             wait_until_async(state.changed(), timeout, is_reached).await?;
             state.wait_for(head, Duration::ZERO)
         })

@@ -11,6 +11,7 @@ mod waits;
 use std::{fmt, path::Path, sync::Arc};
 
 use parking_lot::Mutex;
+use streambook_data::Call;
 use streambook_model::{
     CatalogPaths, Command, Error, ErrorCode, Position, ProjectionName, Result, StoreId, Tenant,
     TenantName, UnixMs,
@@ -264,6 +265,10 @@ pub trait StoreInternals {
     /// serving. Status and metrics read this way.
     #[must_use]
     fn for_diagnostics(&self) -> Self;
+
+    /// Returns a call, to await under any runtime, after which a [local](Reads::Local) read is as
+    /// fresh as this handle promises. Returns `None` if there is nothing to wait for.
+    fn read_barrier_async(&self) -> Option<Call<()>>;
 }
 
 impl StoreInternals for Store {
@@ -281,5 +286,9 @@ impl StoreInternals for Store {
 
     fn for_diagnostics(&self) -> Self {
         Self { freshness: Freshness::Diagnostic, ..self.clone() }
+    }
+
+    fn read_barrier_async(&self) -> Option<Call<()>> {
+        self.engine().read_barrier_async(self.freshness)
     }
 }

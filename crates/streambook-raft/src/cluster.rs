@@ -58,7 +58,7 @@ impl Cluster {
     pub fn is_available(&self, timeout: Duration) -> bool {
         let deadline = Instant::now() + timeout.min(WAIT_MAX);
         let head = match self.node() {
-            Ok(node) if node.failure().is_none() => node.confirmed_head(deadline),
+            Ok(node) if node.failure().is_none() => node.confirmed_head(deadline).wait(),
             _ => return false,
         };
         let remaining = deadline.saturating_duration_since(Instant::now());
@@ -115,6 +115,7 @@ impl Cluster {
         let timeout = node.config.timeout;
         let caught_up = node
             .confirmed_head(Instant::now() + timeout)
+            .wait()
             .and_then(|index| node.store.wait_for(index, timeout));
         let head = node.store.head()?;
         let anchors = anchors.to_vec();

@@ -30,7 +30,7 @@ impl Node {
                 last_leader = Some((leader, term));
                 tracing::info!(leader = %leader.node, term, "the cluster has a leader");
                 // Confirming the head compares the two histories, so divergence shows without a read.
-                self.request_read_index(Instant::now() + DIVERGENCE_CHECK_TIMEOUT, drop);
+                drop(self.read_index(Instant::now() + DIVERGENCE_CHECK_TIMEOUT));
             }
             wrong_clock_rounds = self.check_clock(wrong_clock_rounds).await;
             pending_purge = self.bound_raft_log(pending_purge).await;

@@ -1,13 +1,13 @@
 //! Raft's read index: the head of the log as a majority confirms it, which a linearizable read
 //! must wait for. Reads that wait together share one round of confirmation.
 
-use std::sync::Arc;
+use std::{iter, mem, pin::pin, sync::Arc};
 
-use crossbeam_channel::RecvTimeoutError;
+use futures_channel::oneshot;
 use streambook::{Error, LogIndex, Result};
 use tokio::{
-    sync::{mpsc::UnboundedReceiver, oneshot},
-    time::{Instant, sleep, timeout_at},
+    sync::mpsc::UnboundedReceiver,
+    time::{Instant, MissedTickBehavior, interval, sleep},
 };
 
 use super::state::{NO_MAJORITY, Node, PendingRead, RETRY_INTERVAL};
@@ -17,65 +17,51 @@ use crate::{
 };
 
 impl Node {
-    /// Has `reply` called with the outcome of a later round, or dropped if the member closes.
-    pub(super) fn request_read_index(
-        &self,
-        deadline: Instant,
-        reply: impl FnOnce(Result<LogIndex>) + Send + 'static,
-    ) {
-        let _ = self.pending_reads.send(PendingRead { deadline, reply: Box::new(reply) });
-    }
-
-    /// The returned future needs no runtime, since its timer runs on the member's.
+    /// Asks for the outcome of a later round. The returned future needs no runtime, and the round
+    /// takes place even if it is dropped.
     pub(super) fn read_index(
         &self,
         deadline: Instant,
     ) -> impl Future<Output = Result<LogIndex>> + use<> {
-        let (confirm, confirmed) = oneshot::channel();
-        self.request_read_index(deadline, |outcome| drop(confirm.send(outcome)));
         // Tokio's own channel could stall a caller that blocks on it inside a Tokio task.
-        let (reply, replied) = futures_channel::oneshot::channel();
-        self.runtime.spawn(async move {
-            let outcome = match timeout_at(deadline, confirmed).await {
-                Ok(Ok(outcome)) => outcome,
-                Ok(Err(_)) => Err(closed()),
-                Err(_) => Err(Error::Unavailable(NO_MAJORITY.to_owned())),
-            };
-            let _ = reply.send(outcome);
-        });
+        let (reply, replied) = oneshot::channel();
+        let _ = self.pending_reads.send(PendingRead { deadline, reply });
         async { replied.await.map_err(|_| closed())? }
     }
 
-    pub(super) fn read_index_blocking(&self, deadline: std::time::Instant) -> Result<LogIndex> {
-        let (confirm, confirmed) = crossbeam_channel::bounded(1);
-        self.request_read_index(deadline.into(), move |outcome| drop(confirm.send(outcome)));
-        match confirmed.recv_deadline(deadline) {
-            Ok(outcome) => outcome,
-            Err(RecvTimeoutError::Timeout) => Err(Error::Unavailable(NO_MAJORITY.to_owned())),
-            Err(RecvTimeoutError::Disconnected) => Err(closed()),
-        }
-    }
-
-    /// The task that serves the pending reads, one round at a time.
+    /// The task that serves the pending reads, one round at a time. It also fails those that are
+    /// overdue, so that a read needs no timer of its own.
     pub(super) async fn confirm_reads(self: Arc<Self>, mut queue: UnboundedReceiver<PendingRead>) {
-        let mut reads = Vec::new();
+        let mut expiry = interval(RETRY_INTERVAL);
+        expiry.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut next_reads = Vec::new();
         loop {
-            if reads.is_empty() && queue.recv_many(&mut reads, usize::MAX).await == 0 {
+            if next_reads.is_empty() && queue.recv_many(&mut next_reads, usize::MAX).await == 0 {
                 return;
             }
+            next_reads.extend(iter::from_fn(|| queue.try_recv().ok()));
             // A read that arrives after this point has to wait for the next round.
-            while let Ok(read) = queue.try_recv() {
-                reads.push(read);
-            }
-            let outcome = self.confirm_head_with_leader().await;
+            let mut reads = mem::take(&mut next_reads);
+            let mut round = pin!(self.confirm_head_with_leader());
+            let outcome = loop {
+                tokio::select! {
+                    outcome = &mut round => break outcome,
+                    _ = expiry.tick() => {
+                        next_reads.extend(iter::from_fn(|| queue.try_recv().ok()));
+                        fail_overdue(&mut reads);
+                        fail_overdue(&mut next_reads);
+                    }
+                }
+            };
 
             // After a failed round, the reads that have time for another one stay.
             let is_final = outcome.is_ok() || self.failure().is_some();
             let retry_cutoff = Instant::now() + 2 * RETRY_INTERVAL;
             for read in reads.extract_if(.., |read| is_final || read.deadline <= retry_cutoff) {
-                (read.reply)(outcome.clone());
+                let _ = read.reply.send(outcome.clone());
             }
             if !reads.is_empty() {
+                next_reads.append(&mut reads);
                 sleep(RETRY_INTERVAL).await;
             }
         }
@@ -91,5 +77,12 @@ impl Node {
             Err(error) => error.cause,
         };
         Err(Error::Unavailable(cause))
+    }
+}
+
+fn fail_overdue(reads: &mut Vec<PendingRead>) {
+    let now = Instant::now();
+    for read in reads.extract_if(.., |read| read.deadline <= now) {
+        let _ = read.reply.send(Err(Error::Unavailable(NO_MAJORITY.to_owned())));
     }
 }

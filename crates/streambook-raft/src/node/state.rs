@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use futures_channel::oneshot;
 use openraft::{
     ServerState, async_runtime::WatchReceiver, metrics::RaftServerMetrics,
     type_config::alias::WatchReceiverOf,
@@ -59,7 +60,7 @@ pub(crate) struct Node {
 /// A linearizable read that waits for a majority to confirm the head of the log.
 pub(super) struct PendingRead {
     pub(super) deadline: Instant,
-    pub(super) reply: Box<dyn FnOnce(Result<LogIndex>) + Send>,
+    pub(super) reply: oneshot::Sender<Result<LogIndex>>,
 }
 
 impl Node {

@@ -45,11 +45,7 @@ impl Replicator for Node {
         forwarded.map_err(unknown_if_closed)
     }
 
-    fn confirmed_head(&self, deadline: std::time::Instant) -> Result<LogIndex> {
-        self.read_index_blocking(deadline)
-    }
-
-    fn confirmed_head_async(&self, deadline: std::time::Instant) -> data::Call<LogIndex> {
+    fn confirmed_head(&self, deadline: std::time::Instant) -> data::Call<LogIndex> {
         data::Call::new(self.read_index(deadline.into()))
     }
 
