@@ -13,7 +13,7 @@ usage: ./x TASK [ARGUMENTS]
   test          run every test, doctests included
   lint          rustfmt, clippy and rustdoc, with warnings denied
   run ARGS      run the streambook command line
-  bench ARGS    run the benchmarks
+  bench ARGS    run the benchmarks, which --help lists
   fuzz ARGS     run the fuzzers
   cargo ARGS    run cargo with RocksDB and libclang set up
   env           print that set-up, for: eval "$(./x env)"
@@ -33,7 +33,12 @@ case $task in
   demo) exec cargo run "${manifest[@]}" --package streambook-cli -- demo "$@" ;;
   run) exec cargo run "${manifest[@]}" --quiet --release --package streambook-cli -- "$@" ;;
   test) exec cargo test "${manifest[@]}" --workspace "$@" ;;
-  bench) exec cargo run "${manifest[@]}" --release --package streambook-bench -- "$@" ;;
+  bench)
+    built=$(cargo build "${manifest[@]}" --release --package streambook-cli --package streambook-bench --bins \
+      --message-format json-render-diagnostics | sed -n 's|.*"executable":"\([^"]*\)/streambook-bench".*|\1|p')
+    set_up_postgres
+    STREAMBOOK=${STREAMBOOK:-$built/streambook} exec "$built/streambook-bench" "$@"
+    ;;
   fuzz) exec "$root/scripts/fuzz.sh" "$@" ;;
   cargo) exec cargo "$@" ;;
   env) print_environment ;;

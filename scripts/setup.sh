@@ -2,6 +2,7 @@
 # Sourced by ./x, which sets $root.
 
 rocksdb_version=11.8.1 # What librocksdb-sys in Cargo.lock bundles; the two must match.
+postgres_version=18
 cache=${STREAMBOOK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/streambook}
 
 say() { echo "x: $*" >&2; }
@@ -86,6 +87,17 @@ set_up_rocksdb() {
     compile_rocksdb "$compiled"
     export ROCKSDB_LIB_DIR=$compiled ROCKSDB_STATIC=1
   fi
+}
+
+# Only the benchmarks need it, and without it they still measure the other tables.
+set_up_postgres() {
+  [[ -n ${STREAMBOOK_POSTGRES:-} ]] && return
+  local parent=$cache
+  # Root must run it as another user, who may not enter root's home, and it cannot be moved.
+  ((EUID != 0)) || parent=${STREAMBOOK_CACHE:-/var/cache/streambook}
+  export STREAMBOOK_POSTGRES=$parent/postgresql-$postgres_version
+  conda_install "$STREAMBOOK_POSTGRES" "postgresql=$postgres_version" ||
+    say "PostgreSQL is missing: install micromamba, or set STREAMBOOK_POSTGRES to the directory that holds its bin/"
 }
 
 set_up() {

@@ -3,63 +3,140 @@
 #![expect(clippy::print_stdout, clippy::print_stderr, reason = "a benchmark reports")]
 
 mod appends;
-mod cluster;
+mod clients;
+mod contest;
 mod measure;
 mod peers;
 mod presence;
+mod process;
 mod reads;
 mod replay;
+mod report;
 mod scale;
+mod served;
+mod servers;
 mod streams;
 mod sweep;
 mod watches;
 mod workload;
 mod writes;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+
+use self::contest::Table;
 
 type Result<T = ()> = std::result::Result<T, streambook::BoxError>;
 
-/// A benchmark's name, what its size means, its default size, and the function that runs it.
-type Benchmark = (&'static str, &'static str, u64, fn(u64) -> Result);
+/// These take minutes for each turn, so they run only when named.
+const SLOW: [&str; 2] = ["scale", "sweep"];
 
-const BENCHMARKS: &[Benchmark] = &[
-    ("writes", "streams held beforehand", 1_000_000, writes::run),
-    ("cluster", "creates by each writer in a round", 500, cluster::run),
-    ("reads", "streams", 1_000_000, reads::run),
-    ("replay", "streams, each created and updated", 1_000_000, replay::run),
-    ("watches", "entries of backlog", 1_000_000, watches::run),
-    ("appends", "bytes in a payload", 1024, appends::run),
-    ("presence", "declarations", 100_000, presence::run),
-    ("scale", "entries at the end", 10_000_000, scale::run),
-    ("sweep", "simulated hours", 24, sweep::run),
-];
+/// Measures Streambook beside its peers, and prints Markdown tables.
+///
+/// STREAMBOOK names the binary that serves, and STREAMBOOK_POSTGRES the directory in which
+/// PostgreSQL is installed. ./x sets both unless they are set. etcd is found on the PATH.
+#[derive(Parser)]
+#[command(bin_name = "./x bench", after_help = list_tables())]
+struct Arguments {
+    /// The tables to measure, by the start of their names [default: all but scale and sweep]
+    tables: Vec<String>,
+    /// Only the contestants whose names contain this, such as Streambook
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
+    /// How many turns each contestant gets
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// How long a turn is timed, after a warm-up of a quarter of that
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    seconds: u64,
+    /// The streams or entries in a filled store
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..))]
+    size: u64,
+    /// Keep the filled stores here for later runs. Creates add to them
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Take the turn of the one contestant that is named exactly, on the store in this directory.
+    #[arg(long, hide = true)]
+    turn: Option<PathBuf>,
+    /// Be the writer that `scale` kills.
+    #[arg(long, hide = true)]
+    write_until_killed: Option<PathBuf>,
+}
+
+fn tables() -> impl Iterator<Item = Table> {
+    let benchmarks = [
+        served::tables,
+        watches::tables,
+        writes::tables,
+        reads::tables,
+        replay::tables,
+        presence::tables,
+        appends::tables,
+        scale::tables,
+        sweep::tables,
+    ];
+    benchmarks.into_iter().flat_map(|tables| tables())
+}
+
+fn list_tables() -> String {
+    let lines = tables().map(|table| format!("\n  {:24} {}", table.name, table.title));
+    format!("Tables:{}", lines.collect::<String>())
+}
 
 fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let named = |name: &str| BENCHMARKS.iter().find(|it| it.0 == name);
-    let outcome = match arguments.as_slice() {
-        [] => Some(BENCHMARKS.iter().try_for_each(|&(.., size, run)| run(size))),
-        [name] => named(name).map(|&(.., size, run)| run(size)),
-        [name, store] if name == scale::CHILD => Some(scale::write_until_killed(store.as_ref())),
-        [name, dir, node, peers] if name == cluster::MEMBER => {
-            Some(cluster::run_member(dir, node, peers))
-        }
-        [name, size] => match (named(name), size.parse()) {
-            (Some((.., run)), Ok(size)) if size > 0 => Some(run(size)),
-            _ => None,
-        },
-        _ => None,
-    };
-    match outcome {
-        Some(Ok(())) => return ExitCode::SUCCESS,
-        Some(Err(error)) => eprintln!("error: {error}"),
-        None => {
-            eprintln!("usage: ./x bench [NAME [SIZE]]");
-            for (name, size_means, default_size, _) in BENCHMARKS {
-                eprintln!("  {name:8} SIZE is the {size_means}: {default_size} by default");
-            }
+    match run(&Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
         }
     }
-    ExitCode::FAILURE
+}
+
+fn run(arguments: &Arguments) -> Result {
+    if let Some(store) = &arguments.write_until_killed {
+        return scale::write_until_killed(store);
+    }
+    if let Some(dir) = &arguments.turn {
+        let table = tables().find(|it| arguments.tables.contains(&it.name));
+        return table.ok_or("no such table")?.take_turn(arguments, dir);
+    }
+    let chosen = choose(arguments)?;
+    let temporary = tempfile::tempdir()?;
+    let scratch = std::path::absolute(arguments.dir.as_deref().unwrap_or(temporary.path()))?;
+    report::print_header(arguments);
+    // One table that cannot be measured, say for lack of a peer, does not cost the others.
+    let mut outcome = Ok(());
+    for table in chosen {
+        if let Err(error) = table.measure(arguments, &scratch) {
+            eprintln!("error: {}: {error}", table.name);
+            outcome = Err("not every table was measured".into());
+        }
+    }
+    outcome
+}
+
+fn choose(arguments: &Arguments) -> Result<Vec<Table>> {
+    let mut chosen = Vec::new();
+    if arguments.tables.is_empty() {
+        chosen.extend(tables().filter(|it| !SLOW.contains(&it.name.as_str())));
+    }
+    for start in &arguments.tables {
+        let before = chosen.len();
+        chosen.extend(tables().filter(|it| it.name.starts_with(start)));
+        if chosen.len() == before {
+            return Err(format!("no table's name starts with {start:?}: see --help").into());
+        }
+    }
+    if let Some(text) = &arguments.only {
+        for table in &mut chosen {
+            table.contestants.retain(|it| it.name.contains(text));
+        }
+        chosen.retain(|table| !table.contestants.is_empty());
+        if chosen.is_empty() {
+            return Err(format!("no contestant's name contains {text:?}").into());
+        }
+    }
+    Ok(chosen)
 }

@@ -1,19 +1,23 @@
 //! The presence view, filtered to a hundred rows.
 
-use std::hint::black_box;
+use std::{hint::black_box, path::Path};
 
 use rusqlite::{Connection, Row, params};
 use streambook::{Declaration, FeedKey, Observation, Presence, PresenceFilter, Store, UnixMs};
 
 use crate::{
     Result,
-    measure::{Sample, compare, timed},
+    contest::{Contestant, Fixture, Table, Turn},
+    measure::{Sample, Work},
     peers::Sqlite,
+    report::Figures,
 };
 
+/// Our store, and beside it a SQLite database with the same feeds.
+const FEEDS: Fixture = Fixture { name: "feeds", fill };
+const STORE: &str = "store";
 /// Each symbol is on this many feeds.
 const FOUND: u64 = 100;
-const QUERIES: u64 = 500;
 const SEEN_AT: u64 = 1_700_000_000_000;
 
 const TABLES: &str = "
@@ -32,40 +36,58 @@ const JOIN: &str = "
     WHERE tenant = 'default' AND symbol = ? AND is_active AND NOT deleted
     ORDER BY exchange, market_type, symbol, datatype";
 
-pub fn run(declarations: u64) -> Result {
-    let dir = tempfile::tempdir()?;
-    let catalog = Store::open(dir.path().join("store"))?.catalog();
-    let symbols = declarations.div_ceil(FOUND);
-    let mut sqlite = Sqlite::open(&dir.path().join("sqlite.db"))?.connection;
+pub fn tables() -> Vec<Table> {
+    vec![Table::new(
+        "presence",
+        "Presence queries by symbol, which find 100 of a tenth of the size",
+        [
+            Contestant::new("Streambook", Some(FEEDS), ours),
+            Contestant::new("SQLite", Some(FEEDS), sqlite),
+        ],
+    )]
+}
+
+fn symbols(size: u64) -> u64 {
+    (size / 10).div_ceil(FOUND)
+}
+
+fn fill(dir: &Path, size: u64) -> Result {
+    let catalog = Store::open(dir.join(STORE))?.catalog();
+    let mut sqlite = Sqlite::open(dir)?.connection;
     sqlite.execute_batch(TABLES)?;
-    for symbol in 0..symbols {
+    for symbol in 0..symbols(size) {
         let keys = || (0..FOUND).map(move |place| feed(symbol, place));
         catalog.declare(keys().map(Declaration::new)).run()?;
         catalog.observe(keys().map(observation)).run()?;
         insert(&mut sqlite, keys())?;
     }
     sqlite.execute_batch("ANALYZE")?;
+    Ok(catalog.store().close()?)
+}
 
-    let sample = |find: &dyn Fn(String) -> Result<usize>| {
-        let query = || match find(symbol(fastrand::u64(..symbols)))? as u64 {
-            FOUND => Ok(()),
-            other => Err(format!("{other} rows were found").into()),
-        };
-        Sample::of(QUERIES, || timed(QUERIES, query))
-    };
-    let ours = |symbol| {
+fn ours(turn: &Turn) -> Result<Figures> {
+    let catalog = Store::open(turn.dir.join(STORE))?.catalog();
+    query(turn, |symbol| {
         let filter = PresenceFilter::default().with_symbol(symbol);
         Ok(black_box(catalog.presence(filter)?.into_vec()?).len())
-    };
-    let theirs = |symbol| {
+    })
+}
+
+fn sqlite(turn: &Turn) -> Result<Figures> {
+    let sqlite = Sqlite::open(&turn.dir)?.connection;
+    query(turn, |symbol| {
         let mut join = sqlite.prepare_cached(JOIN)?;
         let rows = join.query_map([symbol], reconcile)?.collect::<rusqlite::Result<Vec<_>>>()?;
         Ok(black_box(rows).len())
+    })
+}
+
+fn query(turn: &Turn, find: impl Fn(String) -> Result<usize>) -> Result<Figures> {
+    let query = || match find(symbol(fastrand::u64(..symbols(turn.size))))? as u64 {
+        FOUND => Ok(()),
+        other => Err(format!("{other} rows were found").into()),
     };
-    compare(
-        &format!("Presence queries by symbol, {FOUND} rows of {}", symbols * FOUND),
-        &mut [("Streambook", &mut || sample(&ours)), ("SQLite", &mut || sample(&theirs))],
-    )
+    Sample::timed(turn, |duration| Work::repeat(duration, query))?.figures()
 }
 
 fn symbol(number: u64) -> String {

@@ -1,5 +1,4 @@
-//! Whether costs and memory stay flat while a store grows tenfold. Only Streambook runs here, so
-//! the process's memory is all its own.
+//! Whether costs and memory stay flat while a store grows tenfold.
 
 use std::{
     io::{BufRead, BufReader},
@@ -8,60 +7,64 @@ use std::{
     time::{Duration, Instant},
 };
 
-use streambook::{Namespace, Policy, Store};
+use streambook::{Catalog, Namespace, Policy, Store};
 
 use crate::{
     Result,
-    measure::{median, timed, with_peak_mb},
+    contest::{Contestant, Table},
+    measure::{Work, percentiles_ms},
+    process::peak_mb,
     replay::verify,
+    report::{Figures, figures},
     streams::namespace,
-    workload::{StreamGenerator, create_pipelined},
+    workload::{create_all, fresh_stream},
 };
 
-/// The first argument of the child that is killed.
-pub const CHILD: &str = "write-until-killed";
 const KILLS: u64 = 7;
-const POLICY_CHANGES: u64 = 500;
 
-pub fn run(entries: u64) -> Result {
-    let dir = tempfile::tempdir()?;
-    let generator = StreamGenerator::default();
-    let path = dir.path().join("store");
-    Store::open(&path)?.catalog().create_namespace(Namespace::new(namespace(0))).run()?;
-    for size in [entries / 10, entries] {
-        let store = Store::open(&path)?;
-        let catalog = store.catalog();
-        let timed_writes = size / 2;
-        println!("\nAt {size} entries");
-        let untimed = (size - timed_writes).saturating_sub(store.head()?.index.get());
-        create_pipelined(&catalog, &generator, untimed)?;
-        each("create", timed_writes, || create_pipelined(&catalog, &generator, timed_writes))?;
-        each("rebuild", size, || Ok(store.rebuild().run().map(drop)?))?;
-        each("verify", size, || verify(&store))?;
-
-        let change = || {
-            let policy = Policy::for_catalog(format!("lake-{}", fastrand::u32(..)));
-            Ok(catalog.set_namespace_materialization(&namespace(0), policy).run()?)
-        };
-        println!("  policy change      {:.2?}", median(timed(POLICY_CHANGES, change)?));
-        store.close()?;
-        let opens = (0..KILLS).map(|_| open_after_kill(&path)).collect::<Result<_>>()?;
-        println!("  open after a kill  {:.0?}", median(opens));
-    }
-    Ok(())
+pub fn tables() -> Vec<Table> {
+    let grown = |name, times| Contestant::new(name, None, move |it| grow(&it.dir, times * it.size));
+    let contestants = [grown("Streambook", 1), grown("Streambook, 10 times the size", 10)];
+    vec![Table::new("scale", "Costs for each entry, and the process's peak so far", contestants)]
 }
 
-fn each(name: &str, count: u64, work: impl FnOnce() -> Result) -> Result {
-    let started = Instant::now();
-    let ((), peak) = with_peak_mb(work)?;
-    let micros = started.elapsed().as_secs_f64() * 1e6 / count as f64;
-    println!("  {name:18} {micros:.2} us each, peak {} MB", peak.unwrap_or_default());
-    Ok(())
+fn grow(dir: &Path, entries: u64) -> Result<Figures> {
+    let store = Store::open(dir)?;
+    let catalog = store.catalog();
+    catalog.create_namespace(Namespace::new(namespace(0))).run()?;
+    create(&catalog, entries / 2)?;
+    let mut all = [
+        each("Create", || create(&catalog, entries / 2))?,
+        each("Rebuild", || Ok(store.rebuild().run().map(|_| entries)?))?,
+        each("Verify", || verify(&store).map(|()| entries))?,
+    ]
+    .concat();
+
+    let mut changes = Work::repeat(Duration::from_millis(500), || {
+        let policy = Policy::for_catalog(format!("lake-{}", fastrand::u32(..)));
+        Ok(catalog.set_namespace_materialization(&namespace(0), policy).run()?)
+    })?;
+    store.close()?;
+    let mut opens = (0..KILLS).map(|_| open_after_kill(dir)).collect::<Result<Vec<_>>>()?;
+    let [[change], [open]] =
+        [&mut changes.latencies, &mut opens].map(|it| percentiles_ms(it, [50]));
+    all.extend(figures([("Policy change, ms", change), ("Open after a kill, ms", open)]));
+    Ok(all)
+}
+
+fn create(catalog: &Catalog, count: u64) -> Result<u64> {
+    create_all(catalog, (0..count).map(|_| fresh_stream()))
+}
+
+fn each(step: &str, work: impl FnOnce() -> Result<u64>) -> Result<Figures> {
+    let work = Work::in_bulk(work)?;
+    let micros = work.elapsed.as_secs_f64() * 1e6 / work.operations as f64;
+    Ok(vec![(format!("{step}, µs"), micros), (format!("{step}, peak MB"), peak_mb()?)])
 }
 
 fn open_after_kill(path: &Path) -> Result<Duration> {
     let mut child = Command::new(std::env::current_exe()?)
-        .arg(CHILD)
+        .arg("--write-until-killed")
         .arg(path)
         .stdout(Stdio::piped())
         .spawn()?;
@@ -76,8 +79,7 @@ fn open_after_kill(path: &Path) -> Result<Duration> {
 /// Prints a line once it has written enough to leave a tail to replay, and keeps writing.
 pub fn write_until_killed(path: &Path) -> Result {
     let catalog = Store::open(path)?.catalog();
-    let generator = StreamGenerator::from(fastrand::u64(1 << 40..1 << 62));
-    create_pipelined(&catalog, &generator, 20_000)?;
+    create(&catalog, 20_000)?;
     println!("writing");
-    create_pipelined(&catalog, &generator, 10_000_000)
+    create(&catalog, 10_000_000).map(drop)
 }

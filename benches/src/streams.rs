@@ -1,11 +1,12 @@
-//! The streams that every candidate is given.
+//! The streams that every contestant is given.
 
 use streambook::{NewStream, StreamIdentifier};
 
-pub const NAMESPACES: u64 = 100;
+/// As many as there are watchers, so that each can follow its own.
+pub const NAMESPACES: u64 = 500;
 
 pub fn namespace(number: u64) -> String {
-    format!("team-{:02}/prod", number % NAMESPACES)
+    format!("team-{:03}/prod", number % NAMESPACES)
 }
 
 /// Returns the id for a number. Consecutive numbers are scattered in key order.
@@ -15,7 +16,9 @@ pub fn stream_id(number: u64) -> StreamIdentifier {
 }
 
 pub fn new_stream(number: u64) -> NewStream {
-    NewStream::new(stream_id(number))
-        .with_partitions(4)
-        .with_properties([("owner", "ingest"), ("tier", "gold")])
+    stream_named(stream_id(number))
+}
+
+pub fn stream_named(id: StreamIdentifier) -> NewStream {
+    NewStream::new(id).with_partitions(4).with_properties([("owner", "ingest"), ("tier", "gold")])
 }

@@ -1,112 +1,197 @@
-//! How soon a watcher receives a commit, catching up with a backlog, and what stalled watchers cost
-//! a writer.
+//! What 500 watchers that read everything cost the writers, and how soon they have each create.
 
-use std::time::Instant;
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
-use streambook::{Catalog, Family, LogIndex, Start, Store, Watch};
+use futures_util::future::try_join_all;
 
 use crate::{
     Result,
-    measure::{Sample, compare, memory_mb, timed},
-    peers::etcd::Etcd,
-    workload::{StreamGenerator, create_pipelined},
+    clients::{Pace, connect, drive, runtime},
+    contest::{Contestant, Table, Turn},
+    measure::{Sample, Work, percentiles_ms},
+    report::{Figures, figures},
+    servers::{Client, Etcd, Streambook, Watched, Watcher},
+    streams::{NAMESPACES, namespace, stream_id},
+    workload::{WRITERS, fresh_number},
 };
 
-const STALLED: usize = 200;
-const ALONE: u64 = 3000;
-const PIPELINED: u64 = 50_000;
+const WATCHERS: u64 = NAMESPACES;
+const STEADY_PER_SECOND: u32 = 50;
+/// Writers at full rate outrun a full fan-out without bound, so they stop after this many creates
+/// for each second of the turn.
+const BURST_PER_SECOND: u32 = 250;
+const DELIVERY_WAIT: Duration = Duration::from_mins(2);
 
-pub fn run(backlog: u64) -> Result {
-    let catalog = Store::temporary()?.catalog();
-    let generator = StreamGenerator::default();
-    create_pipelined(&catalog, &generator, backlog)?;
-    compare_latency(&catalog, &generator, backlog)?;
-    let head = catalog.store().head()?.index.get();
+/// What each watcher follows.
+#[derive(Clone, Copy, PartialEq)]
+enum Follows {
+    OwnNamespace,
+    Everything,
+}
 
-    let catch_up = |entries: u64| {
-        let watch = catalog.watch(Family::Streams, LogIndex::new(head - entries))?.until_head()?;
-        Sample::of(entries, || {
-            let delivered =
-                watch.map(|it| Ok(it?.envelopes().len() as u64)).sum::<Result<u64>>()?;
-            if delivered == entries { Ok(Vec::new()) } else { Err("the watch lost entries".into()) }
-        })
+pub fn tables() -> Vec<Table> {
+    let steady = |duration| spaced(duration, STEADY_PER_SECOND, Duration::from_secs(1));
+    let burst = |duration| spaced(duration, BURST_PER_SECOND, Duration::ZERO);
+    let everything = |pace| {
+        let follows = Some(Follows::Everything);
+        [contestant::<Streambook>(follows, pace), contestant::<Etcd>(follows, pace)]
     };
-    compare(
-        &format!("Entries delivered, from a backlog of up to {backlog}"),
-        &mut [
-            ("a sixteenth of it", &mut || catch_up(backlog / 16)),
-            ("a quarter of it", &mut || catch_up(backlog / 4)),
-            ("all of it", &mut || catch_up(backlog)),
-        ],
-    )?;
-
-    let before = memory_mb("VmRSS");
-    let stalled = stall(&catalog)?;
-    if let Some((before, after)) = before.zip(memory_mb("VmRSS")) {
-        println!(
-            "\n{STALLED} stalled watchers with full buffers: {before} MB before, {after} MB after"
-        );
-    }
-    drop(stalled);
-
-    let alone = || {
-        Sample::of(ALONE, || {
-            timed(ALONE, || Ok(catalog.create_stream(generator.stream()).run().map(drop)?))
-        })
-    };
-    let pipelined =
-        || Sample::of_all(PIPELINED, || create_pipelined(&catalog, &generator, PIPELINED));
-    for (title, write) in
-        [("1 writer", &alone as &dyn Fn() -> Result<Sample>), ("1,000 in flight", &pipelined)]
-    {
-        compare(
-            &format!("Durable creates, {title}"),
-            &mut [
-                ("200 stalled watchers", &mut || stall(&catalog).and_then(|_stalled| write())),
-                ("no watcher", &mut || write()),
+    vec![
+        Table::new(
+            "watches/own",
+            "Creates by 64 clients, while 500 watchers follow a namespace each",
+            [
+                contestant::<Streambook>(Some(Follows::OwnNamespace), Pace::Full),
+                contestant::<Streambook>(None, Pace::Full),
+                contestant::<Etcd>(Some(Follows::OwnNamespace), Pace::Full),
+                contestant::<Etcd>(None, Pace::Full),
             ],
-        )?;
+        ),
+        Table::new(
+            "watches/all/steady",
+            "50 creates a second, while 500 watchers follow everything",
+            everything(steady),
+        ),
+        Table::new(
+            "watches/all/burst",
+            "A burst of creates by 64 clients, while 500 watchers follow everything",
+            everything(burst),
+        ),
+    ]
+}
+
+/// For each second of `duration`, spreads `creates` over `period`.
+fn spaced(duration: Duration, creates: u32, period: Duration) -> Pace {
+    let count = (duration.as_secs_f64() * f64::from(creates)) as u32;
+    Pace::Spaced { count, interval: period / creates }
+}
+
+fn contestant<S: Watched>(follows: Option<Follows>, pace: fn(Duration) -> Pace) -> Contestant {
+    let name = format!("{}{}", S::NAME, if follows.is_some() { "" } else { ", no watcher" });
+    Contestant::new(name, None, move |turn| take_turn::<S>(turn, follows, pace))
+}
+
+fn take_turn<S: Watched>(
+    turn: &Turn,
+    follows: Option<Follows>,
+    pace: fn(Duration) -> Pace,
+) -> Result<Figures> {
+    let runtime = runtime()?;
+    let server = runtime.block_on(S::start(&turn.dir, 1))?;
+    let mut clients = runtime.block_on(connect(&server, 0, WRITERS))?;
+    let mut watchers = Vec::new();
+    for number in (0..WATCHERS).filter(|_| follows.is_some()) {
+        let namespace = (follows == Some(Follows::OwnNamespace)).then(|| namespace(number));
+        watchers.push((runtime.block_on(server.watch(namespace.as_deref()))?, namespace));
     }
-    Ok(())
+    let mut deliveries = Work::default();
+    let sample = Sample::timed(turn, |duration| {
+        let ledger = Ledger::new(follows);
+        let creates = runtime.block_on(ledger.run(&mut clients, pace(duration), &mut watchers))?;
+        deliveries = ledger.deliveries.into_inner();
+        Ok(creates)
+    })?;
+    let mut all = sample.figures()?;
+    if follows.is_some() {
+        let rate = deliveries.operations as f64 / deliveries.elapsed.as_secs_f64();
+        let [p50, p99] = percentiles_ms(&mut deliveries.latencies, [50, 99]);
+        all.extend(figures([
+            ("Deliveries per second", rate),
+            ("Delivery p50, ms", p50),
+            ("Delivery p99, ms", p99),
+        ]));
+    }
+    Ok(all)
 }
 
-fn compare_latency(catalog: &Catalog, generator: &StreamGenerator, held: u64) -> Result {
-    let dir = tempfile::tempdir()?;
-    let etcd = Etcd::start(dir.path(), 1)?;
-    let in_etcd = StreamGenerator::default();
-    etcd.fill(&in_etcd, held)?;
-    compare(
-        "Creates, from their submission until a watcher has them",
-        &mut [
-            ("Streambook", &mut || sample_watched(catalog, generator)),
-            ("etcd", &mut || etcd.sample_watched(&in_etcd, ALONE)),
-        ],
-    )
+/// Checks that each create reaches exactly the watchers that follow it, once, and times that.
+struct Ledger {
+    follows: Option<Follows>,
+    started: Instant,
+    /// The creates that some watcher still lacks, by the stream's name.
+    creates: RefCell<HashMap<Vec<u8>, Create>>,
+    missing: Cell<usize>,
+    deliveries: RefCell<Work>,
 }
 
-fn sample_watched(catalog: &Catalog, generator: &StreamGenerator) -> Result<Sample> {
-    let watch = catalog.watch(Family::Streams, catalog.store().head()?.index)?;
-    let (sender, seen) = crossbeam_channel::bounded(1);
-    let watcher = std::thread::spawn(move || {
-        let creates = watch.filter(|it| !it.as_ref().is_ok_and(|it| it.envelopes().is_empty()));
-        creates.take(ALONE as usize).try_for_each(|it| sender.send(it.map(|_| Instant::now())))
-    });
-    let once = |_| {
-        let started = Instant::now();
-        catalog.create_stream(generator.stream()).run()?;
-        Ok(seen.recv()?? - started)
-    };
-    let sample = Sample::of(ALONE, || (0..ALONE).map(once).collect())?;
-    watcher.join().map_err(|_| "the watcher panicked")??;
-    Ok(sample)
+struct Create {
+    submitted: Instant,
+    namespace: String,
+    /// Which watchers have it.
+    delivered: [bool; WATCHERS as usize],
+    missing: usize,
 }
 
-/// Opens watches that have filled their buffers, and never read again.
-fn stall(catalog: &Catalog) -> Result<Vec<Watch>> {
-    let stalled = |_| {
-        let mut watch = catalog.watch(Family::All, Start::Beginning)?;
-        watch.next().transpose()?;
-        Ok(watch)
-    };
-    (0..STALLED).map(stalled).collect()
+impl Ledger {
+    fn new(follows: Option<Follows>) -> Self {
+        let (creates, missing, deliveries) = Default::default();
+        Self { follows, started: Instant::now(), creates, missing, deliveries }
+    }
+
+    /// Creates streams until `pace` ends, and reads until the watchers have them all.
+    async fn run<C: Client>(
+        &self,
+        clients: &mut [C],
+        pace: Pace,
+        watchers: &mut [(impl Watcher, Option<String>)],
+    ) -> Result<Work> {
+        let write = async {
+            let creates = drive(clients, pace, async |it: &mut C| self.create(it).await).await?;
+            let written = Instant::now();
+            while self.missing.get() > 0 {
+                if written.elapsed() > DELIVERY_WAIT {
+                    return Err(format!("{} deliveries are missing", self.missing.get()).into());
+                }
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            self.deliveries.borrow_mut().elapsed = self.started.elapsed();
+            Ok(creates)
+        };
+        let read = watchers.iter_mut().enumerate().map(async |(number, (watcher, namespace))| {
+            loop {
+                watcher.receive(|name| self.deliver(name, number, namespace.as_deref())).await?;
+            }
+            #[expect(unreachable_code, reason = "it gives the closure its type")]
+            Result::Ok(())
+        });
+        tokio::select! {
+            biased;
+            creates = write => creates,
+            Err(error) = try_join_all(read) => Err(error),
+        }
+    }
+
+    async fn create(&self, client: &mut impl Client) -> Result {
+        let id = stream_id(fresh_number());
+        if let Some(follows) = self.follows {
+            let missing = if follows == Follows::Everything { WATCHERS as usize } else { 1 };
+            let (namespace, delivered) = (id.namespace.clone(), [false; _]);
+            let create = Create { submitted: Instant::now(), namespace, delivered, missing };
+            self.creates.borrow_mut().insert(id.name.clone().into(), create);
+            self.missing.update(|it| it + missing);
+        }
+        client.create(id).await
+    }
+
+    fn deliver(&self, name: &[u8], watcher: usize, namespace: Option<&str>) -> Result {
+        let mut creates = self.creates.borrow_mut();
+        let is_due = |it: &&mut Create| {
+            !it.delivered[watcher] && namespace.is_none_or(|followed| followed == it.namespace)
+        };
+        let create = creates.get_mut(name).filter(is_due);
+        let create =
+            create.ok_or("a watcher got a create twice, or one that it does not follow")?;
+        self.deliveries.borrow_mut().record(create.submitted.elapsed());
+        create.delivered[watcher] = true;
+        create.missing -= 1;
+        self.missing.update(|it| it - 1);
+        if create.missing == 0 {
+            creates.remove(name);
+        }
+        Ok(())
+    }
 }

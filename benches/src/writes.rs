@@ -1,78 +1,109 @@
-//! Durable creates: Streambook, bare RocksDB, SQLite and etcd.
+//! Durable creates in embedded stores: Streambook, bare RocksDB and SQLite.
 
-use std::time::Duration;
+use std::{
+    iter::repeat_with,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use crossbeam_channel::{Sender, bounded};
 use streambook::{NewStream, Store};
 
 use crate::{
     Result,
-    measure::{Sample, compare, timed},
-    peers::{Bare, Sqlite, etcd::Etcd, log_row_of},
+    contest::{Contestant, Fixture, Table, Turn},
+    measure::{REST, Sample, Work},
+    peers::{Bare, Sqlite, log_row_of},
+    report::Figures,
     streams::new_stream,
-    workload::{IN_FLIGHT, StreamGenerator, WRITERS, create_pipelined},
+    workload::{self, IN_FLIGHT, WRITERS, create_all, fresh_stream},
 };
 
-const ALONE: u64 = 2000;
-const EACH: u64 = 500;
-const PIPELINED: u64 = 100_000;
+const OURS: Fixture = Fixture { name: "streambook-written", fill: workload::fill };
+const BARE: Fixture = Fixture { name: "bare-written", fill: fill_bare };
+const SQLITE: Fixture = Fixture { name: "sqlite-written", fill: Sqlite::fill };
 
-pub fn run(held: u64) -> Result {
-    let dir = tempfile::tempdir()?;
-    let catalog = Store::open(dir.path().join("store"))?.catalog();
-    let ours = StreamGenerator::default();
-    create_pipelined(&catalog, &ours, held)?;
-    let bare = Bare::create(&dir.path().join("bare"))?;
+#[derive(Clone, Copy)]
+enum Writers {
+    /// Each thread waits for its write before it makes the next.
+    Threads(usize),
+    /// One caller has a thousand writes in flight, or in a batch.
+    Pipelined,
+}
+
+pub fn tables() -> Vec<Table> {
+    let mut tables = Vec::new();
+    for (store, is_filled) in [("empty", false), ("filled", true)] {
+        for (name, title, writers) in [
+            ("one", "1 writer", Writers::Threads(1)),
+            ("many", "64 writers", Writers::Threads(WRITERS)),
+            ("pipelined", "1,000 in flight", Writers::Pipelined),
+        ] {
+            let contestant = |name, fixture, run: fn(&Turn, Writers) -> Result<Figures>| {
+                Contestant::new(name, is_filled.then_some(fixture), move |turn| run(turn, writers))
+            };
+            tables.push(Table::new(
+                format!("writes/{store}/{name}"),
+                format!("Embedded creates, {title}, {store} store"),
+                [
+                    contestant("Streambook", OURS, ours),
+                    contestant("Bare RocksDB", BARE, bare),
+                    contestant("SQLite", SQLITE, sqlite),
+                ],
+            ));
+        }
+    }
+    tables
+}
+
+fn ours(turn: &Turn, writers: Writers) -> Result<Figures> {
+    let store = Store::open(&turn.dir)?;
+    let catalog = store.catalog();
+    let create = || Ok(catalog.create_stream(fresh_stream()).run().map(drop)?);
+    let sample = Sample::timed(turn, |duration| match writers {
+        Writers::Threads(threads) => Work::on_threads(threads, |_| Work::repeat(duration, create)),
+        Writers::Pipelined => Work::in_bulk(|| {
+            let end = Instant::now() + duration;
+            create_all(&catalog, repeat_with(fresh_stream).take_while(|_| Instant::now() < end))
+        }),
+    })?;
+    sample.then_idle(REST)?.then_close(|| Ok(store.close()?))?.figures()
+}
+
+fn bare(turn: &Turn, writers: Writers) -> Result<Figures> {
+    let bare = Bare::open(&turn.dir)?;
     let row = log_row_of(new_stream(0));
-    let etcd = Etcd::start(dir.path(), 1)?;
-    let in_etcd = StreamGenerator::default();
-    etcd.fill(&in_etcd, held)?;
-    let mut sqlite = Sqlite::open(&dir.path().join("sqlite.db"))?;
-    let theirs = StreamGenerator::default();
-    sqlite.create((0..held).map(|_| theirs.stream()))?;
+    let write = |duration, rows| Work::repeat(duration, || bare.write(&row, rows));
+    let sample = Sample::timed(turn, |duration| match writers {
+        Writers::Threads(threads) => Work::on_threads(threads, |_| write(duration, 1)),
+        Writers::Pipelined => Ok(write(duration, IN_FLIGHT)?.in_batches_of(IN_FLIGHT)),
+    })?;
+    sample.then_idle(REST)?.then_close(|| bare.close())?.figures()
+}
 
-    let create = || Ok(catalog.create_stream(ours.stream()).run().map(drop)?);
-    compare(
-        "Durable creates, 1 writer",
-        &mut [
-            ("Streambook", &mut || Sample::of(ALONE, || timed(ALONE, create))),
-            ("bare RocksDB", &mut || Sample::of(ALONE, || timed(ALONE, || bare.write(&row, 1)))),
-            ("SQLite", &mut || {
-                Sample::of(ALONE, || timed(ALONE, || sqlite.create([theirs.stream()].into_iter())))
-            }),
-        ],
-    )?;
-    compare(
-        "Durable creates, 64 writers",
-        &mut [
-            ("Streambook", &mut || Sample::of_threads(WRITERS, EACH, |_| timed(EACH, create))),
-            ("bare RocksDB", &mut || {
-                Sample::of_threads(WRITERS, EACH, |_| timed(EACH, || bare.write(&row, 1)))
-            }),
-            ("SQLite, group commit", &mut || group_commit(&mut sqlite, &theirs)),
-            ("etcd", &mut || etcd.sample(&in_etcd, WRITERS, EACH / 2)),
-        ],
-    )?;
-    let batches = |write: &mut dyn FnMut() -> Result| {
-        Sample::of_all(PIPELINED, || timed(PIPELINED / IN_FLIGHT as u64, write))
-    };
-    compare(
-        "Durable creates, one caller with 1,000 in flight",
-        &mut [
-            ("Streambook", &mut || {
-                Sample::of_all(PIPELINED, || create_pipelined(&catalog, &ours, PIPELINED))
-            }),
-            ("bare RocksDB, batches", &mut || batches(&mut || bare.write(&row, IN_FLIGHT as u64))),
-            ("SQLite, batches", &mut || {
-                batches(&mut || sqlite.create((0..IN_FLIGHT).map(|_| theirs.stream())))
-            }),
-        ],
-    )
+fn fill_bare(dir: &Path, rows: u64) -> Result {
+    let bare = Bare::open(dir)?;
+    let row = log_row_of(new_stream(0));
+    (0..rows / IN_FLIGHT).try_for_each(|_| bare.write(&row, IN_FLIGHT))
+}
+
+fn sqlite(turn: &Turn, writers: Writers) -> Result<Figures> {
+    let mut sqlite = Sqlite::open(&turn.dir)?;
+    let sample = Sample::timed(turn, |duration| {
+        let mut create =
+            |count| Work::repeat(duration, || sqlite.create((0..count).map(|_| fresh_stream())));
+        match writers {
+            Writers::Threads(1) => create(1),
+            Writers::Threads(threads) => group_commit(&mut sqlite, threads, duration),
+            Writers::Pipelined => Ok(create(IN_FLIGHT)?.in_batches_of(IN_FLIGHT)),
+        }
+    })?;
+    sample.then_close(|| sqlite.close())?.figures()
 }
 
 /// SQLite has one writer, so one thread commits whatever the others have queued.
-fn group_commit(sqlite: &mut Sqlite, generator: &StreamGenerator) -> Result<Sample> {
-    let (queue, queued) = bounded::<(NewStream, Sender<()>)>(IN_FLIGHT);
+fn group_commit(sqlite: &mut Sqlite, threads: usize, duration: Duration) -> Result<Work> {
+    let (queue, queued) = bounded::<(NewStream, Sender<()>)>(threads);
     std::thread::scope(|scope| {
         let committer = scope.spawn(move || -> Result {
             while let Ok(first) = queued.recv() {
@@ -85,14 +116,14 @@ fn group_commit(sqlite: &mut Sqlite, generator: &StreamGenerator) -> Result<Samp
             }
             Ok(())
         });
-        let sample = Sample::of_threads(WRITERS, EACH, |_| {
+        let work = Work::on_threads(threads, |_| {
             let (caller, committed) = bounded(1);
-            timed(EACH, || {
-                queue.send((generator.stream(), caller.clone()))?;
+            Work::repeat(duration, || {
+                queue.send((fresh_stream(), caller.clone()))?;
                 Ok(committed.recv_timeout(Duration::from_mins(1))?)
             })
         });
         drop(queue);
-        committer.join().map_err(|_| "the committer panicked")?.and(sample)
+        committer.join().map_err(|_| "the committer panicked")?.and(work)
     })
 }

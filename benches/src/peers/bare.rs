@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use rocksdb::{DB, DBCompressionType, Options, WriteBatch, WriteOptions};
+use rocksdb::{DB, DBCompressionType, IteratorMode, Options, WriteBatch, WriteOptions};
 
 use crate::Result;
 
@@ -16,11 +16,16 @@ pub struct Bare {
 }
 
 impl Bare {
-    pub fn create(dir: &Path) -> Result<Self> {
+    pub fn open(dir: &Path) -> Result<Self> {
         let mut options = Options::default();
         options.create_if_missing(true);
         options.set_compression_type(DBCompressionType::Lz4);
-        Ok(Self { db: DB::open(&options, dir)?, next: 0.into() })
+        let db = DB::open(&options, dir)?;
+        let next = match db.iterator(IteratorMode::End).next().transpose()? {
+            Some((last, _)) => u64::from_be_bytes(last[..].try_into()?) + 1,
+            None => 0,
+        };
+        Ok(Self { db, next: next.into() })
     }
 
     pub fn open_read_only(dir: &Path) -> Result<Self> {
@@ -37,6 +42,11 @@ impl Bare {
         }
         synced.set_sync(true);
         Ok(self.db.write_opt(batch, &synced)?)
+    }
+
+    /// Waits for running flushes and compactions.
+    pub fn close(self) -> Result {
+        Ok(self.db.wait_for_compact(&Default::default())?)
     }
 
     /// Looks at every row, and returns how many there are.

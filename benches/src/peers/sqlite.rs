@@ -2,16 +2,19 @@
 
 use std::path::Path;
 
-use rusqlite::{CachedStatement, Connection, Row, params};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Row, params};
 use streambook::{
-    Entry, Event, LogIndex, NewStream, Position, StreamIdentifier, StreamMetadata, TableIdentifier,
+    ChainHash, Entry, Event, LogIndex, NewStream, Position, StreamIdentifier, StreamMetadata,
+    TableIdentifier,
     internal::{EntryInternals, PositionInternals},
 };
 
 use super::entry_of;
-use crate::Result;
+use crate::{Result, streams::new_stream};
 
 const TUNING: &str = "
+    PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA mmap_size = 2000000000;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA cache_size = -262144;
@@ -50,10 +53,26 @@ pub struct Sqlite {
 struct Appliers<'a>([CachedStatement<'a>; 3]);
 
 impl Sqlite {
-    pub fn open(path: &Path) -> Result<Self> {
-        let connection = Connection::open(path)?;
+    pub fn open(dir: &Path) -> Result<Self> {
+        let connection = Connection::open(dir.join("sqlite.db"))?;
         connection.execute_batch(&[TUNING, TABLES].concat())?;
-        Ok(Self { connection, head: Position::default() })
+        let last = "SELECT position, hash FROM log ORDER BY position DESC LIMIT 1";
+        let position = |row: &Row<'_>| {
+            let index = LogIndex::new(row.get::<_, i64>(0)?.cast_unsigned());
+            Ok(Position { index, hash: ChainHash::from_bytes(row.get(1)?) })
+        };
+        let head = connection.query_row(last, [], position).optional()?.unwrap_or_default();
+        Ok(Self { connection, head })
+    }
+
+    /// Makes a database that holds the streams numbered below `streams`.
+    pub fn fill(dir: &Path, streams: u64) -> Result {
+        Self::open(dir)?.create((0..streams).map(new_stream))
+    }
+
+    /// Closes the database, which writes a checkpoint.
+    pub fn close(self) -> Result {
+        Ok(self.connection.close().map_err(|(_, error)| error)?)
     }
 
     /// Creates streams in one transaction, and so with one sync.

@@ -1,6 +1,6 @@
 //! The few messages and fields of etcd's gRPC API that the benchmarks use.
 
-use prost::Message;
+use prost::{Message, bytes::Bytes};
 
 #[derive(Clone, Message)]
 pub struct TxnRequest {
@@ -63,9 +63,34 @@ pub struct WatchCreateRequest {
 
 #[derive(Clone, Message)]
 pub struct WatchResponse {
-    /// The events stay undecoded, since only their arrival counts.
-    #[prost(bytes = "vec", repeated, tag = "11")]
-    pub events: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "11")]
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, Message)]
+pub struct Event {
+    #[prost(message, optional, tag = "2")]
+    pub kv: Option<KeyValue>,
+}
+
+#[derive(Clone, Message)]
+pub struct KeyValue {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub value: Bytes,
+}
+
+#[derive(Clone, Message)]
+pub struct RangeRequest {
+    #[prost(string, tag = "1")]
+    pub key: String,
+}
+
+#[derive(Clone, Message)]
+pub struct RangeResponse {
+    #[prost(message, repeated, tag = "2")]
+    pub kvs: Vec<KeyValue>,
 }
 
 #[derive(Clone, Message)]
