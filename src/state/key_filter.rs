@@ -38,14 +38,14 @@ impl KeyFilter {
     pub(super) fn rules_out(&self, projection: BuiltIn, key: &[u8]) -> bool {
         FILTERED.contains(&projection)
             && self.is_complete.load(Acquire)
-            && !self.bloom.contains(key)
+            && !self.bloom.contains(without_table(key))
     }
 
     /// Inserts the keys of rows that are about to be flushed.
     pub(super) fn insert_keys(&self, rows: &PerBuiltIn<Run>) {
         for projection in FILTERED {
             for (key, _) in rows[projection].iter() {
-                self.bloom.insert(key);
+                self.bloom.insert(without_table(key));
             }
         }
     }
@@ -59,7 +59,7 @@ impl KeyFilter {
     ) -> Result<()> {
         for projection in FILTERED {
             flushed_rows(projection).scan(&KeyRange::all(), &mut |key, _| {
-                self.bloom.insert(key);
+                self.bloom.insert(without_table(key));
                 check_wanted()?;
                 Ok(ControlFlow::Continue(()))
             })?;
@@ -67,4 +67,9 @@ impl KeyFilter {
         self.is_complete.store(true, Release);
         Ok(())
     }
+}
+
+/// A stream and its tombstone then share their bits, so a create waits for memory only once.
+fn without_table(key: &[u8]) -> &[u8] {
+    key.get(1..).unwrap_or_default()
 }
