@@ -118,6 +118,33 @@ fn stalled_watchers_lose_nothing() {
     }
 }
 
+/// This budget keeps the newest 64 KiB of the log in memory, and no group of over 256 KiB.
+#[test]
+fn a_watch_gives_the_same_from_memory_as_from_the_log() {
+    let (store, catalog) = temporary(options().with_memory_budget_bytes(8 << 20));
+    let other = store.initialize(&"other".parse().unwrap()).unwrap();
+    let of_a = Subject::new(Family::Streams, Scope::Namespace("a".into()));
+    let mut watch = catalog.watch(of_a.clone(), Start::Beginning).unwrap();
+    let mut followed = Vec::new();
+    let mut first = 0;
+    for (count, bytes) in [(1, 0), (20, 0), (1500, 0), (3, 0), (2, 300_000), (3, 0)] {
+        for (catalog, namespace) in [(&catalog, "a"), (&other, "a"), (&catalog, "b")] {
+            fill(catalog, namespace, first..first + count);
+        }
+        first += count;
+        let padded = NewStream::new(id(&format!("a/padded{first}")));
+        catalog.create_stream(padded.with_properties([("pad", "x".repeat(bytes))])).run().unwrap();
+        while let Some(delivery) = watch.next_within(Duration::ZERO).unwrap() {
+            followed.extend_from_slice(delivery.envelopes());
+        }
+        assert_eq!(watch.cursor().position(), store.head().unwrap());
+    }
+    assert_eq!(followed.len() as u64, first + 6);
+    // A rebuild forgets the entries in memory.
+    store.rebuild().run().unwrap();
+    assert_eq!(followed, drain(catalog.watch(of_a, Start::Beginning)));
+}
+
 #[test]
 fn presence_transitions_carry_both_verdicts() {
     use Presence::{Absent, Present, Stale};

@@ -74,9 +74,17 @@ const ISSUER_ENDINGS: &[&str] =
 
 /// Whether `key` is about a credential. It may still be a [setting](is_setting).
 pub(super) fn is_secret_name(key: &str) -> bool {
+    static ANY: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        let all = [SECRET_FRAGMENTS, SECRET_ENDINGS, SECRET_WORDS].concat();
+        AhoCorasick::new(all).expect("a few short words fit")
+    });
     static FRAGMENTS: LazyLock<AhoCorasick> =
         LazyLock::new(|| AhoCorasick::new(SECRET_FRAGMENTS).expect("a few short words fit"));
     let normalized = normalize(key);
+    // Every write and every answer asks about each of its keys, and one search clears most of them.
+    if !ANY.is_match(&normalized[..]) {
+        return false;
+    }
     FRAGMENTS.is_match(&normalized[..])
         || SECRET_ENDINGS.iter().any(|it| normalized.ends_with(it.as_bytes()))
         || is_one_of(last_word(key), SECRET_WORDS)

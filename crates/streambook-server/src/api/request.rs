@@ -28,6 +28,9 @@ use super::conditions::Conditions;
 /// A body up to this size is kept while its work runs, so that the work can be retried.
 const KEPT_BODY_BYTES_MAX: usize = 1024 * 1024;
 
+/// The fields of most paths fit in this, so that their text is not copied as it grows.
+const PATH_BYTES_TYPICAL: usize = 128;
+
 /// Names with their values.
 type Pairs = Vec<(String, String)>;
 
@@ -158,8 +161,9 @@ fn parse_query(query: &str) -> Result<Pairs> {
 fn from_pairs<'a, T: DeserializeOwned>(
     pairs: impl IntoIterator<Item = &'a (String, String)>,
 ) -> Result<T> {
-    let text =
-        form_urlencoded::Serializer::new(String::with_capacity(128)).extend_pairs(pairs).finish();
+    let text = form_urlencoded::Serializer::new(String::with_capacity(PATH_BYTES_TYPICAL))
+        .extend_pairs(pairs)
+        .finish();
     let reader = serde_urlencoded::Deserializer::new(form_urlencoded::parse(text.as_bytes()));
     serde_path_to_error::deserialize(reader).map_err(|error| {
         let cause = error.to_string().replace(" field `", " parameter `");
@@ -197,12 +201,13 @@ impl Arguments {
         };
         // The text is first parsed as it was sent, so that a syntax error has the right position.
         let fields: BTreeMap<String, &RawValue> = json::parse(json::BODY, text)?;
-        let mut object = "{".to_owned();
+        let mut object = String::with_capacity(text.len() + PATH_BYTES_TYPICAL);
+        object.push('{');
         for (name, value) in &self.path {
             if fields.contains_key(name) {
                 return Err(invalid_argument(format!("`{name}` is in the path, not in the body")));
             }
-            object += &format!("\"{name}\":{},", json::plain(value));
+            object.extend(["\"", name, "\":", &json::plain(value), ","]);
         }
         if fields.is_empty() {
             object.truncate(object.trim_end_matches(',').len());

@@ -159,10 +159,7 @@ impl StreamSender {
 
     async fn pause(&self, read_at: Instant) {
         let streams = u32::try_from(self.watchers.held_units()).unwrap_or(u32::MAX);
-        static PER: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
-            std::env::var("PAUSE").map_or(40, |it| it.parse().unwrap_or(40))
-        });
-        let pause = Duration::from_micros(*PER) * streams;
+        let pause = PAUSE_PER_STREAM * streams;
         if pause >= PAUSE_MIN {
             tokio::time::sleep_until(read_at + pause).await;
         }
@@ -171,6 +168,8 @@ impl StreamSender {
     async fn wait_for_items(&self, wake: &Notify) -> io::Result<()> {
         loop {
             tokio::select! {
+                // After a pause there is usually a commit already, and then no timer is started.
+                biased;
                 () = wake.notified() => return Ok(()),
                 () = self.body.closed() => return Err(io::ErrorKind::BrokenPipe.into()),
                 () = tokio::time::sleep(KEEP_ALIVE_INTERVAL) => self.send_keep_alive().await?,

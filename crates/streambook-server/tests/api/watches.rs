@@ -47,6 +47,23 @@ fn a_watch_from_the_start_misses_nothing_under_writes() {
 }
 
 #[test]
+fn each_of_many_watchers_gets_its_own_events_and_then_reaches_the_head() {
+    const WATCHERS: u64 = 40;
+    let server = Server::new();
+    let watch = |n| server.events(&format!("watch?namespace=n{n}"), &[]);
+    let watches: Vec<_> = (0..WATCHERS).map(watch).collect();
+    for name in ["x", "y"] {
+        (0..WATCHERS).for_each(|n| create(&server, &format!("n{n}"), name));
+    }
+    create(&server, "other", "x");
+    for (n, events) in (0..).zip(watches) {
+        let mut events = events.take_while(|it| it["index"] != 2 * WATCHERS + 1);
+        let own: Vec<_> = events.by_ref().filter(|it| it["kind"] != "progress").collect();
+        assert_eq!(column(&own, "/index"), json!([n + 1, WATCHERS + n + 1]));
+    }
+}
+
+#[test]
 fn what_is_followed_ends_with_a_problem_that_says_why() {
     let server = Server::new();
     create(&server, "a", "x");

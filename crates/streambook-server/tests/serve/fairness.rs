@@ -1,7 +1,7 @@
 //! Work that hangs and clients that are slow.
 
 use std::{
-    io::Read,
+    io::{BufReader, Read},
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -55,6 +55,30 @@ fn readiness_needs_no_blocking_thread() {
     runtime.spawn_blocking(move || held.recv());
     runtime.spawn(server.run(routes));
     assert_eq!(agent().get(format!("{url}/readyz")).call().unwrap().status(), 200);
+}
+
+#[test]
+fn a_create_a_cached_load_and_a_watch_at_the_head_need_no_blocking_thread() {
+    let server =
+        streambook_server::Server::bind(([127, 0, 0, 1], 0).into(), Options::default()).unwrap();
+    let url = format!("{}{API}", server.url());
+    let routes = streambook_server::router(Store::temporary().unwrap(), server.options());
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.max_blocking_threads(1).enable_all().build().unwrap();
+    runtime.spawn(server.run(routes));
+    let streams = format!("{url}/namespaces/a/streams");
+    let create = |name| agent().post(&streams).send(format!(r#"{{"name":"{name}"}}"#)).unwrap();
+    let load = || agent().get(format!("{streams}/cached")).call().unwrap();
+    assert_eq!([create("cached").status(), load().status()], [200; 2]);
+    let watch = agent().get(format!("{url}/watch")).call().unwrap();
+    let mut watch = BufReader::new(watch.into_body().into_reader());
+    read_until(&mut watch, "/streams/a/cached");
+
+    let (hold, held) = crossbeam_channel::bounded::<()>(0);
+    runtime.spawn_blocking(move || held.iter().count());
+    hold.send(()).unwrap();
+    assert_eq!([create("later").status(), load().status()], [200; 2]);
+    read_until(&mut watch, "/streams/a/later");
 }
 
 /// As 20 KB/s does with the default timeout, this takes 600 KB in each timeout.

@@ -62,6 +62,20 @@ fn an_open_batch_writes_as_its_token_and_only_while_that_is_valid() {
 }
 
 #[test]
+fn a_body_that_arrives_after_a_revocation_writes_nothing() {
+    let server = TestServer::new();
+    let body = r#"{"name":"late"}"#;
+    let more = bearer(&server.token("ingest", Some("default"), Grant::Write))
+        + &format!("Content-Length: {}\r\nExpect: 100-continue\r\n", body.len());
+    let mut request = server.send(&head("POST /v1/tenants/default/namespaces", &more));
+    read_until(&mut request, "100 Continue");
+    server.tokens.revoke(&"ingest".parse().unwrap()).unwrap();
+    request.get_mut().write_all(body.as_bytes()).unwrap();
+    read_until(&mut request, "400 Bad Request");
+    assert_eq!(server.store.head().unwrap().index.get(), 0);
+}
+
+#[test]
 fn a_lost_or_damaged_file_closes_the_server_until_it_is_back() {
     let server = TestServer::new();
     let secret = server.token("a", Some("default"), Grant::Read);

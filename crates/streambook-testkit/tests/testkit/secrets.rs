@@ -1,7 +1,7 @@
 //! A secret reaches the typed API and the log, and nothing that is printed.
 
 use streambook_model::{
-    internal::{EntryInternals, MemoryState, Salt, digest},
+    internal::{EntryInternals, MemoryState, Salt, digest, may_need_redaction},
     secrets::*,
     *,
 };
@@ -294,10 +294,33 @@ fn prepared() -> LogBuilder {
 fn assert_hidden(value: &(impl serde::Serialize + std::fmt::Debug)) {
     let mut json = serde_json::to_value(value).unwrap();
     assert!(json.to_string().contains(SECRET), "the typed API keeps it: {json}");
+    assert!(may_need_redaction(&json.to_string()), "the quick check misses it: {json}");
     redact_json(&mut json);
     for shown in [json.to_string(), format!("{value:?}")] {
         assert!(shown.contains(REDACTED) && !shown.contains(SECRET), "{shown}");
     }
+}
+
+#[test]
+fn the_quick_check_passes_only_text_that_redaction_would_not_change() {
+    let values = EMBEDDING.iter().chain(&[SECRET, "line\none", "\"quoted\"", ""]);
+    for (value, key) in
+        values.flat_map(|it| ["note", "password", "pass\tword"].map(|key| (it, key)))
+    {
+        for json in [
+            serde_json::json!({"properties": {"a": "b", key: value}}),
+            serde_json::json!({"config": {"properties": {key: value}}}),
+            serde_json::json!({"config": {"list": [1], "properties": {}, key: value}}),
+        ] {
+            let mut shown = json.clone();
+            redact_json(&mut shown);
+            assert!(shown == json || may_need_redaction(&json.to_string()), "{json}");
+        }
+    }
+    let stream = NewStream::new(id("btc")).with_partitions(4).with_properties([("tier", "gold")]);
+    let mut log = LogBuilder::new();
+    let accepted = log.command(create(stream)).unwrap();
+    assert!(!may_need_redaction(&serde_json::to_string(&accepted.replies).unwrap()));
 }
 
 #[test]

@@ -122,5 +122,9 @@ fn a_scope_tells_a_namespace_from_those_that_start_like_it() {
     assert_eq!(delivered(Scope::Namespace("a".into())), [true, false, false]);
     assert_eq!(delivered(Scope::Prefix("a/".into())), [true, false, true]);
     assert_eq!(delivered(Scope::Prefix("a/s".into())), [true, false, false]);
+    assert_eq!(delivered(Scope::Prefix("a".into())), [true; 3]);
+    assert_eq!(delivered(Scope::Prefix("ab".into())), [false, true, false]);
+    assert_eq!(delivered(Scope::Prefix("a/b/s".into())), [false, false, true]);
+    assert_eq!(delivered(Scope::Prefix("a/s/".into())), [false; 3]);
     assert_eq!(delivered(Scope::Tenant), [true; 3]);
 }
