@@ -62,7 +62,7 @@ impl Table {
                 let contestant = &self.contestants[at];
                 let dir = match contestant.fixture {
                     Some(fixture) => fixture.filled(scratch, arguments.size)?,
-                    None => emptied(scratch.join("empty"))?,
+                    None => emptied(scratch.join("empty-store"))?,
                 };
                 rows[at].1.push(self.spawn_turn(contestant, arguments, &dir)?);
             }
@@ -92,7 +92,7 @@ impl Table {
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
-    /// Is the process that [`Self::spawn_turn`] starts.
+    /// Runs in the process that [`Self::spawn_turn`] starts.
     pub fn take_turn(&self, arguments: &Arguments, dir: &Path) -> Result {
         let named = self.contestants.iter().find(|it| Some(&it.name) == arguments.only.as_ref());
         let duration = Duration::from_secs(arguments.seconds);
@@ -118,7 +118,7 @@ impl Fixture {
         if !dir.exists() {
             eprintln!("filling {}", dir.display());
             // An interrupted fill must not pass for a whole one.
-            let partial = emptied(scratch.join("partial"))?;
+            let partial = emptied(scratch.join("partial-store"))?;
             (self.fill)(&partial, size)?;
             fs::rename(partial, &dir)?;
         }

@@ -1,6 +1,6 @@
 //! Loads and resolutions in embedded stores, and a watch that catches up.
 
-use std::{hint::black_box, path::Path};
+use std::{hint::black_box, path::Path, time::Duration};
 
 use streambook::{
     Family, Policy, Start, Store, StreamIdentifier, TableCatalog, TableCatalogType, TableNaming,
@@ -122,7 +122,7 @@ fn read_each(
 }
 
 fn read_at_random(
-    duration: std::time::Duration,
+    duration: Duration,
     streams: u64,
     read: impl Fn(&StreamIdentifier) -> Result,
 ) -> Result<Work> {

@@ -16,15 +16,15 @@ pub fn figures<const N: usize>(named: [(&str, f64); N]) -> Figures {
 }
 
 pub fn print_header(Arguments { rounds, seconds, size, .. }: &Arguments) {
-    println!("Rounds: {rounds}. Turns: {seconds} s. Filled stores: {}.", number(*size as f64));
+    println!("Rounds: {rounds}. Turns: {seconds} s. Filled stores: {}.", with_commas(*size));
     println!("SQLite {}", rusqlite::version());
     for version in [Streambook::version(), Postgres::version(), Etcd::version()] {
         println!("{}", version.unwrap_or_else(|error| error.to_string()));
     }
 }
 
-/// The first column also has the range. After each rate comes the first row's rate as a multiple
-/// of it.
+/// Each row has its turns in the order of the rounds. After each rate comes the first row's rate as
+/// a multiple of it. That is taken within each round, since a machine's speed drifts between them.
 pub fn print_table(title: &str, rows: &[(&str, Vec<Figures>)]) {
     let mut headings = Vec::new();
     for (heading, _) in rows.iter().flat_map(|(_, turns)| turns).flatten() {
@@ -39,45 +39,48 @@ pub fn print_table(title: &str, rows: &[(&str, Vec<Figures>)]) {
         top.extend(has_ratio(heading).then_some("Ratio"));
     }
     println!("\n{title}\n\n| {} |\n|{}", top.join(" | "), "---|".repeat(top.len()));
-    for (name, turns) in rows {
+    for (row, (name, turns)) in rows.iter().enumerate() {
         let mut cells = vec![name.to_string()];
         for &heading in &headings {
-            let own = spread(turns, heading);
-            cells.push(own.map_or_else(String::new, |it| match it.map(number) {
-                [low, median, high] if heading == headings[0] && turns.len() > 1 => {
-                    format!("{median} ({low} to {high})")
-                }
-                [_, median, _] => median,
-            }));
+            let with_range = heading == headings[0];
+            cells.push(cell(column(turns, heading), with_range));
             if has_ratio(heading) {
-                let ratio = spread(&rows[0].1, heading).zip(own).map(|(a, b)| a[1] / b[1]);
-                cells.push(ratio.map_or_else(String::new, |it| format!("{it:.2}")));
+                let pairs = column(&rows[0].1, heading).zip(column(turns, heading));
+                let ratios = pairs.map(|(first, own)| first / own);
+                cells.push(if row == 0 { String::new() } else { cell(ratios, with_range) });
             }
         }
         println!("| {} |", cells.join(" | "));
     }
 }
 
-/// Returns the lowest, the median and the highest of a column.
-fn spread(turns: &[Figures], heading: &str) -> Option<[f64; 3]> {
-    let column = turns.iter().flatten().filter(|it| it.0 == heading);
-    let mut column: Vec<_> = column.map(|it| it.1).collect();
-    column.sort_by(f64::total_cmp);
-    let last = column.len().checked_sub(1)?;
-    Some([column[0], f64::midpoint(column[last / 2], column[last.div_ceil(2)]), column[last]])
+fn column(turns: &[Figures], heading: &str) -> impl Iterator<Item = f64> {
+    turns.iter().flatten().filter(move |it| it.0 == heading).map(|it| it.1)
+}
+
+fn cell(rounds: impl Iterator<Item = f64>, with_range: bool) -> String {
+    let mut sorted = Vec::from_iter(rounds);
+    sorted.sort_by(f64::total_cmp);
+    let Some(last) = sorted.len().checked_sub(1) else { return String::new() };
+    let median = number(f64::midpoint(sorted[last / 2], sorted[last.div_ceil(2)]));
+    if with_range && last > 0 {
+        format!("{median} ({} to {})", number(sorted[0]), number(sorted[last]))
+    } else {
+        median
+    }
 }
 
 fn number(value: f64) -> String {
-    let whole = value.round() as u64;
     match value {
-        999.5.. => {
-            let thousands = whole / 1000;
-            let start =
-                if thousands < 1000 { thousands.to_string() } else { number(thousands as f64) };
-            format!("{start},{:03}", whole % 1000)
-        }
-        100.0.. => whole.to_string(),
+        100.0.. => with_commas(value.round() as u64),
         10.0.. => format!("{value:.1}"),
         _ => format!("{value:.2}"),
+    }
+}
+
+fn with_commas(whole: u64) -> String {
+    match whole / 1000 {
+        0 => whole.to_string(),
+        thousands => format!("{},{:03}", with_commas(thousands), whole % 1000),
     }
 }

@@ -1,4 +1,4 @@
-//! What 500 watchers that read everything cost the writers, and how soon they have each create.
+//! What 500 watchers that keep reading cost the writers, and how soon they have each create.
 
 use std::{
     cell::{Cell, RefCell},
@@ -151,13 +151,10 @@ impl Ledger {
             self.deliveries.borrow_mut().elapsed = self.started.elapsed();
             Ok(creates)
         };
-        let read = watchers.iter_mut().enumerate().map(async |(number, (watcher, namespace))| {
-            loop {
-                watcher.receive(|name| self.deliver(name, number, namespace.as_deref())).await?;
-            }
-            #[expect(unreachable_code, reason = "it gives the closure its type")]
-            Result::Ok(())
-        });
+        let read = watchers
+            .iter_mut()
+            .enumerate()
+            .map(|(number, (watcher, namespace))| self.read(watcher, number, namespace.as_deref()));
         tokio::select! {
             biased;
             creates = write => creates,
@@ -175,6 +172,18 @@ impl Ledger {
             self.missing.update(|it| it + missing);
         }
         client.create(id).await
+    }
+
+    /// Ends only with an error.
+    async fn read(
+        &self,
+        watcher: &mut impl Watcher,
+        number: usize,
+        namespace: Option<&str>,
+    ) -> Result {
+        loop {
+            watcher.receive(|name| self.deliver(name, number, namespace)).await?;
+        }
     }
 
     fn deliver(&self, name: &[u8], watcher: usize, namespace: Option<&str>) -> Result {

@@ -89,6 +89,10 @@ fn fill_bare(dir: &Path, rows: u64) -> Result {
 
 fn sqlite(turn: &Turn, writers: Writers) -> Result<Figures> {
     let mut sqlite = Sqlite::open(&turn.dir)?;
+    if let Writers::Threads(_) = writers {
+        // Small commits are faster in a short log, which SQLite then overwrites instead of growing.
+        sqlite.connection.execute_batch("PRAGMA wal_autocheckpoint = 10000")?;
+    }
     let sample = Sample::timed(turn, |duration| {
         let mut create =
             |count| Work::repeat(duration, || sqlite.create((0..count).map(|_| fresh_stream())));

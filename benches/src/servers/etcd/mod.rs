@@ -3,12 +3,15 @@
 
 mod wire;
 
-use std::{net::SocketAddr, path::Path, process::Command};
+use std::{path::Path, process::Command};
 
 use futures_util::{StreamExt, stream};
 use streambook::StreamIdentifier;
 use tonic::{
-    Request, Streaming, client::Grpc, codegen::http::uri::PathAndQuery, transport::Channel,
+    Request, Streaming,
+    client::Grpc,
+    codegen::http::uri::PathAndQuery,
+    transport::{Channel, Endpoint},
 };
 use tonic_prost::ProstCodec;
 
@@ -26,15 +29,50 @@ use crate::{
 
 const TUNING: &[&str] = &[
     "--quota-backend-bytes=8000000000",
-    "--max-txn-ops=1000",
+    "--experimental-backend-bbolt-freelist-type=map",
     "--logger=zap",
     "--log-level=error",
 ];
+/// Go then collects garbage a quarter as often, for more memory.
+const GOGC: &str = "400";
 const FILLED_AT_ONCE: u64 = 1000;
+/// Without snapshots, each later start would read the fill's transactions back into memory.
+const FILLING: &[&str] = &["--max-txn-ops=1000", "--snapshot-count=10"];
 
 pub struct Etcd {
     members: Vec<Process>,
-    addresses: Vec<SocketAddr>,
+    endpoints: Vec<Endpoint>,
+    /// A member's clients share a connection, which is faster for etcd than having one each.
+    channels: Vec<Channel>,
+}
+
+impl Etcd {
+    async fn start_with(dir: &Path, count: usize, flags: &[&str]) -> Result<Self> {
+        let urls = free_addresses(2 * count)?.into_iter().map(|it| format!("http://{it}"));
+        let mut clients = Vec::from_iter(urls);
+        let peers = clients.split_off(count);
+        let cluster: Vec<_> = (0..count).map(|n| format!("m{n}={}", peers[n])).collect();
+        let start = |n: usize| {
+            let mut command = Command::new("etcd");
+            command
+                .args(["--name", &format!("m{n}"), "--initial-cluster", &cluster.join(",")])
+                .args(["--listen-client-urls", &clients[n], "--advertise-client-urls", &clients[n]])
+                .args(["--listen-peer-urls", &peers[n], "--initial-advertise-peer-urls", &peers[n]])
+                .args([TUNING, flags].concat())
+                .env("GOGC", GOGC)
+                .arg("--data-dir")
+                .arg(dir.join(n.to_string()));
+            Process::spawn(&mut command, &dir.join(format!("{n}.log")), Signals::USUAL)
+        };
+        let mut members = (0..count).map(start).collect::<Result<Vec<_>>>()?;
+        let endpoints = clients.into_iter().map(|url| Ok(Endpoint::from_shared(url)?));
+        let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
+        let channels: Vec<_> = endpoints.iter().map(Endpoint::connect_lazy).collect();
+        for channel in &channels {
+            wait_until(&mut members, async || range(channel, "any".into()).await.map(drop)).await?;
+        }
+        Ok(Self { members, endpoints, channels })
+    }
 }
 
 impl Server for Etcd {
@@ -46,45 +84,26 @@ impl Server for Etcd {
         Ok(lines.lines().take(1).collect())
     }
 
+    /// The process that fills must not be measured. Each of its transactions copies a read buffer
+    /// that large transactions have grown, and that never shrinks.
     fn fill(dir: &Path, streams: u64) -> Result {
         let server = runtime()?.block_on(async {
-            let server = Self::start(dir, 1).await?;
-            let channel = server.connect(0).await?;
+            let server = Self::start_with(dir, 1, FILLING).await?;
             for first in (0..streams).step_by(FILLED_AT_ONCE as usize) {
                 let puts = (first..streams.min(first + FILLED_AT_ONCE)).map(stream_id).map(put);
-                commit(&channel, Vec::new(), puts.collect()).await?;
+                commit(&server.channels[0], Vec::new(), puts.collect()).await?;
             }
             Result::Ok(server)
         })?;
         server.stop()
     }
 
-    async fn start(dir: &Path, count: usize) -> Result<Self> {
-        let mut addresses = free_addresses(2 * count)?;
-        let peers = addresses.split_off(count);
-        let cluster: Vec<_> = (0..count).map(|n| format!("m{n}=http://{}", peers[n])).collect();
-        let start = |n: usize| {
-            let [client, peer] = [addresses[n], peers[n]].map(|it| format!("http://{it}"));
-            let mut command = Command::new("etcd");
-            command
-                .args(["--name", &format!("m{n}"), "--initial-cluster", &cluster.join(",")])
-                .args(["--listen-client-urls", &client, "--advertise-client-urls", &client])
-                .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
-                .args(TUNING)
-                .arg("--data-dir")
-                .arg(dir.join(n.to_string()));
-            Process::spawn(&mut command, &dir.join(format!("{n}.log")), Signals::USUAL)
-        };
-        let mut members = (0..count).map(start).collect::<Result<Vec<_>>>()?;
-        for &address in &addresses {
-            let is_ready = async || range(&open(address).await?, "any".into()).await.map(drop);
-            wait_until(&mut members, is_ready).await?;
-        }
-        Ok(Self { members, addresses })
+    async fn start(dir: &Path, members: usize) -> Result<Self> {
+        Self::start_with(dir, members, &[]).await
     }
 
     async fn connect(&self, member: usize) -> Result<Channel> {
-        open(self.addresses[member]).await
+        Ok(self.channels[member].clone())
     }
 
     fn stop(self) -> Result {
@@ -106,10 +125,9 @@ impl Client for Channel {
 
 impl Replicated for Etcd {
     async fn leader(&self) -> Result<usize> {
-        for (member, &address) in self.addresses.iter().enumerate() {
+        for (member, channel) in self.channels.iter().enumerate() {
             let path = "/etcdserverpb.Maintenance/Status";
-            let status: StatusResponse =
-                call(&open(address).await?, path, StatusRequest {}).await?;
+            let status: StatusResponse = call(channel, path, StatusRequest {}).await?;
             if status.header.is_some_and(|it| it.member_id == status.leader) {
                 return Ok(member);
             }
@@ -133,7 +151,7 @@ impl Watched for Etcd {
             WatchCreateRequest { key: format!("{parent}/"), range_end: format!("{parent}0") };
         let requests =
             stream::iter([WatchRequest { create: Some(range) }]).chain(stream::pending());
-        let mut client = Grpc::new(open(self.addresses[0]).await?);
+        let mut client = Grpc::new(self.endpoints[0].connect().await?);
         let path = PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
         client.ready().await?;
         let watch = client.streaming(Request::new(requests), path, ProstCodec::default()).await?;
@@ -160,10 +178,6 @@ fn key(table: &str, id: &StreamIdentifier) -> String {
 
 fn put(id: StreamIdentifier) -> RequestOp {
     RequestOp { put: Some(PutRequest { key: key("streams", &id), value: record_of(id) }) }
-}
-
-async fn open(address: SocketAddr) -> Result<Channel> {
-    Ok(Channel::from_shared(format!("http://{address}"))?.connect().await?)
 }
 
 async fn commit(channel: &Channel, compare: Vec<Compare>, success: Vec<RequestOp>) -> Result {

@@ -29,7 +29,7 @@ use crate::{
 /// `fsync`, `synchronous_commit` and `full_page_writes` stay on.
 const TUNING: &[&str] = &[
     "shared_buffers=2GB",
-    "wal_buffers=64MB",
+    "wal_buffers=16MB",
     "wal_level=minimal",
     "max_wal_senders=0",
     "min_wal_size=2GB",

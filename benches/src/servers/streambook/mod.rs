@@ -65,7 +65,11 @@ impl Server for Streambook {
     }
 
     async fn start(dir: &Path, count: usize) -> Result<Self> {
-        let tokens = tempfile::Builder::new().tempdir_in(dir)?.keep().join("tokens.json");
+        // A token's secret is shown only once, so each start makes new ones.
+        let tokens = dir.join("tokens.json");
+        if tokens.exists() {
+            std::fs::remove_file(&tokens)?;
+        }
         let tenant_token = create_token(dir, &tokens, &["bench", "--grant", "write"])?;
         let operator_token = create_token(dir, &tokens, &["op", "--operator", "--grant", "admin"])?;
         let addresses = free_addresses(count)?;
