@@ -34,10 +34,10 @@ case $task in
   run) exec cargo run "${manifest[@]}" --quiet --release --package streambook-cli -- "$@" ;;
   test) exec cargo test "${manifest[@]}" --workspace "$@" ;;
   bench)
-    built=$(cargo build "${manifest[@]}" --release --package streambook-cli --package streambook-bench --bins \
+    binaries=$(cargo build "${manifest[@]}" --release --package streambook-cli --package streambook-bench --bins \
       --message-format json-render-diagnostics | sed -n 's|.*"executable":"\([^"]*\)/streambook-bench".*|\1|p')
     set_up_postgres
-    STREAMBOOK=${STREAMBOOK:-$built/streambook} exec "$built/streambook-bench" "$@"
+    STREAMBOOK=${STREAMBOOK:-$binaries/streambook} exec "$binaries/streambook-bench" "$@"
     ;;
   fuzz) exec "$root/scripts/fuzz.sh" "$@" ;;
   cargo) exec cargo "$@" ;;

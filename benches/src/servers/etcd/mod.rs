@@ -33,8 +33,8 @@ const TUNING: &[&str] = &[
     "--logger=zap",
     "--log-level=error",
 ];
-/// Go then collects garbage a quarter as often, for more memory.
-const GOGC: &str = "400";
+/// Go then collects garbage a tenth as often, for more memory.
+const GOGC: &str = "1000";
 const FILLED_AT_ONCE: u64 = 1000;
 /// Without snapshots, each later start would read the fill's transactions back into memory.
 const FILLING: &[&str] = &["--max-txn-ops=1000", "--snapshot-count=10"];
