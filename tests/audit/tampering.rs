@@ -26,6 +26,30 @@ fn any_changed_byte_of_a_stored_entry_names_that_entry() {
     assert_ok(&site.verify());
 }
 
+/// Short entries are checked sixteen at a time, and a long one alone.
+#[test]
+fn a_changed_entry_is_named_wherever_it_lies_among_short_and_long_ones() {
+    let site = Site::empty();
+    let store = open(&site.dir);
+    for index in 1..=30 {
+        let note = "x".repeat(if index == 20 { 2000 } else { 9 * index });
+        let namespace = Namespace::new(format!("n{index}")).with_properties([("note", note)]);
+        store.catalog().create_namespace(namespace).run().unwrap();
+    }
+    store.close().unwrap();
+    for index in [1, 2, 16, 17, 19, 20, 21, 29] {
+        let row = site.database("log").get(u64::to_be_bytes(index)).unwrap().unwrap();
+        for at in [0, row.len() - 3] {
+            site.edit_entry(index, |_| Some(flipped(&row, at)));
+            let report = site.verify();
+            assert_mismatch(&report, FindingCode::BrokenChain, index);
+            assert_eq!(report.head.unwrap().index.get(), index - 1);
+        }
+        site.edit_entry(index, |_| Some(row));
+    }
+    assert_ok(&site.verify());
+}
+
 #[test]
 fn a_dropped_shortened_or_reordered_entry_is_named() {
     let original = Site::new();

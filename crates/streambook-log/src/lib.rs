@@ -7,6 +7,7 @@ mod archive;
 pub mod database;
 mod directory;
 mod files;
+mod hashes;
 mod lock;
 mod manifest;
 mod publish;

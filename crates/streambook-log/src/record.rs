@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bytes::Bytes;
 use streambook_model::{
     ChainHash, Entry, Error, Place, Position, Result,
     internal::{EntryHeader, EntryInternals, PositionInternals},
@@ -11,21 +12,22 @@ use streambook_model::{
 #[derive(Clone, PartialEq, Eq)]
 pub struct Record {
     position: Position,
-    body: Vec<u8>,
+    /// Records that were read together share one buffer.
+    body: Bytes,
 }
 
 impl Record {
     /// Links new bytes into the chain after `previous`.
     pub fn chained(previous: Position, body: Vec<u8>) -> Self {
-        Self { position: previous.followed_by(&body), body }
+        Self { position: previous.followed_by(&body), body: body.into() }
     }
 
     /// Accepts stored bytes only if they and `previous` give the hash stored with them.
     ///
     /// # Errors
     /// The hash does not match.
-    pub fn verified(previous: Position, stored_hash: ChainHash, body: Vec<u8>) -> Result<Self> {
-        let record = Self::chained(previous, body);
+    pub fn verified(previous: Position, stored_hash: ChainHash, body: Bytes) -> Result<Self> {
+        let record = Self { position: previous.followed_by(&body), body };
         if record.position.hash != stored_hash {
             let cause = "its chain hash does not match its bytes and the entry before it";
             return Err(Error::damaged(Place::Entry(record.position.index), cause));
@@ -33,12 +35,19 @@ impl Record {
         Ok(record)
     }
 
+    /// Wraps bytes that the caller has checked against the hash of `position`.
+    pub(crate) fn checked(position: Position, body: Bytes) -> Self {
+        Self { position, body }
+    }
+
     /// Its index and chain hash.
+    #[inline]
     pub fn position(&self) -> Position {
         self.position
     }
 
     /// The bytes that the hash covers.
+    #[inline]
     pub fn body(&self) -> &[u8] {
         &self.body
     }
@@ -55,6 +64,7 @@ impl Record {
     ///
     /// # Errors
     /// As [`Entry::decode`].
+    #[inline]
     pub fn entry(&self) -> Result<Entry> {
         Entry::decode(self.position.index, &self.body)
     }

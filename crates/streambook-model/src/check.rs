@@ -22,6 +22,7 @@ pub fn check_limit(what: &str, actual: usize, limit: usize) -> Result<()> {
 ///
 /// # Errors
 /// [`Error::InvalidArgument`] or [`Error::LimitExceeded`].
+#[inline]
 pub fn check_name(what: &str, name: &str) -> Result<()> {
     match name.len() {
         0 => Err(Error::invalid(format!("the {what} is empty"))),

@@ -6,9 +6,10 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use rocksdb::{DB, DBRawIterator, WriteBatch, WriteOptions};
+use rocksdb::{DB, WriteBatch, WriteOptions};
 use streambook_model::{ChainHash, Error, LogIndex, Place, Position, Result};
 
+use super::records::Records;
 use crate::{
     database::{OpenDirectory, fault},
     directory::Directory,
@@ -162,14 +163,12 @@ impl SourceLog {
 
     /// As [`records`](Self::records), but also past a head that damage has held back.
     pub fn scan(&self, after: Position, through: LogIndex) -> Records<'_> {
-        let mut rows = self.db.raw_iterator();
-        rows.seek(key(after.index.next()));
-        Records { log: self, rows, previous: after, through }
+        Records::new(self, after, through)
     }
 
     pub(super) fn read(&self, index: LogIndex) -> Result<Record> {
         let previous = self.stored_position(index.previous())?;
-        self.with_row(index, |hash, body| Record::verified(previous, hash, body.to_vec()))?
+        self.with_row(index, |hash, body| Record::verified(previous, hash, body.to_vec().into()))?
     }
 
     pub(super) fn stored_position(&self, index: LogIndex) -> Result<Position> {
@@ -179,7 +178,11 @@ impl SourceLog {
         self.with_row(index, |hash, _| Position { index, hash })
     }
 
-    fn with_row<T>(&self, index: LogIndex, read: impl FnOnce(ChainHash, &[u8]) -> T) -> Result<T> {
+    pub(super) fn with_row<T>(
+        &self,
+        index: LogIndex,
+        read: impl FnOnce(ChainHash, &[u8]) -> T,
+    ) -> Result<T> {
         let row =
             self.db.get_pinned(key(index)).map_err(|cause| fault(Place::Entry(index), &cause))?;
         let row = row.ok_or_else(|| missing_entry(index))?;
@@ -194,61 +197,12 @@ impl fmt::Debug for SourceLog {
     }
 }
 
-/// An iterator over consecutive entries. It ends after its first error, which names the first bad
-/// index.
-pub struct Records<'a> {
-    log: &'a SourceLog,
-    rows: DBRawIterator<'a>,
-    previous: Position,
-    through: LogIndex,
-}
-
-impl Records<'_> {
-    fn read(&mut self, index: LogIndex) -> Result<Record> {
-        let Some((found, row)) = self.rows.item() else {
-            // An iterator that has failed looks like one that has ended, and it fails on a bad file
-            // even if that holds only later entries. A lookup opens just the file with this one.
-            let verify = |hash, body: &[u8]| Record::verified(self.previous, hash, body.to_vec());
-            return self.log.with_row(index, verify)?;
-        };
-        if found != key(index) {
-            return Err(missing_entry(index));
-        }
-        let (hash, body) = split_row(index, row)?;
-        let record = Record::verified(self.previous, hash, body.to_vec())?;
-        self.rows.next();
-        Ok(record)
-    }
-}
-
-impl Iterator for Records<'_> {
-    type Item = Result<Record>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.previous.index >= self.through {
-            return None;
-        }
-        let record = self.read(self.previous.index.next());
-        match &record {
-            Ok(record) => self.previous = record.position(),
-            Err(_) => self.through = LogIndex::ZERO,
-        }
-        Some(record)
-    }
-}
-
-impl fmt::Debug for Records<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Records").field("previous", &self.previous).finish_non_exhaustive()
-    }
-}
-
-fn key(index: LogIndex) -> [u8; 8] {
+pub(super) fn key(index: LogIndex) -> [u8; 8] {
     index.get().to_be_bytes()
 }
 
 /// Splits the row of an entry into its chain hash and its bytes.
-fn split_row(index: LogIndex, row: &[u8]) -> Result<(ChainHash, &[u8])> {
+pub(super) fn split_row(index: LogIndex, row: &[u8]) -> Result<(ChainHash, &[u8])> {
     let (hash, body) = row
         .split_first_chunk()
         .ok_or_else(|| Error::damaged(Place::Entry(index), "it is cut short"))?;

@@ -3,7 +3,8 @@
 mod damage;
 mod log;
 mod open;
+mod records;
 mod replica;
 mod tuning;
 
-pub use self::log::{Records, SourceLog};
+pub use self::{log::SourceLog, records::Records};

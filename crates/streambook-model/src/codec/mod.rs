@@ -5,6 +5,7 @@
 //! released layout never changes: a new shape gets a new tag.
 
 mod entry;
+mod numbers;
 mod primitives;
 mod values;
 pub mod wire;
@@ -104,6 +105,7 @@ macro_rules! stored_struct {
                 $($crate::codec::Stored::write($field, out);)*
             }
 
+            #[inline]
             fn read(input: &mut &[u8]) -> Result<Self, $crate::codec::DecodeError> {
                 Ok(Self { $($field: $crate::codec::Stored::read(input)?),* })
             }

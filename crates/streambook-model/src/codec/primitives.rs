@@ -1,40 +1,11 @@
-//! Numbers, text and collections, as bincode's standard configuration lays them out.
+//! Ids, text and collections, as bincode 2's standard configuration lays them out.
 
 use std::sync::Arc;
-
-use bincode::config::{self, Configuration};
 
 use super::{DecodeError, Stored};
 use crate::{internal::*, *};
 
-/// This configuration is little-endian, with variable-length integers.
-const CONFIG: Configuration = config::standard();
 const ENDS_EARLY: DecodeError = DecodeError::Malformed("it ends early");
-
-macro_rules! scalars {
-    ($($scalar:ty),*) => {$(
-        impl Stored for $scalar {
-            #[inline]
-            fn write(&self, out: &mut Vec<u8>) {
-                let written = bincode::encode_into_std_write(self, out, CONFIG);
-                debug_assert!(written.is_ok(), "writing to a Vec cannot fail");
-            }
-
-            #[inline]
-            fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
-                let (value, length) = bincode::decode_from_slice(input, CONFIG)
-                    .map_err(|_| DecodeError::Malformed("a number is cut off or out of range"))?;
-                *input = &input[length..];
-                Ok(value)
-            }
-        }
-    )*};
-}
-scalars!(bool, u8, u32, u64, i32, i64, [u8; 16], [u8; 32]);
-
-/// bincode stores a number below this as that one byte. Most lengths are that small, so they skip
-/// bincode.
-const ONE_BYTE_BELOW: u8 = 251;
 
 macro_rules! wrappers {
     ($($wrapper:ty),* => |$this:ident| $inner:expr, $wrap:path) => {$(
@@ -44,6 +15,7 @@ macro_rules! wrappers {
                 $inner.write(out);
             }
 
+            #[inline]
             fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
                 Stored::read(input).map($wrap)
             }
@@ -61,6 +33,7 @@ macro_rules! names {
                 write_text(self.as_str(), out);
             }
 
+            #[inline]
             fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
                 Self::new(read_text(input)?).map_err(|_| DecodeError::Malformed("a name is empty or too long"))
             }
@@ -71,27 +44,23 @@ names!(TenantName, Actor, BindingId, ConsumerId, Owner, ProjectionName, Idempote
 
 #[inline]
 pub(super) fn write_length(length: usize, out: &mut Vec<u8>) {
-    match u8::try_from(length) {
-        Ok(small @ ..ONE_BYTE_BELOW) => out.push(small),
-        _ => (length as u64).write(out),
-    }
+    (length as u64).write(out);
 }
 
 /// Every item takes a byte at least, so a length past the input is refused before any allocation.
 #[inline]
 pub(super) fn read_length(input: &mut &[u8]) -> Result<usize, DecodeError> {
-    let length = match input.first() {
-        Some(..ONE_BYTE_BELOW) => input.split_off_first().map(|&small| small.into()),
-        _ => usize::try_from(u64::read(input)?).ok(),
-    };
+    let length = usize::try_from(u64::read(input)?).ok();
     length.filter(|&length| length <= input.len()).ok_or(ENDS_EARLY)
 }
 
+#[inline]
 pub(super) fn write_text(text: &str, out: &mut Vec<u8>) {
     write_length(text.len(), out);
     out.extend_from_slice(text.as_bytes());
 }
 
+#[inline]
 fn read_text<'a>(input: &mut &'a [u8]) -> Result<&'a str, DecodeError> {
     let length = read_length(input)?;
     let bytes = input.split_off(..length).ok_or(ENDS_EARLY)?;
@@ -103,6 +72,7 @@ impl Stored for String {
         write_text(self, out);
     }
 
+    #[inline]
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         read_text(input).map(str::to_owned)
     }
@@ -125,6 +95,7 @@ impl<T: Stored> Stored for Option<T> {
         }
     }
 
+    #[inline]
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         match u8::read(input)? {
             0 => Ok(None),
@@ -141,6 +112,7 @@ impl<T: Stored> Stored for Arc<T> {
         T::write(self, out);
     }
 
+    #[inline]
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         T::read(input).map(Self::new)
     }
@@ -154,6 +126,7 @@ impl<T: Stored> Stored for Vec<T> {
         }
     }
 
+    #[inline]
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         let count = read_length(input)?;
         let mut items = Vec::with_capacity(count.min(64));
@@ -173,10 +146,18 @@ impl Stored for Properties {
         }
     }
 
+    #[inline]
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         match read_length(input)? {
             0 => Ok(Self::new()),
-            count => (0..count).map(|_| Ok((read_text(input)?, read_text(input)?))).collect(),
+            count => match Self::take_short_pairs(count, input) {
+                Some(properties) => Ok(properties),
+                None => read_pairs(count, input),
+            },
         }
     }
+}
+
+fn read_pairs(count: usize, input: &mut &[u8]) -> Result<Properties, DecodeError> {
+    (0..count).map(|_| Ok((read_text(input)?, read_text(input)?))).collect()
 }

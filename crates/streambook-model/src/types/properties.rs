@@ -92,11 +92,6 @@ impl Properties {
         self.iter().filter(|(key, value)| secrets::is_secret(key, value)).map(|(key, _)| key)
     }
 
-    /// The value under `key`, unless it is missing or only whitespace.
-    pub(crate) fn non_blank(&self, key: &str) -> Option<&str> {
-        self.get(key).filter(|value| !value.trim().is_empty())
-    }
-
     pub(crate) fn validate(&self) -> Result<()> {
         check_limit("keys in a property map", self.len(), PROPERTIES_MAX)?;
         let mut bytes = 0;
@@ -105,6 +100,30 @@ impl Properties {
             bytes += key.len() + value.len();
         }
         check_limit("bytes in a property map", bytes, PROPERTIES_BYTES_MAX)
+    }
+
+    /// Takes `count` stored pairs from the front of `input` with one copy. That is possible if the
+    /// keys are in order and each length is one digit, since they are then laid out as in memory.
+    #[inline]
+    pub(crate) fn take_short_pairs(count: usize, input: &mut &[u8]) -> Option<Self> {
+        let mut rest = *input;
+        let mut take_text = || {
+            let length = usize::from(*rest.split_off_first()?);
+            if length < LENGTH_BASE { rest.split_off(..length) } else { None }
+        };
+        let mut previous_key = None;
+        for _ in 0..count {
+            let key = Some(take_text()?);
+            take_text()?;
+            if key <= previous_key {
+                return None;
+            }
+            previous_key = key;
+        }
+        // The lengths are ASCII, so the whole is UTF-8 only if each text is.
+        let pairs = str::from_utf8(&input[..input.len() - rest.len()]).ok()?;
+        *input = rest;
+        Some(Self(pairs.to_owned()))
     }
 
     fn push(&mut self, text: &str) {

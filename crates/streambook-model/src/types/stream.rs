@@ -41,9 +41,11 @@ impl StreamIdentifier {
 
     /// The name that a source gave the stream in `properties`, or else its own.
     pub fn logical_name<'a>(&'a self, properties: &'a Properties) -> &'a str {
-        (properties.non_blank(LOGICAL_NAME_PROPERTY))
-            .or_else(|| properties.non_blank(KAFKA_TOPIC_PROPERTY))
-            .unwrap_or(&self.name)
+        let is_name = |key| key == LOGICAL_NAME_PROPERTY || key == KAFKA_TOPIC_PROPERTY;
+        // Of the two keys, the one that takes precedence sorts last.
+        let names =
+            properties.iter().filter(|&(key, name)| is_name(key) && !name.trim().is_empty());
+        names.last().map_or(&self.name, |(_, name)| name)
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

@@ -210,6 +210,25 @@ fn the_documented_example_is_an_entry() {
 }
 
 #[test]
+fn a_stored_map_is_read_in_key_order_and_its_last_value_counts() {
+    let entry_with = |pairs: &[(&str, &str)]| {
+        let properties = Properties::from_iter(pairs.iter().copied());
+        let catalog = TableCatalog::new("lake", TableCatalogType::Iceberg);
+        let event = Event::TableCatalogRegistered { catalog: catalog.with_properties(properties) };
+        Entry::new(LogIndex::new(7), UnixMs::new(1000), vec![event])
+    };
+    let with_last_key = |key: u8| {
+        let mut bytes = entry_with(&[("b", "1"), ("c", "2")]).encode();
+        let at = bytes.len() - b"c\x012".len();
+        bytes[at] = key;
+        Entry::decode(LogIndex::new(7), &bytes)
+    };
+    assert_eq!(with_last_key(b'a').unwrap(), entry_with(&[("a", "2"), ("b", "1")]));
+    assert_eq!(with_last_key(b'b').unwrap(), entry_with(&[("b", "2")]));
+    assert_eq!(code(with_last_key(0xff)), ErrorCode::Damaged);
+}
+
+#[test]
 fn an_unknown_tag_is_a_newer_format_and_anything_else_is_damage() {
     let decode = |index, at: usize, byte| {
         let mut bytes = example();

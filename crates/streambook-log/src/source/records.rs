@@ -1,0 +1,131 @@
+//! Reading consecutive entries, and checking their chain.
+//!
+//! Each row holds its own hash, so the entries of a batch are checked side by side: each against
+//! the hash that is stored before it.
+
+use std::{collections::VecDeque, fmt, ops::Range};
+
+use bytes::Bytes;
+use rocksdb::DBRawIterator;
+use streambook_model::{ChainHash, LogIndex, Position, Result};
+
+use super::log::{SourceLog, key, missing_entry, split_row};
+use crate::{
+    hashes::{INPUT_BYTES_MAX, LANES, keyed_hashes},
+    record::Record,
+};
+
+/// An iterator over consecutive entries. It ends after its first error, which names the first bad
+/// index.
+pub struct Records<'a> {
+    log: &'a SourceLog,
+    rows: DBRawIterator<'a>,
+    /// What has been read and checked, but not yet returned.
+    batch: VecDeque<Result<Record>>,
+    /// The last entry that was checked.
+    previous: Position,
+    through: LogIndex,
+}
+
+/// The stored hash of an unchecked entry, and where its bytes lie in the batch's buffer.
+type Unchecked = (ChainHash, Range<usize>);
+
+impl<'a> Records<'a> {
+    pub(super) fn new(log: &'a SourceLog, after: Position, through: LogIndex) -> Self {
+        let mut rows = log.db.raw_iterator();
+        rows.seek(key(after.index.next()));
+        Self { log, rows, batch: VecDeque::new(), previous: after, through }
+    }
+
+    fn read_batch(&mut self) -> Result<()> {
+        let (entries, buffer) = self.take_short_rows();
+        if entries.is_empty() {
+            let record = self.read_one()?;
+            self.push(record);
+            return Ok(());
+        }
+        let mut inputs = [(self.previous.hash.as_bytes(), &[][..]); LANES];
+        let mut previous_hash = self.previous.hash.as_bytes();
+        for (input, (hash, body)) in inputs.iter_mut().zip(&entries) {
+            *input = (previous_hash, &buffer[body.clone()]);
+            previous_hash = hash.as_bytes();
+        }
+        let hashes = keyed_hashes(&inputs[..entries.len()]);
+        for (lane, (hash, body)) in entries.into_iter().enumerate() {
+            let body = buffer.slice(body);
+            if hashes.as_ref().is_some_and(|hashes| hashes[lane] == *hash.as_bytes()) {
+                let position = Position { index: self.previous.index.next(), hash };
+                self.push(Record::checked(position, body));
+            } else {
+                self.push(Record::verified(self.previous, hash, body)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the next rows into one buffer. It stops before any row that is long or faulty.
+    fn take_short_rows(&mut self) -> (Vec<Unchecked>, Bytes) {
+        let count = self.through.since(self.previous.index).min(LANES as u64) as usize;
+        let mut entries = Vec::with_capacity(count);
+        let mut buffer = Vec::new();
+        let mut index = self.previous.index.next();
+        while entries.len() < count
+            && let Some((found, row)) = self.rows.item()
+            && found == key(index)
+            && let Ok((hash, body)) = split_row(index, row)
+            && body.len() <= INPUT_BYTES_MAX
+        {
+            buffer.reserve(body.len() * (count - entries.len()));
+            entries.push((hash, buffer.len()..buffer.len() + body.len()));
+            buffer.extend_from_slice(body);
+            self.rows.next();
+            index = index.next();
+        }
+        (entries, buffer.into())
+    }
+
+    fn read_one(&mut self) -> Result<Record> {
+        let index = self.previous.index.next();
+        let verify =
+            |hash, body: &[u8]| Record::verified(self.previous, hash, body.to_vec().into());
+        let Some((found, row)) = self.rows.item() else {
+            // An iterator that has failed looks like one that has ended, and it fails on a bad file
+            // even if that holds only later entries. A lookup opens just the file with this one.
+            return self.log.with_row(index, verify)?;
+        };
+        if found != key(index) {
+            return Err(missing_entry(index));
+        }
+        let (hash, body) = split_row(index, row)?;
+        let record = verify(hash, body)?;
+        self.rows.next();
+        Ok(record)
+    }
+
+    fn push(&mut self, record: Record) {
+        self.previous = record.position();
+        self.batch.push_back(Ok(record));
+    }
+}
+
+impl Iterator for Records<'_> {
+    type Item = Result<Record>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.batch.is_empty()
+            && self.previous.index < self.through
+            && let Err(error) = self.read_batch()
+        {
+            self.batch.push_back(Err(error));
+            self.through = LogIndex::ZERO;
+        }
+        self.batch.pop_front()
+    }
+}
+
+impl fmt::Debug for Records<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records").field("previous", &self.previous).finish_non_exhaustive()
+    }
+}
