@@ -156,7 +156,11 @@ impl RowSource for Overlay<'_> {
     fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         let Changes { bytes, writes, .. } = self.changes;
         let table = table_of(key);
-        let latest = self.changes.index_of_tables(table..=table).get(key).copied();
+        let latest = match writes.last() {
+            // A counter that entry after entry raises needs no index.
+            Some(last) if last.key(bytes) == &key[..] => Some(writes.len() - 1),
+            _ => self.changes.index_of_tables(table..=table).get(key).copied(),
+        };
         match latest {
             Some(position) => Ok(writes[position].value(bytes).map(<[u8]>::to_vec)),
             None => self.base.get(key),

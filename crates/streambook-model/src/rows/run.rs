@@ -1,6 +1,6 @@
 //! Finished changes to a projection, in key order.
 
-use std::{cmp::Reverse, fmt, ops::ControlFlow, sync::OnceLock};
+use std::{cmp::Reverse, fmt, hint::black_box, ops::ControlFlow, sync::OnceLock};
 
 use fastbloom::BloomFilter;
 use foldhash::fast::FixedState;
@@ -15,6 +15,7 @@ type Row<'a> = (&'a [u8], Option<&'a [u8]>);
 /// In a run shorter than this, a binary search is as fast as a filter.
 const FILTERED_ROWS_MIN: usize = 16;
 const FILTER_BITS_PER_KEY: usize = 16;
+const PREFETCHED_ROWS: usize = 32;
 
 /// Where a key, and after it any value, lie in a buffer.
 #[derive(Clone, Copy)]
@@ -47,6 +48,13 @@ impl Write {
 
     pub(super) fn row(self, bytes: &[u8]) -> Row<'_> {
         (self.key(bytes), self.value(bytes))
+    }
+
+    /// Brings the start of the row into the processor's cache.
+    fn touch(self, bytes: &[u8]) {
+        for offset in [0, 64, 128] {
+            black_box(bytes.get(self.start + offset).copied());
+        }
     }
 }
 
@@ -113,7 +121,14 @@ impl Run {
 
     /// Each changed key, in order, with its new bytes or `None` for a deletion.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        self.writes.iter().map(|write| write.row(&self.bytes))
+        self.writes.chunks(PREFETCHED_ROWS).flat_map(|writes| {
+            // The rows lie in the order in which they were written. Touching several in a tight
+            // loop lets the processor wait for all their cache misses at once.
+            for write in writes {
+                write.touch(&self.bytes);
+            }
+            writes.iter().map(|write| write.row(&self.bytes))
+        })
     }
 
     /// Returns the new bytes of `key`, `Some(None)` if it was deleted, or `None` if it did not
