@@ -156,7 +156,7 @@ impl Options {
 
     /// The share of the budget that goes to RocksDB's caches and buffers for derived rows.
     pub(crate) fn derived_bytes(&self) -> usize {
-        self.memory_budget_bytes / 2
+        self.memory_budget_bytes / 8 * 3
     }
 
     /// The bytes of submitted writes that stay queued even if their callers drop them.
@@ -164,9 +164,9 @@ impl Options {
         self.memory_budget_bytes / 4
     }
 
-    /// The share of the budget that goes to the cache of decoded rows.
+    /// The share of the budget that goes to the cache of rows.
     pub(crate) fn cache_bytes(&self) -> usize {
-        self.memory_budget_bytes / 4
+        self.memory_budget_bytes / 8 * 3
     }
 
     /// The bytes of committed rows that are worth flushing to `derived/` at once.

@@ -7,6 +7,7 @@ pub(crate) mod delta;
 pub(crate) mod flusher;
 pub(crate) mod image;
 mod key_filter;
+mod packed;
 mod recent;
 
 use std::{
@@ -99,7 +100,11 @@ impl ReadState {
         tenant: &TenantName,
         id: &StreamIdentifier,
     ) -> Option<Arc<StreamMetadata>> {
-        self.cache.stream(&record_key(tenant, id))
+        let key = record_key(tenant, id);
+        self.cache.stream(&key).or_else(|| {
+            let _filling = self.image.try_read().ok()?;
+            self.cache.unpack_stream(key)
+        })
     }
 
     pub(crate) fn cached_resolution(
@@ -115,13 +120,12 @@ impl ReadState {
         tenant: &TenantName,
         id: &StreamIdentifier,
     ) -> Result<Arc<StreamMetadata>> {
-        let key = record_key(tenant, id);
-        if let Some(stream) = self.cache.stream(&key) {
+        if let Some(stream) = self.cached_stream(tenant, id) {
             return Ok(stream);
         }
         self.lookup(tenant, |view| {
             let stream = view.load_stream(id)?;
-            self.cache.offer_stream(key, &stream);
+            self.cache.offer_stream(record_key(tenant, id), &stream);
             Ok(stream)
         })
     }

@@ -1,17 +1,25 @@
 //! What a cache in front of the rows must know of their layout.
 
+use std::sync::Arc;
+
 use crate::{
     codec,
     ids::TenantName,
     projections::{catalog, materialization},
     resolve::ResolvedMaterialization,
     rows::Key,
-    types::{StreamIdentifier, StreamMetadata},
+    types::{LifecycleState, StreamIdentifier, StreamMetadata},
 };
 
 /// The `catalog` row that holds a stream's [`StreamMetadata`].
 pub fn record_key(tenant: &TenantName, id: &StreamIdentifier) -> Key {
     catalog::stream(tenant, id).key
+}
+
+/// Decodes the row under a [`record_key`], if it is whole and its stream is active.
+pub fn active_record(bytes: &[u8]) -> Option<Arc<StreamMetadata>> {
+    let stream: Arc<StreamMetadata> = codec::decode(bytes).ok()?;
+    (stream.state == LifecycleState::Active).then_some(stream)
 }
 
 /// The one `materialization` row that belongs to a stream and that its resolution depends on.

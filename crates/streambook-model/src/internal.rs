@@ -6,7 +6,8 @@
 pub use crate::{
     applier::{ApplyOutcome, apply_entry, catch_panic, digest},
     caching::{
-        is_shared_by_resolutions, record_bytes, record_key, resolution_bytes, resolution_key,
+        active_record, is_shared_by_resolutions, record_bytes, record_key, resolution_bytes,
+        resolution_key,
     },
     check::{check_duration, check_limit, check_name, whole_ms},
     codec::wire,

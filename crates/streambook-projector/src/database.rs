@@ -192,7 +192,7 @@ impl Derived {
 
     /// How many bytes of changes a replay gathers before it commits.
     pub(crate) fn batch_bytes(&self) -> usize {
-        self.0.memory_bytes / 4
+        self.0.memory_bytes / 3
     }
 
     pub(crate) fn is_scratch(&self) -> bool {

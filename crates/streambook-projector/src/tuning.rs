@@ -1,8 +1,8 @@
 //! How RocksDB is set up for rows that are written in random order and can be thrown away.
 
 use rocksdb::{
-    BlockBasedOptions, Cache, DBCompactionStyle, DBCompressionType, DBWithThreadMode,
-    MultiThreaded, Options, UniversalCompactOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompactionStyle, DBCompressionType,
+    DBWithThreadMode, MultiThreaded, Options, UniversalCompactOptions,
 };
 use streambook_model::{BuiltIn, ProjectionName};
 
@@ -28,9 +28,12 @@ pub(crate) struct Tuning {
 impl Tuning {
     pub(crate) fn new(memory_bytes: usize, is_scratch: bool) -> Result<Self, rocksdb::Error> {
         let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_hyper_clock_cache(memory_bytes / 2, 0));
+        table.set_block_cache(&Cache::new_hyper_clock_cache(memory_bytes / 3, 0));
         // Otherwise filters and indexes would grow with the catalog, outside any budget.
         table.set_cache_index_and_filter_blocks(true);
+        // In one piece, those of a large catalog would not fit, and each lookup would read them anew.
+        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        table.set_partition_filters(true);
         table.set_pin_l0_filter_and_index_blocks_in_cache(true);
 
         let mut for_scans = common_options(memory_bytes);
@@ -45,6 +48,9 @@ impl Tuning {
         for_lookups.set_block_based_table_factory(&table);
         for_lookups.set_memtable_whole_key_filtering(true);
         for_lookups.set_memtable_prefix_bloom_ratio(0.02);
+
+        // The history is seldom read and overwrites nothing, so compacting it gains little.
+        for_scans.set_level_zero_file_num_compaction_trigger(2 * RUNS_TO_COMPACT);
         Ok(Self { for_lookups, for_scans })
     }
 
@@ -66,7 +72,7 @@ fn common_options(memory_bytes: usize) -> Options {
     options.set_compression_type(DBCompressionType::Lz4);
     // All generations reach the disk together, so a quiet one does not lag by the whole log.
     options.set_atomic_flush(true);
-    options.set_write_buffer_size(memory_bytes / 8);
+    options.set_write_buffer_size(memory_bytes / 6);
     // Random keys overlap every level, which levelled compaction would rewrite again and again.
     options.set_compaction_style(DBCompactionStyle::Universal);
     let mut universal = UniversalCompactOptions::default();

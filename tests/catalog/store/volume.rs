@@ -90,3 +90,28 @@ fn a_write_that_joins_a_waiting_group_is_not_stamped_earlier_than_it_was_sent() 
     }
     Ok(())
 }
+
+/// The notes do not compress, so they overflow the cache, and the longest are too long for it.
+#[test]
+fn loads_stay_current_when_there_are_more_streams_than_the_cache_holds() -> Outcome {
+    let rig = Rig::with(None, |options| options.with_memory_budget_bytes(8 << 20))?;
+    let note = |number: usize, revision: u64| -> String {
+        let mut random = fastrand::Rng::with_seed(number as u64 + (revision << 32));
+        (0..700 + number % 300).map(|_| random.alphanumeric()).collect()
+    };
+    submit_all((0..BATCH).map(|n| rig.create_stream(numbered(n))))?;
+    for revision in 1..=2 {
+        submit_all((0..BATCH).map(|n| {
+            rig.replace_stream_properties(&numbered(n), [("note", note(n, revision))], revision)
+        }))?;
+        // The way back starts with the rows that were cached last.
+        for n in (0..BATCH).chain((0..BATCH).rev()) {
+            assert_eq!(rig.load_stream(&numbered(n))?.properties["note"], note(n, revision));
+        }
+    }
+    submit_all((0..100).map(|n| rig.drop_stream(&numbered(n), false)))?;
+    for n in 0..200 {
+        assert_eq!(rig.stream_exists(&numbered(n))?, n >= 100);
+    }
+    Ok(())
+}
