@@ -3,7 +3,10 @@
 //! They are stored and sent with postcard, which encodes fields and variants by position. Renaming
 //! one is therefore harmless, but reordering changes the format.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use bytes::Bytes;
 use openraft::type_config::alias;
@@ -98,6 +101,13 @@ impl<'de> Deserialize<'de> for Blob {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         <&[u8]>::deserialize(deserializer).map(|bytes| Self(Bytes::copy_from_slice(bytes)))
     }
+}
+
+/// Whether `members` are a majority of the voters. During a change, that takes both sets of voters.
+pub(crate) fn is_quorum(membership: &Membership, members: &BTreeSet<RaftNodeId>) -> bool {
+    let is_majority =
+        |voters: &BTreeSet<_>| 2 * voters.intersection(members).count() > voters.len();
+    membership.get_joint_config().iter().all(is_majority)
 }
 
 /// Estimates the memory that an entry takes.

@@ -75,8 +75,9 @@ pub(crate) enum Request {
     InstallSnapshot(Vote, AppliedState, Position),
     /// Carries writes for the leader to decide.
     Forward(Blob),
-    /// Asks the leader for its head, and whether its log holds the caller's head.
-    ConfirmHead(Position),
+    /// Asks the leader for its head, and whether its log holds the caller's head. It carries the
+    /// caller's vote, as it was after the reads began.
+    ConfirmHead(Position, Option<Vote>),
     ChangeMembership(MembershipChange),
     /// Asks for a verification at this position, with these anchors.
     Verify(Position, Vec<Position>),

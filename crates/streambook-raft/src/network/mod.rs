@@ -4,12 +4,14 @@
 
 mod channel;
 mod client;
+mod commit_notices;
 mod message;
 mod raft_rpc;
 
 pub(crate) use self::{
     channel::{Channel, IDLE_TIMEOUT, MAGIC},
     client::PeerClient,
+    commit_notices::CommitNotices,
     message::{CallError, MemberIdentity, MembershipChange, Phase, Request, Response},
     raft_rpc::Network,
 };

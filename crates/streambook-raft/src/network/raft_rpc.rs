@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use futures_util::{Stream, StreamExt, future::BoxFuture, stream::BoxStream};
 use openraft::{
     RaftNetworkFactory,
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
-    network::{RPCOption, v2::RaftNetworkV2},
+    network::{RPCOption, stream_append_sequential, v2::RaftNetworkV2},
     raft::{
         AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
         TransferLeaderResponse, VoteRequest, VoteResponse,
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 
 use super::{
     client::{PeerClient, Target},
+    commit_notices::CommitNotices,
     message::{CallError, Request, Response},
 };
 use crate::{
@@ -30,10 +32,13 @@ const SNAPSHOT_CHUNK_BYTES: usize = 1024 * 1024;
 /// The timeout of a request is extended by the time that its bytes need at this rate.
 const BYTES_PER_MS_MIN: usize = 1024;
 
+type AppendResults<'s> = BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>;
+
 /// Resolves the addresses of members, and gives openraft a client for each.
 #[derive(Clone)]
 pub(crate) struct Network {
     pub(crate) client: Arc<PeerClient>,
+    pub(crate) commit_notices: CommitNotices,
     pub(crate) log: RaftLog,
     pub(crate) replica: Arc<Replica>,
     /// The addresses in this member's own settings.
@@ -136,6 +141,18 @@ impl RaftNetworkV2<Types> for RaftClient {
             Response::Append(response) => Ok(response.map_err(Into::into)),
             _ => Err(CallError::unexpected_response().into()),
         }
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        appends: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Result<AppendResults<'s>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let appends = self.network.commit_notices.clone().merge(self.peer.node, appends);
+        stream_append_sequential(self, appends.boxed(), option)
     }
 
     async fn vote(

@@ -2,9 +2,8 @@
 
 use std::{fmt::Display, sync::Arc};
 
-use openraft::{ReadPolicy, async_runtime::WatchReceiver};
+use openraft::async_runtime::WatchReceiver;
 use streambook::Position;
-use tokio::time::timeout;
 
 use super::state::{FORMING, NO_MAJORITY, Node};
 use crate::{
@@ -44,11 +43,13 @@ impl Node {
             }
             Request::Forward(requests) => {
                 self.require_leader_of(caller)?;
+                self.network.commit_notices.mark_urgent(caller.node);
                 respond(self.replica.decide(&requests.0).await, |it| Response::Outcomes(it.into()))
             }
-            Request::ConfirmHead(callers_head) => {
+            Request::ConfirmHead(callers_head, vote) => {
                 self.require_leader_of(caller)?;
-                self.handle_confirm_head(callers_head).await
+                self.network.commit_notices.mark_urgent(caller.node);
+                self.handle_confirm_head(caller, callers_head, vote).await
             }
             Request::ChangeMembership(change) => {
                 self.require_leader_of(caller)?;
@@ -72,12 +73,16 @@ impl Node {
         Ok(())
     }
 
-    async fn handle_confirm_head(&self, callers_head: Position) -> Handled {
+    async fn handle_confirm_head(
+        &self,
+        caller: RaftNodeId,
+        callers_head: Position,
+        vote: Option<Vote>,
+    ) -> Handled {
         if self.is_forming() {
             return Err(CallError::not_run(FORMING));
         }
-        let confirming = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
-        if !matches!(timeout(self.config.timeout, confirming).await, Ok(Ok(_))) {
+        if !self.confirm_own_head(caller, vote).await {
             return Err(CallError::not_run(NO_MAJORITY));
         }
         // This log has all that was committed before the request, so it should hold the caller's head.

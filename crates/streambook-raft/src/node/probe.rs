@@ -11,7 +11,7 @@ use crate::{
     config::NodeId,
     network::{CallError, Request, Response},
     status::{ClusterStatus, MemberStatus, Role},
-    types::{Membership, NodeInfo, RaftNodeId},
+    types::{Membership, NodeInfo, RaftNodeId, is_quorum},
 };
 
 const PROBE_TIMEOUT_MAX: Duration = Duration::from_secs(2);
@@ -64,11 +64,9 @@ impl Node {
         let leader = self.reported_leader();
         let term = self.term();
         let reachable = Probe::reachable(&probes);
-        let has_majority =
-            |voters: &BTreeSet<_>| 2 * voters.intersection(&reachable).count() > voters.len();
         let has_quorum = leader.is_some_and(|leader| reachable.contains(&leader))
             && !self.is_forming()
-            && membership.get_joint_config().iter().all(has_majority);
+            && is_quorum(&membership, &reachable);
         ClusterStatus {
             store_id: self.store.id(),
             node_id: self.raft_id.node,

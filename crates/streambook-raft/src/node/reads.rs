@@ -1,19 +1,21 @@
 //! Raft's read index: the head of the log as a majority confirms it, which a linearizable read
 //! must wait for. Reads that wait together share one round of confirmation.
 
-use std::{iter, mem, pin::pin, sync::Arc};
+use std::{collections::BTreeSet, iter, mem, pin::pin, sync::Arc};
 
 use futures_channel::oneshot;
+use openraft::{ReadPolicy, ServerState};
 use streambook::{Error, LogIndex, Result};
 use tokio::{
     sync::mpsc::UnboundedReceiver,
-    time::{Instant, MissedTickBehavior, interval, sleep},
+    time::{Instant, MissedTickBehavior, interval, sleep, timeout},
 };
 
 use super::state::{NO_MAJORITY, Node, PendingRead, RETRY_INTERVAL};
 use crate::{
     error::closed,
     network::{Request, Response},
+    types::{RaftNodeId, Vote, is_quorum},
 };
 
 impl Node {
@@ -70,13 +72,43 @@ impl Node {
     async fn confirm_head_with_leader(&self) -> Result<LogIndex> {
         let deadline = Instant::now() + self.config.timeout.min(2 * self.config.election_timeout);
         let own_head = self.replica.head();
-        let cause = match self.call_leader(Request::ConfirmHead(own_head), deadline).await {
+        let request = Request::ConfirmHead(own_head, self.log.vote());
+        let cause = match self.call_leader(request, deadline).await {
             Ok(Response::ConfirmedHead(head)) => return Ok(head),
             Ok(Response::Diverged) => self.halt_as_diverged(own_head).await.cause,
             Ok(_) => NO_MAJORITY.to_owned(),
             Err(error) => error.cause,
         };
         Err(Error::Unavailable(cause))
+    }
+
+    /// The leader's side of a round. Returns whether a majority confirms that this member's source log
+    /// has all that was committed before the caller's reads began.
+    pub(super) async fn confirm_own_head(&self, caller: RaftNodeId, vote: Option<Vote>) -> bool {
+        if self.is_confirmed_by(caller, vote).await {
+            return true;
+        }
+        let confirming = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
+        matches!(timeout(self.config.timeout, confirming).await, Ok(Ok(_)))
+    }
+
+    /// Whether the caller's vote is confirmation enough, which saves a round of heartbeats.
+    ///
+    /// A vote for this leader says what the response to a heartbeat would: the caller had voted for no
+    /// later one when its reads began. If the two members are a majority, no later leader existed
+    /// then. No clock is involved.
+    async fn is_confirmed_by(&self, caller: RaftNodeId, vote: Option<Vote>) -> bool {
+        let Some(vote) = vote else { return false };
+        let pair = BTreeSet::from([self.raft_id, caller]);
+        let committed = self.raft.with_raft_state(move |state| {
+            let is_leader = state.server_state == ServerState::Leader && *state.vote_ref() == vote;
+            let is_confirmed =
+                is_leader && is_quorum(state.membership_state.effective().membership(), &pair);
+            state.local_committed().copied().filter(|_| is_confirmed)
+        });
+        let Ok(Some(committed)) = committed.await else { return false };
+        // A leader knows all that its predecessors committed only once it has committed an entry itself.
+        committed.leader_id == vote.leader_id && Some(committed) <= self.machine.last_applied()
     }
 }
 

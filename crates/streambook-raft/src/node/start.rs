@@ -18,7 +18,7 @@ use crate::{
     blocking::run_blocking,
     config::Config,
     error::with_advice,
-    network::{Network, PeerClient},
+    network::{CommitNotices, Network, PeerClient},
     storage::{RaftLog, StateMachine, check_raft_dir, decode_applied_state},
     types::RaftNodeId,
 };
@@ -43,6 +43,7 @@ impl Node {
             Arc::new(PeerClient::new(raft_id, cluster, config.secret.clone(), store.clone()));
         let network = Network {
             client: Arc::clone(&client),
+            commit_notices: CommitNotices::default(),
             log: log.clone(),
             replica: Arc::clone(&replica),
             peers: config.peers.clone(),

@@ -202,6 +202,23 @@ fn without_a_majority_calls_fail_and_say_whether_they_may_have_written() {
 }
 
 #[test]
+fn a_follower_and_its_leader_confirm_a_read_only_if_they_are_a_majority() {
+    let mut nodes = TestCluster::new();
+    nodes.timeout = Duration::from_millis(500);
+    for node in 1..=4 {
+        nodes.start_with(node, nodes.config(node, (1..=4).map(|it| nodes.peer(it))));
+    }
+    nodes.await_voters(&[1, 2, 3, 4]);
+    let [leader, follower, other] = nodes.roles();
+    let catalog = nodes.catalog(follower);
+    create(&nodes.catalog(leader), "kept");
+    nodes.stop(4);
+    assert!(with_retries(|| catalog.stream_exists(&id("kept"))).unwrap());
+    nodes.stop(other);
+    assert_eq!(code(catalog.stream_exists(&id("kept"))), ErrorCode::Unavailable);
+}
+
+#[test]
 fn members_that_share_a_log_storage_have_partitions_and_only_the_leader_sweeps() {
     let storage = FaultyLogStorage::default().with_provisioning();
     let mut nodes = TestCluster::new();
