@@ -61,6 +61,6 @@ pub async fn drive<C>(
         Result::Ok(work)
     };
     // The clients share one task, whose budget would otherwise make them wait for each other.
-    let all = tokio::task::unconstrained(try_join_all(clients.iter_mut().map(|it| drive_one(it))));
+    let all = tokio::task::unconstrained(try_join_all(clients.iter_mut().map(drive_one)));
     Ok(Work::together(all.await?, started))
 }
