@@ -174,7 +174,8 @@ impl Options {
         self.memory_budget_bytes / 16
     }
 
-    /// The stored bytes of the newest entries that watches share. Decoded, they take a few times that.
+    /// The stored bytes of the newest entries that watches share. Once decoded, they may take
+    /// sixteen times that, which is the eighth that the other shares leave.
     pub(crate) fn recent_bytes(&self) -> usize {
         self.memory_budget_bytes / 128
     }

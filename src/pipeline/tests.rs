@@ -179,7 +179,7 @@ fn explore(failing_commit: Option<usize>, scenario: fn(&Arc<Run>)) {
     // RocksDB runs on the stacks that shuttle makes.
     config.stack_size = 4 << 20;
     Runner::new(RandomScheduler::new_from_seed(SEED, SCHEDULES), config).run(move || {
-        let state = Arc::new(ReadState::new(image.lock().clone(), options.cache_bytes()));
+        let state = Arc::new(ReadState::new(image.lock().clone(), &options));
         let flusher = Arc::new(Flusher::new(Arc::clone(&state), &options));
         let pipeline =
             Pipeline::new(state.clone(), flusher.clone(), StorageRequirements::default(), &options);

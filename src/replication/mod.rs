@@ -128,7 +128,7 @@ impl Replication {
             replication.require_not_halted()?;
             let head = confirmed?;
             let state = &replication.state;
-            let is_reached = || Ok(state.image()?.head().index >= head);
+            let is_reached = || Ok(state.head_index()? >= head);
             if is_reached()? {
                 return Ok(());
             }

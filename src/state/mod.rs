@@ -81,6 +81,11 @@ impl ReadState {
         self.image.read().unwrap_or_else(PoisonError::into_inner).clone().ok_or_else(closed)
     }
 
+    /// Returns the index of the image. Unlike the image, it never waits behind a lookup on the disk.
+    pub(crate) fn head_index(&self) -> Result<LogIndex> {
+        Ok(self.recent.head().ok_or_else(closed)?.index)
+    }
+
     /// Looks up a few rows through the cache. The next publication waits for `read`, so it must not
     /// scan.
     pub(crate) fn lookup<T>(
@@ -182,7 +187,7 @@ impl ReadState {
     pub(crate) fn wait_for(&self, required: LogIndex, timeout: Duration) -> Result<()> {
         let mut applied = LogIndex::ZERO;
         let is_reached = wait_until(&self.changed, timeout, || {
-            applied = self.image()?.head().index;
+            applied = self.head_index()?;
             Ok(applied >= required)
         })?;
         if is_reached {

@@ -58,6 +58,10 @@ impl RecentEntries {
         Self { bytes_max, window: RwLock::new(Window { head: Some(head), ..Window::default() }) }
     }
 
+    pub(super) fn head(&self) -> Option<Position> {
+        self.window.read().head
+    }
+
     /// Returns the groups that hold the entries after `position`, up to `count_max` of them. It
     /// returns `None` if they must be read from the log.
     pub(crate) fn groups_after(

@@ -249,7 +249,7 @@ impl Account {
     }
 
     /// Lowers the total to at most `bytes`, and ends any reservation.
-    fn lower_to(&self, bytes: usize) {
+    pub fn lower_to(&self, bytes: usize) {
         if let Some(account) = &self.0 {
             account.state.lock().reserved_bytes = 0;
         }

@@ -309,6 +309,8 @@ impl Session {
             mutation = mutation.expected_version(version);
         }
         if self.common.dry_run {
+            // A read-only store decides a dry run on the caller's thread.
+            self.blocking.require()?;
             mutation = mutation.dry_run();
         }
         let Committed { value, index, warnings, .. } =

@@ -91,8 +91,8 @@ impl Blocking {
     }
 }
 
-/// A pool of permits for each workload. A permit allows the use of one blocking thread. A write that
-/// is awaited on the runtime takes one too, so that writes which hang cannot use up the connections.
+/// A pool of slots for each workload. A slot allows the use of one blocking thread. A write that is
+/// awaited on the runtime takes one too, so that writes which hang cannot use up the connections.
 #[derive(Debug)]
 pub struct ThreadPools(Vec<Arc<Pool>>);
 

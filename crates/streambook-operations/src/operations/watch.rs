@@ -4,21 +4,22 @@ use std::{task::Poll, time::Duration};
 
 use futures_timer::Delay;
 use futures_util::{
-    FutureExt, StreamExt,
+    FutureExt, StreamExt, TryStreamExt, future,
     stream::{self, BoxStream},
 };
 use serde::{Deserializer, de::Error as _};
 use serde_json::value::RawValue;
 use streambook::{
-    Cursor, Delivery, Envelope, Family, LogIndex, Scope, Start, Subject, WatchStream,
-    internal::WatchInternals,
+    Cursor, Delivery, Envelope, Family, LogIndex, Scope, Start, Subject, internal::WatchInternals,
 };
 
 use super::{prelude::*, visibility::is_event_visible};
 
 const ENVELOPES_AT_ONCE: usize = 32;
-/// A watch that follows the log gives a progress mark at most this often.
+/// A watch at the head gives a progress mark at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+type Deliveries = BoxStream<'static, streambook::Result<Delivery>>;
 
 /// Which events are meant.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -69,18 +70,16 @@ impl WatchItem {
         }
     }
 
-    fn from_delivery(delivery: Delivery, is_operator: bool) -> Vec<Result<Self>> {
+    fn from_delivery(delivery: Delivery) -> Vec<Result<Self>> {
         match delivery {
             Delivery::Progress(cursor) => {
                 let index = cursor.index();
                 let kind = "progress".to_owned();
                 vec![Ok(Self::Progress(ProgressMark { index, cursor, kind, object: None }))]
             }
-            Delivery::Entry(all) => all
-                .into_iter()
-                .filter(|it| is_event_visible(&it.event, is_operator))
-                .map(|it| Ok(Self::Envelope(it.into())))
-                .collect(),
+            Delivery::Entry(all) => {
+                all.into_iter().map(|it| Ok(Self::Envelope(it.into()))).collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -139,11 +138,13 @@ impl ServerStream for Watch {
         // A past store gets no new entries, so there is nothing to follow.
         let follows = self.follow.unwrap_or(true) && session.moment()?.is_none();
         let deliveries = if follows { watch } else { watch.until_head()? }.into_stream();
-        let deliveries =
-            if follows { with_sparse_progress(deliveries) } else { deliveries.boxed() };
         let is_operator = session.caller.is_operator();
-        let steps = deliveries.map(move |delivery| match delivery {
-            Ok(delivery) => WatchItem::from_delivery(delivery, is_operator),
+        let visible =
+            deliveries.try_filter_map(move |it| future::ok(visible_part(it, is_operator)));
+        let deliveries =
+            if follows { with_sparse_progress(visible.boxed()) } else { visible.boxed() };
+        let steps = deliveries.map(|delivery| match delivery {
+            Ok(delivery) => WatchItem::from_delivery(delivery),
             Err(fault) => vec![Err(fault.into())],
         });
         Ok(steps.flat_map(stream::iter).boxed())
@@ -154,36 +155,39 @@ impl ServerStream for Watch {
     }
 }
 
-/// Holds back each progress mark that comes too soon after the last, until its time has come or a
-/// later delivery has replaced it. Otherwise every commit would cost a message to every watcher.
-fn with_sparse_progress(
-    mut deliveries: WatchStream,
-) -> BoxStream<'static, streambook::Result<Delivery>> {
+/// Drops the events that the caller may not see, and returns `None` if that leaves nothing.
+fn visible_part(mut delivery: Delivery, is_operator: bool) -> Option<Delivery> {
+    if let Delivery::Entry(envelopes) = &mut delivery {
+        envelopes.retain(|it| is_event_visible(&it.event, is_operator));
+        if envelopes.is_empty() {
+            return None;
+        }
+    }
+    Some(delivery)
+}
+
+/// Holds back a progress mark at the head that comes too soon after the last, until its time has come
+/// or a later delivery has replaced it. Otherwise every commit would cost a message to every watcher.
+fn with_sparse_progress(mut deliveries: Deliveries) -> Deliveries {
     let mut held = None;
     let mut interval: Option<Delay> = None;
     let sparse = stream::poll_fn(move |context| {
-        loop {
-            let is_progress = match deliveries.poll_next_unpin(context) {
-                Poll::Ready(Some(Ok(Delivery::Progress(cursor)))) => {
-                    held = Some(cursor);
-                    true
-                }
-                Poll::Ready(other) => {
-                    held = None;
-                    return Poll::Ready(other);
-                }
-                Poll::Pending => false,
-            };
-            if held.is_some()
-                && interval.as_mut().is_none_or(|it| it.poll_unpin(context).is_ready())
-            {
-                interval = Some(Delay::new(PROGRESS_INTERVAL));
-                return Poll::Ready(held.take().map(|cursor| Ok(Delivery::Progress(cursor))));
-            }
-            if !is_progress {
-                return Poll::Pending;
-            }
+        let mut next = deliveries.poll_next_unpin(context);
+        if let Poll::Ready(Some(Ok(mark @ Delivery::Progress(_)))) = next {
+            held = Some(mark);
+            // If another mark follows at once, the watch is catching up, and that one is passed on.
+            next = deliveries.poll_next_unpin(context);
         }
+        if next.is_ready() {
+            held = None;
+            return next;
+        }
+        if held.is_none() || interval.as_mut().is_some_and(|it| it.poll_unpin(context).is_pending())
+        {
+            return Poll::Pending;
+        }
+        interval = Some(Delay::new(PROGRESS_INTERVAL));
+        Poll::Ready(held.take().map(Ok))
     });
     sparse.boxed()
 }

@@ -72,12 +72,12 @@ impl TokenCache {
 
     /// Returns what the file held at some moment after this call began.
     ///
-    /// Callers that wait together share one check, so a file system that hangs blocks one thread,
-    /// and none of the runtime's. The result never goes back to [`Tokens::None`], because losing
+    /// Callers that wait together share one read, so a file system that hangs blocks one thread, and
+    /// none of the runtime's. The result never goes back to [`Tokens::None`], because losing
     /// the file must not open the server.
     pub(super) async fn current(self: &Arc<Self>) -> Tokens {
         let Some((file, thread)) = &self.file else { return Tokens::None };
-        // A store's disk is local, so the kernel has the file's metadata in memory.
+        // A store's disk is local, so the kernel answers this from memory, even if that disk hangs.
         if file.is_in_store {
             let cached = self.cached.read().await;
             if cached.is_current(file) {

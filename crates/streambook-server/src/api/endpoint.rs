@@ -29,13 +29,11 @@ use super::{
     response_body::{CHUNK_BYTES, UNBUFFERED},
     server_stream::StreamWork,
     state::run_blocking,
+    unary::UnaryWork,
 };
 
 /// Adds the schemas that a type refers to, and returns the type's own name and schema.
 pub(super) type Describe = fn(&mut Vec<(String, RefOr<Schema>)>) -> (String, RefOr<Schema>);
-pub(super) type RunUnary = fn(&mut Arguments, &Session) -> Result<Response>;
-pub(super) type AwaitUnary =
-    for<'a> fn(&'a mut Arguments, &'a Session) -> BoxFuture<'a, Result<Response>>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Endpoint {
@@ -48,9 +46,7 @@ pub(super) struct Endpoint {
 /// The function that parses an operation's arguments and starts its work.
 #[derive(Clone, Copy)]
 pub(super) enum Work {
-    Unary(RunUnary),
-    /// The first function is tried on the runtime, and the second runs on a thread if that fails.
-    AsyncUnary(AwaitUnary, RunUnary),
+    Unary(UnaryWork),
     ServerStream(StreamWork),
     BidiStream(fn(&mut Arguments) -> Result<RunBidiStream>),
 }
@@ -71,12 +67,13 @@ impl Endpoint {
     }
 
     pub(super) fn operation<O: Operation>() -> Self {
-        Self::new::<O>(Work::Unary(run_operation::<O>), ResponseShape::Json(describe::<O::Output>))
+        let work = UnaryWork { run: run_operation::<O>, run_async: None };
+        Self::new::<O>(Work::Unary(work), ResponseShape::Json(describe::<O::Output>))
     }
 
     pub(super) fn async_operation<A: AsyncOperation>() -> Self {
-        let work = Work::AsyncUnary(await_operation::<A>, run_operation::<A>);
-        Self { work, ..Self::operation::<A>() }
+        let work = UnaryWork { run: run_operation::<A>, run_async: Some(await_operation::<A>) };
+        Self { work: Work::Unary(work), ..Self::operation::<A>() }
     }
 
     pub(super) fn server_stream<S: ServerStream>() -> Self {
@@ -94,12 +91,13 @@ impl Endpoint {
     }
 
     pub(super) fn export() -> Self {
-        Self::new::<ExportLog>(Work::Unary(export), ResponseShape::Archive)
+        let work = UnaryWork { run: export, run_async: None };
+        Self::new::<ExportLog>(Work::Unary(work), ResponseShape::Archive)
     }
 
     /// Returns whether the fields that are not in the path come in the body, and not in the query.
     pub(super) fn has_json_body(&self) -> bool {
-        self.route.has_body() && matches!(self.work, Work::Unary(_) | Work::AsyncUnary(..))
+        self.route.has_body() && matches!(self.work, Work::Unary(_))
     }
 }
 

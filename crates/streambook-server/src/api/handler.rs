@@ -1,34 +1,28 @@
 //! The one handler that serves every operation.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     Router,
-    body::Body,
     extract::Request,
     http::{HeaderValue, header},
     response::{IntoResponse, Response},
     routing::{self, MethodFilter, MethodRouter},
 };
-use futures_util::FutureExt;
 use streambook::Store;
 use streambook_operations::{
     caller::{Caller, CallerInternals},
-    memory,
     problem::{Code, Problem, Result},
     route::Method,
-    session::Session,
     wire::JSON,
 };
-use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{
     bidi_stream,
-    endpoint::{AwaitUnary, Endpoint, RunUnary, Work},
-    endpoints, openapi,
-    request::{self, Arguments},
-    request_body, server_stream,
-    state::{ApiState, panicked, run_blocking},
+    endpoint::{Endpoint, Work},
+    endpoints, openapi, request, server_stream,
+    state::ApiState,
+    unary,
 };
 use crate::options::Options;
 
@@ -78,104 +72,19 @@ async fn respond(
 ) -> Result<Response> {
     let (mut head, body) = request.into_parts();
     let has_json_body = endpoint.has_json_body();
-    let (mut session, mut arguments) =
+    let (session, mut arguments) =
         request::parse_head(&state.backend, &endpoint.route, has_json_body, caller, &mut head)
             .await?;
     state.wait_for_min_index(&session).await?;
     let _past_store_guard = session.moment()?.map(|_| state.use_past_store());
-    // The rarer futures are boxed, so that the common ones stay small and are cheap to move.
+    // The rarer futures are boxed, so that the common one stays small and is cheap to move.
     match endpoint.work {
-        Work::Unary(run) => {
-            let permit = read_body(state, &session, &mut arguments, body).await?;
-            Box::pin(run_on_thread(state, run, session, arguments, permit)).await
-        }
-        Work::AsyncUnary(attempt, run) => {
-            let permit = read_body(state, &session, &mut arguments, body).await?;
-            if endpoint.route.is_read() {
-                session.pass_read_barrier().await?;
-            }
-            match try_on_runtime(state, attempt, &session, &mut arguments).await {
-                Some(outcome) => outcome,
-                None => Box::pin(run_on_thread(state, run, session, arguments, permit)).await,
-            }
-        }
+        Work::Unary(work) => unary::respond(state, work, session, arguments, body).await,
         Work::ServerStream(work) => {
             Box::pin(server_stream::respond(state, work, session, arguments)).await
         }
         Work::BidiStream(parse) => {
             Box::pin(bidi_stream::respond(state, parse(&mut arguments)?, session, body)).await
-        }
-    }
-}
-
-/// Reads the body into `arguments`, if they come as JSON. Returns its share of `bodies_bytes_max`.
-async fn read_body(
-    state: &ApiState,
-    session: &Session,
-    arguments: &mut Arguments,
-    body: Body,
-) -> Result<Option<OwnedSemaphorePermit>> {
-    let Some(bytes) = &mut arguments.body else { return Ok(None) };
-    let permit;
-    (*bytes, permit) = request_body::read_json(state, &session.memory, body).await?;
-    Ok(permit)
-}
-
-/// Returns `None` if the work needs a thread or must wait for memory. It has then changed nothing.
-async fn try_on_runtime(
-    state: &ApiState,
-    attempt: AwaitUnary,
-    session: &Session,
-    arguments: &mut Arguments,
-) -> Option<Result<Response>> {
-    let is_read = arguments.workload().is_read();
-    let is_large = arguments.body.as_ref().is_some_and(|it| it.len() > request_body::SMALL_BYTES);
-    // A conditional write may read the stream, and may take several attempts.
-    if is_large || !(is_read || arguments.conditions.is_empty()) {
-        return None;
-    }
-    let mut _write_permit = None;
-    if !is_read {
-        match state.acquire_thread(arguments.workload(), session).await {
-            Ok(permit) => _write_permit = Some(permit),
-            Err(refusal) => return Some(Err(refusal)),
-        }
-    }
-    let work = AssertUnwindSafe(attempt(arguments, session)).catch_unwind();
-    match session.blocking.forbidden_in(work).await {
-        (Err(_panic), _) => Some(Err(panicked())),
-        (Ok(Err(_)), true) => None,
-        (Ok(Err(problem)), _) if problem.code == Code::TooManyRequests => None,
-        (Ok(outcome), _) => Some(outcome),
-    }
-}
-
-async fn run_on_thread(
-    state: &ApiState,
-    run: RunUnary,
-    mut session: Session,
-    mut arguments: Arguments,
-    mut body_permit: Option<OwnedSemaphorePermit>,
-) -> Result<Response> {
-    let body_cost = session.memory.bytes();
-    let mut deadline = None;
-    loop {
-        let thread_permit = state.acquire_thread(arguments.workload(), &session).await?;
-        let outcome;
-        // The work goes on even if the client leaves, so the work must own the memory and permits.
-        (outcome, arguments, session, body_permit) = run_blocking(move || {
-            let _thread_permit = thread_permit;
-            Ok((run(&mut arguments, &session), arguments, session, body_permit))
-        })
-        .await?;
-        let was_refused = outcome.as_ref().is_err_and(|it| it.code == Code::TooManyRequests);
-        if !was_refused || arguments.is_body_dropped {
-            return outcome;
-        }
-        // Work that is refused memory has changed nothing. It waits here, without a thread.
-        let deadline = *deadline.get_or_insert_with(|| Instant::now() + memory::WAIT_MAX);
-        if !session.memory.prepare_retry(body_cost, deadline).await {
-            return outcome;
         }
     }
 }

@@ -15,6 +15,7 @@ mod request_body;
 mod response_body;
 mod server_stream;
 mod state;
+mod unary;
 
 use axum::Router;
 use streambook::Store;

@@ -2,13 +2,14 @@
 
 use std::{
     io,
+    panic::AssertUnwindSafe,
     sync::Arc,
     task::{Context, Poll, Wake, Waker},
     time::Duration,
 };
 
 use axum::response::Response;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use streambook_operations::{
     caller::Caller,
     operation::ItemStream,
@@ -25,7 +26,7 @@ use super::{
     framing::{Framing, Item},
     request::Arguments,
     response_body::{BodySender, CHUNK_BYTES},
-    state::{ApiState, run_blocking, shutting_down},
+    state::{ApiState, panicked, run_blocking, shutting_down},
 };
 
 /// A keep-alive this often stops proxies from closing an idle watch, and finds a vanished client.
@@ -56,7 +57,7 @@ pub(super) async fn respond(
     let workload = arguments.workload();
     // Opening a stream reads no entry, but it may wait for a cluster's leader.
     let open_workload = if workload.is_read() { Workload::Lookup } else { workload };
-    let thread_permit = state.acquire_thread(open_workload, &session).await?;
+    let thread_permit = state.acquire_slot(open_workload, &session).await?;
     let caller = session.caller.clone();
     let blocking = asks_to_block.then(|| session.blocking.clone());
     let (items, replay_permit) = run_blocking(move || {
@@ -143,8 +144,10 @@ impl StreamSender {
     ) -> Result<(ChunkReader, Vec<u8>, ChunkEnd)> {
         let mut chunk = Vec::new();
         if let Some(blocking) = &self.blocking {
-            let read = async { reader.read(&mut chunk, &waker) };
-            if let (end, false) = blocking.forbidden_in(read).await {
+            let read = AssertUnwindSafe(async { reader.read(&mut chunk, &waker) }).catch_unwind();
+            let (end, asked_to_block) = blocking.forbidden_in(read).await;
+            let end = end.map_err(|panic| panicked(&*panic))?;
+            if !(asked_to_block && matches!(end, ChunkEnd::Pending)) {
                 return Ok((reader, chunk, end));
             }
         }

@@ -1,6 +1,6 @@
 //! The state that all requests to one router share.
 
-use std::{sync::Arc, time::Duration};
+use std::{any::Any, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use streambook::{Error, Store, internal::check_duration};
@@ -56,8 +56,8 @@ impl ApiState {
         &self.backend.limits
     }
 
-    /// Waits for a permit to use a blocking thread.
-    pub(super) async fn acquire_thread(
+    /// Waits for a slot of the workload, with which a request may use a blocking thread.
+    pub(super) async fn acquire_slot(
         &self,
         workload: Workload,
         session: &Session,
@@ -113,8 +113,11 @@ pub(super) fn shutting_down() -> Problem {
     Error::Closed("the server".into()).into()
 }
 
-/// The panic hook has already logged the cause.
-pub(super) fn panicked() -> Problem {
+/// Logs the payload of a panic, and returns what its client is told.
+pub(super) fn panicked(payload: &(dyn Any + Send)) -> Problem {
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    let cause = formatted.or(payload.downcast_ref::<&str>().copied());
+    tracing::error!(cause, "a request panicked");
     Problem::new(Code::Internal, "the server failed; its log has the cause")
 }
 
@@ -126,6 +129,6 @@ pub(super) async fn run_blocking<T: Send + 'static>(
     match tokio::task::spawn_blocking(move || span.in_scope(work)).await {
         Ok(outcome) => outcome,
         Err(cause) if cause.is_cancelled() => Err(shutting_down()),
-        Err(_) => Err(panicked()),
+        Err(cause) => Err(panicked(&*cause.into_panic())),
     }
 }

@@ -8,10 +8,10 @@ use std::{
 };
 
 use streambook::{
-    Namespace, Store,
+    LogIndex, Namespace, Store,
     data::{Fault, FaultyLogStorage, MemoryLogStorage, StorageOp},
 };
-use streambook_server::Options;
+use streambook_server::{Grant, Options};
 
 use crate::support::*;
 
@@ -39,6 +39,28 @@ fn reads_health_and_other_writes_go_on_while_provisioning_hangs() {
         let body = format!(r#"{{"name":"{name}"}}"#);
         assert_eq!(server.ask(&format!("POST {API}/namespaces"), &[], &body).status, 200);
     }
+    pause.resume();
+}
+
+#[test]
+fn a_write_whose_client_has_left_keeps_its_slot() {
+    const SLOTS_OF_A_TENANT: u64 = 48;
+    let storage = FaultyLogStorage::new(Arc::new(MemoryLogStorage::new())).with_provisioning();
+    let pause = storage.pause(Fault::on(StorageOp::Provision).always());
+    let options = streambook::Options::default().with_log_storage(Arc::new(storage));
+    let server = TestServer::of(Store::temporary_with(options).unwrap(), Options::default());
+    let secret = server.token("ingest", Some("default"), Grant::Write);
+    let create = |name: u64| {
+        let body = format!(r#"{{"name":"{name}"}}"#);
+        let more = format!("Authorization: Bearer {secret}\r\nContent-Length: {}\r\n", body.len());
+        server.send(&(head(&format!("POST {API}/namespaces/a/streams"), &more) + &body))
+    };
+    for index in 1..=SLOTS_OF_A_TENANT {
+        let _client = create(index);
+        server.store.wait_for(LogIndex::new(index), TIMEOUT).unwrap();
+    }
+    read_until(&mut create(0), "429 Too Many Requests");
+    assert_eq!(server.store.head().unwrap().index.get(), SLOTS_OF_A_TENANT);
     pause.resume();
 }
 
