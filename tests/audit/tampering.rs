@@ -26,7 +26,7 @@ fn any_changed_byte_of_a_stored_entry_names_that_entry() {
     assert_ok(&site.verify());
 }
 
-/// Short entries are checked sixteen at a time, and a long one alone.
+/// Short entries are read sixteen at a time, and a long one alone.
 #[test]
 fn a_changed_entry_is_named_wherever_it_lies_among_short_and_long_ones() {
     let site = Site::empty();

@@ -7,7 +7,6 @@ mod archive;
 pub mod database;
 mod directory;
 mod files;
-mod hashes;
 mod lock;
 mod manifest;
 mod publish;

@@ -35,11 +35,6 @@ impl Record {
         Ok(record)
     }
 
-    /// Wraps bytes that the caller has checked against the hash of `position`.
-    pub(crate) fn checked(position: Position, body: Bytes) -> Self {
-        Self { position, body }
-    }
-
     /// Its index and chain hash.
     #[inline]
     pub fn position(&self) -> Position {

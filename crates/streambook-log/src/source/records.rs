@@ -1,7 +1,4 @@
 //! Reading consecutive entries, and checking their chain.
-//!
-//! Each row holds its own hash, so the entries of a batch are checked side by side: each against
-//! the hash that is stored before it.
 
 use std::{collections::VecDeque, fmt, ops::Range};
 
@@ -10,10 +7,11 @@ use rocksdb::DBRawIterator;
 use streambook_model::{ChainHash, LogIndex, Position, Result};
 
 use super::log::{SourceLog, key, missing_entry, split_row};
-use crate::{
-    hashes::{INPUT_BYTES_MAX, LANES, keyed_hashes},
-    record::Record,
-};
+use crate::record::Record;
+
+/// This many short entries share one buffer. A replay frees them on another thread, which is slow.
+const BATCH_ENTRIES_MAX: u64 = 16;
+const SHORT_BYTES_MAX: usize = 1024;
 
 /// An iterator over consecutive entries. It ends after its first error, which names the first bad
 /// index.
@@ -44,28 +42,15 @@ impl<'a> Records<'a> {
             self.push(record);
             return Ok(());
         }
-        let mut inputs = [(self.previous.hash.as_bytes(), &[][..]); LANES];
-        let mut previous_hash = self.previous.hash.as_bytes();
-        for (input, (hash, body)) in inputs.iter_mut().zip(&entries) {
-            *input = (previous_hash, &buffer[body.clone()]);
-            previous_hash = hash.as_bytes();
-        }
-        let hashes = keyed_hashes(&inputs[..entries.len()]);
-        for (lane, (hash, body)) in entries.into_iter().enumerate() {
-            let body = buffer.slice(body);
-            if hashes.as_ref().is_some_and(|hashes| hashes[lane] == *hash.as_bytes()) {
-                let position = Position { index: self.previous.index.next(), hash };
-                self.push(Record::checked(position, body));
-            } else {
-                self.push(Record::verified(self.previous, hash, body)?);
-            }
+        for (hash, body) in entries {
+            self.push(Record::verified(self.previous, hash, buffer.slice(body))?);
         }
         Ok(())
     }
 
     /// Copies the next rows into one buffer. It stops before any row that is long or faulty.
     fn take_short_rows(&mut self) -> (Vec<Unchecked>, Bytes) {
-        let count = self.through.since(self.previous.index).min(LANES as u64) as usize;
+        let count = self.through.since(self.previous.index).min(BATCH_ENTRIES_MAX) as usize;
         let mut entries = Vec::with_capacity(count);
         let mut buffer = Vec::new();
         let mut index = self.previous.index.next();
@@ -73,7 +58,7 @@ impl<'a> Records<'a> {
             && let Some((found, row)) = self.rows.item()
             && found == key(index)
             && let Ok((hash, body)) = split_row(index, row)
-            && body.len() <= INPUT_BYTES_MAX
+            && body.len() <= SHORT_BYTES_MAX
         {
             buffer.reserve(body.len() * (count - entries.len()));
             entries.push((hash, buffer.len()..buffer.len() + body.len()));
