@@ -1,6 +1,11 @@
 //! Creates and loads over the network, on one server and on three members.
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+use streambook::StreamIdentifier;
 
 use crate::{
     Result,
@@ -34,6 +39,13 @@ impl Request {
             Self::Create => client.create(stream_id(fresh_number())).await,
             Self::Load(among) => client.load(&stream_id(fastrand::u64(..among.count(size)))).await,
         }
+    }
+
+    /// Loads each hot stream once, since a warm-up of random loads would miss many of them.
+    async fn warm_cache<C: Client>(self, clients: &mut [C], size: u64) -> Result {
+        let Self::Load(among @ Among::Hot) = self else { return Ok(()) };
+        let load = async |client: &mut C, id| client.load(&id).await;
+        for_each_numbered(clients, among.count(size), load).await
     }
 }
 
@@ -77,6 +89,7 @@ fn on_one<S: Server>(is_filled: bool, request: Request) -> Contestant {
         let runtime = runtime()?;
         let server = runtime.block_on(S::start(&turn.dir, 1))?;
         let mut clients = runtime.block_on(connect(&server, 0, WRITERS))?;
+        runtime.block_on(request.warm_cache(&mut clients, turn.size))?;
         let send = async |client: &mut S::Client| request.send(client, turn.size).await;
         let sample = Sample::timed(turn, |time| {
             runtime.block_on(drive(&mut clients, Pace::Full(time), send))
@@ -106,6 +119,7 @@ fn on_three<S: Replicated>(clients: usize, request: Request) -> Contestant {
             }
         };
         let mut clients = runtime.block_on(connect(&server, member, clients))?;
+        runtime.block_on(request.warm_cache(&mut clients, turn.size))?;
         let send = async |client: &mut S::Client| request.send(client, turn.size).await;
         let mut sample = Sample::timed(turn, |time| {
             runtime.block_on(drive(&mut clients, Pace::Full(time), send))
@@ -123,11 +137,21 @@ fn on_three<S: Replicated>(clients: usize, request: Request) -> Contestant {
 
 /// Creates the streams numbered below `count`.
 async fn create_numbered<S: Server>(server: &S, member: usize, count: u64) -> Result {
-    let next = std::cell::Cell::new(0);
-    let create =
-        async |client: &mut S::Client| client.create(stream_id(next.replace(next.get() + 1))).await;
+    let create = async |client: &mut S::Client, id| client.create(id).await;
+    for_each_numbered(&mut connect(server, member, WRITERS).await?, count, create).await
+}
+
+/// Sends one request for each of the streams numbered below `count`.
+async fn for_each_numbered<C: Client>(
+    clients: &mut [C],
+    count: u64,
+    send: impl AsyncFn(&mut C, StreamIdentifier) -> Result,
+) -> Result {
+    let next = Cell::new(0);
+    let send_next =
+        async |client: &mut C| send(client, stream_id(next.replace(next.get() + 1))).await;
     let pace = Pace::Spaced { count: count.try_into()?, interval: Duration::ZERO };
-    drive(&mut connect(server, member, WRITERS).await?, pace, create).await.map(drop)
+    drive(clients, pace, send_next).await.map(drop)
 }
 
 fn fail_over<S: Replicated>(turn: &Turn) -> Result<Figures> {
