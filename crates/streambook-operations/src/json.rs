@@ -28,7 +28,7 @@ pub fn print(value: &impl Serialize, show_secrets: bool) -> String {
     if show_secrets { text } else { redacted(text) }
 }
 
-/// Like [`print`], but builds only a short text.
+/// Like [`print()`], but builds only a short text.
 ///
 /// # Errors
 /// The text would be long. The error is its [`size`].
