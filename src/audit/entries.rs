@@ -17,7 +17,7 @@ use super::{Audit, source::until_error};
 use crate::{
     meter::{Decoder, Meter},
     state::image::Files,
-    watch::SCANNED_ENTRIES_MAX,
+    watch::read::SCANNED_ENTRIES_MAX,
 };
 
 /// Selects the entries to show. All conditions must hold, and every bound is inclusive.

@@ -14,7 +14,7 @@ use streambook_model::{
     internal::{CursorInternals, EventInternals, ScopeInternals},
 };
 
-use crate::{state::image::Image, watch::SCANNED_ENTRIES_MAX};
+use crate::{state::image::Image, watch::read::SCANNED_ENTRIES_MAX};
 
 /// Returns, for each consumer, the first entry that it may have to handle. The search covers a
 /// bounded range after the checkpoint. If nothing matches there, the result is the entry after it.
