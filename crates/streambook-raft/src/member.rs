@@ -24,7 +24,8 @@ use crate::{
     node::Node,
 };
 
-const RUNTIME_THREADS: usize = 2;
+/// Raft's tasks run one after another, so with a second thread each step would wake the other.
+const RUNTIME_THREADS: usize = 1;
 
 /// One member of a cluster. Dropping it closes it.
 pub struct Member {

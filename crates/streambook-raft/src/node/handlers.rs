@@ -44,7 +44,7 @@ impl Node {
             Request::Forward(requests) => {
                 self.require_leader_of(caller)?;
                 self.network.commit_notices.mark_urgent(caller.node);
-                respond(self.replica.decide(&requests.0).await, |it| Response::Outcomes(it.into()))
+                self.handle_forward(requests).await
             }
             Request::ConfirmHead(callers_head, vote) => {
                 self.require_leader_of(caller)?;
@@ -71,6 +71,14 @@ impl Node {
             return Err(CallError::not_run("the caller has been removed"));
         }
         Ok(())
+    }
+
+    async fn handle_forward(&self, requests: Blob) -> Handled {
+        let replica = Arc::clone(&self.replica);
+        // Decoding large requests may take longer than an election timeout.
+        let queued = run_blocking(move || Ok(replica.decide(&requests.0))).await;
+        let outcomes = queued.map_err(CallError::outcome_unknown)?.await;
+        respond(outcomes, |it| Response::Outcomes(it.into()))
     }
 
     async fn handle_confirm_head(
