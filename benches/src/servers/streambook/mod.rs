@@ -2,7 +2,7 @@
 
 mod http;
 
-use std::{net::SocketAddr, path::Path, process::Command, sync::LazyLock};
+use std::{fs, net::SocketAddr, path::Path, process::Command, sync::LazyLock};
 
 use memchr::memmem::Finder;
 use serde_json::Value;
@@ -19,6 +19,7 @@ use crate::{
 };
 
 const TENANT: &str = "/v1/tenants/default";
+const TOKEN_FILE: &str = "tokens.json";
 /// What `streams::stream_named` sets.
 const SETTINGS: &str = r#""partitions":4,"properties":{"owner":"ingest","tier":"gold"}"#;
 
@@ -36,10 +37,10 @@ fn streambook() -> Result<Command> {
     Ok(Command::new(binary))
 }
 
-fn create_token(dir: &Path, file: &Path, arguments: &[&str]) -> Result<String> {
+fn create_token(store: &Path, arguments: &[&str]) -> Result<String> {
     let mut command = streambook()?;
     command.args(["--json", "token", "create"]).args(arguments);
-    let created = output_of(command.arg("--dir").arg(dir).arg("--token-file").arg(file))?;
+    let created = output_of(command.arg("--dir").arg(store))?;
     Ok(serde_json::from_str::<Value>(&created)?["token"].as_str().ok_or("no token")?.to_owned())
 }
 
@@ -65,20 +66,27 @@ impl Server for Streambook {
     }
 
     async fn start(dir: &Path, count: usize) -> Result<Self> {
-        // A token's secret is shown only once, so each start makes new ones.
-        let tokens = dir.join("tokens.json");
-        if tokens.exists() {
-            std::fs::remove_file(&tokens)?;
+        let stores: Vec<_> = (1..=count).map(|id| dir.join(id.to_string())).collect();
+        for store in stores.iter().filter(|it| !it.exists()) {
+            output_of(streambook()?.arg("init").arg("--dir").arg(store))?;
         }
-        let tenant_token = create_token(dir, &tokens, &["bench", "--grant", "write"])?;
-        let operator_token = create_token(dir, &tokens, &["op", "--operator", "--grant", "admin"])?;
+        // A token's secret is shown only once, so each start makes new ones.
+        let tokens = stores[0].join(TOKEN_FILE);
+        if tokens.exists() {
+            fs::remove_file(&tokens)?;
+        }
+        let tenant_token = create_token(&stores[0], &["bench", "--grant", "write"])?;
+        let operator_token = create_token(&stores[0], &["op", "--operator", "--grant", "admin"])?;
+        for store in &stores[1..] {
+            fs::copy(&tokens, store.join(TOKEN_FILE))?;
+        }
         let addresses = free_addresses(count)?;
         let peers: Vec<_> = (1..).zip(&addresses).map(|(id, at)| format!("{id}={at}")).collect();
         let mut members = Vec::new();
         for (id, address) in (1..).map(|id: u32| id.to_string()).zip(&addresses) {
             let mut command = streambook()?;
             command.args(["serve", "--listen", &address.to_string()]);
-            command.arg("--dir").arg(dir.join(&id)).arg("--token-file").arg(&tokens);
+            command.arg("--dir").arg(dir.join(&id));
             if count > 1 {
                 command.args(["--node-id", &id, "--peers", &peers.join(",")]);
                 command.env("STREAMBOOK_CLUSTER_SECRET", &operator_token);
