@@ -136,7 +136,7 @@ impl Flusher {
     }
 
     fn head_index(&self) -> LogIndex {
-        self.state.image().map_or(LogIndex::ZERO, |image| image.head().index)
+        self.state.head_index().unwrap_or(LogIndex::ZERO)
     }
 
     /// Returns the size of the deltas in memory, as a multiple of `flush_bytes`.

@@ -16,7 +16,7 @@ use crate::{
     limits::Limits,
     pool::Pool,
     problem::Result,
-    threads::{Blocking, ThreadPools},
+    threads::{Blocking, SlotPools},
 };
 
 /// Requests for any further tenants look their tenant up each time.
@@ -37,8 +37,8 @@ pub struct Backend {
     pub(crate) source: Source,
     /// The bounds on requests.
     pub limits: Limits,
-    /// The permits to use blocking threads.
-    pub threads: ThreadPools,
+    /// The slots that requests take for their work.
+    pub slots: SlotPools,
     #[cfg(feature = "cluster")]
     pub(crate) cluster: Option<streambook_raft::Cluster>,
     pub(crate) replays: Pool,
@@ -70,7 +70,7 @@ impl Backend {
     pub fn new(source: Source, limits: Limits) -> Self {
         Self {
             source,
-            threads: ThreadPools::new(),
+            slots: SlotPools::new(),
             #[cfg(feature = "cluster")]
             cluster: None,
             replays: Pool::new("replays", limits.replays_max),

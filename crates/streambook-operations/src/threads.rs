@@ -82,6 +82,19 @@ impl Blocking {
         Err(Problem::new(Code::Internal, "this work needs a thread of its own"))
     }
 
+    /// Returns what a cache had, or else asks to block and reads it.
+    pub(crate) fn cached_or_read<T>(
+        &self,
+        cached: Option<T>,
+        read: impl FnOnce() -> streambook::Result<T>,
+    ) -> Result<T> {
+        if let Some(value) = cached {
+            return Ok(value);
+        }
+        self.require()?;
+        Ok(read()?)
+    }
+
     /// Awaits `work`, which may not block meanwhile. Also returns whether it asked to.
     pub async fn forbidden_in<T>(&self, work: impl Future<Output = T>) -> (T, bool) {
         self.0.is_forbidden.store(true, Relaxed);
@@ -94,9 +107,9 @@ impl Blocking {
 /// A pool of slots for each workload. A slot allows the use of one blocking thread. A write that is
 /// awaited on the runtime takes one too, so that writes which hang cannot use up the connections.
 #[derive(Debug)]
-pub struct ThreadPools(Vec<Arc<Pool>>);
+pub struct SlotPools(Vec<Arc<Pool>>);
 
-impl ThreadPools {
+impl SlotPools {
     pub(crate) fn new() -> Self {
         Self(Workload::iter().map(Workload::new_pool).map(Arc::new).collect())
     }
@@ -106,7 +119,7 @@ impl ThreadPools {
         &self.0[workload as usize]
     }
 
-    /// Waits for a permit, and refuses the request if that takes too long.
+    /// Waits for a slot, and refuses the request if that takes too long.
     pub async fn acquire(&self, workload: Workload, scope: &Scope) -> Result<Permit> {
         let pool = self.pool(workload);
         tokio::time::timeout(WAIT_MAX, pool.acquire(scope, 1)).await.map_err(|_| pool.refusal())

@@ -95,7 +95,7 @@ impl Consume {
     }
 
     fn runner(self, session: &Session, stop: &StopSignal) -> Result<ConsumerRunner> {
-        let read_permits = Arc::clone(session.backend.threads.pool(Workload::LogRead));
+        let read_permits = Arc::clone(session.backend.slots.pool(Workload::LogRead));
         let catalog = session.metered_catalog(Some(read_permits))?;
         let mut runner = catalog
             .consumer(&self.consumer, self.topic.into_subject()?)

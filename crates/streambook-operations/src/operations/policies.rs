@@ -326,11 +326,8 @@ impl AsyncOperation for ResolveMaterialization {
 
     async fn run_async(self, session: &Session) -> Result<Self::Output> {
         let catalog = session.catalog()?;
-        if let Some(resolution) = catalog.cached_resolution(&self.id) {
-            return Ok(resolution);
-        }
-        session.blocking.require()?;
-        Ok(catalog.resolve_materialization(&self.id)?)
+        let cached = catalog.cached_resolution(&self.id);
+        session.blocking.cached_or_read(cached, || catalog.resolve_materialization(&self.id))
     }
 }
 

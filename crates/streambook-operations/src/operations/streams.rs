@@ -151,11 +151,8 @@ impl AsyncOperation for GetStream {
 
     async fn run_async(self, session: &Session) -> Result<Self::Output> {
         let catalog = session.catalog()?;
-        if let Some(stream) = catalog.cached_stream(&self.id) {
-            return Ok(stream);
-        }
-        session.blocking.require()?;
-        Ok(catalog.load_stream(&self.id)?)
+        let cached = catalog.cached_stream(&self.id);
+        session.blocking.cached_or_read(cached, || catalog.load_stream(&self.id))
     }
 
     fn version(stream: &Self::Output) -> Option<MetadataVersion> {
@@ -261,11 +258,8 @@ impl AsyncOperation for ReplaceStreamProperties {
 /// Returns the size of a stream's record, which may have to be read from the disk.
 fn current_size(session: &Session, id: &StreamIdentifier) -> Result<RecordSize> {
     let catalog = session.catalog()?.reading(Reads::Local);
-    if let Some(stream) = catalog.cached_stream(id) {
-        return Ok(RecordSize::of(&stream));
-    }
-    session.blocking.require()?;
-    Ok(RecordSize::of_stream(&catalog, id))
+    let cached = catalog.cached_stream(id).map(|stream| RecordSize::of(&stream));
+    session.blocking.cached_or_read(cached, || Ok(RecordSize::of_stream(&catalog, id)))
 }
 
 /// Delete a name for ever, even one that never named a stream, and tell whether it had a record.

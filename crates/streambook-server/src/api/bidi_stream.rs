@@ -41,9 +41,9 @@ pub(super) async fn respond(
 ) -> Result<Response> {
     let permit = state.bidi_streams.acquire_or_refuse(&session.caller.scope)?;
     // An unknown tenant must be refused before the status is sent.
-    let thread_permit = state.acquire_slot(Workload::Lookup, &session).await?;
+    let slot = state.acquire_slot(Workload::Lookup, &session).await?;
     let session = run_blocking(move || {
-        let _thread_permit = thread_permit;
+        let _slot = slot;
         session.catalog()?;
         Ok(session)
     })

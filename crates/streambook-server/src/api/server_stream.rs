@@ -57,11 +57,11 @@ pub(super) async fn respond(
     let workload = arguments.workload();
     // Opening a stream reads no entry, but it may wait for a cluster's leader.
     let open_workload = if workload.is_read() { Workload::Lookup } else { workload };
-    let thread_permit = state.acquire_slot(open_workload, &session).await?;
+    let slot = state.acquire_slot(open_workload, &session).await?;
     let caller = session.caller.clone();
     let blocking = asks_to_block.then(|| session.blocking.clone());
     let (items, replay_permit) = run_blocking(move || {
-        let _thread_permit = thread_permit;
+        let _slot = slot;
         let items = open(&mut arguments, &session)?;
         // A live stream of the past keeps its scratch space for as long as the client likes.
         let holds_past_store = framing == Framing::Events && session.moment()?.is_some();
@@ -71,9 +71,9 @@ pub(super) async fn respond(
     .await?;
 
     let (body, response) = BodySender::new(framing.content_type(), state.limits().stall_max);
-    let thread_pool = Arc::clone(state.backend.threads.pool(workload));
+    let slots = Arc::clone(state.backend.slots.pool(workload));
     let watchers = Arc::clone(&state.watchers);
-    let sender = StreamSender { body, framing, caller, blocking, thread_pool, watchers };
+    let sender = StreamSender { body, framing, caller, blocking, slots, watchers };
     let shutdown = state.shutdown.clone();
     let task = async move {
         let _permits = (watcher_permit, replay_permit);
@@ -90,8 +90,8 @@ struct StreamSender {
     caller: Caller,
     /// This is present if the stream asks before it blocks.
     blocking: Option<Blocking>,
-    /// Each read of a chunk on a blocking thread takes a permit from this pool.
-    thread_pool: Arc<Pool>,
+    /// Each read of a chunk on a blocking thread takes one of these slots.
+    slots: Arc<Pool>,
     watchers: Arc<Pool>,
 }
 
@@ -151,9 +151,9 @@ impl StreamSender {
                 return Ok((reader, chunk, end));
             }
         }
-        let thread_permit = self.thread_pool.acquire(&self.caller.scope, 1).await;
+        let slot = self.slots.acquire(&self.caller.scope, 1).await;
         run_blocking(move || {
-            let _thread_permit = thread_permit;
+            let _slot = slot;
             let end = reader.read(&mut chunk, &waker);
             Ok((reader, chunk, end))
         })

@@ -64,7 +64,7 @@ impl ApiState {
     ) -> Result<Permit> {
         // Any request about the past may have to replay the log.
         let workload = if session.moment()?.is_some() { Workload::Maintenance } else { workload };
-        self.backend.threads.acquire(workload, &session.caller.scope).await
+        self.backend.slots.acquire(workload, &session.caller.scope).await
     }
 
     /// Waits until the store has applied the request's `min_index`, without blocking a thread.

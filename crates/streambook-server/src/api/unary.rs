@@ -57,13 +57,13 @@ pub(super) async fn respond(
     if let Some(run_async) = work.run_async
         && job.suits_runtime()
     {
-        let mut permit = None;
+        let mut slot = None;
         if job.arguments.workload().is_read() {
             job.session.pass_read_barrier().await?;
         } else {
-            permit = Some(state.acquire_slot(job.arguments.workload(), &job.session).await?);
+            slot = Some(state.acquire_slot(job.arguments.workload(), &job.session).await?);
         }
-        match Uncancellable(Some(job.try_on_runtime(run_async, permit).boxed())).await {
+        match Uncancellable(Some(job.try_on_runtime(run_async, slot).boxed())).await {
             Attempt::Answered(outcome) => return outcome,
             Attempt::NeedsThread(unfinished) => job = *unfinished,
         }
@@ -86,7 +86,7 @@ impl Job {
             && (arguments.workload().is_read() || arguments.conditions.is_empty())
     }
 
-    async fn try_on_runtime(mut self, run: RunAsync, _permit: Option<Permit>) -> Attempt {
+    async fn try_on_runtime(mut self, run: RunAsync, _slot: Option<Permit>) -> Attempt {
         let work = AssertUnwindSafe(run(&mut self.arguments, &self.session)).catch_unwind();
         let (outcome, asked_to_block) = self.session.blocking.forbidden_in(work).await;
         match outcome.unwrap_or_else(|panic| Err(panicked(&*panic))) {
@@ -101,10 +101,10 @@ impl Job {
         let mut job = self;
         let mut deadline = None;
         loop {
-            let permit = state.acquire_slot(job.arguments.workload(), &job.session).await?;
+            let slot = state.acquire_slot(job.arguments.workload(), &job.session).await?;
             let outcome;
             (outcome, job) = run_blocking(move || {
-                let _permit = permit;
+                let _slot = slot;
                 Ok((run(&mut job.arguments, &job.session), job))
             })
             .await?;

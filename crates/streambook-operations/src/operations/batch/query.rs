@@ -83,7 +83,7 @@ fn read_in_steps(
 ) -> problem::Result<Answer> {
     let reader = catalog.open_reader(&read.id).wait()?;
     let log = reader.layout().log_of(read.partition)?;
-    let read_permits = session.backend.threads.pool(Workload::PayloadRead);
+    let read_permits = session.backend.slots.pool(Workload::PayloadRead);
     let mut next_offset = Offset::new(read.offset);
     let mut records_left = read.max_records.unwrap_or(u64::MAX);
     let mut text = r#"{"entries":["#.to_owned();
