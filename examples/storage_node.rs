@@ -1,226 +1,231 @@
-//! A small tokio node that brings its own [`LogStorage`].
+//! The controller of a small Kafka-like node, with Streambook as its only metadata store.
 //!
-//! It creates, reconfigures, deletes and recreates a topic, which keeps its table throughout.
-//! Run it with `./x cargo run --example storage_node`.
+//! `docs/learn/storage-node.md` explains it. Run it with `./x cargo run --example storage_node`.
 #![expect(clippy::print_stdout, reason = "the example says what it does")]
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use futures_lite::StreamExt;
+use serde::{Deserialize, Serialize};
 use streambook::{
-    BoxError, Catalog, Error, ErrorCode, LOGICAL_NAME_PROPERTY, Namespace, NewStream, Options,
-    Policy, Result, Store, StreamIdentifier, TableCatalog, TableCatalogType, TableIdentifier,
-    TableNaming, UnixMs,
-    data::{
-        Bytes, Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry,
-        Offset, ReadRequest, RoutingKey, Trim, conformance,
-    },
-};
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::spawn_blocking,
+    BoxError, Catalog, Error, ErrorCode, Event, Family, FenceToken, KvRecord,
+    LOGICAL_NAME_PROPERTY, LogIndex, ManualClock, NewStream, Options, Result, Step, Store,
+    StreamIdentifier, StreamMetadata, UnixMs, WatchStream, data::Call,
 };
 
 const CLUSTER: &str = "kafka";
+const SESSION: Duration = Duration::from_secs(10);
 
-/// One log's objects. A real node would keep them in an object store, and await each write.
-#[derive(Default)]
-struct Objects {
-    state: LogState,
-    /// The entries, keyed by their last record, so that the first key at or after an offset covers
-    /// it.
-    entries: BTreeMap<Offset, Vec<u8>>,
-    cursors: BTreeMap<String, Bytes>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct BrokerId(u32);
+
+/// The value of `leaders/TOPIC/PARTITION`.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Leader {
+    broker: BrokerId,
+    epoch: u32,
 }
 
-type Job = Box<dyn FnOnce(&mut Objects) + Send>;
+/// Puts a broker's id under a key that it then owns for as long as it keeps the lease alive.
+async fn claim(catalog: &Catalog, key: &str, broker: BrokerId) -> Result<FenceToken> {
+    Ok(catalog.kv_acquire(key, broker.0.to_string(), SESSION).await?.fence)
+}
 
-/// Sends every call to one task. That keeps a log's writes in order, and lets Streambook call from
-/// its own threads, outside the runtime.
-#[derive(Debug)]
-struct Bucket(mpsc::UnboundedSender<(LogKey, Job)>);
+async fn register(catalog: &Catalog, broker: BrokerId) -> Result<FenceToken> {
+    claim(catalog, &format!("brokers/{}", broker.0), broker).await
+}
 
-impl Bucket {
-    fn start() -> Self {
-        let (sender, mut jobs) = mpsc::unbounded_channel::<(LogKey, Job)>();
-        tokio::spawn(async move {
-            let mut logs = BTreeMap::new();
-            while let Some((log, job)) = jobs.recv().await {
-                job(logs.entry(log).or_default());
+async fn list(catalog: &Catalog, prefix: &str) -> Result<Vec<KvRecord>> {
+    catalog.read(|catalog| catalog.kv_list(prefix)?.into_vec()).await
+}
+
+/// Moves a group's offset, unless another member of the group has moved it since `seen`.
+async fn commit_offset(
+    catalog: &Catalog,
+    key: &str,
+    offset: u64,
+    seen: LogIndex,
+) -> Result<LogIndex> {
+    catalog.kv_put_json(format!("offsets/{key}"), &offset).if_version(seen).await
+}
+
+/// The one broker that may change topics, leaders and ACLs.
+struct Controller {
+    catalog: Catalog,
+    fence: FenceToken,
+}
+
+impl Controller {
+    /// Returns `None` if another broker is the controller.
+    async fn elect(catalog: &Catalog, broker: BrokerId) -> Result<Option<Self>> {
+        match claim(catalog, "controller", broker).await {
+            Ok(fence) => Ok(Some(Self { catalog: catalog.clone(), fence })),
+            Err(Error::KeyVersionConflict { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Every write goes through here, so a controller that was replaced can change nothing.
+    async fn commit(&self, mut steps: Vec<Step>) -> Result<()> {
+        steps.insert(0, self.catalog.kv_check_lease(self.fence).into_step()?);
+        self.catalog.atomically(steps).await.map(drop)
+    }
+
+    async fn live_brokers(&self) -> Result<Vec<BrokerId>> {
+        let brokers = list(&self.catalog, "brokers/").await?;
+        if brokers.is_empty() {
+            return Err(Error::invalid("no broker is registered"));
+        }
+        brokers.iter().map(KvRecord::json).collect()
+    }
+
+    /// A topic's name can come back and a stream's cannot, so the stream is named after `topic_id`.
+    async fn create_topic(&self, topic: &str, topic_id: u32, partitions: u32) -> Result<()> {
+        let stream = NewStream::new(StreamIdentifier::new(CLUSTER, format!("{topic}-{topic_id}")))
+            .with_partitions(partitions)
+            .with_properties([(LOGICAL_NAME_PROPERTY, topic)])
+            .with_exclusive_logical_name(true);
+        let mut steps = vec![self.catalog.create_stream(stream).into_step()?];
+        let brokers = self.live_brokers().await?;
+        for (partition, &broker) in (0..partitions).zip(brokers.iter().cycle()) {
+            let key = format!("leaders/{topic}/{partition}");
+            steps.push(self.catalog.kv_put_json(key, &Leader { broker, epoch: 0 }).into_step()?);
+        }
+        self.commit(steps).await
+    }
+
+    async fn allow(&self, topic: &str, principal: &str, operations: &[&str]) -> Result<()> {
+        let put = self.catalog.kv_put_json(format!("acls/{topic}/{principal}"), operations);
+        self.commit(vec![put.into_step()?]).await
+    }
+
+    async fn delete_topic(&self, topic: &str) -> Result<()> {
+        let catalog = &self.catalog;
+        let mut steps = Vec::new();
+        for id in catalog.read(|it| it.find_streams_by_logical_name(CLUSTER, topic)).await? {
+            steps.push(catalog.drop_stream(&id, true).into_step()?);
+        }
+        for kind in ["leaders", "acls", "offsets"] {
+            for record in list(catalog, &format!("{kind}/{topic}/")).await? {
+                steps.push(catalog.kv_delete(record.key).into_step()?);
             }
-        });
-        Self(sender)
+        }
+        self.commit(steps).await
     }
 
-    fn call<T: Send + 'static>(
-        &self,
-        log: LogKey,
-        work: impl FnOnce(&mut Objects) -> Result<T> + Send + 'static,
-    ) -> Call<T> {
-        let (reply, outcome) = oneshot::channel();
-        // A job that cannot be sent drops its reply, which the caller sees as an error below.
-        let _ = self.0.send((log, Box::new(|objects| drop(reply.send(work(objects))))));
-        Call::new(async { outcome.await.map_err(|cause| Error::io("reach the bucket", cause))? })
-    }
-}
-
-impl LogStorage for Bucket {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities::default().with_durable_fencing(true).with_needs_provisioning(true)
-    }
-
-    fn provision(&self, log: LogKey, _label: &str) -> Call<()> {
-        self.call(log, |_| Ok(()))
-    }
-
-    fn state(&self, log: LogKey) -> Call<LogState> {
-        self.call(log, |objects| Ok(objects.state.clone()))
-    }
-
-    fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader> {
-        self.call(log, move |objects| {
-            let entry = objects.state.append(log, entry, now)?;
-            objects.entries.insert(entry.header.last_record(), entry.encode(log));
-            Ok(entry.header)
-        })
-    }
-
-    fn read(&self, log: LogKey, request: ReadRequest) -> Call<Vec<Entry>> {
-        self.call(log, move |objects| match request.start_in(&objects.state) {
-            Some(start) => {
-                let stored = objects.entries.range(start..);
-                request.take(stored.map(|(&last, bytes)| Entry::decode(log, last, bytes)))
+    /// Gives each partition whose leader has left to a broker that is still registered.
+    async fn replace_lost_leaders(&self) -> Result<()> {
+        let brokers = self.live_brokers().await?;
+        let leaders = list(&self.catalog, "leaders/").await?;
+        let mut steps = Vec::new();
+        for (record, &successor) in leaders.iter().zip(brokers.iter().cycle()) {
+            let Leader { broker, epoch } = record.json()?;
+            if !brokers.contains(&broker) {
+                let leader = Leader { broker: successor, epoch: epoch + 1 };
+                let swap =
+                    self.catalog.kv_put_json(&record.key, &leader).if_version(record.version);
+                steps.push(swap.into_step()?);
             }
-            None => Ok(Vec::new()),
-        })
-    }
-
-    fn trim(&self, log: LogKey, trim: Trim) -> Call<Offset> {
-        self.call(log, move |Objects { state, entries, .. }| {
-            let mark = state.trim(log, trim)?;
-            entries.retain(|&last, _| last >= state.stored_from());
-            Ok(mark)
-        })
-    }
-
-    fn fence(&self, log: LogKey) -> Call<()> {
-        self.call(log, |objects| {
-            objects.state.fence();
-            Ok(())
-        })
-    }
-
-    fn delete(&self, log: LogKey) -> Call<()> {
-        self.call(log, |objects| {
-            objects.state.delete();
-            *objects = Objects { state: objects.state.clone(), ..Objects::default() };
-            Ok(())
-        })
-    }
-
-    fn load_cursor(&self, log: LogKey, name: &str) -> Call<Option<Bytes>> {
-        let name = name.to_owned();
-        self.call(log, move |objects| Ok(objects.cursors.get(&name).cloned()))
-    }
-
-    fn list_cursors(&self, log: LogKey) -> Call<Vec<String>> {
-        self.call(log, |objects| Ok(objects.cursors.keys().cloned().collect()))
-    }
-
-    fn save_cursor(&self, log: LogKey, name: &str, bytes: Option<Bytes>) -> Call<()> {
-        let name = name.to_owned();
-        self.call(log, move |objects| {
-            match bytes {
-                _ if objects.state.is_deleted() => return Err(Error::LogFenced(log.log)),
-                Some(bytes) => objects.cursors.insert(name, bytes),
-                None => objects.cursors.remove(&name),
-            };
-            Ok(())
-        })
+        }
+        self.commit(steps).await
     }
 }
 
-/// Maps topics, whose names come back, to streams, whose names never do.
-struct Node(Catalog);
+/// Each broker's cache of the stream behind each topic: one listing, and then a watch.
+struct Routes {
+    topics: BTreeMap<String, Arc<StreamMetadata>>,
+    changes: WatchStream,
+}
 
-impl Node {
-    async fn create_topic(&self, topic: &str, topic_id: u32) -> Result<StreamIdentifier> {
-        let id = StreamIdentifier::new(CLUSTER, format!("{topic}-{topic_id}"));
-        let stream = NewStream::new(&id).with_properties([(LOGICAL_NAME_PROPERTY, topic)]);
-        self.0.create_stream(stream.with_source_revision(0)).await?;
-        Ok(id)
+impl Routes {
+    fn load(catalog: &Catalog) -> Result<Self> {
+        let listing = catalog.list_stream_records(None)?;
+        let changes =
+            catalog.watch(Family::Streams, listing.cursor(Family::Streams))?.into_stream();
+        let by_topic = |stream: Arc<StreamMetadata>| (stream.logical_name().to_owned(), stream);
+        Ok(Self { topics: listing.map(|it| it.map(by_topic)).collect::<Result<_>>()?, changes })
     }
 
-    /// `revision` is the controller's, so that a late or repeated update changes nothing.
-    async fn set_retention(&self, topic: &str, retention: &str, revision: u64) -> Result<()> {
-        let properties = [(LOGICAL_NAME_PROPERTY, topic), ("retention", retention)];
-        self.0.replace_stream_properties(&self.stream_of(topic)?, properties, revision).await?;
+    async fn follow_through(&mut self, index: LogIndex) -> Result<()> {
+        while self.changes.cursor().index() < index
+            && let Some(delivery) = self.changes.next().await
+        {
+            for envelope in delivery?.envelopes() {
+                match &envelope.event {
+                    Event::StreamCreated { stream } | Event::StreamGrown { stream } => {
+                        self.topics.insert(stream.logical_name().to_owned(), Arc::clone(stream));
+                    }
+                    Event::StreamDropped { stream } => {
+                        self.topics.retain(|_, known| known.identifier != stream.identifier);
+                    }
+                    _ => {}
+                }
+            }
+        }
         Ok(())
     }
-
-    fn stream_of(&self, topic: &str) -> Result<StreamIdentifier> {
-        let stream = self.0.find_streams_by_logical_name(CLUSTER, topic)?.pop();
-        stream.ok_or_else(|| Error::invalid(format!("there is no topic {topic:?}")))
-    }
-
-    fn table_of(&self, topic: &str) -> Result<Option<TableIdentifier>> {
-        Ok(self
-            .0
-            .resolve_materialization(&self.stream_of(topic)?)?
-            .map(|it| it.table_identifier.clone()))
-    }
 }
 
-async fn serve(catalog: Catalog) -> Result<()> {
-    let lake = TableCatalog::new("lake", TableCatalogType::Iceberg);
-    let naming = TableNaming::new("${stream.logicalName}").with_table_namespace_prefix("raw");
-    let policy = Policy::for_catalog("lake").with_table_naming(naming);
-    catalog.register_table_catalog(lake).await?;
-    catalog.create_namespace(Namespace::new(CLUSTER).with_materialization(policy)).await?;
-    let node = Node(catalog.clone());
-    let table = TableIdentifier::new("raw", "orders");
+fn refusal<T>(outcome: Result<T>) -> Option<ErrorCode> {
+    outcome.err().map(|error| error.code())
+}
 
-    let first = node.create_topic("orders", 1).await?;
-    assert_eq!(node.table_of("orders")?.as_ref(), Some(&table));
-    println!("created {first}, whose table is {table}");
+async fn run(store: &Store, clock: &ManualClock) -> Result<(), BoxError> {
+    let catalog = &store.catalog();
+    let [one, two] = [BrokerId(1), BrokerId(2)];
+    register(catalog, one).await?;
+    let session_of_two = register(catalog, two).await?;
+    let first = Controller::elect(catalog, one).await?.ok_or("broker 1 lost the election")?;
+    assert!(Controller::elect(catalog, two).await?.is_none());
+    println!("two brokers registered, and broker 1 is the controller, with fence {}", first.fence);
 
-    node.set_retention("orders", "7d", 2).await?;
-    node.set_retention("orders", "1d", 1).await?;
-    let grown = catalog.increase_partitions(&first, 4).await?;
-    assert_eq!((grown.layout.log_count(), &grown.properties["retention"]), (4, "7d"));
-    println!("grew it to 4 partitions, and ignored a late update");
+    first.create_topic("orders", 1, 2).await?;
+    first.allow("orders", "billing", &["read"]).await?;
+    assert_eq!(refusal(first.create_topic("orders", 2, 2).await), Some(ErrorCode::AlreadyExists));
+    let mut routes = catalog.read(Routes::load).await?;
+    println!("created the topic orders together with its leaders, and refused a second one");
 
-    let writer = catalog.open_writer(&first).await?;
-    let reader = catalog.open_reader(&first).await?;
-    let at = writer.write(RoutingKey::Partition(3), 1, "order 1").await?;
-    assert_eq!(reader.read(at.log_id, at.offset, 10, 0).await?.entries[0].payload, "order 1");
+    let offset = "orders/0/billing";
+    let seen = commit_offset(catalog, offset, 10, LogIndex::ZERO).await?;
+    commit_offset(catalog, offset, 20, seen).await?;
+    let late = commit_offset(catalog, offset, 15, seen).await;
+    assert_eq!(refusal(late), Some(ErrorCode::VersionConflict));
+    println!("the group billing committed offset 20, and a late commit could not move it back");
 
-    catalog.drop_stream(&first, true).await?;
-    let late = writer.write(RoutingKey::RoundRobin, 1, "order 2").await;
-    assert_eq!(late.map_err(|it| it.code()), Err(ErrorCode::LogFenced));
-    assert_eq!(reader.read(at.log_id, at.offset, 10, 0).await?.entries, []);
-    let revival = node.create_topic("orders", 1).await;
-    assert_eq!(revival, Err(Error::StreamPermanentlyDeleted(first.clone())));
-    println!("deleted {first}: its open writer is fenced, and its data is gone");
+    // Broker 1 falls silent for a whole session, while broker 2 keeps its own alive.
+    clock.advance(SESSION / 2);
+    catalog.kv_keep_alive(session_of_two).await?;
+    clock.advance(SESSION / 2);
+    let upkeep = store.clone();
+    Call::blocking(move || upkeep.run_until_idle()).await?;
+    let second = Controller::elect(catalog, two).await?.ok_or("broker 2 lost the election")?;
+    second.replace_lost_leaders().await?;
+    let leader = list(catalog, "leaders/orders/0").await?[0].json::<Leader>()?;
+    assert_eq!(leader, Leader { broker: two, epoch: 1 });
+    assert_eq!(refusal(first.delete_topic("orders").await), Some(ErrorCode::NoSuchLease));
+    println!("broker 2 took over with fence {}, and broker 1 can change nothing", second.fence);
 
-    let second = node.create_topic("orders", 2).await?;
-    assert_eq!(node.table_of("orders")?.as_ref(), Some(&table));
-    println!("recreated the topic as {second}, whose table is still {table}");
+    second.delete_topic("orders").await?;
+    second.create_topic("orders", 2, 4).await?;
+    routes.follow_through(catalog.read(|it| it.store().head()).await?.index).await?;
+    assert_eq!(routes.topics["orders"].identifier.name, "orders-2");
+    assert_eq!(list(catalog, "offsets/").await?, []);
+    println!("made the topic again as orders-2, without its old offsets, and the routes followed");
     Ok(())
 }
 
 fn main() -> Result<(), BoxError> {
     tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
-        // These three block, and the bucket's task has to run meanwhile.
-        let bucket = Bucket::start();
-        spawn_blocking(move || conformance::check(&bucket)).await??;
-        let options = Options::default().with_log_storage(Arc::new(Bucket::start()));
-        let store = spawn_blocking(|| Store::temporary_with(options)).await??;
-        serve(store.catalog()).await?;
-        Ok(spawn_blocking(move || store.close()).await??)
+        // The example moves this clock itself, so that it need not wait for a lease to lapse.
+        let clock = ManualClock::new(UnixMs::new(1_800_000_000_000));
+        let options = Options::default().with_clock(clock.clone());
+        let store = Call::blocking(|| Store::temporary_with(options)).await?;
+        run(&store, &clock).await?;
+        Ok(Call::blocking(move || store.close()).await?)
     })
 }
 
 #[test]
-fn a_recreated_topic_keeps_its_table() -> Result<(), BoxError> {
+fn a_second_controller_takes_over_and_the_first_is_fenced_off() -> Result<(), BoxError> {
     main()
 }

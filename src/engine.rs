@@ -11,7 +11,7 @@ use streambook_model::{
 use crate::{
     meter::Meter,
     options::{Options, Reads},
-    pipeline::{Pipeline, local::SEQUENCER_THREADS, submission::Submission},
+    pipeline::{Pipeline, leases::Term, local::SEQUENCER_THREADS, submission::Submission},
     replication::{Replication, follower, forward::Forwarder, sequencer::Sequencer},
     state::{ReadState, closed, flusher::Flusher, image::Image},
     workers::Workers,
@@ -145,7 +145,12 @@ impl Engine {
 
     /// Returns whether upkeep falls to this store. A single store always leads.
     pub(crate) fn is_leader(&self) -> bool {
-        self.replication.as_ref().is_none_or(|replication| replication.is_leader())
+        self.leading_term().is_some()
+    }
+
+    /// Returns the term in which this store leads. A single store has only one.
+    pub(crate) fn leading_term(&self) -> Option<Term> {
+        self.replication.as_ref().map_or(Some(Term::default()), |it| it.leading_term())
     }
 
     /// Waits until a read would be as fresh as asked. On a single store it always is.
@@ -162,6 +167,18 @@ impl Engine {
         match (&self.replication, freshness) {
             (Some(replication), Freshness::Linearizable) => Some(replication.read_barrier_async()),
             _ => None,
+        }
+    }
+
+    /// Awaits the read barrier, and then runs `read`, whose own reads do not wait for it again.
+    pub(crate) async fn after_read_barrier<T>(
+        &self,
+        freshness: Freshness,
+        read: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        match (&self.replication, freshness) {
+            (Some(member), Freshness::Linearizable) => member.after_read_barrier(read).await,
+            _ => read(),
         }
     }
 

@@ -5,14 +5,14 @@
 
 pub use streambook_log::{persist_new, rename_into_place, scratch};
 pub use streambook_model::internal::{
-    CursorInternals, EntryInternals, EventInternals, PositionInternals, ScopeInternals,
-    check_duration, check_limit, check_name, may_need_redaction, whole_ms,
+    CursorInternals, EntryInternals, EventInternals, JsonValueFields, PositionInternals,
+    ScopeInternals, check_duration, check_limit, check_name, may_need_redaction, whole_ms,
 };
 
 pub use crate::{
     audit::{AuditInternals, history::HistoryIndex},
     catalog::CatalogInternals,
-    consumer::{ConsumerRunnerInternals, LazyBatch},
+    consumer::{ConsumerRunnerInternals, Handled, LazyBatch},
     listing::ListingInternals,
     meter::Meter,
     store::{StoreInternals, status::faults::Faults},
@@ -21,9 +21,8 @@ pub use crate::{
 
 /// The seam that `streambook-raft` plugs into.
 pub mod replication {
-    pub use streambook_log::FORMAT;
-
     pub use crate::{
+        pipeline::leases::Term,
         replication::{Replicator, replica::Replica},
         store::member::{ClusterIdentity, StoreRole, found, inspect, join},
     };

@@ -20,23 +20,24 @@ mod watch;
 mod workers;
 
 pub use streambook_model::{
-    Actor, Applier, BindingId, BoxError, BuiltIn, CatalogPaths, ChainHash, Checkpoint, Clock,
-    Command, CommitConfig, Compression, Consumer, ConsumerId, Cursor, CursorFault, Declaration,
-    DefaultPaths, Diagnostic, Digest, Entry, Error, ErrorCode, ErrorHandling, ErrorMode, Event,
-    EventKind, EvolutionPolicy, Explanation, Family, Feed, FeedKey, FeedKind, FenceToken, Follower,
-    ForkCause, FrameworkConf, Generation, IdempotencyKey, KAFKA_TOPIC_PROPERTY, Key, KeyRange,
-    LOGICAL_NAME_PROPERTY, Layer, Lease, LifecycleState, LogId, LogIndex, ManualClock,
+    Accepted, Actor, Applier, BindingId, BoxError, BuiltIn, CatalogPaths, Cause, ChainHash,
+    Checkpoint, Clock, Command, CommitConfig, Compression, Consumer, ConsumerId, Cursor,
+    CursorFault, Declaration, DefaultPaths, Diagnostic, Digest, Entry, Error, ErrorCode,
+    ErrorHandling, ErrorMode, Event, EventKind, EvolutionPolicy, Explanation, Family, Feed,
+    FeedKey, FeedKind, FenceToken, Follower, ForkCause, Format, FrameworkConf, Generation,
+    IdempotencyKey, KAFKA_TOPIC_PROPERTY, Key, KeyParts, KeyRange, KvLease, KvRecord,
+    LOGICAL_NAME_PROPERTY, Layer, Lease, LeaseEnd, LifecycleState, LogId, LogIndex, ManualClock,
     MaterializationState, MetadataVersion, MutationId, Namespace, NewStream,
     OBSERVATION_STALE_AFTER_DEFAULT, Object, ObjectKind, Observation, Owner, PARTITION_COUNT_KEY,
     Page, PageToken, PartitionSpec, Partitioning, PartitioningStrategy, Place, Policy, Position,
     Presence, PresenceCounts, PresenceFilter, PresenceRow, ProjectionName, Properties,
-    PropertiesIter, Quarantine, Referrer, Reply, ResolvedMaterialization, Result, RetentionConfig,
-    RowSource, Rows, STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, Severity, SortColumn,
-    SortDirection, StartPosition, Step, StepError, StoreId, StreamCatalogEntry, StreamConfig,
-    StreamIdentifier, StreamLayout, StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT,
-    TableCatalog, TableCatalogType, TableConf, TableIdentifier, TableNaming, TableSource, Tally,
-    Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Visitor, Warning, WriteMode,
-    limits, secrets,
+    PropertiesIter, Quarantine, Referrer, Reply, Request, ResolvedMaterialization, Result,
+    RetentionConfig, RowSource, Rows, STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, Severity,
+    SortColumn, SortDirection, StartPosition, Step, StepError, StoreId, StreamCatalogEntry,
+    StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Subject, SystemClock,
+    TOMBSTONE_SEGMENT, TableCatalog, TableCatalogType, TableConf, TableIdentifier, TableNaming,
+    TableSource, Tally, Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Visitor,
+    Warning, WriteMode, limits, secrets,
 };
 pub use streambook_projector::{Repair, RepairCause};
 
@@ -87,6 +88,8 @@ mod manual {
     struct DataPlane;
     #[doc = include_str!("../docs/learn/embedding.md")]
     struct Embedding;
+    #[doc = include_str!("../docs/learn/keys.md")]
+    struct Keys;
     #[doc = include_str!("../docs/learn/materialization.md")]
     struct Materialization;
     #[doc = include_str!("../docs/learn/watches.md")]

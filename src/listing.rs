@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc, vec};
 
 use streambook_model::{
-    Error, LogIndex, Page, PageToken, Result, TenantName,
-    internal::{PageRequest, View},
+    Cursor, Error, LogIndex, Page, PageToken, Result, Subject, TenantName,
+    internal::{CursorInternals, PageRequest, View},
 };
 
 use crate::state::image::Image;
@@ -61,6 +61,13 @@ impl<T> Listing<T> {
     /// The log index that the items reflect. A watch can start there, and miss nothing.
     pub fn index(&self) -> LogIndex {
         self.image.head().index
+    }
+
+    /// The cursor from which a watch of `subject` delivers every change after these items. Unlike
+    /// the [`index`](Self::index), it notices when history has been replaced, so it can be stored.
+    pub fn cursor(&self, subject: impl Into<Subject>) -> Cursor {
+        let store = self.image.files.directory.manifest().store_id;
+        Cursor::new(store, self.tenant.clone(), subject.into(), self.image.head())
     }
 
     /// Keeps only the names that start with `prefix`.

@@ -68,7 +68,7 @@ impl Decoder {
     /// Returns whether to decode `record` before it is asked for. A metered consumer drops what it
     /// has read ahead after each batch, and would decode a large entry many times.
     pub(crate) fn may_read_ahead(&self, record: &Record) -> bool {
-        self.meter.is_none() || record.body().len() < METERED_READ_BYTES
+        self.meter.is_none() || record.expanded_bytes() < METERED_READ_BYTES
     }
 
     /// Returns whether a read should end here.
@@ -101,7 +101,7 @@ impl Decoder {
         copies_max: usize,
         entry_of: impl FnOnce() -> Result<Entry>,
     ) -> Result<Option<Entry>> {
-        let stored_bytes = record.body().len();
+        let stored_bytes = record.expanded_bytes();
         if !self.try_reserve(self.granted_bytes.max(ESTIMATED_EXPANSION * stored_bytes)) {
             return Ok(None);
         }

@@ -6,7 +6,7 @@ use derive_setters::Setters;
 use streambook_data::LogStorage;
 use streambook_log::DataLocation;
 use streambook_model::{
-    Actor, Applier, BuiltIn, CatalogPaths, Clock, DefaultPaths, Error, Result, SystemClock,
+    Actor, Applier, BuiltIn, CatalogPaths, Clock, DefaultPaths, Error, Format, Result, SystemClock,
     internal::{check_duration, check_limit},
     limits::WAIT_MAX,
 };
@@ -64,9 +64,13 @@ pub struct Options {
     pub close_wait: Duration,
     /// How often unfinished lifecycle work is retried and declared streams are observed: 10 s by
     /// default. With `None`, only [`Store::run_until_idle`](crate::Store::run_until_idle) does so.
+    /// Lapsed leases on keys are ended either way.
     pub upkeep_interval: Option<Duration>,
     /// How fresh reads are on a member of a cluster: linearizable by default.
     pub reads: Reads,
+    /// The format of a store that the open makes: the latest by default. An existing store keeps its
+    /// own until it is [upgraded](crate::Store::upgrade).
+    pub format: Format,
     #[setters(skip)]
     pub(crate) clock: Arc<dyn Clock>,
     #[setters(skip)]
@@ -92,6 +96,7 @@ impl Default for Options {
             log_storage: None,
             projections: Vec::new(),
             reads: Reads::default(),
+            format: Format::LATEST,
         }
     }
 }

@@ -52,7 +52,7 @@ impl Workers {
         });
         if let Err(cause) = spawned {
             self.running.fetch_sub(1, SeqCst);
-            return Err(Error::io("start a thread", cause));
+            return Err(Error::io_from("start a thread", cause));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use streambook::{Policy, Store, TableCatalog, TableCatalogType};
 use streambook_model::{
-    BuiltIn, Command, Entry, LogIndex, MutationId, Position, Request, TenantName, UnixMs,
+    BuiltIn, Command, Entry, Format, LogIndex, MutationId, Position, Request, TenantName, UnixMs,
     internal::{
         Changes, Draft, EntryInternals, MemoryState, PerBuiltIn, PositionInternals, Salt, Stamp,
         StorageRequirements, apply_entry,
@@ -51,7 +51,8 @@ fn writing(criterion: &mut Criterion) {
     let stamp = Stamp { now, committed_at: now, mutation_id: MutationId::default(), salt };
     let decide = |requests: Vec<Request>| {
         let rows = PerBuiltIn::from_fn(|it| empty.rows(it));
-        let mut draft = Draft::new(rows, LogIndex::ZERO, StorageRequirements::default());
+        let mut draft =
+            Draft::new(rows, LogIndex::ZERO, StorageRequirements::default(), Format::LATEST);
         for it in requests {
             _ = black_box(draft.propose(it, stamp).expect("a create"));
         }

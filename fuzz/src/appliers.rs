@@ -1,18 +1,18 @@
-//! Feeds arbitrary events, and those that commands produce, to each built-in applier.
+//! Feeds arbitrary events, or those that commands produce, to a built-in applier. The first byte
+//! chooses the applier, and the second the kind of log and the law.
 
 use streambook_model::{BuiltIn, Entry, internal::EntryInternals};
-use streambook_testkit::{Laws, generate::arbitrary_log, internal::Script};
+use streambook_testkit::{Laws, generate::arbitrary_log};
 
-pub fn check(tape: &[u8]) -> bool {
-    let decided = Script::from_tape(tape).log();
-    let arbitrary = arbitrary_log(tape);
-    for entry in &arbitrary {
-        assert_eq!(Entry::decode(entry.index, &entry.encode()).as_ref(), Ok(entry));
+pub fn check(input: &[u8]) -> bool {
+    let Some((&choice, rest)) = input.split_first() else { return false };
+    match BuiltIn::ALL.get(usize::from(choice) % (BuiltIn::ALL.len() + 1)) {
+        Some(&projection) => Laws::new(move || projection).fuzz(rest).unwrap(),
+        None => {
+            for entry in arbitrary_log(rest) {
+                assert_eq!(Entry::decode(entry.index, &entry.encode()), Ok(entry));
+            }
+        }
     }
-    for &projection in BuiltIn::ALL {
-        let laws = Laws::new(move || projection);
-        laws.check_log(&decided).unwrap();
-        laws.check_arbitrary_log(&arbitrary).unwrap();
-    }
-    !decided.is_empty()
+    rest.len() > 1
 }

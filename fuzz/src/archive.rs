@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use streambook_log::{ArchiveHeader, ArchiveReader, DataLocation, Record, write_archive};
-use streambook_model::{ErrorCode, Position, Result, StoreId, internal::PositionInternals};
+use streambook_model::{ErrorCode, Format, Position, Result, StoreId, internal::PositionInternals};
 
 const HEADER_BYTES: usize = 149;
 /// The most that one uncompressed block of a zstd frame holds.
@@ -51,7 +51,13 @@ fn write(path: &Path, bytes: &[u8]) -> (Vec<Record>, Vec<u8>) {
     for body in bytes.split(|&byte| byte == b'\n') {
         records.push(Record::chained(last(&records), body.to_vec()));
     }
-    let header = ArchiveHeader { store_id, data: DataLocation::Local, base, head: last(&records) };
+    let header = ArchiveHeader {
+        format: Format::V1,
+        store_id,
+        data: DataLocation::Local,
+        base,
+        head: last(&records),
+    };
     write_archive(path, &header, records.iter().cloned().map(Ok)).unwrap();
     (records, fs::read(path).unwrap())
 }

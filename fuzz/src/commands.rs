@@ -1,9 +1,9 @@
-//! Compares the replies to generated requests with the reference model's.
+//! Compares generated requests' replies, their replay or one group of queries with the reference
+//! model. The first byte chooses which.
 
-use streambook_testkit::internal::{Model, Script};
+use streambook_testkit::internal::Model;
 
-pub fn check(tape: &[u8]) -> bool {
-    let script = Script::from_tape(tape);
-    Model::check_script(&script).unwrap_or_else(|mismatch| panic!("{mismatch}"));
-    !script.turns.is_empty()
+pub fn check(input: &[u8]) -> bool {
+    Model::fuzz(input).unwrap_or_else(|mismatch| panic!("{mismatch}"));
+    input.len() > 1
 }

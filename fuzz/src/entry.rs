@@ -8,8 +8,9 @@ use streambook_model::{
 use streambook_testkit::Laws;
 
 pub fn check(body: &[u8]) -> bool {
-    // An index below 251 is the one byte after the format.
-    let index = LogIndex::new(body.get(1).copied().unwrap_or(0).max(1).into());
+    // An index below 251 is one byte. Up to 250 log ids in runs, format 2 puts one byte before it.
+    let index_at = if body.first() == Some(&1) { 1 } else { 2 };
+    let index = LogIndex::new(body.get(index_at).copied().unwrap_or(0).max(1).into());
     let header = EntryHeader::decode(index, body);
     let entry = match Entry::decode(index, body) {
         Ok(entry) => entry,

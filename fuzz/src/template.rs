@@ -2,7 +2,7 @@
 //! line is the template, and the others are `KEY=VALUE` properties.
 
 use streambook_model::{
-    Command, NewStream, Policy, Properties, Request, StreamIdentifier, TableCatalog,
+    Command, Format, NewStream, Policy, Properties, Request, StreamIdentifier, TableCatalog,
     TableCatalogType, TableNaming, TenantName, internal::StorageRequirements,
     limits::NAME_BYTES_MAX,
 };
@@ -28,7 +28,7 @@ pub fn check(bytes: &[u8]) -> bool {
     ];
     let request = Request::new(tenant.clone(), commands);
     let mut log = LogBuilder::new();
-    let mut model = Model::new(StorageRequirements::default());
+    let mut model = Model::new(StorageRequirements::default(), Format::LATEST);
     model.check_reply(&request, LogBuilder::START, &log.request(request.clone())).unwrap();
     let view = log.state().view(&tenant);
     model.check_view(&view, LogBuilder::START).unwrap();

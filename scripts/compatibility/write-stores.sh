@@ -43,7 +43,7 @@ record_catalog() {
   record "$1" 'tenant list' 'namespace list' 'stream list --all' 'stream list --tenant acme' \
     'stream show web/clicks' 'tombstone list' 'table-catalog list' 'policy resolve web/clicks' \
     'consumer quarantines' diagnostics 'watch all --namespace web' 'watch declarations' \
-    'watch observations' 'watch presence' 'get /consumers/mirror'
+    'watch observations' 'watch presence' 'get /consumers/mirror' 'kv list' 'kv lease list'
 }
 
 record_payloads() {
@@ -64,7 +64,11 @@ write_catalog() {
   run declare "${feed[@]}" --symbol BTC-USD --stale-after 1h
   run declare "${feed[@]}" --symbol ETH-USD --stale-after 1h
   printf 'timestamp\n1700000000\n' | run observe - "${feed[@]}" --symbol BTC-USD
-  run watch streams --consumer mirror
+  run stream create wide/orders-1 --partitions 1000 --logical-name orders --exclusive-logical-name
+  run kv put offsets/billing 7
+  run kv acquire controller 1 --ttl 36500d
+  run watch streams --consumer mirror --exec 'echo out-1 >receipt' --receipt-file receipt
+  rm receipt
   run watch streams --consumer failing --exec false --attempts 1 || (($? == 1))
   run consumer quarantine failing 2 --reason known
 }

@@ -210,19 +210,23 @@ impl Audit {
             lost_payloads: Vec::new(),
             unknown_ends: Vec::new(),
         };
-        Directory::create(root, Manifest::new(source.store_id, source.data), |directory| {
-            directory.mark_fork(Fork { cause, at: head.index });
-            let log = copy_log(source, directory, head.index)?;
-            failpoint("copy.logged");
-            if source.data == DataLocation::Local {
-                copy_data(source, &plan.data, directory, &mut copied)?;
-            }
-            if plan.projections == BuildProjections::Now {
-                recover(directory, &log, self.options.plan())?;
-            }
-            failpoint("copy.filled");
-            Ok(log.head())
-        })?;
+        Directory::create(
+            root,
+            Manifest::new(source.store_id, source.data, source.format),
+            |directory| {
+                directory.mark_fork(Fork { cause, at: head.index });
+                let log = copy_log(source, directory, head.index)?;
+                failpoint("copy.logged");
+                if source.data == DataLocation::Local {
+                    copy_data(source, &plan.data, directory, &mut copied)?;
+                }
+                if plan.projections == BuildProjections::Now {
+                    recover(directory, &log, self.options.plan())?;
+                }
+                failpoint("copy.filled");
+                Ok(log.head())
+            },
+        )?;
         Ok(copied)
     }
 }
@@ -280,7 +284,7 @@ fn copy_log(source: &Source, into: &Directory, through: LogIndex) -> Result<Sour
 /// allows seeks.
 pub(super) fn unpack(source: &Source, index: LogIndex) -> Result<(Files, TempDir)> {
     let dir = scratch::directory()?;
-    let manifest = Manifest::new(source.store_id, source.data);
+    let manifest = Manifest::new(source.store_id, source.data, source.format);
     let directory =
         Directory::create(dir.path(), manifest, |it| Ok(copy_log(source, it, index)?.head()))?;
     Ok((Files { log: SourceLog::open(&directory)?, directory }, dir))

@@ -4,9 +4,9 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    Applier, BoxError, Consumer, ConsumerId, Entry, Error, Feed, FeedKey, Key, LogIndex, Namespace,
-    Object, Policy, Result, RowSource, Rows, StreamIdentifier, StreamMetadata, TableCatalog,
-    TenantName, Tombstone,
+    Applier, BoxError, Consumer, ConsumerId, Entry, Error, Feed, FeedKey, FenceToken, Key, KvLease,
+    KvRecord, LogIndex, Namespace, Object, Policy, Result, RowSource, Rows, StreamIdentifier,
+    StreamMetadata, TableCatalog, TenantName, Tombstone,
     internal::{PerBuiltIn, View},
 };
 use streambook_projector::replay;
@@ -72,6 +72,10 @@ pub enum RecordState {
     Feed(Arc<Feed>),
     /// A consumer with its lease and checkpoint.
     Consumer(Arc<Consumer>),
+    /// One of the node's own keys.
+    Kv(Arc<KvRecord>),
+    /// A lease on keys.
+    KvLease(KvLease),
 }
 
 /// Changes by kind of record and then by name, read as they are asked for.
@@ -110,7 +114,7 @@ impl Audit {
         let paths = Arc::clone(&self.options.paths);
         let compare = move |bytes: &[u8]| {
             let name: RecordName = serde_json::from_slice(bytes)
-                .map_err(|cause| Error::io("read scratch space", cause))?;
+                .map_err(|cause| Error::io_from("read scratch space", cause))?;
             let rows = PerBuiltIn::from_fn(|it| earlier.rows(scratch.projector(it).table()));
             let before = with_view(&rows, &tenant, from, |view| name.look_up(view))?;
             let after = scratch.view(&tenant, |view| name.look_up(view))?;
@@ -140,6 +144,8 @@ enum RecordName {
     Tombstone(StreamIdentifier),
     Feed(FeedKey),
     Consumer(ConsumerId),
+    Kv(String),
+    KvLease(FenceToken),
 }
 
 impl RecordName {
@@ -154,6 +160,8 @@ impl RecordName {
             Object::Tombstone(it) => (Key::new(5).stream(it), Self::Tombstone(it.clone())),
             Object::Feed(it) => (Key::new(6).feed(it), Self::Feed(it.clone())),
             Object::Consumer(it) => (Key::new(7).text(it), Self::Consumer(it.clone())),
+            Object::Kv(it) => (Key::new(8).text(it), Self::Kv(it.to_owned())),
+            Object::KvLease(it) => (Key::new(9).number(it.get()), Self::KvLease(it)),
             Object::Tenant | Object::Projection(_) => return None,
             _ => return None,
         })
@@ -168,6 +176,8 @@ impl RecordName {
             Self::Tombstone(id) => Object::Tombstone(id),
             Self::Feed(key) => Object::Feed(key),
             Self::Consumer(id) => Object::Consumer(id),
+            Self::Kv(key) => Object::Kv(key),
+            Self::KvLease(fence) => Object::KvLease(*fence),
         }
     }
 
@@ -180,6 +190,8 @@ impl RecordName {
             Self::Tombstone(id) => view.tombstone(id)?.map(Arc::new).map(RecordState::Tombstone),
             Self::Feed(key) => view.feed(key)?.map(Arc::new).map(RecordState::Feed),
             Self::Consumer(id) => view.consumer(id)?.map(Arc::new).map(RecordState::Consumer),
+            Self::Kv(key) => view.kv_record(key)?.map(Arc::new).map(RecordState::Kv),
+            Self::KvLease(it) => view.kv_lease(*it)?.map(|it| RecordState::KvLease(it.lease)),
         })
     }
 }

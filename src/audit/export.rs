@@ -94,7 +94,8 @@ fn export_range(
         let first = after.next();
         return Err(Error::invalid(format!("index {first} comes after index {through}")));
     }
-    let header = ArchiveHeader { store_id: source.store_id, data: source.data, base, head };
+    let Source { format, store_id, data, .. } = *source;
+    let header = ArchiveHeader { format, store_id, data, base, head };
     let bytes = write_archive(file, &header, source.records(after, through))?;
     Ok(Exported { base, head, entries: through.since(after), bytes, forked_at: None })
 }

@@ -25,11 +25,11 @@ impl Origin {
         match self {
             Self::Running(store) => {
                 let image = store.engine().state.image().ok()?;
-                Some(*image.files.directory.manifest())
+                Some(image.files.directory.manifest())
             }
             Self::Directory(root) => {
                 let directory = Directory::open(root, Access::ReadOnly, Duration::ZERO).ok()?;
-                Some(*directory.manifest())
+                Some(directory.manifest())
             }
             Self::Archives(_) => None,
         }

@@ -8,7 +8,7 @@ use std::{
 
 use streambook_log::{ArchiveReader, DataLocation, Record};
 use streambook_model::{
-    Error, LogIndex, Place, Position, Result, StoreId, UnixMs, internal::EntryHeader,
+    Error, Format, LogIndex, Place, Position, Result, StoreId, UnixMs, internal::EntryHeader,
 };
 
 use super::{moment::Moment, origin::Origin};
@@ -29,6 +29,7 @@ pub(super) type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
 pub(super) struct Source {
     pub(super) store_id: StoreId,
     pub(super) data: DataLocation,
+    pub(super) format: Format,
     /// The position before the first entry. Only an archive can start after index zero.
     pub(super) base: Position,
     pub(super) head: Position,
@@ -67,12 +68,15 @@ impl Source {
     }
 
     pub(super) fn of_files(files: Arc<Files>) -> Self {
-        let manifest = *files.directory.manifest();
+        // The manifest is read last, so that it covers the head even during an upgrade.
+        let head = files.log.head();
+        let manifest = files.directory.manifest();
         Self {
             store_id: manifest.store_id,
             data: manifest.data,
+            format: manifest.format,
             base: files.log.base(),
-            head: files.log.head(),
+            head,
             backing: Backing::Store(files),
         }
     }
@@ -92,10 +96,12 @@ impl Source {
             }
             whole.head = next.head;
             whole.data = next.data;
+            whole.format = whole.format.max(next.format);
         }
         Ok(Self {
             store_id: whole.store_id,
             data: whole.data,
+            format: whole.format,
             base: whole.base,
             head: whole.head,
             backing: Backing::Archives(paths.to_vec()),
@@ -114,7 +120,8 @@ impl Source {
             damage = Some(Error::damaged(Place::Entry(witness.index), cause));
         }
         let stored = Self::of_files(Arc::clone(&files));
-        Self { head, backing: Backing::WithBackup { backup, files, damage }, ..stored }
+        let format = stored.format.max(backup.format);
+        Self { head, format, backing: Backing::WithBackup { backup, files, damage }, ..stored }
     }
 
     /// Returns the store's files, or `None` for archives.

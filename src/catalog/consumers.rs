@@ -86,6 +86,29 @@ impl Catalog {
         self.mutate(command, reply::done)
     }
 
+    /// Like [`checkpoint`](Self::checkpoint), with a receipt that names what was published, such as
+    /// a manifest's hash. The consumer's status shows it until another replaces it.
+    ///
+    /// A receipt has 1 to [`NAME_BYTES_MAX`](crate::limits::NAME_BYTES_MAX) bytes, and is refused
+    /// with `upgrade_required` in a store of format 1.
+    pub fn checkpoint_with_receipt(
+        &self,
+        consumer: &ConsumerId,
+        fence: FenceToken,
+        cursor: Cursor,
+        software_version: &str,
+        receipt: &str,
+    ) -> Mutation<()> {
+        let command = Command::CheckpointWithReceipt {
+            consumer: consumer.clone(),
+            fence,
+            cursor,
+            software_version: software_version.to_owned(),
+            receipt: receipt.to_owned(),
+        };
+        self.mutate(command, reply::done)
+    }
+
     /// Starts a consumer again from the beginning, in a new generation, and voids its lease.
     ///
     /// Refused with `no_such_consumer`, and with `invalid_argument` if the reason is blank.

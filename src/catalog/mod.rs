@@ -1,6 +1,7 @@
 //! One tenant's catalog. Each file adds the operations on one kind of record.
 
 mod consumers;
+mod kv;
 mod logs;
 mod namespaces;
 mod policies;
@@ -11,8 +12,8 @@ mod watches;
 use std::sync::Arc;
 
 use streambook_model::{
-    Actor, BindingId, Command, Consumer, Page, Reply, ResolvedMaterialization, Result, Step,
-    StreamIdentifier, StreamMetadata, TenantName,
+    Actor, BindingId, Command, Consumer, KvRecord, Page, Reply, ResolvedMaterialization, Result,
+    Step, StreamIdentifier, StreamMetadata, TenantName,
     internal::{PageRequest, View},
 };
 
@@ -27,7 +28,7 @@ use crate::{
     store::{Store, status::consumers::ConsumerStatus},
 };
 
-/// The namespaces, streams, policies, feeds and consumers of one tenant.
+/// The namespaces, streams, policies, feeds, keys and consumers of one tenant.
 ///
 /// Clones are cheap, and every method is safe to call from many threads at once. A read sees one
 /// log index, and every write that was acknowledged before it began.
@@ -87,6 +88,27 @@ impl Catalog {
     #[must_use]
     pub fn reading(&self, reads: Reads) -> Self {
         Self { store: self.store.reading(reads), ..self.clone() }
+    }
+
+    /// Makes reads without blocking on the cluster: it awaits one confirmation by a majority, under
+    /// any runtime, and then calls `read`. Every read in there sees each write that was acknowledged
+    /// before this call. On a single store it calls `read` at once.
+    ///
+    /// ```
+    /// # use streambook::*;
+    /// # futures_lite::future::block_on(async {
+    /// # let catalog = Store::temporary()?.catalog();
+    /// catalog.kv_put("cluster-id", "7").await?;
+    /// let record = catalog.read(|catalog| catalog.kv_get("cluster-id")).await?;
+    /// assert_eq!(record.unwrap().value, b"7");
+    /// # Ok::<(), Error>(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `unavailable` or `lagging` on a member of a cluster, or that of `read`.
+    pub async fn read<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        self.store.read(|_| read(self)).await
     }
 
     /// Runs any one command. The named methods do the same, with typed results.
@@ -175,6 +197,9 @@ pub trait CatalogInternals {
         &self,
         id: &StreamIdentifier,
     ) -> Option<Option<Arc<ResolvedMaterialization>>>;
+
+    /// The same for a key that [`Catalog::kv_get`] would find.
+    fn cached_kv_record(&self, key: &str) -> Option<KvRecord>;
 }
 
 impl CatalogInternals for Catalog {
@@ -203,5 +228,13 @@ impl CatalogInternals for Catalog {
             return None;
         }
         engine.state.cached_resolution(&self.tenant, id)
+    }
+
+    fn cached_kv_record(&self, key: &str) -> Option<KvRecord> {
+        let engine = self.engine();
+        if !engine.is_current(self.store.freshness) {
+            return None;
+        }
+        engine.state.cached_kv_record(&self.tenant, key)
     }
 }

@@ -97,6 +97,16 @@ impl Catalog {
         self.list(move |view, page| view.streams(&namespace, page))
     }
 
+    /// Lists the whole records of the active streams of one namespace, or of all. With its
+    /// [`cursor`](Listing::cursor), a cache can be filled and then kept up without any load.
+    pub fn list_stream_records(
+        &self,
+        namespace: Option<&str>,
+    ) -> Result<Listing<Arc<StreamMetadata>>> {
+        let namespace = namespace.map(str::to_owned);
+        self.list(move |view, page| view.stream_records(namespace.as_deref(), page))
+    }
+
     /// Lists the streams of exactly this namespace, including those that are `creating` or
     /// `deleting`.
     pub fn list_stream_entries(&self, namespace: &str) -> Result<Listing<StreamCatalogEntry>> {

@@ -149,7 +149,7 @@ impl ConsumerRunner {
     pub fn run(&self, mut handler: impl FnMut(&Batch<'_>) -> Result<(), BoxError>) -> Result<()> {
         self.run_lazily(|batch| {
             let session = batch.session;
-            handler(&Batch { envelopes: &Vec::from_iter(batch), session })
+            handler(&Batch { envelopes: &Vec::from_iter(batch), session }).map(|()| None)
         })
     }
 
@@ -207,7 +207,7 @@ impl ConsumerRunner {
 }
 
 fn unique_owner() -> Result<Owner> {
-    let nonce = getrandom::u32().map_err(|cause| Error::io("get random bytes", cause))?;
+    let nonce = getrandom::u32().map_err(|cause| Error::io_from("get random bytes", cause))?;
     Owner::new(format!("process-{}-{nonce:08x}", std::process::id()))
 }
 
@@ -262,6 +262,16 @@ impl Batch<'_> {
         }
         self.session.checkpoint(cursor)
     }
+
+    /// Names what the handler has published, such as a manifest's hash. The next checkpoint records
+    /// it, unless the handler fails first, and the consumer's status shows it.
+    ///
+    /// # Errors
+    /// As [`Catalog::checkpoint_with_receipt`](crate::Catalog::checkpoint_with_receipt) would be
+    /// refused for this receipt.
+    pub fn set_receipt(&self, receipt: impl Into<String>) -> Result<()> {
+        self.session.set_receipt(receipt.into())
+    }
 }
 
 impl Iterator for LazyBatch<'_> {
@@ -286,6 +296,9 @@ impl Drop for LazyBatch<'_> {
     }
 }
 
+/// What a lazy handler returns: a [receipt](Batch::set_receipt) if it has one, or its failure.
+pub type Handled = Result<Option<String>, BoxError>;
+
 /// The methods of [`ConsumerRunner`] that only Streambook's own crates may call.
 pub trait ConsumerRunnerInternals {
     /// Works like [`ConsumerRunner::run`], but lets the handler free the batch early. A server must
@@ -293,14 +306,11 @@ pub trait ConsumerRunnerInternals {
     ///
     /// # Errors
     /// As `run`.
-    fn run_lazily(&self, handler: impl FnMut(LazyBatch<'_>) -> Result<(), BoxError>) -> Result<()>;
+    fn run_lazily(&self, handler: impl FnMut(LazyBatch<'_>) -> Handled) -> Result<()>;
 }
 
 impl ConsumerRunnerInternals for ConsumerRunner {
-    fn run_lazily(
-        &self,
-        mut handler: impl FnMut(LazyBatch<'_>) -> Result<(), BoxError>,
-    ) -> Result<()> {
+    fn run_lazily(&self, mut handler: impl FnMut(LazyBatch<'_>) -> Handled) -> Result<()> {
         if self.batch_entries_max == 0 || self.attempts_max == 0 {
             return Err(Error::invalid("a consumer needs room for 1 entry and 1 attempt at least"));
         }

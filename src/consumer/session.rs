@@ -16,13 +16,13 @@ use futures_lite::{
 };
 use parking_lot::Mutex;
 use streambook_model::{
-    BoxError, Command, Cursor, Error, FenceToken, Follower, Generation, LogIndex, Place, Result,
-    Severity,
-    internal::{catch_panic, whole_ms},
+    BoxError, Command, Cursor, Error, FenceToken, Follower, Format, Generation, LogIndex, Place,
+    Result, Severity,
+    internal::{catch_panic, check_name, require_format, whole_ms},
 };
 use streambook_sync::Latch;
 
-use super::{ConsumerRunner, LazyBatch};
+use super::{ConsumerRunner, Handled, LazyBatch};
 use crate::{
     engine::{Freshness, StoreRef},
     mutation::reply,
@@ -34,7 +34,7 @@ const BATCH_ENVELOPES_MAX: usize = 16 * 1024;
 /// A consumer checkpoints after this many entries that it does not follow, to keep a restart short.
 const UNMATCHED_ENTRIES_MAX: u64 = 1024;
 
-type Handler<'a> = dyn FnMut(LazyBatch<'_>) -> Result<(), BoxError> + 'a;
+type Handler<'a> = dyn FnMut(LazyBatch<'_>) -> Handled + 'a;
 
 /// One run of a consumer under one lease.
 #[derive(Debug)]
@@ -43,6 +43,8 @@ pub(super) struct Session<'a> {
     pub(super) fence: FenceToken,
     pub(super) generation: Generation,
     checkpointed: Mutex<Option<Cursor>>,
+    /// The receipt for the next checkpoint.
+    receipt: Mutex<Option<String>>,
     /// Whether the lease was taken or renewed since the last checkpoint.
     has_renewed: AtomicBool,
     /// This is set when the run is over, or when renewing the lease has failed.
@@ -67,6 +69,7 @@ impl<'a> Session<'a> {
             fence,
             generation: consumer.generation,
             checkpointed: Mutex::new(consumer.checkpoint.map(|it| it.cursor)),
+            receipt: Mutex::default(),
             has_renewed: AtomicBool::new(true),
             ended: Latch::default(),
             lease_fault: OnceLock::new(),
@@ -79,7 +82,7 @@ impl<'a> Session<'a> {
             thread::Builder::new()
                 .name("streambook-lease".to_owned())
                 .spawn_scoped(scope, || self.renew_until_ended())
-                .map_err(|cause| Error::io("start a thread", cause))?;
+                .map_err(|cause| Error::io_from("start a thread", cause))?;
             let outcome = self.follow(handler);
             self.ended.set();
             outcome
@@ -97,17 +100,37 @@ impl<'a> Session<'a> {
 
     pub(super) fn checkpoint(&self, cursor: &Cursor) -> Result<()> {
         let mut checkpointed = self.checkpointed.lock();
-        if checkpointed.as_ref().is_none_or(|done| !done.covers(cursor)) {
-            let command = Command::Checkpoint {
-                consumer: self.runner.id.clone(),
-                fence: self.fence,
-                cursor: cursor.clone(),
-                software_version: self.runner.software_version.clone(),
-            };
-            self.runner.retry(|| self.runner.write(command.clone(), reply::done))?;
-            *checkpointed = Some(cursor.clone());
-            self.has_renewed.store(false, SeqCst);
-        }
+        let mut receipt = self.receipt.lock();
+        let reached = match checkpointed.as_ref().filter(|done| done.covers(cursor)) {
+            Some(_) if receipt.is_none() => return Ok(()),
+            done => done.unwrap_or(cursor).clone(),
+        };
+        let consumer = self.runner.id.clone();
+        let fence = self.fence;
+        let cursor = reached.clone();
+        let software_version = self.runner.software_version.clone();
+        let command = match receipt.clone() {
+            Some(receipt) => Command::CheckpointWithReceipt {
+                consumer,
+                fence,
+                cursor,
+                software_version,
+                receipt,
+            },
+            None => Command::Checkpoint { consumer, fence, cursor, software_version },
+        };
+        self.runner.retry(|| self.runner.write(command.clone(), reply::done))?;
+        *checkpointed = Some(reached);
+        *receipt = None;
+        self.has_renewed.store(false, SeqCst);
+        Ok(())
+    }
+
+    /// Refuses now what the checkpoint would be refused for, so that it counts as the handler's failure.
+    pub(super) fn set_receipt(&self, receipt: String) -> Result<()> {
+        check_name("receipt", &receipt)?;
+        require_format(Format::V2, self.store().engine.state.format()?)?;
+        *self.receipt.lock() = Some(receipt);
         Ok(())
     }
 
@@ -234,7 +257,11 @@ impl<'a> Session<'a> {
         }
         self.require_lease()?;
         let Self { fence, generation, .. } = *self;
-        Ok(catch_panic(|| handler(LazyBatch { fence, generation, entries, stream, session: self })))
+        let handled = catch_panic(|| {
+            let receipt = handler(LazyBatch { fence, generation, entries, stream, session: self })?;
+            Ok(receipt.map_or(Ok(()), |receipt| self.set_receipt(receipt))?)
+        });
+        Ok(handled.inspect_err(|_| *self.receipt.lock() = None))
     }
 
     /// Fails if another owner has taken over, since this one must then neither start more work nor

@@ -8,9 +8,9 @@ use std::{fmt, sync::Arc};
 use futures_channel::oneshot;
 use streambook_data::Call;
 use streambook_model::{
-    Actor, Command, Error, IdempotencyKey, MetadataVersion, Request, Result, Step, StepError,
-    TenantName,
-    internal::{StepErrorInternals, StepInternals, StepOrigin},
+    Actor, Command, Error, FenceToken, IdempotencyKey, LogIndex, MetadataVersion, Request, Result,
+    Step, StepError, TenantName,
+    internal::{CommandInternals, StepErrorInternals, StepInternals, StepOrigin},
 };
 
 use self::{
@@ -91,6 +91,11 @@ impl<T> Mutation<T> {
         Self::new(engine, Ok(request), extract)
     }
 
+    /// A write that fails with `refusal` when it is sent.
+    pub(crate) fn refused(engine: &Arc<Engine>, refusal: Error) -> Self {
+        Self::new(engine, Err(refusal.into()), |_| None)
+    }
+
     fn new(engine: &Arc<Engine>, request: Result<Request, StepError>, extract: Extract<T>) -> Self {
         let engine = Arc::clone(engine);
         Self { engine, request, extract, has_own_actor: false, has_own_reason: false }
@@ -118,17 +123,35 @@ impl<T> Mutation<T> {
     }
 
     /// Refuses with `version_conflict` unless the stream is at this version.
-    pub fn expected_version(mut self, version: MetadataVersion) -> Self {
-        match self.request.as_mut().map(|request| request.steps.as_mut_slice()) {
-            Ok([step]) => step.expected_version = Some(version),
-            Ok(_) => {
-                self.request =
-                    Err(Error::invalid("in an atomic entry, each step expects its own version")
-                        .into())
+    pub fn expected_version(self, version: MetadataVersion) -> Self {
+        self.amend_step("expects its own version", |step| {
+            step.expected_version = Some(version);
+            Ok(())
+        })
+    }
+
+    /// Makes the put or the deletion of a key a compare-and-swap: it is refused with
+    /// `version_conflict` unless the key is at this version. [`LogIndex::ZERO`] means that the key
+    /// must not exist.
+    pub fn if_version(self, version: LogIndex) -> Self {
+        self.amend_step("expects its own version", |step| match &mut step.command {
+            Command::KvPut { if_version, .. } | Command::KvDelete { if_version, .. } => {
+                *if_version = Some(version);
+                Ok(())
             }
-            Err(_) => {}
-        }
-        self
+            _ => Err(Error::invalid("only the put or the deletion of a key takes `if_version`")),
+        })
+    }
+
+    /// Puts the key under a lease, whose end deletes it. Refused with `no_such_lease`.
+    pub fn under_lease(self, fence: FenceToken) -> Self {
+        self.amend_step("names its own lease", |step| match &mut step.command {
+            Command::KvPut { lease, .. } => {
+                *lease = Some(fence);
+                Ok(())
+            }
+            _ => Err(Error::invalid("only the put of a key takes a lease")),
+        })
     }
 
     /// Gives the reply that it would get, and writes nothing. This works on a read-only store too.
@@ -214,17 +237,30 @@ impl<T> Mutation<T> {
         }
         self
     }
+
+    /// Changes the only step. `rule` completes "each step ...", for a write that has several.
+    fn amend_step(mut self, rule: &str, change: impl FnOnce(&mut Step) -> Result<()>) -> Self {
+        let changed = match self.request.as_mut().map(|request| request.steps.as_mut_slice()) {
+            Ok([step]) => change(step),
+            Ok(_) => Err(Error::invalid(format!("in an atomic entry, each step {rule}"))),
+            Err(_) => Ok(()),
+        };
+        if let Err(refusal) = changed {
+            self.request = Err(refusal.into());
+        }
+        self
+    }
 }
 
 /// Makes the checks of a caller's commands that deciding cannot, since it sees only rows.
 fn check_commands(engine: &Engine, request: &Request) -> Result<(), StepError> {
     for (position, step) in request.steps.iter().enumerate() {
-        let checked = match &step.command {
-            Command::Upkeep(_) => {
+        let checked = match (&step.command, step.command.cursor()) {
+            (Command::Upkeep(_), _) => {
                 Err(Error::invalid("only the store itself sends upkeep commands"))
             }
             // On a member this may wait for a majority, so there the sequencer does it.
-            Command::Checkpoint { cursor, .. } if engine.replication.is_none() => {
+            (_, Some(cursor)) if engine.replication.is_none() => {
                 engine.check_cursor(&request.tenant, cursor)
             }
             _ => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use streambook_model::{Lease, Reply, StreamMetadata, Tally};
+use streambook_model::{KvLease, Lease, LogIndex, Reply, StreamMetadata, Tally};
 
 /// Picks a command's result out of the replies to its request.
 pub(crate) type Extract<T> = fn(Vec<Reply>) -> Option<T>;
@@ -29,4 +29,12 @@ pub(crate) fn tally(replies: Vec<Reply>) -> Option<Tally> {
 
 pub(crate) fn lease(replies: Vec<Reply>) -> Option<Lease> {
     if let Reply::Lease(lease) = any(replies)? { Some(lease) } else { None }
+}
+
+pub(crate) fn version(replies: Vec<Reply>) -> Option<LogIndex> {
+    if let Reply::Version { version } = any(replies)? { Some(version) } else { None }
+}
+
+pub(crate) fn kv_lease(replies: Vec<Reply>) -> Option<KvLease> {
+    if let Reply::KvLease(lease) = any(replies)? { Some(lease) } else { None }
 }

@@ -64,6 +64,7 @@ impl LocalCommit<'_> {
             return Ok(());
         }
         let files = Arc::clone(&self.0.image()?.files);
+        files.admit(records)?;
         files.log.append(after, records)
     }
 }

@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Instant};
 
 use streambook_log::Record;
 use streambook_model::{
-    Clock, Position, Request,
+    Clock, Format, Position, Request,
     internal::{Draft, StorageRequirements},
 };
 use streambook_sync::Capacity;
 
 use super::{
     commit::CommitError,
+    leases::LeaseTimers,
     stamp::Seed,
     statistics::CommitStatistics,
     submission::{CommitHook, FollowUp, Outcome, Responder, Submission, respond},
@@ -43,7 +44,9 @@ pub(super) struct Context<'a> {
     pub(super) clock: &'a dyn Clock,
     pub(super) seed: &'a Seed,
     pub(super) requirements: StorageRequirements,
+    pub(super) initial_format: Format,
     pub(super) hook: Option<&'a dyn CommitHook>,
+    pub(super) lease_timers: &'a LeaseTimers,
 }
 
 impl Group {
@@ -62,20 +65,28 @@ impl Group {
         let mut decided = Vec::new();
         let mut records = Vec::new();
         let changes = image.with_rows(|rows| {
-            let mut draft = Draft::new(rows, after.index, context.requirements);
+            let mut draft =
+                Draft::new(rows, after.index, context.requirements, context.initial_format);
             while decided.len() < GROUP_MAX.items && draft.bytes() < GROUP_MAX.bytes {
                 let Some(submission) = next(decided.len()) else { break };
-                let Submission { request, responder, submitted_at, is_forwarded } = submission;
+                let Submission { mut request, responder, submitted_at, is_forwarded } = submission;
                 let follow_up = match context.hook {
                     Some(hook) if !is_forwarded => hook.prepare(&request),
                     _ => None,
                 };
+                let lease_steps = context.lease_timers.prepare(&mut request);
                 let stamp =
                     context.seed.stamp(head.index.next(), committed_at, context.clock.now());
                 let (outcome, body) = match draft.propose(request, stamp) {
                     Ok((accepted, body)) => (Ok(accepted), body),
                     Err(refusal) => (Err(refusal), None),
                 };
+                if let (Some(steps), Ok(accepted)) = (lease_steps, &outcome) {
+                    context.lease_timers.update(steps, accepted);
+                }
+                for lease in draft.take_ended_leases() {
+                    context.lease_timers.stop(&lease);
+                }
                 let has_entry = body.is_some();
                 if let Some(body) = body {
                     let record = Record::chained(head, body);
@@ -119,7 +130,8 @@ pub(super) fn dry_run(image: &Image, context: &Context<'_>, request: Request) ->
     let stamp = context.seed.stamp(head.next(), image.committed_at(), context.clock.now());
     image.with_rows(|rows| {
         let (accepted, _body) =
-            Draft::new(rows, head, context.requirements).propose(request, stamp)?;
+            Draft::new(rows, head, context.requirements, context.initial_format)
+                .propose(request, stamp)?;
         Ok(accepted)
     })
 }

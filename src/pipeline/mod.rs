@@ -5,6 +5,7 @@
 
 pub(crate) mod commit;
 pub(crate) mod group;
+pub(crate) mod leases;
 pub(crate) mod local;
 mod stages;
 mod stamp;
@@ -26,6 +27,7 @@ use streambook_sync::{Capacity, SubmitQueue, Ticket};
 use self::{
     commit::{Commit, CommitError},
     group::{Context, Group},
+    leases::LeaseTimers,
     stages::{Deciding, Stages},
     stamp::Seed,
     statistics::CommitStatistics,
@@ -49,6 +51,7 @@ pub(crate) struct Pipeline {
     seed: Seed,
     requirements: StorageRequirements,
     hook: OnceLock<Box<dyn CommitHook>>,
+    pub(crate) lease_timers: LeaseTimers,
 }
 
 /// The state that one group's decision leaves for the next.
@@ -93,6 +96,7 @@ impl Pipeline {
             seed: Seed::random()?,
             requirements,
             hook: OnceLock::new(),
+            lease_timers: LeaseTimers::new(Arc::clone(&options.clock)),
         })
     }
 
@@ -189,7 +193,11 @@ impl Pipeline {
         let mut answering = committing.into_answering();
         match &committed {
             Ok(()) => group.answer(&mut answering),
-            Err(failure) => group.fail(failure),
+            Err(failure) => {
+                // The group may have removed the timer of a lease that it did not end after all.
+                self.lease_timers.require_load();
+                group.fail(failure);
+            }
         }
         committed
     }
@@ -231,8 +239,14 @@ impl Pipeline {
     }
 
     fn context(&self) -> Context<'_> {
-        let hook = self.hook.get().map(Box::as_ref);
-        Context { clock: &*self.clock, seed: &self.seed, requirements: self.requirements, hook }
+        Context {
+            clock: &*self.clock,
+            seed: &self.seed,
+            requirements: self.requirements,
+            initial_format: self.state.initial_format,
+            hook: self.hook.get().map(Box::as_ref),
+            lease_timers: &self.lease_timers,
+        }
     }
 }
 

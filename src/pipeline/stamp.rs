@@ -19,7 +19,7 @@ impl Seed {
     pub(super) fn random() -> Result<Self> {
         let mut seed = Self::default();
         for bytes in [seed.id_prefix.as_mut_slice(), seed.salt_key.as_mut_slice()] {
-            getrandom::fill(bytes).map_err(|cause| Error::io("get random bytes", cause))?;
+            getrandom::fill(bytes).map_err(|cause| Error::io_from("get random bytes", cause))?;
         }
         Ok(seed)
     }

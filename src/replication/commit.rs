@@ -6,12 +6,17 @@ use streambook_log::Record;
 use streambook_model::{Position, Result};
 
 use super::{Replication, Replicator, run, unavailable};
-use crate::pipeline::commit::{Commit, CommitError};
+use crate::pipeline::{
+    commit::{Commit, CommitError},
+    leases::Term,
+};
 
 /// Has a majority of the cluster hold one group.
 pub(super) struct ReplicatedCommit<'a> {
     replication: &'a Replication,
     replicator: &'a dyn Replicator,
+    /// The term in which the group is decided.
+    term: Term,
     /// The clock starts with the commit, however long it took to find a leader and to decide.
     deadline: OnceCell<Instant>,
 }
@@ -25,8 +30,12 @@ impl Commit for ReplicatedCommit<'_> {
 }
 
 impl<'a> ReplicatedCommit<'a> {
-    pub(super) fn new(replication: &'a Replication, replicator: &'a dyn Replicator) -> Self {
-        Self { replication, replicator, deadline: OnceCell::new() }
+    pub(super) fn new(
+        replication: &'a Replication,
+        replicator: &'a dyn Replicator,
+        term: Term,
+    ) -> Self {
+        Self { replication, replicator, term, deadline: OnceCell::new() }
     }
 
     pub(super) fn has_timed_out(&self) -> bool {
@@ -38,7 +47,9 @@ impl<'a> ReplicatedCommit<'a> {
             return self.replicator.commit(run::encode(after, records), deadline);
         }
         // No write will prove that this member still leads, so a majority is asked instead.
-        if self.replicator.confirmed_head(deadline).wait()? != after.index {
+        let head = self.replicator.confirmed_head(deadline).wait()?;
+        // Another leader may have the same head, but would know nothing of the group's keep-alives.
+        if head != after.index || self.replicator.leading_term() != Some(self.term) {
             return Err(unavailable("the leader has changed"));
         }
         Ok(())

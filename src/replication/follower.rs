@@ -68,7 +68,7 @@ fn next_delta(image: &Image) -> Result<Option<(Vec<Record>, Delta)>> {
         }
         head = record.position();
         committed_at = entry.committed_at;
-        record_bytes += record.body().len();
+        record_bytes += record.expanded_bytes();
         records.push(record);
         if record_bytes + changes.iter().map(|(_, it)| it.bytes()).sum::<usize>() >= GROUP_MAX.bytes
         {

@@ -15,17 +15,18 @@ mod run;
 pub(crate) mod sequencer;
 
 use std::{
+    cell::Cell,
     sync::{Arc, OnceLock, Weak, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
 use event_listener::Event;
 use streambook_data::Call;
-use streambook_model::{Error, LogIndex, Result};
+use streambook_model::{Error, Format, LogIndex, Result};
 use streambook_sync::wait_until_async;
 
 use crate::{
-    pipeline::Pipeline,
+    pipeline::{Pipeline, leases::Term},
     state::{ReadState, closed, flusher::Flusher},
 };
 
@@ -57,8 +58,29 @@ pub trait Replicator: Send + Sync + 'static {
     /// `unavailable`.
     fn confirmed_head(&self, deadline: Instant) -> Call<LogIndex>;
 
-    /// Returns whether this member believes that it leads. It does not block.
-    fn is_leader(&self) -> bool;
+    /// Returns the term in which this member believes that it leads. It does not block.
+    fn leading_term(&self) -> Option<Term>;
+
+    /// Has every member [raise its format](replica::Replica::raise_format), once each has said that
+    /// it can. A dry run only asks.
+    ///
+    /// # Errors
+    /// `unavailable`. Some members may then have raised theirs.
+    fn raise_format(&self, format: Format, dry_run: bool) -> Result<()>;
+}
+
+thread_local! {
+    /// The member whose read barrier this thread has just awaited, and so need not pass again.
+    static AWAITED_BARRIER: Cell<Option<*const Replication>> = const { Cell::new(None) };
+}
+
+/// Restores [`AWAITED_BARRIER`], even after a panic.
+struct RestoreAwaitedBarrier(Option<*const Replication>);
+
+impl Drop for RestoreAwaitedBarrier {
+    fn drop(&mut self) {
+        AWAITED_BARRIER.set(self.0);
+    }
 }
 
 /// The state that a member's threads and its replica share. A single store has none.
@@ -100,8 +122,8 @@ impl Replication {
         }
     }
 
-    pub(crate) fn is_leader(&self) -> bool {
-        self.replicator().is_ok_and(|replicator| replicator.is_leader())
+    pub(crate) fn leading_term(&self) -> Option<Term> {
+        self.replicator().ok()?.leading_term()
     }
 
     pub(crate) fn require_not_halted(&self) -> Result<()> {
@@ -113,7 +135,22 @@ impl Replication {
 
     /// Waits until reads reflect every entry that the cluster committed before this call.
     pub(crate) fn read_barrier(self: &Arc<Self>) -> Result<()> {
+        if AWAITED_BARRIER.get() == Some(Arc::as_ptr(self)) {
+            return self.require_not_halted();
+        }
         self.read_barrier_async().wait()
+    }
+
+    /// Awaits one read barrier, which then serves every read that `read` makes.
+    ///
+    /// The thread remembers that, and not a handle, because `read` may return handles that it made.
+    pub(crate) async fn after_read_barrier<T>(
+        self: &Arc<Self>,
+        read: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.read_barrier_async().await?;
+        let _restore = RestoreAwaitedBarrier(AWAITED_BARRIER.replace(Some(Arc::as_ptr(self))));
+        read()
     }
 
     /// The asynchronous form of [`read_barrier`](Self::read_barrier).

@@ -10,7 +10,7 @@ use futures_channel::oneshot;
 use parking_lot::Mutex;
 use streambook_data::Call;
 use streambook_log::{Record, SourceLog};
-use streambook_model::{Error, LogIndex, Place, Position, Request, Result, internal::wire};
+use streambook_model::{Error, Format, LogIndex, Place, Position, Request, Result, internal::wire};
 
 use super::{Replication, Replicator, run, unavailable};
 use crate::{
@@ -40,6 +40,19 @@ impl Replica {
     /// Where the replicator keeps its own files.
     pub fn replicator_dir(&self) -> PathBuf {
         self.files.directory.raft_path()
+    }
+
+    /// The format that the manifest names.
+    pub fn format(&self) -> Format {
+        self.files.directory.manifest().format
+    }
+
+    /// Durably shuts out the releases that cannot read `format`.
+    ///
+    /// # Errors
+    /// This release cannot read it either, or the storage failed.
+    pub fn raise_format(&self, format: Format) -> Result<()> {
+        self.files.directory.raise_format(format)
     }
 
     /// The last entry of the log. Reads reflect it a moment later.
@@ -73,6 +86,8 @@ impl Replica {
         let _appending = self.appending.lock();
         let mut batch = Batch { log: self.log(), after: self.head(), records: Vec::new() };
         let fitted = runs.iter().map(|run| batch.add(run)).collect::<Result<_>>()?;
+        // A member that joined during or after an upgrade has not raised its format yet.
+        self.files.admit(&batch.records)?;
         self.log().append_committed(batch.after, &batch.records, note)?;
         if !batch.records.is_empty() && !self.replication.is_committing.load(SeqCst) {
             self.replication.wake_follower.notify(usize::MAX);

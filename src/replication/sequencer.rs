@@ -13,7 +13,8 @@ use std::{
 };
 
 use streambook_model::{
-    Command, Error, ErrorCode, Request, Result, StepError, internal::StepErrorInternals,
+    Command, Error, ErrorCode, Format, Request, Result, StepError,
+    internal::{CommandInternals, StepErrorInternals, UpkeepCommand},
 };
 
 use super::{
@@ -57,6 +58,7 @@ impl Sequencer {
     /// Serves `batch` through changes of leader. After an error, nothing that is left in it was written.
     fn serve(&self, batch: &mut Batch) -> Result<()> {
         self.refuse_invalid_cursors(batch)?;
+        self.prepare_upgrades(batch)?;
         let mut deadline = self.replication.deadline();
         while !batch.is_empty() {
             let count_before = batch.len();
@@ -106,7 +108,10 @@ impl Sequencer {
         }
         drop(image);
 
-        let commit = ReplicatedCommit::new(replication, replicator);
+        let term =
+            replicator.leading_term().ok_or_else(|| unavailable("the leader has changed"))?;
+        replication.pipeline.lease_timers.enter(term);
+        let commit = ReplicatedCommit::new(replication, replicator, term);
         replication.is_committing.store(true, SeqCst);
         let committed = paused.resume_with(batch, &commit);
         replication.is_committing.store(false, SeqCst);
@@ -119,6 +124,32 @@ impl Sequencer {
             Err(failure) if commit.has_timed_out() => Err(failure.without_entry()),
             _ => Ok(()),
         }
+    }
+
+    /// Has every member raise its format before the entry that logs that, and refuses the upgrade if
+    /// one cannot. The member that forwarded a request has done so.
+    fn prepare_upgrades(&self, batch: &mut Batch) -> Result<()> {
+        let mut position = 0;
+        while let Some(Submission { request, is_forwarded, .. }) = batch.get(position) {
+            if let [step] = &request.steps[..]
+                && let Command::Upkeep(UpkeepCommand::RaiseFormat(format)) = step.command
+                && !is_forwarded
+                && format > self.replication.state.format()?
+                && let Err(refusal) = self.raise_format_for(request, format)
+                && let Some(upgrade) = batch.remove(position)
+            {
+                upgrade.refuse(refusal);
+            } else {
+                position += 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn raise_format_for(&self, request: &Request, format: Format) -> Result<(), StepError> {
+        // A request that will be refused must not shut the older release out.
+        self.replication.pipeline.dry_run(request.clone())?;
+        Ok(self.replication.replicator()?.raise_format(format, request.dry_run)?)
     }
 
     /// Refuses the checkpoints whose cursors are invalid. A single store does this on submission, but
@@ -149,7 +180,7 @@ impl Sequencer {
         }
         let Request { tenant, steps, .. } = &submission.request;
         for (position, step) in steps.iter().enumerate() {
-            if let Command::Checkpoint { cursor, .. } = &step.command {
+            if let Some(cursor) = step.command.cursor() {
                 let catch_up = || self.replication.read_barrier();
                 let checked = self.replication.state.check_cursor(tenant, cursor, catch_up);
                 checked.map_err(|error| StepError::at(position, steps.len(), error))?;

@@ -18,9 +18,10 @@ use std::{
 use foldhash::fast::RandomState;
 use quick_cache::{Equivalent, Weighter, sync::Cache};
 use streambook_model::{
-    BuiltIn, Key, KeyRange, ResolvedMaterialization, Result, RowSource, StreamMetadata, Visitor,
+    BuiltIn, Key, KeyRange, KvRecord, ResolvedMaterialization, Result, RowSource, StreamMetadata,
+    Visitor,
     internal::{
-        PerBuiltIn, RowDecoder, Run, SharedRow, active_record, is_shared_by_resolutions,
+        PerBuiltIn, RowDecoder, Run, SharedRow, active_record, is_shared_by_resolutions, kv_record,
         record_bytes, resolution_bytes,
     },
 };
@@ -97,6 +98,10 @@ impl RowCache {
             self.decoded
                 .insert((BuiltIn::Catalog, key), Cached::new(value, Some(record_bytes(stream))));
         }
+    }
+
+    pub(super) fn kv_record(&self, key: &Key) -> Option<KvRecord> {
+        kv_record(&self.packed.get(BuiltIn::Catalog, key)?)
     }
 
     pub(super) fn resolution(&self, key: &Key) -> Option<Resolution> {

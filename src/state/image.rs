@@ -24,6 +24,17 @@ pub(crate) struct Files {
     pub(crate) directory: Directory,
 }
 
+impl Files {
+    /// Raises the manifest to the format of `records`, which are about to be appended. An older
+    /// release checks only the manifest before it appends entries of its own.
+    pub(crate) fn admit(&self, records: &[Record]) -> Result<()> {
+        match records.last().and_then(Record::format) {
+            Some(format) => self.directory.raise_format(format),
+            None => Ok(()),
+        }
+    }
+}
+
 /// A snapshot of `derived/`, overlaid with the deltas that have not been flushed to it yet.
 #[derive(Clone)]
 pub(crate) struct Image {

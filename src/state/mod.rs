@@ -19,9 +19,9 @@ use crossbeam_utils::sync::ShardedLock;
 use event_listener::Event;
 use streambook_log::Record;
 use streambook_model::{
-    BuiltIn, Cursor, CursorFault, Error, LogIndex, Result, RowSource, StoreId, StreamIdentifier,
-    StreamMetadata, TenantName,
-    internal::{CursorInternals, PerBuiltIn, View, record_key, resolution_key},
+    BuiltIn, Cursor, CursorFault, Error, Format, KvRecord, LogIndex, Result, RowSource, StoreId,
+    StreamIdentifier, StreamMetadata, TenantName,
+    internal::{CursorInternals, PerBuiltIn, View, kv_key, record_key, resolution_key},
 };
 use streambook_sync::wait_until;
 
@@ -35,6 +35,8 @@ use crate::options::Options;
 
 pub(crate) struct ReadState {
     store_id: StoreId,
+    /// The manifest's format when the store opened, which holds until there is an entry.
+    pub(crate) initial_format: Format,
     /// This is `None` once the store is closed, which releases its files while handles still exist.
     image: ShardedLock<Option<Arc<Image>>>,
     /// The cache is filled under the read lock of `image` and invalidated under its write lock, so
@@ -62,8 +64,10 @@ pub(crate) fn stopped_by(fault: &Error) -> Error {
 
 impl ReadState {
     pub(crate) fn new(image: Image, options: &Options) -> Self {
+        let manifest = image.files.directory.manifest();
         Self {
-            store_id: image.files.directory.manifest().store_id,
+            store_id: manifest.store_id,
+            initial_format: manifest.format,
             recent: RecentEntries::new(image.head(), options.recent_bytes()),
             image: ShardedLock::new(Some(Arc::new(image))),
             cache: RowCache::new(options.cache_bytes()),
@@ -84,6 +88,11 @@ impl ReadState {
     /// Returns the index of the image. Unlike the image, it never waits behind a lookup on the disk.
     pub(crate) fn head_index(&self) -> Result<LogIndex> {
         Ok(self.recent.head().ok_or_else(closed)?.index)
+    }
+
+    /// Returns the format that the next entry would have.
+    pub(crate) fn format(&self) -> Result<Format> {
+        self.lookup(&TenantName::default(), |view| view.format(self.initial_format))
     }
 
     /// Looks up a few rows through the cache. The next publication waits for `read`, so it must not
@@ -118,6 +127,10 @@ impl ReadState {
         id: &StreamIdentifier,
     ) -> Option<Resolution> {
         self.cache.resolution(&resolution_key(tenant, id))
+    }
+
+    pub(crate) fn cached_kv_record(&self, tenant: &TenantName, key: &str) -> Option<KvRecord> {
+        self.cache.kv_record(&kv_key(tenant, key))
     }
 
     pub(crate) fn load_stream(

@@ -85,7 +85,8 @@ impl RecentEntries {
     /// Adds the records that follow `after`. Returns the groups that had to go, so that the caller can
     /// free them outside its locks.
     pub(super) fn push(&self, after: Position, records: Vec<Record>) -> Vec<Arc<RecentGroup>> {
-        let bytes = records.iter().map(|it| it.body().len()).sum::<usize>() + GROUP_OVERHEAD_BYTES;
+        let bytes =
+            records.iter().map(Record::expanded_bytes).sum::<usize>() + GROUP_OVERHEAD_BYTES;
         let last = records.last().map_or(after, Record::position);
         let mut window = self.window.write();
         window.head = Some(last);

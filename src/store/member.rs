@@ -4,7 +4,7 @@ use std::{io::ErrorKind, path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use streambook_log::{Access, DataLocation, Directory, Manifest, Membership, SourceLog};
-use streambook_model::{Error, ErrorCode, Position, Result, StoreId};
+use streambook_model::{Error, ErrorCode, Format, Position, Result, StoreId};
 
 use super::open::open;
 use crate::{
@@ -59,7 +59,7 @@ impl StoreRole {
     }
 
     fn of_open(directory: &Directory) -> Result<Self> {
-        let &Manifest { store_id, data, member, .. } = directory.manifest();
+        let Manifest { store_id, data, member, .. } = directory.manifest();
         if let Some(Membership { cluster_id, node_id }) = member {
             return Ok(Self::Member(ClusterIdentity { store_id, cluster_id, data }, node_id));
         }
@@ -119,7 +119,7 @@ pub fn found(
     // A restored store logs its fork now, while it can still write by itself.
     Store::open_with(dir, options.clone())?.close()?;
 
-    let Files { log, directory } = &mut open_files(dir, StoreKind::Single, &options)?;
+    let Files { log, directory } = &open_files(dir, StoreKind::Single, &options)?;
     if directory.manifest().member.is_some() {
         return Err(changed_while_forming(dir));
     }
@@ -128,21 +128,27 @@ pub fn found(
     if let Err(cause) = std::fs::remove_dir_all(&raft_path)
         && cause.kind() != ErrorKind::NotFound
     {
-        return Err(Error::io(format_args!("remove {}", raft_path.display()), cause));
+        return Err(Error::io_from(format_args!("remove {}", raft_path.display()), cause));
     }
     log.append_committed(log.head(), &[], Some(&first_note(&raft_path)?))?;
     let cluster_id = random_id()?;
     directory.add_membership(Membership { cluster_id, node_id })?;
-    let &Manifest { store_id, data, .. } = directory.manifest();
+    let Manifest { store_id, data, .. } = directory.manifest();
     Ok(ClusterIdentity { store_id, cluster_id, data })
 }
 
 /// Makes an [empty](StoreRole::Empty) directory a member of an existing cluster, with no entries
-/// yet.
+/// yet, and with the `format` of another member.
 ///
 /// # Errors
 /// The directory holds something, or the file system refused.
-pub fn join(dir: &Path, options: &Options, node_id: u64, identity: ClusterIdentity) -> Result<()> {
+pub fn join(
+    dir: &Path,
+    options: &Options,
+    node_id: u64,
+    identity: ClusterIdentity,
+    format: Format,
+) -> Result<()> {
     let ClusterIdentity { store_id, cluster_id, data } = identity;
     options.require_data_location(data)?;
     match Directory::open(dir, Access::ReadWrite, options.lock_wait) {
@@ -153,7 +159,7 @@ pub fn join(dir: &Path, options: &Options, node_id: u64, identity: ClusterIdenti
         Err(error) if error.code() == ErrorCode::NoSuchStore => {}
         Err(error) => return Err(error),
     }
-    let mut manifest = Manifest::new(store_id, data);
+    let mut manifest = Manifest::new(store_id, data, format);
     manifest.member = Some(Membership { cluster_id, node_id });
     create_empty(dir, manifest).map(drop)
 }

@@ -6,6 +6,7 @@ pub(crate) mod open;
 pub(crate) mod rebuild;
 mod reset;
 pub(crate) mod status;
+mod upgrade;
 mod waits;
 
 use std::{fmt, path::Path, sync::Arc};

@@ -12,7 +12,7 @@ use streambook_model::{
 use streambook_projector::{Recovered, recover};
 use tempfile::TempDir;
 
-use super::{Handle, Store};
+use super::{Handle, Store, upgrade::reconcile_format};
 use crate::{
     engine::{Engine, StoreKind},
     mutation::{Mutation, reply},
@@ -30,9 +30,9 @@ pub(super) fn open(
     temporary: Option<TempDir>,
 ) -> Result<Store> {
     let _span = tracing::debug_span!("open", root = %root.display()).entered();
-    let mut files = open_files(root, kind, &options)?;
+    let files = open_files(root, kind, &options)?;
     let recovered = recover(&files.directory, &files.log, options.plan())?;
-    update_data_location(&mut files, &recovered, &options)?;
+    update_data_location(&files, &recovered, &options)?;
     if let Some(damage) = files.log.damage() {
         tracing::warn!(%damage, "the store shows only what is left of its log");
     }
@@ -83,12 +83,12 @@ fn require_fitting_membership(
 
 pub(crate) fn random_id() -> Result<StoreId> {
     let mut id = [0; 16];
-    getrandom::fill(&mut id).map_err(|cause| Error::io("get random bytes", cause))?;
+    getrandom::fill(&mut id).map_err(|cause| Error::io_from("get random bytes", cause))?;
     Ok(StoreId::from_bytes(id))
 }
 
 fn create(root: &Path, options: &Options) -> Result<Directory> {
-    create_empty(root, Manifest::new(random_id()?, options.data_location()))
+    create_empty(root, Manifest::new(random_id()?, options.data_location(), options.format))
 }
 
 /// Makes the files of a store that has no entries.
@@ -102,7 +102,7 @@ pub(crate) fn create_empty(root: &Path, manifest: Manifest) -> Result<Directory>
 }
 
 /// Records in the manifest that an embedder has brought a log storage, or one of another kind.
-fn update_data_location(files: &mut Files, recovered: &Recovered, options: &Options) -> Result<()> {
+fn update_data_location(files: &Files, recovered: &Recovered, options: &Options) -> Result<()> {
     let stored = files.directory.manifest().data;
     let wanted = options.data_location();
     if wanted == DataLocation::Local || wanted == stored {
@@ -166,6 +166,7 @@ fn start(handle: &Handle, files: &Files) -> Result<()> {
             upkeep.start()?;
         } else if engine.state.write_fault().is_none() {
             log_pending_fork(engine, files)?;
+            reconcile_format(engine)?;
             upkeep.start()?;
         }
     }

@@ -34,6 +34,15 @@ impl Store {
         })
     }
 
+    /// Like [`Catalog::read`](crate::Catalog::read), for the store's own reads, such as
+    /// [`tenant`](Self::tenant).
+    ///
+    /// # Errors
+    /// `unavailable` or `lagging` on a member of a cluster, or that of `read`.
+    pub async fn read<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        self.engine().after_read_barrier(self.freshness, || read(self)).await
+    }
+
     /// Returns a projection that was registered with
     /// [`Options::with_projection`](crate::Options::with_projection).
     ///
@@ -45,11 +54,12 @@ impl Store {
     }
 
     /// Does now, and waits for, what the background would: finishes the creates, growths, drops and
-    /// purges that nobody is working on, sweeps declared streams, and lets custom projections catch up.
+    /// purges that nobody is working on, ends lapsed leases, sweeps declared streams, and lets custom
+    /// projections catch up.
     ///
     /// With [`upkeep_interval`](crate::Options::upkeep_interval) off and a
     /// [`ManualClock`](crate::ManualClock), this makes a test deterministic. In a cluster, only the
-    /// leader has lifecycle work and sweeps to do.
+    /// leader has such work to do.
     ///
     /// # Errors
     /// The first failure of the storage. Whatever else could be done has been.

@@ -1,6 +1,8 @@
-//! What a store does without being asked: finishing lifecycle work, and observing declared streams.
+//! What a store does without being asked: finishing lifecycle work, ending lapsed leases, and
+//! observing declared streams.
 
 mod follow_up;
+mod leases;
 mod lifecycle;
 pub(crate) mod partition_logs;
 mod read_only;
@@ -24,6 +26,7 @@ pub(crate) struct Upkeep {
     pub(crate) logs: PartitionLogs,
     tasks: Tasks,
     last_requester: lifecycle::LastRequester,
+    lease_lock: leases::EndLock,
 }
 
 impl Upkeep {
@@ -38,12 +41,18 @@ impl Upkeep {
                 logs,
                 tasks: Tasks::default(),
                 last_requester: Default::default(),
+                lease_lock: Default::default(),
             }
         })
     }
 
-    /// Starts the background threads. A program that lacks the log storage needs none.
+    /// Starts the background threads. Leases need one even in a program that lacks the log storage.
     pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
+        // Terms start now, and no reader may find the keys of a lease that a fork has made void. The
+        // thread reports a failure.
+        let _ = leases::end_lapsed(&self.engine, &self.lease_lock);
+        let upkeep = Arc::clone(self);
+        self.engine.spawn("leases", move |engine| leases::run(engine, &upkeep.lease_lock))?;
         if self.logs.is_absent() {
             return Ok(());
         }
@@ -67,12 +76,16 @@ impl Upkeep {
 
     /// Does at once what the background threads would, and waits for it.
     pub(crate) fn run_until_idle(self: &Arc<Self>) -> Result<()> {
-        if self.engine.options.is_read_only() || self.logs.is_absent() || !self.engine.is_leader() {
+        if self.engine.options.is_read_only() || !self.engine.is_leader() {
             return Ok(());
+        }
+        let ended = leases::end_lapsed(&self.engine, &self.lease_lock);
+        if self.logs.is_absent() {
+            return ended;
         }
         let recovered = recovery::run_to_end(self);
         let swept = sweep::sweep_all(self);
-        recovered.and(swept)
+        ended.and(recovered).and(swept)
     }
 
     /// Gives the running lifecycle tasks time to finish, and cancels the rest. Their work is promised

@@ -110,7 +110,7 @@ impl Watch {
             self.decoder.release_last();
         } else {
             self.buffered.push_back(entry);
-            *bytes += record.body().len();
+            *bytes += record.expanded_bytes();
         }
         let is_full = self.buffered.len() >= BUFFERED_ENTRIES_MAX
             || *bytes >= BUFFERED_BYTES_MAX

@@ -10,11 +10,11 @@ use streambook_model::internal::PositionInternals;
 
 use crate::support::*;
 
-fn fixture(name: &str) -> PathBuf {
+pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/audit/format-1").join(name)
 }
 
-fn anchor() -> Position {
+pub fn anchor() -> Position {
     fs::read_to_string(fixture("anchor")).unwrap().parse().unwrap()
 }
 
@@ -85,9 +85,9 @@ fn the_archive_verifies_and_imports() {
 fn a_newer_format_is_refused_untouched() {
     let site = Site::copy_of(&fixture("store"));
     let manifest = fs::read_to_string(site.dir.join("store.json")).unwrap();
-    fs::write(site.dir.join("store.json"), manifest.replace("\"format\": 1", "\"format\": 2"))
+    fs::write(site.dir.join("store.json"), manifest.replace("\"format\": 1", "\"format\": 3"))
         .unwrap();
-    let newer = [&b"streambook log\n\0\0\0\0\x02"[..], &[7; 200]].concat();
+    let newer = [&b"streambook log\n\0\0\0\0\x03"[..], &[7; 200]].concat();
     fs::write(site.beside("archive"), newer).unwrap();
 
     let before = contents(&site.beside(""));

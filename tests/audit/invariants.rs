@@ -5,7 +5,7 @@ use std::{fs, sync::Arc};
 use streambook::{audit::*, *};
 use streambook_model::internal::{CursorInternals, EntryInternals, PositionInternals};
 
-use crate::support::*;
+use crate::{fixtures::fixture, support::*};
 
 /// Chains bytes on to the log, as a store would.
 fn append(site: &Site, body: &[u8]) {
@@ -60,9 +60,61 @@ fn each_broken_invariant_is_named() {
 }
 
 #[test]
+fn each_broken_rule_of_keys_is_named() {
+    let original = Site::new();
+    let lease = open(&original.dir).catalog().kv_acquire("a", "", HOUR).run().unwrap();
+    let next = ENTRIES + 2;
+    let put = |version, previous_lease| Event::KvPut {
+        record: Arc::new(KvRecord::new("a", "", at(version))),
+        previous_lease,
+    };
+    let ended = Event::KvLeaseEnded { fence: lease.fence, cause: LeaseEnd::Lapsed };
+    let entry = |event| Entry::new(at(next), time_of(ENTRIES), vec![event]).encode();
+    for (event, code) in [
+        (put(next - 1, Some(lease.fence)), FindingCode::KeyInconsistent),
+        (put(next, None), FindingCode::KeyInconsistent),
+        (Event::KvDeleted { key: "a".to_owned(), lease: None }, FindingCode::KeyInconsistent),
+        (ended, FindingCode::KeyInconsistent),
+        (Event::KvLeaseGranted { lease, key: None }, FindingCode::FenceReused),
+    ] {
+        let site = Site::copy_of(&original.dir);
+        append(&site, &entry(event));
+        assert_mismatch(&site.verify(), code, next);
+    }
+    append(&original, &entry(put(next, Some(lease.fence))));
+    assert_ok(&original.verify());
+}
+
+#[test]
+fn an_exclusive_name_that_is_shared_is_named() {
+    let site = Site::new();
+    let stream = NewStream::new(id("md/btc")).with_exclusive_logical_name(true);
+    let stream = Arc::new(StreamMetadata::new(stream, vec![LogId::new(100)]));
+    let event = Event::StreamCreated { stream };
+    append(&site, &Entry::new(at(ENTRIES + 1), time_of(ENTRIES), vec![event]).encode());
+    assert_eq!(site.verify().findings[0].code, FindingCode::LogicalNameShared);
+}
+
+#[test]
+fn an_entry_or_an_event_of_another_format_than_the_log_is_named() {
+    let deleted = Event::KvDeleted { key: "a".to_owned(), lease: None };
+    let old = || Site::copy_of(&fixture("store"));
+    for (site, format, event) in [
+        (Site::new(), Format::V1, created("md/new", &[100])),
+        (old(), Format::V2, created("md/new", &[100])),
+        (old(), Format::V1, deleted),
+    ] {
+        let mut entry = Entry::new(at(ENTRIES + 1), time_of(ENTRIES), vec![event]);
+        entry.set_format(format);
+        append(&site, &entry.encode());
+        assert_mismatch(&site.verify(), FindingCode::FormatMismatch, ENTRIES + 1);
+    }
+}
+
+#[test]
 fn an_entry_of_a_newer_version_cannot_be_checked_and_is_not_salvaged_away() {
     let site = Site::new();
-    append(&site, &[2, 0, 0]);
+    append(&site, &[3, 0, 0]);
     let report = site.verify();
     assert_eq!((report.verdict, report.findings[0].index), (Verdict::CouldNotCheck, Some(at(13))));
     assert_eq!(code_of(site.audit().salvage(site.beside("new"))), ErrorCode::NewerFormat);

@@ -4,6 +4,8 @@
 //! `crates/streambook-cli/tests/serve/cases`.
 #![cfg(test)]
 
+mod keys;
+mod logical_names;
 mod resolution;
 mod store;
 mod support;

@@ -47,6 +47,51 @@ fn a_takeover_fences_the_old_owner_and_leaves_the_checkpoint() {
 }
 
 #[test]
+fn status_shows_the_last_receipt_of_a_batch_that_succeeded() {
+    let (_store, catalog) = temporary(options());
+    let receipt = || consumer_status(&catalog).consumer.checkpoint.unwrap().receipt;
+    create(&catalog, "a/1");
+    runner(&catalog).run(|batch| Ok(batch.set_receipt("manifest-1")?)).unwrap();
+    assert_eq!(receipt().as_deref(), Some("manifest-1"));
+
+    create(&catalog, "a/2");
+    let mut has_failed = false;
+    let fails_once = runner(&catalog).run(|batch| {
+        assert_eq!(code(batch.set_receipt("")), ErrorCode::InvalidArgument);
+        if std::mem::replace(&mut has_failed, true) {
+            return Ok(());
+        }
+        batch.set_receipt("never published")?;
+        Err("the upload failed".into())
+    });
+    fails_once.unwrap();
+    assert!(checkpointed(&catalog, &mirror()) > Some(at(1)));
+    assert_eq!(receipt().as_deref(), Some("manifest-1"));
+
+    // A handler may checkpoint its last envelope itself, and only then learn what it published.
+    create(&catalog, "a/3");
+    let late = runner(&catalog).run(|batch| {
+        batch.checkpoint(&batch.envelopes()[0].cursor)?;
+        Ok(batch.set_receipt("manifest-2")?)
+    });
+    assert_eq!((late, receipt().as_deref()), (Ok(()), Some("manifest-2")));
+}
+
+#[test]
+fn a_consumer_of_a_key_prefix_lags_only_behind_its_own_keys() {
+    let (_store, catalog) = temporary(options());
+    let brokers = Subject::new(Family::Kv, Scope::Prefix("brokers/".to_owned()));
+    let runner = catalog.consumer(&mirror(), brokers).with_follow(false);
+    catalog.kv_put("brokers/1", "").run().unwrap();
+    assert_eq!(consume(&runner), [1]);
+    catalog.kv_put("offsets/1", "").run().unwrap();
+    assert_eq!(consumer_status(&catalog).lag.entries, 0);
+    let version = catalog.kv_put("brokers/2", "").run().unwrap();
+    assert_eq!(consumer_status(&catalog).lag.entries, 1);
+    assert_eq!(consume(&runner), [version.get()]);
+}
+
+#[test]
 fn a_checkpoint_moves_only_forward_until_a_rebuild() {
     let (_store, catalog) = temporary(options());
     fill(&catalog, "a", 0..2);

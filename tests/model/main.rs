@@ -71,9 +71,11 @@ fn check(script: &Script, cut: usize) {
 
     // Under a clock that is behind, the entry that records the rebuild would itself change a row.
     clock.set(script.turns.iter().map(|turn| turn.now).max().unwrap_or(LogBuilder::START));
+    // So would the first entry of a log, which records its format.
+    let was_empty = store.head().unwrap().index.get() == 0;
     let rebuilt = store.rebuild().run().unwrap();
     assert_eq!(Vec::from_iter(rebuilt.iter().map(|it| it.digest)), live, "as a rebuild logs them");
-    assert_eq!(digests(&store), live, "after a rebuild");
+    assert!(was_empty || digests(&store) == live, "after a rebuild");
     oracle.compare_reads(&store);
 }
 

@@ -27,7 +27,7 @@ pub struct Oracle {
 impl Oracle {
     pub fn new(clock: ManualClock) -> Self {
         let log = LogBuilder::new();
-        let model = Model::new(StorageRequirements::default());
+        let model = Model::new(StorageRequirements::default(), Format::LATEST);
         Self { log, models: vec![model.clone()], clock, model, streams: BTreeMap::new() }
     }
 
@@ -103,6 +103,9 @@ impl Oracle {
             assert_same_items(catalog.list_namespaces(), view.namespaces(&page));
             assert_same_items(catalog.list_table_catalogs(), view.table_catalogs(&page));
             assert_same_items(catalog.list_tombstones(None), view.tombstones(None, &page));
+            assert_same_items(catalog.list_stream_records(None), view.stream_records(None, &page));
+            assert_same_items(catalog.kv_list(""), view.kv_records(&.., &page));
+            assert_same_items(catalog.kv_leases(), view.kv_leases(&page));
             assert_same_items(catalog.list_consumers(), view.consumers(&page));
             assert_same_items(catalog.list_quarantines(), view.quarantines(&page));
             assert_same_items(
@@ -112,6 +115,7 @@ impl Oracle {
             assert_eq!(catalog.presence_counts(), view.presence_counts(store.now()));
             assert_eq!(catalog.cluster_default_materialization(), view.default_policy());
             for name in ["a", "ab"] {
+                assert_eq!(catalog.kv_get(name), view.kv_record(name));
                 assert_eq!(catalog.get_table_catalog(name), view.table_catalog(name));
                 assert_eq!(catalog.load_namespace_metadata(name), view.load_namespace(name));
                 assert_same_items(
@@ -141,7 +145,11 @@ fn assert_same_items<T: PartialEq + std::fmt::Debug>(
 /// Points generated cursors into this store's log. Returns whether each of them is valid there.
 fn anchor_cursors(store: &Store, request: &mut Request) -> bool {
     for step in &mut request.steps {
-        let Command::Checkpoint { cursor, .. } = &mut step.command else { continue };
+        let (Command::Checkpoint { cursor, .. } | Command::CheckpointWithReceipt { cursor, .. }) =
+            &mut step.command
+        else {
+            continue;
+        };
         let Ok(watch) = store.catalog().watch(Family::All, cursor.index()) else { return false };
         let tenant = cursor.tenant().clone();
         let subject = cursor.subject().clone();

@@ -1,4 +1,4 @@
-//! `init`, `status`, `data reset` and `rebuild`: the store as a whole.
+//! `init`, `status`, `data reset`, `rebuild` and `upgrade`: the store as a whole.
 
 use clap::{Args, Subcommand};
 use serde_json::json;
@@ -12,6 +12,7 @@ use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
     output::{Output, human},
+    write::WriteFlags,
 };
 
 pub fn init(context: &Context<'_>) -> Outcome {
@@ -118,6 +119,8 @@ pub fn print_consumers(out: &Output, consumers: &[ConsumerStatus]) -> Result<u64
                 format!("{} has fence {} until {}", it.owner, it.fence, human::time(it.expires_at))
             }),
             lease.and_then(|it| it.taken_from.as_ref()).map(|it| format!("taken over from {it}")),
+            (consumer.checkpoint.as_ref().and_then(|it| it.receipt.as_deref()))
+                .map(|receipt| format!("receipt {}", out.free_text(receipt))),
             it.diagnostic
                 .as_ref()
                 .map(|it| format!("at index {}: {}", it.index, out.free_text(&it.message))),
@@ -188,5 +191,23 @@ impl Rebuild {
             [name, it.generation.to_string(), it.through.to_string(), digest]
         })?;
         Ok(Exit::Done)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Upgrade {
+    #[command(flatten)]
+    flags: WriteFlags,
+}
+
+impl Upgrade {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let Self { flags } = self;
+        let upgraded = flags.commit(context, &flags.open(context)?, operations::Upgrade {})?.result;
+        let text = match upgraded.raised {
+            true => format!("Raised the store to format {}", upgraded.format),
+            false => format!("The store already has format {}", upgraded.format),
+        };
+        context.out.report(&upgraded, flags.summary_line(text))
     }
 }

@@ -70,6 +70,9 @@ enum Command {
     /// Show what remains of dropped streams
     #[command(subcommand)]
     Tombstone(catalog::tombstone::Command),
+    /// Manage a node's own keys, and their leases
+    #[command(subcommand)]
+    Kv(catalog::kv::Command),
     /// List records by path
     Ls(catalog::browse::Ls),
     /// Show the record at a path
@@ -87,6 +90,11 @@ enum Command {
     Status(admin::Status),
     /// Rebuild projections from the log
     Rebuild(admin::Rebuild),
+    /// Raise the store, or its whole cluster, to the newest format
+    ///
+    /// Releases that cannot read that format then refuse to open it. In a cluster, every member must
+    /// be running.
+    Upgrade(admin::Upgrade),
     /// Start the partition logs afresh after they were lost
     #[command(subcommand)]
     Data(admin::Data),
@@ -159,6 +167,7 @@ impl Command {
             Command::TableCatalog(command) => command.run(context),
             Command::Policy(command) => command.run(context),
             Command::Tombstone(command) => command.run(context),
+            Command::Kv(command) => command.run(context),
             Command::Ls(command) => command.run(context),
             Command::Get(command) => command.run(context),
             Command::Batch(command) => command.run(context),
@@ -167,6 +176,7 @@ impl Command {
             Command::Diagnostics(command) => command.run(context),
             Command::Status(command) => command.run(context),
             Command::Rebuild(command) => command.run(context),
+            Command::Upgrade(command) => command.run(context),
             Command::Data(command) => command.run(context),
             Command::Serve(command) => command.run(context),
             Command::Cluster(command) => command.run(context),

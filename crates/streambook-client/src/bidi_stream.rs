@@ -171,7 +171,7 @@ pub(crate) fn consume(
         let reply = match wakeup {
             Wakeup::Batch(None) => return Ok(()),
             Wakeup::Batch(Some(batch)) => match handler(response::parse(batch?.as_bytes())?) {
-                Ok(()) => Some(ConsumerReply::Done),
+                Ok(receipt) => Some(receipt.map_or(ConsumerReply::Done, ConsumerReply::Receipt)),
                 Err(cause) => Some(ConsumerReply::Failed(cause)),
             },
             Wakeup::Stopped => None,

@@ -110,7 +110,7 @@ impl Client {
     /// Returns the items of every page. It fetches each page when it is needed.
     pub fn list<T, O>(&self, operation: O) -> impl Iterator<Item = Result<T>> + use<T, O>
     where
-        O: Operation<Output = Page<T>>,
+        O: Operation<Output: Into<Page<T>>>,
     {
         let mut client = self.with(|common| common.limit = Some(FIRST_PAGE_ITEMS));
         let mut items = Vec::new().into_iter();
@@ -118,7 +118,7 @@ impl Client {
         iter::from_fn(move || {
             while items.len() == 0 && has_more_pages {
                 let page = match client.run(operation.clone()) {
-                    Ok(page) => page,
+                    Ok(page) => page.into(),
                     Err(problem) => {
                         has_more_pages = false;
                         return Some(Err(problem));

@@ -4,9 +4,11 @@ use std::{
     fmt,
     pin::Pin,
     task::{Context, Poll},
+    thread,
 };
 
-use streambook_model::Result;
+use futures_channel::oneshot;
+use streambook_model::{Error, Result};
 
 /// An operation that may not have completed yet. `.await` it under any runtime, or block with
 /// [`wait`](Self::wait).
@@ -22,6 +24,18 @@ impl<T: Send + 'static> Call<T> {
     /// A call that is already complete.
     pub fn ready(result: Result<T>) -> Self {
         Self::new(std::future::ready(result))
+    }
+
+    /// Runs `work` on a thread of its own, which makes any call that blocks one to await. Dropping
+    /// the call does not stop the work.
+    pub fn blocking(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        let (sender, result) = oneshot::channel();
+        let thread = thread::Builder::new().name("streambook-call".to_owned());
+        let started = thread.spawn(move || drop(sender.send(work())));
+        Self::new(async {
+            started.map_err(|cause| Error::io_from("start a thread", cause))?;
+            result.await.map_err(|_| Error::io("finish a call", "its thread panicked"))?
+        })
     }
 }
 

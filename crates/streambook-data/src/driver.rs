@@ -67,6 +67,6 @@ impl Driver {
 fn start_executor() -> Result<Executor> {
     let (executor, run) = Executor::new();
     let thread = thread::Builder::new().name("streambook-calls".to_owned());
-    thread.spawn(run).map_err(|error| Error::io("start a thread", error))?;
+    thread.spawn(run).map_err(|error| Error::io_from("start a thread", error))?;
     Ok(executor)
 }

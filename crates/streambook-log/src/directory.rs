@@ -6,13 +6,17 @@ use std::{
     time::Duration,
 };
 
-use streambook_model::{Error, ObjectKind, Place, Position, Result};
+use parking_lot::Mutex;
+use streambook_model::{Error, Format, ObjectKind, Place, Position, Result};
 use tempfile::TempDir;
 
 use crate::{
     files::{create_private_dir, failed_to, read_if_present, remove_if_present},
     lock::{Access, LOCK_FILE, Lock},
-    manifest::{DataLocation, Fork, MANIFEST_FILE, Manifest, Membership, UNFINISHED_FILE},
+    manifest::{
+        DataLocation, Fork, MANIFEST_FILE, Manifest, Membership, UNFINISHED_FILE,
+        refuse_newer_format,
+    },
     publish::replace_file,
 };
 
@@ -24,7 +28,7 @@ const STAGING_PREFIX: &str = ".streambook-staging-";
 #[derive(Debug)]
 pub struct Directory {
     root: PathBuf,
-    manifest: Manifest,
+    manifest: Mutex<Manifest>,
     access: Access,
     _lock: Lock,
 }
@@ -43,7 +47,7 @@ impl Directory {
             remove_stale_staging(root);
             remove_unfinished_marker(root)?;
         }
-        Ok(Self { root: root.to_owned(), manifest, access, _lock: lock })
+        Ok(Self { root: root.to_owned(), manifest: manifest.into(), access, _lock: lock })
     }
 
     /// Makes a store in a missing or empty directory. `fill` puts the log there, returns the log's
@@ -57,13 +61,18 @@ impl Directory {
         manifest: Manifest,
         fill: impl FnOnce(&mut Self) -> Result<Position>,
     ) -> Result<Self> {
+        refuse_newer_format(manifest.format.get(), root)?;
         require_vacant(root)?;
         create_private_dir(root)?;
         let lock = Lock::acquire(root, Access::ReadWrite, Duration::from_secs(2))?;
         // The check is repeated, because another creation may have held the lock.
         require_vacant(root)?;
-        let mut directory =
-            Self { root: root.to_owned(), manifest, access: Access::ReadWrite, _lock: lock };
+        let mut directory = Self {
+            root: root.to_owned(),
+            manifest: manifest.into(),
+            access: Access::ReadWrite,
+            _lock: lock,
+        };
         directory.clear()?;
         replace_file(&root.join(UNFINISHED_FILE), b"")?;
         let head = match fill(&mut directory) {
@@ -74,7 +83,7 @@ impl Directory {
             }
         };
         directory.write_witness(head)?;
-        directory.manifest.write(root)?;
+        directory.manifest().write(root)?;
         remove_unfinished_marker(root)?;
         Ok(directory)
     }
@@ -97,43 +106,60 @@ impl Directory {
     }
 
     /// The content of `store.json`.
-    pub fn manifest(&self) -> &Manifest {
-        &self.manifest
+    pub fn manifest(&self) -> Manifest {
+        *self.manifest.lock()
     }
 
     /// During [`create`](Self::create), marks the new store as a copy that may lack later entries.
     pub fn mark_fork(&mut self, fork: Fork) {
-        self.manifest.fork = Some(fork);
+        self.manifest.get_mut().fork = Some(fork);
     }
 
     /// Records in this existing store that its next writer must log a fork.
     ///
     /// # Errors
     /// The store is read-only, or a file operation failed.
-    pub fn record_fork(&mut self, fork: Fork) -> Result<()> {
-        self.require_writable()?;
-        self.mark_fork(fork);
-        self.manifest.write(&self.root)
+    pub fn record_fork(&self, fork: Fork) -> Result<()> {
+        self.change_manifest(|manifest| manifest.fork = Some(fork))
     }
 
     /// Records where the partition logs are kept from now on.
     ///
     /// # Errors
     /// The store is read-only, or a file operation failed.
-    pub fn relocate_data(&mut self, data: DataLocation) -> Result<()> {
-        self.require_writable()?;
-        self.manifest.data = data;
-        self.manifest.write(&self.root)
+    pub fn relocate_data(&self, data: DataLocation) -> Result<()> {
+        self.change_manifest(|manifest| manifest.data = data)
     }
 
     /// Makes the store a member of a cluster. This cannot be undone.
     ///
     /// # Errors
     /// The store is read-only, or a file operation failed.
-    pub fn add_membership(&mut self, member: Membership) -> Result<()> {
+    pub fn add_membership(&self, member: Membership) -> Result<()> {
+        self.change_manifest(|manifest| manifest.member = Some(member))
+    }
+
+    /// Durably shuts out the releases that cannot read `format`, unless they are already. This must
+    /// come before the first entry of that format is appended.
+    ///
+    /// # Errors
+    /// This release cannot read it either, the store is read-only, or a file operation failed.
+    pub fn raise_format(&self, format: Format) -> Result<()> {
+        if format <= self.manifest().format {
+            return Ok(());
+        }
+        refuse_newer_format(format.get(), &self.root)?;
+        self.change_manifest(|manifest| manifest.format = manifest.format.max(format))
+    }
+
+    fn change_manifest(&self, change: impl FnOnce(&mut Manifest)) -> Result<()> {
         self.require_writable()?;
-        self.manifest.member = Some(member);
-        self.manifest.write(&self.root)
+        let mut current = self.manifest.lock();
+        let mut changed = *current;
+        change(&mut changed);
+        changed.write(&self.root)?;
+        *current = changed;
+        Ok(())
     }
 
     /// Discards the store, so that the next [`create`](Self::create) here clears it.

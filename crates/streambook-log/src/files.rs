@@ -11,7 +11,7 @@ use streambook_model::{Error, Result};
 
 /// Returns a function that wraps an I/O error as a failure to `verb` the `path`.
 pub(crate) fn failed_to<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
-    move |cause| Error::io(format_args!("{verb} {}", path.display()), cause)
+    move |cause| Error::io_from(format_args!("{verb} {}", path.display()), cause)
 }
 
 /// Durably makes `path` and any missing parents, and leaves it open to its owner alone. A directory

@@ -19,7 +19,7 @@ pub use self::{
     directory::Directory,
     files::{copy_files, create_private_dir, remove_if_present, sync_dir},
     lock::Access,
-    manifest::{DataLocation, FORMAT, Fork, Manifest, Membership},
+    manifest::{DataLocation, Fork, Manifest, Membership},
     publish::{persist_new, rename_into_place, replace_file},
     record::Record,
     source::{Records, SourceLog},

@@ -4,14 +4,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    Error, ForkCause, LogIndex, Place, Position, Result, StoreId,
+    Error, ForkCause, Format, LogIndex, Place, Position, Result, StoreId,
     internal::{Fencing, PositionInternals, StorageRequirements},
 };
 
 use crate::{files::read_if_present, publish::replace_file};
 
-/// The format that this version writes, and the newest that it opens.
-pub const FORMAT: u32 = 1;
 pub(crate) const MANIFEST_FILE: &str = "store.json";
 /// This file marks a directory in which a store is being created, and which may therefore be cleared.
 pub(crate) const UNFINISHED_FILE: &str = "unfinished";
@@ -72,8 +70,8 @@ pub struct Membership {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Manifest {
-    /// The version of everything stored here.
-    pub format: u32,
+    /// No entry has a later format than this, so a release that reads it may open the store.
+    pub format: Format,
     /// The store's id.
     pub store_id: StoreId,
     /// The position before the first entry.
@@ -92,9 +90,9 @@ pub struct Manifest {
 
 impl Manifest {
     /// The manifest of a store whose log starts from its id.
-    pub fn new(store_id: StoreId, data: DataLocation) -> Self {
+    pub fn new(store_id: StoreId, data: DataLocation, format: Format) -> Self {
         let base = Position::genesis(store_id);
-        Self { format: FORMAT, store_id, base, data, fork: None, member: None, checksum: None }
+        Self { format, store_id, base, data, fork: None, member: None, checksum: None }
     }
 
     pub(crate) fn write(&self, root: &Path) -> Result<()> {
@@ -130,12 +128,10 @@ impl Manifest {
             |cause: &dyn std::fmt::Display| Error::damaged(Place::File(path.clone()), cause);
         let Versioned { format } =
             serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
-        if format > FORMAT {
-            let cause = format!("it has format {format}, and this version reads up to {FORMAT}");
-            return Err(Error::NewerFormat { place: Place::File(root.to_owned()), cause });
-        }
+        refuse_newer_format(format, root)?;
         let manifest: Self = serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
-        if format != FORMAT || manifest.base != Position::genesis(manifest.store_id) {
+        if Format::known(format).is_none() || manifest.base != Position::genesis(manifest.store_id)
+        {
             return Err(damaged(&"its format, store id and base do not belong together"));
         }
         if let Some(stored) = manifest.checksum
@@ -147,6 +143,16 @@ impl Manifest {
     }
 }
 
+/// Refuses the store or the archive at `path`, if its format is newer than this release reads.
+pub(crate) fn refuse_newer_format(format: u32, path: &Path) -> Result<()> {
+    let latest = Format::LATEST.get();
+    if format > latest {
+        let cause = format!("it has format {format}, and this version reads up to {latest}");
+        return Err(Error::NewerFormat { place: Place::File(path.to_owned()), cause });
+    }
+    Ok(())
+}
+
 fn encoding_failed(cause: serde_json::Error) -> Error {
-    Error::io("encode the manifest", cause)
+    Error::io_from("encode the manifest", cause)
 }

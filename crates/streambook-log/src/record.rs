@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use streambook_model::{
-    ChainHash, Entry, Error, Place, Position, Result,
+    ChainHash, Entry, Error, Format, Place, Position, Result,
     internal::{EntryHeader, EntryInternals, PositionInternals},
 };
 
@@ -45,6 +45,17 @@ impl Record {
     #[inline]
     pub fn body(&self) -> &[u8] {
         &self.body
+    }
+
+    /// The size to count toward a bound on memory. See [`EntryHeader::expanded_bytes`].
+    #[inline]
+    pub fn expanded_bytes(&self) -> usize {
+        EntryHeader::expanded_bytes(&self.body)
+    }
+
+    /// The entry's format, if this release reads it.
+    pub fn format(&self) -> Option<Format> {
+        EntryHeader::format_of(&self.body)
     }
 
     /// Decodes only the entry's first fields.

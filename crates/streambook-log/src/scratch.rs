@@ -20,7 +20,7 @@ static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 /// A file operation failed.
 pub fn directory() -> Result<TempDir> {
     register(|| Builder::new().prefix("streambook-").tempdir())
-        .map_err(|cause| Error::io("set up scratch space", cause))
+        .map_err(|cause| Error::io_from("set up scratch space", cause))
 }
 
 /// Makes a file in `dir`, to be renamed there once it is complete.

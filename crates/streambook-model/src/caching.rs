@@ -5,10 +5,10 @@ use std::sync::Arc;
 use crate::{
     codec,
     ids::TenantName,
-    projections::{catalog, materialization},
+    projections::{catalog, kv, materialization},
     resolve::ResolvedMaterialization,
     rows::Key,
-    types::{LifecycleState, StreamIdentifier, StreamMetadata},
+    types::{KvRecord, LifecycleState, StreamIdentifier, StreamMetadata},
 };
 
 /// The `catalog` row that holds a stream's [`StreamMetadata`].
@@ -20,6 +20,16 @@ pub fn record_key(tenant: &TenantName, id: &StreamIdentifier) -> Key {
 pub fn active_record(bytes: &[u8]) -> Option<Arc<StreamMetadata>> {
     let stream: Arc<StreamMetadata> = codec::decode(bytes).ok()?;
     (stream.state == LifecycleState::Active).then_some(stream)
+}
+
+/// The `catalog` row that holds a key's [`KvRecord`].
+pub fn kv_key(tenant: &TenantName, key: &str) -> Key {
+    kv::record(tenant, key).key
+}
+
+/// Decodes the row under a [`kv_key`], if it is whole.
+pub fn kv_record(bytes: &[u8]) -> Option<KvRecord> {
+    codec::decode(bytes).ok()
 }
 
 /// The one `materialization` row that belongs to a stream and that its resolution depends on.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::{
     error::{Error, Result},
+    format::Format,
     limits::NAME_BYTES_MAX,
 };
 
@@ -38,6 +39,14 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
 pub fn check_duration(what: &str, actual: Duration, limit: Duration) -> Result<()> {
     let ms = |duration: Duration| usize::try_from(duration.as_millis()).unwrap_or(usize::MAX);
     check_limit(&format!("milliseconds in {what}"), ms(actual), ms(limit))
+}
+
+/// Refuses what needs a later format than the store has.
+///
+/// # Errors
+/// [`Error::UpgradeRequired`].
+pub fn require_format(required: Format, current: Format) -> Result<()> {
+    if required > current { Err(Error::UpgradeRequired { required, current }) } else { Ok(()) }
 }
 
 /// The whole milliseconds in `duration`, or `u64::MAX` if there are more.

@@ -3,10 +3,10 @@
 use std::{
     fmt,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
     },
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use crate::{ids::UnixMs, limits::CLOCK_SKEW_MAX};
@@ -15,6 +15,12 @@ use crate::{ids::UnixMs, limits::CLOCK_SKEW_MAX};
 pub trait Clock: fmt::Debug + Send + Sync + 'static {
     /// The current time.
     fn now(&self) -> UnixMs;
+
+    /// The time since some fixed moment, by which leases on keys lapse. It should not jump when
+    /// the clock is set. By default it follows [`now`](Self::now).
+    fn monotonic(&self) -> Duration {
+        Duration::from_millis(self.now().get())
+    }
 }
 
 impl UnixMs {
@@ -33,6 +39,11 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> UnixMs {
         UnixMs::default().plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+
+    fn monotonic(&self) -> Duration {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        START.elapsed()
     }
 }
 

@@ -6,14 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     codec,
+    format::Format,
     ids::{
         Actor, BindingId, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey, LogId,
         LogIndex, Owner, ProjectionName, TenantName,
     },
-    secrets::redact_text,
+    secrets::{redact, redact_text},
     step::Step,
     types::{
-        Cursor, Declaration, FeedKey, Follower, ForkCause, Lease, Namespace, NewStream,
+        Cursor, Declaration, FeedKey, Follower, ForkCause, KvLease, Lease, Namespace, NewStream,
         Observation, Policy, Properties, Severity, StreamIdentifier, StreamMetadata, Subject,
         TableCatalog, WorkKind,
     },
@@ -98,6 +99,45 @@ pub enum Command {
 
     /// Unstable: a step that the store takes by itself, and refuses from callers.
     Upkeep(UpkeepCommand),
+
+    /// Like `Checkpoint`, with a receipt that names what was published.
+    CheckpointWithReceipt {
+        consumer: ConsumerId,
+        fence: FenceToken,
+        cursor: Cursor,
+        software_version: String,
+        #[debug("{:?}", redact_text(receipt))]
+        receipt: String,
+    },
+
+    /// Puts a key, under a lease or under none. The version 0 means that the key must not exist.
+    /// Replies with its new version.
+    KvPut {
+        key: String,
+        #[debug("{:?}", redact(key, &String::from_utf8_lossy(value)))]
+        value: Vec<u8>,
+        if_version: Option<LogIndex>,
+        lease: Option<FenceToken>,
+    },
+    /// Deletes a key. Replies whether there was one.
+    KvDelete { key: String, if_version: Option<LogIndex> },
+    /// Refuses the whole request unless a key is at this version.
+    KvCheck { key: String, if_version: LogIndex },
+    /// Grants a lease on keys. Replies with the lease.
+    KvGrantLease { ttl_ms: u64 },
+    /// Puts a key that does not exist under a new lease. Replies with the lease.
+    KvAcquire {
+        key: String,
+        #[debug("{:?}", redact(key, &String::from_utf8_lossy(value)))]
+        value: Vec<u8>,
+        ttl_ms: u64,
+    },
+    /// Starts a new term of a lease, and logs nothing. Replies with the lease.
+    KvKeepAlive(FenceToken),
+    /// Refuses the whole request if a lease has ended.
+    KvCheckLease(FenceToken),
+    /// Ends a lease, and deletes its keys. Replies whether there was one.
+    KvRevokeLease(FenceToken),
 }
 
 /// The commands that a store sends itself.
@@ -118,6 +158,10 @@ pub enum UpkeepCommand {
     },
     /// Later entries may have been lost.
     Fork(ForkCause),
+    /// The store is to have this format. Replies whether it had an older one.
+    RaiseFormat(Format),
+    /// A lease on keys has lapsed. Replies whether there was one.
+    EndLapsedLease(FenceToken),
 }
 
 impl Command {
@@ -134,6 +178,11 @@ impl Command {
         }
     }
 
+    /// Returns whether this never changes anything, so that nobody need be warned of that.
+    pub(crate) fn is_guard(&self) -> bool {
+        matches!(self, Self::KvCheck { .. } | Self::KvCheckLease(_) | Self::KvKeepAlive(_))
+    }
+
     /// Counts the declarations, observations, keys and columns that the command lists.
     fn list_items(&self) -> usize {
         let in_policy = |policy: Option<&Policy>| policy.map_or(0, Policy::list_items);
@@ -148,6 +197,23 @@ impl Command {
             | Self::SetNamespacePolicy { policy, .. }
             | Self::SetStreamPolicy { policy, .. } => in_policy(policy.as_deref()),
             _ => 0,
+        }
+    }
+}
+
+/// The methods of [`Command`] that only Streambook's own crates may call.
+pub trait CommandInternals {
+    /// The cursor of a checkpoint, which only a store can check against its log.
+    fn cursor(&self) -> Option<&Cursor>;
+}
+
+impl CommandInternals for Command {
+    fn cursor(&self) -> Option<&Cursor> {
+        match self {
+            Self::Checkpoint { cursor, .. } | Self::CheckpointWithReceipt { cursor, .. } => {
+                Some(cursor)
+            }
+            _ => None,
         }
     }
 }
@@ -202,6 +268,13 @@ pub enum Reply {
     Tally(Tally),
     /// The lease afterwards.
     Lease(Lease),
+    /// A key was put.
+    Version {
+        /// Its version afterwards.
+        version: LogIndex,
+    },
+    /// The lease on keys that was granted or kept alive.
+    KvLease(KvLease),
 }
 
 /// What became of the rows of a declaration, a release or an observation.

@@ -6,10 +6,11 @@ use crate::{
     codec,
     command::{Reply, Request, Warning},
     decide::{Decision, StorageRequirements},
-    entry::{Entry, EntryInternals, Salt},
+    entry::{Entry, EntryHeader, EntryInternals, Salt},
     error::Result,
     event::{Event, EventInternals, Receipt},
-    ids::{Digest, LogIndex, MutationId, TenantName, UnixMs},
+    format::Format,
+    ids::{Digest, FenceToken, LogIndex, MutationId, TenantName, UnixMs},
     limits::{ATOMIC_COMMANDS_MAX, ENTRY_BYTES_MAX, TEXT_BYTES_MAX},
     projections::{BuiltIn, PerBuiltIn},
     rows::{Changes, RowSource},
@@ -55,6 +56,12 @@ pub struct Draft<'a> {
     held_bytes: usize,
     head: LogIndex,
     requirements: StorageRequirements,
+    /// The format that the store has while it has no entry.
+    initial_format: Format,
+    /// The format at `head`, once it has been read.
+    format: Option<Format>,
+    /// The leases on keys that the entries have ended, until they are taken.
+    ended_leases: Vec<(TenantName, FenceToken)>,
 }
 
 impl<'a> Draft<'a> {
@@ -63,8 +70,19 @@ impl<'a> Draft<'a> {
         base: PerBuiltIn<&'a dyn RowSource>,
         head: LogIndex,
         requirements: StorageRequirements,
+        initial_format: Format,
     ) -> Self {
-        Self { base, changes: PerBuiltIn::default(), held_bytes: 0, head, requirements }
+        let changes = PerBuiltIn::default();
+        Self {
+            base,
+            changes,
+            held_bytes: 0,
+            head,
+            requirements,
+            initial_format,
+            format: None,
+            ended_leases: Vec::new(),
+        }
     }
 
     /// Decides a request against the state that earlier requests left. Returns the stored bytes of
@@ -86,7 +104,7 @@ impl<'a> Draft<'a> {
             self.held_bytes += encoded_bytes(replies) + encoded_bytes(warnings);
         }
         if let Ok((accepted, Some(body))) = &outcome {
-            self.held_bytes += body.len();
+            self.held_bytes += EntryHeader::expanded_bytes(body);
             self.head = accepted.index;
             for changes in self.changes.values_mut() {
                 changes.set_savepoint();
@@ -100,6 +118,11 @@ impl<'a> Draft<'a> {
     /// Estimates the memory that the entries, their changes and their replies hold.
     pub fn bytes(&self) -> usize {
         self.held_bytes + self.changes.iter().map(|(_, changes)| changes.bytes()).sum::<usize>()
+    }
+
+    /// Returns the leases on keys that have ended since the last call.
+    pub fn take_ended_leases(&mut self) -> Vec<(TenantName, FenceToken)> {
+        std::mem::take(&mut self.ended_leases)
     }
 
     /// The changes, to be committed once the entries are durable.
@@ -120,10 +143,15 @@ impl<'a> Draft<'a> {
             && let Some(first) =
                 self.with_view(&tenant, |view| view.remembered_reply(key, *fingerprint, stamp.now))?
         {
+            // The first reply would tell its caller that it holds the lease now.
+            if let [Reply::KvLease(lease)] = first.replies[..] {
+                self.with_view(&tenant, |view| view.live_kv_lease(lease.fence))?;
+            }
             return Ok((first, None));
         }
 
         let Stamp { now, committed_at, mutation_id, salt } = stamp;
+        let format = self.format(&tenant)?;
         let mut entry = Entry {
             index: self.head.next(),
             committed_at,
@@ -132,6 +160,7 @@ impl<'a> Draft<'a> {
             reason,
             mutation_id,
             salt: None,
+            format,
             events: Vec::new(),
         };
         let mut accepted = self.decide_all(&mut entry, steps, now)?;
@@ -143,17 +172,23 @@ impl<'a> Draft<'a> {
             return Ok((accepted, None));
         }
         if committed_at.is_ahead_of(now) {
-            entry.events.push(Event::clock_record(now)?);
+            entry.events.push(Event::clock_record(now, entry.format)?);
         }
         let holds_secret = entry.events.iter().any(Event::holds_secret)
             || entry.reason.as_deref().is_some_and(|reason| is_secret("", reason));
         entry.salt = holds_secret.then_some(salt);
         let body = entry.encode();
-        check_limit("bytes in one entry", body.len(), ENTRY_BYTES_MAX)?;
+        check_limit("bytes in one entry", EntryHeader::expanded_bytes(&body), ENTRY_BYTES_MAX)?;
         if dry_run {
             return Ok((accepted, None));
         }
         self.apply(&entry)?;
+        self.format = Some(entry.format);
+        for event in &entry.events {
+            if let Event::KvLeaseEnded { fence, .. } = *event {
+                self.ended_leases.push((entry.tenant.clone(), fence));
+            }
+        }
         accepted.index = entry.index;
         Ok((accepted, Some(body)))
     }
@@ -176,12 +211,14 @@ impl<'a> Draft<'a> {
         }
         for (position, step) in steps.into_iter().enumerate() {
             let at_step = |error| StepError::at(position, count, error);
+            let is_guard = step.command.is_guard();
             let reply = self.with_view(&entry.tenant, |view| {
                 let decision = Decision {
                     view,
                     now,
                     committed_at: entry.committed_at,
                     entry_bytes,
+                    format: entry.format,
                     reason: entry.reason.as_deref(),
                     requirements: self.requirements,
                     events: &mut entry.events,
@@ -190,7 +227,10 @@ impl<'a> Draft<'a> {
                 decision.decide(step)
             });
             replies.push(reply.map_err(at_step)?);
-            if count > 1 && entry.events.is_empty() {
+            if let [Event::FormatRaised { format }] = entry.events[..] {
+                entry.format = format;
+            }
+            if count > 1 && entry.events.is_empty() && !is_guard {
                 warnings.push(Warning::StepChangedNothing { step: position });
             }
             if position + 1 < count {
@@ -210,6 +250,14 @@ impl<'a> Draft<'a> {
         self.roll_back();
         entry.events.splice(..0, earlier_events);
         Ok(Accepted { index: self.head, replies, warnings, repeated: false })
+    }
+
+    fn format(&mut self, tenant: &TenantName) -> Result<Format> {
+        let format = match self.format {
+            Some(format) => format,
+            None => self.with_view(tenant, |view| view.format(self.initial_format))?,
+        };
+        Ok(*self.format.insert(format))
     }
 
     fn apply(&mut self, entry: &Entry) -> Result<()> {

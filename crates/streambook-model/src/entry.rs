@@ -6,6 +6,7 @@ use crate::{
     codec::{self, DecodeError},
     error::{Place, Result},
     event::Event,
+    format::Format,
     ids::{Actor, Digest, LogIndex, MutationId, TenantName, UnixMs},
     secrets::redact_text,
     types::Families,
@@ -32,6 +33,9 @@ pub struct Entry {
     /// Set when an event holds a secret, so that the entry's hashes do not allow guessing it.
     #[serde(skip)]
     pub(crate) salt: Option<Salt>,
+    /// The format that the store had with this entry.
+    #[serde(skip)]
+    pub(crate) format: Format,
     /// What happened, in order.
     pub events: Vec<Event>,
 }
@@ -57,6 +61,10 @@ impl std::fmt::Debug for Salt {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EntryHeader {
+    /// The format that the store had with this entry.
+    pub format: Format,
+    /// How many log ids its runs stand for.
+    pub ids_in_runs: usize,
     /// Its place in the log.
     pub index: LogIndex,
     /// When it was committed.
@@ -78,6 +86,7 @@ impl Entry {
             reason: None,
             mutation_id: MutationId::default(),
             salt: None,
+            format: Format::LATEST,
             events,
         }
     }
@@ -99,6 +108,17 @@ impl EntryHeader {
         let header: Self = codec::decode_start(body).map_err(located)?;
         codec::expect_index(index, header.index).map_err(located)?;
         Ok(header)
+    }
+
+    /// Returns the format that the stored bytes of an entry name, if this release reads it.
+    pub fn format_of(body: &[u8]) -> Option<Format> {
+        codec::decode_start(body).ok()
+    }
+
+    /// Returns about the size that an entry would have without runs of log ids. Its memory is in
+    /// proportion to that, and not to its stored size.
+    pub fn expanded_bytes(body: &[u8]) -> usize {
+        codec::expanded_bytes(body)
     }
 }
 
@@ -124,6 +144,12 @@ pub trait EntryInternals: Sized {
 
     /// Replaces the salt.
     fn set_salt(&mut self, salt: Option<Salt>);
+
+    /// The format that the store had with this entry.
+    fn format(&self) -> Format;
+
+    /// Replaces the format.
+    fn set_format(&mut self, format: Format);
 }
 
 impl EntryInternals for Entry {
@@ -152,5 +178,13 @@ impl EntryInternals for Entry {
 
     fn set_salt(&mut self, salt: Option<Salt>) {
         self.salt = salt;
+    }
+
+    fn format(&self) -> Format {
+        self.format
+    }
+
+    fn set_format(&mut self, format: Format) {
+        self.format = format;
     }
 }

@@ -13,15 +13,16 @@ use serde::{Deserialize, Serialize};
 use crate::{
     command::{Reply, Tally},
     error::Result,
+    format::Format,
     ids::{
         ConsumerId, Digest, FenceToken, Generation, IdempotencyKey, LogId, LogIndex,
         ProjectionName, UnixMs,
     },
     secrets::{is_secret, redact_text},
     types::{
-        Checkpoint, Declaration, Families, Family, FeedKey, Follower, ForkCause, Lease, Namespace,
-        Observation, Policy, Presence, Properties, Severity, StreamIdentifier, StreamMetadata,
-        Subject, TableCatalog,
+        Checkpoint, Declaration, Families, Family, FeedKey, Follower, ForkCause, KvLease, KvRecord,
+        Lease, LeaseEnd, Namespace, Observation, Policy, Presence, Properties, Severity,
+        StreamIdentifier, StreamMetadata, Subject, TableCatalog,
     },
 };
 
@@ -141,13 +142,27 @@ pub enum Event {
     /// Entries after the one before this may have been lost, so both counters jump past them.
     HistoryForked { cause: ForkCause, next_log_id: LogId, next_fence: FenceToken },
     /// The replies that a retry with this key gets. Neither the replies nor the fingerprint is ever
-    /// shown. With the key `streambook.clock`, it holds the time for
-    /// [`Entry::decided_at`](crate::Entry::decided_at).
+    /// shown. In format 1, one with the key `streambook.clock` stands for
+    /// [`ClockRead`](Self::ClockRead).
     ReplyRecorded {
         key: IdempotencyKey,
         #[serde(skip)]
         receipt: Receipt,
     },
+    /// The store has this format from this entry on.
+    FormatRaised { format: Format },
+    /// The clock was far behind the entry's commit time. This is the time for
+    /// [`Entry::decided_at`](crate::Entry::decided_at).
+    ClockRead { now: UnixMs },
+
+    /// A key was put. The lease that it was under until then is given too.
+    KvPut { record: Arc<KvRecord>, previous_lease: Option<FenceToken> },
+    /// A key was deleted, by a caller or by the end of the lease that it was under.
+    KvDeleted { key: String, lease: Option<FenceToken> },
+    /// A lease on keys was granted. If it was acquired with a key, it ends when that key leaves it.
+    KvLeaseGranted { lease: KvLease, key: Option<String> },
+    /// A lease on keys ended. The deletions of its keys precede this in the same entry.
+    KvLeaseEnded { fence: FenceToken, cause: LeaseEnd },
 }
 
 /// The replies to a mutation, and a fingerprint that recognises it when it is sent again.
@@ -186,6 +201,10 @@ pub enum Object<'a> {
     Consumer(&'a ConsumerId),
     /// A projection.
     Projection(&'a ProjectionName),
+    /// One of the node's own keys.
+    Kv(&'a str),
+    /// A lease on keys.
+    KvLease(FenceToken),
 }
 
 /// A pattern for all events of some groups, so that a `match` can pass over them without a wildcard.
@@ -195,6 +214,14 @@ macro_rules! events_of {
             | Event::ProjectionRebuilt { .. }
             | Event::HistoryForked { .. }
             | Event::ReplyRecorded { .. }
+            | Event::FormatRaised { .. }
+            | Event::ClockRead { .. }
+    };
+    (kv) => {
+        Event::KvPut { .. }
+            | Event::KvDeleted { .. }
+            | Event::KvLeaseGranted { .. }
+            | Event::KvLeaseEnded { .. }
     };
     (policies) => {
         Event::TableCatalogRegistered { .. }
@@ -255,7 +282,7 @@ impl Event {
     pub fn stream(&self) -> Option<&Arc<StreamMetadata>> {
         match self {
             events_of!(streams: stream) => Some(stream),
-            events_of!(store, policies, namespaces, tombstones, feeds, followers) => None,
+            events_of!(store, policies, namespaces, tombstones, feeds, followers, kv) => None,
         }
     }
 
@@ -263,7 +290,7 @@ impl Event {
     pub fn namespace(&self) -> Option<&Arc<Namespace>> {
         match self {
             events_of!(namespaces: namespace) => Some(namespace),
-            events_of!(store, policies, streams, tombstones, feeds, followers) => None,
+            events_of!(store, policies, streams, tombstones, feeds, followers, kv) => None,
         }
     }
 
@@ -295,17 +322,26 @@ impl Event {
                 Follower::Projection(name) => Object::Projection(name),
             },
             Self::ProjectionRebuilt { projection, .. } => Object::Projection(projection),
-            Self::TenantCreated | Self::HistoryForked { .. } | Self::ReplyRecorded { .. } => {
-                Object::Tenant
-            }
+            Self::KvPut { record, .. } => Object::Kv(&record.key),
+            Self::KvDeleted { key, .. } => Object::Kv(key),
+            Self::KvLeaseGranted { lease: KvLease { fence, .. }, .. }
+            | Self::KvLeaseEnded { fence, .. } => Object::KvLease(*fence),
+            Self::TenantCreated
+            | Self::HistoryForked { .. }
+            | Self::ReplyRecorded { .. }
+            | Self::FormatRaised { .. }
+            | Self::ClockRead { .. } => Object::Tenant,
         }
     }
 
     /// Returns an event that records the clock, for an entry whose commit time is ahead of it.
     ///
-    /// Format 1 has no event for that, so this is a receipt whose fingerprint matches no request.
+    /// Format 1 has no event for that, so there it is a receipt whose fingerprint matches no request.
     /// No watch delivers it, and a release that does not know this use stores it harmlessly.
-    pub(crate) fn clock_record(now: UnixMs) -> Result<Self> {
+    pub(crate) fn clock_record(now: UnixMs, format: Format) -> Result<Self> {
+        if format > Format::V1 {
+            return Ok(Self::ClockRead { now });
+        }
         let replies = vec![Reply::Tally(Tally { applied: now.get(), ..Tally::default() })];
         let receipt = Receipt { fingerprint: Digest::default(), replies };
         Ok(Self::ReplyRecorded { key: IdempotencyKey::new("streambook.clock")?, receipt })
@@ -313,6 +349,9 @@ impl Event {
 
     /// The time that [`clock_record`](Self::clock_record) put in this event.
     pub(crate) fn clock_reading(&self) -> Option<UnixMs> {
+        if let Self::ClockRead { now } = self {
+            return Some(*now);
+        }
         let Self::ReplyRecorded { receipt, .. } = self else { return None };
         let [Reply::Tally(tally)] = &receipt.replies[..] else { return None };
         (receipt.fingerprint == Digest::default()).then_some(UnixMs::new(tally.applied))
@@ -326,14 +365,24 @@ pub trait EventInternals {
 
     /// Whether any property map or free text in this event holds a secret.
     fn holds_secret(&self) -> bool;
+
+    /// The oldest format that has a place for this event.
+    fn format(&self) -> Format;
 }
 
 impl EventInternals for Event {
     fn families(&self) -> Families {
         let visible = Families::default().with(Family::All);
         let (own, changes_a_policy) = match self {
-            Self::TenantCreated | Self::HistoryForked { .. } => return visible,
-            Self::ReplyRecorded { .. } | events_of!(followers) => return Families::default(),
+            Self::TenantCreated
+            | Self::HistoryForked { .. }
+            | Self::FormatRaised { .. }
+            | Self::KvLeaseGranted { .. }
+            | Self::KvLeaseEnded { .. } => return visible,
+            Self::ReplyRecorded { .. } | Self::ClockRead { .. } | events_of!(followers) => {
+                return Families::default();
+            }
+            Self::KvPut { .. } | Self::KvDeleted { .. } => (Family::Kv, false),
             Self::Declared { .. } => (Family::Declarations, false),
             Self::Observed { .. } => (Family::Observations, false),
             Self::PresenceChanged { .. } => (Family::Presence, false),
@@ -379,12 +428,45 @@ impl EventInternals for Event {
             Self::ReplyRecorded { .. } => self.clock_reading().is_none(),
             Self::DiagnosticRecorded { message: text, .. }
             | Self::EntryQuarantined { reason: text, .. } => is_secret("", text),
+            Self::Checkpointed { checkpoint: Checkpoint { receipt: Some(text), .. }, .. } => {
+                is_secret("", text)
+            }
+            Self::KvPut { record, .. } => record.looks_secret(),
             Self::TenantCreated
+            | Self::KvDeleted { .. }
+            | Self::KvLeaseGranted { .. }
+            | Self::KvLeaseEnded { .. }
+            | Self::FormatRaised { .. }
+            | Self::ClockRead { .. }
             | Self::QuarantineLifted { .. }
             | Self::TableCatalogUnregistered { .. }
             | Self::ProjectionRebuilt { .. }
             | Self::HistoryForked { .. }
             | events_of!(tombstones, feeds, consumers) => false,
         }
+    }
+
+    fn format(&self) -> Format {
+        let needs_v2 = match self {
+            Self::FormatRaised { .. } | Self::ClockRead { .. } | events_of!(kv) => true,
+            events_of!(streams: stream) => stream.exclusive_logical_name,
+            Self::LeaseAcquired { subject, .. } => subject.family == Family::Kv,
+            Self::Checkpointed { checkpoint, .. } => checkpoint.receipt.is_some(),
+            // A reply or a cursor that needs a later format follows an event that does.
+            Self::TenantCreated
+            | Self::ProjectionRebuilt { .. }
+            | Self::HistoryForked { .. }
+            | Self::ReplyRecorded { .. }
+            | Self::LeaseRenewed { .. }
+            | Self::LeaseReleased { .. }
+            | Self::ConsumerRebuilt { .. }
+            | Self::ConsumerResumed { .. }
+            | Self::ConsumerRemoved { .. }
+            | Self::DiagnosticRecorded { .. }
+            | Self::EntryQuarantined { .. }
+            | Self::QuarantineLifted { .. }
+            | events_of!(policies, namespaces, tombstones, feeds) => false,
+        };
+        if needs_v2 { Format::V2 } else { Format::V1 }
     }
 }

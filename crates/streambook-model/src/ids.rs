@@ -175,7 +175,7 @@ number! {
     MetadataVersion
 }
 number! {
-    /// Proves who holds a consumer's lease. Tokens only rise, and are never reused.
+    /// Names one lease, of a consumer or on keys. Tokens only rise, and are never reused.
     FenceToken
 }
 number! {

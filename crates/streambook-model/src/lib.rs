@@ -17,6 +17,7 @@ mod draft;
 mod entry;
 mod error;
 mod event;
+mod format;
 mod ids;
 pub mod internal;
 pub mod limits;
@@ -36,8 +37,9 @@ pub use self::{
     command::{Command, Reply, Request, Tally, Warning},
     draft::Accepted,
     entry::Entry,
-    error::{CursorFault, Error, ErrorCode, ObjectKind, Place, Result},
+    error::{Cause, CursorFault, Error, ErrorCode, ObjectKind, Place, Result},
     event::{Event, EventKind, Object},
+    format::Format,
     ids::{
         Actor, BindingId, ChainHash, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey,
         LogId, LogIndex, MetadataVersion, MutationId, Owner, Position, ProjectionName, StoreId,
@@ -46,13 +48,13 @@ pub use self::{
     paths::{CatalogPaths, DefaultPaths, TOMBSTONE_SEGMENT},
     projections::BuiltIn,
     resolve::{Explanation, Layer, Referrer, ResolvedMaterialization, TableSource, Unresolved},
-    rows::{Key, KeyRange, RowSource, Rows, Visitor},
+    rows::{Key, KeyParts, KeyRange, RowSource, Rows, Visitor},
     step::{Step, StepError},
     types::{
         Checkpoint, CommitConfig, Compression, Consumer, Cursor, Declaration, Diagnostic,
         ErrorHandling, ErrorMode, EvolutionPolicy, Family, Feed, FeedKey, FeedKind, Follower,
-        ForkCause, FrameworkConf, KAFKA_TOPIC_PROPERTY, LOGICAL_NAME_PROPERTY, Lease,
-        LifecycleState, MaterializationState, Namespace, NewStream,
+        ForkCause, FrameworkConf, KAFKA_TOPIC_PROPERTY, KvLease, KvRecord, LOGICAL_NAME_PROPERTY,
+        Lease, LeaseEnd, LifecycleState, MaterializationState, Namespace, NewStream,
         OBSERVATION_STALE_AFTER_DEFAULT, Observation, PARTITION_COUNT_KEY, PartitionSpec,
         Partitioning, PartitioningStrategy, Policy, Presence, PresenceCounts, PresenceRow,
         Properties, PropertiesIter, Quarantine, RetentionConfig, STALE_AFTER_MS_DEFAULT,

@@ -17,7 +17,19 @@ pub const PARTITIONS_MAX: usize = 100_000;
 pub const ATOMIC_COMMANDS_MAX: usize = 10_000;
 /// Declarations or observations in one command.
 pub const ROWS_PER_COMMAND_MAX: usize = 250_000;
-/// Stored bytes of one entry.
+/// Bytes in one of a node's own keys. Such a key still fits in a URL, a page token or a row's key.
+pub const KV_KEY_BYTES_MAX: usize = 16 * 1024;
+/// Bytes in the value of a key.
+pub const KV_VALUE_BYTES_MAX: usize = 2 * 1024 * 1024;
+/// Leases on keys that one tenant has at once.
+pub const KV_LEASES_MAX: usize = 100_000;
+/// Keys under one lease.
+pub const KV_LEASE_KEYS_MAX: usize = 100_000;
+/// Bytes in all the keys under one lease, without their values.
+pub const KV_LEASE_KEY_BYTES_MAX: usize = 16 * 1024 * 1024;
+/// The longest term of a lease on keys.
+pub const KV_LEASE_TTL_MAX: Duration = Duration::from_secs(9_000_000_000);
+/// Stored bytes of one entry. Each log id that is stored as part of a run counts as 4.
 // Decoding enforces it, so changing it takes a new format.
 pub const ENTRY_BYTES_MAX: usize = 64 * 1024 * 1024;
 /// Items in one page of a listing.
@@ -30,7 +42,9 @@ pub const CLOCK_SKEW_MAX: Duration = Duration::from_mins(5);
 /// How long an idempotency key is remembered, by the store's clock.
 // An applier uses it, so changing it takes a new version of `bookkeeping`.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_hours(24);
-/// The longest lease, and the longest wait for a read to catch up.
+/// The longest lease of a consumer, and the longest wait for a read to catch up.
 pub const WAIT_MAX: Duration = Duration::from_hours(24);
 
 const _: () = assert!(8 * PROPERTIES_BYTES_MAX + 9 * PARTITIONS_MAX <= ENTRY_BYTES_MAX);
+// The end of a lease deletes all its keys in one entry, and must never be refused.
+const _: () = assert!(KV_LEASE_KEY_BYTES_MAX + 32 * KV_LEASE_KEYS_MAX <= ENTRY_BYTES_MAX / 2);

@@ -9,6 +9,7 @@ use crate::{
     draft::{Accepted, Draft, Stamp},
     entry::{Entry, EntryInternals, Salt},
     error::Result,
+    format::Format,
     ids::{LogIndex, MutationId, TenantName, UnixMs},
     projections::{BuiltIn, PerBuiltIn},
     rows::{Changes, Key, RowSource},
@@ -23,12 +24,13 @@ pub struct MemoryState {
     head: LogIndex,
     committed_at: UnixMs,
     requirements: StorageRequirements,
+    initial_format: Format,
 }
 
 impl MemoryState {
     /// An empty state, whose streams wait for their storage as `requirements` says.
-    pub fn new(requirements: StorageRequirements) -> Self {
-        Self { requirements, ..Self::default() }
+    pub fn new(requirements: StorageRequirements, initial_format: Format) -> Self {
+        Self { requirements, initial_format, ..Self::default() }
     }
 
     /// Decides and applies a request. Returns its entry, decoded from the bytes that a store would
@@ -44,7 +46,8 @@ impl MemoryState {
             mutation_id: MutationId::from_bytes(unique),
             salt: Salt::from_bytes(unique),
         };
-        let mut draft = Draft::new(self.sources(), self.head, self.requirements);
+        let mut draft =
+            Draft::new(self.sources(), self.head, self.requirements, self.initial_format);
         let (accepted, body) = draft.propose(request, stamp).map_err(StepError::into_error)?;
         let entry = body.map(|body| Entry::decode(accepted.index, &body)).transpose()?;
         let changes = draft.into_changes();

@@ -90,6 +90,8 @@ pub trait CatalogPaths: fmt::Debug + Send + Sync + 'static {
             Object::Feed(key) => self.feed_path(key),
             Object::Consumer(id) => format!("/consumers/{id}"),
             Object::Projection(name) => format!("/projections/{name}"),
+            Object::Kv(key) => format!("/kv/{key}"),
+            Object::KvLease(fence) => format!("/kv-leases/{fence}"),
         }
     }
 }

@@ -104,7 +104,7 @@ impl Cache {
         warnings: &mut Vec<Warning>,
     ) -> Result<Option<(Self, CacheIndex, BlockStore)>> {
         let cache = Self { path: path.to_owned() };
-        let failed = |error| Error::io(format!("use the cache {}", path_name(path)), error);
+        let failed = |error| Error::io_from(format!("use the cache {}", path_name(path)), error);
         let mut file = File::options()
             .read(true)
             .write(true)

@@ -219,7 +219,7 @@ fn open_stream<'a>(
         return Ok(Opened::Text(reader));
     }
     let mut file =
-        tempfile::tempfile().map_err(|error| Error::io("make a temporary file", error))?;
+        tempfile::tempfile().map_err(|error| Error::io_from("make a temporary file", error))?;
     io::copy(&mut reader, &mut file)?;
     file.rewind()?;
     Ok(if kind == FileKind::Zip { Opened::Zip(file) } else { Opened::Parquet(file) })

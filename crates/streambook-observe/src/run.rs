@@ -62,7 +62,9 @@ pub fn observe(inputs: &[Input], options: &ObserveOptions) -> Result<Report> {
         }
         outcome => outcome,
     };
-    outcome.map_err(|error| Error::io("read times back from the cache or a temporary file", error))
+    outcome.map_err(|error| {
+        Error::io_from("read times back from the cache or a temporary file", error)
+    })
 }
 
 struct Run<'a> {

@@ -1,7 +1,7 @@
 //! Pages of a listing, which are bounded in bytes as well as in items.
 
 use serde::{Deserialize, Serialize};
-use streambook::LogIndex;
+use streambook::{Cursor, LogIndex};
 use utoipa::ToSchema;
 
 use crate::{cost::ANSWER_COPIES, memory::Account, problem::Result};
@@ -19,6 +19,23 @@ pub struct Page<T> {
     pub next_page_token: Option<String>,
     /// The log index that this page was read at. A watch can start there.
     pub index: LogIndex,
+}
+
+/// Part of a listing whose changes a watch can follow.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct WatchablePage<T> {
+    #[allow(missing_docs, reason = "a doc comment would become part of the OpenAPI document")]
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub page: Page<T>,
+    /// Starts a watch just after this page was read. Later pages may be newer, so watch from the first.
+    pub cursor: Cursor,
+}
+
+impl<T> From<WatchablePage<T>> for Page<T> {
+    fn from(watchable: WatchablePage<T>) -> Self {
+        watchable.page
+    }
 }
 
 /// Collects the items of a page, within the page's size and the request's memory.

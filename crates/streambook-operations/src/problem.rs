@@ -97,7 +97,8 @@ impl Code {
             Self::NotFound
             | Self::NoSuchRoute
             | Self::Store(
-                NoSuchTenant | NoSuchNamespace | NoSuchStream | NoSuchConsumer | NoSuchProjection,
+                NoSuchTenant | NoSuchNamespace | NoSuchStream | NoSuchConsumer | NoSuchProjection
+                | NoSuchLease,
             ) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::TooManyRequests => StatusCode::TOO_MANY_REQUESTS,

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use streambook::{
-    Actor, Catalog, Command, Committed, IdempotencyKey, Listing, LogIndex, MetadataVersion,
-    Mutation, Reads, Reply, Step, Store, StreamMetadata, Tally, TenantName, UnixMs,
+    Actor, Catalog, Command, Committed, IdempotencyKey, KvLease, Listing, LogIndex,
+    MetadataVersion, Mutation, Reads, Reply, Step, Store, StreamMetadata, Subject, Tally,
+    TenantName, UnixMs,
     audit::{Audit, Moment},
     internal::{
         AuditInternals, HistoryIndex, ListingInternals, Meter, StoreInternals, check_limit,
@@ -19,7 +20,7 @@ use crate::{
     caller::Caller,
     json,
     memory::Account,
-    page::{Page, PageBuilder},
+    page::{Page, PageBuilder, WatchablePage},
     pool::{Permit, Pool},
     problem::{Code, Problem, Result, invalid_argument},
     threads::Blocking,
@@ -267,6 +268,16 @@ impl Session {
         Ok(page.finish(token.map(|token| token.to_string()), listing.index()))
     }
 
+    /// Like [`page`](Self::page), with the cursor from which a watch of `subject` follows it.
+    pub(crate) fn watchable_page<T: Serialize>(
+        &self,
+        listing: Listing<T>,
+        subject: Subject,
+    ) -> Result<WatchablePage<T>> {
+        let cursor = listing.cursor(subject);
+        Ok(WatchablePage { page: self.page(listing)?, cursor })
+    }
+
     /// Commits one command to the tenant's catalog, and waits until it is durable. The command
     /// expects the pinned version, which is how a request's `If-Match` takes effect.
     pub(crate) async fn execute<T: FromReply>(
@@ -353,5 +364,11 @@ impl FromReply for Arc<StreamMetadata> {
 impl FromReply for Tally {
     fn from_reply(reply: Reply) -> Option<Self> {
         if let Reply::Tally(tally) = reply { Some(tally) } else { None }
+    }
+}
+
+impl FromReply for KvLease {
+    fn from_reply(reply: Reply) -> Option<Self> {
+        if let Reply::KvLease(lease) = reply { Some(lease) } else { None }
     }
 }

@@ -97,7 +97,7 @@ impl Derived {
         memory_bytes: usize,
         fill: impl FnOnce(&Path) -> io::Result<()>,
     ) -> Result<Self> {
-        let failed = |cause| Error::io("set up scratch space", cause);
+        let failed = |cause| Error::io_from("set up scratch space", cause);
         let scratch = streambook_log::scratch::directory()?;
         let path = scratch.path().to_owned();
         streambook_log::create_private_dir(&path)?;
@@ -299,6 +299,6 @@ fn fault(place: Place, cause: &rocksdb::Error) -> Error {
         ErrorKind::Corruption => {
             Error::damaged(place, format_args!("{cause}; a rebuild repairs it"))
         }
-        _ => Error::io(format_args!("access {place}"), cause),
+        _ => Error::io_from(format_args!("access {place}"), cause.clone()),
     }
 }

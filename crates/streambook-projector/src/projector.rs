@@ -200,7 +200,7 @@ fn apply_chunk(projectors: &mut [Projector], chunk: Chunk) -> Result<()> {
         // Entries are decoded on this thread, since memory is far cheaper to free on the thread
         // that allocated it.
         let record = record.as_ref().map_err(Clone::clone)?;
-        let needs_lock = is_scratch && record.body().len() >= LARGE_ENTRY_BYTES;
+        let needs_lock = is_scratch && record.expanded_bytes() >= LARGE_ENTRY_BYTES;
         // A poisoned lock is held all the same, and it guards no data.
         let _guard = needs_lock.then(|| LARGE_ENTRY_LOCK.lock());
         // The entry is freed before the commit, since sorting the changes takes memory too.

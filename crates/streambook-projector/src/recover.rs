@@ -142,7 +142,7 @@ impl Plan<'_> {
             drop(self.open_for_writing(&rebuilt, log)?);
             remove(&path)?;
             rename_into_place(&rebuilt, &path, |cause| {
-                Error::io(format_args!("replace {}", path.display()), cause)
+                Error::io_from(format_args!("replace {}", path.display()), cause)
             })?;
         } else if !path.is_dir() {
             remove(&path)?;
@@ -289,5 +289,5 @@ fn remove(path: &Path) -> Result<()> {
         Ok(_) => std::fs::remove_file(path),
         Err(_) => Ok(()),
     };
-    removed.map_err(|cause| Error::io(format_args!("remove {}", path.display()), cause))
+    removed.map_err(|cause| Error::io_from(format_args!("remove {}", path.display()), cause))
 }

@@ -6,5 +6,7 @@ use streambook::{Error, Result};
 pub(crate) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("finish a task", cause))?
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|cause| Error::io_from("finish a task", cause))?
 }

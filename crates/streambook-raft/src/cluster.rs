@@ -20,7 +20,8 @@ use crate::{
 const STATUS_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A cluster, reached through one of its members. Clones are cheap, and fail with `closed` once that
-/// [`Member`](crate::Member) has closed. Each call blocks.
+/// [`Member`](crate::Member) has closed. Each call blocks, and
+/// [`Call::blocking`](streambook::data::Call::blocking) makes it one to await.
 #[derive(Clone)]
 pub struct Cluster {
     store: Store,

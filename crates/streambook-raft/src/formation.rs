@@ -13,7 +13,7 @@ use std::{
 use futures_util::future::join_all;
 use openraft::StoredMembership;
 use streambook::{
-    Error, Options, Result,
+    Error, Format, Options, Result,
     internal::replication::{self, ClusterIdentity},
 };
 use tokio::{sync::watch, time::sleep};
@@ -39,7 +39,7 @@ pub(crate) struct Formation {
 
 enum Decision {
     Found,
-    Join(ClusterIdentity),
+    Join(ClusterIdentity, Format),
     /// The text says what the member is waiting for.
     Wait(String),
 }
@@ -51,7 +51,7 @@ impl Formation {
     pub(crate) fn identity(&self) -> MemberIdentity {
         let peers = self.config.peers.keys().copied().collect();
         let phase = Phase::Forming { peers, has_entries: self.has_entries };
-        MemberIdentity::new(self.config.node_id, phase)
+        MemberIdentity { node: self.config.node_id, phase }
     }
 
     /// Returns once the directory belongs to a cluster. Until then, `waiting_for` says why not.
@@ -60,7 +60,9 @@ impl Formation {
             let phases = self.ask_peers().await;
             match self.decide(&phases)? {
                 Decision::Found => return run_blocking(move || self.found()).await,
-                Decision::Join(cluster) => return run_blocking(move || self.join(cluster)).await,
+                Decision::Join(cluster, format) => {
+                    return run_blocking(move || self.join(cluster, format)).await;
+                }
                 Decision::Wait(what) => {
                     if *waiting_for.borrow() != what {
                         tracing::info!("waiting for {what}");
@@ -91,7 +93,9 @@ impl Formation {
         let mut obstacles = Vec::new();
         for (&node, phase) in phases {
             match phase {
-                Ok(Phase::Member { cluster, .. }) => members.push((node, *cluster)),
+                Ok(Phase::Member { cluster, format, .. }) => {
+                    members.push((node, *cluster, *format))
+                }
                 Ok(Phase::Forming { peers, .. }) if !peers.iter().eq(self.config.peers.keys()) => {
                     obstacles.push(format!("peer {node}, which lists other peers"));
                 }
@@ -101,7 +105,7 @@ impl Formation {
             }
         }
 
-        let other_store = members.first().map(|(node, _)| node).or(with_entries.first());
+        let other_store = members.first().map(|(node, ..)| node).or(with_entries.first());
         if self.has_entries
             && let Some(peer) = other_store
         {
@@ -111,12 +115,12 @@ impl Formation {
                  member may bring a store, and the others need empty directories"
             )));
         }
-        if let Some(&(node, cluster)) = members.first() {
-            return Ok(match members.iter().find(|(_, theirs)| *theirs != cluster) {
-                Some((other, _)) => {
+        if let Some(&(node, cluster, format)) = members.first() {
+            return Ok(match members.iter().find(|(_, theirs, _)| *theirs != cluster) {
+                Some((other, ..)) => {
                     Decision::Wait(format!("peers {node} and {other} to share a cluster"))
                 }
-                None => Decision::Join(cluster),
+                None => Decision::Join(cluster, format),
             });
         }
         if !obstacles.is_empty() {
@@ -135,8 +139,8 @@ impl Formation {
         }
     }
 
-    fn join(&self, cluster: ClusterIdentity) -> Result<ClusterIdentity> {
-        replication::join(&self.dir, &self.options, self.config.node_id.get(), cluster)?;
+    fn join(&self, cluster: ClusterIdentity, format: Format) -> Result<ClusterIdentity> {
+        replication::join(&self.dir, &self.options, self.config.node_id.get(), cluster, format)?;
         Ok(cluster)
     }
 

@@ -93,8 +93,8 @@ impl PeerListener {
     /// The address cannot be bound.
     pub fn listen(&self, address: &str) -> Result<()> {
         let _entered = self.0.runtime.enter();
-        let socket =
-            bind(address).map_err(|cause| Error::io(format_args!("listen on {address}"), cause))?;
+        let socket = bind(address)
+            .map_err(|cause| Error::io_from(format_args!("listen on {address}"), cause))?;
         let listener = self.clone();
         self.0.runtime.spawn(async move {
             loop {
@@ -155,7 +155,7 @@ impl Shared {
             return Ok(None);
         };
         let Some(node) = node.upgrade() else { return Ok(None) };
-        channel.send(node.client.identity()).await?;
+        channel.send(&node.client.identity()).await?;
         let caller = channel.receive().await?;
         Ok(Some(Session { channel, caller, node }))
     }

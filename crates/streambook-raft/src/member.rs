@@ -76,7 +76,7 @@ impl Member {
             .thread_name("streambook-raft")
             .enable_all()
             .build()
-            .map_err(|cause| Error::io("start threads", cause))?;
+            .map_err(|cause| Error::io_from("start threads", cause))?;
         let forming = match &origin {
             Origin::Newcomer(formation) => Some(formation.identity()),
             Origin::Member(_) => None,
@@ -106,7 +106,7 @@ impl Member {
             runtime.shutdown_timeout(close_wait);
             outcome
         });
-        let thread = thread.map_err(|cause| Error::io("start a thread", cause))?;
+        let thread = thread.map_err(|cause| Error::io_from("start a thread", cause))?;
         if let Some(address) = address {
             listener.listen(&address)?;
         }

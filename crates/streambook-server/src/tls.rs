@@ -50,7 +50,7 @@ impl Tls {
         let certificate = Arc::new(Certificate { chain, key, current });
         let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
-            .map_err(|cause| Error::io("set up TLS", cause))?
+            .map_err(|cause| Error::io_from("set up TLS", cause))?
             .with_no_client_auth()
             .with_cert_resolver(certificate.clone());
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
@@ -76,7 +76,8 @@ fn read_certificate(
     provider: &CryptoProvider,
 ) -> Result<Arc<CertifiedKey>> {
     let read = |path: &Path| {
-        std::fs::read(path).map_err(|it| Error::io(format_args!("read {}", path.display()), it))
+        std::fs::read(path)
+            .map_err(|it| Error::io_from(format_args!("read {}", path.display()), it))
     };
     // The parser's message could quote a line of the key.
     let lacks = |path: &Path, what| Error::invalid(format!("{} holds no {what}", path.display()));

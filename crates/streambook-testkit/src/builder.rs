@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use streambook_model::{
-    Accepted, Command, Entry, Event, Request, Result, TenantName, UnixMs,
+    Accepted, Command, Entry, Event, Format, Request, Result, TenantName, UnixMs,
     internal::{MemoryState, StorageRequirements},
 };
 
@@ -34,7 +34,7 @@ impl LogBuilder {
 
     /// An empty log, in which every create, growth and drop is one entry.
     pub fn new() -> Self {
-        Self::with_requirements(StorageRequirements::default())
+        Self::with_settings(StorageRequirements::default(), Format::LATEST)
     }
 
     /// Sends later commands and events to this tenant.
@@ -105,17 +105,17 @@ impl Default for LogBuilder {
 
 /// The methods of [`LogBuilder`] that only Streambook's own crates may call.
 pub trait LogBuilderInternals {
-    /// An empty log, whose streams wait for their storage as `requirements` says.
-    fn with_requirements(requirements: StorageRequirements) -> Self;
+    /// An empty log of this format, whose streams wait for their storage as `requirements` says.
+    fn with_settings(requirements: StorageRequirements, format: Format) -> Self;
 
     /// The built-in projections at the head of the log.
     fn state(&self) -> &MemoryState;
 }
 
 impl LogBuilderInternals for LogBuilder {
-    fn with_requirements(requirements: StorageRequirements) -> Self {
+    fn with_settings(requirements: StorageRequirements, format: Format) -> Self {
         Self {
-            state: MemoryState::new(requirements),
+            state: MemoryState::new(requirements, format),
             entries: Vec::new(),
             tenant: TenantName::default(),
             now: Self::START,

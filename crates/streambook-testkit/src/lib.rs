@@ -33,7 +33,10 @@
 //! # Ok::<(), streambook_testkit::Failure>(())
 //! ```
 //!
-//! [`LogBuilder`] writes a log by hand, and [`generate`] makes random ones.
+//! A [`Vocabulary`] puts an embedder's own properties and keys into those logs. [`LogBuilder`] writes
+//! a log by hand, and [`generate`] makes random ones.
+//!
+//! The crate `streambook` re-exports every type of `streambook_model` that is needed here.
 
 mod builder;
 pub mod generate;
@@ -43,5 +46,6 @@ mod model;
 
 pub use self::{
     builder::LogBuilder,
+    generate::Vocabulary,
     laws::{Failure, Law, Laws},
 };

@@ -5,13 +5,15 @@ use std::ops::ControlFlow;
 
 use parking_lot::Mutex;
 use streambook_model::{
-    Applier, BoxError, BuiltIn, Entry, Event, FenceToken, Follower, Key, KeyRange, LogId, LogIndex,
-    Page, ProjectionName, Result, RowSource, Rows, StreamIdentifier, TenantName, UnixMs,
-    internal::{PageRequest, View},
+    Applier, BoxError, Entry, Event, FenceToken, Follower, Format, Key, KeyRange, KvLease, Lease,
+    LogId, LogIndex, ProjectionName, Result, RowSource, Rows, StreamIdentifier, UnixMs,
+    internal::{EntryInternals, EventInternals},
 };
 
-use super::report::{Finding, FindingCode, LoggedFork, Verification};
-use crate::audit::scratch::Scratch;
+use super::{
+    keys,
+    report::{Finding, FindingCode, LoggedFork, Verification},
+};
 
 /// An applier that checks each entry of a replay. State that grows with the log is kept in its
 /// rows, which are on disk.
@@ -21,6 +23,8 @@ pub(super) struct Invariants(Mutex<State>);
 #[derive(Default)]
 struct State {
     committed_at: UnixMs,
+    /// The format of the entry before, unless this is the first.
+    format: Option<Format>,
     next_fence: FenceToken,
     highest_log_id: Option<LogId>,
     report: Verification,
@@ -62,14 +66,34 @@ impl Applier for Invariants {
             state.report.add(Finding::new(FindingCode::TimeReversed, message).at(entry.index));
         }
         state.committed_at = entry.committed_at;
+        state.check_format(entry);
         for event in &entry.events {
             state.check(entry, event, rows)?;
+            if let Some(message) = keys::check(entry, event, rows)? {
+                state
+                    .report
+                    .add(Finding::new(FindingCode::KeyInconsistent, message).at(entry.index));
+            }
         }
         Ok(())
     }
 }
 
 impl State {
+    fn check_format(&mut self, entry: &Entry) {
+        let format = entry.format();
+        let before = self.format.replace(format).unwrap_or(format);
+        let is_raised = format > before && entry.events.contains(&Event::FormatRaised { format });
+        let message = if format != before && !is_raised {
+            format!("an entry of format {format} follows one of format {before}")
+        } else if let Some(event) = entry.events.iter().find(|it| it.format() > format) {
+            format!("format {format} has no place for this {}", event.kind())
+        } else {
+            return;
+        };
+        self.report.add(Finding::new(FindingCode::FormatMismatch, message).at(entry.index));
+    }
+
     #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of event may have a rule")]
     fn check(&mut self, entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
         match event {
@@ -82,13 +106,14 @@ impl State {
                 let log_ids = [&stream.layout.log_ids[..], added_log_ids].concat();
                 self.check_log_ids(entry, &stream.identifier, &log_ids, rows)?;
             }
-            Event::LeaseAcquired { lease, .. } => {
-                if lease.fence < self.next_fence {
-                    let message = format!("fence token {} is not above all before it", lease.fence);
+            &Event::LeaseAcquired { lease: Lease { fence, .. }, .. }
+            | &Event::KvLeaseGranted { lease: KvLease { fence, .. }, .. } => {
+                if fence < self.next_fence {
+                    let message = format!("fence token {fence} is not above all before it");
                     self.report
                         .add(Finding::new(FindingCode::FenceReused, message).at(entry.index));
                 }
-                self.next_fence = self.next_fence.max(lease.fence.next());
+                self.next_fence = self.next_fence.max(fence.next());
             }
             Event::Checkpointed { consumer, checkpoint }
                 if checkpoint.cursor.index() >= entry.index =>
@@ -133,6 +158,11 @@ impl State {
             | Event::EntryQuarantined { .. }
             | Event::QuarantineLifted { .. }
             | Event::ProjectionRebuilt { .. }
+            | Event::FormatRaised { .. }
+            | Event::ClockRead { .. }
+            | Event::KvPut { .. }
+            | Event::KvDeleted { .. }
+            | Event::KvLeaseEnded { .. }
             | Event::ReplyRecorded { .. } => {}
             _ => {}
         }
@@ -212,48 +242,4 @@ fn log_id_reused(stream: &StreamIdentifier, partition: u64, log_id: LogId) -> Fi
         "partition {partition} of {stream:?} has log id {log_id}, which another had before"
     );
     Finding::new(FindingCode::LogIdReused, message)
-}
-
-/// Looks for a stream that is in both the `catalog` and the `tombstones` projection.
-pub(super) fn check_tombstones(scratch: &Scratch, report: &mut Verification) -> Result<()> {
-    scratch.view(&TenantName::default(), |view| {
-        check_tenant_tombstones(view, report)?;
-        for_each_item(
-            |page| view.tenants(page),
-            |tenant| scratch.view(&tenant.name, |view| check_tenant_tombstones(view, report)),
-        )
-    })
-}
-
-fn check_tenant_tombstones(view: &View<'_>, report: &mut Verification) -> Result<()> {
-    for_each_item(
-        |page| view.tombstones(None, page),
-        |tombstone| {
-            if view.stream_record(&tombstone.identifier)?.is_some() {
-                let id = tombstone.identifier.to_string();
-                let tenant = view.tenant().as_str();
-                let message =
-                    format!("stream {id:?} of tenant {tenant:?} has a tombstone and a record");
-                let finding = Finding::new(FindingCode::TombstonedStreamLives, message);
-                report.add(finding.at(tombstone.index).within(&BuiltIn::Catalog.into()));
-            }
-            Ok(())
-        },
-    )
-}
-
-/// Visits every item of a paged query.
-fn for_each_item<T>(
-    read: impl Fn(&PageRequest) -> Result<Page<T>>,
-    mut visit: impl FnMut(T) -> Result<()>,
-) -> Result<()> {
-    let mut request = PageRequest::first(1024);
-    loop {
-        let page = read(&request)?;
-        for item in page.items {
-            visit(item)?;
-        }
-        let Some(token) = page.next_page_token else { return Ok(()) };
-        request = request.with_token(Some(token));
-    }
 }

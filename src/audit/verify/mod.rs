@@ -3,7 +3,9 @@
 mod chain;
 mod databases;
 mod invariants;
+mod keys;
 mod projections;
+mod records;
 mod repairs;
 mod report;
 mod stored;

@@ -9,7 +9,8 @@ use streambook_projector::{Mark, Projector, Table, replay};
 
 use super::{
     chain::ChainScan,
-    invariants::{Invariants, check_tombstones},
+    invariants::Invariants,
+    records::check_records,
     report::{Finding, FindingCode, Verification},
     stored::StoredProjections,
 };
@@ -49,7 +50,7 @@ impl<'a> ProjectionCheck<'a> {
         let outcome = self.replay_built_in(&mut scratch, scan);
         self.report.absorb(invariants.take_findings());
         outcome?;
-        check_tombstones(&scratch, self.report)?;
+        check_records(&scratch, self.report)?;
         for applier in &self.options.projections {
             self.replay_custom(&scratch, applier, &invariants_table)?;
         }

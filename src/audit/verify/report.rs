@@ -159,6 +159,12 @@ pub enum FindingCode {
     PayloadsLost,
     /// Files under a member's `raft/` are missing or damaged.
     RaftDamaged,
+    /// An entry has another format than the log had reached, or an event that its format lacks.
+    FormatMismatch,
+    /// A key's version is not its entry's index, or a key and its lease disagree.
+    KeyInconsistent,
+    /// Another stream has a logical name that one has exclusively.
+    LogicalNameShared,
 }
 
 /// Something that a verdict does not cover. Its JSON form is just `what`.
@@ -240,6 +246,9 @@ impl FindingCode {
             | Self::LogIdReused
             | Self::FenceReused
             | Self::CheckpointPastHead
+            | Self::FormatMismatch
+            | Self::KeyInconsistent
+            | Self::LogicalNameShared
             | Self::TimeReversed => repairs::REPORT_BUG,
             Self::ClockSkew => repairs::CORRECT_CLOCK,
             Self::Unreadable => repairs::RETRY,

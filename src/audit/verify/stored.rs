@@ -117,7 +117,7 @@ fn open_derived(origin: &Origin, options: &Options, source: &Source) -> Result<O
     match std::fs::read_dir(&path).map(|mut files| files.next()) {
         Ok(None) => Ok(None),
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        Err(cause) => Err(Error::io(format_args!("list {}", path.display()), cause)),
+        Err(cause) => Err(Error::io_from(format_args!("list {}", path.display()), cause)),
         // Each row is read once, so a large cache would gain nothing.
         Ok(_) => Derived::open(&path, Access::ReadOnly, options.derived_bytes() / 2).map(Some),
     }

@@ -164,11 +164,12 @@ impl SearchesByScope {
     /// Moves the consumers whose scope covers `event` to `found`.
     fn take_matching(&mut self, event: &Event, found: &mut Vec<usize>) {
         found.append(&mut self.tenant);
-        let (Some(namespace), stream) = Scope::names_in(event) else { return };
-        found.extend(self.namespaces.remove(namespace).unwrap_or_default());
+        let (namespace, stream) = Scope::names_in(event);
+        let Some(name) = namespace.or(Scope::key_in(event)) else { return };
+        found.extend(namespace.and_then(|it| self.namespaces.remove(it)).unwrap_or_default());
 
         // This loop removes every prefix of the name, from the longest to the shortest.
-        let name = stream.map_or_else(|| namespace.to_owned(), ToString::to_string);
+        let name = stream.map_or_else(|| name.to_owned(), ToString::to_string);
         let mut rest = name.as_str();
         while let Some((nearest, _)) =
             self.prefixes.range::<str, _>((Unbounded, Included(rest))).next_back()

@@ -8,7 +8,7 @@ pub(crate) mod lag;
 pub(crate) mod projections;
 
 use serde::{Deserialize, Serialize};
-use streambook_model::{BuiltIn, Position, Result, StoreId, TenantName};
+use streambook_model::{BuiltIn, Format, Position, Result, StoreId, TenantName};
 
 use self::{
     consumers::ConsumerStatus,
@@ -28,7 +28,7 @@ pub struct Status {
     pub store_id: StoreId,
     /// The version of the stored format.
     #[serde(default)]
-    pub format: u32,
+    pub format: Format,
     /// The last durable entry.
     pub head: Position,
     /// How far that entry's commit time is ahead of the clock. It is 0 unless the clock was or is
@@ -115,7 +115,7 @@ impl Store {
         }
         Ok(Status {
             store_id: self.id(),
-            format: image.files.directory.manifest().format,
+            format: self.format()?,
             head,
             clock_skew_ms: image.committed_at().since(self.now()),
             writes_stopped,

@@ -89,3 +89,24 @@ fn a_bad_page_request_is_refused() -> Outcome {
     assert_eq!(code(rig.list_streams(NAMESPACE)?.page(limits::PAGE_ITEMS_MAX + 1)), LimitExceeded);
     Ok(())
 }
+
+#[test]
+fn whole_records_come_with_the_cursor_that_continues_them() -> Outcome {
+    let (rig, storage) = Rig::staged()?;
+    let created = rig.create_stream(new_clicks(2)).run()?;
+    let elsewhere = rig.create_stream(StreamIdentifier::new("other", "clicks")).run()?;
+    interrupt(&storage, data::Fault::on(data::StorageOp::Provision), rig.create_stream(id("late")));
+    let listing = rig.list_stream_records(None)?;
+    let cursor = listing.cursor(Family::Streams);
+    assert_eq!(
+        rig.list_stream_records(Some("other"))?.into_vec()?,
+        std::slice::from_ref(&elsewhere)
+    );
+    rig.store().run_until_idle()?;
+
+    assert_eq!(listing.into_vec()?, [created, elsewhere]);
+    let mut watch = rig.watch(Family::Streams, cursor)?;
+    let stream = rig.load_stream(&id("late"))?;
+    assert_eq!(watch.next().unwrap()?.envelopes()[0].event, Event::StreamCreated { stream });
+    Ok(())
+}

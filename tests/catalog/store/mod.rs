@@ -4,6 +4,7 @@ mod clock;
 mod concurrency;
 mod disk;
 mod edge_cases;
+mod errors;
 mod handles;
 mod listings;
 mod refusals;

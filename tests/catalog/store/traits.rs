@@ -12,6 +12,10 @@ const _: () = {
     is_send::<(Call<()>, Pending<()>, Watch, WatchStream)>();
 };
 
+fn _a_read_can_be_spawned(catalog: &Catalog) -> impl Send {
+    catalog.read(|catalog| catalog.kv_get("key"))
+}
+
 #[test]
 fn words_parse_with_the_error_of_this_crate() -> Result<()> {
     assert_eq!("streams".parse::<Family>()?, Family::Streams);

@@ -1,6 +1,7 @@
 //! The commands on the catalog's records. Each file has those for one kind.
 
 pub mod browse;
+pub mod kv;
 pub mod namespace;
 pub mod partition;
 pub mod policy;

@@ -187,6 +187,9 @@ pub struct Create {
     /// The name that its source knows it by
     #[arg(long, value_name = "NAME")]
     logical_name: Option<String>,
+    /// Keep its logical name from changing, and from any other stream of its namespace
+    #[arg(long)]
+    exclusive_logical_name: bool,
     /// A setting that is fixed at creation; repeat it for more
     #[arg(long, value_name = "KEY=VALUE")]
     config: Vec<String>,
@@ -225,6 +228,7 @@ impl Create {
             properties,
             materialization: self.policy.read()?,
             source_revision: self.source_revision,
+            exclusive_logical_name: self.exclusive_logical_name,
         };
 
         let client = self.flags.open(context)?;

@@ -1,12 +1,14 @@
 //! Hands a batch of envelopes to the user's command.
 
 use std::{
-    io::{self, ErrorKind, Write},
+    fs::File,
+    io::{self, ErrorKind, Read, Write},
     os::unix::process::CommandExt,
+    path::Path,
     process::{Command, Stdio},
 };
 
-use streambook::{BoxError, ConsumerId};
+use streambook::{BoxError, ConsumerId, limits::TEXT_BYTES_MAX};
 use streambook_operations::ConsumerBatch;
 
 use crate::output::Output;
@@ -43,8 +45,20 @@ pub fn run(
         return Err(format!("the command ended with {status}").into());
     }
     // A command need not read its input.
-    match written {
-        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(cause.into()),
-        _ => Ok(()),
+    if let Err(cause) = written
+        && cause.kind() != ErrorKind::BrokenPipe
+    {
+        return Err(cause.into());
+    }
+    Ok(())
+}
+
+/// Returns the receipt in a file. There is none until the user's command has written one.
+pub fn read_receipt(path: &Path) -> Result<Option<String>, BoxError> {
+    // This reads more than a receipt may hold, so that a longer one is refused and not cut.
+    match File::open(path).and_then(|file| io::read_to_string(file.take(TEXT_BYTES_MAX as u64))) {
+        Ok(text) => Ok(Some(text.trim().to_owned()).filter(|it| !it.is_empty())),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(format!("could not read {}: {cause}", path.display()).into()),
     }
 }

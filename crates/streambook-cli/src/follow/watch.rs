@@ -1,6 +1,6 @@
 //! The `watch` command.
 
-use std::{num::NonZeroU32, num::NonZeroUsize, time::Duration};
+use std::{num::NonZeroU32, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::Args;
 use streambook::{
@@ -21,13 +21,13 @@ use crate::{
 #[derive(Debug, Args)]
 pub struct Watch {
     /// namespaces, streams, tombstones, policies, declarations, observations, presence,
-    /// generations or all
+    /// generations, kv or all
     #[arg(default_value = "all", value_parser = parse::word::<Family>)]
     family: Family,
     /// Only this namespace and its streams
     #[arg(long, conflicts_with = "prefix")]
     namespace: Option<String>,
-    /// Only the streams and namespaces whose name starts with this
+    /// Only the streams, namespaces and keys whose name starts with this
     #[arg(long)]
     prefix: Option<String>,
     /// Resume after this cursor
@@ -53,6 +53,9 @@ struct ConsumerFlags {
     /// Give each batch to this shell command on standard input; status 0 means that it is durable
     #[arg(long, value_name = "COMMAND")]
     exec: Option<String>,
+    /// After each batch, record what this file holds as the checkpoint's receipt
+    #[arg(long, value_name = "FILE", requires = "exec")]
+    receipt_file: Option<PathBuf>,
     /// The name under which the lease is held; the same name takes over at once [default: user@host, with the process id if another process holds the store]
     #[arg(long, value_name = "NAME")]
     owner: Option<Owner>,
@@ -157,7 +160,8 @@ impl Consumer<'_> {
     }
 
     fn consume(&self, client: &Client, owner: Option<Owner>) -> Result<()> {
-        let ConsumerFlags { exec, lease, batch_size, attempts, .. } = &self.consumer_flags;
+        let ConsumerFlags { exec, receipt_file, lease, batch_size, attempts, .. } =
+            &self.consumer_flags;
         let consume = Consume {
             consumer: self.id.clone(),
             topic: self.topic.clone(),
@@ -171,8 +175,10 @@ impl Consumer<'_> {
         let out = self.context.out;
         let mut print_outcome = None;
         let outcome = client.consume(consume, &self.stop, &mut |batch| match exec {
-            Some(script) => exec::run(out, script, &self.id, &batch).map_err(|it| it.to_string()),
-            None => self.print(&batch, &mut print_outcome),
+            Some(script) => exec::run(out, script, &self.id, &batch)
+                .and_then(|()| receipt_file.as_deref().map_or(Ok(None), exec::read_receipt))
+                .map_err(|it| it.to_string()),
+            None => self.print(&batch, &mut print_outcome).map(|()| None),
         });
         print_outcome.unwrap_or(Ok(())).and(outcome.map_err(Into::into))
     }

@@ -5,6 +5,7 @@
 mod batch;
 mod catalog;
 mod follow;
+mod keys;
 mod manual;
 mod output;
 mod presence;

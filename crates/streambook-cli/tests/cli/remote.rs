@@ -51,7 +51,20 @@ presence --check --observation-stale-after 0s
 presence --undeclared
 release --binding-id v1
 batch batch.jsonl
+kv put .. 'a b' --if-version 0
+kv put .. c --if-version 0
+kv put 'a/é %2F' --file binary
+kv get 'a/é %2F'
+kv get none
+kv list
+kv list a/ --start a --end b
+kv delete none
+kv lease list
+kv lease keep-alive 99
+kv lease revoke 99
+upgrade
 ls -R
+get /kv/..
 get /admin/streams/web/eu/.
 get /streams/web/eu/.-partition-1
 get /feeds/x/m/A/d
@@ -128,7 +141,7 @@ fn every_command_prints_the_same_three_ways() {
     let _holder = serve(&by_socket, "127.0.0.1:0");
     let (_server, url) = serve(&by_url, "127.0.0.1:0");
     let expected = transcript(&direct, "");
-    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 11);
+    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 13);
     for (sandbox, flag) in [(&by_socket, ""), (&by_url, &url)] {
         for (a, b) in transcript(sandbox, flag).iter().zip(&expected) {
             assert_eq!(a, b, "{flag}");

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use streambook::{Event, Family, Start, Store};
+use streambook::{Clock, Envelope, Event, Family, Start, Store, SystemClock};
 use ureq::http::Response;
 
 use crate::{
@@ -22,6 +22,8 @@ pub struct Clients<'a> {
     agent: ureq::Agent,
     started: Instant,
     last_value: AtomicU64,
+    /// The log index that each version of a key stands for. A key's value holds that version too.
+    key_versions: Mutex<BTreeMap<(String, u64), u64>>,
     pub calls: Mutex<Vec<Call>>,
 }
 
@@ -30,7 +32,15 @@ impl<'a> Clients<'a> {
     pub fn new(members: &'a Members, timeout: Duration) -> Self {
         let last_value = AtomicU64::new(0);
         let calls = Mutex::default();
-        Self { members, agent: agent(timeout), started: Instant::now(), last_value, calls }
+        let key_versions = Mutex::default();
+        Self {
+            members,
+            agent: agent(timeout),
+            started: Instant::now(),
+            last_value,
+            key_versions,
+            calls,
+        }
     }
 
     pub fn now(&self) -> Duration {
@@ -52,8 +62,7 @@ impl<'a> Clients<'a> {
         let began = self.now();
         let answer = answer(self.agent.get(url).call());
         let Some(version) = answer["metadata_version"].as_u64() else {
-            let is_transient = matches!(code(&answer), "" | "unavailable" | "lagging" | "closed");
-            assert!(is_transient, "{answer}");
+            assert_transient(&answer);
             return None;
         };
         let content = (version, answer["properties"]["value"].as_str().unwrap().parse().unwrap());
@@ -64,19 +73,63 @@ impl<'a> Clients<'a> {
     pub fn write(&self, node: u64, stream: &str, expected: u64) -> Option<Outcome> {
         let url = format!("{}/{stream}/properties", self.streams(node)?);
         let began = self.now();
-        let value = self.last_value.fetch_add(1, Relaxed) + 1;
+        let value = self.fresh_value();
         let body = json!({"properties": {"value": value.to_string()}, "source_revision": expected});
         let put = self.agent.put(url).header("If-Match", format!("\"{expected}\""));
         let answer = answer(put.content_type("application/json").send(body.to_string()));
-        let outcome = match code(&answer) {
-            "" => answer["index"].as_u64().map_or(Outcome::Unknown, Outcome::Written),
-            "version_conflict" => Outcome::Conflict,
-            "unavailable" | "closed" | "writes_stopped" => Outcome::Unavailable,
-            "outcome_unknown" => Outcome::Unknown,
-            _ => panic!("{answer}"),
-        };
+        let outcome = outcome_of(&answer);
         self.record(stream, began, Seen::Write { expected, value, outcome });
         Some(outcome)
+    }
+
+    /// Like [`read`](Self::read), for a key. One that does not exist is at version 1.
+    pub fn read_key(&self, node: u64, key: &str) -> Option<Content> {
+        let url = format!("{}/kv/{key}", self.tenant(node)?);
+        let began = self.now();
+        let answer = answer(self.agent.get(url).call());
+        let content = match answer["version"].as_u64() {
+            Some(index) => {
+                let content: Content = serde_json::from_str(answer["value"].as_str()?).unwrap();
+                self.learn_version(key, content.0, index);
+                content
+            }
+            None if code(&answer) == "not_found" => (1, 0),
+            None => {
+                assert_transient(&answer);
+                return None;
+            }
+        };
+        self.record(key, began, Seen::Read(content));
+        Some(content)
+    }
+
+    /// Like [`write`](Self::write), for a key whose `expected` version some client has seen.
+    pub fn write_key(&self, node: u64, key: &str, expected: u64) -> Option<Outcome> {
+        let url = format!("{}/kv/{key}", self.tenant(node)?);
+        let if_version = self.key_versions.lock().get(&(key.to_owned(), expected)).copied();
+        let began = self.now();
+        let value = self.fresh_value();
+        let content = json!([expected + 1, value]).to_string();
+        let body = json!({"value": content, "if_version": if_version.unwrap_or(0)});
+        let outcome = outcome_of(&answer(self.agent.put(url).send(body.to_string())));
+        if let Outcome::Written(index) = outcome {
+            self.learn_version(key, expected + 1, index);
+        }
+        self.record(key, began, Seen::Write { expected, value, outcome });
+        Some(outcome)
+    }
+
+    /// Sends one atomic write, and returns its outcome and its results.
+    pub fn atomic(&self, node: u64, operations: &[Value]) -> (Outcome, Value) {
+        let Some(tenant) = self.tenant(node) else { return (Outcome::Unavailable, Value::Null) };
+        let body = json!({"operations": operations}).to_string();
+        let answer = answer(self.agent.post(tenant + "/atomic").send(body));
+        (outcome_of(&answer), answer["result"].clone())
+    }
+
+    /// Returns a value that no other write has.
+    pub fn fresh_value(&self) -> u64 {
+        self.last_value.fetch_add(1, Relaxed) + 1
     }
 
     /// Reads and writes until a write is acknowledged.
@@ -123,32 +176,60 @@ impl<'a> Clients<'a> {
 
     /// Returns the index of each value in the log of a member that has stopped.
     pub fn logged_by(&self, node: u64) -> BTreeMap<u64, u64> {
-        let store = Store::open_read_only(self.members.dir(node)).unwrap();
-        let watch = store.catalog().watch(Family::Streams, Start::Beginning).unwrap();
         let mut logged = BTreeMap::new();
-        for envelope in watch.until_head().unwrap().flat_map(|it| it.unwrap().envelopes().to_vec())
-        {
-            assert!(envelope.emitted_at <= store.now(), "a wrong clock stamped {envelope:?}");
-            if let Event::StreamPropertiesReplaced { stream, .. } = &envelope.event {
-                let value = stream.properties.get("value").unwrap().parse().unwrap();
-                assert_eq!(
-                    logged.insert(value, envelope.index.get()),
-                    None,
-                    "{value} is there twice"
-                );
-            }
+        for envelope in self.log_of(node) {
+            assert!(envelope.emitted_at <= SystemClock.now(), "a wrong clock stamped {envelope:?}");
+            let value = match &envelope.event {
+                Event::StreamPropertiesReplaced { stream, .. } => {
+                    stream.properties.get("value").unwrap().parse().unwrap()
+                }
+                Event::KvPut { record, .. } => record.json::<Content>().unwrap().1,
+                _ => continue,
+            };
+            assert_eq!(logged.insert(value, envelope.index.get()), None, "{value} is there twice");
         }
         logged
     }
 
-    fn streams(&self, node: u64) -> Option<String> {
-        Some(self.members.url(node)? + "/v1/tenants/default/namespaces/md/streams")
+    /// Returns the events in the log of a member that has stopped.
+    pub fn log_of(&self, node: u64) -> Vec<Envelope> {
+        let store = Store::open_read_only(self.members.dir(node)).unwrap();
+        let watch = store.catalog().watch(Family::All, Start::Beginning).unwrap();
+        watch.until_head().unwrap().flat_map(|it| it.unwrap().envelopes().to_vec()).collect()
     }
 
-    fn record(&self, stream: &str, began: Duration, seen: Seen) {
-        let mut calls = self.calls.lock();
-        calls.push(Call { stream: stream.to_owned(), began, ended: self.now(), seen });
+    fn tenant(&self, node: u64) -> Option<String> {
+        Some(self.members.url(node)? + "/v1/tenants/default")
     }
+
+    fn streams(&self, node: u64) -> Option<String> {
+        Some(self.tenant(node)? + "/namespaces/md/streams")
+    }
+
+    fn learn_version(&self, key: &str, version: u64, index: u64) {
+        let known = *self.key_versions.lock().entry((key.to_owned(), version)).or_insert(index);
+        assert_eq!(known, index, "two swaps made version {version} of {key}");
+    }
+
+    fn record(&self, register: &str, began: Duration, seen: Seen) {
+        let mut calls = self.calls.lock();
+        calls.push(Call { register: register.to_owned(), began, ended: self.now(), seen });
+    }
+}
+
+fn outcome_of(answer: &Value) -> Outcome {
+    match code(answer) {
+        "" => answer["index"].as_u64().map_or(Outcome::Unknown, Outcome::Written),
+        "version_conflict" | "no_such_lease" => Outcome::Conflict,
+        "unavailable" | "closed" | "writes_stopped" => Outcome::Unavailable,
+        "outcome_unknown" => Outcome::Unknown,
+        _ => panic!("{answer}"),
+    }
+}
+
+#[track_caller]
+fn assert_transient(answer: &Value) {
+    assert!(matches!(code(answer), "" | "unavailable" | "lagging" | "closed"), "{answer}");
 }
 
 /// Returns the body as JSON, or null if no answer came.

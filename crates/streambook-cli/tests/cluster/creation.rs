@@ -1,6 +1,6 @@
 //! Power cuts while a store's directories and databases are created.
 
-use std::{fs, net::TcpListener, process::Stdio};
+use std::{net::TcpListener, process::Stdio};
 
 use fastrand::Rng;
 
@@ -33,9 +33,9 @@ fn a_member_that_is_killed_at_any_sync_of_a_new_raft_directory_starts_again() {
     for sync in 1.. {
         let mut machine = Machine::new(&sandbox.path("machine"));
         let mut first = serve(&sandbox, 1, dir, &flags);
+        machine.plan_death(sync, "/store/raft*");
+        machine.set_armed(true);
         machine.attach(&mut first);
-        first.env("CRASH_FAULT", format!("cut {sync}")).env("CRASH_ONLY", "/store/raft*");
-        fs::write(sandbox.path("machine/armed"), "").unwrap();
         let mut first = first.stdout(Stdio::null()).spawn().unwrap();
         wait_until("the member dies", || first.try_wait().unwrap().is_some());
         let was_created = machine.store().join("raft.witness").exists();

@@ -18,7 +18,7 @@ fn a_leader_whose_raft_log_fills_the_disk_no_longer_says_that_it_leads() {
     let [leader, follower, _] = members.wait_until_healthy();
     let clients = Clients::new(&members, Duration::from_mins(1));
     clients.create(follower, "btc");
-    members.machine(leader).set_full(true);
+    members.machine(leader).set_armed(true);
     clients.write_once(follower, "btc");
 
     wait_until("it stops", || members.log(leader).contains("has stopped taking part"));

@@ -1,5 +1,5 @@
-//! Faults under load: no acknowledged write is lost, the history is linearizable, and the members
-//! end up equal.
+//! Faults under load: no acknowledged write is lost, the history of swaps and elections is
+//! linearizable, and the members end up equal.
 
 use std::{
     collections::BTreeMap,
@@ -9,9 +9,11 @@ use std::{
 };
 
 use fastrand::Rng;
+use streambook::Envelope;
 
 use crate::{
     clients::Clients,
+    elections::{self, Candidates, Tally},
     history::{self, Outcome, Seen},
     machine::YEAR_SECONDS,
     members::{Members, number_from_env},
@@ -100,7 +102,7 @@ impl Fault {
                 lost = cut_power(&[&[leader], &followers[1..followers.len() / 2]].concat());
             }
             PowerCutAll => lost = cut_power(&members.nodes),
-            FillLeadersDisk => members.machine(leader).set_full(true),
+            FillLeadersDisk => members.machine(leader).set_armed(true),
             LeadersClockAhead => members.machine(leader).set_clock(YEAR_SECONDS),
             LeadersClockBehind => members.machine(leader).set_clock(-8 * 3600),
             FollowersClockAhead => {
@@ -127,7 +129,7 @@ impl Fault {
             WipeLeader => members.machine(leader).wipe(),
             FillLeadersDisk => {
                 members.kill(&[leader]);
-                members.machine(leader).set_full(false);
+                members.machine(leader).set_armed(false);
             }
             _ => {}
         }
@@ -162,12 +164,16 @@ fn run_client(
 ) {
     let mut versions = BTreeMap::new();
     while !is_over.load(SeqCst) {
+        let is_key = rng.bool();
         let stream = stream(round.load(SeqCst), rng.usize(..STREAMS_PER_ROUND));
-        let version = versions.entry(stream.clone()).or_insert(1);
+        let name = if is_key { format!("key-of-{stream}") } else { stream };
+        let read = if is_key { Clients::read_key } else { Clients::read };
+        let write = if is_key { Clients::write_key } else { Clients::write };
+        let version = versions.entry(name.clone()).or_insert(1);
         if rng.bool() {
-            *version = clients.read(node, &stream).map_or(*version, |it| it.0);
+            *version = read(clients, node, &name).map_or(*version, |it| it.0);
         }
-        if let Some(Outcome::Written(_)) = clients.write(node, &stream, *version) {
+        if let Some(Outcome::Written(_)) = write(clients, node, &name, *version) {
             *version += 1;
         }
         // This only paces the client. Each fault lasts until the clients have written through it.
@@ -187,6 +193,7 @@ fn wait_for_writes(clients: &Clients<'_>, moment: Duration) -> Duration {
 fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>) {
     let members = Members::simulated(count, "");
     let clients = Clients::new(&members, Duration::from_secs(8));
+    let candidates = Candidates::new(&clients);
     let round = AtomicUsize::new(0);
     let is_over = AtomicBool::new(false);
     let prepare = |round| {
@@ -206,6 +213,15 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
             let rng = rng.fork();
             scope.spawn(move || run_client(clients, client % count + 1, rng, round, is_over));
         }
+        for node in 1..=count {
+            let candidates = &candidates;
+            let mut rng = rng.fork();
+            scope.spawn(move || {
+                while !is_over.load(SeqCst) {
+                    candidates.stand(node, &format!("election-{}", round.load(SeqCst)), &mut rng);
+                }
+            });
+        }
         for (number, fault) in faults.into_iter().enumerate() {
             let [leader, ..] = members.wait_until_healthy();
             println!("{number}: {fault:?}, while member {leader} leads");
@@ -223,6 +239,7 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
     let logged = clients.verify_and_stop();
     let calls = clients.calls.lock();
     history::check(&calls, &logged).unwrap();
+    check_elections(&candidates, &clients.log_of(1));
     let count = |it| {
         calls
             .iter()
@@ -244,6 +261,16 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
             "{fault:?} x {count}: writes resumed after {median:.2?} (median), {most:.2?} at most"
         );
     }
+}
+
+fn check_elections(candidates: &Candidates<'_>, log: &[Envelope]) {
+    let calls = candidates.calls.lock();
+    let Tally { won, lost, lapsed, fenced_off } = elections::check(&calls, log).unwrap();
+    println!(
+        "{won} elections won and {lost} lost, {lapsed} lapses, {fenced_off} stale fences refused"
+    );
+    assert!(won > 1 && lost > 0 && fenced_off > 0, "the candidates never met");
+    elections::assert_lies_are_rejected(&calls, log);
 }
 
 #[test]

@@ -1,17 +1,17 @@
 //! What clients saw, and whether one order of it all explains that.
 //!
-//! Each stream is a register: a value among its properties, changed only at an expected version.
+//! Each stream or key is a register: a value that is changed only at an expected version.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use porcupine_rs::{CheckResult, Model, Operation, check_operations_timeout};
 
-/// A stream's version, and its value.
+/// A register's version, which counts from 1, and its value.
 pub type Content = (u64, u64);
 
 #[derive(Clone, Debug)]
 pub struct Call {
-    pub stream: String,
+    pub register: String,
     pub began: Duration,
     pub ended: Duration,
     pub seen: Seen,
@@ -83,18 +83,18 @@ pub fn check(calls: &[Call], logged: &BTreeMap<u64, u64>) -> Result<(), String> 
         let call_time = call.began.as_nanos() as i64;
         let op = call.seen;
         let operation = Operation { client_id: None, call_time, return_time, op, metadata: None };
-        registers.entry(&call.stream).or_default().push(operation);
+        registers.entry(&call.register).or_default().push(operation);
     }
-    for (stream, operations) in registers {
-        match check_operations_timeout(&operations, Duration::from_mins(10)) {
-            CheckResult::Ok => {}
-            CheckResult::Illegal => {
-                return Err(format!("the calls on {stream} are not linearizable"));
-            }
-            CheckResult::Unknown => {
-                return Err(format!("the calls on {stream} could not be checked"));
-            }
-        }
+    registers.iter().try_for_each(|(name, operations)| require_linearizable(name, operations))
+}
+
+pub fn require_linearizable<M: Model>(
+    name: &str,
+    operations: &[Operation<M>],
+) -> Result<(), String> {
+    match check_operations_timeout(operations, Duration::from_mins(10)) {
+        CheckResult::Ok => Ok(()),
+        CheckResult::Illegal => Err(format!("the calls on {name} are not linearizable")),
+        CheckResult::Unknown => Err(format!("the calls on {name} could not be checked")),
     }
-    Ok(())
 }

@@ -18,11 +18,18 @@ pub struct Machine {
     disk: Disk,
     /// Whether a process has run since the disk's journal was last read.
     has_run: bool,
+    /// The shim's `CRASH_FAULT` and `CRASH_ONLY`.
+    fault: (String, &'static str),
 }
 
 impl Machine {
     /// Creates a machine with an empty disk and a correct clock. It deletes whatever was at `root`.
     pub fn new(root: &Path) -> Self {
+        Self::holding(root, |_| {})
+    }
+
+    /// Like [`new`](Self::new), but `fill` may first make the store, which then counts as synced.
+    pub fn holding(root: &Path, fill: impl FnOnce(&Path)) -> Self {
         if root.exists() {
             fs::remove_dir_all(root).unwrap();
         }
@@ -30,7 +37,9 @@ impl Machine {
         fs::write(root.join("clock"), 0_i64.to_ne_bytes()).unwrap();
         // The shim compares paths with those that the kernel reports.
         let root = root.canonicalize().unwrap();
-        Self { disk: Disk::at(&root.join("disk")).unwrap(), root, has_run: false }
+        fill(&root.join("disk/store"));
+        let fault = (format!("fill 0 {}", u32::MAX), "/store/raft/*");
+        Self { disk: Disk::at(&root.join("disk")).unwrap(), root, has_run: false, fault }
     }
 
     pub fn wipe(&mut self) {
@@ -46,8 +55,8 @@ impl Machine {
     pub fn attach(&mut self, command: &mut Command) {
         self.read_journal();
         self.disk.mount(command).unwrap();
-        command.env("CRASH_FAULT", format!("fill 0 {}", u32::MAX));
-        command.env("CRASH_ONLY", "/store/raft/*").env("CRASH_CLOCK", self.root.join("clock"));
+        command.env("CRASH_FAULT", &self.fault.0).env("CRASH_ONLY", self.fault.1);
+        command.env("CRASH_CLOCK", self.root.join("clock"));
         self.has_run = true;
     }
 
@@ -57,10 +66,15 @@ impl Machine {
         self.disk.lose_unsynced(rng.bool(), rng).unwrap()
     }
 
-    /// Sets whether writes under `raft/` fail for lack of space.
-    pub fn set_full(&self, is_full: bool) {
+    /// Makes it the fault of later processes to die before the `nth` change of the paths that match.
+    pub fn plan_death(&mut self, nth: u64, only: &'static str) {
+        self.fault = (format!("cut {nth}"), only);
+    }
+
+    /// Turns the fault on or off. By default, writes under `raft/` then fail for lack of space.
+    pub fn set_armed(&self, is_armed: bool) {
         let armed = self.disk.armed();
-        if is_full { fs::write(armed, "") } else { fs::remove_file(armed) }.unwrap();
+        if is_armed { fs::write(armed, "") } else { fs::remove_file(armed) }.unwrap();
     }
 
     /// Puts the wall clock this many seconds ahead of the real one.

@@ -11,6 +11,7 @@ mod creation;
 mod damage;
 #[path = "../../../../tests/crash/disk/simulated.rs"]
 mod disk;
+mod elections;
 #[cfg(target_os = "linux")]
 mod failures;
 #[cfg(target_os = "linux")]
@@ -25,5 +26,7 @@ mod proxy;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the other suites use the rest")]
 mod support;
+#[cfg(target_os = "linux")]
+mod upgrades;
 #[path = "../../../../tests/support/wait.rs"]
 mod wait;

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{BufRead, BufReader},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread,
     time::Duration,
@@ -95,9 +95,14 @@ impl Members {
 
     /// Forms a cluster of members with a simulated disk and clock each, which needs Linux.
     pub fn simulated(count: u64, flags: &str) -> Self {
+        Self::on_machines(count, flags, |_, root| Machine::new(root))
+    }
+
+    /// Like [`simulated`](Self::simulated), with the machine that `make` gives for each member.
+    pub fn on_machines(count: u64, flags: &str, make: impl Fn(u64, &Path) -> Machine) -> Self {
         let mut members = Self::stopped(count, flags);
         for node in 1..=count {
-            let machine = Machine::new(&members.sandbox.path(&format!("machine-{node}")));
+            let machine = make(node, &members.sandbox.path(&format!("machine-{node}")));
             // The link lets commands find the directory under the usual name.
             std::os::unix::fs::symlink(machine.store(), members.dir(node)).unwrap();
             members.machines.insert(node, Mutex::new(machine));

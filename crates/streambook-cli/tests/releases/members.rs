@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    release::{anchor_flag, assert_same_answers, unpack_each},
+    release::{anchor_flag, assert_same_answers, assert_upgrades, unpack_each},
     support::Sandbox,
     wait::eventually,
 };
@@ -70,6 +70,7 @@ fn assert_the_cluster_goes_on(sandbox: &Sandbox, name: &str, host: &str) {
     for (node, dir) in NODES.iter().zip(&dirs) {
         run_on(sandbox, dir, &format!("stream create today/{node} --idempotency-key {node}"));
     }
+    assert_upgrades(|line| run_on(sandbox, &dirs[1], line));
     assert_eq!(run_on(sandbox, &dirs[0], "cluster verify")[0]["verdict"], "ok");
 
     // What today's binary has added to the directories must start again too.
@@ -77,6 +78,7 @@ fn assert_the_cluster_goes_on(sandbox: &Sandbox, name: &str, host: &str) {
     let _members = Members::start(sandbox, name, host);
     for dir in &dirs {
         assert_eq!(run_on(sandbox, dir, "stream list today").len(), NODES.len());
+        assert_eq!(run_on(sandbox, dir, "kv get upgraded")[0]["value"], "yes");
         let verified = run_on(sandbox, dir, &format!("verify {}", anchor_flag(sandbox, name)));
         assert_eq!(verified[0]["verdict"], "ok");
     }

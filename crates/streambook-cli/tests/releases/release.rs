@@ -2,9 +2,9 @@
 
 use std::{fs, path::Path, process::Command};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{Run, Sandbox};
+use crate::support::{Run, Sandbox, column};
 
 /// Returns a fresh copy of each release's files.
 pub fn unpack_each() -> Vec<Sandbox> {
@@ -30,6 +30,24 @@ pub fn read_json(sandbox: &Sandbox, name: &str) -> Value {
 /// left.
 pub fn anchor_flag(sandbox: &Sandbox, name: &str) -> String {
     format!("--anchor {}", read_json(sandbox, &format!("{name}.head"))["anchor"])
+}
+
+/// Upgrades what a release left, which must then take keys, and continue from an older cursor.
+pub fn assert_upgrades(run: impl Fn(&str) -> Vec<Value>) {
+    let cursor = run("watch").remove(0)["cursor"].take();
+    let resume = format!("watch --after {cursor}");
+    let events = |mut lines: Vec<Value>| {
+        lines.retain(|line| line["kind"] != "progress");
+        lines
+    };
+    let before = events(run(&resume));
+    assert_eq!(run("status")[0]["format"], 1);
+    assert_eq!(run("upgrade")[0]["format"], 2);
+    run("kv put upgraded yes --idempotency-key upgraded");
+    let after = events(run(&resume));
+    let (old, new) = after.split_at(before.len());
+    assert!(!old.is_empty() && old == before);
+    assert_eq!(column(new, "/kind"), json!(["format_raised", "kv_put"]));
 }
 
 /// Repeats the commands of `NAME.answers` with `run`, and requires the release's answers.

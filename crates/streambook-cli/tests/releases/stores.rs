@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    release::{anchor_flag, assert_same_answers, read_json, unpack_each},
+    release::{anchor_flag, assert_same_answers, assert_upgrades, read_json, unpack_each},
     support::{Sandbox, column},
 };
 
@@ -25,6 +25,9 @@ fn assert_opens_whole(sandbox: &Sandbox, name: &str, next_offset: u64) {
     assert_eq!(appended[0]["offset"], next_offset, "{appended:?}");
     let read = run(&format!("stream read web/clicks --offset {next_offset}"));
     assert_eq!(column(&read, "/payload"), json!(["today"]));
+    assert_verifies(sandbox, &verify);
+    sandbox.fails(&format!("--dir {name} kv put early no"), 1, "upgrade_required");
+    assert_upgrades(run);
     assert_verifies(sandbox, &verify);
 }
 
@@ -79,6 +82,7 @@ fn archives_verify_import_and_take_writes() {
         sandbox.ok("log import first.archive second.archive");
         sandbox.ok("consumer resume mirror --reason imported");
         assert_takes_writes(&|line| sandbox.json(line));
+        assert_upgrades(|line| sandbox.json(line));
         assert_verifies(&sandbox, &anchor);
     }
 }

@@ -69,6 +69,6 @@ pub fn fault(place: Place, cause: &rocksdb::Error) -> Error {
     if is_lost || cause.kind() == rocksdb::ErrorKind::Corruption {
         Error::damaged(place, cause)
     } else {
-        Error::io(format_args!("access {place}"), cause)
+        Error::io_from(format_args!("access {place}"), cause.clone())
     }
 }

@@ -107,5 +107,5 @@ fn files_of(database: &Path) -> Result<FileNumbers> {
 }
 
 fn failed(cause: rocksdb::Error) -> Error {
-    Error::io("repair a database in scratch space", cause)
+    Error::io_from("repair a database in scratch space", cause)
 }

@@ -1,19 +1,23 @@
 //! The layouts of entries and events.
 
 use super::{
-    DecodeError, Stored,
+    DecodeError, Stored, encode,
     primitives::{read_length, write_length, write_text},
-    stored_enum,
+    runs, stored_enum,
 };
 use crate::{
     entry::{Entry, EntryHeader},
     event::Event,
+    format::Format,
     ids::UnixMs,
     limits::ENTRY_BYTES_MAX,
     types::{Families, FeedKey, Observation},
 };
 
-const ENTRY_FORMAT: u8 = 1;
+/// This tag precedes an event whose log ids are [runs].
+const EVENT_WITH_RUNS: u8 = 0x04;
+/// Runs would save a shorter event too little to pay for a copy of it.
+const RUNS_EVENT_BYTES_MIN: usize = 512;
 /// The tag of an observation that omits what it shares with the observation just before it.
 const DELTA_OBSERVATION: u8 = 0x53;
 /// The keys of one entry's delta observations total at most this, so that a small entry cannot
@@ -22,6 +26,8 @@ const DELTA_KEY_BYTES_MAX: usize = ENTRY_BYTES_MAX;
 
 stored_enum!(Event {
     0x01 => TenantCreated,
+    0x02 => FormatRaised { format },
+    0x03 => ClockRead { now },
     0x10 => TableCatalogRegistered { catalog },
     0x11 => TableCatalogUnregistered { name },
     0x12 => DefaultPolicyChanged { policy },
@@ -56,49 +62,81 @@ stored_enum!(Event {
     0x70 => ProjectionRebuilt { projection, version, generation, through, digest },
     0x71 => HistoryForked { cause, next_log_id, next_fence },
     0x72 => ReplyRecorded { key, receipt },
+    0x80 => KvPut { record, previous_lease },
+    0x81 => KvDeleted { key, lease },
+    0x82 => KvLeaseGranted { lease, key },
+    0x83 => KvLeaseEnded { fence, cause },
 });
 
 impl Stored for EntryHeader {
     fn write(&self, out: &mut Vec<u8>) {
-        ENTRY_FORMAT.write(out);
-        self.index.write(out);
-        self.committed_at.write(out);
-        self.families.write(out);
-        self.tenant.write(out);
+        let Self { format, ids_in_runs, index, committed_at, families, tenant } = self;
+        format.write(out);
+        if *format > Format::V1 {
+            ids_in_runs.write(out);
+        }
+        index.write(out);
+        committed_at.write(out);
+        families.write(out);
+        tenant.write(out);
     }
 
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
-        match u8::read(input)? {
-            ENTRY_FORMAT => Ok(Self {
-                index: Stored::read(input)?,
-                committed_at: Stored::read(input)?,
-                families: Stored::read(input)?,
-                tenant: Stored::read(input)?,
-            }),
-            tag => Err(DecodeError::UnknownTag { of: "Entry", tag }),
-        }
+        let format = Format::read(input)?;
+        Ok(Self {
+            format,
+            ids_in_runs: read_ids_in_runs(format, input)?,
+            index: Stored::read(input)?,
+            committed_at: Stored::read(input)?,
+            families: Stored::read(input)?,
+            tenant: Stored::read(input)?,
+        })
     }
+}
+
+fn read_ids_in_runs(format: Format, input: &mut &[u8]) -> Result<usize, DecodeError> {
+    let count = if format > Format::V1 { usize::read(input)? } else { 0 };
+    if count > runs::IDS_MAX {
+        return Err(DecodeError::Malformed("its runs hold more log ids than any entry can"));
+    }
+    Ok(count)
+}
+
+/// An entry whose header is unreadable is never decoded, and so counts as its stored size.
+pub(crate) fn expanded_bytes(body: &[u8]) -> usize {
+    let input = &mut &*body;
+    let ids = Format::read(input).and_then(|format| read_ids_in_runs(format, input));
+    body.len() + runs::BYTES_PER_ID * ids.unwrap_or(0)
 }
 
 impl Stored for Entry {
     fn write(&self, out: &mut Vec<u8>) {
-        let Self { index, committed_at, tenant, actor, reason, mutation_id, salt, events } = self;
-        let header = EntryHeader {
+        let Self { index, committed_at, tenant, actor, reason, mutation_id, salt, format, events } =
+            self;
+        let mut header = EntryHeader {
+            format: *format,
+            ids_in_runs: 0,
             index: *index,
             committed_at: *committed_at,
             families: Families::of(events),
             tenant: tenant.clone(),
         };
+        let header_start = out.len();
         header.write(out);
+        let header_end = out.len();
         actor.write(out);
         reason.write(out);
         mutation_id.write(out);
         salt.write(out);
-        write_events(events, out);
+        header.ids_in_runs = write_events(events, *format, out);
+        if header.ids_in_runs > 0 {
+            out.splice(header_start..header_end, encode(&header));
+        }
     }
 
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
-        let EntryHeader { index, committed_at, families, tenant } = Stored::read(input)?;
+        let EntryHeader { format, ids_in_runs, index, committed_at, families, tenant } =
+            Stored::read(input)?;
         let entry = Self {
             index,
             committed_at,
@@ -107,7 +145,8 @@ impl Stored for Entry {
             reason: Stored::read(input)?,
             mutation_id: Stored::read(input)?,
             salt: Stored::read(input)?,
-            events: read_events(input)?,
+            format,
+            events: read_events(ids_in_runs, input)?,
         };
         if families != Families::of(&entry.events) {
             return Err(DecodeError::Malformed("its families are not those of its events"));
@@ -116,10 +155,12 @@ impl Stored for Entry {
     }
 }
 
-fn write_events(events: &[Event], out: &mut Vec<u8>) {
+/// Returns how many log ids were written as runs.
+fn write_events(events: &[Event], format: Format, out: &mut Vec<u8>) -> usize {
     write_length(events.len(), out);
     let mut previous: Option<&Event> = None;
     let mut key_bytes_left = DELTA_KEY_BYTES_MAX;
+    let mut ids_in_runs = 0;
     for event in events {
         match (previous, event) {
             (Some(Event::Observed { observation: previous }), Event::Observed { observation })
@@ -131,20 +172,50 @@ fn write_events(events: &[Event], out: &mut Vec<u8>) {
                 write_key_delta(&previous.key, &observation.key, out);
                 write_measurements(observation, out);
             }
+            _ if format > Format::V1 => ids_in_runs += write_with_runs_if_shorter(event, out),
             _ => event.write(out),
         }
         previous = Some(event);
     }
+    ids_in_runs
 }
 
-fn read_events(input: &mut &[u8]) -> Result<Vec<Event>, DecodeError> {
+/// Returns how many log ids were written as runs.
+fn write_with_runs_if_shorter(event: &Event, out: &mut Vec<u8>) -> usize {
+    let start = out.len();
+    event.write(out);
+    let plain_bytes = out.len() - start;
+    if plain_bytes < RUNS_EVENT_BYTES_MIN {
+        return 0;
+    }
+    let mut packed = event.clone();
+    let count = runs::pack(&mut packed);
+    if count == 0 {
+        return 0;
+    }
+    let packed = encode(&packed);
+    if 1 + packed.len() >= plain_bytes {
+        return 0;
+    }
+    out.truncate(start);
+    EVENT_WITH_RUNS.write(out);
+    out.extend(packed);
+    count
+}
+
+fn read_events(mut ids_in_runs: usize, input: &mut &[u8]) -> Result<Vec<Event>, DecodeError> {
     let count = read_length(input)?;
     let mut events = Vec::with_capacity(count.min(1024));
     let mut key_bytes_left = DELTA_KEY_BYTES_MAX;
     for _ in 0..count {
-        let event = match (events.last(), input.strip_prefix(&[DELTA_OBSERVATION])) {
-            (_, None) => Event::read(input)?,
-            (Some(Event::Observed { observation: previous }), Some(rest)) => {
+        let event = match (input.split_first(), events.last()) {
+            (Some((&EVENT_WITH_RUNS, rest)), _) => {
+                *input = rest;
+                let mut event = Event::read(input)?;
+                runs::unpack(&mut event, &mut ids_in_runs)?;
+                event
+            }
+            (Some((&DELTA_OBSERVATION, rest)), Some(Event::Observed { observation: previous })) => {
                 *input = rest;
                 let key = read_key_delta(&previous.key, input)?;
                 let too_much =
@@ -154,9 +225,15 @@ fn read_events(input: &mut &[u8]) -> Result<Vec<Event>, DecodeError> {
                     observation: read_measurements(key, previous.observed_at, input)?,
                 }
             }
-            (_, Some(_)) => return Err(DecodeError::Malformed("an observation follows none")),
+            (Some((&DELTA_OBSERVATION, _)), _) => {
+                return Err(DecodeError::Malformed("an observation follows none"));
+            }
+            _ => Event::read(input)?,
         };
         events.push(event);
+    }
+    if ids_in_runs > 0 {
+        return Err(DecodeError::Malformed("its runs hold fewer log ids than its header says"));
     }
     Ok(events)
 }

@@ -7,11 +7,13 @@
 mod entry;
 mod numbers;
 mod primitives;
+mod runs;
 mod values;
 pub mod wire;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
+pub(crate) use self::entry::expanded_bytes;
 use crate::{
     error::{Error, Place},
     ids::LogIndex,
@@ -24,6 +26,23 @@ pub(crate) trait Stored: Sized {
 
     /// Reads one value from the front of `input`, and moves past it.
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError>;
+
+    /// Writes the items of a list. Bytes override this, and [`read_many`](Self::read_many), with one
+    /// copy.
+    fn write_many(items: &[Self], out: &mut Vec<u8>) {
+        for item in items {
+            item.write(out);
+        }
+    }
+
+    #[inline]
+    fn read_many(count: usize, input: &mut &[u8]) -> Result<Vec<Self>, DecodeError> {
+        let mut items = Vec::with_capacity(count.min(64));
+        for _ in 0..count {
+            items.push(Self::read(input)?);
+        }
+        Ok(items)
+    }
 }
 
 /// Why bytes did not decode. The caller knows where they came from, and adds that with
@@ -96,18 +115,54 @@ pub(crate) fn from_token<T: Stored>(token: &str) -> Option<T> {
     decode(content.strip_prefix(&[TOKEN_FORMAT])?).ok()
 }
 
-/// Stores a struct as the listed fields, in that order.
+/// This byte and a number precede a field that a later format added to a struct. No `uint`, `bool`
+/// or option starts with it, so one of those must follow the field.
+const ADDED_FIELD: u8 = 0xfe;
+
+/// Writes an added field, unless it has its default value. So what an earlier format can hold keeps
+/// its bytes.
+pub(crate) fn write_added<T>(number: u8, value: &T, out: &mut Vec<u8>)
+where
+    T: Stored + Default + PartialEq,
+{
+    if *value != T::default() {
+        out.extend([ADDED_FIELD, number]);
+        value.write(out);
+    }
+}
+
+#[inline]
+pub(crate) fn read_added<T: Stored + Default>(
+    number: u8,
+    input: &mut &[u8],
+) -> Result<T, DecodeError> {
+    if *input == [ADDED_FIELD] {
+        return Err(DecodeError::Malformed("it ends inside a field"));
+    }
+    let Some(rest) = input.strip_prefix(&[ADDED_FIELD, number]) else { return Ok(T::default()) };
+    *input = rest;
+    T::read(input)
+}
+
+/// Stores a struct as the listed fields, in that order. `field as added N` is one that a later format
+/// added.
 macro_rules! stored_struct {
-    ($name:ident { $($field:ident),* $(,)? }) => {
+    (@write $field:ident, $out:ident) => { $crate::codec::Stored::write($field, $out) };
+    (@write $field:ident, $out:ident, $number:literal) => {
+        $crate::codec::write_added($number, $field, $out)
+    };
+    (@read $input:ident) => { $crate::codec::Stored::read($input)? };
+    (@read $input:ident, $number:literal) => { $crate::codec::read_added($number, $input)? };
+    ($name:ident { $($field:ident $(as added $number:literal)?),* $(,)? }) => {
         impl $crate::codec::Stored for $name {
             fn write(&self, out: &mut Vec<u8>) {
                 let Self { $($field),* } = self;
-                $($crate::codec::Stored::write($field, out);)*
+                $(stored_struct!(@write $field, out $(, $number)?);)*
             }
 
             #[inline]
             fn read(input: &mut &[u8]) -> Result<Self, $crate::codec::DecodeError> {
-                Ok(Self { $($field: $crate::codec::Stored::read(input)?),* })
+                Ok(Self { $($field: stored_struct!(@read input $(, $number)?)),* })
             }
         }
     };

@@ -33,6 +33,14 @@ impl Stored for u8 {
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         input.split_off_first().copied().ok_or(BAD_NUMBER)
     }
+
+    fn write_many(items: &[Self], out: &mut Vec<u8>) {
+        out.extend_from_slice(items);
+    }
+
+    fn read_many(count: usize, input: &mut &[u8]) -> Result<Vec<Self>, DecodeError> {
+        input.split_off(..count).map(<[u8]>::to_vec).ok_or(BAD_NUMBER)
+    }
 }
 
 impl Stored for bool {

@@ -78,6 +78,18 @@ impl Stored for String {
     }
 }
 
+impl Stored for Format {
+    fn write(&self, out: &mut Vec<u8>) {
+        self.0.write(out);
+    }
+
+    #[inline]
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
+        let tag = u8::read(input)?;
+        Self::known(tag.into()).ok_or(DecodeError::UnknownTag { of: "Format", tag })
+    }
+}
+
 /// A row whose key holds all its information has this empty value.
 impl Stored for () {
     fn write(&self, _: &mut Vec<u8>) {}
@@ -121,19 +133,12 @@ impl<T: Stored> Stored for Arc<T> {
 impl<T: Stored> Stored for Vec<T> {
     fn write(&self, out: &mut Vec<u8>) {
         write_length(self.len(), out);
-        for item in self {
-            item.write(out);
-        }
+        T::write_many(self, out);
     }
 
     #[inline]
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
-        let count = read_length(input)?;
-        let mut items = Vec::with_capacity(count.min(64));
-        for _ in 0..count {
-            items.push(T::read(input)?);
-        }
-        Ok(items)
+        T::read_many(read_length(input)?, input)
     }
 }
 

@@ -22,6 +22,7 @@ stored_struct!(StreamMetadata {
     state,
     layout,
     metadata_version,
+    exclusive_logical_name as added 0,
     source_revision,
 });
 stored_struct!(Tombstone { identifier, deleted_at, index, purge_requested, retired_log_ids });
@@ -94,18 +95,26 @@ stored_struct!(Subject { family, scope });
 stored_struct!(Cursor { store, tenant, subject, position, partial });
 stored_struct!(Consumer { id, generation, subject, checkpoint, lease, held });
 stored_struct!(Lease { owner, fence, acquired_at, expires_at, taken_from });
-stored_struct!(Checkpoint { cursor, owner, fence, software_version, at });
+stored_struct!(Checkpoint { cursor, owner, fence, software_version, receipt as added 0, at });
 stored_struct!(Diagnostic { follower, severity, index, message, at });
 stored_struct!(Quarantine { follower, index, reason, actor, at });
 stored_enum!(Family {
     0 => All, 1 => Namespaces, 2 => Streams, 3 => Tombstones, 4 => Policies, 5 => Declarations,
-    6 => Observations, 7 => Presence, 8 => Generations,
+    6 => Observations, 7 => Presence, 8 => Generations, 9 => Kv,
 });
 stored_enum!(Scope { 0 => Tenant, 1 => Namespace(name), 2 => Prefix(prefix) });
 stored_enum!(Follower { 0 => Consumer(id), 1 => Projection(name) });
 stored_enum!(Severity { 0 => Warning, 1 => Error });
 stored_enum!(ForkCause { 0 => Restore, 1 => Import, 2 => Salvage });
 
+// The version and the lease come first, so that a condition can be checked without the value.
+stored_struct!(KvRecord { version, lease, key, value });
+stored_struct!(KvLease { fence, ttl_ms });
+stored_enum!(LeaseEnd { 0 => Lapsed, 1 => Revoked });
+
 stored_struct!(Receipt { fingerprint, replies });
 stored_struct!(Tally { applied, superseded, released });
-stored_enum!(Reply { 0 => Done, 1 => Found(found), 2 => Stream(stream), 3 => Tally(tally), 4 => Lease(lease) });
+stored_enum!(Reply {
+    0 => Done, 1 => Found(found), 2 => Stream(stream), 3 => Tally(tally), 4 => Lease(lease),
+    5 => Version { version }, 6 => KvLease(lease),
+});

@@ -3,7 +3,7 @@
 //! Unlike the JSON forms, these lose nothing: an error keeps its type, and a secret its value.
 //!
 //! The layouts of `Step`, `Command` and `NewStream` are part of the stored format, because logged
-//! fingerprints hash them. A new field takes a new command tag, written only when that field is set.
+//! fingerprints hash them. So a new field must add no byte unless it is set.
 
 use std::path::PathBuf;
 
@@ -63,6 +63,7 @@ stored_struct!(NewStream {
     schema,
     properties,
     materialization,
+    exclusive_logical_name as added 0,
     source_revision,
 });
 
@@ -96,12 +97,23 @@ stored_enum!(Command {
     0x67 => RecordDiagnostic { follower, severity, index, message },
     0x68 => Quarantine { follower, index },
     0x69 => LiftQuarantine { follower, index },
+    0x6a => CheckpointWithReceipt { consumer, fence, cursor, software_version, receipt },
     0x70 => Upkeep(upkeep),
+    0x80 => KvPut { key, value, if_version, lease },
+    0x81 => KvDelete { key, if_version },
+    0x82 => KvCheck { key, if_version },
+    0x83 => KvGrantLease { ttl_ms },
+    0x84 => KvAcquire { key, value, ttl_ms },
+    0x85 => KvKeepAlive(fence),
+    0x86 => KvCheckLease(fence),
+    0x87 => KvRevokeLease(fence),
 });
 stored_enum!(UpkeepCommand {
     0 => Finish { id, kind, log_ids },
     1 => RecordRebuild { projection, version, generation, through, digest },
     2 => Fork(cause),
+    3 => RaiseFormat(format),
+    4 => EndLapsedLease(fence),
 });
 
 stored_enum!(Warning {
@@ -145,10 +157,16 @@ stored_enum!(Error {
     26 => NewerFormat { place, cause },
     27 => OutcomeUnknown(cause),
     28 => WritesStopped(cause),
-    29 => Io { action, cause },
+    29 => Io { action, cause, source },
     30 => Unavailable(cause),
+    31 => KeyVersionConflict { key, expected, actual },
+    32 => NoSuchLease(fence),
+    33 => LogicalNameIsExclusive { id, name },
+    34 => UpgradeRequired { required, current },
 });
-stored_enum!(ObjectKind { 0 => Tenant, 1 => Namespace, 2 => Stream, 3 => TableCatalog, 4 => Path });
+stored_enum!(ObjectKind {
+    0 => Tenant, 1 => Namespace, 2 => Stream, 3 => TableCatalog, 4 => Path, 5 => LogicalName,
+});
 stored_enum!(CursorFault { 0 => Malformed, 1 => OtherStore, 2 => OtherScope, 3 => Future, 4 => Diverged });
 
 impl Stored for Place {
@@ -240,6 +258,17 @@ impl<T: Stored> Stored for Box<T> {
 
     fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
         T::read(input).map(Self::new)
+    }
+}
+
+/// Only the text of another crate's error can reach another member.
+impl Stored for Cause {
+    fn write(&self, out: &mut Vec<u8>) {
+        write_text(&self.to_string(), out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, DecodeError> {
+        String::read(input).map(|text| Self::new(text.into()))
     }
 }
 

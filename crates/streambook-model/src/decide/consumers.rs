@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Decision, next_counter_values};
+use super::Decision;
 use crate::{
-    check::{check_duration, check_limit},
+    check::{check_duration, check_limit, check_name},
     command::Reply,
     error::{CursorFault, Error, Result},
     event::Event,
@@ -51,9 +51,7 @@ impl Decision<'_> {
                 self.refuse_if_running(record)?;
             }
         }
-        let fence = FenceToken::new(
-            next_counter_values("fence tokens", self.view.next_fence()?.get(), 1)?.start,
-        );
+        let fence = self.new_fence()?;
         let lease = Lease { owner, fence, acquired_at: self.now, expires_at, taken_from };
         self.events.push(Event::LeaseAcquired { consumer, subject, lease: lease.clone() });
         Ok(Reply::Lease(lease))
@@ -86,7 +84,11 @@ impl Decision<'_> {
         fence: FenceToken,
         cursor: Cursor,
         software_version: String,
+        receipt: Option<String>,
     ) -> Result<Reply> {
+        if let Some(receipt) = &receipt {
+            check_name("receipt", receipt)?;
+        }
         check_limit("bytes in a software version", software_version.len(), NAME_BYTES_MAX)?;
         let (record, Lease { owner, .. }) = self.check_lease(&consumer, fence)?;
         if cursor.tenant != *self.view.tenant() || record.subject.as_ref() != Some(&cursor.subject)
@@ -96,16 +98,19 @@ impl Decision<'_> {
         if cursor.index() > self.view.index() {
             return Err(Error::InvalidCursor(CursorFault::Future));
         }
-        match record.checkpoint.map(|checkpoint| checkpoint.cursor) {
-            Some(last) if last == cursor => Ok(Reply::Done),
-            Some(last) if last.covers(&cursor) => Err(Error::invalid(format!(
+        let (last, last_receipt) = record.checkpoint.map(|it| (it.cursor, it.receipt)).unzip();
+        let last_receipt = last_receipt.flatten();
+        let receipt = receipt.or_else(|| last_receipt.clone());
+        match last {
+            Some(last) if last == cursor && receipt == last_receipt => Ok(Reply::Done),
+            Some(last) if last != cursor && last.covers(&cursor) => Err(Error::invalid(format!(
                 "a checkpoint only moves forward, and consumer {:?} is already at index {}",
                 consumer.as_str(),
                 last.index()
             ))),
             _ => {
                 let checkpoint =
-                    Checkpoint { cursor, owner, fence, software_version, at: self.now };
+                    Checkpoint { cursor, owner, fence, software_version, receipt, at: self.now };
                 self.emit(Event::Checkpointed { consumer, checkpoint })
             }
         }

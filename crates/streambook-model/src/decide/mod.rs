@@ -2,6 +2,7 @@
 //! a row.
 
 mod consumers;
+mod kv;
 mod namespaces;
 mod presence;
 mod streams;
@@ -9,13 +10,15 @@ mod streams;
 use std::ops::Range;
 
 use crate::{
+    check::require_format,
     command::{Command, Reply, UpkeepCommand, Warning},
     error::{Error, ObjectKind, Result},
-    event::Event,
-    ids::UnixMs,
+    event::{Event, EventInternals},
+    format::Format,
+    ids::{FenceToken, UnixMs},
     resolve::Layer,
     step::Step,
-    types::{Policy, Properties},
+    types::{LeaseEnd, Policy, Properties},
     view::View,
 };
 
@@ -49,6 +52,8 @@ pub(crate) struct Decision<'a> {
     pub(crate) committed_at: UnixMs,
     /// The bytes that the entry is known to take so far.
     pub(crate) entry_bytes: usize,
+    /// The store's format.
+    pub(crate) format: Format,
     pub(crate) reason: Option<&'a str>,
     pub(crate) requirements: StorageRequirements,
     pub(crate) events: &'a mut Vec<Event>,
@@ -63,7 +68,16 @@ impl Decision<'_> {
         if let Some(expected) = step.expected_version {
             self.expect_version(&step.command, expected)?;
         }
-        match step.command {
+        let reply = self.decide_command(step.command)?;
+        // This one check keeps every later tag out of a store that was not upgraded.
+        for event in self.events.iter().filter(|it| !matches!(it, Event::FormatRaised { .. })) {
+            require_format(event.format(), self.format)?;
+        }
+        Ok(reply)
+    }
+
+    fn decide_command(&mut self, command: Command) -> Result<Reply> {
+        match command {
             Command::CreateTenant => self.create_tenant(),
             Command::RegisterTableCatalog(catalog) => self.register_table_catalog(catalog),
             Command::UnregisterTableCatalog { name } => self.unregister_table_catalog(name),
@@ -107,8 +121,15 @@ impl Decision<'_> {
             }
             Command::ReleaseLease { consumer, fence } => self.release_lease(consumer, fence),
             Command::Checkpoint { consumer, fence, cursor, software_version } => {
-                self.checkpoint(consumer, fence, cursor, software_version)
+                self.checkpoint(consumer, fence, cursor, software_version, None)
             }
+            Command::CheckpointWithReceipt {
+                consumer,
+                fence,
+                cursor,
+                software_version,
+                receipt,
+            } => self.checkpoint(consumer, fence, cursor, software_version, Some(receipt)),
             Command::RebuildConsumer(consumer) => self.rebuild_consumer(consumer),
             Command::ResumeConsumer(consumer) => self.resume_consumer(consumer),
             Command::RemoveConsumer(consumer) => self.remove_consumer(consumer),
@@ -118,24 +139,45 @@ impl Decision<'_> {
             Command::Quarantine { follower, index } => self.quarantine(follower, index),
             Command::LiftQuarantine { follower, index } => self.lift_quarantine(follower, index),
 
-            Command::Upkeep(UpkeepCommand::Finish { id, kind, log_ids }) => {
-                self.finish(id, kind, &log_ids)
+            Command::KvPut { key, value, if_version, lease } => {
+                self.kv_put(key, value, if_version, lease)
             }
-            Command::Upkeep(UpkeepCommand::Fork(cause)) => self.fork(cause),
-            Command::Upkeep(UpkeepCommand::RecordRebuild {
-                projection,
-                version,
-                generation,
-                through,
-                digest,
-            }) => self.emit(Event::ProjectionRebuilt {
-                projection,
-                version,
-                generation,
-                through,
-                digest,
-            }),
+            Command::KvDelete { key, if_version } => self.kv_delete(key, if_version),
+            Command::KvCheck { key, if_version } => self.kv_check(&key, if_version),
+            Command::KvGrantLease { ttl_ms } => self.kv_grant_lease(ttl_ms),
+            Command::KvAcquire { key, value, ttl_ms } => self.kv_acquire(key, value, ttl_ms),
+            Command::KvKeepAlive(fence) => self.kv_keep_alive(fence),
+            Command::KvCheckLease(fence) => self.kv_check_lease(fence),
+            Command::KvRevokeLease(fence) => self.kv_end_lease(fence, LeaseEnd::Revoked),
+
+            Command::Upkeep(command) => self.decide_upkeep(command),
         }
+    }
+
+    fn decide_upkeep(&mut self, command: UpkeepCommand) -> Result<Reply> {
+        match command {
+            UpkeepCommand::Finish { id, kind, log_ids } => self.finish(id, kind, &log_ids),
+            UpkeepCommand::Fork(cause) => self.fork(cause),
+            UpkeepCommand::RecordRebuild { projection, version, generation, through, digest } => {
+                self.emit(Event::ProjectionRebuilt {
+                    projection,
+                    version,
+                    generation,
+                    through,
+                    digest,
+                })
+            }
+            UpkeepCommand::RaiseFormat(format) => {
+                self.emit_if_found((format > self.format).then_some(Event::FormatRaised { format }))
+            }
+            UpkeepCommand::EndLapsedLease(fence) => self.kv_end_lease(fence, LeaseEnd::Lapsed),
+        }
+    }
+
+    /// Returns the token for a new lease, of a consumer or on keys.
+    fn new_fence(&self) -> Result<FenceToken> {
+        let next = self.view.next_fence()?.get();
+        Ok(FenceToken::new(next_counter_values("fence tokens", next, 1)?.start))
     }
 
     /// Records an event, for a command whose reply has no result.

@@ -53,6 +53,8 @@ impl Decision<'_> {
             }
             None => None,
         };
+        let logical_name = new.id.logical_name(&new.properties);
+        self.require_free_name(&new.id, logical_name, new.exclusive_logical_name)?;
         let allocated =
             unfinished.as_ref().map_or(Vec::new(), |record| record.layout.log_ids.clone());
         let mut stream = StreamMetadata::new(new, self.allocate(allocated, count)?);
@@ -113,6 +115,13 @@ impl Decision<'_> {
         let to = stream.logical_name();
         let mut previous_logical_name = None;
         if from != to {
+            if current.exclusive_logical_name {
+                return Err(Error::LogicalNameIsExclusive {
+                    id: id.clone(),
+                    name: from.to_owned(),
+                });
+            }
+            self.require_free_name(id, to, false)?;
             previous_logical_name = Some(from.to_owned());
             self.warnings
                 .push(Warning::LogicalNameChanged { from: from.to_owned(), to: to.to_owned() });
@@ -213,6 +222,27 @@ impl Decision<'_> {
         }
     }
 
+    /// Refuses a logical name that another stream has exclusively or, if `id` is to have it
+    /// exclusively, that another has at all.
+    fn require_free_name(
+        &self,
+        id: &StreamIdentifier,
+        logical_name: &str,
+        is_exclusive: bool,
+    ) -> Result<()> {
+        let holders = if is_exclusive {
+            // One of any two holders is another stream.
+            self.view.holders_of_logical_name(&id.namespace, logical_name, 2)?
+        } else {
+            Vec::from_iter(self.view.exclusive_holder(&id.namespace, logical_name)?)
+        };
+        if holders.iter().any(|holder| holder != id) {
+            let name = StreamIdentifier::new(&id.namespace, logical_name);
+            return Err(already_exists(ObjectKind::LogicalName, name));
+        }
+        Ok(())
+    }
+
     /// Adds fresh ids to `log_ids` until there are `count`.
     fn allocate(&self, mut log_ids: Vec<LogId>, count: usize) -> Result<Vec<LogId>> {
         let wanted = count.saturating_sub(log_ids.len());
@@ -244,6 +274,9 @@ fn can_resume(record: &StreamMetadata, new: &NewStream, count: usize) -> bool {
     record.state == LifecycleState::Creating
         && record.config == new.config
         && record.schema == new.schema
+        && record.exclusive_logical_name == new.exclusive_logical_name
+        && (!new.exclusive_logical_name
+            || record.logical_name() == new.id.logical_name(&new.properties))
         && record.layout.log_count() <= count
         && at_count(&record.partitioning) == at_count(&new.partitioning)
 }

@@ -7,6 +7,7 @@ use crate::{
     entry::Entry,
     error::Result,
     event::{Event, events_of},
+    format::Format,
     ids::{ConsumerId, FenceToken, Generation, LogId, LogIndex, TenantName, UnixMs},
     rows::{Key, KeyRange, Rows, TypedKey, decode_row},
     types::{Consumer, Diagnostic, Follower, ForkCause, Quarantine, StreamIdentifier},
@@ -29,6 +30,11 @@ pub(crate) fn next_log_id() -> TypedKey<LogId> {
 
 pub(crate) fn next_fence() -> TypedKey<FenceToken> {
     Key::new(b'f').typed()
+}
+
+/// The format of the last entry, unless that is format 1.
+pub(crate) fn format() -> TypedKey<Format> {
+    Key::new(b'F').typed()
 }
 
 /// The last entry that asked the storage to work on a stream.
@@ -82,6 +88,13 @@ fn with_follower(key: Key, follower: &Follower) -> Key {
     }
 }
 
+/// A new store logs no event for its format.
+pub(super) fn record_first_format(entry: &Entry, rows: &mut Rows<'_>) {
+    if entry.index.previous() == LogIndex::ZERO && entry.format > Format::V1 {
+        rows.write(format(), &entry.format);
+    }
+}
+
 pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
     let tenant = &entry.tenant;
     let at = entry.committed_at;
@@ -107,6 +120,11 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             Some(reading) => receipts::record_clock_correction(entry, reading, rows)?,
             None => receipts::store_receipt(entry, key, receipt, rows)?,
         },
+        Event::ClockRead { now } => receipts::record_clock_correction(entry, *now, rows)?,
+        Event::FormatRaised { format: raised } => rows.write(format(), raised),
+        Event::KvLeaseGranted { lease, .. } => {
+            raise_counter(next_fence(), lease.fence.next(), rows)?
+        }
         Event::HistoryForked { cause, next_log_id: log_id, next_fence: fence } => {
             let fork = Fork { index: entry.index, cause: *cause };
             rows.write(forks().number(entry.index.get()).typed(), &fork);
@@ -181,6 +199,9 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         | Event::StreamDropped { .. }
         | Event::TombstoneWritten { .. }
         | Event::PurgeFinished { .. }
+        | Event::KvPut { .. }
+        | Event::KvDeleted { .. }
+        | Event::KvLeaseEnded { .. }
         | events_of!(policies, namespaces, feeds) => {}
     }
     Ok(())

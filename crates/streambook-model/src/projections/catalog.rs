@@ -1,5 +1,6 @@
-//! The `catalog` projection: tenants, namespaces, streams and table catalogs.
+//! The `catalog` projection: tenants, namespaces, streams, table catalogs and [keys](kv).
 
+use super::kv;
 use crate::{
     entry::Entry,
     error::Result,
@@ -43,8 +44,8 @@ pub(crate) fn stream(tenant: &TenantName, id: &StreamIdentifier) -> TypedKey<Str
     streams(tenant).stream(id).typed()
 }
 
-/// The prefix of the rows that list the active streams with this logical name, apart from a stream
-/// whose own name it is.
+/// The prefix of the rows that list the `creating` and active streams with this logical name, apart
+/// from a stream whose own name it is.
 pub(crate) fn aliases(tenant: &TenantName, namespace: &str, logical_name: &str) -> Key {
     Key::new(b'L').text(tenant).text(namespace).bytes(&alias_hash(logical_name))
 }
@@ -61,6 +62,19 @@ fn alias(
 ) -> Option<TypedKey<String>> {
     (logical_name != id.name)
         .then(|| aliases(tenant, &id.namespace, logical_name).text(&id.name).typed())
+}
+
+pub(crate) fn exclusive_names(tenant: &TenantName) -> Key {
+    Key::new(b'X').text(tenant)
+}
+
+/// The `creating` or active stream that has this logical name exclusively.
+pub(crate) fn exclusive_name(
+    tenant: &TenantName,
+    namespace: &str,
+    logical_name: &str,
+) -> TypedKey<StreamIdentifier> {
+    exclusive_names(tenant).text(namespace).text(logical_name).typed()
 }
 
 /// The prefix of the rows of creates, growths and drops that wait for the storage.
@@ -96,9 +110,15 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             rows.remove(namespace(tenant_name, &record.name))
         }
 
-        Event::StreamCreateStarted { stream } => {
-            let mut rows = StreamRows::put(tenant_name, stream, rows);
-            rows.put_unfinished_work(WorkKind::Create, &stream.layout.log_ids, false);
+        Event::StreamCreateStarted { stream: record } => {
+            // A resumed create may bring another logical name.
+            let earlier = rows.read(&stream(tenant_name, &record.identifier))?;
+            let mut rows = StreamRows::put(tenant_name, record, rows);
+            rows.put_unfinished_work(WorkKind::Create, &record.layout.log_ids, false);
+            if let Some(earlier) = earlier {
+                rows.delete_alias(earlier.logical_name());
+            }
+            rows.put_logical_name();
         }
         Event::StreamCreated { stream } => {
             let mut rows = StreamRows::put(tenant_name, stream, rows);
@@ -107,7 +127,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             if stream.metadata_version.get() != 1 {
                 rows.delete_unfinished_work();
             }
-            rows.put_alias();
+            rows.put_logical_name();
         }
         Event::StreamGrowthStarted { stream, added_log_ids } => {
             StreamRows::put(tenant_name, stream, rows).put_unfinished_work(
@@ -123,7 +143,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             let mut rows = StreamRows::put(tenant_name, stream, rows);
             if let Some(previous) = previous_logical_name {
                 rows.delete_alias(previous);
-                rows.put_alias();
+                rows.put_logical_name();
             }
         }
         Event::StreamPolicyChanged { stream: record } => {
@@ -132,19 +152,28 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         Event::StreamDropStarted { stream, log_ids, purge } => {
             let mut rows = StreamRows::put(tenant_name, stream, rows);
             rows.put_unfinished_work(WorkKind::Drop, log_ids, *purge);
-            rows.delete_alias(stream.logical_name());
+            rows.release_logical_name()?;
         }
         Event::StreamDropped { stream: record } => {
             rows.remove(stream(tenant_name, &record.identifier));
             let mut rows = StreamRows { tenant: tenant_name, record, rows };
             rows.delete_unfinished_work();
-            rows.delete_alias(record.logical_name());
+            rows.release_logical_name()?;
         }
+
+        Event::KvPut { record, previous_lease } => {
+            kv::put(tenant_name, record, *previous_lease, rows)?;
+        }
+        Event::KvDeleted { key, lease } => kv::delete(tenant_name, key, *lease, rows)?,
+        Event::KvLeaseGranted { lease, key } => kv::grant_lease(entry, *lease, key.clone(), rows)?,
+        Event::KvLeaseEnded { fence, .. } => kv::end_lease(tenant_name, *fence, rows)?,
 
         Event::DefaultPolicyChanged { .. }
         | Event::ProjectionRebuilt { .. }
         | Event::HistoryForked { .. }
         | Event::ReplyRecorded { .. }
+        | Event::FormatRaised { .. }
+        | Event::ClockRead { .. }
         | events_of!(tombstones, feeds, followers) => {}
     }
     Ok(())
@@ -175,11 +204,31 @@ impl<'a, 'rows> StreamRows<'a, 'rows> {
         self.rows.remove(unfinished_work(self.tenant, &self.record.identifier));
     }
 
-    fn put_alias(&mut self) {
+    fn put_logical_name(&mut self) {
         let id = &self.record.identifier;
         if let Some(row_key) = alias(self.tenant, id, self.record.logical_name()) {
             self.rows.write(row_key, &id.name);
         }
+        if let Some(row_key) = self.exclusive_name() {
+            self.rows.write(row_key, id);
+        }
+    }
+
+    fn release_logical_name(&mut self) -> Result<()> {
+        self.delete_alias(self.record.logical_name());
+        // The name is free once a drop has started, so by its end a successor may have it.
+        if let Some(row_key) = self.exclusive_name()
+            && self.rows.read(&row_key)?.as_ref() == Some(&self.record.identifier)
+        {
+            self.rows.remove(row_key);
+        }
+        Ok(())
+    }
+
+    fn exclusive_name(&self) -> Option<TypedKey<StreamIdentifier>> {
+        let StreamMetadata { identifier, exclusive_logical_name, .. } = self.record;
+        exclusive_logical_name
+            .then(|| exclusive_name(self.tenant, &identifier.namespace, self.record.logical_name()))
     }
 
     fn delete_alias(&mut self, logical_name: &str) {

@@ -6,6 +6,7 @@
 pub(crate) mod bookkeeping;
 pub(crate) mod catalog;
 pub(crate) mod history;
+pub(crate) mod kv;
 pub(crate) mod materialization;
 pub(crate) mod presence;
 pub(crate) mod receipts;
@@ -26,7 +27,7 @@ use crate::{
 keyword_enum! {
     /// A projection that every store has. All of them are applied on the write path.
     pub enum BuiltIn {
-        /// Tenants, namespaces, streams and table catalogs.
+        /// Tenants, namespaces, streams, table catalogs, and the node's own keys.
         Catalog,
         /// Permanently deleted identifiers.
         Tombstones,
@@ -80,8 +81,8 @@ impl Applier for BuiltIn {
 
     fn version(&self) -> u32 {
         match self {
-            Self::Catalog | Self::Tombstones | Self::Materialization | Self::History => 1,
-            Self::Bookkeeping => 2,
+            Self::Tombstones | Self::Materialization | Self::History => 1,
+            Self::Catalog | Self::Bookkeeping => 2,
             Self::Presence => 3,
         }
     }
@@ -92,7 +93,10 @@ impl Applier for BuiltIn {
             Self::Tombstones => apply_each(entry, rows, tombstones::apply),
             Self::Materialization => apply_each(entry, rows, materialization::apply),
             Self::Presence => presence::apply(entry, rows),
-            Self::Bookkeeping => apply_each(entry, rows, bookkeeping::apply),
+            Self::Bookkeeping => {
+                bookkeeping::record_first_format(entry, rows);
+                apply_each(entry, rows, bookkeeping::apply)
+            }
             Self::History => apply_each(entry, rows, history::apply),
         }?;
         // These projections hold the entry's secrets, so the salt goes into their rows too.

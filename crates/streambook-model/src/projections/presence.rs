@@ -120,7 +120,7 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) -> Result<()> {
                 observation: Some(observation.clone()),
             })?,
             Event::PresenceChanged { .. }
-            | events_of!(store, policies, namespaces, streams, tombstones, followers) => {}
+            | events_of!(store, policies, namespaces, streams, tombstones, followers, kv) => {}
         }
     }
     update.write_counts()

@@ -4,15 +4,16 @@ use std::{borrow::Borrow, fmt, marker::PhantomData, ops::Deref};
 
 use smallvec::{SmallVec, smallvec};
 
+use super::KeyParts;
 use crate::{
     error::Place,
     types::{FeedKey, StreamIdentifier},
 };
 
 /// This byte ends a text part. It sorts before every byte that a part can hold.
-const END: u8 = 0;
+pub(super) const END: u8 = 0;
 /// This byte precedes an `END` or an `ESCAPE` within a part, which is then stored one higher.
-const ESCAPE: u8 = 1;
+pub(super) const ESCAPE: u8 = 1;
 
 /// The key of a row: a table's tag, then any parts.
 ///
@@ -65,6 +66,11 @@ impl Key {
     #[must_use]
     pub fn feed(self, key: &FeedKey) -> Self {
         key.fields().into_iter().fold(self, Self::text)
+    }
+
+    /// Returns a reader of the parts that follow the table's tag.
+    pub fn parts(&self) -> KeyParts<'_> {
+        KeyParts::new(self)
     }
 
     /// Adds a text part without its end, so that the key is a prefix of every part that starts with
@@ -168,6 +174,12 @@ impl KeyRange {
             self.start = end.clone();
         }
         self
+    }
+
+    /// The part of this range that lies before `end`.
+    pub(crate) fn before(self, end: Key) -> Self {
+        let end = self.end.map_or(end.clone(), |own| own.min(end));
+        Self { start: self.start.min(end.clone()), end: Some(end) }
     }
 
     /// The first key of the range.

@@ -2,6 +2,7 @@
 
 mod changes;
 mod key;
+mod parts;
 mod run;
 
 use std::{any::Any, collections::BTreeMap, fmt, ops::Bound, ops::ControlFlow, sync::Arc};
@@ -12,6 +13,7 @@ pub(crate) use self::key::TypedKey;
 pub use self::{
     changes::{Changes, Overlay},
     key::{Key, KeyInternals, KeyRange},
+    parts::KeyParts,
     run::Run,
 };
 use crate::{

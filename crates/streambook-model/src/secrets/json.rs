@@ -9,8 +9,9 @@ use super::{REDACTED, is_secret, may_reveal_secret, redact_text};
 
 /// The JSON fields that hold property maps.
 pub const MAP_FIELDS: &[&str] = &["properties", "connection", "connection_overrides", "config"];
-/// The JSON fields that hold free text: a diagnostic's message, and why something was done.
-const TEXT_FIELDS: &[&str] = &["message", "reason"];
+/// The JSON fields that hold free text: a diagnostic's message, why something was done, and a
+/// checkpoint's receipt.
+const TEXT_FIELDS: &[&str] = &["message", "reason", "receipt"];
 
 /// Whether [`redact_json`] could change this compact JSON text. It is far cheaper than parsing.
 pub fn may_need_redaction(json: &str) -> bool {

@@ -49,7 +49,7 @@ pub struct Lease {
 }
 
 /// Says that all of a consumer's work through a cursor is durable.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Checkpoint {
@@ -61,6 +61,11 @@ pub struct Checkpoint {
     pub fence: FenceToken,
     /// The version of the consumer's own software.
     pub software_version: String,
+    /// What the consumer last published, such as a manifest's hash. A checkpoint that brings no
+    /// receipt keeps the one before.
+    #[debug("{:?}", receipt.as_deref().map(redact_text))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<String>,
     /// When it was written.
     pub at: UnixMs,
 }

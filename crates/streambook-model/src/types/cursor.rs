@@ -37,6 +37,8 @@ keyword_enum! {
         Presence,
         /// Requested rebuilds of projections.
         Generations,
+        /// Puts and deletions of the node's own keys.
+        Kv,
     }
 }
 
@@ -45,9 +47,9 @@ keyword_enum! {
 pub struct Families(pub(crate) u32);
 
 impl Families {
-    /// The families that an entry's header records. Which events they hold never changes, and any
-    /// later family is computed from the events.
-    const STORED: u32 = 0x1ff;
+    /// The families that an entry's header records. Which events they hold never changes, so a later
+    /// family that holds an older kind of event must be computed from the events.
+    const STORED: u32 = 0x3ff;
 
     /// Returns false only if an entry with this header surely has no event of `family`.
     pub fn may_hold(self, family: Family) -> bool {
@@ -79,11 +81,12 @@ impl Families {
             Family::Observations => 0x40,
             Family::Presence => 0x80,
             Family::Generations => 0x100,
+            Family::Kv => 0x200,
         }
     }
 }
 
-/// Narrows a family to some namespaces or streams.
+/// Narrows a family to some namespaces, streams or keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -94,7 +97,7 @@ pub enum Scope {
     Tenant,
     /// Exactly this namespace, and its streams.
     Namespace(String),
-    /// The streams whose `NAMESPACE/NAME`, and the namespaces whose name, starts with this.
+    /// The namespaces, the streams as `NAMESPACE/NAME`, and the keys that start with this.
     Prefix(String),
 }
 
@@ -105,7 +108,7 @@ pub enum Scope {
 pub struct Subject {
     /// The family of events.
     pub family: Family,
-    /// The namespaces or streams whose events count.
+    /// The namespaces, streams or keys whose events count.
     pub scope: Scope,
 }
 
@@ -130,7 +133,9 @@ impl Subject {
                 Some(rest) => rest.strip_prefix('/').is_some_and(|it| id.name.starts_with(it)),
                 None => id.namespace.starts_with(prefix),
             },
-            (Scope::Prefix(prefix), None) => namespace.is_some_and(|it| it.starts_with(prefix)),
+            (Scope::Prefix(prefix), None) => {
+                namespace.or(Scope::key_in(event)).is_some_and(|it| it.starts_with(prefix))
+            }
         }
     }
 
@@ -143,6 +148,9 @@ impl Subject {
         let (Scope::Namespace(name) | Scope::Prefix(name)) = &self.scope else { return Ok(()) };
         if let family @ (Declarations | Observations | Presence | Generations) = self.family {
             return Err(Error::invalid(format!("the family {family} has no namespaces")));
+        }
+        if let (Family::Kv, Scope::Namespace(_)) = (self.family, &self.scope) {
+            return Err(Error::invalid("keys have no namespaces: give a prefix"));
         }
         check_name("scope of the watch", name)
     }
@@ -213,6 +221,11 @@ impl utoipa::ToSchema for Cursor {}
 pub trait ScopeInternals {
     /// The namespace and the stream of an event, as far as it has them.
     fn names_in(event: &Event) -> (Option<&str>, Option<&StreamIdentifier>);
+
+    /// The key that an event puts or deletes.
+    fn key_in(event: &Event) -> Option<&str> {
+        if let Object::Kv(key) = event.object() { Some(key) } else { None }
+    }
 }
 
 impl ScopeInternals for Scope {
@@ -226,7 +239,9 @@ impl ScopeInternals for Scope {
             | Object::TableCatalog(_)
             | Object::Feed(_)
             | Object::Consumer(_)
-            | Object::Projection(_) => (None, None),
+            | Object::Projection(_)
+            | Object::Kv(_)
+            | Object::KvLease(_) => (None, None),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod consumer;
 mod cursor;
+mod kv;
 mod namespace;
 mod policy;
 mod presence;
@@ -11,7 +12,7 @@ mod table;
 mod work;
 
 pub use self::{
-    consumer::*, cursor::*, namespace::*, policy::*, presence::*, properties::*, stream::*,
+    consumer::*, cursor::*, kv::*, namespace::*, policy::*, presence::*, properties::*, stream::*,
     table::*, work::*,
 };
 

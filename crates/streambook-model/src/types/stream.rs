@@ -255,6 +255,10 @@ pub struct NewStream {
     /// The source's revision of these properties. Only a higher one replaces them.
     #[setters(into = false)]
     pub source_revision: Option<u64>,
+    /// While the stream lives, its logical name cannot change, and no other stream of its
+    /// namespace can have it.
+    #[setters(into = false)]
+    pub exclusive_logical_name: bool,
 }
 
 impl NewStream {
@@ -268,6 +272,7 @@ impl NewStream {
             properties: Properties::new(),
             materialization: None,
             source_revision: None,
+            exclusive_logical_name: false,
         }
     }
 
@@ -289,6 +294,9 @@ impl NewStream {
         self.partitioning.config.validate()?;
         self.schema.properties.validate()?;
         self.properties.validate()?;
+        if self.exclusive_logical_name {
+            check_name("exclusive logical name", self.id.logical_name(&self.properties))?;
+        }
         self.materialization.as_ref().map_or(Ok(()), Policy::validate)?;
         self.partitioning.count()
     }
@@ -326,6 +334,9 @@ pub struct StreamMetadata {
     pub metadata_version: MetadataVersion,
     /// The last source revision that was applied.
     pub source_revision: Option<u64>,
+    /// Whether its logical name cannot change, and no other stream of its namespace can have it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exclusive_logical_name: bool,
 }
 
 impl StreamMetadata {
@@ -342,6 +353,7 @@ impl StreamMetadata {
             layout: StreamLayout { log_ids },
             metadata_version: MetadataVersion::new(1),
             source_revision: stream.source_revision,
+            exclusive_logical_name: stream.exclusive_logical_name,
         }
     }
 

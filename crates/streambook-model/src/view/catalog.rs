@@ -6,15 +6,16 @@ use super::{Page, PageRequest, PageToken, View};
 use crate::{
     error::{Error, Result},
     ids::LogIndex,
+    limits::NAME_BYTES_MAX,
     projections::{
         BuiltIn::{Catalog, History, Materialization, Tombstones},
         catalog, history, materialization, tombstones,
     },
     resolve::Referrer,
-    rows::{KeyRange, decode_row},
+    rows::{Key, KeyRange, decode_row},
     types::{
         LifecycleState, Namespace, Policy, StreamCatalogEntry, StreamIdentifier, StreamMetadata,
-        TableCatalog, Tombstone, UnfinishedWork,
+        TableCatalog, Tombstone, UnfinishedWork, WorkKind,
     },
 };
 
@@ -98,6 +99,20 @@ impl View<'_> {
         })
     }
 
+    /// The records of the active streams of one namespace, or of all. For all, a name prefix is that
+    /// of the namespace.
+    pub fn stream_records(
+        &self,
+        namespace: Option<&str>,
+        page: &PageRequest,
+    ) -> Result<Page<Arc<StreamMetadata>>> {
+        let table = namespace.into_iter().fold(catalog::streams(self.tenant), Key::text);
+        self.page_of(Catalog, table, page, |key, bytes| {
+            let stream: Arc<StreamMetadata> = decode_row(key, bytes)?;
+            Ok((stream.state == LifecycleState::Active).then_some(stream))
+        })
+    }
+
     /// The streams of exactly this namespace, also those that are `creating` or `deleting`.
     pub fn stream_entries(
         &self,
@@ -115,11 +130,47 @@ impl View<'_> {
         namespace: &str,
         logical_name: &str,
     ) -> Result<Vec<StreamIdentifier>> {
+        let mut active = Vec::new();
+        for id in self.holders_of_logical_name(namespace, logical_name, usize::MAX)? {
+            if self.unfinished_change(&id)?.is_none_or(|work| work.kind != WorkKind::Create) {
+                active.push(id);
+            }
+        }
+        Ok(active)
+    }
+
+    /// The `creating` and active streams of a namespace that have this logical name, in name order.
+    /// Where there are more than `enough`, some may be left out.
+    pub fn holders_of_logical_name(
+        &self,
+        namespace: &str,
+        logical_name: &str,
+        enough: usize,
+    ) -> Result<Vec<StreamIdentifier>> {
         let aliases = KeyRange::under(&catalog::aliases(self.tenant, namespace, logical_name));
-        let same_name = self.active_stream(&StreamIdentifier::new(namespace, logical_name))?;
-        let has_own_name = same_name.is_some_and(|stream| stream.logical_name() == logical_name);
-        let names = self.rows[Catalog].collect(&aliases, usize::MAX, decode_row)?;
+        let same_name = self.stream_record(&StreamIdentifier::new(namespace, logical_name))?;
+        let has_own_name = same_name.is_some_and(|stream| {
+            stream.state != LifecycleState::Deleting && stream.logical_name() == logical_name
+        });
+        let names = self.rows[Catalog].collect(&aliases, enough, decode_row)?;
         Ok(sorted_identifiers(namespace, names, has_own_name.then_some(logical_name)))
+    }
+
+    /// The streams that have their logical names exclusively.
+    pub fn exclusive_streams(&self, page: &PageRequest) -> Result<Page<StreamIdentifier>> {
+        self.page(Catalog, catalog::exclusive_names(self.tenant), page)
+    }
+
+    /// The stream of a namespace that has this logical name exclusively.
+    pub(crate) fn exclusive_holder(
+        &self,
+        namespace: &str,
+        logical_name: &str,
+    ) -> Result<Option<StreamIdentifier>> {
+        if logical_name.len() > NAME_BYTES_MAX {
+            return Ok(None);
+        }
+        self.rows[Catalog].read(&catalog::exclusive_name(self.tenant, namespace, logical_name))
     }
 
     /// The streams of a namespace, dropped ones too, that ever had this name or logical name.
@@ -152,11 +203,7 @@ impl View<'_> {
         namespace: Option<&str>,
         page: &PageRequest,
     ) -> Result<Page<Tombstone>> {
-        let all = tombstones::tombstones(self.tenant);
-        let table = match namespace {
-            Some(namespace) => all.text(namespace),
-            None => all,
-        };
+        let table = namespace.into_iter().fold(tombstones::tombstones(self.tenant), Key::text);
         self.page(Tombstones, table, page)
     }
 

@@ -2,14 +2,17 @@
 
 mod catalog;
 mod consumers;
+mod kv;
 mod page;
 mod presence;
 
+pub(crate) use self::kv::KvState;
 pub use self::{page::*, presence::PresenceFilter};
 use crate::{
     error::{Error, Result},
+    format::Format,
     ids::{LogIndex, TenantName},
-    projections::{BuiltIn, PerBuiltIn, catalog as keys},
+    projections::{BuiltIn, PerBuiltIn, bookkeeping, catalog as keys},
     rows::RowSource,
     types::Tenant,
 };
@@ -42,6 +45,15 @@ impl<'a> View<'a> {
     /// The last entry that it reflects.
     pub fn index(&self) -> LogIndex {
         self.index
+    }
+
+    /// The format of the last entry. A store without entries has the one that it was made with,
+    /// which is `initial`.
+    pub fn format(&self, initial: Format) -> Result<Format> {
+        if self.index == LogIndex::ZERO {
+            return Ok(initial);
+        }
+        Ok(self.rows[BuiltIn::Bookkeeping].read(&bookkeeping::format())?.unwrap_or(Format::V1))
     }
 
     /// Whether the tenant was created, or is `default`.

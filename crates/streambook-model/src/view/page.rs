@@ -123,10 +123,22 @@ impl View<'_> {
         projection: BuiltIn,
         table: Key,
         request: &PageRequest,
+        select: impl FnMut(&[u8], &[u8]) -> Result<Option<T>>,
+    ) -> Result<Page<T>> {
+        self.page_within(projection, table, |range| range, request, select)
+    }
+
+    /// Like [`page_of`](Self::page_of), for the part of the listing that `narrow` leaves.
+    pub(super) fn page_within<T>(
+        &self,
+        projection: BuiltIn,
+        table: Key,
+        narrow: impl FnOnce(KeyRange) -> KeyRange,
+        request: &PageRequest,
         mut select: impl FnMut(&[u8], &[u8]) -> Result<Option<T>>,
     ) -> Result<Page<T>> {
         let listing = listing_of(projection);
-        let range = range_of(listing, table, request)?;
+        let range = narrow(range_of(listing, table, request)?);
         let mut page = self.empty_page();
         let mut last = None;
         let mut page_bytes = 0;

@@ -183,7 +183,8 @@ impl<'a> RowSink<'a> {
                 }
                 let mut times = std::mem::take(times);
                 if let Err(error) = self.context.store.add(buffer.feed, &mut times, blocks) {
-                    let error = Error::io("write times to the cache or a temporary file", error);
+                    let error =
+                        Error::io_from("write times to the cache or a temporary file", error);
                     *fatal = Some(error.into());
                 }
             }

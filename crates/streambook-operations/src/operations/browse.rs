@@ -13,6 +13,8 @@ use crate::{memory::Account, problem::Code};
 
 const DEFAULT_POLICY: &str = "/default-policy";
 const CONSUMERS: &str = "/consumers/";
+const KEYS: &str = "/kv/";
+const KEY_LEASES: &str = "/kv-leases/";
 const FEEDS: &str = "/feeds/";
 /// A server sorts this much of a folder at a time, and takes another pass over it for more.
 const PASS_BYTES_MAX: usize = 16 * 1024 * 1024;
@@ -138,6 +140,9 @@ impl FolderScan {
         self.scan_listing("consumer", CONSUMERS, catalog.list_consumers()?, |it| {
             it.id.to_string()
         })?;
+        let in_folder = self.exact.strip_prefix(KEYS).unwrap_or_default();
+        self.scan_listing("kv", KEYS, catalog.kv_list(in_folder)?, |it| it.key)?;
+        self.scan_listing("kv_lease", KEY_LEASES, catalog.kv_leases()?, |it| it.fence.to_string())?;
 
         let name = |key: &FeedKey| paths.feed_path(key).replacen(FEEDS, "", 1);
         let all = PresenceFilter::default;
@@ -226,6 +231,10 @@ impl Operation for GetRecord {
             catalog.get_tombstone(&id.parse()?)?.map(|it| RecordState::Tombstone(it.into()))
         } else if let Some(id) = path.strip_prefix(CONSUMERS) {
             catalog.get_consumer(&id.parse()?)?.map(|it| RecordState::Consumer(it.into()))
+        } else if let Some(key) = path.strip_prefix(KEYS) {
+            catalog.kv_get(key)?.map(|it| RecordState::Kv(it.into()))
+        } else if let Some(fence) = path.strip_prefix(KEY_LEASES) {
+            catalog.kv_lease(fence.parse()?)?.map(RecordState::KvLease)
         } else if let Some(key) = feed_at(path) {
             catalog.get_feed(&key)?.map(|it| RecordState::Feed(it.into()))
         } else if path == DEFAULT_POLICY {

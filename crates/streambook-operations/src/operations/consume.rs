@@ -27,8 +27,8 @@ const REPLY_BYTES_MAX: u64 = 1024 * 1024;
 /// Run a consumer, and handle its batches.
 ///
 /// Each line of the response is a batch: `fence`, `generation` and `envelopes`. Answer it in the
-/// chunked request with the line `"done"` once its work is durable, or with `{"failed": TEXT}`.
-/// `"stop"` ends the run after the batch in hand. Spaces keep a quiet request alive.
+/// chunked request with the line `"done"` once its work is durable, or with `{"receipt": TEXT}` to
+/// also name what was published, or with `{"failed": TEXT}`. `"stop"` ends the run after the batch in hand. Spaces keep a quiet request alive.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Consume {
@@ -65,14 +65,17 @@ pub struct ConsumerBatch {
     pub envelopes: Vec<Envelope>,
 }
 
-/// Returns once a batch's work is durable, or returns why it failed.
-pub type ConsumerHandler<'a> = dyn FnMut(ConsumerBatch) -> Result<(), String> + 'a;
+/// The receipt, if any, of a batch whose work is durable, or why the batch failed.
+pub type BatchOutcome = Result<Option<String>, String>;
+/// Does the work of a batch.
+pub type ConsumerHandler<'a> = dyn FnMut(ConsumerBatch) -> BatchOutcome + 'a;
 
 /// A line from the client.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ConsumerReply {
     Done,
+    Receipt(String),
     Failed(String),
     Stop,
 }
@@ -159,7 +162,7 @@ impl BidiStream for Consume {
         };
         // The thread is not joined, because its input ends only after this function has returned.
         let spawned = thread::Builder::new().name("streambook-replies".to_owned()).spawn(read);
-        spawned.map_err(|cause| Error::io("start a thread", cause))?;
+        spawned.map_err(|cause| Error::io_from("start a thread", cause))?;
         self.runner(session, &stop)?.run_lazily(|batch| {
             // The batch's memory is free once it is sent, so the client may take any time over it.
             if send_batch(batch, session, output).is_ok()
@@ -178,11 +181,7 @@ impl BidiStream for Consume {
 }
 
 /// Passes on the outcome of each batch, until the input ends.
-fn read_replies(
-    input: Input,
-    outcomes: &Sender<Result<(), String>>,
-    stop: &StopSignal,
-) -> Result<()> {
+fn read_replies(input: Input, outcomes: &Sender<BatchOutcome>, stop: &StopSignal) -> Result<()> {
     let mut input = BufReader::new(input);
     loop {
         let mut line = String::new();
@@ -194,7 +193,8 @@ fn read_replies(
             continue;
         }
         let outcome = match json::parse("the answer", &line)? {
-            ConsumerReply::Done => Ok(()),
+            ConsumerReply::Done => Ok(None),
+            ConsumerReply::Receipt(receipt) => Ok(Some(receipt)),
             ConsumerReply::Failed(cause) => Err(cause),
             ConsumerReply::Stop => {
                 stop.stop();

@@ -193,6 +193,8 @@ pub struct SaveCheckpoint {
     pub cursor: String,
     #[serde(default)]
     pub software_version: String,
+    /// What the consumer has published, such as a manifest's hash. It stays until another replaces it.
+    pub receipt: Option<String>,
 }
 
 impl Routed for SaveCheckpoint {
@@ -206,13 +208,14 @@ impl AsyncOperation for SaveCheckpoint {
         let cursor = self.cursor.parse()?;
         // The cursor is checked against the log.
         session.blocking.require()?;
-        session
-            .commit(session.catalog()?.checkpoint(
-                &self.consumer,
-                self.fence,
-                cursor,
-                &self.software_version,
-            ))
-            .await
+        let Self { consumer, fence, software_version, receipt, .. } = &self;
+        let catalog = session.catalog()?;
+        let checkpoint = match receipt {
+            Some(receipt) => {
+                catalog.checkpoint_with_receipt(consumer, *fence, cursor, software_version, receipt)
+            }
+            None => catalog.checkpoint(consumer, *fence, cursor, software_version),
+        };
+        session.commit(checkpoint).await
     }
 }

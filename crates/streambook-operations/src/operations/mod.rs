@@ -13,6 +13,7 @@ mod consumers;
 mod diagnostics;
 mod export;
 mod history;
+mod kv;
 mod namespaces;
 mod partitions;
 mod policies;
@@ -29,6 +30,6 @@ mod worst_first;
 pub use self::cluster::*;
 pub use self::{
     audit::*, batch::*, browse::*, consume::*, consumers::*, diagnostics::*, export::*, history::*,
-    namespaces::*, partitions::*, policies::*, presence::*, status::*, streams::*, tenants::*,
-    visibility::is_follower_visible, watch::*,
+    kv::*, namespaces::*, partitions::*, policies::*, presence::*, status::*, streams::*,
+    tenants::*, visibility::is_follower_visible, watch::*,
 };

@@ -1,6 +1,6 @@
-//! Operations that report the store's health and rebuild its projections.
+//! Operations that report the store's health, rebuild its projections and raise its format.
 
-use streambook::{ProjectionName, Rebuilt, Status};
+use streambook::{Format, ProjectionName, Rebuilt, Status};
 
 use super::prelude::*;
 
@@ -87,5 +87,33 @@ impl Operation for Rebuild {
             rebuild = rebuild.reason(reason);
         }
         Ok(rebuild.run()?)
+    }
+}
+
+/// Raise the store, or its whole cluster, to the newest format. Older releases then refuse to open it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upgrade {}
+
+/// The result of an upgrade.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Upgraded {
+    /// The format afterwards.
+    pub format: Format,
+    /// Whether the store had an older one.
+    pub raised: bool,
+}
+
+impl Routed for Upgrade {
+    const ROUTE: Route = Route::write(Method::Post, "/v1/upgrade").with_grant(Grant::Admin);
+}
+
+impl AsyncOperation for Upgrade {
+    type Output = Written<Upgraded>;
+
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        let Written { result, index, warnings } =
+            session.commit(session.store()?.upgrade()).await?;
+        Ok(Written { result: Upgraded { format: Format::LATEST, raised: result }, index, warnings })
     }
 }

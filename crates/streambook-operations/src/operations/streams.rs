@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use streambook::{
-    Catalog, Command, Error, LifecycleState, Listing, MetadataVersion, NewStream,
-    PARTITION_COUNT_KEY, Partitioning, Policy, Properties, Reads, SchemaConfig, StreamCatalogEntry,
-    StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Tombstone,
-    internal::CatalogInternals,
+    Catalog, Command, Error, Family, LifecycleState, Listing, MetadataVersion, NewStream,
+    PARTITION_COUNT_KEY, Partitioning, Policy, Properties, Reads, SchemaConfig, Scope,
+    StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Subject,
+    Tombstone, internal::CatalogInternals,
 };
 
 use super::prelude::*;
-use crate::cost::RecordSize;
+use crate::{cost::RecordSize, page::WatchablePage};
 
 /// List the streams of exactly this namespace.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -46,6 +46,30 @@ impl Operation for ListStreams {
         let mut page = session.page(self.listing(&session.catalog()?)?)?;
         page.items.retain(|it| self.all || it.state == LifecycleState::Active);
         Ok(page)
+    }
+}
+
+/// List the whole records of the active streams.
+///
+/// The `cursor` is that of a watch of the family `streams` with the same `namespace`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListStreamRecords {
+    /// Only those of this namespace.
+    pub namespace: Option<String>,
+}
+
+impl Routed for ListStreamRecords {
+    const ROUTE: Route = Route::list("streams");
+}
+
+impl Operation for ListStreamRecords {
+    type Output = WatchablePage<Arc<StreamMetadata>>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let listing = session.catalog()?.list_stream_records(self.namespace.as_deref())?;
+        let scope = self.namespace.map_or(Scope::Tenant, Scope::Namespace);
+        session.watchable_page(listing, Subject::new(Family::Streams, scope))
     }
 }
 
@@ -90,6 +114,9 @@ pub struct CreateStream {
     pub materialization: Option<Policy>,
     /// The source's revision of these properties. Only a higher one replaces them.
     pub source_revision: Option<u64>,
+    /// While it lives, its logical name cannot change, and no other stream of its namespace can have it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exclusive_logical_name: bool,
 }
 
 impl CreateStream {
@@ -98,7 +125,8 @@ impl CreateStream {
             .with_config(self.config)
             .with_partitioning(self.partitioning)
             .with_schema(self.schema)
-            .with_properties(self.properties);
+            .with_properties(self.properties)
+            .with_exclusive_logical_name(self.exclusive_logical_name);
         stream.materialization = self.materialization;
         stream.source_revision = self.source_revision;
         // The catalog validates the count, so that both spellings are refused in the same words.

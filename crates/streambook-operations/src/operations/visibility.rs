@@ -47,6 +47,12 @@ pub(super) fn is_event_visible(event: &Event, is_operator: bool) -> bool {
         | Event::ConsumerResumed { .. }
         | Event::ConsumerRemoved { .. }
         | Event::HistoryForked { .. }
+        | Event::FormatRaised { .. }
+        | Event::ClockRead { .. }
+        | Event::KvPut { .. }
+        | Event::KvDeleted { .. }
+        | Event::KvLeaseGranted { .. }
+        | Event::KvLeaseEnded { .. }
         | Event::ReplyRecorded { .. } => true,
         // `Event` is non-exhaustive, so this arm is required. The lint still demands every known kind.
         _ => is_operator,

@@ -28,7 +28,7 @@ pub struct Topic {
     pub family: Option<Family>,
     /// Only this namespace and its streams.
     pub namespace: Option<String>,
-    /// Only the streams and namespaces whose name starts with this.
+    /// Only the streams, namespaces and keys whose name starts with this.
     pub prefix: Option<String>,
 }
 

@@ -3,7 +3,10 @@
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use streambook::{Store, internal::replication::ClusterIdentity};
+use streambook::{
+    Store,
+    internal::replication::{ClusterIdentity, Replica},
+};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
@@ -39,7 +42,8 @@ struct Connection {
 /// Sends requests to the other members of one cluster, over a pool of connections.
 pub(crate) struct PeerClient {
     pub(crate) clocks: Clocks,
-    identity: MemberIdentity,
+    own: RaftNodeId,
+    replica: Arc<Replica>,
     cluster: ClusterIdentity,
     secret: Secret,
     /// The idle connections, by address.
@@ -52,19 +56,22 @@ impl PeerClient {
         cluster: ClusterIdentity,
         secret: Secret,
         store: Store,
+        replica: Arc<Replica>,
     ) -> Self {
-        let phase = Phase::Member { cluster, incarnation: own.incarnation };
         Self {
             clocks: Clocks::new(own.node, store),
-            identity: MemberIdentity::new(own.node, phase),
+            own,
+            replica,
             cluster,
             secret,
             pool: Mutex::default(),
         }
     }
 
-    pub(crate) fn identity(&self) -> &MemberIdentity {
-        &self.identity
+    pub(crate) fn identity(&self) -> MemberIdentity {
+        let RaftNodeId { node, incarnation } = self.own;
+        let format = self.replica.format();
+        MemberIdentity { node, phase: Phase::Member { cluster: self.cluster, incarnation, format } }
     }
 
     pub(crate) fn cluster(&self) -> ClusterIdentity {
@@ -133,7 +140,7 @@ impl PeerClient {
         let (mut channel, identity) =
             connect(address, &self.secret).await.map_err(CallError::not_run)?;
         let peer = identity.raft_id_in(self.cluster).map_err(CallError::not_run)?;
-        channel.send(&self.identity).await.map_err(CallError::not_run)?;
+        channel.send(&self.identity()).await.map_err(CallError::not_run)?;
         Ok(Connection { channel, peer, used_at: Instant::now() })
     }
 

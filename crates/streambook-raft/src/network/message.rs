@@ -10,10 +10,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize};
-use streambook::{
-    LogIndex, Position,
-    internal::replication::{ClusterIdentity, FORMAT},
-};
+use streambook::{Format, LogIndex, Position, internal::replication::ClusterIdentity};
 
 use crate::{
     config::{NodeId, Peer},
@@ -25,9 +22,6 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct MemberIdentity {
     pub(crate) node: NodeId,
-    /// The newest format that the member reads. A leader can tell from it when all members may move
-    /// to a later one.
-    pub(crate) format: u32,
     pub(crate) phase: Phase,
 }
 
@@ -35,19 +29,15 @@ pub(crate) struct MemberIdentity {
 pub(crate) enum Phase {
     /// The sender belongs to no cluster yet, and takes no requests.
     Forming { peers: BTreeSet<NodeId>, has_entries: bool },
-    /// The sender takes requests from members of the same cluster.
-    Member { cluster: ClusterIdentity, incarnation: u64 },
+    /// The sender takes requests from members of the same cluster. A newcomer starts with its format.
+    Member { cluster: ClusterIdentity, incarnation: u64, format: Format },
 }
 
 impl MemberIdentity {
-    pub(crate) fn new(node: NodeId, phase: Phase) -> Self {
-        Self { node, format: FORMAT, phase }
-    }
-
     /// Returns the sender's id in the cluster `own`, or why it is no member of that cluster.
     pub(crate) fn raft_id_in(&self, own: ClusterIdentity) -> Result<RaftNodeId, String> {
         match self.phase {
-            Phase::Member { cluster, incarnation } if cluster == own => {
+            Phase::Member { cluster, incarnation, .. } if cluster == own => {
                 Ok(RaftNodeId { node: self.node, incarnation })
             }
             Phase::Member { cluster, .. } if cluster.store_id() == own.store_id() => {
@@ -81,6 +71,9 @@ pub(crate) enum Request {
     ChangeMembership(MembershipChange),
     /// Asks for a verification at this position, with these anchors.
     Verify(Position, Vec<Position>),
+    /// Asks whether the member's release reads this format.
+    CheckFormat(Format),
+    RaiseFormat(Format),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -105,6 +98,7 @@ pub(crate) enum Response {
     /// The change is committed, or the text says why it is invalid.
     MembershipChanged(Result<(), String>),
     Verified(MemberReport),
+    Done,
     /// The request had no effect, and may be sent again.
     Refused(String),
     /// The request may have had an effect.

@@ -58,6 +58,8 @@ impl Node {
             Request::Verify(at, anchors) => {
                 respond(self.verify_own_store(at, anchors).await, Response::Verified)
             }
+            Request::CheckFormat(format) => Self::handle_check_format(format),
+            Request::RaiseFormat(format) => self.handle_raise_format(format).await,
         }
     }
 

@@ -13,6 +13,7 @@ mod probe;
 mod reads;
 mod start;
 mod state;
+mod upgrade;
 mod verify;
 mod writes;
 

@@ -14,7 +14,7 @@ use crate::{
     types::{Membership, NodeInfo, RaftNodeId, is_quorum},
 };
 
-const PROBE_TIMEOUT_MAX: Duration = Duration::from_secs(2);
+pub(super) const PROBE_TIMEOUT_MAX: Duration = Duration::from_secs(2);
 
 /// The result of probing one member.
 pub(super) struct Probe {

@@ -39,8 +39,14 @@ impl Node {
                 .map_err(with_advice)?;
 
         let raft_id = RaftNodeId { node: config.node_id, incarnation: log.incarnation() };
-        let client =
-            Arc::new(PeerClient::new(raft_id, cluster, config.secret.clone(), store.clone()));
+        let secret = config.secret.clone();
+        let client = Arc::new(PeerClient::new(
+            raft_id,
+            cluster,
+            secret,
+            store.clone(),
+            Arc::clone(&replica),
+        ));
         let network = Network {
             client: Arc::clone(&client),
             commit_notices: CommitNotices::default(),
@@ -52,7 +58,7 @@ impl Node {
         let raft_config = config.for_raft()?.into();
         let raft = Raft::new(raft_id, raft_config, network.clone(), log.clone(), machine.clone())
             .await
-            .map_err(|cause| Error::io("start Raft", cause))?;
+            .map_err(|cause| Error::io_from("start Raft", cause))?;
         let (pending_reads, read_queue) = tokio::sync::mpsc::unbounded_channel();
         let node = Arc::new_cyclic(|this| Self {
             this: Weak::clone(this),

@@ -1,7 +1,10 @@
 //! The node as its store's [`Replicator`]: committing and forwarding writes.
 
 use openraft::{errors::ClientWriteError, impls::ProgressResponder};
-use streambook::{Error, LogIndex, Result, data, internal::replication::Replicator};
+use streambook::{
+    Error, Format, LogIndex, Result, data,
+    internal::replication::{Replicator, Term},
+};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::state::{NO_MAJORITY, Node, RETRY_INTERVAL, WRONG_CLOCK};
@@ -49,10 +52,17 @@ impl Replicator for Node {
         data::Call::new(self.read_index(deadline.into()))
     }
 
-    fn is_leader(&self) -> bool {
-        self.is_raft_leader()
+    fn leading_term(&self) -> Option<Term> {
+        let (leader, term) = self.leader_and_term()?;
+        let leads = leader == self.raft_id
+            && self.is_raft_leader()
             && self.failure().is_none()
-            && !self.has_wrong_clock(self.raft_id.node)
+            && !self.has_wrong_clock(self.raft_id.node);
+        leads.then_some(Term(term))
+    }
+
+    fn raise_format(&self, format: Format, dry_run: bool) -> Result<()> {
+        self.block_on(|node| async move { node.raise_format_of_all(format, dry_run).await })
     }
 }
 

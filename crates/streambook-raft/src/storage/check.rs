@@ -50,7 +50,7 @@ pub(super) fn witness_path(raft_dir: &Path) -> PathBuf {
 
 /// Whether `path` has no file that could hold a row.
 pub(super) fn is_vacant(path: &Path) -> Result<bool> {
-    let failed = |cause| Error::io(format_args!("list {}", path.display()), cause);
+    let failed = |cause| Error::io_from(format_args!("list {}", path.display()), cause);
     let files = match std::fs::read_dir(path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(true),
         files => files.map_err(failed)?,

@@ -11,7 +11,7 @@ const RECORD_VERSION: u8 = 1;
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_extend(value, vec![RECORD_VERSION])
-        .map_err(|cause| Error::io("encode a Raft record", cause))
+        .map_err(|cause| Error::io_from("encode a Raft record", cause))
 }
 
 /// Decodes a record. An error names `path`, the database that the record came from.

@@ -72,7 +72,8 @@ impl RaftDb {
     /// Draws a random incarnation. It is stored here, so that it is lost exactly when the votes and
     /// entries are.
     fn draw_incarnation(&self) -> Result<()> {
-        let drawn = getrandom::u64().map_err(|cause| Error::io("get random bytes", cause))?.max(1);
+        let drawn =
+            getrandom::u64().map_err(|cause| Error::io_from("get random bytes", cause))?.max(1);
         let mut batch = WriteBatch::default();
         batch.put(INCARNATION, encode(&drawn)?);
         self.commit(batch)

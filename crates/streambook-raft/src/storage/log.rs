@@ -96,7 +96,7 @@ impl RaftLog {
         let thread = thread::Builder::new()
             .name("streambook-raft-log".to_owned())
             .spawn(move || for_thread.run_writer(writer, &queue))
-            .map_err(|cause| Error::io("start a thread", cause))?;
+            .map_err(|cause| Error::io_from("start a thread", cause))?;
         let writer = WriterThread { changes: Some(changes), thread: Some(thread) };
         Ok(Self { shared, writer: Arc::new(writer) })
     }

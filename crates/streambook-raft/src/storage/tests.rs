@@ -8,7 +8,7 @@ use openraft::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use streambook::{
-    ErrorCode, Options, Store,
+    ErrorCode, Format, Options, Store,
     internal::replication::{self, ClusterIdentity, Replica},
 };
 use tempfile::TempDir;
@@ -41,7 +41,7 @@ impl StoreBuilder<Types, RaftLog, StateMachine, (Store, TempDir)> for Members {
     ) -> Result<((Store, TempDir), RaftLog, StateMachine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
         let options = Options::default();
-        replication::join(dir.path(), &options, 0, self.0).unwrap();
+        replication::join(dir.path(), &options, 0, self.0, Format::LATEST).unwrap();
         let (store, replica) = Replica::open(dir.path(), options, Duration::ZERO).unwrap();
         let log = RaftLog::open(&replica.replicator_dir()).unwrap();
         Ok(((store, dir), log, StateMachine::open(Arc::new(replica)).unwrap()))

@@ -5,7 +5,9 @@
 mod calls;
 mod disks;
 mod forming;
+mod keys;
 mod membership;
 mod support;
+mod upgrades;
 #[path = "../../../../tests/support/wait.rs"]
 mod wait;

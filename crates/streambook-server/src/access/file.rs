@@ -139,7 +139,7 @@ impl TokenFile {
     /// The name is taken, there are 10,000 tokens, or the file cannot be read or written.
     pub fn create(&self, token: Token) -> Result<Secret> {
         let mut random = [0; 32];
-        getrandom::fill(&mut random).map_err(|cause| Error::io("get random bytes", cause))?;
+        getrandom::fill(&mut random).map_err(|cause| Error::io_from("get random bytes", cause))?;
         let secret = format!("{SECRET_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(random));
         self.edit(|tokens| {
             if tokens.iter().any(|it| it.token.name == token.name) {
@@ -221,7 +221,9 @@ impl TokenFile {
     }
 
     fn failed_to(&self, verb: &'static str) -> impl Fn(io::Error) -> Error {
-        move |cause| Error::io(format_args!("{verb} the token file {}", self.path.display()), cause)
+        move |cause| {
+            Error::io_from(format_args!("{verb} the token file {}", self.path.display()), cause)
+        }
     }
 }
 

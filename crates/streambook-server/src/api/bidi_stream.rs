@@ -76,7 +76,7 @@ pub(super) async fn respond(
         }
     };
     let spawned = thread::Builder::new().name("streambook-bidi".to_owned()).spawn(work);
-    spawned.map_err(|cause| Error::io("start a thread", cause))?;
+    spawned.map_err(|cause| Error::io_from("start a thread", cause))?;
     Ok(response)
 }
 
@@ -85,7 +85,7 @@ pub(super) async fn respond(
 /// Many clients send all of such a body before they read. They would never finish if they had to
 /// take their answers first.
 async fn spool(body: Body, limits: &Limits) -> Result<Input> {
-    let failed = |cause| Problem::from(Error::io("keep the body in a temporary file", cause));
+    let failed = |cause| Problem::from(Error::io_from("keep the body in a temporary file", cause));
     let mut body = BoundedBody::new(body, limits, limits.batch_bytes_max)?;
     let mut start = Vec::new();
     while start.len() <= CHUNK_BYTES {

@@ -186,7 +186,7 @@ fn export(arguments: &mut Arguments, session: &Session) -> Result<Response> {
     let path = dir.path().join("archive");
     let exported = arguments.parse::<ExportLog>()?.write(session, &path)?;
     let file = std::fs::File::open(path)
-        .map_err(|cause| Error::io("keep the archive in a temporary file", cause))?;
+        .map_err(|cause| Error::io_from("keep the archive in a temporary file", cause))?;
     let headers = [
         (header::CONTENT_TYPE.as_str(), OCTET_STREAM.to_owned()),
         (header::CONTENT_LENGTH.as_str(), exported.bytes.to_string()),

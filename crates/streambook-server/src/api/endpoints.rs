@@ -52,6 +52,16 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::async_operation::<operations::LiftQuarantine>(),
         // The history of a stream.
         Endpoint::operation::<operations::ListHistory>(),
+        // Keys and their leases.
+        Endpoint::operation::<operations::KvList>(),
+        Endpoint::async_operation::<operations::KvGet>(),
+        Endpoint::async_operation::<operations::KvPut>(),
+        Endpoint::async_operation::<operations::KvDelete>(),
+        Endpoint::async_operation::<operations::KvAcquire>(),
+        Endpoint::operation::<operations::KvListLeases>(),
+        Endpoint::async_operation::<operations::KvGrantLease>(),
+        Endpoint::async_operation::<operations::KvKeepAlive>(),
+        Endpoint::async_operation::<operations::KvRevokeLease>(),
         // Namespaces.
         Endpoint::operation::<operations::ListNamespaces>(),
         Endpoint::operation::<operations::ListUnrecordedNamespaces>(),
@@ -92,8 +102,10 @@ pub(super) fn all() -> Vec<Endpoint> {
         // Status.
         Endpoint::operation::<operations::GetStatus>(),
         Endpoint::operation::<operations::Rebuild>(),
+        Endpoint::async_operation::<operations::Upgrade>(),
         // Streams and tombstones.
         Endpoint::operation::<operations::ListStreams>(),
+        Endpoint::operation::<operations::ListStreamRecords>(),
         Endpoint::operation::<operations::FindStreams>(),
         Endpoint::async_operation::<operations::CreateStream>(),
         Endpoint::async_operation::<operations::GetStream>(),

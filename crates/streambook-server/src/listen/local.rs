@@ -80,7 +80,7 @@ impl LocalSocket {
 
     fn open_with(store: &Store, dir: &Path, options: Options) -> Result<Self> {
         let action = format!("open the socket {}", socket::path(dir).display());
-        Self::start(store, dir, options).map_err(|cause| Error::io(action, cause))
+        Self::start(store, dir, options).map_err(|cause| Error::io_from(action, cause))
     }
 
     fn start(store: &Store, dir: &Path, options: Options) -> io::Result<Self> {

@@ -53,7 +53,7 @@ impl Server {
                 file.is_optional = false;
             }
         }
-        let failed = |cause| Error::io(format_args!("listen on {address}"), cause);
+        let failed = |cause| Error::io_from(format_args!("listen on {address}"), cause);
         let listener = listen(address).map_err(failed)?;
         Ok(Self { address: listener.local_addr().map_err(failed)?, listener, options })
     }
@@ -90,7 +90,7 @@ impl Server {
     /// Registers the port with the current runtime.
     pub(super) fn into_parts(self) -> Result<(Port, Options)> {
         let listener = TcpListener::from_std(self.listener);
-        let listener = listener.map_err(|cause| Error::io("accept connections", cause))?;
+        let listener = listener.map_err(|cause| Error::io_from("accept connections", cause))?;
         Ok((Port { listener, write_timeout: self.options.write_timeout }, self.options))
     }
 }

@@ -80,7 +80,8 @@ impl Sources {
             Readings::of_store(&self.store)?.register(&mut registry);
         }
         let mut text = String::new();
-        text::encode(&mut text, &registry).map_err(|cause| Error::io("encode metrics", cause))?;
+        text::encode(&mut text, &registry)
+            .map_err(|cause| Error::io_from("encode metrics", cause))?;
         Ok(text)
     }
 }

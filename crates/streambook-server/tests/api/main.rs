@@ -6,6 +6,7 @@ mod batches;
 mod callers;
 mod catalog;
 mod conditions;
+mod keys;
 mod limits;
 mod memory;
 mod pages;

@@ -16,7 +16,8 @@ const NOTHING: Value = Value::Null;
 #[test]
 fn every_route_answers() {
     let server = Server::new();
-    for part in [namespaces, streams, policies, partitions, feeds, consumers, endings, store] {
+    for part in [namespaces, streams, policies, partitions, feeds, consumers, keys, endings, store]
+    {
         part(&server);
     }
     let document = server.get("/openapi.json");
@@ -124,7 +125,10 @@ fn consumers(server: &Server) {
     let fence = server.call("POST consumers/c/lease", lease)["result"]["fence"].clone();
     server.call("PUT consumers/c/lease", json!({"fence": fence, "duration_ms": 600_000}));
     let first = server.events("watch?family=streams", &[]).next().unwrap();
-    server.call("PUT consumers/c/checkpoint", json!({"fence": fence, "cursor": first["cursor"]}));
+    server.call(
+        "PUT consumers/c/checkpoint",
+        json!({"fence": fence, "cursor": first["cursor"], "receipt": "out-1"}),
+    );
     server.call(
         "POST consumers/c/diagnostics",
         json!({"severity": "error", "index": 5, "message": "no"}),
@@ -132,6 +136,7 @@ fn consumers(server: &Server) {
     server.call(&format!("DELETE consumers/c/lease?fence={fence}"), NOTHING);
     let consumer = server.get("consumers/c");
     assert_eq!(json!([consumer["state"], consumer["applied"]]), json!(["stopped", first["index"]]));
+    assert_eq!(consumer["checkpoint"]["receipt"], "out-1");
     assert_eq!(listed(&server.get("diagnostics?severity=error"), "/message"), json!(["no"]));
 
     server.call("POST quarantines?reason=known", json!({"consumer": "c", "index": 5}));
@@ -143,6 +148,22 @@ fn consumers(server: &Server) {
     server.send("POST consumers/c/run?family=tombstones", &[], "").lines();
     assert_eq!(server.get("consumers/c")["subject"]["family"], "tombstones");
     assert_eq!(server.call("DELETE consumers/c", NOTHING)["result"], true);
+}
+
+fn keys(server: &Server) {
+    let lease = server.call("POST kv-leases", json!({"ttl_ms": 600_000}))["result"].take();
+    let fence = json!({"fence": lease["fence"]});
+    let put = server.call("PUT kv/a%2F1", json!({"value": "x", "lease": lease["fence"]}));
+    let record =
+        json!({"key": "a/1", "value": "x", "version": put["index"], "lease": lease["fence"]});
+    assert_eq!((server.get("kv/a%2F1"), &put["result"]["version"]), (record, &put["index"]));
+    assert_eq!(server.call("POST kv-leases/keep-alive", fence.clone())["result"], lease);
+    assert_eq!(server.get("kv-leases")["items"], json!([lease]));
+    server.call("POST kv/b/acquire", json!({"value_base64": "/w==", "ttl_ms": 600_000}));
+    assert_eq!(server.call("POST kv-leases/revoke", fence)["result"], true);
+    assert_eq!(listed(&server.get("kv"), "/value_base64"), json!(["/w=="]));
+    assert_eq!(server.call("DELETE kv/b", NOTHING)["result"], true);
+    assert_eq!(server.get("streams?namespace=web")["items"], json!([server.get(CLICKS)]));
 }
 
 fn endings(server: &Server) {
@@ -177,6 +198,10 @@ fn store(server: &Server) {
     assert_eq!(
         server.send("POST batch", &[], create.to_string()).ok()["error"]["code"],
         "already_exists"
+    );
+    assert_eq!(
+        server.call("POST /v1/upgrade", NOTHING)["result"],
+        json!({"format": 2, "raised": false})
     );
     let rebuilt = server.call("POST /v1/rebuild", json!({"projection": "catalog"}));
     assert_eq!(rebuilt[0]["digest"], server.get("/v1/replay")["digests"]["catalog"]);

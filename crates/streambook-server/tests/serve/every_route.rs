@@ -19,7 +19,7 @@ const GRANTS: [Grant; 3] = [Read, Write, Admin];
 
 /// Who may call is stated here a second time. Otherwise a `GET` reads and the rest write; a path
 /// under a tenant is that tenant's, and any other the operator's.
-const NEEDS_ADMIN: [&str; 12] = [
+const NEEDS_ADMIN: [&str; 13] = [
     "GetCluster",
     "AddMember",
     "RemoveMember",
@@ -32,6 +32,7 @@ const NEEDS_ADMIN: [&str; 12] = [
     "LiftQuarantine",
     "CreateTenant",
     "Rebuild",
+    "Upgrade",
 ];
 const POSTS_THAT_READ: [&str; 2] = ["LookUpFeeds", "Verify"];
 const FOR_ANY_TOKEN: [&str; 3] = ["ListTenants", "GetHead", "Metrics"];
@@ -141,6 +142,8 @@ fn example(document: &Value, name: &str, schema: &Value) -> Value {
         _ if schema["enum"].is_array() => schema["enum"][0].clone(),
         (_, Some("object")) => required.map(field).collect::<Map<_, _>>().into(),
         (_, Some("array")) => json!([example(document, "", &schema["items"])]),
+        // A lease that lapsed would log an entry in the middle of a test.
+        ("ttl_ms", _) => json!(3_600_000),
         (_, Some("integer")) => json!(1),
         _ => json!("it"),
     }
@@ -165,6 +168,7 @@ fn fill(catalog: &Catalog, mark: &str) {
             catalog
                 .declare([Declaration::new(key).with_binding_id(mark.parse().unwrap())])
                 .into_step(),
+            catalog.kv_acquire(name, mark, Duration::from_hours(1)).into_step(),
             catalog.observe([Observation::new(FeedKey::new(name, mark, mark, "-"))]).into_step(),
         ];
         catalog.atomically(steps.map(Result::unwrap)).reason(mark).run().unwrap();

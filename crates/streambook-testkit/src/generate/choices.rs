@@ -3,24 +3,38 @@
 //! A tape is a run of turns, each a length byte and that many choices. So taking out or changing one
 //! turn leaves the others as they were, which is what shrinking and fuzzing both need.
 
+use super::Vocabulary;
+
 /// The number of choices that proptest draws for one turn.
 pub(super) const TURN_BYTES: usize = 96;
 
 /// The choices of one turn. Once they run out, every choice is the first and simplest.
-#[derive(Default)]
-pub(super) struct Choices<'a>(&'a [u8]);
+pub(super) struct Choices<'a> {
+    bytes: &'a [u8],
+    pub(super) vocabulary: &'a Vocabulary,
+}
+
+impl Default for Choices<'_> {
+    fn default() -> Self {
+        static EMPTY: Vocabulary = Vocabulary::new();
+        Self { bytes: &[], vocabulary: &EMPTY }
+    }
+}
 
 impl<'a> Choices<'a> {
-    pub(super) fn turns(mut tape: &'a [u8]) -> impl Iterator<Item = Self> {
+    pub(super) fn turns(
+        mut tape: &'a [u8],
+        vocabulary: &'a Vocabulary,
+    ) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             let length = usize::from(*tape.split_off_first()?);
-            tape.split_off(..length.min(tape.len())).map(Self)
+            tape.split_off(..length.min(tape.len())).map(|bytes| Self { bytes, vocabulary })
         })
     }
 
     /// Returns a number below `bound`. A smaller byte gives a smaller number.
     pub(super) fn below(&mut self, bound: usize) -> usize {
-        usize::from(self.0.split_off_first().copied().unwrap_or(0)) * bound / 256
+        usize::from(self.bytes.split_off_first().copied().unwrap_or(0)) * bound / 256
     }
 
     pub(super) fn one_in(&mut self, odds: usize) -> bool {
@@ -42,6 +56,16 @@ impl<'a> Choices<'a> {
             return None;
         }
         Some(items.swap_remove(self.below(items.len())))
+    }
+
+    /// Mostly picks one of an embedder's `words`, if there are any. One byte cannot tell more than 256
+    /// apart, so this takes two.
+    pub(super) fn word<T: Clone>(&mut self, words: &[T]) -> Option<T> {
+        if words.is_empty() || self.one_in(4) {
+            return None;
+        }
+        let fraction = self.below(256) << 8 | self.below(256);
+        Some(words[(fraction * words.len()) >> 16].clone())
     }
 
     /// Returns a value one time in `odds`.

@@ -1,7 +1,7 @@
 //! Generates requests that mostly make sense in the model's current state.
 
 use streambook_model::{
-    internal::{UpkeepCommand, WorkKind},
+    internal::{UpkeepCommand, WorkKind, whole_ms},
     *,
 };
 
@@ -15,6 +15,7 @@ pub(super) struct RequestGenerator<'a> {
     head: LogIndex,
     now: UnixMs,
     has_upkeep: bool,
+    is_due_an_upgrade: bool,
     /// The stream of the command before, so that those of one entry often depend on each other.
     last_stream: Option<StreamIdentifier>,
 }
@@ -51,10 +52,24 @@ impl RequestGenerator<'_> {
         }
         let catalog = catalog.unwrap_or(&empty);
         let head = model.head();
-        let mut generator =
-            RequestGenerator { choices, tenant, catalog, head, now, has_upkeep, last_stream: None };
+        let mut generator = RequestGenerator {
+            choices,
+            tenant,
+            catalog,
+            head,
+            now,
+            has_upkeep,
+            is_due_an_upgrade: has_upkeep && model.format() < Format::LATEST,
+            last_stream: None,
+        };
         for _ in 0..commands {
-            request.steps.push(generator.step());
+            let step = generator.step();
+            // A store sends its upgrade alone.
+            if let Command::Upkeep(UpkeepCommand::RaiseFormat(_)) = step.command {
+                request.steps = vec![step];
+                break;
+            }
+            request.steps.push(step);
         }
         request
     }
@@ -62,12 +77,16 @@ impl RequestGenerator<'_> {
     fn step(&mut self) -> Step {
         let expectation = self.choices.below(64);
         let finish = if self.has_upkeep && self.choices.one_in(3) { self.finish() } else { None };
-        let command = finish.unwrap_or_else(|| match self.choices.below(32) {
+        let command = finish.unwrap_or_else(|| match self.choices.below(42) {
             0..11 => self.stream_command(),
             11..15 => self.namespace_command(),
             15..18 => self.tenant_command(),
             18..23 => self.feed_command(),
-            31 if self.has_upkeep => self.upkeep(),
+            23..32 => self.kv_command(),
+            39 | 40 if self.is_due_an_upgrade => {
+                Command::Upkeep(UpkeepCommand::RaiseFormat(Format::LATEST))
+            }
+            41 if self.has_upkeep => self.upkeep(),
             _ => self.consumer_command(),
         });
         self.last_stream = command.stream().cloned();
@@ -124,7 +143,7 @@ impl RequestGenerator<'_> {
         match choices.below(5) {
             0 => Command::SetNamespaceProperties { name, properties: values::properties(choices) },
             1 => {
-                let keys = choices.up_to(4, values::property_key);
+                let keys = choices.up_to(4, |choices| values::property(choices).0);
                 Command::RemoveNamespaceProperties { name, keys }
             }
             2 => Command::SetNamespacePolicy { name, policy: policy_or_none(choices) },
@@ -202,7 +221,17 @@ impl RequestGenerator<'_> {
                 let tenant =
                     choices.maybe(8, values::tenant).unwrap_or_else(|| self.tenant.clone());
                 let cursor = values::cursor(choices, tenant, subject, index);
-                Command::Checkpoint { consumer, fence, cursor, software_version: "1".to_owned() }
+                let software_version = "1".to_owned();
+                match choices.maybe(3, values::receipt) {
+                    Some(receipt) => Command::CheckpointWithReceipt {
+                        consumer,
+                        fence,
+                        cursor,
+                        software_version,
+                        receipt,
+                    },
+                    None => Command::Checkpoint { consumer, fence, cursor, software_version },
+                }
             }
             7 => Command::RenewLease { consumer, fence, duration_ms },
             8 => Command::ReleaseLease { consumer, fence },
@@ -221,6 +250,34 @@ impl RequestGenerator<'_> {
                     known.map_or((follower, index), |it| (it.follower.clone(), it.index));
                 Command::LiftQuarantine { follower, index }
             }
+        }
+    }
+
+    fn kv_command(&mut self) -> Command {
+        let choices = &mut self.choices;
+        let (key, value) = values::kv_pair(choices);
+        let current = self.catalog.keys.get(&key).map_or(0, |it| it.version.get());
+        let version = LogIndex::new(choices.pick(&[current, current, current, 0, current + 1]));
+        let if_version = choices.flip().then_some(version);
+        let known = choices.pick_usually(self.catalog.key_leases.keys()).copied();
+        let fence = known.unwrap_or(FenceToken::new(1));
+        // A real store would end a shorter lease by itself, whenever the script's clock jumps.
+        let longest = whole_ms(limits::KV_LEASE_TTL_MAX);
+        let short = if self.has_upkeep { 1000 } else { longest };
+        let ttl_ms = choices.pick(&[short, short, short, short, longest, longest, longest + 1, 0]);
+        match choices.below(16) {
+            0..7 => {
+                let lease = choices.one_in(if known.is_some() { 2 } else { 16 }).then_some(fence);
+                Command::KvPut { key, value, if_version, lease }
+            }
+            7 | 8 => Command::KvDelete { key, if_version },
+            9 => Command::KvCheck { key, if_version: version },
+            10 => Command::KvGrantLease { ttl_ms },
+            11 | 12 => Command::KvAcquire { key, value, ttl_ms },
+            13 if choices.flip() => Command::KvKeepAlive(fence),
+            13 => Command::KvCheckLease(fence),
+            14 if self.has_upkeep => Command::Upkeep(UpkeepCommand::EndLapsedLease(fence)),
+            _ => Command::KvRevokeLease(fence),
         }
     }
 

@@ -55,6 +55,7 @@ pub(super) fn entry(mut choices: Choices<'_>, before: Option<&Entry>) -> Entry {
         let event = (catalog_event(choices, kind))
             .or_else(|| stream_event(choices, kind))
             .or_else(|| feed_event(choices, kind, now))
+            .or_else(|| kv_event(choices, kind))
             .or_else(|| follower_event(choices, kind));
         entry.events.extend(event);
     }
@@ -107,6 +108,8 @@ fn catalog_event(choices: &mut Choices<'_>, kind: EventKind) -> Option<Event> {
             next_log_id: LogId::new(number(choices)),
             next_fence: FenceToken::new(number(choices)),
         },
+        EventKind::FormatRaised => Event::FormatRaised { format: choices.pick(Format::ALL) },
+        EventKind::ClockRead => Event::ClockRead { now: UnixMs::new(number(choices)) },
         EventKind::ReplyRecorded => {
             Event::ReplyRecorded { key: values::name(choices), receipt: Receipt::default() }
         }
@@ -172,6 +175,30 @@ fn feed_event(choices: &mut Choices<'_>, kind: EventKind, now: UnixMs) -> Option
     })
 }
 
+fn kv_event(choices: &mut Choices<'_>, kind: EventKind) -> Option<Event> {
+    let fence = |choices: &mut Choices<'_>| FenceToken::new(number(choices));
+    Some(match kind {
+        EventKind::KvPut => {
+            let (key, value) = values::kv_pair(choices);
+            let mut record = KvRecord::new(key, value, LogIndex::new(number(choices)));
+            record.lease = choices.maybe(3, fence);
+            Event::KvPut { record: Arc::new(record), previous_lease: choices.maybe(3, fence) }
+        }
+        EventKind::KvDeleted => {
+            Event::KvDeleted { key: values::kv_pair(choices).0, lease: choices.maybe(3, fence) }
+        }
+        EventKind::KvLeaseGranted => {
+            let lease = KvLease::new(fence(choices), number(choices));
+            Event::KvLeaseGranted { lease, key: choices.maybe(2, |it| values::kv_pair(it).0) }
+        }
+        EventKind::KvLeaseEnded => {
+            let cause = choices.pick(&[LeaseEnd::Lapsed, LeaseEnd::Revoked]);
+            Event::KvLeaseEnded { fence: fence(choices), cause }
+        }
+        _ => return None,
+    })
+}
+
 fn follower_event(choices: &mut Choices<'_>, kind: EventKind) -> Option<Event> {
     let consumer: ConsumerId = values::name(choices);
     let follower = values::follower(choices, consumer.clone());
@@ -193,6 +220,7 @@ fn follower_event(choices: &mut Choices<'_>, kind: EventKind) -> Option<Event> {
             let tenant = values::tenant(choices);
             checkpoint.cursor = values::cursor(choices, tenant, subject, index);
             checkpoint.fence = fence;
+            checkpoint.receipt = choices.maybe(2, values::receipt);
             Event::Checkpointed { consumer, checkpoint }
         }
         EventKind::LeaseRenewed => Event::LeaseRenewed { consumer, expires_at },

@@ -2,7 +2,8 @@
 //!
 //! Everything here is a function of a *tape* of bytes, so one generator serves both: proptest draws
 //! and shrinks tapes, and a fuzzer mutates them. Any bytes are a tape, and smaller bytes give simpler
-//! values. Names come from small pools that are made to collide: `a`, `ab`, `a/b` and `a\0`.
+//! values. Names come from small pools that are made to collide: `a`, `ab`, `a/b` and `a\0`. A
+//! [`Vocabulary`] adds an embedder's own.
 
 mod choices;
 mod commands;
@@ -10,6 +11,7 @@ mod events;
 mod policies;
 pub(crate) mod script;
 mod values;
+mod vocabulary;
 
 use proptest::{
     collection::vec,
@@ -17,18 +19,12 @@ use proptest::{
 };
 use streambook_model::Entry;
 
-use self::{
-    choices::{Choices, TURN_BYTES},
-    script::scripts,
-};
+pub use self::vocabulary::Vocabulary;
+use self::{choices::TURN_BYTES, script::scripts};
 
 /// A gapless log of arbitrary events, most of which no command would produce there.
 pub fn arbitrary_log(tape: &[u8]) -> Vec<Entry> {
-    let mut log = Vec::<Entry>::new();
-    for choices in Choices::turns(tape) {
-        log.push(events::entry(choices, log.last()));
-    }
-    log
+    Vocabulary::new().arbitrary_log(tape)
 }
 
 /// Tapes for up to `turns` requests or entries.

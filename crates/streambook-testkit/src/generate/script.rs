@@ -2,11 +2,11 @@
 
 use proptest::prelude::Strategy;
 use streambook_model::{
-    Entry, Request, UnixMs,
+    Command, Entry, Format, Request, TenantName, UnixMs,
     internal::{Fencing, StorageRequirements},
 };
 
-use super::{choices::Choices, commands::RequestGenerator, tapes, values};
+use super::{Vocabulary, choices::Choices, commands::RequestGenerator, tapes, values};
 use crate::{
     builder::{LogBuilder, LogBuilderInternals},
     model::Model,
@@ -18,6 +18,8 @@ use crate::{
 pub struct Script {
     /// What the catalog's streams wait for.
     pub requirements: StorageRequirements,
+    /// The format that the store is made with.
+    pub format: Format,
     /// The requests.
     pub turns: Vec<Turn>,
 }
@@ -36,21 +38,30 @@ impl Script {
     /// Returns a script with every kind of command, including staged lifecycles, forks and a
     /// store's other upkeep.
     pub fn from_tape(tape: &[u8]) -> Self {
+        Self::with_model(tape, &Vocabulary::new()).0
+    }
+
+    /// Returns a script, and the model as the script leaves it.
+    pub(crate) fn with_model(tape: &[u8], vocabulary: &Vocabulary) -> (Self, Model) {
         use Fencing::{ByStorage, ByTombstone, Unsupported};
-        let mut choices = Choices::turns(tape).next().unwrap_or_default();
+        let mut choices = Choices::turns(tape, vocabulary).next().unwrap_or_default();
         let fencing = choices.pick(&[ByTombstone, ByStorage, ByTombstone, ByStorage, Unsupported]);
-        Self::generate(StorageRequirements { provisions: choices.flip(), fencing }, true, tape)
+        let requirements = StorageRequirements { provisions: choices.flip(), fencing };
+        let format = if choices.one_in(5) { Format::V1 } else { Format::LATEST };
+        Self::generate(requirements, format, true, Choices::turns(tape, vocabulary))
     }
 
     /// Returns a script of only the commands that a caller can send, for a store whose lifecycles
     /// take one step.
     pub fn caller_commands_only(tape: &[u8]) -> Self {
-        Self::generate(StorageRequirements::default(), false, tape)
+        let vocabulary = Vocabulary::new();
+        let turns = Choices::turns(tape, &vocabulary);
+        Self::generate(StorageRequirements::default(), Format::LATEST, false, turns).0
     }
 
     /// The log that these requests leave.
     pub fn log(&self) -> Vec<Entry> {
-        let mut log = LogBuilder::with_requirements(self.requirements);
+        let mut log = LogBuilder::with_settings(self.requirements, self.format);
         for turn in &self.turns {
             // Scripts include requests that are meant to be refused.
             log.at(turn.now).request(turn.request.clone()).ok();
@@ -58,19 +69,49 @@ impl Script {
         log.into_entries()
     }
 
+    /// Returns the scripts that are simpler by one change: without a request, without a step of one,
+    /// or with every request in the default tenant.
+    pub(crate) fn simplifications(&self) -> impl Iterator<Item = Self> {
+        let changed = |change: &dyn Fn(&mut Vec<Turn>)| {
+            let mut script = self.clone();
+            change(&mut script.turns);
+            script
+        };
+        let turns = (0..self.turns.len()).rev();
+        let steps = turns.clone().flat_map(|turn| {
+            (0..self.turns[turn].request.steps.len()).map(move |step| (turn, step))
+        });
+        let in_default_tenant = changed(&|turns| {
+            for Turn { request, .. } in turns {
+                request.tenant = TenantName::default();
+                request.steps.retain(|step| step.command != Command::CreateTenant);
+            }
+        });
+        (turns.map(move |turn| changed(&|turns| drop(turns.remove(turn)))))
+            .chain(steps.map(move |(turn, step)| {
+                changed(&|turns| drop(turns[turn].request.steps.remove(step)))
+            }))
+            .chain((in_default_tenant != *self).then_some(in_default_tenant))
+    }
+
     /// Generates the requests. A model runs each one, so that most later commands name live
     /// streams, versions and fence tokens.
-    fn generate(requirements: StorageRequirements, has_upkeep: bool, tape: &[u8]) -> Self {
-        let mut model = Model::new(requirements);
+    fn generate<'a>(
+        requirements: StorageRequirements,
+        format: Format,
+        has_upkeep: bool,
+        tape: impl Iterator<Item = Choices<'a>>,
+    ) -> (Self, Model) {
+        let mut model = Model::new(requirements, format);
         let mut turns = Vec::<Turn>::new();
-        for mut choices in Choices::turns(tape).skip(1) {
+        for mut choices in tape.skip(1) {
             let now =
                 values::later(&mut choices, turns.last().map_or(LogBuilder::START, |it| it.now));
             let request = RequestGenerator::request(choices, &model, &turns, now, has_upkeep);
             model.predict(&request, now).ok();
             turns.push(Turn { now, request });
         }
-        Self { requirements, turns }
+        (Self { requirements, format, turns }, model)
     }
 }
 

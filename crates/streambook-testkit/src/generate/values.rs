@@ -2,7 +2,11 @@
 
 use std::str::FromStr;
 
-use streambook_model::{internal::CursorInternals, limits::NAME_BYTES_MAX, *};
+use streambook_model::{
+    internal::CursorInternals,
+    limits::{KV_KEY_BYTES_MAX, NAME_BYTES_MAX},
+    *,
+};
 
 use super::{choices::Choices, policies::policy};
 
@@ -48,6 +52,9 @@ pub(super) fn tenant(choices: &mut Choices<'_>) -> TenantName {
 }
 
 pub(super) fn namespace_name(choices: &mut Choices<'_>) -> String {
+    if let Some(name) = choices.word(&choices.vocabulary.namespaces) {
+        return name;
+    }
     let pool = ["a", "a", "a", "ab", "a/b", "a\0", "a\u{1}", "é\n"];
     text(choices, &pool, &["", "_tombstones", "_namespaces/a"])
 }
@@ -61,15 +68,34 @@ pub(super) fn identifier(choices: &mut Choices<'_>) -> StreamIdentifier {
     StreamIdentifier::new(namespace_name(choices), text(choices, &pool, &["", "b/c"]))
 }
 
-pub(super) fn property_key(choices: &mut Choices<'_>) -> String {
-    choices
-        .pick(&["k", LOGICAL_NAME_PROPERTY, KAFKA_TOPIC_PROPERTY, "k.x", "", "password"])
-        .to_owned()
+pub(super) fn property(choices: &mut Choices<'_>) -> (String, String) {
+    choices.word(&choices.vocabulary.properties).unwrap_or_else(|| {
+        let keys = ["k", LOGICAL_NAME_PROPERTY, KAFKA_TOPIC_PROPERTY, "k.x", "", "password"];
+        let values = ["a", "ab", "b", " ", "", "${stream.name}"];
+        (choices.pick(&keys).to_owned(), choices.pick(&values).to_owned())
+    })
 }
 
 pub(super) fn properties(choices: &mut Choices<'_>) -> Properties {
-    let values = ["a", "ab", "b", " ", "", "${stream.name}"];
-    choices.up_to(2, |choices| (property_key(choices), choices.pick(&values))).into_iter().collect()
+    let most = if choices.vocabulary.properties.is_empty() { 2 } else { 4 };
+    choices.up_to(most, property).into_iter().collect()
+}
+
+/// Returns one of a node's own keys, and a value for it.
+pub(super) fn kv_pair(choices: &mut Choices<'_>) -> (String, Vec<u8>) {
+    choices.word(&choices.vocabulary.keys).unwrap_or_else(|| {
+        let key = match choices.below(128) {
+            126 => String::new(),
+            127 => "x".repeat(KV_KEY_BYTES_MAX + choices.below(2)),
+            _ => choices.pick(&["a", "a", "ab", "a/b", "a\0", "é\n"]).to_owned(),
+        };
+        let values: [&[u8]; 4] = [b"1", b"", br#"{"message":"a"}"#, b"\xff\0"];
+        (key, choices.pick(&values).to_vec())
+    })
+}
+
+pub(super) fn receipt(choices: &mut Choices<'_>) -> String {
+    text(choices, &["a", "ab", "s3://a:b@c"], &[""])
 }
 
 pub(super) fn namespace(choices: &mut Choices<'_>) -> Namespace {
@@ -108,6 +134,7 @@ pub(super) fn new_stream(choices: &mut Choices<'_>, id: StreamIdentifier) -> New
         _ => {}
     }
     stream.source_revision = choices.maybe(4, |choices| choices.pick(&[0, 2]));
+    stream.exclusive_logical_name = choices.one_in(3);
     stream.materialization = choices.maybe(2, policy);
     stream
 }
@@ -153,7 +180,11 @@ pub(super) fn observation(choices: &mut Choices<'_>, key: FeedKey, now: UnixMs) 
 
 pub(super) fn subject(choices: &mut Choices<'_>) -> Subject {
     match choices.below(16) {
-        0..11 => Subject::default(),
+        0..9 => Subject::default(),
+        9 => Subject::new(Family::Kv, Scope::Prefix("a".to_owned())),
+        10 => {
+            Subject::new(Family::Kv, choices.pick(&[Scope::Tenant, Scope::Namespace("a".into())]))
+        }
         11 | 12 => Subject::new(Family::Streams, Scope::Namespace(namespace_name(choices))),
         13 => Subject::new(Family::Tombstones, Scope::Prefix(namespace_name(choices))),
         14 => Family::Presence.into(),

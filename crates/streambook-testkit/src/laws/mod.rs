@@ -13,7 +13,7 @@ use self::{
     failure::Violation,
     replay::{Schedule, Trace},
 };
-use crate::generate::{self, script::Script};
+use crate::generate::{self, Vocabulary, script::Script};
 
 type Invariant = Box<dyn Fn(&[Entry], &dyn RowSource) -> Result<(), BoxError>>;
 
@@ -24,6 +24,7 @@ pub struct Laws {
     make: Box<dyn Fn() -> Box<dyn Applier>>,
     /// Each invariant, with whether it also holds for arbitrary events.
     invariants: Vec<(Invariant, bool)>,
+    vocabulary: Vocabulary,
     seed: u64,
     cases: u32,
     turns: usize,
@@ -34,7 +35,14 @@ impl Laws {
     /// would restart.
     pub fn new<A: Applier>(make: impl Fn() -> A + 'static) -> Self {
         let make = Box::new(move || Box::new(make()) as _);
-        Self { make, invariants: Vec::new(), seed: 0, cases: 64, turns: 48 }
+        Self {
+            make,
+            invariants: Vec::new(),
+            vocabulary: Vocabulary::new(),
+            seed: 0,
+            cases: 64,
+            turns: 48,
+        }
     }
 
     /// Adds a condition on the log so far and the rows, which must hold after each entry of a log
@@ -57,6 +65,12 @@ impl Laws {
     ) -> Self {
         self.invariants.push((Box::new(holds), true));
         self
+    }
+
+    /// Has the generated logs use the properties, keys and namespaces that the applier looks for.
+    #[must_use]
+    pub fn with_vocabulary(self, vocabulary: Vocabulary) -> Self {
+        Self { vocabulary, ..self }
     }
 
     /// Chooses other logs. The default is 0, and one seed always gives the same ones.
@@ -93,13 +107,13 @@ impl Laws {
         // not fail again.
         let smallest = std::cell::RefCell::new(None);
         let outcome = TestRunner::new(config).run(&generate::tapes(self.turns), |tape| {
-            self.check_tape(&tape).map_err(|failure| {
+            self.check_tape_unshrunk(&tape).map_err(|failure| {
                 smallest.replace(Some(failure));
                 TestCaseError::fail("a law is broken")
             })
         });
         match (smallest.into_inner(), outcome) {
-            (Some(failure), _) => Err(failure.with_seed(self.seed)),
+            (Some(failure), _) => Err(self.shrink(failure).with_seed(self.seed)),
             (None, Ok(())) => Ok(()),
             (None, Err(TestError::Abort(why) | TestError::Fail(why, _))) => {
                 Err(Violation::before_any_entry(why).into_failure(&[]).with_seed(self.seed))
@@ -107,14 +121,31 @@ impl Laws {
         }
     }
 
-    /// Tries the two logs that `tape` makes. This is the whole body of a fuzz target.
+    /// Tries the two logs that `tape` makes.
+    ///
+    /// # Errors
+    /// A law is broken. The failure's log leaves out the requests that it can do without.
+    pub fn check_tape(&self, tape: &[u8]) -> Result<(), Failure> {
+        self.check_tape_unshrunk(tape).map_err(|failure| self.shrink(failure))
+    }
+
+    /// Tries one log in one way, as the first byte of `input` chooses, so that a fuzzer gets through
+    /// many more inputs than with [`check_tape`](Self::check_tape). The rest of `input` is the tape.
+    /// This is the whole body of a fuzz target.
     ///
     /// # Errors
     /// A law is broken.
-    pub fn check_tape(&self, tape: &[u8]) -> Result<(), Failure> {
-        (self.check_log(&Script::from_tape(tape).log()))
-            .and_then(|()| self.check_arbitrary_log(&generate::arbitrary_log(tape)))
-            .map_err(|failure| failure.with_tape(tape))
+    pub fn fuzz(&self, input: &[u8]) -> Result<(), Failure> {
+        let Some((&choice, tape)) = input.split_first() else { return Ok(()) };
+        let is_arbitrary = choice % 2 == 1;
+        let log = match is_arbitrary {
+            true => self.vocabulary.arbitrary_log(tape),
+            false => self.vocabulary.log(tape),
+        };
+        let schedules = Schedule::all(log.len());
+        let chosen = schedules[usize::from(choice / 2) % schedules.len()];
+        let checked = self.check_laws(&log, is_arbitrary, &[chosen]);
+        checked.map_err(|violation| violation.into_failure(&log).with_tape(tape))
     }
 
     /// Tries a log that commands produced, so that the applier must accept every entry.
@@ -122,7 +153,8 @@ impl Laws {
     /// # Errors
     /// A law is broken.
     pub fn check_log(&self, log: &[Entry]) -> Result<(), Failure> {
-        self.check_laws(log, false).map_err(|violation| violation.into_failure(log))
+        self.check_laws(log, false, &Schedule::all(log.len()))
+            .map_err(|violation| violation.into_failure(log))
     }
 
     /// Tries any gapless log. The applier may refuse an entry, which is then skipped as if it were
@@ -131,10 +163,36 @@ impl Laws {
     /// # Errors
     /// A law is broken.
     pub fn check_arbitrary_log(&self, log: &[Entry]) -> Result<(), Failure> {
-        self.check_laws(log, true).map_err(|violation| violation.into_failure(log))
+        self.check_laws(log, true, &Schedule::all(log.len()))
+            .map_err(|violation| violation.into_failure(log))
     }
 
-    fn check_laws(&self, log: &[Entry], is_arbitrary: bool) -> Result<(), Violation> {
+    fn check_tape_unshrunk(&self, tape: &[u8]) -> Result<(), Failure> {
+        (self.check_log(&self.vocabulary.log(tape)))
+            .and_then(|()| self.check_arbitrary_log(&self.vocabulary.arbitrary_log(tape)))
+            .map_err(|failure| failure.with_tape(tape))
+    }
+
+    /// Takes needless requests and steps out of a failure's log. Shrinking a tape leaves some, since
+    /// the choices of a later request depend on what the earlier ones did.
+    fn shrink(&self, mut failure: Failure) -> Failure {
+        let Some(tape) = failure.tape.clone() else { return failure };
+        let (mut script, _) = Script::with_model(&tape, &self.vocabulary);
+        loop {
+            let fails = |it: Script| self.check_log(&it.log()).err().map(|failure| (it, failure));
+            let Some(simpler) = script.simplifications().find_map(fails) else {
+                return failure.with_tape(&tape);
+            };
+            (script, failure) = simpler;
+        }
+    }
+
+    fn check_laws(
+        &self,
+        log: &[Entry],
+        is_arbitrary: bool,
+        schedules: &[Schedule],
+    ) -> Result<(), Violation> {
         let trace = Trace::record(&*self.make, log)?;
         let mut applied = Vec::with_capacity(log.len());
         for (entry, snapshot) in log.iter().zip(trace.snapshots()) {
@@ -152,7 +210,7 @@ impl Laws {
                     .map_err(|cause| Violation::new(Law::Invariant, entry, cause))?;
             }
         }
-        for schedule in Schedule::all(log.len()) {
+        for &schedule in schedules {
             trace.compare(&*self.make, log, schedule)?;
         }
         Ok(())

@@ -25,14 +25,20 @@ pub(super) struct Schedule {
 
 impl Schedule {
     /// Determinism comes first, since without it the others fail for no reason of their own.
-    pub(super) fn all(entries: usize) -> impl Iterator<Item = Self> {
+    pub(super) fn all(entries: usize) -> [Self; 7] {
         use Law::{Batching, Deterministic, Redelivery, Restart};
         let whole = entries.max(1);
         let half = entries.div_ceil(2).max(1);
-        [(Deterministic, 1), (Batching, 3), (Batching, whole)]
-            .into_iter()
-            .chain([(Restart, 1), (Restart, half), (Redelivery, 1), (Redelivery, 3)])
-            .map(|(law, batch)| Self { law, batch })
+        [
+            (Deterministic, 1),
+            (Batching, 3),
+            (Batching, whole),
+            (Restart, 1),
+            (Restart, half),
+            (Redelivery, 1),
+            (Redelivery, 3),
+        ]
+        .map(|(law, batch)| Self { law, batch })
     }
 }
 

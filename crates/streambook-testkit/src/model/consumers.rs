@@ -47,6 +47,7 @@ struct CheckpointState {
     owner: Owner,
     fence: u64,
     software_version: String,
+    receipt: Option<String>,
     at: UnixMs,
 }
 
@@ -87,6 +88,9 @@ impl Model {
             record.lease = None;
             record.held = true;
         }
+        for lease in self.tenants.values_mut().flat_map(|it| it.key_leases.values_mut()) {
+            lease.is_void = true;
+        }
     }
 }
 
@@ -102,8 +106,15 @@ impl Execution<'_> {
             Command::ReleaseLease { consumer, fence } => (self.check_lease(consumer, *fence))
                 .map(|(record, _)| self.put_consumer(ConsumerState { lease: None, ..record })),
             Command::Checkpoint { consumer, fence, cursor, software_version } => {
-                self.checkpoint(consumer, *fence, cursor, software_version)
+                self.checkpoint(consumer, *fence, cursor, software_version, None)
             }
+            Command::CheckpointWithReceipt {
+                consumer,
+                fence,
+                cursor,
+                software_version,
+                receipt,
+            } => self.checkpoint(consumer, *fence, cursor, software_version, Some(receipt)),
             Command::RebuildConsumer(id) => {
                 self.reason().and(self.load_consumer(id)).map(|record| {
                     self.catalog.last_diagnostics.remove(&(false, id.to_string()));
@@ -144,6 +155,9 @@ impl Execution<'_> {
         require(record.subject.as_ref().is_none_or(|it| it == subject), InvalidCursor)?;
         let taken_from = record.lease.clone().map(|it| it.owner).filter(|it| it != owner);
         require(taken_from.is_none() || !record.is_running(self.now), LeaseHeld)?;
+        if subject.family == Family::Kv {
+            self.require_format_2()?;
+        }
         self.issued.fence += 1;
         let lease = Some(LeaseState {
             owner: owner.clone(),
@@ -176,24 +190,32 @@ impl Execution<'_> {
         fence: FenceToken,
         to: &Cursor,
         software_version: &str,
+        receipt: Option<&str>,
     ) -> Outcome {
+        receipt.map_or(Ok(()), rules::name)?;
         let (record, LeaseState { owner, fence, .. }) = self.check_lease(id, fence)?;
         require(*to.tenant() == self.request.tenant, InvalidCursor)?;
         require(record.subject.as_ref() == Some(to.subject()), InvalidCursor)?;
         require(to.index() <= self.head, InvalidCursor)?;
+        let last_receipt = record.checkpoint.as_ref().and_then(|it| it.receipt.as_deref());
+        let receipt = receipt.or(last_receipt);
         if let Some(CheckpointState { cursor: from, .. }) = &record.checkpoint {
-            if from == to {
+            if from == to && receipt == last_receipt {
                 return Ok(Value::Null);
             }
             // The whole of an entry lies after any part of it.
             let order = |it: &Cursor| (it.index(), it.partial().is_none(), it.partial());
             require(order(from) <= order(to), InvalidArgument)?;
         }
+        if receipt.is_some() {
+            self.require_format_2()?;
+        }
         let checkpoint = Some(CheckpointState {
             cursor: to.clone(),
             owner,
             fence,
             software_version: software_version.to_owned(),
+            receipt: receipt.map(str::to_owned),
             at: self.now,
         });
         Ok(self.put_consumer(ConsumerState { checkpoint, ..record }))

@@ -5,6 +5,7 @@
 
 mod consumers;
 mod feeds;
+mod kv;
 mod namespaces;
 mod queries;
 mod receipts;
@@ -38,6 +39,8 @@ type Outcome<T = Value> = Result<T, ErrorCode>;
 #[derive(Clone, Debug)]
 pub struct Model {
     requirements: StorageRequirements,
+    initial_format: Format,
+    format: Format,
     head: LogIndex,
     committed_at: UnixMs,
     issued: IssuedIds,
@@ -69,6 +72,8 @@ pub(crate) struct Catalog {
     diagnostics: BTreeMap<(LogIndex, FollowerKey), Vec<Value>>,
     last_diagnostics: BTreeMap<FollowerKey, Value>,
     pub(crate) quarantines: BTreeMap<(FollowerKey, LogIndex), QuarantineState>,
+    pub(crate) keys: BTreeMap<String, kv::KeyState>,
+    pub(crate) key_leases: BTreeMap<FenceToken, kv::KeyLease>,
 }
 
 /// The state that one command runs against.
@@ -79,6 +84,7 @@ struct Execution<'a> {
     wrote: &'a mut bool,
     request: &'a Request,
     requirements: StorageRequirements,
+    format: Format,
     head: LogIndex,
     now: UnixMs,
     committed_at: UnixMs,
@@ -98,10 +104,12 @@ pub struct Mismatch {
 }
 
 impl Model {
-    /// An empty catalog, whose streams wait for their storage as `requirements` says.
-    pub fn new(requirements: StorageRequirements) -> Self {
+    /// An empty catalog of this format, whose streams wait for their storage as `requirements` says.
+    pub fn new(requirements: StorageRequirements, format: Format) -> Self {
         Self {
             requirements,
+            initial_format: format,
+            format,
             head: LogIndex::ZERO,
             committed_at: UnixMs::default(),
             issued: IssuedIds::default(),
@@ -139,6 +147,10 @@ impl Model {
         )
     }
 
+    pub(crate) fn format(&self) -> Format {
+        self.format
+    }
+
     pub(crate) fn catalog(&self, tenant: &TenantName) -> Option<&Catalog> {
         self.tenants.get(tenant)
     }
@@ -148,6 +160,11 @@ impl Model {
         let key = request.idempotency_key.clone().map(|key| (request.tenant.clone(), key));
         if let Some(first) = key.as_ref().and_then(|key| self.receipts.get(key, now)) {
             require(first.steps == request.steps, ErrorCode::IdempotencyConflict)?;
+            if let [reply] = &first.replies[..]
+                && let (Some(fence), Some(_)) = (reply["fence"].as_u64(), reply.get("ttl_ms"))
+            {
+                self.tenants[&request.tenant].live_key_lease(FenceToken::new(fence))?;
+            }
             return Ok(accepted_json(first.index, &first.replies, true));
         }
 
@@ -180,12 +197,21 @@ impl Model {
     fn step(&mut self, request: &Request, step: &Step, now: UnixMs, wrote: &mut bool) -> Outcome {
         let is_new = !self.tenants.contains_key(&request.tenant);
         require(!is_new || step.command == Command::CreateTenant, ErrorCode::NoSuchTenant)?;
-        let Self { requirements, head, .. } = *self;
+        let Self { requirements, format, head, .. } = *self;
         let catalog = self.tenants.entry(request.tenant.clone()).or_default();
         let issued = &mut self.issued;
         let committed_at = now.max(self.committed_at);
-        let mut execution =
-            Execution { catalog, issued, wrote, request, requirements, head, now, committed_at };
+        let mut execution = Execution {
+            catalog,
+            issued,
+            wrote,
+            request,
+            requirements,
+            format,
+            head,
+            now,
+            committed_at,
+        };
         if let Some(expected) = step.expected_version {
             execution.expect_version(&step.command, expected)?;
         }
@@ -195,6 +221,11 @@ impl Model {
                 execution.change().created_at = Some(committed_at);
             }
             Command::Upkeep(UpkeepCommand::RecordRebuild { .. }) => *wrote = true,
+            Command::Upkeep(UpkeepCommand::RaiseFormat(raised)) => {
+                *wrote |= *raised > format;
+                self.format = format.max(*raised);
+                return Ok(json!(*raised > format));
+            }
             Command::Upkeep(UpkeepCommand::Fork(cause)) => {
                 *wrote = true;
                 self.forks.retain(|(index, _)| *index != head.next());
@@ -214,11 +245,16 @@ impl Execution<'_> {
         self.catalog
     }
 
+    fn require_format_2(&self) -> Outcome<()> {
+        require(self.format >= Format::V2, ErrorCode::UpgradeRequired)
+    }
+
     fn perform(&mut self, command: &Command) -> Outcome {
         (self.namespace_command(command))
             .or_else(|| self.stream_command(command))
             .or_else(|| self.feed_command(command))
             .or_else(|| self.consumer_command(command))
+            .or_else(|| self.kv_command(command))
             .unwrap_or(Err(ErrorCode::Unsupported))
     }
 }

@@ -1,6 +1,9 @@
 //! Runs every query on a view, and computes each answer again by scanning the model.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    ops::{Bound, RangeBounds},
+};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -17,6 +20,30 @@ type Checked = Result<(), Mismatch>;
 /// Pages are small, so that most listings take several.
 const PAGE_ITEMS: usize = 2;
 const FEED_FIELDS: [&str; 4] = ["exchange", "market_type", "symbol", "datatype"];
+
+/// The queries of a view, in groups that can be compared apart.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Queries {
+    Store,
+    Tenant,
+    Namespaces,
+    Streams,
+    Feeds,
+    Followers,
+    Keys,
+}
+
+impl Queries {
+    pub(super) const ALL: [Self; 7] = [
+        Self::Store,
+        Self::Tenant,
+        Self::Namespaces,
+        Self::Streams,
+        Self::Feeds,
+        Self::Followers,
+        Self::Keys,
+    ];
+}
 
 /// Compares one query of a view with the model's answer, and names it if they differ.
 macro_rules! check_query {
@@ -56,33 +83,52 @@ impl Model {
     /// # Errors
     /// The first answer that differs.
     pub fn check_view(&self, view: &View<'_>, now: UnixMs) -> Checked {
-        compare(|| format!("the index of {view:?}"), Ok(self.head), Ok(view.index()))?;
+        Queries::ALL.into_iter().try_for_each(|queries| self.check_queries(view, now, queries))
+    }
+
+    pub(super) fn check_queries(&self, view: &View<'_>, now: UnixMs, queries: Queries) -> Checked {
         let empty = Catalog::default();
-        let catalog = self.catalog(view.tenant());
-        check_query!(view.tenant_exists() => Ok(catalog.is_some()));
+        let catalog = self.catalog(view.tenant()).unwrap_or(&empty);
+        let ids = || self.known(|it| it.histories.keys().cloned());
+        match queries {
+            Queries::Store => self.check_store(view),
+            Queries::Tenant => {
+                let mut catalogs = self.known(|it| it.table_catalogs.keys().cloned());
+                catalogs.extend(["a", "ab"].map(str::to_owned));
+                catalog.check_tenant(view, &catalogs)
+            }
+            Queries::Namespaces => {
+                let mut namespaces = self.known(|it| it.namespaces.keys().cloned());
+                namespaces.extend(ids().into_iter().map(|id| id.namespace));
+                namespaces.iter().try_for_each(|name| catalog.check_namespace(view, name))
+            }
+            Queries::Streams => ids().iter().try_for_each(|id| catalog.check_stream(view, id)),
+            Queries::Feeds => {
+                let feeds = self.known(|it| it.declared.keys().chain(it.observed.keys()).cloned());
+                catalog.check_feeds(view, &feeds, now)
+            }
+            Queries::Followers => {
+                let mut consumers = self.known(|it| it.consumers.keys().cloned());
+                consumers.extend(ConsumerId::new("a"));
+                catalog.check_followers(view, &consumers)
+            }
+            Queries::Keys => catalog.check_keys(view, &self.known(|it| it.keys.keys().cloned())),
+        }
+    }
+
+    fn check_store(&self, view: &View<'_>) -> Checked {
+        compare(|| format!("the index of {view:?}"), Ok(self.head), Ok(view.index()))?;
+        check_query!(view.tenant_exists() => Ok(self.catalog(view.tenant()).is_some()));
         check_query!(view.next_log_id() => Ok(self.issued.log_id + 1));
         check_query!(view.next_fence() => Ok(self.issued.fence + 1));
+        let initial = self.initial_format;
+        check_query!(view.format(initial) => Ok(self.format));
         check_query!(view.forks() => Ok(&self.forks));
         let created = self.tenants.iter().filter(|(_, it)| it.created_at.is_some());
         let created =
             created.map(|(name, it)| json!({ "name": name, "created_at": it.created_at }));
         check_listing!(view.tenants() => created, by "/name");
-
-        let catalog = catalog.unwrap_or(&empty);
-        let ids = self.known(|it| it.histories.keys().cloned());
-        let mut namespaces = self.known(|it| it.namespaces.keys().cloned());
-        namespaces.extend(ids.iter().map(|id| id.namespace.clone()));
-        let mut catalogs = self.known(|it| it.table_catalogs.keys().cloned());
-        catalogs.extend(["a", "ab"].map(str::to_owned));
-
-        catalog.check_tenant(view, &catalogs)?;
-        namespaces.iter().try_for_each(|name| catalog.check_namespace(view, name))?;
-        ids.iter().try_for_each(|id| catalog.check_stream(view, id))?;
-        let feeds = self.known(|it| it.declared.keys().chain(it.observed.keys()).cloned());
-        catalog.check_feeds(view, &feeds, now)?;
-        let mut consumers = self.known(|it| it.consumers.keys().cloned());
-        consumers.extend(ConsumerId::new("a"));
-        catalog.check_followers(view, &consumers)
+        Ok(())
     }
 
     fn known<'a, T: Ord, I: Iterator<Item = T>>(
@@ -108,6 +154,8 @@ impl Catalog {
         let tombstones = self.tombstones.iter().map(|(id, it)| it.to_json(id));
         let anywhere = None::<&str>;
         check_listing!(view.tombstones(anywhere) => tombstones, by "/identifier/namespace");
+        let active = self.streams.values().filter(|it| it.state == LifecycleState::Active);
+        check_listing!(view.stream_records(anywhere) => active.map(Stream::to_json), by "/identifier/namespace");
         check_listing!(view.unfinished_changes() => self.streams.keys().filter_map(|id| self.work(id)));
         check_listing!(view.unfinished_purges() => self.tombstones.keys().filter_map(|id| self.work(id)));
         Ok(())
@@ -119,6 +167,7 @@ impl Catalog {
         let streams = || self.streams.values().filter(|it| it.spec.id.namespace == name);
         let active = || streams().filter(|it| it.state == LifecycleState::Active);
         check_listing!(view.streams(name) => active().map(|it| &it.spec.id), by "/name");
+        check_listing!(view.stream_records(Some(name)) => active().map(Stream::to_json), by "/identifier/name");
         let entries = streams().map(|Stream { spec, state, version, .. }| {
             json!({
                 "identifier": spec.id, "state": state, "properties": spec.properties,
@@ -192,6 +241,28 @@ impl Catalog {
                 |row: &&Value| filter.presence.is_none_or(|it| row["presence"] == json!(it));
             check_listing!(view.presence(filter, now) => rows.iter().filter(has_key).filter(has_verdict), by "/exchange");
             check_listing!(view.undeclared(filter) => undeclared.iter().filter(has_key), by "/exchange");
+        }
+        Ok(())
+    }
+
+    fn check_keys(&self, view: &View<'_>, keys: &BTreeSet<String>) -> Checked {
+        check_listing!(view.kv_leases() => self.key_leases.iter().map(|(fence, it)| it.to_json(*fence)));
+        let mut ranges = vec![(Bound::Unbounded, Bound::Unbounded)];
+        for key in keys {
+            check_query!(view.kv_record(key) => Ok(self.keys.get(key).map(|it| it.to_record(key))));
+            // There are four shapes of range. Each key tries one, and another at the next index.
+            let bound = |is_included| match is_included {
+                true => Bound::Included(key.clone()),
+                false => Bound::Excluded(key.clone()),
+            };
+            ranges.push(match (view.index().get() + ranges.len() as u64) % 4 {
+                shape @ (0 | 1) => (bound(shape == 0), Bound::Excluded("b".to_owned())),
+                shape => (Bound::Unbounded, bound(shape == 2)),
+            });
+        }
+        for range in &ranges {
+            let within = self.keys.iter().filter(|(key, _)| range.contains(*key));
+            check_listing!(view.kv_records(range) => within.map(|(key, it)| it.to_record(key)), by "/key");
         }
         Ok(())
     }

@@ -65,7 +65,8 @@ pub(super) fn subject(subject: &Subject) -> Outcome<()> {
     use Family::{All, Namespaces, Policies, Streams, Tombstones};
     let (Scope::Namespace(text) | Scope::Prefix(text)) = &subject.scope else { return Ok(()) };
     let has_namespaces = [All, Namespaces, Streams, Tombstones, Policies].contains(&subject.family);
-    require(has_namespaces, InvalidArgument)?;
+    let is_key_prefix = subject.family == Family::Kv && matches!(subject.scope, Scope::Prefix(_));
+    require(has_namespaces || is_key_prefix, InvalidArgument)?;
     name(text)
 }
 

@@ -50,13 +50,17 @@ pub(crate) struct Work {
     purge: bool,
 }
 
+fn logical_name(spec: &NewStream) -> &str {
+    ["lakestream.source.logical.name", "lakestream.kafka.topic.name"]
+        .into_iter()
+        .filter_map(|key| spec.properties.get(key))
+        .find(|name| !rules::is_blank(name))
+        .unwrap_or(&spec.id.name)
+}
+
 impl Stream {
     pub(super) fn logical_name(&self) -> &str {
-        ["lakestream.source.logical.name", "lakestream.kafka.topic.name"]
-            .into_iter()
-            .filter_map(|key| self.spec.properties.get(key))
-            .find(|name| !rules::is_blank(name))
-            .unwrap_or(&self.spec.id.name)
+        logical_name(&self.spec)
     }
 
     pub(super) fn to_json(&self) -> Value {
@@ -70,6 +74,7 @@ impl Stream {
             "properties": spec.properties,
             "materialization": spec.materialization,
             "source_revision": spec.source_revision,
+            "exclusive_logical_name": spec.exclusive_logical_name.then_some(true),
             "state": self.state,
             "layout": { "partitioning": counted, "log_ids": logs },
             "metadata_version": self.version,
@@ -97,7 +102,8 @@ impl Stream {
         let fixed = |spec: &NewStream| {
             let mut settings = spec.partitioning.config.clone();
             settings.remove(COUNT);
-            (spec.config.clone(), spec.schema.clone(), settings)
+            let exclusive_name = spec.exclusive_logical_name.then(|| logical_name(spec).to_owned());
+            (spec.config.clone(), spec.schema.clone(), settings, exclusive_name)
         };
         self.state == Creating && fixed(&self.spec) == fixed(new) && count >= self.logs.len()
     }
@@ -177,6 +183,10 @@ impl Execution<'_> {
         require(!self.catalog.tombstones.contains_key(&new.id), StreamPermanentlyDeleted)?;
         let before = self.catalog.streams.get(&new.id);
         require(before.is_none_or(|it| it.resumes_as(new, count)), AlreadyExists)?;
+        self.require_free_name(new)?;
+        if new.exclusive_logical_name {
+            self.require_format_2()?;
+        }
 
         let (mut logs, version) =
             before.map_or((Vec::new(), 1), |it| (it.logs.clone(), it.version + 1));
@@ -185,6 +195,17 @@ impl Execution<'_> {
         let spec = new.clone();
         let stream = Stream { spec, state, version, logs, added: Vec::new(), purge: false };
         Ok(self.store(stream).provisioned().to_json())
+    }
+
+    fn require_free_name(&self, spec: &NewStream) -> Outcome<()> {
+        let clashes = |other: &Stream| {
+            other.state != Deleting
+                && other.spec.id.namespace == spec.id.namespace
+                && other.spec.id != spec.id
+                && other.logical_name() == logical_name(spec)
+                && (other.spec.exclusive_logical_name || spec.exclusive_logical_name)
+        };
+        require(!self.catalog.streams.values().any(clashes), AlreadyExists)
     }
 
     fn grow(&mut self, id: &StreamIdentifier, target: u32) -> Outcome {
@@ -209,7 +230,12 @@ impl Execution<'_> {
     ) -> Outcome {
         let mut stream = self.catalog.active(id)?.clone();
         if stream.spec.source_revision.is_none_or(|last| revision > last) {
+            let name_before = stream.logical_name().to_owned();
             stream.spec.properties = properties.clone();
+            if stream.logical_name() != name_before {
+                require(!stream.spec.exclusive_logical_name, AlreadyExists)?;
+                self.require_free_name(&stream.spec)?;
+            }
             stream.spec.source_revision = Some(revision);
             stream = self.store(Stream { version: stream.version + 1, ..stream });
         }

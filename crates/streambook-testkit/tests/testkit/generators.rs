@@ -46,7 +46,7 @@ fn scripts_meet_every_refusal_and_yet_mostly_succeed() {
     let mut codes = Vec::new();
     let mut accepted = Vec::new();
     for script in sample(scripts(96), 96) {
-        let mut log = LogBuilder::with_requirements(script.requirements);
+        let mut log = LogBuilder::with_settings(script.requirements, script.format);
         for turn in script.turns {
             match log.at(turn.now).request(turn.request) {
                 Ok(receipt) => accepted.push(receipt),
@@ -71,6 +71,8 @@ fn scripts_meet_every_refusal_and_yet_mostly_succeed() {
         StaleFence,
         LeaseHeld,
         ConsumerHeld,
+        NoSuchLease,
+        UpgradeRequired,
     ];
     assert!(accepted.len() > codes.len(), "{} accepted, {} refused", accepted.len(), codes.len());
     assert_eq!(HashSet::<_>::from_iter(codes), HashSet::from(expected));

@@ -1,5 +1,6 @@
-//! The stored format is a promise. `format-1.jsonl` is a log in it, whose lines never change: each
-//! holds an entry's bytes, what they mean, and the chain hash there. A new event gets a new line.
+//! The stored format is a promise. `format-1.jsonl` is a log, which `format-2.jsonl` upgrades and
+//! continues. Their lines never change: each holds an entry's bytes, what they mean, and the chain
+//! hash there. A new event gets a new line.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -24,7 +25,8 @@ struct Line {
 }
 
 fn lines() -> impl Iterator<Item = (Line, Vec<u8>, Entry)> {
-    (1..).zip(include_str!("format-1.jsonl").lines()).map(|(index, text)| {
+    let all = concat!(include_str!("format-1.jsonl"), include_str!("format-2.jsonl"));
+    (1..).zip(all.lines()).map(|(index, text)| {
         let line: Line = serde_json::from_str(text).unwrap();
         let bytes = hex::decode(&line.bytes).unwrap();
         let entry = Entry::decode(LogIndex::new(index), &bytes).unwrap();
@@ -45,7 +47,7 @@ fn replayed() -> MemoryState {
 fn every_kind_of_event_has_golden_bytes() {
     let kinds: HashSet<_> = lines().flat_map(|(_, _, it)| it.events).map(|it| it.kind()).collect();
     for &kind in EventKind::VARIANTS {
-        assert!(kinds.contains(&kind), "append this to format-1.jsonl:\n{}", next_line(kind));
+        assert!(kinds.contains(&kind), "append this to format-2.jsonl:\n{}", next_line(kind));
     }
 }
 
@@ -114,7 +116,7 @@ fn a_digest_is_blake3_as_documented() {
 #[test]
 fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
     let golden = [
-        (BuiltIn::Catalog, 1, "e448dad992bb60b96f13012de33c8dd6914eeb1a6573686d42c59ee6d1511239"),
+        (BuiltIn::Catalog, 2, "e448dad992bb60b96f13012de33c8dd6914eeb1a6573686d42c59ee6d1511239"),
         (
             BuiltIn::Tombstones,
             1,
@@ -191,7 +193,7 @@ fn tokens_keep_their_text() {
 /// The example in `docs/reference/format.md`.
 fn example() -> Vec<u8> {
     let parts: [&[u8]; 7] = [
-        b"\x01\x07\xfb\xe8\x03\x09",
+        b"\x02\x00\x07\xfb\xe8\x03\x09",
         b"\x07default",
         b"\x0astreambook",
         b"\x00",
@@ -206,7 +208,10 @@ fn example() -> Vec<u8> {
 fn the_documented_example_is_an_entry() {
     let retired_log_ids = vec![LogId::new(5), LogId::new(300)];
     let event = Event::TombstoneWritten { identifier: id("btc"), retired_log_ids };
-    assert_eq!(Entry::new(LogIndex::new(7), UnixMs::new(1000), vec![event]).encode(), example());
+    let mut entry = Entry::new(LogIndex::new(7), UnixMs::new(1000), vec![event]);
+    assert_eq!(entry.encode(), example());
+    entry.set_format(Format::V1);
+    assert_eq!(entry.encode(), [&[1], &example()[2..]].concat());
 }
 
 #[test]
@@ -236,12 +241,13 @@ fn an_unknown_tag_is_a_newer_format_and_anything_else_is_damage() {
         bytes[at] = byte;
         code(Entry::decode(LogIndex::new(index), &bytes))
     };
-    assert_eq!(decode(7, 0, 2), ErrorCode::NewerFormat, "the entry's format");
-    assert_eq!(decode(7, 44, 0x7f), ErrorCode::NewerFormat, "the event's tag");
-    assert_eq!(decode(7, 25, 2), ErrorCode::NewerFormat, "the tag of an option");
-    assert_eq!(decode(8, 0, 1), ErrorCode::Damaged, "another index");
-    assert_eq!(decode(7, 5, 1), ErrorCode::Damaged, "other families");
-    assert_eq!(decode(7, 46, 0xff), ErrorCode::Damaged, "not UTF-8");
+    assert_eq!(decode(7, 0, 3), ErrorCode::NewerFormat, "the entry's format");
+    assert_eq!(decode(7, 45, 0x7f), ErrorCode::NewerFormat, "the event's tag");
+    assert_eq!(decode(7, 26, 2), ErrorCode::NewerFormat, "the tag of an option");
+    assert_eq!(decode(8, 0, 2), ErrorCode::Damaged, "another index");
+    assert_eq!(decode(7, 6, 1), ErrorCode::Damaged, "other families");
+    assert_eq!(decode(7, 1, 1), ErrorCode::Damaged, "runs that are not there");
+    assert_eq!(decode(7, 47, 0xff), ErrorCode::Damaged, "not UTF-8");
     assert_eq!(decode(7, example().len(), 0), ErrorCode::Damaged, "a byte after the end");
 }
 

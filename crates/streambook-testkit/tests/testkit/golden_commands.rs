@@ -83,6 +83,37 @@ fn follower_and_upkeep_commands() -> Vec<Command> {
     ]
 }
 
+fn format_2_commands() -> Vec<Command> {
+    let key = || "k".to_owned();
+    let value = || b"v".to_vec();
+    let fence = FenceToken::new(5);
+    let version = LogIndex::new(6);
+    vec![
+        create(NewStream::new(id("btc")).with_exclusive_logical_name(true)),
+        Command::CheckpointWithReceipt {
+            consumer: name("c"),
+            fence,
+            cursor: cursor(7),
+            software_version: "1.2".to_owned(),
+            receipt: "r".to_owned(),
+        },
+        Command::KvPut {
+            key: key(),
+            value: value(),
+            if_version: Some(version),
+            lease: Some(fence),
+        },
+        Command::KvDelete { key: key(), if_version: Some(version) },
+        Command::KvCheck { key: key(), if_version: version },
+        Command::KvGrantLease { ttl_ms: 9 },
+        Command::KvAcquire { key: key(), value: value(), ttl_ms: 9 },
+        Command::KvKeepAlive(fence),
+        Command::KvCheckLease(fence),
+        Command::KvRevokeLease(fence),
+        Command::Upkeep(UpkeepCommand::RaiseFormat(Format::V2)),
+    ]
+}
+
 fn encoded(steps: Vec<Step>) -> Vec<u8> {
     let mut bytes = Vec::new();
     wire::write_request(&Request::new(TenantName::default(), steps), &mut bytes);
@@ -91,7 +122,9 @@ fn encoded(steps: Vec<Step>) -> Vec<u8> {
 
 #[test]
 fn steps_keep_their_bytes() {
-    let commands = [record_commands(), feed_commands(), follower_and_upkeep_commands()].concat();
+    let commands =
+        [record_commands(), feed_commands(), follower_and_upkeep_commands(), format_2_commands()]
+            .concat();
     let start = encoded(Vec::new()).len();
     let mut actual = String::new();
     for mut step in commands.into_iter().map(Step::from) {

@@ -55,6 +55,10 @@ fn assert_breaks(laws: &Laws, law: Law, entries_at_most: usize) {
     assert_eq!(laws.check().unwrap_err(), failure);
     let replayed = laws.check_tape(failure.tape.as_ref().unwrap()).unwrap_err();
     assert_eq!((replayed.law, replayed.log), (failure.law, failure.log));
+
+    // The first byte of a fuzzer's input must be able to choose this law.
+    let fuzz = |choice| laws.fuzz(&[&[choice], &failure.tape.as_ref().unwrap()[..]].concat());
+    assert!((0..16).any(|choice| fuzz(choice).is_err_and(|it| it.law == law)));
 }
 
 fn total() -> Key {

@@ -2,11 +2,7 @@
 
 use std::sync::Arc;
 
-use streambook_model::{
-    internal::{MemoryState, PageRequest},
-    limits::*,
-    *,
-};
+use streambook_model::{internal::PageRequest, limits::*, *};
 use streambook_testkit::{LogBuilder, internal::LogBuilderInternals};
 
 use crate::{code, create, id, name, request, view};
@@ -19,7 +15,7 @@ fn check(limit: usize, what: &str, make: impl Fn(usize) -> Request) {
     assert_eq!(refusal.code(), ErrorCode::LimitExceeded, "{refusal}");
     let message = refusal.to_string();
     assert!(message.contains(what) && message.ends_with(&limit.to_string()), "{message}");
-    assert_eq!(log.state(), &MemoryState::default());
+    assert_eq!(log.state(), LogBuilder::new().state());
     log.request(make(limit)).unwrap();
 }
 
@@ -125,6 +121,60 @@ fn requests_are_limited() {
     });
 }
 
+fn put(key: String, value_bytes: usize, lease: Option<FenceToken>) -> Command {
+    Command::KvPut { key, value: vec![0; value_bytes], if_version: None, lease }
+}
+
+#[test]
+fn keys_and_their_values_are_limited() {
+    let if_version = LogIndex::ZERO;
+    check(KV_KEY_BYTES_MAX, "key", |n| request([put(text(n), 0, None)]));
+    check(KV_KEY_BYTES_MAX, "key", |n| request([Command::KvCheck { key: text(n), if_version }]));
+    check(KV_VALUE_BYTES_MAX, "value", |n| request([put(text(1), n, None)]));
+    check(KV_VALUE_BYTES_MAX, "value", |n| {
+        request([Command::KvAcquire { key: text(1), value: vec![0; n], ttl_ms: 1 }])
+    });
+    check(ATOMIC_COMMANDS_MAX, "commands", |n| {
+        request((0..n).map(|n| Command::KvCheck { key: n.to_string(), if_version }))
+    });
+    check(KV_LEASE_TTL_MAX.as_millis() as usize, "lease", |n| {
+        request([Command::KvGrantLease { ttl_ms: n as u64 }])
+    });
+}
+
+/// Sends `count` commands, in as few requests as possible.
+fn send_all(log: &mut LogBuilder, count: usize, make: impl Fn(usize) -> Command) {
+    for numbers in Vec::from_iter(0..count).chunks(ATOMIC_COMMANDS_MAX) {
+        log.request(request(numbers.iter().copied().map(&make))).unwrap();
+    }
+}
+
+#[test]
+fn a_lease_takes_no_more_keys_than_its_end_can_delete() {
+    let fence = FenceToken::new(1);
+    for (count, key_bytes) in
+        [(KV_LEASE_KEYS_MAX, 8), (KV_LEASE_KEY_BYTES_MAX / KV_KEY_BYTES_MAX, KV_KEY_BYTES_MAX)]
+    {
+        let leased = |n: usize| put(format!("{n:0key_bytes$}"), 0, Some(fence));
+        let mut log = LogBuilder::new();
+        log.command(Command::KvGrantLease { ttl_ms: 1 }).unwrap();
+        send_all(&mut log, count, leased);
+        assert_eq!(code(log.command(leased(count))), ErrorCode::LimitExceeded);
+        log.command(leased(0)).unwrap();
+        log.command(Command::KvRevokeLease(fence)).unwrap();
+        assert_eq!(log.entries().last().unwrap().events.len(), count + 1);
+    }
+}
+
+#[test]
+fn the_leases_of_a_tenant_are_limited() {
+    let grant = |_| Command::KvGrantLease { ttl_ms: 1 };
+    let mut log = LogBuilder::new();
+    send_all(&mut log, KV_LEASES_MAX, grant);
+    assert_eq!(code(log.command(grant(0))), ErrorCode::LimitExceeded);
+    log.request(request([Command::KvRevokeLease(FenceToken::new(7)), grant(0)])).unwrap();
+}
+
 #[test]
 fn an_entry_is_limited() {
     let properties = Properties::from([("k", text(PROPERTIES_BYTES_MAX - 1))]);
@@ -133,7 +183,7 @@ fn an_entry_is_limited() {
     let too_many = (0..ENTRY_BYTES_MAX / PROPERTIES_BYTES_MAX).map(|n| create(stream(n)));
     let refusal = log.request(request(too_many)).unwrap_err();
     assert!(refusal.to_string().starts_with("too many bytes in one entry"), "{refusal}");
-    assert_eq!(log.state(), &MemoryState::default());
+    assert_eq!(log.state(), LogBuilder::new().state());
 }
 
 #[test]

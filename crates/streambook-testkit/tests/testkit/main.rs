@@ -12,6 +12,7 @@ mod model;
 mod properties;
 mod requests;
 mod rows;
+mod runs;
 mod secrets;
 mod seeds;
 mod tokens;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::prelude::*;
 use streambook_model::{
     internal::{
-        Draft, EntryInternals, MemoryState, PerBuiltIn, Salt, Stamp, StorageRequirements, digest,
+        Draft, EntryInternals, EventInternals, MemoryState, PerBuiltIn, Salt, Stamp,
+        StorageRequirements, digest,
     },
     *,
 };
@@ -52,9 +53,11 @@ proptest! {
         let mut owners = BTreeMap::new();
         let mut last_fence = FenceToken::default();
         for (tenant, event) in log.iter().flat_map(|it| it.events.iter().map(|event| (&it.tenant, event))) {
-            if let Event::LeaseAcquired { lease, .. } = event {
-                prop_assert!(last_fence < lease.fence);
-                last_fence = lease.fence;
+            if let Event::LeaseAcquired { lease: Lease { fence, .. }, .. }
+            | Event::KvLeaseGranted { lease: KvLease { fence, .. }, .. } = *event
+            {
+                prop_assert!(last_fence < fence);
+                last_fence = fence;
             }
             let Some(stream) = event.stream() else { continue };
             for (partition, log_id) in stream.layout.log_ids.iter().enumerate() {
@@ -66,10 +69,22 @@ proptest! {
     }
 
     #[test]
+    fn no_event_precedes_the_format_that_it_needs(script in scripts(96)) {
+        let mut format = script.format;
+        for entry in script.log() {
+            if let Some(&Event::FormatRaised { format: raised }) = entry.events.first() {
+                format = raised;
+            }
+            prop_assert_eq!(u32::from(entry.encode()[0]), format.get());
+            prop_assert!(entry.events.iter().all(|event| event.format() <= format));
+        }
+    }
+
+    #[test]
     fn a_group_of_requests_logs_what_they_log_one_by_one(script in scripts(48)) {
         let empty = BTreeMap::<Key, Vec<u8>>::new();
-        let mut group = Draft::new(PerBuiltIn::from_fn(|_| &empty as _), LogIndex::ZERO, script.requirements);
-        let mut single = MemoryState::new(script.requirements);
+        let mut group = Draft::new(PerBuiltIn::from_fn(|_| &empty as _), LogIndex::ZERO, script.requirements, script.format);
+        let mut single = MemoryState::new(script.requirements, script.format);
         let mut now = UnixMs::default();
         for turn in &script.turns {
             now = now.max(turn.now);
@@ -89,7 +104,7 @@ proptest! {
         events in generate::arbitrary_logs(32),
         script in scripts(32),
     ) {
-        let mut log = LogBuilder::with_requirements(script.requirements);
+        let mut log = LogBuilder::with_settings(script.requirements, script.format);
         for entry in events {
             log.tenant(entry.tenant).at(entry.committed_at).events(entry.events);
         }
@@ -104,7 +119,7 @@ proptest! {
 
 #[test]
 fn the_model_notices_a_wrong_reply_and_a_wrong_view() {
-    let mut model = Model::new(StorageRequirements::default());
+    let mut model = Model::new(StorageRequirements::default(), Format::LATEST);
     let mut log = LogBuilder::new();
     let outcome = log.command(create(NewStream::new(id("btc")).with_partitions(2)));
     let mismatch = model.check_reply(&request([create(id("btc"))]), LogBuilder::START, &outcome);

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::ControlFlow};
 
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use streambook_model::{
-    Key, KeyRange, RowSource, Rows,
+    ErrorCode, FeedKey, Key, KeyRange, Result, RowSource, Rows, StreamIdentifier,
     internal::{Changes, RowsInternals, Run},
 };
 
@@ -136,4 +136,24 @@ proptest! {
             prop_assert_eq!(merged.get(&key), expected.get(&key).map(Option::as_deref));
         }
     }
+}
+
+#[test]
+fn a_key_reads_back_as_the_parts_that_built_it() -> Result<()> {
+    let stream = StreamIdentifier::new("a\0", "\u{1}é");
+    let feed = FeedKey::new("", "spot", "\0\u{1}\u{2}", "trades");
+    let key = Key::new(b't').text("").number(256).stream(&stream).feed(&feed);
+    let mut parts = key.parts();
+    assert_eq!((parts.text()?, parts.number()?), (String::new(), 256));
+    assert_eq!((parts.stream()?, parts.is_empty()), (stream, false));
+    assert_eq!((parts.feed()?, parts.is_empty()), (feed, true));
+    assert_eq!(crate::code(parts.text()), ErrorCode::InvalidArgument);
+    assert_eq!(crate::code(parts.number()), ErrorCode::InvalidArgument);
+    for number in [u64::MAX, 0xff00 << 48, 0x0103 << 48] {
+        assert_eq!(
+            crate::code(Key::new(0).number(number).parts().text()),
+            ErrorCode::InvalidArgument
+        );
+    }
+    Ok(())
 }

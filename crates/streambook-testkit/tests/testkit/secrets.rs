@@ -361,6 +361,16 @@ fn a_secret_in_a_diagnostic_or_a_reason_is_salted_and_is_not_shown() {
 }
 
 #[test]
+fn only_a_put_that_looks_secret_is_salted() {
+    for (key, is_salted) in [("db/password", true), ("db/host", false)] {
+        let (key, value) = (key.to_owned(), b"hunter2".to_vec());
+        let mut log = LogBuilder::new();
+        log.command(Command::KvPut { key, value, if_version: None, lease: None }).unwrap();
+        assert_eq!(log.entries()[0].salt().is_some(), is_salted);
+    }
+}
+
+#[test]
 fn a_reference_neither_warns_nor_is_salted() {
     for command in commands(&[("password", "env:LAKE")].into()) {
         let mut log = prepared();

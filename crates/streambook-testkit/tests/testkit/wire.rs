@@ -30,7 +30,7 @@ proptest! {
         }
         prop_assert_eq!(wire::read_requests(&bytes).unwrap(), requests);
 
-        let mut state = MemoryState::new(script.requirements);
+        let mut state = MemoryState::new(script.requirements, script.format);
         let mut outcomes = Vec::new();
         for (at, turn) in script.turns.into_iter().enumerate() {
             outcomes.push(match state.execute(turn.request, turn.now) {
@@ -57,6 +57,7 @@ fn faults_keep_their_type_and_place() {
     assert_outcomes_survive(&[
         Err(Error::Closed("the store".into()).into()),
         Err(Error::io("sync", "no space").into()),
+        Err(Error::io_from("sync", std::io::Error::other("no space")).into()),
     ]);
 }
 

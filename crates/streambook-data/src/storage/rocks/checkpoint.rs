@@ -1,14 +1,13 @@
 //! Consistent copies of the database. One appears under its name only when it is complete.
 
 use std::{
-    fmt::Display,
     fs,
     path::{Path, PathBuf},
 };
 
 use rocksdb::{DB, checkpoint::Checkpoint};
 use streambook_log::{copy_files, create_private_dir, rename_into_place};
-use streambook_model::{Error, ObjectKind, Result};
+use streambook_model::{BoxError, Error, ObjectKind, Result};
 
 /// Copies a database that is being written to.
 pub(super) fn of_writable(db: &DB, target: &Path) -> Result<()> {
@@ -45,6 +44,6 @@ fn copy_to_free_path(target: &Path, copy: impl FnOnce(&Path, &Path) -> Result<()
     create_private_dir(&target)
 }
 
-fn failed(target: &Path, cause: impl Display) -> Error {
-    Error::io(format!("copy the partition logs to {}", target.display()), cause)
+fn failed(target: &Path, cause: impl Into<BoxError>) -> Error {
+    Error::io_from(format!("copy the partition logs to {}", target.display()), cause)
 }

@@ -61,7 +61,7 @@ impl Location {
     /// Whether the directory holds a database. The remains of one count as damage, since starting
     /// afresh beside them would forget offsets and fences.
     pub fn holds_database(&self) -> Result<bool> {
-        let failed = |error| Error::io(format!("list {}", self.path.display()), error);
+        let failed = |error| Error::io_from(format!("list {}", self.path.display()), error);
         let files = match fs::read_dir(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
             files => files.map_err(failed)?,

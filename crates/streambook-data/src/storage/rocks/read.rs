@@ -89,7 +89,7 @@ fn rows_before(db: &DB, end: Vec<u8>) -> Result<DBRawIterator<'_>> {
 fn failed(log: LogKey, offset: Offset) -> impl Fn(rocksdb::Error) -> Error {
     move |error| match error.kind() {
         ErrorKind::Corruption => log.damaged(offset, error),
-        _ => Error::io(format!("read log {} at offset {offset}", log.log), error),
+        _ => Error::io_from(format!("read log {} at offset {offset}", log.log), error),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crossbeam_channel::Receiver;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, ErrorKind, LiveFile};
-use streambook_model::{Error, Place, Result};
+use streambook_model::{BoxError, Error, Place, Result};
 
 use super::{
     database::Database,
@@ -81,7 +81,7 @@ pub(super) fn flush(db: &DB) -> Result<()> {
     let flushed = db.flush_cf(&keys::contents(db)?).and_then(|()| db.flush());
     flushed.map_err(|error| match error.kind() {
         ErrorKind::Corruption => Error::damaged(Place::File(db.path().to_owned()), error),
-        _ => Error::io("flush the partition logs", error),
+        _ => Error::io_from("flush the partition logs", error),
     })
 }
 
@@ -106,7 +106,7 @@ fn compact(db: &DB, adjacent_logs: &[LogKey]) -> Result<()> {
 /// Each short-lived writer of a log leaves one tiny file. Their keys do not overlap, so RocksDB
 /// would move them between levels and never merge them.
 pub(super) fn merge_small_files(db: &DB) -> Result<()> {
-    let mut files = db.live_files().map_err(|cause| Error::io("list the log files", cause))?;
+    let mut files = db.live_files().map_err(|cause| Error::io_from("list the log files", cause))?;
     files.retain(|file| file.column_family_name == keys::CONTENTS);
     files.sort_by(|a, b| a.start_key.cmp(&b.start_key));
     let mut options = CompactOptions::default();
@@ -123,6 +123,6 @@ pub(super) fn merge_small_files(db: &DB) -> Result<()> {
     Ok(())
 }
 
-fn failed(cause: impl std::fmt::Display) -> Error {
-    Error::io("free the space of a deleted log", cause)
+fn failed(cause: impl Into<BoxError>) -> Error {
+    Error::io_from("free the space of a deleted log", cause)
 }

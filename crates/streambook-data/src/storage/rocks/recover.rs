@@ -62,7 +62,8 @@ impl RecoveredLogs {
 
 /// Whether each table that the repair could not use is known to hold payloads, and so no states.
 fn has_all_states(path: &Path, listed: Option<&DB>, repaired: &DB) -> Result<bool> {
-    let tables = |db: &DB| db.live_files().map_err(|cause| Error::io("list the tables", cause));
+    let tables =
+        |db: &DB| db.live_files().map_err(|cause| Error::io_from("list the tables", cause));
     let name = |table: &LiveFile| table.name.trim_start_matches('/').to_owned();
     let listed = listed.map(tables).transpose()?.unwrap_or_default();
     let of_payloads = listed.iter().filter(|table| table.column_family_name == keys::CONTENTS);
@@ -76,7 +77,7 @@ fn changed_since(then: &Snapshot<'_>, now: &Views<'_>) -> Result<BTreeSet<LogId>
     let mut changed = BTreeSet::new();
     for log in now.logs()? {
         let before =
-            then.get(keys::state(log)).map_err(|it| Error::io("read scratch space", it))?;
+            then.get(keys::state(log)).map_err(|it| Error::io_from("read scratch space", it))?;
         let before = before.and_then(|bytes| LogState::decode(log, &bytes).ok());
         if before.unwrap_or_default() != now.state(log) {
             changed.insert(log.log);

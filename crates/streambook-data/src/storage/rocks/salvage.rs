@@ -88,7 +88,8 @@ fn copy_log(views: &Views<'_>, log: LogKey, new: &DB, gaps: &mut Vec<Gap>) -> Re
     let write = |fill: &dyn Fn(&mut WriteBatch)| {
         let mut batch = WriteBatch::default();
         fill(&mut batch);
-        new.write_without_wal(batch).map_err(|cause| Error::io("write the salvaged logs", cause))
+        new.write_without_wal(batch)
+            .map_err(|cause| Error::io_from("write the salvaged logs", cause))
     };
     let put = |key: Vec<u8>, value: &[u8]| write(&|batch| batch.put_cf(&contents, &key, value));
 

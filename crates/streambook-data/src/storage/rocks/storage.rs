@@ -164,7 +164,7 @@ fn spawn<T: Send + 'static>(
     thread::Builder::new()
         .name(name.to_owned())
         .spawn(run)
-        .map_err(|error| Error::io("start a thread", error))
+        .map_err(|error| Error::io_from("start a thread", error))
 }
 
 impl LogStorage for RocksLogStorage {

@@ -69,7 +69,7 @@ impl BidiStream for Batch {
             thread::Builder::new()
                 .name("streambook-batch".to_owned())
                 .spawn_scoped(scope, move || printer.print_all(&chunks))
-                .map_err(|cause| Error::io("start a thread", cause))?;
+                .map_err(|cause| Error::io_from("start a thread", cause))?;
             let submitter = Submitter::new(&catalog, session, is_output_closed, chunk_sender);
             let input = MeteredInput::new(input, session.memory.clone());
             let refusal = input.refusal();
@@ -96,7 +96,7 @@ fn truncate_past_limit<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Box<Raw
     Ok(all.into_iter().take(ATOMIC_COMMANDS_MAX + 1).map(ToOwned::to_owned).collect())
 }
 
-/// For each operation: null, a boolean, a stream's record or a tally.
+/// For each operation: null, a boolean, a stream's record, a tally, a key's version or a lease.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = Vec<Value>)]
 pub struct Replies(pub ReplyList);

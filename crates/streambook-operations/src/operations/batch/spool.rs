@@ -36,5 +36,5 @@ impl Spool {
 }
 
 fn failed(cause: io::Error) -> Error {
-    Error::io("keep a listing in a temporary file", cause)
+    Error::io_from("keep a listing in a temporary file", cause)
 }

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     json,
     operations::{
+        kv::{KvAcquire, KvDelete, KvGet, KvList, KvPut},
         namespaces::{
             CreateNamespace, DropNamespace, GetNamespace, ListNamespaces,
             RemoveNamespaceProperties, SetNamespaceProperties,
@@ -48,6 +49,7 @@ const OPERATIONS: &[(&str, Parse)] = &[
             materialization: line.optional("materialization")?,
             source_revision: line.optional("source_revision")?,
             partitions: line.optional("partitions")?,
+            exclusive_logical_name: line.or_default("exclusive_logical_name")?,
         };
         write(Command::CreateStream(Box::new(create.into_new_stream()?)))
     }),
@@ -72,6 +74,10 @@ const OPERATIONS: &[(&str, Parse)] = &[
         query::list(|catalog| {
             ListStreams { namespace, prefix: String::new(), all: true }.listing(catalog)
         })
+    }),
+    ("list_stream_records", |line| {
+        let namespace: Option<String> = line.optional("namespace")?;
+        query::list(move |catalog| catalog.list_stream_records(namespace.as_deref()))
     }),
     // Namespaces.
     ("create_namespace", |line| {
@@ -139,6 +145,44 @@ const OPERATIONS: &[(&str, Parse)] = &[
             write(Command::ObserveNow { observation, first_is_now, last_is_now })
         }
     }),
+    // Keys and their leases.
+    ("kv_put", |line| {
+        write(Command::try_from(KvPut {
+            key: line.required("key")?,
+            value: line.optional("value")?,
+            value_base64: line.optional("value_base64")?,
+            if_version: line.optional("if_version")?,
+            lease: line.optional("lease")?,
+        })?)
+    }),
+    ("kv_delete", |line| {
+        write(KvDelete { key: line.required("key")?, if_version: line.optional("if_version")? })
+    }),
+    ("kv_check", |line| {
+        let key = line.required("key")?;
+        write(Command::KvCheck { key, if_version: line.required("if_version")? })
+    }),
+    ("kv_get", |line| query::get(KvGet { key: line.required("key")? })),
+    ("kv_list", |line| {
+        let list = KvList {
+            prefix: line.or_default("prefix")?,
+            start: line.optional("start")?,
+            end: line.optional("end")?,
+        };
+        query::list(move |catalog| list.listing(catalog))
+    }),
+    ("kv_acquire", |line| {
+        write(Command::try_from(KvAcquire {
+            key: line.required("key")?,
+            value: line.optional("value")?,
+            value_base64: line.optional("value_base64")?,
+            ttl_ms: line.required("ttl_ms")?,
+        })?)
+    }),
+    ("kv_grant_lease", |line| write(Command::KvGrantLease { ttl_ms: line.required("ttl_ms")? })),
+    ("kv_keep_alive", |line| write(Command::KvKeepAlive(line.required("fence")?))),
+    ("kv_check_lease", |line| write(Command::KvCheckLease(line.required("fence")?))),
+    ("kv_revoke_lease", |line| write(Command::KvRevokeLease(line.required("fence")?))),
     // Partitions. Unlike a request, a line may leave the partition of an append to the stream, and
     // may name a log by its id.
     ("append", |line| {

@@ -1,10 +1,14 @@
 //! One error type for every layer, with a stable code for each kind.
 
+mod cause;
+mod code;
+
 use std::{fmt, path::PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+pub use self::{cause::Cause, code::ErrorCode};
 use crate::{
+    applier::BoxError,
+    format::Format,
     ids::{
         ConsumerId, FenceToken, IdempotencyKey, LogId, LogIndex, MetadataVersion, Owner,
         ProjectionName, TenantName, UnixMs,
@@ -17,18 +21,7 @@ use crate::{
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A refusal, which wrote nothing, or a fault. [`ErrorCode::is_refusal`] tells them apart.
-#[derive(Clone, derive_more::Debug, PartialEq, Eq, thiserror::Error, strum::EnumDiscriminants)]
-#[strum_discriminants(
-    name(ErrorCode),
-    doc = "The kind of an [`Error`]. Its snake-case name is the code that scripts see.",
-    derive(Hash, Serialize, Deserialize, strum::Display, strum::IntoStaticStr),
-    derive(strum::EnumString, strum::VariantNames),
-    cfg_attr(feature = "utoipa", derive(utoipa::ToSchema)),
-    serde(rename_all = "snake_case"),
-    strum(serialize_all = "snake_case"),
-    strum(parse_err_ty = crate::Error, parse_err_fn = crate::types::unknown_keyword::<Self>),
-    non_exhaustive
-)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
@@ -144,10 +137,37 @@ pub enum Error {
         action: String,
         #[debug("{:?}", redact_text(cause))]
         cause: String,
+        /// What [`std::error::Error::source`] returns.
+        #[source]
+        source: Option<Cause>,
     },
+    /// The key changed since the caller read it. Its code is `version_conflict`.
+    #[error("key {key:?} {}, but {}", describe_version(*.actual), describe_expected(*.expected))]
+    #[non_exhaustive]
+    KeyVersionConflict { key: String, expected: LogIndex, actual: Option<LogIndex> },
+    /// The lease on keys has lapsed, was revoked, or was never granted in this tenant.
+    #[error("there is no lease with the fence token {0}: it has ended, or was never granted")]
+    NoSuchLease(FenceToken),
+    /// New properties would give the stream another logical name. Its code is `already_exists`.
+    #[error("stream {:?} has the exclusive logical name {name:?}, which its properties must keep", .id.to_string())]
+    #[non_exhaustive]
+    LogicalNameIsExclusive { id: StreamIdentifier, name: String },
+    /// The store's format has no place for this.
+    #[error(
+        "this needs format {required}, and the store has format {current}: run `streambook upgrade`"
+    )]
+    #[non_exhaustive]
+    UpgradeRequired { required: Format, current: Format },
 }
 
-fn describe_version(version: Option<MetadataVersion>) -> String {
+fn describe_expected(version: LogIndex) -> String {
+    match version {
+        LogIndex::ZERO => "it was expected to have none".to_owned(),
+        _ => format!("version {version} was expected"),
+    }
+}
+
+fn describe_version(version: Option<impl fmt::Display>) -> String {
     version.map_or("has no record".to_owned(), |version| format!("is at version {version}"))
 }
 
@@ -159,7 +179,14 @@ impl Error {
 
     /// An [`Error::Io`]. `action` completes "could not ...".
     pub fn io(action: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self::Io { action: action.to_string(), cause: cause.to_string() }
+        Self::Io { action: action.to_string(), cause: cause.to_string(), source: None }
+    }
+
+    /// Like [`io`](Self::io), but keeps `source` for [`std::error::Error::source`], so that a caller
+    /// can downcast it. A source is never redacted, and stays within its process.
+    pub fn io_from(action: impl fmt::Display, source: impl Into<BoxError>) -> Self {
+        let source = Cause::new(source.into());
+        Self::Io { action: action.to_string(), cause: source.to_string(), source: Some(source) }
     }
 
     /// An [`Error::Damaged`].
@@ -175,25 +202,6 @@ impl Error {
     /// Whether the stream is not active, be it unknown, unfinished or permanently deleted.
     pub fn is_no_such_stream(&self) -> bool {
         matches!(self, Self::NoSuchStream(_) | Self::StreamPermanentlyDeleted(_))
-    }
-}
-
-impl ErrorCode {
-    /// True when the request was checked and refused, and false when it could not be carried out.
-    pub fn is_refusal(self) -> bool {
-        !matches!(
-            self,
-            Self::Closed
-                | Self::TimedOut
-                | Self::NoSuchStore
-                | Self::Locked
-                | Self::Damaged
-                | Self::NewerFormat
-                | Self::OutcomeUnknown
-                | Self::Unavailable
-                | Self::WritesStopped
-                | Self::Io
-        )
     }
 }
 
@@ -213,6 +221,9 @@ pub enum ObjectKind {
     TableCatalog,
     /// A store, an archive or another file that is never overwritten.
     Path,
+    /// A logical name that one stream has, or is to have, exclusively.
+    #[strum(serialize = "logical name")]
+    LogicalName,
 }
 
 /// Why a cursor was refused.
