@@ -5,6 +5,7 @@
 mod appends;
 mod clients;
 mod contest;
+mod keys;
 mod measure;
 mod peers;
 mod presence;
@@ -67,6 +68,7 @@ struct Arguments {
 fn tables() -> impl Iterator<Item = Table> {
     let benchmarks = [
         served::tables,
+        keys::tables,
         watches::tables,
         writes::tables,
         reads::tables,

@@ -43,6 +43,11 @@ pub trait Client {
     async fn load(&mut self, id: &StreamIdentifier) -> Result;
 }
 
+/// A connection to a server that keeps keys with values.
+pub trait KeyClient {
+    async fn put(&mut self, key: String, value: &str) -> Result;
+}
+
 pub trait Replicated: Server {
     async fn leader(&self) -> Result<usize>;
 

@@ -17,7 +17,8 @@ use tonic_prost::ProstCodec;
 
 use self::wire::*;
 use super::{
-    Client, Replicated, Server, Watched, Watcher, check_names, free_addresses, wait_until,
+    Client, KeyClient, Replicated, Server, Watched, Watcher, check_names, free_addresses,
+    wait_until,
 };
 use crate::{
     Result,
@@ -120,6 +121,18 @@ impl Client for Channel {
     async fn load(&mut self, id: &StreamIdentifier) -> Result {
         let found = range(self, key("streams", id)).await?.kvs.pop();
         check_names(&found.unwrap_or_default().value, id)
+    }
+}
+
+impl KeyClient for Channel {
+    async fn put(&mut self, key: String, value: &str) -> Result {
+        let request = PutRequest { key, value: value.into() };
+        let reply: PutResponse = call(self, "/etcdserverpb.KV/Put", request).await?;
+        if reply.header.is_some_and(|it| it.revision > 0) {
+            Ok(())
+        } else {
+            Err("no revision".into())
+        }
     }
 }
 

@@ -48,6 +48,12 @@ pub struct PutRequest {
 }
 
 #[derive(Clone, Message)]
+pub struct PutResponse {
+    #[prost(message, optional, tag = "1")]
+    pub header: Option<ResponseHeader>,
+}
+
+#[derive(Clone, Message)]
 pub struct WatchRequest {
     #[prost(message, optional, tag = "1")]
     pub create: Option<WatchCreateRequest>,
@@ -108,4 +114,6 @@ pub struct StatusResponse {
 pub struct ResponseHeader {
     #[prost(uint64, tag = "2")]
     pub member_id: u64,
+    #[prost(int64, tag = "3")]
+    pub revision: i64,
 }

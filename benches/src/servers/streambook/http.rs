@@ -20,16 +20,25 @@ impl Http {
         Ok(Self { socket: Socket::connect(address).await?, headers, request: Vec::new() })
     }
 
-    /// Sends a `POST` if there is a body and otherwise a `GET`, and returns the body of a 200. Of a
-    /// streamed answer it reads only the head.
+    /// Sends a `POST` if there is a body, and otherwise a `GET`.
     pub async fn call(&mut self, path: fmt::Arguments<'_>, body: Option<&str>) -> Result<&[u8]> {
+        self.send(if body.is_some() { "POST" } else { "GET" }, path, body).await
+    }
+
+    /// Returns the body of a 200. Of a streamed answer it reads only the head.
+    pub async fn send(
+        &mut self,
+        method: &str,
+        path: fmt::Arguments<'_>,
+        body: Option<&str>,
+    ) -> Result<&[u8]> {
         let Self { socket, headers, request } = self;
         request.clear();
         match body {
-            None => write!(request, "GET {path} HTTP/1.1\r\n{headers}\r\n")?,
+            None => write!(request, "{method} {path} HTTP/1.1\r\n{headers}\r\n")?,
             Some(body) => write!(
                 request,
-                "POST {path} HTTP/1.1\r\n{headers}Content-Type: application/json\r\n\
+                "{method} {path} HTTP/1.1\r\n{headers}Content-Type: application/json\r\n\
                  Content-Length: {}\r\n\r\n{body}",
                 body.len()
             )?,

@@ -10,7 +10,8 @@ use streambook::StreamIdentifier;
 
 use self::http::Http;
 use super::{
-    Client, Replicated, Server, Watched, Watcher, check_names, free_addresses, wait_until,
+    Client, KeyClient, Replicated, Server, Watched, Watcher, check_names, free_addresses,
+    wait_until,
 };
 use crate::{
     Result,
@@ -113,8 +114,8 @@ impl Server for Streambook {
     }
 }
 
-fn escaped(namespace: &str) -> String {
-    namespace.replace('/', "%2F")
+fn escaped(name: &str) -> String {
+    name.replace('/', "%2F")
 }
 
 impl Client for Http {
@@ -129,6 +130,16 @@ impl Client for Http {
         let namespace = escaped(&id.namespace);
         let path = format_args!("{TENANT}/namespaces/{namespace}/streams/{}", id.name);
         check_names(self.call(path, None).await?, id)
+    }
+}
+
+impl KeyClient for Http {
+    async fn put(&mut self, key: String, value: &str) -> Result {
+        let body = format!(r#"{{"value":"{value}"}}"#);
+        let answer =
+            self.send("PUT", format_args!("{TENANT}/kv/{}", escaped(&key)), Some(&body)).await?;
+        let has_version = answer.starts_with(br#"{"result":{"version":"#);
+        if has_version { Ok(()) } else { Err(answer.escape_ascii().to_string().into()) }
     }
 }
 
