@@ -19,7 +19,6 @@ use crate::{
     },
     projections::kv::GrantedLease,
     types::{KvLease, KvRecord, LeaseEnd},
-    view::KvState,
 };
 
 impl Decision<'_> {
@@ -31,7 +30,8 @@ impl Decision<'_> {
         lease: Option<FenceToken>,
     ) -> Result<Reply> {
         check_limit("bytes in a value", value.len(), KV_VALUE_BYTES_MAX)?;
-        let previous_lease = self.expect_key(&key, if_version)?.and_then(|state| state.lease);
+        self.check_key(&key, if_version)?;
+        let previous_lease = self.view.lease_of_key(&key)?;
         if let Some(fence) = lease {
             let granted = self.live_lease(fence)?;
             if previous_lease != lease {
@@ -47,9 +47,11 @@ impl Decision<'_> {
     }
 
     pub(super) fn kv_delete(&mut self, key: String, if_version: Option<LogIndex>) -> Result<Reply> {
-        let Some(KvState { lease, .. }) = self.expect_key(&key, if_version)? else {
+        self.check_key(&key, if_version)?;
+        if self.view.kv_version(&key)?.is_none() {
             return Ok(Reply::Found(false));
-        };
+        }
+        let lease = self.view.lease_of_key(&key)?;
         let ending = self.end_without(&key, lease)?;
         self.events.push(Event::KvDeleted { key, lease });
         self.events.extend(ending);
@@ -57,7 +59,7 @@ impl Decision<'_> {
     }
 
     pub(super) fn kv_check(&self, key: &str, if_version: LogIndex) -> Result<Reply> {
-        self.expect_key(key, Some(if_version)).map(|_| Reply::Done)
+        self.check_key(key, Some(if_version)).map(|()| Reply::Done)
     }
 
     pub(super) fn kv_grant_lease(&mut self, ttl_ms: u64) -> Result<Reply> {
@@ -67,7 +69,7 @@ impl Decision<'_> {
     pub(super) fn kv_acquire(&mut self, key: String, value: Vec<u8>, ttl_ms: u64) -> Result<Reply> {
         check_limit("bytes in a value", value.len(), KV_VALUE_BYTES_MAX)?;
         let lease = self.emit_grant(ttl_ms, Some(&key))?;
-        self.expect_key(&key, Some(LogIndex::ZERO))?;
+        self.check_key(&key, Some(LogIndex::ZERO))?;
         self.emit_put(key, value, Some(lease.fence), None);
         Ok(Reply::KvLease(lease))
     }
@@ -102,21 +104,19 @@ impl Decision<'_> {
         Ok(ending(fence, other_keys, LeaseEnd::Revoked))
     }
 
-    /// Checks a key and its version, and returns its state if it exists.
-    fn expect_key(&self, key: &str, expected: Option<LogIndex>) -> Result<Option<KvState>> {
+    /// Checks that a key is valid and, if a version is expected, that it has that version.
+    fn check_key(&self, key: &str, expected: Option<LogIndex>) -> Result<()> {
         require_format(Format::V2, self.format)?;
         if key.is_empty() {
             return Err(Error::invalid("the key is empty"));
         }
         check_limit("bytes in a key", key.len(), KV_KEY_BYTES_MAX)?;
-        let state = self.view.kv_state(key)?;
-        let actual = state.map(|state| state.version);
-        match expected {
-            Some(expected) if expected != actual.unwrap_or(LogIndex::ZERO) => {
-                Err(Error::KeyVersionConflict { key: key.to_owned(), expected, actual })
-            }
-            _ => Ok(state),
+        let Some(expected) = expected else { return Ok(()) };
+        let actual = self.view.kv_version(key)?;
+        if expected != actual.unwrap_or(LogIndex::ZERO) {
+            return Err(Error::KeyVersionConflict { key: key.to_owned(), expected, actual });
         }
+        Ok(())
     }
 
     fn live_lease(&self, fence: FenceToken) -> Result<GrantedLease> {

@@ -53,6 +53,13 @@ pub(crate) fn leased_keys(tenant: &TenantName, fence: FenceToken) -> Key {
     Key::new(b'k').text(tenant).number(fence.get())
 }
 
+/// The row that a key has while it is under a lease. A put without a condition reads only this row,
+/// and a store knows most absent rows without a search. The key comes first because that filter
+/// ignores the table, and would take this row for the key's record.
+pub(crate) fn lease_of_key(tenant: &TenantName, key: &str) -> TypedKey<FenceToken> {
+    Key::new(b'l').text(key).text(tenant).typed()
+}
+
 pub(super) fn put(
     tenant: &TenantName,
     new: &KvRecord,
@@ -89,6 +96,7 @@ fn change_lease(
         granted.key_bytes = granted.key_bytes.saturating_sub(key.len());
         rows.write(lease(tenant, fence), &granted);
         rows.delete(leased_keys(tenant, fence).text(key));
+        rows.remove(lease_of_key(tenant, key));
     }
     if let Some(fence) = to {
         let mut granted = rows.require(&lease(tenant, fence))?;
@@ -96,6 +104,7 @@ fn change_lease(
         granted.key_bytes += key.len();
         rows.write(lease(tenant, fence), &granted);
         rows.write(leased_keys(tenant, fence).text(key).typed(), &key.to_owned());
+        rows.write(lease_of_key(tenant, key), &fence);
     }
     Ok(())
 }

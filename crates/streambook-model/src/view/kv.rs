@@ -4,7 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use super::{Page, PageRequest, View};
 use crate::{
-    codec::{self, stored_struct},
+    codec,
     error::{Error, Result},
     ids::{FenceToken, LogIndex},
     limits::KV_KEY_BYTES_MAX,
@@ -15,14 +15,6 @@ use crate::{
     rows::{KeyInternals, KeyRange, decode_row},
     types::{KvLease, KvRecord},
 };
-
-/// The first fields of a stored [`KvRecord`].
-#[derive(Clone, Copy)]
-pub(crate) struct KvState {
-    pub(crate) version: LogIndex,
-    pub(crate) lease: Option<FenceToken>,
-}
-stored_struct!(KvState { version, lease });
 
 impl View<'_> {
     /// The record of this key.
@@ -87,11 +79,15 @@ impl View<'_> {
         Ok(self.forks()?.last().map_or(LogIndex::ZERO, |&(index, _)| index))
     }
 
-    /// The version and the lease of this key, without its value.
-    pub(crate) fn kv_state(&self, key: &str) -> Result<Option<KvState>> {
+    /// The version of this key. It is the first field of the record, so the value is not decoded.
+    pub(crate) fn kv_version(&self, key: &str) -> Result<Option<LogIndex>> {
         let row_key = kv::record(self.tenant, key).key;
         let Some(bytes) = self.rows[Catalog].get(&row_key)? else { return Ok(None) };
         codec::decode_start(&bytes).map(Some).map_err(|error| error.at(row_key.place()))
+    }
+
+    pub(crate) fn lease_of_key(&self, key: &str) -> Result<Option<FenceToken>> {
+        self.rows[Catalog].read(&kv::lease_of_key(self.tenant, key))
     }
 
     pub(crate) fn kv_lease_count(&self) -> Result<usize> {

@@ -6,7 +6,6 @@ mod kv;
 mod page;
 mod presence;
 
-pub(crate) use self::kv::KvState;
 pub use self::{page::*, presence::PresenceFilter};
 use crate::{
     error::{Error, Result},
