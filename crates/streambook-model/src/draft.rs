@@ -171,9 +171,7 @@ impl<'a> Draft<'a> {
         if entry.events.is_empty() {
             return Ok((accepted, None));
         }
-        if committed_at.is_ahead_of(now) {
-            entry.events.push(Event::clock_record(now, entry.format)?);
-        }
+        record_clock(&mut entry, now)?;
         let holds_secret = entry.events.iter().any(Event::holds_secret)
             || entry.reason.as_deref().is_some_and(|reason| is_secret("", reason));
         entry.salt = holds_secret.then_some(salt);
@@ -242,8 +240,11 @@ impl<'a> Draft<'a> {
                 check_limit("bytes in the replies to one entry", reply_bytes, ENTRY_BYTES_MAX)
                     .map_err(at_step)?;
                 // The events are applied only so that the next command sees them, and are rolled
-                // back below.
+                // back below. They need the clock, as they will have it in the whole entry.
+                let own_events = entry.events.len();
+                record_clock(entry, now)?;
                 self.apply(entry)?;
+                entry.events.truncate(own_events);
                 earlier_events.append(&mut entry.events);
             }
         }
@@ -293,6 +294,14 @@ impl std::fmt::Debug for Draft<'_> {
 
 fn encoded_bytes(values: &[impl codec::Stored]) -> usize {
     values.iter().map(|it| codec::encode(it).len()).sum()
+}
+
+/// Ends the entry with the clock's reading, if its commit time is too far ahead to stand for that.
+fn record_clock(entry: &mut Entry, now: UnixMs) -> Result<()> {
+    if entry.committed_at.is_ahead_of(now) {
+        entry.events.push(Event::clock_record(now, entry.format)?);
+    }
+    Ok(())
 }
 
 /// Hashes the steps, to recognise a retry. It is taken before any time is stamped, so that a retry

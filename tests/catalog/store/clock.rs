@@ -103,6 +103,15 @@ fn a_lease_that_was_granted_or_renewed_in_the_future_holds_nobody_off() -> Outco
 }
 
 #[test]
+fn after_a_jump_a_renewal_holds_off_the_later_steps_of_its_own_write() -> Outcome {
+    let rig = store_after_a_clock_jump()?;
+    let renew = rig.renew_lease(&pager(), acquire(&rig, "a")?.fence, MINUTE).into_step()?;
+    let remove = rig.remove_consumer(&pager()).into_step()?;
+    assert_eq!(code(rig.atomically([renew, remove]).run()), LeaseHeld);
+    Ok(())
+}
+
+#[test]
 fn a_consumers_lag_ages_after_a_jump() -> Outcome {
     let rig = store_after_a_clock_jump()?;
     let owner = "a".parse()?;
