@@ -63,36 +63,52 @@ fn each_broken_invariant_is_named() {
 fn each_broken_rule_of_keys_is_named() {
     let original = Site::new();
     let lease = open(&original.dir).catalog().kv_acquire("a", "", HOUR).run().unwrap();
+    let unknown = lease.fence.next();
     let next = ENTRIES + 2;
     let put = |version, previous_lease| Event::KvPut {
         record: Arc::new(KvRecord::new("a", "", at(version))),
         previous_lease,
     };
-    let ended = Event::KvLeaseEnded { fence: lease.fence, cause: LeaseEnd::Lapsed };
-    let entry = |event| Entry::new(at(next), time_of(ENTRIES), vec![event]).encode();
-    for (event, code) in [
-        (put(next - 1, Some(lease.fence)), FindingCode::KeyInconsistent),
-        (put(next, None), FindingCode::KeyInconsistent),
-        (Event::KvDeleted { key: "a".to_owned(), lease: None }, FindingCode::KeyInconsistent),
-        (ended, FindingCode::KeyInconsistent),
-        (Event::KvLeaseGranted { lease, key: None }, FindingCode::FenceReused),
+    let ended = |fence| Event::KvLeaseEnded { fence, cause: LeaseEnd::Lapsed };
+    let deleted = Event::KvDeleted { key: "a".to_owned(), lease: None };
+    let entry = |events| Entry::new(at(next), time_of(ENTRIES), events).encode();
+    for (events, fault) in [
+        (vec![put(next - 1, Some(lease.fence)), ended(lease.fence)], "got the version"),
+        (vec![put(next, None), ended(lease.fence)], "under another lease"),
+        (vec![deleted, ended(lease.fence)], "under another lease"),
+        (vec![ended(lease.fence)], "1 keys outlast"),
+        (vec![put(next, Some(lease.fence))], "outlasts the key"),
+        (vec![ended(unknown)], "never granted"),
     ] {
         let site = Site::copy_of(&original.dir);
-        append(&site, &entry(event));
-        assert_mismatch(&site.verify(), code, next);
+        append(&site, &entry(events));
+        let report = site.verify();
+        assert_mismatch(&report, FindingCode::KeyInconsistent, next);
+        assert!(report.findings[0].message.contains(fault), "{report:?}");
     }
-    append(&original, &entry(put(next, Some(lease.fence))));
+    let site = Site::copy_of(&original.dir);
+    append(&site, &entry(vec![Event::KvLeaseGranted { lease, key: None }]));
+    assert_mismatch(&site.verify(), FindingCode::FenceReused, next);
+
+    append(&original, &entry(vec![put(next, Some(lease.fence)), ended(lease.fence)]));
     assert_ok(&original.verify());
 }
 
 #[test]
-fn an_exclusive_name_that_is_shared_is_named() {
-    let site = Site::new();
+fn an_exclusive_name_that_is_shared_or_changed_is_named() {
     let stream = NewStream::new(id("md/btc")).with_exclusive_logical_name(true);
     let stream = Arc::new(StreamMetadata::new(stream, vec![LogId::new(100)]));
-    let event = Event::StreamCreated { stream };
-    append(&site, &Entry::new(at(ENTRIES + 1), time_of(ENTRIES), vec![event]).encode());
-    assert_eq!(site.verify().findings[0].code, FindingCode::LogicalNameShared);
+    let previous_logical_name = Some("old".to_owned());
+    for (event, fault) in [
+        (Event::StreamCreated { stream: Arc::clone(&stream) }, "has the exclusive"),
+        (Event::StreamPropertiesReplaced { stream, previous_logical_name }, "lost its exclusive"),
+    ] {
+        let site = Site::new();
+        append(&site, &Entry::new(at(ENTRIES + 1), time_of(ENTRIES), vec![event]).encode());
+        let finding = &site.verify().findings[0];
+        assert_eq!(finding.code, FindingCode::ExclusiveNameViolated);
+        assert!(finding.message.contains(fault), "{finding:?}");
+    }
 }
 
 #[test]

@@ -69,11 +69,9 @@ impl Applier for Invariants {
         state.check_format(entry);
         for event in &entry.events {
             state.check(entry, event, rows)?;
-            if let Some(message) = keys::check(entry, event, rows)? {
-                state
-                    .report
-                    .add(Finding::new(FindingCode::KeyInconsistent, message).at(entry.index));
-            }
+        }
+        for message in keys::check(entry, rows)? {
+            state.report.add(Finding::new(FindingCode::KeyInconsistent, message).at(entry.index));
         }
         Ok(())
     }
@@ -105,6 +103,14 @@ impl State {
             Event::StreamGrowthStarted { stream, added_log_ids } => {
                 let log_ids = [&stream.layout.log_ids[..], added_log_ids].concat();
                 self.check_log_ids(entry, &stream.identifier, &log_ids, rows)?;
+            }
+            Event::StreamPropertiesReplaced { stream, previous_logical_name: Some(name) }
+                if stream.exclusive_logical_name =>
+            {
+                let id = stream.identifier.to_string();
+                let message = format!("stream {id:?} lost its exclusive logical name {name:?}");
+                let finding = Finding::new(FindingCode::ExclusiveNameViolated, message);
+                self.report.add(finding.at(entry.index));
             }
             &Event::LeaseAcquired { lease: Lease { fence, .. }, .. }
             | &Event::KvLeaseGranted { lease: KvLease { fence, .. }, .. } => {

@@ -51,7 +51,7 @@ fn check_exclusive_names(view: &View<'_>, report: &mut Verification) -> Result<(
                 let message = format!(
                     "stream {other:?} of tenant {tenant:?} has the exclusive logical name of {id:?}"
                 );
-                let finding = Finding::new(FindingCode::LogicalNameShared, message);
+                let finding = Finding::new(FindingCode::ExclusiveNameViolated, message);
                 report.add(finding.within(&BuiltIn::Catalog.into()));
             }
             Ok(())

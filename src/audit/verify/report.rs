@@ -163,8 +163,9 @@ pub enum FindingCode {
     FormatMismatch,
     /// A key's version is not its entry's index, or a key and its lease disagree.
     KeyInconsistent,
-    /// Another stream has a logical name that one has exclusively.
-    LogicalNameShared,
+    /// An entry renames a stream whose logical name is exclusive, or at the head another stream has
+    /// that name too.
+    ExclusiveNameViolated,
 }
 
 /// Something that a verdict does not cover. Its JSON form is just `what`.
@@ -248,7 +249,7 @@ impl FindingCode {
             | Self::CheckpointPastHead
             | Self::FormatMismatch
             | Self::KeyInconsistent
-            | Self::LogicalNameShared
+            | Self::ExclusiveNameViolated
             | Self::TimeReversed => repairs::REPORT_BUG,
             Self::ClockSkew => repairs::CORRECT_CLOCK,
             Self::Unreadable => repairs::RETRY,
