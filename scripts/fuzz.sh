@@ -53,8 +53,15 @@ features=''
 [[ " ${targets[*]} " != *" archive "* ]] || features+=archives,
 
 # Sanitizers need a nightly compiler. Overflow checks and debug assertions are on.
-build=(--fuzz-dir "$root/fuzz" --sanitizer none --codegen-units 16 --features "$features")
 for target in "${targets[@]}"; do
+  build=(--fuzz-dir "$root/fuzz" --sanitizer none --codegen-units 16 --features "$features")
+  run=(-max_total_time="$seconds" -timeout=60 -print_final_stats=1)
+  if [[ $target == appliers || $target == commands ]]; then
+    # Their bytes are choices, so the values that the code compares cannot guide a mutation. And they
+    # reach so many branches that weighing inputs by entropy would take most of the time.
+    build+=(--no-trace-compares)
+    run+=(-entropic=0 -max_len=1024)
+  fi
   if [[ $only_build ]]; then
     cargo fuzz build "${build[@]}" "$target"
     continue
@@ -63,5 +70,5 @@ for target in "${targets[@]}"; do
   # New inputs go to the first directory, so the committed seeds stay as they are.
   mkdir -p "$root/fuzz/corpus/$target"
   cargo fuzz run "${build[@]}" "$target" "$root/fuzz/corpus/$target" "$root/fuzz/seeds/$target" -- \
-    -max_total_time="$seconds" -timeout=60 -print_final_stats=1 "$@"
+    "${run[@]}" "$@"
 done

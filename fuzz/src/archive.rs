@@ -52,7 +52,7 @@ fn write(path: &Path, bytes: &[u8]) -> (Vec<Record>, Vec<u8>) {
         records.push(Record::chained(last(&records), body.to_vec()));
     }
     let header = ArchiveHeader {
-        format: Format::V1,
+        format: Format::ALL[bytes.len() % Format::ALL.len()],
         store_id,
         data: DataLocation::Local,
         base,

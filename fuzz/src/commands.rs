@@ -3,7 +3,6 @@
 
 use streambook_testkit::internal::Model;
 
-pub fn check(input: &[u8]) -> bool {
+pub fn check(input: &[u8]) {
     Model::fuzz(input).unwrap_or_else(|mismatch| panic!("{mismatch}"));
-    input.len() > 1
 }

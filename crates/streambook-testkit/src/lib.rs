@@ -3,7 +3,8 @@
 //! [`Laws`] runs an applier over generated logs, and shrinks any that breaks it:
 //!
 //! ```
-//! use streambook_model::{Applier, BoxError, Entry, Event, Key, Rows};
+//! # use streambook_model as streambook;
+//! use streambook::{Applier, BoxError, Entry, Event, Key, KeyRange, Rows};
 //! use streambook_testkit::Laws;
 //!
 //! struct Drops;
@@ -25,7 +26,7 @@
 //!
 //! Laws::new(|| Drops)
 //!     .with_invariant(|_log, rows| {
-//!         let all = rows.values::<u32>(&streambook_model::KeyRange::all(), usize::MAX)?;
+//!         let all = rows.values::<u32>(&KeyRange::all(), usize::MAX)?;
 //!         assert!(all.iter().all(|(_, drops)| *drops == 1), "a stream was dropped twice");
 //!         Ok(())
 //!     })

@@ -27,6 +27,10 @@ impl<'a> Choices<'a> {
         vocabulary: &'a Vocabulary,
     ) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
+            // Fuzzers insert long runs of zeros. Three equal turns show as much as hundreds.
+            while tape.starts_with(&[0; 4]) {
+                tape = &tape[1..];
+            }
             let length = usize::from(*tape.split_off_first()?);
             tape.split_off(..length.min(tape.len())).map(|bytes| Self { bytes, vocabulary })
         })

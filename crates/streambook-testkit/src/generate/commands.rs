@@ -64,8 +64,10 @@ impl RequestGenerator<'_> {
         };
         for _ in 0..commands {
             let step = generator.step();
-            // A store sends its upgrade alone.
-            if let Command::Upkeep(UpkeepCommand::RaiseFormat(_)) = step.command {
+            // A store sends an upgrade or a fork alone.
+            if let Command::Upkeep(UpkeepCommand::RaiseFormat(_) | UpkeepCommand::Fork(_)) =
+                step.command
+            {
                 request.steps = vec![step];
                 break;
             }

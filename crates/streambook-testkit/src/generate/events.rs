@@ -67,7 +67,12 @@ fn number(choices: &mut Choices<'_>) -> u64 {
 }
 
 fn log_ids(choices: &mut Choices<'_>) -> Vec<LogId> {
-    choices.up_to(3, |choices| LogId::new(number(choices)))
+    let mut ids = choices.up_to(3, number);
+    // Enough large ids for format 2 to write them as runs.
+    if choices.one_in(16) {
+        ids.extend(u64::MAX - 63..=u64::MAX);
+    }
+    ids.into_iter().map(LogId::new).collect()
 }
 
 /// Often returns the same identifier, so that several events affect one row.

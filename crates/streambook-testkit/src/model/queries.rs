@@ -128,7 +128,15 @@ impl Model {
         let created =
             created.map(|(name, it)| json!({ "name": name, "created_at": it.created_at }));
         check_listing!(view.tenants() => created, by "/name");
-        Ok(())
+        let leases = Vec::from_iter(self.tenants.iter().flat_map(|(tenant, catalog)| {
+            catalog.key_leases.iter().map(move |(fence, it)| (tenant, it.to_json(*fence)))
+        }));
+        let page = view.kv_leases_of_all_tenants(&PageRequest::first(leases.len() + 1));
+        compare(
+            || format!("the leases of all tenants in {view:?}"),
+            Ok(leases),
+            page.map(|page| Vec::from_iter(page.items.into_iter().map(|it| (it.tenant, it.lease)))),
+        )
     }
 
     fn known<'a, T: Ord, I: Iterator<Item = T>>(
@@ -156,6 +164,11 @@ impl Catalog {
         check_listing!(view.tombstones(anywhere) => tombstones, by "/identifier/namespace");
         let active = self.streams.values().filter(|it| it.state == LifecycleState::Active);
         check_listing!(view.stream_records(anywhere) => active.map(Stream::to_json), by "/identifier/namespace");
+        let mut exclusive = Vec::from_iter(self.streams.values());
+        exclusive
+            .retain(|it| it.spec.exclusive_logical_name && it.state != LifecycleState::Deleting);
+        exclusive.sort_by_key(|it| (&it.spec.id.namespace, it.logical_name()));
+        check_listing!(view.exclusive_streams() => exclusive.iter().map(|it| &it.spec.id));
         check_listing!(view.unfinished_changes() => self.streams.keys().filter_map(|id| self.work(id)));
         check_listing!(view.unfinished_purges() => self.tombstones.keys().filter_map(|id| self.work(id)));
         Ok(())

@@ -10,6 +10,9 @@ use crate::generate::script::{Script, Turn};
 const TURNS_BETWEEN_VIEWS: usize = 16;
 
 impl Model {
+    /// The number of checks that [`fuzz`](Self::fuzz) chooses from.
+    pub const CHECKS: usize = Queries::ALL.len() + 2;
+
     /// Sends `script` to a [`MemoryState`], and compares each reply, and now and then each view.
     /// Its entries must also replay to the very same rows.
     ///
@@ -36,7 +39,7 @@ impl Model {
         let Some((&choice, tape)) = input.split_first() else { return Ok(()) };
         let (script, model) = Script::with_model(tape, &Default::default());
         let mut live = MemoryState::new(script.requirements, script.format);
-        match usize::from(choice) % (Queries::ALL.len() + 2) {
+        match usize::from(choice) % Self::CHECKS {
             0 => Self::new(script.requirements, script.format)
                 .check_replies(&mut live, &script.turns),
             1 => check_replay(&script),
