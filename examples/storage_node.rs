@@ -152,10 +152,15 @@ impl Routes {
         {
             for envelope in delivery?.envelopes() {
                 match &envelope.event {
-                    Event::StreamCreated { stream } | Event::StreamGrown { stream } => {
+                    Event::StreamCreated { stream }
+                    | Event::StreamGrowthStarted { stream, .. }
+                    | Event::StreamGrown { stream }
+                    | Event::StreamPropertiesReplaced { stream, .. }
+                    | Event::StreamPolicyChanged { stream } => {
+                        // A topic's logical name is exclusive, so it never changes.
                         self.topics.insert(stream.logical_name().to_owned(), Arc::clone(stream));
                     }
-                    Event::StreamDropped { stream } => {
+                    Event::StreamDropStarted { stream, .. } | Event::StreamDropped { stream } => {
                         self.topics.retain(|_, known| known.identifier != stream.identifier);
                     }
                     _ => {}
