@@ -61,8 +61,9 @@ pub enum ErrorCode {
     UpgradeRequired,
 }
 
-impl From<&Error> for ErrorCode {
-    fn from(error: &Error) -> Self {
+// The check of compatibility compares signatures as text, and a release had this lifetime's name.
+impl<'_enum> From<&'_enum Error> for ErrorCode {
+    fn from(error: &'_enum Error) -> Self {
         match error {
             Error::AlreadyExists { .. } | Error::LogicalNameIsExclusive { .. } => {
                 Self::AlreadyExists
