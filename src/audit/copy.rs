@@ -210,23 +210,20 @@ impl Audit {
             lost_payloads: Vec::new(),
             unknown_ends: Vec::new(),
         };
-        Directory::create(
-            root,
-            Manifest::new(source.store_id, source.data, source.format),
-            |directory| {
-                directory.mark_fork(Fork { cause, at: head.index });
-                let log = copy_log(source, directory, head.index)?;
-                failpoint("copy.logged");
-                if source.data == DataLocation::Local {
-                    copy_data(source, &plan.data, directory, &mut copied)?;
-                }
-                if plan.projections == BuildProjections::Now {
-                    recover(directory, &log, self.options.plan())?;
-                }
-                failpoint("copy.filled");
-                Ok(log.head())
-            },
-        )?;
+        let manifest = Manifest::new(source.store_id, source.data, source.format);
+        Directory::create(root, manifest, |directory| {
+            directory.mark_fork(Fork { cause, at: head.index });
+            let log = copy_log(source, directory, head.index)?;
+            failpoint("copy.logged");
+            if source.data == DataLocation::Local {
+                copy_data(source, &plan.data, directory, &mut copied)?;
+            }
+            if plan.projections == BuildProjections::Now {
+                recover(directory, &log, self.options.plan())?;
+            }
+            failpoint("copy.filled");
+            Ok(log.head())
+        })?;
         Ok(copied)
     }
 }

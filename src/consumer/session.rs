@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use streambook_model::{
     BoxError, Command, Cursor, Error, FenceToken, Follower, Format, Generation, LogIndex, Place,
     Result, Severity,
-    internal::{catch_panic, check_name, require_format, whole_ms},
+    internal::{CommandInternals, catch_panic, check_name, require_format, whole_ms},
 };
 use streambook_sync::Latch;
 
@@ -105,20 +105,13 @@ impl<'a> Session<'a> {
             Some(_) if receipt.is_none() => return Ok(()),
             done => done.unwrap_or(cursor).clone(),
         };
-        let consumer = self.runner.id.clone();
-        let fence = self.fence;
-        let cursor = reached.clone();
-        let software_version = self.runner.software_version.clone();
-        let command = match receipt.clone() {
-            Some(receipt) => Command::CheckpointWithReceipt {
-                consumer,
-                fence,
-                cursor,
-                software_version,
-                receipt,
-            },
-            None => Command::Checkpoint { consumer, fence, cursor, software_version },
-        };
+        let command = Command::checkpoint(
+            self.runner.id.clone(),
+            self.fence,
+            reached.clone(),
+            self.runner.software_version.clone(),
+            receipt.clone(),
+        );
         self.runner.retry(|| self.runner.write(command.clone(), reply::done))?;
         *checkpointed = Some(reached);
         *receipt = None;
@@ -259,7 +252,10 @@ impl<'a> Session<'a> {
         let Self { fence, generation, .. } = *self;
         let handled = catch_panic(|| {
             let receipt = handler(LazyBatch { fence, generation, entries, stream, session: self })?;
-            Ok(receipt.map_or(Ok(()), |receipt| self.set_receipt(receipt))?)
+            if let Some(receipt) = receipt {
+                self.set_receipt(receipt)?;
+            }
+            Ok(())
         });
         Ok(handled.inspect_err(|_| *self.receipt.lock() = None))
     }

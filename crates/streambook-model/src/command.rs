@@ -203,11 +203,35 @@ impl Command {
 
 /// The methods of [`Command`] that only Streambook's own crates may call.
 pub trait CommandInternals {
+    /// The command for a checkpoint, with or without a receipt.
+    fn checkpoint(
+        consumer: ConsumerId,
+        fence: FenceToken,
+        cursor: Cursor,
+        software_version: String,
+        receipt: Option<String>,
+    ) -> Self;
+
     /// The cursor of a checkpoint, which only a store can check against its log.
     fn cursor(&self) -> Option<&Cursor>;
 }
 
 impl CommandInternals for Command {
+    fn checkpoint(
+        consumer: ConsumerId,
+        fence: FenceToken,
+        cursor: Cursor,
+        software_version: String,
+        receipt: Option<String>,
+    ) -> Self {
+        match receipt {
+            Some(receipt) => {
+                Self::CheckpointWithReceipt { consumer, fence, cursor, software_version, receipt }
+            }
+            None => Self::Checkpoint { consumer, fence, cursor, software_version },
+        }
+    }
+
     fn cursor(&self) -> Option<&Cursor> {
         match self {
             Self::Checkpoint { cursor, .. } | Self::CheckpointWithReceipt { cursor, .. } => {

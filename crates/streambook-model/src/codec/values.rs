@@ -107,7 +107,7 @@ stored_enum!(Follower { 0 => Consumer(id), 1 => Projection(name) });
 stored_enum!(Severity { 0 => Warning, 1 => Error });
 stored_enum!(ForkCause { 0 => Restore, 1 => Import, 2 => Salvage });
 
-// The version and the lease come first, so that a condition can be checked without the value.
+// The version comes first, so that a condition can be checked without the value.
 stored_struct!(KvRecord { version, lease, key, value });
 stored_struct!(KvLease { fence, ttl_ms });
 stored_enum!(LeaseEnd { 0 => Lapsed, 1 => Revoked });

@@ -30,7 +30,10 @@ impl Decision<'_> {
         lease: Option<FenceToken>,
     ) -> Result<Reply> {
         check_limit("bytes in a value", value.len(), KV_VALUE_BYTES_MAX)?;
-        self.check_key(&key, if_version)?;
+        self.check_key(&key)?;
+        if if_version.is_some() {
+            self.read_version(&key, if_version)?;
+        }
         let previous_lease = self.view.lease_of_key(&key)?;
         if let Some(fence) = lease {
             let granted = self.live_lease(fence)?;
@@ -47,8 +50,8 @@ impl Decision<'_> {
     }
 
     pub(super) fn kv_delete(&mut self, key: String, if_version: Option<LogIndex>) -> Result<Reply> {
-        self.check_key(&key, if_version)?;
-        if self.view.kv_version(&key)?.is_none() {
+        self.check_key(&key)?;
+        if self.read_version(&key, if_version)?.is_none() {
             return Ok(Reply::Found(false));
         }
         let lease = self.view.lease_of_key(&key)?;
@@ -59,7 +62,8 @@ impl Decision<'_> {
     }
 
     pub(super) fn kv_check(&self, key: &str, if_version: LogIndex) -> Result<Reply> {
-        self.check_key(key, Some(if_version)).map(|()| Reply::Done)
+        self.check_key(key)?;
+        self.read_version(key, Some(if_version)).map(|_| Reply::Done)
     }
 
     pub(super) fn kv_grant_lease(&mut self, ttl_ms: u64) -> Result<Reply> {
@@ -69,7 +73,8 @@ impl Decision<'_> {
     pub(super) fn kv_acquire(&mut self, key: String, value: Vec<u8>, ttl_ms: u64) -> Result<Reply> {
         check_limit("bytes in a value", value.len(), KV_VALUE_BYTES_MAX)?;
         let lease = self.emit_grant(ttl_ms, Some(&key))?;
-        self.check_key(&key, Some(LogIndex::ZERO))?;
+        self.check_key(&key)?;
+        self.read_version(&key, Some(LogIndex::ZERO))?;
         self.emit_put(key, value, Some(lease.fence), None);
         Ok(Reply::KvLease(lease))
     }
@@ -104,19 +109,23 @@ impl Decision<'_> {
         Ok(ending(fence, other_keys, LeaseEnd::Revoked))
     }
 
-    /// Checks that a key is valid and, if a version is expected, that it has that version.
-    fn check_key(&self, key: &str, expected: Option<LogIndex>) -> Result<()> {
+    fn check_key(&self, key: &str) -> Result<()> {
         require_format(Format::V2, self.format)?;
         if key.is_empty() {
             return Err(Error::invalid("the key is empty"));
         }
-        check_limit("bytes in a key", key.len(), KV_KEY_BYTES_MAX)?;
-        let Some(expected) = expected else { return Ok(()) };
+        check_limit("bytes in a key", key.len(), KV_KEY_BYTES_MAX)
+    }
+
+    /// Returns a key's version if the key exists, and refuses one that is not the `expected` one.
+    fn read_version(&self, key: &str, expected: Option<LogIndex>) -> Result<Option<LogIndex>> {
         let actual = self.view.kv_version(key)?;
-        if expected != actual.unwrap_or(LogIndex::ZERO) {
-            return Err(Error::KeyVersionConflict { key: key.to_owned(), expected, actual });
+        match expected {
+            Some(expected) if expected != actual.unwrap_or(LogIndex::ZERO) => {
+                Err(Error::KeyVersionConflict { key: key.to_owned(), expected, actual })
+            }
+            _ => Ok(actual),
         }
-        Ok(())
     }
 
     fn live_lease(&self, fence: FenceToken) -> Result<GrantedLease> {

@@ -106,7 +106,7 @@ impl View<'_> {
         namespace: Option<&str>,
         page: &PageRequest,
     ) -> Result<Page<Arc<StreamMetadata>>> {
-        let table = namespace.into_iter().fold(catalog::streams(self.tenant), Key::text);
+        let table = in_namespace(catalog::streams(self.tenant), namespace);
         self.page_of(Catalog, table, page, |key, bytes| {
             let stream: Arc<StreamMetadata> = decode_row(key, bytes)?;
             Ok((stream.state == LifecycleState::Active).then_some(stream))
@@ -203,7 +203,7 @@ impl View<'_> {
         namespace: Option<&str>,
         page: &PageRequest,
     ) -> Result<Page<Tombstone>> {
-        let table = namespace.into_iter().fold(tombstones::tombstones(self.tenant), Key::text);
+        let table = in_namespace(tombstones::tombstones(self.tenant), namespace);
         self.page(Tombstones, table, page)
     }
 
@@ -242,4 +242,12 @@ fn sorted_identifiers(
     names.extend(extra_name.map(str::to_owned));
     names.sort();
     names.into_iter().map(|name| StreamIdentifier::new(namespace, name)).collect()
+}
+
+/// Narrows the prefix of a tenant's rows to one namespace, if one is given.
+fn in_namespace(table: Key, namespace: Option<&str>) -> Key {
+    match namespace {
+        Some(namespace) => table.text(namespace),
+        None => table,
+    }
 }

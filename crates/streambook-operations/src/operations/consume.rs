@@ -28,7 +28,8 @@ const REPLY_BYTES_MAX: u64 = 1024 * 1024;
 ///
 /// Each line of the response is a batch: `fence`, `generation` and `envelopes`. Answer it in the
 /// chunked request with the line `"done"` once its work is durable, or with `{"receipt": TEXT}` to
-/// also name what was published, or with `{"failed": TEXT}`. `"stop"` ends the run after the batch in hand. Spaces keep a quiet request alive.
+/// also name what was published, or with `{"failed": TEXT}`. `"stop"` ends the run after the batch in
+/// hand. Spaces keep a quiet request alive.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Consume {

@@ -1,7 +1,7 @@
 //! Generates requests that mostly make sense in the model's current state.
 
 use streambook_model::{
-    internal::{UpkeepCommand, WorkKind, whole_ms},
+    internal::{CommandInternals, UpkeepCommand, WorkKind, whole_ms},
     *,
 };
 
@@ -223,17 +223,8 @@ impl RequestGenerator<'_> {
                 let tenant =
                     choices.maybe(8, values::tenant).unwrap_or_else(|| self.tenant.clone());
                 let cursor = values::cursor(choices, tenant, subject, index);
-                let software_version = "1".to_owned();
-                match choices.maybe(3, values::receipt) {
-                    Some(receipt) => Command::CheckpointWithReceipt {
-                        consumer,
-                        fence,
-                        cursor,
-                        software_version,
-                        receipt,
-                    },
-                    None => Command::Checkpoint { consumer, fence, cursor, software_version },
-                }
+                let receipt = choices.maybe(3, values::receipt);
+                Command::checkpoint(consumer, fence, cursor, "1".to_owned(), receipt)
             }
             7 => Command::RenewLease { consumer, fence, duration_ms },
             8 => Command::ReleaseLease { consumer, fence },
