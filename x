@@ -30,7 +30,7 @@ esac
 
 manifest=(--manifest-path "$root/Cargo.toml")
 case $task in
-  demo) exec cargo run "${manifest[@]}" --package streambook-cli -- demo "$@" ;;
+  demo) exec cargo run "${manifest[@]}" --package streambook-cli --no-default-features -- demo "$@" ;;
   run) exec cargo run "${manifest[@]}" --quiet --release --package streambook-cli -- "$@" ;;
   test) exec cargo test "${manifest[@]}" --workspace "$@" ;;
   bench)

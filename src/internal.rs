@@ -3,7 +3,7 @@
 //! **Unstable.** Any release may change or remove anything here, so other programs must not use it.
 //! A trait whose name ends in `Internals` adds methods to a public type.
 
-pub use streambook_log::{persist_new, rename_into_place, scratch};
+pub use streambook_log::{persist_new, rename_into_place, replace_file, scratch};
 pub use streambook_model::internal::{
     CursorInternals, EntryInternals, EventInternals, JsonValueFields, PositionInternals,
     ScopeInternals, check_duration, check_limit, check_name, may_need_redaction, whole_ms,
@@ -21,6 +21,8 @@ pub use crate::{
 
 /// The seam that `streambook-raft` plugs into.
 pub mod replication {
+    pub use streambook_log::offload::OffloadState;
+
     pub use crate::{
         pipeline::leases::Term,
         replication::{Replicator, replica::Replica},

@@ -9,6 +9,7 @@ pub mod internal;
 mod listing;
 mod meter;
 mod mutation;
+mod offload;
 mod options;
 mod pipeline;
 mod projection;
@@ -20,8 +21,8 @@ mod watch;
 mod workers;
 
 pub use streambook_model::{
-    Accepted, Actor, Applier, BindingId, BoxError, BuiltIn, CatalogPaths, Cause, ChainHash,
-    Checkpoint, Clock, Command, CommitConfig, Compression, Consumer, ConsumerId, Cursor,
+    Accepted, Activity, Actor, Applier, BindingId, BoxError, BuiltIn, CatalogPaths, Cause,
+    ChainHash, Checkpoint, Clock, Command, CommitConfig, Compression, Consumer, ConsumerId, Cursor,
     CursorFault, Declaration, DefaultPaths, Diagnostic, Digest, Entry, Error, ErrorCode,
     ErrorHandling, ErrorMode, Event, EventKind, EvolutionPolicy, Explanation, Family, Feed,
     FeedKey, FeedKind, FenceToken, Follower, ForkCause, Format, FrameworkConf, Generation,
@@ -30,14 +31,14 @@ pub use streambook_model::{
     MaterializationState, MetadataVersion, MutationId, Namespace, NewStream,
     OBSERVATION_STALE_AFTER_DEFAULT, Object, ObjectKind, Observation, Owner, PARTITION_COUNT_KEY,
     Page, PageToken, PartitionSpec, Partitioning, PartitioningStrategy, Place, Policy, Position,
-    Presence, PresenceCounts, PresenceFilter, PresenceRow, ProjectionName, Properties,
-    PropertiesIter, Quarantine, Referrer, Reply, Request, ResolvedMaterialization, Result,
-    RetentionConfig, RowSource, Rows, STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, Severity,
-    SortColumn, SortDirection, StartPosition, Step, StepError, StoreId, StreamCatalogEntry,
-    StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Subject, SystemClock,
-    TOMBSTONE_SEGMENT, TableCatalog, TableCatalogType, TableConf, TableIdentifier, TableNaming,
-    TableSource, Tally, Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Visitor,
-    Warning, WriteMode, limits, secrets,
+    Presence, PresenceCounts, PresenceFilter, PresenceRow, Progress, ProgressMonitor,
+    ProjectionName, Properties, PropertiesIter, Quarantine, Referrer, Reply, Request,
+    ResolvedMaterialization, Result, RetentionConfig, RowSource, Rows, STALE_AFTER_MS_DEFAULT,
+    SchemaConfig, Scope, Severity, SortColumn, SortDirection, StartPosition, Step, StepError,
+    StoreId, StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata,
+    Subject, SystemClock, TOMBSTONE_SEGMENT, TableCatalog, TableCatalogType, TableConf,
+    TableIdentifier, TableNaming, TableSource, Tally, Tenant, TenantName, Tombstone, Transform,
+    UnixMs, Unresolved, Visitor, Warning, WriteMode, limits, secrets,
 };
 pub use streambook_projector::{Repair, RepairCause};
 
@@ -49,7 +50,8 @@ pub use self::{
         Mutation,
         pending::{Committed, Pending},
     },
-    options::{OpenMode, Options, Reads},
+    offload::Offloaded,
+    options::{Offload, OpenMode, Options, Reads},
     pipeline::statistics::{CommitStatistics, Histogram},
     projection::reader::Projection,
     store::{
@@ -60,6 +62,7 @@ pub use self::{
             consumers::{ConsumerState, ConsumerStatus},
             disk::DiskUsage,
             lag::Lag,
+            offload::OffloadStatus,
             projections::{ProjectionState, ProjectionStatus},
         },
     },
@@ -70,6 +73,13 @@ pub use self::{
         required::Required,
     },
 };
+
+/// The places that history is [offloaded](Offload) to.
+pub mod bucket {
+    pub use streambook_log::bucket::{
+        Bucket, BucketUrl, Connector, DirectoryBucket, ListedObject, OBJECT_BYTES_MAX, PAGE_OBJECTS,
+    };
+}
 
 /// Partition logs: the handles that a [`Catalog`] opens, and the storage beneath them.
 pub mod data {

@@ -4,9 +4,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use derive_setters::Setters;
 use streambook_data::LogStorage;
-use streambook_log::DataLocation;
+use streambook_log::{
+    DataLocation,
+    bucket::{BucketUrl, Buckets, Connector},
+};
 use streambook_model::{
-    Actor, Applier, BuiltIn, CatalogPaths, Clock, DefaultPaths, Error, Format, Result, SystemClock,
+    Actor, Applier, BuiltIn, CatalogPaths, Clock, DefaultPaths, Error, Format, ProgressMonitor,
+    Result, SystemClock,
     internal::{check_duration, check_limit},
     limits::WAIT_MAX,
 };
@@ -44,6 +48,37 @@ pub enum Reads {
     Local,
 }
 
+/// Where a store's history goes, and how much of it stays in `log/`.
+#[derive(Clone, Debug, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_", strip_option)]
+#[non_exhaustive]
+pub struct Offload {
+    /// The bucket.
+    #[setters(skip)]
+    pub url: BucketUrl,
+    /// The size that `log/` is trimmed toward. By default nothing is trimmed.
+    pub keep_local_bytes: Option<u64>,
+    /// How often new entries are uploaded: every 5 s by default.
+    pub interval: Duration,
+}
+
+impl Offload {
+    /// Offloads to `url`. Any but a directory needs a [connector](Options::with_connector).
+    pub fn to(url: BucketUrl) -> Self {
+        Self { url, keep_local_bytes: None, interval: Duration::from_secs(5) }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.url.fork().is_some() {
+            return Err(Error::invalid("a store offloads to its own fork, so the URL takes no #"));
+        }
+        if self.interval.is_zero() {
+            return Err(Error::invalid("the interval of offloading must be above 0"));
+        }
+        check_duration("the interval of offloading", self.interval, WAIT_MAX)
+    }
+}
+
 /// Settings for [`Store::open_with`](crate::Store::open_with).
 #[derive(Clone, Setters)]
 #[setters(prefix = "with_")]
@@ -71,6 +106,16 @@ pub struct Options {
     /// The format of a store that the open makes: the latest by default. An existing store keeps its
     /// own until it is [upgraded](crate::Store::upgrade).
     pub format: Format,
+    /// The fewest entries between two snapshots: 50,000 by default. A large catalog gets them less
+    /// often. With `None`, none is taken.
+    pub snapshot_interval: Option<u64>,
+    /// Where the history is continuously offloaded to, if anywhere. A member uploads while it leads.
+    #[setters(strip_option)]
+    pub offload: Option<Offload>,
+    /// Where long-running work shows how far it has got, including that of the open itself.
+    pub progress: ProgressMonitor,
+    #[setters(skip)]
+    pub(crate) buckets: Buckets,
     #[setters(skip)]
     pub(crate) clock: Arc<dyn Clock>,
     #[setters(skip)]
@@ -97,6 +142,10 @@ impl Default for Options {
             projections: Vec::new(),
             reads: Reads::default(),
             format: Format::LATEST,
+            snapshot_interval: Some(50_000),
+            offload: None,
+            progress: ProgressMonitor::default(),
+            buckets: Buckets::default(),
         }
     }
 }
@@ -123,6 +172,13 @@ impl Options {
         Self { log_storage: Some(storage), ..self }
     }
 
+    /// Reaches buckets other than directories through `connector`. A store that has been trimmed needs
+    /// it to read its old entries, whether or not it offloads.
+    #[must_use]
+    pub fn with_connector(self, connector: impl Connector) -> Self {
+        Self { buckets: Buckets(Some(Arc::new(connector))), ..self }
+    }
+
     /// Adds a custom projection. Its name is up to 64 ASCII letters, digits, `_`, `-` and `.`.
     /// Names that start with `streambook.` are reserved for future built-in projections.
     #[must_use]
@@ -136,7 +192,11 @@ impl Options {
     }
 
     pub(crate) fn plan(&self) -> Plan<'_> {
-        Plan { custom: &self.projections, memory_bytes: self.derived_bytes() }
+        Plan {
+            custom: &self.projections,
+            memory_bytes: self.derived_bytes(),
+            progress: &self.progress,
+        }
     }
 
     /// Refuses a log storage of another kind than the cluster's, because every leader must run a
@@ -202,6 +262,10 @@ impl Options {
         for wait in [self.lock_wait, self.close_wait, self.upkeep_interval.unwrap_or_default()] {
             check_duration("a wait", wait, WAIT_MAX)?;
         }
+        if self.snapshot_interval == Some(0) {
+            return Err(Error::invalid("the interval of snapshots must be above 0"));
+        }
+        self.offload.as_ref().map_or(Ok(()), Offload::validate)?;
         self.validate_projection_names()
     }
 

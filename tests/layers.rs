@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["mutation"],
     &["watch"],
     &["consumer", "projection"],
-    &["upkeep"],
+    &["offload", "upkeep"],
     &["audit", "catalog", "store"],
     &["internal", "lib"],
 ];

@@ -7,6 +7,7 @@ mod clients;
 mod contest;
 mod keys;
 mod measure;
+mod offload;
 mod peers;
 mod presence;
 mod process;
@@ -31,7 +32,7 @@ use self::contest::Table;
 type Result<T = ()> = std::result::Result<T, streambook::BoxError>;
 
 /// These take minutes for each turn, so they run only when named.
-const SLOW: [&str; 2] = ["scale", "sweep"];
+const SLOW: [&str; 3] = ["offload", "scale", "sweep"];
 
 /// Measures Streambook beside its peers, and prints Markdown tables.
 ///
@@ -40,7 +41,7 @@ const SLOW: [&str; 2] = ["scale", "sweep"];
 #[derive(Parser)]
 #[command(bin_name = "./x bench", after_help = list_tables())]
 struct Arguments {
-    /// The tables to measure, by the start of their names [default: all but scale and sweep]
+    /// The tables to measure, by the start of their names [default: all but offload, scale and sweep]
     tables: Vec<String>,
     /// Only the contestants whose names contain this, such as Streambook
     #[arg(long, value_name = "TEXT")]
@@ -75,6 +76,7 @@ fn tables() -> impl Iterator<Item = Table> {
         replay::tables,
         presence::tables,
         appends::tables,
+        offload::tables,
         scale::tables,
         sweep::tables,
     ];
@@ -122,7 +124,7 @@ fn run(arguments: &Arguments) -> Result {
 fn choose(arguments: &Arguments) -> Result<Vec<Table>> {
     let mut chosen = Vec::new();
     if arguments.tables.is_empty() {
-        chosen.extend(tables().filter(|it| !SLOW.contains(&it.name.as_str())));
+        chosen.extend(tables().filter(|it| !SLOW.iter().any(|slow| it.name.starts_with(slow))));
     }
     for start in &arguments.tables {
         let before = chosen.len();

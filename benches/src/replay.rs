@@ -61,7 +61,7 @@ fn fill(dir: &Path, entries: u64) -> Result {
     Store::open(dir.join(STORE))?.close()?;
 
     let directory = open_directory(dir)?;
-    let log = SourceLog::open(&directory)?;
+    let log = SourceLog::open(&directory, &Default::default())?;
     let records = log.records(log.base(), log.head().index);
     Sqlite::open(dir)?.log(records.map(|record| Ok(record?.body().to_vec())))
 }
@@ -72,7 +72,7 @@ fn open_directory(dir: &Path) -> Result<Directory> {
 
 fn check_chain(turn: &Turn) -> Result<Figures> {
     let directory = open_directory(&turn.dir)?;
-    let log = SourceLog::open(&directory)?;
+    let log = SourceLog::open(&directory, &Default::default())?;
     // With no projection, a replay only checks the chain and decodes.
     passes(turn, || {
         streambook_projector::replay(&mut [], log.records(log.base(), log.head().index))?;

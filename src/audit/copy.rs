@@ -1,4 +1,5 @@
-//! Makes new stores from a log: backups, restores, imports and salvages.
+//! Makes new stores from a log: backups and imports, and the steps that restores and salvages share
+//! with them.
 //!
 //! Each copy may lack entries that its original went on to acknowledge, so each is marked as a
 //! fork.
@@ -8,10 +9,11 @@ use std::{path::Path, sync::Arc};
 use serde::{Deserialize, Serialize};
 use streambook_data::{IdleLogs, RocksLogStorage, RocksLogStorageInternals};
 use streambook_log::{
-    Access, DataLocation, Directory, Fork, Manifest, SourceLog, copy_files, scratch,
+    Access, DataLocation, Directory, Fork, Manifest, SourceLog, copy_files, offload::OffloadState,
+    scratch,
 };
-use streambook_model::{Error, ForkCause, LogIndex, Position, Result};
-use streambook_projector::recover;
+use streambook_model::{Activity, Error, ForkCause, LogIndex, Position, Result};
+use streambook_projector::{recover, snapshot::Snapshots};
 use tempfile::TempDir;
 
 use super::{
@@ -20,9 +22,10 @@ use super::{
     moment::Moment,
     origin::Origin,
     payloads::{PayloadRange, describe_gaps, require_sound_payloads, unknown_ends},
+    restore::fit_payloads,
     source::{Source, as_count},
 };
-use crate::{failpoint::failpoint, state::image::Files};
+use crate::{failpoint::failpoint, options::Options, state::image::Files};
 
 /// Entries are synced in groups of this size.
 const GROUP_BYTES: usize = 4 * 1024 * 1024;
@@ -53,6 +56,19 @@ pub struct Copied {
     /// the offset given, which the original may have issued already.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_ends: Vec<PayloadRange>,
+    /// How many later entries the source has, which were left out as asked.
+    #[serde(default)]
+    pub left_out: u64,
+    /// The payloads that were purged after the moment of a restore. Each of these partitions is empty,
+    /// and goes on from the end given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub purged_payloads: Vec<PayloadRange>,
+    /// The bucket that a restored store remembers. It uploads there only if it is told to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offloaded_to: Option<String>,
+    /// If set, the entries through this one were not copied, and are read from that bucket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trimmed: Option<LogIndex>,
 }
 
 /// Whether a copy has the records of the streams' partitions, which are not in the catalog's log.
@@ -89,6 +105,8 @@ pub(super) struct CopyPlan<'a> {
     pub(super) source: &'a Source,
     /// The last entry to copy.
     pub(super) head: Position,
+    /// The bucket that the copy remembers. The entries that this calls trimmed are not copied.
+    pub(super) offloaded: Option<OffloadState>,
     pub(super) cause: ForkCause,
     pub(super) data: DataPlan,
     pub(super) projections: BuildProjections,
@@ -107,30 +125,52 @@ pub(super) enum DataPlan {
 /// Says when a new store's `derived/` is filled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum BuildProjections {
+    /// It is filled now, by a replay of the whole log.
     Now,
+    /// It is filled now, from the source's last snapshot. `fit_payloads` is set if the source's `data/`
+    /// is of another moment than the copy's last entry.
+    FromSnapshot {
+        fit_payloads: bool,
+    },
     AtFirstOpen,
+}
+
+impl DataPlan {
+    /// Plans to copy the partition logs of `source`, if it has any.
+    pub(super) fn of_sound(source: &Source, checkpoint: Option<&DataCheckpoint>) -> Result<Self> {
+        let Some(logs) = local_logs(source, checkpoint) else { return Ok(Self::Empty) };
+        // The structure is checked in the original, because only that has a witness. The payloads are
+        // checked in the copy.
+        logs.check_structure()?;
+        Ok(Self::Copy(logs))
+    }
 }
 
 impl Audit {
     /// Copies the log and `data/`, as of one moment, to a missing or empty directory.
     ///
     /// The copy shares no bytes with the original, and every entry and payload in it has been
-    /// checked. It is a store without `derived/`. Catalog writes pause only while `data/` is
-    /// flushed.
+    /// checked. It is a store without `derived/`, and has the trimmed entries too. Catalog writes
+    /// pause only while `data/` is flushed.
     ///
     /// # Errors
     /// The directory holds something, the log or `data/` is damaged, or the file system refused.
     /// Then there is no store there.
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Copied> {
-        self.copy_whole(dir.as_ref(), BuildProjections::AtFirstOpen)
-    }
-
-    /// Makes a working store from this backup, in a missing or empty directory.
-    ///
-    /// # Errors
-    /// As [`backup`](Self::backup).
-    pub fn restore(&self, dir: impl AsRef<Path>) -> Result<Copied> {
-        self.copy_whole(dir.as_ref(), BuildProjections::Now)
+        let (source, checkpoint) = self.open_with_checkpoint()?;
+        let head = source.require_sound_after(source.base, source.head.index)?;
+        if let Some(damage) = source.damage() {
+            return Err(damage.clone());
+        }
+        let plan = CopyPlan {
+            source: &source,
+            head,
+            offloaded: None,
+            cause: ForkCause::Restore,
+            data: DataPlan::of_sound(&source, checkpoint.as_ref())?,
+            projections: BuildProjections::AtFirstOpen,
+        };
+        self.create_copy(dir.as_ref(), &plan)
     }
 
     /// Makes a working store from the log alone, up to a moment. Its partitions start empty.
@@ -142,31 +182,13 @@ impl Audit {
         let index = source.index_at(to.into(), self.options.clock.now())?;
         let plan = CopyPlan {
             source: &source,
-            head: source.require_sound(index)?,
+            head: source.require_sound_after(source.base, index)?,
+            offloaded: None,
             cause: ForkCause::Import,
             data: DataPlan::Empty,
             projections: BuildProjections::Now,
         };
         self.create_copy(dir.as_ref(), &plan)
-    }
-
-    fn copy_whole(&self, dir: &Path, projections: BuildProjections) -> Result<Copied> {
-        let (source, checkpoint) = self.open_with_checkpoint()?;
-        let head = source.require_sound(source.head.index)?;
-        if let Some(damage) = source.damage() {
-            return Err(damage.clone());
-        }
-        let data = match local_logs(&source, checkpoint.as_ref()) {
-            Some(logs) => {
-                // The structure is checked in the original, because only that has a witness. The
-                // payloads are checked in the copy.
-                logs.check_structure()?;
-                DataPlan::Copy(logs)
-            }
-            None => DataPlan::Empty,
-        };
-        let plan = CopyPlan { source: &source, head, cause: ForkCause::Restore, data, projections };
-        self.create_copy(dir, &plan)
     }
 
     /// Opens the log and, if `data/` has a writer, takes a checkpoint of `data/` at the same
@@ -186,16 +208,16 @@ impl Audit {
         }
         let files = Arc::clone(&engine.state.image()?.files);
         if files.directory.access() == Access::ReadOnly {
-            return Ok((Source::of_files(files), None));
+            return Ok((Source::of_files(files, &self.options), None));
         }
         let Some(storage) = store.partition_logs().built_in()? else {
-            return Ok((Source::of_files(files), None));
+            return Ok((Source::of_files(files, &self.options), None));
         };
         storage.check_structure(files.directory.manifest().store_id)?;
         // Commits pause, or the copy could show as active a stream whose data a drop has purged.
         let _paused = engine.pipeline.pause();
         let checkpoint = DataCheckpoint::create(&storage, &files.directory)?;
-        Ok((Source::of_files(files), Some(checkpoint)))
+        Ok((Source::of_files(files, &self.options), Some(checkpoint)))
     }
 
     pub(super) fn create_copy(&self, root: &Path, plan: &CopyPlan<'_>) -> Result<Copied> {
@@ -209,17 +231,34 @@ impl Audit {
             unwitnessed: false,
             lost_payloads: Vec::new(),
             unknown_ends: Vec::new(),
+            left_out: source.head.index.since(head.index),
+            purged_payloads: Vec::new(),
+            offloaded_to: plan.offloaded.as_ref().map(|it| it.url.to_string()),
+            trimmed: plan.offloaded.as_ref().map(|it| it.trimmed.index).filter(|it| it.get() > 0),
         };
         let manifest = Manifest::new(source.store_id, source.data, source.format);
         Directory::create(root, manifest, |directory| {
             directory.mark_fork(Fork { cause, at: head.index });
-            let log = copy_log(source, directory, head.index)?;
+            let log =
+                copy_log(source, directory, plan.offloaded.clone(), head.index, &self.options)?;
             failpoint("copy.logged");
             if source.data == DataLocation::Local {
-                copy_data(source, &plan.data, directory, &mut copied)?;
+                copy_data(source, &plan.data, directory, &mut copied, &self.options)?;
             }
-            if plan.projections == BuildProjections::Now {
-                recover(directory, &log, self.options.plan())?;
+            let build = |snapshots| recover(directory, &log, &snapshots, self.options.plan());
+            match plan.projections {
+                BuildProjections::AtFirstOpen => {}
+                BuildProjections::Now => drop(build(Snapshots::none())?),
+                BuildProjections::FromSnapshot { fit_payloads: must_fit } => {
+                    let recovered = build(source.snapshots())?;
+                    // A catalog that stopped short would take the logs of later streams for unwanted.
+                    if must_fit
+                        && copied.payloads == Payloads::Copied
+                        && recovered.stopped.is_none()
+                    {
+                        copied.purged_payloads = fit_payloads(directory, &recovered.built_in)?;
+                    }
+                }
             }
             failpoint("copy.filled");
             Ok(log.head())
@@ -234,6 +273,7 @@ fn copy_data(
     plan: &DataPlan,
     into: &Directory,
     copied: &mut Copied,
+    options: &Options,
 ) -> Result<()> {
     match plan {
         DataPlan::Empty => {
@@ -241,7 +281,7 @@ fn copy_data(
             copied.payloads = Payloads::Absent;
         }
         DataPlan::Copy(logs) => {
-            copy_files(logs.path(), &into.data_path())?;
+            copy_files(logs.path(), &into.data_path(), &options.progress)?;
             require_sound_payloads(source, &IdleLogs::of(into))?;
             copied.payloads = Payloads::Copied;
         }
@@ -258,12 +298,21 @@ fn copy_data(
     RocksLogStorage::open_in(into).map(drop)
 }
 
-fn copy_log(source: &Source, into: &Directory, through: LogIndex) -> Result<SourceLog> {
-    let log = SourceLog::create(into)?;
+fn copy_log(
+    source: &Source,
+    into: &Directory,
+    offloaded: Option<OffloadState>,
+    through: LogIndex,
+    options: &Options,
+) -> Result<SourceLog> {
+    let log = SourceLog::create(into, &options.buckets, offloaded)?;
+    let start = log.head().index;
     let mut group = Vec::new();
     let mut group_bytes = 0;
     // `take` stops before the end of an archive, where trailing bytes would fail a salvage.
-    for record in source.prefix(through).take(as_count(through.get())) {
+    for record in
+        source.tracked(Activity::Copy, start, through).take(as_count(through.since(start)))
+    {
         let record = record?;
         group_bytes += record.body().len();
         group.push(record);
@@ -278,11 +327,16 @@ fn copy_log(source: &Source, into: &Directory, through: LogIndex) -> Result<Sour
 }
 
 /// Copies the entries through `index` to a log in a temporary directory. Unlike an archive, a log
-/// allows seeks.
-pub(super) fn unpack(source: &Source, index: LogIndex) -> Result<(Files, TempDir)> {
+/// allows seeks. A bucket's entries stay where they are.
+pub(super) fn unpack(
+    source: &Source,
+    index: LogIndex,
+    options: &Options,
+) -> Result<(Files, TempDir)> {
     let dir = scratch::directory()?;
     let manifest = Manifest::new(source.store_id, source.data, source.format);
-    let directory =
-        Directory::create(dir.path(), manifest, |it| Ok(copy_log(source, it, index)?.head()))?;
-    Ok((Files { log: SourceLog::open(&directory)?, directory }, dir))
+    let directory = Directory::create(dir.path(), manifest, |it| {
+        Ok(copy_log(source, it, source.all_trimmed(index)?, index, options)?.head())
+    })?;
+    Ok((Files { log: SourceLog::open(&directory, &options.buckets)?, directory }, dir))
 }

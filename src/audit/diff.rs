@@ -4,19 +4,18 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    Applier, BoxError, Consumer, ConsumerId, Entry, Error, Feed, FeedKey, FenceToken, Key, KvLease,
-    KvRecord, LogIndex, Namespace, Object, Policy, Result, RowSource, Rows, StreamIdentifier,
-    StreamMetadata, TableCatalog, TenantName, Tombstone,
-    internal::{PerBuiltIn, View},
+    Activity, Consumer, Error, Feed, KvLease, KvRecord, LogIndex, Namespace, Policy, Result,
+    RowSource, StreamMetadata, TableCatalog, TenantName, Tombstone,
+    internal::{PerBuiltIn, RecordName, RecordRows, View},
 };
-use streambook_projector::replay;
+use streambook_projector::{DbSnapshot, Table, replay, snapshot::HistoryRows};
 
 use super::{
     Audit,
     moment::Moment,
-    rows::all_rows,
+    rows::{Row, all_rows, differences},
     scratch::{Scratch, with_view},
-    source::{as_count, until_error},
+    source::{Source, until_error},
 };
 
 /// One record that differs.
@@ -102,22 +101,21 @@ impl Audit {
             return Err(Error::invalid(format!("index {from} comes after index {to}")));
         }
         let mut scratch = Scratch::new(&source, &self.options)?;
-        let touched =
-            scratch.add(Arc::new(TouchedRecords { tenant: tenant.clone(), after: from }))?;
-        let mut records = source.prefix(to);
-        replay(&mut scratch.projectors, records.by_ref().take(as_count(from.get())))?;
-        let earlier = scratch.derived.snapshot();
-        replay(&mut scratch.projectors, records)?;
-        scratch.view(tenant, |view| view.require_tenant())?;
+        let earlier = State::at(from, &source, &mut scratch)?;
+        let later = State::at(to, &source, &mut scratch)?;
+        later.view(tenant, |view| view.require_tenant())?;
 
+        let (first, second) = (Arc::clone(&earlier), Arc::clone(&later));
+        let names = RecordRows::of(tenant).into_iter().flat_map(move |kind| {
+            let changed = differences(first.rows(&kind), second.rows(&kind));
+            changed.map(move |row| kind.name(&row?.0))
+        });
         let tenant = tenant.clone();
         let paths = Arc::clone(&self.options.paths);
-        let compare = move |bytes: &[u8]| {
-            let name: RecordName = serde_json::from_slice(bytes)
-                .map_err(|cause| Error::io_from("read scratch space", cause))?;
-            let rows = PerBuiltIn::from_fn(|it| earlier.rows(scratch.projector(it).table()));
-            let before = with_view(&rows, &tenant, from, |view| name.look_up(view))?;
-            let after = scratch.view(&tenant, |view| name.look_up(view))?;
+        let compare = move |name: RecordName| {
+            let before = earlier.view(&tenant, |view| look_up(&name, view))?;
+            let after = later.view(&tenant, |view| look_up(&name, view))?;
+            // A row may hold more than its record shows.
             if before == after {
                 return Ok(None);
             }
@@ -128,104 +126,53 @@ impl Audit {
             };
             Ok(Some(Change { change, object: paths.object_path(name.object()), before, after }))
         };
-        let changes = all_rows(move |range, visit| touched.rows().scan(range, visit))
-            .filter_map(move |row| row.and_then(|(_, bytes)| compare(&bytes)).transpose());
+        let changes = names.filter_map(move |name| name.and_then(&compare).transpose());
         Ok(Diff(Box::new(until_error(changes))))
     }
 }
 
-/// Names a record that may differ.
-#[derive(Serialize, Deserialize)]
-enum RecordName {
-    DefaultPolicy,
-    TableCatalog(String),
-    Namespace(String),
-    Stream(StreamIdentifier),
-    Tombstone(StreamIdentifier),
-    Feed(FeedKey),
-    Consumer(ConsumerId),
-    Kv(String),
-    KvLease(FenceToken),
+/// The rows at one index, which a later replay in the same scratch space does not change.
+struct State {
+    fixed: DbSnapshot,
+    tables: PerBuiltIn<Table>,
+    index: LogIndex,
 }
 
-impl RecordName {
-    /// Returns the sort key and the name of `object`, or `None` if a diff does not cover its kind.
-    #[deny(clippy::wildcard_enum_match_arm, reason = "a new kind of record belongs in a diff")]
-    fn of(object: Object<'_>) -> Option<(Key, Self)> {
-        Some(match object {
-            Object::DefaultPolicy => (Key::new(1), Self::DefaultPolicy),
-            Object::TableCatalog(it) => (Key::new(2).text(it), Self::TableCatalog(it.to_owned())),
-            Object::Namespace(it) => (Key::new(3).text(it), Self::Namespace(it.to_owned())),
-            Object::Stream(it) => (Key::new(4).stream(it), Self::Stream(it.clone())),
-            Object::Tombstone(it) => (Key::new(5).stream(it), Self::Tombstone(it.clone())),
-            Object::Feed(it) => (Key::new(6).feed(it), Self::Feed(it.clone())),
-            Object::Consumer(it) => (Key::new(7).text(it), Self::Consumer(it.clone())),
-            Object::Kv(it) => (Key::new(8).text(it), Self::Kv(it.to_owned())),
-            Object::KvLease(it) => (Key::new(9).number(it.get()), Self::KvLease(it)),
-            Object::Tenant | Object::Projection(_) => return None,
-            _ => return None,
+impl State {
+    fn at(index: LogIndex, source: &Source, scratch: &mut Scratch) -> Result<Arc<Self>> {
+        scratch.fast_forward(source, index, HistoryRows::Omitted);
+        let records = source.tracked(Activity::Replay, scratch.oldest_cursor().index, index);
+        replay(&mut scratch.projectors, records)?;
+        let tables = PerBuiltIn::from_fn(|it| scratch.projector(it).table().clone());
+        Ok(Arc::new(Self { fixed: scratch.derived.snapshot(), tables, index }))
+    }
+
+    fn rows(self: &Arc<Self>, kind: &RecordRows) -> impl Iterator<Item = Result<Row>> + use<> {
+        let (state, projection) = (Arc::clone(self), kind.projection);
+        all_rows(kind.keys.clone(), move |range, visit| {
+            state.fixed.rows(&state.tables[projection]).scan(range, visit)
         })
     }
 
-    fn object(&self) -> Object<'_> {
-        match self {
-            Self::DefaultPolicy => Object::DefaultPolicy,
-            Self::TableCatalog(name) => Object::TableCatalog(name),
-            Self::Namespace(name) => Object::Namespace(name),
-            Self::Stream(id) => Object::Stream(id),
-            Self::Tombstone(id) => Object::Tombstone(id),
-            Self::Feed(key) => Object::Feed(key),
-            Self::Consumer(id) => Object::Consumer(id),
-            Self::Kv(key) => Object::Kv(key),
-            Self::KvLease(fence) => Object::KvLease(*fence),
-        }
-    }
-
-    fn look_up(&self, view: &View<'_>) -> Result<Option<RecordState>> {
-        Ok(match self {
-            Self::DefaultPolicy => view.default_policy()?.map(RecordState::DefaultPolicy),
-            Self::TableCatalog(name) => view.table_catalog(name)?.map(RecordState::TableCatalog),
-            Self::Namespace(name) => view.namespace(name)?.map(RecordState::Namespace),
-            Self::Stream(id) => view.stream_record(id)?.map(RecordState::Stream),
-            Self::Tombstone(id) => view.tombstone(id)?.map(Arc::new).map(RecordState::Tombstone),
-            Self::Feed(key) => view.feed(key)?.map(Arc::new).map(RecordState::Feed),
-            Self::Consumer(id) => view.consumer(id)?.map(Arc::new).map(RecordState::Consumer),
-            Self::Kv(key) => view.kv_record(key)?.map(Arc::new).map(RecordState::Kv),
-            Self::KvLease(it) => view.kv_lease(*it)?.map(|it| RecordState::KvLease(it.lease)),
-        })
+    fn view<T>(&self, tenant: &TenantName, read: impl FnOnce(&View<'_>) -> T) -> T {
+        let rows = PerBuiltIn::from_fn(|it| self.fixed.rows(&self.tables[it]));
+        with_view(&rows, tenant, self.index, read)
     }
 }
 
-/// An applier that collects the names of the records that entries after an index touch. Its rows
-/// keep the names sorted, and on disk.
-struct TouchedRecords {
-    tenant: TenantName,
-    after: LogIndex,
-}
-
-impl Applier for TouchedRecords {
-    fn name(&self) -> &str {
-        "(touches)"
-    }
-
-    fn version(&self) -> u32 {
-        1
-    }
-
-    fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
-        if entry.tenant != self.tenant {
-            return Ok(());
-        }
-        for event in &entry.events {
-            let object = event.object();
-            // A fork holds every consumer without naming any, so all of them are candidates.
-            let is_candidate = entry.index > self.after || matches!(object, Object::Consumer(_));
-            if is_candidate && let Some((key, name)) = RecordName::of(object) {
-                rows.put(key, &name)?;
-            }
-        }
-        Ok(())
-    }
+fn look_up(name: &RecordName, view: &View<'_>) -> Result<Option<RecordState>> {
+    use RecordName as Name;
+    Ok(match name {
+        Name::DefaultPolicy => view.default_policy()?.map(RecordState::DefaultPolicy),
+        Name::TableCatalog(name) => view.table_catalog(name)?.map(RecordState::TableCatalog),
+        Name::Namespace(name) => view.namespace(name)?.map(RecordState::Namespace),
+        Name::Stream(id) => view.stream_record(id)?.map(RecordState::Stream),
+        Name::Tombstone(id) => view.tombstone(id)?.map(Arc::new).map(RecordState::Tombstone),
+        Name::Feed(key) => view.feed(key)?.map(Arc::new).map(RecordState::Feed),
+        Name::Consumer(id) => view.consumer(id)?.map(Arc::new).map(RecordState::Consumer),
+        Name::Kv(key) => view.kv_record(key)?.map(Arc::new).map(RecordState::Kv),
+        Name::KvLease(it) => view.kv_lease(*it)?.map(|it| RecordState::KvLease(it.lease)),
+    })
 }
 
 impl Iterator for Diff {

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use streambook_log::{ArchiveHeader, write_archive};
-use streambook_model::{Error, LogIndex, Position, Result};
+use streambook_model::{Activity, Error, LogIndex, Position, Result};
 
 use super::{Audit, source::Source};
 
@@ -96,6 +96,6 @@ fn export_range(
     }
     let Source { format, store_id, data, .. } = *source;
     let header = ArchiveHeader { format, store_id, data, base, head };
-    let bytes = write_archive(file, &header, source.records(after, through))?;
+    let bytes = write_archive(file, &header, source.tracked(Activity::Export, after, through))?;
     Ok(Exported { base, head, entries: through.since(after), bytes, forked_at: None })
 }

@@ -10,12 +10,11 @@ use std::{
 use streambook_model::{
     Error, LogIndex, Result, Scope, StreamIdentifier, TenantName, internal::ScopeInternals,
 };
-use streambook_projector::recover;
+use streambook_projector::snapshot::HistoryRows;
 
 use super::{
     Audit,
     entries::{Entries, LoggedEntry},
-    moment::Moment,
     origin::Origin,
 };
 use crate::{
@@ -38,22 +37,26 @@ impl Audit {
     pub(super) fn open_history_index(&self) -> Result<HistoryIndex> {
         if let Origin::Running(store) = &self.origin {
             store.read_barrier()?;
-            return Ok(HistoryIndex { store: store.clone(), damage: None });
+            return Ok(HistoryIndex { store: store.with_history()?, damage: None });
         }
         let source = self.open()?;
         if let Some(files) = source.files()
-            && let Ok(recovered) = recover(&files.directory, &files.log, self.options.plan())
+            && let Ok(recovered) = files.recover(&self.options)
         {
             let options = self.options.clone().with_mode(OpenMode::ReadOnly);
             let damage = recovered.stopped.clone();
             let store = assemble(Arc::clone(files), recovered, StoreKind::Single, options, None)?;
             return Ok(HistoryIndex { store, damage });
         }
-        let (last, damage) = source.sound_prefix(source.head.index)?;
-        Ok(HistoryIndex {
-            store: self.replay_into_store(&source, Moment::Index(last.index))?,
-            damage,
-        })
+        let through = |index| self.past_store(&source, index, None, HistoryRows::All);
+        if matches!(self.origin, Origin::Bucket(_)) {
+            match through(source.head.index) {
+                Err(Error::Damaged { .. }) => {}
+                store => return Ok(HistoryIndex { store: store?, damage: None }),
+            }
+        }
+        let (last, damage) = source.sound_after(source.base, source.head.index)?;
+        Ok(HistoryIndex { store: through(last.index)?, damage })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Verification, replay, time travel, archives and backups.
 //!
-//! An [`Audit`] reads one log: that of a running [`Store`], of a directory, or of an archive.
-//! Nothing here changes it.
+//! An [`Audit`] reads one log: that of a running [`Store`], of a directory, of archives, or of a
+//! bucket. Nothing here changes it.
 //!
 //! ```
 //! use streambook::{Store, StreamIdentifier, audit::Verdict};
@@ -18,6 +18,7 @@
 //! # Ok::<(), streambook::Error>(())
 //! ```
 
+mod archives;
 mod checkpoint;
 mod copy;
 mod diff;
@@ -28,6 +29,7 @@ mod moment;
 mod origin;
 mod payloads;
 mod replay;
+mod restore;
 mod rows;
 mod salvage;
 mod scratch;
@@ -37,7 +39,9 @@ mod verify;
 use std::{path::Path, sync::Arc};
 
 use futures_util::stream::BoxStream;
+use streambook_log::bucket::BucketUrl;
 use streambook_model::{Error, Position, Result};
+use streambook_projector::snapshot::HistoryRows;
 
 pub use self::{
     copy::{Copied, Loss, Payloads},
@@ -67,6 +71,16 @@ impl Store {
     pub fn audit(&self) -> Audit {
         Audit { origin: Origin::Running(self.clone()), options: self.engine().options.clone() }
     }
+
+    /// Returns this store or, if it is a view of the past without the rows of `history`, one with them.
+    pub(crate) fn with_history(&self) -> Result<Self> {
+        if !self.lacks_history() {
+            return Ok(self.clone());
+        }
+        let audit = self.audit();
+        let source = audit.open()?;
+        audit.past_store(&source, source.head.index, Some(self.now()), HistoryRows::All)
+    }
 }
 
 impl Audit {
@@ -75,7 +89,16 @@ impl Audit {
         Self { origin: Origin::Directory(dir.as_ref().to_owned()), options: Options::default() }
     }
 
-    /// Audits a file that [`export`](Self::export) wrote.
+    /// Audits the history that a store has offloaded. Any URL but a directory's needs
+    /// [options](Self::with_options) with a connector.
+    ///
+    /// Of several forks, it takes the one that the URL names after `#`, or else the latest. It refuses
+    /// to choose if another was still being written to after that one began.
+    pub fn of_bucket(url: BucketUrl) -> Self {
+        Self { origin: Origin::Bucket(url), options: Options::default() }
+    }
+
+    /// Audits a file that [`export`](Self::export) wrote, or a directory of them in any order.
     pub fn of_archive(file: impl AsRef<Path>) -> Self {
         Self::of_archives([file])
     }
@@ -86,7 +109,8 @@ impl Audit {
         Self { origin: Origin::Archives(files), options: Options::default() }
     }
 
-    /// Takes the custom projections, the memory budget, the paths and the lock wait from `options`.
+    /// Takes the custom projections, the memory budget, the paths, the lock wait, the connector and
+    /// the progress monitor from `options`.
     #[must_use]
     pub fn with_options(self, options: Options) -> Self {
         Self { options, ..self }

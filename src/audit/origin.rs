@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use streambook_log::{Access, Directory, Manifest};
+use streambook_log::{Access, Directory, Manifest, bucket::BucketUrl};
 
 use crate::store::Store;
 
@@ -12,6 +12,7 @@ pub(super) enum Origin {
     Running(Store),
     Directory(PathBuf),
     Archives(Vec<PathBuf>),
+    Bucket(BucketUrl),
 }
 
 impl Origin {
@@ -20,7 +21,7 @@ impl Origin {
         matches!(self, Self::Running(store) if store.is_past())
     }
 
-    /// Returns the store's manifest, or `None` for archives and for a store that cannot be read.
+    /// Returns the store's manifest, or `None` if this is no store or it cannot be read.
     pub(super) fn manifest(&self) -> Option<Manifest> {
         match self {
             Self::Running(store) => {
@@ -31,7 +32,7 @@ impl Origin {
                 let directory = Directory::open(root, Access::ReadOnly, Duration::ZERO).ok()?;
                 Some(directory.manifest())
             }
-            Self::Archives(_) => None,
+            Self::Archives(_) | Self::Bucket(_) => None,
         }
     }
 }

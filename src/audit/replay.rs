@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, slice, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    ChainHash, Digest, LogIndex, ManualClock, ProjectionName, Result, UnixMs, internal::digest,
+    Activity, ChainHash, Digest, LogIndex, ManualClock, ProjectionName, Result, UnixMs,
+    internal::digest,
 };
-use streambook_projector::replay;
+use streambook_projector::{replay, snapshot::HistoryRows};
 
 use super::{Audit, copy::unpack, moment::Moment, scratch::Scratch, source::Source};
 use crate::{
@@ -32,7 +33,8 @@ pub struct Replayed {
 }
 
 impl Audit {
-    /// Replays the log into scratch space, and hashes each projection. It reads no stored rows.
+    /// Replays the log into scratch space, and hashes each projection. It reads no stored rows,
+    /// and no snapshot.
     ///
     /// # Errors
     /// The moment lies outside the log, the log is damaged before it, or an applier fails.
@@ -40,12 +42,15 @@ impl Audit {
         let source = self.open()?;
         let index = source.index_at(to.into(), self.options.clock.now())?;
         let mut scratch = Scratch::new(&source, &self.options)?;
-        replay(&mut scratch.projectors, source.prefix(index))?;
+        replay(&mut scratch.projectors, source.tracked(Activity::Replay, LogIndex::ZERO, index))?;
 
         let mut customs = Vec::new();
         for applier in &self.options.projections {
             let mut custom = scratch.start_custom(applier)?;
-            replay(slice::from_mut(&mut custom), source.prefix(index))?;
+            replay(
+                slice::from_mut(&mut custom),
+                source.tracked(Activity::Replay, LogIndex::ZERO, index),
+            )?;
             customs.push(custom);
         }
         let hash = scratch.cursor().hash;
@@ -63,30 +68,42 @@ impl Audit {
     }
 
     /// Returns a read-only store that answers as the catalog would have at that moment, with its
-    /// clock stopped there. It costs a replay. Its partition logs cannot be opened.
+    /// clock stopped there. It costs a replay from the snapshot before that moment. Its partition logs
+    /// cannot be opened.
     ///
     /// # Errors
     /// As [`replay`](Self::replay).
     pub fn store_at(&self, moment: impl Into<Moment>) -> Result<Store> {
-        self.replay_into_store(&self.open()?, moment.into())
-    }
-
-    pub(super) fn replay_into_store(&self, source: &Source, moment: Moment) -> Result<Store> {
+        let (source, moment) = (self.open()?, moment.into());
         source.require_from_start()?;
         let index = source.index_at(moment, self.options.clock.now())?;
+        let now = if let Moment::Time(time) = moment { Some(time) } else { None };
+        self.past_store(&source, index, now, HistoryRows::Omitted)
+    }
+
+    /// Returns the store as of `index`. Its clock stands at `now`, or else at the time of that entry.
+    pub(super) fn past_store(
+        &self,
+        source: &Source,
+        index: LogIndex,
+        now: Option<UnixMs>,
+        history: HistoryRows,
+    ) -> Result<Store> {
+        source.require_from_start()?;
         let (files, temp_dir) = match source.files() {
             Some(files) => (Arc::clone(files), None),
             None => {
-                let (files, dir) = unpack(source, index)?;
+                let (files, dir) = unpack(source, index, &self.options)?;
                 (Arc::new(files), Some(dir))
             }
         };
-        let recovered = self.options.plan().replay_to(&files.log, index)?;
+        let recovered =
+            self.options.plan().replay_to(&files.log, &files.snapshots(), index, history)?;
         if let Some(fault) = recovered.stopped {
             return Err(fault);
         }
-        let now = match moment {
-            Moment::Time(time) => time,
+        let now = match now {
+            Some(time) => time,
             _ if index == LogIndex::ZERO => UnixMs::default(),
             _ => files.log.record(index)?.entry()?.decided_at(),
         };

@@ -13,7 +13,7 @@ use super::{
     origin::Origin,
     source::Source,
 };
-use crate::state::image::Files;
+use crate::{options::Options, state::image::Files};
 
 /// The part of a log that can be kept.
 struct SoundPrefix {
@@ -46,7 +46,7 @@ impl Audit {
         let backup = backup.open()?;
         backup.require_from_start()?;
         backup.require_outside(dir)?;
-        let (_, damage) = backup.sound_prefix(backup.head.index)?;
+        let (_, damage) = backup.sound_after(backup.base, backup.head.index)?;
         if let Some(damage) = damage.as_ref().or(backup.damage()) {
             return Err(Error::invalid(format!("salvage the backup first, since {damage}")));
         }
@@ -56,15 +56,16 @@ impl Audit {
     fn salvage_into(&self, dir: &Path, backup: Option<&Arc<Source>>) -> Result<Copied> {
         let (prefix, checkpoint) = match &self.origin {
             Origin::Directory(root) => (self.longest_prefix(root, backup)?, None),
-            Origin::Running(_) | Origin::Archives(_) => {
+            Origin::Running(_) | Origin::Archives(_) | Origin::Bucket(_) => {
                 let (source, checkpoint) = self.open_with_checkpoint()?;
-                (SoundPrefix::find(source, backup)?, checkpoint)
+                (SoundPrefix::find(source, backup, &self.options)?, checkpoint)
             }
         };
         let source = &prefix.source;
         let plan = CopyPlan {
             source,
             head: prefix.head,
+            offloaded: None,
             cause: ForkCause::Salvage,
             data: plan_data(source, checkpoint.as_ref(), backup)?,
             projections: BuildProjections::Now,
@@ -77,18 +78,19 @@ impl Audit {
     fn longest_prefix(&self, root: &Path, backup: Option<&Arc<Source>>) -> Result<SoundPrefix> {
         self.options.validate()?;
         let opened = Source::open(&self.origin, &self.options);
-        let unrepaired = match opened.and_then(|source| SoundPrefix::find(source, backup)) {
-            Ok(prefix) if prefix.lost.is_none() => return Ok(prefix),
-            Ok(prefix) => Some(prefix),
-            // If such an error stops the repair too, the repair reports it.
-            Err(Error::Damaged { .. } | Error::Io { .. } | Error::InvalidArgument(_)) => None,
-            Err(fault) => return Err(fault),
-        };
+        let unrepaired =
+            match opened.and_then(|source| SoundPrefix::find(source, backup, &self.options)) {
+                Ok(prefix) if prefix.lost.is_none() => return Ok(prefix),
+                Ok(prefix) => Some(prefix),
+                // If such an error stops the repair too, the repair reports it.
+                Err(Error::Damaged { .. } | Error::Io { .. } | Error::InvalidArgument(_)) => None,
+                Err(fault) => return Err(fault),
+            };
         let directory = Directory::open(root, Access::ReadOnly, self.options.lock_wait)?;
         let scratch = scratch::directory()?;
-        let log = SourceLog::repaired(&directory, scratch.path())?;
-        let repaired =
-            SoundPrefix::find(Source::of_files(Arc::new(Files { log, directory })), backup);
+        let log = SourceLog::repaired(&directory, scratch.path(), &self.options.buckets)?;
+        let source = Source::of_files(Arc::new(Files { log, directory }), &self.options);
+        let repaired = SoundPrefix::find(source, backup, &self.options);
         let rank = |prefix: &SoundPrefix| (prefix.head.index, prefix.lost.is_none());
         match (unrepaired, repaired) {
             (Some(unrepaired), Err(_)) => Ok(unrepaired),
@@ -101,12 +103,12 @@ impl Audit {
 }
 
 impl SoundPrefix {
-    fn find(source: Source, backup: Option<&Arc<Source>>) -> Result<Self> {
+    fn find(source: Source, backup: Option<&Arc<Source>>, options: &Options) -> Result<Self> {
         let source = match backup {
-            Some(backup) => combine_with_backup(&source, backup)?,
+            Some(backup) => combine_with_backup(&source, backup, options)?,
             None => source,
         };
-        let (head, damage) = source.sound_prefix(source.head.index)?;
+        let (head, damage) = source.sound_after(source.base, source.head.index)?;
         // A witness that cannot be read does not mean that entries were lost.
         let witness_fault = source.witness().err();
         let damage_at_end =
@@ -121,7 +123,7 @@ impl SoundPrefix {
 }
 
 /// Checks that `backup` is an earlier copy of this store's log, and joins the two.
-fn combine_with_backup(source: &Source, backup: &Arc<Source>) -> Result<Source> {
+fn combine_with_backup(source: &Source, backup: &Arc<Source>, options: &Options) -> Result<Source> {
     let files = source.files().cloned();
     let files = files.ok_or(Error::invalid("only a store can be mended, not an archive"))?;
     if source.store_id != backup.store_id {
@@ -130,7 +132,7 @@ fn combine_with_backup(source: &Source, backup: &Arc<Source>) -> Result<Source> 
     if !files.log.vouches_for(backup.head) && source.witness() != Ok(backup.head) {
         return Err(unconfirmed_backup_error(source, backup));
     }
-    Ok(Source::with_backup(files, Arc::clone(backup)))
+    Ok(Source::with_backup(files, Arc::clone(backup), options))
 }
 
 fn plan_data(

@@ -6,7 +6,7 @@ use streambook_model::{
     Applier, BuiltIn, Follower, LogIndex, Position, Result, TenantName,
     internal::{PerBuiltIn, View},
 };
-use streambook_projector::{Derived, Projector, Table, TableRows};
+use streambook_projector::{Derived, Projector, Table, TableRows, snapshot::HistoryRows};
 
 use super::source::Source;
 use crate::options::Options;
@@ -30,9 +30,21 @@ impl Scratch {
         Ok(scratch)
     }
 
-    /// Adds an applier that runs along with the built-in ones, and returns its table.
+    /// Moves the built-in projections to the last snapshot through `index`, if that is ahead of them.
+    pub(super) fn fast_forward(&mut self, source: &Source, index: LogIndex, history: HistoryRows) {
+        let mut built_in: Vec<_> = self.projectors.iter_mut().take(BuiltIn::ALL.len()).collect();
+        source.snapshots().fast_forward(&mut built_in, index, history);
+    }
+
+    /// Returns the cursor of the projection that is furthest behind.
+    pub(super) fn oldest_cursor(&self) -> Position {
+        let cursors = self.projectors.iter().map(|it| it.mark().cursor);
+        cursors.min_by_key(|it| it.index).unwrap_or(self.base)
+    }
+
+    /// Adds an applier that runs along with the others, from their cursor, and returns its table.
     pub(super) fn add(&mut self, applier: Arc<dyn Applier>) -> Result<Table> {
-        let projector = Projector::start(&self.derived, applier, self.base)?;
+        let projector = Projector::start(&self.derived, applier, self.oldest_cursor())?;
         let table = projector.table().clone();
         self.projectors.push(projector);
         Ok(table)
@@ -57,9 +69,18 @@ impl Scratch {
     }
 
     pub(super) fn view<T>(&self, tenant: &TenantName, read: impl FnOnce(&View<'_>) -> T) -> T {
-        let rows = PerBuiltIn::from_fn(|it| self.projector(it).table().rows());
-        with_view(&rows, tenant, self.cursor().index, read)
+        view_of(&self.projectors, tenant, read)
     }
+}
+
+/// Calls `read` with a view of the rows of `built_in`, which are in the order of [`BuiltIn::ALL`].
+pub(super) fn view_of<T>(
+    built_in: &[Projector],
+    tenant: &TenantName,
+    read: impl FnOnce(&View<'_>) -> T,
+) -> T {
+    let rows = PerBuiltIn::from_fn(|it| built_in[it as usize].table().rows());
+    with_view(&rows, tenant, built_in[BuiltIn::Catalog as usize].mark().cursor.index, read)
 }
 
 /// Calls `read` with a view of `rows`, which reflect the log through `index`.

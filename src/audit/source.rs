@@ -1,17 +1,19 @@
-//! Reads entries in the same way from a store, from archives, or from a store and its backup.
+//! Reads entries in the same way from a store, from archives, from a bucket, or from two of those.
 
-use std::{
-    iter,
-    path::{Path, PathBuf},
-    sync::Arc,
+use std::{iter, path::Path, sync::Arc};
+
+use streambook_log::{
+    ArchiveHeader, DataLocation, Record,
+    offload::{OffloadState, OffloadedLog},
+    require_outside,
 };
-
-use streambook_log::{ArchiveReader, DataLocation, Record};
 use streambook_model::{
-    Error, Format, LogIndex, Place, Position, Result, StoreId, UnixMs, internal::EntryHeader,
+    Activity, Error, Format, LogIndex, Place, Position, ProgressMonitor, Result, StoreId,
+    internal::Task,
 };
+use streambook_projector::snapshot::Snapshots;
 
-use super::{moment::Moment, origin::Origin};
+use super::{archives::Series, origin::Origin};
 use crate::{
     engine::StoreKind,
     options::{OpenMode, Options},
@@ -34,11 +36,18 @@ pub(super) struct Source {
     pub(super) base: Position,
     pub(super) head: Position,
     backing: Backing,
+    progress: ProgressMonitor,
 }
 
 enum Backing {
     Store(Arc<Files>),
-    Archives(Vec<PathBuf>),
+    Archives(Series),
+    Bucket(Arc<OffloadedLog>),
+    /// The entries after the head of `first` come from `rest`.
+    Continued {
+        first: Box<Source>,
+        rest: Box<Source>,
+    },
     /// The first entries come from `backup`, and the rest from the store.
     WithBackup {
         backup: Arc<Source>,
@@ -53,7 +62,7 @@ impl Source {
         match origin {
             Origin::Running(store) => {
                 let image = store.engine().state.image()?;
-                let mut source = Self::of_files(Arc::clone(&image.files));
+                let mut source = Self::of_files(Arc::clone(&image.files), options);
                 if store.is_past() {
                     source.head = image.head();
                 }
@@ -61,13 +70,24 @@ impl Source {
             }
             Origin::Directory(root) => {
                 let options = options.clone().with_mode(OpenMode::ReadOnly);
-                Ok(Self::of_files(Arc::new(open_files(root, StoreKind::Single, &options)?)))
+                Ok(Self::of_files(
+                    Arc::new(open_files(root, StoreKind::Single, &options)?),
+                    &options,
+                ))
             }
-            Origin::Archives(paths) => Self::of_archives(paths),
+            Origin::Archives(paths) => {
+                let (series, header) = Series::open(paths)?;
+                Ok(Self::of_header(header, Backing::Archives(series), options))
+            }
+            Origin::Bucket(url) => {
+                let log = OffloadedLog::find(&options.buckets, url)?;
+                let header = log.header(log.head()?)?;
+                Ok(Self::of_header(header, Backing::Bucket(log.into()), options))
+            }
         }
     }
 
-    pub(super) fn of_files(files: Arc<Files>) -> Self {
+    pub(super) fn of_files(files: Arc<Files>, options: &Options) -> Self {
         // The manifest is read last, so that it covers the head even during an upgrade.
         let head = files.log.head();
         let manifest = files.directory.manifest();
@@ -78,38 +98,48 @@ impl Source {
             base: files.log.base(),
             head,
             backing: Backing::Store(files),
+            progress: options.progress.clone(),
         }
     }
 
-    fn of_archives(paths: &[PathBuf]) -> Result<Self> {
-        let (first, rest) = paths.split_first().ok_or(Error::invalid("no archive was given"))?;
-        let mut whole = *ArchiveReader::open(first)?.header();
-        for path in rest {
-            let next = *ArchiveReader::open(path)?.header();
-            if (next.store_id, next.base) != (whole.store_id, whole.head) {
-                return Err(Error::invalid(format!(
-                    "{} goes on from {}, but the archive before it ends at {}",
-                    path.display(),
-                    next.base,
-                    whole.head
-                )));
-            }
-            whole.head = next.head;
-            whole.data = next.data;
-            whole.format = whole.format.max(next.format);
+    fn of_header(header: ArchiveHeader, backing: Backing, options: &Options) -> Self {
+        let ArchiveHeader { format, store_id, data, base, head } = header;
+        Self { store_id, data, format, base, head, backing, progress: options.progress.clone() }
+    }
+
+    /// Returns a log that has the entries of `first`, and then any later ones of `rest`.
+    pub(super) fn continued(first: Self, rest: Self) -> Result<Self> {
+        if first.store_id != rest.store_id {
+            return Err(Error::invalid("the later entries are of another store"));
+        }
+        if rest.base.index > first.head.index {
+            let (from, to) = (first.head.index.next(), rest.base.index);
+            let cause =
+                format!("entries {from} to {to} are neither in the backup nor in the archives");
+            return Err(Error::damaged(Place::Entry(from), cause));
+        }
+        let shared = first.head.index.min(rest.head.index);
+        if first.position_at(shared)? != rest.position_at(shared)? {
+            return Err(Error::invalid(format!(
+                "the later entries are of another fork of history: the two differ by index {shared}"
+            )));
+        }
+        if rest.head.index == shared {
+            return Ok(first);
         }
         Ok(Self {
-            store_id: whole.store_id,
-            data: whole.data,
-            format: whole.format,
-            base: whole.base,
-            head: whole.head,
-            backing: Backing::Archives(paths.to_vec()),
+            store_id: rest.store_id,
+            data: rest.data,
+            format: rest.format.max(first.format),
+            base: first.base,
+            head: rest.head,
+            progress: first.progress.clone(),
+            backing: Backing::Continued { first: first.into(), rest: rest.into() },
         })
     }
 
     /// Returns a log that takes its first entries from `backup`, and the rest from the store.
-    pub(super) fn with_backup(files: Arc<Files>, backup: Arc<Self>) -> Self {
+    pub(super) fn with_backup(files: Arc<Files>, backup: Arc<Self>, options: &Options) -> Self {
         let (head, mut damage) = files.log.head_beyond(backup.head);
         if let Ok(witness) = files.directory.witness()
             && witness.index > backup.head.index
@@ -119,17 +149,77 @@ impl Source {
             let cause = "the log does not lead to its witness";
             damage = Some(Error::damaged(Place::Entry(witness.index), cause));
         }
-        let stored = Self::of_files(Arc::clone(&files));
+        let stored = Self::of_files(Arc::clone(&files), options);
         let format = stored.format.max(backup.format);
         Self { head, format, backing: Backing::WithBackup { backup, files, damage }, ..stored }
     }
 
-    /// Returns the store's files, or `None` for archives.
+    /// Returns the store's files, or `None` for archives and buckets.
     pub(super) fn files(&self) -> Option<&Arc<Files>> {
         match &self.backing {
             Backing::Store(files) | Backing::WithBackup { files, .. } => Some(files),
-            Backing::Archives(_) => None,
+            Backing::Continued { first, .. } => first.files(),
+            Backing::Archives(_) | Backing::Bucket(_) => None,
         }
+    }
+
+    pub(super) fn snapshots(&self) -> Snapshots<'_> {
+        match &self.backing {
+            Backing::Store(files) => files.snapshots(),
+            Backing::Bucket(log) => Snapshots::of_bucket(log, self.head),
+            Backing::Continued { first, .. } => first.snapshots(),
+            Backing::Archives(_) | Backing::WithBackup { .. } => Snapshots::none(),
+        }
+    }
+
+    /// Returns whether the entry at `index` may be read from a bucket.
+    pub(super) fn is_in_bucket(&self, index: LogIndex) -> bool {
+        match &self.backing {
+            Backing::Store(files) => index <= files.log.trimmed().index,
+            Backing::Bucket(_) => true,
+            Backing::Continued { first, rest } => {
+                first.is_in_bucket(index) || rest.is_in_bucket(index)
+            }
+            Backing::WithBackup { backup, .. } if index <= backup.head.index => {
+                backup.is_in_bucket(index)
+            }
+            Backing::WithBackup { files, .. } => index <= files.log.trimmed().index,
+            Backing::Archives(_) => false,
+        }
+    }
+
+    /// Returns how a store that ends at `index` can leave its first entries in this log's bucket. A
+    /// store's copy leaves those that the store does, and a bucket's those before a snapshot.
+    pub(super) fn trimmed_start(&self, index: LogIndex) -> Result<Option<OffloadState>> {
+        let (log, through, trimmed) = match &self.backing {
+            Backing::Store(files) => match files.log.offloaded().zip(files.log.offload_state()) {
+                Some((log, state)) => (log, state.through.index, state.trimmed.index),
+                None => return Ok(None),
+            },
+            Backing::Bucket(log) => {
+                let snapshot = self.snapshots().last_through(index).unwrap_or(self.base);
+                (Arc::clone(log), self.head.index, snapshot.index)
+            }
+            Backing::Continued { first, .. } => {
+                return first.trimmed_start(index.min(first.head.index));
+            }
+            Backing::Archives(_) | Backing::WithBackup { .. } => return Ok(None),
+        };
+        let through = self.position_at(through.min(index))?;
+        let trimmed = self.position_at(trimmed.min(index))?;
+        // A release that reads only the first format could not read through to the bucket.
+        let trimmed = if self.format > Format::V1 { trimmed } else { self.base };
+        if trimmed != self.base {
+            log.require_gapless(trimmed)?;
+        }
+        Ok(Some(OffloadState { url: log.url().clone(), fork: log.fork(), through, trimmed }))
+    }
+
+    /// If this is a bucket, returns the state of a log that leaves all entries through `index` there.
+    pub(super) fn all_trimmed(&self, index: LogIndex) -> Result<Option<OffloadState>> {
+        let Backing::Bucket(log) = &self.backing else { return Ok(None) };
+        let (url, through) = (log.url().clone(), self.position_at(index)?);
+        Ok(Some(OffloadState { url, fork: log.fork(), through, trimmed: through }))
     }
 
     /// Returns the damage that was found at the end of a store's log when it was opened.
@@ -165,23 +255,50 @@ impl Source {
     pub(super) fn records(&self, after: LogIndex, through: LogIndex) -> Records {
         let through = through.min(self.head.index);
         match &self.backing {
-            Backing::Store(files) => read_store(Arc::clone(files), after, through),
-            // The reader must run past the last entry to notice bytes that were appended.
-            Backing::Archives(paths) if through == self.head.index => {
-                read_archives(paths.clone(), after)
+            _ if after >= through && !matches!(self.backing, Backing::Archives(_)) => {
+                Box::new(iter::empty())
             }
-            Backing::Archives(paths) => {
+            Backing::Store(files) => {
+                read_store(Arc::clone(files), self.position_at(after), through)
+            }
+            // The reader must run past the last entry to notice bytes that were appended.
+            Backing::Archives(series) if through == self.head.index => series.records(after),
+            Backing::Archives(series) => {
                 let count = through.since(after.max(self.base.index));
-                Box::new(read_archives(paths.clone(), after).take(as_count(count)))
+                Box::new(series.records(after).take(as_count(count)))
+            }
+            Backing::Bucket(log) => {
+                let (log, head) = (Arc::clone(log), self.head);
+                read_chunks(self.position_at(after), through, move |previous| {
+                    match log.entries_after(previous, through, head) {
+                        Ok(records) => records.into_iter().map(Ok).collect(),
+                        Err(fault) => vec![Err(fault)],
+                    }
+                })
+            }
+            Backing::Continued { first, rest } => {
+                let later = rest.records(after.max(first.head.index), through);
+                Box::new(until_error(first.records(after, through).chain(later)))
             }
             Backing::WithBackup { backup, files, .. } => {
                 // The store is read from the backup's head, because its own copy of that entry may
                 // be the damaged one.
-                let later = read_store_from(Arc::clone(files), Some(backup.head), through);
+                let later = read_store(Arc::clone(files), Ok(backup.head), through);
                 let all = until_error(backup.records(after, through).chain(later));
                 Box::new(all.skip_while(is_at_or_before(after)))
             }
         }
+    }
+
+    /// Returns [`records`](Self::records) that show as the progress of `activity` while they are read.
+    pub(super) fn tracked(
+        &self,
+        activity: Activity,
+        after: LogIndex,
+        through: LogIndex,
+    ) -> Records {
+        let total = through.min(self.head.index).since(after.max(self.base.index));
+        Box::new(Task::start(&self.progress, activity, total).count(self.records(after, through)))
     }
 
     /// Returns the entries from the first through `through`.
@@ -195,62 +312,16 @@ impl Source {
             Backing::Store(files) => {
                 files.log.position_at(index)?.ok_or_else(|| self.past_head_error(index))
             }
-            _ => self.prefix(index).try_fold(self.base, |_, record| Ok(record?.position())),
-        }
-    }
-
-    /// Returns the index of the last entry at `moment`. Commit times ahead of `now` are not
-    /// trusted.
-    pub(super) fn index_at(&self, moment: Moment, now: UnixMs) -> Result<LogIndex> {
-        match moment {
-            Moment::Head => Ok(self.head.index),
-            Moment::Index(index) => self.require_index(index).map(|()| index),
-            Moment::Time(time) => self.last_written_by(time, now),
-        }
-    }
-
-    /// Returns the index of the last entry that was written at or before `time`.
-    ///
-    /// One write under a wrong clock puts all later commit times ahead. Such an entry is dated by
-    /// the clock reading that it records or, if that is ahead too, by the entries around it.
-    fn last_written_by(&self, time: UnixMs, now: UnixMs) -> Result<LogIndex> {
-        let is_implausible = |it: UnixMs| it.is_ahead_of(now) && !time.is_ahead_of(now);
-        let mut last = self.base.index;
-        let mut first_later = None;
-        // This scans, because a binary search could hit damage that lies after the answer.
-        for record in self.prefix(self.head.index) {
-            let record = record?;
-            let EntryHeader { index, committed_at, .. } = record.header()?;
-            let written_at = if is_implausible(committed_at) {
-                record.entry()?.decided_at()
-            } else {
-                committed_at
-            };
-            if written_at <= time {
-                last = index;
-            } else if !is_implausible(written_at) {
-                first_later = Some(index);
-                break;
+            _ if index == self.base.index => Ok(self.base),
+            Backing::Bucket(log) => Ok(log.entry(index, self.head)?.position()),
+            _ => {
+                let mut last = self.records(index.previous(), index);
+                last.try_fold(self.base, |_, record| Ok(record?.position()))
             }
         }
-        let first_later = match (first_later, self.damage()) {
-            (Some(index), _) => index,
-            // Lost entries may have been committed before that time.
-            (None, Some(damage)) => return Err(damage.clone()),
-            (None, None) => self.head.index.next(),
-        };
-        if last.next() != first_later {
-            let first = last.next();
-            let last = first_later.previous();
-            return Err(Error::invalid(format!(
-                "the commit times from index {first} through {last} are ahead of the clock, so the \
-                 log cannot tell which of those entries were written by then: give an index instead"
-            )));
-        }
-        Ok(last)
     }
 
-    fn require_index(&self, index: LogIndex) -> Result<()> {
+    pub(super) fn require_index(&self, index: LogIndex) -> Result<()> {
         if index < self.base.index {
             return Err(self.starts_later_error());
         }
@@ -267,16 +338,21 @@ impl Source {
         })
     }
 
-    /// Returns the end of the longest prefix whose entries verify and decode, and the damage that
-    /// follows it, if any.
-    pub(super) fn sound_prefix(&self, through: LogIndex) -> Result<(Position, Option<Error>)> {
-        let mut last = self.base;
-        for record in self.prefix(through) {
+    /// Follows the entries after `start` while they verify and decode. Returns the last of them, and
+    /// the damage that follows it, if any.
+    pub(super) fn sound_after(
+        &self,
+        start: Position,
+        through: LogIndex,
+    ) -> Result<(Position, Option<Error>)> {
+        let mut last = start;
+        for record in self.tracked(Activity::Verify, start.index, through) {
             match record.and_then(|record| record.entry().map(|_| record.position())) {
                 Ok(position) => last = position,
                 Err(damage @ Error::Damaged { .. }) => return Ok((last, Some(damage))),
-                // A disk that cannot read one block will not read it the next time either.
-                Err(fault @ Error::Io { .. }) => {
+                // A disk that cannot read one block will not read it the next time either, but a
+                // bucket that is away may come back.
+                Err(fault @ Error::Io { .. }) if !self.is_in_bucket(last.index.next()) => {
                     return Ok((
                         last,
                         Some(Error::damaged(Place::Entry(last.index.next()), fault)),
@@ -288,9 +364,9 @@ impl Source {
         Ok((last, None))
     }
 
-    /// Checks every entry through `index`, and returns the position there.
-    pub(super) fn require_sound(&self, index: LogIndex) -> Result<Position> {
-        match self.sound_prefix(index)? {
+    /// Checks every entry after `start` and through `index`, and returns the position there.
+    pub(super) fn require_sound_after(&self, start: Position, index: LogIndex) -> Result<Position> {
+        match self.sound_after(start, index)? {
             (head, None) => Ok(head),
             (_, Some(damage)) => Err(damage),
         }
@@ -299,21 +375,11 @@ impl Source {
     /// Refuses a `target` inside the store that is being audited.
     pub(super) fn require_outside(&self, target: &Path) -> Result<()> {
         let Some(files) = self.files() else { return Ok(()) };
-        let Ok(root) = files.directory.root().canonicalize() else { return Ok(()) };
+        let root = files.directory.root();
         // The store's own directory is refused later, because it is not empty.
-        if target.canonicalize().is_ok_and(|target| target == root) {
-            return Ok(());
-        }
-        let absolute = std::path::absolute(target).unwrap_or_default();
-        let nearest_existing = absolute.ancestors().find_map(|it| it.canonicalize().ok());
-        if nearest_existing.is_some_and(|ancestor| ancestor.starts_with(&root)) {
-            return Err(Error::invalid(format!(
-                "{} lies inside the store at {}",
-                target.display(),
-                root.display()
-            )));
-        }
-        Ok(())
+        let is_root =
+            target.canonicalize().is_ok_and(|it| root.canonicalize().is_ok_and(|own| it == own));
+        if is_root { Ok(()) } else { require_outside(root, target) }
     }
 }
 
@@ -322,47 +388,41 @@ pub(super) fn as_count(entries: u64) -> usize {
     usize::try_from(entries).unwrap_or(usize::MAX)
 }
 
-fn read_store(files: Arc<Files>, after: LogIndex, through: LogIndex) -> Records {
-    if after >= through {
-        return Box::new(iter::empty());
-    }
-    match files.log.position_at(after) {
-        Ok(previous) => read_store_from(files, previous, through),
-        Err(fault) => Box::new(iter::once(Err(fault))),
-    }
-}
-
-/// Reads the entries that follow `previous`. It becomes `None` after an error, which ends them.
-fn read_store_from(
-    files: Arc<Files>,
-    mut previous: Option<Position>,
-    through: LogIndex,
-) -> Records {
-    let chunks = iter::from_fn(move || {
+fn read_store(files: Arc<Files>, after: Result<Position>, through: LogIndex) -> Records {
+    read_chunks(after, through, move |previous| {
         let mut chunk = Vec::new();
         let mut bytes = 0;
-        for record in files.log.scan(previous?, through) {
-            previous = record.as_ref().ok().map(Record::position);
+        for record in files.log.scan(previous, through) {
             bytes += record.as_ref().map_or(0, |record| record.body().len());
             chunk.push(record);
             if bytes >= CHUNK_BYTES {
                 break;
             }
         }
-        if chunk.is_empty() { None } else { Some(chunk) }
+        chunk
+    })
+}
+
+/// Reads the entries that follow `after`. `read` returns a few of those that follow a position.
+fn read_chunks(
+    after: Result<Position>,
+    through: LogIndex,
+    read: impl Fn(Position) -> Vec<Result<Record>> + Send + 'static,
+) -> Records {
+    let mut previous = Some(after);
+    let chunks = iter::from_fn(move || {
+        let chunk = match previous.take()? {
+            Ok(position) if position.index < through => read(position),
+            Ok(_) => return None,
+            Err(fault) => vec![Err(fault)],
+        };
+        previous = chunk.last()?.as_ref().ok().map(|last| Ok(last.position()));
+        Some(chunk)
     });
     Box::new(chunks.flatten())
 }
 
-fn read_archives(paths: Vec<PathBuf>, after: LogIndex) -> Records {
-    let records = paths.into_iter().flat_map(|path| match ArchiveReader::open(&path) {
-        Ok(reader) => Box::new(reader) as Records,
-        Err(fault) => Box::new(iter::once(Err(fault))),
-    });
-    Box::new(until_error(records.skip_while(is_at_or_before(after))))
-}
-
-fn is_at_or_before(last: LogIndex) -> impl Fn(&Result<Record>) -> bool {
+pub(super) fn is_at_or_before(last: LogIndex) -> impl Fn(&Result<Record>) -> bool {
     move |record| record.as_ref().is_ok_and(|record| record.position().index <= last)
 }
 

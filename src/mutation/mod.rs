@@ -259,8 +259,11 @@ fn check_commands(engine: &Engine, request: &Request) -> Result<(), StepError> {
             (Command::Upkeep(_), _) => {
                 Err(Error::invalid("only the store itself sends upkeep commands"))
             }
-            // On a member this may wait for a majority, so there the sequencer does it.
-            (_, Some(cursor)) if engine.replication.is_none() => {
+            // On a member, a cursor past the head may need a majority, so the sequencer checks that.
+            (_, Some(cursor))
+                if engine.replication.is_none()
+                    || cursor.index() <= engine.state.head_index()? =>
+            {
                 engine.check_cursor(&request.tenant, cursor)
             }
             _ => Ok(()),

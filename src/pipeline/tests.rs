@@ -168,7 +168,7 @@ fn explore(failing_commit: Option<usize>, scenario: fn(&Arc<Run>)) {
     let dir = tempfile::tempdir().unwrap();
     let options = Options::default().with_memory_budget_bytes(8 << 20);
     let files = Arc::new(open_files(dir.path(), StoreKind::Single, &options).unwrap());
-    let built_in = recover(&files.directory, &files.log, options.plan()).unwrap().built_in;
+    let built_in = files.recover(&options).unwrap().built_in;
     let tables = PerBuiltIn::from_fn(|it| built_in[it as usize].table().clone());
     let image = Mutex::new(Image::new(files, tables, built_in[0].mark().clone()));
     let schedules = AtomicUsize::new(0);

@@ -9,7 +9,7 @@ use std::{
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 use streambook_data::Call;
-use streambook_log::{Record, SourceLog};
+use streambook_log::{Record, SourceLog, offload::OffloadState};
 use streambook_model::{Error, Format, LogIndex, Place, Position, Request, Result, internal::wire};
 
 use super::{Replication, Replicator, run, unavailable};
@@ -60,12 +60,19 @@ impl Replica {
         self.log().head()
     }
 
-    /// Returns whether the log holds the entry at `position`, and so the same history up to it.
+    /// Returns whether the log holds the entry at `position`, and so the same history up to it. A
+    /// trimmed entry is taken on trust, since Raft must never wait for a bucket. Another history then
+    /// shows when the entries after it are sent.
     ///
     /// # Errors
     /// The log is unreadable there.
     pub fn contains(&self, position: Position) -> Result<bool> {
-        self.log().contains(position)
+        contains_or_has_trimmed(self.log(), position)
+    }
+
+    /// Where this member's trimmed entries are, if it has any.
+    pub fn trimmed_to(&self) -> Option<OffloadState> {
+        self.log().offload_state().filter(|state| state.trimmed.index > LogIndex::ZERO)
     }
 
     /// The last note that was given to [`apply`](Self::apply), or to [`found`](crate::internal::replication::found).
@@ -226,10 +233,15 @@ impl Batch<'_> {
 
     fn contains(&self, position: Position) -> Result<bool> {
         if position.index < self.after.index {
-            return self.log.contains(position);
+            return contains_or_has_trimmed(self.log, position);
         }
         Ok(position == self.after || self.records.iter().rev().any(|it| it.position() == position))
     }
+}
+
+fn contains_or_has_trimmed(log: &SourceLog, position: Position) -> Result<bool> {
+    let is_trimmed = position.index > LogIndex::ZERO && position.index < log.trimmed().index;
+    Ok(is_trimmed || log.contains(position)?)
 }
 
 fn other_history(position: Position) -> Error {

@@ -180,7 +180,10 @@ impl Sequencer {
         }
         let Request { tenant, steps, .. } = &submission.request;
         for (position, step) in steps.iter().enumerate() {
-            if let Some(cursor) = step.command.cursor() {
+            // A trimmed cursor was checked on submission, and no other write may wait for the bucket.
+            if let Some(cursor) = step.command.cursor()
+                && cursor.index() >= self.replication.state.image()?.log().trimmed().index
+            {
                 let catch_up = || self.replication.read_barrier();
                 let checked = self.replication.state.check_cursor(tenant, cursor, catch_up);
                 checked.map_err(|error| StepError::at(position, steps.len(), error))?;

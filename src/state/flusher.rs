@@ -111,6 +111,16 @@ impl Flusher {
         self.write_rows(&mut self.flushing.lock())
     }
 
+    /// Puts every published row, and a witness of the head, on the disk.
+    pub(crate) fn make_durable(&self) -> Result<()> {
+        let mut progress = self.flushing.lock();
+        self.write_rows(&mut progress)?;
+        self.write_witness(&mut progress)?;
+        drop(progress);
+        let image = self.state.image()?;
+        image.tables.iter().try_for_each(|(_, table)| image.derived().flush(table))
+    }
+
     /// Makes the last writes of a store that is closing.
     pub(crate) fn finish(&self) -> Result<()> {
         let mut progress = self.flushing.lock();

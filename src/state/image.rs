@@ -8,12 +8,15 @@ use streambook_model::{
     TenantName, UnixMs, Visitor,
     internal::{PerBuiltIn, View},
 };
-use streambook_projector::{Derived, Mark, Snapshot, Table, TableRows};
+use streambook_projector::{
+    DbSnapshot, Derived, Mark, Recovered, Table, TableRows, recover, snapshot::Snapshots,
+};
 
 use super::{
     delta::{Delta, runs_of},
     key_filter::KeyFilter,
 };
+use crate::options::Options;
 
 /// This many deltas of one tier are merged into one of the next tier.
 const DELTAS_PER_TIER: usize = 8;
@@ -25,6 +28,15 @@ pub(crate) struct Files {
 }
 
 impl Files {
+    /// Opens the derived state, and catches it up with the log.
+    pub(crate) fn recover(&self, options: &Options) -> Result<Recovered> {
+        recover(&self.directory, &self.log, &self.snapshots(), options.plan())
+    }
+
+    pub(crate) fn snapshots(&self) -> Snapshots<'_> {
+        Snapshots::of_store(&self.directory, &self.log)
+    }
+
     /// Raises the manifest to the format of `records`, which are about to be appended. An older
     /// release checks only the manifest before it appends entries of its own.
     pub(crate) fn admit(&self, records: &[Record]) -> Result<()> {
@@ -38,7 +50,7 @@ impl Files {
 /// A snapshot of `derived/`, overlaid with the deltas that have not been flushed to it yet.
 #[derive(Clone)]
 pub(crate) struct Image {
-    snapshot: Arc<Snapshot>,
+    snapshot: Arc<DbSnapshot>,
     /// The flusher adds this filter of the snapshot's keys once enough has been written.
     key_filter: Option<Arc<KeyFilter>>,
     /// The deltas that the snapshot lacks, oldest first.
@@ -137,7 +149,7 @@ impl Image {
         self.view(&header.tenant, |view| view.age_ms(&record.entry()?, now))
     }
 
-    fn mark_at_head(&self, projection: BuiltIn) -> Mark {
+    pub(crate) fn mark_at_head(&self, projection: BuiltIn) -> Mark {
         Mark { version: projection.version(), ..self.mark.clone() }
     }
 }
@@ -176,7 +188,7 @@ impl Image {
     }
 
     /// Writes the unflushed deltas to `derived/`, and returns a snapshot that has them.
-    pub(super) fn write_unflushed(&self) -> Result<Snapshot> {
+    pub(super) fn write_unflushed(&self) -> Result<DbSnapshot> {
         // A member's log is not synced with each entry, and rows must never outlast their entries.
         self.log().sync()?;
         if let Some(filter) = &self.key_filter {
@@ -194,7 +206,7 @@ impl Image {
     }
 
     /// Reads the entries through `index` from `snapshot`, instead of from their deltas.
-    pub(super) fn with_snapshot(&self, snapshot: Snapshot, index: LogIndex) -> Self {
+    pub(super) fn with_snapshot(&self, snapshot: DbSnapshot, index: LogIndex) -> Self {
         let unflushed = self.unflushed_after(index).to_vec();
         Self { snapshot: Arc::new(snapshot), unflushed, ..self.clone() }
     }

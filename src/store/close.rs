@@ -33,6 +33,7 @@ impl Handle {
         let _ = Mutation::empty(&self.engine).run();
         self.upkeep.stop();
         let stopped = self.engine.stop();
+        self.offloader.stop();
         let witnessed = self.engine.pipeline.pause().close();
         self.upkeep.logs.close();
         // A thread that has not stopped may still be reading the files.

@@ -1,10 +1,15 @@
 //! Makes a directory a member of a cluster, and opens it as one.
 
-use std::{io::ErrorKind, path::Path, time::Duration};
+use std::{io::ErrorKind, path::Path, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use streambook_log::{Access, DataLocation, Directory, Manifest, Membership, SourceLog};
+use streambook_log::{
+    Access, DataLocation, Directory, Manifest, Membership, SourceLog,
+    bucket::Buckets,
+    offload::{OffloadState, OffloadedLog},
+};
 use streambook_model::{Error, ErrorCode, Format, Position, Result, StoreId};
+use streambook_projector::snapshot::Snapshots;
 
 use super::open::open;
 use crate::{
@@ -63,7 +68,7 @@ impl StoreRole {
         if let Some(Membership { cluster_id, node_id }) = member {
             return Ok(Self::Member(ClusterIdentity { store_id, cluster_id, data }, node_id));
         }
-        let log = SourceLog::open(directory)?;
+        let log = SourceLog::open(directory, &Buckets::default())?;
         if let Some(damage) = log.damage() {
             return Err(damage.clone());
         }
@@ -97,7 +102,7 @@ pub fn inspect(
     check: impl FnOnce(&Path, Option<Vec<u8>>) -> Result<()>,
 ) -> Result<()> {
     let directory = Directory::open(dir, Access::ReadOnly, options.lock_wait)?;
-    let log = SourceLog::open(&directory)?;
+    let log = SourceLog::open(&directory, &options.buckets)?;
     if let Some(damage) = log.damage() {
         return Err(damage.clone());
     }
@@ -137,8 +142,9 @@ pub fn found(
     Ok(ClusterIdentity { store_id, cluster_id, data })
 }
 
-/// Makes an [empty](StoreRole::Empty) directory a member of an existing cluster, with no entries
-/// yet, and with the `format` of another member.
+/// Makes an [empty](StoreRole::Empty) directory a member of an existing cluster, with the `format`
+/// of another member. If that has trimmed its log, `offloaded` says where to, and this one starts from
+/// the last snapshot there. Otherwise it starts with no entries.
 ///
 /// # Errors
 /// The directory holds something, or the file system refused.
@@ -148,6 +154,7 @@ pub fn join(
     node_id: u64,
     identity: ClusterIdentity,
     format: Format,
+    offloaded: Option<OffloadState>,
 ) -> Result<()> {
     let ClusterIdentity { store_id, cluster_id, data } = identity;
     options.require_data_location(data)?;
@@ -161,7 +168,21 @@ pub fn join(
     }
     let mut manifest = Manifest::new(store_id, data, format);
     manifest.member = Some(Membership { cluster_id, node_id });
-    create_empty(dir, manifest).map(drop)
+    let start = offloaded.map(|state| start_in_bucket(state, options)).transpose();
+    let start = start.unwrap_or_else(|error| {
+        tracing::warn!(%error, "this member will get the whole log from the leader");
+        None
+    });
+    create_empty(dir, manifest, start).map(drop)
+}
+
+/// Returns the state of a log that is trimmed through the last snapshot that a peer's bucket has.
+fn start_in_bucket(of_peer: OffloadState, options: &Options) -> Result<OffloadState> {
+    let log = Arc::new(OffloadedLog::new(&options.buckets, &of_peer.url, of_peer.fork));
+    log.require_gapless(of_peer.through)?;
+    let snapshot = Snapshots::of_bucket(&log, of_peer.through).last_through(of_peer.through.index);
+    let trimmed = snapshot.unwrap_or(of_peer.trimmed);
+    Ok(OffloadState { through: trimmed, trimmed, ..of_peer })
 }
 
 fn changed_while_forming(dir: &Path) -> Error {

@@ -2,6 +2,7 @@
 
 mod close;
 pub(crate) mod member;
+mod offload;
 pub(crate) mod open;
 pub(crate) mod rebuild;
 mod reset;
@@ -17,7 +18,7 @@ use streambook_model::{
     CatalogPaths, Command, Error, ErrorCode, Position, ProjectionName, Result, StoreId, Tenant,
     TenantName, UnixMs,
 };
-use streambook_projector::Repair;
+use streambook_projector::{Repair, snapshot::HistoryRows};
 use tempfile::TempDir;
 
 use self::status::faults::Faults;
@@ -27,6 +28,7 @@ use crate::{
     listing::Listing,
     meter::Meter,
     mutation::{Mutation, reply},
+    offload::Offloader,
     options::{OpenMode, Options, Reads},
     pipeline::statistics::CommitStatistics,
     projection::CustomProjections,
@@ -61,8 +63,10 @@ pub struct Store {
 struct Handle {
     engine: Arc<Engine>,
     upkeep: Arc<Upkeep>,
+    offloader: Arc<Offloader>,
     projections: CustomProjections,
     kind: StoreKind,
+    history: HistoryRows,
     repairs: Vec<Repair>,
     /// The projections that are being rebuilt on request.
     rebuilding: Mutex<Vec<ProjectionName>>,
@@ -226,6 +230,11 @@ impl Store {
     /// Returns whether this is a view of a store as of an earlier index.
     pub(crate) fn is_past(&self) -> bool {
         self.handle.kind == StoreKind::Past
+    }
+
+    /// Returns whether this is a view of the past whose `history` projection must not be read.
+    pub(crate) fn lacks_history(&self) -> bool {
+        self.handle.history == HistoryRows::Omitted
     }
 
     /// Returns a reference for a follower to hold, which keeps the store open.

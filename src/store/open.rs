@@ -4,18 +4,21 @@ use std::{path::Path, sync::Arc};
 
 use parking_lot::Mutex;
 use streambook_data::{RocksLogStorage, RocksLogStorageInternals};
-use streambook_log::{Access, DataLocation, Directory, Manifest, SourceLog};
+use streambook_log::{
+    Access, DataLocation, Directory, Manifest, SourceLog, bucket::Buckets, offload::OffloadState,
+};
 use streambook_model::{
     BuiltIn, Command, Error, ErrorCode, LogId, Result, StoreId, TenantName,
     internal::{PerBuiltIn, UpkeepCommand, View},
 };
-use streambook_projector::{Recovered, recover};
+use streambook_projector::Recovered;
 use tempfile::TempDir;
 
 use super::{Handle, Store, upgrade::reconcile_format};
 use crate::{
     engine::{Engine, StoreKind},
     mutation::{Mutation, reply},
+    offload::{Offloader, target::check_at_open},
     options::{OpenMode, Options},
     projection::CustomProjections,
     state::image::{Files, Image},
@@ -31,7 +34,9 @@ pub(super) fn open(
 ) -> Result<Store> {
     let _span = tracing::debug_span!("open", root = %root.display()).entered();
     let files = open_files(root, kind, &options)?;
-    let recovered = recover(&files.directory, &files.log, options.plan())?;
+    let known = files.log.offload_state().map(|state| state.url);
+    check_at_open(root, files.directory.manifest().store_id, known.as_ref(), &options)?;
+    let recovered = files.recover(&options)?;
     update_data_location(&files, &recovered, &options)?;
     if let Some(damage) = files.log.damage() {
         tracing::warn!(%damage, "the store shows only what is left of its log");
@@ -56,7 +61,7 @@ pub(crate) fn open_files(root: &Path, kind: StoreKind, options: &Options) -> Res
         }),
     }?;
     require_fitting_membership(&directory, kind, options)?;
-    Ok(Files { log: SourceLog::open(&directory)?, directory })
+    Ok(Files { log: SourceLog::open(&directory, &options.buckets)?, directory })
 }
 
 /// A member that wrote by itself would no longer have its cluster's history.
@@ -88,16 +93,23 @@ pub(crate) fn random_id() -> Result<StoreId> {
 }
 
 fn create(root: &Path, options: &Options) -> Result<Directory> {
-    create_empty(root, Manifest::new(random_id()?, options.data_location(), options.format))
+    let store_id = random_id()?;
+    // A refusal must leave the directory empty, so that the bucket can be restored into it.
+    check_at_open(root, store_id, None, options)?;
+    create_empty(root, Manifest::new(store_id, options.data_location(), options.format), None)
 }
 
-/// Makes the files of a store that has no entries.
-pub(crate) fn create_empty(root: &Path, manifest: Manifest) -> Result<Directory> {
+/// Makes the files of a store that has no entries, or only the trimmed ones of `offloaded`.
+pub(crate) fn create_empty(
+    root: &Path,
+    manifest: Manifest,
+    offloaded: Option<OffloadState>,
+) -> Result<Directory> {
     Directory::create(root, manifest, |directory| {
         if manifest.data == DataLocation::Local {
             RocksLogStorage::create_in(directory)?;
         }
-        Ok(SourceLog::create(directory)?.head())
+        Ok(SourceLog::create(directory, &Buckets::default(), offloaded)?.head())
     })
 }
 
@@ -127,7 +139,7 @@ pub(crate) fn assemble(
     options: Options,
     temporary: Option<TempDir>,
 ) -> Result<Store> {
-    let Recovered { built_in, custom, repairs, stopped } = recovered;
+    let Recovered { built_in, custom, repairs, stopped, history } = recovered;
     let tables = PerBuiltIn::from_fn(|it| built_in[it as usize].table().clone());
     // The marks differ only if a projection has stopped. Reads may then promise only the lowest.
     let slowest = built_in.iter().min_by_key(|it| it.mark().cursor.index);
@@ -146,10 +158,12 @@ pub(crate) fn assemble(
 
     // From here on, dropping the handle stops whatever has been started.
     let handle = Arc::new(Handle {
+        offloader: Offloader::new(&engine),
         engine,
         upkeep,
         projections,
         kind,
+        history,
         repairs,
         rebuilding: Mutex::default(),
         _temporary: temporary,
@@ -159,7 +173,7 @@ pub(crate) fn assemble(
 }
 
 fn start(handle: &Handle, files: &Files) -> Result<()> {
-    let Handle { engine, upkeep, projections, .. } = handle;
+    let Handle { engine, upkeep, offloader, projections, .. } = handle;
     if !engine.options.is_read_only() {
         engine.start()?;
         if engine.replication.is_some() {
@@ -169,6 +183,7 @@ fn start(handle: &Handle, files: &Files) -> Result<()> {
             reconcile_format(engine)?;
             upkeep.start()?;
         }
+        offloader.start()?;
     }
     projections.start(engine)
 }

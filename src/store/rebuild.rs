@@ -4,12 +4,14 @@ use std::{slice, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    Actor, Applier, BuiltIn, Command, Digest, Error, Generation, LogIndex, ProjectionName, Result,
-    TenantName, internal::UpkeepCommand,
+    Activity, Actor, Applier, BuiltIn, Command, Digest, Error, Generation, LogIndex,
+    ProjectionName, Result, TenantName,
+    internal::{Task, UpkeepCommand},
 };
 use streambook_projector::{Projector, Table, digests, replay};
 
 use crate::{
+    engine::Engine,
     failpoint::failpoint,
     mutation::{Mutation, reply},
     projection::custom::quarantined,
@@ -191,7 +193,10 @@ impl<'a> NewGenerations<'a> {
         };
         let head = self.store.head()?;
         let records = self.files.log.records(cursor, head.index);
-        let workers = &self.store.engine().workers;
+        let Engine { workers, options, .. } = &**self.store.engine();
+        let task =
+            Task::start(&options.progress, Activity::Rebuild, head.index.since(cursor.index));
+        let records = task.count(records);
         replay(
             &mut self.projectors,
             records.map(|it| if workers.is_stopping() { Err(closed()) } else { it }),

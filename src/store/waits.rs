@@ -73,6 +73,9 @@ impl Store {
                 Err(fault) => return Err(fault),
             }
         }
-        outcome
+        if self.engine().options.is_read_only() {
+            return outcome;
+        }
+        outcome.and(self.handle.offloader.snapshot_if_due())
     }
 }

@@ -112,7 +112,7 @@ pub fn copy_dir(from: &Path, to: &Path) {
 /// Runs `work` on the log of a closed store.
 pub fn with_log<T>(dir: &Path, work: impl FnOnce(&SourceLog) -> T) -> T {
     let directory = Directory::open(dir, Access::ReadWrite, TIMEOUT).unwrap();
-    work(&SourceLog::open(&directory).unwrap())
+    work(&SourceLog::open(&directory, &Default::default()).unwrap())
 }
 
 /// Appends an event that no command decided on to the log of a closed store.

@@ -7,7 +7,7 @@ use streambook_model::{
     internal::{MemoryState, PerBuiltIn, View, digest},
     *,
 };
-use streambook_projector::{Derived, Plan, Projector, recover, replay};
+use streambook_projector::{Derived, Plan, Projector, recover, replay, snapshot::Snapshots};
 
 use crate::oracle::Oracle;
 
@@ -17,9 +17,9 @@ const ENTRIES_BETWEEN_VIEWS: u64 = 16;
 
 pub fn check(root: &Path, oracle: &Oracle, live: &[Digest]) {
     let directory = Directory::open(root, Access::ReadOnly, Duration::from_secs(10)).unwrap();
-    let log = SourceLog::open(&directory).unwrap();
-    let plan = Plan { custom: &[], memory_bytes: MEMORY_BYTES };
-    let stored = recover(&directory, &log, plan).unwrap();
+    let log = SourceLog::open(&directory, &Default::default()).unwrap();
+    let plan = Plan { custom: &[], memory_bytes: MEMORY_BYTES, progress: &Default::default() };
+    let stored = recover(&directory, &log, &Snapshots::none(), plan).unwrap();
     assert_eq!((&stored.repairs[..], &digests(&stored.built_in)[..]), (&[][..], live));
     compare_views(&stored.built_in, oracle);
 

@@ -3,8 +3,8 @@
 use clap::{Args, Subcommand};
 use serde_json::json;
 use streambook::{
-    ConsumerStatus, DiskUsage, Lag, OpenMode, ProjectionName, ProjectionStatus, Scope, Store,
-    Subject,
+    ConsumerStatus, DiskUsage, OffloadStatus, OpenMode, ProjectionName, ProjectionStatus, Scope,
+    Store, Subject,
 };
 use streambook_operations::{self as operations, GetStatus};
 
@@ -40,8 +40,13 @@ impl Status {
         out.say(format!("Store  {}", status.store_id))?;
         out.say(format!("Head   {}", status.head))?;
         out.say(format!("Format {}", status.format))?;
-        let DiskUsage { log, derived, data, raft, .. } = status.disk;
-        out.say(format!("Bytes  log {log}, derived {derived}, data {data}, raft {raft}"))?;
+        let DiskUsage { log, derived, data, raft, snapshots, .. } = status.disk;
+        out.say(format!(
+            "Bytes  log {log}, derived {derived}, data {data}, raft {raft}, snapshots {snapshots}"
+        ))?;
+        if let Some(offload) = &status.offload {
+            print_offload(out, offload)?;
+        }
         if let Some(cause) = &status.writes_stopped
             && status.writes_stopped != status.data_stopped
         {
@@ -77,6 +82,13 @@ impl Status {
     }
 }
 
+fn print_offload(out: &Output, offload: &OffloadStatus) -> Result<()> {
+    let OffloadStatus { url, through, trimmed, .. } = offload;
+    let lag = lag_of(offload.lag, offload.lag_ms);
+    out.say(format!("Bucket {url}: through {through}, lag {lag}, trimmed through {trimmed}"))?;
+    offload.error.iter().try_for_each(|cause| out.say(format!("Offloading is failing: {cause}")))
+}
+
 fn print_projections(out: &Output, projections: &[ProjectionStatus]) -> Result<u64> {
     let headings =
         ["PROJECTION", "STATE", "VERSION", "GENERATION", "APPLIED", "LAG", "LAST MOVED", "NOTES"];
@@ -92,7 +104,7 @@ fn print_projections(out: &Output, projections: &[ProjectionStatus]) -> Result<u
             it.version.to_string(),
             it.generation.to_string(),
             it.lag.applied.to_string(),
-            lag(it.lag),
+            lag_of(it.lag.entries, it.lag.age_ms),
             human::optional(it.last_applied_at.map(human::time)),
             human::joined(notes.into_iter().flatten()),
         ]
@@ -132,7 +144,7 @@ pub fn print_consumers(out: &Output, consumers: &[ConsumerStatus]) -> Result<u64
             human::optional(consumer.subject.as_ref().map(subject)),
             consumer.generation.to_string(),
             it.lag.applied.to_string(),
-            lag(it.lag),
+            lag_of(it.lag.entries, it.lag.age_ms),
             human::optional(consumer.checkpoint.as_ref().map(|it| human::time(it.at))),
             human::joined(notes.into_iter().flatten()),
         ]
@@ -147,10 +159,10 @@ fn subject(Subject { family, scope, .. }: &Subject) -> String {
     }
 }
 
-fn lag(lag: Lag) -> String {
-    match lag.entries {
+fn lag_of(entries: u64, age_ms: u64) -> String {
+    match entries {
         0 => "0".to_owned(),
-        entries => format!("{entries} ({})", human::duration(lag.age_ms)),
+        entries => format!("{entries} ({})", human::duration(age_ms)),
     }
 }
 
@@ -183,7 +195,9 @@ pub struct Rebuild {
 
 impl Rebuild {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let rebuilt = context.write()?.run(operations::Rebuild { projection: self.projection })?;
+        let client = context.write()?;
+        context.out.progress.follow(&client);
+        let rebuilt = client.run(operations::Rebuild { projection: self.projection })?;
         let headings = ["PROJECTION", "GENERATION", "THROUGH", "DIGEST"];
         context.out.list(rebuilt.into_iter().map(Ok), headings, |it| {
             let name = it.projection.to_string();

@@ -6,14 +6,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use streambook::{Actor, Error, ErrorCode, LogIndex, OpenMode, Options, Store, audit::Audit};
+use streambook::{
+    Actor, Error, ErrorCode, OpenMode, Options, Store,
+    audit::{Audit, Moment},
+};
 use streambook_client::Client;
 use streambook_operations::backend::Source;
 
 use crate::{
     failure::{Failure, Result},
     globals::Globals,
+    location::{history_in, open_failure},
     output::Output,
+    parse,
 };
 
 const TOKEN_VARIABLE: &str = "STREAMBOOK_TOKEN";
@@ -108,7 +113,7 @@ impl<'a> Context<'a> {
     pub fn log_on_disk(&self) -> Result<Audit> {
         let audit = match &self.globals.viewpoint.archives[..] {
             [] => Audit::of_directory(self.dir()?),
-            archives => Audit::of_archives(archives),
+            archives => history_in(archives)?,
         };
         Ok(audit.with_options(self.options(OpenMode::ReadOnly)?))
     }
@@ -123,19 +128,19 @@ impl<'a> Context<'a> {
             Ok(Source::Log(audit))
         };
         if self.globals.viewpoint.archives.is_empty() {
-            return self.connect(open);
+            return self.connect(open).inspect(|client| self.out.progress.follow(client));
         }
         self.configure(Client::direct(open(&self.on_this_machine()?)?))
     }
 
     /// Returns a client of the log, and warns if the end of the log is damaged.
     pub fn checked_log(&self) -> Result<Client> {
-        let is_archive = !self.globals.viewpoint.archives.is_empty();
+        let archives = &self.globals.viewpoint.archives;
         self.log_with(|audit| {
             match audit.damage() {
                 Ok(Some(damage)) => self.warn_of_damage(&damage),
                 Ok(None) => {}
-                Err(error) if is_archive => return Err(Failure::of_archive(error)),
+                Err(error) if !archives.is_empty() => return Err(open_failure(archives, error)),
                 Err(error) => return Err(error.into()),
             }
             Ok(())
@@ -143,11 +148,15 @@ impl<'a> Context<'a> {
     }
 
     /// Like [`checked_log`](Self::checked_log), but the log ends at a command's `--to`.
-    pub fn log_through(&self, to: Option<LogIndex>) -> Result<Client> {
+    pub fn log_through(&self, to: Option<Moment>) -> Result<Client> {
         if to.is_some() && self.globals.viewpoint.moment()? != (None, None) {
             return Err(Failure::usage("give one of --to, --at-index and --at-time"));
         }
-        Ok(self.checked_log()?.with(|common| common.at_index = common.at_index.or(to)))
+        let (index, time) = parse::index_or_time(to);
+        Ok(self.checked_log()?.with(|common| {
+            common.at_index = common.at_index.or(index);
+            common.at_time = common.at_time.or(time);
+        }))
     }
 
     /// Returns a client of the same store that goes through its socket, if it has one.
@@ -197,6 +206,9 @@ impl<'a> Context<'a> {
     pub fn options(&self, mode: OpenMode) -> Result<Options> {
         let mut options = Options::default().with_mode(mode).with_actor(self.actor()?);
         options.lock_wait = self.globals.lock_wait.unwrap_or(options.lock_wait);
+        options.progress = self.out.progress.monitor.clone();
+        #[cfg(feature = "cloud")]
+        let options = options.with_connector(streambook_cloud::Cloud::from_env());
         Ok(options)
     }
 }

@@ -59,14 +59,6 @@ impl Failure {
     pub fn input(error: Error) -> Self {
         Self { exit: Exit::Usage, ..error.into() }
     }
-
-    /// Returns the failure to read an archive. A missing or malformed file is a bad input.
-    pub fn of_archive(error: Error) -> Self {
-        match error {
-            Error::InvalidArgument(_) | Error::Io { .. } => Self::input(error),
-            _ => error.into(),
-        }
-    }
 }
 
 /// If the failure is damage in the log, adds how to read or keep the part before the damage.

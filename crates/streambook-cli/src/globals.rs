@@ -8,6 +8,7 @@ use streambook_text::parse_duration;
 
 use crate::{
     failure::{Failure, Result},
+    location::Location,
     parse,
 };
 
@@ -55,9 +56,10 @@ pub struct Viewpoint {
     /// Read the catalog as it was at this time
     #[arg(long, global = true, value_name = "TIME", value_parser = parse::time)]
     at_time: Option<UnixMs>,
-    /// Read this archive instead of a store; repeat it for the archives that follow
-    #[arg(long = "archive", global = true, value_name = "FILE")]
-    pub archives: Vec<PathBuf>,
+    /// Read this archive, directory of archives or bucket instead of a store; repeat it for the
+    /// archives that follow
+    #[arg(long = "archive", global = true, value_name = "FILE|URL")]
+    pub archives: Vec<Location>,
 }
 
 impl Viewpoint {

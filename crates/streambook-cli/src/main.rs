@@ -12,6 +12,7 @@ mod failure;
 mod feeds;
 mod follow;
 mod globals;
+mod location;
 mod manual;
 mod output;
 mod parse;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
     let exit = match Cli::read(&arguments) {
         Ok(cli) => {
             let out = Output::new(cli.globals.json, cli.globals.show_secrets);
+            out.progress.start();
             let outcome = signals::install().and_then(|()| cli.run(&out));
             // This removes the scratch space of any replay that a server abandoned. If a signal is
             // already removing it, this blocks until the process ends, so no error is printed.

@@ -4,7 +4,9 @@ use std::{fs::File, io::Read, path::Path};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use streambook::{Clock, Properties, Result, SystemClock, UnixMs, internal::check_limit};
+use streambook::{
+    Clock, LogIndex, Properties, Result, SystemClock, UnixMs, audit::Moment, internal::check_limit,
+};
 use streambook_text::parse_time;
 
 use crate::failure::Failure;
@@ -12,6 +14,15 @@ use crate::failure::Failure;
 /// Parses RFC 3339, epoch milliseconds or `now`.
 pub fn time(text: &str) -> Result<UnixMs> {
     parse_time(text, SystemClock.now())
+}
+
+/// Splits a moment into the two parameters that operations take.
+pub fn index_or_time(moment: Option<Moment>) -> (Option<LogIndex>, Option<UnixMs>) {
+    match moment {
+        Some(Moment::Index(index)) => (Some(index), None),
+        Some(Moment::Time(time)) => (None, Some(time)),
+        _ => (None, None),
+    }
 }
 
 /// Parses one of an enum's values, in any case. The error lists them all.

@@ -43,8 +43,8 @@ pub use self::{
     plane::{DataPlane, Summary},
     progress::CursorProperties,
     storage::{
-        Capabilities, End, Fault, FaultyLogStorage, Gap, IdleLogs, LogKey, LogState, LogStorage,
-        MemoryLogStorage, Pause, ReadRequest, RecordedCall, RocksLogStorage,
+        Capabilities, End, Fault, FaultyLogStorage, Gap, IdleLogs, Inventory, LogKey, LogState,
+        LogStorage, MemoryLogStorage, Pause, ReadRequest, RecordedCall, RocksLogStorage,
         RocksLogStorageInternals, Salvaged, StorageOp, Trim,
     },
 };

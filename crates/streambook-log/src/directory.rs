@@ -17,6 +17,7 @@ use crate::{
         DataLocation, Fork, MANIFEST_FILE, Manifest, Membership, UNFINISHED_FILE,
         refuse_newer_format,
     },
+    offload::OffloadState,
     publish::replace_file,
 };
 
@@ -92,7 +93,9 @@ impl Directory {
     fn clear(&self) -> Result<()> {
         remove_if_present(&self.data_witness_path())?;
         remove_if_present(&self.raft_witness_path())?;
-        for path in [self.log_path(), self.derived_path(), self.data_path(), self.raft_path()] {
+        OffloadState::remove(&self.root)?;
+        let databases = [self.log_path(), self.derived_path(), self.data_path(), self.raft_path()];
+        for path in databases.into_iter().chain([self.snapshots_path()]) {
             if path.exists() {
                 std::fs::remove_dir_all(&path).map_err(failed_to("remove", &path))?;
             }
@@ -172,7 +175,7 @@ impl Directory {
         remove_if_present(&self.root.join(MANIFEST_FILE))
     }
 
-    fn require_writable(&self) -> Result<()> {
+    pub(crate) fn require_writable(&self) -> Result<()> {
         if self.access == Access::ReadWrite { Ok(()) } else { Err(Error::ReadOnly) }
     }
 
@@ -189,6 +192,11 @@ impl Directory {
     /// Where the projections are.
     pub fn derived_path(&self) -> PathBuf {
         self.root.join("derived")
+    }
+
+    /// Where the snapshots of the projections are.
+    pub fn snapshots_path(&self) -> PathBuf {
+        self.root.join("snapshots")
     }
 
     /// Where the built-in storage keeps partition logs.

@@ -4,10 +4,10 @@ use std::{
     fs::{DirBuilder, File, Permissions},
     io::{self, BufRead, BufReader, Write},
     os::unix::fs::PermissionsExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use streambook_model::{Error, Result};
+use streambook_model::{Activity, Error, ProgressMonitor, Result, internal::Task};
 
 /// Returns a function that wraps an I/O error as a failure to `verb` the `path`.
 pub(crate) fn failed_to<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
@@ -49,14 +49,15 @@ pub(crate) fn sync_dir_name(dir: &Path) -> Result<()> {
 ///
 /// # Errors
 /// A file operation failed.
-pub fn copy_files(from: &Path, to: &Path) -> Result<()> {
+pub fn copy_files(from: &Path, to: &Path, progress: &ProgressMonitor) -> Result<()> {
+    let task = Task::start(progress, Activity::CopyPayloads, bytes_in(from));
     let entries = std::fs::read_dir(from).map_err(failed_to("list", from))?;
     create_private_dir(to)?;
     for entry in entries {
         let entry = entry.map_err(failed_to("list", from))?;
         let original = entry.path();
         if !original.is_dir() {
-            copy_file(&original, &to.join(entry.file_name()))
+            copy_file(&original, &to.join(entry.file_name()), &task)
                 .map_err(failed_to("copy", &original))?;
         }
     }
@@ -64,7 +65,7 @@ pub fn copy_files(from: &Path, to: &Path) -> Result<()> {
 }
 
 /// This avoids `io::copy`, which lets the kernel clone the file.
-fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
+fn copy_file(from: &Path, to: &Path, task: &Task) -> io::Result<()> {
     let mut original = BufReader::with_capacity(1024 * 1024, File::open(from)?);
     let mut copy = File::create_new(to)?;
     loop {
@@ -75,7 +76,18 @@ fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
         copy.write_all(chunk)?;
         let length = chunk.len();
         original.consume(length);
+        task.advance(length as u64);
     }
+}
+
+/// Sums the sizes of the files under a directory. Files may go at any moment, so errors are ignored.
+pub fn bytes_in(dir: &Path) -> u64 {
+    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+    let sizes = entries.map(|entry| match entry.metadata() {
+        Ok(it) if it.is_dir() => bytes_in(&entry.path()),
+        file => file.map_or(0, |it| it.len()),
+    });
+    sizes.sum()
 }
 
 /// Makes the names in a directory durable.
@@ -110,4 +122,24 @@ pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
 /// Returns the directory that holds `file`, which is `.` for a bare file name.
 pub(crate) fn parent_of(file: &Path) -> &Path {
     file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Refuses a `target` that lies inside the store at `root`, or would once it is made.
+///
+/// # Errors
+/// `invalid_argument`.
+pub fn require_outside(root: &Path, target: &Path) -> Result<()> {
+    let root = resolved(root);
+    if resolved(target).starts_with(&root) {
+        let (target, root) = (target.display(), root.display());
+        return Err(Error::invalid(format!("{target} lies inside the store at {root}")));
+    }
+    Ok(())
+}
+
+/// Follows the links in as much of `path` as exists.
+fn resolved(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let follow = |it: &Path| Some(it.canonicalize().ok()?.join(path.strip_prefix(it).ok()?));
+    path.ancestors().find_map(follow).map_or_else(|| path.clone(), |it| it.components().collect())
 }

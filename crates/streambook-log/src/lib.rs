@@ -1,14 +1,18 @@
-//! Streambook's hash-chained source log on RocksDB, the small files beside it, and its archives.
+//! Streambook's hash-chained source log on RocksDB, the small files beside it, its archives, and
+//! the buckets that it is offloaded to.
 //!
 //! Internal to Streambook: any release may change anything here. Depend on `streambook`, which
 //! re-exports what is stable.
 
 mod archive;
+pub mod bucket;
 pub mod database;
 mod directory;
 mod files;
 mod lock;
 mod manifest;
+mod merge;
+pub mod offload;
 mod publish;
 mod record;
 pub mod scratch;
@@ -17,9 +21,12 @@ mod source;
 pub use self::{
     archive::{ArchiveHeader, ArchiveReader, write_archive},
     directory::Directory,
-    files::{copy_files, create_private_dir, remove_if_present, sync_dir},
+    files::{
+        bytes_in, copy_files, create_private_dir, remove_if_present, require_outside, sync_dir,
+    },
     lock::Access,
     manifest::{DataLocation, Fork, Manifest, Membership},
+    merge::merge_start,
     publish::{persist_new, rename_into_place, replace_file},
     record::Record,
     source::{Records, SourceLog},

@@ -8,7 +8,7 @@ use streambook_model::{
     internal::{Fencing, PositionInternals, StorageRequirements},
 };
 
-use crate::{files::read_if_present, publish::replace_file};
+use crate::{bucket::to_json, files::read_if_present, publish::replace_file};
 
 pub(crate) const MANIFEST_FILE: &str = "store.json";
 /// This file marks a directory in which a store is being created, and which may therefore be cleared.
@@ -97,8 +97,7 @@ impl Manifest {
 
     pub(crate) fn write(&self, root: &Path) -> Result<()> {
         let with_checksum = Self { checksum: Some(self.expected_checksum()?), ..*self };
-        let json = serde_json::to_vec_pretty(&with_checksum).map_err(encoding_failed)?;
-        replace_file(&root.join(MANIFEST_FILE), &json)
+        replace_file(&root.join(MANIFEST_FILE), &to_json(&with_checksum)?)
     }
 
     fn expected_checksum(&self) -> Result<u32> {

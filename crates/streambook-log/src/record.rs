@@ -18,8 +18,9 @@ pub struct Record {
 
 impl Record {
     /// Links new bytes into the chain after `previous`.
-    pub fn chained(previous: Position, body: Vec<u8>) -> Self {
-        Self { position: previous.followed_by(&body), body: body.into() }
+    pub fn chained(previous: Position, body: impl Into<Bytes>) -> Self {
+        let body = body.into();
+        Self { position: previous.followed_by(&body), body }
     }
 
     /// Accepts stored bytes only if they and `previous` give the hash stored with them.
@@ -27,7 +28,7 @@ impl Record {
     /// # Errors
     /// The hash does not match.
     pub fn verified(previous: Position, stored_hash: ChainHash, body: Bytes) -> Result<Self> {
-        let record = Self { position: previous.followed_by(&body), body };
+        let record = Self::chained(previous, body);
         if record.position.hash != stored_hash {
             let cause = "its chain hash does not match its bytes and the entry before it";
             return Err(Error::damaged(Place::Entry(record.position.index), cause));

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use crate::{
     codec::{self, DecodeError},
     error::{Place, Result},
-    event::Event,
+    event::{Event, EventInternals, EventKind},
     format::Format,
     ids::{Actor, Digest, LogIndex, MutationId, TenantName, UnixMs},
-    secrets::redact_text,
+    secrets::{is_secret, redact_text},
     types::Families,
 };
 
@@ -142,6 +142,10 @@ pub trait EntryInternals: Sized {
     /// The salt, which an entry has if one of its events holds a secret.
     fn salt(&self) -> Option<Salt>;
 
+    /// Returns whether the stored bytes of the entry at `index` spell out something that looks like
+    /// a secret. Most entries need not be decoded for that.
+    fn has_inline_secret(index: LogIndex, body: &[u8]) -> bool;
+
     /// Replaces the salt.
     fn set_salt(&mut self, salt: Option<Salt>);
 
@@ -174,6 +178,15 @@ impl EntryInternals for Entry {
 
     fn salt(&self) -> Option<Salt> {
         self.salt
+    }
+
+    fn has_inline_secret(index: LogIndex, body: &[u8]) -> bool {
+        // A recorded reply is salted for its fingerprint, which is only a hash.
+        let is_inline = |it: &Event| it.holds_secret() && it.kind() != EventKind::ReplyRecorded;
+        codec::is_salted(body).is_ok_and(|is_salted| is_salted)
+            && Self::decode(index, body).is_ok_and(|Self { events, reason, .. }| {
+                events.iter().any(is_inline) || reason.is_some_and(|it| is_secret("", &it))
+            })
     }
 
     fn set_salt(&mut self, salt: Option<Salt>) {

@@ -18,6 +18,7 @@ pub use crate::{
     event::{EventInternals, Receipt},
     ids::PositionInternals,
     memory::MemoryState,
+    progress::Task,
     projections::{PerBuiltIn, kv::GrantedLease},
     rows::{Changes, KeyInternals, Overlay, RowDecoder, RowsInternals, Run, SharedRow},
     secrets::json::{MAP_FIELDS, may_need_redaction},
@@ -26,5 +27,5 @@ pub use crate::{
         CursorInternals, Families, JsonValueFields, RESERVED_SEGMENTS, ScopeInternals,
         UnfinishedWork, WorkKind,
     },
-    view::{PageRequest, View},
+    view::{PageRequest, RecordName, RecordRows, View},
 };

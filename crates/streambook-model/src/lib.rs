@@ -23,6 +23,7 @@ pub mod internal;
 pub mod limits;
 mod memory;
 mod paths;
+mod progress;
 mod projections;
 mod resolve;
 mod rows;
@@ -46,6 +47,7 @@ pub use self::{
         TenantName, UnixMs,
     },
     paths::{CatalogPaths, DefaultPaths, TOMBSTONE_SEGMENT},
+    progress::{Activity, Progress, ProgressMonitor},
     projections::BuiltIn,
     resolve::{Explanation, Layer, Referrer, ResolvedMaterialization, TableSource, Unresolved},
     rows::{Key, KeyParts, KeyRange, RowSource, Rows, Visitor},

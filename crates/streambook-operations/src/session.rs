@@ -49,7 +49,7 @@ pub struct CommonParameters {
     /// How long to wait for `min_index`: 1,000 by default.
     #[schema(maximum = 10_000)]
     pub wait_ms: Option<u64>,
-    /// Answer as just after this entry. It costs a replay, and a write must be a dry run.
+    /// Answer as just after this entry. It costs a replay from a snapshot, and a write must be a dry run.
     pub at_index: Option<LogIndex>,
     /// The same, as at this time.
     pub at_time: Option<UnixMs>,

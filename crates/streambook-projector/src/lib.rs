@@ -1,4 +1,4 @@
-//! Runs Streambook's appliers over its log: generations, cursors, catch-up and replay.
+//! Runs Streambook's appliers over its log: generations, cursors, catch-up, replay and snapshots.
 //!
 //! Internal to Streambook: any release may change anything here. Depend on `streambook`, which
 //! re-exports what is stable.
@@ -13,6 +13,7 @@ mod projector;
 mod recover;
 mod repair;
 mod rows;
+pub mod snapshot;
 mod tuning;
 mod write;
 
@@ -22,5 +23,5 @@ pub use self::{
     projector::{Projector, replay},
     recover::{Plan, Recovered, recover},
     repair::{Repair, RepairCause},
-    rows::{Snapshot, TableRows, digests},
+    rows::{DbSnapshot, TableRows, digests},
 };

@@ -1,14 +1,16 @@
 //! The row in which a generation says how far it has got.
 
+use serde::{Deserialize, Serialize};
 use streambook_model::{ChainHash, LogIndex, Position, UnixMs};
 
 /// A generation's cursor, and what its rows were derived with. It commits in one batch with them.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     /// The version of the applier.
     pub version: u32,
     /// Whether the generation may serve reads. It is false while a rebuild fills the generation,
     /// and an open drops such a generation.
+    #[serde(skip)]
     pub serving: bool,
     /// The last entry that was applied or skipped.
     pub cursor: Position,

@@ -4,7 +4,8 @@ use std::{fmt, ops::ControlFlow, path::Path, sync::Arc};
 
 use streambook_log::{Access, Directory, SourceLog, rename_into_place};
 use streambook_model::{
-    Applier, BuiltIn, Error, ErrorCode, KeyRange, LogIndex, Place, Result, RowSource,
+    Activity, Applier, BuiltIn, Error, ErrorCode, KeyRange, LogIndex, Place, ProgressMonitor,
+    Result, RowSource, internal::Task,
 };
 
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
     mark::Mark,
     projector::{Projector, replay},
     repair::{Repair, RepairCause},
+    snapshot::{HistoryRows, Snapshots},
 };
 
 /// Up to this size, an open reads every row so that damage shows at once. Beyond it, opening must
@@ -25,6 +27,17 @@ pub struct Plan<'a> {
     pub custom: &'a [Arc<dyn Applier>],
     /// The memory budget.
     pub memory_bytes: usize,
+    /// Where a replay shows how far it has got.
+    pub progress: &'a ProgressMonitor,
+}
+
+/// A plan, with the log and the snapshots that it is carried out on.
+#[derive(Clone, Copy)]
+struct Recovery<'a> {
+    plan: Plan<'a>,
+    log: &'a SourceLog,
+    snapshots: &'a Snapshots<'a>,
+    history: HistoryRows,
 }
 
 /// Derived state that is ready to serve.
@@ -38,22 +51,31 @@ pub struct Recovered {
     pub repairs: Vec<Repair>,
     /// Why the built-in projections stopped short, if one failed on a stored entry.
     pub stopped: Option<Error>,
+    /// Whether `history` lacks the rows from before a snapshot.
+    pub history: HistoryRows,
 }
 
-/// Opens the derived state and catches the built-in projections up to the log's head.
+/// Opens the derived state and catches the built-in projections up to the log's head. A
+/// projection without rows starts from the last of `snapshots`.
 ///
 /// A read-only open writes nothing to the store: if there is work to do, it does it in scratch
 /// space.
 ///
 /// # Errors
 /// The log is damaged where it had to be read, or even fresh derived state cannot be written.
-pub fn recover(directory: &Directory, log: &SourceLog, plan: Plan<'_>) -> Result<Recovered> {
+pub fn recover(
+    directory: &Directory,
+    log: &SourceLog,
+    snapshots: &Snapshots<'_>,
+    plan: Plan<'_>,
+) -> Result<Recovered> {
+    let recovery = Recovery { plan, log, snapshots, history: HistoryRows::All };
     let _span = tracing::debug_span!("recover", head = %log.head().index).entered();
     let path = directory.derived_path();
     let cause = if holds_files(&path) {
         let opened = match directory.access() {
-            Access::ReadWrite => plan.open_for_writing(&path, log),
-            Access::ReadOnly => plan.open_read_only(&path, log),
+            Access::ReadWrite => recovery.open_for_writing(&path),
+            Access::ReadOnly => recovery.open_read_only(&path),
         };
         match opened {
             Err(Failure::Derived(error @ (Error::Damaged { .. } | Error::Io { .. }))) => {
@@ -64,7 +86,7 @@ pub fn recover(directory: &Directory, log: &SourceLog, plan: Plan<'_>) -> Result
     } else {
         RepairCause::Missing
     };
-    let recovered = plan.rebuild(directory, log).map_err(Failure::into_error)?;
+    let recovered = recovery.rebuild(directory).map_err(Failure::into_error)?;
     // A new store has no derived state yet, and making it is not a repair.
     let is_new_store = cause == RepairCause::Missing && log.head() == log.base();
     let repairs = if is_new_store { Vec::new() } else { vec![Repair { projection: None, cause }] };
@@ -93,12 +115,19 @@ impl Failure {
 }
 
 impl Plan<'_> {
-    /// Replays the log through `index` into scratch space, to see the store as it then was.
+    /// Derives the rows at `index` in scratch space, to see the store as it then was.
     ///
     /// # Errors
     /// The log is damaged before that index, or scratch space cannot be written.
-    pub fn replay_to(&self, log: &SourceLog, index: LogIndex) -> Result<Recovered> {
-        let recovered = self.catch_up(&Derived::scratch(self.memory_bytes)?, log, index);
+    pub fn replay_to(
+        &self,
+        log: &SourceLog,
+        snapshots: &Snapshots<'_>,
+        index: LogIndex,
+        history: HistoryRows,
+    ) -> Result<Recovered> {
+        let recovery = Recovery { plan: *self, log, snapshots, history };
+        let recovered = recovery.catch_up(&Derived::scratch(self.memory_bytes)?, index);
         Ok(Recovered { repairs: Vec::new(), ..recovered.map_err(Failure::into_error)? })
     }
 
@@ -107,39 +136,42 @@ impl Plan<'_> {
         let built_in = BuiltIn::ALL.iter().map(|&it| Arc::new(it) as Arc<dyn Applier>);
         built_in.chain(self.custom.iter().cloned())
     }
+}
 
+impl Recovery<'_> {
     /// Uses the stored rows in place if they are current, and otherwise catches up a scratch copy.
-    fn open_read_only(&self, path: &Path, log: &SourceLog) -> Result<Recovered, Failure> {
-        let derived = Derived::open(path, Access::ReadOnly, self.memory_bytes)?;
+    fn open_read_only(&self, path: &Path) -> Result<Recovered, Failure> {
+        let derived = Derived::open(path, Access::ReadOnly, self.plan.memory_bytes)?;
         let mut current = Vec::new();
-        for applier in self.appliers() {
-            match find_usable_generation(&derived, &*applier, log)? {
-                Ok((table, mark)) if mark.cursor == log.head() => {
+        for applier in self.plan.appliers() {
+            match find_usable_generation(&derived, &*applier, self.log)? {
+                Ok((table, mark)) if mark.cursor == self.log.head() => {
                     current.push(Projector::resume(applier, table, mark));
                 }
                 _ => {
                     return self
-                        .clean_and_catch_up(&Derived::scratch_copy(path, self.memory_bytes)?, log);
+                        .clean_and_catch_up(&Derived::scratch_copy(path, self.plan.memory_bytes)?);
                 }
             }
         }
         check_rows_if_small(&derived)?;
         let custom = current.split_off(BuiltIn::ALL.len());
-        Ok(Recovered { built_in: current, custom, repairs: Vec::new(), stopped: None })
+        let history = HistoryRows::All;
+        Ok(Recovered { built_in: current, custom, repairs: Vec::new(), stopped: None, history })
     }
 
     /// Makes all derived state anew. The old rows stay until the new ones are whole, since what made
     /// them unreadable may be a full disk or a lack of file handles, and then this fails too.
-    fn rebuild(&self, directory: &Directory, log: &SourceLog) -> Result<Recovered, Failure> {
+    fn rebuild(&self, directory: &Directory) -> Result<Recovered, Failure> {
         let _span = tracing::debug_span!("rebuild_derived").entered();
         let path = directory.derived_path();
         if directory.access() == Access::ReadOnly {
-            return self.clean_and_catch_up(&Derived::scratch(self.memory_bytes)?, log);
+            return self.clean_and_catch_up(&Derived::scratch(self.plan.memory_bytes)?);
         }
         if holds_files(&path) {
             let staging = directory.staging()?;
             let rebuilt = staging.path().join("derived");
-            drop(self.open_for_writing(&rebuilt, log)?);
+            drop(self.open_for_writing(&rebuilt)?);
             remove(&path)?;
             rename_into_place(&rebuilt, &path, |cause| {
                 Error::io_from(format_args!("replace {}", path.display()), cause)
@@ -147,30 +179,25 @@ impl Plan<'_> {
         } else if !path.is_dir() {
             remove(&path)?;
         }
-        self.open_for_writing(&path, log)
+        self.open_for_writing(&path)
     }
 
-    fn open_for_writing(&self, path: &Path, log: &SourceLog) -> Result<Recovered, Failure> {
-        self.clean_and_catch_up(&Derived::open(path, Access::ReadWrite, self.memory_bytes)?, log)
+    fn open_for_writing(&self, path: &Path) -> Result<Recovered, Failure> {
+        self.clean_and_catch_up(&Derived::open(path, Access::ReadWrite, self.plan.memory_bytes)?)
     }
 
-    fn clean_and_catch_up(&self, derived: &Derived, log: &SourceLog) -> Result<Recovered, Failure> {
+    fn clean_and_catch_up(&self, derived: &Derived) -> Result<Recovered, Failure> {
         check_rows_if_small(derived)?;
         drop_unused_generations(derived)?;
-        self.catch_up(derived, log, log.head().index)
+        self.catch_up(derived, self.log.head().index)
     }
 
     /// Finds or starts a generation for each applier, and replays the built-in ones through `through`.
-    fn catch_up(
-        &self,
-        derived: &Derived,
-        log: &SourceLog,
-        through: LogIndex,
-    ) -> Result<Recovered, Failure> {
+    fn catch_up(&self, derived: &Derived, through: LogIndex) -> Result<Recovered, Failure> {
         let mut projectors = Vec::new();
         let mut repairs = Vec::new();
-        for applier in self.appliers() {
-            let cause = match find_usable_generation(derived, &*applier, log)? {
+        for applier in self.plan.appliers() {
+            let cause = match find_usable_generation(derived, &*applier, self.log)? {
                 Ok((table, mark)) => {
                     projectors.push(Projector::resume(applier, table, mark));
                     continue;
@@ -179,7 +206,7 @@ impl Plan<'_> {
             };
             let is_custom = BuiltIn::named(applier.name()).is_none();
             let is_missing = cause == RepairCause::Missing;
-            let mut projector = Projector::start(derived, applier, log.base())?;
+            let mut projector = Projector::start(derived, applier, self.log.base())?;
             // A built-in projection keeps its old rows until the replay has succeeded.
             if is_custom || is_missing {
                 serve_and_flush(&mut projector)?;
@@ -190,16 +217,22 @@ impl Plan<'_> {
             }
             projectors.push(projector);
         }
-        let custom = projectors.split_off(BuiltIn::ALL.len());
+        let is_empty = |it: &&mut Projector| it.mark().cursor.index == LogIndex::ZERO;
+        let mut empty: Vec<_> = projectors.iter_mut().filter(is_empty).collect();
+        self.snapshots.fast_forward(&mut empty, through, self.history);
+        let is_from_snapshot =
+            projectors[BuiltIn::History as usize].mark().cursor != self.log.base();
+        let history = if is_from_snapshot { self.history } else { HistoryRows::All };
+        let mut custom = projectors.split_off(BuiltIn::ALL.len());
         let mut built_in = projectors;
-        let stopped = replay_built_in(&mut built_in, log, through)?;
-        for projector in &mut built_in {
+        let stopped = replay_built_in(&mut built_in, self.log, through, self.plan.progress)?;
+        for projector in built_in.iter_mut().chain(&mut custom) {
             if !projector.mark().serving {
                 serve_and_flush(projector)?;
             }
         }
         drop_unused_generations(derived)?;
-        Ok(Recovered { built_in, custom, repairs, stopped })
+        Ok(Recovered { built_in, custom, repairs, stopped, history })
     }
 }
 
@@ -213,6 +246,7 @@ fn replay_built_in(
     projectors: &mut [Projector],
     log: &SourceLog,
     through: LogIndex,
+    progress: &ProgressMonitor,
 ) -> Result<Option<Error>, Failure> {
     let cursors = projectors.iter().map(|it| it.mark().cursor);
     let oldest = cursors.min_by_key(|cursor| cursor.index).unwrap_or(log.base());
@@ -222,7 +256,8 @@ fn replay_built_in(
     // `replay` returns errors of the log and of the database alike, so this notes which it was.
     let mut has_log_failed = false;
     let records = log.records(oldest, through).inspect(|it| has_log_failed |= it.is_err());
-    match replay(projectors, records) {
+    let task = Task::start(progress, Activity::Replay, through.since(oldest.index));
+    match replay(projectors, task.count(records)) {
         Ok(()) => Ok(None),
         Err(failure) if failure.code() == ErrorCode::Poisoned => Ok(Some(failure)),
         Err(error) if has_log_failed => Err(Failure::Log(error)),
@@ -244,9 +279,15 @@ fn find_usable_generation(
 ) -> Result<Result<(Table, Mark), RepairCause>, Failure> {
     let found =
         derived.serving()?.into_iter().find(|(table, _)| table.name().as_str() == applier.name());
+    let is_custom = BuiltIn::named(applier.name()).is_none();
     Ok(match found {
         None => Err(RepairCause::Missing),
         Some((_, mark)) if mark.version != applier.version() => Err(RepairCause::Outdated),
+        // A custom projection that is stuck far back must not keep the store shut while its bucket is
+        // away. Its catch-up checks the cursor against the chain.
+        Some((table, mark)) if is_custom && mark.cursor.index < log.trimmed().index => {
+            Ok((table, mark))
+        }
         Some((_, mark)) if !log.contains(mark.cursor).map_err(Failure::Log)? => {
             Err(RepairCause::OtherHistory)
         }

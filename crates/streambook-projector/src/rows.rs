@@ -27,12 +27,12 @@ self_cell::self_cell! {
 }
 
 /// A view of every generation at one moment.
-pub struct Snapshot(OwnedSnapshot);
+pub struct DbSnapshot(OwnedSnapshot);
 
 impl Derived {
     /// Takes a snapshot of what has been committed so far.
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot(OwnedSnapshot::new(self.clone(), |derived| {
+    pub fn snapshot(&self) -> DbSnapshot {
+        DbSnapshot(OwnedSnapshot::new(self.clone(), |derived| {
             let snapshot = derived.0.db.snapshot();
             let mut options = ReadOptions::default();
             options.set_snapshot(&snapshot);
@@ -56,7 +56,7 @@ impl Derived {
     }
 }
 
-impl Snapshot {
+impl DbSnapshot {
     /// The rows that `table` had when the snapshot was taken.
     pub fn rows<'a>(&'a self, table: &'a Table) -> TableRows<'a> {
         TableRows { table, snapshot: Some(self.0.borrow_dependent()) }
@@ -138,9 +138,9 @@ impl RowSource for TableRows<'_> {
     }
 }
 
-impl fmt::Debug for Snapshot {
+impl fmt::Debug for DbSnapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Snapshot").field(self.0.borrow_owner()).finish()
+        f.debug_tuple("DbSnapshot").field(self.0.borrow_owner()).finish()
     }
 }
 

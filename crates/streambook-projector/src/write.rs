@@ -1,7 +1,7 @@
 //! The two ways in which rows get into a generation: a write batch, or an ingested table file.
 //! Either commits the rows together with their mark.
 
-use std::fs;
+use std::{fs, path::PathBuf, slice};
 
 use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions};
 use streambook_model::{Result, internal::Run};
@@ -78,8 +78,7 @@ impl Table {
     pub(crate) fn ingest(&self, runs: &[&Run], mark: &Mark) -> Result<()> {
         let derived = self.derived();
         let options = derived.options_for(self.name());
-        let family = self.family_name();
-        let path = derived.path().join(format!("{INCOMING_PREFIX}{family}"));
+        let path = self.incoming_path();
         let write = || {
             let mut file = SstFileWriter::create(options);
             file.open(&path)?;
@@ -90,14 +89,26 @@ impl Table {
                     None => file.delete(key)?,
                 }
             }
-            file.finish()?;
-            let mut ingest_options = IngestExternalFileOptions::default();
-            ingest_options.set_move_files(true);
-            derived.0.db.ingest_external_file_cf_opts(self.handle(), &ingest_options, vec![&path])
+            file.finish()
         };
-        write().map_err(|cause| {
+        let written = write().map_err(|cause| derived.fault(None, &cause));
+        written.and_then(|()| self.ingest_files(slice::from_ref(&path))).inspect_err(|_| {
             let _ = fs::remove_file(&path);
-            derived.fault(None, &cause)
         })
+    }
+
+    /// Where a table file waits to be ingested. The next open removes whatever starts so.
+    pub(crate) fn incoming_path(&self) -> PathBuf {
+        self.derived().path().join(format!("{INCOMING_PREFIX}{}", self.family_name()))
+    }
+
+    /// Moves table files, whose keys do not overlap, into this generation.
+    pub(crate) fn ingest_files(&self, paths: &[PathBuf]) -> Result<()> {
+        let mut options = IngestExternalFileOptions::default();
+        options.set_move_files(true);
+        let derived = self.derived();
+        let ingested =
+            derived.0.db.ingest_external_file_cf_opts(self.handle(), &options, paths.to_vec());
+        ingested.map_err(|cause| derived.fault(None, &cause))
     }
 }

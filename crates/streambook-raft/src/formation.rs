@@ -61,7 +61,7 @@ impl Formation {
             match self.decide(&phases)? {
                 Decision::Found => return run_blocking(move || self.found()).await,
                 Decision::Join(cluster, format) => {
-                    return run_blocking(move || self.join(cluster, format)).await;
+                    return run_blocking(move || self.join(cluster, format, &phases)).await;
                 }
                 Decision::Wait(what) => {
                     if *waiting_for.borrow() != what {
@@ -139,8 +139,18 @@ impl Formation {
         }
     }
 
-    fn join(&self, cluster: ClusterIdentity, format: Format) -> Result<ClusterIdentity> {
-        replication::join(&self.dir, &self.options, self.config.node_id.get(), cluster, format)?;
+    fn join(
+        &self,
+        cluster: ClusterIdentity,
+        format: Format,
+        phases: &PeerPhases,
+    ) -> Result<ClusterIdentity> {
+        let trimmed_to = phases.values().flatten().find_map(|phase| match phase {
+            Phase::Member { trimmed_to, .. } => trimmed_to.as_deref().cloned(),
+            Phase::Forming { .. } => None,
+        });
+        let node = self.config.node_id.get();
+        replication::join(&self.dir, &self.options, node, cluster, format, trimmed_to)?;
         Ok(cluster)
     }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use streambook_log::Record;
-use streambook_model::{ChainHash, Error, LogIndex, Position, Result, UnixMs};
+use streambook_model::{Activity, ChainHash, Error, LogIndex, Position, Result, UnixMs};
 
 use super::{
     repairs,
@@ -36,17 +36,18 @@ pub(super) enum Comparison {
 }
 
 impl ChainScan {
-    /// Starts a scan. Only the positions in `expected` can be [compared](Self::compare) afterwards.
-    pub(super) fn new(source: &Source, expected: impl Iterator<Item = Position>) -> Self {
+    /// Starts a scan after `start`. Only the positions in `expected` can be [compared](Self::compare)
+    /// afterwards.
+    pub(super) fn new(source: &Source, start: Position, expected: &[Position]) -> Self {
         let mut scan = Self {
-            records: source.prefix(source.head.index),
-            base: source.base.index,
-            last: source.base,
+            records: source.tracked(Activity::Verify, start.index, source.head.index),
+            base: start.index,
+            last: start,
             committed_at: UnixMs::default(),
             fault: None,
-            hashes: expected.map(|position| (position.index, None)).collect(),
+            hashes: expected.iter().map(|position| (position.index, None)).collect(),
         };
-        scan.advance_to(source.base);
+        scan.advance_to(start);
         scan
     }
 
@@ -78,8 +79,11 @@ impl ChainScan {
         // Damage at the very end shortens the log, so the scan never reaches it.
         let damage_at_end = || source.files()?.log.storage_damage().cloned();
         if let Some(fault) = self.fault.clone().or_else(damage_at_end) {
-            let finding = Finding::of_error(&fault, FindingCode::BrokenChain);
+            let mut finding = Finding::of_error(&fault, FindingCode::BrokenChain);
             let first_in_doubt = finding.index.unwrap_or(self.last.index.next());
+            if finding.code == FindingCode::BrokenChain && source.is_in_bucket(first_in_doubt) {
+                finding = finding.repaired_by(repairs::REPLACE_SEGMENT);
+            }
             report.add(finding.at(first_in_doubt));
             self.fault = Some(fault);
         }

@@ -5,8 +5,9 @@ use std::ops::ControlFlow;
 
 use parking_lot::Mutex;
 use streambook_model::{
-    Applier, BoxError, Entry, Event, FenceToken, Follower, Format, Key, KeyRange, KvLease, Lease,
-    LogId, LogIndex, ProjectionName, Result, RowSource, Rows, StreamIdentifier, UnixMs,
+    Applier, BoxError, BuiltIn, Entry, Event, FenceToken, Follower, Format, Key, KeyRange, KvLease,
+    Lease, LogId, LogIndex, ProjectionName, Result, RowSource, Rows, StreamIdentifier, TenantName,
+    UnixMs,
     internal::{EntryInternals, EventInternals},
 };
 
@@ -14,6 +15,7 @@ use super::{
     keys,
     report::{Finding, FindingCode, LoggedFork, Verification},
 };
+use crate::audit::scratch::Scratch;
 
 /// An applier that checks each entry of a replay. State that grows with the log is kept in its
 /// rows, which are on disk.
@@ -27,10 +29,31 @@ struct State {
     format: Option<Format>,
     next_fence: FenceToken,
     highest_log_id: Option<LogId>,
+    /// Whether the earlier entries were not seen, so that no key can be checked against its lease.
+    is_resumed: bool,
     report: Verification,
 }
 
 impl Invariants {
+    /// Starts at the cursor of `scratch`, and takes what it can from the rows there.
+    pub(super) fn after(scratch: &Scratch) -> Result<Self> {
+        if scratch.cursor().index == LogIndex::ZERO {
+            return Ok(Self::default());
+        }
+        scratch.view(&TenantName::default(), |view| {
+            let mut state = State {
+                committed_at: scratch.projector(BuiltIn::Catalog).mark().committed_at,
+                format: Some(view.format(Format::V1)?),
+                next_fence: view.next_fence()?,
+                is_resumed: true,
+                ..State::default()
+            };
+            let forks = view.forks()?.into_iter().map(|(index, cause)| LoggedFork { index, cause });
+            state.report.forks.extend(forks);
+            Ok(Self(state.into()))
+        })
+    }
+
     pub(super) fn take_findings(&self) -> Verification {
         std::mem::take(&mut self.0.lock().report)
     }
@@ -69,6 +92,9 @@ impl Applier for Invariants {
         state.check_format(entry);
         for event in &entry.events {
             state.check(entry, event, rows)?;
+        }
+        if state.is_resumed {
+            return Ok(());
         }
         for message in keys::check(entry, rows)? {
             state.report.add(Finding::new(FindingCode::KeyInconsistent, message).at(entry.index));

@@ -1,5 +1,6 @@
 //! Checks one node against its own log.
 
+mod bucket;
 mod chain;
 mod databases;
 mod invariants;
@@ -8,48 +9,87 @@ mod projections;
 mod records;
 mod repairs;
 mod report;
+mod snapshots;
 mod stored;
 
-use streambook_model::{Error, LogIndex, Place, Position, ProjectionName};
-use streambook_projector::Mark;
+use streambook_model::{Error, LogIndex, Place, Position, ProjectionName, Result};
+use streambook_projector::{Mark, snapshot::HistoryRows};
 
 pub use self::report::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification};
 use self::{
+    bucket::verify_bucket,
     chain::{ChainScan, Comparison},
     databases::{Depth, verify_databases},
     projections::ProjectionCheck,
     stored::StoredProjections,
 };
-use super::{Audit, origin::Origin, source::Source};
+use super::{Audit, origin::Origin, scratch::Scratch, source::Source};
 
 impl Audit {
     /// Checks the chain, the witness and the `anchors`; replays the log in scratch space; compares
     /// every stored row with the replay, each projection at its own cursor; and checks what must
-    /// hold across projections. It also checks the files of `data/` and of a member's `raft/`, but
-    /// reads no payload.
+    /// hold across projections. It also checks the snapshots, what the bucket holds, and the files
+    /// of `data/` and of a member's `raft/`, but reads no payload.
     ///
     /// Whoever can write to a store can also recompute its chain and its witness. Only an anchor
     /// that was kept elsewhere shows that nothing up to it was rewritten or cut off.
     ///
     /// A failure is a finding too, so this returns no error.
     pub fn verify(&self, anchors: &[Position]) -> Verification {
-        self.verify_to_depth(Depth::Structure, anchors)
+        self.verify_to_depth(Depth::Structure, anchors, None)
     }
 
     /// Runs [`verify`](Self::verify), and reads every payload under `data/`. A finding names each
     /// range that is damaged. Payloads that lie elsewhere give [`Verdict::CouldNotCheck`].
     pub fn verify_with_payloads(&self, anchors: &[Position]) -> Verification {
-        self.verify_to_depth(Depth::Payloads, anchors)
+        self.verify_to_depth(Depth::Payloads, anchors, None)
     }
 
-    fn verify_to_depth(&self, depth: Depth, anchors: &[Position]) -> Verification {
+    /// Goes on from `verified`, the head of an earlier verification that was `ok`, and checks it as an
+    /// anchor.
+    ///
+    /// It starts at the last snapshot before that and before the other `anchors`, and takes what lies
+    /// before on trust. [`Verification::resumed_after`] says where. Without such a snapshot, it is a
+    /// full verification.
+    pub fn verify_from(&self, verified: Position, anchors: &[Position]) -> Verification {
+        self.verify_to_depth(
+            Depth::Structure,
+            &[anchors, &[verified]].concat(),
+            Some(verified.index),
+        )
+    }
+
+    fn verify_to_depth(
+        &self,
+        depth: Depth,
+        anchors: &[Position],
+        verified: Option<LogIndex>,
+    ) -> Verification {
         let mut report = Verification::default();
+        if let Origin::Running(past) = &self.origin
+            && past.lacks_history()
+        {
+            match past.with_history() {
+                Ok(whole) => {
+                    let audit = whole.audit().with_options(self.options.clone());
+                    return audit.verify_to_depth(depth, anchors, verified);
+                }
+                Err(fault) => report.add(replay_failure(&fault)),
+            }
+            return report;
+        }
         match Source::open(&self.origin, &self.options) {
             Ok(mut source) => {
-                self.verify_log_and_rows(&mut source, anchors, &mut report);
+                if let Some(bucket) = source.files().and_then(|files| files.log.offloaded()) {
+                    bucket.clear_cache();
+                }
+                self.verify_log_and_rows(&mut source, anchors, verified, &mut report);
+                if let Some(files) = source.files().filter(|_| !self.origin.is_past()) {
+                    verify_bucket(files, report.resumed_after.unwrap_or_default(), &mut report);
+                }
                 verify_databases(&self.origin, &source, depth, &mut report);
             }
-            Err(fault) if matches!(self.origin, Origin::Archives(_)) => {
+            Err(fault) if matches!(self.origin, Origin::Archives(_) | Origin::Bucket(_)) => {
                 report.add(Finding::of_error(&fault, FindingCode::BrokenChain));
             }
             Err(fault) => report.add(open_failure(&fault)),
@@ -82,6 +122,7 @@ impl Audit {
         &self,
         source: &mut Source,
         anchors: &[Position],
+        verified: Option<LogIndex>,
         report: &mut Verification,
     ) {
         // Findings about rows are collected apart, so that those about the log are listed first.
@@ -94,15 +135,40 @@ impl Audit {
         }
         let serving = stored.as_ref().map_or(&[][..], |stored| &stored.serving);
         let cursors = serving.iter().map(|(_, mark)| mark.cursor);
-        let expected = anchors.iter().copied().chain(witness.clone().ok()).chain(cursors);
-        let mut scan = ChainScan::new(source, expected);
+        let expected: Vec<_> =
+            anchors.iter().copied().chain(witness.clone().ok()).chain(cursors).collect();
+        // Every position that is to be compared must lie at or after the start.
+        let latest_start =
+            expected.iter().map(|it| it.index).fold(verified.unwrap_or_default(), Ord::min);
+        let scratch = (source.base.index == LogIndex::ZERO)
+            .then(|| self.scratch_before(source, latest_start));
+        let start = scratch.iter().flatten().next().map_or(source.base, Scratch::cursor);
+        if start != source.base {
+            report.resumed_after = Some(start.index);
+            let why = format!(
+                "it went on from an earlier verification, so it took the entries and snapshots \
+                 through index {} on trust, and did not check keys against their leases",
+                start.index
+            );
+            report.add_unchecked("earlier entries", why);
+        }
+        let mut scan = ChainScan::new(source, start, &expected);
 
-        let replayed = if source.base.index == LogIndex::ZERO {
-            ProjectionCheck::new(&self.options, source, stored.as_ref(), &mut row_report)
-                .run(&mut scan)
-        } else {
-            report.add_unchecked("replay", "the archive lacks the first entries of its log");
-            scan.try_for_each(|record| record?.entry().map(drop))
+        let replayed = match scratch {
+            Some(scratch) => scratch.and_then(|scratch| {
+                ProjectionCheck::new(
+                    &self.options,
+                    source,
+                    stored.as_ref(),
+                    &mut row_report,
+                    start.index,
+                )
+                .run(scratch, &mut scan)
+            }),
+            None => {
+                report.add_unchecked("replay", "the archive lacks the first entries of its log");
+                scan.try_for_each(|record| record?.entry().map(drop))
+            }
         };
         // The rest of the chain is checked even if the replay stopped early.
         for _ in &mut scan {}
@@ -120,6 +186,15 @@ impl Audit {
         report.digests = std::mem::take(&mut row_report.digests);
         report.not_checked.append(&mut row_report.not_checked);
         report.absorb(row_report);
+    }
+
+    /// Returns the rows of the last snapshot through `index` that serves every built-in projection, or
+    /// else empty ones.
+    fn scratch_before(&self, source: &Source, index: LogIndex) -> Result<Scratch> {
+        let mut scratch = Scratch::new(source, &self.options)?;
+        scratch.fast_forward(source, index, HistoryRows::All);
+        let is_even = scratch.projectors.iter().all(|it| it.mark().cursor == scratch.cursor());
+        if is_even { Ok(scratch) } else { Scratch::new(source, &self.options) }
     }
 }
 

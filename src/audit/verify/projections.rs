@@ -1,17 +1,19 @@
-//! Replays the log, and compares each stored projection with the replay at its own cursor.
+//! Replays the log, and compares each stored projection and each snapshot with the replay at its own
+//! cursor.
 
 use std::{collections::BTreeSet, slice, sync::Arc};
 
 use streambook_model::{
-    Applier, BuiltIn, Digest, Error, LogIndex, ProjectionName, Result, internal::digest,
+    Activity, Applier, BuiltIn, Digest, Error, LogIndex, ProjectionName, Result, internal::digest,
 };
-use streambook_projector::{Mark, Projector, Table, replay};
+use streambook_projector::{Mark, Projector, Table, replay, snapshot::HistoryRows};
 
 use super::{
     chain::ChainScan,
     invariants::Invariants,
     records::check_records,
     report::{Finding, FindingCode, Verification},
+    snapshots::SnapshotCheck,
     stored::StoredProjections,
 };
 use crate::{
@@ -28,6 +30,9 @@ pub(super) struct ProjectionCheck<'a> {
     source: &'a Source,
     stored: Option<&'a StoredProjections>,
     report: &'a mut Verification,
+    snapshots: SnapshotCheck<'a>,
+    /// The entry after which the replay starts. It is zero unless an earlier verification is resumed.
+    start: LogIndex,
     /// The digests that comparisons have computed, with their marks, so that no rows are hashed
     /// twice.
     known_digests: Vec<(ProjectionName, Mark, Digest)>,
@@ -39,13 +44,21 @@ impl<'a> ProjectionCheck<'a> {
         source: &'a Source,
         stored: Option<&'a StoredProjections>,
         report: &'a mut Verification,
+        start: LogIndex,
     ) -> Self {
-        Self { options, source, stored, report, known_digests: Vec::new() }
+        let snapshots = SnapshotCheck::new(source, start);
+        Self { options, source, stored, report, snapshots, start, known_digests: Vec::new() }
     }
 
-    pub(super) fn run(&mut self, scan: &mut ChainScan) -> Result<()> {
-        let mut scratch = Scratch::new(self.source, self.options)?;
-        let invariants = Arc::new(Invariants::default());
+    /// `scratch` and `scan` must stand at the start.
+    pub(super) fn run(mut self, scratch: Scratch, scan: &mut ChainScan) -> Result<()> {
+        let outcome = self.replay_all(scratch, scan);
+        self.report.absorb(self.snapshots.report);
+        outcome
+    }
+
+    fn replay_all(&mut self, mut scratch: Scratch, scan: &mut ChainScan) -> Result<()> {
+        let invariants = Arc::new(Invariants::after(&scratch)?);
         let invariants_table = scratch.add(Arc::clone(&invariants) as _)?;
         let outcome = self.replay_built_in(&mut scratch, scan);
         self.report.absorb(invariants.take_findings());
@@ -53,6 +66,7 @@ impl<'a> ProjectionCheck<'a> {
         check_records(&scratch, self.report)?;
         for applier in &self.options.projections {
             self.replay_custom(&scratch, applier, &invariants_table)?;
+            self.check_custom_snapshots(&scratch, applier)?;
         }
         let is_known = |name: &str| self.options.plan().appliers().any(|it| it.name() == name);
         for (table, _) in self.stored.iter().flat_map(|stored| &stored.serving) {
@@ -68,13 +82,17 @@ impl<'a> ProjectionCheck<'a> {
         for &built_in in BuiltIn::ALL {
             marks.push(self.comparable_mark(scratch.projector(built_in)));
         }
-        let stops: BTreeSet<_> = marks.iter().flatten().map(|mark| mark.cursor.index).collect();
+        let mut stops: BTreeSet<_> = marks.iter().flatten().map(|mark| mark.cursor.index).collect();
+        stops.extend(scratch.projectors.iter().flat_map(|it| self.snapshots.stops(it.applier())));
         for stop in stops {
             let count = as_count(stop.since(scratch.cursor().index));
             replay(&mut scratch.projectors, scan.by_ref().take(count))?;
             for (projector, mark) in scratch.projectors.iter().zip(&marks) {
                 if mark.as_ref().is_some_and(|mark| mark.cursor.index == stop) {
                     self.compare(projector);
+                }
+                if projector.mark().cursor.index == stop {
+                    self.snapshots.compare(projector)?;
                 }
             }
         }
@@ -91,7 +109,7 @@ impl<'a> ProjectionCheck<'a> {
         applier: &Arc<dyn Applier>,
         invariants_table: &Table,
     ) -> Result<()> {
-        let mut projector = scratch.start_custom(applier)?;
+        let mut projector = self.start_custom(scratch, applier)?;
         let head = scratch.cursor().index;
         let name = projector.table().name().clone();
         if let Some(mark) = self.comparable_mark(&projector)
@@ -101,11 +119,17 @@ impl<'a> ProjectionCheck<'a> {
             // any entry that was ever quarantined.
             let mut skips = Vec::new();
             for &index in &mark.skipped {
-                if Invariants::was_quarantined(&invariants_table.rows(), &name, index)? {
+                // A resumed replay has not seen the earlier quarantines.
+                if index <= self.start
+                    || Invariants::was_quarantined(&invariants_table.rows(), &name, index)?
+                {
                     skips.push(index);
                 }
             }
             let is_current = mark.honours(&projector.quarantined);
+            if !is_current {
+                projector = scratch.start_custom(applier)?;
+            }
             let current = std::mem::replace(&mut projector.quarantined, skips);
             match self.advance(&mut projector, mark.cursor.index)? {
                 None => self.compare(&projector),
@@ -130,11 +154,44 @@ impl<'a> ProjectionCheck<'a> {
         }
     }
 
+    /// Starts a custom projection from the last snapshot through the start, if that skips the entries
+    /// that are quarantined now.
+    fn start_custom(&self, scratch: &Scratch, applier: &Arc<dyn Applier>) -> Result<Projector> {
+        let mut projector = scratch.start_custom(applier)?;
+        let quarantined = projector.quarantined.clone();
+        self.source.snapshots().fast_forward(&mut [&mut projector], self.start, HistoryRows::All);
+        if !projector.mark().honours(&quarantined) {
+            return scratch.start_custom(applier);
+        }
+        projector.quarantined = quarantined;
+        Ok(projector)
+    }
+
+    fn check_custom_snapshots(
+        &mut self,
+        scratch: &Scratch,
+        applier: &Arc<dyn Applier>,
+    ) -> Result<()> {
+        let stops = self.snapshots.stops(applier);
+        if stops.is_empty() {
+            return Ok(());
+        }
+        let mut projector = self.start_custom(scratch, applier)?;
+        for stop in stops.into_iter().filter(|&stop| stop <= scratch.cursor().index) {
+            if self.advance(&mut projector, stop)?.is_some() {
+                break;
+            }
+            self.snapshots.compare(&projector)?;
+        }
+        Ok(())
+    }
+
     /// Applies the entries through `index`. If the applier fails, it returns the index of that
     /// entry.
     fn advance(&self, projector: &mut Projector, index: LogIndex) -> Result<Option<LogIndex>> {
         let after = projector.mark().cursor.index;
-        let records = self.source.records(after, index).take(as_count(index.since(after)));
+        let records =
+            self.source.tracked(Activity::Verify, after, index).take(as_count(index.since(after)));
         match replay(slice::from_mut(projector), records) {
             Err(Error::Poisoned { index, .. }) => Ok(Some(index)),
             outcome => outcome.map(|()| None),

@@ -1,21 +1,17 @@
 //! Checks the rules that hold between the records at the end of a replay.
 
-use streambook_model::{
-    BuiltIn, Page, Result, TenantName,
-    internal::{PageRequest, View},
-};
+use streambook_model::{BuiltIn, Result, internal::View};
 
 use super::report::{Finding, FindingCode, Verification};
-use crate::audit::scratch::Scratch;
+use crate::audit::{
+    rows::{for_each_item, for_each_tenant},
+    scratch::Scratch,
+};
 
 pub(super) fn check_records(scratch: &Scratch, report: &mut Verification) -> Result<()> {
-    let mut check_tenant = |view: &View<'_>| {
+    for_each_tenant(&scratch.projectors, |view| {
         check_tombstones(view, report)?;
         check_exclusive_names(view, report)
-    };
-    scratch.view(&TenantName::default(), |view| {
-        check_tenant(view)?;
-        for_each_item(|page| view.tenants(page), |it| scratch.view(&it.name, &mut check_tenant))
     })
 }
 
@@ -57,20 +53,4 @@ fn check_exclusive_names(view: &View<'_>, report: &mut Verification) -> Result<(
             Ok(())
         },
     )
-}
-
-/// Visits every item of a paged query.
-fn for_each_item<T>(
-    read: impl Fn(&PageRequest) -> Result<Page<T>>,
-    mut visit: impl FnMut(T) -> Result<()>,
-) -> Result<()> {
-    let mut request = PageRequest::first(1024);
-    loop {
-        let page = read(&request)?;
-        for item in page.items {
-            visit(item)?;
-        }
-        let Some(token) = page.next_page_token else { return Ok(()) };
-        request = request.with_token(Some(token));
-    }
 }

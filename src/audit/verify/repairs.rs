@@ -16,3 +16,7 @@ pub(super) const CHECK_ANCHOR: &str = "check that the anchor is of this store; i
 pub(super) const REPORT_BUG: &str =
     "the log itself holds this, so a rebuild does not help: export it, and report a bug";
 pub(super) const RETRY: &str = "remove the cause, and verify again";
+pub(super) const DELETE_SNAPSHOT: &str = "delete the file that is named, since a snapshot is only a cache; if the stored rows are wrong too, rebuild first";
+pub(super) const OFFLOAD_AGAIN: &str =
+    "delete the segment, if one is named, and offload again before those entries are trimmed";
+pub(super) const REPLACE_SEGMENT: &str = "put the segment back from a copy or an earlier version of the bucket; otherwise salvage into a new store, with a backup or archives that hold those entries";

@@ -65,6 +65,9 @@ pub struct Verification {
     /// The highest anchor that the log was found to hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub anchored_through: Option<LogIndex>,
+    /// If the verification went on from an earlier one, the entry after which it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumed_after: Option<LogIndex>,
     /// How many entries under `data/` were read and found sound, if payloads were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payloads_read: Option<u64>,
@@ -166,13 +169,17 @@ pub enum FindingCode {
     /// An entry renames a stream whose logical name is exclusive, or at the head another stream has
     /// that name too.
     ExclusiveNameViolated,
+    /// A snapshot has lost a file, or has other rows than the replay gives.
+    SnapshotDamaged,
+    /// The bucket has lost entries that `log/` still has.
+    SegmentDamaged,
 }
 
 /// Something that a verdict does not cover. Its JSON form is just `what`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Unchecked {
-    /// A projection's name, or `replay`.
+    /// A projection's name, `replay` or `earlier entries`.
     pub what: String,
     /// The reason.
     pub why: String,
@@ -251,6 +258,8 @@ impl FindingCode {
             | Self::KeyInconsistent
             | Self::ExclusiveNameViolated
             | Self::TimeReversed => repairs::REPORT_BUG,
+            Self::SnapshotDamaged => repairs::DELETE_SNAPSHOT,
+            Self::SegmentDamaged => repairs::OFFLOAD_AGAIN,
             Self::ClockSkew => repairs::CORRECT_CLOCK,
             Self::Unreadable => repairs::RETRY,
         }

@@ -1,20 +1,26 @@
 //! Opens the projections that a store holds, and compares their rows with those of a replay.
 
-use std::{cmp::Ordering, io::ErrorKind};
+use std::io::ErrorKind;
 
 use streambook_log::Access;
-use streambook_model::{Digest, Error, ProjectionName, Result, RowSource, internal::KeyInternals};
-use streambook_projector::{Derived, Mark, Projector, Snapshot, Table, digests};
+use streambook_model::{
+    Digest, Error, KeyRange, ProjectionName, Result, RowSource, internal::KeyInternals,
+};
+use streambook_projector::{DbSnapshot, Derived, Mark, Projector, Table, digests};
 
 use super::report::{Finding, FindingCode, Verification};
 use crate::{
-    audit::{origin::Origin, rows::all_rows, source::Source},
+    audit::{
+        origin::Origin,
+        rows::{Difference, all_rows, differences},
+        source::Source,
+    },
     options::Options,
 };
 
 /// A snapshot of the serving generation of each stored projection.
 pub(super) struct StoredProjections {
-    snapshot: Snapshot,
+    snapshot: DbSnapshot,
     pub(super) serving: Vec<(Table, Mark)>,
 }
 
@@ -59,7 +65,9 @@ impl StoredProjections {
         // A first generation serves before it gets a row, so no crash leaves rows without a serving
         // generation. Such rows mean damage.
         for rows in generations.iter().map(|table| self.snapshot.rows(table)) {
-            if let Some(row) = all_rows(|range, visit| rows.scan(range, visit)).next() {
+            if let Some(row) =
+                all_rows(KeyRange::all(), |range, visit| rows.scan(range, visit)).next()
+            {
                 return Err(Error::damaged(row?.0.place(), "its projection has no cursor"));
             }
         }
@@ -129,34 +137,16 @@ fn compare_rows(
     replayed: &dyn RowSource,
     report_row: &mut impl FnMut(FindingCode, &dyn std::fmt::Display, &str),
 ) -> Result<()> {
-    let mut stored = all_rows(|range, visit| stored.scan(range, visit));
-    let mut replayed = all_rows(|range, visit| replayed.scan(range, visit));
-    let mut actual = stored.next().transpose()?;
-    let mut expected = replayed.next().transpose()?;
-    loop {
-        let (order, key) = match (&actual, &expected) {
-            (None, None) => return Ok(()),
-            (Some((key, _)), None) => (Ordering::Less, key),
-            (None, Some((key, _))) => (Ordering::Greater, key),
-            (Some((actual, _)), Some((expected, _))) => {
-                (actual.cmp(expected), actual.min(expected))
-            }
+    let stored = all_rows(KeyRange::all(), |range, visit| stored.scan(range, visit));
+    let replayed = all_rows(KeyRange::all(), |range, visit| replayed.scan(range, visit));
+    for row in differences(stored, replayed) {
+        let (key, difference) = row?;
+        let (code, problem) = match difference {
+            Difference::OnlyInFirst => (FindingCode::RowUnexpected, "does not follow from the log"),
+            Difference::OnlyInSecond => (FindingCode::RowMissing, "is missing"),
+            Difference::Changed => (FindingCode::RowChanged, "is not what the log gives"),
         };
-        match order {
-            Ordering::Less => {
-                report_row(FindingCode::RowUnexpected, key, "does not follow from the log")
-            }
-            Ordering::Greater => report_row(FindingCode::RowMissing, key, "is missing"),
-            Ordering::Equal if actual == expected => {}
-            Ordering::Equal => {
-                report_row(FindingCode::RowChanged, key, "is not what the log gives")
-            }
-        }
-        if order.is_le() {
-            actual = stored.next().transpose()?;
-        }
-        if order.is_ge() {
-            expected = replayed.next().transpose()?;
-        }
+        report_row(code, &key, problem);
     }
+    Ok(())
 }

@@ -32,6 +32,9 @@ pub(super) fn first_pending_entries(
         if cursor.is_some_and(|it| it.partial().is_some()) {
             // The checkpoint is in the middle of an entry, so that entry is still pending.
             first_pending.push(start.index);
+        } else if start.index < image.log().trimmed().index {
+            // A status never waits for the bucket.
+            first_pending.push(start.index.next());
         } else {
             first_pending.push(search_end(start).min(head).next());
             starts.push((start, slot));

@@ -1,9 +1,7 @@
 //! How much of the disk each part of a store takes.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
-use streambook_log::Directory;
+use streambook_log::{Directory, bytes_in};
 
 /// The bytes in the files of each part of a store. A part that is missing has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +16,9 @@ pub struct DiskUsage {
     pub data: u64,
     /// A member's votes, and the entries that its cluster is agreeing on.
     pub raft: u64,
+    /// The snapshots of the projections.
+    #[serde(default)]
+    pub snapshots: u64,
 }
 
 impl DiskUsage {
@@ -27,12 +28,7 @@ impl DiskUsage {
             derived: bytes_in(&directory.derived_path()),
             data: bytes_in(&directory.data_path()),
             raft: bytes_in(&directory.raft_path()),
+            snapshots: bytes_in(&directory.snapshots_path()),
         }
     }
-}
-
-/// Sums the sizes of the files. RocksDB deletes files at any moment, so errors are ignored.
-fn bytes_in(database: &Path) -> u64 {
-    let Ok(entries) = std::fs::read_dir(database) else { return 0 };
-    entries.filter_map(|entry| entry.ok()?.metadata().ok()).map(|file| file.len()).sum()
 }

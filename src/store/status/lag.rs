@@ -15,7 +15,8 @@ pub struct Lag {
     /// The entries from the first that it has yet to do, through the head.
     #[serde(rename = "lag")]
     pub entries: u64,
-    /// How long ago the first of them was committed, or 0 if that entry is damaged.
+    /// How long ago the first of them was committed, or 0 if that entry is damaged. If it is trimmed,
+    /// this is a lower bound.
     #[serde(rename = "lag_ms")]
     pub age_ms: u64,
 }
@@ -32,7 +33,10 @@ impl Lag {
         if first_pending > head {
             return Ok(Self { applied, entries: 0, age_ms: 0 });
         }
-        let age_ms = match image.log().record(first_pending) {
+        // A status never waits for the bucket, so a trimmed entry counts as old as the next stored one.
+        let dated = first_pending.max(image.log().trimmed().index.next());
+        let age_ms = match image.log().record(dated) {
+            Err(_) if dated > image.log().head().index => now.since(image.committed_at()),
             // A status must not fail on damage, because it shows which followers have stopped
             // there.
             Err(Error::Damaged { .. }) => 0,

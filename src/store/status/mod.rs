@@ -5,6 +5,7 @@ pub(crate) mod consumers;
 pub(crate) mod disk;
 pub(crate) mod faults;
 pub(crate) mod lag;
+pub(crate) mod offload;
 pub(crate) mod projections;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use self::{
     consumers::ConsumerStatus,
     disk::DiskUsage,
     faults::Faults,
+    offload::OffloadStatus,
     projections::{ProjectionStatus, ProjectionStatusReader},
 };
 use super::StoreInternals;
@@ -52,6 +54,9 @@ pub struct Status {
     /// The bytes of each part of the store.
     #[serde(default)]
     pub disk: DiskUsage,
+    /// How far offloading has got, if the store offloads or ever has.
+    #[serde(default)]
+    pub offload: Option<OffloadStatus>,
     /// Every projection. Each spans all tenants, and so is for the operator's eyes.
     pub projections: Vec<ProjectionStatus>,
     /// The consumers of every tenant. [`Catalog::consumer_status`] gives a tenant's own.
@@ -73,7 +78,7 @@ impl Store {
     /// # Errors
     /// As `status`.
     pub fn status_with_digests(&self) -> Result<Status> {
-        self.gather_status(true)
+        self.with_history()?.gather_status(true)
     }
 
     fn gather_status(&self, with_digests: bool) -> Result<Status> {
@@ -125,6 +130,7 @@ impl Store {
             forks: forks.into_iter().map(|(index, cause)| LoggedFork { index, cause }).collect(),
             pending_fork,
             disk: DiskUsage::of(&image.files.directory),
+            offload: OffloadStatus::of(self, &image)?,
             projections,
             consumers,
         })

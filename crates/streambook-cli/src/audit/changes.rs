@@ -4,27 +4,39 @@ use std::collections::BTreeSet;
 
 use clap::Args;
 use serde_json::Value;
-use streambook::{LogIndex, StreamIdentifier, audit::Change};
+use streambook::{
+    StreamIdentifier,
+    audit::{Change, Moment},
+};
 use streambook_operations::{self as operations, ListHistory};
 
 use crate::{
     context::Context,
     failure::{Exit, Outcome, with_recovery_hint},
     output::{Output, human},
+    parse,
 };
 
 #[derive(Debug, Args)]
 pub struct Diff {
-    /// The earlier index; 0 is before the first entry
-    from: LogIndex,
-    /// The later index [default: the head]
-    to: Option<LogIndex>,
+    /// The earlier index or RFC 3339 time; 0 is before the first entry
+    #[arg(value_parser = moment)]
+    from: Moment,
+    /// The later index or time [default: the head]
+    #[arg(value_parser = moment)]
+    to: Option<Moment>,
+}
+
+/// A bare number is an index, although other flags take one for epoch milliseconds.
+fn moment(text: &str) -> streambook::Result<Moment> {
+    text.parse().map(Moment::Index).or_else(|_| parse::time(text).map(Moment::Time))
 }
 
 impl Diff {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
-        let diff = context.log_through(self.to)?.iterate(operations::Diff { from: self.from });
+        let (from, from_time) = parse::index_or_time(Some(self.from));
+        let diff = context.log_through(self.to)?.iterate(operations::Diff { from, from_time });
         let count =
             out.list(diff.map_err(with_recovery_hint)?, ["CHANGE", "RECORD", "FIELDS"], |it| {
                 [it.change.to_string(), it.object.clone(), changed_fields(out, it)]

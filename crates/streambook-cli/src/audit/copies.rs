@@ -1,18 +1,23 @@
 //! `backup`, `restore`, `log import` and `log salvage`, which each make a store from another.
 
-use std::path::{self, Path, PathBuf};
+use std::{
+    path::{self, Path, PathBuf},
+    slice,
+};
 
 use clap::Args;
 use streambook::{
-    Error, LogIndex, OpenMode,
+    Error, LogIndex, OpenMode, UnixMs,
     audit::{Audit, Copied, Moment, PayloadRange, Payloads},
 };
 use streambook_operations as operations;
 
 use crate::{
-    context::Context,
+    context::{Context, is_store},
     failure::{Failure, Outcome},
+    location::{Location, history_in, open_failure},
     output::Output,
+    parse,
 };
 
 /// A warning names this many ranges of one kind.
@@ -41,27 +46,55 @@ impl Backup {
 
 #[derive(Debug, Args)]
 pub struct Restore {
-    /// The directory that `backup` wrote
-    src: PathBuf,
+    /// A backup, a stopped store, or the URL that a store offloaded to
+    src: Location,
+    /// Take the entries after those of SRC from this URL, or from archives, each with its own --with
+    #[arg(long, value_name = "ARCHIVE|URL")]
+    with: Vec<Location>,
+    /// Stop after this entry
+    #[arg(long, value_name = "INDEX")]
+    to: Option<LogIndex>,
+    /// Stop after the last entry at or before this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time, conflicts_with = "to")]
+    to_time: Option<UnixMs>,
 }
 
 impl Restore {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.refuse_any()?;
-        if self.src.is_file() {
-            let src = self.src.display();
-            return Err(Failure::usage(format!("{src} is a file; `log import` reads archives")));
+        let dir = context.dir()?;
+        let source = match self.src.as_path() {
+            Some(src) if src.is_file() => {
+                let src = src.display();
+                return Err(Failure::usage(format!(
+                    "{src} is a file; `log import` reads archives"
+                )));
+            }
+            Some(src) => backup_in(src, context)?,
+            None => history(slice::from_ref(&self.src), context)?,
+        };
+        let to = self.to.map(Moment::Index).or(self.to_time.map(Moment::Time)).unwrap_or_default();
+        let copied = match &self.with[..] {
+            [] => source.restore_to(dir, to),
+            later => source.restore_with(dir, &history(later, context)?, to),
+        };
+        let copied = copied?;
+        if copied.left_out > 0 {
+            let (count, last) = (copied.left_out, copied.head.index);
+            context
+                .out
+                .warn(format!("the {count} entries after index {last} are not in the new store"));
         }
-        let backup = backup_in(&self.src, context)?;
-        report_new_store(context.out, context.dir()?, &backup.restore(context.dir()?)?)
+        warn_of_ranges(context.out, &copied.purged_payloads, "were purged, and are gone");
+        report_new_store(context.out, dir, &copied)
     }
 }
 
 #[derive(Debug, Args)]
 pub struct Import {
-    /// An archive from the first entry, then any that follow it
+    /// An archive from the first entry, then any that follow it; or their directory; or a bucket's URL
     #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
+    files: Vec<Location>,
     /// Stop after this entry
     #[arg(long, value_name = "INDEX")]
     to: Option<LogIndex>,
@@ -71,7 +104,7 @@ impl Import {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.refuse_any()?;
         let dir = context.dir()?;
-        let archives = archives(&self.files)?;
+        let archives = history(&self.files, context)?;
         report_new_store(
             context.out,
             dir,
@@ -84,9 +117,9 @@ impl Import {
 pub struct Salvage {
     /// A missing or empty directory
     dest: PathBuf,
-    /// Take what is damaged from this backup, or from archives, each with its own --with
+    /// Take what is damaged from this backup or URL, or from archives, each with its own --with
     #[arg(long, value_name = "BACKUP")]
-    with: Vec<PathBuf>,
+    with: Vec<Location>,
 }
 
 impl Salvage {
@@ -97,11 +130,7 @@ impl Salvage {
         let damaged = context.log_on_disk()?;
         let copied = match &self.with[..] {
             [] => damaged.salvage(&self.dest)?,
-            [dir] if dir.is_dir() => damaged.salvage_with(&self.dest, &backup_in(dir, context)?)?,
-            paths if paths.iter().any(|path| path.is_dir()) => {
-                return Err(Failure::usage("--with takes one backup, or archives, but not both"));
-            }
-            files => damaged.salvage_with(&self.dest, &archives(files)?)?,
+            earlier => damaged.salvage_with(&self.dest, &history(earlier, context)?)?,
         };
         match &copied.lost {
             None if copied.unwitnessed => context.out.warn(
@@ -140,10 +169,17 @@ fn backup_in(dir: &Path, context: &Context<'_>) -> Result<Audit, Failure> {
     Ok(Audit::of_directory(dir).with_options(context.options(OpenMode::ReadOnly)?))
 }
 
-fn archives(files: &[PathBuf]) -> Result<Audit, Failure> {
-    let archives = Audit::of_archives(files);
-    archives.damage().map_err(Failure::of_archive)?;
-    Ok(archives)
+/// Returns the log in one backup, in one bucket, or in archives, once it is known to open.
+fn history(locations: &[Location], context: &Context<'_>) -> Result<Audit, Failure> {
+    let is_backup = |dir: &&Path| is_store(dir) || dir.join("log").is_dir();
+    match (locations.iter().filter_map(Location::as_path).find(is_backup), locations.len()) {
+        (Some(dir), 1) => return backup_in(dir, context),
+        (Some(_), _) => return Err(Failure::usage("give one backup, or archives, but not both")),
+        (None, _) => {}
+    }
+    let log = history_in(locations)?.with_options(context.options(OpenMode::ReadOnly)?);
+    log.damage().map_err(|error| open_failure(locations, error))?;
+    Ok(log)
 }
 
 fn report_new_store(out: &Output, dir: &Path, copied: &Copied) -> Outcome {
@@ -156,6 +192,12 @@ fn report_new_store(out: &Output, dir: &Path, copied: &Copied) -> Outcome {
 /// Prints what a new store lacks, and what its first write will do.
 pub fn note_caveats(out: &Output, copied: &Copied) {
     warn_of_payloads(out, copied);
+    if let Some(url) = &copied.offloaded_to {
+        if let Some(index) = copied.trimmed {
+            out.note(format!("note: it reads the entries through index {index} from {url}"));
+        }
+        out.note(format!("note: it uploads nothing until it is served with --offload {url}"));
+    }
     out.note(
         "note: its first write logs a fork of history, which ends all leases and holds each \
          consumer until it is resumed or rebuilt",

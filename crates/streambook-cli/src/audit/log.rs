@@ -9,7 +9,7 @@ use streambook::{
 };
 use streambook_operations::{DumpLog, ExportLog, GetHead};
 
-use super::copies;
+use super::{copies, offload};
 use crate::{
     context::Context,
     failure::{Exit, Outcome, with_recovery_hint},
@@ -26,6 +26,8 @@ pub enum Command {
     Head,
     /// Print the entries of every tenant, or of the one that --tenant names
     Dump(Dump),
+    /// Upload what is new to a bucket, once, and trim log/ if asked to
+    Offload(offload::Offload),
     /// Write the log to a compressed, self-verifying archive
     Export(Export),
     /// Make the store in --dir from archives
@@ -42,6 +44,7 @@ impl Command {
                 context.out.report(&head, &head.anchor)
             }
             Self::Dump(command) => command.run(context),
+            Self::Offload(command) => command.run(context),
             Self::Export(command) => command.run(context),
             Self::Import(command) => command.run(context),
             Self::Salvage(command) => command.run(context),

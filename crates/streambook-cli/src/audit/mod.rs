@@ -3,6 +3,7 @@
 pub mod changes;
 mod copies;
 mod log;
+mod offload;
 mod verify;
 
 use clap::Subcommand;
@@ -15,14 +16,14 @@ pub enum Command {
     Verify(verify::Verify),
     /// Replay the log in scratch space, and print each projection's digest
     Replay(verify::Replay),
-    /// Show which records differ between two indexes
+    /// Show which records differ between two indexes or times
     Diff(changes::Diff),
-    /// Read, export, import or salvage the log
+    /// Read, offload, export, import or salvage the log
     #[command(subcommand)]
     Log(log::Command),
     /// Copy the log and the payloads to a new directory
     Backup(copies::Backup),
-    /// Make the store in --dir from a backup
+    /// Make the store in --dir from a backup, a stopped store or a bucket, as of any moment
     Restore(copies::Restore),
 }
 

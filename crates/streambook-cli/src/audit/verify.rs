@@ -1,20 +1,28 @@
 //! `verify` and `replay`.
 
-use std::path::PathBuf;
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use clap::Args;
 use streambook::{
     LogIndex, Position,
-    audit::{Audit, Finding, FindingCode, Verification},
+    audit::{Audit, Finding, FindingCode, Moment, Verdict, Verification},
+    internal::replace_file,
 };
 use streambook_operations::{self as operations, Verified};
+use streambook_text::decode_reader;
 
 use super::copies::note_caveats;
 use crate::{
     context::Context,
-    failure::{Exit, Outcome, Result, with_recovery_hint},
+    failure::{Exit, Failure, Outcome, Result, with_recovery_hint},
     output::Output,
+    parse,
 };
+
+const ANCHOR_FILE_BYTES_MAX: usize = 4096;
 
 #[derive(Debug, Args)]
 pub struct Verify {
@@ -24,6 +32,9 @@ pub struct Verify {
     /// Also read every payload under data/, and name each stretch that is damaged
     #[arg(long, conflicts_with = "cluster")]
     payloads: bool,
+    /// Go on from the anchor in this file, if it exists, and keep the head there after an `ok`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["cluster", "payloads"])]
+    resume: Option<PathBuf>,
     /// Verify every member of this store's cluster, and compare them at one index
     #[arg(long)]
     cluster: bool,
@@ -37,15 +48,33 @@ impl Verify {
         }
         let anchors = self.anchors.iter().map(ToString::to_string).collect();
         let out = context.out;
+        let resume_from =
+            self.resume.as_deref().filter(|it| it.exists()).map(read_anchor).transpose()?;
         let Verified { mut report, not_checked_because } = context
             .log_with(|audit| note_pending_fork(out, audit))?
-            .run(operations::Verify { anchors, payloads: self.payloads })?;
+            .run(operations::Verify { anchors, payloads: self.payloads, resume_from })?;
         for (unchecked, why) in report.not_checked.iter_mut().zip(not_checked_because) {
             unchecked.why = why;
         }
         if out.is_json() { out.json(&report) } else { print_verification(out, &report) }?;
+        if let (Some(file), Some(head), Verdict::Ok) = (&self.resume, report.head, report.verdict) {
+            replace_file(file, format!("{head}\n").as_bytes())?;
+        }
         Ok(Exit::of_verdict(report.verdict))
     }
+}
+
+fn read_anchor(file: &Path) -> Result<String> {
+    let bytes = parse::file(file, ANCHOR_FILE_BYTES_MAX)?;
+    let mut text = String::new();
+    let anchor =
+        decode_reader(&bytes[..]).read_to_string(&mut text).ok().and_then(|_| text.parse().ok());
+    anchor.as_ref().map(Position::to_string).ok_or_else(|| {
+        let file = file.display();
+        Failure::usage(format!(
+            "{file} does not hold one INDEX:HASH; remove it to verify everything"
+        ))
+    })
 }
 
 fn note_pending_fork(out: &Output, audit: &Audit) -> Result<()> {
@@ -76,6 +105,9 @@ fn print_verification(out: &Output, report: &Verification) -> Result<()> {
                 "Anchored   no: only --anchor can show that the log was not rewritten".to_owned()
             }
         })?;
+    }
+    if let Some(index) = report.resumed_after {
+        out.say(format!("Resumed    after index {index}"))?;
     }
     if let Some(entries) = report.payloads_read {
         out.say(format!("Payloads   {entries} read and sound"))?;
@@ -119,10 +151,11 @@ pub struct Replay {
 impl Replay {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
+        let to = self.to.map(Moment::Index);
         let original = self.into.as_ref().map(|_| context.log_on_disk()).transpose()?;
         let log = match original {
-            Some(_) => context.on_this_machine()?.log_through(self.to),
-            None => context.log_through(self.to),
+            Some(_) => context.on_this_machine()?.log_through(to),
+            None => context.log_through(to),
         };
         let replayed = log?.run(operations::Replay {}).map_err(with_recovery_hint)?;
         if let Some((original, dir)) = original.zip(self.into.as_ref()) {

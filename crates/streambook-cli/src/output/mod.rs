@@ -5,6 +5,7 @@
 
 mod csv;
 pub mod human;
+mod progress;
 mod record;
 mod table;
 mod text;
@@ -24,6 +25,7 @@ use serde_json::Value;
 use streambook::{Error, secrets};
 use streambook_operations::json;
 
+use self::progress::ProgressLine;
 pub use self::text::printable;
 use crate::failure::{Exit, Failure, Outcome, Result};
 
@@ -32,6 +34,7 @@ const BUFFER_BYTES: usize = 64 * 1024;
 /// Standard output, buffered, and standard error.
 #[derive(Debug)]
 pub struct Output {
+    pub progress: ProgressLine,
     json: bool,
     show_secrets: bool,
     is_silent: bool,
@@ -45,6 +48,7 @@ impl Output {
     pub fn new(json: bool, show_secrets: bool) -> Self {
         let stdout = Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, io::stdout()));
         Self {
+            progress: ProgressLine::default(),
             json,
             show_secrets,
             is_silent: false,
@@ -157,6 +161,7 @@ impl Output {
     }
 
     fn write(&self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) -> Result<()> {
+        self.progress.clear();
         let mut stdout = self.stdout.lock();
         if !self.is_closed()
             && let Err(cause) = write(&mut stdout)

@@ -5,8 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytesize::ByteSize;
 use clap::Args;
-use streambook::{OpenMode, Store, StoreId};
+use streambook::{OpenMode, ProgressMonitor, Store, StoreId};
 use streambook_server::{LocalSocket, Server};
 use tokio::runtime::Runtime;
 
@@ -18,6 +19,7 @@ use super::{
 use crate::{
     context::{Context, is_store},
     failure::Result,
+    location::Location,
 };
 
 /// The part of `--memory-mib` that goes to the log, the payloads and the program itself.
@@ -34,6 +36,15 @@ pub struct NodeFlags {
     /// Fail if the directory holds no store, instead of making an empty one
     #[arg(long)]
     no_create: bool,
+    /// Continuously upload the log to this directory or URL, such as s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL")]
+    offload: Option<Location>,
+    /// Trim log/ toward this size, such as 256MiB [default: trim nothing]
+    #[arg(long, value_name = "SIZE", requires = "offload")]
+    keep_local: Option<ByteSize>,
+    /// The fewest entries between two snapshots, or 0 for none [default: 50000]
+    #[arg(long, value_name = "N")]
+    snapshot_interval: Option<u64>,
     #[command(flatten)]
     member: MemberFlags,
 }
@@ -73,6 +84,12 @@ impl NodeFlags {
         let catalog_mib = self.memory_mib.saturating_sub(FIXED_MIB).max(CATALOG_MIB_MIN);
         let memory_bytes = (catalog_mib.min(self.memory_mib) as usize).saturating_mul(1024 * 1024);
         let mut options = context.options(mode)?.with_memory_budget_bytes(memory_bytes);
+        options.offload = self.offload.map(|it| it.to_offload(self.keep_local)).transpose()?;
+        if let Some(entries) = self.snapshot_interval {
+            options.snapshot_interval = Some(entries).filter(|&it| it > 0);
+        }
+        // A line of progress would garble the server's log. Its clients ask for their own.
+        options.progress = ProgressMonitor::default();
         let is_new = !is_store(dir);
         let mut server_lock = PendingLock { dir, token_file, lock: None };
         if !is_new {

@@ -15,6 +15,6 @@ pub use self::{
     key::LogKey,
     memory::MemoryLogStorage,
     read::ReadRequest,
-    rocks::{End, Gap, IdleLogs, RocksLogStorage, RocksLogStorageInternals, Salvaged},
+    rocks::{End, Gap, IdleLogs, Inventory, RocksLogStorage, RocksLogStorageInternals, Salvaged},
     state::{LogState, Trim},
 };

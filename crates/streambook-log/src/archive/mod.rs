@@ -8,4 +8,5 @@ mod header;
 mod reader;
 mod writer;
 
+pub(crate) use self::writer::encode_archive;
 pub use self::{header::ArchiveHeader, reader::ArchiveReader, writer::write_archive};

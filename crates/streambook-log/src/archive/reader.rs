@@ -8,22 +8,23 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use streambook_model::{Error, Place, Position, Result, internal::PositionInternals};
+use bytes::Bytes;
+use streambook_model::{Error, Place, Position, Result};
 
 use super::{
-    block::{CONTENT_BYTES_MAX, Seal, seal_block},
+    block::{BLOCK_BYTES, CONTENT_BYTES_MAX, Seal, seal_block},
     header::ArchiveHeader,
 };
 use crate::{files::failed_to, record::Record};
 
 /// The entries of an archive. It ends after its first error, which names the first index in doubt.
-pub struct ArchiveReader {
-    file: File,
+pub struct ArchiveReader<R = File> {
+    input: R,
     path: PathBuf,
     header: ArchiveHeader,
     seal: Seal,
     /// The entries of the current block that have yet to be returned.
-    pending: VecDeque<u8>,
+    pending: VecDeque<Record>,
     /// The last entry that was returned.
     position: Position,
     is_done: bool,
@@ -35,11 +36,17 @@ impl ArchiveReader {
     /// # Errors
     /// The file is unreadable, is no archive, has a newer format, or its header is damaged.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(failed_to("open", path))?;
-        let start = read_up_to(&file, ArchiveHeader::BYTES, path)?;
+        Self::new(File::open(path).map_err(failed_to("open", path))?, path)
+    }
+}
+
+impl<R: Read> ArchiveReader<R> {
+    /// Reads an archive from `input`, which errors call `path`.
+    pub(crate) fn new(mut input: R, path: &Path) -> Result<Self> {
+        let start = read_up_to(&mut input, ArchiveHeader::BYTES, path)?;
         let (header, seal) = ArchiveHeader::decode(path, &start)?;
         Ok(Self {
-            file,
+            input,
             path: path.to_owned(),
             header,
             seal,
@@ -56,7 +63,7 @@ impl ArchiveReader {
 
     fn read(&mut self) -> Result<Option<Record>> {
         if self.position.index == self.header.head.index {
-            if read_up_to(&self.file, 1, &self.path)?.is_empty() {
+            if read_up_to(&mut self.input, 1, &self.path)?.is_empty() {
                 return Ok(None);
             }
             let place = Place::File(self.path.clone());
@@ -64,14 +71,9 @@ impl ArchiveReader {
         }
         if self.pending.is_empty() {
             let content = self.read_block()?;
-            self.pending = self.check_chain(content)?.into();
+            self.pending = self.split_block(&content.into())?;
         }
-        let body = split_entry(self.pending.make_contiguous()).map(|(body, _)| body.to_vec());
-        let body = body.ok_or_else(|| self.damaged("has a malformed block"))?;
-        self.pending.drain(..4 + body.len());
-        let record = Record::chained(self.position, body);
-        self.position = record.position();
-        Ok(Some(record))
+        Ok(self.pending.pop_front().inspect(|record| self.position = record.position()))
     }
 
     fn read_block(&mut self) -> Result<Vec<u8>> {
@@ -97,28 +99,34 @@ impl ArchiveReader {
         }
     }
 
-    /// Checks that a block's entries continue the chain and lead to the hash at its end. Returns
-    /// the content without that hash.
-    fn check_chain(&self, mut content: Vec<u8>) -> Result<Vec<u8>> {
+    /// Returns a block's entries, if they continue the chain and lead to the hash at its end.
+    fn split_block(&self, content: &Bytes) -> Result<VecDeque<Record>> {
         let malformed = || self.damaged("has a malformed block");
         let (entries, hash) = content.split_last_chunk().ok_or_else(malformed)?;
         let head = self.header.head;
+        let mut records = VecDeque::new();
         let mut position = self.position;
         let mut rest = entries;
-        while !rest.is_empty() {
-            let (body, after) = split_entry(rest).ok_or_else(malformed)?;
-            position = position.followed_by(body);
+        // No entry starts in a block that is full, which bounds their number.
+        while entries.len() - rest.len() < BLOCK_BYTES
+            && let Some((body, after)) = split_entry(rest)
+        {
+            let record = Record::chained(position, content.slice_ref(body));
+            position = record.position();
+            records.push_back(record);
             rest = after;
+        }
+        if records.is_empty() || !rest.is_empty() {
+            return Err(malformed());
         }
         if position.hash.as_bytes() != hash || (position.index >= head.index && position != head) {
             return Err(self.damaged("has a block whose entries do not give its chain hash"));
         }
-        content.truncate(entries.len());
-        Ok(content)
+        Ok(records)
     }
 
-    fn read_exactly(&self, length: usize) -> Result<Vec<u8>> {
-        let bytes = read_up_to(&self.file, length, &self.path)?;
+    fn read_exactly(&mut self, length: usize) -> Result<Vec<u8>> {
+        let bytes = read_up_to(&mut self.input, length, &self.path)?;
         if bytes.len() == length { Ok(bytes) } else { Err(self.damaged("is cut short")) }
     }
 
@@ -128,7 +136,7 @@ impl ArchiveReader {
     }
 }
 
-impl Iterator for ArchiveReader {
+impl<R: Read> Iterator for ArchiveReader<R> {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -141,7 +149,7 @@ impl Iterator for ArchiveReader {
     }
 }
 
-impl fmt::Debug for ArchiveReader {
+impl<R> fmt::Debug for ArchiveReader<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ArchiveReader").field("path", &self.path).finish_non_exhaustive()
     }
@@ -155,8 +163,8 @@ fn split_entry(entries: &[u8]) -> Option<(&[u8], &[u8])> {
 
 /// Reads up to `length` bytes. The buffer grows with what the file really holds, so a damaged
 /// length allocates nothing.
-fn read_up_to(file: &File, length: usize, path: &Path) -> Result<Vec<u8>> {
+fn read_up_to(input: &mut impl Read, length: usize, path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    file.take(length as u64).read_to_end(&mut bytes).map_err(failed_to("read", path))?;
+    input.take(length as u64).read_to_end(&mut bytes).map_err(failed_to("read", path))?;
     Ok(bytes)
 }

@@ -35,9 +35,23 @@ pub fn write_archive(
     }
     let failed = failed_to("write", path);
     let mut staged = scratch::file_in(parent_of(path)).map_err(&failed)?;
+    encode_archive(&mut staged, header, records, &failed)?;
+    let file = persist_new(staged, path, |cause| match cause.kind() {
+        io::ErrorKind::AlreadyExists => taken(),
+        _ => failed(cause),
+    })?;
+    Ok(file.metadata().map_err(&failed)?.len())
+}
 
+/// Writes the bytes of an archive to `out`. `failed` describes an error from that.
+pub(crate) fn encode_archive(
+    out: &mut impl Write,
+    header: &ArchiveHeader,
+    records: impl Iterator<Item = Result<Record>>,
+    failed: impl Fn(io::Error) -> Error,
+) -> Result<()> {
     let (start, mut seal) = header.encode();
-    staged.write_all(&start).map_err(&failed)?;
+    out.write_all(&start).map_err(&failed)?;
     let mut content = Vec::new();
     let mut last = header.base;
     for record in records {
@@ -46,18 +60,13 @@ pub fn write_archive(
         content.extend(length_of(record.body()).map_err(&failed)?);
         content.extend(record.body());
         if content.len() >= BLOCK_BYTES || last.index == header.head.index {
-            seal = write_block(&mut staged, &seal, &mut content, last).map_err(&failed)?;
+            seal = write_block(out, &seal, &mut content, last).map_err(&failed)?;
         }
     }
     if last != header.head {
         return Err(Error::invalid(format!("the entries end at {last}, not at {}", header.head)));
     }
-
-    let file = persist_new(staged, path, |cause| match cause.kind() {
-        io::ErrorKind::AlreadyExists => taken(),
-        _ => failed(cause),
-    })?;
-    Ok(file.metadata().map_err(&failed)?.len())
+    Ok(())
 }
 
 /// Writes `content`, whose last entry is at `last`, as a block, and clears it. Returns the block's

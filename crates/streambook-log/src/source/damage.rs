@@ -24,7 +24,7 @@ impl SourceLog {
             }
             Err(error) => error,
         };
-        let (head, first_error) = self.end_of_chain(self.base);
+        let (head, first_error) = self.end_of_chain(self.trimmed());
         *lock(&self.head) = head;
         // The cause may lie in an earlier entry, which is then the one to name.
         let is_stray_key = rows.key().is_some_and(|key| key.len() != size_of::<u64>());
@@ -37,10 +37,15 @@ impl SourceLog {
     fn position_of_last_row(&self, rows: &DBRawIterator<'_>) -> Result<Position> {
         let place = || Place::File(self.path.clone());
         rows.status().map_err(|cause| fault(place(), &cause))?;
-        let Some(key) = rows.key().filter(|&key| key != NOTE_KEY) else { return Ok(self.base) };
+        let trimmed = self.trimmed();
+        let Some(key) = rows.key().filter(|&key| key != NOTE_KEY) else { return Ok(trimmed) };
         let key =
             key.try_into().map_err(|_| Error::damaged(place(), "its last key is no index"))?;
-        Ok(self.read(LogIndex::new(u64::from_be_bytes(key)))?.position())
+        let last = LogIndex::new(u64::from_be_bytes(key));
+        if trimmed != self.base && last <= trimmed.index {
+            return Ok(trimmed);
+        }
+        Ok(self.read(last)?.position())
     }
 
     /// Follows the chain from `start`. Returns the last sound entry, and why the next cannot be

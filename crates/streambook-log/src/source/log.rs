@@ -9,7 +9,7 @@ use std::{
 use rocksdb::{DB, WriteBatch, WriteOptions};
 use streambook_model::{ChainHash, Error, LogIndex, Place, Position, Result};
 
-use super::records::Records;
+use super::{records::Records, trim::Offloading};
 use crate::{
     database::{OpenDirectory, fault},
     directory::Directory,
@@ -34,6 +34,7 @@ pub struct SourceLog {
     pub(super) tail_damage: Option<Error>,
     /// Whether entries are durable in a cluster before they get here.
     pub(super) is_replica: bool,
+    pub(super) offloading: Offloading,
     /// Only a writer has this.
     pub(super) open_directory: Option<OpenDirectory>,
 }
@@ -47,19 +48,20 @@ impl SourceLog {
         self.open_directory.as_ref().map_or(Ok(()), OpenDirectory::require_in_place)
     }
 
-    /// Wraps an open database. The head is at the base until `find_head` has run.
-    pub(super) fn new(db: DB, directory: &Directory) -> Self {
+    /// Wraps an open database. The head is at the last trimmed entry until `find_head` has run.
+    pub(super) fn new(db: DB, directory: &Directory, offloading: Offloading) -> Self {
         let manifest = directory.manifest();
         Self {
             db,
             path: directory.log_path(),
             base: manifest.base,
-            head: Mutex::new(manifest.base),
+            head: Mutex::new(offloading.trimmed().unwrap_or(manifest.base)),
             failure: Mutex::new(None),
             damage: None,
             witness_mismatch: None,
             tail_damage: None,
             is_replica: manifest.member.is_some(),
+            offloading,
             open_directory: None,
         }
     }
@@ -167,15 +169,38 @@ impl SourceLog {
     }
 
     pub(super) fn read(&self, index: LogIndex) -> Result<Record> {
-        let previous = self.stored_position(index.previous())?;
-        self.with_row(index, |hash, body| Record::verified(previous, hash, body.to_vec().into()))?
+        let stored = || {
+            let previous = self.stored_position(index.previous())?;
+            self.with_row(index, |hash, body| {
+                Record::verified(previous, hash, body.to_vec().into())
+            })?
+        };
+        self.stored_or_offloaded(index, stored, |record| record)
     }
 
     pub(super) fn stored_position(&self, index: LogIndex) -> Result<Position> {
-        if index == self.base.index {
-            return Ok(self.base);
+        if let Some(known) = [self.base, self.trimmed()].into_iter().find(|it| it.index == index) {
+            return Ok(known);
         }
-        self.with_row(index, |hash, _| Position { index, hash })
+        let stored = || self.with_row(index, |hash, _| Position { index, hash });
+        self.stored_or_offloaded(index, stored, |record| record.position())
+    }
+
+    fn stored_or_offloaded<T>(
+        &self,
+        index: LogIndex,
+        stored: impl FnOnce() -> Result<T>,
+        of_record: impl FnOnce(Record) -> T,
+    ) -> Result<T> {
+        let (bucket, trimmed) = match self.bucket_with(index) {
+            Some(found) => found,
+            None => match stored() {
+                Ok(value) => return Ok(value),
+                // A trim may have removed the row meanwhile.
+                Err(fault) => self.bucket_with(index).ok_or(fault)?,
+            },
+        };
+        bucket.entry(index, trimmed).map(of_record)
     }
 
     pub(super) fn with_row<T>(

@@ -17,7 +17,8 @@ const SHORT_BYTES_MAX: usize = 1024;
 /// index.
 pub struct Records<'a> {
     log: &'a SourceLog,
-    rows: DBRawIterator<'a>,
+    /// This is made only once it is needed, since it keeps trimmed tables on the disk.
+    rows: Option<DBRawIterator<'a>>,
     /// What has been read and checked, but not yet returned.
     batch: VecDeque<Result<Record>>,
     /// The last entry that was checked.
@@ -30,15 +31,36 @@ type Unchecked = (ChainHash, Range<usize>);
 
 impl<'a> Records<'a> {
     pub(super) fn new(log: &'a SourceLog, after: Position, through: LogIndex) -> Self {
-        let mut rows = log.db.raw_iterator();
-        rows.seek(key(after.index.next()));
-        Self { log, rows, batch: VecDeque::new(), previous: after, through }
+        Self { log, rows: None, batch: VecDeque::new(), previous: after, through }
     }
 
     fn read_batch(&mut self) -> Result<()> {
-        let (entries, buffer) = self.take_short_rows();
+        let next = self.previous.index.next();
+        let mut rows = match self.rows.take() {
+            Some(rows) => rows,
+            None => {
+                // An iterator keeps the rows that it starts with, so it is made before the check.
+                let mut rows = self.log.db.raw_iterator();
+                if let Some((bucket, trimmed)) = self.log.bucket_with(next) {
+                    drop(rows);
+                    let through = self.through.min(trimmed.index);
+                    let records = bucket.entries_after(self.previous, through, trimmed)?;
+                    records.into_iter().for_each(|record| self.push(record));
+                    return Ok(());
+                }
+                rows.seek(key(next));
+                rows
+            }
+        };
+        self.read_stored(&mut rows)?;
+        self.rows = Some(rows);
+        Ok(())
+    }
+
+    fn read_stored(&mut self, rows: &mut DBRawIterator<'_>) -> Result<()> {
+        let (entries, buffer) = self.take_short_rows(rows);
         if entries.is_empty() {
-            let record = self.read_one()?;
+            let record = self.read_one(rows)?;
             self.push(record);
             return Ok(());
         }
@@ -49,13 +71,13 @@ impl<'a> Records<'a> {
     }
 
     /// Copies the next rows into one buffer. It stops before any row that is long or faulty.
-    fn take_short_rows(&mut self) -> (Vec<Unchecked>, Bytes) {
+    fn take_short_rows(&self, rows: &mut DBRawIterator<'_>) -> (Vec<Unchecked>, Bytes) {
         let count = self.through.since(self.previous.index).min(BATCH_ENTRIES_MAX) as usize;
         let mut entries = Vec::with_capacity(count);
         let mut buffer = Vec::new();
         let mut index = self.previous.index.next();
         while entries.len() < count
-            && let Some((found, row)) = self.rows.item()
+            && let Some((found, row)) = rows.item()
             && found == key(index)
             && let Ok((hash, body)) = split_row(index, row)
             && body.len() <= SHORT_BYTES_MAX
@@ -63,17 +85,17 @@ impl<'a> Records<'a> {
             buffer.reserve(body.len() * (count - entries.len()));
             entries.push((hash, buffer.len()..buffer.len() + body.len()));
             buffer.extend_from_slice(body);
-            self.rows.next();
+            rows.next();
             index = index.next();
         }
         (entries, buffer.into())
     }
 
-    fn read_one(&mut self) -> Result<Record> {
+    fn read_one(&self, rows: &mut DBRawIterator<'_>) -> Result<Record> {
         let index = self.previous.index.next();
         let verify =
             |hash, body: &[u8]| Record::verified(self.previous, hash, body.to_vec().into());
-        let Some((found, row)) = self.rows.item() else {
+        let Some((found, row)) = rows.item() else {
             // An iterator that has failed looks like one that has ended, and it fails on a bad file
             // even if that holds only later entries. A lookup opens just the file with this one.
             return self.log.with_row(index, verify)?;
@@ -83,7 +105,7 @@ impl<'a> Records<'a> {
         }
         let (hash, body) = split_row(index, row)?;
         let record = verify(hash, body)?;
-        self.rows.next();
+        rows.next();
         Ok(record)
     }
 

@@ -6,10 +6,10 @@ use super::{
     runs, stored_enum,
 };
 use crate::{
-    entry::{Entry, EntryHeader},
+    entry::{Entry, EntryHeader, Salt},
     event::Event,
     format::Format,
-    ids::UnixMs,
+    ids::{Actor, MutationId, UnixMs},
     limits::ENTRY_BYTES_MAX,
     types::{Families, FeedKey, Observation},
 };
@@ -107,6 +107,16 @@ pub(crate) fn expanded_bytes(body: &[u8]) -> usize {
     let input = &mut &*body;
     let ids = Format::read(input).and_then(|format| read_ids_in_runs(format, input));
     body.len() + runs::BYTES_PER_ID * ids.unwrap_or(0)
+}
+
+/// Returns whether an entry has a salt, without decoding its events.
+pub(crate) fn is_salted(body: &[u8]) -> Result<bool, DecodeError> {
+    let input = &mut &*body;
+    EntryHeader::read(input)?;
+    Actor::read(input)?;
+    Option::<String>::read(input)?;
+    MutationId::read(input)?;
+    Ok(Option::<Salt>::read(input)?.is_some())
 }
 
 impl Stored for Entry {

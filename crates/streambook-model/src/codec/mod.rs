@@ -13,7 +13,7 @@ pub mod wire;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
-pub(crate) use self::entry::expanded_bytes;
+pub(crate) use self::entry::{expanded_bytes, is_salted};
 use crate::{
     error::{Error, Place},
     ids::LogIndex,

@@ -5,8 +5,13 @@ mod consumers;
 mod kv;
 mod page;
 mod presence;
+mod records;
 
-pub use self::{page::*, presence::PresenceFilter};
+pub use self::{
+    page::*,
+    presence::PresenceFilter,
+    records::{RecordName, RecordRows},
+};
 use crate::{
     error::{Error, Result},
     format::Format,

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use futures_util::{StreamExt, future, stream};
 use streambook::{
-    Actor, ChainHash, Error, Family, LogIndex, Position, UnixMs,
-    audit::{Change, Copied, EntryFilter, LoggedEntry, Replayed, Verification},
+    Actor, ChainHash, Error, Family, LogIndex, Offload, Offloaded, Position, Progress, UnixMs,
+    audit::{Change, Copied, EntryFilter, LoggedEntry, Moment, Replayed, Verification},
     internal::{AuditInternals, check_limit},
 };
 
@@ -110,11 +110,13 @@ impl ServerStream for DumpLog {
 /// List the records that differ between two moments, as JSON Lines.
 ///
 /// The later one is the head, unless `at_index` or `at_time` says otherwise.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Diff {
     /// The earlier index; 0 is before the first entry.
-    pub from: LogIndex,
+    pub from: Option<LogIndex>,
+    /// The earlier time, instead of `from`.
+    pub from_time: Option<UnixMs>,
 }
 
 impl Routed for Diff {
@@ -125,9 +127,14 @@ impl ServerStream for Diff {
     type Item = Change;
 
     fn open(self, session: &Session) -> Result<ItemStream<Self::Item>> {
+        let from = match (self.from, self.from_time) {
+            (Some(index), None) => Moment::Index(index),
+            (None, Some(time)) => Moment::Time(time),
+            _ => return Err(invalid_argument("give either `from` or `from_time`")),
+        };
         let permit = session.replay_permit()?;
         let to = session.moment()?.unwrap_or_default();
-        let changes = session.whole_log().diff(&session.tenant, self.from, to)?;
+        let changes = session.whole_log().diff(&session.tenant, from, to)?;
         let changes = changes.map(move |change| {
             // The stream keeps the permit, because it keeps the replay's scratch space.
             let _permit = &permit;
@@ -153,6 +160,9 @@ pub struct Verify {
     pub anchors: Vec<String>,
     /// Also read every payload under `data/`.
     pub payloads: bool,
+    /// Go on from this `INDEX:HASH`, the head of an earlier verification that was `ok`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume_from: Option<String>,
 }
 
 impl Routed for Verify {
@@ -166,8 +176,14 @@ impl Operation for Verify {
         let anchors = parse_anchors(&self.anchors)?;
         let _permit = session.replay_permit()?;
         let log = session.whole_log();
-        let report =
-            if self.payloads { log.verify_with_payloads(&anchors) } else { log.verify(&anchors) };
+        let report = match (self.resume_from, self.payloads) {
+            (None, false) => log.verify(&anchors),
+            (None, true) => log.verify_with_payloads(&anchors),
+            (Some(verified), false) => log.verify_from(verified.parse()?, &anchors),
+            (Some(_), true) => {
+                return Err(invalid_argument("give `resume_from` or `payloads`, not both"));
+            }
+        };
         let not_checked_because = report.not_checked.iter().map(|it| it.why.clone()).collect();
         Ok(Verified { report, not_checked_because })
     }
@@ -213,5 +229,46 @@ impl Operation for Backup {
 
     fn run(self, session: &Session) -> Result<Self::Output> {
         Ok(session.whole_log().backup(self.dest)?)
+    }
+}
+
+/// Upload what is new to a bucket, with this process's credentials, and trim `log/`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OffloadLog {
+    /// Such as `file:///DIRECTORY` or `s3://BUCKET/PREFIX`.
+    pub url: String,
+    /// The size to trim `log/` toward. Without it, nothing is trimmed.
+    pub keep_local_bytes: Option<u64>,
+}
+
+impl Routed for OffloadLog {
+    const ROUTE: Route = Route::action("/v1/log/offload").with_audience(Audience::Local);
+}
+
+impl Operation for OffloadLog {
+    type Output = Offloaded;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let mut settings = Offload::to(self.url.parse()?);
+        settings.keep_local_bytes = self.keep_local_bytes;
+        Ok(session.store()?.offload(&settings)?)
+    }
+}
+
+/// List the verifications, replays, rebuilds and copies that are running, with their rates.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetProgress {}
+
+impl Routed for GetProgress {
+    const ROUTE: Route = Route::read("/v1/progress");
+}
+
+impl Operation for GetProgress {
+    type Output = Vec<Progress>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        Ok(session.store()?.progress())
     }
 }

@@ -48,7 +48,7 @@ impl Operation for GetStatus {
     }
 }
 
-/// The cause of a fault may name a path or another tenant's data.
+/// The bucket is for the operator's eyes, and the cause of a fault may name a path or another tenant's data.
 fn withhold_causes(status: &mut Status) {
     let of_projections = status.projections.iter_mut().map(|projection| &mut projection.stopped);
     let of_store = [
@@ -57,7 +57,11 @@ fn withhold_causes(status: &mut Status) {
         &mut status.data_stopped,
         &mut status.data_damage,
     ];
-    for cause in of_projections.chain(of_store).flatten() {
+    let of_offload = status.offload.iter_mut().map(|offload| {
+        WITHHELD.clone_into(&mut offload.url);
+        &mut offload.error
+    });
+    for cause in of_projections.chain(of_store).chain(of_offload).flatten() {
         WITHHELD.clone_into(cause);
     }
 }

@@ -71,7 +71,11 @@ impl PeerClient {
     pub(crate) fn identity(&self) -> MemberIdentity {
         let RaftNodeId { node, incarnation } = self.own;
         let format = self.replica.format();
-        MemberIdentity { node, phase: Phase::Member { cluster: self.cluster, incarnation, format } }
+        let trimmed_to = self.replica.trimmed_to().map(Box::new);
+        MemberIdentity {
+            node,
+            phase: Phase::Member { cluster: self.cluster, incarnation, format, trimmed_to },
+        }
     }
 
     pub(crate) fn cluster(&self) -> ClusterIdentity {

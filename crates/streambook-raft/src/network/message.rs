@@ -10,7 +10,10 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize};
-use streambook::{Format, LogIndex, Position, internal::replication::ClusterIdentity};
+use streambook::{
+    Format, LogIndex, Position,
+    internal::replication::{ClusterIdentity, OffloadState},
+};
 
 use crate::{
     config::{NodeId, Peer},
@@ -29,8 +32,14 @@ pub(crate) struct MemberIdentity {
 pub(crate) enum Phase {
     /// The sender belongs to no cluster yet, and takes no requests.
     Forming { peers: BTreeSet<NodeId>, has_entries: bool },
-    /// The sender takes requests from members of the same cluster. A newcomer starts with its format.
-    Member { cluster: ClusterIdentity, incarnation: u64, format: Format },
+    /// The sender takes requests from members of the same cluster. A newcomer starts with its format,
+    /// and from the bucket that has its trimmed entries.
+    Member {
+        cluster: ClusterIdentity,
+        incarnation: u64,
+        format: Format,
+        trimmed_to: Option<Box<OffloadState>>,
+    },
 }
 
 impl MemberIdentity {

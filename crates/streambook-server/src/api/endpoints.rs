@@ -13,6 +13,8 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::operation::<operations::Verify>(),
         Endpoint::operation::<operations::Replay>(),
         Endpoint::operation::<operations::Backup>(),
+        Endpoint::operation::<operations::OffloadLog>(),
+        Endpoint::operation::<operations::GetProgress>(),
         // Batches.
         #[cfg(feature = "batch")]
         Endpoint::bidi_stream::<operations::Batch>(),

@@ -28,6 +28,9 @@ const DATA_STOPPED: Metric = ("data_stopped", "1 while the partition logs take n
 const DATA_DAMAGED: Metric = ("data_damaged", "1 once the partition logs have met damage");
 const CLOCK_SKEW: Metric = ("clock_skew_seconds", "How far the last entry is ahead of the clock");
 const DISK: Metric = ("disk_bytes", "The size of each part of the store");
+const OFFLOAD_LAG: Metric = ("offload_lag_entries", "Entries that the bucket lacks");
+const OFFLOAD_AGE: Metric = ("offload_lag_seconds", "The age of the first of them");
+const OFFLOAD_FAILING: Metric = ("offload_failing", "1 if the last attempt to offload failed");
 const PROJECTION_LAG: Metric = ("projection_lag_entries", "Entries that it has yet to apply");
 const PROJECTION_AGE: Metric = ("projection_lag_seconds", "The age of the first of them");
 const PROJECTION_STOPPED: Metric = ("projection_stopped", "1 if it cannot get past an entry");
@@ -59,9 +62,21 @@ impl Readings {
         readings.set(DATA_STOPPED, [], status.data_stopped.is_some().into());
         readings.set(DATA_DAMAGED, [], status.data_damage.is_some().into());
         readings.set(CLOCK_SKEW, [], status.clock_skew_ms as f64 / 1e3);
-        let DiskUsage { log, derived, data, raft, .. } = status.disk;
-        for (part, bytes) in [("log", log), ("derived", derived), ("data", data), ("raft", raft)] {
+        let DiskUsage { log, derived, data, raft, snapshots, .. } = status.disk;
+        let parts = [
+            ("log", log),
+            ("derived", derived),
+            ("data", data),
+            ("raft", raft),
+            ("snapshots", snapshots),
+        ];
+        for (part, bytes) in parts {
             readings.set(DISK, [("part", part)], bytes as f64);
+        }
+        if let Some(offload) = &status.offload {
+            readings.set(OFFLOAD_LAG, [], offload.lag as f64);
+            readings.set(OFFLOAD_AGE, [], offload.lag_ms as f64 / 1e3);
+            readings.set(OFFLOAD_FAILING, [], offload.error.is_some().into());
         }
         for projection in &status.projections {
             let name = [("projection", projection.name.as_str())];

@@ -71,7 +71,7 @@ fn it_is_alive_but_not_ready_once_writes_have_stopped() {
         // No command would log this, and the bookkeeping projection cannot apply it.
         let events = vec![Event::LeaseReleased { consumer: "nobody".parse().unwrap() }];
         let directory = Directory::open(dir.path(), Access::ReadWrite, TIMEOUT).unwrap();
-        let log = SourceLog::open(&directory).unwrap();
+        let log = SourceLog::open(&directory, &Default::default()).unwrap();
         let entry = Entry::new(log.head().index.next(), now, events);
         log.append(log.head(), &[Record::chained(log.head(), entry.encode())]).unwrap();
     }

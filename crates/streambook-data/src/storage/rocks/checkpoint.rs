@@ -21,7 +21,7 @@ pub(super) fn of_writable(db: &DB, target: &Path) -> Result<()> {
 pub(super) fn of_read_only(db: &DB, target: &Path) -> Result<()> {
     copy_to_free_path(target, |target, staging| {
         fs::create_dir(staging).map_err(|cause| failed(target, cause))?;
-        let copied = copy_files(db.path(), staging)
+        let copied = copy_files(db.path(), staging, &Default::default())
             .and_then(|()| rename_into_place(staging, target, |cause| failed(target, cause)));
         if copied.is_err() {
             let _ = fs::remove_dir_all(staging);

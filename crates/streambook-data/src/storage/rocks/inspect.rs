@@ -115,8 +115,12 @@ impl IdleLogs {
         RecoveredLogs::open(&self.path, &self.witness, self.store)
     }
 
-    fn open(&self) -> Result<DB> {
-        open::for_reading(&Location { path: self.path.clone(), witness: self.witness.clone() })
+    pub(super) fn open(&self) -> Result<DB> {
+        open::for_reading(&self.location())
+    }
+
+    pub(super) fn location(&self) -> Location {
+        Location { path: self.path.clone(), witness: self.witness.clone() }
     }
 }
 
@@ -145,7 +149,7 @@ fn check_tables(db: &DB, store: StoreId) -> Result<()> {
     for_each_state(db, store, |_, _| Ok(()))
 }
 
-fn for_each_state(
+pub(super) fn for_each_state(
     db: &DB,
     store: StoreId,
     mut visit: impl FnMut(LogKey, LogState) -> Result<()>,

@@ -10,12 +10,14 @@ mod queue;
 mod read;
 mod reclaim;
 mod recover;
+mod rewind;
 mod salvage;
 mod storage;
 mod views;
 
 pub use self::{
     inspect::IdleLogs,
+    rewind::Inventory,
     salvage::{End, Salvaged},
     storage::{RocksLogStorage, RocksLogStorageInternals},
     views::Gap,
