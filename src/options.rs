@@ -98,8 +98,8 @@ pub struct Options {
     /// How long closing waits for open handles and running work: 10 s by default.
     pub close_wait: Duration,
     /// How often unfinished lifecycle work is retried and declared streams are observed: 10 s by
-    /// default. With `None`, only [`Store::run_until_idle`](crate::Store::run_until_idle) does so.
-    /// Lapsed leases on keys are ended either way.
+    /// default. With `None`, only [`Store::run_until_idle`](crate::Store::run_until_idle) does so, or
+    /// takes a snapshot. Lapsed leases on keys are ended either way.
     pub upkeep_interval: Option<Duration>,
     /// How fresh reads are on a member of a cluster: linearizable by default.
     pub reads: Reads,

@@ -156,7 +156,7 @@ fn history(turn: &Turn) -> Result<Figures> {
     }
     let percent = |ms: f64| ms / replay.as_secs_f64() / 10.0;
     let mean_ms = reads.iter().sum::<Duration>().as_secs_f64() * 1e3 / PAST_READS as f64;
-    let [median_ms, slowest_ms] = percentiles_ms(&mut reads, [50, 100]);
+    let [median_ms, slowest_ms] = percentiles_ms(&mut reads, [50, 99]);
     let bytes_in = |name| mib(streambook_log::bytes_in(&turn.dir.join(name)));
     all.extend(figures([
         ("Bucket, MiB", bytes_in("bucket")),

@@ -80,7 +80,7 @@ impl Source {
                 Ok(Self::of_header(header, Backing::Archives(series), options))
             }
             Origin::Bucket(url) => {
-                let log = OffloadedLog::find(&options.buckets, url)?;
+                let log = OffloadedLog::find(&options.buckets, url, options.clock.now())?;
                 let header = log.header(log.head()?)?;
                 Ok(Self::of_header(header, Backing::Bucket(log.into()), options))
             }

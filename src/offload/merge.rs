@@ -55,10 +55,16 @@ impl Uploader {
                     && it.through <= whole.through
             };
             let parts: Vec<_> = covered.iter().filter(is_part).collect();
-            if !parts.is_empty() {
-                self.download_or_replace(engine, whole)?;
+            if parts.is_empty() {
+                continue;
             }
+            let entries = self.download_or_replace(engine, whole)?;
             for part in parts {
+                // One of the two may be of another history, and the other the only copy of this one.
+                if entries.position_at(part.head.index) != Some(part.head) {
+                    let is_part_own = engine.state.image()?.log().contains(part.head)?;
+                    return Err(self.log.foreign(if is_part_own { whole } else { part }));
+                }
                 self.log.delete(part)?;
             }
         }
@@ -67,11 +73,15 @@ impl Uploader {
 
     /// Returns how many of the first segments could be one. It is 1 at least.
     fn count_that_fit_one(&self, segments: &[Segment]) -> usize {
-        let (mut bytes, mut entries) = (0, 0);
+        let (mut bytes, mut entries, mut reached) = (0, 0, segments[0].base.index);
         let fitting = segments.iter().take_while(|it| {
             bytes += it.entry_bytes;
             entries += it.entries();
-            it.fork == self.log.fork() && bytes <= SEGMENT_BYTES && entries <= SEGMENT_ENTRIES
+            let is_adjacent = it.base.index <= std::mem::replace(&mut reached, it.through);
+            is_adjacent
+                && it.fork == self.log.fork()
+                && bytes <= SEGMENT_BYTES
+                && entries <= SEGMENT_ENTRIES
         });
         fitting.count().max(1)
     }

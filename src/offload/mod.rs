@@ -90,7 +90,7 @@ impl Offloader {
         } else if let Some(state) = self.engine.state.image()?.log().offload_state() {
             tracing::warn!(url = %state.url, "the store has offloaded before, but does not now");
         }
-        if self.engine.options.snapshot_interval.is_some() {
+        if self.takes_snapshots_unasked() || self.engine.options.offload.is_some() {
             let offloader = Arc::clone(self);
             self.workers.spawn("snapshots", move || offloader.run_snapshots())?;
         }
@@ -130,6 +130,7 @@ impl Offloader {
             require_format(Format::V2, self.engine.state.format()?)?;
         }
         let head = self.engine.state.image()?.head();
+        self.uploader.lock().iter_mut().for_each(Uploader::start_over);
         let mut entries = 0;
         let mut first_secret = None;
         let through = loop {
@@ -179,10 +180,16 @@ impl Offloader {
         round
     }
 
+    fn takes_snapshots_unasked(&self) -> bool {
+        let options = &self.engine.options;
+        options.snapshot_interval.is_some() && options.upkeep_interval.is_some()
+    }
+
     fn run_snapshots(&self) {
         let mut next_upload = Instant::now();
         while self.workers.sleep(SNAPSHOT_POLL_INTERVAL) {
-            if let Err(error) = self.snapshot_if_due()
+            if self.takes_snapshots_unasked()
+                && let Err(error) = self.snapshot_if_due()
                 && error != closed()
             {
                 tracing::warn!(%error, "a snapshot could not be taken");

@@ -14,10 +14,11 @@ use crate::{
     workers::Workers,
 };
 
-/// The snapshots in one place may take as much space as the log does there, or else this much.
+/// The snapshots in a store may take as much space as `log/`. Space is cheaper in a bucket, where they
+/// may take this multiple of the segments.
+const BUCKET_BYTES_PER_SEGMENT_BYTE: u64 = 2;
+/// The snapshots in either place may always take this much.
 const BYTES_ALLOWED_MIN: u64 = 16 * 1024 * 1024;
-/// For each entry that is logged, snapshots write at most about this many rows.
-const ROWS_PER_ENTRY_MAX: u64 = 2;
 
 #[derive(Default)]
 pub(super) struct SnapshotKeeper {
@@ -92,7 +93,7 @@ impl SnapshotKeeper {
                 outcome => outcome?,
             }
         }
-        thin(dir, to.bytes)?;
+        thin(dir, BUCKET_BYTES_PER_SEGMENT_BYTE * to.bytes)?;
         *done = last;
         damage
     }
@@ -119,14 +120,14 @@ fn newest_of(dir: &SnapshotDir, image: &Image) -> Result<Option<(SnapshotName, A
     Ok(is_own.then_some((name, snapshot)))
 }
 
-/// A larger catalog gets fewer snapshots, so that they cost each write about the same.
+/// A larger catalog gets fewer snapshots, so that they cost each entry about one row.
 fn due_after(newest: Option<&(SnapshotName, Arc<Snapshot>)>, interval: u64) -> LogIndex {
     let (index, cost) = newest.map_or((0, 0), |(name, it)| (name.index.get(), it.cost()));
-    LogIndex::new(index.saturating_add(interval.max(cost / ROWS_PER_ENTRY_MAX)))
+    LogIndex::new(index.saturating_add(interval.max(cost)))
 }
 
-fn thin(dir: &SnapshotDir, log_bytes: u64) -> Result<()> {
-    for flaw in dir.thin(log_bytes.max(BYTES_ALLOWED_MIN))? {
+fn thin(dir: &SnapshotDir, allowed_bytes: u64) -> Result<()> {
+    for flaw in dir.thin(allowed_bytes.max(BYTES_ALLOWED_MIN))? {
         tracing::warn!(%flaw, "a snapshot that is not whole was removed");
     }
     Ok(())

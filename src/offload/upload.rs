@@ -11,13 +11,11 @@ use std::{
 use streambook_log::{
     Record,
     bucket::BucketUrl,
-    offload::{ForkName, ForkRecord, OffloadState, OffloadedLog, Parent, Segment, SegmentEntries},
+    offload::{OffloadedLog, Segment, SegmentEntries},
 };
-use streambook_model::{
-    Entry, Error, LogIndex, Position, Result, TenantName, UnixMs, internal::EntryInternals,
-};
+use streambook_model::{Entry, Error, LogIndex, Position, Result, internal::EntryInternals};
 
-use super::target::require_elsewhere;
+use super::target::{current_fork, require_elsewhere};
 use crate::{
     engine::Engine, failpoint::failpoint, options::Offload, state::image::Files, workers::Workers,
 };
@@ -26,13 +24,19 @@ use crate::{
 pub(super) const ROUND_SEGMENTS_MAX: usize = 64;
 /// How often all segments are listed, to find a gap while it can still be filled.
 const FULL_LISTING_INTERVAL: Duration = Duration::from_hours(1);
+/// How often they are listed while there is a gap, to find that it has been repaired.
+const GAP_LISTING_INTERVAL: Duration = Duration::from_mins(1);
 
 /// Offloads to one fork in one bucket.
 pub(super) struct Uploader {
     pub(super) log: Arc<OffloadedLog>,
-    has_record: bool,
+    pub(super) has_record: bool,
     /// The bucket has every entry through this one.
     pub(super) through: Position,
+    /// The segments through this index have been read back, by this uploader or an earlier one.
+    checked: LogIndex,
+    /// The first entries that the bucket lacks and this store cannot give it. Nothing is trimmed then.
+    gap: Option<Error>,
     /// The position that this uploader last wrote to the bucket's witness.
     witnessed: Option<Position>,
     /// The segments through this index will not be merged again, so a round lists only later ones.
@@ -74,21 +78,22 @@ impl Uploader {
         engine: &Engine,
         url: &BucketUrl,
     ) -> Result<&'a mut Self> {
-        let image = engine.state.image()?;
-        let state = image.log().offload_state();
-        let index = image.view(&TenantName::default(), |view| view.last_fork())?;
-        let fork = match &state {
-            Some(it) if it.fork.0.index == index && index <= it.trimmed.index => it.fork,
-            _ => ForkName(image.position_of(index)?),
-        };
+        let fork = current_fork(engine, url)?;
         slot.take_if(|it| (it.log.url(), it.log.fork()) != (url, fork));
+        let (root, state, base) = {
+            let Files { log, directory } = &*files(engine)?;
+            (directory.root().to_owned(), log.offload_state(), log.base())
+        };
         if slot.is_none() {
-            require_elsewhere(image.files.directory.root(), url)?;
+            require_elsewhere(&root, url)?;
         }
+        let through = state.filter(|it| it.url == *url).map_or(base, |it| it.through);
         Ok(slot.get_or_insert_with(|| Self {
             log: Arc::new(OffloadedLog::new(&engine.options.buckets, url, fork)),
             has_record: false,
-            through: state.filter(|it| it.url == *url).map_or(image.log().base(), |it| it.through),
+            through,
+            checked: through.index,
+            gap: None,
             witnessed: None,
             settled: LogIndex::ZERO,
             settled_bytes: 0,
@@ -105,6 +110,11 @@ impl Uploader {
         })
     }
 
+    /// Makes the next round list all segments.
+    pub(super) fn start_over(&mut self) {
+        self.listed_at = None;
+    }
+
     /// Runs a round toward `head`. A member that does not lead only learns how far the leader has got.
     pub(super) fn run(
         &mut self,
@@ -113,27 +123,38 @@ impl Uploader {
         settings: &Offload,
         head: LogIndex,
     ) -> Result<Round> {
-        let mut round = Round::default();
-        if self.listed_at.is_none_or(|it| it.elapsed() >= FULL_LISTING_INTERVAL) {
+        let interval =
+            if self.gap.is_some() { GAP_LISTING_INTERVAL } else { FULL_LISTING_INTERVAL };
+        if self.listed_at.is_none_or(|it| it.elapsed() >= interval) {
             (self.settled, self.settled_bytes) = (LogIndex::ZERO, 0);
-            (self.has_record, self.bytes) = (false, None);
+            (self.has_record, self.bytes, self.gap) = (false, None, None);
             self.listed_at = Some(Instant::now());
         }
-        let mut run = || {
-            if self.bytes.is_none() || self.through.index < head {
-                self.bytes = None;
-                self.upload_and_merge(engine, workers, head, &mut round)?;
-            }
-            if let Some(bytes_max) = settings.keep_local_bytes.filter(|_| !workers.is_stopping()) {
-                round.has_more |= self.trim(engine, bytes_max)?;
-            }
-            Ok(())
-        };
-        if let Err(error) = run() {
+        let outcome = self.upload_and_trim(engine, workers, settings, head);
+        if let Err(Error::Damaged { .. } | Error::InvalidArgument(_)) = outcome {
             // Whoever repairs the bucket may remove any segment.
-            self.listed_at
-                .take_if(|_| matches!(error, Error::Damaged { .. } | Error::InvalidArgument(_)));
-            return Err(error);
+            self.start_over();
+        }
+        self.gap.clone().map_or(outcome, Err)
+    }
+
+    fn upload_and_trim(
+        &mut self,
+        engine: &Engine,
+        workers: &Workers,
+        settings: &Offload,
+        head: LogIndex,
+    ) -> Result<Round> {
+        let mut round = Round::default();
+        if self.bytes.is_none() || self.through.index < head {
+            self.bytes = None;
+            self.upload_and_merge(engine, workers, head, &mut round)?;
+        }
+        if let Some(bytes_max) = settings.keep_local_bytes
+            && self.gap.is_none()
+            && !workers.is_stopping()
+        {
+            round.has_more |= self.trim(engine, bytes_max)?;
         }
         Ok(Round { through: self.through.index, ..round })
     }
@@ -151,29 +172,21 @@ impl Uploader {
         }
         let mut segments = self.list_own(engine, is_leader)?;
         if is_leader {
-            // Nobody may have read these back, since their uploader may have been interrupted.
-            let unchecked = segments.iter().filter(|it| it.through > self.through.index);
-            for segment in unchecked {
-                self.download_or_replace(engine, segment)?;
-            }
-            // New entries go first, so that a gap which cannot be filled does not hold them up.
-            let end = segments.iter().map(|it| it.through).fold(self.through.index, Ord::max);
-            let new = self.upload_range(engine, end, head, ROUND_SEGMENTS_MAX, round)?;
-            round.entries = new.iter().map(Segment::entries).sum();
-            round.has_more = new.last().is_some_and(|it| it.through < head);
-            segments.extend(new);
+            self.upload_new(engine, &mut segments, head, round)?;
         }
         let (mut chain, covered) = self.fill_gaps(engine, segments, is_leader)?;
         // The leader may have uploaded entries that this member has yet to apply.
         let own_head = engine.state.head_index()?;
-        if let Some(last) = chain.iter().rfind(|it| it.through <= own_head)
-            && last.through > self.through.index
-        {
-            self.through = self.position_after(engine, last)?;
+        let end = match chain.iter().rfind(|it| it.through <= own_head) {
+            Some(last) if last.through > self.through.index => self.position_after(engine, last)?,
+            _ => self.through,
+        };
+        if is_leader && self.witnessed != Some(end) {
+            self.log.write_witness(end)?;
+            self.witnessed = Some(end);
         }
-        if is_leader && self.witnessed != Some(self.through) {
-            self.log.write_witness(self.through)?;
-            self.witnessed = Some(self.through);
+        if self.gap.is_none() {
+            self.through = end;
         }
         failpoint("offload.uploaded");
         self.remember(engine)?;
@@ -186,40 +199,29 @@ impl Uploader {
         Ok(())
     }
 
-    /// Makes sure that the bucket is the store's, and has this fork's record. Returns false if it is
-    /// left to the leader to write that.
-    fn require_record(&mut self, engine: &Engine, is_leader: bool) -> Result<bool> {
-        if self.has_record {
-            // Without this, segments would go to the mount point of a volume that is away.
-            return self.log.record().map(|_| true);
-        }
-        if !self.log.is_recorded_for(engine.state.store_id())? {
-            let state = files(engine)?.log.offload_state().filter(|it| it.url == *self.log.url());
-            if let Some(state) = &state {
-                OffloadedLog::new(&engine.options.buckets, &state.url, state.fork).record()?;
+    /// Adds segments toward `head`. They go before any gap, so that one which cannot be filled does not
+    /// hold them up.
+    fn upload_new(
+        &mut self,
+        engine: &Engine,
+        segments: &mut Vec<Segment>,
+        head: LogIndex,
+        round: &mut Round,
+    ) -> Result<()> {
+        // Nobody may have read these back, since their uploader may have been interrupted.
+        for segment in segments.iter() {
+            if segment.through > self.checked.max(self.through.index) {
+                self.download_or_replace(engine, segment)?;
+                self.checked = segment.through;
             }
-            if !is_leader {
-                return Ok(false);
-            }
-            self.log.write_record(&self.new_record(engine, state)?)?;
         }
-        self.has_record = true;
-        Ok(true)
-    }
-
-    /// A store that comes from another fork in this bucket goes on from the entries that it has there.
-    fn new_record(&self, engine: &Engine, state: Option<OffloadState>) -> Result<ForkRecord> {
-        let files = files(engine)?;
-        let index = self.log.fork().0.index;
-        let started_at = match index {
-            LogIndex::ZERO => UnixMs::default(),
-            _ => files.log.record(index)?.header()?.committed_at,
-        };
-        let parent = state.map(|it| Parent { fork: it.fork, through: it.through });
-        let parent = parent.filter(|it| it.through.index < index);
-        let manifest = files.directory.manifest();
-        let (format, store_id, data) = (manifest.format, manifest.store_id, manifest.data);
-        Ok(ForkRecord { format, store_id, data, started_at, parent })
+        let end = segments.iter().map(|it| it.through).fold(self.through.index, Ord::max);
+        let new = self.upload_range(engine, end, head, ROUND_SEGMENTS_MAX, round)?;
+        self.checked = new.last().map_or(end, |it| it.through);
+        round.entries = new.iter().map(Segment::entries).sum();
+        round.has_more = self.checked < head;
+        segments.extend(new);
+        Ok(())
     }
 
     /// Lists the segments that are not settled, and refuses any that contradict the log.
@@ -247,31 +249,47 @@ impl Uploader {
 
     /// Returns the fewest segments that hold every entry that is not settled, in order, and the others.
     fn fill_gaps(
-        &self,
+        &mut self,
         engine: &Engine,
         segments: Vec<Segment>,
         is_leader: bool,
     ) -> Result<(Vec<Segment>, Vec<Segment>)> {
-        let fill = |after: LogIndex, through: LogIndex| {
-            if !is_leader {
-                return Err(self.log.missing(after.next(), &[], through));
-            }
-            tracing::warn!(first = %after.next(), last = %through, "the bucket has lost entries");
-            self.upload_range(engine, after, through, usize::MAX, &mut Round::default())
-        };
         let (mut chain, mut covered) = (Vec::new(), Vec::new());
         let mut reached = self.settled;
         for segment in segments {
             if segment.base.index > reached {
-                chain.extend(fill(reached, segment.base.index)?);
+                chain.extend(self.fill(engine, reached, segment.base.index, is_leader)?);
             }
             if segment.through > reached { &mut chain } else { &mut covered }.push(segment);
             reached = reached.max(segment.through);
         }
         if self.through.index > reached {
-            chain.extend(fill(reached, self.through.index)?);
+            chain.extend(self.fill(engine, reached, self.through.index, is_leader)?);
         }
         Ok((chain, covered))
+    }
+
+    /// Uploads entries that the bucket has lost, or else notes the gap.
+    fn fill(
+        &mut self,
+        engine: &Engine,
+        after: LogIndex,
+        through: LogIndex,
+        is_leader: bool,
+    ) -> Result<Vec<Segment>> {
+        if !is_leader {
+            // The leader will fill it, or a merge has only hidden it from this listing.
+            return Err(self.log.missing(after.next(), &[], through));
+        }
+        let filled = self.upload_range(engine, after, through, usize::MAX, &mut Round::default());
+        if let Err(damage @ Error::Damaged { .. }) = filled {
+            self.gap.get_or_insert(damage);
+            return Ok(Vec::new());
+        }
+        let first = after.next();
+        filled.inspect(
+            |_| tracing::warn!(%first, last = %through, "lost entries were uploaded again"),
+        )
     }
 
     /// Uploads the entries after `after` and through `through`, as up to `count_max` segments.
@@ -329,36 +347,6 @@ impl Uploader {
             return Ok(segment.head);
         }
         engine.state.image()?.position_of(segment.through)
-    }
-
-    /// Records how far the bucket has got. A new bucket takes over only once it has all that is trimmed.
-    fn remember(&self, engine: &Engine) -> Result<()> {
-        let files = files(engine)?;
-        let mut trimmed = files.log.trimmed();
-        let first = files.log.before_first_stored();
-        if self.through.index < first {
-            return Ok(());
-        }
-        let old = files.log.offload_state();
-        if first > trimmed.index || old.as_ref().is_some_and(|it| it.url != *self.log.url()) {
-            // This also restores an `offload.json` that was lost.
-            let found = if first == LogIndex::ZERO {
-                trimmed
-            } else {
-                self.log.entry(first, self.through)?.position()
-            };
-            if !files.log.vouches_for(found) {
-                return Err(Error::invalid(format!("{} holds another history", self.log.url())));
-            }
-            trimmed = found;
-        }
-        let (url, fork) = (self.log.url().clone(), self.log.fork());
-        let state = OffloadState { url, fork, through: self.through, trimmed };
-        if old.as_ref() == Some(&state) {
-            Ok(())
-        } else {
-            files.log.record_offload(&files.directory, state)
-        }
     }
 }
 

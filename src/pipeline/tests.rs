@@ -15,7 +15,6 @@ use streambook_model::{
     TenantName,
     internal::{PerBuiltIn, StorageRequirements},
 };
-use streambook_projector::recover;
 
 use super::{
     Pipeline,

@@ -173,8 +173,9 @@ impl Claim {
         step.expected_version = expected_version;
         let mut confirmation =
             Mutation::by_store(&self.upkeep.engine, &self.stream.0, step, reply::found);
-        if let Some(index) = self.lookup(|view| view.work_requested_at(self.id()))? {
-            let Requester { actor, reason, .. } = self.requester_of(index)?;
+        if let Some(index) = self.lookup(|view| view.work_requested_at(self.id()))?
+            && let Some(Requester { actor, reason, .. }) = self.requester_of(index)?
+        {
             confirmation = confirmation.actor(actor);
             if let Some(reason) = reason {
                 confirmation = confirmation.reason(reason);
@@ -187,14 +188,18 @@ impl Claim {
         }
     }
 
-    fn requester_of(&self, index: LogIndex) -> Result<Requester> {
+    /// Returns `None` if the entry is trimmed, since no lifecycle work may wait for the bucket.
+    fn requester_of(&self, index: LogIndex) -> Result<Option<Requester>> {
         let mut last = self.upkeep.last_requester.lock();
         if let Some(cached) = last.as_ref().filter(|it| it.index == index) {
-            return Ok(cached.clone());
+            return Ok(Some(cached.clone()));
         }
-        let record = self.upkeep.engine.state.image()?.log().record(index)?;
-        let Entry { actor, reason, .. } = record.entry()?;
-        Ok(last.insert(Requester { index, actor, reason }).clone())
+        let image = self.upkeep.engine.state.image()?;
+        if index <= image.log().trimmed().index {
+            return Ok(None);
+        }
+        let Entry { actor, reason, .. } = image.log().record(index)?.entry()?;
+        Ok(Some(last.insert(Requester { index, actor, reason }).clone()))
     }
 
     fn is_dropped(&self) -> Result<bool> {

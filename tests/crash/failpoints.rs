@@ -97,7 +97,9 @@ fn long() {
 
 #[test]
 fn the_cases_name_every_step_of_the_library() -> Outcome {
-    let traced = steps_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))?;
+    let mut traced = steps_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))?;
+    // `tests/offload/kills.rs` dies at each of these.
+    traced.retain(|step| !step.starts_with("offload.") && !step.starts_with("snapshot."));
     let covered = CASES.iter().map(|case| case.2).filter(|step| !step.starts_with("storage."));
     assert_eq!(traced, covered.chain(copies::STEPS).map(str::to_owned).collect());
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use streambook::secrets::REDACTED;
+use streambook::secrets::{REDACTED, redact_text};
 
 pub(crate) const CREDENTIALS_SETTING: &str = "STREAMBOOK_CLOUD_CREDENTIALS";
 const PREFIXES: [&str; 4] = ["AWS_", "AZURE_", "GOOGLE_", CREDENTIALS_SETTING];
@@ -41,16 +41,17 @@ impl Settings {
         if let Some(cause) = root.map(ToString::to_string).filter(|it| !text.contains(it)) {
             text = format!("{text}: {cause}");
         }
-        let (start, body) = text.split_once('<').unwrap_or((&text, ""));
-        let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
-        let words = start.split_whitespace().chain(code);
-        let mut text = words.filter_map(|it| it.split('?').next()).collect::<Vec<_>>().join(" ");
         for (name, value) in &self.0 {
-            if SECRET_WORDS.iter().any(|word| name.contains(word)) {
+            // A setting that should name a file may have been given the file's JSON.
+            if SECRET_WORDS.iter().any(|word| name.contains(word)) || value.contains('{') {
                 text = text.replace(value, REDACTED);
             }
         }
-        text
+        let (start, body) =
+            ["<?xml", "<Error"].iter().find_map(|it| text.split_once(it)).unwrap_or((&text, ""));
+        let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
+        let words = start.split_whitespace().chain(code).filter_map(|it| it.split('?').next());
+        redact_text(&words.collect::<Vec<_>>().join(" ")).into_owned()
     }
 }
 

@@ -14,7 +14,7 @@ pub struct Format(pub(crate) u8);
 impl Format {
     /// The format of the first release.
     pub const V1: Self = Self(1);
-    /// Adds keys, leases on keys, exclusive logical names and receipts in checkpoints.
+    /// Adds keys, leases on keys, exclusive logical names, receipts in checkpoints, and trimming.
     pub const V2: Self = Self(2);
     /// The format of a new store, and the newest that this release reads.
     pub const LATEST: Self = Self::V2;

@@ -1,14 +1,16 @@
 //! Compares each snapshot that could be used with the rows that a replay gives.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     slice,
     sync::Arc,
 };
 
-use streambook_model::{Applier, BuiltIn, Digest, Error, LogIndex, Result, internal::digest};
+use streambook_model::{
+    Applier, BuiltIn, Digest, Error, LogIndex, ProjectionName, Result, internal::digest,
+};
 use streambook_projector::{
-    Derived, Mark, Projector, replay,
+    Derived, Projector, replay,
     snapshot::{Layer, Snapshot, SnapshotDir, SnapshotName, TableSnapshot},
 };
 
@@ -21,10 +23,10 @@ pub(super) struct SnapshotCheck<'a> {
     /// What lies at or before this index is taken on trust.
     after: LogIndex,
     snapshots: Vec<Listed>,
-    /// The digests of the layers of `history` that have been replayed. Snapshots share most of them.
-    layer_digests: HashMap<(LogIndex, LogIndex), Digest>,
+    /// The digest of each range of a projection, since the store and the bucket both have most.
+    expected_digests: HashMap<(ProjectionName, LogIndex, LogIndex), Digest>,
     /// The layers that were found sound, each with the place of its files.
-    sound_layers: BTreeSet<(String, Vec<Digest>)>,
+    sound_layers: HashSet<(String, ProjectionName, Layer)>,
     pub(super) report: Verification,
 }
 
@@ -42,8 +44,8 @@ impl<'a> SnapshotCheck<'a> {
             source,
             after,
             snapshots: Vec::new(),
-            layer_digests: HashMap::new(),
-            sound_layers: BTreeSet::new(),
+            expected_digests: HashMap::new(),
+            sound_layers: HashSet::new(),
             report: Verification::default(),
         };
         let listed = source.snapshots().all_through(source.head.index).unwrap_or_else(|fault| {
@@ -72,70 +74,78 @@ impl<'a> SnapshotCheck<'a> {
     /// that skip other entries, would never be used.
     pub(super) fn compare(&mut self, replayed: &Projector) -> Result<()> {
         let mark = replayed.mark();
-        let mut expected = None;
+        let fits =
+            |it: &&TableSnapshot| it.mark.cursor == mark.cursor && it.mark.skipped == mark.skipped;
         for listed in self.snapshots.clone() {
-            let fits = |it: &&TableSnapshot| {
-                it.mark.cursor == mark.cursor && it.mark.skipped == mark.skipped
-            };
-            let Some(table) = listed.snapshot.table_of(replayed.applier()).filter(fits) else {
-                continue;
-            };
-            if self.has_given_up() {
-                break;
-            }
-            let mut reached = LogIndex::ZERO;
-            let mut is_sound = table.mark == Mark { serving: false, ..mark.clone() };
-            for layer in &table.layers {
-                is_sound &= layer.after == reached && layer.through <= mark.cursor.index;
-                reached = layer.through;
-                if !is_sound
-                    || layer.through <= self.after
-                    || self.sound_layers.contains(&layer_key(&listed, layer))
-                {
-                    continue;
-                }
-                let expected = match (layer.after, layer.through == mark.cursor.index, expected) {
-                    (LogIndex::ZERO, true, Some(known)) => known,
-                    (LogIndex::ZERO, true, None) => {
-                        *expected.insert(digest(&replayed.table().rows())?)
-                    }
-                    _ if table.is_history() => {
-                        self.digest_of_history(replayed.table().derived(), layer)?
-                    }
-                    _ => Digest::default(),
-                };
-                match digest_of_files(replayed, &listed.dir, layer) {
-                    Ok(actual) if actual == expected => {
-                        drop(self.sound_layers.insert(layer_key(&listed, layer)))
-                    }
-                    Ok(_) => is_sound = false,
-                    Err(fault) => self.report_fault(listed.name, &listed.dir, &fault),
-                }
-            }
-            if !is_sound || reached != mark.cursor.index {
-                let path = listed.dir.path(listed.name);
-                let message = format!(
-                    "the snapshot {path} has other rows of {} than the log gives",
-                    table.name
-                );
+            if let Some(table) = listed.snapshot.table_of(replayed.applier()).filter(fits)
+                && !self.has_given_up()
+                && !self.agrees(&listed, table, replayed)?
+            {
+                let (path, name) = (listed.dir.path(listed.name), &table.name);
+                let message =
+                    format!("the snapshot {path} has other rows of {name} than the log gives");
                 let finding = Finding::new(FindingCode::SnapshotDamaged, message);
-                self.report.add(finding.at(listed.name.index).within(&table.name));
+                self.report.add(finding.at(listed.name.index).within(name));
             }
         }
         Ok(())
     }
 
-    fn digest_of_history(&mut self, scratch: &Derived, layer: &Layer) -> Result<Digest> {
-        let Layer { after, through, .. } = *layer;
-        if let Some(known) = self.layer_digests.get(&(after, through)) {
+    /// A layer that cannot be read is reported here, and does not count as a disagreement.
+    fn agrees(
+        &mut self,
+        listed: &Listed,
+        table: &TableSnapshot,
+        replayed: &Projector,
+    ) -> Result<bool> {
+        let mark = replayed.mark();
+        let starts = table.layers.iter().map(|it| it.after).chain([mark.cursor.index]);
+        let ends = [LogIndex::ZERO].into_iter().chain(table.layers.iter().map(|it| it.through));
+        if !starts.eq(ends)
+            || (table.layers.len() > 1 && !table.is_history())
+            || table.mark.committed_at != mark.committed_at
+        {
+            return Ok(false);
+        }
+        for layer in &table.layers {
+            let key = (listed.dir.location(), table.name.clone(), layer.clone());
+            if layer.through <= self.after || self.sound_layers.contains(&key) {
+                continue;
+            }
+            match digest_of_files(replayed, &listed.dir, layer) {
+                Ok(actual) if actual != self.expected_digest(replayed, layer)? => return Ok(false),
+                Ok(_) => self.sound_layers.extend([key]),
+                Err(fault) => {
+                    self.report_fault(listed.name, &listed.dir, &fault);
+                    break;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn expected_digest(&mut self, replayed: &Projector, layer: &Layer) -> Result<Digest> {
+        let key = (replayed.table().name().clone(), layer.after, layer.through);
+        if let Some(known) = self.expected_digests.get(&key) {
             return Ok(*known);
         }
+        let is_whole =
+            (layer.after, layer.through) == (LogIndex::ZERO, replayed.mark().cursor.index);
+        let expected = match is_whole {
+            true => digest(&replayed.table().rows())?,
+            false => self.digest_of_history(replayed.table().derived(), layer)?,
+        };
+        self.expected_digests.insert(key, expected);
+        Ok(expected)
+    }
+
+    fn digest_of_history(&self, scratch: &Derived, layer: &Layer) -> Result<Digest> {
+        let Layer { after, through, .. } = *layer;
         let start = self.source.position_at(after)?;
         let mut projector = Projector::start(scratch, Arc::new(BuiltIn::History), start)?;
         replay(slice::from_mut(&mut projector), self.source.records(after, through))?;
         let expected = digest(&projector.table().rows())?;
         scratch.drop_table(projector.table())?;
-        self.layer_digests.insert((after, through), expected);
         Ok(expected)
     }
 
@@ -152,11 +162,6 @@ impl<'a> SnapshotCheck<'a> {
     fn has_given_up(&self) -> bool {
         self.report.findings.iter().any(|it| it.code == FindingCode::Unreadable)
     }
-}
-
-fn layer_key(listed: &Listed, layer: &Layer) -> (String, Vec<Digest>) {
-    let Layer { after, through, files, .. } = layer;
-    (format!("{} {after} {through}", listed.dir.location()), files.clone())
 }
 
 fn digest_of_files(replayed: &Projector, dir: &SnapshotDir, layer: &Layer) -> Result<Digest> {

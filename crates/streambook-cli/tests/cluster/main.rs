@@ -4,6 +4,8 @@
 // The simulated disk and clock need Linux, and some helpers serve only the tests that use them.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+#[path = "../../../../tests/support/bucket.rs"]
+mod bucket;
 mod clients;
 mod commands;
 #[cfg(target_os = "linux")]
@@ -22,6 +24,7 @@ mod history;
 mod losses;
 mod machine;
 mod members;
+mod offload;
 mod proxy;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the other suites use the rest")]

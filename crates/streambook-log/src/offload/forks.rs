@@ -8,7 +8,7 @@ use streambook_model::{
 };
 
 use crate::{
-    bucket::Objects,
+    bucket::{BucketUrl, Buckets, Objects},
     manifest::{DataLocation, refuse_newer_format},
 };
 
@@ -44,6 +44,21 @@ pub struct Parent {
 }
 
 impl ForkName {
+    /// Returns the fork in a bucket that was logged at `index`.
+    ///
+    /// # Errors
+    /// There is not exactly one, or the bucket is unreadable.
+    pub fn only_at(index: LogIndex, buckets: &Buckets, url: &BucketUrl) -> Result<Self> {
+        let mut forks = Self::list(&buckets.connect(url)?)?;
+        forks.retain(|it| it.0.index == index);
+        match forks[..] {
+            [only] => Ok(only),
+            _ => Err(Error::invalid(format!(
+                "{url} does not hold exactly one fork at index {index}"
+            ))),
+        }
+    }
+
     pub(super) fn list(bucket: &Objects) -> Result<Vec<Self>> {
         let objects = bucket.within(DIRECTORY).list()?;
         Ok(objects.iter().filter_map(|it| it.name.strip_suffix(".json")?.parse().ok()).collect())

@@ -59,46 +59,6 @@ impl OffloadedLog {
         }
     }
 
-    /// Finds the fork that `url` names or, if it names none, the one that replaced all the others.
-    ///
-    /// # Errors
-    /// The bucket holds no history, or several forks that were in use at the same time.
-    pub fn find(buckets: &Buckets, url: &BucketUrl) -> Result<Self> {
-        if let Some(fork) = url.fork() {
-            return Ok(Self::new(buckets, url, fork.parse()?));
-        }
-        let names = ForkName::list(&buckets.connect(url)?)?;
-        if let [only] = names[..] {
-            return Ok(Self::new(buckets, url, only));
-        }
-        let choices: Vec<_> = names.iter().map(|name| format!("{url}#{name}")).collect();
-        let ambiguous = |why: &str| {
-            Error::invalid(format!("{url} holds {why}; name one of {}", choices.join(", ")))
-        };
-        let mut forks = Vec::new();
-        for name in names {
-            let log = Self::new(buckets, url, name);
-            let head = log.head()?;
-            // A fork whose first upload has not reached the fork itself has nothing of its own.
-            if head.index >= name.0.index {
-                forks.push((log.record()?, head, log));
-            }
-        }
-        forks.sort_by_key(|(record, _, log)| (record.started_at, log.fork.0.index));
-        let (newest, _, log) = forks.pop().ok_or_else(|| no_history(url))?;
-        for (record, head, other) in forks {
-            if record.store_id != newest.store_id {
-                return Err(ambiguous("the histories of several stores"));
-            }
-            if head.index > LogIndex::ZERO
-                && other.entry(head.index, head)?.header()?.committed_at > newest.started_at
-            {
-                return Err(ambiguous("forks of history that were in use at the same time"));
-            }
-        }
-        Ok(log)
-    }
-
     /// The bucket's URL.
     pub fn url(&self) -> &BucketUrl {
         &self.url
@@ -387,7 +347,7 @@ fn retry_damaged<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
     attempt()
 }
 
-fn no_history(url: &BucketUrl) -> Error {
+pub(super) fn no_history(url: &BucketUrl) -> Error {
     let cause = "it holds no such history; check the URL and, for a volume, that it is mounted";
     Error::io(format_args!("read {url}"), cause)
 }

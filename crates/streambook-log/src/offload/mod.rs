@@ -4,6 +4,7 @@
 //! or an uploader lists just the ones that it needs.
 
 mod cache;
+mod choose;
 mod forks;
 mod log;
 mod segment;

@@ -14,7 +14,7 @@ use super::{directory::SnapshotDir, manifest::Layer};
 use crate::database::Table;
 
 /// A file ends at about this size, since it passes through memory whole.
-const FILE_BYTES: u64 = 16 * 1024 * 1024;
+const FILE_BYTES: u64 = 8 * 1024 * 1024;
 
 impl SnapshotDir {
     /// Writes `rows` as the layer for `entries`. `options` are those of the projection's tables.

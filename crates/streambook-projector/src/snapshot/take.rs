@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The memory for making a layer of `history`.
-const LAYER_MEMORY_BYTES: usize = 48 * 1024 * 1024;
+const LAYER_MEMORY_BYTES: usize = 16 * 1024 * 1024;
 /// Scanning this many rows costs about as much as replaying one entry.
 const ROWS_PER_ENTRY: u64 = 2;
 

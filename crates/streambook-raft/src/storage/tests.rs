@@ -41,7 +41,7 @@ impl StoreBuilder<Types, RaftLog, StateMachine, (Store, TempDir)> for Members {
     ) -> Result<((Store, TempDir), RaftLog, StateMachine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
         let options = Options::default();
-        replication::join(dir.path(), &options, 0, self.0, Format::LATEST).unwrap();
+        replication::join(dir.path(), &options, 0, self.0, Format::LATEST, None).unwrap();
         let (store, replica) = Replica::open(dir.path(), options, Duration::ZERO).unwrap();
         let log = RaftLog::open(&replica.replicator_dir()).unwrap();
         Ok(((store, dir), log, StateMachine::open(Arc::new(replica)).unwrap()))
