@@ -87,7 +87,7 @@ impl Uploader {
     }
 
     fn replace(&self, engine: &Engine, parts: &[Segment]) -> Result<Vec<Segment>> {
-        let (after, through) = (parts[0].base.index, parts[parts.len() - 1].through);
+        let (after, through) = (parts[0].base, parts[parts.len() - 1].through);
         let merged =
             self.upload_range(engine, after, through, usize::MAX, &mut Round::default())?;
         for part in parts {

@@ -177,10 +177,7 @@ impl Uploader {
         let (mut chain, covered) = self.fill_gaps(engine, segments, is_leader)?;
         // The leader may have uploaded entries that this member has yet to apply.
         let own_head = engine.state.head_index()?;
-        let end = match chain.iter().rfind(|it| it.through <= own_head) {
-            Some(last) if last.through > self.through.index => self.position_after(engine, last)?,
-            _ => self.through,
-        };
+        let end = self.end_of(engine, chain.iter().rfind(|it| it.through <= own_head))?;
         if is_leader && self.witnessed != Some(end) {
             self.log.write_witness(end)?;
             self.witnessed = Some(end);
@@ -215,9 +212,10 @@ impl Uploader {
                 self.checked = segment.through;
             }
         }
-        let end = segments.iter().map(|it| it.through).fold(self.through.index, Ord::max);
+        let last = segments.iter().max_by_key(|it| it.through);
+        let end = self.end_of(engine, last)?;
         let new = self.upload_range(engine, end, head, ROUND_SEGMENTS_MAX, round)?;
-        self.checked = new.last().map_or(end, |it| it.through);
+        self.checked = new.last().map_or(end.index, |it| it.through);
         round.entries = new.iter().map(Segment::entries).sum();
         round.has_more = self.checked < head;
         segments.extend(new);
@@ -281,7 +279,10 @@ impl Uploader {
             // The leader will fill it, or a merge has only hidden it from this listing.
             return Err(self.log.missing(after.next(), &[], through));
         }
-        let filled = self.upload_range(engine, after, through, usize::MAX, &mut Round::default());
+        let base = engine.state.image()?.position_of(after);
+        let filled = base.and_then(|it| {
+            self.upload_range(engine, it, through, usize::MAX, &mut Round::default())
+        });
         if let Err(damage @ Error::Damaged { .. }) = filled {
             self.gap.get_or_insert(damage);
             return Ok(Vec::new());
@@ -296,22 +297,20 @@ impl Uploader {
     pub(super) fn upload_range(
         &self,
         engine: &Engine,
-        after: LogIndex,
+        mut after: Position,
         through: LogIndex,
         count_max: usize,
         round: &mut Round,
     ) -> Result<Vec<Segment>> {
-        let mut uploaded: Vec<Segment> = Vec::new();
-        while uploaded.len() < count_max && uploaded.last().map_or(after, |it| it.through) < through
-        {
+        let mut uploaded = Vec::new();
+        while uploaded.len() < count_max && after.index < through {
             let sealed = {
-                let image = engine.state.image()?;
-                let base =
-                    uploaded.last().map_or_else(|| image.position_of(after), |it| Ok(it.head))?;
-                let manifest = image.files.directory.manifest();
-                self.log.seal(&manifest, base, image.log().records(base, through))?
+                let Files { log, directory } = &*files(engine)?;
+                self.log.seal(&directory.manifest(), after, log.records(after, through))?
             };
-            uploaded.push(self.log.upload(&sealed)?);
+            let segment = self.log.upload(&sealed)?;
+            after = segment.head;
+            uploaded.push(segment);
             failpoint("offload.segment");
             round.first_secret = round.first_secret.or_else(|| first_secret(&sealed.records));
         }
@@ -329,24 +328,20 @@ impl Uploader {
                 if segment.fork == self.log.fork() && engine.is_leader() =>
             {
                 tracing::warn!(%damage, "a segment is uploaded again");
-                self.upload_range(
-                    engine,
-                    segment.base.index,
-                    segment.through,
-                    1,
-                    &mut Round::default(),
-                )?;
+                self.upload_range(engine, segment.base, segment.through, 1, &mut Round::default())?;
                 self.log.download(segment)
             }
             outcome => outcome,
         }
     }
 
-    fn position_after(&self, engine: &Engine, segment: &Segment) -> Result<Position> {
-        if segment.through == segment.head.index {
-            return Ok(segment.head);
+    /// Returns the last entry that the bucket has, if `last` is its last segment that is listed.
+    fn end_of(&self, engine: &Engine, last: Option<&Segment>) -> Result<Position> {
+        match last.filter(|it| it.through > self.through.index) {
+            None => Ok(self.through),
+            Some(last) if last.through == last.head.index => Ok(last.head),
+            Some(last) => engine.state.image()?.position_of(last.through),
         }
-        engine.state.image()?.position_of(segment.through)
     }
 }
 

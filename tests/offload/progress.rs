@@ -25,7 +25,14 @@ fn seen_during<T>(
 
 #[test]
 fn each_long_command_reports_a_rate_and_the_time_left() {
-    let site = Site::trimmed(&[4, 4, 4]);
+    // The entries are large, since the log is read ahead by bytes.
+    let site = Site::new();
+    let store = site.open();
+    for _ in 0..12 {
+        store.catalog().kv_put("key", vec![0; 1100 * 1024]).run().unwrap();
+    }
+    store.offload(&trim_all()).unwrap();
+    store.close().unwrap();
     let monitor = ProgressMonitor::default();
     let options = site.options().with_progress(monitor.clone());
     let [store, bucket] = [site.audit(), site.bucket()].map(|it| it.with_options(options.clone()));
@@ -43,7 +50,7 @@ fn each_long_command_reports_a_rate_and_the_time_left() {
     ];
     for (activity, command) in commands {
         let seen = seen_during(&site, &monitor, || command().unwrap());
-        let midway = seen.iter().find(|it| it.activity == activity && it.done == 4);
+        let midway = seen.iter().find(|it| it.activity == activity && it.done == 3);
         let midway = midway.unwrap_or_else(|| panic!("{activity}: {seen:#?}"));
         assert!(midway.total == 12 && midway.left_ms.is_some(), "{midway:?}");
     }

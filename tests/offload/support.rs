@@ -19,7 +19,7 @@ use tempfile::TempDir;
 use crate::bucket::TestCloud;
 
 /// The workload changes this many streams, over and over.
-pub const STREAMS: u64 = 4;
+pub const STREAMS: u64 = 3;
 const START: UnixMs = UnixMs::new(1_800_000_000_000);
 
 pub type Digests = BTreeMap<ProjectionName, Digest>;

@@ -30,7 +30,10 @@ fn everything_that_reads_the_log_reads_through_to_the_bucket() {
     assert_eq!(watched(&store, cursor), ((3..=14).collect(), None));
     assert_eq!(Counter::read(&store), 14);
     let history = audit.history(&TenantName::default(), &stream(1)).unwrap();
-    assert_eq!(history.map(|it| it.unwrap().entry.index.get()).collect::<Vec<_>>(), [1, 5, 9, 13]);
+    assert_eq!(
+        history.map(|it| it.unwrap().entry.index.get()).collect::<Vec<_>>(),
+        [1, 4, 7, 10, 13]
+    );
     audit.export(site.beside("after"), ..=at(12)).unwrap();
     assert_eq!(fs::read(site.beside("after")).unwrap(), fs::read(site.beside("before")).unwrap());
     assert_eq!(store.rebuild().run().unwrap().len(), 7);

@@ -262,7 +262,7 @@ impl OffloadedLog {
         let segment = match has_successor.then(|| self.download_with(index, &listed, anchor)) {
             None | Some(Err(Error::Damaged { .. })) => retry_damaged(|| {
                 let ahead = LogIndex::new(index.get().saturating_add(LISTED_AHEAD));
-                let listed = self.segments(index.previous(), ahead)?;
+                let listed = self.segments(listed_behind(index), ahead)?;
                 let listed = Arc::from(without_foreign(listed, anchor));
                 *self.listed.lock() = Arc::clone(&listed);
                 self.download_with(index, &listed, anchor)
@@ -285,7 +285,9 @@ impl OffloadedLog {
         listed: &[Segment],
         anchor: Position,
     ) -> Result<SegmentEntries> {
-        let mut found = Err(self.missing(index, listed, anchor.index));
+        let before = listed.iter().map(|it| it.through).filter(|&it| it < index).max();
+        let gap_start = before.unwrap_or(listed_behind(index)).next();
+        let mut found = Err(self.missing(gap_start, listed, anchor.index));
         for segment in listed.iter().filter(|it| it.base.index < index && index <= it.through) {
             let entries = self.download(segment).and_then(|entries| {
                 let is_other = entries.position_at(anchor.index).is_some_and(|it| it != anchor);
@@ -317,6 +319,11 @@ impl OffloadedLog {
         );
         Error::damaged(Place::Entry(first), cause)
     }
+}
+
+/// A listing for a read starts this far back, so that a missing segment's whole range can be named.
+fn listed_behind(index: LogIndex) -> LogIndex {
+    LogIndex::new(index.get().saturating_sub(SEGMENT_ENTRIES + 1))
 }
 
 /// Removes the segments that the later ones, or `anchor`, show to be of another history.
