@@ -45,4 +45,7 @@ until put streambook || true; put streambook/ready --data ready; do
   sleep 0.5
 done
 
-"$root/x" test --test offload --test cluster -- commands::a_store commands::a_server commands::a_backup offload::
+tests=(a_store_is_offloaded a_server_offloads a_backup_is_rolled_forward_to a_cluster_outlives)
+"$root/x" test --test offload --test cluster -- "${tests[@]}" | tee "$scratch/results"
+# A filter that matches no test would pass.
+(($(grep -c '^test .* ok$' "$scratch/results") == ${#tests[@]}))

@@ -8,8 +8,8 @@ use std::{fmt, sync::Arc};
 use futures_channel::oneshot;
 use streambook_data::Call;
 use streambook_model::{
-    Actor, Command, Error, FenceToken, IdempotencyKey, LogIndex, MetadataVersion, Request, Result,
-    Step, StepError, TenantName,
+    Actor, Command, Cursor, Error, FenceToken, IdempotencyKey, LogIndex, MetadataVersion, Request,
+    Result, Step, StepError, TenantName,
     internal::{CommandInternals, StepErrorInternals, StepInternals, StepOrigin},
 };
 
@@ -259,11 +259,7 @@ fn check_commands(engine: &Engine, request: &Request) -> Result<(), StepError> {
             (Command::Upkeep(_), _) => {
                 Err(Error::invalid("only the store itself sends upkeep commands"))
             }
-            // On a member, a cursor past the head may need a majority, so the sequencer checks that.
-            (_, Some(cursor))
-                if engine.replication.is_none()
-                    || cursor.index() <= engine.state.head_index()? =>
-            {
+            (_, Some(cursor)) if is_checked_by_caller(engine, cursor)? => {
                 engine.check_cursor(&request.tenant, cursor)
             }
             _ => Ok(()),
@@ -271,6 +267,16 @@ fn check_commands(engine: &Engine, request: &Request) -> Result<(), StepError> {
         checked.map_err(|error| StepError::at(position, request.steps.len(), error))?;
     }
     Ok(())
+}
+
+/// On a member a check may wait for a majority, so there the sequencer makes it. But that must not wait
+/// for a bucket, so it skips a cursor that is trimmed by then.
+fn is_checked_by_caller(engine: &Engine, cursor: &Cursor) -> Result<bool> {
+    if engine.replication.is_none() {
+        return Ok(true);
+    }
+    let image = engine.state.image()?;
+    Ok(image.log().offloaded().is_some() && cursor.index() <= image.head().index)
 }
 
 /// Refuses a step that was made for something other than what `request` would do with it.

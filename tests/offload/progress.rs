@@ -37,8 +37,12 @@ fn each_long_command_reports_a_rate_and_the_time_left() {
     let options = site.options().with_progress(monitor.clone());
     let [store, bucket] = [site.audit(), site.bucket()].map(|it| it.with_options(options.clone()));
     let rebuild = || Store::open_with(&site.dir, options.clone())?.rebuild().run().map(drop);
+    let verify = || {
+        assert_ok(&store.verify(&[]));
+        Ok(())
+    };
     let commands: [(Activity, &dyn Fn() -> Result<()>); 9] = [
-        (Activity::Verify, &|| Ok(drop(store.verify(&[])))),
+        (Activity::Verify, &verify),
         (Activity::Replay, &|| store.replay(Moment::Head).map(drop)),
         (Activity::Replay, &|| store.store_at(Moment::Head).map(drop)),
         (Activity::Search, &|| store.store_at(time_of(12)).map(drop)),

@@ -202,7 +202,9 @@ fn snapshots_stay_within_their_share_and_thin_out_with_age() {
     catalog.kv_put("large", value).run().unwrap();
     for _ in 0..24 {
         let puts: Vec<_> = (0..spacing).map(|_| catalog.kv_put("small", "1").submit()).collect();
-        puts.into_iter().for_each(|put| drop(put.wait().unwrap()));
+        for put in puts {
+            put.wait().unwrap();
+        }
         store.offload(&keep_all()).unwrap();
     }
     store.close().unwrap();

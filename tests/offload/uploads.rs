@@ -131,7 +131,9 @@ fn neither_a_start_nor_a_round_grows_with_the_uploads_before_it() {
     for _ in 0..12 {
         // No two of these fit one segment, so none is merged.
         let puts = ["a", "b"].map(|key| store.catalog().kv_put(key, vec![0; 1100 * 1024]).submit());
-        puts.into_iter().for_each(|put| drop(put.wait().unwrap()));
+        for put in puts {
+            put.wait().unwrap();
+        }
         store.offload(&trim_all()).unwrap();
         state_sizes.push(fs::metadata(site.dir.join("offload.json")).unwrap().len());
     }
@@ -143,10 +145,11 @@ fn neither_a_start_nor_a_round_grows_with_the_uploads_before_it() {
     assert_eq!(site.cloud.requests_of(|| reopened = Some(site.open())), []);
     let store = reopened.unwrap();
     site.write(&store, 1);
-    let requests = site.cloud.requests_of(|| drop(store.offload(&keep_all()).unwrap()));
+    let requests =
+        site.cloud.requests_of(|| assert_eq!(store.offload(&keep_all()).unwrap().entries, 1));
     let downloads =
         requests.iter().filter(|(verb, name)| *verb == Verb::Get && name.ends_with(".archive"));
-    // The new segment is read back. So is its merge with the one before, once that is due.
+    // Only the new segment is read back.
     assert_eq!(downloads.count(), 1, "{requests:#?}");
 }
 

@@ -24,6 +24,7 @@ const KNOWN_TENANTS_MAX: usize = 10_000;
 
 /// The data that operations run on.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a process has only one")]
 pub enum Source {
     /// An open store.
     Store(Store),

@@ -104,7 +104,8 @@ fn verify(sandbox: &Sandbox, arguments: &str, status: i32) -> Value {
 fn verify_names_each_damaged_stretch_offline_and_through_a_server() {
     let sandbox = with_records();
     assert_eq!(verify(&sandbox, "--payloads", 0)["payloads_read"], 201);
-    let damaged = [100, 150, 199];
+    // The check of the structure now and then reads a table's first block, so that stays sound.
+    let damaged = [120, 150, 199];
     for offset in damaged {
         flip_payload(&sandbox, offset);
     }

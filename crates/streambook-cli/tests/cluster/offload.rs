@@ -79,3 +79,21 @@ fn a_cluster_outlives_one_disk_and_then_all_of_them() {
     write_and_trim(&members, &clients, 2, &members.nodes);
     assert_eq!(clients.verify_and_stop().len(), 4 * WRITES);
 }
+
+#[test]
+fn a_wiped_member_that_finds_no_bucket_gets_the_trimmed_entries_from_the_leader() {
+    let members = Members::formed("--offload bucket --keep-local 0");
+    let clients = Clients::new(&members, Duration::from_mins(1));
+    let [leader, wiped, _] = members.wait_until_healthy();
+    clients.create(leader, "btc");
+    write_and_trim(&members, &clients, leader, &members.nodes);
+
+    members.kill(&[wiped]);
+    fs::remove_dir_all(members.dir(wiped)).unwrap();
+    let [bucket, away] = ["bucket", "away"].map(|it| members.sandbox.path(it));
+    fs::rename(&bucket, &away).unwrap();
+    members.start(wiped);
+    wait_until("it gives up on the bucket", || members.log(wiped).contains("whole log"));
+    fs::rename(away, bucket).unwrap();
+    assert_eq!(clients.verify_and_stop().len(), WRITES);
+}

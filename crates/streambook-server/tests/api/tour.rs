@@ -205,6 +205,7 @@ fn store(server: &Server) {
     );
     let rebuilt = server.call("POST /v1/rebuild", json!({"projection": "catalog"}));
     assert_eq!(rebuilt[0]["digest"], server.get("/v1/replay")["digests"]["catalog"]);
+    assert_eq!(server.get("/v1/progress"), json!([]));
     let head = server.get("/v1/log/head");
     assert_eq!(server.get("status")["head"]["hash"], head["hash"]);
     let report = server.call("POST /v1/verify", json!({"anchors": [head["anchor"]]}));

@@ -73,6 +73,7 @@ impl Route {
                 ("path", "tenant") => {}
                 ("path", _) => path = path.replace(&format!("{{{name}}}"), &value()),
                 ("query", "follow") => query += "follow=false&",
+                ("query", "from") if path.ends_with("/diff") => query += "from=0&",
                 ("query", _) if parameter["required"] == true => {
                     query += &format!("{name}={}&", value())
                 }
@@ -293,6 +294,12 @@ fn a_readers_batch_cannot_write_and_nobody_on_the_network_can_name_a_path() {
     let [reader, admin] =
         [Read, Admin].map(|it| format!("Bearer {}", server.token(&it.to_string(), None, it)));
     assert_eq!(server.ask("POST /v1/backup", &[("authorization", &admin)], &backup).status, 403);
+    let url = format!("file://{}", dir.path().join("copy").display());
+    let offload = json!({"url": url}).to_string();
+    assert_eq!(
+        server.ask("POST /v1/log/offload", &[("authorization", &admin)], &offload).status,
+        403
+    );
     assert!(!dir.path().join("copy").exists());
 
     let catalog = server.store.catalog();
