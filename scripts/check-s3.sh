@@ -32,13 +32,16 @@ weed server -dir="$scratch" -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=f
   >"$scratch/log" 2>&1 &
 server=$!
 
+# An older curl does not send the payload's header by itself.
 put() {
-  curl --silent --fail --max-time 10 --output /dev/null --request PUT --aws-sigv4 "aws:amz:$AWS_REGION:s3" \
+  curl --silent --fail --max-time 10 --output /dev/null --request PUT \
+    --aws-sigv4 "aws:amz:$AWS_REGION:s3" --header 'x-amz-content-sha256: UNSIGNED-PAYLOAD' \
     --user "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" "$AWS_ENDPOINT/$1" "${@:2}"
 }
 # The first object waits for a volume, which comes up after the port does.
+SECONDS=0
 until put streambook || true; put streambook/ready --data ready; do
-  if ((SECONDS > 600)) || ! kill -0 "$server"; then
+  if ((SECONDS > 120)) || ! kill -0 "$server"; then
     tail -n 30 "$scratch/log" >&2
     exit 1
   fi

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use streambook::{Clock, Envelope, Event, Family, Start, Store, SystemClock};
+use streambook::{Clock, Envelope, Event, Family, OpenMode, Options, Start, Store, SystemClock};
 use ureq::http::Response;
 
 use crate::{
@@ -193,7 +193,10 @@ impl<'a> Clients<'a> {
 
     /// Returns the events in the log of a member that has stopped.
     pub fn log_of(&self, node: u64) -> Vec<Envelope> {
-        let store = Store::open_read_only(self.members.dir(node)).unwrap();
+        let options = Options::default().with_mode(OpenMode::ReadOnly);
+        #[cfg(feature = "cloud")]
+        let options = options.with_connector(streambook_cloud::Cloud::from_env());
+        let store = Store::open_with(self.members.dir(node), options).unwrap();
         let watch = store.catalog().watch(Family::All, Start::Beginning).unwrap();
         watch.until_head().unwrap().flat_map(|it| it.unwrap().envelopes().to_vec()).collect()
     }
