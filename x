@@ -30,7 +30,11 @@ esac
 
 manifest=(--manifest-path "$root/Cargo.toml")
 case $task in
-  demo) exec cargo run "${manifest[@]}" --package streambook-cli --no-default-features -- demo "$@" ;;
+  demo)
+    # The tour is built once and not debugged, so it starts sooner without these.
+    export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
+    exec cargo run "${manifest[@]}" --package streambook-cli --no-default-features -- demo "$@"
+    ;;
   run) exec cargo run "${manifest[@]}" --quiet --release --package streambook-cli -- "$@" ;;
   test) exec cargo test "${manifest[@]}" --workspace "$@" ;;
   bench)
