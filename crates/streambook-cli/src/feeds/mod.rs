@@ -5,3 +5,4 @@ mod identity;
 pub mod observe;
 pub mod presence;
 mod progress;
+mod read_flags;
