@@ -5,8 +5,9 @@
 
 pub use streambook_log::{persist_new, rename_into_place, replace_file, scratch};
 pub use streambook_model::internal::{
-    CursorInternals, EntryInternals, EventInternals, JsonValueFields, PositionInternals,
-    ScopeInternals, check_duration, check_limit, check_name, may_need_redaction, whole_ms,
+    CursorInternals, EntryInternals, EventInternals, FeedSelection, JsonValueFields,
+    PositionInternals, ScopeInternals, check_duration, check_limit, check_name, may_need_redaction,
+    whole_ms,
 };
 
 pub use crate::{

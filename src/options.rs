@@ -9,8 +9,8 @@ use streambook_log::{
     bucket::{BucketUrl, Buckets, Connector},
 };
 use streambook_model::{
-    Actor, Applier, BuiltIn, CatalogPaths, Clock, DefaultPaths, Error, Format, ProgressMonitor,
-    Result, SystemClock,
+    Actor, Applier, BuiltIn, CatalogPaths, Clock, DefaultPaths, Error, Format,
+    OBSERVATION_STALE_AFTER_DEFAULT, ProgressMonitor, Result, SystemClock,
     internal::{check_duration, check_limit},
     limits::WAIT_MAX,
 };
@@ -97,10 +97,12 @@ pub struct Options {
     pub lock_wait: Duration,
     /// How long closing waits for open handles and running work: 10 s by default.
     pub close_wait: Duration,
-    /// How often unfinished lifecycle work is retried and declared streams are observed: 10 s by
-    /// default. With `None`, only [`Store::run_until_idle`](crate::Store::run_until_idle) does so, or
+    /// How often unfinished lifecycle work is retried, declared streams are observed, and lost
+    /// observers and expired silences are logged: 10 s by default. With `None`, only [`Store::run_until_idle`](crate::Store::run_until_idle) does so, or
     /// takes a snapshot. Lapsed leases on keys are ended either way.
     pub upkeep_interval: Option<Duration>,
+    /// How old a feed's observation may be before its observer counts as lost: 15 minutes by default.
+    pub observation_stale_after: Duration,
     /// How fresh reads are on a member of a cluster: linearizable by default.
     pub reads: Reads,
     /// The format of a store that the open makes: the latest by default. An existing store keeps its
@@ -136,6 +138,7 @@ impl Default for Options {
             lock_wait: Duration::from_secs(2),
             close_wait: Duration::from_secs(10),
             upkeep_interval: Some(Duration::from_secs(10)),
+            observation_stale_after: OBSERVATION_STALE_AFTER_DEFAULT,
             clock: Arc::new(SystemClock),
             paths: Arc::new(DefaultPaths::default()),
             log_storage: None,
@@ -261,6 +264,9 @@ impl Options {
         }
         for wait in [self.lock_wait, self.close_wait, self.upkeep_interval.unwrap_or_default()] {
             check_duration("a wait", wait, WAIT_MAX)?;
+        }
+        if self.observation_stale_after.is_zero() {
+            return Err(Error::invalid("the age at which an observation is stale must be above 0"));
         }
         if self.snapshot_interval == Some(0) {
             return Err(Error::invalid("the interval of snapshots must be above 0"));

@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    Activity, Consumer, Error, Feed, KvLease, KvRecord, LogIndex, Namespace, Policy, Result,
-    RowSource, StreamMetadata, TableCatalog, TenantName, Tombstone,
+    Activity, Calendar, Consumer, Error, Feed, KvLease, KvRecord, LogIndex, Namespace, Policy,
+    Result, RowSource, Silence, StreamMetadata, TableCatalog, TenantName, Tombstone,
     internal::{PerBuiltIn, RecordName, RecordRows, View},
 };
 use streambook_projector::{DbSnapshot, Table, replay, snapshot::HistoryRows};
@@ -75,6 +75,10 @@ pub enum RecordState {
     Kv(Arc<KvRecord>),
     /// A lease on keys.
     KvLease(KvLease),
+    /// A calendar.
+    Calendar(Arc<Calendar>),
+    /// A silence.
+    Silence(Arc<Silence>),
 }
 
 /// Changes by kind of record and then by name, read as they are asked for.
@@ -172,6 +176,8 @@ fn look_up(name: &RecordName, view: &View<'_>) -> Result<Option<RecordState>> {
         Name::Consumer(id) => view.consumer(id)?.map(Arc::new).map(RecordState::Consumer),
         Name::Kv(key) => view.kv_record(key)?.map(Arc::new).map(RecordState::Kv),
         Name::KvLease(it) => view.kv_lease(*it)?.map(|it| RecordState::KvLease(it.lease)),
+        Name::Calendar(name) => view.calendar(name)?.map(Arc::new).map(RecordState::Calendar),
+        Name::Silence(id) => view.silence(*id)?.map(Arc::new).map(RecordState::Silence),
     })
 }
 

@@ -1,20 +1,22 @@
 //! One tenant's catalog. Each file adds the operations on one kind of record.
 
+mod calendars;
 mod consumers;
 mod kv;
 mod logs;
 mod namespaces;
 mod policies;
 mod presence;
+mod silences;
 mod streams;
 mod watches;
 
 use std::sync::Arc;
 
 use streambook_model::{
-    Actor, BindingId, Command, Consumer, KvRecord, Page, Reply, ResolvedMaterialization, Result,
-    Step, StreamIdentifier, StreamMetadata, TenantName,
-    internal::{PageRequest, View},
+    Actor, Command, Consumer, KvRecord, Page, Reply, ResolvedMaterialization, Result, Step,
+    StreamIdentifier, StreamMetadata, TenantName,
+    internal::{FeedSelection, PageRequest, View},
 };
 
 use crate::{
@@ -177,11 +179,11 @@ impl Catalog {
 
 /// The methods of [`Catalog`] that only Streambook's own crates may call.
 pub trait CatalogInternals {
-    /// Returns how many unreleased feeds `binding` owns, and the bytes of their keys.
+    /// Returns how many feeds are selected, and the bytes of their keys.
     ///
     /// # Errors
     /// The store is closed, or the storage failed.
-    fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)>;
+    fn size_of_feeds(&self, selection: FeedSelection<'_>) -> Result<(usize, usize)>;
 
     /// Returns the health of some of this tenant's consumers. It reads no entry of the log twice.
     ///
@@ -203,8 +205,8 @@ pub trait CatalogInternals {
 }
 
 impl CatalogInternals for Catalog {
-    fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)> {
-        self.scan(|view| view.size_of_binding(binding))
+    fn size_of_feeds(&self, selection: FeedSelection<'_>) -> Result<(usize, usize)> {
+        self.scan(|view| view.size_of_feeds(selection))
     }
 
     fn status_of_each(&self, consumers: Vec<Consumer>) -> Result<Vec<ConsumerStatus>> {

@@ -1,8 +1,8 @@
 //! Operations that declare feeds, observe them, and report their presence.
 
 use streambook_model::{
-    BindingId, Command, Declaration, Feed, FeedKey, Observation, PresenceCounts, PresenceFilter,
-    PresenceRow, Result, Tally,
+    Amendment, BindingId, Command, Declaration, Feed, FeedFilter, FeedKey, Observation,
+    PresenceCounts, PresenceFilter, PresenceRow, Result, Tally, Uptime, UptimeQuery,
 };
 
 use crate::{
@@ -18,7 +18,8 @@ use crate::{
 /// stored time that is [ahead](crate::UnixMs::is_ahead_of) by less never takes precedence over a
 /// plausible one.
 impl Catalog {
-    /// Declares what feeds should produce, in one entry.
+    /// Declares what feeds should produce, in one entry. A declaration that gives no time and changes
+    /// nothing is not logged.
     pub fn declare(&self, declarations: impl IntoIterator<Item = Declaration>) -> Mutation<Tally> {
         let declarations = declarations.into_iter().collect();
         self.mutate(Command::Declare { declarations, sync: None }, reply::tally)
@@ -33,6 +34,17 @@ impl Catalog {
     ) -> Mutation<Tally> {
         let declarations = declarations.into_iter().collect();
         self.mutate(Command::Declare { declarations, sync: Some(binding) }, reply::tally)
+    }
+
+    /// Changes some fields of every unreleased declaration that matches, and keeps the others. Refused
+    /// with `invalid_argument` if none matches.
+    pub fn amend_declarations(
+        &self,
+        feeds: impl Into<FeedFilter>,
+        amendment: Amendment,
+    ) -> Mutation<Tally> {
+        let amend = Command::Amend { feeds: feeds.into(), amendment: Box::new(amendment) };
+        self.mutate(amend, reply::tally)
     }
 
     /// Releases these feeds. Given a binding, it touches only those that the binding still owns.
@@ -74,6 +86,16 @@ impl Catalog {
     pub fn presence_counts(&self) -> Result<PresenceCounts> {
         let now = self.store().now();
         self.scan(|view| view.presence_counts(now))
+    }
+
+    /// Lists how each feed spent a window of time, in key order. It reads one small row for each
+    /// observation in the window, and no entry of the log.
+    ///
+    /// A feed that has left the presence view is listed only if it was up or down in the window.
+    pub fn uptime(&self, query: UptimeQuery) -> Result<Listing<Uptime>> {
+        let now = self.store().now();
+        let with_history = Self::new(self.store.with_history()?, self.tenant.clone());
+        with_history.list(move |view, page| view.uptime(&query, now, page))
     }
 
     /// Lists the observations of feeds that were never declared. Only the filter's four identity

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use streambook_model::{KvLease, Lease, LogIndex, Reply, StreamMetadata, Tally};
+use streambook_model::{KvLease, Lease, LogIndex, Reply, Silence, StreamMetadata, Tally};
 
 /// Picks a command's result out of the replies to its request.
 pub(crate) type Extract<T> = fn(Vec<Reply>) -> Option<T>;
@@ -37,4 +37,8 @@ pub(crate) fn version(replies: Vec<Reply>) -> Option<LogIndex> {
 
 pub(crate) fn kv_lease(replies: Vec<Reply>) -> Option<KvLease> {
     if let Reply::KvLease(lease) = any(replies)? { Some(lease) } else { None }
+}
+
+pub(crate) fn silence(replies: Vec<Reply>) -> Option<Silence> {
+    if let Reply::Silence(silence) = any(replies)? { Some(*silence) } else { None }
 }

@@ -205,6 +205,11 @@ impl Store {
         self.engine().options.clock.now()
     }
 
+    /// How old a feed's observation may be before its observer counts as lost.
+    pub fn observation_stale_after(&self) -> std::time::Duration {
+        self.engine().options.observation_stale_after
+    }
+
     /// The latencies of commits since the store was opened, and how many shared each sync.
     pub fn commit_statistics(&self) -> CommitStatistics {
         self.engine().pipeline.statistics()

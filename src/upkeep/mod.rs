@@ -1,9 +1,10 @@
-//! What a store does without being asked: finishing lifecycle work, ending lapsed leases, and
-//! observing declared streams.
+//! What a store does without being asked: finishing lifecycle work, ending lapsed leases,
+//! observing declared streams, and noticing lost observers.
 
 mod follow_up;
 mod leases;
 mod lifecycle;
+mod overdue;
 pub(crate) mod partition_logs;
 mod read_only;
 mod recovery;
@@ -53,25 +54,32 @@ impl Upkeep {
         let _ = leases::end_lapsed(&self.engine, &self.lease_lock);
         let upkeep = Arc::clone(self);
         self.engine.spawn("leases", move |engine| leases::run(engine, &upkeep.lease_lock))?;
-        if self.logs.is_absent() {
-            return Ok(());
-        }
+        let has_logs = !self.logs.is_absent();
         let workers = &self.engine.workers;
-        self.tasks.start(workers)?;
+        if has_logs {
+            self.tasks.start(workers)?;
+        }
         let Some(interval) = self.engine.options.upkeep_interval else { return Ok(()) };
 
         // These are two threads, so that storage which is slow to provision delays no observation.
-        let upkeep = Arc::clone(self);
-        workers.spawn("recovery", move || {
-            upkeep.repeat(interval, || recovery::start(&upkeep).map(drop));
-        })?;
+        if has_logs {
+            let upkeep = Arc::clone(self);
+            workers.spawn("recovery", move || {
+                upkeep.repeat(interval, || recovery::start(&upkeep).map(drop));
+            })?;
+        }
         let upkeep = Arc::clone(self);
         workers.spawn("sweep", move || {
             // Sleeping first keeps a short-lived command from logging a sweep that nobody asked for.
             if upkeep.engine.workers.sleep(interval) {
-                upkeep.repeat(interval, || sweep::sweep_all(&upkeep));
+                upkeep.repeat(interval, || upkeep.look_after_feeds());
             }
         })
+    }
+
+    /// The sweep comes first, so that it is not reported as a lost observer after a long stop.
+    fn look_after_feeds(&self) -> Result<()> {
+        sweep::sweep_all(self).and(overdue::log_all(self))
     }
 
     /// Does at once what the background threads would, and waits for it.
@@ -80,12 +88,8 @@ impl Upkeep {
             return Ok(());
         }
         let ended = leases::end_lapsed(&self.engine, &self.lease_lock);
-        if self.logs.is_absent() {
-            return ended;
-        }
-        let recovered = recovery::run_to_end(self);
-        let swept = sweep::sweep_all(self);
-        ended.and(recovered).and(swept)
+        let recovered = if self.logs.is_absent() { Ok(()) } else { recovery::run_to_end(self) };
+        ended.and(recovered).and(self.look_after_feeds())
     }
 
     /// Gives the running lifecycle tasks time to finish, and cancels the rest. Their work is promised

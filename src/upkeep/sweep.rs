@@ -1,12 +1,12 @@
 //! Observes the feeds whose declaration names a catalog stream, from the state of its logs.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use streambook_data::Summary;
 use streambook_model::{
     Actor, Command, Error, FeedKey, Observation, PresenceRow, Result, TenantName, UnixMs,
-    limits::CLOCK_AHEAD_MAX,
+    internal::Schedules, limits::CLOCK_AHEAD_MAX,
 };
 
 use super::Upkeep;
@@ -16,6 +16,7 @@ use crate::{
 };
 
 /// A row whose verdict is unchanged is logged again at this age, to show that the observer is alive.
+/// That is sooner if the store counts an observer as lost in less than three times this.
 const REFRESH_AFTER: Duration = Duration::from_mins(5);
 /// This many feeds are observed together, and share one entry.
 const FEEDS_PER_ENTRY: usize = 1024;
@@ -54,7 +55,7 @@ pub(crate) fn refresh(upkeep: &Upkeep, tenant: &TenantName, actor: &Actor) -> Re
 
 /// Sweeps every tenant, and returns the first failure.
 pub(super) fn sweep_all(upkeep: &Upkeep) -> Result<()> {
-    if upkeep.logs.is_unshared() {
+    if upkeep.logs.is_absent() || upkeep.logs.is_unshared() {
         return Ok(());
     }
     let mut first_failure = None;
@@ -77,7 +78,9 @@ fn sweep(
 ) -> Result<Refreshed> {
     let engine = &upkeep.engine;
     let started = engine.options.clock.now();
-    let mut rows = Listing::new(engine.state.image()?, tenant.clone(), move |view, page| {
+    let image = engine.state.image()?;
+    let mut schedules = Schedules::default();
+    let mut rows = Listing::new(Arc::clone(&image), tenant.clone(), move |view, page| {
         view.swept_presence(started, page)
     });
     let mut refreshed = Refreshed::default();
@@ -93,8 +96,15 @@ fn sweep(
         let mut due = Vec::new();
         for (row, observation) in rows.into_iter().zip(observations) {
             refreshed.examined += 1;
+            let observation = observation.and_then(|mut it| {
+                let declaration = Some(&row.declaration);
+                image.view(tenant, |view| schedules.measure(view, declaration, &mut it))?;
+                Ok(it)
+            });
             match observation {
-                Ok(it) if logging == Logging::Everything || is_due(&row, &it, now) => due.push(it),
+                Ok(it) if logging == Logging::Everything || is_due(upkeep, &row, &it, now) => {
+                    due.push(it)
+                }
                 Ok(_) => {}
                 Err(error) => refreshed.add_failure(row.declaration.key, error),
             }
@@ -152,11 +162,13 @@ async fn observe(
     Ok(observation)
 }
 
-fn is_due(row: &PresenceRow, observation: &Observation, now: UnixMs) -> bool {
+fn is_due(upkeep: &Upkeep, row: &PresenceRow, observation: &Observation, now: UnixMs) -> bool {
+    let refresh_after = REFRESH_AFTER.min(upkeep.engine.options.observation_stale_after / 3);
     let logged_at = row.observation.as_ref().and_then(|it| it.observed_at);
     row.declaration.presence(Some(observation)) != Some(row.presence)
         || observation.is_ahead_of(now, row.declaration.stale_after_ms) != row.ahead
-        || logged_at.is_none_or(|at| at.plus(REFRESH_AFTER) <= now || at.is_ahead_of(now))
+        || observation.open_time.is_some_and(|it| it.open != row.open)
+        || logged_at.is_none_or(|at| at.plus(refresh_after) <= now || at.is_ahead_of(now))
 }
 
 impl Refreshed {

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    Actor, Cursor, Digest, Event, EventKind, Family, LogIndex, MutationId, Scope, TenantName,
-    UnixMs, secrets,
+    Actor, Cursor, Digest, Event, EventKind, Evidence, Family, LogIndex, MutationId, Scope,
+    TenantName, UnixMs, secrets,
 };
 
 /// One event, with where it stands in the log and who caused it.
@@ -41,6 +41,9 @@ pub struct Envelope {
     pub emitted_at: UnixMs,
     /// What happened.
     pub event: Event,
+    /// With a change to a verdict, the feed's silence and its limit. Format 1 does not log them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
 }
 
 /// One step of a watch.

@@ -4,7 +4,7 @@ use std::{mem, vec};
 
 use streambook_log::Record;
 use streambook_model::{
-    Cursor, Digest, Entry, Event, LogIndex,
+    Cursor, Digest, Entry, Event, Evidence, LogIndex,
     internal::{CursorInternals, EntryInternals},
 };
 
@@ -16,7 +16,7 @@ use crate::engine::StoreRef;
 pub(crate) struct Undelivered {
     /// The entry without its events.
     entry: Entry,
-    events: vec::IntoIter<Event>,
+    events: vec::IntoIter<(Event, Option<Evidence>)>,
     /// The cursor after the whole entry.
     end: Cursor,
     payload_hash: Digest,
@@ -27,8 +27,17 @@ pub(crate) struct Undelivered {
 impl Undelivered {
     /// Keeps the events that match the subject of `end`, except for the first `seen` of them.
     pub(super) fn new(mut entry: Entry, record: &Record, end: &Cursor, seen: u32) -> Self {
-        let mut events = mem::take(&mut entry.events);
-        events.retain(|event| end.subject().matches(event));
+        let mut events = Vec::new();
+        let mut all = mem::take(&mut entry.events).into_iter().peekable();
+        while let Some(event) = all.next() {
+            let evidence = match all.peek() {
+                Some(&Event::PresenceExplained { evidence }) => Some(evidence),
+                _ => None,
+            };
+            if end.subject().matches(&event) {
+                events.push((event, evidence));
+            }
+        }
         events.drain(..events.len().min(seen as usize));
         let payload_hash = Entry::payload_hash(record.body());
         Self { entry, events: events.into_iter(), end: end.clone(), payload_hash, seen }
@@ -63,7 +72,7 @@ impl Undelivered {
 
     pub(crate) fn next_envelope(&mut self, store: &StoreRef) -> Option<Envelope> {
         let Self { entry, events, end, payload_hash, seen } = self;
-        let event = events.next()?;
+        let (event, evidence) = events.next()?;
         *seen += 1;
         let partial = if events.len() > 0 { Some(*seen) } else { None };
         let cursor = end.clone().with_partial(partial);
@@ -81,6 +90,7 @@ impl Undelivered {
             payload_hash: *payload_hash,
             emitted_at: entry.committed_at,
             event,
+            evidence,
         })
     }
 }

@@ -8,15 +8,15 @@ use crate::{
     codec,
     format::Format,
     ids::{
-        Actor, BindingId, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey, LogId,
-        LogIndex, Owner, ProjectionName, TenantName,
+        Actor, BindingId, CalendarName, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey,
+        LogId, LogIndex, Owner, ProjectionName, SilenceId, TenantName, UnixMs,
     },
     secrets::{redact, redact_text},
     step::Step,
     types::{
-        Cursor, Declaration, FeedKey, Follower, ForkCause, KvLease, Lease, Namespace, NewStream,
-        Observation, Policy, Properties, Severity, StreamIdentifier, StreamMetadata, Subject,
-        TableCatalog, WorkKind,
+        Amendment, Calendar, Cursor, Declaration, FeedFilter, FeedKey, Follower, ForkCause,
+        KvLease, Lease, Namespace, NewStream, Observation, Policy, Properties, Severity, Silence,
+        StreamIdentifier, StreamMetadata, Subject, TableCatalog, WorkKind,
     },
 };
 
@@ -138,6 +138,17 @@ pub enum Command {
     KvCheckLease(FenceToken),
     /// Ends a lease, and deletes its keys. Replies whether there was one.
     KvRevokeLease(FenceToken),
+
+    /// Changes some fields of the unreleased declarations that match. Replies with a tally.
+    Amend { feeds: FeedFilter, amendment: Box<Amendment> },
+    /// Creates or replaces a calendar, and judges the feeds that name it again.
+    SetCalendar(Box<Calendar>),
+    /// Removes a calendar that no feed uses. Replies whether there was one.
+    RemoveCalendar(CalendarName),
+    /// Adds a silence, by default from now. The request needs a reason. Replies with the silence.
+    AddSilence { feeds: FeedFilter, from: Option<UnixMs>, until: UnixMs },
+    /// Ends a silence. Replies whether there was one.
+    EndSilence(SilenceId),
 }
 
 /// The commands that a store sends itself.
@@ -162,6 +173,8 @@ pub enum UpkeepCommand {
     RaiseFormat(Format),
     /// A lease on keys has lapsed. Replies whether there was one.
     EndLapsedLease(FenceToken),
+    /// These feeds were last observed before this time.
+    NoticeLostObservers { keys: Vec<FeedKey>, observed_before: UnixMs },
 }
 
 impl Command {
@@ -188,7 +201,9 @@ impl Command {
         let in_policy = |policy: Option<&Policy>| policy.map_or(0, Policy::list_items);
         match self {
             Self::Declare { declarations, .. } => declarations.len(),
-            Self::Release { keys, .. } => keys.len(),
+            Self::Release { keys, .. }
+            | Self::Upkeep(UpkeepCommand::NoticeLostObservers { keys, .. }) => keys.len(),
+            Self::SetCalendar(calendar) => calendar.hours.len() + calendar.closed.len(),
             Self::Observe(observations) => observations.len(),
             Self::RemoveNamespaceProperties { keys, .. } => keys.len(),
             Self::CreateNamespace(namespace) => in_policy(namespace.materialization.as_ref()),
@@ -299,6 +314,8 @@ pub enum Reply {
     },
     /// The lease on keys that was granted or kept alive.
     KvLease(KvLease),
+    /// The silence that was added.
+    Silence(Box<Silence>),
 }
 
 /// What became of the rows of a declaration, a release or an observation.

@@ -15,14 +15,15 @@ use crate::{
     error::Result,
     format::Format,
     ids::{
-        ConsumerId, Digest, FenceToken, Generation, IdempotencyKey, LogId, LogIndex,
-        ProjectionName, UnixMs,
+        Actor, CalendarName, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey, LogId,
+        LogIndex, ProjectionName, SilenceId, UnixMs,
     },
     secrets::{is_secret, redact_text},
     types::{
-        Checkpoint, Declaration, Families, Family, FeedKey, Follower, ForkCause, KvLease, KvRecord,
-        Lease, LeaseEnd, Namespace, Observation, Policy, Presence, Properties, Severity,
-        StreamIdentifier, StreamMetadata, Subject, TableCatalog,
+        Calendar, Checkpoint, Declaration, Evidence, Families, Family, FeedKey, Follower,
+        ForkCause, KvLease, KvRecord, Lease, LeaseEnd, Namespace, Observation, ObserverChange,
+        Policy, Presence, Properties, Severity, Silence, SilenceEnd, StreamIdentifier,
+        StreamMetadata, Subject, TableCatalog,
     },
 };
 
@@ -163,6 +164,30 @@ pub enum Event {
     KvLeaseGranted { lease: KvLease, key: Option<String> },
     /// A lease on keys ended. The deletions of its keys precede this in the same entry.
     KvLeaseEnded { fence: FenceToken, cause: LeaseEnd },
+
+    /// Explains the `PresenceChanged` just before it. A watch delivers it in that event's envelope.
+    PresenceExplained { evidence: Evidence },
+    /// A calendar was created or replaced.
+    CalendarSet { calendar: Calendar },
+    /// A calendar was removed.
+    CalendarRemoved { name: CalendarName },
+    /// A silence was added.
+    SilenceAdded { silence: Silence },
+    /// A silence ran out, or was ended early.
+    SilenceEnded {
+        #[serde(flatten)]
+        end: SilenceEnd,
+    },
+    /// An observer has not observed these feeds for too long, so their verdicts are frozen.
+    ObserverLost {
+        #[serde(flatten)]
+        change: ObserverChange,
+    },
+    /// Feeds whose observer was lost have been observed again, by it or by another.
+    ObserverReturned {
+        #[serde(flatten)]
+        change: ObserverChange,
+    },
 }
 
 /// The replies to a mutation, and a fingerprint that recognises it when it is sent again.
@@ -205,6 +230,12 @@ pub enum Object<'a> {
     Kv(&'a str),
     /// A lease on keys.
     KvLease(FenceToken),
+    /// A calendar.
+    Calendar(&'a CalendarName),
+    /// A silence.
+    Silence(SilenceId),
+    /// An observer, by its actor.
+    Observer(&'a Actor),
 }
 
 /// A pattern for all events of some groups, so that a `match` can pass over them without a wildcard.
@@ -249,7 +280,16 @@ macro_rules! events_of {
         Event::TombstoneWritten { .. } | Event::PurgeRequested { .. } | Event::PurgeFinished { .. }
     };
     (feeds) => {
-        Event::Declared { .. } | Event::Observed { .. } | Event::PresenceChanged { .. }
+        Event::Declared { .. }
+            | Event::Observed { .. }
+            | Event::PresenceChanged { .. }
+            | Event::PresenceExplained { .. }
+            | Event::CalendarSet { .. }
+            | Event::CalendarRemoved { .. }
+            | Event::SilenceAdded { .. }
+            | Event::SilenceEnded { .. }
+            | Event::ObserverLost { .. }
+            | Event::ObserverReturned { .. }
     };
     (consumers) => {
         Event::LeaseAcquired { .. }
@@ -308,6 +348,13 @@ impl Event {
             Self::Declared { declaration: Declaration { key, .. } }
             | Self::Observed { observation: Observation { key, .. } }
             | Self::PresenceChanged { key, .. } => Object::Feed(key),
+            Self::CalendarSet { calendar: Calendar { name, .. } }
+            | Self::CalendarRemoved { name } => Object::Calendar(name),
+            Self::SilenceAdded { silence }
+            | Self::SilenceEnded { end: SilenceEnd { silence, .. } } => Object::Silence(silence.id),
+            Self::ObserverLost { change } | Self::ObserverReturned { change } => {
+                Object::Observer(&change.observer)
+            }
             Self::LeaseAcquired { consumer, .. }
             | Self::LeaseRenewed { consumer, .. }
             | Self::LeaseReleased { consumer }
@@ -330,6 +377,7 @@ impl Event {
             | Self::HistoryForked { .. }
             | Self::ReplyRecorded { .. }
             | Self::FormatRaised { .. }
+            | Self::PresenceExplained { .. }
             | Self::ClockRead { .. } => Object::Tenant,
         }
     }
@@ -379,13 +427,22 @@ impl EventInternals for Event {
             | Self::FormatRaised { .. }
             | Self::KvLeaseGranted { .. }
             | Self::KvLeaseEnded { .. } => return visible,
-            Self::ReplyRecorded { .. } | Self::ClockRead { .. } | events_of!(followers) => {
+            Self::ReplyRecorded { .. }
+            | Self::ClockRead { .. }
+            | Self::PresenceExplained { .. }
+            | events_of!(followers) => {
                 return Families::default();
             }
             Self::KvPut { .. } | Self::KvDeleted { .. } => (Family::Kv, false),
-            Self::Declared { .. } => (Family::Declarations, false),
+            Self::Declared { .. }
+            | Self::CalendarSet { .. }
+            | Self::CalendarRemoved { .. }
+            | Self::SilenceAdded { .. } => (Family::Declarations, false),
             Self::Observed { .. } => (Family::Observations, false),
-            Self::PresenceChanged { .. } => (Family::Presence, false),
+            Self::PresenceChanged { .. }
+            | Self::SilenceEnded { .. }
+            | Self::ObserverLost { .. }
+            | Self::ObserverReturned { .. } => (Family::Presence, false),
             Self::ProjectionRebuilt { .. } => (Family::Generations, false),
             events_of!(policies) => (Family::Policies, true),
             events_of!(tombstones) => (Family::Tombstones, false),
@@ -432,6 +489,10 @@ impl EventInternals for Event {
                 is_secret("", text)
             }
             Self::KvPut { record, .. } => record.looks_secret(),
+            Self::SilenceAdded { silence }
+            | Self::SilenceEnded { end: SilenceEnd { silence, .. } } => {
+                is_secret("", &silence.reason)
+            }
             Self::TenantCreated
             | Self::KvDeleted { .. }
             | Self::KvLeaseGranted { .. }
@@ -442,13 +503,32 @@ impl EventInternals for Event {
             | Self::TableCatalogUnregistered { .. }
             | Self::ProjectionRebuilt { .. }
             | Self::HistoryForked { .. }
-            | events_of!(tombstones, feeds, consumers) => false,
+            | Self::Declared { .. }
+            | Self::Observed { .. }
+            | Self::PresenceChanged { .. }
+            | Self::PresenceExplained { .. }
+            | Self::CalendarSet { .. }
+            | Self::CalendarRemoved { .. }
+            | Self::ObserverLost { .. }
+            | Self::ObserverReturned { .. }
+            | events_of!(tombstones, consumers) => false,
         }
     }
 
     fn format(&self) -> Format {
         let needs_v2 = match self {
-            Self::FormatRaised { .. } | Self::ClockRead { .. } | events_of!(kv) => true,
+            Self::FormatRaised { .. }
+            | Self::ClockRead { .. }
+            | Self::PresenceExplained { .. }
+            | Self::CalendarSet { .. }
+            | Self::CalendarRemoved { .. }
+            | Self::SilenceAdded { .. }
+            | Self::SilenceEnded { .. }
+            | Self::ObserverLost { .. }
+            | Self::ObserverReturned { .. }
+            | events_of!(kv) => true,
+            Self::Declared { declaration } => declaration.calendar.is_some(),
+            Self::Observed { observation } => observation.open_time.is_some(),
             events_of!(streams: stream) => stream.exclusive_logical_name,
             Self::LeaseAcquired { subject, .. } => subject.family == Family::Kv,
             Self::Checkpointed { checkpoint, .. } => checkpoint.receipt.is_some(),
@@ -465,7 +545,8 @@ impl EventInternals for Event {
             | Self::DiagnosticRecorded { .. }
             | Self::EntryQuarantined { .. }
             | Self::QuarantineLifted { .. }
-            | events_of!(policies, namespaces, tombstones, feeds) => false,
+            | Self::PresenceChanged { .. }
+            | events_of!(policies, namespaces, tombstones) => false,
         };
         if needs_v2 { Format::V2 } else { Format::V1 }
     }

@@ -14,7 +14,8 @@ pub struct Format(pub(crate) u8);
 impl Format {
     /// The format of the first release.
     pub const V1: Self = Self(1);
-    /// Adds keys, leases on keys, exclusive logical names, receipts in checkpoints, and trimming.
+    /// Adds keys, leases on keys, exclusive logical names, receipts in checkpoints, trimming,
+    /// calendars, silences, and the events about observers.
     pub const V2: Self = Self(2);
     /// The format of a new store, and the newest that this release reads.
     pub const LATEST: Self = Self::V2;

@@ -183,6 +183,10 @@ number! {
     Generation
 }
 number! {
+    /// Identifies a silence in its tenant. The first is 1.
+    SilenceId
+}
+number! {
     /// Milliseconds since 1970-01-01T00:00:00Z.
     UnixMs
 }
@@ -215,6 +219,10 @@ name! {
 name! {
     /// The deployment that owns a declaration.
     BindingId, "binding id"
+}
+name! {
+    /// Names a calendar.
+    CalendarName, "calendar name"
 }
 name! {
     /// Names a follower of the log that keeps a durable checkpoint.
@@ -257,6 +265,14 @@ impl UnixMs {
     /// This time, `duration` later.
     pub fn plus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(whole_ms(duration)))
+    }
+
+    /// Writes this time for a message, in both of the forms in which it may have been given.
+    pub(crate) fn describe(self) -> String {
+        match self.0.try_into().map(jiff::Timestamp::from_millisecond) {
+            Ok(Ok(time)) => format!("{time} ({self})"),
+            _ => self.to_string(),
+        }
     }
 }
 

@@ -21,11 +21,12 @@ pub use crate::{
     progress::Task,
     projections::{PerBuiltIn, kv::GrantedLease},
     rows::{Changes, KeyInternals, Overlay, RowDecoder, RowsInternals, Run, SharedRow},
+    schedule::Schedules,
     secrets::json::{MAP_FIELDS, may_need_redaction},
     step::{StepErrorInternals, StepInternals, StepOrigin},
     types::{
         CursorInternals, Families, JsonValueFields, RESERVED_SEGMENTS, ScopeInternals,
         UnfinishedWork, WorkKind,
     },
-    view::{PageRequest, RecordName, RecordRows, View},
+    view::{FeedSelection, PageRequest, RecordName, RecordRows, View},
 };

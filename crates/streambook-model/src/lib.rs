@@ -27,6 +27,7 @@ mod progress;
 mod projections;
 mod resolve;
 mod rows;
+mod schedule;
 pub mod secrets;
 mod step;
 mod types;
@@ -42,9 +43,9 @@ pub use self::{
     event::{Event, EventKind, Object},
     format::Format,
     ids::{
-        Actor, BindingId, ChainHash, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey,
-        LogId, LogIndex, MetadataVersion, MutationId, Owner, Position, ProjectionName, StoreId,
-        TenantName, UnixMs,
+        Actor, BindingId, CalendarName, ChainHash, ConsumerId, Digest, FenceToken, Generation,
+        IdempotencyKey, LogId, LogIndex, MetadataVersion, MutationId, Owner, Position,
+        ProjectionName, SilenceId, StoreId, TenantName, UnixMs,
     },
     paths::{CatalogPaths, DefaultPaths, TOMBSTONE_SEGMENT},
     progress::{Activity, Progress, ProgressMonitor},
@@ -53,17 +54,17 @@ pub use self::{
     rows::{Key, KeyParts, KeyRange, RowSource, Rows, Visitor},
     step::{Step, StepError},
     types::{
-        Checkpoint, CommitConfig, Compression, Consumer, Cursor, Declaration, Diagnostic,
-        ErrorHandling, ErrorMode, EvolutionPolicy, Family, Feed, FeedKey, FeedKind, Follower,
-        ForkCause, FrameworkConf, KAFKA_TOPIC_PROPERTY, KvLease, KvRecord, LOGICAL_NAME_PROPERTY,
-        Lease, LeaseEnd, LifecycleState, MaterializationState, Namespace, NewStream,
-        OBSERVATION_STALE_AFTER_DEFAULT, Observation, PARTITION_COUNT_KEY, PartitionSpec,
-        Partitioning, PartitioningStrategy, Policy, Presence, PresenceCounts, PresenceRow,
-        Properties, PropertiesIter, Quarantine, RetentionConfig, STALE_AFTER_MS_DEFAULT,
-        SchemaConfig, Scope, Severity, SortColumn, SortDirection, StartPosition,
-        StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Subject,
-        TableCatalog, TableCatalogType, TableConf, TableIdentifier, TableNaming, Tenant, Tombstone,
-        Transform, WriteMode,
+        Amendment, Calendar, Checkpoint, CommitConfig, Compression, Consumer, Cursor, Declaration,
+        Diagnostic, ErrorHandling, ErrorMode, Evidence, EvolutionPolicy, Family, Feed, FeedFilter,
+        FeedKey, FeedKind, Follower, ForkCause, FrameworkConf, KAFKA_TOPIC_PROPERTY, KvLease,
+        KvRecord, LOGICAL_NAME_PROPERTY, Lease, LeaseEnd, LifecycleState, MaterializationState,
+        Namespace, NewStream, OBSERVATION_STALE_AFTER_DEFAULT, Observation, ObserverChange,
+        OpenTime, Outage, PARTITION_COUNT_KEY, PartitionSpec, Partitioning, PartitioningStrategy,
+        Policy, Presence, PresenceCounts, PresenceRow, Properties, PropertiesIter, Quarantine,
+        RetentionConfig, STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, Severity, Silence,
+        SilenceEnd, SortColumn, SortDirection, StartPosition, StreamCatalogEntry, StreamConfig,
+        StreamIdentifier, StreamLayout, StreamMetadata, Subject, TableCatalog, TableCatalogType,
+        TableConf, TableIdentifier, TableNaming, Tenant, Tombstone, Transform, Uptime, WriteMode,
     },
-    view::{Page, PageToken, PresenceFilter},
+    view::{Page, PageToken, PresenceFilter, UptimeQuery},
 };

@@ -17,6 +17,16 @@ pub const PARTITIONS_MAX: usize = 100_000;
 pub const ATOMIC_COMMANDS_MAX: usize = 10_000;
 /// Declarations or observations in one command.
 pub const ROWS_PER_COMMAND_MAX: usize = 250_000;
+/// Calendars of one tenant.
+pub const CALENDARS_MAX: usize = 1000;
+/// Items in a calendar's `hours`, and the sessions that they make in a week.
+pub const CALENDAR_SESSIONS_MAX: usize = 100;
+/// Items in a calendar's `closed`.
+pub const CALENDAR_CLOSURES_MAX: usize = 2000;
+/// Silences of one tenant that have not ended.
+pub const SILENCES_MAX: usize = 1000;
+/// Outages that one feed's uptime lists. Earlier ones are only counted.
+pub const OUTAGES_MAX: usize = 10_000;
 /// Bytes in one of a node's own keys. Such a key still fits in a URL, a page token or a row's key.
 pub const KV_KEY_BYTES_MAX: usize = 16 * 1024;
 /// Bytes in the value of a key.
@@ -37,7 +47,7 @@ pub const PAGE_ITEMS_MAX: usize = 10_000;
 /// How far a time in a declaration or an observation may lie ahead of the store's clock.
 pub const CLOCK_AHEAD_MAX: Duration = Duration::from_hours(24);
 /// How far two correct clocks may differ. A time that is further ahead of the store's is suspect.
-// Appliers use it, so changing it takes new versions of `bookkeeping` and `presence`.
+// Appliers use it, so changing it takes new versions of `bookkeeping`, `presence` and `history`.
 pub const CLOCK_SKEW_MAX: Duration = Duration::from_mins(5);
 /// How long an idempotency key is remembered, by the store's clock.
 // An applier uses it, so changing it takes a new version of `bookkeeping`.

@@ -92,6 +92,9 @@ pub trait CatalogPaths: fmt::Debug + Send + Sync + 'static {
             Object::Projection(name) => format!("/projections/{name}"),
             Object::Kv(key) => format!("/kv/{key}"),
             Object::KvLease(fence) => format!("/kv-leases/{fence}"),
+            Object::Calendar(name) => format!("/calendars/{name}"),
+            Object::Silence(id) => format!("/silences/{id}"),
+            Object::Observer(actor) => format!("/observers/{actor}"),
         }
     }
 }

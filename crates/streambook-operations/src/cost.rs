@@ -1,9 +1,9 @@
 //! Estimates of the memory that a request will take, made before it is spent.
 
 use streambook::{
-    BindingId, Catalog, Properties, Reads, StreamIdentifier, StreamMetadata,
+    Catalog, Properties, Reads, StreamIdentifier, StreamMetadata,
     data::{Entry, limits::EVENT_TIMES_MAX},
-    internal::{CatalogInternals, check_limit},
+    internal::{CatalogInternals, FeedSelection, check_limit},
     limits,
 };
 
@@ -21,10 +21,10 @@ const VALUES_MAX: usize = 4 * 1024 * 1024;
 const FIELDS_MAX: usize = 10 * limits::PROPERTIES_MAX;
 /// This is also the parser's own limit.
 const DEPTH_MAX: usize = 128;
-/// Releasing a feed takes this much for two events, its rows and their index, apart from its key.
-const RELEASE_BYTES: usize = 1024;
+/// Changing a feed takes this much for its events, its rows and their index, apart from its key.
+const FEED_BYTES: usize = 1024;
 /// Each of those events and rows repeats the key.
-const RELEASE_KEY_COPIES: usize = 16;
+const FEED_KEY_COPIES: usize = 16;
 /// A log id takes this much in memory, and about as much in JSON.
 const LOG_ID_BYTES: usize = 8;
 /// The size of a stream's record, apart from its log ids and its text.
@@ -90,10 +90,13 @@ pub(crate) fn of_entry(entry: &Entry) -> usize {
     ANSWER_COPIES * (ENTRY_BYTES + entry.payload.len() + event_time_bytes) + 5 * escaped
 }
 
-/// Returns the memory that it takes to release every feed of a binding.
-pub(crate) fn of_release(catalog: &Catalog, binding: &BindingId) -> streambook::Result<usize> {
-    let (feeds, key_bytes) = catalog.reading(Reads::Local).size_of_binding(binding)?;
-    Ok(RELEASE_BYTES * feeds + RELEASE_KEY_COPIES * key_bytes)
+/// Returns the memory that it takes to change every selected feed.
+pub(crate) fn of_feeds(
+    catalog: &Catalog,
+    selection: FeedSelection<'_>,
+) -> streambook::Result<usize> {
+    let (feeds, key_bytes) = catalog.reading(Reads::Local).size_of_feeds(selection)?;
+    Ok(FEED_BYTES * feeds + FEED_KEY_COPIES * key_bytes)
 }
 
 /// The size of a stream's record, in memory or as JSON.

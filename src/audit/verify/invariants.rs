@@ -180,6 +180,13 @@ impl State {
             | Event::Declared { .. }
             | Event::Observed { .. }
             | Event::PresenceChanged { .. }
+            | Event::PresenceExplained { .. }
+            | Event::CalendarSet { .. }
+            | Event::CalendarRemoved { .. }
+            | Event::SilenceAdded { .. }
+            | Event::SilenceEnded { .. }
+            | Event::ObserverLost { .. }
+            | Event::ObserverReturned { .. }
             | Event::LeaseRenewed { .. }
             | Event::LeaseReleased { .. }
             | Event::Checkpointed { .. }

@@ -3,7 +3,7 @@
 use super::{
     DecodeError, Stored, encode,
     primitives::{read_length, write_length, write_text},
-    runs, stored_enum,
+    read_added, runs, stored_enum, write_added,
 };
 use crate::{
     entry::{Entry, EntryHeader, Salt},
@@ -49,6 +49,13 @@ stored_enum!(Event {
     0x50 => Declared { declaration },
     0x51 => Observed { observation },
     0x52 => PresenceChanged { key, from, to },
+    0x54 => PresenceExplained { evidence },
+    0x55 => CalendarSet { calendar },
+    0x56 => CalendarRemoved { name },
+    0x57 => SilenceAdded { silence },
+    0x58 => SilenceEnded { end },
+    0x59 => ObserverLost { change },
+    0x5a => ObserverReturned { change },
     0x60 => LeaseAcquired { consumer, subject, lease },
     0x61 => LeaseRenewed { consumer, expires_at },
     0x62 => LeaseReleased { consumer },
@@ -175,9 +182,9 @@ fn write_events(events: &[Event], format: Format, out: &mut Vec<u8>) -> usize {
         match (previous, event) {
             (Some(Event::Observed { observation: previous }), Event::Observed { observation })
                 if previous.observed_at == observation.observed_at
-                    && key_bytes(&observation.key) <= key_bytes_left =>
+                    && observation.key.bytes() <= key_bytes_left =>
             {
-                key_bytes_left -= key_bytes(&observation.key);
+                key_bytes_left -= observation.key.bytes();
                 DELTA_OBSERVATION.write(out);
                 write_key_delta(&previous.key, &observation.key, out);
                 write_measurements(observation, out);
@@ -230,7 +237,7 @@ fn read_events(mut ids_in_runs: usize, input: &mut &[u8]) -> Result<Vec<Event>, 
                 let key = read_key_delta(&previous.key, input)?;
                 let too_much =
                     DecodeError::Malformed("its observations repeat too much of their keys");
-                key_bytes_left = key_bytes_left.checked_sub(key_bytes(&key)).ok_or(too_much)?;
+                key_bytes_left = key_bytes_left.checked_sub(key.bytes()).ok_or(too_much)?;
                 Event::Observed {
                     observation: read_measurements(key, previous.observed_at, input)?,
                 }
@@ -246,10 +253,6 @@ fn read_events(mut ids_in_runs: usize, input: &mut &[u8]) -> Result<Vec<Event>, 
         return Err(DecodeError::Malformed("its runs hold fewer log ids than its header says"));
     }
     Ok(events)
-}
-
-fn key_bytes(key: &FeedKey) -> usize {
-    key.fields().map(str::len).iter().sum()
 }
 
 /// Writes a byte whose low four bits say which fields differ from `previous`, and then those
@@ -281,6 +284,7 @@ fn write_measurements(observation: &Observation, out: &mut Vec<u8>) {
         origin.wrapping_sub(time.get()).cast_signed().write(out);
     }
     observation.row_count.write(out);
+    write_added(0, &observation.open_time, out);
     observation.measured_cadence_ms.write(out);
 }
 
@@ -297,6 +301,7 @@ fn read_measurements(
         first_seen_ms: time(Stored::read(input)?),
         last_seen_ms: time(Stored::read(input)?),
         row_count: Stored::read(input)?,
+        open_time: read_added(0, input)?,
         measured_cadence_ms: Stored::read(input)?,
     })
 }

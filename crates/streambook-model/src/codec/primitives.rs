@@ -22,7 +22,7 @@ macro_rules! wrappers {
         }
     )*};
 }
-wrappers!(LogIndex, LogId, MetadataVersion, FenceToken, Generation, UnixMs => |it| it.get(), Self::new);
+wrappers!(LogIndex, LogId, MetadataVersion, FenceToken, Generation, SilenceId, UnixMs => |it| it.get(), Self::new);
 wrappers!(ChainHash, Digest, StoreId, MutationId => |it| it.as_bytes(), Self::from_bytes);
 wrappers!(Salt, Families => |it| it.0, Self);
 
@@ -40,7 +40,16 @@ macro_rules! names {
         }
     )*};
 }
-names!(TenantName, Actor, BindingId, ConsumerId, Owner, ProjectionName, IdempotencyKey);
+names!(
+    TenantName,
+    Actor,
+    BindingId,
+    CalendarName,
+    ConsumerId,
+    Owner,
+    ProjectionName,
+    IdempotencyKey
+);
 
 #[inline]
 pub(super) fn write_length(length: usize, out: &mut Vec<u8>) {

@@ -85,9 +85,17 @@ stored_struct!(Declaration {
     deleted,
     updated_at,
     stale_after_ms,
+    calendar as added 0,
     stream,
 });
-stored_struct!(Feed { declaration, observation });
+stored_struct!(Feed { declaration, observation, observer, observer_lost });
+stored_struct!(FeedFilter { exchange, market_type, symbol, datatype });
+stored_struct!(Calendar { name, zone, hours, closed });
+stored_struct!(OpenTime { age_ms, open });
+stored_struct!(Evidence { age_ms, stale_after_ms, last_seen_ms, silenced });
+stored_struct!(Silence { id, feeds, from, until, reason });
+stored_struct!(SilenceEnd { silence, unhealthy_count, unhealthy });
+stored_struct!(ObserverChange { observer, last_observed_at, silenced, feeds });
 stored_enum!(FeedKind { 0 => State, 1 => Event });
 stored_enum!(Presence { 0 => Present, 1 => Stale, 2 => Absent });
 
@@ -116,5 +124,5 @@ stored_struct!(Receipt { fingerprint, replies });
 stored_struct!(Tally { applied, superseded, released });
 stored_enum!(Reply {
     0 => Done, 1 => Found(found), 2 => Stream(stream), 3 => Tally(tally), 4 => Lease(lease),
-    5 => Version { version }, 6 => KvLease(lease),
+    5 => Version { version }, 6 => KvLease(lease), 7 => Silence(silence),
 });

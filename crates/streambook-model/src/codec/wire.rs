@@ -66,6 +66,15 @@ stored_struct!(NewStream {
     exclusive_logical_name as added 0,
     source_revision,
 });
+stored_struct!(Amendment {
+    kind,
+    expected_cadence_ms,
+    is_active,
+    binding_id,
+    stale_after_ms,
+    stream,
+    calendar,
+});
 
 stored_enum!(Command {
     0x01 => CreateTenant,
@@ -87,6 +96,11 @@ stored_enum!(Command {
     0x52 => ReleaseBinding(binding),
     0x53 => Observe(observations),
     0x54 => ObserveNow { observation, first_is_now, last_is_now },
+    0x55 => Amend { feeds, amendment },
+    0x56 => SetCalendar(calendar),
+    0x57 => RemoveCalendar(name),
+    0x58 => AddSilence { feeds, from, until },
+    0x59 => EndSilence(id),
     0x60 => AcquireLease { consumer, subject, owner, duration_ms },
     0x61 => RenewLease { consumer, fence, duration_ms },
     0x62 => ReleaseLease { consumer, fence },
@@ -114,6 +128,7 @@ stored_enum!(UpkeepCommand {
     2 => Fork(cause),
     3 => RaiseFormat(format),
     4 => EndLapsedLease(fence),
+    5 => NoticeLostObservers { keys, observed_before },
 });
 
 stored_enum!(Warning {
@@ -163,6 +178,8 @@ stored_enum!(Error {
     32 => NoSuchLease(fence),
     33 => LogicalNameIsExclusive { id, name },
     34 => UpgradeRequired { required, current },
+    35 => NoSuchCalendar(name),
+    36 => CalendarInUse { name, feed },
 });
 stored_enum!(ObjectKind {
     0 => Tenant, 1 => Namespace, 2 => Stream, 3 => TableCatalog, 4 => Path, 5 => LogicalName,

@@ -235,7 +235,7 @@ impl Decision<'_> {
         Ok(self.now.plus(duration))
     }
 
-    fn required_reason(&self, action: &str) -> Result<String> {
+    pub(super) fn required_reason(&self, action: &str) -> Result<String> {
         let reason = self.reason.filter(|reason| !reason.trim().is_empty());
         reason.map(str::to_owned).ok_or_else(|| Error::invalid(format!("{action} needs a reason")))
     }

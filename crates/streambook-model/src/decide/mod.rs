@@ -1,10 +1,13 @@
 //! Decides which events a command produces, given the state at the log's head. Nothing here changes
 //! a row.
 
+mod calendars;
 mod consumers;
 mod kv;
 mod namespaces;
+mod observers;
 mod presence;
+mod silences;
 mod streams;
 
 use std::ops::Range;
@@ -112,6 +115,11 @@ impl Decision<'_> {
             Command::ObserveNow { observation, first_is_now, last_is_now } => {
                 self.observe_now(*observation, first_is_now, last_is_now)
             }
+            Command::Amend { feeds, amendment } => self.amend(&feeds, &amendment),
+            Command::SetCalendar(calendar) => self.set_calendar(*calendar),
+            Command::RemoveCalendar(name) => self.remove_calendar(name),
+            Command::AddSilence { feeds, from, until } => self.add_silence(feeds, from, until),
+            Command::EndSilence(id) => self.end_silence(id),
 
             Command::AcquireLease { consumer, subject, owner, duration_ms } => {
                 self.acquire_lease(consumer, subject, owner, duration_ms)
@@ -171,6 +179,9 @@ impl Decision<'_> {
                 self.emit_if_found((format > self.format).then_some(Event::FormatRaised { format }))
             }
             UpkeepCommand::EndLapsedLease(fence) => self.kv_end_lease(fence, LeaseEnd::Lapsed),
+            UpkeepCommand::NoticeLostObservers { keys, observed_before } => {
+                self.notice_lost_observers(&keys, observed_before)
+            }
         }
     }
 

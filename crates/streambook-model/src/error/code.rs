@@ -59,6 +59,8 @@ pub enum ErrorCode {
     Io,
     NoSuchLease,
     UpgradeRequired,
+    NoSuchCalendar,
+    CalendarInUse,
 }
 
 // The check of compatibility compares signatures as text, and a release had this lifetime's name.
@@ -102,6 +104,8 @@ impl<'_enum> From<&'_enum Error> for ErrorCode {
             Error::Io { .. } => Self::Io,
             Error::NoSuchLease(_) => Self::NoSuchLease,
             Error::UpgradeRequired { .. } => Self::UpgradeRequired,
+            Error::NoSuchCalendar(_) => Self::NoSuchCalendar,
+            Error::CalendarInUse { .. } => Self::CalendarInUse,
         }
     }
 }

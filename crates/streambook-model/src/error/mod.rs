@@ -10,11 +10,11 @@ use crate::{
     applier::BoxError,
     format::Format,
     ids::{
-        ConsumerId, FenceToken, IdempotencyKey, LogId, LogIndex, MetadataVersion, Owner,
-        ProjectionName, TenantName, UnixMs,
+        CalendarName, ConsumerId, FenceToken, IdempotencyKey, LogId, LogIndex, MetadataVersion,
+        Owner, ProjectionName, TenantName, UnixMs,
     },
     secrets::redact_text,
-    types::{Follower, StreamIdentifier},
+    types::{FeedKey, Follower, StreamIdentifier},
 };
 
 /// A result whose error is Streambook's.
@@ -158,6 +158,13 @@ pub enum Error {
     )]
     #[non_exhaustive]
     UpgradeRequired { required: Format, current: Format },
+    /// No calendar has this name.
+    #[error("there is no calendar {:?}", .0.as_str())]
+    NoSuchCalendar(CalendarName),
+    /// A declaration that is not released names the calendar.
+    #[error("calendar {:?} is in use, such as by feed {:?}", .name.as_str(), .feed.to_string())]
+    #[non_exhaustive]
+    CalendarInUse { name: CalendarName, feed: Box<FeedKey> },
 }
 
 fn describe_expected(version: LogIndex) -> String {

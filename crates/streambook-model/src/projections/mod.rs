@@ -33,11 +33,11 @@ keyword_enum! {
         Tombstones,
         /// Everything that resolution reads.
         Materialization,
-        /// Declarations, observations and the verdicts on them.
+        /// Declarations, observations and the verdicts on them, with calendars and silences.
         Presence,
         /// Counters, idempotency keys, consumers, diagnostics and quarantines.
         Bookkeeping,
-        /// Which entries touched which stream.
+        /// Which entries touched which stream, and what uptime is worked out from.
         History,
     }
 }
@@ -81,9 +81,9 @@ impl Applier for BuiltIn {
 
     fn version(&self) -> u32 {
         match self {
-            Self::Tombstones | Self::Materialization | Self::History => 1,
-            Self::Catalog | Self::Bookkeeping => 2,
-            Self::Presence => 3,
+            Self::Tombstones | Self::Materialization => 1,
+            Self::Catalog | Self::Bookkeeping | Self::History => 2,
+            Self::Presence => 4,
         }
     }
 
@@ -97,7 +97,10 @@ impl Applier for BuiltIn {
                 bookkeeping::record_first_format(entry, rows);
                 apply_each(entry, rows, bookkeeping::apply)
             }
-            Self::History => apply_each(entry, rows, history::apply),
+            Self::History => {
+                history::apply(entry, rows);
+                Ok(())
+            }
         }?;
         // These projections hold the entry's secrets, so the salt goes into their rows too.
         // Otherwise their digest would allow guessing a secret.

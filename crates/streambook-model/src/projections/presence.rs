@@ -1,4 +1,4 @@
-//! The `presence` projection: one row for each feed, and indexes for the filters.
+//! The `presence` projection: one row for each feed, calendar and silence, and indexes of the feeds.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,9 @@ use crate::{
     entry::Entry,
     error::Result,
     event::{Event, events_of},
-    ids::{TenantName, UnixMs},
+    ids::{CalendarName, SilenceId, TenantName, UnixMs},
     rows::{Key, Rows, TypedKey},
-    types::{Feed, FeedKey, Presence},
+    types::{Calendar, Feed, FeedKey, Presence, Silence},
 };
 
 /// The counts that do not depend on the time of the query.
@@ -34,11 +34,49 @@ pub(crate) fn counts(tenant: &TenantName) -> TypedKey<Counts> {
     Key::new(b'#').text(tenant).typed()
 }
 
-/// The prefix of the rows that count, for each time, the feeds in the view that are `ahead` until
-/// then. Counting the feeds that are ahead now reads only the rows of later times, of which there
-/// are usually none.
-pub(crate) fn ahead_until(tenant: &TenantName) -> Key {
-    Key::new(b'a').text(tenant)
+pub(crate) fn calendars(tenant: &TenantName) -> Key {
+    Key::new(b'C').text(tenant)
+}
+
+pub(crate) fn calendar(tenant: &TenantName, name: &CalendarName) -> TypedKey<Calendar> {
+    calendars(tenant).text(name).typed()
+}
+
+pub(crate) fn silences(tenant: &TenantName) -> Key {
+    Key::new(b'S').text(tenant)
+}
+
+pub(crate) fn silence(tenant: &TenantName, id: SilenceId) -> TypedKey<Silence> {
+    silences(tenant).number(id.get()).typed()
+}
+
+pub(crate) fn last_silence_id(tenant: &TenantName) -> TypedKey<SilenceId> {
+    Key::new(b'N').text(tenant).typed()
+}
+
+/// Rows that count the feeds by one of their times. They answer a question about now without a scan
+/// of the feeds, since the rows on one side of now are usually few.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum TimeCount {
+    /// By [`Feed::ahead_until`].
+    AheadUntil,
+    /// By [`Feed::watched_since`].
+    WatchedSince,
+}
+
+impl TimeCount {
+    pub(crate) fn key(self, tenant: &TenantName) -> Key {
+        let tag = match self {
+            Self::AheadUntil => b'a',
+            Self::WatchedSince => b'o',
+        };
+        Key::new(tag).text(tenant)
+    }
+
+    fn of(feed: &Feed) -> impl Iterator<Item = (Self, UnixMs)> {
+        let ahead = feed.ahead_until().map(|time| (Self::AheadUntil, time));
+        ahead.into_iter().chain(feed.watched_since().map(|time| (Self::WatchedSince, time)))
+    }
 }
 
 /// A secondary index of feeds. A member's key is the set's key followed by the feed's, so members
@@ -55,6 +93,8 @@ pub(crate) enum FeedSet<'a> {
     Datatype(&'a str),
     /// The unreleased feeds that this binding owns.
     Binding(&'a str),
+    /// The unreleased feeds that name this calendar.
+    Calendar(&'a str),
     /// The feeds in the view that the sweep observes from a catalog stream.
     Swept,
 }
@@ -74,6 +114,7 @@ impl FeedSet<'_> {
             Self::Symbol(value) => (b's', value),
             Self::Datatype(value) => (b'd', value),
             Self::Binding(value) => (b'b', value),
+            Self::Calendar(value) => (b'c', value),
             Self::Swept => (b'w', ""),
         };
         Key::new(tag).text(tenant).text(value)
@@ -90,6 +131,7 @@ fn sets_of(feed: &Feed) -> Vec<FeedSet<'_>> {
     {
         sets.push(FeedSet::Binding(binding.as_str()));
     }
+    sets.extend(declaration.calendar_in_use().map(|it| FeedSet::Calendar(it.as_str())));
     if let Some(presence) = feed.presence() {
         let FeedKey { market_type, symbol, datatype, .. } = &declaration.key;
         sets.extend([
@@ -108,18 +150,44 @@ fn sets_of(feed: &Feed) -> Vec<FeedSet<'_>> {
 /// Applies an entry. Which row wins was decided before the append, so an event always replaces the
 /// row.
 pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) -> Result<()> {
-    let mut update = Update { tenant: &entry.tenant, rows, counts: None, ahead: BTreeMap::new() };
+    let tenant = &entry.tenant;
+    let mut update = Update { tenant, rows, counts: None, time_counts: BTreeMap::new() };
     for event in &entry.events {
         match event {
             Event::Declared { declaration } => update.feed(&declaration.key, |before| Feed {
                 declaration: Some(declaration.clone()),
                 observation: before.observation.clone(),
+                observer: before.observer.clone(),
+                observer_lost: before.observer_lost,
             })?,
-            Event::Observed { observation } => update.feed(&observation.key, |before| Feed {
-                declaration: before.declaration.clone(),
-                observation: Some(observation.clone()),
+            Event::Observed { observation } => update.feed(&observation.key, |before| {
+                // A change of calendar logs an observation again, which is no sign of its observer.
+                let is_repeated = before.is_observed_at(observation.observed_at);
+                let observer = before.observer.as_ref().filter(|_| is_repeated);
+                Feed {
+                    declaration: before.declaration.clone(),
+                    observation: Some(observation.clone()),
+                    observer: Some(observer.unwrap_or(&entry.actor).clone()),
+                    observer_lost: before.observer_lost && is_repeated,
+                }
             })?,
+            Event::ObserverLost { change } => {
+                for key in &change.feeds {
+                    update.feed(key, |before| Feed { observer_lost: true, ..before.clone() })?;
+                }
+            }
+            Event::CalendarSet { calendar: row } => {
+                update.rows.write(calendar(tenant, &row.name), row);
+            }
+            Event::CalendarRemoved { name } => update.rows.remove(calendar(tenant, name)),
+            Event::SilenceAdded { silence: row } => {
+                update.rows.write(silence(tenant, row.id), row);
+                update.rows.write(last_silence_id(tenant), &row.id);
+            }
+            Event::SilenceEnded { end } => update.rows.remove(silence(tenant, end.silence.id)),
             Event::PresenceChanged { .. }
+            | Event::PresenceExplained { .. }
+            | Event::ObserverReturned { .. }
             | events_of!(store, policies, namespaces, streams, tombstones, followers, kv) => {}
         }
     }
@@ -132,8 +200,8 @@ struct Update<'a, 'rows> {
     rows: &'a mut Rows<'rows>,
     /// The counts, which are read when the first of them changes.
     counts: Option<Counts>,
-    /// What to add to the rows of [`ahead_until`].
-    ahead: BTreeMap<UnixMs, i64>,
+    /// What to add to the rows of each [`TimeCount`].
+    time_counts: BTreeMap<(TimeCount, UnixMs), i64>,
 }
 
 impl Update<'_, '_> {
@@ -145,8 +213,8 @@ impl Update<'_, '_> {
         self.rows.write(row_key, &after);
 
         for (feed, change) in [(&before, -1), (&after, 1)] {
-            if let Some(until) = feed.ahead_until() {
-                *self.ahead.entry(until).or_default() += change;
+            for time in TimeCount::of(feed) {
+                *self.time_counts.entry(time).or_default() += change;
             }
         }
         let old_sets = sets_of(&before);
@@ -183,6 +251,7 @@ impl Update<'_, '_> {
             | FeedSet::Symbol(_)
             | FeedSet::Datatype(_)
             | FeedSet::Binding(_)
+            | FeedSet::Calendar(_)
             | FeedSet::Swept => return Ok(()),
         };
         *total = total.saturating_add_signed(change);
@@ -193,8 +262,8 @@ impl Update<'_, '_> {
         if let Some(totals) = &self.counts {
             self.rows.write(counts(self.tenant), totals);
         }
-        for (until, change) in self.ahead.into_iter().filter(|&(_, change)| change != 0) {
-            let row_key: TypedKey<u64> = ahead_until(self.tenant).number(until.get()).typed();
+        for ((by, time), change) in self.time_counts.into_iter().filter(|it| it.1 != 0) {
+            let row_key: TypedKey<u64> = by.key(self.tenant).number(time.get()).typed();
             match self.rows.read(&row_key)?.unwrap_or(0).saturating_add_signed(change) {
                 0 => self.rows.remove(row_key),
                 count => self.rows.write(row_key, &count),

@@ -29,11 +29,11 @@ keyword_enum! {
         Tombstones,
         /// Table catalogs, and policies at every layer.
         Policies,
-        /// Declarations and releases.
+        /// Declarations and releases, calendars, and new silences.
         Declarations,
         /// Observations.
         Observations,
-        /// A feed's change from one verdict to another.
+        /// A feed's change of verdict, an observer's loss or return, and the end of a silence.
         Presence,
         /// Requested rebuilds of projections.
         Generations,
@@ -241,7 +241,10 @@ impl ScopeInternals for Scope {
             | Object::Consumer(_)
             | Object::Projection(_)
             | Object::Kv(_)
-            | Object::KvLease(_) => (None, None),
+            | Object::KvLease(_)
+            | Object::Calendar(_)
+            | Object::Silence(_)
+            | Object::Observer(_) => (None, None),
         }
     }
 }

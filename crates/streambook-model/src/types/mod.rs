@@ -1,19 +1,26 @@
 //! The values that callers pass in and get back.
 
+mod calendar;
 mod consumer;
 mod cursor;
+mod feed;
 mod kv;
 mod namespace;
 mod policy;
 mod presence;
+mod presence_row;
 mod properties;
+mod silence;
 mod stream;
 mod table;
+mod transition;
+mod uptime;
 mod work;
 
 pub use self::{
-    consumer::*, cursor::*, kv::*, namespace::*, policy::*, presence::*, properties::*, stream::*,
-    table::*, work::*,
+    calendar::*, consumer::*, cursor::*, feed::*, kv::*, namespace::*, policy::*, presence::*,
+    presence_row::*, properties::*, silence::*, stream::*, table::*, transition::*, uptime::*,
+    work::*,
 };
 
 /// Defines an enum that prints, parses and serializes as its variants' names in lower snake case.

@@ -1,75 +1,22 @@
 //! What a stream should produce, what it did produce, and the verdict between the two.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
 use super::keyword_enum;
 use crate::{
-    check::{check_name, whole_ms},
-    error::Result,
-    ids::{BindingId, UnixMs},
+    check::whole_ms,
+    ids::{Actor, BindingId, CalendarName, UnixMs},
     limits::CLOCK_SKEW_MAX,
-    types::StreamIdentifier,
+    types::{FeedKey, OpenTime, StreamIdentifier},
 };
 
 /// How long a stream may be silent unless its declaration says otherwise.
 pub const STALE_AFTER_MS_DEFAULT: u64 = 60_000;
 /// How long an observation stays trustworthy unless a query says otherwise.
 pub const OBSERVATION_STALE_AFTER_DEFAULT: Duration = Duration::from_mins(15);
-
-/// Identifies a feed: the subject of one declaration and one observation. Compared exactly.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct FeedKey {
-    /// The venue, such as `binance`.
-    pub exchange: String,
-    /// The market type, such as `spot` or `perp`.
-    pub market_type: String,
-    /// The instrument, such as `BTCUSDT`.
-    pub symbol: String,
-    /// The kind of data, such as `trades` or `book`.
-    pub datatype: String,
-}
-
-impl FeedKey {
-    /// Identifies a feed.
-    pub fn new(
-        exchange: impl Into<String>,
-        market_type: impl Into<String>,
-        symbol: impl Into<String>,
-        datatype: impl Into<String>,
-    ) -> Self {
-        Self {
-            exchange: exchange.into(),
-            market_type: market_type.into(),
-            symbol: symbol.into(),
-            datatype: datatype.into(),
-        }
-    }
-
-    /// The four fields, in key order.
-    pub fn fields(&self) -> [&str; 4] {
-        [&self.exchange, &self.market_type, &self.symbol, &self.datatype]
-    }
-
-    /// Checks the four fields.
-    ///
-    /// # Errors
-    /// One is empty or too long.
-    pub fn validate(&self) -> Result<()> {
-        let names = ["exchange", "market_type", "symbol", "datatype"];
-        names.into_iter().zip(self.fields()).try_for_each(|(name, value)| check_name(name, value))
-    }
-}
-
-impl fmt::Display for FeedKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.fields().join("/"))
-    }
-}
 
 keyword_enum! {
     /// How a feed produces rows.
@@ -130,6 +77,9 @@ pub struct Declaration {
     /// A catalog stream whose partitions are observed automatically.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<StreamIdentifier>,
+    /// The calendar in whose open time its silence is measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calendar: Option<CalendarName>,
 }
 
 fn is_active_default() -> bool {
@@ -153,16 +103,71 @@ impl Declaration {
             updated_at: None,
             stale_after_ms: STALE_AFTER_MS_DEFAULT,
             stream: None,
+            calendar: None,
         }
     }
 
     /// The verdict given this observation, or `None` if the feed is inactive or released.
     pub fn presence(&self, observation: Option<&Observation>) -> Option<Presence> {
-        (self.is_active && !self.deleted).then(|| match observation.and_then(Observation::age_ms) {
+        self.is_in_view().then(|| match observation.and_then(Observation::age_ms) {
             None => Presence::Absent,
             Some(age_ms) if age_ms > self.stale_after_ms => Presence::Stale,
             Some(_) => Presence::Present,
         })
+    }
+
+    pub(crate) fn is_in_view(&self) -> bool {
+        self.is_active && !self.deleted
+    }
+
+    /// A released declaration keeps the name of its calendar, but no longer needs it.
+    pub(crate) fn calendar_in_use(&self) -> Option<&CalendarName> {
+        self.calendar.as_ref().filter(|_| !self.deleted)
+    }
+}
+
+/// New values for some fields of declarations. The other fields keep theirs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[setters(prefix = "with_", strip_option)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Amendment {
+    /// How the feeds produce rows.
+    pub kind: Option<FeedKind>,
+    /// The grid step of a state feed.
+    pub expected_cadence_ms: Option<u32>,
+    /// Whether they are in the presence view.
+    #[setters(rename = "with_active")]
+    pub is_active: Option<bool>,
+    /// The deployment that owns them.
+    pub binding_id: Option<BindingId>,
+    /// How long they may be silent.
+    pub stale_after_ms: Option<u64>,
+    /// The catalog stream that is observed for them. `Some(None)`, or null in JSON, removes it.
+    #[serde(with = "serde_with::rust::double_option", skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "utoipa", schema(value_type = Option<StreamIdentifier>))]
+    pub stream: Option<Option<StreamIdentifier>>,
+    /// Their calendar. `Some(None)`, or null in JSON, removes it.
+    #[serde(with = "serde_with::rust::double_option", skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "utoipa", schema(value_type = Option<CalendarName>))]
+    pub calendar: Option<Option<CalendarName>>,
+}
+
+impl Amendment {
+    /// Returns `row` with the new values, and without a time.
+    pub(crate) fn applied_to(&self, row: Declaration) -> Declaration {
+        Declaration {
+            kind: self.kind.unwrap_or(row.kind),
+            expected_cadence_ms: self.expected_cadence_ms.unwrap_or(row.expected_cadence_ms),
+            is_active: self.is_active.unwrap_or(row.is_active),
+            binding_id: self.binding_id.clone().or(row.binding_id),
+            stale_after_ms: self.stale_after_ms.unwrap_or(row.stale_after_ms),
+            stream: self.stream.clone().unwrap_or(row.stream),
+            calendar: self.calendar.clone().unwrap_or(row.calendar),
+            updated_at: None,
+            ..row
+        }
     }
 }
 
@@ -189,6 +194,10 @@ pub struct Observation {
     /// When this was stated. Of two rows for one feed, the one with the later plausible time wins,
     /// and on a tie the one written last. It defaults to the store's time.
     pub observed_at: Option<UnixMs>,
+    /// What the feed's calendar said of this. The store sets it, and ignores a given one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[setters(skip)]
+    pub open_time: Option<OpenTime>,
 }
 
 impl Observation {
@@ -201,12 +210,15 @@ impl Observation {
             row_count: 0,
             measured_cadence_ms: 0,
             observed_at: None,
+            open_time: None,
         }
     }
 
-    /// How old the last event was when this was observed. Without rows there is no age.
+    /// How old the last event was when this was observed. Without rows there is no age. With a
+    /// calendar, only open time counts.
     pub fn age_ms(&self) -> Option<u64> {
-        self.observed_at.filter(|_| self.row_count > 0).map(|at| at.since(self.last_seen_ms))
+        let at = self.observed_at.filter(|_| self.row_count > 0)?;
+        Some(self.open_time.map_or(at.since(self.last_seen_ms), |it| it.age_ms))
     }
 
     /// Whether this, or its last event, is implausibly far in the future. Each may lead `now` by
@@ -233,9 +245,32 @@ pub struct Feed {
     pub declaration: Option<Declaration>,
     /// Its latest observation.
     pub observation: Option<Observation>,
+    /// The actor that recorded that observation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observer: Option<Actor>,
+    /// Whether the log says that this observer has stopped observing it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub observer_lost: bool,
 }
 
 impl Feed {
+    pub(crate) fn key(&self) -> Option<&FeedKey> {
+        let declared = self.declaration.as_ref().map(|it| &it.key);
+        declared.or(self.observation.as_ref().map(|it| &it.key))
+    }
+
+    pub(crate) fn is_observed_at(&self, time: Option<UnixMs>) -> bool {
+        self.observation.as_ref().is_some_and(|it| it.observed_at == time)
+    }
+
+    /// The time of its observation, if it is in the view and the loss of its observer would be news.
+    pub(crate) fn watched_since(&self) -> Option<UnixMs> {
+        self.observation
+            .as_ref()
+            .filter(|_| self.presence().is_some() && !self.observer_lost)?
+            .observed_at
+    }
+
     /// The verdict, or `None` without an active, unreleased declaration.
     pub fn presence(&self) -> Option<Presence> {
         self.declaration.as_ref()?.presence(self.observation.as_ref())
@@ -246,122 +281,4 @@ impl Feed {
         let declaration = self.declaration.as_ref().filter(|_| self.presence().is_some())?;
         Some(self.observation.as_ref()?.ahead_until(declaration.stale_after_ms))
     }
-}
-
-/// One row of the presence view: an active declaration, joined with its observation.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "FlatRow", into = "FlatRow")]
-#[non_exhaustive]
-pub struct PresenceRow {
-    /// What the feed should produce.
-    pub declaration: Declaration,
-    /// What it did produce, if anyone has looked.
-    pub observation: Option<Observation>,
-    /// The verdict.
-    pub presence: Presence,
-    /// How long before the query the observation was made.
-    pub observation_age_ms: Option<u64>,
-    /// Whether the observer itself has gone quiet, so that the verdict is frozen.
-    pub observation_stale: bool,
-    /// Whether the observation [is ahead of the clock](Observation::is_ahead_of), so that the verdict
-    /// proves nothing.
-    pub ahead: bool,
-}
-
-impl PresenceRow {
-    /// Whether a check should pass: the feed is present, and its observation is fresh and plausible.
-    pub fn is_healthy(&self) -> bool {
-        self.presence == Presence::Present && !self.observation_stale && !self.ahead
-    }
-}
-
-/// One row of the presence view, whose observed fields are null when there is no observation.
-#[derive(Serialize, Deserialize)]
-#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
-struct FlatRow {
-    #[serde(flatten)]
-    declaration: Declaration,
-    first_seen_ms: Option<UnixMs>,
-    last_seen_ms: Option<UnixMs>,
-    row_count: Option<u64>,
-    measured_cadence_ms: Option<u32>,
-    observed_at: Option<UnixMs>,
-    /// How old the last event was when the feed was observed.
-    age_ms: Option<u64>,
-    presence: Presence,
-    /// How long before the query the observation was made.
-    observation_age_ms: Option<u64>,
-    /// Whether the observer itself has gone quiet, so that the verdict is frozen.
-    observation_stale: bool,
-    /// Whether the last event or the observation is implausibly far in the future, so that the
-    /// verdict proves nothing.
-    #[serde(default)]
-    ahead: bool,
-}
-
-impl From<PresenceRow> for FlatRow {
-    fn from(row: PresenceRow) -> Self {
-        let observed = row.observation.as_ref();
-        Self {
-            declaration: row.declaration,
-            first_seen_ms: observed.map(|it| it.first_seen_ms),
-            last_seen_ms: observed.map(|it| it.last_seen_ms),
-            row_count: observed.map(|it| it.row_count),
-            measured_cadence_ms: observed.map(|it| it.measured_cadence_ms),
-            observed_at: observed.and_then(|it| it.observed_at),
-            age_ms: observed.and_then(Observation::age_ms),
-            presence: row.presence,
-            observation_age_ms: row.observation_age_ms,
-            observation_stale: row.observation_stale,
-            ahead: row.ahead,
-        }
-    }
-}
-
-impl From<FlatRow> for PresenceRow {
-    fn from(row: FlatRow) -> Self {
-        let observation = row.row_count.map(|row_count| Observation {
-            key: row.declaration.key.clone(),
-            first_seen_ms: row.first_seen_ms.unwrap_or_default(),
-            last_seen_ms: row.last_seen_ms.unwrap_or_default(),
-            row_count,
-            measured_cadence_ms: row.measured_cadence_ms.unwrap_or_default(),
-            observed_at: row.observed_at,
-        });
-        let FlatRow { declaration, presence, observation_age_ms, observation_stale, ahead, .. } =
-            row;
-        Self { declaration, observation, presence, observation_age_ms, observation_stale, ahead }
-    }
-}
-
-#[cfg(feature = "utoipa")]
-impl utoipa::PartialSchema for PresenceRow {
-    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
-        FlatRow::schema()
-    }
-}
-
-#[cfg(feature = "utoipa")]
-impl utoipa::ToSchema for PresenceRow {
-    fn schemas(schemas: &mut Vec<(String, utoipa::openapi::RefOr<utoipa::openapi::Schema>)>) {
-        FlatRow::schemas(schemas);
-    }
-}
-
-/// How many feeds of a tenant have each verdict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct PresenceCounts {
-    /// Feeds that are present.
-    pub present: u64,
-    /// Feeds that are stale.
-    pub stale: u64,
-    /// Feeds that are absent.
-    pub absent: u64,
-    /// Feeds that were observed but never declared.
-    pub undeclared: u64,
-    /// Feeds whose row says `ahead`. Each is also counted under its verdict.
-    #[serde(default)]
-    pub ahead: u64,
 }

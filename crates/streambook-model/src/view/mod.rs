@@ -1,16 +1,22 @@
 //! The queries over the built-in projections.
 
+mod calendars;
 mod catalog;
 mod consumers;
+mod feeds;
 mod kv;
 mod page;
 mod presence;
 mod records;
+mod uptime;
 
+pub(crate) use self::calendars::Silences;
 pub use self::{
+    feeds::FeedSelection,
     page::*,
     presence::PresenceFilter,
     records::{RecordName, RecordRows},
+    uptime::UptimeQuery,
 };
 use crate::{
     error::{Error, Result},

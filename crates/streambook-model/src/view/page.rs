@@ -186,7 +186,7 @@ impl View<'_> {
         Ok(page)
     }
 
-    fn empty_page<T>(&self) -> Page<T> {
+    pub(super) fn empty_page<T>(&self) -> Page<T> {
         Page { items: Vec::new(), next_page_token: None, index: self.index }
     }
 }

@@ -1,4 +1,4 @@
-//! Queries on feeds.
+//! The presence view.
 
 use std::{ops::ControlFlow, time::Duration};
 
@@ -6,16 +6,17 @@ use derive_setters::Setters;
 
 use super::{Page, PageRequest, View};
 use crate::{
-    error::{Error, Result},
-    ids::{BindingId, UnixMs},
+    error::Result,
+    ids::UnixMs,
     projections::{
         BuiltIn,
-        presence::{self as keys, Counts, FeedSet},
+        presence::{self as keys, Counts, FeedSet, TimeCount},
     },
-    rows::{KeyInternals, KeyRange, decode_row},
+    rows::{KeyRange, decode_row},
+    schedule::Schedules,
     types::{
-        Feed, FeedKey, OBSERVATION_STALE_AFTER_DEFAULT, Observation, Presence, PresenceCounts,
-        PresenceRow,
+        Feed, FeedFilter, FeedKey, OBSERVATION_STALE_AFTER_DEFAULT, Observation, Presence,
+        PresenceCounts, PresenceRow,
     },
 };
 
@@ -58,6 +59,11 @@ impl PresenceFilter {
         pairs.all(|(wanted, actual)| wanted.is_none_or(|wanted| wanted == actual))
     }
 
+    fn feeds(&self) -> FeedFilter {
+        let Self { exchange, market_type, symbol, datatype, .. } = self.clone();
+        FeedFilter { exchange, market_type, symbol, datatype }
+    }
+
     fn identity(&self) -> [Option<&str>; 4] {
         [&self.exchange, &self.market_type, &self.symbol, &self.datatype].map(Option::as_deref)
     }
@@ -75,33 +81,15 @@ impl PresenceFilter {
             _ => self.presence.map(FeedSet::Verdict),
         }
     }
+}
 
-    fn row(&self, feed: Feed, now: UnixMs) -> Option<PresenceRow> {
-        let presence =
-            feed.presence().filter(|&it| self.presence.is_none_or(|wanted| wanted == it))?;
-        let ahead = feed.ahead_until().is_some_and(|until| now < until);
-        let Feed { declaration, observation } = feed;
-        let observation_age_ms =
-            observation.as_ref().and_then(|it| it.observed_at).map(|at| now.since(at));
-        let observation_stale = observation_age_ms
-            .is_some_and(|age| Duration::from_millis(age) > self.observation_stale_after);
-        Some(PresenceRow {
-            declaration: declaration?,
-            observation,
-            presence,
-            observation_age_ms,
-            observation_stale,
-            ahead,
-        })
+impl From<FeedFilter> for PresenceFilter {
+    fn from(FeedFilter { exchange, market_type, symbol, datatype }: FeedFilter) -> Self {
+        Self { exchange, market_type, symbol, datatype, ..Self::default() }
     }
 }
 
 impl View<'_> {
-    /// All that is known of one feed.
-    pub fn feed(&self, key: &FeedKey) -> Result<Option<Feed>> {
-        self.rows[BuiltIn::Presence].read(&keys::feed(self.tenant, key))
-    }
-
     /// The presence view at the time `now`: one row for each active, unreleased declaration.
     pub fn presence(
         &self,
@@ -109,13 +97,12 @@ impl View<'_> {
         now: UnixMs,
         page: &PageRequest,
     ) -> Result<Page<PresenceRow>> {
-        self.page_of_feeds(filter.narrowest_set(), filter, page, |feed| filter.row(feed, now))
+        self.page_of_rows(filter.narrowest_set(), filter, now, page)
     }
 
     /// The rows of the presence view that name a catalog stream.
     pub fn swept_presence(&self, now: UnixMs, page: &PageRequest) -> Result<Page<PresenceRow>> {
-        let filter = PresenceFilter::default();
-        self.page_of_feeds(Some(FeedSet::Swept), &filter, page, |feed| filter.row(feed, now))
+        self.page_of_rows(Some(FeedSet::Swept), &PresenceFilter::default(), now, page)
     }
 
     /// The observations of feeds that were never declared, by the identity filters.
@@ -124,7 +111,12 @@ impl View<'_> {
         filter: &PresenceFilter,
         page: &PageRequest,
     ) -> Result<Page<Observation>> {
-        self.page_of_feeds(Some(FeedSet::Undeclared), filter, page, |feed| feed.observation)
+        self.page_of_feeds(
+            Some(FeedSet::Undeclared),
+            &filter.feeds(),
+            page,
+            |it| Ok(it.observation),
+        )
     }
 
     /// How many feeds have each verdict, and how many are ahead of the time `now`.
@@ -132,7 +124,7 @@ impl View<'_> {
         let rows = self.rows[BuiltIn::Presence];
         let Counts { present, stale, absent, undeclared } =
             rows.read(&keys::counts(self.tenant))?.unwrap_or_default();
-        let times = keys::ahead_until(self.tenant);
+        let times = TimeCount::AheadUntil.key(self.tenant);
         let mut ahead = 0;
         let later = KeyRange::under(&times).after(&times.number(now.get()));
         rows.scan(&later, &mut |key, bytes| {
@@ -142,68 +134,42 @@ impl View<'_> {
         Ok(PresenceCounts { present, stale, absent, undeclared, ahead })
     }
 
-    /// How many unreleased feeds `binding` owns, and the bytes of their keys. It reads no feed.
-    ///
-    /// # Errors
-    /// The storage failed.
-    pub fn size_of_binding(&self, binding: &BindingId) -> Result<(usize, usize)> {
-        let set = FeedSet::Binding(binding.as_str()).key(self.tenant);
-        let mut feeds = 0;
-        let mut key_bytes = 0;
-        self.rows[BuiltIn::Presence].scan(&KeyRange::under(&set), &mut |key, _| {
-            feeds += 1;
-            key_bytes += key.len();
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok((feeds, key_bytes))
-    }
-
-    /// Visits the unreleased feeds that `binding` owns, one at a time, as there may be millions.
-    pub(crate) fn for_each_feed_of(
-        &self,
-        binding: &BindingId,
-        mut visit: impl FnMut(Feed) -> Result<()>,
-    ) -> Result<()> {
-        let set = FeedSet::Binding(binding.as_str()).key(self.tenant);
-        self.rows[BuiltIn::Presence].scan(&KeyRange::under(&set), &mut |key, _| {
-            visit(self.member(&key[set.len()..])?).map(ControlFlow::Continue)
-        })
-    }
-
-    fn page_of_feeds<T>(
+    fn page_of_rows(
         &self,
         set: Option<FeedSet<'_>>,
         filter: &PresenceFilter,
+        now: UnixMs,
         page: &PageRequest,
-        select: impl Fn(Feed) -> Option<T>,
-    ) -> Result<Page<T>> {
-        let table = set.map_or_else(|| keys::feeds(self.tenant), |set| set.key(self.tenant));
-        let feed_key_at = table.len();
-        let leading_fields = filter.identity().into_iter().map_while(|field| field);
-        let table = leading_fields.fold(table, |key, field| key.text(field));
-        // The name prefix applies to the exchange. With the exchange already in the key, it would
-        // apply to the next field, so it is checked on each row instead.
-        let unprefixed = filter.exchange.as_ref().map(|_| page.clone().with_name_prefix(""));
-        self.page_of(BuiltIn::Presence, table, unprefixed.as_ref().unwrap_or(page), |key, bytes| {
-            let feed: Feed = match set {
-                Some(set) if !set.holds_copies() => self.member(&key[feed_key_at..])?,
-                _ => decode_row(key, bytes)?,
+    ) -> Result<Page<PresenceRow>> {
+        let silences = self.silences_at(now)?;
+        let mut schedules = Schedules::default();
+        self.page_of_feeds(set, &filter.feeds(), page, |feed| {
+            let wanted =
+                feed.presence().filter(|&it| filter.presence.is_none_or(|only| only == it));
+            let ahead = feed.ahead_until().is_some_and(|until| now < until);
+            let Feed { declaration, observation, observer, .. } = feed;
+            let (Some(presence), Some(declaration)) = (wanted, declaration) else {
+                return Ok(None);
             };
-            let declared = feed.declaration.as_ref().map(|it| &it.key);
-            let key = declared.or(feed.observation.as_ref().map(|it| &it.key));
-            let is_wanted = key.is_some_and(|key| {
-                filter.matches(key) && key.exchange.starts_with(&page.name_prefix)
-            });
-            Ok(if is_wanted { select(feed) } else { None })
+            let observation_age_ms =
+                observation.as_ref().and_then(|it| it.observed_at).map(|at| now.since(at));
+            let observation_stale = observation_age_ms
+                .is_some_and(|age| Duration::from_millis(age) > filter.observation_stale_after);
+            let open = match (&observation, &declaration.calendar) {
+                (None, Some(calendar)) => schedules.get(self, calendar)?.is_open_at(now)?,
+                _ => observation.as_ref().and_then(|it| it.open_time).is_none_or(|it| it.open),
+            };
+            Ok(Some(PresenceRow {
+                silenced: silences.cover(&declaration.key),
+                declaration,
+                observation,
+                presence,
+                observation_age_ms,
+                observation_stale,
+                ahead,
+                open,
+                observer,
+            }))
         })
-    }
-
-    /// Reads the feed that a set refers to. `feed_key` is the part of the member's key after the
-    /// set's own.
-    fn member(&self, feed_key: &[u8]) -> Result<Feed> {
-        let row_key = keys::feeds(self.tenant).bytes(feed_key).typed();
-        let missing =
-            || Error::damaged(row_key.key.place(), "an index lists it, but it is missing");
-        self.rows[BuiltIn::Presence].read(&row_key)?.ok_or_else(missing)
     }
 }

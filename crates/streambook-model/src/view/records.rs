@@ -3,7 +3,7 @@
 use crate::{
     error::Result,
     event::Object,
-    ids::{ConsumerId, FenceToken, TenantName},
+    ids::{CalendarName, ConsumerId, FenceToken, SilenceId, TenantName},
     projections::{BuiltIn, bookkeeping, catalog, kv, materialization, presence, tombstones},
     rows::{Key, KeyParts, KeyRange},
     types::{FeedKey, StreamIdentifier},
@@ -22,6 +22,8 @@ pub enum RecordName {
     Consumer(ConsumerId),
     Kv(String),
     KvLease(FenceToken),
+    Calendar(CalendarName),
+    Silence(SilenceId),
 }
 
 /// The rows that hold one kind of a tenant's records, one row for each.
@@ -54,6 +56,12 @@ impl RecordRows {
             rows(Catalog, catalog::streams(tenant), |it| it.stream().map(Name::Stream)),
             rows(Tombstones, tombstones::tombstones(tenant), |it| it.stream().map(Name::Tombstone)),
             rows(Presence, presence::feeds(tenant), |it| it.feed().map(Name::Feed)),
+            rows(Presence, presence::calendars(tenant), |it| {
+                it.text()?.parse().map(Name::Calendar)
+            }),
+            rows(Presence, presence::silences(tenant), |it| {
+                it.number().map(SilenceId::new).map(Name::Silence)
+            }),
             rows(Bookkeeping, bookkeeping::consumers(tenant), |it| {
                 it.text()?.parse().map(Name::Consumer)
             }),
@@ -88,6 +96,8 @@ impl RecordName {
             Self::Consumer(id) => Object::Consumer(id),
             Self::Kv(key) => Object::Kv(key),
             Self::KvLease(fence) => Object::KvLease(*fence),
+            Self::Calendar(name) => Object::Calendar(name),
+            Self::Silence(id) => Object::Silence(*id),
         }
     }
 }

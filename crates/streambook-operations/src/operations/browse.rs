@@ -16,6 +16,8 @@ const CONSUMERS: &str = "/consumers/";
 const KEYS: &str = "/kv/";
 const KEY_LEASES: &str = "/kv-leases/";
 const FEEDS: &str = "/feeds/";
+const CALENDARS: &str = "/calendars/";
+const SILENCES: &str = "/silences/";
 /// A server sorts this much of a folder at a time, and takes another pass over it for more.
 const PASS_BYTES_MAX: usize = 16 * 1024 * 1024;
 /// The memory that an entry takes in a sorted set, apart from the text of its path.
@@ -148,6 +150,10 @@ impl FolderScan {
         let all = PresenceFilter::default;
         self.scan_listing("feed", FEEDS, catalog.presence(all())?, |it| name(&it.declaration.key))?;
         self.scan_listing("feed", FEEDS, catalog.list_undeclared(all())?, |it| name(&it.key))?;
+        self.scan_listing("calendar", CALENDARS, catalog.list_calendars()?, |it| {
+            it.name.to_string()
+        })?;
+        self.scan_listing("silence", SILENCES, catalog.list_silences()?, |it| it.id.to_string())?;
         if catalog.cluster_default_materialization()?.is_some() {
             self.insert("policy", DEFAULT_POLICY.to_owned())?;
         }
@@ -237,6 +243,12 @@ impl Operation for GetRecord {
             catalog.kv_lease(fence.parse()?)?.map(RecordState::KvLease)
         } else if let Some(key) = feed_at(path) {
             catalog.get_feed(&key)?.map(|it| RecordState::Feed(it.into()))
+        } else if let Some(name) = path.strip_prefix(CALENDARS) {
+            Some(RecordState::Calendar(catalog.load_calendar(&name.parse()?)?.into()))
+        } else if let Some(id) = path.strip_prefix(SILENCES) {
+            let id = id.parse()?;
+            let silence = catalog.list_silences()?.into_vec()?.into_iter().find(|it| it.id == id);
+            silence.map(|it| RecordState::Silence(it.into()))
         } else if path == DEFAULT_POLICY {
             catalog.cluster_default_materialization()?.map(RecordState::DefaultPolicy)
         } else if let Some(id) = stream_at(path, |id| paths.stream_config_path(id)) {

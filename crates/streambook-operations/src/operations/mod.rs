@@ -6,6 +6,7 @@
 mod audit;
 mod batch;
 mod browse;
+mod calendars;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod consume;
@@ -19,6 +20,7 @@ mod partitions;
 mod policies;
 mod prelude;
 mod presence;
+mod silences;
 mod status;
 mod streams;
 mod tenants;
@@ -29,7 +31,7 @@ mod worst_first;
 #[cfg(feature = "cluster")]
 pub use self::cluster::*;
 pub use self::{
-    audit::*, batch::*, browse::*, consume::*, consumers::*, diagnostics::*, export::*, history::*,
-    kv::*, namespaces::*, partitions::*, policies::*, presence::*, status::*, streams::*,
-    tenants::*, visibility::is_follower_visible, watch::*,
+    audit::*, batch::*, browse::*, calendars::*, consume::*, consumers::*, diagnostics::*,
+    export::*, history::*, kv::*, namespaces::*, partitions::*, policies::*, presence::*,
+    silences::*, status::*, streams::*, tenants::*, visibility::is_follower_visible, watch::*,
 };

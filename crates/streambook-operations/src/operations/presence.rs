@@ -3,36 +3,15 @@
 use std::time::Duration;
 
 use streambook::{
-    BindingId, Command, Declaration, Feed, FeedKey, LogIndex, Observation, Presence,
-    PresenceCounts, PresenceFilter, PresenceRow, Tally, internal::check_limit, limits,
+    Amendment, BindingId, Catalog, Command, Declaration, Feed, FeedFilter, FeedKey, LogIndex,
+    Observation, Presence, PresenceCounts, PresenceFilter, PresenceRow, Tally, UnixMs, Uptime,
+    UptimeQuery,
+    internal::{FeedSelection, check_limit},
+    limits,
 };
 
 use super::{prelude::*, worst_first};
 use crate::{cost, memory};
-
-/// Which feeds are meant. Each field is compared exactly.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Feeds {
-    /// Only this exchange.
-    pub exchange: Option<String>,
-    /// Only this market type.
-    pub market_type: Option<String>,
-    /// Only this symbol.
-    pub symbol: Option<String>,
-    /// Only this datatype.
-    pub datatype: Option<String>,
-}
-
-impl From<Feeds> for PresenceFilter {
-    fn from(Feeds { exchange, market_type, symbol, datatype }: Feeds) -> Self {
-        let mut filter = Self::default();
-        filter.exchange = exchange;
-        filter.market_type = market_type;
-        filter.symbol = symbol;
-        filter.datatype = datatype;
-        filter
-    }
-}
 
 /// The order of presence rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -50,12 +29,13 @@ pub enum Order {
 #[serde(default, deny_unknown_fields)]
 pub struct ListPresence {
     #[serde(flatten)]
-    pub feeds: Feeds,
+    pub feeds: FeedFilter,
     /// Only this verdict.
     pub presence: Option<Presence>,
     /// With `worst_first`, a feed whose verdict changes meanwhile may show twice or not at all.
     pub order: Option<Order>,
-    /// How old an observation may be before its row says `observation_stale`: 900,000 by default.
+    /// How old an observation may be before its row says `observation_stale`. The default is the
+    /// server's setting, which is 900,000 unless it was changed.
     pub observation_stale_after_ms: Option<u64>,
 }
 
@@ -70,13 +50,45 @@ impl Operation for ListPresence {
         let catalog = session.catalog()?;
         let mut filter = PresenceFilter::from(self.feeds);
         filter.presence = self.presence;
-        if let Some(ms) = self.observation_stale_after_ms {
-            filter.observation_stale_after = Duration::from_millis(ms);
-        }
+        filter.observation_stale_after = stale_after(self.observation_stale_after_ms, &catalog);
         match self.order.unwrap_or_default() {
             Order::WorstFirst => worst_first::page(session, &catalog, &filter),
             Order::Key => session.page(catalog.presence(filter)?),
         }
+    }
+}
+
+fn stale_after(given_ms: Option<u64>, catalog: &Catalog) -> Duration {
+    given_ms.map_or(catalog.store().observation_stale_after(), Duration::from_millis)
+}
+
+/// List how long each feed was up, down, unobserved and closed in a window of time.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListUptime {
+    #[serde(flatten)]
+    pub feeds: FeedFilter,
+    /// The start of the window.
+    pub since: UnixMs,
+    /// The end of the window, which it does not include.
+    pub until: UnixMs,
+    /// How long an observation vouches for a feed. The default is the server's setting.
+    pub observation_stale_after_ms: Option<u64>,
+}
+
+impl Routed for ListUptime {
+    const ROUTE: Route = Route::list("uptime").with_workload(Workload::LogRead);
+}
+
+impl Operation for ListUptime {
+    type Output = Page<Uptime>;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let catalog = session.catalog()?;
+        let query = UptimeQuery::new(self.since, self.until)
+            .with_feeds(self.feeds)
+            .with_observation_stale_after(stale_after(self.observation_stale_after_ms, &catalog));
+        session.page(catalog.uptime(query)?)
     }
 }
 
@@ -93,7 +105,7 @@ pub struct PresenceSummary {
 #[serde(default, deny_unknown_fields)]
 pub struct SummarisePresence {
     #[serde(flatten)]
-    pub feeds: Feeds,
+    pub feeds: FeedFilter,
 }
 
 impl Routed for SummarisePresence {
@@ -106,7 +118,7 @@ impl Operation for SummarisePresence {
     fn run(self, session: &Session) -> Result<Self::Output> {
         let catalog = session.catalog()?;
         let index = catalog.store().head()?.index;
-        if self.feeds == Feeds::default() {
+        if self.feeds == FeedFilter::default() {
             return Ok(PresenceSummary { counts: catalog.presence_counts()?, index });
         }
         let filter = PresenceFilter::from(self.feeds);
@@ -133,7 +145,7 @@ impl Operation for SummarisePresence {
 #[serde(default, deny_unknown_fields)]
 pub struct ListUndeclared {
     #[serde(flatten)]
-    pub feeds: Feeds,
+    pub feeds: FeedFilter,
 }
 
 impl Routed for ListUndeclared {
@@ -196,8 +208,36 @@ impl AsyncOperation for Declare {
 
     async fn run_async(self, session: &Session) -> Result<Self::Output> {
         if let Some(binding) = &self.sync {
-            reserve_release(session, binding)?;
+            reserve_feeds(session, FeedSelection::Binding(binding))?;
         }
+        session.execute(self).await
+    }
+}
+
+/// Change some fields of every unreleased declaration that matches, and keep the others.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Amend {
+    #[serde(flatten)]
+    pub feeds: FeedFilter,
+    pub set: Amendment,
+}
+
+impl Routed for Amend {
+    const ROUTE: Route = Route::write(Method::Post, "declarations/amend");
+}
+
+impl From<Amend> for Command {
+    fn from(request: Amend) -> Self {
+        Self::Amend { feeds: request.feeds, amendment: Box::new(request.set) }
+    }
+}
+
+impl AsyncOperation for Amend {
+    type Output = Written<Tally>;
+
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        reserve_feeds(session, FeedSelection::Matching(&self.feeds))?;
         session.execute(self).await
     }
 }
@@ -222,7 +262,7 @@ impl AsyncOperation for Release {
         match (self.keys, self.binding_id) {
             (Some(keys), binding) => session.execute(Command::Release { keys, binding }).await,
             (None, Some(binding)) => {
-                reserve_release(session, &binding)?;
+                reserve_feeds(session, FeedSelection::Binding(&binding))?;
                 session.execute(Command::ReleaseBinding(binding)).await
             }
             (None, None) => Err(invalid_argument("give `keys`, `binding_id` or both")),
@@ -230,14 +270,14 @@ impl AsyncOperation for Release {
     }
 }
 
-/// Reserves the memory to release a binding's feeds, which a short request may ask for. This waits
+/// Reserves the memory to change many feeds, which a short request may ask for. This waits
 /// rather than refuses, because a request with a long body cannot be retried.
-fn reserve_release(session: &Session, binding: &BindingId) -> Result<()> {
+pub(super) fn reserve_feeds(session: &Session, selection: FeedSelection<'_>) -> Result<()> {
     if !session.memory.is_limited() {
         return Ok(());
     }
     session.blocking.require()?;
-    session.memory.add_blocking(cost::of_release(&session.catalog()?, binding)?, memory::WAIT_MAX)
+    session.memory.add_blocking(cost::of_feeds(&session.catalog()?, selection)?, memory::WAIT_MAX)
 }
 
 /// Record what has landed, in one entry.

@@ -39,6 +39,13 @@ pub(super) fn is_event_visible(event: &Event, is_operator: bool) -> bool {
         | Event::Declared { .. }
         | Event::Observed { .. }
         | Event::PresenceChanged { .. }
+        | Event::PresenceExplained { .. }
+        | Event::CalendarSet { .. }
+        | Event::CalendarRemoved { .. }
+        | Event::SilenceAdded { .. }
+        | Event::SilenceEnded { .. }
+        | Event::ObserverLost { .. }
+        | Event::ObserverReturned { .. }
         | Event::LeaseAcquired { .. }
         | Event::LeaseRenewed { .. }
         | Event::LeaseReleased { .. }

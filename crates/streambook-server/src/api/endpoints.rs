@@ -101,6 +101,16 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::async_operation::<operations::Release>(),
         Endpoint::async_operation::<operations::Observe>(),
         Endpoint::operation::<operations::RefreshObservations>(),
+        Endpoint::async_operation::<operations::Amend>(),
+        Endpoint::operation::<operations::ListUptime>(),
+        // Calendars and silences.
+        Endpoint::operation::<operations::ListCalendars>(),
+        Endpoint::operation::<operations::GetCalendar>(),
+        Endpoint::async_operation::<operations::SetCalendar>(),
+        Endpoint::async_operation::<operations::RemoveCalendar>(),
+        Endpoint::operation::<operations::ListSilences>(),
+        Endpoint::async_operation::<operations::AddSilence>(),
+        Endpoint::async_operation::<operations::EndSilence>(),
         // Status.
         Endpoint::operation::<operations::GetStatus>(),
         Endpoint::operation::<operations::Rebuild>(),

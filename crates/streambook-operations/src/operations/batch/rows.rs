@@ -25,9 +25,11 @@ pub fn declaration(fields: &mut Fields<'_>) -> Result<Declaration> {
     row.expected_cadence_ms = fields.or_default("expected_cadence_ms")?;
     row.is_active = fields.flag("is_active")?.unwrap_or(row.is_active);
     row.deleted = fields.flag("deleted")?.unwrap_or(row.deleted);
-    // As in a file of declarations, an empty cell means no binding.
+    // As in a file of declarations, an empty cell means no binding, or no calendar.
     let binding = fields.optional::<String>("binding_id")?.filter(|it| !it.is_empty());
     row.binding_id = binding.map(|it| it.parse()).transpose()?;
+    let calendar = fields.optional::<String>("calendar")?.filter(|it| !it.is_empty());
+    row.calendar = calendar.map(|it| it.parse()).transpose()?;
     row.updated_at = fields.time("updated_at")?.and_then(When::fixed);
     row.stale_after_ms = fields.optional("stale_after_ms")?.unwrap_or(row.stale_after_ms);
     row.stream = match fields.optional("stream")? {

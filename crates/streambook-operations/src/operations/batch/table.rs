@@ -15,6 +15,7 @@ use super::{
 use crate::{
     json,
     operations::{
+        calendars::SetCalendar,
         kv::{KvAcquire, KvDelete, KvGet, KvList, KvPut},
         namespaces::{
             CreateNamespace, DropNamespace, GetNamespace, ListNamespaces,
@@ -145,6 +146,15 @@ const OPERATIONS: &[(&str, Parse)] = &[
             write(Command::ObserveNow { observation, first_is_now, last_is_now })
         }
     }),
+    ("set_calendar", |line| {
+        write(SetCalendar {
+            name: line.required("name")?,
+            zone: line.required("zone")?,
+            hours: line.required("hours")?,
+            closed: line.or_default("closed")?,
+        })
+    }),
+    ("remove_calendar", |line| write(Command::RemoveCalendar(line.required("name")?))),
     // Keys and their leases.
     ("kv_put", |line| {
         write(Command::try_from(KvPut {
