@@ -42,6 +42,10 @@ enum Command {
     ///
     /// The identity flags fill in what a file lacks.
     Declare(feeds::declare::Declare),
+    /// Change some fields of declarations, and keep the others
+    ///
+    /// The identity flags filter them.
+    Amend(feeds::amend::Amend),
     /// Stop expecting some feeds, or all that a binding still owns
     Release(feeds::declare::Release),
     /// Summarise event files into one observation for each feed
@@ -52,6 +56,16 @@ enum Command {
     ///
     /// The identity flags filter them.
     Presence(feeds::presence::Query),
+    /// Show how long feeds were up and down in a past window, and their outages
+    ///
+    /// The identity flags filter them.
+    Uptime(feeds::uptime::Query),
+    /// Say when markets are open, so that their feeds age only then
+    #[command(subcommand)]
+    Calendar(feeds::calendar::Command),
+    /// Stop the pages for some feeds during planned maintenance
+    #[command(subcommand)]
+    Silence(feeds::silence::Command),
     /// Create and list tenants
     #[command(subcommand)]
     Tenant(catalog::tenant::Command),
@@ -161,6 +175,10 @@ impl Command {
             Command::Release(command) => command.run(context),
             Command::Observe(command) => command.run(context),
             Command::Presence(command) => command.run(context),
+            Command::Amend(command) => command.run(context),
+            Command::Uptime(command) => command.run(context),
+            Command::Calendar(command) => command.run(context),
+            Command::Silence(command) => command.run(context),
             Command::Tenant(command) => command.run(context),
             Command::Namespace(command) => command.run(context),
             Command::Stream(command) => command.run(context),

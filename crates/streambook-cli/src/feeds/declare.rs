@@ -1,11 +1,12 @@
 //! The `declare` and `release` commands.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use clap::Args;
 use serde::Serialize;
 use streambook::{
-    BindingId, Declaration, FeedKind, LogIndex, Store, StreamIdentifier, Tally, internal::whole_ms,
+    BindingId, Calendar, CalendarName, Declaration, FeedKind, LogIndex, Store, StreamIdentifier,
+    Tally, internal::whole_ms,
 };
 use streambook_client::Client;
 use streambook_observe::{DeclareOptions, Delimiter, Input, read_declarations};
@@ -18,6 +19,7 @@ use super::identity::Identity;
 use crate::{
     context::Context,
     failure::{Failure, Outcome, Result},
+    output::{Output, human},
     parse,
     write::WriteFlags,
 };
@@ -67,6 +69,9 @@ pub struct Declare {
     /// How long a feed may be silent before it is stale [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     stale_after: Option<Duration>,
+    /// Count its silence only while this calendar is open
+    #[arg(long, value_name = "NAME")]
+    calendar: Option<CalendarName>,
     /// Of two declarations of a feed, the later stands [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_when)]
     updated_at: Option<When>,
@@ -92,7 +97,7 @@ pub struct Declare {
     flags: WriteFlags,
 }
 
-fn cadence_ms(text: &str) -> Result<u32, String> {
+pub(super) fn cadence_ms(text: &str) -> Result<u32, String> {
     let ms = parse_duration(text).map_err(|error| error.to_string())?.as_millis();
     ms.try_into().map_err(|_| "a cadence is 49 days at most".to_owned())
 }
@@ -109,12 +114,13 @@ impl Declare {
             None => vec![self.row()?],
         };
         let client = match self.flags.dry_run && !context.has_store() {
-            // A temporary store lets a file be checked where there is no store.
-            true => Client::direct(Source::Store(Store::temporary()?)),
+            true => Client::direct(Source::Store(store_for_checking(context, &rows)?)),
             false => self.flags.open(context)?,
         };
         let sync = self.source.binding_id.filter(|_| self.sync);
-        commit(context, &client, &self.flags, operations::Declare { declarations: rows, sync })
+        let shown = if self.flags.dry_run { rows.clone() } else { Vec::new() };
+        let declare = operations::Declare { declarations: rows, sync };
+        commit(context, &client, &self.flags, declare, &shown)
     }
 
     fn row(&self) -> Result<Declaration> {
@@ -125,11 +131,28 @@ impl Declare {
         row.binding_id = self.source.binding_id.clone();
         row.updated_at = self.updated_at.and_then(When::fixed);
         row.stream = self.stream.clone();
+        row.calendar = self.calendar.clone();
         if let Some(stale_after) = self.stale_after {
             row.stale_after_ms = whole_ms(stale_after);
         }
         Ok(row)
     }
+}
+
+/// Returns a temporary store, so that rows can be checked where there is no store.
+fn store_for_checking(context: &Context<'_>, rows: &[Declaration]) -> Result<Store> {
+    let store = Store::temporary()?;
+    let names: BTreeSet<_> = rows.iter().filter_map(|row| row.calendar.as_ref()).collect();
+    if !names.is_empty() {
+        context
+            .out
+            .warn(format!("without a store, no calendar is checked: {}", human::joined(&names)));
+    }
+    for name in names {
+        let stand_in = Calendar::new(name.clone(), "UTC", ["Mo-Su 00:00-24:00"]);
+        store.catalog().set_calendar(stand_in).run()?;
+    }
+    Ok(store)
 }
 
 #[derive(Debug, Args)]
@@ -152,26 +175,60 @@ impl Release {
             (None, _) => Some(vec![identity.clone().into_key("a FILE, or --binding-id alone")?]),
         };
         let release = operations::Release { keys, binding_id: binding_id.clone() };
-        commit(context, &self.flags.open(context)?, &self.flags, release)
+        commit(context, &self.flags.open(context)?, &self.flags, release, &[])
     }
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Report<'a> {
     #[serde(flatten)]
     tally: Tally,
     index: LogIndex,
     dry_run: bool,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    declarations: &'a [Declaration],
 }
 
-fn commit(
+/// Commits a write, and reports its tally after the rows in `shown`.
+pub(super) fn commit(
     context: &Context<'_>,
     client: &Client,
     flags: &WriteFlags,
     write: impl Operation<Output = Written<Tally>>,
+    shown: &[Declaration],
 ) -> Outcome {
+    let out = context.out;
     let Written { result: tally, index, .. } = flags.commit(context, client, write)?;
+    if !out.is_json() && !shown.is_empty() {
+        print(out, shown)?;
+    }
     let Tally { applied, superseded, released, .. } = tally;
     let text = format!("{applied} applied, {superseded} superseded, {released} released");
-    context.out.report(&Report { tally, index, dry_run: flags.dry_run }, flags.summary_line(text))
+    let report = Report { tally, index, dry_run: flags.dry_run, declarations: shown };
+    out.report(&report, flags.summary_line(text))
+}
+
+fn print(out: &Output, rows: &[Declaration]) -> Result<u64> {
+    let headings = [
+        "FEED", "STATE", "KIND", "EXPECTED", "ALLOWED", "CALENDAR", "BINDING", "STREAM", "UPDATED",
+    ];
+    out.list(rows.iter().map(Ok), headings, |row| {
+        let state = match (row.deleted, row.is_active) {
+            (true, _) => "released",
+            (false, true) => "active",
+            (false, false) => "inactive",
+        };
+        let expected = Some(row.expected_cadence_ms).filter(|ms| *ms > 0);
+        [
+            row.key.to_string(),
+            state.to_owned(),
+            row.kind.to_string(),
+            human::optional(expected.map(|ms| human::duration(ms.into()))),
+            human::duration(row.stale_after_ms),
+            human::optional(row.calendar.as_ref()),
+            human::optional(row.binding_id.as_ref()),
+            human::optional(row.stream.as_ref()),
+            row.updated_at.map_or_else(|| "now".to_owned(), human::time),
+        ]
+    })
 }

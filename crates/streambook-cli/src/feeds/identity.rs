@@ -1,7 +1,7 @@
 //! The flags that identify a feed.
 
 use clap::Args;
-use streambook::FeedKey;
+use streambook::{FeedFilter, FeedKey};
 
 use crate::failure::{Failure, Result};
 
@@ -20,6 +20,12 @@ pub struct Identity {
     /// Such as trades or book
     #[arg(long)]
     pub datatype: Option<String>,
+}
+
+impl From<Identity> for FeedFilter {
+    fn from(Identity { exchange, market_type, symbol, datatype }: Identity) -> Self {
+        Self { exchange, market_type, symbol, datatype }
+    }
 }
 
 impl Identity {

@@ -3,9 +3,9 @@
 use std::{cmp::Reverse, time::Duration};
 
 use clap::{Args, ValueEnum};
-use streambook::{Observation, Presence, PresenceRow, internal::whole_ms};
+use streambook::{FeedFilter, Observation, Presence, PresenceRow, internal::whole_ms};
 use streambook_client::Client;
-use streambook_operations::{Feeds, ListPresence, ListUndeclared, SummarisePresence};
+use streambook_operations::{ListPresence, ListUndeclared, SummarisePresence};
 use streambook_text::parse_duration;
 
 use super::{
@@ -34,6 +34,8 @@ const OBSERVED: [&str; 5] =
     ["first_seen_ms", "last_seen_ms", "row_count", "measured_cadence_ms", "observed_at"];
 const VERDICT: [&str; 5] =
     ["age_ms", "presence", "observation_age_ms", "observation_stale", "ahead"];
+/// These come last, because a script may read the others by position.
+const ON_CALL: [&str; 4] = ["calendar", "open", "silenced", "observer"];
 
 #[derive(Debug, Args)]
 pub struct Query {
@@ -48,8 +50,8 @@ pub struct Query {
     /// How old an observation may be before its verdict counts as frozen [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     observation_stale_after: Option<Duration>,
-    /// Exit with 1 if a row is stale, absent, ahead of the clock or no longer observed, or if no feed is
-    /// declared. The table shows only those rows
+    /// Exit with 1 if a row is stale, absent, ahead of the clock or no longer observed, and is not silenced, or if
+    /// no feed is declared. The table shows only those rows
     #[arg(long)]
     check: bool,
     /// Print CSV instead of a table
@@ -70,9 +72,8 @@ impl Query {
         if is_csv && out.is_json() {
             return Err(Failure::usage("give --json or --format csv, not both"));
         }
-        let Identity { exchange, market_type, symbol, datatype } = self.identity;
         let client = context.read()?;
-        let feeds = Feeds { exchange, market_type, symbol, datatype };
+        let feeds = FeedFilter::from(self.identity);
         if self.undeclared {
             return undeclared(out, &client, feeds, is_csv);
         }
@@ -91,7 +92,7 @@ impl Query {
             rows.iter().filter(|row| row.ahead).map(|row| &row.declaration.key),
         );
         if is_csv {
-            out.csv(&[&IDENTITY[..], &DECLARED, &OBSERVED, &VERDICT].concat(), &rows)?;
+            out.csv(&[&IDENTITY[..], &DECLARED, &OBSERVED, &VERDICT, &ON_CALL].concat(), &rows)?;
         } else {
             if !out.is_json() {
                 rows.sort_by_key(|row| {
@@ -100,7 +101,7 @@ impl Query {
             }
             let summary = summary(&rows, undeclared);
             if self.check && !out.is_json() {
-                rows.retain(|row| !row.is_healthy());
+                rows.retain(PresenceRow::needs_attention);
             }
             print(out, &rows)?;
             out.say(summary)?;
@@ -108,12 +109,12 @@ impl Query {
         if self.check && is_unmatched {
             out.note("check failed: no declared feed matches");
         }
-        let has_fault = is_unmatched || !rows.iter().all(PresenceRow::is_healthy);
+        let has_fault = is_unmatched || rows.iter().any(PresenceRow::needs_attention);
         Ok(if self.check && has_fault { Exit::Refused } else { Exit::Done })
     }
 }
 
-fn undeclared(out: &Output, client: &Client, feeds: Feeds, is_csv: bool) -> Outcome {
+fn undeclared(out: &Output, client: &Client, feeds: FeedFilter, is_csv: bool) -> Outcome {
     let rows = client.list(ListUndeclared { feeds }).collect::<Result<Vec<_>, _>>()?;
     if is_csv {
         out.csv(&[&IDENTITY[..], &OBSERVED].concat(), &rows)?;
@@ -139,9 +140,15 @@ fn print(out: &Output, rows: &[PresenceRow]) -> Result<u64> {
         let measured = observed.filter(|it| it.row_count > 1).map(|it| it.measured_cadence_ms);
         let frozen = if row.observation_stale { " (too long)" } else { "" };
         let observed_ago = |ms: u64| format!("{} ago{frozen}", human::duration(ms / 1000 * 1000));
+        // A time that is ahead of the clock makes a dead feed look present.
+        let verdict = if row.ahead { "ahead" } else { row.presence.into() };
+        let note = match (row.silenced, row.open) {
+            (true, _) => " (silenced)",
+            (false, false) => " (closed)",
+            (false, true) => "",
+        };
         [
-            // A time that is ahead of the clock makes a dead feed look present.
-            if row.ahead { "ahead".to_owned() } else { row.presence.to_string() },
+            format!("{verdict}{note}"),
             declared.key.to_string(),
             human::optional(silence(row).map(human::duration)),
             human::duration(declared.stale_after_ms),
@@ -158,12 +165,15 @@ fn summary(rows: &[PresenceRow], undeclared: u64) -> String {
     let verdicts = [Presence::Absent, Presence::Stale, Presence::Present];
     let counts = human::joined(verdicts.map(|verdict| format!("{} {verdict}", count(verdict))));
     let mut text = format!("{}: {counts}", human::counted(rows.len() as u64, "feed"));
-    if let frozen @ 1.. = rows.iter().filter(|row| row.observation_stale).count() {
-        text += &format!("; {frozen} not observed lately");
-    }
-    if let ahead @ 1.. = rows.iter().filter(|row| row.ahead).count() {
-        text += &format!("; {ahead} ahead of the clock");
-    }
+    let mut mention = |what: &str, is_so: fn(&PresenceRow) -> bool| {
+        if let count @ 1.. = rows.iter().filter(|row| is_so(row)).count() {
+            text += &format!("; {count} {what}");
+        }
+    };
+    mention("not observed lately", |row| row.observation_stale);
+    mention("ahead of the clock", |row| row.ahead);
+    mention("closed", |row| !row.open);
+    mention("silenced", |row| row.silenced);
     if undeclared > 0 {
         text += &format!("; {undeclared} more observed but not declared (see --undeclared)");
     }

@@ -1,0 +1,82 @@
+//! The `uptime` command.
+
+use std::time::Duration;
+
+use clap::Args;
+use streambook::{Clock, SystemClock, Uptime, internal::whole_ms};
+use streambook_operations::ListUptime;
+use streambook_text::{When, parse_duration, parse_when};
+
+use super::identity::Identity;
+use crate::{
+    context::Context,
+    failure::{Exit, Outcome, Result},
+    output::{Output, human},
+};
+
+#[derive(Debug, Args)]
+pub struct Query {
+    #[command(flatten)]
+    identity: Identity,
+    /// The start of the window
+    #[arg(long, value_name = "TIME", value_parser = parse_when)]
+    since: When,
+    /// The end of the window
+    #[arg(long, value_name = "TIME", value_parser = parse_when, default_value = "now")]
+    until: When,
+    /// How long an observation vouches for a feed [default: 15m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    observation_stale_after: Option<Duration>,
+    /// Print a line for each outage, instead of one for each feed. JSON always has both
+    #[arg(long)]
+    outages: bool,
+}
+
+impl Query {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let out = context.out;
+        let now = SystemClock.now();
+        let client = context.read()?;
+        let rows = client.list(ListUptime {
+            feeds: self.identity.into(),
+            since: self.since.fixed().unwrap_or(now),
+            until: self.until.fixed().unwrap_or(now),
+            observation_stale_after_ms: self.observation_stale_after.map(whole_ms),
+        });
+        let rows = rows.collect::<Result<Vec<_>, _>>()?;
+        // The store is closed before printing, so that a waiting pager does not lock out `observe`.
+        drop(client);
+        if rows.is_empty() {
+            out.warn("no declared feed matches");
+        }
+        match self.outages && !out.is_json() {
+            true => print_outages(out, &rows)?,
+            false => print_feeds(out, &rows)?,
+        };
+        Ok(Exit::Done)
+    }
+}
+
+fn print_feeds(out: &Output, rows: &[Uptime]) -> Result<u64> {
+    let headings = ["FEED", "UPTIME", "OUTAGES", "UP", "DOWN", "UNOBSERVED", "CLOSED"];
+    out.list(rows.iter().map(Ok), headings, |row| {
+        // Rounding down keeps a feed that had an outage from showing 100%.
+        let percent = row.uptime.map(|it| format!("{:.3}%", (it * 1e5).floor() / 1e3));
+        let outages = row.outages.len() as u64 + row.outages_omitted;
+        let [up, down, unobserved, closed] =
+            [row.up_ms, row.down_ms, row.unobserved_ms, row.closed_ms].map(human::duration);
+        let (feed, percent) = (row.key.to_string(), human::optional(percent));
+        [feed, percent, outages.to_string(), up, down, unobserved, closed]
+    })
+}
+
+fn print_outages(out: &Output, rows: &[Uptime]) -> Result<u64> {
+    for row in rows.iter().filter(|row| row.outages_omitted > 0) {
+        out.warn(format!("{} earlier outages of {} are not listed", row.outages_omitted, row.key));
+    }
+    let outages = rows.iter().flat_map(|row| row.outages.iter().map(|it| Ok((&row.key, *it))));
+    out.list(outages, ["FEED", "FROM", "TO", "DOWN"], |(key, outage)| {
+        let length = human::duration(outage.to.since(outage.from));
+        [key.to_string(), human::time(outage.from), human::time(outage.to), length]
+    })
+}
