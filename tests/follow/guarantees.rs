@@ -132,7 +132,8 @@ fn is_expected(subject: &Subject, event: &Event) -> bool {
         Event::Observed { .. } => (&[All, Observations], None),
         Event::PresenceChanged { .. } => (&[All, Presence], None),
         Event::ProjectionRebuilt { .. } => (&[All, Generations], None),
-        Event::LeaseAcquired { .. }
+        Event::PresenceExplained { .. }
+        | Event::LeaseAcquired { .. }
         | Event::LeaseRenewed { .. }
         | Event::LeaseReleased { .. }
         | Event::Checkpointed { .. } => (&[], None),

@@ -112,6 +112,8 @@ impl Oracle {
                 catalog.presence(filter.clone()),
                 view.presence(&filter, store.now(), &page),
             );
+            assert_same_items(catalog.list_calendars(), view.calendars(&page));
+            assert_same_items(catalog.list_silences(), view.silences(store.now(), &page));
             assert_eq!(catalog.presence_counts(), view.presence_counts(store.now()));
             assert_eq!(catalog.cluster_default_materialization(), view.default_policy());
             for name in ["a", "ab"] {

@@ -79,11 +79,12 @@ impl RequestGenerator<'_> {
     fn step(&mut self) -> Step {
         let expectation = self.choices.below(64);
         let finish = if self.has_upkeep && self.choices.one_in(3) { self.finish() } else { None };
-        let command = finish.unwrap_or_else(|| match self.choices.below(42) {
+        let command = finish.unwrap_or_else(|| match self.choices.below(48) {
             0..11 => self.stream_command(),
             11..15 => self.namespace_command(),
             15..18 => self.tenant_command(),
-            18..23 => self.feed_command(),
+            18..23 | 42 | 43 => self.feed_command(),
+            44..48 => self.on_call_command(),
             23..32 => self.kv_command(),
             39 | 40 if self.is_due_an_upgrade => {
                 Command::Upkeep(UpkeepCommand::RaiseFormat(Format::LATEST))
@@ -180,7 +181,10 @@ impl RequestGenerator<'_> {
                 sync: choices.maybe(3, values::name),
                 declarations: choices.up_to(4, |choices| {
                     let key = key(choices);
-                    values::declaration(choices, key, now)
+                    let mut declaration = values::declaration(choices, key, now);
+                    let calendar = choices.pick_usually(self.catalog.calendars.keys());
+                    declaration.calendar = calendar.filter(|_| choices.flip()).cloned();
+                    declaration
                 }),
             },
             3..6 => Command::Observe(choices.up_to(4, |choices| {
@@ -192,6 +196,35 @@ impl RequestGenerator<'_> {
                 keys: choices.up_to(3, key),
             },
             _ => Command::ReleaseBinding(values::name(choices)),
+        }
+    }
+
+    fn on_call_command(&mut self) -> Command {
+        let choices = &mut self.choices;
+        let now = self.now;
+        let calendar = choices.pick_usually(self.catalog.calendars.keys()).cloned();
+        match choices.below(12) {
+            0..3 => Command::SetCalendar(Box::new(values::calendar(choices))),
+            3 => Command::RemoveCalendar(calendar.unwrap_or_else(|| values::name(choices))),
+            4..7 => {
+                let calendar = calendar.or_else(|| choices.maybe(2, values::name));
+                let amendment = Box::new(values::amendment(choices, calendar));
+                Command::Amend { feeds: values::feed_filter(choices), amendment }
+            }
+            7 => {
+                let known = choices.pick_usually(self.catalog.silences.keys());
+                Command::EndSilence(known.copied().unwrap_or_default())
+            }
+            8 | 9 if self.has_upkeep => {
+                let keys = self.catalog.declared.keys().cloned().collect();
+                let observed_before = values::near(choices, now).next();
+                Command::Upkeep(UpkeepCommand::NoticeLostObservers { keys, observed_before })
+            }
+            _ => Command::AddSilence {
+                feeds: values::feed_filter(choices),
+                from: choices.maybe(2, |choices| values::near(choices, now)),
+                until: UnixMs::new(now.get() + choices.pick(&[60_000, 86_400_000, 1, 0])),
+            },
         }
     }
 

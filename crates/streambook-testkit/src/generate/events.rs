@@ -55,6 +55,7 @@ pub(super) fn entry(mut choices: Choices<'_>, before: Option<&Entry>) -> Entry {
         let event = (catalog_event(choices, kind))
             .or_else(|| stream_event(choices, kind))
             .or_else(|| feed_event(choices, kind, now))
+            .or_else(|| on_call_event(choices, kind))
             .or_else(|| kv_event(choices, kind))
             .or_else(|| follower_event(choices, kind));
         entry.events.extend(event);
@@ -165,17 +166,68 @@ fn feed_event(choices: &mut Choices<'_>, kind: EventKind, now: UnixMs) -> Option
     let key = values::feed_key(choices);
     Some(match kind {
         EventKind::Declared => {
-            Event::Declared { declaration: values::declaration(choices, key, now) }
+            let mut declaration = values::declaration(choices, key, now);
+            declaration.calendar = choices.maybe(3, values::name);
+            Event::Declared { declaration }
         }
         EventKind::Observed => {
             let now = choices.maybe(4, number).map_or(now, UnixMs::new);
-            Event::Observed { observation: values::observation(choices, key, now) }
+            let mut observation = values::observation(choices, key, now);
+            observation.open_time = choices.maybe(3, |choices| {
+                let mut open_time = OpenTime::default();
+                (open_time.age_ms, open_time.open) = (number(choices), choices.flip());
+                open_time
+            });
+            Event::Observed { observation }
         }
         EventKind::PresenceChanged => {
             let from = choices.maybe_of(&verdicts);
             let to = choices.maybe_of(&verdicts);
             Event::PresenceChanged { key, from, to }
         }
+        _ => return None,
+    })
+}
+
+fn on_call_event(choices: &mut Choices<'_>, kind: EventKind) -> Option<Event> {
+    let time = |choices: &mut Choices<'_>| UnixMs::new(number(choices));
+    let silence = |choices: &mut Choices<'_>| {
+        let mut silence = Silence::default();
+        silence.id = SilenceId::new(number(choices));
+        silence.feeds = values::feed_filter(choices);
+        (silence.from, silence.until) = (time(choices), time(choices));
+        silence.reason = values::free_text(choices);
+        silence
+    };
+    let change = |choices: &mut Choices<'_>| {
+        let mut change = ObserverChange::default();
+        change.observer = values::name(choices);
+        change.last_observed_at = time(choices);
+        change.silenced = choices.flip();
+        change.feeds = choices.up_to(3, values::feed_key);
+        change
+    };
+    Some(match kind {
+        EventKind::PresenceExplained => {
+            let mut evidence = Evidence::default();
+            evidence.age_ms = choices.maybe(2, number);
+            evidence.stale_after_ms = number(choices);
+            evidence.last_seen_ms = choices.maybe(2, time);
+            evidence.silenced = choices.flip();
+            Event::PresenceExplained { evidence }
+        }
+        EventKind::CalendarSet => Event::CalendarSet { calendar: values::calendar(choices) },
+        EventKind::CalendarRemoved => Event::CalendarRemoved { name: values::name(choices) },
+        EventKind::SilenceAdded => Event::SilenceAdded { silence: silence(choices) },
+        EventKind::SilenceEnded => {
+            let mut end = SilenceEnd::default();
+            end.silence = silence(choices);
+            end.unhealthy_count = number(choices);
+            end.unhealthy = choices.up_to(2, values::feed_key);
+            Event::SilenceEnded { end }
+        }
+        EventKind::ObserverLost => Event::ObserverLost { change: change(choices) },
+        EventKind::ObserverReturned => Event::ObserverReturned { change: change(choices) },
         _ => return None,
     })
 }

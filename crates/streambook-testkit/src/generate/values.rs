@@ -22,7 +22,7 @@ pub(super) fn later(choices: &mut Choices<'_>, now: UnixMs) -> UnixMs {
     shifted(now, choices.maybe(3, |choices| choices.pick(&CLOCK_JUMPS_MS)).unwrap_or(0))
 }
 
-fn near(choices: &mut Choices<'_>, now: UnixMs) -> UnixMs {
+pub(super) fn near(choices: &mut Choices<'_>, now: UnixMs) -> UnixMs {
     shifted(now, if choices.one_in(32) { DAY_MS + 1 } else { choices.pick(&OFFSETS_MS) })
 }
 
@@ -163,6 +163,38 @@ pub(super) fn declaration(choices: &mut Choices<'_>, key: FeedKey, now: UnixMs) 
     declaration.stale_after_ms = choices.pick(&[60_000, 60_000, 0, u64::MAX]);
     declaration.stream = choices.maybe(4, identifier);
     declaration
+}
+
+pub(super) fn feed_filter(choices: &mut Choices<'_>) -> FeedFilter {
+    let mut filter = FeedFilter::from(feed_key(choices));
+    let FeedFilter { exchange, market_type, symbol, datatype } = &mut filter;
+    for field in [exchange, market_type, symbol, datatype] {
+        field.take_if(|_| !choices.one_in(4));
+    }
+    filter
+}
+
+pub(super) fn amendment(choices: &mut Choices<'_>, calendar: Option<CalendarName>) -> Amendment {
+    let set = Amendment::default();
+    match choices.below(6) {
+        0 | 1 => set.with_calendar(calendar),
+        2 => set.with_stale_after_ms(choices.pick(&[60_000, 0])),
+        3 => set.with_active(choices.flip()).with_binding_id(name(choices)),
+        4 => set.with_stream(choices.maybe(2, identifier)),
+        _ => set.with_kind(FeedKind::State).with_expected_cadence_ms(1000),
+    }
+}
+
+/// Returns a calendar that the model can read, or seldom one that is refused.
+pub(super) fn calendar(choices: &mut Choices<'_>) -> Calendar {
+    // A script's clock starts within the first of these.
+    let hours = ["Mo-Su 07:59-08:01", "Mo-Su 01:00-02:00", "Mo-Su 00:00-24:00"];
+    let (zone, hours) = match choices.below(16) {
+        14 => ("Mars/Olympus", hours[0]),
+        15 => ("UTC", "noon"),
+        _ => ("UTC", choices.pick(&hours)),
+    };
+    Calendar::new(name(choices), zone, [hours])
 }
 
 pub(super) fn observation(choices: &mut Choices<'_>, key: FeedKey, now: UnixMs) -> Observation {

@@ -295,7 +295,7 @@ impl Execution<'_> {
         Ok(self.now.get().saturating_add(duration_ms))
     }
 
-    fn reason(&self) -> Outcome<String> {
+    pub(super) fn reason(&self) -> Outcome<String> {
         self.request.reason.clone().filter(|it| !rules::is_blank(it)).ok_or(InvalidArgument)
     }
 }

@@ -1,7 +1,10 @@
 //! Declarations, observations and the join of the two.
 
 use serde_json::{Value, json};
-use streambook_model::{ErrorCode::InvalidArgument, *};
+use streambook_model::{
+    ErrorCode::{InvalidArgument, NoSuchCalendar},
+    *,
+};
 
 use super::{Catalog, DAY_MS, Execution, Outcome, is_ahead, require, rules, without_nulls};
 
@@ -20,21 +23,26 @@ impl Execution<'_> {
             Command::Release { keys, binding } => (keys.iter().try_for_each(rules::feed))
                 .map(|()| self.release(keys, binding.as_ref(), Counts::default())),
             Command::Observe(observations) => self.observe(observations),
+            Command::Amend { feeds, amendment } => self.amend(feeds, amendment),
             _ => return None,
         };
+        self.catalog.measure_all();
         Some(count.map(|count| json!(count)))
     }
 
     fn declare(&mut self, rows: &[Declaration], sync: Option<&BindingId>) -> Outcome<Counts> {
         let mut count = Counts::default();
         for mut row in rows.iter().cloned() {
-            rules::feed(&row.key)?;
-            row.stream.as_ref().map_or(Ok(()), rules::identifier)?;
+            self.check_declaration(&row)?;
+            row.binding_id = row.binding_id.or(sync.cloned());
+            if self.says_nothing_new(&row) {
+                count.applied += 1;
+                continue;
+            }
             let before = self.catalog.declared.get(&row.key).and_then(|it| it.updated_at);
             row.updated_at = Some(
                 self.check_not_too_far_ahead(row.updated_at.unwrap_or(self.default_time(before)))?,
             );
-            row.binding_id = row.binding_id.or(sync.cloned());
             if self.put(row) {
                 count.applied += 1;
             } else {
@@ -45,6 +53,48 @@ impl Execution<'_> {
         let unreleased = self.catalog.declared.values().filter(|row| !row.deleted);
         let left_out = Vec::from_iter(unreleased.map(|row| &row.key).filter(is_left_out).cloned());
         Ok(self.release(&left_out, sync, count))
+    }
+
+    fn amend(&mut self, feeds: &FeedFilter, set: &Amendment) -> Outcome<Counts> {
+        rules::feed_filter(feeds)?;
+        let mut count = Counts::default();
+        for mut row in self.catalog.declared.clone().into_values() {
+            if row.deleted || !rules::lets_through(feeds, &row.key) {
+                continue;
+            }
+            let at = self.winning_time(row.updated_at.take());
+            row.kind = set.kind.unwrap_or(row.kind);
+            row.expected_cadence_ms = set.expected_cadence_ms.unwrap_or(row.expected_cadence_ms);
+            row.is_active = set.is_active.unwrap_or(row.is_active);
+            row.binding_id = set.binding_id.clone().or(row.binding_id);
+            row.stale_after_ms = set.stale_after_ms.unwrap_or(row.stale_after_ms);
+            row.stream = set.stream.clone().unwrap_or(row.stream);
+            row.calendar = set.calendar.clone().unwrap_or(row.calendar);
+            self.check_declaration(&row)?;
+            if !self.says_nothing_new(&row) {
+                self.put(row.with_updated_at(at));
+            }
+            count.applied += 1;
+        }
+        require(count.applied > 0, InvalidArgument).map(|()| count)
+    }
+
+    fn check_declaration(&self, row: &Declaration) -> Outcome<()> {
+        rules::feed(&row.key)?;
+        row.stream.as_ref().map_or(Ok(()), rules::identifier)?;
+        require(
+            row.calendar.iter().all(|it| self.catalog.calendars.contains_key(it)),
+            NoSuchCalendar,
+        )
+    }
+
+    fn says_nothing_new(&self, row: &Declaration) -> bool {
+        let Some(mut stored) = self.catalog.declared.get(&row.key).cloned() else { return false };
+        stored.updated_at.take().is_some_and(|at| !is_ahead(at, self.now)) && stored == *row
+    }
+
+    fn winning_time(&self, stored: Option<UnixMs>) -> UnixMs {
+        stored.filter(|&at| !is_ahead(at, self.now)).map_or(self.now, |at| at.max(self.now))
     }
 
     fn release(
@@ -58,8 +108,7 @@ impl Execution<'_> {
             let row = row.unwrap_or_else(|| Declaration::new(key.clone()).with_deleted(true));
             if binding.is_none_or(|it| row.binding_id.as_ref() == Some(it)) {
                 count.released += u64::from(!row.deleted);
-                let at = row.updated_at.filter(|&at| !is_ahead(at, self.now));
-                let at = at.map_or(self.now, |at| at.max(self.now));
+                let at = self.winning_time(row.updated_at);
                 self.put(row.with_deleted(true).with_updated_at(at));
             }
         }
@@ -90,7 +139,12 @@ impl Execution<'_> {
                 InvalidArgument,
             )?;
             let is_applied = self.replaces(row.observed_at, before_at);
+            row.open_time = self.catalog.measure(&row);
             if is_applied && before != Some(&row) {
+                if before_at != row.observed_at {
+                    self.catalog.observers.insert(row.key.clone(), self.request.actor.clone());
+                    self.catalog.observer_lost.remove(&row.key);
+                }
                 self.change().observed.insert(row.key.clone(), row);
             }
             if is_applied {
@@ -124,7 +178,17 @@ impl Catalog {
     /// Returns the presence view: the declarations, left joined with the observations.
     pub(super) fn presence(&self, now: UnixMs) -> Vec<Value> {
         let in_view = self.declared.values().filter(|it| it.is_active && !it.deleted);
-        in_view.map(|it| joined(it, self.observed.get(&it.key), now)).collect()
+        let row_of = |declared: &Declaration| {
+            let key = &declared.key;
+            let observed = self.observed.get(key);
+            let mut row = joined(declared, observed, now);
+            let at = observed.and_then(|it| it.observed_at).unwrap_or(now);
+            row["open"] = json!(self.hours_of(key).is_none_or(|it| it.is_open(at)));
+            row["silenced"] = json!(self.is_silenced(key, now));
+            row["observer"] = json!(self.observers.get(key));
+            row
+        };
+        in_view.map(row_of).collect()
     }
 
     pub(super) fn undeclared(&self) -> Vec<Value> {
@@ -137,12 +201,14 @@ fn joined(declared: &Declaration, observed: Option<&Observation>, now: UnixMs) -
     let observed_at = observed.and_then(|it| it.observed_at).map(UnixMs::get);
     let last_seen = observed.filter(|it| it.row_count != 0).map(|it| it.last_seen_ms.get());
     let age = observed_at.zip(last_seen).map(|(at, last)| at.saturating_sub(last));
+    let age = age.map(|age| observed.and_then(|it| it.open_time).map_or(age, |it| it.age_ms));
     let observation_age = observed_at.map(|at| now.get().saturating_sub(at));
 
     let mut row = without_nulls(declared);
     for (field, value) in without_nulls(observed).as_object().into_iter().flatten() {
         row[field] = value.clone();
     }
+    row["open_time"] = Value::Null;
     row["age_ms"] = json!(age);
     row["observation_age_ms"] = json!(observation_age);
     row["observation_stale"] = json!(observation_age.is_some_and(|age| age > 15 * 60 * 1000));

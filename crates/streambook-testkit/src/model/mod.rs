@@ -3,6 +3,7 @@
 //! It has no events, rows or indexes, and calls none of the real decisions, appliers or validation.
 //! A request runs on a copy of the state, which a refusal throws away. Answers are compared as JSON.
 
+mod calendars;
 mod consumers;
 mod feeds;
 mod kv;
@@ -12,9 +13,10 @@ mod receipts;
 mod resolve;
 mod rules;
 mod script;
+mod silences;
 pub(crate) mod streams;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -68,6 +70,11 @@ pub(crate) struct Catalog {
     histories: BTreeMap<StreamIdentifier, streams::StreamHistory>,
     pub(crate) declared: BTreeMap<FeedKey, Declaration>,
     observed: BTreeMap<FeedKey, Observation>,
+    observers: BTreeMap<FeedKey, Actor>,
+    observer_lost: BTreeSet<FeedKey>,
+    pub(crate) calendars: BTreeMap<CalendarName, Calendar>,
+    pub(crate) silences: BTreeMap<SilenceId, Silence>,
+    silences_added: u64,
     pub(crate) consumers: BTreeMap<ConsumerId, ConsumerState>,
     diagnostics: BTreeMap<(LogIndex, FollowerKey), Vec<Value>>,
     last_diagnostics: BTreeMap<FollowerKey, Value>,
@@ -253,6 +260,8 @@ impl Execution<'_> {
         (self.namespace_command(command))
             .or_else(|| self.stream_command(command))
             .or_else(|| self.feed_command(command))
+            .or_else(|| self.calendar_command(command))
+            .or_else(|| self.silence_command(command))
             .or_else(|| self.consumer_command(command))
             .or_else(|| self.kv_command(command))
             .unwrap_or(Err(ErrorCode::Unsupported))

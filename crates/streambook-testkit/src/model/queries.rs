@@ -13,7 +13,7 @@ use streambook_model::{
     *,
 };
 
-use super::{Catalog, Mismatch, Model, compare, consumers::key_of, streams::Stream};
+use super::{Catalog, DAY_MS, Mismatch, Model, compare, consumers::key_of, streams::Stream};
 
 type Checked = Result<(), Mismatch>;
 
@@ -231,12 +231,20 @@ impl Catalog {
             "ahead": rows.iter().filter(|row| row["ahead"] == true).count(),
         })));
         check_listing!(view.swept_presence(now) => rows.iter().filter(|row| !row["stream"].is_null()));
+        check_listing!(view.newly_unobserved(now) => self.newly_unobserved(now));
+        check_listing!(view.calendars() => self.calendars.values(), by "/name");
+        check_listing!(view.silences(now) => self.silences.values().filter(|it| it.until > now));
+        check_uptime_adds_up(view, now)?;
 
         let mut filters = vec![PresenceFilter::default()];
         for (number, key) in feeds.iter().enumerate() {
             let declaration = self.declared.get(key);
             let observation = self.observed.get(key);
-            let feed = json!({ "declaration": declaration, "observation": observation });
+            let feed = json!({
+                "declaration": declaration, "observation": observation,
+                "observer": self.observers.get(key),
+                "observer_lost": self.observer_lost.contains(key).then_some(true),
+            });
             check_query!(view.feed(key) => Ok((declaration.is_some() || observation.is_some()).then_some(feed)));
             // There are 64 shapes of filter. Each feed tries two, and others at the next index.
             let shape = view.index().get().wrapping_mul(7).wrapping_add(number as u64 * 13);
@@ -300,6 +308,25 @@ impl Catalog {
         }
         Ok(())
     }
+}
+
+/// The model keeps no past, but any window must be the sum of its parts, and of its halves.
+fn check_uptime_adds_up(view: &View<'_>, now: UnixMs) -> Checked {
+    let [start, middle] = [2 * DAY_MS, 60_000].map(|ms| UnixMs::new(now.get().saturating_sub(ms)));
+    let totals = |since, until| {
+        let rows = view.uptime(&UptimeQuery::new(since, until), now, &PageRequest::first(1000))?;
+        let sum = |of: fn(&Uptime) -> u64| rows.items.iter().map(of).sum::<u64>();
+        let whole = sum(|it| it.up_ms + it.down_ms + it.unobserved_ms + it.closed_ms);
+        let outages = sum(|it| it.outages.iter().map(|it| it.to.since(it.from)).sum());
+        let adds_up = whole == rows.items.len() as u64 * until.since(since)
+            && outages == sum(|it| it.down_ms);
+        Ok((adds_up, sum(|it| it.up_ms), outages))
+    };
+    let answer = || -> Result<bool> {
+        let (a, b, both) = (totals(start, middle)?, totals(middle, now)?, totals(start, now)?);
+        Ok(a.0 && b.0 && both == (true, a.1 + b.1, a.2 + b.2))
+    };
+    compare(|| format!("does the uptime of {view:?} add up at {now}"), Ok(true), answer())
 }
 
 /// The low four bits of `shape` choose fields of `key`, and the next two a verdict.

@@ -47,6 +47,14 @@ pub(super) fn feed(key: &FeedKey) -> Outcome<()> {
     key.fields().into_iter().try_for_each(name)
 }
 
+pub(super) fn feed_filter(filter: &FeedFilter) -> Outcome<()> {
+    filter.fields().into_iter().flatten().try_for_each(name)
+}
+
+pub(super) fn lets_through(filter: &FeedFilter, key: &FeedKey) -> bool {
+    (0..4).all(|field| filter.fields()[field].iter().all(|it| *it == key.fields()[field]))
+}
+
 pub(super) fn policy(policy: Option<&Policy>) -> Outcome<()> {
     let Some(policy) = policy else { return Ok(()) };
     policy.catalog_ref.as_deref().map_or(Ok(()), check_length)?;

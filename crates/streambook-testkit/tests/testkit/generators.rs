@@ -73,6 +73,8 @@ fn scripts_meet_every_refusal_and_yet_mostly_succeed() {
         ConsumerHeld,
         NoSuchLease,
         UpgradeRequired,
+        NoSuchCalendar,
+        CalendarInUse,
     ];
     assert!(accepted.len() > codes.len(), "{} accepted, {} refused", accepted.len(), codes.len());
     assert_eq!(HashSet::<_>::from_iter(codes), HashSet::from(expected));

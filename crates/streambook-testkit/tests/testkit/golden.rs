@@ -127,13 +127,13 @@ fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
             1,
             "d3e1dfe0a73649af1b7afdf0bf7ead7e7a083b26af541af01d6810fccf6762cc",
         ),
-        (BuiltIn::Presence, 3, "6d90fbf0044a882a50c0f130c159c16af19c643a3c6e0a87cce6ea18fda831de"),
+        (BuiltIn::Presence, 4, "3854117bbae194ffb37d6416d3b24e2af64d189b2620550695ef779e4815fd67"),
         (
             BuiltIn::Bookkeeping,
             2,
             "aa9e890a93548798b6da29f4454b6bb1341a83447e4012095b6807c984e288d7",
         ),
-        (BuiltIn::History, 1, "b597512b42ec55c53c6a26d26100a131e121f9368e2cc9b9436e69b0c0f2b34a"),
+        (BuiltIn::History, 2, "0e717e389d299635285f3381f97d67f6698603f6b732fe04e3a6d23369681b4c"),
     ];
     let state = replayed();
     let actual = BuiltIn::ALL.iter().map(|&it| (it, it.version(), digest(state.rows(it)).unwrap()));
@@ -289,5 +289,6 @@ fn a_small_entry_cannot_decode_to_a_huge_one() {
 fn the_limits_that_decoding_and_applying_use_are_part_of_the_format() {
     assert_eq!((limits::NAME_BYTES_MAX, ENTRY_BYTES_MAX), (1 << 10, 1 << 26));
     assert_eq!((BuiltIn::Bookkeeping.version(), limits::IDEMPOTENCY_WINDOW.as_secs()), (2, 86_400));
-    assert_eq!((BuiltIn::Presence.version(), limits::CLOCK_SKEW_MAX.as_secs()), (3, 300));
+    assert_eq!((BuiltIn::Presence.version(), limits::CLOCK_SKEW_MAX.as_secs()), (4, 300));
+    assert_eq!((BuiltIn::History.version(), limits::CLOCK_SKEW_MAX.as_secs()), (2, 300));
 }

@@ -114,6 +114,25 @@ fn format_2_commands() -> Vec<Command> {
     ]
 }
 
+fn on_call_commands() -> Vec<Command> {
+    let key = || FeedKey::new("x", "spot", "A", "trades");
+    let feeds = || FeedFilter::default().with_symbol("A");
+    let calendar = Calendar::new(name("c"), "UTC", ["Mo 01:00-02:00"]).with_closed(["2024-01-01"]);
+    let amendment = Amendment::default().with_stale_after_ms(9).with_calendar(None);
+    let time = UnixMs::new;
+    vec![
+        Command::Declare {
+            declarations: vec![Declaration::new(key()).with_calendar(name("c"))],
+            sync: None,
+        },
+        Command::Amend { feeds: feeds(), amendment: Box::new(amendment) },
+        Command::SetCalendar(Box::new(calendar)),
+        Command::RemoveCalendar(name("c")),
+        Command::AddSilence { feeds: feeds(), from: Some(time(7)), until: time(9) },
+        Command::EndSilence(SilenceId::new(5)),
+    ]
+}
+
 fn encoded(steps: Vec<Step>) -> Vec<u8> {
     let mut bytes = Vec::new();
     wire::write_request(&Request::new(TenantName::default(), steps), &mut bytes);
@@ -122,9 +141,14 @@ fn encoded(steps: Vec<Step>) -> Vec<u8> {
 
 #[test]
 fn steps_keep_their_bytes() {
-    let commands =
-        [record_commands(), feed_commands(), follower_and_upkeep_commands(), format_2_commands()]
-            .concat();
+    let commands = [
+        record_commands(),
+        feed_commands(),
+        follower_and_upkeep_commands(),
+        format_2_commands(),
+        on_call_commands(),
+    ]
+    .concat();
     let start = encoded(Vec::new()).len();
     let mut actual = String::new();
     for mut step in commands.into_iter().map(Step::from) {
