@@ -11,8 +11,12 @@ const ROWS_PER_PAGE = 25;
 const isNarrowed = (filters) => IDENTITY.some((field) => filters[field]);
 export const keyOf = (row) => JSON.stringify(IDENTITY.map((field) => row[field]));
 
-// A time in the future makes a dead feed look present.
-export const verdict = (row) => badge(row.ahead ? "ahead" : row.presence);
+export function verdict(row) {
+  // A time in the future makes a dead feed look present.
+  const shown = badge(row.ahead ? "ahead" : row.presence);
+  if (row.open && !row.silenced) return shown;
+  return el("span", {}, shown, soft(row.silenced ? " silenced" : " closed"));
+}
 
 export function observed(row) {
   if (row.observation_age_ms == null) return soft("never");
@@ -73,7 +77,7 @@ export function showFeeds(view, { counts, page }) {
   update(byId("feeds"), table(COLUMNS, page.items, whenEmpty));
   const overdue = page.items.filter((row) => row.observation_stale).length;
   byId("overdue").hidden = overdue === 0;
-  update(byId("overdue"), `${overdue} of these verdicts may be out of date: not observed for over 15 minutes.`);
+  update(byId("overdue"), `${overdue} of these verdicts may be out of date: not observed lately.`);
   byId("ahead").hidden = counts.ahead === 0;
   const advice = "Check the observer's --time-zone and the clocks.";
   update(byId("ahead"), `${number(counts.ahead)} of the feeds had a time in the future, and may be dead. ${advice}`);
