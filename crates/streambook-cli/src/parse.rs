@@ -1,19 +1,29 @@
 //! Parses values from flags, with errors that never repeat a secret.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, io::Read, path::Path, time::Duration};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use streambook::{
-    Clock, LogIndex, Properties, Result, SystemClock, UnixMs, audit::Moment, internal::check_limit,
+    Clock, Error, LogIndex, Properties, Result, SystemClock, UnixMs, audit::Moment,
+    internal::check_limit, limits::WAIT_MAX,
 };
-use streambook_text::parse_time;
+use streambook_text::{parse_duration, parse_time};
 
 use crate::failure::Failure;
 
 /// Parses RFC 3339, epoch milliseconds or `now`.
 pub fn time(text: &str) -> Result<UnixMs> {
     parse_time(text, SystemClock.now())
+}
+
+/// Parses an interval or a timeout.
+pub fn period(text: &str) -> Result<Duration> {
+    let period = parse_duration(text)?;
+    if !(Duration::from_millis(1)..=WAIT_MAX).contains(&period) {
+        return Err(Error::invalid("it must be between 1ms and a day"));
+    }
+    Ok(period)
 }
 
 /// Splits a moment into the two parameters that operations take.

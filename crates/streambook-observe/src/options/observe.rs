@@ -92,7 +92,11 @@ impl ObserveOptions {
         self.columns.iter().find(|mapping| mapping.field == field).map(|mapping| &mapping.source)
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
+    /// Checks the options without reading a file, as [`observe`](crate::observe) does first.
+    ///
+    /// # Errors
+    /// An option is invalid, or contradicts another.
+    pub fn validate(&self) -> Result<()> {
         for (field, constant) in Field::IDENTITY.into_iter().zip(self.constants()) {
             if let Some(constant) = constant {
                 check_name(&format!("value of {}", field.flag()), &constant)?;
