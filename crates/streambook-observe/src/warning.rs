@@ -33,6 +33,8 @@ pub enum WarningKind {
     UnknownColumn,
     /// A feed is declared twice in one file.
     Duplicate,
+    /// A name in a workbook is a number or a date, so it may not be read as it is shown.
+    FormattedName,
 }
 
 /// Something that a user should know. It displays as one line that is safe to print.

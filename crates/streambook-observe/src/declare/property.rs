@@ -67,6 +67,11 @@ impl Property {
             .map(|(_, known)| known)
     }
 
+    /// Returns whether its values are names, which are compared exactly.
+    pub fn is_name(self) -> bool {
+        matches!(self, Self::Identity(_) | Self::BindingId | Self::Stream)
+    }
+
     pub fn name(self) -> &'static str {
         NAMES.iter().find(|(_, property)| *property == self).map_or("", |(name, _)| name)
     }

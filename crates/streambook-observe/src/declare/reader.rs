@@ -7,11 +7,13 @@ use streambook_model::{Declaration, FeedKey, Result};
 use streambook_text::{decode_reader, printable, quoted};
 
 use super::{
+    flaws,
     header::{TITLE_ROWS_MAX, is_header, no_header_error},
     options::DeclareOptions,
     property::Property,
-    row::Row,
+    row::{Origin, Row},
     sheets::{self, Sheet},
+    workbook::{self, Worksheet},
 };
 use crate::{
     compression::{FileKind, decompress, detect_kind},
@@ -72,8 +74,8 @@ impl Collector<'_> {
         let (kind, reader) = detect_kind(Box::new(meter.raw(input.open()?)))?;
         match decompress(kind, reader, &meter)? {
             (FileKind::Zip, reader) => {
-                let sheet = sheets::workbook(read_all(reader)?, &meter, self.options)?;
-                self.add_table(sheet.into_iter().map(Ok)).map_err(FileError::in_rows)
+                let sheet = workbook::read(read_all(reader)?, &meter, self.options)?;
+                self.add_worksheet(sheet).map_err(FileError::in_rows)
             }
             (FileKind::Text, reader) => {
                 let text = read_all(decode_reader(reader))?;
@@ -90,6 +92,13 @@ impl Collector<'_> {
         }
     }
 
+    fn add_worksheet(&mut self, sheet: Worksheet) -> Result<(), FileError> {
+        if let Some(header) = sheet.header(self.options) {
+            self.declared.warnings.extend(flaws::check(&sheet.flawed, header)?);
+        }
+        self.add_table(sheet.rows.into_iter().map(Ok))
+    }
+
     /// Adds each object as a row. Records that are arrays form a table, whose first row is its
     /// header.
     fn add_json(&mut self, text: &[u8], framing: Framing) -> Result<(), FileError> {
@@ -103,7 +112,8 @@ impl Collector<'_> {
             let names: Vec<_> =
                 members.iter().map(|(name, _)| name.as_deref().unwrap_or_default()).collect();
             let properties = self.resolve_columns(line, &names)?;
-            self.add_row(line, &properties, members.iter().map(|(_, value)| value))?;
+            let values = members.iter().map(|(_, value)| value);
+            self.add_row(line, Origin::JsonObject, &properties, values)?;
         }
         if arrays.is_empty() { Ok(()) } else { self.add_table(arrays.into_iter().map(Ok)) }
     }
@@ -138,7 +148,7 @@ impl Collector<'_> {
             }
             // Concatenated files repeat their header.
             if cells != header {
-                self.add_row(line, &properties, cells.iter())?;
+                self.add_row(line, Origin::Table, &properties, cells.iter())?;
             }
         }
         Ok(())
@@ -181,16 +191,17 @@ impl Collector<'_> {
     fn add_row<'a>(
         &mut self,
         line: u64,
+        origin: Origin,
         properties: &[Option<Property>],
         cells: impl Iterator<Item = &'a String>,
     ) -> Result<(), FileError> {
-        let mut row = Row(Vec::new());
+        let mut row = Row { origin, cells: Vec::new() };
         for (property, cell) in properties.iter().zip(cells) {
             let value = cell.trim();
             if let Some(property) = property
                 && !value.is_empty()
             {
-                row.0.push((*property, value));
+                row.cells.push((*property, value));
             }
         }
         let declaration = row.declaration(self.options).map_err(|error| error.at(line))?;

@@ -1,5 +1,6 @@
 //! Parses the cells of one row, as people type them, into a declaration.
 
+use calamine::CellErrorType;
 use streambook_model::{BindingId, Declaration, FeedKey, UnixMs, internal::whole_ms};
 use streambook_text::{normalize_name, parse_duration, quoted};
 
@@ -16,13 +17,24 @@ use crate::{
     },
 };
 
-/// The cells of a row that are not empty.
-pub(super) struct Row<'a>(pub Vec<(Property, &'a str)>);
+/// Where a row comes from. Any table may have been saved by a spreadsheet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Table,
+    JsonObject,
+}
+
+pub(super) struct Row<'a> {
+    pub origin: Origin,
+    /// The cells that are not empty.
+    pub cells: Vec<(Property, &'a str)>,
+}
 
 impl Row<'_> {
     pub fn declaration(&self, options: &DeclareOptions) -> Result<Declaration, FileError> {
         let [exchange, market_type, symbol, datatype] = Field::IDENTITY.map(|field| {
-            let given = self.0.iter().find(|(property, _)| *property == Property::Identity(field));
+            let given =
+                self.cells.iter().find(|(property, _)| *property == Property::Identity(field));
             let missing = || {
                 FileError::new(format!(
                     "the {field} is missing; fill it in, or pass {}",
@@ -38,8 +50,8 @@ impl Row<'_> {
         declaration.updated_at = options.updated_at;
         declaration.stale_after_ms =
             options.stale_after.map_or(declaration.stale_after_ms, whole_ms);
-        for &(property, value) in &self.0 {
-            set_property(&mut declaration, property, value).map_err(|expected| {
+        for &(property, value) in &self.cells {
+            set_property(&mut declaration, property, value, self.origin).map_err(|expected| {
                 FileError::new(format!(
                     "the {} {} is not {expected}",
                     property.name(),
@@ -56,9 +68,13 @@ fn set_property(
     declaration: &mut Declaration,
     property: Property,
     value: &str,
+    origin: Origin,
 ) -> Result<(), &'static str> {
     if value.contains(char::REPLACEMENT_CHARACTER) {
         return Err("UTF-8; save the file as UTF-8");
+    }
+    if origin == Origin::Table && value.parse::<CellErrorType>().is_ok() {
+        return Err("a value, but a spreadsheet's error");
     }
     match property {
         Property::Identity(_) => {}
@@ -77,7 +93,7 @@ fn set_property(
         Property::BindingId => {
             declaration.binding_id = Some(BindingId::new(value).or(Err("short enough for a name"))?)
         }
-        Property::UpdatedAt => declaration.updated_at = Some(parse_updated_at(value)?),
+        Property::UpdatedAt => declaration.updated_at = Some(parse_updated_at(value, origin)?),
         Property::Stream => {
             let stream = serde_json::from_str(value).ok().or_else(|| value.parse().ok());
             declaration.stream = Some(stream.ok_or("of the form NAMESPACE/NAME")?);
@@ -121,11 +137,15 @@ fn parse_duration_ms(value: &str, bare_number: BareNumber) -> Result<u64, &'stat
     }
 }
 
-fn parse_updated_at(value: &str) -> Result<UnixMs, &'static str> {
+fn parse_updated_at(value: &str, origin: Origin) -> Result<UnixMs, &'static str> {
     let number = Number::parse(value.as_bytes());
     let parsed = TimeReader::permissive().read(value.as_bytes());
     let ms = match (number, parsed) {
         (_, Ok(ParsedTime::Instant(ms) | ParsedTime::Numeric(ms, _))) => ms,
+        (_, Err(TimeError::SpreadsheetDay)) if origin == Origin::Table => {
+            return Err("clear: it may be a spreadsheet's day number, so write it as a date such \
+                        as 2024-03-15T10:00:00Z");
+        }
         // A small whole number is taken as milliseconds, since it only has to order declarations.
         (
             Some(Number { whole, thousandths: 0, .. }),

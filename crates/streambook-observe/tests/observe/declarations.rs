@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use streambook_model::{BindingId, Declaration, FeedKey, FeedKind, StreamIdentifier};
-use streambook_observe::{DeclareOptions, Declared, read_declarations};
+use streambook_observe::{DeclareOptions, Declared, WarningKind, read_declarations};
 
 use super::*;
 
@@ -9,6 +9,14 @@ const FEEDS: &str = "exchange,market_type,symbol,datatype,kind,expected_cadence_
 acme,spot,BTC-USD,candles,state,60000,1
 acme,perp,1000,trades,,,0
 ";
+
+/// Style 1 pads with zeros, 2 adds a suffix, and 3 is a date.
+const STYLES: &str = r#"<styleSheet>
+<numFmts><numFmt numFmtId="164" formatCode="00000"/><numFmt numFmtId="165" formatCode="0000\.\T"/></numFmts>
+<cellXfs><xf numFmtId="0"/><xf numFmtId="164"/><xf numFmtId="165"/><xf numFmtId="14"/></cellXfs>
+</styleSheet>"#;
+const ERROR_CELL: &str = r#"<c t="e"><f>NA()</f><v>#N/A</v></c>"#;
+const UNCALCULATED_CELL: &str = "<c><f>60*1000</f><v/></c>";
 
 fn feeds() -> Vec<Declaration> {
     let candles = Declaration::new(FeedKey::new("acme", "spot", "BTC-USD", "candles"));
@@ -25,15 +33,17 @@ fn declare(bytes: impl AsRef<[u8]>, options: &DeclareOptions) -> Result<Declared
 }
 
 /// A minimal xlsx with a sheet for each table. Numbers, TRUE and FALSE get their own types.
+/// A cell that starts with `<` is XML, which may use a style of `STYLES`.
 fn workbook(tables: &[&str]) -> Vec<u8> {
     let cell = |text: &str| match text {
         "" => "<c/>".to_owned(),
+        _ if text.starts_with('<') => text.to_owned(),
         "TRUE" | "FALSE" => format!("<c t=\"b\"><v>{}</v></c>", u8::from(text == "TRUE")),
         _ if text.parse::<f64>().is_ok() => format!("<c><v>{text}</v></c>"),
         _ => format!("<c t=\"inlineStr\"><is><t>{text}</t></is></c>"),
     };
     let office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
-    let mut parts = Vec::new();
+    let mut parts = vec![("xl/styles.xml".to_owned(), STYLES.to_owned())];
     let mut sheets = String::new();
     let mut links = String::new();
     for (number, table) in (1..).zip(tables) {
@@ -171,6 +181,53 @@ fn updated_at_has_its_unit_recognised_and_is_never_a_day_number() {
             .map(|it| it.declarations[0].updated_at.unwrap().get())
     };
     assert_eq!(["1710496800", "1710496800000", "7"].map(updated_at), [Ok(T), Ok(T), Ok(7)]);
-    assert_refused(updated_at("45366.41"), &["line 2", "45366.41"]);
+    for day in ["45366", "45366.41"] {
+        assert_refused(updated_at(day), &["line 2", day, "day number"]);
+    }
+    let json =
+        r#"{"exchange":"a","market_type":"b","symbol":"c","datatype":"d","updated_at":45366}"#;
+    let declared = declare(json, &DeclareOptions::default()).unwrap();
+    assert_eq!(declared.declarations[0].updated_at, Some(UnixMs::new(45_366)));
     assert_refused(updated_at("01/02/2024"), &["line 2", "day and month", "year first"]);
+}
+
+#[test]
+fn a_cell_without_a_value_is_refused_by_name() {
+    let shared_formula = r#"<c><f t="shared" si="0"/></c>"#;
+    for (table, parts) in [
+        (FEEDS.replace("BTC-USD", ERROR_CELL), ["row 2", "C2", "#N/A"]),
+        (FEEDS.replace("60000", UNCALCULATED_CELL), ["row 2", "F2", "without a saved value"]),
+        (FEEDS.replace("is_active", UNCALCULATED_CELL), ["row 1", "G1", "formula"]),
+        (format!("{FEEDS}{shared_formula}"), ["row 4", "A4", "formula"]),
+    ] {
+        assert_refused(declare(workbook(&[&table]), &DeclareOptions::default()), &parts);
+    }
+    let saved_as_csv = declare(FEEDS.replace("BTC-USD", "#REF!"), &DeclareOptions::default());
+    assert_refused(saved_as_csv, &["line 2", "symbol", "#REF!"]);
+}
+
+#[test]
+fn saved_formulas_are_read_and_unused_cells_may_lack_a_value() {
+    let table = FEEDS
+        .replace("is_active", "is_active,note")
+        .replace("60000,1", &format!("<c><f>60*1000</f><v>60000</v></c>,1,{ERROR_CELL}"))
+        .replace(",,,0", &format!(r#",<c t="str"><f>T(0)</f><v></v></c>,,0,{UNCALCULATED_CELL}"#));
+    let bytes = workbook(&[ERROR_CELL, &format!("{UNCALCULATED_CELL}\n{table}")]);
+    assert_eq!(declare(bytes, &DeclareOptions::default()).unwrap().declarations, feeds());
+}
+
+#[test]
+fn a_name_keeps_the_zeros_that_it_shows_and_any_other_format_gets_a_warning() {
+    let styled = |style, number| format!(r#"<c s="{style}"><v>{number}</v></c>"#);
+    let read = |symbol: String| {
+        let table = FEEDS.replace("1000", &symbol).replace("60000", &styled(2, 60_000));
+        declare(workbook(&[&table]), &DeclareOptions::default()).unwrap()
+    };
+    let padded = read(styled(1, 700));
+    assert_eq!((padded.declarations[1].key.symbol.as_str(), padded.warnings), ("00700", vec![]));
+    for symbol in [styled(2, 7203), styled(3, 45_366)] {
+        let [warning] = read(symbol).warnings.try_into().unwrap();
+        assert_eq!(warning.kind, WarningKind::FormattedName);
+        assert!(warning.message.contains("the symbol in the cell C3"), "{warning}");
+    }
 }
