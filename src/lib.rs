@@ -46,7 +46,7 @@ pub use streambook_projector::{Repair, RepairCause};
 
 pub use self::{
     catalog::Catalog,
-    consumer::{Batch, ConsumerRunner, StopSignal},
+    consumer::{Attempt, Batch, ConsumerRunner, StopSignal},
     listing::Listing,
     mutation::{
         Mutation,

@@ -19,7 +19,8 @@ impl Catalog {
         Watch::new(self.store.to_ref(), &self.tenant, subject.into(), start.into())
     }
 
-    /// Returns a runner for the consumer `id`, which follows `subject` from the beginning.
+    /// Returns a runner for the consumer `id`, which follows `subject`. A new consumer starts at
+    /// the beginning, or [at the head](ConsumerRunner::with_from_head).
     pub fn consumer(&self, id: &ConsumerId, subject: impl Into<Subject>) -> ConsumerRunner {
         ConsumerRunner::new(self.store.to_ref(), &self.tenant, &self.actor, id, subject.into())
     }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use derive_setters::Setters;
+use serde::{Deserialize, Serialize};
 use streambook_model::{
     Actor, BoxError, Command, ConsumerId, Cursor, Error, FenceToken, Generation, Lease, Owner,
     Result, Subject, TenantName,
@@ -24,8 +25,10 @@ use crate::{
         Mutation,
         reply::{self, Extract},
     },
-    watch::{WatchStream, envelope::Envelope, undelivered::Undelivered},
+    watch::{Start, Watch, WatchStream, envelope::Envelope, undelivered::Undelivered},
 };
+
+const BACKOFF_MAX: Duration = Duration::from_secs(30);
 
 /// Runs one consumer: takes its lease, resumes at its checkpoint, hands batches to a handler, and
 /// checkpoints only what the handler has made durable.
@@ -75,9 +78,14 @@ pub struct ConsumerRunner {
     standby: bool,
     /// Whether to wait for new entries, which is the default, or to return at the head.
     follow: bool,
+    /// Whether a consumer that has no checkpoint yet starts at the head, and not at the beginning.
+    /// That start is checkpointed at once, so a restart skips nothing. A consumer that was
+    /// [rebuilt](crate::Catalog::rebuild_consumer) still starts at the beginning.
+    from_head: bool,
     /// The most entries in one batch: 256 by default. An entry is never split.
     batch_entries_max: usize,
-    /// How often an entry is tried on its own before the consumer stops: 5 by default.
+    /// How often an entry is tried on its own before the consumer stops: 5 by default. With
+    /// `u32::MAX` it outlasts any outage of its output.
     attempts_max: u32,
     /// The pause after the first failure: 100 ms by default. It doubles with each, up to 30 s.
     backoff: Duration,
@@ -96,7 +104,18 @@ pub struct StopSignal(Arc<Latch>);
 #[derive(Debug)]
 pub struct Batch<'a> {
     envelopes: &'a [Envelope],
+    attempt: Option<Attempt>,
     session: &'a Session<'a>,
+}
+
+/// One try of a single entry, and what follows if it fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// Which try of this entry it is in this run, from 1.
+    pub number: u32,
+    /// The pause before the next try, or `None` if a failure stops the consumer.
+    pub retry_after_ms: Option<u64>,
 }
 
 /// A batch that makes its envelopes one at a time. Dropping it frees its entries.
@@ -106,6 +125,8 @@ pub struct LazyBatch<'a> {
     pub fence: FenceToken,
     /// The consumer's generation, as in [`Batch::generation`].
     pub generation: Generation,
+    /// Which try this is, as in [`Batch::attempt`].
+    pub attempt: Option<Attempt>,
     entries: VecDeque<Undelivered>,
     stream: &'a mut WatchStream,
     session: &'a Session<'a>,
@@ -129,6 +150,7 @@ impl ConsumerRunner {
             lease: Duration::from_mins(1),
             standby: false,
             follow: true,
+            from_head: false,
             batch_entries_max: 256,
             attempts_max: 5,
             backoff: Duration::from_millis(100),
@@ -148,8 +170,8 @@ impl ConsumerRunner {
     /// `consumer_held`, `invalid_cursor` and `closed`.
     pub fn run(&self, mut handler: impl FnMut(&Batch<'_>) -> Result<(), BoxError>) -> Result<()> {
         self.run_lazily(|batch| {
-            let session = batch.session;
-            handler(&Batch { envelopes: &Vec::from_iter(batch), session }).map(|()| None)
+            let LazyBatch { attempt, session, .. } = batch;
+            handler(&Batch { envelopes: &Vec::from_iter(batch), attempt, session }).map(|()| None)
         })
     }
 
@@ -168,13 +190,25 @@ impl ConsumerRunner {
             match self.retry(|| self.write(command.clone(), reply::lease)) {
                 Err(Error::LeaseHeld { .. }) if self.standby => {
                     // A refusal writes nothing, so asking often is cheap.
-                    if self.stop.0.wait_timeout((self.lease / 10).min(Duration::from_secs(1))) {
+                    if self.stop.wait_timeout((self.lease / 10).min(Duration::from_secs(1))) {
                         return Ok(None);
                     }
                 }
                 outcome => return outcome.map(Some),
             }
         }
+    }
+
+    fn watch(&self, start: &Start) -> Result<Watch> {
+        self.retry(|| {
+            Watch::new(self.store.clone(), &self.tenant, self.subject.clone(), start.clone())
+        })
+    }
+
+    /// Describes the try of an entry that has this number. The pause doubles with each.
+    fn attempt(&self, number: u32) -> Attempt {
+        let pause = self.backoff.saturating_mul(2_u32.saturating_pow(number - 1)).min(BACKOFF_MAX);
+        Attempt { number, retry_after_ms: (number < self.attempts_max).then(|| whole_ms(pause)) }
     }
 
     /// Retries a call through a cluster's change of leader, for as long as a lease would last.
@@ -190,7 +224,7 @@ impl ConsumerRunner {
             if !is_transient || !is_member || started.elapsed() >= self.lease {
                 return outcome;
             }
-            if self.stop.0.wait_timeout(self.backoff) {
+            if self.stop.wait_timeout(self.backoff) {
                 return outcome;
             }
         }
@@ -227,6 +261,11 @@ impl StopSignal {
         self.0.is_set()
     }
 
+    /// Blocks until the signal has been raised, and returns false if `timeout` passes first.
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        self.0.wait_timeout(timeout)
+    }
+
     /// Completes once the signal has been raised.
     pub async fn raised(&self) {
         self.0.wait().await;
@@ -249,6 +288,12 @@ impl Batch<'_> {
     /// again from empty.
     pub fn generation(&self) -> Generation {
         self.session.generation
+    }
+
+    /// Returns which try this is, if the batch is a single entry. A batch of several entries has
+    /// none, because after a failure each of them is tried on its own, without a pause.
+    pub fn attempt(&self) -> Option<Attempt> {
+        self.attempt
     }
 
     /// Records, before the batch ends, that the output is durable through the cursor of one of its
@@ -316,8 +361,12 @@ impl ConsumerRunnerInternals for ConsumerRunner {
         }
         // Without this check the first checkpoint would fail, after its work had been done.
         check_limit("bytes in a software version", self.software_version.len(), NAME_BYTES_MAX)?;
+        // The head is read first, so that whoever sees the lease knows that later writes will arrive.
+        let head =
+            if self.from_head { Some(self.watch(&Start::Now)?.cursor().clone()) } else { None };
         let Some(lease) = self.acquire()? else { return Ok(()) };
-        let outcome = Session::new(self, lease.fence).and_then(|session| session.run(&mut handler));
+        let outcome =
+            Session::new(self, lease.fence, head).and_then(|session| session.run(&mut handler));
         // If this fails too, the lease is lost already or will expire.
         let release = Command::ReleaseLease { consumer: self.id.clone(), fence: lease.fence };
         let released = self.write(release, reply::done);

@@ -22,14 +22,14 @@ use streambook_model::{
 };
 use streambook_sync::Latch;
 
-use super::{ConsumerRunner, Handled, LazyBatch};
+use super::{Attempt, ConsumerRunner, Handled, LazyBatch};
 use crate::{
     engine::{Freshness, StoreRef},
     mutation::reply,
-    watch::{Start, Watch, WatchInternals, WatchStream, undelivered::Undelivered},
+    watch::{Start, WatchInternals, WatchStream, undelivered::Undelivered},
 };
 
-const BACKOFF_MAX: Duration = Duration::from_secs(30);
+const FIRST_GENERATION: Generation = Generation::new(1);
 const BATCH_ENVELOPES_MAX: usize = 16 * 1024;
 /// A consumer checkpoints after this many entries that it does not follow, to keep a restart short.
 const UNMATCHED_ENTRIES_MAX: u64 = 1024;
@@ -62,9 +62,15 @@ struct Collected {
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(runner: &'a ConsumerRunner, fence: FenceToken) -> Result<Self> {
+    /// Loads the consumer. If it is new and `start` is given, that becomes its first checkpoint.
+    pub(super) fn new(
+        runner: &'a ConsumerRunner,
+        fence: FenceToken,
+        start: Option<Cursor>,
+    ) -> Result<Self> {
         let consumer = runner.retry(|| runner.lookup(|view| view.load_consumer(&runner.id)))?;
-        Ok(Self {
+        let is_new = consumer.checkpoint.is_none() && consumer.generation == FIRST_GENERATION;
+        let session = Self {
             runner,
             fence,
             generation: consumer.generation,
@@ -73,7 +79,11 @@ impl<'a> Session<'a> {
             has_renewed: AtomicBool::new(true),
             ended: Latch::default(),
             lease_fault: OnceLock::new(),
-        })
+        };
+        if is_new && let Some(start) = start {
+            session.checkpoint(&start)?;
+        }
+        Ok(session)
     }
 
     pub(super) fn run(&self, handler: &mut Handler<'_>) -> Result<()> {
@@ -151,7 +161,7 @@ impl<'a> Session<'a> {
         let mut failed_through = None::<Cursor>;
         // This entry has failed on its own, this many times.
         let mut failed_entry = LogIndex::ZERO;
-        let mut attempt = 0;
+        let mut failures = 0_u32;
         loop {
             let start = stream.cursor().clone();
             let is_retry = failed_through.as_ref().is_some_and(|end| !start.covers(end));
@@ -162,7 +172,11 @@ impl<'a> Session<'a> {
                 return Ok(());
             };
             let only_entry = if entries.len() == 1 { Some(entries[0].index()) } else { None };
-            let Err(failure) = self.call_handler(entries, &mut stream, handler)? else {
+            let attempt = only_entry.map(|index| {
+                let earlier = if index == failed_entry { failures } else { 0 };
+                self.runner.attempt(earlier + 1)
+            });
+            let Err(failure) = self.call_handler(entries, attempt, &mut stream, handler)? else {
                 if taken > 0 || self.needs_idle_checkpoint(&stream) {
                     self.checkpoint(stream.cursor())?;
                 }
@@ -174,22 +188,20 @@ impl<'a> Session<'a> {
             // The handler may have checkpointed a part of the batch.
             let done = self.checkpointed.lock().clone().filter(|done| done.covers(&start));
             stream.rewind(done.unwrap_or(start));
-            if let Some(index) = only_entry {
-                attempt = if failed_entry == index { attempt + 1 } else { 1 };
+            if let Some((index, attempt)) = only_entry.zip(attempt) {
                 failed_entry = index;
+                failures = attempt.number;
                 self.report_failure(index, attempt, &failure)?;
-                let pause = self.runner.backoff.saturating_mul(2_u32.saturating_pow(attempt - 1));
-                self.runner.stop.0.wait_timeout(pause.min(BACKOFF_MAX));
+                let pause = Duration::from_millis(attempt.retry_after_ms.unwrap_or_default());
+                self.runner.stop.wait_timeout(pause);
             }
         }
     }
 
     fn watch(&self) -> Result<WatchStream> {
-        let ConsumerRunner { store, tenant, subject, follow, .. } = self.runner;
+        let ConsumerRunner { store, follow, .. } = self.runner;
         let start = self.checkpointed.lock().clone().map_or(Start::Beginning, Start::After);
-        let watch = self
-            .runner
-            .retry(|| Watch::new(store.clone(), tenant, subject.clone(), start.clone()))?;
+        let watch = self.runner.watch(&start)?;
         // A server holds one envelope at a time, so its meter need not count them all.
         let watch = if store.meter.is_some() { watch.in_parts_of(1) } else { watch };
         let watch = if *follow { watch } else { watch.until_head()? };
@@ -242,6 +254,7 @@ impl<'a> Session<'a> {
     fn call_handler(
         &self,
         entries: VecDeque<Undelivered>,
+        attempt: Option<Attempt>,
         stream: &mut WatchStream,
         handler: &mut Handler<'_>,
     ) -> Result<Result<(), BoxError>> {
@@ -251,8 +264,8 @@ impl<'a> Session<'a> {
         self.require_lease()?;
         let Self { fence, generation, .. } = *self;
         let handled = catch_panic(|| {
-            let receipt = handler(LazyBatch { fence, generation, entries, stream, session: self })?;
-            if let Some(receipt) = receipt {
+            let batch = LazyBatch { fence, generation, attempt, entries, stream, session: self };
+            if let Some(receipt) = handler(batch)? {
                 self.set_receipt(receipt)?;
             }
             Ok(())
@@ -272,10 +285,10 @@ impl<'a> Session<'a> {
     }
 
     /// Records a diagnostic for the first attempt and for the last. The last also ends the run.
-    fn report_failure(&self, index: LogIndex, attempt: u32, failure: &BoxError) -> Result<()> {
+    fn report_failure(&self, index: LogIndex, attempt: Attempt, failure: &BoxError) -> Result<()> {
         let cause = failure.to_string();
-        let is_last = attempt >= self.runner.attempts_max;
-        if is_last || attempt == 1 {
+        let is_last = attempt.retry_after_ms.is_none();
+        if is_last || attempt.number == 1 {
             let severity = if is_last { Severity::Error } else { Severity::Warning };
             self.record_diagnostic(severity, index, cause.clone())?;
         }

@@ -46,6 +46,47 @@ fn a_takeover_fences_the_old_owner_and_leaves_the_checkpoint() {
     assert_eq!(software_version, "1.0");
 }
 
+/// Runs to the head, and returns the objects that were delivered.
+fn delivered(runner: &ConsumerRunner) -> Vec<String> {
+    let mut objects = Vec::new();
+    let outcome = runner.run(|batch| {
+        objects.extend(batch.envelopes().iter().map(|it| it.object.clone()));
+        Ok(())
+    });
+    outcome.map(|()| objects).unwrap()
+}
+
+#[test]
+fn only_a_new_consumer_starts_at_the_head_and_that_start_is_durable() {
+    for earlier in [0, 2] {
+        let (_store, catalog) = temporary(options());
+        fill(&catalog, "old", 0..earlier);
+        let runner = runner(&catalog).with_from_head(true);
+        assert!(delivered(&runner).is_empty());
+        create(&catalog, "a/1");
+        assert_eq!(delivered(&runner), ["/streams/a/1"]);
+
+        catalog.rebuild_consumer(&mirror(), "the output was lost").run().unwrap();
+        assert_eq!(delivered(&runner).len(), earlier as usize + 1);
+    }
+}
+
+#[test]
+fn a_handler_is_told_its_attempt_and_the_pause_that_follows() {
+    let (_store, catalog) = temporary(options());
+    fill(&catalog, "a", 0..2);
+    let runner = runner(&catalog).with_attempts_max(3).with_backoff(Duration::from_millis(2));
+    let mut attempts = Vec::new();
+    let outcome = runner.run(|batch| {
+        attempts.push(batch.attempt().map(|it| (it.number, it.retry_after_ms)));
+        // The first entry succeeds at its second try, and the second entry never does.
+        if attempts.len() == 3 { Ok(()) } else { Err("down".into()) }
+    });
+    assert_eq!(code(outcome), ErrorCode::Poisoned);
+    let [first, second, last] = [(1, Some(2)), (2, Some(4)), (3, None)].map(Some);
+    assert_eq!(attempts, [None, first, second, first, second, last]);
+}
+
 #[test]
 fn status_shows_the_last_receipt_of_a_batch_that_succeeded() {
     let (_store, catalog) = temporary(options());

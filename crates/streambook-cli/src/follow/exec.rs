@@ -5,19 +5,26 @@ use std::{
     io::{self, ErrorKind, Read, Write},
     os::unix::process::CommandExt,
     path::Path,
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
+    thread,
+    time::Duration,
 };
 
-use streambook::{BoxError, ConsumerId, limits::TEXT_BYTES_MAX};
+use crossbeam_channel::bounded;
+use streambook::{BoxError, ConsumerId, internal::whole_ms, limits::TEXT_BYTES_MAX};
 use streambook_operations::ConsumerBatch;
 
-use crate::output::Output;
+use crate::output::{Output, human};
+
+/// How long a killed command may take to end, before the next attempt starts without waiting for it.
+const KILL_WAIT: Duration = Duration::from_secs(1);
 
 /// Runs `script` with one envelope on each line of its standard input. Nothing from the store ever
 /// becomes part of the command. Exiting with 0 says that the whole batch is durable.
 pub fn run(
     out: &Output,
     script: &str,
+    timeout: Option<Duration>,
     consumer: &ConsumerId,
     batch: &ConsumerBatch,
 ) -> Result<(), BoxError> {
@@ -38,7 +45,40 @@ pub fn run(
     if out.is_json() {
         command.stdout(io::stderr());
     }
-    let mut child = command.spawn().map_err(|cause| format!("could not start sh: {cause}"))?;
+    let child = command.spawn().map_err(|cause| format!("could not start sh: {cause}"))?;
+    match timeout {
+        Some(timeout) => finish_within(timeout, child, lines),
+        None => finish(child, &lines),
+    }
+}
+
+/// Like [`finish`], but kills the child's process group once `timeout` has passed.
+fn finish_within(timeout: Duration, child: Child, lines: String) -> Result<(), BoxError> {
+    let group = child.id();
+    let (sender, finished) = bounded(1);
+    // The write blocks as long as nobody reads, so it is under the timeout too. The thread is not
+    // joined, since a process that has left the group may keep the pipe open.
+    thread::Builder::new()
+        .name("streambook-exec".to_owned())
+        .spawn(move || sender.send(finish(child, &lines)))?;
+    if let Ok(outcome) = finished.recv_timeout(timeout) {
+        return outcome;
+    }
+    let late = format!("the command took longer than {}", human::duration(whole_ms(timeout)));
+    kill_group(group).map_err(|cause| format!("{late}, and could not be killed: {cause}"))?;
+    let _ = finished.recv_timeout(KILL_WAIT);
+    Err(format!("{late}, and was killed").into())
+}
+
+#[expect(unsafe_code, reason = "the standard library cannot signal a process group")]
+fn kill_group(group: u32) -> io::Result<()> {
+    // SAFETY: `killpg` takes two integers, and touches no memory of this process.
+    let status = unsafe { libc::killpg(group.cast_signed(), libc::SIGKILL) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Writes the child's input, and waits for it to exit.
+fn finish(mut child: Child, lines: &str) -> Result<(), BoxError> {
     let written = child.stdin.take().map_or(Ok(()), |mut stdin| stdin.write_all(lines.as_bytes()));
     let status = child.wait()?;
     if !status.success() {

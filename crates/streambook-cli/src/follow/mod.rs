@@ -4,4 +4,5 @@ mod connection;
 pub mod consumer;
 mod exec;
 pub mod reconnect;
+mod retries;
 pub mod watch;

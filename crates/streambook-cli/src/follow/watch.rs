@@ -7,10 +7,12 @@ use streambook::{
     ConsumerId, Envelope, Event, Family, LogIndex, Owner, StopSignal, internal::whole_ms,
 };
 use streambook_client::Client;
-use streambook_operations::{self as operations, Consume, ConsumerBatch, Topic, WatchItem};
+use streambook_operations::{
+    self as operations, BatchOutcome, Consume, ConsumerBatch, Topic, WatchItem,
+};
 use streambook_text::parse_duration;
 
-use super::{exec, reconnect};
+use super::{exec, reconnect, retries};
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
@@ -37,6 +39,9 @@ pub struct Watch {
     /// Start after this log index
     #[arg(long, value_name = "N", conflicts_with = "consumer")]
     after_index: Option<LogIndex>,
+    /// Start at the head instead of the beginning; a consumer's checkpoint wins over this
+    #[arg(long, conflicts_with_all = ["after", "after_index"])]
+    from_head: bool,
     /// Wait for more, until interrupted
     #[arg(long, short)]
     follow: bool,
@@ -53,6 +58,9 @@ struct ConsumerFlags {
     /// Give each batch to this shell command on standard input; status 0 means that it is durable
     #[arg(long, value_name = "COMMAND")]
     exec: Option<String>,
+    /// Kill the command's process group after this long, and count that as a failure [default: no limit]
+    #[arg(long, value_name = "DURATION", requires = "exec", value_parser = parse::period)]
+    exec_timeout: Option<Duration>,
     /// After each batch, record what this file holds as the checkpoint's receipt
     #[arg(long, value_name = "FILE", requires = "exec")]
     receipt_file: Option<PathBuf>,
@@ -65,8 +73,8 @@ struct ConsumerFlags {
     /// The most log entries in one batch [default: 256]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
-    /// How often an entry is tried before the consumer stops [default: 5]
-    #[arg(long, value_name = "N")]
+    /// How often an entry is tried before the consumer stops, or `unlimited`; the pause doubles from 100ms to 30s [default: 5]
+    #[arg(long, value_name = "N", value_parser = retries::parse_attempts)]
     attempts: Option<NonZeroU32>,
 }
 
@@ -78,6 +86,7 @@ impl Watch {
             prefix,
             after,
             after_index,
+            from_head,
             follow,
             consumer,
             consumer_flags,
@@ -88,14 +97,16 @@ impl Watch {
         let is_resumable = follow || consumer.is_some();
         let stop = if is_resumable { reconnect::stop_on_signals() } else { StopSignal::new() };
         if let Some(id) = consumer {
-            return Consumer { context, id, topic, consumer_flags, follow, stop }.run();
+            return Consumer { context, id, topic, consumer_flags, from_head, follow, stop }.run();
         }
-        let mut watch = operations::Watch { topic, after, after_index, follow: Some(follow) };
+        let mut watch =
+            operations::Watch { topic, after, after_index, from_head, follow: Some(follow) };
         let mut attempt = |client: &Client| {
             reconnect::print_all(out, &stop, client.stream(watch.clone())?, |ready| {
                 if let Some(last) = ready.last() {
                     watch.after = Some(last.cursor().to_string());
                     watch.after_index = None;
+                    watch.from_head = false;
                 }
                 ready.iter().try_for_each(|step| match step {
                     WatchItem::Envelope(envelope) => print(out, std::slice::from_ref(envelope)),
@@ -136,6 +147,7 @@ struct Consumer<'a> {
     id: ConsumerId,
     topic: Topic,
     consumer_flags: ConsumerFlags,
+    from_head: bool,
     follow: bool,
     stop: StopSignal,
 }
@@ -160,8 +172,7 @@ impl Consumer<'_> {
     }
 
     fn consume(&self, client: &Client, owner: Option<Owner>) -> Result<()> {
-        let ConsumerFlags { exec, receipt_file, lease, batch_size, attempts, .. } =
-            &self.consumer_flags;
+        let ConsumerFlags { exec, lease, batch_size, attempts, .. } = &self.consumer_flags;
         let consume = Consume {
             consumer: self.id.clone(),
             topic: self.topic.clone(),
@@ -170,17 +181,28 @@ impl Consumer<'_> {
             batch_size: *batch_size,
             attempts: *attempts,
             follow: self.follow,
+            from_head: self.from_head,
             software_version: concat!("streambook ", env!("CARGO_PKG_VERSION")).to_owned(),
         };
-        let out = self.context.out;
         let mut print_outcome = None;
         let outcome = client.consume(consume, &self.stop, &mut |batch| match exec {
-            Some(script) => exec::run(out, script, &self.id, &batch)
-                .and_then(|()| receipt_file.as_deref().map_or(Ok(None), exec::read_receipt))
-                .map_err(|it| it.to_string()),
+            Some(script) => self.execute(script, &batch),
             None => self.print(&batch, &mut print_outcome).map(|()| None),
         });
         print_outcome.unwrap_or(Ok(())).and(outcome.map_err(Into::into))
+    }
+
+    /// Gives a batch to the user's command. If that fails, it says why, and what happens next.
+    fn execute(&self, script: &str, batch: &ConsumerBatch) -> BatchOutcome {
+        let ConsumerFlags { exec_timeout, receipt_file, attempts, .. } = &self.consumer_flags;
+        let out = self.context.out;
+        let outcome = exec::run(out, script, *exec_timeout, &self.id, batch)
+            .and_then(|()| receipt_file.as_deref().map_or(Ok(None), exec::read_receipt))
+            .map_err(|it| it.to_string());
+        if let Err(cause) = &outcome {
+            out.warn(retries::describe_failure(batch, cause, *attempts, self.stop.is_stopped()));
+        }
+        outcome
     }
 
     /// Prints a batch. If standard output has closed, it stops the consumer and fails the batch, so

@@ -12,7 +12,8 @@ use std::{
 
 use crossbeam_channel::{Sender, bounded};
 use streambook::{
-    ConsumerId, ConsumerRunner, Envelope, Error, FenceToken, Generation, Owner, StopSignal,
+    Attempt, ConsumerId, ConsumerRunner, Envelope, Error, FenceToken, Generation, Owner,
+    StopSignal,
     internal::{ConsumerRunnerInternals, LazyBatch},
 };
 
@@ -30,6 +31,9 @@ const REPLY_BYTES_MAX: u64 = 1024 * 1024;
 /// chunked request with the line `"done"` once its work is durable, or with `{"receipt": TEXT}` to
 /// also name what was published, or with `{"failed": TEXT}`. `"stop"` ends the run after the batch in
 /// hand. Spaces keep a quiet request alive.
+///
+/// A batch of one entry also has an `attempt`, with its `number` and the `retry_after_ms` that follows
+/// a failure. That is null if a failure stops the consumer.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Consume {
@@ -49,6 +53,10 @@ pub struct Consume {
     /// Wait for more, rather than end at the head.
     #[serde(default)]
     pub follow: bool,
+    /// Start a new consumer at the head, rather than at the beginning. A checkpoint or a rebuild wins.
+    // An older server refuses a field that it does not know.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_head: bool,
     /// Recorded with each checkpoint.
     #[serde(default)]
     pub software_version: String,
@@ -63,6 +71,7 @@ impl Routed for Consume {
 pub struct ConsumerBatch {
     pub fence: FenceToken,
     pub generation: Generation,
+    pub attempt: Option<Attempt>,
     pub envelopes: Vec<Envelope>,
 }
 
@@ -93,6 +102,7 @@ impl Consume {
             Ok(handler(ConsumerBatch {
                 fence: batch.fence,
                 generation: batch.generation,
+                attempt: batch.attempt,
                 envelopes: visible_envelopes(batch, session).collect(),
             })?)
         })?)
@@ -104,6 +114,7 @@ impl Consume {
         let mut runner = catalog
             .consumer(&self.consumer, self.topic.into_subject()?)
             .with_follow(self.follow)
+            .with_from_head(self.from_head)
             .with_stop(stop.clone())
             .with_software_version(self.software_version);
         if let Some(owner) = self.owner {
@@ -135,7 +146,10 @@ fn send_batch(
 ) -> io::Result<()> {
     let fence = json::plain(&batch.fence);
     let generation = json::plain(&batch.generation);
-    output.write_part(&format!(r#"{{"fence":{fence},"generation":{generation},"envelopes":["#))?;
+    let attempt = json::plain(&batch.attempt);
+    output.write_part(&format!(
+        r#"{{"fence":{fence},"generation":{generation},"attempt":{attempt},"envelopes":["#
+    ))?;
     for (position, envelope) in visible_envelopes(batch, session).enumerate() {
         if position > 0 {
             output.write_part(",")?;

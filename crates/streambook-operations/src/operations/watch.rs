@@ -108,10 +108,14 @@ impl<'de> Deserialize<'de> for WatchItem {
 pub struct Watch {
     #[serde(flatten)]
     pub topic: Topic,
-    /// Resume after this cursor. `Last-Event-ID` overrides it, and `after_index`.
+    /// Resume after this cursor. `Last-Event-ID` overrides it, `after_index` and `from_head`.
     pub after: Option<String>,
     /// Start after this index, such as that of a page, rather than at the beginning.
     pub after_index: Option<LogIndex>,
+    /// Start at the head. The first event is then a progress mark, whose cursor resumes there.
+    // An older server refuses a field that it does not know.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub from_head: bool,
     /// With false, it ends at the head.
     pub follow: Option<bool>,
 }
@@ -126,14 +130,22 @@ impl ServerStream for Watch {
     const ASKS_TO_BLOCK: bool = true;
 
     fn open(self, session: &Session) -> Result<ItemStream<Self::Item>> {
+        if self.from_head && (self.after.is_some() || self.after_index.is_some()) {
+            return Err(invalid_argument("`from_head` excludes `after` and `after_index`"));
+        }
         let start = match (&session.common.last_event_id, &self.after, self.after_index) {
             (_, Some(_), Some(_)) => {
                 return Err(invalid_argument("give `after` or `after_index`, not both"));
             }
             (Some(cursor), ..) | (_, Some(cursor), _) => Start::After(cursor.parse()?),
-            (.., index) => index.map_or(Start::Beginning, Start::AfterIndex),
+            (.., Some(index)) => Start::AfterIndex(index),
+            _ if self.from_head => Start::Now,
+            _ => Start::Beginning,
         };
+        let is_at_head = start == Start::Now;
         let watch = session.metered_catalog(None)?.watch(self.topic.into_subject()?, start)?;
+        // Without this mark, a client that reconnects before the first event would start at a later head.
+        let first_mark = is_at_head.then(|| Ok(Delivery::Progress(watch.cursor().clone())));
         let watch = watch.in_parts_of(ENVELOPES_AT_ONCE);
         // A past store gets no new entries, so there is nothing to follow.
         let follows = self.follow.unwrap_or(true) && session.moment()?.is_none();
@@ -143,7 +155,7 @@ impl ServerStream for Watch {
             deliveries.try_filter_map(move |it| future::ok(visible_part(it, is_operator)));
         let deliveries =
             if follows { with_sparse_progress(visible.boxed()) } else { visible.boxed() };
-        let steps = deliveries.map(|delivery| match delivery {
+        let steps = stream::iter(first_mark).chain(deliveries).map(|delivery| match delivery {
             Ok(delivery) => WatchItem::from_delivery(delivery),
             Err(fault) => vec![Err(fault.into())],
         });

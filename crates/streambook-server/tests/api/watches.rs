@@ -34,6 +34,19 @@ fn a_watch_replays_follows_and_resumes_at_the_last_event_id() {
 }
 
 #[test]
+fn a_watch_from_the_head_first_gives_the_cursor_that_resumes_it() {
+    let server = Server::new();
+    create(&server, "a", "old");
+    let path = "watch?family=streams&from_head=true";
+    let mark = server.events(path, &[]).next().unwrap();
+    assert_eq!(json!([mark["kind"], mark["index"]]), json!(["progress", 1]));
+    create(&server, "a", "new");
+    let mut resumed = server.events(path, &[("last-event-id", mark["cursor"].as_str().unwrap())]);
+    assert_eq!(resumed.next().unwrap()["object"], "/streams/a/new");
+    server.send(&format!("GET {path}&after_index=0"), &[], "").fails(422, "invalid_argument");
+}
+
+#[test]
 fn a_watch_from_the_start_misses_nothing_under_writes() {
     let server = Server::new();
     std::thread::scope(|scope| {
@@ -98,8 +111,10 @@ fn a_consumer_is_checkpointed_only_past_what_its_client_has_done() {
     assert_eq!(json!([consumer["applied"], consumer["lease"]]), json!([1, null]));
 
     let mut second = run();
-    for _ in 0..2 {
-        assert_eq!(second.receive().unwrap()["envelopes"][0]["index"], 2);
+    for (number, pause) in [(1, Some(100)), (2, None)] {
+        let batch = second.receive().unwrap();
+        assert_eq!(batch["envelopes"][0]["index"], 2);
+        assert_eq!(batch["attempt"], json!({"number": number, "retry_after_ms": pause}));
         second.send("{\"failed\":\"no room\"}\n");
     }
     let problem = &second.receive().unwrap()["problem"];
