@@ -1,25 +1,27 @@
 //! The `observe` command.
 
-use std::collections::HashSet;
+mod repeat;
+
+use std::{collections::HashSet, time::Duration};
 
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 use streambook::{
     Clock, Declaration, Error, ErrorCode, FeedKey, Observation, STALE_AFTER_MS_DEFAULT,
     SystemClock, Warning, limits::PAGE_ITEMS_MAX,
 };
 use streambook_client::Client;
-use streambook_observe::{Input, Report, observe};
+use streambook_observe::{Input, ObserveOptions, Report, Warning as FileWarning, observe};
 use streambook_operations::{
     self as operations, ListPresence, LookUpFeeds, RefreshObservations, Refreshed,
 };
-use streambook_text::When;
 
 use super::{identity::Identity, read_flags::ReadFlags};
 use crate::{
     context::Context,
     failure::{Exit, Failure, Outcome, Result},
     output::{Output, human},
+    parse,
     write::WriteFlags,
 };
 
@@ -38,56 +40,87 @@ pub struct Observe {
     /// Instead of files, observe the feeds whose declaration names a catalog stream
     #[arg(long, conflicts_with_all = ["files", "Identity", "ReadFlags", "complete", "WriteFlags"])]
     refresh: bool,
+    /// Run as a service: observe again at this interval, until interrupted
+    #[arg(long, value_name = "DURATION", value_parser = parse::period)]
+    every: Option<Duration>,
     #[command(flatten)]
     flags: WriteFlags,
 }
 
 impl Observe {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        if self.refresh {
-            return refresh(context);
+        let Self { files, identity, read_flags, complete, refresh, every, flags } = self;
+        if refresh {
+            return match every {
+                Some(interval) => repeat::refresh(context, interval),
+                None => refresh_once(context),
+            };
         }
-        let Self { files, identity, read_flags, complete, flags, .. } = self;
-        if flags.idempotency_key.is_some() && read_flags.at.and_then(When::fixed).is_none() {
-            return Err(Failure::input(Error::invalid(
-                "--idempotency-key needs a fixed time in --at, or a retry would be another command",
-            )));
+        let job = FileJob { files, complete, flags };
+        let options = read_flags.into_options(identity);
+        match every {
+            Some(interval) => repeat::observe(context, interval, &job, options),
+            None => observe_once(context, &job, options),
         }
-        let out = context.out;
-        let needs_store = !flags.dry_run || complete;
-        // The store is opened after the files are read, but a mistyped --dir or --url fails first.
-        if needs_store && (context.globals.url.is_some() || !context.dir()?.is_dir()) {
-            flags.open(context)?;
-        }
-        let report = observe(&files, &read_flags.into_options(identity)).map_err(Failure::input)?;
-        for warning in &report.warnings {
-            out.warn(warning);
-        }
+    }
+}
+
+/// The files to observe, and how to record them.
+struct FileJob {
+    files: Vec<Input>,
+    complete: bool,
+    flags: WriteFlags,
+}
+
+impl FileJob {
+    fn needs_store(&self) -> bool {
+        !self.flags.dry_run || self.complete
+    }
+
+    /// Reads the files, and prints the errors of those that `--keep-going` passes over.
+    fn read(
+        &self,
+        out: &Output,
+        options: ObserveOptions,
+        warn: &mut dyn FnMut(&FileWarning),
+    ) -> Result<Report> {
+        let report = observe(&self.files, &options).map_err(Failure::input)?;
+        // This clears the progress bar.
+        drop(options);
+        report.warnings.iter().for_each(warn);
         for file in &report.failures {
             out.note(format!("error: {}", file.error));
         }
-
-        let client = if needs_store { Some(flags.open(context)?) } else { store_if_any(context)? };
-        let rows = match client {
-            Some(client) => record(context, &client, &flags, &report, complete)?,
-            None => {
-                let now = SystemClock.now();
-                let ahead = report.observations.iter();
-                let ahead = ahead.filter(|it| it.is_ahead_of(now, STALE_AFTER_MS_DEFAULT));
-                warn_of_feeds_ahead(out, ahead.map(|it| &it.key));
-                report.observations.clone()
-            }
-        };
-        print(out, &rows)?;
-        let cached = match report.files_cached {
-            0 => String::new(),
-            cached => format!(" ({cached} unchanged)"),
-        };
-        let feeds = human::counted(rows.len() as u64, "feed");
-        let files = human::counted(report.files_read + report.files_cached, "file");
-        out.say(flags.summary_line(format!("Observed {feeds} in {files}{cached}")))?;
-        Ok(if report.failures.is_empty() { Exit::Done } else { Exit::Usage })
+        Ok(report)
     }
+}
+
+fn observe_once(context: &Context<'_>, job: &FileJob, options: ObserveOptions) -> Outcome {
+    if job.flags.idempotency_key.is_some() && options.observed_at.is_none() {
+        return Err(Failure::input(Error::invalid(
+            "--idempotency-key needs a fixed time in --at, or a retry would be another command",
+        )));
+    }
+    let out = context.out;
+    // The store is opened after the files are read, but a mistyped --dir or --url fails first.
+    if job.needs_store() && (context.globals.url.is_some() || !context.dir()?.is_dir()) {
+        job.flags.open(context)?;
+    }
+    let report = job.read(out, options, &mut |it| out.warn(it))?;
+    let rows = record(context, job, &report, &mut |it| out.warn(it))?;
+    print(out, &rows)?;
+    let cached = match report.files_cached {
+        0 => String::new(),
+        cached => format!(" ({cached} unchanged)"),
+    };
+    out.say(job.flags.summary_line(describe(&rows, &report) + &cached))?;
+    Ok(if report.failures.is_empty() { Exit::Done } else { Exit::Usage })
+}
+
+fn describe(rows: &[Observation], report: &Report) -> String {
+    let feeds = human::counted(rows.len() as u64, "feed");
+    let files = human::counted(report.files_read + report.files_cached, "file");
+    format!("Observed {feeds} in {files}")
 }
 
 /// Opens the store if there is one. A dry run uses it only to report undeclared feeds.
@@ -104,20 +137,27 @@ fn store_if_any(context: &Context<'_>) -> Result<Option<Client>> {
     }
 }
 
+/// Opens the store, records the report, and closes the store again. It returns what was recorded.
 fn record(
     context: &Context<'_>,
-    client: &Client,
-    flags: &WriteFlags,
+    job: &FileJob,
     report: &Report,
-    complete: bool,
+    warn: &mut dyn FnMut(&FileWarning),
 ) -> Result<Vec<Observation>> {
-    let declared = declarations(client, report)?;
-    for warning in &report.undeclared(&declared) {
-        context.out.warn(warning);
-    }
-    let rows = report.to_record(&declared, complete);
+    let client =
+        if job.needs_store() { Some(job.flags.open(context)?) } else { store_if_any(context)? };
+    let Some(client) = client else {
+        let now = SystemClock.now();
+        let ahead = report.observations.iter();
+        let ahead = ahead.filter(|it| it.is_ahead_of(now, STALE_AFTER_MS_DEFAULT));
+        warn_of_feeds_ahead(context.out, ahead.map(|it| &it.key));
+        return Ok(report.observations.clone());
+    };
+    let declared = declarations(&client, report)?;
+    report.undeclared(&declared).iter().for_each(warn);
+    let rows = report.to_record(&declared, job.complete);
     let observe = operations::Observe { observations: rows.clone() };
-    let tally = flags.commit(context, client, observe)?.result;
+    let tally = job.flags.commit(context, &client, observe)?.result;
     if tally.superseded > 0 {
         let feeds = human::counted(tally.superseded, "feed");
         context.out.warn(format!("not recorded for {feeds}: the store has a later observation"));
@@ -160,13 +200,28 @@ pub(super) fn warn_of_feeds_ahead<'a>(out: &Output, mut feeds: impl Iterator<Ite
     }
 }
 
-fn refresh(context: &Context<'_>) -> Outcome {
+/// What a run or a round did, for scripts and for people.
+struct Summary {
+    json: Value,
+    text: String,
+    exit: Exit,
+}
+
+fn refresh_once(context: &Context<'_>) -> Outcome {
+    let Summary { json, text, exit } = refresh(context)?;
+    context.out.report(&json, text)?;
+    Ok(exit)
+}
+
+fn refresh(context: &Context<'_>) -> Result<Summary> {
     let Refreshed { examined, logged, failed, failures } =
         context.write()?.run(RefreshObservations {})?;
     for failure in &failures {
         context.out.note(format!("error: {failure}"));
     }
-    let text = format!("Refreshed {logged} of {}.", human::counted(examined, "feed"));
-    context.out.report(&json!({"examined": examined, "logged": logged, "failed": failed}), text)?;
-    Ok(if failed == 0 { Exit::Done } else { Exit::Fault })
+    Ok(Summary {
+        json: json!({"examined": examined, "logged": logged, "failed": failed}),
+        text: format!("Refreshed {logged} of {}.", human::counted(examined, "feed")),
+        exit: if failed == 0 { Exit::Done } else { Exit::Fault },
+    })
 }

@@ -1,7 +1,8 @@
 //! A scratch directory, and the binary run inside it.
 
 use std::{
-    env, fs,
+    env,
+    fs::{self, File},
     io::{BufRead, BufReader, Write},
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
@@ -95,6 +96,27 @@ impl Sandbox {
 
     pub fn head(&self) -> u64 {
         self.one("status")["head"]["index"].as_u64().unwrap()
+    }
+}
+
+#[allow(dead_code, reason = "only the tests of services read what a run has printed so far")]
+impl Sandbox {
+    /// Like [`spawn`](Self::spawn), with standard error in the file `errors`.
+    pub fn spawn_logged(&self, line: &str) -> Running {
+        let mut command = self.command(line);
+        command.stderr(File::create(self.path("errors")).unwrap());
+        Running::start(command)
+    }
+
+    /// Like [`spawn_logged`](Self::spawn_logged), with standard output in the file `output`.
+    pub fn spawn_to_files(&self, line: &str) -> Running {
+        let [output, errors] = ["output", "errors"].map(|it| File::create(self.path(it)).unwrap());
+        let child = self.command(line).stdout(output).stderr(errors).spawn().unwrap();
+        Running { child, lines: crossbeam_channel::never() }
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
     }
 }
 

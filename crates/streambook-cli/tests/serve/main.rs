@@ -5,6 +5,8 @@
 mod cases;
 mod handover;
 mod load;
+mod observer;
+mod pager;
 mod process;
 mod resources;
 mod server_process;

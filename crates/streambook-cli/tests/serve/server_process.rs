@@ -40,6 +40,12 @@ impl ServerProcess {
         Self::spawn(sandbox, shell)
     }
 
+    /// Starts another server at the address of this one, which has stopped.
+    pub fn restart(self, sandbox: &Sandbox) -> Self {
+        let address = self.url.trim_start_matches("http://");
+        Self::spawn(sandbox, sandbox.command(&format!("serve --json --listen {address}")))
+    }
+
     fn spawn(sandbox: &Sandbox, mut command: Command) -> Self {
         let log = sandbox.path("serve.log");
         command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
