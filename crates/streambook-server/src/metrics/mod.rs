@@ -1,9 +1,11 @@
 //! `/metrics`, in the OpenMetrics text form.
 
 mod commits;
-mod labels;
+mod feeds;
+mod gauges;
 mod readings;
 pub(crate) mod traffic;
+mod unhealthy;
 
 use std::sync::Arc;
 
@@ -22,7 +24,7 @@ use self::{readings::Readings, traffic::Traffic};
 use crate::options::Options;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// Each scrape reads every consumer and diagnostic in its scope, so only this many run at once.
+/// Each scrape reads every feed, consumer and diagnostic in its scope, so only this many run at once.
 const SCRAPES_MAX: usize = 4;
 
 #[derive(Clone)]

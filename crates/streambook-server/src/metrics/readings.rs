@@ -1,26 +1,30 @@
 //! The gauges that a scrape reads from the store. Nothing is kept between scrapes, so no series
 //! outlives its subject, and a tenant's scrape never holds another's figures at all.
 
-use std::{collections::BTreeMap, sync::atomic::AtomicU64};
+use std::cmp::Reverse;
 
-use prometheus_client::{
-    metrics::{family::Family, gauge::Gauge},
-    registry::Registry,
-};
+use prometheus_client::registry::Registry;
 use streambook::{
     Catalog, ConsumerStatus, Diagnostic, DiskUsage, ProjectionState, Result, Severity, Store,
     TenantName,
 };
 use streambook_operations::is_follower_visible;
 
-use super::labels::{Labels, labels};
+use super::{
+    feeds,
+    gauges::{Gauges, Metric},
+    unhealthy::UnhealthyFeeds,
+};
 
-/// Gauges by name, each with its help.
+/// What one scrape has read so far.
 #[derive(Default)]
-pub(super) struct Readings(BTreeMap<Metric, Family<Labels, Gauge<f64, AtomicU64>>>);
+pub(super) struct Readings {
+    gauges: Gauges,
+    unhealthy: UnhealthyFeeds,
+}
 
-/// A name and its help text.
-type Metric = (&'static str, &'static str);
+/// One scrape has series for at most this many consumers.
+const CONSUMERS_MAX: usize = 10_000;
 
 const HEAD: Metric = ("head_index", "The index of the last durable entry");
 const WRITES_STOPPED: Metric = ("writes_stopped", "1 once a fault has stopped writes");
@@ -37,6 +41,7 @@ const PROJECTION_STOPPED: Metric = ("projection_stopped", "1 if it cannot get pa
 const CONSUMER_LAG: Metric = ("consumer_lag_entries", "Entries past its checkpoint");
 const CONSUMER_AGE: Metric = ("consumer_lag_seconds", "The age of the first of them");
 const CONSUMER_STATE: Metric = ("consumer_state", "1 for the state that it is in");
+const CONSUMERS_OMITTED: Metric = ("consumers_omitted", "Consumers that have no series, if any");
 const DIAGNOSTICS: Metric = ("diagnostics", "Failures that followers have recorded");
 const FEEDS: Metric = ("feeds", "Declared feeds by verdict");
 const FEEDS_AHEAD: Metric = ("feeds_ahead", "Declared feeds with a time far ahead of the clock");
@@ -46,22 +51,20 @@ impl Readings {
     pub(super) fn of_tenant(store: &Store, tenant: &TenantName) -> Result<Self> {
         let mut readings = Self::default();
         let catalog = store.tenant(tenant)?;
-        readings.set(HEAD, [], store.head()?.index.get() as f64);
+        readings.gauges.set(HEAD, [], store.head()?.index.get() as f64);
         readings.add_tenant(&catalog, false)?;
-        for consumer in &catalog.consumer_status()? {
-            readings.add_consumer(consumer);
-        }
+        readings.add_consumers(catalog.consumer_status()?);
         Ok(readings)
     }
 
     pub(super) fn of_store(store: &Store) -> Result<Self> {
         let mut readings = Self::default();
         let status = store.status()?;
-        readings.set(HEAD, [], status.head.index.get() as f64);
-        readings.set(WRITES_STOPPED, [], status.writes_stopped.is_some().into());
-        readings.set(DATA_STOPPED, [], status.data_stopped.is_some().into());
-        readings.set(DATA_DAMAGED, [], status.data_damage.is_some().into());
-        readings.set(CLOCK_SKEW, [], status.clock_skew_ms as f64 / 1e3);
+        readings.gauges.set(HEAD, [], status.head.index.get() as f64);
+        readings.gauges.set(WRITES_STOPPED, [], status.writes_stopped.is_some().into());
+        readings.gauges.set(DATA_STOPPED, [], status.data_stopped.is_some().into());
+        readings.gauges.set(DATA_DAMAGED, [], status.data_damage.is_some().into());
+        readings.gauges.set(CLOCK_SKEW, [], status.clock_skew_ms as f64 / 1e3);
         let DiskUsage { log, derived, data, raft, snapshots, .. } = status.disk;
         let parts = [
             ("log", log),
@@ -71,23 +74,21 @@ impl Readings {
             ("snapshots", snapshots),
         ];
         for (part, bytes) in parts {
-            readings.set(DISK, [("part", part)], bytes as f64);
+            readings.gauges.set(DISK, [("part", part)], bytes as f64);
         }
         if let Some(offload) = &status.offload {
-            readings.set(OFFLOAD_LAG, [], offload.lag as f64);
-            readings.set(OFFLOAD_AGE, [], offload.lag_ms as f64 / 1e3);
-            readings.set(OFFLOAD_FAILING, [], offload.error.is_some().into());
+            readings.gauges.set(OFFLOAD_LAG, [], offload.lag as f64);
+            readings.gauges.set(OFFLOAD_AGE, [], offload.lag_ms as f64 / 1e3);
+            readings.gauges.set(OFFLOAD_FAILING, [], offload.error.is_some().into());
         }
         for projection in &status.projections {
             let name = [("projection", projection.name.as_str())];
             let is_stopped = projection.state == ProjectionState::Stopped;
-            readings.set(PROJECTION_LAG, name, projection.lag.entries as f64);
-            readings.set(PROJECTION_AGE, name, projection.lag.age_ms as f64 / 1e3);
-            readings.set(PROJECTION_STOPPED, name, is_stopped.into());
+            readings.gauges.set(PROJECTION_LAG, name, projection.lag.entries as f64);
+            readings.gauges.set(PROJECTION_AGE, name, projection.lag.age_ms as f64 / 1e3);
+            readings.gauges.set(PROJECTION_STOPPED, name, is_stopped.into());
         }
-        for consumer in &status.consumers {
-            readings.add_consumer(consumer);
-        }
+        readings.add_consumers(status.consumers);
         let tenants = store.list_tenants()?.map(|tenant| tenant.map(|it| it.name));
         for tenant in [Ok(TenantName::default())].into_iter().chain(tenants) {
             match store.tenant(&tenant?).and_then(|catalog| readings.add_tenant(&catalog, true)) {
@@ -106,9 +107,9 @@ impl Readings {
         const IS_LEADER: Metric = ("cluster_is_leader", "1 if this member believes that it leads");
         let mut readings = Self::default();
         let leader = cluster.leader();
-        readings.set(TERM, [], cluster.term() as f64);
-        readings.set(HAS_LEADER, [], leader.is_some().into());
-        readings.set(IS_LEADER, [], (leader == Some(cluster.node_id())).into());
+        readings.gauges.set(TERM, [], cluster.term() as f64);
+        readings.gauges.set(HAS_LEADER, [], leader.is_some().into());
+        readings.gauges.set(IS_LEADER, [], (leader == Some(cluster.node_id())).into());
         readings
     }
 
@@ -118,10 +119,12 @@ impl Readings {
         let verdicts =
             [("present", counts.present), ("stale", counts.stale), ("absent", counts.absent)];
         for (presence, count) in verdicts {
-            self.set(FEEDS, [tenant, ("presence", presence)], count as f64);
+            self.gauges.set(FEEDS, [tenant, ("presence", presence)], count as f64);
         }
-        self.set(FEEDS_AHEAD, [tenant], counts.ahead as f64);
-        self.set(UNDECLARED, [tenant], counts.undeclared as f64);
+        self.gauges.set(FEEDS_AHEAD, [tenant], counts.ahead as f64);
+        self.gauges.set(UNDECLARED, [tenant], counts.undeclared as f64);
+        UnhealthyFeeds::add_tenant(catalog.name(), &mut self.gauges);
+        feeds::read(catalog, &mut self.gauges, &mut self.unhealthy)?;
         let mut warnings = 0.0;
         let mut errors = 0.0;
         for diagnostic in catalog.list_diagnostics()? {
@@ -133,26 +136,32 @@ impl Readings {
                 }
             }
         }
-        self.set(DIAGNOSTICS, [tenant, ("severity", "warning")], warnings);
-        self.set(DIAGNOSTICS, [tenant, ("severity", "error")], errors);
+        self.gauges.set(DIAGNOSTICS, [tenant, ("severity", "warning")], warnings);
+        self.gauges.set(DIAGNOSTICS, [tenant, ("severity", "error")], errors);
         Ok(())
+    }
+
+    /// Those that are furthest behind come first.
+    fn add_consumers(&mut self, mut consumers: Vec<ConsumerStatus>) {
+        consumers.sort_by_key(|it| Reverse(it.lag.age_ms));
+        for status in consumers.iter().take(CONSUMERS_MAX) {
+            self.add_consumer(status);
+        }
+        for status in consumers.iter().skip(CONSUMERS_MAX) {
+            self.gauges.add(CONSUMERS_OMITTED, [("tenant", status.tenant.as_str())], 1.0);
+        }
     }
 
     fn add_consumer(&mut self, status: &ConsumerStatus) {
         let tenant = ("tenant", status.tenant.as_str());
         let id = ("consumer", status.consumer.id.as_str());
-        self.set(CONSUMER_LAG, [tenant, id], status.lag.entries as f64);
-        self.set(CONSUMER_AGE, [tenant, id], status.lag.age_ms as f64 / 1e3);
-        self.set(CONSUMER_STATE, [tenant, id, ("state", &status.state.to_string())], 1.0);
+        self.gauges.set(CONSUMER_LAG, [tenant, id], status.lag.entries as f64);
+        self.gauges.set(CONSUMER_AGE, [tenant, id], status.lag.age_ms as f64 / 1e3);
+        self.gauges.set(CONSUMER_STATE, [tenant, id, ("state", &status.state.to_string())], 1.0);
     }
 
-    fn set<const N: usize>(&mut self, metric: Metric, of: [(&'static str, &str); N], value: f64) {
-        self.0.entry(metric).or_default().get_or_create(&labels(of)).set(value);
-    }
-
-    pub(super) fn register(self, registry: &mut Registry) {
-        for ((name, help), gauges) in self.0 {
-            registry.register(name, help, gauges);
-        }
+    pub(super) fn register(mut self, registry: &mut Registry) {
+        self.unhealthy.report(&mut self.gauges);
+        self.gauges.register(registry);
     }
 }
