@@ -108,6 +108,7 @@ impl Declare {
             Some(file) => {
                 let mut options = DeclareOptions::default();
                 options.stale_after = self.stale_after;
+                options.calendar = self.calendar.clone();
                 options.updated_at = self.updated_at.and_then(When::fixed);
                 self.source.read(context, file, options)?
             }

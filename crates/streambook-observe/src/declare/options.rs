@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use derive_setters::Setters;
-use streambook_model::{BindingId, UnixMs};
+use streambook_model::{BindingId, CalendarName, UnixMs};
 
 use crate::options::values::{Delimiter, Field};
 
@@ -24,6 +24,8 @@ pub struct DeclareOptions {
     pub binding_id: Option<BindingId>,
     /// `--stale-after`: the staleness threshold of rows that do not give one.
     pub stale_after: Option<Duration>,
+    /// `--calendar`: the calendar of rows that do not give one.
+    pub calendar: Option<CalendarName>,
     /// `--updated-at`: the time of rows that do not give one. By default it is the commit time.
     pub updated_at: Option<UnixMs>,
     /// `--delimiter`: what separates fields. It is recognised from the file by default.

@@ -16,6 +16,7 @@ pub(super) enum Property {
     BindingId,
     UpdatedAt,
     Stream,
+    Calendar,
 }
 
 /// What a number without a unit means in a duration column. Only a name that ends in `_ms` gives it
@@ -26,7 +27,7 @@ pub(super) enum BareNumber {
     Refused,
 }
 
-const NAMES: [(&str, Property); 18] = [
+const NAMES: [(&str, Property); 19] = [
     ("exchange", Property::Identity(Field::Exchange)),
     ("market_type", Property::Identity(Field::MarketType)),
     ("symbol", Property::Identity(Field::Symbol)),
@@ -45,6 +46,7 @@ const NAMES: [(&str, Property); 18] = [
     ("binding", Property::BindingId),
     ("updated_at", Property::UpdatedAt),
     ("stream", Property::Stream),
+    ("calendar", Property::Calendar),
 ];
 
 impl Property {
@@ -69,7 +71,7 @@ impl Property {
 
     /// Returns whether its values are names, which are compared exactly.
     pub fn is_name(self) -> bool {
-        matches!(self, Self::Identity(_) | Self::BindingId | Self::Stream)
+        matches!(self, Self::Identity(_) | Self::BindingId | Self::Stream | Self::Calendar)
     }
 
     pub fn name(self) -> &'static str {

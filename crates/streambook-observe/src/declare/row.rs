@@ -1,7 +1,7 @@
 //! Parses the cells of one row, as people type them, into a declaration.
 
 use calamine::CellErrorType;
-use streambook_model::{BindingId, Declaration, FeedKey, UnixMs, internal::whole_ms};
+use streambook_model::{BindingId, CalendarName, Declaration, FeedKey, UnixMs, internal::whole_ms};
 use streambook_text::{normalize_name, parse_duration, quoted};
 
 use super::{
@@ -47,6 +47,7 @@ impl Row<'_> {
             Declaration::new(FeedKey::new(exchange?, market_type?, symbol?, datatype?));
         declaration.key.validate()?;
         declaration.binding_id = options.binding_id.clone();
+        declaration.calendar = options.calendar.clone();
         declaration.updated_at = options.updated_at;
         declaration.stale_after_ms =
             options.stale_after.map_or(declaration.stale_after_ms, whole_ms);
@@ -92,6 +93,10 @@ fn set_property(
         Property::Deleted => declaration.deleted = parse_bool(value)?,
         Property::BindingId => {
             declaration.binding_id = Some(BindingId::new(value).or(Err("short enough for a name"))?)
+        }
+        Property::Calendar => {
+            declaration.calendar =
+                Some(CalendarName::new(value).or(Err("short enough for a name"))?)
         }
         Property::UpdatedAt => declaration.updated_at = Some(parse_updated_at(value, origin)?),
         Property::Stream => {

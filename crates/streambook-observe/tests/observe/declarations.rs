@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use streambook_model::{BindingId, Declaration, FeedKey, FeedKind, StreamIdentifier};
+use streambook_model::{BindingId, CalendarName, Declaration, FeedKey, FeedKind, StreamIdentifier};
 use streambook_observe::{DeclareOptions, Declared, WarningKind, read_declarations};
 
 use super::*;
@@ -110,19 +110,25 @@ fn every_format_gives_the_same_declarations() {
 #[test]
 fn a_row_wins_over_the_defaults() {
     let binding = |name| BindingId::new(name).unwrap();
+    let calendar = |name| CalendarName::new(name).unwrap();
     let options = DeclareOptions::default()
+        .with_calendar(calendar("fx"))
         .with_exchange("acme")
         .with_market_type("spot")
         .with_binding_id(binding("v1"))
         .with_stale_after(Duration::from_secs(5));
-    let text = "symbol,datatype,binding_id,stale_after,updated_at,stream\nA,t,,,,\nB,t,v2,2m,2024-03-15 10:00,md/b\n";
+    let text = "symbol,datatype,binding_id,stale_after,updated_at,stream,calendar\nA,t,,,,,\nB,t,v2,2m,2024-03-15 10:00,md/b,nyse\n";
     let feed = |symbol| Declaration::new(FeedKey::new("acme", "spot", symbol, "t"));
     let own = feed("B")
+        .with_calendar(calendar("nyse"))
         .with_binding_id(binding("v2"))
         .with_stale_after_ms(120_000)
         .with_updated_at(UnixMs::new(T));
     let expected = [
-        feed("A").with_binding_id(binding("v1")).with_stale_after_ms(5000),
+        feed("A")
+            .with_calendar(calendar("fx"))
+            .with_binding_id(binding("v1"))
+            .with_stale_after_ms(5000),
         own.with_stream(StreamIdentifier::new("md", "b")),
     ];
     assert_eq!(declare(text, &options).unwrap().declarations, expected);
