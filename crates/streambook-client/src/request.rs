@@ -75,8 +75,11 @@ impl RequestBuilder<'_> {
         let tenant = wire::name_to_segment(self.tenant.as_str());
         let mut path = route.path().replace("{tenant}", &tenant);
         for field in route.path_fields() {
-            let name: String =
-                json::parse(field, fields.remove(field).map_or("null", RawValue::get))?;
+            let text = fields.remove(field).map_or("null", RawValue::get);
+            let name = match text.parse::<u64>() {
+                Ok(number) => number.to_string(),
+                Err(_) => json::parse(field, text)?,
+            };
             path = path.replace(&format!("{{{field}}}"), &wire::name_to_segment(&name));
         }
         Ok(path)
