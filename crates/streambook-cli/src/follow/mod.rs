@@ -3,6 +3,7 @@
 mod connection;
 pub mod consumer;
 mod exec;
+mod print;
 pub mod reconnect;
 mod retries;
 pub mod watch;

@@ -3,20 +3,17 @@
 use std::{num::NonZeroU32, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::Args;
-use streambook::{
-    ConsumerId, Envelope, Event, Family, LogIndex, Owner, StopSignal, internal::whole_ms,
-};
+use streambook::{ConsumerId, Family, LogIndex, Owner, StopSignal, internal::whole_ms};
 use streambook_client::Client;
 use streambook_operations::{
     self as operations, BatchOutcome, Consume, ConsumerBatch, Topic, WatchItem,
 };
 use streambook_text::parse_duration;
 
-use super::{exec, reconnect, retries};
+use super::{exec, print::print, reconnect, retries};
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
-    output::{Output, human},
     parse,
 };
 
@@ -121,25 +118,6 @@ impl Watch {
             attempt(&context.read()?).map(|()| Exit::Done)
         }
     }
-}
-
-fn print(out: &Output, envelopes: &[Envelope]) -> Result<()> {
-    for envelope in envelopes {
-        let Envelope { index, kind, object, actor, emitted_at, event, .. } = envelope;
-        let change = match event {
-            Event::PresenceChanged { from, to, .. } => {
-                format!("  {} -> {}", human::optional(*from), human::optional(*to))
-            }
-            _ => String::new(),
-        };
-        let time = human::time(*emitted_at);
-        let kind = kind.to_string();
-        out.report(
-            envelope,
-            format_args!("{index:>6}  {time}  {kind:<28}{object}{change}  by {actor}"),
-        )?;
-    }
-    Ok(())
 }
 
 struct Consumer<'a> {

@@ -124,3 +124,31 @@ fn bad_limits_are_refused() {
         sandbox.fails(&format!("watch --consumer c {flags}"), 2, "invalid_argument");
     }
 }
+
+#[test]
+fn people_are_told_the_age_the_limit_and_the_feeds_concerned() {
+    let sandbox = Sandbox::with_store();
+    let _server = ServerProcess::start(&sandbox, "--observation-stale-after 1h");
+    let feeds = "--exchange x --market-type m --datatype d";
+    sandbox.write("feeds.csv", "symbol\nA\nB\nC\nD\nE\n");
+    sandbox.ok(&format!("declare feeds.csv {feeds} --stale-after 5m"));
+    let silence = sandbox.one("silence add --symbol E --until 2999-01-01T00:00:00Z --reason work");
+    let rows = ["A", "B", "C", "D", "E"].map(|it| format!("{it},2024-03-15T10:00:00Z\n"));
+    sandbox.write("events.csv", format!("symbol,time\n{}", rows.concat()));
+    sandbox.ok(&format!("observe events.csv {feeds} --at 2024-03-15T10:07:00Z"));
+    let watched = || sandbox.ok("watch presence").stdout;
+    wait_until("the observer is lost", || watched().contains("observer_lost"));
+    sandbox.ok(&format!("observe events.csv {feeds}"));
+    sandbox.ok(&format!("silence end {}", silence["result"]["id"]));
+
+    let text = watched();
+    for part in [
+        "/A/d  absent -> stale (silent 7m, allowed 5m)  by",
+        "/E/d  absent -> stale (silent 7m, allowed 5m) [silenced]",
+        "unobserved since 2024-03-15T10:07:00.000Z: x/m/A/d, x/m/B/d, x/m/C/d and 1 more  by",
+        "back after a gap from 2024-03-15T10:07:00.000Z: x/m/E/d [silenced]",
+        "still unhealthy: x/m/E/d",
+    ] {
+        assert_has(&text, part);
+    }
+}
