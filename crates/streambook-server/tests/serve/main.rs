@@ -5,6 +5,7 @@
 mod connections;
 mod every_route;
 mod fairness;
+mod feed_metrics;
 mod local_socket;
 mod operation;
 mod origins;

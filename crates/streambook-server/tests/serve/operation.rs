@@ -11,13 +11,6 @@ use streambook_server::{Grant, Options};
 
 use crate::support::*;
 
-#[track_caller]
-fn sample(metrics: &str, series: &str) -> f64 {
-    let series = format!("streambook_{series} ");
-    let value = metrics.lines().find_map(|line| line.strip_prefix(&series));
-    value.unwrap_or_else(|| panic!("{series} is not in:\n{metrics}")).parse().unwrap()
-}
-
 #[test]
 fn metrics_follow_what_happens() {
     let server = TestServer::new();
@@ -160,4 +153,20 @@ fn the_page_needs_no_token_and_may_load_only_its_own_files() {
         [200; 4]
     );
     assert_eq!(server.status("/openapi.json"), 200);
+}
+
+#[test]
+fn consumers_beyond_the_cap_are_counted() {
+    let server = TestServer::new();
+    let catalog = server.store.catalog();
+    let acquire = |number: u32| {
+        let consumer = number.to_string().parse().unwrap();
+        catalog.acquire_lease(&consumer, Family::Streams, "me".parse().unwrap(), TIMEOUT).submit()
+    };
+    for pending in (0..10_002).map(acquire).collect::<Vec<_>>() {
+        pending.wait().unwrap();
+    }
+    let metrics = server.ask("GET /metrics", &[], "").text;
+    assert_eq!(metrics.matches("streambook_consumer_state{").count(), 10_000);
+    assert_eq!(sample(&metrics, r#"consumers_omitted{tenant="default"}"#), 2.0);
 }

@@ -135,3 +135,11 @@ pub fn rest(mut reader: impl Read) -> String {
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
+
+/// Returns the value of one series in the text of a scrape.
+#[track_caller]
+pub fn sample(metrics: &str, series: &str) -> f64 {
+    let series = format!("streambook_{series} ");
+    let value = metrics.lines().find_map(|line| line.strip_prefix(&series));
+    value.unwrap_or_else(|| panic!("{series} is not in:\n{metrics}")).parse().unwrap()
+}
