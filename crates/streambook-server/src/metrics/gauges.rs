@@ -12,9 +12,10 @@ pub(super) type Metric = (&'static str, &'static str);
 /// A label's name and its value. The encoder escapes the value.
 type Label<'a> = (&'static str, &'a str);
 type Series = Gauge<f64, AtomicU64>;
+type Labels = Vec<(&'static str, String)>;
 
 #[derive(Default)]
-pub(super) struct Gauges(BTreeMap<Metric, Family<Vec<(&'static str, String)>, Series>>);
+pub(super) struct Gauges(BTreeMap<Metric, Family<Labels, Series>>);
 
 impl Gauges {
     pub(super) fn set<const N: usize>(&mut self, metric: Metric, of: [Label<'_>; N], value: f64) {
