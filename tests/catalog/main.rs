@@ -6,6 +6,7 @@
 
 mod keys;
 mod logical_names;
+mod on_call;
 mod resolution;
 mod store;
 mod support;

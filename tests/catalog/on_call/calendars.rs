@@ -148,7 +148,8 @@ fn what_cannot_be_read_is_refused_by_its_value() -> Outcome {
     ] {
         refused(calendar("UTC", &[hours]), hours);
     }
-    for closed in ["2024-02-30", "11/28/2024", "24-11-28", "2024-12-26..2024-12-24", "2024-11-29 13"]
+    for closed in
+        ["2024-02-30", "11/28/2024", "24-11-28", "2024-12-26..2024-12-24", "2024-11-29 13"]
     {
         refused(nyse().with_closed([closed]), closed);
     }

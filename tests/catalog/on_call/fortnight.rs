@@ -47,9 +47,11 @@ impl Market {
             Self::NewYork | Self::Illiquid => {
                 ("America/New_York", "Mo-Fr 09:30-16:00", &["2024-03-29"])
             }
-            Self::London => {
-                ("Europe/London", "Mo-Fr 08:00-16:30", &["2024-03-28 12:30", "2024-03-29..2024-04-01"])
-            }
+            Self::London => (
+                "Europe/London",
+                "Mo-Fr 08:00-16:30",
+                &["2024-03-28 12:30", "2024-03-29..2024-04-01"],
+            ),
             Self::Fx => ("America/New_York", "Su 17:00-Fr 17:00", &[]),
             Self::Futures => {
                 ("America/Chicago", "Su-Th 17:00-16:00", &["2024-03-28 16:00", "2024-03-29"])
@@ -205,7 +207,8 @@ impl Simulation {
 
         let mut announced = kinds(&delivered(&rig, Family::Presence, 0)?);
         announced.retain(|&it| it != EventKind::PresenceChanged);
-        let expected = [EventKind::SilenceEnded, EventKind::ObserverLost, EventKind::ObserverReturned];
+        let expected =
+            [EventKind::SilenceEnded, EventKind::ObserverLost, EventKind::ObserverReturned];
         assert_eq!(announced, expected);
 
         rig.clock.set(time(END));
@@ -265,7 +268,8 @@ impl Simulation {
                 up += MINUTE;
             } else {
                 down += MINUTE;
-                let from = outages.pop_if(|it| it.end == time(now)).map_or(time(now), |it| it.start);
+                let from =
+                    outages.pop_if(|it| it.end == time(now)).map_or(time(now), |it| it.start);
                 outages.push(from..time(now + 1));
             }
         }

@@ -9,7 +9,7 @@ mod uptime;
 
 use streambook::*;
 
-use crate::support::Rig;
+use crate::support::{Rig, envelopes};
 
 const MINUTE: u64 = 60_000;
 const HOUR: u64 = 60 * MINUTE;
@@ -59,12 +59,7 @@ fn row(catalog: &Catalog, symbol: &str) -> Result<PresenceRow> {
 
 /// Returns what a watch of `family` delivers after the index `after`.
 fn delivered(catalog: &Catalog, family: Family, after: u64) -> Result<Vec<Envelope>> {
-    let mut watch = catalog.watch(family, LogIndex::new(after))?;
-    let mut envelopes = Vec::new();
-    while let Some(delivery) = watch.try_next()? {
-        envelopes.extend_from_slice(delivery.envelopes());
-    }
-    Ok(envelopes)
+    Ok(envelopes(catalog, family)?.into_iter().filter(|it| it.index.get() > after).collect())
 }
 
 fn kinds(envelopes: &[Envelope]) -> Vec<EventKind> {

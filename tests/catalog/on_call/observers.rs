@@ -65,7 +65,10 @@ fn a_silence_marks_the_loss_and_its_end_names_the_feeds() -> Outcome {
     let head = rig.head();
     rig.end_silence(silence.id).run()?;
     let event = delivered(&rig, Family::Presence, head)?.remove(0).event;
-    assert!(matches!(&event, Event::SilenceEnded { end } if end.unhealthy == [feed("A")]), "{event:?}");
+    assert!(
+        matches!(&event, Event::SilenceEnded { end } if end.unhealthy == [feed("A")]),
+        "{event:?}"
+    );
     Ok(())
 }
 

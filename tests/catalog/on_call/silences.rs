@@ -50,11 +50,17 @@ fn its_end_names_the_feeds_that_died_meanwhile() -> Outcome {
         observe(&rig, symbol, "2024-03-09 00:00", "2024-03-09 00:05")?;
     }
     let transitions = delivered(&rig, Family::Presence, head)?;
-    assert_eq!(Vec::from_iter(transitions.iter().map(|it| it.evidence.unwrap().silenced)), [true; 2]);
+    assert_eq!(
+        Vec::from_iter(transitions.iter().map(|it| it.evidence.unwrap().silenced)),
+        [true; 2]
+    );
 
     rig.clock.set(at("2024-03-09 00:10"));
     rig.store().run_until_idle()?;
-    assert_eq!([rig.end_silence(longer.id).run()?, rig.end_silence(longer.id).run()?], [true, false]);
+    assert_eq!(
+        [rig.end_silence(longer.id).run()?, rig.end_silence(longer.id).run()?],
+        [true, false]
+    );
     assert_eq!(ends(&rig)?, [(1, vec![feed("A")]), (2, vec![feed("B")])]);
     Ok(())
 }

@@ -32,7 +32,8 @@ fn load(catalog: &Catalog, last: &str, observed_at: &str) -> Result<()> {
 fn old_observations_that_are_loaded_later_count_at_their_own_times() -> Outcome {
     let rig = rig_at("2025-01-01 00:00")?;
     rig.declare([Declaration::new(feed("A"))]).run()?;
-    for (last, at) in [("10:00", "10:00"), ("10:00", "10:10"), ("10:00", "10:20"), ("11:00", "11:00")]
+    for (last, at) in
+        [("10:00", "10:00"), ("10:00", "10:10"), ("10:00", "10:20"), ("11:00", "11:00")]
     {
         load(&rig, last, at)?;
     }
@@ -44,7 +45,11 @@ fn old_observations_that_are_loaded_later_count_at_their_own_times() -> Outcome 
     assert_eq!(minutes(&rig, window("10:25", "10:30"))?, ([0, 5, 0, 0], clipped));
     assert_eq!(rig.uptime(window("09:00", "12:00"))?.into_vec()?[0].uptime, Some(0.5));
     assert_eq!(rig.uptime(window("09:00", "10:00"))?.into_vec()?[0].uptime, None);
-    assert_refused(rig.uptime(window("12:00", "09:00"))?.into_vec(), ErrorCode::InvalidArgument, "T09:00");
+    assert_refused(
+        rig.uptime(window("12:00", "09:00"))?.into_vec(),
+        ErrorCode::InvalidArgument,
+        "T09:00",
+    );
     Ok(())
 }
 
@@ -103,7 +108,8 @@ fn only_the_latest_outages_are_listed_and_all_are_counted() -> Outcome {
     rig.declare([Declaration::new(feed("A")).with_stale_after_ms(0)]).run()?;
     let outages = limits::OUTAGES_MAX as u64 + 3;
     let time = |step: u64| UnixMs::new(friday("00:00").get() + step);
-    let flapping = (0..=2 * outages).map(|it| seen(feed("A"), time(it & !1)).with_observed_at(time(it)));
+    let flapping =
+        (0..=2 * outages).map(|it| seen(feed("A"), time(it & !1)).with_observed_at(time(it)));
     rig.observe(flapping).run()?;
     let row = rig.uptime(window("00:00", "01:00"))?.into_vec()?.remove(0);
     assert_eq!((row.down_ms, row.outages.len(), row.outages_omitted), (outages, 10_000, 3));
@@ -115,11 +121,15 @@ fn only_the_latest_outages_are_listed_and_all_are_counted() -> Outcome {
 fn pages_pass_over_feeds_without_a_row() -> Outcome {
     let rig = rig_at("2024-03-08 10:00")?;
     let symbols = ["A", "B", "C", "D", "E"];
-    rig.declare(symbols.map(|it| Declaration::new(feed(it)).with_active(it != "B" && it != "E"))).run()?;
+    rig.declare(symbols.map(|it| Declaration::new(feed(it)).with_active(it != "B" && it != "E")))
+        .run()?;
     let first = rig.uptime(window("09:00", "10:00"))?.page(2)?;
     let rest = rig.uptime(window("09:00", "10:00"))?.after(first.next_page_token).page(1)?;
     let keys = first.items.into_iter().chain(rest.items).map(|it| it.key);
-    assert_eq!((Vec::from_iter(keys), rest.next_page_token), (["A", "C", "D"].map(feed).into(), None));
+    assert_eq!(
+        (Vec::from_iter(keys), rest.next_page_token),
+        (["A", "C", "D"].map(feed).into(), None)
+    );
     Ok(())
 }
 
@@ -133,5 +143,17 @@ fn a_past_store_answers_from_a_snapshot() -> Outcome {
     }
     let past = rig.store().audit().store_at(LogIndex::new(rig.head()))?.catalog();
     assert_eq!(minutes(&past, window("10:00", "10:20"))?.0, [10, 10, 0, 0]);
+    Ok(())
+}
+
+#[test]
+fn the_time_before_loaded_observations_has_the_calendar_that_they_were_loaded_under() -> Outcome {
+    let rig = rig_at("2025-01-01 00:00")?;
+    rig.declare([Declaration::new(feed("A"))]).run()?;
+    rig.set_calendar(nyse()).run()?;
+    rig.declare([on_nyse("A")]).run()?;
+    rig.set_calendar(nyse().with_closed(["2024-03-08 09:30-10:00"])).run()?;
+    load(&rig, "15:05", "15:05")?;
+    assert_eq!(minutes(&rig, window("14:00", "15:20"))?.0, [15, 0, 5, 60]);
     Ok(())
 }

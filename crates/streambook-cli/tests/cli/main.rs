@@ -7,6 +7,7 @@ mod catalog;
 mod follow;
 mod keys;
 mod manual;
+mod on_call;
 mod output;
 mod presence;
 mod remote;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, assert_has, column};
+use crate::support::{Run, Sandbox, assert_has, column};
 
 const IBM: &str = "--exchange nyse --market-type equity --symbol IBM --datatype trades";
 const NYSE: &str = "calendar set nyse --zone America/New_York --hours 'Mo-Fr 09:30-16:00'";
@@ -78,10 +78,10 @@ fn a_replay_needs_no_time_zones() {
     sandbox.write("zones/UTC", utc);
     let run = |line: &str| {
         let output = sandbox.command(line).env("TZDIR", sandbox.path("zones")).output().unwrap();
-        crate::support::Run::from(output)
+        Run::from(output)
     };
     assert_has(&run(NYSE).exits(1).stderr, "no time zone");
-    for line in ["rebuild --all", "verify", CHECK] {
+    for line in ["rebuild", "verify", CHECK] {
         run(line).exits(0);
     }
 }
@@ -132,9 +132,13 @@ fn a_dry_run_shows_the_rows_as_they_were_read() {
     sandbox.write("feeds.csv", "symbol,calendar\n00700,hkex\nIBM,\n");
     let declare =
         "declare feeds.csv --exchange x --market-type m --datatype d --calendar nyse --dry-run";
-    let rows = sandbox.one(declare)["declarations"].as_array().unwrap().clone();
-    assert_eq!(column(&rows, "/calendar"), json!(["hkex", "nyse"]));
-    let run = sandbox.ok(declare);
+    let without_store = |line: &str| {
+        Run::from(sandbox.command(line).env_remove("STREAMBOOK_DIR").output().unwrap()).exits(0)
+    };
+    let report = without_store(&format!("--json {declare}")).lines().remove(0);
+    let rows = report["declarations"].as_array().unwrap();
+    assert_eq!(column(rows, "/calendar"), json!(["hkex", "nyse"]));
+    let run = without_store(declare);
     assert_has(&run.stdout, "x/m/00700/d");
     assert_has(&run.stderr, "no calendar is checked: hkex, nyse");
 }

@@ -79,7 +79,9 @@ fn a_dead_feed_with_a_row_in_the_future_fails_the_check() {
     assert_has(&check.stdout, "1 ahead of the clock");
     assert_has(&check.stderr, "--time-zone");
     assert_eq!(view(&sandbox, "/ahead"), json!([true]));
-    assert!(sandbox.ok("presence --format csv").stdout.trim_end().ends_with(",true"));
+    let csv = sandbox.ok("presence --format csv").stdout;
+    let ahead = csv.lines().map(|line| line.split(',').nth(21).unwrap());
+    assert_eq!(Vec::from_iter(ahead), ["ahead", "true"]);
 
     sandbox.ok(&format!("declare {FEED} --symbol A --stale-after 9h"));
     sandbox.ok("presence --check");

@@ -49,6 +49,15 @@ declare feeds.csv --binding-id v1 --sync --updated-at 7
 observe ticks.csv --exchange x --market-type m --datatype d --at 1700000002000
 presence --check --observation-stale-after 0s
 presence --undeclared
+calendar set a/b --zone UTC --hours 'Mo-Su 00:00-24:00'
+calendar close a/b 2024-01-01
+calendar show a/b
+amend --all --calendar a/b
+calendar remove a/b
+silence add --from 2099-01-01 --until 2099-01-02 --reason why
+silence list
+silence end 1
+uptime --since 2024-01-01 --until 2024-04-01
 release --binding-id v1
 batch batch.jsonl
 kv put .. 'a b' --if-version 0
@@ -141,7 +150,7 @@ fn every_command_prints_the_same_three_ways() {
     let _holder = serve(&by_socket, "127.0.0.1:0");
     let (_server, url) = serve(&by_url, "127.0.0.1:0");
     let expected = transcript(&direct, "");
-    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 13);
+    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 14);
     for (sandbox, flag) in [(&by_socket, ""), (&by_url, &url)] {
         for (a, b) in transcript(sandbox, flag).iter().zip(&expected) {
             assert_eq!(a, b, "{flag}");

@@ -79,10 +79,10 @@ impl View<'_> {
             FeedSelection::Calendar(name) => (Some(FeedSet::Calendar(name.as_str())), &all),
             FeedSelection::Matching(filter) => (None, filter),
         };
-        let (table, read) = self.feeds_of(set, filter);
-        self.rows[BuiltIn::Presence].scan(&KeyRange::under(&table), &mut |key, bytes| {
+        let scan = FeedScan::new(self, set, filter);
+        self.rows[BuiltIn::Presence].scan(&KeyRange::under(&scan.table), &mut |key, bytes| {
             let is_unreleased = |it: &Feed| it.declaration.as_ref().is_some_and(|it| !it.deleted);
-            let feed = read(key, bytes)?.filter(is_unreleased);
+            let feed = scan.read(key, bytes)?.filter(is_unreleased);
             feed.map_or(Ok(()), &mut visit).map(ControlFlow::Continue)
         })
     }
@@ -94,43 +94,58 @@ impl View<'_> {
         page: &PageRequest,
         mut select: impl FnMut(Feed) -> Result<Option<T>>,
     ) -> Result<Page<T>> {
-        let (table, read) = self.feeds_of(set, filter);
+        let scan = FeedScan::new(self, set, filter);
         // The name prefix applies to the exchange. With the exchange already in the key, it would
         // apply to the next field, so it is checked on each row instead.
         let unprefixed = filter.exchange.as_ref().map(|_| page.clone().with_name_prefix(""));
-        self.page_of(BuiltIn::Presence, table, unprefixed.as_ref().unwrap_or(page), |key, bytes| {
-            let has_prefix =
-                |it: &Feed| it.key().is_some_and(|it| it.exchange.starts_with(&page.name_prefix));
-            read(key, bytes)?.filter(has_prefix).map_or(Ok(None), &mut select)
-        })
+        self.page_of(
+            BuiltIn::Presence,
+            scan.table.clone(),
+            unprefixed.as_ref().unwrap_or(page),
+            |key, bytes| {
+                let has_prefix = |it: &Feed| {
+                    it.key().is_some_and(|it| it.exchange.starts_with(&page.name_prefix))
+                };
+                scan.read(key, bytes)?.filter(has_prefix).map_or(Ok(None), &mut select)
+            },
+        )
     }
+}
 
-    /// Returns the prefix of the rows to scan, and a function that gives the feed of such a row if
-    /// the filter lets it through.
-    fn feeds_of(
-        &self,
-        set: Option<FeedSet<'_>>,
-        filter: &FeedFilter,
-    ) -> (Key, impl Fn(&[u8], &[u8]) -> Result<Option<Feed>>) {
-        let table = set.map_or_else(|| keys::feeds(self.tenant), |set| set.key(self.tenant));
+/// A scan of the feeds of a set, or of all, that a filter lets through.
+struct FeedScan<'a> {
+    view: &'a View<'a>,
+    set: Option<FeedSet<'a>>,
+    filter: &'a FeedFilter,
+    /// The prefix of the rows to scan.
+    table: Key,
+    /// Where the feed's fields start in the key of such a row.
+    feed_key_at: usize,
+}
+
+impl<'a> FeedScan<'a> {
+    fn new(view: &'a View<'a>, set: Option<FeedSet<'a>>, filter: &'a FeedFilter) -> Self {
+        let table = set.map_or_else(|| keys::feeds(view.tenant), |set| set.key(view.tenant));
         let feed_key_at = table.len();
         let leading_fields = filter.fields().into_iter().map_while(|field| field);
-        let read = move |key: &[u8], bytes: &[u8]| {
-            let feed: Feed = match set {
-                Some(set) if !set.holds_copies() => self.member(&key[feed_key_at..])?,
-                _ => decode_row(key, bytes)?,
-            };
-            Ok(feed.key().is_some_and(|key| filter.matches(key)).then_some(feed))
+        let table = leading_fields.fold(table, |key, field| key.text(field));
+        Self { view, set, filter, table, feed_key_at }
+    }
+
+    fn read(&self, key: &[u8], bytes: &[u8]) -> Result<Option<Feed>> {
+        let feed: Feed = match self.set {
+            Some(set) if !set.holds_copies() => self.member(&key[self.feed_key_at..])?,
+            _ => decode_row(key, bytes)?,
         };
-        (leading_fields.fold(table, |key, field| key.text(field)), read)
+        Ok(feed.key().is_some_and(|key| self.filter.matches(key)).then_some(feed))
     }
 
     /// Reads the feed that a set refers to. `feed_key` is the part of the member's key after the
     /// set's own.
     fn member(&self, feed_key: &[u8]) -> Result<Feed> {
-        let row_key = keys::feeds(self.tenant).bytes(feed_key).typed();
+        let row_key = keys::feeds(self.view.tenant).bytes(feed_key).typed();
         let missing =
             || Error::damaged(row_key.key.place(), "an index lists it, but it is missing");
-        self.rows[BuiltIn::Presence].read(&row_key)?.ok_or_else(missing)
+        self.view.rows[BuiltIn::Presence].read(&row_key)?.ok_or_else(missing)
     }
 }

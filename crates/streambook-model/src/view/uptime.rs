@@ -107,6 +107,7 @@ impl View<'_> {
             terms: self.versions(&history::terms(self.tenant, key))?,
             calendars,
             reached: end,
+            earliest_sampled: LogIndex::ZERO,
             run: None,
             totals: Totals::new(key, query.until.since(end)),
         };
@@ -152,9 +153,9 @@ impl<T> Versions<T> {
     /// sample whatever their times, so that old observations can be loaded into a new store. The first
     /// version also holds for the time before it.
     fn before(&self, end: UnixMs, sampled: LogIndex) -> Option<(&Version<T>, UnixMs)> {
-        let by_index = self.0.partition_point(|it| it.index <= sampled).max(1);
+        let by_index = self.0.partition_point(|it| it.index <= sampled);
         let by_time = self.0.partition_point(|it| it.at < end);
-        let version = self.0.get(by_index.max(by_time) - 1)?;
+        let version = self.0.get(by_index.max(by_time).saturating_sub(1))?;
         Some((version, if by_time > by_index { version.at } else { UnixMs::default() }))
     }
 }
@@ -230,6 +231,8 @@ struct Walk<'a, 'view> {
     terms: Versions<Terms>,
     calendars: &'a mut Calendars<'view>,
     reached: UnixMs,
+    /// The entry of the earliest sample so far.
+    earliest_sampled: LogIndex,
     /// The run that starts at `reached`, which is not in the totals yet.
     run: Option<Run>,
     totals: Totals,
@@ -240,10 +243,14 @@ impl Walk<'_, '_> {
     fn go_back(&mut self, sample: Option<&Sample>) -> Result<()> {
         let UptimeQuery { since, observation_stale_after, .. } = *self.query;
         let start = sample.map_or(since, |it| it.at.max(since));
-        let sampled = sample.map_or(LogIndex::ZERO, |it| it.index);
+        self.earliest_sampled = sample.map_or(self.earliest_sampled, |it| it.index);
         let vouched_until = sample.map_or(start, |it| it.at.plus(observation_stale_after));
         while self.reached > start {
             let end = self.reached;
+            // The time before both the first sample and the first declaration goes by that sample.
+            let is_declared = self.terms.0.first().is_some_and(|it| it.at < end);
+            let goes_by_time = sample.is_none() && is_declared;
+            let sampled = if goes_by_time { LogIndex::ZERO } else { self.earliest_sampled };
             let Some((terms, terms_from)) = self.terms.before(end, sampled) else {
                 self.totals.row.unobserved_ms += end.since(start);
                 self.reached = start;

@@ -142,30 +142,3 @@ fn a_mistake_is_named_and_never_ignored() {
     }
     assert_eq!(server.get("/v1/log/head")["index"], 2);
 }
-
-#[test]
-fn calendars_amendments_silences_and_uptime_have_routes() {
-    let server = populated();
-    server.call("PUT calendars/c", json!({"zone": "UTC", "hours": ["Th 00:01-24:00"]}));
-    assert_eq!(listed(&server.get("calendars"), "/name"), json!(["c"]));
-    server.call("POST declarations/amend", json!({"symbol": "b", "set": {"calendar": "c"}}));
-    let b = || server.get("presence?symbol=b")["items"][0].clone();
-    assert_eq!((&b()["presence"], &b()["age_ms"]), (&json!("present"), &json!(6)));
-    server.send("DELETE calendars/c", &[], "").fails(409, "calendar_in_use");
-    server.send("GET calendars/d", &[], "").fails(404, "no_such_calendar");
-
-    let uptime = server.get("uptime?symbol=b&since=0&until=100000")["items"][0].clone();
-    let totals = ["closed_ms", "unobserved_ms", "up_ms"].map(|name| uptime[name].clone());
-    assert_eq!(totals, [60_000, 6, 39_994]);
-
-    server.call("POST declarations/amend", json!({"symbol": "b", "set": {"stale_after_ms": 9}}));
-    assert_eq!(b()["calendar"], "c");
-    server.call("POST declarations/amend", json!({"symbol": "b", "set": {"calendar": null}}));
-    assert_eq!((&b()["presence"], &b()["calendar"]), (&json!("stale"), &Value::Null));
-
-    let silence = json!({"symbol": "b", "until": 4_000_000_000_000_u64});
-    server.send("POST silences", &[], silence.to_string()).fails(422, "invalid_argument");
-    server.call("POST silences?reason=why", silence);
-    assert_eq!((listed(&server.get("silences"), "/reason"), &b()["silenced"]), (json!(["why"]), &json!(true)));
-    assert_eq!(server.send("DELETE silences/1", &[], "").ok()["result"], true);
-}

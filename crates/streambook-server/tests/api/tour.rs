@@ -16,7 +16,8 @@ const NOTHING: Value = Value::Null;
 #[test]
 fn every_route_answers() {
     let server = Server::new();
-    for part in [namespaces, streams, policies, partitions, feeds, consumers, keys, endings, store]
+    for part in
+        [namespaces, streams, policies, partitions, feeds, on_call, consumers, keys, endings, store]
     {
         part(&server);
     }
@@ -118,6 +119,38 @@ fn feeds(server: &Server) {
     let found = server
         .call("POST feeds/lookup", json!({"keys": [feed("b", json!({})), feed("q", json!({}))]}));
     assert_eq!(json!([found[0]["declaration"]["deleted"], found[1]]), json!([true, null]));
+}
+
+fn on_call(server: &Server) {
+    server.call("POST declarations", json!({"declarations": [feed("b", json!({}))]}));
+    server.call("PUT calendars/c", json!({"zone": "UTC", "hours": ["Th 00:01-24:00"]}));
+    assert_eq!(server.get("calendars")["items"], json!([server.get("calendars/c")]));
+    server.call("POST declarations/amend", json!({"symbol": "b", "set": {"calendar": "c"}}));
+    server.call("POST observations", json!({"observations": [seen("b", 60_001)]}));
+    let b = || server.get("presence?symbol=b")["items"][0].clone();
+    assert_eq!((&b()["presence"], &b()["age_ms"]), (&json!("present"), &json!(6)));
+    server.send("DELETE calendars/c", &[], "").fails(409, "calendar_in_use");
+    server.send("GET calendars/d", &[], "").fails(404, "no_such_calendar");
+
+    let uptime = server.get("uptime?symbol=b&since=0&until=100000")["items"][0].clone();
+    let totals = ["closed_ms", "unobserved_ms", "up_ms"].map(|name| uptime[name].clone());
+    assert_eq!(totals, [60_000, 6, 39_994]);
+
+    server.call("POST declarations/amend", json!({"symbol": "b", "set": {"stale_after_ms": 9}}));
+    assert_eq!(b()["calendar"], "c");
+    server.call("POST declarations/amend", json!({"symbol": "b", "set": {"calendar": null}}));
+    assert_eq!((&b()["presence"], &b()["calendar"]), (&json!("stale"), &Value::Null));
+
+    let silence = json!({"symbol": "b", "until": 4_000_000_000_000_u64});
+    server.send("POST silences", &[], silence.to_string()).fails(422, "invalid_argument");
+    server.call("POST silences?reason=why", silence);
+    assert_eq!(
+        (listed(&server.get("silences"), "/reason"), &b()["silenced"]),
+        (json!(["why"]), &json!(true))
+    );
+    for record in ["silences/1", "calendars/c"] {
+        assert_eq!(server.call(&format!("DELETE {record}"), NOTHING)["result"], true);
+    }
 }
 
 fn consumers(server: &Server) {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use streambook::{
-    Catalog, Declaration, Family, FeedKey, Namespace, NewStream, Observation, Policy, Store,
-    TableCatalog, TableCatalogType, audit::EntryFilter,
+    Calendar, Catalog, Declaration, Family, FeedFilter, FeedKey, Namespace, NewStream, Observation,
+    Policy, Store, TableCatalog, TableCatalogType, UnixMs, audit::EntryFilter,
 };
 use streambook_server::Grant::{self, Admin, Read, Write};
 
@@ -138,7 +138,7 @@ fn example(document: &Value, name: &str, schema: &Value) -> Value {
     let field =
         |name: &str| (name.to_owned(), example(document, name, &schema["properties"][name]));
     match (name, schema["type"].as_str()) {
-        ("partition", _) => json!(0),
+        ("partition" | "since", _) => json!(0),
         ("path", _) => json!("/streams/it/it"),
         _ if schema["enum"].is_array() => schema["enum"][0].clone(),
         (_, Some("object")) => required.map(field).collect::<Map<_, _>>().into(),
@@ -168,6 +168,17 @@ fn fill(catalog: &Catalog, mark: &str) {
             catalog.drop_stream(&format!("{name}/{mark}-2").parse().unwrap(), false).into_step(),
             catalog
                 .declare([Declaration::new(key).with_binding_id(mark.parse().unwrap())])
+                .into_step(),
+            catalog
+                .set_calendar(Calendar::new(name.parse().unwrap(), "UTC", ["Mo 01:00-02:00"]))
+                .into_step(),
+            catalog
+                .add_silence(
+                    FeedFilter::default().with_symbol(name),
+                    None,
+                    UnixMs::new(1 << 50),
+                    mark,
+                )
                 .into_step(),
             catalog.kv_acquire(name, mark, Duration::from_hours(1)).into_step(),
             catalog.observe([Observation::new(FeedKey::new(name, mark, mark, "-"))]).into_step(),
