@@ -19,6 +19,7 @@ mod served;
 mod servers;
 mod streams;
 mod sweep;
+mod uptime;
 mod watches;
 mod workload;
 mod writes;
@@ -32,7 +33,7 @@ use self::contest::Table;
 type Result<T = ()> = std::result::Result<T, streambook::BoxError>;
 
 /// These take minutes for each turn, so they run only when named.
-const SLOW: [&str; 3] = ["offload", "scale", "sweep"];
+const SLOW: [&str; 4] = ["offload", "scale", "sweep", "uptime"];
 
 /// Measures Streambook beside its peers, and prints Markdown tables.
 ///
@@ -41,7 +42,7 @@ const SLOW: [&str; 3] = ["offload", "scale", "sweep"];
 #[derive(Parser)]
 #[command(bin_name = "./x bench", after_help = list_tables())]
 struct Arguments {
-    /// The tables to measure, by the start of their names [default: all but offload, scale and sweep]
+    /// The tables to measure, by the start of their names [default: all but offload, scale, sweep and uptime]
     tables: Vec<String>,
     /// Only the contestants whose names contain this, such as Streambook
     #[arg(long, value_name = "TEXT")]
@@ -79,6 +80,7 @@ fn tables() -> impl Iterator<Item = Table> {
         offload::tables,
         scale::tables,
         sweep::tables,
+        uptime::tables,
     ];
     benchmarks.into_iter().flat_map(|tables| tables())
 }
