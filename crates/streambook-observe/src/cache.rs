@@ -1,4 +1,4 @@
-//! Remembers what each file held, so that a rerun reads only the files that changed.
+//! Remembers what each file held, so that a rerun reads only what changed.
 //!
 //! The file is a header, then blocks of times, then an index that the header points to. A run
 //! appends its new blocks and a new index, and writes the header last. Everything has a checksum,
@@ -18,13 +18,13 @@ use crate::{
     file::FileContents,
     messages::path_name,
     stamp::FileStamp,
-    summary::{blocks::BlockStore, feeds::FeedId, median::Summary},
+    summary::{blocks::BlockStore, feeds::FeedId, statistics::Summary},
     warning::{Warning, WarningKind},
 };
 
 const MAGIC: &[u8; 24] = b"streambook observe cache";
 /// The format's version. Raise it whenever the index changes, or a file would be read differently.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// The header holds the magic, the format, and the index's checksum, offset and length.
 const HEADER_BYTES: usize = MAGIC.len() + 24;
 
@@ -54,8 +54,8 @@ impl CacheIndex {
     /// Removes the feeds that no file has, and renumbers the rest.
     fn drop_unused_feeds(&mut self) {
         let mut is_used = vec![false; self.keys.len()];
-        for file in &self.files {
-            for feed in &file.contents.feeds {
+        for file in &mut self.files {
+            for feed in file.contents.feed_ids() {
                 is_used[feed.index()] = true;
             }
         }
@@ -69,7 +69,7 @@ impl CacheIndex {
             }
         }
         for file in &mut self.files {
-            for feed in &mut file.contents.feeds {
+            for feed in file.contents.feed_ids() {
                 *feed = new_ids[feed.index()];
             }
             for block in &mut file.contents.blocks {
@@ -80,12 +80,17 @@ impl CacheIndex {
 
     fn is_consistent(&self) -> bool {
         let is_known = |feed: &FeedId| feed.index() < self.keys.len();
-        let has_known_feeds = |it: &FileContents| {
+        let is_consistent = |it: &FileContents| {
+            let checkpoint = it.resume_point.as_ref().map(|point| &point.checkpoint);
             it.feeds.iter().all(is_known)
                 && it.blocks.iter().all(|block| it.feeds.binary_search(&block.feed).is_ok())
+                && checkpoint.is_none_or(|checkpoint| {
+                    checkpoint.block_count <= it.blocks.len()
+                        && checkpoint.scan.feeds.iter().all(is_known)
+                })
         };
         self.summaries.len() == self.keys.len()
-            && self.files.iter().all(|file| has_known_feeds(&file.contents))
+            && self.files.iter().all(|file| is_consistent(&file.contents))
     }
 }
 
@@ -158,8 +163,17 @@ impl Cache {
         let temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
         temporary.as_file().set_permissions(std::fs::metadata(&path)?.permissions())?;
         let compacted = empty_store(temporary.reopen()?)?;
-        for block in index.files.iter_mut().flat_map(|file| &mut file.contents.blocks) {
-            block.offset = compacted.append(&store.read(block)?)?;
+        for CachedFile { contents, .. } in &mut index.files {
+            // The blocks on either side of a checkpoint must not be joined.
+            let checkpoint = contents.resume_point.as_mut().map(|point| &mut point.checkpoint);
+            let (complete, tail) =
+                contents.blocks.split_at_mut(checkpoint.as_ref().map_or(0, |it| it.block_count));
+            let mut blocks = compacted.copy_from(store, complete)?;
+            if let Some(checkpoint) = checkpoint {
+                checkpoint.block_count = blocks.len();
+            }
+            blocks.extend(compacted.copy_from(store, tail)?);
+            contents.blocks = blocks;
         }
         write_index(&compacted, &postcard::to_stdvec(&index).map_err(io::Error::other)?)?;
         temporary.persist(path)?;

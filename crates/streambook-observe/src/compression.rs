@@ -14,34 +14,41 @@ pub(crate) enum FileKind {
     Parquet,
 }
 
+/// How many of a file's first bytes tell its kind.
+pub(crate) const MAGIC_BYTES: u64 = 6;
+
+impl FileKind {
+    /// Returns the kind of a file that starts with these bytes, or says why it cannot be read.
+    pub fn of(start: &[u8]) -> Result<Self, FileError> {
+        let unsupported =
+            |name| Err(FileError::new(format!("{name} is not supported; use gzip, zstd or zip")));
+        match start {
+            [0x1f, 0x8b, ..] => Ok(Self::Gzip),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Ok(Self::Zstd),
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Self::Zip),
+            [b'P', b'A', b'R', b'1', ..] => Ok(Self::Parquet),
+            [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', ..] => unsupported("bzip2"),
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => unsupported("xz"),
+            [0x04, 0x22, 0x4d, 0x18, ..] => unsupported("lz4"),
+            [0xd0, 0xcf, 0x11, 0xe0, ..] => Err(FileError::new(
+                "old or encrypted Excel files are not supported; save it as CSV",
+            )),
+            _ => Ok(Self::Text),
+        }
+    }
+}
+
 /// Returns the file's kind, and a reader that still starts at the first byte.
 pub(crate) fn detect_kind<'a>(mut reader: Reader<'a>) -> Result<(FileKind, Reader<'a>), FileError> {
     let mut start = Vec::new();
-    match (&mut reader).take(6).read_to_end(&mut start) {
+    match (&mut reader).take(MAGIC_BYTES).read_to_end(&mut start) {
         // A compressed file that is still being written may end here. The next read reports that
         // again.
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
         Err(error) => return Err(error.into()),
         Ok(_) => {}
     }
-    let unsupported =
-        |name| Err(FileError::new(format!("{name} is not supported; use gzip, zstd or zip")));
-    let kind = match start[..] {
-        [0x1f, 0x8b, ..] => FileKind::Gzip,
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => FileKind::Zstd,
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => FileKind::Zip,
-        [b'P', b'A', b'R', b'1', ..] => FileKind::Parquet,
-        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A'] => return unsupported("bzip2"),
-        [0xfd, b'7', b'z', b'X', b'Z', 0] => return unsupported("xz"),
-        [0x04, 0x22, 0x4d, 0x18, ..] => return unsupported("lz4"),
-        [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-            return Err(FileError::new(
-                "old or encrypted Excel files are not supported; save it as CSV",
-            ));
-        }
-        _ => FileKind::Text,
-    };
-    Ok((kind, Box::new(Cursor::new(start).chain(reader))))
+    Ok((FileKind::of(&start)?, Box::new(Cursor::new(start).chain(reader))))
 }
 
 /// Removes one layer of gzip or zstd, if there is one, and returns the kind of what is inside.

@@ -2,23 +2,25 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Seek},
+    io::{self, BufReader, Read, Seek, SeekFrom},
     path::Path,
 };
 
 use serde::{Deserialize, Serialize};
 use streambook_model::Error;
-use streambook_text::printable;
+use streambook_text::{is_utf16, printable};
 
 use crate::{
-    compression::{FileKind, decompress, detect_kind},
+    compression::{FileKind, MAGIC_BYTES, decompress, detect_kind},
     context::RunContext,
     discover::{InputFile, is_event_file, is_hidden},
     error::FileError,
-    formats::{self, job::FileJob},
+    formats::{self, job::FileJob, text::Checkpoint},
     input::{Input, Reader},
     meter::ByteMeter,
     options::values::Identity,
+    resume::{Prefix, ResumePoint},
+    stamp::FileStamp,
     summary::{blocks::Block, feeds::FeedId},
     warning::{Warning, WarningKind},
 };
@@ -30,6 +32,30 @@ pub(crate) struct FileContents {
     pub feeds: Vec<FeedId>,
     pub blocks: Vec<Block>,
     pub warnings: Vec<Warning>,
+    /// The earliest time that was left out for lying in the future.
+    pub earliest_future_ms: Option<u64>,
+    pub resume_point: Option<Box<ResumePoint>>,
+}
+
+impl FileContents {
+    /// Returns the feeds that it and its checkpoint name. A checkpoint includes those of bad rows.
+    pub fn feed_ids(&mut self) -> impl Iterator<Item = &mut FeedId> {
+        let scanned = self.resume_point.iter_mut().flat_map(|it| &mut it.checkpoint.scan.feeds);
+        self.feeds.iter_mut().chain(scanned)
+    }
+
+    /// Returns how many bytes of `file` must be read, if it was only appended to since it held this.
+    pub fn unread_bytes(&self, file: &InputFile) -> u64 {
+        let offset = self.resume_point.as_ref().and_then(|point| point.offset(&file.stamp?));
+        file.length - offset.unwrap_or(0)
+    }
+}
+
+/// A file that was read.
+pub(crate) struct FileRead {
+    pub contents: FileContents,
+    /// Whether only what was appended to it was read.
+    pub is_resumed: bool,
 }
 
 /// Why an input could not be read, and the feeds that it is known to hold.
@@ -40,38 +66,48 @@ pub(crate) struct FileFailure {
     pub may_have_other_feeds: bool,
 }
 
+/// Reads `file`, which held `cached` when it was last read.
 pub(crate) fn read(
     file: &InputFile,
+    cached: &FileContents,
     threads: usize,
     context: &RunContext,
-) -> Result<FileContents, FileFailure> {
+) -> Result<FileRead, FileFailure> {
     let on_read = |bytes| context.add_progress(0, bytes);
     let meter = ByteMeter::new(&on_read);
     let mut reader = FileReader {
         file,
+        cached,
         threads,
         context,
         meter: &meter,
+        prefix: None,
+        start: 0,
         contents: FileContents::default(),
         may_have_other_feeds: true,
     };
     let outcome = reader.read_input();
-    let FileReader { mut contents, may_have_other_feeds, .. } = reader;
-    context.add_progress(1, file.length.saturating_sub(meter.raw_bytes()));
+    let FileReader { mut contents, may_have_other_feeds, start, .. } = reader;
+    context.add_progress(1, cached.unread_bytes(file).saturating_sub(meter.raw_bytes()));
     contents.feeds.sort_unstable();
     contents.feeds.dedup();
     contents.blocks.shrink_to_fit();
     match outcome {
-        Ok(()) => Ok(contents),
+        Ok(()) => Ok(FileRead { contents, is_resumed: start > 0 }),
         Err(error) => Err(FileFailure { error, feeds: contents.feeds, may_have_other_feeds }),
     }
 }
 
 struct FileReader<'a> {
     file: &'a InputFile,
+    cached: &'a FileContents,
     threads: usize,
     context: &'a RunContext<'a>,
     meter: &'a ByteMeter<'a>,
+    /// The part of the file that this run covers, if a later run may resume after it.
+    prefix: Option<Prefix>,
+    /// The offset at which reading started.
+    start: u64,
     contents: FileContents,
     may_have_other_feeds: bool,
 }
@@ -79,6 +115,8 @@ struct FileReader<'a> {
 /// An input after decompression.
 enum Opened<'a> {
     Text(Reader<'a>),
+    /// The text after a checkpoint.
+    Appended(Reader<'a>, &'a Checkpoint),
     Parquet(File),
     Zip(File),
 }
@@ -101,20 +139,51 @@ impl<'a> FileReader<'a> {
         }
     }
 
-    fn open(&self) -> Result<Opened<'a>, FileError> {
+    fn open(&mut self) -> Result<Opened<'a>, FileError> {
         if let Some(error) = &self.file.error {
             return Err(error.clone());
         }
-        let (kind, reader) = detect_kind(Box::new(self.meter.raw(self.file.input.open()?)))?;
-        match (kind, &self.file.input) {
-            (FileKind::Parquet, Input::Path(path)) if self.file.stamp.is_some() => {
-                Ok(Opened::Parquet(File::open(path)?))
-            }
-            (FileKind::Zip, Input::Path(path)) if self.file.stamp.is_some() => {
-                Ok(Opened::Zip(File::open(path)?))
-            }
-            _ => open_stream(kind, reader, self.meter),
+        let (Input::Path(path), Some(stamp)) = (&self.file.input, &self.file.stamp) else {
+            let (kind, reader) = detect_kind(Box::new(self.meter.raw(self.file.input.open()?)))?;
+            return open_stream(kind, reader, self.meter);
+        };
+        let mut file = File::open(path)?;
+        let mut start = Vec::new();
+        (&file).take(MAGIC_BYTES).read_to_end(&mut start)?;
+        let kind = FileKind::of(&start)?;
+        // Offsets in UTF-16 are not those in the text that it is decoded to.
+        if kind == FileKind::Text && !is_utf16(&start) && self.context.options.cache.is_some() {
+            return self.open_live(file, stamp);
         }
+        file.rewind()?;
+        match kind {
+            FileKind::Parquet => Ok(Opened::Parquet(file)),
+            FileKind::Zip => Ok(Opened::Zip(file)),
+            _ => open_stream(kind, Box::new(self.meter.raw(file)), self.meter),
+        }
+    }
+
+    /// Opens plain text after its checkpoint, if it was only appended to, and else at its start.
+    fn open_live(&mut self, mut file: File, stamp: &FileStamp) -> Result<Opened<'a>, FileError> {
+        // The prefix is taken before anything that relies on it, so that the next run notices a
+        // rewrite during this one.
+        self.prefix = Prefix::of(&file, stamp.length).ok();
+        let mut checkpoint = None;
+        if let Some(point) = &self.cached.resume_point
+            && let Some(offset) = point.offset(stamp)
+            && self.prefix.is_some()
+            && point.prefix.is_start_of(&file)
+        {
+            self.start = offset;
+            checkpoint = Some(&point.checkpoint);
+        }
+        file.seek(SeekFrom::Start(self.start))?;
+        let length = self.prefix.map_or(u64::MAX, |prefix| prefix.length - self.start);
+        let reader = Box::new(self.meter.raw(file.take(length)));
+        Ok(match checkpoint {
+            Some(checkpoint) => Opened::Appended(reader, checkpoint),
+            None => Opened::Text(reader),
+        })
     }
 
     fn read_archive(&mut self, file: File, name: &str) -> Result<(), Error> {
@@ -184,9 +253,12 @@ impl<'a> FileReader<'a> {
             meter: self.meter,
         };
         let is_parquet = matches!(opened, Opened::Parquet(_));
-        let mut result = match opened {
+        let (mut result, checkpoint) = match opened {
             Opened::Text(reader) => formats::text::read(reader, &job)?,
-            Opened::Parquet(file) => formats::parquet::read(file, &job)?,
+            Opened::Appended(reader, checkpoint) => {
+                formats::text::resume(reader, checkpoint, &self.cached.blocks, &job)?
+            }
+            Opened::Parquet(file) => (formats::parquet::read(file, &job)?, None),
             Opened::Zip(_) => {
                 return Err(FileError::new("an archive inside an archive is not read"));
             }
@@ -203,6 +275,14 @@ impl<'a> FileReader<'a> {
         }
         self.contents.feeds.extend(result.blocks.iter().map(|block| block.feed));
         self.contents.blocks.extend(result.blocks);
+        self.contents.earliest_future_ms =
+            self.contents.earliest_future_ms.into_iter().chain(result.earliest_future_ms).min();
+        // A file that was truncated during the read ended before its prefix did.
+        if let (Some(prefix), Some(checkpoint)) = (self.prefix, checkpoint)
+            && self.start + self.meter.raw_bytes() == prefix.length
+        {
+            self.contents.resume_point = Some(Box::new(ResumePoint { prefix, checkpoint }));
+        }
         Ok(result.warnings)
     }
 }

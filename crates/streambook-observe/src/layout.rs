@@ -1,5 +1,6 @@
 //! Decides which columns hold the time and the identity, the same way for every format.
 
+use serde::{Deserialize, Serialize};
 use streambook_text::{is_time_of_day, normalize_name, quoted};
 
 use crate::{
@@ -54,7 +55,7 @@ pub(crate) struct SourceColumn {
 }
 
 /// The column of each field, as an index into the file's [`SourceColumn`]s.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub time: usize,
     /// The date column, if `time` holds only the time of day.

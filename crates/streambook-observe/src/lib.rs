@@ -31,6 +31,7 @@ mod meter;
 mod options;
 mod parallel;
 mod report;
+mod resume;
 mod run;
 mod scan;
 mod stamp;

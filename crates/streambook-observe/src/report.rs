@@ -80,6 +80,8 @@ pub struct Report {
     pub scope: FeedScope,
     /// Files that were read, those that failed included.
     pub files_read: u64,
+    /// Those of the files read that had only grown, so that only their new text was read.
+    pub files_resumed: u64,
     /// Files whose results came from the cache.
     pub files_cached: u64,
 }

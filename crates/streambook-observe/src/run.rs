@@ -16,7 +16,7 @@ use crate::{
     cache::{Cache, CacheIndex, CachedFile},
     context::RunContext,
     discover::{InputFile, discover},
-    file::{self, FileContents, FileFailure},
+    file::{self, FileFailure, FileRead},
     input::Input,
     options::observe::ObserveOptions,
     parallel,
@@ -25,7 +25,7 @@ use crate::{
     summary::{
         blocks::{Block, BlockStore},
         feeds::FeedId,
-        median::Summary,
+        statistics::{FeedBlocks, Summary},
     },
     warning::{Warning, WarningKind},
 };
@@ -82,9 +82,14 @@ struct FileResults {
     entries: Vec<CachedFile>,
     /// Each file that failed: its index, why it failed, and the feeds that it could hold.
     failures: Vec<(usize, FileFailure, FeedScope)>,
-    /// The feeds whose cached summary is out of date.
+    /// The feeds whose cached summary may be out of date.
     changed_feeds: HashSet<FeedId>,
+    /// For each entry, how many of its first blocks the cache had too.
+    kept_blocks: Vec<usize>,
+    /// The blocks that the cache had, and no entry has.
+    removed_blocks: Vec<Block>,
     files_read: usize,
+    files_resumed: usize,
     is_cache_current: bool,
 }
 
@@ -138,28 +143,43 @@ impl Run<'_> {
         let mut unread = Vec::new();
         for (index, file) in self.files.iter().enumerate() {
             let path = file.absolute.as_os_str().as_encoded_bytes().to_vec();
-            let (stamp, contents) = cached.remove(&path).unwrap_or_default();
+            let (mut stamp, mut contents) = cached.remove(&path).unwrap_or_default();
+            if contents
+                .earliest_future_ms
+                .is_some_and(|ms| context.times.check_not_future(ms).is_ok())
+            {
+                // A row that was left out would now be counted.
+                stamp = None;
+                contents.resume_point = None;
+            }
             if stamp.is_none() || stamp != file.stamp {
                 unread.push(index);
             }
+            results.kept_blocks.push(contents.blocks.len());
             results.entries.push(CachedFile { path, stamp: file.stamp, contents });
         }
         results.files_read = unread.len();
         results.is_cache_current = unread.is_empty() && cached.is_empty();
-        results.changed_feeds.extend(cached.into_values().flat_map(|(_, removed)| removed.feeds));
+        for (_, removed) in cached.into_values() {
+            results.changed_feeds.extend(removed.feeds);
+            results.removed_blocks.extend(removed.blocks);
+        }
         if self.cache.is_some() {
             wait_for_reliable_stamps(&mut results.entries, &unread);
         }
-        for (index, outcome) in self.read(&unread, context) {
+        for (index, outcome) in self.read(&unread, &results.entries, context) {
             let entry = &mut results.entries[index];
-            let cached_feeds = std::mem::take(&mut entry.contents).feeds;
-            results.changed_feeds.extend(&cached_feeds);
+            let cached = std::mem::take(&mut entry.contents);
+            results.changed_feeds.extend(&cached.feeds);
             match outcome {
-                Ok(contents) => entry.contents = contents,
+                Ok(FileRead { contents, is_resumed }) => {
+                    entry.contents = contents;
+                    results.files_resumed += usize::from(is_resumed);
+                }
                 Err(failure) if !self.options.keep_going => return Err(failure.error),
                 Err(mut failure) => {
                     if failure.may_have_other_feeds {
-                        failure.feeds.extend(cached_feeds);
+                        failure.feeds.extend(cached.feeds);
                         failure.feeds.sort_unstable();
                         failure.feeds.dedup();
                     }
@@ -174,6 +194,10 @@ impl Run<'_> {
                 }
             }
             results.changed_feeds.extend(&entry.contents.feeds);
+            let pairs = cached.blocks.iter().zip(&entry.contents.blocks);
+            let kept = pairs.take_while(|(before, after)| before == after).count();
+            results.kept_blocks[index] = kept;
+            results.removed_blocks.extend(&cached.blocks[kept..]);
         }
         Ok(results)
     }
@@ -183,20 +207,23 @@ impl Run<'_> {
     fn read(
         &self,
         unread: &[usize],
+        entries: &[CachedFile],
         context: &RunContext,
-    ) -> Vec<(usize, Result<FileContents, FileFailure>)> {
-        let bytes_total = unread.iter().map(|index| self.files[*index].length).sum();
+    ) -> Vec<(usize, Result<FileRead, FileFailure>)> {
+        let bytes = |index: &usize| entries[*index].contents.unread_bytes(&self.files[*index]);
+        let bytes_total = unread.iter().map(bytes).sum();
         context.start_progress(unread.len() as u64, bytes_total);
+        let small_bytes_max = (bytes_total / (4 * self.threads as u64)).max(256 * 1024);
         let (large, small): (Vec<usize>, Vec<usize>) = unread.iter().partition(|index| {
-            let InputFile { stamp, length, .. } = self.files[**index];
-            stamp.is_none() || length > (bytes_total / (4 * self.threads as u64)).max(256 * 1024)
+            self.files[**index].stamp.is_none() || bytes(index) > small_bytes_max
         });
         let has_failed = AtomicBool::new(false);
         let read = |index: &usize, threads| {
             if has_failed.load(Relaxed) && !self.options.keep_going {
                 return None;
             }
-            let outcome = file::read(&self.files[*index], threads, context);
+            let outcome =
+                file::read(&self.files[*index], &entries[*index].contents, threads, context);
             has_failed.fetch_or(outcome.is_err(), Relaxed);
             Some((*index, outcome))
         };
@@ -216,25 +243,41 @@ impl Run<'_> {
         summaries: &mut [Option<Summary>],
         store: &BlockStore,
     ) -> io::Result<()> {
+        let mut cached = vec![None; summaries.len()];
         let mut is_changed = vec![false; summaries.len()];
         for feed in &results.changed_feeds {
             is_changed[feed.index()] = true;
-            summaries[feed.index()] = None;
+            cached[feed.index()] = summaries[feed.index()].take();
         }
-        let mut by_feed = HashMap::<FeedId, Vec<&Block>>::default();
-        for FileContents { feeds, blocks, .. } in
-            results.entries.iter().map(|entry| &entry.contents)
+        let mut by_feed = HashMap::<FeedId, FeedBlocks>::default();
+        for (CachedFile { contents, .. }, kept) in results.entries.iter().zip(&results.kept_blocks)
         {
-            for feed in feeds.iter().filter(|feed| is_changed[feed.index()]) {
+            for feed in contents.feeds.iter().filter(|feed| is_changed[feed.index()]) {
                 by_feed.entry(*feed).or_default();
             }
-            for block in blocks.iter().filter(|block| is_changed[block.feed.index()]) {
-                by_feed.entry(block.feed).or_default().push(block);
+            let (kept, added) = contents.blocks.split_at(*kept);
+            for block in kept.iter().filter(|block| is_changed[block.feed.index()]) {
+                by_feed.entry(block.feed).or_default().kept.push(block);
+            }
+            for block in added {
+                by_feed.entry(block.feed).or_default().added.push(block);
+            }
+        }
+        for block in &results.removed_blocks {
+            // A feed that no file has any longer gets no summary.
+            if let Some(blocks) = by_feed.get_mut(&block.feed) {
+                blocks.removed.push(block);
             }
         }
         let by_feed = Vec::from_iter(by_feed);
-        let merged =
-            parallel::map(self.threads, &by_feed, |(_, blocks)| Summary::of(blocks, store));
+        let merged = parallel::map(self.threads, &by_feed, |(feed, blocks)| {
+            if let Some(cached) = &cached[feed.index()]
+                && let Some(updated) = cached.updated(blocks, store)?
+            {
+                return Ok(updated);
+            }
+            Summary::of(blocks, store, self.cache.is_some())
+        });
         for ((feed, _), summary) in by_feed.iter().zip(merged) {
             summaries[feed.index()] = Some(summary?);
         }
@@ -268,7 +311,9 @@ impl Run<'_> {
         let observed_at = self.options.observed_at.unwrap_or(self.now);
         let mut observations: Vec<_> = (keys.iter().zip(summaries))
             .filter(|(key, _)| !failures.iter().any(|failure| failure.touches(key)))
-            .filter_map(|(key, summary)| Some((*summary)?.observation(key.clone(), observed_at)))
+            .filter_map(|(key, summary)| {
+                Some(summary.as_ref()?.observation(key.clone(), observed_at))
+            })
             .collect();
         observations.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         Report {
@@ -278,6 +323,7 @@ impl Run<'_> {
             observed_at,
             scope: FeedScope::new(self.options.constants()),
             files_read: results.files_read as u64,
+            files_resumed: results.files_resumed as u64,
             files_cached: (self.files.len() - results.files_read) as u64,
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// The metadata that changes whenever a file does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FileStamp {
-    length: u64,
+    pub length: u64,
     modified: Duration,
     /// The inode's change time. Unlike `modified`, no program can set it back.
     changed: Duration,

@@ -5,7 +5,7 @@ use std::{
     io::{self, BufRead, BufReader, Read},
 };
 
-use encoding_rs::{Decoder, DecoderResult, UTF_8};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// Returns `bytes` as text without a leading byte order mark, or `None` if they are not UTF-8.
@@ -15,6 +15,11 @@ pub fn decode_utf8(bytes: &[u8]) -> Option<&str> {
         (Cow::Borrowed(text), _) => Some(text),
         (Cow::Owned(_), _) => None,
     }
+}
+
+/// Returns whether text that starts with these bytes has the byte order mark of UTF-16.
+pub fn is_utf16(start: &[u8]) -> bool {
+    Encoding::for_bom(start).is_some_and(|(encoding, _)| encoding != UTF_8)
 }
 
 /// Reads UTF-8, or UTF-16 with a byte order mark, as UTF-8 without the mark.

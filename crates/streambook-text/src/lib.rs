@@ -12,7 +12,7 @@ mod quote;
 mod time;
 
 pub use self::{
-    decode::{IncrementalDecoder, decode_reader, decode_utf8},
+    decode::{IncrementalDecoder, decode_reader, decode_utf8, is_utf16},
     lines::{Line, LineReader},
     names::{FeedMatcher, near_matches, normalize_name},
     quote::{printable, quoted},

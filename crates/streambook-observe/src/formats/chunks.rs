@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Read};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{
     job::FileJob,
@@ -21,6 +22,9 @@ use crate::{
 
 /// A chunk is small enough to stay in a core's cache between the read and the parse.
 const CHUNK_BYTES: usize = 256 * 1024;
+/// A format is detected from this many bytes, if they hold enough records. It is less than a chunk,
+/// because a file can be resumed only if it is longer than the bytes that gave its format.
+pub(crate) const HEAD_BYTES: usize = 16 * 1024;
 
 /// A text format whose layout is known.
 pub(super) trait Format: Sync {
@@ -39,12 +43,19 @@ pub(super) trait Format: Sync {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    ParsedTime,
+    Reading,
     Ended,
     /// A compressed stream ended before its trailer.
     Truncated,
     /// A read or a row failed, so the rest of the text is not read.
     Aborted,
+}
+
+/// The line on which some text starts.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Position {
+    pub line: u64,
+    line_end: u8,
 }
 
 /// A reader of text, and the text that it has read but not yet handed out.
@@ -58,12 +69,32 @@ pub(super) struct Chunks<'a> {
 }
 
 impl<'a> Chunks<'a> {
+    /// Starts at the beginning of a file.
     pub fn new(reader: Reader<'a>) -> Result<Self, FileError> {
-        let mut chunks =
-            Self { reader, buffer: Vec::new(), state: State::ParsedTime, line: 1, line_end: b'\n' };
-        chunks.fill(CHUNK_BYTES)?;
+        let mut chunks = Self::at(reader, Position { line: 1, line_end: b'\n' })?;
+        if !chunks.buffer.contains(&b'\n') {
+            chunks.extend_head()?;
+        }
         chunks.line_end = detect_line_end(&chunks.buffer);
         Ok(chunks)
+    }
+
+    /// Starts between two records.
+    pub fn at(reader: Reader<'a>, position: Position) -> Result<Self, FileError> {
+        let Position { line, line_end } = position;
+        let mut chunks = Self { reader, buffer: Vec::new(), state: State::Reading, line, line_end };
+        chunks.fill(HEAD_BYTES)?;
+        Ok(chunks)
+    }
+
+    /// Returns the position of the head.
+    pub fn position(&self) -> Position {
+        Position { line: self.line, line_end: self.line_end }
+    }
+
+    /// Makes the head as long as a chunk.
+    pub fn extend_head(&mut self) -> Result<(), FileError> {
+        self.fill(CHUNK_BYTES)
     }
 
     /// Returns the buffered start of the remaining text.
@@ -77,7 +108,7 @@ impl<'a> Chunks<'a> {
 
     /// Returns whether the head is all of the remaining text.
     pub fn is_all_read(&self) -> bool {
-        self.state != State::ParsedTime
+        self.state != State::Reading
     }
 
     /// Reads until the head holds a complete record, and returns the length of all complete ones.
@@ -85,7 +116,6 @@ impl<'a> Chunks<'a> {
         &mut self,
         complete_length: impl Fn(&[u8]) -> usize,
     ) -> Result<usize, FileError> {
-        self.fill(CHUNK_BYTES)?;
         loop {
             let length = complete_length(&self.buffer);
             if length > 0 || self.is_all_read() {
@@ -97,7 +127,7 @@ impl<'a> Chunks<'a> {
                     FileError::limit(what, self.buffer.len() as u64, RECORD_BYTES_MAX as u64);
                 return Err(error.at(self.line));
             }
-            self.fill((2 * self.buffer.len()).min(RECORD_BYTES_MAX + 1))?;
+            self.fill((2 * self.buffer.len()).clamp(CHUNK_BYTES, RECORD_BYTES_MAX + 1))?;
         }
     }
 
@@ -107,29 +137,30 @@ impl<'a> Chunks<'a> {
         self.buffer.drain(..length);
     }
 
-    /// Parses the remaining text, on several threads if it is longer than one chunk.
-    pub fn read(self, format: &impl Format, job: &FileJob) -> ScanResult {
+    /// Parses the remaining complete records, on several threads if there may be many. The head is
+    /// then the text after the last of them.
+    pub fn read_records(&mut self, format: &dyn Format, job: &FileJob, result: &mut ScanResult) {
         let threads = if self.is_all_read() { 1 } else { job.threads };
         let shared = Mutex::new(self);
-        let mut result = ScanResult::default();
         for part in on_threads(threads, || Self::parse_chunks(&shared, format, job)) {
             result.merge(part);
         }
-        result.warnings.extend(format.layout().warnings.iter().cloned());
-        let rest = shared.into_inner();
-        if rest.state == State::Aborted {
-            return result;
+    }
+
+    /// Parses the text after the last complete record, unless it is still being written.
+    pub fn read_tail(self, format: &dyn Format, job: &FileJob, result: &mut ScanResult) {
+        if self.state == State::Aborted {
+            return;
         }
-        if rest.state == State::Truncated
-            || format.is_half_written(&rest.buffer, &result.feeds, job)
+        if self.state == State::Truncated
+            || format.is_half_written(&self.buffer, &result.feeds, job)
         {
-            result.warnings.push(rest.half_written_warning());
-        } else if !rest.buffer.is_empty() {
+            result.warnings.push(self.half_written_warning());
+        } else if !self.buffer.is_empty() {
             let mut sink = RowSink::new(job.context, format.layout());
-            format.parse(&rest.buffer, rest.line, &mut sink);
+            format.parse(&self.buffer, self.line, &mut sink);
             result.merge(sink.finish());
         }
-        result
     }
 
     /// Returns the result for a text that has no complete record.
@@ -149,7 +180,7 @@ impl<'a> Chunks<'a> {
         Warning::new(WarningKind::HalfWritten, message).at(line)
     }
 
-    fn parse_chunks(shared: &Mutex<Self>, format: &impl Format, job: &FileJob) -> ScanResult {
+    fn parse_chunks(shared: &Mutex<&mut Self>, format: &dyn Format, job: &FileJob) -> ScanResult {
         let mut sink = RowSink::new(job.context, format.layout());
         let mut chunk = Vec::new();
         while !sink.should_stop() {
@@ -165,14 +196,11 @@ impl<'a> Chunks<'a> {
     }
 
     /// Puts the next records in `chunk`, and returns the line that they start on.
-    fn next(
-        &mut self,
-        format: &impl Format,
-        chunk: &mut Vec<u8>,
-    ) -> Result<Option<u64>, FileError> {
+    fn next(&mut self, format: &dyn Format, chunk: &mut Vec<u8>) -> Result<Option<u64>, FileError> {
         if self.state == State::Aborted {
             return Ok(None);
         }
+        self.fill(CHUNK_BYTES)?;
         let length = self.fill_records(|text| format.complete_length(text))?;
         if length == 0 {
             return Ok(None);
@@ -194,7 +222,7 @@ impl<'a> Chunks<'a> {
         }
         self.buffer.resize(wanted, 0);
         let mut outcome = Ok(());
-        while length < wanted && self.state == State::ParsedTime {
+        while length < wanted && self.state == State::Reading {
             match self.reader.read(&mut self.buffer[length..]) {
                 Ok(0) => self.state = State::Ended,
                 Ok(read) => length += read,

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
+use serde::{Deserialize, Serialize};
 use streambook_text::{decode_utf8, quoted};
 
 use super::{
@@ -13,55 +14,12 @@ use super::{
 use crate::{
     error::FileError,
     layout::Layout,
-    scan::{result::ScanResult, sink::RowSink},
+    scan::{occurrences::Occurrences, sink::RowSink},
     summary::feeds::FeedId,
 };
 
-pub(super) fn read(mut chunks: Chunks, job: &FileJob) -> Result<ScanResult, FileError> {
-    let options = job.context.options;
-    let (dialect, sep_line_bytes) = Dialect::detect(chunks.head(), options.delimiter);
-    chunks.skip(sep_line_bytes);
-    // The loop skips chunks that hold only blank rows.
-    let (table, is_all_read) = loop {
-        let complete = chunks.fill_records(|text| dialect.complete_length(text))?;
-        let is_all_read = chunks.is_all_read();
-        let head = if is_all_read { chunks.head() } else { &chunks.head()[..complete] };
-        let table = Table::detect(head, dialect, options)?;
-        if is_all_read || table.header.is_some() || !table.rows.is_empty() || table.titles.count > 0
-        {
-            break (table, is_all_read);
-        }
-        chunks.skip(complete);
-    };
-    let Some(first) = table.header.as_ref().or(table.example()) else {
-        return match &table.titles.first {
-            Some((line, text)) => {
-                Err(FileError::new(format!("there is no table here, only {text}")).at(*line))
-            }
-            None => Ok(chunks.without_rows(false)),
-        };
-    };
-    let layout = match Layout::resolve(&table.columns(), job.path_identity, options) {
-        Ok(layout) => layout,
-        // Without a row, a time column with an unconventional name cannot be recognised.
-        Err(_)
-            if is_all_read
-                && table.rows.is_empty()
-                && job.fixed_key().is_some()
-                && first.cells.len() > 1 =>
-        {
-            return Ok(chunks.without_rows(false));
-        }
-        Err(error) => return Err(error.at(first.line)),
-    };
-    let format = Delimited::new(dialect, layout, &table);
-    chunks.skip(table.data_start);
-    let mut result = chunks.read(&format, job);
-    result.skipped_lines.merge(table.titles);
-    Ok(result)
-}
-
-struct Delimited {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Delimited {
     dialect: Dialect,
     layout: Layout,
     /// The range of the identity columns, if no other column lies between them.
@@ -75,6 +33,59 @@ struct Delimited {
 }
 
 impl Delimited {
+    /// Finds the format, and skips to the data. Returns the format and the titles, or `None` if the
+    /// text has no table.
+    pub fn detect(
+        chunks: &mut Chunks,
+        job: &FileJob,
+    ) -> Result<Option<(Self, Occurrences)>, FileError> {
+        let options = job.context.options;
+        let (mut dialect, mut sep_line_bytes) = Dialect::detect(chunks.head(), options.delimiter);
+        if !chunks.is_all_read() && !dialect.holds_sample(&chunks.head()[sep_line_bytes..]) {
+            chunks.extend_head()?;
+            (dialect, sep_line_bytes) = Dialect::detect(chunks.head(), options.delimiter);
+        }
+        chunks.skip(sep_line_bytes);
+        // The loop skips chunks that hold only blank rows.
+        let table = loop {
+            let complete = chunks.fill_records(|text| dialect.complete_length(text))?;
+            let is_all_read = chunks.is_all_read();
+            let head = if is_all_read { chunks.head() } else { &chunks.head()[..complete] };
+            let table = Table::detect(head, dialect, options)?;
+            if is_all_read
+                || table.header.is_some()
+                || !table.rows.is_empty()
+                || table.titles.count > 0
+            {
+                break table;
+            }
+            chunks.skip(complete);
+        };
+        let Some(first) = table.header.as_ref().or(table.example()) else {
+            return match &table.titles.first {
+                Some((line, text)) => {
+                    Err(FileError::new(format!("there is no table here, only {text}")).at(*line))
+                }
+                None => Ok(None),
+            };
+        };
+        let layout = match Layout::resolve(&table.columns(), job.path_identity, options) {
+            Ok(layout) => layout,
+            // Without a row, a time column with an unconventional name cannot be recognised.
+            Err(_)
+                if chunks.is_all_read()
+                    && table.rows.is_empty()
+                    && job.fixed_key().is_some()
+                    && first.cells.len() > 1 =>
+            {
+                return Ok(None);
+            }
+            Err(error) => return Err(error.at(first.line)),
+        };
+        chunks.skip(table.data_start);
+        Ok(Some((Self::new(dialect, layout, &table), table.titles)))
+    }
+
     fn new(dialect: Dialect, layout: Layout, table: &Table) -> Self {
         let widths = table.header.iter().chain(&table.rows).map(|row| row.cells.len());
         let time = |cells: &[Vec<u8>]| cells.get(layout.time).cloned();

@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, fmt};
 
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
 use serde_json::value::RawValue;
 use streambook_text::quoted;
 
@@ -10,13 +13,12 @@ use super::{
     chunks::{Chunks, Format},
     job::FileJob,
     json_values::{Framing, Members, cell, describe_error, is_unfinished, without_non_finite},
-    line_ends::count_lines,
 };
 use crate::{
     error::FileError,
     layout::{Layout, SourceColumn, is_time_column_name},
     options::values::{Column, Field},
-    scan::{result::ScanResult, sink::RowSink},
+    scan::sink::RowSink,
     summary::feeds::FeedId,
 };
 
@@ -31,54 +33,6 @@ const SLOTS: usize = 6;
 const TIME: usize = Field::Time as usize;
 const DATE: usize = 5;
 type Values<'a> = [Option<&'a RawValue>; SLOTS];
-
-pub(super) fn read(
-    mut chunks: Chunks,
-    framing: Framing,
-    job: &FileJob,
-) -> Result<ScanResult, FileError> {
-    let line_end = chunks.line_end();
-    chunks.fill_records(|text| framing.complete_length(&text[framing.prefix_length(text)..]))?;
-    let prefix_length = framing.prefix_length(chunks.head());
-    let first_line = 1 + count_lines(&chunks.head()[..prefix_length], line_end);
-    chunks.skip(prefix_length);
-
-    let head = without_non_finite(chunks.head());
-    let records: Vec<_> =
-        framing.records(&head, first_line, line_end).take(SAMPLE_RECORDS).collect();
-    let mut sample = Sample::default();
-    let mut header_length = 0;
-    for (number, (_, text)) in records.iter().enumerate() {
-        let Ok(Members(members)) = serde_json::from_slice(text) else { continue };
-        let names = || members.iter().map(|(name, value)| name.is_none().then(|| cell(value)));
-        if number == 0
-            && names().flatten().any(|name| is_time_column_name(&name, job.context.options))
-        {
-            sample.header = names().flatten().map(Cow::into_owned).collect();
-            header_length = text.as_ptr_range().end.addr() - head.as_ptr().addr();
-        } else {
-            sample.add(&[], members);
-        }
-    }
-    let Some(&(line, first)) = records.get(usize::from(header_length > 0)) else {
-        return Ok(chunks.without_rows(false));
-    };
-    if sample.columns.is_empty() {
-        match serde_json::from_slice::<Members>(first) {
-            Err(_) if records.len() == 1 && is_unfinished(first) => {
-                return Ok(chunks.without_rows(true));
-            }
-            Err(error) => return Err(FileError::new(describe_error(&error)).at(line)),
-            Ok(_) => {}
-        }
-    }
-    sample.add_mapped(job, &records);
-    let layout = Layout::resolve(&sample.columns, job.path_identity, job.context.options)
-        .map_err(|it| it.at(line))?;
-    let format = Json::new(framing, line_end, layout, &sample);
-    chunks.skip(header_length);
-    Ok(chunks.read(&format, job))
-}
 
 /// The columns of the first records. `paths` holds the JSON path of each of `columns`.
 #[derive(Default)]
@@ -151,7 +105,8 @@ impl Sample {
     }
 }
 
-struct Json {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Json {
     framing: Framing,
     line_end: u8,
     layout: Layout,
@@ -160,6 +115,53 @@ struct Json {
 }
 
 impl Json {
+    /// Finds the format, and skips to the first record. Returns `None` if there is no whole record.
+    pub fn detect(
+        chunks: &mut Chunks,
+        framing: Framing,
+        job: &FileJob,
+    ) -> Result<Option<Self>, FileError> {
+        let line_end = chunks.line_end();
+        chunks.skip(framing.prefix_length(chunks.head()));
+        if framing.records(chunks.head(), 1, line_end).nth(SAMPLE_RECORDS).is_none() {
+            chunks.extend_head()?;
+        }
+        chunks.fill_records(|text| framing.complete_length(text))?;
+
+        let head = without_non_finite(chunks.head());
+        let records: Vec<_> =
+            framing.records(&head, chunks.position().line, line_end).take(SAMPLE_RECORDS).collect();
+        let mut sample = Sample::default();
+        let mut header_length = 0;
+        for (number, (_, text)) in records.iter().enumerate() {
+            let Ok(Members(members)) = serde_json::from_slice(text) else { continue };
+            let names = || members.iter().map(|(name, value)| name.is_none().then(|| cell(value)));
+            if number == 0
+                && names().flatten().any(|name| is_time_column_name(&name, job.context.options))
+            {
+                sample.header = names().flatten().map(Cow::into_owned).collect();
+                header_length = text.as_ptr_range().end.addr() - head.as_ptr().addr();
+            } else {
+                sample.add(&[], members);
+            }
+        }
+        let Some(&(line, first)) = records.get(usize::from(header_length > 0)) else {
+            return Ok(None);
+        };
+        if sample.columns.is_empty() {
+            match serde_json::from_slice::<Members>(first) {
+                Err(_) if records.len() == 1 && is_unfinished(first) => return Ok(None),
+                Err(error) => return Err(FileError::new(describe_error(&error)).at(line)),
+                Ok(_) => {}
+            }
+        }
+        sample.add_mapped(job, &records);
+        let layout = Layout::resolve(&sample.columns, job.path_identity, job.context.options)
+            .map_err(|it| it.at(line))?;
+        chunks.skip(header_length);
+        Ok(Some(Self::new(framing, line_end, layout, &sample)))
+    }
+
     fn new(framing: Framing, line_end: u8, layout: Layout, sample: &Sample) -> Self {
         let mut tree = PathTree::default();
         let columns = layout.identity.into_iter().chain([Some(layout.time), layout.date]);
@@ -214,13 +216,14 @@ impl Format for Json {
 }
 
 /// A tree of the JSON paths to extract. Each node stands for one value of a record.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct PathTree {
     /// The slots that this value fills.
     slots: Vec<usize>,
     branches: Vec<Branch>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Branch {
     key: String,
     /// The key as an index into an array, from 0.

@@ -3,7 +3,10 @@
 use std::{borrow::Cow, fmt, ops::Range};
 
 use memchr::{memchr2, memmem, memrchr2};
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{
+    Deserialize, Serialize,
+    de::{Deserializer, MapAccess, SeqAccess, Visitor},
+};
 use serde_json::value::RawValue;
 use streambook_text::printable;
 
@@ -13,7 +16,7 @@ use super::line_ends::count_lines;
 const ZERO_WIDTH_NO_BREAK_SPACE: &[u8] = "\u{feff}".as_bytes();
 
 /// How records follow one another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Framing {
     /// Each line holds one record.
     Lines,

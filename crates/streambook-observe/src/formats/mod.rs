@@ -1,6 +1,6 @@
 //! A reader for each file format. Each passes rows to sinks, and returns their merged result.
 
-mod chunks;
+pub(crate) mod chunks;
 mod delimited;
 pub(crate) mod detect;
 pub(crate) mod job;

@@ -7,6 +7,7 @@
 use std::{borrow::Cow, cmp::Reverse, ops::Range};
 
 use memchr::{memchr, memchr2, memrchr2};
+use serde::{Deserialize, Serialize};
 
 use super::line_ends::{count_lines, detect_line_end};
 use crate::{limits::COLUMNS_MAX, options::values::Delimiter};
@@ -14,7 +15,7 @@ use crate::{limits::COLUMNS_MAX, options::values::Delimiter};
 /// This many records are sampled to find a file's delimiter and header.
 pub(crate) const SAMPLE_RECORDS: usize = 40;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Dialect {
     pub delimiter: u8,
     pub line_end: u8,
@@ -38,6 +39,16 @@ impl Dialect {
         };
         let delimiter = given.map(|it| it.0).or(declared).or_else(most_consistent).unwrap_or(b',');
         (Self { delimiter, line_end }, length)
+    }
+
+    /// Returns whether a whole sample of records ends within `head`.
+    pub fn holds_sample(self, head: &[u8]) -> bool {
+        let mut records = Records::new(head, 1, self);
+        let mut count = 0;
+        while count <= SAMPLE_RECORDS && records.advance() {
+            count += usize::from(!records.is_blank() && !records.is_comment());
+        }
+        count > SAMPLE_RECORDS
     }
 
     /// Counts the first records that this dialect splits into the same number of fields, above one.

@@ -66,7 +66,7 @@ pub struct ObserveOptions {
     pub skip_bad_rows: bool,
     /// `--at`: the time of the observations. By default, when the run began.
     pub observed_at: Option<UnixMs>,
-    /// `--cache`: a file that remembers what was read, so that only changed files are read again.
+    /// `--cache`: a file that remembers what was read, so that a rerun reads only what changed.
     pub cache: Option<PathBuf>,
     /// `--keep-going`: lists bad files in the report, instead of failing at the first.
     pub keep_going: bool,

@@ -1,7 +1,9 @@
 //! Counts a problem that may occur on many lines, so that one message can report them all.
 
+use serde::{Deserialize, Serialize};
+
 /// How often a problem occurred, and where it did first.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Occurrences {
     pub count: u64,
     /// The lowest line that has the problem, and a description of it.

@@ -2,6 +2,7 @@
 
 use std::mem::take;
 
+use serde::{Deserialize, Serialize};
 use streambook_text::quoted;
 
 use super::occurrences::Occurrences;
@@ -14,7 +15,7 @@ use crate::{
     warning::{Warning, WarningKind},
 };
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ScanResult {
     pub blocks: Vec<Block>,
     /// The feeds that any row names, good or bad.
@@ -22,6 +23,7 @@ pub(crate) struct ScanResult {
     /// Whether part of the file was unreadable, so that its feed is unknown.
     pub has_unknown_feed: bool,
     /// An error that fails the file even with `--skip-bad-rows`.
+    #[serde(skip)]
     pub fatal: Option<FileError>,
     pub warnings: Vec<Warning>,
     pub bad_rows: Occurrences,
@@ -29,6 +31,8 @@ pub(crate) struct ScanResult {
     pub ragged_rows: Occurrences,
     /// The titles and comments.
     pub skipped_lines: Occurrences,
+    /// The earliest time that was refused for lying in the future. A later run may accept it.
+    pub earliest_future_ms: Option<u64>,
     /// The first line on which each of [`UNITS`] was inferred.
     pub(super) first_line_by_unit: [Option<u64>; 4],
     /// What the ambiguous dates give if the day is first, and if the month is.
@@ -38,7 +42,7 @@ pub(crate) struct ScanResult {
 }
 
 /// What a file's ambiguous dates give when they are all read in one order.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct DateOrderResult {
     pub blocks: Vec<Block>,
     /// Dates that do not exist in this order.
@@ -52,6 +56,16 @@ impl ScanResult {
         self.fatal.get_or_insert(error);
     }
 
+    #[cold]
+    pub(super) fn add_bad_time(&mut self, line: u64, error: TimeError, cell: &[u8]) {
+        self.note_future(error.future_ms());
+        self.bad_rows.add(line, || error.describe(cell));
+    }
+
+    fn note_future(&mut self, ms: Option<u64>) {
+        self.earliest_future_ms = self.earliest_future_ms.into_iter().chain(ms).min();
+    }
+
     pub(super) fn add_ambiguous_date(
         &mut self,
         line: u64,
@@ -61,11 +75,15 @@ impl ScanResult {
         if parsed[0] != parsed[1] {
             self.ambiguous_dates.add(line, || quoted(cell));
         }
-        for (order, time) in self.by_date_order.iter_mut().zip(parsed) {
+        for (index, time) in parsed.into_iter().enumerate() {
+            let order = &mut self.by_date_order[index];
             match time {
                 Ok(_) => {}
                 Err(TimeError::NoSuchDate) => order.impossible_dates.add(line, || quoted(cell)),
-                Err(error) => order.bad_rows.add(line, || error.describe(cell)),
+                Err(error) => {
+                    order.bad_rows.add(line, || error.describe(cell));
+                    self.note_future(error.future_ms());
+                }
             }
         }
     }
@@ -80,6 +98,7 @@ impl ScanResult {
         self.ragged_rows.merge(other.ragged_rows);
         self.skipped_lines.merge(other.skipped_lines);
         self.ambiguous_dates.merge(other.ambiguous_dates);
+        self.note_future(other.earliest_future_ms);
         for (ours, theirs) in self.first_line_by_unit.iter_mut().zip(other.first_line_by_unit) {
             *ours = ours.iter().copied().chain(theirs).min();
         }
@@ -90,9 +109,25 @@ impl ScanResult {
         }
     }
 
+    /// Returns a copy without the blocks, into which a later run can merge appended rows. Returns
+    /// `None` if the rows so far do not decide the date order.
+    pub fn snapshot(&mut self) -> Option<Self> {
+        // A later row can make this order an error, but cannot make the other one give other times.
+        self.keep_one_date_order().ok()?;
+        self.feeds.sort_unstable();
+        self.feeds.dedup();
+        let blocks = take(&mut self.blocks);
+        let snapshot = self.clone();
+        self.blocks = blocks;
+        Some(snapshot)
+    }
+
     /// Checks the file as a whole. If it passes, `blocks` and `warnings` are complete.
     pub fn validate(&mut self, options: &ObserveOptions) -> Result<(), FileError> {
-        let order = self.choose_date_order();
+        let order = self.keep_one_date_order();
+        if let Ok(order) = order {
+            self.bad_rows.merge(take(&mut self.by_date_order[order].bad_rows));
+        }
         if let Some((line, cause)) = self.bad_rows.first.take() {
             if !options.skip_bad_rows {
                 return Err(FileError::new(format!(
@@ -133,9 +168,9 @@ impl ScanResult {
         Ok(())
     }
 
-    /// Keeps the times of the one date order that fits every row.
-    fn choose_date_order(&mut self) -> Result<(), FileError> {
-        let [day_first, month_first] = take(&mut self.by_date_order);
+    /// Keeps the times of the one date order that fits every row, and returns its index.
+    fn keep_one_date_order(&mut self) -> Result<usize, FileError> {
+        let [day_first, month_first] = &self.by_date_order;
         let flag = "pass --date-order day-first or --date-order month-first";
         let chosen = match (
             &day_first.impossible_dates.first,
@@ -154,12 +189,12 @@ impl ScanResult {
                     format!("{cell} is ambiguous: the day or the month could be first; {flag}");
                 return Err(FileError::new(cause).at(*line));
             }
-            (Some(_), None, _) => month_first,
-            (None, _, _) => day_first,
+            (Some(_), None, _) => 1,
+            (None, _, _) => 0,
         };
-        self.blocks.extend(chosen.blocks);
-        self.bad_rows.merge(chosen.bad_rows);
-        Ok(())
+        self.blocks.append(&mut self.by_date_order[chosen].blocks);
+        self.by_date_order[1 - chosen].blocks.clear();
+        Ok(chosen)
     }
 
     /// Refuses a file whose numeric times were inferred to have different units.

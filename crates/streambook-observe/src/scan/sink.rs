@@ -106,7 +106,7 @@ impl<'a> RowSink<'a> {
                     times.extend(ms);
                 }
             }
-            Err(error) => return self.result.bad_rows.add(line, || error.describe(time_cell)),
+            Err(error) => return self.result.add_bad_time(line, error, time_cell),
         }
         self.pending_rows += 1;
         if self.pending_rows >= PENDING_ROWS_MAX.max(PENDING_ROWS_PER_FEED * self.buffers.len()) {

@@ -19,14 +19,28 @@ const RESIDENT_BYTES: usize = 16 * 1024 * 1024;
 
 /// A sorted run of one feed's times. It holds the first time, and the location of the gaps after
 /// it, which are stored as varints.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Block {
     pub feed: FeedId,
     pub first_ms: u64,
-    pub offset: u64,
+    /// The time from the first row to the last, rounded up. Seconds keep a block within 32 bytes.
+    span_seconds: u32,
+    offset: u64,
     pub length: u16,
     pub rows: u16,
     checksum: u32,
+}
+
+impl Block {
+    /// Returns a block of one time. It has no gaps, so any store can read it.
+    pub fn single(feed: FeedId, ms: u64) -> Self {
+        Self { feed, first_ms: ms, span_seconds: 0, offset: 0, length: 0, rows: 1, checksum: 0 }
+    }
+
+    /// Returns a time that no row of the block exceeds.
+    pub fn last_ms_max(&self) -> u64 {
+        self.first_ms.saturating_add(u64::from(self.span_seconds) * 1000)
+    }
 }
 
 /// An append-only sequence of bytes, whose start is in a file and whose end is in memory.
@@ -60,9 +74,11 @@ impl BlockStore {
                 }
                 packed.push(gap as u8);
             }
+            let span_ms = times[times.len() - 1] - times[0];
             blocks.push(Block {
                 feed,
                 first_ms: times[0],
+                span_seconds: span_ms.div_ceil(1000).try_into().unwrap_or(u32::MAX),
                 offset: self.append(&packed)?,
                 length: packed.len() as u16,
                 rows: times.len() as u16,
@@ -70,6 +86,37 @@ impl BlockStore {
             });
         }
         Ok(())
+    }
+
+    /// Copies `blocks` from another store, and returns the copies. It joins each feed's short
+    /// blocks, since a live file adds one in every run.
+    pub fn copy_from(&self, source: &Self, blocks: &mut [Block]) -> io::Result<Vec<Block>> {
+        blocks.sort_unstable_by_key(|block| (block.feed, block.first_ms));
+        let mut copies = Vec::new();
+        for blocks in blocks.chunk_by(|a, b| a.feed == b.feed) {
+            let feed = blocks[0].feed;
+            let mut times = Vec::new();
+            for block in blocks {
+                let packed = source.read(block)?;
+                if blocks.len() == 1 || usize::from(block.rows) >= BLOCK_ROWS / 2 {
+                    copies.push(Block { offset: self.append(&packed)?, ..*block });
+                    continue;
+                }
+                let mut ms = block.first_ms;
+                let mut at = 0;
+                times.push(ms);
+                while let Some(gap) = next_gap(&packed, &mut at) {
+                    ms = ms.saturating_add(gap);
+                    times.push(ms);
+                }
+                if times.len() >= BLOCK_ROWS / 2 {
+                    self.add(feed, &mut times, &mut copies)?;
+                    times.clear();
+                }
+            }
+            self.add(feed, &mut times, &mut copies)?;
+        }
+        Ok(copies)
     }
 
     /// Appends `bytes`, and returns their offset.
@@ -86,6 +133,9 @@ impl BlockStore {
     /// Returns the packed gaps of `block`. Damage is reported as [`io::ErrorKind::InvalidData`].
     pub fn read(&self, block: &Block) -> io::Result<Vec<u8>> {
         let mut packed = vec![0; block.length.into()];
+        if packed.is_empty() {
+            return Ok(packed);
+        }
         let outcome = self.0.lock().read(block.offset, &mut packed);
         match outcome {
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),

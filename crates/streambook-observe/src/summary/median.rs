@@ -1,100 +1,35 @@
-//! Merges a feed's blocks in time order, and finds the exact median gap.
-
-use std::{cmp::Reverse, collections::BinaryHeap, io};
+//! Counts the gaps between a feed's rows, and finds their exact median.
 
 use serde::{Deserialize, Serialize};
-use streambook_model::{FeedKey, Observation, UnixMs};
-
-use super::blocks::{Block, BlockStore, next_gap};
 
 /// Gaps below this are counted in a histogram. Longer ones are stored one by one, which is bounded
 /// because only so many of them fit in a century.
 const HISTOGRAM_MS: usize = 1 << 17;
+/// A new [`MiddleGaps`] reaches this many ranks to either side of the median.
+const MIDDLE_RANKS: u64 = 32;
+/// A [`MiddleGaps`] that has grown beyond this many different gaps is made anew.
+const MIDDLE_GAPS_MAX: usize = 256;
 
-/// The statistics of one feed's rows that an observation reports.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Summary {
-    rows: u64,
-    first_ms: u64,
-    last_ms: u64,
-    median_gap_ms: u64,
+/// Returns the median of `total` gaps. For an even number, that is the mean of the middle two,
+/// rounded down.
+fn median(total: u64, mut nth_smallest: impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+    Some(nth_smallest(total.checked_sub(1)? / 2)?.midpoint(nth_smallest(total / 2)?))
 }
 
-/// A position in a block that is being merged. Cursors are ordered by their current time.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct BlockCursor {
-    time_ms: u64,
-    /// The block's number. It is unique, so a comparison never reaches the later fields.
-    number: usize,
-    offset: usize,
-    packed: Box<[u8]>,
-}
-
-impl Summary {
-    /// Merges the blocks of one feed. A block is read only once the merge reaches its first time.
-    pub fn of(blocks: &[&Block], store: &BlockStore) -> io::Result<Self> {
-        let mut blocks = blocks.to_vec();
-        blocks.sort_unstable_by_key(|block| block.first_ms);
-        let Some(first_ms) = blocks.first().map(|block| block.first_ms) else {
-            return Ok(Self::default());
-        };
-        let rows = blocks.iter().map(|block| u64::from(block.rows)).sum();
-        let mut gaps = GapHistogram::new(rows);
-        let mut last_ms = None;
-        let mut unopened = blocks.into_iter().enumerate().peekable();
-        let mut open = BinaryHeap::<Reverse<BlockCursor>>::new();
-        loop {
-            let earliest = |open: &BinaryHeap<Reverse<BlockCursor>>| {
-                open.peek().map_or(u64::MAX, |it| it.0.time_ms)
-            };
-            while let Some((number, block)) =
-                unopened.next_if(|(_, it)| it.first_ms < earliest(&open))
-            {
-                let packed = store.read(block)?.into();
-                open.push(Reverse(BlockCursor {
-                    time_ms: block.first_ms,
-                    number,
-                    offset: 0,
-                    packed,
-                }));
-            }
-            let Some(Reverse(mut cursor)) = open.pop() else { break };
-            let until_ms =
-                earliest(&open).min(unopened.peek().map_or(u64::MAX, |(_, it)| it.first_ms));
-            if let Some(last_ms) = last_ms {
-                gaps.add(cursor.time_ms - last_ms);
-            }
-            // The merge stays in this block for as long as no other has an earlier time.
-            loop {
-                last_ms = Some(cursor.time_ms);
-                let Some(gap) = next_gap(&cursor.packed, &mut cursor.offset) else { break };
-                cursor.time_ms = cursor.time_ms.saturating_add(gap);
-                if cursor.time_ms > until_ms {
-                    open.push(Reverse(cursor));
-                    break;
-                }
-                gaps.add(gap);
-            }
+/// Returns the gap of this rank, from 0, given each gap and its count in ascending order. If there
+/// are too few, the error is the rank among the gaps after them.
+fn nth_counted(counts: impl Iterator<Item = (u64, u64)>, mut rank: u64) -> Result<u64, u64> {
+    for (gap, count) in counts {
+        match rank.checked_sub(count) {
+            Some(rest) => rank = rest,
+            None => return Ok(gap),
         }
-        Ok(Self {
-            rows,
-            first_ms,
-            last_ms: last_ms.unwrap_or(first_ms),
-            median_gap_ms: gaps.median(),
-        })
     }
-
-    pub fn observation(self, key: FeedKey, observed_at: UnixMs) -> Observation {
-        Observation::new(key)
-            .with_row_count(self.rows)
-            .with_first_seen_ms(UnixMs::new(self.first_ms))
-            .with_last_seen_ms(UnixMs::new(self.last_ms))
-            .with_measured_cadence_ms(self.median_gap_ms.try_into().unwrap_or(u32::MAX))
-            .with_observed_at(observed_at)
-    }
+    Err(rank)
 }
 
-struct GapHistogram {
+/// All gaps of a feed.
+pub(super) struct GapHistogram {
     /// The count of each gap in milliseconds. It is empty for a feed with so few rows that storing
     /// every gap is cheaper.
     counts: Vec<u64>,
@@ -103,35 +38,93 @@ struct GapHistogram {
 }
 
 impl GapHistogram {
-    fn new(rows: u64) -> Self {
+    pub fn new(rows: u64) -> Self {
         let buckets = if rows > HISTOGRAM_MS as u64 { HISTOGRAM_MS } else { 0 };
         Self { counts: vec![0; buckets], long_gaps: Vec::new() }
     }
 
     #[inline]
-    fn add(&mut self, gap: u64) {
+    pub fn add(&mut self, gap: u64) {
         match usize::try_from(gap).ok().and_then(|gap| self.counts.get_mut(gap)) {
             Some(count) => *count += 1,
             None => self.long_gaps.push(gap),
         }
     }
 
-    /// Returns the median. For an even number of gaps, that is the mean of the middle two, rounded
-    /// down.
-    fn median(mut self) -> u64 {
-        match self.counts.iter().sum::<u64>() + self.long_gaps.len() as u64 {
-            0 => 0,
-            total => self.nth_smallest((total - 1) / 2).midpoint(self.nth_smallest(total / 2)),
+    pub fn median(&mut self) -> Option<u64> {
+        median(self.total(), |rank| self.nth_smallest(rank))
+    }
+
+    /// Returns the gaps around the median, unless there are too few gaps to leave any out.
+    pub fn middle(&mut self) -> Option<MiddleGaps> {
+        let rank = self.total() / 2;
+        let mut middle = MiddleGaps {
+            shortest: self.nth_smallest(rank.checked_sub(MIDDLE_RANKS)?)?,
+            longest: self.nth_smallest(rank + MIDDLE_RANKS)?,
+            shorter: 0,
+            counts: Vec::new(),
+        };
+        for (gap, count) in (0..).zip(&self.counts).filter(|(_, count)| **count > 0) {
+            middle.add(gap, count.cast_signed());
+        }
+        for gap in &self.long_gaps {
+            middle.add(*gap, 1);
+        }
+        Some(middle)
+    }
+
+    fn total(&self) -> u64 {
+        self.counts.iter().sum::<u64>() + self.long_gaps.len() as u64
+    }
+
+    fn nth_smallest(&mut self, rank: u64) -> Option<u64> {
+        match nth_counted((0..).zip(self.counts.iter().copied()), rank) {
+            Ok(gap) => Some(gap),
+            Err(rank) if rank < self.long_gaps.len() as u64 => {
+                Some(*self.long_gaps.select_nth_unstable(rank as usize).1)
+            }
+            Err(_) => None,
+        }
+    }
+}
+
+/// The gaps of a feed that lie around its median. They give the exact median after rows have come
+/// and gone, for as long as it stays among them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct MiddleGaps {
+    /// The inclusive bounds of the gaps that `counts` holds.
+    shortest: u64,
+    longest: u64,
+    /// How many gaps lie below the bounds.
+    shorter: u64,
+    /// Each gap within the bounds and its count, in ascending order.
+    counts: Vec<(u64, u64)>,
+}
+
+impl MiddleGaps {
+    /// Counts a gap `times` more, or takes it back if that is negative. Counts wrap around, so the
+    /// order of the calls does not matter.
+    #[inline]
+    pub fn add(&mut self, gap: u64, times: i64) {
+        if !(self.shortest..=self.longest).contains(&gap) {
+            // A branch here would be mispredicted for every other gap.
+            self.shorter = self.shorter.wrapping_add_signed(times * i64::from(gap < self.shortest));
+            return;
+        }
+        let index = self.counts.partition_point(|(known, _)| *known < gap);
+        match self.counts.get_mut(index) {
+            Some((known, count)) if *known == gap => *count = count.wrapping_add_signed(times),
+            _ => self.counts.insert(index, (gap, times.cast_unsigned())),
         }
     }
 
-    fn nth_smallest(&mut self, mut rank: u64) -> u64 {
-        for (gap, count) in (0..).zip(&self.counts) {
-            match rank.checked_sub(*count) {
-                Some(rest) => rank = rest,
-                None => return gap,
-            }
+    /// Returns the median of the feed's `total` gaps, or `None` if they must all be counted again.
+    pub fn median(&self, total: u64) -> Option<u64> {
+        if self.counts.len() > MIDDLE_GAPS_MAX {
+            return None;
         }
-        *self.long_gaps.select_nth_unstable(rank as usize).1
+        median(total, |rank| {
+            nth_counted(self.counts.iter().copied(), rank.checked_sub(self.shorter)?).ok()
+        })
     }
 }

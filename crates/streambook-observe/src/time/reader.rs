@@ -45,6 +45,10 @@ pub(crate) enum TimeError {
 }
 
 impl TimeError {
+    pub fn future_ms(self) -> Option<u64> {
+        if let Self::Future(ms) = self { Some(ms) } else { None }
+    }
+
     pub fn describe(self, cell: &[u8]) -> String {
         let cell = quoted(cell);
         match self {
@@ -213,7 +217,7 @@ impl TimeReader {
     }
 
     #[inline]
-    fn check_not_future(&self, ms: u64) -> Result<u64, TimeError> {
+    pub fn check_not_future(&self, ms: u64) -> Result<u64, TimeError> {
         if ms <= self.latest_ms { Ok(ms) } else { Err(TimeError::Future(ms)) }
     }
 }

@@ -8,7 +8,7 @@ mod delimited;
 mod exactness;
 mod folders;
 mod json;
-
+mod live;
 mod parquet_files;
 mod times;
 
