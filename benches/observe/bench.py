@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures `observe` on synthetic files. Needs `pip install duckdb chdb`.
 
-    bench.py peers|cache|memory [--data DIR] [--runs N] [--rows N] -- COMMAND...
+    bench.py peers|cache|memory [--data DIR] [--runs N] [--files N] [--rows N] -- COMMAND...
 
 COMMAND gets its files and flags appended, and must print one observation on each line, as in
 `streambook observe --dry-run --json`. A result that differs from the reference fails the run.
@@ -149,15 +149,20 @@ def declare_all(command, folder, store):
     run([command[0], "declare", feeds])
 
 
-def cache(command, data, runs, rows):
-    """3,000 files, each with a day of one feed. Ten of them grow before each rerun."""
-    gap = DAY_MS // rows
-    query = rows_sql(3000 * rows, f"i // {rows}", f"i % {rows} * {gap} + hash(i, 1) % {gap}")
+def cache(command, data, runs, files, rows):
+    """Files with a day of one feed each. Every file gains a line before each rerun."""
+    each = -(-rows // files)
+    gap = DAY_MS // each
+    query = rows_sql(files * each, f"i // {each}", f"i % {each} * {gap} + hash(i, 1) % {gap}")
     options = "FORMAT csv, PARTITION_BY (exchange, symbol), WRITE_PARTITION_COLUMNS true"
-    folder = generate(data / f"captures-{rows}", query, options)
+    folder = generate(data / f"captures-{files}-{each}", query, options)
     sizes = {path: path.stat().st_size for path in sorted(folder.rglob("*.csv"))}
-    print(f"{len(sizes)} files, {sum(sizes.values()) / 1e6:.0f} MB of CSV")
-    growing, full, cached = list(sizes)[:: len(sizes) // 10][:10], [], []
+    print(f"{len(sizes)} files, {files * each} rows, {sum(sizes.values()) / 1e6:.0f} MB of CSV")
+    feeds, full, cached = {}, [], []
+    for path in sizes:
+        with path.open() as file:
+            file.readline()
+            feeds[path] = ",".join(file.readline().split(",")[:4])
     with tempfile.TemporaryDirectory(dir=data) as scratch:
         if "--dry-run" not in command:
             declare_all(command, folder, Path(scratch) / "store")
@@ -167,8 +172,7 @@ def cache(command, data, runs, rows):
         print(f"the cache has {flags[1].stat().st_size / 1e6:.0f} MB")
         try:
             for number in range(runs):
-                for path in growing:
-                    feed = ",".join(path.read_text().splitlines()[1].split(",")[:4])
+                for path, feed in feeds.items():
                     with path.open("a") as file:
                         file.write(f"{feed},{START_MS + DAY_MS + number},1.5,2.5\n")
                 cached.append(ours(command, folder, *flags))
@@ -177,10 +181,10 @@ def cache(command, data, runs, rows):
                 cached[-1] = (cached[-1][0] == full[-1][0] != first[0], *cached[-1][1:])
                 full[-1] = (True, *full[-1][1:])
         finally:
-            for path in growing:
-                os.truncate(path, sizes[path])
-    ratio = show("full run", full, True)[0] / show("cached, ten files changed", cached, True)[0]
-    print(f"the cached run takes 1/{ratio:.0f} of the time")
+            for path, size in sizes.items():
+                os.truncate(path, size)
+    ratio = show("full run", full, True)[0] / show("cached, each file grew a line", cached, True)[0]
+    print(f"the cached run takes 1/{ratio:.1f} of the time")
 
 
 def memory(command, data, runs, **_):
@@ -202,14 +206,15 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("command", nargs="+")
-    parser.add_argument("--data", type=Path, help="where generated files are kept (about 16 GB)",
+    parser.add_argument("--data", type=Path, help="where generated files are kept (about 11 GB)",
                         default=Path(tempfile.gettempdir()) / "streambook-observe-bench")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--rows", type=int, default=30_000, help="in each file of `cache`")
+    parser.add_argument("--files", type=int, default=300, help="in `cache`")
+    parser.add_argument("--rows", type=int, default=10_000_000, help="in all files of `cache`")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
     benchmarks[arguments.benchmark](arguments.command, arguments.data, arguments.runs,
-                                    rows=arguments.rows)
+                                    files=arguments.files, rows=arguments.rows)
 
 
 if __name__ == "__main__":

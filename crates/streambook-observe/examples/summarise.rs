@@ -62,6 +62,8 @@ fn parse(mut arguments: impl Iterator<Item = String>) -> Result<(Vec<Input>, Obs
             "--datatype" => options.datatype = Some(value()?),
             "--column" => options.columns.push(value()?.parse()?),
             "--path-pattern" => options.path_pattern = Some(value()?.parse()?),
+            "--rows" => options.rows = Some(value()?.parse()?),
+            "--time-format" => options.time_format = Some(value()?.parse()?),
             "--time-unit" => options.time_unit = Some(value()?.parse()?),
             "--time-zone" => options.time_zone = Some(value()?.parse()?),
             "--date-order" => options.date_order = Some(value()?.parse()?),

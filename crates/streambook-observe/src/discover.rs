@@ -1,7 +1,6 @@
 //! Expands the inputs into a list of files, in which each file appears once.
 
 use std::{
-    ffi::OsStr,
     fs::{self, Metadata},
     path::{self, Path, PathBuf},
 };
@@ -10,21 +9,16 @@ use foldhash::HashSet;
 use walkdir::WalkDir;
 
 use crate::{
+    delta,
     error::FileError,
+    file_names::{is_archive, is_event_file, is_hidden, is_sidecar, skipped_warning},
     input::Input,
-    messages::{counted, path_name},
+    messages::path_name,
     options::{observe::ObserveOptions, values::Identity},
     parallel,
     stamp::FileStamp,
     warning::{Warning, WarningKind},
 };
-
-/// The extensions of event files. The last three are not supported, and are listed so that such
-/// files fail instead of being skipped.
-const EXTENSIONS: [&str; 18] = [
-    "csv", "tsv", "tab", "psv", "txt", "json", "jsonl", "ndjson", "parquet", "pq", "gz", "gzip",
-    "zst", "zstd", "zip", "bz2", "xz", "lz4",
-];
 
 /// One file or pipe to read.
 pub(crate) struct InputFile {
@@ -32,6 +26,8 @@ pub(crate) struct InputFile {
     pub absolute: PathBuf,
     /// The fields that `--path-pattern` takes from the path, or `None` if the path does not match.
     pub path_identity: Option<Identity>,
+    /// Whether the caller named it, and not a directory above it.
+    pub is_named: bool,
     pub length: u64,
     /// The stamp, which only a regular file has.
     pub stamp: Option<FileStamp>,
@@ -49,7 +45,15 @@ impl InputFile {
             (Some(pattern), Input::Path(_)) => pattern.identity(&absolute),
             _ => Some(Identity::default()),
         };
-        Self { input, absolute, path_identity, length: 0, stamp: None, error: None }
+        Self {
+            input,
+            absolute,
+            path_identity,
+            is_named: false,
+            length: 0,
+            stamp: None,
+            error: None,
+        }
     }
 
     fn with_metadata(self, metadata: std::io::Result<Metadata>) -> Self {
@@ -71,7 +75,7 @@ pub(crate) fn discover(
 ) -> Vec<InputFile> {
     let mut files = Vec::new();
     for input in inputs {
-        let file = InputFile::new(input.clone(), options);
+        let file = InputFile { is_named: true, ..InputFile::new(input.clone(), options) };
         match input {
             Input::Stdin => files.push(file),
             Input::Path(path) => match fs::metadata(path) {
@@ -99,7 +103,7 @@ fn walk(
     threads: usize,
     warnings: &mut Vec<Warning>,
 ) -> Vec<InputFile> {
-    let Listing { paths, mut skipped, unreadable: mut files } = list(root, options);
+    let Listing { paths, mut skipped, unreadable: mut files, delta_tables } = list(root, options);
     let selected = parallel::map(threads, &paths, |path| select(path, options));
     for (path, file) in paths.into_iter().zip(selected) {
         match file {
@@ -107,22 +111,20 @@ fn walk(
             None => skipped.push(path),
         }
     }
-    let rule = if options.path_pattern.is_some() {
-        "matching --path-pattern"
-    } else {
-        "named like event files"
-    };
-    let warn = |kind, message: String| Warning::new(kind, message).in_file(&path_name(root));
-    if let Some(first) = skipped.iter().min() {
-        let message = format!(
-            "skipped {} not {rule}, such as {}",
-            counted(skipped.len() as u64, "file"),
-            path_name(first)
-        );
-        warnings.push(warn(WarningKind::SkippedFiles, message));
+    for table in delta_tables {
+        let Err(error) = delta::check_table(&table) else { continue };
+        for file in &mut files {
+            if matches!(&file.input, Input::Path(path) if path.starts_with(&table)) {
+                file.error = Some(error.clone());
+                file.stamp = None;
+            }
+        }
     }
+    let in_root = |warning: Warning| warning.in_file(&path_name(root));
+    warnings.extend(skipped_warning(&skipped, options).map(in_root));
     if files.is_empty() {
-        warnings.push(warn(WarningKind::NoRows, "the directory has no event files".to_owned()));
+        warnings
+            .push(in_root(Warning::new(WarningKind::NoRows, "the directory has no event files")));
     }
     files
 }
@@ -136,16 +138,23 @@ struct Listing {
     skipped: Vec<PathBuf>,
     /// The paths that could not be examined, each with its error.
     unreadable: Vec<InputFile>,
+    delta_tables: Vec<PathBuf>,
 }
 
 fn list(root: &Path, options: &ObserveOptions) -> Listing {
     let mut listing = Listing::default();
-    let entries = WalkDir::new(root).follow_links(true).into_iter();
-    for entry in entries
-        .filter_entry(|it| it.depth() == 0 || !is_hidden(it.file_name(), it.file_type().is_dir()))
-    {
+    let mut entries = WalkDir::new(root)
+        .follow_links(true)
+        .into_iter()
+        .filter_entry(|it| it.depth() == 0 || !is_hidden(it.file_name(), it.file_type().is_dir()));
+    while let Some(entry) = entries.next() {
         match entry {
-            Ok(entry) if entry.file_type().is_dir() => {}
+            Ok(entry) if entry.file_type().is_dir() => {
+                if entry.depth() > 0 && entry.file_name() == delta::LOG_DIRECTORY {
+                    listing.delta_tables.extend(entry.path().parent().map(Path::to_owned));
+                    entries.skip_current_dir();
+                }
+            }
             Ok(entry) if entry.file_type().is_file() => listing.paths.push(entry.into_path()),
             Ok(entry) => listing.skipped.push(entry.into_path()),
             Err(error) if is_harmless(&error) => {}
@@ -182,34 +191,14 @@ fn is_harmless(error: &walkdir::Error) -> bool {
 /// Returns the file at `path`, unless its name says that it holds no events.
 fn select(path: &Path, options: &ObserveOptions) -> Option<InputFile> {
     let file = InputFile::new(Input::Path(path.to_owned()), options);
-    let is_wanted = if options.path_pattern.is_some() {
-        let is_sidecar = has_extension(path, &["checksum", "md5", "sha256", "tmp", "part"]);
+    let is_wanted = match &options.path_pattern {
+        Some(_) if file.path_identity.is_some() => !is_sidecar(path),
         // The members of an archive may match although the archive does not.
-        (file.path_identity.is_some() && !is_sidecar) || has_extension(path, &["zip"])
-    } else {
-        is_event_file(path)
+        Some(pattern) => is_archive(path) && !pattern.names_archives(),
+        None => is_event_file(path),
     };
     if !is_wanted {
         return None;
     }
     Some(file.with_metadata(fs::metadata(path)))
-}
-
-/// Returns whether this is a dot file, or a marker or scratch folder of macOS, Spark or Hive.
-pub(crate) fn is_hidden(name: &OsStr, is_directory: bool) -> bool {
-    let name = name.as_encoded_bytes();
-    let is_marker = !is_directory && name.starts_with(b"_") && !name.contains(&b'.');
-    name.starts_with(b".")
-        || is_marker
-        || name == b"__MACOSX"
-        || name == b"_temporary"
-        || name == b"_delta_log"
-}
-
-pub(crate) fn is_event_file(path: &Path) -> bool {
-    has_extension(path, &EXTENSIONS)
-}
-
-fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|it| extensions.iter().any(|known| it.eq_ignore_ascii_case(known)))
 }

@@ -30,7 +30,17 @@ impl FileError {
         Self { line: self.line.or(Some(line)), ..self }
     }
 
-    /// Reports the position as a row, since a Parquet file or a workbook has no lines.
+    /// Adds what else the user could try.
+    pub fn with_hint(self, hint: &str) -> Self {
+        match self.error {
+            Error::InvalidArgument(cause) => {
+                Self { error: Error::invalid(format!("{cause}; {hint}")), ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// Reports the position as a row, since a file of columns or a workbook has no lines.
     pub fn in_rows(self) -> Self {
         Self { line_noun: "row", ..self }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Read, Seek, SeekFrom},
+    io::{self, Read, Seek, SeekFrom},
     path::Path,
 };
 
@@ -11,15 +11,18 @@ use streambook_model::Error;
 use streambook_text::{is_utf16, printable};
 
 use crate::{
+    archive::Archive,
     compression::{FileKind, MAGIC_BYTES, decompress, detect_kind},
     context::RunContext,
-    discover::{InputFile, is_event_file, is_hidden},
+    discover::InputFile,
     error::FileError,
+    file_names::{is_event_file, is_sidecar, skipped_warning},
     formats::{self, job::FileJob, text::Checkpoint},
     input::{Input, Reader},
     meter::ByteMeter,
     options::values::Identity,
     resume::{Prefix, ResumePoint},
+    scan::digest::RowDigest,
     stamp::FileStamp,
     summary::{blocks::Block, feeds::FeedId},
     warning::{Warning, WarningKind},
@@ -32,6 +35,8 @@ pub(crate) struct FileContents {
     pub feeds: Vec<FeedId>,
     pub blocks: Vec<Block>,
     pub warnings: Vec<Warning>,
+    /// The digest of its rows, or of those of each member with that member's name.
+    pub digests: Vec<(Option<String>, RowDigest)>,
     /// The earliest time that was left out for lying in the future.
     pub earliest_future_ms: Option<u64>,
     pub resume_point: Option<Box<ResumePoint>>,
@@ -118,25 +123,41 @@ enum Opened<'a> {
     /// The text after a checkpoint.
     Appended(Reader<'a>, &'a Checkpoint),
     Parquet(File),
+    Feather(File),
     Zip(File),
+    Tar(File),
+}
+
+impl Opened<'_> {
+    /// Returns the variant for a kind that is read out of order, or `None` for a stream.
+    fn seekable(kind: FileKind) -> Option<fn(File) -> Self> {
+        match kind {
+            FileKind::Parquet => Some(Self::Parquet),
+            FileKind::Feather => Some(Self::Feather),
+            FileKind::Zip => Some(Self::Zip),
+            FileKind::Tar => Some(Self::Tar),
+            FileKind::Text | FileKind::Gzip | FileKind::Zstd => None,
+        }
+    }
 }
 
 impl<'a> FileReader<'a> {
     fn read_input(&mut self) -> Result<(), Error> {
         let name = self.file.input.to_string();
-        match self.open().map_err(|error| error.in_file(&name))? {
-            Opened::Zip(file) => {
-                let outcome = self.read_archive(file, &name);
-                // A failure leaves the later members unread, and they may hold any feed.
-                self.may_have_other_feeds = true;
-                outcome
-            }
+        let in_file = |error: FileError| error.in_file(&name);
+        let archive = match self.open().map_err(in_file)? {
+            Opened::Zip(file) => Archive::zip(file, self.meter),
+            Opened::Tar(file) => Archive::tar(file, self.meter),
             opened => {
-                let warnings = self.read_table(opened, self.file.path_identity.as_ref());
-                self.contents.warnings = warnings.map_err(|error| error.in_file(&name))?;
-                Ok(())
+                let identity =
+                    self.file.path_identity.as_ref().ok_or_else(|| in_file(no_match()))?;
+                return self.read_table(opened, identity, None).map_err(in_file);
             }
-        }
+        };
+        let outcome = self.read_archive(archive.map_err(in_file)?, &name);
+        // A failure leaves the later members unread, and they may hold any feed.
+        self.may_have_other_feeds = true;
+        outcome
     }
 
     fn open(&mut self) -> Result<Opened<'a>, FileError> {
@@ -156,10 +177,9 @@ impl<'a> FileReader<'a> {
             return self.open_live(file, stamp);
         }
         file.rewind()?;
-        match kind {
-            FileKind::Parquet => Ok(Opened::Parquet(file)),
-            FileKind::Zip => Ok(Opened::Zip(file)),
-            _ => open_stream(kind, Box::new(self.meter.raw(file)), self.meter),
+        match Opened::seekable(kind) {
+            Some(opened) => Ok(opened(file)),
+            None => open_stream(kind, Box::new(self.meter.raw(file)), self.meter),
         }
     }
 
@@ -186,92 +206,89 @@ impl<'a> FileReader<'a> {
         })
     }
 
-    fn read_archive(&mut self, file: File, name: &str) -> Result<(), Error> {
-        let damaged = |error| FileError::new(format!("cannot be unzipped: {error}")).in_file(name);
-        let mut archive =
-            zip::ZipArchive::new(BufReader::new(self.meter.raw(file))).map_err(damaged)?;
-        if archive.index_for_name("[Content_Types].xml").is_some() {
-            return Err(
-                FileError::new("events are not read from workbooks; save it as CSV").in_file(name)
-            );
-        }
-        for index in 0..archive.len() {
-            let member = archive.by_index(index).map_err(damaged)?;
-            let path = member.name().map_err(damaged)?.into_owned();
-            if member.is_dir()
-                || path.split('/').any(|part| part != "." && is_hidden(part.as_ref(), false))
-            {
+    fn read_archive(&mut self, mut archive: Archive, name: &str) -> Result<(), Error> {
+        let members = archive.members();
+        let mut skipped = Vec::new();
+        for (number, path) in &members {
+            let Some(identity) = self.choose_member(*number, Path::new(path)) else {
+                skipped.push(path);
                 continue;
-            }
-            let printable_path = printable(&path);
-            let path_identity = self.member_identity(Path::new(&path));
-            // `zip` gives a member that it reads from a pipe no extension.
-            let is_first_without_extension = index == 0 && Path::new(&path).extension().is_none();
-            let warnings = if is_first_without_extension || is_event_file(Path::new(&path)) {
-                let opened = detect_kind(Box::new(self.meter.expanded(member)))
-                    .and_then(|(kind, reader)| open_stream(kind, reader, self.meter));
-                let warnings =
-                    opened.and_then(|opened| self.read_table(opened, path_identity.as_ref()));
-                warnings.map_err(|error| error.in_file(&format!("{name}/{printable_path}")))?
-            } else {
-                vec![Warning::new(
-                    WarningKind::SkippedFiles,
-                    "skipped: it is not named like an event file",
-                )]
             };
-            self.contents
-                .warnings
-                .extend(warnings.into_iter().map(|it| it.in_file(&printable_path)));
+            let path = printable(path);
+            let opened = archive.open(*number).and_then(detect_kind);
+            opened
+                .and_then(|(kind, reader)| open_stream(kind, reader, self.meter))
+                .and_then(|opened| self.read_table(opened, &identity, Some(&path)))
+                .map_err(|error| error.in_file(&format!("{name}/{path}")))?;
+        }
+        if self.file.is_named && self.file.path_identity.is_none() && skipped.len() == members.len()
+        {
+            return Err(no_match().in_file(name));
+        }
+        self.contents.warnings.extend(skipped_warning(&skipped, self.context.options));
+        if archive.has_repeated_paths {
+            let message = "several members have the same name, and only the last of them is read";
+            self.contents.warnings.push(Warning::new(WarningKind::RepeatedFile, message));
         }
         Ok(())
     }
 
-    /// Returns the fields that `--path-pattern` gives a member. The pattern may match the archive's
-    /// own path, the member's as if unzipped beside the archive, or the member's under the archive.
-    fn member_identity(&self, member: &Path) -> Option<Identity> {
-        let of_member = self.context.options.path_pattern.as_ref().and_then(|pattern| {
-            let archive = &self.file.absolute;
-            pattern
-                .identity(&archive.with_file_name(member))
-                .or_else(|| pattern.identity(&archive.join(member)))
-        });
-        self.file.path_identity.clone().or(of_member)
+    /// Returns the fields that `--path-pattern` gives a member, or `None` if it is not to be read.
+    /// The pattern may match the archive's own path, the member's as if unpacked beside the archive,
+    /// or the member's under the archive.
+    fn choose_member(&self, number: usize, member: &Path) -> Option<Identity> {
+        if let Some(identity) = &self.file.path_identity {
+            // `zip` gives a member that it reads from a pipe no extension.
+            let is_piped = number == 0 && member.extension().is_none();
+            return (is_piped || is_event_file(member)).then(|| identity.clone());
+        }
+        let pattern = self.context.options.path_pattern.as_ref().filter(|_| !is_sidecar(member))?;
+        let archive = &self.file.absolute;
+        pattern
+            .identity(&archive.with_file_name(member))
+            .or_else(|| pattern.identity(&archive.join(member)))
     }
 
-    /// Reads the rows of one file or member into `contents`, and returns its warnings.
+    /// Reads the rows of the file, or of one `member` of it, into `contents`.
     fn read_table(
         &mut self,
         opened: Opened,
-        path_identity: Option<&Identity>,
-    ) -> Result<Vec<Warning>, FileError> {
-        let path_identity = path_identity
-            .ok_or_else(|| FileError::new("its path does not match --path-pattern"))?;
+        path_identity: &Identity,
+        member: Option<&str>,
+    ) -> Result<(), FileError> {
         let job = FileJob {
             context: self.context,
             path_identity,
             threads: self.threads,
             meter: self.meter,
         };
-        let is_parquet = matches!(opened, Opened::Parquet(_));
+        let has_lines = matches!(opened, Opened::Text(_) | Opened::Appended(..));
         let (mut result, checkpoint) = match opened {
             Opened::Text(reader) => formats::text::read(reader, &job)?,
             Opened::Appended(reader, checkpoint) => {
                 formats::text::resume(reader, checkpoint, &self.cached.blocks, &job)?
             }
             Opened::Parquet(file) => (formats::parquet::read(file, &job)?, None),
-            Opened::Zip(_) => {
+            Opened::Feather(file) => (formats::feather::read(file, &job)?, None),
+            Opened::Zip(_) | Opened::Tar(_) => {
                 return Err(FileError::new("an archive inside an archive is not read"));
             }
         };
         if let Err(error) = result.validate(self.context.options) {
             self.contents.feeds.extend(result.feeds);
             self.may_have_other_feeds = result.has_unknown_feed;
-            return Err(if is_parquet { error.in_rows() } else { error });
+            return Err(if has_lines { error } else { error.in_rows() });
         }
         if result.blocks.is_empty()
             && let Some(key) = job.fixed_key()
         {
             self.contents.feeds.push(self.context.feeds.id(key)?);
+        }
+        let member = member.map(str::to_owned);
+        let in_member = |warning| Warning { file: member.clone(), ..warning };
+        self.contents.warnings.extend(result.warnings.into_iter().map(in_member));
+        if !result.blocks.is_empty() {
+            self.contents.digests.push((member, result.digest));
         }
         self.contents.feeds.extend(result.blocks.iter().map(|block| block.feed));
         self.contents.blocks.extend(result.blocks);
@@ -283,24 +300,25 @@ impl<'a> FileReader<'a> {
         {
             self.contents.resume_point = Some(Box::new(ResumePoint { prefix, checkpoint }));
         }
-        Ok(result.warnings)
+        Ok(())
     }
 }
 
-/// Decompresses a stream. Parquet and zip are read from their end, so they are copied to a
-/// temporary file.
+fn no_match() -> FileError {
+    FileError::new("its path does not match --path-pattern")
+}
+
+/// Decompresses a stream. What is read out of order is copied to a temporary file.
 fn open_stream<'a>(
     kind: FileKind,
     reader: Reader<'a>,
     meter: &'a ByteMeter<'a>,
 ) -> Result<Opened<'a>, FileError> {
     let (kind, mut reader) = decompress(kind, reader, meter)?;
-    if kind == FileKind::Text {
-        return Ok(Opened::Text(reader));
-    }
+    let Some(opened) = Opened::seekable(kind) else { return Ok(Opened::Text(reader)) };
     let mut file =
         tempfile::tempfile().map_err(|error| Error::io_from("make a temporary file", error))?;
     io::copy(&mut reader, &mut file)?;
     file.rewind()?;
-    Ok(if kind == FileKind::Zip { Opened::Zip(file) } else { Opened::Parquet(file) })
+    Ok(opened(file))
 }

@@ -15,13 +15,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod archive;
 mod cache;
 mod compression;
 mod context;
 mod declare;
+mod delta;
 mod discover;
 mod error;
 mod file;
+mod file_names;
 mod formats;
 mod input;
 mod layout;
@@ -49,7 +52,10 @@ pub use self::{
     options::{
         observe::{ObserveOptions, Progress},
         pattern::PathPattern,
-        values::{Column, ColumnMapping, DateOrder, Delimiter, Field, Header, TimeUnit, TimeZone},
+        values::{
+            Column, ColumnMapping, DateOrder, Delimiter, Field, Header, RowsPath, TimeFormat,
+            TimeUnit, TimeZone,
+        },
     },
     report::{FailedFile, FeedScope, Report},
     run::observe,

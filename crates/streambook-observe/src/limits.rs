@@ -8,6 +8,9 @@ pub const COLUMNS_MAX: usize = 16 * 1024;
 pub const EXPANSION_MAX: u64 = 200;
 /// Any compressed file may expand to this many bytes.
 pub const EXPANSION_FREE_BYTES: u64 = 64 * 1024 * 1024;
+/// Any Parquet or Feather file may hold this many rows, and past that [`EXPANSION_MAX`] for each of
+/// its bytes.
+pub const EXPANSION_FREE_ROWS: u64 = 250_000_000;
 /// Feeds in one run: as many as one command can record.
 pub const FEEDS_MAX: usize = streambook_model::limits::ROWS_PER_COMMAND_MAX;
 /// Bytes in a file of declarations, once decompressed.

@@ -284,6 +284,32 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Returns a warning for each file or member that has the same rows as an earlier one.
+    fn copy_warnings(&self, entries: &[CachedFile]) -> Vec<Warning> {
+        let name = |(file, member): (&InputFile, &Option<String>)| match member {
+            Some(member) => format!("{}/{member}", file.input),
+            None => file.input.to_string(),
+        };
+        let mut originals = HashMap::default();
+        let mut warnings = Vec::new();
+        for (file, entry) in self.files.iter().zip(entries) {
+            for (member, digest) in &entry.contents.digests {
+                let Some(original) = originals.get(digest) else {
+                    originals.insert(digest, (file, member));
+                    continue;
+                };
+                let message = format!(
+                    "it has the same feeds and times as {}, and both are counted; \
+                     remove one if it is a copy",
+                    name(*original)
+                );
+                let warning = Warning::new(WarningKind::RepeatedFile, message);
+                warnings.push(warning.in_file(&name((file, member))));
+            }
+        }
+        warnings
+    }
+
     fn report(
         &self,
         results: &FileResults,
@@ -295,6 +321,7 @@ impl Run<'_> {
             let file_warnings = entry.contents.warnings.iter().cloned();
             warnings.extend(file_warnings.map(|warning| warning.in_file(&file.input.to_string())));
         }
+        warnings.extend(self.copy_warnings(&results.entries));
         let failed = |(index, failure, scope): &(usize, FileFailure, FeedScope)| {
             let mut feeds: Vec<_> =
                 failure.feeds.iter().map(|feed| keys[feed.index()].clone()).collect();

@@ -35,6 +35,12 @@ pub enum WarningKind {
     Duplicate,
     /// A name in a workbook is a number or a date, so it may not be read as it is shown.
     FormattedName,
+    /// Times were read as UTC, although their heading names another zone.
+    AssumedUtc,
+    /// A JSON document counts as one row, although it holds a list of rows.
+    NestedRows,
+    /// Two files have the same rows, or two members of an archive have the same name.
+    RepeatedFile,
 }
 
 /// Something that a user should know. It displays as one line that is safe to print.

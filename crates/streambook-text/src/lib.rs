@@ -18,6 +18,6 @@ pub use self::{
     quote::{printable, quoted},
     time::{
         argument::{When, parse_duration, parse_time, parse_when},
-        written::{DateNotation, WrittenTime, is_time_of_day, parse_offset},
+        written::{DateNotation, WrittenTime, is_date, is_time_of_day, parse_offset},
     },
 };

@@ -4,7 +4,8 @@ use std::{num::NonZeroUsize, path::PathBuf};
 
 use clap::Args;
 use streambook_observe::{
-    ColumnMapping, DateOrder, Delimiter, Header, ObserveOptions, PathPattern, TimeUnit, TimeZone,
+    ColumnMapping, DateOrder, Delimiter, Header, ObserveOptions, PathPattern, RowsPath, TimeFormat,
+    TimeUnit, TimeZone,
 };
 use streambook_text::{When, parse_when};
 
@@ -12,12 +13,19 @@ use super::{identity::Identity, progress};
 
 #[derive(Debug, Args)]
 pub struct ReadFlags {
-    /// Where an identity field or `time` is: a column name, a position from 1, or a JSON path
+    /// Where an identity field or `time` is: a column name, a position from 1, or a JSON path.
+    /// time=A+B joins a date and a time of day
     #[arg(long = "column", value_name = "FIELD=SOURCE")]
     columns: Vec<ColumnMapping>,
     /// Take identity from the end of each path, such as '{exchange}/{datatype}/{symbol}-*.csv'
     #[arg(long, value_name = "PATTERN")]
     path_pattern: Option<PathPattern>,
+    /// Where the list of rows lies in each JSON document, such as result.list
+    #[arg(long, value_name = "PATH")]
+    rows: Option<RowsPath>,
+    /// How times are spelled, as for strftime, such as '%d.%m.%Y %Hh%M' [default: recognised]
+    #[arg(long, value_name = "FORMAT")]
+    time_format: Option<TimeFormat>,
     /// s, ms, us, ns, mixed or excel [default: recognised]
     #[arg(long, value_name = "UNIT")]
     time_unit: Option<TimeUnit>,
@@ -39,7 +47,7 @@ pub struct ReadFlags {
     /// The time of the observations [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_when)]
     pub at: Option<When>,
-    /// Remember here what was read, and read only files that changed
+    /// Remember here what was read, and read only what changed or was appended
     #[arg(long, value_name = "FILE")]
     cache: Option<PathBuf>,
     /// Record the feeds that a bad file does not touch, and exit with 2
@@ -57,6 +65,8 @@ impl ReadFlags {
             identity.into_fields();
         options.columns = self.columns;
         options.path_pattern = self.path_pattern;
+        options.rows = self.rows;
+        options.time_format = self.time_format;
         options.time_unit = self.time_unit;
         options.time_zone = self.time_zone;
         options.date_order = self.date_order;

@@ -16,6 +16,7 @@ use crate::{
     layout::Layout,
     scan::{occurrences::Occurrences, sink::RowSink},
     summary::feeds::FeedId,
+    time::reader::join_date_and_time,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -110,7 +111,7 @@ impl Delimited {
     fn time_cell<'a>(&self, record: &Records<'a>) -> Cow<'a, [u8]> {
         let time = record.cell(self.layout.time);
         match self.layout.date {
-            Some(date) => [record.cell(date), time].join(&b' ').into(),
+            Some(date) => join_date_and_time(&record.cell(date), &time).into(),
             None => time,
         }
     }

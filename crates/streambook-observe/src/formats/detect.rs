@@ -12,7 +12,8 @@ impl TextFormat {
     pub fn detect(head: &[u8]) -> Result<Self, FileError> {
         if is_binary(head) {
             return Err(FileError::new(
-                "it is not text: save it as UTF-8, or as UTF-16 with a byte-order mark",
+                "it is not text, or another supported format; if it is meant to be text, save it as \
+                 UTF-8, or as UTF-16 with a byte-order mark",
             ));
         }
         let comment_bytes = leading_comment_bytes(head);

@@ -1,8 +1,9 @@
 //! Reads event rows from Parquet. Only the needed columns are read, each row group by one thread.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
-    io::{self, BufReader, Read, Seek, SeekFrom, Write},
+    io::{self, BufReader, Read, Seek, SeekFrom},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -19,19 +20,25 @@ use parquet::{
     file::reader::{ChunkReader, FileReader, Length, RowGroupReader, SerializedFileReader},
     schema::types::ColumnDescPtr,
 };
-use streambook_text::{normalize_name, printable, quoted};
+use streambook_text::{printable, quoted};
 
-use super::job::FileJob;
+use super::{
+    columnar::{self, BATCH_ROWS, Sampled, add_rows, check_rows, resolve_layout},
+    job::FileJob,
+};
 use crate::{
     error::{FileError, catch_decoder_panic},
-    layout::{Layout, SourceColumn},
+    layout::Layout,
     meter::check_expansion,
     parallel::on_threads,
     scan::{result::ScanResult, sink::RowSink},
-    time::reader::{ParsedTime, TimeError, TimeReader},
 };
 
-const BATCH_ROWS: usize = 8192;
+/// A cell may take this many bytes before it counts toward the expansion limit. Regular values
+/// compress far better than that limit allows, and the limit on rows bounds them.
+const CELL_FREE_BYTES: i64 = 64;
+
+type Cell = columnar::Cell<ByteArray>;
 
 impl From<ParquetError> for FileError {
     fn from(error: ParquetError) -> Self {
@@ -43,11 +50,21 @@ pub(crate) fn read(file: File, job: &FileJob) -> Result<ScanResult, FileError> {
     let length = file.metadata()?.len();
     let shared = SharedFile { file: Arc::new(Mutex::new(file)), offset: 0, length };
     let reader = catch_decoder_panic(|| Ok(SerializedFileReader::new(shared)?))?;
-    let layout = catch_decoder_panic(|| resolve_layout(&reader, job))?;
     let groups = reader.metadata().row_groups();
-    // Runs of one value take no room, so rows count toward the limit as well as bytes.
+    check_rows(
+        length,
+        groups.iter().fold(0, |rows, it| rows.saturating_add_signed(it.num_rows())),
+    )?;
+    let schema = reader.metadata().file_metadata().schema_descr();
+    let names = schema.columns().iter().map(|column| column.path().string());
+    let layout = catch_decoder_panic(|| {
+        resolve_layout(names, job, |column, sampled| sample(&reader, column, sampled))
+    })?;
     let sizes = groups.iter().flat_map(|group| {
-        layout.columns().map(|it| group.column(it).uncompressed_size().max(group.num_rows()))
+        let free = group.num_rows().saturating_mul(CELL_FREE_BYTES);
+        layout
+            .columns()
+            .map(move |it| group.column(it).uncompressed_size().saturating_sub(free).max(0))
     });
     check_expansion(length, sizes.fold(0, u64::saturating_add_signed))?;
     let next = AtomicUsize::new(0);
@@ -79,33 +96,19 @@ pub(crate) fn read(file: File, job: &FileJob) -> Result<ScanResult, FileError> {
     Ok(result)
 }
 
-/// Finds the layout. It samples every column only if the names alone do not determine the layout.
-fn resolve_layout(reader: &impl FileReader, job: &FileJob) -> Result<Layout, FileError> {
-    let schema = reader.metadata().file_metadata().schema_descr();
-    let named =
-        |it: &ColumnDescPtr| SourceColumn { name: Some(it.path().string()), sample: Vec::new() };
-    let mut columns: Vec<_> = schema.columns().iter().map(named).collect();
-    let by_name = Layout::resolve(&columns, job.path_identity, job.context.options);
-    let Some(first_with_rows) =
-        reader.metadata().row_groups().iter().position(|it| it.num_rows() > 0)
-    else {
-        return by_name;
-    };
-    let group = reader.get_row_group(first_with_rows)?;
-    let is_date =
-        |it: &SourceColumn| it.name.as_deref().is_some_and(|name| normalize_name(name) == "date");
-    let needed: Vec<_> = match by_name {
-        Ok(layout) if !columns.iter().any(is_date) => layout.columns().collect(),
-        _ => (0..columns.len()).collect(),
-    };
-    for index in needed {
-        if let Ok(mut column) = Column::open(&*group, index)
-            && column.advance(1)? == 1
-        {
-            columns[index].sample = column.cells[0].text(&mut Vec::new()).to_vec();
+fn sample(reader: &impl FileReader, index: usize, sampled: Sampled) -> Result<Vec<u8>, FileError> {
+    let batch_rows = if sampled == Sampled::FirstRow { 1 } else { BATCH_ROWS };
+    for group in 0..reader.num_row_groups() {
+        // A list has no value that could stand for it.
+        let Ok(mut column) = Column::open(&*reader.get_row_group(group)?, index) else { break };
+        while column.advance(batch_rows)? > 0 {
+            match Cell::first_text(&column.cells) {
+                None if sampled == Sampled::FirstNonNull => {}
+                text => return Ok(text.unwrap_or_default()),
+            }
         }
     }
-    Layout::resolve(&columns, job.path_identity, job.context.options)
+    Ok(Vec::new())
 }
 
 /// Reads one row group, whose first row has the number `row`.
@@ -115,106 +118,25 @@ fn read_group(
     layout: &Layout,
     sink: &mut RowSink,
 ) -> Result<(), FileError> {
-    let mut time = Column::open(group, layout.time)?;
-    let open = |index: &Option<usize>| index.map(|index| Column::open(group, index)).transpose();
-    let mut others =
-        layout.identity.iter().chain([&layout.date]).map(open).collect::<Result<Vec<_>, _>>()?;
-    let mut scratch: [Vec<u8>; 6] = Default::default();
+    let mut columns = BTreeMap::new();
+    for index in layout.columns() {
+        columns.insert(index, Column::open(group, index)?);
+    }
     while !sink.should_stop() {
-        let rows = time.advance(BATCH_ROWS)?;
-        for column in others.iter_mut().flatten() {
-            if column.advance(BATCH_ROWS)? != rows {
-                return Err(FileError::new("it is damaged Parquet: its columns differ in length"));
-            }
+        for column in columns.values_mut() {
+            column.advance(BATCH_ROWS)?;
+        }
+        let rows = columns[&layout.time].cells.len();
+        if columns.values().any(|column| column.cells.len() != rows) {
+            return Err(FileError::new("it is damaged Parquet: its columns differ in length"));
         }
         if rows == 0 {
             break;
         }
-        for (index, cell) in time.cells.iter().enumerate() {
-            let [time_scratch, scratch @ ..] = &mut scratch;
-            let mut texts = [&[][..]; 5];
-            for ((text, column), scratch) in texts.iter_mut().zip(&others).zip(scratch) {
-                *text = column.as_ref().map_or(&[], |column| column.cells[index].text(scratch));
-            }
-            let [identity @ .., date] = texts;
-            let times = &sink.context.times;
-            if layout.date.is_some() {
-                let text = [date, cell.text(time_scratch)].join(&b' ');
-                sink.row(row, identity, times.read(&text), &text);
-            } else if let Some(Ok(parsed)) = cell.typed_time(times) {
-                sink.row(row, identity, Ok(parsed), &[]);
-            } else {
-                let text = cell.text(time_scratch);
-                sink.row(
-                    row,
-                    identity,
-                    cell.typed_time(times).unwrap_or_else(|| times.read(text)),
-                    text,
-                );
-            }
-            row = row.saturating_add(1);
-        }
+        add_rows(|index| &columns[&index].cells, row, layout, sink);
+        row = row.saturating_add(rows as u64);
     }
     Ok(())
-}
-
-/// One value of a column.
-#[derive(Clone)]
-enum Cell {
-    Null,
-    Text(ByteArray),
-    Integer(i64),
-    Float(f64),
-    Decimal { unscaled: i128, scale: i32 },
-    Time { ms: i64, is_utc: bool },
-    Date { days: i64 },
-    TimeOfDay { ms: i64 },
-}
-
-impl Cell {
-    /// Returns the value as a CSV file would have it. `scratch` holds the text if it must be
-    /// formatted.
-    fn text<'a>(&'a self, scratch: &'a mut Vec<u8>) -> &'a [u8] {
-        scratch.clear();
-        // Writing to a vector cannot fail.
-        let _ = match *self {
-            Self::Null => Ok(()),
-            Self::Text(ref text) => return text.data().trim_ascii(),
-            Self::Integer(number) => write!(scratch, "{number}"),
-            Self::Float(number) => write!(scratch, "{number}"),
-            Self::Decimal { unscaled, scale } => {
-                let scale = scale.clamp(0, 80) as usize;
-                let width = scale + 1;
-                let digits = format!("{unscaled:0width$}");
-                let (whole, fraction) = digits.split_at(digits.len() - scale);
-                write!(scratch, "{whole}{}{fraction}", if scale > 0 { "." } else { "" })
-            }
-            Self::Time { ms, .. } => write_time(scratch, ms, "%FT%T%.fZ"),
-            Self::Date { days } => write_time(scratch, days.saturating_mul(86_400_000), "%F"),
-            Self::TimeOfDay { ms } => write_time(scratch, ms, "%T%.f"),
-        };
-        scratch
-    }
-
-    /// Returns the time, if it can be read without formatting the value as text.
-    fn typed_time(&self, times: &TimeReader) -> Option<Result<ParsedTime, TimeError>> {
-        match *self {
-            Self::Time { ms, is_utc } => Some(times.read_typed(ms, is_utc)),
-            Self::Integer(number) => {
-                // A number that fits no unit may be a date such as 20240315, which is read as text.
-                let parsed = times.read_number(u64::try_from(number).ok()?.into()).ok()?;
-                Some(Ok(parsed))
-            }
-            _ => None,
-        }
-    }
-}
-
-fn write_time(to: &mut Vec<u8>, ms: i64, format: &str) -> io::Result<()> {
-    match jiff::Timestamp::from_millisecond(ms) {
-        Ok(time) => write!(to, "{}", time.strftime(format)),
-        Err(_) => write!(to, "{ms} ms"),
-    }
 }
 
 /// One column of one row group, and its current batch.
@@ -252,12 +174,15 @@ impl Column {
                 _ => (0, true),
             };
         let is_time_of_day = matches!(description.logical_type_ref(), Some(LogicalType::Time(_)));
+        let is_uuid = matches!(description.logical_type_ref(), Some(LogicalType::Uuid));
         let decimal = |unscaled| Cell::Decimal { unscaled, scale: description.type_scale() };
         let integer = |number: i64| match description.converted_type() {
             _ if is_time_of_day => Cell::TimeOfDay { ms: number / units_per_ms },
             _ if units_per_ms > 0 => Cell::Time { ms: number.div_euclid(units_per_ms), is_utc },
             ConvertedType::DATE => Cell::Date { days: number },
             ConvertedType::DECIMAL => decimal(number.into()),
+            ConvertedType::UINT_32 => Cell::Integer((number as u32).into()),
+            ConvertedType::UINT_64 => Cell::unsigned(number.cast_unsigned()),
             _ => Cell::Integer(number),
         };
         let bytes = |bytes: ByteArray| match description.converted_type() {
@@ -266,6 +191,9 @@ impl Column {
                 decimal(
                     bytes.data().iter().fold(sign, |value, byte| value << 8 | i128::from(*byte)),
                 )
+            }
+            _ if is_uuid && let Ok(bits) = bytes.data().try_into() => {
+                Cell::Uuid(u128::from_be_bytes(bits))
             }
             _ => Cell::Text(bytes),
         };
@@ -276,11 +204,10 @@ impl Column {
             ColumnReader::Int32ColumnReader(it) => batch.fill(it, |number| integer(number.into())),
             ColumnReader::Int64ColumnReader(it) => batch.fill(it, integer),
             ColumnReader::Int96ColumnReader(it) => {
-                batch.fill(it, |time| Cell::Time { ms: time.to_millis(), is_utc })
+                // This type does not say whether it is in UTC, so `--time-zone` applies to it.
+                batch.fill(it, |time| Cell::Time { ms: time.to_millis(), is_utc: false })
             }
-            ColumnReader::FloatColumnReader(it) => {
-                batch.fill(it, |number| Cell::Float(number.into()))
-            }
+            ColumnReader::FloatColumnReader(it) => batch.fill(it, Cell::ShortFloat),
             ColumnReader::DoubleColumnReader(it) => batch.fill(it, Cell::Float),
             ColumnReader::ByteArrayColumnReader(it) => batch.fill(it, bytes),
             ColumnReader::FixedLenByteArrayColumnReader(it) => {

@@ -18,6 +18,8 @@ pub(super) struct SampleRow {
     start: usize,
     end: usize,
     is_comment: bool,
+    /// The first cell that looks like a time.
+    first_time: Option<usize>,
 }
 
 impl SampleRow {
@@ -26,7 +28,7 @@ impl SampleRow {
     }
 
     fn has_time(&self) -> bool {
-        self.cells.iter().any(|cell| TimeReader::approximate_ms(cell).is_some())
+        self.first_time.is_some()
     }
 
     fn has_number(&self) -> bool {
@@ -50,7 +52,7 @@ impl Table {
         dialect: Dialect,
         options: &ObserveOptions,
     ) -> Result<Self, FileError> {
-        let mut rows = sample(head, dialect)?;
+        let mut rows = sample(head, dialect, options)?;
         let (header, first_data) = locate_header(&rows, options);
         let data = rows.split_off(first_data);
         let data_start = rows.last().map_or(0, |row| row.end);
@@ -82,7 +84,11 @@ impl Table {
 }
 
 /// Returns the first records that are not blank. Comments do not count toward the sample's size.
-fn sample(head: &[u8], dialect: Dialect) -> Result<Vec<SampleRow>, FileError> {
+fn sample(
+    head: &[u8],
+    dialect: Dialect,
+    options: &ObserveOptions,
+) -> Result<Vec<SampleRow>, FileError> {
     let mut records = Records::new(head, 1, dialect);
     let mut rows = Vec::new();
     let mut wanted = SAMPLE_RECORDS;
@@ -95,13 +101,16 @@ fn sample(head: &[u8], dialect: Dialect) -> Result<Vec<SampleRow>, FileError> {
         }
         let start = records.start();
         let is_comment = records.is_comment();
-        let cells = records.cells().map(Into::into).collect();
+        let cells: Vec<Vec<u8>> = records.cells().map(Into::into).collect();
+        let first_time =
+            cells.iter().position(|cell| TimeReader::approximate_ms(cell, options).is_some());
         rows.push(SampleRow {
             line: records.line,
             cells,
             start,
             end: start + records.text().len(),
             is_comment,
+            first_time,
         });
         wanted += usize::from(is_comment);
     }
@@ -138,7 +147,7 @@ impl TypicalRow {
     /// A title such as `Exported,2024-03-15` is as wide as a table of two columns, so in such a
     /// table only a row that starts with a time is certain to be data.
     fn is_surely_data(&self, row: &SampleRow) -> bool {
-        let starts_with_time = TimeReader::approximate_ms(&row.cells[0]).is_some();
+        let starts_with_time = row.first_time == Some(0);
         self.is_full(row) && (starts_with_time || (self.width > 2 && row.has_time()))
     }
 }
@@ -151,18 +160,20 @@ fn locate_header(rows: &[SampleRow], options: &ObserveOptions) -> (Option<usize>
     let typical = TypicalRow::of(rows);
     let is_time_name =
         |cell: &Vec<u8>| is_time_column_name(&String::from_utf8_lossy(cell), options);
-    let names_time_column = |row: &SampleRow| {
-        typical.is_mostly_filled(row) && !row.has_time() && row.cells.iter().any(is_time_name)
-    };
-    let named_header =
-        rows.iter().take_while(|row| !typical.is_surely_data(row)).position(names_time_column);
+    let names_time_column = |row: &SampleRow| !row.has_time() && row.cells.iter().any(is_time_name);
+    let named_header = (rows.iter().take_while(|row| !typical.is_surely_data(row)))
+        .position(|row| typical.is_mostly_filled(row) && names_time_column(row));
     // A row with a number in it may be damaged data, and must not pass for a header or a title.
     let is_only_words = |row: &SampleRow| !row.has_time() && !row.has_number();
     let first_data = rows.iter().position(|row| typical.is_full(row) && !is_only_words(row));
     let above = &rows[..first_data.unwrap_or(rows.len())];
     let could_be_header =
         |row: &SampleRow| !row.is_comment && typical.is_mostly_filled(row) && is_only_words(row);
-    let header = named_header.or_else(|| match (options.header, first_data) {
+    // Under a header of several rows, pandas names the index in a row that is otherwise empty.
+    let index_header = above.len().checked_sub(1).filter(|last| {
+        *last > 0 && above[*last].cells.len() >= typical.width && names_time_column(&above[*last])
+    });
+    let header = named_header.or(index_header).or_else(|| match (options.header, first_data) {
         (Some(_), _) => rows.iter().position(|row| typical.is_full(row)),
         (None, Some(_)) => above.iter().rposition(could_be_header),
         (None, None) => above.iter().position(could_be_header),

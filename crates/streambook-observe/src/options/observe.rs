@@ -8,7 +8,8 @@ use streambook_model::{Error, Result, UnixMs, internal::check_name};
 use super::{
     pattern::PathPattern,
     values::{
-        Column, ColumnMapping, DateOrder, Delimiter, Field, Header, Identity, TimeUnit, TimeZone,
+        Column, ColumnMapping, DateOrder, Delimiter, Field, Header, Identity, RowsPath, TimeFormat,
+        TimeUnit, TimeZone,
     },
 };
 
@@ -52,6 +53,10 @@ pub struct ObserveOptions {
     pub columns: Vec<ColumnMapping>,
     /// `--path-pattern`: takes identity fields from the end of each path.
     pub path_pattern: Option<PathPattern>,
+    /// `--rows`: where the rows lie in each JSON document. By default, a document is one row.
+    pub rows: Option<RowsPath>,
+    /// `--time-format`: how times are spelled. The usual spellings are recognised by default.
+    pub time_format: Option<TimeFormat>,
     /// `--time-unit`: the unit of numeric times. Recognised per file by default.
     pub time_unit: Option<TimeUnit>,
     /// `--time-zone`: the zone of times that give none. UTC by default.
@@ -113,8 +118,9 @@ impl ObserveOptions {
     /// It includes `Debug` output, so renaming a field or variant in it invalidates existing
     /// caches.
     pub(crate) fn fingerprint(&self) -> String {
-        let times = (self.time_unit, self.time_zone.as_ref().map(|it| it.to_string()));
-        let shape = (self.date_order, self.header, self.delimiter, self.skip_bad_rows);
+        let times =
+            (self.time_unit, &self.time_format, self.time_zone.as_ref().map(|it| it.to_string()));
+        let shape = (&self.rows, self.date_order, self.header, self.delimiter, self.skip_bad_rows);
         let identity = (self.constants(), &self.columns, &self.path_pattern);
         format!("{} {times:?} {shape:?} {identity:?}", env!("CARGO_PKG_VERSION"))
     }

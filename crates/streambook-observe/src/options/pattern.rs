@@ -1,6 +1,7 @@
 //! Takes a feed's identity from the path of its file.
 
 use std::{
+    borrow::Cow,
     collections::HashSet,
     fmt,
     ops::Range,
@@ -8,14 +9,19 @@ use std::{
     str::FromStr,
 };
 
+use percent_encoding::percent_decode_str;
 use streambook_model::{Error, Result};
 
 use super::values::{Field, Identity};
+use crate::file_names::{is_archive, without_container_suffixes};
+
+/// The name that Hive gives the partition of rows whose value is null.
+const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Matches the end of a path, such as `{exchange}/{datatype}/{symbol}-*.csv`.
 ///
-/// `*` and a field match within one name, and `**` matches any number of directories. A trailing
-/// `.gz`, `.zst` or `.zip` on the path need not be in the pattern.
+/// `*` and a field match within one name, and `**` matches any number of directories. The suffix
+/// of a compressed file or an archive, such as `.gz` or `.zip`, need not be in the pattern.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathPattern {
     text: String,
@@ -86,9 +92,13 @@ impl PathPattern {
             }
         }
         let path = names.join("/");
-        let uncompressed =
-            [".gz", ".zst", ".zip"].iter().find_map(|suffix| path.strip_suffix(suffix));
-        self.match_end(&path).or_else(|| self.match_end(uncompressed?))
+        self.match_end(&path)
+            .or_else(|| without_container_suffixes(&path).find_map(|path| self.match_end(path)))
+    }
+
+    /// Returns whether the pattern ends in the suffix of an archive, and so matches no member.
+    pub(crate) fn names_archives(&self) -> bool {
+        is_archive(Path::new(&self.text))
     }
 
     /// Matches the shortest run of names at the end of `path` that fits the pattern.
@@ -105,9 +115,16 @@ impl PathPattern {
         }
         let mut identity = Identity::default();
         for (field, range) in matcher.captures {
-            let value = &path[range];
+            let mut value = Cow::Borrowed(&path[range.clone()]);
+            // Hive names a directory `key=value`, and escapes the value as a URL does.
+            if path[..range.start].ends_with('=') {
+                if value == HIVE_NULL {
+                    return None;
+                }
+                value = percent_decode_str(&path[range]).decode_utf8().unwrap_or(value);
+            }
             // A field that the pattern names twice must have the same value both times.
-            if identity[field as usize].get_or_insert_with(|| value.to_owned()) != value {
+            if *identity[field as usize].get_or_insert_with(|| value.to_string()) != value {
                 return None;
             }
         }

@@ -2,6 +2,7 @@
 
 use std::{fmt, num::NonZeroUsize, str::FromStr};
 
+use jiff::{Timestamp, fmt::strtime};
 use streambook_model::{Error, Result};
 use streambook_text::{normalize_name, parse_offset};
 
@@ -120,10 +121,31 @@ keyword_enum! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Column {
-    /// A header's name, or a dotted path into JSON or Parquet.
+    /// A header's name, or a dotted path into JSON or Parquet. For the time, `A+B` joins the date in
+    /// one column with the time of day in another, unless a column has that very name.
     Name(String),
     /// A position, from 1.
     Position(NonZeroUsize),
+}
+
+impl Column {
+    /// Returns the two columns of a name that reads `A+B`.
+    pub(crate) fn pair(&self) -> Option<[Self; 2]> {
+        let Self::Name(name) = self else { return None };
+        let (date, time) = name.split_once('+')?;
+        Some([date.trim().parse().ok()?, time.trim().parse().ok()?])
+    }
+
+    /// Returns every name that this may refer to.
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        let columns = [self.clone()].into_iter().chain(self.pair().into_iter().flatten());
+        columns.filter_map(|column| if let Self::Name(name) = column { Some(name) } else { None })
+    }
+}
+
+/// Splits a JSON path such as `data.0.s` or `data[0].s` into its keys and indexes.
+pub(crate) fn json_path_steps(path: &str) -> impl Iterator<Item = &str> {
+    path.split(['.', '[', ']']).filter(|step| !step.is_empty())
 }
 
 impl FromStr for Column {
@@ -229,5 +251,59 @@ impl FromStr for TimeZone {
 impl fmt::Display for TimeZone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.name.fmt(f)
+    }
+}
+
+/// How times are spelled. Parses from a `strftime` format such as `%d.%m.%Y %Hh%M`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TimeFormat(pub(crate) String);
+
+impl FromStr for TimeFormat {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // `jiff` reads the name of a zone with `%Q`, where other libraries use `%Z`.
+        let parts: Vec<_> = text.split("%%").map(|part| part.replace("%Z", "%Q")).collect();
+        let format = parts.join("%%");
+        // A format is usable if a time that is written in it gives a date back.
+        let example = Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
+        let parsed = strtime::format(&format, &example).and_then(|it| strtime::parse(&format, it));
+        let checked = match parsed {
+            Ok(parsed) if parsed.timestamp().is_some() => Ok(()),
+            parsed => parsed.and_then(|parsed| parsed.to_date()).map(drop),
+        };
+        match checked {
+            Ok(()) => Ok(Self(format)),
+            Err(cause) => Err(Error::invalid(format!(
+                "{text:?} is not a time format such as \"%Y-%m-%d %H:%M:%S\": {cause}"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for TimeFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Where the list of rows lies in a JSON document. Parses from a path such as `result.list`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RowsPath(pub(crate) String);
+
+impl FromStr for RowsPath {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match json_path_steps(text).next() {
+            Some(_) => Ok(Self(text.to_owned())),
+            None => Err(Error::invalid(format!("{text:?} is not a path such as result.list"))),
+        }
+    }
+}
+
+impl fmt::Display for RowsPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }

@@ -5,7 +5,7 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 use streambook_text::quoted;
 
-use super::occurrences::Occurrences;
+use super::{digest::RowDigest, occurrences::Occurrences};
 use crate::{
     error::FileError,
     messages::counted,
@@ -18,6 +18,7 @@ use crate::{
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ScanResult {
     pub blocks: Vec<Block>,
+    pub digest: RowDigest,
     /// The feeds that any row names, good or bad.
     pub feeds: Vec<FeedId>,
     /// Whether part of the file was unreadable, so that its feed is unknown.
@@ -90,6 +91,7 @@ impl ScanResult {
 
     pub fn merge(&mut self, other: Self) {
         self.blocks.extend(other.blocks);
+        self.digest.merge(other.digest);
         self.feeds.extend(other.feeds);
         self.has_unknown_feed |= other.has_unknown_feed;
         self.fatal = self.fatal.take().or(other.fatal);

@@ -33,6 +33,7 @@ pub(crate) struct RowSink<'a> {
 /// The times of one feed that are not yet packed.
 struct FeedBuffer {
     feed: FeedId,
+    feed_hash: u32,
     times: Vec<u64>,
     /// The times of ambiguous dates, read day first and month first. One list is used in the end.
     by_date_order: [Vec<u64>; 2],
@@ -160,6 +161,7 @@ impl<'a> RowSink<'a> {
         self.buffer_numbers.insert(raw_identity.into(), self.buffers.len());
         self.buffers.push(FeedBuffer {
             feed,
+            feed_hash: crc32fast::hash(values.join("\0").as_bytes()),
             times: Vec::new(),
             by_date_order: Default::default(),
         });
@@ -169,7 +171,7 @@ impl<'a> RowSink<'a> {
     /// Moves all buffered times into the block store.
     fn pack(&mut self) {
         self.pending_rows = 0;
-        let ScanResult { blocks, by_date_order: [day_first, month_first], fatal, .. } =
+        let ScanResult { blocks, digest, by_date_order: [day_first, month_first], fatal, .. } =
             &mut self.result;
         for buffer in &mut self.buffers {
             let [if_day_first, if_month_first] = &mut buffer.by_date_order;
@@ -181,6 +183,7 @@ impl<'a> RowSink<'a> {
                 if times.is_empty() {
                     continue;
                 }
+                digest.add(buffer.feed_hash, times);
                 let mut times = std::mem::take(times);
                 if let Err(error) = self.context.store.add(buffer.feed, &mut times, blocks) {
                     let error =

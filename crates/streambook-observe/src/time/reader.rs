@@ -2,7 +2,8 @@
 
 use jiff::{
     Timestamp,
-    civil::DateTime,
+    civil::{DateTime, Time},
+    fmt::strtime,
     tz::{self, Offset},
 };
 use streambook_model::{UnixMs, limits::CLOCK_AHEAD_MAX};
@@ -11,7 +12,7 @@ use streambook_text::{DateNotation, WrittenTime, quoted};
 use super::number::Number;
 use crate::options::{
     observe::ObserveOptions,
-    values::{DateOrder, TimeUnit},
+    values::{DateOrder, TimeFormat, TimeUnit},
 };
 
 const DATE_ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
@@ -35,6 +36,7 @@ pub(crate) enum ParsedTime {
 pub(crate) enum TimeError {
     Empty,
     NotATime,
+    NotInFormat,
     NoSuchDate,
     NoUnitFits,
     WrongUnit { given: TimeUnit, likely: TimeUnit },
@@ -53,13 +55,16 @@ impl TimeError {
         let cell = quoted(cell);
         match self {
             Self::Empty => "the time is empty".to_owned(),
-            Self::NotATime => {
-                format!("{cell} is not a time (if the column is wrong, pass --column time=SOURCE)")
-            }
+            Self::NotATime => format!(
+                "{cell} is not a time \
+                 (pass --time-format FORMAT, or --column time=SOURCE if the column is wrong)"
+            ),
+            Self::NotInFormat => format!("the time {cell} does not match --time-format"),
             Self::NoSuchDate => format!("{cell} is not a date that exists (see --date-order)"),
             Self::NoUnitFits => format!(
                 "the time {cell} gives an implausible year in every unit \
-                 (pass --time-unit s|ms|us|ns, or --column time=SOURCE if the column is wrong)"
+                 (pass --time-unit s|ms|us|ns or --time-format FORMAT, --column time=SOURCE if the \
+                 column is wrong, or --column time=DATE+TIME if it is a time of day)"
             ),
             Self::WrongUnit { given, likely } => format!(
                 "the time {cell} gives an implausible year with --time-unit {given}; \
@@ -67,7 +72,7 @@ impl TimeError {
                 likely.name()
             ),
             Self::Rounded => format!(
-                "a spreadsheet has rounded the time {cell} to a few digits \
+                "a spreadsheet or a 32-bit float has rounded the time {cell} to a few digits \
                  (export it in full, or accept it with --time-unit)"
             ),
             Self::SpreadsheetDay => format!(
@@ -88,10 +93,22 @@ impl TimeError {
     }
 }
 
+/// Returns the text of a time whose date and time of day are in two cells. Many tools store a date
+/// as a time at midnight, which is left out.
+pub(crate) fn join_date_and_time(date: &[u8], time: &[u8]) -> Vec<u8> {
+    let zeros = date.iter().rev().take_while(|byte| b"0:.+Z".contains(byte)).count();
+    let date = match date.split_at(date.len() - zeros) {
+        ([day @ .., b' ' | b'T'], midnight) if midnight.contains(&b':') => day,
+        _ => date,
+    };
+    [date, time].join(&b' ')
+}
+
 /// Reads cells under one set of options.
 #[derive(Debug)]
 pub(crate) struct TimeReader {
     unit: Option<TimeUnit>,
+    format: Option<TimeFormat>,
     order: Option<DateOrder>,
     zone: Option<tz::TimeZone>,
     /// A time after this is refused as being in the future.
@@ -102,6 +119,7 @@ impl TimeReader {
     pub fn new(options: &ObserveOptions, now: UnixMs) -> Self {
         Self {
             unit: options.time_unit,
+            format: options.time_format.clone(),
             order: options.date_order,
             zone: options.time_zone.as_ref().map(|zone| zone.rules.clone()),
             latest_ms: now.plus(CLOCK_AHEAD_MAX).get(),
@@ -110,13 +128,16 @@ impl TimeReader {
 
     /// Returns a reader with the default options that accepts any future time.
     pub fn permissive() -> Self {
-        Self { unit: None, order: None, zone: None, latest_ms: u64::MAX }
+        Self { unit: None, format: None, order: None, zone: None, latest_ms: u64::MAX }
     }
 
     /// Returns the rough time in `cell`, if it could be a time at all. This serves to find time
     /// columns and headers.
-    pub fn approximate_ms(cell: &[u8]) -> Option<u64> {
-        match Self::permissive().read(cell) {
+    pub fn approximate_ms(cell: &[u8], options: &ObserveOptions) -> Option<u64> {
+        let reader = Self::permissive();
+        let formatted =
+            options.time_format.as_ref().and_then(|it| reader.read_formatted(it, cell).ok());
+        match formatted.map_or_else(|| reader.read(cell), Ok) {
             Ok(ParsedTime::Instant(ms) | ParsedTime::Numeric(ms, _)) => Some(ms),
             Ok(ParsedTime::Ambiguous([first, second])) => first.or(second).ok(),
             Err(TimeError::Before1970 | TimeError::Rounded) => Some(0),
@@ -126,6 +147,9 @@ impl TimeReader {
 
     #[inline]
     pub fn read(&self, cell: &[u8]) -> Result<ParsedTime, TimeError> {
+        if let Some(format) = &self.format {
+            return self.read_formatted(format, cell);
+        }
         let Some(number) = Number::parse(cell) else { return self.read_text(cell) };
         if number.looks_rounded && self.unit.is_none() && number.likely_unit().is_some() {
             return Err(TimeError::Rounded);
@@ -143,8 +167,21 @@ impl TimeReader {
         }
     }
 
+    /// Reads a whole number without spelling it, if it counts from 1970. Any other, such as the date
+    /// 20240315, must be read as text.
     #[inline]
-    pub fn read_number(&self, number: Number) -> Result<ParsedTime, TimeError> {
+    pub fn read_integer(&self, number: i64) -> Option<ParsedTime> {
+        let number = u64::try_from(number).ok().filter(|_| self.format.is_none())?;
+        self.read_number(number.into()).ok()
+    }
+
+    /// Reads a number that has lost digits, which takes `--time-unit`.
+    pub fn read_rounded(&self, cell: &[u8]) -> Result<ParsedTime, TimeError> {
+        if self.unit.is_some() { self.read(cell) } else { Err(TimeError::Rounded) }
+    }
+
+    #[inline]
+    fn read_number(&self, number: Number) -> Result<ParsedTime, TimeError> {
         match (self.unit, number.likely_unit()) {
             (None, Some(likely)) => {
                 Ok(ParsedTime::Numeric(self.check_not_future(number.ms(likely))?, likely))
@@ -181,11 +218,41 @@ impl TimeReader {
         )
     }
 
+    #[inline(never)]
+    fn read_formatted(&self, format: &TimeFormat, cell: &[u8]) -> Result<ParsedTime, TimeError> {
+        if cell.is_empty() {
+            return Err(TimeError::Empty);
+        }
+        let parsed = strtime::parse(&format.0, cell).or(Err(TimeError::NotInFormat))?;
+        if parsed.timestamp().is_some() || parsed.iana_time_zone().is_some() {
+            let zoned = parsed.to_zoned_datetime().or(Err(TimeError::NotInFormat))?;
+            return self.check_instant(zoned.timestamp()).map(ParsedTime::Instant);
+        }
+        let time = if parsed.hour().is_some() { parsed.to_time() } else { Ok(Time::MIN) };
+        let wall_clock = parsed.to_date().and_then(|date| Ok(date.to_datetime(time?)));
+        let wall_clock = wall_clock.or(Err(TimeError::NotInFormat))?;
+        self.to_unix_ms(wall_clock, parsed.offset()).map(ParsedTime::Instant)
+    }
+
+    /// Reads a time that ends in the name of its zone, such as `20240315 06:00 US/Eastern`. An
+    /// abbreviation such as `CST` has several meanings, so the name must have a slash.
+    #[cold]
+    fn read_with_zone_name(&self, cell: &[u8]) -> Result<ParsedTime, TimeError> {
+        let parts = str::from_utf8(cell).ok().and_then(|text| text.rsplit_once(' '));
+        let (time, name) = parts
+            .filter(|(time, name)| {
+                name.contains('/') && WrittenTime::parse(time.as_bytes()).is_some()
+            })
+            .ok_or(TimeError::NotATime)?;
+        let zone = tz::TimeZone::get(name).or(Err(TimeError::NotATime))?;
+        Self { zone: Some(zone), format: None, ..*self }.read_text(time.as_bytes())
+    }
+
     fn read_text(&self, cell: &[u8]) -> Result<ParsedTime, TimeError> {
         if cell.is_empty() {
             return Err(TimeError::Empty);
         }
-        let written = WrittenTime::parse(cell).ok_or(TimeError::NotATime)?;
+        let Some(written) = WrittenTime::parse(cell) else { return self.read_with_zone_name(cell) };
         let read = |order| {
             let wall_clock = match order {
                 DateOrder::DayFirst => written.day_first(),
@@ -212,7 +279,11 @@ impl TimeReader {
             (None, Some(zone)) => zone.to_timestamp(wall_clock),
             (offset, _) => offset.unwrap_or(Offset::UTC).to_timestamp(wall_clock),
         };
-        let since_1970 = instant.or(Err(TimeError::NotATime))?.as_duration();
+        self.check_instant(instant.or(Err(TimeError::NotATime))?)
+    }
+
+    fn check_instant(&self, instant: Timestamp) -> Result<u64, TimeError> {
+        let since_1970 = instant.as_duration();
         self.check_not_future(since_1970.as_millis().try_into().or(Err(TimeError::Before1970))?)
     }
 

@@ -197,3 +197,20 @@ fn flags_print_as_they_parse() {
         assert_eq!(text.parse::<streambook_observe::ColumnMapping>().unwrap().to_string(), text);
     }
 }
+
+#[test]
+fn the_last_of_several_header_rows_may_name_only_the_time() {
+    let text = "Price,Close,Volume\nTicker,X,X\nDatetime,,\n2024-03-15 10:00:00+00:00,10.5,300\n";
+    let report = read(text, &options().with_symbol("X")).unwrap();
+    assert_eq!(
+        (rows(&report), warnings(&report)),
+        (vec![row("X", 1, T, T, 0)], vec![WarningKind::NotData])
+    );
+}
+
+#[test]
+fn the_header_may_follow_any_length_of_comments_or_blank_rows() {
+    for above in ["# A comment, of sorts; or two\n".repeat(2000), ",,\n".repeat(200_000)] {
+        assert_eq!(rows(&read(above + TRADES, &options()).unwrap()), trades());
+    }
+}

@@ -156,3 +156,61 @@ fn progress_only_rises_and_ends_at_the_total() {
         (2, 2, bytes, bytes)
     );
 }
+
+#[test]
+fn hive_partitions_are_unescaped_and_null_is_no_symbol() {
+    let folder = Folder::new();
+    for symbol in ["A%2FB", "100%", "__HIVE_DEFAULT_PARTITION__"] {
+        folder.write(&format!("symbol={symbol}/part.csv"), "ts\n1710496800\n");
+    }
+    let report = folder.observe(&by_path("symbol={symbol}/*.csv")).unwrap();
+    assert_eq!(rows(&report), [row("100%", 1, T, T, 0), row("A/B", 1, T, T, 0)]);
+    assert_eq!(warnings(&report), [WarningKind::SkippedFiles]);
+}
+
+#[test]
+fn archives_are_chosen_as_plain_files_are() {
+    let folder = Folder::new();
+    folder.write("X/1m/a.zip", zip(&[("a.csv", b"ts\n1710496800\n")]));
+    folder.write("X/1h/b.zip", zip(&[("b.csv", b"ts\n1710496801\n")]));
+    for pattern in ["{symbol}/1m/*.zip", "{symbol}/1m/*.csv", "{symbol}/1m/*.zip/*.csv"] {
+        let report = folder.observe(&by_path(pattern)).unwrap();
+        assert_eq!(rows(&report), [row("X", 1, T, T, 0)], "{pattern}");
+        assert_eq!(warnings(&report), [WarningKind::SkippedFiles], "{pattern}");
+    }
+    folder.write("X/1h/damaged.zip", b"PK\x03\x04");
+    assert_eq!(rows(&folder.observe(&by_path("{symbol}/1m/*.zip")).unwrap()).len(), 1);
+    assert_refused(read(zip(&[("a.txt", b"")]), &by_path("{symbol}.csv")), &["--path-pattern"]);
+}
+
+#[test]
+fn a_copy_of_a_file_is_named() {
+    let folder = Folder::new();
+    folder.write("a.csv", TRADES);
+    folder.write("a.zip", zip(&[("a.csv", TRADES.as_bytes())]));
+    folder.write("other-feeds.csv", TRADES.replace("USD", "EUR"));
+    folder.write("other-times.csv", TRADES.replace("800000,", "800001,").replace("3001,", "3000,"));
+    let report = folder.observe(&options()).unwrap();
+    assert_eq!(warnings(&report), [WarningKind::RepeatedFile]);
+    let warning = &report.warnings[0];
+    assert!(warning.file.as_ref().unwrap().ends_with("a.zip/a.csv"), "{warning}");
+    assert!(warning.message.contains("a.csv, and both are counted"), "{warning}");
+}
+
+#[test]
+fn a_delta_table_is_refused_unless_it_only_ever_added_files() {
+    let folder = Folder::new();
+    let commit =
+        |version: u8, text: &str| folder.write(&format!("t/_delta_log/{version:020}.json"), text);
+    let part = folder.write("t/day=1/part-0.csv", TRADES);
+    let first = commit(0, r#"{"add":{"path":"day=1/part-0.csv","stats":"{\"remove\":1}"}}"#);
+    let report = folder.observe(&options()).unwrap();
+    assert_eq!((rows(&report), report.warnings), (trades(), vec![]));
+    commit(1, r#"{"remove":{"path":"day=1/part-0.csv"}}"#);
+    assert_refused(folder.observe(&options()), &["part-0.csv", "Delta"]);
+    assert_eq!(rows(&observe(&[part.into()], &options()).unwrap()), trades());
+    // A log that has lost its start may have lost a removal too.
+    commit(1, "{}");
+    fs::remove_file(first).unwrap();
+    assert_refused(folder.observe(&options()), &["Delta"]);
+}

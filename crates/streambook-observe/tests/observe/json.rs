@@ -119,3 +119,48 @@ fn a_comment_above_json_is_named() {
         &["line 1", "comment"],
     );
 }
+
+fn with_rows(path: &str) -> ObserveOptions {
+    options().with_rows(path.parse::<streambook_observe::RowsPath>().unwrap())
+}
+
+#[test]
+fn rows_are_found_inside_documents() {
+    let page =
+        |rows: &[String]| format!(r#"{{"result": {{"list": [{}]}}, "time": 1}}"#, rows.join(","));
+    let objects = objects();
+    for (text, path) in [
+        (page(&objects), "result.list"),
+        (page(&objects).replace('{', "{\n"), "result.list"),
+        ([page(&objects[..1]), page(&[]), page(&objects[1..])].join("\n"), "result.list"),
+        ((page(&[]) + "\n").repeat(10_000) + &page(&objects), "result.list"),
+        (format!(r#"{{"pages": [7, {}]}}"#, page(&objects)), "pages[1].result.list"),
+    ] {
+        let report = read(&text, &with_rows(path)).unwrap();
+        assert_eq!((rows(&report), report.warnings), (trades(), vec![]));
+    }
+    let empty = read(page(&[]), &with_rows("result.list")).unwrap();
+    assert_eq!(warnings(&empty), [WarningKind::NoRows]);
+    let cut = read(&page(&objects)[..40], &with_rows("result.list")).unwrap();
+    assert_eq!(warnings(&cut), [WarningKind::HalfWritten, WarningKind::NoRows]);
+    assert_refused(
+        read(page(&objects), &with_rows("result")),
+        &["line 1", "no list at --rows result"],
+    );
+    let bad = format!("{{\n\"data\": [\n{},\n{{}}\n]}}", objects[0]);
+    assert_refused(read(bad, &with_rows("data")), &["line 4", "no \"ts\""]);
+}
+
+#[test]
+fn a_document_that_wraps_its_rows_is_not_one_row_silently() {
+    let options = options().with_symbol("X");
+    let list = r#""result": {"list": [["1710496800000", "1"], ["1710496860000", "2"]]}"#;
+    assert_refused(read(format!("{{{list}}}"), &options), &["--rows result.list"]);
+    let dated = format!(r#"{{{list}, "time": 1710583200000}}"#);
+    let report = read(&dated, &options).unwrap();
+    assert_eq!(warnings(&report), [WarningKind::NestedRows]);
+    assert!(report.warnings[0].message.contains("--rows result.list"));
+    assert_eq!(read(&dated, &mapped(&["time=time"]).with_symbol("X")).unwrap().warnings, []);
+    let book = r#"{"ts": 1710496800000, "bids": [["1.95", "6203"]]}"#;
+    assert_eq!(read(book, &options).unwrap().warnings, []);
+}

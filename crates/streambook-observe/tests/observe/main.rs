@@ -6,6 +6,7 @@ mod containers;
 mod declarations;
 mod delimited;
 mod exactness;
+mod feather;
 mod folders;
 mod json;
 mod live;

@@ -1,11 +1,18 @@
 use std::sync::Arc;
 
 use parquet::{
-    basic::Compression,
-    data_type::{ByteArray, ByteArrayType, Int64Type},
-    file::{properties::WriterProperties, writer::SerializedFileWriter},
+    basic::{Compression, Encoding},
+    data_type::{
+        ByteArray, ByteArrayType, DataType, FixedLenByteArrayType, FloatType, Int32Type, Int64Type,
+        Int96, Int96Type,
+    },
+    file::{
+        properties::{WriterProperties, WriterPropertiesBuilder},
+        writer::{SerializedFileWriter, SerializedRowGroupWriter},
+    },
     schema::parser::parse_message_type,
 };
+use streambook_observe::{TimeUnit, TimeZone};
 
 use super::*;
 
@@ -122,4 +129,135 @@ fn a_time_of_day_is_not_taken_for_a_time_in_1970() {
     let bytes =
         file("time (TIME(MICROS,false))", Compression::SNAPPY, |ms| Some(ms % 86_400_000 * 1000));
     assert_refused(read(bytes, &options()), &["row 1", "\"10:00:00\" is not a time"]);
+}
+
+type Group<'a> = SerializedRowGroupWriter<'a, Vec<u8>>;
+
+/// Writes a file of one row group, whose columns `fill` adds.
+fn one_group(
+    columns: &str,
+    properties: WriterPropertiesBuilder,
+    fill: impl Fn(&mut Group),
+) -> Vec<u8> {
+    let schema = parse_message_type(&format!("message m {{ {columns} }}")).unwrap();
+    let mut writer =
+        SerializedFileWriter::new(Vec::new(), schema.into(), properties.build().into()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    fill(&mut group);
+    group.close().unwrap();
+    writer.into_inner().unwrap()
+}
+
+fn add_column<T: DataType>(group: &mut Group, values: &[Option<T::T>]) {
+    let levels: Vec<_> = values.iter().map(|value| value.is_some().into()).collect();
+    let values: Vec<_> = values.iter().flatten().cloned().collect();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<T>().write_batch(&values, Some(&levels), None).unwrap();
+    column.close().unwrap();
+}
+
+/// Writes one row, with a time in milliseconds after a column of another type.
+fn beside_time<V: DataType>(columns: &str, value: V::T, ms: u64) -> Vec<u8> {
+    one_group(columns, WriterProperties::builder(), |group| {
+        add_column::<V>(group, &[Some(value.clone())]);
+        add_column::<Int64Type>(group, &[Some(ms as i64)]);
+    })
+}
+
+#[test]
+fn an_identity_is_spelled_as_its_type_says() {
+    let columns = |symbol: &str| format!("optional {symbol}; optional int64 ts;");
+    let uuid = ByteArray::from(Vec::from_iter(240..=255)).into();
+    for (bytes, symbol) in [
+        (
+            beside_time::<Int32Type>(&columns("int32 symbol (INTEGER(32,false))"), -1, T),
+            "4294967295",
+        ),
+        (
+            beside_time::<Int64Type>(&columns("int64 symbol (UINT_64)"), -1, T),
+            "18446744073709551615",
+        ),
+        (
+            beside_time::<FixedLenByteArrayType>(
+                &columns("fixed_len_byte_array(16) symbol (UUID)"),
+                uuid,
+                T,
+            ),
+            "f0f1f2f3-f4f5-f6f7-f8f9-fafbfcfdfeff",
+        ),
+    ] {
+        assert_eq!(rows(&read(bytes, &options()).unwrap()), [row(symbol, 1, T, T, 0)]);
+    }
+}
+
+#[test]
+fn a_date_that_is_stored_as_midnight_is_joined_with_the_time_of_day() {
+    let midnight = (T - 36_000_000) as i64;
+    let bytes = one_group(
+        "optional int64 date (TIMESTAMP(MILLIS,false)); optional int64 time (TIME(MICROS,false));",
+        WriterProperties::builder(),
+        |group| {
+            add_column::<Int64Type>(group, &[Some(midnight)]);
+            add_column::<Int64Type>(group, &[Some(36_000_000_000)]);
+        },
+    );
+    assert_eq!(rows(&read(bytes, &options().with_symbol("X")).unwrap()), [row("X", 1, T, T, 0)]);
+}
+
+#[test]
+fn a_time_in_a_32_bit_float_is_refused_as_rounded() {
+    let bytes =
+        beside_time::<FloatType>("optional float ts; optional int64 symbol;", 1.710_496_8e9, 7);
+    assert_refused(read(&bytes, &options()), &["row 1", "rounded", "--time-unit"]);
+    let accepted = read(&bytes, &options().with_time_unit(TimeUnit::Seconds)).unwrap();
+    assert_eq!(rows(&accepted)[0].2, T - 32_000);
+}
+
+#[test]
+fn a_zone_applies_to_int96_times() {
+    let mut time = Int96::new();
+    let nanoseconds: u64 = 36_000_000_000_000;
+    // The last part is the Julian day of 2024-03-15.
+    time.set_data(nanoseconds as u32, (nanoseconds >> 32) as u32, 2_460_385);
+    let bytes = beside_time::<Int96Type>("optional int96 ts; optional int64 symbol;", time, 7);
+    assert_eq!(rows(&read(&bytes, &options()).unwrap())[0].2, T);
+    let in_zone = options().with_time_zone("+01:00".parse::<TimeZone>().unwrap());
+    assert_eq!(rows(&read(&bytes, &in_zone).unwrap())[0].2, T - 3_600_000);
+}
+
+#[test]
+fn a_time_column_that_starts_with_nulls_is_found_unless_another_does_not() {
+    let file = |first_sent| {
+        let columns = "optional int64 sent_at (TIMESTAMP(MILLIS,true)); optional int64 filled_at;";
+        one_group(columns, WriterProperties::builder(), |group| {
+            add_column::<Int64Type>(group, &[first_sent, Some(T as i64)]);
+            add_column::<Int64Type>(group, &[None, first_sent]);
+        })
+    };
+    let options = options().with_symbol("X");
+    assert_refused(read(file(None), &options), &["row 1", "the time is empty"]);
+    let skipping = read(file(None), &options.clone().with_skip_bad_rows(true)).unwrap();
+    assert_eq!(rows(&skipping), [row("X", 1, T, T, 0)]);
+    assert_eq!(rows(&read(file(Some(T as i64)), &options).unwrap()), [row("X", 2, T, T, 0)]);
+}
+
+#[test]
+fn regular_rows_that_compress_well_are_no_bomb() {
+    const ROWS: u64 = 1_200_000;
+    let symbol = "X".repeat(56);
+    let properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_encoding(Encoding::PLAIN)
+        .set_column_encoding("ts".into(), Encoding::DELTA_BINARY_PACKED)
+        .set_compression(Compression::ZSTD(Default::default()));
+    let bytes =
+        one_group("optional int64 ts; optional binary symbol (UTF8);", properties, |group| {
+            add_column::<Int64Type>(
+                group,
+                &Vec::from_iter((0..ROWS).map(|row| Some((T + row) as i64))),
+            );
+            add_column::<ByteArrayType>(group, &vec![Some(symbol.as_str().into()); ROWS as usize]);
+        });
+    assert!((bytes.len() as u64) * streambook_observe::limits::EXPANSION_MAX < ROWS * 56);
+    assert_eq!(rows(&read(bytes, &options()).unwrap()), [row(&symbol, ROWS, T, T + ROWS - 1, 1)]);
 }

@@ -1,4 +1,4 @@
-use streambook_observe::{DateOrder, TimeUnit, TimeZone};
+use streambook_observe::{DateOrder, TimeFormat, TimeUnit, TimeZone};
 
 use super::*;
 
@@ -30,6 +30,8 @@ fn every_usual_spelling_gives_the_same_time() {
         "2024-03-15 10:00:00 UTC",
         "2024-03-15 10:00:00 +0000 UTC",
         "2024-03-15T19:00:00+09:00[Asia/Tokyo]",
+        "20240315 06:00:00 US/Eastern",
+        "2024.03.15D10:00:00.000000000",
         "2024/03/15 10:00",
         "2024.03.15 10:00:00",
         "20240315T100000Z",
@@ -113,6 +115,7 @@ fn an_implausible_time_is_refused() {
         ("2024-02-30", "exists"),
         ("2024-03-15 25:00", "not a time"),
         ("2024-03-15 10:00 EST", "not a time"),
+        ("2024-03-15 10:00 Mars/Olympus", "not a time"),
         ("99999999999999999999999", "not a time"),
     ] {
         assert_refused(span(&["1710496800", cell], options()), &["line 3", cell, cause]);
@@ -153,4 +156,99 @@ fn the_local_time_zone_does_not_leak_in() {
     let mut child = std::process::Command::new(std::env::current_exe().unwrap());
     let output = child.args(["--exact", test]).env("TZ", "Asia/Tokyo").output().unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+}
+
+#[test]
+fn a_date_and_a_time_of_day_are_joined_when_asked() {
+    for (text, columns) in [
+        ("2024.03.15,10:00,1.5\n", "time=1+2"),
+        ("<TICKER>,<DATE>,<TIME>\nA,20240315,100000\n", "time=2+3"),
+        ("<TICKER>,<DATE>,<TIME>\nA,20240315,100000\n", "time=date+time"),
+        ("Title,\nclock,day\n10:00,2024-03-15 00:00:00\n", "time=day + clock"),
+        (r#"{"at":[{"d":"2024-03-15"}],"t":"10:00:00Z"}"#, "time=at.0.d+t"),
+        ("a,b,a+b\n1,2,1710496800\n", "time=a+b"),
+    ] {
+        let report = read(text, &mapped(&[columns]).with_symbol("X")).expect(text);
+        assert_eq!(rows(&report), [row("X", 1, T, T, 0)], "{text}");
+    }
+    assert_refused(read("a,b\n1,2\n", &mapped(&["time=a+c"])), &["time=a+c", "no column"]);
+}
+
+#[test]
+fn a_time_of_day_is_never_dropped_silently() {
+    let options = options().with_symbol("X");
+    assert_refused(read("2024.03.15,10:00,1.5\n", &options), &["--column time=1+2"]);
+    assert_refused(read("clock,day\n10:00,2024-03-15\n", &options), &["--column time=2+1"]);
+    assert_refused(read("date,time\n20240315,100000\n", &options), &["--column time=DATE+TIME"]);
+    let compact = read("20240315,100000,1.5\n", &options).unwrap();
+    assert_eq!(warnings(&compact), [WarningKind::GuessedTimeColumn]);
+    let date_alone = read("2024.03.15,10:00\n", &mapped(&["time=1"]).with_symbol("X")).unwrap();
+    assert_eq!(rows(&date_alone)[0].2, T - 36_000_000);
+}
+
+#[test]
+fn an_id_or_a_volume_is_not_taken_for_the_time_silently() {
+    let options = options().with_symbol("X");
+    assert_refused(read("1710000001,0.5,1710496800000\n", &options), &["column 1, column 3"]);
+    for text in [
+        "1710000001,0.5,1710496800\n",
+        "36000000,0.5,900000000\n",
+        "offset,contracts\n36000000,900000000\n",
+        "update_id,price\n1710000001,0.5\n",
+    ] {
+        assert_eq!(
+            warnings(&read(text, &options).unwrap()),
+            [WarningKind::GuessedTimeColumn],
+            "{text}"
+        );
+    }
+    for text in ["1710496800,0.5,1710496800123\n", "A,2024-03-15 10:00\n", "sent_at\n1710496800\n"]
+    {
+        let report = read(text, &options).unwrap();
+        assert_eq!((rows(&report)[0].2, report.warnings), (T, vec![]), "{text}");
+    }
+}
+
+#[test]
+fn a_zone_in_the_heading_is_not_ignored_silently() {
+    let text = |heading: &str, time: &str| format!("{heading},symbol\n2024-03-15 {time},X\n");
+    for heading in ["Time (EET)", "time_est", "Local time", "Time UTC+2", "Time [Asia/Tokyo]"] {
+        let report = read(text(heading, "12:00"), &options()).unwrap();
+        assert_eq!(warnings(&report), [WarningKind::AssumedUtc], "{heading}");
+        assert!(report.warnings[0].message.contains("--time-zone"));
+    }
+    let in_zone = options().with_time_zone("EET".parse::<TimeZone>().unwrap());
+    for (heading, time, options) in [
+        ("Time (EET)", "12:00", in_zone),
+        ("Time (EET)", "12:00+02:00", options()),
+        ("Time (UTC)", "10:00", options()),
+        ("Gmt time", "10:00", options()),
+    ] {
+        let report = read(text(heading, time), &options).unwrap();
+        assert_eq!((rows(&report)[0].2, report.warnings), (T, vec![]), "{heading}");
+    }
+}
+
+#[test]
+fn a_format_reads_any_other_spelling() {
+    let in_format =
+        |format: &str| options().with_time_format(format.parse::<TimeFormat>().unwrap());
+    for (cell, format, ms) in [
+        ("15|03|2024 10h00", "%d|%m|%Y %Hh%M", T),
+        ("240315100000", "%y%m%d%H%M%S", T),
+        ("2024-075 11:00:00.123456 +0100", "%Y-%j %T.%f %z", T + 123),
+        ("06:00 15.03.2024 America/New_York", "%R %d.%m.%Y %Z", T),
+        ("@1710496800", "@%s", T),
+        ("15032024", "%d%m%Y", T - 36_000_000),
+    ] {
+        assert_eq!(span(&[cell], in_format(format)), Ok((ms, ms)), "{cell}");
+    }
+    let tokyo = in_format("%F %Hh").with_time_zone("Asia/Tokyo".parse::<TimeZone>().unwrap());
+    let unnamed = read("A,2024-03-15 19h\nB,2024-03-15 20h\n", &tokyo.clone().with_symbol("X"));
+    assert_eq!(rows(&unnamed.unwrap()), [row("X", 2, T, T + 3_600_000, 3_600_000)]);
+    assert_refused(span(&["1710496800"], tokyo), &["line 2", "does not match --time-format"]);
+    assert_refused(span(&["2024-03-15 19h"], options()), &["--time-format"]);
+    for format in ["%H:%M", "yyyy-MM-dd", "%Y-%m-%d %!"] {
+        assert_refused(format.parse::<TimeFormat>(), &[format, "not a time format"]);
+    }
 }

@@ -63,7 +63,7 @@ impl WrittenTime {
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut scanner = Scanner { rest: text };
         let date = scanner.date()?;
-        scanner.skip(b"Tt ,_-");
+        scanner.skip(b"TtD ,_-");
         let has_time = scanner.rest.first().is_some_and(u8::is_ascii_digit);
         let time = if has_time { scanner.time()? } else { Time::MIN };
         scanner.skip(b" ");
@@ -101,6 +101,12 @@ impl WrittenTime {
         let date = Date::new(year, month.try_into().ok()?, day.try_into().ok()?).ok()?;
         Some(date.to_datetime(self.time))
     }
+}
+
+/// Returns whether `text` is a date, with no time of day.
+pub fn is_date(text: &[u8]) -> bool {
+    let mut scanner = Scanner { rest: text };
+    scanner.date().is_some() && scanner.rest.is_empty()
 }
 
 /// Returns whether `text` is like `10:30:00`, with no date.
