@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use streambook_model::{Error, FeedKey, Result};
 
 use crate::{
-    file::FileContents,
+    contents::FileContents,
     messages::path_name,
     stamp::FileStamp,
     summary::{blocks::BlockStore, feeds::FeedId, statistics::Summary},

@@ -1,4 +1,4 @@
-//! Recognises compressed files, archives, Parquet and Feather by their magic numbers, and decompresses.
+//! Recognises binary formats by their magic numbers, and decompresses.
 
 use std::io::{self, Cursor, Read};
 
@@ -25,7 +25,7 @@ impl FileKind {
     pub fn of(start: &[u8]) -> Result<Self, FileError> {
         let unsupported =
             |name| Err(FileError::new(format!("{name} is not supported; use gzip, zstd or zip")));
-        // A tar starts with the name of its first member, which could pass for another magic number.
+        // A tar starts with a member's name, which could pass for another magic number.
         if matches!(start.get(TAR_MAGIC_OFFSET..), Some(b"ustar\x0000" | b"ustar  \0")) {
             return Ok(Self::Tar);
         }

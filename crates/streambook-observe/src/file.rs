@@ -6,13 +6,13 @@ use std::{
     path::Path,
 };
 
-use serde::{Deserialize, Serialize};
 use streambook_model::Error;
 use streambook_text::{is_utf16, printable};
 
 use crate::{
     archive::Archive,
     compression::{FileKind, MAGIC_BYTES, decompress, detect_kind},
+    contents::FileContents,
     context::RunContext,
     discover::InputFile,
     error::FileError,
@@ -22,39 +22,10 @@ use crate::{
     meter::ByteMeter,
     options::values::Identity,
     resume::{Prefix, ResumePoint},
-    scan::digest::RowDigest,
     stamp::FileStamp,
-    summary::{blocks::Block, feeds::FeedId},
+    summary::feeds::FeedId,
     warning::{Warning, WarningKind},
 };
-
-/// What one input holds. This is what the cache keeps.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct FileContents {
-    /// The feeds, sorted. A feed with no block has a file but no rows.
-    pub feeds: Vec<FeedId>,
-    pub blocks: Vec<Block>,
-    pub warnings: Vec<Warning>,
-    /// The digest of its rows, or of those of each member with that member's name.
-    pub digests: Vec<(Option<String>, RowDigest)>,
-    /// The earliest time that was left out for lying in the future.
-    pub earliest_future_ms: Option<u64>,
-    pub resume_point: Option<Box<ResumePoint>>,
-}
-
-impl FileContents {
-    /// Returns the feeds that it and its checkpoint name. A checkpoint includes those of bad rows.
-    pub fn feed_ids(&mut self) -> impl Iterator<Item = &mut FeedId> {
-        let scanned = self.resume_point.iter_mut().flat_map(|it| &mut it.checkpoint.scan.feeds);
-        self.feeds.iter_mut().chain(scanned)
-    }
-
-    /// Returns how many bytes of `file` must be read, if it was only appended to since it held this.
-    pub fn unread_bytes(&self, file: &InputFile) -> u64 {
-        let offset = self.resume_point.as_ref().and_then(|point| point.offset(&file.stamp?));
-        file.length - offset.unwrap_or(0)
-    }
-}
 
 /// A file that was read.
 pub(crate) struct FileRead {
@@ -234,8 +205,8 @@ impl<'a> FileReader<'a> {
     }
 
     /// Returns the fields that `--path-pattern` gives a member, or `None` if it is not to be read.
-    /// The pattern may match the archive's own path, the member's as if unpacked beside the archive,
-    /// or the member's under the archive.
+    /// The pattern may match the archive's own path, the member's as if unpacked beside the
+    /// archive, or the member's under the archive.
     fn choose_member(&self, number: usize, member: &Path) -> Option<Identity> {
         if let Some(identity) = &self.file.path_identity {
             // `zip` gives a member that it reads from a pipe no extension.

@@ -18,6 +18,7 @@
 mod archive;
 mod cache;
 mod compression;
+mod contents;
 mod context;
 mod declare;
 mod delta;

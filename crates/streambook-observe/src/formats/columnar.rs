@@ -15,6 +15,8 @@ use crate::{
 
 /// This many rows are turned into cells at once.
 pub(super) const BATCH_ROWS: usize = 8192;
+/// A column's first value is looked for in this many rows.
+const SAMPLE_ROWS_MAX: usize = 1 << 20;
 
 /// Refuses a file that would take long to read for its size. Regular rows take almost no room.
 pub(super) fn check_rows(file_bytes: u64, rows: u64) -> Result<(), FileError> {
@@ -25,42 +27,31 @@ pub(super) fn check_rows(file_bytes: u64, rows: u64) -> Result<(), FileError> {
     Err(FileError::limit(&format!("rows, over {EXPANSION_MAX} for each byte"), rows, limit))
 }
 
-/// Which value of a column stands for it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sampled {
-    FirstRow,
-    FirstNonNull,
-}
-
-/// Finds the layout. `sample` returns a value of a column as text, or nothing. It is asked for every
-/// column only if the names alone do not determine the layout.
+/// Finds the layout. `sample` takes columns and a number of rows. For each column, it returns the
+/// first value in those rows that is not null, as text.
 pub(super) fn resolve_layout(
     names: impl Iterator<Item = String>,
     job: &FileJob,
-    mut sample: impl FnMut(usize, Sampled) -> Result<Vec<u8>, FileError>,
+    sample: impl Fn(&[usize], usize) -> Result<Vec<Option<Vec<u8>>>, FileError>,
 ) -> Result<Layout, FileError> {
     let resolve = |columns: &[_]| Layout::resolve(columns, job.path_identity, job.context.options);
     let mut columns: Vec<_> =
         names.map(|name| SourceColumn { name: Some(name), sample: Vec::new() }).collect();
     let is_date =
         |it: &SourceColumn| it.name.as_deref().is_some_and(|name| normalize_name(name) == "date");
-    let needed: Vec<_> = match resolve(&columns) {
-        Ok(layout) if !columns.iter().any(is_date) => layout.columns().collect(),
+    // Every column is sampled only if the names alone do not determine the layout.
+    let needed = match resolve(&columns) {
+        Ok(layout) if !columns.iter().any(is_date) => layout.columns(),
         _ => (0..columns.len()).collect(),
     };
-    for index in &needed {
-        columns[*index].sample = sample(*index, Sampled::FirstRow)?;
-    }
-    // The first row decides if it can, so that a column that is seldom set is no rival to the time.
-    if let Ok(layout) = resolve(&columns) {
-        return Ok(layout);
-    }
-    for index in needed {
-        if columns[index].sample.is_empty() {
-            columns[index].sample = sample(index, Sampled::FirstNonNull)?;
+    let mut resolve_within = |rows| -> Result<_, FileError> {
+        for (index, value) in needed.iter().zip(sample(&needed, rows)?) {
+            columns[*index].sample = value.unwrap_or_default();
         }
-    }
-    resolve(&columns)
+        resolve(&columns)
+    };
+    // The first row decides if it can, so that a column that is seldom set is no rival to the time.
+    resolve_within(1).or_else(|_| resolve_within(SAMPLE_ROWS_MAX))
 }
 
 /// Adds a batch of rows, the first of which has the number `first_row`. `cells` returns the batch's

@@ -107,7 +107,7 @@ impl Delimited {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn time_cell<'a>(&self, record: &Records<'a>) -> Cow<'a, [u8]> {
         let time = record.cell(self.layout.time);
         match self.layout.date {

@@ -20,7 +20,7 @@ use streambook_text::{printable, quoted};
 
 use super::{
     arrow_cells::{Cell, cells},
-    columnar::{BATCH_ROWS, Sampled, add_rows, check_rows, resolve_layout},
+    columnar::{BATCH_ROWS, add_rows, check_rows, resolve_layout},
     job::FileJob,
 };
 use crate::{
@@ -49,20 +49,19 @@ pub(crate) fn read(file: File, job: &FileJob) -> Result<ScanResult, FileError> {
     catch_decoder_panic(|| {
         let feather = Feather::open(file)?;
         let names = feather.schema.fields().iter().map(|field| field.name().clone());
-        let layout = resolve_layout(names, job, |column, sampled| feather.sample(column, sampled))?;
-        let mut needed: Vec<_> = layout.columns().collect();
-        needed.sort_unstable();
-        needed.dedup();
+        let layout =
+            resolve_layout(names, job, |columns, rows| feather.first_values(columns, rows))?;
+        let needed = layout.columns();
         let mut sink = RowSink::new(job.context, &layout);
-        let mut rows = 0;
-        feather.for_each_slice(&needed, |slice| {
+        let mut next_row = 1;
+        feather.visit_rows(&needed, usize::MAX, |batch, rows| {
             let mut columns = BTreeMap::new();
-            for (index, array) in needed.iter().zip(slice.columns()) {
-                let cells = cells(array).ok_or_else(|| feather.unreadable_column(*index))?;
+            for (index, array) in needed.iter().zip(batch.columns()) {
+                let cells = cells(array, rows).ok_or_else(|| feather.unreadable_column(*index))?;
                 columns.insert(*index, cells);
             }
-            add_rows(|index| &columns[&index], rows + 1, &layout, &mut sink);
-            rows += slice.num_rows() as u64;
+            add_rows(|index| &columns[&index], next_row, &layout, &mut sink);
+            next_row += rows.len() as u64;
             Ok(if sink.should_stop() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         let mut result = sink.finish();
@@ -93,21 +92,25 @@ impl Feather {
         if !schema.endianness().equals_to_target_endianness() {
             return Err(FileError::new("it has the byte order of another kind of processor"));
         }
-        Ok(Self {
-            file,
-            length,
-            schema: Arc::new(try_fb_to_schema(schema)?),
-            version: footer.version(),
-            dictionaries: footer.dictionaries().into_iter().flatten().copied().collect(),
-            batches: footer.recordBatches().into_iter().flatten().copied().collect(),
-        })
+        let dictionaries: Vec<_> = footer.dictionaries().into_iter().flatten().copied().collect();
+        let batches: Vec<_> = footer.recordBatches().into_iter().flatten().copied().collect();
+        // Blocks that overlap would be read over and over.
+        if dictionaries.iter().chain(&batches).map(block_length).fold(0, u64::saturating_add)
+            > length
+        {
+            return Err(damaged("its blocks are longer than the file"));
+        }
+        let schema = Arc::new(try_fb_to_schema(schema)?);
+        Ok(Self { file, length, schema, version: footer.version(), dictionaries, batches })
     }
 
-    /// Passes the rows of some columns to `visit`, in slices of up to [`BATCH_ROWS`].
-    fn for_each_slice(
+    /// Passes the first `rows_max` rows of some columns to `visit`, as a record batch and up to
+    /// [`BATCH_ROWS`] of its row numbers at a time.
+    fn visit_rows(
         &self,
         columns: &[usize],
-        mut visit: impl FnMut(&RecordBatch) -> Result<ControlFlow<()>, FileError>,
+        rows_max: usize,
+        mut visit: impl FnMut(&RecordBatch, &[usize]) -> Result<ControlFlow<()>, FileError>,
     ) -> Result<(), FileError> {
         let mut decoder =
             FileDecoder::new(self.schema.clone(), self.version).with_projection(columns.to_vec());
@@ -115,16 +118,19 @@ impl Feather {
         for block in &self.dictionaries {
             decoder.read_dictionary(block, &self.read_block(block, &mut dictionary_bytes)?)?;
         }
-        let mut rows = 0_u64;
+        let mut visited = 0;
         for block in &self.batches {
+            if visited == rows_max {
+                break;
+            }
             let mut held_bytes = dictionary_bytes;
             let bytes = self.read_block(block, &mut held_bytes)?;
             let Some(batch) = decoder.read_record_batch(block, &bytes)? else { continue };
-            rows = rows.saturating_add(batch.num_rows() as u64);
-            check_rows(self.length, rows)?;
-            for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
-                if visit(&batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start)))?.is_break()
-                {
+            let rows = batch.num_rows().min(rows_max - visited);
+            visited += rows;
+            check_rows(self.length, visited as u64)?;
+            for start in (0..rows).step_by(BATCH_ROWS) {
+                if visit(&batch, &Vec::from_iter(start..rows.min(start + BATCH_ROWS)))?.is_break() {
                     return Ok(());
                 }
             }
@@ -132,27 +138,29 @@ impl Feather {
         Ok(())
     }
 
-    fn sample(&self, column: usize, sampled: Sampled) -> Result<Vec<u8>, FileError> {
-        let mut text = None;
-        self.for_each_slice(&[column], |slice| {
-            let Some(cells) = cells(slice.column(0)) else { return Ok(ControlFlow::Break(())) };
-            let is_first_row = sampled == Sampled::FirstRow;
-            text = Cell::first_text(if is_first_row { &cells[..1] } else { &cells });
-            Ok(if is_first_row || text.is_some() {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            })
+    /// Returns each column's first value that is not null within its first `rows`, as text.
+    fn first_values(
+        &self,
+        columns: &[usize],
+        rows: usize,
+    ) -> Result<Vec<Option<Vec<u8>>>, FileError> {
+        let mut values = vec![None; columns.len()];
+        self.visit_rows(columns, rows, |batch, rows| {
+            for (value, array) in values.iter_mut().zip(batch.columns()) {
+                if value.is_none() {
+                    *value = cells(array, rows).and_then(|cells| Cell::first_text(&cells));
+                }
+            }
+            Ok(ControlFlow::Continue(()))
         })?;
-        Ok(text.unwrap_or_default())
+        Ok(values)
     }
 
-    /// Reads a block, and adds the memory that it takes to `held_bytes`, which must stay in the limit.
+    /// Reads a block, and adds its memory to `held_bytes`, which must stay within the limit.
     fn read_block(&self, block: &Block, held_bytes: &mut u64) -> Result<Buffer, FileError> {
-        let header_length = u64::try_from(block.metaDataLength()).map_err(damaged)?;
-        let length = header_length.saturating_add(block.bodyLength().cast_unsigned());
+        let length = block_length(block);
         let bytes = read_range(&self.file, block.offset().cast_unsigned(), length)?;
-        let (header, body) = bytes.split_at(header_length as usize);
+        let (header, body) = bytes.split_at(block.metaDataLength().cast_unsigned() as usize);
         // The message follows its length, and in current files a marker before that.
         let message = header.strip_prefix(&[0xff; 4]).unwrap_or(header).get(4..);
         let message = arrow_ipc::root_as_message(message.unwrap_or_default()).map_err(damaged)?;
@@ -178,6 +186,10 @@ impl Feather {
             quoted(field.data_type().to_string())
         ))
     }
+}
+
+fn block_length(block: &Block) -> u64 {
+    block.bodyLength().cast_unsigned().saturating_add(block.metaDataLength().cast_unsigned().into())
 }
 
 fn read_range(mut file: &File, offset: u64, length: u64) -> Result<Vec<u8>, FileError> {

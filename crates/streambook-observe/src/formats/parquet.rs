@@ -23,7 +23,7 @@ use parquet::{
 use streambook_text::{printable, quoted};
 
 use super::{
-    columnar::{self, BATCH_ROWS, Sampled, add_rows, check_rows, resolve_layout},
+    columnar::{self, BATCH_ROWS, add_rows, check_rows, resolve_layout},
     job::FileJob,
 };
 use crate::{
@@ -58,15 +58,19 @@ pub(crate) fn read(file: File, job: &FileJob) -> Result<ScanResult, FileError> {
     let schema = reader.metadata().file_metadata().schema_descr();
     let names = schema.columns().iter().map(|column| column.path().string());
     let layout = catch_decoder_panic(|| {
-        resolve_layout(names, job, |column, sampled| sample(&reader, column, sampled))
+        resolve_layout(names, job, |columns, rows| {
+            columns.iter().map(|column| first_value(&reader, *column, rows)).collect()
+        })
     })?;
-    let sizes = groups.iter().flat_map(|group| {
+    let mut expanded = 0_u64;
+    for group in groups {
         let free = group.num_rows().saturating_mul(CELL_FREE_BYTES);
-        layout
-            .columns()
-            .map(move |it| group.column(it).uncompressed_size().saturating_sub(free).max(0))
-    });
-    check_expansion(length, sizes.fold(0, u64::saturating_add_signed))?;
+        for column in layout.columns() {
+            let size = group.column(column).uncompressed_size();
+            expanded = expanded.saturating_add_signed(size.saturating_sub(free).max(0));
+        }
+    }
+    check_expansion(length, expanded)?;
     let next = AtomicUsize::new(0);
     let parts = on_threads(job.threads.min(groups.len()), || {
         let mut sink = RowSink::new(job.context, &layout);
@@ -96,19 +100,24 @@ pub(crate) fn read(file: File, job: &FileJob) -> Result<ScanResult, FileError> {
     Ok(result)
 }
 
-fn sample(reader: &impl FileReader, index: usize, sampled: Sampled) -> Result<Vec<u8>, FileError> {
-    let batch_rows = if sampled == Sampled::FirstRow { 1 } else { BATCH_ROWS };
+/// Returns the first value that is not null within a column's first `rows`, as text.
+fn first_value(
+    reader: &impl FileReader,
+    index: usize,
+    mut rows: usize,
+) -> Result<Option<Vec<u8>>, FileError> {
     for group in 0..reader.num_row_groups() {
         // A list has no value that could stand for it.
         let Ok(mut column) = Column::open(&*reader.get_row_group(group)?, index) else { break };
-        while column.advance(batch_rows)? > 0 {
-            match Cell::first_text(&column.cells) {
-                None if sampled == Sampled::FirstNonNull => {}
-                text => return Ok(text.unwrap_or_default()),
+        while column.advance(rows.min(BATCH_ROWS))? > 0 {
+            rows -= column.cells.len();
+            let text = Cell::first_text(&column.cells);
+            if text.is_some() || rows == 0 {
+                return Ok(text);
             }
         }
     }
-    Ok(Vec::new())
+    Ok(None)
 }
 
 /// Reads one row group, whose first row has the number `row`.

@@ -3,6 +3,8 @@
 mod columns;
 mod time;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use self::{columns::Columns, time::TimeColumns};
@@ -60,9 +62,10 @@ impl Layout {
         if missing.is_empty() { Ok(layout) } else { Err(columns.missing_fields_error(&missing)) }
     }
 
-    /// Returns the columns that must be read.
-    pub fn columns(&self) -> impl Iterator<Item = usize> {
-        self.identity.into_iter().chain([Some(self.time), self.date]).flatten()
+    /// Returns the columns that must be read, in order and each once.
+    pub fn columns(&self) -> Vec<usize> {
+        let columns = self.identity.into_iter().chain([Some(self.time), self.date]).flatten();
+        Vec::from_iter(BTreeSet::from_iter(columns))
     }
 
     fn use_column(&mut self, field: Field, column: usize, sample: &[u8]) {

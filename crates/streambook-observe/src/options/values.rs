@@ -121,8 +121,8 @@ keyword_enum! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Column {
-    /// A header's name, or a dotted path into JSON or Parquet. For the time, `A+B` joins the date in
-    /// one column with the time of day in another, unless a column has that very name.
+    /// A header's name, or a dotted path into JSON or Parquet. For the time, `A+B` joins the date
+    /// in one column with the time of day in another, unless a column has that very name.
     Name(String),
     /// A position, from 1.
     Position(NonZeroUsize),

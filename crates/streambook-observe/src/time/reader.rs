@@ -93,15 +93,18 @@ impl TimeError {
     }
 }
 
-/// Returns the text of a time whose date and time of day are in two cells. Many tools store a date
-/// as a time at midnight, which is left out.
+/// Returns the text of a time whose date and time of day are in two cells.
 pub(crate) fn join_date_and_time(date: &[u8], time: &[u8]) -> Vec<u8> {
+    // Many tools store a date as a time at midnight.
     let zeros = date.iter().rev().take_while(|byte| b"0:.+Z".contains(byte)).count();
     let date = match date.split_at(date.len() - zeros) {
         ([day @ .., b' ' | b'T'], midnight) if midnight.contains(&b':') => day,
         _ => date,
     };
-    [date, time].join(&b' ')
+    // A tool that takes 20240315 and 093000 for numbers writes them as 20240315.0 and 93000.
+    let date = date.strip_suffix(b".0").unwrap_or(date);
+    let has_lost_zero = time.iter().take_while(|byte| byte.is_ascii_digit()).count() == 5;
+    [date, if has_lost_zero { b" 0" } else { b" " }, time].concat()
 }
 
 /// Reads cells under one set of options.
@@ -167,8 +170,8 @@ impl TimeReader {
         }
     }
 
-    /// Reads a whole number without spelling it, if it counts from 1970. Any other, such as the date
-    /// 20240315, must be read as text.
+    /// Reads a whole number without spelling it, if it counts from 1970. Any other, such as the
+    /// date 20240315, must be read as text.
     #[inline]
     pub fn read_integer(&self, number: i64) -> Option<ParsedTime> {
         let number = u64::try_from(number).ok().filter(|_| self.format.is_none())?;

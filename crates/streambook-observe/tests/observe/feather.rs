@@ -98,13 +98,7 @@ fn what_cannot_be_read_is_named() {
 #[test]
 fn no_damaged_byte_panics() {
     let bytes = file(&plain(), Some(CompressionType::ZSTD));
-    assert_refused(read(&bytes[..bytes.len() - 9], &options()), &["unfinished Feather"]);
-    let refused = (0..bytes.len()).filter(|index| {
-        let mut damaged = bytes.clone();
-        damaged[*index] ^= 0x55;
-        read(damaged, &options()).is_err()
-    });
-    assert!(refused.count() > 0);
+    assert_damage_is_survived(&bytes, "unfinished Feather");
 }
 
 #[test]

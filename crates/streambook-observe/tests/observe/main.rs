@@ -100,6 +100,17 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
 }
 
+/// Checks that a file without its end is refused for `cause`, and that no changed byte panics.
+fn assert_damage_is_survived(bytes: &[u8], cause: &str) {
+    assert_refused(read(&bytes[..bytes.len() - 9], &options()), &[cause]);
+    let refused = (0..bytes.len()).filter(|index| {
+        let mut damaged = bytes.to_vec();
+        damaged[*index] ^= 0x55;
+        read(damaged, &options()).is_err()
+    });
+    assert!(refused.count() > 0);
+}
+
 fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(to_bytes).collect()
 }

@@ -115,13 +115,7 @@ fn a_null_time_is_named_by_its_row() {
 #[test]
 fn no_damaged_byte_panics() {
     let bytes = file("ts", Compression::SNAPPY, Some);
-    assert_refused(read(&bytes[..bytes.len() - 9], &options()), &["unfinished Parquet"]);
-    let refused = (0..bytes.len()).filter(|index| {
-        let mut damaged = bytes.clone();
-        damaged[*index] ^= 0x55;
-        read(damaged, &options()).is_err()
-    });
-    assert!(refused.count() > 0);
+    assert_damage_is_survived(&bytes, "unfinished Parquet");
 }
 
 #[test]

@@ -171,6 +171,10 @@ fn a_date_and_a_time_of_day_are_joined_when_asked() {
         let report = read(text, &mapped(&[columns]).with_symbol("X")).expect(text);
         assert_eq!(rows(&report), [row("X", 1, T, T, 0)], "{text}");
     }
+    for text in ["20240315,93000\n", "20240315.0,93000.0\n"] {
+        let report = read(text, &mapped(&["time=1+2"]).with_symbol("X")).expect(text);
+        assert_eq!(rows(&report)[0].2, T - 1_800_000, "{text}");
+    }
     assert_refused(read("a,b\n1,2\n", &mapped(&["time=a+c"])), &["time=a+c", "no column"]);
 }
 
