@@ -80,6 +80,19 @@ fn only_what_was_appended_is_read() {
 }
 
 #[test]
+fn a_late_row_splits_the_gap_that_it_falls_into() {
+    let live = Live::new(options());
+    live.append("a.csv", table());
+    live.run().unwrap();
+    // All gaps of the table differ, so one that is miscounted moves the median.
+    let end = T + 2999 * 2999;
+    for after_end in [7_200_000, 1_500, 3_600_000, 3_601_500, 1_501] {
+        live.append("a.csv", format!("X,{},note\n", end + after_end));
+        assert_eq!(live.run().unwrap().0, 1);
+    }
+}
+
+#[test]
 fn an_appended_row_is_checked_against_the_whole_file() {
     let dates = format!("symbol,ts\n{}", "X,15/03/2024 10:00\n".repeat(2000));
     for (before, row, cause) in [
