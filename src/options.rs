@@ -265,9 +265,6 @@ impl Options {
         for wait in [self.lock_wait, self.close_wait, self.upkeep_interval.unwrap_or_default()] {
             check_duration("a wait", wait, WAIT_MAX)?;
         }
-        if self.observation_stale_after.is_zero() {
-            return Err(Error::invalid("the age at which an observation is stale must be above 0"));
-        }
         if self.snapshot_interval == Some(0) {
             return Err(Error::invalid("the interval of snapshots must be above 0"));
         }

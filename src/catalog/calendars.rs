@@ -18,6 +18,17 @@ impl Catalog {
         self.mutate(Command::SetCalendar(Box::new(calendar)), reply::done)
     }
 
+    /// Adds holidays or early closes, written as for [`Calendar::closed`], and keeps the rest of the
+    /// calendar. Refused with `no_such_calendar`, or as [`set_calendar`](Self::set_calendar).
+    pub fn add_closures(
+        &self,
+        name: CalendarName,
+        closed: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Mutation<()> {
+        let closed = closed.into_iter().map(Into::into).collect();
+        self.mutate(Command::AddClosures { name, closed }, reply::done)
+    }
+
     /// Removes a calendar, and returns whether there was one. Refused with `calendar_in_use`.
     pub fn remove_calendar(&self, name: CalendarName) -> Mutation<bool> {
         self.mutate(Command::RemoveCalendar(name), reply::found)

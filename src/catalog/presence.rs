@@ -18,8 +18,8 @@ use crate::{
 /// stored time that is [ahead](crate::UnixMs::is_ahead_of) by less never takes precedence over a
 /// plausible one.
 impl Catalog {
-    /// Declares what feeds should produce, in one entry. A declaration that gives no time and changes
-    /// nothing is not logged.
+    /// Declares what feeds should produce, in one entry. No watch is told of a declaration that
+    /// changes nothing but its time.
     pub fn declare(&self, declarations: impl IntoIterator<Item = Declaration>) -> Mutation<Tally> {
         let declarations = declarations.into_iter().collect();
         self.mutate(Command::Declare { declarations, sync: None }, reply::tally)

@@ -41,7 +41,7 @@ pub struct Envelope {
     pub emitted_at: UnixMs,
     /// What happened.
     pub event: Event,
-    /// With a change to a verdict, the feed's silence and its limit. Format 1 does not log them.
+    /// With a change to a verdict or a feed that is ahead, its age and its limit. Format 1 has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
 }

@@ -133,6 +133,7 @@ fn is_expected(subject: &Subject, event: &Event) -> bool {
         Event::PresenceChanged { .. } => (&[All, Presence], None),
         Event::ProjectionRebuilt { .. } => (&[All, Generations], None),
         Event::PresenceExplained { .. }
+        | Event::DeclarationConfirmed { .. }
         | Event::LeaseAcquired { .. }
         | Event::LeaseRenewed { .. }
         | Event::LeaseReleased { .. }

@@ -206,6 +206,9 @@ impl<'a> Context<'a> {
     pub fn options(&self, mode: OpenMode) -> Result<Options> {
         let mut options = Options::default().with_mode(mode).with_actor(self.actor()?);
         options.lock_wait = self.globals.lock_wait.unwrap_or(options.lock_wait);
+        if let Some(limit) = self.globals.observation_stale_after {
+            options.observation_stale_after = limit;
+        }
         options.progress = self.out.progress.monitor.clone();
         #[cfg(feature = "cloud")]
         let options = options.with_connector(streambook_cloud::Cloud::from_env());

@@ -43,6 +43,16 @@ pub struct Globals {
     #[arg(long, global = true, env = "STREAMBOOK_LOCK_WAIT", value_name = "DURATION")]
     #[arg(value_parser = parse_duration)]
     pub lock_wait: Option<Duration>,
+    /// How long an observation vouches for a feed, before its observer counts as lost [default: 15m,
+    /// or the server's]
+    #[arg(
+        long,
+        global = true,
+        env = "STREAMBOOK_OBSERVATION_STALE_AFTER",
+        value_name = "DURATION"
+    )]
+    #[arg(value_parser = parse_duration)]
+    pub observation_stale_after: Option<Duration>,
     #[command(flatten)]
     pub viewpoint: Viewpoint,
 }

@@ -149,6 +149,8 @@ pub enum Command {
     AddSilence { feeds: FeedFilter, from: Option<UnixMs>, until: UnixMs },
     /// Ends a silence. Replies whether there was one.
     EndSilence(SilenceId),
+    /// Adds the closures that a calendar lacks, and judges the feeds that name it again.
+    AddClosures { name: CalendarName, closed: Vec<String> },
 }
 
 /// The commands that a store sends itself.
@@ -203,6 +205,7 @@ impl Command {
             Self::Declare { declarations, .. } => declarations.len(),
             Self::Release { keys, .. }
             | Self::Upkeep(UpkeepCommand::NoticeLostObservers { keys, .. }) => keys.len(),
+            Self::AddClosures { closed, .. } => closed.len(),
             Self::SetCalendar(calendar) => calendar.hours.len() + calendar.closed.len(),
             Self::Observe(observations) => observations.len(),
             Self::RemoveNamespaceProperties { keys, .. } => keys.len(),

@@ -165,7 +165,12 @@ pub enum Event {
     /// A lease on keys ended. The deletions of its keys precede this in the same entry.
     KvLeaseEnded { fence: FenceToken, cause: LeaseEnd },
 
-    /// Explains the `PresenceChanged` just before it. A watch delivers it in that event's envelope.
+    /// A feed was declared again as it was, at a later time. No watch delivers this.
+    DeclarationConfirmed { key: FeedKey, updated_at: UnixMs },
+    /// A feed's observation turned out [ahead of the clock](Observation::is_ahead_of), so that its
+    /// verdict proves nothing.
+    FeedAhead { key: FeedKey },
+    /// Explains the transition or the `FeedAhead` just before it. A watch delivers it in that event's envelope.
     PresenceExplained { evidence: Evidence },
     /// A calendar was created or replaced.
     CalendarSet { calendar: Calendar },
@@ -283,6 +288,8 @@ macro_rules! events_of {
         Event::Declared { .. }
             | Event::Observed { .. }
             | Event::PresenceChanged { .. }
+            | Event::DeclarationConfirmed { .. }
+            | Event::FeedAhead { .. }
             | Event::PresenceExplained { .. }
             | Event::CalendarSet { .. }
             | Event::CalendarRemoved { .. }
@@ -347,6 +354,8 @@ impl Event {
             | Self::PurgeFinished { identifier } => Object::Tombstone(identifier),
             Self::Declared { declaration: Declaration { key, .. } }
             | Self::Observed { observation: Observation { key, .. } }
+            | Self::DeclarationConfirmed { key, .. }
+            | Self::FeedAhead { key }
             | Self::PresenceChanged { key, .. } => Object::Feed(key),
             Self::CalendarSet { calendar: Calendar { name, .. } }
             | Self::CalendarRemoved { name } => Object::Calendar(name),
@@ -429,6 +438,7 @@ impl EventInternals for Event {
             | Self::KvLeaseEnded { .. } => return visible,
             Self::ReplyRecorded { .. }
             | Self::ClockRead { .. }
+            | Self::DeclarationConfirmed { .. }
             | Self::PresenceExplained { .. }
             | events_of!(followers) => {
                 return Families::default();
@@ -440,6 +450,7 @@ impl EventInternals for Event {
             | Self::SilenceAdded { .. } => (Family::Declarations, false),
             Self::Observed { .. } => (Family::Observations, false),
             Self::PresenceChanged { .. }
+            | Self::FeedAhead { .. }
             | Self::SilenceEnded { .. }
             | Self::ObserverLost { .. }
             | Self::ObserverReturned { .. } => (Family::Presence, false),
@@ -506,6 +517,8 @@ impl EventInternals for Event {
             | Self::Declared { .. }
             | Self::Observed { .. }
             | Self::PresenceChanged { .. }
+            | Self::DeclarationConfirmed { .. }
+            | Self::FeedAhead { .. }
             | Self::PresenceExplained { .. }
             | Self::CalendarSet { .. }
             | Self::CalendarRemoved { .. }
@@ -519,6 +532,8 @@ impl EventInternals for Event {
         let needs_v2 = match self {
             Self::FormatRaised { .. }
             | Self::ClockRead { .. }
+            | Self::DeclarationConfirmed { .. }
+            | Self::FeedAhead { .. }
             | Self::PresenceExplained { .. }
             | Self::CalendarSet { .. }
             | Self::CalendarRemoved { .. }

@@ -180,6 +180,8 @@ impl State {
             | Event::Declared { .. }
             | Event::Observed { .. }
             | Event::PresenceChanged { .. }
+            | Event::DeclarationConfirmed { .. }
+            | Event::FeedAhead { .. }
             | Event::PresenceExplained { .. }
             | Event::CalendarSet { .. }
             | Event::CalendarRemoved { .. }

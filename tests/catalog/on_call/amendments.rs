@@ -31,16 +31,36 @@ fn an_amendment_changes_only_its_fields_of_only_the_feeds_that_match() -> Outcom
 }
 
 #[test]
-fn saying_again_what_is_stored_logs_nothing() -> Outcome {
+fn saying_again_what_is_stored_wakes_no_watcher_and_still_keeps_out_older_rows() -> Outcome {
     let rig = rig_at("2024-03-09 00:00")?;
     let sync = || rig.sync_declarations("b".parse()?, [Declaration::new(feed("A"))]).run();
     sync()?;
     let head = rig.head();
-    rig.clock.advance(Duration::from_mins(1));
-    assert_eq!(sync()?.applied, 1);
+    rig.clock.advance(Duration::from_mins(2));
     let same = Amendment::default().with_stale_after_ms(STALE_AFTER_MS_DEFAULT);
-    assert_eq!(rig.amend_declarations(only("A"), same).run()?.applied, 1);
-    assert_eq!(rig.head(), head);
+    assert_eq!((rig.amend_declarations(only("A"), same).run()?.applied, rig.head()), (1, head));
+    assert_eq!(sync()?.applied, 1);
+    assert_eq!(delivered(&rig, Family::All, head)?, []);
+    let late =
+        Declaration::new(feed("A")).with_active(false).with_updated_at(at("2024-03-09 00:01"));
+    assert_eq!(rig.declare([late]).run()?.superseded, 1);
+    Ok(())
+}
+
+#[test]
+fn a_watch_is_told_once_that_a_feed_is_ahead() -> Outcome {
+    let rig = rig_at("2024-03-09 00:00")?;
+    rig.declare([Declaration::new(feed("A"))]).run()?;
+    observe(&rig, "A", "2024-03-09 00:00", "2024-03-09 00:00")?;
+    let silence = rig.add_silence(only("A"), None, at("2024-03-09 01:00"), "why").run()?;
+    let head = rig.head();
+    for now in ["2024-03-09 00:01", "2024-03-09 00:02"] {
+        observe(&rig, "A", "2024-03-09 05:00", now)?;
+    }
+    rig.end_silence(silence.id).run()?;
+    let [ahead, ended] = delivered(&rig, Family::Presence, head)?.try_into().unwrap();
+    assert_eq!((ahead.kind, ahead.evidence.unwrap().silenced), (EventKind::FeedAhead, true));
+    assert!(matches!(ended.event, Event::SilenceEnded { end } if end.unhealthy == [feed("A")]));
     Ok(())
 }
 

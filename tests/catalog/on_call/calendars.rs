@@ -131,7 +131,7 @@ fn what_cannot_be_read_is_refused_by_its_value() -> Outcome {
     let refused = |calendar, value: &str| {
         assert_refused(rig.set_calendar(calendar).run(), ErrorCode::InvalidArgument, value);
     };
-    for zone in ["America/NewYork", "+02:00", "Etc/Unknown", "../UTC"] {
+    for zone in ["America/NewYork", "+02:00", "Etc/Unknown", "../UTC", "localtime", "est"] {
         refused(calendar(zone, &["Mo 01:00-02:00"]), zone);
     }
     for hours in [
@@ -139,6 +139,8 @@ fn what_cannot_be_read_is_refused_by_its_value() -> Outcome {
         "Mo-Fr",
         "Mo-Fr 9-16",
         "Mo-Fr 09:30-4:00pm",
+        "Mo-Fr 9:30-4:00",
+        "Mo-Fr +9:+3-16:00",
         "Mo-Fr 09:60-16:00",
         "Mo-Fr 09:30-24:01",
         "Mo-Fr 24:00-01:00",
@@ -148,9 +150,14 @@ fn what_cannot_be_read_is_refused_by_its_value() -> Outcome {
     ] {
         refused(calendar("UTC", &[hours]), hours);
     }
-    for closed in
-        ["2024-02-30", "11/28/2024", "24-11-28", "2024-12-26..2024-12-24", "2024-11-29 13"]
-    {
+    for closed in [
+        "2024-02-30",
+        "11/28/2024",
+        "24-11-28",
+        "2024-12-26..2024-12-24",
+        "2024-11-29 13",
+        "2024-11-29 1:00",
+    ] {
         refused(nyse().with_closed([closed]), closed);
     }
     refused(calendar("UTC", &[]), "needs hours");
@@ -185,7 +192,7 @@ fn adding_a_forgotten_holiday_ends_the_page_at_once() -> Outcome {
 
     let head = rig.head();
     for _ in 0..2 {
-        rig.set_calendar(nyse().with_closed(["2024-03-29"])).run()?;
+        rig.add_closures(nyse().name, ["2024-03-29"]).run()?;
     }
     let row = row(&rig, "A")?;
     assert_eq!((row.presence, row.open, row.observer), (Present, false, Some("observer".parse()?)));

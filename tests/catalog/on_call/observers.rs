@@ -95,3 +95,14 @@ fn the_background_notices_by_the_limit_of_the_store() -> Outcome {
     wait_until("the loss is logged", || rig.get_feed(&feed("A")).unwrap().unwrap().observer_lost);
     Ok(())
 }
+
+#[test]
+fn a_feed_that_comes_back_into_the_view_unobserved_is_reported_again() -> Outcome {
+    let rig = with_two_observers()?;
+    changes_at(&rig, "2024-03-09 00:20", 0)?;
+    let head = rig.head();
+    rig.release_feeds([feed("A")], None).run()?;
+    rig.declare([Declaration::new(feed("A"))]).run()?;
+    assert_eq!(changes_at(&rig, "2024-03-09 00:21", head)?, ["observer_lost /observers/east A"]);
+    Ok(())
+}

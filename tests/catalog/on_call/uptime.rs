@@ -155,5 +155,15 @@ fn the_time_before_loaded_observations_has_the_calendar_that_they_were_loaded_un
     rig.set_calendar(nyse().with_closed(["2024-03-08 09:30-10:00"])).run()?;
     load(&rig, "15:05", "15:05")?;
     assert_eq!(minutes(&rig, window("14:00", "15:20"))?.0, [15, 0, 5, 60]);
+    assert_eq!(minutes(&rig, window("14:00", "15:02"))?.0, [0, 0, 2, 60]);
+    Ok(())
+}
+
+#[test]
+fn an_observation_of_events_that_came_after_it_vouches_for_nothing() -> Outcome {
+    let rig = rig_at("2025-01-01 00:00")?;
+    rig.declare([Declaration::new(feed("A"))]).run()?;
+    load(&rig, "18:00", "10:00")?;
+    assert_eq!(minutes(&rig, window("10:00", "10:10"))?.0, [0, 0, 10, 0]);
     Ok(())
 }

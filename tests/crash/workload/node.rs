@@ -76,9 +76,7 @@ impl Node {
                 let declaration = Declaration::new(ExpectedState::feed_key(op.writer, feed))
                     .with_expected_cadence_ms(cadence_ms)
                     .with_stream(id(stream));
-                // With an earlier row it is never unchanged, so a retry without its key logs again.
-                let earlier = declaration.clone().with_stale_after_ms(0);
-                self.commit(op, catalog.declare([earlier, declaration]))
+                self.commit(op, catalog.declare([declaration]))
             }
             Action::Append { stream, partition, offset, records, payload } => {
                 let log = self.open_log(op.writer, stream, partition)?;

@@ -1,8 +1,8 @@
 //! The `calendar` command.
 
 use clap::Subcommand;
-use streambook::{Calendar, CalendarName};
-use streambook_operations::{GetCalendar, ListCalendars, RemoveCalendar, SetCalendar};
+use streambook::CalendarName;
+use streambook_operations::{AddClosures, GetCalendar, ListCalendars, RemoveCalendar, SetCalendar};
 
 use crate::{
     context::Context,
@@ -32,7 +32,7 @@ pub enum Command {
     Close {
         name: CalendarName,
         /// As for `set --closed`
-        #[arg(value_name = "DATE", required = true)]
+        #[arg(value_name = "DATE", required = true, value_delimiter = ',')]
         closed: Vec<String>,
         #[command(flatten)]
         flags: WriteFlags,
@@ -57,18 +57,9 @@ impl Command {
                 let done = format!("Set the calendar {name}");
                 flags.run(context, SetCalendar { name, zone, hours, closed }, |()| done)
             }
-            Self::Close { name, closed: added, flags } => {
+            Self::Close { name, closed, flags } => {
                 let done = format!("Changed the calendar {name}");
-                let client = flags.open(context)?;
-                let Calendar { name, zone, hours, mut closed, .. } =
-                    client.run(GetCalendar { name })?;
-                for closure in added {
-                    if !closed.contains(&closure) {
-                        closed.push(closure);
-                    }
-                }
-                let set = SetCalendar { name, zone, hours, closed };
-                flags.report(context, flags.commit(context, &client, set)?, |()| done)
+                flags.run(context, AddClosures { name, closed }, |()| done)
             }
             Self::Show { name } => out.record(&context.read()?.run(GetCalendar { name })?),
             Self::List => {

@@ -106,12 +106,22 @@ fn observe_once(context: &Context<'_>, job: &FileJob, options: ObserveOptions) -
     if job.needs_store() && (context.globals.url.is_some() || !context.dir()?.is_dir()) {
         job.flags.open(context)?;
     }
+    let given_time = options.observed_at;
     let report = job.read(out, options, &mut |it| out.warn(it))?;
+    let is_later =
+        |row: &&Observation| given_time.is_some_and(|at| row.last_seen_ms.is_ahead_of(at));
+    if let Some(row) = report.observations.iter().find(is_later) {
+        out.warn(format!(
+            "{} has events after --at, so this cannot show that it was alive then",
+            row.key
+        ));
+    }
     let rows = record(context, job, &report, &mut |it| out.warn(it))?;
     print(out, &rows)?;
-    let cached = match report.files_cached {
-        0 => String::new(),
-        cached => format!(" ({cached} unchanged)"),
+    let cached = match (report.files_cached, report.files_resumed) {
+        (0, 0) => String::new(),
+        (cached, 0) => format!(" ({cached} unchanged)"),
+        (cached, resumed) => format!(" ({cached} unchanged, {resumed} appended to)"),
     };
     out.say(job.flags.summary_line(describe(&rows, &report) + &cached))?;
     Ok(if report.failures.is_empty() { Exit::Done } else { Exit::Usage })

@@ -1,12 +1,11 @@
 //! The `presence` command.
 
-use std::{cmp::Reverse, time::Duration};
+use std::cmp::Reverse;
 
 use clap::{Args, ValueEnum};
 use streambook::{FeedFilter, Observation, Presence, PresenceRow, internal::whole_ms};
 use streambook_client::Client;
 use streambook_operations::{ListPresence, ListUndeclared, SummarisePresence};
-use streambook_text::parse_duration;
 
 use super::{
     identity::Identity,
@@ -47,9 +46,6 @@ pub struct Query {
     /// List the feeds that were observed but never declared instead
     #[arg(long, conflicts_with_all = ["presence", "check"])]
     undeclared: bool,
-    /// How old an observation may be before its verdict counts as frozen [default: 15m]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    observation_stale_after: Option<Duration>,
     /// Exit with 1 if a row is stale, absent, ahead of the clock or no longer observed, and is not silenced, or if
     /// no feed is declared. The table shows only those rows
     #[arg(long)]
@@ -77,7 +73,7 @@ impl Query {
         if self.undeclared {
             return undeclared(out, &client, feeds, is_csv);
         }
-        let observation_stale_after_ms = self.observation_stale_after.map(whole_ms);
+        let observation_stale_after_ms = context.globals.observation_stale_after.map(whole_ms);
         let any_verdict = ListPresence { feeds, observation_stale_after_ms, ..Default::default() };
         let wanted = ListPresence { presence: self.presence, ..any_verdict.clone() };
         let mut rows = client.list(wanted).collect::<Result<Vec<_>, _>>()?;

@@ -1,11 +1,9 @@
 //! The `uptime` command.
 
-use std::time::Duration;
-
 use clap::Args;
 use streambook::{Clock, SystemClock, Uptime, internal::whole_ms};
 use streambook_operations::ListUptime;
-use streambook_text::{When, parse_duration, parse_when};
+use streambook_text::{When, parse_when};
 
 use super::identity::Identity;
 use crate::{
@@ -24,9 +22,6 @@ pub struct Query {
     /// The end of the window
     #[arg(long, value_name = "TIME", value_parser = parse_when, default_value = "now")]
     until: When,
-    /// How long an observation vouches for a feed [default: 15m]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    observation_stale_after: Option<Duration>,
     /// Print a line for each outage, instead of one for each feed. JSON always has both
     #[arg(long)]
     outages: bool,
@@ -41,7 +36,7 @@ impl Query {
             feeds: self.identity.into(),
             since: self.since.fixed().unwrap_or(now),
             until: self.until.fixed().unwrap_or(now),
-            observation_stale_after_ms: self.observation_stale_after.map(whole_ms),
+            observation_stale_after_ms: context.globals.observation_stale_after.map(whole_ms),
         });
         let rows = rows.collect::<Result<Vec<_>, _>>()?;
         // The store is closed before printing, so that a waiting pager does not lock out `observe`.

@@ -31,6 +31,11 @@ fn details(envelope: &Envelope) -> Option<String> {
             let evidence = envelope.evidence.map(describe_evidence).unwrap_or_default();
             format!("{} -> {}{evidence}", human::optional(*from), human::optional(*to))
         }
+        Event::FeedAhead { .. } => {
+            let evidence = envelope.evidence?;
+            let last = human::optional(evidence.last_seen_ms.map(human::time));
+            format!("last event at {last}{}", silence_mark(evidence.silenced))
+        }
         Event::ObserverLost { change } => describe_gap("unobserved since", change),
         Event::ObserverReturned { change } => describe_gap("back after a gap from", change),
         Event::SilenceEnded { end: SilenceEnd { unhealthy_count: 0, .. } } => {

@@ -9,7 +9,6 @@ use bytesize::ByteSize;
 use clap::Args;
 use streambook::{OpenMode, ProgressMonitor, Store, StoreId};
 use streambook_server::{LocalSocket, Server};
-use streambook_text::parse_duration;
 use tokio::runtime::Runtime;
 
 use super::{
@@ -46,9 +45,6 @@ pub struct NodeFlags {
     /// The fewest entries between two snapshots, or 0 for none [default: 50000]
     #[arg(long, value_name = "N")]
     snapshot_interval: Option<u64>,
-    /// How old a feed's observation may be before its observer counts as lost [default: 15m]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    observation_stale_after: Option<Duration>,
     #[command(flatten)]
     member: MemberFlags,
 }
@@ -91,9 +87,6 @@ impl NodeFlags {
         options.offload = self.offload.map(|it| it.to_offload(self.keep_local)).transpose()?;
         if let Some(entries) = self.snapshot_interval {
             options.snapshot_interval = Some(entries).filter(|&it| it > 0);
-        }
-        if let Some(limit) = self.observation_stale_after {
-            options.observation_stale_after = limit;
         }
         // A line of progress would garble the server's log. Its clients ask for their own.
         options.progress = ProgressMonitor::default();

@@ -122,6 +122,8 @@ fn uptime_lists_feeds_or_outages() {
         json!([900_000, 600_000, 2_100_000, 3_600_000, 0.6, [outage]])
     );
     assert_eq!(sandbox.one(&format!("{uptime} --observation-stale-after 1h"))["up_ms"], 1_200_000);
+    let too_early = sandbox.ok(&format!("observe ibm.csv {IBM} --at 2024-03-28 --dry-run"));
+    assert_has(&too_early.stderr, "events after --at");
     assert_has(&sandbox.ok(uptime).stdout, "60.000%");
     assert_has(&sandbox.ok(&format!("{uptime} --outages")).stdout, "2024-03-28T19:50:00.000Z");
 }

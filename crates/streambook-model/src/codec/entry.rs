@@ -56,6 +56,8 @@ stored_enum!(Event {
     0x58 => SilenceEnded { end },
     0x59 => ObserverLost { change },
     0x5a => ObserverReturned { change },
+    0x5b => DeclarationConfirmed { key, updated_at },
+    0x5c => FeedAhead { key },
     0x60 => LeaseAcquired { consumer, subject, lease },
     0x61 => LeaseRenewed { consumer, expires_at },
     0x62 => LeaseReleased { consumer },

@@ -101,6 +101,7 @@ stored_enum!(Command {
     0x57 => RemoveCalendar(name),
     0x58 => AddSilence { feeds, from, until },
     0x59 => EndSilence(id),
+    0x5a => AddClosures { name, closed },
     0x60 => AcquireLease { consumer, subject, owner, duration_ms },
     0x61 => RenewLease { consumer, fence, duration_ms },
     0x62 => ReleaseLease { consumer, fence },

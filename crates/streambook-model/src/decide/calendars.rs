@@ -1,4 +1,4 @@
-//! Commands that set and remove calendars.
+//! Commands that set, add to and remove calendars.
 
 use super::Decision;
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
     error::{Error, Result},
     event::Event,
     ids::CalendarName,
-    limits::CALENDARS_MAX,
+    limits::{CALENDAR_CLOSURES_MAX, CALENDARS_MAX},
     types::Calendar,
     view::FeedSelection,
 };
@@ -26,9 +26,24 @@ impl Decision<'_> {
         self.push_within_limit(Event::CalendarSet { calendar })?;
         let view = self.view;
         view.for_each_feed(FeedSelection::Calendar(&name), |feed| {
-            self.judge(&mut changes, feed.presence(), feed)
+            self.judge(&mut changes, self.standing(&feed), feed)
         })?;
         Ok(Reply::Done)
+    }
+
+    pub(super) fn add_closures(
+        &mut self,
+        name: &CalendarName,
+        added: Vec<String>,
+    ) -> Result<Reply> {
+        check_limit("closures in a calendar", added.len(), CALENDAR_CLOSURES_MAX)?;
+        let mut calendar = self.view.load_calendar(name)?;
+        for closure in added {
+            if !calendar.closed.contains(&closure) {
+                calendar.closed.push(closure);
+            }
+        }
+        self.set_calendar(calendar)
     }
 
     pub(super) fn remove_calendar(&mut self, name: CalendarName) -> Result<Reply> {

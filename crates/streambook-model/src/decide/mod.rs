@@ -3,10 +3,12 @@
 
 mod calendars;
 mod consumers;
+mod declarations;
+mod feeds;
 mod kv;
 mod namespaces;
+mod observations;
 mod observers;
-mod presence;
 mod silences;
 mod streams;
 
@@ -117,6 +119,7 @@ impl Decision<'_> {
             }
             Command::Amend { feeds, amendment } => self.amend(&feeds, &amendment),
             Command::SetCalendar(calendar) => self.set_calendar(*calendar),
+            Command::AddClosures { name, closed } => self.add_closures(&name, closed),
             Command::RemoveCalendar(name) => self.remove_calendar(name),
             Command::AddSilence { feeds, from, until } => self.add_silence(feeds, from, until),
             Command::EndSilence(id) => self.end_silence(id),

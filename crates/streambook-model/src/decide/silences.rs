@@ -60,8 +60,9 @@ impl Decision<'_> {
         let mut unhealthy_count = 0;
         if silence.from <= self.now {
             self.view.for_each_feed(FeedSelection::Matching(&silence.feeds), |feed| {
-                let is_unhealthy =
-                    feed.presence().is_some_and(|it| it != Presence::Present || feed.observer_lost);
+                let is_unhealthy = feed.presence().is_some_and(|it| it != Presence::Present)
+                    || feed.is_ahead_of(self.now)
+                    || feed.observer_lost;
                 if let Some(key) = feed.key().filter(|key| is_unhealthy && !others.cover(key)) {
                     unhealthy_count += 1;
                     if unhealthy.len() < NAMED_FEEDS_MAX {

@@ -18,7 +18,7 @@ pub(crate) struct Sample {
     pub(crate) at: UnixMs,
     pub(crate) index: LogIndex,
     pub(crate) age_ms: Option<u64>,
-    /// How far the last event was ahead of the store's clock.
+    /// How far the last event was after the time of the observation.
     pub(crate) lead_ms: u64,
 }
 stored_struct!(Sample { at, index, age_ms, lead_ms });
@@ -102,6 +102,8 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) {
             }
             events_of!(streams, tombstones) => add_stream_event(entry, event, rows),
             Event::PresenceChanged { .. }
+            | Event::DeclarationConfirmed { .. }
+            | Event::FeedAhead { .. }
             | Event::PresenceExplained { .. }
             | Event::CalendarRemoved { .. }
             | Event::SilenceAdded { .. }
@@ -117,7 +119,7 @@ fn add_sample(entry: &Entry, now: UnixMs, observation: &Observation, rows: &mut 
     // A time that is ahead of the clock says nothing about when the feed was alive.
     let Some(at) = observation.observed_at.filter(|at| !at.is_ahead_of(now)) else { return };
     let age_ms = observation.age_ms();
-    let lead_ms = age_ms.map_or(0, |_| observation.last_seen_ms.since(now));
+    let lead_ms = age_ms.map_or(0, |_| observation.last_seen_ms.since(at));
     let row_key = samples_until(samples(&entry.tenant, &observation.key), at);
     let sample = Sample { at, index: entry.index, age_ms, lead_ms };
     rows.write(row_key.number(!entry.index.get()).typed(), &sample);

@@ -158,7 +158,12 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) -> Result<()> {
                 declaration: Some(declaration.clone()),
                 observation: before.observation.clone(),
                 observer: before.observer.clone(),
-                observer_lost: before.observer_lost,
+                // If it comes back into the view, the loss of its observer is news again.
+                observer_lost: before.observer_lost && declaration.is_in_view(),
+            })?,
+            Event::DeclarationConfirmed { key, updated_at } => update.feed(key, |before| Feed {
+                declaration: before.declaration.clone().map(|it| it.with_updated_at(*updated_at)),
+                ..before.clone()
             })?,
             Event::Observed { observation } => update.feed(&observation.key, |before| {
                 // A change of calendar logs an observation again, which is no sign of its observer.
@@ -186,6 +191,7 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) -> Result<()> {
             }
             Event::SilenceEnded { end } => update.rows.remove(silence(tenant, end.silence.id)),
             Event::PresenceChanged { .. }
+            | Event::FeedAhead { .. }
             | Event::PresenceExplained { .. }
             | Event::ObserverReturned { .. }
             | events_of!(store, policies, namespaces, streams, tombstones, followers, kv) => {}

@@ -28,6 +28,11 @@ use crate::{
 
 /// A longer silence counts as open time beyond this, which bounds the work for one observation.
 const LOOK_BACK_MAX: Duration = Duration::from_hours(366 * 24);
+/// This is enough for observations that each look back that far.
+const WEEKS_KEPT_MAX: usize = 64;
+/// The database may have these names, but they differ between machines, name no zone, or lack the
+/// summer time that people mean by them.
+const MISLEADING_ZONES: [&str; 5] = ["localtime", "posixrules", "Factory", "EST", "MST"];
 
 /// A calendar that has been read.
 #[derive(Debug)]
@@ -36,7 +41,7 @@ pub(crate) struct Schedule {
     /// The open minutes of the week, counted from Monday's midnight.
     sessions: Vec<Range<i64>>,
     closures: Vec<Range<UnixMs>>,
-    /// The open times of each week that has been asked about, by its Monday.
+    /// The open times of the weeks that were lately asked about, by its Monday.
     weeks: BTreeMap<Date, Vec<Range<UnixMs>>>,
 }
 
@@ -47,9 +52,11 @@ impl Schedule {
         check_limit("closures in a calendar", closed.len(), CALENDAR_CLOSURES_MAX)?;
         check_name("time zone", zone)?;
         hours.iter().chain(closed).try_for_each(|it| check_name("text of a calendar", it))?;
-        let zone = TimeZone::get(zone).ok().filter(|it| !it.is_unknown()).ok_or_else(|| {
+        let is_misleading = MISLEADING_ZONES.iter().any(|it| it.eq_ignore_ascii_case(zone));
+        let found = TimeZone::get(zone).ok().filter(|it| !it.is_unknown() && !is_misleading);
+        let zone = found.ok_or_else(|| {
             Error::invalid(format!(
-                "there is no time zone {zone:?}: give an IANA name, such as America/New_York or UTC"
+                "{zone:?} is no time zone of a place: give an IANA name, such as America/New_York or UTC"
             ))
         })?;
         let sessions = merged(hours.iter().map(|it| parse::hours(it)).flatten_ok().try_collect()?);
@@ -76,6 +83,9 @@ impl Schedule {
         for monday in first.series(1.week()).take_while(|&it| it <= last) {
             let clipped = |it: &Range<UnixMs>| it.start.max(window.start)..it.end.min(window.end);
             open.extend(self.week(monday).iter().map(clipped));
+        }
+        if self.weeks.len() > WEEKS_KEPT_MAX {
+            self.weeks.clear();
         }
         Ok(merged(open))
     }

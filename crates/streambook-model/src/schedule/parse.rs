@@ -78,7 +78,7 @@ fn closed_times(text: &str) -> Option<Range<DateTime>> {
         None => (text, 0..DAY),
         Some((day, _)) if day.contains("..") => return None,
         Some((day, times)) if times.contains('-') => (day, time_range(times)?),
-        Some((day, time)) => (day, minute(time)?..DAY),
+        Some((day, time)) => (day, minute(time).filter(|_| is_unmistakable(time))?..DAY),
     };
     let (first, last) = days.split_once("..").unwrap_or((days, days));
     let at = |day: &str, minute: i64| {
@@ -91,7 +91,13 @@ fn closed_times(text: &str) -> Option<Range<DateTime>> {
 /// Reads `09:30-16:00`. An end that is not after the start is on the next day.
 fn time_range(text: &str) -> Option<Range<i64>> {
     let (start, end) = text.split_once('-')?;
-    Some(forward(minute(start).filter(|&it| it < DAY)?, minute(end)?, DAY))
+    let range = forward(minute(start).filter(|&it| it < DAY)?, minute(end)?, DAY);
+    (range.end <= DAY || is_unmistakable(end)).then_some(range)
+}
+
+/// An hour of one digit may be meant as one of the afternoon, as in `9:30-4:00`.
+fn is_unmistakable(time: &str) -> bool {
+    time.len() == "00:00".len()
 }
 
 /// Returns the range from `start` to the first `end` after it, in a cycle of this length.
@@ -105,7 +111,8 @@ fn day(name: &str) -> Option<i64> {
 
 /// Reads a time of day from `00:00` to `24:00`.
 fn minute(text: &str) -> Option<i64> {
-    let (hours, minutes) = text.split_once(':').filter(|(_, minutes)| minutes.len() == 2)?;
+    let (hours, minutes) =
+        text.split_once(':').filter(|it| it.1.len() == 2 && !text.contains('+'))?;
     let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
     Some(i64::from(hours) * 60 + i64::from(minutes)).filter(|&it| minutes < 60 && it <= DAY)
 }

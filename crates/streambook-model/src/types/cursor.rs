@@ -33,7 +33,8 @@ keyword_enum! {
         Declarations,
         /// Observations.
         Observations,
-        /// A feed's change of verdict, an observer's loss or return, and the end of a silence.
+        /// A feed's change of verdict or its turning `ahead`, an observer's loss or return, and the end of a
+        /// silence.
         Presence,
         /// Requested rebuilds of projections.
         Generations,

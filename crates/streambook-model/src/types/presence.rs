@@ -155,7 +155,7 @@ pub struct Amendment {
 }
 
 impl Amendment {
-    /// Returns `row` with the new values, and without a time.
+    /// Returns `row` with the new values.
     pub(crate) fn applied_to(&self, row: Declaration) -> Declaration {
         Declaration {
             kind: self.kind.unwrap_or(row.kind),
@@ -165,7 +165,6 @@ impl Amendment {
             stale_after_ms: self.stale_after_ms.unwrap_or(row.stale_after_ms),
             stream: self.stream.clone().unwrap_or(row.stream),
             calendar: self.calendar.clone().unwrap_or(row.calendar),
-            updated_at: None,
             ..row
         }
     }
@@ -274,6 +273,11 @@ impl Feed {
     /// The verdict, or `None` without an active, unreleased declaration.
     pub fn presence(&self) -> Option<Presence> {
         self.declaration.as_ref()?.presence(self.observation.as_ref())
+    }
+
+    /// Whether it has a presence row that says `ahead` at the time `now`.
+    pub(crate) fn is_ahead_of(&self, now: UnixMs) -> bool {
+        self.ahead_until().is_some_and(|until| now < until)
     }
 
     /// The time until which its presence row says `ahead`, if it has such a row and an observation.

@@ -41,7 +41,7 @@ impl Silence {
 pub struct SilenceEnd {
     /// The silence.
     pub silence: Silence,
-    /// How many of its feeds are stale, absent or without an observer, and in no other silence.
+    /// How many of its feeds are stale, absent, ahead or without an observer, and in no other silence.
     pub unhealthy_count: u64,
     /// The first hundred of those.
     pub unhealthy: Vec<FeedKey>,

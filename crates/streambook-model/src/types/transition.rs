@@ -7,7 +7,7 @@ use crate::{
     types::FeedKey,
 };
 
-/// Why a feed got a new verdict.
+/// Why a feed got a new verdict, or turned `ahead`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]

@@ -146,7 +146,7 @@ impl View<'_> {
         self.page_of_feeds(set, &filter.feeds(), page, |feed| {
             let wanted =
                 feed.presence().filter(|&it| filter.presence.is_none_or(|only| only == it));
-            let ahead = feed.ahead_until().is_some_and(|until| now < until);
+            let ahead = feed.is_ahead_of(now);
             let Feed { declaration, observation, observer, .. } = feed;
             let (Some(presence), Some(declaration)) = (wanted, declaration) else {
                 return Ok(None);

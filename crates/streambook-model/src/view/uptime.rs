@@ -112,7 +112,7 @@ impl View<'_> {
             totals: Totals::new(key, query.until.since(end)),
         };
         let samples = history::samples(self.tenant, key);
-        let range = KeyRange::under(&samples).from(history::samples_until(samples, end));
+        let range = KeyRange::under(&samples).from(history::samples_until(samples.clone(), end));
         self.rows[BuiltIn::History].scan(&range, &mut |key, bytes| {
             walk.go_back(Some(&decode_row(key, bytes)?))?;
             Ok(if walk.reached > query.since {
@@ -121,6 +121,13 @@ impl View<'_> {
                 ControlFlow::Break(())
             })
         })?;
+        if walk.earliest_sampled == LogIndex::ZERO && !walk.is_declared_before(query.since.next()) {
+            // The window is before every sample, and goes by the first.
+            self.rows[BuiltIn::History].scan(&KeyRange::under(&samples), &mut |key, bytes| {
+                walk.earliest_sampled = decode_row::<Sample>(key, bytes)?.index;
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
         walk.go_back(None)?;
         walk.end_run()?;
         Ok(walk.totals.finish())
@@ -248,8 +255,7 @@ impl Walk<'_, '_> {
         while self.reached > start {
             let end = self.reached;
             // The time before both the first sample and the first declaration goes by that sample.
-            let is_declared = self.terms.0.first().is_some_and(|it| it.at < end);
-            let goes_by_time = sample.is_none() && is_declared;
+            let goes_by_time = sample.is_none() && self.is_declared_before(end);
             let sampled = if goes_by_time { LogIndex::ZERO } else { self.earliest_sampled };
             let Some((terms, terms_from)) = self.terms.before(end, sampled) else {
                 self.totals.row.unobserved_ms += end.since(start);
@@ -273,6 +279,10 @@ impl Walk<'_, '_> {
             self.reached = from;
         }
         Ok(())
+    }
+
+    fn is_declared_before(&self, time: UnixMs) -> bool {
+        self.terms.0.first().is_some_and(|it| it.at < time)
     }
 
     fn extend(&mut self, earlier: Run) -> Result<()> {

@@ -74,6 +74,28 @@ impl AsyncOperation for SetCalendar {
     }
 }
 
+/// Add holidays or early closes to a calendar, and judge the feeds that name it again.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AddClosures {
+    pub name: CalendarName,
+    /// They are written as in a calendar.
+    pub closed: Vec<String>,
+}
+
+impl Routed for AddClosures {
+    const ROUTE: Route = Route::write(Method::Post, "calendars/{name}/closed");
+}
+
+impl AsyncOperation for AddClosures {
+    type Output = Written<()>;
+
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        reserve_feeds(session, FeedSelection::Calendar(&self.name))?;
+        session.execute(Command::AddClosures { name: self.name, closed: self.closed }).await
+    }
+}
+
 /// Remove a calendar that no feed uses, and tell whether there was one.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -77,7 +77,7 @@ pub struct ListUptime {
 }
 
 impl Routed for ListUptime {
-    const ROUTE: Route = Route::list("uptime").with_workload(Workload::LogRead);
+    const ROUTE: Route = Route::list("uptime").with_workload(Workload::Maintenance);
 }
 
 impl Operation for ListUptime {

@@ -39,6 +39,8 @@ pub(super) fn is_event_visible(event: &Event, is_operator: bool) -> bool {
         | Event::Declared { .. }
         | Event::Observed { .. }
         | Event::PresenceChanged { .. }
+        | Event::DeclarationConfirmed { .. }
+        | Event::FeedAhead { .. }
         | Event::PresenceExplained { .. }
         | Event::CalendarSet { .. }
         | Event::CalendarRemoved { .. }

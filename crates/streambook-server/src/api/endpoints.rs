@@ -107,6 +107,7 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::operation::<operations::ListCalendars>(),
         Endpoint::operation::<operations::GetCalendar>(),
         Endpoint::async_operation::<operations::SetCalendar>(),
+        Endpoint::async_operation::<operations::AddClosures>(),
         Endpoint::async_operation::<operations::RemoveCalendar>(),
         Endpoint::operation::<operations::ListSilences>(),
         Endpoint::async_operation::<operations::AddSilence>(),

@@ -124,6 +124,8 @@ fn feeds(server: &Server) {
 fn on_call(server: &Server) {
     server.call("POST declarations", json!({"declarations": [feed("b", json!({}))]}));
     server.call("PUT calendars/c", json!({"zone": "UTC", "hours": ["Th 00:01-24:00"]}));
+    server.call("POST calendars/c/closed", json!({"closed": ["2024-01-01"]}));
+    assert_eq!(server.get("calendars/c")["closed"], json!(["2024-01-01"]));
     assert_eq!(server.get("calendars")["items"], json!([server.get("calendars/c")]));
     server.call("POST declarations/amend", json!({"symbol": "b", "set": {"calendar": "c"}}));
     server.call("POST observations", json!({"observations": [seen("b", 60_001)]}));

@@ -203,7 +203,11 @@ impl RequestGenerator<'_> {
         let choices = &mut self.choices;
         let now = self.now;
         let calendar = choices.pick_usually(self.catalog.calendars.keys()).cloned();
-        match choices.below(12) {
+        match choices.below(13) {
+            12 => Command::AddClosures {
+                name: calendar.unwrap_or_else(|| values::name(choices)),
+                closed: choices.up_to(2, |it| it.pick(&["1999-12-31", "2000-01-01"]).to_owned()),
+            },
             0..3 => Command::SetCalendar(Box::new(values::calendar(choices))),
             3 => Command::RemoveCalendar(calendar.unwrap_or_else(|| values::name(choices))),
             4..7 => {

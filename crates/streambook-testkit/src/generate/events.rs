@@ -180,6 +180,10 @@ fn feed_event(choices: &mut Choices<'_>, kind: EventKind, now: UnixMs) -> Option
             });
             Event::Observed { observation }
         }
+        EventKind::DeclarationConfirmed => {
+            Event::DeclarationConfirmed { key, updated_at: UnixMs::new(number(choices)) }
+        }
+        EventKind::FeedAhead => Event::FeedAhead { key },
         EventKind::PresenceChanged => {
             let from = choices.maybe_of(&verdicts);
             let to = choices.maybe_of(&verdicts);

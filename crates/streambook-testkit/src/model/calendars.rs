@@ -34,6 +34,7 @@ impl Execution<'_> {
     pub(super) fn calendar_command(&mut self, command: &Command) -> Option<Outcome> {
         Some(match command {
             Command::SetCalendar(calendar) => self.set_calendar(calendar),
+            Command::AddClosures { name, closed } => self.add_closures(name, closed),
             Command::RemoveCalendar(name) => self.remove_calendar(name),
             _ => return None,
         })
@@ -47,6 +48,15 @@ impl Execution<'_> {
         }
         self.catalog.measure_all();
         Ok(Value::Null)
+    }
+
+    /// The model does not read closures, so they must be valid, and long before its times.
+    fn add_closures(&mut self, name: &CalendarName, added: &[String]) -> Outcome {
+        let mut calendar = self.catalog.calendars.get(name).ok_or(NoSuchCalendar)?.clone();
+        for closure in added {
+            calendar.closed.extend((!calendar.closed.contains(closure)).then(|| closure.clone()));
+        }
+        self.set_calendar(&calendar)
     }
 
     fn remove_calendar(&mut self, name: &CalendarName) -> Outcome {

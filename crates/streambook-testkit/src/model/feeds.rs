@@ -35,10 +35,6 @@ impl Execution<'_> {
         for mut row in rows.iter().cloned() {
             self.check_declaration(&row)?;
             row.binding_id = row.binding_id.or(sync.cloned());
-            if self.says_nothing_new(&row) {
-                count.applied += 1;
-                continue;
-            }
             let before = self.catalog.declared.get(&row.key).and_then(|it| it.updated_at);
             row.updated_at = Some(
                 self.check_not_too_far_ahead(row.updated_at.unwrap_or(self.default_time(before)))?,
@@ -62,7 +58,7 @@ impl Execution<'_> {
             if row.deleted || !rules::lets_through(feeds, &row.key) {
                 continue;
             }
-            let at = self.winning_time(row.updated_at.take());
+            let at = self.winning_time(row.updated_at);
             row.kind = set.kind.unwrap_or(row.kind);
             row.expected_cadence_ms = set.expected_cadence_ms.unwrap_or(row.expected_cadence_ms);
             row.is_active = set.is_active.unwrap_or(row.is_active);
@@ -70,8 +66,8 @@ impl Execution<'_> {
             row.stale_after_ms = set.stale_after_ms.unwrap_or(row.stale_after_ms);
             row.stream = set.stream.clone().unwrap_or(row.stream);
             row.calendar = set.calendar.clone().unwrap_or(row.calendar);
-            self.check_declaration(&row)?;
-            if !self.says_nothing_new(&row) {
+            if row != self.catalog.declared[&row.key] {
+                self.check_declaration(&row)?;
                 self.put(row.with_updated_at(at));
             }
             count.applied += 1;
@@ -86,11 +82,6 @@ impl Execution<'_> {
             row.calendar.iter().all(|it| self.catalog.calendars.contains_key(it)),
             NoSuchCalendar,
         )
-    }
-
-    fn says_nothing_new(&self, row: &Declaration) -> bool {
-        let Some(mut stored) = self.catalog.declared.get(&row.key).cloned() else { return false };
-        stored.updated_at.take().is_some_and(|at| !is_ahead(at, self.now)) && stored == *row
     }
 
     fn winning_time(&self, stored: Option<UnixMs>) -> UnixMs {
@@ -120,6 +111,9 @@ impl Execution<'_> {
         let before = self.catalog.declared.get(&row.key);
         let is_applied = self.replaces(row.updated_at, before.and_then(|it| it.updated_at));
         if is_applied && before != Some(&row) {
+            if !row.is_active || row.deleted {
+                self.catalog.observer_lost.remove(&row.key);
+            }
             self.change().declared.insert(row.key.clone(), row);
         }
         is_applied

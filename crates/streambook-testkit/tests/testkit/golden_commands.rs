@@ -130,6 +130,7 @@ fn on_call_commands() -> Vec<Command> {
         Command::RemoveCalendar(name("c")),
         Command::AddSilence { feeds: feeds(), from: Some(time(7)), until: time(9) },
         Command::EndSilence(SilenceId::new(5)),
+        Command::AddClosures { name: name("c"), closed: vec!["2024-01-01".to_owned()] },
     ]
 }
 
