@@ -24,7 +24,7 @@ use crate::{
 
 const MAGIC: &[u8; 24] = b"streambook observe cache";
 /// The format's version. Raise it whenever the index changes, or a file would be read differently.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 /// The header holds the magic, the format, and the index's checksum, offset and length.
 const HEADER_BYTES: usize = MAGIC.len() + 24;
 

@@ -17,7 +17,7 @@ pub(crate) enum FileKind {
 }
 
 /// How many of a file's first bytes tell its kind.
-pub(crate) const MAGIC_BYTES: u64 = TAR_MAGIC_OFFSET as u64 + 8;
+const MAGIC_BYTES: u64 = TAR_MAGIC_OFFSET as u64 + 8;
 const TAR_MAGIC_OFFSET: usize = 257;
 
 impl FileKind {
@@ -26,7 +26,8 @@ impl FileKind {
         let unsupported =
             |name| Err(FileError::new(format!("{name} is not supported; use gzip, zstd or zip")));
         // A tar starts with a member's name, which could pass for another magic number.
-        if matches!(start.get(TAR_MAGIC_OFFSET..), Some(b"ustar\x0000" | b"ustar  \0")) {
+        let tar_magic = start.get(TAR_MAGIC_OFFSET..MAGIC_BYTES as usize);
+        if matches!(tar_magic, Some(b"ustar\x0000" | b"ustar  \0")) {
             return Ok(Self::Tar);
         }
         match start {

@@ -32,7 +32,7 @@ impl FileContents {
 
     /// Returns how many bytes of `file` must be read, if it was only appended to since it held this.
     pub fn unread_bytes(&self, file: &InputFile) -> u64 {
-        let offset = self.resume_point.as_ref().and_then(|point| point.offset(&file.stamp?));
-        file.length - offset.unwrap_or(0)
+        let Some(stamp) = &file.stamp else { return 0 };
+        stamp.length - self.resume_point.as_ref().and_then(|point| point.offset(stamp)).unwrap_or(0)
     }
 }

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use walkdir::WalkDir;
 
 use crate::{
-    delta,
+    delta::{self, DeltaLog},
     error::FileError,
     file_names::{is_archive, is_event_file, is_hidden, is_sidecar, skipped_warning},
     input::Input,
@@ -28,7 +28,6 @@ pub(crate) struct InputFile {
     pub path_identity: Option<Identity>,
     /// Whether the caller named it, and not a directory above it.
     pub is_named: bool,
-    pub length: u64,
     /// The stamp, which only a regular file has.
     pub stamp: Option<FileStamp>,
     /// The error that listing the file met. It is reported when the file is read.
@@ -45,22 +44,12 @@ impl InputFile {
             (Some(pattern), Input::Path(_)) => pattern.identity(&absolute),
             _ => Some(Identity::default()),
         };
-        Self {
-            input,
-            absolute,
-            path_identity,
-            is_named: false,
-            length: 0,
-            stamp: None,
-            error: None,
-        }
+        Self { input, absolute, path_identity, is_named: false, stamp: None, error: None }
     }
 
     fn with_metadata(self, metadata: std::io::Result<Metadata>) -> Self {
         match metadata {
-            Ok(it) if it.is_file() => {
-                Self { length: it.len(), stamp: Some(FileStamp::of(&it)), ..self }
-            }
+            Ok(it) if it.is_file() => Self { stamp: Some(FileStamp::of(&it)), ..self },
             Ok(_) => self,
             Err(error) => Self { error: Some(error.into()), ..self },
         }
@@ -112,10 +101,12 @@ fn walk(
         }
     }
     for table in delta_tables {
-        let Err(error) = delta::check_table(&table) else { continue };
+        let log = DeltaLog::read(&table);
         for file in &mut files {
-            if matches!(&file.input, Input::Path(path) if path.starts_with(&table)) {
-                file.error = Some(error.clone());
+            if let Input::Path(path) = &file.input
+                && let Err(error) = log.check(path)
+            {
+                file.error = Some(error);
                 file.stamp = None;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     path::Path,
 };
 
@@ -11,13 +11,13 @@ use streambook_text::{is_utf16, printable};
 
 use crate::{
     archive::Archive,
-    compression::{FileKind, MAGIC_BYTES, decompress, detect_kind},
+    compression::{FileKind, decompress, detect_kind},
     contents::FileContents,
     context::RunContext,
     discover::InputFile,
     error::FileError,
     file_names::{is_event_file, is_sidecar, skipped_warning},
-    formats::{self, job::FileJob, text::Checkpoint},
+    formats::{self, chunks::HEAD_BYTES, job::FileJob},
     input::{Input, Reader},
     meter::ByteMeter,
     options::values::Identity,
@@ -91,8 +91,6 @@ struct FileReader<'a> {
 /// An input after decompression.
 enum Opened<'a> {
     Text(Reader<'a>),
-    /// The text after a checkpoint.
-    Appended(Reader<'a>, &'a Checkpoint),
     Parquet(File),
     Feather(File),
     Zip(File),
@@ -114,8 +112,8 @@ impl Opened<'_> {
 
 impl<'a> FileReader<'a> {
     fn read_input(&mut self) -> Result<(), Error> {
-        let name = self.file.input.to_string();
-        let in_file = |error: FileError| error.in_file(&name);
+        let input = &self.file.input;
+        let in_file = |error: FileError| error.in_file(&input.to_string());
         let archive = match self.open().map_err(in_file)? {
             Opened::Zip(file) => Archive::zip(file, self.meter),
             Opened::Tar(file) => Archive::tar(file, self.meter),
@@ -125,7 +123,7 @@ impl<'a> FileReader<'a> {
                 return self.read_table(opened, identity, None).map_err(in_file);
             }
         };
-        let outcome = self.read_archive(archive.map_err(in_file)?, &name);
+        let outcome = self.read_archive(archive.map_err(in_file)?, &input.to_string());
         // A failure leaves the later members unread, and they may hold any feed.
         self.may_have_other_feeds = true;
         outcome
@@ -139,42 +137,33 @@ impl<'a> FileReader<'a> {
             let (kind, reader) = detect_kind(Box::new(self.meter.raw(self.file.input.open()?)))?;
             return open_stream(kind, reader, self.meter);
         };
-        let mut file = File::open(path)?;
-        let mut start = Vec::new();
-        (&file).take(MAGIC_BYTES).read_to_end(&mut start)?;
-        let kind = FileKind::of(&start)?;
+        let mut reader = BufReader::with_capacity(HEAD_BYTES, File::open(path)?);
+        let kind = FileKind::of(reader.fill_buf()?)?;
+        if let Some(opened) = Opened::seekable(kind) {
+            reader.rewind()?;
+            return Ok(opened(reader.into_inner()));
+        }
+        let mut length = u64::MAX;
         // Offsets in UTF-16 are not those in the text that it is decoded to.
-        if kind == FileKind::Text && !is_utf16(&start) && self.context.options.cache.is_some() {
-            return self.open_live(file, stamp);
+        if kind == FileKind::Text
+            && !is_utf16(reader.buffer())
+            && self.context.options.cache.is_some()
+        {
+            // The prefix is taken before anything that relies on it, so that the next run notices
+            // a rewrite during this one.
+            self.prefix = Prefix::of(reader.get_ref(), reader.buffer(), stamp);
+            self.start = self.resume_offset(reader.get_ref(), stamp).unwrap_or(0);
+            reader.seek(SeekFrom::Start(self.start))?;
+            length = self.prefix.map_or(u64::MAX, |prefix| prefix.length - self.start);
         }
-        file.rewind()?;
-        match Opened::seekable(kind) {
-            Some(opened) => Ok(opened(file)),
-            None => open_stream(kind, Box::new(self.meter.raw(file)), self.meter),
-        }
+        open_stream(kind, Box::new(self.meter.raw(reader.take(length))), self.meter)
     }
 
-    /// Opens plain text after its checkpoint, if it was only appended to, and else at its start.
-    fn open_live(&mut self, mut file: File, stamp: &FileStamp) -> Result<Opened<'a>, FileError> {
-        // The prefix is taken before anything that relies on it, so that the next run notices a
-        // rewrite during this one.
-        self.prefix = Prefix::of(&file, stamp.length).ok();
-        let mut checkpoint = None;
-        if let Some(point) = &self.cached.resume_point
-            && let Some(offset) = point.offset(stamp)
-            && self.prefix.is_some()
-            && point.prefix.is_start_of(&file)
-        {
-            self.start = offset;
-            checkpoint = Some(&point.checkpoint);
-        }
-        file.seek(SeekFrom::Start(self.start))?;
-        let length = self.prefix.map_or(u64::MAX, |prefix| prefix.length - self.start);
-        let reader = Box::new(self.meter.raw(file.take(length)));
-        Ok(match checkpoint {
-            Some(checkpoint) => Opened::Appended(reader, checkpoint),
-            None => Opened::Text(reader),
-        })
+    /// Returns the offset of the cached checkpoint, if the file was only appended to.
+    fn resume_offset(&self, file: &File, stamp: &FileStamp) -> Option<u64> {
+        let point = self.cached.resume_point.as_ref()?;
+        let offset = point.offset(stamp)?;
+        self.prefix?.extends(&point.prefix, file).then_some(offset)
     }
 
     fn read_archive(&mut self, mut archive: Archive, name: &str) -> Result<(), Error> {
@@ -233,12 +222,14 @@ impl<'a> FileReader<'a> {
             threads: self.threads,
             meter: self.meter,
         };
-        let has_lines = matches!(opened, Opened::Text(_) | Opened::Appended(..));
+        let has_lines = matches!(opened, Opened::Text(_));
         let (mut result, checkpoint) = match opened {
-            Opened::Text(reader) => formats::text::read(reader, &job)?,
-            Opened::Appended(reader, checkpoint) => {
-                formats::text::resume(reader, checkpoint, &self.cached.blocks, &job)?
-            }
+            Opened::Text(reader) => match &self.cached.resume_point {
+                Some(point) if self.start > 0 => {
+                    formats::text::resume(reader, &point.checkpoint, &self.cached.blocks, &job)?
+                }
+                _ => formats::text::read(reader, &job)?,
+            },
             Opened::Parquet(file) => (formats::parquet::read(file, &job)?, None),
             Opened::Feather(file) => (formats::feather::read(file, &job)?, None),
             Opened::Zip(_) | Opened::Tar(_) => {

@@ -2,19 +2,16 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom},
+    io::{Read, Seek, SeekFrom},
 };
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    formats::{chunks::HEAD_BYTES, text::Checkpoint},
-    stamp::FileStamp,
-};
+use crate::{formats::text::Checkpoint, stamp::FileStamp};
 
-/// This many bytes are compared at each end of what was read. Comparing all of it would mean
-/// reading the whole file.
-const COMPARED_BYTES: usize = HEAD_BYTES;
+/// A file's head is compared, and this many bytes at the end of what was read. Comparing all of it
+/// would mean reading the whole file.
+const END_BYTES: usize = 4096;
 
 /// Where a run stopped in a file of plain text.
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,31 +32,37 @@ impl ResumePoint {
 }
 
 /// Identifies the first `length` bytes of a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Prefix {
     file_id: Option<(u64, u64)>,
     pub length: u64,
-    /// The checksums of the first and of the last [`COMPARED_BYTES`].
-    checksums: [u32; 2],
+    head_checksum: u32,
+    end_checksum: u32,
 }
 
 impl Prefix {
-    /// Returns the prefix that ends at `length`, and moves the file's cursor. It fails if the file
-    /// is shorter than that, or `length` is shorter than the bytes that are compared.
-    pub fn of(mut file: &File, length: u64) -> io::Result<Self> {
-        let last = length.checked_sub(COMPARED_BYTES as u64).ok_or(io::ErrorKind::UnexpectedEof)?;
-        let mut bytes = [0; COMPARED_BYTES];
-        let mut checksum = |offset| -> io::Result<u32> {
-            file.seek(SeekFrom::Start(offset))?;
-            file.read_exact(&mut bytes)?;
-            Ok(crc32fast::hash(&bytes))
-        };
-        let checksums = [checksum(0)?, checksum(last)?];
-        Ok(Self { file_id: FileStamp::of(&file.metadata()?).file_id, length, checksums })
+    /// Returns the prefix that `stamp` covers, and moves the file's cursor. Returns `None` if the
+    /// file is too short.
+    pub fn of(file: &File, head: &[u8], stamp: &FileStamp) -> Option<Self> {
+        Some(Self {
+            file_id: stamp.file_id,
+            length: stamp.length,
+            head_checksum: crc32fast::hash(head),
+            end_checksum: checksum_before(file, stamp.length)?,
+        })
     }
 
-    /// Returns whether `file` still starts with this prefix, and moves the file's cursor.
-    pub fn is_start_of(&self, file: &File) -> bool {
-        Self::of(file, self.length).is_ok_and(|prefix| prefix == *self)
+    /// Returns whether `file`, which this prefix is of, still starts with an `earlier` one. It
+    /// moves the file's cursor.
+    pub fn extends(&self, earlier: &Self, file: &File) -> bool {
+        self.head_checksum == earlier.head_checksum
+            && checksum_before(file, earlier.length) == Some(earlier.end_checksum)
     }
+}
+
+fn checksum_before(mut file: &File, end: u64) -> Option<u32> {
+    let mut bytes = [0; END_BYTES];
+    file.seek(SeekFrom::Start(end.checked_sub(END_BYTES as u64)?)).ok()?;
+    file.read_exact(&mut bytes).ok()?;
+    Some(crc32fast::hash(&bytes))
 }

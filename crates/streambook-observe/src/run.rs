@@ -243,11 +243,9 @@ impl Run<'_> {
         summaries: &mut [Option<Summary>],
         store: &BlockStore,
     ) -> io::Result<()> {
-        let mut cached = vec![None; summaries.len()];
         let mut is_changed = vec![false; summaries.len()];
         for feed in &results.changed_feeds {
             is_changed[feed.index()] = true;
-            cached[feed.index()] = summaries[feed.index()].take();
         }
         let mut by_feed = HashMap::<FeedId, FeedBlocks>::default();
         for (CachedFile { contents, .. }, kept) in results.entries.iter().zip(&results.kept_blocks)
@@ -271,13 +269,16 @@ impl Run<'_> {
         }
         let by_feed = Vec::from_iter(by_feed);
         let merged = parallel::map(self.threads, &by_feed, |(feed, blocks)| {
-            if let Some(cached) = &cached[feed.index()]
+            if let Some(cached) = &summaries[feed.index()]
                 && let Some(updated) = cached.updated(blocks, store)?
             {
                 return Ok(updated);
             }
             Summary::of(blocks, store, self.cache.is_some())
         });
+        for feed in &results.changed_feeds {
+            summaries[feed.index()] = None;
+        }
         for ((feed, _), summary) in by_feed.iter().zip(merged) {
             summaries[feed.index()] = Some(summary?);
         }

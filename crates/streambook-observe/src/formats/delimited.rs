@@ -208,7 +208,9 @@ impl Format for Delimited {
             return true;
         }
         if last == self.layout.time {
-            let is_unreadable = job.context.times.read(&self.time_cell(&record)).is_err();
+            // A time in the future is a bad row, which a cached run knows to read again later.
+            let time = job.context.times.read(&self.time_cell(&record));
+            let is_unreadable = time.is_err_and(|error| error.future_ms().is_none());
             return is_unreadable || is_truncated_time(&cell, &self.time_example);
         }
         let Some(field) = self.layout.identity.iter().position(|column| *column == Some(last))

@@ -7,7 +7,7 @@ use crate::{
     error::FileError,
     options::{
         observe::ObserveOptions,
-        values::{Column, Field},
+        values::{Column, Field, TimeUnit},
     },
     time::{number::Number, reader::TimeReader},
     warning::{Warning, WarningKind},
@@ -71,7 +71,7 @@ impl TimeColumns {
                     Some(time) => time,
                     None => by_value(columns, options, warnings)?,
                 };
-                Self::with_date_column(columns, time)?.unless_time_of_day_is_lost(columns)?
+                Self::with_date_column(columns, time)?.with_time_of_day(columns, warnings)
             }
         };
         let column = &columns.0[found.time];
@@ -105,20 +105,26 @@ impl TimeColumns {
         Ok(Self { time, date: date.filter(|_| is_time_of_day(&columns.0[time].sample)) })
     }
 
-    /// Refuses to put every row at midnight when another column has a time of day.
-    fn unless_time_of_day_is_lost(self, columns: &Columns) -> Result<Self, FileError> {
-        match times_of_day(columns).first() {
-            Some(other) if is_date(&columns.0[self.time].sample) => {
-                let [date, time] = [self.time + 1, other + 1];
-                Err(FileError::new(format!(
-                    "{} has only a date, and {} a time of day; join them with --column \
-                     time={date}+{time}, or take the date alone with --column time={date}",
-                    columns.label(self.time),
-                    columns.label(*other)
-                )))
-            }
-            _ => Ok(self),
+    /// Warns if the time is only a date, and another column has a time of day. Without a header,
+    /// a time of day that directly follows the date is joined with it.
+    fn with_time_of_day(self, columns: &Columns, warnings: &mut Vec<Warning>) -> Self {
+        let date = self.time;
+        let Some(&time) = times_of_day(columns).first() else { return self };
+        if !is_date(&columns.0[date].sample) {
+            return self;
         }
+        let is_joined = columns.0[date].name.is_none() && time == date + 1;
+        let message = format!(
+            "took the date in {} {} the time of day in {}; join them with --column \
+             time={date}+{time}, or take the date alone with --column time={date}",
+            columns.label(date),
+            if is_joined { "with" } else { "without" },
+            columns.label(time),
+            date = date + 1,
+            time = time + 1,
+        );
+        warnings.push(Warning::new(WarningKind::GuessedTimeColumn, message));
+        if is_joined { Self { time, date: Some(date) } } else { self }
     }
 }
 
@@ -162,13 +168,16 @@ fn by_value(
     };
     let column = &columns.0[first];
     let unit = |index: usize| Number::parse(&columns.0[index].sample)?.likely_unit();
-    // Without names, the convention is that the time comes first. An id may look like a time too,
-    // but is seldom within a day of the real one, or in its unit.
+    // Without names, the convention is that the time comes first.
     let is_conventional = first == 0 && column.name.is_none();
     let is_near = |(_, ms): &(usize, u64)| ms.abs_diff(first_ms) <= DAY_MS;
-    let is_same_event = |other @ &(index, ms): &(usize, u64)| {
-        let is_other_unit = unit(first).zip(unit(index)).is_some_and(|(a, b)| a != b);
-        is_near(other) || (ms.abs_diff(first_ms) <= SAME_EVENT_MS && !is_other_unit)
+    // An id of ten digits looks like seconds, so a time in a finer unit must confirm it.
+    let is_finer = |index| {
+        unit(first) == Some(TimeUnit::Seconds)
+            && unit(index).is_some_and(|it| it != TimeUnit::Seconds)
+    };
+    let is_same_event = |&(index, ms): &(usize, u64)| {
+        ms.abs_diff(first_ms) <= if is_finer(index) { DAY_MS } else { SAME_EVENT_MS }
     };
     if !others.iter().all(|other| is_conventional && is_same_event(other)) {
         return Err(FileError::new(format!(

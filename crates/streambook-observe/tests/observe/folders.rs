@@ -198,19 +198,59 @@ fn a_copy_of_a_file_is_named() {
 }
 
 #[test]
-fn a_delta_table_is_refused_unless_it_only_ever_added_files() {
+fn files_without_rows_and_feeds_with_the_same_times_are_not_copies() {
+    let folder = Folder::new();
+    for exchange in ["a", "b"] {
+        folder.write(&format!("{exchange}/X-1.csv"), "ts\n1710496800\n1710496860\n");
+        folder.write(&format!("{exchange}/X-2.csv"), "ts\n");
+        folder.write(&format!("{exchange}/X-3.csv"), "ts\n");
+        folder.write(&format!("{exchange}/X-4.csv"), "");
+    }
+    let report = folder.observe(&by_path("{exchange}/{symbol}-*.csv")).unwrap();
+    assert_eq!(rows(&report), vec![row("X", 2, T, T + 60_000, 60_000); 2]);
+    assert_eq!(warnings(&report), [WarningKind::NoRows; 6]);
+}
+
+#[test]
+fn a_file_is_refused_if_its_delta_table_may_have_removed_it() {
     let folder = Folder::new();
     let commit =
         |version: u8, text: &str| folder.write(&format!("t/_delta_log/{version:020}.json"), text);
-    let part = folder.write("t/day=1/part-0.csv", TRADES);
-    let first = commit(0, r#"{"add":{"path":"day=1/part-0.csv","stats":"{\"remove\":1}"}}"#);
-    let report = folder.observe(&options()).unwrap();
-    assert_eq!((rows(&report), report.warnings), (trades(), vec![]));
-    commit(1, r#"{"remove":{"path":"day=1/part-0.csv"}}"#);
+    let assert_read = || {
+        let report = folder.observe(&options()).unwrap();
+        assert_eq!((rows(&report), report.warnings), (trades(), vec![]));
+    };
+    let old = folder.write("t/day=1 a/part-0.csv", TRADES);
+    let first = commit(0, r#"{"add":{"path":"day=1%20a/part-0.csv","stats":"{\"remove\":1}"}}"#);
+    assert_read();
+    folder.write("t/part-1.csv", TRADES);
+    commit(1, r#"{"remove":{"path":"day=1%20a/part-0.csv"}} {"add":{"path":"part-1.csv"}}"#);
     assert_refused(folder.observe(&options()), &["part-0.csv", "Delta"]);
-    assert_eq!(rows(&observe(&[part.into()], &options()).unwrap()), trades());
-    // A log that has lost its start may have lost a removal too.
-    commit(1, "{}");
+    assert_eq!(rows(&observe(&[old.clone().into()], &options()).unwrap()), trades());
+    fs::remove_file(old).unwrap();
+    assert_read();
+    // A log that has lost its start may have lost the removal of a file that it does not name.
     fs::remove_file(first).unwrap();
-    assert_refused(folder.observe(&options()), &["Delta"]);
+    assert_read();
+    commit(1, "{}");
+    assert_refused(folder.observe(&options()), &["part-1.csv", "Delta"]);
+    folder.write(&format!("t/_delta_log/{:020}.checkpoint.parquet", 1), checkpoint("part-1.csv"));
+    assert_read();
+    commit(2, r#"{"add":{"path":"part-1.csv","deletionVector":{"cardinality":1}}}"#);
+    assert_refused(folder.observe(&options()), &["part-1.csv", "Delta"]);
+}
+
+/// Returns the checkpoint of a Delta table that has one file.
+fn checkpoint(path: &str) -> Vec<u8> {
+    use parquet::{data_type::ByteArrayType, file::writer::SerializedFileWriter, schema::parser};
+
+    let schema = "message checkpoint { optional group add { optional binary path (UTF8); } }";
+    let schema = parser::parse_message_type(schema).unwrap().into();
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema, Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<ByteArrayType>().write_batch(&[path.into()], Some(&[0, 2]), None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    writer.into_inner().unwrap()
 }

@@ -172,6 +172,12 @@ fn a_row_that_was_too_far_ahead_counts_once_it_no_longer_is() {
 }
 
 #[test]
+fn a_last_row_that_is_too_far_ahead_is_not_taken_for_half_written() {
+    let ahead = SystemClock.now().plus(CLOCK_AHEAD_MAX).get() + 3_600_000;
+    assert_refused(read(format!("symbol,ts\nX,{T}\nX,{ahead}"), &options()), &["line 3", "future"]);
+}
+
+#[test]
 fn the_cache_of_a_live_file_grows_with_its_rows_and_not_its_runs() {
     let live = Live::new(options());
     let rows = |ms: u64| String::from_iter((0..50).map(|feed| format!("S{feed},{ms},note\n")));

@@ -181,8 +181,16 @@ fn a_date_and_a_time_of_day_are_joined_when_asked() {
 #[test]
 fn a_time_of_day_is_never_dropped_silently() {
     let options = options().with_symbol("X");
-    assert_refused(read("2024.03.15,10:00,1.5\n", &options), &["--column time=1+2"]);
-    assert_refused(read("clock,day\n10:00,2024-03-15\n", &options), &["--column time=2+1"]);
+    for (text, ms, flag) in [
+        ("2024.03.15,10:00,1.5\n", T, "--column time=1+2"),
+        ("2024.03.15,00:00,1.5\n", T - 36_000_000, "--column time=1+2"),
+        ("2024.03.15,1.5,16:00\n", T - 36_000_000, "--column time=1+3"),
+        ("clock,day\n10:00,2024-03-15\n", T - 36_000_000, "--column time=2+1"),
+    ] {
+        let report = read(text, &options).unwrap();
+        assert_eq!(rows(&report)[0].2, ms, "{text}");
+        assert!(report.warnings.iter().any(|it| it.message.contains(flag)), "{text}");
+    }
     assert_refused(read("date,time\n20240315,100000\n", &options), &["--column time=DATE+TIME"]);
     let compact = read("20240315,100000,1.5\n", &options).unwrap();
     assert_eq!(warnings(&compact), [WarningKind::GuessedTimeColumn]);
@@ -196,6 +204,7 @@ fn an_id_or_a_volume_is_not_taken_for_the_time_silently() {
     assert_refused(read("1710000001,0.5,1710496800000\n", &options), &["column 1, column 3"]);
     for text in [
         "1710000001,0.5,1710496800\n",
+        "1710496800000,0.5,1710000001\n",
         "36000000,0.5,900000000\n",
         "offset,contracts\n36000000,900000000\n",
         "update_id,price\n1710000001,0.5\n",
