@@ -1,12 +1,12 @@
 //! Lists and opens the members of a zip or a tar.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{self, BufReader, Read, Seek, SeekFrom},
     ops::Range,
 };
 
-use foldhash::HashSet;
 use streambook_text::printable;
 
 use crate::{
@@ -20,8 +20,8 @@ use crate::{
 pub(crate) struct Archive<'a> {
     source: Source<'a>,
     meter: &'a ByteMeter<'a>,
-    /// The path of each member, by its number. It is `None` for what is not a regular file.
-    paths: Vec<Option<String>>,
+    /// The number of each regular file, by its path.
+    numbers: BTreeMap<String, usize>,
     /// Whether a member is left out because a later one has its path, as unpacking would do.
     pub has_repeated_paths: bool,
 }
@@ -46,18 +46,21 @@ impl<'a> Archive<'a> {
         if zip.index_for_name("[Content_Types].xml").is_some() {
             return Err(FileError::new("events are not read from workbooks; save it as CSV"));
         }
-        let mut paths = Vec::new();
-        for path in zip.file_names() {
+        let mut numbers = BTreeMap::new();
+        for (number, path) in zip.file_names().enumerate() {
             let path = path.map_err(damaged_zip)?;
-            paths.push((!path.ends_with(['/', '\\'])).then(|| path.into_owned()));
+            if !path.ends_with(['/', '\\']) {
+                numbers.insert(path.into_owned(), number);
+            }
         }
         let has_repeated_paths = zip.has_duplicate_names();
-        Ok(Self { source: Source::Zip(zip), meter, paths, has_repeated_paths })
+        Ok(Self { source: Source::Zip(zip), meter, numbers, has_repeated_paths })
     }
 
     pub fn tar(file: File, meter: &'a ByteMeter<'a>) -> Result<Self, FileError> {
         let length = file.metadata()?.len();
-        let mut paths = Vec::new();
+        let mut numbers = BTreeMap::new();
+        let mut has_repeated_paths = false;
         let mut ranges = Vec::new();
         for entry in tar::Archive::new(&file).entries_with_seek().map_err(damaged_tar)? {
             let entry = entry.map_err(damaged_tar)?;
@@ -69,26 +72,22 @@ impl<'a> Archive<'a> {
             if end > length {
                 return Err(damaged_tar(io::ErrorKind::UnexpectedEof.into()));
             }
+            if kind.is_file() {
+                let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+                has_repeated_paths |= numbers.insert(path, ranges.len()).is_some();
+            }
             ranges.push(entry.raw_file_position()..end);
-            paths.push(
-                kind.is_file().then(|| String::from_utf8_lossy(&entry.path_bytes()).into_owned()),
-            );
         }
-        let mut seen = HashSet::default();
-        let mut has_repeated_paths = false;
-        for path in paths.iter_mut().rev() {
-            has_repeated_paths |= path.take_if(|path| !seen.insert(path.clone())).is_some();
-        }
-        Ok(Self { source: Source::Tar(file, ranges), meter, paths, has_repeated_paths })
+        Ok(Self { source: Source::Tar(file, ranges), meter, numbers, has_repeated_paths })
     }
 
-    /// Returns the number and the path of each regular file that is not hidden.
-    pub fn members(&self) -> Vec<(usize, String)> {
-        let is_visible = |path: &String| {
+    /// Returns the path and the number of each regular file that is not hidden.
+    pub fn members(&self) -> BTreeMap<String, usize> {
+        let mut members = self.numbers.clone();
+        members.retain(|path, _| {
             path.split('/').all(|part| part == "." || !is_hidden(part.as_ref(), false))
-        };
-        let paths = self.paths.iter().map(|path| path.clone().filter(is_visible));
-        paths.enumerate().filter_map(|(number, path)| Some((number, path?))).collect()
+        });
+        members
     }
 
     pub fn open(&mut self, number: usize) -> Result<Reader<'_>, FileError> {

@@ -169,7 +169,7 @@ impl<'a> FileReader<'a> {
     fn read_archive(&mut self, mut archive: Archive, name: &str) -> Result<(), Error> {
         let members = archive.members();
         let mut skipped = Vec::new();
-        for (number, path) in &members {
+        for (path, number) in &members {
             let Some(identity) = self.choose_member(*number, Path::new(path)) else {
                 skipped.push(path);
                 continue;

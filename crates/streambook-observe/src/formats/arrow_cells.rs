@@ -1,6 +1,11 @@
 //! Turns the arrays of Arrow into cells.
 
-use arrow_array::{Array, ArrayAccessor, ArrowPrimitiveType, cast::AsArray, types};
+use arrow_array::{
+    Array, ArrayAccessor,
+    cast::AsArray,
+    downcast_integer_array, downcast_temporal_array,
+    types::{Decimal128Type, Float32Type, Float64Type},
+};
 use arrow_schema::{DataType, TimeUnit};
 
 use super::columnar;
@@ -12,9 +17,6 @@ const NO_ROW: usize = usize::MAX;
 
 /// Returns some cells of a column, or `None` if its type can hold no time and no identity.
 pub(super) fn cells<'a>(array: &'a dyn Array, rows: &[usize]) -> Option<Vec<Cell<'a>>> {
-    let time = |ms, zone: &Option<_>| Cell::Time { ms, is_utc: zone.is_some() };
-    let time_of_day = |ms| Cell::TimeOfDay { ms };
-    let decimal = |unscaled, scale: &i8| Cell::Decimal { unscaled, scale: (*scale).into() };
     Some(match array.data_type() {
         DataType::Null => vec![Cell::Null; rows.len()],
         DataType::Utf8 => pick(array.as_string::<i32>(), rows, text),
@@ -26,50 +28,19 @@ pub(super) fn cells<'a>(array: &'a dyn Array, rows: &[usize]) -> Option<Vec<Cell
         DataType::FixedSizeBinary(16) => pick(array.as_fixed_size_binary(), rows, |bytes| {
             bytes.try_into().map_or(Cell::Null, |bytes| Cell::Uuid(u128::from_be_bytes(bytes)))
         }),
-        DataType::Int8 => integers::<types::Int8Type>(array, rows, Cell::Integer),
-        DataType::Int16 => integers::<types::Int16Type>(array, rows, Cell::Integer),
-        DataType::Int32 => integers::<types::Int32Type>(array, rows, Cell::Integer),
-        DataType::Int64 => integers::<types::Int64Type>(array, rows, Cell::Integer),
-        DataType::UInt8 => integers::<types::UInt8Type>(array, rows, Cell::Integer),
-        DataType::UInt16 => integers::<types::UInt16Type>(array, rows, Cell::Integer),
-        DataType::UInt32 => integers::<types::UInt32Type>(array, rows, Cell::Integer),
-        DataType::UInt64 => numbers::<types::UInt64Type>(array, rows, Cell::unsigned),
-        DataType::Float32 => numbers::<types::Float32Type>(array, rows, Cell::ShortFloat),
-        DataType::Float64 => numbers::<types::Float64Type>(array, rows, Cell::Float),
-        DataType::Decimal128(_, scale @ 0..) => {
-            numbers::<types::Decimal128Type>(array, rows, |it| decimal(it, scale))
+        DataType::Float32 => pick(array.as_primitive::<Float32Type>(), rows, Cell::ShortFloat),
+        DataType::Float64 => pick(array.as_primitive::<Float64Type>(), rows, Cell::Float),
+        &DataType::Decimal128(_, scale @ 0..) => {
+            let decimal = |unscaled| Cell::Decimal { unscaled, scale: scale.into() };
+            pick(array.as_primitive::<Decimal128Type>(), rows, decimal)
         }
-        DataType::Timestamp(TimeUnit::Second, zone) => {
-            integers::<types::TimestampSecondType>(array, rows, |it| {
-                time(it.saturating_mul(1_000), zone)
-            })
+        DataType::Timestamp(unit, zone) => {
+            times(array, rows, |it| Cell::Time { ms: to_ms(it, unit), is_utc: zone.is_some() })?
         }
-        DataType::Timestamp(TimeUnit::Millisecond, zone) => {
-            integers::<types::TimestampMillisecondType>(array, rows, |it| time(it, zone))
-        }
-        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-            integers::<types::TimestampMicrosecondType>(array, rows, |it| {
-                time(it.div_euclid(1_000), zone)
-            })
-        }
-        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
-            integers::<types::TimestampNanosecondType>(array, rows, |it| {
-                time(it.div_euclid(1_000_000), zone)
-            })
-        }
-        DataType::Date32 => integers::<types::Date32Type>(array, rows, |days| Cell::Date { days }),
-        DataType::Date64 => integers::<types::Date64Type>(array, rows, |ms| time(ms, &None)),
-        DataType::Time32(TimeUnit::Second) => {
-            integers::<types::Time32SecondType>(array, rows, |it| time_of_day(it * 1_000))
-        }
-        DataType::Time32(TimeUnit::Millisecond) => {
-            integers::<types::Time32MillisecondType>(array, rows, time_of_day)
-        }
-        DataType::Time64(TimeUnit::Microsecond) => {
-            integers::<types::Time64MicrosecondType>(array, rows, |it| time_of_day(it / 1_000))
-        }
-        DataType::Time64(TimeUnit::Nanosecond) => {
-            integers::<types::Time64NanosecondType>(array, rows, |it| time_of_day(it / 1_000_000))
+        DataType::Date32 => times(array, rows, |days| Cell::Date { days })?,
+        DataType::Date64 => times(array, rows, |ms| Cell::Time { ms, is_utc: false })?,
+        DataType::Time32(unit) | DataType::Time64(unit) => {
+            times(array, rows, |it| Cell::TimeOfDay { ms: to_ms(it, unit) })?
         }
         DataType::Dictionary(..) => {
             let dictionary = array.as_any_dictionary();
@@ -78,7 +49,7 @@ pub(super) fn cells<'a>(array: &'a dyn Array, rows: &[usize]) -> Option<Vec<Cell
             let keys = cells(dictionary.keys(), rows)?;
             cells(dictionary.values(), &Vec::from_iter(keys.into_iter().map(row_of_value)))?
         }
-        _ => return None,
+        _ => downcast_integer_array!(array => pick(array, rows, Cell::integer), _ => return None),
     })
 }
 
@@ -97,18 +68,21 @@ fn pick<'a, A: ArrayAccessor>(
     rows.iter().copied().map(cell).collect()
 }
 
-fn numbers<'a, T: ArrowPrimitiveType>(
-    array: &dyn Array,
-    rows: &[usize],
-    convert: impl Fn(T::Native) -> Cell<'a>,
-) -> Vec<Cell<'a>> {
-    pick(array.as_primitive::<T>(), rows, convert)
-}
-
-fn integers<'a, T: ArrowPrimitiveType<Native: Into<i64>>>(
+/// Converts the numbers that a column of times, dates or times of day stores.
+#[expect(clippy::useless_conversion, reason = "only some of the types store 64 bits")]
+fn times<'a>(
     array: &dyn Array,
     rows: &[usize],
     convert: impl Fn(i64) -> Cell<'a>,
-) -> Vec<Cell<'a>> {
-    numbers::<T>(array, rows, |number| convert(number.into()))
+) -> Option<Vec<Cell<'a>>> {
+    downcast_temporal_array!(array => Some(pick(array, rows, |it| convert(it.into()))), _ => None)
+}
+
+fn to_ms(count: i64, unit: &TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => count.saturating_mul(1_000),
+        TimeUnit::Millisecond => count,
+        TimeUnit::Microsecond => count.div_euclid(1_000),
+        TimeUnit::Nanosecond => count.div_euclid(1_000_000),
+    }
 }

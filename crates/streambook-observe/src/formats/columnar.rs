@@ -115,9 +115,9 @@ pub(super) enum Cell<T> {
 }
 
 impl<T: AsRef<[u8]>> Cell<T> {
-    pub fn unsigned(number: u64) -> Self {
-        i64::try_from(number)
-            .map_or(Self::Decimal { unscaled: number.into(), scale: 0 }, Self::Integer)
+    pub fn integer(number: impl Into<i128>) -> Self {
+        let unscaled = number.into();
+        i64::try_from(unscaled).map_or(Self::Decimal { unscaled, scale: 0 }, Self::Integer)
     }
 
     /// Returns the text of the first of `cells` that is not null.

@@ -190,8 +190,8 @@ impl Column {
             _ if units_per_ms > 0 => Cell::Time { ms: number.div_euclid(units_per_ms), is_utc },
             ConvertedType::DATE => Cell::Date { days: number },
             ConvertedType::DECIMAL => decimal(number.into()),
-            ConvertedType::UINT_32 => Cell::Integer((number as u32).into()),
-            ConvertedType::UINT_64 => Cell::unsigned(number.cast_unsigned()),
+            ConvertedType::UINT_32 => Cell::integer(number as u32),
+            ConvertedType::UINT_64 => Cell::integer(number.cast_unsigned()),
             _ => Cell::Integer(number),
         };
         let bytes = |bytes: ByteArray| match description.converted_type() {

@@ -167,28 +167,27 @@ fn by_value(
         )));
     };
     let column = &columns.0[first];
-    let unit = |index: usize| Number::parse(&columns.0[index].sample)?.likely_unit();
     // Without names, the convention is that the time comes first.
     let is_conventional = first == 0 && column.name.is_none();
-    let is_near = |(_, ms): &(usize, u64)| ms.abs_diff(first_ms) <= DAY_MS;
-    // An id of ten digits looks like seconds, so a time in a finer unit must confirm it.
-    let is_finer = |index| {
-        unit(first) == Some(TimeUnit::Seconds)
-            && unit(index).is_some_and(|it| it != TimeUnit::Seconds)
-    };
-    let is_same_event = |&(index, ms): &(usize, u64)| {
-        ms.abs_diff(first_ms) <= if is_finer(index) { DAY_MS } else { SAME_EVENT_MS }
-    };
-    if !others.iter().all(|other| is_conventional && is_same_event(other)) {
-        return Err(FileError::new(format!(
-            "several columns look like times ({}); choose one with --column time=SOURCE",
-            columns.labels(candidates.iter().map(|(index, _)| *index))
-        )));
+    let unit = |index: usize| Number::parse(&columns.0[index].sample)?.likely_unit();
+    let mut is_confirmed = is_conventional && unit(first).is_some();
+    for &(other, ms) in others {
+        let distance_ms = ms.abs_diff(first_ms);
+        // An id of ten digits looks like seconds, so a time in a finer unit is a likelier one.
+        let is_likelier = unit(first) == Some(TimeUnit::Seconds)
+            && unit(other).is_some_and(|unit| unit != TimeUnit::Seconds);
+        let distance_ms_max = if is_likelier { DAY_MS } else { SAME_EVENT_MS };
+        if !is_conventional || distance_ms > distance_ms_max {
+            return Err(FileError::new(format!(
+                "several columns look like times ({}); choose one with --column time=SOURCE",
+                columns.labels(candidates.iter().map(|(index, _)| *index))
+            )));
+        }
+        is_confirmed &= distance_ms <= DAY_MS;
     }
     let is_sure = match &column.name {
         Some(name) => words(name).any(|word| is_time_word(&word)),
-        None if Number::parse(&column.sample).is_none() => true,
-        None => is_conventional && unit(first).is_some() && others.iter().all(is_near),
+        None => is_confirmed || Number::parse(&column.sample).is_none(),
     };
     if !is_sure {
         let label = columns.label(first);
