@@ -34,6 +34,8 @@ pub(crate) struct DeltaLog {
 #[derive(Deserialize)]
 struct Action {
     add: Option<DataFile>,
+    /// A file of change data (`cdc`) repeats rows, so it counts as removed too.
+    #[serde(alias = "cdc")]
     remove: Option<DataFile>,
 }
 
@@ -81,7 +83,10 @@ impl DeltaLog {
             if kind == "json" {
                 self.is_complete |= version == 0;
                 self.replay_commit(&fs::read(directory.join(&name))?)?;
-            } else if kind.starts_with("checkpoint") && kind.ends_with("parquet") {
+            } else if !self.is_complete
+                && kind.starts_with("checkpoint")
+                && kind.ends_with("parquet")
+            {
                 self.replay_checkpoint(File::open(directory.join(&name))?)?;
             }
         }

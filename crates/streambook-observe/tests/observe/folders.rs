@@ -229,6 +229,10 @@ fn a_file_is_refused_if_its_delta_table_may_have_removed_it() {
     assert_eq!(rows(&observe(&[old.clone().into()], &options()).unwrap()), trades());
     fs::remove_file(old).unwrap();
     assert_read();
+    let changes = folder.write("t/_change_data/a.csv", TRADES);
+    commit(2, r#"{"cdc":{"path":"_change_data/a.csv"}}"#);
+    assert_refused(folder.observe(&options()), &["_change_data", "Delta"]);
+    fs::remove_file(changes).unwrap();
     // A log that has lost its start may have lost the removal of a file that it does not name.
     fs::remove_file(first).unwrap();
     assert_read();
