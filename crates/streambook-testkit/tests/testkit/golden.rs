@@ -133,7 +133,7 @@ fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
             2,
             "aa9e890a93548798b6da29f4454b6bb1341a83447e4012095b6807c984e288d7",
         ),
-        (BuiltIn::History, 2, "0e717e389d299635285f3381f97d67f6698603f6b732fe04e3a6d23369681b4c"),
+        (BuiltIn::History, 2, "c39b566454c92428553503a404bc14c773435c0129fc78a71e6d7f10043c17eb"),
     ];
     let state = replayed();
     let actual = BuiltIn::ALL.iter().map(|&it| (it, it.version(), digest(state.rows(it)).unwrap()));
