@@ -1,0 +1,86 @@
+//! Works out how feeds spent a window of time, from their rows in the `history` projection.
+
+mod versions;
+mod walk;
+
+use std::time::Duration;
+
+use derive_setters::Setters;
+
+use self::{versions::Calendars, walk::uptime_of};
+use super::{Page, PageRequest, PageToken, View};
+use crate::{
+    error::{Error, Result},
+    ids::UnixMs,
+    projections::{BuiltIn, presence},
+    types::{FeedFilter, OBSERVATION_STALE_AFTER_DEFAULT, Uptime},
+};
+
+/// Which feeds and which window of time to report on.
+#[derive(Clone, Debug, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_")]
+#[non_exhaustive]
+pub struct UptimeQuery {
+    /// The feeds: all by default.
+    pub feeds: FeedFilter,
+    /// The start of the window.
+    #[setters(skip)]
+    pub since: UnixMs,
+    /// The end of the window, which it does not include.
+    #[setters(skip)]
+    pub until: UnixMs,
+    /// How long an observation vouches for a feed, unless another follows sooner.
+    pub observation_stale_after: Duration,
+}
+
+impl UptimeQuery {
+    /// Asks about every feed.
+    pub fn new(since: UnixMs, until: UnixMs) -> Self {
+        let observation_stale_after = OBSERVATION_STALE_AFTER_DEFAULT;
+        Self { feeds: FeedFilter::default(), since, until, observation_stale_after }
+    }
+}
+
+impl View<'_> {
+    /// A row for each feed that is in the presence view, or was up or down in the window.
+    pub fn uptime(
+        &self,
+        query: &UptimeQuery,
+        now: UnixMs,
+        request: &PageRequest,
+    ) -> Result<Page<Uptime>> {
+        let UptimeQuery { since, until, .. } = *query;
+        if until <= since {
+            return Err(Error::invalid(format!(
+                "the window ends at {}, which is not after its start at {}",
+                until.describe(),
+                since.describe()
+            )));
+        }
+        let mut calendars = Calendars::new(self);
+        let mut page = self.empty_page::<Uptime>();
+        let mut page_bytes = 0;
+        let mut request = request.clone();
+        loop {
+            let feeds =
+                self.page_of_feeds(None, &query.feeds, &request, |it| Ok(it.declaration))?;
+            for declaration in feeds.items {
+                let row = uptime_of(self, &declaration.key, query, now, &mut calendars)?;
+                if row.uptime.is_none() && !declaration.is_in_view() {
+                    continue;
+                }
+                if let Some(last) = page.items.last()
+                    && (page.items.len() == request.limit || page_bytes > request.bytes_max)
+                {
+                    let last = presence::feed(self.tenant, &last.key).key;
+                    page.next_page_token = Some(PageToken::after(BuiltIn::Presence, last));
+                    return Ok(page);
+                }
+                page_bytes += row.key.bytes() + size_of::<Uptime>() + size_of_val(&row.outages[..]);
+                page.items.push(row);
+            }
+            let Some(token) = feeds.next_page_token else { return Ok(page) };
+            request.token = Some(token);
+        }
+    }
+}
