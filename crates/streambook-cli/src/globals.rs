@@ -43,8 +43,8 @@ pub struct Globals {
     #[arg(long, global = true, env = "STREAMBOOK_LOCK_WAIT", value_name = "DURATION")]
     #[arg(value_parser = parse_duration)]
     pub lock_wait: Option<Duration>,
-    /// How long an observation vouches for a feed, before its observer counts as lost [default: 15m,
-    /// or the server's]
+    /// How long an observation vouches for a feed, before its observer counts as lost. A server may
+    /// have been given another default [default: 15m]
     #[arg(
         long,
         global = true,
