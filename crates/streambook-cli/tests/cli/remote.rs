@@ -107,11 +107,14 @@ rebuild tombstones
 verify
 "#;
 
+/// The script's observations are old, and a process that holds the store would log their observer's
+/// loss at a time of its own.
+const PATIENT: &str = "--observation-stale-after 36500d";
 const MEASURES: [&str; 4] = ["observation_age_ms", "bytes", "lag_ms", "witnessed_through"];
 
 /// Starts `serve`, and returns it with the flag that reaches it.
 pub fn serve(sandbox: &Sandbox, address: &str) -> (Running, String) {
-    let server = sandbox.spawn(&format!("serve --json --listen {address}"));
+    let server = sandbox.spawn(&format!("{PATIENT} serve --json --listen {address}"));
     let flag = format!("--url {}", server.next_line()["url"]);
     (server, flag)
 }
@@ -137,7 +140,8 @@ fn transcript(sandbox: &Sandbox, flag: &str) -> Vec<String> {
     let secret = json!({"op": "create_namespace", "name": "\u{202e}", "properties": {"pwd": "x"}});
     sandbox.write("batch.jsonl", format!("{secret}\n\nnot json\n{{\"op\":\"list_namespaces\"}}"));
     let run_and_mask = |line| {
-        let Run { status, stdout, stderr } = sandbox.run(&format!("--json {flag} {line}"));
+        let Run { status, stdout, stderr } =
+            sandbox.run(&format!("--json {PATIENT} {flag} {line}"));
         assert!(matches!(status, Some(0 | 1)), "{flag} {line}: {status:?} {stdout} {stderr}");
         masked(&format!("{line}\n{status:?}\n{stdout}{stderr}"))
     };
@@ -171,7 +175,7 @@ fn every_command_prints_the_same_while_a_follower_holds_the_store() {
     let expected = transcript(&with_an_entry(), "");
     for follower in ["watch --follow", "stream tail held/open --follow"] {
         let sandbox = with_an_entry();
-        let holder = sandbox.spawn(&format!("--json --tenant other {follower}"));
+        let holder = sandbox.spawn(&format!("--json {PATIENT} --tenant other {follower}"));
         holder.next_line();
         let locked = streambook::Options::default().with_lock_wait(Duration::ZERO);
         let refusal = streambook::Store::open_with(sandbox.path("store"), locked).unwrap_err();

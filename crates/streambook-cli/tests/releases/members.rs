@@ -31,6 +31,8 @@ impl Members {
                 "--dir {name}/{node} serve --node-id {node} --listen {address} --peers {peers} \
                  --memory-mib 16 --log-level warn"
             ));
+            // After the upgrade, the leader would otherwise log the loss of the release's observer.
+            serve.env("STREAMBOOK_OBSERVATION_STALE_AFTER", "36500d");
             serve.env("STREAMBOOK_CLUSTER_SECRET", SECRET).stdout(Stdio::null());
             members.0.push(serve.spawn().unwrap());
         }
