@@ -14,7 +14,7 @@ use crate::{
 /// One entry names at most this many feeds, which fit in it even with the longest keys.
 const FEEDS_PER_ENTRY: usize = 10_000;
 
-/// Does so for every tenant, and returns the first failure.
+/// Logs the lost observers and expired silences of every tenant, and returns the first failure.
 pub(super) fn log_all(upkeep: &Upkeep) -> Result<()> {
     let mut outcome = Ok(());
     for tenant in upkeep.all_tenants()? {

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A row whose verdict is unchanged is logged again at this age, to show that the observer is alive.
-/// That is sooner if the store counts an observer as lost in less than three times this.
+/// A third of the store's `observation_stale_after` is used instead, if that is less.
 const REFRESH_AFTER: Duration = Duration::from_mins(5);
 /// This many feeds are observed together, and share one entry.
 const FEEDS_PER_ENTRY: usize = 1024;

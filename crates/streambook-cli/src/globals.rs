@@ -57,6 +57,16 @@ pub struct Globals {
     pub viewpoint: Viewpoint,
 }
 
+impl Globals {
+    /// Refuses a command that must say why, if it does not.
+    pub fn require_reason(&self) -> Result<()> {
+        match self.reason {
+            Some(_) => Ok(()),
+            None => Err(Failure::usage("say why, with --reason TEXT")),
+        }
+    }
+}
+
 // These flags point a read at the past or at archives. Clap would show a doc comment as help.
 #[derive(Clone, Debug, Args)]
 pub struct Viewpoint {

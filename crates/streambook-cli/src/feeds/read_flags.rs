@@ -46,7 +46,7 @@ pub struct ReadFlags {
     skip_bad_rows: bool,
     /// The time of the observations [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_when)]
-    pub at: Option<When>,
+    at: Option<When>,
     /// Remember here what was read, and read only what changed or was appended
     #[arg(long, value_name = "FILE")]
     cache: Option<PathBuf>,

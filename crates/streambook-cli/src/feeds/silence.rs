@@ -10,7 +10,7 @@ use streambook_text::{When, parse_duration, parse_when};
 use super::identity::Identity;
 use crate::{
     context::Context,
-    failure::{Exit, Failure, Outcome},
+    failure::{Exit, Outcome},
     output::human,
     write::{WriteFlags, describe_removal},
 };
@@ -77,9 +77,7 @@ impl Command {
 impl Add {
     fn run(self, context: &Context<'_>) -> Outcome {
         let Self { identity, from, until, length, flags } = self;
-        if context.globals.reason.is_none() {
-            return Err(Failure::usage("say why, with --reason TEXT"));
-        }
+        context.globals.require_reason()?;
         let feeds = FeedFilter::from(identity);
         let from = from.and_then(When::fixed);
         let now = SystemClock.now();

@@ -10,7 +10,7 @@ use streambook_operations::{
 use crate::{
     admin::print_consumers,
     context::Context,
-    failure::{Exit, Failure, Outcome, Result},
+    failure::{Exit, Outcome, Result},
     output::human,
     parse,
     write::{WriteFlags, describe_removal},
@@ -67,10 +67,6 @@ impl Skip {
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
-        let require_reason = || {
-            let missing = || Failure::usage("say why, with --reason TEXT");
-            context.globals.reason.as_ref().map(drop).ok_or_else(missing)
-        };
         match self {
             Self::List => {
                 let all = context.read()?.list(ListConsumers {}).collect::<Result<Vec<_>, _>>()?;
@@ -78,12 +74,12 @@ impl Command {
             }
             Self::Show { id } => out.record(&context.read()?.run(GetConsumer { consumer: id })?),
             Self::Rebuild(Change { id, flags }) => {
-                require_reason()?;
+                context.globals.require_reason()?;
                 let done = format!("{id} will start from the beginning");
                 flags.run(context, RebuildConsumer { consumer: id }, |()| done)
             }
             Self::Resume(Change { id, flags }) => {
-                require_reason()?;
+                context.globals.require_reason()?;
                 let done = format!("{id} may go on from its checkpoint");
                 flags.run(context, ResumeConsumer { consumer: id }, |()| done)
             }
@@ -92,7 +88,7 @@ impl Command {
                 flags.run(context, RemoveConsumer { consumer: id }, done)
             }
             Self::Quarantine(skip) => {
-                require_reason()?;
+                context.globals.require_reason()?;
                 let follower = skip.follower()?;
                 let index = skip.index;
                 let done = format!("The {follower} will skip index {index}");
