@@ -73,17 +73,19 @@ impl Uploader {
 
     /// Returns how many of the first segments could be one. It is 1 at least.
     fn count_that_fit_one(&self, segments: &[Segment]) -> usize {
-        let (mut bytes, mut entries, mut reached) = (0, 0, segments[0].base.index);
-        let fitting = segments.iter().take_while(|it| {
-            bytes += it.entry_bytes;
-            entries += it.entries();
-            let is_adjacent = it.base.index <= std::mem::replace(&mut reached, it.through);
-            is_adjacent
-                && it.fork == self.log.fork()
-                && bytes <= SEGMENT_BYTES
-                && entries <= SEGMENT_ENTRIES
-        });
-        fitting.count().max(1)
+        let mut bytes = 0;
+        let mut entries = 0;
+        let mut reached = segments[0].base.index;
+        for (count, segment) in segments.iter().enumerate() {
+            bytes += segment.entry_bytes;
+            entries += segment.entries();
+            let follows = segment.base.index <= reached && segment.fork == self.log.fork();
+            if !follows || bytes > SEGMENT_BYTES || entries > SEGMENT_ENTRIES {
+                return count.max(1);
+            }
+            reached = segment.through;
+        }
+        segments.len()
     }
 
     fn replace(&self, engine: &Engine, parts: &[Segment]) -> Result<Vec<Segment>> {

@@ -90,7 +90,7 @@ impl Offloader {
         } else if let Some(state) = self.engine.state.image()?.log().offload_state() {
             tracing::warn!(url = %state.url, "the store has offloaded before, but does not now");
         }
-        if self.takes_snapshots_unasked() || self.engine.options.offload.is_some() {
+        if self.takes_snapshots_in_background() || self.engine.options.offload.is_some() {
             let offloader = Arc::clone(self);
             self.workers.spawn("snapshots", move || offloader.run_snapshots())?;
         }
@@ -155,8 +155,9 @@ impl Offloader {
             let head = self.engine.state.image().map(|image| image.head());
             let round = head.and_then(|head| self.run_round(settings, head));
             if let Ok(Round { first_secret: Some(index), .. }) = round
-                && !std::mem::replace(&mut has_warned_of_secret, true)
+                && !has_warned_of_secret
             {
+                has_warned_of_secret = true;
                 tracing::warn!(%index, "an offloaded entry holds a secret, which is not encrypted");
             }
             let has_more = round.as_ref().is_ok_and(|it| it.has_more);
@@ -180,7 +181,7 @@ impl Offloader {
         round
     }
 
-    fn takes_snapshots_unasked(&self) -> bool {
+    fn takes_snapshots_in_background(&self) -> bool {
         let options = &self.engine.options;
         options.snapshot_interval.is_some() && options.upkeep_interval.is_some()
     }
@@ -188,7 +189,7 @@ impl Offloader {
     fn run_snapshots(&self) {
         let mut next_upload = Instant::now();
         while self.workers.sleep(SNAPSHOT_POLL_INTERVAL) {
-            if self.takes_snapshots_unasked()
+            if self.takes_snapshots_in_background()
                 && let Err(error) = self.snapshot_if_due()
                 && error != closed()
             {
