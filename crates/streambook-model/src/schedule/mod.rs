@@ -41,7 +41,7 @@ pub(crate) struct Schedule {
     /// The open minutes of the week, counted from Monday's midnight.
     sessions: Vec<Range<i64>>,
     closures: Vec<Range<UnixMs>>,
-    /// The open times of the weeks that were lately asked about, by its Monday.
+    /// The open times of the weeks that were lately asked about, by their Mondays.
     weeks: BTreeMap<Date, Vec<Range<UnixMs>>>,
 }
 

@@ -53,6 +53,12 @@ impl FeedKey {
         FIELD_NAMES.into_iter().zip(self.fields()).try_for_each(|(name, it)| check_name(name, it))
     }
 
+    /// Whether each field that is given, in key order, equals this key's.
+    pub(crate) fn has_fields(&self, wanted: [Option<&str>; 4]) -> bool {
+        let mut pairs = wanted.into_iter().zip(self.fields());
+        pairs.all(|(wanted, actual)| wanted.is_none_or(|wanted| wanted == actual))
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.fields().map(str::len).iter().sum()
     }
@@ -87,8 +93,7 @@ impl FeedFilter {
 
     /// Whether this lets the feed through.
     pub fn matches(&self, key: &FeedKey) -> bool {
-        let mut pairs = self.fields().into_iter().zip(key.fields());
-        pairs.all(|(wanted, actual)| wanted.is_none_or(|wanted| wanted == actual))
+        key.has_fields(self.fields())
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

@@ -55,8 +55,7 @@ impl Default for PresenceFilter {
 impl PresenceFilter {
     /// Whether the four identity filters let this feed through.
     pub fn matches(&self, key: &FeedKey) -> bool {
-        let mut pairs = self.identity().into_iter().zip(key.fields());
-        pairs.all(|(wanted, actual)| wanted.is_none_or(|wanted| wanted == actual))
+        key.has_fields(self.identity())
     }
 
     fn feeds(&self) -> FeedFilter {
