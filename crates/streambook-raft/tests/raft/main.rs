@@ -7,6 +7,7 @@ mod disks;
 mod forming;
 mod keys;
 mod membership;
+mod on_call;
 mod support;
 mod upgrades;
 #[path = "../../../../tests/support/wait.rs"]
