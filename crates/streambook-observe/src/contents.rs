@@ -6,6 +6,7 @@ use crate::{
     discover::InputFile,
     resume::ResumePoint,
     scan::digest::RowDigest,
+    stamp::FileStamp,
     summary::{blocks::Block, feeds::FeedId},
     warning::Warning,
 };
@@ -33,6 +34,11 @@ impl FileContents {
     /// Returns how many bytes of `file` must be read, if it was only appended to since it held this.
     pub fn unread_bytes(&self, file: &InputFile) -> u64 {
         let Some(stamp) = &file.stamp else { return 0 };
-        stamp.length - self.resume_point.as_ref().and_then(|point| point.offset(stamp)).unwrap_or(0)
+        stamp.length - self.resume_offset(stamp).unwrap_or(0)
+    }
+
+    /// Returns the offset to read from, if `stamp` allows that the file was only appended to.
+    pub fn resume_offset(&self, stamp: &FileStamp) -> Option<u64> {
+        self.resume_point.as_ref()?.offset(stamp)
     }
 }

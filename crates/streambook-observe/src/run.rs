@@ -357,14 +357,19 @@ impl Run<'_> {
     }
 }
 
-/// Waits until the stamps of the `unread` files are reliable. A file that would need a long wait
+/// Waits until the stamps of the `unread` files are reliable. A file that is not worth the wait
 /// loses its stamp instead, so that the next run reads it again.
 fn wait_for_reliable_stamps(entries: &mut [CachedFile], unread: &[usize]) {
     let mut wait = Duration::ZERO;
     for index in unread {
-        match entries[*index].stamp.map(|stamp| stamp.time_until_reliable()) {
-            Some(short) if short <= FileStamp::FINE_TICK => wait = wait.max(short),
-            _ => entries[*index].stamp = None,
+        let entry = &mut entries[*index];
+        let Some(stamp) = entry.stamp else { continue };
+        // A file that grew will probably grow again, and is then resumed without its stamp.
+        let has_grown = entry.contents.resume_offset(&stamp).is_some();
+        let wait_max = if has_grown { Duration::ZERO } else { FileStamp::FINE_TICK };
+        match stamp.time_until_reliable() {
+            needed if needed <= wait_max => wait = wait.max(needed),
+            _ => entry.stamp = None,
         }
     }
     thread::sleep(wait);

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io::{Seek, SeekFrom},
     num::NonZeroUsize,
     sync::{
         Arc,
@@ -125,6 +126,24 @@ fn a_file_that_was_not_only_appended_to_is_read_again() {
         live.run().unwrap();
         live.files.write("a.csv", rewritten);
         assert_eq!(live.run().unwrap().0, 0);
+    }
+}
+
+#[test]
+fn an_edit_just_after_an_append_and_a_run_is_noticed() {
+    let live = Live::new(options());
+    live.append("a.csv", table());
+    live.run().unwrap();
+    let mut file = File::options().write(true).open(live.path("a.csv")).unwrap();
+    let middle = table().find(&(T + 1500 * 1500).to_string()).unwrap() as u64;
+    let cached = options().with_cache(live.cache());
+    for earlier in 1..20 {
+        live.append("a.csv", format!("X,{T},note\n"));
+        assert_eq!(live.files.observe(&cached).unwrap().files_resumed, 1);
+        file.seek(SeekFrom::Start(middle)).unwrap();
+        write!(file, "{}", T - earlier).unwrap();
+        let report = live.files.observe(&cached).unwrap();
+        assert_eq!(report.observations[0].first_seen_ms.get(), T - earlier);
     }
 }
 
