@@ -140,7 +140,7 @@ impl<'a> Records<'a> {
     }
 
     /// Moves to the next record, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> bool {
         while let Some(&byte @ (b'\n' | b'\r')) = self.text.get(self.next) {
             self.next_line += u64::from(byte == self.dialect.line_end);
@@ -159,7 +159,7 @@ impl<'a> Records<'a> {
     }
 
     /// Records where the fields start, and returns where the record ends.
-    #[inline]
+    #[inline(always)]
     fn split(&mut self) -> usize {
         let text = self.text;
         let delimiter = self.dialect.delimiter;

@@ -148,7 +148,7 @@ impl TimeReader {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, cell: &[u8]) -> Result<ParsedTime, TimeError> {
         if let Some(format) = &self.format {
             return self.read_formatted(format, cell);
