@@ -1,7 +1,7 @@
 //! Splits delimited text into records and cells, in place.
 //!
 //! The `csv` crate copies every byte through a state machine, and cannot say where a chunk may be
-//! cut or that a quote was never closed. This parser looks at eight bytes at a time and copies
+//! cut or that a quote was never closed. This parser looks at 64 bytes at a time and copies
 //! nothing. A test checks that the two give the same answers.
 
 use std::{borrow::Cow, cmp::Reverse, ops::Range};
@@ -14,6 +14,8 @@ use crate::{limits::COLUMNS_MAX, options::values::Delimiter};
 
 /// This many records are sampled to find a file's delimiter and header.
 pub(crate) const SAMPLE_RECORDS: usize = 40;
+/// This many bytes are searched at once. Most records fit, so they all take the same branches.
+const WINDOW_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Dialect {
@@ -155,6 +157,9 @@ impl<'a> Records<'a> {
         self.starts.push(self.next);
         self.next = self.split();
         self.starts.push(self.next + 1);
+        if self.width() > COLUMNS_MAX {
+            self.error = Some("the row has more than 16,384 fields");
+        }
         true
     }
 
@@ -164,25 +169,28 @@ impl<'a> Records<'a> {
         let text = self.text;
         let delimiter = self.dialect.delimiter;
         let mut at = self.next;
-        'words: while at < text.len() {
+        'windows: while at < text.len() {
             let mut special_bytes = special_bytes(&text[at..], delimiter);
             while special_bytes != 0 {
-                let found = at + special_bytes.trailing_zeros() as usize / 8;
+                let found = at + special_bytes.trailing_zeros() as usize;
                 special_bytes &= special_bytes - 1;
                 match text[found] {
                     byte if byte == delimiter => self.starts.push(found + 1),
                     b'\n' | b'\r' => return found,
                     b'"' if self.dialect.opens_field(text, found) => {
-                        at = self.skip_quoted(found);
-                        continue 'words;
+                        let end = self.skip_quoted(found);
+                        if end >= at + WINDOW_BYTES {
+                            at = end;
+                            continue 'windows;
+                        }
+                        special_bytes &= u64::MAX << (end - at);
                     }
                     _ => {}
                 }
             }
-            at += 8;
+            at += WINDOW_BYTES;
             if self.starts.len() > COLUMNS_MAX {
-                self.error = Some("the row has more than 16,384 fields");
-                self.starts.pop();
+                // The row will be refused, so its other fields need no memory.
                 return memchr2(b'\n', b'\r', &text[at.min(text.len())..])
                     .map_or(text.len(), |end| at + end);
             }
@@ -285,18 +293,20 @@ fn unescaped(inside: &[u8]) -> Vec<u8> {
     text
 }
 
-/// Returns a mask of the next eight bytes. A byte's top bit is set if it is the delimiter or is no
-/// greater than `"`, which covers quotes and line ends.
-#[inline]
+/// Returns a bit for each of the next [`WINDOW_BYTES`] bytes. It is set if the byte is the delimiter
+/// or is no greater than `"`, which covers quotes and line ends.
+#[inline(always)]
 fn special_bytes(text: &[u8], delimiter: u8) -> u64 {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    const LOW: u64 = 0x7f * ONES;
-    let word = u64::from_le_bytes(text.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0xff; 8];
+    let window = text.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0xff; WINDOW_BYTES];
         padded[..text.len()].copy_from_slice(text);
         padded
-    }));
-    let below =
-        |word: u64, bound: u8| !(((word & LOW) + (0x80 - u64::from(bound)) * ONES) | word | LOW);
-    below(word ^ (u64::from(delimiter) * ONES), 1) | below(word, b'"' + 1)
+    });
+    let mut flags = [0; WINDOW_BYTES];
+    for (flag, byte) in flags.iter_mut().zip(window) {
+        *flag = u8::from(byte == delimiter || byte <= b'"');
+    }
+    // The product has the lowest bits of eight bytes side by side in its top byte.
+    let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080);
+    flags.as_chunks().0.iter().rev().fold(0, |mask, eight| (mask << 8) | (gather(eight) >> 56))
 }

@@ -214,3 +214,15 @@ fn the_header_may_follow_any_length_of_comments_or_blank_rows() {
         assert_eq!(rows(&read(above + TRADES, &options()).unwrap()), trades());
     }
 }
+
+#[test]
+fn a_row_may_have_16_384_fields_and_no_more() {
+    let table = |fields: usize| {
+        let more = ",1".repeat(fields - 2);
+        read(format!("symbol,ts\nX,{T}\nX,{T}\nX,{T}{more}\n"), &options())
+    };
+    assert_eq!(table(16_384).unwrap().observations[0].row_count, 3);
+    for fields in [16_385, 100_000] {
+        assert_refused(table(fields), &["line 4", "more than 16,384 fields"]);
+    }
+}

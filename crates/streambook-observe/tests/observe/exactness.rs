@@ -66,7 +66,7 @@ proptest! {
 
     #[test]
     fn whatever_the_csv_crate_writes_is_read_back(
-        cells in vec(("[a-cé][a-c,;\"\n\r ]{0,9}[a-c\"]", "[a,;\t\"\n\r #]{0,20}"), 1..40),
+        cells in vec(("[a-cé][a-c,;\"\n\r ]{0,9}[a-c\"]", "[a,;\t\"\n\r #]{0,20}|[a \"]{30,150}"), 1..40),
         delimiter in prop::sample::select(&b",;\t"[..]),
         copies in prop_oneof![9 => Just(1), 1 => Just(1500)],
     ) {
