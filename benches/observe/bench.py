@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 """Measures `observe` on synthetic files. Needs `pip install duckdb chdb`.
 
-    bench.py peers|cache|memory [--data DIR] [--runs N] [--files N] [--rows N] -- COMMAND...
+    bench.py peers|cache|memory [--data DIR] [--runs N] [--files N] [--rows N] [--served] -- COMMAND...
 
 COMMAND gets its files and flags appended, and must print one observation on each line, as in
 `streambook observe --dry-run --json`. A result that differs from the reference fails the run.
-Without `--dry-run`, `cache` records in a new store that declares every feed.
+Without `--dry-run`, `cache` records in a new store that declares every feed. With `--served`, a
+server holds that store, so that no run has to open it.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import statistics
@@ -16,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 KEY = ("exchange", "market_type", "symbol", "datatype")
@@ -149,7 +152,22 @@ def declare_all(command, folder, store):
     run([command[0], "declare", feeds])
 
 
-def cache(command, data, runs, files, rows):
+@contextlib.contextmanager
+def server(program: str, store: Path) -> Iterator[None]:
+    """Holds the store. Other commands then find its socket."""
+    flags = ["--listen", "127.0.0.1:0", "--log-level", "warn"]
+    with subprocess.Popen([program, "serve", *flags], stdout=subprocess.DEVNULL) as process:
+        try:
+            while not (store / "socket").exists():
+                if process.poll() is not None:
+                    sys.exit("the server failed")
+                time.sleep(0.05)
+            yield
+        finally:
+            process.terminate()
+
+
+def cache(command, data, runs, files, rows, served):
     """Files with a day of one feed each. Every file gains a line before each rerun."""
     each = -(-rows // files)
     gap = DAY_MS // each
@@ -163,9 +181,11 @@ def cache(command, data, runs, files, rows):
         with path.open() as file:
             file.readline()
             feeds[path] = ",".join(file.readline().split(",")[:4])
-    with tempfile.TemporaryDirectory(dir=data) as scratch:
+    with tempfile.TemporaryDirectory(dir=data) as scratch, contextlib.ExitStack() as stack:
         if "--dry-run" not in command:
             declare_all(command, folder, Path(scratch) / "store")
+            if served:
+                stack.enter_context(server(command[0], Path(scratch) / "store"))
         flags = ["--cache", Path(scratch) / "cache"]
         first = ours(command, folder, *flags)
         show("first run, writing the cache", [first], ours(command, folder)[0])
@@ -211,10 +231,11 @@ def main():
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--files", type=int, default=300, help="in `cache`")
     parser.add_argument("--rows", type=int, default=10_000_000, help="in all files of `cache`")
+    parser.add_argument("--served", action="store_true", help="in `cache`")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
     benchmarks[arguments.benchmark](arguments.command, arguments.data, arguments.runs,
-                                    files=arguments.files, rows=arguments.rows)
+                                    files=arguments.files, rows=arguments.rows, served=arguments.served)
 
 
 if __name__ == "__main__":
