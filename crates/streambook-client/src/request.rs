@@ -76,6 +76,7 @@ impl RequestBuilder<'_> {
         let mut path = route.path().replace("{tenant}", &tenant);
         for field in route.path_fields() {
             let text = fields.remove(field).map_or("null", RawValue::get);
+            // A field is a JSON string, or a number such as the id of a silence.
             let name = match text.parse::<u64>() {
                 Ok(number) => number.to_string(),
                 Err(_) => json::parse(field, text)?,

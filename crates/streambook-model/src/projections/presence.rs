@@ -158,7 +158,7 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) -> Result<()> {
                 declaration: Some(declaration.clone()),
                 observation: before.observation.clone(),
                 observer: before.observer.clone(),
-                // If it comes back into the view, the loss of its observer is news again.
+                // If it comes back into the view, the loss of its observer is logged again.
                 observer_lost: before.observer_lost && declaration.is_in_view(),
             })?,
             Event::DeclarationConfirmed { key, updated_at } => update.feed(key, |before| Feed {

@@ -37,11 +37,11 @@ pub(super) fn resolve_layout(
     let resolve = |columns: &[_]| Layout::resolve(columns, job.path_identity, job.context.options);
     let mut columns: Vec<_> =
         names.map(|name| SourceColumn { name: Some(name), sample: Vec::new() }).collect();
-    let is_date =
+    let is_named_date =
         |it: &SourceColumn| it.name.as_deref().is_some_and(|name| normalize_name(name) == "date");
     // Every column is sampled only if the names alone do not determine the layout.
     let needed = match resolve(&columns) {
-        Ok(layout) if !columns.iter().any(is_date) => layout.columns(),
+        Ok(layout) if !columns.iter().any(is_named_date) => layout.columns(),
         _ => (0..columns.len()).collect(),
     };
     let mut resolve_within = |rows| -> Result<_, FileError> {
@@ -50,7 +50,7 @@ pub(super) fn resolve_layout(
         }
         resolve(&columns)
     };
-    // The first row decides if it can, so that a column that is seldom set is no rival to the time.
+    // The first row is tried alone, so that a column that is seldom set is not taken for the time.
     resolve_within(1).or_else(|_| resolve_within(SAMPLE_ROWS_MAX))
 }
 

@@ -306,7 +306,11 @@ fn special_bytes(text: &[u8], delimiter: u8) -> u64 {
     for (flag, byte) in flags.iter_mut().zip(window) {
         *flag = u8::from(byte == delimiter || byte <= b'"');
     }
-    // The product has the lowest bits of eight bytes side by side in its top byte.
-    let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080);
-    flags.as_chunks().0.iter().rev().fold(0, |mask, eight| (mask << 8) | (gather(eight) >> 56))
+    let mut mask = 0;
+    for eight in flags.as_chunks().0.iter().rev() {
+        // The product has the lowest bits of eight bytes side by side in its top byte.
+        let bits = u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        mask = (mask << 8) | bits;
+    }
+    mask
 }

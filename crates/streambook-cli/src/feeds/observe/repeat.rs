@@ -34,18 +34,21 @@ pub(super) fn observe(
     if job.needs_store() {
         check_store(context)?;
     }
+    // A service shows no progress bar.
     let options = options.with_progress(|_| {});
     let mut last_warnings = HashSet::new();
     repeat(context, interval, || {
         let mut warnings = HashSet::new();
         let mut warn_if_new = |warning: &Warning| {
-            // A live file is often caught in the middle of a line.
-            if warning.kind != WarningKind::HalfWritten
-                && warnings.insert(warning.to_string())
-                && !last_warnings.contains(&warning.to_string())
-            {
+            // A live file is often read while its last line is being written.
+            if warning.kind == WarningKind::HalfWritten {
+                return;
+            }
+            let text = warning.to_string();
+            if !last_warnings.contains(&text) && !warnings.contains(&text) {
                 context.out.warn(warning);
             }
+            warnings.insert(text);
         };
         let report = job.read(context.out, options.clone(), &mut warn_if_new)?;
         let rows = record(context, job, &report, &mut warn_if_new)?;
