@@ -156,6 +156,7 @@ impl Routes {
                     | Event::StreamGrowthStarted { stream, .. }
                     | Event::StreamGrown { stream }
                     | Event::StreamPropertiesReplaced { stream, .. }
+                    | Event::StreamProtectionChanged { stream }
                     | Event::StreamPolicyChanged { stream } => {
                         // A topic's logical name is exclusive, so it never changes.
                         self.topics.insert(stream.logical_name().to_owned(), Arc::clone(stream));

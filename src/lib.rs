@@ -33,14 +33,14 @@ pub use streambook_model::{
     Observation, ObserverChange, OpenTime, Outage, Owner, PARTITION_COUNT_KEY, Page, PageToken,
     PartitionSpec, Partitioning, PartitioningStrategy, Place, Policy, Position, Presence,
     PresenceCounts, PresenceFilter, PresenceRow, Progress, ProgressMonitor, ProjectionName,
-    Properties, PropertiesIter, Quarantine, Referrer, Reply, Request, ResolvedMaterialization,
-    Result, RetentionConfig, RowSource, Rows, STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope,
-    Severity, Silence, SilenceEnd, SilenceId, SortColumn, SortDirection, StartPosition, Step,
-    StepError, StoreId, StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout,
-    StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT, TableCatalog, TableCatalogType,
-    TableConf, TableIdentifier, TableNaming, TableSource, Tally, Tenant, TenantName, Tombstone,
-    Transform, UnixMs, Unresolved, Uptime, UptimeQuery, Visitor, Warning, WriteMode, limits,
-    secrets,
+    Properties, PropertiesIter, Quarantine, Referrer, Replacement, Reply, Request,
+    ResolvedMaterialization, Result, RetentionConfig, RowSource, Rows, STALE_AFTER_MS_DEFAULT,
+    SchemaConfig, Scope, Severity, Silence, SilenceEnd, SilenceId, SortColumn, SortDirection,
+    StartPosition, Step, StepError, StoreId, StreamCatalogEntry, StreamConfig, StreamIdentifier,
+    StreamLayout, StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT, TableCatalog,
+    TableCatalogType, TableCatalogUpdate, TableConf, TableIdentifier, TableNaming, TableSource,
+    Tally, Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Uptime, UptimeQuery,
+    Visitor, Warning, WriteMode, limits, secrets,
 };
 pub use streambook_projector::{Repair, RepairCause};
 

@@ -14,8 +14,8 @@ mod watches;
 use std::sync::Arc;
 
 use streambook_model::{
-    Actor, Command, Consumer, KvRecord, Page, Reply, ResolvedMaterialization, Result, Step,
-    StreamIdentifier, StreamMetadata, TenantName,
+    Actor, Command, Consumer, KvRecord, LogIndex, Page, Reply, ResolvedMaterialization, Result,
+    Step, StreamIdentifier, StreamMetadata, TenantName,
     internal::{FeedSelection, PageRequest, View},
 };
 
@@ -111,6 +111,13 @@ impl Catalog {
     /// `unavailable` or `lagging` on a member of a cluster, or that of `read`.
     pub async fn read<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         self.store.read(|_| read(self)).await
+    }
+
+    /// Returns the index of the last entry that changed a table catalog, policy, namespace, stream,
+    /// tombstone or calendar of this tenant. As the first step of an [atomic](Self::atomically)
+    /// write, [`Command::CheckRevision`] makes sure that none has changed since.
+    pub fn revision(&self) -> Result<LogIndex> {
+        self.lookup(|view| view.revision())
     }
 
     /// Runs any one command. The named methods do the same, with typed results.

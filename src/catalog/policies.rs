@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use streambook_model::{
     Command, Explanation, Policy, Referrer, ResolvedMaterialization, Result, StreamIdentifier,
-    TableCatalog,
+    TableCatalog, TableCatalogUpdate,
 };
 
 use crate::{
@@ -33,6 +33,12 @@ impl Catalog {
     /// ```
     pub fn register_table_catalog(&self, catalog: TableCatalog) -> Mutation<()> {
         self.mutate(Command::RegisterTableCatalog(catalog), reply::done)
+    }
+
+    /// Sets and removes some settings of a table catalog in one entry, so that no stream is ever
+    /// without it. Refused with `no_such_table_catalog`.
+    pub fn update_table_catalog(&self, update: TableCatalogUpdate) -> Mutation<()> {
+        self.mutate(Command::UpdateTableCatalog(Box::new(update)), reply::done)
     }
 
     /// Removes a table catalog, and returns whether there was one. Policies that name it stay, and

@@ -57,11 +57,24 @@ impl Catalog {
         self.mutate(command, reply::stream)
     }
 
+    /// Makes a drop of this active stream fail with `stream_protected`, and returns its record.
+    pub fn protect_stream(&self, id: &StreamIdentifier) -> Mutation<Arc<StreamMetadata>> {
+        self.mutate(Command::SetStreamProtection { id: id.clone(), protected: true }, reply::stream)
+    }
+
+    /// Allows dropping this active stream again, and returns its record.
+    pub fn unprotect_stream(&self, id: &StreamIdentifier) -> Mutation<Arc<StreamMetadata>> {
+        self.mutate(
+            Command::SetStreamProtection { id: id.clone(), protected: false },
+            reply::stream,
+        )
+    }
+
     /// Deletes an identifier for ever, even one that never named a stream, and returns whether it
     /// had a record. Once this returns, its logs take no more writes, even through open handles.
     ///
     /// With `purge` their data is deleted too, even if an earlier drop kept it. Refused with
-    /// `unsupported` if the storage cannot fence.
+    /// `stream_protected`, or with `unsupported` if the storage cannot fence.
     pub fn drop_stream(&self, id: &StreamIdentifier, purge: bool) -> Mutation<bool> {
         self.mutate(Command::DropStream { id: id.clone(), purge }, reply::found)
     }

@@ -16,7 +16,7 @@ use crate::{
     types::{
         Amendment, Calendar, Cursor, Declaration, FeedFilter, FeedKey, Follower, ForkCause,
         KvLease, Lease, Namespace, NewStream, Observation, Policy, Properties, Severity, Silence,
-        StreamIdentifier, StreamMetadata, Subject, TableCatalog, WorkKind,
+        StreamIdentifier, StreamMetadata, Subject, TableCatalog, TableCatalogUpdate, WorkKind,
     },
 };
 
@@ -151,6 +151,13 @@ pub enum Command {
     EndSilence(SilenceId),
     /// Adds the closures that a calendar lacks, and judges the feeds that name it again.
     AddClosures { name: CalendarName, closed: Vec<String> },
+
+    /// Sets and removes some settings of a registered table catalog.
+    UpdateTableCatalog(Box<TableCatalogUpdate>),
+    /// Forbids dropping an active stream, or allows it again. Replies with its record.
+    SetStreamProtection { id: StreamIdentifier, protected: bool },
+    /// Refuses the whole request if the catalog's revision is above this index.
+    CheckRevision(LogIndex),
 }
 
 /// The commands that a store sends itself.
@@ -187,6 +194,7 @@ impl Command {
             Self::IncreasePartitions { id, .. }
             | Self::ReplaceStreamProperties { id, .. }
             | Self::SetStreamPolicy { id, .. }
+            | Self::SetStreamProtection { id, .. }
             | Self::DropStream { id, .. }
             | Self::Upkeep(UpkeepCommand::Finish { id, .. }) => Some(id),
             _ => None,
@@ -195,7 +203,13 @@ impl Command {
 
     /// Returns whether this never changes anything, so that nobody need be warned of that.
     pub(crate) fn is_guard(&self) -> bool {
-        matches!(self, Self::KvCheck { .. } | Self::KvCheckLease(_) | Self::KvKeepAlive(_))
+        matches!(
+            self,
+            Self::KvCheck { .. }
+                | Self::KvCheckLease(_)
+                | Self::KvKeepAlive(_)
+                | Self::CheckRevision(_)
+        )
     }
 
     /// Counts the declarations, observations, keys and columns that the command lists.
@@ -209,6 +223,9 @@ impl Command {
             Self::SetCalendar(calendar) => calendar.hours.len() + calendar.closed.len(),
             Self::Observe(observations) => observations.len(),
             Self::RemoveNamespaceProperties { keys, .. } => keys.len(),
+            Self::UpdateTableCatalog(update) => {
+                update.remove_connection.len() + update.remove_properties.len()
+            }
             Self::CreateNamespace(namespace) => in_policy(namespace.materialization.as_ref()),
             Self::CreateStream(stream) => in_policy(stream.materialization.as_ref()),
             Self::SetDefaultPolicy(policy)
@@ -369,4 +386,7 @@ pub enum Warning {
         first.to_string()
     )]
     FeedsAhead { first: Box<FeedKey>, count: u64 },
+    /// A policy names a table catalog that is not registered.
+    #[error("the table catalog {0:?} is not registered, so this policy gives no stream a table")]
+    UnregisteredCatalog(String),
 }

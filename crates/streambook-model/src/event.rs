@@ -52,7 +52,7 @@ use crate::{
 pub enum Event {
     /// The entry's tenant was created.
     TenantCreated,
-    /// A table catalog was registered.
+    /// A table catalog was registered, or its settings were updated.
     TableCatalogRegistered { catalog: TableCatalog },
     /// A table catalog was removed. Policies that name it stay.
     TableCatalogUnregistered { name: String },
@@ -193,6 +193,8 @@ pub enum Event {
         #[serde(flatten)]
         change: ObserverChange,
     },
+    /// A stream was protected from being dropped, or its protection was lifted.
+    StreamProtectionChanged { stream: Arc<StreamMetadata> },
 }
 
 /// The replies to a mutation, and a fingerprint that recognises it when it is sent again.
@@ -278,6 +280,7 @@ macro_rules! events_of {
             | Event::StreamGrown { $(stream: $stream,)? .. }
             | Event::StreamPropertiesReplaced { $(stream: $stream,)? .. }
             | Event::StreamPolicyChanged { $(stream: $stream,)? .. }
+            | Event::StreamProtectionChanged { $(stream: $stream,)? .. }
             | Event::StreamDropStarted { $(stream: $stream,)? .. }
             | Event::StreamDropped { $(stream: $stream,)? .. }
     };
@@ -472,6 +475,7 @@ impl EventInternals for Event {
             | Self::StreamGrowthStarted { .. }
             | Self::StreamGrown { .. }
             | Self::StreamPropertiesReplaced { .. }
+            | Self::StreamProtectionChanged { .. }
             | Self::StreamDropStarted { .. } => (Family::Streams, false),
         };
         let families = visible.with(own);
@@ -529,6 +533,8 @@ impl EventInternals for Event {
     }
 
     fn format(&self) -> Format {
+        let replaces =
+            |policy: &Policy| policy.table_naming.as_ref().is_some_and(|it| it.replace.is_some());
         let needs_v2 = match self {
             Self::FormatRaised { .. }
             | Self::ClockRead { .. }
@@ -544,7 +550,16 @@ impl EventInternals for Event {
             | events_of!(kv) => true,
             Self::Declared { declaration } => declaration.calendar.is_some(),
             Self::Observed { observation } => observation.open_time.is_some(),
-            events_of!(streams: stream) => stream.exclusive_logical_name,
+            events_of!(streams: stream) => {
+                matches!(self, Self::StreamProtectionChanged { .. })
+                    || stream.exclusive_logical_name
+                    || stream.protected
+                    || stream.materialization.as_ref().is_some_and(replaces)
+            }
+            events_of!(namespaces: namespace) => {
+                namespace.materialization.as_ref().is_some_and(replaces)
+            }
+            Self::DefaultPolicyChanged { policy } => policy.as_deref().is_some_and(replaces),
             Self::LeaseAcquired { subject, .. } => subject.family == Family::Kv,
             Self::Checkpointed { checkpoint, .. } => checkpoint.receipt.is_some(),
             // A reply or a cursor that needs a later format follows an event that does.
@@ -561,7 +576,9 @@ impl EventInternals for Event {
             | Self::EntryQuarantined { .. }
             | Self::QuarantineLifted { .. }
             | Self::PresenceChanged { .. }
-            | events_of!(policies, namespaces, tombstones) => false,
+            | Self::TableCatalogRegistered { .. }
+            | Self::TableCatalogUnregistered { .. }
+            | events_of!(tombstones) => false,
         };
         if needs_v2 { Format::V2 } else { Format::V1 }
     }

@@ -11,6 +11,10 @@ pub const TEXT_BYTES_MAX: usize = 16 * 1024;
 pub const PROPERTIES_MAX: usize = 10_000;
 /// Bytes of keys and values in one property map.
 pub const PROPERTIES_BYTES_MAX: usize = 1024 * 1024;
+/// Bytes of the characters that a table naming replaces.
+pub const REPLACED_BYTES_MAX: usize = 256;
+/// Bytes in the text that replaces each of them.
+pub const REPLACEMENT_BYTES_MAX: usize = 16;
 /// Partitions of one stream.
 pub const PARTITIONS_MAX: usize = 100_000;
 /// Commands in one atomic entry.

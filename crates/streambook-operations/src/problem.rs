@@ -98,7 +98,7 @@ impl Code {
             | Self::NoSuchRoute
             | Self::Store(
                 NoSuchTenant | NoSuchNamespace | NoSuchStream | NoSuchConsumer | NoSuchProjection
-                | NoSuchLease | NoSuchCalendar,
+                | NoSuchLease | NoSuchCalendar | NoSuchTableCatalog,
             ) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::TooManyRequests => StatusCode::TOO_MANY_REQUESTS,

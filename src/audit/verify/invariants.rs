@@ -172,6 +172,7 @@ impl State {
             | Event::NamespaceDropped { .. }
             | Event::StreamPropertiesReplaced { .. }
             | Event::StreamPolicyChanged { .. }
+            | Event::StreamProtectionChanged { .. }
             | Event::StreamDropStarted { .. }
             | Event::StreamDropped { .. }
             | Event::TombstoneWritten { .. }

@@ -43,6 +43,7 @@ stored_enum!(Event {
     0x35 => StreamPolicyChanged { stream },
     0x36 => StreamDropStarted { stream, log_ids, purge },
     0x37 => StreamDropped { stream },
+    0x38 => StreamProtectionChanged { stream },
     0x40 => TombstoneWritten { identifier, retired_log_ids },
     0x41 => PurgeRequested { identifier },
     0x42 => PurgeFinished { identifier },

@@ -58,6 +58,7 @@ fn lists_of(event: &mut Event) -> Vec<&mut Vec<LogId>> {
         | Event::StreamGrown { stream }
         | Event::StreamPropertiesReplaced { stream, .. }
         | Event::StreamPolicyChanged { stream }
+        | Event::StreamProtectionChanged { stream }
         | Event::StreamDropped { stream } => vec![layout(stream)],
         Event::TombstoneWritten { retired_log_ids, .. } => vec![retired_log_ids],
         Event::ReplyRecorded { receipt, .. } => {

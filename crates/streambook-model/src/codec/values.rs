@@ -23,6 +23,7 @@ stored_struct!(StreamMetadata {
     layout,
     metadata_version,
     exclusive_logical_name as added 0,
+    protected as added 1,
     source_revision,
 });
 stored_struct!(Tombstone { identifier, deleted_at, index, purge_requested, retired_log_ids });
@@ -33,7 +34,8 @@ stored_enum!(WorkKind { 0 => Create, 1 => Grow, 2 => Drop, 3 => Purge });
 
 stored_struct!(TableCatalog { name, kind, connection, properties });
 stored_struct!(TableIdentifier { namespace, name });
-stored_struct!(TableNaming { table_namespace_prefix, table_name_template });
+stored_struct!(TableNaming { replace as added 0, table_namespace_prefix, table_name_template });
+stored_struct!(Replacement { characters, with });
 stored_struct!(Policy {
     catalog_ref,
     table_naming,

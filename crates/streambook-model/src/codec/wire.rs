@@ -64,7 +64,15 @@ stored_struct!(NewStream {
     properties,
     materialization,
     exclusive_logical_name as added 0,
+    protected as added 1,
     source_revision,
+});
+stored_struct!(TableCatalogUpdate {
+    name,
+    connection,
+    properties,
+    remove_connection,
+    remove_properties,
 });
 stored_struct!(Amendment {
     kind,
@@ -78,9 +86,11 @@ stored_struct!(Amendment {
 
 stored_enum!(Command {
     0x01 => CreateTenant,
+    0x02 => CheckRevision(revision),
     0x10 => RegisterTableCatalog(catalog),
     0x11 => UnregisterTableCatalog { name },
     0x12 => SetDefaultPolicy(policy),
+    0x13 => UpdateTableCatalog(update),
     0x20 => CreateNamespace(namespace),
     0x21 => DropNamespace { name },
     0x22 => SetNamespaceProperties { name, properties },
@@ -91,6 +101,7 @@ stored_enum!(Command {
     0x32 => ReplaceStreamProperties { id, properties, source_revision },
     0x33 => SetStreamPolicy { id, policy },
     0x34 => DropStream { id, purge },
+    0x35 => SetStreamProtection { id, protected },
     0x50 => Declare { declarations, sync },
     0x51 => Release { keys, binding },
     0x52 => ReleaseBinding(binding),
@@ -140,6 +151,7 @@ stored_enum!(Warning {
     4 => LogicalNameChanged { from, to },
     5 => StepChangedNothing { step },
     6 => FeedsAhead { first, count },
+    7 => UnregisteredCatalog(name),
 });
 stored_enum!(Layer { 0 => Default, 1 => Namespace, 2 => Stream });
 
@@ -181,6 +193,9 @@ stored_enum!(Error {
     34 => UpgradeRequired { required, current },
     35 => NoSuchCalendar(name),
     36 => CalendarInUse { name, feed },
+    37 => StreamProtected(id),
+    38 => NoSuchTableCatalog(name),
+    39 => RevisionConflict { expected, actual },
 });
 stored_enum!(ObjectKind {
     0 => Tenant, 1 => Namespace, 2 => Stream, 3 => TableCatalog, 4 => Path, 5 => LogicalName,

@@ -84,7 +84,9 @@ impl Decision<'_> {
     fn decide_command(&mut self, command: Command) -> Result<Reply> {
         match command {
             Command::CreateTenant => self.create_tenant(),
+            Command::CheckRevision(expected) => self.check_revision(expected),
             Command::RegisterTableCatalog(catalog) => self.register_table_catalog(catalog),
+            Command::UpdateTableCatalog(update) => self.update_table_catalog(&update),
             Command::UnregisterTableCatalog { name } => self.unregister_table_catalog(name),
             Command::SetDefaultPolicy(policy) => self.set_default_policy(policy.map(|it| *it)),
 
@@ -107,6 +109,9 @@ impl Decision<'_> {
             }
             Command::SetStreamPolicy { id, policy } => {
                 self.set_stream_policy(id, policy.map(|it| *it))
+            }
+            Command::SetStreamProtection { id, protected } => {
+                self.set_stream_protection(&id, protected)
             }
             Command::DropStream { id, purge } => self.drop_stream(id, purge),
 
@@ -217,6 +222,11 @@ impl Decision<'_> {
         if let Some(policy) = policy {
             policy.validate()?;
             self.warnings.extend(policy.warnings(layer));
+            if let Some(name) = &policy.catalog_ref
+                && self.view.table_catalog(name)?.is_none()
+            {
+                self.warnings.push(Warning::UnregisteredCatalog(name.clone()));
+            }
             self.warn_about_secrets(&policy.connection_overrides);
         }
         Ok(())

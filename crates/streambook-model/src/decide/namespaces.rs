@@ -7,8 +7,9 @@ use crate::{
     command::Reply,
     error::{Error, ObjectKind, Result},
     event::Event,
+    ids::LogIndex,
     resolve::Layer,
-    types::{Namespace, Policy, Properties, TableCatalog},
+    types::{Namespace, Policy, Properties, TableCatalog, TableCatalogUpdate},
     view::PageRequest,
 };
 
@@ -20,6 +21,14 @@ impl Decision<'_> {
         self.emit(Event::TenantCreated)
     }
 
+    pub(super) fn check_revision(&self, expected: LogIndex) -> Result<Reply> {
+        let actual = self.view.revision()?;
+        if actual > expected {
+            return Err(Error::RevisionConflict { expected, actual });
+        }
+        Ok(Reply::Done)
+    }
+
     pub(super) fn register_table_catalog(&mut self, catalog: TableCatalog) -> Result<Reply> {
         catalog.validate()?;
         if self.view.table_catalog(&catalog.name)?.is_some() {
@@ -27,6 +36,27 @@ impl Decision<'_> {
         }
         self.warn_about_secrets(&catalog.connection);
         self.warn_about_secrets(&catalog.properties);
+        self.emit(Event::TableCatalogRegistered { catalog })
+    }
+
+    pub(super) fn update_table_catalog(&mut self, update: &TableCatalogUpdate) -> Result<Reply> {
+        let before = self.view.table_catalog(&update.name)?;
+        let before = before.ok_or_else(|| Error::NoSuchTableCatalog(update.name.clone()))?;
+        let mut catalog = TableCatalog::clone(&before);
+        for (map, set, removed) in [
+            (&mut catalog.connection, &update.connection, &update.remove_connection),
+            (&mut catalog.properties, &update.properties, &update.remove_properties),
+        ] {
+            set.validate()?;
+            remove_keys(map, removed);
+            map.extend(set);
+            self.warn_about_secrets(set);
+        }
+        catalog.validate()?;
+        if catalog == *before {
+            return Ok(Reply::Done);
+        }
+        // An event carries the whole record, so a follower needs no other kind to keep up.
         self.emit(Event::TableCatalogRegistered { catalog })
     }
 
@@ -77,8 +107,7 @@ impl Decision<'_> {
         name: &str,
         keys: &[String],
     ) -> Result<Reply> {
-        let keys: BTreeSet<&str> = keys.iter().map(String::as_str).collect();
-        self.change_namespace(name, |it| it.properties.retain(|key, _| !keys.contains(key)))
+        self.change_namespace(name, |it| remove_keys(&mut it.properties, keys))
     }
 
     pub(super) fn set_namespace_policy(
@@ -109,4 +138,9 @@ impl Decision<'_> {
             Ok(Reply::Done)
         }
     }
+}
+
+fn remove_keys(properties: &mut Properties, keys: &[String]) {
+    let keys: BTreeSet<&str> = keys.iter().map(String::as_str).collect();
+    properties.retain(|key, _| !keys.contains(key));
 }

@@ -143,6 +143,19 @@ impl Decision<'_> {
         self.emit(Event::StreamPolicyChanged { stream: Arc::new(stream) })
     }
 
+    pub(super) fn set_stream_protection(
+        &mut self,
+        id: &StreamIdentifier,
+        protected: bool,
+    ) -> Result<Reply> {
+        let current = self.view.load_stream(id)?;
+        if current.protected == protected {
+            return Ok(Reply::Stream(current));
+        }
+        let stream = StreamMetadata { protected, ..next_version(&current) };
+        self.emit_stream(stream, |stream| Event::StreamProtectionChanged { stream })
+    }
+
     pub(super) fn drop_stream(&mut self, id: StreamIdentifier, purge: bool) -> Result<Reply> {
         id.validate()?;
         if self.requirements.fencing == Fencing::Unsupported {
@@ -159,6 +172,10 @@ impl Decision<'_> {
             }
             return Ok(Reply::Found(false));
         };
+        // Only an active stream can be unprotected, so a create that never finishes can be dropped.
+        if record.protected && record.state == LifecycleState::Active {
+            return Err(Error::StreamProtected(id));
+        }
         // A repeated drop is logged again only if it adds the purge. A drop during a growth also
         // covers the logs that were being added.
         let (log_ids, purge, is_new_request) = match self.view.unfinished_change(&id)? {

@@ -61,6 +61,8 @@ pub enum ErrorCode {
     UpgradeRequired,
     NoSuchCalendar,
     CalendarInUse,
+    StreamProtected,
+    NoSuchTableCatalog,
 }
 
 // The check of compatibility compares signatures as text, and a release had this lifetime's name.
@@ -81,9 +83,9 @@ impl<'_enum> From<&'_enum Error> for ErrorCode {
             Error::LimitExceeded { .. } => Self::LimitExceeded,
             Error::Unsupported(_) => Self::Unsupported,
             Error::LogFenced(_) => Self::LogFenced,
-            Error::VersionConflict { .. } | Error::KeyVersionConflict { .. } => {
-                Self::VersionConflict
-            }
+            Error::VersionConflict { .. }
+            | Error::KeyVersionConflict { .. }
+            | Error::RevisionConflict { .. } => Self::VersionConflict,
             Error::IdempotencyConflict { .. } => Self::IdempotencyConflict,
             Error::Lagging { .. } => Self::Lagging,
             Error::InvalidCursor(_) => Self::InvalidCursor,
@@ -106,6 +108,8 @@ impl<'_enum> From<&'_enum Error> for ErrorCode {
             Error::UpgradeRequired { .. } => Self::UpgradeRequired,
             Error::NoSuchCalendar(_) => Self::NoSuchCalendar,
             Error::CalendarInUse { .. } => Self::CalendarInUse,
+            Error::StreamProtected(_) => Self::StreamProtected,
+            Error::NoSuchTableCatalog(_) => Self::NoSuchTableCatalog,
         }
     }
 }

@@ -165,6 +165,16 @@ pub enum Error {
     #[error("calendar {:?} is in use, such as by feed {:?}", .name.as_str(), .feed.to_string())]
     #[non_exhaustive]
     CalendarInUse { name: CalendarName, feed: Box<FeedKey> },
+    /// The stream is protected from being dropped.
+    #[error("stream {:?} is protected, and cannot be dropped until it is unprotected", .0.to_string())]
+    StreamProtected(StreamIdentifier),
+    /// No table catalog of this name is registered.
+    #[error("there is no table catalog {0:?}")]
+    NoSuchTableCatalog(String),
+    /// The catalog changed since the caller read it. Its code is `version_conflict`.
+    #[error("the catalog changed at index {actual}, after revision {expected} was read")]
+    #[non_exhaustive]
+    RevisionConflict { expected: LogIndex, actual: LogIndex },
 }
 
 fn describe_expected(version: LogIndex) -> String {

@@ -196,6 +196,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         | Event::ProjectionRebuilt { .. }
         | Event::StreamPropertiesReplaced { .. }
         | Event::StreamPolicyChanged { .. }
+        | Event::StreamProtectionChanged { .. }
         | Event::StreamDropped { .. }
         | Event::TombstoneWritten { .. }
         | Event::PurgeFinished { .. }

@@ -5,7 +5,7 @@ use crate::{
     entry::Entry,
     error::Result,
     event::{Event, events_of},
-    ids::{LogId, TenantName},
+    ids::{LogId, LogIndex, TenantName},
     rows::{Key, Rows, TypedKey},
     types::{
         Namespace, StreamIdentifier, StreamMetadata, TableCatalog, Tenant, UnfinishedWork, WorkKind,
@@ -18,6 +18,11 @@ pub(crate) fn tenants() -> Key {
 
 pub(crate) fn tenant(name: &TenantName) -> TypedKey<Tenant> {
     tenants().text(name).typed()
+}
+
+/// The last entry that changed a table catalog, policy, namespace, stream, tombstone or calendar.
+pub(crate) fn revision(tenant: &TenantName) -> TypedKey<LogIndex> {
+    Key::new(b'R').text(tenant).typed()
 }
 
 pub(crate) fn table_catalogs(tenant: &TenantName) -> Key {
@@ -89,6 +94,20 @@ pub(crate) fn unfinished_work(
     unfinished_changes(tenant).stream(id).typed()
 }
 
+pub(super) fn record_revision(entry: &Entry, rows: &mut Rows<'_>) {
+    let is_revision = |event: &Event| {
+        matches!(
+            event,
+            events_of!(policies, namespaces, streams, tombstones)
+                | Event::CalendarSet { .. }
+                | Event::CalendarRemoved { .. }
+        )
+    };
+    if entry.events.iter().any(is_revision) {
+        rows.write(revision(&entry.tenant), &entry.index);
+    }
+}
+
 pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result<()> {
     let tenant_name = &entry.tenant;
     match event {
@@ -146,7 +165,8 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
                 rows.put_logical_name();
             }
         }
-        Event::StreamPolicyChanged { stream: record } => {
+        Event::StreamPolicyChanged { stream: record }
+        | Event::StreamProtectionChanged { stream: record } => {
             rows.write(stream(tenant_name, &record.identifier), record);
         }
         Event::StreamDropStarted { stream, log_ids, purge } => {

@@ -1,5 +1,5 @@
-//! The `history` projection: which entries touched a stream, which streams ever had a logical name,
-//! and the past of each feed and calendar.
+//! The `history` projection: which entries touched a stream or the layers above it, which streams
+//! ever had a logical name, and the past of each feed and calendar.
 //!
 //! It never reads or removes a row, so that snapshots can share its older rows.
 
@@ -56,6 +56,15 @@ pub(crate) fn entries_of_stream(tenant: &TenantName, id: &StreamIdentifier) -> K
     Key::new(b'H').text(tenant).stream(id)
 }
 
+/// The prefix of the rows that list the entries that changed a namespace's policy or, without a
+/// namespace, the default policy or a table catalog.
+pub(crate) fn entries_of_layer(tenant: &TenantName, namespace: Option<&str>) -> Key {
+    match namespace {
+        Some(namespace) => Key::new(b'N').text(tenant).text(namespace),
+        None => Key::new(b'P').text(tenant),
+    }
+}
+
 /// The prefix of the rows that list the streams that ever had this logical name.
 pub(crate) fn name_holders(tenant: &TenantName, namespace: &str, logical_name: &str) -> Key {
     Key::new(b'B').text(tenant).text(namespace).bytes(&alias_hash(logical_name))
@@ -101,6 +110,12 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) {
                 rows.write(row_key.typed(), &Version { index, at, value: calendar.clone() });
             }
             events_of!(streams, tombstones) => add_stream_event(entry, event, rows),
+            events_of!(policies) => add_entry(entries_of_layer(tenant, None), index, rows),
+            Event::NamespaceCreated { namespace }
+            | Event::NamespacePolicyChanged { namespace }
+            | Event::NamespaceDropped { namespace } => {
+                add_entry(entries_of_layer(tenant, Some(&namespace.name)), index, rows);
+            }
             Event::PresenceChanged { .. }
             | Event::DeclarationConfirmed { .. }
             | Event::FeedAhead { .. }
@@ -110,7 +125,8 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) {
             | Event::SilenceEnded { .. }
             | Event::ObserverLost { .. }
             | Event::ObserverReturned { .. }
-            | events_of!(store, policies, namespaces, followers, kv) => {}
+            | Event::NamespacePropertiesChanged { .. }
+            | events_of!(store, followers, kv) => {}
         }
     }
 }
@@ -125,10 +141,13 @@ fn add_sample(entry: &Entry, now: UnixMs, observation: &Observation, rows: &mut 
     rows.write(row_key.number(!entry.index.get()).typed(), &sample);
 }
 
+fn add_entry(entries: Key, index: LogIndex, rows: &mut Rows<'_>) {
+    rows.write(entries.number(index.get()).typed(), &index);
+}
+
 fn add_stream_event(entry: &Entry, event: &Event, rows: &mut Rows<'_>) {
     let (_, Some(id)) = Scope::names_in(event) else { return };
-    let entry_key = entries_of_stream(&entry.tenant, id).number(entry.index.get());
-    rows.write::<LogIndex>(entry_key.typed(), &entry.index);
+    add_entry(entries_of_stream(&entry.tenant, id), entry.index, rows);
 
     if let Event::StreamCreated { stream }
     | Event::StreamPropertiesReplaced { stream, previous_logical_name: Some(_) } = event

@@ -90,6 +90,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         | Event::StreamCreateStarted { .. }
         | Event::StreamGrowthStarted { .. }
         | Event::StreamGrown { .. }
+        | Event::StreamProtectionChanged { .. }
         | events_of!(store, tombstones, feeds, followers, kv) => {}
     }
     Ok(())

@@ -82,14 +82,18 @@ impl Applier for BuiltIn {
     fn version(&self) -> u32 {
         match self {
             Self::Tombstones | Self::Materialization => 1,
-            Self::Catalog | Self::Bookkeeping | Self::History => 2,
+            Self::Bookkeeping => 2,
+            Self::Catalog | Self::History => 3,
             Self::Presence => 4,
         }
     }
 
     fn apply(&self, entry: &Entry, rows: &mut Rows<'_>) -> Result<(), BoxError> {
         match self {
-            Self::Catalog => apply_each(entry, rows, catalog::apply),
+            Self::Catalog => {
+                catalog::record_revision(entry, rows);
+                apply_each(entry, rows, catalog::apply)
+            }
             Self::Tombstones => apply_each(entry, rows, tombstones::apply),
             Self::Materialization => apply_each(entry, rows, materialization::apply),
             Self::Presence => presence::apply(entry, rows),

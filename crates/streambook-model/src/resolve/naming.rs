@@ -1,11 +1,12 @@
 //! Expands a table name template.
 
-use std::{cell::LazyCell, collections::BTreeMap};
+use std::{borrow::Cow, cell::LazyCell, collections::BTreeMap};
 
 use crate::{
     check::check_limit,
     error::{Error, Result},
-    types::{Properties, StreamIdentifier, TableIdentifier, TableNaming},
+    secrets::is_secret,
+    types::{Properties, Replacement, StreamIdentifier, TableIdentifier, TableNaming},
 };
 
 enum Token<'a> {
@@ -55,8 +56,9 @@ impl TableNaming {
     /// The table of a stream with these properties.
     ///
     /// # Errors
-    /// A variable is unknown, a property is missing or blank, or a name comes out blank or longer
-    /// than [`PROPERTIES_BYTES_MAX`](crate::limits::PROPERTIES_BYTES_MAX).
+    /// A variable is unknown, a property is missing or blank, characters of a secret would be
+    /// replaced, or a name comes out blank or longer than
+    /// [`PROPERTIES_BYTES_MAX`](crate::limits::PROPERTIES_BYTES_MAX).
     pub fn expand(
         &self,
         id: &StreamIdentifier,
@@ -75,14 +77,21 @@ impl TableNaming {
         let property = |key| by_key.get(key).copied().filter(|value| !value.trim().is_empty());
         let mut name = String::new();
         for token in tokens(&self.table_name_template) {
-            name.push_str(match token {
-                Token::Literal(text) => text,
-                Token::Namespace => &id.namespace,
-                Token::Name => &id.name,
-                Token::LogicalName => &logical_name,
-                Token::Property(key) => property(key).ok_or_else(|| {
-                    unusable(format!("needs the property {key:?}, which is missing or blank"))
-                })?,
+            name.push_str(&match token {
+                Token::Literal(text) => Cow::Borrowed(text),
+                Token::Namespace => self.replaced(&id.namespace),
+                Token::Name => self.replaced(&id.name),
+                Token::LogicalName => self.replaced(&logical_name),
+                Token::Property(key) => {
+                    let value = property(key).ok_or_else(|| {
+                        unusable(format!("needs the property {key:?}, which is missing or blank"))
+                    })?;
+                    // Redaction could no longer recognise the secret in the name.
+                    if self.replace.is_some() && is_secret(key, value) {
+                        return Err(unusable(format!("would alter the secret in {key:?}")));
+                    }
+                    self.replaced(value)
+                }
                 Token::Unknown(variable) => {
                     return Err(unusable(format!("has the unknown variable {variable:?}")));
                 }
@@ -92,11 +101,21 @@ impl TableNaming {
         if name.trim().is_empty() {
             return Err(unusable("gives a blank name".to_owned()));
         }
-        let namespace = self.table_namespace_prefix.as_ref().unwrap_or(&id.namespace);
+        let prefix = self.table_namespace_prefix.as_deref();
+        let namespace = prefix.map_or_else(|| self.replaced(&id.namespace), Cow::Borrowed);
         if namespace.is_empty() {
             return Err(unusable("comes with an empty table namespace".to_owned()));
         }
         Ok(TableIdentifier::new(namespace, name))
+    }
+
+    fn replaced<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match &self.replace {
+            Some(Replacement { characters, with }) => {
+                Cow::Owned(text.replace(|it| characters.contains(it), with))
+            }
+            None => Cow::Borrowed(text),
+        }
     }
 
     pub(super) fn unknown_variables(&self) -> impl Iterator<Item = &str> {

@@ -9,7 +9,7 @@ use crate::{
     check::{check_limit, check_name},
     error::{Error, Result},
     limits::{NAME_BYTES_MAX, PROPERTIES_MAX, TEXT_BYTES_MAX},
-    types::{Properties, TableIdentifier, TableNaming},
+    types::{Properties, Replacement, TableIdentifier, TableNaming},
 };
 
 /// Whether, where and how a stream becomes a table. The empty policy differs from having none.
@@ -306,11 +306,13 @@ impl Policy {
         for name in references.chain(checked_list(&self.primary_key)?) {
             check_limit("bytes in a name in a policy", name.len(), NAME_BYTES_MAX)?;
         }
-        if let Some(TableNaming { table_name_template: template, .. }) = &self.table_naming {
+        if let Some(TableNaming { table_name_template: template, replace, .. }) = &self.table_naming
+        {
             check_limit("bytes in a table name template", template.len(), TEXT_BYTES_MAX)?;
             if template.is_empty() {
                 return Err(Error::invalid("the table name template is empty"));
             }
+            replace.iter().try_for_each(Replacement::validate)?;
         }
         if let Some(table) = &self.table_identifier {
             check_name("table namespace", &table.namespace)?;

@@ -259,6 +259,9 @@ pub struct NewStream {
     /// namespace can have it.
     #[setters(into = false)]
     pub exclusive_logical_name: bool,
+    /// It cannot be dropped until it is unprotected.
+    #[setters(into = false)]
+    pub protected: bool,
 }
 
 impl NewStream {
@@ -273,6 +276,7 @@ impl NewStream {
             materialization: None,
             source_revision: None,
             exclusive_logical_name: false,
+            protected: false,
         }
     }
 
@@ -337,6 +341,9 @@ pub struct StreamMetadata {
     /// Whether its logical name cannot change, and no other stream of its namespace can have it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exclusive_logical_name: bool,
+    /// Whether a drop is refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protected: bool,
 }
 
 impl StreamMetadata {
@@ -354,6 +361,7 @@ impl StreamMetadata {
             metadata_version: MetadataVersion::new(1),
             source_revision: stream.source_revision,
             exclusive_logical_name: stream.exclusive_logical_name,
+            protected: stream.protected,
         }
     }
 

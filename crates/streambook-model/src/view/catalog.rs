@@ -20,6 +20,11 @@ use crate::{
 };
 
 impl View<'_> {
+    /// The last entry that changed a table catalog, policy, namespace, stream, tombstone or calendar.
+    pub fn revision(&self) -> Result<LogIndex> {
+        Ok(self.rows[Catalog].read(&catalog::revision(self.tenant))?.unwrap_or(LogIndex::ZERO))
+    }
+
     /// The table catalog of this name.
     pub fn table_catalog(&self, name: &str) -> Result<Option<Arc<TableCatalog>>> {
         self.rows[Catalog].shared(&catalog::table_catalog(self.tenant, name))

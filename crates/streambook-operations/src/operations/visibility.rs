@@ -31,6 +31,7 @@ pub(super) fn is_event_visible(event: &Event, is_operator: bool) -> bool {
         | Event::StreamGrown { .. }
         | Event::StreamPropertiesReplaced { .. }
         | Event::StreamPolicyChanged { .. }
+        | Event::StreamProtectionChanged { .. }
         | Event::StreamDropStarted { .. }
         | Event::StreamDropped { .. }
         | Event::TombstoneWritten { .. }

@@ -117,7 +117,7 @@ impl RequestGenerator<'_> {
         let kind = if self.catalog.streams.is_empty() {
             self.choices.pick(&[0, 0, 0, 11])
         } else {
-            self.choices.below(12)
+            self.choices.below(13)
         };
         let id = if kind < 3 { values::identifier(&mut self.choices) } else { self.stream() };
         let choices = &mut self.choices;
@@ -133,6 +133,7 @@ impl RequestGenerator<'_> {
                 source_revision: choices.pick(&[0, 1, 2, 3, u64::MAX]),
             },
             8 | 9 => Command::SetStreamPolicy { id, policy: policy_or_none(choices) },
+            12 => Command::SetStreamProtection { id, protected: choices.flip() },
             _ => Command::DropStream { id, purge: choices.flip() },
         }
     }
@@ -157,10 +158,22 @@ impl RequestGenerator<'_> {
 
     fn tenant_command(&mut self) -> Command {
         let choices = &mut self.choices;
-        match choices.below(12) {
+        match choices.below(16) {
             0..6 => Command::RegisterTableCatalog(values::table_catalog(choices)),
             6..9 => Command::SetDefaultPolicy(policy_or_none(choices)),
             9 | 10 => Command::UnregisterTableCatalog { name: values::catalog_name(choices) },
+            11..14 => {
+                let TableCatalog { name, connection, properties, .. } =
+                    values::table_catalog(choices);
+                let key = |choices: &mut Choices<'_>| values::property(choices).0;
+                let update = TableCatalogUpdate::new(name)
+                    .with_connection(connection)
+                    .with_properties(properties)
+                    .with_remove_connection(choices.up_to(2, key))
+                    .with_remove_properties(choices.up_to(2, key));
+                Command::UpdateTableCatalog(Box::new(update))
+            }
+            14 => Command::CheckRevision(choices.pick(&[self.head, self.head.previous()])),
             _ => Command::CreateTenant,
         }
     }

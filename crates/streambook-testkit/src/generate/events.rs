@@ -144,6 +144,9 @@ fn stream_event(choices: &mut Choices<'_>, kind: EventKind) -> Option<Event> {
             previous_logical_name: choices.maybe(2, values::namespace_name),
             stream: record(choices),
         },
+        EventKind::StreamProtectionChanged => {
+            Event::StreamProtectionChanged { stream: record(choices) }
+        }
         EventKind::StreamPolicyChanged => Event::StreamPolicyChanged { stream: record(choices) },
         EventKind::StreamDropStarted => Event::StreamDropStarted {
             log_ids: log_ids(choices),

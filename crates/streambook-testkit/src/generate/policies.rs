@@ -41,6 +41,9 @@ fn naming(choices: &mut Choices<'_>) -> TableNaming {
     let mut naming = TableNaming::new(template);
     naming.table_namespace_prefix =
         choices.maybe_of(&["p", "${stream.name}", " ", ""]).map(Into::into);
+    naming.replace = choices.maybe(4, |choices| {
+        Replacement::new(choices.pick(&["a", "b/t", "b", ""]), choices.pick(&["_", "A", ""]))
+    });
     naming
 }
 

@@ -135,6 +135,7 @@ pub(super) fn new_stream(choices: &mut Choices<'_>, id: StreamIdentifier) -> New
     }
     stream.source_revision = choices.maybe(4, |choices| choices.pick(&[0, 2]));
     stream.exclusive_logical_name = choices.one_in(3);
+    stream.protected = choices.one_in(8);
     stream.materialization = choices.maybe(2, policy);
     stream
 }

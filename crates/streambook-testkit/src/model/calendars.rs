@@ -44,7 +44,7 @@ impl Execution<'_> {
         DailyHours::of(calendar).ok_or(InvalidArgument)?;
         self.require_format_2()?;
         if self.catalog.calendars.get(&calendar.name) != Some(calendar) {
-            self.change().calendars.insert(calendar.name.clone(), calendar.clone());
+            self.revise().calendars.insert(calendar.name.clone(), calendar.clone());
         }
         self.catalog.measure_all();
         Ok(Value::Null)
@@ -63,7 +63,7 @@ impl Execution<'_> {
         let mut unreleased = self.catalog.declared.values().filter(|it| !it.deleted);
         require(unreleased.all(|it| it.calendar.as_ref() != Some(name)), CalendarInUse)?;
         let exists = self.catalog.calendars.contains_key(name);
-        Ok(json!(exists && self.change().calendars.remove(name).is_some()))
+        Ok(json!(exists && self.revise().calendars.remove(name).is_some()))
     }
 }
 

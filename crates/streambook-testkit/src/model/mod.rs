@@ -62,6 +62,7 @@ struct IssuedIds {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Catalog {
     created_at: Option<UnixMs>,
+    revision: LogIndex,
     table_catalogs: BTreeMap<String, TableCatalog>,
     default_policy: Option<Policy>,
     pub(crate) namespaces: BTreeMap<String, Namespace>,
@@ -250,6 +251,18 @@ impl Execution<'_> {
     fn change(&mut self) -> &mut Catalog {
         *self.wrote = true;
         self.catalog
+    }
+
+    /// Like [`change`](Self::change), for a record that the revision covers.
+    fn revise(&mut self) -> &mut Catalog {
+        self.catalog.revision = self.head.next();
+        self.change()
+    }
+
+    /// Refuses a policy that is about to be logged, if the store's format has no place for it.
+    fn require_place_for(&self, policy: Option<&Policy>) -> Outcome<()> {
+        let replace = policy.and_then(|it| it.table_naming.as_ref()?.replace.as_ref());
+        replace.map_or(Ok(()), |_| self.require_format_2())
     }
 
     fn require_format_2(&self) -> Outcome<()> {

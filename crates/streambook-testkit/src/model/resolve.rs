@@ -63,6 +63,13 @@ fn merge_over(mut own: Value, baseline: &Value) -> Value {
 
 fn expand(naming: &TableNaming, stream: &Stream) -> Outcome {
     let NewStream { id, properties, .. } = &stream.spec;
+    let replaced = |text: &str| match &naming.replace {
+        Some(it) => Vec::from_iter(text.split(|c| it.characters.contains(c))).join(&it.with),
+        None => text.to_owned(),
+    };
+    let is_usable = |key, value| {
+        !is_blank(value) && (naming.replace.is_none() || !secrets::is_secret(key, value))
+    };
     let mut name = String::new();
     let mut rest = naming.table_name_template.as_str();
     while let Some(first) = rest.chars().next() {
@@ -72,18 +79,17 @@ fn expand(naming: &TableNaming, stream: &Stream) -> Outcome {
             rest = &rest[first.len_utf8()..];
             continue;
         };
-        name += match variable {
+        name += &replaced(match variable {
             "stream.namespace" => &id.namespace,
             "stream.name" => &id.name,
             "stream.logicalName" => stream.logical_name(),
             _ => (variable.strip_prefix("stream.property."))
-                .and_then(|key| properties.get(key))
-                .filter(|value| !is_blank(value))
+                .and_then(|key| properties.get(key).filter(|&value| is_usable(key, value)))
                 .ok_or(InvalidArgument)?,
-        };
+        });
         rest = after;
     }
-    let namespace = naming.table_namespace_prefix.as_ref().unwrap_or(&id.namespace);
+    let namespace = naming.table_namespace_prefix.clone().unwrap_or(replaced(&id.namespace));
     require(!is_blank(&name) && !namespace.is_empty(), InvalidArgument)?;
     Ok(json!({ "namespace": namespace, "name": name }))
 }

@@ -60,6 +60,8 @@ pub(super) fn policy(policy: Option<&Policy>) -> Outcome<()> {
     policy.catalog_ref.as_deref().map_or(Ok(()), check_length)?;
     let naming = policy.table_naming.as_ref();
     require(naming.is_none_or(|it| !it.table_name_template.is_empty()), InvalidArgument)?;
+    let replace = naming.and_then(|it| it.replace.as_ref());
+    require(replace.is_none_or(|it| !it.characters.is_empty()), InvalidArgument)?;
     let mut names = Vec::new();
     names.extend(policy.table_identifier.iter().flat_map(|it| [&it.namespace, &it.name]));
     if let Some(table) = &policy.table {

@@ -75,6 +75,7 @@ impl Stream {
             "materialization": spec.materialization,
             "source_revision": spec.source_revision,
             "exclusive_logical_name": spec.exclusive_logical_name.then_some(true),
+            "protected": spec.protected.then_some(true),
             "state": self.state,
             "layout": { "partitioning": counted, "log_ids": logs },
             "metadata_version": self.version,
@@ -155,6 +156,7 @@ impl Execution<'_> {
                 self.replace(id, properties, *source_revision)
             }
             Command::SetStreamPolicy { id, policy } => self.set_policy(id, policy.as_deref()),
+            Command::SetStreamProtection { id, protected } => self.protect(id, *protected),
             Command::DropStream { id, purge } => self.drop_stream(id, *purge),
             Command::Upkeep(UpkeepCommand::Finish { id, kind, log_ids }) => {
                 Ok(json!(self.finish(id, *kind, log_ids)))
@@ -184,9 +186,10 @@ impl Execution<'_> {
         let before = self.catalog.streams.get(&new.id);
         require(before.is_none_or(|it| it.resumes_as(new, count)), AlreadyExists)?;
         self.require_free_name(new)?;
-        if new.exclusive_logical_name {
+        if new.exclusive_logical_name || new.protected {
             self.require_format_2()?;
         }
+        self.require_place_for(new.materialization.as_ref())?;
 
         let (mut logs, version) =
             before.map_or((Vec::new(), 1), |it| (it.logs.clone(), it.version + 1));
@@ -245,14 +248,26 @@ impl Execution<'_> {
     fn set_policy(&mut self, id: &StreamIdentifier, policy: Option<&Policy>) -> Outcome {
         rules::policy(policy)?;
         let mut stream = self.catalog.active(id).map_err(|_| NoSuchStream)?.clone();
+        self.require_place_for(policy)?;
         stream.spec.materialization = policy.cloned();
         self.store(Stream { version: stream.version + 1, ..stream });
         Ok(Value::Null)
     }
 
+    fn protect(&mut self, id: &StreamIdentifier, protected: bool) -> Outcome {
+        let mut stream = self.catalog.active(id)?.clone();
+        if stream.spec.protected != protected {
+            self.require_format_2()?;
+            stream.spec.protected = protected;
+            stream = self.store(Stream { version: stream.version + 1, ..stream });
+        }
+        Ok(stream.to_json())
+    }
+
     fn drop_stream(&mut self, id: &StreamIdentifier, purge: bool) -> Outcome {
         rules::identifier(id)?;
         require(self.requirements.fencing != Fencing::Unsupported, Unsupported)?;
+        require(!self.catalog.active(id).is_ok_and(|it| it.spec.protected), StreamProtected)?;
         let record = self.catalog.streams.get(id).cloned();
         match (&record, self.catalog.tombstones.get_mut(id)) {
             (_, Some(tombstone)) if purge && !tombstone.purge_requested => {
@@ -315,7 +330,7 @@ impl Execution<'_> {
 
     fn touch(&mut self, id: &StreamIdentifier) -> &mut StreamHistory {
         let index = self.head.next();
-        let history = self.change().histories.entry(id.clone()).or_default();
+        let history = self.revise().histories.entry(id.clone()).or_default();
         history.entries.insert(index);
         history
     }

@@ -27,7 +27,7 @@ fn assert_every_kind(logs: &[Vec<Entry>]) {
 
 #[test]
 fn commands_produce_every_kind_of_event() {
-    assert_every_kind(&sample(generate::logs(96), 96));
+    assert_every_kind(&sample(generate::logs(96), 192));
 }
 
 #[test]
@@ -75,6 +75,8 @@ fn scripts_meet_every_refusal_and_yet_mostly_succeed() {
         UpgradeRequired,
         NoSuchCalendar,
         CalendarInUse,
+        StreamProtected,
+        NoSuchTableCatalog,
     ];
     assert!(accepted.len() > codes.len(), "{} accepted, {} refused", accepted.len(), codes.len());
     assert_eq!(HashSet::<_>::from_iter(codes), HashSet::from(expected));

@@ -116,7 +116,7 @@ fn a_digest_is_blake3_as_documented() {
 #[test]
 fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
     let golden = [
-        (BuiltIn::Catalog, 2, "e448dad992bb60b96f13012de33c8dd6914eeb1a6573686d42c59ee6d1511239"),
+        (BuiltIn::Catalog, 3, "3a01353a82d110dd7d0d183459bd99d48c7cff1c68411321218f23155e630bcf"),
         (
             BuiltIn::Tombstones,
             1,
@@ -133,7 +133,7 @@ fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
             2,
             "aa9e890a93548798b6da29f4454b6bb1341a83447e4012095b6807c984e288d7",
         ),
-        (BuiltIn::History, 2, "c39b566454c92428553503a404bc14c773435c0129fc78a71e6d7f10043c17eb"),
+        (BuiltIn::History, 3, "7ccf2d59789468c073136e8befe1773419cd532e23ec5ee2f3fbb73bca281743"),
     ];
     let state = replayed();
     let actual = BuiltIn::ALL.iter().map(|&it| (it, it.version(), digest(state.rows(it)).unwrap()));
@@ -290,5 +290,5 @@ fn the_limits_that_decoding_and_applying_use_are_part_of_the_format() {
     assert_eq!((limits::NAME_BYTES_MAX, ENTRY_BYTES_MAX), (1 << 10, 1 << 26));
     assert_eq!((BuiltIn::Bookkeeping.version(), limits::IDEMPOTENCY_WINDOW.as_secs()), (2, 86_400));
     assert_eq!((BuiltIn::Presence.version(), limits::CLOCK_SKEW_MAX.as_secs()), (4, 300));
-    assert_eq!((BuiltIn::History.version(), limits::CLOCK_SKEW_MAX.as_secs()), (2, 300));
+    assert_eq!((BuiltIn::History.version(), limits::CLOCK_SKEW_MAX.as_secs()), (3, 300));
 }

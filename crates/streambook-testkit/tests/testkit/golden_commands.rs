@@ -134,6 +134,22 @@ fn on_call_commands() -> Vec<Command> {
     ]
 }
 
+fn change_commands() -> Vec<Command> {
+    let update = TableCatalogUpdate::new("lake")
+        .with_connection([("a", "1")])
+        .with_properties([("b", "2")])
+        .with_remove_connection(["c".to_owned()])
+        .with_remove_properties(["d".to_owned()]);
+    let naming = TableNaming::new("t").with_replace(Replacement::new(".-", "_"));
+    vec![
+        Command::CheckRevision(LogIndex::new(7)),
+        Command::UpdateTableCatalog(Box::new(update)),
+        Command::SetDefaultPolicy(Some(Box::new(Policy::default().with_table_naming(naming)))),
+        create(NewStream::new(id("btc")).with_exclusive_logical_name(true).with_protected(true)),
+        Command::SetStreamProtection { id: id("btc"), protected: true },
+    ]
+}
+
 fn encoded(steps: Vec<Step>) -> Vec<u8> {
     let mut bytes = Vec::new();
     wire::write_request(&Request::new(TenantName::default(), steps), &mut bytes);
@@ -148,6 +164,7 @@ fn steps_keep_their_bytes() {
         follower_and_upkeep_commands(),
         format_2_commands(),
         on_call_commands(),
+        change_commands(),
     ]
     .concat();
     let start = encoded(Vec::new()).len();
