@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use streambook_data::Call;
 use streambook_model::{
     Cursor, Result, TenantName,
@@ -26,6 +27,8 @@ pub(crate) struct Engine {
     /// Only a member of a cluster has this.
     pub(crate) replication: Option<Arc<Replication>>,
     pub(crate) workers: Arc<Workers>,
+    /// Streams are sorted by table under this lock, so that only one sort's buffer exists at a time.
+    pub(crate) sorting: Mutex<()>,
 }
 
 /// What a store is opened as.
@@ -95,7 +98,15 @@ impl Engine {
         };
         let aborted = Arc::clone(&pipeline);
         let workers = Arc::new(Workers::new(move |fault| aborted.abort(fault)));
-        Ok(Self { options, state, flusher, pipeline, replication, workers })
+        Ok(Self {
+            options,
+            state,
+            flusher,
+            pipeline,
+            replication,
+            workers,
+            sorting: Mutex::new(()),
+        })
     }
 
     /// Starts the threads that a writable store needs.

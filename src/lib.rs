@@ -5,6 +5,7 @@ mod catalog;
 mod consumer;
 mod engine;
 mod failpoint;
+mod field_change;
 pub mod internal;
 mod listing;
 mod meter;
@@ -16,6 +17,7 @@ mod projection;
 mod replication;
 mod state;
 mod store;
+mod tables;
 mod upkeep;
 mod watch;
 mod workers;
@@ -37,16 +39,17 @@ pub use streambook_model::{
     ResolvedMaterialization, Result, RetentionConfig, RowSource, Rows, STALE_AFTER_MS_DEFAULT,
     SchemaConfig, Scope, Severity, Silence, SilenceEnd, SilenceId, SortColumn, SortDirection,
     StartPosition, Step, StepError, StoreId, StreamCatalogEntry, StreamConfig, StreamIdentifier,
-    StreamLayout, StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT, TableCatalog,
-    TableCatalogType, TableCatalogUpdate, TableConf, TableIdentifier, TableNaming, TableSource,
-    Tally, Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Uptime, UptimeQuery,
-    Visitor, Warning, WriteMode, limits, secrets,
+    StreamLayout, StreamMetadata, Subject, SystemClock, TOMBSTONE_SEGMENT, Table, TableCatalog,
+    TableCatalogType, TableCatalogUpdate, TableChange, TableConf, TableIdentifier, TableNaming,
+    TableSource, Tally, Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Uptime,
+    UptimeQuery, Visitor, Warning, WriteMode, limits, secrets,
 };
 pub use streambook_projector::{Repair, RepairCause};
 
 pub use self::{
     catalog::Catalog,
     consumer::{Attempt, Batch, ConsumerRunner, StopSignal},
+    field_change::FieldChange,
     listing::Listing,
     mutation::{
         Mutation,
@@ -67,6 +70,11 @@ pub use self::{
             offload::OffloadStatus,
             projections::{ProjectionState, ProjectionStatus},
         },
+    },
+    tables::{
+        effects::{Effect, EffectExample, Effects},
+        list::{TableFilter, TableRow, Tables},
+        preview::{Preview, PreviewError},
     },
     upkeep::sweep::Refreshed,
     watch::{

@@ -11,11 +11,12 @@ use std::{
 
 /// A module may import from its own row, and from the rows above it in this list.
 const LAYERS: &[&[&str]] = &[
-    &["failpoint", "meter", "options", "workers"],
+    &["failpoint", "field_change", "meter", "options", "workers"],
     &["state"],
     &["listing", "pipeline"],
     &["replication"],
     &["engine"],
+    &["tables"],
     &["mutation"],
     &["watch"],
     &["consumer", "projection"],

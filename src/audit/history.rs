@@ -3,18 +3,17 @@
 use std::{
     cmp::Reverse,
     collections::{BinaryHeap, HashSet},
-    iter,
+    fmt, iter,
     sync::Arc,
 };
 
-use streambook_model::{
-    Error, LogIndex, Result, Scope, StreamIdentifier, TenantName, internal::ScopeInternals,
-};
+use streambook_model::{Error, LogIndex, Object, Result, StreamIdentifier, TenantName};
 use streambook_projector::snapshot::HistoryRows;
 
 use super::{
     Audit,
     entries::{Entries, LoggedEntry},
+    lineage::{HistoryEvent, HistoryScope, Lineage},
     origin::Origin,
 };
 use crate::{
@@ -31,7 +30,20 @@ impl Audit {
     /// # Errors
     /// The log cannot be opened, `no_such_tenant`, or `no_such_stream` if none ever had the name.
     pub fn history(&self, tenant: &TenantName, name: &StreamIdentifier) -> Result<Entries> {
-        self.open_history_index()?.history_after(tenant, name, LogIndex::ZERO)
+        self.open_history_index()?.entries(tenant, name, HistoryScope::Own, LogIndex::ZERO)
+    }
+
+    /// Like [`history`](Self::history), but event by event, each with what it changed from and to.
+    ///
+    /// # Errors
+    /// As [`history`](Self::history).
+    pub fn stream_history(
+        &self,
+        tenant: &TenantName,
+        name: &StreamIdentifier,
+        scope: HistoryScope,
+    ) -> Result<StreamHistory> {
+        self.open_history_index()?.events_after(tenant, name, scope, LogIndex::ZERO)
     }
 
     pub(super) fn open_history_index(&self) -> Result<HistoryIndex> {
@@ -76,14 +88,34 @@ impl HistoryIndex {
         Ok(self.store.engine().state.image()?.head().index)
     }
 
-    /// Returns the part of a [`history`](Audit::history) after an index. It reads nothing earlier.
+    /// Returns the part of [`stream_history`](Audit::stream_history) after an index.
     ///
     /// # Errors
     /// `no_such_tenant`, or `no_such_stream` if none ever had the name.
-    pub fn history_after(
+    pub fn events_after(
         &self,
         tenant: &TenantName,
         name: &StreamIdentifier,
+        scope: HistoryScope,
+        after: LogIndex,
+    ) -> Result<StreamHistory> {
+        let mut lineage = Lineage::new(scope);
+        let entries = self.entries(tenant, name, scope, after)?;
+        let described = entries.map(move |logged| lineage.follow(&logged?.entry));
+        let events = described.flat_map(move |events| match events {
+            Ok(events) => events.into_iter().filter(|it| it.index > after).map(Ok).collect(),
+            Err(fault) => vec![Err(fault)],
+        });
+        Ok(StreamHistory(Box::new(events)))
+    }
+
+    /// Returns a history's entries after an index, preceded by those that give the state at that index:
+    /// the last of each stream, and all of the layers.
+    fn entries(
+        &self,
+        tenant: &TenantName,
+        name: &StreamIdentifier,
+        scope: HistoryScope,
         after: LogIndex,
     ) -> Result<Entries> {
         let Self { store, damage } = self.clone();
@@ -97,24 +129,68 @@ impl HistoryIndex {
         let streams = streams.map_err(|refusal| damage.clone().unwrap_or(refusal))?;
 
         let mut listings = Vec::new();
-        for id in streams.clone() {
-            let start = image.view(tenant, |view| Ok(view.history_after(&id, after)))?;
-            let listing = Listing::new(Arc::clone(&image), tenant.clone(), move |view, page| {
-                view.history(&id, page)
-            });
-            listings.push(listing.after(start));
+        for id in &streams {
+            let history = || {
+                let id = id.clone();
+                Listing::new(Arc::clone(&image), tenant.clone(), move |view, page| {
+                    view.history(&id, page)
+                })
+            };
+            let first = last_through(history(), after)?.previous();
+            listings.push(history().after(image.view(tenant, |it| it.history_after(id, first))));
         }
-        let indexes = merge_sorted(listings);
+        if scope == HistoryScope::Inherited {
+            for namespace in [None, Some(name.namespace.clone())] {
+                listings.push(Listing::new(
+                    Arc::clone(&image),
+                    tenant.clone(),
+                    move |view, page| view.layer_history(namespace.as_deref(), page),
+                ));
+            }
+        }
         let streams: HashSet<_> = streams.into_iter().collect();
-        let entries = indexes.map(move |index| {
+        let namespace = name.namespace.clone();
+        let entries = merge_sorted(listings).map(move |index| {
             let record = store.engine().state.image()?.log().record(index?)?;
-            LoggedEntry::of(&record, |event| {
-                let (_, stream) = Scope::names_in(event);
-                stream.is_some_and(|id| streams.contains(id))
+            LoggedEntry::of(&record, |event| match event.object() {
+                Object::Stream(id) | Object::Tombstone(id) => streams.contains(id),
+                Object::Namespace(name) => scope == HistoryScope::Inherited && name == namespace,
+                Object::DefaultPolicy | Object::TableCatalog(_) => scope == HistoryScope::Inherited,
+                _ => false,
             })
         });
         Ok(Entries::new(entries.chain(damage.map(Err))))
     }
+}
+
+/// The events of a stream in log order, read as they are asked for. Damage ends them with an error.
+#[must_use = "events are read only as they are iterated"]
+pub struct StreamHistory(Box<dyn Iterator<Item = Result<HistoryEvent>> + Send>);
+
+impl Iterator for StreamHistory {
+    type Item = Result<HistoryEvent>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next()
+    }
+}
+
+impl fmt::Debug for StreamHistory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StreamHistory").finish_non_exhaustive()
+    }
+}
+
+/// Returns the last index of an ascending listing that is not above `limit`, or zero.
+fn last_through(indexes: Listing<LogIndex>, limit: LogIndex) -> Result<LogIndex> {
+    let mut last = LogIndex::ZERO;
+    for index in indexes {
+        match index? {
+            index if index <= limit => last = index,
+            _ => break,
+        }
+    }
+    Ok(last)
 }
 
 /// Merges ascending listings into one ascending sequence without duplicates.

@@ -25,6 +25,7 @@ mod diff;
 mod entries;
 mod export;
 pub(crate) mod history;
+mod lineage;
 mod moment;
 mod origin;
 mod payloads;
@@ -48,6 +49,8 @@ pub use self::{
     diff::{Change, ChangeKind, Diff, RecordState},
     entries::{Entries, EntryFilter, LoggedEntry},
     export::Exported,
+    history::StreamHistory,
+    lineage::{HistoryEvent, HistoryScope},
     moment::Moment,
     payloads::{LogOwner, PayloadRange},
     replay::Replayed,

@@ -9,6 +9,7 @@ mod policies;
 mod presence;
 mod silences;
 mod streams;
+mod tables;
 mod watches;
 
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use streambook_data::Call;
 use streambook_model::{
     Actor, Command, Cursor, Error, FenceToken, IdempotencyKey, LogIndex, MetadataVersion, Request,
     Result, Step, StepError, TenantName,
-    internal::{CommandInternals, StepErrorInternals, StepInternals, StepOrigin},
+    internal::{CommandInternals, Reach, StepErrorInternals, StepInternals, StepOrigin},
 };
 
 use self::{
@@ -18,8 +18,9 @@ use self::{
     reply::Extract,
 };
 use crate::{
-    engine::Engine,
+    engine::{Engine, Freshness},
     pipeline::submission::{Submission, respond},
+    tables::{effects::Effects, preview::preview},
 };
 
 /// A write that has not been sent yet.
@@ -66,6 +67,13 @@ impl Mutation<()> {
 }
 
 impl<T> Mutation<T> {
+    /// Returns the request, unless the write is already known to be refused.
+    pub(crate) fn into_request(self) -> Result<Request, StepError> {
+        let request = self.request?;
+        check_origins(&self.engine, &request, self.has_own_actor)?;
+        Ok(request)
+    }
+
     /// A write that a caller asked for.
     pub(crate) fn by_caller(
         engine: &Arc<Engine>,
@@ -155,8 +163,41 @@ impl<T> Mutation<T> {
     }
 
     /// Gives the reply that it would get, and writes nothing. This works on a read-only store too.
+    /// See also [`effects`](Self::effects).
     pub fn dry_run(self) -> Self {
         self.amend(|request| request.dry_run = true)
+    }
+
+    /// Tells what this would do to the tables of streams if it were sent now, or `None` if no such
+    /// write can change a resolution. It blocks, writes nothing, and holds up no other write.
+    ///
+    /// It resolves the streams that the write can affect. If one of those gets a table, it resolves
+    /// all streams of the tenant, to find who else has that table.
+    ///
+    /// ```
+    /// # use streambook::*;
+    /// # let catalog = Store::temporary()?.catalog();
+    /// catalog.register_table_catalog(TableCatalog::new("lake", TableCatalogType::Iceberg)).run()?;
+    /// catalog.set_default_materialization(Policy::default().with_catalog_ref("lake")).run()?;
+    /// catalog.create_stream(StreamIdentifier::new("web", "clicks")).run()?;
+    ///
+    /// let misspelt = catalog.set_default_materialization(Policy::default().with_catalog_ref("lkae"));
+    /// assert_eq!(misspelt.effects()?.unwrap().lost, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The refusal that the write would get, or a fault.
+    pub fn effects(&self) -> Result<Option<Effects>, StepError> {
+        let request = self.request.as_ref().map_err(StepError::clone)?;
+        if !request.steps.iter().any(|step| Reach::default().add(&step.command)) {
+            return Ok(None);
+        }
+        check_origins(&self.engine, request, self.has_own_actor)?;
+        self.engine.require_current(Freshness::Linearizable)?;
+        let image = self.engine.state.image()?;
+        let preview = preview(&self.engine, &image, &request.tenant, [request.clone()]);
+        Ok(Some(preview.map_err(|refusal| refusal.error)?.effects))
     }
 
     /// The command and its expected version, as one part of [`atomically`](crate::Catalog::atomically).

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use streambook_log::Record;
 use streambook_model::{
-    Clock, Format, Position, Request,
+    Clock, Format, Position,
     internal::{Draft, StorageRequirements},
 };
 use streambook_sync::Capacity;
@@ -122,16 +122,4 @@ impl Group {
             respond(responder, follow_up, Err(error.into()));
         }
     }
-}
-
-/// Decides one request over `image`, and throws its entry away.
-pub(super) fn dry_run(image: &Image, context: &Context<'_>, request: Request) -> Outcome {
-    let head = image.head().index;
-    let stamp = context.seed.stamp(head.next(), image.committed_at(), context.clock.now());
-    image.with_rows(|rows| {
-        let (accepted, _body) =
-            Draft::new(rows, head, context.requirements, context.initial_format)
-                .propose(request, stamp)?;
-        Ok(accepted)
-    })
 }

@@ -21,7 +21,10 @@ use std::{
     time::Duration,
 };
 
-use streambook_model::{Clock, Error, Request, Result, internal::StorageRequirements};
+use streambook_model::{
+    Clock, Error, Request, Result,
+    internal::{Draft, Stamp, StorageRequirements},
+};
 use streambook_sync::{Capacity, SubmitQueue, Ticket};
 
 use self::{
@@ -129,8 +132,21 @@ impl Pipeline {
 
     /// Returns the outcome that `request` would have now. It bypasses the queue, and writes nothing.
     pub(crate) fn dry_run(&self, request: Request) -> Outcome {
-        let context = Context { seed: &Seed::default(), ..self.context() };
-        group::dry_run(&*self.state.image()?, &context, request)
+        let image = self.state.image()?;
+        self.with_draft(&image, |draft, stamp| Ok(draft.propose(request, stamp)?.0))
+    }
+
+    /// Lets `decide` propose requests on a draft over `image`, and throws their entries away.
+    pub(crate) fn with_draft<T>(
+        &self,
+        image: &Image,
+        decide: impl FnOnce(&mut Draft<'_>, Stamp) -> T,
+    ) -> T {
+        let head = image.head().index;
+        let stamp = Seed::default().stamp(head.next(), image.committed_at(), self.clock.now());
+        image.with_rows(|rows| {
+            decide(&mut Draft::new(rows, head, self.requirements, self.state.initial_format), stamp)
+        })
     }
 
     /// Waits until every decided group has been answered, and holds back the next one. Backups and

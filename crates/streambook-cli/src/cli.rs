@@ -78,6 +78,9 @@ enum Command {
     /// Manage the destinations of materialized streams
     #[command(subcommand)]
     TableCatalog(catalog::table_catalog::Command),
+    /// Show which streams go to which table
+    #[command(subcommand)]
+    Table(catalog::table::Command),
     /// Set and resolve materialization policies
     #[command(subcommand)]
     Policy(catalog::policy::Command),
@@ -183,6 +186,7 @@ impl Command {
             Command::Namespace(command) => command.run(context),
             Command::Stream(command) => command.run(context),
             Command::TableCatalog(command) => command.run(context),
+            Command::Table(command) => command.run(context),
             Command::Policy(command) => command.run(context),
             Command::Tombstone(command) => command.run(context),
             Command::Kv(command) => command.run(context),

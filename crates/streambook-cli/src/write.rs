@@ -4,13 +4,14 @@ use std::fmt::Display;
 
 use clap::Args;
 use serde::Serialize;
-use streambook::{IdempotencyKey, LogIndex, MetadataVersion};
+use streambook::{Effects, IdempotencyKey, LogIndex, MetadataVersion};
 use streambook_client::Client;
 use streambook_operations::{operation::Operation, session::Written};
 
 use crate::{
     context::Context,
-    failure::{Outcome, Result},
+    effects::{self, Tense},
+    failure::{Exit, Outcome, Result},
 };
 
 #[derive(Debug, Default, Args)]
@@ -33,6 +34,15 @@ struct Report<'a, T> {
     index: LogIndex,
 }
 
+/// The JSON form of any write, with its effects beside its other fields.
+#[derive(Serialize)]
+struct WithEffects<'a, T> {
+    #[serde(flatten)]
+    report: &'a T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    effects: Option<&'a Effects>,
+}
+
 impl WriteFlags {
     /// Makes the write fail unless the stream is at this version.
     pub fn expecting(self, expected_version: Option<MetadataVersion>) -> Self {
@@ -44,6 +54,15 @@ impl WriteFlags {
         if self.dry_run { context.read() } else { context.write() }
     }
 
+    /// Returns a client whose writes have these flags.
+    pub fn configure(&self, client: &Client) -> Client {
+        client.with(|it| {
+            it.dry_run = self.dry_run;
+            it.expected_version = self.expected_version;
+            it.idempotency_key = self.idempotency_key.clone();
+        })
+    }
+
     /// Sends a write, waits until it is durable, and prints its warnings.
     pub fn commit<T>(
         &self,
@@ -51,12 +70,7 @@ impl WriteFlags {
         client: &Client,
         write: impl Operation<Output = Written<T>>,
     ) -> Result<Written<T>> {
-        let client = client.with(|it| {
-            it.dry_run = self.dry_run;
-            it.expected_version = self.expected_version;
-            it.idempotency_key = self.idempotency_key.clone();
-        });
-        let written = client.run(write)?;
+        let written = self.configure(client).run(write)?;
         for warning in &written.warnings {
             context.out.warn(warning);
         }
@@ -76,13 +90,30 @@ impl WriteFlags {
     pub fn report<T: Serialize>(
         &self,
         context: &Context<'_>,
-        Written { result, index, .. }: Written<T>,
+        Written { result, index, effects, .. }: Written<T>,
         describe: impl FnOnce(&T) -> String,
     ) -> Outcome {
-        context.out.report(
-            &Report { ok: true, result: &result, index },
-            self.summary_line(describe(&result)),
-        )
+        let report = Report { ok: true, result: &result, index };
+        self.report_as(context, &report, effects.as_ref(), describe(&result))
+    }
+
+    /// Prints `report` for scripts or `text` for people, and the effects with either.
+    pub fn report_as(
+        &self,
+        context: &Context<'_>,
+        report: &impl Serialize,
+        effects: Option<&Effects>,
+        text: impl Display,
+    ) -> Outcome {
+        context.out.report(&WithEffects { report, effects }, self.summary_line(text))?;
+        if effects.is_some_and(Effects::is_empty) {
+            context.out.say("No stream's table would change.")?;
+        }
+        let tense = if self.dry_run { Tense::Would } else { Tense::Did };
+        for line in effects.iter().flat_map(|effects| effects::describe(effects, tense)) {
+            context.out.say(line)?;
+        }
+        Ok(Exit::Done)
     }
 
     /// Ends the sentence that says what was done, with a note if this was a dry run.

@@ -280,7 +280,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn with_view<T>(&self, tenant: &TenantName, read: impl FnOnce(View<'_>) -> T) -> T {
+    /// Reads the rows as the entries so far have left them.
+    pub fn with_view<T>(&self, tenant: &TenantName, read: impl FnOnce(View<'_>) -> T) -> T {
         let layered = PerBuiltIn::from_fn(|it| self.changes[it].over(self.base[it]));
         read(View::new(tenant, PerBuiltIn::from_fn(|it| &layered[it] as _), self.head))
     }

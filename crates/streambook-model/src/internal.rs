@@ -20,6 +20,7 @@ pub use crate::{
     memory::MemoryState,
     progress::Task,
     projections::{PerBuiltIn, kv::GrantedLease},
+    resolve::{Layers, Placement, Reach},
     rows::{Changes, KeyInternals, Overlay, RowDecoder, RowsInternals, Run, SharedRow},
     schedule::Schedules,
     secrets::json::{MAP_FIELDS, may_need_redaction},

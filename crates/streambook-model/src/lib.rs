@@ -50,7 +50,10 @@ pub use self::{
     paths::{CatalogPaths, DefaultPaths, TOMBSTONE_SEGMENT},
     progress::{Activity, Progress, ProgressMonitor},
     projections::BuiltIn,
-    resolve::{Explanation, Layer, Referrer, ResolvedMaterialization, TableSource, Unresolved},
+    resolve::{
+        Explanation, Layer, Referrer, ResolvedMaterialization, Table, TableChange, TableSource,
+        Unresolved,
+    },
     rows::{Key, KeyParts, KeyRange, RowSource, Rows, Visitor},
     step::{Step, StepError},
     types::{

@@ -48,6 +48,8 @@ pub const KV_LEASE_TTL_MAX: Duration = Duration::from_secs(9_000_000_000);
 pub const ENTRY_BYTES_MAX: usize = 64 * 1024 * 1024;
 /// Items in one page of a listing.
 pub const PAGE_ITEMS_MAX: usize = 10_000;
+/// Streams that one table of a listing names. The rest are only counted.
+pub const TABLE_STREAMS_MAX: usize = 10_000;
 /// How far a time in a declaration or an observation may lie ahead of the store's clock.
 pub const CLOCK_AHEAD_MAX: Duration = Duration::from_hours(24);
 /// How far two correct clocks may differ. A time that is further ahead of the store's is suspect.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use streambook::{
-    Actor, Catalog, Command, Committed, IdempotencyKey, KvLease, Listing, LogIndex,
+    Actor, Catalog, Command, Committed, Effects, IdempotencyKey, KvLease, Listing, LogIndex,
     MetadataVersion, Mutation, Reads, Reply, Step, Store, StreamMetadata, Subject, Tally,
     TenantName, UnixMs,
     audit::{Audit, Moment},
@@ -80,6 +80,17 @@ pub struct Written<T> {
     pub index: LogIndex,
     /// What was accepted but looks wrong.
     pub warnings: Vec<String>,
+    /// What it would do to the tables of streams. Only a dry run that can change resolution has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effects: Option<Effects>,
+}
+
+impl<T> Written<T> {
+    /// Converts the result.
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Written<U> {
+        let Self { result, index, warnings, effects } = self;
+        Written { result: convert(result), index, warnings, effects }
+    }
 }
 
 /// The context of one request.
@@ -289,10 +300,10 @@ impl Session {
             step.pin_to(version);
         }
         let mutation = self.catalog()?.execute(step);
-        let Written { result, index, warnings } = self.send(mutation).await?;
+        let Written { result, index, warnings, effects } = self.send(mutation).await?;
         let result = T::from_reply(result)
             .ok_or_else(|| Problem::new(Code::Internal, "the write got a reply of another kind"))?;
-        Ok(Written { result, index, warnings })
+        Ok(Written { result, index, warnings, effects })
     }
 
     /// Commits a mutation that is not on one stream. It cannot expect a pinned version, so it refuses
@@ -319,15 +330,17 @@ impl Session {
         if let Some(version) = self.common.expected_version {
             mutation = mutation.expected_version(version);
         }
+        let mut effects = None;
         if self.common.dry_run {
-            // A read-only store decides a dry run on the caller's thread.
+            // Effects are found on the caller's thread, where a read-only store also decides.
             self.blocking.require()?;
+            effects = mutation.effects().map_err(Problem::from_step_error)?;
             mutation = mutation.dry_run();
         }
         let Committed { value, index, warnings, .. } =
             mutation.submit().detailed().await.map_err(Problem::from_step_error)?;
         let warnings = warnings.iter().map(ToString::to_string).collect();
-        Ok(Written { result: value, index, warnings })
+        Ok(Written { result: value, index, warnings, effects })
     }
 
     /// Returns the request's reason, for a write that must have one.

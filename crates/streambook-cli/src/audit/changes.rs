@@ -1,19 +1,20 @@
 //! `diff` and `stream history`.
 
-use std::collections::BTreeSet;
+use std::io::{self, IsTerminal};
 
 use clap::Args;
-use serde_json::Value;
+use serde_json::json;
 use streambook::{
-    StreamIdentifier,
+    FieldChange, StreamIdentifier,
     audit::{Change, Moment},
 };
 use streambook_operations::{self as operations, ListHistory};
 
 use crate::{
     context::Context,
+    effects::describe_move,
     failure::{Exit, Outcome, with_recovery_hint},
-    output::{Output, human},
+    output::human,
     parse,
 };
 
@@ -39,7 +40,7 @@ impl Diff {
         let diff = context.log_through(self.to)?.iterate(operations::Diff { from, from_time });
         let count =
             out.list(diff.map_err(with_recovery_hint)?, ["CHANGE", "RECORD", "FIELDS"], |it| {
-                [it.change.to_string(), it.object.clone(), changed_fields(out, it)]
+                [it.change.to_string(), it.object.clone(), changed_fields(context, it)]
             })?;
         if count == 0 {
             out.say("No record differs.")?;
@@ -49,48 +50,51 @@ impl Diff {
 }
 
 /// Describes each field that differs, with both of its values.
-fn changed_fields(out: &Output, change: &Change) -> String {
+fn changed_fields(context: &Context<'_>, change: &Change) -> String {
     let (Some(before), Some(after)) = (&change.before, &change.after) else { return String::new() };
-    let (Ok(before), Ok(after)) = (out.to_redacted_value(before), out.to_redacted_value(after))
-    else {
-        return String::new();
+    let (before, after) = (json!(before), json!(after));
+    let fields = match context.globals.show_secrets {
+        true => FieldChange::with_secrets_between(&before, &after),
+        false => FieldChange::between(&before, &after),
     };
-    let mut fields = Vec::new();
-    compare("", &before, &after, &mut fields);
-    if before == after { "only redacted values".to_owned() } else { human::joined(fields) }
-}
-
-fn compare(path: &str, before: &Value, after: &Value, fields: &mut Vec<String>) {
-    if let (Value::Object(old), Value::Object(new)) = (before, after) {
-        for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-            let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
-            compare(&path, &before[key], &after[key], fields);
-        }
-    } else if before != after {
-        fields.push(format!("{path}: {before} -> {after}"));
+    // A server has redacted both records already.
+    if fields.iter().all(|it| it.from == it.to) {
+        return "only redacted values".to_owned();
     }
+    human::joined(fields)
 }
 
 #[derive(Debug, Args)]
 pub struct History {
     /// NAMESPACE/NAME, where NAME may also be a logical name
     id: StreamIdentifier,
+    /// Also show the changes of namespace policy, default and table catalog that affected it
+    #[arg(long)]
+    inherited: bool,
 }
 
 impl History {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let events = context.checked_log()?.list(ListHistory { id: self.id });
-        let headings = ["INDEX", "TIME", "STREAM", "EVENT", "ACTOR", "REASON"];
-        context.out.list(events, headings, |it| {
+        let Self { id, inherited } = self;
+        let out = context.out;
+        let events = context.checked_log()?.list(ListHistory { id, inherited });
+        let headings = ["INDEX", "TIME", "STREAM", "EVENT", "ACTOR", "REASON", "CHANGES"];
+        out.list(events, headings, |it| {
+            let table = it.table.iter().map(|table| format!("table: {}", describe_move(table)));
+            let fields = it.changes.iter().map(ToString::to_string);
             [
                 it.index.to_string(),
                 human::time(it.time),
                 human::optional(it.id.as_ref()),
                 it.kind.to_string(),
                 it.actor.to_string(),
-                human::optional(it.reason.as_deref().map(|reason| context.out.free_text(reason))),
+                human::optional(it.reason.as_deref().map(|reason| out.free_text(reason))),
+                Vec::from_iter(table.chain(fields)).join("; "),
             ]
         })?;
+        if !inherited && !out.is_json() && io::stderr().is_terminal() {
+            out.note("Its table also depends on the policies above it: --inherited shows those.");
+        }
         Ok(Exit::Done)
     }
 }

@@ -7,6 +7,7 @@ pub mod partition;
 pub mod policy;
 pub mod stream;
 mod stream_name;
+pub mod table;
 pub mod table_catalog;
 pub mod tenant;
 pub mod tombstone;

@@ -12,6 +12,7 @@ use streambook_operations::{
 use super::policy::PolicyJson;
 use crate::{
     context::Context,
+    effects::EffectFlags,
     failure::{Exit, Outcome, Result},
     output::human,
     parse,
@@ -29,7 +30,7 @@ pub enum Command {
         #[command(flatten)]
         policy: PolicyJson,
         #[command(flatten)]
-        flags: WriteFlags,
+        flags: EffectFlags,
     },
     /// Show a namespace's record
     Show { name: String },

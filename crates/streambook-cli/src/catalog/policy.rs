@@ -18,10 +18,10 @@ use streambook_text::decode_utf8;
 use super::stream_name::StreamName;
 use crate::{
     context::Context,
+    effects::EffectFlags,
     failure::{Exit, Failure, Outcome, Result},
     output::{Output, human},
     parse,
-    write::WriteFlags,
 };
 
 #[derive(Debug, Subcommand)]
@@ -128,7 +128,7 @@ pub struct Change {
     #[arg(long, value_name = "N", conflicts_with_all = ["namespace", "default"])]
     expected_version: Option<MetadataVersion>,
     #[command(flatten)]
-    flags: WriteFlags,
+    flags: EffectFlags,
 }
 
 impl Change {
@@ -196,6 +196,17 @@ pub struct PolicyFields {
     /// Their namespace, instead of the stream's
     #[arg(long, value_name = "NAMESPACE", requires = "table_name_template")]
     table_namespace_prefix: Option<String>,
+    /// Characters to replace in what the name takes from a stream, such as '.-'
+    #[arg(
+        long,
+        value_name = "CHARACTERS",
+        requires = "table_name_template",
+        allow_hyphen_values = true
+    )]
+    replace: Option<String>,
+    /// What replaces each of them [default: _]
+    #[arg(long, value_name = "TEXT", requires = "replace", allow_hyphen_values = true)]
+    replace_with: Option<String>,
     /// A stream's exact table
     #[arg(long, value_name = "NAMESPACE.NAME")]
     table: Option<String>,
@@ -228,6 +239,8 @@ impl PolicyFields {
             ("catalog_ref", json!(self.catalog)),
             ("table_naming.table_name_template", json!(self.table_name_template)),
             ("table_naming.table_namespace_prefix", json!(self.table_namespace_prefix)),
+            ("table_naming.replace.characters", json!(self.replace)),
+            ("table_naming.replace.with", json!(self.replace_with)),
             ("table_identifier", json!(table)),
             ("enabled", json!(self.enabled)),
             ("framework.write_mode", json!(self.write_mode)),

@@ -5,19 +5,20 @@ use std::{collections::BTreeSet, sync::Arc};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use streambook::{
-    ErrorCode, LOGICAL_NAME_PROPERTY, MetadataVersion, SchemaConfig, StreamConfig,
+    ErrorCode, LOGICAL_NAME_PROPERTY, MetadataVersion, Properties, SchemaConfig, StreamConfig,
     StreamIdentifier, StreamMetadata,
 };
 use streambook_client::Client;
 use streambook_operations::{
     CreateStream, DropStream, FindStreams, GetLayout, GetStream, GrowStream, ListNamespaces,
-    ListStreams, ListUnrecordedNamespaces, ReplaceStreamProperties, operation::Operation,
-    session::Written,
+    ListStreams, ListUnrecordedNamespaces, ReplaceStreamProperties, SetStreamProtection,
+    operation::Operation, session::Written,
 };
 
 use super::{namespace, partition, policy::PolicyJson, stream_name::StreamName};
 use crate::{
     context::Context,
+    effects::EffectFlags,
     failure::{Exit, Outcome, Result},
     output::human,
     parse,
@@ -44,7 +45,7 @@ pub enum Command {
     /// Add partitions
     Grow {
         #[command(flatten)]
-        change: Change,
+        change: Change<WriteFlags>,
         /// How many it is to have
         #[arg(long, visible_alias = "to", value_name = "N")]
         partitions: u32,
@@ -52,7 +53,7 @@ pub enum Command {
     /// Replace all of a stream's properties
     Properties {
         #[command(flatten)]
-        change: Change,
+        change: Change<EffectFlags>,
         #[arg(value_name = "KEY=VALUE", required_unless_present = "clear")]
         properties: Vec<String>,
         /// Leave it with no properties
@@ -62,10 +63,14 @@ pub enum Command {
         #[arg(long, value_name = "N")]
         source_revision: Option<u64>,
     },
+    /// Refuse to drop a stream until it is unprotected
+    Protect(Change<WriteFlags>),
+    /// Allow dropping a stream again
+    Unprotect(Change<WriteFlags>),
     /// Delete a stream for ever; its name can never be used again
     Drop {
         #[command(flatten)]
-        change: Change,
+        change: Change<EffectFlags>,
         /// Delete its data too
         #[arg(long)]
         purge: bool,
@@ -100,31 +105,15 @@ impl Command {
                 Ok(Exit::Done)
             }
             Self::Grow { change, partitions } => {
-                change.update(context, |_, id| Ok(GrowStream { id, target: partitions }))
+                change.update(context, |id| GrowStream { id, target: partitions }, describe_version)
             }
             Self::Properties { change, properties, source_revision, clear: _ } => {
                 let properties = parse::properties("properties", &properties)?;
-                change.update(context, |client, id| {
-                    let last = client.run(GetStream { id: id.clone() })?.source_revision;
-                    let revision = source_revision.unwrap_or(last.unwrap_or(0).saturating_add(1));
-                    if let Some(last) = last.filter(|last| *last >= revision) {
-                        out.warn(format!("nothing changes: source revision {last} was applied"));
-                    }
-                    Ok(ReplaceStreamProperties { id, properties, source_revision: revision })
-                })
+                change.replace_properties(context, properties, source_revision)
             }
-            Self::Drop { change, purge } => {
-                let Change { id, expected_version, flags } = change;
-                let done = |found: &bool| match found {
-                    true => format!("Dropped the stream {id}"),
-                    false => format!("There is no stream {id}, and now there never can be"),
-                };
-                flags.expecting(expected_version).run(
-                    context,
-                    DropStream { id: id.clone(), purge },
-                    done,
-                )
-            }
+            Self::Protect(change) => change.set_protection(context, true),
+            Self::Unprotect(change) => change.set_protection(context, false),
+            Self::Drop { change, purge } => change.drop_stream(context, purge),
             Self::Append(command) => command.run(context),
             Self::Read(command) => command.run(context),
             Self::History(command) => command.run(context),
@@ -136,30 +125,72 @@ impl Command {
 
 /// A write to an existing stream.
 #[derive(Debug, Args)]
-pub struct Change {
+pub struct Change<Flags: Args> {
     #[arg(value_name = "NAMESPACE/NAME")]
     id: StreamIdentifier,
     /// Refuse unless the stream's record is at this version
     #[arg(long, value_name = "N")]
     expected_version: Option<MetadataVersion>,
     #[command(flatten)]
-    flags: WriteFlags,
+    flags: Flags,
 }
 
-impl Change {
+impl Change<WriteFlags> {
     fn update<O: Operation<Output = Written<Arc<StreamMetadata>>>>(
         self,
         context: &Context<'_>,
-        write: impl FnOnce(&Client, StreamIdentifier) -> Result<O>,
+        write: impl FnOnce(StreamIdentifier) -> O,
+        describe: impl FnOnce(&StreamMetadata) -> String,
     ) -> Outcome {
         let flags = self.flags.expecting(self.expected_version);
-        let client = flags.open(context)?;
-        let stream = flags.commit(context, &client, write(&client, self.id.clone())?)?.result;
-        let partitions = partitions(&stream);
-        let version = stream.metadata_version;
-        let text = format!("The stream {} is at version {version}, with {partitions}", self.id);
-        context.out.report(&stream, flags.summary_line(text))
+        let stream = flags.commit(context, &flags.open(context)?, write(self.id))?.result;
+        flags.report_as(context, &stream, None, describe(&stream))
     }
+
+    fn set_protection(self, context: &Context<'_>, protected: bool) -> Outcome {
+        let state = if protected { "is protected from drops" } else { "can be dropped" };
+        let describe =
+            |stream: &StreamMetadata| format!("The stream {} {state}", stream.identifier);
+        self.update(context, |id| SetStreamProtection { id, protected }, describe)
+    }
+}
+
+impl Change<EffectFlags> {
+    fn replace_properties(
+        self,
+        context: &Context<'_>,
+        properties: Properties,
+        source_revision: Option<u64>,
+    ) -> Outcome {
+        let Self { id, expected_version, flags } = self;
+        let flags = flags.expecting(expected_version);
+        let (Written { result: stream, effects, .. }, _) = flags.commit(context, |client| {
+            let last = client.run(GetStream { id: id.clone() })?.source_revision;
+            let revision = source_revision.unwrap_or(last.unwrap_or(0).saturating_add(1));
+            if let Some(last) = last.filter(|last| *last >= revision) {
+                context.out.warn(format!("nothing changes: source revision {last} was applied"));
+            }
+            Ok(ReplaceStreamProperties { id, properties, source_revision: revision })
+        })?;
+        flags.write.report_as(context, &stream, effects.as_ref(), describe_version(&stream))
+    }
+
+    fn drop_stream(self, context: &Context<'_>, purge: bool) -> Outcome {
+        let Self { id, expected_version, flags } = self;
+        let data = if purge { " and delete its data" } else { "" };
+        let question = format!("Drop {id} for ever{data}? The name can never be used again.");
+        let done = |found: &bool| match found {
+            true => format!("Dropped the stream {id}"),
+            false => format!("There is no stream {id}, and now there never can be"),
+        };
+        let flags = flags.expecting(expected_version).always_asking(question);
+        flags.run(context, DropStream { id: id.clone(), purge }, done)
+    }
+}
+
+fn describe_version(stream: &StreamMetadata) -> String {
+    let StreamMetadata { identifier: id, metadata_version: version, .. } = stream;
+    format!("The stream {id} is at version {version}, with {}", partitions(stream))
 }
 
 fn exists(client: &Client, id: StreamIdentifier) -> Result<bool> {
@@ -190,6 +221,9 @@ pub struct Create {
     /// Keep its logical name from changing, and from any other stream of its namespace
     #[arg(long)]
     exclusive_logical_name: bool,
+    /// Refuse to drop it until it is unprotected
+    #[arg(long)]
+    protected: bool,
     /// A setting that is fixed at creation; repeat it for more
     #[arg(long, value_name = "KEY=VALUE")]
     config: Vec<String>,
@@ -205,7 +239,7 @@ pub struct Create {
     #[command(flatten)]
     policy: PolicyJson,
     #[command(flatten)]
-    flags: WriteFlags,
+    flags: EffectFlags,
 }
 
 impl Create {
@@ -229,10 +263,11 @@ impl Create {
             materialization: self.policy.read()?,
             source_revision: self.source_revision,
             exclusive_logical_name: self.exclusive_logical_name,
+            protected: self.protected,
         };
 
-        let client = self.flags.open(context)?;
-        let stream = self.flags.commit(context, &client, create)?.result;
+        let (written, client) = self.flags.commit(context, |_| Ok(create))?;
+        let Written { result: stream, effects, .. } = written;
         // The write is already durable, so a failure of this check is ignored.
         if let Ok(false) = namespace::exists(&client, id.namespace.clone()) {
             context.out.warn(format!(
@@ -241,7 +276,7 @@ impl Create {
             ));
         }
         let text = format!("Created the stream {id}, with {}", partitions(&stream));
-        context.out.report(&stream, self.flags.summary_line(text))
+        self.flags.write.report_as(context, &stream, effects.as_ref(), text)
     }
 }
 

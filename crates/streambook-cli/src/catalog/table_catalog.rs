@@ -1,13 +1,15 @@
 //! The `table-catalog` command.
 
-use clap::Subcommand;
+use clap::{ArgGroup, Args, Subcommand};
 use streambook::{Referrer, TableCatalogType};
 use streambook_operations::{
-    GetTableCatalog, ListReferrers, ListTableCatalogs, RegisterTableCatalog, UnregisterTableCatalog,
+    GetTableCatalog, ListReferrers, ListTableCatalogs, RegisterTableCatalog,
+    UnregisterTableCatalog, UpdateTableCatalog,
 };
 
 use crate::{
     context::Context,
+    effects::EffectFlags,
     failure::{Exit, Outcome},
     parse,
     write::{WriteFlags, describe_removal},
@@ -29,8 +31,10 @@ pub enum Command {
         #[arg(long = "property", value_name = "KEY=VALUE")]
         properties: Vec<String>,
         #[command(flatten)]
-        flags: WriteFlags,
+        flags: EffectFlags,
     },
+    /// Set and remove some settings in one entry, and keep the rest
+    Update(Update),
     /// Show a table catalog
     Show { name: String },
     /// List the table catalogs
@@ -42,7 +46,7 @@ pub enum Command {
     Unregister {
         name: String,
         #[command(flatten)]
-        flags: WriteFlags,
+        flags: EffectFlags,
     },
 }
 
@@ -60,6 +64,7 @@ impl Command {
                     |()| done,
                 )
             }
+            Self::Update(command) => command.run(context),
             Self::Show { name } => out.record_or(
                 context.read()?.find(GetTableCatalog { name: name.clone() })?,
                 format!("There is no table catalog {name}."),
@@ -78,22 +83,52 @@ impl Command {
                 Ok(Exit::Done)
             }
             Self::Unregister { name, flags } => {
-                let client = flags.open(context)?;
+                let unregister = UnregisterTableCatalog { name: name.clone() };
+                let (written, client) = flags.commit(context, |_| Ok(unregister))?;
                 let referrer =
                     client.list(ListReferrers { name: name.clone() }).next().and_then(Result::ok);
-                let written = flags.commit(
-                    context,
-                    &client,
-                    UnregisterTableCatalog { name: name.clone() },
-                )?;
                 let done = describe_removal("Unregistered", format!("table catalog {name}"));
-                let exit = flags.report(context, written, done)?;
+                let exit = flags.write.report(context, written, done)?;
                 if let Some(first) = referrer.as_ref().map(owner) {
                     out.warn(format!("policies still name {name:?}, such as that of {first}"));
                 }
                 Ok(exit)
             }
         }
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("changes").required(true).multiple(true)))]
+pub struct Update {
+    name: String,
+    /// A connection setting to add or overwrite; repeat it for more. Prefer env:NAME to a secret
+    #[arg(long, value_name = "KEY=VALUE", group = "changes")]
+    connection: Vec<String>,
+    /// A property to add or overwrite; repeat it for more
+    #[arg(long = "property", value_name = "KEY=VALUE", group = "changes")]
+    properties: Vec<String>,
+    /// A connection setting to remove; repeat it for more
+    #[arg(long, value_name = "KEY", group = "changes")]
+    remove_connection: Vec<String>,
+    /// A property to remove; repeat it for more
+    #[arg(long = "remove-property", value_name = "KEY", group = "changes")]
+    remove_properties: Vec<String>,
+    #[command(flatten)]
+    flags: WriteFlags,
+}
+
+impl Update {
+    fn run(self, context: &Context<'_>) -> Outcome {
+        let done = format!("Updated the table catalog {}", self.name);
+        let update = UpdateTableCatalog {
+            name: self.name,
+            connection: parse::properties("--connection", &self.connection)?,
+            properties: parse::properties("--property", &self.properties)?,
+            remove_connection: self.remove_connection,
+            remove_properties: self.remove_properties,
+        };
+        self.flags.run(context, update, |()| done)
     }
 }
 

@@ -96,12 +96,21 @@ impl Output {
 
     /// Prints a line on standard error, after all that is waiting for standard output.
     pub fn note(&self, text: impl Display) {
+        self.write_error(&(printable(&text.to_string()) + "\n"));
+    }
+
+    /// Like [`note`](Self::note), but leaves the line open for an answer.
+    pub fn prompt(&self, text: impl Display) {
+        self.write_error(&printable(&text.to_string()));
+    }
+
+    fn write_error(&self, text: &str) {
         if self.is_silent {
             return;
         }
         // The last flush reports a fault of standard output. One of standard error is ignored.
         let _ = self.flush();
-        let _ = io::stderr().write_all((printable(&text.to_string()) + "\n").as_bytes());
+        let _ = io::stderr().write_all(text.as_bytes());
     }
 
     /// Hands what is buffered to the reader.

@@ -34,8 +34,12 @@ pub(crate) fn namespace_policy(tenant: &TenantName, name: &str) -> TypedKey<Poli
     Key::new(b'N').text(tenant).text(name).typed()
 }
 
+pub(crate) fn streams(tenant: &TenantName) -> Key {
+    Key::new(STREAMS).text(tenant)
+}
+
 pub(crate) fn stream_inputs(tenant: &TenantName, id: &StreamIdentifier) -> TypedKey<StreamInputs> {
-    Key::new(STREAMS).text(tenant).stream(id).typed()
+    streams(tenant).stream(id).typed()
 }
 
 pub(crate) fn registered(tenant: &TenantName, name: &str) -> TypedKey<TableCatalog> {

@@ -3,13 +3,19 @@
 mod explain;
 mod merge;
 mod naming;
+mod placement;
+mod reach;
 
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::explain::{Explanation, TableSource};
 pub(crate) use self::naming::{literals_in, properties_in};
+pub use self::{
+    explain::{Explanation, TableSource},
+    placement::{Placement, Table, TableChange},
+    reach::Reach,
+};
 use crate::{
     error::Result,
     projections::{
@@ -17,7 +23,10 @@ use crate::{
         materialization::{self as keys, StreamInputs},
     },
     secrets,
-    types::{Policy, StreamIdentifier, TableCatalog, TableIdentifier, keyword_enum},
+    types::{
+        Policy, Properties, StreamIdentifier, TableCatalog, TableIdentifier, TableNaming,
+        keyword_enum,
+    },
     view::View,
 };
 
@@ -104,6 +113,76 @@ struct Inputs {
     baseline: Option<(Layer, Arc<Policy>)>,
 }
 
+/// Everything that decides a stream's table, apart from which table catalogs are registered.
+#[derive(Clone, Copy, Debug)]
+pub struct Layers<'a> {
+    /// The stream.
+    pub id: &'a StreamIdentifier,
+    /// Its properties.
+    pub properties: &'a Properties,
+    /// Its own policy.
+    pub own: Option<&'a Policy>,
+    /// The policy of its namespace, or else the default.
+    pub baseline: Option<&'a Policy>,
+}
+
+impl<'a> Layers<'a> {
+    fn new(
+        id: &'a StreamIdentifier,
+        stream: &'a StreamInputs,
+        baseline: &'a Option<(Layer, Arc<Policy>)>,
+    ) -> Self {
+        let baseline = baseline.as_ref().map(|(_, policy)| &**policy);
+        Self { id, properties: &stream.properties, own: stream.policy.as_ref(), baseline }
+    }
+
+    /// Resolves the stream with the table catalog that `find` returns for a name.
+    ///
+    /// # Errors
+    /// The template cannot be expanded, or `find` failed.
+    pub fn resolve(
+        &self,
+        find: impl FnOnce(&str) -> Result<Option<Arc<TableCatalog>>>,
+    ) -> Result<Result<(ResolvedMaterialization, TableSource), Unresolved>> {
+        let name = match self.catalog_ref() {
+            Ok(name) => name,
+            Err(unresolved) => return Ok(Err(unresolved)),
+        };
+        let Some(catalog) = find(name)? else {
+            return Ok(Err(Unresolved::CatalogNotRegistered(name.to_owned())));
+        };
+        let (table_identifier, source) = self.table()?;
+        let empty = Policy::default();
+        let (own, baseline) = (self.own.unwrap_or(&empty), self.baseline.unwrap_or(&empty));
+        let effective_policy = merge::effective(own, baseline, table_identifier.clone());
+        Ok(Ok((ResolvedMaterialization { catalog, table_identifier, effective_policy }, source)))
+    }
+
+    fn catalog_ref(&self) -> Result<&'a str, Unresolved> {
+        if self.own.is_some_and(|own| own.enabled == Some(false)) {
+            return Err(Unresolved::Disabled);
+        }
+        let named_in = |policy: Option<&'a Policy>| policy?.catalog_ref.as_deref();
+        named_in(self.own).or(named_in(self.baseline)).ok_or(Unresolved::NoCatalogRef)
+    }
+
+    fn naming(&self) -> Option<&'a TableNaming> {
+        self.baseline?.table_naming.as_ref()
+    }
+
+    fn table(&self) -> Result<(TableIdentifier, TableSource)> {
+        let Self { id, properties, own, .. } = *self;
+        Ok(match (own.and_then(|own| own.table_identifier.as_ref()), self.naming()) {
+            (Some(table), _) => (table.clone(), TableSource::Pinned),
+            (None, Some(naming)) => (naming.expand(id, properties)?, TableSource::Template),
+            (None, None) => (
+                TableIdentifier::new(&id.namespace, id.logical_name(properties)),
+                TableSource::LogicalName,
+            ),
+        })
+    }
+}
+
 impl View<'_> {
     /// Where an active stream is materialized, if anywhere.
     pub fn resolve(&self, id: &StreamIdentifier) -> Result<Option<ResolvedMaterialization>> {
@@ -111,16 +190,25 @@ impl View<'_> {
     }
 
     fn inputs(&self, id: &StreamIdentifier) -> Result<Inputs> {
-        let rows = self.rows[BuiltIn::Materialization];
-        let tenant = self.tenant();
+        let stream = self.stream_inputs(id)?.ok_or_else(|| self.inactive_error(id))?;
+        Ok(Inputs { stream, baseline: self.baseline(&id.namespace)? })
+    }
+
+    fn stream_inputs(&self, id: &StreamIdentifier) -> Result<Option<StreamInputs>> {
         // This bypasses the row cache, since whole resolutions are cached instead.
-        let stream =
-            rows.read(&keys::stream_inputs(tenant, id))?.ok_or_else(|| self.inactive_error(id))?;
-        let baseline = match rows.shared(&keys::namespace_policy(tenant, &id.namespace))? {
+        self.rows[BuiltIn::Materialization].read(&keys::stream_inputs(self.tenant(), id))
+    }
+
+    fn baseline(&self, namespace: &str) -> Result<Option<(Layer, Arc<Policy>)>> {
+        let row_key = keys::namespace_policy(self.tenant(), namespace);
+        Ok(match self.rows[BuiltIn::Materialization].shared(&row_key)? {
             Some(policy) => Some((Layer::Namespace, policy)),
             None => self.default_policy()?.map(|policy| (Layer::Default, policy)),
-        };
-        Ok(Inputs { stream, baseline })
+        })
+    }
+
+    fn registered(&self, name: &str) -> Result<Option<Arc<TableCatalog>>> {
+        self.rows[BuiltIn::Materialization].shared(&keys::registered(self.tenant(), name))
     }
 
     fn resolve_from(
@@ -128,29 +216,6 @@ impl View<'_> {
         id: &StreamIdentifier,
         inputs: &Inputs,
     ) -> Result<Result<(ResolvedMaterialization, TableSource), Unresolved>> {
-        let empty = Policy::default();
-        let properties = &inputs.stream.properties;
-        let own = inputs.stream.policy.as_ref().unwrap_or(&empty);
-        let baseline = inputs.baseline.as_ref().map_or(&empty, |(_, policy)| policy);
-        if own.enabled == Some(false) {
-            return Ok(Err(Unresolved::Disabled));
-        }
-        let Some(name) = own.catalog_ref.as_ref().or(baseline.catalog_ref.as_ref()) else {
-            return Ok(Err(Unresolved::NoCatalogRef));
-        };
-        let registered = keys::registered(self.tenant(), name);
-        let Some(catalog) = self.rows[BuiltIn::Materialization].shared(&registered)? else {
-            return Ok(Err(Unresolved::CatalogNotRegistered(name.clone())));
-        };
-        let (table_identifier, source) = match (&own.table_identifier, &baseline.table_naming) {
-            (Some(table), _) => (table.clone(), TableSource::Pinned),
-            (None, Some(naming)) => (naming.expand(id, properties)?, TableSource::Template),
-            (None, None) => (
-                TableIdentifier::new(&id.namespace, id.logical_name(properties)),
-                TableSource::LogicalName,
-            ),
-        };
-        let effective_policy = merge::effective(own, baseline, table_identifier.clone());
-        Ok(Ok((ResolvedMaterialization { catalog, table_identifier, effective_policy }, source)))
+        Layers::new(id, &inputs.stream, &inputs.baseline).resolve(|name| self.registered(name))
     }
 }

@@ -192,6 +192,16 @@ impl View<'_> {
         self.page(History, history::entries_of_stream(self.tenant, id), page)
     }
 
+    /// The entries that changed a namespace's policy or, without a namespace, the default policy or a
+    /// table catalog, oldest first.
+    pub fn layer_history(
+        &self,
+        namespace: Option<&str>,
+        page: &PageRequest,
+    ) -> Result<Page<LogIndex>> {
+        self.page(History, history::entries_of_layer(self.tenant, namespace), page)
+    }
+
     /// The token that starts the [`history`](Self::history) of this identifier after an index.
     pub fn history_after(&self, id: &StreamIdentifier, index: LogIndex) -> PageToken {
         PageToken::after(History, history::entries_of_stream(self.tenant, id).number(index.get()))
@@ -231,10 +241,7 @@ impl View<'_> {
     }
 
     /// The create, growth or drop of this stream that waits for the storage.
-    pub(crate) fn unfinished_change(
-        &self,
-        id: &StreamIdentifier,
-    ) -> Result<Option<UnfinishedWork>> {
+    pub fn unfinished_change(&self, id: &StreamIdentifier) -> Result<Option<UnfinishedWork>> {
         self.rows[Catalog].read(&catalog::unfinished_work(self.tenant, id))
     }
 }
@@ -250,7 +257,7 @@ fn sorted_identifiers(
 }
 
 /// Narrows the prefix of a tenant's rows to one namespace, if one is given.
-fn in_namespace(table: Key, namespace: Option<&str>) -> Key {
+pub(crate) fn in_namespace(table: Key, namespace: Option<&str>) -> Key {
     match namespace {
         Some(namespace) => table.text(namespace),
         None => table,

@@ -10,7 +10,7 @@ mod presence;
 mod records;
 mod uptime;
 
-pub(crate) use self::calendars::Silences;
+pub(crate) use self::{calendars::Silences, catalog::in_namespace};
 pub use self::{
     feeds::FeedSelection,
     page::*,

@@ -3,38 +3,12 @@
 use std::{fmt, str::FromStr};
 
 use streambook::{
-    Actor, Entry, Event, EventKind, LogIndex, Scope, StreamIdentifier, UnixMs,
-    internal::ScopeInternals,
+    LogIndex, StreamIdentifier,
+    audit::{HistoryEvent, HistoryScope},
 };
 
 use super::prelude::*;
 use crate::{json, page::PageBuilder};
-
-/// One event of a stream.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct HistoryEvent {
-    pub index: LogIndex,
-    pub time: UnixMs,
-    pub actor: Actor,
-    pub reason: Option<String>,
-    pub kind: EventKind,
-    pub id: Option<StreamIdentifier>,
-    pub event: Event,
-}
-
-impl HistoryEvent {
-    fn from_entry(entry: Entry) -> impl Iterator<Item = Self> {
-        entry.events.into_iter().map(move |event| Self {
-            index: entry.index,
-            time: entry.committed_at,
-            actor: entry.actor.clone(),
-            reason: entry.reason.clone(),
-            kind: event.kind(),
-            id: Scope::names_in(&event).1.cloned(),
-            event,
-        })
-    }
-}
 
 /// List all that happened to every stream that ever had this name or logical name, oldest first.
 ///
@@ -44,6 +18,9 @@ impl HistoryEvent {
 pub struct ListHistory {
     #[serde(flatten)]
     pub id: StreamIdentifier,
+    /// Also the changes of namespace policy, default policy and table catalog that affected them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
 }
 
 impl Routed for ListHistory {
@@ -62,14 +39,16 @@ impl Operation for ListHistory {
             None => HistoryToken::START,
         };
         let head = history.head()?;
-        let entries = history.history_after(&session.tenant, &self.id, start.index.previous())?;
+        let scope = if self.inherited { HistoryScope::Inherited } else { HistoryScope::Own };
+        let events =
+            history.events_after(&session.tenant, &self.id, scope, start.index.previous())?;
         let mut page = PageBuilder::new(&session.memory);
         let mut end = start;
-        let mut skipped = 0;
+        let mut read = HistoryToken { index: start.index, events: 0 };
         let mut has_more = false;
-        'entries: for logged in entries {
-            let entry = match logged {
-                Ok(logged) => logged.entry,
+        for (position, event) in events.enumerate() {
+            let event = match event {
+                Ok(event) => event,
                 Err(fault) if page.is_empty() => return Err(fault.into()),
                 // The events before the damage are returned, and the next page reports it.
                 Err(_) => {
@@ -77,19 +56,17 @@ impl Operation for ListHistory {
                     break;
                 }
             };
-            for (position, event) in HistoryEvent::from_entry(entry).enumerate() {
-                if skipped < start.events {
-                    skipped += 1;
-                    continue;
-                }
-                let after_event = HistoryToken { index: event.index, events: position + 1 };
-                let bytes = json::size(&event) + ",".len();
-                if page.len() == limit || !page.try_extend([event], bytes)? {
-                    has_more = true;
-                    break 'entries;
-                }
-                end = after_event;
+            let earlier = if event.index == read.index { read.events } else { 0 };
+            read = HistoryToken { index: event.index, events: earlier + 1 };
+            if position < start.events {
+                continue;
             }
+            let bytes = json::size(&event) + ",".len();
+            if page.len() == limit || !page.try_extend([event], bytes)? {
+                has_more = true;
+                break;
+            }
+            end = read;
         }
         // The log may have grown while the page was read.
         let index = if page.is_empty() { head } else { head.max(end.index) };

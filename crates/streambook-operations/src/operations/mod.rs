@@ -23,6 +23,7 @@ mod presence;
 mod silences;
 mod status;
 mod streams;
+mod tables;
 mod tenants;
 mod visibility;
 mod watch;
@@ -33,5 +34,6 @@ pub use self::cluster::*;
 pub use self::{
     audit::*, batch::*, browse::*, calendars::*, consume::*, consumers::*, diagnostics::*,
     export::*, history::*, kv::*, namespaces::*, partitions::*, policies::*, presence::*,
-    silences::*, status::*, streams::*, tenants::*, visibility::is_follower_visible, watch::*,
+    silences::*, status::*, streams::*, tables::*, tenants::*, visibility::is_follower_visible,
+    watch::*,
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use streambook::{
     Catalog, Command, Explanation, Listing, Policy, Properties, Referrer, ResolvedMaterialization,
-    StreamIdentifier, TableCatalog, TableCatalogType,
+    StreamIdentifier, TableCatalog, TableCatalogType, TableCatalogUpdate,
 };
 
 use streambook::internal::CatalogInternals;
@@ -66,6 +66,48 @@ impl From<RegisterTableCatalog> for Command {
 }
 
 impl AsyncOperation for RegisterTableCatalog {
+    type Output = Written<()>;
+
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.execute(self).await
+    }
+}
+
+/// Set and remove some settings of a table catalog in one entry, and keep the rest.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UpdateTableCatalog {
+    pub name: String,
+    /// Connection settings to add or overwrite. Prefer `env:NAME` to a secret.
+    #[serde(default)]
+    pub connection: Properties,
+    /// Properties to add or overwrite.
+    #[serde(default)]
+    pub properties: Properties,
+    /// The keys of connection settings to remove.
+    #[serde(default)]
+    pub remove_connection: Vec<String>,
+    /// The keys of properties to remove.
+    #[serde(default)]
+    pub remove_properties: Vec<String>,
+}
+
+impl Routed for UpdateTableCatalog {
+    const ROUTE: Route = Route::write(Method::Patch, "table-catalogs/{name}");
+}
+
+impl From<UpdateTableCatalog> for Command {
+    fn from(request: UpdateTableCatalog) -> Self {
+        let update = TableCatalogUpdate::new(request.name)
+            .with_connection(request.connection)
+            .with_properties(request.properties)
+            .with_remove_connection(request.remove_connection)
+            .with_remove_properties(request.remove_properties);
+        Self::UpdateTableCatalog(Box::new(update))
+    }
+}
+
+impl AsyncOperation for UpdateTableCatalog {
     type Output = Written<()>;
 
     async fn run_async(self, session: &Session) -> Result<Self::Output> {

@@ -116,8 +116,7 @@ impl AsyncOperation for Upgrade {
     type Output = Written<Upgraded>;
 
     async fn run_async(self, session: &Session) -> Result<Self::Output> {
-        let Written { result, index, warnings } =
-            session.commit(session.store()?.upgrade()).await?;
-        Ok(Written { result: Upgraded { format: Format::LATEST, raised: result }, index, warnings })
+        let written = session.commit(session.store()?.upgrade()).await?;
+        Ok(written.map(|raised| Upgraded { format: Format::LATEST, raised }))
     }
 }

@@ -117,6 +117,9 @@ pub struct CreateStream {
     /// While it lives, its logical name cannot change, and no other stream of its namespace can have it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exclusive_logical_name: bool,
+    /// It cannot be dropped until it is unprotected.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protected: bool,
 }
 
 impl CreateStream {
@@ -126,7 +129,8 @@ impl CreateStream {
             .with_partitioning(self.partitioning)
             .with_schema(self.schema)
             .with_properties(self.properties)
-            .with_exclusive_logical_name(self.exclusive_logical_name);
+            .with_exclusive_logical_name(self.exclusive_logical_name)
+            .with_protected(self.protected);
         stream.materialization = self.materialization;
         stream.source_revision = self.source_revision;
         // The catalog validates the count, so that both spellings are refused in the same words.
@@ -271,6 +275,41 @@ impl From<ReplaceStreamProperties> for Command {
 }
 
 impl AsyncOperation for ReplaceStreamProperties {
+    type Output = Written<Arc<StreamMetadata>>;
+
+    async fn run_async(self, session: &Session) -> Result<Self::Output> {
+        session.memory.try_add(current_size(session, &self.id)?.cost())?;
+        session.execute(self).await
+    }
+
+    fn version(written: &Self::Output) -> Option<MetadataVersion> {
+        Some(written.result.metadata_version)
+    }
+}
+
+/// Protect a stream from being dropped, or lift its protection.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SetStreamProtection {
+    #[serde(flatten)]
+    pub id: StreamIdentifier,
+    /// Whether a drop is to be refused with `stream_protected`.
+    pub protected: bool,
+}
+
+impl Routed for SetStreamProtection {
+    const ROUTE: Route =
+        Route::write(Method::Put, "namespaces/{namespace}/streams/{name}/protection")
+            .with_target(Target::Stream);
+}
+
+impl From<SetStreamProtection> for Command {
+    fn from(request: SetStreamProtection) -> Self {
+        Self::SetStreamProtection { id: request.id, protected: request.protected }
+    }
+}
+
+impl AsyncOperation for SetStreamProtection {
     type Output = Written<Arc<StreamMetadata>>;
 
     async fn run_async(self, session: &Session) -> Result<Self::Output> {

@@ -81,6 +81,7 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::operation::<operations::ListTableCatalogs>(),
         Endpoint::async_operation::<operations::RegisterTableCatalog>(),
         Endpoint::operation::<operations::GetTableCatalog>(),
+        Endpoint::async_operation::<operations::UpdateTableCatalog>(),
         Endpoint::async_operation::<operations::UnregisterTableCatalog>(),
         Endpoint::operation::<operations::ListReferrers>(),
         Endpoint::operation::<operations::GetDefaultPolicy>(),
@@ -92,6 +93,7 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::async_operation::<operations::ClearStreamPolicy>(),
         Endpoint::async_operation::<operations::ResolveMaterialization>(),
         Endpoint::operation::<operations::ExplainMaterialization>(),
+        Endpoint::server_stream::<operations::ListTables>(),
         // Feeds.
         Endpoint::operation::<operations::ListPresence>(),
         Endpoint::operation::<operations::SummarisePresence>(),
@@ -125,6 +127,7 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::operation::<operations::GetLayout>(),
         Endpoint::async_operation::<operations::GrowStream>(),
         Endpoint::async_operation::<operations::ReplaceStreamProperties>(),
+        Endpoint::async_operation::<operations::SetStreamProtection>(),
         Endpoint::async_operation::<operations::DropStream>(),
         Endpoint::operation::<operations::ListTombstones>(),
         Endpoint::operation::<operations::GetTombstone>(),

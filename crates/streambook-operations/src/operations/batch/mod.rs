@@ -132,9 +132,8 @@ impl Operation for CommitAtomically {
         }
         check_limit("bytes of stream records in an answer", reply_bytes, REPLIES_BYTES_MAX)?;
         session.memory.try_add(BODY_COPIES * reply_bytes)?;
-        let Written { result, index, warnings } =
-            block_on(session.commit(catalog.atomically(steps)))?;
-        Ok(Written { result: Replies(ReplyList::Typed(result)), index, warnings })
+        let written = block_on(session.commit(catalog.atomically(steps)))?;
+        Ok(written.map(|replies| Replies(ReplyList::Typed(replies))))
     }
 }
 

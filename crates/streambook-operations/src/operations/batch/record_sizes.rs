@@ -37,6 +37,7 @@ impl RecordSizes {
                 (id, text(map_bytes(properties)))
             }
             Command::SetStreamPolicy { id, policy } => (id, text(json::size(policy))),
+            Command::SetStreamProtection { id, .. } => (id, text(0)),
             _ => return None,
         };
         let size = self.0.entry(id.clone()).or_insert_with(|| RecordSize::of_stream(catalog, id));

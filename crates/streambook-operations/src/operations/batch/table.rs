@@ -26,11 +26,12 @@ use crate::{
             ClearDefaultPolicy, ClearNamespacePolicy, ClearStreamPolicy, GetDefaultPolicy,
             GetTableCatalog, ListTableCatalogs, RegisterTableCatalog, ResolveMaterialization,
             SetDefaultPolicy, SetNamespacePolicy, SetStreamPolicy, UnregisterTableCatalog,
+            UpdateTableCatalog,
         },
         presence::{Declare, Observe},
         streams::{
             CreateStream, DropStream, GetLayout, GetStream, GetTombstone, GrowStream, ListStreams,
-            ReplaceStreamProperties,
+            ReplaceStreamProperties, SetStreamProtection,
         },
     },
 };
@@ -51,6 +52,7 @@ const OPERATIONS: &[(&str, Parse)] = &[
             source_revision: line.optional("source_revision")?,
             partitions: line.optional("partitions")?,
             exclusive_logical_name: line.or_default("exclusive_logical_name")?,
+            protected: line.or_default("protected")?,
         };
         write(Command::CreateStream(Box::new(create.into_new_stream()?)))
     }),
@@ -63,6 +65,12 @@ const OPERATIONS: &[(&str, Parse)] = &[
             properties: line.required("properties")?,
             source_revision: line.required("source_revision")?,
         })
+    }),
+    ("protect_stream", |line| {
+        write(SetStreamProtection { id: line.required("id")?, protected: true })
+    }),
+    ("unprotect_stream", |line| {
+        write(SetStreamProtection { id: line.required("id")?, protected: false })
     }),
     ("drop_stream", |line| {
         write(DropStream { id: line.required("id")?, purge: line.or_default("purge")? })
@@ -109,6 +117,15 @@ const OPERATIONS: &[(&str, Parse)] = &[
     ("register_table_catalog", |line| {
         let TableCatalog { name, kind, connection, properties, .. } = line.required("catalog")?;
         write(RegisterTableCatalog { name, kind, connection, properties })
+    }),
+    ("update_table_catalog", |line| {
+        write(UpdateTableCatalog {
+            name: line.required("name")?,
+            connection: line.or_default("connection")?,
+            properties: line.or_default("properties")?,
+            remove_connection: line.or_default("remove_connection")?,
+            remove_properties: line.or_default("remove_properties")?,
+        })
     }),
     ("unregister_table_catalog", |line| {
         write(UnregisterTableCatalog { name: line.required("name")? })
