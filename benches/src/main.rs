@@ -19,6 +19,7 @@ mod served;
 mod servers;
 mod streams;
 mod sweep;
+mod tables;
 mod uptime;
 mod watches;
 mod workload;
@@ -33,7 +34,7 @@ use self::contest::Table;
 type Result<T = ()> = std::result::Result<T, streambook::BoxError>;
 
 /// These take minutes for each turn, so they run only when named.
-const SLOW: [&str; 4] = ["offload", "scale", "sweep", "uptime"];
+const SLOW: [&str; 5] = ["offload", "scale", "sweep", "tables", "uptime"];
 
 /// Measures Streambook beside its peers, and prints Markdown tables.
 ///
@@ -42,7 +43,7 @@ const SLOW: [&str; 4] = ["offload", "scale", "sweep", "uptime"];
 #[derive(Parser)]
 #[command(bin_name = "./x bench", after_help = list_tables())]
 struct Arguments {
-    /// The tables to measure, by the start of their names [default: all but offload, scale, sweep and uptime]
+    /// The tables to measure, by the start of their names [default: all but offload, scale, sweep, tables and uptime]
     tables: Vec<String>,
     /// Only the contestants whose names contain this, such as Streambook
     #[arg(long, value_name = "TEXT")]
@@ -80,6 +81,7 @@ fn tables() -> impl Iterator<Item = Table> {
         offload::tables,
         scale::tables,
         sweep::tables,
+        tables::tables,
         uptime::tables,
     ];
     benchmarks.into_iter().flat_map(|tables| tables())

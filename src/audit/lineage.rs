@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use streambook_model::{
-    Actor, Entry, Event, EventKind, LifecycleState, LogIndex, Policy, ResolvedMaterialization,
-    Result, Scope, StreamIdentifier, StreamLayout, StreamMetadata, TableCatalog, TableChange,
-    UnixMs, Unresolved,
+    Actor, Entry, Event, EventKind, LifecycleState, LogIndex, PARTITION_COUNT_KEY, Policy,
+    ResolvedMaterialization, Result, Scope, StreamIdentifier, StreamLayout, StreamMetadata,
+    TableCatalog, TableChange, UnixMs, Unresolved,
     internal::{Layers, Placement, ScopeInternals},
 };
 
@@ -176,6 +176,8 @@ impl Lineage {
 /// Returns a record without its version, which every write changes, and without its log ids.
 fn comparable(stream: &StreamMetadata) -> Value {
     let mut stream = stream.clone();
+    // The count is missing from the record of a stream that was created with the default.
+    stream.partitioning.config.insert(PARTITION_COUNT_KEY, stream.layout.log_count().to_string());
     stream.layout = StreamLayout::default();
     stream.metadata_version = Default::default();
     json!(stream)

@@ -30,6 +30,7 @@ fn new_writes(catalog: &Catalog) -> Vec<Step> {
     let fence = lease(catalog).unwrap().fence;
     let cursor = cursor_at(catalog, at(5));
     let exclusive = NewStream::new(id("md/topic")).with_exclusive_logical_name(true);
+    let naming = TableNaming::new("t").with_replace(Replacement::new(".", "_"));
     let (keys, owner) = ("keys".parse().unwrap(), "node-1".parse().unwrap());
     let steps = [
         catalog.kv_put("a", "1").into_step(),
@@ -38,6 +39,10 @@ fn new_writes(catalog: &Catalog) -> Vec<Step> {
         catalog.kv_grant_lease(HOUR).into_step(),
         catalog.kv_acquire("c", "", HOUR).into_step(),
         catalog.create_stream(exclusive).into_step(),
+        catalog.create_stream(NewStream::new(id("md/kept")).with_protected(true)).into_step(),
+        catalog
+            .set_default_materialization(Policy::default().with_table_naming(naming))
+            .into_step(),
         catalog.checkpoint_with_receipt(&mirror(), fence, cursor, "1", "out-7").into_step(),
         catalog.acquire_lease(&keys, Family::Kv, owner, HOUR).into_step(),
     ];

@@ -7,9 +7,11 @@
 mod keys;
 mod logical_names;
 mod on_call;
+mod protection;
 mod resolution;
 mod store;
 mod support;
+mod tables;
 #[path = "../support/trace.rs"]
 mod trace;
 mod upkeep;

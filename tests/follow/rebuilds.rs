@@ -49,7 +49,7 @@ fn a_rebuild_logs_who_why_and_the_digest() {
     let projection = name("catalog");
     let generation = Generation::new(2);
     let expected =
-        Event::ProjectionRebuilt { projection, version: 2, generation, through: at(10), digest };
+        Event::ProjectionRebuilt { projection, version: 3, generation, through: at(10), digest };
     assert_eq!(logged.event, expected);
     assert_eq!((logged.actor.as_str(), logged.reason.as_deref()), ("operator", Some("bad disk")));
     assert_eq!(projection_status(&store, "catalog").generation, generation);

@@ -89,6 +89,8 @@ fn what_resolution_will_ignore_or_fail_on_is_stored_with_a_warning() -> Outcome 
     rig.create(1)?;
     let on_namespace = |policy| warnings(rig.set_namespace_materialization(NAMESPACE, policy));
     let named = |template| to_lake().with_table_naming(TableNaming::new(template));
+    assert_eq!(on_namespace(to_lake())?, [Warning::UnregisteredCatalog("lake".into())]);
+    rig.register_table_catalog(lake()).run()?;
     assert_eq!(on_namespace(named("${stream.name}"))?, []);
     assert_eq!(on_namespace(named("${nope}"))?, [Warning::UnknownVariable("nope".into())]);
     assert_eq!(

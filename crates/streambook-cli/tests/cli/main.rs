@@ -4,6 +4,7 @@
 
 mod batch;
 mod catalog;
+mod changes;
 mod follow;
 mod keys;
 mod manual;
@@ -14,5 +15,6 @@ mod remote;
 mod socket;
 mod store;
 mod support;
+mod terminal;
 #[path = "../../../../tests/support/wait.rs"]
 mod wait;

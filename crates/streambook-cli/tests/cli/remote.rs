@@ -41,6 +41,13 @@ policy set --default --catalog lake --set framework.commit.batch_size=5
 policy show --default
 policy resolve web/eu/.
 policy resolve web/eu/. --explain
+policy set --default --catalog lkae --dry-run
+table list
+table list --shared --catalog lake
+table-catalog update lake --connection token=y --remove-property p
+stream protect web/eu/.
+stream drop web/eu/.
+stream unprotect web/eu/.
 table-catalog referrers lake
 table-catalog list
 table-catalog unregister lake
@@ -91,6 +98,7 @@ stream exists web/eu/.
 tombstone list
 tombstone show web/eu/.
 stream history web/eu/clicks
+stream history web/eu/clicks --inherited
 stream list --at-index 7
 stream list --at-index 999
 diff 0
@@ -154,7 +162,7 @@ fn every_command_prints_the_same_three_ways() {
     let _holder = serve(&by_socket, "127.0.0.1:0");
     let (_server, url) = serve(&by_url, "127.0.0.1:0");
     let expected = transcript(&direct, "");
-    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 14);
+    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 15);
     for (sandbox, flag) in [(&by_socket, ""), (&by_url, &url)] {
         for (a, b) in transcript(sandbox, flag).iter().zip(&expected) {
             assert_eq!(a, b, "{flag}");

@@ -38,6 +38,29 @@ fn a_history_comes_in_pages_of_8_mib() {
 }
 
 #[test]
+fn every_page_of_an_inherited_history_knows_the_state_before_it() {
+    let server = Server::new();
+    server.call("POST table-catalogs", json!({"name": "lake", "type": "none"}));
+    server.call("POST namespaces", json!({"name": "a"}));
+    for name in ["x", "y"] {
+        let properties = json!({"lakestream.source.logical.name": "x"});
+        server.call("POST namespaces/a/streams", json!({"name": name, "properties": properties}));
+    }
+    for (layer, table) in [("default-policy", "1"), ("namespaces/a/policy", "2")] {
+        let policy = json!({"catalog_ref": "lake", "table_naming": {"table_name_template": table}});
+        server.call(&format!("PUT {layer}"), json!({"policy": policy}));
+        server.call("PUT namespaces/a/streams/y/partitions", json!({"target": 2}));
+    }
+    let history = "namespaces/a/streams/x/history?inherited=true";
+    let whole = pages(&server, history).concat();
+    let from = column(&whole, "/table/from/table_identifier/name");
+    assert_eq!(from, json!([null, null, null, null, null, "1", "1"]));
+    for limit in 1..=3 {
+        assert_eq!(pages(&server, &format!("{history}&limit={limit}")).concat(), whole);
+    }
+}
+
+#[test]
 fn a_page_of_history_may_end_within_an_entry() {
     let server = Server::new();
     let id = json!({"namespace": "a", "name": "x"});

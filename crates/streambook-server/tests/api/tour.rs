@@ -78,6 +78,18 @@ fn policies(server: &Server) {
     assert_eq!(server.get("default-policy")["catalog_ref"], "lake");
     assert_eq!(server.get("table-catalogs/lake/referrers")["items"].as_array().unwrap().len(), 3);
     assert_eq!(server.get(&format!("{CLICKS}/materialization"))["table_identifier"]["name"], "c");
+    server.call("PATCH table-catalogs/lake", json!({"properties": {"p": "1"}}));
+    let tables = server.send("GET tables?catalog=lake&skip=1&rows_max=1", &[], "").lines();
+    assert_eq!(column(&tables, "/streams/0/name"), json!(["clicks"]));
+    assert_eq!(
+        server.call("DELETE table-catalogs/lake?dry_run=true", NOTHING)["effects"]["lost"],
+        2
+    );
+    for protected in [true, false] {
+        server.call(&format!("PUT {CLICKS}/protection"), json!({"protected": protected}));
+        let dropped = server.send(&format!("DELETE {CLICKS}?dry_run=true"), &[], "");
+        assert_eq!(dropped.status, if protected { 409 } else { 200 });
+    }
     holders.iter().for_each(|path| drop(server.call(&format!("DELETE {path}"), NOTHING)));
     let explanation = server.get(&format!("{CLICKS}/materialization/explanation"));
     assert_eq!(explanation["unresolved"]["code"], "no_catalog_ref");
