@@ -158,6 +158,9 @@ pub enum Command {
     SetStreamProtection { id: StreamIdentifier, protected: bool },
     /// Refuses the whole request if the catalog's revision is above this index.
     CheckRevision(LogIndex),
+    /// Replaces a stream's properties and keeps its source revision, so that the source's next
+    /// revision still applies. Replies with the record.
+    OverrideStreamProperties { id: StreamIdentifier, properties: Properties },
 }
 
 /// The commands that a store sends itself.
@@ -193,6 +196,7 @@ impl Command {
             Self::CreateStream(stream) => Some(&stream.id),
             Self::IncreasePartitions { id, .. }
             | Self::ReplaceStreamProperties { id, .. }
+            | Self::OverrideStreamProperties { id, .. }
             | Self::SetStreamPolicy { id, .. }
             | Self::SetStreamProtection { id, .. }
             | Self::DropStream { id, .. }

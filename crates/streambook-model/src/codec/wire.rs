@@ -115,6 +115,7 @@ stored_enum!(Command {
     0x33 => SetStreamPolicy { id, policy },
     0x34 => DropStream { id, purge },
     0x35 => SetStreamProtection { id, protected },
+    0x36 => OverrideStreamProperties { id, properties },
     0x50 => Declare { declarations, sync },
     0x51 => Release { keys, binding },
     0x52 => ReleaseBinding(binding),

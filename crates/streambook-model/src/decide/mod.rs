@@ -107,6 +107,9 @@ impl Decision<'_> {
             Command::ReplaceStreamProperties { id, properties, source_revision } => {
                 self.replace_stream_properties(&id, properties, source_revision)
             }
+            Command::OverrideStreamProperties { id, properties } => {
+                self.override_stream_properties(&id, properties)
+            }
             Command::SetStreamPolicy { id, policy } => {
                 self.set_stream_policy(id, policy.map(|it| *it))
             }

@@ -109,8 +109,31 @@ impl Decision<'_> {
         if source_revision <= current.source_revision {
             return Ok(Reply::Stream(current));
         }
+        self.change_properties(&current, properties, source_revision)
+    }
+
+    pub(super) fn override_stream_properties(
+        &mut self,
+        id: &StreamIdentifier,
+        properties: Properties,
+    ) -> Result<Reply> {
+        properties.validate()?;
+        let current = self.view.load_stream(id)?;
+        if properties == current.properties {
+            return Ok(Reply::Stream(current));
+        }
+        self.change_properties(&current, properties, current.source_revision)
+    }
+
+    fn change_properties(
+        &mut self,
+        current: &StreamMetadata,
+        properties: Properties,
+        source_revision: Option<u64>,
+    ) -> Result<Reply> {
         self.warn_about_secrets(&properties);
-        let stream = StreamMetadata { properties, source_revision, ..next_version(&current) };
+        let id = &current.identifier;
+        let stream = StreamMetadata { properties, source_revision, ..next_version(current) };
         let from = current.logical_name();
         let to = stream.logical_name();
         let mut previous_logical_name = None;

@@ -117,7 +117,7 @@ impl RequestGenerator<'_> {
         let kind = if self.catalog.streams.is_empty() {
             self.choices.pick(&[0, 0, 0, 11])
         } else {
-            self.choices.below(13)
+            self.choices.below(14)
         };
         let id = if kind < 3 { values::identifier(&mut self.choices) } else { self.stream() };
         let choices = &mut self.choices;
@@ -134,6 +134,7 @@ impl RequestGenerator<'_> {
             },
             8 | 9 => Command::SetStreamPolicy { id, policy: policy_or_none(choices) },
             12 => Command::SetStreamProtection { id, protected: choices.flip() },
+            13 => Command::OverrideStreamProperties { id, properties: values::properties(choices) },
             _ => Command::DropStream { id, purge: choices.flip() },
         }
     }

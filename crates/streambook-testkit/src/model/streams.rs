@@ -153,7 +153,10 @@ impl Execution<'_> {
             Command::CreateStream(new) => self.create(new),
             Command::IncreasePartitions { id, target } => self.grow(id, *target),
             Command::ReplaceStreamProperties { id, properties, source_revision } => {
-                self.replace(id, properties, *source_revision)
+                self.replace(id, properties, Some(*source_revision))
+            }
+            Command::OverrideStreamProperties { id, properties } => {
+                self.replace(id, properties, None)
             }
             Command::SetStreamPolicy { id, policy } => self.set_policy(id, policy.as_deref()),
             Command::SetStreamProtection { id, protected } => self.protect(id, *protected),
@@ -229,17 +232,21 @@ impl Execution<'_> {
         &mut self,
         id: &StreamIdentifier,
         properties: &Properties,
-        revision: u64,
+        revision: Option<u64>,
     ) -> Outcome {
         let mut stream = self.catalog.active(id)?.clone();
-        if stream.spec.source_revision.is_none_or(|last| revision > last) {
+        let applies = match revision {
+            Some(revision) => stream.spec.source_revision.is_none_or(|last| revision > last),
+            None => stream.spec.properties != *properties,
+        };
+        if applies {
             let name_before = stream.logical_name().to_owned();
             stream.spec.properties = properties.clone();
             if stream.logical_name() != name_before {
                 require(!stream.spec.exclusive_logical_name, AlreadyExists)?;
                 self.require_free_name(&stream.spec)?;
             }
-            stream.spec.source_revision = Some(revision);
+            stream.spec.source_revision = revision.or(stream.spec.source_revision);
             stream = self.store(Stream { version: stream.version + 1, ..stream });
         }
         Ok(stream.to_json())

@@ -147,6 +147,7 @@ fn change_commands() -> Vec<Command> {
         Command::SetDefaultPolicy(Some(Box::new(Policy::default().with_table_naming(naming)))),
         create(NewStream::new(id("btc")).with_exclusive_logical_name(true).with_protected(true)),
         Command::SetStreamProtection { id: id("btc"), protected: true },
+        Command::OverrideStreamProperties { id: id("btc"), properties: [("k", "v")].into() },
     ]
 }
 
