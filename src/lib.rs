@@ -5,7 +5,6 @@ mod catalog;
 mod consumer;
 mod engine;
 mod failpoint;
-mod field_change;
 pub mod internal;
 mod listing;
 mod meter;
@@ -28,14 +27,14 @@ pub use streambook_model::{
     Compression, Consumer, ConsumerId, Cursor, CursorFault, Declaration, DefaultPaths, Diagnostic,
     Digest, Entry, Error, ErrorCode, ErrorHandling, ErrorMode, Event, EventKind, Evidence,
     EvolutionPolicy, Explanation, Family, Feed, FeedFilter, FeedKey, FeedKind, FenceToken,
-    Follower, ForkCause, Format, FrameworkConf, Generation, IdempotencyKey, KAFKA_TOPIC_PROPERTY,
-    Key, KeyParts, KeyRange, KvLease, KvRecord, LOGICAL_NAME_PROPERTY, Layer, Lease, LeaseEnd,
-    LifecycleState, LogId, LogIndex, ManualClock, MaterializationState, MetadataVersion,
-    MutationId, Namespace, NewStream, OBSERVATION_STALE_AFTER_DEFAULT, Object, ObjectKind,
-    Observation, ObserverChange, OpenTime, Outage, Owner, PARTITION_COUNT_KEY, Page, PageToken,
-    PartitionSpec, Partitioning, PartitioningStrategy, Place, Policy, Position, Presence,
-    PresenceCounts, PresenceFilter, PresenceRow, Progress, ProgressMonitor, ProjectionName,
-    Properties, PropertiesIter, Quarantine, Referrer, Replacement, Reply, Request,
+    FieldChange, Follower, ForkCause, Format, FrameworkConf, Generation, IdempotencyKey,
+    KAFKA_TOPIC_PROPERTY, Key, KeyParts, KeyRange, KvLease, KvRecord, LOGICAL_NAME_PROPERTY, Layer,
+    Lease, LeaseEnd, LifecycleState, LogId, LogIndex, ManualClock, MaterializationState,
+    MetadataVersion, MutationId, Namespace, NewStream, OBSERVATION_STALE_AFTER_DEFAULT, Object,
+    ObjectKind, Observation, ObserverChange, OpenTime, Outage, Owner, PARTITION_COUNT_KEY, Page,
+    PageToken, PartitionSpec, Partitioning, PartitioningStrategy, Place, Policy, Position,
+    Presence, PresenceCounts, PresenceFilter, PresenceRow, Progress, ProgressMonitor,
+    ProjectionName, Properties, PropertiesIter, Quarantine, Referrer, Replacement, Reply, Request,
     ResolvedMaterialization, Result, RetentionConfig, RowSource, Rows, STALE_AFTER_MS_DEFAULT,
     SchemaConfig, Scope, Severity, Silence, SilenceEnd, SilenceId, SortColumn, SortDirection,
     StartPosition, Step, StepError, StoreId, StreamCatalogEntry, StreamConfig, StreamIdentifier,
@@ -49,7 +48,6 @@ pub use streambook_projector::{Repair, RepairCause};
 pub use self::{
     catalog::Catalog,
     consumer::{Attempt, Batch, ConsumerRunner, StopSignal},
-    field_change::FieldChange,
     listing::Listing,
     mutation::{
         Mutation,
@@ -99,6 +97,17 @@ pub mod data {
         ReadRequest, ReadResult, RecordedCall, Retention, RocksLogStorage, Router, RoutingKey,
         StorageOp, StreamPosition, StreamReader, StreamWriter, Tail, Trim, conformance, limits,
     };
+}
+
+/// The catalog as code: a document to [export](Catalog::export), and the [plan](Catalog::plan) to match
+/// one.
+pub mod document {
+    pub use streambook_model::document::{
+        Change, ChangeAction, Document, Mistake, Mistakes, NamespaceSpec, PlanError, SpecKind,
+        StreamSpec,
+    };
+
+    pub use crate::catalog::documents::{Applied, ApplyError, Plan, PlanSummary};
 }
 
 /// Runs the manual's code.

@@ -11,7 +11,7 @@ use std::{
 
 /// A module may import from its own row, and from the rows above it in this list.
 const LAYERS: &[&[&str]] = &[
-    &["failpoint", "field_change", "meter", "options", "workers"],
+    &["failpoint", "meter", "options", "workers"],
     &["state"],
     &["listing", "pipeline"],
     &["replication"],

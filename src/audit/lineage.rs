@@ -5,13 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use streambook_model::{
-    Actor, Entry, Event, EventKind, LifecycleState, LogIndex, PARTITION_COUNT_KEY, Policy,
-    ResolvedMaterialization, Result, Scope, StreamIdentifier, StreamLayout, StreamMetadata,
+    Actor, Entry, Event, EventKind, FieldChange, LifecycleState, LogIndex, PARTITION_COUNT_KEY,
+    Policy, ResolvedMaterialization, Result, Scope, StreamIdentifier, StreamLayout, StreamMetadata,
     TableCatalog, TableChange, UnixMs, Unresolved,
     internal::{Layers, Placement, ScopeInternals},
 };
-
-use crate::field_change::FieldChange;
 
 /// Which changes a stream's history has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 mod calendars;
 mod consumers;
+pub(crate) mod documents;
 mod kv;
 mod logs;
 mod namespaces;

@@ -4,6 +4,7 @@
 //! `crates/streambook-cli/tests/serve/cases`.
 #![cfg(test)]
 
+mod documents;
 mod keys;
 mod logical_names;
 mod on_call;

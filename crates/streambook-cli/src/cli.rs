@@ -10,7 +10,7 @@ use streambook::Error;
 use crate::{
     admin, batch, catalog,
     context::Context,
-    demo,
+    demo, document,
     failure::{Outcome, with_recovery_hint},
     feeds, follow,
     globals::Globals,
@@ -94,6 +94,16 @@ enum Command {
     Ls(catalog::browse::Ls),
     /// Show the record at a path
     Get(catalog::browse::Get),
+    /// Print the table catalogs, policies, namespaces, streams and calendars as one document
+    ///
+    /// It is TOML, or with --json one line. Secrets are always redacted.
+    Export,
+    /// Show what `apply` would change, and what that does to tables
+    Plan(document::Plan),
+    /// Make the catalog match a document
+    ///
+    /// On a terminal it shows the plan and asks. If it fails part of the way, run it again.
+    Apply(document::Apply),
     /// Run operations from JSON Lines, in order and pipelined
     Batch(batch::Batch),
     /// Print the log's events, or hand them to a script
@@ -192,6 +202,9 @@ impl Command {
             Command::Kv(command) => command.run(context),
             Command::Ls(command) => command.run(context),
             Command::Get(command) => command.run(context),
+            Command::Export => document::export(context),
+            Command::Plan(command) => command.run(context),
+            Command::Apply(command) => command.run(context),
             Command::Batch(command) => command.run(context),
             Command::Watch(command) => command.run(context),
             Command::Consumer(command) => command.run(context),

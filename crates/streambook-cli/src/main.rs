@@ -9,6 +9,7 @@ mod cluster;
 mod confirm;
 mod context;
 mod demo;
+mod document;
 mod effects;
 mod failure;
 mod feeds;

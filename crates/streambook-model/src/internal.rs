@@ -13,6 +13,7 @@ pub use crate::{
     codec::wire,
     command::{CommandInternals, UpkeepCommand},
     decide::{Fencing, StorageRequirements},
+    document::diff::Diff,
     draft::{Draft, Stamp},
     entry::{EntryHeader, EntryInternals, Salt},
     event::{EventInternals, Receipt},
@@ -23,7 +24,10 @@ pub use crate::{
     resolve::{Layers, Placement, Reach},
     rows::{Changes, KeyInternals, Overlay, RowDecoder, RowsInternals, Run, SharedRow},
     schedule::Schedules,
-    secrets::json::{MAP_FIELDS, may_need_redaction},
+    secrets::{
+        json::{MAP_FIELDS, may_need_redaction},
+        messages::{safe_excerpt, without_value},
+    },
     step::{StepErrorInternals, StepInternals, StepOrigin},
     types::{
         CursorInternals, Families, JsonValueFields, RESERVED_SEGMENTS, ScopeInternals,

@@ -13,10 +13,12 @@ mod clock;
 mod codec;
 mod command;
 mod decide;
+pub mod document;
 mod draft;
 mod entry;
 mod error;
 mod event;
+mod field_change;
 mod format;
 mod ids;
 pub mod internal;
@@ -41,6 +43,7 @@ pub use self::{
     entry::Entry,
     error::{Cause, CursorFault, Error, ErrorCode, ObjectKind, Place, Result},
     event::{Event, EventKind, Object},
+    field_change::FieldChange,
     format::Format,
     ids::{
         Actor, BindingId, CalendarName, ChainHash, ConsumerId, Digest, FenceToken, Generation,

@@ -46,6 +46,11 @@ pub const KV_LEASE_TTL_MAX: Duration = Duration::from_secs(9_000_000_000);
 /// Stored bytes of one entry. Each log id that is stored as part of a run counts as 4.
 // Decoding enforces it, so changing it takes a new format.
 pub const ENTRY_BYTES_MAX: usize = 64 * 1024 * 1024;
+/// Bytes in the text of a document.
+pub const DOCUMENT_BYTES_MAX: usize = 32 * 1024 * 1024;
+/// Bytes that one plan writes, estimated as 512 for each command, 8 for each partition, and the text
+/// of the records before and after.
+pub const PLAN_BYTES_MAX: usize = 512 * 1024 * 1024;
 /// Items in one page of a listing.
 pub const PAGE_ITEMS_MAX: usize = 10_000;
 /// Streams that one table of a listing names. The rest are only counted.

@@ -4,16 +4,13 @@ use std::{collections::BTreeMap, io};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
-use streambook::{
-    Error, Result,
-    internal::may_need_redaction,
-    secrets::{REDACTED, is_secret, redact_json},
-};
+use streambook::{Error, Result, internal::may_need_redaction, secrets::redact_json};
+pub use streambook_model::internal::safe_excerpt;
+use streambook_model::internal::without_value;
 
 /// The `field` to [`parse`] a whole request as. An error then names a field without any prefix.
 pub const BODY: &str = "the body";
 const NULL: &str = "null";
-const MESSAGE_CHARS_MAX: usize = 1000;
 /// Text up to this size is quick to print, and needs no part of the memory budget.
 const SHORT_BYTES_MAX: usize = 16 * 1024;
 /// Most records fit in this, so that their text is not copied as it grows.
@@ -208,33 +205,4 @@ pub fn parse<'a, T: Deserialize<'a>>(field: &str, text: &'a str) -> Result<T> {
 
 fn position(error: &serde_json::Error) -> String {
     format!(" at line {} column {}", error.line(), error.column())
-}
-
-/// Drops a misplaced value from serde's message, unless it is a number that is no secret.
-fn without_value(path: &str, cause: &str) -> String {
-    let misplaced = ["invalid type: ", "invalid value: "].map(|start| cause.strip_prefix(start));
-    let Some((found, expected)) =
-        misplaced.into_iter().flatten().find_map(|it| it.rsplit_once(", expected "))
-    else {
-        return cause.to_owned();
-    };
-    let expected = match expected {
-        "u32" => "a whole number from 0 to 4294967295",
-        "u64" => "a whole number of 0 or more",
-        "i32" | "i64" => "a whole number that fits",
-        other if other.starts_with("struct ") || other == "a map" => "an object",
-        other => other,
-    };
-    let found = match found.split_once(['`', '"']) {
-        Some((kind, _)) if kind == "string " || is_secret(path, found) => kind.trim_end(),
-        _ => found,
-    };
-    format!("expected {expected}, found {found}")
-}
-
-/// Shortens text that quotes input, and redacts each quoted URL or setting that holds a password.
-pub fn safe_excerpt(text: &str) -> String {
-    let start: String = text.chars().take(MESSAGE_CHARS_MAX).collect();
-    let parts = start.split('`').map(|part| if is_secret("", part) { REDACTED } else { part });
-    parts.collect::<Vec<_>>().join("`")
 }

@@ -26,7 +26,7 @@ use streambook::{Error, secrets};
 use streambook_operations::json;
 
 use self::progress::ProgressLine;
-pub use self::text::printable;
+pub use self::text::{printable, safe_toml};
 use crate::failure::{Exit, Failure, Outcome, Result};
 
 const BUFFER_BYTES: usize = 64 * 1024;

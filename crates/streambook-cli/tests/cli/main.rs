@@ -5,6 +5,7 @@
 mod batch;
 mod catalog;
 mod changes;
+mod documents;
 mod follow;
 mod keys;
 mod manual;

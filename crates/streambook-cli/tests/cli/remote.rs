@@ -111,6 +111,10 @@ log export all.archive --from 2
 log export all.archive
 replay --to 3
 status --tenant nobody
+plan catalog.toml --check --at-index 1
+apply catalog.toml --prune
+apply catalog.toml --reason code
+export --show-secrets
 rebuild tombstones
 verify
 "#;
@@ -143,6 +147,8 @@ fn masked(text: &str) -> String {
 
 fn transcript(sandbox: &Sandbox, flag: &str) -> Vec<String> {
     sandbox.write("binary", [0xff, 0]);
+    sandbox
+        .write("catalog.toml", "[[streams]]\nnamespace = '..'\nname = 'é'\nproperties.pwd = 'x'");
     sandbox.write("feeds.csv", "exchange,market_type,symbol,datatype\nx,m,A,d\nx,m,B/C,d\n");
     sandbox.write("ticks.csv", "time,symbol\n1700000000000,A\n1700000001000,A\n1700000001000,Z\n");
     let secret = json!({"op": "create_namespace", "name": "\u{202e}", "properties": {"pwd": "x"}});
@@ -162,7 +168,7 @@ fn every_command_prints_the_same_three_ways() {
     let _holder = serve(&by_socket, "127.0.0.1:0");
     let (_server, url) = serve(&by_url, "127.0.0.1:0");
     let expected = transcript(&direct, "");
-    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 15);
+    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 17);
     for (sandbox, flag) in [(&by_socket, ""), (&by_url, &url)] {
         for (a, b) in transcript(sandbox, flag).iter().zip(&expected) {
             assert_eq!(a, b, "{flag}");

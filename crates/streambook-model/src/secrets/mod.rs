@@ -7,6 +7,7 @@
 mod embedded;
 pub(crate) mod json;
 mod keys;
+pub(crate) mod messages;
 
 use std::borrow::Cow;
 

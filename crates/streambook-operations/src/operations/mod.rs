@@ -12,6 +12,7 @@ mod cluster;
 mod consume;
 mod consumers;
 mod diagnostics;
+mod documents;
 mod export;
 mod history;
 mod kv;
@@ -33,7 +34,7 @@ mod worst_first;
 pub use self::cluster::*;
 pub use self::{
     audit::*, batch::*, browse::*, calendars::*, consume::*, consumers::*, diagnostics::*,
-    export::*, history::*, kv::*, namespaces::*, partitions::*, policies::*, presence::*,
-    silences::*, status::*, streams::*, tables::*, tenants::*, visibility::is_follower_visible,
-    watch::*,
+    documents::*, export::*, history::*, kv::*, namespaces::*, partitions::*, policies::*,
+    presence::*, silences::*, status::*, streams::*, tables::*, tenants::*,
+    visibility::is_follower_visible, watch::*,
 };

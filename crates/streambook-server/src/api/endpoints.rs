@@ -52,6 +52,10 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::operation::<operations::ListQuarantines>(),
         Endpoint::async_operation::<operations::QuarantineEntry>(),
         Endpoint::async_operation::<operations::LiftQuarantine>(),
+        // The catalog as code.
+        Endpoint::operation::<operations::ExportDocument>(),
+        Endpoint::operation::<operations::PlanDocument>(),
+        Endpoint::operation::<operations::ApplyDocument>(),
         // The history of a stream.
         Endpoint::operation::<operations::ListHistory>(),
         // Keys and their leases.

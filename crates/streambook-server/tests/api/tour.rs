@@ -21,6 +21,7 @@ fn every_route_answers() {
     {
         part(&server);
     }
+    documents(&server);
     let document = server.get("/openapi.json");
     // A cluster's routes need members, which the command line's tests start.
     let paths = document["paths"].as_object().unwrap().iter();
@@ -232,6 +233,24 @@ fn endings(server: &Server) {
     assert_eq!(server.call("DELETE namespaces/web", NOTHING)["result"], true);
     let changes = server.send("GET diff?from=0&at_index=1", &[], "").lines();
     assert_eq!(column(&changes, "/change"), json!(["added"]));
+}
+
+fn documents(server: &Server) {
+    let mut document = server.get("export");
+    assert_eq!(document["streams"], json!([{"namespace": "loose", "name": "x", "partitions": 1}]));
+    document["streams"][0]["name"] = json!("y");
+    let mut request = json!({"document": document, "prune": true});
+    let plan = server.call("POST plan", request.clone());
+    assert_eq!(column(plan["changes"].as_array().unwrap(), "/action"), json!(["create", "remove"]));
+    server.send("POST apply", &[], request.to_string()).fails(422, "invalid_argument");
+    request["revision"] = plan["revision"].clone();
+    assert_eq!(server.call("POST apply", request.clone())["result"], plan);
+    server.send("POST apply", &[], request.to_string()).fails(412, "version_conflict");
+    assert_eq!(server.get("export"), document);
+
+    let dropped = json!({"text": "[[streams]]\nnamespace = 'loose'\nname = 'x'"}).to_string();
+    let detail = server.send("POST plan", &[], dropped).fails(410, "stream_permanently_deleted");
+    assert!(detail.starts_with("line 3: streams[0].name: "), "{detail}");
 }
 
 fn store(server: &Server) {

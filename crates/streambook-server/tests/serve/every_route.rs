@@ -34,7 +34,7 @@ const NEEDS_ADMIN: [&str; 13] = [
     "Rebuild",
     "Upgrade",
 ];
-const POSTS_THAT_READ: [&str; 2] = ["LookUpFeeds", "Verify"];
+const POSTS_THAT_READ: [&str; 3] = ["LookUpFeeds", "PlanDocument", "Verify"];
 const FOR_ANY_TOKEN: [&str; 3] = ["ListTenants", "GetHead", "Metrics"];
 
 struct Route {
@@ -294,6 +294,20 @@ fn an_operators_token_does_what_its_grant_allows_in_any_tenant() {
 fn without_tokens_every_route_is_open_to_this_machine() {
     let (server, routes) = two_tenants();
     routes.iter().for_each(|route| route.expect_let_in(&route.ask(&server, "own", "", None)));
+}
+
+#[test]
+fn a_reader_can_plan_but_cannot_test_a_guess_of_a_secret() {
+    let (server, _) = two_tenants();
+    let reader = format!("Bearer {}", server.token("reader", Some("own"), Read));
+    let plan = |password: &str| {
+        let lake = json!({"name": "it", "type": "iceberg", "connection": {"password": password}});
+        let body = json!({"document": {"table_catalogs": [lake]}}).to_string();
+        server.ask("POST /v1/tenants/own/plan", &[("authorization", &reader)], &body)
+    };
+    let kept = plan("<redacted>");
+    assert!(kept.status == 200 && !kept.text.contains(PASSWORD), "{kept:?}");
+    assert_eq!((plan(PASSWORD).status, plan(PASSWORD)), (403, plan("wrong")));
 }
 
 #[test]

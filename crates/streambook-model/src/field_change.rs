@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use streambook_model::secrets::redact_json;
+
+use crate::secrets::redact_json;
 
 /// A field that differs between two versions of a record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

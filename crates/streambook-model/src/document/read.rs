@@ -1,0 +1,215 @@
+//! Reads a document from TOML or JSON, and finds the line of each mistake.
+
+use std::{borrow::Cow, mem};
+
+use serde::de::IntoDeserializer;
+use toml::{
+    Spanned,
+    de::{DeString, DeTable, DeValue},
+};
+
+use super::{
+    Document, Mistake, Mistakes, json,
+    mistake::{FieldPath, Segment, line_at},
+};
+use crate::{
+    check::check_limit,
+    limits::{DOCUMENT_BYTES_MAX, NAME_BYTES_MAX},
+    secrets::messages::{safe_excerpt, without_value},
+};
+
+/// A value, and where it stands in the text.
+pub(super) type Node<'a> = Spanned<DeValue<'a>>;
+
+/// A name that is at least this much like a misspelt one is suggested.
+const SIMILARITY_MIN: f64 = 0.8;
+/// In TOML, a field that is typed below a map's header belongs to that map. These are a stream's
+/// fields that would then pass for properties.
+const STREAM_SCALARS: [&str; 3] = ["partitions", "protected", "exclusive_logical_name"];
+
+impl Document {
+    /// Reads JSON if the text starts with `{`, and otherwise TOML.
+    ///
+    /// A property's value may be typed as a number, a boolean or a date, and is read as that text.
+    ///
+    /// # Errors
+    /// The first mistake of syntax, or all that the values have, each with its line. The text may
+    /// have [`DOCUMENT_BYTES_MAX`] bytes.
+    pub fn parse(text: &str) -> Result<Self, Mistakes> {
+        check_limit("bytes in a document", text.len(), DOCUMENT_BYTES_MAX)
+            .map_err(|error| Mistake::of(FieldPath::default(), &error))?;
+        let clean = &*without_editor_marks(text);
+        let mut root = tree(clean)?;
+        values_as_text(clean, &mut FieldPath::default(), &mut root)?;
+        let document: Self = serde_path_to_error::deserialize(root.into_deserializer())
+            .map_err(|error| misfit(clean, &error))?;
+        document.check().map_err(|mistakes| mistakes.with_lines_in(text))?;
+        Ok(document)
+    }
+}
+
+impl Mistakes {
+    /// Adds the line of each mistake, given the text that the document was parsed from.
+    #[must_use]
+    pub fn with_lines_in(mut self, text: &str) -> Self {
+        let text = without_editor_marks(text);
+        let Ok(root) = tree(&text) else { return self };
+        for mistake in &mut self.listed {
+            // If the field is left out, its object has the blame.
+            let nodes = mistake.path.0.iter().scan(&root, |node, segment| {
+                *node = match segment {
+                    Segment::Key(key) => node.get_ref().get(key.as_str())?,
+                    Segment::Index(index) => node.get_ref().get(*index)?,
+                };
+                Some(*node)
+            });
+            mistake.line = nodes.last().map(|node| line_at(&text, node.span().start));
+        }
+        self.listed.sort_by_key(|it| it.line.unwrap_or(usize::MAX));
+        self
+    }
+}
+
+/// Removes a byte order mark, and the carriage returns that would get into a multi-line string.
+fn without_editor_marks(text: &str) -> Cow<'_, str> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    if text.contains('\r') { text.replace("\r\n", "\n").into() } else { text.into() }
+}
+
+fn tree(text: &str) -> Result<Node<'_>, Mistake> {
+    if text.trim_start().starts_with('{') {
+        return json::tree(text);
+    }
+    let table = DeTable::parse(text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let before = text.get(..offset).unwrap_or_default();
+        let column = 1 + before.chars().rev().take_while(|&it| it != '\n').count();
+        let advice = match error.message() {
+            cause if cause.contains("dotted key") => "; put a key that has dots in quotes",
+            _ if line_at(text, offset) == 1 => "; a document in JSON starts with `{`",
+            _ => "",
+        };
+        let message =
+            format!("this is not valid TOML: {} at column {column}{advice}", error.message());
+        Mistake::in_text(text, offset, FieldPath::default(), &message)
+    })?;
+    Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
+}
+
+/// Whether `path` leads to a property map.
+pub(super) fn is_map(path: &FieldPath) -> bool {
+    match &path.0[..] {
+        [.., Segment::Key(parent), Segment::Key(key)] if key == "config" => {
+            parent == "partitioning"
+        }
+        [.., Segment::Key(key)] => {
+            ["properties", "connection", "connection_overrides"].contains(&key.as_str())
+        }
+        _ => false,
+    }
+}
+
+/// Turns what people type without quotes into the text that they mean: the values and the dotted keys
+/// of properties, and dates.
+fn values_as_text<'a>(
+    text: &'a str,
+    path: &mut FieldPath,
+    node: &mut Node<'a>,
+) -> Result<(), Mistake> {
+    let span = node.span();
+    match node.get_mut() {
+        DeValue::Table(map) if is_map(path) => {
+            let nested = mem::take(map);
+            flatten(text, path, None, nested, map)?;
+        }
+        DeValue::Table(fields) => {
+            for (key, field) in fields.iter_mut() {
+                path.0.push(Segment::Key(key.get_ref().to_string()));
+                values_as_text(text, path, field)?;
+                path.0.pop();
+            }
+        }
+        DeValue::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                path.0.push(Segment::Index(index));
+                values_as_text(text, path, item)?;
+                path.0.pop();
+            }
+        }
+        date @ DeValue::Datetime(_) => *date = DeValue::String(text[span].into()),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Moves the properties of `nested` into `flat`, with `prefix` and a dot before each key.
+fn flatten<'a>(
+    text: &'a str,
+    path: &FieldPath,
+    prefix: Option<&str>,
+    nested: DeTable<'a>,
+    flat: &mut DeTable<'a>,
+) -> Result<(), Mistake> {
+    for (key, node) in nested {
+        let span = node.span();
+        let key: DeString<'a> = match prefix {
+            Some(prefix) => format!("{prefix}.{}", key.get_ref()).into(),
+            None => key.into_inner(),
+        };
+        let mistake = |message| Mistake::in_text(text, span.start, path.clone().key(&key), message);
+        // The limit also keeps a long prefix from being copied for each key below it.
+        if let Err(error) = check_limit("bytes in a property key", key.len(), NAME_BYTES_MAX) {
+            return Err(Mistake { code: error.code(), ..mistake(&error.to_string()) });
+        }
+        let value: DeString<'a> = match node.into_inner() {
+            DeValue::String(value) => value,
+            DeValue::Table(inner) if !inner.is_empty() => {
+                flatten(text, path, Some(&key), inner, flat)?;
+                continue;
+            }
+            DeValue::Table(_) | DeValue::Array(_) => {
+                return Err(mistake("a property's value is text: put it in quotes"));
+            }
+            _ if STREAM_SCALARS.contains(&&*key) => {
+                return Err(mistake(
+                    "this stands among properties: move it up to its stream's own fields, or put \
+                     the value in quotes if it is a property",
+                ));
+            }
+            _ => text[span.clone()].replace('_', "").into(),
+        };
+        if flat.contains_key(&*key) {
+            return Err(mistake("duplicate key"));
+        }
+        flat.insert(Spanned::new(span.clone(), key), Spanned::new(span, DeValue::String(value)));
+    }
+    Ok(())
+}
+
+/// Describes a field that is unknown, missing or of the wrong type.
+fn misfit(text: &str, error: &serde_path_to_error::Error<toml::de::Error>) -> Mistake {
+    let path = error.path().iter().fold(FieldPath::default(), |path, segment| match segment {
+        serde_path_to_error::Segment::Seq { index } => path.index(*index),
+        serde_path_to_error::Segment::Map { key } => path.key(key),
+        _ => path,
+    });
+    let cause = error.inner().message();
+    let message = with_suggestion(cause).unwrap_or_else(|| without_value(&path.to_string(), cause));
+    let offset = error.inner().span().map_or(0, |span| span.start);
+    Mistake::in_text(text, offset, path, &safe_excerpt(&message))
+}
+
+/// If serde's message is about an unknown name that is much like a known one, suggests that one.
+fn with_suggestion(cause: &str) -> Option<String> {
+    let (unknown, known) = cause.strip_prefix("unknown ")?.rsplit_once("`, expected ")?;
+    let (_, typed) = unknown.split_once('`').filter(|it| it.1.len() <= NAME_BYTES_MAX)?;
+    let similarity = |name: &str| match (typed, name) {
+        // A record of the API has this name for its policy.
+        ("materialization", "policy") => 1.0,
+        _ => strsim::jaro_winkler(&typed.to_lowercase(), name),
+    };
+    let names = known.split('`').skip(1).step_by(2);
+    let nearest = names.max_by(|a, b| similarity(a).total_cmp(&similarity(b)))?;
+    (similarity(nearest) >= SIMILARITY_MIN)
+        .then(|| format!("unknown {unknown}`; did you mean `{nearest}`?"))
+}
