@@ -9,6 +9,7 @@ mod keys;
 mod measure;
 mod offload;
 mod peers;
+mod plan;
 mod presence;
 mod process;
 mod reads;
@@ -78,6 +79,7 @@ fn tables() -> impl Iterator<Item = Table> {
         replay::tables,
         presence::tables,
         appends::tables,
+        plan::tables,
         offload::tables,
         scale::tables,
         sweep::tables,

@@ -13,7 +13,11 @@ use std::{
 use ::streambook::StreamIdentifier;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
-pub use self::{etcd::Etcd, postgres::Postgres, streambook::Streambook};
+pub use self::{
+    etcd::Etcd,
+    postgres::Postgres,
+    streambook::{Streambook, streambook as command_line},
+};
 use crate::{Result, process::Process};
 
 const START_WAIT: Duration = Duration::from_mins(5);

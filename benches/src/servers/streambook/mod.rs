@@ -33,7 +33,7 @@ pub struct Streambook {
     operator_token: String,
 }
 
-fn streambook() -> Result<Command> {
+pub fn streambook() -> Result<Command> {
     let binary = std::env::var_os("STREAMBOOK").ok_or("STREAMBOOK is not set: use ./x bench")?;
     Ok(Command::new(binary))
 }
