@@ -6,6 +6,7 @@ use streambook::{
     Policy, TableCatalog, TableCatalogType,
     document::{Document, StreamSpec},
 };
+use streambook_text::document_to_toml;
 
 use crate::{
     Result,
@@ -19,7 +20,7 @@ use crate::{
 const STREAMS: u64 = 20_000;
 
 pub fn tables() -> Vec<Table> {
-    let toml = Contestant::new("TOML", None, |turn| measure(turn, |it| Ok(it.to_toml()?)));
+    let toml = Contestant::new("TOML", None, |turn| measure(turn, |it| Ok(document_to_toml(it)?)));
     let json =
         Contestant::new("JSON", None, |turn| measure(turn, |it| Ok(serde_json::to_string(it)?)));
     vec![Table::new("plan", "Seconds for a document of 20,000 streams", [toml, json])]

@@ -19,10 +19,11 @@ const WARNINGS_MAX: usize = 20;
 /// # The catalog as code
 ///
 /// ```
-/// use streambook::{Store, document::Document};
+/// use streambook::{Store, StreamIdentifier, document::{Document, StreamSpec}};
 ///
 /// let catalog = Store::temporary()?.catalog();
-/// let document = Document::parse(r#"streams = [{ namespace = "web", name = "clicks" }]"#)?;
+/// let clicks = StreamSpec::new(StreamIdentifier::new("web", "clicks"));
+/// let document = Document::default().with_streams([clicks]);
 ///
 /// let plan = catalog.plan(&document, false)?;
 /// assert_eq!(plan.summary().changes.len(), 1);

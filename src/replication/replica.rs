@@ -136,16 +136,12 @@ impl Replica {
     /// outcomes. Unless this member leads, each of those is `unavailable`.
     pub fn decide(&self, requests: &[u8]) -> Call<Vec<u8>> {
         let queued = wire::read_requests(requests).map(|requests| self.queue_forwarded(requests));
-        let may_have_old_members = self.replication.state.format().is_ok_and(|it| it == Format::V1);
-        Call::new(async move {
+        Call::new(async {
             let mut answer = Vec::new();
             for outcome in queued? {
-                let mut outcome = outcome.await.unwrap_or_else(|_cancelled| {
+                let outcome = outcome.await.unwrap_or_else(|_cancelled| {
                     Err(Error::OutcomeUnknown("the leader stopped".to_owned()).into())
                 });
-                if let (Ok(accepted), true) = (&mut outcome, may_have_old_members) {
-                    accepted.warnings.retain(wire::is_known_in_format_1);
-                }
                 wire::write_outcome(&outcome, &mut answer);
             }
             Ok(answer)

@@ -270,7 +270,9 @@ fn a_purge_that_meets_damage_fails_alone_also_after_a_restart() -> Outcome {
     }
     store.close()?;
     for (path, mut bytes) in contents(dir.path()) {
-        if let Some(at) = bytes.windows(50).position(|it| *it == random_bytes(1, 40_000)[..50]) {
+        if let Some(at) =
+            bytes.windows(50).position(|it| it == random_bytes(1, 40_000)[..50].as_ref())
+        {
             bytes[at] ^= 1;
             fs::write(dir.path().join(path), bytes)?;
             break;

@@ -13,7 +13,11 @@ pub use crate::{
     codec::wire,
     command::{CommandInternals, UpkeepCommand},
     decide::{Fencing, StorageRequirements},
-    document::diff::Diff,
+    document::{
+        check::check_document,
+        diff::Diff,
+        mistake::{FieldPath, MistakeInternals, Segment},
+    },
     draft::{Draft, Stamp},
     entry::{EntryHeader, EntryInternals, Salt},
     event::{EventInternals, Receipt},

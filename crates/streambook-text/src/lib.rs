@@ -1,11 +1,13 @@
-//! Decodes and parses the text that users give to Streambook: lines, times, durations and names.
+//! Decodes and parses the text that users give to Streambook: lines, times, durations, names and the
+//! documents of catalogs.
 //!
-//! The file readers, the server and the command line share this crate. It reads no file format.
+//! The file readers, the server and the command line share this crate.
 //!
 //! Internal to Streambook: any release may change anything here. Depend on `streambook` or
 //! `streambook-observe`, which are stable.
 
 mod decode;
+mod document;
 mod lines;
 mod names;
 mod quote;
@@ -13,6 +15,7 @@ mod time;
 
 pub use self::{
     decode::{IncrementalDecoder, decode_reader, decode_utf8, is_utf16},
+    document::{document_to_toml, parse_document, with_lines},
     lines::{Line, LineReader},
     names::{FeedMatcher, near_matches, normalize_name},
     quote::{printable, quoted},

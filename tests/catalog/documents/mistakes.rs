@@ -1,6 +1,7 @@
 //! Reading a document as people write it, and refusing one by line and field.
 
-use streambook::{ErrorCode, document::Document, limits::DOCUMENT_BYTES_MAX};
+use streambook::{ErrorCode, limits::DOCUMENT_BYTES_MAX};
+use streambook_text::parse_document;
 
 use super::{assert_starts, parsed};
 
@@ -8,7 +9,7 @@ const CLICKS: &str = "[[streams]]\nnamespace = 'web'\nname = 'clicks'\n";
 
 #[track_caller]
 fn mistakes(text: &str) -> Vec<String> {
-    Document::parse(text).unwrap_err().to_string().lines().map(str::to_owned).collect()
+    parse_document(text).unwrap_err().to_string().lines().map(str::to_owned).collect()
 }
 
 #[test]
@@ -146,6 +147,6 @@ fn what_people_type_and_editors_save_reads_as_the_clean_form() {
 
 #[test]
 fn a_text_above_the_limit_is_refused() {
-    let refusal = Document::parse(&" ".repeat(DOCUMENT_BYTES_MAX + 1)).unwrap_err();
+    let refusal = parse_document(&" ".repeat(DOCUMENT_BYTES_MAX + 1)).unwrap_err();
     assert_eq!(refusal.code(), ErrorCode::LimitExceeded);
 }

@@ -8,10 +8,11 @@ use streambook::{
     Catalog,
     document::{Applied, Document, PlanError},
 };
+use streambook_text::{parse_document, with_lines};
 
 #[track_caller]
 fn parsed(text: &str) -> Document {
-    Document::parse(text).unwrap()
+    parse_document(text).unwrap()
 }
 
 #[track_caller]
@@ -25,7 +26,7 @@ fn reasons(catalog: &Catalog, text: &str, prune: bool) -> Vec<String> {
     let Err(PlanError::Refused(mistakes)) = catalog.plan(&parsed(text), prune) else {
         panic!("the plan is not refused");
     };
-    mistakes.with_lines_in(text).listed.iter().map(|it| format!("{} {it}", it.code)).collect()
+    with_lines(mistakes, text).listed.iter().map(|it| format!("{} {it}", it.code)).collect()
 }
 
 #[track_caller]

@@ -10,6 +10,7 @@ use streambook::{
     document::{Document, NamespaceSpec, StreamSpec},
     limits::{ATOMIC_COMMANDS_MAX, PARTITIONS_MAX},
 };
+use streambook_text::document_to_toml;
 
 use super::{apply, assert_starts, parsed, reasons};
 use crate::support::{Outcome, Rig, START, on_each_storage};
@@ -139,7 +140,7 @@ fn a_redacted_value_keeps_the_stored_one() -> Outcome {
     assert!(
         !json!(apply(&rig, &parsed(with_secrets), false).summary).to_string().contains("hunter2")
     );
-    let exported = rig.export()?.to_toml()?;
+    let exported = document_to_toml(&rig.export()?)?;
     assert!(!exported.contains("hunter2") && exported.contains("env:KEPT"), "{exported}");
 
     let edit = |text: &str| text.replace("gold", "silver").replace("iceberg", "delta");

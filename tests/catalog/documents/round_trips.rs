@@ -10,6 +10,7 @@ use streambook::{
     secrets::REDACTED,
 };
 use streambook_testkit::{generate::tapes, internal::Script};
+use streambook_text::document_to_toml;
 
 use super::{apply, parsed};
 
@@ -54,7 +55,7 @@ fn check_cases<S: Strategy>(strategy: S, check: impl Fn(&Tenants, S::Value)) {
 
 /// An export as its owner would commit it, with a reference for each secret.
 fn with_references(document: &Document) -> Document {
-    parsed(&document.to_toml().unwrap().replace(REDACTED, "env:SECRET"))
+    parsed(&document_to_toml(document).unwrap().replace(REDACTED, "env:SECRET"))
 }
 
 #[track_caller]
@@ -69,7 +70,7 @@ fn an_export_applied_to_an_empty_catalog_exports_the_same() {
     check_cases(tapes(160), |tenants, tape| {
         let source = tenants.random(&tape);
         let exported = source.export().unwrap();
-        assert_eq!(parsed(&exported.to_toml().unwrap()), exported);
+        assert_eq!(parsed(&document_to_toml(&exported).unwrap()), exported);
         assert_eq!(parsed(&serde_json::to_string(&exported).unwrap()), exported);
         assert_settled(&source, &exported);
 

@@ -2,9 +2,9 @@
 
 use std::{io::Read, path::Path};
 
-use streambook::{ErrorCode, document::Document, limits::DOCUMENT_BYTES_MAX};
+use streambook::{ErrorCode, limits::DOCUMENT_BYTES_MAX};
 use streambook_operations::problem::{Code, Problem};
-use streambook_text::decode_reader;
+use streambook_text::{decode_reader, parse_document};
 
 use crate::{
     failure::{Exit, Failure, Result},
@@ -40,7 +40,7 @@ impl DocumentFile {
             failure.code,
             Code::Store(ErrorCode::InvalidArgument | ErrorCode::LimitExceeded)
         );
-        if is_about_values && Document::parse(&self.text).is_err() {
+        if is_about_values && parse_document(&self.text).is_err() {
             failure.exit = Exit::Usage;
         }
         let with_name = |reason: &str| match reason.starts_with("line ") {

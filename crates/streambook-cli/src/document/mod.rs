@@ -16,6 +16,7 @@ use streambook::{
     limits::DOCUMENT_BYTES_MAX,
 };
 use streambook_operations::{AppliedDocument, ApplyDocument, ExportDocument, PlanDocument};
+use streambook_text::document_to_toml;
 
 use self::file::DocumentFile;
 use crate::{
@@ -31,7 +32,7 @@ pub fn export(context: &Context<'_>) -> Outcome {
     let text = if out.is_json() {
         out.to_plain_json(&document)? + "\n"
     } else {
-        safe_toml(&document.to_toml()?)
+        safe_toml(&document_to_toml(&document)?)
     };
     out.bytes(text.as_bytes())?;
     if text.len() > DOCUMENT_BYTES_MAX {

@@ -20,19 +20,6 @@ pub fn write_outcome(outcome: &Result<Accepted, StepError>, out: &mut Vec<u8>) {
     outcome.write(out);
 }
 
-/// Whether every release that can be a member of a cluster of format 1 can read this warning. One that
-/// cannot would report a committed write as failed.
-pub fn is_known_in_format_1(warning: &Warning) -> bool {
-    matches!(
-        warning,
-        Warning::IgnoredField { .. }
-            | Warning::UnknownVariable(_)
-            | Warning::InlineSecret(_)
-            | Warning::AwaitsStorage(_)
-            | Warning::LogicalNameChanged { .. }
-    )
-}
-
 /// Reads any number of requests that [`write_request`] wrote.
 ///
 /// # Errors

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use super::{
-    Document, Mistake, Mistakes, NamespaceSpec, StreamSpec, mistake::FieldPath, spec::Spec,
+    Document, Mistake, Mistakes, NamespaceSpec, StreamSpec,
+    mistake::{FieldPath, MistakeInternals},
+    spec::Spec,
 };
 use crate::{
     check::check_name,
@@ -15,18 +17,20 @@ use crate::{
     },
 };
 
-impl Document {
-    pub(super) fn check(&self) -> Result<(), Mistakes> {
-        let mut mistakes = Mistakes::default();
-        check_each(&self.table_catalogs, &mut mistakes, table_catalog);
-        check_each(self.default_policy.as_slice(), &mut mistakes, |it, checker| {
-            checker.field("", it.validate());
-        });
-        check_each(&self.namespaces, &mut mistakes, namespace);
-        check_each(&self.streams, &mut mistakes, stream);
-        check_each(&self.calendars, &mut mistakes, calendar);
-        mistakes.into_result()
-    }
+/// Checks all that needs no catalog.
+///
+/// # Errors
+/// Every mistake, without its line.
+pub fn check_document(document: &Document) -> Result<(), Mistakes> {
+    let mut mistakes = Mistakes::default();
+    check_each(&document.table_catalogs, &mut mistakes, table_catalog);
+    check_each(document.default_policy.as_slice(), &mut mistakes, |it, checker| {
+        checker.field("", it.validate());
+    });
+    check_each(&document.namespaces, &mut mistakes, namespace);
+    check_each(&document.streams, &mut mistakes, stream);
+    check_each(&document.calendars, &mut mistakes, calendar);
+    mistakes.into_result()
 }
 
 /// Records the mistakes of one object.

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
     Change, ChangeAction, Document, Mistake, Mistakes, PlanError, SpecKind, StreamSpec,
-    commands::Commands, mistake::FieldPath,
+    check::check_document,
+    commands::Commands,
+    mistake::{FieldPath, MistakeInternals},
 };
 use crate::{
     check::check_limit,
@@ -89,7 +91,7 @@ impl View<'_> {
     /// Finds what must be written to make this catalog match `document`. With `prune`, that removes
     /// what the document lacks.
     pub fn diff(&self, document: &Document, prune: bool) -> Result<Diff, PlanError> {
-        document.check()?;
+        check_document(document)?;
         let mut planner = Planner {
             view: self,
             // An empty file is more likely the trace of a failed export than a wish to lose everything.

@@ -1,14 +1,14 @@
-//! Makes a document of a catalog, and prints it.
+//! Makes a document of a catalog.
 
-use serde::{Serialize, Serializer, ser::Error as _};
-use toml::Value;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
 use super::{
     Document,
     spec::{MapField, Spec},
 };
 use crate::{
-    error::{Error, Result},
+    error::Result,
     secrets::{REDACTED, is_secret, json::MAP_FIELDS, redact},
     view::View,
 };
@@ -44,17 +44,6 @@ impl Document {
             || any_secret(&self.namespaces)
             || any_secret(&self.streams)
     }
-
-    /// Prints the document as TOML. For JSON, serialize it.
-    ///
-    /// # Errors
-    /// A value has no place in TOML, which is true of no field of this release.
-    pub fn to_toml(&self) -> Result<String> {
-        // `toml::to_string` moves the whole text for each value that follows a table.
-        let mut buffer = toml::ser::Buffer::new();
-        self.serialize(toml::Serializer::new(&mut buffer)).map_err(unprintable)?;
-        Ok(buffer.to_string())
-    }
 }
 
 fn any_secret(specs: &[impl Spec]) -> bool {
@@ -64,29 +53,35 @@ fn any_secret(specs: &[impl Spec]) -> bool {
     specs.iter().any(|spec| spec.clone().maps_mut().iter().any(holds_secret))
 }
 
-fn unprintable(cause: toml::ser::Error) -> Error {
-    Error::io("print the document", cause)
+/// Returns a record's fields without its empty property maps, and without nulls, which TOML lacks. Any
+/// other empty group stays, because it differs from a missing one.
+fn compact_value(record: &impl Serialize) -> Value {
+    let mut value = json!(record);
+    remove_nulls(&mut value);
+    if let Value::Object(fields) = &mut value {
+        fields.retain(|name, field| !(MAP_FIELDS.contains(&name.as_str()) && *field == json!({})));
+    }
+    value
 }
 
-/// Returns a record's fields without its empty property maps. Any other empty group stays, because it
-/// differs from a missing one.
-fn compact_value(record: &impl Serialize) -> Result<Value> {
-    let mut value = Value::try_from(record).map_err(unprintable)?;
-    if let Value::Table(fields) = &mut value {
-        let is_empty = |field: &Value| field.as_table().is_some_and(toml::Table::is_empty);
-        fields.retain(|name, field| !(MAP_FIELDS.contains(&name) && is_empty(field)));
+fn remove_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(remove_nulls);
+        }
+        _ => {}
     }
-    Ok(value)
 }
 
 pub(super) fn compact<S: Serializer>(record: &impl Serialize, to: S) -> Result<S::Ok, S::Error> {
-    compact_value(record).map_err(S::Error::custom)?.serialize(to)
+    compact_value(record).serialize(to)
 }
 
 pub(super) fn compact_each<S: Serializer>(
     records: &[impl Serialize],
     to: S,
 ) -> Result<S::Ok, S::Error> {
-    let values: Result<Vec<_>> = records.iter().map(compact_value).collect();
-    values.map_err(S::Error::custom)?.serialize(to)
+    to.collect_seq(records.iter().map(compact_value))
 }

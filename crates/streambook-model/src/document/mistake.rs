@@ -22,7 +22,7 @@ pub struct Mistake {
     pub code: ErrorCode,
     /// What is wrong, on one line.
     pub message: String,
-    pub(super) path: FieldPath,
+    path: FieldPath,
 }
 
 /// The reasons why a whole document is refused. It prints one on each line.
@@ -57,8 +57,20 @@ impl PlanError {
     }
 }
 
-impl Mistake {
-    pub(super) fn new(path: FieldPath, code: ErrorCode, message: &str) -> Self {
+/// The methods of [`Mistake`] that only Streambook's own crates may call.
+pub trait MistakeInternals {
+    /// A mistake in a field, whose line is not known yet.
+    fn new(path: FieldPath, code: ErrorCode, message: &str) -> Self;
+
+    /// The same, for the error that a single write would get.
+    fn of(path: FieldPath, error: &Error) -> Self;
+
+    /// The field that is at fault.
+    fn path(&self) -> &FieldPath;
+}
+
+impl MistakeInternals for Mistake {
+    fn new(path: FieldPath, code: ErrorCode, message: &str) -> Self {
         let mut one_line = String::new();
         for character in message.chars() {
             if character.is_control() {
@@ -70,24 +82,20 @@ impl Mistake {
         Self { line: None, code, message: one_line, path }
     }
 
-    pub(super) fn of(path: FieldPath, error: &Error) -> Self {
+    fn of(path: FieldPath, error: &Error) -> Self {
         Self::new(path, error.code(), &error.to_string())
     }
 
-    /// A mistake at a byte offset of a document's text.
-    pub(super) fn in_text(text: &str, offset: usize, path: FieldPath, message: &str) -> Self {
-        let line = Some(line_at(text, offset));
-        Self { line, ..Self::new(path, ErrorCode::InvalidArgument, message) }
+    fn path(&self) -> &FieldPath {
+        &self.path
     }
+}
 
+impl Mistake {
     /// The path to the field, such as `streams[3].partitions`. It is empty if no field is at fault.
     pub fn field(&self) -> String {
         self.path.to_string()
     }
-}
-
-pub(super) fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
 impl fmt::Display for Mistake {
@@ -138,11 +146,14 @@ impl std::error::Error for Mistakes {}
 
 /// The way from the top of a document, or of an object, to one of its fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct FieldPath(pub(super) Vec<Segment>);
+pub struct FieldPath(pub Vec<Segment>);
 
+/// One step of a [`FieldPath`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Segment {
+pub enum Segment {
+    /// A field of an object, or a key of a map.
     Key(String),
+    /// A position in a list.
     Index(usize),
 }
 
@@ -159,7 +170,8 @@ impl FieldPath {
         Self::default().key(list).index(position)
     }
 
-    pub(super) fn key(mut self, key: &str) -> Self {
+    /// Adds a key.
+    pub fn key(mut self, key: &str) -> Self {
         self.0.push(Segment::Key(key.chars().take(KEY_CHARS_MAX).collect()));
         self
     }
@@ -169,7 +181,8 @@ impl FieldPath {
         dotted.split_terminator('.').fold(self, Self::key)
     }
 
-    pub(super) fn index(mut self, index: usize) -> Self {
+    /// Adds a position in a list.
+    pub fn index(mut self, index: usize) -> Self {
         self.0.push(Segment::Index(index));
         self
     }

@@ -1,13 +1,11 @@
 //! A tenant's catalog as one document, and the changes that make a catalog match one.
 
 mod change;
-mod check;
+pub(crate) mod check;
 mod commands;
 pub(crate) mod diff;
 mod export;
-mod json;
-mod mistake;
-mod read;
+pub(crate) mod mistake;
 mod spec;
 
 use derive_setters::Setters;
@@ -25,14 +23,7 @@ use crate::types::{
 
 /// What a tenant's catalog holds, or is to hold, without anything that is local to a store.
 ///
-/// ```
-/// # use streambook_model::document::Document;
-/// let text = "[[streams]]\nnamespace = \"web\"\nname = \"clicks\"\npartitions = 4\n";
-/// let document = Document::parse(text)?;
-/// assert_eq!(document.streams[0].partitions, 4);
-/// assert_eq!(document.to_toml()?, text);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
+/// With serde, it reads and writes both forms of `streambook export`: TOML and JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]

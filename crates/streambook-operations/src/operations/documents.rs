@@ -6,6 +6,7 @@ use streambook::{
     internal::FeedSelection,
     limits::{DOCUMENT_BYTES_MAX, PLAN_BYTES_MAX},
 };
+use streambook_text::{parse_document, with_lines};
 
 use super::{prelude::*, presence::reserve_feeds};
 use crate::{
@@ -70,7 +71,7 @@ impl PlanDocument {
         let problem = |error| match (error, &text) {
             (PlanError::Failed(error), _) => error.into(),
             (PlanError::Refused(mistakes), Some(text)) => {
-                let mistakes = mistakes.with_lines_in(text);
+                let mistakes = with_lines(mistakes, text);
                 Problem::new(mistakes.code(), mistakes.to_string())
             }
             (error, _) => Problem::new(error.code(), error.to_string()),
@@ -79,7 +80,7 @@ impl PlanDocument {
             (Some(document), None) => document,
             (None, Some(text)) => {
                 reserve(session, TEXT_COPIES * text.len().min(DOCUMENT_BYTES_MAX))?;
-                Document::parse(text).map_err(|it| Problem::new(it.code(), it.to_string()))?
+                parse_document(text).map_err(|it| Problem::new(it.code(), it.to_string()))?
             }
             _ => return Err(invalid_argument("give either `document` or `text`")),
         };

@@ -7,17 +7,17 @@ use serde::{
     de::{MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
+use streambook_model::{
+    ErrorCode,
+    document::Mistake,
+    internal::{FieldPath, MistakeInternals, Segment},
+};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
 
-use super::{
-    Mistake,
-    mistake::{FieldPath, Segment},
-    read::{Node, is_map},
-};
-use crate::error::ErrorCode;
+use super::read::{Node, is_map, mistake_at};
 
 /// No field of a document lies this deep. Each level reads its text again, so this bounds the time.
 const DEPTH_MAX: usize = 12;
@@ -27,8 +27,9 @@ pub(super) fn tree(text: &str) -> Result<Node<'_>, Mistake> {
         // A full parse has the more exact message, such as for a trailing comma.
         let error = serde_json::from_str::<serde_json::Value>(text).err().unwrap_or(error);
         let message = format!("this is not valid JSON: {error}");
-        let mistake = Mistake::new(FieldPath::default(), ErrorCode::InvalidArgument, &message);
-        Mistake { line: Some(error.line()), ..mistake }
+        let mut mistake = Mistake::new(FieldPath::default(), ErrorCode::InvalidArgument, &message);
+        mistake.line = Some(error.line());
+        mistake
     })?;
     Reader { text, path: FieldPath::default() }.node(whole)
 }
@@ -99,7 +100,7 @@ impl<'a> Reader<'a> {
     }
 
     fn mistake(&self, raw: &RawValue, message: impl ToString) -> Mistake {
-        Mistake::in_text(self.text, self.span(raw).start, self.path.clone(), &message.to_string())
+        mistake_at(self.text, self.span(raw).start, self.path.clone(), &message.to_string())
     }
 }
 

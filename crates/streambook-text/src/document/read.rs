@@ -3,20 +3,21 @@
 use std::{borrow::Cow, mem};
 
 use serde::de::IntoDeserializer;
+use streambook_model::{
+    ErrorCode,
+    document::{Document, Mistake, Mistakes},
+    internal::{
+        FieldPath, MistakeInternals, Segment, check_document, check_limit, safe_excerpt,
+        without_value,
+    },
+    limits::{DOCUMENT_BYTES_MAX, NAME_BYTES_MAX},
+};
 use toml::{
     Spanned,
     de::{DeString, DeTable, DeValue},
 };
 
-use super::{
-    Document, Mistake, Mistakes, json,
-    mistake::{FieldPath, Segment, line_at},
-};
-use crate::{
-    check::check_limit,
-    limits::{DOCUMENT_BYTES_MAX, NAME_BYTES_MAX},
-    secrets::messages::{safe_excerpt, without_value},
-};
+use super::json;
 
 /// A value, and where it stands in the text.
 pub(super) type Node<'a> = Spanned<DeValue<'a>>;
@@ -27,47 +28,54 @@ const SIMILARITY_MIN: f64 = 0.8;
 /// fields that would then pass for properties.
 const STREAM_SCALARS: [&str; 3] = ["partitions", "protected", "exclusive_logical_name"];
 
-impl Document {
-    /// Reads JSON if the text starts with `{`, and otherwise TOML.
-    ///
-    /// A property's value may be typed as a number, a boolean or a date, and is read as that text.
-    ///
-    /// # Errors
-    /// The first mistake of syntax, or all that the values have, each with its line. The text may
-    /// have [`DOCUMENT_BYTES_MAX`] bytes.
-    pub fn parse(text: &str) -> Result<Self, Mistakes> {
-        check_limit("bytes in a document", text.len(), DOCUMENT_BYTES_MAX)
-            .map_err(|error| Mistake::of(FieldPath::default(), &error))?;
-        let clean = &*without_editor_marks(text);
-        let mut root = tree(clean)?;
-        values_as_text(clean, &mut FieldPath::default(), &mut root)?;
-        let document: Self = serde_path_to_error::deserialize(root.into_deserializer())
-            .map_err(|error| misfit(clean, &error))?;
-        document.check().map_err(|mistakes| mistakes.with_lines_in(text))?;
-        Ok(document)
-    }
+/// Reads JSON if the text starts with `{`, and otherwise TOML.
+///
+/// A property's value may be typed as a number, a boolean or a date, and is read as that text.
+///
+/// # Errors
+/// The first mistake of syntax, or all that the values have, each with its line. The text may
+/// have [`DOCUMENT_BYTES_MAX`] bytes.
+pub fn parse_document(text: &str) -> Result<Document, Mistakes> {
+    check_limit("bytes in a document", text.len(), DOCUMENT_BYTES_MAX)
+        .map_err(|error| Mistake::of(FieldPath::default(), &error))?;
+    let clean = &*without_editor_marks(text);
+    let mut root = tree(clean)?;
+    values_as_text(clean, &mut FieldPath::default(), &mut root)?;
+    let document: Document = serde_path_to_error::deserialize(root.into_deserializer())
+        .map_err(|error| misfit(clean, &error))?;
+    check_document(&document).map_err(|mistakes| with_lines(mistakes, text))?;
+    Ok(document)
 }
 
-impl Mistakes {
-    /// Adds the line of each mistake, given the text that the document was parsed from.
-    #[must_use]
-    pub fn with_lines_in(mut self, text: &str) -> Self {
-        let text = without_editor_marks(text);
-        let Ok(root) = tree(&text) else { return self };
-        for mistake in &mut self.listed {
-            // If the field is left out, its object has the blame.
-            let nodes = mistake.path.0.iter().scan(&root, |node, segment| {
-                *node = match segment {
-                    Segment::Key(key) => node.get_ref().get(key.as_str())?,
-                    Segment::Index(index) => node.get_ref().get(*index)?,
-                };
-                Some(*node)
-            });
-            mistake.line = nodes.last().map(|node| line_at(&text, node.span().start));
-        }
-        self.listed.sort_by_key(|it| it.line.unwrap_or(usize::MAX));
-        self
+/// Adds the line of each mistake, given the text that the document was parsed from.
+#[must_use]
+pub fn with_lines(mut mistakes: Mistakes, text: &str) -> Mistakes {
+    let text = without_editor_marks(text);
+    let Ok(root) = tree(&text) else { return mistakes };
+    for mistake in &mut mistakes.listed {
+        // If the field is left out, its object has the blame.
+        let nodes = mistake.path().0.iter().scan(&root, |node, segment| {
+            *node = match segment {
+                Segment::Key(key) => node.get_ref().get(key.as_str())?,
+                Segment::Index(index) => node.get_ref().get(*index)?,
+            };
+            Some(*node)
+        });
+        mistake.line = nodes.last().map(|node| line_at(&text, node.span().start));
     }
+    mistakes.listed.sort_by_key(|it| it.line.unwrap_or(usize::MAX));
+    mistakes
+}
+
+/// Returns a mistake at a byte offset of the text.
+pub(super) fn mistake_at(text: &str, offset: usize, path: FieldPath, message: &str) -> Mistake {
+    let mut mistake = Mistake::new(path, ErrorCode::InvalidArgument, message);
+    mistake.line = Some(line_at(text, offset));
+    mistake
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
 /// Removes a byte order mark, and the carriage returns that would get into a multi-line string.
@@ -91,7 +99,7 @@ fn tree(text: &str) -> Result<Node<'_>, Mistake> {
         };
         let message =
             format!("this is not valid TOML: {} at column {column}{advice}", error.message());
-        Mistake::in_text(text, offset, FieldPath::default(), &message)
+        mistake_at(text, offset, FieldPath::default(), &message)
     })?;
     Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
 }
@@ -156,10 +164,12 @@ fn flatten<'a>(
             Some(prefix) => format!("{prefix}.{}", key.get_ref()).into(),
             None => key.into_inner(),
         };
-        let mistake = |message| Mistake::in_text(text, span.start, path.clone().key(&key), message);
+        let mistake = |message| mistake_at(text, span.start, path.clone().key(&key), message);
         // The limit also keeps a long prefix from being copied for each key below it.
         if let Err(error) = check_limit("bytes in a property key", key.len(), NAME_BYTES_MAX) {
-            return Err(Mistake { code: error.code(), ..mistake(&error.to_string()) });
+            let mut too_long = mistake(&error.to_string());
+            too_long.code = error.code();
+            return Err(too_long);
         }
         let value: DeString<'a> = match node.into_inner() {
             DeValue::String(value) => value,
@@ -196,7 +206,7 @@ fn misfit(text: &str, error: &serde_path_to_error::Error<toml::de::Error>) -> Mi
     let cause = error.inner().message();
     let message = with_suggestion(cause).unwrap_or_else(|| without_value(&path.to_string(), cause));
     let offset = error.inner().span().map_or(0, |span| span.start);
-    Mistake::in_text(text, offset, path, &safe_excerpt(&message))
+    mistake_at(text, offset, path, &safe_excerpt(&message))
 }
 
 /// If serde's message is about an unknown name that is much like a known one, suggests that one.
