@@ -43,6 +43,7 @@ pub use streambook_model::{
     TableSource, Tally, Tenant, TenantName, Tombstone, Transform, UnixMs, Unresolved, Uptime,
     UptimeQuery, Visitor, Warning, WriteMode, limits, secrets,
 };
+pub use streambook_model::{Match, MatchKind, Matches, SearchText};
 pub use streambook_projector::{Repair, RepairCause};
 
 pub use self::{

@@ -88,7 +88,8 @@ pub struct Options {
     pub mode: OpenMode,
     /// Who is recorded with a write that names nobody else.
     pub actor: Actor,
-    /// Roughly the memory for caches and buffers: 256 MiB by default, and 8 MiB at least.
+    /// Roughly the memory for caches and buffers: 256 MiB by default, and 8 MiB at least. A
+    /// [search](crate::Catalog::search) may add half as much again.
     pub memory_budget_bytes: usize,
     /// How many submitted writes are kept even if their [`Pending`](crate::Pending) is dropped.
     /// They must also fit in a quarter of the memory budget.
@@ -246,6 +247,11 @@ impl Options {
     /// sixteen times that, which is the eighth that the other shares leave.
     pub(crate) fn recent_bytes(&self) -> usize {
         self.memory_budget_bytes / 128
+    }
+
+    /// The most that the cache of names takes. It is outside the budget, and empty until a search.
+    pub(crate) fn name_cache_bytes(&self) -> usize {
+        self.memory_budget_bytes / 2
     }
 
     /// The size of the key filter, which by default suits ten million streams.

@@ -16,6 +16,7 @@ mod reads;
 mod replay;
 mod report;
 mod scale;
+mod search;
 mod served;
 mod servers;
 mod streams;
@@ -76,6 +77,7 @@ fn tables() -> impl Iterator<Item = Table> {
         watches::tables,
         writes::tables,
         reads::tables,
+        search::tables,
         replay::tables,
         presence::tables,
         appends::tables,

@@ -8,6 +8,7 @@ mod logs;
 mod namespaces;
 mod policies;
 mod presence;
+mod search;
 mod silences;
 mod streams;
 mod tables;

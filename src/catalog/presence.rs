@@ -2,7 +2,7 @@
 
 use streambook_model::{
     Amendment, BindingId, Command, Declaration, Feed, FeedFilter, FeedKey, Observation,
-    PresenceCounts, PresenceFilter, PresenceRow, Result, Tally, Uptime, UptimeQuery,
+    PresenceCounts, PresenceFilter, PresenceRow, Result, Tally, UnixMs, Uptime, UptimeQuery,
 };
 
 use crate::{
@@ -98,8 +98,16 @@ impl Catalog {
         with_history.list(move |view, page| view.uptime(&query, now, page))
     }
 
-    /// Lists the observations of feeds that were never declared. Only the filter's four identity
-    /// fields apply.
+    /// Returns when a feed lost its rows: the time of the first observation without any, after the
+    /// last one with some. It is `None` if the feed has rows, or never had. It reads one small row for
+    /// each observation since.
+    pub fn absent_since(&self, key: &FeedKey) -> Result<Option<UnixMs>> {
+        let with_history = Self::new(self.store.with_history()?, self.tenant.clone());
+        with_history.scan(|view| view.absent_since(key))
+    }
+
+    /// Lists the observations of feeds that were never declared. Only the filters on their names
+    /// apply.
     pub fn list_undeclared(&self, filter: PresenceFilter) -> Result<Listing<Observation>> {
         self.list(move |view, page| view.undeclared(&filter, page))
     }

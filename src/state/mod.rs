@@ -7,6 +7,7 @@ pub(crate) mod delta;
 pub(crate) mod flusher;
 pub(crate) mod image;
 mod key_filter;
+mod names;
 mod packed;
 mod recent;
 
@@ -29,6 +30,7 @@ use self::{
     cache::{Resolution, RowCache},
     delta::Delta,
     image::Image,
+    names::{NameCache, NameSearch},
     recent::RecentEntries,
 };
 use crate::options::Options;
@@ -42,6 +44,8 @@ pub(crate) struct ReadState {
     /// The cache is filled under the read lock of `image` and invalidated under its write lock, so
     /// the two always describe the same index.
     cache: RowCache,
+    /// This is told of each delta under the write lock of `image`.
+    names: NameCache,
     /// These change under the write lock of `image`, so a watch is never ahead of a read, nor behind.
     pub(crate) recent: RecentEntries,
     changed: Event,
@@ -71,6 +75,7 @@ impl ReadState {
             recent: RecentEntries::new(image.head(), options.recent_bytes()),
             image: ShardedLock::new(Some(Arc::new(image))),
             cache: RowCache::new(options.cache_bytes()),
+            names: NameCache::new(options.name_cache_bytes()),
             changed: Event::new(),
             write_fault: OnceLock::new(),
         }
@@ -160,6 +165,14 @@ impl ReadState {
         })
     }
 
+    /// Begins a search of the current image, once any other has ended. It delays no writer.
+    pub(crate) fn begin_search(&self) -> Result<NameSearch<'_>> {
+        self.names.begin_search(|| {
+            let guard = self.image.read().unwrap_or_else(PoisonError::into_inner);
+            Ok((guard.clone().ok_or_else(closed)?, self.names.take_written()))
+        })
+    }
+
     /// Refuses a cursor that does not point into this store's history. If the cursor is ahead of the
     /// image, `catch_up` runs first, because another member of a cluster may have issued it.
     pub(crate) fn check_cursor(
@@ -214,6 +227,7 @@ impl ReadState {
         let mut evicted = Vec::new();
         self.update(|current| {
             self.cache.invalidate(&delta.rows);
+            self.names.record(&delta.rows);
             evicted = self.recent.push(current.head(), records);
             current.with_delta(delta)
         });
@@ -264,6 +278,7 @@ impl ReadState {
     fn replace(&self, next: Option<Image>) {
         self.swap(|_| {
             self.cache.clear();
+            self.names.clear();
             self.recent.reset(next.as_ref().map(Image::head));
             next
         });

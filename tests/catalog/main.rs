@@ -10,6 +10,7 @@ mod logical_names;
 mod on_call;
 mod protection;
 mod resolution;
+mod search;
 mod store;
 mod support;
 mod tables;

@@ -90,6 +90,8 @@ enum Command {
     /// Manage a node's own keys, and their leases
     #[command(subcommand)]
     Kv(catalog::kv::Command),
+    /// Find namespaces, streams, tombstones and feeds by part of a name or logical name
+    Search(catalog::search::Search),
     /// List records by path
     Ls(catalog::browse::Ls),
     /// Show the record at a path
@@ -200,6 +202,7 @@ impl Command {
             Command::Policy(command) => command.run(context),
             Command::Tombstone(command) => command.run(context),
             Command::Kv(command) => command.run(context),
+            Command::Search(command) => command.run(context),
             Command::Ls(command) => command.run(context),
             Command::Get(command) => command.run(context),
             Command::Export => document::export(context),

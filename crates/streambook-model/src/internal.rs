@@ -35,7 +35,7 @@ pub use crate::{
     step::{StepErrorInternals, StepInternals, StepOrigin},
     types::{
         CursorInternals, Families, JsonValueFields, RESERVED_SEGMENTS, ScopeInternals,
-        UnfinishedWork, WorkKind,
+        UnfinishedWork, WorkKind, fold_case,
     },
-    view::{FeedSelection, PageRequest, RecordName, RecordRows, View},
+    view::{FeedSelection, MatchVisitor, PageRequest, RecordName, RecordRows, StreamRows, View},
 };

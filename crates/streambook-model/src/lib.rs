@@ -73,5 +73,6 @@ pub use self::{
         TableCatalogType, TableCatalogUpdate, TableConf, TableIdentifier, TableNaming, Tenant,
         Tombstone, Transform, Uptime, WriteMode,
     },
+    types::{Match, MatchKind, Matches, SearchText},
     view::{Page, PageToken, PresenceFilter, UptimeQuery},
 };

@@ -55,6 +55,10 @@ pub const PLAN_BYTES_MAX: usize = 512 * 1024 * 1024;
 pub const PAGE_ITEMS_MAX: usize = 10_000;
 /// Streams that one table of a listing names. The rest are only counted.
 pub const TABLE_STREAMS_MAX: usize = 10_000;
+/// Matches of each kind that a search lists.
+pub const MATCHES_MAX: usize = 1000;
+/// Bytes of names after which a search lists no more matches of one kind.
+pub const MATCHES_BYTES_MAX: usize = 256 * 1024;
 /// How far a time in a declaration or an observation may lie ahead of the store's clock.
 pub const CLOCK_AHEAD_MAX: Duration = Duration::from_hours(24);
 /// How far two correct clocks may differ. A time that is further ahead of the store's is suspect.

@@ -5,6 +5,7 @@ pub mod kv;
 pub mod namespace;
 pub mod partition;
 pub mod policy;
+pub mod search;
 pub mod stream;
 mod stream_name;
 pub mod table;

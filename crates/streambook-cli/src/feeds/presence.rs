@@ -111,7 +111,8 @@ impl Query {
 }
 
 fn undeclared(out: &Output, client: &Client, feeds: FeedFilter, is_csv: bool) -> Outcome {
-    let rows = client.list(ListUndeclared { feeds }).collect::<Result<Vec<_>, _>>()?;
+    let rows =
+        client.list(ListUndeclared { feeds, contains: None }).collect::<Result<Vec<_>, _>>()?;
     if is_csv {
         out.csv(&[&IDENTITY[..], &OBSERVED].concat(), &rows)?;
     } else {

@@ -22,6 +22,19 @@ fn a_stream_lives_grows_and_stays_dropped() {
 }
 
 #[test]
+fn a_search_lists_what_matches_and_warns_of_more() {
+    let sandbox = Sandbox::with_store();
+    sandbox.ok("stream create md/a --logical-name Binance.trades");
+    sandbox.ok("stream create md/binance-book");
+    let found = sandbox.json("search binance");
+    assert_eq!(column(&found, "/logical_name"), json!(["Binance.trades", null]));
+    let first = sandbox.ok("search binance --limit 1");
+    assert_has(&first.stdout, "md/a");
+    assert_has(&first.stderr, "more streams match");
+    assert_has(&sandbox.ok("search kraken").stdout, "Nothing matches.");
+}
+
+#[test]
 fn tenants_share_nothing() {
     let sandbox = Sandbox::with_store();
     sandbox.ok("tenant create acme");

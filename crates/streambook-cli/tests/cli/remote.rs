@@ -79,6 +79,10 @@ kv lease list
 kv lease keep-alive 99
 kv lease revoke 99
 upgrade
+search ' CLICK '
+search e --limit 1
+search nowhere
+search ' '
 ls -R
 get /kv/..
 get /admin/streams/web/eu/.

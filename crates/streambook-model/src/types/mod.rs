@@ -10,6 +10,7 @@ mod policy;
 mod presence;
 mod presence_row;
 mod properties;
+mod search;
 mod silence;
 mod stream;
 mod table;
@@ -19,8 +20,8 @@ mod work;
 
 pub use self::{
     calendar::*, consumer::*, cursor::*, feed::*, kv::*, namespace::*, policy::*, presence::*,
-    presence_row::*, properties::*, silence::*, stream::*, table::*, transition::*, uptime::*,
-    work::*,
+    presence_row::*, properties::*, search::*, silence::*, stream::*, table::*, transition::*,
+    uptime::*, work::*,
 };
 
 /// Defines an enum that prints, parses and serializes as its variants' names in lower snake case.

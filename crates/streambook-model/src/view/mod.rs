@@ -8,6 +8,7 @@ mod kv;
 mod page;
 mod presence;
 mod records;
+mod search;
 mod uptime;
 
 pub(crate) use self::{calendars::Silences, catalog::in_namespace};
@@ -16,6 +17,7 @@ pub use self::{
     page::*,
     presence::PresenceFilter,
     records::{RecordName, RecordRows},
+    search::{MatchVisitor, StreamRows},
     uptime::UptimeQuery,
 };
 use crate::{

@@ -16,7 +16,7 @@ use crate::{
     schedule::Schedules,
     types::{
         Feed, FeedFilter, FeedKey, OBSERVATION_STALE_AFTER_DEFAULT, Observation, Presence,
-        PresenceCounts, PresenceRow,
+        PresenceCounts, PresenceRow, SearchText,
     },
 };
 
@@ -33,6 +33,8 @@ pub struct PresenceFilter {
     pub symbol: Option<String>,
     /// Only this datatype.
     pub datatype: Option<String>,
+    /// Only feeds whose `EXCHANGE/MARKET_TYPE/SYMBOL/DATATYPE` contains this.
+    pub contains: Option<SearchText>,
     /// Only this verdict.
     pub presence: Option<Presence>,
     /// How old an observation may be before a row reports `observation_stale`.
@@ -46,6 +48,7 @@ impl Default for PresenceFilter {
             market_type: None,
             symbol: None,
             datatype: None,
+            contains: None,
             presence: None,
             observation_stale_after: OBSERVATION_STALE_AFTER_DEFAULT,
         }
@@ -53,9 +56,10 @@ impl Default for PresenceFilter {
 }
 
 impl PresenceFilter {
-    /// Whether the four identity filters let this feed through.
+    /// Whether the filters on its name let this feed through.
     pub fn matches(&self, key: &FeedKey) -> bool {
         key.has_fields(self.identity())
+            && self.contains.as_ref().is_none_or(|text| text.is_in(&key.to_string()))
     }
 
     fn feeds(&self) -> FeedFilter {
@@ -104,18 +108,15 @@ impl View<'_> {
         self.page_of_rows(Some(FeedSet::Swept), &PresenceFilter::default(), now, page)
     }
 
-    /// The observations of feeds that were never declared, by the identity filters.
+    /// The observations of feeds that were never declared, by the filters on their names.
     pub fn undeclared(
         &self,
         filter: &PresenceFilter,
         page: &PageRequest,
     ) -> Result<Page<Observation>> {
-        self.page_of_feeds(
-            Some(FeedSet::Undeclared),
-            &filter.feeds(),
-            page,
-            |it| Ok(it.observation),
-        )
+        self.page_of_feeds(Some(FeedSet::Undeclared), &filter.feeds(), page, |feed| {
+            Ok(feed.observation.filter(|it| filter.matches(&it.key)))
+        })
     }
 
     /// How many feeds have each verdict, and how many are ahead of the time `now`.
@@ -150,6 +151,9 @@ impl View<'_> {
             let (Some(presence), Some(declaration)) = (wanted, declaration) else {
                 return Ok(None);
             };
+            if !filter.matches(&declaration.key) {
+                return Ok(None);
+            }
             let observation_age_ms =
                 observation.as_ref().and_then(|it| it.observed_at).map(|at| now.since(at));
             let observation_stale = observation_age_ms

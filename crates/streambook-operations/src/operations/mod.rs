@@ -7,20 +7,24 @@ mod audit;
 mod batch;
 mod browse;
 mod calendars;
+mod check;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod consume;
 mod consumers;
 mod diagnostics;
 mod documents;
+mod entries;
 mod export;
 mod history;
 mod kv;
+mod longest_silence;
 mod namespaces;
 mod partitions;
 mod policies;
 mod prelude;
 mod presence;
+mod search;
 mod silences;
 mod status;
 mod streams;
@@ -33,7 +37,7 @@ mod worst_first;
 #[cfg(feature = "cluster")]
 pub use self::cluster::*;
 pub use self::{
-    audit::*, batch::*, browse::*, calendars::*, consume::*, consumers::*, diagnostics::*,
+    audit::*, batch::*, browse::*, calendars::*, check::*, entries::*, search::*, consume::*, consumers::*, diagnostics::*,
     documents::*, export::*, history::*, kv::*, namespaces::*, partitions::*, policies::*,
     presence::*, silences::*, status::*, streams::*, tables::*, tenants::*,
     visibility::is_follower_visible, watch::*,

@@ -10,7 +10,7 @@ use streambook::{
     limits,
 };
 
-use super::{prelude::*, worst_first};
+use super::{longest_silence, prelude::*, worst_first};
 use crate::{cost, memory};
 
 /// The order of presence rows.
@@ -22,6 +22,9 @@ pub enum Order {
     Key,
     /// Absent, stale, present with `ahead` or `observation_stale`, then the healthy; each by key.
     WorstFirst,
+    /// Like `worst_first`, but stale feeds by their silence. Each page takes a pass over the feeds of its
+    /// verdicts, and has 256 rows at most.
+    LongestSilenceFirst,
 }
 
 /// List the active declarations, each with its observation and its verdict.
@@ -30,9 +33,12 @@ pub enum Order {
 pub struct ListPresence {
     #[serde(flatten)]
     pub feeds: FeedFilter,
+    /// Only feeds whose `EXCHANGE/MARKET_TYPE/SYMBOL/DATATYPE` contains this, in any case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contains: Option<String>,
     /// Only this verdict.
     pub presence: Option<Presence>,
-    /// With `worst_first`, a feed whose verdict changes meanwhile may show twice or not at all.
+    /// Except by key, a feed whose place changes meanwhile may show twice or not at all.
     pub order: Option<Order>,
     /// How old an observation may be before its row says `observation_stale`. The default is the
     /// server's setting, which is 900,000 unless it was changed.
@@ -48,14 +54,21 @@ impl Operation for ListPresence {
 
     fn run(self, session: &Session) -> Result<Self::Output> {
         let catalog = session.catalog()?;
-        let mut filter = PresenceFilter::from(self.feeds);
+        let mut filter = name_filter(self.feeds, self.contains)?;
         filter.presence = self.presence;
         filter.observation_stale_after = stale_after(self.observation_stale_after_ms, &catalog);
         match self.order.unwrap_or_default() {
             Order::WorstFirst => worst_first::page(session, &catalog, &filter),
+            Order::LongestSilenceFirst => longest_silence::page(session, &catalog, &filter),
             Order::Key => session.page(catalog.presence(filter)?),
         }
     }
+}
+
+fn name_filter(feeds: FeedFilter, contains: Option<String>) -> Result<PresenceFilter> {
+    let mut filter = PresenceFilter::from(feeds);
+    filter.contains = contains.map(|it| it.parse()).transpose()?;
+    Ok(filter)
 }
 
 fn stale_after(given_ms: Option<u64>, catalog: &Catalog) -> Duration {
@@ -106,6 +119,9 @@ pub struct PresenceSummary {
 pub struct SummarisePresence {
     #[serde(flatten)]
     pub feeds: FeedFilter,
+    /// Only feeds whose `EXCHANGE/MARKET_TYPE/SYMBOL/DATATYPE` contains this, in any case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contains: Option<String>,
 }
 
 impl Routed for SummarisePresence {
@@ -118,10 +134,10 @@ impl Operation for SummarisePresence {
     fn run(self, session: &Session) -> Result<Self::Output> {
         let catalog = session.catalog()?;
         let index = catalog.store().head()?.index;
-        if self.feeds == FeedFilter::default() {
+        let filter = name_filter(self.feeds, self.contains)?;
+        if filter == PresenceFilter::default() {
             return Ok(PresenceSummary { counts: catalog.presence_counts()?, index });
         }
-        let filter = PresenceFilter::from(self.feeds);
         let mut counts = PresenceCounts::default();
         for row in catalog.presence(filter.clone())? {
             let row = row?;
@@ -146,6 +162,9 @@ impl Operation for SummarisePresence {
 pub struct ListUndeclared {
     #[serde(flatten)]
     pub feeds: FeedFilter,
+    /// Only feeds whose `EXCHANGE/MARKET_TYPE/SYMBOL/DATATYPE` contains this, in any case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contains: Option<String>,
 }
 
 impl Routed for ListUndeclared {
@@ -156,7 +175,34 @@ impl Operation for ListUndeclared {
     type Output = Page<Observation>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        session.page(session.catalog()?.list_undeclared(self.feeds.into())?)
+        session.page(session.catalog()?.list_undeclared(name_filter(self.feeds, self.contains)?)?)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Absence {
+    /// The time of the first observation without rows, after the last with some. It is null if the feed
+    /// has rows, or never had.
+    pub since: Option<UnixMs>,
+}
+
+/// Get when a feed lost its rows.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetAbsence {
+    #[serde(flatten)]
+    pub key: FeedKey,
+}
+
+impl Routed for GetAbsence {
+    const ROUTE: Route = Route::read("presence/absence").with_workload(Workload::Maintenance);
+}
+
+impl Operation for GetAbsence {
+    type Output = Absence;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        Ok(Absence { since: session.catalog()?.absent_since(&self.key)? })
     }
 }
 

@@ -9,6 +9,7 @@ pub(super) fn all() -> Vec<Endpoint> {
         // The log.
         Endpoint::operation::<operations::GetHead>(),
         Endpoint::server_stream::<operations::DumpLog>(),
+        Endpoint::operation::<operations::ListEntries>(),
         Endpoint::server_stream::<operations::Diff>(),
         Endpoint::operation::<operations::Verify>(),
         Endpoint::operation::<operations::Replay>(),
@@ -23,6 +24,8 @@ pub(super) fn all() -> Vec<Endpoint> {
         // Records by path.
         Endpoint::server_stream::<operations::ListPaths>(),
         Endpoint::operation::<operations::GetRecord>(),
+        // Search.
+        Endpoint::operation::<operations::Search>(),
         // The cluster.
         #[cfg(feature = "cluster")]
         Endpoint::operation::<operations::GetCluster>(),
@@ -101,6 +104,8 @@ pub(super) fn all() -> Vec<Endpoint> {
         // Feeds.
         Endpoint::operation::<operations::ListPresence>(),
         Endpoint::operation::<operations::SummarisePresence>(),
+        Endpoint::operation::<operations::CheckPresence>(),
+        Endpoint::operation::<operations::GetAbsence>(),
         Endpoint::operation::<operations::ListUndeclared>(),
         Endpoint::operation::<operations::LookUpFeeds>(),
         Endpoint::async_operation::<operations::Declare>(),

@@ -6,6 +6,7 @@ mod batches;
 mod callers;
 mod catalog;
 mod conditions;
+mod entries;
 mod keys;
 mod limits;
 mod memory;

@@ -34,6 +34,8 @@ fn filters_narrow_rows_and_counts() {
         ("presence=absent", json!(["c", "e"])),
         ("symbol=b&presence=stale", json!(["b"])),
         ("exchange=y", json!([])),
+        ("contains=+SPOT/B+", json!(["b"])),
+        ("contains=x/sp&presence=absent", json!(["c", "e"])),
     ] {
         assert_eq!(listed(&server.get(&format!("presence?{query}")), "/symbol"), symbols);
     }
@@ -42,6 +44,9 @@ fn filters_narrow_rows_and_counts() {
     assert_eq!(server.get("presence/summary"), counts);
     assert_eq!(server.get("presence/summary?exchange=x"), counts);
     assert_eq!(server.get("presence/summary?symbol=b")["absent"], 0);
+    assert_eq!(server.get("presence/summary?contains=/C/")["absent"], 1);
+    assert_eq!(listed(&server.get("presence/undeclared?contains=/C/"), "/symbol"), json!([]));
+    server.send("GET presence?contains=+", &[], "").fails(422, "invalid_argument");
     assert_eq!(listed(&server.get("presence/undeclared"), "/symbol"), json!(["z"]));
 }
 
@@ -141,4 +146,43 @@ fn a_mistake_is_named_and_never_ignored() {
         assert!(detail.contains(named), "{detail}");
     }
     assert_eq!(server.get("/v1/log/head")["index"], 2);
+}
+
+#[test]
+fn stale_feeds_can_be_listed_by_their_silence() {
+    let server = populated();
+    let observations = [seen("c", 70_000), seen("d", 90_000)];
+    server.call("POST observations", json!({"observations": observations}));
+    assert_pages(&server, "order=longest_silence_first", "edcba");
+    assert_pages(&server, "order=longest_silence_first&presence=stale", "dcb");
+    let foreign = "GET presence?order=longest_silence_first&page_token=absent.";
+    server.send(foreign, &[], "").fails(422, "invalid_argument");
+}
+
+#[test]
+fn a_check_counts_each_failing_feed_once_and_spares_the_silenced() {
+    let server = populated();
+    let silence = json!({"symbol": "c", "until": 4_000_000_000_000_u64});
+    server.call("POST silences?reason=maintenance", silence);
+    let check = server.get("presence/check");
+    let counts = ["feeds", "ahead", "absent", "stale", "unobserved", "silenced"];
+    assert_eq!(counts.map(|name| check[name].clone()), [5, 0, 1, 1, 2, 1]);
+    assert_eq!(check["lost_observers"], json!([server.get("presence")["items"][0]["observer"]]));
+}
+
+#[test]
+fn a_feed_is_absent_since_the_first_observation_that_lacked_its_rows() {
+    let server = populated();
+    let since_after = |symbol: &str, observed_at: u64, row_count: u64| {
+        let mut observation = seen(symbol, observed_at - 5);
+        observation["row_count"] = row_count.into();
+        server.call("POST observations", json!({"observations": [observation]}));
+        let key = format!("exchange=x&market_type=spot&symbol={symbol}&datatype=d");
+        server.get(&format!("presence/absence?{key}"))["since"].as_u64()
+    };
+    assert_eq!(since_after("a", 100, 0), Some(100));
+    assert_eq!(since_after("a", 200, 0), Some(100));
+    assert_eq!(since_after("a", 300, 1), None);
+    assert_eq!(since_after("a", 400, 0), Some(400));
+    assert_eq!(since_after("c", 100, 0), None);
 }

@@ -66,6 +66,11 @@ fn streams(server: &Server) {
     );
     assert_eq!(server.get("namespaces/web/logical-names/c")[0]["name"], "clicks");
     assert_eq!(server.get("record?path=/streams/web/clicks"), server.get(CLICKS));
+    assert_eq!(listed(&server.get("search?text=+CLICK"), "/identifier/name"), json!(["clicks"]));
+    assert_eq!(
+        server.get("entries?limit=1")["items"][0]["index"],
+        server.get("/v1/log/head")["index"]
+    );
     let children = server.send("GET paths?path=/streams", &[], "").lines();
     assert_eq!(column(&children, "/path"), json!(["/streams/loose/", "/streams/web/"]));
 }
@@ -124,6 +129,9 @@ fn feeds(server: &Server) {
     assert_eq!(server.call("POST observations/refresh", NOTHING)["logged"], 1);
     assert_eq!(listed(&server.get("presence"), "/presence"), json!(["present", "absent"]));
     assert_eq!(listed(&server.get("presence/undeclared"), "/symbol"), json!(["z"]));
+    assert_eq!(server.get("presence/check")["absent"], 1);
+    let absence = server.get("presence/absence?exchange=x&market_type=spot&symbol=z&datatype=d");
+    assert_eq!(absence, json!({"since": null}));
     let released = server.call("POST declarations/release", json!({"binding_id": "v1"}));
     assert_eq!(
         json!([released["result"]["released"], server.get("presence/summary")["absent"]]),

@@ -3,7 +3,7 @@
 mod versions;
 mod walk;
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use derive_setters::Setters;
 
@@ -12,8 +12,13 @@ use super::{Page, PageRequest, PageToken, View};
 use crate::{
     error::{Error, Result},
     ids::UnixMs,
-    projections::{BuiltIn, presence},
-    types::{FeedFilter, OBSERVATION_STALE_AFTER_DEFAULT, Uptime},
+    projections::{
+        BuiltIn,
+        history::{self, Sample},
+        presence,
+    },
+    rows::{KeyRange, decode_row},
+    types::{FeedFilter, FeedKey, OBSERVATION_STALE_AFTER_DEFAULT, Uptime},
 };
 
 /// Which feeds and which window of time to report on.
@@ -42,6 +47,23 @@ impl UptimeQuery {
 }
 
 impl View<'_> {
+    /// The time from which a feed that once had rows has been observed without any.
+    pub fn absent_since(&self, key: &FeedKey) -> Result<Option<UnixMs>> {
+        let newest_first = KeyRange::under(&history::samples(self.tenant, key));
+        let mut empty_since = None;
+        let mut had_rows = false;
+        self.rows[BuiltIn::History].scan(&newest_first, &mut |key, bytes| {
+            let sample: Sample = decode_row(key, bytes)?;
+            had_rows = sample.age_ms.is_some();
+            if had_rows {
+                return Ok(ControlFlow::Break(()));
+            }
+            empty_since = Some(sample.at);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(empty_since.filter(|_| had_rows))
+    }
+
     /// A row for each feed that is in the presence view, or was up or down in the window.
     pub fn uptime(
         &self,
