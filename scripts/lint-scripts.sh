@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Lints the Python, JavaScript and shell files, but for those in scripts/lint/exempt.txt. It installs
-# the linters that it needs.
+# Lints the Python, JavaScript and shell files, but for those in scripts/lint/exempt.txt. It also checks
+# the types of the page's scripts. It installs the linters that it needs.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck source=scripts/setup.sh
@@ -34,6 +34,7 @@ venv=$cache/python-linters
 
 npm ci --prefix "$config" --ignore-scripts --no-audit --no-fund --silent
 "$config/node_modules/.bin/eslint" --config "$config/eslint.config.js" "${javascript[@]}"
+"$config/node_modules/.bin/tsc" --project "$config" --checkJs --strict
 
 prefix=$cache/shellcheck-$shellcheck_version
 PATH=$PATH:$prefix/bin

@@ -1,4 +1,4 @@
-//! The status page. Its files reveal nothing about the store, because the script fetches all data
+//! The catalog's browser. Its files reveal nothing about the store, because the scripts fetch all data
 //! from the API with the reader's token.
 
 use axum::{Router, extract::OriginalUri, http::header, response::IntoResponse, routing::get};
@@ -8,23 +8,51 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 8] = [
+
+/// Returns the path, the content type and the text of a script.
+macro_rules! script {
+    ($name:literal) => {
+        (concat!("/page/", $name), "text/javascript; charset=utf-8", include_str!($name))
+    };
+}
+
+const FILES: &[(&str, &str, &str)] = &[
     ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     ("/page/style.css", "text/css; charset=utf-8", include_str!("style.css")),
-    ("/page/api.js", SCRIPT, include_str!("api.js")),
-    ("/page/detail.js", SCRIPT, include_str!("detail.js")),
-    ("/page/followers.js", SCRIPT, include_str!("followers.js")),
-    ("/page/feeds.js", SCRIPT, include_str!("feeds.js")),
-    ("/page/main.js", SCRIPT, include_str!("main.js")),
-    ("/page/show.js", SCRIPT, include_str!("show.js")),
+    script!("address.js"),
+    script!("attention.js"),
+    script!("client.js"),
+    script!("dom.js"),
+    script!("format.js"),
+    script!("frame.js"),
+    script!("keys.js"),
+    script!("main.js"),
+    script!("moment.js"),
+    script!("names.js"),
+    script!("paging.js"),
+    script!("poll.js"),
+    script!("screens.js"),
+    script!("screens/feed.js"),
+    script!("screens/feeds.js"),
+    script!("screens/health.js"),
+    script!("screens/history.js"),
+    script!("screens/log.js"),
+    script!("screens/namespaces.js"),
+    script!("screens/outages.js"),
+    script!("screens/resolution.js"),
+    script!("screens/search.js"),
+    script!("screens/stream.js"),
+    script!("screens/tables.js"),
+    script!("screens/verdict.js"),
+    script!("state.js"),
+    script!("widgets.js"),
 ];
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'%').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(crate) fn routes() -> Router {
     let mut router = Router::new().route("/", get(index));
-    for (path, content_type, text) in FILES {
+    for &(path, content_type, text) in FILES {
         router =
             router.route(path, get(async move || ([(header::CONTENT_TYPE, content_type)], text)));
     }
