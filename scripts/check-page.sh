@@ -31,4 +31,4 @@ STREAMBOOK=$(realpath "$STREAMBOOK")
 export STREAMBOOK
 
 npm ci --prefix "$root/scripts/page" --ignore-scripts --no-audit --no-fund --silent
-exec node --test "$@" "$root/scripts/page/page.test.js"
+exec node --test "$@" "$root"/scripts/page/*.test.js

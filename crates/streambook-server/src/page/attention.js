@@ -18,8 +18,10 @@ import { joined, link, soft, text } from "./widgets.js";
  * @typedef {{ content: Content, count: number }} Finding
  */
 
-/** A consumer whose next entry has waited this long is stuck or too slow, even if it holds its lease. */
-const CONSUMER_LAG_MAX_MS = 5 * 60_000;
+/** A consumer whose command hangs keeps its lease, and shows only by how long its next entry has waited. */
+const RUNNING_LAG_MAX_MS = 60_000;
+/** These three are the thresholds of the alert rules. */
+const UNOWNED_LAG_MAX_MS = 15 * 60_000;
 const OFFLOAD_LAG_MAX_MS = 30 * 60_000;
 const CLOCK_SKEW_MAX_MS = 30_000;
 const FAILING_STATES = ["retrying", "stopped", "owner_stale", "held"];
@@ -30,7 +32,8 @@ const NAMES_SHOWN = 3;
  * @param {Consumer} consumer
  */
 export function consumerState({ state, lag_ms }) {
-  return !FAILING_STATES.includes(state) && lag_ms > CONSUMER_LAG_MAX_MS ? "behind" : state;
+  if (FAILING_STATES.includes(state)) return state;
+  return lag_ms > (state === "running" ? RUNNING_LAG_MAX_MS : UNOWNED_LAG_MAX_MS) ? "behind" : state;
 }
 
 /** @param {Consumer} consumer */
@@ -69,7 +72,17 @@ export function findingsOf({ status, check, cluster }, checkError) {
 export function attentionLine(findings, check) {
   const silenced = check?.silenced ? soft(` (${counted(check.silenced, "unhealthy feed")} silenced)`) : null;
   if (findings.length > 0) {
-    return { tone: "bad", content: ["Needs attention: ", joined(findings.map((it) => it.content), " · "), silenced] };
+    return {
+      tone: "bad",
+      content: [
+        "Needs attention: ",
+        joined(
+          findings.map((it) => it.content),
+          " · ",
+        ),
+        silenced,
+      ],
+    };
   }
   if (!check) return { tone: "", content: "Checking the feeds…" };
   if (check.feeds === 0) return { tone: "", content: "No feed is declared. Nothing else needs attention." };
@@ -80,7 +93,10 @@ export function attentionLine(findings, check) {
  * @param {...Content} content
  * @returns {Finding}
  */
-const onHealthScreen = (...content) => ({ content: link(hrefTo({ view: "health", at: undefined }), content), count: 1 });
+const onHealthScreen = (...content) => ({
+  content: link(hrefTo({ view: "health", at: undefined }), content),
+  count: 1,
+});
 
 /**
  * @param {Finding[]} findings

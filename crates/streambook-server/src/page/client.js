@@ -34,7 +34,7 @@ export class Problem extends Error {
 const segment = (name) => (/^~*\.{0,2}$/.test(name) ? `~${name}` : encodeURIComponent(name));
 
 /**
- * Gets the JSON at a path under `/v1`.
+ * Gets the JSON at a path under `/v1`. JSON Lines come as an array.
  * @type {Read}
  */
 export const get = async (path, query = {}) => {
@@ -46,9 +46,22 @@ export const get = async (path, query = {}) => {
   const headers = new Headers(secret ? { Authorization: `Bearer ${secret}` } : {});
   // With the cache on, a browser holds a request back until an earlier one for the same URL ends.
   const response = await fetch(url, { headers, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (response.ok) return response.json();
-  throw new Problem(response.status, await response.json().catch(() => ({})));
+  if (!response.ok) throw new Problem(response.status, await response.json().catch(() => ({})));
+  const isLines = response.headers.get("Content-Type") === "application/x-ndjson";
+  return isLines ? readLines(response) : response.json();
 };
+
+/**
+ * An answer that fails after its first line ends with a problem.
+ * @param {Response} response
+ */
+async function readLines(response) {
+  const lines = (await response.text()).split("\n").filter(Boolean);
+  const items = JSON.parse(`[${lines.join(",")}]`);
+  const problem = items.at(-1)?.problem;
+  if (problem) throw new Problem(problem.status, problem);
+  return items;
+}
 
 /**
  * Returns a reader of one tenant's routes, as they are now or as of an entry.

@@ -1,7 +1,13 @@
 // Values as people read and write them.
 
 /** @type {[number, string][]} */
-const UNITS = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "m"], [1000, "s"], [1, "ms"]];
+const UNITS = [
+  [86_400_000, "d"],
+  [3_600_000, "h"],
+  [60_000, "m"],
+  [1000, "s"],
+  [1, "ms"],
+];
 /** Control characters, and those that reorder or break the text around them. */
 const HAZARDS = /[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu;
 const UTC_TIME = /^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d(?::\d\d(?:\.\d{3})?)?))?(?: UTC|Z)?$/;
@@ -49,7 +55,9 @@ export function ago(at, now) {
 /** @param {number} at */
 export function time(at) {
   const date = new Date(at);
-  return Number.isNaN(date.getTime()) ? String(at) : `${date.toISOString().replace("T", " ").slice(0, -".000Z".length)} UTC`;
+  return Number.isNaN(date.getTime())
+    ? String(at)
+    : `${date.toISOString().replace("T", " ").slice(0, -".000Z".length)} UTC`;
 }
 
 /**

@@ -59,7 +59,10 @@ function drawLine(id, tone, content) {
 function drawTenants({ tenants, address: { tenant } }) {
   const names = [...new Set([...(tenants.value ?? []), ...(tenant ? [tenant] : [])])];
   const select = /** @type {HTMLSelectElement} */ (byId("tenant"));
-  update(select, names.map((name) => el("option", { value: name }, printable(name))));
+  update(
+    select,
+    names.map((name) => el("option", { value: name }, printable(name))),
+  );
   // Setting the value would move the highlight of an open menu.
   if (select.value !== tenant) select.value = tenant ?? "";
   select.hidden = names.length === 0;
@@ -103,7 +106,8 @@ function drawAttention({ health, status, check, staleSince }, isBlocked) {
  * @returns {Content}
  */
 function tenantObstacle({ tenants, status: { error } }) {
-  if (tenants.value?.length === 0) return empty("The token's tenant has not been created yet. It will open here when it is.");
+  if (tenants.value?.length === 0)
+    return empty("The token's tenant has not been created yet. It will open here when it is.");
   if (!(error instanceof Problem && [403, 404, 422].includes(error.status))) return null;
   const links = (tenants.value ?? []).map((tenant) => link(hrefOf({ tenant }), text(tenant)));
   return empty(text(capitalized(error.message)), ". Open ", joined(links, ", "), ".");

@@ -24,7 +24,9 @@ function start() {
 
 function draw() {
   if (isLocked) return;
-  const refusal = state.polls.map((poll) => poll.error).find((error) => error instanceof Problem && error.status === 401);
+  const refusal = state.polls
+    .map((poll) => poll.error)
+    .find((error) => error instanceof Problem && error.status === 401);
   if (refusal) return lock(token.get() ? refusal.message : undefined);
   const tenant = state.tenants.value?.[0];
   if (state.tenants.value) isTokenUntried = false;

@@ -54,5 +54,9 @@ export function tableLink({ catalog, table_identifier: id }) {
  * @param {number} index
  */
 export function entryLink(index) {
-  return el("a", { href: hrefWith({ at: String(index) }), title: "See the catalog as of this entry" }, `entry ${number(index)}`);
+  return el(
+    "a",
+    { href: hrefWith({ at: String(index) }), title: "See the catalog as of this entry" },
+    `entry ${number(index)}`,
+  );
 }

@@ -30,7 +30,13 @@ import { loadTables } from "./screens/tables.js";
 /**
  * A screen reads its data, and returns a function that draws it. That is called each second, so that ages tick.
  * @typedef {() => Content} Draw
- * @typedef {{ load: (context: Context) => Promise<Draw>, tab?: string }} Screen
+ */
+
+/**
+ * @typedef {object} Screen
+ * @property {(context: Context) => Promise<Draw>} load
+ * @property {string} [tab]
+ * @property {number} [refreshMs] A costly screen is read only this often, and says itself how old it is.
  */
 
 const TABS = ["Feeds", "Namespaces", "Tables", "Log", "Health"];
@@ -41,7 +47,7 @@ const SCREENS = new Map([
   ["namespaces", { load: loadNamespaces, tab: "Namespaces" }],
   ["namespace", { load: loadNamespace, tab: "Namespaces" }],
   ["stream", { load: loadStream, tab: "Namespaces" }],
-  ["tables", { load: loadTables, tab: "Tables" }],
+  ["tables", { load: loadTables, tab: "Tables", refreshMs: 60_000 }],
   ["log", { load: loadLog, tab: "Log" }],
   ["health", { load: loadHealth, tab: "Health" }],
   ["search", { load: loadSearch }],

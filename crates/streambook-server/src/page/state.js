@@ -67,7 +67,8 @@ export class State {
 
   /** When the oldest answer that is overdue was read, or undefined while the page is live. */
   get staleSince() {
-    const changing = this.address.at ? [this.check] : [this.check, this.screen];
+    const followsLog = !this.address.at && !screenOf(this.address).refreshMs;
+    const changing = followsLog ? [this.check, this.screen] : [this.check];
     const overdue = [
       ...[this.status].filter((poll) => poll.error || poll.ageMs > STATUS_AGE_MAX_MS),
       ...changing.filter((poll) => poll.error || poll.ageMs > ANSWER_AGE_MAX_MS),
@@ -106,7 +107,8 @@ export class State {
     if (subjectOf(address) !== subjectOf(previous)) this.screen.clear();
     if (!tenant) return;
     const load = () => this.#loadScreen(tenant, address);
-    if (at) this.screen.start(load, () => false);
+    const refreshMs = at ? Infinity : screenOf(address).refreshMs;
+    if (refreshMs) this.screen.start(load, (poll) => !document.hidden && poll.ageMs > refreshMs);
     else this.#follow(this.screen, load, () => !document.hidden);
   }
 
@@ -116,7 +118,10 @@ export class State {
     if (!tenant) return;
     const read = tenantReader(tenant);
     // A hidden tab reads on, so that the count in its title stays true.
-    this.status.start(() => read(["status"]), (poll) => !document.hidden || poll.ageMs > REFRESH_MS);
+    this.status.start(
+      () => read(["status"]),
+      (poll) => !document.hidden || poll.ageMs > REFRESH_MS,
+    );
     this.#follow(this.check, () => read(["presence", "check"]));
     this.cluster.start(readCluster, (poll) => poll.value !== null && poll.ageMs > REFRESH_MS);
   }
@@ -172,7 +177,8 @@ async function readCluster() {
   try {
     return await get(["cluster"]);
   } catch (error) {
-    if (error instanceof Problem && ["unsupported", "forbidden", "no_such_route"].includes(error.code ?? "")) return null;
+    if (error instanceof Problem && ["unsupported", "forbidden", "no_such_route"].includes(error.code ?? ""))
+      return null;
     throw error;
   }
 }

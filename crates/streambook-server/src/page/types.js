@@ -2,7 +2,7 @@
 
 /**
  * @template T
- * @typedef {{ items: T[], next_page_token: string | null, index: number }} Page
+ * @typedef {{ items: T[], next_page_token: string | null }} Page
  */
 
 /** @typedef {{ namespace: string, name: string }} Identifier */
@@ -40,6 +40,7 @@
  * @typedef {object} HistoryDetails
  * @property {string} kind
  * @property {Identifier | null} id
+ * @property {boolean} [inherited]
  * @property {{ stream?: StreamEntry }} event
  * @property {{ field: string, from: unknown, to: unknown }[]} [changes]
  * @property {{ from: Table | null, to: Table | null } | null} [table]

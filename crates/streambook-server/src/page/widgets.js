@@ -45,7 +45,8 @@ export const link = (href, ...content) => el("a", { href }, content);
  * @param {string} separator
  * @returns {Content[]}
  */
-export const joined = (items, separator) => items.filter(Boolean).map((item, position) => [position > 0 && separator, item]);
+export const joined = (items, separator) =>
+  items.filter(Boolean).map((item, position) => [position > 0 && separator, item]);
 
 /**
  * The heading of a screen.
@@ -69,7 +70,11 @@ export function panel(heading, controls, ...content) {
  * @param {[Content, Content][]} pairs
  */
 export function facts(pairs) {
-  return el("dl", {}, pairs.map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)]));
+  return el(
+    "dl",
+    {},
+    pairs.map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)]),
+  );
 }
 
 /**
@@ -89,7 +94,8 @@ export function table(columns, rows, whenEmpty) {
   if (rows.length === 0) return empty(whenEmpty);
   const headings = columns.map(([heading, , kind]) => el("th", { scope: "col", class: kind }, heading));
   /** @param {T} row */
-  const cells = (row) => columns.map(([heading, cell, kind]) => el("td", { class: kind, "data-heading": heading }, cell(row)));
+  const cells = (row) =>
+    columns.map(([heading, cell, kind]) => el("td", { class: kind, "data-heading": heading }, cell(row)));
   const body = rows.map((row) => el("tr", {}, cells(row)));
   return el("table", {}, el("thead", {}, el("tr", {}, headings)), el("tbody", {}, body));
 }
@@ -113,7 +119,15 @@ export function choices(parameter, options) {
  */
 export function activeFilters(filters) {
   const links = Object.entries(filters).map(
-    ([name, value]) => value && el("a", { href: hrefWith({ [name]: undefined }), title: "Remove this filter" }, `${words(name)}: `, text(value), " ×"),
+    ([name, value]) =>
+      value &&
+      el(
+        "a",
+        { href: hrefWith({ [name]: undefined }), title: "Remove this filter" },
+        `${words(name)}: `,
+        text(value),
+        " ×",
+      ),
   );
   return el("div", { class: "choices filters" }, links);
 }

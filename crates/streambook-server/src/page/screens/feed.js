@@ -30,10 +30,17 @@ export async function loadFeed(context) {
   const [row] = declared.items;
   const [observation] = undeclared.items;
   if (observation) {
-    return () => [title("Feed", feedName(key), " ", badge("undeclared")), panel("Observation", null, facts(observedFacts(observation, now())))];
+    return () => [
+      title("Feed", feedName(key), " ", badge("undeclared")),
+      panel("Observation", null, facts(observedFacts(observation, now()))),
+    ];
   }
   if (!row) {
-    return () => [title("Feed", feedName(key)), empty("It is released or inactive, or was never declared."), drawOutages()];
+    return () => [
+      title("Feed", feedName(key)),
+      empty("It is released or inactive, or was never declared."),
+      drawOutages(),
+    ];
   }
   const feed = await withAbsence(context, row);
   return () => [
@@ -42,7 +49,11 @@ export async function loadFeed(context) {
     el(
       "div",
       { class: "columns" },
-      panel("Observation", null, facts([...observedFacts(feed, now()), ["Observer", feed.observer && text(feed.observer)]])),
+      panel(
+        "Observation",
+        null,
+        facts([...observedFacts(feed, now()), ["Observer", feed.observer && text(feed.observer)]]),
+      ),
       panel("Declaration", null, facts(declaredFacts(feed))),
     ),
   ];

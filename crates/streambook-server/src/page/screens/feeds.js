@@ -38,9 +38,21 @@ export async function loadFeeds(context) {
   const loadList = presence === "undeclared" ? loadUndeclared : loadDeclared;
   const [counts, drawList] = await Promise.all([summary, loadList(context, query, whenEmpty(isFiltered, presence))]);
   const label = "Filter by any part of a name";
-  const input = () => el("input", { type: "search", name: "filter", value: filter, placeholder: label, "aria-label": label, spellcheck: "false" });
+  const input = () =>
+    el("input", {
+      type: "search",
+      name: "filter",
+      value: filter,
+      placeholder: label,
+      "aria-label": label,
+      spellcheck: "false",
+    });
   return () => [
-    el("div", { class: "counts" }, Object.entries(CAPTIONS).map(([state, caption]) => card(context, state, caption, counts[state]))),
+    el(
+      "div",
+      { class: "counts" },
+      Object.entries(CAPTIONS).map(([state, caption]) => card(context, state, caption, counts[state])),
+    ),
     panel("Feeds", [activeFilters(exact), input()], aheadNotice(counts.ahead), drawList()),
   ];
 }
@@ -51,7 +63,9 @@ export async function loadFeeds(context) {
  */
 function whenEmpty(isFiltered, presence) {
   if (isFiltered) return "No feed matches.";
-  return presence ? `No feed is ${presence}.` : "No feed is declared yet. Run streambook declare to say what should be arriving.";
+  return presence
+    ? `No feed is ${presence}.`
+    : "No feed is declared yet. Run streambook declare to say what should be arriving.";
 }
 
 /**
@@ -67,13 +81,22 @@ function card({ address, check }, state, caption, count) {
   const isVouchedFor = check()?.unobserved === 0 && check()?.ahead === 0;
   const tone = count > 0 && (state !== "present" || isVouchedFor) && state;
   const href = hrefWith({ presence: isChosen ? undefined : state });
-  return el("a", { href, class: tone, "aria-current": isChosen }, el("span", {}, capitalized(state)), el("b", {}, number(count)), note(caption));
+  return el(
+    "a",
+    { href, class: tone, "aria-current": isChosen },
+    el("span", {}, capitalized(state)),
+    el("b", {}, number(count)),
+    note(caption),
+  );
 }
 
 /** @param {number} count */
 function aheadNotice(count) {
   const advice = "Check the observer's --time-zone and the clocks.";
-  return count > 0 && el("p", { class: "notice" }, `${counted(count, "feed")} had a time in the future, and may be dead. ${advice}`);
+  return (
+    count > 0 &&
+    el("p", { class: "notice" }, `${counted(count, "feed")} had a time in the future, and may be dead. ${advice}`)
+  );
 }
 
 /**
@@ -95,11 +118,21 @@ const observedColumns = ({ now }) => [
  */
 async function loadDeclared(context, query, emptyText) {
   /** @type {Page<PresenceRow>} */
-  const page = await readPage(context, ["presence"], { ...query, presence: context.address.presence, order: "longest_silence_first" });
+  const page = await readPage(context, ["presence"], {
+    ...query,
+    presence: context.address.presence,
+    order: "longest_silence_first",
+  });
   const feeds = await Promise.all(page.items.map((row) => withAbsence(context, row)));
   const [name, last, ...rest] = observedColumns(context);
   /** @type {Column<Feed>[]} */
-  const columns = [["Verdict", verdict, "lead"], name, last, ["Stale after", (feed) => soft(duration(feed.stale_after_ms)), "figure"], ...rest];
+  const columns = [
+    ["Verdict", verdict, "lead"],
+    name,
+    last,
+    ["Stale after", (feed) => soft(duration(feed.stale_after_ms)), "figure"],
+    ...rest,
+  ];
   return () => [table(columns, feeds, emptyText), pageLinks(page)];
 }
 

@@ -36,7 +36,16 @@ function panels({ status, check, cluster }) {
   return [
     faultsPanel(status),
     consumersPanel(status),
-    lost.length > 0 && panel("Lost observers", null, el("ul", {}, lost.map((name) => el("li", {}, text(name))))),
+    lost.length > 0 &&
+      panel(
+        "Lost observers",
+        null,
+        el(
+          "ul",
+          {},
+          lost.map((name) => el("li", {}, text(name))),
+        ),
+      ),
     cluster && membersPanel(cluster),
     status.offload && offloadPanel(status.offload),
     projectionsPanel(status.projections),
@@ -69,7 +78,11 @@ function consumersPanel(status) {
     return [text(id), index ? note(`At entry ${number(index)}`, diagnostic && [": ", text(diagnostic.message)]) : null];
   };
   /** @type {Column<Consumer>[]} */
-  const columns = [["State", (consumer) => badge(consumerState(consumer)), "lead"], ["Consumer", name, "main"], ...PROGRESS_COLUMNS];
+  const columns = [
+    ["State", (consumer) => badge(consumerState(consumer)), "lead"],
+    ["Consumer", name, "main"],
+    ...PROGRESS_COLUMNS,
+  ];
   const worstFirst = status.consumers.toSorted((a, b) => Number(isFailing(b)) - Number(isFailing(a)) || b.lag - a.lag);
   const unlisted = worstFirst.length - CONSUMERS_SHOWN;
   return panel(
@@ -85,7 +98,11 @@ function membersPanel({ members }) {
   const list = table(
     [
       ["Role", ({ role, problem }) => badge(problem ? "unreachable" : role), "lead"],
-      ["Member", ({ node_id, address, problem }) => [`${node_id} at `, text(address), problem && note(text(problem))], "main"],
+      [
+        "Member",
+        ({ node_id, address, problem }) => [`${node_id} at `, text(address), problem && note(text(problem))],
+        "main",
+      ],
       ["Last entry", ({ head }) => number(head?.index ?? null), "figure"],
     ],
     members,

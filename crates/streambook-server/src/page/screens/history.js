@@ -30,7 +30,9 @@ export async function readHistory({ read }, path) {
   let token;
   for (let reads = 0; reads < READS_MAX && !history.isWhole; reads++) {
     /** @type {Page<HistoryEvent> | null} */
-    const page = await optional(read([...path, "history"], { inherited: true, limit: EVENTS_PER_READ, page_token: token }));
+    const page = await optional(
+      read([...path, "history"], { inherited: true, limit: EVENTS_PER_READ, page_token: token }),
+    );
     const events = page?.items ?? [];
     token = page?.next_page_token ?? undefined;
     history.latest = [...history.latest, ...events].slice(-EVENTS_SHOWN);
@@ -47,8 +49,18 @@ export async function readHistory({ read }, path) {
 export function historyPanel({ latest, count, isWhole }, id) {
   if (count === 0) return null;
   const scope = `The last ${latest.length} of ${isWhole ? "" : "the first "}${counted(count, "event")}.`;
-  const rest = (count > latest.length || !isWhole) && el("footer", {}, `${scope} streambook stream history prints them all.`);
-  return panel("History", null, el("ol", { class: "steps" }, latest.toReversed().map((event) => item(event, id))), rest);
+  const rest =
+    (count > latest.length || !isWhole) && el("footer", {}, `${scope} streambook stream history prints them all.`);
+  return panel(
+    "History",
+    null,
+    el(
+      "ol",
+      { class: "steps" },
+      latest.toReversed().map((event) => item(event, id)),
+    ),
+    rest,
+  );
 }
 
 /**
@@ -58,12 +70,18 @@ export function historyPanel({ latest, count, isWhole }, id) {
 function item(event, own) {
   const { id, kind, reason } = event;
   const isAnother = id !== null && id.name !== own.name;
-  const subject = id ? [streamLink(id), isAnother && soft(" (another stream)")] : soft("(inherited)");
+  const subject = id && [
+    event.inherited && soft("and inherited by "),
+    streamLink(id),
+    isAnother && soft(" (another stream)"),
+  ];
   return el(
     "li",
     { class: isAnother && "unused" },
     el("span", { class: "event" }, el("b", {}, capitalized(words(kind))), " ", subject),
-    note(joined([time(event.time), text(event.actor), entryLink(event.index), reason && el("q", {}, text(reason))], " · ")),
+    note(
+      joined([time(event.time), text(event.actor), entryLink(event.index), reason && el("q", {}, text(reason))], " · "),
+    ),
     changesOf(event),
   );
 }
@@ -71,7 +89,9 @@ function item(event, own) {
 /** @param {HistoryEvent} event */
 function changesOf({ changes = [], table }) {
   /** @type {[Content, Content][]} */
-  const rows = changes.slice(0, CHANGES_SHOWN).map(({ field, from, to }) => [el("code", {}, text(field)), [value(from), " → ", value(to)]]);
+  const rows = changes
+    .slice(0, CHANGES_SHOWN)
+    .map(({ field, from, to }) => [el("code", {}, text(field)), [value(from), " → ", value(to)]]);
   if (changes.length > CHANGES_SHOWN) rows.push(["…", soft(counted(changes.length - CHANGES_SHOWN, "more change"))]);
   if (table) rows.unshift(["Table", [tableOrNone(table.from), " → ", tableOrNone(table.to)]]);
   return rows.length > 0 && facts(rows);

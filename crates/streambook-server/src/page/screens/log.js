@@ -35,19 +35,42 @@ const COLUMNS = [
 export async function loadLog({ address, read }) {
   /** @type {Page<EntrySummary>} */
   const page = await read(["entries"], { family: address.family, limit: ROWS_PER_PAGE, page_token: address.page });
-  const whenEmpty = page.next_page_token ? "None is in this part of the log. The next page looks further back." : "There are no such entries.";
-  return () => [momentForm(), panel("Entries", choices("family", FAMILIES), table(COLUMNS, page.items, whenEmpty), pageLinks(page))];
+  const whenEmpty = page.next_page_token
+    ? "None is in this part of the log. The next page looks further back."
+    : "There are no such entries.";
+  return () => [
+    momentForm(),
+    panel("Entries", choices("family", FAMILIES), table(COLUMNS, page.items, whenEmpty), pageLinks(page)),
+  ];
 }
 
 function momentForm() {
-  const input = el("input", { name: "at", placeholder: "An entry, or 2026-03-01 14:30", required: true, autocomplete: "off" });
-  return el("form", { class: "moment" }, el("label", {}, "See the catalog as of", input), el("button", {}, "Go"), note("Times are in UTC."));
+  const input = el("input", {
+    name: "at",
+    placeholder: "An entry, or 2026-03-01 14:30",
+    required: true,
+    autocomplete: "off",
+  });
+  return el(
+    "form",
+    { class: "moment" },
+    el("label", {}, "See the catalog as of", input),
+    el("button", {}, "Go"),
+    note("Times are in UTC."),
+  );
 }
 
 /** @param {EntrySummary} entry */
 function eventsCell({ events, reason }) {
   const lines = events.map(({ kind, count, first }) => {
-    return el("div", {}, capitalized(words(kind)), " ", first && subject(first), count > 1 && soft(` and ${number(count - 1)} more`));
+    return el(
+      "div",
+      {},
+      capitalized(words(kind)),
+      " ",
+      first && subject(first),
+      count > 1 && soft(` and ${number(count - 1)} more`),
+    );
   });
   return [lines, reason && note(el("q", {}, text(reason)))];
 }

@@ -14,7 +14,13 @@ import { badge, empty, facts, fieldFacts, link, panel, soft, table, text, title 
 /** @type {Column<Namespace>[]} */
 const NAMESPACE_COLUMNS = [
   ["Namespace", ({ name }) => namespaceLink(name), "main"],
-  ["Policy", ({ materialization: policy }) => (policy ? ["its own", policy.catalog_ref ? [", to ", text(plain(policy.catalog_ref))] : null] : soft("the default"))],
+  [
+    "Policy",
+    ({ materialization: policy }) =>
+      policy
+        ? ["its own", policy.catalog_ref ? [", to ", text(plain(policy.catalog_ref))] : null]
+        : soft("the default"),
+  ],
   ["Properties", ({ properties }) => soft(counted(Object.keys(properties).length, "key")), "figure"],
 ];
 
@@ -22,7 +28,11 @@ const NAMESPACE_COLUMNS = [
 const NAME_COLUMN = ["Name", ({ identifier }) => link(streamHref(identifier), text(identifier.name)), "main"];
 
 /** @type {Column<StreamEntry>[]} */
-const STREAM_COLUMNS = [NAME_COLUMN, ["Logical name", (stream) => text(logicalName(stream))], ["State", ({ state }) => badge(state), "figure"]];
+const STREAM_COLUMNS = [
+  NAME_COLUMN,
+  ["Logical name", (stream) => text(logicalName(stream))],
+  ["State", ({ state }) => badge(state), "figure"],
+];
 
 /** @type {Column<Tombstone>[]} */
 const TOMBSTONE_COLUMNS = [NAME_COLUMN, ["Dropped", ({ deleted_at }) => time(deleted_at), "figure"]];
@@ -40,12 +50,21 @@ export async function loadNamespaces(context) {
   const hasUnrecorded = unrecorded.items.length > 0;
   return () => [
     (recorded.items.length > 0 || !hasUnrecorded) &&
-      panel("Namespaces", null, table(NAMESPACE_COLUMNS, recorded.items, "There is no namespace yet."), pageLinks(recorded)),
+      panel(
+        "Namespaces",
+        null,
+        table(NAMESPACE_COLUMNS, recorded.items, "There is no namespace yet."),
+        pageLinks(recorded),
+      ),
     hasUnrecorded &&
       panel(
         "Namespaces that have streams but no record",
         null,
-        el("ul", {}, unrecorded.items.map((name) => el("li", {}, namespaceLink(name)))),
+        el(
+          "ul",
+          {},
+          unrecorded.items.map((name) => el("li", {}, namespaceLink(name))),
+        ),
         pageLinks(unrecorded, "unrecorded_page"),
       ),
   ];
@@ -68,11 +87,16 @@ export async function loadNamespace(context) {
   return () => [
     title(record ? "Namespace" : "Namespace without a record", text(namespace)),
     panel("Streams", null, table(STREAM_COLUMNS, streams.items, "It has no stream."), pageLinks(streams)),
-    tombstones.items.length > 0 && panel("Dropped streams", null, table(TOMBSTONE_COLUMNS, tombstones.items), pageLinks(tombstones, "dropped_page")),
+    tombstones.items.length > 0 &&
+      panel("Dropped streams", null, table(TOMBSTONE_COLUMNS, tombstones.items), pageLinks(tombstones, "dropped_page")),
     el(
       "div",
       { class: "columns" },
-      panel("Policy", null, policy ? facts(fieldFacts(dottedFields(policy))) : empty("It has none, so the tenant's default applies.")),
+      panel(
+        "Policy",
+        null,
+        policy ? facts(fieldFacts(dottedFields(policy))) : empty("It has none, so the tenant's default applies."),
+      ),
       properties.length > 0 && panel("Properties", null, facts(fieldFacts(properties))),
     ),
   ];

@@ -35,8 +35,13 @@ export async function loadOutages({ address, read, now }, key) {
   return () =>
     panel(
       "Outages",
-      choices("window", WINDOWS.map(({ name, label }) => [name, label])),
-      uptime ? [timeline(uptime, since, until), totals(uptime), latest(uptime)] : empty("It was neither up nor down in this window."),
+      choices(
+        "window",
+        WINDOWS.map(({ name, label }) => [name, label]),
+      ),
+      uptime
+        ? [timeline(uptime, since, until), totals(uptime), latest(uptime)]
+        : empty("It was neither up nor down in this window."),
     );
 }
 
@@ -70,12 +75,16 @@ function latest({ outages, outages_omitted }) {
   const count = outages.length + outages_omitted;
   const list = table(
     [
-      ["From", ({ from }) => time(from)],
+      ["From", ({ from }) => time(from), "main"],
       ["To", ({ to }) => time(to)],
       ["Down for", ({ from, to }) => duration(to - from), "figure"],
     ],
     outages.slice(-OUTAGES_LISTED).reverse(),
     "No outage was observed in this window.",
   );
-  return [list, count > OUTAGES_LISTED && el("footer", {}, `The latest ${OUTAGES_LISTED} of ${counted(count, "outage")}. streambook uptime lists more.`)];
+  return [
+    list,
+    count > OUTAGES_LISTED &&
+      el("footer", {}, `The latest ${OUTAGES_LISTED} of ${counted(count, "outage")}. streambook uptime lists more.`),
+  ];
 }

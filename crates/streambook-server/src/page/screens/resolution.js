@@ -34,7 +34,12 @@ export async function loadResolution({ read }, stream, path) {
   const isDefaultUsed = explanation.baseline === "default";
   return () => {
     const layers = [
-      layer("Tenant's default", defaultPolicy, isDefaultUsed ? "The baseline." : "Not used: the namespace's policy replaces it whole.", isDefaultUsed ? effective : new Map()),
+      layer(
+        "Tenant's default",
+        defaultPolicy,
+        isDefaultUsed ? "The baseline." : "Not used: the namespace's policy replaces it whole.",
+        isDefaultUsed ? effective : new Map(),
+      ),
       layer("Namespace", namespace?.materialization, "The baseline.", effective),
       layer("Stream", stream.materialization, "Laid over the baseline.", effective),
     ];
@@ -53,7 +58,10 @@ function layer(name, policy, role, effective) {
   if (!policy) return el("li", { class: "unused" }, el("b", {}, name), note("No policy."));
   const fields = dottedFields(policy).map(([path, value]) => {
     const isUnused = effective !== null && effective.get(path) !== value;
-    return /** @type {[Content, Content]} */ ([el("code", {}, text(path)), isUnused ? el("s", {}, text(value)) : text(value)]);
+    return /** @type {[Content, Content]} */ ([
+      el("code", {}, text(path)),
+      isUnused ? el("s", {}, text(value)) : text(value),
+    ]);
   });
   return el("li", {}, el("b", {}, name), note(role), facts(fields));
 }

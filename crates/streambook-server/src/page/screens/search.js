@@ -27,7 +27,11 @@ export async function loadSearch({ address, read }) {
   return () =>
     Object.entries(HEADINGS).map(([kind, heading]) => {
       const matches = items.filter((match) => match.kind === kind);
-      const list = el("ul", { class: "matches" }, matches.map((match) => el("li", {}, describe(match))));
+      const list = el(
+        "ul",
+        { class: "matches" },
+        matches.map((match) => el("li", {}, describe(match))),
+      );
       const remedy = address.more ? "Type more of the name." : link(hrefWith({ more: "1" }), "Show more");
       const rest = more.includes(kind) && el("footer", {}, soft(`More than ${number(matches.length)} match.`), remedy);
       return matches.length > 0 && panel(heading, null, list, rest);
@@ -46,7 +50,10 @@ function describe(match) {
       return [streamLink(match.identifier), badge("dropped")];
     case "feed":
       // A match does not say whether the observer is alive, so `present` would promise too much.
-      return [feedLink(match.key), match.presence !== "present" && (match.presence ? badge(match.presence) : soft("not expected"))];
+      return [
+        feedLink(match.key),
+        match.presence !== "present" && (match.presence ? badge(match.presence) : soft("not expected")),
+      ];
     case "stream":
       return [
         streamLink(match.identifier),

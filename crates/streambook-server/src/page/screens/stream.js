@@ -29,7 +29,11 @@ export async function loadStream(context) {
   const heading = (state) => title("Stream", namespaceLink(namespace), "/", text(name), " ", state && badge(state));
   if (stream) {
     const drawResolution = await loadResolution(context, stream, path);
-    return () => [heading(stream.protected && "protected"), el("div", { class: "columns" }, recordPanel(stream), drawResolution()), historyPanel(history, id)];
+    return () => [
+      heading(stream.protected && "protected"),
+      el("div", { class: "columns" }, recordPanel(stream), drawResolution()),
+      historyPanel(history, id),
+    ];
   }
   /** @type {Tombstone | null} */
   const tombstone = await optional(context.read(["namespaces", namespace, "tombstones", name]));
@@ -71,7 +75,10 @@ function tombstonePanel({ deleted_at, index, purge_requested }, successors) {
   const known = facts([
     ["Dropped", [time(deleted_at), ", by ", entryLink(index)]],
     ["Data", purge_requested ? "A purge was requested" : "Kept"],
-    ["Successor", successors.length > 0 ? joined(successors.map(streamLink), ", ") : soft("No active stream has its logical name")],
+    [
+      "Successor",
+      successors.length > 0 ? joined(successors.map(streamLink), ", ") : soft("No active stream has its logical name"),
+    ],
   ]);
   return panel("Tombstone", null, known);
 }

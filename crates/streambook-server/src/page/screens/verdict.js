@@ -4,7 +4,7 @@
 /** @import { Observation, PresenceRow } from "../types.js" */
 
 import { el } from "../dom.js";
-import { ago, time } from "../format.js";
+import { ago, duration, time } from "../format.js";
 import { keyOf } from "../names.js";
 import { badge, note, soft } from "../widgets.js";
 
@@ -38,7 +38,7 @@ export function verdict(row) {
  * @param {number} now
  */
 export function lastEvent({ row_count, last_seen_ms, absentSince }, now) {
-  if (absentSince) return [`rows gone ${ago(absentSince, now)}`, note(`since ${time(absentSince)}`)];
+  if (absentSince) return [`no rows for ${duration(now - absentSince)}`, note(`since ${time(absentSince)}`)];
   if (!row_count || last_seen_ms === null) return soft("never");
   return [ago(last_seen_ms, now), note(time(last_seen_ms))];
 }
