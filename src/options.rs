@@ -89,7 +89,7 @@ pub struct Options {
     /// Who is recorded with a write that names nobody else.
     pub actor: Actor,
     /// Roughly the memory for caches and buffers: 256 MiB by default, and 8 MiB at least. A
-    /// [search](crate::Catalog::search) may add half as much again.
+    /// [search](crate::Catalog::search) may add as much again.
     pub memory_budget_bytes: usize,
     /// How many submitted writes are kept even if their [`Pending`](crate::Pending) is dropped.
     /// They must also fit in a quarter of the memory budget.
@@ -251,7 +251,7 @@ impl Options {
 
     /// The most that the cache of names takes. It is outside the budget, and empty until a search.
     pub(crate) fn name_cache_bytes(&self) -> usize {
-        self.memory_budget_bytes / 2
+        self.memory_budget_bytes
     }
 
     /// The size of the key filter, which by default suits ten million streams.

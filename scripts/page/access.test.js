@@ -21,13 +21,12 @@ async function withTwoTenants(server) {
 
 scenario(
   "a link outlasts signing in, and one to another tenant leads on",
-  async ({ server, page, shows, follow, picture }) => {
+  async ({ server, page, shows, follow }) => {
     const secret = await withTwoTenants(server);
     await page.goto(`${server.url}/#view=search&search=our`);
     await signIn(page, "wröng");
     await shows("#refusal", ["The token is unknown or revoked"]);
-    await picture("desktop-sign-in");
-    await signIn(page, secret);
+      await signIn(page, secret);
     await shows(".matches b", ["OURS"]);
     await page.reload();
     await shows(".matches b", ["OURS"]);
@@ -37,8 +36,7 @@ scenario(
     await page.goto(`${server.url}/#tenant=default`);
     await shows(".empty", ["The token is for another tenant. Open acme."]);
     assert.doesNotMatch(await page.content(), /OURS|THEIRS/);
-    await picture("desktop-other-tenant");
-    await follow("acme");
+      await follow("acme");
     await shows(SYMBOLS, ["OURS"]);
   },
 );

@@ -9,7 +9,7 @@ import { MINUTE, Server, feed, freeAddress } from "./server.js";
 
 scenario(
   "when the server stops or freezes, every screen says how old its data is",
-  async ({ server, page, shows, says, follow, picture }) => {
+  async ({ server, page, shows, says, follow }) => {
     await server.declare([feed("A")]);
     await server.observe([feed("A")]);
     await page.setViewportSize({ width: 1180, height: 400 });
@@ -26,7 +26,6 @@ scenario(
       await says("#pulse", /^Not live: read \d.* ago$/);
       await shows("#attention.good", []);
       await shows(".outdated h2", ["x/spot/A/trades present"]);
-      await picture(`desktop-${interrupt.name}`);
       await page.evaluate(() => scrollTo(0, document.body.scrollHeight));
       assert.ok((await page.locator("#pulse").boundingBox()).y >= 0);
       await resume.call(server);

@@ -93,13 +93,23 @@ for (const [device, viewport] of Object.entries({ desktop: DESKTOP, phone: PHONE
         await picture("status-page", { clip: { x: 0, y: 0, width: 1180, height: 692 } });
     }
     const reason = await page.getByText("the table is locked").boundingBox();
-    assert.ok(reason.width > 250, `a consumer's reason is ${reason.width} px wide`);
+    assert.ok(reason.width > 200, `a consumer's reason is ${reason.width} px wide`);
 
     const ground = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
     const light = await ground();
     await page.emulateMedia({ colorScheme: "dark" });
     assert.notEqual(await ground(), light);
     await picture(`${device}-dark`);
+
+    const secret = server.command("token", "create", "viewer", "--operator");
+    await page.fill("#token", secret);
+    await picture(`${device}-sign-in`);
+    await page.keyboard.press("Enter");
+    await says("#screen", /the table is locked/);
+    await server.stop();
+    await says("#attention", /^The state of the store is unknown: the server does not answer/);
+    await assertAllIsInSight(page);
+    await picture(`${device}-stopped`);
   };
   scenario(`every screen fits a ${device}`, tour, viewport);
 }

@@ -16,7 +16,7 @@ impl Catalog {
     /// stream is also found by its logical name. The answer has up to `limit` matches of each kind, and
     /// says which kinds have more.
     ///
-    /// The first search reads every stream, and caches the names in up to half as much memory again as
+    /// The first search reads every stream, and caches the names in up to as much memory again as
     /// the store's [budget](crate::Options::memory_budget_bytes). Namespaces and feeds are read each time.
     ///
     /// ```

@@ -160,5 +160,5 @@ fn a_search_sees_every_change_since_the_last() -> Outcome {
 
 #[test]
 fn a_search_is_whole_when_neither_the_names_nor_the_changes_fit_the_cache() -> Outcome {
-    follow_changes(3, 400, 4000)
+    follow_changes(3, 400, 8000)
 }

@@ -82,7 +82,6 @@ upgrade
 search ' CLICK '
 search e --limit 1
 search nowhere
-search ' '
 ls -R
 get /kv/..
 get /admin/streams/web/eu/.

@@ -17,16 +17,21 @@ export class Poll {
    * @type {Error | undefined}
    */
   error;
-  /** When the request for `value` was sent. */
+  /** When `value` arrived. */
   readAt = 0;
 
   /** This rises with each start and stop, so that the answer to an earlier request is dropped. */
   #run = 0;
   #onChange;
+  #pauseMaxMs;
 
-  /** @param {() => void} onChange */
-  constructor(onChange) {
+  /**
+   * @param {() => void} onChange
+   * @param {number} pauseMaxMs
+   */
+  constructor(onChange, pauseMaxMs = 10_000) {
     this.#onChange = onChange;
+    this.#pauseMaxMs = pauseMaxMs;
   }
 
   get ageMs() {
@@ -46,11 +51,12 @@ export class Poll {
       if (run !== this.#run) return;
       if (outcome.status === "fulfilled") {
         this.value = outcome.value;
-        this.readAt = startedAt;
+        this.readAt = Date.now();
       }
       this.error = outcome.status === "rejected" ? outcome.reason : undefined;
       this.#onChange();
-      await sleep(this.error ? PAUSE_AFTER_FAILURE_MS : PAUSE_MS + pauseEarned(startedAt));
+      const pauseMs = Math.min(PAUSE_MS + PAUSE_FACTOR * (Date.now() - startedAt), this.#pauseMaxMs);
+      await sleep(this.error ? PAUSE_AFTER_FAILURE_MS : pauseMs);
       while (run === this.#run && !this.error && !isDue(this)) await sleep(PAUSE_MS);
     }
   }
@@ -62,12 +68,6 @@ export class Poll {
     this.error = undefined;
   }
 }
-
-/**
- * The cap is for a server that was frozen rather than slow.
- * @param {number} startedAt
- */
-const pauseEarned = (startedAt) => Math.min(PAUSE_FACTOR * (Date.now() - startedAt), 10 * PAUSE_MS);
 
 /** @param {number} ms */
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));

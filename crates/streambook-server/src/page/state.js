@@ -43,7 +43,7 @@ export class State {
   /** @param {() => void} onChange */
   constructor(onChange) {
     this.tenants = new Poll(onChange);
-    this.status = new Poll(onChange);
+    this.status = new Poll(onChange, STATUS_AGE_MAX_MS / 2);
     this.check = new Poll(onChange);
     this.cluster = new Poll(onChange);
     this.screen = new Poll(onChange);

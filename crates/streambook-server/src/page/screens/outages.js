@@ -67,7 +67,7 @@ function totals({ uptime, up_ms, down_ms, unobserved_ms, closed_ms }) {
   const parts = Object.entries({ up: up_ms, down: down_ms, unobserved: unobserved_ms, closed: closed_ms });
   // Rounding down keeps a feed that had an outage below 100%.
   const share = uptime !== null && el("b", {}, `${Math.floor(uptime * 10_000) / 100}% uptime`);
-  return paragraph(joined([share, ...parts.map(([state, ms]) => ms > 0 && `${duration(ms)} ${state}`)], " · "));
+  return paragraph(joined([share, ...parts.map(([state, ms]) => ms >= 1000 && `${duration(ms)} ${state}`)], " · "));
 }
 
 /** @param {Uptime} uptime */
