@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tests the status page in headless Chromium, against a real server. On Debian it installs what is
+# Tests the browser in headless Chromium, against a real server. On Debian it installs what is
 # missing.
 #
 # usage: scripts/check-page.sh [ARGUMENTS OF node --test]

@@ -19,27 +19,24 @@ async function withTwoTenants(server) {
   return server.command("token", "create", "viewer", "--tenant", "acme");
 }
 
-scenario(
-  "a link outlasts signing in, and one to another tenant leads on",
-  async ({ server, page, shows, follow }) => {
-    const secret = await withTwoTenants(server);
-    await page.goto(`${server.url}/#view=search&search=our`);
-    await signIn(page, "wröng");
-    await shows("#refusal", ["The token is unknown or revoked"]);
-      await signIn(page, secret);
-    await shows(".matches b", ["OURS"]);
-    await page.reload();
-    await shows(".matches b", ["OURS"]);
-    await shows("#tenant option", ["acme"]);
-    assert.ok(!page.url().includes(secret));
+scenario("a link outlasts signing in, and one to another tenant leads on", async ({ server, page, shows, follow }) => {
+  const secret = await withTwoTenants(server);
+  await page.goto(`${server.url}/#view=search&search=our`);
+  await signIn(page, "wröng");
+  await shows("#refusal", ["The token is unknown or revoked"]);
+  await signIn(page, secret);
+  await shows(".matches b", ["OURS"]);
+  await page.reload();
+  await shows(".matches b", ["OURS"]);
+  await shows("#tenant option", ["acme"]);
+  assert.ok(!page.url().includes(secret));
 
-    await page.goto(`${server.url}/#tenant=default`);
-    await shows(".empty", ["The token is for another tenant. Open acme."]);
-    assert.doesNotMatch(await page.content(), /OURS|THEIRS/);
-      await follow("acme");
-    await shows(SYMBOLS, ["OURS"]);
-  },
-);
+  await page.goto(`${server.url}/#tenant=default`);
+  await shows(".empty", ["The token is for another tenant. Open acme."]);
+  assert.doesNotMatch(await page.content(), /OURS|THEIRS/);
+  await follow("acme");
+  await shows(SYMBOLS, ["OURS"]);
+});
 
 scenario("a token that is forgotten or revoked leaves no name behind", async ({ server, page, shows }) => {
   const secret = await withTwoTenants(server);

@@ -162,3 +162,21 @@ fn a_search_sees_every_change_since_the_last() -> Outcome {
 fn a_search_is_whole_when_neither_the_names_nor_the_changes_fit_the_cache() -> Outcome {
     follow_changes(3, 400, 8000)
 }
+
+#[test]
+fn an_acknowledged_stream_is_found_while_others_write_and_search() -> Outcome {
+    let rig = Rig::built_in()?;
+    let catalog: &Catalog = &rig;
+    let create_and_find = |writer: u64| -> Outcome {
+        for seed in (writer..400).step_by(4) {
+            let logical_name = digits(seed, 200);
+            catalog.create_stream(named(&format!("n/{seed}"), &logical_name)?).run()?;
+            assert_eq!(found(catalog, &logical_name)?, [format!("stream n/{seed}")]);
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let writers = [0, 1, 2, 3].map(|writer| scope.spawn(move || create_and_find(writer)));
+        writers.into_iter().try_for_each(|writer| writer.join().expect("no writer panics"))
+    })
+}

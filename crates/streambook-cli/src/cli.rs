@@ -127,7 +127,7 @@ enum Command {
     /// Start the partition logs afresh after they were lost
     #[command(subcommand)]
     Data(admin::Data),
-    /// Serve the HTTP API, the status page and metrics, and make the store if it is missing
+    /// Serve the HTTP API, the browser and metrics, and make the store if it is missing
     Serve(crate::serve::Serve),
     /// See, change and verify the members of a cluster
     #[command(subcommand)]

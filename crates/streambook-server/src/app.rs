@@ -20,7 +20,7 @@ use crate::{
     page,
 };
 
-/// Returns the API, `/openapi.json`, `/metrics`, `/healthz`, `/readyz` and the status page, behind
+/// Returns the API, `/openapi.json`, `/metrics`, `/healthz`, `/readyz` and the browser, behind
 /// the access checks. The router can be nested under any path.
 ///
 /// Without tokens it answers only requests that it knows to be from this machine, so serve it with

@@ -1,4 +1,4 @@
-//! Streambook's HTTP API, status page and metrics.
+//! Streambook's HTTP API, browser and metrics.
 //!
 //! [`router`] serves all of them, and can be mounted in your own axum server. [`Server`] gives it
 //! a port of its own, and [`LocalSocket`] lets `streambook --dir` reach a store that your process
