@@ -37,8 +37,8 @@ mod worst_first;
 #[cfg(feature = "cluster")]
 pub use self::cluster::*;
 pub use self::{
-    audit::*, batch::*, browse::*, calendars::*, check::*, entries::*, search::*, consume::*, consumers::*, diagnostics::*,
-    documents::*, export::*, history::*, kv::*, namespaces::*, partitions::*, policies::*,
-    presence::*, silences::*, status::*, streams::*, tables::*, tenants::*,
-    visibility::is_follower_visible, watch::*,
+    audit::*, batch::*, browse::*, calendars::*, check::*, consume::*, consumers::*,
+    diagnostics::*, documents::*, entries::*, export::*, history::*, kv::*, namespaces::*,
+    partitions::*, policies::*, presence::*, search::*, silences::*, status::*, streams::*,
+    tables::*, tenants::*, visibility::is_follower_visible, watch::*,
 };
