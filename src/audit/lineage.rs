@@ -49,7 +49,8 @@ pub struct HistoryEvent {
     /// The fields that it changed, with secrets redacted. A stream's creation and drop have none.
     #[serde(default)]
     pub changes: Vec<FieldChange>,
-    /// The stream's table before and after, if that changed and inherited changes were asked for.
+    /// The stream's table before and after the whole entry, if that changed it or made it fail. Only
+    /// the last event that moved the stream has this, and only if inherited changes were asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<TableChange>,
 }
@@ -83,6 +84,8 @@ impl Lineage {
     /// Applies an entry whose events are all about these streams or their layers, and describes them.
     pub(super) fn follow(&mut self, entry: &Entry) -> Result<Vec<HistoryEvent>> {
         let mut described = Vec::new();
+        // An entry is atomic, so a stream is never in a table that it only passes through within one.
+        let mut moves = BTreeMap::<StreamIdentifier, (Placement, usize)>::new();
         for event in &entry.events {
             let own = Scope::names_in(event).1;
             let affected: Vec<StreamIdentifier> = match own {
@@ -96,7 +99,9 @@ impl Lineage {
                 if own.is_none() && old.outcome == new.outcome {
                     continue;
                 }
-                let has_moved = old.placement.table() != new.placement.table();
+                if has_moved(&old.placement, &new.placement) {
+                    moves.entry(id.clone()).or_insert((old.placement, 0)).1 = described.len();
+                }
                 described.push(HistoryEvent {
                     index: entry.index,
                     time: entry.committed_at,
@@ -107,9 +112,13 @@ impl Lineage {
                     event: event.clone(),
                     inherited: own.is_none(),
                     changes: changes.clone(),
-                    table: has_moved.then(|| old.placement.change_to(&new.placement)),
+                    table: None,
                 });
             }
+        }
+        for (id, (old, last_event)) in moves {
+            let new = self.resolve(&id)?.placement;
+            described[last_event].table = has_moved(&old, &new).then(|| old.change_to(&new));
         }
         Ok(described)
     }
@@ -171,6 +180,10 @@ impl Lineage {
     }
 }
 
+fn has_moved(old: &Placement, new: &Placement) -> bool {
+    old.table() != new.table() || new.is_failing() && !old.is_failing()
+}
+
 /// Returns a record without its version, which every write changes, and without its log ids.
 fn comparable(stream: &StreamMetadata) -> Value {
     let mut stream = stream.clone();
@@ -178,7 +191,9 @@ fn comparable(stream: &StreamMetadata) -> Value {
     stream.partitioning.config.insert(PARTITION_COUNT_KEY, stream.layout.log_count().to_string());
     stream.layout = StreamLayout::default();
     stream.metadata_version = Default::default();
-    json!(stream)
+    let mut fields = json!(stream);
+    fields["protected"] = stream.protected.into();
+    fields
 }
 
 /// Gives the fields of a layer's policy the paths that they have in a stream's record.

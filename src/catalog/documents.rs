@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, iter};
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    Command, Error, LogIndex, Request, Result, Warning,
+    Command, Error, LogIndex, Request, Result,
     document::{Change, ChangeAction, Document, PlanError},
 };
 
@@ -52,7 +52,14 @@ impl Catalog {
         let requests = diff.entries.iter().map(|it| Request::new(self.name().clone(), it.clone()));
         let preview = preview(self.engine(), &image, self.name(), requests)
             .map_err(|it| diff.blame(it.entry, it.error))?;
-        let mut warnings = distinct(&preview.warnings);
+        let unprotected = diff.entries.iter().flatten().filter_map(|command| match command {
+            Command::SetStreamProtection { id, protected: false } => {
+                Some(format!("stream {:?} loses its protection", id.to_string()))
+            }
+            _ => None,
+        });
+        let mut warnings =
+            distinct(preview.warnings.iter().map(ToString::to_string).chain(unprotected));
         if document.is_empty() {
             warnings.push("the document lists nothing".to_owned());
         }
@@ -68,8 +75,8 @@ impl Catalog {
     }
 }
 
-fn distinct(warnings: &[Warning]) -> Vec<String> {
-    let all: BTreeSet<_> = warnings.iter().map(ToString::to_string).collect();
+fn distinct(warnings: impl Iterator<Item = String>) -> Vec<String> {
+    let all: BTreeSet<_> = warnings.collect();
     let more = all.len().saturating_sub(WARNINGS_MAX);
     let rest = (more > 0).then(|| format!("and {more} more"));
     all.into_iter().take(WARNINGS_MAX).chain(rest).collect()

@@ -4,10 +4,10 @@ use fastbloom::BloomFilter;
 use serde::{Deserialize, Serialize};
 use streambook_model::{
     Result, StreamIdentifier, Table, TableChange,
-    internal::{Placement, Reach, View},
+    internal::{Placement, Reach, View, fold_case},
 };
 
-use super::sort::{Member, Role, Sorted, fold_case, sort};
+use super::sort::{Member, Role, Sorted, sort};
 use crate::engine::Engine;
 
 /// Each effect has at most this many examples.

@@ -6,11 +6,11 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 use streambook_model::{
     Key, LogIndex, Result, StreamIdentifier, Table,
-    internal::{Placement, View, check_limit},
+    internal::{Placement, View, check_limit, fold_case},
     limits::TABLE_STREAMS_MAX,
 };
 
-use super::sort::{Member, Role, Sorted, fold_case, sort};
+use super::sort::{Member, Role, Sorted, sort};
 use crate::engine::Engine;
 
 /// Selects the tables to list. All conditions must hold.

@@ -8,7 +8,8 @@ use std::{
 
 use grenad::{ChunkCreator, MergeFunction, MergerIter, SortAlgorithm, Sorter};
 use streambook_model::{
-    Error, Key, Result, StreamIdentifier, Table, TableIdentifier, internal::Placement,
+    Error, Key, Result, StreamIdentifier, Table, TableIdentifier,
+    internal::{Placement, fold_case},
     secrets::REDACTED,
 };
 use tempfile::SpooledTempFile;
@@ -40,12 +41,6 @@ pub(super) struct Member {
     pub(super) table: Table,
     pub(super) stream: StreamIdentifier,
     pub(super) role: Role,
-}
-
-/// Returns a name as a table catalog that ignores case would see it.
-pub(super) fn fold_case(name: &str) -> String {
-    // Some letters have two lower-case forms, which only their upper case unites.
-    name.to_uppercase().to_lowercase()
 }
 
 /// Collects streams in any order.

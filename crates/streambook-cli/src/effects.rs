@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde::Serialize;
-use streambook::{Effect, Effects, MetadataVersion, Table, TableChange};
+use streambook::{Effect, Effects, ErrorCode, MetadataVersion, Table, TableChange};
 use streambook_client::Client;
 use streambook_operations::{operation::Operation, session::Written};
 
@@ -20,59 +20,22 @@ pub struct EffectFlags {
     pub write: WriteFlags,
     #[command(flatten)]
     confirm: Confirm,
-    /// Do not work out the effects on tables first, which may resolve every stream
+    /// Do not work out the effects on tables, which may resolve every stream, nor ask about them
     #[arg(long, conflicts_with = "dry_run")]
     no_effects: bool,
-    /// The question for a write that is confirmed whatever its effects.
-    #[arg(skip)]
-    question: Option<String>,
+}
+
+/// What is known of a write before it is sent.
+enum Preview<T> {
+    Known(Written<T>),
+    Skipped,
+    Failed,
 }
 
 impl EffectFlags {
     /// See [`WriteFlags::expecting`].
     pub fn expecting(self, version: Option<MetadataVersion>) -> Self {
         Self { write: self.write.expecting(version), ..self }
-    }
-
-    /// Makes a terminal ask this, even if the write has no effects.
-    pub fn always_asking(self, question: String) -> Self {
-        Self { question: Some(question), ..self }
-    }
-
-    /// Commits the write that `build` makes, and returns it with its effects and the open client.
-    pub fn commit<T, O: Operation<Output = Written<T>>>(
-        &self,
-        context: &Context<'_>,
-        build: impl FnOnce(&Client) -> Result<O>,
-    ) -> Result<(Written<T>, Client)> {
-        let mut client = self.write.open(context)?;
-        let write = build(&client)?;
-        if self.write.dry_run {
-            return Ok((self.write.commit(context, &client, write)?, client));
-        }
-        let mut preview = self.preview(context, &client, &write)?;
-        // The catalog may change while a person thinks, and then the answer no longer holds.
-        while let Some(question) = self.question_about(&preview) {
-            // Other commands must not wait for the store meanwhile.
-            drop(client);
-            for warning in &preview.warnings {
-                context.out.warn(warning);
-            }
-            for line in preview.effects.iter().flat_map(|it| describe(it, Tense::Would)) {
-                context.out.note(line);
-            }
-            ask(context.out, question)?;
-            client = context.write()?;
-            let confirmed =
-                std::mem::replace(&mut preview, self.preview(context, &client, &write)?);
-            if preview.effects == confirmed.effects {
-                break;
-            }
-            context.out.warn("the catalog has changed, and with it the effects");
-        }
-        let mut written = self.write.commit(context, &client, write)?;
-        written.effects = preview.effects.filter(|effects| !effects.is_empty());
-        Ok((written, client))
     }
 
     /// Opens the store, commits one write, and reports its result and effects.
@@ -82,45 +45,99 @@ impl EffectFlags {
         write: impl Operation<Output = Written<T>>,
         describe: impl FnOnce(&T) -> String,
     ) -> Outcome {
-        let (written, _) = self.commit(context, |_| Ok(write))?;
+        let (written, _) = self.commit(context, |_| Ok(write.clone()))?;
         self.write.report(context, written, describe)
     }
 
-    /// Sends the write as a dry run. A refusal ends the command, but a fault need not stop the write.
+    /// Commits the write that `build` makes, and returns it with its effects and the open client.
+    pub fn commit<T, O: Operation<Output = Written<T>>>(
+        &self,
+        context: &Context<'_>,
+        build: impl Fn(&Client) -> Result<O>,
+    ) -> Result<(Written<T>, Client)> {
+        self.commit_asking(context, build, |_| None)
+    }
+
+    /// Like [`commit`](Self::commit), with a question that a terminal asks whatever the effects are. It
+    /// is given the result of the dry run, if there was one.
+    pub fn commit_asking<T, O: Operation<Output = Written<T>>>(
+        &self,
+        context: &Context<'_>,
+        build: impl Fn(&Client) -> Result<O>,
+        question: impl Fn(Option<&T>) -> Option<String>,
+    ) -> Result<(Written<T>, Client)> {
+        let mut confirmed = Vec::new();
+        // The catalog may change while a person thinks, so each answer starts the write afresh.
+        loop {
+            let client = self.write.open(context)?;
+            let write = build(&client)?;
+            let preview = self.preview(context, &client, &write)?;
+            let prompt =
+                if self.confirm.can_ask() { preview.prompt(&question) } else { Vec::new() };
+            if self.write.dry_run || prompt.is_empty() || prompt == confirmed {
+                let mut written = self.write.configure(&client).run(write)?;
+                for warning in
+                    written.warnings.iter().filter(|it| !confirmed.contains(&as_line(it)))
+                {
+                    context.out.warn(warning);
+                }
+                if let Preview::Known(Written { effects, .. }) = preview {
+                    written.effects = effects.filter(|effects| !effects.is_empty());
+                }
+                return Ok((written, client));
+            }
+            // Other commands must not wait for the store meanwhile.
+            drop(client);
+            if !confirmed.is_empty() {
+                context.out.warn("the catalog has changed, and with it the effects");
+            }
+            ask(context.out, &prompt)?;
+            confirmed = prompt;
+        }
+    }
+
+    /// Sends a real write as a dry run first. A refusal ends the command, but a full temporary
+    /// directory need not stop the write.
     fn preview<T>(
         &self,
         context: &Context<'_>,
         client: &Client,
         write: &impl Operation<Output = Written<T>>,
-    ) -> Result<Preview> {
-        if self.no_effects {
-            return Ok(Preview::default());
+    ) -> Result<Preview<T>> {
+        if self.no_effects || self.write.dry_run {
+            return Ok(Preview::Skipped);
         }
         match self.write.configure(client).with(|it| it.dry_run = true).run(write.clone()) {
-            Ok(Written { effects, warnings, .. }) => {
-                Ok(Preview { effects, warnings, is_unknown: false })
-            }
-            Err(problem) if problem.code == streambook::ErrorCode::Io => {
+            Ok(written) => Ok(Preview::Known(written)),
+            Err(problem) if problem.code == ErrorCode::Io => {
                 context.out.warn(format!("the effects of this write are unknown: {problem}"));
-                Ok(Preview { is_unknown: true, ..Preview::default() })
+                Ok(Preview::Failed)
             }
             Err(problem) => Err(problem.into()),
         }
     }
+}
 
-    fn question_about(&self, preview: &Preview) -> Option<&str> {
-        let is_harmful = preview.effects.as_ref().is_some_and(Effects::is_harmful);
-        let otherwise = (is_harmful || preview.is_unknown).then_some("Go ahead?");
-        self.question.as_deref().or(otherwise).filter(|_| self.confirm.can_ask())
+impl<T> Preview<T> {
+    /// Returns the lines to confirm, which end with a question, or none if nothing need be asked.
+    fn prompt(&self, question: impl Fn(Option<&T>) -> Option<String>) -> Vec<String> {
+        let go_ahead = || "Go ahead?".to_owned();
+        let Written { result, warnings, effects, .. } = match self {
+            Self::Known(written) => written,
+            Self::Skipped => return Vec::from_iter(question(None)),
+            Self::Failed => return vec![question(None).unwrap_or_else(go_ahead)],
+        };
+        let is_harmful = effects.as_ref().is_some_and(Effects::is_harmful);
+        let Some(question) = question(Some(result)).or(is_harmful.then(go_ahead)) else {
+            return Vec::new();
+        };
+        let effects = effects.iter().flat_map(|it| describe(it, Tense::Would));
+        warnings.iter().map(|it| as_line(it)).chain(effects).chain([question]).collect()
     }
 }
 
-/// What a dry run said.
-#[derive(Default)]
-struct Preview {
-    effects: Option<Effects>,
-    warnings: Vec<String>,
-    is_unknown: bool,
+fn as_line(warning: &str) -> String {
+    format!("warning: {warning}")
 }
 
 /// Whether effects are yet to come.
@@ -138,7 +155,7 @@ pub fn describe(effects: &Effects, tense: Tense) -> Vec<String> {
         (Effect::Moved, moved, "would move to another table", "moved to another table"),
         (Effect::Gained, gained, "would gain a table", "gained a table"),
         (Effect::Lost, lost, "would lose a table", "lost a table"),
-        (Effect::Failing, failing, "would fail to resolve", "can no longer be resolved"),
+        (Effect::Failing, failing, "would fail to resolve", "failed to resolve"),
         (Effect::Shared, shared, "would share a table", "came to share a table"),
     ] {
         let examples = Vec::from_iter(effects.examples.iter().filter(|it| it.effect == effect));

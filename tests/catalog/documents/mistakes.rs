@@ -28,6 +28,18 @@ fn a_mistake_in_toml_has_its_line_and_field() {
         ("partitions = 0", "line 4: streams[0].partitions: a stream needs at least 1 partition"),
         ("partitions = 100001", "line 4: streams[0].partitions: too many partitions"),
         ("partitions = ", "line 4: this is not valid TOML"),
+        (
+            "[streams.properties]\npolicy.catalog_ref = 'lake'",
+            r#"line 5: streams[0].properties."policy.catalog_ref": this stands among properties"#,
+        ),
+        (
+            "policy.table.sort_by = [['a']]",
+            "line 4: streams[0].policy.table.sort_by[0]: expected an",
+        ),
+        (
+            "[calendars]",
+            "line 4: calendars: expected a sequence, found map; in TOML, start each with",
+        ),
         ("properties = { a = 1, a.b = 2 }", "line 4: this is not valid TOML: cannot extend value"),
         ("name = 'again'", "line 4: this is not valid TOML: duplicate key"),
         (

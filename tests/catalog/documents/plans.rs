@@ -278,3 +278,21 @@ fn a_store_of_format_1_takes_what_that_format_can_hold() -> Outcome {
     assert_eq!(rig.store().status()?.format, Format::V1);
     Ok(())
 }
+
+#[test]
+fn a_plan_tells_of_moves_by_properties_and_of_lifted_protection() -> Outcome {
+    let rig = Rig::built_in()?;
+    let document = |rest: &str| {
+        parsed(&format!(
+            "table_catalogs = [{{ name = 'lake', type = 'none' }}]\n\
+             default_policy.catalog_ref = 'lake'\n\
+             streams = [{{ namespace = 'w', name = 'a' }}, {{ namespace = 'w', name = 'b', {rest} }}]"
+        ))
+    };
+    apply(&rig, &document("protected = true"), false);
+    let renamed = document("properties.lakestream.kafka.topic.name = 'a'");
+    let plan = rig.plan(&renamed, false)?.into_summary();
+    assert_eq!((plan.effects.moved, plan.effects.shared), (1, 2));
+    assert!(plan.warnings.contains(&r#"stream "w/b" loses its protection"#.to_owned()));
+    Ok(())
+}

@@ -86,6 +86,21 @@ fn a_table_named_after_a_secret_is_counted_but_never_shown() -> Outcome {
 }
 
 #[test]
+fn a_logical_name_that_holds_a_secret_hides_its_table() -> Outcome {
+    let rig = with_lake(
+        TableNaming::new("${stream.logicalName}").with_replace(Replacement::new(":/@", "_")),
+    )?;
+    let properties = [(KAFKA_TOPIC_PROPERTY, "postgres://app:hunter2@db")];
+    rig.create_stream(new_clicks(1).with_properties(properties)).run()?;
+    for policy in [None, Some(to_lake())] {
+        policy.map(|it| rig.set_default_materialization(it).run()).transpose()?;
+        let [row] = tables(&rig, TableFilter::default())?.try_into().unwrap();
+        assert_eq!(row.table.table_identifier.name, secrets::REDACTED);
+    }
+    Ok(())
+}
+
+#[test]
 fn tables_are_filtered_and_told_apart_by_case() -> Outcome {
     let rig = with_lake(TableNaming::new("${stream.logicalName}"))?;
     for (name, logical) in [("a", "ΟΔΟΣ"), ("b", "οδοσ"), ("c", "x"), ("d", "x"), ("e", "y")]

@@ -48,7 +48,8 @@ fn command(rng: &mut Rng) -> Command {
             stream.materialization = policy.filter(|_| rng.u8(..3) == 0);
             Command::CreateStream(Box::new(stream))
         }
-        6 | 7 => Command::ReplaceStreamProperties { id, properties, source_revision: rng.u64(..) },
+        6 => Command::OverrideStreamProperties { id, properties },
+        7 => Command::ReplaceStreamProperties { id, properties, source_revision: rng.u64(..) },
         8 | 9 => Command::SetStreamPolicy { id, policy: policy.map(Box::new) },
         10 => Command::DropStream { id, purge: false },
         11..14 => Command::SetDefaultPolicy(policy.map(Box::new)),
@@ -152,6 +153,7 @@ fn check_histories(catalog: &Catalog, past: &BTreeMap<LogIndex, Resolutions>) ->
             while let Some(event) = events.next_if(|it| it.index <= *index) {
                 if let Some(change) = event.table.filter(|_| event.id.as_ref() == Some(id)) {
                     assert_eq!(change.from, table, "{id} at {index}");
+                    assert_eq!(change.to, table_of(all, id), "{id} at {index}");
                     table = change.to;
                 }
             }

@@ -197,15 +197,10 @@ pub struct PolicyFields {
     #[arg(long, value_name = "NAMESPACE", requires = "table_name_template")]
     table_namespace_prefix: Option<String>,
     /// Characters to replace in what the name takes from a stream, such as '.-'
-    #[arg(
-        long,
-        value_name = "CHARACTERS",
-        requires = "table_name_template",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, value_name = "CHARACTERS", requires = "table_name_template")]
     replace: Option<String>,
     /// What replaces each of them [default: _]
-    #[arg(long, value_name = "TEXT", requires = "replace", allow_hyphen_values = true)]
+    #[arg(long, value_name = "TEXT", requires = "replace")]
     replace_with: Option<String>,
     /// A stream's exact table
     #[arg(long, value_name = "NAMESPACE.NAME")]

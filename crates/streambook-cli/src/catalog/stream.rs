@@ -170,6 +170,7 @@ impl Change<EffectFlags> {
             if let Some(last) = last.filter(|last| *last >= revision) {
                 context.out.warn(format!("nothing changes: source revision {last} was applied"));
             }
+            let (id, properties) = (id.clone(), properties.clone());
             Ok(ReplaceStreamProperties { id, properties, source_revision: revision })
         })?;
         flags.write.report_as(context, &stream, effects.as_ref(), describe_version(&stream))
@@ -178,13 +179,18 @@ impl Change<EffectFlags> {
     fn drop_stream(self, context: &Context<'_>, purge: bool) -> Outcome {
         let Self { id, expected_version, flags } = self;
         let data = if purge { " and delete its data" } else { "" };
-        let question = format!("Drop {id} for ever{data}? The name can never be used again.");
+        let question = |found: Option<&bool>| match found {
+            Some(false) => format!("There is no stream {id}. Make the name unusable for ever?"),
+            _ => format!("Drop {id} for ever{data}? The name can never be used again."),
+        };
         let done = |found: &bool| match found {
             true => format!("Dropped the stream {id}"),
             false => format!("There is no stream {id}, and now there never can be"),
         };
-        let flags = flags.expecting(expected_version).always_asking(question);
-        flags.run(context, DropStream { id: id.clone(), purge }, done)
+        let flags = flags.expecting(expected_version);
+        let write = |_: &Client| Ok(DropStream { id: id.clone(), purge });
+        let (written, _) = flags.commit_asking(context, write, |found| Some(question(found)))?;
+        flags.write.report(context, written, done)
     }
 }
 
@@ -266,7 +272,7 @@ impl Create {
             protected: self.protected,
         };
 
-        let (written, client) = self.flags.commit(context, |_| Ok(create))?;
+        let (written, client) = self.flags.commit(context, |_| Ok(create.clone()))?;
         let Written { result: stream, effects, .. } = written;
         // The write is already durable, so a failure of this check is ignored.
         if let Ok(false) = namespace::exists(&client, id.namespace.clone()) {

@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use streambook::TableRow;
-use streambook_operations::ListTables;
+use streambook_operations::{GetTableCatalog, ListTables};
 
 use crate::{
     context::Context,
@@ -39,6 +39,12 @@ impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let Self::List(List { catalog, table_namespace, table_name, shared }) = self;
         let out = context.out;
+        let client = context.read()?;
+        if let Some(name) = &catalog
+            && client.find(GetTableCatalog { name: name.clone() })?.is_none()
+        {
+            out.warn(format!("the table catalog {name:?} is not registered"));
+        }
         let streams_max = (!out.is_json() && table_name.is_none()).then_some(SHOWN_STREAMS_MAX);
         let tables = ListTables {
             catalog,
@@ -48,7 +54,7 @@ impl Command {
             streams_max,
             ..ListTables::default()
         };
-        let rows = context.read()?.iterate(tables)?;
+        let rows = client.iterate(tables)?;
         let count = out.list(rows, ["CATALOG", "TABLE", "SHARED", "STREAMS"], |row| {
             let table = row.table.table_identifier.to_string();
             [row.table.catalog.clone(), table, sharing(row).to_owned(), streams(row)]

@@ -84,7 +84,7 @@ impl Command {
             }
             Self::Unregister { name, flags } => {
                 let unregister = UnregisterTableCatalog { name: name.clone() };
-                let (written, client) = flags.commit(context, |_| Ok(unregister))?;
+                let (written, client) = flags.commit(context, |_| Ok(unregister.clone()))?;
                 let referrer =
                     client.list(ListReferrers { name: name.clone() }).next().and_then(Result::ok);
                 let done = describe_removal("Unregistered", format!("table catalog {name}"));

@@ -135,15 +135,16 @@ impl Apply {
         let removal = format!("--prune would remove {}", counted(removed, "object"));
         if self.confirm.can_ask() {
             // Standard output has not shown the plan, or not to the person who is asked.
-            if context.out.is_json() || !io::stdout().is_terminal() {
-                show::lines(plan).for_each(|line| context.out.note(line));
-            }
+            let is_unseen = context.out.is_json() || !io::stdout().is_terminal();
+            let mut lines = Vec::from_iter(show::lines(plan).filter(|_| is_unseen));
             let warning = if removed > 0 { format!("{removal}. ") } else { String::new() };
-            return ask(context.out, &format!("{warning}Apply this plan?"));
+            lines.push(format!("{warning}Apply this plan?"));
+            return ask(context.out, &lines);
         }
         if removed > 0 && !self.confirm.yes {
-            let message =
-                format!("{removal}, and there is no terminal to ask on: confirm with --yes");
+            let message = format!(
+                "{removal}, and standard input is no terminal to ask on: confirm with --yes"
+            );
             return Err(Error::invalid(message).into());
         }
         Ok(())

@@ -99,12 +99,8 @@ impl Output {
         self.write_error(&(printable(&text.to_string()) + "\n"));
     }
 
-    /// Like [`note`](Self::note), but leaves the line open for an answer.
-    pub fn prompt(&self, text: impl Display) {
-        self.write_error(&printable(&text.to_string()));
-    }
-
-    fn write_error(&self, text: &str) {
+    /// Like [`note`](Self::note), for text that is already escaped. It adds no line end.
+    pub fn write_error(&self, text: &str) {
         if self.is_silent {
             return;
         }

@@ -1,5 +1,7 @@
 //! Effects, tables, protection, inherited history, and the questions on a terminal.
 
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -80,6 +82,7 @@ fn a_terminal_asks_before_harm_and_only_then() {
     Terminal::run(&sandbox, &format!("{NO_DOLLAR} --yes"), &[]).exits(0);
     let confirmed = Terminal::run(&sandbox, &format!("--json {MISSPELT}"), &[" Yes"]).exits(0);
     assert_eq!(confirmed.lines()[0]["effects"]["lost"], 51);
+    assert_eq!(confirmed.stderr.matches("warning: ").count(), 1);
     assert_eq!(sandbox.head(), head + 3);
 }
 
@@ -94,6 +97,28 @@ fn a_terminal_asks_again_if_the_effects_change_while_it_waits() {
     terminal.answer("n");
     assert_has(&terminal.finish().exits(1).stderr, "51 streams would lose a table");
     assert_eq!(sandbox.one("policy show --namespace md")["catalog_ref"], "lake");
+}
+
+#[test]
+fn confirmed_properties_are_written_even_if_others_were_meanwhile() {
+    let sandbox = fifty_streams();
+    let mut terminal =
+        Terminal::start(&sandbox, "stream properties md/t.0 lakestream.kafka.topic.name=u");
+    terminal.expect_question();
+    sandbox.ok("stream properties md/t.0 other=1");
+    terminal.answer("y");
+    terminal.finish().exits(0);
+    assert_eq!(sandbox.one("policy resolve md/t.0")["table_identifier"]["name"], "u");
+}
+
+#[test]
+fn a_flag_is_never_taken_for_characters_to_replace() {
+    let sandbox = fifty_streams();
+    let head = sandbox.head();
+    for flags in ["--replace --dry-run", "--replace . --replace-with --dry-run"] {
+        sandbox.run(&format!("{NO_DOLLAR} {flags}")).exits(2);
+    }
+    assert_eq!(sandbox.head(), head);
 }
 
 #[test]
@@ -113,7 +138,13 @@ fn a_drop_is_guarded_by_protection_and_by_a_question() {
     let asked = Terminal::run(&sandbox, "stream drop md/a --purge", &["no"]).exits(1);
     assert_has(&asked.stderr, "Drop md/a for ever and delete its data?");
     // A mistyped name would be lost for ever too.
-    Terminal::run(&sandbox, "stream drop md/typo --no-effects", &["no"]).exits(1);
+    let typo = Terminal::run(&sandbox, "stream drop md/typo", &["no"]).exits(1);
+    assert_has(&typo.stderr, "There is no stream md/typo. Make the name unusable for ever?");
+    Terminal::run(&sandbox, "stream drop md/a --no-effects", &["no"]).exits(1);
+    let mut logged = Terminal::start_with(&sandbox, "stream drop md/a", |_| Stdio::null());
+    logged.expect_question();
+    logged.answer("no");
+    logged.finish().exits(1);
     assert_eq!(sandbox.json("tombstone list"), [Value::Null; 0]);
     Terminal::run(&sandbox, "stream drop md/a", &["y"]).exits(0);
     Terminal::run(&sandbox, "stream drop md/b --yes", &[]).exits(0);
@@ -129,9 +160,10 @@ fn tables_list_their_streams_and_say_which_are_shared() {
     let sandbox = fifty_streams();
     assert_eq!(sandbox.json("table list --catalog lake").len(), 50);
     assert_has(&sandbox.ok("table list --shared").stdout, "No table is shared");
+    assert_has(&sandbox.ok("table list --catalog lkae").stderr, r#""lkae" is not registered"#);
     sandbox.ok("stream create md/t_1");
     sandbox.ok("stream create md/T-2");
-    sandbox.ok("policy set --namespace md --catalog lake --table-name-template '${stream.name}' --replace -.");
+    sandbox.ok("policy set --namespace md --catalog lake --table-name-template '${stream.name}' --replace=-.");
     let shared = sandbox.json("table list --shared");
     assert_eq!(column(&shared, "/table_identifier/name"), json!(["t_1", "T_2", "t_2"]));
     assert_eq!(shared[0]["catalog"], "lake");
@@ -154,6 +186,7 @@ fn an_update_of_a_table_catalog_is_one_entry_and_keeps_the_rest() {
     let settings = json!([lake["connection"], lake["properties"]]);
     assert_eq!(settings, json!([{"token": "env:T", "uri": "old"}, {}]));
     sandbox.fails("table-catalog update lkae --property p=2", 1, "no_such_table_catalog");
+    sandbox.fails("table-catalog update lake --connection 'pwd=<redacted>'", 1, "invalid_argument");
     sandbox.run("table-catalog update lake").exits(2);
 }
 

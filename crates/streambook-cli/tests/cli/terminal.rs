@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{Read, Write},
+    os::fd::OwnedFd,
     process::{Child, Stdio},
 };
 
@@ -20,12 +21,17 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn start(sandbox: &Sandbox, line: &str) -> Self {
+        Self::start_with(sandbox, line, Stdio::from)
+    }
+
+    /// `stderr` is given the terminal, and returns where standard error goes.
+    pub fn start_with(sandbox: &Sandbox, line: &str, stderr: fn(OwnedFd) -> Stdio) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let controller = openpt(flags).unwrap();
         unlockpt(&controller).unwrap();
         let device = ioctl_tiocgptpeer(&controller, flags).unwrap();
         let mut command = sandbox.command(line);
-        command.stdin(device.try_clone().unwrap()).stderr(device).stdout(Stdio::piped());
+        command.stdin(device.try_clone().unwrap()).stderr(stderr(device)).stdout(Stdio::piped());
         Self { child: command.spawn().unwrap(), controller: controller.into(), shown: Vec::new() }
     }
 

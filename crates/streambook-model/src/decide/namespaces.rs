@@ -9,6 +9,7 @@ use crate::{
     event::Event,
     ids::LogIndex,
     resolve::Layer,
+    secrets::REDACTED,
     types::{Namespace, Policy, Properties, TableCatalog, TableCatalogUpdate},
     view::PageRequest,
 };
@@ -48,6 +49,11 @@ impl Decision<'_> {
             (&mut catalog.properties, &update.properties, &update.remove_properties),
         ] {
             set.validate()?;
+            if let Some((key, _)) = set.iter().find(|&(_, value)| value == REDACTED) {
+                return Err(Error::invalid(format!(
+                    "the value of {key:?} is {REDACTED}: give the real one, or leave the key out"
+                )));
+            }
             remove_keys(map, removed);
             map.extend(set);
             self.warn_about_secrets(set);

@@ -14,7 +14,8 @@ use crate::{
 /// A log id takes at most this much in an entry.
 const LOG_ID_BYTES: usize = 8;
 
-/// Deciding would find most obstacles too, but it stops at the first.
+/// The commands that make a catalog hold an object, and the obstacles to them. Deciding would find most
+/// obstacles too, but only the first.
 pub(super) trait Commands: Spec {
     fn create(self) -> Command;
 

@@ -18,7 +18,7 @@ use crate::{
     view::View,
 };
 
-/// Each entry starts with a guard.
+/// One command of each entry is its `CheckRevision`.
 const COMMANDS_PER_ENTRY_MAX: usize = ATOMIC_COMMANDS_MAX - 1;
 /// The other half is for what the estimate leaves out, such as the feeds that a calendar judges again.
 const BYTES_PER_ENTRY_MAX: usize = ENTRY_BYTES_MAX / 2;

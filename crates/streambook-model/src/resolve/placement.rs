@@ -12,8 +12,8 @@ use crate::{
         materialization::{self as keys, StreamInputs},
     },
     rows::{Key, KeyRange, decode_row},
-    secrets::{REDACTED, may_reveal_secret},
-    types::{Policy, StreamIdentifier, TableIdentifier},
+    secrets::{REDACTED, is_secret, may_reveal_secret},
+    types::{LOGICAL_NAME_PROPERTY, Policy, StreamIdentifier, TableIdentifier},
     view::{View, in_namespace},
 };
 
@@ -24,7 +24,7 @@ use crate::{
 pub struct Table {
     /// The name of the table catalog.
     pub catalog: String,
-    /// The table. A name that a template made of a secret is `<redacted>`.
+    /// The table. A name that may have been made of a secret is `<redacted>`.
     pub table_identifier: TableIdentifier,
 }
 
@@ -63,7 +63,7 @@ pub enum Placement {
         /// The table, under its real name.
         #[debug(skip)]
         table: Table,
-        /// Whether a template may have made that name of a secret.
+        /// Whether that name may have been made of a secret.
         is_secret: bool,
     },
     /// It is active, but has no table.
@@ -115,13 +115,19 @@ impl Layers<'_> {
         Ok(match self.table() {
             Ok((table_identifier, source)) => {
                 let naming = self.naming().filter(|_| source == TableSource::Template);
-                let is_secret = naming.is_some_and(|naming| {
-                    may_reveal_secret(&naming.table_name_template, &table_identifier.name)
-                });
+                let name = &table_identifier.name;
+                // A logical name is a property's value, so it may hold a secret as well.
+                let is_secret = source != TableSource::Pinned && self.has_secret_logical_name()
+                    || naming.is_some_and(|it| may_reveal_secret(&it.table_name_template, name));
                 Placement::Table { table: Table { catalog, table_identifier }, is_secret }
             }
             Err(cause) => Placement::Unresolved(Unresolved::NamingFailed(cause.to_string())),
         })
+    }
+
+    fn has_secret_logical_name(&self) -> bool {
+        let logical_name = self.id.logical_name(self.properties);
+        logical_name != self.id.name && is_secret(LOGICAL_NAME_PROPERTY, logical_name)
     }
 }
 

@@ -16,6 +16,7 @@ pub struct Reach {
 
 impl Reach {
     /// Widens this by a command, and returns whether that can change any stream's resolution.
+    #[deny(clippy::wildcard_enum_match_arm, reason = "a new command may move streams")]
     pub fn add(&mut self, command: &Command) -> bool {
         match command {
             Command::RegisterTableCatalog(_)
@@ -29,11 +30,49 @@ impl Reach {
             }
             Command::CreateStream(_)
             | Command::ReplaceStreamProperties { .. }
+            | Command::OverrideStreamProperties { .. }
             | Command::SetStreamPolicy { .. }
             | Command::DropStream { .. } => self.streams.extend(command.stream().cloned()),
             // The settings are part of a resolution, but name no table.
             Command::UpdateTableCatalog(_) => {}
-            _ => return false,
+            Command::CreateTenant
+            | Command::DropNamespace { .. }
+            | Command::SetNamespaceProperties { .. }
+            | Command::RemoveNamespaceProperties { .. }
+            | Command::IncreasePartitions { .. }
+            | Command::Declare { .. }
+            | Command::Release { .. }
+            | Command::ReleaseBinding(_)
+            | Command::Observe(_)
+            | Command::ObserveNow { .. }
+            | Command::AcquireLease { .. }
+            | Command::RenewLease { .. }
+            | Command::ReleaseLease { .. }
+            | Command::Checkpoint { .. }
+            | Command::RebuildConsumer(_)
+            | Command::ResumeConsumer(_)
+            | Command::RemoveConsumer(_)
+            | Command::RecordDiagnostic { .. }
+            | Command::Quarantine { .. }
+            | Command::LiftQuarantine { .. }
+            | Command::Upkeep(_)
+            | Command::CheckpointWithReceipt { .. }
+            | Command::KvPut { .. }
+            | Command::KvDelete { .. }
+            | Command::KvCheck { .. }
+            | Command::KvGrantLease { .. }
+            | Command::KvAcquire { .. }
+            | Command::KvKeepAlive(_)
+            | Command::KvCheckLease(_)
+            | Command::KvRevokeLease(_)
+            | Command::Amend { .. }
+            | Command::SetCalendar(_)
+            | Command::RemoveCalendar(_)
+            | Command::AddSilence { .. }
+            | Command::EndSilence(_)
+            | Command::AddClosures { .. }
+            | Command::SetStreamProtection { .. }
+            | Command::CheckRevision(_) => return false,
         }
         true
     }

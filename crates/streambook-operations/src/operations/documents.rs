@@ -14,8 +14,8 @@ use crate::{
     memory,
 };
 
-/// Parsing a typical document takes this many times the size of its text.
-const TEXT_COPIES: usize = 40;
+/// Parsing and planning a document of small streams takes this many times the size of its text.
+const TEXT_COPIES: usize = 70;
 
 /// Get the table catalogs, policies, namespaces, streams and calendars as one document. Its secrets
 /// are always redacted.
@@ -89,13 +89,18 @@ impl PlanDocument {
             session.caller.require(Grant::Write, "a document with an inline secret")?;
         }
         reserve_plan(session, &document, prune)?;
-        let plan = session.catalog()?.plan(&document, prune).map_err(problem)?;
-        let actual = plan.summary().revision;
+        let catalog = session.catalog()?;
+        let plan = catalog.plan(&document, prune).map_err(problem);
+        // A catalog that has changed is the better explanation of a refusal.
+        let actual = match &plan {
+            Ok(plan) => plan.summary().revision,
+            Err(_) => catalog.revision()?,
+        };
         if let Some(expected) = revision.filter(|&it| it != actual) {
             let detail = format!("the catalog is at revision {actual}, not {expected}: plan again");
             return Err(Problem::new(ErrorCode::VersionConflict, detail));
         }
-        Ok(plan)
+        plan
     }
 }
 

@@ -102,6 +102,7 @@ export class State {
     const { tenant, at } = address;
     this.address = address;
     if (tenant !== previous.tenant) this.#followHealth(tenant);
+    if (tenant && tenant !== previous.tenant) prepareSearch(tenant);
     if (tenant !== previous.tenant || at !== previous.at) this.moment = undefined;
     // A list stays on the screen while another filter or page of it loads.
     if (subjectOf(address) !== subjectOf(previous)) this.screen.clear();
@@ -167,6 +168,16 @@ export class State {
 export function subjectOf({ tenant, at, view, namespace, name, exchange, market_type, symbol, datatype }) {
   const feed = view === "feed" ? { exchange, market_type, symbol, datatype } : {};
   return hrefOf({ tenant, at, view, namespace, name, ...feed });
+}
+
+/**
+ * Has the server cache a tenant's names before the reader starts to type. A search that finds nothing
+ * reads them all.
+ * @param {string} tenant
+ */
+function prepareSearch(tenant) {
+  // The reader's own search reports any failure.
+  tenantReader(tenant)(["search"], { text: "\u0000", limit: 1 }).catch(() => undefined);
 }
 
 /**

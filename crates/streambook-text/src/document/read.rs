@@ -24,9 +24,17 @@ pub(super) type Node<'a> = Spanned<DeValue<'a>>;
 
 /// A name that is at least this much like a misspelt one is suggested.
 const SIMILARITY_MIN: f64 = 0.8;
-/// In TOML, a field that is typed below a map's header belongs to that map. These are a stream's
-/// fields that would then pass for properties.
-const STREAM_SCALARS: [&str; 3] = ["partitions", "protected", "exclusive_logical_name"];
+/// In TOML, a field that is typed below a map's header belongs to that map. These are the fields that
+/// would then pass for properties: those whose values are not text, and the starts of dotted ones.
+const SCALAR_FIELDS: [&str; 3] = ["partitions", "protected", "exclusive_logical_name"];
+const DOTTED_FIELDS: [&str; 6] = [
+    "policy.",
+    "properties.",
+    "config.properties.",
+    "partitioning.config.",
+    "schema.schema_type",
+    "schema.properties.",
+];
 
 /// Reads JSON if the text starts with `{`, and otherwise TOML.
 ///
@@ -92,8 +100,13 @@ fn tree(text: &str) -> Result<Node<'_>, Mistake> {
         let offset = error.span().map_or(0, |span| span.start);
         let before = text.get(..offset).unwrap_or_default();
         let column = 1 + before.chars().rev().take_while(|&it| it != '\n').count();
+        let line = text.lines().nth(line_at(text, offset) - 1).unwrap_or_default();
         let advice = match error.message() {
             cause if cause.contains("dotted key") => "; put a key that has dots in quotes",
+            cause if cause.contains("carriage return") => "; save it with LF or CRLF line ends",
+            _ if line.contains(['\u{a0}', '“', '”', '‘', '’']) => {
+                "; the line has a no-break space or a curly quote"
+            }
             _ if line_at(text, offset) == 1 => "; a document in JSON starts with `{`",
             _ => "",
         };
@@ -128,7 +141,8 @@ fn values_as_text<'a>(
     match node.get_mut() {
         DeValue::Table(map) if is_map(path) => {
             let nested = mem::take(map);
-            flatten(text, path, None, nested, map)?;
+            let has_header = text[span].starts_with('[');
+            flatten(text, path, has_header, None, nested, map)?;
         }
         DeValue::Table(fields) => {
             for (key, field) in fields.iter_mut() {
@@ -140,6 +154,11 @@ fn values_as_text<'a>(
         DeValue::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
                 path.0.push(Segment::Index(index));
+                // Serde would take a list for an object's fields, by position.
+                if item.get_ref().is_array() {
+                    let message = "expected an object or a value, found a list";
+                    return Err(mistake_at(text, item.span().start, path.clone(), message));
+                }
                 values_as_text(text, path, item)?;
                 path.0.pop();
             }
@@ -154,6 +173,7 @@ fn values_as_text<'a>(
 fn flatten<'a>(
     text: &'a str,
     path: &FieldPath,
+    has_header: bool,
     prefix: Option<&str>,
     nested: DeTable<'a>,
     flat: &mut DeTable<'a>,
@@ -171,20 +191,24 @@ fn flatten<'a>(
             too_long.code = error.code();
             return Err(too_long);
         }
+        let is_field = match prefix {
+            Some(_) => DOTTED_FIELDS.iter().any(|start| key.starts_with(start)),
+            None => SCALAR_FIELDS.contains(&&*key) && !node.get_ref().is_str(),
+        };
+        if has_header && is_field {
+            return Err(mistake(
+                "this stands among properties: move it up to its object's own fields or, if it is a \
+                 property, put its key and its value in quotes",
+            ));
+        }
         let value: DeString<'a> = match node.into_inner() {
             DeValue::String(value) => value,
             DeValue::Table(inner) if !inner.is_empty() => {
-                flatten(text, path, Some(&key), inner, flat)?;
+                flatten(text, path, has_header, Some(&key), inner, flat)?;
                 continue;
             }
             DeValue::Table(_) | DeValue::Array(_) => {
                 return Err(mistake("a property's value is text: put it in quotes"));
-            }
-            _ if STREAM_SCALARS.contains(&&*key) => {
-                return Err(mistake(
-                    "this stands among properties: move it up to its stream's own fields, or put \
-                     the value in quotes if it is a property",
-                ));
             }
             _ => text[span.clone()].replace('_', "").into(),
         };
@@ -204,7 +228,11 @@ fn misfit(text: &str, error: &serde_path_to_error::Error<toml::de::Error>) -> Mi
         _ => path,
     });
     let cause = error.inner().message();
-    let message = with_suggestion(cause).unwrap_or_else(|| without_value(&path.to_string(), cause));
+    let mut message =
+        with_suggestion(cause).unwrap_or_else(|| without_value(&path.to_string(), cause));
+    if path.0.len() == 1 && cause.ends_with("map, expected a sequence") {
+        message += &format!("; in TOML, start each with [[{path}]]");
+    }
     let offset = error.inner().span().map_or(0, |span| span.start);
     mistake_at(text, offset, path, &safe_excerpt(&message))
 }
