@@ -137,12 +137,13 @@ pub(super) struct Placer<'a> {
     view: View<'a>,
     namespace: Option<String>,
     baseline: Option<(Layer, Arc<Policy>)>,
-    registered: Option<String>,
+    catalog: Option<String>,
+    is_registered: bool,
 }
 
 impl<'a> Placer<'a> {
     pub(super) fn new(view: View<'a>) -> Self {
-        Self { view, namespace: None, baseline: None, registered: None }
+        Self { view, namespace: None, baseline: None, catalog: None, is_registered: false }
     }
 
     pub(super) fn look_up(&mut self, id: &StreamIdentifier) -> Result<Placement> {
@@ -162,10 +163,11 @@ impl<'a> Placer<'a> {
             self.namespace = Some(id.namespace.clone());
         }
         Layers::new(id, stream, &self.baseline).place(|name| {
-            if self.registered.as_deref() != Some(name) {
-                self.registered = self.view.registered(name)?.map(|it| it.name.clone());
+            if self.catalog.as_deref() != Some(name) {
+                self.is_registered = self.view.registered(name)?.is_some();
+                self.catalog = Some(name.to_owned());
             }
-            Ok(self.registered.is_some())
+            Ok(self.is_registered)
         })
     }
 }
