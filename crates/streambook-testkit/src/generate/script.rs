@@ -69,8 +69,8 @@ impl Script {
         log.into_entries()
     }
 
-    /// Returns the scripts that are simpler by one change: without a request, without a step of one,
-    /// or with every request in the default tenant.
+    /// Returns the scripts that are simpler by one change: without a request, without a step or the
+    /// idempotency key of one, or with every request in the default tenant.
     pub(crate) fn simplifications(&self) -> impl Iterator<Item = Self> {
         let changed = |change: &dyn Fn(&mut Vec<Turn>)| {
             let mut script = self.clone();
@@ -81,6 +81,8 @@ impl Script {
         let steps = turns.clone().flat_map(|turn| {
             (0..self.turns[turn].request.steps.len()).map(move |step| (turn, step))
         });
+        let keyed =
+            turns.clone().filter(|&turn| self.turns[turn].request.idempotency_key.is_some());
         let in_default_tenant = changed(&|turns| {
             for Turn { request, .. } in turns {
                 request.tenant = TenantName::default();
@@ -91,6 +93,9 @@ impl Script {
             .chain(steps.map(move |(turn, step)| {
                 changed(&|turns| drop(turns[turn].request.steps.remove(step)))
             }))
+            .chain(
+                keyed.map(move |turn| changed(&|turns| turns[turn].request.idempotency_key = None)),
+            )
             .chain((in_default_tenant != *self).then_some(in_default_tenant))
     }
 
