@@ -11,6 +11,8 @@ use streambook_model::{
     internal::{Layers, Placement, ScopeInternals},
 };
 
+use crate::tables::effects::effect_of;
+
 /// Which changes a stream's history has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HistoryScope {
@@ -85,7 +87,8 @@ impl Lineage {
     pub(super) fn follow(&mut self, entry: &Entry) -> Result<Vec<HistoryEvent>> {
         let mut described = Vec::new();
         // An entry is atomic, so a stream is never in a table that it only passes through within one.
-        let mut moves = BTreeMap::<StreamIdentifier, (Placement, usize)>::new();
+        let mut first_placements = BTreeMap::new();
+        let mut last_moves = BTreeMap::new();
         for event in &entry.events {
             let own = Scope::names_in(event).1;
             let affected: Vec<StreamIdentifier> = match own {
@@ -99,8 +102,9 @@ impl Lineage {
                 if own.is_none() && old.outcome == new.outcome {
                     continue;
                 }
-                if has_moved(&old.placement, &new.placement) {
-                    moves.entry(id.clone()).or_insert((old.placement, 0)).1 = described.len();
+                if effect_of(&old.placement, &new.placement).is_some() {
+                    first_placements.entry(id.clone()).or_insert(old.placement);
+                    last_moves.insert(id.clone(), described.len());
                 }
                 described.push(HistoryEvent {
                     index: entry.index,
@@ -116,9 +120,11 @@ impl Lineage {
                 });
             }
         }
-        for (id, (old, last_event)) in moves {
+        for (id, old) in first_placements {
             let new = self.resolve(&id)?.placement;
-            described[last_event].table = has_moved(&old, &new).then(|| old.change_to(&new));
+            if effect_of(&old, &new).is_some() {
+                described[last_moves[&id]].table = Some(old.change_to(&new));
+            }
         }
         Ok(described)
     }
@@ -178,10 +184,6 @@ impl Lineage {
             outcome: Some(outcome.map(|it| it.map(|(resolved, _)| resolved))),
         })
     }
-}
-
-fn has_moved(old: &Placement, new: &Placement) -> bool {
-    old.table() != new.table() || new.is_failing() && !old.is_failing()
 }
 
 /// Returns a record without its version, which every write changes, and without its log ids.

@@ -210,14 +210,15 @@ impl<T> Mutation<T> {
     /// # Errors
     /// This is not a single valid command, or it has a setting that belongs on the whole.
     pub fn into_step(self) -> Result<Step> {
-        let request = self.request.map_err(StepError::into_error)?;
-        check_origins(&self.engine, &request, self.has_own_actor).map_err(StepError::into_error)?;
+        let Self { has_own_actor, has_own_reason, .. } = self;
+        let engine = Arc::clone(&self.engine);
+        let request = self.into_request().map_err(StepError::into_error)?;
         let Request { tenant, actor, reason, idempotency_key, dry_run, steps, .. } = request;
         let settings = [
             ("dry_run", dry_run),
             ("idempotency_key", idempotency_key.is_some()),
-            ("actor", self.has_own_actor),
-            ("reason", self.has_own_reason),
+            ("actor", has_own_actor),
+            ("reason", has_own_reason),
         ];
         if let Some((setting, _)) = settings.into_iter().find(|&(_, is_set)| is_set) {
             return Err(Error::invalid(format!(
@@ -226,8 +227,8 @@ impl<T> Mutation<T> {
         }
         let [mut step] = <[Step; 1]>::try_from(steps)
             .map_err(|_| Error::invalid("atomic entries do not nest"))?;
-        let actor = Some(actor).filter(|actor| *actor != self.engine.options.actor);
-        step.set_origin(StepOrigin { store: self.engine.state.store_id(), tenant, actor, reason });
+        let actor = Some(actor).filter(|actor| *actor != engine.options.actor);
+        step.set_origin(StepOrigin { store: engine.state.store_id(), tenant, actor, reason });
         Ok(step)
     }
 

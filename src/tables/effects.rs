@@ -3,11 +3,11 @@
 use fastbloom::BloomFilter;
 use serde::{Deserialize, Serialize};
 use streambook_model::{
-    Result, StreamIdentifier, Table, TableChange,
-    internal::{Placement, Reach, View, fold_case},
+    Result, StreamIdentifier, TableChange,
+    internal::{Placement, Reach, View},
 };
 
-use super::sort::{Member, Role, Sorted, sort};
+use super::sort::{Member, Role, Sorted, folded, sort};
 use crate::engine::Engine;
 
 /// Each effect has at most this many examples.
@@ -92,22 +92,7 @@ impl Effects {
         })?;
         // Only a stream that joins a table can make it shared. Any other stream may be in that table.
         if effects.moved + effects.gained > 0 {
-            let sorted = sort(engine, |unsorted| {
-                reach.with_whole_tenant().compare(before, after, |id, old, new| {
-                    let (from, to) = (old.table().map(folded), new.table().map(folded));
-                    if to.as_ref().is_some_and(|table| joined.contains(table)) {
-                        unsorted.add(
-                            id,
-                            new,
-                            if from == to { Role::Stays } else { Role::Joins },
-                        )?;
-                    }
-                    if from != to && from.is_some_and(|table| joined.contains(&table)) {
-                        unsorted.add(id, old, Role::Leaves)?;
-                    }
-                    Ok(())
-                })
-            })?;
+            let sorted = sort_members(engine, before, after, reach, &joined)?;
             for id in effects.count_shared(sorted)? {
                 let table = before.placement(&id)?.change_to(&after.placement(&id)?);
                 effects.examples.push(EffectExample { effect: Effect::Shared, stream: id, table });
@@ -154,7 +139,31 @@ impl Effects {
     }
 }
 
-fn effect_of(old: &Placement, new: &Placement) -> Option<Effect> {
+/// Sorts the streams that join, stay in or leave the tables that `joined` may hold.
+fn sort_members(
+    engine: &Engine,
+    before: View<'_>,
+    after: View<'_>,
+    reach: Reach,
+    joined: &BloomFilter,
+) -> Result<Sorted> {
+    sort(engine, |unsorted| {
+        reach.with_whole_tenant().compare(before, after, |id, old, new| {
+            let (from, to) = (old.table().map(folded), new.table().map(folded));
+            let stays = from == to;
+            if to.is_some_and(|table| joined.contains(&table)) {
+                unsorted.add(id, new, if stays { Role::Stays } else { Role::Joins })?;
+            }
+            if !stays && from.is_some_and(|table| joined.contains(&table)) {
+                unsorted.add(id, old, Role::Leaves)?;
+            }
+            Ok(())
+        })
+    })
+}
+
+/// Returns what happened to one stream, apart from sharing.
+pub(crate) fn effect_of(old: &Placement, new: &Placement) -> Option<Effect> {
     if new.is_failing() {
         return (!old.is_failing()).then_some(Effect::Failing);
     }
@@ -164,11 +173,6 @@ fn effect_of(old: &Placement, new: &Placement) -> Option<Effect> {
         (Some(_), None) => Some(Effect::Lost),
         (None, None) => None,
     }
-}
-
-fn folded(table: &Table) -> (&str, String, String) {
-    let identifier = &table.table_identifier;
-    (&table.catalog, fold_case(&identifier.namespace), fold_case(&identifier.name))
 }
 
 /// The streams that join, stay in and leave one table.

@@ -43,6 +43,12 @@ pub(super) struct Member {
     pub(super) role: Role,
 }
 
+/// Returns the parts of a table's name as a table catalog that ignores case compares them.
+pub(super) fn folded(table: &Table) -> (&str, String, String) {
+    let identifier = &table.table_identifier;
+    (&table.catalog, fold_case(&identifier.namespace), fold_case(&identifier.name))
+}
+
 /// Collects streams in any order.
 pub(super) struct Unsorted {
     sorter: Sorter<UniqueKeys, SpooledChunks>,
@@ -77,10 +83,8 @@ impl Unsorted {
             true => key.text(format!("{REDACTED}{}", self.hasher.hash_one(name))),
             false => key.text(name),
         };
-        let group = with_name(
-            Key::new(0).text(&table.catalog).text(fold_case(namespace)),
-            &fold_case(name),
-        );
+        let (catalog, folded_namespace, folded_name) = folded(table);
+        let group = with_name(Key::new(0).text(catalog).text(folded_namespace), &folded_name);
         let key = with_name(group.text(namespace), name).stream(id);
         self.sorter.insert(&*key, [role as u8, u8::from(*is_secret)]).map_err(sort_failure)
     }

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde::Serialize;
-use streambook::{Effect, Effects, ErrorCode, MetadataVersion, Table, TableChange};
+use streambook::{Effects, ErrorCode, MetadataVersion};
 use streambook_client::Client;
 use streambook_operations::{operation::Operation, session::Written};
 
@@ -10,7 +10,7 @@ use crate::{
     confirm::{Confirm, ask},
     context::Context,
     failure::{Outcome, Result},
-    output::human,
+    output::effects::{Tense, describe},
     write::WriteFlags,
 };
 
@@ -76,9 +76,8 @@ impl EffectFlags {
                 if self.confirm.can_ask() { preview.prompt(&question) } else { Vec::new() };
             if self.write.dry_run || prompt.is_empty() || prompt == confirmed {
                 let mut written = self.write.configure(&client).run(write)?;
-                for warning in
-                    written.warnings.iter().filter(|it| !confirmed.contains(&as_line(it)))
-                {
+                let is_new = |warning: &&String| !confirmed.contains(&warning_line(warning));
+                for warning in written.warnings.iter().filter(is_new) {
                     context.out.warn(warning);
                 }
                 if let Preview::Known(Written { effects, .. }) = preview {
@@ -132,58 +131,10 @@ impl<T> Preview<T> {
             return Vec::new();
         };
         let effects = effects.iter().flat_map(|it| describe(it, Tense::Would));
-        warnings.iter().map(|it| as_line(it)).chain(effects).chain([question]).collect()
+        warnings.iter().map(|it| warning_line(it)).chain(effects).chain([question]).collect()
     }
 }
 
-fn as_line(warning: &str) -> String {
+fn warning_line(warning: &str) -> String {
     format!("warning: {warning}")
-}
-
-/// Whether effects are yet to come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tense {
-    Would,
-    Did,
-}
-
-/// Returns a line for each effect that some stream has, each followed by its examples.
-pub fn describe(effects: &Effects, tense: Tense) -> Vec<String> {
-    let Effects { moved, gained, lost, failing, shared, .. } = *effects;
-    let mut lines = Vec::new();
-    for (effect, count, would, did) in [
-        (Effect::Moved, moved, "would move to another table", "moved to another table"),
-        (Effect::Gained, gained, "would gain a table", "gained a table"),
-        (Effect::Lost, lost, "would lose a table", "lost a table"),
-        (Effect::Failing, failing, "would fail to resolve", "failed to resolve"),
-        (Effect::Shared, shared, "would share a table", "came to share a table"),
-    ] {
-        let examples = Vec::from_iter(effects.examples.iter().filter(|it| it.effect == effect));
-        if count > 0 {
-            let streams = human::counted(count, "stream");
-            let verb = if tense == Tense::Would { would } else { did };
-            let end = if count > examples.len() as u64 { ", such as:" } else { ":" };
-            lines.push(format!("{streams} {verb}{end}"));
-        }
-        for example in examples {
-            let table = match effect {
-                Effect::Gained | Effect::Shared => table_or_none(example.table.to.as_ref()),
-                _ => describe_move(&example.table),
-            };
-            lines.push(format!("  {}: {table}", example.stream));
-        }
-    }
-    lines
-}
-
-pub fn describe_move(change: &TableChange) -> String {
-    let [from, to] = [&change.from, &change.to].map(|table| table_or_none(table.as_ref()));
-    match &change.unresolved {
-        Some(cause) => format!("{from} -> {to} ({cause})"),
-        None => format!("{from} -> {to}"),
-    }
-}
-
-fn table_or_none(table: Option<&Table>) -> String {
-    table.map_or("none".to_owned(), Table::to_string)
 }

@@ -10,8 +10,8 @@ use streambook_operations::{operation::Operation, session::Written};
 
 use crate::{
     context::Context,
-    effects::{self, Tense},
     failure::{Exit, Outcome, Result},
+    output::effects::{self, Tense},
 };
 
 #[derive(Debug, Default, Args)]
@@ -28,19 +28,19 @@ pub struct WriteFlags {
 
 /// The JSON form of a write that returns no record, as in a batch.
 #[derive(Serialize)]
-struct Report<'a, T> {
-    ok: bool,
-    result: &'a T,
-    index: LogIndex,
+pub struct Report<'a, T> {
+    pub ok: bool,
+    pub result: &'a T,
+    pub index: LogIndex,
 }
 
 /// The JSON form of any write, with its effects beside its other fields.
 #[derive(Serialize)]
-struct WithEffects<'a, T> {
+pub struct WithEffects<'a, T> {
     #[serde(flatten)]
-    report: &'a T,
+    pub report: &'a T,
     #[serde(skip_serializing_if = "Option::is_none")]
-    effects: Option<&'a Effects>,
+    pub effects: Option<&'a Effects>,
 }
 
 impl WriteFlags {

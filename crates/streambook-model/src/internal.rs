@@ -30,7 +30,7 @@ pub use crate::{
     schedule::Schedules,
     secrets::{
         json::{MAP_FIELDS, may_need_redaction},
-        messages::{safe_excerpt, without_value},
+        messages::{printable, safe_excerpt, without_value},
     },
     step::{StepErrorInternals, StepInternals, StepOrigin},
     types::{

@@ -13,12 +13,14 @@ mod names;
 mod quote;
 mod time;
 
+pub use streambook_model::internal::printable;
+
 pub use self::{
     decode::{IncrementalDecoder, decode_reader, decode_utf8, is_utf16},
     document::{document_to_toml, parse_document, with_lines},
     lines::{Line, LineReader},
     names::{FeedMatcher, near_matches, normalize_name},
-    quote::{printable, quoted},
+    quote::quoted,
     time::{
         argument::{When, parse_duration, parse_time, parse_when},
         written::{DateNotation, WrittenTime, is_date, is_time_of_day, parse_offset},

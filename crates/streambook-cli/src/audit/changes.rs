@@ -12,9 +12,8 @@ use streambook_operations::{self as operations, ListHistory};
 
 use crate::{
     context::Context,
-    effects::describe_move,
     failure::{Exit, Outcome, with_recovery_hint},
-    output::human,
+    output::{effects::describe_move, human},
     parse,
 };
 

@@ -9,9 +9,8 @@ use std::{
 };
 
 use clap::Args;
-use serde::Serialize;
 use streambook::{
-    Effects, Error, LogIndex,
+    Error, LogIndex,
     document::{ChangeAction, PlanSummary},
     limits::DOCUMENT_BYTES_MAX,
 };
@@ -24,6 +23,7 @@ use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
     output::{human::counted, safe_toml},
+    write::{Report, WithEffects},
 };
 
 pub fn export(context: &Context<'_>) -> Outcome {
@@ -152,12 +152,6 @@ impl Apply {
 }
 
 fn report(context: &Context<'_>, plan: &PlanSummary, index: LogIndex, text: &str) -> Outcome {
-    #[derive(Serialize)]
-    struct Report<'a> {
-        ok: bool,
-        result: &'a PlanSummary,
-        index: LogIndex,
-        effects: &'a Effects,
-    }
-    context.out.report(&Report { ok: true, result: plan, index, effects: &plan.effects }, text)
+    let report = &Report { ok: true, result: plan, index };
+    context.out.report(&WithEffects { report, effects: Some(&plan.effects) }, text)
 }

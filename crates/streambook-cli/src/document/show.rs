@@ -8,9 +8,9 @@ use streambook::{
     document::{Change, ChangeAction, PlanSummary},
 };
 
-use crate::{
+use crate::output::{
     effects::{self, Tense},
-    output::human::counted,
+    human::counted,
 };
 
 pub fn lines(plan: &PlanSummary) -> impl Iterator<Item = String> {

@@ -4,6 +4,7 @@
 //! standard output goes away, printing quietly stops and the command keeps its own exit status.
 
 mod csv;
+pub mod effects;
 pub mod human;
 mod progress;
 mod record;

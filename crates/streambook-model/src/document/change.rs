@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::spec::Spec;
-use crate::{field_change::FieldChange, secrets::json::MAP_FIELDS, types::keyword_enum};
+use super::{export::compact_value, spec::Spec};
+use crate::{field_change::FieldChange, types::keyword_enum};
 
 keyword_enum! {
     /// A kind of object in a document.
@@ -69,12 +69,9 @@ impl Change {
 
 /// Returns an object's fields, apart from its name and its empty property maps.
 fn fields_of(spec: &impl Spec) -> Value {
-    let mut record = json!(spec);
+    let mut record = compact_value(spec);
     if let Value::Object(fields) = &mut record {
-        fields.retain(|name, value| match name.as_str() {
-            "name" | "namespace" => false,
-            name => !MAP_FIELDS.contains(&name) || *value != json!({}),
-        });
+        fields.retain(|name, _| name != "name" && name != "namespace");
     }
     record
 }

@@ -55,7 +55,7 @@ fn any_secret(specs: &[impl Spec]) -> bool {
 
 /// Returns a record's fields without its empty property maps, and without nulls, which TOML lacks. Any
 /// other empty group stays, because it differs from a missing one.
-fn compact_value(record: &impl Serialize) -> Value {
+pub(super) fn compact_value(record: &impl Serialize) -> Value {
     let mut value = json!(record);
     remove_nulls(&mut value);
     if let Value::Object(fields) = &mut value {

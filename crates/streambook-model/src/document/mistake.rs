@@ -5,7 +5,10 @@ use std::fmt::{self, Write};
 use itertools::Itertools;
 
 use super::SpecKind;
-use crate::error::{Error, ErrorCode};
+use crate::{
+    error::{Error, ErrorCode},
+    secrets::messages::printable,
+};
 
 /// Any further mistakes are only counted.
 const LISTED_MAX: usize = 20;
@@ -71,15 +74,7 @@ pub trait MistakeInternals {
 
 impl MistakeInternals for Mistake {
     fn new(path: FieldPath, code: ErrorCode, message: &str) -> Self {
-        let mut one_line = String::new();
-        for character in message.chars() {
-            if character.is_control() {
-                one_line.extend(character.escape_debug());
-            } else {
-                one_line.push(character);
-            }
-        }
-        Self { line: None, code, message: one_line, path }
+        Self { line: None, code, message: printable(message), path }
     }
 
     fn of(path: FieldPath, error: &Error) -> Self {

@@ -114,25 +114,27 @@ impl Layers<'_> {
         }
         Ok(match self.table() {
             Ok((table_identifier, source)) => {
-                let naming = self.naming().filter(|_| source == TableSource::Template);
-                let name = &table_identifier.name;
-                // A logical name is a property's value, so it may hold a secret as well.
-                let is_secret = source != TableSource::Pinned && self.has_secret_logical_name()
-                    || naming.is_some_and(|it| may_reveal_secret(&it.table_name_template, name));
+                let is_secret =
+                    source != TableSource::Pinned && self.may_hold_secret(&table_identifier.name);
                 Placement::Table { table: Table { catalog, table_identifier }, is_secret }
             }
             Err(cause) => Placement::Unresolved(Unresolved::NamingFailed(cause.to_string())),
         })
     }
 
-    fn has_secret_logical_name(&self) -> bool {
+    /// Whether a table name that was derived from the stream may hold a secret.
+    fn may_hold_secret(&self, name: &str) -> bool {
+        // A logical name is a property's value, so it may hold one even without a template.
         let logical_name = self.id.logical_name(self.properties);
-        logical_name != self.id.name && is_secret(LOGICAL_NAME_PROPERTY, logical_name)
+        if logical_name != self.id.name && is_secret(LOGICAL_NAME_PROPERTY, logical_name) {
+            return true;
+        }
+        self.naming().is_some_and(|it| may_reveal_secret(&it.table_name_template, name))
     }
 }
 
-/// Places the streams of one view. Neighbours mostly share their namespace and their table catalog,
-/// so it remembers the last of each.
+/// Places the streams of one view. Consecutive streams mostly have one namespace and one table
+/// catalog, so it remembers the last of each.
 pub(super) struct Placer<'a> {
     view: View<'a>,
     namespace: Option<String>,

@@ -1,4 +1,4 @@
-//! Keeps secrets out of a parser's messages, which quote their input.
+//! Keeps secrets and control characters out of messages that quote their input.
 
 use super::{REDACTED, is_secret};
 
@@ -31,4 +31,17 @@ pub fn safe_excerpt(text: &str) -> String {
     let start: String = text.chars().take(MESSAGE_CHARS_MAX).collect();
     let parts = start.split('`').map(|part| if is_secret("", part) { REDACTED } else { part });
     parts.collect::<Vec<_>>().join("`")
+}
+
+/// Escapes the control characters of `text`, so that a terminal does not act on them.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            safe.extend(character.escape_debug());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
 }

@@ -7,8 +7,8 @@ use streambook_model::{
     ErrorCode,
     document::{Document, Mistake, Mistakes},
     internal::{
-        FieldPath, MistakeInternals, Segment, check_document, check_limit, safe_excerpt,
-        without_value,
+        FieldPath, MAP_FIELDS, MistakeInternals, Segment, check_document, check_limit,
+        safe_excerpt, without_value,
     },
     limits::{DOCUMENT_BYTES_MAX, NAME_BYTES_MAX},
 };
@@ -123,9 +123,8 @@ pub(super) fn is_map(path: &FieldPath) -> bool {
         [.., Segment::Key(parent), Segment::Key(key)] if key == "config" => {
             parent == "partitioning"
         }
-        [.., Segment::Key(key)] => {
-            ["properties", "connection", "connection_overrides"].contains(&key.as_str())
-        }
+        // A stream's own `config` only holds a map.
+        [.., Segment::Key(key)] => key != "config" && MAP_FIELDS.contains(&key.as_str()),
         _ => false,
     }
 }
