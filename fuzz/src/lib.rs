@@ -8,5 +8,6 @@ pub mod commands;
 pub mod entry;
 #[cfg(feature = "files")]
 pub mod event_file;
+pub mod proofs;
 pub mod template;
 pub mod tokens;

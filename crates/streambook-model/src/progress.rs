@@ -29,6 +29,8 @@ keyword_enum! {
         CopyPayloads,
         /// Writing an archive.
         Export,
+        /// Adding entries to the Merkle tree.
+        BuildTree,
     }
 }
 

@@ -197,6 +197,7 @@ stored_enum!(Error {
     37 => StreamProtected(id),
     38 => NoSuchTableCatalog(name),
     39 => RevisionConflict { expected, actual },
+    40 => ProofFailed(cause),
 });
 stored_enum!(ObjectKind {
     0 => Tenant, 1 => Namespace, 2 => Stream, 3 => TableCatalog, 4 => Path, 5 => LogicalName,

@@ -63,6 +63,7 @@ pub enum ErrorCode {
     CalendarInUse,
     StreamProtected,
     NoSuchTableCatalog,
+    ProofFailed,
 }
 
 // The check of compatibility compares signatures as text, and a release had this lifetime's name.
@@ -110,6 +111,7 @@ impl<'_enum> From<&'_enum Error> for ErrorCode {
             Error::CalendarInUse { .. } => Self::CalendarInUse,
             Error::StreamProtected(_) => Self::StreamProtected,
             Error::NoSuchTableCatalog(_) => Self::NoSuchTableCatalog,
+            Error::ProofFailed(_) => Self::ProofFailed,
         }
     }
 }

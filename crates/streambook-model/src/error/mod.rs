@@ -175,6 +175,9 @@ pub enum Error {
     #[error("the catalog changed at index {actual}, after revision {expected} was read")]
     #[non_exhaustive]
     RevisionConflict { expected: LogIndex, actual: LogIndex },
+    /// A signature or a proof does not hold, or a log contradicts a head that was signed.
+    #[error("{0}")]
+    ProofFailed(String),
 }
 
 fn describe_expected(version: LogIndex) -> String {
