@@ -14,7 +14,11 @@ use crate::{
     options::{Options, Reads},
     pipeline::{Pipeline, leases::Term, local::SEQUENCER_THREADS, submission::Submission},
     replication::{Replication, follower, forward::Forwarder, sequencer::Sequencer},
-    state::{ReadState, closed, flusher::Flusher, image::Image},
+    state::{
+        ReadState, closed,
+        flusher::Flusher,
+        image::{Files, Image},
+    },
     workers::Workers,
 };
 
@@ -132,6 +136,11 @@ impl Engine {
         self.state.wake_waiters();
         self.flusher.wake();
         self.workers.join(self.options.close_wait)
+    }
+
+    /// Returns the store's files, which stay open while the result lives.
+    pub(crate) fn files(&self) -> Result<Arc<Files>> {
+        Ok(Arc::clone(&self.state.image()?.files))
     }
 
     /// Runs `work` on a background thread.

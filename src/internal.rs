@@ -3,12 +3,13 @@
 //! **Unstable.** Any release may change or remove anything here, so other programs must not use it.
 //! A trait whose name ends in `Internals` adds methods to a public type.
 
-pub use streambook_log::{persist_new, rename_into_place, replace_file, scratch};
+pub use streambook_log::{persist_new, rename_into_place, replace_file, require_outside, scratch};
 pub use streambook_model::internal::{
-    CursorInternals, EntryInternals, EventInternals, FeedSelection, JsonValueFields,
+    CursorInternals, EntryHeader, EntryInternals, EventInternals, FeedSelection, JsonValueFields,
     PositionInternals, ScopeInternals, check_duration, check_limit, check_name, may_need_redaction,
     whole_ms,
 };
+pub use streambook_proof::internal::EntryProofInternals;
 
 pub use crate::{
     audit::{AuditInternals, history::HistoryIndex},

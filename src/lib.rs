@@ -13,7 +13,9 @@ mod offload;
 mod options;
 mod pipeline;
 mod projection;
+pub mod proof;
 mod replication;
+mod signing;
 mod state;
 mod store;
 mod tables;
@@ -68,6 +70,7 @@ pub use self::{
             lag::Lag,
             offload::OffloadStatus,
             projections::{ProjectionState, ProjectionStatus},
+            signing::SigningStatus,
         },
     },
     tables::{

@@ -16,6 +16,8 @@ use streambook_model::{
 };
 use streambook_projector::Plan;
 
+use crate::proof::Signer;
+
 const MIB: usize = 1024 * 1024;
 const MEMORY_BUDGET_MIN: usize = 8 * MIB;
 const PROJECTION_NAME_BYTES_MAX: usize = 64;
@@ -115,6 +117,11 @@ pub struct Options {
     /// Where the history is continuously offloaded to, if anywhere. A member uploads while it leads.
     #[setters(strip_option)]
     pub offload: Option<Offload>,
+    /// Who signs the store's heads, if anyone. Give every member of a cluster the same key.
+    #[setters(strip_option)]
+    pub signer: Option<Signer>,
+    /// How often the signer signs a new head: every 10 s by default. A member does so while it leads.
+    pub sign_interval: Duration,
     /// Where long-running work shows how far it has got, including that of the open itself.
     pub progress: ProgressMonitor,
     #[setters(skip)]
@@ -148,6 +155,8 @@ impl Default for Options {
             format: Format::LATEST,
             snapshot_interval: Some(50_000),
             offload: None,
+            signer: None,
+            sign_interval: Duration::from_secs(10),
             progress: ProgressMonitor::default(),
             buckets: Buckets::default(),
         }
@@ -274,6 +283,10 @@ impl Options {
         if self.snapshot_interval == Some(0) {
             return Err(Error::invalid("the interval of snapshots must be above 0"));
         }
+        if self.sign_interval.is_zero() {
+            return Err(Error::invalid("the interval of signing must be above 0"));
+        }
+        check_duration("the interval of signing", self.sign_interval, WAIT_MAX)?;
         self.offload.as_ref().map_or(Ok(()), Offload::validate)?;
         self.validate_projection_names()
     }

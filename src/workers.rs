@@ -79,3 +79,14 @@ impl Workers {
         Err(Error::TimedOut("the store's background work to stop".to_owned()))
     }
 }
+
+/// Keeps the error of a background `step`, and logs only the start and the end of a run of failures.
+pub(crate) fn note_outcome(step: &str, last_error: &mut Option<Error>, outcome: Result<()>) {
+    let error = outcome.err().filter(|error| !matches!(error, Error::Closed(_)));
+    match (&*last_error, &error) {
+        (None, Some(error)) => tracing::warn!(%error, "{step} failed, and will be tried again"),
+        (Some(_), None) => tracing::info!("{step} works again"),
+        _ => {}
+    }
+    *last_error = error;
+}

@@ -11,7 +11,7 @@ use std::{
 
 /// A module may import from its own row, and from the rows above it in this list.
 const LAYERS: &[&[&str]] = &[
-    &["failpoint", "meter", "options", "workers"],
+    &["failpoint", "meter", "options", "proof", "workers"],
     &["state"],
     &["listing", "pipeline"],
     &["replication"],
@@ -20,7 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["mutation"],
     &["watch"],
     &["consumer", "projection"],
-    &["offload", "upkeep"],
+    &["offload", "signing", "upkeep"],
     &["audit", "catalog", "store"],
     &["internal", "lib"],
 ];

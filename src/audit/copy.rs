@@ -338,5 +338,5 @@ pub(super) fn unpack(
     let directory = Directory::create(dir.path(), manifest, |it| {
         Ok(copy_log(source, it, source.all_trimmed(index)?, index, options)?.head())
     })?;
-    Ok((Files { log: SourceLog::open(&directory, &options.buckets)?, directory }, dir))
+    Ok((Files::new(SourceLog::open(&directory, &options.buckets)?, directory), dir))
 }

@@ -1,4 +1,4 @@
-//! Verification, replay, time travel, archives and backups.
+//! Verification, replay, time travel, proofs, archives and backups.
 //!
 //! An [`Audit`] reads one log: that of a running [`Store`], of a directory, of archives, or of a
 //! bucket. Nothing here changes it.
@@ -29,6 +29,7 @@ mod lineage;
 mod moment;
 mod origin;
 mod payloads;
+mod proofs;
 mod replay;
 mod restore;
 mod rows;
@@ -43,6 +44,7 @@ use futures_util::stream::BoxStream;
 use streambook_log::bucket::BucketUrl;
 use streambook_model::{Error, Position, Result};
 use streambook_projector::snapshot::HistoryRows;
+use streambook_proof::{SignedHead, VerifierKey};
 
 pub use self::{
     copy::{Copied, Loss, Payloads},
@@ -67,12 +69,13 @@ use crate::{meter::Meter, options::Options, store::Store};
 pub struct Audit {
     origin: Origin,
     options: Options,
+    signed_heads: Vec<(SignedHead, VerifierKey)>,
 }
 
 impl Store {
     /// Audits this store, with its custom projections, while reads and writes continue.
     pub fn audit(&self) -> Audit {
-        Audit { origin: Origin::Running(self.clone()), options: self.engine().options.clone() }
+        Audit::of(Origin::Running(self.clone()), self.engine().options.clone())
     }
 
     /// Returns this store or, if it is a view of the past without the rows of `history`, one with them.
@@ -89,7 +92,7 @@ impl Store {
 impl Audit {
     /// Audits a store or a backup that no writer has open. It may be write-protected.
     pub fn of_directory(dir: impl AsRef<Path>) -> Self {
-        Self { origin: Origin::Directory(dir.as_ref().to_owned()), options: Options::default() }
+        Self::of(Origin::Directory(dir.as_ref().to_owned()), Options::default())
     }
 
     /// Audits the history that a store has offloaded. Any URL but a directory's needs
@@ -98,7 +101,7 @@ impl Audit {
     /// Of several forks, it takes the one that the URL names after `#`, or else the latest. It refuses
     /// to choose if another was still being written to after that one began.
     pub fn of_bucket(url: BucketUrl) -> Self {
-        Self { origin: Origin::Bucket(url), options: Options::default() }
+        Self::of(Origin::Bucket(url), Options::default())
     }
 
     /// Audits a file that [`export`](Self::export) wrote, or a directory of them in any order.
@@ -109,7 +112,11 @@ impl Audit {
     /// Audits several archives as one log. Each must start just after the one before it ends.
     pub fn of_archives(files: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
         let files = files.into_iter().map(|file| file.as_ref().to_owned()).collect();
-        Self { origin: Origin::Archives(files), options: Options::default() }
+        Self::of(Origin::Archives(files), Options::default())
+    }
+
+    fn of(origin: Origin, options: Options) -> Self {
+        Self { origin, options, signed_heads: Vec::new() }
     }
 
     /// Takes the custom projections, the memory budget, the paths, the lock wait, the connector and
@@ -117,6 +124,14 @@ impl Audit {
     #[must_use]
     pub fn with_options(self, options: Options) -> Self {
         Self { options, ..self }
+    }
+
+    /// Makes a [verification](Self::verify) also check that `key` has signed `head`, and that the log
+    /// still holds that history. It computes the root from the entries, and not from the saved tree.
+    #[must_use]
+    pub fn with_signed_head(mut self, head: SignedHead, key: VerifierKey) -> Self {
+        self.signed_heads.push((head, key));
+        self
     }
 
     /// Returns the position of the last entry. Its text form is an anchor for

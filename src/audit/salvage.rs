@@ -89,7 +89,7 @@ impl Audit {
         let directory = Directory::open(root, Access::ReadOnly, self.options.lock_wait)?;
         let scratch = scratch::directory()?;
         let log = SourceLog::repaired(&directory, scratch.path(), &self.options.buckets)?;
-        let source = Source::of_files(Arc::new(Files { log, directory }), &self.options);
+        let source = Source::of_files(Arc::new(Files::new(log, directory)), &self.options);
         let repaired = SoundPrefix::find(source, backup, &self.options);
         let rank = |prefix: &SoundPrefix| (prefix.head.index, prefix.lost.is_none());
         match (unrepaired, repaired) {

@@ -12,6 +12,7 @@ use streambook_model::{
     internal::Task,
 };
 use streambook_projector::snapshot::Snapshots;
+use streambook_proof::SignedHead;
 
 use super::{archives::Series, origin::Origin};
 use crate::{
@@ -239,6 +240,15 @@ impl Source {
         }
     }
 
+    /// Returns the newest signed head that lies beside the log. Archives have none.
+    pub(super) fn signed_head(&self) -> Result<Option<SignedHead>> {
+        match (&self.backing, self.files()) {
+            (Backing::Bucket(log), _) => log.signed_head(),
+            (_, Some(files)) => files.directory.signed_head(),
+            (_, None) => Ok(None),
+        }
+    }
+
     /// Refuses a log without its first entries, from which no state can be derived.
     pub(super) fn require_from_start(&self) -> Result<()> {
         if self.base.index == LogIndex::ZERO { Ok(()) } else { Err(self.starts_later_error()) }
@@ -304,6 +314,11 @@ impl Source {
     /// Returns the entries from the first through `through`.
     pub(super) fn prefix(&self, through: LogIndex) -> Records {
         self.records(self.base.index, through)
+    }
+
+    pub(super) fn record(&self, index: LogIndex) -> Result<Record> {
+        let record = self.records(index.previous(), index).next();
+        record.unwrap_or_else(|| Err(self.past_head_error(index)))
     }
 
     pub(super) fn position_at(&self, index: LogIndex) -> Result<Position> {

@@ -1,9 +1,10 @@
-//! Keeps the log's history affordable: takes snapshots, uploads entries and snapshots to a bucket,
-//! and trims `log/`.
+//! Keeps the log's history affordable: takes snapshots, uploads entries, snapshots and signed heads to
+//! a bucket, and trims `log/`.
 //!
 //! No write waits for any of this. It has threads of its own, which a closing store leaves behind if
 //! they are stuck in a request. So they hold the store's files only while they use them.
 
+mod heads;
 mod merge;
 mod snapshots;
 pub(crate) mod target;
@@ -23,7 +24,12 @@ use self::{
     snapshots::SnapshotKeeper,
     upload::{Round, Uploaded, Uploader},
 };
-use crate::{engine::Engine, options::Offload, state::closed, workers::Workers};
+use crate::{
+    engine::Engine,
+    options::Offload,
+    state::closed,
+    workers::{Workers, note_outcome},
+};
 
 /// How often the store looks whether a snapshot is due.
 const SNAPSHOT_POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -161,7 +167,7 @@ impl Offloader {
                 tracing::warn!(%index, "an offloaded entry holds a secret, which is not encrypted");
             }
             let has_more = round.as_ref().is_ok_and(|it| it.has_more);
-            note_outcome(&mut self.errors.lock().of_entries, round.map(drop));
+            note_outcome("offloading", &mut self.errors.lock().of_entries, round.map(drop));
             if is_last {
                 return;
             }
@@ -199,7 +205,7 @@ impl Offloader {
                 && Instant::now() >= next_upload
             {
                 let outcome = self.upload_snapshots();
-                note_outcome(&mut self.errors.lock().of_snapshots, outcome);
+                note_outcome("offloading", &mut self.errors.lock().of_snapshots, outcome);
                 next_upload = Instant::now() + settings.interval;
             }
         }
@@ -209,15 +215,4 @@ impl Offloader {
         let Some(uploaded) = self.uploaded.lock().clone() else { return Ok(()) };
         self.keeper.lock().upload(&self.engine, &self.workers, &uploaded)
     }
-}
-
-/// Keeps the error of a background step, and logs only the start and the end of a run of failures.
-fn note_outcome(last_error: &mut Option<Error>, outcome: Result<()>) {
-    let error = outcome.err().filter(|error| *error != closed());
-    match (&*last_error, &error) {
-        (None, Some(error)) => tracing::warn!(%error, "offloading failed, and will be tried again"),
-        (Some(_), None) => tracing::info!("offloading works again"),
-        _ => {}
-    }
-    *last_error = error;
 }

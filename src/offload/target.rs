@@ -12,7 +12,7 @@ use streambook_model::{
     Error, LogIndex, Position, Result, StoreId, TenantName, UnixMs, internal::PositionInternals,
 };
 
-use super::upload::{Uploader, files};
+use super::upload::Uploader;
 use crate::{engine::Engine, options::Options};
 
 /// Refuses, when a store opens, a URL that could never work or that holds another store's history.
@@ -45,14 +45,16 @@ pub(super) fn require_elsewhere(root: &Path, url: &BucketUrl) -> Result<()> {
     url.directory().map_or(Ok(()), |directory| require_outside(root, &directory))
 }
 
-/// Returns the last fork that the store has logged.
-pub(super) fn current_fork(engine: &Engine, url: &BucketUrl) -> Result<ForkName> {
+/// Returns the last fork that the store has logged. `url` is where to look if `offload.json` was lost.
+pub(crate) fn current_fork(engine: &Engine, url: Option<&BucketUrl>) -> Result<ForkName> {
     let image = engine.state.image()?;
     let index = image.view(&TenantName::default(), |view| view.last_fork())?;
-    match image.log().offload_state() {
-        Some(it) if it.fork.0.index == index && index <= it.trimmed.index => Ok(it.fork),
+    match (image.log().offload_state(), url) {
+        (Some(it), _) if it.fork.0.index == index && index <= it.trimmed.index => Ok(it.fork),
         // Only the bucket has the entry, and `offload.json` was lost.
-        None if (1..=image.log().before_first_stored().get()).contains(&index.get()) => {
+        (None, Some(url))
+            if (1..=image.log().before_first_stored().get()).contains(&index.get()) =>
+        {
             ForkName::only_at(index, &engine.options.buckets, url)
         }
         _ => image.position_of(index).map(ForkName),
@@ -68,7 +70,7 @@ impl Uploader {
             return self.log.record().map(|_| true);
         }
         if !self.log.is_recorded_for(engine.state.store_id())? {
-            let state = files(engine)?.log.offload_state().filter(|it| it.url == *self.log.url());
+            let state = engine.files()?.log.offload_state().filter(|it| it.url == *self.log.url());
             if let Some(state) = &state {
                 OffloadedLog::new(&engine.options.buckets, &state.url, state.fork).record()?;
             }
@@ -83,7 +85,7 @@ impl Uploader {
 
     /// A store that comes from another fork in this bucket goes on from the entries that it has there.
     fn new_record(&self, engine: &Engine, state: Option<OffloadState>) -> Result<ForkRecord> {
-        let files = files(engine)?;
+        let files = engine.files()?;
         let index = self.log.fork().0.index;
         let started_at = match index {
             LogIndex::ZERO => UnixMs::default(),
@@ -98,7 +100,7 @@ impl Uploader {
 
     /// Records how far the bucket has got. A new bucket takes over only once it has all that is trimmed.
     pub(super) fn remember(&self, engine: &Engine) -> Result<()> {
-        let files = files(engine)?;
+        let files = engine.files()?;
         let mut trimmed = files.log.trimmed();
         let first = files.log.before_first_stored();
         if self.through.index < first {

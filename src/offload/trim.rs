@@ -3,7 +3,7 @@
 use streambook_log::offload::OffloadState;
 use streambook_model::{Format, LogIndex, Position, Result, internal::require_format};
 
-use super::upload::{ROUND_SEGMENTS_MAX, Uploader, files};
+use super::upload::{ROUND_SEGMENTS_MAX, Uploader};
 use crate::{engine::Engine, failpoint::failpoint};
 
 impl Uploader {
@@ -15,7 +15,7 @@ impl Uploader {
         // An open reads the entries at the witness and after the stored cursors, and must not need the
         // bucket for that.
         engine.flusher.make_durable()?;
-        let files = files(engine)?;
+        let files = engine.files()?;
         failpoint("offload.checked");
         files.log.record_offload(&files.directory, OffloadState { trimmed, ..state })?;
         failpoint("offload.trimmed");

@@ -15,7 +15,10 @@ use streambook_log::{
 };
 use streambook_model::{Entry, Error, LogIndex, Position, Result, internal::EntryInternals};
 
-use super::target::{current_fork, require_elsewhere};
+use super::{
+    heads::HeadUploader,
+    target::{current_fork, require_elsewhere},
+};
 use crate::{
     engine::Engine, failpoint::failpoint, options::Offload, state::image::Files, workers::Workers,
 };
@@ -39,6 +42,7 @@ pub(super) struct Uploader {
     gap: Option<Error>,
     /// The position that this uploader last wrote to the bucket's witness.
     witnessed: Option<Position>,
+    heads: HeadUploader,
     /// The segments through this index will not be merged again, so a round lists only later ones.
     pub(super) settled: LogIndex,
     pub(super) settled_bytes: u64,
@@ -67,10 +71,6 @@ pub(super) struct Uploaded {
     pub(super) bytes: u64,
 }
 
-pub(super) fn files(engine: &Engine) -> Result<Arc<Files>> {
-    Ok(Arc::clone(&engine.state.image()?.files))
-}
-
 impl Uploader {
     /// Returns the uploader in `slot`, after replacing one for another URL or fork.
     pub(super) fn current<'a>(
@@ -78,10 +78,10 @@ impl Uploader {
         engine: &Engine,
         url: &BucketUrl,
     ) -> Result<&'a mut Self> {
-        let fork = current_fork(engine, url)?;
+        let fork = current_fork(engine, Some(url))?;
         slot.take_if(|it| (it.log.url(), it.log.fork()) != (url, fork));
         let (root, state, base) = {
-            let Files { log, directory } = &*files(engine)?;
+            let Files { log, directory, .. } = &*engine.files()?;
             (directory.root().to_owned(), log.offload_state(), log.base())
         };
         if slot.is_none() {
@@ -95,6 +95,7 @@ impl Uploader {
             checked: through.index,
             gap: None,
             witnessed: None,
+            heads: HeadUploader::default(),
             settled: LogIndex::ZERO,
             settled_bytes: 0,
             bytes: None,
@@ -129,6 +130,7 @@ impl Uploader {
             (self.settled, self.settled_bytes) = (LogIndex::ZERO, 0);
             (self.has_record, self.bytes, self.gap) = (false, None, None);
             self.listed_at = Some(Instant::now());
+            self.heads = HeadUploader::default();
         }
         let outcome = self.upload_and_trim(engine, workers, settings, head);
         if let Err(Error::Damaged { .. } | Error::InvalidArgument(_)) = outcome {
@@ -155,6 +157,9 @@ impl Uploader {
             && !workers.is_stopping()
         {
             round.has_more |= self.trim(engine, bytes_max)?;
+        }
+        if self.has_record && engine.is_leader() {
+            self.heads.run(engine, &self.log, self.through.index)?;
         }
         Ok(Round { through: self.through.index, ..round })
     }
@@ -225,7 +230,7 @@ impl Uploader {
     /// Lists the segments that are not settled, and refuses any that contradict the log.
     fn list_own(&self, engine: &Engine, is_leader: bool) -> Result<Vec<Segment>> {
         let segments = self.log.segments(self.settled, LogIndex::new(u64::MAX))?;
-        let files = files(engine)?;
+        let files = engine.files()?;
         let (first, head) = (files.log.before_first_stored(), files.log.head().index);
         for segment in segments.iter().filter(|it| it.through == it.head.index) {
             let is_other = match segment.through {
@@ -305,7 +310,7 @@ impl Uploader {
         let mut uploaded = Vec::new();
         while uploaded.len() < count_max && after.index < through {
             let sealed = {
-                let Files { log, directory } = &*files(engine)?;
+                let Files { log, directory, .. } = &*engine.files()?;
                 self.log.seal(&directory.manifest(), after, log.records(after, through))?
             };
             let segment = self.log.upload(&sealed)?;

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use streambook_log::{Directory, Record, SourceLog};
+use streambook_log::{
+    Directory, Record, SourceLog,
+    tree::{Tree, TreeCache, TreeSource},
+};
 use streambook_model::{
-    Applier, BuiltIn, CursorFault, Error, Key, KeyRange, LogIndex, Position, Result, RowSource,
-    TenantName, UnixMs, Visitor,
+    Applier, BuiltIn, CursorFault, Error, Key, KeyRange, LogIndex, Position, ProgressMonitor,
+    Result, RowSource, TenantName, UnixMs, Visitor,
     internal::{PerBuiltIn, View},
 };
 use streambook_projector::{
@@ -24,10 +27,27 @@ const DELTAS_PER_TIER: usize = 8;
 /// A store's log, and the directory lock that must outlive it.
 pub(crate) struct Files {
     pub(crate) log: SourceLog,
+    tree: TreeCache,
     pub(crate) directory: Directory,
 }
 
 impl Files {
+    pub(crate) fn new(log: SourceLog, directory: Directory) -> Self {
+        Self { log, tree: TreeCache::default(), directory }
+    }
+
+    /// Runs `read` on the Merkle tree, once that has the entries through `index`.
+    pub(crate) fn read_tree<T>(
+        &self,
+        index: LogIndex,
+        progress: &ProgressMonitor,
+        is_cancelled: &dyn Fn() -> bool,
+        read: impl Fn(&Tree) -> Result<T>,
+    ) -> Result<T> {
+        let Self { log, tree, directory } = self;
+        tree.read(TreeSource { log, directory, progress, is_cancelled }, index, read)
+    }
+
     /// Opens the derived state, and catches it up with the log.
     pub(crate) fn recover(&self, options: &Options) -> Result<Recovered> {
         recover(&self.directory, &self.log, &self.snapshots(), options.plan())

@@ -32,6 +32,7 @@ impl Handle {
         // Once this returns, every earlier write has passed its storage work to upkeep.
         let _ = Mutation::empty(&self.engine).run();
         self.upkeep.stop();
+        self.signing.stop();
         let stopped = self.engine.stop();
         self.offloader.stop();
         let witnessed = self.engine.pipeline.pause().close();

@@ -1,12 +1,13 @@
 //! Makes a directory a member of a cluster, and opens it as one.
 
-use std::{io::ErrorKind, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use streambook_log::{
     Access, DataLocation, Directory, Manifest, Membership, SourceLog,
     bucket::Buckets,
     offload::{OffloadState, OffloadedLog},
+    remove_dir_if_present,
 };
 use streambook_model::{Error, ErrorCode, Format, Position, Result, StoreId};
 use streambook_projector::snapshot::Snapshots;
@@ -124,17 +125,13 @@ pub fn found(
     // A restored store logs its fork now, while it can still write by itself.
     Store::open_with(dir, options.clone())?.close()?;
 
-    let Files { log, directory } = &open_files(dir, StoreKind::Single, &options)?;
+    let Files { log, directory, .. } = &open_files(dir, StoreKind::Single, &options)?;
     if directory.manifest().member.is_some() {
         return Err(changed_while_forming(dir));
     }
     // An earlier attempt may have been interrupted.
     let raft_path = directory.raft_path();
-    if let Err(cause) = std::fs::remove_dir_all(&raft_path)
-        && cause.kind() != ErrorKind::NotFound
-    {
-        return Err(Error::io_from(format_args!("remove {}", raft_path.display()), cause));
-    }
+    remove_dir_if_present(&raft_path)?;
     log.append_committed(log.head(), &[], Some(&first_note(&raft_path)?))?;
     let cluster_id = random_id()?;
     directory.add_membership(Membership { cluster_id, node_id })?;

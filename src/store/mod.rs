@@ -6,6 +6,7 @@ mod offload;
 pub(crate) mod open;
 pub(crate) mod rebuild;
 mod reset;
+mod signing;
 pub(crate) mod status;
 mod upgrade;
 mod waits;
@@ -32,6 +33,7 @@ use crate::{
     options::{OpenMode, Options, Reads},
     pipeline::statistics::CommitStatistics,
     projection::CustomProjections,
+    signing::Signing,
     upkeep::{Upkeep, partition_logs::PartitionLogs},
 };
 
@@ -64,6 +66,7 @@ struct Handle {
     engine: Arc<Engine>,
     upkeep: Arc<Upkeep>,
     offloader: Arc<Offloader>,
+    signing: Arc<Signing>,
     projections: CustomProjections,
     kind: StoreKind,
     history: HistoryRows,

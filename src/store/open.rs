@@ -21,6 +21,7 @@ use crate::{
     offload::{Offloader, target::check_at_open},
     options::{OpenMode, Options},
     projection::CustomProjections,
+    signing::Signing,
     state::image::{Files, Image},
     upkeep::{Upkeep, partition_logs::PartitionLogs},
 };
@@ -33,6 +34,9 @@ pub(super) fn open(
     temporary: Option<TempDir>,
 ) -> Result<Store> {
     let _span = tracing::debug_span!("open", root = %root.display()).entered();
+    if let Some(signer) = options.signer.as_ref().filter(|_| !options.is_read_only()) {
+        signer.check_state_dir(Some(root))?;
+    }
     let files = open_files(root, kind, &options)?;
     let known = files.log.offload_state().map(|state| state.url);
     check_at_open(root, files.directory.manifest().store_id, known.as_ref(), &options)?;
@@ -61,7 +65,7 @@ pub(crate) fn open_files(root: &Path, kind: StoreKind, options: &Options) -> Res
         }),
     }?;
     require_fitting_membership(&directory, kind, options)?;
-    Ok(Files { log: SourceLog::open(&directory, &options.buckets)?, directory })
+    Ok(Files::new(SourceLog::open(&directory, &options.buckets)?, directory))
 }
 
 /// A member that wrote by itself would no longer have its cluster's history.
@@ -159,6 +163,7 @@ pub(crate) fn assemble(
     // From here on, dropping the handle stops whatever has been started.
     let handle = Arc::new(Handle {
         offloader: Offloader::new(&engine),
+        signing: Signing::new(&engine),
         engine,
         upkeep,
         projections,
@@ -173,7 +178,7 @@ pub(crate) fn assemble(
 }
 
 fn start(handle: &Handle, files: &Files) -> Result<()> {
-    let Handle { engine, upkeep, offloader, projections, .. } = handle;
+    let Handle { engine, upkeep, offloader, signing, projections, .. } = handle;
     if !engine.options.is_read_only() {
         engine.start()?;
         if engine.replication.is_some() {
@@ -184,6 +189,7 @@ fn start(handle: &Handle, files: &Files) -> Result<()> {
             upkeep.start()?;
         }
         offloader.start()?;
+        signing.start()?;
     }
     projections.start(engine)
 }

@@ -25,7 +25,7 @@ impl Store {
     /// a cluster.
     pub fn reset_data(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let options = options.with_mode(OpenMode::Open);
-        let Files { log, directory } = open_files(dir.as_ref(), StoreKind::Single, &options)?;
+        let Files { log, directory, .. } = open_files(dir.as_ref(), StoreKind::Single, &options)?;
         let head = log.head().index;
         drop(log);
         if directory.manifest().data != DataLocation::Local {

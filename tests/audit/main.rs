@@ -9,9 +9,13 @@ mod invariants;
 mod keys;
 mod past;
 mod payloads;
+mod proofs;
 mod salvage;
 mod seeds;
+mod signing;
 mod support;
 mod tampering;
 mod upgrades;
 mod verify;
+#[path = "../support/wait.rs"]
+mod wait;

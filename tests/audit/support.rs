@@ -10,6 +10,8 @@ use std::{
 use rocksdb::{DB, IteratorMode};
 use streambook::{
     audit::{Audit, FindingCode, Verdict, Verification},
+    internal::PositionInternals,
+    proof::{Signer, SigningKey},
     *,
 };
 use tempfile::TempDir;
@@ -85,6 +87,14 @@ pub fn populate(dir: &Path) {
     catalog.open_partition(&id("md/eth"), 0).wait().unwrap().append(1, "tick").wait().unwrap();
     assert_eq!(store.head().unwrap().index, at(ENTRIES));
     store.close().unwrap();
+}
+
+/// Creates namespaces until the log has `size` entries.
+pub fn grow(store: &Store, size: u64) {
+    let create =
+        |index| store.catalog().create_namespace(format!("grown-{index}").as_str()).submit();
+    let pending = Vec::from_iter((store.head().unwrap().index.get()..size).map(create));
+    pending.into_iter().for_each(|it| drop(it.wait().unwrap()));
 }
 
 pub fn payloads(store: &Store, stream: &str) -> u64 {
@@ -188,6 +198,36 @@ impl Site {
         let family = db.cf_handle(&format!("{projection}@1")).unwrap();
         let rows = db.iterator_cf(&family, IteratorMode::Start).map(Result::unwrap);
         rows.map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
+    /// Returns a signer with a new key, and its directory beside the store.
+    pub fn signer(&self, name: &str) -> Signer {
+        Signer::new(SigningKey::generate("example.com/catalog").unwrap(), self.beside(name))
+    }
+
+    /// Replaces text in the entries with text of the same length, and leaves no trace in the store.
+    pub fn rewrite(&self, old: &str, new: &str) {
+        let mut head = Position::genesis(Store::open_read_only(&self.dir).unwrap().id());
+        let db = self.database("log");
+        for (key, row) in db.iterator(IteratorMode::Start).map(Result::unwrap) {
+            let mut body = row[32..].to_vec();
+            if let Some(start) = body.windows(old.len()).position(|it| it == old.as_bytes()) {
+                body[start..start + old.len()].copy_from_slice(new.as_bytes());
+            }
+            head = head.followed_by(&body);
+            db.put(key, [head.hash.as_bytes(), &body[..]].concat()).unwrap();
+        }
+        fs::write(self.dir.join("witness"), head.to_string()).unwrap();
+        for cache in ["derived", "tree"] {
+            let _ = fs::remove_dir_all(self.dir.join(cache));
+        }
+        let _ = fs::remove_file(self.dir.join("signed-head"));
+    }
+
+    /// Removes the entries after `index`, and leaves no trace in the store.
+    pub fn cut_after(&self, index: u64) {
+        (index + 1..=ENTRIES).for_each(|index| self.edit_entry(index, |_| None));
+        self.rewrite("same", "same");
     }
 
     pub fn remove_derived(&self) {

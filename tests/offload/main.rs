@@ -8,6 +8,7 @@ mod faults;
 mod forks;
 mod kills;
 mod progress;
+mod proofs;
 mod restores;
 mod snapshots;
 mod support;

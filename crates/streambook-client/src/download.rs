@@ -30,8 +30,7 @@ pub(crate) fn archive(transport: &Transport, request: Request, path: &Path) -> R
     if path.symlink_metadata().is_ok() {
         return Err(failed(ErrorKind::AlreadyExists.into()).into());
     }
-    let parent = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut staged = scratch::file_in(parent).map_err(failed)?;
+    let mut staged = scratch::file_beside(path).map_err(failed)?;
     let (head, mut body) = transport.send(request)?.into_parts();
     let exported = response::parse(head.headers.get(EXPORTED).map_or(&[], |it| it.as_bytes()))?;
     while let Some(chunk) = block_on(transport.next_chunk(&mut body, SILENCE_TIMEOUT))? {

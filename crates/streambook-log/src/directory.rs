@@ -8,10 +8,13 @@ use std::{
 
 use parking_lot::Mutex;
 use streambook_model::{Error, Format, ObjectKind, Place, Position, Result};
+use streambook_proof::SignedHead;
 use tempfile::TempDir;
 
 use crate::{
-    files::{create_private_dir, failed_to, read_if_present, remove_if_present},
+    files::{
+        create_private_dir, failed_to, read_if_present, remove_dir_if_present, remove_if_present,
+    },
     lock::{Access, LOCK_FILE, Lock},
     manifest::{
         DataLocation, Fork, MANIFEST_FILE, Manifest, Membership, UNFINISHED_FILE,
@@ -19,9 +22,11 @@ use crate::{
     },
     offload::OffloadState,
     publish::replace_file,
+    signed_head::{read_signed_head, replaces},
 };
 
 const WITNESS_FILE: &str = "witness";
+const SIGNED_HEAD_FILE: &str = "signed-head";
 /// The prefix of the temporary directories that matter only to the writer that made them.
 const STAGING_PREFIX: &str = ".streambook-staging-";
 
@@ -30,6 +35,7 @@ const STAGING_PREFIX: &str = ".streambook-staging-";
 pub struct Directory {
     root: PathBuf,
     manifest: Mutex<Manifest>,
+    writing_signed_head: Mutex<()>,
     access: Access,
     _lock: Lock,
 }
@@ -48,7 +54,12 @@ impl Directory {
             remove_stale_staging(root);
             remove_unfinished_marker(root)?;
         }
-        Ok(Self { root: root.to_owned(), manifest: manifest.into(), access, _lock: lock })
+        Ok(Self::new(root, manifest, access, lock))
+    }
+
+    fn new(root: &Path, manifest: Manifest, access: Access, lock: Lock) -> Self {
+        let (root, manifest) = (root.to_owned(), manifest.into());
+        Self { root, manifest, writing_signed_head: Mutex::default(), access, _lock: lock }
     }
 
     /// Makes a store in a missing or empty directory. `fill` puts the log there, returns the log's
@@ -68,12 +79,7 @@ impl Directory {
         let lock = Lock::acquire(root, Access::ReadWrite, Duration::from_secs(2))?;
         // The check is repeated, because another creation may have held the lock.
         require_vacant(root)?;
-        let mut directory = Self {
-            root: root.to_owned(),
-            manifest: manifest.into(),
-            access: Access::ReadWrite,
-            _lock: lock,
-        };
+        let mut directory = Self::new(root, manifest, Access::ReadWrite, lock);
         directory.clear()?;
         replace_file(&root.join(UNFINISHED_FILE), b"")?;
         let head = match fill(&mut directory) {
@@ -93,14 +99,11 @@ impl Directory {
     fn clear(&self) -> Result<()> {
         remove_if_present(&self.data_witness_path())?;
         remove_if_present(&self.raft_witness_path())?;
+        remove_if_present(&self.root.join(SIGNED_HEAD_FILE))?;
         OffloadState::remove(&self.root)?;
         let databases = [self.log_path(), self.derived_path(), self.data_path(), self.raft_path()];
-        for path in databases.into_iter().chain([self.snapshots_path()]) {
-            if path.exists() {
-                std::fs::remove_dir_all(&path).map_err(failed_to("remove", &path))?;
-            }
-        }
-        Ok(())
+        let caches = [self.snapshots_path(), self.tree_path()];
+        databases.iter().chain(&caches).try_for_each(|path| remove_dir_if_present(path))
     }
 
     /// The path of the store's directory.
@@ -199,6 +202,11 @@ impl Directory {
         self.root.join("snapshots")
     }
 
+    /// Where the Merkle tree is.
+    pub fn tree_path(&self) -> PathBuf {
+        self.root.join("tree")
+    }
+
     /// Where the built-in storage keeps partition logs.
     pub fn data_path(&self) -> PathBuf {
         self.root.join("data")
@@ -251,6 +259,27 @@ impl Directory {
     pub fn write_witness(&self, head: Position) -> Result<()> {
         self.require_writable()?;
         replace_file(&self.root.join(WITNESS_FILE), format!("{head}\n").as_bytes())
+    }
+
+    /// Reads the newest signed head that the store was given, if any.
+    ///
+    /// # Errors
+    /// The file is damaged or unreadable.
+    pub fn signed_head(&self) -> Result<Option<SignedHead>> {
+        read_signed_head(&self.root.join(SIGNED_HEAD_FILE))
+    }
+
+    /// Keeps `new`, unless the store has a later head of the same origin.
+    ///
+    /// # Errors
+    /// The store is read-only, or a file operation failed.
+    pub fn keep_signed_head(&self, new: &SignedHead) -> Result<()> {
+        self.require_writable()?;
+        let _writing = self.writing_signed_head.lock();
+        if self.signed_head().ok().flatten().is_some_and(|kept| !replaces(new, &kept)) {
+            return Ok(());
+        }
+        replace_file(&self.root.join(SIGNED_HEAD_FILE), new.to_string().as_bytes())
     }
 }
 

@@ -110,8 +110,22 @@ pub fn remove_if_present(path: &Path) -> Result<()> {
     }
 }
 
+/// Removes a directory with all that it holds, if there is one.
+///
+/// # Errors
+/// A file operation failed.
+pub fn remove_dir_if_present(path: &Path) -> Result<()> {
+    match std::fs::remove_dir_all(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.map_err(failed_to("remove", path)),
+    }
+}
+
 /// Reads a file, or returns `None` if there is no such file.
-pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+///
+/// # Errors
+/// A file operation failed.
+pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     use io::ErrorKind::{NotADirectory, NotFound};
     match std::fs::read(path) {
         Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => Ok(None),

@@ -28,10 +28,14 @@ pub enum Access {
 /// The lock is held until this is dropped. The operating system also releases it when the process
 /// dies.
 #[derive(Debug)]
-pub(crate) struct Lock(Option<File>);
+pub struct Lock(Option<File>);
 
 impl Lock {
-    pub(crate) fn acquire(root: &Path, access: Access, timeout: Duration) -> Result<Self> {
+    /// Locks the directory `root`, waiting up to `timeout` for its holder to release it.
+    ///
+    /// # Errors
+    /// `locked`, or a file operation failed.
+    pub fn acquire(root: &Path, access: Access, timeout: Duration) -> Result<Self> {
         let path = root.join(LOCK_FILE);
         let writes = access == Access::ReadWrite;
         let opened =

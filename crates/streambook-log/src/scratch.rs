@@ -11,6 +11,8 @@ use std::{
 use streambook_model::{Error, Result};
 use tempfile::{Builder, NamedTempFile, TempDir};
 
+use crate::files::parent_of;
+
 /// Every path that was handed out and may still exist.
 static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
@@ -23,12 +25,12 @@ pub fn directory() -> Result<TempDir> {
         .map_err(|cause| Error::io_from("set up scratch space", cause))
 }
 
-/// Makes a file in `dir`, to be renamed there once it is complete.
+/// Makes a file beside `target`, to be renamed to that once it is complete.
 ///
 /// # Errors
 /// A file operation failed.
-pub fn file_in(dir: &Path) -> io::Result<NamedTempFile> {
-    register(|| Builder::new().prefix(".streambook-partial-").tempfile_in(dir))
+pub fn file_beside(target: &Path) -> io::Result<NamedTempFile> {
+    register(|| Builder::new().prefix(".streambook-partial-").tempfile_in(parent_of(target)))
 }
 
 /// Removes every temporary file and directory, even those in use, and lets no other be made until

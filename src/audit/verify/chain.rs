@@ -9,6 +9,7 @@ use streambook_model::{Activity, ChainHash, Error, LogIndex, Position, Result, U
 use super::{
     repairs,
     report::{Finding, FindingCode, Verification},
+    tree::TreeCheck,
 };
 use crate::audit::source::{Records, Source};
 
@@ -24,6 +25,7 @@ pub(super) struct ChainScan {
     fault: Option<Error>,
     /// The indexes of the positions to compare, each with its hash once the scan has reached it.
     hashes: BTreeMap<LogIndex, Option<ChainHash>>,
+    tree: TreeCheck,
 }
 
 /// How a recorded position compares with the log.
@@ -38,14 +40,22 @@ pub(super) enum Comparison {
 impl ChainScan {
     /// Starts a scan after `start`. Only the positions in `expected` can be [compared](Self::compare)
     /// afterwards.
-    pub(super) fn new(source: &Source, start: Position, expected: &[Position]) -> Self {
+    pub(super) fn new(
+        source: &Source,
+        start: Position,
+        expected: &[Position],
+        mut tree: TreeCheck,
+    ) -> Self {
+        let expected = expected.iter().copied().chain(tree.cursor());
+        tree.start_after(start.index);
         let mut scan = Self {
             records: source.tracked(Activity::Verify, start.index, source.head.index),
             base: start.index,
             last: start,
             committed_at: UnixMs::default(),
             fault: None,
-            hashes: expected.iter().map(|position| (position.index, None)).collect(),
+            hashes: expected.map(|position| (position.index, None)).collect(),
+            tree,
         };
         scan.advance_to(start);
         scan
@@ -58,6 +68,11 @@ impl ChainScan {
         }
     }
 
+    /// Returns whether the scan ended at the log's last entry, and not at damage.
+    pub(super) fn has_reached_the_end(&self) -> bool {
+        self.fault.is_none()
+    }
+
     pub(super) fn compare(&self, position: Position) -> Comparison {
         match self.hashes.get(&position.index).copied().flatten() {
             Some(hash) if hash == position.hash => Comparison::Matches,
@@ -67,7 +82,7 @@ impl ChainScan {
         }
     }
 
-    /// Reports on the chain, the witness and the anchors. The scan must have reached its end.
+    /// Reports on the chain, the witness, the anchors and the tree. The scan must have reached its end.
     pub(super) fn report_findings(
         &mut self,
         source: &Source,
@@ -112,6 +127,7 @@ impl ChainScan {
                 Comparison::OtherHash | Comparison::PastHead => {}
             }
         }
+        self.tree.report_findings(source, self, report);
     }
 
     /// Compares a position with the log, and reports a mismatch under `code`.
@@ -149,6 +165,7 @@ impl Iterator for ChainScan {
         match self.records.next()? {
             Ok(record) => {
                 self.advance_to(record.position());
+                self.tree.push(&record);
                 // The replay reports a header that does not decode.
                 if let Ok(header) = record.header() {
                     self.committed_at = header.committed_at;

@@ -11,6 +11,7 @@ mod repairs;
 mod report;
 mod snapshots;
 mod stored;
+mod tree;
 
 use streambook_model::{Error, LogIndex, Place, Position, ProjectionName, Result};
 use streambook_projector::{Mark, snapshot::HistoryRows};
@@ -22,17 +23,18 @@ use self::{
     databases::{Depth, verify_databases},
     projections::ProjectionCheck,
     stored::StoredProjections,
+    tree::TreeCheck,
 };
 use super::{Audit, origin::Origin, scratch::Scratch, source::Source};
 
 impl Audit {
     /// Checks the chain, the witness and the `anchors`; replays the log in scratch space; compares
     /// every stored row with the replay, each projection at its own cursor; and checks what must
-    /// hold across projections. It also checks the snapshots, what the bucket holds, and the files
-    /// of `data/` and of a member's `raft/`, but reads no payload.
+    /// hold across projections. It also checks the Merkle tree, the snapshots, what the bucket holds, and
+    /// the files of `data/` and of a member's `raft/`, but reads no payload.
     ///
-    /// Whoever can write to a store can also recompute its chain and its witness. Only an anchor
-    /// that was kept elsewhere shows that nothing up to it was rewritten or cut off.
+    /// Whoever can write to a store can also recompute its chain and its witness. Only an anchor or a
+    /// [signed head](Self::with_signed_head) that was kept elsewhere shows that nothing up to it was rewritten or cut off.
     ///
     /// A failure is a finding too, so this returns no error.
     pub fn verify(&self, anchors: &[Position]) -> Verification {
@@ -49,8 +51,8 @@ impl Audit {
     /// anchor.
     ///
     /// It starts at the last snapshot before that and before the other `anchors`, and takes what lies
-    /// before on trust. [`Verification::resumed_after`] says where. Without such a snapshot, it is a
-    /// full verification.
+    /// before on trust. [`Verification::resumed_after`] says where. Without such a snapshot, or with a
+    /// signed head, it is a full verification.
     pub fn verify_from(&self, verified: Position, anchors: &[Position]) -> Verification {
         self.verify_to_depth(
             Depth::Structure,
@@ -71,7 +73,7 @@ impl Audit {
         {
             match past.with_history() {
                 Ok(whole) => {
-                    let audit = whole.audit().with_options(self.options.clone());
+                    let audit = Self { origin: Origin::Running(whole), ..self.clone() };
                     return audit.verify_to_depth(depth, anchors, verified);
                 }
                 Err(fault) => report.add(replay_failure(&fault)),
@@ -129,6 +131,7 @@ impl Audit {
         let mut row_report = Verification::default();
         let witness = source.witness();
         let stored = StoredProjections::open(&self.origin, &self.options, source, &mut row_report);
+        let tree = TreeCheck::open(self, source);
         // The head is read last, so that in a running store no witness or cursor is ahead of it.
         if let Some(head) = source.files().map(|files| files.log.head()) {
             source.head = head;
@@ -137,7 +140,9 @@ impl Audit {
         let cursors = serving.iter().map(|(_, mark)| mark.cursor);
         let expected: Vec<_> =
             anchors.iter().copied().chain(witness.clone().ok()).chain(cursors).collect();
-        // Every position that is to be compared must lie at or after the start.
+        // Every position that is to be compared must lie at or after the start, and the root of a
+        // signed head depends on every entry.
+        let verified = verified.filter(|_| self.signed_heads.is_empty());
         let latest_start =
             expected.iter().map(|it| it.index).fold(verified.unwrap_or_default(), Ord::min);
         let scratch = (source.base.index == LogIndex::ZERO)
@@ -152,7 +157,7 @@ impl Audit {
             );
             report.add_unchecked("earlier entries", why);
         }
-        let mut scan = ChainScan::new(source, start, &expected);
+        let mut scan = ChainScan::new(source, start, &expected, tree);
 
         let replayed = match scratch {
             Some(scratch) => scratch.and_then(|scratch| {

@@ -20,3 +20,7 @@ pub(super) const DELETE_SNAPSHOT: &str = "delete the file that is named, since a
 pub(super) const OFFLOAD_AGAIN: &str =
     "delete the segment, if one is named, and offload again before those entries are trimmed";
 pub(super) const REPLACE_SEGMENT: &str = "put the segment back from a copy or an earlier version of the bucket; otherwise salvage into a new store, with a backup or archives that hold those entries";
+pub(super) const CHECK_SIGNED_HEAD: &str = "keep the head as evidence: if it is of this store, entries were lost or rewritten, so find a backup or an archive that it fits";
+pub(super) const CHECK_KEY: &str =
+    "check that the verifier key is the signer's; if it is, do not trust this head";
+pub(super) const DELETE_TREE: &str = "if nothing is wrong with the log, delete tree/, or the signed head that is named, while the store is closed: both are made again";

@@ -62,9 +62,12 @@ pub struct Verification {
     /// How far the store's witness, or an archive's header, says that the log reached. Had entries
     /// after this been cut off, only an anchor would show it.
     pub witnessed_through: LogIndex,
-    /// The highest anchor that the log was found to hold.
+    /// The highest anchor or signed head that the log was found to hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub anchored_through: Option<LogIndex>,
+    /// The last entry of the saved Merkle tree, if there is one and it is sound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree_through: Option<LogIndex>,
     /// If the verification went on from an earlier one, the entry after which it began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resumed_after: Option<LogIndex>,
@@ -173,13 +176,19 @@ pub enum FindingCode {
     SnapshotDamaged,
     /// The bucket has lost entries that `log/` still has.
     SegmentDamaged,
+    /// The saved Merkle tree is not that of the log, or the signed head beside the log is unreadable.
+    TreeDamaged,
+    /// The log ends before a signed head, or has another root there.
+    SignedHeadMismatch,
+    /// A head that was given has no valid signature by the key that was given.
+    BadSignature,
 }
 
 /// Something that a verdict does not cover. Its JSON form is just `what`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Unchecked {
-    /// A projection's name, `replay` or `earlier entries`.
+    /// A projection's name, `replay`, `tree` or `earlier entries`.
     pub what: String,
     /// The reason.
     pub why: String,
@@ -244,6 +253,9 @@ impl FindingCode {
             Self::PayloadsLost => repairs::TRIM,
             Self::RaftDamaged => repairs::REFILL_MEMBER,
             Self::AnchorMismatch => repairs::CHECK_ANCHOR,
+            Self::SignedHeadMismatch => repairs::CHECK_SIGNED_HEAD,
+            Self::BadSignature => repairs::CHECK_KEY,
+            Self::TreeDamaged => repairs::DELETE_TREE,
             Self::RowChanged
             | Self::RowMissing
             | Self::RowUnexpected

@@ -19,6 +19,9 @@ pub struct DiskUsage {
     /// The snapshots of the projections.
     #[serde(default)]
     pub snapshots: u64,
+    /// The Merkle tree.
+    #[serde(default)]
+    pub tree: u64,
 }
 
 impl DiskUsage {
@@ -29,6 +32,7 @@ impl DiskUsage {
             data: bytes_in(&directory.data_path()),
             raft: bytes_in(&directory.raft_path()),
             snapshots: bytes_in(&directory.snapshots_path()),
+            tree: bytes_in(&directory.tree_path()),
         }
     }
 }

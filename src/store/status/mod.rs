@@ -7,6 +7,7 @@ pub(crate) mod faults;
 pub(crate) mod lag;
 pub(crate) mod offload;
 pub(crate) mod projections;
+pub(crate) mod signing;
 
 use serde::{Deserialize, Serialize};
 use streambook_model::{BuiltIn, Format, Position, Result, StoreId, TenantName};
@@ -17,6 +18,7 @@ use self::{
     faults::Faults,
     offload::OffloadStatus,
     projections::{ProjectionStatus, ProjectionStatusReader},
+    signing::SigningStatus,
 };
 use super::StoreInternals;
 use crate::{audit::LoggedFork, catalog::Catalog, store::Store};
@@ -57,6 +59,9 @@ pub struct Status {
     /// How far offloading has got, if the store offloads or ever has.
     #[serde(default)]
     pub offload: Option<OffloadStatus>,
+    /// How far signing has got, if the store has a signer or a signed head.
+    #[serde(default)]
+    pub signing: Option<SigningStatus>,
     /// Every projection. Each spans all tenants, and so is for the operator's eyes.
     pub projections: Vec<ProjectionStatus>,
     /// The consumers of every tenant. [`Catalog::consumer_status`] gives a tenant's own.
@@ -131,6 +136,7 @@ impl Store {
             pending_fork,
             disk: DiskUsage::of(&image.files.directory),
             offload: OffloadStatus::of(self, &image)?,
+            signing: SigningStatus::of(self, &image),
             projections,
             consumers,
         })

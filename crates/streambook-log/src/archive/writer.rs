@@ -11,12 +11,7 @@ use super::{
     block::{BLOCK_BYTES, Seal, seal_block},
     header::ArchiveHeader,
 };
-use crate::{
-    files::{failed_to, parent_of},
-    publish::persist_new,
-    record::Record,
-    scratch,
-};
+use crate::{files::failed_to, publish::persist_new, record::Record, scratch};
 
 /// Writes `records`, which run from the header's base to its head, to a new file that only its
 /// owner can read. Returns the file's size.
@@ -34,7 +29,7 @@ pub fn write_archive(
         return Err(taken());
     }
     let failed = failed_to("write", path);
-    let mut staged = scratch::file_in(parent_of(path)).map_err(&failed)?;
+    let mut staged = scratch::file_beside(path).map_err(&failed)?;
     encode_archive(&mut staged, header, records, &failed)?;
     let file = persist_new(staged, path, |cause| match cause.kind() {
         io::ErrorKind::AlreadyExists => taken(),

@@ -36,7 +36,7 @@ impl Bucket for DirectoryBucket {
         if !directory.is_dir() {
             create_private_dir(directory)?;
         }
-        let mut staged = scratch::file_in(directory)?;
+        let mut staged = scratch::file_beside(&path)?;
         staged.write_all(&bytes)?;
         staged.as_file().sync_all()?;
         Ok(rename_into_place(staged.path(), &path, failed_to("write", &path))?)

@@ -1,0 +1,39 @@
+//! How far signing has got.
+
+use serde::{Deserialize, Serialize};
+use streambook_model::LogIndex;
+use streambook_proof::VerifierKey;
+
+use crate::{state::image::Image, store::Store};
+
+/// The newest signed head that a store has, and who signs the next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct SigningStatus {
+    /// The key of this process's signer, if it has one.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Option<String>))]
+    pub verifier_key: Option<VerifierKey>,
+    /// The last entry of that head. In a cluster, only the leader's is kept up to date.
+    pub through: LogIndex,
+    /// Why the last attempt of this process failed, or why the head is unreadable.
+    pub error: Option<String>,
+}
+
+impl SigningStatus {
+    /// Returns `None` for a store that has neither a signer nor a signed head.
+    pub(super) fn of(store: &Store, image: &Image) -> Option<Self> {
+        let options = &store.engine().options;
+        let signer = options.signer.as_ref().filter(|_| !options.is_read_only());
+        let kept = image.files.directory.signed_head();
+        if store.is_past() || (signer.is_none() && kept == Ok(None)) {
+            return None;
+        }
+        let size = kept.iter().flatten().map(|it| it.unverified().size).next();
+        Some(Self {
+            verifier_key: signer.map(|it| it.verifier_key().clone()),
+            through: size.unwrap_or_default(),
+            error: store.handle.signing.error().or(kept.err()).map(|it| it.to_string()),
+        })
+    }
+}
