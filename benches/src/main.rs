@@ -12,6 +12,7 @@ mod peers;
 mod plan;
 mod presence;
 mod process;
+mod proofs;
 mod reads;
 mod replay;
 mod report;
@@ -22,6 +23,7 @@ mod servers;
 mod streams;
 mod sweep;
 mod tables;
+mod updates;
 mod uptime;
 mod watches;
 mod workload;
@@ -36,7 +38,7 @@ use self::contest::Table;
 type Result<T = ()> = std::result::Result<T, streambook::BoxError>;
 
 /// These take minutes for each turn, so they run only when named.
-const SLOW: [&str; 5] = ["offload", "scale", "sweep", "tables", "uptime"];
+const SLOW: [&str; 6] = ["offload", "proofs", "scale", "sweep", "tables", "uptime"];
 
 /// Measures Streambook beside its peers, and prints Markdown tables.
 ///
@@ -45,7 +47,7 @@ const SLOW: [&str; 5] = ["offload", "scale", "sweep", "tables", "uptime"];
 #[derive(Parser)]
 #[command(bin_name = "./x bench", after_help = list_tables())]
 struct Arguments {
-    /// The tables to measure, by the start of their names [default: all but offload, scale, sweep, tables and uptime]
+    /// The tables to measure, by the start of their names [default: all but offload, proofs, scale, sweep, tables and uptime]
     tables: Vec<String>,
     /// Only the contestants whose names contain this, such as Streambook
     #[arg(long, value_name = "TEXT")]
@@ -83,6 +85,7 @@ fn tables() -> impl Iterator<Item = Table> {
         appends::tables,
         plan::tables,
         offload::tables,
+        proofs::tables,
         scale::tables,
         sweep::tables,
         tables::tables,

@@ -159,3 +159,8 @@ pub fn percentiles_ms<const N: usize>(times: &mut [Duration], percents: [usize; 
     times.sort_unstable();
     percents.map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e3)
 }
+
+pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
+    let started = Instant::now();
+    Ok((work()?, started.elapsed()))
+}

@@ -1,14 +1,9 @@
 //! A long log over a catalog of constant size, offloaded to a directory and trimmed.
 
-use std::{
-    iter::repeat_with,
-    path::Path,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::{Duration, Instant},
-};
+use std::{path::Path, time::Duration};
 
 use streambook::{
-    Catalog, LogIndex, Mutation, Offload, Options, Store, StreamMetadata,
+    LogIndex, Offload, Options, Store,
     audit::{Audit, Moment},
     bucket::BucketUrl,
 };
@@ -16,11 +11,12 @@ use streambook::{
 use crate::{
     Result,
     contest::{Contestant, Fixture, Table, Turn},
-    measure::{REST, Sample, Work, percentiles_ms},
+    measure::{REST, percentiles_ms, timed},
     process::peak_mb,
     report::{Figures, figures},
     streams::{new_stream, stream_id},
-    workload::{WRITERS, create_all, pipeline},
+    updates::Updates,
+    workload::{create_all, pipeline},
 };
 
 const KEEP_LOCAL_BYTES: u64 = 256 * 1024 * 1024;
@@ -68,31 +64,6 @@ fn open(dir: &Path, offloads: bool) -> Result<Store> {
     Ok(Store::open_with(dir.join("store"), options)?)
 }
 
-/// Replaces the properties of a random stream. Each revision is higher, so each call logs an entry.
-struct Updates {
-    catalog: Catalog,
-    streams: u64,
-    revision: AtomicU64,
-}
-
-impl Updates {
-    fn new(store: &Store, size: u64) -> Result<Self> {
-        let revision = store.head()?.index.get().into();
-        Ok(Self { catalog: store.catalog(), streams: size / 10, revision })
-    }
-
-    fn next(&self) -> Mutation<std::sync::Arc<StreamMetadata>> {
-        let revision = self.revision.fetch_add(1, Relaxed);
-        let tier = format!("tier-{}", fastrand::u32(..1000));
-        let id = stream_id(fastrand::u64(..self.streams));
-        self.catalog.replace_stream_properties(
-            &id,
-            [("owner", "ingest"), ("tier", &tier)],
-            revision,
-        )
-    }
-}
-
 /// Logs ten times `size` entries over a tenth of `size` streams, and returns the peaks that it saw.
 fn fill(store: &Store, size: u64) -> Result<Figures> {
     create_all(&store.catalog(), (0..size / 10).map(new_stream))?;
@@ -121,15 +92,7 @@ fn update(turn: &Turn, offloads: bool, is_pipelined: bool) -> Result<Figures> {
         store.offload(&settings(&turn.dir)?)?;
     }
     let updates = Updates::new(&store, turn.size)?;
-    let sample = Sample::timed(turn, |duration| {
-        let end = Instant::now() + duration;
-        let until_end = repeat_with(|| updates.next()).take_while(|_| Instant::now() < end);
-        let one = || Ok(updates.next().run().map(drop)?);
-        match is_pipelined {
-            true => Work::in_bulk(|| pipeline(until_end)),
-            false => Work::on_threads(WRITERS, |_| Work::repeat(duration, one)),
-        }
-    })?;
+    let sample = updates.time(turn, is_pipelined)?;
     sample.then_idle(REST)?.then_close(|| Ok(store.close()?))?.figures()
 }
 
@@ -168,11 +131,6 @@ fn history(turn: &Turn) -> Result<Figures> {
         ("Peak MB", peak_mb()?),
     ]));
     Ok(all)
-}
-
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
-    let started = Instant::now();
-    Ok((work()?, started.elapsed()))
 }
 
 fn mib(bytes: u64) -> f64 {
