@@ -243,6 +243,20 @@ tests:
       - {alertname: StreambookOffloadFailing, eval_time: 20m, exp_alerts: []}
       - {alertname: StreambookOffloadBehind, eval_time: 20m, exp_alerts: []}
 
+  - name: a server refuses to sign
+    interval: 1m
+    input_series:
+      - series: streambook_signing_failing{job="streambook", instance="a"}
+        values: 0x4 1x10
+    alert_rule_test:
+      - {alertname: StreambookSigningFailing, eval_time: 9m, exp_alerts: []}
+      - alertname: StreambookSigningFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: streambook}
+            exp_annotations:
+              summary: streambook cannot sign its head, and its log may have been put back
+
   - name: writes stop on one server, and the clock of another is behind
     interval: 1m
     input_series:

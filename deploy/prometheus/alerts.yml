@@ -103,6 +103,15 @@ groups:
 
   - name: streambook-servers
     rules:
+      - alert: StreambookSigningFailing
+        expr: max by (job) (streambook_signing_failing) > 0
+        for: 5m
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.job }} cannot sign its head, and its log may have been put back"
+
       - alert: StreambookWritesStopped
         expr: streambook_writes_stopped == 1
         for: 1m

@@ -40,12 +40,17 @@ impl Status {
         out.say(format!("Store  {}", status.store_id))?;
         out.say(format!("Head   {}", status.head))?;
         out.say(format!("Format {}", status.format))?;
-        let DiskUsage { log, derived, data, raft, snapshots, .. } = status.disk;
+        let DiskUsage { log, derived, data, raft, snapshots, tree, .. } = status.disk;
         out.say(format!(
-            "Bytes  log {log}, derived {derived}, data {data}, raft {raft}, snapshots {snapshots}"
+            "Bytes  log {log}, derived {derived}, data {data}, raft {raft}, snapshots {snapshots}, \
+             tree {tree}"
         ))?;
         if let Some(offload) = &status.offload {
             print_offload(out, offload)?;
+        }
+        if let Some(signing) = &status.signing {
+            out.say(format!("Signed through {}", signing.through))?;
+            signing.error.iter().try_for_each(|it| out.say(format!("Signing is failing: {it}")))?;
         }
         if let Some(cause) = &status.writes_stopped
             && status.writes_stopped != status.data_stopped

@@ -19,6 +19,7 @@ mod location;
 mod manual;
 mod output;
 mod parse;
+mod proof;
 mod serve;
 mod signals;
 mod usage;

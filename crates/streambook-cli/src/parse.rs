@@ -8,7 +8,7 @@ use streambook::{
     Clock, Error, LogIndex, Properties, Result, SystemClock, UnixMs, audit::Moment,
     internal::check_limit, limits::WAIT_MAX,
 };
-use streambook_text::{parse_duration, parse_time};
+use streambook_text::{decode_reader, parse_duration, parse_time};
 
 use crate::failure::Failure;
 
@@ -63,4 +63,12 @@ pub fn file(path: &Path, bytes_max: usize) -> Result<Vec<u8>, Failure> {
     outcome.map_err(|cause| Failure::usage(format!("{name}: cannot be read: {cause}")))?;
     check_limit(&format!("bytes in {name}"), bytes.len(), bytes_max).map_err(Failure::input)?;
     Ok(bytes)
+}
+
+/// Reads a [`file()`] of UTF-8, or of UTF-16 with a byte order mark.
+pub fn text_file(path: &Path, bytes_max: usize) -> Result<String, Failure> {
+    let mut text = String::new();
+    let decoded = decode_reader(&file(path, bytes_max)?[..]).read_to_string(&mut text);
+    decoded.map_err(|_| Failure::usage(format!("{}: it is not UTF-8 text", path.display())))?;
+    Ok(text)
 }

@@ -1,4 +1,4 @@
-//! `log`: its head, its entries, and its archives.
+//! `log`: its head, its entries, its archives and its proofs.
 
 use std::{path::PathBuf, str::FromStr};
 
@@ -14,7 +14,7 @@ use crate::{
     context::Context,
     failure::{Exit, Outcome, with_recovery_hint},
     output::human,
-    parse,
+    parse, proof,
 };
 
 /// A table names this many of an entry's events. `--json` has them all.
@@ -34,6 +34,14 @@ pub enum Command {
     Import(copies::Import),
     /// Copy the sound part of a damaged store to a new one
     Salvage(copies::Salvage),
+    /// Make a key to sign heads with, and print its verifier key
+    Keygen(proof::sign::Keygen),
+    /// Sign the head of the log's Merkle tree
+    Sign(proof::sign::Sign),
+    /// Prove that an entry is in a signed history, or that one head extends another
+    Prove(proof::prove::Prove),
+    /// Check that the newest signed head extends the last one kept, and exit 1 if it does not
+    Monitor(proof::monitor::Monitor),
 }
 
 impl Command {
@@ -48,6 +56,10 @@ impl Command {
             Self::Export(command) => command.run(context),
             Self::Import(command) => command.run(context),
             Self::Salvage(command) => command.run(context),
+            Self::Keygen(command) => command.run(context),
+            Self::Sign(command) => command.run(context),
+            Self::Prove(command) => command.run(context),
+            Self::Monitor(command) => command.run(context),
         }
     }
 }

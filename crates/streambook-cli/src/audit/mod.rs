@@ -18,7 +18,7 @@ pub enum Command {
     Replay(verify::Replay),
     /// Show which records differ between two indexes or times
     Diff(changes::Diff),
-    /// Read, offload, export, import or salvage the log
+    /// Read, sign, prove, offload, export, import or salvage the log
     #[command(subcommand)]
     Log(log::Command),
     /// Copy the log and the payloads to a new directory

@@ -1,9 +1,6 @@
 //! `verify` and `replay`.
 
-use std::{
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use streambook::{
@@ -12,7 +9,6 @@ use streambook::{
     internal::replace_file,
 };
 use streambook_operations::{self as operations, Verified};
-use streambook_text::decode_reader;
 
 use super::copies::note_caveats;
 use crate::{
@@ -20,6 +16,7 @@ use crate::{
     failure::{Exit, Failure, Outcome, Result, with_recovery_hint},
     output::Output,
     parse,
+    proof::{check, files},
 };
 
 const ANCHOR_FILE_BYTES_MAX: usize = 4096;
@@ -38,21 +35,51 @@ pub struct Verify {
     /// Verify every member of this store's cluster, and compare them at one index
     #[arg(long)]
     cluster: bool,
+    /// Also check that the log still holds the history of this head, as `log sign` wrote it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["cluster", "resume"])]
+    signed_head: Option<PathBuf>,
+    /// Check only this proof, with no store, and print what it proves
+    #[arg(long, value_name = "FILE")]
+    #[arg(conflicts_with_all = ["anchors", "payloads", "resume", "cluster", "signed_head"])]
+    proof: Option<PathBuf>,
+    /// The earlier head, for a proof that `log prove --since` wrote
+    #[arg(long, value_name = "OLD_HEAD", requires = "proof")]
+    #[arg(conflicts_with_all = ["anchors", "payloads", "resume", "cluster", "signed_head"])]
+    since: Option<PathBuf>,
+    /// The key that must have signed the head or the proof, as `log keygen` printed it
+    #[arg(long, value_name = "KEY")]
+    verifier_key: Option<String>,
 }
 
 impl Verify {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         context.globals.viewpoint.refuse_past("verify")?;
+        let out = context.out;
+        let key = || files::verifier_key(self.verifier_key.as_deref());
+        match (&self.proof, &self.since) {
+            (Some(proof), None) => return check::check_entry(out, proof, &key()?),
+            (Some(proof), Some(old)) => return check::check_consistency(out, proof, old, &key()?),
+            (None, _) if self.verifier_key.is_some() && self.signed_head.is_none() => {
+                return Err(Failure::usage("--verifier-key needs --signed-head or --proof"));
+            }
+            (None, _) => {}
+        }
         if self.cluster {
             return crate::cluster::Command::Verify { anchors: self.anchors }.run(context);
         }
         let anchors = self.anchors.iter().map(ToString::to_string).collect();
-        let out = context.out;
+        let signed_head = self.signed_head.as_deref().map(files::read).transpose()?;
+        let verifier_key = signed_head.is_some().then(key).transpose()?;
         let resume_from =
             self.resume.as_deref().filter(|it| it.exists()).map(read_anchor).transpose()?;
-        let Verified { mut report, not_checked_because } = context
-            .log_with(|audit| note_pending_fork(out, audit))?
-            .run(operations::Verify { anchors, payloads: self.payloads, resume_from })?;
+        let Verified { mut report, not_checked_because } =
+            context.log_with(|audit| note_pending_fork(out, audit))?.run(operations::Verify {
+                anchors,
+                payloads: self.payloads,
+                resume_from,
+                signed_head,
+                verifier_key,
+            })?;
         for (unchecked, why) in report.not_checked.iter_mut().zip(not_checked_because) {
             unchecked.why = why;
         }
@@ -65,10 +92,7 @@ impl Verify {
 }
 
 fn read_anchor(file: &Path) -> Result<String> {
-    let bytes = parse::file(file, ANCHOR_FILE_BYTES_MAX)?;
-    let mut text = String::new();
-    let anchor =
-        decode_reader(&bytes[..]).read_to_string(&mut text).ok().and_then(|_| text.parse().ok());
+    let anchor = parse::text_file(file, ANCHOR_FILE_BYTES_MAX)?.parse().ok();
     anchor.as_ref().map(Position::to_string).ok_or_else(|| {
         let file = file.display();
         Failure::usage(format!(
@@ -102,9 +126,12 @@ fn print_verification(out: &Output, report: &Verification) -> Result<()> {
         out.say(match report.anchored_through {
             Some(index) => format!("Anchored   through {index}"),
             None => {
-                "Anchored   no: only --anchor can show that the log was not rewritten".to_owned()
+                "Anchored   no: only --anchor or --signed-head can show that the log was not rewritten".to_owned()
             }
         })?;
+    }
+    if let Some(index) = report.tree_through {
+        out.say(format!("Tree       sound through {index}"))?;
     }
     if let Some(index) = report.resumed_after {
         out.say(format!("Resumed    after index {index}"))?;

@@ -1,7 +1,7 @@
 //! The store behind `serve`: how it is opened, routed and closed.
 
 use std::{
-    path::{self, Path},
+    path::{self, Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -20,6 +20,8 @@ use crate::{
     context::{Context, is_store},
     failure::Result,
     location::Location,
+    parse,
+    proof::sign::open_signer,
 };
 
 /// The part of `--memory-mib` that goes to the log, the payloads and the program itself.
@@ -45,6 +47,15 @@ pub struct NodeFlags {
     /// The fewest entries between two snapshots, or 0 for none [default: 50000]
     #[arg(long, value_name = "N")]
     snapshot_interval: Option<u64>,
+    /// Sign the log's heads with this key, as `log keygen` wrote it. Give every member the same
+    #[arg(long, value_name = "KEYFILE")]
+    signing_key: Option<PathBuf>,
+    /// Where the signer remembers its last heads, outside the store [default: KEYFILE.state]
+    #[arg(long, value_name = "DIR", requires = "signing_key")]
+    signer_state: Option<PathBuf>,
+    /// How often to sign a new head [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = parse::period, requires = "signing_key")]
+    sign_interval: Option<Duration>,
     #[command(flatten)]
     member: MemberFlags,
 }
@@ -88,6 +99,10 @@ impl NodeFlags {
         if let Some(entries) = self.snapshot_interval {
             options.snapshot_interval = Some(entries).filter(|&it| it > 0);
         }
+        if let Some(key_file) = &self.signing_key {
+            options.signer = Some(open_signer(context, key_file, self.signer_state)?);
+        }
+        options.sign_interval = self.sign_interval.unwrap_or(options.sign_interval);
         // A line of progress would garble the server's log. Its clients ask for their own.
         options.progress = ProgressMonitor::default();
         let is_new = !is_store(dir);

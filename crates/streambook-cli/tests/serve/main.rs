@@ -8,6 +8,7 @@ mod load;
 mod observer;
 mod pager;
 mod process;
+mod proofs;
 mod resources;
 mod server_process;
 #[cfg(target_os = "linux")]

@@ -7,6 +7,7 @@ use streambook::{
     Actor, ChainHash, Error, Family, LogIndex, Offload, Offloaded, Position, Progress, UnixMs,
     audit::{Change, Copied, EntryFilter, LoggedEntry, Moment, Replayed, Verification},
     internal::{AuditInternals, check_limit},
+    proof::{SignedHead, VerifierKey},
 };
 
 use super::{prelude::*, visibility::is_event_visible};
@@ -163,6 +164,14 @@ pub struct Verify {
     /// Go on from this `INDEX:HASH`, the head of an earlier verification that was `ok`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume_from: Option<String>,
+    /// Also check that the log holds the history of this signed head, given as text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub signed_head: Option<SignedHead>,
+    /// The key that must have signed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub verifier_key: Option<VerifierKey>,
 }
 
 impl Routed for Verify {
@@ -175,7 +184,11 @@ impl Operation for Verify {
     fn run(self, session: &Session) -> Result<Self::Output> {
         let anchors = parse_anchors(&self.anchors)?;
         let _permit = session.replay_permit()?;
-        let log = session.whole_log();
+        let log = match (self.signed_head, self.verifier_key) {
+            (Some(head), Some(key)) => session.whole_log().with_signed_head(head, key),
+            (None, None) => session.whole_log(),
+            _ => return Err(invalid_argument("give `signed_head` and `verifier_key` together")),
+        };
         let report = match (self.resume_from, self.payloads) {
             (None, false) => log.verify(&anchors),
             (None, true) => log.verify_with_payloads(&anchors),

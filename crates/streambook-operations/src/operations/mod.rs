@@ -24,6 +24,7 @@ mod partitions;
 mod policies;
 mod prelude;
 mod presence;
+mod proofs;
 mod search;
 mod silences;
 mod status;
@@ -39,6 +40,6 @@ pub use self::cluster::*;
 pub use self::{
     audit::*, batch::*, browse::*, calendars::*, check::*, consume::*, consumers::*,
     diagnostics::*, documents::*, entries::*, export::*, history::*, kv::*, namespaces::*,
-    partitions::*, policies::*, presence::*, search::*, silences::*, status::*, streams::*,
-    tables::*, tenants::*, visibility::is_follower_visible, watch::*,
+    partitions::*, policies::*, presence::*, proofs::*, search::*, silences::*, status::*,
+    streams::*, tables::*, tenants::*, visibility::is_follower_visible, watch::*,
 };

@@ -61,7 +61,8 @@ fn withhold_causes(status: &mut Status) {
         WITHHELD.clone_into(&mut offload.url);
         &mut offload.error
     });
-    for cause in of_projections.chain(of_store).chain(of_offload).flatten() {
+    let of_signing = status.signing.iter_mut().map(|signing| &mut signing.error);
+    for cause in of_projections.chain(of_store).chain(of_offload).chain(of_signing).flatten() {
         WITHHELD.clone_into(cause);
     }
 }

@@ -16,6 +16,13 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::operation::<operations::Backup>(),
         Endpoint::operation::<operations::OffloadLog>(),
         Endpoint::operation::<operations::GetProgress>(),
+        // Signed heads and proofs.
+        Endpoint::operation::<operations::GetTreeHead>(),
+        Endpoint::operation::<operations::GetConsistencyPath>(),
+        Endpoint::operation::<operations::GetSignedHead>(),
+        Endpoint::operation::<operations::KeepSignedHead>(),
+        Endpoint::operation::<operations::ProveEntry>(),
+        Endpoint::operation::<operations::ProveConsistency>(),
         // Batches.
         #[cfg(feature = "batch")]
         Endpoint::bidi_stream::<operations::Batch>(),

@@ -35,6 +35,8 @@ const DISK: Metric = ("disk_bytes", "The size of each part of the store");
 const OFFLOAD_LAG: Metric = ("offload_lag_entries", "Entries that the bucket lacks");
 const OFFLOAD_AGE: Metric = ("offload_lag_seconds", "The age of the first of them");
 const OFFLOAD_FAILING: Metric = ("offload_failing", "1 if the last attempt to offload failed");
+const SIGNED: Metric = ("signed_index", "The last entry of the newest signed head");
+const SIGNING_FAILING: Metric = ("signing_failing", "1 if the last attempt to sign a head failed");
 const PROJECTION_LAG: Metric = ("projection_lag_entries", "Entries that it has yet to apply");
 const PROJECTION_AGE: Metric = ("projection_lag_seconds", "The age of the first of them");
 const PROJECTION_STOPPED: Metric = ("projection_stopped", "1 if it cannot get past an entry");
@@ -65,13 +67,14 @@ impl Readings {
         readings.gauges.set(DATA_STOPPED, [], status.data_stopped.is_some().into());
         readings.gauges.set(DATA_DAMAGED, [], status.data_damage.is_some().into());
         readings.gauges.set(CLOCK_SKEW, [], status.clock_skew_ms as f64 / 1e3);
-        let DiskUsage { log, derived, data, raft, snapshots, .. } = status.disk;
+        let DiskUsage { log, derived, data, raft, snapshots, tree, .. } = status.disk;
         let parts = [
             ("log", log),
             ("derived", derived),
             ("data", data),
             ("raft", raft),
             ("snapshots", snapshots),
+            ("tree", tree),
         ];
         for (part, bytes) in parts {
             readings.gauges.set(DISK, [("part", part)], bytes as f64);
@@ -80,6 +83,10 @@ impl Readings {
             readings.gauges.set(OFFLOAD_LAG, [], offload.lag as f64);
             readings.gauges.set(OFFLOAD_AGE, [], offload.lag_ms as f64 / 1e3);
             readings.gauges.set(OFFLOAD_FAILING, [], offload.error.is_some().into());
+        }
+        if let Some(signing) = &status.signing {
+            readings.gauges.set(SIGNED, [], signing.through.get() as f64);
+            readings.gauges.set(SIGNING_FAILING, [], signing.error.is_some().into());
         }
         for projection in &status.projections {
             let name = [("projection", projection.name.as_str())];

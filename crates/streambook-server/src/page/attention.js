@@ -118,6 +118,7 @@ function storeFindings(status) {
     status.data_stopped && "the partition logs have stopped",
     status.clock_skew_ms > CLOCK_SKEW_MAX_MS && "the log is ahead of the clock",
     ...stopped.map(({ name, applied }) => ["projection ", text(name), ` stopped at entry ${number(applied + 1)}`]),
+    status.signing?.error && "signing fails",
     offload?.error && "offloading fails",
     offload?.running && !offload.error && offload.lag_ms > OFFLOAD_LAG_MAX_MS && "offloading is behind",
   ];

@@ -125,6 +125,7 @@
  * @property {string | null} data_stopped
  * @property {string | null} data_damage
  * @property {Offload | null} offload
+ * @property {{ error: string | null } | null} signing
  * @property {Consumer[]} consumers
  * @property {Projection[]} projections
  */

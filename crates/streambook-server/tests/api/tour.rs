@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use streambook::audit::{Audit, Verdict};
+use streambook::{
+    audit::{Audit, Verdict},
+    proof::*,
+};
 
 use crate::{
     presence::{feed, seen},
@@ -22,6 +25,7 @@ fn every_route_answers() {
         part(&server);
     }
     documents(&server);
+    proofs(&server);
     let document = server.get("/openapi.json");
     // A cluster's routes need members, which the command line's tests start.
     let paths = document["paths"].as_object().unwrap().iter();
@@ -292,4 +296,35 @@ fn store(server: &Server) {
     std::fs::write(&archive, server.download("/v1/log/archive")).unwrap();
     let anchor = head["anchor"].as_str().unwrap().parse().unwrap();
     assert_eq!(Audit::of_archive(&archive).verify(&[anchor]).verdict, Verdict::Ok);
+}
+
+fn proofs(server: &Server) {
+    let state = tempfile::tempdir().unwrap();
+    let signer = Signer::new(SigningKey::generate("example.com/catalog").unwrap(), state.path());
+    let key = signer.verifier_key();
+    server.send("GET /v1/log/signed-head", &[], "").fails(404, "not_found");
+    let old = signer.sign(&server.store.audit()).unwrap();
+    server.call("POST namespaces", json!({"name": "later"}));
+    let new = signer.sign(&server.store.audit()).unwrap();
+    let head = server.get("/v1/log/tree/head");
+    assert_eq!(server.call("PUT /v1/log/signed-head", json!({"signed_head": new})), head);
+    assert_eq!(server.get("/v1/log/signed-head")["signed_head"], new.to_string());
+
+    let text = |answer: Value| answer["proof"].as_str().unwrap().to_owned();
+    let entry = server.call("POST /v1/log/proofs/entry", json!({"index": 1, "signed_head": new}));
+    assert_eq!(
+        text(entry).parse::<EntryProof>().unwrap().verify(key).unwrap().entry.index.get(),
+        1
+    );
+    let both = json!({"since": old, "signed_head": new});
+    let proof: ConsistencyProof =
+        text(server.call("POST /v1/log/proofs/consistency", both)).parse().unwrap();
+    assert_eq!(json!(proof.verify(&old, key).unwrap()), head);
+    let sizes = json!({"old_size": old.unverified().size, "head": head});
+    assert_eq!(server.call("POST /v1/log/tree/path", sizes), json!(proof.path()));
+    let report = server.call("POST /v1/verify", json!({"signed_head": new, "verifier_key": key}));
+    assert_eq!(
+        json!([report["anchored_through"], report["tree_through"]]),
+        json!([head["size"], head["size"]])
+    );
 }

@@ -19,7 +19,8 @@ const GRANTS: [Grant; 3] = [Read, Write, Admin];
 
 /// Who may call is stated here a second time. Otherwise a `GET` reads and the rest write; a path
 /// under a tenant is that tenant's, and any other the operator's.
-const NEEDS_ADMIN: [&str; 13] = [
+const NEEDS_ADMIN: [&str; 14] = [
+    "KeepSignedHead",
     "GetCluster",
     "AddMember",
     "RemoveMember",
@@ -34,8 +35,24 @@ const NEEDS_ADMIN: [&str; 13] = [
     "Rebuild",
     "Upgrade",
 ];
-const POSTS_THAT_READ: [&str; 3] = ["LookUpFeeds", "PlanDocument", "Verify"];
-const FOR_ANY_TOKEN: [&str; 3] = ["ListTenants", "GetHead", "Metrics"];
+const POSTS_THAT_READ: [&str; 6] = [
+    "LookUpFeeds",
+    "PlanDocument",
+    "Verify",
+    "GetConsistencyPath",
+    "ProveEntry",
+    "ProveConsistency",
+];
+const FOR_ANY_TOKEN: [&str; 8] = [
+    "ListTenants",
+    "GetHead",
+    "Metrics",
+    "GetTreeHead",
+    "GetSignedHead",
+    "GetConsistencyPath",
+    "ProveEntry",
+    "ProveConsistency",
+];
 
 struct Route {
     name: String,
@@ -118,7 +135,8 @@ impl Route {
     /// The caller must be authorized, and a read must succeed.
     #[track_caller]
     fn expect_let_in(&self, answer: &Answer) {
-        let finds_nothing = ["GetTombstone", "GetCluster"].contains(&self.name.as_str());
+        let finds_nothing =
+            ["GetTombstone", "GetCluster", "GetSignedHead"].contains(&self.name.as_str());
         let is_fine = match self.method.as_str() {
             "GET" if !finds_nothing => answer.status == 200,
             _ => answer.status < 500 && ![401, 403, 405].contains(&answer.status),

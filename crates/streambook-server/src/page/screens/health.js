@@ -64,6 +64,7 @@ function faultsPanel(status) {
     ["Damage to the log", status.log_damage && text(status.log_damage)],
     ["Partition logs stopped", status.data_stopped && text(status.data_stopped)],
     ["Damage to partition logs", status.data_damage && text(status.data_damage)],
+    ["Signing fails", status.signing?.error && text(status.signing.error)],
     ["Ahead of the clock by", status.clock_skew_ms > 0 && duration(status.clock_skew_ms)],
   ]);
   return faults.hasChildNodes() && panel("Store", null, faults);

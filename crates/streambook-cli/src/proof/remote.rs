@@ -1,0 +1,47 @@
+//! Lets a signer and a monitor work through a client, wherever the store is.
+
+use std::error::Error as _;
+
+use streambook::{
+    Error, ErrorCode, LogIndex, Place, Result,
+    proof::{Prover, SignedHead, TreeHash, TreeHead},
+};
+use streambook_client::Client;
+use streambook_operations::{
+    GetConsistencyPath, GetSignedHead, GetTreeHead,
+    problem::{Code, Problem},
+};
+
+use crate::failure::Failure;
+
+pub struct ClientProver(pub Client);
+
+impl Prover for ClientProver {
+    fn tree_head(&self) -> Result<TreeHead> {
+        self.0.run(GetTreeHead {}).map_err(to_error)
+    }
+
+    fn signed_head(&self) -> Result<Option<SignedHead>> {
+        Ok(self.0.find(GetSignedHead {}).map_err(to_error)?.map(|it| it.signed_head))
+    }
+
+    fn consistency_path(&self, old_size: LogIndex, new: &TreeHead) -> Result<Vec<TreeHash>> {
+        self.0.run(GetConsistencyPath { old_size, head: new.clone() }).map_err(to_error)
+    }
+}
+
+fn to_error(problem: Problem) -> Error {
+    match problem.code {
+        Code::Store(ErrorCode::ProofFailed) => Error::ProofFailed(problem.detail),
+        Code::Store(ErrorCode::Damaged) => Error::damaged(Place::File("the store".into()), problem),
+        _ => Error::io_from("ask the store", problem),
+    }
+}
+
+/// Returns the failure for an error that may have come from a [`ClientProver`], with the store's own code.
+pub fn to_failure(error: Error) -> Failure {
+    match error.source().and_then(|it| it.downcast_ref::<Problem>()) {
+        Some(problem) => problem.clone().into(),
+        None => error.into(),
+    }
+}
