@@ -15,6 +15,7 @@ mod pipeline;
 mod projection;
 pub mod proof;
 mod replication;
+pub mod secrets;
 mod signing;
 mod state;
 mod store;
@@ -44,7 +45,7 @@ pub use streambook_model::{
     SystemClock, TOMBSTONE_SEGMENT, Table, TableCatalog, TableCatalogType, TableCatalogUpdate,
     TableChange, TableConf, TableIdentifier, TableNaming, TableSource, Tally, Tenant, TenantName,
     Tombstone, Transform, UnixMs, Unresolved, Uptime, UptimeQuery, Visitor, Warning, WriteMode,
-    limits, secrets,
+    limits,
 };
 pub use streambook_projector::{Repair, RepairCause};
 
@@ -125,6 +126,8 @@ mod manual {
     struct Keys;
     #[doc = include_str!("../docs/learn/materialization.md")]
     struct Materialization;
+    #[doc = include_str!("../docs/reference/secrets.md")]
+    struct Secrets;
     #[doc = include_str!("../docs/learn/watches.md")]
     struct Watches;
 }

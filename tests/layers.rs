@@ -11,7 +11,7 @@ use std::{
 
 /// A module may import from its own row, and from the rows above it in this list.
 const LAYERS: &[&[&str]] = &[
-    &["failpoint", "meter", "options", "proof", "workers"],
+    &["failpoint", "meter", "options", "proof", "secrets", "workers"],
     &["state"],
     &["listing", "pipeline"],
     &["replication"],

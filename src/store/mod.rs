@@ -6,6 +6,7 @@ mod offload;
 pub(crate) mod open;
 pub(crate) mod rebuild;
 mod reset;
+mod secrets;
 mod signing;
 pub(crate) mod status;
 mod upgrade;

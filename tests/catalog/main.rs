@@ -11,6 +11,7 @@ mod on_call;
 mod protection;
 mod resolution;
 mod search;
+mod secrets;
 mod store;
 mod support;
 mod tables;

@@ -45,6 +45,9 @@ impl Status {
             "Bytes  log {log}, derived {derived}, data {data}, raft {raft}, snapshots {snapshots}, \
              tree {tree}"
         ))?;
+        if status.refuses_inline_secrets {
+            out.say("Inline secrets are refused")?;
+        }
         if let Some(offload) = &status.offload {
             print_offload(out, offload)?;
         }

@@ -124,6 +124,9 @@ enum Command {
     /// Releases that cannot read that format then refuse to open it. In a cluster, every member must
     /// be running.
     Upgrade(admin::Upgrade),
+    /// Refuse or allow secrets that are written inline
+    #[command(subcommand)]
+    Secrets(crate::secrets::Command),
     /// Start the partition logs afresh after they were lost
     #[command(subcommand)]
     Data(admin::Data),
@@ -215,6 +218,7 @@ impl Command {
             Command::Status(command) => command.run(context),
             Command::Rebuild(command) => command.run(context),
             Command::Upgrade(command) => command.run(context),
+            Command::Secrets(command) => command.run(context),
             Command::Data(command) => command.run(context),
             Command::Serve(command) => command.run(context),
             Command::Cluster(command) => command.run(context),

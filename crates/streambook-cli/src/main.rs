@@ -20,6 +20,7 @@ mod manual;
 mod output;
 mod parse;
 mod proof;
+mod secrets;
 mod serve;
 mod signals;
 mod usage;

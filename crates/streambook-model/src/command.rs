@@ -187,6 +187,8 @@ pub enum UpkeepCommand {
     EndLapsedLease(FenceToken),
     /// These feeds were last observed before this time.
     NoticeLostObservers { keys: Vec<FeedKey>, observed_before: UnixMs },
+    /// The store is to refuse inline secrets, or to allow them. Replies whether that is a change.
+    SetInlineSecrets { refused: bool },
 }
 
 impl Command {
@@ -377,7 +379,7 @@ pub enum Warning {
         "the change to {0} is recorded, and will be finished by the program that has its log storage"
     )]
     AwaitsStorage(StreamIdentifier),
-    /// New properties gave a stream another logical name.
+    /// New properties gave a stream another logical name. A name that embeds a secret is redacted.
     #[error("the logical name changed from {from:?} to {to:?}, and so perhaps the stream's table")]
     LogicalNameChanged { from: String, to: String },
     /// One of several steps had nothing to do, and the others were committed without it.

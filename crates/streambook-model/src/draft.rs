@@ -4,8 +4,11 @@ use crate::{
     applier::apply_entry,
     check::check_limit,
     codec,
-    command::{Reply, Request, Warning},
-    decide::{Decision, StorageRequirements},
+    command::{Command, Reply, Request, UpkeepCommand, Warning},
+    decide::{
+        Decision, StorageRequirements,
+        secrets::{refuse_new_secret, refuse_secret_in_text},
+    },
     entry::{Entry, EntryHeader, EntryInternals, Salt},
     error::Result,
     event::{Event, EventInternals, Receipt},
@@ -150,6 +153,12 @@ impl<'a> Draft<'a> {
             return Ok((first, None));
         }
 
+        let secret_reason = reason.as_deref().filter(|reason| is_secret("", reason));
+        let has_secret_reason = secret_reason.is_some();
+        if let Some(reason) = secret_reason {
+            self.check_secret_reason(&tenant, reason, &steps)?;
+        }
+
         let Stamp { now, committed_at, mutation_id, salt } = stamp;
         let format = self.format(&tenant)?;
         let mut entry = Entry {
@@ -163,7 +172,14 @@ impl<'a> Draft<'a> {
             format,
             events: Vec::new(),
         };
-        let mut accepted = self.decide_all(&mut entry, steps, now)?;
+        let (mut accepted, step_ends) = self.decide_all(&mut entry, steps, now)?;
+        // The setting is read only for an entry with a secret, so it costs other writes nothing.
+        let has_secret_event = entry.events.iter().any(Event::holds_secret);
+        if has_secret_event {
+            self.check_secret_events(&entry, &step_ends)?;
+        }
+        // A fingerprint covers the whole command, which may have held a secret that no event kept.
+        let needs_salt = has_secret_event || has_secret_reason || keyed.is_some();
         if let Some((key, fingerprint)) = keyed {
             let receipt = Receipt { fingerprint, replies: accepted.replies.clone() };
             entry.events.push(Event::ReplyRecorded { key, receipt });
@@ -172,9 +188,7 @@ impl<'a> Draft<'a> {
             return Ok((accepted, None));
         }
         record_clock(&mut entry, now)?;
-        let holds_secret = entry.events.iter().any(Event::holds_secret)
-            || entry.reason.as_deref().is_some_and(|reason| is_secret("", reason));
-        entry.salt = holds_secret.then_some(salt);
+        entry.salt = needs_salt.then_some(salt);
         let body = entry.encode();
         check_limit("bytes in one entry", EntryHeader::expanded_bytes(&body), ENTRY_BYTES_MAX)?;
         if dry_run {
@@ -191,17 +205,45 @@ impl<'a> Draft<'a> {
         Ok((accepted, Some(body)))
     }
 
-    /// Fills in the entry's events, and leaves the rows as they were.
+    /// Refuses a reason with a secret, if the store refuses inline secrets.
+    fn check_secret_reason(&self, tenant: &TenantName, reason: &str, steps: &[Step]) -> Result<()> {
+        // The end of lifecycle work repeats the reason that its start has logged already.
+        let is_repeated =
+            matches!(steps, [Step { command: Command::Upkeep(UpkeepCommand::Finish { .. }), .. }]);
+        if is_repeated || !self.with_view(tenant, |view| view.refuses_inline_secrets())? {
+            return Ok(());
+        }
+        refuse_secret_in_text("reason", reason)
+    }
+
+    /// Refuses an entry whose events bring a new secret, if the store refuses inline secrets.
+    fn check_secret_events(&self, entry: &Entry, step_ends: &[usize]) -> Result<(), StepError> {
+        self.with_view(&entry.tenant, |before| {
+            if !before.refuses_inline_secrets()? {
+                return Ok(());
+            }
+            entry.events.iter().enumerate().try_for_each(|(at, event)| {
+                refuse_new_secret(before, event).map_err(|error| {
+                    let position = step_ends.partition_point(|&end| end <= at);
+                    StepError::at(position, step_ends.len() + 1, error)
+                })
+            })
+        })
+    }
+
+    /// Fills in the entry's events, and leaves the rows as they were. Also returns where the events
+    /// of each step but the last end.
     fn decide_all(
         &mut self,
         entry: &mut Entry,
         steps: Vec<Step>,
         now: UnixMs,
-    ) -> Result<Accepted, StepError> {
+    ) -> Result<(Accepted, Vec<usize>), StepError> {
         let count = steps.len();
         let mut replies = Vec::with_capacity(count);
         let mut warnings = Vec::new();
         let mut earlier_events = Vec::new();
+        let mut step_ends = Vec::new();
         let mut entry_bytes = 0;
         let mut reply_bytes = 0;
         if steps.is_empty() {
@@ -246,11 +288,12 @@ impl<'a> Draft<'a> {
                 self.apply(entry)?;
                 entry.events.truncate(own_events);
                 earlier_events.append(&mut entry.events);
+                step_ends.push(earlier_events.len());
             }
         }
         self.roll_back();
         entry.events.splice(..0, earlier_events);
-        Ok(Accepted { index: self.head, replies, warnings, repeated: false })
+        Ok((Accepted { index: self.head, replies, warnings, repeated: false }, step_ends))
     }
 
     fn format(&mut self, tenant: &TenantName) -> Result<Format> {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     codec::{self, DecodeError},
     error::{Place, Result},
-    event::{Event, EventInternals, EventKind},
+    event::{Event, EventInternals},
     format::Format,
     ids::{Actor, Digest, LogIndex, MutationId, TenantName, UnixMs},
     secrets::{is_secret, redact_text},
@@ -181,11 +181,11 @@ impl EntryInternals for Entry {
     }
 
     fn has_inline_secret(index: LogIndex, body: &[u8]) -> bool {
-        // A recorded reply is salted for its fingerprint, which is only a hash.
-        let is_inline = |it: &Event| it.holds_secret() && it.kind() != EventKind::ReplyRecorded;
+        // An entry may be salted only for its fingerprint, which is a mere hash.
         codec::is_salted(body).is_ok_and(|is_salted| is_salted)
             && Self::decode(index, body).is_ok_and(|Self { events, reason, .. }| {
-                events.iter().any(is_inline) || reason.is_some_and(|it| is_secret("", &it))
+                events.iter().any(Event::holds_secret)
+                    || reason.is_some_and(|it| is_secret("", &it))
             })
     }
 

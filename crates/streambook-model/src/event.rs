@@ -18,7 +18,7 @@ use crate::{
         Actor, CalendarName, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey, LogId,
         LogIndex, ProjectionName, SilenceId, UnixMs,
     },
-    secrets::{is_secret, redact_text},
+    secrets::{is_secret, redact_logical_name, redact_text},
     types::{
         Calendar, Checkpoint, Declaration, Evidence, Families, Family, FeedKey, Follower,
         ForkCause, KvLease, KvRecord, Lease, LeaseEnd, Namespace, Observation, ObserverChange,
@@ -77,7 +77,11 @@ pub enum Event {
     /// A stream has a larger layout.
     StreamGrown { stream: Arc<StreamMetadata> },
     /// A stream's properties were replaced. The old logical name is given if that changed it.
-    StreamPropertiesReplaced { stream: Arc<StreamMetadata>, previous_logical_name: Option<String> },
+    StreamPropertiesReplaced {
+        stream: Arc<StreamMetadata>,
+        #[debug("{:?}", previous_logical_name.as_deref().map(redact_logical_name))]
+        previous_logical_name: Option<String>,
+    },
     /// A stream's own policy was set or cleared.
     StreamPolicyChanged { stream: Arc<StreamMetadata> },
     /// A stream is `deleting` until these logs, which include a pending growth's, are fenced.
@@ -195,6 +199,8 @@ pub enum Event {
     },
     /// A stream was protected from being dropped, or its protection was lifted.
     StreamProtectionChanged { stream: Arc<StreamMetadata> },
+    /// From the next entry on, the whole store refuses new inline secrets, or allows them again.
+    InlineSecretsSet { refused: bool },
 }
 
 /// The replies to a mutation, and a fingerprint that recognises it when it is sent again.
@@ -253,6 +259,7 @@ macro_rules! events_of {
             | Event::HistoryForked { .. }
             | Event::ReplyRecorded { .. }
             | Event::FormatRaised { .. }
+            | Event::InlineSecretsSet { .. }
             | Event::ClockRead { .. }
     };
     (kv) => {
@@ -389,6 +396,7 @@ impl Event {
             | Self::HistoryForked { .. }
             | Self::ReplyRecorded { .. }
             | Self::FormatRaised { .. }
+            | Self::InlineSecretsSet { .. }
             | Self::PresenceExplained { .. }
             | Self::ClockRead { .. } => Object::Tenant,
         }
@@ -437,6 +445,7 @@ impl EventInternals for Event {
             Self::TenantCreated
             | Self::HistoryForked { .. }
             | Self::FormatRaised { .. }
+            | Self::InlineSecretsSet { .. }
             | Self::KvLeaseGranted { .. }
             | Self::KvLeaseEnded { .. } => return visible,
             Self::ReplyRecorded { .. }
@@ -490,14 +499,16 @@ impl EventInternals for Event {
                 secret(&catalog.connection) || secret(&catalog.properties)
             }
             Self::DefaultPolicyChanged { policy } => policy.as_deref().is_some_and(in_policy),
-            events_of!(streams: stream) => stream.property_maps().any(secret),
+            Self::StreamPropertiesReplaced { previous_logical_name: Some(name), .. }
+                if is_secret("", name) =>
+            {
+                true
+            }
+            events_of!(streams: stream) => stream.property_maps().any(|(_, map)| secret(map)),
             events_of!(namespaces: namespace) => {
                 secret(&namespace.properties)
                     || namespace.materialization.as_ref().is_some_and(in_policy)
             }
-            // A fingerprint covers the whole command, which may have held a secret that no event
-            // kept.
-            Self::ReplyRecorded { .. } => self.clock_reading().is_none(),
             Self::DiagnosticRecorded { message: text, .. }
             | Self::EntryQuarantined { reason: text, .. } => is_secret("", text),
             Self::Checkpointed { checkpoint: Checkpoint { receipt: Some(text), .. }, .. } => {
@@ -509,10 +520,12 @@ impl EventInternals for Event {
                 is_secret("", &silence.reason)
             }
             Self::TenantCreated
+            | Self::ReplyRecorded { .. }
             | Self::KvDeleted { .. }
             | Self::KvLeaseGranted { .. }
             | Self::KvLeaseEnded { .. }
             | Self::FormatRaised { .. }
+            | Self::InlineSecretsSet { .. }
             | Self::ClockRead { .. }
             | Self::QuarantineLifted { .. }
             | Self::TableCatalogUnregistered { .. }
@@ -537,6 +550,7 @@ impl EventInternals for Event {
             |policy: &Policy| policy.table_naming.as_ref().is_some_and(|it| it.replace.is_some());
         let needs_v2 = match self {
             Self::FormatRaised { .. }
+            | Self::InlineSecretsSet { .. }
             | Self::ClockRead { .. }
             | Self::DeclarationConfirmed { .. }
             | Self::FeedAhead { .. }

@@ -31,6 +31,7 @@ pub use crate::{
     secrets::{
         json::{MAP_FIELDS, may_need_redaction},
         messages::{printable, safe_excerpt, without_value},
+        reference::Reference,
     },
     step::{StepErrorInternals, StepInternals, StepOrigin},
     types::{

@@ -51,6 +51,8 @@ pub const DOCUMENT_BYTES_MAX: usize = 32 * 1024 * 1024;
 /// Bytes that one plan writes, estimated as 512 for each command, 8 for each partition, and the text
 /// of the records before and after.
 pub const PLAN_BYTES_MAX: usize = 512 * 1024 * 1024;
+/// Bytes in a file that a `file:` reference names.
+pub const SECRET_FILE_BYTES_MAX: usize = 1024 * 1024;
 /// Items in one page of a listing.
 pub const PAGE_ITEMS_MAX: usize = 10_000;
 /// Streams that one table of a listing names. The rest are only counted.

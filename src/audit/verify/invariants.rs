@@ -134,6 +134,7 @@ impl State {
                 if stream.exclusive_logical_name =>
             {
                 let id = stream.identifier.to_string();
+                let name = streambook_model::secrets::redact("", name);
                 let message = format!("stream {id:?} lost its exclusive logical name {name:?}");
                 let finding = Finding::new(FindingCode::ExclusiveNameViolated, message);
                 self.report.add(finding.at(entry.index));
@@ -202,6 +203,7 @@ impl State {
             | Event::ProjectionRebuilt { .. }
             | Event::FormatRaised { .. }
             | Event::ClockRead { .. }
+            | Event::InlineSecretsSet { .. }
             | Event::KvPut { .. }
             | Event::KvDeleted { .. }
             | Event::KvLeaseEnded { .. }

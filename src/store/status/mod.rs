@@ -33,6 +33,9 @@ pub struct Status {
     /// The version of the stored format.
     #[serde(default)]
     pub format: Format,
+    /// Whether a write that would log a new secret is refused, instead of warned about.
+    #[serde(default)]
+    pub refuses_inline_secrets: bool,
     /// The last durable entry.
     pub head: Position,
     /// How far that entry's commit time is ahead of the clock. It is 0 unless the clock was or is
@@ -126,6 +129,7 @@ impl Store {
         Ok(Status {
             store_id: self.id(),
             format: self.format()?,
+            refuses_inline_secrets: local.refuses_inline_secrets()?,
             head,
             clock_skew_ms: image.committed_at().since(self.now()),
             writes_stopped,

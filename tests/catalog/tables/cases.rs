@@ -87,9 +87,7 @@ fn a_table_named_after_a_secret_is_counted_but_never_shown() -> Outcome {
 
 #[test]
 fn a_logical_name_that_holds_a_secret_hides_its_table() -> Outcome {
-    let rig = with_lake(
-        TableNaming::new("${stream.logicalName}").with_replace(Replacement::new(":/@", "_")),
-    )?;
+    let rig = with_lake(TableNaming::new("x://a/${stream.logicalName}"))?;
     let properties = [(KAFKA_TOPIC_PROPERTY, "postgres://app:hunter2@db")];
     rig.create_stream(new_clicks(1).with_properties(properties)).run()?;
     for policy in [None, Some(to_lake())] {

@@ -5,7 +5,8 @@ use std::{fmt, path::PathBuf};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use streambook::{
-    Explanation, MetadataVersion, Policy, StreamIdentifier, WriteMode, internal::check_name, limits,
+    Explanation, MetadataVersion, Policy, StreamIdentifier, TableIdentifier, WriteMode,
+    internal::check_name, limits,
 };
 use streambook_client::Client;
 use streambook_operations::{
@@ -72,14 +73,16 @@ fn explain(out: &Output, id: &StreamIdentifier, explanation: &Explanation) -> Ou
         let cause = human::optional(explanation.unresolved.as_ref());
         return out.report(explanation, format!("{id} is not materialized: {cause}."));
     };
-    let table = &resolved.table_identifier;
+    let shown = out.to_redacted_value(resolved)?;
+    let [namespace, name] = ["namespace", "name"]
+        .map(|part| shown["table_identifier"][part].as_str().unwrap_or_default());
+    let table = TableIdentifier::new(namespace, name);
     let catalog = &resolved.catalog;
     out.say(format!("{id} goes to the table {table} in {} ({}).", catalog.name, catalog.kind))?;
     out.say(format!("Table name from: {}", human::optional(explanation.table_source)))?;
     out.say(format!("Baseline policy: {}", human::optional(explanation.baseline)))?;
-    let policy = out.to_redacted_value(&resolved.effective_policy)?;
     out.list(explanation.fields.iter().map(Ok), ["FIELD", "FROM", "VALUE"], |(path, layer)| {
-        let value = path.split('.').fold(&policy, |value, name| &value[name]);
+        let value = path.split('.').fold(&shown["effective_policy"], |value, name| &value[name]);
         [(*path).clone(), layer.to_string(), human::scalar(value)]
     })?;
     Ok(Exit::Done)

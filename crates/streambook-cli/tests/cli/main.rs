@@ -13,6 +13,7 @@ mod on_call;
 mod output;
 mod presence;
 mod remote;
+mod secrets;
 mod socket;
 mod store;
 mod support;

@@ -79,6 +79,8 @@ kv lease list
 kv lease keep-alive 99
 kv lease revoke 99
 upgrade
+secrets refuse-inline
+secrets allow-inline
 search ' CLICK '
 search e --limit 1
 search nowhere

@@ -28,6 +28,7 @@ stored_enum!(Event {
     0x01 => TenantCreated,
     0x02 => FormatRaised { format },
     0x03 => ClockRead { now },
+    0x05 => InlineSecretsSet { refused },
     0x10 => TableCatalogRegistered { catalog },
     0x11 => TableCatalogUnregistered { name },
     0x12 => DefaultPolicyChanged { policy },

@@ -73,6 +73,7 @@ fn lists_of(event: &mut Event) -> Vec<&mut Vec<LogId>> {
         Event::TenantCreated
         | Event::FormatRaised { .. }
         | Event::ClockRead { .. }
+        | Event::InlineSecretsSet { .. }
         | Event::PurgeRequested { .. }
         | Event::PurgeFinished { .. }
         | Event::ProjectionRebuilt { .. }

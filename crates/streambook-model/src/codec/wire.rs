@@ -142,6 +142,7 @@ stored_enum!(UpkeepCommand {
     3 => RaiseFormat(format),
     4 => EndLapsedLease(fence),
     5 => NoticeLostObservers { keys, observed_before },
+    6 => SetInlineSecrets { refused },
 });
 
 stored_enum!(Warning {
@@ -198,6 +199,7 @@ stored_enum!(Error {
     38 => NoSuchTableCatalog(name),
     39 => RevisionConflict { expected, actual },
     40 => ProofFailed(cause),
+    41 => InlineSecretRefused { field },
 });
 stored_enum!(ObjectKind {
     0 => Tenant, 1 => Namespace, 2 => Stream, 3 => TableCatalog, 4 => Path, 5 => LogicalName,

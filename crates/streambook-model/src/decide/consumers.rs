@@ -11,6 +11,7 @@ use crate::{
     ids::{ConsumerId, FenceToken, LogId, LogIndex, Owner, UnixMs},
     limits::{NAME_BYTES_MAX, TEXT_BYTES_MAX, WAIT_MAX},
     projections::BuiltIn,
+    secrets::redact_text,
     types::{Checkpoint, Consumer, Cursor, Follower, ForkCause, Lease, Severity, Subject},
 };
 
@@ -148,6 +149,10 @@ impl Decision<'_> {
         index: LogIndex,
         mut message: String,
     ) -> Result<Reply> {
+        // A follower does not choose what its failure says, and a refusal would hide that failure.
+        if self.view.refuses_inline_secrets()? {
+            message = redact_text(&message).into_owned();
+        }
         // A long message is truncated instead of refused, and a repeated one is logged only once.
         message.truncate(message.floor_char_boundary(TEXT_BYTES_MAX));
         let last = self.view.last_diagnostic(&follower)?;

@@ -9,6 +9,7 @@ mod kv;
 mod namespaces;
 mod observations;
 mod observers;
+pub(crate) mod secrets;
 mod silences;
 mod streams;
 
@@ -193,6 +194,7 @@ impl Decision<'_> {
             UpkeepCommand::NoticeLostObservers { keys, observed_before } => {
                 self.notice_lost_observers(&keys, observed_before)
             }
+            UpkeepCommand::SetInlineSecrets { refused } => self.set_inline_secrets(refused),
         }
     }
 

@@ -9,6 +9,7 @@ use crate::{
     event::Event,
     ids::{LogId, MetadataVersion},
     resolve::Layer,
+    secrets::redact_logical_name,
     types::{
         LifecycleState, NewStream, Policy, Properties, StreamIdentifier, StreamMetadata, WorkKind,
         check_partition_count,
@@ -141,13 +142,13 @@ impl Decision<'_> {
             if current.exclusive_logical_name {
                 return Err(Error::LogicalNameIsExclusive {
                     id: id.clone(),
-                    name: from.to_owned(),
+                    name: redact_logical_name(from).to_owned(),
                 });
             }
             self.require_free_name(id, to, false)?;
             previous_logical_name = Some(from.to_owned());
-            self.warnings
-                .push(Warning::LogicalNameChanged { from: from.to_owned(), to: to.to_owned() });
+            let [from, to] = [from, to].map(|name| redact_logical_name(name).to_owned());
+            self.warnings.push(Warning::LogicalNameChanged { from, to });
         }
         self.emit_stream(stream, |stream| Event::StreamPropertiesReplaced {
             stream,
@@ -277,7 +278,7 @@ impl Decision<'_> {
             Vec::from_iter(self.view.exclusive_holder(&id.namespace, logical_name)?)
         };
         if holders.iter().any(|holder| holder != id) {
-            let name = StreamIdentifier::new(&id.namespace, logical_name);
+            let name = StreamIdentifier::new(&id.namespace, redact_logical_name(logical_name));
             return Err(already_exists(ObjectKind::LogicalName, name));
         }
         Ok(())

@@ -80,7 +80,7 @@ impl<'_enum> From<&'_enum Error> for ErrorCode {
             Error::StreamPermanentlyDeleted(_) => Self::StreamPermanentlyDeleted,
             Error::NoSuchConsumer(_) => Self::NoSuchConsumer,
             Error::NoSuchProjection(_) => Self::NoSuchProjection,
-            Error::InvalidArgument(_) => Self::InvalidArgument,
+            Error::InvalidArgument(_) | Error::InlineSecretRefused { .. } => Self::InvalidArgument,
             Error::LimitExceeded { .. } => Self::LimitExceeded,
             Error::Unsupported(_) => Self::Unsupported,
             Error::LogFenced(_) => Self::LogFenced,

@@ -178,6 +178,13 @@ pub enum Error {
     /// A signature or a proof does not hold, or a log contradicts a head that was signed.
     #[error("{0}")]
     ProofFailed(String),
+    /// The write would log a new secret, in a store that refuses those. Its code is `invalid_argument`.
+    #[error(
+        "{field:?} seems to hold a secret, and this store refuses inline secrets: \
+         leave it out, or write a reference such as env:NAME or file:/PATH"
+    )]
+    #[non_exhaustive]
+    InlineSecretRefused { field: String },
 }
 
 fn describe_expected(version: LogIndex) -> String {

@@ -37,6 +37,11 @@ pub(crate) fn format() -> TypedKey<Format> {
     Key::new(b'F').typed()
 }
 
+/// Whether the store refuses inline secrets, once that has been set.
+pub(crate) fn refuses_inline_secrets() -> TypedKey<bool> {
+    Key::new(b'S').typed()
+}
+
 /// The last entry that asked the storage to work on a stream.
 pub(crate) fn work_requested_at(tenant: &TenantName, id: &StreamIdentifier) -> TypedKey<LogIndex> {
     Key::new(b'W').text(tenant).stream(id).typed()
@@ -122,6 +127,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         },
         Event::ClockRead { now } => receipts::record_clock_correction(entry, *now, rows)?,
         Event::FormatRaised { format: raised } => rows.write(format(), raised),
+        Event::InlineSecretsSet { refused } => rows.write(refuses_inline_secrets(), refused),
         Event::KvLeaseGranted { lease, .. } => {
             raise_counter(next_fence(), lease.fence.next(), rows)?
         }

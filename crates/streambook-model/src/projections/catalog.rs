@@ -194,6 +194,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         | Event::ReplyRecorded { .. }
         | Event::FormatRaised { .. }
         | Event::ClockRead { .. }
+        | Event::InlineSecretsSet { .. }
         | events_of!(tombstones, feeds, followers) => {}
     }
     Ok(())

@@ -10,7 +10,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::naming::{literals_in, properties_in};
+pub(crate) use self::naming::{literals_in, logical_name_in, properties_in};
 pub use self::{
     explain::{Explanation, TableSource},
     placement::{Placement, Table, TableChange},
@@ -72,8 +72,8 @@ pub struct ResolvedMaterialization {
 impl fmt::Debug for ResolvedMaterialization {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { catalog, mut table_identifier, mut effective_policy } = self.clone();
-        let template = effective_policy.table_naming.as_ref().map(|it| &it.table_name_template);
-        if template.is_some_and(|it| secrets::may_reveal_secret(it, &table_identifier.name)) {
+        let template = effective_policy.table_naming.as_ref().map(|it| &*it.table_name_template);
+        if secrets::is_secret_table_name(template, &table_identifier.name) {
             secrets::REDACTED.clone_into(&mut table_identifier.name);
             if let Some(table) = &mut effective_policy.table_identifier {
                 secrets::REDACTED.clone_into(&mut table.name);

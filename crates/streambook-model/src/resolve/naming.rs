@@ -6,7 +6,10 @@ use crate::{
     check::check_limit,
     error::{Error, Result},
     secrets::is_secret,
-    types::{Properties, Replacement, StreamIdentifier, TableIdentifier, TableNaming},
+    types::{
+        LOGICAL_NAME_PROPERTY, Properties, Replacement, StreamIdentifier, TableIdentifier,
+        TableNaming,
+    },
 };
 
 enum Token<'a> {
@@ -52,6 +55,24 @@ pub(crate) fn literals_in(template: &str) -> impl Iterator<Item = &str> {
     tokens(template).filter_map(|it| if let Token::Literal(text) = it { Some(text) } else { None })
 }
 
+/// The part of a table's `name` that holds the logical name, if the template reads that. It may
+/// include the values of neighbouring variables.
+pub(crate) fn logical_name_in<'a>(template: &str, mut name: &'a str) -> Option<&'a str> {
+    let tokens = Vec::from_iter(tokens(template));
+    let at = tokens.iter().position(|it| matches!(it, Token::LogicalName))?;
+    for token in &tokens[..at] {
+        if let Token::Literal(text) = token {
+            name = name.split_once(text)?.1;
+        }
+    }
+    for token in tokens[at..].iter().rev() {
+        if let Token::Literal(text) = token {
+            name = name.rsplit_once(text)?.0;
+        }
+    }
+    Some(name)
+}
+
 impl TableNaming {
     /// The table of a stream with these properties.
     ///
@@ -73,6 +94,9 @@ impl TableNaming {
         // Each is computed once, since a long template could otherwise scan a large map again and
         // again.
         let logical_name = LazyCell::new(|| id.logical_name(properties));
+        let is_name_secret = LazyCell::new(|| {
+            *logical_name != id.name && is_secret(LOGICAL_NAME_PROPERTY, &logical_name)
+        });
         let by_key = LazyCell::new(|| BTreeMap::from_iter(properties));
         let property = |key| by_key.get(key).copied().filter(|value| !value.trim().is_empty());
         let mut name = String::new();
@@ -81,12 +105,15 @@ impl TableNaming {
                 Token::Literal(text) => Cow::Borrowed(text),
                 Token::Namespace => self.replaced(&id.namespace),
                 Token::Name => self.replaced(&id.name),
+                // Redaction could no longer recognise a secret whose characters were replaced.
+                Token::LogicalName if self.replace.is_some() && *is_name_secret => {
+                    return Err(unusable("would alter the secret in the logical name".to_owned()));
+                }
                 Token::LogicalName => self.replaced(&logical_name),
                 Token::Property(key) => {
                     let value = property(key).ok_or_else(|| {
                         unusable(format!("needs the property {key:?}, which is missing or blank"))
                     })?;
-                    // Redaction could no longer recognise the secret in the name.
                     if self.replace.is_some() && is_secret(key, value) {
                         return Err(unusable(format!("would alter the secret in {key:?}")));
                     }

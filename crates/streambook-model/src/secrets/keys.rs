@@ -110,6 +110,11 @@ pub(super) fn is_setting(key: &str, value: &str) -> bool {
     }
 }
 
+/// Whether `key` asks where something is, as `credentials.location` does.
+pub(super) fn is_location_name(key: &str) -> bool {
+    is_one_of(last_word(key), &["file", "path", "location", "dir", "directory", "url", "uri"])
+}
+
 fn is_number(value: &str) -> bool {
     let value = value.strip_prefix('-').unwrap_or(value);
     let unit = value.trim_start_matches(|c: char| c.is_ascii_digit());

@@ -8,6 +8,7 @@ mod embedded;
 pub(crate) mod json;
 mod keys;
 pub(crate) mod messages;
+pub(crate) mod reference;
 
 use std::borrow::Cow;
 
@@ -15,8 +16,12 @@ pub use self::json::redact_json;
 use self::{
     embedded::{count_markers, embeds_secret, find_secrets},
     keys::{is_secret_name, is_setting},
+    reference::Reference,
 };
-use crate::resolve::{literals_in, properties_in};
+use crate::{
+    resolve::{literals_in, logical_name_in, properties_in},
+    types::LOGICAL_NAME_PROPERTY,
+};
 
 /// What stands in for a secret.
 pub const REDACTED: &str = "<redacted>";
@@ -24,7 +29,7 @@ pub const REDACTED: &str = "<redacted>";
 /// Whether `value` under `key` must be kept out of output.
 pub fn is_secret(key: &str, value: &str) -> bool {
     !value.is_empty()
-        && !is_reference(value)
+        && Reference::parse(value).is_none()
         && (is_secret_name(key) && !is_setting(key, value) || embeds_secret(value))
 }
 
@@ -67,9 +72,17 @@ pub(crate) fn may_reveal_secret(template: &str, name: &str) -> bool {
     properties_in(template).any(|key| has_extra_markers || is_secret_name(key))
 }
 
-fn is_reference(value: &str) -> bool {
-    let is_variable = |name: &str| {
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-    };
-    value.strip_prefix("env:").is_some_and(is_variable)
+/// Returns whether a resolved table's `name` may contain a secret, given the template of its policy.
+/// The stream is not at hand, so its logical name is cut out of the table's.
+pub(crate) fn is_secret_table_name(template: Option<&str>, name: &str) -> bool {
+    embeds_secret(name)
+        || template.is_some_and(|template| {
+            may_reveal_secret(template, name)
+                || logical_name_in(template, name).is_some_and(embeds_secret)
+        })
+}
+
+/// A logical name, or [`REDACTED`] if it embeds a secret.
+pub(crate) fn redact_logical_name(name: &str) -> &str {
+    redact(LOGICAL_NAME_PROPERTY, name)
 }

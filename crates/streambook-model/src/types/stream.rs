@@ -370,11 +370,16 @@ impl StreamMetadata {
         self.identifier.logical_name(&self.properties)
     }
 
-    pub(crate) fn property_maps(&self) -> impl Iterator<Item = &Properties> {
+    /// Each property map, with the name that a refusal gives it.
+    pub(crate) fn property_maps(&self) -> impl Iterator<Item = (&'static str, &Properties)> {
         let overrides = self.materialization.as_ref().map(|policy| &policy.connection_overrides);
-        let settings =
-            [&self.config.properties, &self.partitioning.config, &self.schema.properties];
-        settings.into_iter().chain([&self.properties]).chain(overrides)
+        let own = [
+            ("config.properties", &self.config.properties),
+            ("partitioning.config", &self.partitioning.config),
+            ("schema.properties", &self.schema.properties),
+            ("properties", &self.properties),
+        ];
+        own.into_iter().chain(overrides.map(|map| ("connection_overrides", map)))
     }
 }
 

@@ -68,6 +68,12 @@ impl<'a> View<'a> {
         Ok(self.rows[BuiltIn::Bookkeeping].read(&bookkeeping::format())?.unwrap_or(Format::V1))
     }
 
+    /// Whether the store, in all its tenants, refuses new inline secrets.
+    pub fn refuses_inline_secrets(&self) -> Result<bool> {
+        let row = self.rows[BuiltIn::Bookkeeping].read(&bookkeeping::refuses_inline_secrets())?;
+        Ok(row.unwrap_or(false))
+    }
+
     /// Whether the tenant was created, or is `default`.
     pub fn tenant_exists(&self) -> Result<bool> {
         let record = || self.rows[BuiltIn::Catalog].shared(&keys::tenant(self.tenant));

@@ -26,6 +26,7 @@ mod prelude;
 mod presence;
 mod proofs;
 mod search;
+mod secrets;
 mod silences;
 mod status;
 mod streams;
@@ -40,6 +41,6 @@ pub use self::cluster::*;
 pub use self::{
     audit::*, batch::*, browse::*, calendars::*, check::*, consume::*, consumers::*,
     diagnostics::*, documents::*, entries::*, export::*, history::*, kv::*, namespaces::*,
-    partitions::*, policies::*, presence::*, proofs::*, search::*, silences::*, status::*,
-    streams::*, tables::*, tenants::*, visibility::is_follower_visible, watch::*,
+    partitions::*, policies::*, presence::*, proofs::*, search::*, secrets::*, silences::*,
+    status::*, streams::*, tables::*, tenants::*, visibility::is_follower_visible, watch::*,
 };

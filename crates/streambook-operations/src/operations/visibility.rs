@@ -59,6 +59,7 @@ pub(super) fn is_event_visible(event: &Event, is_operator: bool) -> bool {
         | Event::HistoryForked { .. }
         | Event::FormatRaised { .. }
         | Event::ClockRead { .. }
+        | Event::InlineSecretsSet { .. }
         | Event::KvPut { .. }
         | Event::KvDeleted { .. }
         | Event::KvLeaseGranted { .. }

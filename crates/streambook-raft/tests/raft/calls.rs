@@ -56,6 +56,18 @@ fn a_follower_gives_what_the_leader_decided_and_every_member_sees_it() {
 }
 
 #[test]
+fn a_refusal_of_inline_secrets_binds_every_member() {
+    let nodes = TestCluster::of_three();
+    let members = nodes.roles().map(|node| nodes.catalog(node));
+    write_with_retries(|| members[1].store().refuse_inline_secrets()).unwrap();
+    for member in &members {
+        let refusal = write_with_retries(|| member.kv_put("password", "hunter2"));
+        assert!(matches!(refusal, Err(Error::InlineSecretRefused { .. })), "{refusal:?}");
+        assert!(with_retries(|| member.store().refuses_inline_secrets()).unwrap());
+    }
+}
+
+#[test]
 fn writes_in_flight_on_a_follower_commit_in_the_order_of_submission() {
     let nodes = TestCluster::of_three();
     let follower = nodes.catalog(nodes.roles()[1]);

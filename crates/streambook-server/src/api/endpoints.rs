@@ -134,6 +134,7 @@ pub(super) fn all() -> Vec<Endpoint> {
         Endpoint::operation::<operations::GetStatus>(),
         Endpoint::operation::<operations::Rebuild>(),
         Endpoint::async_operation::<operations::Upgrade>(),
+        Endpoint::async_operation::<operations::SetInlineSecrets>(),
         // Streams and tombstones.
         Endpoint::operation::<operations::ListStreams>(),
         Endpoint::operation::<operations::ListStreamRecords>(),

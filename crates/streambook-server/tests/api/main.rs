@@ -12,6 +12,7 @@ mod limits;
 mod memory;
 mod pages;
 mod presence;
+mod secrets;
 mod support;
 mod tour;
 #[path = "../../../../tests/support/wait.rs"]

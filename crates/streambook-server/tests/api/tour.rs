@@ -281,6 +281,7 @@ fn store(server: &Server) {
         server.call("POST /v1/upgrade", NOTHING)["result"],
         json!({"format": 2, "raised": false})
     );
+    assert_eq!(server.call("PUT /v1/inline-secrets", json!({"refused": false}))["result"], false);
     let rebuilt = server.call("POST /v1/rebuild", json!({"projection": "catalog"}));
     assert_eq!(rebuilt[0]["digest"], server.get("/v1/replay")["digests"]["catalog"]);
     assert_eq!(server.get("/v1/progress"), json!([]));

@@ -19,7 +19,7 @@ const GRANTS: [Grant; 3] = [Read, Write, Admin];
 
 /// Who may call is stated here a second time. Otherwise a `GET` reads and the rest write; a path
 /// under a tenant is that tenant's, and any other the operator's.
-const NEEDS_ADMIN: [&str; 14] = [
+const NEEDS_ADMIN: [&str; 15] = [
     "KeepSignedHead",
     "GetCluster",
     "AddMember",
@@ -34,6 +34,7 @@ const NEEDS_ADMIN: [&str; 14] = [
     "CreateTenant",
     "Rebuild",
     "Upgrade",
+    "SetInlineSecrets",
 ];
 const POSTS_THAT_READ: [&str; 6] = [
     "LookUpFeeds",

@@ -64,9 +64,12 @@ impl RequestGenerator<'_> {
         };
         for _ in 0..commands {
             let step = generator.step();
-            // A store sends an upgrade or a fork alone.
-            if let Command::Upkeep(UpkeepCommand::RaiseFormat(_) | UpkeepCommand::Fork(_)) =
-                step.command
+            // A store sends an upgrade, a fork or a setting alone.
+            if let Command::Upkeep(
+                UpkeepCommand::RaiseFormat(_)
+                | UpkeepCommand::Fork(_)
+                | UpkeepCommand::SetInlineSecrets { .. },
+            ) = step.command
             {
                 request.steps = vec![step];
                 break;
@@ -88,6 +91,9 @@ impl RequestGenerator<'_> {
             23..32 => self.kv_command(),
             39 | 40 if self.is_due_an_upgrade => {
                 Command::Upkeep(UpkeepCommand::RaiseFormat(Format::LATEST))
+            }
+            38 if self.has_upkeep => {
+                Command::Upkeep(UpkeepCommand::SetInlineSecrets { refused: self.choices.flip() })
             }
             41 if self.has_upkeep => self.upkeep(),
             _ => self.consumer_command(),

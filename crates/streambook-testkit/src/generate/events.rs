@@ -115,6 +115,7 @@ fn catalog_event(choices: &mut Choices<'_>, kind: EventKind) -> Option<Event> {
             next_fence: FenceToken::new(number(choices)),
         },
         EventKind::FormatRaised => Event::FormatRaised { format: choices.pick(Format::ALL) },
+        EventKind::InlineSecretsSet => Event::InlineSecretsSet { refused: choices.flip() },
         EventKind::ClockRead => Event::ClockRead { now: UnixMs::new(number(choices)) },
         EventKind::ReplyRecorded => {
             Event::ReplyRecorded { key: values::name(choices), receipt: Receipt::default() }

@@ -7,7 +7,7 @@ use super::{Catalog, Execution, Outcome, require};
 
 #[derive(Clone, Debug)]
 pub(crate) struct KeyState {
-    value: Vec<u8>,
+    pub(super) value: Vec<u8>,
     pub(crate) version: LogIndex,
     lease: Option<FenceToken>,
 }

@@ -13,6 +13,7 @@ mod receipts;
 mod resolve;
 mod rules;
 mod script;
+mod secrets;
 mod silences;
 pub(crate) mod streams;
 
@@ -38,11 +39,13 @@ type Outcome<T = Value> = Result<T, ErrorCode>;
 /// Predicts the reply to each request, and the answer to each question about a view of the rows.
 ///
 /// It knows the limits on names, partitions and leases, but not those on the size of a request.
+/// It knows of secrets in property maps and in keys, but not of those in free text.
 #[derive(Clone, Debug)]
 pub struct Model {
     requirements: StorageRequirements,
     initial_format: Format,
     format: Format,
+    refuses_inline_secrets: bool,
     head: LogIndex,
     committed_at: UnixMs,
     issued: IssuedIds,
@@ -118,6 +121,7 @@ impl Model {
             requirements,
             initial_format: format,
             format,
+            refuses_inline_secrets: false,
             head: LogIndex::ZERO,
             committed_at: UnixMs::default(),
             issued: IssuedIds::default(),
@@ -179,9 +183,16 @@ impl Model {
         let mut after = self.clone();
         let mut wrote = key.is_some();
         let mut replies = Vec::new();
+        let refused_secrets = |model: &Self| {
+            let catalog = model.catalog(&request.tenant).filter(|_| self.refuses_inline_secrets);
+            catalog.map(Catalog::inline_secrets).unwrap_or_default()
+        };
+        let mut logged_secrets = BTreeSet::new();
         for step in &request.steps {
             replies.push(after.step(request, step, now, &mut wrote)?);
+            logged_secrets.extend(refused_secrets(&after));
         }
+        require(logged_secrets.is_subset(&refused_secrets(self)), ErrorCode::InvalidArgument)?;
         require(after.tenants.contains_key(&request.tenant), ErrorCode::NoSuchTenant)?;
         if wrote && !request.dry_run {
             *self = Self { head: self.head.next(), committed_at, ..after };
@@ -233,6 +244,13 @@ impl Model {
                 *wrote |= *raised > format;
                 self.format = format.max(*raised);
                 return Ok(json!(*raised > format));
+            }
+            Command::Upkeep(UpkeepCommand::SetInlineSecrets { refused }) => {
+                execution.require_format_2()?;
+                let changes =
+                    std::mem::replace(&mut self.refuses_inline_secrets, *refused) != *refused;
+                *wrote |= changes;
+                return Ok(json!(changes));
             }
             Command::Upkeep(UpkeepCommand::Fork(cause)) => {
                 *wrote = true;

@@ -123,6 +123,7 @@ impl Model {
         check_query!(view.next_fence() => Ok(self.issued.fence + 1));
         let initial = self.initial_format;
         check_query!(view.format(initial) => Ok(self.format));
+        check_query!(view.refuses_inline_secrets() => Ok(self.refuses_inline_secrets));
         check_query!(view.forks() => Ok(&self.forks));
         let created = self.tenants.iter().filter(|(_, it)| it.created_at.is_some());
         let created =

@@ -82,7 +82,9 @@ fn expand(naming: &TableNaming, stream: &Stream) -> Outcome {
         name += &replaced(match variable {
             "stream.namespace" => &id.namespace,
             "stream.name" => &id.name,
-            "stream.logicalName" => stream.logical_name(),
+            "stream.logicalName" => Some(stream.logical_name())
+                .filter(|&name| name == id.name || is_usable("", name))
+                .ok_or(InvalidArgument)?,
             _ => (variable.strip_prefix("stream.property."))
                 .and_then(|key| properties.get(key).filter(|&value| is_usable(key, value)))
                 .ok_or(InvalidArgument)?,

@@ -45,12 +45,16 @@ fn scripts_meet_every_refusal_and_yet_mostly_succeed() {
     use ErrorCode::*;
     let mut codes = Vec::new();
     let mut accepted = Vec::new();
+    let mut refused_a_secret = false;
     for script in sample(scripts(96), 96) {
         let mut log = LogBuilder::with_settings(script.requirements, script.format);
         for turn in script.turns {
             match log.at(turn.now).request(turn.request) {
                 Ok(receipt) => accepted.push(receipt),
-                Err(refusal) => codes.push(refusal.code()),
+                Err(refusal) => {
+                    refused_a_secret |= matches!(refusal, Error::InlineSecretRefused { .. });
+                    codes.push(refusal.code());
+                }
             }
         }
     }
@@ -80,6 +84,7 @@ fn scripts_meet_every_refusal_and_yet_mostly_succeed() {
     ];
     assert!(accepted.len() > codes.len(), "{} accepted, {} refused", accepted.len(), codes.len());
     assert_eq!(HashSet::<_>::from_iter(codes), HashSet::from(expected));
+    assert!(refused_a_secret);
     assert!(accepted.iter().any(|it| it.repeated));
     assert!(accepted.iter().any(|it| it.replies.len() > 2));
 }

@@ -148,6 +148,7 @@ fn change_commands() -> Vec<Command> {
         create(NewStream::new(id("btc")).with_exclusive_logical_name(true).with_protected(true)),
         Command::SetStreamProtection { id: id("btc"), protected: true },
         Command::OverrideStreamProperties { id: id("btc"), properties: [("k", "v")].into() },
+        Command::Upkeep(UpkeepCommand::SetInlineSecrets { refused: true }),
     ]
 }
 

@@ -108,6 +108,11 @@ fn secrets_are_recognised_by_key_or_by_value() {
 fn references_and_plain_settings_are_shown() {
     for (key, value) in [
         ("password", "env:LAKE_PASSWORD"),
+        ("password", "file:/run/secrets/lake"),
+        ("password", "file:///run/secrets/lake"),
+        ("password", "vault:kv/lake#password"),
+        ("password", "ref+aws-sm:arn:aws:secretsmanager:eu-west-1:1:secret:lake"),
+        ("credentials.location", "file:/etc/lake.json"),
         ("password", ""),
         ("author", "a"),
         ("bypass", "true"),
@@ -155,7 +160,27 @@ fn references_and_plain_settings_are_shown() {
     ] {
         assert_eq!(redact(key, value), value, "{key}");
     }
-    assert_eq!(redact("password", "env:not a variable"), REDACTED);
+}
+
+#[test]
+fn a_password_that_only_resembles_a_reference_is_a_secret() {
+    for value in [
+        "admin:hunter2",
+        "admin:Xk3/9a#Qz",
+        "x-access-token:hunter2",
+        "env:not a variable",
+        "env:",
+        "ENV:NAME",
+        "file:hunter2",
+        "file://app:hunter2@db/x",
+        "vault:hunter2",
+        "vault:p@ss/w0rd!",
+        "ref+:hunter2",
+        "ref+hunter2",
+        "ref+db:postgres://app:hunter2@db",
+    ] {
+        assert_eq!(redact("password", value), REDACTED, "{value}");
+    }
 }
 
 #[test]
@@ -370,13 +395,38 @@ fn only_a_put_that_looks_secret_is_salted() {
     }
 }
 
+fn refuse_inline_secrets(log: &mut LogBuilder) {
+    let setting = internal::UpkeepCommand::SetInlineSecrets { refused: true };
+    log.command(Command::Upkeep(setting)).unwrap();
+}
+
 #[test]
-fn a_reference_neither_warns_nor_is_salted() {
-    for command in commands(&[("password", "env:LAKE")].into()) {
+fn wherever_a_secret_would_be_stored_it_can_be_refused() {
+    for command in commands(&[("password", SECRET)].into()) {
         let mut log = prepared();
+        refuse_inline_secrets(&mut log);
+        let refusal = log.command(command.clone()).unwrap_err();
+        let Error::InlineSecretRefused { field, .. } = &refusal else { panic!("{refusal}") };
+        assert!(field.ends_with(".password"), "{field}");
+        assert!(!format!("{refusal} {refusal:?}").contains(SECRET));
+        assert_eq!(log.entries().len(), 2, "{command:?}");
+    }
+}
+
+#[test]
+fn a_reference_is_neither_refused_nor_warned_about_nor_salted() {
+    let references = [
+        ("password", "env:LAKE"),
+        ("token", "file:/run/secrets/lake"),
+        ("secret", "vault:kv/lake#password"),
+        ("api.key", "ref+keyring:lake"),
+    ];
+    for command in commands(&references.into()) {
+        let mut log = prepared();
+        refuse_inline_secrets(&mut log);
         let warnings = log.command(command).unwrap().warnings;
         assert!(!warnings.iter().any(|it| matches!(it, Warning::InlineSecret(_))), "{warnings:?}");
-        assert_eq!(log.entries()[1].salt(), None);
+        assert_eq!(log.entries()[2].salt(), None);
     }
 }
 
@@ -473,4 +523,76 @@ fn the_text_around_a_property_does_not_uncover_its_password() {
 fn a_template_does_not_uncover_a_password_under_a_settings_key() {
     let log = named_after("", "password.source", SECRET);
     assert_hidden(&view(&log, |view| view.resolve(&id("btc"))));
+}
+
+/// Returns a log whose stream has this logical name, and goes to a table that `naming` names.
+fn logically_named(logical_name: &str, naming: Option<TableNaming>) -> LogBuilder {
+    let mut policy = Policy::for_catalog("lake");
+    policy.table_naming = naming;
+    let stream = NewStream::new(id("btc")).with_properties([(LOGICAL_NAME_PROPERTY, logical_name)]);
+    let mut log = LogBuilder::new();
+    log.command(Command::RegisterTableCatalog(TableCatalog::new("lake", TableCatalogType::Delta)))
+        .unwrap();
+    log.request(request([Command::SetDefaultPolicy(Some(Box::new(policy))), create(stream)]))
+        .unwrap();
+    log
+}
+
+#[test]
+fn a_resolution_hides_a_logical_name_only_if_it_embeds_a_secret() {
+    let templates = [
+        "${stream.logicalName}",
+        "x${stream.logicalName}_v2",
+        "${stream.namespace}x://a/${stream.logicalName}@${stream.name}",
+    ];
+    for naming in templates.map(|it| Some(TableNaming::new(it))).into_iter().chain([None]) {
+        for value in EMBEDDING {
+            let log = logically_named(value, naming.clone());
+            let explained = view(&log, |view| view.explain(&id("btc")));
+            let mut shown = serde_json::json!(explained);
+            assert!(shows_secret(&shown.to_string()) && may_need_redaction(&shown.to_string()));
+            redact_json(&mut shown);
+            assert!(!shows_secret(&format!("{shown} {explained:?}")), "{shown}");
+        }
+        let log = logically_named("btcusdt@trade", naming);
+        let mut shown = serde_json::json!(view(&log, |view| view.resolve(&id("btc"))));
+        redact_json(&mut shown);
+        assert!(!shown.to_string().contains(REDACTED), "{shown}");
+    }
+}
+
+#[test]
+fn a_template_does_not_replace_characters_of_a_secret_in_a_logical_name() {
+    let naming =
+        TableNaming::new("${stream.logicalName}").with_replace(Replacement::new(":/@", "_"));
+    let log = logically_named("postgres://app:hunter2@db", Some(naming));
+    let cause = view(&log, |view| view.explain(&id("btc"))).unresolved.unwrap().to_string();
+    assert!(cause.ends_with("would alter the secret in the logical name"), "{cause}");
+}
+
+#[test]
+fn a_logical_name_that_is_replaced_stays_hidden() {
+    let mut log = logically_named(&format!("postgres://app:{SECRET}@db"), None);
+    let rename = Command::OverrideStreamProperties { id: id("btc"), properties: Properties::new() };
+    let warning = Warning::LogicalNameChanged { from: REDACTED.into(), to: "btc".into() };
+    assert_eq!(log.command(rename).unwrap().warnings, [warning]);
+    assert_hidden(&log.entries()[2]);
+    assert!(log.entries()[2].salt().is_some());
+}
+
+#[test]
+fn a_refusal_hides_an_exclusive_logical_name_with_a_secret() {
+    let named = |name| {
+        let properties = [(LOGICAL_NAME_PROPERTY, "postgres://app:hunter2@db")];
+        create(
+            NewStream::new(id(name)).with_properties(properties).with_exclusive_logical_name(true),
+        )
+    };
+    let mut log = LogBuilder::new();
+    log.command(named("btc")).unwrap();
+    let rename = Command::OverrideStreamProperties { id: id("btc"), properties: Properties::new() };
+    for command in [named("eth"), rename] {
+        let refusal = log.command(command).unwrap_err().to_string();
+        assert!(refusal.contains(REDACTED) && !refusal.contains(SECRET), "{refusal}");
+    }
 }
