@@ -120,7 +120,7 @@ pub struct Options {
     /// Who signs the store's heads, if anyone. Give every member of a cluster the same key.
     #[setters(strip_option)]
     pub signer: Option<Signer>,
-    /// How often the signer signs a new head: every 10 s by default. A member does so while it leads.
+    /// How often the signer signs a new head: every 10 s by default.
     pub sign_interval: Duration,
     /// Where long-running work shows how far it has got, including that of the open itself.
     pub progress: ProgressMonitor,

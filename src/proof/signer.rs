@@ -65,6 +65,6 @@ impl Signer {
     /// `invalid_argument` or `io`.
     pub fn check_state_dir(&self, root: Option<&Path>) -> Result<()> {
         root.map_or(Ok(()), |root| require_outside(root, &self.state_dir))?;
-        state::lock(&self.state_dir).map(drop)
+        state::require_writable(&self.state_dir)
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod prover;
 
 use std::{
+    cell::OnceCell,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -59,12 +60,13 @@ impl Signing {
     }
 
     fn run(&self) {
-        let stopping_since = std::cell::OnceCell::new();
+        let stopping_since = OnceCell::new();
         let is_cancelled = || {
             self.workers.is_stopping()
                 && stopping_since.get_or_init(Instant::now).elapsed() >= CLOSE_WAIT_MAX
         };
         let prover = OwnProver { engine: &self.engine, is_cancelled: &is_cancelled };
+        let mut signed_through = None;
         loop {
             let is_last = self.workers.is_stopping();
             // A member that is stopping may no longer reach the others, and one of them signs next.
@@ -72,11 +74,18 @@ impl Signing {
                 return;
             }
             let started = Instant::now();
-            // Every member keeps its tree up to date, so that a new leader can sign at once.
-            let outcome = prover.catch_up().and_then(|()| match self.engine.is_leader() {
-                true => prover.signed_head().map(drop),
-                false => Ok(()),
+            // Every member signs, so that whichever leads next has a recent head to go on from.
+            let outcome = prover.catch_up().and_then(|size| {
+                if signed_through != Some(size) {
+                    signed_through = prover.signed_head()?.map(|it| it.unverified().size);
+                }
+                Ok(())
             });
+            // A cluster without a majority reports that itself.
+            let outcome = match outcome {
+                Err(Error::Unavailable(_)) => Ok(()),
+                other => other,
+            };
             note_outcome("signing", &mut self.error.lock(), outcome);
             if is_last {
                 return;

@@ -22,9 +22,10 @@ impl<'a> OwnProver<'a> {
         Self { engine, is_cancelled: &|| false }
     }
 
-    /// Adds the entries that this store has to its tree.
-    pub(super) fn catch_up(&self) -> Result<()> {
-        self.read_tree(self.engine.state.head_index()?, |_| Ok(()))
+    /// Adds the entries that this store has to its tree, and returns the last of them.
+    pub(super) fn catch_up(&self) -> Result<LogIndex> {
+        let head = self.engine.state.head_index()?;
+        self.read_tree(head, |_| Ok(head))
     }
 
     /// Keeps a head of this store's present history, for monitors and for the bucket.
@@ -79,6 +80,8 @@ impl Prover for OwnProver<'_> {
         let Some(signer) = options.signer.as_ref().filter(|_| !options.is_read_only()) else {
             return self.engine.files()?.directory.signed_head();
         };
+        // A member that is cut off must not wait while it holds a signer that others may share.
+        self.engine.read_barrier(Freshness::Linearizable)?;
         let signed = signer.sign(self)?;
         self.write(&signed)?;
         Ok(Some(signed))

@@ -124,8 +124,13 @@ impl Member {
         let deadline = Instant::now() + timeout.min(WAIT_MAX);
         let mut outcome = self.startup.outcome.lock();
         self.startup.finished.wait_while_until(&mut outcome, |it| it.is_none(), deadline);
-        if let Some(outcome) = &*outcome {
-            return outcome.clone();
+        match &*outcome {
+            // A caller takes `timed_out` to mean that the member is still trying.
+            Some(Err(fault @ Error::TimedOut(_))) => {
+                return Err(Error::io_from("start the member", fault.clone()));
+            }
+            Some(outcome) => return outcome.clone(),
+            None => {}
         }
         let waiting_for = self.startup.waiting_for.borrow();
         let what = if waiting_for.is_empty() { "the store to open" } else { &waiting_for };

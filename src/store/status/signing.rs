@@ -14,7 +14,7 @@ pub struct SigningStatus {
     /// The key of this process's signer, if it has one.
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<String>))]
     pub verifier_key: Option<VerifierKey>,
-    /// The last entry of that head. In a cluster, only the leader's is kept up to date.
+    /// The last entry of that head.
     pub through: LogIndex,
     /// Why the last attempt of this process failed, or why the head is unreadable.
     pub error: Option<String>,

@@ -22,6 +22,7 @@ const MARKERS: &[&str] = &[
     "basic ",
     ".eyj",
     "private key",
+    "private+key+",
 ];
 /// Schemes in which a user without a password is, by custom, a token.
 const TOKEN_SCHEMES: &[&str] = &["http", "https", "ws", "wss", "nats", "redis", "rediss"];
@@ -238,9 +239,10 @@ fn is_single_word(value: &str) -> bool {
         || !value.trim_start_matches(|c| !matches!(c, ' ' | '\n' | ',')).starts_with(' ')
 }
 
+/// Finds a key in PEM form, or one that signs heads.
 fn private_key(text: &str) -> Option<usize> {
-    let begin = text.find("-----BEGIN")?;
-    text[begin..].contains("PRIVATE KEY").then_some(begin)
+    let pem = text.find("-----BEGIN").filter(|&begin| text[begin..].contains("PRIVATE KEY"));
+    pem.into_iter().chain(text.find("PRIVATE+KEY+")).min()
 }
 
 /// Splits off the name before an `=`. It may hold brackets, slashes or escapes: `user%5Bpassword%5D`.

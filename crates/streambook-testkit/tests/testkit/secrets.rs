@@ -36,6 +36,7 @@ const EMBEDDING: &[&str] = &[
     "{'api_key': 'hunter2'}",
     "user: app\npassword: hunter2\nhost: db",
     "-----BEGIN RSA PRIVATE KEY-----\nhunter2\n-----END RSA PRIVATE KEY-----",
+    "PRIVATE+KEY+example.com/catalog+62a281fb+hunter2",
     "Bearer hunter2",
     "bearer hunter2",
     "Basic YTpodW50ZXIy",
