@@ -73,6 +73,7 @@ impl Prover for Audit {
     fn signed_head(&self) -> Result<Option<SignedHead>> {
         match &self.origin {
             Origin::Running(store) => OwnProver::new(store.engine()).signed_head(),
+            Origin::Archives(_) => Err(Error::Unsupported("archives hold no signed head".into())),
             _ => self.open()?.signed_head(),
         }
     }

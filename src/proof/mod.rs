@@ -1,7 +1,7 @@
 //! Signed heads, and proofs that anyone can check against them.
 //!
 //! A [`Signer`] signs the root of a Merkle tree over the log. An [`EntryProof`] then shows an outsider one
-//! entry and no other, and a [`Monitor`] notices if the log is ever rewritten. A program that only checks
+//! entry and no other, and a [`Monitor`] notices if signed history is rewritten. A program that only checks
 //! proofs needs just the crate `streambook-proof`.
 //!
 //! ```

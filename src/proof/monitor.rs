@@ -10,6 +10,7 @@ use streambook_proof::{SignedHead, TreeHead, VerifierKey};
 use super::{Prover, state};
 
 const KEPT_FILE: &str = "signed-head";
+const UNCHECKED_FILE: &str = "unchecked-head";
 
 /// A verifier key, and a directory with the last good head of one log.
 #[derive(Clone, Debug)]
@@ -38,8 +39,8 @@ pub struct Alarm {
     pub kind: AlarmKind,
     /// What was found.
     pub message: String,
-    /// A directory with the `kept` head, the `newest` one and the `reason`. A repeat of the alarm leaves
-    /// it as it is.
+    /// A directory with the `kept` head, the `newest` one and the `reason`. Only an exact repeat of the
+    /// alarm names the same one.
     pub evidence: PathBuf,
 }
 
@@ -86,7 +87,12 @@ impl Monitor {
 
         let (newest, breach) = match log.signed_head() {
             Ok(Some(newest)) => {
-                let breach = self.compare(log, previous, &newest)?;
+                let breach = self.compare(log, previous, &newest);
+                if breach.is_err() {
+                    // A log must not get rid of a head that it has shown by failing to prove it.
+                    write(&self.dir.join(UNCHECKED_FILE), &newest)?;
+                }
+                let breach = breach?;
                 (Some(newest), breach)
             }
             Ok(None) => (None, Some((AlarmKind::Unproven, "the log has no signed head".into()))),
@@ -118,6 +124,11 @@ impl Monitor {
             let is_fork = old.origin != new.origin;
             return breach(if is_fork { AlarmKind::Fork } else { AlarmKind::Rollback }, error);
         }
+        if let Some(old) = previous.filter(|it| it.size == new.size)
+            && let Err(error) = new.require_extends(old, &[])
+        {
+            return breach(AlarmKind::Rewrite, error);
+        }
         // The log is asked even for a head that has not changed, since it may no longer hold that.
         let path = match log.consistency_path(previous.map_or(LogIndex::ZERO, |it| it.size), new) {
             Ok(path) => path,
@@ -135,11 +146,12 @@ impl Monitor {
         kept: Option<&SignedHead>,
         newest: Option<&SignedHead>,
     ) -> Result<Alarm> {
-        // The name tells one kept head from another, and has no character that a shell minds.
-        let kept_name = kept.map(SignedHead::unverified).map_or("first".to_owned(), |it| {
-            format!("{}-{:.8}", it.size, blake3::hash(it.root.as_bytes()).to_hex())
-        });
-        let evidence = self.dir.join(format!("evidence-{kept_name}-{kind}"));
+        // Evidence is named by its content, so a harmless alarm cannot take the place of a later one.
+        let [kept_text, newest_text] = [kept, newest].map(|it| it.map(ToString::to_string));
+        let content =
+            [kept_text.unwrap_or_default(), newest_text.unwrap_or_default(), message.clone()];
+        let name = blake3::hash(content.join("\0").as_bytes()).to_hex();
+        let evidence = self.dir.join(format!("evidence-{kind}-{name:.16}"));
         // The reason is written last, so evidence that has one is whole.
         let reason = evidence.join("reason");
         if !reason.exists() {

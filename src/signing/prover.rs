@@ -30,6 +30,11 @@ impl<'a> OwnProver<'a> {
 
     /// Keeps a head of this store's present history, for monitors and for the bucket.
     pub(crate) fn keep(&self, signed: &SignedHead) -> Result<()> {
+        if self.engine.replication.is_some() && self.engine.options.signer.is_none() {
+            // The other members would have none, or an older one, which a monitor takes for a rollback.
+            let cause = "a member keeps signed heads only if it has a signing key of its own";
+            return Err(Error::Unsupported(cause.to_owned()));
+        }
         let head = signed.unverified();
         self.engine.read_barrier(Freshness::Linearizable)?;
         let origin = self.origin()?;

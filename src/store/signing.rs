@@ -14,7 +14,8 @@ impl Store {
     /// [`Options::with_signer`](crate::Options::with_signer) signs and keeps heads regularly.
     ///
     /// # Errors
-    /// `proof_failed` if it is not a head of this store's present history, or `read_only`.
+    /// `proof_failed` if it is not a head of this store's present history, `read_only`, or
+    /// `unsupported` on a member of a cluster that has no signer.
     pub fn keep_signed_head(&self, head: &SignedHead) -> Result<()> {
         OwnProver::new(self.engine()).keep(head)
     }

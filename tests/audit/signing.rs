@@ -223,6 +223,7 @@ fn a_monitor_is_not_content_with_an_old_head_a_missing_one_or_another_keys() {
     let assert_unproven = |part: &str| {
         let alarm = monitor.check(&site.audit()).unwrap().alarm.unwrap();
         assert!(alarm.kind == AlarmKind::Unproven && alarm.message.contains(part), "{alarm:?}");
+        assert!(fs::read_to_string(alarm.evidence.join("reason")).unwrap().contains(part));
     };
     let kept = fs::read(site.dir.join("signed-head")).unwrap();
     site.edit_entry(ENTRIES, |_| None);

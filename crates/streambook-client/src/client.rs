@@ -35,6 +35,8 @@ pub struct Client {
     pub actor: Actor,
     /// The common parameters of each operation.
     pub common: CommonParameters,
+    /// A longer answer to [`run`](Self::run) is refused, for a caller that does not trust the server.
+    pub answer_bytes_max: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +67,7 @@ impl Client {
             tenant: TenantName::default(),
             actor: Actor::default(),
             common: CommonParameters::default(),
+            answer_bytes_max: usize::MAX,
         }
     }
 
@@ -89,7 +92,8 @@ impl Client {
         };
         let mut retries_left = if O::ROUTE.kind == Kind::Write { WRITE_RETRIES_MAX } else { 0 };
         loop {
-            match transport.fetch(self.request().for_operation(&operation)?) {
+            match transport.fetch(self.request().for_operation(&operation)?, self.answer_bytes_max)
+            {
                 Err(problem) if problem.code == Code::TooManyRequests && retries_left > 0 => {
                     retries_left -= 1;
                     thread::sleep(RETRY_DELAY);

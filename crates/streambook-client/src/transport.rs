@@ -61,11 +61,14 @@ impl Transport {
     }
 
     /// Sends a request, and returns the whole body of a successful response.
-    pub(crate) fn fetch(&self, request: Request) -> Result<Bytes> {
+    pub(crate) fn fetch(&self, request: Request, bytes_max: usize) -> Result<Bytes> {
         let is_write = !request.method().is_safe();
         let body = self.send(request).and_then(|response| {
-            let body = self.runtime.handle.block_on(response.into_body().collect());
-            Ok(body.map_err(|cause| self.connection_lost(&cause))?.to_bytes())
+            let body = self
+                .runtime
+                .handle
+                .block_on(Limited::new(response.into_body(), bytes_max).collect());
+            Ok(body.map_err(|cause| self.connection_lost(&*cause))?.to_bytes())
         });
         body.map_err(|mut problem| {
             if is_write && problem.code == Code::Unreachable {

@@ -108,10 +108,13 @@ impl TreeHead {
         if is_proven {
             return Ok(());
         }
-        Err(Error::ProofFailed(format!(
-            "the history through index {} does not start with the one through index {}",
-            self.size, old.size
-        )))
+        let (size, old_size) = (self.size, old.size);
+        Err(Error::ProofFailed(match size == old_size {
+            true => format!("two heads have different histories through index {size}"),
+            false => format!(
+                "the history through index {size} does not start with the one through {old_size}"
+            ),
+        }))
     }
 
     /// Checks what [`require_extends`](Self::require_extends) can without a path.
@@ -121,7 +124,8 @@ impl TreeHead {
     pub fn require_comparable(&self, old: &Self) -> Result<()> {
         let cause = if self.origin != old.origin {
             format!(
-                "the origin has changed from {} to {}: the store was restored, or is another one",
+                "the origin has changed from {} to {}: the store was restored or otherwise forked, \
+                 or is another one",
                 old.origin, self.origin
             )
         } else if self.size < old.size {

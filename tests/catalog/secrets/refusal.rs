@@ -78,6 +78,7 @@ fn the_setting_needs_format_2() -> Outcome {
 fn keys_reasons_and_logical_names_are_refused_too() -> Outcome {
     let rig = refusing()?;
     assert_eq!(refused(&rig, rig.kv_put("db/password", SECRET)), "db/password");
+    assert_eq!(refused(&rig, rig.kv_put("db/password", &b"caf\xe9"[..])), "db/password");
     assert_eq!(refused(&rig, rig.kv_acquire("db", URL, MINUTE)), "db");
     assert_eq!(refused(&rig, rig.create_stream(clicks()).reason(URL)), "reason");
     let silence = rig.add_silence(FeedFilter::default(), None, START.plus(MINUTE), URL);

@@ -52,7 +52,7 @@ fn check_within(
     monitor: HeadMonitor,
     context: &Context<'_>,
 ) -> Result<Monitored, Failure> {
-    let log = ClientProver(context.checked_log()?);
+    let log = ClientProver::new(context.checked_log()?);
     let (sender, outcome) = crossbeam_channel::bounded(1);
     thread::spawn(move || sender.send(monitor.check(&log)));
     let timed_out = |_| Error::TimedOut("the log's newest head and its proof".to_owned());

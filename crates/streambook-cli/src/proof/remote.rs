@@ -14,7 +14,17 @@ use streambook_operations::{
 
 use crate::failure::Failure;
 
-pub struct ClientProver(pub Client);
+/// This leaves room for the longest signed head as JSON.
+const ANSWER_BYTES_MAX: usize = 8 * SignedHead::BYTES_MAX;
+
+pub struct ClientProver(Client);
+
+impl ClientProver {
+    pub fn new(mut client: Client) -> Self {
+        client.answer_bytes_max = ANSWER_BYTES_MAX;
+        Self(client)
+    }
+}
 
 impl Prover for ClientProver {
     fn tree_head(&self) -> Result<TreeHead> {

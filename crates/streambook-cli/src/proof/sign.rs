@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::json;
 use streambook::{
+    ErrorCode,
     internal::require_outside,
     proof::{SignedHead, Signer, SigningKey, TreeHead},
 };
@@ -32,6 +33,7 @@ impl Keygen {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let key = SigningKey::generate(&self.name).map_err(Failure::input)?;
         files::create::<SigningKey>(&self.file, &(key.to_secret_text() + "\n"))?;
+        Signer::new(key.clone(), state_beside(&self.file)?).check_state_dir(None)?;
         context.out.json(&json!({"verifier_key": key.verifier_key()}))?;
         Ok(Exit::Done)
     }
@@ -53,10 +55,18 @@ impl Sign {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let signer = open_signer(context, &self.key, self.signer_state)?;
         // A restored store logs its fork when it is opened for writing, and so gets its own origin.
-        let log = ClientProver(context.write()?);
-        let signed_head = signer.sign(&log).map_err(to_failure)?;
+        let client = context.write()?;
+        let signed_head = signer.sign(&ClientProver::new(client.clone())).map_err(to_failure)?;
         files::replace::<SignedHead>(&self.file, &signed_head.to_string())?;
-        let TreeHead { origin, size, root, .. } = log.0.run(KeepSignedHead { signed_head })?;
+        let TreeHead { origin, size, root, .. } = signed_head.unverified().clone();
+        if let Err(problem) = client.run(KeepSignedHead { signed_head }) {
+            let file = self.file.display();
+            let message = format!("{file} is written, but the store has not kept it: {problem}");
+            if problem.code != ErrorCode::Unsupported {
+                return Err(Failure { message, ..problem.into() });
+            }
+            context.out.warn(message);
+        }
         let verifier_key = signer.verifier_key();
         context.out.report(
             &json!({"origin": origin, "size": size, "root": root, "verifier_key": verifier_key}),
@@ -72,21 +82,33 @@ pub fn open_signer(
     state_dir: Option<PathBuf>,
 ) -> Result<Signer> {
     let key = files::read(key_file)?;
-    let beside_key = || match key_file.is_file() {
-        true => Ok(key_file.with_added_extension("state")),
-        false => Err(Failure::usage("the key is not in a file, so give --signer-state DIR")),
-    };
-    let signer = Signer::new(key, state_dir.map_or_else(beside_key, Ok)?);
+    let state_dir = state_dir.map_or_else(|| state_beside(key_file), Ok)?;
+    let is_new = !state_dir.exists();
+    let signer = Signer::new(key, &state_dir);
     let root = context.globals.dir.as_deref().filter(|_| context.globals.url.is_none());
     signer.check_state_dir(root).map_err(|error| {
         let advice =
             "the signer remembers its last heads there, unless --signer-state DIR is given";
         Failure { message: format!("{error}; {advice}"), ..Failure::input(error) }
     })?;
+    if is_new {
+        context.out.warn(format!(
+            "{} is new, so this signer knows of no earlier head. If the key has signed before, stop, \
+             and name its directory with --signer-state",
+            state_dir.display()
+        ));
+    }
     if root.is_some_and(|root| require_outside(root, key_file).is_err()) {
         context
             .out
             .warn("the signing key lies inside the store, so a copy of its files has it too");
     }
     Ok(signer)
+}
+
+/// Returns a signer's default directory, which is the same for every symbolic link to its key.
+fn state_beside(key_file: &Path) -> Result<PathBuf> {
+    let file = key_file.canonicalize().ok().filter(|it| it.is_file());
+    let not_a_file = || Failure::usage("the key is not in a file, so give --signer-state DIR");
+    Ok(file.ok_or_else(not_a_file)?.with_added_extension("state"))
 }

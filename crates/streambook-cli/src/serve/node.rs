@@ -7,7 +7,7 @@ use std::{
 
 use bytesize::ByteSize;
 use clap::Args;
-use streambook::{OpenMode, ProgressMonitor, Store, StoreId};
+use streambook::{OpenMode, ProgressMonitor, Store, StoreId, internal::require_outside};
 use streambook_server::{LocalSocket, Server};
 use tokio::runtime::Runtime;
 
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     context::{Context, is_store},
-    failure::Result,
+    failure::{Failure, Result},
     location::Location,
     parse,
     proof::sign::open_signer,
@@ -100,6 +100,10 @@ impl NodeFlags {
             options.snapshot_interval = Some(entries).filter(|&it| it > 0);
         }
         if let Some(key_file) = &self.signing_key {
+            let bucket = options.offload.as_ref().and_then(|it| it.url.directory());
+            if bucket.is_some_and(|it| require_outside(&it, key_file).is_err()) {
+                return Err(Failure::usage("the signing key must not lie in the bucket"));
+            }
             options.signer = Some(open_signer(context, key_file, self.signer_state)?);
         }
         options.sign_interval = self.sign_interval.unwrap_or(options.sign_interval);

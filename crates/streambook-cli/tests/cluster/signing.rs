@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::{
     clients::Clients,
-    members::Members,
-    support::Sandbox,
+    members::{Members, run_with_retries},
+    support::{Sandbox, assert_has},
     wait::{eventually, wait_until},
 };
 
@@ -52,4 +52,16 @@ fn a_monitor_sees_one_growing_history_through_any_member_and_any_leader() {
     monitor("--archive bucket");
     members.sandbox.ok(&format!("verify --signed-head state/signed-head {flag} --dir {leader}"));
     clients.verify_and_stop();
+}
+
+#[test]
+fn a_member_without_the_key_is_signed_but_keeps_no_head_that_the_others_lack() {
+    let members = Members::formed("");
+    let [_, follower, _] = members.wait_until_healthy();
+    members.sandbox.ok("log keygen key --name example.com/catalog");
+    let signed =
+        run_with_retries(&members.sandbox, &format!("log sign head --key key --dir {follower}"));
+    assert_has(&signed.exits(0).stderr, "the store has not kept it");
+    assert_has(&members.sandbox.read("head"), "example.com/catalog");
+    assert_eq!(members.get(follower, "/v1/log/signed-head").0, 404);
 }

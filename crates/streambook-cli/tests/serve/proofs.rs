@@ -1,6 +1,13 @@
 //! Keys, signed heads, proofs and the monitor, on the command line and through a server.
 
-use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    os::unix::fs::PermissionsExt,
+    process::Command,
+    thread,
+};
 
 use serde_json::{Value, json};
 
@@ -79,6 +86,11 @@ fn one_head_extends_another_and_the_store_holds_both() {
     assert_eq!(report.lines()[0]["findings"][0]["code"], "signed_head_mismatch");
     sandbox.fails("log sign other --key key --dir old", 1, "proof_failed");
     assert!(!sandbox.path("other").exists());
+    std::os::unix::fs::symlink("key", sandbox.path("link")).unwrap();
+    sandbox.fails("log sign other --key link --dir old", 1, "proof_failed");
+    sandbox.write("copied", sandbox.read("key"));
+    assert_has(&sandbox.ok("log sign new --key copied").stderr, "knows of no earlier head");
+    assert_eq!(sandbox.ok("log sign new --key key").stderr, "");
     sandbox.ok("restore old --dir restored");
     sandbox.ok("log sign other --key key --dir restored");
     let forked = sandbox.fails(
@@ -113,6 +125,7 @@ fn files_are_read_as_windows_saves_them_and_mistakes_are_named() {
         ("verify --signed-head head".to_owned(), "--verifier-key"),
         ("log sign new --key head".to_owned(), "not a signing key"),
         ("log sign new --key key --signer-state store/signer".to_owned(), "inside the store"),
+        ("serve --listen 127.0.0.1:0 --signing-key key --offload .".to_owned(), "bucket"),
         ("log keygen new --name 'a b'".to_owned(), "space"),
         ("log prove 1 new --since head --signed-head head".to_owned(), "either"),
     ] {
@@ -210,4 +223,44 @@ fn a_monitor_gives_up_on_a_server_that_never_answers() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", silent.local_addr().unwrap());
     sandbox.fails(&format!("--url {url} log monitor state {key} --timeout 50ms"), 3, "timed_out");
+}
+
+/// Answers one request with `body`, and then refuses connections.
+fn answer_once(body: String) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        drop(listener);
+        BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+        let head =
+            format!("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}", body.len());
+        let _ = write!(stream, "{head}\r\n\r\n{body}");
+    });
+    url
+}
+
+#[test]
+fn a_monitor_keeps_what_a_server_shows_and_then_will_not_prove() {
+    let (sandbox, key) = with_key();
+    copy_store(&sandbox, "other");
+    sandbox.ok("stream create a/kept");
+    sandbox.ok("log sign head --key key");
+    sandbox.ok(&format!("log monitor state {key}"));
+    let monitor =
+        |body| sandbox.run(&format!("--json --url {} log monitor state {key}", answer_once(body)));
+    let show_other = |stream| {
+        sandbox.ok(&format!("stream create {stream} --dir other"));
+        let mut answer =
+            sandbox.one("log sign head --key key --dir other --signer-state forgetful");
+        answer["signed_head"] = sandbox.read("head").into();
+        monitor(answer.to_string())
+    };
+    assert_eq!(show_other("a/first").exits(1).lines()[0]["alarm"]["kind"], "rewrite");
+    show_other("a/second").exits(3);
+    assert_eq!(sandbox.read("state/unchecked-head"), sandbox.read("head"));
+    assert_has(&monitor(" ".repeat(2 << 20)).exits(3).stdout, "length limit");
+
+    sandbox.ok("log export archive");
+    sandbox.fails(&format!("log monitor state {key} --archive archive"), 3, "unsupported");
 }

@@ -181,7 +181,7 @@ pub enum Error {
     /// The write would log a new secret, in a store that refuses those. Its code is `invalid_argument`.
     #[error(
         "{field:?} seems to hold a secret, and this store refuses inline secrets: \
-         leave it out, or write a reference such as env:NAME or file:/PATH"
+         leave it out, or make the whole value a reference such as env:NAME or file:/PATH"
     )]
     #[non_exhaustive]
     InlineSecretRefused { field: String },

@@ -54,7 +54,8 @@ impl KvRecord {
     }
 
     pub(crate) fn looks_secret(&self) -> bool {
-        str::from_utf8(&self.value).is_ok_and(|text| is_secret(&self.key, text))
+        // Enough random bytes would match any form, so only its key can mark a binary value.
+        is_secret(&self.key, str::from_utf8(&self.value).unwrap_or("\u{fffd}"))
     }
 }
 
