@@ -54,7 +54,7 @@ fn check_within(
 ) -> Result<Monitored, Failure> {
     let log = ClientProver::new(context.checked_log()?);
     let (sender, outcome) = crossbeam_channel::bounded(1);
-    thread::spawn(move || sender.send(monitor.check(&log)));
+    thread::spawn(move || drop(sender.send(monitor.check(&log))));
     let timed_out = |_| Error::TimedOut("the log's newest head and its proof".to_owned());
     outcome.recv_timeout(timeout).map_err(timed_out)?.map_err(to_failure)
 }
