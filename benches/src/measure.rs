@@ -149,7 +149,7 @@ impl Sample {
 }
 
 /// Waits until neither earlier writes to the disk nor a start-up's work can fall into a turn.
-fn wait_for_quiet() -> Result {
+pub fn wait_for_quiet() -> Result {
     output_of(&mut Command::new("sync"))?;
     wait_until_idle(REST).map(drop)
 }

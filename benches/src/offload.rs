@@ -11,7 +11,7 @@ use streambook::{
 use crate::{
     Result,
     contest::{Contestant, Fixture, Table, Turn},
-    measure::{REST, percentiles_ms, timed},
+    measure::{REST, Sample, percentiles_ms, timed},
     process::peak_mb,
     report::{Figures, figures},
     streams::{new_stream, stream_id},
@@ -92,7 +92,7 @@ fn update(turn: &Turn, offloads: bool, is_pipelined: bool) -> Result<Figures> {
         store.offload(&settings(&turn.dir)?)?;
     }
     let updates = Updates::new(&store, turn.size)?;
-    let sample = updates.time(turn, is_pipelined)?;
+    let sample = Sample::timed(turn, |duration| updates.run(duration, is_pipelined))?;
     sample.then_idle(REST)?.then_close(|| Ok(store.close()?))?.figures()
 }
 

@@ -104,26 +104,12 @@ impl Cpu {
     }
 
     fn so_far() -> Result<Self> {
-        let all: Vec<_> =
-            fs::read_dir("/proc")?.filter_map(|entry| Stat::read(&entry.ok()?.path())).collect();
-        let this = all
-            .iter()
-            .find(|it| it.id == std::process::id())
-            .ok_or("the benchmarks need Linux's /proc")?;
+        let all: Vec<_> = fs::read_dir("/proc")?
+            .filter_map(|entry| Stat::read(entry.ok()?.file_name().to_str()?.parse().ok()?))
+            .collect();
+        let this = Stat::read(std::process::id()).ok_or("the benchmarks need Linux's /proc")?;
         Ok(Self { own: TICK * this.ticks, servers: TICK * this.ticks_of_descendants(&all) })
     }
-}
-
-/// Returns the CPU time of this process's running threads of that name, of which Linux keeps 15 bytes.
-pub fn cpu_of_thread(name: &str) -> Result<Duration> {
-    let mut ticks = 0;
-    for thread in fs::read_dir("/proc/self/task")? {
-        let dir = thread?.path();
-        if fs::read_to_string(dir.join("comm")).is_ok_and(|it| name.get(..15) == it.get(..15)) {
-            ticks += Stat::read(&dir).map_or(0, |it| it.ticks);
-        }
-    }
-    Ok(TICK * ticks)
 }
 
 struct Stat {
@@ -134,10 +120,8 @@ struct Stat {
 }
 
 impl Stat {
-    /// Reads the directory of a process or of a thread.
-    fn read(dir: &Path) -> Option<Self> {
-        let text = fs::read_to_string(dir.join("stat")).ok()?;
-        let id = dir.file_name()?.to_str()?.parse().ok()?;
+    fn read(id: u32) -> Option<Self> {
+        let text = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
         let after_name: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
         // The numbers are those in proc_pid_stat(5).
         let field = |number: usize| after_name.get(number - 3)?.parse::<u32>().ok();

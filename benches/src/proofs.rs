@@ -1,53 +1,51 @@
 //! Proofs in a long log, and what signing it costs its writers.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, path::Path, process::Command, thread, time::Duration};
 
 use streambook::{
     LogIndex, Options, Store,
+    limits::WAIT_MAX,
     proof::{EntryProof, Prover, Signer, SigningKey},
 };
 
 use crate::{
     Result,
     contest::{Contestant, Fixture, Table, Turn},
-    measure::{REST, percentiles_ms, timed},
-    process::{Cpu, cpu_of_thread},
+    measure::{percentiles_ms, timed, wait_for_quiet},
+    process::output_of,
     report::{Figures, figures},
     streams::new_stream,
     updates::Updates,
     workload::{create_all, pipeline},
 };
 
-const LONG_LOG: Fixture = Fixture { name: "long-log", fill };
+const LONG_LOGS: Fixture = Fixture { name: "long-logs", fill };
+const STORES: [&str; 2] = ["first", "second"];
+const BURST: Duration = Duration::from_secs(1);
 const PROOFS: usize = 2000;
 const HASH_BYTES: usize = 32;
 
 pub fn tables() -> Vec<Table> {
-    let contestant = |name, turn: fn(&Turn) -> _| Contestant::new(name, Some(LONG_LOG), turn);
+    let writes = |name, title, is_pipelined| {
+        let contestant = |name, signs| {
+            Contestant::new(name, Some(LONG_LOGS), move |turn| compare(turn, signs, is_pipelined))
+        };
+        Table::new(name, title, [contestant("One signs", true), contestant("Neither signs", false)])
+    };
     vec![
-        Table::new("proofs/prove", "Proofs in a long log", [contestant("Streambook", prove)]),
         Table::new(
-            "proofs/writes/many",
-            "Embedded updates, 64 writers",
-            [
-                contestant("Streambook, signing", |turn| update(turn, true, false)),
-                contestant("Streambook, not signing", |turn| update(turn, false, false)),
-            ],
+            "proofs/prove",
+            "Proofs in a long log",
+            [Contestant::new("Streambook", Some(LONG_LOGS), prove)],
         ),
-        Table::new(
-            "proofs/writes/pipelined",
-            "Embedded updates, 1,000 in flight",
-            [
-                contestant("Streambook, signing", |turn| update(turn, true, true)),
-                contestant("Streambook, not signing", |turn| update(turn, false, true)),
-            ],
-        ),
+        writes("proofs/writes/many", "Updates of two stores by turns, 64 writers", false),
+        writes("proofs/writes/pipelined", "Updates of two stores by turns, 1,000 in flight", true),
     ]
 }
 
-/// Snapshots are off, since one would fall into some turns and not into others.
+/// Snapshots are off, since one would fall into some bursts and not into others.
 fn open(dir: &Path, signer: Option<Signer>) -> Result<Store> {
-    let mut options = Options::default().with_snapshot_interval(None);
+    let mut options = Options::default().with_snapshot_interval(None).with_sign_interval(WAIT_MAX);
     options.signer = signer;
     Ok(Store::open_with(dir.join("store"), options)?)
 }
@@ -56,40 +54,85 @@ fn signer(dir: &Path) -> Result<Signer> {
     Ok(Signer::new(SigningKey::generate("example.com/catalog")?, dir.join("signer")))
 }
 
-/// Logs ten times `size` entries over a tenth of `size` streams.
+/// Logs ten times `size` entries over a tenth of `size` streams, in each of two stores.
 fn fill(dir: &Path, size: u64) -> Result {
-    let store = open(dir, None)?;
+    let [first, second] = STORES.map(|it| dir.join(it));
+    let store = open(&first, None)?;
     let created = create_all(&store.catalog(), (0..size / 10).map(new_stream))?;
     let updates = Updates::new(&store, size)?;
     pipeline((created..10 * size).map(|_| updates.next()))?;
-    Ok(store.close()?)
+    store.close()?;
+    output_of(Command::new("cp").arg("-R").args([first, second])).map(drop)
 }
 
-fn update(turn: &Turn, signs: bool, is_pipelined: bool) -> Result<Figures> {
-    // The tree first gets the entries of the other contestant's turns.
-    open(&turn.dir, None)?.audit().tree_head()?;
-    let store = open(&turn.dir, signs.then(|| signer(&turn.dir)).transpose()?)?;
-    let updates = Updates::new(&store, turn.size)?;
-    let ((sample, of_signer), all) = Cpu::spent_on(|| {
-        let sample = updates.time(turn, is_pipelined)?.then_idle(REST)?;
-        // The signer's time must cover every write, so it is read after the next head.
-        while signs && store.status()?.signing.map(|it| it.through) < Some(store.head()?.index) {
-            std::thread::sleep(REST);
-        }
-        Ok((sample, cpu_of_thread("streambook-signer")?))
-    })?;
-    let mut all_figures = sample.figures()?;
-    all_figures
-        .extend(figures([("Signer, % of CPU", 100.0 * of_signer.div_duration_f64(all.own))]));
-    Ok(all_figures)
+/// A store, and what its bursts have done so far.
+struct Side {
+    store: Store,
+    updates: Updates,
+    signs: bool,
+    operations: u64,
+    elapsed: Duration,
+}
+
+impl Side {
+    fn open(dir: &Path, signs: bool, size: u64) -> Result<Self> {
+        let store = open(dir, signs.then(|| signer(dir)).transpose()?)?;
+        // The tree first gets the entries of earlier turns.
+        store.audit().tree_head()?;
+        let updates = Updates::new(&store, size)?;
+        Ok(Self { store, updates, signs, operations: 0, elapsed: Duration::ZERO })
+    }
+
+    /// Writes for a while. Meanwhile the signer does all the work for the burst before.
+    fn burst(&mut self, is_pipelined: bool) -> Result {
+        let (work, elapsed) = timed(|| {
+            thread::scope(|scope| {
+                let signing = self.signs.then(|| scope.spawn(|| self.store.audit().signed_head()));
+                let work = self.updates.run(BURST, is_pipelined)?;
+                signing.map(|it| it.join().map_err(|_| "a panic")).transpose()?.transpose()?;
+                Ok(work)
+            })
+        })?;
+        self.operations += work.operations;
+        self.elapsed += elapsed;
+        Ok(())
+    }
+
+    fn rate(&self) -> f64 {
+        self.operations as f64 / self.elapsed.as_secs_f64()
+    }
+}
+
+/// A machine's speed drifts by more than signing costs, so two stores take turns within one process.
+fn compare(turn: &Turn, signs: bool, is_pipelined: bool) -> Result<Figures> {
+    let mut dirs = STORES.map(|it| turn.dir.join(it));
+    fastrand::shuffle(&mut dirs);
+    let mut sides =
+        [Side::open(&dirs[0], signs, turn.size)?, Side::open(&dirs[1], false, turn.size)?];
+    wait_for_quiet()?;
+    for side in &mut sides {
+        side.updates.run(BURST, is_pipelined)?;
+    }
+    for _ in 0..turn.duration.as_secs() / BURST.as_secs() {
+        let first = fastrand::usize(..2);
+        sides[first].burst(is_pipelined)?;
+        sides[1 - first].burst(is_pipelined)?;
+    }
+    let [rate, other] = sides.each_ref().map(Side::rate);
+    Ok(figures([
+        ("% of the other's rate", 100.0 * rate / other),
+        ("Rate", rate),
+        ("The other's", other),
+    ]))
 }
 
 fn prove(turn: &Turn) -> Result<Figures> {
-    let tree = turn.dir.join("store/tree");
+    let dir = turn.dir.join(STORES[0]);
+    let tree = dir.join("store/tree");
     if tree.exists() {
         fs::remove_dir_all(&tree)?;
     }
-    let (store, signer) = (open(&turn.dir, None)?, signer(&turn.dir)?);
+    let (store, signer) = (open(&dir, None)?, signer(&dir)?);
     let (head, build) = timed(|| Ok(signer.sign(&store.audit())?))?;
     let size = head.unverified().size.get();
     // The head is not the tree's last, as in a store that goes on writing.
@@ -98,7 +141,7 @@ fn prove(turn: &Turn) -> Result<Figures> {
     let later = signer.sign(&store.audit())?;
     store.close()?;
 
-    let audit = open(&turn.dir, None)?.audit();
+    let audit = open(&dir, None)?.audit();
     let (mut proofs, mut checks, mut extensions) = (Vec::new(), Vec::new(), Vec::new());
     let mut hashes_max = 0;
     for _ in 0..PROOFS {

@@ -6,15 +6,14 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use streambook::{Catalog, Mutation, Store, StreamMetadata};
 
 use crate::{
     Result,
-    contest::Turn,
-    measure::{Sample, Work},
+    measure::Work,
     streams::stream_id,
     workload::{WRITERS, pipeline},
 };
@@ -43,16 +42,14 @@ impl Updates {
         )
     }
 
-    /// Times updates with a thousand in flight, or else from many writers.
-    pub fn time(&self, turn: &Turn, is_pipelined: bool) -> Result<Sample> {
-        Sample::timed(turn, |duration| {
-            let end = Instant::now() + duration;
-            let until_end = repeat_with(|| self.next()).take_while(|_| Instant::now() < end);
-            let one = || Ok(self.next().run().map(drop)?);
-            match is_pipelined {
-                true => Work::in_bulk(|| pipeline(until_end)),
-                false => Work::on_threads(WRITERS, |_| Work::repeat(duration, one)),
-            }
-        })
+    /// Updates for `duration`, with a thousand in flight or else from many writers.
+    pub fn run(&self, duration: Duration, is_pipelined: bool) -> Result<Work> {
+        let end = Instant::now() + duration;
+        let until_end = repeat_with(|| self.next()).take_while(|_| Instant::now() < end);
+        let one = || Ok(self.next().run().map(drop)?);
+        match is_pipelined {
+            true => Work::in_bulk(|| pipeline(until_end)),
+            false => Work::on_threads(WRITERS, |_| Work::repeat(duration, one)),
+        }
     }
 }
