@@ -60,16 +60,16 @@ check() {
   ./go-check "$kind" "$key" "$file" "$@"
   ((++accepted))
   refuse "$kind" "$other_key" "$file" "$@"
-  for line in $(grep -n . "$file" | cut -d: -f1); do
+  while IFS=: read -r line _; do
     # The last characters of Base64 may have unused bits, so a long line changes before them.
     sed -E "$line"'{s/1(.{8})$/2\1/;t;s/.(.{8})$/1\1/;t;s/$/1/}' "$file" >altered
     refuse "$kind" "$key" altered "$@"
     sed "${line}d" "$file" >altered
     refuse "$kind" "$key" altered "$@"
-  done
+  done < <(grep -n . "$file")
 }
 
-# Each side signs with a key that the other has made, too.
+# Streambook also signs with a key that Go has made.
 key=$("$STREAMBOOK" log keygen ours.key --name example.com/catalog | cut -d'"' -f4)
 other_key=$(./go-check keygen example.com/catalog theirs.key)
 streambook init
