@@ -129,7 +129,8 @@ impl Store {
         Ok(Status {
             store_id: self.id(),
             format: self.format()?,
-            refuses_inline_secrets: local.refuses_inline_secrets()?,
+            refuses_inline_secrets: image
+                .view(&TenantName::default(), |it| it.refuses_inline_secrets())?,
             head,
             clock_skew_ms: image.committed_at().since(self.now()),
             writes_stopped,

@@ -126,7 +126,7 @@ fn print_verification(out: &Output, report: &Verification) -> Result<()> {
         out.say(match report.anchored_through {
             Some(index) => format!("Anchored   through {index}"),
             None => {
-                "Anchored   no: only --anchor or --signed-head can show that the log was not rewritten".to_owned()
+                "Anchored   no: without a signed head, only --anchor can show that the log was not rewritten".to_owned()
             }
         })?;
     }
