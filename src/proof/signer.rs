@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use streambook_log::{read_signed_head, replace_file, require_outside};
 use streambook_model::{Error, Result};
-use streambook_proof::{SignedHead, SigningKey, VerifierKey, internal::SigningKeyInternals};
+use streambook_proof::{
+    SignedHead, SigningKey, TreeHead, VerifierKey, internal::SigningKeyInternals,
+};
 
 use super::{Prover, state};
 
@@ -40,12 +42,11 @@ impl Signer {
         let _lock = state::lock(&self.state_dir)?;
         let head = log.tree_head()?;
         let file = self.state_dir.join(head.origin.to_file_name());
-        let signed = self.key.sign_unchecked(head);
         if let Some(last) = read_signed_head(&file)? {
-            if last.unverified() == signed.unverified() {
-                return Ok(signed);
+            if *last.unverified() == head {
+                return Ok(self.key.sign_unchecked(head));
             }
-            log.prove_consistency(last.unverified(), &signed).map_err(|error| match error {
+            require_extends(log, last.unverified(), &head).map_err(|error| match error {
                 Error::ProofFailed(cause) => Error::ProofFailed(format!(
                     "signing this log would contradict an earlier head, since {cause}. To go on \
                      from it, restore it to a new directory, which forks its history"
@@ -53,13 +54,14 @@ impl Signer {
                 other => other,
             })?;
         }
+        let signed = self.key.sign_unchecked(head);
         // Nobody sees a head before it is durable here.
         replace_file(&file, signed.to_string().as_bytes())?;
         Ok(signed)
     }
 
-    /// Refuses a directory that cannot be written, or that lies in the store at `root`, with which it
-    /// would be put back.
+    /// Makes the signer's directory if it is missing. Refuses one that cannot be written, or that lies in
+    /// the store at `root`, with which it would be put back.
     ///
     /// # Errors
     /// `invalid_argument` or `io`.
@@ -67,4 +69,10 @@ impl Signer {
         root.map_or(Ok(()), |root| require_outside(root, &self.state_dir))?;
         state::require_writable(&self.state_dir)
     }
+}
+
+/// This avoids [`Prover::prove_consistency`], which the log may override, and which takes a signed head.
+fn require_extends(log: &impl Prover, old: &TreeHead, new: &TreeHead) -> Result<()> {
+    new.require_comparable(old)?;
+    new.require_extends(old, &log.consistency_path(old.size, new)?)
 }
