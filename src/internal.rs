@@ -3,7 +3,9 @@
 //! **Unstable.** Any release may change or remove anything here, so other programs must not use it.
 //! A trait whose name ends in `Internals` adds methods to a public type.
 
-pub use streambook_log::{persist_new, rename_into_place, replace_file, require_outside, scratch};
+pub use streambook_log::{
+    failed_to_create, persist_new, rename_into_place, replace_file, require_outside, scratch,
+};
 pub use streambook_model::internal::{
     CursorInternals, EntryHeader, EntryInternals, EventInternals, FeedSelection, JsonValueFields,
     PositionInternals, ScopeInternals, check_duration, check_limit, check_name, may_need_redaction,

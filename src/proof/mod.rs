@@ -34,7 +34,7 @@ pub use self::{
     signer::Signer,
 };
 
-/// A log that answers for its tree. An [`Audit`](crate::audit::Audit) is one, and a client of a server
+/// A source of tree heads and paths. An [`Audit`](crate::audit::Audit) is one, and a client of a server
 /// can be another. A [`Signer`] and a [`Monitor`] check its answers against the heads that they keep.
 pub trait Prover {
     /// Returns the head of the tree over every entry that has been acknowledged.

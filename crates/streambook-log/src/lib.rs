@@ -30,7 +30,7 @@ pub use self::{
     lock::{Access, Lock},
     manifest::{DataLocation, Fork, Manifest, Membership},
     merge::merge_start,
-    publish::{persist_new, rename_into_place, replace_file},
+    publish::{failed_to_create, persist_new, rename_into_place, replace_file},
     record::Record,
     signed_head::read_signed_head,
     source::{Records, SourceLog},

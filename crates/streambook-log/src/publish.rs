@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use streambook_model::{Error, Result};
+use streambook_model::{Error, ObjectKind, Result};
 use tempfile::NamedTempFile;
 
 use crate::files::{failed_to, parent_of, sync_dir, sync_dir_name};
@@ -44,17 +44,23 @@ pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
 }
 
 /// Syncs a temporary file, and durably gives it the name `target` unless that name is taken.
-/// `failed` describes an error from either step, such as [`io::ErrorKind::AlreadyExists`].
 ///
 /// # Errors
-/// A file operation failed.
-pub fn persist_new(
-    staged: NamedTempFile,
-    target: &Path,
-    failed: impl Fn(io::Error) -> Error,
-) -> Result<File> {
+/// `already_exists`, or a file operation failed.
+pub fn persist_new(staged: NamedTempFile, target: &Path) -> Result<File> {
+    let failed = failed_to_create(target);
     staged.as_file().sync_all().map_err(&failed)?;
     let file = staged.persist_noclobber(target).map_err(|refusal| failed(refusal.error))?;
     sync_dir(parent_of(target))?;
     Ok(file)
+}
+
+/// Returns a function that wraps an I/O error as a failure to write a new file at `path`.
+pub fn failed_to_create(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| match cause.kind() {
+        io::ErrorKind::AlreadyExists => {
+            Error::AlreadyExists { kind: ObjectKind::Path, name: path.display().to_string() }
+        }
+        _ => failed_to("write", path)(cause),
+    }
 }

@@ -142,6 +142,9 @@ pub trait EntryInternals: Sized {
     /// The salt, which an entry has if one of its events holds a secret.
     fn salt(&self) -> Option<Salt>;
 
+    /// Returns whether an event or the reason spells out something that looks like a secret.
+    fn holds_secret(&self) -> bool;
+
     /// Returns whether the stored bytes of the entry at `index` spell out something that looks like
     /// a secret. Most entries need not be decoded for that.
     fn has_inline_secret(index: LogIndex, body: &[u8]) -> bool;
@@ -180,13 +183,15 @@ impl EntryInternals for Entry {
         self.salt
     }
 
+    fn holds_secret(&self) -> bool {
+        self.events.iter().any(Event::holds_secret)
+            || self.reason.as_deref().is_some_and(|it| is_secret("", it))
+    }
+
     fn has_inline_secret(index: LogIndex, body: &[u8]) -> bool {
         // An entry may be salted only for its fingerprint, which is a mere hash.
         codec::is_salted(body).is_ok_and(|is_salted| is_salted)
-            && Self::decode(index, body).is_ok_and(|Self { events, reason, .. }| {
-                events.iter().any(Event::holds_secret)
-                    || reason.is_some_and(|it| is_secret("", &it))
-            })
+            && Self::decode(index, body).is_ok_and(|entry| entry.holds_secret())
     }
 
     fn set_salt(&mut self, salt: Option<Salt>) {

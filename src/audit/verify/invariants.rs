@@ -9,6 +9,7 @@ use streambook_model::{
     Lease, LogId, LogIndex, ProjectionName, Result, RowSource, Rows, StreamIdentifier, TenantName,
     UnixMs,
     internal::{EntryInternals, EventInternals},
+    secrets::redact,
 };
 
 use super::{
@@ -134,7 +135,7 @@ impl State {
                 if stream.exclusive_logical_name =>
             {
                 let id = stream.identifier.to_string();
-                let name = streambook_model::secrets::redact("", name);
+                let name = redact("", name);
                 let message = format!("stream {id:?} lost its exclusive logical name {name:?}");
                 let finding = Finding::new(FindingCode::ExclusiveNameViolated, message);
                 self.report.add(finding.at(entry.index));

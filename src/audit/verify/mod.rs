@@ -34,7 +34,8 @@ impl Audit {
     /// the files of `data/` and of a member's `raft/`, but reads no payload.
     ///
     /// Whoever can write to a store can also recompute its chain and its witness. Only an anchor or a
-    /// [signed head](Self::with_signed_head) that was kept elsewhere shows that nothing up to it was rewritten or cut off.
+    /// [signed head](Self::with_signed_head) that was kept elsewhere shows that nothing up to it was
+    /// rewritten or cut off.
     ///
     /// A failure is a finding too, so this returns no error.
     pub fn verify(&self, anchors: &[Position]) -> Verification {

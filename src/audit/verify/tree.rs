@@ -4,8 +4,8 @@ use streambook_log::{
     Access, Record,
     tree::{Tree, TreeScan},
 };
-use streambook_model::{LogIndex, Position, Result};
-use streambook_proof::{SignedHead, TreeHash, TreeHead};
+use streambook_model::{LogIndex, Position};
+use streambook_proof::{TreeHash, TreeHead};
 
 use super::{
     chain::{ChainScan, Comparison},
@@ -44,7 +44,11 @@ impl TreeCheck {
         if audit.origin.is_past() {
             return check;
         }
-        check.expect_kept(source.signed_head());
+        match source.signed_head() {
+            Ok(Some(kept)) => check.expect(kept.unverified(), false),
+            Ok(None) => {}
+            Err(fault) => check.report.add(Finding::of_error(&fault, FindingCode::TreeDamaged)),
+        }
         if let Some(files) = source.files() {
             match Tree::open(&files.directory.tree_path(), Access::ReadOnly) {
                 Ok(saved) => check.saved = saved,
@@ -52,13 +56,6 @@ impl TreeCheck {
             }
         }
         check
-    }
-
-    fn expect_kept(&mut self, kept: Result<Option<SignedHead>>) {
-        match kept {
-            Ok(kept) => kept.iter().for_each(|it| self.expect(it.unverified(), false)),
-            Err(fault) => self.report.add(Finding::of_error(&fault, FindingCode::TreeDamaged)),
-        }
     }
 
     fn expect(&mut self, head: &TreeHead, is_anchor: bool) {

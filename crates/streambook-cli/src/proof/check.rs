@@ -19,7 +19,7 @@ use crate::{
 
 /// The JSON form of a proof that holds.
 #[derive(Serialize)]
-struct Held<T> {
+struct ProofReport<T> {
     verdict: Verdict,
     #[serde(flatten)]
     proven: T,
@@ -37,7 +37,7 @@ pub fn check_entry(out: &Output, file: &Path, key: &VerifierKey) -> Outcome {
         Err(error) => return report_failure(out, error),
     };
     if out.is_json() {
-        return out.record(&Held { verdict: Verdict::Ok, proven });
+        return out.record(&ProofReport { verdict: Verdict::Ok, proven });
     }
     let ProvenEntry { head, entry, .. } = proven;
     print_head(out, &head, key)?;
@@ -53,8 +53,9 @@ pub fn check_consistency(out: &Output, file: &Path, since: &Path, key: &Verifier
     };
     print_head(out, head, key)?;
     let since = since.unverified();
-    let held = Held { verdict: Verdict::Ok, proven: json!({"head": head, "since": since}) };
-    out.report(&held, format!("Extends  the history through index {}", since.size))
+    let report =
+        ProofReport { verdict: Verdict::Ok, proven: json!({"head": head, "since": since}) };
+    out.report(&report, format!("Extends  the history through index {}", since.size))
 }
 
 fn print_head(out: &Output, head: &TreeHead, key: &VerifierKey) -> Result<()> {

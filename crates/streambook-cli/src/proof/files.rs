@@ -1,16 +1,10 @@
 //! Reads and writes the files of keys, heads and proofs.
 
-use std::{
-    fs::Permissions,
-    io::{ErrorKind, Write},
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    str::FromStr,
-};
+use std::{fs::Permissions, io::Write, os::unix::fs::PermissionsExt, path::Path, str::FromStr};
 
 use streambook::{
-    Error, ObjectKind,
-    internal::{persist_new, rename_into_place, scratch},
+    Error,
+    internal::{failed_to_create, persist_new, rename_into_place, scratch},
     proof::{ConsistencyProof, EntryProof, SignedHead, SigningKey, VerifierKey},
 };
 
@@ -77,18 +71,13 @@ pub fn replace<T: TextFile>(path: &Path, text: &str) -> Result<()> {
 }
 
 fn write<T: TextFile>(path: &Path, text: &str, may_replace: bool) -> Result<()> {
-    let failed = |cause: std::io::Error| match cause.kind() {
-        ErrorKind::AlreadyExists => {
-            Error::AlreadyExists { kind: ObjectKind::Path, name: path.display().to_string() }
-        }
-        _ => Error::io(format!("write {}", path.display()), cause),
-    };
-    let mut staged = scratch::file_beside(path).map_err(failed)?;
-    staged.write_all(text.as_bytes()).map_err(failed)?;
-    staged.as_file().set_permissions(Permissions::from_mode(T::MODE)).map_err(failed)?;
+    let failed = failed_to_create(path);
+    let mut staged = scratch::file_beside(path).map_err(&failed)?;
+    staged.write_all(text.as_bytes()).map_err(&failed)?;
+    staged.as_file().set_permissions(Permissions::from_mode(T::MODE)).map_err(&failed)?;
     if !may_replace {
-        return Ok(persist_new(staged, path, failed).map(drop)?);
+        return Ok(persist_new(staged, path).map(drop)?);
     }
-    staged.as_file().sync_all().map_err(failed)?;
+    staged.as_file().sync_all().map_err(&failed)?;
     Ok(rename_into_place(staged.path(), path, failed)?)
 }

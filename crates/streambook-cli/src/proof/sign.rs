@@ -33,6 +33,7 @@ impl Keygen {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let key = SigningKey::generate(&self.name).map_err(Failure::input)?;
         files::create::<SigningKey>(&self.file, &(key.to_secret_text() + "\n"))?;
+        // This makes the signer's directory, so that the first signing does not warn of a new one.
         Signer::new(key.clone(), state_beside(&self.file)?).check_state_dir(None)?;
         context.out.json(&json!({"verifier_key": key.verifier_key()}))?;
         Ok(Exit::Done)

@@ -5,13 +5,17 @@ use std::{
     path::Path,
 };
 
-use streambook_model::{Error, ObjectKind, Position, Result};
+use streambook_model::{Error, Position, Result};
 
 use super::{
     block::{BLOCK_BYTES, Seal, seal_block},
     header::ArchiveHeader,
 };
-use crate::{files::failed_to, publish::persist_new, record::Record, scratch};
+use crate::{
+    publish::{failed_to_create, persist_new},
+    record::Record,
+    scratch,
+};
 
 /// Writes `records`, which run from the header's base to its head, to a new file that only its
 /// owner can read. Returns the file's size.
@@ -23,18 +27,13 @@ pub fn write_archive(
     header: &ArchiveHeader,
     records: impl Iterator<Item = Result<Record>>,
 ) -> Result<u64> {
-    let taken =
-        || Error::AlreadyExists { kind: ObjectKind::Path, name: path.display().to_string() };
+    let failed = failed_to_create(path);
     if path.symlink_metadata().is_ok() {
-        return Err(taken());
+        return Err(failed(io::ErrorKind::AlreadyExists.into()));
     }
-    let failed = failed_to("write", path);
     let mut staged = scratch::file_beside(path).map_err(&failed)?;
     encode_archive(&mut staged, header, records, &failed)?;
-    let file = persist_new(staged, path, |cause| match cause.kind() {
-        io::ErrorKind::AlreadyExists => taken(),
-        _ => failed(cause),
-    })?;
+    let file = persist_new(staged, path)?;
     Ok(file.metadata().map_err(&failed)?.len())
 }
 

@@ -40,18 +40,18 @@ impl TreeCache {
         index: LogIndex,
         read: impl Fn(&Tree) -> Result<T>,
     ) -> Result<T> {
-        match read(&self.through(source, index)?) {
+        match read(&self.extended_to(source, index)?) {
             Err(damage @ Error::Damaged { .. }) => {
                 let extending = self.extending.lock();
                 *self.current.lock() = Some(start_over(source, &damage)?);
                 drop(extending);
-                read(&self.through(source, index)?)
+                read(&self.extended_to(source, index)?)
             }
             outcome => outcome,
         }
     }
 
-    fn through(&self, source: TreeSource<'_>, index: LogIndex) -> Result<Tree> {
+    fn extended_to(&self, source: TreeSource<'_>, index: LogIndex) -> Result<Tree> {
         if let Some(tree) = self.current.lock().as_ref().filter(|it| it.head.index >= index) {
             return Ok(tree.clone());
         }

@@ -1,6 +1,6 @@
 //! Redacts secrets in the JSON form of Streambook's types.
 
-use std::{cmp::Ordering, collections::BTreeMap, sync::LazyLock};
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde_json::{Deserializer, Value, value::RawValue};
@@ -28,11 +28,13 @@ pub fn may_need_redaction(json: &str) -> bool {
     });
     OPENINGS.find_iter(json).any(|opening| {
         let object = || &json[opening.end() - r#"{""#.len()..];
-        match opening.pattern().as_usize().cmp(&MAP_FIELDS.len()) {
-            Ordering::Less => may_hold(object(), is_secret),
+        match opening.pattern().as_usize() {
+            map if map < MAP_FIELDS.len() => may_hold(object(), is_secret),
             // A template's own text may disguise a secret in a table's name, but not its markers.
-            Ordering::Equal => may_hold(object(), |_, name| count_markers(name) > 0),
-            Ordering::Greater => true,
+            table if table == MAP_FIELDS.len() => {
+                may_hold(object(), |_, name| count_markers(name) > 0)
+            }
+            _ => true,
         }
     })
 }

@@ -1,10 +1,9 @@
 //! Signed heads, and the proofs that lead to them.
 
 use streambook::{
-    Entry, Event, EventKind, LogIndex,
-    internal::{EntryHeader, EntryInternals, EntryProofInternals, EventInternals},
+    Entry, LogIndex,
+    internal::{EntryHeader, EntryInternals, EntryProofInternals},
     proof::{Prover, SignedHead, TreeHash, TreeHead},
-    secrets::is_secret,
 };
 
 use super::{prelude::*, visibility::is_event_visible};
@@ -173,16 +172,13 @@ impl Operation for ProveEntry {
 
 /// Names what an entry's bytes show, and a redacted read of it does not.
 fn hidden_part(entry: &Entry) -> Option<&'static str> {
-    let is_reply = |event: &Event| event.kind() == EventKind::ReplyRecorded;
-    let mut with_secrets = entry.events.iter().filter(|it| it.holds_secret()).peekable();
-    let has_any = with_secrets.peek().is_some() || entry.salt().is_some();
-    if with_secrets.any(|it| !is_reply(it))
-        || entry.reason.as_deref().is_some_and(|it| is_secret("", it))
-    {
+    if entry.holds_secret() {
         return Some("a secret");
     }
-    has_any
-        .then_some("a hash of its request and its reply, which could give away a secret in either")
+    // An entry with an idempotency key is salted too, for its fingerprint.
+    entry
+        .salt()
+        .map(|_| "a hash of its request and its reply, which could give away a secret in either")
 }
 
 /// Prove that one signed head extends another.
