@@ -4,7 +4,8 @@
 //! A trait whose name ends in `Internals` adds methods to a public type.
 
 pub use streambook_log::{
-    failed_to_create, persist_new, rename_into_place, replace_file, require_outside, scratch,
+    create_private_dir, failed_to_create, persist_new, rename_into_place, replace_file,
+    require_outside, scratch,
 };
 pub use streambook_model::internal::{
     CursorInternals, EntryHeader, EntryInternals, EventInternals, FeedSelection, JsonValueFields,
@@ -28,6 +29,7 @@ pub mod replication {
     pub use streambook_log::offload::OffloadState;
 
     pub use crate::{
+        logs::takeover::check_fitness,
         pipeline::leases::Term,
         replication::{Replicator, replica::Replica},
         store::member::{ClusterIdentity, StoreRole, found, inspect, join},

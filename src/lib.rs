@@ -7,6 +7,7 @@ mod engine;
 mod failpoint;
 pub mod internal;
 mod listing;
+mod logs;
 mod meter;
 mod mutation;
 mod offload;
@@ -97,10 +98,11 @@ pub mod bucket {
 /// Partition logs: the handles that a [`Catalog`] opens, and the storage beneath them.
 pub mod data {
     pub use streambook_data::{
-        Bytes, Call, Capabilities, CursorProperties, Entry, EntryHeader, Fault, FaultyLogStorage,
-        Log, LogCursor, LogKey, LogState, LogStorage, MemoryLogStorage, NewEntry, Offset, Pause,
-        ReadRequest, ReadResult, RecordedCall, Retention, RocksLogStorage, Router, RoutingKey,
-        StorageOp, StreamPosition, StreamReader, StreamWriter, Tail, Trim, conformance, limits,
+        Bytes, Call, Capabilities, Claim, Condition, CursorProperties, Entry, EntryHeader, Epoch,
+        Fault, FaultyLogStorage, Log, LogCursor, LogKey, LogState, LogStorage, MemoryLogStorage,
+        NewEntry, Offset, Pause, ReadRequest, ReadResult, RecordedCall, Retention, RocksLogStorage,
+        Router, RoutingKey, SingleWriter, StorageOp, StreamPosition, StreamReader, StreamWriter,
+        Tail, Trim, conformance, limits,
     };
 }
 

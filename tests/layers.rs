@@ -20,7 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["mutation"],
     &["watch"],
     &["consumer", "projection"],
-    &["offload", "signing", "upkeep"],
+    &["logs", "offload", "signing", "upkeep"],
     &["audit", "catalog", "store"],
     &["internal", "lib"],
 ];

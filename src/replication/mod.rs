@@ -21,7 +21,7 @@ use std::{
 };
 
 use event_listener::Event;
-use streambook_data::Call;
+use streambook_data::{Bytes, Call};
 use streambook_model::{Error, Format, LogIndex, Result};
 use streambook_sync::wait_until_async;
 
@@ -50,6 +50,13 @@ pub trait Replicator: Send + Sync + 'static {
     /// # Errors
     /// `unavailable` if no leader took them, and `outcome_unknown` if one may have.
     fn forward(&self, requests: Vec<u8>, deadline: Instant) -> Result<Vec<u8>>;
+
+    /// Has the leader [answer](crate::internal::StoreInternals::serve_storage_call) a call to its log
+    /// storage. It does not block, and can be awaited under any runtime.
+    ///
+    /// # Errors
+    /// As [`forward`](Self::forward).
+    fn call_leaders_storage(&self, request: Bytes, deadline: Instant) -> Call<Vec<u8>>;
 
     /// Returns an index that, as a majority confirms, covers every entry committed before the call.
     /// It does not block, and can be awaited under any runtime.
@@ -126,6 +133,17 @@ impl Replication {
         self.replicator().ok()?.leading_term()
     }
 
+    pub(crate) fn await_leader(&self, deadline: Instant) -> Result<bool> {
+        self.replicator()?.await_leader(deadline)
+    }
+
+    pub(crate) fn call_leaders_storage(&self, request: Bytes, deadline: Instant) -> Call<Vec<u8>> {
+        match self.require_not_halted().and_then(|()| self.replicator()) {
+            Ok(replicator) => replicator.call_leaders_storage(request, deadline),
+            Err(error) => Call::ready(Err(error)),
+        }
+    }
+
     pub(crate) fn require_not_halted(&self) -> Result<()> {
         match self.halted.get() {
             Some(cause) => Err(cause.clone()),
@@ -179,7 +197,7 @@ impl Replication {
         self.replicator.get().and_then(Weak::upgrade).ok_or_else(closed)
     }
 
-    fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         Instant::now() + self.timeout
     }
 }

@@ -28,6 +28,7 @@ use crate::{
     catalog::Catalog,
     engine::{Engine, Freshness, StoreKind, StoreRef},
     listing::Listing,
+    logs::PartitionLogs,
     meter::Meter,
     mutation::{Mutation, reply},
     offload::Offloader,
@@ -35,7 +36,7 @@ use crate::{
     pipeline::statistics::CommitStatistics,
     projection::CustomProjections,
     signing::Signing,
-    upkeep::{Upkeep, partition_logs::PartitionLogs},
+    upkeep::Upkeep,
 };
 
 /// One directory with its source log, its projections and its partition logs.
@@ -277,6 +278,10 @@ pub trait StoreInternals {
     /// Whether a create or a growth takes several entries, because its logs must be provisioned.
     fn provisions_logs(&self) -> bool;
 
+    /// Starts a call to the log storage that another member has forwarded. An error here means that it
+    /// had no effect.
+    fn serve_storage_call(&self, request: &[u8]) -> Result<streambook_data::Call<Vec<u8>>>;
+
     /// Reads no consumer and no projection.
     fn faults(&self) -> Result<Faults>;
 
@@ -293,6 +298,10 @@ pub trait StoreInternals {
 impl StoreInternals for Store {
     fn metered(&self, meter: Option<Arc<dyn Meter>>) -> Self {
         Self { meter, ..self.clone() }
+    }
+
+    fn serve_storage_call(&self, request: &[u8]) -> Result<streambook_data::Call<Vec<u8>>> {
+        self.partition_logs().serve(request)
     }
 
     fn provisions_logs(&self) -> bool {

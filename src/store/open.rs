@@ -17,13 +17,14 @@ use tempfile::TempDir;
 use super::{Handle, Store, upgrade::reconcile_format};
 use crate::{
     engine::{Engine, StoreKind},
+    logs::{self, PartitionLogs, takeover},
     mutation::{Mutation, reply},
     offload::{Offloader, target::check_at_open},
     options::{OpenMode, Options},
     projection::CustomProjections,
     signing::Signing,
     state::image::{Files, Image},
-    upkeep::{Upkeep, partition_logs::PartitionLogs},
+    upkeep::Upkeep,
 };
 
 /// `temporary` is the directory of a store that is deleted when it closes.
@@ -40,6 +41,9 @@ pub(super) fn open(
     let files = open_files(root, kind, &options)?;
     let known = files.log.offload_state().map(|state| state.url);
     check_at_open(root, files.directory.manifest().store_id, known.as_ref(), &options)?;
+    if matches!(kind, StoreKind::Member { .. }) {
+        takeover::check_for_member(&options, files.directory.manifest().store_id)?;
+    }
     let recovered = files.recover(&options)?;
     update_data_location(&files, &recovered, &options)?;
     if let Some(damage) = files.log.damage() {
@@ -100,6 +104,7 @@ fn create(root: &Path, options: &Options) -> Result<Directory> {
     let store_id = random_id()?;
     // A refusal must leave the directory empty, so that the bucket can be restored into it.
     check_at_open(root, store_id, None, options)?;
+    takeover::check_for_new_store(options, store_id)?;
     create_empty(root, Manifest::new(store_id, options.data_location(), options.format), None)
 }
 
@@ -132,6 +137,9 @@ fn update_data_location(files: &Files, recovered: &Recovered, options: &Options)
             "this store's partition logs are under data/, so it cannot use another log storage",
         ));
     }
+    if stored == DataLocation::Local {
+        takeover::check_for_new_store(options, files.directory.manifest().store_id)?;
+    }
     if options.is_read_only() { Ok(()) } else { files.directory.relocate_data(wanted) }
 }
 
@@ -151,14 +159,14 @@ pub(crate) fn assemble(
     let projections = CustomProjections::new(custom, mark.cursor.index);
     let image = Image::new(Arc::clone(&files), tables, mark);
 
-    let logs = PartitionLogs::new(&files, kind, &options);
+    let requirements = logs::location(&files, &options).requirements();
     let freshness = options.reads.into();
-    let engine = Arc::new(Engine::new(image, kind, logs.requirements(), options)?);
+    let engine = Arc::new(Engine::new(image, kind, requirements, options)?);
     if let Some(failure) = stopped {
         tracing::error!(%failure, "a built-in projection failed on a stored entry, so writes are stopped");
         engine.state.stop_writes(failure);
     }
-    let upkeep = Upkeep::new(&engine, logs);
+    let upkeep = Upkeep::new(&engine, PartitionLogs::new(&engine, &files, kind));
 
     // From here on, dropping the handle stops whatever has been started.
     let handle = Arc::new(Handle {

@@ -5,8 +5,6 @@ mod follow_up;
 mod leases;
 mod lifecycle;
 mod overdue;
-pub(crate) mod partition_logs;
-mod read_only;
 mod recovery;
 pub(crate) mod sweep;
 mod tasks;
@@ -19,8 +17,8 @@ use std::{
 
 use streambook_model::{Result, TenantName};
 
-use self::{follow_up::LifecycleHook, partition_logs::PartitionLogs, tasks::Tasks};
-use crate::{engine::Engine, listing::Listing, state::closed};
+use self::{follow_up::LifecycleHook, tasks::Tasks};
+use crate::{engine::Engine, listing::Listing, logs::PartitionLogs, state::closed};
 
 pub(crate) struct Upkeep {
     engine: Arc<Engine>,
@@ -49,6 +47,7 @@ impl Upkeep {
 
     /// Starts the background threads. Leases need one even in a program that lacks the log storage.
     pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
+        self.logs.start()?;
         // Terms start now, and no reader may find the keys of a lease that a fork has made void. The
         // thread reports a failure.
         let _ = leases::end_lapsed(&self.engine, &self.lease_lock);
@@ -96,6 +95,7 @@ impl Upkeep {
     /// in the log, so the next open finishes it.
     pub(crate) fn stop(&self) {
         self.tasks.stop(self.engine.options.close_wait);
+        self.logs.stop();
     }
 
     fn repeat(&self, interval: Duration, work: impl Fn() -> Result<()>) {

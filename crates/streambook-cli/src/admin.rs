@@ -63,6 +63,9 @@ impl Status {
         if let Some(cause) = &status.data_stopped {
             out.say(format!("Appends to the partition logs are stopped: {cause}"))?;
         }
+        if let Some(cause) = &status.data_outage {
+            out.say(format!("The partition logs are out of reach: {cause}"))?;
+        }
         if let Some(damage) = &status.data_damage {
             out.say(format!("The partition logs have met damage: {damage}"))?;
         }

@@ -12,11 +12,9 @@ use streambook::{
 };
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use crate::settings::Settings;
+use crate::{providers::ANSWER_TIMEOUT, settings::Settings};
 
-/// How long the bucket has to answer, retries included.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// An object's bytes get as much more time as they need at this rate.
+/// Beyond the usual timeout, an object's bytes get as much time as they need at this rate.
 const BYTES_PER_SECOND_MIN: u64 = 256 * 1024;
 
 pub(crate) struct CloudBucket {

@@ -1,4 +1,5 @@
-//! Lets a Streambook store offload its history to S3, Google Cloud Storage or Azure Blob Storage.
+//! Lets a Streambook store offload its history to S3, Google Cloud Storage or Azure Blob Storage, and
+//! keep its partition logs there in a [`BucketLogStorage`].
 //!
 //! ```no_run
 //! use streambook::{Offload, Options, Store};
@@ -14,6 +15,7 @@
 //! cryptography provider for rustls, `ring` becomes that.
 
 mod bucket;
+mod logs;
 mod providers;
 mod settings;
 
@@ -22,12 +24,21 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use object_store::ClientOptions;
 use streambook::{
     Result,
     bucket::{Bucket, BucketUrl, Connector},
 };
 
+pub use self::logs::{BucketLogOptions, BucketLogStorage};
 use self::{bucket::CloudBucket, settings::Settings};
+
+/// What Streambook's benchmarks need from this crate, beyond its public API.
+///
+/// **Unstable.** Any release may change or remove anything here.
+pub mod internal {
+    pub use crate::logs::open_bare;
+}
 
 /// A [`Connector`] for `s3://`, `gs://` and `az://` URLs.
 ///
@@ -63,7 +74,8 @@ impl Connector for Cloud {
         if let Some(bucket) = connected.get(url.as_str()) {
             return Ok(Arc::clone(bucket) as _);
         }
-        let (store, prefix) = providers::open(url, &self.settings)?;
+        let client = ClientOptions::new().with_timeout_disabled();
+        let (store, prefix) = providers::open(url, &self.settings, client)?;
         let bucket = Arc::new(CloudBucket::new(store, prefix, Arc::clone(&self.settings))?);
         connected.insert(url.as_str().to_owned(), Arc::clone(&bucket));
         Ok(bucket)

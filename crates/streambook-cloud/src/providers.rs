@@ -31,8 +31,15 @@ const AZURE_CREDENTIALS: &[&[Azure]] = &[
     &[Azure::ClientId, Azure::AuthorityId, Azure::FederatedTokenFile],
 ];
 
+/// How long a bucket has to answer, retries included.
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// Returns the client for a URL, and the prefix that the URL names within its bucket.
-pub(crate) fn open(url: &BucketUrl, settings: &Settings) -> Result<(Arc<dyn ObjectStore>, Path)> {
+pub(crate) fn open(
+    url: &BucketUrl,
+    settings: &Settings,
+    client: ClientOptions,
+) -> Result<(Arc<dyn ObjectStore>, Path)> {
     let unknown = || Error::invalid(format!("{url} is no URL of a file, S3, GCS or Azure"));
     let parsed = url.as_str().parse().map_err(|_| unknown())?;
     let (scheme, prefix) = ObjectStoreScheme::parse(&parsed).map_err(|_| unknown())?;
@@ -44,7 +51,6 @@ pub(crate) fn open(url: &BucketUrl, settings: &Settings) -> Result<(Arc<dyn Obje
     macro_rules! build {
         ($builder:ident, $prefix:literal, $credentials:expr, $usual:literal) => {{
             // Each call has its own deadline, and the default retries would take three minutes.
-            let client = ClientOptions::new().with_timeout_disabled();
             let retry = RetryConfig {
                 max_retries: 4,
                 retry_timeout: Duration::from_secs(4),

@@ -26,6 +26,13 @@ impl<T: Send + 'static> Call<T> {
         Self::new(std::future::ready(result))
     }
 
+    pub(crate) fn map<U: Send + 'static>(
+        self,
+        convert: impl FnOnce(T) -> U + Send + 'static,
+    ) -> Call<U> {
+        Call::new(async move { self.await.map(convert) })
+    }
+
     /// Runs `work` on a thread of its own, which makes any call that blocks one to await. Dropping
     /// the call does not stop the work.
     pub fn blocking(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {

@@ -7,6 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use streambook_model::{Error, Place, Result, UnixMs};
 
 use crate::{
+    condition::Epoch,
     entry::{Entry, EntryHeader, Offset},
     progress::Progress,
     storage::{LogKey, LogState},
@@ -18,6 +19,8 @@ enum Tag {
     Entry = 1,
     State = 2,
     Cursor = 3,
+    /// The epoch, and then the fields of `State`.
+    StateWithEpoch = 4,
 }
 
 const FENCED: u8 = 1;
@@ -57,7 +60,13 @@ impl LogState {
     /// Checksummed bytes that a storage can keep for this state of `log`.
     pub fn encode(&self, log: LogKey) -> Vec<u8> {
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
-        encode_value(log, Tag::State, 32 + 8 * self.recent.len(), |out| {
+        // A log without an epoch keeps the bytes that format 1 has for it.
+        let has_epoch = self.epoch > Epoch::ZERO;
+        let tag = if has_epoch { Tag::StateWithEpoch } else { Tag::State };
+        encode_value(log, tag, 40 + 8 * self.recent.len(), |out| {
+            if has_epoch {
+                out.put_u64(self.epoch.get());
+            }
             let written = flag(self.last.is_some(), WRITTEN);
             out.put_u8(flag(self.fenced, FENCED) | flag(self.deleted, DELETED) | written);
             out.put_u64(self.trim_mark.get());
@@ -76,11 +85,15 @@ impl LogState {
     /// # Errors
     /// [`Error::Damaged`] or [`Error::NewerFormat`], which name the log.
     pub fn decode(log: LogKey, bytes: &[u8]) -> Result<Self> {
-        decode_value(log, Offset::ZERO, Tag::State, "log's state", bytes, |body| {
+        let has_epoch = bytes.first() == Some(&(Tag::StateWithEpoch as u8));
+        let tag = if has_epoch { Tag::StateWithEpoch } else { Tag::State };
+        decode_value(log, Offset::ZERO, tag, "log's state", bytes, |body| {
+            let epoch = if has_epoch { Epoch::new(body.try_get_u64().ok()?) } else { Epoch::ZERO };
             let flags = body.try_get_u8().ok()?;
             Some(Self {
                 fenced: flags & FENCED != 0,
                 deleted: flags & DELETED != 0,
+                epoch,
                 trim_mark: get_offset(body)?,
                 stored_from: get_offset(body)?,
                 earliest_event: get_time(body)?,
@@ -160,7 +173,7 @@ fn decode_value<T>(
     let Some(([found, body @ ..], _)) = bytes.split_last_chunk().filter(is_intact) else {
         return Err(log.damaged(offset, format!("the {what} does not match its checksum")));
     };
-    if *found > Tag::Cursor as u8 {
+    if *found > Tag::StateWithEpoch as u8 {
         let cause = format!("the {what} has the unknown tag {found}");
         return Err(Error::NewerFormat { place: Place::Payload(log.log, offset.get()), cause });
     }

@@ -21,6 +21,7 @@
 
 mod call;
 mod codec;
+mod condition;
 pub mod conformance;
 mod driver;
 mod entry;
@@ -29,12 +30,14 @@ pub mod limits;
 mod plane;
 mod plane_state;
 mod progress;
+mod signals;
 mod storage;
 
 pub use bytes::Bytes;
 
 pub use self::{
     call::Call,
+    condition::{Condition, Epoch},
     entry::{Entry, EntryHeader, NewEntry, Offset},
     handles::{
         Log, LogCursor, ReadResult, Retention, Router, RoutingKey, StreamPosition, StreamReader,
@@ -42,9 +45,11 @@ pub use self::{
     },
     plane::{DataPlane, Summary},
     progress::CursorProperties,
+    signals::Signals,
     storage::{
-        Capabilities, End, Fault, FaultyLogStorage, Gap, IdleLogs, Inventory, LogKey, LogState,
-        LogStorage, MemoryLogStorage, Pause, ReadRequest, RecordedCall, RocksLogStorage,
-        RocksLogStorageInternals, Salvaged, StorageOp, Trim,
+        Capabilities, Change, Changed, Claim, End, Fault, FaultyLogStorage, Gap, IdleLogs,
+        Inventory, LogKey, LogState, LogStorage, MemoryLogStorage, Pause, ReadRequest,
+        RecordedCall, RocksLogStorage, RocksLogStorageInternals, Salvaged, SingleWriter, StorageOp,
+        Taken, Trim, message, picked, queue, rows,
     },
 };

@@ -7,21 +7,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use event_listener::{Event, EventListener};
+use event_listener::Event;
+use futures_lite::FutureExt;
 use parking_lot::{Mutex, RwLock};
-use streambook_model::{Clock, Error, LogId, Result, StoreId};
+use streambook_model::{Clock, Error, Format, LogId, Result, StoreId, internal::require_format};
 use streambook_sync::wait_until_async;
 
 use crate::{
     call::Call,
     driver::Driver,
     progress::OpenCursors,
+    signals::Signals,
     storage::{LogKey, LogStorage},
 };
 
-/// Logs share this many wake-up signals. A tail that is woken for another log finds nothing new,
-/// and sleeps again.
-const SIGNALS: usize = 4096;
+/// Tells the format of the store, which an upgrade may raise while its logs are open.
+pub(crate) type StoreFormat = Box<dyn Fn() -> Result<Format> + Send + Sync>;
 
 pub(crate) struct PlaneState {
     pub storage: Arc<dyn LogStorage>,
@@ -29,10 +30,11 @@ pub(crate) struct PlaneState {
     pub driver: Driver,
     pub cursors: OpenCursors,
     store: StoreId,
+    format: StoreFormat,
     handles: Arc<Handles>,
     /// The logs that are fenced only in memory. A durable fence removes a log from this set.
     fenced: RwLock<HashSet<LogId>>,
-    signals: Box<[Event]>,
+    signals: Signals,
 }
 
 #[derive(Default)]
@@ -65,16 +67,22 @@ impl Drop for DecrementOnDrop {
 }
 
 impl PlaneState {
-    pub fn new(storage: Arc<dyn LogStorage>, store: StoreId, clock: Arc<dyn Clock>) -> Self {
+    pub fn new(
+        storage: Arc<dyn LogStorage>,
+        store: StoreId,
+        clock: Arc<dyn Clock>,
+        format: StoreFormat,
+    ) -> Self {
         Self {
             storage,
             clock,
             driver: Driver::default(),
             cursors: OpenCursors::default(),
             store,
+            format,
             handles: Arc::default(),
             fenced: RwLock::default(),
-            signals: (0..SIGNALS).map(|_| Event::new()).collect(),
+            signals: Signals::default(),
         }
     }
 
@@ -146,16 +154,18 @@ impl PlaneState {
         })
     }
 
-    pub fn listen(&self, log: LogId) -> EventListener {
-        self.signal(log).listen()
+    /// Refuses an epoch in a store that may still go back to a release which cannot read one.
+    pub fn require_epochs(&self) -> Result<()> {
+        require_format(Format::V2, (self.format)()?)
+    }
+
+    /// Completes once the log may have changed, through this store or another.
+    pub fn listen(&self, log: LogId) -> Call<()> {
+        Call::new(self.signals.listen(log).or(self.storage.listen(self.key(log))))
     }
 
     pub fn wake(&self, log: LogId) {
-        self.signal(log).notify(usize::MAX);
-    }
-
-    fn signal(&self, log: LogId) -> &Event {
-        &self.signals[(log.get() % SIGNALS as u64) as usize]
+        self.signals.wake(log);
     }
 }
 

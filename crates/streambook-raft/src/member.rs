@@ -11,7 +11,7 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use streambook::{
     Error, Options, Result,
-    internal::replication::{ClusterIdentity, StoreRole},
+    internal::replication::{ClusterIdentity, StoreRole, check_fitness},
     limits::WAIT_MAX,
 };
 use tokio::{
@@ -184,12 +184,16 @@ impl Origin {
                 dir.display(),
                 config.node_id
             ))),
-            role => Ok(Self::Newcomer(Box::new(Formation {
-                dir: dir.to_owned(),
-                options: options.clone(),
-                config: config.clone(),
-                has_entries: role != StoreRole::Empty,
-            }))),
+            role => {
+                // Otherwise only the founder would learn of it, and this member would wait for ever.
+                check_fitness(options)?;
+                Ok(Self::Newcomer(Box::new(Formation {
+                    dir: dir.to_owned(),
+                    options: options.clone(),
+                    config: config.clone(),
+                    has_entries: role != StoreRole::Empty,
+                })))
+            }
         }
     }
 }

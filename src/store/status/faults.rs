@@ -15,16 +15,20 @@ pub struct Faults {
     pub log_damage: Option<String>,
     /// What is wrong with the partition logs.
     pub data_damage: Option<String>,
+    /// Why the storage of the partition logs is out of reach for now.
+    pub data_outage: Option<String>,
 }
 
 impl Store {
     pub(crate) fn read_faults(&self) -> Result<Faults> {
         let engine = self.engine();
         let log_damage = engine.state.image()?.log().damage().map(Error::to_string);
-        let (data_stopped, data_damage) = match self.partition_logs().storage_for_health() {
-            Ok(Some(storage)) => (storage.write_failure(), storage.known_damage()),
-            Ok(None) => (None, None),
-            Err(open_error) => (Some(open_error), None),
+        let (data_stopped, data_damage, outage) = match self.partition_logs().storage_for_health() {
+            Ok(Some(storage)) => {
+                (storage.write_failure(), storage.known_damage(), storage.outage())
+            }
+            Ok(None) => (None, None, None),
+            Err(open_error) => (Some(open_error), None, None),
         };
         let stopped_appends = data_stopped.as_ref().filter(|_| !engine.options.is_read_only());
         Ok(Faults {
@@ -32,6 +36,7 @@ impl Store {
             data_stopped: data_stopped.as_ref().map(Error::to_string),
             log_damage,
             data_damage: data_damage.as_ref().map(Error::to_string),
+            data_outage: outage.as_ref().map(Error::to_string),
         })
     }
 }

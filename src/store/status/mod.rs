@@ -48,6 +48,9 @@ pub struct Status {
     pub data_stopped: Option<String>,
     /// Damage that the partition logs have met, and that has not stopped them.
     pub data_damage: Option<String>,
+    /// Why the storage of the partition logs is out of reach for now. In a cluster, only the leader may
+    /// know that.
+    pub data_outage: Option<String>,
     /// What a read-only open found wrong with the log.
     pub log_damage: Option<String>,
     /// The forks of history that the log records, oldest first.
@@ -105,7 +108,8 @@ impl Store {
             consumers.extend(Catalog::new(local.clone(), tenant?.name).consumer_status()?);
         }
         let image = engine.state.image()?;
-        let Faults { writes_stopped, data_stopped, log_damage, data_damage } = self.faults()?;
+        let Faults { writes_stopped, data_stopped, log_damage, data_damage, data_outage } =
+            self.faults()?;
         let is_stopped = engine.state.write_fault().is_some();
         let head = if is_stopped { image.log().head() } else { image.head() };
 
@@ -136,6 +140,7 @@ impl Store {
             writes_stopped,
             data_stopped,
             data_damage,
+            data_outage,
             log_damage,
             forks: forks.into_iter().map(|(index, cause)| LoggedFork { index, cause }).collect(),
             pending_fork,

@@ -5,7 +5,7 @@ use std::{iter, path::PathBuf};
 use clap::{ArgGroup, Args};
 use streambook::{
     StreamIdentifier, UnixMs,
-    data::{Offset, limits::PAYLOAD_BYTES_MAX},
+    data::{Epoch, Offset, limits::PAYLOAD_BYTES_MAX},
 };
 use streambook_client::Client;
 use streambook_operations::{
@@ -78,6 +78,12 @@ pub struct Append {
     /// When they happened: once for all, or once for each [default: the write time]
     #[arg(long = "event-time", value_name = "TIME", value_parser = parse::time)]
     event_times: Vec<UnixMs>,
+    /// Append only if the first record gets this offset, which makes a retry safe
+    #[arg(long, value_name = "OFFSET")]
+    expected_offset: Option<Offset>,
+    /// The writer's epoch. One below the highest that the partition has had is refused
+    #[arg(long, value_name = "N")]
+    epoch: Option<Epoch>,
 }
 
 impl Append {
@@ -90,7 +96,17 @@ impl Append {
         let event_times = self.event_times;
         let records = Some(self.records);
         let payload = Payload::base64(&payload);
-        let append = operations::Append { id, partition, records, payload, event_times };
+        let expected_offset = self.expected_offset.map(Offset::get);
+        let epoch = self.epoch.map(Epoch::get);
+        let append = operations::Append {
+            id,
+            partition,
+            records,
+            payload,
+            event_times,
+            expected_offset,
+            epoch,
+        };
         let appended = context.write()?.run(append)?;
         let records = human::counted(self.records.into(), "record");
         context.out.report(&appended, format!("Appended {records} at offset {}.", appended.offset))

@@ -1,6 +1,7 @@
 //! `serve` and `token`: the store over HTTP, and who may call it.
 
 mod allocator;
+mod data;
 pub mod handover;
 mod logs;
 mod member;

@@ -12,6 +12,7 @@ use streambook_server::{LocalSocket, Server};
 use tokio::runtime::Runtime;
 
 use super::{
+    data::DataFlags,
     handover::ServerLock,
     member::{MemberFlags, ServedMember},
     socket,
@@ -38,6 +39,8 @@ pub struct NodeFlags {
     /// Fail if the directory holds no store, instead of making an empty one
     #[arg(long)]
     no_create: bool,
+    #[command(flatten)]
+    data: DataFlags,
     /// Continuously upload the log to this directory or URL, such as s3://BUCKET/PREFIX
     #[arg(long, value_name = "URL")]
     offload: Option<Location>,
@@ -94,7 +97,8 @@ impl NodeFlags {
         };
         let catalog_mib = self.memory_mib.saturating_sub(FIXED_MIB).max(CATALOG_MIB_MIN);
         let memory_bytes = (catalog_mib.min(self.memory_mib) as usize).saturating_mul(1024 * 1024);
-        let mut options = context.options(mode)?.with_memory_budget_bytes(memory_bytes);
+        let options = context.options(mode)?.with_memory_budget_bytes(memory_bytes);
+        let mut options = self.data.apply(dir, options)?;
         options.offload = self.offload.map(|it| it.to_offload(self.keep_local)).transpose()?;
         if let Some(entries) = self.snapshot_interval {
             options.snapshot_interval = Some(entries).filter(|&it| it > 0);

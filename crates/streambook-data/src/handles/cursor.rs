@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use streambook_model::{
     Error, LogId, Result,
@@ -22,6 +23,9 @@ use crate::{
 ///
 /// A durable cursor saves each acknowledgement before its call completes. Handles on the same one
 /// share their acknowledgements, and each has its own read offset. An open cursor keeps its log open.
+///
+/// A handle on another member of a cluster never undoes them. It learns of them when it opens, saves an
+/// acknowledgement or counts its backlog.
 ///
 /// # Errors
 /// Any call can fail as those of a [`Log`] can. Acknowledging an offset that is not written is
@@ -60,14 +64,17 @@ impl Log {
         self.call(move |log| async move {
             let state = CursorState::durable(&log, name)?;
             let guard = state.shared.update_lock.lock().await;
-            if !state.load(&log).await? {
+            while !state.load(&log).await? {
                 let mut progress = Progress::default();
                 if let Some(mark) = initial_mark {
                     check_written(&log, mark).await?;
                     progress.set_mark(mark, CursorProperties::new());
                 }
-                state.advance_read_offset(progress.unacknowledged_from);
-                state.save(&log, Some(progress)).await?;
+                let start = progress.unacknowledged_from;
+                if state.replace(&log, None, progress).await? {
+                    state.advance_read_offset(start);
+                    break;
+                }
             }
             drop(guard);
             Ok(LogCursor::new(log, state))
@@ -97,7 +104,9 @@ impl Log {
         self.call(|log| async move {
             let state = CursorState::durable(&log, name)?;
             let _guard = state.shared.update_lock.lock().await;
-            state.save(&log, None).await
+            log.storage().save_cursor(log.key(), &state.name, None).await?;
+            *state.shared.saved.lock() = None;
+            Ok(())
         })
     }
 }
@@ -108,6 +117,25 @@ async fn load(log: LogAccess, name: String) -> Result<Option<LogCursor>> {
     let exists = state.load(&log).await?;
     drop(guard);
     Ok(exists.then(|| LogCursor::new(log, state)))
+}
+
+/// A storage that cannot do this in one call is not shared, so the cursor's lock makes two calls safe.
+async fn replace_in_storage(
+    log: &LogAccess,
+    name: &str,
+    expected: Option<Bytes>,
+    bytes: Bytes,
+) -> Result<bool> {
+    let (storage, key) = (log.storage(), log.key());
+    match storage.replace_cursor(key, name, expected.clone(), bytes.clone()).await {
+        Err(Error::Unsupported(_)) => {}
+        outcome => return outcome,
+    }
+    let is_expected = storage.load_cursor(key, name).await? == expected;
+    if is_expected {
+        storage.save_cursor(key, name, Some(bytes)).await?;
+    }
+    Ok(is_expected)
 }
 
 /// Refuses an offset that is not written yet. A mark never moves back, so one past the end would
@@ -191,7 +219,7 @@ impl LogCursor {
                 check_name("cursor property name", name)?;
             }
             let set_mark = |progress: &mut Progress| {
-                progress.set_mark(offset, properties);
+                progress.set_mark(offset, properties.clone());
                 Ok(())
             };
             state.acknowledge(&log, offset, set_mark).await?;
@@ -213,6 +241,10 @@ impl LogCursor {
     /// The records past the mark that are not individually acknowledged.
     pub fn backlog(&self) -> Call<u64> {
         self.call(|log, state| async move {
+            if state.durable {
+                let _guard = state.shared.update_lock.lock().await;
+                state.fetch(&log).await?;
+            }
             let end = log.state().await?.end();
             Ok(state.progress()?.backlog(end))
         })
@@ -249,39 +281,58 @@ impl CursorState {
         *read_offset = offset.max(*read_offset);
     }
 
+    /// Fetches the saved progress, and shares it with the other handles.
+    async fn fetch(&self, log: &LogAccess) -> Result<Option<Arc<Progress>>> {
+        let bytes = log.storage().load_cursor(log.key(), &self.name).await?;
+        let progress = bytes.map(|it| Progress::decode(log.key(), &self.name, &it).map(Arc::new));
+        let progress = progress.transpose()?;
+        self.shared.saved.lock().clone_from(&progress);
+        Ok(progress)
+    }
+
     /// Fetches the saved progress, resumes after it, and says whether there was any.
     async fn load(&self, log: &LogAccess) -> Result<bool> {
-        let bytes = log.storage().load_cursor(log.key(), &self.name).await?;
-        let Some(bytes) = bytes else { return Ok(false) };
-        let progress = Progress::decode(log.key(), &self.name, &bytes)?;
+        let Some(progress) = self.fetch(log).await? else { return Ok(false) };
         self.advance_read_offset(progress.unacknowledged_from);
-        *self.shared.saved.lock() = Some(Arc::new(progress));
         Ok(true)
     }
 
-    /// Saves `progress`, or deletes the cursor. Other handles see the change only once it is
-    /// durable.
-    async fn save(&self, log: &LogAccess, progress: Option<Progress>) -> Result<()> {
-        if self.durable {
-            let bytes = progress.as_ref().map(|progress| progress.encode(log.key()).into());
-            log.storage().save_cursor(log.key(), &self.name, bytes).await?;
+    /// Saves `after`, unless someone else has changed the cursor since `before`. Other handles see the
+    /// change only once it is durable.
+    async fn replace(
+        &self,
+        log: &LogAccess,
+        before: Option<&Progress>,
+        after: Progress,
+    ) -> Result<bool> {
+        let encode = |progress: &Progress| Bytes::from(progress.encode(log.key()));
+        let is_saved = !self.durable
+            || replace_in_storage(log, &self.name, before.map(encode), encode(&after)).await?;
+        if is_saved {
+            *self.shared.saved.lock() = Some(Arc::new(after));
         }
-        *self.shared.saved.lock() = progress.map(Arc::new);
-        Ok(())
+        Ok(is_saved)
     }
 
     async fn acknowledge(
         &self,
         log: &LogAccess,
         through: Offset,
-        change: impl FnOnce(&mut Progress) -> Result<()>,
+        change: impl Fn(&mut Progress) -> Result<()>,
     ) -> Result<()> {
         let _guard = self.shared.update_lock.lock().await;
-        let before = self.progress()?;
+        let mut before = self.progress()?;
         check_written(log, through).await?;
-        let mut after = Progress::clone(&before);
-        change(&mut after)?;
-        if after == *before { Ok(()) } else { self.save(log, Some(after)).await }
+        // Each further round means that another handle has made progress.
+        loop {
+            let mut after = Progress::clone(&before);
+            change(&mut after)?;
+            if after == *before || self.replace(log, Some(&before), after).await? {
+                return Ok(());
+            }
+            self.fetch(log).await?;
+            before = self.progress()?;
+        }
     }
 
     /// Reads until something is not skipped, so that an empty result means the end.

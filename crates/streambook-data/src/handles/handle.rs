@@ -9,6 +9,7 @@ use streambook_sync::{Latch, timeout};
 
 use crate::{
     call::Call,
+    condition::Condition,
     entry::{Entry, EntryHeader, NewEntry, Offset},
     limits::HANDLE_CLOSE_TIMEOUT,
     plane_state::{HandleGuard, PlaneState},
@@ -170,13 +171,19 @@ impl LogAccess {
 
     /// Starts an append. The storage is called before this returns, which is what keeps appends in
     /// order.
-    pub fn append(self, entry: NewEntry) -> Call<EntryHeader> {
+    pub fn append(self, entry: NewEntry, condition: Condition) -> Call<EntryHeader> {
         self.start(entry.bytes(), |access| async move {
             let plane = access.plane();
             let now = plane.clock.now();
             entry.validate(now)?;
             plane.check_unfenced(access.log)?;
-            let outcome = plane.storage.append(access.key(), entry, now).await;
+            if condition.epoch.is_some() {
+                plane.require_epochs()?;
+            }
+            let outcome = match condition.is_empty() {
+                true => plane.storage.append(access.key(), entry, now).await,
+                false => plane.storage.append_if(access.key(), entry, condition, now).await,
+            };
             // Even an append that reports a failure may have landed.
             plane.wake(access.log);
             outcome

@@ -8,6 +8,7 @@ use streambook_model::{LogId, Result};
 use super::handle::{Handle, LogAccess};
 use crate::{
     call::Call,
+    condition::Condition,
     entry::{Entry, EntryHeader, NewEntry, Offset},
     handles::Tail,
     plane_state::HandleGuard,
@@ -21,7 +22,7 @@ use crate::{
 ///
 /// # Errors
 /// Any call fails with `closed` once the handle is, or with a fault of the storage: `damaged`,
-/// `newer_format` or `io`. A method names the refusals that are particular to it.
+/// `newer_format`, `io` or `unavailable`, and for a write `outcome_unknown`. A method names the refusals that are particular to it.
 #[derive(Debug)]
 pub struct Log {
     pub(super) handle: Handle,
@@ -51,8 +52,17 @@ impl Log {
     /// # Errors
     /// As [`append`](Self::append).
     pub fn append_entry(&self, entry: NewEntry) -> Call<EntryHeader> {
+        self.append_if(entry, Condition::default())
+    }
+
+    /// Appends an entry, provided that `condition` holds.
+    ///
+    /// # Errors
+    /// As [`append`](Self::append), and those that [`Condition`] names. `unsupported` if the storage
+    /// cannot check one, and `upgrade_required` for an epoch in a store of format 1.
+    pub fn append_if(&self, entry: NewEntry, condition: Condition) -> Call<EntryHeader> {
         match self.handle.gate.enter(self.id) {
-            Ok(access) => access.append(entry),
+            Ok(access) => access.append(entry, condition),
             Err(error) => Call::ready(Err(error)),
         }
     }
@@ -135,7 +145,8 @@ impl Log {
     }
 
     /// Makes later appends and opens of this log, through any handle, give `LogFenced`. Reads go
-    /// on. This fence is in memory only: it lasts until the store is closed.
+    /// on. This fence is in memory only: it lasts until the store is closed, and other members of a
+    /// cluster do not see it. An [epoch](Condition::epoch) stops a writer everywhere.
     ///
     /// # Errors
     /// The handle is closed.

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use streambook_model::{LogId, Result, StreamLayout};
+use streambook_model::{Error, LogId, Result, StreamLayout};
 
 use super::{handle::Handle, routing::not_in_layout};
 use crate::{
     call::Call,
+    condition::Condition,
     entry::{Entry, NewEntry, Offset},
     handles::{Router, RoutingKey, StreamPosition, Tail},
     plane_state::HandleGuard,
@@ -49,13 +50,28 @@ impl StreamWriter {
 
     /// Writes an entry that may carry event times.
     pub fn write_entry(&self, key: RoutingKey, entry: NewEntry) -> Call<StreamPosition> {
+        self.write_if(key, entry, Condition::default())
+    }
+
+    /// Writes an entry, provided that `condition` holds, as [`Log::append_if`](crate::Log::append_if)
+    /// does. In a stream of several partitions, an expected offset needs a key that names one.
+    pub fn write_if(
+        &self,
+        key: RoutingKey,
+        entry: NewEntry,
+        condition: Condition,
+    ) -> Call<StreamPosition> {
+        let is_ambiguous = key == RoutingKey::RoundRobin && self.layout().log_ids.len() > 1;
+        if is_ambiguous && condition.expected_offset.is_some() {
+            return Call::ready(Err(Error::invalid("an expected offset needs a partition")));
+        }
         let log = match self.router.resolve_for_write(key).and_then(|id| self.handle.gate.enter(id))
         {
             Ok(log) => log,
             Err(error) => return Call::ready(Err(error)),
         };
         let log_id = log.log;
-        let append = log.append(entry);
+        let append = log.append(entry, condition);
         Call::new(async move { Ok(StreamPosition { log_id, offset: append.await?.offset }) })
     }
 

@@ -2,8 +2,8 @@
 
 use std::{collections::VecDeque, fmt, sync::Arc};
 
-use event_listener::EventListener;
-use futures_lite::FutureExt;
+use futures_lite::FutureExt as _;
+use futures_util::FutureExt as _;
 use parking_lot::Mutex;
 use streambook_model::{Error, LogId, Result};
 
@@ -19,7 +19,8 @@ const READ_AHEAD_BYTES: u64 = 1024 * 1024;
 
 /// Returns each entry of a log once, in order, and sleeps until there is another.
 ///
-/// It wakes for appends made through the same store. It skips what is trimmed before it gets there.
+/// It wakes for appends through the same store, and for those that the storage
+/// [reports](crate::LogStorage::listen). It skips what is trimmed before it gets there.
 pub struct Tail(Arc<TailState>);
 
 struct TailState {
@@ -36,8 +37,8 @@ struct ReadAhead {
 
 enum Fetched {
     Entries(Vec<Entry>),
-    /// The log has nothing new. The listener fires when that may have changed.
-    Nothing(EventListener),
+    /// The log has nothing new. The call completes when that may have changed.
+    Nothing(Call<()>),
     Ended,
 }
 
@@ -72,7 +73,9 @@ impl TailState {
             };
             match self.gate.call(self.log, move |log| fetch(log, start)).await {
                 Ok(Fetched::Entries(entries)) => self.buffer(start, entries),
-                Ok(Fetched::Nothing(appended)) => appended.or(closed).await,
+                Ok(Fetched::Nothing(appended)) => {
+                    appended.or(closed.map(Ok)).await?;
+                }
                 Ok(Fetched::Ended) => return Ok(None),
                 Err(Error::Closed(_)) if self.gate.enter(self.log).is_err() => return Ok(None),
                 Err(error) => return Err(error),

@@ -6,7 +6,7 @@ mod summary;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use streambook_model::{Clock, Error, LogId, Result, StoreId, StreamLayout};
+use streambook_model::{Clock, Error, Format, LogId, Result, StoreId, StreamLayout};
 
 pub use self::summary::Summary;
 use self::summary::SummaryBuilder;
@@ -31,7 +31,17 @@ pub struct DataPlane(Arc<PlaneState>);
 impl DataPlane {
     /// The logs that `store` keeps in `storage`. `clock` gives their write times.
     pub fn new(storage: Arc<dyn LogStorage>, store: StoreId, clock: Arc<dyn Clock>) -> Self {
-        Self(Arc::new(PlaneState::new(storage, store, clock)))
+        Self::with_format(storage, store, clock, || Ok(Format::LATEST))
+    }
+
+    /// As [`new`](Self::new), for a store whose `format` may have no place for epochs.
+    pub fn with_format(
+        storage: Arc<dyn LogStorage>,
+        store: StoreId,
+        clock: Arc<dyn Clock>,
+        format: impl Fn() -> Result<Format> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(PlaneState::new(storage, store, clock, Box::new(format))))
     }
 
     /// What the storage can do, and what it needs.

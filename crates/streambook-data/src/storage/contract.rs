@@ -1,6 +1,6 @@
 //! The trait that a storage of partition logs implements.
 
-use std::fmt;
+use std::{fmt, future};
 
 use bytes::Bytes;
 use derive_setters::Setters;
@@ -9,10 +9,12 @@ use streambook_model::{Error, UnixMs};
 use super::{
     key::LogKey,
     read::ReadRequest,
+    single_writer::SingleWriter,
     state::{LogState, Trim},
 };
 use crate::{
     call::Call,
+    condition::Condition,
     entry::{Entry, EntryHeader, NewEntry, Offset},
 };
 
@@ -25,8 +27,18 @@ use crate::{
 /// - A write is durable before its call completes, and no read shows it earlier.
 /// - Writes to one log take effect in the order in which these methods were *called*, whether or
 ///   not, and in whatever order, their calls are polled.
-/// - Every write but `append` can be repeated without harm: recovery does so.
+/// - Every write but an append can be repeated without harm: recovery does so.
 /// - A log that was never written to is empty, not an error.
+///
+/// # In a cluster
+///
+/// Each member has an instance of its own. A storage keeps them consistent in one of two ways.
+///
+/// - It is [shareable](Capabilities::shareable). Then every instance sees each write that any has
+///   acknowledged, a write checks and stores the state in one atomic step, and the storage overrides
+///   [`append_if`](Self::append_if), [`replace_cursor`](Self::replace_cursor) and
+///   [`listen`](Self::listen).
+/// - It has a [single writer](Self::single_writer). Then only the leader's instance is called.
 ///
 /// # Under tokio
 ///
@@ -50,6 +62,18 @@ pub trait LogStorage: fmt::Debug + Send + Sync + 'static {
         None
     }
 
+    /// Why this storage cannot be reached for now, if it knows that. A store's status shows it, but a
+    /// server stays ready, since the catalog goes on. It must answer at once.
+    fn outage(&self) -> Option<Error> {
+        None
+    }
+
+    /// How this storage passes from one process to the next, if only one at a time may use it. It must
+    /// not change while a store is open.
+    fn single_writer(&self) -> Option<&dyn SingleWriter> {
+        None
+    }
+
     /// Prepares a log for its first append. Repeating it keeps the entries and any fence.
     ///
     /// `label` is for people, and identifies nothing. Only storage that
@@ -64,6 +88,30 @@ pub trait LogStorage: fmt::Debug + Send + Sync + 'static {
 
     /// Appends an entry at the write time `now`: see [`LogState::append`].
     fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader>;
+
+    /// Appends an entry if `condition` holds: see [`LogState::append_if`]. By default this gives
+    /// [`Error::Unsupported`].
+    fn append_if(
+        &self,
+        log: LogKey,
+        entry: NewEntry,
+        condition: Condition,
+        now: UnixMs,
+    ) -> Call<EntryHeader> {
+        let _ = (log, entry, condition, now);
+        let cause = "the log storage cannot append at an expected offset or with an epoch";
+        Call::ready(Err(Error::Unsupported(cause.to_owned())))
+    }
+
+    /// Completes once another instance has appended to `log`, fenced it or deleted it, at any time
+    /// after this method was *called*. Tails call it before each read, and mostly drop the call.
+    ///
+    /// It may complete early, so a storage that has no notifications can return a timer. By default it
+    /// never completes.
+    fn listen(&self, log: LogKey) -> Call<()> {
+        let _ = log;
+        Call::new(future::pending())
+    }
 
     /// Reads consecutive entries: see [`ReadRequest::start_in`] and [`ReadRequest::take`].
     fn read(&self, log: LogKey, request: ReadRequest) -> Call<Vec<Entry>>;
@@ -100,9 +148,28 @@ pub trait LogStorage: fmt::Debug + Send + Sync + 'static {
     /// Replaces the bytes of a cursor, or with `None` removes it. This works on a fenced log, but
     /// gives [`Error::LogFenced`] on a deleted one.
     fn save_cursor(&self, log: LogKey, name: &str, bytes: Option<Bytes>) -> Call<()>;
+
+    /// Saves the bytes of a cursor only if it still has those `expected`, where `None` means that it
+    /// does not exist, and says whether it did. A handle that loses reads the cursor again and repeats
+    /// its change, so no instance moves a cursor back. Fences count as in
+    /// [`save_cursor`](Self::save_cursor).
+    ///
+    /// By default this gives [`Error::Unsupported`]. Handles then compare and save in two calls, which
+    /// is safe only within one store.
+    fn replace_cursor(
+        &self,
+        log: LogKey,
+        name: &str,
+        expected: Option<Bytes>,
+        bytes: Bytes,
+    ) -> Call<bool> {
+        let _ = (log, name, expected, bytes);
+        let cause = "the log storage cannot replace a cursor atomically";
+        Call::ready(Err(Error::Unsupported(cause.to_owned())))
+    }
 }
 
-/// What a storage can do, and what it needs. By default, neither.
+/// What a storage can do, and what it needs. By default, nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Setters)]
 #[setters(prefix = "with_")]
 #[non_exhaustive]
@@ -111,6 +178,8 @@ pub struct Capabilities {
     pub durable_fencing: bool,
     /// A log must be [provisioned](LogStorage::provision) before it is used.
     pub needs_provisioning: bool,
+    /// Several live instances may use the same logs: see [`LogStorage`](LogStorage#in-a-cluster).
+    pub shareable: bool,
 }
 
 /// What a queued call is taken to cost besides its payload, so that one bound in bytes also limits

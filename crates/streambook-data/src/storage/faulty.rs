@@ -17,8 +17,12 @@ use streambook_sync::wait_until_async;
 
 use crate::{
     call::Call,
+    condition::Condition,
     entry::{Entry, EntryHeader, NewEntry, Offset},
-    storage::{Capabilities, LogKey, LogState, LogStorage, MemoryLogStorage, ReadRequest, Trim},
+    storage::{
+        Capabilities, LogKey, LogState, LogStorage, MemoryLogStorage, ReadRequest, SingleWriter,
+        Trim,
+    },
 };
 
 const RECORDED_CALLS_MAX: usize = 100_000;
@@ -319,6 +323,18 @@ impl LogStorage for FaultyLogStorage {
         self.inner.known_damage()
     }
 
+    fn outage(&self) -> Option<Error> {
+        self.inner.outage()
+    }
+
+    fn single_writer(&self) -> Option<&dyn SingleWriter> {
+        self.inner.single_writer()
+    }
+
+    fn listen(&self, log: LogKey) -> Call<()> {
+        self.inner.listen(log)
+    }
+
     fn provision(&self, log: LogKey, label: &str) -> Call<()> {
         let label = label.to_owned();
         let call = RecordedCall { op: StorageOp::Provision, log, label: Some(label.clone()) };
@@ -331,6 +347,16 @@ impl LogStorage for FaultyLogStorage {
 
     fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader> {
         self.forward(StorageOp::Append, log, move |inner| inner.append(log, entry, now))
+    }
+
+    fn append_if(
+        &self,
+        log: LogKey,
+        entry: NewEntry,
+        condition: Condition,
+        now: UnixMs,
+    ) -> Call<EntryHeader> {
+        self.forward(StorageOp::Append, log, move |it| it.append_if(log, entry, condition, now))
     }
 
     fn read(&self, log: LogKey, request: ReadRequest) -> Call<Vec<Entry>> {
@@ -365,5 +391,17 @@ impl LogStorage for FaultyLogStorage {
     fn save_cursor(&self, log: LogKey, name: &str, bytes: Option<Bytes>) -> Call<()> {
         let name = name.to_owned();
         self.forward(StorageOp::SaveCursor, log, move |inner| inner.save_cursor(log, &name, bytes))
+    }
+
+    fn replace_cursor(
+        &self,
+        log: LogKey,
+        name: &str,
+        expected: Option<Bytes>,
+        bytes: Bytes,
+    ) -> Call<bool> {
+        let name = name.to_owned();
+        let replace = move |it: &dyn LogStorage| it.replace_cursor(log, &name, expected, bytes);
+        self.forward(StorageOp::SaveCursor, log, replace)
     }
 }

@@ -12,13 +12,19 @@ use streambook_model::{Result, UnixMs};
 
 use crate::{
     call::Call,
+    condition::Condition,
     entry::{Entry, EntryHeader, NewEntry, Offset},
+    signals::Signals,
     storage::{Capabilities, LogKey, LogState, LogStorage, ReadRequest, Trim},
 };
 
-/// Storage in memory, for tests. Clones share their logs, so one can outlive a store's restart.
+/// Storage in memory, for tests. Clones share their logs, so one can outlive a store's restart, and
+/// members of a cluster in one process can each have one.
 #[derive(Clone, Default)]
-pub struct MemoryLogStorage(Arc<Mutex<HashMap<LogKey, StoredLog>>>);
+pub struct MemoryLogStorage {
+    logs: Arc<Mutex<HashMap<LogKey, StoredLog>>>,
+    signals: Arc<Signals>,
+}
 
 #[derive(Default)]
 struct StoredLog {
@@ -40,7 +46,7 @@ impl MemoryLogStorage {
         log: LogKey,
         inspect: impl FnOnce(&StoredLog) -> Result<T>,
     ) -> Call<T> {
-        Call::ready(inspect(self.0.lock().get(&log).unwrap_or(&StoredLog::default())))
+        Call::ready(inspect(self.logs.lock().get(&log).unwrap_or(&StoredLog::default())))
     }
 
     fn change<T: Send + 'static>(
@@ -48,13 +54,15 @@ impl MemoryLogStorage {
         log: LogKey,
         change: impl FnOnce(&mut StoredLog) -> Result<T>,
     ) -> Call<T> {
-        Call::ready(change(self.0.lock().entry(log).or_default()))
+        let outcome = change(self.logs.lock().entry(log).or_default());
+        self.signals.wake(log.log);
+        Call::ready(outcome)
     }
 }
 
 impl LogStorage for MemoryLogStorage {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default().with_durable_fencing(true)
+        Capabilities::default().with_durable_fencing(true).with_shareable(true)
     }
 
     fn state(&self, log: LogKey) -> Call<LogState> {
@@ -62,12 +70,26 @@ impl LogStorage for MemoryLogStorage {
     }
 
     fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader> {
+        self.append_if(log, entry, Condition::default(), now)
+    }
+
+    fn append_if(
+        &self,
+        log: LogKey,
+        entry: NewEntry,
+        condition: Condition,
+        now: UnixMs,
+    ) -> Call<EntryHeader> {
         self.change(log, |stored| {
-            let entry = stored.state.append(log, entry, now)?;
+            let entry = stored.state.append_if(log, entry, condition, now)?;
             let header = entry.header;
             stored.entries.insert(header.last_record(), entry);
             Ok(header)
         })
+    }
+
+    fn listen(&self, log: LogKey) -> Call<()> {
+        self.signals.listen(log.log)
     }
 
     fn read(&self, log: LogKey, request: ReadRequest) -> Call<Vec<Entry>> {
@@ -119,10 +141,27 @@ impl LogStorage for MemoryLogStorage {
             Ok(())
         })
     }
+
+    fn replace_cursor(
+        &self,
+        log: LogKey,
+        name: &str,
+        expected: Option<Bytes>,
+        bytes: Bytes,
+    ) -> Call<bool> {
+        self.change(log, |stored| {
+            stored.state.check_undeleted(log)?;
+            let is_expected = stored.cursors.get(name) == expected.as_ref();
+            if is_expected {
+                stored.cursors.insert(name.to_owned(), bytes);
+            }
+            Ok(is_expected)
+        })
+    }
 }
 
 impl fmt::Debug for MemoryLogStorage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MemoryLogStorage").field("logs", &self.0.lock().len()).finish()
+        f.debug_struct("MemoryLogStorage").field("logs", &self.logs.lock().len()).finish()
     }
 }

@@ -56,27 +56,47 @@ impl ReadRequest {
     /// # Errors
     /// The first error among the entries, unless a limit was reached before it.
     pub fn take(&self, entries: impl IntoIterator<Item = Result<Entry>>) -> Result<Vec<Entry>> {
-        let max_entries = self.max_entries.min(READ_ENTRIES_MAX);
-        let max_bytes = if self.max_bytes == 0 { u64::MAX } else { self.max_bytes };
-        let mut taken = Vec::new();
-        let mut records = 0;
-        let mut bytes = 0;
-        let mut time_bytes = 0;
+        let mut taken = Taken::new(*self);
         for entry in entries {
-            let entry = entry?;
-            records += u64::from(entry.header.number_of_records);
-            bytes += entry.payload.len() as u64;
-            time_bytes += size_of_val(entry.event_times.as_slice()) as u64;
-            let too_large = bytes > max_bytes || bytes + time_bytes > READ_BYTES_MAX;
-            if !taken.is_empty() && (too_large || records > self.max_records) {
-                break;
-            }
-            let at_end = entry.header.end() >= self.end;
-            taken.push(entry);
-            if at_end || taken.len() >= max_entries || records >= self.max_records {
+            if !taken.offer(entry?) {
                 break;
             }
         }
-        Ok(taken)
+        Ok(taken.entries)
+    }
+}
+
+/// What a read has taken so far, for a storage that has to await each entry.
+#[derive(Debug)]
+pub struct Taken {
+    /// The entries that fit the limits.
+    pub entries: Vec<Entry>,
+    request: ReadRequest,
+    records: u64,
+    payload_bytes: u64,
+    time_bytes: u64,
+}
+
+impl Taken {
+    /// A read that has taken nothing yet.
+    pub fn new(request: ReadRequest) -> Self {
+        Self { entries: Vec::new(), request, records: 0, payload_bytes: 0, time_bytes: 0 }
+    }
+
+    /// Takes the next entry if it fits, and returns whether another may.
+    pub fn offer(&mut self, entry: Entry) -> bool {
+        let ReadRequest { end, max_entries, max_records, max_bytes, .. } = self.request;
+        self.records += u64::from(entry.header.number_of_records);
+        self.payload_bytes += entry.payload.len() as u64;
+        self.time_bytes += size_of_val(entry.event_times.as_slice()) as u64;
+        let too_large = (max_bytes > 0 && self.payload_bytes > max_bytes)
+            || self.payload_bytes + self.time_bytes > READ_BYTES_MAX;
+        if !self.entries.is_empty() && (too_large || self.records > max_records) {
+            return false;
+        }
+        let at_end = entry.header.end() >= end;
+        self.entries.push(entry);
+        let has_room = self.entries.len() < max_entries.min(READ_ENTRIES_MAX);
+        !at_end && has_room && self.records < max_records
     }
 }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use streambook_model::{Error, Result, UnixMs, limits::CLOCK_AHEAD_MAX};
 
 use crate::{
+    condition::{Condition, Epoch},
     entry::{Entry, EntryHeader, NewEntry, Offset},
     limits::CADENCE_WINDOW_ROWS,
     storage::LogKey,
@@ -12,11 +13,12 @@ use crate::{
 
 /// All that is known of a log without reading its entries. The default is an empty log.
 ///
-/// It takes at most 600 bytes when [encoded](Self::encode), however long the log.
+/// It takes at most 608 bytes when [encoded](Self::encode), however long the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LogState {
     pub(crate) fenced: bool,
     pub(crate) deleted: bool,
+    pub(crate) epoch: Epoch,
     pub(crate) trim_mark: Offset,
     pub(crate) stored_from: Offset,
     /// The header of the last entry. It stays when that entry is removed, since the next entry
@@ -49,6 +51,11 @@ impl LogState {
         self.end().since(self.trim_mark)
     }
 
+    /// The highest epoch that an append has had.
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
     /// Whether the log has ended for good.
     pub fn is_fenced(&self) -> bool {
         self.fenced
@@ -64,8 +71,24 @@ impl LogState {
     /// # Errors
     /// The log is fenced, or the entry is invalid. The state is then unchanged.
     pub fn append(&mut self, log: LogKey, entry: NewEntry, now: UnixMs) -> Result<Entry> {
+        self.append_if(log, entry, Condition::default(), now)
+    }
+
+    /// As [`append`](Self::append), provided that `condition` holds.
+    ///
+    /// # Errors
+    /// Also [`Error::StaleEpoch`], or else [`Error::OffsetConflict`].
+    pub fn append_if(
+        &mut self,
+        log: LogKey,
+        entry: NewEntry,
+        condition: Condition,
+        now: UnixMs,
+    ) -> Result<Entry> {
         entry.validate(now)?;
         self.check_unfenced(log)?;
+        self.check(log, condition)?;
+        self.epoch = condition.epoch.unwrap_or(self.epoch);
         let NewEntry { number_of_records, payload, event_times } = entry;
         let entry_size = payload.len() as u64;
         let size_before = self.last.map_or(0, |last| last.cumulative_size);
@@ -114,17 +137,28 @@ impl LogState {
         self.fenced = true;
     }
 
-    /// Fences the log, and forgets everything but where it ended.
+    /// Fences the log, and forgets everything but where it ended and its epoch.
     pub fn delete(&mut self) {
         let end = self.end();
         *self = Self {
             fenced: true,
             deleted: true,
+            epoch: self.epoch,
             trim_mark: end,
             stored_from: end,
             last: self.last,
             ..Self::default()
         };
+    }
+
+    fn check(&self, log: LogKey, condition: Condition) -> Result<()> {
+        if let Some(epoch) = condition.epoch.filter(|epoch| *epoch < self.epoch) {
+            return Err(Error::stale_epoch(log.log, epoch.get(), self.epoch.get()));
+        }
+        if let Some(expected) = condition.expected_offset.filter(|offset| *offset != self.end()) {
+            return Err(Error::offset_conflict(log.log, expected.get(), self.end().get()));
+        }
+        Ok(())
     }
 
     pub(crate) fn check_unfenced(&self, log: LogKey) -> Result<()> {

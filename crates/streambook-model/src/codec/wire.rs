@@ -36,6 +36,16 @@ pub fn read_outcomes(bytes: &[u8]) -> Result<Vec<Result<Accepted, StepError>>> {
     read_all(bytes)
 }
 
+/// Returns an error as bytes.
+pub fn write_error(error: &Error) -> Vec<u8> {
+    super::encode(error)
+}
+
+/// Returns the error that [`write_error`] wrote, or one that says why it is unreadable.
+pub fn read_error(bytes: &[u8]) -> Error {
+    super::decode(bytes).unwrap_or_else(unreadable_message)
+}
+
 fn read_all<T: Stored>(mut bytes: &[u8]) -> Result<Vec<T>> {
     let mut values = Vec::new();
     while !bytes.is_empty() {
@@ -200,6 +210,9 @@ stored_enum!(Error {
     39 => RevisionConflict { expected, actual },
     40 => ProofFailed(cause),
     41 => InlineSecretRefused { field },
+    42 => OffsetConflict { log, expected, actual },
+    43 => StaleEpoch { log, presented, highest },
+    44 => StorageUnavailable(cause),
 });
 stored_enum!(ObjectKind {
     0 => Tenant, 1 => Namespace, 2 => Stream, 3 => TableCatalog, 4 => Path, 5 => LogicalName,

@@ -83,9 +83,10 @@ impl<'_enum> From<&'_enum Error> for ErrorCode {
             Error::InvalidArgument(_) | Error::InlineSecretRefused { .. } => Self::InvalidArgument,
             Error::LimitExceeded { .. } => Self::LimitExceeded,
             Error::Unsupported(_) => Self::Unsupported,
-            Error::LogFenced(_) => Self::LogFenced,
+            Error::LogFenced(_) | Error::StaleEpoch { .. } => Self::LogFenced,
             Error::VersionConflict { .. }
             | Error::KeyVersionConflict { .. }
+            | Error::OffsetConflict { .. }
             | Error::RevisionConflict { .. } => Self::VersionConflict,
             Error::IdempotencyConflict { .. } => Self::IdempotencyConflict,
             Error::Lagging { .. } => Self::Lagging,
@@ -102,7 +103,7 @@ impl<'_enum> From<&'_enum Error> for ErrorCode {
             Error::Damaged { .. } => Self::Damaged,
             Error::NewerFormat { .. } => Self::NewerFormat,
             Error::OutcomeUnknown(_) => Self::OutcomeUnknown,
-            Error::Unavailable(_) => Self::Unavailable,
+            Error::Unavailable(_) | Error::StorageUnavailable(_) => Self::Unavailable,
             Error::WritesStopped(_) => Self::WritesStopped,
             Error::Io { .. } => Self::Io,
             Error::NoSuchLease(_) => Self::NoSuchLease,

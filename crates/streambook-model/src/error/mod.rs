@@ -121,7 +121,8 @@ pub enum Error {
     NewerFormat { place: Place, cause: String },
     /// The write may or may not be durable.
     #[error(
-        "the outcome is unknown: {0}; once the store takes writes, retry with the same idempotency key"
+        "the outcome is unknown: {0}; once the store takes writes, retry with the same \
+         idempotency key, or an append with the same expected offset"
     )]
     OutcomeUnknown(String),
     /// A member could not reach a majority of its cluster in time. Nothing was written.
@@ -185,6 +186,17 @@ pub enum Error {
     )]
     #[non_exhaustive]
     InlineSecretRefused { field: String },
+    /// The log does not end where an append expected. Its code is `version_conflict`.
+    #[error("log {log} ends at offset {actual}, but offset {expected} was expected")]
+    #[non_exhaustive]
+    OffsetConflict { log: LogId, expected: u64, actual: u64 },
+    /// The log has had an append from a later writer. Its code is `log_fenced`.
+    #[error("log {log} is fenced against epoch {presented}, since it has had epoch {highest}")]
+    #[non_exhaustive]
+    StaleEpoch { log: LogId, presented: u64, highest: u64 },
+    /// The log storage could not be reached in time. Its code is `unavailable`.
+    #[error("the log storage is unavailable, and nothing was written: {0}")]
+    StorageUnavailable(String),
 }
 
 fn describe_expected(version: LogIndex) -> String {
@@ -219,6 +231,16 @@ impl Error {
     /// An [`Error::Damaged`].
     pub fn damaged(place: Place, cause: impl fmt::Display) -> Self {
         Self::Damaged { place, cause: cause.to_string() }
+    }
+
+    /// An [`Error::OffsetConflict`].
+    pub fn offset_conflict(log: LogId, expected: u64, actual: u64) -> Self {
+        Self::OffsetConflict { log, expected, actual }
+    }
+
+    /// An [`Error::StaleEpoch`].
+    pub fn stale_epoch(log: LogId, presented: u64, highest: u64) -> Self {
+        Self::StaleEpoch { log, presented, highest }
     }
 
     /// The stable code of this error.

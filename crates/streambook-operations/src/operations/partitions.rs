@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{StreamExt, stream};
 use streambook::{
     Catalog, Error, LogId, StreamIdentifier, UnixMs,
-    data::{Entry, Log, NewEntry, Offset},
+    data::{Condition, Entry, Epoch, Log, NewEntry, Offset},
     internal::Meter,
 };
 
@@ -98,7 +98,7 @@ pub struct Appended {
     pub offset: u64,
 }
 
-/// Append one entry to a partition. A retry appends it again.
+/// Append one entry to a partition. A retry appends it again, unless it has `expected_offset`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Append {
@@ -113,6 +113,20 @@ pub struct Append {
     /// When they happened: one time for all, or one for each. With none, the write time counts.
     #[serde(default)]
     pub event_times: Vec<UnixMs>,
+    /// Append only if the first record gets this offset. A miss is `version_conflict`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_offset: Option<u64>,
+    /// The writer's epoch. One below the highest that the partition has had is `log_fenced`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<u64>,
+}
+
+/// Returns the condition that the fields of an append stand for.
+pub(crate) fn condition(expected_offset: Option<u64>, epoch: Option<u64>) -> Condition {
+    let mut condition = Condition::default();
+    condition.expected_offset = expected_offset.map(Offset::new);
+    condition.epoch = epoch.map(Epoch::new);
+    condition
 }
 
 impl Routed for Append {
@@ -125,7 +139,8 @@ impl Operation for Append {
     fn run(self, session: &Session) -> Result<Self::Output> {
         let entry = NewEntry::new(self.records.unwrap_or(1), self.payload.into_bytes()?);
         let log = open_partition(session, &self.id, self.partition)?;
-        let header = log.append_entry(entry.with_event_times(self.event_times)).wait()?;
+        let condition = condition(self.expected_offset, self.epoch);
+        let header = log.append_if(entry.with_event_times(self.event_times), condition).wait()?;
         Ok(Appended { log_id: log.id(), offset: header.offset.get() })
     }
 }

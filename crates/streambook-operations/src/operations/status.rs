@@ -56,6 +56,7 @@ fn withhold_causes(status: &mut Status) {
         &mut status.log_damage,
         &mut status.data_stopped,
         &mut status.data_damage,
+        &mut status.data_outage,
     ];
     let of_offload = status.offload.iter_mut().map(|offload| {
         WITHHELD.clone_into(&mut offload.url);

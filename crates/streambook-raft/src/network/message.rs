@@ -74,6 +74,8 @@ pub(crate) enum Request {
     InstallSnapshot(Vote, AppliedState, Position),
     /// Carries writes for the leader to decide.
     Forward(Blob),
+    /// Carries a call to the log storage that the leader holds.
+    CallStorage(Blob),
     /// Asks the leader for its head, and whether its log holds the caller's head. It carries the
     /// caller's vote, as it was after the reads began.
     ConfirmHead(Position, Option<Vote>),
@@ -99,7 +101,7 @@ pub(crate) enum Response {
     TransferLeader(TransferLeaderResponse<Types>),
     Head(Position),
     SnapshotInstalled(SnapshotResponse<Types>),
-    /// The outcomes of forwarded writes.
+    /// The outcomes of forwarded writes, or of a call to the log storage.
     Outcomes(Blob),
     ConfirmedHead(LogIndex),
     /// The leader, confirmed by a majority, lacks the caller's head.

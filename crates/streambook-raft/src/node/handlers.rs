@@ -3,7 +3,7 @@
 use std::{fmt::Display, sync::Arc};
 
 use openraft::async_runtime::WatchReceiver;
-use streambook::Position;
+use streambook::{Error, Position, internal::StoreInternals};
 
 use super::state::{FORMING, NO_MAJORITY, Node};
 use crate::{
@@ -46,6 +46,10 @@ impl Node {
                 self.network.commit_notices.mark_urgent(caller.node);
                 self.handle_forward(requests).await
             }
+            Request::CallStorage(call) => {
+                self.require_leader_of(caller)?;
+                self.handle_storage_call(call).await
+            }
             Request::ConfirmHead(callers_head, vote) => {
                 self.require_leader_of(caller)?;
                 self.network.commit_notices.mark_urgent(caller.node);
@@ -81,6 +85,17 @@ impl Node {
         let queued = run_blocking(move || Ok(replica.decide(&requests.0))).await;
         let outcomes = queued.map_err(CallError::outcome_unknown)?.await;
         respond(outcomes, |it| Response::Outcomes(it.into()))
+    }
+
+    async fn handle_storage_call(&self, call: Blob) -> Handled {
+        let store = self.store.clone();
+        let started = run_blocking(move || Ok(store.serve_storage_call(&call.0))).await;
+        let answer = match started.map_err(CallError::outcome_unknown)? {
+            Ok(answer) => answer.await,
+            Err(Error::Unavailable(cause)) => return Err(CallError::not_run(cause)),
+            Err(refusal) => return Err(CallError::not_run(refusal)),
+        };
+        respond(answer, |it| Response::Outcomes(it.into()))
     }
 
     async fn handle_confirm_head(

@@ -1,5 +1,6 @@
 //! The node as its store's [`Replicator`]: committing and forwarding writes.
 
+use futures_channel::oneshot;
 use openraft::{errors::ClientWriteError, impls::ProgressResponder};
 use streambook::{
     Error, Format, LogIndex, Result, data,
@@ -39,13 +40,15 @@ impl Replicator for Node {
     }
 
     fn forward(&self, requests: Vec<u8>, deadline: std::time::Instant) -> Result<Vec<u8>> {
-        let forwarded = self.block_on(|node| async move {
-            match node.call_leader(Request::Forward(requests.into()), deadline.into()).await? {
-                Response::Outcomes(outcomes) => Ok(outcomes.0.into()),
-                _ => Err(CallError::unexpected_response().into()),
-            }
-        });
-        forwarded.map_err(unknown_if_closed)
+        self.outcomes_from_leader(Request::Forward(requests.into()), deadline.into()).wait()
+    }
+
+    fn call_leaders_storage(
+        &self,
+        request: data::Bytes,
+        deadline: std::time::Instant,
+    ) -> data::Call<Vec<u8>> {
+        self.outcomes_from_leader(Request::CallStorage(Blob(request)), deadline.into())
     }
 
     fn confirmed_head(&self, deadline: std::time::Instant) -> data::Call<LogIndex> {
@@ -67,6 +70,22 @@ impl Replicator for Node {
 }
 
 impl Node {
+    /// Sends a request at once. The call needs no runtime.
+    fn outcomes_from_leader(&self, request: Request, deadline: Instant) -> data::Call<Vec<u8>> {
+        let (sender, outcome) = oneshot::channel();
+        if let Some(node) = self.this.upgrade() {
+            self.runtime.spawn(async move {
+                let _ = sender.send(node.call_leader(request, deadline).await);
+            });
+        }
+        data::Call::new(async {
+            match outcome.await.map_err(|_| unknown_if_closed(closed()))?? {
+                Response::Outcomes(outcomes) => Ok(outcomes.0.into()),
+                _ => Err(CallError::unexpected_response().into()),
+            }
+        })
+    }
+
     /// Commits and applies a run, provided that `leader` is still the leader.
     async fn propose(&self, run: Blob, leader: LeaderId, deadline: Instant) -> Result<()> {
         let unknown = |cause: &str| Error::OutcomeUnknown(cause.to_owned());

@@ -29,6 +29,7 @@ const CONSUMERS_MAX: usize = 10_000;
 const HEAD: Metric = ("head_index", "The index of the last durable entry");
 const WRITES_STOPPED: Metric = ("writes_stopped", "1 once a fault has stopped writes");
 const DATA_STOPPED: Metric = ("data_stopped", "1 while the partition logs take no appends");
+const DATA_OUTAGE: Metric = ("data_outage", "1 while the log storage is out of reach");
 const DATA_DAMAGED: Metric = ("data_damaged", "1 once the partition logs have met damage");
 const CLOCK_SKEW: Metric = ("clock_skew_seconds", "How far the last entry is ahead of the clock");
 const DISK: Metric = ("disk_bytes", "The size of each part of the store");
@@ -65,6 +66,7 @@ impl Readings {
         readings.gauges.set(HEAD, [], status.head.index.get() as f64);
         readings.gauges.set(WRITES_STOPPED, [], status.writes_stopped.is_some().into());
         readings.gauges.set(DATA_STOPPED, [], status.data_stopped.is_some().into());
+        readings.gauges.set(DATA_OUTAGE, [], status.data_outage.is_some().into());
         readings.gauges.set(DATA_DAMAGED, [], status.data_damage.is_some().into());
         readings.gauges.set(CLOCK_SKEW, [], status.clock_skew_ms as f64 / 1e3);
         let DiskUsage { log, derived, data, raft, snapshots, tree, .. } = status.disk;

@@ -116,6 +116,7 @@ function storeFindings(status) {
     status.writes_stopped && "writes have stopped",
     (status.log_damage || status.data_damage) && "the store is damaged",
     status.data_stopped && "the partition logs have stopped",
+    status.data_outage && "the partition logs are out of reach",
     status.clock_skew_ms > CLOCK_SKEW_MAX_MS && "the log is ahead of the clock",
     ...stopped.map(({ name, applied }) => ["projection ", text(name), ` stopped at entry ${number(applied + 1)}`]),
     status.signing?.error && "signing fails",

@@ -124,6 +124,7 @@
  * @property {string | null} log_damage
  * @property {string | null} data_stopped
  * @property {string | null} data_damage
+ * @property {string | null} data_outage
  * @property {Offload | null} offload
  * @property {{ error: string | null } | null} signing
  * @property {Consumer[]} consumers

@@ -1,27 +1,27 @@
 //! The one thread that writes: it checks a group of jobs in order, syncs once, and then replies.
 
 use std::{
-    collections::{HashMap, hash_map},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use crossbeam_channel::Sender;
 use rocksdb::{DB, WriteBatch};
 use streambook_log::database::{OpenDirectory, Witness, fault};
 use streambook_model::{Error, Place, Result};
 
 use super::{
-    database::{Database, closed},
+    database::Database,
     keys,
     open::write_synced,
-    queue::{Change, GROUP_MAX, Job, LogBounds, Queue},
     read,
     reclaim::{Deleted, flush},
 };
-use crate::{
-    entry::Offset,
-    storage::{LogKey, LogState},
+use crate::storage::{
+    Change, Changed, LogKey, LogState,
+    queue::{CloseOnExit, GROUP_MAX, Job, Queue, fail_all},
+    rows::{Edit, Staged, Stager, StoredRows},
 };
 
 /// The states of this many logs are kept from one group to the next.
@@ -30,20 +30,12 @@ const CACHED_STATES_MAX: usize = 4096;
 /// How often the witness is synced, and the directory is checked to be in place.
 const WITNESS_INTERVAL: Duration = Duration::from_secs(1);
 
-type States = HashMap<LogKey, CachedState>;
-
-struct CachedState {
-    state: LogState,
-    /// Whether the current group has written to the log.
-    is_changed: bool,
-}
-
 pub(super) struct Committer {
     database: Arc<Database>,
     directory: Arc<OpenDirectory>,
     witness: Witness,
     reclaims: Sender<Deleted>,
-    states: States,
+    stager: Stager,
 }
 
 impl Committer {
@@ -53,7 +45,7 @@ impl Committer {
         witness: Witness,
         reclaims: Sender<Deleted>,
     ) -> Self {
-        Self { database, directory, witness, reclaims, states: States::new() }
+        Self { database, directory, witness, reclaims, stager: Stager::new(CACHED_STATES_MAX) }
     }
 
     pub fn run(mut self, queue: &Queue) -> Witness {
@@ -66,9 +58,6 @@ impl Committer {
                 due = Instant::now() + WITNESS_INTERVAL;
             }
             self.commit(jobs);
-            if self.states.len() > CACHED_STATES_MAX {
-                self.states = States::new();
-            }
         }
         self.sync_witness();
         // The next open then has no WAL to replay.
@@ -98,49 +87,44 @@ impl Committer {
 
     /// Commits one group and replies to all of it.
     fn commit(&mut self, jobs: Vec<Job>) {
-        let mut replies = Vec::with_capacity(jobs.len());
-        let mut changes = Vec::with_capacity(jobs.len());
-        for Job { log, change, reply } in jobs {
-            replies.push((log, matches!(change, Change::Delete), reply));
-            changes.push((log, change));
-        }
-        let outcomes = self.stage_and_write(changes);
-        // A refusal may depend on a fence in this same group, so a failed sync fails the refusals
-        // too.
-        let outcomes = outcomes.unwrap_or_else(|failure| vec![Err(failure); replies.len()]);
-        for ((log, is_delete, reply), outcome) in replies.into_iter().zip(outcomes) {
-            match outcome {
-                Ok(bounds) if is_delete && bounds.last.is_some() => {
-                    // The reclaimer replies, once it has freed the space.
-                    let _ = self.reclaims.send(Deleted { log, bounds, reply });
-                }
-                outcome => {
-                    let _ = reply.send(outcome);
-                }
+        let (changes, replies): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
+        let logs: Vec<_> = changes.iter().map(|(log, _)| *log).collect();
+        let outcomes = match self.stage_and_write(changes) {
+            Ok(outcomes) => outcomes,
+            // A refusal may depend on a fence in this same group, so a failed sync fails the refusals
+            // too.
+            Err(failure) => return fail_all(replies, &failure),
+        };
+        for ((log, reply), outcome) in logs.into_iter().zip(replies).zip(outcomes) {
+            if matches!(outcome, Ok(Changed::Emptied)) {
+                // The reclaimer replies, once it has freed the space.
+                let _ = self.reclaims.send(Deleted { log, reply });
+            } else {
+                let _ = reply.send(outcome);
             }
         }
     }
 
     /// Returns the outcome of each change, or an error that holds for all of them.
-    fn stage_and_write(
-        &mut self,
-        changes: Vec<(LogKey, Change)>,
-    ) -> Result<Vec<Result<LogBounds>>> {
+    fn stage_and_write(&mut self, changes: Vec<(LogKey, Change)>) -> Result<Vec<Result<Changed>>> {
         if let Some(stopped) = self.database.stopped() {
             return Err(stopped);
         }
         let (outcomes, batch) = self.database.with(|db| {
-            let mut group = Group {
-                db,
-                batch: WriteBatch::default(),
-                states: &mut self.states,
-                changed: Vec::new(),
-            };
-            let mut outcomes = Vec::with_capacity(changes.len());
-            for (log, change) in changes {
-                outcomes.push(group.stage(log, change));
+            let contents = &keys::contents(db)?;
+            let Staged { outcomes, edits, states } = self.stager.stage(changes, db);
+            let mut batch = WriteBatch::default();
+            for edit in edits {
+                match edit {
+                    Edit::Put(key, value) => batch.put_cf(contents, key, value),
+                    Edit::Delete(key) => batch.delete_cf(contents, key),
+                    Edit::DeleteRange(from, to) => batch.delete_range_cf(contents, from, to),
+                }
             }
-            Ok((outcomes, group.finish()))
+            for (key, state) in states {
+                batch.put(key, state);
+            }
+            Ok((outcomes, batch))
         })?;
         if batch.is_empty() {
             return Ok(outcomes);
@@ -171,90 +155,16 @@ impl Committer {
     }
 }
 
-/// Closes and empties the queue when it is dropped, so that nobody waits for a committer that has
-/// panicked.
-struct CloseOnExit<'a>(&'a Queue);
-
-impl Drop for CloseOnExit<'_> {
-    fn drop(&mut self) {
-        self.0.close(closed());
-        drop(self.0.take_all());
-    }
-}
-
-/// The write batch of one group, while it is being built.
-struct Group<'a> {
-    db: &'a DB,
-    batch: WriteBatch,
-    states: &'a mut States,
-    changed: Vec<LogKey>,
-}
-
-impl Group<'_> {
-    fn stage(&mut self, log: LogKey, change: Change) -> Result<LogBounds> {
-        let CachedState { state, is_changed } = match self.states.entry(log) {
-            hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(unknown) => {
-                unknown.insert(CachedState { state: read::state(self.db, log)?, is_changed: false })
-            }
-        };
-        let batch = &mut self.batch;
-        let contents = &keys::contents(self.db)?;
-        match change {
-            Change::Append(entry, now) => {
-                let entry = state.append(log, entry, now)?;
-                batch.put_cf(
-                    contents,
-                    keys::entry(log, entry.header.last_record()),
-                    entry.encode(log),
-                );
-            }
-            Change::Trim(trim) => {
-                let from = state.stored_from();
-                state.trim(log, trim)?;
-                if from < state.stored_from() {
-                    batch.delete_range_cf(
-                        contents,
-                        keys::entry(log, from),
-                        keys::entry(log, state.stored_from()),
-                    );
-                }
-            }
-            Change::Fence => state.fence(),
-            Change::Delete => {
-                // Range tombstones slow every read until they are compacted, so none is written for
-                // a log without rows.
-                let has_entries = state.end() > Offset::ZERO;
-                if !state.is_deleted()
-                    && (has_entries || *is_changed || !read::cursor_names(self.db, log)?.is_empty())
-                {
-                    batch.delete_range_cf(contents, keys::state(log), keys::end(log));
-                }
-                state.delete();
-            }
-            Change::Cursor(name, bytes) => {
-                state.check_undeleted(log)?;
-                match bytes {
-                    Some(bytes) => batch.put_cf(contents, keys::cursor(log, &name), bytes),
-                    None => batch.delete_cf(contents, keys::cursor(log, &name)),
-                }
-            }
-        }
-        if !*is_changed {
-            *is_changed = true;
-            self.changed.push(log);
-        }
-        Ok(LogBounds { last: state.last, trim_mark: state.trim_mark() })
+impl StoredRows for DB {
+    fn state(&self, log: LogKey) -> Result<LogState> {
+        read::state(self, log)
     }
 
-    /// Adds the new state of each changed log to the batch.
-    fn finish(mut self) -> WriteBatch {
-        for log in self.changed {
-            if let Some(CachedState { state, is_changed }) = self.states.get_mut(&log) {
-                self.batch.put(keys::state(log), state.encode(log));
-                *is_changed = false;
-            }
-        }
-        self.batch
+    fn cursor(&self, log: LogKey, name: &str) -> Result<Option<Bytes>> {
+        read::cursor(self, log, name)
+    }
+
+    fn may_have_cursors(&self, log: LogKey) -> Result<bool> {
+        Ok(!read::cursor_names(self, log)?.is_empty())
     }
 }

@@ -8,6 +8,7 @@ use streambook_log::database::Witness;
 use streambook_model::{Error, Result};
 
 use super::open::{self, Compactions, Location};
+use crate::storage::queue::closed;
 
 pub(super) struct Database {
     pub location: Location,
@@ -86,8 +87,4 @@ impl Database {
             _ => db.cancel_all_background_work(false),
         }
     }
-}
-
-pub(super) fn closed() -> Error {
-    Error::Closed("the log storage".into())
 }

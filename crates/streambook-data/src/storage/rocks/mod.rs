@@ -6,7 +6,6 @@ mod database;
 mod inspect;
 mod keys;
 mod open;
-mod queue;
 mod read;
 mod reclaim;
 mod recover;

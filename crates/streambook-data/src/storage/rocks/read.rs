@@ -66,14 +66,11 @@ pub(super) fn cursor(db: &DB, log: LogKey, name: &str) -> Result<Option<Bytes>> 
 }
 
 pub(super) fn cursor_names(db: &DB, log: LogKey) -> Result<Vec<String>> {
-    let prefix = keys::cursor(log, "");
     let mut rows = rows_before(db, keys::entry(log, Offset::ZERO))?;
     let mut names = Vec::new();
-    rows.seek(&prefix);
+    rows.seek(keys::cursor(log, ""));
     while let Some(key) = rows.key() {
-        let name = key.strip_prefix(prefix.as_slice()).and_then(|name| str::from_utf8(name).ok());
-        let malformed = || log.damaged(Offset::ZERO, "the name of a cursor is malformed");
-        names.push(name.ok_or_else(malformed)?.to_owned());
+        names.push(keys::cursor_name(log, key)?);
         rows.next();
     }
     rows.status().map_err(failed(log, Offset::ZERO))?;

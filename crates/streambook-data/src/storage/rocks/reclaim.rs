@@ -6,12 +6,8 @@ use crossbeam_channel::Receiver;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, ErrorKind, LiveFile};
 use streambook_model::{BoxError, Error, Place, Result};
 
-use super::{
-    database::Database,
-    keys,
-    queue::{LogBounds, Reply},
-};
-use crate::storage::LogKey;
+use super::{database::Database, keys};
+use crate::storage::{Changed, LogKey, queue::Reply};
 
 pub(super) const BACKLOG_MAX: usize = 16 * 1024;
 const SMALL_FILE_BYTES: usize = 256 * 1024;
@@ -22,7 +18,6 @@ const MERGED_BYTES_MAX: usize = 256 * 1024 * 1024;
 /// A log whose deletion is durable, and the caller who waits for its space.
 pub(super) struct Deleted {
     pub log: LogKey,
-    pub bounds: LogBounds,
     pub reply: Reply,
 }
 
@@ -40,10 +35,10 @@ pub(super) fn run(database: &Database, deleted: &Receiver<Deleted>) {
         logs.retain(|log| !failed_on_damage.contains_key(log));
         logs.sort_unstable();
         let outcome = free_space(database, &logs, &mut failed_on_damage);
-        for Deleted { log, bounds, reply } in round {
+        for Deleted { log, reply } in round {
             let _ = reply.send(match failed_on_damage.get(&log) {
                 Some(damage) => Err(damage.clone()),
-                None => outcome.clone().map(|()| bounds),
+                None => outcome.clone().map(|()| Changed::Emptied),
             });
         }
     }

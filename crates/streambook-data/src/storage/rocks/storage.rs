@@ -21,16 +21,20 @@ use streambook_model::{Error, Result, StoreId, UnixMs};
 use super::{
     checkpoint,
     commit::Committer,
-    database::{Database, closed},
+    database::Database,
     inspect,
     open::{self, Compactions, Location},
-    queue::{self, Change, LogBounds, Queue},
     read, reclaim,
 };
 use crate::{
     call::Call,
+    condition::Condition,
     entry::{Entry, EntryHeader, NewEntry, Offset},
-    storage::{Capabilities, LogKey, LogState, LogStorage, ReadRequest, Trim},
+    storage::{
+        Capabilities, Change, Changed, LogKey, LogState, LogStorage, ReadRequest, Trim,
+        queue::{self, Queue, closed},
+    },
+    writes_as_changes,
 };
 
 /// Durable storage in a local directory. It needs no provisioning.
@@ -144,16 +148,9 @@ impl RocksLogStorage {
         self.database.with(work)
     }
 
-    /// Queues a change. `reply` picks the result from the log as it is just after the change.
-    fn write<T: Send + 'static>(
-        &self,
-        log: LogKey,
-        change: Change,
-        reply: fn(LogBounds) -> Option<T>,
-    ) -> Call<T> {
-        let Some(queue) = &self.queue else { return Call::ready(Err(Error::ReadOnly)) };
-        let committed = queue::submit(queue, log, change);
-        Call::new(async move { reply(committed.await?).ok_or_else(queue::lost_reply) })
+    fn write(&self, log: LogKey, change: Change) -> impl Future<Output = Result<Changed>> + use<> {
+        let submitted = self.queue.as_ref().map(|queue| queue::submit(queue, log, change));
+        async { submitted.ok_or(Error::ReadOnly)?.await }
     }
 }
 
@@ -184,24 +181,8 @@ impl LogStorage for RocksLogStorage {
         Call::ready(self.with_db(|db| read::state(db, log)))
     }
 
-    fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader> {
-        self.write(log, Change::Append(entry, now), |bounds| bounds.last)
-    }
-
     fn read(&self, log: LogKey, request: ReadRequest) -> Call<Vec<Entry>> {
         Call::ready(self.with_db(|db| read::entries(db, log, request)))
-    }
-
-    fn trim(&self, log: LogKey, trim: Trim) -> Call<Offset> {
-        self.write(log, Change::Trim(trim), |bounds| Some(bounds.trim_mark))
-    }
-
-    fn fence(&self, log: LogKey) -> Call<()> {
-        self.write(log, Change::Fence, |_| Some(()))
-    }
-
-    fn delete(&self, log: LogKey) -> Call<()> {
-        self.write(log, Change::Delete, |_| Some(()))
     }
 
     fn load_cursor(&self, log: LogKey, name: &str) -> Call<Option<Bytes>> {
@@ -212,9 +193,7 @@ impl LogStorage for RocksLogStorage {
         Call::ready(self.with_db(|db| read::cursor_names(db, log)))
     }
 
-    fn save_cursor(&self, log: LogKey, name: &str, bytes: Option<Bytes>) -> Call<()> {
-        self.write(log, Change::Cursor(name.to_owned(), bytes), |_| Some(()))
-    }
+    writes_as_changes!();
 }
 
 impl Drop for RocksLogStorage {

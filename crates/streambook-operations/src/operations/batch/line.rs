@@ -2,7 +2,7 @@
 
 use streambook::{
     Catalog, IdempotencyKey, Pending, Reply, Step, StreamIdentifier,
-    data::{Call, NewEntry, RoutingKey, StreamPosition},
+    data::{Call, Condition, NewEntry, RoutingKey, StreamPosition},
 };
 
 use super::spool::Spool;
@@ -11,7 +11,7 @@ use crate::{problem::Result, session::Session};
 /// The work that one line asks for.
 pub enum Line {
     Write(Write),
-    Append { id: StreamIdentifier, key: RoutingKey, entry: NewEntry },
+    Append { id: StreamIdentifier, key: RoutingKey, entry: NewEntry, condition: Condition },
     Query(Query),
 }
 

@@ -137,9 +137,9 @@ impl<'a> Submitter<'a> {
                 self.reserve_reply(&write.step.command)?;
                 Ok(self.submit_write(write))
             }
-            Line::Append { id, key, entry } => {
+            Line::Append { id, key, entry, condition } => {
                 self.switch_to(Some(WriteKind::Append));
-                Ok(Answer::Appending(self.writer(&id, key)?.write_entry(key, entry)))
+                Ok(Answer::Appending(self.writer(&id, key)?.write_if(key, entry, condition)))
             }
             Line::Query(query) => {
                 self.switch_to(None);

@@ -21,7 +21,7 @@ use crate::{
             CreateNamespace, DropNamespace, GetNamespace, ListNamespaces,
             RemoveNamespaceProperties, SetNamespaceProperties,
         },
-        partitions::{ReadEntries, Trimmed},
+        partitions::{ReadEntries, Trimmed, condition},
         policies::{
             ClearDefaultPolicy, ClearNamespacePolicy, ClearStreamPolicy, GetDefaultPolicy,
             GetTableCatalog, ListTableCatalogs, RegisterTableCatalog, ResolveMaterialization,
@@ -215,7 +215,8 @@ const OPERATIONS: &[(&str, Parse)] = &[
     ("append", |line| {
         let id = line.required("id")?;
         let key = line.optional::<u32>("partition")?.into();
-        Ok(Line::Append { id, key, entry: rows::entry(line)? })
+        let condition = condition(line.optional("expected_offset")?, line.optional("epoch")?);
+        Ok(Line::Append { id, key, entry: rows::entry(line)?, condition })
     }),
     ("read", |line| {
         let id = line.required("id");

@@ -63,6 +63,7 @@ function faultsPanel(status) {
     ["Writes stopped", status.writes_stopped && text(status.writes_stopped)],
     ["Damage to the log", status.log_damage && text(status.log_damage)],
     ["Partition logs stopped", status.data_stopped && text(status.data_stopped)],
+    ["Partition logs out of reach", status.data_outage && text(status.data_outage)],
     ["Damage to partition logs", status.data_damage && text(status.data_damage)],
     ["Signing fails", status.signing?.error && text(status.signing.error)],
     ["Ahead of the clock by", status.clock_skew_ms > 0 && duration(status.clock_skew_ms)],

@@ -1,5 +1,9 @@
 //! Gives an open store access to its partition logs, wherever they are kept.
 
+mod forwarding;
+mod read_only;
+pub(crate) mod takeover;
+
 use std::{
     mem,
     sync::{Arc, Weak},
@@ -7,13 +11,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use streambook_data::{DataPlane, LogStorage, RocksLogStorage, RocksLogStorageInternals};
+use streambook_data::{Call, DataPlane, LogStorage, RocksLogStorage, RocksLogStorageInternals};
 use streambook_log::DataLocation;
-use streambook_model::{Clock, Error, Result, StoreId, internal::StorageRequirements};
+use streambook_model::{Error, Result, internal::StorageRequirements};
 
-use super::read_only::ReadOnly;
+use self::{forwarding::Forwarding, read_only::ReadOnly};
 use crate::{
-    engine::StoreKind,
+    engine::{Engine, StoreKind},
     options::Options,
     state::{closed, image::Files},
 };
@@ -27,6 +31,8 @@ enum Storage {
     Unshared(Weak<Files>),
     /// The logs are in the storage that the embedder supplied.
     External(Arc<dyn LogStorage>),
+    /// The logs are in a storage that only the leader of this member's cluster may use.
+    WithLeader(Forwarding),
     /// The logs are in an embedder's storage that this program was not given, and so never touches.
     Absent,
     /// The store is a view of an earlier index, and the source log cannot say what they held then.
@@ -36,8 +42,7 @@ enum Storage {
 pub(crate) struct PartitionLogs {
     storage: Storage,
     requirements: StorageRequirements,
-    store_id: StoreId,
-    clock: Arc<dyn Clock>,
+    engine: Arc<Engine>,
     opened: Mutex<Opened>,
 }
 
@@ -48,19 +53,24 @@ struct Opened {
     is_closed: bool,
 }
 
+/// Returns where a store's logs are, if it is opened with `options`.
+pub(crate) fn location(files: &Files, options: &Options) -> DataLocation {
+    match options.log_storage {
+        Some(_) => options.data_location(),
+        None => files.directory.manifest().data,
+    }
+}
+
 impl PartitionLogs {
-    pub(crate) fn new(files: &Arc<Files>, kind: StoreKind, options: &Options) -> Self {
-        let manifest = files.directory.manifest();
-        let location = match options.log_storage {
-            Some(_) => options.data_location(),
-            None => manifest.data,
-        };
+    pub(crate) fn new(engine: &Arc<Engine>, files: &Arc<Files>, kind: StoreKind) -> Self {
+        let options = &engine.options;
+        let location = location(files, options);
         let storage = match (kind, options.log_storage.clone()) {
             (StoreKind::Past, _) => Storage::Past,
             (_, Some(given)) if options.is_read_only() => {
                 Storage::External(Arc::new(ReadOnly(given)))
             }
-            (_, Some(given)) => Storage::External(given),
+            (_, Some(given)) => Storage::given(engine, given),
             (_, None) if location != DataLocation::Local => Storage::Absent,
             (StoreKind::Member { .. }, None) => Storage::Unshared(Arc::downgrade(files)),
             (StoreKind::Single, None) => Storage::BuiltIn(Arc::downgrade(files)),
@@ -68,9 +78,26 @@ impl PartitionLogs {
         Self {
             storage,
             requirements: location.requirements(),
-            store_id: manifest.store_id,
-            clock: Arc::clone(&options.clock),
+            engine: Arc::clone(engine),
             opened: Mutex::default(),
+        }
+    }
+
+    /// Takes over a storage that has a single writer, or starts to follow the leader that does. Any
+    /// fork must have been logged.
+    pub(crate) fn start(&self) -> Result<()> {
+        match &self.storage {
+            Storage::WithLeader(forwarding) => forwarding.start(),
+            Storage::External(storage) => takeover::by_single_store(&self.engine, &**storage),
+            _ => Ok(()),
+        }
+    }
+
+    /// Answers a call to the storage that another member has forwarded.
+    pub(crate) fn serve(&self, request: &[u8]) -> Result<Call<Vec<u8>>> {
+        match &self.storage {
+            Storage::WithLeader(forwarding) => forwarding.serve(request),
+            _ => Err(Error::Unsupported("it was started without the log storage".to_owned())),
         }
     }
 
@@ -78,18 +105,18 @@ impl PartitionLogs {
         self.requirements
     }
 
-    pub(super) fn is_absent(&self) -> bool {
+    pub(crate) fn is_absent(&self) -> bool {
         matches!(self.storage, Storage::Absent)
     }
 
-    pub(super) fn is_unshared(&self) -> bool {
+    pub(crate) fn is_unshared(&self) -> bool {
         matches!(self.storage, Storage::Unshared(_))
     }
 
     /// Returns the data plane, to read or write payloads.
     pub(crate) fn plane(&self) -> Result<DataPlane> {
         if self.is_unshared() {
-            let cause = "a cluster replicates the catalog, not payloads, so its partition logs need a log storage that all members share";
+            let cause = "a cluster replicates the catalog, not payloads, so its partition logs need a log storage that all members share, such as that of `serve --data URL`";
             return Err(Error::Unsupported(cause.to_owned()));
         }
         self.plane_for_lifecycle()
@@ -97,7 +124,7 @@ impl PartitionLogs {
 
     /// Unlike [`plane`](Self::plane), this works on a member with unshared logs, since its streams
     /// must still be dropped and purged.
-    pub(super) fn plane_for_lifecycle(&self) -> Result<DataPlane> {
+    pub(crate) fn plane_for_lifecycle(&self) -> Result<DataPlane> {
         let mut opened = self.opened.lock();
         if let Some(plane) = &opened.plane {
             return Ok(plane.clone());
@@ -108,6 +135,7 @@ impl PartitionLogs {
         let storage = match &self.storage {
             Storage::BuiltIn(files) | Storage::Unshared(files) => opened.open_built_in(files)?,
             Storage::External(storage) => Arc::clone(storage),
+            Storage::WithLeader(forwarding) => Arc::new(forwarding.clone()),
             Storage::Past => {
                 let cause = "payloads are not in the catalog's log, so they cannot be read as of an earlier moment";
                 return Err(Error::Unsupported(cause.to_owned()));
@@ -117,7 +145,10 @@ impl PartitionLogs {
                 return Err(Error::Unsupported(cause.to_owned()));
             }
         };
-        let plane = DataPlane::new(storage, self.store_id, Arc::clone(&self.clock));
+        let state = Arc::clone(&self.engine.state);
+        let clock = Arc::clone(&self.engine.options.clock);
+        let plane =
+            DataPlane::with_format(storage, state.store_id(), clock, move || state.format());
         Ok(opened.plane.insert(plane).clone())
     }
 
@@ -127,7 +158,9 @@ impl PartitionLogs {
             Storage::BuiltIn(files) | Storage::Unshared(files) => {
                 self.opened.lock().open_built_in(files).map(Some)
             }
-            Storage::External(_) | Storage::Absent | Storage::Past => Ok(None),
+            Storage::External(_) | Storage::WithLeader(_) | Storage::Absent | Storage::Past => {
+                Ok(None)
+            }
         }
     }
 
@@ -137,11 +170,12 @@ impl PartitionLogs {
         match &self.storage {
             Storage::BuiltIn(files) => Ok(Some(self.opened.lock().open_built_in(files)?)),
             Storage::External(storage) => Ok(Some(Arc::clone(storage))),
+            Storage::WithLeader(forwarding) => Ok(Some(Arc::new(forwarding.clone()))),
             Storage::Unshared(_) | Storage::Absent | Storage::Past => Ok(None),
         }
     }
 
-    pub(super) fn has_open_handles(&self) -> bool {
+    pub(crate) fn has_open_handles(&self) -> bool {
         self.opened.lock().plane.as_ref().is_some_and(|plane| plane.open_handles() > 0)
     }
 
@@ -151,13 +185,42 @@ impl PartitionLogs {
         plane.close(timeout).wait()
     }
 
-    /// Releases `data/`. A handle that is still open on it fails from then on.
+    /// Ends the threads of [`start`](Self::start).
+    pub(crate) fn stop(&self) {
+        if let Storage::WithLeader(forwarding) = &self.storage {
+            forwarding.stop();
+        }
+    }
+
+    /// Releases `data/`, or a storage that has a single writer. A handle that is still open on it fails from then on.
     pub(crate) fn close(&self) {
         let closed = Opened { is_closed: true, ..Opened::default() };
         let previous = mem::replace(&mut *self.opened.lock(), closed);
         if let Some(storage) = previous.built_in {
             storage.close();
         }
+        match &self.storage {
+            _ if previous.is_closed => {}
+            Storage::External(storage) => takeover::release(&**storage),
+            Storage::WithLeader(forwarding) => takeover::release(forwarding.own_storage()),
+            _ => {}
+        }
+    }
+}
+
+impl Storage {
+    fn given(engine: &Arc<Engine>, storage: Arc<dyn LogStorage>) -> Self {
+        let Some(replication) = &engine.replication else { return Self::External(storage) };
+        if storage.single_writer().is_some() {
+            return Self::WithLeader(Forwarding::new(engine, replication, storage));
+        }
+        if !storage.capabilities().shareable {
+            tracing::warn!(
+                "the log storage does not say that it is safe to share, so members may issue an \
+                 offset twice, move a cursor back, or leave a tail asleep"
+            );
+        }
+        Self::External(storage)
     }
 }
 

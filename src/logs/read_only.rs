@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use streambook_data::{
-    Bytes, Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry, Offset,
-    ReadRequest, Trim,
+    Bytes, Call, Capabilities, Condition, Entry, EntryHeader, LogKey, LogState, LogStorage,
+    NewEntry, Offset, ReadRequest, Trim,
 };
 use streambook_model::{Error, UnixMs};
 
@@ -23,6 +23,14 @@ impl LogStorage for ReadOnly {
 
     fn known_damage(&self) -> Option<Error> {
         self.0.known_damage()
+    }
+
+    fn outage(&self) -> Option<Error> {
+        self.0.outage()
+    }
+
+    fn listen(&self, log: LogKey) -> Call<()> {
+        self.0.listen(log)
     }
 
     fn state(&self, log: LogKey) -> Call<LogState> {
@@ -50,6 +58,10 @@ impl LogStorage for ReadOnly {
     }
 
     fn append(&self, _: LogKey, _: NewEntry, _: UnixMs) -> Call<EntryHeader> {
+        refuse()
+    }
+
+    fn append_if(&self, _: LogKey, _: NewEntry, _: Condition, _: UnixMs) -> Call<EntryHeader> {
         refuse()
     }
 

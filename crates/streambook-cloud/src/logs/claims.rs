@@ -1,0 +1,120 @@
+//! Who may open the database.
+//!
+//! SlateDB lets whoever opened it last write, even a leader that was paused and has been replaced. So a
+//! writer first creates the next numbered object under `claims/`, which it may only do if the last one
+//! yields to it. It serves only if its claim is still the last after it has opened the database.
+
+use futures_util::TryStreamExt;
+use object_store::{ObjectStoreExt, PutMode, path::Path};
+use serde::{Deserialize, Serialize};
+use streambook::{Error, Position, Result, StoreId};
+use streambook_data::Claim;
+
+use super::place::Place;
+
+/// The name of a claim. A later one has a higher number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ClaimNumber(u64);
+
+#[derive(Serialize, Deserialize)]
+struct StoredClaim {
+    store_id: StoreId,
+    fork: Position,
+    term: u64,
+    /// The forks that have had the logs before, and never get them back.
+    replaced_forks: Vec<Position>,
+}
+
+impl Place {
+    pub(super) async fn owner(&self) -> Result<Option<StoreId>> {
+        self.require_conditional_writes().await?;
+        let last = self.read_last(&self.claim_numbers().await?).await?;
+        Ok(last.map(|it| it.store_id))
+    }
+
+    /// Stores `claim` as the last one.
+    pub(super) async fn stake(&self, claim: &Claim) -> Result<ClaimNumber> {
+        self.require_conditional_writes().await?;
+        loop {
+            let numbers = self.claim_numbers().await?;
+            let stored = self.successor(self.read_last(&numbers).await?, claim)?;
+            let bytes =
+                serde_json::to_vec(&stored).map_err(|it| Error::io("encode a claim", it))?;
+            let number = ClaimNumber(numbers.last().map_or(1, |last| last.0.saturating_add(1)));
+            let path = self.claim_path(number);
+            match self.objects.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
+                Ok(_) => {}
+                Err(object_store::Error::AlreadyExists { .. }) => continue,
+                Err(cause) => return Err(self.unavailable(&cause)),
+            }
+            // The claim before this one stays, since someone may have listed it and not read it yet.
+            for old in numbers.iter().rev().skip(1) {
+                let _ = self.objects.delete(&self.claim_path(*old)).await;
+            }
+            return Ok(number);
+        }
+    }
+
+    /// Checks that nobody has claimed the logs since `claim` was stored as `number`.
+    pub(super) async fn require_last(&self, claim: &Claim, number: ClaimNumber) -> Result<()> {
+        let numbers = self.claim_numbers().await?;
+        if numbers.last() == Some(&number) {
+            return Ok(());
+        }
+        self.successor(self.read_last(&numbers).await?, claim)?;
+        // Otherwise two processes on copies of one directory would take the logs from each other for ever.
+        Err(Error::WritesStopped(format!(
+            "another process has taken over the partition logs in {}",
+            self.url
+        )))
+    }
+
+    /// Returns what to store for `claim`, provided that `last` yields to it.
+    fn successor(&self, last: Option<StoredClaim>, claim: &Claim) -> Result<StoredClaim> {
+        claim.check(last.as_ref().map(|it| it.store_id))?;
+        let Claim { store: store_id, fork, term, .. } = *claim;
+        let Some(last) = last else {
+            return Ok(StoredClaim { store_id, fork, term, replaced_forks: Vec::new() });
+        };
+        let url = &self.url;
+        let mut replaced_forks = last.replaced_forks;
+        if replaced_forks.contains(&fork) {
+            return Err(Error::invalid(format!(
+                "a restored copy of this store has taken over the partition logs in {url}; to take \
+                 them back, restore this store and serve that"
+            )));
+        }
+        if fork != last.fork {
+            replaced_forks.push(last.fork);
+        } else if term == 0 && last.term > 0 {
+            return Err(Error::invalid(format!(
+                "a cluster that was made from this store has taken over the partition logs in {url}"
+            )));
+        } else if term < last.term {
+            return Err(Error::Unavailable("a later leader has the partition logs".to_owned()));
+        }
+        Ok(StoredClaim { store_id, fork, term, replaced_forks })
+    }
+
+    /// Lists the claims, in order.
+    async fn claim_numbers(&self) -> Result<Vec<ClaimNumber>> {
+        let listing = self.objects.list(Some(&self.path("claims")));
+        let objects: Vec<_> = listing.try_collect().await.map_err(|it| self.unavailable(&it))?;
+        let numbers = objects.iter().filter_map(|it| it.location.filename()?.parse().ok());
+        let mut numbers: Vec<_> = numbers.map(ClaimNumber).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    async fn read_last(&self, numbers: &[ClaimNumber]) -> Result<Option<StoredClaim>> {
+        let Some(&number) = numbers.last() else { return Ok(None) };
+        let bytes = async { self.objects.get(&self.claim_path(number)).await?.bytes().await };
+        let bytes = bytes.await.map_err(|it| self.unavailable(&it))?;
+        let malformed = |cause| self.damaged(format!("claim {} is malformed: {cause}", number.0));
+        serde_json::from_slice(&bytes).map(Some).map_err(malformed)
+    }
+
+    fn claim_path(&self, number: ClaimNumber) -> Path {
+        self.path("claims").join(format!("{:020}", number.0))
+    }
+}
