@@ -340,3 +340,27 @@ tests:
           - exp_labels: {severity: warning, job: streambook, instance: c}
             exp_annotations:
               summary: The member c is over 2 minutes behind the others
+
+  - name: a member that the leader misses is named, but not one that restarts or that only a follower misses
+    interval: 1m
+    input_series:
+      - series: streambook_cluster_is_leader{job="streambook", instance="a"}
+        values: 1x6
+      - series: streambook_cluster_is_leader{job="streambook", instance="c"}
+        values: 0x6
+      - series: streambook_cluster_member_up{job="streambook", instance="a", member="1"}
+        values: 1x6
+      - series: streambook_cluster_member_up{job="streambook", instance="a", member="2"}
+        values: 1 0 1x4
+      - series: streambook_cluster_member_up{job="streambook", instance="a", member="3"}
+        values: 1 1 0x4
+      - series: streambook_cluster_member_up{job="streambook", instance="c", member="1"}
+        values: 1 1 0x4
+    alert_rule_test:
+      - {alertname: StreambookMemberMissing, eval_time: 3m, exp_alerts: []}
+      - alertname: StreambookMemberMissing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: streambook, member: "3"}
+            exp_annotations:
+              summary: The leader of streambook cannot reach member 3

@@ -169,3 +169,16 @@ groups:
           severity: warning
         annotations:
           summary: "The member {{ $labels.instance }} is over 2 minutes behind the others"
+
+      # Only the leader's view counts, since a member that is cut off misses all the others.
+      - alert: StreambookMemberMissing
+        expr: |
+          min by (job, member) (
+            streambook_cluster_member_up and on (job, instance) streambook_cluster_is_leader == 1
+          ) == 0
+        for: 2m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The leader of {{ $labels.job }} cannot reach member {{ $labels.member }}"

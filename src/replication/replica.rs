@@ -132,6 +132,13 @@ impl Replica {
         Ok(run::encode(after, &records))
     }
 
+    /// Runs `work` while no group of writes is being decided or committed. A later group asks for the
+    /// [leading term](Replicator::leading_term) only after `work` has ended.
+    pub fn between_groups(&self, work: impl FnOnce()) {
+        let _paused = self.replication.pipeline.pause();
+        work();
+    }
+
     /// Queues the requests that another member [forwarded](Replicator::forward), and gives their
     /// outcomes. Unless this member leads, each of those is `unavailable`.
     pub fn decide(&self, requests: &[u8]) -> Call<Vec<u8>> {

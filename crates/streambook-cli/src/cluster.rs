@@ -2,8 +2,8 @@
 
 use clap::Subcommand;
 use streambook::Position;
-use streambook_operations::{AddMember, GetCluster, RemoveMember, VerifyCluster};
-use streambook_raft::{ClusterStatus, ClusterVerification, MemberStatus, NodeId, Peer};
+use streambook_operations::{AddMember, GetCluster, HandOver, RemoveMember, VerifyCluster};
+use streambook_raft::{ClusterStatus, ClusterVerification, MemberStatus, NodeId, Peer, Role};
 
 use crate::{
     context::Context,
@@ -14,7 +14,12 @@ use crate::{
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Show the leader, and how far each member has got
-    Status,
+    Status {
+        /// Exit with 1 if there is no leader or no quorum, or if a member is missing, has a problem
+        /// or is still joining
+        #[arg(long)]
+        check: bool,
+    },
     /// Add a member, which gets its vote once it runs on an empty directory and has caught up
     Add {
         /// Its number, and where the others reach it
@@ -26,6 +31,12 @@ pub enum Command {
         /// Its number
         #[arg(value_name = "N")]
         node_id: NodeId,
+    },
+    /// Have the leader hand over, and wait until its successor takes writes
+    HandOver {
+        /// The successor [default: the other voter with the most entries]
+        #[arg(long, value_name = "N")]
+        to: Option<NodeId>,
     },
     /// Verify every member, and compare their chain hashes and digests at one index
     Verify {
@@ -40,8 +51,10 @@ impl Command {
         context.globals.viewpoint.refuse_past("cluster")?;
         let client = context.read()?;
         let out = context.out;
+        let is_check = matches!(self, Self::Status { check: true });
         let status = match self {
-            Self::Status => client.run(GetCluster {}),
+            Self::Status { .. } => client.run(GetCluster {}),
+            Self::HandOver { to } => client.run(HandOver { to }),
             Self::Add { peer } => client
                 .run(AddMember { node_id: peer.node_id(), address: peer.address().to_owned() }),
             Self::Remove { node_id } => client.run(RemoveMember { node_id: node_id.to_string() }),
@@ -53,8 +66,31 @@ impl Command {
             }
         }?;
         if out.is_json() { out.json(&status) } else { print_status(out, &status) }?;
-        Ok(Exit::Done)
+        let faults = if is_check { faults(&status) } else { Vec::new() };
+        for fault in &faults {
+            out.note(format!("check failed: {fault}"));
+        }
+        Ok(if faults.is_empty() { Exit::Done } else { Exit::Refused })
     }
+}
+
+/// Returns each reason for which `--check` fails.
+fn faults(status: &ClusterStatus) -> Vec<String> {
+    let mut faults = Vec::new();
+    if status.leader.is_none() {
+        faults.push(format!("member {} knows of no leader", status.node_id));
+    }
+    if !status.has_quorum {
+        faults.push("there is no quorum".to_owned());
+    }
+    for MemberStatus { node_id, address, role, problem, .. } in &status.members {
+        if let Some(problem) = problem {
+            faults.push(format!("member {node_id} at {address} is missing ({problem})"));
+        } else if *role == Role::Joining {
+            faults.push(format!("member {node_id} at {address} is still joining"));
+        }
+    }
+    faults
 }
 
 fn print_status(out: &Output, status: &ClusterStatus) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The public handle on a cluster.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     sync::{Arc, Weak},
     time::{Duration, Instant},
@@ -72,6 +73,12 @@ impl Cluster {
         self.node().is_ok_and(|node| node.replica.halted().is_some())
     }
 
+    /// Whether each member, this one included, answered when this one last asked. The leader asks five
+    /// times a second, and the others about every two seconds. The call does not block.
+    pub fn reachability(&self) -> BTreeMap<NodeId, bool> {
+        self.node().map(|node| node.last_probes.lock().clone()).unwrap_or_default()
+    }
+
     /// Asks each member where its log ends. This needs no majority.
     ///
     /// # Errors
@@ -102,6 +109,21 @@ impl Cluster {
     pub fn remove(&self, node_id: NodeId) -> Result<ClusterStatus> {
         self.change_membership(MembershipChange::Remove(node_id), move |status| {
             status.node_id == node_id || status.members.iter().all(|it| it.node_id != node_id)
+        })
+    }
+
+    /// Has the leader hand over to the member `to`, or else to the other voter with the most entries.
+    /// It returns once that member leads and takes writes, which is at once if `to` already does.
+    /// Writes wait meanwhile, and do not fail.
+    ///
+    /// # Errors
+    /// `invalid_argument` if the cluster has one member, or if the successor is unknown, joining, out
+    /// of reach or has a wrong clock. `unavailable` if it has not taken over within the
+    /// [timeout](crate::Config::timeout), though it may still do so.
+    pub fn hand_over(&self, to: Option<NodeId>) -> Result<ClusterStatus> {
+        self.node()?.block_on(|node| async move {
+            node.request_hand_over(to).await?;
+            Ok(node.status().await)
         })
     }
 

@@ -4,6 +4,7 @@ use std::{
     env,
     net::{SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -98,12 +99,15 @@ impl ServedMember {
     pub fn run(self, server: Server, runtime: &Runtime, on_joined: impl FnOnce()) -> Result<()> {
         let options = server.options().clone();
         let startup = StartupRouter::default();
-        let served =
-            runtime.spawn(serve_with_peers(server, startup.router(), self.member.peer_listener()));
+        let joined = Arc::<OnceLock<Cluster>>::default();
+        let peers = self.member.peer_listener();
+        let before_drain = hand_over_if_leading(Arc::clone(&joined));
+        let served = runtime.spawn(serve_with_peers(server, startup.router(), peers, before_drain));
         let cluster = self.await_cluster(|| served.is_finished());
         let socket = match &cluster {
             Ok(Some(cluster)) => {
                 on_joined();
+                joined.get_or_init(|| cluster.clone());
                 let node = cluster.node_id();
                 let store = cluster.store();
                 tracing::info!(%node, store_id = %store.id(), "this is a member of a cluster");
@@ -131,6 +135,17 @@ impl ServedMember {
             }
         }
         Ok(None)
+    }
+}
+
+/// Hands over the lead, so that the other members' clients do not notice this one stop.
+async fn hand_over_if_leading(joined: Arc<OnceLock<Cluster>>) {
+    let Some(cluster) = joined.get().cloned() else { return };
+    if cluster.leader() != Some(cluster.node_id()) || cluster.reachability().len() == 1 {
+        return;
+    }
+    if let Ok(Err(cause)) = tokio::task::spawn_blocking(move || cluster.hand_over(None)).await {
+        tracing::warn!(%cause, "this member stops without having handed over the lead");
     }
 }
 

@@ -90,6 +90,31 @@ impl Operation for RemoveMember {
     }
 }
 
+/// Have the leader hand over. It returns once the successor leads and takes writes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct HandOver {
+    /// The successor. By default it is the other voter with the most entries.
+    pub to: Option<NodeId>,
+}
+
+impl Routed for HandOver {
+    const ROUTE: Route = Route::action("/v1/cluster/hand-over").with_grant(Grant::Admin);
+}
+
+impl Operation for HandOver {
+    type Output = ClusterStatus;
+
+    fn run(self, session: &Session) -> Result<Self::Output> {
+        let cluster = cluster(session)?;
+        let to = self.to.map(NodeId::get);
+        let actor = session.actor();
+        let reason = session.common.reason.as_deref().map(redact_text);
+        tracing::info!(to, %actor, reason = reason.as_deref(), "asking the leader to hand over");
+        Ok(cluster.hand_over(self.to)?)
+    }
+}
+
 /// Verify every member, and compare their chain hashes and digests at one index. Read the `verdict`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -85,6 +85,23 @@ pub(crate) enum Request {
     /// Asks whether the member's release reads this format.
     CheckFormat(Format),
     RaiseFormat(Format),
+    HandOver(Successor),
+}
+
+/// Who should lead after a hand-over.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Successor {
+    Member(NodeId),
+    AnyBut(NodeId),
+}
+
+impl Successor {
+    pub(crate) fn includes(self, node: NodeId) -> bool {
+        match self {
+            Self::Member(wanted) => node == wanted,
+            Self::AnyBut(former) => node != former,
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -114,6 +131,8 @@ pub(crate) enum Response {
     Refused(String),
     /// The request may have had an effect.
     Failed(String),
+    /// The sender is the wanted successor and takes writes, or the text says why there can be none.
+    HandedOver(Result<(), String>),
 }
 
 impl Response {

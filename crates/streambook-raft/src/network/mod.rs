@@ -12,6 +12,6 @@ pub(crate) use self::{
     channel::{Channel, IDLE_TIMEOUT, MAGIC},
     client::PeerClient,
     commit_notices::CommitNotices,
-    message::{CallError, MemberIdentity, MembershipChange, Phase, Request, Response},
+    message::{CallError, MemberIdentity, MembershipChange, Phase, Request, Response, Successor},
     raft_rpc::Network,
 };

@@ -5,7 +5,10 @@ use std::{fmt::Display, sync::Arc};
 use openraft::async_runtime::WatchReceiver;
 use streambook::{Error, Position, internal::StoreInternals};
 
-use super::state::{FORMING, NO_MAJORITY, Node};
+use super::{
+    hand_over::HANDING_OVER,
+    state::{FORMING, NO_MAJORITY, Node},
+};
 use crate::{
     blocking::run_blocking,
     network::{CallError, Request, Response},
@@ -64,6 +67,10 @@ impl Node {
             }
             Request::CheckFormat(format) => Self::handle_check_format(format),
             Request::RaiseFormat(format) => self.handle_raise_format(format).await,
+            Request::HandOver(successor) => {
+                self.require_leader_of(caller)?;
+                self.handle_hand_over(successor).await
+            }
         }
     }
 
@@ -80,6 +87,8 @@ impl Node {
     }
 
     async fn handle_forward(&self, requests: Blob) -> Handled {
+        let _in_flight =
+            self.forwarded_writes.try_read().map_err(|_| CallError::not_run(HANDING_OVER))?;
         let replica = Arc::clone(&self.replica);
         // Decoding large requests may take longer than an election timeout.
         let queued = run_blocking(move || Ok(replica.decide(&requests.0))).await;

@@ -70,8 +70,16 @@ impl Node {
     /// Makes another voter the leader if this member leads, so that writes need not wait for an
     /// election timeout.
     pub(super) async fn transfer_leadership(&self) {
+        let membership = self.membership();
+        let others = membership.voter_ids().filter(|&voter| voter != self.raft_id);
+        if let Some(successor) = self.choose_successor(others) {
+            self.transfer_leadership_to(successor).await;
+        }
+    }
+
+    /// Returns once `successor` leads, or after an election timeout.
+    pub(super) async fn transfer_leadership_to(&self, successor: RaftNodeId) {
         let mut metrics = self.server_metrics.clone();
-        let Some(successor) = self.choose_successor() else { return };
         if !self.is_raft_leader() || self.raft.trigger().transfer_leader(successor).await.is_err() {
             return;
         }
@@ -87,11 +95,12 @@ impl Node {
 
     /// Prefers a voter that has responded lately, then one whose clock is right, and then the one
     /// with the most entries.
-    fn choose_successor(&self) -> Option<RaftNodeId> {
-        let membership = self.membership();
+    pub(super) fn choose_successor(
+        &self,
+        voters: impl Iterator<Item = RaftNodeId>,
+    ) -> Option<RaftNodeId> {
         let progress = self.raft.metrics().borrow_watched().replication.clone().unwrap_or_default();
-        let others = membership.voter_ids().filter(|&voter| voter != self.raft_id);
-        others.max_by_key(|voter| {
+        voters.max_by_key(|voter| {
             let is_responsive =
                 self.client.clocks.was_read_within(voter.node, self.config.election_timeout);
             (is_responsive, !self.has_wrong_clock(voter.node), progress.get(voter))

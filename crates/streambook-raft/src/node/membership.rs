@@ -125,7 +125,7 @@ impl Node {
             sleep(ROUND_INTERVAL).await;
             self.log.retain_acknowledged(&self.membership());
             if !self.is_raft_leader() {
-                // A follower probes only to keep its connections open for an election.
+                // A follower probes for its metrics, and to keep connections open for an election.
                 if round % ROUNDS_PER_FOLLOWER_PROBE == 0 {
                     self.probe_members().await;
                 }
@@ -147,7 +147,7 @@ impl Node {
     }
 
     /// Returns the members whose logs are within [`LEARNER_LAG_MAX`] entries of this leader's.
-    fn caught_up(&self) -> BTreeSet<RaftNodeId> {
+    pub(super) fn caught_up(&self) -> BTreeSet<RaftNodeId> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let goal = metrics.last_applied.index().map(|it| it.saturating_sub(LEARNER_LAG_MAX));

@@ -5,6 +5,7 @@
 
 mod calls;
 mod divergence;
+mod hand_over;
 mod handlers;
 mod leadership;
 mod maintenance;

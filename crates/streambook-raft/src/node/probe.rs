@@ -25,7 +25,7 @@ pub(super) struct Probe {
 
 pub(super) struct ProbeReply {
     /// The incarnation that responded.
-    raft_id: RaftNodeId,
+    pub(super) raft_id: RaftNodeId,
     head: Position,
 }
 
@@ -43,7 +43,9 @@ impl Node {
             let outcome = self.probe(node, &info).await;
             Probe { node, info, outcome }
         });
-        join_all(probes).await
+        let probes = join_all(probes).await;
+        *self.last_probes.lock() = probes.iter().map(|it| (it.node, it.outcome.is_ok())).collect();
+        probes
     }
 
     pub(super) async fn probe(

@@ -2,7 +2,7 @@
 
 use std::{
     path::Path,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -65,6 +65,9 @@ impl Node {
             server_metrics: raft.server_metrics(),
             runtime: Handle::current(),
             membership_lock: tokio::sync::Mutex::default(),
+            forwarded_writes: tokio::sync::RwLock::default(),
+            is_handing_over: AtomicBool::new(false),
+            last_probes: Mutex::default(),
             established_leader: Mutex::default(),
             raft_id,
             config,

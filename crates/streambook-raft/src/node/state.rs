@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::AtomicBool},
 };
 
 use futures_channel::oneshot;
@@ -45,6 +45,12 @@ pub(crate) struct Node {
     pub(super) network: Network,
     /// The leader holds this across a change of membership, which takes two entries.
     pub(super) membership_lock: tokio::sync::Mutex<()>,
+    /// The leader shares this while it serves forwarded writes, and a hand-over takes it alone.
+    pub(super) forwarded_writes: tokio::sync::RwLock<()>,
+    /// While this is set, the leader starts no group of writes.
+    pub(super) is_handing_over: AtomicBool,
+    /// Whether each member answered the last probe of them all.
+    pub(crate) last_probes: Mutex<BTreeMap<NodeId, bool>>,
     /// A blocking call upgrades this to give the node to the task that it spawns.
     pub(super) this: Weak<Self>,
     pub(super) machine: StateMachine,

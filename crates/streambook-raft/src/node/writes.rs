@@ -1,5 +1,7 @@
 //! The node as its store's [`Replicator`]: committing and forwarding writes.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use futures_channel::oneshot;
 use openraft::{errors::ClientWriteError, impls::ProgressResponder};
 use streambook::{
@@ -59,6 +61,7 @@ impl Replicator for Node {
         let (leader, term) = self.leader_and_term()?;
         let leads = leader == self.raft_id
             && self.is_raft_leader()
+            && !self.is_handing_over.load(SeqCst)
             && self.failure().is_none()
             && !self.has_wrong_clock(self.raft_id.node);
         leads.then_some(Term(term))

@@ -5,6 +5,7 @@
 mod calls;
 mod disks;
 mod forming;
+mod hand_over;
 mod keys;
 mod membership;
 mod on_call;

@@ -41,6 +41,8 @@ pub(super) fn all() -> Vec<Endpoint> {
         #[cfg(feature = "cluster")]
         Endpoint::operation::<operations::RemoveMember>(),
         #[cfg(feature = "cluster")]
+        Endpoint::operation::<operations::HandOver>(),
+        #[cfg(feature = "cluster")]
         Endpoint::operation::<operations::VerifyCluster>(),
         // Running a consumer.
         Endpoint::bidi_stream::<operations::Consume>(),

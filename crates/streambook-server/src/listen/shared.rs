@@ -1,11 +1,17 @@
 //! One port for both HTTP clients and a cluster's members, told apart by their first byte.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{io, mem, net::SocketAddr, time::Duration};
 
 use axum::Router;
 use streambook::Result;
 use streambook_raft::internal::PeerListener;
-use tokio::{net::TcpStream, sync::Mutex, task::JoinSet, time::timeout};
+use tokio::{
+    net::TcpStream,
+    sync::Mutex,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     connections::{self, Listener, descriptors_for_connections},
@@ -16,19 +22,36 @@ use super::{
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The most connections whose first byte is awaited at once.
 const UNCLASSIFIED_MAX: usize = 512;
+/// A client that has just found this member ready has this long to send its request.
+const DRAIN_DELAY_MIN: Duration = Duration::from_millis(250);
 
 type Accepted = (TcpStream, Option<SocketAddr>);
 
 /// Like [`Server::run`], but passes the connections of a cluster's other members to `peers`. Those
 /// do not count toward the limit on connections.
 ///
+/// At the shutdown, `/readyz` fails at once, but the port stays open until `before_drain` has ended,
+/// since the other members may need it for that.
+///
 /// # Errors
 /// The port could not be registered with the runtime.
-pub async fn serve_with_peers(server: Server, router: Router, peers: PeerListener) -> Result<()> {
-    let (port, options) = server.into_parts()?;
+pub async fn serve_with_peers(
+    server: Server,
+    router: Router,
+    peers: PeerListener,
+    before_drain: impl Future<Output = ()>,
+) -> Result<()> {
+    let (port, mut options) = server.into_parts()?;
+    let drain = CancellationToken::new();
+    let shutdown = mem::replace(&mut options.shutdown, drain.clone());
+    let start_drain = async {
+        shutdown.cancelled().await;
+        tokio::join!(before_drain, sleep(DRAIN_DELAY_MIN));
+        drain.cancel();
+    };
     let unclassified_max = UNCLASSIFIED_MAX.min(descriptors_for_connections() / 8);
     let port = SharedPort { port, peers, unclassified_max, unclassified: Mutex::default() };
-    connections::serve(port, router, options).await;
+    tokio::join!(connections::serve(port, router, options), start_drain);
     Ok(())
 }
 

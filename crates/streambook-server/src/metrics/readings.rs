@@ -114,7 +114,12 @@ impl Readings {
         const TERM: Metric = ("cluster_term", "The latest term, which each election raises");
         const HAS_LEADER: Metric = ("cluster_has_leader", "1 if this member knows of a leader");
         const IS_LEADER: Metric = ("cluster_is_leader", "1 if this member believes that it leads");
+        const MEMBER_UP: Metric =
+            ("cluster_member_up", "1 if it answered this member's last probe");
         let mut readings = Self::default();
+        for (member, is_up) in cluster.reachability() {
+            readings.gauges.set(MEMBER_UP, [("member", &member.to_string())], is_up.into());
+        }
         let leader = cluster.leader();
         readings.gauges.set(TERM, [], cluster.term() as f64);
         readings.gauges.set(HAS_LEADER, [], leader.is_some().into());

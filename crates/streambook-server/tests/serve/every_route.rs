@@ -19,11 +19,12 @@ const GRANTS: [Grant; 3] = [Read, Write, Admin];
 
 /// Who may call is stated here a second time. Otherwise a `GET` reads and the rest write; a path
 /// under a tenant is that tenant's, and any other the operator's.
-const NEEDS_ADMIN: [&str; 15] = [
+const NEEDS_ADMIN: [&str; 16] = [
     "KeepSignedHead",
     "GetCluster",
     "AddMember",
     "RemoveMember",
+    "HandOver",
     "VerifyCluster",
     "ExportLog",
     "RemoveConsumer",
