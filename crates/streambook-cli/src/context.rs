@@ -3,6 +3,7 @@
 use std::{
     env,
     path::Path,
+    sync::OnceLock,
     time::{Duration, Instant},
 };
 
@@ -30,11 +31,13 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Context<'a> {
     pub globals: Globals,
     pub out: &'a Output,
+    /// A client of several servers is kept, because it knows their store and which of them works.
+    failover_client: OnceLock<Client>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(globals: Globals, out: &'a Output) -> Self {
-        Self { globals, out }
+        Self { globals, out, failover_client: OnceLock::new() }
     }
 
     /// Returns the store's directory, which has no default.
@@ -88,11 +91,7 @@ impl<'a> Context<'a> {
     /// neither, operations run in this process on what `open` returns.
     pub fn connect(&self, mut open: impl FnMut(&Context<'_>) -> Result<Source>) -> Result<Client> {
         if let Some(url) = &self.globals.url {
-            let token = env::var(TOKEN_VARIABLE).ok().filter(|it| !it.is_empty());
-            return match Client::url(url, token.as_deref()) {
-                Err(it) if it.code == ErrorCode::InvalidArgument => Err(Failure::usage(it.detail)),
-                client => self.configure(client?),
-            };
+            return self.configure(self.connect_to(url)?);
         }
         let started = Instant::now();
         let timeout = self.options(OpenMode::Open)?.lock_wait;
@@ -106,6 +105,20 @@ impl<'a> Context<'a> {
                 Err(it) if it.code == ErrorCode::Locked && started.elapsed() < timeout => {}
                 source => return self.configure(Client::direct(source?)),
             }
+        }
+    }
+
+    fn connect_to(&self, url: &str) -> Result<Client> {
+        if let Some(client) = self.failover_client.get() {
+            return Ok(client.clone());
+        }
+        let token = env::var(TOKEN_VARIABLE).ok().filter(|it| !it.is_empty());
+        match Client::url(url, token.as_deref()) {
+            Err(it) if it.code == ErrorCode::InvalidArgument => Err(Failure::usage(it.detail)),
+            Ok(client) if client.fails_over() => {
+                Ok(self.failover_client.get_or_init(|| client).clone())
+            }
+            client => Ok(client?),
         }
     }
 

@@ -19,7 +19,8 @@ pub struct Globals {
     /// The store's directory
     #[arg(long, global = true, env = "STREAMBOOK_DIR")]
     pub dir: Option<PathBuf>,
-    /// A server, instead of a directory; STREAMBOOK_TOKEN holds its token
+    /// A server, instead of a directory; STREAMBOOK_TOKEN holds its token. Given the members of a
+    /// cluster as URL,URL,..., it tries the next when one is away
     #[arg(long, global = true, env = "STREAMBOOK_URL", hide_env_values = true)]
     pub url: Option<String>,
     #[arg(skip)]

@@ -4,7 +4,7 @@ use std::{
     io::{self, BufReader, ErrorKind, Read},
     sync::{Arc, OnceLock},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use streambook::{Error, StopSignal};
 use streambook_operations::{
-    ConsumerHandler, ConsumerReply, json,
+    Consume, ConsumerHandler, ConsumerReply, json,
     operation::{Input, ItemStream, LineSink},
     problem::{Problem, Result, invalid_argument},
     wire::JSON_LINES,
@@ -24,8 +24,11 @@ use streambook_text::IncrementalDecoder;
 use tokio::sync::mpsc;
 
 use crate::{
+    Client,
+    failover::{Effect, Servers},
     request::Request,
     response::{self, Fragment},
+    server_stream::Losses,
     transport::Transport,
 };
 
@@ -81,7 +84,7 @@ pub(crate) fn exchange(
     let spawned = thread::Builder::new().name("streambook-upload".to_owned()).spawn(upload);
     spawned.map_err(|cause| Error::io("start a thread", cause))?;
 
-    let outcome = transport.send(request).and_then(|response| {
+    let outcome = transport.send(request).map_err(Problem::from).and_then(|response| {
         copy_lines(response::fragments(transport, response.into_body(), CHUNK_BYTES), output)
     });
     match read_failure.get() {
@@ -146,19 +149,48 @@ fn copy_lines(mut fragments: ItemStream<Fragment>, output: &mut dyn LineSink) ->
     }
 }
 
-/// Passes each batch in the response to `handler`, and replies to it in the request.
+/// Runs a consumer. If its server is lost, it goes on at another from its checkpoint.
 pub(crate) fn consume(
-    transport: &Arc<Transport>,
-    mut request: Request,
+    client: &Client,
+    servers: &Servers,
+    consume: &Consume,
     stop: &StopSignal,
     handler: &mut ConsumerHandler<'_>,
 ) -> Result<()> {
-    let body = stream_body(&mut request);
-    // A send fails only if the server is gone, which the response reports.
-    let send_line = |line: String| drop(body.blocking_send(Ok((line + "\n").into())));
-    // An empty line starts the keep-alives.
-    send_line(String::new());
-    let mut batches = response::lines(transport, transport.send(request)?.into_body());
+    let mut losses = Losses::new();
+    loop {
+        // Opening twice is harmless, since a lease fences off the earlier run.
+        let (transport, body, batches) = servers.run(Effect::Read, |transport| {
+            let mut request = client.request().for_stream(consume)?;
+            let body = stream_body(&mut request);
+            // An empty line starts the keep-alives.
+            send_line(&body, String::new());
+            let batches = response::lines(transport, transport.send(request)?.into_body());
+            Ok((Arc::clone(transport), body, transport.while_ready(batches)))
+        })?;
+        losses.opened_at = Instant::now();
+        match handle_batches(&body, batches, stop, handler) {
+            // Only the same owner can take over the lease at once.
+            Err(problem) if consume.owner.is_some() && !stop.is_stopped() => {
+                losses.record(servers, &transport, problem)?;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// A send fails only if the server is gone, which the response reports.
+fn send_line(body: &BodySender, line: String) {
+    let _ = body.blocking_send(Ok((line + "\n").into()));
+}
+
+/// Passes each batch in the response to `handler`, and replies to it in the request.
+fn handle_batches(
+    body: &BodySender,
+    mut batches: ItemStream<String>,
+    stop: &StopSignal,
+    handler: &mut ConsumerHandler<'_>,
+) -> Result<()> {
     let mut has_sent_stop = false;
     loop {
         let next_batch = async { Wakeup::Batch(batches.next().await) };
@@ -179,10 +211,10 @@ pub(crate) fn consume(
         // The stop goes ahead of the reply, so that the server starts no further batch.
         if stop.is_stopped() && !has_sent_stop {
             has_sent_stop = true;
-            send_line(json::plain(&ConsumerReply::Stop));
+            send_line(body, json::plain(&ConsumerReply::Stop));
         }
         if let Some(reply) = reply {
-            send_line(json::plain(&reply));
+            send_line(body, json::plain(&reply));
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{iter, path::Path, sync::Arc, thread, time::Duration};
 
-use futures_util::StreamExt;
 use streambook::{Actor, StopSignal, TenantName, audit::Exported, limits::PAGE_ITEMS_MAX};
 use streambook_operations::{
     Consume, ConsumerHandler, ExportLog,
@@ -13,11 +12,17 @@ use streambook_operations::{
     operation::{BidiStream, Input, ItemStream, LineSink, Operation, ServerStream},
     page::Page,
     problem::{Code, Result},
-    route::Kind,
+    route::{Kind, Route},
     session::{CommonParameters, Session},
 };
 
-use crate::{bidi_stream, download, request::RequestBuilder, response, transport::Transport};
+use crate::{
+    bidi_stream, download,
+    failover::{Effect, Servers, outcome_unknown},
+    request::RequestBuilder,
+    response, server_stream,
+    transport::Transport,
+};
 
 /// The first page is small and later ones are large, so both short and long listings are cheap.
 const FIRST_PAGE_ITEMS: usize = 1000;
@@ -42,7 +47,7 @@ pub struct Client {
 #[derive(Clone, Debug)]
 enum Target {
     Direct(Arc<Backend>),
-    Remote(Arc<Transport>),
+    Remote(Arc<Servers>),
 }
 
 impl Client {
@@ -53,12 +58,17 @@ impl Client {
 
     /// Connects to the process that holds the store in `dir`, if one is serving it.
     pub fn socket(dir: &Path) -> Option<Self> {
-        Some(Self::new(Target::Remote(Arc::new(Transport::socket(dir)?))))
+        Some(Self::new(Target::Remote(Arc::new(Servers::one(Transport::socket(dir)?)))))
     }
 
-    /// Connects to a server. It fails with `invalid_argument` or `unreachable`.
+    /// Connects to a server, or to several of one store if `url` has commas between their URLs. It
+    /// fails with `invalid_argument` or `unreachable`.
+    ///
+    /// With several, a request goes to the next when one is away, and later ones start there. A write
+    /// that was sent and not answered goes on only if it has an idempotency key, and otherwise fails
+    /// with `outcome_unknown`. Listings, watches and consumers with an owner go on where they were.
     pub fn url(url: &str, token: Option<&str>) -> Result<Self> {
-        Ok(Self::new(Target::Remote(Arc::new(Transport::url(url, token)?))))
+        Ok(Self::new(Target::Remote(Arc::new(Servers::connect(url, token)?))))
     }
 
     fn new(target: Target) -> Self {
@@ -76,6 +86,11 @@ impl Client {
         matches!(self.target, Target::Direct(_))
     }
 
+    /// Returns whether there are several servers to choose from.
+    pub fn fails_over(&self) -> bool {
+        matches!(&self.target, Target::Remote(servers) if servers.count() > 1)
+    }
+
     /// Returns a clone whose common parameters `change` has edited.
     #[must_use]
     pub fn with(&self, change: impl FnOnce(&mut CommonParameters)) -> Self {
@@ -86,14 +101,16 @@ impl Client {
 
     /// Runs an operation that has one answer.
     pub fn run<O: Operation>(&self, operation: O) -> Result<O::Output> {
-        let transport = match &self.target {
+        let servers = match &self.target {
             Target::Direct(backend) => return operation.run(&self.session(backend)),
-            Target::Remote(transport) => transport,
+            Target::Remote(servers) => servers,
         };
         let mut retries_left = if O::ROUTE.kind == Kind::Write { WRITE_RETRIES_MAX } else { 0 };
         loop {
-            match transport.fetch(self.request().for_operation(&operation)?, self.answer_bytes_max)
-            {
+            let body = servers.run(self.effect_of(&O::ROUTE), |transport| {
+                transport.fetch(self.request().for_operation(&operation)?, self.answer_bytes_max)
+            });
+            match body {
                 Err(problem) if problem.code == Code::TooManyRequests && retries_left > 0 => {
                     retries_left -= 1;
                     thread::sleep(RETRY_DELAY);
@@ -139,17 +156,10 @@ impl Client {
 
     /// Opens a stream of answers. Polling it needs no runtime.
     pub fn stream<S: ServerStream>(&self, operation: S) -> Result<ItemStream<S::Item>> {
-        let transport = match &self.target {
-            Target::Direct(backend) => return operation.open(&self.session(backend)),
-            Target::Remote(transport) => transport,
-        };
-        let body = transport.send(self.request().for_stream(&operation)?)?.into_body();
-        let items = if S::IS_LIVE {
-            response::events(transport, body)
-        } else {
-            response::lines(transport, body)
-        };
-        Ok(items.map(|item| response::parse(item?.as_bytes())).boxed())
+        match &self.target {
+            Target::Direct(backend) => operation.open(&self.session(backend)),
+            Target::Remote(servers) => server_stream::open(self, servers, operation),
+        }
     }
 
     /// Like [`stream`](Self::stream), as an iterator that blocks.
@@ -169,9 +179,16 @@ impl Client {
     ) -> Result<()> {
         match &self.target {
             Target::Direct(backend) => operation.run(&self.session(backend), input, output),
-            Target::Remote(transport) => {
+            Target::Remote(servers) => {
                 let request = self.request().for_stream(&operation)?;
-                bidi_stream::exchange(transport, request, input, output)
+                // The input can be read only once, so this stays with the first server that is there.
+                let transport = servers.run(Effect::Read, |it| Ok(Arc::clone(it)))?;
+                match bidi_stream::exchange(&transport, request, input, output) {
+                    Err(lost) if lost.code == Code::Unreachable && self.fails_over() => {
+                        Err(outcome_unknown(&lost))
+                    }
+                    outcome => outcome,
+                }
             }
         }
     }
@@ -185,9 +202,7 @@ impl Client {
     ) -> Result<()> {
         match &self.target {
             Target::Direct(backend) => consume.run_with(&self.session(backend), stop, handler),
-            Target::Remote(transport) => {
-                bidi_stream::consume(transport, self.request().for_stream(&consume)?, stop, handler)
-            }
+            Target::Remote(servers) => bidi_stream::consume(self, servers, &consume, stop, handler),
         }
     }
 
@@ -195,9 +210,20 @@ impl Client {
     pub fn export(&self, export: ExportLog, file: &Path) -> Result<Exported> {
         match &self.target {
             Target::Direct(backend) => export.write(&self.session(backend), file),
-            Target::Remote(transport) => {
-                download::archive(transport, self.request().for_stream(&export)?, file)
-            }
+            Target::Remote(servers) => servers.run(Effect::Read, |transport| {
+                Ok(download::archive(transport, self.request().for_stream(&export)?, file)?)
+            }),
+        }
+    }
+
+    fn effect_of(&self, route: &Route) -> Effect {
+        let is_entry = route.kind == Kind::Write;
+        if route.changes_nothing() || is_entry && self.common.dry_run {
+            Effect::Read
+        } else if route.is_idempotent || is_entry && self.common.idempotency_key.is_some() {
+            Effect::Idempotent
+        } else {
+            Effect::Write
         }
     }
 
@@ -211,7 +237,7 @@ impl Client {
         )
     }
 
-    fn request(&self) -> RequestBuilder<'_> {
+    pub(crate) fn request(&self) -> RequestBuilder<'_> {
         RequestBuilder { tenant: &self.tenant, actor: &self.actor, common: &self.common }
     }
 }

@@ -45,7 +45,31 @@ pub(crate) enum Address {
 }
 
 impl Address {
-    pub(crate) fn parse_url(text: &str) -> Result<Self> {
+    /// Parses URLs with commas between them, and leaves out blanks and duplicates.
+    pub(crate) fn parse_urls(text: &str) -> Result<Vec<Self>> {
+        let parts: Vec<_> = text.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
+        if parts.len() < 2 {
+            return Ok(vec![Self::parse_url(parts.first().unwrap_or(&""))?]);
+        }
+        if text.matches("://").count() == 1
+            && let Ok(Self::Url(url)) = Self::parse_url(text)
+            && url.path().matches(',').count() == text.matches(',').count()
+        {
+            // This is one URL whose path has a comma.
+            return Ok(vec![Self::Url(url)]);
+        }
+        let mut addresses: Vec<Self> = Vec::new();
+        for (number, part) in (1..).zip(parts) {
+            let address = Self::parse_url(part)
+                .map_err(|it| invalid_argument(format!("address {number} in the list: {it}")))?;
+            if addresses.iter().all(|it| it.base_url() != address.base_url()) {
+                addresses.push(address);
+            }
+        }
+        Ok(addresses)
+    }
+
+    fn parse_url(text: &str) -> Result<Self> {
         match text.parse() {
             Ok(url) if is_base_url(&url) => Ok(Self::Url(url)),
             // The message does not repeat the URL, which may hold a password.
@@ -74,8 +98,8 @@ impl Address {
     ///
     /// A client connects when it is created, to learn whether there is a server. The pool can only
     /// receive that connection through its connector.
-    pub(crate) fn into_connector(self, first: Box<dyn Stream>) -> Connector {
-        let first = Arc::new(Mutex::new(Some(first)));
+    pub(crate) fn into_connector(self, first: Option<Box<dyn Stream>>) -> Connector {
+        let first = Arc::new(Mutex::new(first));
         Connector::new(service_fn(move |_| {
             let address = self.clone();
             let first = first.lock().take();

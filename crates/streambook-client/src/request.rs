@@ -62,6 +62,9 @@ impl RequestBuilder<'_> {
                 request = request.header(header::IF_MATCH, format!("\"{version}\""));
             }
         }
+        if let Some(id) = &self.common.last_event_id {
+            request = request.header(wire::LAST_EVENT_ID, wire::percent_encode(id));
+        }
         let mut body = RequestBody::default();
         if has_json_body {
             request = request.header(header::CONTENT_TYPE, wire::JSON);

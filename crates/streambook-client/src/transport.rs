@@ -1,8 +1,11 @@
 //! Sends requests to one server, from threads that are outside any runtime.
 
-use std::{error::Error, fmt, iter, path::Path, time::Duration};
+use std::{
+    error::Error, fmt, future::poll_fn, iter, path::Path, pin::pin, sync::Arc, time::Duration,
+};
 
 use bytes::Bytes;
+use futures_lite::future::or;
 use http::{HeaderValue, Response, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -27,7 +30,28 @@ pub(crate) struct Transport {
     authorization: Option<HeaderValue>,
     /// It pools connections, and resends a request only if no byte of it was sent.
     http: HttpClient<Connector, RequestBody>,
-    runtime: BackgroundRuntime,
+    runtime: Arc<BackgroundRuntime>,
+    /// If it is, a wait for this server ends once probes find it gone.
+    pub(crate) is_one_of_several: bool,
+}
+
+/// The failure of a request.
+pub(crate) struct Failed {
+    pub(crate) problem: Problem,
+    /// This is false only if the server certainly received nothing.
+    pub(crate) was_sent: bool,
+}
+
+impl From<Problem> for Failed {
+    fn from(problem: Problem) -> Self {
+        Self { problem, was_sent: true }
+    }
+}
+
+impl From<Failed> for Problem {
+    fn from(failed: Failed) -> Self {
+        failed.problem
+    }
 }
 
 impl Transport {
@@ -36,62 +60,80 @@ impl Transport {
         let stream = socket::connect(dir).ok()?;
         let runtime = BackgroundRuntime::start().ok()?;
         let first = runtime.handle.block_on(async { connect::from_socket(stream) }).ok()?;
-        Some(Self::new(Address::Socket(dir.to_owned()), None, first, runtime))
+        Some(Self::new(Address::Socket(dir.to_owned()), None, Some(first), runtime))
     }
 
-    pub(crate) fn url(url: &str, token: Option<&str>) -> Result<Self> {
-        let address = Address::parse_url(url)?;
+    pub(crate) fn url(address: Address, token: Option<&str>) -> Result<Self> {
         let authorization = token.map(bearer).transpose()?;
         let runtime = BackgroundRuntime::start()?;
         let first = runtime.handle.block_on(address.connect());
         let first = first.map_err(|cause| connect_failed(&address, &*cause))?;
-        Ok(Self::new(address, authorization, first, runtime))
+        Ok(Self::new(address, authorization, Some(first), runtime))
+    }
+
+    /// Returns a transport for each address. They share a runtime, and have not connected yet.
+    pub(crate) fn several(addresses: Vec<Address>, token: Option<&str>) -> Result<Vec<Arc<Self>>> {
+        let authorization = token.map(bearer).transpose()?;
+        let runtime = BackgroundRuntime::start()?;
+        let transports = addresses.into_iter().map(|address| {
+            let transport = Self::new(address, authorization.clone(), None, Arc::clone(&runtime));
+            Arc::new(Self { is_one_of_several: true, ..transport })
+        });
+        Ok(transports.collect())
     }
 
     fn new(
         address: Address,
         authorization: Option<HeaderValue>,
-        first: Box<dyn Stream>,
-        runtime: BackgroundRuntime,
+        first: Option<Box<dyn Stream>>,
+        runtime: Arc<BackgroundRuntime>,
     ) -> Self {
         let http = HttpClient::builder(TokioExecutor::new())
             .pool_max_idle_per_host(1)
             .build(address.clone().into_connector(first));
-        Self { address, authorization, http, runtime }
+        Self { address, authorization, http, runtime, is_one_of_several: false }
     }
 
     /// Sends a request, and returns the whole body of a successful response.
-    pub(crate) fn fetch(&self, request: Request, bytes_max: usize) -> Result<Bytes> {
+    pub(crate) fn fetch(&self, request: Request, bytes_max: usize) -> Result<Bytes, Failed> {
         let is_write = !request.method().is_safe();
         let body = self.send(request).and_then(|response| {
-            let body = self
-                .runtime
-                .handle
-                .block_on(Limited::new(response.into_body(), bytes_max).collect());
+            let body = Limited::new(response.into_body(), bytes_max).collect();
+            let body = self.block_on(self.unless_gone(body))?;
             Ok(body.map_err(|cause| self.connection_lost(&*cause))?.to_bytes())
         });
-        body.map_err(|mut problem| {
-            if is_write && problem.code == Code::Unreachable {
-                problem.detail += "; the request may or may not have been carried out";
+        body.map_err(|mut failed| {
+            // With several servers, the caller reports this as `outcome_unknown`.
+            if is_write && failed.problem.code == Code::Unreachable && !self.is_one_of_several {
+                failed.problem.detail += "; the request may or may not have been carried out";
             }
-            problem
+            failed
         })
     }
 
     /// Sends a request, and returns a successful response as soon as its head has arrived.
-    pub(crate) fn send(&self, mut request: Request) -> Result<Response<Incoming>> {
+    pub(crate) fn send(&self, request: Request) -> Result<Response<Incoming>, Failed> {
+        self.block_on(self.unless_gone(async {
+            let response = self.request(request).await?;
+            if !response.status().is_success() {
+                return Err(self.read_problem(response).await.into());
+            }
+            Ok(response)
+        }))?
+    }
+
+    /// Sends a request, and returns the response whatever its status.
+    pub(crate) async fn request(&self, mut request: Request) -> Result<Response<Incoming>, Failed> {
         let url = format!("{}{}", self.address.base_url(), request.uri());
         *request.uri_mut() = url.parse().map_err(unsendable)?;
         if let Some(authorization) = &self.authorization {
             request.headers_mut().insert(header::AUTHORIZATION, authorization.clone());
         }
-        self.runtime.handle.block_on(async {
-            match self.http.request(request).await {
-                Ok(response) if response.status().is_success() => Ok(response),
-                Ok(response) => Err(self.read_problem(response).await),
-                Err(error) if error.is_connect() => Err(connect_failed(&self.address, &error)),
-                Err(error) => Err(self.connection_lost(&error)),
+        self.http.request(request).await.map_err(|error| {
+            if error.is_connect() {
+                return Failed { problem: connect_failed(&self.address, &error), was_sent: false };
             }
+            self.connection_lost(&error).into()
         })
     }
 
@@ -101,17 +143,43 @@ impl Transport {
         body: &mut Incoming,
         timeout: Duration,
     ) -> Result<Option<Bytes>> {
-        let frame = {
-            // A timer must be created within its runtime, but any thread may then poll it.
-            let _context = self.runtime.handle.enter();
-            tokio::time::timeout(timeout, body.frame())
-        };
-        match frame.await {
+        let frame = async { tokio::time::timeout(timeout, body.frame()).await };
+        match self.in_runtime(self.unless_gone(frame)).await? {
             Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
             Ok(None) => Ok(None),
             Ok(Some(Err(cause))) => Err(self.connection_lost(&cause)),
             Err(elapsed) => Err(self.connection_lost(&elapsed)),
         }
+    }
+
+    async fn unless_gone<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        if !self.is_one_of_several {
+            return Ok(work.await);
+        }
+        or(async { Ok(work.await) }, async { Err(self.until_gone().await) }).await
+    }
+
+    pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.handle.block_on(work)
+    }
+
+    /// Lets any thread poll `work`, which needs the runtime to start a timer or a connection.
+    pub(crate) async fn in_runtime<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        poll_fn(|context| {
+            let _entered = self.runtime.handle.enter();
+            work.as_mut().poll(context)
+        })
+        .await
+    }
+
+    /// Runs `work` on another thread, for a caller that must not block.
+    pub(crate) async fn run_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let finished = self.runtime.handle.spawn_blocking(work).await;
+        finished.map_err(|cause| streambook::Error::io_from("finish a task", cause))?
     }
 
     pub(crate) fn connection_lost(&self, cause: &(dyn Error + 'static)) -> Problem {
@@ -128,6 +196,12 @@ impl Transport {
         }
         let detail = format!("{} answered {status}, and not as Streambook does", self.address);
         Problem::new(Code::Unreachable, detail)
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.address.fmt(f)
     }
 }
 
@@ -158,10 +232,10 @@ struct BackgroundRuntime {
 }
 
 impl BackgroundRuntime {
-    fn start() -> Result<Self> {
+    fn start() -> Result<Arc<Self>> {
         let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(|cause| streambook::Error::io("start a thread", cause))?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+        Ok(Arc::new(Self { handle: runtime.handle().clone(), runtime: Some(runtime) }))
     }
 }
 

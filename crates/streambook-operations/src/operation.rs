@@ -78,6 +78,11 @@ pub trait ServerStream: Routed {
     /// Checks the arguments and opens the stream.
     fn open(self, session: &Session) -> Result<ItemStream<Self::Item>>;
 
+    /// Returns whether it starts wherever the end then is, so that opening it again would skip items.
+    fn starts_at_end(&self) -> bool {
+        false
+    }
+
     /// Returns the `Last-Event-ID` that resumes a live stream after this item.
     fn event_id(_: &Self::Item) -> Option<String> {
         None

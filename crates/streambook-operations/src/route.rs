@@ -83,6 +83,8 @@ pub struct Route {
     pub workload: Workload,
     /// The record that conditions refer to.
     pub target: Target,
+    /// Whether a second run adds nothing to the first, even without an idempotency key.
+    pub is_idempotent: bool,
 }
 
 impl Route {
@@ -94,7 +96,16 @@ impl Route {
             Kind::Write => Workload::Write,
             Kind::Action => Workload::Maintenance,
         };
-        Self { method, path, kind, grant, audience, workload, target: Target::Other }
+        Self {
+            method,
+            path,
+            kind,
+            grant,
+            audience,
+            workload,
+            target: Target::Other,
+            is_idempotent: false,
+        }
     }
 
     pub(crate) const fn read(path: &'static str) -> Self {
@@ -133,6 +144,10 @@ impl Route {
         Self { target, ..self }
     }
 
+    pub(crate) const fn idempotent(self) -> Self {
+        Self { is_idempotent: true, ..self }
+    }
+
     /// Returns the absolute path, with a `{name}` for the tenant and for each path field.
     pub fn path(&self) -> String {
         let root = if self.audience == Audience::Tenant { TENANT_ROOT } else { "" };
@@ -152,6 +167,11 @@ impl Route {
     /// Returns whether the route only reads.
     pub fn is_read(&self) -> bool {
         matches!(self.kind, Kind::Read | Kind::List)
+    }
+
+    /// Returns whether the route is a read, or an action that any reader may take.
+    pub fn changes_nothing(&self) -> bool {
+        self.is_read() || self.grant == Grant::Read
     }
 
     /// Refuses a caller that may not use this route for `tenant`.

@@ -22,6 +22,8 @@ pub const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 pub const LAST_EVENT_ID: &str = "Last-Event-ID";
 /// The response header that describes an archive.
 pub const EXPORTED: &str = "streambook-exported";
+/// The response header of `/readyz` that holds the store's id.
+pub const STORE: &str = "streambook-store";
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 

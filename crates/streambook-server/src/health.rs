@@ -1,12 +1,14 @@
-//! `/healthz` and `/readyz`. They need no token, so neither reveals more than its verdict.
+//! `/healthz` and `/readyz`. They need no token, so they reveal only a verdict and the
+//! store's id, by which a client checks that its addresses belong together.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{Router, extract::State, http::StatusCode, response::IntoResponse, routing::get};
 use streambook::{Store, internal::StoreInternals};
+use streambook_operations::wire;
 use tokio::sync::Mutex;
 
 use crate::{access::middleware::Authenticator, dedicated::DedicatedThread, options::Options};
@@ -40,7 +42,7 @@ pub(crate) fn routes(store: Store, authenticator: Authenticator, options: &Optio
         .with_state(Arc::new(probe))
 }
 
-async fn ready(State(probe): State<Arc<ReadinessProbe>>) -> (StatusCode, String) {
+async fn ready(State(probe): State<Arc<ReadinessProbe>>) -> impl IntoResponse {
     let readiness = if probe.options.shutdown.is_cancelled() {
         Err("the server is stopping")
     } else if !probe.authenticator.is_working().await {
@@ -48,9 +50,10 @@ async fn ready(State(probe): State<Arc<ReadinessProbe>>) -> (StatusCode, String)
     } else {
         probe.check_or_reuse().await
     };
+    let store = [(wire::STORE, probe.store.id().to_string())];
     match readiness {
-        Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
-        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
+        Ok(()) => (StatusCode::OK, store, "ready\n".to_owned()),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, store, format!("not ready: {why}\n")),
     }
 }
 

@@ -26,6 +26,7 @@ mod machine;
 mod members;
 mod offload;
 mod proxy;
+mod running;
 mod signing;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the other suites use the rest")]

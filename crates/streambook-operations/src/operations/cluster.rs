@@ -124,7 +124,7 @@ pub struct VerifyCluster {
 }
 
 impl Routed for VerifyCluster {
-    const ROUTE: Route = Route::action("/v1/cluster/verify").with_grant(Grant::Admin);
+    const ROUTE: Route = Route::action("/v1/cluster/verify").with_grant(Grant::Admin).idempotent();
 }
 
 impl Operation for VerifyCluster {

@@ -239,7 +239,8 @@ pub struct KvKeepAlive {
 }
 
 impl Routed for KvKeepAlive {
-    const ROUTE: Route = Route::action("kv-leases/keep-alive").with_workload(Workload::Write);
+    const ROUTE: Route =
+        Route::action("kv-leases/keep-alive").with_workload(Workload::Write).idempotent();
 }
 
 impl AsyncOperation for KvKeepAlive {

@@ -234,6 +234,10 @@ impl ServerStream for Tail {
         Ok(stream::try_unfold(reader, TailReader::next).boxed())
     }
 
+    fn starts_at_end(&self) -> bool {
+        self.offset.is_none()
+    }
+
     fn event_id(entry: &Self::Item) -> Option<String> {
         Some(entry.end().to_string())
     }

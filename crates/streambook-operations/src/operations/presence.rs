@@ -367,7 +367,7 @@ pub struct Refreshed {
 pub struct RefreshObservations {}
 
 impl Routed for RefreshObservations {
-    const ROUTE: Route = Route::action("observations/refresh");
+    const ROUTE: Route = Route::action("observations/refresh").idempotent();
 }
 
 impl Operation for RefreshObservations {

@@ -162,6 +162,10 @@ impl ServerStream for Watch {
         Ok(steps.flat_map(stream::iter).boxed())
     }
 
+    fn starts_at_end(&self) -> bool {
+        self.from_head
+    }
+
     fn event_id(step: &Self::Item) -> Option<String> {
         Some(step.cursor().to_string())
     }
