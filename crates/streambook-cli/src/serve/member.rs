@@ -101,7 +101,7 @@ impl ServedMember {
         let startup = StartupRouter::default();
         let joined = Arc::<OnceLock<Cluster>>::default();
         let peers = self.member.peer_listener();
-        let before_drain = hand_over_if_leading(Arc::clone(&joined));
+        let before_drain = hand_over_if_leading(Arc::clone(&joined), options.drain_timeout);
         let served = runtime.spawn(serve_with_peers(server, startup.router(), peers, before_drain));
         let cluster = self.await_cluster(|| served.is_finished());
         let socket = match &cluster {
@@ -139,13 +139,17 @@ impl ServedMember {
 }
 
 /// Hands over the lead, so that the other members' clients do not notice this one stop.
-async fn hand_over_if_leading(joined: Arc<OnceLock<Cluster>>) {
+async fn hand_over_if_leading(joined: Arc<OnceLock<Cluster>>, wait_max: Duration) {
     let Some(cluster) = joined.get().cloned() else { return };
     if cluster.leader() != Some(cluster.node_id()) || cluster.reachability().len() == 1 {
         return;
     }
-    if let Ok(Err(cause)) = tokio::task::spawn_blocking(move || cluster.hand_over(None)).await {
-        tracing::warn!(%cause, "this member stops without having handed over the lead");
+    let handing_over = tokio::task::spawn_blocking(move || cluster.hand_over(None));
+    // If all members stop at once, no successor may ever take over.
+    match tokio::time::timeout(wait_max, handing_over).await {
+        Ok(Ok(Ok(_))) => {}
+        Ok(Ok(Err(cause))) => tracing::warn!(%cause, "could not hand over the lead"),
+        _ => tracing::warn!("the lead was not handed over in time"),
     }
 }
 

@@ -116,6 +116,8 @@ log export all.archive --from 2
 log export all.archive
 replay --to 3
 status --tenant nobody
+cluster status --check
+cluster hand-over --to 2
 plan catalog.toml --check --at-index 1
 apply catalog.toml --prune
 apply catalog.toml --reason code
@@ -173,7 +175,7 @@ fn every_command_prints_the_same_three_ways() {
     let _holder = serve(&by_socket, "127.0.0.1:0");
     let (_server, url) = serve(&by_url, "127.0.0.1:0");
     let expected = transcript(&direct, "");
-    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 17);
+    assert_eq!(expected.iter().filter(|it| it.contains("\nSome(1)\n")).count(), 19);
     for (sandbox, flag) in [(&by_socket, ""), (&by_url, &url)] {
         for (a, b) in transcript(sandbox, flag).iter().zip(&expected) {
             assert_eq!(a, b, "{flag}");

@@ -26,7 +26,7 @@ fn no_write_through_any_member_fails_while_the_lead_goes_round() {
     let write_until_done = |catalog: Catalog, node: u64| {
         let mut count = 0;
         while !is_done.load(SeqCst) {
-            catalog.create_stream(&id(format!("{node}-{count}"))).run().unwrap();
+            catalog.create_stream(id(format!("{node}-{count}"))).run().unwrap();
             count += 1;
         }
         count
