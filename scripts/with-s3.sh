@@ -42,9 +42,9 @@ put() {
     --aws-sigv4 "aws:amz:$AWS_REGION:s3" --header 'x-amz-content-sha256: UNSIGNED-PAYLOAD' \
     --user "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" "$AWS_ENDPOINT/$1" "${@:2}"
 }
-# The first object waits for a volume, which comes up after the port does.
+# The first object waits for a volume, which comes up after the port does, and the second can take 20 s.
 SECONDS=0
-until put streambook || true; put streambook/ready --data ready; do
+until put streambook || true; put streambook/first --data ready && put streambook/second --data ready; do
   if ((SECONDS > 120)) || ! kill -0 "$server"; then
     tail -n 30 "$scratch/log" >&2
     exit 1

@@ -15,6 +15,7 @@ use streambook_data::{Call, DataPlane, LogStorage, RocksLogStorage, RocksLogStor
 use streambook_log::DataLocation;
 use streambook_model::{Error, Result, internal::StorageRequirements};
 
+pub use self::forwarding::PausedWrites;
 use self::{forwarding::Forwarding, read_only::ReadOnly};
 use crate::{
     engine::{Engine, StoreKind},
@@ -91,6 +92,12 @@ impl PartitionLogs {
             Storage::External(storage) => takeover::by_single_store(&self.engine, &**storage),
             _ => Ok(()),
         }
+    }
+
+    /// Waits for the writes that a leader has in its storage, and holds back later ones.
+    pub(crate) async fn pause_writes(&self) -> Option<PausedWrites> {
+        let Storage::WithLeader(forwarding) = &self.storage else { return None };
+        Some(forwarding.pause_writes().await)
     }
 
     /// Answers a call to the storage that another member has forwarded.

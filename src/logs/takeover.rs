@@ -7,6 +7,9 @@ use crate::{
     engine::Engine, offload::target::current_fork, options::Options, pipeline::leases::Term,
 };
 
+/// A server that has just been started may be slow to take its first writes.
+const ATTEMPTS_FOR_NEW_STORE: usize = 3;
+
 fn single_writer(options: &Options) -> Option<&dyn SingleWriter> {
     options.log_storage.as_ref().filter(|_| !options.is_read_only())?.single_writer()
 }
@@ -21,7 +24,14 @@ pub fn check_fitness(options: &Options) -> Result<()> {
 
 /// Refuses a storage that is another store's, before a store that has had no logs is bound to it.
 pub(crate) fn check_for_new_store(options: &Options, store: StoreId) -> Result<()> {
-    single_writer(options).map_or(Ok(()), |it| Claim::new(store).check(it.owner().wait()?))
+    let Some(storage) = single_writer(options) else { return Ok(()) };
+    let mut owner = storage.owner().wait();
+    for _ in 1..ATTEMPTS_FOR_NEW_STORE {
+        if matches!(owner, Err(Error::StorageUnavailable(_))) {
+            owner = storage.owner().wait();
+        }
+    }
+    Claim::new(store).check(owner?)
 }
 
 /// Refuses a storage that is not its cluster's, before a member starts. The founder has claimed that.

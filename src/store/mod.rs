@@ -28,7 +28,7 @@ use crate::{
     catalog::Catalog,
     engine::{Engine, Freshness, StoreKind, StoreRef},
     listing::Listing,
-    logs::PartitionLogs,
+    logs::{PartitionLogs, PausedWrites},
     meter::Meter,
     mutation::{Mutation, reply},
     offload::Offloader,
@@ -280,7 +280,11 @@ pub trait StoreInternals {
 
     /// Starts a call to the log storage that another member has forwarded. An error here means that it
     /// had no effect.
-    fn serve_storage_call(&self, request: &[u8]) -> Result<streambook_data::Call<Vec<u8>>>;
+    fn serve_storage_call(&self, request: &[u8]) -> Result<Call<Vec<u8>>>;
+
+    /// Waits for the writes that this leader has in its log storage, and holds back later ones, so
+    /// that a hand-over leaves no outcome unknown.
+    fn pause_storage_writes(&self) -> impl Future<Output = Option<PausedWrites>> + Send;
 
     /// Reads no consumer and no projection.
     fn faults(&self) -> Result<Faults>;
@@ -300,8 +304,12 @@ impl StoreInternals for Store {
         Self { meter, ..self.clone() }
     }
 
-    fn serve_storage_call(&self, request: &[u8]) -> Result<streambook_data::Call<Vec<u8>>> {
+    fn serve_storage_call(&self, request: &[u8]) -> Result<Call<Vec<u8>>> {
         self.partition_logs().serve(request)
+    }
+
+    async fn pause_storage_writes(&self) -> Option<PausedWrites> {
+        self.partition_logs().pause_writes().await
     }
 
     fn provisions_logs(&self) -> bool {

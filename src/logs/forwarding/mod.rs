@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use async_lock::Semaphore;
+use async_lock::{RwLock, RwLockWriteGuardArc, Semaphore};
 use futures_lite::FutureExt;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
@@ -41,6 +41,12 @@ const FORWARDED_READS_MAX: usize = 8;
 #[debug("Forwarding({:?})", _0.storage)]
 pub(super) struct Forwarding(Arc<Member>);
 
+/// While this lives, the leader starts no write to its storage, and none is in flight.
+#[derive(Debug)]
+pub struct PausedWrites {
+    _in_flight: RwLockWriteGuardArc<()>,
+}
+
 struct Member {
     engine: Arc<Engine>,
     replication: Arc<Replication>,
@@ -49,6 +55,8 @@ struct Member {
     held: Mutex<Option<Term>>,
     /// A write is answered with the call that gives its outcome.
     writes: Arc<Queue<Call<Changed>>>,
+    /// The leader shares this while a write is in its storage, and a hand-over waits for all of it.
+    in_flight: Arc<RwLock<()>>,
     forwarded_reads: Semaphore,
     changes: ChangeFeed,
     stopping: Latch,
@@ -66,6 +74,7 @@ impl Forwarding {
             storage,
             held: Mutex::default(),
             writes: Arc::new(Queue::new(QUEUE_MAX)),
+            in_flight: Arc::default(),
             forwarded_reads: Semaphore::new(FORWARDED_READS_MAX),
             changes: ChangeFeed::default(),
             stopping: Latch::default(),
@@ -84,6 +93,10 @@ impl Forwarding {
         self.0.stopping.set();
     }
 
+    pub(super) async fn pause_writes(&self) -> PausedWrites {
+        PausedWrites { _in_flight: self.0.in_flight.write_arc().await }
+    }
+
     pub(super) fn own_storage(&self) -> &dyn LogStorage {
         &*self.0.storage
     }
@@ -93,7 +106,7 @@ impl Forwarding {
         let member = Arc::clone(&self.0);
         let term = member.held_term().ok_or_else(not_ready)?;
         Ok(match message::decode(request)? {
-            Request::Write(changes) => encoded(member.serve_writes(changes)),
+            Request::Write(changes) => encoded(member.serve_writes(changes)?),
             Request::Read(log, query) => encoded(async move {
                 member.read_as_leader(term, member.key(log), &query).await.map_err(SentError)
             }),
@@ -141,7 +154,7 @@ fn encoded(answer: impl Future<Output: Serialize> + Send + 'static) -> Call<Vec<
 }
 
 fn not_ready() -> Error {
-    Error::Unavailable("the leader has not taken over the log storage yet".to_owned())
+    Error::Unavailable("the log storage is passing from one leader to the next".to_owned())
 }
 
 impl LogStorage for Forwarding {

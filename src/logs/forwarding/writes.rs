@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use async_lock::RwLockReadGuardArc;
 use futures_lite::future::block_on;
 use streambook_data::{
     Bytes, Call, Change, Changed, LogKey,
@@ -107,8 +108,8 @@ impl Member {
                         return Ok(outcomes.map(|it| Call::ready(it.map_err(|it| it.0))).collect());
                     }
                 }
-            } else if self.held_term().is_some() {
-                return Ok(self.write_as_leader(changes));
+            } else if let Some(admitted) = self.admit() {
+                return Ok(self.write_as_leader(changes, admitted));
             } else {
                 not_ready()
             };
@@ -123,23 +124,34 @@ impl Member {
     pub(super) fn serve_writes(
         self: &Arc<Self>,
         changes: Vec<(LogId, Change)>,
-    ) -> impl Future<Output = Written> + use<> {
-        let calls = self.write_as_leader(changes);
-        async {
+    ) -> Result<impl Future<Output = Written> + use<>> {
+        let calls = self.write_as_leader(changes, self.admit().ok_or_else(not_ready)?);
+        Ok(async {
             let mut outcomes = Vec::with_capacity(calls.len());
             for call in calls {
                 outcomes.push(call.await.map_err(SentError));
             }
             outcomes
-        }
+        })
     }
 
-    fn write_as_leader(self: &Arc<Self>, changes: Vec<(LogId, Change)>) -> Vec<Call<Changed>> {
+    /// Returns `None` unless this member holds the storage, and is not handing over.
+    fn admit(&self) -> Option<RwLockReadGuardArc<()>> {
+        self.in_flight.try_read_arc().filter(|_| self.held_term().is_some())
+    }
+
+    fn write_as_leader(
+        self: &Arc<Self>,
+        changes: Vec<(LogId, Change)>,
+        admitted: RwLockReadGuardArc<()>,
+    ) -> Vec<Call<Changed>> {
+        let admitted = Arc::new(admitted);
         let start = |(log, change): (LogId, Change)| {
             let call = change.make(&*self.storage, self.key(log));
-            let member = Arc::clone(self);
+            let (member, admitted) = (Arc::clone(self), Arc::clone(&admitted));
             Call::new(async move {
                 let outcome = call.await;
+                drop(admitted);
                 member.changes.record(log);
                 outcome
             })

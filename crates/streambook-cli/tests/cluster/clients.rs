@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use streambook::{Clock, Envelope, Event, Family, OpenMode, Options, Start, Store, SystemClock};
-use ureq::http::Response;
+use ureq::http::{Method, Request, Response};
 
 use crate::{
     history::{Call, Content, Outcome, Seen},
@@ -127,6 +127,16 @@ impl<'a> Clients<'a> {
         (outcome_of(&answer), answer["result"].clone())
     }
 
+    /// Sends a request about a stream, and returns its answer, or null if none came.
+    pub fn request(&self, node: u64, method: Method, path: &str, body: &Value) -> Value {
+        let Some(streams) = self.streams(node) else { return json!({"code": "unavailable"}) };
+        let request = Request::builder().method(method).uri(format!("{streams}/{path}"));
+        match body {
+            Value::Null => answer(self.agent.run(request.body(()).unwrap())),
+            _ => answer(self.agent.run(request.body(body.to_string()).unwrap())),
+        }
+    }
+
     /// Returns a value that no other write has.
     pub fn fresh_value(&self) -> u64 {
         self.last_value.fetch_add(1, Relaxed) + 1
@@ -231,7 +241,7 @@ fn outcome_of(answer: &Value) -> Outcome {
 }
 
 #[track_caller]
-fn assert_transient(answer: &Value) {
+pub fn assert_transient(answer: &Value) {
     assert!(matches!(code(answer), "" | "unavailable" | "lagging" | "closed"), "{answer}");
 }
 
@@ -241,6 +251,6 @@ fn answer(response: Result<Response<ureq::Body>, ureq::Error>) -> Value {
     text.map_or(Value::Null, |text| serde_json::from_str(&text).expect(&text))
 }
 
-fn code(answer: &Value) -> &str {
+pub fn code(answer: &Value) -> &str {
     answer["code"].as_str().unwrap_or_default()
 }

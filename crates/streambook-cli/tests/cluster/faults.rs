@@ -1,4 +1,4 @@
-//! Faults under load: no acknowledged write is lost, the history of swaps and elections is
+//! Faults under load: no acknowledged write or append is lost, the history of swaps and elections is
 //! linearizable, and the members end up equal.
 
 use std::{
@@ -12,19 +12,22 @@ use fastrand::Rng;
 use streambook::Envelope;
 
 use crate::{
+    appends::{self, Appenders},
+    bucket::new_bucket,
     clients::Clients,
     elections::{self, Candidates, Tally},
     history::{self, Outcome, Seen},
     machine::YEAR_SECONDS,
     members::{Members, number_from_env},
     proxy::Link,
-    wait::eventually,
+    wait::{eventually, wait_until},
 };
 
 const CLIENTS_PER_MEMBER: u64 = 2;
 const STREAMS_PER_ROUND: usize = 2;
 /// A fault, and then the recovery from it, each last until this many writes have been acknowledged.
 const WRITES_PER_PHASE: usize = 25;
+const APPENDS_PER_PHASE: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -155,6 +158,31 @@ fn stream(round: usize, number: usize) -> String {
     format!("round-{round}-{number}")
 }
 
+/// The stream that is dropped during a round's fault.
+fn doomed(round: usize) -> String {
+    format!("doomed-{round}")
+}
+
+fn run_appender(
+    appenders: &Appenders<'_>,
+    node: u64,
+    mut rng: Rng,
+    round: &AtomicUsize,
+    is_over: &AtomicBool,
+) {
+    let mut epoch = 1;
+    while !is_over.load(SeqCst) {
+        let round = round.load(SeqCst);
+        let name = if rng.u8(..3) == 0 { doomed(round) } else { stream(round, 0) };
+        appenders.append(node, &name, &mut epoch, &mut rng);
+        thread::sleep(Duration::from_millis(rng.u64(1..20)));
+    }
+}
+
+fn wait_for_appends(appenders: &Appenders<'_>, moment: Duration) {
+    wait_until("appends resume", || appenders.acknowledged_since(moment) >= APPENDS_PER_PHASE);
+}
+
 fn run_client(
     clients: &Clients<'_>,
     node: u64,
@@ -191,15 +219,18 @@ fn wait_for_writes(clients: &Clients<'_>, moment: Duration) -> Duration {
 }
 
 fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>) {
-    let members = Members::simulated(count, "");
+    let bucket = new_bucket();
+    let members = Members::simulated(count, &format!("--data {bucket} --data-flush-interval 10ms"));
     let clients = Clients::new(&members, Duration::from_secs(8));
     let candidates = Candidates::new(&clients);
+    let appenders = Appenders::new(&clients);
     let round = AtomicUsize::new(0);
     let is_over = AtomicBool::new(false);
     let prepare = |round| {
         for number in 0..STREAMS_PER_ROUND {
             clients.create(1, &stream(round, number));
         }
+        clients.create(1, &doomed(round));
     };
     let mut outages = BTreeMap::<_, Vec<_>>::new();
     let mut unsynced_bytes = 0;
@@ -212,6 +243,10 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
         for client in 0..count * CLIENTS_PER_MEMBER {
             let rng = rng.fork();
             scope.spawn(move || run_client(clients, client % count + 1, rng, round, is_over));
+        }
+        for node in 1..=count {
+            let (appenders, rng) = (&appenders, rng.fork());
+            scope.spawn(move || run_appender(appenders, node, rng, round, is_over));
         }
         for node in 1..=count {
             let candidates = &candidates;
@@ -227,9 +262,12 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
             println!("{number}: {fault:?}, while member {leader} leads");
             unsynced_bytes += fault.inject(&members, leader, &mut rng);
             outages.entry(fault).or_default().push(wait_for_writes(clients, clients.now()));
+            wait_for_appends(&appenders, clients.now());
+            wait_until("the drop", || appenders.drop_stream(rng.u64(1..=count), &doomed(number)));
             fault.repair(&members, leader);
             members.wait_until_healthy();
             wait_for_writes(clients, clients.now());
+            wait_for_appends(&appenders, clients.now());
             // New streams keep each history short enough to check.
             prepare(number + 1);
             round.store(number + 1, SeqCst);
@@ -240,6 +278,8 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
     let calls = clients.calls.lock();
     history::check(&calls, &logged).unwrap();
     check_elections(&candidates, &clients.log_of(1));
+    let logs = (round.load(SeqCst) + 1) * (STREAMS_PER_ROUND + 1);
+    check_appends(&appenders, &appends::read_bucket(&members, &bucket, logs as u64));
     let count = |it| {
         calls
             .iter()
@@ -261,6 +301,17 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
             "{fault:?} x {count}: writes resumed after {median:.2?} (median), {most:.2?} at most"
         );
     }
+}
+
+fn check_appends(appenders: &Appenders<'_>, stored: &appends::Stored) {
+    let seen = appenders.seen.lock();
+    seen.check(stored).unwrap();
+    let tally = seen.tally();
+    println!("appends: {tally:?}");
+    for code in ["version_conflict", "log_fenced", "stream_permanently_deleted"] {
+        assert!(tally.contains_key(code), "no append met {code}");
+    }
+    seen.assert_lies_are_rejected(stored);
 }
 
 fn check_elections(candidates: &Candidates<'_>, log: &[Envelope]) {

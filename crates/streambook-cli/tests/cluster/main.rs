@@ -4,6 +4,8 @@
 // The simulated disk and clock need Linux, and some helpers serve only the tests that use them.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+#[cfg(feature = "cloud")]
+mod appends;
 #[path = "../../../../tests/support/bucket.rs"]
 mod bucket;
 mod clients;
@@ -16,7 +18,7 @@ mod disk;
 mod elections;
 #[cfg(target_os = "linux")]
 mod failures;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "cloud"))]
 mod faults;
 #[path = "../../../../tests/damage/files.rs"]
 mod files;
@@ -25,6 +27,8 @@ mod losses;
 mod machine;
 mod members;
 mod offload;
+#[cfg(feature = "cloud")]
+mod partitions;
 mod proxy;
 mod running;
 mod signing;

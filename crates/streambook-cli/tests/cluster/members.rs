@@ -83,7 +83,9 @@ pub struct Members {
     pub proxies: BTreeMap<(u64, u64), Proxy>,
     /// The machine of each member, if they are simulated.
     machines: BTreeMap<u64, Mutex<Machine>>,
-    flags: String,
+    pub flags: String,
+    /// Variables that each member gets.
+    pub variables: Vec<(&'static str, String)>,
     pub sandbox: Sandbox,
 }
 
@@ -110,7 +112,7 @@ impl Members {
         members.form()
     }
 
-    fn stopped(count: u64, flags: &str) -> Self {
+    pub fn stopped(count: u64, flags: &str) -> Self {
         let pairs = (1..=count).flat_map(|from| (1..=count).map(move |to| (from, to)));
         Self {
             running: Mutex::default(),
@@ -118,11 +120,12 @@ impl Members {
             proxies: pairs.map(|pair| (pair, Proxy::new())).collect(),
             machines: BTreeMap::new(),
             flags: flags.to_owned(),
+            variables: Vec::new(),
             sandbox: Sandbox::empty(),
         }
     }
 
-    fn form(self) -> Self {
+    pub fn form(self) -> Self {
         for &node in &self.nodes {
             self.start(node);
         }
@@ -151,6 +154,7 @@ impl Members {
         let machine = self.machines.get(&node);
         let dir = machine.map_or_else(|| self.dir(node), |it| it.lock().store());
         let mut command = serve(&self.sandbox, node, dir.to_str().unwrap(), &flags);
+        command.envs(self.variables.iter().cloned());
         if let Some(machine) = machine {
             machine.lock().attach(&mut command);
         }

@@ -4,17 +4,27 @@
 //! writer first creates the next numbered object under `claims/`, which it may only do if the last one
 //! yields to it. It serves only if its claim is still the last after it has opened the database.
 
+use std::sync::Arc;
+
 use futures_util::TryStreamExt;
 use object_store::{ObjectStoreExt, PutMode, path::Path};
 use serde::{Deserialize, Serialize};
 use streambook::{Error, Position, Result, StoreId};
 use streambook_data::Claim;
+use tokio::time::Instant;
 
-use super::place::Place;
+use super::{clock::BucketClock, place::Place};
 
 /// The name of a claim. A later one has a higher number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ClaimNumber(u64);
+struct ClaimNumber(u64);
+
+/// A claim that this process has stored.
+#[derive(Clone)]
+pub(super) struct Staked {
+    number: ClaimNumber,
+    pub(super) clock: Arc<BucketClock>,
+}
 
 #[derive(Serialize, Deserialize)]
 struct StoredClaim {
@@ -33,7 +43,7 @@ impl Place {
     }
 
     /// Stores `claim` as the last one.
-    pub(super) async fn stake(&self, claim: &Claim) -> Result<ClaimNumber> {
+    pub(super) async fn stake(&self, claim: &Claim) -> Result<Staked> {
         self.require_conditional_writes().await?;
         loop {
             let numbers = self.claim_numbers().await?;
@@ -42,23 +52,26 @@ impl Place {
                 serde_json::to_vec(&stored).map_err(|it| Error::io("encode a claim", it))?;
             let number = ClaimNumber(numbers.last().map_or(1, |last| last.0.saturating_add(1)));
             let path = self.claim_path(number);
+            let sent = Instant::now();
             match self.objects.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
                 Ok(_) => {}
                 Err(object_store::Error::AlreadyExists { .. }) => continue,
                 Err(cause) => return Err(self.unavailable(&cause)),
             }
+            let stored = self.objects.head(&path).await.map_err(|it| self.unavailable(&it))?;
+            let clock = BucketClock::new(stored.last_modified, sent);
             // The claim before this one stays, since someone may have listed it and not read it yet.
             for old in numbers.iter().rev().skip(1) {
                 let _ = self.objects.delete(&self.claim_path(*old)).await;
             }
-            return Ok(number);
+            return Ok(Staked { number, clock });
         }
     }
 
-    /// Checks that nobody has claimed the logs since `claim` was stored as `number`.
-    pub(super) async fn require_last(&self, claim: &Claim, number: ClaimNumber) -> Result<()> {
+    /// Checks that nobody has claimed the logs since `claim` was staked.
+    pub(super) async fn require_last(&self, claim: &Claim, staked: &Staked) -> Result<()> {
         let numbers = self.claim_numbers().await?;
-        if numbers.last() == Some(&number) {
+        if numbers.last() == Some(&staked.number) {
             return Ok(());
         }
         self.successor(self.read_last(&numbers).await?, claim)?;

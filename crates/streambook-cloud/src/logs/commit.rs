@@ -93,7 +93,7 @@ impl Committer {
             Ok(staged) => staged,
             Err(error) => return self.refuse_all(replies, &error),
         };
-        let mut writing = pin!(database.write(to_batch(staged.edits, staged.states)));
+        let mut writing = pin!(database.write(to_batch(&database, staged.edits, staged.states)));
         database.groups.fetch_add(1, Relaxed);
         match timeout(limit, &mut writing).await {
             Ok(Ok(())) => {
@@ -194,14 +194,14 @@ async fn fetch_each<Key: Eq + std::hash::Hash, Value>(
 
 /// Even a group of refusals writes, since only that shows that this process is still the writer, and
 /// has refused them on the latest states.
-fn to_batch(edits: Vec<Edit>, states: Vec<(Vec<u8>, Vec<u8>)>) -> WriteBatch {
+fn to_batch(database: &Database, edits: Vec<Edit>, states: Vec<(Vec<u8>, Vec<u8>)>) -> WriteBatch {
     let mut batch = if states.is_empty() { Database::format_batch() } else { WriteBatch::new() };
     for edit in edits {
         match edit {
             Edit::Put(key, value) => batch.put_bytes(key.into(), value),
             Edit::Delete(key) => batch.delete(key),
             // SlateDB cannot delete a range. Reads go by the state, and so do compactions.
-            Edit::DeleteRange(..) => reclaim::note_garbage(&mut batch),
+            Edit::DeleteRange(..) => reclaim::note_garbage(database, &mut batch),
         }
     }
     for (key, state) in states {

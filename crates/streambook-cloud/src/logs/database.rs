@@ -16,7 +16,7 @@ use streambook_data::rows::keys;
 use streambook_sync::Latch;
 use tokio::sync::Mutex;
 
-use super::{place::Place, reclaim::GarbageFilter};
+use super::{clock::BucketClock, place::Place, reclaim::GarbageFilter};
 use crate::Cloud;
 
 const FORMAT_VERSION: u32 = 1;
@@ -29,6 +29,7 @@ const COMPACTOR_POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Database {
     pub(super) db: Db,
     pub(super) place: Arc<Place>,
+    pub(super) clock: Arc<BucketClock>,
     /// A group holds this while it is written, so that a close does not make its outcome unknown.
     pub(super) writing: Mutex<()>,
     /// The groups that were written since the last table.
@@ -39,11 +40,17 @@ pub(super) struct Database {
 
 impl Database {
     /// Opens the database, which fences its last writer. Only if `is_new` may it be empty.
-    pub(super) async fn open(place: &Arc<Place>, is_new: bool) -> Result<Arc<Self>> {
-        let db = builder(place, None).build().await.map_err(|it| failure(place, &it))?;
+    pub(super) async fn open(
+        place: &Arc<Place>,
+        clock: &Arc<BucketClock>,
+        is_new: bool,
+    ) -> Result<Arc<Self>> {
+        let builder = builder(place, None).with_system_clock(clock.clone());
+        let db = builder.build().await.map_err(|it| failure(place, &it))?;
         let database = Arc::new(Self {
             db,
             place: Arc::clone(place),
+            clock: Arc::clone(clock),
             writing: Mutex::default(),
             groups: AtomicU32::default(),
             failed: Latch::default(),

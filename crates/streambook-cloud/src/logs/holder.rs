@@ -9,7 +9,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{claims::ClaimNumber, database::Database, place::Place, reclaim};
+use super::{claims::Staked, database::Database, place::Place, reclaim};
 use crate::providers::ANSWER_TIMEOUT;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -134,9 +134,9 @@ impl Holder {
 
     /// Opens the database, and again whenever it fails, until the round ends or the claim is refused.
     async fn hold(&self, round: Round, mut claim: Claim) -> Result<()> {
-        let mut number = None;
+        let mut staked = None;
         while self.state.borrow().round == round {
-            let database = match self.open_or_report(round, &claim, &mut number).await {
+            let database = match self.open_or_report(round, &claim, &mut staked).await {
                 Ok(database) => database,
                 Err(outage @ Error::StorageUnavailable(_)) => {
                     self.publish(round, Access::Away(outage));
@@ -168,9 +168,9 @@ impl Holder {
         &self,
         round: Round,
         claim: &Claim,
-        number: &mut Option<ClaimNumber>,
+        staked: &mut Option<Staked>,
     ) -> Result<Arc<Database>> {
-        let mut opening = pin!(self.open(claim, number));
+        let mut opening = pin!(self.open(claim, staked));
         if let Ok(outcome) = timeout(ANSWER_TIMEOUT, &mut opening).await {
             return outcome;
         }
@@ -179,15 +179,15 @@ impl Holder {
         opening.await
     }
 
-    async fn open(&self, claim: &Claim, staked: &mut Option<ClaimNumber>) -> Result<Arc<Database>> {
-        let number = match *staked {
-            Some(number) => number,
-            None => *staked.insert(self.place.stake(claim).await?),
+    async fn open(&self, claim: &Claim, staked: &mut Option<Staked>) -> Result<Arc<Database>> {
+        let staked = match staked {
+            Some(staked) => staked,
+            None => staked.insert(self.place.stake(claim).await?),
         };
-        self.place.require_last(claim, number).await?;
-        let database = Database::open(&self.place, claim.is_new).await?;
+        self.place.require_last(claim, staked).await?;
+        let database = Database::open(&self.place, &staked.clock, claim.is_new).await?;
         // A later writer may have opened the database just before. It is fenced now, and opens it again.
-        if let Err(error) = self.place.require_last(claim, number).await {
+        if let Err(error) = self.place.require_last(claim, staked).await {
             database.close().await;
             return Err(error);
         }

@@ -4,6 +4,7 @@
 //! (`claims`, `holder`), when (`commit`), and how space returns (`reclaim`).
 
 mod claims;
+mod clock;
 mod commit;
 mod database;
 mod holder;

@@ -17,7 +17,7 @@ use slatedb::{
     compactor::{CompactionSpec, SourceId},
     config::{FlushOptions, FlushType},
 };
-use streambook::{Clock, SystemClock, UnixMs};
+use slatedb_common::clock::SystemClock;
 use streambook_data::{LogKey, LogState, rows::keys};
 use tokio::time::{Instant, sleep};
 
@@ -30,12 +30,14 @@ const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 /// A compaction that was refused, because another was running, is asked for again this much later.
 const NOTE_INTERVAL_MAX: Duration = Duration::from_mins(10);
 
-pub(super) fn note_garbage(batch: &mut WriteBatch) {
-    batch.put(note_at(SystemClock.now()), []);
+pub(super) fn note_garbage(database: &Database, batch: &mut WriteBatch) {
+    batch.put(note_of_age(database, Duration::ZERO), []);
 }
 
-fn note_at(time: UnixMs) -> Vec<u8> {
-    [NOTE, &time.get().to_be_bytes()].concat()
+fn note_of_age(database: &Database, age: Duration) -> Vec<u8> {
+    let now = u64::try_from(database.clock.now().timestamp_millis()).unwrap_or_default();
+    let time = now.saturating_sub(u64::try_from(age.as_millis()).unwrap_or(u64::MAX));
+    [NOTE, &time.to_be_bytes()].concat()
 }
 
 /// Runs for as long as it is polled.
@@ -69,9 +71,7 @@ async fn write_table(database: &Database) -> Result<(), slatedb::Error> {
 }
 
 async fn compact_if_due(database: &Database, after: Duration) -> Result<(), slatedb::Error> {
-    let age = u64::try_from(after.as_millis()).unwrap_or(u64::MAX);
-    let cutoff = UnixMs::new(SystemClock.now().get().saturating_sub(age));
-    let mut overdue = database.db.scan(NOTE.to_vec()..note_at(cutoff)).await?;
+    let mut overdue = database.db.scan(NOTE.to_vec()..note_of_age(database, after)).await?;
     if overdue.next().await?.is_none() {
         return Ok(());
     }
@@ -82,7 +82,8 @@ async fn compact_if_due(database: &Database, after: Duration) -> Result<(), slat
     let oldest_run = runs.clone().min().unwrap_or_default();
     let everything = tables.chain(runs.map(SourceId::SortedRun)).collect();
     let place = &database.place;
-    let admin = Admin::builder(place.path("db"), Arc::clone(&place.objects)).build();
+    let admin = Admin::builder(place.path("db"), Arc::clone(&place.objects));
+    let admin = admin.with_system_clock(database.clock.clone()).build();
     admin.submit_compaction(CompactionSpec::new(everything, oldest_run)).await.map(drop)
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
-use streambook::{Error, Result};
-use tokio::time::{Instant, sleep};
+use streambook::{Error, Result, internal::StoreInternals};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     probe::Probe,
@@ -106,6 +106,8 @@ impl Node {
     /// Transfers the leadership at a moment when no write is in flight. Later writes wait in their
     /// own members' queues, and then go to the successor.
     async fn transfer_between_writes(self: Arc<Self>, successor: RaftNodeId) {
+        // A bucket that is away must not keep the lead here.
+        let _no_appends = timeout(self.config.timeout / 2, self.store.pause_storage_writes()).await;
         // Forwarded writes end first, because their senders stop waiting when the leader changes.
         let _no_forwarded_writes = self.forwarded_writes.write().await;
         tracing::info!(successor = %successor.node, "handing over the lead");

@@ -1,0 +1,229 @@
+//! A single store whose partition logs are in a directory, or in the bucket of `scripts/with-s3.sh`.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+#[path = "../../../tests/support/wait.rs"]
+mod wait;
+
+use std::{fs, path::Path, sync::Arc, time::Duration};
+
+use slatedb::{DbReader, object_store::local::LocalFileSystem};
+use streambook::{
+    ErrorCode, Offload, OpenMode, Options, Result, Store, StreamIdentifier,
+    audit::Audit,
+    bucket::BucketUrl,
+    data::{Log, Offset},
+};
+use streambook_cloud::{BucketLogOptions, BucketLogStorage, Cloud};
+use tempfile::TempDir;
+
+use self::wait::{eventually, wait_until};
+
+struct Site {
+    root: TempDir,
+    bucket: BucketUrl,
+    settings: BucketLogOptions,
+}
+
+impl Site {
+    fn new() -> Self {
+        let mut site = Self::in_directory();
+        if let Ok(bucket) = std::env::var("STREAMBOOK_TEST_BUCKET") {
+            site.bucket = format!("{bucket}/{:x}", getrandom::u64().unwrap()).parse().unwrap();
+        }
+        site
+    }
+
+    fn in_directory() -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let bucket = BucketUrl::of_directory(&root.path().join("bucket")).unwrap();
+        let settings = BucketLogOptions::default().with_flush_interval(Duration::from_millis(1));
+        Self { root, bucket, settings }
+    }
+
+    fn options(&self) -> Options {
+        let storage = BucketLogStorage::new(&Cloud::from_env(), &self.bucket, self.settings);
+        let options = Options::default().with_connector(Cloud::from_env());
+        options.with_log_storage(Arc::new(storage.unwrap()))
+    }
+
+    fn open(&self, name: &str) -> Result<Store> {
+        Store::open_with(self.root.path().join(name), self.options())
+    }
+
+    /// Makes the store `one`, whose stream has one record, and closes it.
+    fn with_a_record(self) -> Self {
+        let store = self.open("one").unwrap();
+        create(&store, "clicks").append(1, "first").wait().unwrap();
+        store.close().unwrap();
+        self
+    }
+
+    #[track_caller]
+    fn refusal(&self, name: &str, code: ErrorCode) -> String {
+        let refusal = self.open(name).unwrap_err();
+        assert_eq!(refusal.code(), code, "{refusal}");
+        refusal.to_string()
+    }
+}
+
+fn id(name: &str) -> StreamIdentifier {
+    StreamIdentifier::new("web", name)
+}
+
+fn create(store: &Store, name: &str) -> Log {
+    store.catalog().create_stream(&id(name)).run().unwrap();
+    log_of(store, name)
+}
+
+fn log_of(store: &Store, name: &str) -> Log {
+    store.catalog().open_partition(&id(name), 0).wait().unwrap()
+}
+
+fn payloads(log: &Log) -> Vec<String> {
+    let entries = log.read_entries(Offset::ZERO, u64::MAX, 0).wait().unwrap();
+    entries.iter().map(|it| String::from_utf8(it.payload.to_vec()).unwrap()).collect()
+}
+
+fn copy_directory(from: &Path, to: &Path) {
+    assert!(
+        std::process::Command::new("cp").arg("-r").args([from, to]).status().unwrap().success()
+    );
+}
+
+#[test]
+fn a_store_that_loses_its_disk_comes_back_from_the_bucket() {
+    let site = Site::new();
+    let store = site.open("one").unwrap();
+    let log = create(&store, "clicks");
+    log.append(1, "before the upload").wait().unwrap();
+    store.offload(&Offload::to(site.bucket.clone())).unwrap();
+    log.append(1, "after it").wait().unwrap();
+    log.open_cursor("reader", Some(Offset::ZERO)).wait().unwrap();
+
+    let history = Audit::of_bucket(site.bucket.clone()).with_options(site.options());
+    history.restore(site.root.path().join("two")).unwrap();
+    assert_eq!(log.append(1, "after the restore").wait().unwrap().offset.get(), 2);
+    let restored = site.open("two").unwrap();
+    let again = log_of(&restored, "clicks");
+    assert_eq!(again.append(1, "restored").wait().unwrap().offset.get(), 3);
+    let cursor = again.load_cursor("reader").wait().unwrap().unwrap();
+    assert_eq!(cursor.mark_delete_offset(), Some(Offset::ZERO));
+
+    // The original was only thought to be lost. It writes no more, not even after a restart.
+    log.append(1, "fenced").wait().unwrap_err();
+    let stopped = eventually(|| store.status().unwrap().data_stopped.ok_or("not stopped"));
+    assert!(stopped.contains("a restored copy of this store has taken over"), "{stopped}");
+    drop(log);
+    store.close().unwrap();
+    site.refusal("one", ErrorCode::InvalidArgument);
+    again.append(1, "undisturbed").wait().unwrap();
+    let expected =
+        ["before the upload", "after it", "after the restore", "restored", "undisturbed"];
+    assert_eq!(payloads(&again), expected);
+}
+
+#[test]
+fn of_two_processes_on_copies_of_one_directory_the_later_keeps_the_logs() {
+    let site = Site::new().with_a_record();
+    copy_directory(&site.root.path().join("one"), &site.root.path().join("copy"));
+    let earlier = site.open("one").unwrap();
+    let earlier_log = log_of(&earlier, "clicks");
+    let later = site.open("copy").unwrap();
+
+    let code = || earlier_log.append(1, "lost").wait().unwrap_err().code();
+    wait_until("it has noticed", || code() == ErrorCode::WritesStopped);
+    log_of(&later, "clicks").append(1, "second").wait().unwrap();
+    assert_eq!(payloads(&log_of(&later, "clicks")), ["first", "second"]);
+}
+
+#[test]
+fn another_stores_bucket_is_refused_and_nothing_is_made() {
+    let site = Site::new().with_a_record();
+    assert!(site.refusal("new", ErrorCode::InvalidArgument).contains("of another store"));
+    assert!(!site.root.path().join("new").join("store.json").exists());
+
+    // A store that has had no stream is still free to keep its logs under `data/`.
+    let plain = site.root.path().join("plain");
+    Store::open(&plain).unwrap().close().unwrap();
+    site.refusal("plain", ErrorCode::InvalidArgument);
+    create(&Store::open(&plain).unwrap(), "clicks").append(1, "local").wait().unwrap();
+
+    let other = Site::new().with_a_record();
+    let site = Site { bucket: other.bucket.clone(), ..site };
+    assert!(site.refusal("one", ErrorCode::InvalidArgument).contains("of another store"));
+}
+
+#[test]
+fn logs_that_are_not_there_are_never_taken_for_empty() {
+    let site = Site::in_directory().with_a_record();
+    let empty = Site::new();
+    let mistyped = Store::open_with(site.root.path().join("one"), empty.options()).unwrap_err();
+    assert!(mistyped.to_string().contains("holds no partition logs"), "{mistyped}");
+    assert_eq!(payloads(&log_of(&site.open("one").unwrap(), "clicks")), ["first"]);
+
+    fs::remove_dir_all(site.root.path().join("bucket/partitions/db")).unwrap();
+    for _ in 0..2 {
+        assert!(site.refusal("one", ErrorCode::Damaged).contains("its database is missing"));
+    }
+}
+
+#[test]
+fn a_read_only_store_leaves_the_logs_to_their_writer() {
+    let site = Site::new().with_a_record();
+    copy_directory(&site.root.path().join("one"), &site.root.path().join("copy"));
+    let writer = site.open("one").unwrap();
+    let options = site.options().with_mode(OpenMode::ReadOnly);
+    let reader = Store::open_with(site.root.path().join("copy"), options).unwrap();
+    let refusal = reader.catalog().open_partition(&id("clicks"), 0).wait().unwrap_err();
+    assert!(refusal.to_string().contains("not the writer"), "{refusal}");
+    reader.close().unwrap();
+    log_of(&writer, "clicks").append(1, "second").wait().unwrap();
+}
+
+/// Returns which of `words` are in a row of the database, as SlateDB itself reads it.
+fn stored<'a>(site: &Site, words: &[&'a str]) -> Vec<&'a str> {
+    let files = LocalFileSystem::new_with_prefix(site.root.path().join("bucket")).unwrap();
+    let rows = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let reader = DbReader::builder("partitions/db", Arc::new(files)).build().await.unwrap();
+        let mut rows = reader.scan(..).await.unwrap();
+        let mut text = String::new();
+        while let Some(row) = rows.next().await.unwrap() {
+            text += &String::from_utf8_lossy(&[row.key, row.value].concat());
+        }
+        reader.close().await.unwrap();
+        text
+    });
+    words.iter().copied().filter(|word| rows.contains(word)).collect()
+}
+
+#[test]
+fn what_is_purged_or_hard_trimmed_leaves_the_database_and_the_rest_stays() {
+    let mut site = Site::in_directory();
+    let words = ["purged", "its-cursor", "trimmed", "hidden", "visible", "dropped", "garbage"];
+    let store = site.open("one").unwrap();
+    let [purged, trimmed, dropped] = ["a", "b", "c"].map(|name| create(&store, name));
+    purged.append(1, "purged").wait().unwrap();
+    purged.open_cursor("its-cursor", None).wait().unwrap();
+    for payload in ["trimmed", "hidden", "visible"] {
+        trimmed.append(1, payload).wait().unwrap();
+    }
+    dropped.append(1, "dropped").wait().unwrap();
+    trimmed.hard_trim(Offset::new(1)).wait().unwrap();
+    trimmed.soft_trim(Offset::new(1)).wait().unwrap();
+    store.catalog().drop_stream(&id("a"), true).run().unwrap();
+    store.catalog().drop_stream(&id("c"), false).run().unwrap();
+    assert_eq!(stored(&site, &words), words);
+    drop((purged, trimmed, dropped));
+    store.close().unwrap();
+
+    site.settings.reclaim_after = Duration::ZERO;
+    let store = site.open("one").unwrap();
+    wait_until("it is compacted", || stored(&site, &words) == ["hidden", "visible", "dropped"]);
+
+    // This time the entry is in an old run, and the state that makes it garbage is not.
+    let log = log_of(&store, "b");
+    log.hard_trim(Offset::new(2)).wait().unwrap();
+    wait_until("it is compacted again", || stored(&site, &words) == ["visible", "dropped"]);
+    assert_eq!(payloads(&log), ["visible"]);
+}
