@@ -4,13 +4,13 @@
 //! A trait whose name ends in `Internals` adds methods to a public type.
 
 pub use streambook_log::{
-    create_private_dir, failed_to_create, persist_new, rename_into_place, replace_file,
+    Manifest, create_private_dir, failed_to_create, persist_new, rename_into_place, replace_file,
     require_outside, scratch,
 };
 pub use streambook_model::internal::{
     CursorInternals, EntryHeader, EntryInternals, EventInternals, FeedSelection, JsonValueFields,
-    PositionInternals, ScopeInternals, check_duration, check_limit, check_name, may_need_redaction,
-    whole_ms,
+    LoggedTokens, PositionInternals, ScopeInternals, check_duration, check_limit, check_name,
+    may_need_redaction, no_such_token, token_name_taken, whole_ms,
 };
 pub use streambook_proof::internal::EntryProofInternals;
 
@@ -20,7 +20,7 @@ pub use crate::{
     consumer::{ConsumerRunnerInternals, Handled, LazyBatch},
     listing::ListingInternals,
     meter::Meter,
-    store::{StoreInternals, status::faults::Faults},
+    store::{StoreInternals, status::faults::Faults, tokens::TokenInternals},
     watch::WatchInternals,
 };
 

@@ -31,12 +31,12 @@ pub use streambook_model::{
     Compression, Consumer, ConsumerId, Cursor, CursorFault, Declaration, DefaultPaths, Diagnostic,
     Digest, Entry, Error, ErrorCode, ErrorHandling, ErrorMode, Event, EventKind, Evidence,
     EvolutionPolicy, Explanation, Family, Feed, FeedFilter, FeedKey, FeedKind, FenceToken,
-    FieldChange, Follower, ForkCause, Format, FrameworkConf, Generation, IdempotencyKey,
+    FieldChange, Follower, ForkCause, Format, FrameworkConf, Generation, Grant, IdempotencyKey,
     KAFKA_TOPIC_PROPERTY, Key, KeyParts, KeyRange, KvLease, KvRecord, LOGICAL_NAME_PROPERTY, Layer,
     Lease, LeaseEnd, LifecycleState, LogId, LogIndex, ManualClock, Match, MatchKind, Matches,
     MaterializationState, MetadataVersion, MutationId, Namespace, NewStream,
-    OBSERVATION_STALE_AFTER_DEFAULT, Object, ObjectKind, Observation, ObserverChange, OpenTime,
-    Outage, Owner, PARTITION_COUNT_KEY, Page, PageToken, PartitionSpec, Partitioning,
+    OBSERVATION_STALE_AFTER_DEFAULT, Object, ObjectKind, Observation, ObserverChange, OldSecret,
+    OpenTime, Outage, Owner, PARTITION_COUNT_KEY, Page, PageToken, PartitionSpec, Partitioning,
     PartitioningStrategy, Place, Policy, Position, Presence, PresenceCounts, PresenceFilter,
     PresenceRow, Progress, ProgressMonitor, ProjectionName, Properties, PropertiesIter, Quarantine,
     Referrer, Replacement, Reply, Request, ResolvedMaterialization, Result, RetentionConfig,
@@ -45,8 +45,8 @@ pub use streambook_model::{
     StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Subject,
     SystemClock, TOMBSTONE_SEGMENT, Table, TableCatalog, TableCatalogType, TableCatalogUpdate,
     TableChange, TableConf, TableIdentifier, TableNaming, TableSource, Tally, Tenant, TenantName,
-    Tombstone, Transform, UnixMs, Unresolved, Uptime, UptimeQuery, Visitor, Warning, WriteMode,
-    limits,
+    TokenHash, TokenRecord, Tombstone, Transform, UnixMs, Unresolved, Uptime, UptimeQuery, Visitor,
+    Warning, WriteMode, limits,
 };
 pub use streambook_projector::{Repair, RepairCause};
 

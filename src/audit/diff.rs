@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use streambook_model::{
     Activity, Calendar, Consumer, Error, Feed, KvLease, KvRecord, LogIndex, Namespace, Policy,
-    Result, RowSource, Silence, StreamMetadata, TableCatalog, TenantName, Tombstone,
+    Result, RowSource, Silence, StreamMetadata, TableCatalog, TenantName, TokenRecord, Tombstone,
     internal::{PerBuiltIn, RecordName, RecordRows, View},
 };
 use streambook_projector::{DbSnapshot, Table, replay, snapshot::HistoryRows};
@@ -57,6 +57,9 @@ pub enum ChangeKind {
 #[serde(untagged)]
 #[non_exhaustive]
 pub enum RecordState {
+    /// A bearer token. The store's tokens are records of the tenant `default`.
+    // This comes first, because its JSON would also parse as a namespace.
+    Token(Arc<TokenRecord>),
     /// The tenant's default policy.
     DefaultPolicy(Arc<Policy>),
     /// A table catalog.
@@ -178,6 +181,7 @@ fn look_up(name: &RecordName, view: &View<'_>) -> Result<Option<RecordState>> {
         Name::KvLease(it) => view.kv_lease(*it)?.map(|it| RecordState::KvLease(it.lease)),
         Name::Calendar(name) => view.calendar(name)?.map(Arc::new).map(RecordState::Calendar),
         Name::Silence(id) => view.silence(*id)?.map(Arc::new).map(RecordState::Silence),
+        Name::Token(name) => view.token(name)?.map(Arc::new).map(RecordState::Token),
     })
 }
 

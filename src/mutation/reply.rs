@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use streambook_model::{KvLease, Lease, LogIndex, Reply, Silence, StreamMetadata, Tally};
+use streambook_model::{
+    KvLease, Lease, LogIndex, Reply, Silence, StreamMetadata, Tally, TokenRecord,
+};
 
 /// Picks a command's result out of the replies to its request.
 pub(crate) type Extract<T> = fn(Vec<Reply>) -> Option<T>;
@@ -41,4 +43,8 @@ pub(crate) fn kv_lease(replies: Vec<Reply>) -> Option<KvLease> {
 
 pub(crate) fn silence(replies: Vec<Reply>) -> Option<Silence> {
     if let Reply::Silence(silence) = any(replies)? { Some(*silence) } else { None }
+}
+
+pub(crate) fn token(replies: Vec<Reply>) -> Option<Arc<TokenRecord>> {
+    if let Reply::Token(token) = any(replies)? { Some(token) } else { None }
 }

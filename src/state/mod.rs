@@ -10,6 +10,7 @@ mod key_filter;
 mod names;
 mod packed;
 mod recent;
+mod tokens;
 
 use std::{
     sync::{Arc, OnceLock, PoisonError},
@@ -22,7 +23,9 @@ use streambook_log::Record;
 use streambook_model::{
     BuiltIn, Cursor, CursorFault, Error, Format, KvRecord, LogIndex, Result, RowSource, StoreId,
     StreamIdentifier, StreamMetadata, TenantName,
-    internal::{CursorInternals, PerBuiltIn, View, kv_key, record_key, resolution_key},
+    internal::{
+        CursorInternals, LoggedTokens, PerBuiltIn, View, kv_key, record_key, resolution_key,
+    },
 };
 use streambook_sync::wait_until;
 
@@ -32,6 +35,7 @@ use self::{
     image::Image,
     names::{NameCache, NameSearch},
     recent::RecentEntries,
+    tokens::TokenCache,
 };
 use crate::options::Options;
 
@@ -46,6 +50,8 @@ pub(crate) struct ReadState {
     cache: RowCache,
     /// This is told of each delta under the write lock of `image`.
     names: NameCache,
+    /// This is invalidated under the write lock of `image`, before `recent` shows the new head.
+    tokens: TokenCache,
     /// These change under the write lock of `image`, so a watch is never ahead of a read, nor behind.
     pub(crate) recent: RecentEntries,
     changed: Event,
@@ -76,6 +82,7 @@ impl ReadState {
             image: ShardedLock::new(Some(Arc::new(image))),
             cache: RowCache::new(options.cache_bytes()),
             names: NameCache::new(options.name_cache_bytes()),
+            tokens: TokenCache::new(),
             changed: Event::new(),
             write_fault: OnceLock::new(),
         }
@@ -136,6 +143,14 @@ impl ReadState {
 
     pub(crate) fn cached_kv_record(&self, tenant: &TenantName, key: &str) -> Option<KvRecord> {
         self.cache.kv_record(&kv_key(tenant, key))
+    }
+
+    pub(crate) fn cached_tokens(&self) -> Option<Arc<LoggedTokens>> {
+        self.tokens.get()
+    }
+
+    pub(crate) fn tokens(&self) -> Result<Arc<LoggedTokens>> {
+        self.tokens.get_or_read(|| self.image()?.view(&TenantName::default(), |view| view.tokens()))
     }
 
     pub(crate) fn load_stream(
@@ -228,6 +243,7 @@ impl ReadState {
         self.update(|current| {
             self.cache.invalidate(&delta.rows);
             self.names.record(&delta.rows);
+            self.tokens.invalidate(&delta.rows);
             evicted = self.recent.push(current.head(), records);
             current.with_delta(delta)
         });
@@ -279,6 +295,7 @@ impl ReadState {
         self.swap(|_| {
             self.cache.clear();
             self.names.clear();
+            self.tokens.clear();
             self.recent.reset(next.as_ref().map(Image::head));
             next
         });

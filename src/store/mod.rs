@@ -9,6 +9,7 @@ mod reset;
 mod secrets;
 mod signing;
 pub(crate) mod status;
+pub(crate) mod tokens;
 mod upgrade;
 mod waits;
 

@@ -106,7 +106,11 @@ impl Manifest {
         Ok(crc32c::crc32c(&fields))
     }
 
-    pub(crate) fn read(root: &Path) -> Result<Self> {
+    /// Reads the manifest of the store in `root`. This needs no lock.
+    ///
+    /// # Errors
+    /// It is missing, damaged or of a newer format.
+    pub fn read(root: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     codec,
     ids::TenantName,
-    projections::{catalog, kv, materialization},
+    projections::{catalog, kv, materialization, tokens},
     resolve::ResolvedMaterialization,
     rows::Key,
     types::{KvRecord, LifecycleState, StreamIdentifier, StreamMetadata},
@@ -50,4 +50,9 @@ pub fn record_bytes(stream: &StreamMetadata) -> usize {
 /// The encoded size of the part of a resolution that is not shared with other streams.
 pub fn resolution_bytes(resolved: &ResolvedMaterialization) -> usize {
     codec::encode(&resolved.effective_policy).len()
+}
+
+/// The key of a row of `bookkeeping` that every change to the store's tokens writes.
+pub fn token_count_key() -> Key {
+    tokens::count(&TenantName::default()).key
 }

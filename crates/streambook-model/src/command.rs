@@ -9,14 +9,15 @@ use crate::{
     format::Format,
     ids::{
         Actor, BindingId, CalendarName, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey,
-        LogId, LogIndex, Owner, ProjectionName, SilenceId, TenantName, UnixMs,
+        LogId, LogIndex, Owner, ProjectionName, SilenceId, TenantName, TokenHash, UnixMs,
     },
     secrets::{redact, redact_text},
     step::Step,
     types::{
-        Amendment, Calendar, Cursor, Declaration, FeedFilter, FeedKey, Follower, ForkCause,
+        Amendment, Calendar, Cursor, Declaration, FeedFilter, FeedKey, Follower, ForkCause, Grant,
         KvLease, Lease, Namespace, NewStream, Observation, Policy, Properties, Severity, Silence,
-        StreamIdentifier, StreamMetadata, Subject, TableCatalog, TableCatalogUpdate, WorkKind,
+        StreamIdentifier, StreamMetadata, Subject, TableCatalog, TableCatalogUpdate, TokenRecord,
+        WorkKind,
     },
 };
 
@@ -189,6 +190,13 @@ pub enum UpkeepCommand {
     NoticeLostObservers { keys: Vec<FeedKey>, observed_before: UnixMs },
     /// The store is to refuse inline secrets, or to allow them. Replies whether that is a change.
     SetInlineSecrets { refused: bool },
+    /// Logs a new bearer token. Replies with it.
+    CreateToken { name: Actor, tenant: Option<TenantName>, grant: Grant, hash: TokenHash },
+    /// Gives a token a new secret, and replies with it. A token that is `in_file` on the member
+    /// that asks moves into the log.
+    RotateToken { name: Actor, hash: TokenHash, overlap_ms: u64, in_file: Option<Arc<TokenRecord>> },
+    /// Revokes the logged token of this name, and the one that is `in_file` on the member that asks.
+    RevokeToken { name: Actor, in_file: Option<Arc<TokenRecord>> },
 }
 
 impl Command {
@@ -342,6 +350,8 @@ pub enum Reply {
     KvLease(KvLease),
     /// The silence that was added.
     Silence(Box<Silence>),
+    /// The bearer token afterwards.
+    Token(Arc<TokenRecord>),
 }
 
 /// What became of the rows of a declaration, a release or an observation.

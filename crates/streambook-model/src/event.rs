@@ -16,14 +16,14 @@ use crate::{
     format::Format,
     ids::{
         Actor, CalendarName, ConsumerId, Digest, FenceToken, Generation, IdempotencyKey, LogId,
-        LogIndex, ProjectionName, SilenceId, UnixMs,
+        LogIndex, ProjectionName, SilenceId, TokenHash, UnixMs,
     },
     secrets::{is_secret, redact_logical_name, redact_text},
     types::{
         Calendar, Checkpoint, Declaration, Evidence, Families, Family, FeedKey, Follower,
         ForkCause, KvLease, KvRecord, Lease, LeaseEnd, Namespace, Observation, ObserverChange,
         Policy, Presence, Properties, Severity, Silence, SilenceEnd, StreamIdentifier,
-        StreamMetadata, Subject, TableCatalog,
+        StreamMetadata, Subject, TableCatalog, TokenRecord,
     },
 };
 
@@ -201,6 +201,15 @@ pub enum Event {
     StreamProtectionChanged { stream: Arc<StreamMetadata> },
     /// From the next entry on, the whole store refuses new inline secrets, or allows them again.
     InlineSecretsSet { refused: bool },
+
+    /// A bearer token was created.
+    TokenCreated { token: Arc<TokenRecord> },
+    /// A bearer token got a new secret.
+    TokenRotated { token: Arc<TokenRecord> },
+    /// A bearer token was revoked.
+    TokenRevoked { name: Actor },
+    /// No token file makes the secrets with these hashes valid any more, on any member.
+    FileTokenRevoked { name: Actor, hashes: Vec<TokenHash> },
 }
 
 /// The replies to a mutation, and a fingerprint that recognises it when it is sent again.
@@ -249,6 +258,8 @@ pub enum Object<'a> {
     Silence(SilenceId),
     /// An observer, by its actor.
     Observer(&'a Actor),
+    /// A bearer token, by name.
+    Token(&'a Actor),
 }
 
 /// A pattern for all events of some groups, so that a `match` can pass over them without a wildcard.
@@ -267,6 +278,12 @@ macro_rules! events_of {
             | Event::KvDeleted { .. }
             | Event::KvLeaseGranted { .. }
             | Event::KvLeaseEnded { .. }
+    };
+    (tokens) => {
+        Event::TokenCreated { .. }
+            | Event::TokenRotated { .. }
+            | Event::TokenRevoked { .. }
+            | Event::FileTokenRevoked { .. }
     };
     (policies) => {
         Event::TableCatalogRegistered { .. }
@@ -339,7 +356,9 @@ impl Event {
     pub fn stream(&self) -> Option<&Arc<StreamMetadata>> {
         match self {
             events_of!(streams: stream) => Some(stream),
-            events_of!(store, policies, namespaces, tombstones, feeds, followers, kv) => None,
+            events_of!(store, policies, namespaces, tombstones, feeds, followers, kv, tokens) => {
+                None
+            }
         }
     }
 
@@ -347,7 +366,7 @@ impl Event {
     pub fn namespace(&self) -> Option<&Arc<Namespace>> {
         match self {
             events_of!(namespaces: namespace) => Some(namespace),
-            events_of!(store, policies, streams, tombstones, feeds, followers, kv) => None,
+            events_of!(store, policies, streams, tombstones, feeds, followers, kv, tokens) => None,
         }
     }
 
@@ -392,6 +411,12 @@ impl Event {
             Self::KvDeleted { key, .. } => Object::Kv(key),
             Self::KvLeaseGranted { lease: KvLease { fence, .. }, .. }
             | Self::KvLeaseEnded { fence, .. } => Object::KvLease(*fence),
+            Self::TokenCreated { token } | Self::TokenRotated { token } => {
+                Object::Token(&token.name)
+            }
+            Self::TokenRevoked { name } | Self::FileTokenRevoked { name, .. } => {
+                Object::Token(name)
+            }
             Self::TenantCreated
             | Self::HistoryForked { .. }
             | Self::ReplyRecorded { .. }
@@ -447,7 +472,8 @@ impl EventInternals for Event {
             | Self::FormatRaised { .. }
             | Self::InlineSecretsSet { .. }
             | Self::KvLeaseGranted { .. }
-            | Self::KvLeaseEnded { .. } => return visible,
+            | Self::KvLeaseEnded { .. }
+            | events_of!(tokens) => return visible,
             Self::ReplyRecorded { .. }
             | Self::ClockRead { .. }
             | Self::DeclarationConfirmed { .. }
@@ -541,7 +567,7 @@ impl EventInternals for Event {
             | Self::CalendarRemoved { .. }
             | Self::ObserverLost { .. }
             | Self::ObserverReturned { .. }
-            | events_of!(tombstones, consumers) => false,
+            | events_of!(tombstones, consumers, tokens) => false,
         }
     }
 
@@ -561,7 +587,7 @@ impl EventInternals for Event {
             | Self::SilenceEnded { .. }
             | Self::ObserverLost { .. }
             | Self::ObserverReturned { .. }
-            | events_of!(kv) => true,
+            | events_of!(kv, tokens) => true,
             Self::Declared { declaration } => declaration.calendar.is_some(),
             Self::Observed { observation } => observation.open_time.is_some(),
             events_of!(streams: stream) => {

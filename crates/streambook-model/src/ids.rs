@@ -200,6 +200,10 @@ bytes! {
     Digest, 32
 }
 bytes! {
+    /// The hash of a bearer token's secret.
+    TokenHash, 32
+}
+bytes! {
     /// Identifies a store. Its hash chain starts from this.
     StoreId, 16
 }

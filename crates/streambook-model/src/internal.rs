@@ -7,7 +7,7 @@ pub use crate::{
     applier::{ApplyOutcome, apply_entry, catch_panic, digest},
     caching::{
         active_record, is_shared_by_resolutions, kv_key, kv_record, record_bytes, record_key,
-        resolution_bytes, resolution_key,
+        resolution_bytes, resolution_key, token_count_key,
     },
     check::{check_duration, check_limit, check_name, require_format, whole_ms},
     codec::wire,
@@ -36,7 +36,10 @@ pub use crate::{
     step::{StepErrorInternals, StepInternals, StepOrigin},
     types::{
         CursorInternals, Families, JsonValueFields, RESERVED_SEGMENTS, ScopeInternals,
-        UnfinishedWork, WorkKind, fold_case,
+        UnfinishedWork, WorkKind, fold_case, no_such_token, token_name_taken,
     },
-    view::{FeedSelection, MatchVisitor, PageRequest, RecordName, RecordRows, StreamRows, View},
+    view::{
+        FeedSelection, LoggedTokens, MatchVisitor, PageRequest, RecordName, RecordRows, StreamRows,
+        View,
+    },
 };

@@ -53,6 +53,12 @@ pub const DOCUMENT_BYTES_MAX: usize = 32 * 1024 * 1024;
 pub const PLAN_BYTES_MAX: usize = 512 * 1024 * 1024;
 /// Bytes in a file that a `file:` reference names.
 pub const SECRET_FILE_BYTES_MAX: usize = 1024 * 1024;
+/// Bearer tokens in the log, and in one token file.
+pub const TOKENS_MAX: usize = 10_000;
+/// Secrets of one token that rotations have replaced, and that are still valid.
+pub const TOKEN_OLD_SECRETS_MAX: usize = 8;
+/// The longest time for which a rotation keeps a token's old secret valid.
+pub const TOKEN_OVERLAP_MAX: Duration = Duration::from_hours(365 * 24);
 /// Items in one page of a listing.
 pub const PAGE_ITEMS_MAX: usize = 10_000;
 /// Streams that one table of a listing names. The rest are only counted.

@@ -95,6 +95,7 @@ pub trait CatalogPaths: fmt::Debug + Send + Sync + 'static {
             Object::Calendar(name) => format!("/calendars/{name}"),
             Object::Silence(id) => format!("/silences/{id}"),
             Object::Observer(actor) => format!("/observers/{actor}"),
+            Object::Token(name) => format!("/tokens/{name}"),
         }
     }
 }

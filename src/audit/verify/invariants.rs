@@ -205,6 +205,10 @@ impl State {
             | Event::FormatRaised { .. }
             | Event::ClockRead { .. }
             | Event::InlineSecretsSet { .. }
+            | Event::TokenCreated { .. }
+            | Event::TokenRotated { .. }
+            | Event::TokenRevoked { .. }
+            | Event::FileTokenRevoked { .. }
             | Event::KvPut { .. }
             | Event::KvDeleted { .. }
             | Event::KvLeaseEnded { .. }

@@ -23,7 +23,7 @@ macro_rules! wrappers {
     )*};
 }
 wrappers!(LogIndex, LogId, MetadataVersion, FenceToken, Generation, SilenceId, UnixMs => |it| it.get(), Self::new);
-wrappers!(ChainHash, Digest, StoreId, MutationId => |it| it.as_bytes(), Self::from_bytes);
+wrappers!(ChainHash, Digest, StoreId, MutationId, TokenHash => |it| it.as_bytes(), Self::from_bytes);
 wrappers!(Salt, Families => |it| it.0, Self);
 
 macro_rules! names {

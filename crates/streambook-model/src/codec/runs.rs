@@ -78,6 +78,6 @@ fn lists_of(event: &mut Event) -> Vec<&mut Vec<LogId>> {
         | Event::PurgeFinished { .. }
         | Event::ProjectionRebuilt { .. }
         | Event::HistoryForked { .. }
-        | events_of!(policies, namespaces, feeds, followers, kv) => Vec::new(),
+        | events_of!(policies, namespaces, feeds, followers, kv, tokens) => Vec::new(),
     }
 }

@@ -122,9 +122,13 @@ stored_struct!(KvRecord { version, lease, key, value });
 stored_struct!(KvLease { fence, ttl_ms });
 stored_enum!(LeaseEnd { 0 => Lapsed, 1 => Revoked });
 
+stored_struct!(TokenRecord { name, tenant, grant, created_at, hash, old_secrets });
+stored_struct!(OldSecret { hash, expires_at });
+stored_enum!(Grant { 0 => Read, 1 => Write, 2 => Admin });
+
 stored_struct!(Receipt { fingerprint, replies });
 stored_struct!(Tally { applied, superseded, released });
 stored_enum!(Reply {
     0 => Done, 1 => Found(found), 2 => Stream(stream), 3 => Tally(tally), 4 => Lease(lease),
-    5 => Version { version }, 6 => KvLease(lease), 7 => Silence(silence),
+    5 => Version { version }, 6 => KvLease(lease), 7 => Silence(silence), 8 => Token(token),
 });

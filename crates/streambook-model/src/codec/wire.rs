@@ -153,6 +153,9 @@ stored_enum!(UpkeepCommand {
     4 => EndLapsedLease(fence),
     5 => NoticeLostObservers { keys, observed_before },
     6 => SetInlineSecrets { refused },
+    7 => CreateToken { name, tenant, grant, hash },
+    8 => RotateToken { name, hash, overlap_ms, in_file },
+    9 => RevokeToken { name, in_file },
 });
 
 stored_enum!(Warning {

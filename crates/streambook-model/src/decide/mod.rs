@@ -12,6 +12,7 @@ mod observers;
 pub(crate) mod secrets;
 mod silences;
 mod streams;
+mod tokens;
 
 use std::ops::Range;
 
@@ -24,7 +25,7 @@ use crate::{
     ids::{FenceToken, UnixMs},
     resolve::Layer,
     step::Step,
-    types::{LeaseEnd, Policy, Properties},
+    types::{LeaseEnd, Policy, Properties, TokenRecord},
     view::View,
 };
 
@@ -195,6 +196,15 @@ impl Decision<'_> {
                 self.notice_lost_observers(&keys, observed_before)
             }
             UpkeepCommand::SetInlineSecrets { refused } => self.set_inline_secrets(refused),
+            UpkeepCommand::CreateToken { name, tenant, grant, hash } => {
+                self.create_token(TokenRecord::new(name, tenant, grant, self.now, hash))
+            }
+            UpkeepCommand::RotateToken { name, hash, overlap_ms, in_file } => {
+                self.rotate_token(&name, hash, overlap_ms, in_file.as_deref())
+            }
+            UpkeepCommand::RevokeToken { name, in_file } => {
+                self.revoke_token(name, in_file.as_deref())
+            }
         }
     }
 

@@ -71,7 +71,7 @@ pub(crate) fn refuse_new_secret(before: View<'_>, event: &Event) -> Result<()> {
         | Event::KvDeleted { .. }
         | Event::KvLeaseGranted { .. }
         | Event::KvLeaseEnded { .. }
-        | events_of!(store, tombstones, feeds) => Ok(()),
+        | events_of!(store, tombstones, feeds, tokens) => Ok(()),
     }
 }
 

@@ -1,7 +1,7 @@
-//! The `bookkeeping` projection: counters, idempotency keys, consumers, diagnostics and
-//! quarantines.
+//! The `bookkeeping` projection: counters, idempotency keys, consumers, diagnostics,
+//! quarantines and bearer tokens.
 
-use super::receipts;
+use super::{receipts, tokens};
 use crate::{
     codec::stored_struct,
     entry::Entry,
@@ -128,6 +128,11 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         Event::ClockRead { now } => receipts::record_clock_correction(entry, *now, rows)?,
         Event::FormatRaised { format: raised } => rows.write(format(), raised),
         Event::InlineSecretsSet { refused } => rows.write(refuses_inline_secrets(), refused),
+        Event::TokenCreated { token } | Event::TokenRotated { token } => {
+            tokens::set(tenant, &token.name, Some(token), rows)?;
+        }
+        Event::TokenRevoked { name } => tokens::set(tenant, name, None, rows)?,
+        Event::FileTokenRevoked { hashes, .. } => tokens::revoke_hashes(tenant, hashes, rows)?,
         Event::KvLeaseGranted { lease, .. } => {
             raise_counter(next_fence(), lease.fence.next(), rows)?
         }

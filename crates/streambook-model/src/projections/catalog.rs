@@ -195,7 +195,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         | Event::FormatRaised { .. }
         | Event::ClockRead { .. }
         | Event::InlineSecretsSet { .. }
-        | events_of!(tombstones, feeds, followers) => {}
+        | events_of!(tombstones, feeds, followers, tokens) => {}
     }
     Ok(())
 }

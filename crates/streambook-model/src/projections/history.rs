@@ -126,7 +126,7 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) {
             | Event::ObserverLost { .. }
             | Event::ObserverReturned { .. }
             | Event::NamespacePropertiesChanged { .. }
-            | events_of!(store, followers, kv) => {}
+            | events_of!(store, followers, kv, tokens) => {}
         }
     }
 }

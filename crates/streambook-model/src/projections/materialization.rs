@@ -95,7 +95,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
         | Event::StreamGrowthStarted { .. }
         | Event::StreamGrown { .. }
         | Event::StreamProtectionChanged { .. }
-        | events_of!(store, tombstones, feeds, followers, kv) => {}
+        | events_of!(store, tombstones, feeds, followers, kv, tokens) => {}
     }
     Ok(())
 }

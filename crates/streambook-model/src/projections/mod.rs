@@ -10,6 +10,7 @@ pub(crate) mod kv;
 pub(crate) mod materialization;
 pub(crate) mod presence;
 pub(crate) mod receipts;
+pub(crate) mod tokens;
 pub(crate) mod tombstones;
 
 use std::ops::{Index, IndexMut};

@@ -194,7 +194,8 @@ pub(super) fn apply(entry: &Entry, rows: &mut Rows<'_>) -> Result<()> {
             | Event::FeedAhead { .. }
             | Event::PresenceExplained { .. }
             | Event::ObserverReturned { .. }
-            | events_of!(store, policies, namespaces, streams, tombstones, followers, kv) => {}
+            | events_of!(store, policies, namespaces, streams, tombstones, followers, kv, tokens) =>
+                {}
         }
     }
     update.write_counts()

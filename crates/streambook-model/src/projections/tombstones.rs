@@ -50,7 +50,7 @@ pub(super) fn apply(entry: &Entry, event: &Event, rows: &mut Rows<'_>) -> Result
             }
         }
         Event::PurgeFinished { identifier } => rows.remove(purge(tenant, identifier)),
-        events_of!(store, policies, namespaces, streams, feeds, followers, kv) => {}
+        events_of!(store, policies, namespaces, streams, feeds, followers, kv, tokens) => {}
     }
     Ok(())
 }

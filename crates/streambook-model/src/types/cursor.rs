@@ -245,7 +245,8 @@ impl ScopeInternals for Scope {
             | Object::KvLease(_)
             | Object::Calendar(_)
             | Object::Silence(_)
-            | Object::Observer(_) => (None, None),
+            | Object::Observer(_)
+            | Object::Token(_) => (None, None),
         }
     }
 }

@@ -14,14 +14,15 @@ mod search;
 mod silence;
 mod stream;
 mod table;
+mod token;
 mod transition;
 mod uptime;
 mod work;
 
 pub use self::{
     calendar::*, consumer::*, cursor::*, feed::*, kv::*, namespace::*, policy::*, presence::*,
-    presence_row::*, properties::*, search::*, silence::*, stream::*, table::*, transition::*,
-    uptime::*, work::*,
+    presence_row::*, properties::*, search::*, silence::*, stream::*, table::*, token::*,
+    transition::*, uptime::*, work::*,
 };
 
 /// Defines an enum that prints, parses and serializes as its variants' names in lower snake case.

@@ -9,6 +9,7 @@ mod page;
 mod presence;
 mod records;
 mod search;
+mod tokens;
 mod uptime;
 
 pub(crate) use self::{calendars::Silences, catalog::in_namespace};
@@ -18,6 +19,7 @@ pub use self::{
     presence::PresenceFilter,
     records::{RecordName, RecordRows},
     search::{MatchVisitor, StreamRows},
+    tokens::LoggedTokens,
     uptime::UptimeQuery,
 };
 use crate::{

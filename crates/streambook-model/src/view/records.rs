@@ -3,8 +3,10 @@
 use crate::{
     error::Result,
     event::Object,
-    ids::{CalendarName, ConsumerId, FenceToken, SilenceId, TenantName},
-    projections::{BuiltIn, bookkeeping, catalog, kv, materialization, presence, tombstones},
+    ids::{Actor, CalendarName, ConsumerId, FenceToken, SilenceId, TenantName},
+    projections::{
+        BuiltIn, bookkeeping, catalog, kv, materialization, presence, tokens, tombstones,
+    },
     rows::{Key, KeyParts, KeyRange},
     types::{FeedKey, StreamIdentifier},
 };
@@ -24,6 +26,7 @@ pub enum RecordName {
     KvLease(FenceToken),
     Calendar(CalendarName),
     Silence(SilenceId),
+    Token(Actor),
 }
 
 /// The rows that hold one kind of a tenant's records, one row for each.
@@ -69,6 +72,7 @@ impl RecordRows {
             rows(Catalog, kv::all_leases().text(tenant), |it| {
                 it.number().map(FenceToken::new).map(Name::KvLease)
             }),
+            rows(Bookkeeping, tokens::records(tenant), |it| it.text()?.parse().map(Name::Token)),
         ]
     }
 
@@ -98,6 +102,7 @@ impl RecordName {
             Self::KvLease(fence) => Object::KvLease(*fence),
             Self::Calendar(name) => Object::Calendar(name),
             Self::Silence(id) => Object::Silence(*id),
+            Self::Token(name) => Object::Token(name),
         }
     }
 }

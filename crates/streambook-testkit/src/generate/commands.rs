@@ -64,11 +64,14 @@ impl RequestGenerator<'_> {
         };
         for _ in 0..commands {
             let step = generator.step();
-            // A store sends an upgrade, a fork or a setting alone.
+            // A store sends an upgrade, a fork, a setting or a change to a token alone.
             if let Command::Upkeep(
                 UpkeepCommand::RaiseFormat(_)
                 | UpkeepCommand::Fork(_)
-                | UpkeepCommand::SetInlineSecrets { .. },
+                | UpkeepCommand::SetInlineSecrets { .. }
+                | UpkeepCommand::CreateToken { .. }
+                | UpkeepCommand::RotateToken { .. }
+                | UpkeepCommand::RevokeToken { .. },
             ) = step.command
             {
                 request.steps = vec![step];
@@ -77,6 +80,24 @@ impl RequestGenerator<'_> {
             request.steps.push(step);
         }
         request
+    }
+
+    fn token_command(&mut self) -> UpkeepCommand {
+        let mut token = values::token(&mut self.choices, self.now);
+        if let Some(logged) = self.choices.pick_usually(self.catalog.tokens.keys()) {
+            token.name = logged.clone();
+        }
+        let TokenRecord { name, tenant, grant, .. } = token.clone();
+        let hash = values::token_hash(&mut self.choices);
+        let in_file = self.choices.flip().then(|| token.into());
+        match self.choices.below(3) {
+            0 => UpkeepCommand::CreateToken { name, tenant, grant, hash },
+            1 => {
+                let overlap_ms = self.choices.pick(&[0, 1000, 3_600_000]);
+                UpkeepCommand::RotateToken { name, hash, overlap_ms, in_file }
+            }
+            _ => UpkeepCommand::RevokeToken { name, in_file },
+        }
     }
 
     fn step(&mut self) -> Step {
@@ -92,6 +113,7 @@ impl RequestGenerator<'_> {
             39 | 40 if self.is_due_an_upgrade => {
                 Command::Upkeep(UpkeepCommand::RaiseFormat(Format::LATEST))
             }
+            37 if self.has_upkeep => Command::Upkeep(self.token_command()),
             38 if self.has_upkeep => {
                 Command::Upkeep(UpkeepCommand::SetInlineSecrets { refused: self.choices.flip() })
             }

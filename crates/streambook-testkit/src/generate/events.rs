@@ -1,6 +1,9 @@
 //! Generates events with no regard for what came before them, and with numbers at their extremes.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use streambook_model::{
     internal::{EntryInternals, Receipt, Salt},
@@ -116,6 +119,20 @@ fn catalog_event(choices: &mut Choices<'_>, kind: EventKind) -> Option<Event> {
         },
         EventKind::FormatRaised => Event::FormatRaised { format: choices.pick(Format::ALL) },
         EventKind::InlineSecretsSet => Event::InlineSecretsSet { refused: choices.flip() },
+        EventKind::TokenCreated => {
+            Event::TokenCreated { token: Arc::new(values::token(choices, LogBuilder::START)) }
+        }
+        EventKind::TokenRotated => {
+            let (now, overlap) = (LogBuilder::START, Duration::from_hours(1));
+            let token =
+                values::token(choices, now).rotated(values::token_hash(choices), now, overlap);
+            Event::TokenRotated { token: Arc::new(token.ok()?) }
+        }
+        EventKind::TokenRevoked => Event::TokenRevoked { name: values::name(choices) },
+        EventKind::FileTokenRevoked => Event::FileTokenRevoked {
+            name: values::name(choices),
+            hashes: vec![values::token_hash(choices)],
+        },
         EventKind::ClockRead => Event::ClockRead { now: UnixMs::new(number(choices)) },
         EventKind::ReplyRecorded => {
             Event::ReplyRecorded { key: values::name(choices), receipt: Receipt::default() }

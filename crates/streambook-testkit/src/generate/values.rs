@@ -253,3 +253,12 @@ pub(super) fn fork_cause(choices: &mut Choices<'_>) -> ForkCause {
 pub(super) fn free_text(choices: &mut Choices<'_>) -> String {
     choices.pick(&["why", "why", "why", "=1+1\r\n\u{1b}[31m", "é", " "]).to_owned()
 }
+
+pub(super) fn token_hash(choices: &mut Choices<'_>) -> TokenHash {
+    TokenHash::of(&choices.below(8).to_le_bytes())
+}
+
+pub(super) fn token(choices: &mut Choices<'_>, now: UnixMs) -> TokenRecord {
+    let grant = choices.pick(&[Grant::Read, Grant::Write, Grant::Admin]);
+    TokenRecord::new(name(choices), choices.maybe(2, tenant), grant, now, token_hash(choices))
+}

@@ -16,6 +16,7 @@ mod script;
 mod secrets;
 mod silences;
 pub(crate) mod streams;
+mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -79,6 +80,9 @@ pub(crate) struct Catalog {
     pub(crate) calendars: BTreeMap<CalendarName, Calendar>,
     pub(crate) silences: BTreeMap<SilenceId, Silence>,
     silences_added: u64,
+    pub(crate) tokens: BTreeMap<Actor, TokenRecord>,
+    revoked_in_files: BTreeSet<TokenHash>,
+    has_used_tokens: bool,
     pub(crate) consumers: BTreeMap<ConsumerId, ConsumerState>,
     diagnostics: BTreeMap<(LogIndex, FollowerKey), Vec<Value>>,
     last_diagnostics: BTreeMap<FollowerKey, Value>,
@@ -251,6 +255,16 @@ impl Model {
                     std::mem::replace(&mut self.refuses_inline_secrets, *refused) != *refused;
                 *wrote |= changes;
                 return Ok(json!(changes));
+            }
+            Command::Upkeep(UpkeepCommand::CreateToken { name, tenant, grant, hash }) => {
+                let token = TokenRecord::new(name.clone(), tenant.clone(), *grant, now, *hash);
+                return execution.create_token(token);
+            }
+            Command::Upkeep(UpkeepCommand::RotateToken { name, hash, overlap_ms, in_file }) => {
+                return execution.rotate_token(name, *hash, *overlap_ms, in_file.as_deref());
+            }
+            Command::Upkeep(UpkeepCommand::RevokeToken { name, in_file }) => {
+                return execution.revoke_token(name, in_file.as_deref());
             }
             Command::Upkeep(UpkeepCommand::Fork(cause)) => {
                 *wrote = true;

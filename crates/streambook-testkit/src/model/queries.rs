@@ -151,6 +151,7 @@ impl Model {
 impl Catalog {
     fn check_tenant(&self, view: &View<'_>, catalogs: &BTreeSet<String>) -> Checked {
         check_query!(view.revision() => Ok(self.revision));
+        check_query!(view.tokens() => Ok(self.logged_tokens()));
         check_query!(view.default_policy() => Ok(&self.default_policy));
         check_listing!(view.table_catalogs() => self.table_catalogs.values(), by "/name");
         for name in catalogs {

@@ -152,6 +152,17 @@ fn change_commands() -> Vec<Command> {
     ]
 }
 
+fn token_commands() -> Vec<Command> {
+    let (hash, grant) = (TokenHash::from_bytes([7; 32]), Grant::Write);
+    let token = TokenRecord::new(name("t"), None, grant, UnixMs::new(1), hash);
+    let commands = [
+        UpkeepCommand::CreateToken { name: name("t"), tenant: Some(name("acme")), grant, hash },
+        UpkeepCommand::RotateToken { name: name("t"), hash, overlap_ms: 5, in_file: None },
+        UpkeepCommand::RevokeToken { name: name("t"), in_file: Some(token.into()) },
+    ];
+    commands.map(Command::Upkeep).into()
+}
+
 fn encoded(steps: Vec<Step>) -> Vec<u8> {
     let mut bytes = Vec::new();
     wire::write_request(&Request::new(TenantName::default(), steps), &mut bytes);
@@ -167,6 +178,7 @@ fn steps_keep_their_bytes() {
         format_2_commands(),
         on_call_commands(),
         change_commands(),
+        token_commands(),
     ]
     .concat();
     let start = encoded(Vec::new()).len();

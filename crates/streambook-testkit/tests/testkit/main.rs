@@ -1,6 +1,7 @@
 //! The model crate's decisions, appliers and formats, tested through the testkit, and the testkit.
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
 
+mod bearer_tokens;
 mod consumers;
 mod forks;
 mod generators;
