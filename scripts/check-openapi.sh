@@ -57,10 +57,10 @@ for path in document["paths"].values():
 print(json.dumps(document))
 PYTHON
 
-# A tail has no end to wait for.
+# A tail has no end to wait for, and the first token would lock out every later request.
 run() {
   "$schemathesis" --config-file "$root/scripts/schemathesis.toml" run --url "$url" \
-    --exclude-operation-id Tail "$@" || { tail -n 20 log >&2; return 1; }
+    --exclude-operation-id Tail --exclude-operation-id CreateToken "$@" || { tail -n 20 log >&2; return 1; }
 }
 # Drops come last, since a stream never comes back.
 run plain.json --mode positive --include-method GET "$@"

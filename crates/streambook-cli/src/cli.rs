@@ -135,7 +135,7 @@ enum Command {
     /// See, change and verify the members of a cluster
     #[command(subcommand)]
     Cluster(crate::cluster::Command),
-    /// Manage the bearer tokens of a server
+    /// Manage the bearer tokens of a server or of a cluster
     Token(crate::serve::token::Command),
     #[command(flatten)]
     Audit(crate::audit::Command),

@@ -17,6 +17,7 @@ use crate::{
     pool::Pool,
     problem::Result,
     threads::{Blocking, SlotPools},
+    token_file::TokenFile,
 };
 
 /// Requests for any further tenants look their tenant up each time.
@@ -42,6 +43,7 @@ pub struct Backend {
     pub slots: SlotPools,
     #[cfg(feature = "cluster")]
     pub(crate) cluster: Option<streambook_raft::Cluster>,
+    pub(crate) token_file: Option<TokenFile>,
     pub(crate) replays: Pool,
     /// The catalogs of a [`Source::Store`] that have been used. A tenant is never removed.
     known_tenants: RwLock<HashMap<TenantName, Catalog>>,
@@ -74,6 +76,7 @@ impl Backend {
             slots: SlotPools::new(),
             #[cfg(feature = "cluster")]
             cluster: None,
+            token_file: None,
             replays: Pool::new("replays", limits.replays_max),
             limits,
             known_tenants: RwLock::default(),
@@ -87,6 +90,12 @@ impl Backend {
     #[must_use]
     pub fn with_cluster(self, cluster: Option<streambook_raft::Cluster>) -> Self {
         Self { cluster, ..self }
+    }
+
+    /// Sets the token file that the server checks requests against.
+    #[must_use]
+    pub fn with_token_file(self, token_file: Option<TokenFile>) -> Self {
+        Self { token_file, ..self }
     }
 
     /// Frees the scratch space of the cached past store, if it has been unused for this long.

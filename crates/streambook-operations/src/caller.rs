@@ -1,7 +1,8 @@
 //! Who is asking, and what they may do.
 
 use serde::{Deserialize, Serialize};
-use streambook::{Actor, Error, TenantName};
+pub use streambook::Grant;
+use streambook::{Actor, TenantName};
 
 use crate::problem::{Code, Problem, Result};
 
@@ -28,37 +29,6 @@ pub enum Scope {
     Tenant(TenantName),
     /// The data of every tenant, and the store as a whole.
     Operator,
-}
-
-/// What a caller may do. Each grant includes those before it.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumString,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", parse_err_ty = Error, parse_err_fn = unknown_grant)]
-#[non_exhaustive]
-pub enum Grant {
-    /// Read and watch.
-    Read,
-    /// Change the catalog, declare, observe, append, and run consumers.
-    Write,
-    /// See secrets, and manage consumers and projections.
-    Admin,
-}
-
-fn unknown_grant(text: &str) -> Error {
-    Error::invalid(format!("{text:?} is not one of read, write, admin"))
 }
 
 /// How a caller was authenticated.

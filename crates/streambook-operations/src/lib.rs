@@ -24,6 +24,7 @@ pub mod route;
 pub mod session;
 pub mod socket;
 pub mod threads;
+pub mod token_file;
 pub mod wire;
 
 pub use self::operations::*;

@@ -85,6 +85,8 @@ pub struct Route {
     pub target: Target,
     /// Whether a second run adds nothing to the first, even without an idempotency key.
     pub is_idempotent: bool,
+    /// Whether a member of a cluster always answers it without a majority.
+    pub is_always_local: bool,
 }
 
 impl Route {
@@ -105,6 +107,7 @@ impl Route {
             workload,
             target: Target::Other,
             is_idempotent: false,
+            is_always_local: false,
         }
     }
 
@@ -146,6 +149,10 @@ impl Route {
 
     pub(crate) const fn idempotent(self) -> Self {
         Self { is_idempotent: true, ..self }
+    }
+
+    pub(crate) const fn always_local(self) -> Self {
+        Self { is_always_local: true, ..self }
     }
 
     /// Returns the absolute path, with a `{name}` for the tenant and for each path field.

@@ -137,12 +137,24 @@ impl Session {
     /// [`catalog`](Self::catalog) then do not wait again.
     pub async fn pass_read_barrier(&mut self) -> Result<()> {
         if let (Source::Store(store), None) = (&self.backend.source, self.moment()?)
+            && !self.has_passed_barrier
             && let Some(barrier) = store.read_barrier_async()
         {
             barrier.await?;
             self.has_passed_barrier = true;
         }
         Ok(())
+    }
+
+    /// Records that the member passed a read barrier after the request arrived, so that the
+    /// request's reads need no other.
+    pub fn note_read_barrier(&mut self) {
+        self.has_passed_barrier = true;
+    }
+
+    /// Returns a handle on the backend's `store` that does not repeat a barrier.
+    fn fresh(&self, store: &Store) -> Store {
+        if self.has_passed_barrier { store.reading(Reads::Local) } else { store.clone() }
     }
 
     /// Returns a session whose write is refused unless the stream is at this version.
@@ -176,7 +188,7 @@ impl Session {
     /// Returns the store as of the request's moment.
     pub(crate) fn store(&self) -> Result<Store> {
         let key = match (&self.backend.source, self.moment()?) {
-            (Source::Store(store), None) => return Ok(store.clone()),
+            (Source::Store(store), None) => return Ok(self.fresh(store)),
             (Source::Store(store), Some(moment @ Moment::Time(_))) => {
                 PastKey { moment, head: Some(store.head()?.index) }
             }
@@ -221,9 +233,9 @@ impl Session {
     pub(crate) fn whole_log(&self) -> Audit {
         match &self.backend.source {
             Source::Store(store) if self.memory.is_limited() => {
-                store.audit().with_memory_bytes_max(REPLAY_BYTES_MAX)
+                self.fresh(store).audit().with_memory_bytes_max(REPLAY_BYTES_MAX)
             }
-            Source::Store(store) => store.audit(),
+            Source::Store(store) => self.fresh(store).audit(),
             Source::Log(audit) => audit.clone(),
         }
     }

@@ -26,7 +26,8 @@ use crate::{
 /// Without tokens it answers only requests that it knows to be from this machine, so serve it with
 /// [`Server`](crate::Server) or `into_make_service_with_connect_info::<SocketAddr>()`.
 pub fn router(store: Store, options: &Options) -> Router {
-    router_with(store, options, Authenticator::for_network(options.tokens.clone()))
+    let authenticator = Authenticator::for_network(&store, options);
+    router_with(store, options, authenticator)
 }
 
 pub(crate) fn router_with(store: Store, options: &Options, authenticator: Authenticator) -> Router {

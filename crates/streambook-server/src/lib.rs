@@ -30,13 +30,13 @@ pub use axum::Router;
 pub use streambook_operations::{
     caller::{Caller, Grant, Scope},
     problem::{Code, Problem},
+    token_file::{Secret, Token, TokenFile},
 };
 pub use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 pub use self::{
-    access::file::{Secret, Token, TokenFile},
     app::router,
     listen::{local::LocalSocket, server::Server},
     options::Options,

@@ -8,18 +8,20 @@ use streambook::{
     internal::{check_duration, check_limit},
     limits,
 };
-use streambook_operations::limits::Limits;
+use streambook_operations::{limits::Limits, token_file::TokenFile};
 use tokio_util::sync::CancellationToken;
-
-use crate::access::file::TokenFile;
 
 /// Settings for [`router`](crate::router) and [`Server`](crate::Server).
 #[derive(Clone, Debug, Setters)]
 #[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct Options {
-    /// Who may call. Without tokens, whoever is on this machine may do anything, and nobody else.
+    /// Who may call, beside the tokens in the store's log. Without any, whoever is on this machine
+    /// may do anything, and nobody else.
     pub tokens: Option<TokenFile>,
+    /// Refuses every request without a token, even while there is none. A `Server` may then bind any
+    /// address without a token in its file, as a member whose tokens are in the log must.
+    pub token_required: bool,
     /// The bounds on requests.
     pub limits: Limits,
     /// Cancel it to stop: watches end, `/readyz` fails, and a [`Server`](crate::Server) drains.
@@ -45,6 +47,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             tokens: None,
+            token_required: false,
             limits: Limits::default(),
             shutdown: CancellationToken::new(),
             connections_max: 1024,

@@ -55,6 +55,10 @@ pub struct ServedMember {
 }
 
 impl MemberFlags {
+    pub fn is_given(&self) -> bool {
+        self.node_id.is_some()
+    }
+
     /// Starts the member, if the flags ask for one. A new one does not wait for its peers here,
     /// since they may need the server's port to reach it.
     pub fn start(

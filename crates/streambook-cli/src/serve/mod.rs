@@ -9,6 +9,7 @@ mod node;
 mod reload;
 mod socket;
 pub mod token;
+mod token_store;
 
 use std::{
     net::{SocketAddr, ToSocketAddrs},
@@ -19,12 +20,12 @@ use std::{
 use clap::Args;
 use serde_json::json;
 use streambook::Error;
-use streambook_server::{CancellationToken, Options, Server, Tls, api::MemoryBudget};
+use streambook_server::{CancellationToken, Options, Server, Tls, TokenFile, api::MemoryBudget};
 use streambook_text::parse_duration;
 
-use self::{logs::LogFlags, node::NodeFlags, token::TokenFlags};
+use self::{logs::LogFlags, node::NodeFlags, token::TokenFlags, token_store::logged_tokens};
 use crate::{
-    context::Context,
+    context::{Context, is_store},
     failure::{Exit, Failure, Outcome, Result},
 };
 
@@ -108,7 +109,9 @@ impl Serve {
     }
 
     fn options(&self, context: &Context<'_>) -> Result<Options> {
-        let mut options = Options::default().with_tokens(self.tokens.for_server(context)?);
+        let file = self.tokens.for_server(context)?;
+        let token_required = self.relies_on_logged_tokens(context, &file)?;
+        let mut options = Options::default().with_tokens(file).with_token_required(token_required);
         if let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
             options.tls = Some(Tls::from_pem_files(chain, key).map_err(Failure::input)?);
         }
@@ -120,6 +123,22 @@ impl Serve {
             options.limits.memory = MemoryBudget::new((mib as usize).saturating_mul(1024 * 1024));
         }
         Ok(options)
+    }
+
+    /// Returns whether the server may listen beyond loopback although its file has no token.
+    fn relies_on_logged_tokens(&self, context: &Context<'_>, file: &TokenFile) -> Result<bool> {
+        if self.listen.ip().to_canonical().is_loopback() || !file.list()?.is_empty() {
+            return Ok(false);
+        }
+        // A member learns of its cluster's tokens only once it listens.
+        if self.node.member.is_given() {
+            context.out.note(
+                "Only the cluster's tokens are accepted. While it has none, every request is \
+                 refused: make one with `streambook --dir DIR token create`.",
+            );
+            return Ok(true);
+        }
+        Ok(is_store(context.dir()?) && !logged_tokens(&context.on_this_machine()?).items.is_empty())
     }
 }
 

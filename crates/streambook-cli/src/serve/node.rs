@@ -60,7 +60,7 @@ pub struct NodeFlags {
     #[arg(long, value_name = "DURATION", value_parser = parse::period, requires = "signing_key")]
     sign_interval: Option<Duration>,
     #[command(flatten)]
-    member: MemberFlags,
+    pub member: MemberFlags,
 }
 
 /// An open store, which other terminals reach through its socket.

@@ -1,17 +1,25 @@
-//! `token`: making, listing and revoking bearer tokens. None of it needs the store's lock.
+//! `token`: making, listing, rotating and revoking bearer tokens.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 use streambook::{Actor, Error};
+use streambook_operations::{IssuedToken, ListedToken};
 use streambook_server::{Grant, Token, TokenFile};
+use streambook_text::parse_duration;
 
-use super::handover::{is_server_running, server_token_file};
+use super::{
+    handover::{is_server_running, server_token_file},
+    token_store::TokenStore,
+};
 use crate::{
     context::Context,
     failure::{Exit, Failure, Outcome, Result},
-    output::human,
+    output::{Output, human},
 };
 
 #[derive(Debug, Args)]
@@ -36,7 +44,7 @@ impl TokenFlags {
     }
 
     /// Returns the named file, or else that of the running server, or else the store's own.
-    fn for_editing(&self, context: &Context<'_>) -> Result<TokenFile> {
+    pub fn for_editing(&self, context: &Context<'_>) -> Result<TokenFile> {
         if let Some(path) = &self.token_file {
             return Ok(TokenFile::new(path));
         }
@@ -78,7 +86,7 @@ enum Action {
     /// Make a token for the tenant, and print its secret, once
     Create {
         /// The actor that is recorded with its writes
-        name: Actor,
+        name: String,
         /// How much it may do
         #[arg(long, default_value = "read")]
         grant: GrantFlag,
@@ -88,7 +96,15 @@ enum Action {
     },
     /// List all tokens, without their secrets
     List,
-    /// Void a token, also on a running server
+    /// Give a token a new secret, and print it, once
+    Rotate {
+        /// The token's name
+        name: Actor,
+        /// How long the old secret goes on working, such as 1h. With 0 it ends at once
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        overlap: Duration,
+    },
+    /// Void a token, also on a running server. On a running member, that holds for its whole cluster
     Revoke {
         /// The token's name
         name: Actor,
@@ -114,57 +130,70 @@ impl From<GrantFlag> for Grant {
 
 impl Command {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let file = self.file.for_editing(context)?;
+        let tokens = TokenStore::find(&self.file, context)?;
         let out = context.out;
         match self.action {
             Action::Create { name, grant, operator } => {
+                let name = Actor::new(name).map_err(Failure::input)?;
                 let tenant = context.globals.tenant.clone();
                 let token = match operator {
                     false => Token::of_tenant(name, tenant, grant.into()),
                     true if tenant == Default::default() => Token::of_operator(name, grant.into()),
                     true => return Err(Failure::usage("give --operator or --tenant, not both")),
                 };
-                create(context, &file, &token)
+                print_issued(out, &tokens.create(token)?, "")
             }
             Action::List => {
-                let headings = ["NAME", "FOR", "GRANT", "CREATED"];
-                out.list(file.list()?.into_iter().map(Ok), headings, |it| {
+                let headings = ["NAME", "FOR", "GRANT", "CREATED", "KEPT IN", "OLD SECRET ENDS"];
+                out.list(tokens.list()?.into_iter().map(Ok), headings, |it| {
                     [
                         it.name.to_string(),
                         holder(it),
                         it.grant.to_string(),
                         human::time(it.created_at),
+                        if it.logged { "log" } else { "file" }.to_owned(),
+                        human::optional(it.overlap_ends_at.map(human::time)),
                     ]
                 })?;
                 Ok(Exit::Done)
             }
-            // An unknown name is an error, because after a typo the intended token still works.
-            Action::Revoke { name } if !file.revoke(&name)? => {
-                Err(Error::invalid(format!("no token is named {:?}", name.as_str())).into())
+            Action::Rotate { name, overlap } => {
+                let issued = tokens.rotate(name, overlap)?;
+                let overlap = match issued.token.overlap_ends_at {
+                    Some(end) => format!(" The old secret works until {}.", human::time(end)),
+                    None => " The old secret no longer works.".to_owned(),
+                };
+                print_issued(out, &issued, &overlap)
             }
             Action::Revoke { name } => {
+                for warning in tokens.revoke(name.clone())?.warnings {
+                    out.warn(warning);
+                }
                 out.report(&json!({"revoked": name}), format!("Revoked the token {name}."))
             }
         }
     }
 }
 
-fn create(context: &Context<'_>, file: &TokenFile, token: &Token) -> Outcome {
-    let secret = file.create(token.clone())?;
-    let out = context.out;
+fn print_issued(out: &Output, issued: &IssuedToken, remark: &str) -> Outcome {
+    let IssuedToken { token, secret, warnings } = issued;
+    for warning in warnings {
+        out.warn(warning);
+    }
     if out.is_json() {
         let mut made = json!(token);
-        made["token"] = secret.reveal().into();
+        made["token"] = secret.as_str().into();
         out.line(&out.to_plain_json(&made)?)?;
     } else {
-        out.line(secret.reveal())?;
-        let grant = token.grant;
-        let holder = holder(token);
-        out.note(format!("This is the {grant} token of {holder}. It will not be shown again."));
+        out.line(secret)?;
+        let (grant, holder) = (token.grant, holder(token));
+        out.note(format!(
+            "This is the {grant} token of {holder}. It will not be shown again.{remark}"
+        ));
     }
     Ok(Exit::Done)
 }
 
-fn holder(token: &Token) -> String {
+fn holder(token: &ListedToken) -> String {
     token.tenant.as_ref().map_or("the operator".to_owned(), |name| format!("tenant {name}"))
 }

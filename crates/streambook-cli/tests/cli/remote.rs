@@ -258,9 +258,28 @@ fn a_token_decides_what_a_command_may_do_and_who_is_recorded() {
     sandbox.fails(&format!("{url} status"), 1, "unauthorized");
     with_token("stream create a/b --actor someone").exits(0);
     assert_eq!(with_token("log dump").exits(0).lines()[0]["actor"], "deploy");
-    for line in ["verify", "stream show a/b --show-secrets", "status --tenant other"] {
+    for line in ["verify", "stream show a/b --show-secrets", "status --tenant other", "token list"]
+    {
         assert_eq!(with_token(line).exits(1).lines()[0]["error"]["code"], "forbidden");
     }
+}
+
+#[test]
+fn an_operators_admin_token_manages_the_token_file_of_a_server() {
+    let sandbox = Sandbox::with_store();
+    let root = sandbox.one("token create root --operator --grant admin");
+    let (_server, url) = serve(&sandbox, "127.0.0.1:0");
+    let as_root = |line: &str| {
+        let mut command = sandbox.command(&format!("--json {url} token {line}"));
+        command.env("STREAMBOOK_TOKEN", root["token"].as_str().unwrap());
+        Run::from(command.output().unwrap()).exits(0).lines()
+    };
+    as_root("create 'a/.. b' --tenant acme");
+    as_root("rotate 'a/.. b' --overlap 5m");
+    assert_eq!(column(&as_root("list"), "/tenant"), json!([null, "acme"]));
+    assert_eq!(as_root("list"), sandbox.json("token list"));
+    as_root("revoke 'a/.. b'");
+    assert_eq!(sandbox.one("token list")["name"], "root");
 }
 
 #[test]

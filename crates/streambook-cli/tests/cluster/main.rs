@@ -35,6 +35,7 @@ mod signing;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the other suites use the rest")]
 mod support;
+mod tokens;
 #[cfg(target_os = "linux")]
 mod upgrades;
 #[path = "../../../../tests/support/wait.rs"]

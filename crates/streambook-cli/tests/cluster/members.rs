@@ -112,6 +112,7 @@ impl Members {
         members.form()
     }
 
+    /// Returns members that have never run.
     pub fn stopped(count: u64, flags: &str) -> Self {
         let pairs = (1..=count).flat_map(|from| (1..=count).map(move |to| (from, to)));
         Self {
@@ -125,6 +126,7 @@ impl Members {
         }
     }
 
+    /// Starts every member, and waits until all of them vote.
     pub fn form(self) -> Self {
         for &node in &self.nodes {
             self.start(node);

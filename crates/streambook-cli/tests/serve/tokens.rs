@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     server_process::{ServerProcess, agent},
@@ -50,7 +50,27 @@ fn tokens_are_listed_without_secrets_and_mistakes_are_refused() {
     assert_has(&sandbox.fails("token create ops", 1, "invalid_argument"), "already named");
     assert_has(&sandbox.fails("token revoke opz", 1, "invalid_argument"), "no token is named");
     sandbox.fails("token create b --operator --tenant acme", 2, "invalid_argument");
+    sandbox.fails(&format!("token create {}", "x".repeat(1025)), 2, "limit_exceeded");
     assert_eq!(sandbox.json("token list"), listed);
+}
+
+#[test]
+fn a_rotation_keeps_the_old_secret_for_its_overlap() {
+    let sandbox = Sandbox::empty();
+    let server = ServerProcess::start(&sandbox, "");
+    let [first, second] =
+        ["token create a", "token rotate a --overlap 1h"].map(|it| sandbox.one(it));
+    let status = |made: &Value| server.status(PRESENCE, made["token"].as_str());
+    assert_eq!([&first, &second].map(status), [200, 200]);
+    assert!(second["overlap_ends_at"].is_u64());
+    assert_eq!(sandbox.one("token list")["overlap_ends_at"], second["overlap_ends_at"]);
+
+    let third = sandbox.one("token rotate a --overlap 0");
+    assert_eq!([&first, &second, &third].map(status), [401, 401, 200]);
+    assert!(sandbox.one("token list")["overlap_ends_at"].is_null());
+    assert_has(&sandbox.fails("token rotate b --overlap 0", 1, "invalid_argument"), "no token");
+    sandbox.fails("token rotate a --overlap 366d", 1, "limit_exceeded");
+    assert_eq!(sandbox.head(), 0);
 }
 
 #[test]

@@ -10,7 +10,10 @@ use streambook::{
     proof::{SignedHead, VerifierKey},
 };
 
-use super::{prelude::*, visibility::is_event_visible};
+use super::{
+    prelude::*,
+    visibility::{is_change_visible, is_event_visible},
+};
 
 const ANCHORS_MAX: usize = 10_000;
 
@@ -136,6 +139,9 @@ impl ServerStream for Diff {
         let permit = session.replay_permit()?;
         let to = session.moment()?.unwrap_or_default();
         let changes = session.whole_log().diff(&session.tenant, from, to)?;
+        let is_operator = session.caller.is_operator();
+        let is_hidden = move |change: &Change| !is_change_visible(change, is_operator);
+        let changes = changes.filter(move |change| !change.as_ref().is_ok_and(is_hidden));
         let changes = changes.map(move |change| {
             // The stream keeps the permit, because it keeps the replay's scratch space.
             let _permit = &permit;
@@ -175,7 +181,7 @@ pub struct Verify {
 }
 
 impl Routed for Verify {
-    const ROUTE: Route = Route::action("/v1/verify").with_grant(Grant::Read);
+    const ROUTE: Route = Route::action("/v1/verify").with_grant(Grant::Read).always_local();
 }
 
 impl Operation for Verify {
@@ -275,7 +281,7 @@ impl Operation for OffloadLog {
 pub struct GetProgress {}
 
 impl Routed for GetProgress {
-    const ROUTE: Route = Route::read("/v1/progress");
+    const ROUTE: Route = Route::read("/v1/progress").always_local();
 }
 
 impl Operation for GetProgress {

@@ -20,7 +20,7 @@ fn cluster(session: &Session) -> Result<&Cluster> {
 pub struct GetCluster {}
 
 impl Routed for GetCluster {
-    const ROUTE: Route = Route::read("/v1/cluster").with_grant(Grant::Admin);
+    const ROUTE: Route = Route::read("/v1/cluster").with_grant(Grant::Admin).always_local();
 }
 
 impl Operation for GetCluster {
@@ -124,7 +124,8 @@ pub struct VerifyCluster {
 }
 
 impl Routed for VerifyCluster {
-    const ROUTE: Route = Route::action("/v1/cluster/verify").with_grant(Grant::Admin).idempotent();
+    const ROUTE: Route =
+        Route::action("/v1/cluster/verify").with_grant(Grant::Admin).idempotent().always_local();
 }
 
 impl Operation for VerifyCluster {

@@ -42,7 +42,7 @@ pub enum EventSubject {
     /// A stream or its tombstone.
     Stream(StreamIdentifier),
     Feed(FeedKey),
-    /// A table catalog, consumer, projection, key, calendar or observer.
+    /// A table catalog, consumer, projection, key, calendar, observer or token.
     Other(String),
 }
 
@@ -56,7 +56,7 @@ impl EventSubject {
             Object::Consumer(id) => Self::Other(id.to_string()),
             Object::Projection(name) => Self::Other(name.to_string()),
             Object::Calendar(name) => Self::Other(name.to_string()),
-            Object::Observer(actor) => Self::Other(actor.to_string()),
+            Object::Observer(actor) | Object::Token(actor) => Self::Other(actor.to_string()),
             _ => return None,
         })
     }

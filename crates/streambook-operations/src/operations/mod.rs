@@ -32,6 +32,7 @@ mod status;
 mod streams;
 mod tables;
 mod tenants;
+mod tokens;
 mod visibility;
 mod watch;
 mod worst_first;
@@ -42,5 +43,6 @@ pub use self::{
     audit::*, batch::*, browse::*, calendars::*, check::*, consume::*, consumers::*,
     diagnostics::*, documents::*, entries::*, export::*, history::*, kv::*, namespaces::*,
     partitions::*, policies::*, presence::*, proofs::*, search::*, secrets::*, silences::*,
-    status::*, streams::*, tables::*, tenants::*, visibility::is_follower_visible, watch::*,
+    status::*, streams::*, tables::*, tenants::*, tokens::*, visibility::is_follower_visible,
+    watch::*,
 };

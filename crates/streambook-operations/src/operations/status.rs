@@ -19,7 +19,7 @@ pub struct GetStatus {
 }
 
 impl Routed for GetStatus {
-    const ROUTE: Route = Route::read("status").with_workload(Workload::LogRead);
+    const ROUTE: Route = Route::read("status").with_workload(Workload::LogRead).always_local();
 }
 
 impl Operation for GetStatus {

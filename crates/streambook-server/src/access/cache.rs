@@ -10,12 +10,13 @@ use std::{
     },
 };
 
+use streambook::TokenRecord;
+use streambook_operations::token_file::{LoadedFile, TokenFile, TokenFileInternals};
 use tokio::sync::RwLock;
 
-use super::file::{Fingerprint, LoadedFile, StoredToken, Token, TokenFile};
 use crate::dedicated::DedicatedThread;
 
-pub(crate) struct TokenCache {
+pub(super) struct TokenCache {
     /// The thread reads the file, and checks one that is outside the store for changes.
     file: Option<(TokenFile, DedicatedThread)>,
     cached: Arc<RwLock<Cached>>,
@@ -27,7 +28,7 @@ pub(crate) struct TokenCache {
 pub(super) enum Tokens {
     /// There has never been a token.
     None,
-    Listed(Arc<[StoredToken]>),
+    Listed(Arc<[TokenRecord]>),
     /// There should be tokens, but they cannot be read.
     Unreadable,
 }
@@ -59,7 +60,7 @@ impl FileVersion {
 
 impl TokenCache {
     pub(super) fn new(file: Option<TokenFile>) -> Self {
-        let is_required = file.as_ref().is_some_and(|file| !file.is_optional);
+        let is_required = file.as_ref().is_some_and(|file| !file.is_optional());
         let tokens = if is_required { Tokens::Listed(Arc::default()) } else { Tokens::None };
         let mut cached = Cached { tokens, version: None };
         if let Some(file) = &file {
@@ -78,7 +79,7 @@ impl TokenCache {
     pub(super) async fn current(self: &Arc<Self>) -> Tokens {
         let Some((file, thread)) = &self.file else { return Tokens::None };
         // A store's disk is local, so the kernel answers this from memory, even if that disk hangs.
-        if file.is_in_store {
+        if file.is_in_store() {
             let cached = self.cached.read().await;
             if cached.is_current(file) {
                 return cached.tokens.clone();
@@ -140,9 +141,4 @@ impl Cached {
         self.tokens = Tokens::Unreadable;
         self.version = None;
     }
-}
-
-/// Returns the token with this fingerprint. The time taken does not depend on how near a guess is.
-pub(super) fn find_token(tokens: &[StoredToken], fingerprint: Fingerprint) -> Option<&Token> {
-    tokens.iter().find(|stored| stored.hash == fingerprint).map(|stored| &stored.token)
 }

@@ -5,21 +5,22 @@ use std::sync::Arc;
 use axum::{
     body::HttpBody,
     extract::Request,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, header},
     middleware::Next,
     response::Response,
 };
-use streambook::{Actor, ErrorCode};
-use streambook_operations::{
-    caller::Caller,
-    problem::{Code, Problem, Result},
-};
+use streambook::{Actor, Store, TokenHash};
+use streambook_operations::{caller::Caller, problem::Result};
 
 use super::{
-    cache::{TokenCache, Tokens, find_token},
-    file::{Fingerprint, TokenFile},
+    cache::Tokens,
     origin,
     revocable::{Credential, arrived_frame, revocable},
+    verifier::{Identity, Verifier},
+};
+use crate::{
+    api::freshness::{Freshness, PassedBarrier},
+    options::Options,
 };
 
 /// How the requests of one router get their [`Caller`].
@@ -28,7 +29,7 @@ pub(crate) enum Authenticator {
     /// Only the store's owner can connect at all, so every request is the owner's.
     Owner,
     /// A request needs a token or, while there are no tokens, must come from this machine.
-    Network(Arc<TokenCache>),
+    Network(Arc<Verifier>),
 }
 
 /// What a route reveals about the store.
@@ -40,15 +41,15 @@ pub(crate) enum Access {
 }
 
 impl Authenticator {
-    pub(crate) fn for_network(tokens: Option<TokenFile>) -> Self {
-        Self::Network(Arc::new(TokenCache::new(tokens)))
+    pub(crate) fn for_network(store: &Store, options: &Options) -> Self {
+        Self::Network(Arc::new(Verifier::new(store, options)))
     }
 
     /// Returns false while every request is refused because the token file cannot be read.
     pub(crate) async fn is_working(&self) -> bool {
         match self {
             Self::Owner => true,
-            Self::Network(cache) => !matches!(cache.current().await, Tokens::Unreadable),
+            Self::Network(verifier) => !matches!(verifier.file.current().await, Tokens::Unreadable),
         }
     }
 
@@ -59,15 +60,15 @@ impl Authenticator {
         mut request: Request,
         next: Next,
     ) -> Result<Response> {
-        let Self::Network(cache) = self else {
+        let Self::Network(verifier) = self else {
             request.extensions_mut().insert(Caller::local(Actor::default()));
             return Ok(next.run(request).await);
         };
         if access == Access::Private && request.uri().path() != "/openapi.json" {
-            return authenticate(cache, request, next).await;
+            return authenticate(verifier, request, next).await;
         }
         if let Err(refusal) = origin::check(&request, true)
-            && matches!(cache.current().await, Tokens::None)
+            && matches!(verifier.check_locally(None).await, Ok(Identity::Anonymous))
         {
             return Err(refusal);
         }
@@ -76,43 +77,37 @@ impl Authenticator {
 }
 
 async fn authenticate(
-    cache: &Arc<TokenCache>,
+    verifier: &Arc<Verifier>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
     // The check below then covers this frame, which for most requests is the whole body.
     let first_frame = arrived_frame(&mut request);
-    let (caller, fingerprint) = match cache.current().await {
-        Tokens::None => {
+    let hash = bearer_hash(request.headers());
+    let freshness =
+        if verifier.log.is_member() { Freshness::of(&request) } else { Freshness::Local };
+    let (identity, has_passed_barrier) = verifier.check(hash, freshness).await?;
+    let (caller, hash) = match identity {
+        Identity::Anonymous => {
             origin::check(&request, false)?;
             (Caller::trusted(Actor::new("anonymous").unwrap_or_default()), None)
         }
-        Tokens::Listed(tokens) => {
-            let fingerprint = bearer_fingerprint(request.headers())?;
-            let Some(token) = find_token(&tokens, fingerprint) else {
-                return Err(Problem::new(Code::Unauthorized, "the token is unknown or revoked"));
-            };
-            (token.caller(), Some(fingerprint))
-        }
-        Tokens::Unreadable => {
-            let detail = "the server cannot read its tokens; its log has the cause";
-            let problem = Problem::new(ErrorCode::Io, detail);
-            return Err(problem.with_status(StatusCode::SERVICE_UNAVAILABLE));
-        }
+        Identity::Bearer(caller) => (caller, hash),
     };
     request.extensions_mut().insert(caller);
-    let credential = Credential { cache: Arc::clone(cache), fingerprint };
-    let response = next.run(request.map(|body| revocable(first_frame, body, &credential))).await;
+    if has_passed_barrier {
+        request.extensions_mut().insert(PassedBarrier);
+    }
+    // An answer needs no further barrier: a member applies a revocation before any later entry.
+    let of_answer = Credential { verifier: Arc::clone(verifier), hash, needs_barrier: false };
+    let needs_barrier = freshness == Freshness::Stream && hash.is_some();
+    let of_request = Credential { needs_barrier, ..of_answer.clone() };
+    let response = next.run(request.map(|body| revocable(first_frame, body, &of_request))).await;
     let is_streamed = response.body().size_hint().exact().is_none();
-    Ok(if is_streamed { response.map(|body| revocable(None, body, &credential)) } else { response })
+    Ok(if is_streamed { response.map(|body| revocable(None, body, &of_answer)) } else { response })
 }
 
-fn bearer_fingerprint(headers: &HeaderMap) -> Result<Fingerprint> {
-    let value = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    match value.and_then(|value| value.split_once(' ')) {
-        Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => {
-            Ok(Fingerprint::of(secret.trim().as_bytes()))
-        }
-        _ => Err(Problem::new(Code::Unauthorized, "this server needs a bearer token")),
-    }
+fn bearer_hash(headers: &HeaderMap) -> Option<TokenHash> {
+    let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| TokenHash::of(secret.trim().as_bytes()))
 }

@@ -16,12 +16,10 @@ use axum::{
 use futures_util::{FutureExt, future::BoxFuture};
 use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
+use streambook::TokenHash;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use super::{
-    cache::{TokenCache, Tokens, find_token},
-    file::Fingerprint,
-};
+use super::verifier::Verifier;
 
 /// How often the credential of an idle body is checked.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -29,21 +27,20 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// What a request was authenticated with.
 #[derive(Clone)]
 pub(super) struct Credential {
-    pub(super) cache: Arc<TokenCache>,
+    pub(super) verifier: Arc<Verifier>,
     /// This is `None` if the server had no tokens at that time.
-    pub(super) fingerprint: Option<Fingerprint>,
+    pub(super) hash: Option<TokenHash>,
+    /// Whether a member of a cluster catches up before it passes a frame on.
+    pub(super) needs_barrier: bool,
 }
 
 impl Credential {
-    /// Returns whether the credential is still valid.
-    async fn check_again(self) -> bool {
-        match (self.cache.current().await, self.fingerprint) {
-            (Tokens::None, None) => true,
-            (Tokens::Listed(tokens), Some(fingerprint)) => {
-                find_token(&tokens, fingerprint).is_some()
-            }
-            _ => false,
+    /// Fails unless the credential is still valid.
+    async fn check_again(self, has_frame: bool) -> Result<(), axum::Error> {
+        if self.needs_barrier && has_frame {
+            self.verifier.log.pass_barrier().await.map_err(axum::Error::new)?;
         }
+        self.verifier.check_locally(self.hash).await.map(drop).map_err(|_| revoked())
     }
 }
 
@@ -86,7 +83,7 @@ struct RevocableBody {
     /// A frame is held until a check that began after it has passed, so no frame that was produced
     /// after a revocation gets through.
     held_frame: Option<FrameResult>,
-    check: Option<BoxFuture<'static, bool>>,
+    check: Option<BoxFuture<'static, Result<(), axum::Error>>>,
     /// This starts at the first wait, since most bodies never wait.
     idle_timer: Option<Interval>,
 }
@@ -101,11 +98,11 @@ impl HttpBody for RevocableBody {
     ) -> Poll<Option<FrameResult>> {
         loop {
             if let Some(check) = &mut self.check {
-                let is_valid = ready!(check.as_mut().poll(context));
+                let verdict = ready!(check.as_mut().poll(context));
                 self.check = None;
-                if !is_valid {
+                if let Err(refusal) = verdict {
                     self.held_frame = None;
-                    return Poll::Ready(Some(Err(revoked())));
+                    return Poll::Ready(Some(Err(refusal)));
                 }
             }
             if self.held_frame.is_some() || self.body.is_end_stream() {
@@ -118,7 +115,8 @@ impl HttpBody for RevocableBody {
                     ready!(self.idle_timer.get_or_insert_with(idle_timer).poll_tick(context));
                 }
             }
-            self.check = Some(Box::pin(self.credential.clone().check_again()));
+            let has_frame = self.held_frame.is_some();
+            self.check = Some(Box::pin(self.credential.clone().check_again(has_frame)));
         }
     }
 

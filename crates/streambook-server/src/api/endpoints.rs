@@ -153,6 +153,11 @@ pub(super) fn all() -> Vec<Endpoint> {
         // Tenants.
         Endpoint::operation::<operations::ListTenants>(),
         Endpoint::async_operation::<operations::CreateTenant>(),
+        // Tokens.
+        Endpoint::operation::<operations::ListTokens>(),
+        Endpoint::operation::<operations::CreateToken>(),
+        Endpoint::operation::<operations::RotateToken>(),
+        Endpoint::operation::<operations::RevokeToken>(),
         // Watches.
         Endpoint::server_stream::<operations::Watch>(),
     ]

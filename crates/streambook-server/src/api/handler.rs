@@ -20,7 +20,9 @@ use streambook_operations::{
 use super::{
     bidi_stream,
     endpoint::{Endpoint, Work},
-    endpoints, openapi, request, server_stream,
+    endpoints,
+    freshness::PassedBarrier,
+    openapi, request, server_stream,
     state::ApiState,
     unary,
 };
@@ -72,9 +74,14 @@ async fn respond(
 ) -> Result<Response> {
     let (mut head, body) = request.into_parts();
     let has_json_body = endpoint.has_json_body();
-    let (session, mut arguments) =
+    let (mut session, mut arguments) =
         request::parse_head(&state.backend, &endpoint.route, has_json_body, caller, &mut head)
             .await?;
+    // A stream or a write may read again long after the request arrived.
+    let is_single_read = endpoint.route.is_read() && matches!(endpoint.work, Work::Unary(_));
+    if is_single_read && head.extensions.get::<PassedBarrier>().is_some() {
+        session.note_read_barrier();
+    }
     state.wait_for_min_index(&session).await?;
     let _past_store_guard = session.moment()?.map(|_| state.use_past_store());
     // The rarer futures are boxed, so that the common one stays small and is cheap to move.

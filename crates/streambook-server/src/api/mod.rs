@@ -8,6 +8,7 @@ mod conditions;
 mod endpoint;
 mod endpoints;
 mod framing;
+pub(crate) mod freshness;
 pub(crate) mod handler;
 mod openapi;
 mod request;

@@ -38,7 +38,8 @@ pub(super) struct ApiState {
 impl ApiState {
     pub(super) fn new(store: Store, options: &Options) -> Self {
         let limits = &options.limits;
-        let backend = Backend::new(Source::Store(store.clone()), limits.clone());
+        let backend = Backend::new(Source::Store(store.clone()), limits.clone())
+            .with_token_file(options.tokens.clone());
         #[cfg(feature = "cluster")]
         let backend = backend.with_cluster(options.cluster.clone());
         Self {

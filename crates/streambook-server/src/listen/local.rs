@@ -66,13 +66,13 @@ impl LocalSocket {
     }
 
     /// Like [`open`](Self::open), beside a port that is served with `options`. The socket shares
-    /// their memory budget, and has their cluster's routes.
+    /// their memory budget, has their cluster's routes, and manages their token file.
     ///
     /// # Errors
     /// As `open`.
     pub fn open_beside(store: &Store, dir: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let limits = Limits::default().with_memory(options.limits.memory.clone());
-        let own = Options::default().with_limits(limits);
+        let own = Options { tokens: options.tokens.clone(), limits, ..Options::default() };
         #[cfg(feature = "cluster")]
         let own = Options { cluster: options.cluster.clone(), ..own };
         Self::open_with(store, dir.as_ref(), own)

@@ -5,13 +5,11 @@ use std::{io, net::SocketAddr, time::Duration};
 use axum::Router;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use streambook::{Error, Result};
+use streambook_operations::token_file::{TokenFile, TokenFileInternals};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::connections::{self, Listener};
-use crate::{
-    access::{file::TokenFile, origin::is_loopback},
-    options::Options,
-};
+use crate::{access::origin::is_loopback, options::Options};
 
 const BACKLOG: i32 = 1024;
 
@@ -36,21 +34,22 @@ impl Server {
     /// Binds the address, in which port 0 means any free port. This needs no runtime.
     ///
     /// # Errors
-    /// The address is not a loopback one and there is no token, the token file is unreadable, an
-    /// option is out of range, or the address cannot be bound.
+    /// The address is not a loopback one and there is neither a token in the file nor
+    /// [`Options::token_required`], the token file is unreadable, an option is out of range, or the
+    /// address cannot be bound.
     pub fn bind(address: SocketAddr, mut options: Options) -> Result<Self> {
         options.validate()?;
         let tokens = options.tokens.as_ref().map(TokenFile::list).transpose()?.unwrap_or_default();
         if !is_loopback(address.ip()) {
-            if tokens.is_empty() {
+            if tokens.is_empty() && !options.token_required {
                 return Err(Error::invalid(format!(
                     "{address} is not a loopback address, so it needs tokens: make one with \
                      `streambook token create`"
                 )));
             }
             // The file becomes required, so that losing it cannot open the server.
-            if let Some(file) = &mut options.tokens {
-                file.is_optional = false;
+            if let Some(file) = options.tokens.as_mut().filter(|_| !tokens.is_empty()) {
+                file.make_required();
             }
         }
         let failed = |cause| Error::io_from(format_args!("listen on {address}"), cause);

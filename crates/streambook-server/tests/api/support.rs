@@ -15,7 +15,8 @@ use axum::{
 use parking_lot::Mutex;
 use serde_json::Value;
 use streambook::Store;
-use streambook_server::{Caller, Options, Scope, api, internal::api_router};
+use streambook_server::{Caller, Options, Scope, TokenFile, api, internal::api_router};
+use tempfile::TempDir;
 use tokio::{net::TcpListener, runtime::Runtime};
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +33,7 @@ pub struct Server {
     address: SocketAddr,
     agent: ureq::Agent,
     _runtime: Runtime,
+    _token_dir: TempDir,
 }
 
 #[derive(Debug)]
@@ -77,6 +79,8 @@ impl Server {
             }
         });
         let options = Options::default().with_limits(limits).with_shutdown(shutdown.clone());
+        let token_dir = tempfile::tempdir().unwrap();
+        let options = options.with_tokens(TokenFile::in_store(&token_dir));
         let router = api_router(store.clone(), &options).layer(authenticate);
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(1).enable_all().build().unwrap();
@@ -85,7 +89,7 @@ impl Server {
         runtime.spawn(async { axum::serve(listener, router).await });
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         let agent = config.timeout_global(Some(TIMEOUT)).build().into();
-        Self { store, shutdown, answered, address, agent, _runtime: runtime }
+        Self { store, shutdown, answered, address, agent, _runtime: runtime, _token_dir: token_dir }
     }
 
     /// Sends `METHOD PATH`, where a relative path lies beneath the tenant `default`.

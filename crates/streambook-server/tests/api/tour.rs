@@ -282,6 +282,7 @@ fn store(server: &Server) {
         json!({"format": 2, "raised": false})
     );
     assert_eq!(server.call("PUT /v1/inline-secrets", json!({"refused": false}))["result"], false);
+    tokens(server);
     let rebuilt = server.call("POST /v1/rebuild", json!({"projection": "catalog"}));
     assert_eq!(rebuilt[0]["digest"], server.get("/v1/replay")["digests"]["catalog"]);
     assert_eq!(server.get("/v1/progress"), json!([]));
@@ -297,6 +298,15 @@ fn store(server: &Server) {
     std::fs::write(&archive, server.download("/v1/log/archive")).unwrap();
     let anchor = head["anchor"].as_str().unwrap().parse().unwrap();
     assert_eq!(Audit::of_archive(&archive).verify(&[anchor]).verdict, Verdict::Ok);
+}
+
+fn tokens(server: &Server) {
+    let new = json!({"name": "ops", "operator": true, "grant": "read"});
+    assert_eq!(server.call("POST /v1/tokens", new)["token"]["name"], "ops");
+    let rotated = server.call("POST /v1/tokens/ops/rotate", json!({"overlap_ms": 60_000}));
+    assert!(rotated["token"]["overlap_ends_at"].is_u64());
+    assert_eq!(server.get("/v1/tokens")["items"], json!([rotated["token"]]));
+    assert_eq!(server.call("DELETE /v1/tokens/ops", NOTHING), json!({"warnings": []}));
 }
 
 fn proofs(server: &Server) {

@@ -19,7 +19,7 @@ const GRANTS: [Grant; 3] = [Read, Write, Admin];
 
 /// Who may call is stated here a second time. Otherwise a `GET` reads and the rest write; a path
 /// under a tenant is that tenant's, and any other the operator's.
-const NEEDS_ADMIN: [&str; 16] = [
+const NEEDS_ADMIN: [&str; 20] = [
     "KeepSignedHead",
     "GetCluster",
     "AddMember",
@@ -36,6 +36,10 @@ const NEEDS_ADMIN: [&str; 16] = [
     "Rebuild",
     "Upgrade",
     "SetInlineSecrets",
+    "ListTokens",
+    "CreateToken",
+    "RotateToken",
+    "RevokeToken",
 ];
 const POSTS_THAT_READ: [&str; 6] = [
     "LookUpFeeds",

@@ -7,6 +7,7 @@ mod every_route;
 mod fairness;
 mod feed_metrics;
 mod local_socket;
+mod logged_tokens;
 mod operation;
 mod origins;
 mod support;
