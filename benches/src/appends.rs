@@ -44,12 +44,13 @@ fn bare(turn: &Turn) -> Result<Figures> {
     append(turn, |_, payload| bare.write(&payload, 1))?.then_close(|| bare.close())?.figures()
 }
 
+pub fn payload() -> Bytes {
+    let mut payload = vec![0; PAYLOAD_BYTES];
+    fastrand::fill(&mut payload);
+    Bytes::from(payload)
+}
+
 fn append(turn: &Turn, write: impl Fn(usize, Bytes) -> Result + Sync) -> Result<Sample> {
-    let payload = || {
-        let mut payload = vec![0; PAYLOAD_BYTES];
-        fastrand::fill(&mut payload);
-        Bytes::from(payload)
-    };
     let work = |duration| {
         Work::on_threads(WRITERS, |thread| Work::repeat(duration, || write(thread, payload())))
     };

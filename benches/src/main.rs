@@ -3,6 +3,7 @@
 #![expect(clippy::print_stdout, clippy::print_stderr, reason = "a benchmark reports")]
 
 mod appends;
+mod bucket;
 mod clients;
 mod contest;
 mod keys;
@@ -37,8 +38,8 @@ use self::contest::Table;
 
 type Result<T = ()> = std::result::Result<T, streambook::BoxError>;
 
-/// These take minutes for each turn, so they run only when named.
-const SLOW: [&str; 6] = ["offload", "proofs", "scale", "sweep", "tables", "uptime"];
+/// These take minutes for each turn, or need an S3 server, so they run only when named.
+const SLOW: [&str; 7] = ["bucket", "offload", "proofs", "scale", "sweep", "tables", "uptime"];
 
 /// Measures Streambook beside its peers, and prints Markdown tables.
 ///
@@ -47,7 +48,7 @@ const SLOW: [&str; 6] = ["offload", "proofs", "scale", "sweep", "tables", "uptim
 #[derive(Parser)]
 #[command(bin_name = "./x bench", after_help = list_tables())]
 struct Arguments {
-    /// The tables to measure, by the start of their names [default: all but offload, proofs, scale, sweep, tables and uptime]
+    /// The tables to measure, by the start of their names [default: all but bucket, offload, proofs, scale, sweep, tables and uptime]
     tables: Vec<String>,
     /// Only the contestants whose names contain this, such as Streambook
     #[arg(long, value_name = "TEXT")]
@@ -83,6 +84,7 @@ fn tables() -> impl Iterator<Item = Table> {
         replay::tables,
         presence::tables,
         appends::tables,
+        bucket::tables,
         plan::tables,
         offload::tables,
         proofs::tables,

@@ -284,6 +284,22 @@ tests:
             exp_annotations:
               summary: The log is over 30 seconds ahead of the clock of b
 
+  - name: a bucket that is away is one alert, whichever member leads
+    interval: 1m
+    input_series:
+      - series: streambook_data_outage{job="streambook", instance="a"}
+        values: 0 1 0 0
+      - series: streambook_data_outage{job="streambook", instance="b"}
+        values: 0 0 1 1
+    alert_rule_test:
+      - {alertname: StreambookDataOutage, eval_time: 1m, exp_alerts: []}
+      - alertname: StreambookDataOutage
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: streambook}
+            exp_annotations:
+              summary: streambook cannot reach the bucket of its partition logs
+
   - name: a server that stays away is an alert, and one that restarts is not
     interval: 1m
     input_series:

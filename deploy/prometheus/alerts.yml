@@ -121,6 +121,15 @@ groups:
         annotations:
           summary: "A fault has stopped writes on {{ $labels.instance }}"
 
+      - alert: StreambookDataOutage
+        expr: max by (job) (streambook_data_outage) == 1
+        for: 1m
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.job }} cannot reach the bucket of its partition logs"
+
       - alert: StreambookClockSkew
         expr: streambook_clock_skew_seconds > 30
         for: 5m

@@ -2,6 +2,7 @@
 
 mod forwarding;
 mod read_only;
+pub(crate) mod relocate;
 pub(crate) mod takeover;
 
 use std::{

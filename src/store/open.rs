@@ -134,7 +134,8 @@ fn update_data_location(files: &Files, recovered: &Recovered, options: &Options)
     let view = View::new(&tenant, PerBuiltIn::from_fn(|it| &rows[it] as _), files.log.head().index);
     if stored == DataLocation::Local && view.next_log_id()? > LogId::new(1) {
         return Err(Error::invalid(
-            "this store's partition logs are under data/, so it cannot use another log storage",
+            "this store's partition logs are under data/, so it cannot use another log storage \
+             until `data move` has moved them",
         ));
     }
     if stored == DataLocation::Local {

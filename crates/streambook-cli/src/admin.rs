@@ -1,10 +1,10 @@
 //! `init`, `status`, `data reset`, `rebuild` and `upgrade`: the store as a whole.
 
-use clap::{Args, Subcommand};
+use clap::Args;
 use serde_json::json;
 use streambook::{
     ConsumerStatus, DiskUsage, OffloadStatus, OpenMode, ProjectionName, ProjectionStatus, Scope,
-    Store, Subject,
+    Subject,
 };
 use streambook_operations::{self as operations, GetStatus};
 
@@ -174,27 +174,6 @@ fn lag_of(entries: u64, age_ms: u64) -> String {
     match entries {
         0 => "0".to_owned(),
         entries => format!("{entries} ({})", human::duration(age_ms)),
-    }
-}
-
-#[derive(Debug, Subcommand)]
-pub enum Data {
-    /// Give up partition logs that are lost, and start every partition again at offset 0
-    ///
-    /// It works only if data/ is missing or empty, and logs a fork of history.
-    Reset,
-}
-
-impl Data {
-    pub fn run(self, context: &Context<'_>) -> Outcome {
-        let Self::Reset = self;
-        context.globals.viewpoint.refuse_any()?;
-        let store = Store::reset_data(context.dir()?, context.options(OpenMode::Open)?)?;
-        let head = store.head()?;
-        store.close()?;
-        let text =
-            "Every partition starts again at offset 0. History forked, so consumers are held.";
-        context.out.report(&json!({"head": head}), text)
     }
 }
 

@@ -10,7 +10,7 @@ use streambook::Error;
 use crate::{
     admin, batch, catalog,
     context::Context,
-    demo, document,
+    data, demo, document,
     failure::{Outcome, with_recovery_hint},
     feeds, follow,
     globals::Globals,
@@ -129,7 +129,7 @@ enum Command {
     Secrets(crate::secrets::Command),
     /// Start the partition logs afresh after they were lost
     #[command(subcommand)]
-    Data(admin::Data),
+    Data(data::Data),
     /// Serve the HTTP API, the browser and metrics, and make the store if it is missing
     Serve(crate::serve::Serve),
     /// See, change and verify the members of a cluster

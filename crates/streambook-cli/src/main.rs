@@ -8,6 +8,7 @@ mod cli;
 mod cluster;
 mod confirm;
 mod context;
+mod data;
 mod demo;
 mod document;
 mod effects;

@@ -9,10 +9,10 @@ use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use slatedb::{DbReader, object_store::local::LocalFileSystem};
 use streambook::{
-    ErrorCode, Offload, OpenMode, Options, Result, Store, StreamIdentifier,
+    ErrorCode, Offload, OpenMode, Options, Result, Store, StreamIdentifier, UnixMs,
     audit::Audit,
     bucket::BucketUrl,
-    data::{Log, Offset},
+    data::{Condition, Epoch, Log, NewEntry, Offset, ReadRequest},
 };
 use streambook_cloud::{BucketLogOptions, BucketLogStorage, Cloud};
 use tempfile::TempDir;
@@ -226,4 +226,62 @@ fn what_is_purged_or_hard_trimmed_leaves_the_database_and_the_rest_stays() {
     log.hard_trim(Offset::new(2)).wait().unwrap();
     wait_until("it is compacted again", || stored(&site, &words) == ["visible", "dropped"]);
     assert_eq!(payloads(&log), ["visible"]);
+}
+
+#[test]
+fn logs_move_from_the_disk_with_their_offsets_times_trims_epochs_and_cursors() {
+    let site = Site::new();
+    let [old, new] = ["old", "new"].map(|name| site.root.path().join(name));
+    let store = Store::open(&old).unwrap();
+    let log = create(&store, "clicks");
+    let large = |n| NewEntry::new(2, vec![n; 300_000]).with_event_times([UnixMs::new(n.into())]);
+    for n in 0..10 {
+        log.append_if(large(n), Condition::default().with_epoch(Epoch::new(5))).wait().unwrap();
+    }
+    log.hard_trim(Offset::new(2)).wait().unwrap();
+    log.soft_trim(Offset::new(3)).wait().unwrap();
+    log.open_cursor("reader", Some(Offset::new(7))).wait().unwrap();
+    create(&store, "empty");
+    let everything = ReadRequest::new(Offset::ZERO).with_include_trimmed(true);
+    let before = log.read(everything).wait().unwrap();
+    drop(log);
+    store.close().unwrap();
+
+    assert!(site.refusal("old", ErrorCode::InvalidArgument).contains("`data move`"));
+    let in_place = Store::move_data(&old, site.options()).unwrap_err();
+    assert!(in_place.to_string().contains("just been restored"), "{in_place}");
+    Audit::of_directory(&old).restore(&new).unwrap();
+    Store::move_data(&new, site.options()).unwrap().close().unwrap();
+    fs::remove_dir_all(new.join("data")).unwrap();
+
+    let store = site.open("new").unwrap();
+    let log = log_of(&store, "clicks");
+    assert!(before.len() == 9 && log.read(everything).wait().unwrap() == before);
+    assert_eq!(log.first_offset(false).wait().unwrap().unwrap().offset.get(), 4);
+    let cursor = log.load_cursor("reader").wait().unwrap().unwrap();
+    assert_eq!(cursor.mark_delete_offset(), Some(Offset::new(7)));
+    let stale = log.append_if(large(0), Condition::default().with_epoch(Epoch::new(4))).wait();
+    assert_eq!(stale.unwrap_err().code(), ErrorCode::LogFenced);
+    assert_eq!(log.append(1, "next").wait().unwrap().offset.get(), 20);
+    assert_eq!(log_of(&store, "empty").append(1, "first").wait().unwrap().offset.get(), 0);
+
+    // A second copy must not put older logs over these.
+    let again = site.root.path().join("again");
+    Audit::of_directory(&old).restore(&again).unwrap();
+    let refusal = Store::move_data(&again, site.options()).unwrap_err();
+    assert!(refusal.to_string().contains("must be empty"), "{refusal}");
+    assert_eq!(log.append(1, "undisturbed").wait().unwrap().offset.get(), 21);
+}
+
+#[test]
+fn a_lost_bucket_is_replaced_only_on_request_and_that_forks_history() {
+    let lost = Site::new().with_a_record();
+    let dir = lost.root.path().join("one");
+    let in_use = Store::reset_data(&dir, lost.options()).unwrap_err();
+    assert!(in_use.to_string().contains("must be empty"), "{in_use}");
+
+    let empty = Site::new();
+    let store = Store::reset_data(&dir, empty.options()).unwrap();
+    assert_eq!(store.status().unwrap().forks.len(), 1);
+    assert_eq!(log_of(&store, "clicks").append(1, "again").wait().unwrap().offset.get(), 0);
 }

@@ -103,6 +103,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The bytes of memory that it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.payload.len() + size_of_val(self.event_times.as_slice())
+    }
+
     /// The event times of its records from `first` on, where one time may stand for them all.
     pub(crate) fn times_from(&self, first: Offset) -> &[UnixMs] {
         match self.event_times.as_slice() {

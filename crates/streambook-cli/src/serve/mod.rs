@@ -1,7 +1,6 @@
 //! `serve` and `token`: the store over HTTP, and who may call it.
 
 mod allocator;
-mod data;
 pub mod handover;
 mod logs;
 mod member;

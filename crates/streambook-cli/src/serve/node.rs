@@ -12,13 +12,13 @@ use streambook_server::{LocalSocket, Server};
 use tokio::runtime::Runtime;
 
 use super::{
-    data::DataFlags,
     handover::ServerLock,
     member::{MemberFlags, ServedMember},
     socket,
 };
 use crate::{
     context::{Context, is_store},
+    data::DataFlags,
     failure::{Failure, Result},
     location::Location,
     parse,

@@ -58,12 +58,19 @@ pub type Stored = BTreeMap<LogId, Vec<(u64, u64, u64)>>;
 pub struct Appenders<'a> {
     clients: &'a Clients<'a>,
     highest_epoch: AtomicU64,
+    /// The member that acknowledged the last append, and so is likely to work.
+    last_node: AtomicU64,
     pub seen: Mutex<Seen>,
 }
 
 impl<'a> Appenders<'a> {
     pub fn new(clients: &'a Clients<'a>) -> Self {
-        Self { clients, highest_epoch: AtomicU64::new(1), seen: Mutex::default() }
+        Self {
+            clients,
+            highest_epoch: AtomicU64::new(1),
+            last_node: AtomicU64::new(1),
+            seen: Mutex::default(),
+        }
     }
 
     /// Makes one append. A writer keeps its `epoch` until it is fenced, or chooses to fence the others.
@@ -78,9 +85,10 @@ impl<'a> Appenders<'a> {
             "expected_offset": expected_offset});
         let began = self.clients.now();
         let answer = self.clients.request(node, Method::POST, &format!("{stream}/entries"), &body);
-        let outcome = match (code(&answer), answer["result"]["offset"].as_u64()) {
+        let outcome = match (code(&answer), answer["offset"].as_u64()) {
             ("", Some(offset)) => {
-                Outcome::At(LogId::new(answer["result"]["log_id"].as_u64().unwrap()), offset)
+                self.last_node.store(node, SeqCst);
+                Outcome::At(LogId::new(answer["log_id"].as_u64().unwrap()), offset)
             }
             ("" | "outcome_unknown", _) => Outcome::Unknown,
             (code, _) => Outcome::Refused(code.to_owned()),
@@ -108,7 +116,8 @@ impl<'a> Appenders<'a> {
     }
 
     /// Tries to drop a stream, and keep its records. Returns whether that was acknowledged.
-    pub fn drop_stream(&self, node: u64, stream: &str) -> bool {
+    pub fn drop_stream(&self, stream: &str) -> bool {
+        let node = self.last_node.load(SeqCst);
         let answer = self.clients.request(node, Method::DELETE, stream, &Value::Null);
         let is_dropped = answer["index"].is_u64();
         if is_dropped {

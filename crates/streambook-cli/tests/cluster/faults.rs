@@ -263,7 +263,7 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
             unsynced_bytes += fault.inject(&members, leader, &mut rng);
             outages.entry(fault).or_default().push(wait_for_writes(clients, clients.now()));
             wait_for_appends(&appenders, clients.now());
-            wait_until("the drop", || appenders.drop_stream(rng.u64(1..=count), &doomed(number)));
+            wait_until("the drop", || appenders.drop_stream(&doomed(number)));
             fault.repair(&members, leader);
             members.wait_until_healthy();
             wait_for_writes(clients, clients.now());

@@ -96,7 +96,8 @@ fn the_sweep_observes_a_stream_that_a_follower_appended_to() {
     let [_, follower, other] = members.wait_until_healthy();
     let sandbox = &members.sandbox;
     sandbox.ok(&format!("--dir {follower} stream append md/btc tick --records 3"));
-    sandbox.ok(&format!("--dir {follower} declare x/spot/BTC/trades --stream md/btc"));
+    let feed = "--exchange x --market-type spot --symbol BTC --datatype trades";
+    sandbox.ok(&format!("--dir {follower} declare {feed} --stream md/btc"));
     let rows =
         || sandbox.json(&format!("--dir {other} presence"))[0]["observation"]["row_count"].clone();
     wait_until("the leader has swept", || rows() == 3);
@@ -112,7 +113,7 @@ fn a_hand_over_fails_no_append() {
         while !is_over.load(SeqCst) {
             let answer =
                 clients.request(node, Method::POST, "btc/entries", &json!({"payload": "x"}));
-            offsets.push(answer["result"]["offset"].as_u64().ok_or(answer));
+            offsets.push(answer["offset"].as_u64().ok_or(answer));
         }
         offsets
     };

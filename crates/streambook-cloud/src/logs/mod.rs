@@ -20,7 +20,7 @@ use futures_channel::oneshot;
 use streambook::{Error, Result, StoreId, UnixMs, bucket::BucketUrl, internal::check_duration};
 use streambook_data::{
     Bytes, Call, Capabilities, Change, Changed, Claim, Condition, Entry, EntryHeader, LogKey,
-    LogState, LogStorage, NewEntry, Offset, ReadRequest, SingleWriter, Trim,
+    LogState, LogStorage, NewEntry, Offset, ReadRequest, SingleWriter, Trim, picked,
     queue::{self, QUEUE_MAX, Queue},
     writes_as_changes,
 };
@@ -177,6 +177,10 @@ impl SingleWriter for BucketLogStorage {
     fn release(&self) -> Call<()> {
         let round = self.holder.want(None);
         self.spawn(move |holder| async move { holder.place.in_time(holder.closed(round)).await })
+    }
+
+    fn import(&self, log: LogKey, state: LogState, entries: Vec<Entry>) -> Call<()> {
+        picked(self.write(log, Change::Import(Box::new(state), entries)), |_| Some(()))
     }
 }
 

@@ -4,11 +4,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use streambook_model::{Error, Result, UnixMs};
 
-use super::{CALL_OVERHEAD_BYTES, LogKey, LogStorage, Trim, message::remote};
+use super::{CALL_OVERHEAD_BYTES, LogKey, LogState, LogStorage, Trim, message::remote};
 use crate::{
     call::Call,
     condition::Condition,
-    entry::{EntryHeader, NewEntry, Offset},
+    entry::{Entry, EntryHeader, NewEntry, Offset},
 };
 
 /// One call of a method that writes.
@@ -30,6 +30,9 @@ pub enum Change {
         expected: Option<Bytes>,
         bytes: Bytes,
     },
+    /// Only a single store imports, so this is never forwarded.
+    #[serde(skip)]
+    Import(Box<LogState>, Vec<Entry>),
 }
 
 /// The result of a [`Change`].
@@ -56,6 +59,7 @@ impl Change {
                 Self::Append(entry, ..) => entry.bytes(),
                 Self::SaveCursor(_, bytes) => length(bytes),
                 Self::ReplaceCursor { expected, bytes, .. } => length(expected) + bytes.len(),
+                Self::Import(_, entries) => entries.iter().map(Entry::bytes).sum(),
                 Self::Provision(_) | Self::Trim(_) | Self::Fence | Self::Delete => 0,
             }
     }
@@ -72,6 +76,12 @@ impl Change {
                 storage.append_if(log, entry, condition, now).map(Changed::Appended)
             }
             Self::Trim(trim) => storage.trim(log, trim).map(Changed::Trimmed),
+            Self::Import(state, entries) => match storage.single_writer() {
+                Some(storage) => done(storage.import(log, *state, entries)),
+                None => {
+                    Call::ready(Err(Error::Unsupported("the log storage imports no logs".into())))
+                }
+            },
             Self::Fence => done(storage.fence(log)),
             Self::Delete => done(storage.delete(log)),
             Self::SaveCursor(name, bytes) => done(storage.save_cursor(log, &name, bytes)),

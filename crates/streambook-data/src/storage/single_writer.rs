@@ -2,7 +2,8 @@
 
 use streambook_model::{Error, Position, Result, StoreId, internal::PositionInternals};
 
-use crate::call::Call;
+use super::{LogKey, LogState};
+use crate::{call::Call, entry::Entry};
 
 /// Passes a [`LogStorage`](crate::LogStorage) from one process to the next.
 ///
@@ -23,6 +24,13 @@ pub trait SingleWriter: Send + Sync {
 
     /// Stops serving, until the next [`take_over`](Self::take_over). It starts when it is called.
     fn release(&self) -> Call<()>;
+
+    /// Stores the state of a log and some of its entries as they are, in order with the other writes.
+    /// Only a store that moves its logs here calls this. By default it gives [`Error::Unsupported`].
+    fn import(&self, log: LogKey, state: LogState, entries: Vec<Entry>) -> Call<()> {
+        let _ = (log, state, entries);
+        Call::ready(Err(Error::Unsupported("the log storage cannot import logs".to_owned())))
+    }
 }
 
 /// Who takes over a storage.

@@ -7,7 +7,7 @@ use streambook_model::Result;
 
 use super::keys;
 use crate::{
-    entry::Offset,
+    entry::{Entry, Offset},
     storage::{
         LogKey, LogState,
         change::{Change, Changed},
@@ -132,9 +132,13 @@ impl Group {
             Change::Provision(_) => return Ok(Changed::Done),
             Change::Append(entry, condition, now) => {
                 let entry = state.append_if(log, entry, condition, now)?;
-                let key = keys::entry(log, entry.header.last_record());
-                self.edits.push(Edit::Put(key, entry.encode(log).into()));
+                self.put_entry(log, &entry);
                 Changed::Appended(entry.header)
+            }
+            Change::Import(imported, entries) => {
+                *state = *imported;
+                entries.iter().for_each(|entry| self.put_entry(log, entry));
+                Changed::Done
             }
             Change::Trim(trim) => {
                 let from = state.stored_from();
@@ -184,6 +188,11 @@ impl Group {
             self.changed.push(log);
         }
         Ok(changed)
+    }
+
+    fn put_entry(&mut self, log: LogKey, entry: &Entry) {
+        let key = keys::entry(log, entry.header.last_record());
+        self.edits.push(Edit::Put(key, entry.encode(log).into()));
     }
 
     fn save_cursor(&mut self, key: Vec<u8>, bytes: Option<Bytes>) {
