@@ -218,7 +218,10 @@ impl Options {
         if self.log_storage.is_none() || self.data_location() == of_cluster {
             return Ok(());
         }
-        Err(Error::invalid("this member's log storage is not of the kind that its cluster uses"))
+        Err(Error::invalid(
+            "this member's log storage is not of the kind that its cluster was founded with; for --data, \
+             found a new cluster from a restore, after `data move`",
+        ))
     }
 
     pub(crate) fn data_location(&self) -> DataLocation {

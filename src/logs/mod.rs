@@ -73,6 +73,13 @@ impl PartitionLogs {
                 Storage::External(Arc::new(ReadOnly(given)))
             }
             (_, Some(given)) => Storage::given(engine, given),
+            (StoreKind::Member { .. }, None) if location != DataLocation::Local => {
+                tracing::warn!(
+                    "this member lacks its cluster's log storage, such as that of --data, so it \
+                     serves no payloads, and while it leads, drops stay unfinished"
+                );
+                Storage::Absent
+            }
             (_, None) if location != DataLocation::Local => Storage::Absent,
             (StoreKind::Member { .. }, None) => Storage::Unshared(Arc::downgrade(files)),
             (StoreKind::Single, None) => Storage::BuiltIn(Arc::downgrade(files)),
@@ -149,7 +156,7 @@ impl PartitionLogs {
                 return Err(Error::Unsupported(cause.to_owned()));
             }
             Storage::Absent => {
-                let cause = "this store's partition logs live in a log storage that this program does not have";
+                let cause = "this store's partition logs live in a log storage that this program does not have, such as that of `serve --data URL`";
                 return Err(Error::Unsupported(cause.to_owned()));
             }
         };

@@ -126,11 +126,11 @@ impl<'a> Appenders<'a> {
         is_dropped
     }
 
-    /// Counts the acknowledged appends that began after `moment`.
-    pub fn acknowledged_since(&self, moment: Duration) -> usize {
+    /// Returns when each append that began after `moment` was acknowledged.
+    pub fn acknowledged_since(&self, moment: Duration) -> Vec<Duration> {
         let seen = self.seen.lock();
         let recent = seen.appends.values().filter(|it| it.began > moment);
-        recent.filter(|it| matches!(it.outcome, Outcome::At(..))).count()
+        recent.filter(|it| matches!(it.outcome, Outcome::At(..))).map(|it| it.ended).collect()
     }
 }
 

@@ -179,10 +179,6 @@ fn run_appender(
     }
 }
 
-fn wait_for_appends(appenders: &Appenders<'_>, moment: Duration) {
-    wait_until("appends resume", || appenders.acknowledged_since(moment) >= APPENDS_PER_PHASE);
-}
-
 fn run_client(
     clients: &Clients<'_>,
     node: u64,
@@ -209,13 +205,17 @@ fn run_client(
     }
 }
 
-/// Returns how long after `moment` the first write that began then was acknowledged.
-fn wait_for_writes(clients: &Clients<'_>, moment: Duration) -> Duration {
-    eventually(|| {
-        let acknowledged = clients.acknowledged_since(moment);
-        let first = acknowledged.iter().min().filter(|_| acknowledged.len() >= WRITES_PER_PHASE);
-        first.map(|it| *it - moment).ok_or("writes have not resumed")
-    })
+/// Returns how long from now the first write, and the first append, take to be acknowledged.
+fn wait_for_writes(clients: &Clients<'_>, appenders: &Appenders<'_>) -> [Duration; 2] {
+    let moment = clients.now();
+    let first = |acknowledged: Vec<Duration>, count| {
+        let first = acknowledged.iter().min().filter(|_| acknowledged.len() >= count);
+        first.map(|it| *it - moment).ok_or("they have not resumed")
+    };
+    [
+        eventually(|| first(clients.acknowledged_since(moment), WRITES_PER_PHASE)),
+        eventually(|| first(appenders.acknowledged_since(moment), APPENDS_PER_PHASE)),
+    ]
 }
 
 fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>) {
@@ -261,13 +261,11 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
             let [leader, ..] = members.wait_until_healthy();
             println!("{number}: {fault:?}, while member {leader} leads");
             unsynced_bytes += fault.inject(&members, leader, &mut rng);
-            outages.entry(fault).or_default().push(wait_for_writes(clients, clients.now()));
-            wait_for_appends(&appenders, clients.now());
+            outages.entry(fault).or_default().push(wait_for_writes(clients, &appenders));
             wait_until("the drop", || appenders.drop_stream(&doomed(number)));
             fault.repair(&members, leader);
             members.wait_until_healthy();
-            wait_for_writes(clients, clients.now());
-            wait_for_appends(&appenders, clients.now());
+            wait_for_writes(clients, &appenders);
             // New streams keep each history short enough to check.
             prepare(number + 1);
             round.store(number + 1, SeqCst);
@@ -292,14 +290,16 @@ fn run_faults(count: u64, mut rng: Rng, faults: impl IntoIterator<Item = Fault>)
     println!("{} calls, {} writes in the log", calls.len(), logged.len());
     println!("{conflicts} conflicts, {unavailable} unavailable, {unknown} with an unknown outcome");
     println!("power cuts took {unsynced_bytes} bytes that were not synced");
-    for (fault, mut outages) in outages {
-        outages.sort();
+    for (fault, outages) in outages {
         let count = outages.len();
-        let median = outages[outages.len() / 2];
-        let most = outages[outages.len() - 1];
-        println!(
-            "{fault:?} x {count}: writes resumed after {median:.2?} (median), {most:.2?} at most"
-        );
+        for (kind, what) in ["writes", "appends"].into_iter().enumerate() {
+            let mut outages = Vec::from_iter(outages.iter().map(|it| it[kind]));
+            outages.sort();
+            let (median, most) = (outages[count / 2], outages[count - 1]);
+            println!(
+                "{fault:?} x {count}: {what} resumed after {median:.2?} (median), {most:.2?} at most"
+            );
+        }
     }
 }
 

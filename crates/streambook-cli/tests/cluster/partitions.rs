@@ -98,8 +98,7 @@ fn the_sweep_observes_a_stream_that_a_follower_appended_to() {
     sandbox.ok(&format!("--dir {follower} stream append md/btc tick --records 3"));
     let feed = "--exchange x --market-type spot --symbol BTC --datatype trades";
     sandbox.ok(&format!("--dir {follower} declare {feed} --stream md/btc"));
-    let rows =
-        || sandbox.json(&format!("--dir {other} presence"))[0]["observation"]["row_count"].clone();
+    let rows = || sandbox.json(&format!("--dir {other} presence"))[0]["row_count"].clone();
     wait_until("the leader has swept", || rows() == 3);
 }
 
