@@ -137,6 +137,9 @@ pub trait LogStorage: fmt::Debug + Send + Sync + 'static {
     fn fence(&self, log: LogKey) -> Call<()>;
 
     /// Fences a log, removes its entries and cursors, and frees their space. The fence stays.
+    ///
+    /// No call shows them once this completes. Their bytes are gone by then too, unless the storage's
+    /// documentation states a delay, such as until its next compaction.
     fn delete(&self, log: LogKey) -> Call<()>;
 
     /// The bytes last saved for a cursor.
