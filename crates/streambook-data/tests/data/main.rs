@@ -7,7 +7,9 @@ mod cursors;
 mod disk;
 mod lifecycle;
 mod logs;
+mod minimal;
 mod model;
+mod planted;
 mod support;
 mod tails;
 #[path = "../../../../tests/support/wait.rs"]
