@@ -2,6 +2,7 @@
 
 mod clock;
 mod concurrency;
+mod conditions;
 mod disk;
 mod edge_cases;
 mod errors;

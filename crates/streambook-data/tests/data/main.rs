@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
+mod conditions;
 mod conformance;
 mod cursors;
 mod disk;
@@ -10,6 +11,7 @@ mod logs;
 mod minimal;
 mod model;
 mod planted;
+mod sharing;
 mod support;
 mod tails;
 #[path = "../../../../tests/support/wait.rs"]

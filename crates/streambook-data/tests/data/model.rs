@@ -1,10 +1,11 @@
-//! Summaries, against examples and against a plain list of every row.
+//! Summaries and conditions, against examples and against a plain list of every row.
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use streambook_data::{
-    MemoryLogStorage, NewEntry, RoutingKey, StorageOp, Summary, limits::CADENCE_WINDOW_ROWS,
+    Condition, Epoch, MemoryLogStorage, NewEntry, RoutingKey, StorageOp, Summary,
+    limits::CADENCE_WINDOW_ROWS,
 };
-use streambook_model::{FeedKey, LogId, UnixMs};
+use streambook_model::{ErrorCode, FeedKey, LogId, UnixMs};
 
 use crate::support::*;
 
@@ -51,7 +52,12 @@ fn write_time_counts_for_each_record_without_an_event_time() {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Append { gaps: Vec<u64> },
+    /// `offset_error` is how far the expected offset lies from the end of the log.
+    Append {
+        gaps: Vec<u64>,
+        offset_error: Option<i64>,
+        epoch: Option<u64>,
+    },
     SoftTrim(u64),
     HardTrim(u64),
 }
@@ -61,6 +67,27 @@ struct Rows {
     times: Vec<u64>,
     last_entry: usize,
     mark: usize,
+    epoch: u64,
+}
+
+impl Rows {
+    fn refusal(&self, condition: Condition) -> Option<ErrorCode> {
+        if condition.epoch.is_some_and(|epoch| epoch.get() < self.epoch) {
+            return Some(ErrorCode::LogFenced);
+        }
+        let end = at(self.times.len() as u64);
+        condition.expected_offset.filter(|it| *it != end).map(|_| ErrorCode::VersionConflict)
+    }
+}
+
+fn appends() -> impl Strategy<Value = Step> {
+    let gaps = prop::collection::vec(0..50u64, 1..100);
+    let conditions = (prop::option::weighted(0.4, -1..=1i64), prop::option::weighted(0.4, 0..5u64));
+    (gaps, conditions).prop_map(|(gaps, (offset_error, epoch))| Step::Append {
+        gaps,
+        offset_error,
+        epoch,
+    })
 }
 
 fn rescan(logs: &[Rows]) -> Figures {
@@ -85,7 +112,7 @@ proptest! {
     #[test]
     fn a_summary_of_rows_in_time_order_equals_a_rescan(
         steps in prop::collection::vec((0..2usize, prop_oneof![
-            4 => prop::collection::vec(0..50u64, 1..100).prop_map(|gaps| Step::Append { gaps }),
+            6 => appends(),
             1 => (0..400u64).prop_map(Step::SoftTrim),
             1 => (0..400u64).prop_map(Step::HardTrim),
         ]), 1..30),
@@ -96,12 +123,23 @@ proptest! {
             let log = plane.open_log(LogId::new(index as u64 + 1)).wait().unwrap();
             let rows = &mut model[index];
             match step {
-                Step::Append { gaps } => {
-                    rows.last_entry = rows.times.len();
+                Step::Append { gaps, offset_error, epoch } => {
+                    let end = rows.times.len() as u64;
+                    let mut condition = Condition::default();
+                    condition.expected_offset = offset_error.map(|it| at(end.saturating_add_signed(it)));
+                    condition.epoch = epoch.map(Epoch::new);
+                    let mut times = Vec::new();
                     for gap in gaps {
-                        rows.times.push(rows.times.last().unwrap_or(&0) + gap);
+                        times.push(times.last().or(rows.times.last()).unwrap_or(&0) + gap);
                     }
-                    log.append_entry(timed(&rows.times[rows.last_entry..])).wait().unwrap();
+                    let appended = log.append_if(timed(&times), condition).wait();
+                    let appended = appended.map(|header| header.offset).map_err(|it| it.code());
+                    prop_assert_eq!(appended, rows.refusal(condition).map_or(Ok(at(end)), Err));
+                    if appended.is_ok() {
+                        rows.last_entry = rows.times.len();
+                        rows.times.extend(times);
+                        rows.epoch = epoch.unwrap_or(rows.epoch);
+                    }
                 }
                 Step::SoftTrim(through) => {
                     rows.mark = rows.mark.max(rows.last_entry.min(through as usize + 1));
