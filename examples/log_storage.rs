@@ -1,4 +1,5 @@
-//! A tokio node's own [`LogStorage`], which passes the conformance suite and then serves a stream.
+//! A tokio node's own [`LogStorage`], which several nodes can share. It passes the conformance suite
+//! and then serves a stream.
 //!
 //! Run it with `./x cargo run --example log_storage`.
 #![expect(clippy::print_stdout, reason = "the example says what it does")]
@@ -9,11 +10,11 @@ use streambook::{
     BoxError, Catalog, Error, ErrorCode, NewStream, Options, Result, Store, StreamIdentifier,
     UnixMs,
     data::{
-        Bytes, Call, Capabilities, Entry, EntryHeader, LogKey, LogState, LogStorage, NewEntry,
-        Offset, ReadRequest, RoutingKey, Trim, conformance,
+        Bytes, Call, Capabilities, Condition, Entry, EntryHeader, LogKey, LogState, LogStorage,
+        NewEntry, Offset, ReadRequest, RoutingKey, Trim, conformance,
     },
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 /// One log's objects. A real node would keep them in an object store, and await each write.
 #[derive(Default)]
@@ -23,13 +24,18 @@ struct Objects {
     /// it.
     entries: BTreeMap<Offset, Vec<u8>>,
     cursors: BTreeMap<String, Bytes>,
+    /// Tells the listeners of every instance of an append, a fence or a delete.
+    changed: watch::Sender<()>,
 }
 
 type Job = Box<dyn FnOnce(&mut Objects) + Send>;
 
 /// Sends every call to one task. That keeps a log's writes in order, and lets Streambook call from
 /// its own threads, outside the runtime.
-#[derive(Debug)]
+///
+/// Each clone is one node's instance. It caches nothing, and the task checks and stores a write in
+/// one step, so the storage is shareable. A real one needs a transaction or a conditional PUT for that.
+#[derive(Clone, Debug)]
 struct Bucket(mpsc::UnboundedSender<(LogKey, Job)>);
 
 impl Bucket {
@@ -60,7 +66,10 @@ impl Bucket {
 
 impl LogStorage for Bucket {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default().with_durable_fencing(true).with_needs_provisioning(true)
+        Capabilities::default()
+            .with_durable_fencing(true)
+            .with_needs_provisioning(true)
+            .with_shareable(true)
     }
 
     fn provision(&self, log: LogKey, _label: &str) -> Call<()> {
@@ -72,10 +81,30 @@ impl LogStorage for Bucket {
     }
 
     fn append(&self, log: LogKey, entry: NewEntry, now: UnixMs) -> Call<EntryHeader> {
+        self.append_if(log, entry, Condition::default(), now)
+    }
+
+    fn append_if(
+        &self,
+        log: LogKey,
+        entry: NewEntry,
+        condition: Condition,
+        now: UnixMs,
+    ) -> Call<EntryHeader> {
         self.call(log, move |objects| {
-            let entry = objects.state.append(log, entry, now)?;
+            let entry = objects.state.append_if(log, entry, condition, now)?;
             objects.entries.insert(entry.header.last_record(), entry.encode(log));
+            objects.changed.send_replace(());
             Ok(entry.header)
+        })
+    }
+
+    fn listen(&self, log: LogKey) -> Call<()> {
+        // The subscription is queued now, and so before any write that is called later.
+        let subscribed = self.call(log, |objects| Ok(objects.changed.subscribe()));
+        Call::new(async {
+            let changed = subscribed.await?.changed().await;
+            changed.map_err(|cause| Error::io_from("reach the bucket", cause))
         })
     }
 
@@ -100,6 +129,7 @@ impl LogStorage for Bucket {
     fn fence(&self, log: LogKey) -> Call<()> {
         self.call(log, |objects| {
             objects.state.fence();
+            objects.changed.send_replace(());
             Ok(())
         })
     }
@@ -107,7 +137,9 @@ impl LogStorage for Bucket {
     fn delete(&self, log: LogKey) -> Call<()> {
         self.call(log, |objects| {
             objects.state.delete();
-            *objects = Objects { state: objects.state.clone(), ..Objects::default() };
+            objects.entries.clear();
+            objects.cursors.clear();
+            objects.changed.send_replace(());
             Ok(())
         })
     }
@@ -132,6 +164,26 @@ impl LogStorage for Bucket {
             Ok(())
         })
     }
+
+    fn replace_cursor(
+        &self,
+        log: LogKey,
+        name: &str,
+        expected: Option<Bytes>,
+        bytes: Bytes,
+    ) -> Call<bool> {
+        let name = name.to_owned();
+        self.call(log, move |objects| {
+            if objects.state.is_deleted() {
+                return Err(Error::LogFenced(log.log));
+            }
+            let is_expected = objects.cursors.get(&name) == expected.as_ref();
+            if is_expected {
+                objects.cursors.insert(name, bytes);
+            }
+            Ok(is_expected)
+        })
+    }
 }
 
 async fn serve(catalog: Catalog) -> Result<()> {
@@ -153,9 +205,14 @@ async fn serve(catalog: Catalog) -> Result<()> {
 
 fn main() -> Result<(), BoxError> {
     tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
-        // These three block, and the bucket's task has to run meanwhile.
+        // The checks, the open and the close block, and the bucket's task has to run meanwhile.
         let bucket = Bucket::start();
-        tokio::task::spawn_blocking(move || conformance::check(&bucket)).await??;
+        let check = move || {
+            conformance::check(&bucket)?;
+            conformance::check_restart(|| Ok(bucket.clone()))?;
+            conformance::check_shared(|| Ok(bucket.clone()))
+        };
+        tokio::task::spawn_blocking(check).await??;
         let options = Options::default().with_log_storage(Arc::new(Bucket::start()));
         let store = Call::blocking(|| Store::temporary_with(options)).await?;
         serve(store.catalog()).await?;
