@@ -43,7 +43,7 @@ pub struct BucketLogOptions {
     /// default, and at most 5 s. A shorter one lowers the latency, and raises the number of PUTs.
     pub flush_interval: Duration,
     /// How long what was purged or hard-trimmed may wait for a compaction, before the whole database is
-    /// rewritten without it: one day by default.
+    /// rewritten without it: one day by default. SlateDB deletes the old objects about half an hour later.
     pub reclaim_after: Duration,
 }
 
