@@ -222,6 +222,16 @@ impl FaultyLogStorage {
         Self { capabilities: inner.capabilities(), inner, plan: Arc::default() }
     }
 
+    /// Wraps another storage, as each member of a cluster needs its own. The two wrappers share their
+    /// faults and their record, and claim the same about provisioning and fencing.
+    #[must_use]
+    pub fn around(&self, inner: Arc<dyn LogStorage>) -> Self {
+        let mut capabilities = inner.capabilities();
+        capabilities.needs_provisioning |= self.capabilities.needs_provisioning;
+        capabilities.durable_fencing &= self.capabilities.durable_fencing;
+        Self { inner, capabilities, plan: Arc::clone(&self.plan) }
+    }
+
     /// Claims to be storage whose logs need provisioning.
     #[must_use]
     pub fn with_provisioning(mut self) -> Self {
