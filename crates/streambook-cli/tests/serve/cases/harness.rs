@@ -3,7 +3,10 @@
 //! The test's process holds the store and serves it as an embedder would, so the faults of its
 //! storage also hit the calls of the real binary.
 
-use std::{collections::VecDeque, sync::Arc, thread, time::Duration};
+use std::{
+    cell::Cell, collections::VecDeque, fmt::Debug, os::unix::fs::symlink, sync::Arc, thread,
+    time::Duration,
+};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use parking_lot::Mutex;
@@ -18,6 +21,7 @@ use streambook_server::{LocalSocket, Server, router};
 use tokio::runtime::{self, Runtime};
 
 use super::{
+    cluster::{self, Role, ThreeMembers},
     library::Embedder,
     script::{Answer, Step, answer_of, normalize, parse_script},
 };
@@ -45,28 +49,58 @@ pub enum Way {
 pub const WAYS_WITH_A_NODE: [Way; 3] = [Way::Library, Way::Socket, Way::Url];
 pub const EVERY_WAY: [Way; 4] = [Way::Library, Way::Dir, Way::Socket, Way::Url];
 
+/// The ways in which a case calls a cluster, and the member that it calls.
+const CLUSTER_WAYS: [(Way, Role); 3] =
+    [(Way::Library, Role::Follower), (Way::Url, Role::Follower), (Way::Library, Role::Leader)];
+
 /// Runs a case on the built-in storage, and on external storage with and without provisioning.
 pub fn on_each_storage(ways: &[Way], case: impl Fn(&mut Harness)) {
-    on_built_in_storage(ways, &case);
+    if !cluster::is_selected() {
+        on_built_in_storage(ways, &case);
+    }
     // Only a node can give a store an external storage.
     let ways = Vec::from_iter(ways.iter().copied().filter(|&way| way != Way::Dir));
     for storage in [FaultyLogStorage::default, provisioning] {
-        compare_transcripts(&ways, |way| Harness::new(way, Some(storage())).transcript_of(&case));
+        compare_on_external_storage(&ways, storage, |harness, _| case(harness));
     }
 }
 
+/// A cluster cannot use the built-in storage, so there the case gets a bucket.
 pub fn on_built_in_storage(ways: &[Way], case: impl Fn(&mut Harness)) {
-    compare_transcripts(ways, |way| Harness::new(way, None).transcript_of(&case));
+    if cluster::is_selected() {
+        compare_on_external_storage(ways, FaultyLogStorage::default, |harness, _| case(harness));
+    } else {
+        compare_transcripts(ways, |way| Harness::new(way, None, None).transcript_of(&case));
+    }
 }
 
 /// Runs a case in each of the [`WAYS_WITH_A_NODE`], each time on a new external storage.
+///
+/// The case gets the storage's faults and its record of calls. The logs themselves are in
+/// [`Harness::external_storage`].
 pub fn on_external_storage(
     storage: fn() -> FaultyLogStorage,
     case: impl Fn(&mut Harness, &FaultyLogStorage),
 ) {
-    compare_transcripts(&WAYS_WITH_A_NODE, |way| {
+    compare_on_external_storage(&WAYS_WITH_A_NODE, storage, case);
+}
+
+fn compare_on_external_storage(
+    ways: &[Way],
+    storage: fn() -> FaultyLogStorage,
+    case: impl Fn(&mut Harness, &FaultyLogStorage),
+) {
+    // The first run is on a single node, and gives the transcript that the others must match.
+    let mut runs = Vec::from_iter(ways.iter().map(|&way| (way, None)));
+    if cluster::is_selected() {
+        runs.truncate(1);
+        let wanted = CLUSTER_WAYS.into_iter().filter(|(way, _)| ways.contains(way));
+        runs.extend(wanted.map(|(way, role)| (way, Some(role))));
+    }
+    compare_transcripts(&runs, |(way, role)| {
         let storage = storage();
-        Harness::new(way, Some(storage.clone())).transcript_of(|harness| case(harness, &storage))
+        let harness = Harness::new(way, Some(storage.clone()), role);
+        harness.transcript_of(|harness| case(harness, &storage))
     });
 }
 
@@ -76,7 +110,7 @@ pub fn provisioning() -> FaultyLogStorage {
 }
 
 /// Checks that the whole of every answer is the same in all ways, beyond what its step expects.
-fn compare_transcripts(ways: &[Way], transcript: impl Fn(Way) -> Vec<String>) {
+fn compare_transcripts<W: Copy + Debug>(ways: &[W], transcript: impl Fn(W) -> Vec<String>) {
     let expected = transcript(ways[0]);
     assert!(!expected.is_empty());
     for &way in &ways[1..] {
@@ -102,6 +136,10 @@ pub struct Harness {
     pub way: Way,
     pub tenant: TenantName,
     node: Option<Node>,
+    /// The other members that take the calls which a case pauses. See [`ThreeMembers::stores_to_pause`].
+    nodes_to_pause: Vec<Node>,
+    paused_calls: Cell<usize>,
+    cluster: Option<ThreeMembers>,
     external: Option<FaultyLogStorage>,
     transcript: Mutex<Vec<String>>,
     pub sandbox: Sandbox,
@@ -115,35 +153,63 @@ struct Node {
     store: Store,
 }
 
+impl Node {
+    fn url(&self) -> Option<&str> {
+        self.http.as_ref().map(|(url, _)| url.as_str())
+    }
+}
+
+/// Leaves out upkeep, which would finish the work that a fault has left.
+fn options() -> Options {
+    Options::default().with_upkeep_interval(None).with_clock(ManualClock::new(NOW))
+}
+
 impl Harness {
-    fn new(way: Way, external: Option<FaultyLogStorage>) -> Self {
-        let sandbox = Sandbox::empty();
-        let tenant = TenantName::default();
-        let mut harness =
-            Self { way, tenant, node: None, external, transcript: Mutex::default(), sandbox };
+    /// With a `role`, the store is that member of a new cluster.
+    fn new(way: Way, external: Option<FaultyLogStorage>, role: Option<Role>) -> Self {
+        let cluster = role.map(|it| ThreeMembers::form(it, options(), external.clone().unwrap()));
+        let mut harness = Self {
+            way,
+            tenant: TenantName::default(),
+            node: None,
+            nodes_to_pause: Vec::new(),
+            paused_calls: Cell::new(0),
+            cluster,
+            external,
+            transcript: Mutex::default(),
+            sandbox: Sandbox::empty(),
+        };
+        if let Some(cluster) = &harness.cluster {
+            symlink(cluster.dir(), harness.sandbox.path("store")).unwrap();
+            let stores = cluster.stores_to_pause().into_iter();
+            harness.nodes_to_pause = stores.map(|store| harness.serve(store)).collect();
+        }
         harness.open();
         harness
     }
 
     fn transcript_of(mut self, case: impl FnOnce(&mut Self)) -> Vec<String> {
         case(&mut self);
+        if let Some(cluster) = &self.cluster {
+            cluster::report_run(&cluster.bucket);
+        }
         self.transcript.into_inner()
     }
 
-    /// Opens the store without upkeep, which would finish the work that a fault has left.
     fn open_store(&self) -> Store {
-        let options =
-            Options::default().with_upkeep_interval(None).with_clock(ManualClock::new(NOW));
-        let mut options = options.with_close_wait(Duration::from_millis(50));
+        if let Some(cluster) = &self.cluster {
+            return cluster.store();
+        }
+        let mut options = options().with_close_wait(Duration::from_millis(50));
         if let Some(storage) = &self.external {
             options = options.with_log_storage(Arc::new(storage.clone()));
         }
         Store::open_with(self.sandbox.path("store"), options).unwrap()
     }
 
-    /// Opens the store with only the listener of this way, so that the binary cannot use another.
-    fn open(&mut self) {
-        let mut node = Node { socket: None, http: None, store: self.open_store() };
+    /// Starts only the listener of this way, so that the binary cannot use another.
+    fn serve(&self, store: Store) -> Node {
+        let mut node = Node { socket: None, http: None, store };
         if self.way == Way::Socket {
             node.socket = Some(LocalSocket::open(&node.store, self.sandbox.path("store")).unwrap());
         }
@@ -156,7 +222,11 @@ impl Harness {
             runtime.spawn(server.run(routes));
             node.http = Some((url, runtime));
         }
-        self.node = Some(node);
+        node
+    }
+
+    fn open(&mut self) {
+        self.node = Some(self.serve(self.open_store()));
         if self.way == Way::Dir {
             self.close();
         }
@@ -171,7 +241,9 @@ impl Harness {
     /// Closes the store, runs `work`, and opens the store again.
     pub fn while_closed<T>(&mut self, work: impl FnOnce(&Self) -> T) -> T {
         self.close();
+        self.cluster.iter_mut().for_each(ThreeMembers::stop_called);
         let result = work(self);
+        self.cluster.iter_mut().for_each(ThreeMembers::start_called);
         self.open();
         result
     }
@@ -184,6 +256,24 @@ impl Harness {
         self.store().tenant(&self.tenant).unwrap()
     }
 
+    /// Returns the catalog for one call that the storage is going to hold.
+    pub fn catalog_to_pause(&self) -> Catalog {
+        self.next_node_to_pause().unwrap().store.tenant(&self.tenant).unwrap()
+    }
+
+    fn next_node_to_pause(&self) -> Option<&Node> {
+        let earlier = self.paused_calls.replace(self.paused_calls.get() + 1);
+        self.nodes_to_pause.get(earlier).or(self.nodes_to_pause.last()).or(self.node.as_ref())
+    }
+
+    /// Returns the storage that holds the logs, which in a cluster is the leader's.
+    pub fn external_storage(&self) -> Arc<dyn LogStorage> {
+        match &self.cluster {
+            Some(cluster) => cluster.leaders_storage(),
+            None => Arc::new(self.external.clone().unwrap()),
+        }
+    }
+
     pub fn key(&self, log: LogId) -> LogKey {
         LogKey::new(self.store().id(), log)
     }
@@ -193,9 +283,9 @@ impl Harness {
         self.while_closed(|harness| {
             let dir = harness.sandbox.path("store");
             let store = Store::open_read_only(&dir).unwrap().id();
-            let storage: Box<dyn LogStorage> = match &harness.external {
-                Some(storage) => Box::new(storage.clone()),
-                None => Box::new(RocksLogStorage::open_read_only(dir.join("data")).unwrap()),
+            let storage: Arc<dyn LogStorage> = match &harness.external {
+                Some(_) => harness.external_storage(),
+                None => Arc::new(RocksLogStorage::open_read_only(dir.join("data")).unwrap()),
             };
             let everything = ReadRequest::new(Offset::ZERO).with_include_trimmed(true);
             let read = |&log| storage.read(LogKey::new(store, log), everything).wait().unwrap();
@@ -205,18 +295,26 @@ impl Harness {
 
     /// Adds the flags of this way to a command.
     pub fn command_line(&self, command: &str) -> String {
-        let url = self.node.as_ref().and_then(|node| node.http.as_ref());
-        let place = url.map_or("--dir store".to_owned(), |(url, _)| format!("--url {url}"));
+        self.command_line_for(self.node.as_ref(), command)
+    }
+
+    fn command_line_for(&self, node: Option<&Node>, command: &str) -> String {
+        let url = node.and_then(Node::url);
+        let place = url.map_or("--dir store".to_owned(), |url| format!("--url {url}"));
         let tenant = shlex::try_quote(self.tenant.as_str()).unwrap();
         format!("{place} --tenant {tenant} --show-secrets {command}")
     }
 
     /// Starts a thread that calls the library, or a `batch` that stays open.
     pub fn caller(&self) -> Caller<'_> {
+        self.caller_of(self.node.as_ref())
+    }
+
+    fn caller_of(&self, node: Option<&Node>) -> Caller<'_> {
         let transport = if self.way == Way::Library {
             let (step_sender, steps) = unbounded();
             let (answer_sender, answers) = unbounded();
-            let mut embedder = Embedder::new(self.catalog());
+            let mut embedder = Embedder::new(node.unwrap().store.tenant(&self.tenant).unwrap());
             thread::spawn(move || {
                 for step in steps {
                     if answer_sender.send(embedder.answer(&step)).is_err() {
@@ -226,7 +324,7 @@ impl Harness {
             });
             Transport::Thread(step_sender, answers)
         } else {
-            Transport::Process(self.sandbox.spawn(&self.command_line("batch -")))
+            Transport::Process(self.sandbox.spawn(&self.command_line_for(node, "batch -")))
         };
         Caller { harness: self, transport, sent: VecDeque::new(), exit_status: 0 }
     }
@@ -259,7 +357,7 @@ impl Harness {
     /// Starts a script, and returns once the storage is holding it at `fault`.
     pub fn start_and_pause(&self, fault: Fault, script: &str) -> Paused<'_> {
         let pause = self.external.as_ref().unwrap().pause(fault);
-        let mut caller = self.caller();
+        let mut caller = self.caller_of(self.next_node_to_pause());
         caller.send(script);
         pause.reached(TIMEOUT).wait().unwrap();
         Paused { pause, caller }
@@ -347,7 +445,7 @@ impl Caller<'_> {
 
     #[track_caller]
     fn check(&mut self) -> Value {
-        let way = self.harness.way;
+        let way = (self.harness.way, self.harness.cluster.as_ref().map(|it| it.role));
         let mut previous = None;
         while let Some(Step { call, expected }) = self.sent.pop_front() {
             let answer = self.receive().map(normalize);

@@ -4,7 +4,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use streambook::{
-    Catalog, Error, Namespace, NewStream, Properties, Result, StreamIdentifier,
+    Catalog, Error, Namespace, NewStream, Position, Properties, Result, StreamIdentifier,
     data::{NewEntry, Offset, RoutingKey, StreamWriter},
 };
 
@@ -28,13 +28,20 @@ impl Embedder {
         if call["op"] == "drop_stream" || call["op"] == "increase_partitions" {
             self.writer = None;
         }
-        let head = self.catalog.store().head();
+        let is_refusal = matches!(step.expected, Expected::Refusal(_));
+        let head = is_refusal.then(|| self.head());
         let result =
             if call["op"] == "append" { self.append(call) } else { run(&self.catalog, call) };
-        if let Expected::Refusal(_) = step.expected {
-            assert_eq!(self.catalog.store().head().unwrap(), head.unwrap(), "{call} was logged");
+        if let Some(head) = head {
+            assert_eq!(self.head(), head, "{call} was logged");
         }
         result.map_err(|error| error.code().to_string())
+    }
+
+    /// A follower's head may lag, so a linearizable read comes first.
+    fn head(&self) -> Position {
+        self.catalog.store().list_tenants().unwrap().into_vec().unwrap();
+        self.catalog.store().head().unwrap()
     }
 
     fn append(&mut self, step: &Value) -> Result<Value> {

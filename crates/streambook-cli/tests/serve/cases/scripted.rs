@@ -4,11 +4,14 @@ use serde_json::{Map, Value, json};
 use streambook::{Store, TenantName, data::FaultyLogStorage};
 
 use super::{
+    cluster::{self, ELECTION_TIMEOUT, FLUSH_INTERVAL, Role},
     harness::{Way, on_external_storage, provisioning},
     library::Embedder,
     script::{Answer, Expected, Step, answer_of, normalize, parse_script},
 };
 use crate::{
+    bucket::new_bucket,
+    members::Members,
     server_process::ServerProcess,
     support::{Run, Sandbox},
 };
@@ -88,14 +91,39 @@ fn through_the_binary(cases: &[Case], way: Way) -> Vec<Value> {
     let (sandbox, store) = store_with_tenants(cases);
     store.close().unwrap();
     let server = if way == Way::Dir { None } else { Some(ServerProcess::start(&sandbox, "")) };
+    let url = server.as_ref().filter(|_| way == Way::Url).map(|it| it.url.as_str());
+    run_batches(cases, &sandbox, url)
+}
+
+/// Returns the lines that the batches print, through one of three real `serve --data`.
+fn through_a_cluster(cases: &[Case], role: Role) -> Vec<Value> {
+    let bucket = new_bucket();
+    let members = Members::formed(&format!(
+        "--data {bucket} --data-flush-interval {}ms --election-timeout {}ms --cluster-timeout 1m",
+        FLUSH_INTERVAL.as_millis(),
+        ELECTION_TIMEOUT.as_millis(),
+    ));
+    let [leader, follower, _] = members.wait_until_healthy();
+    let url = members.url(if role == Role::Leader { leader } else { follower }).unwrap();
+    for case in cases {
+        let name = shlex::try_quote(case.name.as_str()).unwrap();
+        members.sandbox.ok(&format!("--url {url} tenant create {name}"));
+    }
+    let lines = run_batches(cases, &members.sandbox, Some(&url));
+    cluster::report_run(&bucket);
+    lines
+}
+
+/// Runs each case as one batch, on the server at `url` or else on the sandbox's store.
+fn run_batches(cases: &[Case], sandbox: &Sandbox, url: Option<&str>) -> Vec<Value> {
     let mut lines = Vec::new();
     for case in cases {
         let calls = case.steps.iter().map(|step| format!("{}\n", step.call));
         sandbox.write("case.jsonl", calls.collect::<String>());
         let mut command = sandbox.command("batch case.jsonl --show-secrets --tenant");
         command.arg(case.name.as_str());
-        if let (Way::Url, Some(server)) = (way, &server) {
-            command.env_remove("STREAMBOOK_DIR").args(["--url", &server.url]);
+        if let Some(url) = url {
+            command.env_remove("STREAMBOOK_DIR").args(["--url", url]);
         }
         let is_refused = case.steps.iter().any(|it| matches!(it.expected, Expected::Refusal(_)));
         lines.extend(Run::from(command.output().unwrap()).exits(is_refused.into()).lines());
@@ -111,20 +139,26 @@ fn through_the_binary(cases: &[Case], way: Way) -> Vec<Value> {
 fn check(cases: &[Case]) {
     let steps = cases.iter().flat_map(|case| case.steps.iter().map(|step| (&case.name, step)));
     let answers = through_the_library(cases);
-    let lines = through_the_binary(cases, Way::Dir);
+    let runs = if cluster::is_selected() {
+        let run = |role| (format!("{role:?}"), through_a_cluster(cases, role));
+        Vec::from([Role::Follower, Role::Leader].map(run))
+    } else {
+        let run = |way| (format!("{way:?}"), through_the_binary(cases, way));
+        Vec::from([Way::Dir, Way::Socket, Way::Url].map(run))
+    };
+    let (_, lines) = &runs[0];
     assert_eq!(lines.len(), answers.len());
     let mut previous = None;
-    for (((name, Step { call, expected }), answer), line) in steps.zip(&answers).zip(&lines) {
+    for (((name, Step { call, expected }), answer), line) in steps.zip(&answers).zip(lines) {
         assert!(expected.is_met_by(answer, previous), "{name}: {call} gave {answer:?}");
         assert_eq!(answer_of(line), *answer, "{name}: {call}");
         previous = Some(answer);
     }
     // These must also agree on each message, and on which lines are writes.
-    for way in [Way::Socket, Way::Url] {
-        let others = through_the_binary(cases, way);
-        assert_eq!(others.len(), lines.len(), "{way:?}");
-        for (other, line) in others.iter().zip(&lines) {
-            assert_eq!(other, line, "{way:?}");
+    for (way, others) in &runs[1..] {
+        assert_eq!(others.len(), lines.len(), "{way}");
+        for (other, line) in others.iter().zip(lines) {
+            assert_eq!(other, line, "{way}");
         }
     }
 }

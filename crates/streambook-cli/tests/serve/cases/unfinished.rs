@@ -3,7 +3,7 @@
 use streambook::{
     ErrorCode, LogId, StreamIdentifier,
     data::{
-        Fault, FaultyLogStorage, LogStorage,
+        Fault, FaultyLogStorage,
         StorageOp::{self, Delete, Fence, Provision},
     },
 };
@@ -127,7 +127,7 @@ fn a_create_that_loses_to_a_drop_deletes_its_log() {
         harness.run(r#"drop_stream {"id":@orders} -> true"#);
         create.resume();
         let log = harness.key(storage.calls_of(Provision)[0]);
-        assert!(storage.state(log).wait().unwrap().is_deleted());
+        assert!(harness.external_storage().state(log).wait().unwrap().is_deleted());
     });
 }
 
@@ -369,7 +369,7 @@ fn an_overtaken_drop_succeeds_too() {
             harness.start_and_pause(Fault::on(Fence), r#"drop_stream {"id":@orders} -> true"#);
         // An answer to a step has no index, so the library makes a second drop that is overtaken.
         let second_pause = storage.pause(Fault::on(Fence));
-        let second = catalog.drop_stream(&orders(), false).submit();
+        let second = harness.catalog_to_pause().drop_stream(&orders(), false).submit();
         second_pause.reached(TIMEOUT).wait().unwrap();
 
         harness.run(r#"drop_stream {"id":@orders} -> true"#);
@@ -380,8 +380,8 @@ fn an_overtaken_drop_succeeds_too() {
         let second = second.wait().unwrap();
         assert!(second.value);
         assert!(second.index >= tombstone.index, "its index must show the drop as finished");
-        assert_eq!(harness.store().head().unwrap(), head);
         assert_eq!(catalog.get_tombstone(&orders()).unwrap(), Some(tombstone));
+        assert_eq!(harness.store().head().unwrap(), head);
         harness.run(r#"get_tombstone {"id":@orders} -> {"/retired_log_ids#":1}"#);
     });
 }
