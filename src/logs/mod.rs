@@ -24,6 +24,9 @@ use crate::{
     state::{closed, image::Files},
 };
 
+const MEMBER_LACKS_STORAGE: &str = "this member was started without its cluster's log storage, such \
+    as that of --data, so it serves no payloads, and while it leads, other members may not either";
+
 /// The storage that this process has for the logs. It is worked out once, when the store opens, from
 /// the [`DataLocation`] in the manifest, and everything else asks [`PartitionLogs`].
 enum Storage {
@@ -74,10 +77,7 @@ impl PartitionLogs {
             }
             (_, Some(given)) => Storage::given(engine, given),
             (StoreKind::Member { .. }, None) if location != DataLocation::Local => {
-                tracing::warn!(
-                    "this member lacks its cluster's log storage, such as that of --data, so it \
-                     serves no payloads, and while it leads, drops stay unfinished"
-                );
+                tracing::warn!("{MEMBER_LACKS_STORAGE}");
                 Storage::Absent
             }
             (_, None) if location != DataLocation::Local => Storage::Absent,
@@ -188,6 +188,12 @@ impl PartitionLogs {
             Storage::WithLeader(forwarding) => Ok(Some(Arc::new(forwarding.clone()))),
             Storage::Unshared(_) | Storage::Absent | Storage::Past => Ok(None),
         }
+    }
+
+    /// Says why a member can reach no partition log, if it was started without their storage.
+    pub(crate) fn missing_storage(&self) -> Option<Error> {
+        let is_missing = self.is_absent() && self.engine.replication.is_some();
+        is_missing.then(|| Error::StorageUnavailable(MEMBER_LACKS_STORAGE.to_owned()))
     }
 
     pub(crate) fn has_open_handles(&self) -> bool {

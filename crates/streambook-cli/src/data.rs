@@ -28,7 +28,8 @@ pub enum Data {
     /// It works only on a store that has just been restored, and on a URL that is empty.
     Move {
         /// Such as s3://BUCKET/PREFIX
-        url: Location,
+        #[arg(value_name = "URL")]
+        to: Location,
     },
 }
 
@@ -45,8 +46,8 @@ impl Data {
                 Store::reset_data(dir, options(data)?)?,
                 "Every partition starts again at offset 0. History forked, so consumers are held.",
             ),
-            Self::Move { url } => (
-                Store::move_data(dir, options(Some(url))?)?,
+            Self::Move { to } => (
+                Store::move_data(dir, options(Some(to))?)?,
                 "The partition logs are moved. Serve the store with --data, and then delete its data/.",
             ),
         };

@@ -10,6 +10,8 @@ use streambook::{Error, Offload, audit::Audit, bucket::BucketUrl};
 
 use crate::failure::{Failure, Result};
 
+const SCHEMES: [&str; 4] = ["file:", "s3:", "gs:", "az:"];
+
 /// Clap does not parse a URL, since its error would repeat a password in it.
 #[derive(Clone, Debug)]
 pub struct Location(PathBuf);
@@ -40,7 +42,9 @@ impl Location {
     }
 
     fn as_url(&self) -> Option<&str> {
-        self.0.to_str().filter(|it| it.contains("://") || it.starts_with("file:"))
+        // A URL that lacks a slash must not pass for a directory on this machine.
+        let has_scheme = |text: &str| SCHEMES.iter().any(|scheme| text.starts_with(scheme));
+        self.0.to_str().filter(|it| it.contains("://") || has_scheme(it))
     }
 }
 

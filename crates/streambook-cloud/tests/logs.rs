@@ -159,6 +159,7 @@ fn logs_that_are_not_there_are_never_taken_for_empty() {
     let site = Site::in_directory().with_a_record();
     let empty = Site::new();
     let mistyped = Store::open_with(site.root.path().join("one"), empty.options()).unwrap_err();
+    assert!(!empty.root.path().join("bucket").exists());
     assert!(mistyped.to_string().contains("holds no partition logs"), "{mistyped}");
     assert_eq!(payloads(&log_of(&site.open("one").unwrap(), "clicks")), ["first"]);
 
@@ -284,4 +285,55 @@ fn a_lost_bucket_is_replaced_only_on_request_and_that_forks_history() {
     let store = Store::reset_data(&dir, empty.options()).unwrap();
     assert_eq!(store.status().unwrap().forks.len(), 1);
     assert_eq!(log_of(&store, "clicks").append(1, "again").wait().unwrap().offset.get(), 0);
+}
+
+#[test]
+fn appends_fail_while_the_volume_of_a_directory_is_away() {
+    let site = Site::in_directory().with_a_record();
+    let store = site.open("one").unwrap();
+    let log = log_of(&store, "clicks");
+    log.append(1, "second").wait().unwrap();
+    let [mounted, away] = ["bucket", "away"].map(|name| site.root.path().join(name));
+    fs::rename(&mounted, &away).unwrap();
+    for _ in 0..3 {
+        assert_eq!(log.append(1, "lost").wait().unwrap_err().code(), ErrorCode::Unavailable);
+    }
+    wait_until("the status shows it", || store.status().unwrap().data_outage.is_some());
+
+    // A mount hides whatever the background has written to the mount point.
+    eventually(|| {
+        let _ = fs::remove_dir_all(&mounted);
+        fs::rename(&away, &mounted)
+    });
+    assert_eq!(eventually(|| log.append(1, "third").wait()).offset.get(), 2);
+    drop(log);
+    store.close().unwrap();
+    let store = site.open("one").unwrap();
+    assert_eq!(payloads(&log_of(&store, "clicks")), ["first", "second", "third"]);
+}
+
+#[test]
+fn any_write_but_the_last_that_is_missing_or_empty_is_damage() {
+    let whole = Site::in_directory();
+    let store = whole.open("one").unwrap();
+    let log = create(&store, "clicks");
+    for _ in 0..7 {
+        log.append(1, "record").wait().unwrap();
+    }
+    drop(log);
+    store.close().unwrap();
+
+    // The first object is a fence, and the last of the nine has the last record.
+    for (number, is_removed) in (2..9).flat_map(|number| [(number, true), (number, false)]) {
+        let site = Site::in_directory();
+        copy_directory(&whole.root.path().join("."), site.root.path());
+        let object = site.root.path().join(format!("bucket/partitions/db/wal/{number:020}.sst"));
+        let bytes = fs::read(&object).unwrap();
+        if is_removed { fs::remove_file(&object) } else { fs::write(&object, "") }.unwrap();
+        site.refusal("one", ErrorCode::Damaged);
+        site.refusal("one", ErrorCode::Damaged);
+        fs::write(&object, bytes).unwrap();
+        let store = site.open("one").unwrap();
+        assert_eq!(payloads(&log_of(&store, "clicks")).len(), 7);
+    }
 }

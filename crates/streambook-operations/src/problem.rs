@@ -198,7 +198,8 @@ fn public_detail(error: &Error) -> Option<String> {
             format!("{follower} stopped at index {index}")
         }
         Error::OutcomeUnknown(_) => {
-            "the outcome is unknown, so retry later with the same idempotency key".to_owned()
+            "the outcome is unknown, so retry later with the same idempotency key, or an append with \
+             the same expected offset".to_owned()
         }
         Error::WritesStopped(_) => "writes are stopped until the store is reopened".to_owned(),
         Error::Io { .. } | Error::NoSuchStore(_) | Error::Locked { .. } => {

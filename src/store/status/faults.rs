@@ -27,7 +27,7 @@ impl Store {
             Ok(Some(storage)) => {
                 (storage.write_failure(), storage.known_damage(), storage.outage())
             }
-            Ok(None) => (None, None, None),
+            Ok(None) => (None, None, self.partition_logs().missing_storage()),
             Err(open_error) => (Some(open_error), None, None),
         };
         let stopped_appends = data_stopped.as_ref().filter(|_| !engine.options.is_read_only());

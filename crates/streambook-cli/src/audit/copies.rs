@@ -203,8 +203,8 @@ pub fn note_caveats(out: &Output, copied: &Copied) {
          consumer until it is resumed or rebuilt",
     );
     out.note(
-        "note: it has no tokens; to serve it, make some with `streambook token create`, or copy \
-         the original's tokens.json into it",
+        "note: it has no tokens but those that a cluster had logged by then, which `streambook token \
+         list` shows; make others with `token create`, or copy the original's tokens.json into it",
     );
 }
 

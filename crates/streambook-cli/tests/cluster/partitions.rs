@@ -129,13 +129,22 @@ fn a_hand_over_fails_no_append() {
 }
 
 #[test]
-fn a_member_with_another_url_than_its_cluster_does_not_start() {
+fn a_member_with_another_url_does_not_start_and_one_without_any_reports_an_outage() {
     let mut members = Members::formed(&flags(&new_bucket()));
     let [_, follower, _] = members.wait_until_healthy();
     members.stop(follower);
     members.flags = flags(&format!("{}-mistyped", new_bucket()));
     let refusal = members.try_start(follower).unwrap_err();
     assert_has(refusal["message"].as_str().unwrap(), "holds no partition logs");
+    members.flags = flags("s3:/one-slash");
+    assert_has(members.try_start(follower).unwrap_err()["message"].as_str().unwrap(), "URL");
+
+    members.flags = CALM.to_owned();
+    members.start(follower);
+    let outage = eventually(|| {
+        status(&members, follower)["data_outage"].as_str().map(str::to_owned).ok_or("none")
+    });
+    assert_has(&outage, "started without its cluster's log storage");
 }
 
 #[test]

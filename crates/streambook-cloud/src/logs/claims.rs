@@ -6,10 +6,9 @@
 
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
 use object_store::{ObjectStoreExt, PutMode, path::Path};
 use serde::{Deserialize, Serialize};
-use streambook::{Error, Position, Result, StoreId};
+use streambook::{Error, Position, Result, StoreId, internal::create_private_dir};
 use streambook_data::Claim;
 use tokio::time::Instant;
 
@@ -52,6 +51,9 @@ impl Place {
                 serde_json::to_vec(&stored).map_err(|it| Error::io("encode a claim", it))?;
             let number = ClaimNumber(numbers.last().map_or(1, |last| last.0.saturating_add(1)));
             let path = self.claim_path(number);
+            if let Some(directory) = self.url.directory().filter(|_| numbers.is_empty()) {
+                create_private_dir(&directory.join("partitions"))?;
+            }
             let sent = Instant::now();
             match self.objects.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
                 Ok(_) => {}
@@ -74,12 +76,28 @@ impl Place {
         if numbers.last() == Some(&staked.number) {
             return Ok(());
         }
+        if numbers.is_empty() {
+            return Err(self.claim_is_gone());
+        }
         self.successor(self.read_last(&numbers).await?, claim)?;
         // Otherwise two processes on copies of one directory would take the logs from each other for ever.
         Err(Error::WritesStopped(format!(
             "another process has taken over the partition logs in {}",
             self.url
         )))
+    }
+
+    /// Fails if a claim is known to be gone. A PUT does not notice that, and would acknowledge writes
+    /// to the mount point of a volume that is away, or to a prefix that has been emptied.
+    pub(super) async fn require_in_place(&self, staked: &Staked) -> Result<()> {
+        match self.objects.head(&self.claim_path(staked.number)).await {
+            Err(object_store::Error::NotFound { .. }) => Err(self.claim_is_gone()),
+            _ => Ok(()),
+        }
+    }
+
+    fn claim_is_gone(&self) -> Error {
+        Error::StorageUnavailable(format!("the partition logs are gone from {}", self.url))
     }
 
     /// Returns what to store for `claim`, provided that `last` yields to it.
@@ -111,12 +129,7 @@ impl Place {
 
     /// Lists the claims, in order.
     async fn claim_numbers(&self) -> Result<Vec<ClaimNumber>> {
-        let listing = self.objects.list(Some(&self.path("claims")));
-        let objects: Vec<_> = listing.try_collect().await.map_err(|it| self.unavailable(&it))?;
-        let numbers = objects.iter().filter_map(|it| it.location.filename()?.parse().ok());
-        let mut numbers: Vec<_> = numbers.map(ClaimNumber).collect();
-        numbers.sort_unstable();
-        Ok(numbers)
+        Ok(self.numbers_in(&self.path("claims")).await?.into_iter().map(ClaimNumber).collect())
     }
 
     async fn read_last(&self, numbers: &[ClaimNumber]) -> Result<Option<StoredClaim>> {

@@ -88,12 +88,16 @@ impl Committer {
             Ok(database) => database,
             Err(error) => return self.refuse_all(replies, &error),
         };
-        let _writing = database.writing.lock().await;
+        let mut group_count = database.writing.lock().await;
         let staged = match self.stage(&database, changes).await {
             Ok(staged) => staged,
             Err(error) => return self.refuse_all(replies, &error),
         };
-        let mut writing = pin!(database.write(to_batch(&database, staged.edits, staged.states)));
+        let mut batch = to_batch(&database, staged.edits, staged.states);
+        // So even a group of refusals writes, which alone shows that this process is still the writer,
+        // and has refused them on the latest states.
+        group_count.add(&mut batch);
+        let mut writing = pin!(database.write(batch));
         database.groups.fetch_add(1, Relaxed);
         match timeout(limit, &mut writing).await {
             Ok(Ok(())) => {
@@ -102,9 +106,7 @@ impl Committer {
                 }
                 return;
             }
-            Ok(Err(cause)) => {
-                fail_all(replies, &Error::OutcomeUnknown(database.place.describe(&cause)));
-            }
+            Ok(Err(cause)) => fail_all(replies, &Error::OutcomeUnknown(cause)),
             Err(_elapsed) => {
                 let cause = database.place.silence(limit);
                 self.holder.set_stall(Some(Error::StorageUnavailable(cause.clone())));
@@ -126,6 +128,7 @@ impl Committer {
             self.stager = Stager::new(CACHED_STATES_MAX);
             self.staged_on = Arc::downgrade(database);
         }
+        database.place.in_time(database.require_volume()).await??;
         let fetched = self.fetch(database, &changes).await?;
         if database.has_ended() {
             let cause = format!("this process has lost its hold on {}", database.place.url);
@@ -153,7 +156,7 @@ impl Committer {
     /// Refuses every write until a stalled one ends, and returns whether that has landed.
     async fn refuse_until(
         &self,
-        mut writing: impl Future<Output = Result<(), slatedb::Error>> + Unpin,
+        mut writing: impl Future<Output = Result<(), String>> + Unpin,
         outage: Error,
     ) -> bool {
         tracing::warn!(error = %outage, "the partition logs are out of reach");
@@ -192,10 +195,8 @@ async fn fetch_each<Key: Eq + std::hash::Hash, Value>(
     Ok(fetched)
 }
 
-/// Even a group of refusals writes, since only that shows that this process is still the writer, and
-/// has refused them on the latest states.
 fn to_batch(database: &Database, edits: Vec<Edit>, states: Vec<(Vec<u8>, Vec<u8>)>) -> WriteBatch {
-    let mut batch = if states.is_empty() { Database::format_batch() } else { WriteBatch::new() };
+    let mut batch = WriteBatch::new();
     for edit in edits {
         match edit {
             Edit::Put(key, value) => batch.put_bytes(key.into(), value),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use slatedb::{
-    CompactorBuilder, Db, DbBuilder, ErrorKind, Settings, SstBlockSize,
+    CompactorBuilder, Db, DbBuilder, Settings, SstBlockSize, WriteBatch,
     config::{CloseOptions, CompactionWorkerOptions, CompactorOptions, GarbageCollectorOptions},
     db_cache::moka::{MokaCache, MokaCacheOptions},
     object_store::path::Path,
@@ -14,24 +14,29 @@ use slatedb::{
 use streambook::{Error, Result, bucket::BucketUrl};
 use streambook_data::rows::keys;
 use streambook_sync::Latch;
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::sleep};
 
-use super::{clock::BucketClock, place::Place, reclaim::GarbageFilter};
+use super::{
+    claims::Staked,
+    loss::{self, GroupCount},
+    place::Place,
+    reclaim::GarbageFilter,
+};
 use crate::Cloud;
 
 const FORMAT_VERSION: u32 = 1;
 const MIB: usize = 1024 * 1024;
 const CACHE_BYTES: u64 = 64 * MIB as u64;
-/// Writes wait while too many tables await a compaction, so the compactor looks often.
-const COMPACTOR_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the claim is looked for, and compactions are. Writes wait while too many tables await one.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The database, from one open to its close.
 pub(super) struct Database {
     pub(super) db: Db,
     pub(super) place: Arc<Place>,
-    pub(super) clock: Arc<BucketClock>,
+    pub(super) staked: Staked,
     /// A group holds this while it is written, so that a close does not make its outcome unknown.
-    pub(super) writing: Mutex<()>,
+    pub(super) writing: Mutex<GroupCount>,
     /// The groups that were written since the last table.
     pub(super) groups: AtomicU32,
     /// Is set once a write has failed, after which only a new open can tell what is stored.
@@ -42,70 +47,85 @@ impl Database {
     /// Opens the database, which fences its last writer. Only if `is_new` may it be empty.
     pub(super) async fn open(
         place: &Arc<Place>,
-        clock: &Arc<BucketClock>,
+        staked: &Staked,
         is_new: bool,
     ) -> Result<Arc<Self>> {
-        let builder = builder(place, None).with_system_clock(clock.clone());
-        let db = builder.build().await.map_err(|it| failure(place, &it))?;
+        loss::require_whole_log(place).await?;
+        let builder = builder(place, None).with_system_clock(staked.clock.clone());
         let database = Arc::new(Self {
-            db,
+            db: builder.build().await.map_err(|it| place.failure(&it))?,
             place: Arc::clone(place),
-            clock: Arc::clone(clock),
+            staked: staked.clone(),
             writing: Mutex::default(),
             groups: AtomicU32::default(),
             failed: Latch::default(),
         });
-        if let Err(error) = database.check_format(is_new).await {
+        if let Err(error) = database.load(is_new).await {
             database.close().await;
             return Err(error);
         }
         Ok(database)
     }
 
-    async fn check_format(&self, is_new: bool) -> Result<()> {
+    async fn load(&self, is_new: bool) -> Result<()> {
         let place = &self.place;
-        let Some(marker) = self.db.get(keys::FORMAT).await.map_err(|it| failure(place, &it))?
-        else {
-            if !is_new {
-                return Err(place.damaged("its database is missing"));
-            }
-            return self.write(Self::format_batch()).await.map_err(|it| failure(place, &it));
-        };
-        match marker.as_ref().try_into().map(u32::from_be_bytes) {
-            Ok(FORMAT_VERSION) => Ok(()),
-            Ok(version) if version > FORMAT_VERSION => {
+        let marker = self.db.get(keys::FORMAT).await.map_err(|it| place.failure(&it))?;
+        match marker.map(|it| it.as_ref().try_into().map(u32::from_be_bytes)) {
+            Some(Ok(FORMAT_VERSION)) => {}
+            Some(Ok(version)) if version > FORMAT_VERSION => {
                 let cause =
                     format!("its format is {version}, and this version reads {FORMAT_VERSION}");
-                Err(Error::NewerFormat { place: place.as_file(), cause })
+                return Err(Error::NewerFormat { place: place.as_file(), cause });
             }
-            _ => Err(place.damaged("its format marker is malformed")),
+            Some(_) => return Err(place.damaged("its format marker is malformed")),
+            None if is_new => {
+                let mut batch = WriteBatch::new();
+                batch.put(keys::FORMAT, FORMAT_VERSION.to_be_bytes());
+                self.write(batch).await.map_err(Error::StorageUnavailable)?;
+            }
+            None => return Err(place.damaged("its database is missing")),
         }
+        *self.writing.lock().await = GroupCount::read(place, &self.db).await?;
+        Ok(())
     }
 
-    /// Returns a batch that writes the format marker, and so changes nothing after the first time.
-    pub(super) fn format_batch() -> slatedb::WriteBatch {
-        let mut batch = slatedb::WriteBatch::new();
-        batch.put(keys::FORMAT, FORMAT_VERSION.to_be_bytes());
-        batch
+    /// Writes a batch with one PUT, and returns once reads show it. This retries while the bucket is
+    /// away. After a failure, whose cause it describes, the batch may or may not be stored.
+    pub(super) async fn write(&self, batch: WriteBatch) -> Result<(), String> {
+        let written = async {
+            let written = self.db.write(batch).await?;
+            self.db.flush().await?;
+            written.await_durable().await
+        };
+        written.await.map_err(|cause| self.place.describe(&cause))?;
+        let gone = |_| format!("{} went away during a write", self.place.url);
+        self.require_volume().await.map_err(gone)
     }
 
-    /// Writes a batch with one PUT, and returns once reads show it. This retries while the bucket is away.
-    pub(super) async fn write(&self, batch: slatedb::WriteBatch) -> Result<(), slatedb::Error> {
-        let written = self.db.write(batch).await?;
-        self.db.flush().await?;
-        written.await_durable().await
+    /// A volume may go away at any moment, and is cheap to ask, so each group checks it twice.
+    pub(super) async fn require_volume(&self) -> Result<()> {
+        if !self.place.is_directory() {
+            return Ok(());
+        }
+        self.place.require_in_place(&self.staked).await.inspect_err(|_| self.failed.set())
     }
 
     pub(super) fn has_ended(&self) -> bool {
         self.failed.is_set() || self.db.subscribe().borrow().close_reason.is_some()
     }
 
-    /// Completes once the database has been fenced, or has failed.
+    /// Completes once the database has been fenced, has failed or is gone.
     pub(super) async fn ended(&self) {
         let mut status = self.db.subscribe();
+        let gone = async {
+            while self.place.require_in_place(&self.staked).await.is_ok() {
+                sleep(POLL_INTERVAL).await;
+            }
+        };
         tokio::select! {
             _ = status.wait_for(|it| it.close_reason.is_some()) => {}
             () = self.failed.wait() => {}
+            () = gone => {}
         }
     }
 
@@ -113,13 +133,6 @@ impl Database {
         let _writing = self.writing.lock().await;
         // Every acknowledged write is in the bucket, and a last table would race the next leader's open.
         let _ = self.db.close_with_options(CloseOptions::default().with_flush_type(None)).await;
-    }
-}
-
-fn failure(place: &Place, cause: &slatedb::Error) -> Error {
-    match cause.kind() {
-        ErrorKind::Data => place.damaged(place.describe(cause)),
-        _ => place.unavailable(cause),
     }
 }
 
@@ -134,20 +147,21 @@ fn builder(place: &Place, flush_interval: Option<Duration>) -> DbBuilder<Path> {
         l0_max_ssts_per_key: 16,
         compactor_options: None,
         garbage_collector_options: Some(GarbageCollectorOptions {
-            boundary_files_enabled: place.has_conditional_updates(),
+            // These need a conditional update, which a directory lacks.
+            boundary_files_enabled: !place.is_directory(),
             ..GarbageCollectorOptions::default()
         }),
         ..Settings::default()
     };
     let worker = CompactionWorkerOptions {
-        compactions_poll_interval: COMPACTOR_POLL_INTERVAL,
+        compactions_poll_interval: POLL_INTERVAL,
         max_concurrent_compactions: 2,
         // The filter must see a log's state and its entries in the same pass.
         max_subcompactions: 1,
         ..CompactionWorkerOptions::default()
     };
     let compactions = CompactorOptions {
-        poll_interval: COMPACTOR_POLL_INTERVAL,
+        poll_interval: POLL_INTERVAL,
         max_concurrent_compactions: worker.max_concurrent_compactions,
         worker: Some(worker),
         ..CompactorOptions::default()
@@ -170,5 +184,5 @@ fn builder(place: &Place, flush_interval: Option<Duration>) -> DbBuilder<Path> {
 /// The URL or the settings are invalid, or the bucket has failed.
 pub async fn open_bare(cloud: &Cloud, url: &BucketUrl, flush_interval: Duration) -> Result<Db> {
     let place = Place::new(cloud, url)?;
-    builder(&place, Some(flush_interval)).build().await.map_err(|it| failure(&place, &it))
+    builder(&place, Some(flush_interval)).build().await.map_err(|it| place.failure(&it))
 }

@@ -185,7 +185,7 @@ impl Holder {
             None => staked.insert(self.place.stake(claim).await?),
         };
         self.place.require_last(claim, staked).await?;
-        let database = Database::open(&self.place, &staked.clock, claim.is_new).await?;
+        let database = Database::open(&self.place, staked, claim.is_new).await?;
         // A later writer may have opened the database just before. It is fenced now, and opens it again.
         if let Err(error) = self.place.require_last(claim, staked).await {
             database.close().await;

@@ -8,6 +8,7 @@ mod clock;
 mod commit;
 mod database;
 mod holder;
+mod loss;
 mod place;
 mod probe;
 mod read;

@@ -1,9 +1,11 @@
 //! The place in a bucket that holds the logs, and what its failures mean.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
+use futures_util::TryStreamExt;
 use object_store::{ClientOptions, ObjectStore, local::LocalFileSystem, path::Path};
-use streambook::{Error, Result, bucket::BucketUrl, internal::create_private_dir};
+use slatedb::ErrorKind;
+use streambook::{Error, Result, bucket::BucketUrl};
 use tokio::sync::OnceCell;
 
 use crate::{
@@ -32,7 +34,12 @@ impl Place {
             ));
         }
         let (objects, prefix) = match url.directory() {
-            Some(directory) => (open_directory(&directory)?, Path::default()),
+            Some(directory) => {
+                let prefix = Path::from_absolute_path(directory);
+                let files = LocalFileSystem::new().with_fsync(true);
+                let prefix = prefix.map_err(|cause| Error::invalid(format!("{url}: {cause}")))?;
+                (Arc::new(files) as Arc<dyn ObjectStore>, prefix)
+            }
             None => {
                 let client = ClientOptions::new().with_timeout(REQUEST_TIMEOUT);
                 providers::open(url, &cloud.settings, client)?
@@ -52,9 +59,19 @@ impl Place {
         self.root.clone().join(name)
     }
 
-    /// A directory can create a file only if it is missing, but cannot replace one conditionally.
-    pub(super) fn has_conditional_updates(&self) -> bool {
-        self.url.directory().is_none()
+    pub(super) fn is_directory(&self) -> bool {
+        self.url.directory().is_some()
+    }
+
+    /// Lists the objects that are named by a number, with or without an extension, in order.
+    pub(super) async fn numbers_in(&self, directory: &Path) -> Result<Vec<u64>> {
+        let number = |path: &Path| path.filename()?.split('.').next()?.parse::<u64>().ok();
+        let listing = self.objects.list(Some(directory));
+        let numbers = listing.try_filter_map(|it| ready(Ok(number(&it.location))));
+        let mut numbers: Vec<_> =
+            numbers.try_collect().await.map_err(|it| self.unavailable(&it))?;
+        numbers.sort_unstable();
+        Ok(numbers)
     }
 
     /// Describes a failure without any credential.
@@ -64,6 +81,13 @@ impl Place {
 
     pub(super) fn unavailable(&self, cause: &dyn std::error::Error) -> Error {
         Error::StorageUnavailable(self.describe(cause))
+    }
+
+    pub(super) fn failure(&self, cause: &slatedb::Error) -> Error {
+        match cause.kind() {
+            ErrorKind::Data => self.damaged(self.describe(cause)),
+            _ => self.unavailable(cause),
+        }
     }
 
     pub(super) fn damaged(&self, cause: impl std::fmt::Display) -> Error {
@@ -83,13 +107,4 @@ impl Place {
         let outcome = tokio::time::timeout(ANSWER_TIMEOUT, work).await;
         outcome.map_err(|_| Error::StorageUnavailable(self.silence(ANSWER_TIMEOUT)))
     }
-}
-
-fn open_directory(directory: &std::path::Path) -> Result<Arc<dyn ObjectStore>> {
-    if !directory.exists() {
-        create_private_dir(directory)?;
-    }
-    let files = LocalFileSystem::new_with_prefix(directory);
-    let failed = |cause| Error::io_from(format!("open {}", directory.display()), cause);
-    Ok(Arc::new(files.map_err(failed)?.with_fsync(true)))
 }

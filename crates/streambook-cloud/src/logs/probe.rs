@@ -7,8 +7,12 @@ use streambook::{Error, Result};
 use super::place::Place;
 
 impl Place {
-    /// Probes the bucket, unless it has passed already.
+    /// Probes the bucket, unless it has passed already. A directory needs no probe, since the
+    /// kernel keeps the one condition that is used there.
     pub(super) async fn require_conditional_writes(&self) -> Result<()> {
+        if self.is_directory() {
+            return Ok(());
+        }
         self.probed.get_or_try_init(|| self.probe()).await.map(drop)
     }
 
@@ -24,11 +28,8 @@ impl Place {
 
     async fn overwrite(&self, path: &Path, first: PutResult) -> Result<()> {
         self.expect_refusal(path, PutMode::Create, "If-None-Match").await?;
-        if self.has_conditional_updates() {
-            self.objects.put(path, "second".into()).await.map_err(|it| self.unavailable(&it))?;
-            self.expect_refusal(path, PutMode::Update(first.into()), "If-Match").await?;
-        }
-        Ok(())
+        self.objects.put(path, "second".into()).await.map_err(|it| self.unavailable(&it))?;
+        self.expect_refusal(path, PutMode::Update(first.into()), "If-Match").await
     }
 
     async fn expect_refusal(&self, path: &Path, mode: PutMode, header: &str) -> Result<()> {

@@ -35,7 +35,7 @@ pub(super) fn note_garbage(database: &Database, batch: &mut WriteBatch) {
 }
 
 fn note_of_age(database: &Database, age: Duration) -> Vec<u8> {
-    let now = u64::try_from(database.clock.now().timestamp_millis()).unwrap_or_default();
+    let now = u64::try_from(database.staked.clock.now().timestamp_millis()).unwrap_or_default();
     let time = now.saturating_sub(u64::try_from(age.as_millis()).unwrap_or(u64::MAX));
     [NOTE, &time.to_be_bytes()].concat()
 }
@@ -83,7 +83,7 @@ async fn compact_if_due(database: &Database, after: Duration) -> Result<(), slat
     let everything = tables.chain(runs.map(SourceId::SortedRun)).collect();
     let place = &database.place;
     let admin = Admin::builder(place.path("db"), Arc::clone(&place.objects));
-    let admin = admin.with_system_clock(database.clock.clone()).build();
+    let admin = admin.with_system_clock(database.staked.clock.clone()).build();
     admin.submit_compaction(CompactionSpec::new(everything, oldest_run)).await.map(drop)
 }
 
