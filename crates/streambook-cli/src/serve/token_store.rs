@@ -27,7 +27,7 @@ pub enum TokenStore<'a> {
     File {
         file: TokenFile,
         /// The store, unless the file was named. One that is or was a member may have logged tokens.
-        store: Option<Context<'a>>,
+        store: Option<Box<Context<'a>>>,
         /// What a change to the file does not do.
         warnings: Vec<String>,
     },
@@ -52,7 +52,7 @@ impl<'a> TokenStore<'a> {
         };
         Ok(Self::File {
             file: flags.for_editing(context)?,
-            store: if is_named { None } else { Some(context.on_this_machine()?) },
+            store: if is_named { None } else { Some(Box::new(context.on_this_machine()?)) },
             warnings: Vec::from_iter(warning.map(str::to_owned)),
         })
     }
@@ -83,7 +83,7 @@ impl<'a> TokenStore<'a> {
             Self::Server(client) => Ok(client.run(ListTokens {})?.items),
             Self::File { file, store, .. } => {
                 let mut in_file = file.records()?;
-                let logged = store.as_ref().map(logged_tokens).unwrap_or_default();
+                let logged = store.as_deref().map(logged_tokens).unwrap_or_default();
                 in_file.retain(|it| !logged.revoked_in_files.contains(&it.hash));
                 let in_file = in_file.iter().map(|it| ListedToken::in_file(it, SystemClock.now()));
                 Ok(in_file.chain(logged.items).collect())
@@ -124,7 +124,7 @@ impl<'a> TokenStore<'a> {
 }
 
 /// Returns the store if its log has a token of this name.
-fn store_with<'a>(name: &Actor, store: Option<Context<'a>>) -> Option<Context<'a>> {
+fn store_with<'a>(name: &Actor, store: Option<Box<Context<'a>>>) -> Option<Box<Context<'a>>> {
     store.filter(|store| logged_tokens(store).items.iter().any(|it| it.name == *name))
 }
 
