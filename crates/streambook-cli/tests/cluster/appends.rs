@@ -53,7 +53,8 @@ pub struct Seen {
 }
 
 /// The offset, the number of records and the payload of each entry of a log.
-pub type Stored = BTreeMap<LogId, Vec<(u64, u64, u64)>>;
+type Entries = Vec<(u64, u64, u64)>;
+pub type Stored = BTreeMap<LogId, Entries>;
 
 pub struct Appenders<'a> {
     clients: &'a Clients<'a>,
@@ -202,7 +203,7 @@ impl Seen {
             })
             .unwrap();
         let append = &self.appends[&value];
-        let rejects = |fault: &str, lie: &dyn Fn(&mut Self, &mut Vec<(u64, u64, u64)>)| {
+        let rejects = |fault: &str, lie: &dyn Fn(&mut Self, &mut Entries)| {
             let (mut seen, mut stored) = (self.clone(), stored.clone());
             lie(&mut seen, stored.get_mut(&log).unwrap());
             let found = seen.check(&stored).unwrap_err();
@@ -237,7 +238,7 @@ impl Seen {
 
 /// Reads every log of a cluster that has stopped, dropped ones too, from the bucket itself.
 pub fn read_bucket(members: &Members, bucket: &str, logs: u64) -> Stored {
-    let url = bucket.parse().or_else(|_| BucketUrl::of_directory(&members.sandbox.path(bucket)));
+    let url = bucket.parse().or_else(|_| BucketUrl::of_directory(members.sandbox.path(bucket)));
     let storage = BucketLogStorage::new(&Cloud::from_env(), &url.unwrap(), Default::default());
     let storage = storage.unwrap();
     let mut claim = Claim::new(Store::open_read_only(members.dir(1)).unwrap().id());

@@ -81,7 +81,7 @@ impl Holder {
         self.wait_for(|it| it.round != round || matches!(it.access, Access::Closed)).await;
     }
 
-    /// A leader that a later one has replaced is no fault.
+    /// A leader that a later one has replaced has only an outage, which ends when it learns of that.
     pub(super) fn refusal(&self) -> Option<Error> {
         match &self.state.borrow().access {
             Access::Refused(Error::Unavailable(_)) => None,
@@ -93,7 +93,9 @@ impl Holder {
     pub(super) fn outage(&self) -> Option<Error> {
         let state = self.state.borrow();
         match &state.access {
-            Access::Away(error) => Some(error.clone()),
+            Access::Away(error) | Access::Refused(error @ Error::Unavailable(_)) => {
+                Some(error.clone())
+            }
             _ => state.stall.clone().filter(|_| state.wanted.is_some()),
         }
     }
