@@ -36,7 +36,7 @@ impl Site {
 
     fn in_directory() -> Self {
         let root = tempfile::tempdir().unwrap();
-        let bucket = BucketUrl::of_directory(&root.path().join("bucket")).unwrap();
+        let bucket = BucketUrl::of_directory(root.path().join("bucket")).unwrap();
         let settings = BucketLogOptions::default().with_flush_interval(Duration::from_millis(1));
         Self { root, bucket, settings }
     }
@@ -72,7 +72,7 @@ fn id(name: &str) -> StreamIdentifier {
 }
 
 fn create(store: &Store, name: &str) -> Log {
-    store.catalog().create_stream(&id(name)).run().unwrap();
+    store.catalog().create_stream(id(name)).run().unwrap();
     log_of(store, name)
 }
 
