@@ -213,7 +213,8 @@ impl PartitionLogs {
         }
     }
 
-    /// Releases `data/`, or a storage that has a single writer. A handle that is still open on it fails from then on.
+    /// Releases `data/`, or a storage that has a single writer. A handle that is still open on it
+    /// fails from then on.
     pub(crate) fn close(&self) {
         let closed = Opened { is_closed: true, ..Opened::default() };
         let previous = mem::replace(&mut *self.opened.lock(), closed);

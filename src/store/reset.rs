@@ -24,8 +24,8 @@ impl Store {
     ///
     /// # Errors
     /// As [`open_with`](Self::open_with). `invalid_argument` if `data/` holds a database or a part
-    /// of one, and `unsupported` if the store keeps its partition logs in any other storage or is a member of
-    /// a cluster.
+    /// of one, and `unsupported` if the store keeps its partition logs in any other storage or is a
+    /// member of a cluster.
     pub fn reset_data(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         let options = options.with_mode(OpenMode::Open);
         let Files { log, directory, .. } = open_files(dir.as_ref(), StoreKind::Single, &options)?;

@@ -83,7 +83,10 @@ fn a_batch_through_a_follower_keeps_its_order() {
     let members = with_a_stream(Members::formed(&flags(&new_bucket())));
     let [_, follower, other] = members.wait_until_healthy();
     let id = json!({"namespace": "md", "name": "btc"});
-    let line = |n: u64| json!({"op": "append", "id": id, "payload": n.to_string(), "expected_offset": n, "epoch": n / 100});
+    let line = |n: u64| {
+        json!({"op": "append", "id": id, "payload": n.to_string(), "expected_offset": n,
+            "epoch": n / 100})
+    };
     let lines: String = (0..2000).map(|n| format!("{}\n", line(n))).collect();
     members.sandbox.write("lines", lines);
     members.sandbox.ok(&format!("--dir {follower} batch lines"));

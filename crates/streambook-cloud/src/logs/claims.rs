@@ -80,7 +80,8 @@ impl Place {
             return Err(self.claim_is_gone());
         }
         self.successor(self.read_last(&numbers).await?, claim)?;
-        // Otherwise two processes on copies of one directory would take the logs from each other for ever.
+        // Otherwise two processes on copies of one directory would take the logs from each other
+        // for ever.
         Err(Error::WritesStopped(format!(
             "another process has taken over the partition logs in {}",
             self.url

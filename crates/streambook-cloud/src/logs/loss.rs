@@ -1,7 +1,8 @@
 //! Noticing that a part of the write-ahead log is lost.
 //!
-//! SlateDB finds the end of that log by probing, so it can take a missing object for the end, and it
-//! takes an empty one for a fence. Either would drop acknowledged records, and issue their offsets again.
+//! SlateDB finds the end of that log by probing, so it can take a missing object for the end, and
+//! it takes an empty one for a fence. Either would drop acknowledged records, and issue their
+//! offsets again.
 
 use std::sync::Arc;
 

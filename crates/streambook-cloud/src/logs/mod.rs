@@ -43,8 +43,9 @@ pub struct BucketLogOptions {
     /// The least time from one PUT of writes to the next, unless a full group is waiting: 100 ms by
     /// default, and at most 5 s. A shorter one lowers the latency, and raises the number of PUTs.
     pub flush_interval: Duration,
-    /// How long what was purged or hard-trimmed may wait for a compaction, before the whole database is
-    /// rewritten without it: one day by default. SlateDB deletes the old objects about half an hour later.
+    /// How long what was purged or hard-trimmed may wait for a compaction, before the whole
+    /// database is rewritten without it: one day by default. SlateDB deletes the old objects about
+    /// half an hour later.
     pub reclaim_after: Duration,
 }
 

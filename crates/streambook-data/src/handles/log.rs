@@ -22,7 +22,8 @@ use crate::{
 ///
 /// # Errors
 /// Any call fails with `closed` once the handle is, or with a fault of the storage: `damaged`,
-/// `newer_format`, `io` or `unavailable`, and for a write `outcome_unknown`. A method names the refusals that are particular to it.
+/// `newer_format`, `io` or `unavailable`, and for a write `outcome_unknown`. A method names the
+/// refusals that are particular to it.
 #[derive(Debug)]
 pub struct Log {
     pub(super) handle: Handle,

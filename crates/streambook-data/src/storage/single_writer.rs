@@ -11,8 +11,8 @@ use crate::{call::Call, entry::Entry};
 /// forward their calls to it. They forward one group of writes at a time, so a slow write delays the
 /// member's later ones, whatever their logs.
 ///
-/// An instance that has not taken over refuses every call. One that has been fenced may answer reads with
-/// what it knew, since a leader has a majority confirm it before each.
+/// An instance that has not taken over refuses every call. One that has been fenced may answer
+/// reads with what it knew, since a leader has a majority confirm it before each.
 pub trait SingleWriter: Send + Sync {
     /// The store whose logs this storage holds, or `None` if none has ever taken over. A new store and
     /// each member ask this as they open, so it is also the place to refuse a storage that is unfit.
