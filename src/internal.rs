@@ -29,7 +29,7 @@ pub mod replication {
     pub use streambook_log::offload::OffloadState;
 
     pub use crate::{
-        logs::{PausedWrites, takeover::check_fitness},
+        logs::{PausedWrites, takeover::check_for_newcomer},
         pipeline::leases::Term,
         replication::{Replicator, replica::Replica},
         store::member::{ClusterIdentity, StoreRole, found, inspect, join},

@@ -185,7 +185,7 @@ impl PartitionLogs {
         match &self.storage {
             Storage::BuiltIn(files) => Ok(Some(self.opened.lock().open_built_in(files)?)),
             Storage::External(storage) => Ok(Some(Arc::clone(storage))),
-            Storage::WithLeader(forwarding) => Ok(Some(Arc::new(forwarding.clone()))),
+            Storage::WithLeader(forwarding) => Ok(Some(Arc::clone(forwarding.own_storage()))),
             Storage::Unshared(_) | Storage::Absent | Storage::Past => Ok(None),
         }
     }
@@ -221,10 +221,12 @@ impl PartitionLogs {
         if let Some(storage) = previous.built_in {
             storage.close();
         }
+        if previous.is_closed {
+            return;
+        }
         match &self.storage {
-            _ if previous.is_closed => {}
             Storage::External(storage) => takeover::release(&**storage),
-            Storage::WithLeader(forwarding) => takeover::release(forwarding.own_storage()),
+            Storage::WithLeader(forwarding) => takeover::release(&**forwarding.own_storage()),
             _ => {}
         }
     }

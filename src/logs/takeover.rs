@@ -14,11 +14,11 @@ fn single_writer(options: &Options) -> Option<&dyn SingleWriter> {
     options.log_storage.as_ref().filter(|_| !options.is_read_only())?.single_writer()
 }
 
-/// Refuses a storage that is unfit, before a directory joins a cluster.
+/// Refuses a storage that no store could use, before a directory joins a cluster.
 ///
 /// # Errors
 /// Those of [`SingleWriter::owner`], other than an outage.
-pub fn check_fitness(options: &Options) -> Result<()> {
+pub fn check_for_newcomer(options: &Options) -> Result<()> {
     single_writer(options).map_or(Ok(()), |it| despite_outage(it.owner().wait().map(drop)))
 }
 

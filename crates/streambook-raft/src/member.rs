@@ -11,7 +11,7 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use streambook::{
     Error, Options, Result,
-    internal::replication::{ClusterIdentity, StoreRole, check_fitness},
+    internal::replication::{ClusterIdentity, StoreRole, check_for_newcomer},
     limits::WAIT_MAX,
 };
 use tokio::{
@@ -186,7 +186,7 @@ impl Origin {
             ))),
             role => {
                 // Otherwise only the founder would learn of it, and this member would wait for ever.
-                check_fitness(options)?;
+                check_for_newcomer(options)?;
                 Ok(Self::Newcomer(Box::new(Formation {
                     dir: dir.to_owned(),
                     options: options.clone(),

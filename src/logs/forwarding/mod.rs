@@ -97,8 +97,8 @@ impl Forwarding {
         PausedWrites { _in_flight: self.0.in_flight.write_arc().await }
     }
 
-    pub(super) fn own_storage(&self) -> &dyn LogStorage {
-        &*self.0.storage
+    pub(super) fn own_storage(&self) -> &Arc<dyn LogStorage> {
+        &self.0.storage
     }
 
     /// Starts another member's request. An error here means that it had no effect.
@@ -160,18 +160,6 @@ fn not_ready() -> Error {
 impl LogStorage for Forwarding {
     fn capabilities(&self) -> Capabilities {
         self.0.storage.capabilities()
-    }
-
-    fn write_failure(&self) -> Option<Error> {
-        self.0.storage.write_failure()
-    }
-
-    fn known_damage(&self) -> Option<Error> {
-        self.0.storage.known_damage()
-    }
-
-    fn outage(&self) -> Option<Error> {
-        self.0.storage.outage()
     }
 
     fn provision(&self, log: LogKey, label: &str) -> Call<()> {

@@ -29,7 +29,11 @@ impl Member {
         while self.writes.wait(LEADERSHIP_INTERVAL) {
             let jobs = Vec::from(self.writes.take(GROUP_MAX));
             if jobs.is_empty() {
-                note_outcome("taking over the log storage", &mut last_error, self.follow_lead());
+                note_outcome(
+                    "taking over the log storage",
+                    &mut last_error,
+                    self.track_leadership(),
+                );
             } else {
                 self.dispatch(jobs);
             }
@@ -43,7 +47,7 @@ impl Member {
     }
 
     /// Takes the storage over if this member has become the leader, and releases it if another has.
-    fn follow_lead(&self) -> Result<()> {
+    fn track_leadership(&self) -> Result<()> {
         let Some(storage) = self.storage.single_writer() else { return Ok(()) };
         let leading = self.replication.leading_term();
         if leading == *self.held.lock() {
@@ -94,7 +98,7 @@ impl Member {
         let mut changes: Vec<_> = changes.into_iter().map(|(key, it)| (key.log, it)).collect();
         loop {
             let is_leader = self.replication.await_leader(deadline)?;
-            self.follow_lead()?;
+            self.track_leadership()?;
             let refusal = if !is_leader {
                 let request = Request::Write(changes);
                 let encoded = Bytes::from(message::encode(&request)?);

@@ -21,6 +21,8 @@ use crate::{
 };
 
 pub const SECRET: &str = "what only the members know";
+/// With these flags a busy machine causes no election, for a test that allows no write to fail.
+pub const CALM: &str = "--election-timeout 4s --cluster-timeout 20s";
 
 /// A running `serve`, which logs to `NODE.log`. Dropping it kills it.
 pub struct Process {

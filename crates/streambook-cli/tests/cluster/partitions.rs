@@ -11,14 +11,11 @@ use ureq::http::Method;
 use crate::{
     bucket::new_bucket,
     clients::{Clients, code},
-    members::{Members, run_with_retries},
+    members::{CALM, Members, run_with_retries},
     proxy::{Link, Proxy},
     support::{assert_has, column},
     wait::{TIMEOUT, eventually, wait_until},
 };
-
-/// A busy machine must not cause an election where a test allows no append to fail.
-const CALM: &str = "--election-timeout 4s --cluster-timeout 20s";
 
 fn flags(bucket: &str) -> String {
     format!("{CALM} --data {bucket} --data-flush-interval 5ms")

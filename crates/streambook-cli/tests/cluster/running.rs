@@ -13,14 +13,11 @@ use streambook_client::Client;
 use streambook_operations::{ListNamespaces, Watch, WatchItem};
 
 use crate::{
-    members::{Members, Process, run_with_retries},
+    members::{CALM, Members, Process, run_with_retries},
     proxy::Link,
     support::{Run, Sandbox, assert_has, column},
     wait::{eventually, wait_until},
 };
-
-/// A busy machine must not cause an election where a test allows no write to fail.
-const CALM: &str = "--election-timeout 4s --cluster-timeout 20s";
 
 fn urls(members: &Members, nodes: &[u64]) -> String {
     nodes.iter().map(|&it| members.url(it).unwrap()).collect::<Vec<_>>().join(",")

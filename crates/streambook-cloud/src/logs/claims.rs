@@ -12,7 +12,7 @@ use streambook::{Error, Position, Result, StoreId, internal::create_private_dir}
 use streambook_data::Claim;
 use tokio::time::Instant;
 
-use super::{clock::BucketClock, place::Place};
+use super::{clock::BucketClock, location::Location};
 
 /// The name of a claim. A later one has a higher number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +20,7 @@ struct ClaimNumber(u64);
 
 /// A claim that this process has stored.
 #[derive(Clone)]
-pub(super) struct Staked {
+pub(super) struct OwnClaim {
     number: ClaimNumber,
     pub(super) clock: Arc<BucketClock>,
 }
@@ -34,7 +34,7 @@ struct StoredClaim {
     replaced_forks: Vec<Position>,
 }
 
-impl Place {
+impl Location {
     pub(super) async fn owner(&self) -> Result<Option<StoreId>> {
         self.require_conditional_writes().await?;
         let last = self.read_last(&self.claim_numbers().await?).await?;
@@ -42,7 +42,7 @@ impl Place {
     }
 
     /// Stores `claim` as the last one.
-    pub(super) async fn stake(&self, claim: &Claim) -> Result<Staked> {
+    pub(super) async fn store_claim(&self, claim: &Claim) -> Result<OwnClaim> {
         self.require_conditional_writes().await?;
         loop {
             let numbers = self.claim_numbers().await?;
@@ -66,14 +66,14 @@ impl Place {
             for old in numbers.iter().rev().skip(1) {
                 let _ = self.objects.delete(&self.claim_path(*old)).await;
             }
-            return Ok(Staked { number, clock });
+            return Ok(OwnClaim { number, clock });
         }
     }
 
-    /// Checks that nobody has claimed the logs since `claim` was staked.
-    pub(super) async fn require_last(&self, claim: &Claim, staked: &Staked) -> Result<()> {
+    /// Checks that nobody has claimed the logs since `claim` was stored.
+    pub(super) async fn require_last(&self, claim: &Claim, own_claim: &OwnClaim) -> Result<()> {
         let numbers = self.claim_numbers().await?;
-        if numbers.last() == Some(&staked.number) {
+        if numbers.last() == Some(&own_claim.number) {
             return Ok(());
         }
         if numbers.is_empty() {
@@ -90,8 +90,8 @@ impl Place {
 
     /// Fails if a claim is known to be gone. A PUT does not notice that, and would acknowledge writes
     /// to the mount point of a volume that is away, or to a prefix that has been emptied.
-    pub(super) async fn require_in_place(&self, staked: &Staked) -> Result<()> {
-        match self.objects.head(&self.claim_path(staked.number)).await {
+    pub(super) async fn require_in_place(&self, own_claim: &OwnClaim) -> Result<()> {
+        match self.objects.head(&self.claim_path(own_claim.number)).await {
             Err(object_store::Error::NotFound { .. }) => Err(self.claim_is_gone()),
             _ => Ok(()),
         }

@@ -6,7 +6,7 @@
 use std::{
     collections::{HashMap, HashSet},
     pin::pin,
-    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -29,8 +29,6 @@ use crate::providers::ANSWER_TIMEOUT;
 const GROUP_MAX: Capacity = Capacity { items: usize::MAX, bytes: 32 * 1024 * 1024 };
 /// Beyond the usual timeout, a group's bytes get as much time as they need at this rate.
 const BYTES_PER_SECOND_MIN: usize = 4 * 1024 * 1024;
-/// The states of this many logs are kept from one group to the next.
-const CACHED_STATES_MAX: usize = 32 * 1024;
 const READS_AT_ONCE: usize = 64;
 /// How often the writes that arrive during a stall are refused.
 const REFUSAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -39,13 +37,9 @@ pub(super) struct Committer {
     holder: Arc<Holder>,
     queue: Arc<Queue>,
     flush_interval: Duration,
-    stager: Stager,
-    /// The open of the database whose states the stager has.
-    staged_on: Weak<Database>,
 }
 
 /// The rows that a group needs and that the stager lacks.
-#[derive(Default)]
 struct Fetched {
     states: HashMap<LogKey, Result<LogState>>,
     cursors: HashMap<(LogKey, String), Result<Option<Bytes>>>,
@@ -53,52 +47,48 @@ struct Fetched {
 
 impl Committer {
     pub(super) fn new(holder: &Arc<Holder>, queue: &Arc<Queue>, flush_interval: Duration) -> Self {
-        Self {
-            holder: Arc::clone(holder),
-            queue: Arc::clone(queue),
-            flush_interval,
-            stager: Stager::new(CACHED_STATES_MAX),
-            staged_on: Weak::new(),
-        }
+        Self { holder: Arc::clone(holder), queue: Arc::clone(queue), flush_interval }
     }
 
-    pub(super) fn run(mut self, runtime: Runtime) {
-        let queue = Arc::clone(&self.queue);
-        let _close_on_exit = CloseOnExit(&queue);
+    pub(super) fn run(self, runtime: Runtime) {
+        let queue = &self.queue;
+        let _close_on_exit = CloseOnExit(queue);
         let mut due = Instant::now();
         while queue.wait(Duration::from_hours(1)) {
             thread::sleep(due.saturating_duration_since(Instant::now()));
             let jobs = Vec::from(queue.take(GROUP_MAX));
+            if jobs.is_empty() {
+                continue;
+            }
             let bytes: usize = jobs.iter().map(|((_, change), _)| change.bytes()).sum();
-            if (1..GROUP_MAX.bytes).contains(&bytes) {
+            // After a full group more is waiting, so the next starts at once.
+            if bytes < GROUP_MAX.bytes {
                 due = Instant::now() + self.flush_interval;
             }
-            if bytes > 0 {
-                let extra = Duration::from_secs((bytes / BYTES_PER_SECOND_MIN) as u64);
-                runtime.block_on(self.commit(jobs, ANSWER_TIMEOUT + extra));
-            }
+            let extra = Duration::from_secs((bytes / BYTES_PER_SECOND_MIN) as u64);
+            runtime.block_on(self.commit(jobs, ANSWER_TIMEOUT + extra));
         }
         runtime.shutdown_background();
     }
 
     /// Commits one group and replies to all of it, within `limit` of the start of its PUT.
-    async fn commit(&mut self, jobs: Vec<Job>, limit: Duration) {
+    async fn commit(&self, jobs: Vec<Job>, limit: Duration) {
         let (changes, replies): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
         let database = match self.holder.database().await {
             Ok(database) => database,
             Err(error) => return self.refuse_all(replies, &error),
         };
-        let mut group_count = database.writing.lock().await;
-        let staged = match self.stage(&database, changes).await {
+        let mut state = database.writing.lock().await;
+        let staged = match stage(&database, &mut state.stager, changes).await {
             Ok(staged) => staged,
             Err(error) => return self.refuse_all(replies, &error),
         };
         let mut batch = to_batch(&database, staged.edits, staged.states);
-        // So even a group of refusals writes, which alone shows that this process is still the writer,
-        // and has refused them on the latest states.
-        group_count.add(&mut batch);
+        // This row makes even a group of refusals need a PUT. Only a PUT shows that this process is
+        // still the writer, and so has refused them on the latest states.
+        state.group_count.add(&mut batch);
         let mut writing = pin!(database.write(batch));
-        database.groups.fetch_add(1, Relaxed);
+        database.groups_since_table.fetch_add(1, Relaxed);
         match timeout(limit, &mut writing).await {
             Ok(Ok(())) => {
                 for (reply, outcome) in replies.into_iter().zip(staged.outcomes) {
@@ -108,7 +98,7 @@ impl Committer {
             }
             Ok(Err(cause)) => fail_all(replies, &Error::OutcomeUnknown(cause)),
             Err(_elapsed) => {
-                let cause = database.place.silence(limit);
+                let cause = database.location.no_answer(limit);
                 self.holder.set_stall(Some(Error::StorageUnavailable(cause.clone())));
                 fail_all(replies, &Error::OutcomeUnknown(cause.clone()));
                 if self.refuse_until(writing, Error::StorageUnavailable(cause)).await {
@@ -117,40 +107,6 @@ impl Committer {
             }
         }
         database.failed.set();
-    }
-
-    async fn stage(
-        &mut self,
-        database: &Arc<Database>,
-        changes: Vec<(LogKey, Change)>,
-    ) -> Result<Staged> {
-        if self.staged_on.as_ptr() != Arc::as_ptr(database) {
-            self.stager = Stager::new(CACHED_STATES_MAX);
-            self.staged_on = Arc::downgrade(database);
-        }
-        database.place.in_time(database.require_volume()).await??;
-        let fetched = self.fetch(database, &changes).await?;
-        if database.has_ended() {
-            let cause = format!("this process has lost its hold on {}", database.place.url);
-            return Err(Error::StorageUnavailable(cause));
-        }
-        Ok(self.stager.stage(changes, &fetched))
-    }
-
-    /// Damage to a row fails only the changes that need it, but an outage fails the group.
-    async fn fetch(&self, database: &Database, changes: &[(LogKey, Change)]) -> Result<Fetched> {
-        let logs = changes.iter().map(|(log, _)| *log).filter(|log| !self.stager.has_state(*log));
-        let cursors = changes.iter().filter_map(|(log, change)| match change {
-            Change::ReplaceCursor { name, .. } => Some((*log, name.clone())),
-            _ => None,
-        });
-        Ok(Fetched {
-            states: fetch_each(logs.collect(), async |log| database.state(*log).await).await?,
-            cursors: fetch_each(cursors.collect(), async |(log, name)| {
-                database.cursor(*log, name).await
-            })
-            .await?,
-        })
     }
 
     /// Refuses every write until a stalled one ends, and returns whether that has landed.
@@ -177,6 +133,40 @@ impl Committer {
         let waiting = self.queue.take_all().into_iter().map(|(_, reply)| reply);
         fail_all(replies.into_iter().chain(waiting), error);
     }
+}
+
+async fn stage(
+    database: &Database,
+    stager: &mut Stager,
+    changes: Vec<(LogKey, Change)>,
+) -> Result<Staged> {
+    database.location.in_time(database.require_volume()).await??;
+    let fetched = fetch(database, stager, &changes).await?;
+    if database.has_ended() {
+        let cause = format!("this process has lost its hold on {}", database.location.url);
+        return Err(Error::StorageUnavailable(cause));
+    }
+    Ok(stager.stage(changes, &fetched))
+}
+
+/// Damage to a row fails only the changes that need it, but an outage fails the group.
+async fn fetch(
+    database: &Database,
+    stager: &Stager,
+    changes: &[(LogKey, Change)],
+) -> Result<Fetched> {
+    let logs = changes.iter().map(|(log, _)| *log).filter(|log| !stager.has_state(*log));
+    let cursors = changes.iter().filter_map(|(log, change)| match change {
+        Change::ReplaceCursor { name, .. } => Some((*log, name.clone())),
+        _ => None,
+    });
+    Ok(Fetched {
+        states: fetch_each(logs.collect(), async |log| database.state(*log).await).await?,
+        cursors: fetch_each(cursors.collect(), async |(log, name)| {
+            database.cursor(*log, name).await
+        })
+        .await?,
+    })
 }
 
 async fn fetch_each<Key: Eq + std::hash::Hash, Value>(

@@ -12,52 +12,62 @@ use slatedb::{
     object_store::path::Path,
 };
 use streambook::{Error, Result, bucket::BucketUrl};
-use streambook_data::rows::keys;
+use streambook_data::rows::{FORMAT_MARKER, Stager, check_format_marker, keys};
 use streambook_sync::Latch;
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{
-    claims::Staked,
+    claims::OwnClaim,
+    location::Location,
     loss::{self, GroupCount},
-    place::Place,
     reclaim::GarbageFilter,
 };
 use crate::Cloud;
 
-const FORMAT_VERSION: u32 = 1;
 const MIB: usize = 1024 * 1024;
 const CACHE_BYTES: u64 = 64 * MIB as u64;
-/// How often the claim is looked for, and compactions are. Writes wait while too many tables await one.
+/// The states of this many logs are kept from one group to the next.
+const CACHED_STATES_MAX: usize = 32 * 1024;
+/// How often the writer checks that its claim exists, and the compactor looks for work. Writes wait
+/// while too many tables need a compaction, so this is short.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The database, from one open to its close.
 pub(super) struct Database {
     pub(super) db: Db,
-    pub(super) place: Arc<Place>,
-    pub(super) staked: Staked,
+    pub(super) location: Arc<Location>,
+    pub(super) own_claim: OwnClaim,
     /// A group holds this while it is written, so that a close does not make its outcome unknown.
-    pub(super) writing: Mutex<GroupCount>,
-    /// The groups that were written since the last table.
-    pub(super) groups: AtomicU32,
-    /// Is set once a write has failed, after which only a new open can tell what is stored.
+    pub(super) writing: Mutex<WriteState>,
+    pub(super) groups_since_table: AtomicU32,
+    /// This is set once a write has failed, after which only a new open can tell what is stored.
     pub(super) failed: Latch,
+}
+
+/// What the writer carries from one group to the next. It is void once the database has failed.
+pub(super) struct WriteState {
+    pub(super) stager: Stager,
+    pub(super) group_count: GroupCount,
 }
 
 impl Database {
     /// Opens the database, which fences its last writer. Only if `is_new` may it be empty.
     pub(super) async fn open(
-        place: &Arc<Place>,
-        staked: &Staked,
+        location: &Arc<Location>,
+        own_claim: &OwnClaim,
         is_new: bool,
     ) -> Result<Arc<Self>> {
-        loss::require_whole_log(place).await?;
-        let builder = builder(place, None).with_system_clock(staked.clock.clone());
+        loss::require_whole_log(location).await?;
+        let builder = builder(location, None).with_system_clock(own_claim.clock.clone());
         let database = Arc::new(Self {
-            db: builder.build().await.map_err(|it| place.failure(&it))?,
-            place: Arc::clone(place),
-            staked: staked.clone(),
-            writing: Mutex::default(),
-            groups: AtomicU32::default(),
+            db: builder.build().await.map_err(|it| location.failure(&it))?,
+            location: Arc::clone(location),
+            own_claim: own_claim.clone(),
+            writing: Mutex::new(WriteState {
+                stager: Stager::new(CACHED_STATES_MAX),
+                group_count: GroupCount::default(),
+            }),
+            groups_since_table: AtomicU32::default(),
             failed: Latch::default(),
         });
         if let Err(error) = database.load(is_new).await {
@@ -68,24 +78,18 @@ impl Database {
     }
 
     async fn load(&self, is_new: bool) -> Result<()> {
-        let place = &self.place;
-        let marker = self.db.get(keys::FORMAT).await.map_err(|it| place.failure(&it))?;
-        match marker.map(|it| it.as_ref().try_into().map(u32::from_be_bytes)) {
-            Some(Ok(FORMAT_VERSION)) => {}
-            Some(Ok(version)) if version > FORMAT_VERSION => {
-                let cause =
-                    format!("its format is {version}, and this version reads {FORMAT_VERSION}");
-                return Err(Error::NewerFormat { place: place.as_file(), cause });
-            }
-            Some(_) => return Err(place.damaged("its format marker is malformed")),
+        let location = &self.location;
+        let marker = self.db.get(keys::FORMAT).await.map_err(|it| location.failure(&it))?;
+        match marker {
+            Some(marker) => check_format_marker(&marker, location.as_file())?,
             None if is_new => {
                 let mut batch = WriteBatch::new();
-                batch.put(keys::FORMAT, FORMAT_VERSION.to_be_bytes());
+                batch.put(keys::FORMAT, FORMAT_MARKER);
                 self.write(batch).await.map_err(Error::StorageUnavailable)?;
             }
-            None => return Err(place.damaged("its database is missing")),
+            None => return Err(location.damaged("its database is missing")),
         }
-        *self.writing.lock().await = GroupCount::read(place, &self.db).await?;
+        self.writing.lock().await.group_count = GroupCount::read(location, &self.db).await?;
         Ok(())
     }
 
@@ -97,17 +101,17 @@ impl Database {
             self.db.flush().await?;
             written.await_durable().await
         };
-        written.await.map_err(|cause| self.place.describe(&cause))?;
-        let gone = |_| format!("{} went away during a write", self.place.url);
+        written.await.map_err(|cause| self.location.describe(&cause))?;
+        let gone = |_| format!("{} went away during a write", self.location.url);
         self.require_volume().await.map_err(gone)
     }
 
     /// A volume may go away at any moment, and is cheap to ask, so each group checks it twice.
     pub(super) async fn require_volume(&self) -> Result<()> {
-        if !self.place.is_directory() {
+        if !self.location.is_directory() {
             return Ok(());
         }
-        self.place.require_in_place(&self.staked).await.inspect_err(|_| self.failed.set())
+        self.location.require_in_place(&self.own_claim).await.inspect_err(|_| self.failed.set())
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -118,7 +122,7 @@ impl Database {
     pub(super) async fn ended(&self) {
         let mut status = self.db.subscribe();
         let gone = async {
-            while self.place.require_in_place(&self.staked).await.is_ok() {
+            while self.location.require_in_place(&self.own_claim).await.is_ok() {
                 sleep(POLL_INTERVAL).await;
             }
         };
@@ -137,7 +141,7 @@ impl Database {
 }
 
 /// Without a `flush_interval`, SlateDB uploads its write-ahead log only when it is asked to.
-fn builder(place: &Place, flush_interval: Option<Duration>) -> DbBuilder<Path> {
+fn builder(location: &Location, flush_interval: Option<Duration>) -> DbBuilder<Path> {
     let settings = Settings {
         flush_interval,
         l0_sst_size_bytes: 32 * MIB,
@@ -148,7 +152,7 @@ fn builder(place: &Place, flush_interval: Option<Duration>) -> DbBuilder<Path> {
         compactor_options: None,
         garbage_collector_options: Some(GarbageCollectorOptions {
             // These need a conditional update, which a directory lacks.
-            boundary_files_enabled: !place.is_directory(),
+            boundary_files_enabled: !location.is_directory(),
             ..GarbageCollectorOptions::default()
         }),
         ..Settings::default()
@@ -166,11 +170,11 @@ fn builder(place: &Place, flush_interval: Option<Duration>) -> DbBuilder<Path> {
         worker: Some(worker),
         ..CompactorOptions::default()
     };
-    let compactor = CompactorBuilder::new(place.path("db"), Arc::clone(&place.objects))
+    let compactor = CompactorBuilder::new(location.path("db"), Arc::clone(&location.objects))
         .with_options(compactions)
         .with_compaction_filter_supplier(Arc::new(GarbageFilter::default()));
     let cache = MokaCacheOptions { max_capacity: CACHE_BYTES, ..MokaCacheOptions::default() };
-    Db::builder(place.path("db"), Arc::clone(&place.objects))
+    Db::builder(location.path("db"), Arc::clone(&location.objects))
         .with_settings(settings)
         .with_compactor_builder(compactor)
         .with_sst_block_size(SstBlockSize::Block16Kib)
@@ -183,6 +187,6 @@ fn builder(place: &Place, flush_interval: Option<Duration>) -> DbBuilder<Path> {
 /// # Errors
 /// The URL or the settings are invalid, or the bucket has failed.
 pub async fn open_bare(cloud: &Cloud, url: &BucketUrl, flush_interval: Duration) -> Result<Db> {
-    let place = Place::new(cloud, url)?;
-    builder(&place, Some(flush_interval)).build().await.map_err(|it| place.failure(&it))
+    let location = Location::new(cloud, url)?;
+    builder(&location, Some(flush_interval)).build().await.map_err(|it| location.failure(&it))
 }

@@ -9,7 +9,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{claims::Staked, database::Database, place::Place, reclaim};
+use super::{claims::OwnClaim, database::Database, location::Location, reclaim};
 use crate::providers::ANSWER_TIMEOUT;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -19,7 +19,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Round(u64);
 
 pub(super) struct Holder {
-    pub(super) place: Arc<Place>,
+    pub(super) location: Arc<Location>,
     reclaim_after: Duration,
     state: watch::Sender<State>,
     recovered: Arc<Notify>,
@@ -48,8 +48,8 @@ enum Access {
 }
 
 impl Holder {
-    pub(super) fn new(place: Arc<Place>, reclaim_after: Duration) -> Self {
-        Self { place, reclaim_after, state: watch::Sender::default(), recovered: Arc::default() }
+    pub(super) fn new(location: Arc<Location>, reclaim_after: Duration) -> Self {
+        Self { location, reclaim_after, state: watch::Sender::default(), recovered: Arc::default() }
     }
 
     /// From now on, no call gets the database that is open.
@@ -66,12 +66,12 @@ impl Holder {
     pub(super) async fn database(&self) -> Result<Arc<Database>> {
         let settled =
             self.wait_for(|it| it.wanted.is_none() || !matches!(it.access, Access::Changing));
-        match self.place.in_time(settled).await? {
+        match self.location.in_time(settled).await? {
             Access::Open(database) => Ok(database),
             Access::Away(error) | Access::Refused(error) => Err(error),
             Access::Closed | Access::Changing => Err(Error::StorageUnavailable(format!(
                 "this process is not the writer of {}",
-                self.place.url
+                self.location.url
             ))),
         }
     }
@@ -136,9 +136,9 @@ impl Holder {
 
     /// Opens the database, and again whenever it fails, until the round ends or the claim is refused.
     async fn hold(&self, round: Round, mut claim: Claim) -> Result<()> {
-        let mut staked = None;
+        let mut own_claim = None;
         while self.state.borrow().round == round {
-            let database = match self.open_or_report(round, &claim, &mut staked).await {
+            let database = match self.open_or_report(round, &claim, &mut own_claim).await {
                 Ok(database) => database,
                 Err(outage @ Error::StorageUnavailable(_)) => {
                     self.publish(round, Access::Away(outage));
@@ -151,7 +151,7 @@ impl Holder {
                 }
             };
             claim.is_new = false;
-            tracing::info!(url = %self.place.url, "this process writes the partition logs");
+            tracing::info!(url = %self.location.url, "this process writes the partition logs");
             self.publish(round, Access::Open(Arc::clone(&database)));
             self.recovered.notify_waiters();
             tokio::select! {
@@ -170,26 +170,26 @@ impl Holder {
         &self,
         round: Round,
         claim: &Claim,
-        staked: &mut Option<Staked>,
+        own_claim: &mut Option<OwnClaim>,
     ) -> Result<Arc<Database>> {
-        let mut opening = pin!(self.open(claim, staked));
+        let mut opening = pin!(self.open(claim, own_claim));
         if let Ok(outcome) = timeout(ANSWER_TIMEOUT, &mut opening).await {
             return outcome;
         }
-        let silence = Error::StorageUnavailable(self.place.silence(ANSWER_TIMEOUT));
-        self.publish(round, Access::Away(silence));
+        let outage = Error::StorageUnavailable(self.location.no_answer(ANSWER_TIMEOUT));
+        self.publish(round, Access::Away(outage));
         opening.await
     }
 
-    async fn open(&self, claim: &Claim, staked: &mut Option<Staked>) -> Result<Arc<Database>> {
-        let staked = match staked {
-            Some(staked) => staked,
-            None => staked.insert(self.place.stake(claim).await?),
+    async fn open(&self, claim: &Claim, own_claim: &mut Option<OwnClaim>) -> Result<Arc<Database>> {
+        let own_claim = match own_claim {
+            Some(own_claim) => own_claim,
+            None => own_claim.insert(self.location.store_claim(claim).await?),
         };
-        self.place.require_last(claim, staked).await?;
-        let database = Database::open(&self.place, staked, claim.is_new).await?;
+        self.location.require_last(claim, own_claim).await?;
+        let database = Database::open(&self.location, own_claim, claim.is_new).await?;
         // A later writer may have opened the database just before. It is fenced now, and opens it again.
-        if let Err(error) = self.place.require_last(claim, staked).await {
+        if let Err(error) = self.location.require_last(claim, own_claim).await {
             database.close().await;
             return Err(error);
         }

@@ -8,8 +8,8 @@ mod clock;
 mod commit;
 mod database;
 mod holder;
+mod location;
 mod loss;
-mod place;
 mod probe;
 mod read;
 mod reclaim;
@@ -28,7 +28,7 @@ use streambook_data::{
 use tokio::runtime::{Builder, Handle};
 
 pub use self::database::open_bare;
-use self::{commit::Committer, database::Database, holder::Holder, place::Place};
+use self::{commit::Committer, database::Database, holder::Holder, location::Location};
 use crate::Cloud;
 
 /// Uploads and compactions would otherwise take every core from the catalog.
@@ -85,7 +85,7 @@ impl BucketLogStorage {
     /// The URL, the settings or the options are invalid.
     pub fn new(cloud: &Cloud, url: &BucketUrl, options: BucketLogOptions) -> Result<Self> {
         check_duration("the flush interval", options.flush_interval, FLUSH_INTERVAL_MAX)?;
-        let holder = Arc::new(Holder::new(Place::new(cloud, url)?, options.reclaim_after));
+        let holder = Arc::new(Holder::new(Location::new(cloud, url)?, options.reclaim_after));
         let queue = Arc::new(Queue::new(QUEUE_MAX));
         let no_thread = |cause| Error::io_from("start a thread", cause);
         let mut builder = Builder::new_multi_thread();
@@ -168,7 +168,7 @@ impl LogStorage for BucketLogStorage {
 
 impl SingleWriter for BucketLogStorage {
     fn owner(&self) -> Call<Option<StoreId>> {
-        self.spawn(|holder| async move { holder.place.in_time(holder.place.owner()).await? })
+        self.spawn(|holder| async move { holder.location.in_time(holder.location.owner()).await? })
     }
 
     fn take_over(&self, claim: Claim) -> Call<()> {
@@ -178,7 +178,7 @@ impl SingleWriter for BucketLogStorage {
 
     fn release(&self) -> Call<()> {
         let round = self.holder.want(None);
-        self.spawn(move |holder| async move { holder.place.in_time(holder.closed(round)).await })
+        self.spawn(move |holder| async move { holder.location.in_time(holder.closed(round)).await })
     }
 
     fn import(&self, log: LogKey, state: LogState, entries: Vec<Entry>) -> Call<()> {
@@ -194,6 +194,6 @@ impl Drop for BucketLogStorage {
 
 impl fmt::Debug for BucketLogStorage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("BucketLogStorage").field(&self.holder.place.url.as_str()).finish()
+        f.debug_tuple("BucketLogStorage").field(&self.holder.location.url.as_str()).finish()
     }
 }

@@ -4,9 +4,9 @@
 use object_store::{Error::*, ObjectStoreExt, PutMode, PutResult, path::Path};
 use streambook::{Error, Result};
 
-use super::place::Place;
+use super::location::Location;
 
-impl Place {
+impl Location {
     /// Probes the bucket, unless it has passed already. A directory needs no probe, since the
     /// kernel keeps the one condition that is used there.
     pub(super) async fn require_conditional_writes(&self) -> Result<()> {

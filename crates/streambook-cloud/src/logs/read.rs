@@ -101,9 +101,9 @@ impl Database {
         offset: Offset,
         request: impl Future<Output = Result<T, slatedb::Error>>,
     ) -> Result<T> {
-        self.place.in_time(request).await?.map_err(|cause| match cause.kind() {
-            ErrorKind::Data => damaged(log, offset, self.place.describe(&cause)),
-            _ => self.place.unavailable(&cause),
+        self.location.in_time(request).await?.map_err(|cause| match cause.kind() {
+            ErrorKind::Data => damaged(log, offset, self.location.describe(&cause)),
+            _ => self.location.unavailable(&cause),
         })
     }
 }

@@ -35,7 +35,7 @@ pub(super) fn note_garbage(database: &Database, batch: &mut WriteBatch) {
 }
 
 fn note_of_age(database: &Database, age: Duration) -> Vec<u8> {
-    let now = u64::try_from(database.staked.clock.now().timestamp_millis()).unwrap_or_default();
+    let now = u64::try_from(database.own_claim.clock.now().timestamp_millis()).unwrap_or_default();
     let time = now.saturating_sub(u64::try_from(age.as_millis()).unwrap_or(u64::MAX));
     [NOTE, &time.to_be_bytes()].concat()
 }
@@ -46,7 +46,7 @@ pub(super) async fn run(database: &Database, reclaim_after: Duration) {
     loop {
         sleep(ROUND_INTERVAL).await;
         let mut outcome = Ok(());
-        if database.groups.load(Relaxed) >= GROUPS_BETWEEN_TABLES {
+        if database.groups_since_table.load(Relaxed) >= GROUPS_BETWEEN_TABLES {
             outcome = write_table(database).await;
         }
         if Instant::now() >= notes_due {
@@ -56,7 +56,7 @@ pub(super) async fn run(database: &Database, reclaim_after: Duration) {
         if let Err(cause) = outcome
             && !database.has_ended()
         {
-            let error = database.place.describe(&cause);
+            let error = database.location.describe(&cause);
             tracing::warn!(
                 error,
                 "the upkeep of the partition logs failed, and will be tried again"
@@ -66,7 +66,7 @@ pub(super) async fn run(database: &Database, reclaim_after: Duration) {
 }
 
 async fn write_table(database: &Database) -> Result<(), slatedb::Error> {
-    database.groups.store(0, Relaxed);
+    database.groups_since_table.store(0, Relaxed);
     database.db.flush_with_options(FlushOptions { flush_type: FlushType::MemTable }).await
 }
 
@@ -81,9 +81,9 @@ async fn compact_if_due(database: &Database, after: Duration) -> Result<(), slat
     let runs = manifest.compacted().iter().map(|run| run.id);
     let oldest_run = runs.clone().min().unwrap_or_default();
     let everything = tables.chain(runs.map(SourceId::SortedRun)).collect();
-    let place = &database.place;
-    let admin = Admin::builder(place.path("db"), Arc::clone(&place.objects));
-    let admin = admin.with_system_clock(database.staked.clock.clone()).build();
+    let location = &database.location;
+    let admin = Admin::builder(location.path("db"), Arc::clone(&location.objects));
+    let admin = admin.with_system_clock(database.own_claim.clock.clone()).build();
     admin.submit_compaction(CompactionSpec::new(everything, oldest_run)).await.map(drop)
 }
 

@@ -13,7 +13,7 @@ use crate::{
     entry::{Entry, EntryHeader, NewEntry, Offset},
     limits::HANDLE_CLOSE_TIMEOUT,
     plane_state::{HandleGuard, PlaneState},
-    storage::{LogKey, LogState, LogStorage, ReadRequest},
+    storage::{LogKey, LogState, LogStorage, ReadRequest, append_to},
 };
 
 /// The part that logs, writers, readers and cursors have in common. Dropping it closes it without
@@ -180,10 +180,7 @@ impl LogAccess {
             if condition.epoch.is_some() {
                 plane.require_epochs()?;
             }
-            let outcome = match condition.is_empty() {
-                true => plane.storage.append(access.key(), entry, now).await,
-                false => plane.storage.append_if(access.key(), entry, condition, now).await,
-            };
+            let outcome = append_to(access.storage(), access.key(), entry, condition, now).await;
             // Even an append that reports a failure may have landed.
             plane.wake(access.log);
             outcome

@@ -69,11 +69,8 @@ impl Change {
         let done = |call: Call<()>| call.map(|()| Changed::Done);
         match self {
             Self::Provision(label) => done(storage.provision(log, &label)),
-            Self::Append(entry, condition, now) if condition.is_empty() => {
-                storage.append(log, entry, now).map(Changed::Appended)
-            }
             Self::Append(entry, condition, now) => {
-                storage.append_if(log, entry, condition, now).map(Changed::Appended)
+                append_to(storage, log, entry, condition, now).map(Changed::Appended)
             }
             Self::Trim(trim) => storage.trim(log, trim).map(Changed::Trimmed),
             Self::Import(state, entries) => match storage.single_writer() {
@@ -89,6 +86,21 @@ impl Change {
                 storage.replace_cursor(log, &name, expected, bytes).map(Changed::Replaced)
             }
         }
+    }
+}
+
+/// Calls `append_if` only if there is a condition, since a storage may lack that method.
+pub(crate) fn append_to(
+    storage: &dyn LogStorage,
+    log: LogKey,
+    entry: NewEntry,
+    condition: Condition,
+    now: UnixMs,
+) -> Call<EntryHeader> {
+    if condition.is_empty() {
+        storage.append(log, entry, now)
+    } else {
+        storage.append_if(log, entry, condition, now)
     }
 }
 

@@ -14,7 +14,7 @@ pub mod rows;
 mod single_writer;
 mod state;
 
-pub(crate) use self::contract::CALL_OVERHEAD_BYTES;
+pub(crate) use self::{change::append_to, contract::CALL_OVERHEAD_BYTES};
 pub use self::{
     change::{Change, Changed, picked},
     contract::{Capabilities, LogStorage},

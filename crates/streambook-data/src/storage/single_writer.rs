@@ -15,7 +15,7 @@ use crate::{call::Call, entry::Entry};
 /// reads with what it knew, since a leader has a majority confirm it before each.
 pub trait SingleWriter: Send + Sync {
     /// The store whose logs this storage holds, or `None` if none has ever taken over. A new store and
-    /// each member ask this as they open, so it is also the place to refuse a storage that is unfit.
+    /// each member ask this as they open, so it is also the place to refuse a storage that cannot fence.
     fn owner(&self) -> Call<Option<StoreId>>;
 
     /// Fences every earlier writer, so that none acknowledges another write, and loads what they wrote.

@@ -16,8 +16,7 @@ use streambook_log::{
 use streambook_model::{Error, Place, Result};
 
 use super::keys;
-
-const FORMAT_VERSION: u32 = 1;
+use crate::storage::rows::{FORMAT_MARKER, check_format_marker};
 
 pub(super) fn options() -> Options {
     let mut options = Options::default();
@@ -119,7 +118,7 @@ pub(super) fn or_create(location: &Location) -> Result<DB> {
     }
     // The marker comes last, so that a creation that was cut short is simply finished.
     let mut batch = WriteBatch::default();
-    batch.put(keys::FORMAT, FORMAT_VERSION.to_be_bytes());
+    batch.put(keys::FORMAT, FORMAT_MARKER);
     write_synced(&db, batch).map_err(failed)?;
     Ok(db)
 }
@@ -198,14 +197,7 @@ fn has_format_marker(db: &DB, path: &Path) -> Result<bool> {
             None => Ok(false),
         };
     };
-    match marker.try_into().map(u32::from_be_bytes) {
-        Ok(FORMAT_VERSION) => Ok(true),
-        Ok(version) if version > FORMAT_VERSION => {
-            let cause = format!("its format is {version}, and this version reads {FORMAT_VERSION}");
-            Err(Error::NewerFormat { place: place(), cause })
-        }
-        _ => Err(Error::damaged(place(), "its format marker is malformed")),
-    }
+    check_format_marker(&marker, place()).map(|()| true)
 }
 
 fn open_error(path: &Path, error: &rocksdb::Error) -> Error {

@@ -1,6 +1,10 @@
 //! Logs as the rows of an ordered key-value database, which RocksDB and SlateDB have in common.
 
+mod format;
 pub mod keys;
 mod stage;
 
-pub use self::stage::{Edit, Staged, Stager, StoredRows};
+pub use self::{
+    format::{FORMAT_MARKER, check_format_marker},
+    stage::{Edit, Staged, Stager, StoredRows},
+};

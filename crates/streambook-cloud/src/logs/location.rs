@@ -17,7 +17,7 @@ use crate::{
 /// SlateDB repeats a request until it succeeds, but only after it has failed.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) struct Place {
+pub(super) struct Location {
     pub(super) url: BucketUrl,
     pub(super) objects: Arc<dyn ObjectStore>,
     /// This is set once the bucket has passed its probe.
@@ -26,7 +26,7 @@ pub(super) struct Place {
     settings: Arc<Settings>,
 }
 
-impl Place {
+impl Location {
     pub(super) fn new(cloud: &Cloud, url: &BucketUrl) -> Result<Arc<Self>> {
         if url.fork().is_some() {
             return Err(Error::invalid(
@@ -98,13 +98,13 @@ impl Place {
         streambook::Place::File(format!("{}/partitions", self.url).into())
     }
 
-    pub(super) fn silence(&self, limit: Duration) -> String {
+    pub(super) fn no_answer(&self, limit: Duration) -> String {
         format!("{} did not answer within {} s", self.url, limit.as_secs())
     }
 
     /// Gives up on `work`, which must write no log, once the bucket has had its time.
     pub(super) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let outcome = tokio::time::timeout(ANSWER_TIMEOUT, work).await;
-        outcome.map_err(|_| Error::StorageUnavailable(self.silence(ANSWER_TIMEOUT)))
+        outcome.map_err(|_| Error::StorageUnavailable(self.no_answer(ANSWER_TIMEOUT)))
     }
 }
