@@ -76,17 +76,33 @@ compile_rocksdb() {
   rm -rf "$prefix/build"
 }
 
+# Puts conda-forge's static RocksDB into a directory that holds no shared library, so that a binary
+# loads nothing from the cache. That RocksDB needs a newer libstdc++ than most systems have, and one
+# overload that the Snappy of librocksdb-sys lacks.
+fetch_rocksdb() {
+  local directory=$1 rocksdb=$cache/rocksdb-$rocksdb_version libstdcxx=$cache/libstdcxx
+  conda_tool >/dev/null || return
+  [[ -e $directory/librocksdb.a ]] && return
+  conda_install "$rocksdb" "rocksdb=$rocksdb_version" && mkdir -p "$directory" || return
+  if [[ $(uname) == Linux ]]; then
+    conda_install "$libstdcxx" "libstdcxx-devel_linux-$(uname -m | sed s/x86_//)" &&
+      cp "$libstdcxx"/lib/gcc/*/*/libstdc++.a "$directory" || return
+  fi
+  "${CXX:-c++}" -std=c++20 -Wall -Wextra -Werror -fPIC -c "$root/scripts/snappy-overload.cc" \
+    -o "$directory/snappy-overload.o" &&
+    cp "$rocksdb/lib/librocksdb.a" "$directory/partial.a" &&
+    ar rs "$directory/partial.a" "$directory/snappy-overload.o" &&
+    mv "$directory/partial.a" "$directory/librocksdb.a"
+}
+
 set_up_rocksdb() {
   [[ -n ${ROCKSDB_LIB_DIR:-} ]] && return
-  local prebuilt=$cache/rocksdb-$rocksdb_version compiled=$cache/rocksdb-$rocksdb_version-static
-  if conda_install "$prebuilt" "rocksdb=$rocksdb_version"; then
-    local rpath="-Clink-arg=-Wl,-rpath,$prebuilt/lib"
-    export ROCKSDB_LIB_DIR=$prebuilt/lib
-    export RUSTFLAGS="${RUSTFLAGS:+$RUSTFLAGS }$rpath" RUSTDOCFLAGS="${RUSTDOCFLAGS:+$RUSTDOCFLAGS }$rpath"
-  else
-    compile_rocksdb "$compiled"
-    export ROCKSDB_LIB_DIR=$compiled ROCKSDB_STATIC=1
+  local directory=$cache/rocksdb-$rocksdb_version-prebuilt
+  if ! fetch_rocksdb "$directory"; then
+    directory=$cache/rocksdb-$rocksdb_version-static
+    compile_rocksdb "$directory"
   fi
+  export ROCKSDB_LIB_DIR=$directory ROCKSDB_STATIC=1
 }
 
 # Only the benchmarks need it, and without it they still measure the other tables.
@@ -109,7 +125,7 @@ set_up() {
 
 print_environment() {
   local name
-  for name in LIBCLANG_PATH BINDGEN_EXTRA_CLANG_ARGS ROCKSDB_LIB_DIR ROCKSDB_STATIC RUSTFLAGS RUSTDOCFLAGS; do
+  for name in LIBCLANG_PATH BINDGEN_EXTRA_CLANG_ARGS ROCKSDB_LIB_DIR ROCKSDB_STATIC; do
     [[ -z ${!name:-} ]] || printf 'export %s=%q\n' "$name" "${!name}"
   done
 }
