@@ -19,7 +19,8 @@ def facts(binary: str, words: tuple[str, ...] = ()) -> Iterator[Fact]:
         heading, _, entries = section.partition("\n")
         if heading.startswith("Usage: "):
             yield from ((command, REQUIRES + it) for it in _required(heading))
-        elif heading == "Commands:":
+        elif heading.endswith(":") and entries.lstrip()[:1].isalpha():
+            # Commands stand under several headings. No flag or argument starts with a letter.
             for name, _ in ENTRY.findall(entries):
                 if name != "help":
                     yield from facts(binary, (*words, name))

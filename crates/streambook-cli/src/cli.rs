@@ -16,13 +16,26 @@ use crate::{
     globals::Globals,
     manual,
     output::Output,
+    usage,
 };
 
 const EXIT_STATUSES: &str = "\
 Exit status: 0 done; 1 refused, or a check found a fault; 2 wrong usage or unreadable input;
 3 could not be done or checked.";
 
-/// An event-sourced stream catalog that knows which of its feeds are alive
+/// The headings of `--help`, each with the first command that stands under it.
+const JOBS: [(&str, &str); 8] = [
+    ("Get started", "demo"),
+    ("Manage streams, tables and keys", "tenant"),
+    ("Find records", "search"),
+    ("Change many records", "export"),
+    ("Monitor feeds", "declare"),
+    ("Follow the log", "watch"),
+    ("Run a server or a cluster", "serve"),
+    ("Audit and recover", "verify"),
+];
+
+/// An event-sourced catalog of streams, their tables and their feeds
 #[derive(Debug, Parser)]
 #[command(name = "streambook", version, after_help = EXIT_STATUSES)]
 pub struct Cli {
@@ -34,10 +47,56 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Take a short tour over made-up streams and feeds, and keep its store
+    Demo,
     /// Make an empty store
     Init,
-    /// Take a short tour over synthetic files, and keep its store
-    Demo,
+    /// Print a script that completes commands and flags in a shell
+    Completions(manual::Completions),
+    /// Print a manual page, or write them all
+    Man(manual::Man),
+    /// Create and list tenants
+    #[command(subcommand)]
+    Tenant(catalog::tenant::Command),
+    /// Manage namespaces
+    #[command(subcommand)]
+    Namespace(catalog::namespace::Command),
+    /// Manage streams, and append to and read their partitions
+    #[command(subcommand)]
+    Stream(catalog::stream::Command),
+    /// Show what remains of dropped streams
+    #[command(subcommand)]
+    Tombstone(catalog::tombstone::Command),
+    /// Manage the destinations of materialized streams
+    #[command(subcommand)]
+    TableCatalog(catalog::table_catalog::Command),
+    /// Set and resolve materialization policies
+    #[command(subcommand)]
+    Policy(catalog::policy::Command),
+    /// Show which streams go to which table
+    #[command(subcommand)]
+    Table(catalog::table::Command),
+    /// Manage a node's own keys, and their leases
+    #[command(subcommand)]
+    Kv(catalog::kv::Command),
+    /// Find namespaces, streams, tombstones and feeds by part of a name or logical name
+    Search(catalog::search::Search),
+    /// List records by path
+    Ls(catalog::browse::Ls),
+    /// Show the record at a path
+    Get(catalog::browse::Get),
+    /// Print the table catalogs, policies, namespaces, streams and calendars as one document
+    ///
+    /// It is TOML, or with --json one line. Secrets are always redacted.
+    Export,
+    /// Show what `apply` would change, and what that does to tables
+    Plan(document::Plan),
+    /// Make the catalog match a document
+    ///
+    /// On a terminal it shows the plan and asks. If it fails part of the way, run it again.
+    Apply(document::Apply),
+    /// Run operations from JSON Lines, in order and pipelined
+    Batch(batch::Batch),
     /// Say which feeds should be arriving
     ///
     /// The identity flags fill in what a file lacks.
@@ -66,48 +125,6 @@ enum Command {
     /// Stop the pages for some feeds during planned maintenance
     #[command(subcommand)]
     Silence(feeds::silence::Command),
-    /// Create and list tenants
-    #[command(subcommand)]
-    Tenant(catalog::tenant::Command),
-    /// Manage namespaces
-    #[command(subcommand)]
-    Namespace(catalog::namespace::Command),
-    /// Manage streams, and append to and read their partitions
-    #[command(subcommand)]
-    Stream(catalog::stream::Command),
-    /// Manage the destinations of materialized streams
-    #[command(subcommand)]
-    TableCatalog(catalog::table_catalog::Command),
-    /// Show which streams go to which table
-    #[command(subcommand)]
-    Table(catalog::table::Command),
-    /// Set and resolve materialization policies
-    #[command(subcommand)]
-    Policy(catalog::policy::Command),
-    /// Show what remains of dropped streams
-    #[command(subcommand)]
-    Tombstone(catalog::tombstone::Command),
-    /// Manage a node's own keys, and their leases
-    #[command(subcommand)]
-    Kv(catalog::kv::Command),
-    /// Find namespaces, streams, tombstones and feeds by part of a name or logical name
-    Search(catalog::search::Search),
-    /// List records by path
-    Ls(catalog::browse::Ls),
-    /// Show the record at a path
-    Get(catalog::browse::Get),
-    /// Print the table catalogs, policies, namespaces, streams and calendars as one document
-    ///
-    /// It is TOML, or with --json one line. Secrets are always redacted.
-    Export,
-    /// Show what `apply` would change, and what that does to tables
-    Plan(document::Plan),
-    /// Make the catalog match a document
-    ///
-    /// On a terminal it shows the plan and asks. If it fails part of the way, run it again.
-    Apply(document::Apply),
-    /// Run operations from JSON Lines, in order and pipelined
-    Batch(batch::Batch),
     /// Print the log's events, or hand them to a script
     Watch(follow::watch::Watch),
     /// Manage checkpoints, leases and quarantines
@@ -115,40 +132,36 @@ enum Command {
     Consumer(follow::consumer::Command),
     /// Show why consumers and projections failed
     Diagnostics(follow::consumer::Diagnostics),
+    /// Serve the HTTP API, the browser and metrics, and make the store if it is missing
+    Serve(crate::serve::Serve),
     /// Show how far each projection and consumer has got
     Status(admin::Status),
-    /// Rebuild projections from the log
-    Rebuild(admin::Rebuild),
+    /// Manage the bearer tokens of a server or of a cluster
+    Token(crate::serve::token::Command),
+    /// See, change and verify the members of a cluster
+    #[command(subcommand)]
+    Cluster(crate::cluster::Command),
+    /// Refuse or allow secrets that are written inline
+    #[command(subcommand)]
+    Secrets(crate::secrets::Command),
     /// Raise the store, or its whole cluster, to the newest format
     ///
     /// Releases that cannot read that format then refuse to open it. In a cluster, every member must
     /// be running.
     Upgrade(admin::Upgrade),
-    /// Refuse or allow secrets that are written inline
-    #[command(subcommand)]
-    Secrets(crate::secrets::Command),
-    /// Start the partition logs afresh after they were lost
-    #[command(subcommand)]
-    Data(data::Data),
-    /// Serve the HTTP API, the browser and metrics, and make the store if it is missing
-    Serve(crate::serve::Serve),
-    /// See, change and verify the members of a cluster
-    #[command(subcommand)]
-    Cluster(crate::cluster::Command),
-    /// Manage the bearer tokens of a server or of a cluster
-    Token(crate::serve::token::Command),
     #[command(flatten)]
     Audit(crate::audit::Command),
-    /// Print a script that completes commands and flags in a shell
-    Completions(manual::Completions),
-    /// Print a manual page, or write them all
-    Man(manual::Man),
+    /// Rebuild projections from the log
+    Rebuild(admin::Rebuild),
+    /// Move the partition logs, or start them afresh after they were lost
+    #[command(subcommand)]
+    Data(data::Data),
 }
 
 impl Cli {
     /// Parses a command line. Of `--dir` and `--url`, a flag overrides the other's variable.
     pub fn read(arguments: &[OsString]) -> Result<Self, clap::Error> {
-        let matches = Self::command().try_get_matches_from(arguments)?;
+        let matches = usage::grouped(Self::command(), &JOBS).try_get_matches_from(arguments)?;
         let mut cli = Self::from_arg_matches(&matches)?;
         let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
         let globals = &mut cli.globals;
@@ -176,11 +189,12 @@ impl Cli {
     }
 }
 
-/// Runs the command that `words` spell, with the global flags of `context`.
+/// Runs the command that `words` spell. Its other global flags are those of `context`.
 fn run_words(words: &[&str], context: &Context<'_>) -> Outcome {
     let parsed = Cli::try_parse_from([&["streambook"], words].concat());
     let mut cli = parsed.map_err(|error| Error::invalid(error.to_string()))?;
-    cli.globals = context.globals.clone();
+    let Globals { reason, viewpoint, .. } = cli.globals;
+    cli.globals = Globals { reason, viewpoint, ..context.globals.clone() };
     cli.run(context.out)
 }
 

@@ -1,4 +1,4 @@
-//! What to say when the command line does not parse.
+//! The list of commands in the help, and what to say when the command line does not parse.
 
 use std::{
     borrow::Cow,
@@ -7,13 +7,33 @@ use std::{
     io::{self, Write},
 };
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{
+    Command,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 use streambook::secrets::{REDACTED, is_secret};
 
 use crate::{
     failure::{Exit, Failure},
     output::{Output, printable},
 };
+
+/// Lists the commands of `root` under several headings, each given with its first command. Clap
+/// has only one heading for them.
+pub fn grouped(root: Command, headings: &[(&str, &str)]) -> Command {
+    let (header, literal) = (root.get_styles().get_header(), root.get_styles().get_literal());
+    let width = root.get_subcommands().map(|it| it.get_name().len()).max().unwrap_or_default();
+    let mut template = "{about}\n\n{usage-heading} {usage}\n".to_owned();
+    for command in root.get_subcommands() {
+        let (name, about) = (command.get_name(), command.get_about().cloned().unwrap_or_default());
+        if let Some((heading, _)) = headings.iter().find(|(_, first)| *first == name) {
+            template += &format!("\n{header}{heading}:{header:#}\n");
+        }
+        template += &format!("  {literal}{name:width$}{literal:#}  {about}\n");
+    }
+    template += &format!("\n{header}Options:{header:#}\n{{options}}{{after-help}}");
+    root.help_template(template)
+}
 
 /// Prints help, the version, or what is wrong with `arguments`.
 pub fn explain(error: clap::Error, arguments: &[OsString]) -> Exit {

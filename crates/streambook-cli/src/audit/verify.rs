@@ -125,8 +125,9 @@ fn print_verification(out: &Output, report: &Verification) -> Result<()> {
         out.say(format!("Witnessed  through {}", report.witnessed_through))?;
         out.say(match report.anchored_through {
             Some(index) => format!("Anchored   through {index}"),
+            None if report.verdict != Verdict::Ok => "Anchored   no".to_owned(),
             None => {
-                "Anchored   no: without a signed head, only --anchor can show that the log was not rewritten".to_owned()
+                "Anchored   no: only --anchor or --signed-head can show that the log was not rewritten".to_owned()
             }
         })?;
     }

@@ -1,4 +1,4 @@
-//! `completions` and `man`, which need no store.
+//! The help, `completions` and `man`, which need no store.
 
 use std::{fs, process::Command};
 
@@ -48,4 +48,29 @@ fn a_page_is_the_same_printed_or_written_with_the_rest() {
     assert_has(&sandbox.fails("man stream melt", 2, "invalid_argument"), "stream melt");
     sandbox.fails("man --into share/man1/streambook.1", 3, "io");
     assert!(!sandbox.path("store").exists());
+}
+
+#[test]
+fn the_help_groups_the_commands_by_job() {
+    let help = Sandbox::empty().ok("--help").stdout;
+    let sections: Vec<_> = help.split("\n\n").filter_map(|it| it.split_once(":\n")).collect();
+    let heading_of = |command: &str| {
+        let lists =
+            |entries: &str| entries.lines().any(|it| it.starts_with(&format!("  {command} ")));
+        sections.iter().find(|(_, entries)| lists(entries)).map(|(heading, _)| *heading)
+    };
+    for (command, heading) in [
+        ("init", "Get started"),
+        ("kv", "Manage streams, tables and keys"),
+        ("get", "Find records"),
+        ("apply", "Change many records"),
+        ("silence", "Monitor feeds"),
+        ("consumer", "Follow the log"),
+        ("upgrade", "Run a server or a cluster"),
+        ("restore", "Audit and recover"),
+    ] {
+        assert_eq!(heading_of(command), Some(heading), "{help}");
+    }
+    assert_has(&help, "--tenant <NAME>");
+    assert_has(&help, "Exit status");
 }

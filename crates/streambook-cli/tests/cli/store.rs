@@ -71,7 +71,16 @@ fn the_demo_runs_twice_and_touches_nothing_that_was_there() {
     let demo =
         |line| Run::from(sandbox.command(line).env_remove("STREAMBOOK_DIR").output().unwrap());
     let tour = demo("demo").exits(0);
-    for part in ["synthetic", "1 absent, 1 stale, 2 present", "The answers are the same"] {
+    for part in [
+        "web/clicks: web.clicks in lake\n",
+        "error: stream \"web/clicks\" was permanently deleted",
+        "a mistake\n",
+        "lake     web.clicks  no      web/clicks\n",
+        "synthetic",
+        "1 absent, 1 stale, 2 present",
+        "The answers are the same",
+        "anchor_mismatch at index",
+    ] {
         assert_has(&tour.stdout, part);
     }
     sandbox.ok("--dir streambook-demo stream create mine/own");
@@ -79,4 +88,5 @@ fn the_demo_runs_twice_and_touches_nothing_that_was_there() {
     assert_eq!(again, [serde_json::json!({"dir": "streambook-demo-2", "same_answers": true})]);
     assert_eq!(sandbox.one("--dir streambook-demo stream exists mine/own")["exists"], true);
     assert_eq!(sandbox.ok("--dir streambook-demo-2 presence").stderr, "");
+    sandbox.ok("--dir streambook-demo-2 verify");
 }
