@@ -11,6 +11,7 @@ usage: ./x TASK [ARGUMENTS]
 
   demo          build the command line and run its tour
   test          run every test, doctests included
+  dist          build the archive of a release, in target/dist
   lint          rustfmt, clippy and rustdoc, with warnings denied
   run ARGS      run the streambook command line
   bench ARGS    run the benchmarks, which --help lists
@@ -23,7 +24,7 @@ EOF
 task=${1:-help}
 shift || true
 case $task in
-  demo | test | lint | run | bench | fuzz | cargo | env) set_up ;;
+  demo | test | dist | lint | run | bench | fuzz | cargo | env) set_up ;;
   help | -h | --help) usage; exit ;;
   *) usage >&2; exit 2 ;;
 esac
@@ -37,6 +38,7 @@ case $task in
     ;;
   run) exec cargo run "${manifest[@]}" --quiet --release --package streambook-cli -- "$@" ;;
   test) exec cargo test "${manifest[@]}" --workspace "$@" ;;
+  dist) exec "$root/scripts/dist.sh" "$@" ;;
   bench)
     binaries=$(cargo build "${manifest[@]}" --release --package streambook-cli --package streambook-bench --bins \
       --message-format json-render-diagnostics | sed -n 's|.*"executable":"\([^"]*\)/streambook-bench".*|\1|p')
