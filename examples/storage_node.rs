@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use streambook::{
     BoxError, Catalog, Error, ErrorCode, Event, Family, FenceToken, KvRecord,
     LOGICAL_NAME_PROPERTY, LogIndex, ManualClock, NewStream, Options, Result, Step, Store,
-    StreamIdentifier, StreamMetadata, UnixMs, WatchStream, data::Call,
+    StreamIdentifier, StreamMetadata, UnixMs, WatchStream,
+    data::{Call, Epoch},
 };
 
 const CLUSTER: &str = "kafka";
@@ -18,13 +19,6 @@ const SESSION: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct BrokerId(u32);
-
-/// The value of `leaders/TOPIC/PARTITION`.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Leader {
-    broker: BrokerId,
-    epoch: u32,
-}
 
 /// Puts a broker's id under a key that it then owns for as long as it keeps the lease alive.
 async fn claim(catalog: &Catalog, key: &str, broker: BrokerId) -> Result<FenceToken> {
@@ -39,7 +33,8 @@ async fn list(catalog: &Catalog, prefix: &str) -> Result<Vec<KvRecord>> {
     catalog.read(|catalog| catalog.kv_list(prefix)?.into_vec()).await
 }
 
-/// Moves a group's offset, unless another member of the group has moved it since `seen`.
+/// Moves a group's offset, unless another member of the group has moved it since `seen`. The key names
+/// the stream and not the topic, so a commit that races a deletion cannot reach the next topic.
 async fn commit_offset(
     catalog: &Catalog,
     key: &str,
@@ -47,6 +42,13 @@ async fn commit_offset(
     seen: LogIndex,
 ) -> Result<LogIndex> {
     catalog.kv_put_json(format!("offsets/{key}"), &offset).if_version(seen).await
+}
+
+/// Returns a partition's leader, and the epoch for its appends. Each new leader gets a higher one.
+async fn leader_of(catalog: &Catalog, partition: &str) -> Result<Option<(BrokerId, Epoch)>> {
+    let key = format!("leaders/{partition}");
+    let leader = catalog.read(|it| it.kv_get_json(&key)).await?;
+    Ok(leader.map(|(broker, version)| (broker, Epoch::new(version.get()))))
 }
 
 /// The one broker that may change topics, leaders and ACLs.
@@ -89,7 +91,7 @@ impl Controller {
         let brokers = self.live_brokers().await?;
         for (partition, &broker) in (0..partitions).zip(brokers.iter().cycle()) {
             let key = format!("leaders/{topic}/{partition}");
-            steps.push(self.catalog.kv_put_json(key, &Leader { broker, epoch: 0 }).into_step()?);
+            steps.push(self.catalog.kv_put_json(key, &broker).into_step()?);
         }
         self.commit(steps).await
     }
@@ -102,11 +104,13 @@ impl Controller {
     async fn delete_topic(&self, topic: &str) -> Result<()> {
         let catalog = &self.catalog;
         let mut steps = Vec::new();
+        let mut prefixes = vec![format!("leaders/{topic}/"), format!("acls/{topic}/")];
         for id in catalog.read(|it| it.find_streams_by_logical_name(CLUSTER, topic)).await? {
             steps.push(catalog.drop_stream(&id, true).into_step()?);
+            prefixes.push(format!("offsets/{}/", id.name));
         }
-        for kind in ["leaders", "acls", "offsets"] {
-            for record in list(catalog, &format!("{kind}/{topic}/")).await? {
+        for prefix in prefixes {
+            for record in list(catalog, &prefix).await? {
                 steps.push(catalog.kv_delete(record.key).into_step()?);
             }
         }
@@ -119,11 +123,9 @@ impl Controller {
         let leaders = list(&self.catalog, "leaders/").await?;
         let mut steps = Vec::new();
         for (record, &successor) in leaders.iter().zip(brokers.iter().cycle()) {
-            let Leader { broker, epoch } = record.json()?;
-            if !brokers.contains(&broker) {
-                let leader = Leader { broker: successor, epoch: epoch + 1 };
+            if !brokers.contains(&record.json()?) {
                 let swap =
-                    self.catalog.kv_put_json(&record.key, &leader).if_version(record.version);
+                    self.catalog.kv_put_json(&record.key, &successor).if_version(record.version);
                 steps.push(swap.into_step()?);
             }
         }
@@ -191,7 +193,7 @@ async fn run(store: &Store, clock: &ManualClock) -> Result<(), BoxError> {
     let mut routes = catalog.read(Routes::load).await?;
     println!("created the topic orders together with its leaders, and refused a second one");
 
-    let offset = "orders/0/billing";
+    let offset = "orders-1/0/billing";
     let seen = commit_offset(catalog, offset, 10, LogIndex::ZERO).await?;
     commit_offset(catalog, offset, 20, seen).await?;
     let late = commit_offset(catalog, offset, 15, seen).await;
@@ -205,9 +207,10 @@ async fn run(store: &Store, clock: &ManualClock) -> Result<(), BoxError> {
     let upkeep = store.clone();
     Call::blocking(move || upkeep.run_until_idle()).await?;
     let second = Controller::elect(catalog, two).await?.ok_or("broker 2 lost the election")?;
+    let (_, old_epoch) = leader_of(catalog, "orders/0").await?.ok_or("there was no leader")?;
     second.replace_lost_leaders().await?;
-    let leader = list(catalog, "leaders/orders/0").await?[0].json::<Leader>()?;
-    assert_eq!(leader, Leader { broker: two, epoch: 1 });
+    let (leader, epoch) = leader_of(catalog, "orders/0").await?.ok_or("there is no leader")?;
+    assert!(leader == two && epoch > old_epoch);
     assert_eq!(refusal(first.delete_topic("orders").await), Some(ErrorCode::NoSuchLease));
     println!("broker 2 took over with fence {}, and broker 1 can change nothing", second.fence);
 
