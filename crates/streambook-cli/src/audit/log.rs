@@ -135,10 +135,16 @@ impl Dump {
 
 fn summarise(events: &[Event]) -> String {
     let paths = DefaultPaths::default();
-    let named = events.iter().take(EVENTS_SHOWN_MAX);
-    let named = named.map(|it| format!("{} {}", it.kind(), paths.object_path(it.object())));
-    let rest = events.len().checked_sub(EVENTS_SHOWN_MAX).filter(|&rest| rest > 0);
-    human::joined(named.chain(rest.map(|rest| format!("and {rest} more"))))
+    let named = events.iter().map(|event| {
+        let path = paths.object_path(event.object());
+        match event {
+            Event::Declared { declaration } if declaration.deleted => {
+                format!("{} {path} (released)", event.kind())
+            }
+            _ => format!("{} {path}", event.kind()),
+        }
+    });
+    human::some_of(named, EVENTS_SHOWN_MAX)
 }
 
 #[derive(Debug, Args)]

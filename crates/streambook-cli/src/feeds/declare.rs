@@ -5,13 +5,14 @@ use std::{collections::BTreeSet, time::Duration};
 use clap::Args;
 use serde::Serialize;
 use streambook::{
-    BindingId, Calendar, CalendarName, Declaration, FeedKind, LogIndex, Store, StreamIdentifier,
-    Tally, internal::whole_ms,
+    BindingId, Calendar, CalendarName, Declaration, FeedKey, FeedKind, LogIndex, Store,
+    StreamIdentifier, Tally, internal::whole_ms, limits::PAGE_ITEMS_MAX,
 };
 use streambook_client::Client;
 use streambook_observe::{DeclareOptions, Delimiter, Input, read_declarations};
 use streambook_operations::{
-    self as operations, backend::Source, operation::Operation, session::Written,
+    self as operations, ListPresence, LookUpFeeds, backend::Source, operation::Operation,
+    session::Written,
 };
 use streambook_text::{When, parse_duration, parse_when};
 
@@ -23,6 +24,8 @@ use crate::{
     parse,
     write::WriteFlags,
 };
+
+const FEEDS_NAMED_MAX: usize = 20;
 
 /// Where the rows come from, and values for what a file leaves out.
 #[derive(Debug, Args)]
@@ -119,6 +122,9 @@ impl Declare {
             false => self.flags.open(context)?,
         };
         let sync = self.source.binding_id.filter(|_| self.sync);
+        if let Some(binding) = &sync {
+            note_unlisted(context.out, &client, binding, &rows)?;
+        }
         let shown = if self.flags.dry_run { rows.clone() } else { Vec::new() };
         let declare = operations::Declare { declarations: rows, sync };
         commit(context, &client, &self.flags, declare, &shown)
@@ -138,6 +144,48 @@ impl Declare {
         }
         Ok(row)
     }
+}
+
+/// Names the active feeds that `--sync` releases, since a file that was cut short looks the same.
+fn note_unlisted(
+    out: &Output,
+    client: &Client,
+    binding: &BindingId,
+    rows: &[Declaration],
+) -> Result<()> {
+    let listed: BTreeSet<_> = rows.iter().map(|row| &row.key).collect();
+    let mut unlisted = Vec::new();
+    for row in client.list(ListPresence::default()) {
+        let Declaration { key, binding_id, .. } = row?.declaration;
+        if binding_id.as_ref() == Some(binding) && !listed.contains(&key) {
+            unlisted.push(key);
+        }
+    }
+    if !unlisted.is_empty() {
+        out.note(format!("note: not listed, and so released: {}", some_of(&unlisted)));
+    }
+    Ok(())
+}
+
+/// A release of a mistyped feed is accepted, because it keeps out a declaration that arrives late.
+fn warn_of_undeclared(out: &Output, client: &Client, keys: &[FeedKey]) -> Result<()> {
+    let mut undeclared = Vec::new();
+    for keys in keys.chunks(PAGE_ITEMS_MAX) {
+        let feeds = client.run(LookUpFeeds { keys: keys.to_vec() })?;
+        for (key, feed) in keys.iter().zip(feeds) {
+            if feed.and_then(|it| it.declaration).is_none_or(|it| it.deleted) {
+                undeclared.push(key.clone());
+            }
+        }
+    }
+    if !undeclared.is_empty() {
+        out.warn(format!("not declared, or released before: {}", some_of(&undeclared)));
+    }
+    Ok(())
+}
+
+fn some_of(keys: &[FeedKey]) -> String {
+    human::some_of(keys.iter(), FEEDS_NAMED_MAX)
 }
 
 /// Returns a temporary store, so that rows can be checked where there is no store.
@@ -175,8 +223,12 @@ impl Release {
             (None, Some(_)) if *identity == Identity::default() => None,
             (None, _) => Some(vec![identity.clone().into_key("a FILE, or --binding-id alone")?]),
         };
+        let client = self.flags.open(context)?;
+        if let Some(keys) = &keys {
+            warn_of_undeclared(context.out, &client, keys)?;
+        }
         let release = operations::Release { keys, binding_id: binding_id.clone() };
-        commit(context, &self.flags.open(context)?, &self.flags, release, &[])
+        commit(context, &client, &self.flags, release, &[])
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use streambook::{FeedFilter, Observation, Presence, PresenceRow, internal::whole_ms};
 use streambook_client::Client;
 use streambook_operations::{ListPresence, ListUndeclared, SummarisePresence};
@@ -13,12 +13,12 @@ use super::{
 };
 use crate::{
     context::Context,
-    failure::{Exit, Failure, Outcome, Result},
-    output::{Output, human},
+    failure::{Exit, Outcome, Result},
+    output::{Format, Output, human},
     parse,
 };
 
-const IDENTITY: [&str; 4] = ["exchange", "market_type", "symbol", "datatype"];
+pub(super) const IDENTITY: [&str; 4] = ["exchange", "market_type", "symbol", "datatype"];
 const DECLARED: [&str; 8] = [
     "kind",
     "expected_cadence_ms",
@@ -55,19 +55,10 @@ pub struct Query {
     format: Format,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Format {
-    Table,
-    Csv,
-}
-
 impl Query {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
-        let is_csv = self.format == Format::Csv;
-        if is_csv && out.is_json() {
-            return Err(Failure::usage("give --json or --format csv, not both"));
-        }
+        let is_csv = self.format.is_csv(out)?;
         let client = context.read()?;
         let feeds = FeedFilter::from(self.identity);
         if self.undeclared {

@@ -5,12 +5,14 @@ use streambook::{Clock, SystemClock, Uptime, internal::whole_ms};
 use streambook_operations::ListUptime;
 use streambook_text::{When, parse_when};
 
-use super::identity::Identity;
+use super::{identity::Identity, presence::IDENTITY};
 use crate::{
     context::Context,
     failure::{Exit, Outcome, Result},
-    output::{Output, human},
+    output::{Format, Output, human},
 };
+
+const TOTALS: [&str; 5] = ["uptime", "up_ms", "down_ms", "unobserved_ms", "closed_ms"];
 
 #[derive(Debug, Args)]
 pub struct Query {
@@ -25,11 +27,15 @@ pub struct Query {
     /// Print a line for each outage, instead of one for each feed. JSON always has both
     #[arg(long)]
     outages: bool,
+    /// Print CSV instead of a table
+    #[arg(long, value_enum, default_value_t = Format::Table, conflicts_with = "outages")]
+    format: Format,
 }
 
 impl Query {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
+        let is_csv = self.format.is_csv(out)?;
         let now = SystemClock.now();
         let client = context.read()?;
         let rows = client.list(ListUptime {
@@ -44,10 +50,13 @@ impl Query {
         if rows.is_empty() {
             out.warn("no declared feed matches");
         }
-        match self.outages && !out.is_json() {
-            true => print_outages(out, &rows)?,
-            false => print_feeds(out, &rows)?,
-        };
+        if is_csv {
+            out.csv(&[&IDENTITY[..], &TOTALS].concat(), &rows)?;
+        } else if self.outages && !out.is_json() {
+            print_outages(out, &rows)?;
+        } else {
+            print_feeds(out, &rows)?;
+        }
         Ok(Exit::Done)
     }
 }

@@ -1,11 +1,28 @@
 //! Prints CSV that a spreadsheet opens as data, never as formulas.
 
+use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::Value;
 use streambook::StreamIdentifier;
 
 use super::{Output, human, printable, unprintable};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+}
+
+impl Format {
+    /// Returns whether CSV is wanted, and refuses that together with `--json`.
+    pub fn is_csv(self, out: &Output) -> Result<bool> {
+        if self == Self::Csv && out.is_json() {
+            return Err(Failure::usage("give --json or --format csv, not both"));
+        }
+        Ok(self == Self::Csv)
+    }
+}
 
 impl Output {
     /// Prints a header, and these fields of each row's JSON form.

@@ -44,3 +44,10 @@ pub fn counted(count: u64, noun: &str) -> String {
 pub fn scalar(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
+
+/// Joins the first `most` items, and counts the rest.
+pub fn some_of(items: impl ExactSizeIterator<Item = impl Display>, most: usize) -> String {
+    let rest = items.len().saturating_sub(most);
+    let named = joined(items.take(most));
+    if rest == 0 { named } else { format!("{named}, and {rest} more") }
+}

@@ -26,6 +26,7 @@ use serde_json::Value;
 use streambook::{Error, secrets};
 use streambook_operations::json;
 
+pub use self::csv::Format;
 use self::progress::ProgressLine;
 pub use self::text::{printable, safe_toml};
 use crate::failure::{Exit, Failure, Outcome, Result};

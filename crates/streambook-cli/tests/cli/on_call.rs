@@ -144,3 +144,29 @@ fn a_dry_run_shows_the_rows_as_they_were_read() {
     assert_has(&run.stdout, "x/m/00700/d");
     assert_has(&run.stderr, "no calendar is checked: hkex, nyse");
 }
+
+#[test]
+fn a_release_names_what_it_misses_and_a_sync_what_it_releases() {
+    let sandbox = with_ibm();
+    let mistyped = sandbox.ok(&format!("release {}", IBM.replace("IBM", "ibm")));
+    assert_has(&mistyped.stderr, "not declared, or released before: nyse/equity/ibm/trades");
+
+    let sync = format!("declare {} --binding-id capture --sync", IBM.replace("IBM", "GE"));
+    for line in [format!("{sync} --dry-run"), sync.clone()] {
+        assert_has(&sandbox.ok(&line).stderr, "so released: nyse/equity/IBM/trades\n");
+    }
+    assert_eq!(sandbox.ok(&sync).stderr, "");
+    assert_has(&sandbox.ok("log dump").stdout, "/nyse/equity/IBM/trades (released)");
+    assert_eq!(sandbox.ok(&format!("release {}", IBM.replace("IBM", "GE"))).stderr, "");
+}
+
+#[test]
+fn uptime_prints_csv() {
+    let sandbox = with_ibm();
+    observe(&sandbox, "2024-03-28T14:00:00Z", "2024-03-28T14:00:00Z");
+    let line = "uptime --since 2024-03-28T14:00:00Z --until 2024-03-28T15:00:00Z --format csv";
+    let expected = "exchange,market_type,symbol,datatype,uptime,up_ms,down_ms,unobserved_ms,closed_ms\n\
+                    nyse,equity,IBM,trades,1.0,900000,0,2700000,0\n";
+    assert_eq!(sandbox.ok(line).stdout, expected);
+    assert_has(&sandbox.fails(line, 2, "invalid_argument"), "not both");
+}
