@@ -15,7 +15,7 @@ pub use streambook_model::internal::{
 pub use streambook_proof::internal::EntryProofInternals;
 
 pub use crate::{
-    audit::{AuditInternals, history::HistoryIndex},
+    audit::{history::HistoryIndex, internals::AuditInternals},
     catalog::CatalogInternals,
     consumer::{ConsumerRunnerInternals, Handled, LazyBatch},
     listing::ListingInternals,

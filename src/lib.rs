@@ -114,7 +114,7 @@ pub mod document {
         StreamSpec,
     };
 
-    pub use crate::catalog::documents::{Applied, ApplyError, Plan, PlanSummary};
+    pub use crate::catalog::documents::{Applied, ApplyError, Plan, PlanOptions, PlanSummary};
 }
 
 /// Runs the manual's code.

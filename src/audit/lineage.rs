@@ -15,6 +15,7 @@ use crate::tables::effects::effect_of;
 
 /// Which changes a stream's history has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum HistoryScope {
     /// Only those of its own record and tombstone.
     Own,

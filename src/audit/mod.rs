@@ -25,6 +25,7 @@ mod diff;
 mod entries;
 mod export;
 pub(crate) mod history;
+pub(crate) mod internals;
 mod lineage;
 mod moment;
 mod origin;
@@ -38,9 +39,8 @@ mod scratch;
 mod source;
 mod verify;
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
-use futures_util::stream::BoxStream;
 use streambook_log::bucket::BucketUrl;
 use streambook_model::{Error, Position, Result};
 use streambook_projector::snapshot::HistoryRows;
@@ -58,8 +58,8 @@ pub use self::{
     replay::Replayed,
     verify::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification},
 };
-use self::{history::HistoryIndex, origin::Origin, source::Source};
-use crate::{meter::Meter, options::Options, store::Store};
+use self::{origin::Origin, source::Source};
+use crate::{options::Options, store::Store};
 
 /// A log to inspect. Each call opens the log again, and closes it when its result is dropped.
 ///
@@ -176,49 +176,5 @@ impl Audit {
             tracing::warn!(%damage, "only what is left of the log is shown");
         }
         Ok(source)
-    }
-}
-
-/// The methods of [`Audit`] that only Streambook's own crates may call.
-pub trait AuditInternals {
-    /// Returns [`Audit::entries`] as a stream, for a server. It reads a few entries at a time, and
-    /// waits for `meter` before it decodes one.
-    ///
-    /// # Errors
-    /// The log cannot be opened.
-    fn metered_entries(
-        &self,
-        filter: EntryFilter,
-        meter: Option<Arc<dyn Meter>>,
-    ) -> Result<BoxStream<'static, Result<LoggedEntry>>>;
-
-    /// Opens the log once, to read the histories of any number of streams. It costs a replay unless
-    /// the stored projections are current.
-    ///
-    /// # Errors
-    /// The log cannot be opened.
-    fn history_index(&self) -> Result<HistoryIndex>;
-
-    /// Gives replays less memory than the store has, since a server may run several at once.
-    #[must_use]
-    fn with_memory_bytes_max(self, bytes: usize) -> Self;
-}
-
-impl AuditInternals for Audit {
-    fn metered_entries(
-        &self,
-        filter: EntryFilter,
-        meter: Option<Arc<dyn Meter>>,
-    ) -> Result<BoxStream<'static, Result<LoggedEntry>>> {
-        self.stream_entries(filter, meter)
-    }
-
-    fn history_index(&self) -> Result<HistoryIndex> {
-        self.open_history_index()
-    }
-
-    fn with_memory_bytes_max(mut self, bytes: usize) -> Self {
-        self.options.memory_budget_bytes = self.options.memory_budget_bytes.min(bytes);
-        self
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, iter};
 
+use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 use streambook_model::{
     Command, Error, LogIndex, Request, Result,
@@ -19,13 +20,13 @@ const WARNINGS_MAX: usize = 20;
 /// # The catalog as code
 ///
 /// ```
-/// use streambook::{Store, StreamIdentifier, document::{Document, StreamSpec}};
+/// use streambook::{Store, StreamIdentifier, document::{Document, PlanOptions, StreamSpec}};
 ///
 /// let catalog = Store::temporary()?.catalog();
 /// let clicks = StreamSpec::new(StreamIdentifier::new("web", "clicks"));
 /// let document = Document::default().with_streams([clicks]);
 ///
-/// let plan = catalog.plan(&document, false)?;
+/// let plan = catalog.plan(&document, PlanOptions::default())?;
 /// assert_eq!(plan.summary().changes.len(), 1);
 /// plan.apply()?;
 /// assert_eq!(catalog.export()?, document);
@@ -38,17 +39,16 @@ impl Catalog {
         self.scan(|view| view.export())
     }
 
-    /// Works out what would make this catalog match `document`, and writes nothing. With `prune`, that
-    /// includes removing what the document lacks, which drops streams for ever.
+    /// Works out what would make this catalog match `document`, and writes nothing.
     ///
     /// A redacted value keeps the stored one. A stream's source revision is never changed.
     ///
     /// # Errors
     /// The document has mistakes or asks for what cannot be done, or the catalog cannot be read.
-    pub fn plan(&self, document: &Document, prune: bool) -> Result<Plan, PlanError> {
+    pub fn plan(&self, document: &Document, options: PlanOptions) -> Result<Plan, PlanError> {
         self.store.read_barrier()?;
         let image = self.engine().state.image()?;
-        let diff = image.view(self.name(), |view| view.diff(document, prune))?;
+        let diff = image.view(self.name(), |view| view.diff(document, options.prune))?;
         let requests = diff.entries.iter().map(|it| Request::new(self.name().clone(), it.clone()));
         let preview = preview(self.engine(), &image, self.name(), requests)
             .map_err(|it| diff.blame(it.entry, it.error))?;
@@ -80,6 +80,15 @@ fn distinct(warnings: impl Iterator<Item = String>) -> Vec<String> {
     let more = all.len().saturating_sub(WARNINGS_MAX);
     let rest = (more > 0).then(|| format!("and {more} more"));
     all.into_iter().take(WARNINGS_MAX).chain(rest).collect()
+}
+
+/// How far a plan may go.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_")]
+#[non_exhaustive]
+pub struct PlanOptions {
+    /// Also remove what the document lacks, which drops streams for ever.
+    pub prune: bool,
 }
 
 /// The writes that make a catalog match a document. They hold only for the revision that they were

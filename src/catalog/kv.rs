@@ -21,7 +21,8 @@ use crate::{
 impl Catalog {
     /// Puts a key, and returns its new version. [`if_version`](Mutation::if_version) makes it a
     /// compare-and-swap. The key leaves its lease, unless it is put
-    /// [under](Mutation::under_lease) it again.
+    /// [under](Mutation::under_lease) it again. If the lease was [acquired](Self::kv_acquire) with this
+    /// key, that ends it.
     ///
     /// ```
     /// use streambook::{ErrorCode, LogIndex, Store};
@@ -83,7 +84,8 @@ impl Catalog {
 
     /// Lists the records whose keys start with `prefix`, in the order of their bytes.
     pub fn kv_list(&self, prefix: &str) -> Result<Listing<KvRecord>> {
-        Ok(self.kv_range(..)?.starting_with(prefix))
+        let prefix = prefix.to_owned();
+        self.list(move |view, page| view.kv_records_starting_with(&prefix, page))
     }
 
     /// Lists the records whose keys lie in a range, such as `"a".."c"`.
@@ -108,7 +110,8 @@ impl Catalog {
     /// Puts a key under a new lease, or is refused with `version_conflict` if the key exists.
     ///
     /// This is an election: a candidate that loses writes nothing, and each winner of a key has a
-    /// higher fence token than the one before it.
+    /// higher fence token than the one before it. The lease also ends when the key is deleted, or put
+    /// without [`under_lease`](Mutation::under_lease).
     pub fn kv_acquire(
         &self,
         key: impl Into<String>,

@@ -92,7 +92,8 @@ impl Catalog {
     /// observation in the window, and no entry of the log.
     ///
     /// A feed that has left the presence view is listed only if it was up or down in the window.
-    pub fn uptime(&self, query: UptimeQuery) -> Result<Listing<Uptime>> {
+    pub fn uptime(&self, mut query: UptimeQuery) -> Result<Listing<Uptime>> {
+        query.observation_stale_after.get_or_insert(self.store().observation_stale_after());
         let now = self.store().now();
         let with_history = Self::new(self.store.with_history()?, self.tenant.clone());
         with_history.list(move |view, page| view.uptime(&query, now, page))

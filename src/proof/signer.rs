@@ -60,12 +60,12 @@ impl Signer {
         Ok(signed)
     }
 
-    /// Makes the signer's directory if it is missing. Refuses one that cannot be written, or that lies in
-    /// the store at `root`, with which it would be put back.
+    /// Unstable: makes the signer's directory if it is missing. Refuses one that cannot be written, or that
+    /// lies in the store at `root`, with which it would be put back.
     ///
     /// # Errors
     /// `invalid_argument` or `io`.
-    pub fn check_state_dir(&self, root: Option<&Path>) -> Result<()> {
+    pub fn prepare_state_dir(&self, root: Option<&Path>) -> Result<()> {
         root.map_or(Ok(()), |root| require_outside(root, &self.state_dir))?;
         state::require_writable(&self.state_dir)
     }

@@ -36,7 +36,7 @@ pub(super) fn open(
 ) -> Result<Store> {
     let _span = tracing::debug_span!("open", root = %root.display()).entered();
     if let Some(signer) = options.signer.as_ref().filter(|_| !options.is_read_only()) {
-        signer.check_state_dir(Some(root))?;
+        signer.prepare_state_dir(Some(root))?;
     }
     let files = open_files(root, kind, &options)?;
     let known = files.log.offload_state().map(|state| state.url);

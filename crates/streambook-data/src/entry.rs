@@ -1,61 +1,11 @@
-//! Entries, their headers, and the offsets of their records.
-
-use std::{fmt, str::FromStr};
+//! Entries and their headers.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+pub use streambook_model::Offset;
 use streambook_model::{Error, Result, UnixMs, internal::check_limit, limits::CLOCK_AHEAD_MAX};
 
 use crate::limits::{EVENT_TIMES_MAX, PAYLOAD_BYTES_MAX};
-
-/// The position of a record in its log. Offsets start at 0, have no gaps and never change.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[serde(transparent)]
-pub struct Offset(u64);
-
-impl Offset {
-    /// The first record of a log.
-    pub const ZERO: Self = Self(0);
-    /// An offset past every record.
-    pub const MAX: Self = Self(u64::MAX);
-
-    /// Wraps a plain number.
-    pub const fn new(value: u64) -> Self {
-        Self(value)
-    }
-
-    /// The plain number.
-    pub const fn get(self) -> u64 {
-        self.0
-    }
-
-    /// The offset `records` further on.
-    pub const fn plus(self, records: u64) -> Self {
-        Self(self.0.saturating_add(records))
-    }
-
-    /// The records from `earlier` up to this offset; 0 if `earlier` is later.
-    pub const fn since(self, earlier: Self) -> u64 {
-        self.0.saturating_sub(earlier.0)
-    }
-}
-
-impl fmt::Display for Offset {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl FromStr for Offset {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let invalid = |_| Error::invalid(format!("{text:?} is not an offset of 0 or more"));
-        text.parse().map(Self).map_err(invalid)
-    }
-}
 
 /// The position, time and size of one entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -81,7 +31,7 @@ impl EntryHeader {
 
     /// The offset of its last record.
     pub const fn last_record(&self) -> Offset {
-        Offset(self.end().0.saturating_sub(1))
+        Offset::new(self.end().get().saturating_sub(1))
     }
 
     /// Whether it holds the record at `offset`.

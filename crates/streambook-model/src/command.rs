@@ -316,7 +316,7 @@ impl Request {
         Self { tenant, steps: steps.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    /// Estimates the memory that the request holds.
+    /// Unstable: estimates the memory that the request holds.
     pub fn bytes(&self) -> usize {
         // Beyond its text, a step or a list item takes a struct and a few allocations.
         const ITEM_BYTES: usize = 320;

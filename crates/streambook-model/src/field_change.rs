@@ -34,7 +34,7 @@ impl FieldChange {
         changes
     }
 
-    /// Like [`between`](Self::between), with secrets as they are.
+    /// Unstable: like [`between`](Self::between), with secrets as they are.
     pub fn with_secrets_between(before: &Value, after: &Value) -> Vec<Self> {
         let mut changes = Vec::new();
         compare("", [before, after], [before, after], &mut changes);

@@ -24,6 +24,7 @@ mod ids;
 pub mod internal;
 pub mod limits;
 mod memory;
+mod offsets;
 mod paths;
 mod progress;
 mod projections;
@@ -50,6 +51,7 @@ pub use self::{
         IdempotencyKey, LogId, LogIndex, MetadataVersion, MutationId, Owner, Position,
         ProjectionName, SilenceId, StoreId, TenantName, TokenHash, UnixMs,
     },
+    offsets::{Epoch, Offset},
     paths::{CatalogPaths, DefaultPaths, TOMBSTONE_SEGMENT},
     progress::{Activity, Progress, ProgressMonitor},
     projections::BuiltIn,

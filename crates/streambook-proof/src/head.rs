@@ -35,7 +35,7 @@ impl Origin {
         self.0.starts_with(&Self::prefix(store_id))
     }
 
-    /// The SHA-256 hash of the origin in hex, which is safe as the name of a file.
+    /// Unstable: the SHA-256 hash of the origin in hex, which is safe as the name of a file.
     pub fn to_file_name(&self) -> String {
         hex::encode(sha256(self.0.as_bytes()))
     }

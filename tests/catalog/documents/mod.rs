@@ -6,7 +6,7 @@ mod round_trips;
 
 use streambook::{
     Catalog,
-    document::{Applied, Document, PlanError},
+    document::{Applied, Document, PlanError, PlanOptions},
 };
 use streambook_text::{parse_document, with_lines};
 
@@ -15,15 +15,19 @@ fn parsed(text: &str) -> Document {
     parse_document(text).unwrap()
 }
 
+fn pruning(prune: bool) -> PlanOptions {
+    PlanOptions::default().with_prune(prune)
+}
+
 #[track_caller]
 fn apply(catalog: &Catalog, document: &Document, prune: bool) -> Applied {
-    catalog.plan(document, prune).unwrap().apply().unwrap()
+    catalog.plan(document, pruning(prune)).unwrap().apply().unwrap()
 }
 
 /// Returns each reason why a plan is refused, after its code.
 #[track_caller]
 fn reasons(catalog: &Catalog, text: &str, prune: bool) -> Vec<String> {
-    let Err(PlanError::Refused(mistakes)) = catalog.plan(&parsed(text), prune) else {
+    let Err(PlanError::Refused(mistakes)) = catalog.plan(&parsed(text), pruning(prune)) else {
         panic!("the plan is not refused");
     };
     with_lines(mistakes, text).listed.iter().map(|it| format!("{} {it}", it.code)).collect()

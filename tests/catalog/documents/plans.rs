@@ -12,7 +12,7 @@ use streambook::{
 };
 use streambook_text::document_to_toml;
 
-use super::{apply, assert_starts, parsed, reasons};
+use super::{apply, assert_starts, parsed, pruning, reasons};
 use crate::support::{Outcome, Rig, START, on_each_storage};
 
 const LAKE: &str = "
@@ -44,7 +44,7 @@ fn a_plan_shows_each_field_and_the_effects_and_is_one_entry() -> Outcome {
         .replace("hunter2", "hunter3")
         .replace("calendars", "# calendars");
 
-    let plan = rig.plan(&parsed(&edited), false)?;
+    let plan = rig.plan(&parsed(&edited), pruning(false))?;
     let summary = plan.summary().clone();
     let field = |field, from, to| json!({"field": field, "from": from, "to": to});
     let update = |kind, name, fields| json!({"action": "update", "kind": kind, "name": name, "fields": fields});
@@ -78,7 +78,7 @@ fn a_plan_shows_each_field_and_the_effects_and_is_one_entry() -> Outcome {
 
     assert_eq!(plan.apply()?.index.get(), 2);
     assert_eq!(rig.export()?.calendars.len(), 1);
-    assert_eq!(rig.plan(&parsed(&edited), false)?.summary().changes, []);
+    assert_eq!(rig.plan(&parsed(&edited), pruning(false))?.summary().changes, []);
     Ok(())
 }
 
@@ -145,7 +145,7 @@ fn a_redacted_value_keeps_the_stored_one() -> Outcome {
 
     let edit = |text: &str| text.replace("gold", "silver").replace("iceberg", "delta");
     assert_eq!(apply(&rig, &parsed(&edit(&exported)), true).summary.changes.len(), 2);
-    assert_eq!(rig.plan(&parsed(&edit(with_secrets)), true)?.summary().changes, []);
+    assert_eq!(rig.plan(&parsed(&edit(with_secrets)), pruning(true))?.summary().changes, []);
 
     let partly = with_secrets.replace("app:hunter2", "<redacted>");
     let expected =
@@ -193,7 +193,8 @@ fn a_stream_takes_the_exclusive_name_of_one_that_is_pruned() -> Outcome {
 #[test]
 fn a_plan_fails_if_the_catalog_changed_but_not_for_other_writes() -> Outcome {
     let rig = Rig::built_in()?;
-    let [stale, fresh] = [rig.plan(&many(1, 1), false)?, rig.plan(&parsed(LAKE), false)?];
+    let [stale, fresh] =
+        [rig.plan(&many(1, 1), pruning(false))?, rig.plan(&parsed(LAKE), pruning(false))?];
     rig.kv_put("key", "value").run()?;
     fresh.apply()?;
     let failure = stale.apply().unwrap_err();
@@ -205,7 +206,7 @@ fn a_plan_fails_if_the_catalog_changed_but_not_for_other_writes() -> Outcome {
 #[test]
 fn a_plan_takes_another_entry_only_beyond_the_limits() -> Outcome {
     let rig = Rig::built_in()?;
-    let entries = |document| rig.plan(&document, false).map(|it| it.summary().entries);
+    let entries = |document| rig.plan(&document, pruning(false)).map(|it| it.summary().entries);
     assert_eq!(entries(many(ATOMIC_COMMANDS_MAX - 1, 1))?, 1);
     let refusal = entries(many(1000, PARTITIONS_MAX)).unwrap_err();
     assert_eq!(refusal.code(), ErrorCode::LimitExceeded);
@@ -238,7 +239,7 @@ impl Clock for Interloper {
 fn a_write_between_two_entries_stops_the_plan_and_another_run_finishes_it() -> Outcome {
     let clock = Interloper::default();
     let rig = Rig::with(None, |options| options.with_clock(clock.clone()))?;
-    let plan = rig.plan(&two_entries(), false)?;
+    let plan = rig.plan(&two_entries(), pruning(false))?;
     *clock.0.lock().unwrap() = Some(rig.create_namespace("theirs"));
 
     let failure = plan.apply().unwrap_err();
@@ -255,7 +256,7 @@ fn a_write_between_two_entries_stops_the_plan_and_another_run_finishes_it() -> O
 fn another_run_finishes_a_plan_whose_storage_failed() -> Outcome {
     let (rig, storage) = Rig::staged()?;
     storage.fail(Fault::on(StorageOp::Provision).skip(1));
-    let failure = rig.plan(&two_entries(), false)?.apply().unwrap_err();
+    let failure = rig.plan(&two_entries(), pruning(false))?.apply().unwrap_err();
     assert_eq!((failure.error.code(), failure.written), (ErrorCode::Io, 1));
 
     apply(&rig, &two_entries(), false);
@@ -291,7 +292,7 @@ fn a_plan_tells_of_moves_by_properties_and_of_lifted_protection() -> Outcome {
     };
     apply(&rig, &document("protected = true"), false);
     let renamed = document("properties.lakestream.kafka.topic.name = 'a'");
-    let plan = rig.plan(&renamed, false)?.into_summary();
+    let plan = rig.plan(&renamed, pruning(false))?.into_summary();
     assert_eq!((plan.effects.moved, plan.effects.shared), (1, 2));
     assert!(plan.warnings.contains(&r#"stream "w/b" loses its protection"#.to_owned()));
     Ok(())

@@ -12,7 +12,7 @@ use streambook::{
 use streambook_testkit::{generate::tapes, internal::Script};
 use streambook_text::document_to_toml;
 
-use super::{apply, parsed};
+use super::{apply, parsed, pruning};
 
 const CASES: u32 = 32;
 
@@ -106,7 +106,7 @@ fn one_catalog_applied_over_another_replaces_it_or_is_refused_whole() {
         let catalog = tenants.random(&ours);
         let mut document = with_references(&tenants.random(&theirs).export().unwrap());
         let before = catalog.export().unwrap();
-        if let Err(error) = catalog.plan(&document, true) {
+        if let Err(error) = catalog.plan(&document, pruning(true)) {
             assert!(matches!(error, PlanError::Refused(_)), "{error}");
             assert_eq!(catalog.export().unwrap(), before);
             remove_obstacles(&catalog, &mut document);

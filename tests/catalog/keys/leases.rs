@@ -37,6 +37,8 @@ fn a_lapse_deletes_the_keys_that_are_still_under_the_lease_in_one_entry() -> Out
     let ended = Event::KvLeaseEnded { fence, cause: LeaseEnd::Lapsed };
     assert_eq!(Vec::from_iter(last.map(|it| it.event)), [deleted("a"), deleted("b"), ended]);
     assert_eq!((rig.head(), rig.kv_leases()?.into_vec()?), (head + 1, vec![longer]));
+    let by_prefix = rig.kv_leases()?.starting_with("1").into_vec();
+    assert_eq!(by_prefix.unwrap_err().code(), ErrorCode::InvalidArgument);
     Ok(())
 }
 

@@ -107,6 +107,10 @@ fn listings_go_by_the_bytes_of_keys() -> Outcome {
     }
     assert_eq!(all_keys(&rig)?, keys);
     assert_eq!(keys_of(rig.kv_list("a/"))?, ["a/1", "a/2"]);
+    let narrowed = |prefix| keys_of(Ok(rig.kv_list("a/")?.starting_with(prefix)));
+    assert_eq!([narrowed("")?, narrowed("a")?], [["a/1", "a/2"]; 2]);
+    assert_eq!(narrowed("a/2")?, ["a/2"]);
+    assert_eq!(narrowed("a\0")?, [""; 0]);
     assert_eq!(keys_of(rig.kv_list("a\0"))?, ["a\0"]);
     assert_eq!(keys_of(rig.kv_range("a/2".."b"))?, ["a/2", "ab"]);
     assert_eq!(keys_of(rig.kv_range(..="a"))?, ["a"]);

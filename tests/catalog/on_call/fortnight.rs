@@ -214,7 +214,7 @@ impl Simulation {
         rig.clock.set(time(END));
         [0..END, minute(4, 19, 55)..minute(10, 14, 1)].into_iter().try_for_each(|window| {
             let query = UptimeQuery::new(time(window.start), time(window.end));
-            let rows = rig.uptime(query.with_observation_stale_after(self.stale_after()))?;
+            let rows = rig.uptime(query)?;
             for (row, feed) in self.with_feeds(rows)? {
                 self.check_uptime(&row, feed, window.clone());
             }

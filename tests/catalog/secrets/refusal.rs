@@ -123,7 +123,7 @@ fn a_plan_may_keep_a_stored_secret_but_not_bring_one() -> Outcome {
         let text = format!(
             "[[table_catalogs]]\nname = 'lake'\ntype = 'delta'\nconnection.password = '{password}'"
         );
-        rig.plan(&parse_document(&text).unwrap(), false)
+        rig.plan(&parse_document(&text).unwrap(), Default::default())
     };
     let refusal = plan("hunter3").unwrap_err().to_string();
     assert!(refusal.contains("connection.password") && !refusal.contains("hunter"), "{refusal}");

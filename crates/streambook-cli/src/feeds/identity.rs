@@ -23,8 +23,11 @@ pub struct Identity {
 }
 
 impl From<Identity> for FeedFilter {
-    fn from(Identity { exchange, market_type, symbol, datatype }: Identity) -> Self {
-        Self { exchange, market_type, symbol, datatype }
+    fn from(identity: Identity) -> Self {
+        let mut filter = Self::default();
+        [filter.exchange, filter.market_type, filter.symbol, filter.datatype] =
+            identity.into_fields();
+        filter
     }
 }
 

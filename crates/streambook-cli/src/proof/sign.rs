@@ -34,7 +34,7 @@ impl Keygen {
         let key = SigningKey::generate(&self.name).map_err(Failure::input)?;
         files::create::<SigningKey>(&self.file, &(key.to_secret_text() + "\n"))?;
         // This makes the signer's directory, so that the first signing does not warn of a new one.
-        Signer::new(key.clone(), state_beside(&self.file)?).check_state_dir(None)?;
+        Signer::new(key.clone(), state_beside(&self.file)?).prepare_state_dir(None)?;
         context.out.json(&json!({"verifier_key": key.verifier_key()}))?;
         Ok(Exit::Done)
     }
@@ -87,7 +87,7 @@ pub fn open_signer(
     let is_new = !state_dir.exists();
     let signer = Signer::new(key, &state_dir);
     let root = context.globals.dir.as_deref().filter(|_| context.globals.url.is_none());
-    signer.check_state_dir(root).map_err(|error| {
+    signer.prepare_state_dir(root).map_err(|error| {
         let advice =
             "the signer remembers its last heads there, unless --signer-state DIR is given";
         Failure { message: format!("{error}; {advice}"), ..Failure::input(error) }

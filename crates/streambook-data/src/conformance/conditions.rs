@@ -25,7 +25,7 @@ fn checks_offsets(log: &TestLog<'_>) -> Outcome {
     if !log.has_conditions()? {
         return Ok(());
     }
-    let conflict = |expected, end| Err(Error::offset_conflict(log.key.log, expected, end));
+    let conflict = |expected, end| Err(log.offset_conflict(expected, end));
     log.expect_append_if(at_offset(1), conflict(1, 0))?;
     log.expect_empty()?;
     log.fill()?;
@@ -42,7 +42,7 @@ fn checks_epochs(log: &TestLog<'_>) -> Outcome {
     if !log.has_conditions()? {
         return Ok(());
     }
-    let stale = |epoch, highest| Err(Error::stale_epoch(log.key.log, epoch, highest));
+    let stale = |epoch, highest| Err(log.stale_epoch(epoch, highest));
     log.expect_append_if(in_epoch(2), Ok(0))?;
     log.expect_append_if(in_epoch(2), Ok(1))?;
     log.expect_append_if(in_epoch(0), stale(0, 2))?;
@@ -74,7 +74,7 @@ fn orders_refusals(log: &TestLog<'_>) -> Outcome {
     }
     log.expect_append_if(in_epoch(2), Ok(0))?;
     let both_wrong = at_offset(9).with_epoch(Epoch::new(1));
-    log.expect_append_if(both_wrong, Err(Error::stale_epoch(log.key.log, 1, 2)))?;
+    log.expect_append_if(both_wrong, Err(log.stale_epoch(1, 2)))?;
     if log.can_fence() {
         log.fence()?;
         for condition in [both_wrong, at_offset(1).with_epoch(Epoch::new(3))] {
@@ -90,14 +90,13 @@ fn checks_in_order(log: &TestLog<'_>) -> Outcome {
     if !log.has_conditions()? {
         return Ok(());
     }
-    let id = log.key.log;
     let mut calls = Vec::new();
     for offset in 0..50 {
         let next = offset + 1;
         calls.extend([
             (log.append_if(at_offset(offset).with_epoch(Epoch::new(next))), Ok(offset)),
-            (log.append_if(at_offset(offset)), Err(Error::offset_conflict(id, offset, next))),
-            (log.append_if(in_epoch(offset)), Err(Error::stale_epoch(id, offset, next))),
+            (log.append_if(at_offset(offset)), Err(log.offset_conflict(offset, next))),
+            (log.append_if(in_epoch(offset)), Err(log.stale_epoch(offset, next))),
         ]);
     }
     for (call, expected) in calls.into_iter().rev() {

@@ -1,6 +1,6 @@
 //! What must survive a restart, and what must not come back.
 
-use streambook_model::{Error, Result};
+use streambook_model::Result;
 
 use super::{
     expect::{InTime, Outcome, expect_eq, is_supported},
@@ -51,7 +51,7 @@ pub(super) fn survives<Storage: LogStorage>(mut open: impl FnMut() -> Result<Sto
     trimmed.expect_removed_before(5)?;
     trimmed.expect_cursors(&[])?;
     if has_epoch {
-        let stale = Error::stale_epoch(conditional.key.log, 6, 7);
+        let stale = conditional.stale_epoch(6, 7);
         conditional.expect_append_if(in_epoch(6), Err(stale))?;
         conditional.expect_append_if(at_offset(1), Ok(1))?;
     }

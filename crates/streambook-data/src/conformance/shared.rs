@@ -4,7 +4,6 @@ use std::{sync::Barrier, thread, time::Duration};
 
 use bytes::Bytes;
 use futures_lite::future::block_on;
-use streambook_model::Error;
 use streambook_sync::timeout;
 
 use super::{
@@ -151,14 +150,14 @@ fn races_for_offsets(first: &TestLog<'_>, second: &TestLog<'_>) -> Outcome {
         })?;
         let mut outcomes = outcomes.to_vec();
         outcomes.sort_by_key(Result::is_err);
-        let conflict = Error::offset_conflict(first.key.log, offset, offset + 1);
+        let conflict = first.offset_conflict(offset, offset + 1);
         expect_eq("two appends at one offset", outcomes, vec![Ok(offset), Err(conflict)])?;
     }
     second.expect_stored(&Vec::from_iter(0..ROUNDS))
 }
 
 fn shares_epochs(first: &TestLog<'_>, second: &TestLog<'_>) -> Outcome {
-    let stale = |epoch| Err(Error::stale_epoch(first.key.log, epoch, epoch + 1));
+    let stale = |epoch| Err(first.stale_epoch(epoch, epoch + 1));
     first.expect_append_if(in_epoch(1), Ok(0))?;
     second.expect_append_if(in_epoch(2), Ok(1))?;
     first.expect_append_if(in_epoch(1), stale(1))?;

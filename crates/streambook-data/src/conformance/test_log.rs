@@ -112,6 +112,14 @@ impl<'a> TestLog<'a> {
     }
 
     /// Appends one record if `condition` holds.
+    pub fn offset_conflict(&self, expected: u64, actual: u64) -> Error {
+        Error::offset_conflict(self.key.log, Offset::new(expected), Offset::new(actual))
+    }
+
+    pub fn stale_epoch(&self, presented: u64, highest: u64) -> Error {
+        Error::stale_epoch(self.key.log, Epoch::new(presented), Epoch::new(highest))
+    }
+
     pub fn append_if(&self, condition: Condition) -> Call<EntryHeader> {
         self.storage.append_if(self.key, NewEntry::new(1, "x"), condition, NOW)
     }

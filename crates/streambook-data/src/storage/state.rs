@@ -153,10 +153,10 @@ impl LogState {
 
     fn check(&self, log: LogKey, condition: Condition) -> Result<()> {
         if let Some(epoch) = condition.epoch.filter(|epoch| *epoch < self.epoch) {
-            return Err(Error::stale_epoch(log.log, epoch.get(), self.epoch.get()));
+            return Err(Error::stale_epoch(log.log, epoch, self.epoch));
         }
         if let Some(expected) = condition.expected_offset.filter(|offset| *offset != self.end()) {
-            return Err(Error::offset_conflict(log.log, expected.get(), self.end().get()));
+            return Err(Error::offset_conflict(log.log, expected, self.end()));
         }
         Ok(())
     }

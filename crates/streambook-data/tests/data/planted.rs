@@ -193,7 +193,7 @@ impl Planted {
                 let highest = cache.epochs.entry(log).or_default();
                 match condition.epoch {
                     Some(epoch) if epoch < *highest => {
-                        return Err(Error::stale_epoch(log.log, epoch.get(), highest.get()));
+                        return Err(Error::stale_epoch(log.log, epoch, *highest));
                     }
                     epoch => *highest = epoch.unwrap_or(*highest),
                 }
@@ -235,7 +235,7 @@ impl Planted {
 
 fn check_offset(log: LogKey, state: &LogState, condition: Condition) -> Result<()> {
     match condition.expected_offset.filter(|offset| *offset != state.end()) {
-        Some(offset) => Err(Error::offset_conflict(log.log, offset.get(), state.end().get())),
+        Some(offset) => Err(Error::offset_conflict(log.log, offset, state.end())),
         None => Ok(()),
     }
 }

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use super::{DecodeError, Stored};
-use crate::{internal::*, *};
+use crate::{
+    internal::*,
+    offsets::{Epoch, Offset},
+    *,
+};
 
 const ENDS_EARLY: DecodeError = DecodeError::Malformed("it ends early");
 
@@ -22,7 +26,7 @@ macro_rules! wrappers {
         }
     )*};
 }
-wrappers!(LogIndex, LogId, MetadataVersion, FenceToken, Generation, SilenceId, UnixMs => |it| it.get(), Self::new);
+wrappers!(LogIndex, LogId, MetadataVersion, FenceToken, Generation, SilenceId, UnixMs, Offset, Epoch => |it| it.get(), Self::new);
 wrappers!(ChainHash, Digest, StoreId, MutationId, TokenHash => |it| it.as_bytes(), Self::from_bytes);
 wrappers!(Salt, Families => |it| it.0, Self);
 

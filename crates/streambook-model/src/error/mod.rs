@@ -13,6 +13,7 @@ use crate::{
         CalendarName, ConsumerId, FenceToken, IdempotencyKey, LogId, LogIndex, MetadataVersion,
         Owner, ProjectionName, TenantName, UnixMs,
     },
+    offsets::{Epoch, Offset},
     secrets::redact_text,
     types::{FeedKey, Follower, StreamIdentifier},
 };
@@ -189,11 +190,11 @@ pub enum Error {
     /// The log does not end where an append expected. Its code is `version_conflict`.
     #[error("log {log} ends at offset {actual}, but offset {expected} was expected")]
     #[non_exhaustive]
-    OffsetConflict { log: LogId, expected: u64, actual: u64 },
+    OffsetConflict { log: LogId, expected: Offset, actual: Offset },
     /// The log has had an append from a later writer. Its code is `log_fenced`.
     #[error("log {log} is fenced against epoch {presented}, since it has had epoch {highest}")]
     #[non_exhaustive]
-    StaleEpoch { log: LogId, presented: u64, highest: u64 },
+    StaleEpoch { log: LogId, presented: Epoch, highest: Epoch },
     /// The log storage could not be reached in time. Its code is `unavailable`.
     #[error("the log storage is unavailable, and nothing was written: {0}")]
     StorageUnavailable(String),
@@ -234,12 +235,12 @@ impl Error {
     }
 
     /// An [`Error::OffsetConflict`].
-    pub fn offset_conflict(log: LogId, expected: u64, actual: u64) -> Self {
+    pub fn offset_conflict(log: LogId, expected: Offset, actual: Offset) -> Self {
         Self::OffsetConflict { log, expected, actual }
     }
 
     /// An [`Error::StaleEpoch`].
-    pub fn stale_epoch(log: LogId, presented: u64, highest: u64) -> Self {
+    pub fn stale_epoch(log: LogId, presented: Epoch, highest: Epoch) -> Self {
         Self::StaleEpoch { log, presented, highest }
     }
 

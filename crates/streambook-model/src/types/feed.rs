@@ -74,6 +74,7 @@ impl fmt::Display for FeedKey {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Setters)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema), schema(as = Feeds))]
 #[setters(prefix = "with_", into, strip_option)]
+#[non_exhaustive]
 pub struct FeedFilter {
     /// Only this exchange.
     pub exchange: Option<String>,
@@ -86,7 +87,7 @@ pub struct FeedFilter {
 }
 
 impl FeedFilter {
-    /// The four fields, in key order.
+    /// Unstable: the four fields, in key order.
     pub fn fields(&self) -> [Option<&str>; 4] {
         [&self.exchange, &self.market_type, &self.symbol, &self.datatype].map(Option::as_deref)
     }

@@ -62,11 +62,13 @@ pub fn fold_case(name: &str) -> String {
 #[non_exhaustive]
 pub enum Match {
     /// A namespace that has a record or a stream.
+    #[non_exhaustive]
     Namespace {
         /// Its name.
         name: String,
     },
     /// A stream, found by its `NAMESPACE/NAME` or by its logical name.
+    #[non_exhaustive]
     Stream {
         /// Its name.
         identifier: StreamIdentifier,
@@ -76,11 +78,13 @@ pub enum Match {
         state: LifecycleState,
     },
     /// A dropped stream, found by its `NAMESPACE/NAME`.
+    #[non_exhaustive]
     Tombstone {
         /// The name that it had.
         identifier: StreamIdentifier,
     },
     /// A feed, found by its `EXCHANGE/MARKET_TYPE/SYMBOL/DATATYPE`.
+    #[non_exhaustive]
     Feed {
         /// Its identity.
         key: FeedKey,
@@ -131,7 +135,7 @@ impl Match {
         logical_name.as_deref()
     }
 
-    /// Whether a search for `text` finds this.
+    /// Unstable: whether a search for `text` finds this.
     pub fn is_found_by(&self, text: &SearchText) -> bool {
         text.is_in(&self.name()) || self.logical_name().is_some_and(|it| text.is_in(it))
     }

@@ -79,7 +79,7 @@ impl TokenRecord {
         self.old_secrets.iter().map(|old| old.expires_at).max().filter(|&end| now < end)
     }
 
-    /// Gives the token a new secret. No earlier one stays valid for longer than `overlap`.
+    /// Unstable: gives the token a new secret. No earlier one stays valid for longer than `overlap`.
     ///
     /// # Errors
     /// `limit_exceeded` if the overlap is too long, or too many old secrets would be valid.

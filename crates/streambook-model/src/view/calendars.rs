@@ -44,6 +44,7 @@ impl View<'_> {
 
     /// The silences that last beyond `now`, oldest first.
     pub fn silences(&self, now: UnixMs, page: &PageRequest) -> Result<Page<Silence>> {
+        page.refuse_name_prefix("silences")?;
         self.page_of(BuiltIn::Presence, keys::silences(self.tenant), page, |key, bytes| {
             Ok(Some(decode_row::<Silence>(key, bytes)?).filter(|it| it.until > now))
         })

@@ -48,6 +48,21 @@ impl View<'_> {
         self.page_within(Catalog, kv::records(self.tenant), narrow, page, select)
     }
 
+    /// The records of the keys that start with both `prefix` and the page's own prefix.
+    pub fn kv_records_starting_with(
+        &self,
+        prefix: &str,
+        page: &PageRequest,
+    ) -> Result<Page<KvRecord>> {
+        if page.name_prefix.starts_with(prefix) {
+            self.kv_records(&.., page)
+        } else if prefix.starts_with(&page.name_prefix) {
+            self.kv_records(&.., &page.clone().with_name_prefix(prefix))
+        } else {
+            Ok(self.empty_page())
+        }
+    }
+
     /// The lease with this token, unless its end is logged.
     pub fn kv_lease(&self, fence: FenceToken) -> Result<Option<GrantedLease>> {
         self.rows[Catalog].read(&kv::lease(self.tenant, fence))
@@ -63,6 +78,7 @@ impl View<'_> {
 
     /// The tenant's leases, oldest first.
     pub fn kv_leases(&self, page: &PageRequest) -> Result<Page<KvLease>> {
+        page.refuse_name_prefix("leases")?;
         self.page_of(Catalog, kv::all_leases().text(self.tenant), page, |key, bytes| {
             Ok(Some(decode_row::<GrantedLease>(key, bytes)?.lease))
         })

@@ -40,6 +40,14 @@ impl PageRequest {
     pub fn first(limit: usize) -> Self {
         Self { limit, token: None, name_prefix: String::new(), bytes_max: PAGE_BYTES_MAX }
     }
+
+    /// Refuses a prefix, for a listing of items that have numbers instead of names.
+    pub(super) fn refuse_name_prefix(&self, items: &str) -> Result<()> {
+        if self.name_prefix.is_empty() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("{items} have no names, so they cannot be listed by prefix")))
+    }
 }
 
 /// Part of a listing, in name order.

@@ -2,7 +2,7 @@
 
 use streambook::{
     ErrorCode, LogIndex,
-    document::{ApplyError, ChangeAction, Document, Plan, PlanError, PlanSummary},
+    document::{ApplyError, ChangeAction, Document, Plan, PlanError, PlanOptions, PlanSummary},
     internal::FeedSelection,
     limits::{DOCUMENT_BYTES_MAX, PLAN_BYTES_MAX},
 };
@@ -90,7 +90,8 @@ impl PlanDocument {
         }
         reserve_plan(session, &document, prune)?;
         let catalog = session.catalog()?;
-        let plan = catalog.plan(&document, prune).map_err(problem);
+        let plan =
+            catalog.plan(&document, PlanOptions::default().with_prune(prune)).map_err(problem);
         // A catalog that has changed is the better explanation of a refusal.
         let actual = match &plan {
             Ok(plan) => plan.summary().revision,

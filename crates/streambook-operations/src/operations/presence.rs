@@ -97,11 +97,9 @@ impl Operation for ListUptime {
     type Output = Page<Uptime>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        let catalog = session.catalog()?;
-        let query = UptimeQuery::new(self.since, self.until)
-            .with_feeds(self.feeds)
-            .with_observation_stale_after(stale_after(self.observation_stale_after_ms, &catalog));
-        session.page(catalog.uptime(query)?)
+        let mut query = UptimeQuery::new(self.since, self.until).with_feeds(self.feeds);
+        query.observation_stale_after = self.observation_stale_after_ms.map(Duration::from_millis);
+        session.page(session.catalog()?.uptime(query)?)
     }
 }
 

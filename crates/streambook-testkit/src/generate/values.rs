@@ -168,7 +168,7 @@ pub(super) fn declaration(choices: &mut Choices<'_>, key: FeedKey, now: UnixMs) 
 
 pub(super) fn feed_filter(choices: &mut Choices<'_>) -> FeedFilter {
     let mut filter = FeedFilter::from(feed_key(choices));
-    let FeedFilter { exchange, market_type, symbol, datatype } = &mut filter;
+    let FeedFilter { exchange, market_type, symbol, datatype, .. } = &mut filter;
     for field in [exchange, market_type, symbol, datatype] {
         field.take_if(|_| !choices.one_in(4));
     }

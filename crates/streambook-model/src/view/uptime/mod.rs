@@ -18,7 +18,7 @@ use crate::{
         presence,
     },
     rows::{KeyRange, decode_row},
-    types::{FeedFilter, FeedKey, OBSERVATION_STALE_AFTER_DEFAULT, Uptime},
+    types::{FeedFilter, FeedKey, Uptime},
 };
 
 /// Which feeds and which window of time to report on.
@@ -34,15 +34,16 @@ pub struct UptimeQuery {
     /// The end of the window, which it does not include.
     #[setters(skip)]
     pub until: UnixMs,
-    /// How long an observation vouches for a feed, unless another follows sooner.
-    pub observation_stale_after: Duration,
+    /// How long an observation vouches for a feed, unless another follows sooner. The default is the
+    /// store's setting.
+    #[setters(strip_option)]
+    pub observation_stale_after: Option<Duration>,
 }
 
 impl UptimeQuery {
     /// Asks about every feed.
     pub fn new(since: UnixMs, until: UnixMs) -> Self {
-        let observation_stale_after = OBSERVATION_STALE_AFTER_DEFAULT;
-        Self { feeds: FeedFilter::default(), since, until, observation_stale_after }
+        Self { feeds: FeedFilter::default(), since, until, observation_stale_after: None }
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
     },
     rows::{KeyRange, decode_row},
     schedule::total_ms,
-    types::{FeedKey, Outage, Uptime},
+    types::{FeedKey, OBSERVATION_STALE_AFTER_DEFAULT, Outage, Uptime},
     view::View,
 };
 
@@ -103,9 +103,10 @@ impl Walk<'_, '_> {
     /// Accounts for the time back to `sample`, or back to the window's start if there is none.
     fn go_back(&mut self, sample: Option<&Sample>) -> Result<()> {
         let UptimeQuery { since, observation_stale_after, .. } = *self.query;
+        let stale_after = observation_stale_after.unwrap_or(OBSERVATION_STALE_AFTER_DEFAULT);
         let start = sample.map_or(since, |it| it.at.max(since));
         self.earliest_sampled = sample.map_or(self.earliest_sampled, |it| it.index);
-        let vouched_until = sample.map_or(start, |it| it.at.plus(observation_stale_after));
+        let vouched_until = sample.map_or(start, |it| it.at.plus(stale_after));
         while self.reached > start {
             let end = self.reached;
             // The time before both the first sample and the first declaration goes by that sample.
