@@ -20,7 +20,7 @@ pub use crate::{
     consumer::{ConsumerRunnerInternals, Handled, LazyBatch},
     listing::ListingInternals,
     meter::Meter,
-    store::{StoreInternals, status::faults::Faults, tokens::TokenInternals},
+    store::{StoreInternals, open::check_options, status::faults::Faults, tokens::TokenInternals},
     watch::WatchInternals,
 };
 

@@ -41,7 +41,7 @@ pub(crate) fn check_at_open(
 }
 
 /// A bucket inside the store would be lost with it.
-pub(super) fn require_elsewhere(root: &Path, url: &BucketUrl) -> Result<()> {
+pub(crate) fn require_elsewhere(root: &Path, url: &BucketUrl) -> Result<()> {
     url.directory().map_or(Ok(()), |directory| require_outside(root, &directory))
 }
 

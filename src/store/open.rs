@@ -19,7 +19,10 @@ use crate::{
     engine::{Engine, StoreKind},
     logs::{self, PartitionLogs, takeover},
     mutation::{Mutation, reply},
-    offload::{Offloader, target::check_at_open},
+    offload::{
+        Offloader,
+        target::{check_at_open, require_elsewhere},
+    },
     options::{OpenMode, Options},
     projection::CustomProjections,
     signing::Signing,
@@ -53,6 +56,18 @@ pub(super) fn open(
         tracing::warn!("{repair}");
     }
     assemble(Arc::new(files), recovered, kind, options, temporary)
+}
+
+/// Refuses the options that no store at `root` could be served with. It neither opens the store nor
+/// sends a request to a bucket.
+///
+/// # Errors
+/// An option is out of range, or the bucket lacks credentials or lies inside the store.
+pub fn check_options(root: &Path, options: &Options) -> Result<()> {
+    options.validate()?;
+    let Some(offload) = &options.offload else { return Ok(()) };
+    options.buckets.check(&offload.url)?;
+    require_elsewhere(root, &offload.url)
 }
 
 /// Locks the directory and opens the log, and leaves the derived state alone.

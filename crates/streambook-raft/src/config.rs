@@ -229,3 +229,15 @@ impl Config {
         config.validate().map_err(|cause| Error::invalid(cause.to_string()))
     }
 }
+
+/// The methods of [`Config`] that only Streambook's own crates may call.
+pub trait ConfigInternals {
+    /// Refuses the settings that [`Member::start`](crate::Member::start) would.
+    fn validate(&self) -> Result<()>;
+}
+
+impl ConfigInternals for Config {
+    fn validate(&self) -> Result<()> {
+        self.for_raft().map(drop)
+    }
+}

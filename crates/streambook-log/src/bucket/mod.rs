@@ -91,6 +91,14 @@ impl Buckets {
         };
         Ok(Objects::new(bucket, url.as_str()))
     }
+
+    /// Checks that a client can be made for `url`. It sends no request.
+    ///
+    /// # Errors
+    /// There is no connector for the URL, or its settings or credentials are missing or wrong.
+    pub fn check(&self, url: &BucketUrl) -> Result<()> {
+        self.connect(url).map(drop)
+    }
 }
 
 /// The objects under one prefix of a bucket. Every failure of the bucket is [`Error::Io`], since it

@@ -37,21 +37,8 @@ impl Server {
     /// The address is not a loopback one and there is neither a token in the file nor
     /// [`Options::token_required`], the token file is unreadable, an option is out of range, or the
     /// address cannot be bound.
-    pub fn bind(address: SocketAddr, mut options: Options) -> Result<Self> {
-        options.validate()?;
-        let tokens = options.tokens.as_ref().map(TokenFile::list).transpose()?.unwrap_or_default();
-        if !is_loopback(address.ip()) {
-            if tokens.is_empty() && !options.token_required {
-                return Err(Error::invalid(format!(
-                    "{address} is not a loopback address, so it needs tokens: make one with \
-                     `streambook token create`"
-                )));
-            }
-            // The file becomes required, so that losing it cannot open the server.
-            if let Some(file) = options.tokens.as_mut().filter(|_| !tokens.is_empty()) {
-                file.make_required();
-            }
-        }
+    pub fn bind(address: SocketAddr, options: Options) -> Result<Self> {
+        let options = options_for_address(address, options)?;
         let failed = |cause| Error::io_from(format_args!("listen on {address}"), cause);
         let listener = listen(address).map_err(failed)?;
         Ok(Self { address: listener.local_addr().map_err(failed)?, listener, options })
@@ -92,6 +79,28 @@ impl Server {
         let listener = listener.map_err(|cause| Error::io_from("accept connections", cause))?;
         Ok((Port { listener, write_timeout: self.options.write_timeout }, self.options))
     }
+}
+
+/// Returns the options with which a server would listen at `address`, without binding it.
+///
+/// # Errors
+/// Those of [`Server::bind`], except that the address may be taken.
+pub fn options_for_address(address: SocketAddr, mut options: Options) -> Result<Options> {
+    options.validate()?;
+    let tokens = options.tokens.as_ref().map(TokenFile::list).transpose()?.unwrap_or_default();
+    if !is_loopback(address.ip()) {
+        if tokens.is_empty() && !options.token_required {
+            return Err(Error::invalid(format!(
+                "{address} is not a loopback address, so it needs tokens: make one with \
+                     `streambook token create`"
+            )));
+        }
+        // The file becomes required, so that losing it cannot open the server.
+        if let Some(file) = options.tokens.as_mut().filter(|_| !tokens.is_empty()) {
+            file.make_required();
+        }
+    }
+    Ok(options)
 }
 
 fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
