@@ -17,9 +17,11 @@ pub use streambook_model::internal::printable;
 
 pub use self::{
     decode::{IncrementalDecoder, decode_reader, decode_utf8, is_utf16},
-    document::{document_to_toml, parse_document, with_lines},
+    document::{
+        Setting, SettingValue, document_to_toml, parse_document, parse_settings, with_lines,
+    },
     lines::{Line, LineReader},
-    names::{FeedMatcher, near_matches, normalize_name},
+    names::{FeedMatcher, near_matches, nearest_name, normalize_name},
     quote::quoted,
     time::{
         argument::{When, parse_duration, parse_time, parse_when},

@@ -3,6 +3,16 @@
 use streambook_model::FeedKey;
 
 const MATCHES_MAX: usize = 3;
+/// A name that is at least this much like a misspelt one is suggested.
+const SIMILARITY_MIN: f64 = 0.8;
+
+/// Returns the one of `names` that `typed` was probably meant to be.
+pub fn nearest_name<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let similarity = |name: &str| strsim::jaro_winkler(&typed, name);
+    let nearest = names.into_iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)))?;
+    (similarity(nearest) >= SIMILARITY_MIN).then_some(nearest)
+}
 
 /// Drops the case, spaces and punctuation of a name, so that `Market Type` equals `market_type`.
 pub fn normalize_name(name: &str) -> String {

@@ -1,15 +1,19 @@
-//! The text of a catalog's document, in TOML or JSON.
+//! The text of a catalog's document, in TOML or JSON, and of a configuration file.
 //!
 //! It lives here so that an embedder does not compile the TOML parser. One of that parser's crates
 //! implements `AsRef` for `[u8]` and `str`, which can break type inference in the embedder's own code.
 
 mod json;
 mod read;
+mod settings;
 
 use serde::Serialize;
 use streambook_model::{Error, Result, document::Document};
 
-pub use self::read::{parse_document, with_lines};
+pub use self::{
+    read::{parse_document, with_lines},
+    settings::{Setting, SettingValue, parse_settings},
+};
 
 /// Prints a document as TOML. For JSON, serialize it.
 ///

@@ -18,12 +18,11 @@ use toml::{
 };
 
 use super::json;
+use crate::names::nearest_name;
 
 /// A value, and where it stands in the text.
 pub(super) type Node<'a> = Spanned<DeValue<'a>>;
 
-/// A name that is at least this much like a misspelt one is suggested.
-const SIMILARITY_MIN: f64 = 0.8;
 /// In TOML, a field that is typed below a map's header belongs to that map. These are the fields that
 /// would then pass for properties: those whose values are not text, and the starts of dotted ones.
 const SCALAR_FIELDS: [&str; 3] = ["partitions", "protected", "exclusive_logical_name"];
@@ -82,12 +81,12 @@ pub(super) fn mistake_at(text: &str, offset: usize, path: FieldPath, message: &s
     mistake
 }
 
-fn line_at(text: &str, offset: usize) -> usize {
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
 /// Removes a byte order mark, and the carriage returns that would get into a multi-line string.
-fn without_editor_marks(text: &str) -> Cow<'_, str> {
+pub(super) fn without_editor_marks(text: &str) -> Cow<'_, str> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     if text.contains('\r') { text.replace("\r\n", "\n").into() } else { text.into() }
 }
@@ -96,7 +95,16 @@ fn tree(text: &str) -> Result<Node<'_>, Mistake> {
     if text.trim_start().starts_with('{') {
         return json::tree(text);
     }
-    let table = DeTable::parse(text).map_err(|error| {
+    let table = toml_table(text, "; a document in JSON starts with `{`")?;
+    Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
+}
+
+/// Parses TOML. `first_line_advice` is for a text that may be in another language altogether.
+pub(super) fn toml_table<'a>(
+    text: &'a str,
+    first_line_advice: &str,
+) -> Result<Spanned<DeTable<'a>>, Mistake> {
+    DeTable::parse(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let before = text.get(..offset).unwrap_or_default();
         let column = 1 + before.chars().rev().take_while(|&it| it != '\n').count();
@@ -107,14 +115,13 @@ fn tree(text: &str) -> Result<Node<'_>, Mistake> {
             _ if line.contains(['\u{a0}', '“', '”', '‘', '’']) => {
                 "; the line has a no-break space or a curly quote"
             }
-            _ if line_at(text, offset) == 1 => "; a document in JSON starts with `{`",
+            _ if line_at(text, offset) == 1 => first_line_advice,
             _ => "",
         };
         let message =
             format!("this is not valid TOML: {} at column {column}{advice}", error.message());
         mistake_at(text, offset, FieldPath::default(), &message)
-    })?;
-    Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
+    })
 }
 
 /// Whether `path` leads to a property map.
@@ -240,13 +247,11 @@ fn misfit(text: &str, error: &serde_path_to_error::Error<toml::de::Error>) -> Mi
 fn with_suggestion(cause: &str) -> Option<String> {
     let (unknown, known) = cause.strip_prefix("unknown ")?.rsplit_once("`, expected ")?;
     let (_, typed) = unknown.split_once('`').filter(|it| it.1.len() <= NAME_BYTES_MAX)?;
-    let similarity = |name: &str| match (typed, name) {
-        // A record of the API has this name for its policy.
-        ("materialization", "policy") => 1.0,
-        _ => strsim::jaro_winkler(&typed.to_lowercase(), name),
-    };
     let names = known.split('`').skip(1).step_by(2);
-    let nearest = names.max_by(|a, b| similarity(a).total_cmp(&similarity(b)))?;
-    (similarity(nearest) >= SIMILARITY_MIN)
-        .then(|| format!("unknown {unknown}`; did you mean `{nearest}`?"))
+    let nearest = match typed {
+        // A record of the API has this name for its policy.
+        "materialization" if names.clone().any(|it| it == "policy") => "policy",
+        _ => nearest_name(typed, names)?,
+    };
+    Some(format!("unknown {unknown}`; did you mean `{nearest}`?"))
 }
