@@ -161,8 +161,11 @@ enum Command {
 impl Cli {
     /// Parses a command line. Of `--dir` and `--url`, a flag overrides the other's variable.
     pub fn read(arguments: &[OsString]) -> Result<Self, clap::Error> {
-        let matches = usage::grouped(Self::command(), &JOBS).try_get_matches_from(arguments)?;
+        let (matches, settings) = crate::serve::settings::parse(usage::grouped(Self::command(), &JOBS), arguments)?;
         let mut cli = Self::from_arg_matches(&matches)?;
+        if let Command::Serve(serve) = &mut cli.command {
+            serve.settings = settings;
+        }
         let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
         let globals = &mut cli.globals;
         match (is_flag("dir"), is_flag("url")) {

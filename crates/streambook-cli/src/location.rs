@@ -41,6 +41,11 @@ impl Location {
         Ok(offload)
     }
 
+    /// Returns whether this is written as a URL, and not as a path.
+    pub fn is_url(&self) -> bool {
+        self.as_url().is_some()
+    }
+
     fn as_url(&self) -> Option<&str> {
         // A URL that lacks a slash must not pass for a directory on this machine.
         let has_scheme = |text: &str| SCHEMES.iter().any(|scheme| text.starts_with(scheme));

@@ -24,6 +24,7 @@ mod proof;
 mod secrets;
 mod serve;
 mod signals;
+mod systemd;
 mod usage;
 mod write;
 

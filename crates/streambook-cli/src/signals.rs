@@ -10,7 +10,7 @@ use signal_hook::{
 };
 use streambook::{Error, internal::scratch};
 
-use crate::failure::Result;
+use crate::{failure::Result, systemd};
 
 type Stop = Box<dyn FnOnce(i32) + Send>;
 
@@ -24,7 +24,10 @@ pub fn install() -> Result<()> {
         for signal in &mut signals {
             let stop = GRACEFUL_STOP.lock().take();
             match stop {
-                Some(stop) => stop(signal),
+                Some(stop) => {
+                    systemd::stopping();
+                    stop(signal);
+                }
                 None => scratch::remove_all_then(|paths| exit_by_signal(signal, paths)),
             }
         }

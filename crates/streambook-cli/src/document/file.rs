@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub struct DocumentFile {
-    name: String,
+    pub name: String,
     pub text: String,
 }
 

@@ -1,6 +1,6 @@
 //! The commands that treat the catalog as code: `export`, `plan` and `apply`.
 
-mod file;
+pub mod file;
 mod show;
 
 use std::{

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::json;
 use streambook::{
-    ErrorCode,
+    Error, ErrorCode,
     internal::require_outside,
     proof::{SignedHead, Signer, SigningKey, TreeHead},
 };
@@ -54,7 +54,8 @@ pub struct Sign {
 
 impl Sign {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let signer = open_signer(context, &self.key, self.signer_state)?;
+        let signer = read_signer(context, &self.key, self.signer_state)?;
+        make_state_dir(&signer)?;
         // A restored store logs its fork when it is opened for writing, and so gets its own origin.
         let client = context.write()?;
         let signed_head = signer.sign(&ClientProver::new(client.clone())).map_err(to_failure)?;
@@ -76,23 +77,19 @@ impl Sign {
     }
 }
 
-/// Reads a signing key, and checks the directory of its signer.
-pub fn open_signer(
+/// Reads a signing key, and checks where its signer's directory is. It writes nothing.
+pub fn read_signer(
     context: &Context<'_>,
     key_file: &Path,
     state_dir: Option<PathBuf>,
 ) -> Result<Signer> {
     let key = files::read(key_file)?;
     let state_dir = state_dir.map_or_else(|| state_beside(key_file), Ok)?;
-    let is_new = !state_dir.exists();
-    let signer = Signer::new(key, &state_dir);
     let root = context.globals.dir.as_deref().filter(|_| context.globals.url.is_none());
-    signer.prepare_state_dir(root).map_err(|error| {
-        let advice =
-            "the signer remembers its last heads there, unless --signer-state DIR is given";
-        Failure { message: format!("{error}; {advice}"), ..Failure::input(error) }
-    })?;
-    if is_new {
+    if let Some(root) = root {
+        require_outside(root, &state_dir).map_err(unusable_state_dir)?;
+    }
+    if !state_dir.exists() {
         context.out.warn(format!(
             "{} is new, so this signer knows of no earlier head. If the key has signed before, stop, \
              and name its directory with --signer-state",
@@ -104,7 +101,17 @@ pub fn open_signer(
             .out
             .warn("the signing key lies inside the store, so a copy of its files has it too");
     }
-    Ok(signer)
+    Ok(Signer::new(key, state_dir))
+}
+
+/// Makes the directory of a signer if it is missing, and refuses one that cannot be written.
+pub fn make_state_dir(signer: &Signer) -> Result<()> {
+    signer.prepare_state_dir(None).map_err(unusable_state_dir)
+}
+
+fn unusable_state_dir(error: Error) -> Failure {
+    let advice = "the signer remembers its last heads there, unless --signer-state DIR is given";
+    Failure { message: format!("{error}; {advice}"), ..Failure::input(error) }
 }
 
 /// Returns a signer's default directory, which is the same for every symbolic link to its key.

@@ -10,7 +10,10 @@ use std::{
 
 use clap::Args;
 use streambook::{Error, Reads, StoreId, limits::WAIT_MAX};
-use streambook_raft::{Cluster, Config, Member, NodeId, Peer, Secret, internal::MemberInternals};
+use streambook_raft::{
+    Cluster, Config, Member, NodeId, Peer, Secret,
+    internal::{ConfigInternals, MemberInternals},
+};
 use streambook_server::{
     Server,
     internal::{StartupRouter, serve_with_peers},
@@ -20,7 +23,10 @@ use streambook_text::parse_duration;
 use tokio::runtime::Runtime;
 
 use super::socket;
-use crate::failure::{Failure, Result};
+use crate::{
+    failure::{Failure, Result},
+    systemd,
+};
 
 const SECRET_VARIABLE: &str = "STREAMBOOK_CLUSTER_SECRET";
 /// While a member waits for its peers, it checks this often whether it has been told to stop.
@@ -59,30 +65,12 @@ impl MemberFlags {
         self.node_id.is_some()
     }
 
-    /// Starts the member, if the flags ask for one. A new one does not wait for its peers here,
-    /// since they may need the server's port to reach it.
-    pub fn start(
-        self,
-        dir: &Path,
-        options: &streambook::Options,
-        server: &Server,
-    ) -> Result<Option<ServedMember>> {
-        let reads = if self.local_reads { Reads::Local } else { Reads::Linearizable };
-        let Some(config) = self.config()? else { return Ok(None) };
-        let address = config.address().to_owned();
-        let member = Member::start(dir, options.clone().with_reads(reads), config)?;
-        // Behind a proxy or NAT the address cannot be bound, and peers arrive at the server's port.
-        if !is_served_by(&address, server.address())
-            && let Err(error) = member.peer_listener().listen(&address)
-        {
-            tracing::warn!(%error, "the other members must reach this one at {}", server.address());
-        }
-        let cluster = (!member.is_newcomer()).then(|| member.joined(WAIT_MAX)).transpose()?;
-        let store_id = cluster.map(|it| it.store().id());
-        Ok(Some(ServedMember { member, dir: dir.to_owned(), store_id }))
+    pub fn reads(&self) -> Reads {
+        if self.local_reads { Reads::Local } else { Reads::Linearizable }
     }
 
-    fn config(self) -> Result<Option<Config>> {
+    /// Returns the member's checked settings, if the flags ask for a member.
+    pub fn config(self) -> Result<Option<Config>> {
         let Some(node_id) = self.node_id else { return Ok(None) };
         let missing = || Failure::usage(format!("set {SECRET_VARIABLE} to the cluster's secret"));
         let secret =
@@ -94,14 +82,37 @@ impl MemberFlags {
         let mut config = Config::new(node_id, self.peers, secret).map_err(Failure::input)?;
         config.timeout = self.cluster_timeout.unwrap_or(config.timeout);
         config.election_timeout = self.election_timeout.unwrap_or(config.election_timeout);
+        config.validate()?;
         Ok(Some(config.with_listens(false)))
     }
 }
 
 impl ServedMember {
+    /// Starts the member. A new one does not wait for its peers here, since they may need the
+    /// server's port to reach it.
+    pub fn start(
+        dir: &Path,
+        options: streambook::Options,
+        config: Config,
+        server: &Server,
+    ) -> Result<Self> {
+        let address = config.address().to_owned();
+        let member = Member::start(dir, options, config)?;
+        // Behind a proxy or NAT the address cannot be bound, and peers arrive at the server's port.
+        if !is_served_by(&address, server.address())
+            && let Err(error) = member.peer_listener().listen(&address)
+        {
+            tracing::warn!(%error, "the other members must reach this one at {}", server.address());
+        }
+        let cluster = (!member.is_newcomer()).then(|| member.joined(WAIT_MAX)).transpose()?;
+        let store_id = cluster.map(|it| it.store().id());
+        Ok(Self { member, dir: dir.to_owned(), store_id })
+    }
+
     /// Serves until the server has drained, and then leaves the cluster.
     pub fn run(self, server: Server, runtime: &Runtime, on_joined: impl FnOnce()) -> Result<()> {
         let options = server.options().clone();
+        let url = server.url();
         let startup = StartupRouter::default();
         let joined = Arc::<OnceLock<Cluster>>::default();
         let peers = self.member.peer_listener();
@@ -118,6 +129,7 @@ impl ServedMember {
                 let options = options.with_cluster(cluster.clone());
                 let socket = socket::open(store, &self.dir, &options);
                 startup.switch_to(router(store.clone(), &options));
+                systemd::ready(&format!("Serving {url} as member {node}"));
                 socket
             }
             _ => {
@@ -132,8 +144,14 @@ impl ServedMember {
     }
 
     fn await_cluster(&self, has_stopped: impl Fn() -> bool) -> streambook::Result<Option<Cluster>> {
+        let mut last_awaited = None;
         while !has_stopped() {
             match self.member.joined(POLL_INTERVAL) {
+                // The other members may be started only once this one's start has returned.
+                Err(Error::TimedOut(awaited)) if last_awaited.as_ref() != Some(&awaited) => {
+                    systemd::ready(&format!("Waiting for {awaited}"));
+                    last_awaited = Some(awaited);
+                }
                 Err(Error::TimedOut(_)) => {}
                 joined => return joined.map(Some),
             }

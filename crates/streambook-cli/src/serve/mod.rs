@@ -1,11 +1,13 @@
 //! `serve` and `token`: the store over HTTP, and who may call it.
 
 mod allocator;
+mod config_file;
 pub mod handover;
 mod logs;
 mod member;
 mod node;
 mod reload;
+pub mod settings;
 mod socket;
 pub mod token;
 mod token_store;
@@ -19,10 +21,17 @@ use std::{
 use clap::Args;
 use serde_json::json;
 use streambook::Error;
-use streambook_server::{CancellationToken, Options, Server, Tls, TokenFile, api::MemoryBudget};
+use streambook_client::Client;
+use streambook_server::{
+    CancellationToken, Options, Server, Tls, TokenFile, api::MemoryBudget,
+    internal::options_for_address,
+};
 use streambook_text::parse_duration;
 
-use self::{logs::LogFlags, node::NodeFlags, token::TokenFlags, token_store::logged_tokens};
+use self::{
+    logs::LogFlags, node::NodeFlags, settings::Settings, token::TokenFlags,
+    token_store::logged_tokens,
+};
 use crate::{
     context::{Context, is_store},
     failure::{Exit, Failure, Outcome, Result},
@@ -32,7 +41,17 @@ use crate::{
 const ABANDON_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Args)]
+#[command(mut_args = settings::with_variable)]
 pub struct Serve {
+    /// Read settings from this TOML file, whose keys are the names of these flags. A flag overrides
+    /// its variable, which overrides the file
+    #[arg(long, value_name = "FILE", env = "STREAMBOOK_CONFIG")]
+    config: Option<PathBuf>,
+    /// Only check the settings and the files that they name, and show where each comes from
+    #[arg(long)]
+    check_config: bool,
+    #[arg(skip)]
+    pub settings: Settings,
     /// Where to listen. Port 0 takes a free one, and only a loopback address does without tokens
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420", env = "STREAMBOOK_LISTEN")]
     #[arg(value_parser = address)]
@@ -68,13 +87,26 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self, context: &Context<'_>) -> Outcome {
+        let check_config = self.check_config;
+        self.check_and_serve(context).map_err(|failure| match check_config {
+            true => Failure { exit: Exit::Usage, ..failure },
+            false => failure,
+        })
+    }
+
+    fn check_and_serve(self, context: &Context<'_>) -> Outcome {
         if context.globals.viewpoint.is_given() {
             return Err(Failure::usage("serve takes neither --at-index nor --at-time"));
         }
         allocator::configure();
-        // The port is bound before the store is opened, so that a refusal creates no store.
-        let server = Server::bind(self.listen, self.options(context)?)?;
         self.logs.install();
+        let options = options_for_address(self.listen, self.options(context)?)?;
+        let node = self.node.check(context)?;
+        if self.check_config {
+            return self.settings.print(context.out);
+        }
+        // The port is bound before the store is opened, so that a refusal creates no store.
+        let server = Server::bind(self.listen, options)?;
         // Otherwise clients could use up the descriptors that the store needs for its files.
         if let Err(cause) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!(%cause, "could not raise the limit on open files");
@@ -87,7 +119,7 @@ impl Serve {
         let reload = reload::reload_on_hangup(server.options().tls.clone());
         reload.map_err(|cause| Error::io("handle signals", cause))?;
 
-        let node = self.node.open(context, &server, self.tokens.named())?;
+        let node = node.open(&server, self.tokens.named())?;
         let url = server.url();
         let store_id = node.store_id();
         tracing::info!(url, store_id = store_id.map(tracing::field::display), "listening");
@@ -137,7 +169,18 @@ impl Serve {
             );
             return Ok(true);
         }
-        Ok(is_store(context.dir()?) && !logged_tokens(&context.on_this_machine()?).items.is_empty())
+        let dir = context.dir()?;
+        if !is_store(dir) {
+            return Ok(false);
+        }
+        if self.check_config && Client::socket(dir).is_none() {
+            context.out.note(
+                "The store is not opened, so any tokens in its log are not counted. Only a store \
+                 that was restored from a cluster has some.",
+            );
+            return Ok(false);
+        }
+        Ok(!logged_tokens(&context.on_this_machine()?).items.is_empty())
     }
 }
 

@@ -7,7 +7,11 @@ use std::{
 
 use bytesize::ByteSize;
 use clap::Args;
-use streambook::{OpenMode, ProgressMonitor, Store, StoreId, internal::require_outside};
+use streambook::{
+    OpenMode, Options, ProgressMonitor, Store, StoreId,
+    internal::{check_options, require_outside},
+};
+use streambook_raft::Config;
 use streambook_server::{LocalSocket, Server};
 use tokio::runtime::Runtime;
 
@@ -22,7 +26,8 @@ use crate::{
     failure::{Failure, Result},
     location::Location,
     parse,
-    proof::sign::open_signer,
+    proof::sign::{make_state_dir, read_signer},
+    systemd,
 };
 
 /// The part of `--memory-mib` that goes to the log, the payloads and the program itself.
@@ -63,6 +68,13 @@ pub struct NodeFlags {
     pub member: MemberFlags,
 }
 
+/// The checked settings of a store that is not open yet.
+pub struct NodeSettings<'a> {
+    dir: &'a Path,
+    options: Options,
+    member: Option<Config>,
+}
+
 /// An open store, which other terminals reach through its socket.
 pub struct Node<'a> {
     role: Role,
@@ -84,13 +96,8 @@ struct PendingLock<'a> {
 }
 
 impl NodeFlags {
-    /// Opens the store, or makes it. The runtime is entered, but this thread may block.
-    pub fn open<'a>(
-        self,
-        context: &'a Context<'_>,
-        server: &Server,
-        token_file: Option<&'a Path>,
-    ) -> Result<Node<'a>> {
+    /// Checks the flags and the files that they name. It opens no store, and writes nothing.
+    pub fn check<'a>(self, context: &'a Context<'_>) -> Result<NodeSettings<'a>> {
         let (dir, mode) = match self.no_create {
             true => (context.existing_dir()?, OpenMode::Open),
             false => (context.dir()?, OpenMode::OpenOrCreate),
@@ -108,11 +115,23 @@ impl NodeFlags {
             if bucket.is_some_and(|it| require_outside(&it, key_file).is_err()) {
                 return Err(Failure::usage("the signing key must not lie in the bucket"));
             }
-            options.signer = Some(open_signer(context, key_file, self.signer_state)?);
+            options.signer = Some(read_signer(context, key_file, self.signer_state)?);
         }
         options.sign_interval = self.sign_interval.unwrap_or(options.sign_interval);
         // A line of progress would garble the server's log. Its clients ask for their own.
         options.progress = ProgressMonitor::default();
+        options.reads = self.member.reads();
+        let member = self.member.config()?;
+        check_options(dir, &options)?;
+        Ok(NodeSettings { dir, options, member })
+    }
+}
+
+impl<'a> NodeSettings<'a> {
+    /// Opens the store, or makes it. The runtime is entered, but this thread may block.
+    pub fn open(self, server: &Server, token_file: Option<&'a Path>) -> Result<Node<'a>> {
+        let Self { dir, mut options, member } = self;
+        options.signer.as_ref().map(make_state_dir).transpose()?;
         let is_new = !is_store(dir);
         let mut server_lock = PendingLock { dir, token_file, lock: None };
         if !is_new {
@@ -123,8 +142,8 @@ impl NodeFlags {
             }
         }
 
-        let role = match self.member.start(dir, &options, server)? {
-            Some(member) => Role::Member(member),
+        let role = match member {
+            Some(config) => Role::Member(ServedMember::start(dir, options, config, server)?),
             None => {
                 let store = Store::open_with(dir, options)?;
                 server_lock.acquire(Duration::ZERO);
@@ -176,6 +195,7 @@ impl Node<'_> {
         match self.role {
             Role::Single(store, socket) => {
                 let router = streambook_server::router(store.clone(), server.options());
+                systemd::ready(&format!("Serving {}", server.url()));
                 runtime.block_on(server.run(router))?;
                 drop(socket);
                 Ok(store.close()?)

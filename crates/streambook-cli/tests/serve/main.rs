@@ -6,6 +6,7 @@
 #[path = "../../../../tests/support/bucket.rs"]
 mod bucket;
 mod cases;
+mod config;
 #[allow(dead_code, reason = "the tests of clusters use the rest")]
 #[path = "../../../../tests/crash/disk/simulated.rs"]
 mod disk;
@@ -34,6 +35,7 @@ mod storage;
 #[allow(dead_code, reason = "the other test binary uses the rest")]
 #[path = "../cli/support.rs"]
 mod support;
+mod systemd;
 mod tokens;
 #[path = "../../../../tests/support/wait.rs"]
 mod wait;

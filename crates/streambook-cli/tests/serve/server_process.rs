@@ -46,7 +46,8 @@ impl ServerProcess {
         Self::spawn(sandbox, sandbox.command(&format!("serve --json --listen {address}")))
     }
 
-    fn spawn(sandbox: &Sandbox, mut command: Command) -> Self {
+    /// Runs a `serve` that prints JSON, and returns once it listens.
+    pub fn spawn(sandbox: &Sandbox, mut command: Command) -> Self {
         let log = sandbox.path("serve.log");
         command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
         let mut server = Self { child: command.spawn().unwrap(), log, url: String::new() };

@@ -16,6 +16,7 @@ use crate::{
     failure::{Exit, Failure, Outcome, Result},
     follow::reconnect::stop_on_signals,
     output::human,
+    systemd,
 };
 
 pub(super) fn refresh(context: &Context<'_>, interval: Duration) -> Outcome {
@@ -110,9 +111,12 @@ fn repeat(
     let stop = stop_on_signals();
     let started = Instant::now();
     let mut last_text = None;
+    // The first round may be long, or fail while the server is away. Neither is a failed start.
+    systemd::ready("In the first round");
     loop {
         match round() {
             Ok(Summary { json, text, .. }) => {
+                systemd::status(&text);
                 if out.is_json() || last_text.as_ref() != Some(&text) {
                     out.report(&json, &text)?;
                     out.flush()?;
@@ -120,6 +124,7 @@ fn repeat(
                 last_text = Some(text);
             }
             Err(failure) => {
+                systemd::status(&format!("The last round failed: {failure}"));
                 let interval = human::duration(whole_ms(interval));
                 out.note(format!("error: {failure}; trying again every {interval}"));
                 last_text = None;
