@@ -43,6 +43,7 @@ unpack_prometheus() {
 PATH=$PATH:$cache/prometheus/usr/bin
 { have prometheus && have promtool; } || unpack_prometheus "$cache/prometheus"
 
+promtool check config --syntax-only "$root/deploy/prometheus/prometheus.yml"
 promtool check rules "$rules"
 promtool test rules "${rules%.yml}.test.yml"
 

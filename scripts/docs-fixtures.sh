@@ -93,6 +93,11 @@ set_up() {
       printf '#!/bin/sh\ncat\n' >page-someone.sh
       chmod +x page-someone.sh
       ;;
+    deployment#prepare-the-files)
+      awk '/^```/ { is_toml = /toml/; next } is_toml' \
+        "$(dirname "${BASH_SOURCE[0]}")/../docs/operate/deployment.md" >streambook.toml
+      export STREAMBOOK_DIR=store
+      ;;
     event-files#event-files-and-declaration-files)
       feeds captures/acme/trades -2024-03-15
       new_store store

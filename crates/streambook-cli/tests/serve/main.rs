@@ -7,6 +7,7 @@
 mod bucket;
 mod cases;
 mod config;
+mod deployment;
 #[allow(dead_code, reason = "the tests of clusters use the rest")]
 #[path = "../../../../tests/crash/disk/simulated.rs"]
 mod disk;
