@@ -4,8 +4,8 @@
 //! A trait whose name ends in `Internals` adds methods to a public type.
 
 pub use streambook_log::{
-    Manifest, create_private_dir, failed_to_create, persist_new, rename_into_place, replace_file,
-    require_outside, scratch,
+    Manifest, create_private_dir, failed_to_create, from_versioned_json, persist_new,
+    rename_into_place, replace_file, require_outside, scratch,
 };
 pub use streambook_model::internal::{
     CursorInternals, EntryHeader, EntryInternals, EventInternals, FeedSelection, JsonValueFields,

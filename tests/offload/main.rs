@@ -6,6 +6,7 @@ mod bucket;
 mod damage;
 mod faults;
 mod forks;
+mod formats;
 mod kills;
 mod progress;
 mod proofs;

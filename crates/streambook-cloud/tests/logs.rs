@@ -5,16 +5,23 @@
 #[path = "../../../tests/support/wait.rs"]
 mod wait;
 
-use std::{fs, path::Path, sync::Arc, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use slatedb::{DbReader, object_store::local::LocalFileSystem};
 use streambook::{
-    ErrorCode, Offload, OpenMode, Options, Result, Store, StreamIdentifier, UnixMs,
+    Clock, ErrorCode, LogId, LogIndex, Offload, OpenMode, Options, Result, Store, StoreId,
+    StreamIdentifier, SystemClock, UnixMs,
     audit::Audit,
     bucket::BucketUrl,
     data::{Condition, Epoch, Log, NewEntry, Offset, ReadRequest},
 };
 use streambook_cloud::{BucketLogOptions, BucketLogStorage, Cloud};
+use streambook_data::{Claim, LogKey, LogStorage, SingleWriter, Trim};
 use tempfile::TempDir;
 
 use self::wait::{eventually, wait_until};
@@ -182,20 +189,25 @@ fn a_read_only_store_leaves_the_logs_to_their_writer() {
     log_of(&writer, "clicks").append(1, "second").wait().unwrap();
 }
 
-/// Returns which of `words` are in a row of the database, as SlateDB itself reads it.
-fn stored<'a>(site: &Site, words: &[&'a str]) -> Vec<&'a str> {
+/// Returns the keys and values of the database, as SlateDB itself reads them.
+fn rows(site: &Site) -> Vec<[Vec<u8>; 2]> {
     let files = LocalFileSystem::new_with_prefix(site.root.path().join("bucket")).unwrap();
-    let rows = tokio::runtime::Runtime::new().unwrap().block_on(async {
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
         let reader = DbReader::builder("partitions/db", Arc::new(files)).build().await.unwrap();
-        let mut rows = reader.scan(..).await.unwrap();
-        let mut text = String::new();
-        while let Some(row) = rows.next().await.unwrap() {
-            text += &String::from_utf8_lossy(&[row.key, row.value].concat());
+        let mut scan = reader.scan(..).await.unwrap();
+        let mut rows = Vec::new();
+        while let Some(row) = scan.next().await.unwrap() {
+            rows.push([row.key.to_vec(), row.value.to_vec()]);
         }
         reader.close().await.unwrap();
-        text
-    });
-    words.iter().copied().filter(|word| rows.contains(word)).collect()
+        rows
+    })
+}
+
+/// Returns which of `words` are in a row of the database.
+fn stored<'a>(site: &Site, words: &[&'a str]) -> Vec<&'a str> {
+    let text = String::from_utf8_lossy(&rows(site).concat().concat()).into_owned();
+    words.iter().copied().filter(|word| text.contains(word)).collect()
 }
 
 #[test]
@@ -336,4 +348,55 @@ fn any_write_but_the_last_that_is_missing_or_empty_is_damage() {
         let store = site.open("one").unwrap();
         assert_eq!(payloads(&log_of(&store, "clicks")).len(), 7);
     }
+}
+
+fn claim_file(site: &Site, number: u64) -> PathBuf {
+    site.root.path().join(format!("bucket/partitions/claims/{number:020}"))
+}
+
+#[test]
+fn the_claims_and_the_rows_keep_their_bytes() {
+    let site = Site::in_directory();
+    let storage = BucketLogStorage::new(&Cloud::from_env(), &site.bucket, site.settings).unwrap();
+    let store = StoreId::from_bytes([7; 16]);
+    let mut claim = Claim::new(store);
+    storage.take_over(claim).wait().unwrap();
+    (claim.fork.index, claim.term) = (LogIndex::new(5), 3);
+    storage.take_over(claim).wait().unwrap();
+
+    let log = LogKey::new(store, LogId::new(1));
+    let in_epoch = Condition::default().with_epoch(Epoch::new(7));
+    for payload in ["abc", "de"] {
+        let entry = NewEntry::new(2, payload);
+        storage.append_if(log, entry, in_epoch, UnixMs::new(1000)).wait().unwrap();
+    }
+    storage.save_cursor(log, "c", Some("progress".into())).wait().unwrap();
+    let before = SystemClock.now();
+    storage.trim(log, Trim::hard(Offset::new(2))).wait().unwrap();
+    storage.release().wait().unwrap();
+
+    let mut actual = fs::read_to_string(claim_file(&site, 2)).unwrap() + "\n";
+    for [mut key, value] in rows(&site) {
+        if let Some(time) = key.strip_prefix(b"\0garbage") {
+            let time = u64::from_be_bytes(time.try_into().unwrap());
+            assert!(time.abs_diff(before.get()) < 3_600_000, "{time} is not the time in ms");
+            key.truncate(key.len() - 8);
+        }
+        actual += &format!("{}={}\n", hex::encode(key), hex::encode(value));
+    }
+    assert!(actual == include_str!("format-2.txt"), "the claim and the rows are now:\n{actual}");
+}
+
+#[test]
+fn a_claim_of_a_later_format_is_refused_before_its_writer_is_fenced() {
+    let site = Site::in_directory().with_a_record();
+    copy_directory(&site.root.path().join("one"), &site.root.path().join("copy"));
+    let writer = site.open("one").unwrap();
+    let log = log_of(&writer, "clicks");
+    let claim = fs::read_to_string(claim_file(&site, 2)).unwrap();
+    fs::write(claim_file(&site, 2), claim.replace(r#""format":2"#, r#""format":3"#)).unwrap();
+
+    site.refusal("copy", ErrorCode::NewerFormat);
+    assert!(!claim_file(&site, 3).exists());
+    log.append(1, "undisturbed").wait().unwrap();
 }

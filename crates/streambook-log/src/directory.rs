@@ -16,13 +16,11 @@ use crate::{
         create_private_dir, failed_to, read_if_present, remove_dir_if_present, remove_if_present,
     },
     lock::{Access, LOCK_FILE, Lock},
-    manifest::{
-        DataLocation, Fork, MANIFEST_FILE, Manifest, Membership, UNFINISHED_FILE,
-        refuse_newer_format,
-    },
+    manifest::{DataLocation, Fork, MANIFEST_FILE, Manifest, Membership, UNFINISHED_FILE},
     offload::OffloadState,
     publish::replace_file,
     signed_head::{read_signed_head, replaces},
+    versioned::refuse_newer_format,
 };
 
 const WITNESS_FILE: &str = "witness";

@@ -19,6 +19,7 @@ pub mod scratch;
 mod signed_head;
 mod source;
 pub mod tree;
+mod versioned;
 
 pub use self::{
     archive::{ArchiveHeader, ArchiveReader, write_archive},
@@ -34,4 +35,5 @@ pub use self::{
     record::Record,
     signed_head::read_signed_head,
     source::{Records, SourceLog},
+    versioned::from_versioned_json,
 };

@@ -8,7 +8,9 @@ use streambook_model::{
     internal::{Fencing, PositionInternals, StorageRequirements},
 };
 
-use crate::{bucket::to_json, files::read_if_present, publish::replace_file};
+use crate::{
+    bucket::to_json, files::read_if_present, publish::replace_file, versioned::from_versioned_json,
+};
 
 pub(crate) const MANIFEST_FILE: &str = "store.json";
 /// This file marks a directory in which a store is being created, and which may therefore be cleared.
@@ -111,11 +113,6 @@ impl Manifest {
     /// # Errors
     /// It is missing, damaged or of a newer format.
     pub fn read(root: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-
         let path = root.join(MANIFEST_FILE);
         let json = read_if_present(&path)?.ok_or_else(|| {
             if root.join("log/CURRENT").exists() && !root.join(UNFINISHED_FILE).exists() {
@@ -127,33 +124,18 @@ impl Manifest {
                 Error::NoSuchStore(root.to_owned())
             }
         })?;
-        let damaged =
-            |cause: &dyn std::fmt::Display| Error::damaged(Place::File(path.clone()), cause);
-        let Versioned { format } =
-            serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
-        refuse_newer_format(format, root)?;
-        let manifest: Self = serde_json::from_slice(&json).map_err(|cause| damaged(&cause))?;
-        if Format::known(format).is_none() || manifest.base != Position::genesis(manifest.store_id)
-        {
-            return Err(damaged(&"its format, store id and base do not belong together"));
+        let manifest: Self = from_versioned_json(&json, &path)?;
+        let damaged = |cause| Error::damaged(Place::File(path.clone()), cause);
+        if manifest.format < Format::V1 || manifest.base != Position::genesis(manifest.store_id) {
+            return Err(damaged("its format, store id and base do not belong together"));
         }
         if let Some(stored) = manifest.checksum
             && stored != manifest.expected_checksum()?
         {
-            return Err(damaged(&"its checksum does not match its fields"));
+            return Err(damaged("its checksum does not match its fields"));
         }
         Ok(manifest)
     }
-}
-
-/// Refuses the store or the archive at `path`, if its format is newer than this release reads.
-pub(crate) fn refuse_newer_format(format: u32, path: &Path) -> Result<()> {
-    let latest = Format::LATEST.get();
-    if format > latest {
-        let cause = format!("it has format {format}, and this version reads up to {latest}");
-        return Err(Error::NewerFormat { place: Place::File(path.to_owned()), cause });
-    }
-    Ok(())
 }
 
 fn encoding_failed(cause: serde_json::Error) -> Error {

@@ -28,6 +28,8 @@ pub(crate) struct Tuning {
 impl Tuning {
     pub(crate) fn new(memory_bytes: usize, is_scratch: bool) -> Result<Self, rocksdb::Error> {
         let mut table = BlockBasedOptions::default();
+        // Snapshots keep these tables in buckets, so the linked RocksDB must not choose their format.
+        table.set_format_version(7);
         table.set_block_cache(&Cache::new_hyper_clock_cache(memory_bytes / 3, 0));
         // Otherwise filters and indexes would grow with the catalog, outside any budget.
         table.set_cache_index_and_filter_blocks(true);

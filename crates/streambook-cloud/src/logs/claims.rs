@@ -8,7 +8,10 @@ use std::sync::Arc;
 
 use object_store::{ObjectStoreExt, PutMode, path::Path};
 use serde::{Deserialize, Serialize};
-use streambook::{Error, Position, Result, StoreId, internal::create_private_dir};
+use streambook::{
+    Error, Format, Position, Result, StoreId,
+    internal::{create_private_dir, from_versioned_json},
+};
 use streambook_data::Claim;
 use tokio::time::Instant;
 
@@ -27,6 +30,9 @@ pub(super) struct OwnClaim {
 
 #[derive(Serialize, Deserialize)]
 struct StoredClaim {
+    /// The first format that has this layout of the claims and of the database. The database's own
+    /// marker comes too late, since only an open can read it, and that fences the writer.
+    format: Format,
     store_id: StoreId,
     fork: Position,
     term: u64,
@@ -105,8 +111,9 @@ impl Location {
     fn successor(&self, last: Option<StoredClaim>, claim: &Claim) -> Result<StoredClaim> {
         claim.check(last.as_ref().map(|it| it.store_id))?;
         let Claim { store: store_id, fork, term, .. } = *claim;
+        let format = Format::V2;
         let Some(last) = last else {
-            return Ok(StoredClaim { store_id, fork, term, replaced_forks: Vec::new() });
+            return Ok(StoredClaim { format, store_id, fork, term, replaced_forks: Vec::new() });
         };
         let url = &self.url;
         let mut replaced_forks = last.replaced_forks;
@@ -125,7 +132,7 @@ impl Location {
         } else if term < last.term {
             return Err(Error::Unavailable("a later leader has the partition logs".to_owned()));
         }
-        Ok(StoredClaim { store_id, fork, term, replaced_forks })
+        Ok(StoredClaim { format, store_id, fork, term, replaced_forks })
     }
 
     /// Lists the claims, in order.
@@ -137,8 +144,8 @@ impl Location {
         let Some(&number) = numbers.last() else { return Ok(None) };
         let bytes = async { self.objects.get(&self.claim_path(number)).await?.bytes().await };
         let bytes = bytes.await.map_err(|it| self.unavailable(&it))?;
-        let malformed = |cause| self.damaged(format!("claim {} is malformed: {cause}", number.0));
-        serde_json::from_slice(&bytes).map(Some).map_err(malformed)
+        let path = format!("{}/partitions/claims/{:020}", self.url, number.0);
+        from_versioned_json(&bytes, path.as_ref()).map(Some)
     }
 
     fn claim_path(&self, number: ClaimNumber) -> Path {

@@ -8,7 +8,7 @@ use streambook_model::{
 };
 
 use super::block::Seal;
-use crate::manifest::{DataLocation, refuse_newer_format};
+use crate::{manifest::DataLocation, versioned::refuse_newer_format};
 
 const MAGIC: &[u8; 16] = b"streambook log\n\0";
 /// A location is stored as its position in this list.

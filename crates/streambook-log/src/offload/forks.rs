@@ -9,7 +9,8 @@ use streambook_model::{
 
 use crate::{
     bucket::{BucketUrl, Buckets, Objects},
-    manifest::{DataLocation, refuse_newer_format},
+    manifest::DataLocation,
+    versioned::from_versioned_json,
 };
 
 const DIRECTORY: &str = "forks";
@@ -66,8 +67,8 @@ impl ForkName {
 
     pub(super) fn read_record(self, bucket: &Objects) -> Result<Option<ForkRecord>> {
         let (forks, name) = (bucket.within(DIRECTORY), format!("{self}.json"));
-        let Some(record) = forks.get_json::<ForkRecord>(&name)? else { return Ok(None) };
-        refuse_newer_format(record.format.get(), forks.path(&name).as_ref())?;
+        let Some(json) = forks.get(&name)? else { return Ok(None) };
+        let record: ForkRecord = from_versioned_json(&json, forks.path(&name).as_ref())?;
         let is_first = self.0.index == LogIndex::ZERO;
         if (is_first && self.0 != Position::genesis(record.store_id))
             || record.parent.is_some_and(|it| it.through.index >= self.0.index)

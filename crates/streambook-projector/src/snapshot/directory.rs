@@ -9,6 +9,7 @@ use bytes::Bytes;
 use streambook_log::{
     Directory,
     bucket::{DirectoryBucket, Objects, to_json},
+    from_versioned_json,
     offload::ForkName,
 };
 use streambook_model::{Digest, Error, LogIndex, Result};
@@ -73,8 +74,7 @@ impl SnapshotDir {
         }
         let object = name.to_string();
         let json = read_checked(&self.manifests, &object, name.hash)?;
-        let snapshot: Snapshot = serde_json::from_slice(&json)
-            .map_err(|cause| self.manifests.damaged(&object, cause))?;
+        let snapshot: Snapshot = from_versioned_json(&json, self.path(name).as_ref())?;
         let own = snapshot.tables.first().map(|it| (it.mark.cursor.index, it.mark.committed_at));
         if own != Some((name.index, name.committed_at))
             || snapshot.tables.iter().any(|it| it.mark.cursor.index > name.index)

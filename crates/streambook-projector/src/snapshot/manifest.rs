@@ -3,7 +3,9 @@
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use streambook_model::{Applier, BuiltIn, Digest, LogIndex, Position, ProjectionName, UnixMs};
+use streambook_model::{
+    Applier, BuiltIn, Digest, Format, LogIndex, Position, ProjectionName, UnixMs,
+};
 
 use crate::mark::Mark;
 
@@ -13,6 +15,8 @@ const ROW_BYTES: u64 = 256;
 /// The manifest of a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
+    /// The first format that has this layout of a manifest and of its files.
+    pub(super) format: Format,
     /// The built-in projections, which share one cursor, and then the custom ones, which may be
     /// behind it.
     pub tables: Vec<TableSnapshot>,

@@ -3,7 +3,7 @@
 use std::{slice, sync::Arc};
 
 use streambook_log::{SourceLog, merge_start};
-use streambook_model::{BuiltIn, Error, LogIndex, Result, RowSource};
+use streambook_model::{BuiltIn, Error, Format, LogIndex, Result, RowSource};
 
 use super::{
     directory::SnapshotDir,
@@ -44,7 +44,7 @@ impl SnapshotDir {
         log: &SourceLog,
         check_wanted: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<()> {
-        let mut snapshot = Snapshot { tables: Vec::new() };
+        let mut snapshot = Snapshot { format: Format::V2, tables: Vec::new() };
         for TableAt { table, rows, mark } in tables {
             let name = table.name().clone();
             let through = mark.cursor.index;
