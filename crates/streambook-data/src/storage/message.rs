@@ -1,6 +1,7 @@
 //! The calls to a storage that a member of a cluster forwards to its leader, and their answers.
 //!
-//! They are never stored, and members of different releases do not talk, so the encoding may change.
+//! They are never stored. Fields and variants are encoded by position, so adding or reordering one takes
+//! a new version of the cluster protocol.
 
 use std::collections::BTreeSet;
 

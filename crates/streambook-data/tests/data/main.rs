@@ -8,6 +8,7 @@ mod cursors;
 mod disk;
 mod lifecycle;
 mod logs;
+mod messages;
 mod minimal;
 mod model;
 mod planted;

@@ -7,6 +7,8 @@ mod client;
 mod commit_notices;
 mod message;
 mod raft_rpc;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::{
     channel::{Channel, IDLE_TIMEOUT, MAGIC},

@@ -147,6 +147,7 @@ fn records_keep_their_bytes() {
 
     assert_stored_as(Vote::new_committed(2, raft_id), &[1, 2, 3, 9, 1]);
     assert_stored_as(id, &[1, 2, 3, 9, 7]);
+    assert_stored_as(BTreeMap::from([(raft_id, id)]), &[1, 1, 3, 9, 2, 3, 9, 7]);
     assert_stored_as(Entry::new_blank(id), &[1, 2, 3, 9, 7, 0]);
     assert_stored_as(Entry::new_normal(id, vec![5, 6].into()), &[1, 2, 3, 9, 7, 1, 2, 5, 6]);
     assert_stored_as(

@@ -2,7 +2,7 @@
 //! continues. Their lines never change: each holds an entry's bytes, what they mean, and the chain
 //! hash there. A new event gets a new line.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 use streambook_model::{
@@ -34,13 +34,33 @@ fn lines() -> impl Iterator<Item = (Line, Vec<u8>, Entry)> {
     })
 }
 
-/// The first 34 lines hold every event of the first release.
-fn replayed() -> MemoryState {
+/// Each format's lines end here. A test that counts on these need not change when lines are added.
+const FORMAT_1_LINES: usize = 34;
+const FORMAT_2_LINES: usize = 62;
+
+fn replayed(count: usize) -> MemoryState {
     let mut state = MemoryState::default();
-    for (_, _, entry) in lines().take(34) {
+    for (_, _, entry) in lines().take(count) {
         state.apply(&entry).unwrap();
     }
     state
+}
+
+/// Requires that each tag which `read` knows for the enum `name` follows `before` in a golden value.
+#[track_caller]
+pub fn assert_has_every_tag(
+    name: &str,
+    golden: &[Vec<u8>],
+    before: &[u8],
+    read: impl Fn(&[u8]) -> Option<Error>,
+) {
+    let is_known = |tag: &u8| {
+        let unknown = format!("the {name} tag {tag} is unknown");
+        read(&[before, &[*tag]].concat()).is_none_or(|it| !it.to_string().contains(&unknown))
+    };
+    let known: BTreeSet<_> = (0..=u8::MAX).filter(is_known).collect();
+    let held = golden.iter().filter_map(|it| it.strip_prefix(before)?.first().copied());
+    assert_eq!(known, held.collect(), "the tags of {name}, and those with golden bytes");
 }
 
 #[test]
@@ -113,31 +133,63 @@ fn a_digest_is_blake3_as_documented() {
     assert_eq!(digest(&rows).unwrap().as_bytes(), &by_hand);
 }
 
+/// Snapshots outlive releases, and are loaded by any that has the same version of the applier.
 #[test]
 fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
     let golden = [
-        (BuiltIn::Catalog, 3, "3a01353a82d110dd7d0d183459bd99d48c7cff1c68411321218f23155e630bcf"),
+        (
+            BuiltIn::Catalog,
+            3,
+            [
+                "3a01353a82d110dd7d0d183459bd99d48c7cff1c68411321218f23155e630bcf",
+                "e6bdc03a749d440db03a1f73a3b9a948c5799bac2583af36ddbbcbe796056ac7",
+            ],
+        ),
         (
             BuiltIn::Tombstones,
             1,
-            "a471fff3f4d37fdb84d90828ab0065c1faa92399aef7c40adfdf044f0a11e1f8",
+            [
+                "a471fff3f4d37fdb84d90828ab0065c1faa92399aef7c40adfdf044f0a11e1f8",
+                "891770f7abde08cf6542d07018bc118aa92c41dd4ffa4752ceb890ac5bd7a535",
+            ],
         ),
         (
             BuiltIn::Materialization,
             1,
-            "d3e1dfe0a73649af1b7afdf0bf7ead7e7a083b26af541af01d6810fccf6762cc",
+            [
+                "d3e1dfe0a73649af1b7afdf0bf7ead7e7a083b26af541af01d6810fccf6762cc",
+                "2077fcfed3c8e7e3cfab0a19df2400a33758fe078b99d04ab1d744a90440f152",
+            ],
         ),
-        (BuiltIn::Presence, 4, "3854117bbae194ffb37d6416d3b24e2af64d189b2620550695ef779e4815fd67"),
+        (
+            BuiltIn::Presence,
+            4,
+            [
+                "3854117bbae194ffb37d6416d3b24e2af64d189b2620550695ef779e4815fd67",
+                "d501d4a05838154bf53146f4d9395c6f1a9bbe737bf705af9ed4400f1ac12201",
+            ],
+        ),
         (
             BuiltIn::Bookkeeping,
             2,
-            "aa9e890a93548798b6da29f4454b6bb1341a83447e4012095b6807c984e288d7",
+            [
+                "aa9e890a93548798b6da29f4454b6bb1341a83447e4012095b6807c984e288d7",
+                "c61890cac3bc6f0f8d205de7719255b5fc30f6537c02c63cfc48758341eed147",
+            ],
         ),
-        (BuiltIn::History, 3, "7ccf2d59789468c073136e8befe1773419cd532e23ec5ee2f3fbb73bca281743"),
+        (
+            BuiltIn::History,
+            3,
+            [
+                "7ccf2d59789468c073136e8befe1773419cd532e23ec5ee2f3fbb73bca281743",
+                "07499f9ecd3a93ed3e72b5ed74405a5ff777838b1f939d01c2d5f865083953d7",
+            ],
+        ),
     ];
-    let state = replayed();
-    let actual = BuiltIn::ALL.iter().map(|&it| (it, it.version(), digest(state.rows(it)).unwrap()));
-    let golden = golden.map(|(it, version, digest)| (it, version, name(digest)));
+    let states = [FORMAT_1_LINES, FORMAT_2_LINES].map(replayed);
+    let digests = |it| states.each_ref().map(|state| digest(state.rows(it)).unwrap());
+    let actual = BuiltIn::ALL.iter().map(|&it| (it, it.version(), digests(it)));
+    let golden = golden.map(|(it, version, digests)| (it, version, digests.map(name)));
     assert_eq!(Vec::from_iter(actual), golden, "other rows need another version");
 }
 
@@ -160,7 +212,7 @@ fn a_logged_receipt_still_answers_a_retry() {
     ];
     let mut retry = Request::new(name("acme"), commands);
     retry.idempotency_key = Some(name("request-17"));
-    let (accepted, _) = replayed().execute(retry, LogBuilder::START).unwrap();
+    let (accepted, _) = replayed(FORMAT_1_LINES).execute(retry, LogBuilder::START).unwrap();
     let [
         Reply::Done,
         Reply::Found(false),

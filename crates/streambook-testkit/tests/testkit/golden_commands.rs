@@ -1,14 +1,12 @@
 //! Logged fingerprints hash commands, so the lines of `commands-1.txt` never change. A new command
 //! gets a new line.
 
-use std::collections::BTreeSet;
-
 use streambook_model::{
-    internal::{StepInternals, UpkeepCommand, wire},
+    internal::{StepInternals, UpkeepCommand, WorkKind, wire},
     *,
 };
 
-use crate::{create, cursor, id, name};
+use crate::{create, cursor, golden::assert_has_every_tag, id, name};
 
 const GOLDEN: &str = include_str!("commands-1.txt");
 
@@ -163,6 +161,29 @@ fn token_commands() -> Vec<Command> {
     commands.map(Command::Upkeep).into()
 }
 
+fn background_commands() -> Vec<Command> {
+    let finish = |kind| UpkeepCommand::Finish { id: id("btc"), kind, log_ids: vec![LogId::new(9)] };
+    let commands = [
+        finish(WorkKind::Create),
+        finish(WorkKind::Grow),
+        finish(WorkKind::Drop),
+        finish(WorkKind::Purge),
+        UpkeepCommand::RecordRebuild {
+            projection: name("p"),
+            version: 2,
+            generation: Generation::new(3),
+            through: LogIndex::new(4),
+            digest: Digest::from_bytes([5; 32]),
+        },
+        UpkeepCommand::EndLapsedLease(FenceToken::new(5)),
+        UpkeepCommand::NoticeLostObservers {
+            keys: vec![FeedKey::new("x", "spot", "A", "trades")],
+            observed_before: UnixMs::new(9),
+        },
+    ];
+    commands.map(Command::Upkeep).into()
+}
+
 fn encoded(steps: Vec<Step>) -> Vec<u8> {
     let mut bytes = Vec::new();
     wire::write_request(&Request::new(TenantName::default(), steps), &mut bytes);
@@ -179,6 +200,7 @@ fn steps_keep_their_bytes() {
         on_call_commands(),
         change_commands(),
         token_commands(),
+        background_commands(),
     ]
     .concat();
     let start = encoded(Vec::new()).len();
@@ -194,16 +216,13 @@ fn steps_keep_their_bytes() {
 
 #[test]
 fn every_command_has_golden_bytes() {
-    let mut bytes = encoded(vec![Command::CreateTenant.into()]);
-    let tag_at = bytes.len() - 2;
-    let mut known = BTreeSet::new();
-    for tag in 0..=u8::MAX {
-        bytes[tag_at] = tag;
-        if !wire::read_requests(&bytes).is_err_and(|it| it.to_string().contains("Command tag")) {
-            known.insert(tag);
-        }
-    }
-    assert_eq!(known, GOLDEN.lines().map(|line| hex::decode(&line[..2]).unwrap()[0]).collect());
+    let request = encoded(vec![Command::CreateTenant.into()]);
+    let start = &request[..request.len() - 2];
+    let read = |step: &[u8]| wire::read_requests(&[start, step].concat()).err();
+    let steps = GOLDEN.lines().map(|line| hex::decode(line.split_once(' ').unwrap().0).unwrap());
+    let steps = Vec::from_iter(steps);
+    assert_has_every_tag("Command", &steps, &[], read);
+    assert_has_every_tag("UpkeepCommand", &steps, &[0x70], read);
 }
 
 #[test]

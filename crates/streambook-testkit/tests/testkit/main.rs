@@ -7,6 +7,7 @@ mod forks;
 mod generators;
 mod golden;
 mod golden_commands;
+mod golden_outcomes;
 mod laws;
 mod limits;
 mod model;
