@@ -20,6 +20,7 @@ from compatibility.rust_syntax import Json
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASES = ROOT / "tests/releases"
+STORES = "stores.tar.xz"
 # The stable crates are all the other libraries that are published.
 INTERNAL_PACKAGES = (
     "streambook-client",
@@ -85,6 +86,17 @@ def breaks(release: Path, current: dict[str, str]) -> Iterator[str]:
             yield from listing.breaks(released, text)
 
 
+def record(release: Path, current: dict[str, str], binary: str) -> None:
+    """Replaces nothing. Stores are recorded when their format is fixed, which may be earlier."""
+    release.mkdir(exist_ok=True)
+    for name, text in current.items():
+        with lzma.open(release / f"{name}.xz", "x") as file:
+            file.write(text.encode())
+    if not (release / STORES).exists():
+        write_stores = ROOT / "scripts/compatibility/write-stores.sh"
+        subprocess.run([write_stores, binary, release / STORES], check=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="a build of the command line")
@@ -99,15 +111,14 @@ def main() -> int:
     }
 
     if arguments.record:
-        release = RELEASES / arguments.record
-        release.mkdir()
-        for name, text in current.items():
-            (release / f"{name}.xz").write_bytes(lzma.compress(text.encode()))
-        write_stores = ROOT / "scripts/compatibility/write-stores.sh"
-        return subprocess.call([write_stores, binary, release / "stores.tar.xz"])
+        record(RELEASES / arguments.record, current, binary)
+        return 0
 
     status = 0
     for release in sorted(RELEASES.iterdir()):
+        if [it.name for it in release.iterdir()] == [STORES]:
+            print(f"{release.name} has only stores, and no API to compare with")
+            continue
         problems = list(breaks(release, current))
         print(*problems, f"{len(problems)} breaking changes since {release.name}", sep="\n")
         status |= bool(problems)

@@ -1,8 +1,10 @@
-//! Stores, archives and members' directories that released binaries wrote, under today's binary.
+//! What released binaries have written, under today's binary.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod buckets;
 mod members;
+mod proofs;
 mod release;
 mod stores;
 #[path = "../cli/support.rs"]
