@@ -11,8 +11,12 @@ use crate::{
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident) => {
+        number! { $(#[$doc])* $name, derive(Serialize, Deserialize) }
+    };
+    ($(#[$doc:meta])* $name:ident, $serde:meta) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[$serde]
         #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
         #[serde(transparent)]
         pub struct $name(u64);
@@ -187,8 +191,8 @@ number! {
     SilenceId
 }
 number! {
-    /// Milliseconds since 1970-01-01T00:00:00Z.
-    UnixMs
+    /// Milliseconds since 1970-01-01T00:00:00Z. As input, RFC 3339 with an offset is accepted too.
+    UnixMs, derive(Serialize)
 }
 
 bytes! {

@@ -33,6 +33,7 @@ mod rows;
 mod schedule;
 pub mod secrets;
 mod step;
+mod time;
 mod types;
 mod view;
 

@@ -78,3 +78,11 @@ fn messages_keep_their_bytes() {
     ];
     assert_same_protocol(&actual.concat(), include_str!("protocol-2.txt"));
 }
+
+/// Postcard does not record the type of a value, so a time cannot also be text there.
+#[test]
+fn a_time_travels_as_a_plain_number() {
+    let bytes = postcard::to_allocvec(&300_u64).unwrap();
+    assert_eq!(postcard::to_allocvec(&UnixMs::new(300)).unwrap(), bytes);
+    assert_eq!(postcard::from_bytes(&bytes), Ok(UnixMs::new(300)));
+}

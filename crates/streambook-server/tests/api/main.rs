@@ -14,6 +14,7 @@ mod pages;
 mod presence;
 mod secrets;
 mod support;
+mod times;
 mod tour;
 #[path = "../../../../tests/support/wait.rs"]
 mod wait;
