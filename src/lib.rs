@@ -42,11 +42,11 @@ pub use streambook_model::{
     Referrer, Replacement, Reply, Request, ResolvedMaterialization, Result, RetentionConfig,
     RowSource, Rows, STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, SearchText, Severity, Silence,
     SilenceEnd, SilenceId, SortColumn, SortDirection, StartPosition, Step, StepError, StoreId,
-    StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Subject,
-    SystemClock, TOMBSTONE_SEGMENT, Table, TableCatalog, TableCatalogType, TableCatalogUpdate,
-    TableChange, TableConf, TableIdentifier, TableNaming, TableSource, Tally, Tenant, TenantName,
-    TokenHash, TokenRecord, Tombstone, Transform, UnixMs, Unresolved, Uptime, UptimeQuery, Visitor,
-    Warning, WriteMode, limits,
+    StreamCatalogEntry, StreamConfig, StreamFilter, StreamIdentifier, StreamLayout, StreamMetadata,
+    Subject, SystemClock, TOMBSTONE_SEGMENT, Table, TableCatalog, TableCatalogType,
+    TableCatalogUpdate, TableChange, TableConf, TableIdentifier, TableNaming, TableSource, Tally,
+    Tenant, TenantName, TokenHash, TokenRecord, Tombstone, Transform, UnixMs, Unresolved, Uptime,
+    UptimeQuery, Visitor, Warning, WriteMode, limits,
 };
 pub use streambook_projector::{Repair, RepairCause};
 

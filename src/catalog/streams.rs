@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use streambook_model::{
-    Command, Error, NewStream, Properties, Result, StreamCatalogEntry, StreamIdentifier,
-    StreamLayout, StreamMetadata, Tombstone,
+    Command, Error, NewStream, Properties, Result, StreamCatalogEntry, StreamFilter,
+    StreamIdentifier, StreamLayout, StreamMetadata, Tombstone,
 };
 
 use crate::{
@@ -110,14 +110,20 @@ impl Catalog {
         self.list(move |view, page| view.streams(&namespace, page))
     }
 
-    /// Lists the whole records of the active streams of one namespace, or of all. With its
-    /// [`cursor`](Listing::cursor), a cache can be filled and then kept up without any load.
+    /// Lists whole records, by namespace and then by name. `filter` is a [`StreamFilter`], or
+    /// `Some(namespace)` or `None` for the active streams of one namespace or of all.
+    ///
+    /// With its [`cursor`](Listing::cursor), a cache can be filled and then kept up without any load.
+    /// A prefix without a namespace reads the record of every stream.
     pub fn list_stream_records(
         &self,
-        namespace: Option<&str>,
+        filter: impl Into<StreamFilter>,
     ) -> Result<Listing<Arc<StreamMetadata>>> {
-        let namespace = namespace.map(str::to_owned);
-        self.list(move |view, page| view.stream_records(namespace.as_deref(), page))
+        let filter: StreamFilter = filter.into();
+        // Within one namespace the names are in key order, so the scan can skip the others.
+        let key_prefix = filter.namespace.as_ref().map(|_| filter.prefix.clone());
+        let listing = self.list(move |view, page| view.stream_records(filter.clone(), page))?;
+        Ok(listing.starting_with(key_prefix.unwrap_or_default()))
     }
 
     /// Lists the streams of exactly this namespace, including those that are `creating` or

@@ -73,9 +73,9 @@ pub use self::{
         PresenceCounts, PresenceRow, Properties, PropertiesIter, Quarantine, Replacement,
         RetentionConfig, STALE_AFTER_MS_DEFAULT, SchemaConfig, Scope, SearchText, Severity,
         Silence, SilenceEnd, SortColumn, SortDirection, StartPosition, StreamCatalogEntry,
-        StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Subject, TableCatalog,
-        TableCatalogType, TableCatalogUpdate, TableConf, TableIdentifier, TableNaming, Tenant,
-        TokenRecord, Tombstone, Transform, Uptime, WriteMode,
+        StreamConfig, StreamFilter, StreamIdentifier, StreamLayout, StreamMetadata, Subject,
+        TableCatalog, TableCatalogType, TableCatalogUpdate, TableConf, TableIdentifier,
+        TableNaming, Tenant, TokenRecord, Tombstone, Transform, Uptime, WriteMode,
     },
     view::{Page, PageToken, PresenceFilter, UptimeQuery},
 };

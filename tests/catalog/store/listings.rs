@@ -102,6 +102,10 @@ fn whole_records_come_with_the_cursor_that_continues_them() -> Outcome {
         rig.list_stream_records(Some("other"))?.into_vec()?,
         std::slice::from_ref(&elsewhere)
     );
+    let late = streambook::StreamFilter::default().with_prefix("la");
+    assert_eq!(rig.list_stream_records(late.clone())?.count(), 0);
+    let unfinished = rig.list_stream_records(late.with_all(true))?.into_vec()?;
+    assert_eq!(Vec::from_iter(unfinished.iter().map(|it| &it.identifier)), [&id("late")]);
     rig.store().run_until_idle()?;
 
     assert_eq!(listing.into_vec()?, [created, elsewhere]);

@@ -5,14 +5,17 @@ use std::{collections::BTreeSet, sync::Arc};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use streambook::{
-    ErrorCode, LOGICAL_NAME_PROPERTY, MetadataVersion, Properties, SchemaConfig, StreamConfig,
-    StreamIdentifier, StreamMetadata,
+    ErrorCode, LOGICAL_NAME_PROPERTY, MetadataVersion, Properties, SchemaConfig,
+    StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamMetadata,
 };
 use streambook_client::Client;
 use streambook_operations::{
     CreateStream, DropStream, FindStreams, GetLayout, GetStream, GrowStream, ListNamespaces,
-    ListStreams, ListUnrecordedNamespaces, ReplaceStreamProperties, SetStreamProtection,
-    operation::Operation, session::Written,
+    ListStreamRecords, ListStreams, ListUnrecordedNamespaces, ReplaceStreamProperties,
+    SetStreamProtection,
+    operation::Operation,
+    problem::{self, Code},
+    session::Written,
 };
 
 use super::{namespace, partition, policy::PolicyJson, stream_name::StreamName};
@@ -301,17 +304,34 @@ impl List {
     fn run(self, context: &Context<'_>) -> Outcome {
         let client = context.read()?;
         let out = context.out;
-        let namespaces =
-            self.namespace.map_or_else(|| namespaces(&client), |it| Ok([it].into()))?;
-        let entries = namespaces.into_iter().flat_map(|namespace| {
-            client.list(ListStreams { namespace, prefix: self.prefix.clone(), all: self.all })
-        });
+        let entries = self.entries(&client)?;
         out.list(entries, ["STREAM", "STATE", "VERSION", "PROPERTIES"], |it| {
             let name = it.identifier.to_string();
             let version = it.metadata_version.to_string();
             [name, it.state.to_string(), version, out.properties(&it.properties)]
         })?;
         Ok(Exit::Done)
+    }
+
+    fn entries(
+        self,
+        client: &Client,
+    ) -> Result<Box<dyn Iterator<Item = problem::Result<StreamCatalogEntry>> + '_>> {
+        let Self { namespace, prefix, all } = self;
+        let namespaces = if let Some(namespace) = namespace {
+            [namespace].into()
+        } else {
+            let everywhere = ListStreamRecords { namespace: None, prefix: prefix.clone(), all };
+            let mut records = client.list(everywhere).peekable();
+            if !matches!(records.peek(), Some(Err(problem)) if problem.code == Code::NoSuchRoute) {
+                return Ok(Box::new(records.map(|it| Ok(Arc::unwrap_or_clone(it?).into()))));
+            }
+            // A server of release 135b6b4 lists only one namespace at a time.
+            namespaces(client)?
+        };
+        let list =
+            move |namespace| client.list(ListStreams { namespace, prefix: prefix.clone(), all });
+        Ok(Box::new(namespaces.into_iter().flat_map(list)))
     }
 }
 

@@ -1,6 +1,12 @@
 //! The same commands through `--url`, and through the socket of a server.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Write},
+    net::{TcpListener, TcpStream},
+    thread,
+    time::Duration,
+};
 
 use serde_json::json;
 
@@ -29,6 +35,7 @@ stream properties web/eu/. a=1 lakestream.source.logical.name=clicks
 stream layout web/eu/.
 stream find web/eu/clicks
 stream list
+stream list --all --prefix .
 namespace list
 stream append web/eu/. 'one' --records 2 --event-time 5
 stream append web/eu/. --file binary
@@ -182,6 +189,40 @@ fn every_command_prints_the_same_three_ways() {
         }
         assert_eq!(sandbox.one("log dump --archive all.archive --limit 1")["index"], 2);
     }
+}
+
+/// Returns the `--url` of a relay to the same server, on which the route `streams` does not exist.
+fn without_the_route_for_all_streams(flag: &str) -> String {
+    let server = flag.trim_end_matches('"').rsplit('/').next().unwrap().to_owned();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let relay = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let mut server = TcpStream::connect(&server).unwrap();
+            let mut ends = (server.try_clone().unwrap(), client.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut ends.0, &mut ends.1));
+            thread::spawn(move || {
+                for line in BufReader::new(client).lines().map_while(Result::ok) {
+                    let line = line.replace("/default/streams", "/default/unknown");
+                    write!(server, "{line}\r\n").unwrap();
+                }
+            });
+        }
+    });
+    format!("--url http://{relay}")
+}
+
+#[test]
+fn streams_are_listed_across_namespaces_even_by_a_server_of_the_first_release() {
+    let sandbox = Sandbox::with_store();
+    for id in ["b/cart", "a/view", "a/click"] {
+        sandbox.ok(&format!("stream create {id}"));
+    }
+    let (_server, url) = serve(&sandbox, "127.0.0.1:0");
+    let listed = sandbox.json(&format!("{url} stream list --prefix c"));
+    assert_eq!(column(&listed, "/identifier/name"), json!(["click", "cart"]));
+    let older = without_the_route_for_all_streams(&url);
+    assert_eq!(sandbox.json(&format!("{older} stream list --prefix c")), listed);
 }
 
 #[test]

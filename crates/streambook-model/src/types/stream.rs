@@ -405,6 +405,26 @@ impl From<StreamMetadata> for StreamCatalogEntry {
     }
 }
 
+/// Which streams to list. The default is the active streams of every namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_", into, strip_option)]
+#[non_exhaustive]
+pub struct StreamFilter {
+    /// Only the streams of exactly this namespace.
+    pub namespace: Option<String>,
+    /// Only the streams whose own name starts with this.
+    pub prefix: String,
+    /// Also the streams that are `creating` or `deleting`.
+    pub all: bool,
+}
+
+/// Selects the active streams of one namespace, or of all.
+impl From<Option<&str>> for StreamFilter {
+    fn from(namespace: Option<&str>) -> Self {
+        Self { namespace: namespace.map(str::to_owned), ..Self::default() }
+    }
+}
+
 /// What remains of a dropped identifier, for ever.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]

@@ -14,8 +14,8 @@ use crate::{
     resolve::Referrer,
     rows::{Key, KeyRange, decode_row},
     types::{
-        LifecycleState, Namespace, Policy, StreamCatalogEntry, StreamIdentifier, StreamMetadata,
-        TableCatalog, Tombstone, UnfinishedWork, WorkKind,
+        LifecycleState, Namespace, Policy, StreamCatalogEntry, StreamFilter, StreamIdentifier,
+        StreamMetadata, TableCatalog, Tombstone, UnfinishedWork, WorkKind,
     },
 };
 
@@ -104,17 +104,20 @@ impl View<'_> {
         })
     }
 
-    /// The records of the active streams of one namespace, or of all. For all, a name prefix is that
-    /// of the namespace.
+    /// The records of the streams that `filter` selects. Without a namespace, the page's name prefix
+    /// is that of the namespace.
     pub fn stream_records(
         &self,
-        namespace: Option<&str>,
+        filter: impl Into<StreamFilter>,
         page: &PageRequest,
     ) -> Result<Page<Arc<StreamMetadata>>> {
-        let table = in_namespace(catalog::streams(self.tenant), namespace);
+        let StreamFilter { namespace, prefix, all } = filter.into();
+        let table = in_namespace(catalog::streams(self.tenant), namespace.as_deref());
         self.page_of(Catalog, table, page, |key, bytes| {
             let stream: Arc<StreamMetadata> = decode_row(key, bytes)?;
-            Ok((stream.state == LifecycleState::Active).then_some(stream))
+            let is_listed = (all || stream.state == LifecycleState::Active)
+                && stream.identifier.name.starts_with(&prefix);
+            Ok(is_listed.then_some(stream))
         })
     }
 

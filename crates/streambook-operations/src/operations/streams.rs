@@ -5,8 +5,8 @@ use std::sync::Arc;
 use streambook::{
     Catalog, Command, Error, Family, LifecycleState, Listing, MetadataVersion, NewStream,
     PARTITION_COUNT_KEY, Partitioning, Policy, Properties, Reads, SchemaConfig, Scope,
-    StreamCatalogEntry, StreamConfig, StreamIdentifier, StreamLayout, StreamMetadata, Subject,
-    Tombstone, internal::CatalogInternals,
+    StreamCatalogEntry, StreamConfig, StreamFilter, StreamIdentifier, StreamLayout, StreamMetadata,
+    Subject, Tombstone, internal::CatalogInternals,
 };
 
 use super::prelude::*;
@@ -49,7 +49,7 @@ impl Operation for ListStreams {
     }
 }
 
-/// List the whole records of the active streams.
+/// List the whole records of the streams, across namespaces.
 ///
 /// The `cursor` is that of a watch of the family `streams` with the same `namespace`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -57,6 +57,20 @@ impl Operation for ListStreams {
 pub struct ListStreamRecords {
     /// Only those of this namespace.
     pub namespace: Option<String>,
+    /// Only those whose own name starts with this. Without `namespace`, it reads every record.
+    pub prefix: String,
+    /// Also those that are being created or deleted.
+    pub all: bool,
+}
+
+impl ListStreamRecords {
+    pub(super) fn listing(
+        &self,
+        catalog: &Catalog,
+    ) -> streambook::Result<Listing<Arc<StreamMetadata>>> {
+        let filter = StreamFilter::from(self.namespace.as_deref());
+        catalog.list_stream_records(filter.with_prefix(&self.prefix).with_all(self.all))
+    }
 }
 
 impl Routed for ListStreamRecords {
@@ -67,7 +81,7 @@ impl Operation for ListStreamRecords {
     type Output = WatchablePage<Arc<StreamMetadata>>;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        let listing = session.catalog()?.list_stream_records(self.namespace.as_deref())?;
+        let listing = self.listing(&session.catalog()?)?;
         let scope = self.namespace.map_or(Scope::Tenant, Scope::Namespace);
         session.watchable_page(listing, Subject::new(Family::Streams, scope))
     }
