@@ -110,6 +110,7 @@ pub struct Batch<'a> {
 
 /// One try of a single entry, and what follows if it fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Attempt {
     /// Which try of this entry it is in this run, from 1.

@@ -1,12 +1,18 @@
 //! The three shapes that an operation can have: one answer, a stream of them, or a two-way stream.
 
-use std::io::{self, Read};
+use std::{
+    any::type_name,
+    io::{self, Read},
+};
 
 use futures_lite::future::block_on;
 use futures_util::stream::BoxStream;
 use serde::{Serialize, de::DeserializeOwned};
 use streambook::MetadataVersion;
-use utoipa::ToSchema;
+use utoipa::{
+    ToSchema,
+    openapi::{RefOr, Schema},
+};
 
 use crate::{problem::Result, route::Route, session::Session};
 
@@ -91,6 +97,11 @@ pub trait ServerStream: Routed {
 
 /// A request that keeps sending lines while it is answered with lines.
 pub trait BidiStream: Routed {
+    /// Describes a line of the request.
+    const INPUT_LINE: Describe;
+    /// Describes a line of the answer.
+    const OUTPUT_LINE: Describe;
+
     /// Reads lines from `input` and writes lines to `output` until the work is done.
     fn run(self, session: &Session, input: Input, output: &mut dyn LineSink) -> Result<()>;
 }
@@ -108,4 +119,29 @@ pub trait LineSink: Send {
 
     /// Passes on whatever is buffered.
     fn flush(&mut self) -> io::Result<()>;
+}
+
+/// Schemas with the names that other schemas refer to them by.
+pub type NamedSchemas = Vec<(String, RefOr<Schema>)>;
+
+/// An instance of [`describe`].
+pub type Describe = fn(&mut NamedSchemas) -> Description;
+
+/// What the OpenAPI document needs to know about a type.
+#[allow(missing_debug_implementations, reason = "a schema has none")]
+pub struct Description {
+    /// The name of the type and those of its arguments: `Page<Arc<Policy>>` has three.
+    pub names: Vec<String>,
+    /// Its schema, with those of its arguments in line.
+    pub schema: RefOr<Schema>,
+}
+
+/// Describes a type, and adds the schemas that it refers to.
+pub fn describe<T: ToSchema>(named: &mut NamedSchemas) -> Description {
+    T::schemas(named);
+    // utoipa takes its names from the same text, but leaves the arguments out.
+    let arguments = type_name::<T>().trim_end_matches('>').split('<').skip(1);
+    let mut names = vec![T::name().into_owned()];
+    names.extend(arguments.filter_map(|path| path.rsplit("::").next()).map(str::to_owned));
+    Description { names, schema: T::schema() }
 }

@@ -18,7 +18,6 @@ pub type Result<T, E = Problem> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub struct Problem {
     #[serde(rename = "type")]
-    #[schema(inline)]
     kind: ProblemType,
     /// The phrase of the status.
     title: Box<str>,

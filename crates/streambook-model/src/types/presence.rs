@@ -241,8 +241,10 @@ impl Observation {
 #[non_exhaustive]
 pub struct Feed {
     /// Its latest declaration, which may be inactive or released.
+    #[cfg_attr(feature = "utoipa", schema(required))]
     pub declaration: Option<Declaration>,
     /// Its latest observation.
+    #[cfg_attr(feature = "utoipa", schema(required))]
     pub observation: Option<Observation>,
     /// The actor that recorded that observation.
     #[serde(skip_serializing_if = "Option::is_none")]

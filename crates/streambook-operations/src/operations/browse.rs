@@ -208,7 +208,15 @@ impl FolderScan {
 pub enum Record {
     State(RecordState),
     Lifecycle(StreamCatalogEntry),
-    Partition { identifier: StreamIdentifier, partition: u32, log_id: LogId },
+    Partition(PartitionRecord),
+}
+
+/// One partition of a stream, and the log behind it.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct PartitionRecord {
+    pub identifier: StreamIdentifier,
+    pub partition: u32,
+    pub log_id: LogId,
 }
 
 /// Get the record at a path, as a watch names it.
@@ -289,7 +297,7 @@ fn partition_at(catalog: &Catalog, id: &StreamIdentifier) -> Result<Option<Recor
         return Ok(None);
     }
     let log_id = catalog.get_layout(&stream)?.log_of(partition)?;
-    Ok(Some(Record::Partition { identifier: stream, partition, log_id }))
+    Ok(Some(Record::Partition(PartitionRecord { identifier: stream, partition, log_id })))
 }
 
 fn feed_at(path: &str) -> Option<FeedKey> {

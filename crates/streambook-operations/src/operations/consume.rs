@@ -20,7 +20,7 @@ use streambook::{
 use super::{prelude::*, visibility::is_event_visible, watch::Topic};
 use crate::{
     json,
-    operation::{BidiStream, Input, LineSink},
+    operation::{BidiStream, Describe, Input, LineSink, describe},
 };
 
 const REPLY_BYTES_MAX: u64 = 1024 * 1024;
@@ -67,7 +67,7 @@ impl Routed for Consume {
 }
 
 /// Whole entries for a handler to make durable.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ConsumerBatch {
     pub fence: FenceToken,
     pub generation: Generation,
@@ -81,7 +81,7 @@ pub type BatchOutcome = Result<Option<String>, String>;
 pub type ConsumerHandler<'a> = dyn FnMut(ConsumerBatch) -> BatchOutcome + 'a;
 
 /// A line from the client.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ConsumerReply {
     Done,
@@ -161,6 +161,9 @@ fn send_batch(
 }
 
 impl BidiStream for Consume {
+    const INPUT_LINE: Describe = describe::<ConsumerReply>;
+    const OUTPUT_LINE: Describe = describe::<ConsumerBatch>;
+
     fn run(self, session: &Session, input: Input, output: &mut dyn LineSink) -> Result<()> {
         let stop = StopSignal::new();
         let (sender, outcomes) = bounded(1);

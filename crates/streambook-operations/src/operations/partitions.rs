@@ -192,6 +192,8 @@ impl Operation for ReadEntries {
 }
 
 /// Follow a partition, as server-sent events. It ends with a problem when the stream is dropped.
+///
+/// A client that needs a whole answer can poll `ReadEntries` instead.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tail {

@@ -103,6 +103,9 @@ impl<'de> Deserialize<'de> for WatchItem {
 /// Replay the log's events and follow them, as server-sent events.
 ///
 /// Each event's id is its cursor. A failure ends the watch with an event named `problem`.
+///
+/// A client that needs a whole answer can poll: set `follow` to false, `after` to the last cursor,
+/// `min_index` to one more than the last `index`, and `wait_ms`. With no new entry it gets `lagging`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Watch {

@@ -9,17 +9,15 @@ use futures_util::{StreamExt, TryStreamExt, future::BoxFuture};
 use streambook::{Error, MetadataVersion, internal::scratch};
 use streambook_operations::{
     ExportLog, json,
-    operation::{AsyncOperation, BidiStream, ItemStream, Operation, Routed, ServerStream},
+    operation::{
+        AsyncOperation, BidiStream, Describe, ItemStream, Operation, Routed, ServerStream, describe,
+    },
     problem::Result,
     route::Route,
     session::Session,
     wire::{EXPORTED, JSON, OCTET_STREAM},
 };
 use tokio_util::io::ReaderStream;
-use utoipa::{
-    ToSchema,
-    openapi::{RefOr, Schema},
-};
 
 use super::{
     bidi_stream::RunBidiStream,
@@ -31,9 +29,6 @@ use super::{
     state::run_blocking,
     unary::UnaryWork,
 };
-
-/// Adds the schemas that a type refers to, and returns the type's own name and schema.
-pub(super) type Describe = fn(&mut Vec<(String, RefOr<Schema>)>) -> (String, RefOr<Schema>);
 
 #[derive(Clone, Copy)]
 pub(super) struct Endpoint {
@@ -57,7 +52,7 @@ pub(super) enum ResponseShape {
     Json(Describe),
     JsonLines(Describe),
     Events(Describe),
-    BidiStream,
+    BidiStream { input: Describe, output: Describe },
     Archive,
 }
 
@@ -87,7 +82,8 @@ impl Endpoint {
     }
 
     pub(super) fn bidi_stream<B: BidiStream>() -> Self {
-        Self::new::<B>(Work::BidiStream(parse_bidi_stream::<B>), ResponseShape::BidiStream)
+        let lines = ResponseShape::BidiStream { input: B::INPUT_LINE, output: B::OUTPUT_LINE };
+        Self::new::<B>(Work::BidiStream(parse_bidi_stream::<B>), lines)
     }
 
     pub(super) fn export() -> Self {
@@ -99,11 +95,6 @@ impl Endpoint {
     pub(super) fn has_json_body(&self) -> bool {
         self.route.has_body() && matches!(self.work, Work::Unary(_))
     }
-}
-
-fn describe<T: ToSchema>(others: &mut Vec<(String, RefOr<Schema>)>) -> (String, RefOr<Schema>) {
-    T::schemas(others);
-    (T::name().into_owned(), T::schema())
 }
 
 fn run_operation<O: Operation>(arguments: &mut Arguments, session: &Session) -> Result<Response> {

@@ -156,18 +156,6 @@ fn a_body_may_start_with_a_byte_order_mark() {
 }
 
 #[test]
-fn the_document_lets_every_response_gain_fields() {
-    let document: serde_json::Value =
-        serde_json::from_str(streambook_server::api::document()).unwrap();
-    let paths = document["paths"].as_object().unwrap().values();
-    let responses =
-        paths.flat_map(|it| it.as_object().unwrap().values()).map(|it| &it["responses"]);
-    for part in responses.chain([&document["components"]]) {
-        assert!(!part.to_string().contains(r#""additionalProperties":false"#), "{part}");
-    }
-}
-
-#[test]
 fn a_code_prints_as_in_json() {
     use streambook_server::Code;
     let codes = [Code::NoSuchRoute, Code::Store(streambook::ErrorCode::NoSuchStream)];

@@ -10,6 +10,7 @@ mod entries;
 mod keys;
 mod limits;
 mod memory;
+mod openapi;
 mod pages;
 mod presence;
 mod secrets;

@@ -23,6 +23,26 @@ fn pages(server: &Server, path: &str) -> Vec<Vec<Value>> {
 }
 
 #[test]
+fn streams_are_listed_across_namespaces_with_the_filters_of_one() {
+    let server = Server::new();
+    for id in ["a/cart", "a/view", "c/view", "d/cart", "d/click"] {
+        let id: StreamIdentifier = id.parse().unwrap();
+        server.store.catalog().create_stream(&id).run().unwrap();
+    }
+    let names = |query: &str| {
+        let streams = pages(&server, &format!("streams?limit=1&{query}")).concat();
+        let id = |it: &Value| serde_json::from_value::<StreamIdentifier>(it["identifier"].clone());
+        Vec::from_iter(streams.iter().map(|it| id(it).unwrap().to_string()))
+    };
+    assert_eq!(names("all=true").len(), 5);
+    assert_eq!(names("prefix=c"), ["a/cart", "d/cart", "d/click"]);
+    assert_eq!(names("prefix=c&namespace=d"), ["d/cart", "d/click"]);
+    assert_eq!(names("prefix=c&at_index=4"), ["a/cart", "d/cart"]);
+    let line = json!({"op": "list_stream_records", "prefix": "c", "all": true});
+    assert_eq!(server.call("POST batch", line)["result"], server.get("streams?prefix=c")["items"]);
+}
+
+#[test]
 fn a_history_comes_in_pages_of_8_mib() {
     let server = Server::new();
     let id = StreamIdentifier::new("a", "x");

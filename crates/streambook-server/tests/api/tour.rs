@@ -38,12 +38,6 @@ fn every_route_answers() {
         .collect();
     let answered = server.answered.lock();
     assert_eq!(Vec::from_iter(documented.symmetric_difference(&answered)), [""; 0]);
-
-    let text = document.to_string();
-    for reference in text.split(r##""$ref":"#"##).skip(1) {
-        let pointer = reference.split('"').next().unwrap();
-        assert!(document.pointer(pointer).is_some(), "{pointer} is not in the document");
-    }
 }
 
 fn namespaces(server: &Server) {

@@ -158,12 +158,16 @@ fn example(document: &Value, name: &str, schema: &Value) -> Value {
     if let Some(reference) = schema["$ref"].as_str() {
         return example(document, name, document.pointer(&reference[1..]).unwrap());
     }
+    if let Some(first) = schema["anyOf"].get(0) {
+        return example(document, name, first);
+    }
     let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let field =
         |name: &str| (name.to_owned(), example(document, name, &schema["properties"][name]));
     match (name, schema["type"].as_str()) {
         ("partition" | "since", _) => json!(0),
         ("path", _) => json!("/streams/it/it"),
+        _ if schema["const"].is_string() => schema["const"].clone(),
         _ if schema["enum"].is_array() => schema["enum"][0].clone(),
         (_, Some("object")) => required.map(field).collect::<Map<_, _>>().into(),
         (_, Some("array")) => json!([example(document, "", &schema["items"])]),

@@ -2,12 +2,46 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use serde::Deserialize;
+use serde::{
+    Deserialize,
+    de::value::{self, UnitDeserializer},
+};
 use serde_json::{Value, value::RawValue};
 use streambook::{Error, Result};
 use streambook_text::{When, parse_when};
 
 use crate::json;
+
+/// The arguments of one kind of line. Their schema describes that line in the OpenAPI document.
+pub trait FromFields: utoipa::ToSchema + Sized {
+    fn from_fields(line: &mut Fields<'_>) -> Result<Self>;
+}
+
+/// Declares a struct that is [`FromFields`]. It takes each field in order, with [`Fields::take`] or
+/// with the method that follows `=`.
+macro_rules! arguments {
+    ($visibility:vis struct $name:ident {
+        $($(#[$($attribute:tt)*])* $field:ident: $type:ty $(= $method:ident)?),* $(,)?
+    }) => {
+        #[derive(utoipa::ToSchema)]
+        $visibility struct $name {
+            $($(#[$($attribute)*])* $field: $type),*
+        }
+
+        impl FromFields for $name {
+            fn from_fields(_line: &mut Fields<'_>) -> Result<Self> {
+                Ok(Self { $($field: arguments!(@take _line, $field $(, $method)?)),* })
+            }
+        }
+    };
+    (@take $line:ident, $field:ident) => {
+        $line.take(stringify!($field))?
+    };
+    (@take $line:ident, $field:ident, $method:ident) => {
+        $line.$method(stringify!($field))?
+    };
+}
+pub(super) use arguments;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -34,8 +68,10 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn required<T: Deserialize<'a>>(&mut self, name: &'static str) -> Result<T> {
-        self.optional(name)?.ok_or_else(|| {
+    /// Takes a field, which may be missing or null only if `T` is an `Option`.
+    pub fn take<T: Deserialize<'a>>(&mut self, name: &'static str) -> Result<T> {
+        let none = || T::deserialize(UnitDeserializer::<value::Error>::new()).ok();
+        self.optional(name)?.or_else(none).ok_or_else(|| {
             let mut message = format!("missing field `{name}`");
             if !self.0.is_empty() {
                 // The field may be there under a mistyped name.
@@ -43,10 +79,6 @@ impl<'a> Fields<'a> {
             }
             Error::invalid(message)
         })
-    }
-
-    pub fn or_default<T: Deserialize<'a> + Default>(&mut self, name: &'static str) -> Result<T> {
-        Ok(self.optional(name)?.unwrap_or_default())
     }
 
     /// Takes a field that holds a boolean, 0 or 1.

@@ -7,10 +7,13 @@ mod fields;
 mod input;
 mod limits;
 mod line;
+mod options;
 mod printer;
 mod query;
 mod record_sizes;
 mod rows;
+#[allow(dead_code, reason = "these types only have schemas")]
+mod schema;
 mod spool;
 mod submitter;
 mod table;
@@ -34,12 +37,13 @@ use self::{
     line::{Line, Write},
     printer::Printer,
     record_sizes::RecordSizes,
+    schema::{AtomicLine, BatchAnswer, BatchLine},
     submitter::Submitter,
 };
 use super::prelude::*;
 use crate::{
     cost::BODY_COPIES,
-    operation::{BidiStream, Input, LineSink},
+    operation::{BidiStream, Describe, Input, LineSink, describe},
 };
 
 /// The most bytes of stream records in the answer to an atomic write. Each command repeats its own.
@@ -60,6 +64,9 @@ impl Routed for Batch {
 }
 
 impl BidiStream for Batch {
+    const INPUT_LINE: Describe = describe::<BatchLine>;
+    const OUTPUT_LINE: Describe = describe::<BatchAnswer>;
+
     fn run(self, session: &Session, input: Input, output: &mut dyn LineSink) -> Result<()> {
         let catalog = session.catalog()?;
         let is_output_closed = &AtomicBool::new(false);
@@ -84,7 +91,7 @@ impl BidiStream for Batch {
 #[serde(deny_unknown_fields)]
 pub struct CommitAtomically {
     /// Each as a line of a batch.
-    #[schema(value_type = Vec<Object>)]
+    #[schema(value_type = Vec<AtomicLine>)]
     #[serde(deserialize_with = "truncate_past_limit")]
     pub operations: Vec<Box<RawValue>>,
 }

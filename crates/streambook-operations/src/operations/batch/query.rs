@@ -12,7 +12,6 @@ use streambook::{
 };
 
 use super::{
-    fields::Fields,
     limits::CHUNK_BYTES_MAX,
     line::{Answer, Line, Reserve},
     spool::Spool,
@@ -140,9 +139,12 @@ pub enum PartitionLog {
 }
 
 impl PartitionLog {
-    pub fn take(fields: &mut Fields<'_>) -> Result<Self> {
-        let id = fields.required("id")?;
-        match (fields.optional("partition")?, fields.optional("log_id")?) {
+    pub fn new(
+        id: StreamIdentifier,
+        partition: Option<u32>,
+        log_id: Option<LogId>,
+    ) -> Result<Self> {
+        match (partition, log_id) {
             (Some(partition), None) => Ok(Self::ByIndex(id, partition)),
             (None, Some(log)) => Ok(Self::ById(id, log)),
             _ => Err(Error::invalid("give one of `partition` and `log_id`")),

@@ -2,276 +2,247 @@
 //!
 //! A row builds the same type that the route of that operation takes, so both do the same work.
 //! Rows name their fields because a line is spelled differently from a request: it has no path, so
-//! it nests a stream's name under `id`, and it calls a namespace `name`.
+//! it nests a stream's name under `id`, and it calls a namespace `name`. Those fields are also what
+//! the OpenAPI document says about the line.
 
-use streambook::{Command, Error, Result, Step, TableCatalog, data::Offset};
+use streambook::{
+    CalendarName, Command, Error, FenceToken, LogId, LogIndex, Policy, Properties, Result,
+    StreamIdentifier, TableCatalog,
+};
 
 use super::{
-    fields::Fields,
-    line::{Line, Write},
+    fields::{Fields, FromFields, arguments},
+    line::Line,
+    options::{CatalogWrite, StreamWrite, Unlogged},
     query::{self, PartitionLog},
-    rows,
+    rows::{
+        DeclarationRow, EntryRow, KvPutRow, NewStreamRow, ObservationRow, TableCatalogUpdateRow,
+        TrimRow,
+    },
 };
 use crate::{
     json,
+    operation::{Describe, describe},
     operations::{
         calendars::SetCalendar,
-        kv::{KvAcquire, KvDelete, KvGet, KvList, KvPut},
+        kv::{KvAcquire, KvDelete, KvGet, KvList},
         namespaces::{
             CreateNamespace, DropNamespace, GetNamespace, ListNamespaces,
             RemoveNamespaceProperties, SetNamespaceProperties,
         },
-        partitions::{ReadEntries, Trimmed, condition},
+        partitions::ReadEntries,
         policies::{
             ClearDefaultPolicy, ClearNamespacePolicy, ClearStreamPolicy, GetDefaultPolicy,
             GetTableCatalog, ListTableCatalogs, RegisterTableCatalog, ResolveMaterialization,
             SetDefaultPolicy, SetNamespacePolicy, SetStreamPolicy, UnregisterTableCatalog,
-            UpdateTableCatalog,
         },
-        presence::{Declare, Observe},
+        presence::Declare,
         streams::{
-            CreateStream, DropStream, GetLayout, GetStream, GetTombstone, GrowStream, ListStreams,
-            ReplaceStreamProperties, SetStreamProtection,
+            DropStream, GetLayout, GetStream, GetTombstone, GrowStream, ListStreamRecords,
+            ListStreams, ReplaceStreamProperties, SetStreamProtection,
         },
     },
 };
 
-/// Takes an operation's fields from a line.
-type Parse = fn(&mut Fields<'_>) -> Result<Line>;
+/// One kind of line.
+pub struct Row {
+    pub op: &'static str,
+    /// The fields of the operation.
+    pub arguments: Describe,
+    /// The fields that every operation of its kind takes.
+    pub options: Describe,
+    parse: fn(&mut Fields<'_>) -> Result<Line>,
+}
 
-const OPERATIONS: &[(&str, Parse)] = &[
-    // Streams.
-    ("create_stream", |line| {
-        let create = CreateStream {
-            id: line.required("id")?,
-            config: line.or_default("config")?,
-            partitioning: line.or_default("partitioning")?,
-            schema: line.or_default("schema")?,
-            properties: line.or_default("properties")?,
-            materialization: line.optional("materialization")?,
-            source_revision: line.optional("source_revision")?,
-            partitions: line.optional("partitions")?,
-            exclusive_logical_name: line.or_default("exclusive_logical_name")?,
-            protected: line.or_default("protected")?,
-        };
-        write(Command::CreateStream(Box::new(create.into_new_stream()?)))
-    }),
-    ("increase_partitions", |line| {
-        write(GrowStream { id: line.required("id")?, target: line.required("target")? })
-    }),
-    ("replace_stream_properties", |line| {
-        write(ReplaceStreamProperties {
-            id: line.required("id")?,
-            properties: line.required("properties")?,
-            source_revision: line.required("source_revision")?,
-        })
-    }),
-    ("protect_stream", |line| {
-        write(SetStreamProtection { id: line.required("id")?, protected: true })
-    }),
-    ("unprotect_stream", |line| {
-        write(SetStreamProtection { id: line.required("id")?, protected: false })
-    }),
-    ("drop_stream", |line| {
-        write(DropStream { id: line.required("id")?, purge: line.or_default("purge")? })
-    }),
-    ("load_stream", |line| query::get(GetStream { id: line.required("id")? })),
-    ("get_layout", |line| query::get(GetLayout { id: line.required("id")? })),
-    ("get_tombstone", |line| query::get(GetTombstone { id: line.required("id")? })),
-    ("list_stream_entries", |line| {
-        let namespace = line.required("namespace")?;
-        query::list(|catalog| {
-            ListStreams { namespace, prefix: String::new(), all: true }.listing(catalog)
-        })
-    }),
-    ("list_stream_records", |line| {
-        let namespace: Option<String> = line.optional("namespace")?;
-        query::list(move |catalog| catalog.list_stream_records(namespace.as_deref()))
-    }),
-    // Namespaces.
-    ("create_namespace", |line| {
-        write(CreateNamespace {
-            name: line.required("name")?,
-            properties: line.or_default("properties")?,
-            materialization: line.optional("materialization")?,
-        })
-    }),
-    ("drop_namespace", |line| write(DropNamespace { namespace: line.required("name")? })),
-    ("set_namespace_properties", |line| {
-        write(SetNamespaceProperties {
-            namespace: line.required("name")?,
-            properties: line.required("properties")?,
-        })
-    }),
-    ("remove_namespace_properties", |line| {
-        write(RemoveNamespaceProperties {
-            namespace: line.required("name")?,
-            keys: line.required("keys")?,
-        })
-    }),
-    ("load_namespace_metadata", |line| {
-        query::get(GetNamespace { namespace: line.required("name")? })
-    }),
-    ("list_namespaces", |_| query::list(|catalog| ListNamespaces::default().listing(catalog))),
-    // Table catalogs.
-    ("register_table_catalog", |line| {
-        let TableCatalog { name, kind, connection, properties, .. } = line.required("catalog")?;
-        write(RegisterTableCatalog { name, kind, connection, properties })
-    }),
-    ("update_table_catalog", |line| {
-        write(UpdateTableCatalog {
-            name: line.required("name")?,
-            connection: line.or_default("connection")?,
-            properties: line.or_default("properties")?,
-            remove_connection: line.or_default("remove_connection")?,
-            remove_properties: line.or_default("remove_properties")?,
-        })
-    }),
-    ("unregister_table_catalog", |line| {
-        write(UnregisterTableCatalog { name: line.required("name")? })
-    }),
-    ("get_table_catalog", |line| query::get(GetTableCatalog { name: line.required("name")? })),
-    ("list_table_catalogs", |_| query::list(|catalog| ListTableCatalogs {}.listing(catalog))),
-    // Policies.
-    ("set_stream_materialization", |line| {
-        write(SetStreamPolicy { id: line.required("id")?, policy: line.required("policy")? })
-    }),
-    ("clear_stream_materialization", |line| write(ClearStreamPolicy { id: line.required("id")? })),
-    ("set_namespace_materialization", |line| {
-        write(SetNamespacePolicy {
-            namespace: line.required("namespace")?,
-            policy: line.required("policy")?,
-        })
-    }),
-    ("clear_namespace_materialization", |line| {
-        write(ClearNamespacePolicy { namespace: line.required("namespace")? })
-    }),
-    ("set_cluster_default_materialization", |line| {
-        write(SetDefaultPolicy { policy: line.required("policy")? })
-    }),
-    ("clear_cluster_default_materialization", |_| write(ClearDefaultPolicy {})),
-    ("cluster_default_materialization", |_| query::get(GetDefaultPolicy {})),
-    ("resolve_materialization", |line| {
-        query::get(ResolveMaterialization { id: line.required("id")? })
-    }),
-    // Feeds.
-    ("declare", |line| write(Declare { declarations: vec![rows::declaration(line)?], sync: None })),
-    ("observe", |line| match rows::observation(line)? {
-        (observation, [false, false]) => write(Observe { observations: vec![observation] }),
-        (observation, [first_is_now, last_is_now]) => {
-            let observation = Box::new(observation);
-            write(Command::ObserveNow { observation, first_is_now, last_is_now })
+/// Makes a [`Row`] of an `op`, its kind from `options`, and a closure. The closure's parameters are
+/// the fields of the line, and only an `Option` may be left out. A struct from `rows` can hold them.
+macro_rules! row {
+    ($op:literal, $options:ident, || $body:expr) => {
+        row!($op, $options, | | $body)
+    };
+    ($op:literal, $options:ident, |$($field:ident: $type:ty),*| $body:expr) => {{
+        arguments! { struct Arguments { $($field: $type),* } }
+        row!($op, $options, Arguments, |Arguments { $($field),* }| $body)
+    }};
+    ($op:literal, $options:ident, $arguments:ty, |$pattern:pat_param| $body:expr) => {
+        Row {
+            op: $op,
+            arguments: describe::<$arguments>,
+            options: describe::<$options>,
+            parse: |line| {
+                let $pattern = <$arguments>::from_fields(line)?;
+                let work = $body;
+                $options::from_fields(line)?.finish(work)
+            },
         }
+    };
+}
+
+pub const OPERATIONS: &[Row] = &[
+    // Streams.
+    row!("create_stream", StreamWrite, NewStreamRow, |row| row.into_command()?),
+    row!("increase_partitions", StreamWrite, |id: StreamIdentifier, target: u32| {
+        GrowStream { id, target }
     }),
-    ("set_calendar", |line| {
-        write(SetCalendar {
-            name: line.required("name")?,
-            zone: line.required("zone")?,
-            hours: line.required("hours")?,
-            closed: line.or_default("closed")?,
-        })
+    row!(
+        "replace_stream_properties",
+        StreamWrite,
+        |id: StreamIdentifier, properties: Properties, source_revision: u64| {
+            ReplaceStreamProperties { id, properties, source_revision }
+        }
+    ),
+    row!("protect_stream", StreamWrite, |id: StreamIdentifier| {
+        SetStreamProtection { id, protected: true }
     }),
-    ("remove_calendar", |line| write(Command::RemoveCalendar(line.required("name")?))),
-    // Keys and their leases.
-    ("kv_put", |line| {
-        write(Command::try_from(KvPut {
-            key: line.required("key")?,
-            value: line.optional("value")?,
-            value_base64: line.optional("value_base64")?,
-            if_version: line.optional("if_version")?,
-            lease: line.optional("lease")?,
-        })?)
+    row!("unprotect_stream", StreamWrite, |id: StreamIdentifier| {
+        SetStreamProtection { id, protected: false }
     }),
-    ("kv_delete", |line| {
-        write(KvDelete { key: line.required("key")?, if_version: line.optional("if_version")? })
+    row!("drop_stream", StreamWrite, |id: StreamIdentifier, purge: Option<bool>| {
+        DropStream { id, purge: purge.unwrap_or_default() }
     }),
-    ("kv_check", |line| {
-        let key = line.required("key")?;
-        write(Command::KvCheck { key, if_version: line.required("if_version")? })
-    }),
-    ("kv_get", |line| query::get(KvGet { key: line.required("key")? })),
-    ("kv_list", |line| {
-        let list = KvList {
-            prefix: line.or_default("prefix")?,
-            start: line.optional("start")?,
-            end: line.optional("end")?,
-        };
+    row!("load_stream", Unlogged, |id: StreamIdentifier| query::get(GetStream { id })),
+    row!("get_layout", Unlogged, |id: StreamIdentifier| query::get(GetLayout { id })),
+    row!("get_tombstone", Unlogged, |id: StreamIdentifier| query::get(GetTombstone { id })),
+    row!("list_stream_entries", Unlogged, |namespace: String| {
+        let list = ListStreams { namespace, prefix: String::new(), all: true };
         query::list(move |catalog| list.listing(catalog))
     }),
-    ("kv_acquire", |line| {
-        write(Command::try_from(KvAcquire {
-            key: line.required("key")?,
-            value: line.optional("value")?,
-            value_base64: line.optional("value_base64")?,
-            ttl_ms: line.required("ttl_ms")?,
-        })?)
+    row!(
+        "list_stream_records",
+        Unlogged,
+        |namespace: Option<String>, prefix: Option<String>, all: Option<bool>| {
+            let prefix = prefix.unwrap_or_default();
+            let list = ListStreamRecords { namespace, prefix, all: all.unwrap_or_default() };
+            query::list(move |catalog| list.listing(catalog))
+        }
+    ),
+    // Namespaces.
+    row!(
+        "create_namespace",
+        CatalogWrite,
+        |name: String, properties: Option<Properties>, materialization: Option<Policy>| {
+            CreateNamespace { name, properties: properties.unwrap_or_default(), materialization }
+        }
+    ),
+    row!("drop_namespace", CatalogWrite, |name: String| DropNamespace { namespace: name }),
+    row!("set_namespace_properties", CatalogWrite, |name: String, properties: Properties| {
+        SetNamespaceProperties { namespace: name, properties }
     }),
-    ("kv_grant_lease", |line| write(Command::KvGrantLease { ttl_ms: line.required("ttl_ms")? })),
-    ("kv_keep_alive", |line| write(Command::KvKeepAlive(line.required("fence")?))),
-    ("kv_check_lease", |line| write(Command::KvCheckLease(line.required("fence")?))),
-    ("kv_revoke_lease", |line| write(Command::KvRevokeLease(line.required("fence")?))),
+    row!("remove_namespace_properties", CatalogWrite, |name: String, keys: Vec<String>| {
+        RemoveNamespaceProperties { namespace: name, keys }
+    }),
+    row!("load_namespace_metadata", Unlogged, |name: String| {
+        query::get(GetNamespace { namespace: name })
+    }),
+    row!("list_namespaces", Unlogged, || {
+        query::list(|catalog| ListNamespaces::default().listing(catalog))
+    }),
+    // Table catalogs.
+    row!("register_table_catalog", CatalogWrite, |catalog: TableCatalog| {
+        let TableCatalog { name, kind, connection, properties, .. } = catalog;
+        RegisterTableCatalog { name, kind, connection, properties }
+    }),
+    row!("update_table_catalog", CatalogWrite, TableCatalogUpdateRow, |row| row.into_operation()),
+    row!("unregister_table_catalog", CatalogWrite, |name: String| UnregisterTableCatalog { name }),
+    row!("get_table_catalog", Unlogged, |name: String| query::get(GetTableCatalog { name })),
+    row!("list_table_catalogs", Unlogged, || {
+        query::list(|catalog| ListTableCatalogs {}.listing(catalog))
+    }),
+    // Policies.
+    row!("set_stream_materialization", StreamWrite, |id: StreamIdentifier, policy: Policy| {
+        SetStreamPolicy { id, policy }
+    }),
+    row!("clear_stream_materialization", StreamWrite, |id: StreamIdentifier| {
+        ClearStreamPolicy { id }
+    }),
+    row!("set_namespace_materialization", CatalogWrite, |namespace: String, policy: Policy| {
+        SetNamespacePolicy { namespace, policy }
+    }),
+    row!("clear_namespace_materialization", CatalogWrite, |namespace: String| {
+        ClearNamespacePolicy { namespace }
+    }),
+    row!("set_cluster_default_materialization", CatalogWrite, |policy: Policy| {
+        SetDefaultPolicy { policy }
+    }),
+    row!("clear_cluster_default_materialization", CatalogWrite, || ClearDefaultPolicy {}),
+    row!("cluster_default_materialization", Unlogged, || query::get(GetDefaultPolicy {})),
+    row!("resolve_materialization", Unlogged, |id: StreamIdentifier| {
+        query::get(ResolveMaterialization { id })
+    }),
+    // Feeds.
+    row!("declare", CatalogWrite, DeclarationRow, |row| {
+        Declare { declarations: vec![row.into_declaration()?], sync: None }
+    }),
+    row!("observe", CatalogWrite, ObservationRow, |row| row.into_command()),
+    row!(
+        "set_calendar",
+        CatalogWrite,
+        |name: CalendarName, zone: String, hours: Vec<String>, closed: Option<Vec<String>>| {
+            SetCalendar { name, zone, hours, closed: closed.unwrap_or_default() }
+        }
+    ),
+    row!("remove_calendar", CatalogWrite, |name: CalendarName| Command::RemoveCalendar(name)),
+    // Keys and their leases.
+    row!("kv_put", CatalogWrite, KvPutRow, |row| row.into_command()?),
+    row!("kv_delete", CatalogWrite, |key: String, if_version: Option<LogIndex>| {
+        KvDelete { key, if_version }
+    }),
+    row!("kv_check", CatalogWrite, |key: String, if_version: LogIndex| {
+        Command::KvCheck { key, if_version }
+    }),
+    row!("kv_get", Unlogged, |key: String| query::get(KvGet { key })),
+    row!("kv_list", Unlogged, |prefix: Option<String>,
+                               start: Option<String>,
+                               end: Option<String>| {
+        let list = KvList { prefix: prefix.unwrap_or_default(), start, end };
+        query::list(move |catalog| list.listing(catalog))
+    }),
+    row!("kv_acquire", CatalogWrite, |key: String,
+                                      value: Option<String>,
+                                      value_base64: Option<String>,
+                                      ttl_ms: u64| {
+        Command::try_from(KvAcquire { key, value, value_base64, ttl_ms })?
+    }),
+    row!("kv_grant_lease", CatalogWrite, |ttl_ms: u64| Command::KvGrantLease { ttl_ms }),
+    row!("kv_keep_alive", CatalogWrite, |fence: FenceToken| Command::KvKeepAlive(fence)),
+    row!("kv_check_lease", CatalogWrite, |fence: FenceToken| Command::KvCheckLease(fence)),
+    row!("kv_revoke_lease", CatalogWrite, |fence: FenceToken| Command::KvRevokeLease(fence)),
     // Partitions. Unlike a request, a line may leave the partition of an append to the stream, and
     // may name a log by its id.
-    ("append", |line| {
-        let id = line.required("id")?;
-        let key = line.optional::<u32>("partition")?.into();
-        let condition = condition(line.optional("expected_offset")?, line.optional("epoch")?);
-        Ok(Line::Append { id, key, entry: rows::entry(line)?, condition })
+    row!("append", Unlogged, EntryRow, |row| row.into_append()),
+    row!("read", Unlogged, |partition: u32,
+                            offset: u64,
+                            max_records: Option<u64>,
+                            id: StreamIdentifier| {
+        query::read(ReadEntries { id, partition, offset, max_records })
     }),
-    ("read", |line| {
-        let id = line.required("id");
-        query::read(ReadEntries {
-            partition: line.required("partition")?,
-            offset: line.required::<Offset>("offset")?.get(),
-            max_records: line.optional("max_records")?,
-            id: id?,
-        })
-    }),
-    ("trim", |line| {
-        let log = PartitionLog::take(line);
-        let before = line.required("before")?;
-        let hard = line.or_default("hard")?;
-        let log = log?;
-        query::call(move |catalog| Trimmed::by_trimming(&log.open(catalog)?, before, hard))
-    }),
+    row!("trim", Unlogged, TrimRow, |row| row.into_query()),
     // These lines have no route, so they call the catalog.
-    ("last_offset", |line| {
-        let log = PartitionLog::take(line)?;
+    row!("last_offset", Unlogged, |id: StreamIdentifier,
+                                   partition: Option<u32>,
+                                   log_id: Option<LogId>| {
+        let log = PartitionLog::new(id, partition, log_id)?;
         query::call(move |catalog| log.last_offset(catalog))
     }),
-    ("stream_exists", |line| {
-        let id = line.required("id")?;
+    row!("stream_exists", Unlogged, |id: StreamIdentifier| {
         query::call(move |catalog| catalog.stream_exists(&id))
     }),
-    ("namespace_exists", |line| {
-        let name: String = line.required("name")?;
+    row!("namespace_exists", Unlogged, |name: String| {
         query::call(move |catalog| catalog.namespace_exists(&name))
     }),
-    ("list_streams", |line| {
-        let namespace: String = line.required("namespace")?;
+    row!("list_streams", Unlogged, |namespace: String| {
         query::list(move |catalog| catalog.list_streams(&namespace))
     }),
 ];
 
-fn write(operation: impl Into<Command>) -> Result<Line> {
-    Ok(Line::Write(Write { step: Step::from(operation.into()), idempotency_key: None }))
-}
-
 /// Parses one line of a batch, and refuses any field that its operation does not take.
 pub fn parse(text: &str) -> Result<Line> {
     let mut fields = Fields::parse(text)?;
-    let op: String = fields.required("op")?;
-    let Some((_, parse)) = OPERATIONS.iter().find(|(name, _)| *name == op) else {
+    let op: String = fields.take("op")?;
+    let Some(row) = OPERATIONS.iter().find(|row| row.op == op) else {
         return Err(Error::invalid(json::safe_excerpt(&format!("unknown op `{op}`"))));
     };
-    let mut line = parse(&mut fields)?;
-    if let Line::Write(write) = &mut line {
-        // A request sends these two in headers.
-        write.idempotency_key = fields.optional("idempotency_key")?;
-        if write.step.command.stream().is_some() {
-            write.step.expected_version = fields.optional("expected_version")?;
-        }
-    }
+    let line = (row.parse)(&mut fields)?;
     fields.refuse_unknown(&op)?;
     Ok(line)
 }

@@ -1,25 +1,28 @@
 //! The OpenAPI document, made from the types of the operations.
 
+mod components;
+mod unions;
+
 use std::sync::LazyLock;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use streambook_operations::{
+    operation::describe,
     problem::{PROBLEM_JSON, Problem},
     route::{Audience, Kind, Route, Target},
     session::CommonParameters,
-    wire::{ACTOR, EVENT_STREAM, IDEMPOTENCY_KEY, JSON, JSON_LINES, LAST_EVENT_ID, OCTET_STREAM},
-};
-use utoipa::{
-    PartialSchema, ToSchema,
-    openapi::{RefOr, Schema},
+    wire::{
+        ACTOR, EVENT_STREAM, ErrorTrailer, IDEMPOTENCY_KEY, JSON, JSON_LINES, LAST_EVENT_ID,
+        OCTET_STREAM,
+    },
 };
 
+use self::components::Components;
 use super::{
-    endpoint::{Describe, Endpoint, ResponseShape, Work},
+    endpoint::{Endpoint, ResponseShape},
     endpoints,
 };
 
-const SCHEMAS: &str = "#/components/schemas/";
 const IN_PATH: &str = "Percent-encoded. Write the names `.` and `..` as `~.` and `~..`.";
 const IF_MATCH: &str = "`*`, or a list of quoted versions of which the stream must be at one.";
 const IF_NONE_MATCH: &str =
@@ -32,40 +35,37 @@ pub fn document() -> &'static str {
 }
 
 fn build() -> Value {
-    let mut schemas = Schemas::default();
+    let mut components = Components::new();
     let mut paths = json!({});
-    let mut named = vec![("Problem".to_owned(), Problem::schema())];
-    Problem::schemas(&mut named);
-    CommonParameters::schemas(&mut named);
-    schemas.add(named);
-    for endpoint in endpoints::all().iter().filter(|it| it.route.audience != Audience::Local) {
-        let method: &str = endpoint.route.method.into();
-        paths[endpoint.route.path()][method] = operation(endpoint, &mut schemas);
+    let mut tags = Vec::new();
+    for tag in endpoints::by_tag() {
+        tags.push(json!({"name": tag.name, "description": tag.description}));
+        for endpoint in tag.endpoints.iter().filter(|it| it.route.audience != Audience::Local) {
+            let method: &str = endpoint.route.method.into();
+            paths[endpoint.route.path()][method] = operation(endpoint, tag.name, &mut components);
+        }
     }
-    let components: Map<_, _> = schemas
-        .0
-        .iter()
-        .map(|(name, schema)| (name.clone(), allow_extra_fields(schemas.normalize(schema))))
-        .collect();
+    let problem = components.output(describe::<Problem>);
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Streambook", "version": env!("CARGO_PKG_VERSION")},
+        "tags": tags,
         "paths": paths,
         "security": [{"token": []}, {}],
         "components": {
-            "schemas": components,
+            "schemas": components.finish(&paths),
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             "responses": {"Problem": {
                 "description": "A refusal (4xx), which wrote nothing, or a fault (5xx).",
-                "content": {PROBLEM_JSON: {"schema": {"$ref": format!("{SCHEMAS}Problem")}}},
+                "content": {PROBLEM_JSON: {"schema": problem}},
             }},
         },
     })
 }
 
-fn operation(endpoint: &Endpoint, schemas: &mut Schemas) -> Value {
+fn operation(endpoint: &Endpoint, tag: &str, components: &mut Components) -> Value {
     let route = &endpoint.route;
-    let (name, mut request) = schemas.describe(endpoint.request);
+    let (name, mut request) = components.arguments(endpoint.request);
     let text = request["description"].take();
     let text = text.as_str().unwrap_or_default();
     let (summary, description) = text.split_once("\n\n").unwrap_or((text, ""));
@@ -73,11 +73,12 @@ fn operation(endpoint: &Endpoint, schemas: &mut Schemas) -> Value {
     let problem = json!({"$ref": "#/components/responses/Problem"});
     let mut operation = json!({
         "operationId": name,
+        "tags": [tag],
         "summary": summary.replace('\n', " "),
         "description": description,
         "x-grant": route.grant,
         "x-audience": <&str>::from(route.audience),
-        "responses": {"200": success(endpoint.response, schemas), "4XX": problem, "5XX": problem},
+        "responses": {"200": success(endpoint.response, components), "4XX": problem, "5XX": problem},
     });
     if route.is_read() && route.target == Target::Stream {
         operation["responses"]["304"] =
@@ -86,16 +87,17 @@ fn operation(endpoint: &Endpoint, schemas: &mut Schemas) -> Value {
     if endpoint.has_json_body() {
         remove_field(&mut request, "description");
         let is_required = request["required"].as_array().is_some_and(|it| !it.is_empty());
+        let body = components.body(&name, request);
         operation["requestBody"] =
-            json!({"required": is_required, "content": {JSON: {"schema": request}}});
+            json!({"required": is_required, "content": {JSON: {"schema": body}}});
     } else {
         parameters.extend(query_parameters(&request, |_| true));
     }
-    if matches!(endpoint.work, Work::BidiStream(_)) {
-        let lines = json!({"schema": {"type": "string"}});
+    if let ResponseShape::BidiStream { input, .. } = endpoint.response {
+        let lines = json!({"schema": bytes(), "x-item-schema": components.input_line(input)});
         operation["requestBody"] = json!({"content": {JSON_LINES: lines, "text/plain": lines}});
     }
-    let common = schemas.normalize(&json!(CommonParameters::schema()));
+    let (_, common) = components.arguments(describe::<CommonParameters>);
     parameters.extend(query_parameters(&common, |name| route.kind.parameters().contains(&name)));
     parameters.extend(header_parameters(endpoint));
     operation["parameters"] = parameters.into();
@@ -182,83 +184,29 @@ fn header_parameters(Endpoint { route, response, .. }: &Endpoint) -> impl Iterat
     })
 }
 
-fn success(response: ResponseShape, schemas: &mut Schemas) -> Value {
-    let mut each = |describe| json!({"x-item-schema": schemas.describe(describe).1});
+fn success(response: ResponseShape, components: &mut Components) -> Value {
+    // OpenAPI 3.1 has no `itemSchema` yet, so `schema` describes the whole body.
+    let mut each = |whole: Value, item| {
+        let choices = [components.output(item), components.output(describe::<ErrorTrailer>)];
+        json!({"schema": whole, "x-item-schema": {"anyOf": choices}})
+    };
     let (text, kind, content) = match response {
-        ResponseShape::JsonLines(item) => ("One item on each line.", JSON_LINES, each(item)),
-        ResponseShape::Events(item) => {
-            ("One item in the data of each event.", EVENT_STREAM, each(item))
+        ResponseShape::JsonLines(item) | ResponseShape::BidiStream { output: item, .. } => {
+            ("One item on each line.", JSON_LINES, each(bytes(), item))
         }
-        ResponseShape::BidiStream => ("One object on each line.", JSON_LINES, json!({})),
-        ResponseShape::Archive => ("The archive.", OCTET_STREAM, json!({})),
+        ResponseShape::Events(item) => {
+            // Tools disagree on whether this describes the body or one event, so it has no type.
+            let content = each(json!({"description": "The text of the events."}), item);
+            ("One item in the data of each event.", EVENT_STREAM, content)
+        }
+        ResponseShape::Archive => ("The archive.", OCTET_STREAM, json!({"schema": bytes()})),
         ResponseShape::Json(output) => {
-            ("Done.", JSON, json!({"schema": schemas.describe(output).1}))
+            ("Done.", JSON, json!({"schema": components.output(output)}))
         }
     };
-    json!({"description": text, "content": {kind: allow_extra_fields(content)}})
+    json!({"description": text, "content": {kind: content}})
 }
 
-/// A later release may add fields to a response, so no schema that a response uses forbids any. The
-/// server still refuses unknown fields in a request.
-fn allow_extra_fields(schema: Value) -> Value {
-    match schema {
-        Value::Array(items) => items.into_iter().map(allow_extra_fields).collect(),
-        Value::Object(fields) => (fields.into_iter())
-            .filter(|(name, value)| !(name == "additionalProperties" && *value == false))
-            .map(|(name, value)| (name, allow_extra_fields(value)))
-            .collect(),
-        other => other,
-    }
-}
-
-/// The named schemas that the operations so far refer to.
-#[derive(Default)]
-struct Schemas(Map<String, Value>);
-
-impl Schemas {
-    fn add(&mut self, named: Vec<(String, RefOr<Schema>)>) {
-        self.0.extend(named.into_iter().map(|(name, schema)| (name, json!(schema))));
-    }
-
-    fn describe(&mut self, describe: Describe) -> (String, Value) {
-        let mut named = Vec::new();
-        let (name, schema) = describe(&mut named);
-        self.add(named);
-        (name, self.normalize(&json!(schema)))
-    }
-
-    /// Rewrites utoipa's schema to match what serde does. A flattened struct's fields join those of
-    /// its parent, and an untagged enum takes the first variant that fits.
-    fn normalize(&self, schema: &Value) -> Value {
-        let fields = match schema {
-            Value::Array(items) => return items.iter().map(|it| self.normalize(it)).collect(),
-            Value::Object(fields) => fields,
-            other => return other.clone(),
-        };
-        let renamed =
-            |name: &String| if name == "oneOf" { "anyOf".to_owned() } else { name.clone() };
-        let mut fields: Map<_, _> =
-            fields.iter().map(|(name, value)| (renamed(name), self.normalize(value))).collect();
-        // utoipa describes an unsigned number as a signed one with a minimum.
-        if fields.get("minimum").is_some_and(Value::is_number) && !fields.contains_key("maximum") {
-            let is_narrow = fields.remove("format").is_some_and(|it| it == "int32");
-            let maximum = if is_narrow { u32::MAX.into() } else { u64::MAX };
-            fields.insert("maximum".to_owned(), maximum.into());
-        }
-        if let Some(Value::Array(parts)) = fields.remove("allOf") {
-            let mut properties = Map::new();
-            let mut required = Vec::new();
-            for part in parts {
-                let name = part["$ref"].as_str().and_then(|it| it.strip_prefix(SCHEMAS));
-                let part =
-                    name.and_then(|it| self.0.get(it)).map(|it| self.normalize(it)).unwrap_or(part);
-                properties.extend(part["properties"].as_object().cloned().unwrap_or_default());
-                required.extend(part["required"].as_array().cloned().unwrap_or_default());
-            }
-            fields.insert("type".to_owned(), "object".into());
-            fields.insert("properties".to_owned(), properties.into());
-            fields.insert("required".to_owned(), required.into());
-        }
-        fields.into()
-    }
+fn bytes() -> Value {
+    json!({"type": "string", "format": "binary"})
 }
