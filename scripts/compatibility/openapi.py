@@ -23,6 +23,10 @@ UNDERSTOOD = {
 def breaks(released: Json, current: Json) -> Iterator[str]:
     inputs = _Comparison(released, current, is_input=True)
     outputs = _Comparison(released, current, is_input=False)
+    # A generated client names its types after the components, and its modules after the tags.
+    for name in released["components"]["schemas"]:
+        if name not in current["components"]["schemas"]:
+            yield f"the component {name} is gone"
     for path, operations in released["paths"].items():
         for method, old in operations.items():
             route = f"{method.upper()} {path}"
@@ -33,6 +37,8 @@ def breaks(released: Json, current: Json) -> Iterator[str]:
             for key in ("operationId", "x-grant", "x-audience"):
                 if old.get(key) != new.get(key):
                     yield f"{route} has another {key}"
+            if "tags" in old and old["tags"] != new.get("tags"):
+                yield f"{route} has other tags"
             yield from inputs.parts(route, _request_parts(old), _request_parts(new))
             yield from outputs.parts(route, old["responses"], new["responses"])
 
@@ -136,6 +142,9 @@ def _alternatives(document: Json, schema: Json) -> list[Json]:
     schema = _resolve(document, schema)
     if choices := schema.get("anyOf") or schema.get("oneOf"):
         return [it for choice in choices for it in _alternatives(document, choice)]
+    if "const" in schema:
+        schema = dict(schema)
+        schema["enum"] = [schema.pop("const")]
     if isinstance(schema.get("type"), list):
         return [schema | {"type": it} for it in schema["type"]]
     return [schema]

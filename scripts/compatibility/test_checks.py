@@ -58,6 +58,9 @@ SCHEMA_CHANGES = [
     ("LogIndex/type", "string", "can no longer be integer"),
     ("LogIndex/maximum", 7, "has a new maximum"),
     ("TenantName/pattern", "^a", "has a new pattern"),
+    ("Topic", None, "the component Topic is gone"),
+    ("Severity", {"type": "string", "const": "error"}, "can no longer be warning"),
+    ("Problem/properties/type", {"type": "string", "const": "about:blank"}, None),
     ("TableCatalog/properties/added", {"type": "string"}, None),
     ("Severity/enum", ["info", "warning", "error"], None),
 ]
@@ -138,6 +141,11 @@ class Checks(unittest.TestCase):
         tenants["get"]["parameters"][0] = {"in": "query", "name": "new", "required": True}
         for part in ["POST /v1/tenants is gone", "at_index is gone", "new is now required"]:
             self.expect(openapi.breaks(released, current), part)
+
+        tagged = copy.deepcopy(released)
+        tagged["paths"]["/v1/tenants"]["get"]["tags"] = ["access"]
+        self.expect(openapi.breaks(released, tagged), None)
+        self.expect(openapi.breaks(tagged, released), "has other tags")
 
     def command_listing(self, text):
         binary = self.scratch / "streambook"
