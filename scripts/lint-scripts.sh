@@ -14,15 +14,20 @@ while read -r file; do
   case $file in
     *.py)
       python+=("$file")
-      [[ $file == */test_* ]] || sources+=("$file")
+      case $file in
+        */test_*) ;;
+        # These need a generated client, so check-python-client.sh checks their types.
+        examples/python/* | scripts/python_client/*) ;;
+        *) sources+=("$file") ;;
+      esac
       ;;
     *.js | *.mjs) javascript+=("$file") ;;
     *.sh) shell+=("$file") ;;
     *) if [[ -x $file && $(head -n 1 "$file") == '#!'*sh ]]; then shell+=("$file"); fi ;;
   esac
 done < <(
-  find . \( -name .git -o -name target -o -name node_modules -o -name .venv \) -prune -o -type f -print |
-    cut -c 3- | grep -vxFf "$config/exempt.txt"
+  find . \( -name .git -o -name target -o -name node_modules -o -name .venv -o -name streambook_client \) \
+    -prune -o -type f -print | cut -c 3- | grep -vxFf "$config/exempt.txt"
 )
 
 venv=$cache/python-linters
