@@ -113,7 +113,7 @@ pub struct Options {
     pub format: Format,
     /// The fewest entries between two snapshots: 50,000 by default. A large catalog gets them less
     /// often. With `None`, none is taken.
-    pub snapshot_interval: Option<u64>,
+    pub snapshot_entries: Option<u64>,
     /// Where the history is continuously offloaded to, if anywhere. A member uploads while it leads.
     #[setters(strip_option)]
     pub offload: Option<Offload>,
@@ -153,7 +153,7 @@ impl Default for Options {
             projections: Vec::new(),
             reads: Reads::default(),
             format: Format::LATEST,
-            snapshot_interval: Some(50_000),
+            snapshot_entries: Some(50_000),
             offload: None,
             signer: None,
             sign_interval: Duration::from_secs(10),
@@ -283,7 +283,7 @@ impl Options {
         for wait in [self.lock_wait, self.close_wait, self.upkeep_interval.unwrap_or_default()] {
             check_duration("a wait", wait, WAIT_MAX)?;
         }
-        if self.snapshot_interval == Some(0) {
+        if self.snapshot_entries == Some(0) {
             return Err(Error::invalid("the interval of snapshots must be above 0"));
         }
         if self.sign_interval.is_zero() {

@@ -59,7 +59,7 @@ fn settings(dir: &Path) -> Result<Offload> {
 fn open(dir: &Path, offloads: bool) -> Result<Store> {
     let options = match offloads {
         true => Options::default().with_offload(settings(dir)?),
-        false => Options::default().with_snapshot_interval(None),
+        false => Options::default().with_snapshot_entries(None),
     };
     Ok(Store::open_with(dir.join("store"), options)?)
 }

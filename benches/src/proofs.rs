@@ -45,7 +45,7 @@ pub fn tables() -> Vec<Table> {
 
 /// Snapshots are off, since one would fall into some bursts and not into others.
 fn open(dir: &Path, signer: Option<Signer>) -> Result<Store> {
-    let mut options = Options::default().with_snapshot_interval(None).with_sign_interval(WAIT_MAX);
+    let mut options = Options::default().with_snapshot_entries(None).with_sign_interval(WAIT_MAX);
     options.signer = signer;
     Ok(Store::open_with(dir.join("store"), options)?)
 }

@@ -262,7 +262,7 @@ write_upgraded_store() {
 
 # offload_with_snapshot COUNT serves until the bucket has that many snapshots.
 offload_with_snapshot() {
-  serve --offload $bucket --keep-local 1 --snapshot-interval 20 --signing-key signing.key \
+  serve --offload $bucket --keep-local 1 --snapshot-entries 20 --signing-key signing.key \
     --signer-state other-signer
   retry has_files "$1" 'bucket/*/manifests/*.json'
   stop TERM "$server"

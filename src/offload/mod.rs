@@ -189,7 +189,7 @@ impl Offloader {
 
     fn takes_snapshots_in_background(&self) -> bool {
         let options = &self.engine.options;
-        options.snapshot_interval.is_some() && options.upkeep_interval.is_some()
+        options.snapshot_entries.is_some() && options.upkeep_interval.is_some()
     }
 
     fn run_snapshots(&self) {

@@ -37,7 +37,7 @@ struct Remote {
 
 impl SnapshotKeeper {
     pub(super) fn take_if_due(&mut self, engine: &Engine, workers: &Workers) -> Result<()> {
-        let Some(interval) = engine.options.snapshot_interval else { return Ok(()) };
+        let Some(interval) = engine.options.snapshot_entries else { return Ok(()) };
         let head = engine.state.head_index()?;
         if head.get() < interval || self.due.is_some_and(|due| head < due) {
             return Ok(());

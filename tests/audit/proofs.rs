@@ -208,7 +208,7 @@ fn verify_shows_whether_the_log_still_holds_a_signed_head() {
 #[test]
 fn a_resumed_verification_checks_the_later_hashes_and_any_signed_head_in_full() {
     let site = Site::empty();
-    let store = Store::open_with(&site.dir, options().with_snapshot_interval(Some(10))).unwrap();
+    let store = Store::open_with(&site.dir, options().with_snapshot_entries(Some(10))).unwrap();
     let signer = site.signer("signer");
     grow(&store, 20);
     let old = signer.sign(&store.audit()).unwrap();

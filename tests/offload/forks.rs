@@ -24,7 +24,7 @@ fn uploads_go_on_after_a_restore_and_the_next_restore_follows_them() {
 
         let copied = site.bucket().restore_to(site.beside(name), moment).unwrap();
         assert!(copied.trimmed.is_some() && copied.left_out == 3, "{copied:?}");
-        let options = site.options().with_snapshot_interval(Some(10));
+        let options = site.options().with_snapshot_entries(Some(10));
         store = Store::open_with(site.beside(name), options).unwrap();
         let status = offload_status(&store);
         assert_eq!((status.through, status.lag, status.running), (moment, 1, false));

@@ -54,7 +54,7 @@ fn child() {
         reach(&format!("{verb:?}"));
         Fate::Done
     });
-    let options = options_in(cloud).with_snapshot_interval(Some(10));
+    let options = options_in(cloud).with_snapshot_entries(Some(10));
     let store = Store::open_with(root.join("store"), options).unwrap();
     assert_eq!(store.offload(&trim_all()).unwrap().trimmed, at(16));
 }

@@ -68,7 +68,7 @@ impl Site {
 
     /// Opens the store so that [`write`](Self::write) takes a snapshot whenever one is allowed.
     pub fn open_with_snapshots(&self, options: Options) -> Store {
-        Store::open_with(&self.dir, options.with_snapshot_interval(Some(10))).unwrap()
+        Store::open_with(&self.dir, options.with_snapshot_entries(Some(10))).unwrap()
     }
 
     pub fn audit(&self) -> Audit {

@@ -135,7 +135,7 @@ fn pages_pass_over_feeds_without_a_row() -> Outcome {
 
 #[test]
 fn a_past_store_answers_from_a_snapshot() -> Outcome {
-    let rig = Rig::with(None, |options| options.with_snapshot_interval(Some(1)))?;
+    let rig = Rig::with(None, |options| options.with_snapshot_entries(Some(1)))?;
     rig.declare([Declaration::new(feed("A"))]).run()?;
     for time in ["2024-03-08 10:00", "2024-03-08 10:10", "2024-03-08 10:20"] {
         observe(&rig, "A", "2024-03-08 10:00", time)?;

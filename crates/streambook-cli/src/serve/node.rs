@@ -54,7 +54,7 @@ pub struct NodeFlags {
     keep_local: Option<ByteSize>,
     /// The fewest entries between two snapshots, or 0 for none [default: 50000]
     #[arg(long, value_name = "N")]
-    snapshot_interval: Option<u64>,
+    snapshot_entries: Option<u64>,
     /// Sign the log's heads with this key, as `log keygen` wrote it. Give every member the same
     #[arg(long, value_name = "KEYFILE")]
     signing_key: Option<PathBuf>,
@@ -107,8 +107,8 @@ impl NodeFlags {
         let options = context.options(mode)?.with_memory_budget_bytes(memory_bytes);
         let mut options = self.data.apply(dir, options)?;
         options.offload = self.offload.map(|it| it.to_offload(self.keep_local)).transpose()?;
-        if let Some(entries) = self.snapshot_interval {
-            options.snapshot_interval = Some(entries).filter(|&it| it > 0);
+        if let Some(entries) = self.snapshot_entries {
+            options.snapshot_entries = Some(entries).filter(|&it| it > 0);
         }
         if let Some(key_file) = &self.signing_key {
             let bucket = options.offload.as_ref().and_then(|it| it.url.directory());

@@ -40,7 +40,7 @@ fn write_and_trim(members: &Members, clients: &Clients<'_>, node: u64, nodes: &[
 fn a_cluster_outlives_one_disk_and_then_all_of_them() {
     let bucket = new_bucket();
     let members =
-        Members::formed(&format!("--offload {bucket} --keep-local 0 --snapshot-interval 10"));
+        Members::formed(&format!("--offload {bucket} --keep-local 0 --snapshot-entries 10"));
     let clients = Clients::new(&members, Duration::from_mins(1));
     let [leader, second, third] = members.wait_until_healthy();
     clients.create(leader, "btc");

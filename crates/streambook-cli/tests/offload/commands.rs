@@ -67,7 +67,7 @@ fn a_store_is_offloaded_trimmed_read_and_restored() {
 #[test]
 fn a_server_offloads_by_itself_and_again_after_a_restore() {
     let (sandbox, bucket) = (Sandbox::empty(), new_bucket());
-    let flags = format!("--offload {bucket} --keep-local 1KiB --snapshot-interval 20");
+    let flags = format!("--offload {bucket} --keep-local 1KiB --snapshot-entries 20");
     for head in [60, 121] {
         let server = ServerProcess::start(&sandbox, &flags);
         put_keys(&sandbox, 0..60);
@@ -120,7 +120,7 @@ fn a_backup_is_rolled_forward_to_a_time_and_diff_takes_times() {
 #[test]
 fn verify_goes_on_from_the_head_that_it_kept() {
     let sandbox = Sandbox::empty();
-    let _server = ServerProcess::start(&sandbox, "--snapshot-interval 20");
+    let _server = ServerProcess::start(&sandbox, "--snapshot-entries 20");
     put_keys(&sandbox, 0..30);
     wait_until("a verification is resumed", || {
         !sandbox.one("verify --resume last")["resumed_after"].is_null()
