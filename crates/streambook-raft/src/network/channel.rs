@@ -66,7 +66,10 @@ impl Channel {
         let mut stream = buffered(TcpStream::connect(address).await?)?;
         let greeting = [&MAGIC[..], &[version]].concat();
         let mut handshake = builder(secret, &greeting)?.build_initiator().map_err(invalid_data)?;
-        stream.write_all(&[&greeting[..], &handshake_frame(&mut handshake)?].concat()).await?;
+        // A member that opens with an older version adds its own, so that it is not taken for old.
+        let own_version: &[u8] = if version == VERSION { &[] } else { &[VERSION] };
+        let opening = handshake_frame(&mut handshake, own_version)?;
+        stream.write_all(&[&greeting[..], &opening].concat()).await?;
         let Ok(reply) = read_frame(&mut stream).await else { return Ok(None) };
         if handshake.read_message(&reply, &mut [0; TAG_BYTES]).is_err() {
             return Ok(None);
@@ -87,11 +90,17 @@ impl Channel {
         let mut handshake = builder(secret, &greeting)?.build_responder().map_err(invalid_data)?;
         let opening = read_frame(&mut stream).await?;
         let refused = |_| io::Error::other("it has another secret");
-        handshake.read_message(&opening, &mut [0; TAG_BYTES]).map_err(refused)?;
+        let mut payload = [0; TAG_BYTES];
+        let length = handshake.read_message(&opening, &mut payload).map_err(refused)?;
         if version != VERSION {
-            return Err(version_mismatch(version));
+            return Err(match payload[..length].first().copied().unwrap_or(version) {
+                VERSION => {
+                    io::Error::other("its last handshake was cut off, and it will try again")
+                }
+                theirs => version_mismatch(theirs),
+            });
         }
-        stream.write_all(&handshake_frame(&mut handshake)?).await?;
+        stream.write_all(&handshake_frame(&mut handshake, &[])?).await?;
         Ok(Self { stream, keys: handshake.into_transport_mode().map_err(invalid_data)? })
     }
 
@@ -178,8 +187,8 @@ fn buffered(stream: TcpStream) -> io::Result<BufReader<TcpStream>> {
     Ok(BufReader::with_capacity(32 * 1024, stream))
 }
 
-fn handshake_frame(handshake: &mut HandshakeState) -> io::Result<Vec<u8>> {
-    frame(128, |out| handshake.write_message(&[], out))
+fn handshake_frame(handshake: &mut HandshakeState, payload: &[u8]) -> io::Result<Vec<u8>> {
+    frame(128, |out| handshake.write_message(payload, out))
 }
 
 /// Builds a frame: the Noise message that `write` makes, of up to `capacity` bytes, after its

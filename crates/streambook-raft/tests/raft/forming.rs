@@ -109,7 +109,13 @@ fn greet_as_version_1(mut stream: TcpStream, secret: &str) -> Result<(), BoxErro
     stream.read_exact(&mut length)?;
     let mut opening = vec![0; u16::from_be_bytes(length).into()];
     stream.read_exact(&mut opening)?;
-    handshake.read_message(&opening, &mut [0; 16])?;
+    let mut payload = [0; 16];
+    let length = handshake.read_message(&opening, &mut payload)?;
+    assert_eq!(
+        payload[..length],
+        [2],
+        "a member of version 2 would take the caller for an old one"
+    );
     let mut reply = [0; 128];
     let length = handshake.write_message(&[], &mut reply)?;
     stream.write_all(&[&u16::try_from(length)?.to_be_bytes(), &reply[..length]].concat())?;
