@@ -70,7 +70,8 @@ impl<T> Listing<T> {
         Cursor::new(store, self.tenant.clone(), subject.into(), self.image.head())
     }
 
-    /// Keeps only the names that start with `prefix`.
+    /// Keeps only the names that start with `prefix`. Where an item has several names, it is the first
+    /// by which the listing is ordered: a feed's exchange, or the namespace in a listing across them.
     pub fn starting_with(mut self, prefix: impl Into<String>) -> Self {
         self.next = self.next.map(|next| next.with_name_prefix(prefix));
         self

@@ -161,7 +161,8 @@ enum Command {
 impl Cli {
     /// Parses a command line. Of `--dir` and `--url`, a flag overrides the other's variable.
     pub fn read(arguments: &[OsString]) -> Result<Self, clap::Error> {
-        let (matches, settings) = crate::serve::settings::parse(usage::grouped(Self::command(), &JOBS), arguments)?;
+        let (matches, settings) =
+            crate::serve::settings::parse(usage::grouped(Self::command(), &JOBS), arguments)?;
         let mut cli = Self::from_arg_matches(&matches)?;
         if let Command::Serve(serve) = &mut cli.command {
             serve.settings = settings;
