@@ -169,6 +169,11 @@ impl LogAccess {
         Ok(first.filter(|entry| entry.header.covers(offset)))
     }
 
+    pub async fn last_visible(&self) -> Result<Option<EntryHeader>> {
+        let state = self.state().await?;
+        Ok(state.last.filter(|_| state.row_count() > 0))
+    }
+
     /// Starts an append. The storage is called before this returns, which is what keeps appends in
     /// order.
     pub fn append(self, entry: NewEntry, condition: Condition) -> Call<EntryHeader> {

@@ -111,10 +111,7 @@ impl Log {
 
     /// The header of the last entry, if any is visible.
     pub fn last_offset(&self) -> Call<Option<EntryHeader>> {
-        self.call(|log| async move {
-            let state = log.state().await?;
-            Ok(state.last.filter(|_| state.row_count() > 0))
-        })
+        self.call(|log| async move { log.last_visible().await })
     }
 
     /// The offset that the next record will get.

@@ -9,7 +9,7 @@ use super::{handle::Handle, routing::not_in_layout};
 use crate::{
     call::Call,
     condition::Condition,
-    entry::{Entry, NewEntry, Offset},
+    entry::{Entry, EntryHeader, NewEntry, Offset},
     handles::{Router, RoutingKey, StreamPosition, Tail},
     plane_state::HandleGuard,
     storage::ReadRequest,
@@ -140,6 +140,15 @@ impl StreamReader {
         self.handle.gate.call(log, move |log| async move {
             in_layout?;
             Ok(log.state().await?.end())
+        })
+    }
+
+    /// The header of a log's last entry, if any is visible.
+    pub fn last_offset(&self, log: LogId) -> Call<Option<EntryHeader>> {
+        let in_layout = self.check_in_layout(log);
+        self.handle.gate.call(log, move |log| async move {
+            in_layout?;
+            log.last_visible().await
         })
     }
 

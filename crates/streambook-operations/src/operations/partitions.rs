@@ -5,8 +5,8 @@ use std::{future::poll_fn, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{StreamExt, stream};
 use streambook::{
-    Catalog, Error, LogId, StreamIdentifier, UnixMs,
-    data::{Condition, Entry, Epoch, Log, NewEntry, Offset},
+    Catalog, Error, ErrorCode, LogId, StreamIdentifier, UnixMs,
+    data::{Condition, Entry, Epoch, Log, NewEntry, Offset, StreamReader},
     internal::Meter,
 };
 
@@ -20,7 +20,34 @@ const READ_BYTES: u64 = 4 * 1024 * 1024;
 const READ_AHEAD_BYTES: usize = 1024 * 1024;
 
 fn open_partition(session: &Session, id: &StreamIdentifier, partition: u32) -> Result<Log> {
-    Ok(session.catalog()?.open_partition(id, partition).wait()?)
+    let catalog = session.catalog()?;
+    catalog.open_partition(id, partition).wait().map_err(|it| explain_fence(&catalog, id, it))
+}
+
+/// Unlike [`open_partition`], this works on a log that is fenced.
+fn open_reader(
+    catalog: &Catalog,
+    id: &StreamIdentifier,
+    partition: u32,
+) -> Result<(StreamReader, LogId)> {
+    let reader = catalog.open_reader(id).wait()?;
+    let log = reader.layout().log_of(partition)?;
+    Ok((reader, log))
+}
+
+/// Adds the cause and the remedy to the error, if it is the fence of a stream that is active.
+pub(crate) fn explain_fence(catalog: &Catalog, id: &StreamIdentifier, error: Error) -> Problem {
+    let Error::LogFenced(log) = error else { return error.into() };
+    if catalog.load_stream(id).is_err() {
+        return error.into();
+    }
+    let detail = format!(
+        "stream {:?} takes no more writes, because its log {log} is fenced, as after a restore that \
+         undid or lost its drop. A drop's fence is permanent: copy the records that you need to a new \
+         stream, and drop this one again",
+        id.to_string()
+    );
+    Problem::new(ErrorCode::LogFenced, detail)
 }
 
 /// Exactly one of two forms.
@@ -177,17 +204,17 @@ impl Operation for ReadEntries {
     type Output = PartitionRead;
 
     fn run(self, session: &Session) -> Result<Self::Output> {
-        let log = open_partition(session, &self.id, self.partition)?;
+        let (reader, log) = open_reader(&session.catalog()?, &self.id, self.partition)?;
         let entries = match self.max_records.unwrap_or(u64::MAX) {
             0 => Vec::new(),
             records_max => {
-                log.read_entries(Offset::new(self.offset), records_max, READ_BYTES).wait()?
+                reader.read(log, Offset::new(self.offset), records_max, READ_BYTES).wait()?.entries
             }
         };
         session.memory.try_add(entries.iter().map(cost::of_entry).sum())?;
         let entries: Vec<_> = entries.into_iter().map(PartitionEntry::from).collect();
         let next_offset = entries.last().map_or(self.offset, PartitionEntry::end);
-        Ok(PartitionRead { entries, next_offset, end_offset: log.end_offset().wait()?.get() })
+        Ok(PartitionRead { entries, next_offset, end_offset: reader.end_offset(log).wait()?.get() })
     }
 }
 
@@ -216,17 +243,18 @@ impl ServerStream for Tail {
 
     fn open(self, session: &Session) -> Result<ItemStream<Self::Item>> {
         let catalog = session.catalog()?;
-        let log = open_partition(session, &self.id, self.partition)?;
+        let (stream, log) = open_reader(&catalog, &self.id, self.partition)?;
         let start = match (&session.common.last_event_id, self.offset) {
             (Some(id), _) => id.parse()?,
             (None, Some(offset)) => Offset::new(offset),
-            (None, None) => log.end_offset().wait()?,
+            (None, None) => stream.end_offset(log).wait()?,
         };
         let meter = session.meter(None);
-        let tail = log.tail(start);
+        let tail = stream.tail(log, start)?;
         let reader = TailReader {
             catalog,
             id: self.id,
+            stream,
             log,
             tail,
             meter,
@@ -248,7 +276,8 @@ impl ServerStream for Tail {
 struct TailReader {
     catalog: Catalog,
     id: StreamIdentifier,
-    log: Log,
+    stream: StreamReader,
+    log: LogId,
     tail: streambook::data::Tail,
     meter: Option<Arc<dyn Meter>>,
     /// The end of the log when it was last checked.
@@ -269,7 +298,7 @@ impl TailReader {
             let entry = self.next_entry().await?;
             if entry.header.end() >= self.known_end {
                 // If the log has been closed meanwhile, the next read reports that.
-                self.known_end = self.log.end_offset().await.unwrap_or(self.known_end);
+                self.known_end = self.stream.end_offset(self.log).await.unwrap_or(self.known_end);
             }
             self.is_behind = entry.header.end() < self.known_end;
             let bytes = cost::of_entry(&entry) + if self.is_behind { READ_AHEAD_BYTES } else { 0 };
@@ -277,7 +306,7 @@ impl TailReader {
                 return Ok(Some((entry.into(), self)));
             }
             // Hundreds of tails may wait with the same entry, so each drops it and rereads it.
-            self.tail = self.log.tail(entry.header.offset);
+            self.tail = self.stream.tail(self.log, entry.header.offset)?;
             drop(entry);
             meter.try_hold(0);
             poll_fn(|context| meter.poll_hold(bytes, context)).await;
@@ -290,7 +319,7 @@ impl TailReader {
         }
         // If the tail ended because the stream was dropped, this reports the drop.
         self.catalog.load_stream(&self.id)?;
-        Err(Error::Closed("the log".into()).into())
+        Err(explain_fence(&self.catalog, &self.id, Error::LogFenced(self.log)))
     }
 }
 

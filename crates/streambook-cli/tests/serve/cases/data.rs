@@ -172,8 +172,10 @@ fn a_corrupt_record_fails_resolution_until_a_rebuild() {
 fn an_open_survives_a_replacement_and_a_growth() {
     on_external_storage(provisioning, |harness, _| {
         let logs = logs_of(&harness.run(r#"create_stream {"id":@orders,"partitions":2} -> ok"#));
-        let open = harness
-            .start_and_pause(Fault::on(State), r#"last_offset {"id":@orders,"partition":1} -> ok"#);
+        let open = harness.start_and_pause(
+            Fault::on(State),
+            r#"trim {"id":@orders,"partition":1,"before":0} -> ok"#,
+        );
         harness.run(
             r#"replace_stream_properties {"id":@orders,"properties":{"c":"3"},"source_revision":1} -> ok
             increase_partitions {"id":@orders,"target":4} -> ok"#,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use streambook::{
     Catalog, Error, Listing, LogId, Result, StreamIdentifier,
     data::{
-        Entry, Log, Offset,
+        Entry, Offset,
         limits::{READ_BYTES_MAX, READ_ENTRIES_MAX},
     },
 };
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     cost, json,
     operation::Operation,
-    operations::partitions::{Payload, ReadEntries},
+    operations::partitions::{Payload, ReadEntries, Trimmed, explain_fence},
     problem::{self, Code},
     session::Session,
     threads::Workload,
@@ -151,16 +151,26 @@ impl PartitionLog {
         }
     }
 
-    pub fn open(&self, catalog: &Catalog) -> Result<Log> {
-        match self {
-            Self::ByIndex(id, partition) => catalog.open_partition(id, *partition).wait(),
-            Self::ById(id, log) => catalog.open_log(id, *log).wait(),
-        }
+    /// Returns a line that trims this log.
+    pub fn trim(self, before: u64, hard: bool) -> Line {
+        Line::Query(Box::new(move |catalog, session, reserve| {
+            let (id, opening) = match &self {
+                Self::ByIndex(id, partition) => (id, catalog.open_partition(id, *partition)),
+                Self::ById(id, log) => (id, catalog.open_log(id, *log)),
+            };
+            let log = opening.wait().map_err(|it| explain_fence(catalog, id, it))?;
+            to_answer(&Trimmed::by_trimming(&log, before, hard)?, session, reserve)
+        }))
     }
 
     pub fn last_offset(&self, catalog: &Catalog) -> Result<Value> {
-        let log = self.open(catalog)?;
-        let last = log.last_offset().wait()?;
-        Ok(json!({"log_id": log.id(), "offset": last.map(|it| it.offset)}))
+        let (Self::ByIndex(id, _) | Self::ById(id, _)) = self;
+        let reader = catalog.open_reader(id).wait()?;
+        let log = match *self {
+            Self::ByIndex(_, partition) => reader.layout().log_of(partition)?,
+            Self::ById(_, log) => log,
+        };
+        let last = reader.last_offset(log).wait()?;
+        Ok(json!({"log_id": log, "offset": last.map(|it| it.offset)}))
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     json,
     operations::{
         kv::KvPut,
-        partitions::{Payload, Trimmed, condition},
+        partitions::{Payload, condition},
         policies::UpdateTableCatalog,
         presence::Observe,
         streams::CreateStream,
@@ -223,7 +223,6 @@ arguments! {
 impl TrimRow {
     pub fn into_query(self) -> Result<Line> {
         let log = PartitionLog::new(self.id, self.partition, self.log_id)?;
-        let (before, hard) = (self.before, self.hard.unwrap_or_default());
-        query::call(move |catalog| Trimmed::by_trimming(&log.open(catalog)?, before, hard))
+        Ok(log.trim(self.before, self.hard.unwrap_or_default()))
     }
 }

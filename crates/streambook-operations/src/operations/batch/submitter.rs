@@ -26,6 +26,7 @@ use super::{
 };
 use crate::{
     cost::{self, RecordSize},
+    operations::partitions::explain_fence,
     problem::{Code, Result},
     session::Session,
 };
@@ -209,7 +210,11 @@ impl<'a> Submitter<'a> {
             }
             None => {}
         }
-        let writer = self.catalog.open_writer(id).wait()?;
+        let writer = self
+            .catalog
+            .open_writer(id)
+            .wait()
+            .map_err(|it| explain_fence(self.catalog, id, it))?;
         // The writer holds its layout and outlives this line, so the charge moves off the line.
         let bytes = RecordSize::of_partitions(writer.layout().log_count()).bytes();
         self.reserve(bytes)?;
