@@ -27,6 +27,9 @@ use crate::{
 const MEMBER_LACKS_STORAGE: &str = "this member was started without its cluster's log storage, such \
     as that of --data, so it serves no payloads, and while it leads, other members may not either";
 
+const STORE_LACKS_STORAGE: &str = "this store was opened without its log storage, such as that of \
+    --data, so every append and read of a payload fails";
+
 /// The storage that this process has for the logs. It is worked out once, when the store opens, from
 /// the [`DataLocation`] in the manifest, and everything else asks [`PartitionLogs`].
 enum Storage {
@@ -76,20 +79,20 @@ impl PartitionLogs {
                 Storage::External(Arc::new(ReadOnly(given)))
             }
             (_, Some(given)) => Storage::given(engine, given),
-            (StoreKind::Member { .. }, None) if location != DataLocation::Local => {
-                tracing::warn!("{MEMBER_LACKS_STORAGE}");
-                Storage::Absent
-            }
             (_, None) if location != DataLocation::Local => Storage::Absent,
             (StoreKind::Member { .. }, None) => Storage::Unshared(Arc::downgrade(files)),
             (StoreKind::Single, None) => Storage::BuiltIn(Arc::downgrade(files)),
         };
-        Self {
+        let logs = Self {
             storage,
             requirements: location.requirements(),
             engine: Arc::clone(engine),
             opened: Mutex::default(),
+        };
+        if let Some(cause) = logs.why_storage_is_missing() {
+            tracing::warn!("{cause}");
         }
+        logs
     }
 
     /// Takes over a storage that has a single writer, or starts to follow the leader that does. Any
@@ -190,10 +193,18 @@ impl PartitionLogs {
         }
     }
 
-    /// Says why a member can reach no partition log, if it was started without their storage.
+    /// Says why a writer can reach no partition log, if it was started without their storage.
     pub(crate) fn missing_storage(&self) -> Option<Error> {
-        let is_missing = self.is_absent() && self.engine.replication.is_some();
-        is_missing.then(|| Error::StorageUnavailable(MEMBER_LACKS_STORAGE.to_owned()))
+        self.why_storage_is_missing().map(|cause| Error::StorageUnavailable(cause.to_owned()))
+    }
+
+    fn why_storage_is_missing(&self) -> Option<&'static str> {
+        // A command that only inspects a stopped store is not expected to bring the storage.
+        if !self.is_absent() || self.engine.options.is_read_only() {
+            return None;
+        }
+        let is_member = self.engine.replication.is_some();
+        Some(if is_member { MEMBER_LACKS_STORAGE } else { STORE_LACKS_STORAGE })
     }
 
     pub(crate) fn has_open_handles(&self) -> bool {
