@@ -257,6 +257,22 @@ tests:
             exp_annotations:
               summary: streambook cannot sign its head, and its log may have been put back
 
+  - name: one member is restarted without its signing key
+    interval: 1m
+    input_series:
+      - series: streambook_signing_lag_seconds{job="streambook", instance="a"}
+        values: 0+60x40
+      - series: streambook_signing_lag_seconds{job="streambook", instance="b"}
+        values: 8x40
+    alert_rule_test:
+      - {alertname: StreambookSigningBehind, eval_time: 35m, exp_alerts: []}
+      - alertname: StreambookSigningBehind
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: streambook, instance: a}
+            exp_annotations:
+              summary: a has left an entry unsigned for over 30 minutes
+
   - name: writes stop on one server, and the clock of another is behind
     interval: 1m
     input_series:

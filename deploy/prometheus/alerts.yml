@@ -112,6 +112,15 @@ groups:
         annotations:
           summary: "{{ $labels.job }} cannot sign its head, and its log may have been put back"
 
+      - alert: StreambookSigningBehind
+        expr: streambook_signing_lag_seconds > 1800
+        for: 5m
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has left an entry unsigned for over 30 minutes"
+
       - alert: StreambookWritesStopped
         expr: streambook_writes_stopped == 1
         for: 1m

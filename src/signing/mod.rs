@@ -40,6 +40,10 @@ impl Signing {
     /// Starts the thread of a writable store.
     pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
         if self.engine.options.signer.is_none() {
+            if let Ok(Some(kept)) = self.engine.files()?.directory.signed_head() {
+                let through = kept.unverified().size;
+                tracing::warn!(%through, "the store has signed heads before, but has no signing key now");
+            }
             return Ok(());
         }
         let signing = Arc::clone(self);

@@ -52,7 +52,8 @@ impl Status {
             print_offload(out, offload)?;
         }
         if let Some(signing) = &status.signing {
-            out.say(format!("Signed through {}", signing.through))?;
+            let lag = lag_of(signing.lag, signing.lag_ms);
+            out.say(format!("Signed through {}, lag {lag}", signing.through))?;
             signing.error.iter().try_for_each(|it| out.say(format!("Signing is failing: {it}")))?;
         }
         if let Some(cause) = &status.writes_stopped

@@ -146,7 +146,7 @@ impl Store {
             pending_fork,
             disk: DiskUsage::of(&image.files.directory),
             offload: OffloadStatus::of(self, &image)?,
-            signing: SigningStatus::of(self, &image),
+            signing: SigningStatus::of(self, &image)?,
             projections,
             consumers,
         })

@@ -8,7 +8,7 @@ use streambook::{
 };
 use streambook_client::Client;
 use streambook_operations::{
-    GetConsistencyPath, GetSignedHead, GetTreeHead,
+    GetConsistencyPath, GetHead, GetSignedHead, GetTreeHead,
     problem::{Code, Problem},
 };
 
@@ -23,6 +23,11 @@ impl ClientProver {
     pub fn new(mut client: Client) -> Self {
         client.answer_bytes_max = ANSWER_BYTES_MAX;
         Self(client)
+    }
+
+    /// Returns the index of the log's last entry, for which the store gives no proof.
+    pub fn last_index(&self) -> Result<LogIndex> {
+        Ok(self.0.run(GetHead {}).map_err(to_error)?.index)
     }
 }
 

@@ -37,6 +37,7 @@ const OFFLOAD_LAG: Metric = ("offload_lag_entries", "Entries that the bucket lac
 const OFFLOAD_AGE: Metric = ("offload_lag_seconds", "The age of the first of them");
 const OFFLOAD_FAILING: Metric = ("offload_failing", "1 if the last attempt to offload failed");
 const SIGNED: Metric = ("signed_index", "The last entry of the newest signed head");
+const SIGNING_AGE: Metric = ("signing_lag_seconds", "The age of the first unsigned entry");
 const SIGNING_FAILING: Metric = ("signing_failing", "1 if the last attempt to sign a head failed");
 const PROJECTION_LAG: Metric = ("projection_lag_entries", "Entries that it has yet to apply");
 const PROJECTION_AGE: Metric = ("projection_lag_seconds", "The age of the first of them");
@@ -88,6 +89,7 @@ impl Readings {
         }
         if let Some(signing) = &status.signing {
             readings.gauges.set(SIGNED, [], signing.through.get() as f64);
+            readings.gauges.set(SIGNING_AGE, [], signing.lag_ms as f64 / 1e3);
             readings.gauges.set(SIGNING_FAILING, [], signing.error.is_some().into());
         }
         for projection in &status.projections {
