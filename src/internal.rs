@@ -10,7 +10,7 @@ pub use streambook_log::{
 pub use streambook_model::internal::{
     CursorInternals, EntryHeader, EntryInternals, EventInternals, FeedSelection, JsonValueFields,
     LoggedTokens, PositionInternals, ScopeInternals, check_duration, check_limit, check_name,
-    may_need_redaction, no_such_token, token_name_taken, whole_ms,
+    format_time, may_need_redaction, no_such_token, token_name_taken, whole_ms,
 };
 pub use streambook_proof::internal::EntryProofInternals;
 

@@ -12,7 +12,7 @@ use streambook_log::{
     Access, DataLocation, Directory, Fork, Manifest, SourceLog, copy_files, offload::OffloadState,
     scratch,
 };
-use streambook_model::{Activity, Error, ForkCause, LogIndex, Position, Result};
+use streambook_model::{Activity, Error, ForkCause, LogIndex, Position, Result, UnixMs};
 use streambook_projector::{recover, snapshot::Snapshots};
 use tempfile::TempDir;
 
@@ -22,7 +22,7 @@ use super::{
     moment::Moment,
     origin::Origin,
     payloads::{PayloadRange, describe_gaps, require_sound_payloads, unknown_ends},
-    restore::fit_payloads,
+    restore::{FencedStream, fenced_streams, fit_payloads},
     source::{Source, as_count},
 };
 use crate::{failpoint::failpoint, options::Options, state::image::Files};
@@ -40,6 +40,9 @@ const GROUP_BYTES: usize = 4 * 1024 * 1024;
 pub struct Copied {
     /// Its last entry.
     pub head: Position,
+    /// The commit time of that entry, if there is one and it could be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub committed_at: Option<UnixMs>,
     /// What became of the partition logs.
     pub payloads: Payloads,
     /// What a salvage had to leave behind.
@@ -63,6 +66,9 @@ pub struct Copied {
     /// and goes on from the end given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub purged_payloads: Vec<PayloadRange>,
+    /// The streams whose drop is among the entries left out, if their logs are not under `data/`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fenced_streams: Vec<FencedStream>,
     /// The bucket that a restored store remembers. It uploads there only if it is told to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offloaded_to: Option<String>,
@@ -179,7 +185,11 @@ impl Audit {
     /// As [`backup`](Self::backup), or the moment lies outside the log.
     pub fn import(&self, dir: impl AsRef<Path>, to: impl Into<Moment>) -> Result<Copied> {
         let source = self.open()?;
-        let index = source.index_at(to.into(), self.options.clock.now())?;
+        let to = to.into();
+        if let Some(damage) = source.lost_end().filter(|_| to == Moment::Head) {
+            return Err(damage.clone());
+        }
+        let index = source.index_at(to, self.options.clock.now())?;
         let plan = CopyPlan {
             source: &source,
             head: source.require_sound_after(source.base, index)?,
@@ -226,6 +236,7 @@ impl Audit {
         source.require_outside(root)?;
         let mut copied = Copied {
             head,
+            committed_at: None,
             payloads: Payloads::External,
             lost: None,
             unwitnessed: false,
@@ -233,6 +244,7 @@ impl Audit {
             unknown_ends: Vec::new(),
             left_out: source.head.index.since(head.index),
             purged_payloads: Vec::new(),
+            fenced_streams: fenced_streams(source, head.index)?,
             offloaded_to: plan.offloaded.as_ref().map(|it| it.url.to_string()),
             trimmed: plan.offloaded.as_ref().map(|it| it.trimmed.index).filter(|it| it.get() > 0),
         };
@@ -242,6 +254,8 @@ impl Audit {
             let log =
                 copy_log(source, directory, plan.offloaded.clone(), head.index, &self.options)?;
             failpoint("copy.logged");
+            copied.committed_at =
+                log.record(head.index).and_then(|it| it.header()).ok().map(|it| it.committed_at);
             if source.data == DataLocation::Local {
                 copy_data(source, &plan.data, directory, &mut copied, &self.options)?;
             }

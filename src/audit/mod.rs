@@ -56,7 +56,10 @@ pub use self::{
     moment::Moment,
     payloads::{LogOwner, PayloadRange},
     replay::Replayed,
-    verify::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification},
+    restore::FencedStream,
+    verify::{
+        AbandonedEntries, Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification,
+    },
 };
 use self::{origin::Origin, source::Source};
 use crate::{options::Options, store::Store};
@@ -144,8 +147,8 @@ impl Audit {
         source.position_at(source.head.index)
     }
 
-    /// Returns what is wrong with the end of a store's log, if it is damaged or behind its witness.
-    /// The other calls then treat what is left as the whole log.
+    /// Returns what is wrong with the end of a store's log, if it is damaged or behind its witness,
+    /// or with that of a bucket's, if it is behind its signed head. The other calls then treat what is left as the whole log.
     ///
     /// # Errors
     /// The log cannot be opened.

@@ -1,12 +1,18 @@
 //! Restores a store to any moment, and fits its payloads to that moment.
 
-use std::path::Path;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
+use serde::{Deserialize, Serialize};
 use streambook_data::{
     IdleLogs, LogKey, LogStorage, Offset, RocksLogStorage, RocksLogStorageInternals,
 };
-use streambook_log::Directory;
-use streambook_model::{ForkCause, Result};
+use streambook_log::{DataLocation, Directory};
+use streambook_model::{
+    Activity, Error, Event, ForkCause, LogIndex, Result, StreamIdentifier, TenantName,
+};
 use streambook_projector::Projector;
 
 use super::{
@@ -20,6 +26,20 @@ use super::{
 
 /// Deletions that are in flight together share their compactions.
 const DELETIONS_AT_ONCE: usize = 1000;
+
+/// A stream that a copy has as active, although its drop has fenced its logs for good. It can be read,
+/// but takes no appends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct FencedStream {
+    /// The stream's tenant.
+    pub tenant: TenantName,
+    /// The stream.
+    pub stream: StreamIdentifier,
+    /// Whether a purge of its records was asked for too.
+    pub purged: bool,
+}
 
 impl Audit {
     /// Makes a working store from this backup, stopped store or bucket, in a missing or empty directory.
@@ -80,6 +100,42 @@ impl Audit {
         };
         self.create_copy(dir, &plan)
     }
+}
+
+/// Returns the streams that a copy through `last` brings back, although their logs stay fenced. It stops
+/// at damage, which must not prevent a restore of the entries before it.
+pub(super) fn fenced_streams(source: &Source, last: LogIndex) -> Result<Vec<FencedStream>> {
+    if source.data == DataLocation::Local {
+        return Ok(Vec::new());
+    }
+    let mut created = BTreeSet::new();
+    let mut dropped = BTreeMap::new();
+    for record in source.tracked(Activity::Search, last, source.head.index) {
+        let entry = match record.and_then(|it| it.entry()) {
+            Ok(entry) => entry,
+            // A bucket that is away may come back.
+            Err(fault @ Error::Io { .. }) if source.is_in_bucket(last.next()) => return Err(fault),
+            Err(_) => break,
+        };
+        let key = |id: &StreamIdentifier| (entry.tenant.clone(), id.clone());
+        for event in &entry.events {
+            match event {
+                Event::StreamCreateStarted { stream } | Event::StreamCreated { stream } => {
+                    created.insert(key(&stream.identifier));
+                }
+                Event::StreamDropStarted { stream, purge, .. } => {
+                    dropped.insert(key(&stream.identifier), *purge);
+                }
+                Event::PurgeRequested { identifier } => {
+                    dropped.entry(key(identifier)).and_modify(|purged| *purged = true);
+                }
+                _ => {}
+            }
+        }
+    }
+    dropped.retain(|key, _| !created.contains(key));
+    let describe = |((tenant, stream), purged)| FencedStream { tenant, stream, purged };
+    Ok(dropped.into_iter().map(describe).collect())
 }
 
 /// Makes the `data/` of a new store agree with its catalog, which is of an earlier or a later moment.

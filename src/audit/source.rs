@@ -4,6 +4,7 @@ use std::{iter, path::Path, sync::Arc};
 
 use streambook_log::{
     ArchiveHeader, DataLocation, Record,
+    bucket::BucketUrl,
     offload::{OffloadState, OffloadedLog},
     require_outside,
 };
@@ -37,7 +38,25 @@ pub(super) struct Source {
     pub(super) base: Position,
     pub(super) head: Position,
     backing: Backing,
+    /// Set if a bucket's log ends before the signed head beside it.
+    lost_end: Option<LostEnd>,
     progress: ProgressMonitor,
+}
+
+/// The last entries of a log, which are gone although a signed head covers them.
+struct LostEnd {
+    through: LogIndex,
+    damage: Error,
+}
+
+impl LostEnd {
+    fn between(head: LogIndex, signed: LogIndex) -> Option<Self> {
+        let cause = format!(
+            "the log ends at {head}, but the signed head beside the log saw it reach {signed}"
+        );
+        let damage = Error::damaged(Place::Entry(head.next()), cause);
+        (head < signed).then_some(Self { through: signed, damage })
+    }
 }
 
 enum Backing {
@@ -82,10 +101,23 @@ impl Source {
             }
             Origin::Bucket(url) => {
                 let log = OffloadedLog::find(&options.buckets, url, options.clock.now())?;
-                let header = log.header(log.head()?)?;
-                Ok(Self::of_header(header, Backing::Bucket(log.into()), options))
+                Self::of_bucket(log, options)
             }
         }
+    }
+
+    fn of_bucket(log: OffloadedLog, options: &Options) -> Result<Self> {
+        // A signed head is uploaded after its entries, so it is read before them.
+        let signed = match log.signed_head() {
+            // `verify` reports this, and the entries are no worse for it.
+            Err(Error::Damaged { .. }) => None,
+            signed => signed?,
+        };
+        let header = log.header(log.head()?)?;
+        let signed = signed.as_ref().map(SignedHead::unverified);
+        let signed = signed.filter(|it| it.origin.is_of(header.store_id));
+        let lost_end = signed.and_then(|it| LostEnd::between(header.head.index, it.size));
+        Ok(Self { lost_end, ..Self::of_header(header, Backing::Bucket(log.into()), options) })
     }
 
     pub(super) fn of_files(files: Arc<Files>, options: &Options) -> Self {
@@ -99,13 +131,15 @@ impl Source {
             base: files.log.base(),
             head,
             backing: Backing::Store(files),
+            lost_end: None,
             progress: options.progress.clone(),
         }
     }
 
     fn of_header(header: ArchiveHeader, backing: Backing, options: &Options) -> Self {
         let ArchiveHeader { format, store_id, data, base, head } = header;
-        Self { store_id, data, format, base, head, backing, progress: options.progress.clone() }
+        let progress = options.progress.clone();
+        Self { store_id, data, format, base, head, backing, lost_end: None, progress }
     }
 
     /// Returns a log that has the entries of `first`, and then any later ones of `rest`.
@@ -125,8 +159,11 @@ impl Source {
                 "the later entries are of another fork of history: the two differ by index {shared}"
             )));
         }
+        let end = first.head.index.max(rest.head.index);
+        let signed = first.lost_end.iter().chain(&rest.lost_end).map(|it| it.through).max();
+        let lost_end = signed.and_then(|it| LostEnd::between(end, it));
         if rest.head.index == shared {
-            return Ok(first);
+            return Ok(Self { lost_end, ..first });
         }
         Ok(Self {
             store_id: rest.store_id,
@@ -134,6 +171,7 @@ impl Source {
             format: rest.format.max(first.format),
             base: first.base,
             head: rest.head,
+            lost_end,
             progress: first.progress.clone(),
             backing: Backing::Continued { first: first.into(), rest: rest.into() },
         })
@@ -223,12 +261,25 @@ impl Source {
         Ok(Some(OffloadState { url, fork: log.fork(), through, trimmed: through }))
     }
 
-    /// Returns the damage that was found at the end of a store's log when it was opened.
+    /// Returns the bucket that this log is read from, or that its store has offloaded to.
+    pub(super) fn bucket_url(&self) -> Option<BucketUrl> {
+        match &self.backing {
+            Backing::Bucket(log) => Some(log.url().clone()),
+            _ => self.files()?.log.offload_state().map(|it| it.url),
+        }
+    }
+
+    /// Returns the damage that was found at the end of the log when it was opened.
     pub(super) fn damage(&self) -> Option<&Error> {
         match &self.backing {
             Backing::WithBackup { damage, .. } => damage.as_ref(),
-            _ => self.files()?.log.damage(),
+            _ => self.lost_end().or_else(|| self.files()?.log.damage()),
         }
+    }
+
+    /// Returns the part of [`damage`](Self::damage) that only a bucket's signed head shows.
+    pub(super) fn lost_end(&self) -> Option<&Error> {
+        self.lost_end.as_ref().map(|it| &it.damage)
     }
 
     /// Returns a position that the log is known to have reached: the store's witness, or the head

@@ -74,6 +74,7 @@ fn a_restore_does_not_choose_between_forks_that_lived_side_by_side() {
 
     let message = refusal.to_string();
     let choices = message.split_once("name one of ").unwrap().1.split(", ");
+    let choices = choices.map(|it| it.split_once(" (entries ").unwrap().0);
     let head_of =
         |url: &str| Audit::of_bucket(url.parse().unwrap()).with_options(site.options()).head();
     assert_eq!(choices.map(head_of).collect::<Vec<_>>(), stores.map(|it| it.head()));

@@ -8,7 +8,7 @@ use std::{
 };
 
 use streambook::{
-    Actor, Error, ErrorCode, OpenMode, Options, Store,
+    Actor, Error, ErrorCode, OpenMode, Options, Store, UnixMs,
     audit::{Audit, Moment},
 };
 use streambook_client::Client;
@@ -19,7 +19,7 @@ use crate::{
     globals::Globals,
     location::{history_in, open_failure},
     output::Output,
-    parse,
+    parse, past,
 };
 
 const TOKEN_VARIABLE: &str = "STREAMBOOK_TOKEN";
@@ -146,10 +146,11 @@ impl<'a> Context<'a> {
         self.configure(Client::direct(open(&self.on_this_machine()?)?))
     }
 
-    /// Returns a client of the log, and warns if the end of the log is damaged.
+    /// Returns a client of the log. It warns if the end of the log is damaged, or if the log does not
+    /// cover `--at-time`.
     pub fn checked_log(&self) -> Result<Client> {
         let archives = &self.globals.viewpoint.archives;
-        self.log_with(|audit| {
+        let log = self.log_with(|audit| {
             match audit.damage() {
                 Ok(Some(damage)) => self.warn_of_damage(&damage),
                 Ok(None) => {}
@@ -157,7 +158,20 @@ impl<'a> Context<'a> {
                 Err(error) => return Err(error.into()),
             }
             Ok(())
-        })
+        })?;
+        self.check_time(&log, log.common.at_time);
+        Ok(log)
+    }
+
+    /// Warns if a time was given, and `log` does not cover it.
+    pub fn check_time(&self, log: &Client, time: Option<UnixMs>) {
+        let Some(time) = time else { return };
+        // A backup's fork is pending for as long as nothing is written to it.
+        let is_backup =
+            || self.log_on_disk().is_ok_and(|it| matches!(it.pending_fork(), Ok(Some(_))));
+        let is_copy =
+            !self.globals.viewpoint.archives.is_empty() || (log.is_direct() && is_backup());
+        past::check_time(self.out, log, time, is_copy);
     }
 
     /// Like [`checked_log`](Self::checked_log), but the log ends at a command's `--to`.
@@ -166,7 +180,9 @@ impl<'a> Context<'a> {
             return Err(Failure::usage("give one of --to, --at-index and --at-time"));
         }
         let (index, time) = parse::index_or_time(to);
-        Ok(self.checked_log()?.with(|common| {
+        let log = self.checked_log()?;
+        self.check_time(&log, time);
+        Ok(log.with(|common| {
             common.at_index = common.at_index.or(index);
             common.at_time = common.at_time.or(time);
         }))

@@ -20,6 +20,7 @@ mod location;
 mod manual;
 mod output;
 mod parse;
+mod past;
 mod proof;
 mod secrets;
 mod serve;

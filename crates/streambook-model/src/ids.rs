@@ -284,6 +284,14 @@ impl UnixMs {
     }
 }
 
+/// Formats a time in RFC 3339, in UTC.
+pub fn format_time(at: UnixMs) -> String {
+    match at.0.try_into().map(jiff::Timestamp::from_millisecond) {
+        Ok(Ok(time)) => format!("{time:.3}"),
+        _ => at.to_string(),
+    }
+}
+
 impl TenantName {
     /// Whether this is the tenant `default`, which every store has without set-up.
     pub fn is_default(&self) -> bool {

@@ -21,7 +21,7 @@ pub use crate::{
     draft::{Draft, Stamp},
     entry::{EntryHeader, EntryInternals, Salt},
     event::{EventInternals, Receipt},
-    ids::PositionInternals,
+    ids::{PositionInternals, format_time},
     memory::MemoryState,
     progress::Task,
     projections::{PerBuiltIn, kv::GrantedLease},

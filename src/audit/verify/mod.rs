@@ -1,5 +1,6 @@
 //! Checks one node against its own log.
 
+mod abandoned;
 mod bucket;
 mod chain;
 mod databases;
@@ -16,8 +17,11 @@ mod tree;
 use streambook_model::{Error, LogIndex, Place, Position, ProjectionName, Result};
 use streambook_projector::{Mark, snapshot::HistoryRows};
 
-pub use self::report::{Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification};
+pub use self::report::{
+    AbandonedEntries, Finding, FindingCode, LoggedFork, Unchecked, Verdict, Verification,
+};
 use self::{
+    abandoned::list_abandoned,
     bucket::verify_bucket,
     chain::{ChainScan, Comparison},
     databases::{Depth, verify_databases},
@@ -90,6 +94,7 @@ impl Audit {
                 if let Some(files) = source.files().filter(|_| !self.origin.is_past()) {
                     verify_bucket(files, report.resumed_after.unwrap_or_default(), &mut report);
                 }
+                list_abandoned(&source, &self.options.buckets, &mut report);
                 verify_databases(&self.origin, &source, depth, &mut report);
             }
             Err(fault) if matches!(self.origin, Origin::Archives(_) | Origin::Bucket(_)) => {

@@ -77,6 +77,9 @@ pub struct Verification {
     /// Each place where the log went on from a copy of the store, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forks: Vec<LoggedFork>,
+    /// The entries that those forks left behind, as far as the log's bucket has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub abandoned: Vec<AbandonedEntries>,
     /// What an operator should know, although it is no fault and does not change the verdict.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Finding>,
@@ -91,6 +94,19 @@ pub struct LoggedFork {
     pub index: LogIndex,
     /// How the copy came to be.
     pub cause: ForkCause,
+}
+
+/// Consecutive entries of an earlier fork of history, which the verified log does not have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct AbandonedEntries {
+    /// The first of them.
+    pub from: LogIndex,
+    /// The last that the bucket has.
+    pub through: LogIndex,
+    /// Where to read them, as `URL#FORK`.
+    pub url: String,
 }
 
 /// One thing that is wrong, or that kept a check from running. It never shows a row's value.
@@ -188,7 +204,7 @@ pub enum FindingCode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Unchecked {
-    /// A projection's name, `replay`, `tree` or `earlier entries`.
+    /// A projection's name, `replay`, `tree`, `earlier entries` or `earlier forks`.
     pub what: String,
     /// The reason.
     pub why: String,

@@ -36,7 +36,9 @@ impl Diff {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let out = context.out;
         let (from, from_time) = parse::index_or_time(Some(self.from));
-        let diff = context.log_through(self.to)?.iterate(operations::Diff { from, from_time });
+        let log = context.log_through(self.to)?;
+        context.check_time(&log, from_time);
+        let diff = log.iterate(operations::Diff { from, from_time });
         let count =
             out.list(diff.map_err(with_recovery_hint)?, ["CHANGE", "RECORD", "FIELDS"], |it| {
                 [it.change.to_string(), it.object.clone(), changed_fields(context, it)]

@@ -1,14 +1,15 @@
 //! `backup`, `restore`, `log import` and `log salvage`, which each make a store from another.
 
 use std::{
+    fmt::Display,
     path::{self, Path, PathBuf},
     slice,
 };
 
 use clap::Args;
 use streambook::{
-    Error, LogIndex, OpenMode, UnixMs,
-    audit::{Audit, Copied, Moment, PayloadRange, Payloads},
+    Error, ErrorCode, LogIndex, OpenMode, UnixMs,
+    audit::{Audit, Copied, FencedStream, Moment, PayloadRange, Payloads},
 };
 use streambook_operations as operations;
 
@@ -16,12 +17,12 @@ use crate::{
     context::{Context, is_store},
     failure::{Failure, Outcome},
     location::{Location, history_in, open_failure},
-    output::Output,
-    parse,
+    output::{Output, human},
+    parse, past,
 };
 
-/// A warning names this many ranges of one kind.
-const RANGES_SHOWN_MAX: usize = 100;
+/// This many warnings of one kind are shown.
+const SIMILAR_WARNINGS_MAX: usize = 100;
 
 #[derive(Debug, Args)]
 pub struct Backup {
@@ -78,7 +79,13 @@ impl Restore {
             [] => source.restore_to(dir, to),
             later => source.restore_with(dir, &history(later, context)?, to),
         };
-        let copied = copied?;
+        let copied = copied.map_err(with_restore_hint)?;
+        if let Some((time, end)) = self.to_time.zip(copied.committed_at)
+            && copied.left_out == 0
+            && time > end
+        {
+            past::warn_of_end(context.out, copied.head.index, end);
+        }
         if copied.left_out > 0 {
             let (count, last) = (copied.left_out, copied.head.index);
             context
@@ -88,6 +95,15 @@ impl Restore {
         warn_of_ranges(context.out, &copied.purged_payloads, "were purged, and are gone");
         report_new_store(context.out, dir, &copied)
     }
+}
+
+/// If the error is a damaged or lost entry, adds how to restore those before it.
+fn with_restore_hint(error: Error) -> Failure {
+    let mut failure = Failure::from(error);
+    if let Some(index) = failure.index.filter(|_| failure.code == ErrorCode::Damaged) {
+        failure.message += &format!("; --to {} restores what comes before", index.previous());
+    }
+    failure
 }
 
 #[derive(Debug, Args)]
@@ -154,15 +170,27 @@ impl Salvage {
 }
 
 fn warn_of_ranges(out: &Output, ranges: &[PayloadRange], what: &str) {
-    for range in ranges.iter().take(RANGES_SHOWN_MAX) {
-        out.warn(format!("{range} {what}"));
+    warn_of_each(out, ranges.iter().map(|range| format!("{range} {what}")));
+}
+
+fn warn_of_each(out: &Output, warnings: impl ExactSizeIterator<Item = impl Display>) {
+    let omitted = warnings.len().saturating_sub(SIMILAR_WARNINGS_MAX);
+    warnings.take(SIMILAR_WARNINGS_MAX).for_each(|it| out.warn(it));
+    if omitted > 0 {
+        out.warn(format!("and {omitted} more like these, which --json lists"));
     }
-    if ranges.len() > RANGES_SHOWN_MAX {
-        out.warn(format!(
-            "and {} more like these, which --json lists",
-            ranges.len() - RANGES_SHOWN_MAX
-        ));
+}
+
+fn describe_fenced(FencedStream { tenant, stream, purged, .. }: &FencedStream) -> String {
+    let mut name = format!("{:?}", stream.to_string());
+    if !tenant.is_default() {
+        name += &format!(" of tenant {:?}", tenant.as_str());
     }
+    let records = if *purged { "its records were purged" } else { "its records can be read" };
+    format!(
+        "the drop of {name} is undone only in the catalog: {records}, and its logs stay fenced, so \
+         it takes no appends"
+    )
 }
 
 fn backup_in(dir: &Path, context: &Context<'_>) -> Result<Audit, Failure> {
@@ -185,6 +213,10 @@ fn history(locations: &[Location], context: &Context<'_>) -> Result<Audit, Failu
 fn report_new_store(out: &Output, dir: &Path, copied: &Copied) -> Outcome {
     let exit =
         out.report(copied, format!("Made a store in {}, through {}", dir.display(), copied.head));
+    if let Some(time) = copied.committed_at {
+        let (index, time) = (copied.head.index, human::time(time));
+        out.note(format!("note: entry {index} was committed at {time}, and it has nothing later"));
+    }
     note_caveats(out, copied);
     exit
 }
@@ -192,6 +224,13 @@ fn report_new_store(out: &Output, dir: &Path, copied: &Copied) -> Outcome {
 /// Prints what a new store lacks, and what its first write will do.
 pub fn note_caveats(out: &Output, copied: &Copied) {
     warn_of_payloads(out, copied);
+    warn_of_each(out, copied.fenced_streams.iter().map(describe_fenced));
+    if copied.payloads == Payloads::External {
+        out.note(
+            "note: every append and read of a payload fails until it is served with the original's \
+             --data URL, or its other log storage",
+        );
+    }
     if let Some(url) = &copied.offloaded_to {
         if let Some(index) = copied.trimmed {
             out.note(format!("note: it reads the entries through index {index} from {url}"));
@@ -204,7 +243,8 @@ pub fn note_caveats(out: &Output, copied: &Copied) {
     );
     out.note(
         "note: it has no tokens but those that a cluster had logged by then, which `streambook token \
-         list` shows; make others with `token create`, or copy the original's tokens.json into it",
+         list` shows; make others with `token create`, or copy the original's tokens.json into it. \
+         Without any, a server accepts anonymous writes on loopback",
     );
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use streambook::{
     LogIndex, Position,
-    audit::{Audit, Finding, FindingCode, Moment, Verdict, Verification},
+    audit::{AbandonedEntries, Audit, Finding, FindingCode, Moment, Verdict, Verification},
     internal::replace_file,
 };
 use streambook_operations::{self as operations, Verified};
@@ -142,6 +142,9 @@ fn print_verification(out: &Output, report: &Verification) -> Result<()> {
     }
     for fork in &report.forks {
         out.say(format!("Forked     at index {} ({})", fork.index, fork.cause))?;
+    }
+    for AbandonedEntries { from, through, url, .. } in &report.abandoned {
+        out.say(format!("Abandoned  entries {from} to {through}, which --archive '{url}' reads"))?;
     }
     for unchecked in &report.not_checked {
         out.say(format!("Unchecked  {}: {}", unchecked.what, unchecked.why))?;

@@ -2,9 +2,8 @@
 
 use std::fmt::Display;
 
-use jiff::Timestamp;
 use serde_json::Value;
-use streambook::UnixMs;
+pub use streambook::internal::format_time as time;
 
 const UNITS: [(u64, &str); 5] =
     [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
@@ -17,12 +16,6 @@ pub fn duration(ms: u64) -> String {
         Some((rest @ 1.., smaller)) => format!("{}{unit} {rest}{smaller}", ms / size),
         _ => format!("{}{unit}", ms / size),
     }
-}
-
-/// Formats a time in RFC 3339, in UTC.
-pub fn time(at: UnixMs) -> String {
-    let instant = i64::try_from(at.get()).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok());
-    instant.map_or_else(|| at.to_string(), |instant| format!("{instant:.3}"))
 }
 
 /// Formats the value, or a dash if there is none.

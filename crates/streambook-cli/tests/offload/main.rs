@@ -7,6 +7,9 @@ mod bucket;
 #[cfg(feature = "cloud")]
 mod cloud;
 mod commands;
+#[cfg(feature = "cloud")]
+mod fences;
+mod incidents;
 #[allow(dead_code, reason = "the other tests use more of it")]
 #[path = "../serve/server_process.rs"]
 mod server_process;
