@@ -46,7 +46,7 @@ impl Monitor {
         if let Some(end) = unsigned_end {
             context.out.warn(format!(
                 "the log has reached index {end}, but its newest signed head has not, so the last \
-                 entries were not checked. If this lasts, its server has no --signing-key"
+                 entries were not checked. If this lasts, check that its server has a --signing-key"
             ));
         }
         if monitored.alarm.as_ref().is_some_and(|it| it.kind == AlarmKind::Fork) {

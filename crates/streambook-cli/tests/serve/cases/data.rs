@@ -174,7 +174,7 @@ fn an_open_survives_a_replacement_and_a_growth() {
         let logs = logs_of(&harness.run(r#"create_stream {"id":@orders,"partitions":2} -> ok"#));
         let open = harness.start_and_pause(
             Fault::on(State),
-            r#"trim {"id":@orders,"partition":1,"before":0} -> ok"#,
+            r#"trim {"id":@orders,"partition":1,"before":1} -> ok"#,
         );
         harness.run(
             r#"replace_stream_properties {"id":@orders,"properties":{"c":"3"},"source_revision":1} -> ok
