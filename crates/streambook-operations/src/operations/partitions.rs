@@ -5,7 +5,7 @@ use std::{future::poll_fn, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{StreamExt, stream};
 use streambook::{
-    Catalog, Error, ErrorCode, LogId, StreamIdentifier, UnixMs,
+    Catalog, Error, ErrorCode, LogId, Reads, StreamIdentifier, UnixMs,
     data::{Condition, Entry, Epoch, Log, NewEntry, Offset, StreamReader},
     internal::Meter,
 };
@@ -38,7 +38,7 @@ fn open_reader(
 /// Adds the cause and the remedy to the error, if it is the fence of a stream that is active.
 pub(crate) fn explain_fence(catalog: &Catalog, id: &StreamIdentifier, error: Error) -> Problem {
     let Error::LogFenced(log) = error else { return error.into() };
-    if catalog.load_stream(id).is_err() {
+    if require_active(catalog, id).is_err() {
         return error.into();
     }
     let detail = format!(
@@ -48,6 +48,11 @@ pub(crate) fn explain_fence(catalog: &Catalog, id: &StreamIdentifier, error: Err
         id.to_string()
     );
     Problem::new(ErrorCode::LogFenced, detail)
+}
+
+/// A follower can meet the fence of a drop before it has applied the drop, so this is no local read.
+fn require_active(catalog: &Catalog, id: &StreamIdentifier) -> streambook::Result<()> {
+    catalog.reading(Reads::Linearizable).load_stream(id).map(drop)
 }
 
 /// Exactly one of two forms.
@@ -318,7 +323,7 @@ impl TailReader {
             return Ok(entry);
         }
         // If the tail ended because the stream was dropped, this reports the drop.
-        self.catalog.load_stream(&self.id)?;
+        require_active(&self.catalog, &self.id)?;
         Err(explain_fence(&self.catalog, &self.id, Error::LogFenced(self.log)))
     }
 }
