@@ -14,7 +14,7 @@ use streambook_text::When;
 use super::{
     fields::{Fields, FromFields, arguments},
     line::Line,
-    query::{self, PartitionLog},
+    query::PartitionLog,
     schema::{LineFlag, LineStream, LineTime},
 };
 use crate::{
