@@ -9,11 +9,11 @@ from collections import defaultdict
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-LICENCE_FILE = re.compile(r"(licen[cs]e|copying|copyright|notice)(?!.*\.(rs|py|h|c)$)", re.IGNORECASE)
+LICENCE_FILE = re.compile(r"(?i)(licen[cs]e|copying|copyright|notice)(?!.*\.(rs|py|h|c)$)")
 PREFACE = """\
 The streambook command contains the Rust standard library (MIT OR Apache-2.0), the crates below, and
-the C and C++ libraries that those bundle, such as RocksDB. It may contain GCC's libstdc++, under the
-GCC Runtime Library Exception. Where a choice of licences is offered, the GPL is never the one taken.
+the C and C++ libraries that those bundle, such as RocksDB. It may contain GCC's libstdc++, under
+the GCC Runtime Library Exception. Where there is a choice of licences, the GPL is never taken.
 """
 
 
@@ -22,7 +22,7 @@ def cargo(*arguments: str) -> str:
 
 
 def main() -> None:
-    tree = cargo("tree", "--package=streambook-cli", "--edges=normal,no-proc-macro", "--prefix=none")
+    tree = cargo("tree", "-p", "streambook-cli", "--edges=normal,no-proc-macro", "--prefix=none")
     linked = {" ".join(line.split()[:2]) for line in tree.splitlines()}
     metadata = json.loads(cargo("metadata", "--format-version=1", "--filter-platform=host-tuple"))
 

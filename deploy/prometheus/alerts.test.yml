@@ -314,7 +314,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: streambook}
             exp_annotations:
-              summary: streambook cannot reach the bucket of its partition logs
+              summary: streambook cannot reach its partition logs
 
   - name: a server that stays away is an alert, and one that restarts is not
     interval: 1m

@@ -137,7 +137,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.job }} cannot reach the bucket of its partition logs"
+          summary: "{{ $labels.job }} cannot reach its partition logs"
 
       - alert: StreambookClockSkew
         expr: streambook_clock_skew_seconds > 30

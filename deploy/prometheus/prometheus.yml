@@ -5,6 +5,11 @@ global:
 
 rule_files: [alerts.yml]
 
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: [alertmanager.example:9093]
+
 scrape_configs:
   # The rules take each job whose name starts with "streambook" for one store or cluster.
   - job_name: streambook

@@ -42,9 +42,9 @@ pub(crate) fn explain_fence(catalog: &Catalog, id: &StreamIdentifier, error: Err
         return error.into();
     }
     let detail = format!(
-        "stream {:?} takes no more writes, because its log {log} is fenced, as after a restore that \
-         undid or lost its drop. A drop's fence is permanent: copy the records that you need to a new \
-         stream, and drop this one again",
+        "stream {:?} takes no more writes, because its log {log} is fenced. If a restore undid or \
+         lost its drop, the fence is permanent: copy the records that you need to a new stream, and \
+         drop this one again",
         id.to_string()
     );
     Problem::new(ErrorCode::LogFenced, detail)

@@ -194,7 +194,7 @@ fn a_projection_keeps_its_digest_for_as_long_as_its_version() {
 }
 
 #[test]
-fn a_logged_receipt_still_answers_a_retry() {
+fn a_logged_reply_still_answers_a_retry() {
     let declare = |symbol| Declaration::new(FeedKey::new("acme", "spot", symbol, "trades"));
     let late = declare("ETH").with_updated_at(UnixMs::new(1));
 

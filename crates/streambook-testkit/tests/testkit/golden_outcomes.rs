@@ -1,5 +1,5 @@
-//! Outcomes pass between members, and their replies are also logged in receipts. So the bytes in
-//! `outcomes-2.txt` never change. Beside them is what they mean, which a rename may change.
+//! Outcomes pass between members, and their replies are also logged for idempotency keys. So the
+//! bytes in `outcomes-2.txt` never change. Beside them is what they mean, which a rename may change.
 
 use streambook_model::internal::wire;
 
