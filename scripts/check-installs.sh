@@ -15,7 +15,7 @@ cd "$root"
 
 install_archive() {
   local archive file
-  archive=$(./x dist "$binary")
+  archive=$(./x dist "$binary" "$scratch")
   tar --extract --file "$archive" --strip-components 1 --directory "$1"
   for file in lib/systemd/system/streambook.service share/man/man1/streambook-serve.1 \
     share/bash-completion/completions/streambook share/doc/streambook/LICENSE-MIT; do

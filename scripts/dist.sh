@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Writes the archive of a release, and prints its path. It is laid out like /usr/local.
 #
-# usage: ./x dist [BINARY]    (packs that binary instead of a release build)
+# usage: ./x dist [BINARY [DIRECTORY]]    (instead of a release build, and of target/dist)
 set -euo pipefail
 binary=${1:+$(realpath -e "$1")}
+directory=${2:+$(realpath -e "$2")}
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -36,8 +37,8 @@ install -D -m 644 -t "$share/streambook/prometheus" deploy/prometheus/*
 rm "$share"/streambook/prometheus/*.test.yml
 
 # No directory is listed, so that unpacking changes neither owner nor mode of one that exists.
-mkdir -p target/dist
+mkdir -p "${directory:=$PWD/target/dist}"
 (cd "$scratch" && find "$name" -type f | sort |
   tar --create --gzip --owner=0 --group=0 --numeric-owner --files-from - --file archive)
-mv "$scratch/archive" "target/dist/$name.tar.gz"
-echo "$PWD/target/dist/$name.tar.gz"
+mv "$scratch/archive" "$directory/$name.tar.gz"
+echo "$directory/$name.tar.gz"
