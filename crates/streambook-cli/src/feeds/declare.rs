@@ -122,12 +122,20 @@ impl Declare {
             false => self.flags.open(context)?,
         };
         let sync = self.source.binding_id.filter(|_| self.sync);
-        if let Some(binding) = &sync {
-            note_unlisted(context.out, &client, binding, &rows)?;
-        }
+        let unlisted = sync.as_ref().map(|binding| unlisted_feeds(&client, binding, &rows));
         let shown = if self.flags.dry_run { rows.clone() } else { Vec::new() };
         let declare = operations::Declare { declarations: rows, sync };
-        commit(context, &client, &self.flags, declare, &shown)
+        let exit = commit(context, &client, &self.flags, declare, &shown)?;
+        // A file that was cut short looks like one that leaves feeds out, so they are named.
+        match unlisted {
+            Some(Ok(keys)) if !keys.is_empty() => {
+                let released = if self.flags.dry_run { "would be released" } else { "released" };
+                context.out.note(format!("note: not listed, so {released}: {}", some_of(&keys)));
+            }
+            Some(Err(_)) => context.out.warn("the feeds that are not listed could not be named"),
+            _ => {}
+        }
+        Ok(exit)
     }
 
     fn row(&self) -> Result<Declaration> {
@@ -146,13 +154,12 @@ impl Declare {
     }
 }
 
-/// Names the active feeds that `--sync` releases, since a file that was cut short looks the same.
-fn note_unlisted(
-    out: &Output,
+/// Returns the active feeds that `--sync` would release.
+fn unlisted_feeds(
     client: &Client,
     binding: &BindingId,
     rows: &[Declaration],
-) -> Result<()> {
+) -> Result<Vec<FeedKey>> {
     let listed: BTreeSet<_> = rows.iter().map(|row| &row.key).collect();
     let mut unlisted = Vec::new();
     for row in client.list(ListPresence::default()) {
@@ -161,10 +168,7 @@ fn note_unlisted(
             unlisted.push(key);
         }
     }
-    if !unlisted.is_empty() {
-        out.note(format!("note: not listed, and so released: {}", some_of(&unlisted)));
-    }
-    Ok(())
+    Ok(unlisted)
 }
 
 /// A release of a mistyped feed is accepted, because it keeps out a declaration that arrives late.

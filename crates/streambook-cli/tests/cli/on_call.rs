@@ -152,9 +152,11 @@ fn a_release_names_what_it_misses_and_a_sync_what_it_releases() {
     assert_has(&mistyped.stderr, "not declared, or released before: nyse/equity/ibm/trades");
 
     let sync = format!("declare {} --binding-id capture --sync", IBM.replace("IBM", "GE"));
-    for line in [format!("{sync} --dry-run"), sync.clone()] {
-        assert_has(&sandbox.ok(&line).stderr, "so released: nyse/equity/IBM/trades\n");
-    }
+    let dry_run = sandbox.ok(&format!("{sync} --dry-run"));
+    assert_has(&dry_run.stderr, "so would be released: nyse/equity/IBM/trades\n");
+    let refused = sandbox.run(&format!("{sync} --calendar lse")).exits(1).stderr;
+    assert!(refused.contains("lse") && !refused.contains("released"), "{refused}");
+    assert_has(&sandbox.ok(&sync).stderr, "so released: nyse/equity/IBM/trades\n");
     assert_eq!(sandbox.ok(&sync).stderr, "");
     assert_has(&sandbox.ok("log dump").stdout, "/nyse/equity/IBM/trades (released)");
     assert_eq!(sandbox.ok(&format!("release {}", IBM.replace("IBM", "GE"))).stderr, "");
