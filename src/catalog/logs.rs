@@ -42,6 +42,16 @@ impl Catalog {
         self.open(id, |plane, layout| Ok(plane.open_reader(layout)))
     }
 
+    pub(super) fn open_reader_of_one(
+        &self,
+        id: &StreamIdentifier,
+        partition: u32,
+    ) -> Call<StreamReader> {
+        self.open(id, move |plane, layout| {
+            Ok(plane.open_reader(StreamLayout::new(vec![layout.log_of(partition)?])))
+        })
+    }
+
     fn open<T: Send + 'static>(
         &self,
         id: &StreamIdentifier,

@@ -16,6 +16,7 @@ mod watches;
 
 use std::sync::Arc;
 
+use streambook_data::{Call, StreamReader};
 use streambook_model::{
     Actor, Command, Consumer, KvRecord, LogIndex, Page, Reply, ResolvedMaterialization, Result,
     Step, StreamIdentifier, StreamMetadata, TenantName,
@@ -212,6 +213,10 @@ pub trait CatalogInternals {
 
     /// The same for a key that [`Catalog::kv_get`] would find.
     fn cached_kv_record(&self, key: &str) -> Option<KvRecord>;
+
+    /// Opens a reader whose layout is the log of one partition, so that it stays small however many
+    /// partitions the stream has.
+    fn open_partition_reader(&self, id: &StreamIdentifier, partition: u32) -> Call<StreamReader>;
 }
 
 impl CatalogInternals for Catalog {
@@ -221,6 +226,10 @@ impl CatalogInternals for Catalog {
 
     fn status_of_each(&self, consumers: Vec<Consumer>) -> Result<Vec<ConsumerStatus>> {
         self.consumer_statuses(consumers)
+    }
+
+    fn open_partition_reader(&self, id: &StreamIdentifier, partition: u32) -> Call<StreamReader> {
+        self.open_reader_of_one(id, partition)
     }
 
     fn cached_stream(&self, id: &StreamIdentifier) -> Option<Arc<StreamMetadata>> {

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use streambook::{
     Catalog, Error, ErrorCode, LogId, Reads, StreamIdentifier, UnixMs,
     data::{Condition, Entry, Epoch, Log, NewEntry, Offset, StreamReader},
-    internal::Meter,
+    internal::{CatalogInternals, Meter},
 };
 
 use super::prelude::*;
@@ -25,13 +25,13 @@ fn open_partition(session: &Session, id: &StreamIdentifier, partition: u32) -> R
 }
 
 /// Unlike [`open_partition`], this works on a log that is fenced.
-fn open_reader(
+pub(crate) fn open_reader(
     catalog: &Catalog,
     id: &StreamIdentifier,
     partition: u32,
 ) -> Result<(StreamReader, LogId)> {
-    let reader = catalog.open_reader(id).wait()?;
-    let log = reader.layout().log_of(partition)?;
+    let reader = catalog.open_partition_reader(id, partition).wait()?;
+    let log = reader.layout().log_of(0)?;
     Ok((reader, log))
 }
 

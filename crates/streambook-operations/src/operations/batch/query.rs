@@ -19,7 +19,7 @@ use super::{
 use crate::{
     cost, json,
     operation::Operation,
-    operations::partitions::{Payload, ReadEntries, Trimmed, explain_fence},
+    operations::partitions::{Payload, ReadEntries, Trimmed, explain_fence, open_reader},
     problem::{self, Code},
     session::Session,
     threads::Workload,
@@ -80,8 +80,7 @@ fn read_in_steps(
     session: &Session,
     reserve: &mut Reserve<'_>,
 ) -> problem::Result<Answer> {
-    let reader = catalog.open_reader(&read.id).wait()?;
-    let log = reader.layout().log_of(read.partition)?;
+    let (reader, log) = open_reader(catalog, &read.id, read.partition)?;
     let read_permits = session.backend.slots.pool(Workload::PayloadRead);
     let mut next_offset = Offset::new(read.offset);
     let mut records_left = read.max_records.unwrap_or(u64::MAX);
