@@ -24,7 +24,7 @@ fn a_sound_store_is_ok_with_its_own_anchor_and_the_digests_of_a_replay() {
         "anchored_through": ENTRIES,
     });
     assert_eq!(sandbox.one(&format!("verify --anchor {anchor}")), expected);
-    assert_has(&sandbox.ok("verify").stdout, "only --anchor can show");
+    assert_has(&sandbox.ok("verify").stdout, "only --anchor or --signed-head can show");
 
     let earlier = sandbox.one("replay --to 3");
     assert_eq!((&earlier["index"], &replayed["index"]), (&json!(3), &json!(ENTRIES)));

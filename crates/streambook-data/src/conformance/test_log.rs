@@ -111,7 +111,6 @@ impl<'a> TestLog<'a> {
         self.storage.append(self.key, entry, NOW)
     }
 
-    /// Appends one record if `condition` holds.
     pub fn offset_conflict(&self, expected: u64, actual: u64) -> Error {
         Error::offset_conflict(self.key.log, Offset::new(expected), Offset::new(actual))
     }
@@ -120,6 +119,7 @@ impl<'a> TestLog<'a> {
         Error::stale_epoch(self.key.log, Epoch::new(presented), Epoch::new(highest))
     }
 
+    /// Appends one record if `condition` holds.
     pub fn append_if(&self, condition: Condition) -> Call<EntryHeader> {
         self.storage.append_if(self.key, NewEntry::new(1, "x"), condition, NOW)
     }

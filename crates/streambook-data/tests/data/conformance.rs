@@ -104,7 +104,7 @@ fn a_wrong_condition_is_caught() {
     for (bug, rule, detail) in [
         (Bug::IgnoresExpectedOffset, "only at its expected offset", "found Ok(0)"),
         (Bug::IgnoresEpoch, "an epoch fences", "found Ok(2)"),
-        (Bug::KeepsRefusedEpoch, "leaves no epoch", "highest: 9"),
+        (Bug::KeepsRefusedEpoch, "leaves no epoch", "highest: Epoch(9)"),
         (Bug::ChecksOffsetFirst, "in that order", "found Err(OffsetConflict"),
         (Bug::IgnoresExpectedCursor, "only if it has the expected bytes", "found true"),
     ] {
