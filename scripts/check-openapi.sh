@@ -29,11 +29,9 @@ export STREAMBOOK_DIR=$scratch/store
 # So that there is a record of each kind to answer with.
 {
   "$streambook" demo
-  "$streambook" namespace create web --property password=example
-  "$streambook" stream create web/clicks --partitions 2
-  "$streambook" stream append web/clicks first
-  "$streambook" stream drop web/gone
-  "$streambook" table-catalog register lake --type iceberg
+  "$streambook" namespace set-properties web password=example
+  "$streambook" stream create web/views --partitions 2
+  "$streambook" stream append web/views first
   "$streambook" policy set --default --catalog lake
   "$streambook" watch --consumer mirror
 } >/dev/null 2>&1
