@@ -114,8 +114,12 @@ impl Servers {
                 for earlier in away.iter().filter(|it| it.code != Code::Unreachable) {
                     problem.detail += &format!("; before that, {earlier}");
                 }
-                // Only the store's own refusal shows that an earlier attempt has not written.
-                if matches!(problem.code, Code::Store(code) if code.is_refusal()) {
+                // Only the store's own refusal shows that an earlier attempt has not written. A
+                // member that lags has not looked.
+                if let Code::Store(code) = problem.code
+                    && code.is_refusal()
+                    && code != ErrorCode::Lagging
+                {
                     return Err(problem);
                 }
                 break problem;

@@ -69,3 +69,17 @@ fn a_member_that_is_sent_no_entries_does_not_acknowledge_a_write_that_it_forward
         if is_committed { Ok(()) } else { Err(outcome) }
     });
 }
+
+#[test]
+fn a_member_that_cannot_catch_up_is_unavailable_for_a_write() {
+    let members = Members::formed("--cluster-timeout 2s");
+    let [leader, lagging, other] = members.wait_until_healthy();
+    let clients = Clients::new(&members, Duration::from_mins(1));
+    clients.create(lagging, "btc");
+    // It can still ask the leader for the head, but gets no entry.
+    for from in [leader, other] {
+        members.proxies[&(from, lagging)].set(Link::Stalled);
+    }
+    clients.create(leader, "eth");
+    assert_eq!(clients.write(lagging, "btc", 1), Some(Outcome::Unavailable));
+}

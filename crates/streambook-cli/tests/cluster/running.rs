@@ -29,19 +29,21 @@ fn single_store(sandbox: &Sandbox, dir: &str) -> Process {
     Process::spawn(sandbox.command(&serve)).unwrap()
 }
 
-/// Returns the URL of a proxy that lets a `POST` reach `url`, and hangs up instead of answering it.
-fn losing_answers_to_posts(url: &str) -> String {
+/// Returns the URL of a proxy that lets a `POST` reach `url`, sends `answer` instead of the real
+/// one, and hangs up.
+fn answering_posts(url: &str, answer: &'static str) -> String {
     let target = url.trim_start_matches("http://").to_owned();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let relay = |mut client: TcpStream, mut server: TcpStream| {
+    let relay = move |mut client: TcpStream, mut server: TcpStream| {
         let mut buffer = vec![0; 64 * 1024];
         // These requests and answers are small, so each is written, and read, in one piece.
         while let Ok(length @ 1..) = client.read(&mut buffer) {
             let is_post = buffer.starts_with(b"POST");
             server.write_all(&buffer[..length]).unwrap();
             let length = server.read(&mut buffer).unwrap();
-            if is_post || client.write_all(&buffer[..length]).is_err() {
+            let answer = if is_post { answer.as_bytes() } else { &buffer[..length] };
+            if client.write_all(answer).is_err() || is_post {
                 break;
             }
         }
@@ -95,7 +97,7 @@ fn commands_pass_over_a_member_that_is_paused_cut_off_or_dead() {
 fn a_write_without_an_answer_is_repeated_only_with_an_idempotency_key() {
     let sandbox = Sandbox::empty();
     let server = single_store(&sandbox, "store");
-    let lossy = losing_answers_to_posts(&server.url);
+    let lossy = answering_posts(&server.url, "");
     let url = format!("--url {lossy},{}", server.url);
 
     // Without effects no dry run goes first, so the write itself meets the proxy.
@@ -113,6 +115,18 @@ fn a_write_without_an_answer_is_repeated_only_with_an_idempotency_key() {
     let alone =
         sandbox.fails(&format!("--url {lossy} stream create a/w --no-effects"), 3, "unreachable");
     assert_has(&alone, "may or may not");
+}
+
+#[test]
+fn a_member_that_lags_does_not_show_that_an_unanswered_write_failed() {
+    const LAGGING: &str = "HTTP/1.1 409 Conflict\r\nContent-Type: application/problem+json\r\n\r\n\
+        {\"type\":\"about:blank\",\"title\":\"Conflict\",\"status\":409,\"code\":\"lagging\",\"detail\":\"behind\"}";
+    let sandbox = Sandbox::empty();
+    let server = single_store(&sandbox, "store");
+    let [lossy, lagging] = ["", LAGGING].map(|answer| answering_posts(&server.url, answer));
+    let create = "stream create a/x --no-effects --idempotency-key once";
+    let message = sandbox.fails(&format!("--url {lossy},{lagging} {create}"), 3, "outcome_unknown");
+    assert_has(&message, "behind");
 }
 
 #[test]

@@ -75,6 +75,12 @@ impl Verifier {
             (_, Freshness::Write | Freshness::Stream, Some(cause)) => {
                 Err(Error::WritesStopped(cause).into())
             }
+            // Clients take this, unlike `lagging`, as a reason to try another member.
+            (_, Freshness::Local | Freshness::Write | Freshness::Stream, _)
+                if matches!(error, Error::Lagging { .. }) =>
+            {
+                Err(Error::Unavailable(error.to_string()).into())
+            }
             _ => Err(error.into()),
         }
     }

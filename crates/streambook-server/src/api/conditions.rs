@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use percent_encoding::percent_decode_str;
-use streambook::{ErrorCode, MetadataVersion, StreamIdentifier, internal::check_limit};
+use streambook::{Error, ErrorCode, MetadataVersion, StreamIdentifier, internal::check_limit};
 use streambook_operations::{
     problem::{Problem, Result, invalid_argument},
     route::{Method, Route, Target},
@@ -137,6 +137,8 @@ impl Conditions {
         for _ in 0..ATTEMPTS_MAX {
             let version = match session.catalog()?.load_stream(id) {
                 Ok(stream) => Some(stream.metadata_version).filter(|&it| self.allows(it)),
+                // A member that is behind cannot tell whether the conditions hold.
+                Err(error @ Error::Lagging { .. }) => return Err(error.into()),
                 Err(error) if error.code().is_refusal() => None,
                 Err(fault) => return Err(fault.into()),
             };
