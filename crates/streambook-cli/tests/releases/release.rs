@@ -1,7 +1,8 @@
 //! What `scripts/compatibility/write-stores.sh` recorded of each release, unpacked.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path};
 
+use liblzma::read::XzDecoder;
 use serde_json::{Value, json};
 use streambook::Format;
 
@@ -15,9 +16,8 @@ pub fn unpack_each() -> Vec<Sandbox> {
     let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/releases");
     let unpack = |release: &Path| {
         let sandbox = Sandbox::empty();
-        let mut tar = Command::new("tar");
-        tar.arg("-xf").arg(release.join("stores.tar.xz")).current_dir(sandbox.path(""));
-        Run::from(tar.output().unwrap()).exits(0);
+        let packed = fs::read(release.join("stores.tar.xz")).unwrap();
+        tar::Archive::new(XzDecoder::new(&packed[..])).unpack(sandbox.path("")).unwrap();
         sandbox
     };
     let unpacked: Vec<_> =

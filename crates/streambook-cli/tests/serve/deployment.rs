@@ -1,6 +1,16 @@
 //! The configuration files of the manual and of `deploy/`, with real members on loopback.
 
-use std::process::Command;
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    sync::Arc,
+};
+
+use tokio_rustls::rustls::{
+    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
+    crypto::ring,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 
 use crate::{
     config::write_certificate,
@@ -26,11 +36,24 @@ fn localize(config: &str, sandbox: &Sandbox, peers: &[Proxy]) -> String {
     config
 }
 
-fn scrape(sandbox: &Sandbox, url: &str, token: &str) -> Run {
-    let mut curl = Command::new("curl");
-    curl.args(["--disable", "--silent", "--show-error", "--fail", "--noproxy", "*", "--cacert"]);
-    curl.arg(sandbox.path("1/cert.pem")).args(["--oauth2-bearer", token]);
-    curl.arg(format!("{url}/metrics")).output().unwrap().into()
+/// Returns the whole answer to a request for `/metrics` over TLS.
+fn scrape(sandbox: &Sandbox, url: &str, token: &str) -> String {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(sandbox.path("1/cert.pem")).unwrap()).unwrap();
+    #[expect(deprecated, reason = "as in the server")]
+    let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let client = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap();
+    let address = url.strip_prefix("https://").unwrap();
+    let mut stream = StreamOwned::new(client, TcpStream::connect(address).unwrap());
+    let headers = format!("Host: {address}\r\nAuthorization: Bearer {token}\r\nConnection: close");
+    write!(stream, "GET /metrics HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
 }
 
 #[test]
@@ -67,10 +90,10 @@ fn three_members_start_from_the_manuals_file_and_are_scraped() {
         eventually(|| {
             let metrics = scrape(&sandbox, &member.url, token.trim());
             let lines = ["cluster_has_leader 1", "offload_lag_entries 0", "data_outage 0"];
-            let has = |line| metrics.stdout.contains(&format!("\nstreambook_{line}"));
+            let has = |line| metrics.contains(&format!("\nstreambook_{line}"));
             if lines.into_iter().all(has) { Ok(()) } else { Err(metrics) }
         });
-        assert_has(&scrape(&sandbox, &member.url, "wrong").stderr, "401");
+        assert_has(&scrape(&sandbox, &member.url, "wrong"), "HTTP/1.1 401");
     }
     assert_has(&sandbox.ok("--dir 3/store stream read web/clicks").stdout, "home page");
     assert_has(&sandbox.ok("log dump --archive bucket/catalog").stdout, "clicks");
