@@ -47,23 +47,18 @@ fn a_leader_whose_clock_jumps_hands_over_before_it_writes() {
 #[test]
 fn a_member_that_is_sent_no_entries_does_not_acknowledge_a_write_that_it_forwarded() {
     let members = Members::formed("--local-reads --cluster-timeout 2s");
-    let [leader, lagging, other] = members.wait_until_healthy();
+    let [leader, lagging, _] = members.wait_until_healthy();
     let clients = Clients::new(&members, Duration::from_mins(1));
     clients.create(lagging, "btc");
-    let set_inbound_links = |link| {
-        for from in [leader, other] {
-            members.proxies[&(from, lagging)].set(link);
-        }
-    };
 
     eventually(|| {
-        set_inbound_links(Link::Stalled);
+        members.set_inbound_links(lagging, Link::Stalled);
         let outcome = clients.write(lagging, "btc", 1);
         assert!(!matches!(outcome, Some(Outcome::Written(_))), "{outcome:?}");
         let is_committed = clients.read(leader, "btc").is_some_and(|it| it.0 == 2);
         if !is_committed {
             // The leader may have changed, and the member must learn of that.
-            set_inbound_links(Link::Open);
+            members.set_inbound_links(lagging, Link::Open);
             members.wait_until_healthy();
         }
         if is_committed { Ok(()) } else { Err(outcome) }
@@ -73,13 +68,11 @@ fn a_member_that_is_sent_no_entries_does_not_acknowledge_a_write_that_it_forward
 #[test]
 fn a_member_that_cannot_catch_up_is_unavailable_for_a_write() {
     let members = Members::formed("--cluster-timeout 2s");
-    let [leader, lagging, other] = members.wait_until_healthy();
+    let [leader, lagging, _] = members.wait_until_healthy();
     let clients = Clients::new(&members, Duration::from_mins(1));
     clients.create(lagging, "btc");
     // It can still ask the leader for the head, but gets no entry.
-    for from in [leader, other] {
-        members.proxies[&(from, lagging)].set(Link::Stalled);
-    }
+    members.set_inbound_links(lagging, Link::Stalled);
     clients.create(leader, "eth");
     assert_eq!(clients.write(lagging, "btc", 1), Some(Outcome::Unavailable));
 }

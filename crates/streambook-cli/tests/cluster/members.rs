@@ -204,6 +204,13 @@ impl Members {
         self.running.lock().get(&node).map(|it| it.url.clone())
     }
 
+    /// Sets the links on which the others call `node`, but not those on which it calls them.
+    pub fn set_inbound_links(&self, node: u64, link: Link) {
+        for (_, proxy) in self.proxies.iter().filter(|((_, to), _)| *to == node) {
+            proxy.set(link);
+        }
+    }
+
     /// Sets every link to and from `node`.
     pub fn set_links(&self, node: u64, link: Link) {
         let touching = self.proxies.iter().filter(|((from, to), _)| *from == node || *to == node);

@@ -1,22 +1,15 @@
 //! The configuration files of the manual and of `deploy/`, with real members on loopback.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-    sync::Arc,
-};
+use std::io::{Read, Write};
 
-use tokio_rustls::rustls::{
-    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
-    crypto::ring,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::{
     config::write_certificate,
     members::{self, Process},
     proxy::Proxy,
     support::{Run, Sandbox, assert_has},
+    tls_client,
     wait::eventually,
 };
 
@@ -38,17 +31,9 @@ fn localize(config: &str, sandbox: &Sandbox, peers: &[Proxy]) -> String {
 
 /// Returns the whole answer to a request for `/metrics` over TLS.
 fn scrape(sandbox: &Sandbox, url: &str, token: &str) -> String {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(sandbox.path("1/cert.pem")).unwrap()).unwrap();
-    #[expect(deprecated, reason = "as in the server")]
-    let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let client = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap();
+    let certificate = CertificateDer::from_pem_file(sandbox.path("1/cert.pem")).unwrap();
     let address = url.strip_prefix("https://").unwrap();
-    let mut stream = StreamOwned::new(client, TcpStream::connect(address).unwrap());
+    let mut stream = tls_client::connect(address, "127.0.0.1", certificate);
     let headers = format!("Host: {address}\r\nAuthorization: Bearer {token}\r\nConnection: close");
     write!(stream, "GET /metrics HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
     let mut answer = String::new();

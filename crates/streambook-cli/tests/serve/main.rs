@@ -37,6 +37,8 @@ mod storage;
 #[path = "../cli/support.rs"]
 mod support;
 mod systemd;
+#[path = "../../../../tests/support/tls.rs"]
+mod tls_client;
 mod tokens;
 #[path = "../../../../tests/support/wait.rs"]
 mod wait;

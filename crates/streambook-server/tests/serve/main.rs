@@ -13,6 +13,9 @@ mod origins;
 mod support;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "tls")]
+#[path = "../../../../tests/support/tls.rs"]
+mod tls_client;
 mod tokens;
 #[path = "../../../../tests/support/wait.rs"]
 mod wait;

@@ -1,15 +1,12 @@
 //! HTTPS, with a certificate made for the test.
 
-use std::{fs, io::Write, net::TcpStream, sync::Arc, time::Duration};
+use std::{fs, io::Write, time::Duration};
 
 use streambook::Result;
 use streambook_server::{Options, Tls};
-use tokio_rustls::rustls::{
-    ClientConfig, ClientConnection, RootCertStore, StreamOwned, crypto::ring,
-    pki_types::CertificateDer,
-};
+use tokio_rustls::rustls::pki_types::CertificateDer;
 
-use crate::support::*;
+use crate::{support::*, tls_client};
 
 /// A certificate for `localhost`, and the settings that pair it with its own key or another.
 fn certified(has_own_key: bool) -> (CertificateDer<'static>, Result<Tls>) {
@@ -30,16 +27,7 @@ fn a_client_that_trusts_the_certificate_is_served_and_plain_text_is_not() {
     let silent = server.send("");
     let plain = server.send(&head("GET /healthz", ""));
 
-    let mut roots = RootCertStore::empty();
-    roots.add(certificate).unwrap();
-    #[expect(deprecated, reason = "as in the server")]
-    let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let client = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
-    let mut stream = StreamOwned::new(client, TcpStream::connect(server.address).unwrap());
+    let mut stream = tls_client::connect(server.address, "localhost", certificate);
     stream.write_all(head("GET /v1/tenants", "Connection: close\r\n").as_bytes()).unwrap();
     assert_has(&rest(stream), r#""name":"default""#);
 
