@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Writes the archive of a release, and prints its path. It is laid out like /usr/local.
 #
-# usage: ./x dist [BINARY [DIRECTORY]]    (instead of a release build, and of target/dist)
+# usage: ./x dist [BINARY [DIRECTORY]]
+# By default it packs a release build, and writes to target/dist.
 set -euo pipefail
 binary=${1:+$(realpath -e "$1")}
 directory=${2:+$(realpath -e "$2")}
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+directory=${directory:-$PWD/target/dist}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 umask 022
@@ -37,7 +39,7 @@ install -D -m 644 -t "$share/streambook/prometheus" deploy/prometheus/*
 rm "$share"/streambook/prometheus/*.test.yml
 
 # No directory is listed, so that unpacking changes neither owner nor mode of one that exists.
-mkdir -p "${directory:=$PWD/target/dist}"
+mkdir -p "$directory"
 (cd "$scratch" && find "$name" -type f | sort |
   tar --create --gzip --owner=0 --group=0 --numeric-owner --files-from - --file archive)
 mv "$scratch/archive" "$directory/$name.tar.gz"

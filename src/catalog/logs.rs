@@ -42,17 +42,7 @@ impl Catalog {
         self.open(id, |plane, layout| Ok(plane.open_reader(layout)))
     }
 
-    pub(super) fn open_reader_of_one(
-        &self,
-        id: &StreamIdentifier,
-        partition: u32,
-    ) -> Call<StreamReader> {
-        self.open(id, move |plane, layout| {
-            Ok(plane.open_reader(StreamLayout::new(vec![layout.log_of(partition)?])))
-        })
-    }
-
-    fn open<T: Send + 'static>(
+    pub(super) fn open<T: Send + 'static>(
         &self,
         id: &StreamIdentifier,
         open: impl FnOnce(DataPlane, StreamLayout) -> Result<Call<T>> + Send + 'static,

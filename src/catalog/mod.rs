@@ -19,7 +19,7 @@ use std::sync::Arc;
 use streambook_data::{Call, StreamReader};
 use streambook_model::{
     Actor, Command, Consumer, KvRecord, LogIndex, Page, Reply, ResolvedMaterialization, Result,
-    Step, StreamIdentifier, StreamMetadata, TenantName,
+    Step, StreamIdentifier, StreamLayout, StreamMetadata, TenantName,
     internal::{FeedSelection, PageRequest, View},
 };
 
@@ -229,7 +229,9 @@ impl CatalogInternals for Catalog {
     }
 
     fn open_partition_reader(&self, id: &StreamIdentifier, partition: u32) -> Call<StreamReader> {
-        self.open_reader_of_one(id, partition)
+        self.open(id, move |plane, layout| {
+            Ok(plane.open_reader(StreamLayout::new(vec![layout.log_of(partition)?])))
+        })
     }
 
     fn cached_stream(&self, id: &StreamIdentifier) -> Option<Arc<StreamMetadata>> {

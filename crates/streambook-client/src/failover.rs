@@ -114,8 +114,8 @@ impl Servers {
                 for earlier in away.iter().filter(|it| it.code != Code::Unreachable) {
                     problem.detail += &format!("; before that, {earlier}");
                 }
-                // Only the store's own refusal shows that an earlier attempt has not written. A
-                // member that lags has not looked.
+                // Only the store's own refusal shows that an earlier attempt has not written.
+                // `lagging` does not, because it comes before the idempotency key is looked up.
                 if let Code::Store(code) = problem.code
                     && code.is_refusal()
                     && code != ErrorCode::Lagging

@@ -126,7 +126,7 @@ impl Declare {
         let shown = if self.flags.dry_run { rows.clone() } else { Vec::new() };
         let declare = operations::Declare { declarations: rows, sync };
         let exit = commit(context, &client, &self.flags, declare, &shown)?;
-        // A file that was cut short looks like one that leaves feeds out, so they are named.
+        // The released feeds are named, because a truncated file would release them by mistake.
         match unlisted {
             Some(Ok(keys)) if !keys.is_empty() => {
                 let released = if self.flags.dry_run { "would be released" } else { "released" };
