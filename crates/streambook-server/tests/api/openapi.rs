@@ -65,6 +65,20 @@ fn every_reference_leads_somewhere() {
 }
 
 #[test]
+fn no_description_holds_a_rustdoc_link_or_example() {
+    let document = document();
+    for (pointer, value) in descendants("", &document) {
+        let text = value.as_str().unwrap_or_default();
+        assert!(!["[`", "](", "```"].iter().any(|it| text.contains(it)), "{pointer} is {value}");
+    }
+    let schemas = components(&document);
+    assert_eq!(schemas["Change"]["description"], "One record that differs.");
+    assert_eq!(schemas["Change"]["properties"]["object"]["description"], "Its path.");
+    assert_eq!(schemas["Effect"]["description"], "One of the counts of `Effects`.");
+    assert!(schemas["Position"]["description"].as_str().unwrap().contains("is an *anchor*"));
+}
+
+#[test]
 fn no_name_shows_a_generic_type_or_a_number() {
     for name in components(&document()).keys() {
         let is_plain =

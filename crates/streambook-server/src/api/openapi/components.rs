@@ -3,7 +3,10 @@
 use serde_json::{Map, Value, json};
 use streambook_operations::operation::{Describe, Description};
 
-use super::unions::{name_variants, order_variants};
+use super::{
+    description,
+    unions::{name_variants, order_variants},
+};
 
 const SCHEMAS: &str = "#/components/schemas/";
 /// Nothing refers to these, since their fields only occur within other records. They stay because
@@ -131,7 +134,8 @@ impl Components {
     }
 
     /// Rewrites utoipa's schema to match what serde does. A flattened struct's fields join those of
-    /// its parent, and an untagged enum takes the first variant that fits.
+    /// its parent, and an untagged enum takes the first variant that fits. Descriptions lose what
+    /// only rustdoc can show.
     fn normalize(&self, schema: &Value) -> Value {
         let fields = match schema {
             Value::Array(items) => return items.iter().map(|it| self.normalize(it)).collect(),
@@ -142,6 +146,9 @@ impl Components {
             |name: &String| if name == "oneOf" { "anyOf".to_owned() } else { name.clone() };
         let mut fields: Map<_, _> =
             fields.iter().map(|(name, value)| (renamed(name), self.normalize(value))).collect();
+        if let Some(Value::String(text)) = fields.get_mut("description") {
+            *text = description::from_doc_comment(text);
+        }
         // utoipa describes an unsigned number as a signed one with a minimum.
         if fields.get("minimum").is_some_and(Value::is_number) && !fields.contains_key("maximum") {
             let is_narrow = fields.remove("format").is_some_and(|it| it == "int32");

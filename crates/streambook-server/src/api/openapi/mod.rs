@@ -1,6 +1,7 @@
 //! The OpenAPI document, made from the types of the operations.
 
 mod components;
+mod description;
 mod unions;
 
 use std::sync::LazyLock;
