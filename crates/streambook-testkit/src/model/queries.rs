@@ -317,6 +317,10 @@ impl Catalog {
 fn check_uptime_adds_up(view: &View<'_>, now: UnixMs) -> Checked {
     let [start, middle] = [2 * DAY_MS, 60_000].map(|ms| UnixMs::new(now.get().saturating_sub(ms)));
     let totals = |since, until| {
+        // In the first minute of 1970 a window is empty, and the catalog refuses those.
+        if since == until {
+            return Ok((true, 0, 0));
+        }
         let rows = view.uptime(&UptimeQuery::new(since, until), now, &PageRequest::first(1000))?;
         let sum = |of: fn(&Uptime) -> u64| rows.items.iter().map(of).sum::<u64>();
         let whole = sum(|it| it.up_ms + it.down_ms + it.unobserved_ms + it.closed_ms);
