@@ -61,6 +61,10 @@ pub(crate) struct QuarantineState {
 }
 
 impl ConsumerState {
+    pub(super) fn receipt(&self) -> Option<&str> {
+        self.checkpoint.as_ref()?.receipt.as_deref()
+    }
+
     fn new(id: &ConsumerId, generation: u64) -> Self {
         let id = id.clone();
         Self { id, generation, subject: None, checkpoint: None, lease: None, held: false }
@@ -197,7 +201,7 @@ impl Execution<'_> {
         require(*to.tenant() == self.request.tenant, InvalidCursor)?;
         require(record.subject.as_ref() == Some(to.subject()), InvalidCursor)?;
         require(to.index() <= self.head, InvalidCursor)?;
-        let last_receipt = record.checkpoint.as_ref().and_then(|it| it.receipt.as_deref());
+        let last_receipt = record.receipt();
         let receipt = receipt.or(last_receipt);
         if let Some(CheckpointState { cursor: from, .. }) = &record.checkpoint {
             if from == to && receipt == last_receipt {

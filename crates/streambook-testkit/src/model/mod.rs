@@ -40,7 +40,7 @@ type Outcome<T = Value> = Result<T, ErrorCode>;
 /// Predicts the reply to each request, and the answer to each question about a view of the rows.
 ///
 /// It knows the limits on names, partitions and leases, but not those on the size of a request.
-/// It knows of secrets in property maps and in keys, but not of those in free text.
+/// It knows of secrets in property maps, keys and receipts, but not of those in reasons.
 #[derive(Clone, Debug)]
 pub struct Model {
     requirements: StorageRequirements,

@@ -33,6 +33,10 @@ impl Catalog {
             let text = str::from_utf8(&state.value).unwrap_or_default();
             add("key".to_owned(), &[&[(key, text)].into()], None);
         }
+        for (id, consumer) in &self.consumers {
+            let receipt = consumer.receipt().unwrap_or_default();
+            add(format!("consumer {id:?}"), &[&[("receipt", receipt)].into()], None);
+        }
         found
     }
 }
