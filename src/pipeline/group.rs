@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use streambook_log::Record;
 use streambook_model::{
     Clock, Format, Position,
-    internal::{Draft, StorageRequirements},
+    internal::{Draft, KnownFacts, StorageRequirements},
 };
 use streambook_sync::Capacity;
 
@@ -39,6 +39,13 @@ struct Decided {
     submitted_at: Instant,
 }
 
+/// What the draft of a group knew at its end.
+pub(super) struct Known {
+    /// The facts hold only at this entry, which may not become the head after all.
+    at: Position,
+    facts: KnownFacts,
+}
+
 /// What deciding needs besides an image and the requests.
 pub(super) struct Context<'a> {
     pub(super) clock: &'a dyn Clock,
@@ -57,16 +64,19 @@ impl Group {
     pub(super) fn decide(
         image: &Image,
         context: &Context<'_>,
+        known: Option<Known>,
         mut next: impl FnMut(usize) -> Option<Submission>,
-    ) -> Self {
+    ) -> (Self, Known) {
         let after = image.head();
+        let facts = known.filter(|it| it.at == after).map(|it| it.facts).unwrap_or_default();
         let mut head = after;
         let mut committed_at = image.committed_at();
         let mut decided = Vec::new();
         let mut records = Vec::new();
-        let changes = image.with_rows(|rows| {
+        let (facts, changes) = image.with_rows(|rows| {
             let mut draft =
-                Draft::new(rows, after.index, context.requirements, context.initial_format);
+                Draft::new(rows, after.index, context.requirements, context.initial_format)
+                    .knowing(facts);
             while decided.len() < GROUP_MAX.items && draft.bytes() < GROUP_MAX.bytes {
                 let Some(submission) = next(decided.len()) else { break };
                 let Submission { mut request, responder, submitted_at, is_forwarded } = submission;
@@ -96,10 +106,10 @@ impl Group {
                 }
                 decided.push(Decided { outcome, has_entry, follow_up, responder, submitted_at });
             }
-            draft.into_changes()
+            (draft.take_known(), draft.into_changes())
         });
         let delta = (head != after).then(|| Arc::new(Delta::new(changes, head, committed_at)));
-        Self { decided, after, records, delta }
+        (Self { decided, after, records, delta }, Known { at: head, facts })
     }
 
     pub(super) fn request_count(&self) -> usize {

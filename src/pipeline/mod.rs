@@ -29,7 +29,7 @@ use streambook_sync::{Capacity, SubmitQueue, Ticket};
 
 use self::{
     commit::{Commit, CommitError},
-    group::{Context, Group},
+    group::{Context, Group, Known},
     leases::LeaseTimers,
     stages::{Deciding, Stages},
     stamp::Seed,
@@ -64,6 +64,7 @@ struct Decider {
     /// The delta of the last group that had entries. It may not be published yet, but every delta
     /// before it is.
     last_delta: Option<Arc<Delta>>,
+    known: Option<Known>,
     /// The last group was one request that did not have to wait, so there is little concurrency.
     was_alone: bool,
 }
@@ -88,8 +89,12 @@ impl Pipeline {
         if options.is_read_only() {
             queue.close(Error::ReadOnly);
         }
-        let decider =
-            Decider { is_open: !options.is_read_only(), last_delta: None, was_alone: true };
+        let decider = Decider {
+            is_open: !options.is_read_only(),
+            last_delta: None,
+            known: None,
+            was_alone: true,
+        };
         Ok(Self {
             state,
             flusher,
@@ -195,8 +200,11 @@ impl Pipeline {
         let span = tracing::debug_span!("commit", after = %image.head().index);
         let _entered = span.enter();
 
-        let mut group = Group::decide(&image, &self.context(), |count| next(&turn, count));
+        let known = turn.state.known.take();
+        let (mut group, known) =
+            Group::decide(&image, &self.context(), known, |count| next(&turn, count));
         drop(image);
+        turn.state.known = Some(known);
         if let Some(delta) = &group.delta {
             turn.state.last_delta = Some(Arc::clone(delta));
         }

@@ -258,3 +258,32 @@ fn a_pause_waits_for_every_decided_group_and_holds_back_the_next() {
         assert!(results.iter().all(Result::is_ok), "{results:?}");
     });
 }
+
+/// Drops each group, as a cluster does when its leader is deposed. Later writes are still taken.
+struct Deposed;
+
+impl Commit for Deposed {
+    fn commit(&self, _: Position, _: &[Record]) -> Result<(), CommitError> {
+        Err(CommitError::Transient(Error::OutcomeUnknown("another member leads".to_owned())))
+    }
+}
+
+#[test]
+fn a_tenant_whose_creation_was_dropped_takes_no_write() {
+    explore(None, |run| {
+        let tenant = TenantName::new(format!("{}acme", run.prefix)).unwrap();
+        let send = |command: Command, commit: &dyn Commit| {
+            let (responder, mut outcome) = oneshot::channel();
+            let submission = Submission::new(Request::new(tenant.clone(), [command]), responder);
+            let _ = run.pipeline.pause().resume_with(&mut [submission].into(), commit);
+            outcome.try_recv().unwrap().unwrap().map(drop).map_err(|it| it.error.code())
+        };
+        let namespace = || Command::CreateNamespace(Namespace::new("web").into());
+
+        assert_eq!(send(Command::CreateTenant, &Deposed), Err(ErrorCode::OutcomeUnknown));
+        assert_eq!(send(namespace(), &**run), Err(ErrorCode::NoSuchTenant));
+        assert_eq!(send(Command::CreateTenant, &**run), Ok(()));
+        assert_eq!(send(namespace(), &**run), Ok(()));
+        assert!(run.create_all(&["a", "b", "c"]).iter().all(Result::is_ok));
+    });
+}

@@ -1,5 +1,7 @@
 //! Turns requests into entries: decide, then apply to rows that nobody else can see yet.
 
+use std::{collections::BTreeSet, mem};
+
 use crate::{
     applier::apply_entry,
     check::check_limit,
@@ -7,7 +9,7 @@ use crate::{
     command::{Command, Reply, Request, UpkeepCommand, Warning},
     decide::{
         Decision, StorageRequirements,
-        secrets::{refuse_new_secret, refuse_secret_in_text},
+        secrets::{refuse_new_secret, refuse_secret_in_text, warnings_of_puts},
     },
     entry::{Entry, EntryHeader, EntryInternals, Salt},
     error::Result,
@@ -21,6 +23,9 @@ use crate::{
     step::{Step, StepError, StepErrorInternals},
     view::View,
 };
+
+/// Past this many known tenants, a draft forgets them all.
+const KNOWN_TENANTS_MAX: usize = 1024;
 
 /// The time and the random values that a request is decided with. Passing them in keeps deciding
 /// deterministic.
@@ -51,6 +56,27 @@ pub struct Accepted {
     pub repeated: bool,
 }
 
+/// What a draft knows about the rows at its head. Every request needs these facts, and their rows
+/// are so old that each lookup would search RocksDB.
+#[derive(Debug, Default)]
+pub struct KnownFacts {
+    format: Option<Format>,
+    /// Some of the tenants that have an entry. A tenant is never removed.
+    tenants: BTreeSet<TenantName>,
+}
+
+impl KnownFacts {
+    fn learn_from(&mut self, applied: &Entry) {
+        self.format = Some(applied.format);
+        if !self.tenants.contains(&applied.tenant) {
+            if self.tenants.len() >= KNOWN_TENANTS_MAX {
+                self.tenants.clear();
+            }
+            self.tenants.insert(applied.tenant.clone());
+        }
+    }
+}
+
 /// The built-in projections, with a run of entries applied that are not yet durable.
 pub struct Draft<'a> {
     base: PerBuiltIn<&'a dyn RowSource>,
@@ -61,8 +87,7 @@ pub struct Draft<'a> {
     requirements: StorageRequirements,
     /// The format that the store has while it has no entry.
     initial_format: Format,
-    /// The format at `head`, once it has been read.
-    format: Option<Format>,
+    known: KnownFacts,
     /// The leases on keys that the entries have ended, until they are taken.
     ended_leases: Vec<(TenantName, FenceToken)>,
 }
@@ -83,9 +108,20 @@ impl<'a> Draft<'a> {
             head,
             requirements,
             initial_format,
-            format: None,
+            known: KnownFacts::default(),
             ended_leases: Vec::new(),
         }
+    }
+
+    /// Starts with what an earlier draft knew. That draft must have ended at this one's head.
+    #[must_use]
+    pub fn knowing(self, known: KnownFacts) -> Self {
+        Self { known, ..self }
+    }
+
+    /// Returns what it knows, for the draft that follows it.
+    pub fn take_known(&mut self) -> KnownFacts {
+        mem::take(&mut self.known)
     }
 
     /// Decides a request against the state that earlier requests left. Returns the stored bytes of
@@ -125,7 +161,7 @@ impl<'a> Draft<'a> {
 
     /// Returns the leases on keys that have ended since the last call.
     pub fn take_ended_leases(&mut self) -> Vec<(TenantName, FenceToken)> {
-        std::mem::take(&mut self.ended_leases)
+        mem::take(&mut self.ended_leases)
     }
 
     /// The changes, to be committed once the entries are durable.
@@ -177,6 +213,7 @@ impl<'a> Draft<'a> {
         let has_secret_event = entry.events.iter().any(Event::holds_secret);
         if has_secret_event {
             self.check_secret_events(&entry, &step_ends)?;
+            accepted.warnings.extend(warnings_of_puts(&entry.events));
         }
         // A fingerprint covers the whole command, which may have held a secret that no event kept.
         let needs_salt = has_secret_event || has_secret_reason || keyed.is_some();
@@ -195,7 +232,7 @@ impl<'a> Draft<'a> {
             return Ok((accepted, None));
         }
         self.apply(&entry)?;
-        self.format = Some(entry.format);
+        self.known.learn_from(&entry);
         for event in &entry.events {
             if let Event::KvLeaseEnded { fence, .. } = *event {
                 self.ended_leases.push((entry.tenant.clone(), fence));
@@ -247,11 +284,14 @@ impl<'a> Draft<'a> {
         let mut entry_bytes = 0;
         let mut reply_bytes = 0;
         if steps.is_empty() {
-            self.with_view(&entry.tenant, |view| view.require_tenant())?;
+            self.require_tenant(&entry.tenant)?;
         }
         for (position, step) in steps.into_iter().enumerate() {
             let at_step = |error| StepError::at(position, count, error);
             let is_guard = step.command.is_guard();
+            if step.command != Command::CreateTenant {
+                self.require_tenant(&entry.tenant).map_err(at_step)?;
+            }
             let reply = self.with_view(&entry.tenant, |view| {
                 let decision = Decision {
                     view,
@@ -297,11 +337,18 @@ impl<'a> Draft<'a> {
     }
 
     fn format(&mut self, tenant: &TenantName) -> Result<Format> {
-        let format = match self.format {
+        let format = match self.known.format {
             Some(format) => format,
             None => self.with_view(tenant, |view| view.format(self.initial_format))?,
         };
-        Ok(*self.format.insert(format))
+        Ok(*self.known.format.insert(format))
+    }
+
+    fn require_tenant(&self, tenant: &TenantName) -> Result<()> {
+        if self.known.tenants.contains(tenant) {
+            return Ok(());
+        }
+        self.with_view(tenant, |view| view.require_tenant())
     }
 
     fn apply(&mut self, entry: &Entry) -> Result<()> {

@@ -18,7 +18,7 @@ pub use crate::{
         diff::Diff,
         mistake::{FieldPath, MistakeInternals, Segment},
     },
-    draft::{Draft, Stamp},
+    draft::{Draft, KnownFacts, Stamp},
     entry::{EntryHeader, EntryInternals, Salt},
     event::{EventInternals, Receipt},
     ids::{PositionInternals, format_time},

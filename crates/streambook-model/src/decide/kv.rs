@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use super::Decision;
 use crate::{
     check::{check_duration, check_limit, require_format},
-    command::{Reply, Warning},
+    command::Reply,
     error::{Error, Result},
     event::Event,
     format::Format,
@@ -142,9 +142,6 @@ impl Decision<'_> {
     ) -> LogIndex {
         let version = self.view.index().next();
         let record = Arc::new(KvRecord { key, value, version, lease });
-        if record.looks_secret() {
-            self.warnings.push(Warning::InlineSecret(record.key.clone()));
-        }
         self.events.push(Event::KvPut { record, previous_lease });
         version
     }

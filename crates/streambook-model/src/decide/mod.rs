@@ -69,9 +69,6 @@ pub(crate) struct Decision<'a> {
 
 impl Decision<'_> {
     pub(crate) fn decide(mut self, step: Step) -> Result<Reply> {
-        if step.command != Command::CreateTenant {
-            self.view.require_tenant()?;
-        }
         if let Some(expected) = step.expected_version {
             self.expect_version(&step.command, expected)?;
         }

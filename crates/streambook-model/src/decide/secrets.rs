@@ -6,7 +6,7 @@
 use super::Decision;
 use crate::{
     check::require_format,
-    command::Reply,
+    command::{Reply, Warning},
     error::{Error, Result},
     event::{Event, EventInternals, events_of},
     format::Format,
@@ -21,6 +21,17 @@ impl Decision<'_> {
         let changes = self.view.refuses_inline_secrets()? != refused;
         self.emit_if_found(changes.then_some(Event::InlineSecretsSet { refused }))
     }
+}
+
+/// Returns a warning for each put that looks secret. A value may be long, so only an entry that is
+/// known to hold a secret has its values searched a second time for this.
+pub(crate) fn warnings_of_puts(events: &[Event]) -> impl Iterator<Item = Warning> {
+    events.iter().filter_map(|event| match event {
+        Event::KvPut { record, .. } if record.looks_secret() => {
+            Some(Warning::InlineSecret(record.key.clone()))
+        }
+        _ => None,
+    })
 }
 
 /// Refuses free text that has a secret in it. Text that is already redacted passes.
