@@ -17,6 +17,7 @@ use streambook::{
     internal::{check_limit, no_such_token, rename_into_place, token_name_taken},
     limits::TOKENS_MAX,
 };
+use streambook_text::decode_reader;
 
 const FILE_NAME: &str = "tokens.json";
 /// The prefix lets a scanner for leaked secrets recognise one.
@@ -243,7 +244,7 @@ impl TokenFileInternals for TokenFile {
     }
 
     fn load(&self) -> Result<Option<LoadedFile>> {
-        let mut file = match File::open(&self.path) {
+        let file = match File::open(&self.path) {
             // A dangling link counts as an unreadable file, and not as a missing one.
             Err(cause) if cause.kind() == ErrorKind::NotFound && !self.path.is_symlink() => {
                 return Ok(None);
@@ -252,7 +253,7 @@ impl TokenFileInternals for TokenFile {
         };
         let metadata = file.metadata().map_err(self.failed_to("read"))?;
         let mut json = Vec::new();
-        file.read_to_end(&mut json).map_err(self.failed_to("read"))?;
+        decode_reader(&file).read_to_end(&mut json).map_err(self.failed_to("read"))?;
         if metadata.permissions().mode() & 0o022 != 0 {
             let cause = io::Error::other("others may write to it; run chmod 600 on it");
             return Err(self.failed_to("trust")(cause));

@@ -113,6 +113,19 @@ fn a_lost_or_damaged_file_closes_the_server_until_it_is_back() {
 }
 
 #[test]
+fn a_file_that_an_editor_on_windows_saved_is_read() {
+    let server = TestServer::new();
+    let secret = server.token("a", Some("default"), Grant::Read);
+    let path = server.tokens.path();
+    let text = format!("\u{feff}{}", fs::read_to_string(path).unwrap().replace('\n', "\r\n"));
+    let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [text.into_bytes(), utf16] {
+        fs::write(path, saved).unwrap();
+        assert_eq!([server.get(PRESENCE, &secret).status, server.status(PRESENCE)], [200, 401]);
+    }
+}
+
+#[test]
 fn a_file_that_hangs_holds_up_only_the_requests_that_need_it() {
     let server = TestServer::new();
     let secret = server.token("a", Some("default"), Grant::Read);
