@@ -20,13 +20,13 @@ const VALUE_BYTES: usize = 100;
 const INDEX_AND_HASH_BYTES: u64 = 8 + 32;
 
 pub fn tables() -> Vec<Table> {
-    let served = [
-        Contestant::new(Streambook::NAME, None, put_served::<Streambook>),
-        Contestant::new(Etcd::NAME, None, put_served::<Etcd>),
-    ];
+    let etcd = || Contestant::new(Etcd::NAME, None, put_by_requests::<Etcd>);
+    let requests = [Contestant::new(Streambook::NAME, None, put_by_requests::<Streambook>), etcd()];
+    let batch = [Contestant::new(Streambook::NAME, None, put_by_batch), etcd()];
     let embedded = [Contestant::new(Streambook::NAME, None, log_bytes)];
     vec![
-        Table::new("keys/puts", "Served puts of 100 bytes, 64 clients", served),
+        Table::new("keys/puts", "Served puts of 100 bytes, 64 clients", requests),
+        Table::new("keys/batch", "Served puts of 100 bytes, 64 clients that share a batch", batch),
         Table::new("keys/log", "Bytes that a put of 100 bytes adds to the log", embedded),
     ]
 }
@@ -39,11 +39,22 @@ fn any_value() -> String {
     (0..VALUE_BYTES).map(|_| fastrand::alphanumeric()).collect()
 }
 
-fn put_served<S: Server<Client: KeyClient>>(turn: &Turn) -> Result<Figures> {
+fn put_by_requests<S: Server<Client: KeyClient>>(turn: &Turn) -> Result<Figures> {
+    put_served(turn, async |server: &S| connect(server, 0, WRITERS).await)
+}
+
+fn put_by_batch(turn: &Turn) -> Result<Figures> {
+    put_served(turn, async |server: &Streambook| server.share_batch(WRITERS).await)
+}
+
+fn put_served<S: Server, C: KeyClient>(
+    turn: &Turn,
+    connect_all: impl AsyncFnOnce(&S) -> Result<Vec<C>>,
+) -> Result<Figures> {
     let runtime = runtime()?;
     let server = runtime.block_on(S::start(&turn.dir, 1))?;
-    let mut clients = runtime.block_on(connect(&server, 0, WRITERS))?;
-    let put = async |client: &mut S::Client| client.put(any_key(), &any_value()).await;
+    let mut clients = runtime.block_on(connect_all(&server))?;
+    let put = async |client: &mut C| client.put(any_key(), &any_value()).await;
     let sample =
         Sample::timed(turn, |time| runtime.block_on(drive(&mut clients, Pace::Full(time), put)))?;
     // A server waits for its connections before it stops.

@@ -32,7 +32,7 @@ impl Http {
         path: fmt::Arguments<'_>,
         body: Option<&str>,
     ) -> Result<&[u8]> {
-        let Self { socket, headers, request } = self;
+        let Self { headers, request, .. } = self;
         request.clear();
         match body {
             None => write!(request, "{method} {path} HTTP/1.1\r\n{headers}\r\n")?,
@@ -43,6 +43,26 @@ impl Http {
                 body.len()
             )?,
         }
+        self.exchange().await
+    }
+
+    /// Starts a `POST` whose body is sent while its answer is read.
+    pub async fn post_chunked(&mut self, path: &str) -> Result {
+        let Self { headers, request, .. } = self;
+        request.clear();
+        write!(request, "POST {path} HTTP/1.1\r\n{headers}Transfer-Encoding: chunked\r\n\r\n")?;
+        self.exchange().await.map(drop)
+    }
+
+    /// `chunk` must not be empty, since that would end the body.
+    pub async fn write_chunk(&mut self, chunk: &str) -> Result {
+        self.request.clear();
+        write!(self.request, "{:x}\r\n{chunk}\r\n", chunk.len())?;
+        Ok(self.socket.stream.write_all(&self.request).await?)
+    }
+
+    async fn exchange(&mut self) -> Result<&[u8]> {
+        let Self { socket, request, .. } = self;
         socket.received.clear();
         socket.stream.write_all(request).await?;
         let head = loop {

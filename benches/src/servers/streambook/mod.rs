@@ -1,5 +1,6 @@
 //! The real `streambook serve`, with tokens and default options.
 
+mod batch;
 mod http;
 
 use std::{fs, net::SocketAddr, path::Path, process::Command, sync::LazyLock};
@@ -8,7 +9,7 @@ use memchr::memmem::Finder;
 use serde_json::Value;
 use streambook::StreamIdentifier;
 
-use self::http::Http;
+use self::{batch::SharedBatch, http::Http};
 use super::{
     Client, KeyClient, Replicated, Server, Watched, Watcher, check_names, free_addresses,
     wait_until,
@@ -46,6 +47,11 @@ fn create_token(store: &Path, arguments: &[&str]) -> Result<String> {
 }
 
 impl Streambook {
+    /// Returns clients that share one connection.
+    pub async fn share_batch(&self, count: usize) -> Result<Vec<SharedBatch>> {
+        Ok(vec![SharedBatch::open(self.connect(0).await?).await?; count])
+    }
+
     async fn ask(&self, path: &str, body: Option<&str>) -> Result<Value> {
         let mut http = Http::connect(self.addresses[0], &self.operator_token).await?;
         Ok(serde_json::from_slice(http.call(format_args!("{path}"), body).await?)?)
