@@ -39,8 +39,8 @@ struct Decided {
     submitted_at: Instant,
 }
 
-/// What the draft of a group knew at its end.
-pub(super) struct Known {
+/// What the draft of a group knew at its last entry.
+pub(super) struct FactsAtEntry {
     /// The facts hold only at this entry, which may not become the head after all.
     at: Position,
     facts: KnownFacts,
@@ -64,9 +64,9 @@ impl Group {
     pub(super) fn decide(
         image: &Image,
         context: &Context<'_>,
-        known: Option<Known>,
+        known: Option<FactsAtEntry>,
         mut next: impl FnMut(usize) -> Option<Submission>,
-    ) -> (Self, Known) {
+    ) -> (Self, FactsAtEntry) {
         let after = image.head();
         let facts = known.filter(|it| it.at == after).map(|it| it.facts).unwrap_or_default();
         let mut head = after;
@@ -109,7 +109,7 @@ impl Group {
             (draft.take_known(), draft.into_changes())
         });
         let delta = (head != after).then(|| Arc::new(Delta::new(changes, head, committed_at)));
-        (Self { decided, after, records, delta }, Known { at: head, facts })
+        (Self { decided, after, records, delta }, FactsAtEntry { at: head, facts })
     }
 
     pub(super) fn request_count(&self) -> usize {

@@ -29,7 +29,7 @@ use streambook_sync::{Capacity, SubmitQueue, Ticket};
 
 use self::{
     commit::{Commit, CommitError},
-    group::{Context, Group, Known},
+    group::{Context, FactsAtEntry, Group},
     leases::LeaseTimers,
     stages::{Deciding, Stages},
     stamp::Seed,
@@ -64,7 +64,8 @@ struct Decider {
     /// The delta of the last group that had entries. It may not be published yet, but every delta
     /// before it is.
     last_delta: Option<Arc<Delta>>,
-    known: Option<Known>,
+    /// The last group left these, so that the next need not read them again.
+    known: Option<FactsAtEntry>,
     /// The last group was one request that did not have to wait, so there is little concurrency.
     was_alone: bool,
 }
